@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint model
+
+demo: .venv/.plain
+	$(BIN)/gridloop run rural-feeder --against local,balance
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The recipe of the shipped model.
+model: .venv/.dev
+	rm -rf build/model
+	$(BIN)/gridloop train rural-feeder --method dhp --updates 4000 --seed 0 --out build/model/objectnet.onnx
+	cp build/model/objectnet.onnx agents/objectnet/objectnet.onnx
+	cp build/model/objectnet.svg docs/images/learning-curve.svg
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/.plain: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing gridloop into .venv; this takes a minute or two."
+	@$(INSTALL) .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	@echo "Installing gridloop with its training and test tools into .venv; this takes a few minutes."
+	@$(INSTALL) '.[train,dev]'
+	@touch $@ .venv/.plain

@@ -1,0 +1,73 @@
+"""From a controller's kind to its class."""
+
+import hashlib
+import importlib
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
+
+from agents.controller import Controller, ControllerError
+
+BUILT_IN = {
+    "none": "agents.rules:NoControl",
+    "local": "agents.rules:Local",
+    "balance": "agents.balance:Balance",
+    "objectnet": "agents.objectnet.agent:ObjectNetAgent",
+}
+
+T = TypeVar("T")
+
+
+def controller_class(kind: str) -> type[Controller]:
+    """`kind` is built in, or the user's `file.py:Class` or `module:Class`. Never pass one from the wire."""
+    try:
+        return load_class(BUILT_IN.get(kind, kind), Controller)  # type: ignore[type-abstract]
+    except ValueError as error:
+        raise ControllerError(str(error)) from error
+
+
+def load_class(reference: str, base: type[T]) -> type[T]:
+    """Import `file.py:Class` or `module:Class`. Raises ValueError with the cause."""
+    where, _, name = reference.rpartition(":")
+    if where.endswith(".py") and not Path(where).is_file():
+        raise ValueError(f"there is no file {where}; paths are relative to the scenario file")
+    try:
+        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+    except Exception as error:
+        raise ValueError(f"importing {where} failed: {describe(error)}") from error
+    found = getattr(module, name, None)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        classes = [k for k, v in vars(module).items() if isinstance(v, type) and base in v.__mro__[1:]]
+        have = f"it has {', '.join(classes)}" if classes else f"derive it from {base.__name__}"
+        raise ValueError(f"{where} has no {base.__name__} class named {name}; {have}")
+    return found
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line, with the last place in the user's own code that it passed."""
+    ours = (str(Path(__file__).parent), str(Path(__file__).parent.with_name("cosim")), "<")
+    libraries = (sys.prefix, sys.base_prefix) if sys.prefix != "/" else ()
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(ours + libraries)] or frames
+    place = "" if isinstance(error, SyntaxError) else f" ({theirs[-1].filename}:{theirs[-1].lineno})"
+    return f"{type(error).__name__}: {error}{place}"
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named by content, so that a file that was edited between two runs in one process is read again.
+    source = path.read_bytes()
+    name = f"_gridloop_{hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        module = ModuleType(name)
+        module.__file__ = str(path)
+        sys.modules[name] = module
+        if (folder := str(path.resolve().parent)) not in sys.path:
+            sys.path.append(folder)
+        try:
+            exec(compile(source, path, "exec"), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,158 @@
+"""The grid as plain arrays. Names, indices, units and signs are pandapower's."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from agents.arrays import Array, Bools, Floats, Ints
+from agents.power.circuit import Circuit
+
+
+@dataclass(frozen=True)
+class Table:
+    """One row an element. `index` and `bus` are pandapower indices; a branch's `bus` is where it starts."""
+
+    index: Ints
+    bus: Ints
+    in_service: Bools
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+
+    def rows(self, index: Ints) -> Ints:
+        """Where the elements with these indices, which must exist, are in this table."""
+        order = np.argsort(self.index)
+        return order[np.searchsorted(self.index, index, sorter=order)]
+
+
+@dataclass(frozen=True)
+class Buses(Table):
+    vn_kv: Floats
+    min_vm_pu: Floats
+    max_vm_pu: Floats
+
+
+@dataclass(frozen=True)
+class Branches(Table):
+    """Lines, or transformers from their high-voltage side. Impedances are per unit on 1 MVA."""
+
+    to_bus: Ints
+    sn_mva: Floats
+    r_pu: Floats
+    x_pu: Floats
+
+
+@dataclass(frozen=True)
+class Transformers(Branches):
+    """A tap step changes the rated voltage of the tapped winding by `tap_step_percent`."""
+
+    tap_pos: Floats
+    tap_min: Floats
+    tap_max: Floats
+    tap_neutral: Floats
+    tap_step_percent: Floats
+    tap_on_hv: Bools
+
+
+@dataclass(frozen=True)
+class Switches(Table):
+    closed: Bools
+
+
+@dataclass(frozen=True)
+class Loads(Table):
+    sn_mva: Floats
+
+
+@dataclass(frozen=True)
+class Inverters(Table):
+    """`volt_var` and `volt_watt` are (n, 2, points): voltages in pu, then shares of `sn_mva`."""
+
+    sn_mva: Floats
+    max_q_mvar: Floats
+    q_mvar: Floats
+    controllable: Bools
+    volt_var: Floats
+    volt_watt: Floats
+    cost: Floats
+
+    def deliver(self, p_mw: Floats, q_mvar: Floats) -> tuple[Floats, Floats]:
+        """What is left of a wish within the rating. Reactive power comes first, as in IEEE 1547."""
+        q_mvar = np.minimum(np.maximum(q_mvar, -self.max_q_mvar), self.max_q_mvar)
+        return np.minimum(p_mw, np.sqrt(self.sn_mva**2 - q_mvar**2)), q_mvar
+
+
+@dataclass(frozen=True)
+class Batteries(Table):
+    """`soc_percent` is the charge at the start, as a share of `max_e_mwh`. Positive power charges."""
+
+    max_p_mw: Floats
+    min_e_mwh: Floats
+    max_e_mwh: Floats
+    efficiency: Floats
+    soc_percent: Floats
+    controllable: Bools
+
+    def room_mw(self, e_mwh: Array, hours: float) -> tuple[Array, Array]:
+        """The most that each can charge, and discharge, for this long. Both are positive."""
+        charge = (self.max_e_mwh - e_mwh) / (self.efficiency * hours)
+        discharge = (e_mwh - self.min_e_mwh) * (self.efficiency / hours)
+        none = 0 * self.max_p_mw
+        return charge.clip(none, self.max_p_mw), discharge.clip(none, self.max_p_mw)
+
+    def stored_mwh(self, e_mwh: Array, p_mw: Array, hours: float) -> Array:
+        """The energy in each after drawing `p_mw` for this long."""
+        charge = p_mw.clip(min=0)
+        return e_mwh + (charge * self.efficiency + (p_mw - charge) / self.efficiency) * hours
+
+
+@dataclass(frozen=True)
+class Sources(Table):
+    """Generators or external grids, which hold their bus's voltage.
+
+    `cost` is (n, 3), in EUR an hour: the constant, linear and quadratic term in MW. It is NaN where the
+    grid gives none.
+    """
+
+    vm_pu: Floats
+    va_degree: Floats
+    p_mw: Floats
+    min_p_mw: Floats
+    max_p_mw: Floats
+    min_q_mvar: Floats
+    max_q_mvar: Floats
+    slack: Bools
+    slack_weight: Floats
+    cost: Floats
+
+
+@dataclass(frozen=True)
+class Elements:
+    bus: Buses
+    line: Branches
+    trafo: Transformers
+    trafo3w: Table
+    switch: Switches
+    load: Loads
+    sgen: Inverters
+    storage: Batteries
+    gen: Sources
+    ext_grid: Sources
+
+    def __getitem__(self, name: str) -> Table:
+        return getattr(self, name)
+
+
+TABLES = tuple(field.name for field in fields(Elements))
+
+
+@dataclass(frozen=True)
+class Grid(Elements):
+    """A whole grid. `supply_mva` is the rating of the transformers that feed it, else its peak load."""
+
+    circuit: Circuit
+    supply_mva: float

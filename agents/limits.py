@@ -1,0 +1,158 @@
+"""The safety step: changes a plan as little as it must to hold the voltage band and the loading limit.
+
+It solves the plan on the controller's own model of the grid, and relieves each broken limit with reactive
+power first, then the batteries, then curtailment. The devices that matter most to a limit do the most.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Complexes, Floats, Ints, Signals
+from agents.picture import battery_room_mw
+from agents.power.flow import PowerFlow
+
+VOLTAGE_MARGIN_PU = 2e-4
+LOADING_MARGIN_PU = 1e-3
+MAX_PASSES = 12
+NEW_LIMITS_A_PASS = 200
+WEAKEST_SHARE = 0.1
+"""A device with less effect on a limit than this share of the strongest of its kind is left alone."""
+WEAKEST_EFFECT = 2e-3
+"""So is one that would move it by less than this many pu, were it as large as the whole supply."""
+
+
+@dataclass(frozen=True)
+class _Levers:
+    """Inverters' reactive power, then batteries' output, then inverters' active power, as injections."""
+
+    planned: Floats
+    low: Floats
+    high: Floats
+    size: Floats
+    node: Ints
+    kinds: tuple[slice, slice, slice]
+
+
+def hold_limits(area: Area, flow: PowerFlow, plan: Signals) -> dict[str, Floats]:
+    """`plan` is a picture of the whole grid with its set-points. Returns the set-points, corrected."""
+    levers = _levers(area, flow, plan)
+    reactive, battery, active = levers.kinds
+
+    def setpoints(x: Floats) -> dict[str, Floats]:
+        return {"sgen.q_mvar": x[reactive], "storage.p_mw": -x[battery], "sgen.p_mw": x[active]}
+
+    x, v, watched = levers.planned, None, np.zeros(0, np.int64)
+    tolerance = np.full(2 * flow.network.size + len(flow.network.on), LOADING_MARGIN_PU / 4)
+    tolerance[: 2 * flow.network.size] = VOLTAGE_MARGIN_PU / 4
+    for _ in range(MAX_PASSES):
+        _, v = flow.solve({**plan, **setpoints(x)}, v)
+        if v is None:
+            break
+        excess = _excess(area, flow, v)
+        broken = _peaks(flow, excess)
+        watched = np.concatenate([watched, broken[~np.isin(broken, watched)][:NEW_LIMITS_A_PASS]])
+        if not len(watched):
+            break
+        gradient = np.array([_gradient(flow, v, limit)[levers.node] for limit in watched.tolist()])
+        effect = gradient.real.copy()
+        effect[:, reactive] = gradient.imag[:, reactive]
+        # Each pass starts again from the plan, so that what an earlier one overdid is given back.
+        before, x = x, levers.planned.copy()
+        for limit, row in zip(watched.tolist(), effect, strict=True):
+            need = excess[limit] + row @ (x - before)
+            is_voltage = limit < 2 * flow.network.size
+            for kind in levers.kinds if is_voltage else (battery, active):
+                need = _relieve(x, levers, kind, row, need, WEAKEST_EFFECT / area.grid.supply_mva)
+        if (np.abs(effect @ (x - before)) < tolerance[watched]).all():
+            break
+    return setpoints(x)
+
+
+def _levers(area: Area, flow: PowerFlow, plan: Signals) -> _Levers:
+    sgen, storage = area.grid.sgen, area.grid.storage
+    free = sgen.controllable & (plan["sgen.in_service"] > 0)
+    wanted_q = np.where(free, plan["sgen.q_mvar"], sgen.q_mvar * plan["sgen.in_service"])
+    p, q = sgen.deliver(np.where(free, plan["sgen.p_mw"], plan["sgen.p_available_mw"]), wanted_q)
+    charge, discharge = battery_room_mw(area.grid, plan, area.period_s / 3600)
+    a, b = len(sgen), len(sgen) + len(storage)
+    # Reactive power that would itself cost active power is left for curtailment to decide.
+    reach = np.minimum(sgen.max_q_mvar, np.sqrt((sgen.sn_mva**2 - p**2).clip(min=0)))
+    return _Levers(
+        planned=np.concatenate([q, (-plan["storage.p_mw"]).clip(-charge, discharge), p]),
+        low=np.concatenate([np.where(free, -reach, q), -charge, np.where(free, p.clip(max=0), p)]),
+        high=np.concatenate([np.where(free, reach, q), discharge, p]),
+        size=np.concatenate([sgen.sn_mva, storage.max_p_mw, p.clip(min=0)]),
+        node=np.concatenate([flow.node["sgen"], flow.node["storage"], flow.node["sgen"]]),
+        kinds=(slice(0, a), slice(a, b), slice(b, None)),
+    )
+
+
+def _excess(area: Area, flow: PowerFlow, v: Complexes) -> Floats:
+    """By how many pu each limit, less its margin, is broken: nodes too high, too low, then branches."""
+    bus, network = area.grid.bus, flow.network
+    high, low = np.full(len(v), np.inf), np.full(len(v), -np.inf)
+    np.minimum.at(high, network.bus_node, bus.max_vm_pu - VOLTAGE_MARGIN_PU)
+    np.maximum.at(low, network.bus_node, bus.min_vm_pu + VOLTAGE_MARGIN_PU)
+    high[network.pq :], low[network.pq :] = np.inf, -np.inf
+    vm = np.abs(v)
+    loading = (np.abs(flow.currents(v)) * area.grid.circuit.percent.T).max(axis=0)
+    overload = (np.where(network.on, loading, 0) - area.objective.max_loading_percent) / 100
+    return np.concatenate([(vm - high)[:-1], (low - vm)[:-1], overload + LOADING_MARGIN_PU])
+
+
+def _peaks(flow: PowerFlow, excess: Floats) -> Ints:
+    """The broken limits, worst first, without the voltages that have a worse one next to them."""
+    broken = excess > 0
+    if broken.any():
+        ends = flow.network.ends[flow.network.on]
+        for a, b in (ends.T, ends.T + flow.network.size):
+            broken[a[excess[a] < excess[b]]] = False
+            broken[b[excess[b] < excess[a]]] = False
+    limits = np.flatnonzero(broken)
+    return limits[np.argsort(-excess[limits], kind="stable")]
+
+
+def _gradient(flow: PowerFlow, v: Complexes, limit: int) -> Complexes:
+    """∂excess/∂P + j·∂excess/∂Q at each node, with all other currents held: dv = Z·conj(ds / v)."""
+    network = flow.network
+    weight = np.zeros(len(v), complex)
+    if limit < 2 * network.size:
+        node = limit % network.size
+        weight[node] = (1 if limit < network.size else -1) * v[node].conj() / abs(v[node])
+    else:
+        branch = limit - 2 * network.size
+        i, percent = network.y[branch] @ v[network.ends[branch]], flow.grid.circuit.percent[branch]
+        end = np.argmax(np.abs(i) * percent)
+        turn = np.exp(-1j * np.angle(i[end])) * percent[end] / 100
+        weight[network.ends[branch]] = turn * network.y[branch, end]
+    gradient = np.zeros(len(v), complex)
+    gradient[: network.pq] = flow.zbus.z_transposed.solve(weight[: network.pq]) / v[: network.pq].conj()
+    return gradient
+
+
+def _relieve(x: Floats, levers: _Levers, kind: slice, row: Floats, need: float, floor: float) -> float:
+    """Move one kind of lever in `x` to lower a limit's excess by `need`. Returns what is still needed."""
+    effect = np.abs(row[kind])
+    if need <= 0 or not len(effect):
+        return need
+    room = np.where(row[kind] > 0, x[kind] - levers.low[kind], levers.high[kind] - x[kind]).clip(min=0)
+    pace = levers.size[kind] * (effect - max(WEAKEST_SHARE * effect.max(), floor)).clip(min=0)
+    used = np.flatnonzero((pace > 0) & (room > 0))
+    if not len(used):
+        return need
+    # All move at their own pace until they run out of room: relief is piecewise linear in time.
+    used = used[np.argsort(room[used] / pace[used])]
+    effect, room, pace = effect[used], room[used], pace[used]
+    stops, rate = room / pace, effect * pace
+    relief = np.cumsum(effect * room) + stops * (rate.sum() - np.cumsum(rate))
+    time = np.interp(need, np.append(0, relief), np.append(0, stops))
+    x[kind][used] -= np.sign(row[kind][used]) * np.minimum(room, pace * time)
+    return max(need - relief[-1], 0.0)
+
+
+def as_limits(setpoints: Signals, picture: Signals) -> dict[str, Floats]:
+    """An inverter that is not curtailed gets no limit, so that it can follow the sun until the next step."""
+    curtailed = setpoints["sgen.p_mw"] < picture["sgen.p_available_mw"]
+    return {**setpoints, "sgen.p_mw": np.where(curtailed, setpoints["sgen.p_mw"], np.inf)}

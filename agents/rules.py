@@ -1,0 +1,26 @@
+"""The two controllers that need no measurements."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agents.controller import Controller, Decision, Message, Observation, State
+
+
+class NoControl(Controller):
+    """Batteries idle, no reactive power beyond the grid's own, no curtailment."""
+
+    forecasts = ()
+
+    def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
+        own_q_mvar = self.area.own.sgen.q_mvar
+        return Decision(setpoints={"storage.p_mw": 0.0, "sgen.p_mw": np.inf, "sgen.q_mvar": own_q_mvar})
+
+
+class Local(Controller):
+    """Commands nothing, so that every device follows its own rule."""
+
+    forecasts = ()
+
+    def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
+        return Decision()
