@@ -1,0 +1,32 @@
+"""The simulated world, and whatever starts a run.
+
+Names are imported when first used, so that `gridloop --help` is instant and a node needs no simulator.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cosim.checker import check_controller
+    from cosim.errors import InputError, RunFailed
+    from cosim.results.folder import Result
+    from cosim.runner import run
+    from cosim.scenario.loading import load_scenario
+    from cosim.scenario.model import Scenario
+
+_HOMES = {
+    "InputError": "errors",
+    "Result": "results.folder",
+    "RunFailed": "errors",
+    "Scenario": "scenario.model",
+    "check_controller": "checker",
+    "load_scenario": "scenario.loading",
+    "run": "runner",
+}
+__all__ = ["InputError", "Result", "RunFailed", "Scenario", "check_controller", "load_scenario", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cosim' has no attribute {name!r}")
+    return getattr(import_module(f"cosim.{_HOMES[name]}"), name)

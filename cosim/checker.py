@@ -1,0 +1,94 @@
+"""The public checker for a user's own controller."""
+
+import copy
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agents.controller import Controller, ControllerError
+from agents.host import Host
+from agents.protocol import Failure, Frame, Setup, decode, encode
+from cosim.control import AgentFailed, Control
+from cosim.environment import Environment
+from cosim.physics import Physics
+from cosim.scenario.loading import load_scenario
+from cosim.sensors import PREVIOUS, before_the_start
+from cosim.world import build_world
+
+STEPS = 96
+
+
+def check_controller(
+    controller: type[Controller] | str,
+    scenario: str = "rural-feeder",
+    params: Mapping[str, Any] | None = None,
+) -> None:
+    """Run a controller's class, or its `file.py:Class`, for the first 96 steps of a scenario.
+
+    Raises ControllerError if it breaks the interface, fails on missing measurements, or is not pure: an
+    agent that is started anew from its state must decide exactly the same.
+    """
+    kind = controller if isinstance(controller, str) else _reference(controller)
+    changes = {
+        "controller.kind": kind,
+        "controller.params": dict(params or {}),
+        "controller.transport": "inproc",
+    }
+    world = build_world(load_scenario(scenario, changes))
+    environment, physics = Environment(world), Physics(world)
+    previous = nothing = before_the_start(world.grid)
+    step = 0
+    try:
+        control = Control(world, _Doubled(world.scenario.controller.kind))
+        for step in range(min(STEPS, world.clock.steps)):
+            # Now and then the grid's measurements are missing, as after a step that diverged.
+            missing = {key: nothing[key] for key in PREVIOUS} if step % 16 == 15 else {}
+            conditions = environment.conditions(step)
+            previous = dict(physics.advance(conditions, control.decide(conditions, previous | missing)).values)
+    except AgentFailed as failure:
+        cause = " (its grid measurements were NaN)" if step % 16 == 15 or step == 0 else ""
+        raise ControllerError(f"in step {step}{cause}, {failure}") from None
+
+
+def _reference(controller: type[Controller]) -> str:
+    module = sys.modules.get(controller.__module__)
+    if getattr(module, controller.__name__, None) is not controller:
+        raise ControllerError(f"{controller.__name__} must be defined at the top level of its module")
+    return f"{controller.__module__}:{controller.__name__}"
+
+
+class _Doubled:
+    """A transport that puts each turn to the running agent, and to a new one that has only its state."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._agents: list[tuple[Host, Setup]] = []
+
+    def exchange(self, frames: Sequence[Frame]) -> list[Frame]:
+        frames = [decode(encode(frame)) for frame in frames]
+        if isinstance(frames[0], Setup):
+            self._agents = [(Host(self._kind), frame) for frame in frames if isinstance(frame, Setup)]
+            return [host.handle(setup) for host, setup in self._agents]
+        return [self._both(*agent, frame) for agent, frame in zip(self._agents, frames, strict=True)]
+
+    def _both(self, host: Host, setup: Setup, turn: Frame) -> Frame:
+        twin = copy.copy(host)
+        twin.handle(setup)
+        twin.state = host.state
+        answer, other = host.handle(turn), twin.handle(turn)
+        if isinstance(answer, Failure):
+            return answer
+        same_state = host.state.keys() == twin.state.keys() and all(
+            np.array_equal(values, twin.state[key], equal_nan=True) for key, values in host.state.items()
+        )
+        if encode(answer) != encode(other) or not same_state:
+            return Failure(
+                "it is not pure: started anew from its state, it decides differently. "
+                "Keep what changes in the state, not on self, and seed what is random"
+            )
+        return answer
+
+    def close(self) -> None:
+        self._agents.clear()

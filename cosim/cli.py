@@ -1,0 +1,97 @@
+"""The `gridloop` command line. Each command's work is in `cosim.commands`, and is imported only when it runs."""
+
+import argparse
+import math
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from cosim.errors import InputError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parser().parse_args(arguments)
+    try:
+        return import_module(f"cosim.commands.{options.command}").main(options)
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        "gridloop",
+        description="A testbed for grid control. Try: gridloop run rural-feeder",
+        epilog="Exit codes: 0 done, 1 the run failed or missed an expectation, 2 bad input, 130 interrupted.",
+    )
+    root.add_argument("--version", action="version", version=f"gridloop {version('gridloop')}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+
+    def settable(to: argparse.ArgumentParser) -> None:
+        to.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted key and a YAML value")
+
+    run, check = (
+        command("run", "simulate a scenario"),
+        command("check", "list every problem of a scenario, without running"),
+    )
+    for each in (run, check):
+        each.add_argument("scenario", metavar="SCENARIO", help="a file, or the name of an example")
+        each.add_argument("--seed", type=int, metavar="N")
+        each.add_argument("--controller", metavar="KIND", help="a built-in kind, file.py:Class or module:Class")
+        each.add_argument("--transport", metavar="inproc|zmq")
+        settable(each)
+    run.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
+    run.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
+
+    command("examples", "list the examples, or print one").add_argument("name", nargs="?", metavar="NAME")
+    command("report", "write a run's page again").add_argument("folder", type=Path, metavar="DIR")
+    compare = command("compare", "show runs side by side, with their largest differences")
+    compare.add_argument("first", type=Path, metavar="DIR")
+    compare.add_argument("others", type=Path, nargs="+", metavar="DIR")
+
+    train = command("train", "train ObjectNet agents on the scenarios' grids and profiles")
+    train.add_argument("scenarios", nargs="+", metavar="SCENARIO")
+    train.add_argument("--method", choices=["dhp"], default="dhp")
+    train.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx file")
+    train.add_argument("--minutes", type=_at_least(float, 0.01), metavar="M", help="train for this long")
+    train.add_argument(
+        "--updates", type=_at_least(int, 1), metavar="N", help="or this many updates, which repeats exactly"
+    )
+    train.add_argument("--seed", type=_at_least(int, 0), default=0, metavar="N")
+    settable(train)
+
+    node = command("node", "be one agent of a run; a run over zmq starts its own")
+    node.add_argument("--connect", required=True, metavar="ADDRESS", help="the run's address, as tcp://127.0.0.1:PORT")
+    node.add_argument("--controller", metavar="CLASS", help="a class of your own that the run may ask for")
+    node.add_argument(
+        "--patience",
+        type=_at_least(float, 0.01),
+        default=3600,
+        metavar="S",
+        help="give up after this silence",
+    )
+    node.add_argument("--child", action="store_true", help="end when standard input closes")
+    return root
+
+
+def _at_least(kind: type, least: float) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= kind(text) < math.pow(2, 31):
+            raise argparse.ArgumentTypeError(f"must be at least {least:g}, and below 2^31")
+        return kind(text)
+
+    return number

@@ -1,0 +1,57 @@
+from argparse import Namespace
+from pathlib import Path
+
+from cosim.cli import FAILED
+from cosim.commands.options import overrides
+from cosim.commands.terminal import err, out, print_table, progress_bar
+from cosim.errors import RunFailed
+from cosim.results.compare import headlines
+from cosim.results.folder import Result
+from cosim.runner import run
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import Scenario
+
+
+def main(options: Namespace) -> int:
+    changes = overrides(options)
+    scenario = load_scenario(options.scenario, changes)
+    shared = {
+        key: value for key, value in changes.items() if not key.startswith(("controller.model", "controller.params"))
+    }
+    baselines = [
+        load_scenario(
+            options.scenario,
+            shared | {"controller.kind": kind, "controller.transport": "inproc", "expect": {}},
+        )
+        for kind in dict.fromkeys(filter(None, map(str.strip, options.against.split(","))))
+    ]
+    try:
+        results = [_run(scenario, options.out)]
+        results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
+    except RunFailed as failure:
+        err.print(f"The run failed {failure}\n{_kept(failure.result)}")
+        return FAILED
+    except KeyboardInterrupt as interrupt:
+        if interrupt.args:
+            err.print(_kept(interrupt.args[0]))
+        raise
+
+    print_table(["", *map(_label, [scenario, *baselines])], headlines(results))
+    for result in results:
+        out.print(f"Report: {result.folder / 'report.html'}")
+    for miss in results[0].missed:
+        err.print(f"Missed an expectation: {miss}")
+    return FAILED if results[0].missed else 0
+
+
+def _label(scenario: Scenario) -> str:
+    return scenario.controller.kind.rpartition(":")[2]
+
+
+def _run(scenario: Scenario, folder: Path | None) -> Result:
+    with progress_bar(_label(scenario)) as show:
+        return run(scenario, folder, progress=show)
+
+
+def _kept(result: Result) -> str:
+    return f"The {result.summary['steps']} finished steps are in {result.folder}"

@@ -1,0 +1,46 @@
+"""Tables and progress bars. Nothing printed here is read as markup."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Column, Table
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+PLAIN_PROGRESS_S = 10.0
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    columns = [Column(name, justify="right" if k else "left", overflow="fold") for k, name in enumerate(header)]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    out.print(table, soft_wrap=False, width=None if out.is_terminal else 200, crop=False)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[..., None]]:
+    """Yields `show(done, total, note="")`. Off a terminal, it prints a line now and then."""
+    columns = (
+        progress.TextColumn("{task.description:<12}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+    )
+    with progress.Progress(*columns, console=err, auto_refresh=False, disable=not err.is_terminal) as bar:
+        task, due = bar.add_task(label, total=None, note=""), 0.0
+
+        def show(done: float, total: float, note: str = "") -> None:
+            nonlocal due
+            if time.monotonic() < due and done < total:
+                return
+            due = time.monotonic() + (0.1 if err.is_terminal else PLAIN_PROGRESS_S)
+            bar.update(task, completed=done, total=total, note=note, refresh=True)
+            if not err.is_terminal:
+                err.print(f"{label}: {done / total:4.0%} {note}".rstrip())
+
+        yield show

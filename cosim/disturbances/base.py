@@ -1,0 +1,156 @@
+"""What all disturbances share: when they happen, whom they hit, and how they change the environment."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Self, get_args
+
+import numpy as np
+from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
+
+from agents.arrays import Bools, Floats, Ints
+from cosim.chance import Stream
+from cosim.clock import show, to_ms
+from cosim.disturbances.distributions import Distribution
+from cosim.errors import Problem, suggest
+from cosim.scenario.values import AnyCase, Indices, Moment, PerDay, Seconds, Settings
+from cosim.site import Site, missing_elements
+
+MAX_EPISODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some consecutive steps of the environment, which disturbances change in place."""
+
+    site: Site
+    edges_ms: Ints
+    values: dict[str, np.ndarray]
+    """(steps, elements) for each key."""
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        if not self.values[key].flags.writeable:
+            self.values[key] = self.values[key].copy()
+        return self.values[key]
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One occurrence of a disturbance."""
+
+    start_ms: int
+    end_ms: int
+    rows: Ints
+    """The rows of the target's table that it hits."""
+    index: Ints
+    """Their pandapower indices, by which draws are addressed."""
+    stream: Stream
+    memory: dict[str, Any] = field(default_factory=dict)
+    """Carried from one block to the next."""
+
+    def share(self, block: Block, delay_ms: Floats | float = 0.0) -> Floats:
+        """(steps, 1 or rows): how much of each step the episode covers. Use it for what has an energy."""
+        edges = block.edges_ms[:, None] - delay_ms
+        return np.diff(edges.clip(self.start_ms, self.end_ms), axis=0) / block.site.clock.step_ms
+
+    def active(self, block: Block) -> Bools:
+        """The steps that start within the episode. Use it for what is either on or off."""
+        return (block.edges_ms[:-1] >= self.start_ms) & (block.edges_ms[:-1] < self.end_ms)
+
+
+class Disturbance(Settings):
+    """Always on, or once `at` a moment, or at a random `rate`. Any number may be a distribution."""
+
+    targets: ClassVar[tuple[str, ...]]
+    """The tables that it can hit. A single one is the default."""
+
+    kind: str
+    name: str | None = None
+    """Addresses its random draws. Default: its kind, target and index."""
+    target: Annotated[str, AnyCase] = ""
+    """The table that it hits."""
+    index: Indices | None = None
+    """The elements that it hits. Default: all."""
+    at: Moment | None = None
+    """When it begins: an offset from the start, or a time."""
+    rate: PerDay | None = Field(None, ge=0)
+    """How often it begins, at random times."""
+    duration: Seconds | None = Field(None, gt=0)
+    """How long it lasts. Default: to the end. A `rate` needs one."""
+
+    @abstractmethod
+    def apply(self, block: Block, episode: Episode) -> None:
+        """Change the block by this episode. Blocks come in order, and each number here is already drawn."""
+
+    def rows(self, site: Site) -> Ints:
+        table = site.grid[self.target]
+        return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
+
+    def check(self, site: Site) -> Iterator[Problem]:
+        """What does not fit this grid and this time."""
+        clock = site.clock
+        yield from missing_elements(self.target, site.grid[self.target].index, self.index)
+        try:
+            if isinstance(self.at, float | datetime) and not clock.start_ms <= self.start_ms(site) < clock.end_ms:
+                span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)}"
+                yield Problem(("at",), f"is outside the run, which goes from {span}; move it or lengthen the run")
+        except ValueError as error:
+            yield Problem(("at",), str(error))
+        rate = max(self.rate.arguments) if isinstance(self.rate, Distribution) else self.rate or 0
+        if rate * clock.steps * clock.step_h / 24 > MAX_EPISODES:
+            yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
+
+    def start_ms(self, site: Site) -> int:
+        if isinstance(self.at, datetime):
+            return to_ms(self.at, site.clock.zone)
+        return site.clock.start_ms + round((self.at or 0) * 1000)
+
+    def drawn(self, stream: Stream, *address: int, only: tuple[str, ...] = ()) -> Self:
+        """A copy in which each distribution has become a number."""
+        numbers = {}
+        for name, value in vars(self).items():
+            if isinstance(value, Distribution) and (name in only or not only):
+                bounds = {"low": -np.inf if name != "at" else 0.0, "high": np.inf}
+                for bound in type(self).model_fields[name].metadata:
+                    low = getattr(bound, "ge", getattr(bound, "gt", -np.inf) + 1e-9)
+                    bounds = {
+                        "low": max(bounds["low"], low),
+                        "high": min(bounds["high"], getattr(bound, "le", np.inf)),
+                    }
+                numbers[name] = float(value.quantile(stream.child(name).uniform(*address), **bounds))
+        return self.model_copy(update=numbers) if numbers else self
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _number_or_distribution(cls, value: Any, read: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        if isinstance(value, dict) and is_number(cls.model_fields[str(info.field_name)].annotation):
+            return Distribution.parse(value, read)
+        return value if isinstance(value, Distribution) else read(value)
+
+    @field_serializer("*", mode="wrap")
+    def _as_written(self, value: Any, write: Callable[[Any], Any]) -> Any:
+        if isinstance(value, Distribution):
+            return {value.name: [write(argument) for argument in value.arguments]}
+        return write(value)
+
+    @field_validator("target")
+    @classmethod
+    def _can_be_hit(cls, target: str) -> str:
+        if not target and len(cls.targets) == 1:
+            return cls.targets[0]
+        if target not in cls.targets:
+            raise ValueError(f"{f'cannot be {target!r}' if target else 'is required'}; {suggest(target, cls.targets)}")
+        return target
+
+    @model_validator(mode="after")
+    def _one_timing(self) -> Self:
+        if self.at is not None and self.rate is not None:
+            raise ValueError("has both `at` and `rate`; keep one")
+        if self.rate is not None and self.duration is None:
+            raise ValueError("has a `rate` but no `duration`; add one")
+        return self
+
+
+def is_number(annotation: Any) -> bool:
+    return annotation is float or any(is_number(part) for part in get_args(annotation))

@@ -1,0 +1,75 @@
+"""Stage 1: what the profiles and the disturbances make of each step."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.arrays import Signals
+from cosim.chance import Stream
+from cosim.disturbances.base import Block
+from cosim.disturbances.schedule import Schedule, names
+from cosim.events import RunEvent
+from cosim.world import World
+
+BLOCK_VALUES = 200_000
+MAX_BLOCK_STEPS = 960
+PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu")
+STATES = (
+    "line.in_service",
+    "trafo.in_service",
+    "switch.closed",
+    "sgen.in_service",
+    "storage.in_service",
+    "gen.in_service",
+    "gen.vm_pu",
+)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    step: int
+    values: Signals
+    events: list[RunEvent]
+
+
+class Environment:
+    """Works a block of steps at a time. Blocks do not depend on the run's length, so neither does rounding."""
+
+    def __init__(self, world: World) -> None:
+        self._world, grid, scenario = world, world.grid, world.scenario
+        self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
+        self._schedules = [
+            Schedule(disturbance, Stream(scenario.seed, name), world.site)
+            for disturbance, name in zip(scenario.disturbances, names(scenario.disturbances), strict=True)
+        ]
+        self._made = 0
+        self._values: Signals = {}
+        self._events: dict[int, list[RunEvent]] = {}
+
+    def next_block(self) -> tuple[Signals, list[RunEvent]]:
+        """(block_steps, elements) for each key, and the events. The last block reaches past the run's end."""
+        world = self._world
+        edges = world.clock.edges_ms(self._made, self.block_steps)
+        self._made += self.block_steps
+        values = {key: world.profiles.sample(key, edges) for key in PROFILED} | world.profiles.prices(edges)
+        for key in STATES:
+            table, column = key.split(".")
+            own = getattr(world.grid[table], column).astype(float)
+            values[key] = np.broadcast_to(own, (self.block_steps, len(own)))
+        block = Block(world.site, edges, values)
+        events = [event for schedule in self._schedules for event in schedule.apply(block)]
+        for array in values.values():
+            array.flags.writeable = False
+        return values, sorted(events, key=lambda event: event.time_ms)
+
+    def conditions(self, step: int) -> Conditions:
+        """Steps must be asked for in order."""
+        clock = self._world.clock
+        if step >= self._made:
+            self._values, events = self.next_block()
+            self._events = defaultdict(list)
+            for event in events:
+                self._events[max((event.time_ms - clock.start_ms) // clock.step_ms, 0)].append(event)
+        row = step % self.block_steps
+        return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))

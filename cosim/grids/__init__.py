@@ -1,0 +1,1 @@
+"""Where grids come from, and how a pandapower network becomes plain arrays."""

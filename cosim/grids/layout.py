@@ -1,0 +1,51 @@
+"""Where each bus is drawn."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pandapower as pp
+
+from agents.areas import connections, spanning_tree
+from agents.arrays import Floats, Ints
+from agents.grid import Grid
+
+
+def coordinates(net: pp.pandapowerNet) -> Floats | None:
+    """(buses, 2) as the grid gives them, if it places every bus and not all at one point."""
+    try:
+        xy = np.array([json.loads(point)["coordinates"][:2] for point in net.bus["geo"]], float)
+    except (KeyError, TypeError, ValueError):
+        return None
+    return xy if np.isfinite(xy).all() and np.ptp(xy, axis=0).any() else None
+
+
+def tree(grid: Grid) -> Floats:
+    """Each bus one step to the right of its parent, and level with the middle of the leaves that it feeds."""
+    order, parent = spanning_tree(grid)
+    leaves = np.zeros(len(order) + 1)
+    for bus in reversed(order):
+        leaves[bus] = max(leaves[bus], 1)
+        leaves[parent[bus]] += leaves[bus]
+    free, xy = np.zeros(len(order) + 1), np.zeros((len(order) + 1, 2))
+    for bus in order:
+        free[bus] = free[parent[bus]]
+        free[parent[bus]] += leaves[bus]
+        xy[bus] = xy[parent[bus], 0] + 1, -(free[bus] + leaves[bus] / 2)
+    return xy[:-1]
+
+
+def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints) -> dict[str, Any]:
+    """All that the report needs of the grid. A radial one is drawn as a tree, which reads better than a map."""
+    edges = np.unique(np.sort(connections(grid)), axis=0)
+    edges = edges[edges[:, 0] != edges[:, 1]]
+    xy = coordinates(net) if len(edges) > 1.05 * len(grid.bus) else None
+    return {
+        "index": grid.bus.index.tolist(),
+        "xy": (tree(grid) if xy is None else xy).tolist(),
+        "area": owner.tolist(),
+        "band_pu": np.column_stack([grid.bus.min_vm_pu, grid.bus.max_vm_pu]).tolist(),
+        "edges": edges.tolist(),
+        **{name: grid.bus.rows(grid[name].bus).tolist() for name in ("ext_grid", "sgen", "storage")},
+        "max_e_mwh": grid.storage.max_e_mwh.tolist(),
+    }

@@ -1,0 +1,184 @@
+"""A pandapower network as the plain arrays that agents and the simulation work on."""
+
+from typing import Any
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+
+from agents.arrays import Bools, Floats
+from agents.grid import (
+    Batteries,
+    Branches,
+    Buses,
+    Grid,
+    Inverters,
+    Loads,
+    Sources,
+    Switches,
+    Table,
+    Transformers,
+)
+from agents.power.circuit import Circuit, components
+from cosim.grids.ppc import circuit_of
+
+DEFAULT_BAND_PU = (0.95, 1.05)
+Q_SHARE = 0.44
+EFFICIENCY = 0.95
+START_SOC_PERCENT = 50.0
+# The defaults of IEEE 1547-2018 for category B: voltages in pu, then shares of the rating.
+VOLT_VAR = ((0.92, 0.98, 1.02, 1.08), (0.44, 0.0, 0.0, -0.44))
+VOLT_WATT = ((1.06, 1.10), (1.0, 0.0))
+
+
+def numbers(frame: pd.DataFrame, column: str, default: Any = np.nan) -> Floats:
+    """A column, with `default` where it or a value is missing."""
+    if column not in frame:
+        return np.full(len(frame), default, float)
+    values = pd.to_numeric(frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
+    return np.where(np.isnan(values), default, values)
+
+
+def flags(frame: pd.DataFrame, column: str, default: bool) -> Bools:
+    return numbers(frame, column, default) > 0
+
+
+def fold_scaling(net: pp.pandapowerNet) -> None:
+    """Afterwards `p_mw` and `q_mvar` are what is drawn, as in the recorded tables."""
+    for name in ("load", "sgen", "storage", "gen"):
+        table = net[name]
+        for column in table.columns.intersection(["p_mw", "q_mvar"]):
+            table[column] = numbers(table, column, 0.0) * numbers(table, "scaling", 1.0)
+        table["scaling"] = 1.0
+
+
+def grid_of(net: pp.pandapowerNet, band: Any) -> Grid:
+    """`band` is the objective's `vm_pu`."""
+    circuit = circuit_of(net)
+    lines = len(net.line)
+    line = _branches(net.line, "from_bus", "to_bus", circuit, slice(0, lines))
+    trafo = _branches(net.trafo, "hv_bus", "lv_bus", circuit, slice(lines, lines + len(net.trafo)))
+    load_mva = np.hypot(net.load.p_mw, net.load.q_mvar).to_numpy(float)
+    return Grid(
+        bus=_buses(net.bus, band),
+        line=Branches(**line),
+        trafo=Transformers(**trafo, **_taps(net.trafo)),
+        trafo3w=Table(**_common(net.trafo3w, "hv_bus")),
+        switch=Switches(**_common(net.switch), closed=flags(net.switch, "closed", True)),
+        load=Loads(**_common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva)),
+        sgen=_inverters(net),
+        storage=_batteries(net.storage),
+        gen=_sources(net, "gen"),
+        ext_grid=_sources(net, "ext_grid"),
+        circuit=circuit,
+        supply_mva=_supply_mva(net, circuit),
+    )
+
+
+def _common(frame: pd.DataFrame, bus: str = "bus") -> dict[str, Any]:
+    index = frame.index.to_numpy(np.int64)
+    at = frame[bus].to_numpy(np.int64) if bus else index
+    return {"index": index, "bus": at, "in_service": flags(frame, "in_service", True)}
+
+
+def _buses(bus: pd.DataFrame, band: Any) -> Buses:
+    if band == "grid":
+        # pandapower writes 0 and 2 where a bus has no limits of its own.
+        low, high = numbers(bus, "min_vm_pu", 0.0), numbers(bus, "max_vm_pu", 2.0)
+        low, high = np.where(low > 0, low, DEFAULT_BAND_PU[0]), np.where(high < 2, high, DEFAULT_BAND_PU[1])
+    else:
+        low, high = np.full(len(bus), band[0]), np.full(len(bus), band[1])
+    return Buses(**_common(bus, ""), vn_kv=numbers(bus, "vn_kv"), min_vm_pu=low, max_vm_pu=high)
+
+
+def _branches(frame: pd.DataFrame, start: str, end: str, circuit: Circuit, rows: slice) -> dict[str, Any]:
+    z = -1 / np.sqrt(circuit.y[rows, 0, 1] * circuit.y[rows, 1, 0])
+    return _common(frame, start) | {
+        "to_bus": frame[end].to_numpy(np.int64),
+        "sn_mva": 100 / circuit.percent[rows].max(axis=1).clip(min=1e-6),
+        "r_pu": np.abs(z.real),
+        "x_pu": np.abs(z.imag),
+    }
+
+
+def _taps(trafo: pd.DataFrame) -> dict[str, Any]:
+    neutral = numbers(trafo, "tap_neutral", 0.0)
+    position = numbers(trafo, "tap_pos", neutral)
+    return {
+        "tap_pos": position,
+        "tap_min": numbers(trafo, "tap_min", position),
+        "tap_max": numbers(trafo, "tap_max", position),
+        "tap_neutral": neutral,
+        "tap_step_percent": numbers(trafo, "tap_step_percent", 0.0),
+        "tap_on_hv": trafo.tap_side.astype(str).to_numpy() != "lv",
+    }
+
+
+def _inverters(net: pp.pandapowerNet) -> Inverters:
+    """The limits always admit the grid's own set-point, so that `none` gives what `runpp` gives."""
+    sgen = net.sgen
+    q_mvar = numbers(sgen, "q_mvar")
+    sn_mva = np.maximum(numbers(sgen, "sn_mva", 0.0), np.hypot(numbers(sgen, "p_mw"), q_mvar))
+    return Inverters(
+        **_common(sgen),
+        sn_mva=sn_mva,
+        max_q_mvar=np.maximum(Q_SHARE * sn_mva, np.abs(q_mvar)),
+        q_mvar=q_mvar,
+        controllable=np.ones(len(sgen), bool),
+        volt_var=np.tile(VOLT_VAR, (len(sgen), 1, 1)),
+        volt_watt=np.tile(VOLT_WATT, (len(sgen), 1, 1)),
+        cost=_cost(net, "sgen"),
+    )
+
+
+def _batteries(storage: pd.DataFrame) -> Batteries:
+    limits = [np.abs(numbers(storage, column, 0.0)) for column in ("max_p_mw", "min_p_mw", "p_mw")]
+    rated = numbers(storage, "sn_mva", 0.0)
+    return Batteries(
+        **_common(storage),
+        max_p_mw=np.where(rated > 0, rated, np.max(limits, axis=0)),
+        min_e_mwh=numbers(storage, "min_e_mwh", 0.0),
+        max_e_mwh=numbers(storage, "max_e_mwh", 0.0).clip(min=1e-12),
+        efficiency=np.full(len(storage), EFFICIENCY),
+        soc_percent=np.full(len(storage), START_SOC_PERCENT),
+        controllable=np.ones(len(storage), bool),
+    )
+
+
+def _sources(net: pp.pandapowerNet, name: str) -> Sources:
+    frame = net[name]
+    return Sources(
+        **_common(frame),
+        vm_pu=numbers(frame, "vm_pu", 1.0),
+        va_degree=numbers(frame, "va_degree", 0.0) * (name == "ext_grid"),
+        p_mw=numbers(frame, "p_mw", 0.0),
+        min_p_mw=numbers(frame, "min_p_mw", -np.inf),
+        max_p_mw=numbers(frame, "max_p_mw", np.inf),
+        min_q_mvar=numbers(frame, "min_q_mvar", -np.inf),
+        max_q_mvar=numbers(frame, "max_q_mvar", np.inf),
+        slack=flags(frame, "slack", name == "ext_grid"),
+        slack_weight=numbers(frame, "slack_weight", 1.0),
+        cost=_cost(net, name),
+    )
+
+
+def _cost(net: pp.pandapowerNet, name: str) -> Floats:
+    """The slack has its `poly_cost` only on a grid with priced generators. Otherwise it pays the tariff."""
+    costs = net.poly_cost if net.poly_cost.et.isin(["gen", "sgen"]).any() else net.poly_cost.iloc[:0]
+    terms = costs[costs.et == name].groupby("element")[["cp0_eur", "cp1_eur_per_mw", "cp2_eur_per_mw2"]].sum()
+    return terms.reindex(net[name].index).to_numpy(float)
+
+
+def _supply_mva(net: pp.pandapowerNet, circuit: Circuit) -> float:
+    """The rating of the transformers that lead down from the external grid, else the peak load."""
+    side = components(
+        len(circuit.live), circuit.switch_at[(circuit.switch_branch < 0) & net.switch.closed.to_numpy(bool)]
+    )
+    upstream = side[net.bus.index.get_indexer(net.ext_grid.bus[net.ext_grid.in_service])]
+
+    def fed(frame: pd.DataFrame) -> Bools:
+        return np.isin(side[net.bus.index.get_indexer(frame.hv_bus)], upstream)
+
+    trafo, three = net.trafo[net.trafo.in_service], net.trafo3w[net.trafo3w.in_service]
+    rating = (trafo.sn_mva * trafo.parallel)[fed(trafo)].sum() + three.sn_hv_mva[fed(three)].sum()
+    return float(rating or net.load.p_mw[net.load.in_service].abs().sum() or 1.0)

@@ -1,0 +1,58 @@
+"""`report.html`: one page that opens offline."""
+
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from cosim.clock import show, to_ms
+from cosim.report.envelope import Reducer
+from cosim.report.gridmap import draw_grid, worst_voltages
+from cosim.report.style import styled, to_svg
+from cosim.report.timeline import Timeline
+from cosim.results.compare import headlines
+from cosim.results.folder import Result
+from cosim.scenario.document import read_document
+from cosim.scenario.model import Time
+
+LISTED_EVENTS = 200
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", "."), autoescape=True)
+
+
+def write_report(result: Result) -> Path:
+    # The scenario is read as plain data: loading it would import the classes that it names.
+    path = result.folder / "scenario.yaml"
+    scenario = read_document(path, str(path)).data
+    time = Time.model_validate(scenario["time"])
+    assert time.start is not None
+    zone = ZoneInfo(time.zone)
+    reducer = Reducer(result, to_ms(time.start, zone), round(time.step * 1000))
+    events, layout = result.table("events"), result.read_json("layout.json")
+
+    figures = {}
+    if result.summary["steps"]:
+        with styled():
+            worst = worst_voltages(reducer, np.array(layout["band_pu"]))
+            figures["grid"] = Markup(to_svg(draw_grid(layout, worst)))
+            timeline = Timeline(reducer, layout, scenario["objective"]["max_loading_percent"])
+            figures["timeline"] = Markup(to_svg(timeline.draw(events, zone)))
+    listed = events.head(LISTED_EVENTS)
+    listed = listed.assign(
+        time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S"),
+        index=listed["index"].astype("Int64"),
+    )
+    page = _TEMPLATES.get_template("run.html").render(
+        summary=result.summary,
+        scenario=scenario,
+        scenario_text=path.read_text("utf-8"),
+        span=[show(edge, zone) for edge in reducer.edges_ms[[0, -1]]],
+        steps_a_bucket=reducer.steps_a_bucket,
+        headlines=headlines([result]),
+        figures=figures,
+        events=listed.astype(object).where(listed.notna(), "").to_dict("records"),
+        event_count=len(events),
+    )
+    (result.folder / "report.html").write_text(page, "utf-8")
+    return result.folder / "report.html"

@@ -1,0 +1,53 @@
+"""The look that all plots share."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#d55e00",
+    "#cc79a7",
+    "#56b4e9",
+    "#f0e442",
+)
+GREY = "#5b6570"
+PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW)
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    settings: Any = {
+        "font.size": 9,
+        "axes.titlesize": 10,
+        "axes.titleweight": "bold",
+        "axes.titlelocation": "left",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.edgecolor": "#aab1b8",
+        "axes.grid": True,
+        "axes.formatter.useoffset": False,
+        "grid.color": "#e8ebee",
+        "legend.frameon": False,
+        "lines.linewidth": 1.1,
+        "svg.hashsalt": "gridloop",
+        "text.parse_math": False,
+    }
+    with matplotlib.rc_context(settings):
+        yield
+
+
+def to_svg(figure: Figure) -> str:
+    """As an element of a page, which names nothing outside itself."""
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    svg = text.getvalue()
+    return re.sub(r' xmlns(:\w+)?="[^"]+"', "", svg[svg.index("<svg") :])

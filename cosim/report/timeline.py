@@ -1,0 +1,175 @@
+"""The run over time: disturbances, voltages, loading, power, batteries and cost on one axis."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import matplotlib.dates as mdates
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from agents.arrays import Floats
+from cosim.clock import DAY_MS
+from cosim.report.envelope import Reducer
+from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY
+from cosim.results.ledger import COSTS
+
+MOST_BANDS = 3
+MOST_LANES = 16
+
+
+class Timeline:
+    def __init__(self, reducer: Reducer, layout: Mapping[str, Any], max_loading_percent: float) -> None:
+        self._reducer, self._layout, self._max_loading = reducer, layout, max_loading_percent
+        self._days = reducer.edges_ms / DAY_MS + mdates.date2num(np.datetime64(0, "ms"))
+
+    def draw(self, events: pd.DataFrame, zone: ZoneInfo) -> Figure:
+        lanes = self._lanes(events)
+        panels = [self._voltages, self._loading, self._power, self._charge, self._prices, self._cost]
+        if not self._layout["storage"]:
+            panels.remove(self._charge)
+        heights = [
+            0.35 + 0.2 * max(len(lanes), 1),
+            *(1.0 if panel == self._prices else 1.7 for panel in panels),
+        ]
+        figure = Figure(figsize=(11.5, sum(heights) + 0.42 * len(heights) + 0.5))
+        margins = {
+            "left": 0.115,
+            "right": 0.985,
+            "top": 1 - 0.3 / figure.get_figheight(),
+            "bottom": 0.6 / figure.get_figheight(),
+        }
+        axes = figure.subplots(
+            len(heights), sharex=True, height_ratios=heights, gridspec_kw={"hspace": 0.33, **margins}
+        )
+        self._marks(axes[0], lanes)
+        for ax, panel in zip(axes[1:], panels, strict=True):
+            panel(ax)
+            if ax.get_legend_handles_labels()[0]:
+                ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=6, borderaxespad=0, columnspacing=1.2)
+        locator = mdates.AutoDateLocator(tz=zone)
+        axes[-1].xaxis.set_major_locator(locator)
+        axes[-1].xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, tz=zone))
+        axes[-1].set(xlim=self._days[[0, -1]], xlabel=f"time in {zone}")
+        axes[0].tick_params(labelbottom=False)
+        return figure
+
+    def _line(self, ax: Axes, values: Floats, **style: Any) -> None:
+        ax.plot(self._days, np.append(values, values[-1]), drawstyle="steps-post", **style)
+
+    def _band(self, ax: Axes, low: Floats, high: Floats, **style: Any) -> None:
+        ax.fill_between(np.repeat(self._days, 2)[1:-1], np.repeat(low, 2), np.repeat(high, 2), **style)
+
+    def _lanes(self, events: pd.DataFrame) -> dict[str, Floats]:
+        """For each kind of event, how many are under way in each of a fixed number of slices of the run."""
+        start, end = self._reducer.edges_ms[[0, -1]]
+        lanes: dict[str, Floats] = {}
+        times = events.time.to_numpy("datetime64[ms]").astype(np.int64)
+        for time_ms, source, kind, detail in zip(times, events.source, events.kind, events.detail, strict=True):
+            lasts_s = json.loads(detail).get("duration_s") if source == "disturbance" else 0
+            span = np.array([time_ms, end if lasts_s is None else time_ms + 1000 * lasts_s])
+            first, last = ((span - start) / (end - start) * 1500).clip(0, 1499).astype(int)
+            lanes.setdefault(kind.rpartition(":")[2][:18], np.zeros(1500))[first : last + 1] += 1
+        violating = np.nan_to_num(self._reducer.over("cost", "violation").high)
+        lanes = dict(list(lanes.items())[:MOST_LANES])
+        if violating.any():
+            lanes["violation"] = violating[
+                np.searchsorted(self._reducer.edges_ms, np.linspace(start, end, 1500, endpoint=False), "right") - 1
+            ]
+        return lanes
+
+    def _marks(self, ax: Axes, lanes: Mapping[str, Floats]) -> None:
+        times = np.linspace(self._days[0], self._days[-1], 1501)
+        colours = (BLUE, SKY, GREEN, PURPLE, ORANGE)
+        for row, (name, active) in enumerate(lanes.items()):
+            edges = times[np.flatnonzero(np.diff(active > 0, prepend=False, append=False))].reshape(-1, 2)
+            colour = RED if name in ("violation", "diverged") else colours[row % len(colours)]
+            ax.broken_barh([(a, b - a) for a, b in edges], (row - 0.32, 0.64), color=colour, linewidth=0.4)
+        ax.set(
+            title="Disturbances and events" if lanes else "No disturbances or events",
+            ylim=(max(len(lanes), 1) - 0.5, -0.5),
+        )
+        ax.set_yticks(range(len(lanes)), list(lanes))
+        ax.grid(False, axis="y")
+
+    def _voltages(self, ax: Axes) -> None:
+        bands = np.array(self._layout["band_pu"])
+        common = [band for band, _ in Counter(map(tuple, bands.tolist())).most_common(MOST_BANDS)]
+        groups = [(bands == band).all(axis=1) for band in common]
+        labels = [
+            f"{group.sum()} of {len(bands)} buses, band {a:g} to {b:g}"
+            for group, (a, b) in zip(groups, common, strict=True)
+        ]
+        if (rest := ~np.any(groups, axis=0)).any():
+            groups, labels = [*groups, rest], [*labels, "others"]
+        envelopes = [self._reducer.new() for _ in groups]
+        for bucket, values in self._reducer.blocks("bus", "vm_pu"):
+            for envelope, group in zip(envelopes, groups, strict=True):
+                envelope.add(bucket, values[:, group])
+        for number, (envelope, label) in enumerate(zip(envelopes, labels, strict=True)):
+            self._band(ax, envelope.low, envelope.high, color=PALETTE[number], alpha=0.6, linewidth=0.7, label=label)
+            for limit in common[number] if number < len(common) else ():
+                ax.axhline(limit, color=PALETTE[number], linestyle="--", linewidth=0.9)
+        ax.set(title="Voltage, lowest to highest", ylabel="pu")
+
+    def _loading(self, ax: Axes) -> None:
+        tables = {
+            "trafo": ("transformers", PURPLE),
+            "trafo3w": ("three-winding", GREEN),
+            "line": ("lines", BLUE),
+        }
+        for table, (label, colour) in tables.items():
+            if (envelope := self._reducer.over(table, "loading_percent")).exists:
+                self._line(ax, envelope.high, color=colour, label=label)
+        ax.axhline(self._max_loading, color=RED, linestyle="--", linewidth=0.9, label="limit")
+        ax.set(title="Highest loading", ylabel="%", ylim=(0, None))
+
+    def _power(self, ax: Axes) -> None:
+        total = self._reducer.total
+        series = {
+            "load": (total("load", "p_mw"), GREY),
+            "inverters": (total("sgen", "p_mw"), ORANGE),
+            "generators": (total("gen", "p_mw"), PURPLE),
+            "batteries, charging": (total("storage", "p_mw"), GREEN),
+            "import": (total("ext_grid", "p_mw"), BLUE),
+        }
+        shown = {label: (envelope.mean, colour) for label, (envelope, colour) in series.items() if envelope.exists}
+        unit, scale = ("MW", 1) if any(np.nanmax(np.abs(mean)) > 2 for mean, _ in shown.values()) else ("kW", 1000)
+        for label, (mean, colour) in shown.items():
+            self._line(ax, mean * scale, color=colour, label=label)
+        if "inverters" in shown:
+            available = total("sgen", "p_available_mw").mean
+            self._band(
+                ax,
+                shown["inverters"][0] * scale,
+                available * scale,
+                color=RED,
+                linewidth=0,
+                label="curtailed",
+            )
+        ax.set(title="Power", ylabel=unit)
+
+    def _charge(self, ax: Axes) -> None:
+        sizes = np.array(self._layout["max_e_mwh"])
+        each = self._reducer.over("storage", "soc_percent")
+        together = self._reducer.over("storage", "soc_percent", lambda soc: (soc @ sizes / sizes.sum())[:, None])
+        self._band(ax, each.low, each.high, color=GREEN, alpha=0.25, linewidth=0, label="emptiest to fullest")
+        self._line(ax, together.mean, color=GREEN, label="all together")
+        ax.set(title="Battery charge", ylabel="%", ylim=(-3, 103))
+
+    def _prices(self, ax: Axes) -> None:
+        for side, colour in (("import", BLUE), ("export", ORANGE)):
+            self._line(ax, self._reducer.over("price", f"{side}_eur_per_kwh").mean, color=colour, label=side)
+        ax.set(title="Prices", ylabel="EUR/kWh")
+
+    def _cost(self, ax: Axes) -> None:
+        parts = {part: np.append(0, self._reducer.over("cost", f"{part}_eur").sum.cumsum()) for part in COSTS}
+        for (part, values), colour in zip(parts.items(), (BLUE, PURPLE, ORANGE, GREEN, SKY, RED), strict=True):
+            if values.any():
+                ax.plot(self._days, values, color=colour, label=part)
+        ax.plot(self._days, sum(parts.values()), color="black", linewidth=1.6, label="total")
+        ax.set(title="Cost so far", ylabel="EUR")

@@ -1,0 +1,68 @@
+"""Runs side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cosim.results.folder import Result, flatten
+
+HEADLINES = {
+    "cost_eur.total": ("Total cost, EUR", "{:,.2f}"),
+    "cost_eur.energy": ("  energy", "{:,.2f}"),
+    "cost_eur.generation": ("  generation", "{:,.2f}"),
+    "cost_eur.wear": ("  battery wear", "{:,.2f}"),
+    "cost_eur.stored": ("  stored energy", "{:,.2f}"),
+    "cost_eur.unserved": ("  unserved load", "{:,.2f}"),
+    "cost_eur.penalty": ("  penalties", "{:,.2f}"),
+    "violation_share": ("Steps in violation", "{:.2%}"),
+    "vm_pu.min": ("Lowest voltage, pu", "{:.4f}"),
+    "vm_pu.max": ("Highest voltage, pu", "{:.4f}"),
+    "loading_percent.max": ("Highest loading, %", "{:.1f}"),
+    "energy_kwh.import": ("Import, kWh", "{:,.1f}"),
+    "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
+    "energy_kwh.losses": ("Losses, kWh", "{:,.1f}"),
+    "energy_kwh.curtailed": ("Curtailed, kWh", "{:,.1f}"),
+    "steps": ("Steps", "{:,}"),
+    "steps_diverged": ("Steps diverged", "{:,}"),
+    "timing.step_ms": ("Wall time a step, ms", "{:.2f}"),
+    "digest": ("Digest", "{:.12}"),
+}
+_ONLY_IF_ANY = ("cost_eur.generation", "cost_eur.unserved", "steps_diverged")
+
+
+def headlines(results: Sequence[Result]) -> list[list[str]]:
+    """Rows of a label, then each run's figure."""
+    summaries = [flatten(result.summary) for result in results]
+    return [
+        [label, *("–" if summary.get(key) is None else form.format(summary[key]) for summary in summaries)]
+        for key, (label, form) in HEADLINES.items()
+        if key not in _ONLY_IF_ANY or any(summary.get(key) for summary in summaries)
+    ]
+
+
+@dataclass(frozen=True)
+class Difference:
+    key: str
+    size: float
+    """Infinite where only one of the two runs has a value."""
+    time: pd.Timestamp
+    index: int | None
+
+
+def largest_differences(first: Result, second: Result) -> list[Difference]:
+    """For each column that differs, its largest difference among the times and elements that both runs have."""
+    found = []
+    for name in sorted(set(first.tables) & set(second.tables) - {"events", "cost"}):
+        a, b = first.table(name), second.table(name)
+        keys = [key for key in ("time", "index") if key in a]
+        a, b = a.set_index(keys).align(b.set_index(keys), join="inner")
+        for column in a.columns if len(a) else ():
+            x, y = a[column].to_numpy(float), b[column].to_numpy(float)
+            gap = np.where(np.isnan(x) != np.isnan(y), np.inf, np.nan_to_num(np.abs(x - y)))
+            if gap.max() > 0:
+                at = a.index[gap.argmax()]
+                time, index = at if isinstance(at, tuple) else (at, None)
+                found.append(Difference(f"{name}.{column}", float(gap.max()), time, index))
+    return found

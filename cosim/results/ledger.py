@@ -1,0 +1,117 @@
+"""Stage 5: cost, energy and violations, summed as the run goes."""
+
+import numpy as np
+
+from agents.arrays import Bools, Floats, Signals
+from agents.grid import Grid
+from agents.objective import (
+    KWH_PER_MWH,
+    OVERLOAD_EUR_PER_PU,
+    VOLTAGE_EUR_PER_PU,
+    Objective,
+    excess_vm_pu,
+    exchange_eur_per_h,
+    generation_eur_per_h,
+)
+
+VOLTAGE_TOLERANCE_PU = 1e-4
+LOADING_TOLERANCE_PU = 1e-3
+COSTS = ("energy", "generation", "wear", "stored", "unserved", "penalty")
+ENERGIES = ("import", "export", "losses", "curtailed", "unserved")
+NUMBERS = (
+    "steps",
+    "steps_diverged",
+    "violation_share",
+    "vm_pu.min",
+    "vm_pu.max",
+    "loading_percent.max",
+    *(f"cost_eur.{part}" for part in (*COSTS, "total")),
+    *(f"energy_kwh.{part}" for part in ENERGIES),
+    "timing.setup_s",
+    "timing.step_ms",
+)
+"""The summary's numbers, which `expect` can bound."""
+_BRANCHES = ("line", "trafo", "trafo3w")
+
+
+class Ledger:
+    """Sums run step by step in a fixed order, so that they do not depend on how steps are grouped."""
+
+    def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
+        self._grid, self._objective, self._hours = grid, objective, hours
+        storage = grid.storage
+        self._stored_mwh = np.maximum(storage.soc_percent / 100 * storage.max_e_mwh, storage.min_e_mwh).sum()
+        self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
+        self.steps = self._diverged = self._violating = 0
+        self._extremes = np.full(3, np.nan)
+
+    def book(self, steps: Signals) -> dict[str, Floats]:
+        """Add (steps, elements) outcomes. Returns each step's cost by part, and whether it was in violation."""
+        grid, objective, hours = self._grid, self._objective, self._hours
+        vm = steps["bus.vm_pu"]
+        loading = np.hstack([steps[f"{table}.loading_percent"] for table in _BRANCHES])
+        diverged = np.isnan(vm).all(axis=1)
+        excess, overload = (
+            excess_vm_pu(vm, grid.bus.min_vm_pu, grid.bus.max_vm_pu),
+            objective.overload_pu(loading),
+        )
+        violating = (
+            diverged | (excess > VOLTAGE_TOLERANCE_PU).any(axis=1) | (overload > LOADING_TOLERANCE_PU).any(axis=1)
+        )
+
+        def total(key: str, among: Bools | bool = True) -> Floats:
+            return np.nansum(steps[key] * among, axis=1)
+
+        def priced(table: str, running: Floats | bool = True) -> Floats:
+            cost = generation_eur_per_h(getattr(grid, table).cost, steps[f"{table}.p_mw"])
+            return np.nansum(cost * running, axis=1)
+
+        exchange = total("ext_grid.p_mw") + total("gen.p_mw", grid.gen.slack)
+        at_tariff = total("ext_grid.p_mw", np.isnan(grid.ext_grid.cost[:, 0]))
+        at_tariff += total("gen.p_mw", grid.gen.slack & np.isnan(grid.gen.cost[:, 0]))
+        prices = steps["price.import_eur_per_kwh"][:, 0], steps["price.export_eur_per_kwh"][:, 0]
+        cut_off = np.isnan(vm[:, grid.bus.rows(grid.load.bus)])
+        unserved = (steps["load.p_demand_mw"].clip(min=0) * cut_off).sum(axis=1)
+        stored = (steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
+        penalty = VOLTAGE_EUR_PER_PU * np.nansum(excess, axis=1) + OVERLOAD_EUR_PER_PU * np.nansum(overload, axis=1)
+        costs = {
+            "energy": (exchange_eur_per_h(at_tariff, *prices) + priced("ext_grid", grid.ext_grid.in_service)) * hours,
+            "generation": (priced("gen", steps["gen.in_service"]) + priced("sgen", steps["sgen.in_service"])) * hours,
+            "wear": objective.wear_eur_per_h(np.nan_to_num(steps["storage.p_mw"])) * hours,
+            "stored": -np.diff(stored, prepend=self._stored_mwh) * KWH_PER_MWH * objective.stored_eur_per_kwh,
+            "unserved": unserved * hours * KWH_PER_MWH * objective.unserved_eur_per_kwh,
+            "penalty": penalty * grid.supply_mva * hours,
+        }
+        lit = ~np.isnan(vm[:, grid.bus.rows(grid.sgen.bus)])
+        powers = {
+            "import": exchange.clip(min=0),
+            "export": (-exchange).clip(min=0),
+            "losses": sum(total(f"{table}.pl_mw") for table in _BRANCHES),
+            "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * lit, axis=1),
+            "unserved": unserved,
+        }
+        terms = {f"cost_eur.{part}": values for part, values in costs.items()}
+        terms |= {f"energy_kwh.{part}": values * hours * KWH_PER_MWH for part, values in powers.items()}
+        for key, values in terms.items():
+            self._sums[key] = float(np.cumsum(np.append(self._sums[key], values))[-1])
+
+        self._stored_mwh = stored[-1]
+        self.steps += len(vm)
+        self._diverged += int(diverged.sum())
+        self._violating += int(violating.sum())
+        highs = [np.fmax.reduce(values, axis=None, initial=np.nan) for values in (-vm, vm, loading)]
+        self._extremes = np.fmax(self._extremes, highs)
+        return {f"{part}_eur": values for part, values in costs.items()} | {"violation": violating}
+
+    def summary(self) -> dict[str, object]:
+        lowest, highest, loading = (None if np.isnan(x) else float(x) for x in self._extremes * (-1, 1, 1))
+        costs = {part: self._sums[f"cost_eur.{part}"] + 0.0 for part in COSTS}
+        return {
+            "steps": self.steps,
+            "steps_diverged": self._diverged,
+            "cost_eur": costs | {"total": sum(costs.values())},
+            "energy_kwh": {part: self._sums[f"energy_kwh.{part}"] for part in ENERGIES},
+            "vm_pu": {"min": lowest, "max": highest},
+            "loading_percent": {"max": loading},
+            "violation_share": self._violating / max(self.steps, 1),
+        }

@@ -1,0 +1,118 @@
+"""Stage 5: writes each table as a Parquet dataset, a part every few seconds, and hashes what it writes."""
+
+import hashlib
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from agents.arrays import Ints, Signals
+from cosim.events import RunEvent
+from cosim.physics import Outcome
+from cosim.results.ledger import COSTS, Ledger
+from cosim.steady import RESULTS
+from cosim.world import World
+
+FLUSH_S = 3.0
+FLUSH_VALUES = 500_000
+FLUSH_STEPS = 1000
+_MORE = {
+    "line": ("in_service",),
+    "trafo": ("in_service", "tap_pos"),
+    "load": ("p_demand_mw",),
+    "sgen": ("p_available_mw", "in_service"),
+    "storage": ("soc_percent",),
+    "gen": ("vm_pu", "in_service"),
+    "ext_grid": ("vm_pu",),
+}
+COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.items()}
+PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
+_KEYS = [f"{table}.{column}" for table, columns in (COLUMNS | {"price": PRICES}).items() for column in columns]
+_TIME = pa.timestamp("ns", "UTC")
+_EVENTS = pa.schema(
+    {
+        "time": _TIME,
+        "source": pa.string(),
+        "kind": pa.string(),
+        "target": pa.string(),
+        "index": pa.int64(),
+        "detail": pa.string(),
+    }
+)
+
+
+class Recorder:
+    def __init__(self, world: World, folder: Path) -> None:
+        self._world, self._folder = world, folder
+        self.ledger = Ledger(world.grid, world.objective, world.clock.step_h)
+        self._sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in _KEYS}
+        capacity = int(np.clip(FLUSH_VALUES // sum(self._sizes.values()), 16, FLUSH_STEPS))
+        self._rows = np.empty((capacity, sum(self._sizes.values())))
+        self._filled = 0
+        self._events: list[RunEvent] = []
+        self._hash = hashlib.sha256()
+        self._parts: dict[str, int] = {}
+        self._due = time.monotonic() + FLUSH_S
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+    def record(self, outcome: Outcome) -> None:
+        values = outcome.values
+        np.concatenate([values[key] for key in _KEYS], out=self._rows[self._filled])
+        self._filled += 1
+        self._events += outcome.events
+        if self._filled == len(self._rows) or time.monotonic() > self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write what is waiting. A table with no rows yet gets an empty part, so that it can be read."""
+        rows, first = self._rows[: self._filled], self.ledger.steps
+        self._filled, events, self._events = 0, self._events, []
+        # Equal values must hash alike, so zero loses its sign and NaN its payload.
+        rows += 0.0
+        np.copyto(rows, np.nan, where=np.isnan(rows))
+        self._hash.update(rows.tobytes())
+        cuts = np.cumsum(list(self._sizes.values()))[:-1]
+        steps = dict(zip(_KEYS, np.split(rows, cuts, axis=1), strict=True))
+        time_ns = self._world.clock.edges_ms(first, len(rows))[:-1] * 1_000_000
+        no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
+        costs = self.ledger.book(steps) if len(rows) else no_costs
+
+        for table in COLUMNS:
+            self._write(table, self._long(table, time_ns, steps))
+        self._write("price", _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES}))
+        self._write("cost", _wide(time_ns, costs))
+        self._write("events", _events_table(events))
+        self._due = time.monotonic() + FLUSH_S
+
+    def _long(self, table: str, time_ns: Ints, steps: Signals) -> pa.Table:
+        index = self._world.grid[table].index
+        columns = {"index": np.tile(index, len(time_ns))}
+        for column in COLUMNS[table]:
+            values = steps[f"{table}.{column}"].ravel()
+            columns[column] = values > 0 if column == "in_service" else values
+        if table == "storage":
+            columns["q_mvar"] = 0.0 * columns["p_mw"] + 0.0
+        return _wide(np.repeat(time_ns, len(index)), columns)
+
+    def _write(self, name: str, table: pa.Table) -> None:
+        if name in self._parts and not table.num_rows:
+            return
+        number = self._parts[name] = self._parts.get(name, -1) + 1
+        (folder := self._folder / name).mkdir(exist_ok=True)
+        # Readers skip a name with a leading dot, so they never see half a part.
+        pq.write_table(table, folder / ".writing", use_dictionary=["time", "index"], write_statistics=["time"])
+        (folder / ".writing").replace(folder / f"part-{number:07}.parquet")
+
+
+def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
+    return pa.table({"time": pa.array(time_ns, _TIME), **columns})
+
+
+def _events_table(events: Sequence[RunEvent]) -> pa.Table:
+    return pa.Table.from_pylist([vars(event) | {"time": event.time_ms * 1_000_000} for event in events], _EVENTS)

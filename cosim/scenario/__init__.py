@@ -1,0 +1,1 @@
+"""The scenario file: its typed model, and how it is read."""

@@ -1,0 +1,157 @@
+"""Reads and writes scenario files. Every problem is reported at once, each with its line."""
+
+import copy
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+
+from cosim.errors import InputError, Key, Problem, suggest
+from cosim.scenario.document import Document, read_document
+from cosim.scenario.examples import examples
+from cosim.scenario.model import Scenario
+from cosim.scenario.values import UnknownKey
+from cosim.world import build_world
+
+_EXPECTED = {
+    "model_type": "keys with values, such as {key: value}",
+    "dict_type": "keys with values, such as {key: value}",
+    "list_type": "a list, with a dash before each entry",
+    "string_type": "text; put it in quotes",
+    "float_parsing": "a number, written with a decimal point",
+    "float_type": "a number",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "int_from_float": "a whole number",
+    "bool_parsing": "true or false",
+}
+_PATH_KEYS = ("grid", "kind", "model", "file")
+
+
+def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a scenario file, or an example by name, and check it against its grid.
+
+    `overrides` are values by dotted key, as with `--set`. Raises InputError with every problem.
+    """
+    path = Path(source) if Path(source).is_file() else examples().get(str(source))
+    if path is None:
+        raise InputError(f"{source}: there is no such file or example; {suggest(source, examples())}")
+    document = read_document(path, str(source))
+    if not isinstance(document.data, dict):
+        raise InputError(f"{source}:1  a scenario is keys with values; begin with a line such as `grid: simbench:CODE`")
+    document.data.setdefault("name", path.stem)
+    _override(document, overrides or {})
+
+    scenario, problems, origins = _validate(document.data, path.parent)
+    if scenario is not None:
+        try:
+            build_world(scenario)
+        except InputError as error:
+            problems += [Problem(_original(p.key, origins), p.message) for p in error.problems]
+    if scenario is None or problems or document.problems:
+        located = [document.locate(problem) for problem in document.problems + problems]
+        raise InputError(sorted(located, key=lambda problem: (len(problem.place), problem.place)))
+    scenario._document = document
+    return scenario
+
+
+def dump_scenario(scenario: Scenario) -> str:
+    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.ignore_aliases = lambda data: True
+    yaml.width = 110
+    # Written so that a reader of YAML 1.1, to which an unquoted 22:00 is a number, gets the same.
+    yaml.version = (1, 1)
+    yaml.dump(scenario.model_dump(mode="json", exclude_none=True), text)
+    return text.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
+
+
+def _override(document: Document, overrides: Mapping[str, Any]) -> None:
+    controller = document.data.get("controller")
+    if isinstance(controller, str):
+        controller = document.data["controller"] = {"kind": controller}
+    kind = overrides.get("controller.kind")
+    if isinstance(controller, dict) and kind not in (None, controller.get("kind")):
+        # These belong to one kind. What else does not apply to the new one is dropped once its class is known.
+        controller.pop("model", None)
+        controller.pop("params", None)
+    for key, value in overrides.items():
+        if key.rpartition(".")[2] in _PATH_KEYS and isinstance(value, str | Path):
+            value = _from_here(str(value))
+        document.set(key, copy.deepcopy(value), f"--set {key}")
+
+
+def _from_here(value: str) -> str:
+    """A path on the command line is relative to the working folder, if it is there."""
+    file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
+    return f"{Path(file).resolve()}{colon}{name}" if "." in file and Path(file).is_file() else value
+
+
+def _validate(data: dict[str, Any], folder: Path) -> tuple[Scenario | None, list[Problem], dict[str, list[int]]]:
+    """The scenario without its faulty parts, so that the rest can still be checked against the grid.
+
+    Also returns, for each list, which of its entries are left.
+    """
+    data = copy.deepcopy(data)
+    problems: list[Problem] = []
+    origins = {key: list(range(len(value))) for key, value in data.items() if isinstance(value, list)}
+    while True:
+        try:
+            return Scenario.model_validate(data, context={"folder": folder}), problems, origins
+        except ValidationError as error:
+            errors = error.errors()
+        found = [Problem(_original(e["loc"], origins), _explain(e)) for e in errors]
+        problems += [problem for problem in found if problem not in problems]
+        before = copy.deepcopy(data)
+        # Inner parts go first, and lists from their end, so that each key still means what it did.
+        for key in sorted(dict.fromkeys(_faulty_parts(errors)), key=len)[::-1]:
+            if len(key) == 2 and isinstance(key[1], int):
+                del origins[str(key[0])][key[1]]
+            _remove(data, key)
+        if "grid" not in data or data == before:
+            return None, problems, origins
+
+
+def _faulty_parts(errors: list[ErrorDetails]) -> Iterator[Key]:
+    for error in errors:
+        key = error["loc"]
+        if error["type"] == "extra_forbidden":
+            yield key
+        else:
+            yield key[:2] if len(key) > 1 and (isinstance(key[1], int) or key[0] == "controller") else key[:1]
+
+
+def _remove(data: Any, key: Key) -> None:
+    try:
+        for part in key[:-1]:
+            data = data[part]
+        del data[key[-1]]
+    except (KeyError, TypeError):
+        pass  # The key was spelt another way in the file, which ends the search for more problems.
+
+
+def _original(key: Key, origins: Mapping[str, list[int]]) -> Key:
+    key = tuple(part for part in key if part != "[key]")
+    if len(key) > 1 and isinstance(key[1], int) and key[0] in origins:
+        return (key[0], origins[str(key[0])][key[1]], *key[2:])
+    return key
+
+
+def _explain(error: ErrorDetails) -> str:
+    given, kind = error["input"], error["type"]
+    if isinstance(given, UnknownKey):
+        return f"unknown key; {given.remedy}"
+    if kind == "missing":
+        return "is required; add it"
+    if kind == "value_error":
+        return str(error["ctx"]["error"])
+    if kind == "literal_error":
+        options = [option.strip("' ") for option in error["ctx"]["expected"].replace(" or ", ",").split(",")]
+        return f"{given!r:.60} is not known; {suggest(given, options)}"
+    if kind in _EXPECTED:
+        return f"got {'nothing' if given is None else f'{given!r:.60}'}, but expected {_EXPECTED[kind]}"
+    return f"got {given!r:.60}, but it {error['msg'].removeprefix('Input ')}"

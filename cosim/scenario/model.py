@@ -1,0 +1,201 @@
+"""The scenario file as typed models."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from agents.catalog import BUILT_IN
+from cosim.disturbances import AnyDisturbance
+from cosim.errors import suggest
+from cosim.results.ledger import NUMBERS
+from cosim.scenario.document import Document
+from cosim.scenario.values import (
+    AnyCase,
+    FilePath,
+    Seconds,
+    Settings,
+    Timestamp,
+    Zone,
+    resolve_class,
+    resolve_path,
+    written,
+)
+
+VERSION = 1
+GRID_LIBRARIES = ("simbench", "pandapower")
+
+
+class Time(Settings):
+    start: Timestamp | None = None
+    """The start of the first step. Default: where the profiles begin."""
+    duration: Seconds | None = Field(None, gt=0)
+    """Elapsed time, a whole number of steps. Default: one day with profiles, else one step."""
+    step: Seconds = Field(written("15min"), gt=0)
+    """The length of a step."""
+    zone: Zone = "Europe/Berlin"
+    """The zone of tariff hours, and of all times that name none."""
+
+
+class Forecast(Settings):
+    horizon: Seconds = Field(written("24h"), gt=0, le=14 * 86400)
+    """How far ahead it reaches."""
+    error: float = Field(0.15, ge=0, le=2)
+    """The standard deviation of its error in a day's energy, as a share."""
+
+
+class ControllerSettings(Settings):
+    kind: str = "none"
+    """A built-in controller, or your own as `file.py:Class` or `module:Class`."""
+    agents: int | None = Field(None, ge=1, le=256)
+    """How many areas a distributed controller splits the grid into. Default: 3. A central one has one."""
+    transport: Annotated[Literal["inproc", "zmq"], AnyCase] = "inproc"
+    """Agents in the run's own process, or in one process each over ZeroMQ."""
+    model: FilePath | None = None
+    """The ONNX file of `objectnet`. Default: the shipped model."""
+    period: Seconds | None = Field(None, gt=0)
+    """The time between decisions, a whole number of steps. Default: one step."""
+    timeout: Seconds = Field(written("60s"), gt=0)
+    """How long, on the wall clock, an agent in another process may take to answer."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the controller's class."""
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, kind: str, info: ValidationInfo) -> str:
+        if ":" in kind:
+            return resolve_class(kind, info)
+        if kind.lower() not in BUILT_IN:
+            remedy = f"add the class, as in {kind}:MyController" if kind.endswith(".py") else suggest(kind, BUILT_IN)
+            raise ValueError(f"there is no controller {kind!r}; {remedy}")
+        return kind.lower()
+
+
+def _parse_tariff(value: Any) -> dict[str, float]:
+    tariff = {}
+    for hour, price in (value if isinstance(value, dict) else {"00:00": value}).items():
+        match = re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::00)?", str(hour).strip())
+        if not match or int(match[1]) > 23 or int(match[2] or 0) > 59:
+            raise ValueError(f'{hour!r} is not a time of day; write it like "06:00", and midnight as "00:00"')
+        if isinstance(price, bool) or not isinstance(price, int | float) or not abs(price) < 1e6:
+            raise ValueError(f"{price!r:.60} is not a price; write a number with a decimal point, such as 0.30")
+        if (key := f"{int(match[1]):02}:{int(match[2] or 0):02}") in tariff:
+            raise ValueError(f"{key} is given twice; keep one")
+        tariff[key] = float(price)
+    if not tariff:
+        raise ValueError("give a price, or a price for each time of day")
+    return dict(sorted(tariff.items()))
+
+
+Tariff = Annotated[dict[str, float], PlainValidator(_parse_tariff, json_schema_input_type=float | dict[str, float])]
+
+
+def _parse_band(value: Any) -> Any:
+    if str(value).lower() == "grid":
+        return "grid"
+    numbers = isinstance(value, list | tuple) and all(isinstance(limit, int | float) for limit in value)
+    if not numbers or len(value) != 2 or not 0 <= value[0] < value[1] <= 2:
+        raise ValueError("write `grid`, or the lower and upper limit in pu, such as [0.95, 1.05]")
+    return [float(limit) for limit in value]
+
+
+Band = Annotated[Any, PlainValidator(_parse_band, json_schema_input_type=Literal["grid"] | list[float])]
+
+
+class ObjectiveSettings(Settings):
+    import_eur_per_kwh: Tariff = Field({"06:00": 0.30, "17:00": 0.40, "21:00": 0.30, "22:00": 0.20})
+    """One price, or the price from each time of day on."""
+    export_eur_per_kwh: Tariff = Field({"00:00": 0.08})
+    """The same for export. Where it would be above the import price, it is the import price."""
+    wear_eur_per_kwh: float = Field(0.02, ge=0)
+    """On each kWh into or out of a battery."""
+    stored_eur_per_kwh: float = 0.20
+    """The credit for the change in stored energy."""
+    unserved_eur_per_kwh: float = Field(10.0, ge=0)
+    """On load that is cut off, and on all load of a step that diverges."""
+    vm_pu: Band = "grid"
+    """The voltage band. `grid` is each bus's own limits, else [0.95, 1.05]."""
+    max_loading_percent: float = Field(100.0, gt=0)
+    """The limit of lines and transformers."""
+
+
+class Bounds(Settings):
+    min: float | None = None
+    """The least that passes."""
+    max: float | None = None
+    """The most that passes."""
+
+    @model_validator(mode="after")
+    def _not_empty(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        return self
+
+
+def _dotted(data: Any) -> Any:
+    """`cost_eur: {total: {max: 5}}` means the same as `cost_eur.total: {max: 5}`."""
+    if not isinstance(data, dict):
+        return data
+    flat: dict[str, Any] = {}
+    for key, value in data.items():
+        if isinstance(value, dict) and value and all(isinstance(inner, dict) for inner in value.values()):
+            flat |= {f"{key}.{inner}": bounds for inner, bounds in _dotted(value).items()}
+        else:
+            flat[key] = value
+    return flat
+
+
+def _summary_key(key: str) -> str:
+    if key not in NUMBERS:
+        raise ValueError(f"the summary has no such number; {suggest(key, NUMBERS)}")
+    return key
+
+
+class Scenario(Settings):
+    version: int = VERSION
+    """The version of this format."""
+    name: str = "scenario"
+    """Names the run. Default: the file's name."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides every random draw."""
+    grid: str
+    """`simbench:CODE` or `pandapower:NAME`."""
+    time: Time = Field(default_factory=Time)
+    forecast: Forecast = Field(default_factory=Forecast)
+    disturbances: list[AnyDisturbance] = Field(default_factory=list)
+    controller: Annotated[
+        ControllerSettings,
+        BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
+    ] = Field(default_factory=ControllerSettings)
+    objective: ObjectiveSettings = Field(default_factory=ObjectiveSettings)
+    expect: Annotated[dict[Annotated[str, BeforeValidator(_summary_key)], Bounds], BeforeValidator(_dotted)] = Field(
+        default_factory=dict
+    )
+    """Bounds on numbers of the summary, by dotted key. A miss gives exit code 1."""
+
+    _document: Document = PrivateAttr(default_factory=lambda: Document(""))
+
+    @field_validator("version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version != VERSION:
+            raise ValueError(f"this release reads version {VERSION}; write that, or upgrade gridloop")
+        return version
+
+    @field_validator("grid")
+    @classmethod
+    def _library_or_file(cls, grid: str, info: ValidationInfo) -> str:
+        library, _, name = grid.partition(":")
+        if library.lower() in GRID_LIBRARIES:
+            return f"{library.lower()}:{name.strip()}"
+        if name and len(library) > 1:
+            raise ValueError(f"there is no grid library {library!r}; {suggest(library, GRID_LIBRARIES)}")
+        return resolve_path(grid, info)

@@ -1,0 +1,1 @@
+"""The example scenarios, shipped as `cosim.examples`."""

@@ -1,0 +1,31 @@
+import itertools
+
+import pytest
+from hypothesis import settings
+from support import LV, scenario
+
+import cosim
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def simulate(tmp_path_factory):
+    """Run a scenario, given as its keys or as a Scenario, into a new folder."""
+    base, numbers = tmp_path_factory.mktemp("runs"), itertools.count()
+
+    def run(grid=LV, report=False, **keys):
+        made = grid if isinstance(grid, cosim.Scenario) else scenario(grid, **keys)
+        return cosim.run(made, base / str(next(numbers)), report=report)
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def to_file(text, name="study.yaml"):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return to_file
