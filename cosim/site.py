@@ -19,11 +19,16 @@ class Site:
     clock: Clock
     net: pp.pandapowerNet
 
+    def sources(self, pattern: str) -> Bools:
+        """The inverters whose type or profile has a name that matches."""
+        names = self.net.sgen.reindex(columns=["type", "profile"]).astype(str)
+        return np.any([names[column].str.contains(pattern, case=False).to_numpy(bool) for column in names], axis=0)
+
     @cached_property
     def solar(self) -> Bools:
-        """The inverters that clouds shade: all but those whose type names another source."""
-        kinds = self.net.sgen["type"].astype(str).str.lower()
-        return (kinds.str.contains("pv|solar") | kinds.isin(["", "wye", "delta", "none", "nan", "<na>"])).to_numpy(bool)
+        """The inverters that clouds shade: PV, and those whose type names no source."""
+        unnamed = self.net.sgen["type"].astype(str).str.lower().isin(["", "wye", "delta", "none", "nan", "<na>"])
+        return self.sources("pv|solar") | unnamed.to_numpy(bool)
 
 
 def missing_elements(table: str, known: Ints, wanted: Sequence[int] | None, key: str = "index") -> Iterator[Problem]:

@@ -25,7 +25,7 @@ class ACFlow:
     """Every result is a linear map of the injected currents. The maps are made in double precision, so
     that single precision later loses nothing to the difference of two nearly equal voltages."""
 
-    def __init__(self, grid: Grid, picture: Signals, iterations: int = 4, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, grid: Grid, picture: Signals, iterations: int = 5, dtype: torch.dtype = torch.float32) -> None:
         flow = PowerFlow(grid, picture)
         network, self._iterations = flow.network, iterations
         if network.pv:

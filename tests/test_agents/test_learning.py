@@ -68,7 +68,7 @@ def test_the_torch_model_agrees_with_pandapower(name):
     net.storage.p_mw = 0.3 * net.storage.sn_mva
     pp.runpp(net, numba=False, lightsim2grid=False)
     solved = ACFlow(made.grid, first_picture(made.grid))(*powers(net, torch.float32))
-    np.testing.assert_allclose(solved.vm_pu[0], net.res_bus.vm_pu, rtol=0, atol=2e-6)
+    np.testing.assert_allclose(solved.vm_pu[0], net.res_bus.vm_pu, rtol=0, atol=1e-6)
     np.testing.assert_allclose(solved.exchange_mw[0], net.res_ext_grid.p_mw.sum(), atol=1e-4 * made.grid.supply_mva)
     loading = np.append(net.res_line.loading_percent, net.res_trafo.loading_percent)
     np.testing.assert_allclose(solved.loading_percent[0], loading, atol=0.01)

@@ -20,7 +20,7 @@ def test_an_overload_is_curtailed_to_the_limit_and_no_further(simulate):
 @pytest.mark.parametrize("kind", ["balance", "objectnet"])
 def test_a_voltage_is_held_by_reactive_power_before_any_curtailment(simulate, kind):
     keys = {"time": {"start": "2016-12-24 00:00", "duration": "2d"}}
-    assert simulate(MV, **keys).summary["vm_pu"]["max"] > 1.06
+    assert simulate(MV, **keys).summary["violation_share"] > 0
     result = simulate(MV, controller=kind, **keys)
     assert result.summary["violation_share"] == 0
     assert result.summary["energy_kwh"]["curtailed"] < 1e-6
