@@ -1,0 +1,162 @@
+"""CSV, Excel and Parquet files as tables."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import datetime, timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from cosim.errors import InputError
+from cosim.timeseries.layout import check_size, table_of, timed_rows
+from cosim.timeseries.table import SAMPLE, Table, folded, quoted, refusal
+
+MAX_BYTES = 256 * 2**20
+"""Of a file, and of what it unpacks to."""
+_SEPARATORS = "\t;|,"
+
+
+def read_table(path: Path, sheet: str | None) -> Table:
+    """The content decides the format, since exports are often misnamed. Raises InputError or OSError."""
+    _check_bytes(path, path.stat().st_size, "is")
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if not magic:
+        raise refusal("file", f"{path.name} is empty; export it again")
+    if magic == b"\xd0\xcf\x11\xe0":
+        raise refusal("file", f"{path.name} is an old or protected Excel file; save it as .xlsx with no password")
+    if sheet and magic != b"PK\x03\x04":
+        raise refusal("sheet", f"{path.name} is not an Excel file, so it has no sheets; remove the key")
+    if magic not in (b"PK\x03\x04", b"PAR1"):
+        return _csv(path)
+    try:
+        return _parquet(path) if magic == b"PAR1" else _excel(path, sheet)
+    except InputError:
+        raise
+    except Exception as error:  # The libraries raise almost anything on a damaged file.
+        kind = "Parquet" if magic == b"PAR1" else "Excel (.xlsx)"
+        raise refusal("file", f"{path.name} is not a sound {kind} file ({error!s:.150}); export it again") from error
+
+
+def _check_bytes(path: Path, size: int, verb: str = "unpacks to") -> None:
+    if size > MAX_BYTES:
+        raise refusal("file", f"{path.name} {verb} more than the limit of {MAX_BYTES >> 20} MiB; export a part of it")
+
+
+def _csv(path: Path) -> Table:
+    from bs4 import UnicodeDammit
+
+    # The encodings are tried in order. Statistical detectors misjudge files that are nearly all digits.
+    data = (UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
+
+    def rows(separator: str, size: int | None = None) -> Iterator[tuple[int, list[str]]]:
+        lines = io.TextIOWrapper(io.BytesIO(data[:size]), "utf-8", "ignore")
+        reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 1
+        try:
+            for row in reader:
+                if reader.line_num > line and any(re.search(r"\n.*\d[-/.:]\d\d?[-/.:, ]", cell) for cell in row):
+                    raise csv.Error
+                yield line, row
+                line = reader.line_num + 1
+        except csv.Error:
+            message = f"{path.name}, line {line}: a quote is not closed, or a cell is far too long; correct the row"
+            raise refusal("file", message) from None
+
+    def fit(separator: str) -> int:
+        head = []
+        with suppress(InputError):
+            for _, row in islice(rows(separator, 2**20), SAMPLE):
+                head.append(row)
+        return len(timed_rows(head)[1])
+
+    separator = max(_SEPARATORS, key=fit)
+    check_size(path.name, max(data.count(b"\n"), data.count(b"\r")), 0, data.count(separator.encode()))
+    return table_of(path.name, rows(separator), separator)
+
+
+def _excel(path: Path, wanted: str | None) -> Table:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+    with (
+        warnings.catch_warnings(action="ignore"),
+        path.open("rb") as file,
+        closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
+    ):
+        sheets = [sheet for sheet in book.worksheets if not wanted or folded(sheet.title) == folded(wanted)]
+        if not sheets:
+            raise refusal("sheet", f'{path.name} has no sheet "{wanted}"; use one of {quoted(book.sheetnames)}')
+        timed = [sheet for sheet in sheets if len(timed_rows([row for _, row in islice(_rows(sheet), SAMPLE)])[1]) > 1]
+        if len(timed) > 1:
+            titles = quoted([sheet.title for sheet in timed])
+            raise refusal("sheet", f"{path.name} has several sheets with times; add `sheet` with one of {titles}")
+        sheet = (timed or sheets)[0]
+        return table_of(f'{path.name}, sheet "{sheet.title}"', _rows(sheet))
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    # The size that a sheet states for itself is often wrong.
+    sheet.reset_dimensions()
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        yield line, [_text(cell) for cell in row]
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        percent = "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format)
+        text = repr(value * 100 if percent else value)
+        # The exponent says that the point is no thousands mark.
+        return text + "e0" * ("." in text and "e" not in text) + "%" * percent
+    if isinstance(value, datetime):
+        # Excel counts in fractions of a day, which drift by a few milliseconds when filled down.
+        near = (value + timedelta(milliseconds=20)).replace(microsecond=0)
+        value = near if abs(near - value) <= timedelta(milliseconds=20) else value
+        return "24:00" if value == datetime(1900, 1, 1) else str(value)
+    if isinstance(value, timedelta):
+        seconds = round(value.total_seconds())
+        return f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return "" if value is None else str(value)
+
+
+def _parquet(path: Path) -> Table:
+    with pq.ParquetFile(path) as file:
+        about = file.metadata
+        check_size(path.name, about.num_rows, about.num_columns, about.num_rows * about.num_columns)
+        _check_bytes(path, sum(about.row_group(at).total_byte_size for at in range(about.num_row_groups)))
+        # Repeated texts are stored once, so the stated size is not yet the size in memory.
+        batches, size = [], 0
+        for batch in file.iter_batches(1024):
+            batches.append(batch)
+            _check_bytes(path, size := size + batch.nbytes)
+        data = pa.Table.from_batches(batches, file.schema_arrow)
+    if not len(data):
+        raise refusal("file", f"{path.name} has no rows; export it again")
+    columns, names = [], []
+    for name, chunks in zip(data.column_names, data.columns, strict=True):
+        column = chunks.combine_chunks()
+        integer, unnamed = pa.types.is_integer(column.type), name.startswith("__index_level_")
+        if pa.types.is_nested(column.type) or (unnamed and integer):
+            continue
+        if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+            column = column.cast(pa.float64())
+        elif pa.types.is_timestamp(column.type) and column.type.tz:
+            # Arrow needs a database of zones, which Windows lacks, to print anything but UTC.
+            utc = column.cast(pa.timestamp(column.type.unit)).cast(pa.string())
+            column = pc.fill_null(pc.binary_join_element_wise(utc, "Z", ""), "")
+        elif not integer:
+            column = pc.fill_null(pc.utf8_trim_whitespace(column.cast(pa.string())), "")
+        columns.append(column)
+        names.append("index" if unnamed else name)
+    return Table(path.name, names, [[name] for name in names], columns, np.arange(1, len(data) + 1), [])

@@ -1,0 +1,42 @@
+"""Readings as a series with no holes."""
+
+import numpy as np
+
+from agents.arrays import Floats, Ints
+from cosim.clock import DAY_MS, Clock
+
+MOST_PIECES = 96
+"""A gap is filled in at most this many steps, so that a long one costs no more than a short one."""
+
+
+def filled(edges_ms: Ints, values: Floats, step_ms: int, rule: str | None, clock: Clock) -> tuple[Ints, Floats]:
+    """Intervals that cover the run, with no NaN. With no rule, gaps are outside the run and only forecasts see them."""
+    void = np.isnan(values).all(axis=1)
+    keep = np.append(True, ~(void[1:] & void[:-1]))
+    edges_ms, values, void = edges_ms[np.append(keep, True)], values[keep], void[keep]
+    if rule is None:
+        # A forecast does better with the last day again than with a line across a long gap.
+        long = np.flatnonzero(void & (edges_ms[:-1] >= clock.end_ms) & (np.diff(edges_ms) > DAY_MS // 4))
+        if len(long):
+            edges_ms, values = edges_ms[: long[0] + 1], values[: long[0]]
+    nothing = np.full_like(values[:1], np.nan)
+    if clock.start_ms < edges_ms[0]:
+        edges_ms, values = np.append(clock.start_ms, edges_ms), np.vstack([nothing, values])
+    if clock.end_ms > edges_ms[-1]:
+        edges_ms, values = np.append(edges_ms, clock.end_ms), np.vstack([values, nothing])
+
+    lengths = np.diff(edges_ms)
+    pieces = np.where(np.isnan(values).any(axis=1), np.clip(lengths // step_ms, 1, MOST_PIECES), 1)
+    source = np.repeat(np.arange(len(values)), pieces)
+    piece = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]
+    edges_ms = np.append(edges_ms[source] + lengths[source] * piece // pieces[source], edges_ms[-1])
+    values, middles = values[source], (edges_ms[:-1] + edges_ms[1:]) / 2
+    for column in values.T:
+        missing = np.isnan(column)
+        if rule == "zero" or missing.all():
+            column[missing] = 0.0
+        elif rule == "hold":
+            column[missing] = column[~missing][(np.cumsum(~missing)[missing] - 1).clip(min=0)]
+        else:
+            column[missing] = np.interp(middles[missing], middles[~missing], column[~missing])
+    return edges_ms, values

@@ -1,0 +1,69 @@
+"""From times on the wall clock to the interval, in UTC, that each row stands for."""
+
+from datetime import tzinfo
+
+import numpy as np
+import pandas as pd
+
+from agents.arrays import Bools, Floats, Ints
+from cosim.clock import DAY_MS
+
+_QUARTER_MS = 900_000
+STEADY_ROWS = 8
+"""This many equal distances in a row are the file's step there, and not gaps."""
+
+
+def usual_step(times: Floats | Ints) -> int:
+    """Zero if there is only one time."""
+    distances = np.diff(np.sort(times))
+    distances = distances[distances > 0]
+    return int(np.quantile(distances, 0.5, method="lower")) if len(distances) else 0
+
+
+def to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
+    """For rows in the order of time. NaN where the clocks skip the time."""
+    if not np.isnan(offset).any():
+        return wall - offset
+    # Clocks change only on a quarter of an hour, and each look-up in a zone is slow.
+    past = wall % _QUARTER_MS
+    codes, quarters = pd.factorize(wall - past)
+    local = pd.DatetimeIndex(quarters.astype(np.int64).astype("datetime64[ms]"))
+    readings = [local.tz_localize(zone, ambiguous=np.full(len(local), dst), nonexistent="NaT") for dst in (True, False)]
+    early, late = np.sort([np.where(reading.isna(), np.nan, reading.asi8) for reading in readings], 0)[:, codes] + past
+    # The repeated hour comes after the first, where the clock steps back, or interleaved with it.
+    twice = np.flatnonzero(early < late)
+    rows_a_step = int(np.median(np.diff(np.flatnonzero(np.diff(wall, prepend=np.nan, append=np.nan)))))
+    for block in np.split(twice, np.flatnonzero((np.diff(twice) > 1) | (np.diff(wall[twice]) > DAY_MS)) + 1):
+        stepped_back = np.cumsum(np.diff(wall[block], prepend=-np.inf) < 0) > 0
+        again = pd.Series(block).groupby(wall[block]).cumcount().to_numpy() >= rows_a_step
+        early[block] = np.where(stepped_back | again, late[block], early[block])
+    return np.where(np.isnan(offset), early, wall - offset)
+
+
+def ends_to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
+    """At a clock change, some meters write an interval's end on the new clock and some on the old."""
+    step = usual_step(wall)
+    readings = to_utc(wall, offset, zone), to_utc(wall - step, offset, zone) + step
+    return max(readings, key=lambda times: pd.Series(times).nunique())
+
+
+def strays(times: Floats) -> Bools:
+    """In a file that is in order, the rows that are weeks away from both their neighbours, which are close."""
+    before, after = np.diff(times)[:-1], np.diff(times)[1:]
+    far = np.minimum(abs(before), abs(after)) > np.maximum(27 * DAY_MS, 10 * abs(before + after))
+    ordered = np.count_nonzero(np.diff(times) < 0) <= max(1, len(times) // 20)
+    return np.pad(far & ordered, 1)[: len(times)]
+
+
+def lengths_of(starts: Ints, stated: Floats, step_ms: int | None) -> Ints:
+    """How long each row holds: until the next, unless that leaves room for a missing one. `starts` rise."""
+    distances = np.diff(starts)
+    if step_ms:
+        own = np.full(len(starts), step_ms)
+    else:
+        run = np.cumsum(np.diff(distances, prepend=0) != 0)
+        steady = np.append(np.where(np.bincount(run)[run] >= STEADY_ROWS, distances, np.nan), np.nan)
+        known = pd.Series(np.where(stated > 0, stated, steady))
+        own = known.ffill().bfill().fillna(usual_step(starts)).to_numpy(np.int64)
+    # Half a step of slack takes in a logger's jitter, long months, and days of 25 hours.
+    return np.append(np.where(distances < 1.5 * own[:-1], distances, own[:-1]), own[-1])

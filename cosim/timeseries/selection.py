@@ -1,0 +1,105 @@
+"""The rows and columns that an entry means, and their units."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cosim.timeseries.numbers import is_numeric
+from cosim.timeseries.settings import ProfileSettings
+from cosim.timeseries.table import Table, folded, quoted
+from cosim.timeseries.units import Unit, unit_in, unit_named
+
+_UNIT_HEADER = re.compile(r"units?|uom|unit of measure(ment)?|einheit|eenheid|unité")
+
+
+def chosen_rows(table: Table, where: dict[str, list[str]] | None) -> Table:
+    """A wanted text is the whole cell, or else whole words of it."""
+    for header, wanted in (where or {}).items():
+        cells = table.text(table.find(header, "where"))
+        labels, kept = cells.unique().to_pylist(), []
+        for text in wanted:
+            words = re.compile(rf"(?<!\w){re.escape(folded(text))}(?!\w)")
+            found = [label for label in labels if folded(label) == folded(text)]
+            if not (found := found or [label for label in labels if words.search(folded(label))]):
+                raise table.error("where", f'no row has "{text}" in "{header}"; use one of {quoted(labels)}')
+            kept += found
+        table = table.take(np.flatnonzero(pc.is_in(cells, pa.array(kept)).to_numpy(zero_copy_only=False)))
+    return table
+
+
+def chosen_columns(
+    table: Table, settings: ProfileSettings, taken: set[int], names: Sequence[str], wanted: Sequence[int] | None
+) -> tuple[list[int], dict[int, int]]:
+    """The columns to read, and for each element's row its place among them. `taken` columns hold no values."""
+    rows = range(len(names)) if wanted is None else wanted
+    if settings.column:
+        columns = [table.find(name, "column") for name in settings.column]
+        if len(set(columns)) < len(columns) or taken & set(columns):
+            raise table.error("column", "name each column once, and none that gives the time or chooses the rows")
+        return columns, dict.fromkeys(rows, 0)
+
+    taken = taken | {table.find(name, "ignore") for name in settings.ignore or ()}
+    by_name: dict[str, list[int]] = {}
+    for row, name in enumerate(names):
+        by_name.setdefault(folded(name), []).append(row)
+    free = [at for at in range(len(table.headers)) if at not in taken]
+    owners = {at: [row for name in table.names(at) for row in by_name.get(name, ())] for at in free}
+    numeric = [at for at in free if owners[at] or (is_numeric(table, at) and (table.labels[at] or table.sample(at)))]
+    filled = [at for at in numeric if owners[at] or pc.any(pc.not_equal(table.text(at), "")).as_py()] or numeric
+    if len(filled) == 1 and (len(rows) == 1 or (wanted and not owners[filled[0]])):
+        return filled, dict.fromkeys(rows, 0)
+    if not any(owners.values()):
+        cause = "say which column has the values"
+        if len(rows) > 1:
+            examples = quoted([name for name in names if name], 3) or "none has one"
+            cause = f"no column has the name of a {settings.target} ({examples})"
+        choices = quoted([table.headers[at] for at in numeric or free], 40)
+        raise table.error("column", f"{cause}; add `column` with one of {choices}")
+    if unmatched := [table.headers[at] for at in numeric if not owners[at]]:
+        message = f"no {settings.target} is called {quoted(unmatched)}; correct the header, or list it in `ignore`"
+        raise table.error("ignore", message)
+
+    column_of: dict[int, int] = {}
+    for at in numeric:
+        if len(owners[at]) > 1 or column_of.setdefault(owners[at][0], at) != at:
+            message = f'several columns or elements have the name in "{table.headers[at]}"; use `index` and `column`'
+            raise table.error("column", message)
+    if lacking := [names[row] for row in wanted or () if row not in column_of]:
+        raise table.error("index", f"no column is called {quoted(lacking)}; add it, or take that element off `index`")
+    kept = list(wanted or column_of)
+    return [column_of[row] for row in kept], {row: place for place, row in enumerate(kept)}
+
+
+def stated_unit(table: Table, column: int) -> Unit | None:
+    """From the header, else from a note about the column."""
+    if unit := next(filter(None, map(unit_in, reversed(table.labels[column]))), None):
+        return unit
+    name = folded(table.headers[column])
+    for row, below in zip(table.notes, [*table.notes[1:], []], strict=False):
+        for at, cell in enumerate(map(folded, row)):
+            if cell.startswith(f"{name}:"):
+                return unit_in(" ".join(row[at:]))
+            if cell in (f"{name} unit", f"{name} units"):
+                return next(filter(None, map(unit_named, row[at + 1 : at + 2] + below[at : at + 1])), None)
+    return None
+
+
+def row_unit(table: Table) -> Unit | None:
+    """The unit of all rows, from a column of units or a note such as `Unit: kW`."""
+    columns = [at for at, header in enumerate(table.headers) if _UNIT_HEADER.fullmatch(folded(header))]
+    if len(columns) == 1:
+        texts = table.text(columns[0]).unique().to_pylist()
+        units = {unit_named(text) for text in texts if text}
+        if len(units) > 1:
+            header = table.headers[columns[0]]
+            message = f"the rows have the units {quoted(texts)}; choose one, as in `where: {{{header}: {texts[0]}}}`"
+            raise table.error("where", message)
+        return next(iter(units), None)
+    for row in table.notes:
+        label, _, rest = ":".join(filter(None, row)).partition(":")
+        if _UNIT_HEADER.fullmatch(folded(label.lstrip("#"))):
+            return unit_named(rest.strip(": "))
+    return None

@@ -1,0 +1,86 @@
+"""A file's data rows under their headers, before any cell is interpreted."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from unicodedata import normalize
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from agents.arrays import Ints
+from cosim.errors import InputError, Problem
+from cosim.timeseries.units import without_unit
+
+SAMPLE = 300
+"""How many rows are looked at to tell what a column holds, or where the data starts."""
+
+
+def refusal(key: str, message: str) -> InputError:
+    return InputError([Problem((key,), message)])
+
+
+def folded(text: str) -> str:
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def quoted(texts: Sequence[str], most: int = 12) -> str:
+    return ", ".join(f'"{text:.80}"' for text in texts[:most]) + ", …" * (len(texts) > most)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    headers: list[str]
+    labels: list[list[str]]
+    """For each column, its cells in all header rows."""
+    columns: list[pa.Array]
+    """Trimmed text with no nulls, or numbers."""
+    lines: Ints
+    notes: list[list[str]]
+    """The rows of the title and the footer."""
+    separator: str = ""
+
+    @property
+    def places(self) -> str:
+        """What a row's number follows in a message."""
+        return f"{self.name}, {'line' if self.separator else 'row'} "
+
+    def error(self, key: str, message: str, row: int | None = None) -> InputError:
+        return refusal(key, f"{self.name if row is None else self.places + str(self.lines[row])}: {message}")
+
+    def text(self, column: int, rows: int | None = None) -> pa.Array:
+        return pc.fill_null(self.columns[column][:rows].cast(pa.string()), "")
+
+    def cell(self, column: int, row: int) -> str:
+        return self.columns[column][row].cast(pa.string()).as_py() or ""
+
+    def sample(self, column: int) -> list[str]:
+        return [cell for cell in self.text(column, SAMPLE).to_pylist() if cell]
+
+    def take(self, rows: Ints) -> "Table":
+        return replace(self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows])
+
+    def names(self, column: int) -> set[str]:
+        """What a column may be called in full."""
+        texts = [self.headers[column], *self.labels[column]]
+        return {folded(name) for text in texts for name in (text, without_unit(text))} - {""}
+
+    def find(self, wanted: str, key: str) -> int:
+        """The column with this header, else the only one with this part in its header."""
+        part, every = folded(wanted), range(len(self.headers))
+        found = (
+            [at for at in every if self.headers[at] == wanted]
+            or [at for at in every if part in self.names(at)]
+            or [at for at in every if part in folded(" ".join(self.labels[at]))]
+        )
+        if len(found) == 1 and not self._cuts_number(part, found[0]):
+            return found[0]
+        if len(found) < 2:
+            raise self.error(key, f'no column is called "{wanted}"; use one of {quoted(self.headers, 40)}')
+        raise self.error(key, f'"{wanted}" fits {quoted([self.headers[at] for at in found])}; write more of one')
+
+    def _cuts_number(self, part: str, column: int) -> bool:
+        """`Load 1` is not a part of `Load 12`."""
+        text = folded(" ".join([self.headers[column], *self.labels[column]]))
+        return part[-1].isdigit() and not re.search(re.escape(part) + r"(?!\d)", text)

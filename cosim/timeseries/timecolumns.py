@@ -1,0 +1,181 @@
+"""Which columns give a row's time, and what they say."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
+
+import numpy as np
+import pandas as pd
+
+from agents.arrays import Bools, Floats
+from cosim.clock import DAY_MS, HOUR_MS
+from cosim.timeseries.layout import TIME_HEADER
+from cosim.timeseries.numbers import read_numbers
+from cosim.timeseries.settings import ProfileSettings
+from cosim.timeseries.stamps import Stamps, counted_stamps, parts_of, read_stamps, refuse
+from cosim.timeseries.table import Table, folded
+from cosim.timeseries.zones import MENTION, zone_named
+
+_FIELDS = {
+    "year": "year|jahr|yyyy",
+    "month": "month|monat",
+    "day": "day|tag",
+    "hour": "hour|hr|stunde|hour[ _]?(ending|beginning)",
+    "minute": "minute|min",
+    "second": "second|sec|sekunde",
+}
+_FIELDS_MS = {"hour": (HOUR_MS, 24), "minute": (60_000, 59), "second": (1000, 59)}
+_END = re.compile(
+    r"(?i:(?<![a-z])(end(e|ing|time|date|zeit)?|to(?=[ _]?($|[\[(]|date|time))|until|bis|tot|fin|stop)(?![a-z]))"
+    r"|(?<=[a-z])End"
+)
+_ZONE_NOTE = re.compile(r"(?i)(?:time ?zone|zeitzone|times(?:tamps)? (?:are )?in)\b[\s:=]*(.*)")
+
+
+@dataclass(frozen=True)
+class WallTimes:
+    """Milliseconds on the wall clock, one entry a row. `offset` and `length` are NaN where a row states none."""
+
+    time: Floats
+    offset: Floats
+    length: Floats
+    ends: bool
+    """The file shows that these are the ends of their intervals."""
+    columns: list[int]
+    """Those that `time` came from."""
+    used: set[int]
+    """All that hold times."""
+
+
+def read_times(table: Table, settings: ProfileSettings) -> WallTimes:
+    every = range(len(table.headers))
+    allowed = [table.find(name, "time") for name in settings.time] if settings.time else every
+    kinds = {at: kind for at in allowed if (kind := _kind(table, at))}
+    fields = {
+        field: at
+        for at in reversed(allowed)
+        for field, pattern in _FIELDS.items()
+        if at not in kinds and re.fullmatch(pattern, folded(table.headers[at]))
+    }
+    used = {*kinds, *fields.values(), *(at for at in every if settings.time and _kind(table, at))}
+
+    def stamps(at: int) -> Stamps:
+        return read_stamps(table, at, settings.dates, settings.zone is not None)
+
+    def ends(at: int) -> bool:
+        return bool(_END.search(table.headers[at]))
+
+    def rank(at: int) -> tuple[bool, ...]:
+        """Starts go before ends, and a column that states its zone before one that does not."""
+        sample = table.sample(at)
+        zoned = "zone" in parts_of(sample[0]) or MENTION.search(table.headers[at])
+        return len(set(sample)) == 1 and kinds[at] == "stamp", ends(at), sample[0].isdigit(), not zoned
+
+    dated = sorted((at for at in kinds if kinds[at] != "clock"), key=rank)
+    clocks = sorted((at for at in kinds if kinds[at] == "clock"), key=ends)
+    if dated:
+        columns, start = dated[:1], stamps(dated[0])
+    elif {"year", "month", "day"} <= fields.keys():
+        columns = [fields[field] for field in ("year", "month", "day")]
+        start = _from_fields(table, columns)
+    else:
+        columns = [_counted_column(table, allowed, bool(settings.time))]
+        start = counted_stamps(read_numbers(table, columns, settings.decimal)[0][:, 0])
+    refuse(table, columns[0], np.isnan(start.day))
+
+    if not np.nan_to_num(start.clock).any():
+        if clocks:
+            columns.append(clocks[0])
+            start = replace(stamps(clocks[0]), day=start.day)
+            refuse(table, clocks[0], np.isnan(start.clock))
+        elif "hour" in fields:
+            columns += [fields[field] for field in _FIELDS_MS if field in fields]
+            start = replace(start, clock=_clock_of_fields(table, fields))
+    clock = np.nan_to_num(start.clock)
+    if np.sign(np.diff(start.day + clock)).sum() > 0:
+        # A midnight that follows the evening of its own date is the end of that day.
+        clock[1:][(clock[1:] == 0) & (clock[:-1] > DAY_MS / 2) & (np.diff(start.day) == 0) & _turns(start.day)] = DAY_MS
+
+    end_day, end_clock = start.end_day, start.end_clock
+    is_end = any(map(ends, columns))
+    for at in kinds:
+        if ends(at) and not is_end:
+            end = stamps(at)
+            end_day = np.where(np.isnan(end.day), end_day, end.day)
+            end_clock = np.where(np.isnan(end.clock) | (kinds[at] == "date"), end_clock, end.clock)
+    # An end that is only a date may or may not include that day, so it says nothing.
+    length = np.where(np.isnan(end_day), (end_clock - clock) % DAY_MS, end_day + end_clock - start.day - clock)
+    is_end |= bool(clock.max() == DAY_MS and clock.min() > 0)
+    return WallTimes(start.day + clock, start.offset, length, is_end, columns, used | set(columns))
+
+
+def _turns(days: Floats) -> Bools:
+    """From the second row on: whether the next row, if there is one, is of the next day."""
+    return np.diff(days[1:], append=days[-1] + DAY_MS) == DAY_MS
+
+
+def _kind(table: Table, column: int) -> str | None:
+    """What most cells are: a `stamp`, a `date` with at most midnight, or a `clock` alone."""
+    sample = table.sample(column)
+    if not any(map(parts_of, sample[:3] + sample[-3:])):
+        return None
+    parts = [found for found in map(parts_of, sample) if found]
+    if 2 * len(parts) < len(sample):
+        return None
+    if not Counter("date" in found for found in parts).most_common(1)[0][0]:
+        return "clock"
+    return "stamp" if any(found.get("clock", "").strip("0:.") for found in parts) else "date"
+
+
+def _from_fields(table: Table, columns: list[int]) -> Stamps:
+    values = read_numbers(table, columns, "point")[0]
+    sound = ((values >= (1900, 1, 1)) & (values <= (2100, 12, 31)) & (values % 1 == 0)).all(axis=1)
+    frame = pd.DataFrame(np.where(sound[:, None], values, 0), columns=["year", "month", "day"])
+    days = pd.to_datetime(frame, errors="coerce").to_numpy("datetime64[ms]")
+    if np.isnat(days).any():
+        raise table.error("file", "the year, month and day are no date; correct the row", int(np.isnat(days).argmax()))
+    nothing = np.full(len(days), np.nan)
+    return Stamps(days.astype(float), nothing, nothing, nothing, nothing)
+
+
+def _clock_of_fields(table: Table, fields: dict[str, int]) -> Floats:
+    clock = np.zeros(len(table.lines))
+    for field, (size_ms, most) in _FIELDS_MS.items():
+        if field in fields:
+            values = read_numbers(table, [fields[field]], None)[0][:, 0]
+            refuse(table, fields[field], ~((values >= 0) & (values <= most)))
+            clock += np.round(values * size_ms)
+    return clock
+
+
+def _counted_column(table: Table, allowed: list[int] | range, named: bool) -> int:
+    for at in allowed:
+        counts = re.fullmatch(r"([3-6]\d{4}|\d{9,10}|\d{12,13}|\d{16}|\d{19})([.,]\d+)?(e0)?", table.cell(at, 0))
+        if counts and (named or TIME_HEADER.search(table.headers[at])):
+            return at
+    raise table.error("time", "no column holds dates; write them like 2024-01-31 13:00, or name the column in `time`")
+
+
+def stated_zone(table: Table, columns: list[int]) -> tzinfo | None:
+    """The zone in the header of the time columns, or in a note such as `Time zone: UTC`."""
+    texts = [label for at in columns for label in table.labels[at] if MENTION.search(label)]
+    for at, labels in enumerate(table.labels):
+        if re.fullmatch(r"(?i)time[ _]?zone|zeitzone|tz", " ".join(labels)) and len(set(table.sample(at))) == 1:
+            texts.append(table.sample(at)[0])
+    for row, below in zip(table.notes, [*table.notes[1:], []], strict=False):
+        for at, cell in enumerate(row):
+            if match := _ZONE_NOTE.search(cell):
+                near = [text for text in (match[1], *row[at + 1 : at + 2], *below[at : at + 1]) if text]
+                texts += [text for text in near if zone_named(text) or MENTION.search(text)][:1] or near[:1]
+    if not texts:
+        # PVGIS gives UTC without saying so.
+        return UTC if any("PVGIS" in cell for row in table.notes for cell in row) else None
+    # In "(UTC+01:00) Europe/Berlin" the region says more.
+    mentions = sorted(MENTION.findall(texts[0]), key=lambda text: ("/" not in text, "UTC" in text))
+    zone = zone_named(mentions[0] if mentions else texts[0])
+    if zone is None or re.search(r"\(UTC.\d\d:\d\d\) [^/]+$", texts[0]):
+        raise table.error(
+            "zone", f'"{texts[0]:.80}" is not one clear zone; add `zone`, such as America/Denver or UTC-7'
+        )
+    return zone

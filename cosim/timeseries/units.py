@@ -1,0 +1,86 @@
+"""The units of a time series, and how headers write them."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+from unicodedata import normalize
+
+Kind: TypeAlias = Literal["power", "reactive", "irradiance", "share", "price", "voltage"]
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    kind: Kind
+    factor: float
+    """To MW, Mvar, a share of the rating, EUR/kWh or kV."""
+    energy: bool = False
+    """A value is the total of its interval, in hours times the unit of its kind."""
+
+
+_PREFIXES = {"": 1e-6, "k": 1e-3, "M": 1.0, "G": 1e3}
+_POWERS: dict[str, Kind] = {"W": "power", "var": "reactive"}
+UNITS = [
+    *(
+        Unit(prefix + base + hours, kind, factor, bool(hours))
+        for base, kind in _POWERS.items()
+        for hours in ("", "h")
+        for prefix, factor in _PREFIXES.items()
+    ),
+    Unit("W/m2", "irradiance", 1e-3),
+    Unit("kW/m2", "irradiance", 1.0),
+    Unit("Wh/m2", "irradiance", 1e-3, energy=True),
+    Unit("kWh/m2", "irradiance", 1.0, energy=True),
+    Unit("pu", "share", 1.0),
+    Unit("%", "share", 0.01),
+    Unit("EUR/MWh", "price", 1e-3),
+    Unit("EUR/kWh", "price", 1.0),
+    Unit("ct/kWh", "price", 0.01),
+    Unit("V", "voltage", 1e-3),
+    Unit("kV", "voltage", 1.0),
+]
+_BY_NAME = {unit.name.lower(): unit for unit in UNITS}
+_SPELLINGS = {
+    r"[ _]per[ _]| ?/ ?": "/",
+    r"€|euros?": "eur",
+    r"\b(eur)?(cents?|c)(?=/)": "ct",
+    r"\^2": "2",
+    r"p\.u\.?|kw/kwp|per/unit": "pu",
+    r"percent": "%",
+    r"(?<![a-z])(eur|ct|w)_(?=[km]wh|m2)": r"\1/",
+}
+
+
+def _plain(text: str) -> str:
+    text = re.sub(r"\bmW", "milliW", normalize("NFKC", text)).lower()
+    for spelling, plain in _SPELLINGS.items():
+        text = re.sub(spelling, plain, text)
+    return text
+
+
+def unit_named(text: str) -> Unit | None:
+    """The unit that the whole text is, with or without brackets."""
+    return _BY_NAME.get(_plain(text[:40].strip("[]() ")))
+
+
+def unit_in(header: str) -> Unit | None:
+    """The one unit that a header states, as in `Power (kW)` or `p_mw`. In `PV 10 kW` it is part of a name."""
+    text = _plain(header[:300])
+    bracketed = re.findall(r"[\[(](?:in )?([^\[\]()]*)[\])]", text)
+    words = re.split(r"[\s_,:\[\]()]+", text.strip("[]() "))
+    loose = [
+        word
+        for at, word in enumerate(words)
+        if (len(word) > 1 or at == len(words) - 1) and not (at and words[at - 1][-1:].isdigit())
+    ]
+    after_slash = re.findall(r"^[a-z ]{4,}/(\w+)$", text)
+    for candidates in (bracketed, loose, after_slash):
+        if found := {_BY_NAME[word.strip()] for word in candidates if word.strip() in _BY_NAME}:
+            return found.pop() if len(found) == 1 else None
+    return None
+
+
+def without_unit(header: str) -> str:
+    """`Farm` for `Farm [kW]`, `Farm in kW` or `Farm_kw`."""
+    match = re.fullmatch(r"(.+?)(?: in |[\s_,]+|(?=[\[(]))([^\s_]+)", header[:300])
+    return match[1] if match and unit_named(match[2]) else header

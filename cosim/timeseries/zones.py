@@ -1,0 +1,51 @@
+"""Time zones, as entries and files name them."""
+
+import re
+from datetime import timedelta, timezone, tzinfo
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+_OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+]?)(\d\d?)(?::?([0-5]\d)|\.0)?", re.IGNORECASE)
+_REGIONS = {"CET": "Europe/Brussels", "MEZ": "Europe/Berlin", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}
+_HOURS = {
+    "Z": 0,
+    "UTC": 0,
+    "GMT": 0,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "MEZ": 1,
+    "CEST": 2,
+    "MESZ": 2,
+    "EET": 2,
+    "EEST": 3,
+}
+MENTION = re.compile(
+    r"(?<![A-Za-z])((?i:UTC|GMT)(?: ?[-+−]\d\d?(?::?\d\d)?)?|(?i:CES?T|MES?Z|EES?T)|WES?T|(?!DST)[A-Z]{1,2}[SD]T"
+    r"|(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific|Etc|US)/[-+\w/]+)(?![A-Za-z])"
+)
+"""What looks like a zone in a longer text, whether or not it is one clear zone."""
+
+
+@cache
+def _names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
+def offset_ms(text: str) -> int | None:
+    """How far ahead of UTC a suffix such as `+01:00`, `UTC-7` or `CEST` is."""
+    text = text.replace("−", "-").strip("() ").upper()
+    if text in _HOURS:
+        return _HOURS[text] * 3_600_000
+    if not (match := _OFFSET.fullmatch(text)) or int(match[2]) > 14:
+        return None
+    return (-1 if match[1] == "-" else 1) * (int(match[2]) * 60 + int(match[3] or 0)) * 60_000
+
+
+def zone_named(text: str) -> tzinfo | None:
+    """A region or a fixed offset. `CET` and `CET/CEST` are the region, with its summer time."""
+    text = text.strip()
+    if name := _REGIONS.get(text.upper().partition("/")[0]) or _names().get(text.lower()):
+        return ZoneInfo(name)
+    offset = offset_ms(text)
+    return None if offset is None else timezone(timedelta(milliseconds=offset))
