@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint model
+.PHONY: demo test lint reference model
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -15,6 +15,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.plain
+	$(BIN)/gridloop schema > docs/scenario.schema.json
+	$(BIN)/gridloop schema --markdown > docs/reference.md
 
 # The recipe of the shipped model.
 model: .venv/.dev

@@ -136,6 +136,7 @@ class Elements:
     line: Branches
     trafo: Transformers
     trafo3w: Table
+    impedance: Table
     switch: Switches
     load: Loads
     sgen: Inverters

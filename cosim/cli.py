@@ -58,6 +58,8 @@ def parser() -> argparse.ArgumentParser:
     run.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
 
     command("examples", "list the examples, or print one").add_argument("name", nargs="?", metavar="NAME")
+    schema = command("schema", "print the JSON Schema of the scenario file, for editors")
+    schema.add_argument("--markdown", action="store_true", help="print the reference page instead")
     command("report", "write a run's page again").add_argument("folder", type=Path, metavar="DIR")
     compare = command("compare", "show runs side by side, with their largest differences")
     compare.add_argument("first", type=Path, metavar="DIR")

@@ -17,8 +17,9 @@ from agents.transports.zeromq import ZeroMQ
 from cosim.environment import Conditions
 from cosim.events import RunEvent
 from cosim.forecast import Forecaster
+from cosim.scenario.controller_check import read_model
 from cosim.sensors import DEVICE_STATES, PRESENT, PREVIOUS, Sensors
-from cosim.world import World, read_model
+from cosim.world import World
 
 Answer = TypeVar("Answer", Ready, Reply)
 
@@ -48,7 +49,7 @@ def open_transport(world: World) -> Transport:
 class Control:
     def __init__(self, world: World, transport: Transport) -> None:
         self._world, self._transport, self.areas = world, transport, world.areas()
-        self._period_steps, self._sensors = world.period_steps, Sensors()
+        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid)
         settings = world.scenario.controller
         params = settings.params | ({"model": read_model(settings.model)} if settings.model else {})
         ready = self._ask([Setup(settings.kind, area, params) for area in self.areas], Ready)

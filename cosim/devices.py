@@ -16,29 +16,66 @@ Response: TypeAlias = Callable[[Floats], Complexes]
 
 
 class Curves:
-    """Every inverter's piecewise-linear curve, in MW or Mvar. Inverters with the same one are read together."""
+    """Every inverter's volt-watt and volt-var curve, as p + jq. Inverters with the same ones are read together."""
 
-    def __init__(self, points: Floats, sn_mva: Floats) -> None:
+    def __init__(self, sgen: Inverters) -> None:
+        points = np.concatenate([sgen.volt_watt, sgen.volt_var], axis=2)
         shapes, which = np.unique(points, axis=0, return_inverse=True)
-        self._groups = [(np.flatnonzero(which.ravel() == k), *shape) for k, shape in enumerate(shapes)]
-        self._sn_mva = sn_mva
+        self._groups, self._sn_mva = [], sgen.sn_mva
+        for number, shape in enumerate(shapes):
+            (watt_vm, watt), (var_vm, var) = np.split(shape, [sgen.volt_watt.shape[2]], axis=1)
+            vm = np.unique(shape[0])
+            shares = np.interp(vm, watt_vm, watt) + 1j * np.interp(vm, var_vm, var)
+            self._groups.append((np.flatnonzero(which.ravel() == number), vm, shares))
 
-    def __call__(self, vm_pu: Floats) -> Floats:
+    def __call__(self, vm_pu: Floats) -> Complexes:
         if len(self._groups) == 1:
             _, voltages, values = self._groups[0]
             return np.interp(vm_pu, voltages, values) * self._sn_mva
-        shares = np.empty(len(vm_pu))
+        shares = np.empty(len(vm_pu), complex)
         for rows, voltages, values in self._groups:
             shares[rows] = np.interp(vm_pu[rows], voltages, values)
         return shares * self._sn_mva
+
+
+class Actuators:
+    """What a table's devices put out. A faulty one follows its target with a lag, which is endless if it is stuck."""
+
+    def __init__(self, count: int, step_s: float) -> None:
+        self._step_s = step_s
+        self._state = np.zeros(count, complex)
+        self._gains: tuple[Floats, Floats] | None = None
+
+    def begin(self, tau_s: Floats | None) -> bool:
+        """Take this step's time constants. False if no device is faulty."""
+        self._gains = None
+        if tau_s is not None and tau_s.any():
+            # The share of the way to the target that is made by the step's end, and on average over the step.
+            x = self._step_s / tau_s.clip(1e-300, 1e300)
+            self._gains = -np.expm1(-x), 1 + np.expm1(-x) / x
+        return self._gains is not None
+
+    def output(self, target: Complexes) -> Complexes:
+        self._target = target
+        return target if self._gains is None else self._state + self._gains[1] * (target - self._state)
+
+    def settle(self, actual: Complexes) -> None:
+        if np.isnan(actual).any():
+            return
+        if self._gains is None:
+            self._state = actual
+        else:
+            at_end = self._state + self._gains[0] * (self._target - self._state)
+            self._state = np.where(self._gains[1] < 1, at_end, actual)
 
 
 class Devices:
     def __init__(self, grid: Grid, hours: float, period_steps: int) -> None:
         self._grid, self._hours, self._valid_steps = grid, hours, VALID_PERIODS * period_steps
         self._e_mwh = np.maximum(grid.storage.soc_percent / 100 * grid.storage.max_e_mwh, grid.storage.min_e_mwh)
-        self._volt_var = Curves(grid.sgen.volt_var, grid.sgen.sn_mva)
-        self._volt_watt = Curves(grid.sgen.volt_watt, grid.sgen.sn_mva)
+        self._curves = Curves(grid.sgen)
+        self._q_range = np.array([-grid.sgen.max_q_mvar, grid.sgen.max_q_mvar])
+        self._p_always_mw = np.sqrt(grid.sgen.sn_mva**2 - grid.sgen.max_q_mvar**2)
         # What may not be controlled has a set-point that never changes and never expires.
         fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar, "storage.p_mw": 0.0}
         self._free: dict[str, Bools] = {key: getattr(grid, key.split(".")[0]).controllable for key in SETPOINTS}
@@ -47,6 +84,7 @@ class Devices:
         self._bus = {name: grid.bus.rows(grid[name].bus) for name in ("load", "sgen", "storage")}
         power = grid.storage.max_p_mw * grid.storage.controllable
         at_bus = np.bincount(self._bus["storage"], power, len(grid.bus))[self._bus["storage"]]
+        self._actuators = {name: Actuators(len(grid[name]), hours * 3600) for name in ("sgen", "storage")}
         self._share_of_bus = power / np.maximum(at_bus, 1e-12)
 
     def act(self, step: int, conditions: Signals, setpoints: Signals) -> tuple[dict[str, Floats], Response]:
@@ -58,14 +96,17 @@ class Devices:
         local = {key: until <= step for key, until in self._until.items()}
         point = {
             **conditions,
-            "storage.p_mw": self._batteries(conditions, local["storage.p_mw"]),
+            "sgen.p_available_mw": conditions["sgen.p_available_mw"] * conditions["sgen.in_service"],
             "trafo.tap_pos": self._grid.trafo.tap_pos,
         }
-        return point, self._inverters(self._grid.sgen, conditions, local["sgen.p_mw"], local["sgen.q_mvar"])
+        point["storage.p_mw"] = self._batteries(point, local["storage.p_mw"])
+        return point, self._inverters(self._grid.sgen, point, local["sgen.p_mw"], local["sgen.q_mvar"])
 
-    def settle(self, storage_p_mw: Floats) -> Floats:
-        """Book what the batteries really exchanged, which is nothing if it is NaN. Returns their charge."""
-        storage = self._grid.storage
+    def settle(self, results: Signals) -> Floats:
+        """Book what the devices really did, which is nothing if the step diverged. Returns the batteries' charge."""
+        storage, storage_p_mw = self._grid.storage, results["storage.p_mw"]
+        self._actuators["storage"].settle(storage_p_mw)
+        self._actuators["sgen"].settle(results["sgen.p_mw"] + 1j * results["sgen.q_mvar"])
         e_mwh = storage.stored_mwh(self._e_mwh, np.where(np.isnan(storage_p_mw), 0.0, storage_p_mw), self._hours)
         self._e_mwh = np.minimum(np.maximum(e_mwh, storage.min_e_mwh), storage.max_e_mwh)
         return self._e_mwh / storage.max_e_mwh * 100
@@ -78,18 +119,33 @@ class Devices:
             surplus -= np.bincount(self._bus["load"], conditions["load.p_mw"], count)
             wanted = np.where(local, surplus[self._bus["storage"]] * self._share_of_bus, wanted)
         charge, discharge = self._grid.storage.room_mw(self._e_mwh, self._hours)
-        return np.minimum(np.maximum(wanted, -discharge), charge) * conditions["storage.in_service"]
+        p_mw = np.minimum(np.maximum(wanted, -discharge), charge)
+        if self._actuators["storage"].begin(conditions.get("actuator.storage.tau_s")):
+            p_mw = self._actuators["storage"].output(p_mw).real.clip(-discharge, charge)
+        return p_mw * conditions["storage.in_service"]
 
     def _inverters(self, sgen: Inverters, conditions: Signals, p_local: Bools, q_local: Bools) -> Response:
         running, available = conditions["sgen.in_service"], conditions["sgen.p_available_mw"]
-        most = np.minimum(available, np.where(p_local, np.inf, np.maximum(self._held["sgen.p_mw"], 0.0)))
-        no_curve = np.where(p_local, 0.0, np.inf)
-        q_held, q_follows = np.where(q_local, 0.0, self._held["sgen.q_mvar"]), q_local * running
-        q_held = np.where(running > 0, q_held, 0.0)
+        p_held, q_held = self._held["sgen.p_mw"], self._held["sgen.q_mvar"]
+        # A curve is followed between bounds. A set-point closes them, and so takes the curve's place.
+        p_high = np.where(p_local, available, np.minimum(available, np.maximum(p_held, 0.0)))
+        q_set = np.minimum(np.maximum(q_held, -sgen.max_q_mvar), sgen.max_q_mvar)
+        low, high = bounds = np.empty((2, len(sgen), 2))
+        low[:, 0], high[:, 0] = np.where(p_local, np.minimum(available, 0.0), p_high), p_high
+        bounds[:, :, 1] = np.where(q_local, self._q_range, q_set) * running
+        may_exceed = (p_high > self._p_always_mw).any()
 
         def respond(vm_pu: Floats) -> Complexes:
-            p = np.minimum(most, self._volt_watt(vm_pu) + no_curve)
-            p, q = sgen.deliver(p, q_held + q_follows * self._volt_var(vm_pu))
+            s = self._curves(vm_pu)
+            pq = s.view(float).reshape(-1, 2)
+            np.minimum(np.maximum(pq, low, out=pq), high, out=pq)
+            if may_exceed:
+                s.real = sgen.deliver(s.real, s.imag)[0]
+            return s
+
+        def respond_with_faults(vm_pu: Floats) -> Complexes:
+            s = self._actuators["sgen"].output(respond(vm_pu))
+            p, q = sgen.deliver(np.minimum(s.real, available), s.imag * running)
             return p + 1j * q
 
-        return respond
+        return respond_with_faults if self._actuators["sgen"].begin(conditions.get("actuator.sgen.tau_s")) else respond

@@ -59,6 +59,8 @@ class Environment:
             values[key] = np.broadcast_to(own, (self.block_steps, len(own)))
         block = Block(world.site, edges, values)
         events = [event for schedule in self._schedules for event in schedule.apply(block)]
+        buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
+        np.minimum(sell, buy, out=sell)
         for array in values.values():
             array.flags.writeable = False
         return values, sorted(events, key=lambda event: event.time_ms)

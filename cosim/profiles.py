@@ -78,6 +78,10 @@ class Profiles:
         if len(binding.rows):
             self.bindings.setdefault(key, []).append(binding)
 
+    def without_series(self, key: str) -> Ints:
+        bound = [row for binding in self.bindings.get(key, ()) for row in binding.rows]
+        return np.setdiff1d(np.arange(len(self.constant[key])), bound)
+
     def sample(self, key: str, edges_ms: Ints) -> Floats:
         """(intervals, elements), as a new array."""
         values = np.tile(self.constant[key], (len(edges_ms) - 1, 1))

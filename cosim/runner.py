@@ -67,7 +67,7 @@ def run(
         stepping_s = simulation.finish()
         steps = simulation.recorder.ledger.steps
         timing = {"setup_s": simulation.started - began, "step_ms": 1000 * stepping_s / max(steps, 1)}
-        _write_summary(world, simulation.recorder, ending, timing, folder)
+        _write_summary(world, simulation.recorder, ending | {"notes": simulation.notes}, timing, folder)
     result = Result(folder)
     if report:
         write_report(result)
@@ -83,10 +83,12 @@ class _Simulation:
         self.world, self.recorder, self._interrupts, self._progress = world, recorder, interrupts, progress
         self.started = self._ended = time.perf_counter()
         self.step = 0
+        self.notes: list[str] = []
 
     def run(self, connect: Callable[[], Control]) -> None:
         world, interrupts = self.world, self._interrupts
         environment, physics = Environment(world), Physics(world)
+        self.notes += physics.notes
         control = interrupts.during(connect)
 
         def decide(step: int, conditions: Conditions, previous: Outcome) -> Commands:
@@ -101,7 +103,7 @@ class _Simulation:
             return outcome
 
         self.started = self._ended = time.perf_counter()
-        stages = (lambda step, _: environment.conditions(step)), decide, advance
+        stages = environment.conditions, decide, advance
         cosimulate(world.clock.steps, world.clock.step_ms / 1000, *stages, Outcome(before_the_start(world.grid), []))
 
     def finish(self) -> float:

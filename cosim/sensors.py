@@ -46,5 +46,27 @@ def before_the_start(grid: Grid) -> dict[str, Floats]:
 
 
 class Sensors:
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._last: Signals = {}
+
     def read(self, conditions: Signals, previous: Signals) -> dict[str, Floats]:
-        return {key: conditions[key] for key in PRESENT} | {key: previous[key] for key in DEVICE_STATES + PREVIOUS}
+        """Call it in every step, so that a sensor sticks at its latest reading."""
+        seen = {key: conditions[key] for key in PRESENT} | {key: previous[key] for key in DEVICE_STATES + PREVIOUS}
+        for key, hidden in conditions.items():
+            if key.startswith("hidden."):
+                _, table, column = key.split(".")
+                seen[f"{table}.{column}"] = np.where(
+                    hidden, getattr(self._grid[table], column), seen[f"{table}.{column}"]
+                )
+        seen["sgen.p_available_mw"] = seen["sgen.p_available_mw"] * seen["sgen.in_service"]
+        for key in {key[7:].rpartition(".")[0] for key in conditions if key.startswith("sensor.")}:
+            reading = seen[key] * (1 + conditions.get(f"sensor.{key}.share", 0.0))
+            seen[key] = reading = reading + conditions.get(f"sensor.{key}.offset", 0.0)
+            if (stuck := conditions.get(f"sensor.{key}.stuck")) is not None:
+                # With no valid reading to repeat, it sticks at its first.
+                last, at = self._last.get(key, reading), conditions[f"sensor.{key}.at"]
+                last = np.where(np.isnan(last), reading, last)
+                seen[key] = np.where(stuck, np.where(np.isnan(at), last, at), reading)
+        self._last = seen
+        return seen

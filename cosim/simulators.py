@@ -1,7 +1,9 @@
-"""The step on mosaik. Three thin simulators wrap the stages, and pass whole arrays.
+"""The step on mosaik. Three thin simulators wrap the stages, and pass whole arrays around a ring:
 
-environment ──▶ control ──▶ grid ──▶ the next step's control and environment
-     └───────────────────────▲
+    environment ──▶ control ──▶ grid ──▶ the next step's environment
+
+Each hands on what the next needs, because every further connection would cost mosaik's scheduler more than
+a power flow does. The ring also keeps the environment from running ahead and filling the memory.
 """
 
 import asyncio
@@ -19,29 +21,29 @@ from cosim.physics import Outcome
 
 
 class Stage(mosaik_api_v3.Simulator):
-    """One entity, whose one output is a function of the step's number and of its inputs."""
+    """One entity, whose output is a function of the step's number and of its input."""
 
-    def __init__(self, function: Callable[..., Any], inputs: list[str], output: str) -> None:
-        model: Any = {"public": True, "params": [], "attrs": [*inputs, output]}
+    def __init__(self, function: Callable[[int, Any], Any]) -> None:
+        model: Any = {"public": True, "params": [], "attrs": ["input", "output"]}
         super().__init__({"type": "time-based", "models": {"Stage": model}})
-        self._function, self._inputs, self._output = function, inputs, output
+        self._function = function
 
     def create(self, num: int, model: str, **params: Any) -> list[Any]:
         return [{"eid": "all", "type": model}]
 
     def step(self, time: int, inputs: Any, max_advance: int) -> int:
-        given = inputs["all"]
-        self._value = self._function(time, *[next(iter(given[name].values())) for name in self._inputs])
+        (given,) = inputs["all"]["input"].values()
+        self._value = self._function(time, given)
         return time + 1
 
     def get_data(self, outputs: Any) -> Any:
-        return {"all": {self._output: self._value}}
+        return {"all": {"output": self._value}}
 
 
 def cosimulate(
     steps: int,
     step_s: float,
-    environment: Callable[[int, Outcome], Conditions],
+    environment: Callable[[int], Conditions],
     control: Callable[[int, Conditions, Outcome], Commands],
     grid: Callable[[int, Conditions, Commands], Outcome],
     before: Outcome,
@@ -52,19 +54,16 @@ def cosimulate(
         # mosaik's cache and lazy stepping would add half to a step, and the loop below needs neither.
         world = AsyncWorld(time_resolution=step_s, cache=False, skip_greetings=True, configure_logging=False)
 
-        async def start(name: str, *arguments: Any) -> Any:
-            return await (await world.start(PythonStarter(Stage, args=arguments), name)).Stage()
+        async def start(name: str, function: Callable[[int, Any], Any]) -> Any:
+            return await (await world.start(PythonStarter(Stage, args=(function,)), name)).Stage()
 
         try:
-            first = await start("environment", environment, ["outcome"], "conditions")
-            second = await start("control", control, ["conditions", "outcome"], "commands")
-            third = await start("grid", grid, ["conditions", "commands"], "outcome")
-            world.connect(first, second, "conditions")
-            world.connect(first, third, "conditions")
-            world.connect(second, third, "commands")
-            # Feeding the environment too keeps it from running ahead and filling the memory.
-            for stage in (first, second):
-                world.connect(third, stage, "outcome", time_shifted=True, initial_data={"outcome": before})
+            first = await start("environment", lambda step, previous: (environment(step), previous))
+            second = await start("control", lambda step, given: (given[0], control(step, *given)))
+            third = await start("grid", lambda step, given: grid(step, *given))
+            world.connect(first, second, ("output", "input"))
+            world.connect(second, third, ("output", "input"))
+            world.connect(third, first, ("output", "input"), time_shifted=True, initial_data={"output": before})
             await world.run(until=steps, print_progress=False, lazy_stepping=False)
         finally:
             await world.shutdown()

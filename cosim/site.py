@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 import pandapower as pp
 
-from agents.arrays import Bools, Ints
-from agents.grid import Grid
+from agents.arrays import Bools, Floats, Ints
+from agents.grid import Grid, Table
 from cosim.clock import Clock
 from cosim.errors import Problem
+from cosim.grids.layout import coordinates, tree
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,16 @@ class Site:
     clock: Clock
     net: pp.pandapowerNet
 
+    def table(self, target: str) -> Table:
+        """The price counts as a table of one row."""
+        return Table(np.zeros(1, int), np.zeros(1, int), np.ones(1, bool)) if target == "price" else self.grid[target]
+
+    @cached_property
+    def bus_xy(self) -> Floats:
+        """(buses, 2): east and north, in whatever unit the grid has; its tree if it has no coordinates."""
+        xy = coordinates(self.net)
+        return tree(self.grid) if xy is None else xy
+
     def sources(self, pattern: str) -> Bools:
         """The inverters whose type or profile has a name that matches."""
         names = self.net.sgen.reindex(columns=["type", "profile"]).astype(str)
@@ -26,9 +37,9 @@ class Site:
 
     @cached_property
     def solar(self) -> Bools:
-        """The inverters that clouds shade: PV, and those whose type names no source."""
+        """The inverters that clouds shade: PV, SimBench's sums of low-voltage PV, and those of no named source."""
         unnamed = self.net.sgen["type"].astype(str).str.lower().isin(["", "wye", "delta", "none", "nan", "<na>"])
-        return self.sources("pv|solar") | unnamed.to_numpy(bool)
+        return self.sources("pv|solar|^lv_") | unnamed.to_numpy(bool)
 
 
 def missing_elements(table: str, known: Ints, wanted: Sequence[int] | None, key: str = "index") -> Iterator[Problem]:

@@ -3,20 +3,26 @@
 from typing import Protocol
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from agents.arrays import Bools, Complexes, Floats, Signals
 from agents.grid import Grid
 from agents.power.flow import PowerFlow, flows_by_topology
+from agents.power.zbus import TOLERANCE_PU
 from cosim.devices import Response
 
-CURVE_TOLERANCE = 1e-5
+CURVE_TOLERANCE = 2e-5
 """How far, as a share of its rating, an inverter may be from its curve."""
-MAX_CURVE_ITERATIONS = 200
+QUICK_ITERATIONS, SLOW_ITERATIONS, MAX_FAILURES = 30, 5000, 6
+DAMPING = 0.8
+MEMORY = 5
+ROUGH_PU = 1e-3
 RESULTS = {
     "bus": ("vm_pu", "va_degree"),
     "line": ("loading_percent", "pl_mw"),
     "trafo": ("loading_percent", "pl_mw"),
     "trafo3w": ("loading_percent", "pl_mw"),
+    "impedance": ("pl_mw",),
     "load": ("p_mw", "q_mvar"),
     "sgen": ("p_mw", "q_mvar"),
     "storage": ("p_mw",),
@@ -31,8 +37,11 @@ class Solver(Protocol):
     def begin(self, point: Signals) -> None:
         """Take a step's operating point."""
 
-    def solve(self, sgen_mva: Complexes) -> Floats | None:
-        """The voltages at the inverters (1 where not supplied), or None if there is no solution."""
+    def solve(self, sgen_mva: Complexes, roughly_pu: float = 0.0) -> Floats | None:
+        """The voltages at the inverters (1 where not supplied), or None if there is no solution.
+
+        It may stop once they change by less than `roughly_pu`.
+        """
 
     def results(self) -> dict[str, Floats]:
         """The `RESULTS` of the last solution."""
@@ -52,10 +61,10 @@ class FastSolver:
             self._cut_off: Bools | None = None if flow.supplied["sgen"].all() else ~flow.supplied["sgen"]
         self._base, self._held = flow.injection(point), flow.held(point)
 
-    def solve(self, sgen_mva: Complexes) -> Floats | None:
+    def solve(self, sgen_mva: Complexes, roughly_pu: float = 0.0) -> Floats | None:
         assert self._flow is not None
         self._sgen_mva, self._s = sgen_mva, self._flow.with_inverters(self._base, sgen_mva)
-        self._v = self._flow.voltages(self._s, self._held, self._v)
+        self._v = self._flow.voltages(self._s, self._held, self._v, max(roughly_pu, TOLERANCE_PU))
         if self._v is None:
             return None
         vm = np.abs(self._v[self._flow.node["sgen"]])
@@ -76,7 +85,7 @@ class FastSolver:
 class SteadyGrid:
     def __init__(self, grid: Grid, solver: Solver) -> None:
         self._solver = solver
-        self._vm = np.ones(len(grid.sgen))
+        self._vm, self._moved = np.ones(len(grid.sgen)), False
         self._per_rating = 1 / np.maximum(grid.sgen.sn_mva, 1e-12)
         self._nothing = {
             f"{table}.{column}": np.full(len(grid[table]), np.nan)
@@ -93,22 +102,48 @@ class SteadyGrid:
             return dict(self._nothing) if vm is None else self._solver.results()
 
     def _equilibrium(self, respond: Response) -> Floats | None:
-        """Finds s = respond(vm(s)). Steep curves on a weak grid overshoot, so the step is Aitken's."""
+        """Finds s = respond(vm(s)) by Anderson's method, and by creeping if that does not settle."""
         s = respond(self._vm)
-        relaxation, last, least, cap = 0.7, None, np.inf, 1.0
-        for iteration in range(MAX_CURVE_ITERATIONS):
-            if (vm := self._solver.solve(s)) is None:
-                return None
+        tried: list[tuple[Complexes, Complexes]] = []
+        # While the inverters still move, a rough power flow will do. They do if they did in the step before.
+        roughly_pu = ROUGH_PU * self._moved
+        for _ in range(QUICK_ITERATIONS):
+            if (vm := self._solver.solve(s, roughly_pu)) is None:
+                break
             step = respond(vm) - s
             residual = step * self._per_rating
-            if (size := np.vdot(residual, residual).real) < CURVE_TOLERANCE**2:
+            if (size := np.vdot(residual, residual).real ** 0.5) < CURVE_TOLERANCE:
+                self._moved = bool(tried)
+                return self._solver.solve(s) if roughly_pu else vm
+            roughly_pu = ROUGH_PU * min(size, 1.0)
+            tried = [*tried[-MEMORY:], (s + DAMPING * step, residual)]
+            s = _extrapolated(tried)
+        return self._creep(respond) if len(s) else None
+
+    def _creep(self, respond: Response) -> Floats | None:
+        """Steep curves on a weak grid overshoot by far. Real inverters get there by ramping up slowly."""
+        s = last_step = np.zeros(len(self._vm), complex)
+        vm, damping, failures = self._solver.solve(s), 0.2, 0
+        for _ in range(SLOW_ITERATIONS if vm is not None else 0):
+            assert vm is not None
+            step = respond(vm) - s
+            if np.linalg.norm(step * self._per_rating) < CURVE_TOLERANCE:
                 return vm
-            if last is not None:
-                change = residual - last
-                relaxation *= -np.vdot(last, change).real / max(np.vdot(change, change).real, 1e-300)
-            # Aitken's step can cycle across a curve's corner. Shorter steps cannot.
-            if size >= least and iteration > 8:
-                cap *= 0.7
-            relaxation = min(relaxation, cap) if relaxation > 0 else cap / 2
-            s, last, least = s + relaxation * step, residual, min(least, size)
+            damping = damping / 2 if np.vdot(step, last_step).real < 0 else min(damping * 1.1, 0.5)
+            while (vm := self._solver.solve(s + damping * step)) is None:
+                if (failures := failures + 1) > MAX_FAILURES:
+                    return None
+                damping /= 4
+            s, last_step = s + damping * step, step
         return None
+
+
+def _extrapolated(tried: list[tuple[Complexes, Complexes]]) -> Complexes:
+    """The mix of the damped steps so far whose residuals, mixed alike, are least."""
+    if len(tried) == 1:
+        return tried[0][0]
+    past = np.array(tried).view(float)
+    changes = past[-1] - past[:-1]
+    moves, residuals = changes[:, 0], changes[:, 1]
+    _, weights, singular = dposv(residuals.dot(residuals.T), residuals.dot(past[-1, 1]))
+    return tried[-1][0] if singular else tried[-1][0] - weights.dot(moves).view(complex)

@@ -1,31 +1,29 @@
 """A scenario made concrete: its grid, its profiles and its clock, checked against each other."""
 
-import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandapower as pp
 
 from agents.areas import Area, split
-from agents.catalog import controller_class
-from agents.controller import ControllerError
 from agents.grid import Grid
 from agents.objective import Objective
-from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
-from cosim.errors import InputError, Problem, suggest
-from cosim.grids.library import Shapes, open_grid
+from cosim.errors import InputError, Key, Problem
+from cosim.grids.equipment import add, adjust_grid, adjust_net, write_back
+from cosim.grids.library import Shapes, open_grid, shapes_for
 from cosim.grids.tables import fold_scaling, grid_of, numbers
 from cosim.profiles import Binding, Profiles, tariff_series
-from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.scenario.controller_check import check_controller, filled_controller
+from cosim.scenario.model import Scenario
 from cosim.scenario.values import show_seconds
-from cosim.site import Site
+from cosim.site import Site, spans
+from cosim.timeseries.binding import Profile, bind_all, read_profile
 
 MAX_STEPS = 100_000_000
-DEFAULT_AGENTS = 3
 FINEST_FORECAST_MS = 900_000
 _NO_PROFILES_START = "2016-01-01"
 
@@ -39,6 +37,8 @@ class World:
     profiles: Profiles
     span_ms: tuple[int, int] | None
     """The time that all profiles cover, if there are any."""
+    files: list[Profile]
+    """What was read of the scenario's `profiles`."""
 
     @property
     def grid(self) -> Grid:
@@ -74,7 +74,7 @@ class World:
 
 def build_world(scenario: Scenario) -> World:
     """Raises InputError with all that does not fit."""
-    problems = list(_check_controller(scenario))
+    problems = list(check_controller(scenario))
     try:
         world = _build(scenario, problems)
     except InputError as error:
@@ -85,34 +85,79 @@ def build_world(scenario: Scenario) -> World:
 
 
 def _build(scenario: Scenario, problems: list[Problem]) -> World:
-    try:
-        net, shapes = open_grid(scenario.grid)
-    except ValueError as error:
-        raise InputError([Problem(("grid",), str(error))]) from error
-    fold_scaling(net)
-    grid = grid_of(net, scenario.objective.vm_pu)
+    net, grid, shapes = _equipped(scenario, problems)
     profiles = _own_profiles(net, grid, shapes)
-    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, soc_percent=grid.storage.soc_percent)
-
-    spans = [binding.series.edges_ms[[0, -1]] for bindings in profiles.bindings.values() for binding in bindings]
-    span = (int(max(s[0] for s in spans)), int(min(s[1] for s in spans))) if spans else None
+    own_spans_of = {key: len(bindings) for key, bindings in profiles.bindings.items()}
+    files = _read_profiles(scenario, net, grid, problems)
+    own_spans = [binding.series.edges_ms[[0, -1]] for bindings in profiles.bindings.values() for binding in bindings]
+    of_files = [file.span_ms for file in files.values() if not file.fills or not own_spans]
+    # Where the files and the grid's own profiles share no time, the files decide.
+    span = _shared([*own_spans, *of_files]) or _shared(of_files) or next(iter(of_files), None)
     clock = _clock(scenario, span, problems)
     site = Site(grid, clock, net)
     for number, disturbance in enumerate(scenario.disturbances):
-        problems += [replace(p, key=("disturbances", number, *p.key)) for p in disturbance.check(site)]
+        problems += _within(("disturbances", number), disturbance.check(site))
 
     until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
     for side in ("import", "export"):
         series = tariff_series(getattr(scenario.objective, f"{side}_eur_per_kwh"), clock, until_ms)
         profiles.bind(f"price.{side}_eur_per_kwh", Binding(series, np.zeros(1, int), np.zeros(1, int), np.ones(1)))
 
+    numbers_of = list(files)
+    for problem in bind_all(list(files.values()), profiles, clock):
+        problems.append(replace(problem, key=("profiles", numbers_of[int(problem.key[0])], *problem.key[1:])))
+    problems += _check_own_span(profiles, own_spans_of, clock)
+
     start = to_datetime(clock.start_ms, clock.zone)
     time = {"start": start, "duration": clock.steps * clock.step_ms / 1000}
     filled = {
         "time": scenario.time.model_copy(update=time),
-        "controller": _filled_controller(scenario, grid, problems),
+        "controller": filled_controller(scenario, grid, problems),
     }
-    return World(scenario.model_copy(update=filled), net, site, profiles, span)
+    return World(scenario.model_copy(update=filled), net, site, profiles, span, list(files.values()))
+
+
+def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
+    first, last = max((span[0] for span in spans_ms), default=0), min((span[1] for span in spans_ms), default=0)
+    return (int(first), int(last)) if first < last else None
+
+
+def _within(key: Key, problems: Iterable[Problem]) -> list[Problem]:
+    return [replace(problem, key=key + problem.key) for problem in problems]
+
+
+def _equipped(scenario: Scenario, problems: list[Problem]) -> tuple[pp.pandapowerNet, Grid, Shapes | None]:
+    try:
+        net, shapes = open_grid(scenario.grid)
+    except ValueError as error:
+        raise InputError([Problem(("grid",), str(error))]) from error
+    fold_scaling(net)
+    for number, addition in enumerate(scenario.add):
+        problems += _within(("add", number), add(net, addition, shapes))
+    for number, device in enumerate(scenario.devices):
+        problems += _within(("devices", number), adjust_net(net, device, shapes))
+    try:
+        grid = adjust_grid(grid_of(net, scenario.objective.vm_pu), scenario.devices)
+    except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
+        message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
+        raise InputError([Problem(("grid",), message)]) from error
+    if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
+        message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
+        problems.append(Problem(("devices",), message))
+    write_back(net, grid)
+    return net, grid, shapes
+
+
+def _read_profiles(
+    scenario: Scenario, net: pp.pandapowerNet, grid: Grid, problems: list[Problem]
+) -> dict[int, Profile]:
+    files = {}
+    for number, entry in enumerate(scenario.profiles):
+        try:
+            files[number] = read_profile(entry, net, grid, ZoneInfo(scenario.time.zone))
+        except InputError as error:
+            problems += _within(("profiles", number), error.problems)
+    return files
 
 
 def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: Shapes | None) -> Profiles:
@@ -127,10 +172,14 @@ def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: Shapes | None) -> P
     for key, (column, suffix) in sources.items():
         table = key.split(".")[0]
         profiles.constant[key] = own = numbers(net[table], column) * grid[table].in_service
-        if shapes is not None and "profile" in net[table]:
-            columns = np.array([shapes.columns.get(f"{name}{suffix}", -1) for name in net[table].profile], int)
-            rows = np.flatnonzero(columns >= 0)
-            profiles.bind(key, Binding(shapes.series, rows, columns[rows], own[rows]))
+        if "profile" in net[table]:
+            names = np.array([f"{name}{suffix}" for name in net[table].profile], str)
+            left = np.ones(len(names), bool)
+            for source in shapes_for(net[table].profile.dropna(), suffix, shapes):
+                columns = np.array([source.columns.get(name, -1) for name in names], int)
+                rows = np.flatnonzero(left & (columns >= 0))
+                profiles.bind(key, Binding(source.series, rows, columns[rows], own[rows]))
+                left[rows] = False
     return profiles
 
 
@@ -153,63 +202,21 @@ def _clock(scenario: Scenario, span: tuple[int, int] | None, problems: list[Prob
     if steps > MAX_STEPS:
         message = f"makes {steps:,} steps, past the limit of {MAX_STEPS:,}; shorten it or lengthen the step"
         raise InputError([Problem(("time", "duration"), message)])
-    clock = Clock(start_ms, step_ms, max(steps, 1), zone)
-    if span and not span[0] <= clock.start_ms < clock.end_ms <= span[1]:
-        key = "duration" if span[0] <= clock.start_ms < span[1] else "start"
-        message = (
-            f"the run goes from {show(clock.start_ms, zone)} to {show(clock.end_ms, zone)}, but the profiles "
-            f"cover only {show(span[0], zone)} to {show(span[1], zone)}; keep it within them"
-        )
-        problems.append(Problem(("time", key), message))
-    return clock
+    return Clock(start_ms, step_ms, max(steps, 1), zone)
 
 
-def _check_controller(scenario: Scenario) -> Iterator[Problem]:
-    settings = scenario.controller
-    if round((settings.period or 0) * 1000) % round(scenario.time.step * 1000):
-        step = show_seconds(scenario.time.step)
-        yield Problem(("controller", "period"), f"must be a whole number of steps of {step}")
-    try:
-        kind = controller_class(settings.kind)
-    except ControllerError as error:
-        yield Problem(("controller", "kind"), str(error))
-        return
-    if inspect.isabstract(kind):
-        yield Problem(("controller", "kind"), f"{kind.__name__} has no `step` method; add one")
-    accepted = dict(list(inspect.signature(kind).parameters.items())[1:])
-    takes_model = accepted.pop("model", None) if settings.kind == "objectnet" else None
-    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
-        for name in settings.params.keys() - accepted.keys():
-            remedy = suggest(name, accepted) if accepted else "it takes none"
-            yield Problem(("controller", "params", name), f"{kind.__name__} has no such parameter; {remedy}")
-        for name, parameter in accepted.items():
-            if parameter.default is parameter.empty and name not in settings.params:
-                yield Problem(("controller", "params"), f"{kind.__name__} needs {name}; add it")
-    if settings.model is not None and not takes_model:
-        yield Problem(("controller", "model"), f"applies only to objectnet, not to {settings.kind}; remove it")
-    elif settings.model is not None:
-        try:
-            open_model(read_model(settings.model))
-        except ModelError as error:
-            yield Problem(("controller", "model"), f"{settings.model}: {error}")
-
-
-def read_model(path: str) -> bytes:
-    try:
-        if Path(path).stat().st_size > MAX_MODEL_BYTES:
-            raise ModelError(f"it is larger than the limit of {MAX_MODEL_BYTES // 2**20} MiB")
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise ModelError(f"it cannot be read: {error.strerror}") from error
-
-
-def _filled_controller(scenario: Scenario, grid: Grid, problems: list[Problem]) -> ControllerSettings:
-    settings = scenario.controller
-    if any(problem.key[:2] == ("controller", "kind") for problem in problems):
-        return settings
-    agents = settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
-    if not controller_class(settings.kind).distributed:
-        agents = 1
-    if agents > len(grid.bus):
-        problems.append(Problem(("controller", "agents"), f"the grid has only {len(grid.bus)} buses; use fewer"))
-    return settings.model_copy(update={"agents": agents, "period": settings.period or scenario.time.step})
+def _check_own_span(profiles: Profiles, own: dict[str, int], clock: Clock) -> Iterator[Problem]:
+    """The grid's own profiles, the first `own[key]` bindings, must cover the run wherever no file replaces them."""
+    for key, count in own.items():
+        bindings = profiles.bindings[key]
+        replaced = [row for binding in bindings[count:] for row in binding.rows]
+        for binding in bindings[:count]:
+            first, last = binding.series.edges_ms[[0, -1]].tolist()
+            if not np.isin(binding.rows, replaced).all() and not first <= clock.start_ms < clock.end_ms <= last:
+                zone = clock.zone
+                yield Problem(
+                    ("time", "duration" if first <= clock.start_ms < last else "start"),
+                    f"the run goes from {show(clock.start_ms, zone)} to {show(clock.end_ms, zone)}, but the profiles "
+                    f"cover only {show(first, zone)} to {show(last, zone)}; keep it within them",
+                )
+                return

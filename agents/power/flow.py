@@ -9,7 +9,7 @@ import numpy as np
 from agents.arrays import Complexes, Floats, Ints, Signals
 from agents.grid import Grid
 from agents.power.network import TOPOLOGY, assemble
-from agents.power.zbus import ZBus
+from agents.power.zbus import TOLERANCE_PU, ZBus
 
 if TYPE_CHECKING:
     from agents.power.newton import Newton
@@ -35,7 +35,7 @@ class PowerFlow:
         self._ends = np.ascontiguousarray(network.ends.T)
         self._y = np.ascontiguousarray(network.y.transpose(2, 1, 0))
         self._percent = np.ascontiguousarray(grid.circuit.percent.T)
-        self._cuts = np.cumsum([len(grid.line), len(grid.trafo), 3 * len(grid.trafo3w)]).tolist()
+        self._cuts = np.cumsum([len(grid.line), len(grid.trafo), 3 * len(grid.trafo3w), len(grid.impedance)]).tolist()
 
     @cached_property
     def zbus(self) -> ZBus:
@@ -67,12 +67,14 @@ class PowerFlow:
         v[self.network.source_node[::-1]] = wanted[::-1]
         return v[self.network.pq : -1]
 
-    def voltages(self, s: Complexes, held: Complexes, start: Complexes | None = None) -> Complexes | None:
+    def voltages(
+        self, s: Complexes, held: Complexes, start: Complexes | None = None, tolerance_pu: float = TOLERANCE_PU
+    ) -> Complexes | None:
         """Each node's voltage, or None if there is no solution. Call it with NumPy's warnings off."""
         network = self.network
         if network.pq + network.pv == 0:
             return np.concatenate([held, _DEAD])
-        if not network.pv and (free := self.zbus.solve(s, held, start)) is not None:
+        if not network.pv and (free := self.zbus.solve(s, held, start, tolerance_pu)) is not None:
             return np.concatenate([free, held, _DEAD])
         v = self._newton.solve(s, held, start)
         return None if v is None else np.concatenate([v, _DEAD])
@@ -102,7 +104,7 @@ class PowerFlow:
         given = given[network.source_node]
         p, q = given.real * self._p_share, given.imag * self._q_share + self._q_offset
 
-        lines, trafos, windings = self._cuts
+        lines, trafos, windings, impedances = self._cuts
         outer = len(grid.ext_grid)
         at_bus = v[network.bus_node]
         running = network.source_node[outer:] < network.size
@@ -115,6 +117,7 @@ class PowerFlow:
             "trafo.pl_mw": loss[lines:trafos],
             "trafo3w.loading_percent": loading[:0],
             "trafo3w.pl_mw": loss[:0],
+            "impedance.pl_mw": loss[windings:impedances],
             "ext_grid.p_mw": p[:outer],
             "ext_grid.q_mvar": q[:outer],
             "gen.p_mw": p[outer:] + point["gen.p_mw"] * (self._gen_follows & running),

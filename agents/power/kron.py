@@ -5,6 +5,7 @@ that a sweep is a few array operations. A radial grid shrinks by about half in e
 small core that is left is inverted densely.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,10 +40,9 @@ class KronSolver:
         for node, entries in matrix.items():
             dense[place[node], [place[other] for other in entries]] = list(entries.values())
         self._z = np.linalg.inv(dense)
+        self.solve: Callable[[Complexes], Complexes] = self._by_sweeps if self._sweeps else self._z.dot
 
-    def solve(self, i: Complexes) -> Complexes:
-        if not self._sweeps:
-            return self._z @ i
+    def _by_sweeps(self, i: Complexes) -> Complexes:
         x = np.append(i, 0j)
         for sweep in self._sweeps:
             np.subtract.at(x, sweep.neighbours.ravel(), (sweep.column * x[sweep.nodes]).ravel())

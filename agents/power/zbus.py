@@ -8,7 +8,8 @@ from agents.arrays import Complexes
 from agents.power.kron import KronSolver
 from agents.power.network import Network
 
-TOLERANCE_PU = 1e-9
+TOLERANCE_PU = 2e-8
+"""On the last change of all voltages together. What is left of the error is some thirty times smaller."""
 MAX_ITERATIONS = 60
 
 
@@ -36,7 +37,7 @@ class ZBus:
             self._no_load = key, self.z.solve(i)
         return self._no_load[1]
 
-    def solve(self, s: Complexes, held: Complexes, start: Complexes | None) -> Complexes | None:
+    def solve(self, s: Complexes, held: Complexes, start: Complexes | None, tolerance_pu: float) -> Complexes | None:
         """The voltages of the free nodes, or None if the iteration does not settle."""
         v0, z = self.no_load(held), self.z.solve
         s = s[: self._pq]
@@ -46,6 +47,6 @@ class ZBus:
             before = v0 + z((s / v).conj())
             v = v0 + z((s / before).conj())
             change = v - before
-            if np.vdot(change, change).real < TOLERANCE_PU**2:
+            if np.vdot(change, change).real < tolerance_pu**2:
                 return v
         return None

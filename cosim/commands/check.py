@@ -4,6 +4,7 @@ from cosim.clock import show
 from cosim.commands.options import overrides
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.values import show_seconds
+from cosim.site import spans
 from cosim.world import build_world
 
 
@@ -18,6 +19,11 @@ def main(options: Namespace) -> int:
     print(f"{options.scenario}: no problems")
     print(f"  grid          {scenario.grid}: {counts}")
     print(f"  time          {span}, {clock.steps:,} × {show_seconds(scenario.time.step)}")
+    for file in world.files:
+        print(f"  profile       {file.description}")
+    for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
+        if len(rows := world.profiles.without_series(key)):
+            print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
     return 0

@@ -37,6 +37,8 @@ def main(options: Namespace) -> int:
         raise
 
     print_table(["", *map(_label, [scenario, *baselines])], headlines(results))
+    for note in results[0].summary["notes"]:
+        out.print(f"Note: {note}")
     for result in results:
         out.print(f"Report: {result.folder / 'report.html'}")
     for miss in results[0].missed:

@@ -7,10 +7,11 @@ from datetime import datetime
 from typing import Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 
 from agents.arrays import Bools, Floats, Ints
-from cosim.chance import Stream
+from cosim.chance import Stream, arrivals, mean_reverting
 from cosim.clock import show, to_ms
 from cosim.disturbances.distributions import Distribution
 from cosim.errors import Problem, suggest
@@ -18,6 +19,8 @@ from cosim.scenario.values import AnyCase, Indices, Moment, PerDay, Seconds, Set
 from cosim.site import Site, missing_elements
 
 MAX_EPISODES = 1_000_000
+EVERY_ELEMENT = -1
+"""The address of a draw that is not one element's own."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,19 @@ class Block:
         if not self.values[key].flags.writeable:
             self.values[key] = self.values[key].copy()
         return self.values[key]
+
+    def extra(self, key: str, table: str, fill: float = 0.0) -> np.ndarray:
+        """An array for a table that only some blocks have."""
+        if key not in self.values:
+            self.values[key] = np.full((len(self.edges_ms) - 1, len(self.site.grid[table])), fill)
+        return self.values[key]
+
+    def switch(self, key: str, episode: "Episode", state: ArrayLike, reported: bool) -> None:
+        """Set a state while the episode lasts. If it is not reported, controllers see the grid's own."""
+        hit = np.ix_(episode.active(self), episode.rows)
+        self[key][hit] = state
+        if not reported:
+            self.extra(f"hidden.{key}", key.split(".")[0])[hit] = 1.0
 
 
 @dataclass(frozen=True)
@@ -58,14 +74,30 @@ class Episode:
         """The steps that start within the episode. Use it for what is either on or off."""
         return (block.edges_ms[:-1] >= self.start_ms) & (block.edges_ms[:-1] < self.end_ms)
 
+    def wander(self, block: Block, tau_s: float, correlation: float = 0.0) -> Floats:
+        """(active steps, rows): mean-reverting noise of variance 1, which goes on from the block before."""
+        times = block.edges_ms[:-1][self.active(block), None]
+        shocks = np.sqrt(1 - correlation) * self.stream.normal(self.index, times)
+        shocks += np.sqrt(correlation) * self.stream.normal(EVERY_ELEMENT, times)
+        if len(times):
+            shocks = mean_reverting(shocks, np.exp(-block.site.clock.step_ms / 1000 / tau_s), self.memory.get("z"))
+            self.memory["z"] = shocks[-1]
+        return shocks
+
 
 class Disturbance(Settings):
     """Always on, or once `at` a moment, or at a random `rate`. Any number may be a distribution."""
 
     targets: ClassVar[tuple[str, ...]]
     """The tables that it can hit. A single one is the default."""
+    each_element: ClassVar[bool] = False
+    """Whether a `rate` is each element's own. Otherwise an episode hits them all at once."""
+    on_or_off: ClassVar[bool] = False
+    """Whether it acts only on the steps that start within an episode, and no episode begins during another."""
+    ends_by_itself: ClassVar[bool] = False
 
     kind: str
+    """One of the kinds below, or your own as `file.py:Class` or `module:Class`."""
     name: str | None = None
     """Addresses its random draws. Default: its kind, target and index."""
     target: Annotated[str, AnyCase] = ""
@@ -83,21 +115,42 @@ class Disturbance(Settings):
     def apply(self, block: Block, episode: Episode) -> None:
         """Change the block by this episode. Blocks come in order, and each number here is already drawn."""
 
+    @property
+    def lasts_s(self) -> float | None:
+        return self.duration
+
+    @property
+    def lingers_s(self) -> float:
+        """How long after an episode's end it still has an effect somewhere."""
+        return 0.0
+
     def rows(self, site: Site) -> Ints:
-        table = site.grid[self.target]
+        table = site.table(self.target)
         return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
+
+    def arrivals(self, stream: Stream, element: int, per_day: float, site: Site) -> Ints:
+        """When episodes begin, with a `rate`."""
+        return arrivals(stream, element, per_day / 86400, site.clock.start_ms, site.clock.end_ms)
 
     def check(self, site: Site) -> Iterator[Problem]:
         """What does not fit this grid and this time."""
-        clock = site.clock
-        yield from missing_elements(self.target, site.grid[self.target].index, self.index)
+        clock, table = site.clock, site.table(self.target)
+        yield from missing_elements(self.target, table.index, self.index)
         try:
             if isinstance(self.at, float | datetime) and not clock.start_ms <= self.start_ms(site) < clock.end_ms:
                 span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)}"
                 yield Problem(("at",), f"is outside the run, which goes from {span}; move it or lengthen the run")
+            elif self.on_or_off and self.rate is None and isinstance(self.duration, float):
+                wait_ms = (
+                    0 if isinstance(self.at, Distribution) else (clock.start_ms - self.start_ms(site)) % clock.step_ms
+                )
+                if wait_ms >= self.duration * 1000:
+                    yield Problem(("duration",), "begins and ends between two steps; lengthen it, or shorten the step")
         except ValueError as error:
             yield Problem(("at",), str(error))
         rate = max(self.rate.arguments) if isinstance(self.rate, Distribution) else self.rate or 0
+        if self.each_element:
+            rate *= len(self.index or table)
         if rate * clock.steps * clock.step_h / 24 > MAX_EPISODES:
             yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
 
@@ -147,7 +200,7 @@ class Disturbance(Settings):
     def _one_timing(self) -> Self:
         if self.at is not None and self.rate is not None:
             raise ValueError("has both `at` and `rate`; keep one")
-        if self.rate is not None and self.duration is None:
+        if self.rate is not None and self.duration is None and not self.ends_by_itself:
             raise ValueError("has a `rate` but no `duration`; add one")
         return self
 

@@ -3,9 +3,10 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
-from agents.arrays import Ints
+from agents.arrays import Floats, Ints
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.errors import Problem
+from cosim.scenario.values import Seconds, written
 from cosim.site import Site
 
 
@@ -16,6 +17,14 @@ class Clouds(Disturbance):
 
     depth: float = Field(0.7, ge=0, le=1)
     """The share of the available power that it takes. Clouds that overlap multiply."""
+    crossing: Seconds = Field(written("0s"), ge=0)
+    """The time that it takes to move across the grid. Each inverter is shaded for `duration`."""
+    direction_degree: float = Field(270.0, ge=0, le=360)
+    """Where it comes from, clockwise from north, on the grid's coordinates."""
+
+    @property
+    def lingers_s(self) -> float:
+        return self.crossing
 
     def rows(self, site: Site) -> Ints:
         return np.flatnonzero(site.solar) if self.index is None else super().rows(site)
@@ -26,4 +35,10 @@ class Clouds(Disturbance):
             yield Problem(("target",), "no sgen of the grid has the type PV; name those to shade with `index`")
 
     def apply(self, block: Block, episode: Episode) -> None:
-        block["sgen.p_available_mw"][:, episode.rows] *= 1 - self.depth * episode.share(block)
+        site, angle = block.site, np.radians(self.direction_degree)
+        delay_ms: Floats | float = 0.0
+        if self.crossing:
+            along = -site.bus_xy @ (np.sin(angle), np.cos(angle))
+            along = (along - along.min()) / max(np.ptp(along), 1e-12)
+            delay_ms = along[site.grid.bus.rows(site.grid.sgen.bus[episode.rows])] * self.crossing * 1000
+        block["sgen.p_available_mw"][:, episode.rows] *= 1 - self.depth * episode.share(block, delay_ms)

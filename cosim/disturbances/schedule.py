@@ -1,18 +1,17 @@
 """Turns one disturbance of a scenario into episodes, and applies them block by block."""
 
+import heapq
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from cosim.chance import Stream, arrivals
-from cosim.disturbances.base import Block, Disturbance, Episode
+from agents.arrays import Ints
+from cosim.chance import Stream
+from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
 from cosim.events import RunEvent
 from cosim.site import Site
 
 FOREVER_MS = 2**52
-_ALL = -1
 _TIMING = {"kind", "name", "target", "index", "at", "rate", "duration"}
 
 
@@ -44,27 +43,40 @@ class Schedule:
             self._next = next(self._coming, None)
         for drawn, episode in self._running:
             drawn.apply(block, episode)
-        self._running = [pair for pair in self._running if pair[1].end_ms > block.edges_ms[-1]]
+        self._running = [
+            (drawn, episode)
+            for drawn, episode in self._running
+            if episode.end_ms + 1000 * drawn.lingers_s > block.edges_ms[-1]
+        ]
         return events
 
     def _episodes(self) -> Iterator[tuple[Disturbance, Episode]]:
+        """In the order in which they begin."""
+        rows = self._disturbance.rows(self._site)
+        if not self._disturbance.each_element or self._disturbance.rate is None:
+            return self._on(rows, EVERY_ELEMENT)
+        index = self._site.table(self._disturbance.target).index
+        each = (self._on(rows[k : k + 1], int(index[row])) for k, row in enumerate(rows))
+        return heapq.merge(*each, key=lambda pair: pair[1].start_ms)
+
+    def _on(self, rows: Ints, element: int) -> Iterator[tuple[Disturbance, Episode]]:
         disturbance, stream, site = self._disturbance, self._stream, self._site
-        rows = disturbance.rows(site)
-        index = site.grid[disturbance.target].index[rows]
         if disturbance.rate is None:
-            starts = np.array([disturbance.start_ms(site)])
-        elif disturbance.rate > 0:
-            starts = arrivals(stream, _ALL, disturbance.rate / 86400, site.clock.start_ms, site.clock.end_ms)
+            starts = [disturbance.start_ms(site)]
         else:
-            return
-        for start_ms in map(int, starts):
-            drawn = disturbance.drawn(stream, _ALL, start_ms)
-            end_ms = FOREVER_MS if drawn.duration is None else start_ms + round(drawn.duration * 1000)
+            starts = disturbance.arrivals(stream, element, disturbance.rate, site).tolist() if disturbance.rate else []
+        index, end_ms = site.table(disturbance.target).index[rows], -FOREVER_MS
+        for start_ms in starts:
+            if disturbance.on_or_off and start_ms < end_ms:
+                continue
+            drawn = disturbance.drawn(stream, element, start_ms)
+            end_ms = FOREVER_MS if drawn.lasts_s is None else start_ms + round(drawn.lasts_s * 1000)
             yield drawn, Episode(start_ms, end_ms, rows, index, stream)
 
     def _events(self, drawn: Disturbance, episode: Episode) -> list[RunEvent]:
-        detail = {"name": self._stream.name, "duration_s": drawn.duration}
+        detail = {"name": self._stream.name, "duration_s": drawn.lasts_s}
         detail |= drawn.model_dump(mode="json", exclude=_TIMING, exclude_none=True)
-        indices = [None] if drawn.index is None else episode.index.tolist()
-        text = json.dumps(detail)
-        return [RunEvent(episode.start_ms, "disturbance", drawn.kind, drawn.target, i, text) for i in indices]
+        named = drawn.index is not None or (drawn.each_element and drawn.rate is not None)
+        kind, text = drawn.kind.rpartition(":")[2], json.dumps(detail)
+        indices = episode.index.tolist() if named else [None]
+        return [RunEvent(episode.start_ms, "disturbance", kind, drawn.target, index, text) for index in indices]

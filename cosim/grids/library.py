@@ -1,13 +1,14 @@
-"""Grids by name: SimBench's, which are cached on disk because one takes seconds to extract, and pandapower's."""
+"""Grids and standard profiles by name. SimBench's grids are cached on disk, as one takes seconds to extract."""
 
 import copy
 import inspect
 import os
 import tempfile
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,12 +20,15 @@ import platformdirs
 import simbench
 
 from cosim.errors import suggest
+from cosim.grids.files import check_net, read_grid
+from cosim.grids.jsonfile import parse_json
 from cosim.profiles import Series
 
 CACHE_VARIABLE = "GRIDLOOP_CACHE"
 # SimBench labels its rows in German local time. They are evenly spaced from this moment.
 _SIMBENCH_START_MS = int(pd.Timestamp("2016-01-01", tz="Europe/Berlin").timestamp() * 1000)
-_SIMBENCH_STEP_MS = 900_000
+_SIMBENCH_STEP_MS, _SIMBENCH_STEPS = 900_000, 35_136
+NO_PROFILE = "none"
 
 
 @dataclass(frozen=True)
@@ -37,25 +41,35 @@ class Shapes:
 
 def open_grid(name: str) -> tuple[pp.pandapowerNet, Shapes | None]:
     """A new copy of the network, and the profiles that come with it. Raises ValueError with the remedy."""
-    net, shapes = _open(name)
+    status = os.stat(name) if os.path.isfile(name) else None
+    net, shapes = _open(name, status and (status.st_size, status.st_mtime_ns))
     return copy.deepcopy(net), shapes
 
 
 @lru_cache(4)
-def _open(name: str) -> tuple[pp.pandapowerNet, Shapes | None]:
+def _open(name: str, edition: object) -> tuple[pp.pandapowerNet, Shapes | None]:
     library, _, code = name.partition(":")
     if library == "simbench":
         return _simbench(_spelt(code, simbench.collect_all_simbench_codes(), "SimBench"))
     if library == "pandapower":
-        return bundled_networks()[_spelt(code, list(bundled_networks()), "pandapower")](), None
-    raise ValueError("name a grid as simbench:CODE or pandapower:NAME")
+        with warnings.catch_warnings(action="ignore"):
+            net = bundled_networks()[_spelt(code, list(bundled_networks()), "pandapower")]()
+        check_net(net)
+        return net, None
+    net = read_grid(Path(name))
+    table = _profile_table(net.pop("profiles")) if "profiles" in net else None
+    if table is None or table.empty:
+        return net, None
+    if len(table) != _SIMBENCH_STEPS or table.isna().any(axis=None):
+        raise ValueError(f"{name}: its `profiles` are not SimBench's whole year; delete them, and use `profiles:`")
+    return net, _shapes(table)
 
 
-def _spelt(code: str, codes: list[str], library: str) -> str:
+def _spelt(code: str, codes: list[str], library: str, what: str = "grid") -> str:
     for known in codes:
         if known.lower() == code.lower():
             return known
-    raise ValueError(f"{library} has no grid {code!r}; {suggest(code, codes, 8)}")
+    raise ValueError(f"{library} has no {what} {code!r}; {suggest(code, codes, 8)}")
 
 
 def bundled_networks() -> dict[str, Callable[[], pp.pandapowerNet]]:
@@ -81,27 +95,64 @@ def cache_folder() -> Path:
 def _simbench(code: str) -> tuple[pp.pandapowerNet, Shapes]:
     grid_file, profile_file = cache_folder() / f"{code}.json", cache_folder() / f"{code}.parquet"
     try:
-        net, table = pp.from_json_string(grid_file.read_text()), pd.read_parquet(profile_file)
+        net, table = parse_json(grid_file.read_bytes()), pd.read_parquet(profile_file)
     except (OSError, ValueError):
         text, table = _extract(code)
         # The first start reads back what it wrote, so that it rounds like every later one.
-        net = pp.from_json_string(text.decode())
+        net = parse_json(text)
         with suppress(OSError):
             _store(profile_file, table.to_parquet())
             _store(grid_file, text)
+    return net, _shapes(table)
+
+
+def _shapes(table: pd.DataFrame) -> Shapes:
     edges = _SIMBENCH_START_MS + np.arange(len(table) + 1) * _SIMBENCH_STEP_MS
     columns = {name: number for number, name in enumerate(table.columns)}
-    return net, Shapes(columns, Series(edges, np.ascontiguousarray(table.to_numpy(float))))
+    return Shapes(columns, Series(edges, np.ascontiguousarray(table.to_numpy(float))))
+
+
+def _profile_table(profiles: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    parts = [profiles.get(name, pd.DataFrame()) for name in ("load", "renewables", "powerplants")]
+    table = pd.concat(parts, axis=1).drop(columns="time", errors="ignore")
+    return table.loc[:, ~table.columns.duplicated()]
 
 
 def _extract(code: str) -> tuple[bytes, pd.DataFrame]:
     net = simbench.get_simbench_net(code)
-    profiles = net.pop("profiles")
-    table = pd.concat([profiles[name].drop(columns="time") for name in ("load", "renewables", "powerplants")], axis=1)
+    table = _profile_table(net.pop("profiles"))
     # Without a type of tap changer, pandapower silently ignores SimBench's tap positions.
     net.trafo["tap_changer_type"] = "Ratio"
     net.name = code
-    return pp.to_json(net).encode(), table.loc[:, ~table.columns.duplicated()]
+    return pp.to_json(net).encode(), table
+
+
+def _standard_file(loads: bool) -> Path:
+    return Path(simbench.complete_data_path(2), "LoadProfile.csv" if loads else "RESProfile.csv")
+
+
+@cache
+def _standard_columns(loads: bool) -> list[str]:
+    return list(pd.read_csv(_standard_file(loads), sep=";", nrows=0).columns[1:])
+
+
+@lru_cache(16)
+def _standard_shapes(loads: bool, columns: tuple[str, ...]) -> Shapes:
+    return _shapes(pd.read_csv(_standard_file(loads), sep=";", usecols=list(columns), engine="pyarrow"))
+
+
+def profile_name(name: str, table: str, own: Shapes | None) -> str:
+    """The exact name of one of the grid's own or SimBench's standard profiles. Raises ValueError if there is none."""
+    columns = [*(own.columns if own else ()), *_standard_columns(table == "load")]
+    names = [column.removesuffix("_pload") for column in columns if column.endswith("_pload") == (table == "load")]
+    return _spelt(name, [NO_PROFILE, *(n for n in names if not n.endswith("_qload"))], "SimBench", f"{table} profile")
+
+
+def shapes_for(names: Iterable[object], suffix: str, own: Shapes | None) -> list[Shapes]:
+    """Where these profiles are found: among the grid's own, or else among the standard ones."""
+    wanted = {f"{name}{suffix}" for name in names} - set(own.columns if own else ())
+    standard = tuple(sorted(wanted.intersection(_standard_columns(bool(suffix))))) if wanted else ()
+    return ([own] if own else []) + ([_standard_shapes(bool(suffix), standard)] if standard else [])
 
 
 def _store(path: Path, content: bytes) -> None:

@@ -1,6 +1,7 @@
 """pandapower's own admittances as a Circuit. This is the only file that uses its private interface."""
 
 import copy
+import warnings
 
 import numpy as np
 import pandapower as pp
@@ -29,7 +30,8 @@ def circuit_of(net: pp.pandapowerNet) -> Circuit:
     _init_runpp_options(
         whole, "nr", True, "auto", "auto", 1e-8, "t", "current", False, False, False, False, {}, numba=False
     )
-    case, _ = _pd2ppc(whole)
+    with warnings.catch_warnings(action="ignore"):
+        case, _ = _pd2ppc(whole)
     lookups = whole._pd2ppc_lookups
 
     bus_rows = lookups["bus"][net.bus.index]

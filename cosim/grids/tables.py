@@ -20,6 +20,7 @@ from agents.grid import (
     Transformers,
 )
 from agents.power.circuit import Circuit, components
+from cosim.grids.matpower import UNRATED
 from cosim.grids.ppc import circuit_of
 
 DEFAULT_BAND_PU = (0.95, 1.05)
@@ -64,6 +65,7 @@ def grid_of(net: pp.pandapowerNet, band: Any) -> Grid:
         line=Branches(**line),
         trafo=Transformers(**trafo, **_taps(net.trafo)),
         trafo3w=Table(**_common(net.trafo3w, "hv_bus")),
+        impedance=Table(**_common(net.impedance, "from_bus")),
         switch=Switches(**_common(net.switch), closed=flags(net.switch, "closed", True)),
         load=Loads(**_common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva)),
         sgen=_inverters(net),
@@ -179,6 +181,6 @@ def _supply_mva(net: pp.pandapowerNet, circuit: Circuit) -> float:
     def fed(frame: pd.DataFrame) -> Bools:
         return np.isin(side[net.bus.index.get_indexer(frame.hv_bus)], upstream)
 
-    trafo, three = net.trafo[net.trafo.in_service], net.trafo3w[net.trafo3w.in_service]
+    trafo, three = net.trafo[net.trafo.in_service & (net.trafo.sn_mva < UNRATED)], net.trafo3w[net.trafo3w.in_service]
     rating = (trafo.sn_mva * trafo.parallel)[fed(trafo)].sum() + three.sn_hv_mva[fed(three)].sum()
     return float(rating or net.load.p_mw[net.load.in_service].abs().sum() or 1.0)

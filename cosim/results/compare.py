@@ -20,6 +20,7 @@ HEADLINES = {
     "vm_pu.min": ("Lowest voltage, pu", "{:.4f}"),
     "vm_pu.max": ("Highest voltage, pu", "{:.4f}"),
     "loading_percent.max": ("Highest loading, %", "{:.1f}"),
+    "en50160.passed": ("EN 50160 voltage met", "{}"),
     "energy_kwh.import": ("Import, kWh", "{:,.1f}"),
     "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
     "energy_kwh.losses": ("Losses, kWh", "{:,.1f}"),
@@ -32,11 +33,15 @@ HEADLINES = {
 _ONLY_IF_ANY = ("cost_eur.generation", "cost_eur.unserved", "steps_diverged")
 
 
+def _shown(form: str, value: object) -> str:
+    return "–" if value is None else ("no", "yes")[value] if isinstance(value, bool) else form.format(value)
+
+
 def headlines(results: Sequence[Result]) -> list[list[str]]:
     """Rows of a label, then each run's figure."""
     summaries = [flatten(result.summary) for result in results]
     return [
-        [label, *("–" if summary.get(key) is None else form.format(summary[key]) for summary in summaries)]
+        [label, *(_shown(form, summary.get(key)) for summary in summaries)]
         for key, (label, form) in HEADLINES.items()
         if key not in _ONLY_IF_ANY or any(summary.get(key) for summary in summaries)
     ]

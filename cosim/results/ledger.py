@@ -13,6 +13,7 @@ from agents.objective import (
     exchange_eur_per_h,
     generation_eur_per_h,
 )
+from cosim.results.en50160 import VoltageQuality
 
 VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
@@ -27,6 +28,10 @@ NUMBERS = (
     "loading_percent.max",
     *(f"cost_eur.{part}" for part in (*COSTS, "total")),
     *(f"energy_kwh.{part}" for part in ENERGIES),
+    "en50160.min_pu",
+    "en50160.max_pu",
+    "en50160.within_10_percent",
+    "en50160.passed",
     "timing.setup_s",
     "timing.step_ms",
 )
@@ -44,6 +49,7 @@ class Ledger:
         self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
         self.steps = self._diverged = self._violating = 0
         self._extremes = np.full(3, np.nan)
+        self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
 
     def book(self, steps: Signals) -> dict[str, Floats]:
         """Add (steps, elements) outcomes. Returns each step's cost by part, and whether it was in violation."""
@@ -86,7 +92,7 @@ class Ledger:
         powers = {
             "import": exchange.clip(min=0),
             "export": (-exchange).clip(min=0),
-            "losses": sum(total(f"{table}.pl_mw") for table in _BRANCHES),
+            "losses": sum(total(f"{table}.pl_mw") for table in (*_BRANCHES, "impedance")),
             "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * lit, axis=1),
             "unserved": unserved,
         }
@@ -96,6 +102,7 @@ class Ledger:
             self._sums[key] = float(np.cumsum(np.append(self._sums[key], values))[-1])
 
         self._stored_mwh = stored[-1]
+        self._quality.add(vm)
         self.steps += len(vm)
         self._diverged += int(diverged.sum())
         self._violating += int(violating.sum())
@@ -113,5 +120,6 @@ class Ledger:
             "energy_kwh": {part: self._sums[f"energy_kwh.{part}"] for part in ENERGIES},
             "vm_pu": {"min": lowest, "max": highest},
             "loading_percent": {"max": loading},
+            "en50160": self._quality.summary(),
             "violation_share": self._violating / max(self.steps, 1),
         }

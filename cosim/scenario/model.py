@@ -1,6 +1,5 @@
 """The scenario file as typed models."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -18,6 +17,7 @@ from cosim.disturbances import AnyDisturbance
 from cosim.errors import suggest
 from cosim.results.ledger import NUMBERS
 from cosim.scenario.document import Document
+from cosim.scenario.equipment import Addition, DeviceSettings
 from cosim.scenario.values import (
     AnyCase,
     FilePath,
@@ -27,8 +27,10 @@ from cosim.scenario.values import (
     Zone,
     resolve_class,
     resolve_path,
+    time_of_day,
     written,
 )
+from cosim.timeseries.settings import ProfileSettings
 
 VERSION = 1
 GRID_LIBRARIES = ("simbench", "pandapower")
@@ -82,12 +84,9 @@ class ControllerSettings(Settings):
 def _parse_tariff(value: Any) -> dict[str, float]:
     tariff = {}
     for hour, price in (value if isinstance(value, dict) else {"00:00": value}).items():
-        match = re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::00)?", str(hour).strip())
-        if not match or int(match[1]) > 23 or int(match[2] or 0) > 59:
-            raise ValueError(f'{hour!r} is not a time of day; write it like "06:00", and midnight as "00:00"')
         if isinstance(price, bool) or not isinstance(price, int | float) or not abs(price) < 1e6:
             raise ValueError(f"{price!r:.60} is not a price; write a number with a decimal point, such as 0.30")
-        if (key := f"{int(match[1]):02}:{int(match[2] or 0):02}") in tariff:
+        if (key := time_of_day(hour)) in tariff:
             raise ValueError(f"{key} is given twice; keep one")
         tariff[key] = float(price)
     if not tariff:
@@ -167,8 +166,11 @@ class Scenario(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     grid: str
-    """`simbench:CODE` or `pandapower:NAME`."""
+    """`simbench:CODE`, `pandapower:NAME`, or a .json, .xlsx, .m or .mat file."""
     time: Time = Field(default_factory=Time)
+    add: list[Addition] = Field(default_factory=list)
+    devices: list[DeviceSettings] = Field(default_factory=list)
+    profiles: list[ProfileSettings] = Field(default_factory=list)
     forecast: Forecast = Field(default_factory=Forecast)
     disturbances: list[AnyDisturbance] = Field(default_factory=list)
     controller: Annotated[

@@ -130,6 +130,13 @@ def show_timestamp(moment: datetime) -> str:
     return moment.isoformat(" ", "auto" if moment.second or moment.microsecond else "minutes")
 
 
+def time_of_day(value: Any) -> str:
+    match = re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::00)?", str(value).strip())
+    if not match or int(match[1]) > 23 or int(match[2] or 0) > 59:
+        raise ValueError(f'{value!r:.60} is not a time of day; write it like "06:00", and midnight as "00:00"')
+    return f"{int(match[1]):02}:{int(match[2] or 0):02}"
+
+
 def _parse_moment(value: Any) -> float | datetime:
     try:
         return parse_seconds(value)
@@ -180,7 +187,7 @@ def resolve_class(value: str, info: ValidationInfo) -> str:
 
 
 def _text(title: str, example: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "format": title, "examples": [example]})
+    return WithJsonSchema({"type": "string", "x-kind": title, "examples": [example]})
 
 
 Seconds = Annotated[float, BeforeValidator(parse_seconds), PlainSerializer(show_seconds), _text("duration", "15min")]

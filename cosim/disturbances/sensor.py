@@ -1,0 +1,70 @@
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from cosim.disturbances.base import Block, Disturbance, Episode
+from cosim.errors import suggest
+from cosim.scenario.values import AnyCase, Seconds, written
+
+QUANTITIES = {
+    "bus": ("vm_pu",),
+    "line": ("loading_percent", "pl_mw"),
+    "trafo": ("loading_percent", "pl_mw"),
+    "load": ("p_mw", "q_mvar"),
+    "sgen": ("p_available_mw", "p_mw", "q_mvar"),
+    "storage": ("soc_percent", "p_mw"),
+    "ext_grid": ("p_mw", "q_mvar", "vm_pu"),
+}
+_NEEDS = {"noise": "sigma", "bias": "value", "drift": "value"}
+
+
+class Sensor(Disturbance):
+    """What controllers see of a quantity is wrong. The grid and the recorded tables are not affected."""
+
+    targets = tuple(QUANTITIES)
+    on_or_off = True
+
+    fault: Annotated[Literal["noise", "bias", "drift", "stuck", "dropout"], AnyCase]
+    """`stuck` repeats the last reading, or shows `value`. `dropout` shows NaN."""
+    quantity: Annotated[str, AnyCase] | None = None
+    """Default: a bus's voltage, a branch's loading, a battery's charge, or else the (available) active power."""
+    sigma: float | None = Field(None, ge=0)
+    """The standard deviation of `noise`, new in each reading."""
+    value: float | None = None
+    """The `bias`, the `drift` in each `per`, or where it is `stuck`."""
+    per: Seconds = Field(written("1h"), gt=0)
+    """The time in which it drifts by `value`."""
+    relative: bool = False
+    """Whether noise, bias and drift are shares of the reading, in place of the quantity's own unit."""
+
+    @model_validator(mode="after")
+    def _fits_its_fault(self) -> Self:
+        if self.quantity not in (None, *QUANTITIES[self.target]):
+            raise ValueError(
+                f"{self.target} has no sensor of {self.quantity}; {suggest(self.quantity, QUANTITIES[self.target])}"
+            )
+        needed = _NEEDS.get(self.fault)
+        if needed and getattr(self, needed) is None:
+            raise ValueError(f"a {self.fault} fault needs `{needed}`; add it")
+        for key in {"sigma", "value"} - {needed, "value" if self.fault == "stuck" else None}:
+            if getattr(self, key) is not None:
+                raise ValueError(f"a {self.fault} fault has no `{key}`; remove it")
+        return self
+
+    def apply(self, block: Block, episode: Episode) -> None:
+        key, active = f"sensor.{self.target}.{self.quantity or QUANTITIES[self.target][0]}", episode.active(block)
+        hit, times = np.ix_(active, episode.rows), block.edges_ms[:-1][active, None]
+        error = f"{key}.{'share' if self.relative else 'offset'}"
+        match self.fault:
+            case "noise":
+                block.extra(error, self.target)[hit] += self.sigma * episode.stream.normal(episode.index, times)
+            case "bias":
+                block.extra(error, self.target)[hit] += self.value
+            case "drift":
+                block.extra(error, self.target)[hit] += (times - episode.start_ms) / 1000 / self.per * self.value
+            case "dropout":
+                block.extra(error, self.target)[hit] = np.nan
+            case "stuck":
+                block.extra(f"{key}.stuck", self.target)[hit] = 1.0
+                block.extra(f"{key}.at", self.target, np.nan)[hit] = np.nan if self.value is None else self.value

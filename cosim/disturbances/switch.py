@@ -1,0 +1,17 @@
+from cosim.disturbances.base import Block, Disturbance, Episode
+
+
+class Switch(Disturbance):
+    """A switch changes its position, and returns afterwards. With a `rate`, each does so on its own."""
+
+    targets = ("switch",)
+    each_element = on_or_off = True
+
+    closed: bool | None = None
+    """The position that it takes. Default: the opposite of the grid's own."""
+    reported: bool = True
+    """Whether controllers are told."""
+
+    def apply(self, block: Block, episode: Episode) -> None:
+        closed = ~block.site.grid.switch.closed[episode.rows] if self.closed is None else self.closed
+        block.switch("switch.closed", episode, closed, self.reported)

@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+
+import numpy as np
+from pydantic import Field
+
+from agents.arrays import Ints
+from cosim.chance import factor
+from cosim.disturbances.base import Block, Disturbance, Episode
+from cosim.errors import Problem
+from cosim.scenario.values import Seconds, written
+from cosim.site import Site
+
+
+class Wind(Disturbance):
+    """The wind speed wanders around its profile. Power follows its cube, up to the rating."""
+
+    targets = ("sgen",)
+
+    sigma: float = Field(0.1, ge=0, le=1)
+    """The standard deviation, as a share of the wind speed."""
+    tau: Seconds = Field(written("30min"), gt=0)
+    """The time in which a deviation falls to 1/e."""
+    correlation: float = Field(0.5, ge=0, le=1)
+    """Between any two turbines."""
+
+    def rows(self, site: Site) -> Ints:
+        return np.flatnonzero(site.sources("wind|^wp")) if self.index is None else super().rows(site)
+
+    def check(self, site: Site) -> Iterator[Problem]:
+        yield from super().check(site)
+        if self.index is None and len(site.grid.sgen) and not len(self.rows(site)):
+            yield Problem(("target",), "no sgen of the grid has the type wind; name the turbines with `index`")
+
+    def apply(self, block: Block, episode: Episode) -> None:
+        speed = factor(episode.wander(block, self.tau, self.correlation), self.sigma)
+        available, hit = block["sgen.p_available_mw"], np.ix_(episode.active(block), episode.rows)
+        available[hit] = np.minimum(available[hit] * speed**3, block.site.grid.sgen.sn_mva[episode.rows])

@@ -1,0 +1,80 @@
+"""`runpp` itself as the solver, for grids that the fast path cannot express."""
+
+import copy
+import warnings
+
+import numpy as np
+import pandapower as pp
+
+from agents.arrays import Complexes, Floats, Signals
+from agents.grid import Grid
+from agents.picture import first_picture
+from cosim.grids.tables import numbers
+from cosim.steady import RESULTS, FastSolver, Solver
+
+AGREEMENT_PU = 1e-7
+_CONVERTERS = ("dcline", "svc", "ssc", "tcsc", "vsc", "vsc_stacked", "vsc_bipolar")
+_HARMLESS_OPTIONS = {"algorithm", "init", "init_vm_pu", "init_va_degree", "max_iteration", "numba", "lightsim2grid"}
+_HARMLESS_OPTIONS |= {"tolerance_mva", "calculate_voltage_angles"}
+_INPUTS = ("load.p_mw", "load.q_mvar", "storage.p_mw", "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu")
+_STATES = ("line.in_service", "trafo.in_service", "gen.in_service", "switch.closed")
+
+
+class RunppSolver:
+    def __init__(self, net: pp.pandapowerNet, grid: Grid) -> None:
+        self._net, self._grid = copy.deepcopy(net), grid
+        self._sgen_bus = grid.bus.rows(grid.sgen.bus)
+        self._own_taps = numbers(net.trafo, "tap_pos")
+
+    def begin(self, point: Signals) -> None:
+        for key in _INPUTS + _STATES:
+            table, column = key.split(".")
+            self._net[table][column] = point[key] > 0 if key in _STATES else point[key]
+        taps = point["trafo.tap_pos"]
+        self._net.trafo["tap_pos"] = np.where(taps == self._grid.trafo.tap_pos, self._own_taps, taps)
+
+    def solve(self, sgen_mva: Complexes, roughly_pu: float = 0.0) -> Floats | None:
+        self._net.sgen["p_mw"], self._net.sgen["q_mvar"] = sgen_mva.real, sgen_mva.imag
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                pp.runpp(self._net, numba=False, lightsim2grid=False)
+        except (pp.LoadflowNotConverged, UserWarning):  # The latter is how it says that no slack is left.
+            return None
+        return np.nan_to_num(self._net.res_bus.vm_pu.to_numpy()[self._sgen_bus], nan=1.0)
+
+    def results(self) -> dict[str, Floats]:
+        return {f"{t}.{c}": numbers(self._net[f"res_{t}"], c) for t, columns in RESULTS.items() for c in columns}
+
+
+def choose_solver(net: pp.pandapowerNet, grid: Grid) -> tuple[Solver, str | None]:
+    """The solver for this grid, and why it is `runpp` if it is."""
+    reason = _inexpressible(net) or _disagreement(net, grid)
+    return RunppSolver(net, grid) if reason else FastSolver(grid), reason
+
+
+def _inexpressible(net: pp.pandapowerNet) -> str | None:
+    if net.load.filter(regex="^const_[zi]_").fillna(0).to_numpy(float).any():
+        return "it has voltage-dependent loads"
+    if used := [name for name in _CONVERTERS if name in net and len(net[name]) and net[name].in_service.any()]:
+        return f"it has {', '.join(used)} elements"
+    if options := sorted(set(net.user_pf_options) - _HARMLESS_OPTIONS):
+        return f"it sets the power-flow options {', '.join(options)}"
+    return None
+
+
+def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
+    """A net under all that the list above has not foreseen: both solve the grid's own set-points."""
+    point = first_picture(grid) | {key: numbers(net.load, key[5:]) * grid.load.in_service for key in _INPUTS[:2]}
+    point["storage.p_mw"] = np.zeros(len(grid.storage))
+    sgen_mva = (numbers(net.sgen, "p_mw") + 1j * numbers(net.sgen, "q_mvar")) * grid.sgen.in_service
+    results = []
+    for solver in (RunppSolver(net, grid), FastSolver(grid)):
+        solver.begin(point)
+        with np.errstate(all="ignore"):
+            results.append(None if solver.solve(sgen_mva) is None else solver.results())
+    theirs, ours = results
+    if theirs is None:
+        return None
+    if ours is None or not np.allclose(ours["bus.vm_pu"], theirs["bus.vm_pu"], 0, AGREEMENT_PU, equal_nan=True):
+        return "the fast solver does not reproduce its voltages"
+    return None

@@ -1,0 +1,70 @@
+"""EN 50160's limits on slow voltage variations, judged on ten-minute RMS values for each bus and week.
+
+Low voltage: 95 % of a week's values within ±10 %, and all within +10 % and −15 %.
+Medium voltage: 99 % not above +10 %, 99 % not below −10 %, and all within ±15 %.
+Windows in which a bus is without supply do not count, and the standard has no such limits above 36 kV.
+"""
+
+import numpy as np
+
+from agents.arrays import Floats
+
+WINDOW_MS = 600_000
+WINDOWS_A_WEEK = 1008
+LONGEST_STEP_MS = 3_600_000
+
+
+class VoltageQuality:
+    def __init__(self, vn_kv: Floats, step_ms: int) -> None:
+        self._rows = np.flatnonzero((vn_kv <= 36) & (step_ms <= LONGEST_STEP_MS))
+        self._low_voltage, self._step_ms = vn_kv[self._rows] <= 1, step_ms
+        self._elapsed_ms = 0
+        self._open = np.zeros(len(self._rows))
+        """The integral of v² over the window that is not yet full."""
+        self._week = np.zeros((3, len(self._rows)))
+        """This week's windows: all, those above +10 % and those below −10 %."""
+        self._extremes = np.full((2, len(self._rows)), np.nan)
+        self._worst_share, self._weeks_pass = 1.0, True
+
+    def add(self, vm_pu: Floats) -> None:
+        """(steps, buses). A voltage holds through its step."""
+        start, end = self._elapsed_ms, self._elapsed_ms + len(vm_pu) * self._step_ms
+        self._elapsed_ms = end
+        if not len(self._rows):
+            return
+        windows = np.arange(start // WINDOW_MS + 1, end // WINDOW_MS + 1) * WINDOW_MS
+        cuts = np.union1d(np.arange(start, end + 1, self._step_ms), windows)
+        pieces = np.square(vm_pu[:, self._rows])[(cuts[:-1] - start) // self._step_ms] * np.diff(cuts)[:, None]
+        pieces[0] += self._open
+        sums = np.add.reduceat(pieces, np.searchsorted(cuts, np.append(start, windows[windows < end])))
+        self._open = sums[-1] * 1.0 if end % WINDOW_MS else np.zeros(len(self._rows))
+        rms = np.sqrt(sums[: len(windows)] / WINDOW_MS)
+        for part in np.split(np.arange(len(windows)), np.flatnonzero(windows % (WINDOW_MS * WINDOWS_A_WEEK) == 0) + 1):
+            if len(part):
+                self._count(rms[part], week_ends=windows[part[-1]] % (WINDOW_MS * WINDOWS_A_WEEK) == 0)
+
+    def _count(self, rms: Floats, week_ends: bool) -> None:
+        self._week += [(~np.isnan(rms)).sum(axis=0), (rms > 1.1).sum(axis=0), (rms < 0.9).sum(axis=0)]
+        self._extremes = np.fmax(self._extremes, [-np.fmin.reduce(rms), np.fmax.reduce(rms)])
+        if week_ends:
+            self._worst_share, self._weeks_pass = self._judged()
+            self._week[:] = 0
+
+    def _judged(self) -> tuple[float, bool]:
+        above, below = self._week[1:] / self._week[0].clip(min=1)
+        passes = np.where(self._low_voltage, above + below <= 0.05, np.maximum(above, below) <= 0.01)
+        return min(self._worst_share, float(1 - (above + below).max())), self._weeks_pass and bool(passes.all())
+
+    def summary(self) -> dict[str, float | bool | None]:
+        """A last week that is not whole is judged on what there is of it."""
+        if np.isnan(self._extremes).all():
+            return dict.fromkeys(("min_pu", "max_pu", "within_10_percent", "passed"))
+        share, weeks_pass = self._judged()
+        lowest, highest = -self._extremes[0], self._extremes[1]
+        never = (lowest < 0.85) | (highest > np.where(self._low_voltage, 1.1, 1.15))
+        return {
+            "min_pu": float(np.nanmin(lowest)),
+            "max_pu": float(np.nanmax(highest)),
+            "within_10_percent": share,
+            "passed": weeks_pass and not never.any(),
+        }

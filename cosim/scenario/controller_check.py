@@ -1,0 +1,66 @@
+"""Checks the scenario's `controller:` against the class that it names, and fills in its defaults."""
+
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+
+from agents.catalog import controller_class
+from agents.controller import ControllerError
+from agents.grid import Grid
+from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
+from cosim.errors import Problem, suggest
+from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.scenario.values import show_seconds
+
+DEFAULT_AGENTS = 3
+
+
+def check_controller(scenario: Scenario) -> Iterator[Problem]:
+    settings = scenario.controller
+    if round((settings.period or 0) * 1000) % round(scenario.time.step * 1000):
+        step = show_seconds(scenario.time.step)
+        yield Problem(("controller", "period"), f"must be a whole number of steps of {step}")
+    try:
+        kind = controller_class(settings.kind)
+    except ControllerError as error:
+        yield Problem(("controller", "kind"), str(error))
+        return
+    if inspect.isabstract(kind):
+        yield Problem(("controller", "kind"), f"{kind.__name__} has no `step` method; add one")
+    accepted = dict(list(inspect.signature(kind).parameters.items())[1:])
+    takes_model = accepted.pop("model", None) if settings.kind == "objectnet" else None
+    if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
+        for name in settings.params.keys() - accepted.keys():
+            remedy = suggest(name, accepted) if accepted else "it takes none"
+            yield Problem(("controller", "params", name), f"{kind.__name__} has no such parameter; {remedy}")
+        for name, parameter in accepted.items():
+            if parameter.default is parameter.empty and name not in settings.params:
+                yield Problem(("controller", "params"), f"{kind.__name__} needs {name}; add it")
+    if settings.model is not None and not takes_model:
+        yield Problem(("controller", "model"), f"applies only to objectnet, not to {settings.kind}; remove it")
+    elif settings.model is not None:
+        try:
+            open_model(read_model(settings.model))
+        except ModelError as error:
+            yield Problem(("controller", "model"), f"{settings.model}: {error}")
+
+
+def read_model(path: str) -> bytes:
+    try:
+        if Path(path).stat().st_size > MAX_MODEL_BYTES:
+            raise ModelError(f"it is larger than the limit of {MAX_MODEL_BYTES // 2**20} MiB")
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise ModelError(f"it cannot be read: {error.strerror}") from error
+
+
+def filled_controller(scenario: Scenario, grid: Grid, problems: list[Problem]) -> ControllerSettings:
+    settings = scenario.controller
+    if any(problem.key[:2] == ("controller", "kind") for problem in problems):
+        return settings
+    agents = settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
+    if not controller_class(settings.kind).distributed:
+        agents = 1
+    if agents > len(grid.bus):
+        problems.append(Problem(("controller", "agents"), f"the grid has only {len(grid.bus)} buses; use fewer"))
+    return settings.model_copy(update={"agents": agents, "period": settings.period or scenario.time.step})

@@ -1,0 +1,101 @@
+"""The scenario's `add:` and `devices:` entries."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from cosim.scenario.values import AnyCase, Indices, Settings
+
+_ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
+
+
+class Addition(Settings):
+    """New elements. They get the next free indices of their table, in the order of their buses."""
+
+    kind: Annotated[Literal["pv", "wind", "battery", "load", "charger"], AnyCase]
+    """`pv` and `wind` join `sgen`, `battery` joins `storage`, and the others `load`."""
+    buses: Indices | None = None
+    """One at each of these buses."""
+    share: float | None = Field(None, gt=0, le=1)
+    """Or one at this share of the buses that have a load."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Picks the buses of a `share`, whatever the scenario's seed. Entries with the same seed pick in the same order."""
+    p_mw: float = Field(gt=0, le=1e5)
+    """The rated power of each."""
+    e_mwh: float | None = Field(None, gt=0, le=1e6)
+    """A battery's capacity. Default: two hours at its rated power."""
+    power_factor: float | None = Field(None, gt=0, le=1)
+    """A load's, inductive. Default: 0.93."""
+    profile: str | None = None
+    """A SimBench profile, or `none` for constant power. Default: PV3, WP4, H0-A, and HLS_A_11.0 for a charger."""
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if (self.buses is None) == (self.share is None):
+            raise ValueError("give either `buses` or `share`")
+        for key, kinds in _ADDED_KEYS.items():
+            if getattr(self, key) is not None and self.kind not in kinds:
+                raise ValueError(f"a {self.kind} has no `{key}`; remove it")
+        return self
+
+
+def _rising(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    voltages, shares = zip(*points, strict=True)
+    if list(voltages) != sorted(set(voltages)) or not all(0 < vm < 2 for vm in voltages):
+        raise ValueError("the points must be [voltage in pu, share of the rating], with rising voltages")
+    if list(shares) != sorted(shares, reverse=True) or not all(abs(share) <= 1 for share in shares):
+        raise ValueError("the shares must be between -1 and 1, and must not rise with the voltage")
+    return points
+
+
+Curve = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=32), AfterValidator(_rising)]
+DEVICE_KEYS = {
+    "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile"),
+    "storage": ("controllable", "max_p_mw", "max_e_mwh", "min_e_mwh", "efficiency", "soc_percent"),
+    "load": ("profile",),
+    "gen": ("profile",),
+    "trafo": ("tap_pos",),
+}
+
+
+class DeviceSettings(Settings):
+    """Ratings and behaviour of elements, added ones too. Later entries win."""
+
+    target: Annotated[Literal["sgen", "storage", "load", "gen", "trafo"], AnyCase]
+    """The table."""
+    index: Indices | None = None
+    """The elements. Default: all."""
+    controllable: bool | None = None
+    """If false, an `sgen` or `storage` takes no set-points and has no local rule: it acts as under `none`."""
+    sn_mva: float | None = Field(None, gt=0)
+    """An inverter's rating."""
+    q_share: float | None = Field(None, ge=0, le=1)
+    """An inverter's most reactive power, as a share of its rating. Default: 0.44."""
+    volt_var: Curve | None = None
+    """An inverter's local curve, as points [pu, share of the rating]. `[[1, 0]]` turns it off."""
+    volt_watt: Curve | None = None
+    """The same for its limit of active power. `[[1, 1]]` turns it off."""
+    max_p_mw: float | None = Field(None, gt=0)
+    """A battery's power, either way."""
+    max_e_mwh: float | None = Field(None, gt=0)
+    """A battery's capacity."""
+    min_e_mwh: float | None = Field(None, ge=0)
+    """The energy that always stays in it."""
+    efficiency: float | None = Field(None, gt=0, le=1)
+    """A battery's, each way. Default: 0.95."""
+    soc_percent: float | None = Field(None, ge=0, le=100)
+    """A battery's charge at the start. Default: 50."""
+    profile: str | None = None
+    """The SimBench profile that scales the power of a `load`, `sgen` or `gen`, or `none`."""
+    tap_pos: int | None = None
+    """A transformer's tap position."""
+
+    @property
+    def given(self) -> dict[str, object]:
+        return {key: value for key, value in vars(self).items() if value is not None and key not in ("target", "index")}
+
+    @model_validator(mode="after")
+    def _fits_its_target(self) -> Self:
+        if wrong := [key for key in self.given if key not in DEVICE_KEYS[self.target]]:
+            raise ValueError(f"a {self.target} has no `{wrong[0]}`; it takes {', '.join(DEVICE_KEYS[self.target])}")
+        return self

@@ -1,0 +1,98 @@
+"""The JSON Schema and the reference page, both generated from the models."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from cosim.disturbances import KINDS, Disturbance
+from cosim.disturbances.base import is_number
+from cosim.disturbances.distributions import FORMS
+from cosim.scenario.model import Scenario
+
+_BOUNDS = {"minimum": "≥", "ge": "≥", "exclusiveMinimum": ">", "gt": ">", "maximum": "≤", "le": "≤"}
+_SHARED = [key for key in Disturbance.model_fields if key != "target"]
+
+
+def json_schema() -> dict[str, Any]:
+    models = [(model, "validation") for model in (Scenario, *KINDS.values())]
+    parts = models_json_schema(models)[1]["$defs"]  # type: ignore[arg-type]
+    parts["Distribution"] = {
+        "type": "object",
+        "properties": {name: {"description": form} for name, form in FORMS.items()},
+        "additionalProperties": False,
+        "minProperties": 1,
+        "maxProperties": 1,
+    }
+    for kind, model in KINDS.items():
+        keys = parts[model.__name__]["properties"]
+        keys["kind"] = {"const": kind, "description": model.__doc__}
+        keys["target"] = {"enum": list(model.targets), "description": keys["target"]["description"]}
+        for key, field in model.model_fields.items():
+            if is_number(field.annotation):
+                about = {name: keys[key].pop(name) for name in ("description", "default") if name in keys[key]}
+                keys[key] = {"anyOf": [keys[key], {"$ref": "#/$defs/Distribution"}], **about}
+    root = parts.pop("Scenario")
+    own = {"type": "object", "properties": {"kind": {"type": "string", "pattern": ":"}}, "required": ["kind"]}
+    kinds = [{"$ref": f"#/$defs/{model.__name__}"} for model in KINDS.values()]
+    root["properties"]["disturbances"]["items"] = {"anyOf": [*kinds, own]}
+    root["properties"]["controller"] = {"anyOf": [root["properties"]["controller"], {"type": "string"}]}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": parts}
+
+
+def reference_page() -> str:
+    schema = json_schema()
+    lines = ["# Reference", "", "Every key of a scenario file. `gridloop schema --markdown` generates this page.", ""]
+    blocks = {
+        key: name for key, about in schema["properties"].items() if (name := _block(about)) and key != "disturbances"
+    }
+    lines += _table({key: about for key, about in schema["properties"].items() if "description" in about}, schema)
+    for key, name in blocks.items():
+        block = schema["$defs"][name]
+        lines += [f"## `{key}`", "", *([block["description"], ""] if "description" in block else [])]
+        lines += _table(block["properties"], block)
+    first = schema["$defs"][next(iter(KINDS.values())).__name__]
+    lines += ["## `disturbances`", "", Disturbance.__doc__ or "", ""]
+    lines += _table({key: first["properties"][key] for key in _SHARED if key != "kind"}, {})
+    for kind, model in KINDS.items():
+        block = schema["$defs"][model.__name__]
+        targets = ", ".join(f"`{target}`" for target in model.targets)
+        lines += [f"### `{kind}`", "", f"{block['description']} Its `target`: {targets}.", ""]
+        lines += _table({k: v for k, v in block["properties"].items() if k not in Disturbance.model_fields}, block)
+    return "\n".join(lines)
+
+
+def _block(about: Any) -> str | None:
+    """The model that a key holds, or holds a list of."""
+    if isinstance(about, dict) and "$ref" in about:
+        return about["$ref"].rpartition("/")[2]
+    inner = about.values() if isinstance(about, dict) else about if isinstance(about, list) else ()
+    return next(filter(None, map(_block, inner)), None)
+
+
+def _table(keys: dict[str, Any], block: dict[str, Any]) -> list[str]:
+    rows = ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
+    for key, about in keys.items():
+        default = "" if about.get("default") is None else f"`{json.dumps(about['default']).strip(chr(34))}`"
+        value = " or ".join(dict.fromkeys(_values(about)))
+        meaning = " ".join(about.get("description", "").split()).replace("|", "\\|")
+        rows.append(
+            f"| `{key}` | {value} | {'required' if key in block.get('required', ()) else default} | {meaning} |"
+        )
+    return [*rows, ""]
+
+
+def _values(about: dict[str, Any]) -> Iterator[str]:
+    names = {"string": "text", "array": "list", "object": "keys", "boolean": "true or false"}
+    for option in about.get("anyOf", ()):
+        yield from _values(option)
+    if "enum" in about:
+        yield ", ".join(f"`{value}`" for value in about["enum"])
+    elif "const" in about:
+        yield f"`{about['const']}`"
+    elif "examples" in about:
+        yield about["x-kind"]
+    elif about.get("type", "null") != "null":
+        bounds = [f"{sign} {about[name]:g}" for name, sign in _BOUNDS.items() if abs(about.get(name, 1e9)) < 1e5]
+        yield " ".join([names.get(about["type"], about["type"]), *bounds])

@@ -1,0 +1,20 @@
+# The IEEE 118-bus transmission system for a week, with wind farms and random failures of lines and generators.
+version: 1
+name: transmission
+seed: 2
+grid: pandapower:case118
+time: {start: 2016-01-25 00:00, duration: 7d, step: 1h}
+
+add:
+  - {kind: wind, share: 0.08, p_mw: 80, profile: WP7}
+devices:
+  - {target: load, profile: hv_mixed1}
+  - {target: gen, profile: hv_mixed}
+
+disturbances:
+  - {kind: load_noise, sigma: 0.03, tau: 3h, correlation: 0.6}
+  - {kind: wind, sigma: 0.15, tau: 3h}
+  - {kind: outage, target: line, rate: 2/y, duration: {lognormal: [8h, 6h]}}
+  - {kind: outage, target: gen, rate: 4/y, duration: {exponential: 1d}}
+
+controller: {kind: local}
