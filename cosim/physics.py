@@ -28,6 +28,8 @@ class Physics:
         solver, reason = choose_solver(world.net, world.grid)
         self._grid = SteadyGrid(world.grid, solver)
         self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
+        if len(world.net.pwl_cost):
+            self.notes.append("The grid's piecewise-linear costs (pwl_cost) are not counted; only poly_cost is.")
         self._index, self._dead = world.grid.bus.index, ~world.grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:

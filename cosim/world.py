@@ -162,21 +162,21 @@ def _read_profiles(
 
 def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: Shapes | None) -> Profiles:
     sources = {
-        "load.p_mw": ("p_mw", "_pload"),
-        "load.q_mvar": ("q_mvar", "_qload"),
-        "sgen.p_available_mw": ("p_mw", ""),
-        "gen.p_mw": ("p_mw", ""),
+        "load.p_mw": ("p_mw", ["_pload"]),
+        "load.q_mvar": ("q_mvar", ["_qload"]),
+        "sgen.p_available_mw": ("p_mw", [""]),
+        "gen.p_mw": ("p_mw", ["", "_pload"]),
     }
     prices = dict.fromkeys(("price.import_eur_per_kwh", "price.export_eur_per_kwh"), np.zeros(1))
     profiles = Profiles({"ext_grid.vm_pu": grid.ext_grid.vm_pu, **prices})
-    for key, (column, suffix) in sources.items():
+    for key, (column, suffixes) in sources.items():
         table = key.split(".")[0]
         profiles.constant[key] = own = numbers(net[table], column) * grid[table].in_service
-        if "profile" in net[table]:
-            names = np.array([f"{name}{suffix}" for name in net[table].profile], str)
-            left = np.ones(len(names), bool)
-            for source in shapes_for(net[table].profile.dropna(), suffix, shapes):
-                columns = np.array([source.columns.get(name, -1) for name in names], int)
+        names = net[table].reindex(columns=["profile"])["profile"]
+        left = names.notna().to_numpy().copy()
+        for suffix in suffixes:
+            for source in shapes_for(names[left], suffix, shapes):
+                columns = np.array([source.columns.get(f"{name}{suffix}", -1) for name in names], int)
                 rows = np.flatnonzero(left & (columns >= 0))
                 profiles.bind(key, Binding(source.series, rows, columns[rows], own[rows]))
                 left[rows] = False

@@ -9,7 +9,7 @@ add:
   - {kind: wind, share: 0.08, p_mw: 80, profile: WP7}
 devices:
   - {target: load, profile: hv_mixed1}
-  - {target: gen, profile: hv_mixed}
+  - {target: gen, profile: hv_mixed1}     # their schedule follows the load
 
 disturbances:
   - {kind: load_noise, sigma: 0.03, tau: 3h, correlation: 0.6}

@@ -143,9 +143,11 @@ def _standard_shapes(loads: bool, columns: tuple[str, ...]) -> Shapes:
 
 def profile_name(name: str, table: str, own: Shapes | None) -> str:
     """The exact name of one of the grid's own or SimBench's standard profiles. Raises ValueError if there is none."""
-    columns = [*(own.columns if own else ()), *_standard_columns(table == "load")]
-    names = [column.removesuffix("_pload") for column in columns if column.endswith("_pload") == (table == "load")]
-    return _spelt(name, [NO_PROFILE, *(n for n in names if not n.endswith("_qload"))], "SimBench", f"{table} profile")
+    columns = [*(own.columns if own else ()), *_standard_columns(False), *_standard_columns(True)]
+    of_loads = [column.removesuffix("_pload") for column in columns if column.endswith("_pload")]
+    of_sources = [column for column in columns if not column.endswith(("_pload", "_qload"))]
+    names = {"load": of_loads, "sgen": of_sources, "gen": of_sources + of_loads}[table]
+    return _spelt(name, [NO_PROFILE, *names], "SimBench", f"{table} profile")
 
 
 def shapes_for(names: Iterable[object], suffix: str, own: Shapes | None) -> list[Shapes]:

@@ -86,7 +86,7 @@ class DeviceSettings(Settings):
     soc_percent: float | None = Field(None, ge=0, le=100)
     """A battery's charge at the start. Default: 50."""
     profile: str | None = None
-    """The SimBench profile that scales the power of a `load`, `sgen` or `gen`, or `none`."""
+    """The SimBench profile that scales the power of a `load`, `sgen` or `gen`, or `none`. A `gen` may follow a load's."""
     tap_pos: int | None = None
     """A transformer's tap position."""
 
