@@ -1,0 +1,55 @@
+"""From one step of a plan to set-points that do on the AC grid what the plan meant."""
+
+import numpy as np
+
+from agents.arrays import Bools, Floats, Signals
+from agents.controller import SETPOINTS
+from agents.limits import as_limits, hold_limits
+from agents.optimal.planner import Planner
+from agents.optimal.sensitivity import Flows
+from agents.picture import battery_room_mw
+
+TOLERANCE = 1e-6
+"""Of a limit in pu, and of the exchange as a share of the supply."""
+ROUNDS = 3
+
+
+def row(plan: Signals, step: int) -> dict[str, Floats]:
+    return {key: rows[step] for key, rows in plan.items()}
+
+
+def as_plan(point: Signals) -> dict[str, Floats]:
+    return {key: np.asarray(values)[None] for key, values in point.items()}
+
+
+def misses(planner: Planner, plan: Signals, flows: Flows) -> tuple[Bools, Bools]:
+    """The steps that were to exchange nothing but do, and those that were to hold all limits but do not."""
+    none_mw = TOLERANCE * planner.area.grid.supply_mva
+    unbalanced = (np.abs(plan["expected.exchange_mw"]) < none_mw) & (np.abs(flows.exchange_mw) > none_mw)
+    return unbalanced, ~(plan["expected.excess_pu"] > TOLERANCE) & (flows.excess_pu.max(axis=1) > TOLERANCE)
+
+
+def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
+    """The working batteries take up what is left of the exchange, and the plants what is left of a broken limit."""
+    area, plan, hours = planner.area, as_plan(point), planner.area.period_s / 3600
+    charge, discharge = battery_room_mw(area.grid, point, hours)
+    for _ in range(ROUNDS):
+        unbalanced, broken = misses(planner, plan, flows := planner.flows(plan))
+        if broken[0]:
+            plan = planner.improve(plan, np.array([hours]), [0.01], stores_held=True)
+            plan["expected.excess_pu"] = np.zeros(1)
+        elif unbalanced[0]:
+            p, error = plan["storage.p_mw"], flows.exchange_mw[0]
+            room = np.minimum(np.abs(p), p + discharge if error > 0 else charge - p).clip(min=0)
+            plan["storage.p_mw"] = p - room * np.clip(error / (room.sum() + 1e-15), -1, 1)
+        else:
+            return row(plan, 0)
+    point = row(plan, 0)
+    if misses(planner, plan, planner.flows(plan))[1][0]:
+        chargers = {f"charger.{end}_p_mw": point["charger.p_mw"] for end in ("min", "max")}
+        return point | hold_limits(area, planner.flow_of(point), chargers | point)
+    return point
+
+
+def setpoints(point: Signals) -> dict[str, Floats]:
+    return as_limits({key: point[key] for key in SETPOINTS}, point)

@@ -1,0 +1,69 @@
+"""How close devices are electrically, and which of them a plan moves together."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.sparse.linalg import splu
+
+from agents.arrays import Floats, Ints
+from agents.grid import Grid
+from agents.power.network import assemble, own_topology
+
+
+DAMPING = 0.7
+"""Of a bound on the losses of a change. Below 0.5, rounds could swing without end; near it, they are fewest."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    """If the groups change their active power by x, losses grow by no more than about Σ active·x²."""
+
+    members: Floats
+    """(devices, groups) of 0 and 1."""
+    weights: Floats
+    """The same, as shares of each group's size."""
+    size: Floats
+    active: Floats
+    reactive: Floats
+
+    @classmethod
+    def of(cls, members: Floats, size: Floats, resistance: Floats, common: float) -> Self:
+        """`common` is the resistance that all share. Active power's losses in it are counted on the exchange."""
+        total = size @ members + 1e-12
+        active, reactive = (
+            DAMPING * (size * (r @ size)) @ members / total**2 for r in (resistance - common, resistance)
+        )
+        weights = members * (size[:, None] + 1e-12)
+        return cls(members, weights / weights.sum(axis=0), size, active, reactive)
+
+
+def shared_resistance(grid: Grid, bus: Ints) -> Floats:
+    """R among the bus rows `bus`, such that injections p and q lose about pᵀ·R·p + qᵀ·R·q."""
+    network = assemble(grid, own_topology(grid))
+    free, ends, y = network.pq + network.pv, network.ends[network.on], network.y[network.on, 0, 0]
+    if not free or not len(bus):
+        return np.zeros((len(bus), len(bus)))
+    places = ends[:, [0, 0, 1, 1]].ravel(), ends[:, [0, 1, 0, 1]].ravel()
+    laplacian = sparse.csc_matrix(((y[:, None] * [1, -1, -1, 1]).ravel(), places))
+    unit = (np.arange(free)[:, None] == network.bus_node[bus]).astype(complex)
+    z = np.vstack([splu(laplacian[:free, :free]).solve(unit), np.zeros(len(bus))])
+    return z[np.minimum(network.bus_node[bus], free)].real.clip(min=0)
+
+
+def cluster(resistance: Floats, size: Floats, traits: Floats, count: int) -> Floats:
+    """(devices, groups) of 0 and 1, by Ward's method on the resistance between two devices.
+
+    Large devices are kept apart longer. So are those that differ in `traits`: a difference of 1 counts
+    as much as the two farthest devices.
+    """
+    if len(size) <= count:
+        return np.eye(len(size))
+    own = resistance.diagonal()
+    apart = (own[:, None] + own - 2 * resistance).clip(min=0)
+    apart = apart / max(apart.max(), 1e-12) + sum((trait[:, None] - trait) ** 2 for trait in traits)
+    apart *= size[:, None] * size / (size[:, None] + size + 1e-12)
+    label = fcluster(linkage(np.sqrt(apart[np.triu_indices(len(size), 1)]), "ward"), count, "maxclust")
+    return (label[:, None] == np.unique(label)).astype(float)

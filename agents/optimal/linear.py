@@ -1,0 +1,182 @@
+"""The linear program of all steps around a plan. Its variables are changes, and its costs are in EUR.
+
+Each change is cut into segments whose cost rises outwards, which stands for the growth of losses with the
+square of power, and keeps the answer where the gradients hold.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Bools, Complexes, Floats, Ints
+from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, generation_eur_per_h
+from agents.optimal.groups import Groups
+from agents.optimal.plants import Plants
+from agents.optimal.program import Program
+from agents.optimal.stores import Stores
+
+CUTS = np.array([-1e3, -3, -1, 0, 1, 3, 1e3])
+"""Where segments end, in resolutions from the plan."""
+REACTIVE_CUTS = np.array([-9, -3, -1, 0, 1, 3, 9])
+"""A current bends with reactive power more sharply than losses do, so that is moved only a little at a time."""
+LEAST_EUR_PER_MWH = 5.0
+"""Losses are never taken to be cheaper, or nothing would hold a change back."""
+
+
+@dataclass(frozen=True)
+class Tangent:
+    """The grid around a plan. Gradients are ∂/∂P + j·∂/∂Q of each plant's, then each store's, injection."""
+
+    exchange_mw: Floats
+    of_exchange: Complexes
+    step: Ints
+    """The step of each watched limit."""
+    is_voltage: Bools
+    excess_pu: Floats
+    of_excess: Complexes
+
+
+class LinearProgram:
+    """`price` is the worth of a MWh in each step, and `resolution` the first segment's share of a rating."""
+
+    def __init__(self, area: Area, tangent: Tangent, hours: Floats, price: Floats, resolution: float) -> None:
+        self._area, self._tangent, self._hours, self._resolution = area, tangent, hours[:, None], resolution
+        self._loss_eur = (np.maximum(np.abs(price), LEAST_EUR_PER_MWH) * hours)[:, None]
+        supply = area.grid.supply_mva
+        self._program = program = Program(unit=supply / 100)
+        self._balance = program.rows(0 * hours, 0)
+        # Limits are scaled to about the power that moves them.
+        self._scale = supply * np.where(tangent.is_voltage, 10, 1)
+        self._limits = program.rows(-np.inf, -tangent.excess_pu * self._scale)
+        penalty = np.where(tangent.is_voltage, VOLTAGE_EUR_PER_PU, OVERLOAD_EUR_PER_PU) * supply * hours[tangent.step]
+        self._broken = program.columns(penalty / self._scale, 0, np.inf)
+        program.add(self._limits, self._broken, -1)
+        self._plants: list[tuple[Ints, Floats, Floats, Floats]] = []
+
+    def add_exchange(self, buy: Floats, sell: Floats, stiffness: float, size_mw: float) -> None:
+        """Prices are (steps, 1) in EUR/MWh. They give way to the slack's own cost and limits, if it has any."""
+        grid, at = self._area.grid, self._tangent.exchange_mw[:, None]
+        slacks = [
+            (table.cost[row], table.min_p_mw[row], table.max_p_mw[row])
+            for table in (grid.ext_grid, grid.gen)
+            for row in np.flatnonzero(table.slack & table.in_service & ~np.isnan(table.cost[:, 0]))
+        ]
+        far = np.abs(at) + 1e3 * grid.supply_mva
+        kinks = np.clip([0, *slacks[0][1:]] if slacks else [0], -far, far)
+        low, high, middle = _segments(np.hstack([at + CUTS[1:-1] * self._resolution * size_mw, kinks, -far, far]), at)
+        slope, change = np.where(middle > 0, buy, sell), (middle - at).clip(-size_mw, size_mw)
+        if slacks:
+            cost, least, most = slacks[0]
+            beyond = (
+                np.sign(middle - middle.clip(least, most)) * KWH_PER_MWH * self._area.objective.unserved_eur_per_kwh
+            )
+            slope = cost[1] + 2 * cost[2] * middle + beyond
+        self._exchange = self._program.columns(slope * self._hours + 2 * self._loss_eur * stiffness * change, low, high)
+        self._program.add(self._balance[:, None], self._exchange, 1)
+
+    def add_stores(self, stores: Stores, groups: Groups, p_mw: Floats, e_mwh: Floats, unserved: Bools) -> None:
+        """e(t) = e(t − 1) + h·(η·charge − discharge / η), for each group."""
+        program, objective, members = self._program, self._area.objective, groups.members
+        hours, at = self._hours[..., None], (p_mw @ members)[..., None]
+        cuts = at + CUTS * self._resolution * (groups.size @ members)[:, None]
+        ends = (stores.low_mw @ members)[..., None], (stores.high_mw @ members)[..., None]
+        low, high, middle = _segments(np.concatenate([cuts, 0 * at], axis=-1).clip(*ends), at)
+        is_battery = np.arange(len(members)) < len(self._area.grid.storage)
+        price = objective.wear_eur_per_kwh * is_battery + objective.unserved_eur_per_kwh * unserved
+        cost = (KWH_PER_MWH * price @ groups.weights)[..., None] * np.sign(middle) * hours
+        cost += 2 * (self._loss_eur * groups.active)[..., None] * (middle - at)
+        self._stores = columns = program.columns(cost, low, high)
+        self._store_segments = at, low, high, middle > 0
+
+        tangent, mine = self._tangent, slice(self._tangent.of_exchange.shape[1] - len(members), None)
+        of_exchange, of_excess = (-g[:, mine].real @ groups.weights for g in (tangent.of_exchange, tangent.of_excess))
+        self._connect(np.arange(len(at)), columns, of_exchange[..., None], of_excess[..., None])
+
+        credit = np.zeros(at.shape[:2])
+        credit[-1] = -KWH_PER_MWH * objective.stored_eur_per_kwh
+        room = ((stores.low_mwh - e_mwh).clip(max=0) @ members, (stores.high_mwh - e_mwh).clip(min=0) @ members)
+        energy, rows = program.columns(credit, *room), program.rows(0 * credit, 0)
+        efficiency = (stores.efficiency @ groups.weights)[:, None]
+        program.add(rows, energy, 1)
+        program.add(rows[1:], energy[:-1], -1)
+        program.add(rows[..., None], columns, -hours * np.where(middle > 0, efficiency, 1 / efficiency))
+
+    def add_plants(self, plants: Plants, groups: Groups, share: Floats, q_mvar: Floats, steps: Bools) -> None:
+        """Variables for these `steps`, which must include all with a watched limit."""
+        tangent, members, count = self._tangent, groups.members, len(groups.members)
+        plants, share, q_mvar = plants.take(steps), share[steps], q_mvar[steps]
+        at = np.searchsorted(np.flatnonzero(steps), tangent.step)
+        base = plants.p_mw(share, q_mvar) + 1j * q_mvar
+        shares = [((share + cut * self._resolution).clip(0, 1), q_mvar) for cut in CUTS]
+        pace = self._resolution * (plants.high_mvar - plants.low_mvar) / 2
+        reactive = [(share, (q_mvar + cut * pace).clip(plants.low_mvar, plants.high_mvar)) for cut in REACTIVE_CUTS]
+        self._plant_steps, self._plant_group = steps, members.argmax(axis=1) if count else np.zeros(0, int)
+        for states, stiffness, part in ((shares, groups.active, np.real), (reactive, groups.reactive, np.imag)):
+            points = [(np.array(state), plants.p_mw(*state) + 1j * state[1]) for state in states]
+            for number, ((state, s), (next_state, next_s)) in enumerate(pairwise(points)):
+                move, width = next_s - s, part(next_s - s) @ members
+                per_mw = 1 / np.maximum(width, 1e-12)
+                fuel = generation_eur_per_h(plants.cost, next_s.real) - generation_eur_per_h(plants.cost, s.real)
+                cost = fuel @ members * per_mw * self._hours[steps]
+                cost += self._loss_eur[steps] * stiffness * (part(s + next_s - 2 * base) @ members)
+                columns = self._program.columns(cost, *((-width, 0) if number < len(CUTS) // 2 else (0, width)))
+                of_exchange = (tangent.of_exchange[steps, :count].conj() * move).real @ members * per_mw
+                of_excess = (tangent.of_excess[:, :count].conj() * move[at]).real @ members * per_mw[at]
+                self._connect(np.flatnonzero(steps), columns[..., None], of_exchange[..., None], of_excess[..., None])
+                self._plants.append((columns, per_mw, *(next_state - state)))
+
+    def _connect(self, steps: Ints, columns: Ints, of_exchange: Floats, of_excess: Floats) -> None:
+        """Enter (steps, groups, segments) of columns in the balance and in the limits."""
+        self._program.add(self._balance[steps, None, None], columns, -of_exchange)
+        watched = columns[np.searchsorted(steps, self._tangent.step)]
+        self._program.add(self._limits[:, None, None], watched, of_excess * self._scale[:, None, None])
+
+    def solve(self) -> "Answer | None":
+        at, low, high, charges = self._store_segments
+        while solution := self._program.solve():
+            x, prices = solution
+            # From zero power outwards, a charging segment is filled by x − low and a discharging one by high − x.
+            used = np.where(charges, x[self._stores] - low, high - x[self._stores]) * (self._stores >= 0)
+            charge, discharge = (used * charges).sum(axis=-1), (used * ~charges).sum(axis=-1)
+            both = np.minimum(charge, discharge) > 1e-7 * self._area.grid.supply_mva
+            if not both.any():
+                break
+            # Burning energy can pay, but a battery has one power: it keeps the direction that prevails.
+            barred = both[..., None] & (charges != (charge >= discharge)[..., None])
+            self._program.fix(self._stores[barred], np.where(charges, low, high)[barred])
+        else:
+            return None
+        steps, changes = len(at), np.zeros((2, len(at), len(self._plant_group)))
+        for columns, per_mw, *change in self._plants:
+            changes[:, self._plant_steps] += (x[columns] * per_mw)[:, self._plant_group] * np.array(change)
+        return Answer(
+            stores_mw=at[..., 0] + x[self._stores].sum(axis=-1),
+            share=changes[0],
+            q_mvar=changes[1],
+            exchange_mw=self._tangent.exchange_mw + x[self._exchange].sum(axis=-1),
+            excess_pu=np.bincount(self._tangent.step, x[self._broken] / self._scale, steps),
+            price=prices[self._balance] / self._hours[:, 0],
+            bound=np.bincount(self._tangent.step, np.abs(prices[self._limits]), steps) > 1e-9,
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    """For each step: the groups' new powers, the plants' changes, and what the program expects of them."""
+
+    stores_mw: Floats
+    share: Floats
+    q_mvar: Floats
+    exchange_mw: Floats
+    excess_pu: Floats
+    price: Floats
+    bound: Bools
+
+
+def _segments(cuts: Floats, at: Floats) -> tuple[Floats, Floats, Floats]:
+    """The bounds of the change within each segment between `cuts`, which include `at`, and its middle."""
+    cuts = np.sort(cuts, axis=-1)
+    width, middle = np.diff(cuts), (cuts[..., 1:] + cuts[..., :-1]) / 2
+    return -width * (middle < at), width * (middle > at), middle

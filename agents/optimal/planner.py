@@ -1,0 +1,153 @@
+"""The best plan for a run of steps, by successive linear programs around the AC power flow.
+
+A plan is a picture of the whole grid with its prices and set-points, and a row a step.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from agents.areas import Area, connections
+from agents.arrays import Bools, Floats, Signals
+from agents.objective import KWH_PER_MWH
+from agents.optimal.groups import DAMPING, Groups, cluster, shared_resistance
+from agents.optimal.linear import LinearProgram, Tangent
+from agents.optimal.plants import generator_range_mw, plants_of
+from agents.optimal.sensitivity import Flows
+from agents.optimal.stores import stores_of
+from agents.power.flow import flows_by_topology
+
+VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU = 2e-6, 2e-5
+NEAR_VOLTAGE_PU, NEAR_LOADING_PU = 3e-3, 0.05
+"""A limit is watched from this close."""
+NEW_LIMITS_A_ROUND = 12
+CURTAILED_TRIES = 4
+
+
+class Planner:
+    def __init__(self, area: Area, groups: int) -> None:
+        """Batteries move in at most `groups` groups, and so do inverters."""
+        if groups < 1:
+            raise ValueError(f"groups must be at least 1, not {groups}")
+        self.area, self.flow_of, grid = area, flows_by_topology(area.grid), area.grid
+        sgen, storage = grid.sgen, grid.storage
+        self._bus = grid.bus.rows(np.concatenate([sgen.bus, grid.gen.bus, storage.bus, grid.charger.bus]))
+        self._count = count = len(sgen) + len(grid.gen)
+        resistance = shared_resistance(grid, self._bus)
+        self._common = float(resistance.min()) if resistance.size else 0.0
+        self._resistance, between_stores = resistance[:count, :count], resistance[count:, count:]
+
+        size = np.append(sgen.sn_mva * sgen.controllable, np.ptp(generator_range_mw(grid), axis=0))
+        n, cost = len(sgen), np.nan_to_num(sgen.cost[:, 1])
+        members = cluster(resistance[:n, :n], size[:n], cost[None] / 10, groups)
+        members = _with_singles(members, len(grid.gen))
+        self._plants = Groups.of(members, size, self._resistance, self._common)
+
+        size = np.append(storage.max_p_mw * storage.controllable, grid.charger.sn_mva)
+        n, span_h = len(storage), (storage.max_e_mwh - storage.min_e_mwh + 1e-9) / (storage.max_p_mw + 1e-9)
+        traits = np.array([2 * np.log(span_h), 30 * storage.efficiency, storage.soc_percent / 100])
+        members = _with_singles(cluster(between_stores[:n, :n], size[:n], traits, groups), len(grid.charger))
+        self._stores = Groups.of(members, size, between_stores, self._common)
+
+        buses, edges = len(grid.bus), connections(grid)
+        self._edges = np.vstack([edges, edges[:, ::-1], buses + edges, buses + edges[:, ::-1]])
+        self._is_voltage = np.arange(2 * buses + len(grid.circuit.ends)) < 2 * buses
+
+    def flows(self, plan: Signals) -> Flows:
+        return Flows(self.area, self.flow_of, plan)
+
+    def unplanned(self, picture: Signals) -> dict[str, Floats]:
+        """The plan in which inverters give all that they have, batteries rest and cars charge at once."""
+        plants, count = plants_of(self.area.grid, picture), len(self.area.grid.sgen)
+        q_mvar = np.zeros(()).clip(plants.low_mvar, plants.high_mvar)
+        return {
+            **picture,
+            "sgen.p_mw": plants.p_mw(np.ones(()), q_mvar)[:, :count],
+            "sgen.q_mvar": q_mvar[:, :count],
+            "storage.p_mw": 0.0 * picture["storage.in_service"],
+            "charger.p_mw": picture["charger.early_mw"],
+        }
+
+    def improve(
+        self, plan: Signals, hours: Floats, resolutions: Sequence[float], stores_held: bool = False
+    ) -> dict[str, Floats]:
+        """One round for each resolution. The result also has the `expected` exchange and excess of each step."""
+        grid, count, groups = self.area.grid, self._count, self._stores
+        plants, plan = plants_of(grid, plan), dict(plan)
+        q = np.hstack([plan["sgen.q_mvar"], 0 * plan["gen.p_mw"]]).clip(plants.low_mvar, plants.high_mvar)
+        share = plants.share(np.hstack([plan["sgen.p_mw"], plan["gen.p_mw"]]), q)
+        p = np.hstack([plan["storage.p_mw"], plan["charger.p_mw"]])
+        buy, sell = (KWH_PER_MWH * plan[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
+        # Without a limit in sight, a plant is worth moving only if it has a cost or power has none.
+        priced = (sell[:, 0] <= 0) | plants.cost.any() | grid.gen.controllable.any()
+        watched, live, answer = np.zeros((len(hours), len(self._is_voltage)), bool), None, None
+        expected = np.full((2, len(hours)), np.nan)
+
+        def planned() -> dict[str, Floats]:
+            inverters, generators = np.hsplit(plants.p_mw(share, q), [len(grid.sgen)])
+            batteries, chargers = np.hsplit(p, [len(grid.storage)])
+            powers = {"sgen.p_mw": inverters, "sgen.q_mvar": q[:, : len(grid.sgen)], "gen.p_mw": generators}
+            hopes = {"expected.exchange_mw": expected[0], "expected.excess_pu": expected[1]}
+            return plan | powers | hopes | {"storage.p_mw": batteries, "charger.p_mw": chargers}
+
+        for resolution in resolutions:
+            flows = self.flows(planned())
+            for _ in range(CURTAILED_TRIES):
+                if flows.solved.all():
+                    break
+                # A step with no solution has no gradient, but it may have one with less going on.
+                share[~flows.solved, : len(grid.sgen)] /= 2
+                q[~flows.solved] = (q / 2).clip(plants.low_mvar, plants.high_mvar)[~flows.solved]
+                flows = self.flows(planned())
+            shift = np.zeros((len(hours), len(self._bus)), complex)
+            if live is None or (live != ~np.isnan(flows.vm_pu[:, self._bus[count:]])).any():
+                live = ~np.isnan(flows.vm_pu[:, self._bus[count:]])
+                stores, before = stores_of(grid, plan, live), p
+                stores = replace(stores, low_mw=p, high_mw=p) if stores_held else stores
+                p, e = stores.follow(p @ groups.members, groups.members, hours)
+                shift[:, count:] = before - p
+
+            watched = (watched | self._worth_watching(flows.excess_pu, watched)) & flows.solved[:, None]
+            step, limit = np.nonzero(watched)
+            of_exchange, of_excess = flows.gradients(step, limit, self._bus)
+            price = answer.price if answer else np.where(flows.exchange_mw > 0, buy[:, 0], sell[:, 0])
+            bound = answer.bound if answer else flows.excess_pu.max(axis=1) > -NEAR_VOLTAGE_PU / 10
+            slope = of_exchange[:, :count].imag
+            change = plants.towards_least_losses(plants.p_mw(share, q), q, slope, self._resistance)
+            change *= (~bound & (price > 0) & flows.solved)[:, None]
+            q, shift[:, :count], bend = q + change, 1j * change, change @ self._resistance
+            exchange = flows.exchange_mw + (of_exchange.conj() * shift).real.sum(axis=1) + (bend * change).sum(axis=1)
+            excess = flows.excess_pu[step, limit] + (of_excess.conj() * shift[step]).real.sum(axis=1)
+            excess += np.where(self._is_voltage[limit], VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU)
+            of_exchange[:, :count] += 2j * bend
+            tangent = Tangent(exchange, of_exchange, step, self._is_voltage[limit], excess, of_excess)
+
+            program = LinearProgram(self.area, tangent, hours, price, resolution)
+            program.add_exchange(buy, sell, DAMPING * self._common, groups.size.sum() or self._plants.size.sum())
+            program.add_stores(stores, groups, p, e, ~live)
+            program.add_plants(plants, self._plants, share, q, priced | watched.any(axis=1) | (share < 1).any(axis=1))
+            if (answer := program.solve()) is None:
+                break
+            share, q = (share + answer.share).clip(0, 1), (q + answer.q_mvar).clip(plants.low_mvar, plants.high_mvar)
+            share[share > 1 - 1e-9] = 1
+            p, e = stores.follow(answer.stores_mw, groups.members, hours)
+            expected = np.array([answer.exchange_mw, answer.excess_pu])
+        return planned()
+
+    def _worth_watching(self, excess_pu: Floats, watched: Bools) -> Bools:
+        """The worst new limits of each step. A voltage that only comes close must be a peak among its neighbours."""
+        near = np.where(self._is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
+        peak, (bus, neighbour) = np.ones(excess_pu.shape, bool), self._edges.T
+        step, edge = np.nonzero(excess_pu[:, bus] < excess_pu[:, neighbour])
+        peak[step, bus[edge]] = False
+        # A broken limit next to a worse one counts once that one is watched and still broken.
+        stuck = (watched & (excess_pu > near / 10)).any(axis=1, keepdims=True)
+        new = ~watched & ((peak & (excess_pu > -near)) | (stuck & (excess_pu > 0)))
+        rank = np.argsort(np.where(new, -excess_pu / near, np.inf), axis=1, kind="stable").argsort(axis=1)
+        return new & (rank < NEW_LIMITS_A_ROUND)
+
+
+def _with_singles(members: Floats, count: int) -> Floats:
+    return block_diag(members, np.eye(count)).reshape(len(members) + count, members.shape[1] + count)
