@@ -1,17 +1,60 @@
 """From one step of a plan to set-points that do on the AC grid what the plan meant."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
+from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
 from agents.controller import SETPOINTS
 from agents.limits import as_limits, hold_limits
-from agents.optimal.planner import Planner
+from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import Flows
-from agents.picture import battery_room_mw
+from agents.picture import battery_room_mw, first_picture
+
+if TYPE_CHECKING:
+    from agents.optimal.exact import Exact
 
 TOLERANCE = 1e-6
 """Of a limit in pu, and of the exchange as a share of the supply."""
 ROUNDS = 3
+
+
+def first_priced_picture(area: Area) -> dict[str, Floats]:
+    prices = {f"price.{side}_eur_per_kwh": np.zeros(1) for side in ("import", "export")}
+    return first_picture(area.grid) | prices
+
+
+def dispatcher(area: Area) -> "Exact | None":
+    """What sets the generators in each step. A grid with none does not wait for CasADi to load."""
+    if not (area.grid.gen.controllable.any() or area.grid.ext_grid.controllable.any()):
+        return None
+    from agents.optimal.exact import Exact
+
+    return Exact(area)
+
+
+def has_memory(area: Area) -> bool:
+    """Whether anything ties one step to the next."""
+    grid = area.grid
+    return bool(grid.storage.controllable.any() or grid.trafo.controllable.any() or len(grid.charger))
+
+
+def with_voltages(planner: Planner, exact: "Exact | None", plan: Signals) -> dict[str, Floats]:
+    """The generators' voltages of the first step's optimum in all steps, since the planner does not set them."""
+    grid, point = planner.area.grid, row(plan, 0)
+    best = (exact and exact.solve(planner.flow_of(point), point, stores_held=True)) or point
+    free = {"gen.vm_pu": grid.gen.controllable & (point["gen.in_service"] > 0)}
+    free["ext_grid.vm_pu"] = grid.ext_grid.controllable
+    return {**plan, **{key: np.where(mask, best[key], plan[key]) for key, mask in free.items()}}
+
+
+def dispatched(planner: Planner, exact: "Exact", point: Signals) -> dict[str, Floats]:
+    """The AC optimum around the planned stores, or the linear programs' best if IPOPT finds none."""
+    if best := exact.solve(planner.flow_of(point), point, stores_held=True):
+        return best
+    hours = np.array([planner.area.period_s / 3600])
+    return row(planner.improve(as_plan(point), hours, RESOLUTIONS, stores_held=True), 0)
 
 
 def row(plan: Signals, step: int) -> dict[str, Floats]:
@@ -47,7 +90,7 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
     point = row(plan, 0)
     if misses(planner, plan, planner.flows(plan))[1][0]:
         chargers = {f"charger.{end}_p_mw": point["charger.p_mw"] for end in ("min", "max")}
-        return point | hold_limits(area, planner.flow_of(point), chargers | point)
+        return point | hold_limits(area, planner.flow_of(point), point | chargers)
     return point
 
 

@@ -19,6 +19,8 @@ from agents.optimal.sensitivity import Flows
 from agents.optimal.stores import stores_of
 from agents.power.flow import flows_by_topology
 
+RESOLUTIONS = (0.2, 0.1, 0.05, 0.02, 0.006, 0.002)
+"""The rounds from no plan to a final one."""
 VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU = 2e-6, 2e-5
 NEAR_VOLTAGE_PU, NEAR_LOADING_PU = 3e-3, 0.05
 """A limit is watched from this close."""

@@ -1,0 +1,29 @@
+"""The steps ahead as a controller pictures them from its sensors and a forecast."""
+
+import numpy as np
+
+from agents.arrays import Floats, Signals
+
+
+def ahead(picture: Signals, forecast: Signals, hours: Floats) -> dict[str, Floats]:
+    """The measured present, then the forecast. What has none stays as it is, and no new car arrives."""
+    rows = {key: np.tile(values, (len(hours), 1)) for key, values in picture.items()}
+    for key, values in forecast.items():
+        rows[key][1:] = values.reshape(len(hours), -1)[1:]
+    rows["sgen.p_available_mw"] *= rows["sgen.in_service"]
+    buy, sell = rows["price.import_eur_per_kwh"], rows["price.export_eur_per_kwh"]
+    np.minimum(sell, buy, out=sell)
+
+    # All that a car still needs counts as deferred, and what it cannot get after a step is due by its end.
+    least, need = picture["charger.min_p_mw"] * hours[0], picture["charger.need_mwh"]
+    ends = hours.cumsum()[:, None]
+    stay = np.maximum(picture["charger.departure_h"], 1e-9)
+    rating = picture["charger.plug_mw"] / np.minimum(stay / hours[0], 1)
+    plug = rating * ((stay - ends) / hours[:, None] + 1).clip(0, 1)
+    plug[0] = picture["charger.max_p_mw"]
+    return rows | {
+        "charger.plug_mw": plug,
+        "charger.early_mw": 0 * plug,
+        "charger.deferred_mwh": 0 * plug + np.maximum(need, least),
+        "charger.deferrable_mwh": np.minimum(rating * (stay - ends), need - least).clip(min=0),
+    }

@@ -1,0 +1,38 @@
+"""`opf`: the optimum of this step alone."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Floats
+from agents.controller import Controller, Decision, Message, Observation, State, last_valid
+from agents.optimal import execution
+from agents.optimal.exact import Exact
+from agents.optimal.horizon import ahead
+from agents.optimal.planner import RESOLUTIONS, Planner
+from agents.optimal.taps import with_taps
+
+
+class Opf(Controller):
+    """The AC optimal power flow, with the credit for stored energy. `branch_limit` is current or power."""
+
+    forecasts = ()
+
+    def __init__(self, area: Area, branch_limit: str = "current", groups: int = 24) -> None:
+        super().__init__(area)
+        self._planner, self._exact = Planner(area, groups), Exact(area, branch_limit)
+
+    def initial_state(self) -> dict[str, Floats]:
+        return execution.first_priced_picture(self.area)
+
+    def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
+        planner, picture = self._planner, last_valid(state, observation)
+        hours = np.array([self.area.period_s / 3600])
+        plan = planner.unplanned(ahead(picture, {}, hours))
+        if self.area.grid.trafo.controllable.any():
+            plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:3]), hours, picture["trafo.tap_pos"])
+        point = execution.row(plan, 0)
+        best = self._exact.solve(planner.flow_of(point), point)
+        best = best or execution.row(planner.improve(plan, hours, RESOLUTIONS), 0)
+        return Decision(picture, setpoints=execution.setpoints(best))

@@ -1,0 +1,80 @@
+"""Tap positions for a given plan, by dynamic programming over the steps."""
+
+import numpy as np
+
+from agents.arrays import Bools, Floats, Ints, Signals
+from agents.grid import Grid
+from agents.objective import KWH_PER_MWH, VOLTAGE_EUR_PER_PU, excess_vm_pu, exchange_eur_per_h
+from agents.optimal.planner import Planner
+from agents.power.circuit import components
+
+
+def parallel_sets(grid: Grid) -> list[Bools]:
+    """The controllable transformers, in sets that feed the same lines."""
+    circuit, trafo = grid.circuit, grid.trafo
+    joined = np.vstack([circuit.ends[: len(grid.line)], circuit.switch_at[circuit.switch_branch < 0]])
+    fed = components(len(circuit.live), joined)[grid.bus.rows(trafo.to_bus)]
+    return [trafo.controllable & (fed == level) for level in np.unique(fed[trafo.controllable])]
+
+
+def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> Floats:
+    """(steps, transformers), from the positions `start`. Each set is chosen with the others where they are.
+
+    A position is judged by its losses, and by how much of the plants' present help with the voltage it needs.
+    """
+    grid, taps = planner.area.grid, plan["trafo.tap_pos"]
+    trafo, prices = grid.trafo, (plan["price.import_eur_per_kwh"], plan["price.export_eur_per_kwh"])
+    unaided = {key: values for key, values in planner.unplanned(plan).items() if key.startswith("sgen.")}
+
+    def excess(vm_pu: Floats) -> Floats:
+        return np.nansum(excess_vm_pu(vm_pu, grid.bus.min_vm_pu, grid.bus.max_vm_pu), axis=1)
+
+    for members in parallel_sets(grid):
+        first = members.argmax()
+        way = members * np.where(trafo.lift_pu * trafo.lift_pu[first] < 0, -1, 1)
+        reach = np.sort([(trafo.tap_min - start) * way, (trafo.tap_max - start) * way], axis=0)[:, members]
+        offsets = np.arange(min(np.ceil(reach[0].max()), 0), max(np.floor(reach[1].min()), 0) + 1)
+        down, now, up = (planner.flows({**plan, "trafo.tap_pos": taps + k * way}) for k in (-1, 0, 1))
+        bare = planner.flows({**plan, **unaided, "trafo.tap_pos": taps})
+        known = down.solved & now.solved & up.solved
+        lift = np.nan_to_num(up.vm_pu - down.vm_pu) / 2
+        slope = (up.exchange_mw - down.exchange_mw) / 2
+        bend = (up.exchange_mw + down.exchange_mw) / 2 - now.exchange_mw
+        worth = KWH_PER_MWH * np.abs(np.where(now.exchange_mw > 0, prices[0][:, 0], prices[1][:, 0]))
+        helped = (excess(bare.vm_pu) - excess(now.vm_pu)).clip(min=0)
+        help_eur = worth * (now.exchange_mw - bare.exchange_mw).clip(min=0) * (helped > 1e-6)
+        costs = []
+        for offset in offsets:
+            k = offset - (taps[:, first] - start[first])
+            exchange = (now.exchange_mw + k * slope + k**2 * bend)[:, None]
+            aided, alone = (excess(flows.vm_pu + k[:, None] * lift) for flows in (now, bare))
+            left = np.where(bare.solved, np.minimum(aided, alone), aided)
+            needed = np.where(bare.solved, (alone / helped.clip(min=1e-6)).clip(max=1), 1)
+            cost = exchange_eur_per_h(exchange, *prices)[:, 0] + help_eur * needed
+            costs.append((cost + VOLTAGE_EUR_PER_PU * grid.supply_mva * left) * hours * known)
+        move_eur = planner.area.objective.tap_eur_per_move * members.sum()
+        chosen = offsets[_cheapest_path(np.array(costs).T, offsets, move_eur)]
+        taps = np.where(members, start + chosen[:, None] * way, taps)
+    return taps
+
+
+def _cheapest_path(costs: Floats, offsets: Floats, move_eur: float) -> Ints:
+    """One column of (steps, positions) for each step, from the offset 0. Of equal paths, that with fewer moves."""
+    moves = (move_eur + 1e-9) * np.abs(offsets[:, None] - offsets)
+    ahead, choices = np.zeros(len(offsets)), []
+    for cost in costs[::-1]:
+        options = moves + cost + ahead
+        ahead = options.min(axis=1)
+        choices.append(options.argmin(axis=1))
+    path = [int(np.abs(offsets).argmin())]
+    for choice in reversed(choices):
+        path.append(choice[path[-1]])
+    return np.array(path[1:])
+
+
+def with_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> dict[str, Floats]:
+    """The plan with the best taps. Where one has moved, the inverters start anew."""
+    taps = best_taps(planner, plan, hours, start)
+    moved, fresh = (taps != plan["trafo.tap_pos"]).any(axis=1, keepdims=True), planner.unplanned(plan)
+    inverters = {key: np.where(moved, fresh[key], plan[key]) for key in ("sgen.p_mw", "sgen.q_mvar")}
+    return {**plan, **inverters, "trafo.tap_pos": taps}
