@@ -16,7 +16,7 @@ from agents.power.flow import PowerFlow
 
 KEPT_PROGRAMS = 8
 SOURCE_RANGE_PU = (0.8, 1.2)
-OPTIONS = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 150, "bound_relax_factor": 1e-11}
+OPTIONS: dict[str, Any] = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 150, "bound_relax_factor": 1e-11}
 
 
 class Exact:
@@ -66,7 +66,7 @@ class _Program:
         cost = np.vstack([grid.ext_grid.cost, grid.gen.cost])
         at_tariff = np.append(grid.ext_grid.slack, grid.gen.slack) & np.isnan(cost[:, 0])
         exchange = ca.dot(at_tariff.astype(float), x["source_p"])
-        constraints = [
+        constraints: list[Any] = [
             (e * re + f * im - p, 0, 0),
             (f * re - e * im - q, -ward, ward),
             (vm - x["excess"], -np.inf, grid.bus.max_vm_pu[lit]),

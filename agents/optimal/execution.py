@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 TOLERANCE = 1e-6
 """Of a limit in pu, and of the exchange as a share of the supply."""
-ROUNDS = 3
+FINE_RESOLUTIONS = (0.01, 0.003, 0.001, 0.001)
 
 
 def first_priced_picture(area: Area) -> dict[str, Floats]:
@@ -66,21 +66,21 @@ def as_plan(point: Signals) -> dict[str, Floats]:
 
 
 def misses(planner: Planner, plan: Signals, flows: Flows) -> tuple[Bools, Bools]:
-    """The steps that were to exchange nothing but do, and those that were to hold all limits but do not."""
+    """The steps that were to exchange nothing but do, and those that break a limit by more than expected."""
     none_mw = TOLERANCE * planner.area.grid.supply_mva
     unbalanced = (np.abs(plan["expected.exchange_mw"]) < none_mw) & (np.abs(flows.exchange_mw) > none_mw)
-    return unbalanced, ~(plan["expected.excess_pu"] > TOLERANCE) & (flows.excess_pu.max(axis=1) > TOLERANCE)
+    return unbalanced, flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
 
 
 def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
     """The working batteries take up what is left of the exchange, and the plants what is left of a broken limit."""
     area, plan, hours = planner.area, as_plan(point), planner.area.period_s / 3600
     charge, discharge = battery_room_mw(area.grid, point, hours)
-    for _ in range(ROUNDS):
+    for resolution in FINE_RESOLUTIONS:
         unbalanced, broken = misses(planner, plan, flows := planner.flows(plan))
         if broken[0]:
-            plan = planner.improve(plan, np.array([hours]), [0.01], stores_held=True)
-            plan["expected.excess_pu"] = np.zeros(1)
+            hoped = {"expected.excess_pu": plan["expected.excess_pu"]}
+            plan = planner.improve(plan, np.array([hours]), [resolution], stores_held=True) | hoped
         elif unbalanced[0]:
             p, error = plan["storage.p_mw"], flows.exchange_mw[0]
             room = np.minimum(np.abs(p), p + discharge if error > 0 else charge - p).clip(min=0)
@@ -89,6 +89,7 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
             return row(plan, 0)
     point = row(plan, 0)
     if misses(planner, plan, planner.flows(plan))[1][0]:
+        # The plants alone could not mend it, so the batteries leave their plan.
         chargers = {f"charger.{end}_p_mw": point["charger.p_mw"] for end in ("min", "max")}
         return point | hold_limits(area, planner.flow_of(point), point | chargers)
     return point

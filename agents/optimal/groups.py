@@ -12,7 +12,6 @@ from agents.arrays import Floats, Ints
 from agents.grid import Grid
 from agents.power.network import assemble, own_topology
 
-
 DAMPING = 0.7
 """Of a bound on the losses of a change. Below 0.5, rounds could swing without end; near it, they are fewest."""
 

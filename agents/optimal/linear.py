@@ -17,10 +17,10 @@ from agents.optimal.plants import Plants
 from agents.optimal.program import Program
 from agents.optimal.stores import Stores
 
-CUTS = np.array([-1e3, -3, -1, 0, 1, 3, 1e3])
+CUTS = np.array([-15, -3, -1, 0, 1, 3, 15])
 """Where segments end, in resolutions from the plan."""
-REACTIVE_CUTS = np.array([-9, -3, -1, 0, 1, 3, 9])
-"""A current bends with reactive power more sharply than losses do, so that is moved only a little at a time."""
+SHARE_CUTS = np.array([-1e4, -3, -1, 0, 1, 3, 1e4])
+"""Curtailment has its whole range in every round, as the last resort."""
 LEAST_EUR_PER_MWH = 5.0
 """Losses are never taken to be cheaper, or nothing would hold a change back."""
 
@@ -44,7 +44,7 @@ class LinearProgram:
     def __init__(self, area: Area, tangent: Tangent, hours: Floats, price: Floats, resolution: float) -> None:
         self._area, self._tangent, self._hours, self._resolution = area, tangent, hours[:, None], resolution
         self._loss_eur = (np.maximum(np.abs(price), LEAST_EUR_PER_MWH) * hours)[:, None]
-        supply = area.grid.supply_mva
+        self._price, supply = price[:, None], area.grid.supply_mva
         self._program = program = Program(unit=supply / 100)
         self._balance = program.rows(0 * hours, 0)
         # Limits are scaled to about the power that moves them.
@@ -53,7 +53,7 @@ class LinearProgram:
         penalty = np.where(tangent.is_voltage, VOLTAGE_EUR_PER_PU, OVERLOAD_EUR_PER_PU) * supply * hours[tangent.step]
         self._broken = program.columns(penalty / self._scale, 0, np.inf)
         program.add(self._limits, self._broken, -1)
-        self._plants: list[tuple[Ints, Floats, Floats, Floats]] = []
+        self._plants: list[tuple[Ints, Floats, Floats]] = []
 
     def add_exchange(self, buy: Floats, sell: Floats, stiffness: float, size_mw: float) -> None:
         """Prices are (steps, 1) in EUR/MWh. They give way to the slack's own cost and limits, if it has any."""
@@ -80,9 +80,11 @@ class LinearProgram:
         """e(t) = e(t − 1) + h·(η·charge − discharge / η), for each group."""
         program, objective, members = self._program, self._area.objective, groups.members
         hours, at = self._hours[..., None], (p_mw @ members)[..., None]
-        cuts = at + CUTS * self._resolution * (groups.size @ members)[:, None]
+        cuts = at + CUTS * self._resolution * (np.abs(stores.high_mw).max(axis=0) @ members)[:, None]
         ends = (stores.low_mw @ members)[..., None], (stores.high_mw @ members)[..., None]
-        low, high, middle = _segments(np.concatenate([cuts, 0 * at], axis=-1).clip(*ends), at)
+        low, high, middle = _segments(
+            np.concatenate([cuts, (0 * at).clip(cuts[..., :1], cuts[..., -1:])], axis=-1).clip(*ends), at
+        )
         is_battery = np.arange(len(members)) < len(self._area.grid.storage)
         price = objective.wear_eur_per_kwh * is_battery + objective.unserved_eur_per_kwh * unserved
         cost = (KWH_PER_MWH * price @ groups.weights)[..., None] * np.sign(middle) * hours
@@ -109,23 +111,34 @@ class LinearProgram:
         plants, share, q_mvar = plants.take(steps), share[steps], q_mvar[steps]
         at = np.searchsorted(np.flatnonzero(steps), tangent.step)
         base = plants.p_mw(share, q_mvar) + 1j * q_mvar
-        shares = [((share + cut * self._resolution).clip(0, 1), q_mvar) for cut in CUTS]
+        shares = [((share + cut * self._resolution).clip(0, 1), q_mvar) for cut in SHARE_CUTS]
         pace = self._resolution * (plants.high_mvar - plants.low_mvar) / 2
-        reactive = [(share, (q_mvar + cut * pace).clip(plants.low_mvar, plants.high_mvar)) for cut in REACTIVE_CUTS]
+        reactive = [(share, (q_mvar + cut * pace).clip(plants.low_mvar, plants.high_mvar)) for cut in CUTS]
         self._plant_steps, self._plant_group = steps, members.argmax(axis=1) if count else np.zeros(0, int)
-        for states, stiffness, part in ((shares, groups.active, np.real), (reactive, groups.reactive, np.imag)):
+        # A current √(p² + q²) grows by about q² / 2p, so that reactive power cannot lower it for long.
+        pull = np.abs(tangent.of_excess[:, :count].real) * groups.size * ~tangent.is_voltage[:, None] @ members
+        loading = (tangent.excess_pu + self._area.objective.max_loading_percent / 100).clip(min=0.01)
+        bend = pull * (pull.sum(axis=1) / (2 * loading))[:, None] / (groups.size @ members + 1e-12) ** 2
+        # Where power has a negative price, losses are welcome.
+        unwanted = np.where(self._price < 0, 0, self._loss_eur)
+        for states, part, stiffness, limit_stiffness in (
+            (shares, np.real, self._loss_eur * groups.active, 0),
+            (reactive, np.imag, unwanted * groups.reactive, bend),
+        ):
             points = [(np.array(state), plants.p_mw(*state) + 1j * state[1]) for state in states]
             for number, ((state, s), (next_state, next_s)) in enumerate(pairwise(points)):
                 move, width = next_s - s, part(next_s - s) @ members
                 per_mw = 1 / np.maximum(width, 1e-12)
                 fuel = generation_eur_per_h(plants.cost, next_s.real) - generation_eur_per_h(plants.cost, s.real)
                 cost = fuel @ members * per_mw * self._hours[steps]
-                cost += self._loss_eur[steps] * stiffness * (part(s + next_s - 2 * base) @ members)
+                square = part(s + next_s - 2 * base) @ members
+                cost += stiffness[steps] * square
                 columns = self._program.columns(cost, *((-width, 0) if number < len(CUTS) // 2 else (0, width)))
                 of_exchange = (tangent.of_exchange[steps, :count].conj() * move).real @ members * per_mw
                 of_excess = (tangent.of_excess[:, :count].conj() * move[at]).real @ members * per_mw[at]
+                of_excess += limit_stiffness * square[at]
                 self._connect(np.flatnonzero(steps), columns[..., None], of_exchange[..., None], of_excess[..., None])
-                self._plants.append((columns, per_mw, *(next_state - state)))
+                self._plants.append((columns, per_mw, next_state - state))
 
     def _connect(self, steps: Ints, columns: Ints, of_exchange: Floats, of_excess: Floats) -> None:
         """Enter (steps, groups, segments) of columns in the balance and in the limits."""
@@ -149,8 +162,8 @@ class LinearProgram:
         else:
             return None
         steps, changes = len(at), np.zeros((2, len(at), len(self._plant_group)))
-        for columns, per_mw, *change in self._plants:
-            changes[:, self._plant_steps] += (x[columns] * per_mw)[:, self._plant_group] * np.array(change)
+        for columns, per_mw, change in self._plants:
+            changes[:, self._plant_steps] += (x[columns] * per_mw)[:, self._plant_group] * change
         return Answer(
             stores_mw=at[..., 0] + x[self._stores].sum(axis=-1),
             share=changes[0],
@@ -158,7 +171,6 @@ class LinearProgram:
             exchange_mw=self._tangent.exchange_mw + x[self._exchange].sum(axis=-1),
             excess_pu=np.bincount(self._tangent.step, x[self._broken] / self._scale, steps),
             price=prices[self._balance] / self._hours[:, 0],
-            bound=np.bincount(self._tangent.step, np.abs(prices[self._limits]), steps) > 1e-9,
         )
 
 
@@ -172,7 +184,6 @@ class Answer:
     exchange_mw: Floats
     excess_pu: Floats
     price: Floats
-    bound: Bools
 
 
 def _segments(cuts: Floats, at: Floats) -> tuple[Floats, Floats, Floats]:

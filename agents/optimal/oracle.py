@@ -12,6 +12,7 @@ from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
 
 TAP_ROUNDS = 2
+REPEATS = 8
 
 
 class Oracle(Controller):
@@ -30,7 +31,7 @@ class Oracle(Controller):
         plan = execution.with_voltages(planner, self._exact, self._plan)
         for _ in range(TAP_ROUNDS if area.grid.trafo.controllable.any() else 0):
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, area.grid.trafo.tap_pos)
-        self._plan = planner.improve(plan, hours, RESOLUTIONS)
+        self._plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
         if not self._exact:
             self._correct(self._plan, hours)
 

@@ -25,12 +25,14 @@ VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU = 2e-6, 2e-5
 NEAR_VOLTAGE_PU, NEAR_LOADING_PU = 3e-3, 0.05
 """A limit is watched from this close."""
 NEW_LIMITS_A_ROUND = 12
+SURPRISE = 10
+"""An excess of this many watching distances, times the resolution, is a surprise."""
 CURTAILED_TRIES = 4
 
 
 class Planner:
     def __init__(self, area: Area, groups: int) -> None:
-        """Batteries move in at most `groups` groups, and so do inverters."""
+        """Batteries move in at most `groups` groups. Inverters, which are cheaper to plan, get three times as many."""
         if groups < 1:
             raise ValueError(f"groups must be at least 1, not {groups}")
         self.area, self.flow_of, grid = area, flows_by_topology(area.grid), area.grid
@@ -43,7 +45,7 @@ class Planner:
 
         size = np.append(sgen.sn_mva * sgen.controllable, np.ptp(generator_range_mw(grid), axis=0))
         n, cost = len(sgen), np.nan_to_num(sgen.cost[:, 1])
-        members = cluster(resistance[:n, :n], size[:n], cost[None] / 10, groups)
+        members = cluster(resistance[:n, :n], size[:n], cost[None] / 10, 3 * groups)
         members = _with_singles(members, len(grid.gen))
         self._plants = Groups.of(members, size, self._resistance, self._common)
 
@@ -56,6 +58,7 @@ class Planner:
         buses, edges = len(grid.bus), connections(grid)
         self._edges = np.vstack([edges, edges[:, ::-1], buses + edges, buses + edges[:, ::-1]])
         self._is_voltage = np.arange(2 * buses + len(grid.circuit.ends)) < 2 * buses
+        self._near = np.where(self._is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
 
     def flows(self, plan: Signals) -> Flows:
         return Flows(self.area, self.flow_of, plan)
@@ -73,9 +76,12 @@ class Planner:
         }
 
     def improve(
-        self, plan: Signals, hours: Floats, resolutions: Sequence[float], stores_held: bool = False
+        self, plan: Signals, hours: Floats, resolutions: Sequence[float], stores_held: bool = False, repeats: int = 0
     ) -> dict[str, Floats]:
-        """One round for each resolution. The result also has the `expected` exchange and excess of each step."""
+        """One round for each resolution. The result also has the `expected` exchange and excess of each step.
+
+        A round that breaks a limit by surprise is made again, up to `repeats` times in all.
+        """
         grid, count, groups = self.area.grid, self._count, self._stores
         plants, plan = plants_of(grid, plan), dict(plan)
         q = np.hstack([plan["sgen.q_mvar"], 0 * plan["gen.p_mw"]]).clip(plants.low_mvar, plants.high_mvar)
@@ -85,7 +91,7 @@ class Planner:
         # Without a limit in sight, a plant is worth moving only if it has a cost or power has none.
         priced = (sell[:, 0] <= 0) | plants.cost.any() | grid.gen.controllable.any()
         watched, live, answer = np.zeros((len(hours), len(self._is_voltage)), bool), None, None
-        expected = np.full((2, len(hours)), np.nan)
+        expected = np.array([np.nan * hours, 0 * hours])
 
         def planned() -> dict[str, Floats]:
             inverters, generators = np.hsplit(plants.p_mw(share, q), [len(grid.sgen)])
@@ -94,8 +100,16 @@ class Planner:
             hopes = {"expected.exchange_mw": expected[0], "expected.excess_pu": expected[1]}
             return plan | powers | hopes | {"storage.p_mw": batteries, "charger.p_mw": chargers}
 
-        for resolution in resolutions:
+        left, resolution = list(resolutions), np.inf
+        while left or repeats:
             flows = self.flows(planned())
+            surprise = ((flows.excess_pu - expected[1][:, None]) / self._near).max()
+            if repeats and surprise > SURPRISE * resolution:
+                repeats -= 1
+            elif left:
+                resolution = left.pop(0)
+            else:
+                break
             for _ in range(CURTAILED_TRIES):
                 if flows.solved.all():
                     break
@@ -115,14 +129,21 @@ class Planner:
             step, limit = np.nonzero(watched)
             of_exchange, of_excess = flows.gradients(step, limit, self._bus)
             price = answer.price if answer else np.where(flows.exchange_mw > 0, buy[:, 0], sell[:, 0])
-            bound = answer.bound if answer else flows.excess_pu.max(axis=1) > -NEAR_VOLTAGE_PU / 10
-            slope = of_exchange[:, :count].imag
-            change = plants.towards_least_losses(plants.p_mw(share, q), q, slope, self._resistance)
-            change *= (~bound & (price > 0) & flows.solved)[:, None]
-            q, shift[:, :count], bend = q + change, 1j * change, change @ self._resistance
-            exchange = flows.exchange_mw + (of_exchange.conj() * shift).real.sum(axis=1) + (bend * change).sum(axis=1)
             excess = flows.excess_pu[step, limit] + (of_excess.conj() * shift[step]).real.sum(axis=1)
             excess += np.where(self._is_voltage[limit], VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU)
+
+            # Reactive power ties no step to another, so each inverter can cut losses by itself, up to the limits.
+            change = plants.towards_least_losses(
+                plants.p_mw(share, q), q, of_exchange[:, :count].imag, self._resistance
+            )
+            rise = (of_excess[:, :count].imag * change[step]).sum(axis=1)
+            part = ((price > 0) & flows.solved).astype(float)
+            np.minimum.at(part, step, np.where(rise > 0, (-excess / rise.clip(min=1e-15)).clip(0, 1), 1))
+            part[step[~self._is_voltage[limit] & (excess > -NEAR_LOADING_PU / 5)]] = 0
+            change *= part[:, None]
+            q, shift[:, :count], bend = q + change, 1j * change, change @ self._resistance
+            exchange = flows.exchange_mw + (of_exchange.conj() * shift).real.sum(axis=1) + (bend * change).sum(axis=1)
+            excess += rise * part[step]
             of_exchange[:, :count] += 2j * bend
             tangent = Tangent(exchange, of_exchange, step, self._is_voltage[limit], excess, of_excess)
 
@@ -140,8 +161,7 @@ class Planner:
 
     def _worth_watching(self, excess_pu: Floats, watched: Bools) -> Bools:
         """The worst new limits of each step. A voltage that only comes close must be a peak among its neighbours."""
-        near = np.where(self._is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
-        peak, (bus, neighbour) = np.ones(excess_pu.shape, bool), self._edges.T
+        near, peak, (bus, neighbour) = self._near, np.ones(excess_pu.shape, bool), self._edges.T
         step, edge = np.nonzero(excess_pu[:, bus] < excess_pu[:, neighbour])
         peak[step, bus[edge]] = False
         # A broken limit next to a worse one counts once that one is watched and still broken.

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from agents.arrays import Floats, Ints
 
-OPTIONS = {
+OPTIONS: dict[str, bool | int | str] = {
     "output_flag": False,
     "solver": "simplex",
     "parallel": "off",
@@ -68,10 +68,10 @@ class Program:
         matrix = sparse.csc_matrix((values, (rows, columns)), shape=(sides.shape[1], len(cost)))
         highs = highspy.Highs()
         for name, value in OPTIONS.items():
-            highs.setOptionValue(name, value)  # type: ignore[call-overload]
+            highs.setOptionValue(name, value)
         sizes = len(cost), sides.shape[1], matrix.nnz
         kinds = int(highspy.MatrixFormat.kColwise), int(highspy.ObjSense.kMinimize)
-        bounds = low / self._unit, high / self._unit, *sides
+        bounds = low / self._unit, high / self._unit, sides[0], sides[1]
         entries = matrix.indptr, matrix.indices, matrix.data
         highs.passModel(*sizes, *kinds, 0.0, cost, *bounds, *entries, np.zeros(len(cost), np.int32))
         return highs
