@@ -1,0 +1,181 @@
+"""Any scenario as a Gymnasium environment. This module needs the `gym` extra."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from agents.arrays import Floats, Ints, Signals
+from agents.controller import SETPOINTS, TOTAL_FORECASTS
+from agents.grid import Grid
+from agents.picture import first_picture
+from cosim.clock import to_datetime
+from cosim.control import Commands
+from cosim.disturbances.sensor import QUANTITIES
+from cosim.environment import Environment
+from cosim.errors import InputError
+from cosim.forecast import Forecaster
+from cosim.physics import Physics
+from cosim.results.ledger import COSTS, Ledger
+from cosim.results.recorder import COLUMNS, PRICES
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.sensors import PREVIOUS, Sensors, before_the_start
+from cosim.world import World, build_world
+
+VM_SPAN_PU = 0.05
+"""How far a full action moves a source's voltage from its schedule."""
+FORECAST_WINDOWS = 24
+LARGEST = 1e9
+"""Gymnasium wants finite bounds, and a faulty sensor has none."""
+_PRICES = tuple(f"price.{column}" for column in PRICES)
+_BOOKED = (*(f"{table}.{column}" for table, columns in COLUMNS.items() for column in columns), *_PRICES)
+_FALLIBLE = {*PREVIOUS, *(f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns)}
+
+Vector = NDArray[np.float32]
+
+
+class GridEnv(gymnasium.Env[Vector, Vector]):
+    """A step is a control period, and its reward is minus its cost in EUR. The learner replaces the controller.
+
+    `observation_slices` and `action_slices` name the parts of the two vectors, and `action_index` has the
+    pandapower index of each element that is acted on. Raises InputError if the scenario does not fit.
+    """
+
+    def __init__(self, scenario: Scenario | str | Path) -> None:
+        scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+        central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
+        self._world = world = build_world(scenario.model_copy(update={"controller": central}))
+        self._rows = _controllable(world.grid)
+        if not self._rows:
+            raise InputError(
+                f"{scenario.grid} has nothing to control; add PV or a battery under `add`, "
+                "or make a tap changer or a charger controllable under `devices`"
+            )
+        self.action_index = {key: world.grid[key.split(".")[0]].index[rows] for key, rows in self._rows.items()}
+        self.action_slices = _slices(self._rows)
+        self.action_space = gymnasium.spaces.Box(-1, 1, (sum(map(len, self._rows.values())),))
+        parts = _Episode(world).observe()
+        self.observation_slices = _slices(parts)
+        self.observation_space = gymnasium.spaces.Box(-LARGEST, LARGEST, _vector(parts).shape)
+        self._episode: _Episode | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict[str, Any]]:
+        """`seed` becomes the scenario's. Without one it is drawn, and `info["seed"]` tells which."""
+        super().reset(seed=seed)
+        seed = int(self.np_random.integers(2**63)) if seed is None else seed
+        self._episode = _Episode(replace(self._world, scenario=self._world.scenario.model_copy(update={"seed": seed})))
+        return _vector(self._episode.observe()), {"seed": seed}
+
+    def step(self, action: ArrayLike) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
+        episode = self._episode
+        if episode is None or episode.over:
+            raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
+        setpoints = self._setpoints(action, episode.conditions.values)
+        booked = episode.advance(setpoints)
+        costs = {part: float(booked[f"{part}_eur"].sum()) for part in COSTS}
+        info = {"cost_eur": costs, "violation": bool(booked["violation"].any())}
+        return _vector(episode.observe()), -sum(costs.values()), False, episode.over, info
+
+    def _setpoints(self, action: ArrayLike, conditions: Signals) -> dict[str, Floats]:
+        shares = np.asarray(action, float)
+        if shares.shape != self.action_space.shape:
+            raise ValueError(f"the action has the shape {shares.shape}, but needs {self.action_space.shape}")
+        if np.isnan(shares).any():
+            raise ValueError(f"the action is NaN at {np.flatnonzero(np.isnan(shares)).tolist()}; give -1 to 1")
+        ranges, setpoints = _ranges(self._world.grid, conditions), {}
+        for key, rows in self._rows.items():
+            share, (low, rest, high) = shares[self.action_slices[key]].clip(-1, 1), np.array(ranges[key])[:, rows]
+            setpoints[key] = np.full(len(ranges[key][0]), np.nan)
+            setpoints[key][rows] = rest + np.abs(share) * (np.where(share < 0, low, high) - rest)
+            if key == "charger.p_mw":  # A car may arrive later in the period.
+                setpoints[key][rows[share >= 0]] = np.inf
+        return setpoints
+
+
+class _Episode:
+    """The stages of a run, halted before each decision."""
+
+    def __init__(self, world: World) -> None:
+        self._world, grid, hours = world, world.grid, world.clock.step_h
+        self._environment, self._sensors, self._physics = Environment(world), Sensors(grid, hours), Physics(world)
+        self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + _PRICES])
+        self._ledger = Ledger(grid, world.objective, hours)
+        self._known = first_picture(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
+        self._begin(0, before_the_start(grid))
+
+    @property
+    def over(self) -> bool:
+        return self.conditions.step == self._world.clock.steps
+
+    def advance(self, setpoints: dict[str, Floats]) -> dict[str, Floats]:
+        """Run a control period. Returns what the ledger books for each of its steps."""
+        outcomes: list[Signals] = []
+        while len(outcomes) < self._world.period_steps and not self.over:
+            outcomes.append(self._physics.advance(self.conditions, Commands({} if outcomes else setpoints)).values)
+            self._begin(self.conditions.step + 1, outcomes[-1])
+        return self._ledger.book({key: np.array([outcome[key] for outcome in outcomes]) for key in _BOOKED})
+
+    def observe(self) -> dict[str, Floats]:
+        clock, seen = self._world.clock, self._seen
+        time_ms = clock.start_ms + self.conditions.step * clock.step_ms
+        # A gap repeats the last reading, as a zero among voltages near 1 would ruin a learner's scaling.
+        self._known = {key: np.where(np.isnan(new), self._known.get(key, 0.0), new) for key, new in seen.items()}
+        parts = self._known | {f"missing.{key}": np.isnan(seen[key]).astype(float) for key in seen if key in _FALLIBLE}
+        for key, slots in self._forecaster.issue(time_ms)[0].items():
+            windows = np.array_split(slots, min(FORECAST_WINDOWS, len(slots)))
+            parts[f"forecast.{key}"] = np.array([window.mean() for window in windows])
+        now = to_datetime(time_ms, clock.zone)
+        day = (now.hour * 3600 + now.minute * 60 + now.second) / 86400
+        for key, turns in {"time.day": day, "time.week": (now.weekday() + day) / 7}.items():
+            parts[key] = np.array([np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)])
+        return {key: values for key, values in parts.items() if len(values)}
+
+    def _begin(self, step: int, previous: Signals) -> None:
+        self.conditions = self._environment.conditions(step)
+        self._seen = self._sensors.read(self.conditions.values, previous)
+
+
+def _controllable(grid: Grid) -> dict[str, Ints]:
+    """For each set-point that has any, the rows of the elements that obey it."""
+    rows = {}
+    for key in SETPOINTS:
+        table = grid[key.split(".")[0]]
+        free = table.in_service & getattr(table, "controllable", True)
+        rows[key] = np.flatnonzero(free & ~grid.gen.slack if key == "gen.p_mw" else free)
+    return {key: at for key, at in rows.items() if len(at)}
+
+
+def _ranges(grid: Grid, conditions: Signals) -> dict[str, tuple[Floats, Floats, Floats]]:
+    """Each set-point at the actions -1, 0 and 1. At 0 a device does as under the controller `none`."""
+    sgen, trafo, gen = grid.sgen, grid.trafo, grid.gen
+    battery_mw, plug_mw, planned_mw = grid.storage.max_p_mw, conditions["charger.plug_mw"], conditions["gen.p_mw"]
+    least_mw = np.where(np.isfinite(gen.min_p_mw), gen.min_p_mw, planned_mw - np.abs(planned_mw))
+    most_mw = np.where(np.isfinite(gen.max_p_mw), gen.max_p_mw, planned_mw + np.abs(planned_mw))
+    voltages = {key: conditions[key] for key in ("gen.vm_pu", "ext_grid.vm_pu")}
+    return {
+        "sgen.p_mw": (0 * sgen.sn_mva, sgen.sn_mva, sgen.sn_mva),
+        "sgen.q_mvar": (-sgen.max_q_mvar, sgen.q_mvar, sgen.max_q_mvar),
+        "storage.p_mw": (-battery_mw, 0 * battery_mw, battery_mw),
+        "charger.p_mw": (0 * plug_mw, plug_mw, plug_mw),
+        "trafo.tap_pos": (trafo.tap_min, trafo.tap_pos, trafo.tap_max),
+        "gen.p_mw": (least_mw, planned_mw, most_mw),
+        **{key: (vm_pu - VM_SPAN_PU, vm_pu, vm_pu + VM_SPAN_PU) for key, vm_pu in voltages.items()},
+    }
+
+
+def _slices(parts: Mapping[str, np.ndarray]) -> dict[str, slice]:
+    ends = accumulate(map(len, parts.values()))
+    return {key: slice(end - len(part), end) for (key, part), end in zip(parts.items(), ends, strict=True)}
+
+
+def _vector(parts: Signals) -> Vector:
+    return np.concatenate(list(parts.values())).clip(-LARGEST, LARGEST).astype(np.float32)
+
+
+gymnasium.register("gridloop/Grid-v0", "cosim.gym:GridEnv")
