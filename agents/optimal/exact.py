@@ -10,7 +10,7 @@ from scipy import sparse
 from agents.areas import Area
 from agents.arrays import Floats, Ints, Signals
 from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU
-from agents.optimal.plants import plants_of
+from agents.optimal.plants import BEYOND_EUR_PER_MWH, plants_of
 from agents.picture import battery_room_mw
 from agents.power.flow import PowerFlow
 
@@ -42,6 +42,7 @@ class _Program:
         sizes = {"vm": n, "va": n, "source_p": sources, "source_q": sources, "bill": 1, "excess": len(lit)}
         sizes |= {"p": len(grid.sgen), "q": len(grid.sgen), "charge": len(grid.storage), "overload": len(rated)}
         self._sizes = sizes = sizes | {"discharge": len(grid.storage), "charger": len(grid.charger)}
+        sizes |= {f"{name}_{side}": sources for name in "pq" for side in ("over", "under")}
         x = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
         fixed_p, fixed_q, prices = ca.SX.sym("fixed_p", n), ca.SX.sym("fixed_q", n), ca.SX.sym("prices", 2)
 
@@ -58,14 +59,15 @@ class _Program:
         re, im = current(rows, columns, y / unit, n)
         sgen, storage, charger = (pick(flow.node[table]).T for table in ("sgen", "storage", "charger"))
         source = pick(network.source_node).T
-        p = fixed_p + source @ x["source_p"] + sgen @ x["p"] - charger @ x["charger"]
+        source_p, source_q = (x[f"source_{name}"] + x[f"{name}_over"] - x[f"{name}_under"] for name in "pq")
+        p = fixed_p + source @ source_p + sgen @ x["p"] - charger @ x["charger"]
         p += storage @ (x["discharge"] - x["charge"])
-        q = fixed_q + source @ x["source_q"] + sgen @ x["q"]
+        q = fixed_q + source @ source_q + sgen @ x["q"]
         ward = np.where(np.isnan(network.held_vm_pu[:n]), 0, np.inf)
         vm = pick(network.bus_node[lit]) @ x["vm"]
         cost = np.vstack([grid.ext_grid.cost, grid.gen.cost])
         at_tariff = np.append(grid.ext_grid.slack, grid.gen.slack) & np.isnan(cost[:, 0])
-        exchange = ca.dot(at_tariff.astype(float), x["source_p"])
+        exchange = ca.dot(at_tariff.astype(float), source_p)
         constraints: list[Any] = [
             (e * re + f * im - p, 0, 0),
             (f * re - e * im - q, -ward, ward),
@@ -86,9 +88,10 @@ class _Program:
         eta = grid.storage.efficiency
         stored = ca.dot(eta, x["charge"]) - ca.dot(1 / eta, x["discharge"]) + ca.sum1(x["charger"])
         worn = ca.sum1(x["charge"] + x["discharge"])
-        total = x["bill"] + fuel(cost, x["source_p"]) + fuel(grid.sgen.cost, x["p"])
+        total = x["bill"] + fuel(cost, source_p) + fuel(grid.sgen.cost, x["p"])
         total += KWH_PER_MWH * (objective.wear_eur_per_kwh * worn - objective.stored_eur_per_kwh * stored)
         total += 10 * (VOLTAGE_EUR_PER_PU * ca.sum1(x["excess"]) + OVERLOAD_EUR_PER_PU * ca.sum1(x["overload"]))
+        total += BEYOND_EUR_PER_MWH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
         problem = {"x": ca.vertcat(*x.values()), "p": ca.vertcat(fixed_p, fixed_q, prices), "f": total}
         problem["g"] = ca.densify(ca.vertcat(*(g for g, _, _ in constraints)))
         self._solver = ca.nlpsol("opf", "ipopt", problem, {"ipopt": OPTIONS, "print_time": False})
@@ -175,6 +178,8 @@ class _Program:
         vm[:, network.pq :] = np.where(commanded[network.pq : -1], np.c_[list(SOURCE_RANGE_PU)], np.abs(held))
         va[:, slacks:] = np.angle(held[network.pv :])
         others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf), "excess": (0, np.inf), "overload": (0, np.inf)}
+        for name, soft in (("p", sources("slack")), ("q", True)):
+            others |= {f"{name}_{side}": (0, np.where(soft & free & running, np.inf, 0)) for side in ("over", "under")}
         ends: dict[str, Any] = {name: values / self._unit for name, values in powers.items()} | others
         return {name: (low, high) for name, (low, high) in ends.items()}
 

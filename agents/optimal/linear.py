@@ -13,7 +13,7 @@ from agents.areas import Area
 from agents.arrays import Bools, Complexes, Floats, Ints
 from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, generation_eur_per_h
 from agents.optimal.groups import Groups
-from agents.optimal.plants import Plants
+from agents.optimal.plants import BEYOND_EUR_PER_MWH, Plants
 from agents.optimal.program import Program
 from agents.optimal.stores import Stores
 
@@ -69,9 +69,7 @@ class LinearProgram:
         slope, change = np.where(middle > 0, buy, sell), (middle - at).clip(-size_mw, size_mw)
         if slacks:
             cost, least, most = slacks[0]
-            beyond = (
-                np.sign(middle - middle.clip(least, most)) * KWH_PER_MWH * self._area.objective.unserved_eur_per_kwh
-            )
+            beyond = np.sign(middle - middle.clip(least, most)) * BEYOND_EUR_PER_MWH
             slope = cost[1] + 2 * cost[2] * middle + beyond
         self._exchange = self._program.columns(slope * self._hours + 2 * self._loss_eur * stiffness * change, low, high)
         self._program.add(self._balance[:, None], self._exchange, 1)

@@ -40,7 +40,11 @@ class Oracle(Controller):
         e_mwh = (storage.soc_percent / 100 * storage.max_e_mwh).clip(min=storage.min_e_mwh)
         missed = np.logical_or(*execution.misses(self._planner, plan, self._planner.flows(plan)))
         for step, h in enumerate(hours):
-            if missed[step]:
+            # An earlier correction may have left a battery with less room than the plan counted on.
+            planned, (charge, discharge) = plan["storage.p_mw"][step], storage.room_mw(e_mwh, h)
+            short = np.abs(planned - planned.clip(-discharge, charge)).sum()
+            if missed[step] or short > execution.TOLERANCE * self.area.grid.supply_mva:
+                plan["storage.p_mw"][step] = planned.clip(-discharge, charge)
                 point = execution.row(plan, step) | {"storage.soc_percent": 100 * e_mwh / storage.max_e_mwh}
                 point = execution.corrected(self._planner, point)
                 for key in ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw"):

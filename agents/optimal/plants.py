@@ -7,6 +7,9 @@ import numpy as np
 from agents.arrays import Bools, Floats, Signals
 from agents.grid import Grid
 
+BEYOND_EUR_PER_MWH = 10_000.0
+"""On a slack's power, or a generator's reactive power, beyond its limits. No saving pays for that, but where
+the grid leaves no other way, it is better than a broken voltage band."""
 GRADIENT_STEPS = 40
 
 
