@@ -7,7 +7,7 @@ import numpy as np
 from agents.areas import Area
 from agents.arrays import Floats
 from agents.controller import Controller, Decision, Message, Observation, State, last_valid
-from agents.limits import as_limits, hold_limits
+from agents.limits import make_safe
 from agents.picture import battery_room_mw, first_picture
 from agents.power.flow import flows_by_topology
 
@@ -37,6 +37,7 @@ class Balance(Controller):
             **picture,
             "sgen.p_mw": picture["sgen.p_available_mw"],
             "sgen.q_mvar": grid.sgen.q_mvar * picture["sgen.in_service"],
+            "charger.p_mw": picture["charger.max_p_mw"],
             "storage.p_mw": np.zeros(len(grid.storage)),
         }
         v = None
@@ -49,4 +50,4 @@ class Balance(Controller):
             wanted = plan["storage.p_mw"].sum() - exchange
             room = charge if wanted > 0 else discharge
             plan["storage.p_mw"] = room * np.clip(wanted / max(room.sum(), 1e-12), -1, 1)
-        return Decision(picture, setpoints=as_limits(hold_limits(self.area, flow, plan), picture))
+        return Decision(picture, setpoints=make_safe(self.area, self._flows, plan))

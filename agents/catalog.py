@@ -14,6 +14,10 @@ BUILT_IN = {
     "none": "agents.rules:NoControl",
     "local": "agents.rules:Local",
     "balance": "agents.balance:Balance",
+    "opf": "agents.optimal.opf:Opf",
+    "mpc": "agents.optimal.mpc:Mpc",
+    "oracle": "agents.optimal.oracle:Oracle",
+    "neural_mpc": "agents.learning.neural_mpc:NeuralMpc",
     "objectnet": "agents.objectnet.agent:ObjectNetAgent",
 }
 

@@ -16,8 +16,20 @@ State: TypeAlias = Mapping[str, np.ndarray]
 EVERYONE = -1
 """As a key of `Decision.outbox`: all other agents."""
 
-SETPOINTS = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw")
+SETPOINTS = (
+    "sgen.p_mw",
+    "sgen.q_mvar",
+    "storage.p_mw",
+    "charger.p_mw",
+    "trafo.tap_pos",
+    "gen.p_mw",
+    "gen.vm_pu",
+    "ext_grid.vm_pu",
+)
 """What a controller may command. `sgen.p_mw` is an upper limit."""
+
+ESTIMATES = ("storage.value_eur_per_kwh",)
+"""What a controller may have recorded of its own reckoning."""
 
 FORECASTS = (
     "load.p_mw",
@@ -89,6 +101,7 @@ class Decision:
     outbox: Mapping[int, Mapping[str, ArrayLike]] = field(default_factory=dict)
     setpoints: Mapping[str, ArrayLike] = field(default_factory=dict)
     events: Sequence[Event] = ()
+    estimates: Mapping[str, ArrayLike] = field(default_factory=dict)
 
 
 class Controller(ABC):

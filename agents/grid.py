@@ -56,6 +56,14 @@ class Transformers(Branches):
     tap_neutral: Floats
     tap_step_percent: Floats
     tap_on_hv: Bools
+    controllable: Bools
+    vm_pu: Floats
+    """Where its local rule keeps the low-voltage side."""
+
+    @property
+    def lift_pu(self) -> Floats:
+        """About how far one tap up moves the low-voltage side."""
+        return np.where(self.tap_on_hv, -1, 1) * self.tap_step_percent / 100
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,7 @@ class Sources(Table):
     slack: Bools
     slack_weight: Floats
     cost: Floats
+    controllable: Bools
 
 
 @dataclass(frozen=True)
@@ -139,6 +148,8 @@ class Elements:
     impedance: Table
     switch: Switches
     load: Loads
+    charger: Loads
+    """The loads whose cars may be told when to charge."""
     sgen: Inverters
     storage: Batteries
     gen: Sources

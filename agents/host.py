@@ -10,6 +10,7 @@ import numpy as np
 from agents.areas import Area
 from agents.catalog import BUILT_IN, controller_class, describe
 from agents.controller import (
+    ESTIMATES,
     EVERYONE,
     FORECASTS,
     SETPOINTS,
@@ -73,19 +74,25 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
         if receiver != EVERYONE and receiver not in range(area.count):
             raise ControllerError(f"there is no agent {receiver} to send to (they are 0 to {area.count - 1})")
         outbox[int(receiver)] = plain_arrays(data, "message")
-    setpoints = plain_arrays(decision.setpoints, "set-point")
-    for key, values in setpoints.items():
-        if key not in SETPOINTS:
-            raise ControllerError(f"{key} is not a set-point; there are {', '.join(SETPOINTS)}")
-        count = len(area.own[key.split(".")[0]])
-        if values.shape not in ((), (count,)) or values.dtype.kind == "c":
-            raise ControllerError(f"{key} needs one real number or {count}, not the shape {values.shape}")
-        setpoints[key] = np.full(count, values, float)
+    setpoints = _by_element(decision.setpoints, SETPOINTS, "set-point", area)
+    estimates = _by_element(decision.estimates, ESTIMATES, "estimate", area)
     events = [
         Event(str(e.kind), e.target and str(e.target), None if e.index is None else int(e.index), str(e.detail))
         for e in decision.events
     ]
-    return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events)
+    return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates)
+
+
+def _by_element(given: Any, keys: tuple[str, ...], what: str, area: Area) -> dict[str, np.ndarray]:
+    arrays = plain_arrays(given, what)
+    for key, values in arrays.items():
+        if key not in keys:
+            raise ControllerError(f"{key} is not a {what}; there are {', '.join(keys)}")
+        count = len(area.own[key.split(".")[0]])
+        if values.shape not in ((), (count,)) or values.dtype.kind == "c":
+            raise ControllerError(f"{key} needs one real number or {count}, not the shape {values.shape}")
+        arrays[key] = np.full(count, values, float)
+    return arrays
 
 
 def plain_arrays(values: Any, what: str) -> dict[str, np.ndarray]:

@@ -1,9 +1,11 @@
 """The safety step: changes a plan as little as it must to hold the voltage band and the loading limit.
 
-It solves the plan on the controller's own model of the grid, and relieves each broken limit with reactive
-power first, then the batteries, then curtailment. The devices that matter most to a limit do the most.
+It solves the plan on the controller's own model of the grid. It moves taps first, then relieves each broken
+limit with reactive power, then batteries and chargers, then curtailment. The devices that matter most to a
+limit do the most.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from agents.areas import Area
 from agents.arrays import Complexes, Floats, Ints, Signals
 from agents.picture import battery_room_mw
+from agents.power.circuit import components
 from agents.power.flow import PowerFlow
 
 VOLTAGE_MARGIN_PU = 2e-4
@@ -25,7 +28,7 @@ WEAKEST_EFFECT = 2e-3
 
 @dataclass(frozen=True)
 class _Levers:
-    """Inverters' reactive power, then batteries' output, then inverters' active power, as injections."""
+    """Inverters' reactive power, then batteries and chargers, then inverters' active power, as injections."""
 
     planned: Floats
     low: Floats
@@ -35,13 +38,51 @@ class _Levers:
     kinds: tuple[slice, slice, slice]
 
 
+def make_safe(area: Area, flows: Callable[[Signals], PowerFlow], plan: Signals) -> dict[str, Floats]:
+    """The whole safety step. `plan` is a picture of the whole grid with its set-points."""
+    taps = {"trafo.tap_pos": _moved_taps(area, flows, plan)} if area.grid.trafo.controllable.any() else {}
+    plan = {**plan, **taps}
+    return as_limits(hold_limits(area, flows(plan), plan), plan) | taps
+
+
+def _moved_taps(area: Area, flows: Callable[[Signals], PowerFlow], plan: Signals) -> Floats:
+    """Each set of parallel transformers moves for as long as that lessens the voltages' excess."""
+    trafo, taps = area.grid.trafo, plan["trafo.tap_pos"]
+
+    def excess(positions: Floats) -> tuple[float, Floats]:
+        point = {**plan, "trafo.tap_pos": positions}
+        v = (flow := flows(point)).solve(point)[1]
+        if v is None:
+            return np.inf, np.zeros(len(area.grid.bus))
+        high, low = np.append(_excess(area, flow, v)[: 2 * flow.network.size].reshape(2, -1).clip(min=0), [[0], [0]], 1)
+        return high.sum() + low.sum(), (high - low)[flow.network.bus_node]
+
+    least, beyond = excess(taps)
+    if not 0 < least < np.inf:
+        return taps
+    network = flows(plan).network
+    lines = network.ends[: len(area.grid.line)]
+    level = components(network.size + 1, lines[network.on[: len(lines)]])[network.bus_node]
+    fed = level[area.grid.bus.rows(trafo.to_bus)]
+    for group in dict.fromkeys(fed[trafo.controllable].tolist()):
+        # Its own voltage level says which way to go; if that is fine, the levels below it do.
+        while way := np.sign(beyond[level == group].sum() or beyond.sum()):
+            move = -way * np.sign(trafo.lift_pu) * (trafo.controllable & (fed == group))
+            moved = np.where(move, (taps + move).clip(trafo.tap_min, trafo.tap_max), taps)
+            if (tried := excess(moved))[0] > least - VOLTAGE_MARGIN_PU / 4:
+                break
+            taps, (least, beyond) = moved, tried
+    return taps
+
+
 def hold_limits(area: Area, flow: PowerFlow, plan: Signals) -> dict[str, Floats]:
-    """`plan` is a picture of the whole grid with its set-points. Returns the set-points, corrected."""
+    """The plan's powers, corrected, with its taps where they are."""
     levers = _levers(area, flow, plan)
     reactive, battery, active = levers.kinds
 
     def setpoints(x: Floats) -> dict[str, Floats]:
-        return {"sgen.q_mvar": x[reactive], "storage.p_mw": -x[battery], "sgen.p_mw": x[active]}
+        storage, charger = np.split(-x[battery], [len(area.grid.storage)])
+        return {"sgen.q_mvar": x[reactive], "storage.p_mw": storage, "charger.p_mw": charger, "sgen.p_mw": x[active]}
 
     x, v, watched = levers.planned, None, np.zeros(0, np.int64)
     tolerance = np.full(2 * flow.network.size + len(flow.network.on), LOADING_MARGIN_PU / 4)
@@ -76,15 +117,17 @@ def _levers(area: Area, flow: PowerFlow, plan: Signals) -> _Levers:
     wanted_q = np.where(free, plan["sgen.q_mvar"], sgen.q_mvar * plan["sgen.in_service"])
     p, q = sgen.deliver(np.where(free, plan["sgen.p_mw"], plan["sgen.p_available_mw"]), wanted_q)
     charge, discharge = battery_room_mw(area.grid, plan, area.period_s / 3600)
-    a, b = len(sgen), len(sgen) + len(storage)
+    least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
+    cars = plan.get("charger.p_mw", most).clip(least, most)
+    a, b = len(sgen), len(sgen) + len(storage) + len(cars)
     # Reactive power that would itself cost active power is left for curtailment to decide.
     reach = np.minimum(sgen.max_q_mvar, np.sqrt((sgen.sn_mva**2 - p**2).clip(min=0)))
     return _Levers(
-        planned=np.concatenate([q, (-plan["storage.p_mw"]).clip(-charge, discharge), p]),
-        low=np.concatenate([np.where(free, -reach, q), -charge, np.where(free, p.clip(max=0), p)]),
-        high=np.concatenate([np.where(free, reach, q), discharge, p]),
-        size=np.concatenate([sgen.sn_mva, storage.max_p_mw, p.clip(min=0)]),
-        node=np.concatenate([flow.node["sgen"], flow.node["storage"], flow.node["sgen"]]),
+        planned=np.concatenate([q, (-plan["storage.p_mw"]).clip(-charge, discharge), -cars, p]),
+        low=np.concatenate([np.where(free, -reach, q), -charge, -most, np.where(free, p.clip(max=0), p)]),
+        high=np.concatenate([np.where(free, reach, q), discharge, -least, p]),
+        size=np.concatenate([sgen.sn_mva, storage.max_p_mw, plan["charger.plug_mw"], p.clip(min=0)]),
+        node=np.concatenate([flow.node["sgen"], flow.node["storage"], flow.node["charger"], flow.node["sgen"]]),
         kinds=(slice(0, a), slice(a, b), slice(b, None)),
     )
 

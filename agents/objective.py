@@ -18,6 +18,7 @@ class Objective:
     stored_eur_per_kwh: float
     unserved_eur_per_kwh: float
     max_loading_percent: float
+    tap_eur_per_move: float
 
     def wear_eur_per_h(self, storage_p_mw: Array) -> Array:
         return abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh)

@@ -1,9 +1,13 @@
 """The present step as a controller pictures it: all that a power flow needs, with no value missing."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from agents.arrays import Floats, Signals
+from agents.arrays import Array, Floats, Signals
 from agents.grid import Elements
+
+CHARGER_SIGNALS = ("min_p_mw", "max_p_mw", "need_mwh", "plug_mw", "departure_h")
 
 
 def first_picture(own: Elements) -> dict[str, Floats]:
@@ -15,6 +19,7 @@ def first_picture(own: Elements) -> dict[str, Floats]:
         "sgen.in_service": own.sgen.in_service.astype(float),
         "storage.soc_percent": own.storage.soc_percent,
         "storage.in_service": own.storage.in_service.astype(float),
+        **{f"charger.{name}": np.zeros(len(own.charger)) for name in CHARGER_SIGNALS},
         "gen.p_mw": own.gen.p_mw,
         "gen.vm_pu": own.gen.vm_pu,
         "gen.in_service": own.gen.in_service.astype(float),
@@ -32,3 +37,16 @@ def battery_room_mw(own: Elements, picture: Signals, hours: float) -> tuple[Floa
     usable = storage.controllable * picture["storage.in_service"]
     charge, discharge = storage.room_mw(picture["storage.soc_percent"] / 100 * storage.max_e_mwh, hours)
     return charge * usable, discharge * usable
+
+
+def charger_offer(cars: Mapping[str, Array], deferred_mwh: Array, hours: float) -> dict[str, Array]:
+    """What each charger can do in a step, given how much it has put off. It meets every car's deadline."""
+    catch_up = cars["charger.early_mw"] + deferred_mwh / hours
+    least = (catch_up - cars["charger.deferrable_mwh"] / hours).clip(min=0)
+    return {
+        "charger.min_p_mw": least,
+        "charger.max_p_mw": catch_up.clip(max=cars["charger.plug_mw"]).clip(min=least),
+        "charger.need_mwh": cars["charger.left_mwh"] + deferred_mwh,
+        "charger.plug_mw": cars["charger.plug_mw"],
+        "charger.departure_h": cars["charger.departure_h"],
+    }

@@ -44,6 +44,7 @@ class Reply(msgspec.Struct, tag=True):
     outbox: dict[int, dict[str, np.ndarray]]
     setpoints: dict[str, np.ndarray]
     events: list[Event]
+    estimates: dict[str, np.ndarray] = {}
 
 
 class Failure(msgspec.Struct, tag=True):

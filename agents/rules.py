@@ -13,8 +13,9 @@ class NoControl(Controller):
     forecasts = ()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
-        own_q_mvar = self.area.own.sgen.q_mvar
-        return Decision(setpoints={"storage.p_mw": 0.0, "sgen.p_mw": np.inf, "sgen.q_mvar": own_q_mvar})
+        own = self.area.own
+        as_they_are = {"sgen.q_mvar": own.sgen.q_mvar, "trafo.tap_pos": own.trafo.tap_pos}
+        return Decision(setpoints={"storage.p_mw": 0.0, "sgen.p_mw": np.inf, **as_they_are})
 
 
 class Local(Controller):

@@ -66,14 +66,32 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("others", type=Path, nargs="+", metavar="DIR")
 
     train = command("train", "train ObjectNet agents on the scenarios' grids and profiles")
-    train.add_argument("scenarios", nargs="+", metavar="SCENARIO")
-    train.add_argument("--method", choices=["dhp"], default="dhp")
+    train.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or, to clone its controller, a run folder")
+    train.add_argument("--method", choices=["dhp", "hdp", "gdhp", "bptt", "clone"], default="dhp")
     train.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx file")
-    train.add_argument("--minutes", type=_at_least(float, 0.01), metavar="M", help="train for this long")
+    train.add_argument("--minutes", type=_at_least(float, 0.01), metavar="M", help="how long (default: 5)")
     train.add_argument(
         "--updates", type=_at_least(int, 1), metavar="N", help="or this many updates, which repeats exactly"
     )
     train.add_argument("--seed", type=_at_least(int, 0), default=0, metavar="N")
+    train.add_argument("--from", dest="start", metavar="MODEL", help="fine-tune this model, or `shipped`")
+    train.add_argument("--resume", action="store_true", help="go on from the checkpoint of the same command")
+    for net, form in (("actor", "recurrent"), ("critic", "feedforward")):
+        train.add_argument(f"--{net}", choices=["feedforward", "recurrent"], default=form, help=f"default: {form}")
+    train.add_argument("--noise", action="store_true", help="perturb parameters, sensors and delays")
+    train.add_argument(
+        "--devil",
+        type=_at_least(float, 0),
+        default=0.0,
+        metavar="SHARE",
+        help="let a devil net scale load and generation by up to this",
+    )
+    train.add_argument(
+        "--rate", type=_at_least(float, 1e-6), default=1.0, metavar="X", help="a factor on the learning rates"
+    )
+    train.add_argument(
+        "--expert-days", type=_at_least(int, 1), default=16, metavar="N", help="days of mpc to clone from a scenario"
+    )
     settable(train)
 
     node = command("node", "be one agent of a run; a run over zmq starts its own")

@@ -36,6 +36,11 @@ class Clock:
     def local(self, time_ms: Ints) -> pd.DatetimeIndex:
         return pd.to_datetime(time_ms, unit="ms", utc=True).tz_convert(self.zone)
 
+    def weeks(self, time_ms: Ints) -> set[str]:
+        """The ISO weeks of these times, such as 2016-W32."""
+        calendar = self.local(time_ms).isocalendar().drop_duplicates(["year", "week"])
+        return {f"{year}-W{week:02}" for year, week in zip(calendar.year, calendar.week, strict=True)}
+
     def local_day(self, time_ms: Ints) -> Ints:
         """Calendar days since 1970, in the scenario's zone."""
         return self.local(time_ms).tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)

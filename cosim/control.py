@@ -14,11 +14,11 @@ from agents.protocol import Failure, Frame, Ready, Reply, Setup, Turn
 from agents.transports import Transport
 from agents.transports.inproc import InProcess
 from agents.transports.zeromq import ZeroMQ
-from cosim.environment import Conditions
+from cosim.environment import Conditions, true_future
 from cosim.events import RunEvent
 from cosim.forecast import Forecaster
 from cosim.scenario.controller_check import read_model
-from cosim.sensors import DEVICE_STATES, PRESENT, PREVIOUS, Sensors
+from cosim.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, Sensors
 from cosim.world import World
 
 Answer = TypeVar("Answer", Ready, Reply)
@@ -35,6 +35,7 @@ class Commands:
     setpoints: dict[str, Floats] = field(default_factory=dict)
     """For the whole grid, with NaN where nothing was commanded."""
     events: list[RunEvent] = field(default_factory=list)
+    estimates: dict[str, Floats] = field(default_factory=dict)
 
 
 def open_transport(world: World) -> Transport:
@@ -49,9 +50,11 @@ def open_transport(world: World) -> Transport:
 class Control:
     def __init__(self, world: World, transport: Transport) -> None:
         self._world, self._transport, self.areas = world, transport, world.areas()
-        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid)
+        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h)
         settings = world.scenario.controller
         params = settings.params | ({"model": read_model(settings.model)} if settings.model else {})
+        if settings.kind == "oracle":
+            params["future"] = true_future(world)
         ready = self._ask([Setup(settings.kind, area, params) for area in self.areas], Ready)
         self._rounds = max(answer.rounds for answer in ready)
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
@@ -59,7 +62,7 @@ class Control:
         self._inboxes: list[list[Message]] = [[] for _ in self.areas]
         price = np.zeros(1, np.int64)
         self._rows = [
-            {key: area.rows.get(key.split(".")[0], price) for key in PRESENT + DEVICE_STATES + PREVIOUS}
+            {key: area.rows.get(key.split(".")[0], price) for key in PRESENT + DEVICE_STATES + CHARGERS + PREVIOUS}
             for area in self.areas
         ]
 
@@ -93,12 +96,15 @@ class Control:
 
     def _gather(self, replies: Sequence[Reply], time_ms: int, commands: Commands) -> None:
         for area, reply in zip(self.areas, replies, strict=True):
-            for key, values in reply.setpoints.items():
-                table = key.split(".")[0]
-                if key not in commands.setpoints:
-                    commands.setpoints[key] = np.full(len(area.grid[table]), np.nan)
-                given = ~np.isnan(values)
-                commands.setpoints[key][area.rows[table][given]] = values[given]
+            for own, whole in ((reply.setpoints, commands.setpoints), (reply.estimates, commands.estimates)):
+                for key, values in own.items():
+                    table = key.split(".")[0]
+                    if key not in whole:
+                        whole[key] = np.full(len(area.grid[table]), np.nan)
+                    given = ~np.isnan(values)
+                    if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
+                        given &= area.owner_of(area.own.trafo.bus) == area.number
+                    whole[key][area.rows[table][given]] = values[given]
             commands.events.extend(
                 RunEvent(time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
             )

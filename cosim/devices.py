@@ -1,15 +1,21 @@
 """Stage 3: each device does what it can of its set-point, or follows its local rule if it has none."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from agents.arrays import Bools, Complexes, Floats, Signals
 from agents.controller import SETPOINTS
 from agents.grid import Grid, Inverters
+from agents.picture import charger_offer
 
 VALID_PERIODS = 2
+FOREVER = np.iinfo(np.int64).max
+VM_RANGE_PU = (0.8, 1.2)
+"""What a source's voltage can be set to."""
+TAP_DEADBAND = 0.75
+"""In tap steps, either way. It is more than half a step, so that a move never calls for its reverse."""
 
 Response: TypeAlias = Callable[[Floats], Complexes]
 """The inverters' power, p + jq, at given voltages of their buses."""
@@ -77,10 +83,24 @@ class Devices:
         self._q_range = np.array([-grid.sgen.max_q_mvar, grid.sgen.max_q_mvar])
         self._p_always_mw = np.sqrt(grid.sgen.sn_mva**2 - grid.sgen.max_q_mvar**2)
         # What may not be controlled has a set-point that never changes and never expires.
+        self._free: dict[str, Bools] = {}
+        for key in SETPOINTS:
+            table = grid[key.split(".")[0]]
+            self._free[key] = getattr(table, "controllable", np.ones(len(table), bool))
         fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar, "storage.p_mw": 0.0}
-        self._free: dict[str, Bools] = {key: getattr(grid, key.split(".")[0]).controllable for key in SETPOINTS}
-        self._held = {key: np.where(free, 0.0, fixed[key]) for key, free in self._free.items()}
-        self._until = {key: np.where(free, 0, np.iinfo(np.int64).max) for key, free in self._free.items()}
+        fixed["trafo.tap_pos"] = grid.trafo.tap_pos
+        self._held = {key: np.where(free, 0.0, fixed.get(key, 0.0)) for key, free in self._free.items()}
+        self._until = {key: np.where(free | (key not in fixed), 0, FOREVER) for key, free in self._free.items()}
+        self._in_use = [key for key in SETPOINTS if key.startswith(("sgen", "storage")) or self._free[key].any()]
+        self._tap_pos, self._deferred_mwh = grid.trafo.tap_pos, np.zeros(len(grid.charger))
+        self._taps_free: Bools | None = None
+        self._tap_moves: Floats = np.zeros(len(grid.trafo))
+        self._regulated, self._charger_load = grid.bus.rows(grid.trafo.to_bus), grid.load.rows(grid.charger.index)
+        self._bounds: dict[str, tuple[Any, Any]] = {
+            "gen.p_mw": (grid.gen.min_p_mw, grid.gen.max_p_mw),
+            "gen.vm_pu": VM_RANGE_PU,
+            "ext_grid.vm_pu": VM_RANGE_PU,
+        }
         self._bus = {name: grid.bus.rows(grid[name].bus) for name in ("load", "sgen", "storage")}
         power = grid.storage.max_p_mw * grid.storage.controllable
         at_bus = np.bincount(self._bus["storage"], power, len(grid.bus))[self._bus["storage"]]
@@ -93,23 +113,69 @@ class Devices:
             given = self._free[key] & ~np.isnan(values)
             self._held[key] = np.where(given, values, self._held[key])
             self._until[key][given] = step + self._valid_steps
-        local = {key: until <= step for key, until in self._until.items()}
+        local = {key: self._until[key] <= step for key in self._in_use}
         point = {
             **conditions,
             "sgen.p_available_mw": conditions["sgen.p_available_mw"] * conditions["sgen.in_service"],
-            "trafo.tap_pos": self._grid.trafo.tap_pos,
+            "trafo.tap_pos": self._taps(local["trafo.tap_pos"]) if "trafo.tap_pos" in local else self._tap_pos,
+            "charger.drawn_mw": self._deferred_mwh,
         }
+        for key in self._bounds.keys() & local.keys():
+            # With no set-point, a source follows its schedule.
+            point[key] = np.where(local[key], conditions[key], self._held[key].clip(*self._bounds[key]))
+        if "charger.p_mw" in local:
+            point |= self._chargers(conditions, local["charger.p_mw"])
         point["storage.p_mw"] = self._batteries(point, local["storage.p_mw"])
         return point, self._inverters(self._grid.sgen, point, local["sgen.p_mw"], local["sgen.q_mvar"])
 
-    def settle(self, results: Signals) -> Floats:
-        """Book what the devices really did, which is nothing if the step diverged. Returns the batteries' charge."""
+    def regulate(self, vm_pu: Floats) -> Floats | None:
+        """The local tap rule: one step towards the set voltage. Returns the new positions, or None if none moved."""
+        if self._taps_free is None:
+            return None
+        trafo = self._grid.trafo
+        with np.errstate(all="ignore"):
+            wanted = (trafo.vm_pu - vm_pu[self._regulated]) / trafo.lift_pu
+        move = np.where(self._taps_free & (np.abs(wanted) > TAP_DEADBAND), np.sign(wanted), 0.0)
+        move = (
+            np.where(
+                move * self._tap_moves < 0,
+                0.0,
+                (self._tap_pos + move).clip(trafo.tap_min, trafo.tap_max) - self._tap_pos,
+            )
+            * self._taps_free
+        )
+        self._tap_pos, self._tap_moves = self._tap_pos + move, self._tap_moves + move
+        return self._tap_pos if move.any() else None
+
+    def settle(self, results: Signals) -> dict[str, Floats]:
+        """Book what the devices really did, which is nothing if the step diverged. Returns their states."""
         storage, storage_p_mw = self._grid.storage, results["storage.p_mw"]
         self._actuators["storage"].settle(storage_p_mw)
         self._actuators["sgen"].settle(results["sgen.p_mw"] + 1j * results["sgen.q_mvar"])
         e_mwh = storage.stored_mwh(self._e_mwh, np.where(np.isnan(storage_p_mw), 0.0, storage_p_mw), self._hours)
         self._e_mwh = np.minimum(np.maximum(e_mwh, storage.min_e_mwh), storage.max_e_mwh)
-        return self._e_mwh / storage.max_e_mwh * 100
+        return {
+            "storage.soc_percent": self._e_mwh / storage.max_e_mwh * 100,
+            "charger.deferred_mwh": self._deferred_mwh,
+        }
+
+    def _taps(self, local: Bools) -> Floats:
+        trafo = self._grid.trafo
+        commanded = self._held["trafo.tap_pos"].round().clip(trafo.tap_min, trafo.tap_max)
+        self._tap_pos = np.where(local | ~trafo.controllable, self._tap_pos, commanded)
+        self._taps_free, self._tap_moves = local if local.any() else None, np.zeros(len(trafo))
+        return self._tap_pos
+
+    def _chargers(self, conditions: Signals, local: Bools) -> dict[str, Floats]:
+        """A charger's power is part of its load's. What a cut-off one cannot draw is unserved, not deferred."""
+        can = charger_offer(conditions, self._deferred_mwh, self._hours)
+        p_mw = np.where(local, np.inf, self._held["charger.p_mw"]).clip(
+            can["charger.min_p_mw"], can["charger.max_p_mw"]
+        )
+        self._deferred_mwh = (self._deferred_mwh + (conditions["charger.early_mw"] - p_mw) * self._hours).clip(min=0)
+        load_mw = conditions["load.p_mw"].copy()
+        load_mw[self._charger_load] += p_mw
+        return {"charger.drawn_mw": p_mw, "load.p_mw": load_mw}
 
     def _batteries(self, conditions: Signals, local: Bools) -> Floats:
         wanted = self._held["storage.p_mw"]

@@ -15,6 +15,7 @@ from cosim.world import World
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
 PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu")
+CARS = ("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", "charger.left_mwh", "charger.departure_h")
 STATES = (
     "line.in_service",
     "trafo.in_service",
@@ -57,6 +58,7 @@ class Environment:
             table, column = key.split(".")
             own = getattr(world.grid[table], column).astype(float)
             values[key] = np.broadcast_to(own, (self.block_steps, len(own)))
+        values |= {key: np.zeros((self.block_steps, len(world.grid.charger))) for key in CARS}
         block = Block(world.site, edges, values)
         events = [event for schedule in self._schedules for event in schedule.apply(block)]
         buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
@@ -75,3 +77,26 @@ class Environment:
                 self._events[max((event.time_ms - clock.start_ms) // clock.step_ms, 0)].append(event)
         row = step % self.block_steps
         return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
+
+
+def whole_run(world: World) -> dict[str, np.ndarray]:
+    """(steps, elements) for each key that every block has."""
+    environment = Environment(world)
+    blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
+    keys = [key for key in blocks[0] if not key.startswith(("hidden.", "sensor.", "actuator."))]
+    return {key: np.vstack([block[key] for block in blocks])[: world.clock.steps] for key in keys}
+
+
+def true_future(world: World) -> dict[str, np.ndarray]:
+    """A row for each control period: the mean of powers and prices, and the states as the period begins."""
+    firsts = np.arange(0, world.clock.steps, world.period_steps)
+    lengths = np.diff(firsts, append=world.clock.steps)
+    future = {"time_s": (world.clock.start_ms + firsts * world.clock.step_ms) / 1000}
+    for key, values in whole_run(world).items():
+        if key in STATES or key in ("charger.left_mwh", "charger.departure_h"):
+            future[key] = values[firsts]
+        elif key == "charger.deferrable_mwh":
+            future[key] = values[firsts + lengths - 1]
+        else:
+            future[key] = np.add.reduceat(values, firsts) / lengths[:, None]
+    return future

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.arrays import Bools, Signals
+from agents.controller import ESTIMATES
 from cosim.control import Commands
 from cosim.devices import Devices
 from cosim.environment import Conditions
@@ -28,16 +29,19 @@ class Physics:
         solver, reason = choose_solver(world.net, world.grid)
         self._grid = SteadyGrid(world.grid, solver)
         self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
-        if len(world.net.pwl_cost):
-            self.notes.append("The grid's piecewise-linear costs (pwl_cost) are not counted; only poly_cost is.")
+        self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
         self._index, self._dead = world.grid.bus.index, ~world.grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         clock, events = self._clock, conditions.events + commands.events
         point, respond = self._devices.act(conditions.step, conditions.values, commands.setpoints)
-        values = point | self._grid.advance(point, respond, clock.step_ms / 1000)
-        values["load.p_demand_mw"] = point["load.p_mw"]
-        values["storage.soc_percent"] = self._devices.settle(values)
+        results = self._grid.advance(point, respond, clock.step_ms / 1000)
+        while (taps := self._devices.regulate(results["bus.vm_pu"])) is not None:
+            point["trafo.tap_pos"] = taps
+            results = self._grid.advance(point, respond, 0.0)
+        self._estimates |= commands.estimates
+        values = point | results | self._devices.settle(results) | self._estimates
+        values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
         dead = np.isnan(values["bus.vm_pu"])
         if dead.tobytes() != self._dead.tobytes():
             events += self._supply_events(clock.start_ms + conditions.step * clock.step_ms, dead)

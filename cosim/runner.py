@@ -20,6 +20,7 @@ from cosim.environment import Conditions, Environment
 from cosim.errors import RunFailed
 from cosim.grids.layout import layout
 from cosim.interrupts import Interrupts, Stopped
+from cosim.notes import notes
 from cosim.physics import Outcome, Physics
 from cosim.report.page import write_report
 from cosim.results.folder import VERSION, Result, claim_folder, flatten
@@ -83,7 +84,7 @@ class _Simulation:
         self.world, self.recorder, self._interrupts, self._progress = world, recorder, interrupts, progress
         self.started = self._ended = time.perf_counter()
         self.step = 0
-        self.notes: list[str] = []
+        self.notes = list(notes(world))
 
     def run(self, connect: Callable[[], Control]) -> None:
         world, interrupts = self.world, self._interrupts

@@ -4,6 +4,7 @@ import numpy as np
 
 from agents.arrays import Floats, Signals
 from agents.grid import Grid
+from agents.picture import CHARGER_SIGNALS, charger_offer
 
 PRESENT = (
     "load.p_mw",
@@ -23,6 +24,7 @@ PRESENT = (
 )
 """From this step's environment."""
 DEVICE_STATES = ("storage.soc_percent", "trafo.tap_pos")
+CHARGERS = tuple(f"charger.{name}" for name in CHARGER_SIGNALS)
 PREVIOUS = (
     "bus.vm_pu",
     "line.loading_percent",
@@ -42,17 +44,24 @@ PREVIOUS = (
 def before_the_start(grid: Grid) -> dict[str, Floats]:
     """What stands in for the step before the first: no measurements, and the devices as they begin."""
     nothing = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in PREVIOUS}
-    return nothing | {"storage.soc_percent": grid.storage.soc_percent, "trafo.tap_pos": grid.trafo.tap_pos}
+    return nothing | {
+        "storage.soc_percent": grid.storage.soc_percent,
+        "trafo.tap_pos": grid.trafo.tap_pos,
+        "charger.deferred_mwh": np.zeros(len(grid.charger)),
+    }
 
 
 class Sensors:
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
+    def __init__(self, grid: Grid, hours: float) -> None:
+        self._grid, self._hours = grid, hours
+        self._no_cars = dict.fromkeys(CHARGERS, np.zeros(0))
         self._last: Signals = {}
 
     def read(self, conditions: Signals, previous: Signals) -> dict[str, Floats]:
         """Call it in every step, so that a sensor sticks at its latest reading."""
         seen = {key: conditions[key] for key in PRESENT} | {key: previous[key] for key in DEVICE_STATES + PREVIOUS}
+        cars = len(self._grid.charger)
+        seen |= charger_offer(conditions, previous["charger.deferred_mwh"], self._hours) if cars else self._no_cars
         for key, hidden in conditions.items():
             if key.startswith("hidden."):
                 _, table, column = key.split(".")

@@ -1,7 +1,7 @@
 """A scenario made concrete: its grid, its profiles and its clock, checked against each other."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -50,13 +50,7 @@ class World:
 
     @property
     def objective(self) -> Objective:
-        terms = self.scenario.objective
-        return Objective(
-            terms.wear_eur_per_kwh,
-            terms.stored_eur_per_kwh,
-            terms.unserved_eur_per_kwh,
-            terms.max_loading_percent,
-        )
+        return Objective(**{term.name: getattr(self.scenario.objective, term.name) for term in fields(Objective)})
 
     @property
     def period_steps(self) -> int:
@@ -65,6 +59,12 @@ class World:
     @property
     def forecast_step_ms(self) -> int:
         return max(self.period_steps * self.clock.step_ms, FINEST_FORECAST_MS)
+
+    @property
+    def has_controls(self) -> bool:
+        grid = self.grid
+        tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
+        return bool(len(grid.charger)) or any((table.controllable & table.in_service).any() for table in tables)
 
     def areas(self) -> list[Area]:
         owner = split(self.grid, self.scenario.controller.agents or 1)

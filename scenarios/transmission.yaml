@@ -8,8 +8,8 @@ time: {start: 2016-01-25 00:00, duration: 7d, step: 1h}
 add:
   - {kind: wind, share: 0.08, p_mw: 80, profile: WP7}
 devices:
-  - {target: load, profile: hv_mixed1}
-  - {target: gen, profile: hv_mixed1}     # their schedule follows the load
+  - {target: load, profile: mv_urban}
+  - {target: gen, profile: mv_urban}     # their schedule follows the load
 
 disturbances:
   - {kind: load_noise, sigma: 0.03, tau: 3h, correlation: 0.6}

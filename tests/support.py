@@ -43,7 +43,7 @@ def wide(result, key):
     """(steps, elements) of a recorded column."""
     table, column = key.split(".")
     frame = result.table(table)
-    return frame[column].to_numpy(float).reshape(result.summary["steps"], -1)
+    return frame[column].to_numpy(float).reshape(steps := result.summary["steps"], len(frame) // steps)
 
 
 def details(result, kind):
@@ -80,3 +80,12 @@ def assert_matches_runpp(result, step):
             np.testing.assert_allclose(
                 np.nan_to_num(wide(result, key)[step]), net[f"res_{table}"][column].fillna(0), rtol=1e-5, atol=1e-5
             )
+
+
+def commanding(write, setpoints, when="True"):
+    source = (
+        "from agents import *\nclass Fixed(Controller):\n  def step(self, state, observation, inbox):\n"
+        "    n = int(state.get('n', 0))\n"
+        f"    return Decision({{'n': n + 1}}, setpoints={setpoints} if {when} else {{}})\n"
+    )
+    return f"{write(source, 'fixed.py')}:Fixed"

@@ -1,4 +1,4 @@
-"""A differentiable AC power flow: a few Z-bus iterations, v ← v₀ + Z·conj(s / v)."""
+"""A feeder's differentiable AC power flow: a few Z-bus iterations, v ← v₀ + Z·conj(s / v)."""
 
 from dataclasses import dataclass
 
@@ -28,8 +28,6 @@ class ACFlow:
     def __init__(self, grid: Grid, picture: Signals, iterations: int = 5, dtype: torch.dtype = torch.float32) -> None:
         flow = PowerFlow(grid, picture)
         network, self._iterations = flow.network, iterations
-        if network.pv:
-            raise ValueError("the differentiable model has no voltage-controlled generators")
         pq, size = network.pq, network.size
         y = np.zeros((size + 1, size + 1), complex)
         rows, columns, values = network.entries()
@@ -51,9 +49,7 @@ class ACFlow:
         self._fixed = tensor(network.fixed_mva)
         self._percent = tensor(grid.circuit.percent.T)
         self._ends, self._bus_node = torch.tensor(network.ends.T), torch.tensor(network.bus_node)
-        self._node = torch.tensor(np.concatenate([flow.node[name] for name in ("sgen", "load", "storage")]))
-        self.supplied = {name: tensor(mask) for name, mask in flow.supplied.items()}
-        self.bus_supplied = tensor(network.bus_node < size)
+        self._node = torch.tensor(flow.device_nodes())
         z = np.zeros((size + 1, size + 1), complex)
         z[:pq, :pq] = v[:pq, :pq] * np.outer(v[:pq, pq].conj(), v[:pq, pq]) / np.abs(np.outer(v[:pq, pq], v[:pq, pq]))
         self.dv_dp = tensor(z.diagonal().real[network.bus_node])
@@ -61,11 +57,10 @@ class ACFlow:
         self.dv_dq = tensor(z[np.ix_(network.bus_node, flow.node["sgen"])].imag.T)
         """(inverters, buses): how far 1 Mvar from an inverter lifts each bus."""
 
-    def __call__(self, sgen_mva: Tensor, load_mva: Tensor, storage_mw: Tensor, upstream: Tensor) -> Solution:
-        """Powers are (batch, elements), complex but for the batteries. `upstream` (batch, 1) scales the slacks."""
+    def __call__(self, injection_mva: Tensor, upstream: Tensor) -> Solution:
+        """The injections are in the order of `PowerFlow.device_nodes`. `upstream` (batch, 1) scales the slacks."""
         pq, size = self._pq, self._size
-        powers = torch.cat([sgen_mva, -load_mva, -storage_mw.to(sgen_mva.dtype)], -1)
-        s = self._fixed.expand(len(powers), -1).index_add(1, self._node, powers)
+        s = self._fixed.expand(len(injection_mva), -1).index_add(1, self._node, injection_mva)
         v = v0 = self._v0 * upstream
         for _ in range(self._iterations - 1):
             v = v0 + (s[:, :pq] / v).conj() @ self._z

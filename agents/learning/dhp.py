@@ -25,7 +25,6 @@ def dhp(plant: Plant, actor: Actor, critic: Critic, state: State, gamma: float) 
 
     assert x.grad is not None
     target, unit = x.grad * len(x), plant.unit(state)
-    error = huber_loss(critic(state) / unit, target / unit) if x.shape[-1] else torch.zeros(())
-    if error.requires_grad:
-        error.backward()
+    error = huber_loss(critic(state) / unit, target / unit)
+    error.backward()
     return error.detach(), after

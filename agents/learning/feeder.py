@@ -1,4 +1,4 @@
-"""A feeder as a plant: its batteries' charge is the state, and a year of its profiles the disturbance."""
+"""A grid as a plant. Its state is the batteries' charge, what chargers have put off, and the actor's memory."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
@@ -8,32 +8,46 @@ import torch
 from torch import Tensor
 
 from agents.areas import Area
-from agents.arrays import Bools, Floats, Ints
+from agents.arrays import Bools, Floats, Ints, Signals
 from agents.grid import TABLES, Elements
 from agents.learning.acflow import ACFlow, Solution
+from agents.learning.meshflow import MeshFlow
 from agents.learning.plant import State
-from agents.objective import KWH_PER_MWH, exchange_eur_per_h
+from agents.learning.tariffs import random_tariff
+from agents.objective import (
+    KWH_PER_MWH,
+    OVERLOAD_EUR_PER_PU,
+    VOLTAGE_EUR_PER_PU,
+    excess_vm_pu,
+    exchange_eur_per_h,
+    generation_eur_per_h,
+)
 from agents.objectnet import features
-from agents.objectnet.agent import PRICES, fleet_of
-from agents.objectnet.outlook import outlook
-from agents.picture import first_picture
+from agents.objectnet.actions import TAP_MOVES, merit_order, near_mvar
+from agents.objectnet.agent import PRICES, UNIT_EUR_PER_KWH, fleet_of
+from agents.objectnet.features import CAR_MWH, MEMORY
+from agents.objectnet.outlook import charging_hours, outlook
+from agents.picture import charger_offer, first_picture
+from agents.power.flow import PowerFlow
 
-UNIT_EUR_PER_MWH = 100.0
-"""Costs are counted in this much for each MWh of battery, so that every feeder weighs the same."""
-RESCALED = {"load": (0.4, 2.0), "sgen": (0.3, 1.4), "energy": (0.35, 2.0), "power": (0.6, 1.6)}
-"""Each trajectory draws a factor from these ranges, to meet feeders other than the one at hand."""
+RESCALED = {"load": (0.4, 2.0), "sgen": (0.25, 1.4), "energy": (0.3, 2.0), "power": (0.6, 1.7)}
+"""A varied trajectory draws a factor from each of these ranges, to meet feeders other than the one at hand."""
+VARIED = {"sizes": 0.75, "tariff": 0.35, "outage": 0.1}
+"""The shares of trajectories with other sizes, a made-up tariff, and some batteries out of service."""
+TARIFFS = 200
+MEMORY_UNIT = 0.01
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class History:
-    """What happens to a feeder, one row for each step of `area.period_s`."""
+    """What happens to a grid, one row for each step of `area.period_s`."""
 
     area: Area
     time_s: Floats
     series: dict[str, Floats]
-    """Loads, available generation, upstream voltage and prices, with their disturbances."""
+    """Loads, available generation, cars, schedules, upstream voltage and prices, with their disturbances."""
     calm_mw: Floats
     """(steps, 2): total load and generation without disturbances, which is what a forecast knows."""
     day: Ints
@@ -43,150 +57,245 @@ class History:
     training: Bools
     """The steps that may be learned from. Their forecasts stay inside the training weeks too."""
     validation: Bools
+    outages: tuple[Signals, ...] = ()
+    """Some of the switching states that occur, other than the grid's own."""
 
 
 def tensors(table: T) -> T:
     """A dataclass of arrays as one of tensors."""
     arrays = {field.name: getattr(table, field.name) for field in fields(table)}  # type: ignore[arg-type]
-    return replace(table, **{name: _tensor(values) for name, values in arrays.items()})  # type: ignore[type-var]
+    return replace(table, **{name: tensor(values) for name, values in arrays.items()})  # type: ignore[type-var]
 
 
-def _tensor(values: np.ndarray) -> Tensor:
+def tensor(values: np.ndarray) -> Tensor:
     return torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None)
 
 
 class Feeder:
-    def __init__(self, history: History, rng: np.random.Generator) -> None:
+    """In one switching state. Costs are counted in a unit that grows with the batteries, so that all weigh alike."""
+
+    def __init__(self, history: History, rng: np.random.Generator | None, topology: Signals | None = None) -> None:
+        """Without `rng` it has only the scenario's own situations, from `start_at`."""
         self.history, self.area, self._rng = history, history.area, rng
-        grid = self.area.grid
-        self.hours = self.area.period_s / 3600
+        grid, self.hours = self.area.grid, self.area.period_s / 3600
         self.wires = tensors(features.wiring(self.area))
-        self._tables = Elements(**{name: tensors(grid[name]) for name in TABLES})  # type: ignore[arg-type]
-        self._flow = ACFlow(grid, first_picture(grid))
-        self._series = {key: _tensor(values) for key, values in history.series.items()}
-        self._wire_mva = _tensor(np.append(grid.line.sn_mva, grid.trafo.sn_mva))
-        self._wire_on = _tensor(np.append(grid.line.in_service, grid.trafo.in_service).astype(float))
+        self._tables: Any = Elements(**{name: tensors(grid[name]) for name in TABLES})  # type: ignore[arg-type]
+        picture = first_picture(grid) | dict(topology or {})
+        flow = PowerFlow(grid, picture)
+        self._supplied = {name: tensor(mask * 1.0) for name, mask in flow.supplied.items()}
+        self._lit = tensor(flow.network.bus_node < flow.network.size)
+        self._series = {key: tensor(values) for key, values in history.series.items()}
+        self._flow = MeshFlow(grid, picture | self._typical()) if flow.network.pv else ACFlow(grid, picture)
+        self._wire_mva = tensor(np.append(grid.line.sn_mva, grid.trafo.sn_mva))
+        self._wire_on = tensor(np.append(picture["line.in_service"], picture["trafo.in_service"]))
+        self._cuts = [len(grid.storage), len(grid.charger), MEMORY]
+        self._size_mwh = float(grid.storage.max_e_mwh.sum()) or grid.supply_mva
+        self.unit_eur = UNIT_EUR_PER_KWH * KWH_PER_MWH * self._size_mwh
+        self._supply_taps = tensor(features.supply_taps(grid) * np.sign(grid.trafo.lift_pu))
+        self.choices = len(TAP_MOVES) if self._supply_taps.any() else 1
+        self._near_mvar = near_mvar(grid)
         self._starts = np.flatnonzero(history.training)
+        self._tariffs = (
+            np.array([random_tariff(rng, self.hours) for _ in range(TARIFFS)]) if rng else np.zeros((1, 2, 1))
+        )
+
+    def _typical(self) -> dict[str, Floats]:
+        mean = {key: values.mean(axis=0).astype(float) for key, values in self.history.series.items()}
+        grid, demand = self.area.grid, np.array([mean["load.p_mw"].sum() - mean["sgen.p_available_mw"].sum()])
+        dispatch = merit_order(grid, demand, mean["gen.p_mw"], grid.gen.in_service * 1.0, mean[PRICES[0]])
+        inverters = {"sgen.p_mw": mean["sgen.p_available_mw"], "sgen.q_mvar": grid.sgen.q_mvar}
+        return mean | inverters | {"gen.p_mw": dispatch, "storage.p_mw": np.zeros(len(grid.storage))}
 
     def start(self, count: int) -> State:
+        rng, batteries = self._rng, self._cuts[0]
+        assert rng is not None
+        # Generators are not rescaled with the load, so a grid that has them keeps its size.
+        varied = {name: rng.random(count) < share * isinstance(self._flow, ACFlow) for name, share in VARIED.items()}
         low, high = np.log(np.array(list(RESCALED.values()))).T
-        scale = np.exp(self._rng.uniform(low, high, (count, len(low))) * (self._rng.random((count, 1)) < 0.7))
-        batteries = len(self.area.grid.storage)
-        soc = (self._rng.random((count, 1)) + self._rng.normal(0, 0.03, (count, batteries))).clip(0, 1)
-        return self.start_at(self._rng.choice(self._starts, count), scale, soc, self._rng)
+        return self.start_at(
+            rng.choice(self._starts, count),
+            soc=(rng.random((count, 1)) + rng.normal(0, 0.02, (count, batteries))).clip(0, 1),
+            scale=np.exp(rng.uniform(low, high, (count, len(low))) * varied["sizes"][:, None]),
+            tariff=np.where(varied["tariff"], rng.integers(0, TARIFFS, count), -1),
+            working=1.0 - (rng.random((count, batteries)) < 0.3 * varied["outage"][:, None]),
+            luck=rng.integers(0, 365, count) * round(24 / self.hours),
+        )
 
-    def start_at(self, steps: Ints, scale: Floats, soc: Floats, rng: np.random.Generator) -> State:
-        count, wires = len(steps), len(self._wire_mva)
-        days = rng.integers(0, 365, count) * round(24 / self.hours)
+    def start_at(self, steps: Ints, soc: Floats | None = None, **given: np.ndarray) -> State:
+        """Situations at these steps. Unless `given` says otherwise, they are the scenario's own."""
+        count, grid, wires = len(steps), self.area.grid, len(self._wire_mva)
+        soc = np.tile(grid.storage.soc_percent / 100, (count, 1)) if soc is None else soc
         state = {
-            "x": _tensor(soc),
-            "step": torch.tensor(steps),
-            "scale": _tensor(scale),
-            "luck": torch.tensor(days),
-            "bus.vm_pu": torch.ones(count, len(self.area.grid.bus)),
-            "wire.loading_percent": torch.zeros(count, wires),
-            "wire.pl_mw": torch.zeros(count, wires),
+            "x": np.hstack([soc, np.zeros((count, sum(self._cuts[1:])))]),
+            "step": steps,
+            "scale": np.ones((count, len(RESCALED))),
+            "tariff": np.full(count, -1),
+            "working": np.ones(soc.shape),
+            "luck": np.zeros(count, int),
+            "trafo.tap_pos": np.tile(grid.trafo.tap_pos, (count, 1)),
+            "bus.vm_pu": np.ones((count, len(grid.bus))),
+            "wire.loading_percent": np.zeros((count, wires)),
+            "wire.pl_mw": np.zeros((count, wires)),
         }
-        return state | self._ahead(state)
+        made = {key: tensor(values) for key, values in (state | given).items()}
+        return made | self._exogenous(made)
 
-    def elements(self, state: State) -> Elements:
+    def elements(self, state: State) -> Any:
         """The tables with each trajectory's own ratings."""
-        own = self._tables
-        load, sgen, energy, power = state["scale"].T[..., None]
-        storage: Any = own.storage
+        own, (load, sgen, energy, power) = self._tables, state["scale"].T[..., None]
+        sizes = {name: getattr(own.storage, name) * energy for name in ("min_e_mwh", "max_e_mwh")}
         return replace(
             own,
             load=replace(own.load, sn_mva=own.load.sn_mva * load),
             sgen=replace(own.sgen, sn_mva=own.sgen.sn_mva * sgen, max_q_mvar=own.sgen.max_q_mvar * sgen),
-            storage=replace(
-                storage,
-                max_p_mw=storage.max_p_mw * energy * power,
-                min_e_mwh=storage.min_e_mwh * energy,
-                max_e_mwh=storage.max_e_mwh * energy,
-            ),
+            storage=replace(own.storage, max_p_mw=own.storage.max_p_mw * energy * power, **sizes),
         )
 
     def seen(self, state: State) -> dict[str, Tensor]:
-        """What the agents observe."""
-        step, scale = state["step"], state["scale"]
-        return state | {
-            "load.p_mw": self._series["load.p_mw"][step] * scale[:, :1],
-            "load.q_mvar": self._series["load.q_mvar"][step] * scale[:, :1],
-            "sgen.p_available_mw": self._series["sgen.p_available_mw"][step] * scale[:, 1:2],
-            "storage.soc_percent": 100 * state["x"],
-            "storage.in_service": self._flow.supplied["storage"] * self._tables.storage.in_service,
-            "wire.in_service": self._wire_on.expand(len(step), -1),
-            **{key: self._series[key][step] for key in PRICES},
+        """The true values of what the agents observe. `state["twist"]`, if there, scales load and generation."""
+        soc, deferred, memory = state["x"].split(self._cuts, -1)
+        seen = state | {
+            "storage.soc_percent": 100 * soc,
+            "memory": memory,
+            "wire.in_service": self._wire_on.expand(len(soc), -1),
         }
+        if "twist" in state:
+            for key, column in (("load.p_mw", 0), ("load.q_mvar", 0), ("sgen.p_available_mw", 1)):
+                seen[key] = seen[key] * state["twist"][:, column, None]
+        if not self._cuts[1]:
+            return seen | dict.fromkeys(("charger.min_p_mw", "charger.max_p_mw"), deferred)
+        return seen | charger_offer(state, deferred * CAR_MWH, self.hours)
 
     def unit(self, state: State) -> Tensor:
-        capacity: Any = self._tables.storage.max_e_mwh
-        return capacity / capacity.sum()
+        cars = (CAR_MWH / self._size_mwh / state["scale"][:, 2:3]).expand(-1, self._cuts[1])
+        batteries = (self._tables.storage.max_e_mwh / self._size_mwh).expand(len(cars), -1)
+        return torch.cat([batteries, cars, torch.full((len(cars), MEMORY), MEMORY_UNIT)], -1)
 
     def eur(self, state: State) -> Tensor:
         """The EUR in one unit of cost."""
-        grid = self.area.grid
-        size_mwh = float(grid.storage.max_e_mwh.sum()) or grid.supply_mva
-        return UNIT_EUR_PER_MWH * size_mwh * state["scale"][:, 2]
+        return self.unit_eur * state["scale"][:, 2]
 
-    def step(self, state: State, action: dict[str, Tensor]) -> tuple[Tensor, State]:
-        own: Any = self.elements(state)
-        seen, objective = self.seen(state), self.area.objective
-        q = action["sgen.q_mvar"]
+    def step(self, state: State, action: dict[str, Any]) -> tuple[Tensor, State]:
+        """The cost leaves out `state["idle"]`, which no action changes, so that a critic has less to learn."""
+        own, objective = self.elements(state), self.area.objective
+        seen = self.seen(state | {key: action[key] for key in ("twist",) if key in action})
+        soc, deferred, _ = state["x"].split(self._cuts, -1)
+        before = soc * own.storage.max_e_mwh
+        charge, discharge = own.storage.room_mw(before, self.hours)
+        battery = action["storage.p_mw"].clip(-discharge.detach() - 1e-6, charge.detach() + 1e-6)
+        q, cars, gen = action["sgen.q_mvar"], action["charger.p_mw"], action["gen.p_mw"] * state["gen.in_service"]
         p = torch.minimum(action["sgen.p_mw"], (own.sgen.sn_mva**2 - q**2).clip(min=1e-18).sqrt())
-        load = torch.complex(seen["load.p_mw"], seen["load.q_mvar"])
-        upstream = self._series["upstream"][state["step"]]
-        solved = self._flow(torch.complex(p, q), load, action["storage.p_mw"], upstream)
+        taps, upstream = self._tapped(state, action)
+        powers = [p, -seen["load.p_mw"], -battery, -cars, gen * ~own.gen.slack]
+        reactive = torch.nn.functional.pad(
+            torch.cat([q, -seen["load.q_mvar"]], -1), (0, sum(x.shape[-1] for x in powers[2:]))
+        )
+        solved = self._flow(torch.complex(torch.cat(powers, -1), reactive), upstream)
 
-        before = state["x"] * own.storage.max_e_mwh
-        after = own.storage.stored_mwh(before, action["storage.p_mw"], self.hours)
-        buy, sell = (seen[key][:, 0] for key in PRICES)
-        eur_per_h = exchange_eur_per_h(solved.exchange_mw, buy, sell)
-        eur_per_h = eur_per_h + objective.wear_eur_per_h(action["storage.p_mw"])
-        eur_per_h = eur_per_h + self._safety_eur_per_h(own, solved, q, buy, sell)
-        eur = eur_per_h * self.hours - (after - before).sum(-1) * KWH_PER_MWH * objective.stored_eur_per_kwh
+        after = own.storage.stored_mwh(before, battery * state.get("efficiency", 1.0) ** battery.sign(), self.hours)
+        put_off = (state["charger.early_mw"] - cars) * self.hours
+        eur_per_h = self._supply_eur_per_h(state, solved.exchange_mw, gen) + objective.wear_eur_per_h(battery)
+        eur = (eur_per_h + self._limits_eur_per_h(state, own, solved, q)) * self.hours
+        eur = eur + (taps - state["trafo.tap_pos"]).abs().sum(-1) * objective.tap_eur_per_move
+        eur = eur - ((after - before).sum(-1) - put_off.sum(-1)) * KWH_PER_MWH * objective.stored_eur_per_kwh
 
         wires = len(self._wire_mva)
         following = state | {
-            "x": after / own.storage.max_e_mwh,
+            "x": torch.cat([after / own.storage.max_e_mwh, deferred + put_off / CAR_MWH, action["memory"]], -1),
             "step": state["step"] + 1,
-            "bus.vm_pu": torch.where(self._flow.bus_supplied > 0, solved.vm_pu.detach(), 1.0),
+            "trafo.tap_pos": taps,
+            "bus.vm_pu": torch.where(self._lit, solved.vm_pu.detach(), 1.0),
             "wire.loading_percent": solved.loading_percent.detach()[:, :wires],
             "wire.pl_mw": solved.losses_mw[:, :wires],
         }
-        return eur / self.eur(state) + action.get("regulariser", 0.0), following | self._ahead(following)
+        cost = eur / self.eur(state) - state["idle"] + action.get("regulariser", 0.0)
+        return cost, following | self._exogenous(following)
 
-    def _safety_eur_per_h(self, own: Any, solved: Solution, q: Tensor, buy: Tensor, sell: Tensor) -> Tensor:
-        """In a run the safety step mends a broken limit. So it costs the power that this would move."""
-        flow = self._flow
+    def _tapped(self, state: State, action: dict[str, Any]) -> tuple[Tensor, Tensor]:
+        """The new positions, and the upstream voltage that has the same effect on the feeder."""
+        taps, trafo = state["trafo.tap_pos"], self._tables.trafo
+        if self.choices == 1:
+            return taps, state["upstream"]
+        chosen = action["chosen"] if "chosen" in action else action["choice"].argmax(-1)
+        moved = (taps + torch.tensor(TAP_MOVES)[chosen][..., None] * self._supply_taps).clip(
+            trafo.tap_min, trafo.tap_max
+        )
+        taps, step = torch.where(self._supply_taps != 0, moved, taps), trafo.tap_step_percent / 100
+        ratio = (1 + (taps - trafo.tap_neutral) * step) / (1 + (trafo.tap_pos - trafo.tap_neutral) * step)
+        lift = torch.where(trafo.tap_on_hv, 1 / ratio, ratio)[:, self._supply_taps != 0]
+        return taps, state["upstream"] * lift.mean(-1, keepdim=True)
+
+    def _supply_eur_per_h(self, state: State, exchange_mw: Tensor, gen_mw: Tensor) -> Tensor:
+        own = self._tables
+        if not len(own.gen):
+            return exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES))
+        generation = generation_eur_per_h(own.gen.cost.nan_to_num(), gen_mw) * state["gen.in_service"] * ~own.gen.slack
+        slack = torch.cat([own.ext_grid.cost[own.ext_grid.in_service], own.gen.cost[own.gen.slack]])[:1]
+        if slack.isnan().any():
+            return generation.sum(-1) + exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES))
+        return generation.sum(-1) + generation_eur_per_h(slack, exchange_mw[:, None])[:, 0]
+
+    def _limits_eur_per_h(self, state: State, own: Any, solved: Solution, q: Tensor) -> Tensor:
+        """On a feeder the safety step mends a broken limit, so that costs the power which it would move."""
+        flow, supply_mva = self._flow, self.area.grid.supply_mva
         overload = self.area.objective.overload_pu(solved.loading_percent[:, : len(self._wire_mva)])
+        if isinstance(flow, MeshFlow):
+            excess = excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit
+            return (VOLTAGE_EUR_PER_PU * excess.sum(-1) + OVERLOAD_EUR_PER_PU * overload.sum(-1)) * supply_mva
         reach = own.sgen.max_q_mvar * own.sgen.controllable
         # Only half of the reactive power is counted on, because using it has losses of its own.
         high = solved.vm_pu - own.bus.max_vm_pu - 0.5 * (reach + q) @ flow.dv_dq
         low = own.bus.min_vm_pu - solved.vm_pu - 0.5 * (reach - q) @ flow.dv_dq
         per_pu = torch.where(flow.dv_dp > 0, 1 / flow.dv_dp, 0.0)
         excess_mw = torch.cat([overload * self._wire_mva, torch.maximum(high, low) * per_pu], -1).amax(-1)
+        buy, sell = (state[key][:, 0] for key in PRICES)
         price = torch.where(solved.exchange_mw < 0, sell.clip(min=0.01), buy.abs() + 0.2)
-        return excess_mw.clip(0, self.area.grid.supply_mva * 4) * price * KWH_PER_MWH
+        return excess_mw.clip(0, 4 * supply_mva) * price * KWH_PER_MWH
 
-    def _ahead(self, state: State) -> State:
-        """The part of a state that comes from the forecast and the calendar."""
-        history, storage = self.history, self.area.grid.storage
-        step, luck, scale = (state[key].cpu().numpy() for key in ("step", "luck", "scale"))
+    def _exogenous(self, state: State) -> State:
+        """The part of a state that comes from the profiles, the forecast and the calendar."""
+        history, grid, scale = self.history, self.area.grid, state["scale"]
+        new = {key: values[state["step"].clip(max=len(values) - 1)] for key, values in self._series.items()}
+        for key in ("load.p_mw", "load.q_mvar"):
+            new[key] = new[key] * scale[:, :1] * self._supplied["load"]
+        new["sgen.p_available_mw"] = new["sgen.p_available_mw"] * scale[:, 1:2] * self._supplied["sgen"]
+        new["storage.in_service"] = new["storage.in_service"] * state["working"] * self._supplied["storage"]
+
+        def array(values: Tensor) -> np.ndarray:
+            return values.cpu().numpy()
+
+        step, luck, tariff, size = (array(state[key]) for key in ("step", "luck", "tariff", "scale"))
         slots = np.minimum(step[:, None] + np.arange(history.slots), len(history.day) - 1)
+        step = slots[:, 0]
         factor = history.forecast_factor[(step + luck) % len(history.day)]
         factor = np.take_along_axis(factor, (history.day[slots] - history.day[step, None])[:, None], -1)
-        load, sgen = history.calm_mw[slots].transpose(2, 0, 1) * factor.transpose(1, 0, 2) * scale.T[:2, :, None]
-        usable, least = storage.controllable & storage.in_service, 1e-4 * self.area.grid.supply_mva
-        fleet = fleet_of(
-            self.area,
-            (storage.max_p_mw @ usable * scale[:, 2] * scale[:, 3]).clip(min=least),
-            ((storage.max_e_mwh - storage.min_e_mwh) @ usable * scale[:, 2]).clip(min=least),
-        )
-        losses = state["wire.pl_mw"].sum(-1, keepdim=True).cpu().numpy()
-        buy, sell = (history.series[key][slots, 0] for key in PRICES)
-        return {
-            "outlook": _tensor(outlook(fleet, load + losses, sgen, buy, sell, self.hours)),
-            "year": _tensor(history.time_s[step, None] / features.YEAR_S % 1),
-            "over": torch.tensor(~history.training[step]),
+        losses = np.array([1.0, 0.0])[:, None] * array(state["wire.pl_mw"].sum(-1))
+        forecast = history.calm_mw[slots].transpose(2, 0, 1) * factor.transpose(1, 0, 2) * size.T[:2, :, None]
+        now = np.array([array(new[key].sum(-1)) for key in ("load.p_mw", "sgen.p_available_mw")]) + losses
+        made_up = self._tariffs[tariff[:, None], :, slots % self._tariffs.shape[-1]].transpose(2, 0, 1)
+        prices = np.where(tariff[:, None] < 0, [history.series[key][slots, 0] for key in PRICES], made_up)
+        usable, least = array(new["storage.in_service"]) * grid.storage.controllable, 1e-4 * grid.supply_mva
+        power = (usable @ grid.storage.max_p_mw * size[:, 2] * size[:, 3]).clip(min=least)
+        capacity = (usable @ (grid.storage.max_e_mwh - grid.storage.min_e_mwh) * size[:, 2]).clip(min=least)
+        demand = (now[0] - now[1])[:, None]
+        ahead = {
+            **{key: values[:, :1] for key, values in zip(PRICES, prices, strict=True)},
+            "outlook": outlook(
+                fleet_of(self.area, power, capacity), now, forecast + losses[..., None], prices, self.hours
+            ),
+            "gen.merit_mw": merit_order(
+                grid, demand, array(new["gen.p_mw"]), array(new["gen.in_service"]), prices[0][:, :1]
+            ),
+            "year": history.time_s[step, None] / features.YEAR_S % 1,
+            "sgen.near_mvar": self._near_mvar(array(new["load.q_mvar"])),
+            "over": ~history.training[step],
         }
+        if len(grid.charger):
+            ahead |= charging_hours(array(new["charger.departure_h"]), prices[0], self.hours)
+        new |= {key: tensor(values) for key, values in ahead.items()}
+        rest = (
+            new["load.p_mw"].sum(-1)
+            - new["sgen.p_available_mw"].sum(-1)
+            - new["gen.merit_mw"] @ (~self._tables.gen.slack * 1.0)
+        )
+        return new | {"idle": self._supply_eur_per_h(new, rest, new["gen.merit_mw"]) * self.hours / self.eur(state)}

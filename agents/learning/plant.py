@@ -11,6 +11,7 @@ State: TypeAlias = dict[str, Tensor]
 `state["over"]`, if present, marks those from which no further step may be taken."""
 
 Actor: TypeAlias = Callable[[State], Any]
+"""An action that is a dict may hold `choice`, the logits of a discrete choice; the plant then takes `chosen`."""
 Critic: TypeAlias = Callable[[State], Tensor]
 
 
@@ -23,6 +24,16 @@ class Plant(Protocol):
 
     def unit(self, state: State) -> Tensor:
         """The natural size of ∂J/∂x, by which a critic's errors are measured."""
+
+
+class Source(Protocol):
+    """Where a learner's batches come from."""
+
+    plant: Plant
+
+    def draw(self, size: int) -> State: ...
+
+    def advance(self, after: State) -> None: ...
 
 
 class Trajectories:
@@ -50,13 +61,3 @@ class Trajectories:
             if len(fresh):
                 values[fresh] = self._spare[key][self._used : self._used + len(fresh)]
         self._used += len(fresh)
-
-
-@torch.no_grad()
-def rollout(plant: Plant, actor: Actor, state: State, steps: int) -> Tensor:
-    """The summed cost of each trajectory."""
-    total = torch.zeros(())
-    for _ in range(steps):
-        cost, state = plant.step(state, actor(state))
-        total = total + cost
-    return total

@@ -1,24 +1,56 @@
-"""Trains an ObjectNet on feeders, and keeps the weights that do best on the validation weeks."""
+"""Trains an ObjectNet on many grids at once, and keeps the weights that do best on the validation weeks."""
 
 import copy
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import nn
 
+from agents.learning.bptt import bptt
+from agents.learning.clone import Recording, clone
+from agents.learning.devil import Devil, against
 from agents.learning.dhp import dhp
-from agents.learning.feeder import RESCALED, Feeder, History
-from agents.learning.learner import Learner, Settings, Stream
-from agents.learning.plant import Trajectories, rollout
-from agents.learning.policy import FeederActor, FeederCritic, new_actor, new_critic
-from agents.objectnet.network import ObjectNet
+from agents.learning.export import restore
+from agents.learning.feeder import Feeder, History
+from agents.learning.gdhp import gdhp
+from agents.learning.hdp import hdp
+from agents.learning.learner import Diverged, Learner, Method, Settings, Stream
+from agents.learning.noise import Noisy
+from agents.learning.plant import Actor, Source, State, Trajectories
+from agents.learning.policy import CostateCritic, FeederActor, ValueCritic, new_actor, new_critic
+from agents.objectnet.model import Model
 
-METHODS = {"dhp": dhp}
-VALIDATIONS = 10
-EPISODE_H = 48
-EPISODES = 24
+# J itself grows without bound unless it is discounted. Its derivative does not.
+METHODS: dict[str, tuple[Method, Settings]] = {
+    "dhp": (dhp, Settings()),
+    "hdp": (hdp, Settings(gamma=0.99, actor_rate=1e-3)),
+    "gdhp": (gdhp, Settings(gamma=0.99)),
+    "bptt": (bptt, Settings(critic_first=0, actor_rate=5e-3)),
+    "clone": (clone, Settings(critic_first=0)),
+}
+VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
+EPISODE_H, EPISODES = 48, 21
+OBJECTS_A_BATCH = 10_000
+OUTAGE_SHARE = 0.08
+DEVIL_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str = "dhp"
+    seed: int = 0
+    updates: int | None = None
+    minutes: float | None = None
+    """Training ends at whichever of the two comes first."""
+    actor_passes: int = 2
+    critic_passes: int = 1
+    rate: float = 1.0
+    """A factor on the method's learning rates."""
+    noise: bool = False
+    devil: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -27,55 +59,117 @@ class Point:
 
     update: int
     minutes: float
-    critic_error: float
+    error: float
+    """The critic's, or for cloning the actor's."""
     validation_eur_per_day: float
+    score: float
+    """The same in each grid's own unit, by which the best weights are chosen."""
 
 
-def train(
-    histories: Sequence[History],
-    method: str,
-    seed: int,
-    updates: float,
-    minutes: float,
-    watch: Callable[[float, Sequence[Point]], None],
-) -> tuple[ObjectNet, list[Point]]:
-    """Stops at `updates` or `minutes`, whichever comes first. `watch` is told the progress, from 0 to 1."""
-    torch.manual_seed(seed)
-    torch.set_num_threads(1)
-    rng = np.random.default_rng(seed)
-    actor, critic = new_actor(), new_critic()
-    feeders = [Feeder(history, rng) for history in histories]
-    streams = [Stream(Trajectories(f), FeederActor(actor, f), FeederCritic(critic, f)) for f in feeders]
-    learner = Learner(METHODS[method], actor, critic, Settings())
+class Training:
+    def __init__(
+        self,
+        recipe: Recipe,
+        histories: Sequence[History],
+        start: Model | None = None,
+        recordings: Sequence[tuple[History, Callable[[Feeder], State]]] = (),
+    ) -> None:
+        """`start` is a model to go on from. `recordings` are an expert's, for cloning."""
+        torch.manual_seed(recipe.seed)
+        self.recipe, self._rng = recipe, np.random.default_rng(recipe.seed)
+        self.actor, self.critic = (
+            new_actor(recipe.actor_passes),
+            new_critic(min(recipe.critic_passes, recipe.actor_passes)),
+        )
+        self.gives_costate = recipe.method == "dhp"
+        method, settings = METHODS[recipe.method]
+        if start is not None:
+            self.actor, critic = restore(start)
+            self.critic = (
+                critic
+                if self.gives_costate and start.gives_costate
+                else new_critic(min(recipe.critic_passes, start.passes))
+            )
+        rate = recipe.rate * (1.0 if start is None else 0.25)
+        settings = replace(
+            settings, actor_rate=settings.actor_rate * rate, critic_rate=settings.critic_rate * recipe.rate
+        )
+        self.devil = Devil(recipe.devil)
+        self.learner = Learner(method, nn.ModuleList([self.actor, self.devil]), self.critic, settings)
+        self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
+        self.curve: list[Point] = []
+        self.minutes = 0.0
 
-    began, progress = time.monotonic(), 0.0
-    curve: list[Point] = []
-    errors: list[float] = []
-    best, best_score = copy.deepcopy(actor), np.inf
-    while True:
-        if progress >= len(curve) / VALIDATIONS:
-            eur, score = np.mean([_validate(feeder, actor) for feeder in feeders], axis=0)
-            error = float(np.mean(errors)) if errors else np.nan
-            curve.append(Point(learner.updates, (time.monotonic() - began) / 60, error, float(eur)))
-            errors.clear()
-            if score < best_score:
-                best, best_score = copy.deepcopy(actor), score
-            if progress >= 1:
-                return best, curve
-        errors.append(learner.update([streams[learner.updates % len(streams)]], progress))
-        progress = min(max(learner.updates / updates, (time.monotonic() - began) / 60 / minutes), 1.0)
-        watch(progress, curve)
+        self.feeders = [Feeder(history, self._rng) for history in histories]
+        self._streams: list[Stream] = []
+        self._shares: list[float] = []
+        for history, states in recordings:
+            feeder = Feeder(history, None)
+            self._add(feeder, Recording(feeder, states(feeder)), 1.0)
+        for feeder in () if recordings else self.feeders:
+            outages = [Feeder(feeder.history, self._rng, topology) for topology in feeder.history.outages]
+            for plant, share in [(feeder, 1.0), *((other, OUTAGE_SHARE / len(outages)) for other in outages)]:
+                self._add(plant, Trajectories(Noisy(plant) if recipe.noise else plant), share)
+
+    def _add(self, feeder: Feeder, source: Source, share: float) -> None:
+        grid = feeder.area.grid
+        objects = 3 * len(grid.bus) + len(grid.load) + len(grid.sgen) + len(grid.storage)
+        actor: Actor = FeederActor(self.actor, feeder)
+        actor = against(self.devil, actor, DEVIL_SHARE) if self.recipe.devil else actor
+        critic = (CostateCritic if self.gives_costate else ValueCritic)(self.critic, feeder)
+        self._streams.append(Stream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 128))))
+        self._shares.append(share)
+
+    @property
+    def progress(self) -> float:
+        recipe = self.recipe
+        return min(
+            max(self.learner.updates / (recipe.updates or np.inf), self.minutes / (recipe.minutes or np.inf)), 1.0
+        )
+
+    def run(self, after_update: Callable[[], None]) -> None:
+        """Raises Diverged. However it ends, `best` and `curve` hold what was reached."""
+        began = time.monotonic() - 60 * self.minutes
+        errors: list[float] = []
+        shares = np.array(self._shares) / sum(self._shares)
+        while True:
+            if len(self.curve) < np.searchsorted(VALIDATE_AT, self.progress, "right"):
+                self._validate(float(np.mean(errors)) if errors else np.nan)
+                errors.clear()
+                if self.progress < 1:
+                    self.minutes = (time.monotonic() - began) / 60
+                    continue
+            if self.progress >= 1:
+                return
+            errors.append(self.learner.update([self._streams[self._rng.choice(len(shares), p=shares)]], self.progress))
+            self.minutes = (time.monotonic() - began) / 60
+            after_update()
+
+    def _validate(self, error: float) -> None:
+        costs = [episodes(feeder, FeederActor(self.actor, feeder))[1] for feeder in self.feeders]
+        eur = float(np.mean([cost.mean() for cost in costs]))
+        score = float(
+            np.mean([cost.mean() / feeder.unit_eur for cost, feeder in zip(costs, self.feeders, strict=True)])
+        )
+        if not np.isfinite(score):
+            raise Diverged("its cost on the validation weeks is not finite")
+        if all(score < point.score for point in self.curve):
+            self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
+        self.curve.append(Point(self.learner.updates, self.minutes, error, eur, score))
 
 
-def _validate(feeder: Feeder, actor: ObjectNet) -> tuple[float, float]:
-    """The mean cost of a day in the validation weeks: in EUR, and in the feeder's own unit."""
+@torch.no_grad()
+def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list[dict[str, torch.Tensor]]]:
+    """Episodes spread over the validation weeks: their first steps, their EUR a day, and each step's actions."""
     history = feeder.history
     allowed = history.validation if history.validation.any() else history.training
     steps = min(round(EPISODE_H / feeder.hours), int(allowed.sum()))
     while not len(starts := np.flatnonzero(np.convolve(allowed, np.ones(steps), "valid") == steps)):
         steps //= 2
     starts = starts[np.linspace(0, len(starts) - 1, EPISODES).astype(int)]
-    soc = np.tile(feeder.area.grid.storage.soc_percent / 100, (EPISODES, 1))
-    state = feeder.start_at(starts, np.ones((EPISODES, len(RESCALED))), soc, np.random.default_rng(0))
-    cost = rollout(feeder, FeederActor(actor, feeder), state, steps) * 24 / (steps * feeder.hours)
-    return float((cost * feeder.eur(state)).mean()), float(cost.mean())
+    state, total, actions = feeder.start_at(starts), torch.zeros(EPISODES), []
+    for _ in range(steps):
+        actions.append(actor(state) | {"regulariser": 0.0})
+        cost, after = feeder.step(state, actions[-1])
+        total, state = total + cost + state["idle"], after
+    return starts, total.cpu().numpy() * feeder.unit_eur * 24 / (steps * feeder.hours), actions

@@ -1,9 +1,9 @@
 """`objectnet`: one agent, which evaluates the objects of its own area.
 
-Round 0        tell the others this area's part of the feeder-wide sums
+Round 0        tell the others this area's part of the feeder-wide sums, and its picture
 Round 1 to n   one pass of the network each, then swap the field at the borders and its pooled part;
-               after the last, swap the planned set-points instead
-Round n + 1    the safety step on all the plans, of which each agent keeps its own share
+               after the last, swap the outputs instead
+Round n + 1    turn all outputs into a plan and make it safe; each agent keeps its own share of that
 """
 
 from collections.abc import Sequence
@@ -12,25 +12,20 @@ from itertools import pairwise
 import numpy as np
 
 from agents.areas import Area
-from agents.arrays import Floats
-from agents.controller import (
-    EVERYONE,
-    TOTAL_FORECASTS,
-    Controller,
-    Decision,
-    Message,
-    Observation,
-    State,
-    last_valid,
-)
-from agents.limits import as_limits, hold_limits
-from agents.objectnet import features
+from agents.arrays import Floats, Signals
+from agents.controller import EVERYONE, TOTAL_FORECASTS, Controller, Decision, Message, Observation, State, last_valid
+from agents.limits import make_safe
+from agents.objectnet import actions, features
+from agents.objectnet.features import GENERATORS
 from agents.objectnet.model import open_model, shipped_model
-from agents.objectnet.outlook import Fleet, outlook
+from agents.objectnet.outlook import Fleet, charging_hours, outlook
 from agents.picture import first_picture
 from agents.power.flow import flows_by_topology
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
+UNIT_EUR_PER_KWH = 0.1
+"""What an output of 1 from the critic adds to the cost of a stored kWh."""
+_NEEDS_SUPPLY = {"load": ("p_mw", "q_mvar"), "sgen": ("p_available_mw",), "storage": ("in_service",)}
 
 
 class ObjectNetAgent(Controller):
@@ -41,41 +36,47 @@ class ObjectNetAgent(Controller):
         super().__init__(area)
         self._model = open_model(shipped_model() if model is None else model)
         self.rounds = self._model.passes + 1
+        self._hours = area.period_s / 3600
         self._wires = wires = features.wiring(area)
+        self._near_mvar = actions.near_mvar(area.grid)
         self._flows = flows_by_topology(area.grid)
+        self._supply_taps = features.supply_taps(area.grid) * np.sign(area.grid.trafo.lift_pu)
         self._fixed = {name: getattr(wires, name) for name in ("load_at", "generator_at", "wire_at")}
         for kind in ("load", "generator", "wire", "bus"):
             self._fixed[f"{kind}_weight"] = getattr(wires, f"{kind}_weight").astype(np.float32)[:, None]
 
-        self._first = first_picture(area.own)
-        whole = {**first_picture(area.grid), **_idle(area)}
-        self._keys, self._first_plan = list(whole), np.concatenate(list(whole.values()))
-        edges = np.cumsum([0, *map(len, whole.values())])
-        self._slices = [slice(a, b) for a, b in pairwise(edges)]
-        # Where each area's plan goes in the whole, and which of its buses the others see.
-        rows = [area.rows_of(number) for number in range(area.count)]
-        self._plan_at = [
-            np.concatenate([own[key.split(".")[0]] + at for key, at in zip(self._keys, edges, strict=False)])
-            for own in rows
-        ]
-        self._border = [_border(area, number) for number in range(area.count)]
+        # The whole grid's picture is kept as one vector. These say where each area's part of a message goes.
+        self._whole = first_picture(area.grid)
+        edges = np.cumsum([0, *map(len, self._whole.values())])
+        self._parts = {key: slice(*edge) for key, edge in zip(self._whole, pairwise(edges), strict=True)}
+        firsts = np.cumsum([0, *(len(area.grid[table]) for table in GENERATORS)])
+        self._generators = int(firsts[-1])
+        self._places = []
+        for number in range(area.count):
+            rows = area.rows_of(number)
+            picture = [rows[key.split(".")[0]] + part.start for key, part in self._parts.items()]
+            outputs = [rows[table] + first for table, first in zip(GENERATORS, firsts, strict=False)]
+            self._places.append(
+                {"picture": np.concatenate(picture), "outputs": np.concatenate(outputs), "field": _border(area, number)}
+            )
 
     def initial_state(self) -> dict[str, Floats]:
         area, hidden = self.area, self._model.hidden
         return {
-            **self._first,
-            "sums": np.zeros((area.count, len(features.SUMS))),
+            "picture": np.concatenate(list(self._whole.values())),
+            "memory": np.zeros(features.MEMORY),
+            "sums": np.zeros((area.count, len(features.SUMS + features.FLEET))),
             "pooled": np.zeros((area.count, hidden), np.float32),
             "field": np.zeros((len(area.grid.bus), hidden), np.float32),
-            "plan": self._first_plan,
+            "outputs": np.zeros((self._generators, actions.OUTPUTS)),
         }
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         state = self._heard(state, inbox)
         if observation.round == 0:
-            return self._share_sums(state, observation)
+            return self._share(state, observation)
         if observation.round == self.rounds:
-            return self._make_safe(state)
+            return self._act(state, observation)
         if observation.round == 1:
             state |= self._read(state, observation)
         return self._one_pass(state, observation)
@@ -86,55 +87,82 @@ class ObjectNetAgent(Controller):
         for key in {key for message in inbox for key in message.data}:
             new[key] = new[key].copy()
         for message in inbox:
-            at = {"field": self._border[message.sender], "plan": self._plan_at[message.sender]}
             for key, values in message.data.items():
-                new[key][at.get(key, message.sender)] = values
+                new[key][self._places[message.sender].get(key, message.sender)] = values
         return new
 
-    def _tell(self, state: State, data: dict[str, Floats]) -> Decision:
+    def _tell(self, state: State, data: dict[str, Floats], estimates: Signals | None = None) -> Decision:
         state = self._heard(state, [Message(self.area.number, 0.0, data)])
-        return Decision(state, outbox={EVERYONE: data})
+        return Decision(state, outbox={EVERYONE: data}, estimates=estimates or {})
 
-    def _seen(self, state: State, observation: Observation) -> dict[str, Floats]:
+    def _picture(self, state: State) -> dict[str, Floats]:
+        return {key: state["picture"][part] for key, part in self._parts.items()}
+
+    def _own(self, whole: Signals) -> dict[str, Floats]:
+        return {key: values[self.area.rows[key.split(".")[0]]] for key, values in whole.items()}
+
+    def _supplied(self, picture: Signals) -> dict[str, Floats]:
+        """The picture without what its switching state cuts off."""
+        supplied = self._flows(picture).supplied
+        on = {f"{t}.{c}": picture[f"{t}.{c}"] * supplied[t] for t, columns in _NEEDS_SUPPLY.items() for c in columns}
+        return {**picture, **on}
+
+    def _measured(self, observation: Observation) -> dict[str, Floats]:
+        """The step before, with harmless values in place of missing ones."""
+
         def wires(name: str) -> Floats:
             values = np.append(observation[f"line.{name}"], observation[f"trafo.{name}"])
             return np.where(np.isnan(values), 0.0, values)
 
         vm = observation["bus.vm_pu"]
         return {
-            **state,
-            **{key: observation.forecast[key][:1] for key in PRICES},
             "bus.vm_pu": np.where(np.isnan(vm), 1.0, vm),
             "wire.pl_mw": wires("pl_mw"),
             "wire.loading_percent": wires("loading_percent"),
-            "wire.in_service": np.append(state["line.in_service"], state["trafo.in_service"]),
-            "year": np.array([observation.time_s / features.YEAR_S % 1]),
         }
 
-    def _share_sums(self, state: dict[str, Floats], observation: Observation) -> Decision:
-        state |= last_valid({key: state[key] for key in self._first}, observation)
-        seen = self._seen(state, observation)
-        fleet = features.batteries(self.area.own, seen, self.area.period_s / 3600)
+    def _share(self, state: dict[str, Floats], observation: Observation) -> Decision:
+        mine = np.concatenate(list(last_valid(self._own(self._picture(state)), observation).values()))
+        state = self._heard(state, [Message(self.area.number, 0.0, {"picture": mine})])
+        seen = self._own(self._supplied(self._picture(state))) | self._measured(observation)
+        sums = features.partial_sums(np, self._wires, seen, features.batteries(self.area.own, seen, self._hours))
         forecast = np.stack([observation.forecast[key] for key in TOTAL_FORECASTS])
         state.setdefault("forecast", np.zeros((self.area.count, *forecast.shape)))
-        sums = features.partial_sums(np, self._wires, seen, fleet)
-        return self._tell(state, {"sums": sums, "forecast": forecast})
+        return self._tell(state, {"sums": sums, "forecast": forecast, "picture": mine})
+
+    def _whole_feeder(self, state: State, observation: Observation) -> tuple[dict[str, Floats], dict[str, Floats]]:
+        """What is known of every device, and the feeder-wide sums."""
+        area, whole = self.area, self._supplied(self._picture(state))
+        total = features.totals(state["sums"].sum(0), area.grid.supply_mva)
+        buy = observation.forecast[PRICES[0]]
+        whole["gen.merit_mw"] = actions.merit_order(
+            area.grid, -total["surplus_mw"], whole["gen.p_mw"], whole["gen.in_service"], buy[:1]
+        )
+        whole["sgen.near_mvar"] = self._near_mvar(whole["load.q_mvar"])
+        if len(area.grid.charger):
+            whole |= charging_hours(whole["charger.departure_h"], buy, area.forecast_step_s / 3600)
+        return whole, total
 
     def _read(self, state: State, observation: Observation) -> dict[str, Floats]:
         """The networks' inputs, and a fresh field."""
-        area, seen = self.area, self._seen(state, observation)
-        total = features.totals(state["sums"].sum(0), area.grid.supply_mva)
-        load, sgen = state["forecast"].sum(0)
-        seen["outlook"] = outlook(
-            fleet_of(area, total["power_mw"][0], total["capacity_mwh"][0]),
-            load + total["losses_mw"],
-            sgen,
-            observation.forecast[PRICES[0]],
-            observation.forecast[PRICES[1]],
-            area.forecast_step_s / 3600,
+        area, (whole, total) = self.area, self._whole_feeder(state, observation)
+        seen = self._own(whole) | self._measured(observation) | {key: observation.forecast[key][:1] for key in PRICES}
+        losses = np.array([total["losses_mw"][0], 0.0])
+        seen |= {
+            "wire.in_service": np.append(seen["line.in_service"], seen["trafo.in_service"]),
+            "year": np.array([observation.time_s / features.YEAR_S % 1]),
+            "memory": state["memory"],
+            "outlook": outlook(
+                fleet_of(area, total["power_mw"][0], total["capacity_mwh"][0]),
+                np.append(total["load_mw"], total["sgen_mw"]) + losses,
+                state["forecast"].sum(0) + losses[:, None],
+                np.stack([observation.forecast[key] for key in PRICES]),
+                area.forecast_step_s / 3600,
+            ),
+        }
+        x = features.objects(
+            np, area.own, self._wires, seen, features.batteries(area.own, seen, self._hours), total["soc"]
         )
-        fleet = features.batteries(area.own, seen, area.period_s / 3600)
-        x = features.objects(np, area.own, self._wires, seen, fleet, total["soc"])
         x["feeder"] = features.feeder(np, area, seen, total)
         fresh = {key: np.zeros_like(state[key]) for key in ("field", "pooled")}
         return {f"x.{kind}": values.astype(np.float32) for kind, values in x.items()} | fresh
@@ -142,21 +170,29 @@ class ObjectNetAgent(Controller):
     def _one_pass(self, state: dict[str, Floats], observation: Observation) -> Decision:
         area, field = self.area, state["field"].copy()
         inputs = {kind: state[f"x.{kind}"] for kind in features.SIZES} | self._fixed
-        inputs |= {"y": field[area.rows["bus"]], "y_far": field[self._wires.wire_far]}
-        field[area.rows["bus"]], pooled, outputs = self._model.one_pass(inputs | {"pooled": state["pooled"].sum(0)})
+        inputs |= {"y": field[area.rows["bus"]], "y_far": field[self._wires.wire_far], "pooled": state["pooled"].sum(0)}
+        field[area.rows["bus"]], pooled, outputs, whole = self._model.one_pass(inputs)
         if observation.round < self._model.passes:
-            return self._tell(state | {"field": field}, {"field": field[self._border[area.number]], "pooled": pooled})
-        seen = {**state, **{key: observation.forecast[key][:1] for key in PRICES}}
-        fleet = features.batteries(area.own, seen, area.period_s / 3600)
-        total = features.totals(state["sums"].sum(0), area.grid.supply_mva)
-        seen |= features.setpoints(np, area, area.own, seen, fleet, total, outputs.astype(float))
-        return self._tell(state, {"plan": np.concatenate([seen[key] for key in self._keys])})
+            border = self._places[area.number]["field"]
+            return self._tell(state | {"field": field}, {"field": field[border], "pooled": pooled})
+        estimates = {}
+        if outputs.shape[1] > actions.OUTPUTS:
+            costate = outputs[len(area.own.sgen) :][: len(area.own.storage), -1].astype(float)
+            estimates["storage.value_eur_per_kwh"] = area.objective.stored_eur_per_kwh - UNIT_EUR_PER_KWH * costate
+        state |= {"whole": whole, "memory": actions.remember(np, state["memory"], whole)}
+        return self._tell(state, {"outputs": outputs[:, : actions.OUTPUTS]}, estimates)
 
-    def _make_safe(self, state: State) -> Decision:
-        plan = {key: state["plan"][part] for key, part in zip(self._keys, self._slices, strict=True)}
-        safe = as_limits(hold_limits(self.area, self._flows(plan), plan), plan)
-        mine = {key: values[self.area.rows[key.split(".")[0]]] for key, values in safe.items()}
-        return Decision(state, setpoints=mine)
+    def _act(self, state: State, observation: Observation) -> Decision:
+        area, (whole, total) = self.area, self._whole_feeder(state, observation)
+        trafo, seen = area.grid.trafo, whole | {key: observation.forecast[key][:1] for key in PRICES}
+        fleet = features.batteries(area.grid, seen, self._hours)
+        plan = whole | actions.setpoints(np, area, area.grid, seen, fleet, total, np.nan_to_num(state["outputs"]))
+        if move := actions.TAP_MOVES[state["whole"][features.MEMORY :].argmax()]:
+            moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
+            plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
+        safe = make_safe(area, self._flows, plan)
+        safe["gen.p_mw"] = np.where(features.span_mw(area.grid.gen) > 0, plan["gen.p_mw"], np.nan)
+        return Decision(state, setpoints=self._own(safe))
 
 
 def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
@@ -164,20 +200,11 @@ def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
     return Fleet(
         power_mw=power_mw,
         capacity_mwh=capacity_mwh,
-        efficiency=float(np.average(storage.efficiency, weights=storage.max_e_mwh)) if len(storage) else 1.0,
+        efficiency=float(storage.efficiency @ storage.max_e_mwh / storage.max_e_mwh.sum()) if len(storage) else 1.0,
         supply_mva=area.grid.supply_mva * objective.max_loading_percent / 100,
         wear_eur_per_kwh=objective.wear_eur_per_kwh,
         stored_eur_per_kwh=objective.stored_eur_per_kwh,
     )
-
-
-def _idle(area: Area) -> dict[str, Floats]:
-    sgen, storage = area.grid.sgen, area.grid.storage
-    return {
-        "sgen.p_mw": np.zeros(len(sgen)),
-        "sgen.q_mvar": sgen.q_mvar,
-        "storage.p_mw": np.zeros(len(storage)),
-    }
 
 
 def _border(area: Area, number: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What the networks read, and how their outputs become set-points that a device can follow.
+"""What the networks read.
 
 Everything is per rating, so that it means the same on every grid. `xp` is NumPy in a run and torch in
 training; values are (..., elements), with the batch in front.
@@ -12,22 +12,19 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Array
-from agents.grid import Elements
+from agents.grid import Elements, Grid, Sources
 from agents.objectnet import outlook
+from agents.power.circuit import components
 
-SIZES = {"bus": 3, "wire": 6, "load": 2, "generator": 6, "feeder": 13 + outlook.SIZE + outlook.LEVELS}
-OUTPUTS = 5
-SUMS = (
-    "load_mw",
-    "load_mvar",
-    "sgen_mw",
-    "losses_mw",
-    "charge_mw",
-    "discharge_mw",
-    "stored_mwh",
-    "capacity_mwh",
-    "power_mw",
-)
+MEMORY_RATES = (0.5, 0.2, 0.06, 0.02)
+"""How far each number of the actor's memory moves to its new value in a period."""
+MEMORY = len(MEMORY_RATES)
+SIZES = {"bus": 3, "wire": 6, "load": 2, "generator": 9, "feeder": 17 + outlook.SIZE + outlook.LEVELS + MEMORY}
+GENERATORS = ("sgen", "storage", "charger", "gen")
+"""The tables whose elements are generator objects, in their order."""
+SUMS = ("load_mw", "load_mvar", "sgen_mw", "losses_mw", "cars_mw", "lift_pu")
+FLEET = ("charge_mw", "discharge_mw", "stored_mwh", "capacity_mwh", "power_mw")
+CAR_MWH = 0.02
 YEAR_S = 365.25 * 86400
 TINY = 1e-9
 
@@ -36,7 +33,7 @@ TINY = 1e-9
 class Wiring:
     """How an area's objects touch. Each wire is listed once for each of its ends in the area.
 
-    Generators are the inverters, then the batteries. `*_at` are rows of the area's own bus table.
+    `*_at` are rows of the area's own bus table.
     """
 
     load_at: Array
@@ -54,15 +51,18 @@ class Wiring:
     wire_constants: Array
     counts_losses: Array
     """False for a line or transformer whose losses the area at its other end reports."""
+    tap_weight: Array
+    """Turns the transformers' positions into this area's part of how far the supply's taps lift the voltage."""
 
 
 def wiring(area: Area) -> Wiring:
     grid, own = area.grid, area.own
-    total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.max_p_mw.sum() + TINY
+    total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.max_p_mw.sum()
+    total_mva += grid.charger.sn_mva.sum() + span_mw(grid.gen).sum() + TINY
     per_bus_mva = total_mva / len(grid.bus)
     load_at = own.bus.rows(own.load.bus)
-    generator_at = own.bus.rows(np.concatenate([own.sgen.bus, own.storage.bus]))
-    generator_mva = np.concatenate([own.sgen.sn_mva, own.storage.max_p_mw])
+    generator_at = own.bus.rows(np.concatenate([own[table].bus for table in GENERATORS]))
+    generator_mva = np.concatenate([own.sgen.sn_mva, own.storage.max_p_mw, own.charger.sn_mva, span_mw(own.gen)])
     bus_mva = np.bincount(np.append(load_at, generator_at), np.append(own.load.sn_mva, generator_mva), len(own.bus))
 
     def both(name: str) -> np.ndarray:
@@ -78,6 +78,7 @@ def wiring(area: Area) -> Wiring:
         np.tanh(both("sn_mva") / grid.supply_mva),
         np.arange(len(near) // 2) >= len(own.line),
     ]
+    supply = supply_taps(grid)
     return Wiring(
         load_at=load_at,
         generator_at=generator_at,
@@ -90,7 +91,24 @@ def wiring(area: Area) -> Wiring:
         wire_far=grid.bus.rows(far[mine]),
         wire_constants=np.stack(constants, -1)[row],
         counts_losses=mine[: len(near) // 2],
+        tap_weight=(supply / max(supply.sum(), 1) * grid.trafo.lift_pu)[area.rows["trafo"]]
+        * mine[len(own.line) : len(near) // 2],
     )
+
+
+def supply_taps(grid: Grid) -> np.ndarray:
+    """The controllable transformers that lead down from an external grid. The actor moves them as one."""
+    circuit = grid.circuit
+    side = components(len(circuit.live), circuit.switch_at[(circuit.switch_branch < 0) & grid.switch.closed])
+    return grid.trafo.controllable & np.isin(
+        side[grid.bus.rows(grid.trafo.bus)], side[grid.bus.rows(grid.ext_grid.bus)]
+    )
+
+
+def span_mw(gen: Sources) -> np.ndarray:
+    """How far each generator can be dispatched. One with no cost or no limits keeps to its schedule."""
+    span = np.nan_to_num(gen.max_p_mw - gen.min_p_mw, posinf=0)
+    return span * (gen.controllable & ~gen.slack & ~np.isnan(gen.cost[:, 0]))
 
 
 def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[str, Array]:
@@ -109,20 +127,22 @@ def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[st
 
 
 def partial_sums(xp: ModuleType, wires: Wiring, seen: Mapping[str, Array], fleet: Mapping[str, Array]) -> Array:
-    """(..., SUMS): this area's part of the feeder-wide sums."""
+    """(..., SUMS + FLEET): this area's part of the feeder-wide sums."""
     parts = {
         "load_mw": seen["load.p_mw"],
         "load_mvar": seen["load.q_mvar"],
         "sgen_mw": seen["sgen.p_available_mw"],
         "losses_mw": seen["wire.pl_mw"] * wires.counts_losses,
+        "cars_mw": seen["charger.max_p_mw"],
+        "lift_pu": seen["trafo.tap_pos"] * wires.tap_weight,
         **fleet,
     }
-    return xp.stack([parts[name].sum(-1) for name in SUMS], -1)
+    return xp.stack([parts[name].sum(-1) for name in SUMS + FLEET], -1)
 
 
 def totals(sums: Array, supply_mva: float) -> dict[str, Array]:
     """The feeder-wide sums by name, each (..., 1). A feeder with no battery counts as having a tiny one."""
-    total = {name: sums[..., k : k + 1] for k, name in enumerate(SUMS)}
+    total = {name: sums[..., k : k + 1] for k, name in enumerate(SUMS + FLEET)}
     for name in ("capacity_mwh", "power_mw"):
         total[name] = total[name].clip(min=1e-4 * supply_mva)
     total["surplus_mw"] = total["sgen_mw"] - total["load_mw"] - total["losses_mw"]
@@ -136,6 +156,7 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
     step = total["power_mw"] * (area.period_s / 3600) / total["capacity_mwh"]
     ahead, season = seen["outlook"], seen["year"] * (2 * np.pi)
     wanted = ahead[..., : outlook.LEVELS] - total["soc"]
+    lasts = ahead[..., -1:]
     columns = [
         xp.tanh(total["surplus_mw"] / total["power_mw"]),
         xp.tanh(total["surplus_mw"] / total["power_mw"] * 20),
@@ -152,7 +173,12 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
         xp.cos(season),
         2 * wanted,
         xp.tanh(wanted / step),
-        ahead[..., outlook.LEVELS :],
+        xp.tanh(wanted[..., 4:8:3] / (step * lasts) * 2),
+        ahead[..., outlook.LEVELS : -1],
+        xp.log(lasts) / 3,
+        xp.tanh(total["cars_mw"] / total["power_mw"]),
+        total["lift_pu"] * 20,
+        seen["memory"],
     ]
     return xp.concatenate(columns, -1)
 
@@ -176,55 +202,44 @@ def objects(
     wire = xp.stack([xp.tanh(seen["wire.loading_percent"][..., wires.wire_row] / 100), on], -1)
     load = [xp.tanh(seen[key] / (own.load.sn_mva + TINY) * 2) for key in ("load.p_mw", "load.q_mvar")]
 
-    sun = (seen["sgen.p_available_mw"] / (own.sgen.sn_mva + TINY)).clip(-1, 1)
     own_soc, power = fleet["stored_mwh"] / (fleet["capacity_mwh"] + TINY), fleet["power_mw"] + TINY
-    nothing = xp.zeros_like(sun)
-    inverter = xp.stack([nothing - 1, sun, nothing, nothing, nothing, nothing], -1)
-    rooms = fleet["charge_mw"] / power, fleet["discharge_mw"] / power
-    battery = xp.stack([xp.ones_like(own_soc), 0 * own_soc, own_soc, 3 * (own_soc - soc), *rooms], -1)
+    generators = {
+        "sgen": [
+            2 * (seen["sgen.p_available_mw"] / (own.sgen.sn_mva + TINY)).clip(-1, 1),
+            xp.tanh(5 * seen["sgen.near_mvar"] / (own.sgen.sn_mva + TINY)),
+            xp.zeros_like(seen["sgen.near_mvar"]) + 2 * wires.generator_weight[: len(own.sgen)] - 1,
+        ],
+        "storage": [own_soc, 3 * (own_soc - soc), fleet["charge_mw"] / power, fleet["discharge_mw"] / power],
+    }
+    if len(own.charger):
+        need = [
+            seen["charger.need_mwh"] / CAR_MWH,
+            seen["charger.departure_h"] / 8,
+            seen["charger.min_p_mw"] * _per_plug(seen),
+        ]
+        generators["charger"] = [*map(xp.tanh, need), *urgency(xp, seen)]
+    if len(own.gen):
+        share = (seen["gen.merit_mw"] - own.gen.min_p_mw) / (own.gen.max_p_mw - own.gen.min_p_mw + TINY)
+        generators["gen"] = [2 * xp.nan_to_num(share).clip(0, 1) - 1]
+    rows = []
+    for table, columns in generators.items():
+        zero = xp.zeros_like(columns[0])
+        kind = [zero + 1 if table == other else zero for other in GENERATORS]
+        rows.append(xp.stack([*kind, *columns, *[zero] * (5 - len(columns))], -1))
     return {
         "bus": xp.stack(bus, -1),
         "wire": xp.concatenate([wire, wires.wire_constants * on[..., None]], -1),
         "load": xp.stack(load, -1),
-        "generator": xp.concatenate([inverter, battery], -2),
+        "generator": xp.concatenate(rows, -2),
     }
 
 
-def setpoints(
-    xp: ModuleType,
-    area: Area,
-    own: Elements,
-    seen: Mapping[str, Array],
-    fleet: Mapping[str, Array],
-    total: Mapping[str, Array],
-    outputs: Array,
-) -> dict[str, Array]:
-    """From (..., generators, OUTPUTS). Whatever the outputs are, every device can follow the result.
+def urgency(xp: ModuleType, seen: Mapping[str, Array]) -> list[Array]:
+    """Above 0 if a car needs more time than its stay has at lower prices; and the same for prices no higher."""
+    need_h = seen["charger.need_mwh"] * _per_plug(seen)
+    return [xp.tanh(4 * (need_h - seen[f"charger.{kind}_h"])) for kind in ("cheaper", "as_cheap")]
 
-    A battery takes a learned fraction of its share of the feeder's surplus or deficit, and always its share
-    of what the supply could not carry. It adds learned fractions of the room that is left either way.
-    """
-    count = own.sgen.sn_mva.shape[-1]
-    fraction = 0.5 + 0.5 * xp.tanh(outputs / 2)
-    follow, more, less = (fraction[..., count:, k] for k in range(3))
-    surplus, supply = total["surplus_mw"], area.grid.supply_mva * area.objective.max_loading_percent / 100
 
-    def shared(p_mw: Array) -> Array:
-        charge = (p_mw / (total["charge_mw"] + TINY)).clip(0, 1)
-        discharge = (-p_mw / (total["discharge_mw"] + TINY)).clip(0, 1)
-        return fleet["charge_mw"] * charge - fleet["discharge_mw"] * discharge
-
-    least = shared((surplus - supply).clip(min=0))
-    p = least + follow * (shared(surplus) - least)
-    p = p + more * (fleet["charge_mw"] - p) - less * (fleet["discharge_mw"] + p)
-
-    # Curtailing pays only at a negative price. Limits are the safety step's business.
-    spare = ((surplus - total["charge_mw"]) / (total["sgen_mw"] + TINY)).clip(0, 1)
-    reach = xp.maximum(spare * (seen["price.export_eur_per_kwh"] < 0), 1.0 * (seen["price.import_eur_per_kwh"] < 0))
-    free = own.sgen.controllable
-    wanted_q = own.sgen.max_q_mvar * 0.25 * outputs[..., :count, 4].clip(-4, 4)
-    return {
-        "storage.p_mw": p,
-        "sgen.p_mw": seen["sgen.p_available_mw"] * (1 - fraction[..., :count, 3] * reach * free),
-        "sgen.q_mvar": xp.where(free, wanted_q, own.sgen.q_mvar),
-    }
+def _per_plug(seen: Mapping[str, Array]) -> Array:
+    """One over the plugged-in power, but 0 with no car, where a derivative must not blow up."""
+    return (seen["charger.plug_mw"] > 0) / seen["charger.plug_mw"].clip(min=CAR_MWH / 10)

@@ -1,5 +1,6 @@
 """A trained ObjectNet: an ONNX file with its shape and its recipe inside."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from functools import lru_cache
@@ -11,11 +12,17 @@ import onnxruntime
 
 FORMAT = 1
 METADATA_KEY = "gridloop"
+CHECKSUM_KEY, UNSEALED = "gridloop.sha256", b"-" * 64
 MAX_MODEL_BYTES = 64 * 2**20
 
 
 class ModelError(ValueError):
     """The bytes are not a model that this release can run."""
+
+
+def sealed(content: bytes) -> bytes:
+    """The file with its own hash in place of `UNSEALED`. A changed weight would otherwise pass unnoticed."""
+    return content.replace(UNSEALED, hashlib.sha256(content).hexdigest().encode())
 
 
 def shipped_model() -> bytes:
@@ -32,16 +39,20 @@ class Model:
         except Exception as error:
             raise ModelError("it is damaged, or not an ONNX file; make one with `gridloop train`") from error
         try:
-            about = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+            metadata = self._session.get_modelmeta().custom_metadata_map
+            self.about = about = json.loads(metadata[METADATA_KEY])
             if about["format"] != FORMAT:
                 raise ModelError(f"it has format {about['format']}, and this release reads format {FORMAT}")
+            if sealed(content.replace(metadata[CHECKSUM_KEY].encode(), UNSEALED)) != content:
+                raise ModelError("it is damaged: its content does not match its checksum; copy it again")
+            self.gives_costate = bool(about["gives_costate"])
             self.hidden, self.passes = int(about["hidden"]), int(about["passes"])
             self.recipe: dict[str, Any] = about["recipe"]
-        except (KeyError, TypeError, json.JSONDecodeError) as error:
+        except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
             raise ModelError("it is an ONNX file, but not one that `gridloop train` made") from error
 
     def one_pass(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """The area's new field, its part of the pooled field, and its generators' outputs."""
+        """The area's new field, its part of the pooled one, its generators' outputs, and those for the feeder."""
         return self._session.run(None, inputs)
 
 

@@ -23,17 +23,18 @@ class TypeNet(nn.Module):
 
 
 class ObjectNet(nn.Module):
-    """The field y ← F(x, y) is repeated `passes` times, and the generators' outputs are g(y).
+    """The field y ← F(x, y) is repeated `passes` times, and the outputs are g(y).
 
-    One pass is the feed-forward form; more make a simultaneous recurrent network.
+    One pass is the feed-forward form; more make a simultaneous recurrent network. There are `outputs` for each
+    generator, and `whole` for the feeder as a whole.
     """
 
-    def __init__(self, sizes: Mapping[str, int], outputs: int, hidden: int = 8, passes: int = 2) -> None:
+    def __init__(self, sizes: Mapping[str, int], outputs: int, whole: int, hidden: int = 8, passes: int = 2) -> None:
         super().__init__()
         self.hidden, self.passes = hidden, passes
         width = 2 * hidden
         self.feeder = nn.Sequential(
-            nn.Linear(sizes["feeder"], 96), nn.SiLU(), nn.Linear(96, 64), nn.SiLU(), nn.Linear(64, CONTEXT)
+            nn.Linear(sizes["feeder"], 128), nn.SiLU(), nn.Linear(128, 96), nn.SiLU(), nn.Linear(96, CONTEXT)
         )
         self.pool = nn.Linear(hidden, CONTEXT, bias=False)
         self.load = TypeNet(sizes["load"] + hidden, width, hidden)
@@ -41,28 +42,33 @@ class ObjectNet(nn.Module):
         self.wire = TypeNet(sizes["wire"] + 2 * hidden, width, hidden)
         self.bus = TypeNet(sizes["bus"] + 4 * hidden, width, hidden)
         self.readout = TypeNet(sizes["generator"] + hidden, 2 * width, outputs)
-        nn.init.zeros_(self.readout.out.weight)
-        nn.init.zeros_(self.readout.out.bias)
+        self.whole = nn.Linear(CONTEXT, whole)
+        for last in (self.readout.out, self.whole):
+            nn.init.zeros_(last.weight)
+            nn.init.zeros_(last.bias)
+
+    def gather(self, kind: str, messages: Tensor, at: Tensor, like: Tensor) -> Tensor:
+        """What each bus reads of the objects of one kind that touch it, whatever their order."""
+        return torch.zeros_like(like).index_add(0, at, messages)
 
     def one_pass(self, x: Mapping[str, Tensor], context: Tensor, y: Tensor, y_far: Tensor) -> Tensor:
-        """F: each bus's new field, from sums over what it touches. `y_far` is at each wire's other end."""
+        """F: each bus's new field. `y_far` is the field at each wire's other end."""
 
-        def gathered(kind: str, *more: Tensor) -> Tensor:
+        def touching(kind: str, *more: Tensor) -> Tensor:
             at = x[f"{kind}_at"]
-            message = getattr(self, kind)(context, x[kind], y.index_select(0, at), *more)
-            return torch.zeros_like(y).index_add(0, at, message * x[f"{kind}_weight"])
+            messages = getattr(self, kind)(context, x[kind], y.index_select(0, at), *more)
+            return self.gather(kind, messages * x[f"{kind}_weight"], at, y)
 
-        touching = gathered("load"), gathered("generator"), gathered("wire", y_far)
-        return torch.tanh(self.bus(context, x["bus"], y, *touching))
+        heard = touching("load"), touching("generator"), touching("wire", y_far)
+        return torch.tanh(self.bus(context, x["bus"], y, *heard))
 
-    def outputs(self, x: Mapping[str, Tensor], context: Tensor, y: Tensor) -> Tensor:
-        return self.readout(context, x["generator"], y.index_select(0, x["generator_at"]))
+    def outputs(self, x: Mapping[str, Tensor], context: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        return self.readout(context, x["generator"], y.index_select(0, x["generator_at"])), self.whole(context)
 
-    def forward(self, x: Mapping[str, Tensor]) -> Tensor:
+    def forward(self, x: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The whole grid in one process."""
-        feeder = self.feeder(x["feeder"])
+        context = feeder = self.feeder(x["feeder"])
         y = x["bus"].new_zeros((*x["bus"].shape[:-1], self.hidden))
-        context = feeder
         for _ in range(self.passes):
             context = feeder + self.pool((y * x["bus_weight"]).sum(0))
             y = self.one_pass(x, context, y, y.index_select(0, x["wire_far"]))
@@ -70,13 +76,28 @@ class ObjectNet(nn.Module):
 
 
 class AreaPass(nn.Module):
-    """One pass over one area, as an agent runs it between two message rounds. This is what is exported."""
+    """One pass over one area, as an agent runs it between two message rounds. This is what is exported.
 
-    def __init__(self, net: ObjectNet) -> None:
+    A critic that gives λ runs beside the actor, on the second half of the field.
+    """
+
+    def __init__(self, actor: ObjectNet, critic: ObjectNet | None) -> None:
         super().__init__()
-        self.net = net
+        self.nets = nn.ModuleList([actor] if critic is None else [actor, critic])
+        self.hidden = actor.hidden * len(self.nets)
 
-    def forward(self, x: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        context = self.net.feeder(x["feeder"]) + self.net.pool(x["pooled"])
-        y = self.net.one_pass(x, context, x["y"], x["y_far"])
-        return y, (y * x["bus_weight"]).sum(0), self.net.outputs(x, context, y)
+    def forward(self, x: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        fields, outputs, wholes = [], [], []
+        net: ObjectNet
+        for number, net in enumerate(self.nets):  # type: ignore[assignment]
+            # A feed-forward net starts afresh in each round.
+            pooled, y, y_far = (
+                x[name].chunk(len(self.nets), -1)[number] * float(net.passes > 1) for name in ("pooled", "y", "y_far")
+            )
+            context = net.feeder(x["feeder"]) + net.pool(pooled)
+            fields.append(net.one_pass(x, context, y, y_far))
+            each, whole = net.outputs(x, context, fields[-1])
+            outputs.append(each)
+            wholes.append(whole)
+        y = torch.cat(fields, -1)
+        return y, (y * x["bus_weight"]).sum(0), torch.cat(outputs, -1), wholes[0]

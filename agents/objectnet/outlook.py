@@ -7,13 +7,14 @@ import numpy as np
 from agents.arrays import Floats
 
 WINDOWS_H = np.array([3, 8, 16, 24])
-LEVELS = 16
-SIZE = LEVELS + 3 * len(WINDOWS_H)
+LEVELS = 20
+SIZE = LEVELS + 3 * len(WINDOWS_H) + 3
+PERSISTENCE_H = 8.0
 
-# Each level is read four ways: leaving to later what costs the same then, doing it now, and the first of
-# these with less and with more generation than forecast.
-_TIE = np.array([1e-4, -1e-4, 1e-4, 1e-4], np.float32)[:, None]
-_GENERATION = np.array([1.0, 1.0, 0.75, 1.25], np.float32)[:, None, None]
+# Each level is read five ways: leaving to later what costs the same then; doing it now; and the first of these
+# with less generation, with more, and with the forecast's present error slowly fading.
+_TIE = np.array([1e-4, -1e-4, 1e-4, 1e-4, 1e-4], np.float32)[:, None]
+_GENERATION = np.array([1.0, 1.0, 0.75, 1.25], np.float32)[:, None]
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,28 @@ class Fleet:
     stored_eur_per_kwh: float
 
 
-def outlook(fleet: Fleet, load_mw: Floats, sgen_mw: Floats, buy: Floats, sell: Floats, hours: float) -> Floats:
-    """(..., SIZE) from the feeder's forecasts (..., slots), whose slots last `hours`."""
-    capacity = np.asarray(fleet.capacity_mwh)[..., None]
-    surplus = sgen_mw - load_mw
+def outlook(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, hours: float) -> Floats:
+    """(..., SIZE): the levels, the energies ahead, the forecast's present errors, and the slots that this price lasts.
+
+    `now_mw` is (2, ...), the feeder's load and generation. `forecast_mw` is the same (2, ..., slots), and `prices`
+    is import and export. A slot lasts `hours`.
+    """
+    load, sgen = forecast_mw
+    surplus, capacity = sgen - load, np.asarray(fleet.capacity_mwh)[..., None]
     parts = np.stack([surplus, -surplus, 4 * (surplus - fleet.supply_mva)], -2).clip(min=0)
     last = np.minimum(np.ceil(WINDOWS_H / hours).astype(int), surplus.shape[-1]) - 1
     energies = parts.cumsum(-1)[..., last].reshape(*surplus.shape[:-1], -1) * hours / capacity
-    return np.concatenate([_levels(fleet, load_mw, sgen_mw, buy, sell, hours), np.log1p(energies)], -1)
+
+    error = ((now_mw - forecast_mw[..., 0]) / (np.abs(forecast_mw[..., 0]) + 0.02 * fleet.power_mw)).clip(-0.6, 0.6)
+    fading = np.exp(-np.arange(surplus.shape[-1]) * hours / PERSISTENCE_H)
+    likely_load, likely_sgen = forecast_mw * (1 + error[..., None] * fading)
+    readings = [sgen[..., None, :] * _GENERATION - load[..., None, :], (likely_sgen - likely_load)[..., None, :]]
+    levels = _levels(fleet, np.concatenate(readings, -2, dtype=np.float32)[..., None, :], prices[0], prices[1], hours)
+    lasts = np.cumprod(np.abs(prices[0] - prices[0][..., :1]) < 1e-3, -1).sum(-1)
+    return np.concatenate([levels, np.log1p(energies), np.stack([*(3 * error), lasts], -1)], -1)
 
 
-def _levels(fleet: Fleet, load_mw: Floats, sgen_mw: Floats, buy: Floats, sell: Floats, hours: float) -> Floats:
+def _levels(fleet: Fleet, surplus_mw: Floats, buy: Floats, sell: Floats, hours: float) -> Floats:
     """The shares of the capacity up to which charging pays now, and down to which discharging does.
 
     If a stored kWh is worth π, each later slot changes the charge by a known d(t). The charge at which it is
@@ -54,7 +66,7 @@ def _levels(fleet: Fleet, load_mw: Floats, sgen_mw: Floats, buy: Floats, sell: F
     even = (buy + wear) / eta, (sell + wear) / eta, (buy - wear) * eta, (sell - wear) * eta
     worth = (np.concatenate([value[..., 0] for value in even], -1) + _TIE)[..., None]
     import_in, export_in, import_out, export_out = (value[..., 1:] for value in even)
-    surplus = (wide(sgen_mw) * _GENERATION - wide(load_mw))[..., 1:]
+    surplus = surplus_mw[..., 1:]
     spare, short, supply = surplus.clip(min=0), (-surplus).clip(min=0), np.float32(fleet.supply_mva)
 
     charge = np.where(worth > export_in, spare, (spare - supply).clip(min=0) * (worth > wear / eta))
@@ -69,3 +81,13 @@ def _levels(fleet: Fleet, load_mw: Floats, sgen_mw: Floats, buy: Floats, sell: F
     floor[..., -1:] += worth < fleet.stored_eur_per_kwh
     levels = np.minimum(floor, ceiling).max(-1)
     return levels.reshape(*levels.shape[:-2], LEVELS)
+
+
+def charging_hours(departure_h: Floats, buy: Floats, hours: float) -> dict[str, Floats]:
+    """For each car, (..., cars): how long it stays after this slot at a lower price, and at one no higher."""
+    stays_h = (departure_h[..., None] - np.arange(1, buy.shape[-1]) * hours).clip(0, hours)
+    rise = (buy[..., 1:] - buy[..., :1])[..., None, :]
+    return {
+        "charger.cheaper_h": (stays_h * (rise < -1e-3)).sum(-1),
+        "charger.as_cheap_h": (stays_h * (rise < 1e-3)).sum(-1),
+    }

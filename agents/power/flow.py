@@ -24,7 +24,9 @@ class PowerFlow:
     def __init__(self, grid: Grid, topology: Signals) -> None:
         self.grid = grid
         self.network = network = assemble(grid, topology)
-        self.node = {name: network.bus_node[grid.bus.rows(grid[name].bus)] for name in ("load", "sgen", "storage")}
+        self.node = {
+            name: network.bus_node[grid.bus.rows(grid[name].bus)] for name in ("load", "charger", "sgen", "storage")
+        }
         self.supplied = {name: node < network.size for name, node in self.node.items()}
         self._device_node = np.concatenate(
             [self.node["load"], self.node["storage"], network.source_node[len(grid.ext_grid) :]]
@@ -46,6 +48,11 @@ class PowerFlow:
         from agents.power.newton import Newton
 
         return Newton(self.grid.circuit, self.network)
+
+    def device_nodes(self) -> Ints:
+        """The nodes of all inverters, loads, batteries, chargers and generators, in this order."""
+        gens = self.network.source_node[len(self.grid.ext_grid) :]
+        return np.concatenate([*(self.node[name] for name in ("sgen", "load", "storage", "charger")), gens])
 
     def injection(self, point: Signals) -> Complexes:
         """Power into each node from everything but the inverters."""
@@ -80,8 +87,10 @@ class PowerFlow:
         return None if v is None else np.concatenate([v, _DEAD])
 
     def solve(self, point: Signals, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
-        """The injections and the voltages of a whole operating point."""
+        """The injections and the voltages of a whole operating point, with its chargers if it has them."""
         s = self.with_inverters(self.injection(point), point["sgen.p_mw"] + 1j * point["sgen.q_mvar"])
+        if "charger.p_mw" in point:
+            np.subtract.at(s, self.node["charger"], point["charger.p_mw"])
         with np.errstate(all="ignore"):
             return s, self.voltages(s, self.held(point), start)
 

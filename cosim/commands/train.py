@@ -1,29 +1,43 @@
 from argparse import Namespace
-from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from cosim.cli import FAILED
 from cosim.commands.options import settings
-from cosim.commands.terminal import out, print_table, progress_bar
+from cosim.commands.terminal import err, out, print_table, progress_bar
 from cosim.errors import InputError
-from cosim.scenario.loading import load_scenario
+
+PASSES = {"feedforward": 1, "recurrent": 2}
 
 
 def main(options: Namespace) -> int:
     if missing := [name for name in ("torch", "onnx", "onnxscript") if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(missing)}; in gridloop's folder, run: pip install '.[train]'")
-    from cosim.training import train_model
+    from agents.learning.training import Recipe
+    from cosim.training.job import train
 
-    scenarios = [load_scenario(source, settings(options.set)) for source in options.scenarios]
+    if options.devil >= 1:
+        raise InputError("--devil: is a share of the load and the generation; give one below 1, such as 0.2")
+    chosen = {
+        name: getattr(options, name) for name in ("method", "seed", "updates", "minutes", "rate", "noise", "devil")
+    }
+    recipe = Recipe(**chosen, actor_passes=PASSES[options.actor], critic_passes=PASSES[options.critic])
     with progress_bar(options.method) as show:
 
-        def watch(progress: float, curve: Sequence[Any]) -> None:
-            show(progress, 1, f"validation {curve[-1].validation_eur_per_day:,.2f} EUR a day")
+        def watch(training: Any) -> None:
+            show(training.progress, 1, f"validation {training.curve[-1].validation_eur_per_day:,.2f} EUR a day")
 
-        curve = train_model(
-            scenarios, options.out, options.method, options.seed, options.updates, options.minutes, watch
-        )
-    rows = [[f"{p.update:,}", f"{p.minutes:.1f}", f"{p.validation_eur_per_day:,.2f}"] for p in curve]
+        try:
+            inputs = settings(options.set), options.start, options.resume, options.expert_days
+            trained = train(options.scenarios, options.out, recipe, *inputs, watch)
+        except KeyboardInterrupt as interrupt:
+            if interrupt.args == ("checkpoint",):
+                err.print("A checkpoint is saved. The same command with --resume goes on from it.")
+            raise
+    rows = [[f"{p.update:,}", f"{p.minutes:.1f}", f"{p.validation_eur_per_day:,.2f}"] for p in trained.curve]
     print_table(["Updates", "minutes", "validation, EUR a day"], rows)
-    out.print(f"Model: {options.out}\nLearning curve: {options.out.with_suffix('.svg')}")
-    return 0
+    for name, path in trained.files.items():
+        out.print(f"{name}: {path}")
+    if trained.diverged:
+        err.print(f"Training diverged {trained.diverged}. The model is the best one before that; try a lower --rate.")
+    return FAILED if trained.diverged else 0

@@ -4,7 +4,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from agents.arrays import Ints
+from agents.arrays import Floats, Ints
 from cosim.chance import Stream
 from cosim.clock import DAY_MS, HOUR_MS
 from cosim.disturbances.base import Block, Disturbance, Episode
@@ -13,7 +13,7 @@ from cosim.site import Site
 
 
 class EvCharging(Disturbance):
-    """Cars arrive at each load, `rate` of them on average, and charge at full power. `duration` is their stay."""
+    """Cars arrive at each load at the `rate`, and stay for `duration`, or else until they are full."""
 
     targets = ("load",)
     each_element = True
@@ -44,5 +44,24 @@ class EvCharging(Disturbance):
     def apply(self, block: Block, episode: Episode) -> None:
         full_ms = episode.start_ms + round(self.energy_kwh / self.power_kw * HOUR_MS)
         charging = replace(episode, end_ms=min(episode.end_ms, full_ms))
-        running = block.site.grid.load.in_service[episode.rows]
-        block["load.p_mw"][:, episode.rows] += self.power_kw / 1000 * charging.share(block) * running
+        grid = block.site.grid
+        mw = self.power_kw / 1000 * grid.load.in_service[episode.rows]
+        told = np.isin(episode.index, grid.charger.index)
+        block["load.p_mw"][:, episode.rows[~told]] += mw[~told] * charging.share(block)
+        if told.any():
+            self._offer(
+                block, episode, charging.end_ms - episode.start_ms, grid.charger.rows(episode.index[told]), mw[told]
+            )
+
+    def _offer(self, block: Block, stay: Episode, takes_ms: int, rows: Ints, mw: Floats) -> None:
+        """A controllable car may be anywhere between charging at once and charging as late as it can."""
+        edges, step_ms = block.edges_ms[:, None], block.site.clock.step_ms
+        early_h = (edges - stay.start_ms).clip(0, takes_ms) / HOUR_MS
+        late_h = (edges - stay.end_ms + takes_ms).clip(0, takes_ms) / HOUR_MS
+        present = stay.share(block)
+        block["charger.early_mw"][:, rows] += mw * np.diff(early_h, axis=0) * HOUR_MS / step_ms
+        block["charger.plug_mw"][:, rows] += mw * present
+        block["charger.deferrable_mwh"][:, rows] += mw * (early_h - late_h)[1:]
+        block["charger.left_mwh"][:, rows] += mw * (takes_ms / HOUR_MS - early_h[:-1]) * (present > 0)
+        leaves_h = (stay.end_ms - edges[:-1]) / HOUR_MS * (present > 0)
+        block["charger.departure_h"][:, rows] = np.maximum(block["charger.departure_h"][:, rows], leaves_h)

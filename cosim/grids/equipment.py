@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandapower as pp
@@ -11,9 +12,9 @@ from agents.grid import Grid
 from cosim.chance import Stream
 from cosim.errors import Problem
 from cosim.grids.library import NO_PROFILE, Shapes, profile_name
-from cosim.grids.tables import Q_SHARE
-from cosim.scenario.equipment import Addition, DeviceSettings
-from cosim.site import missing_elements
+from cosim.grids.tables import Q_SHARE, flags, numbers
+from cosim.scenario.equipment import DEVICE_KEYS, Addition, DeviceSettings
+from cosim.site import missing_elements, spans
 
 BATTERY_HOURS = 2.0
 POWER_FACTOR = 0.93
@@ -72,6 +73,13 @@ def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None)
             _set_profile(net, entry.target, index, profile_name(entry.profile, entry.target, own))
         except ValueError as error:
             yield Problem(("profile",), str(error))
+    if entry.target == "trafo" and entry.controllable:
+        taps = table.loc[index]
+        plain = (taps.tap_changer_type == "Ratio") & (numbers(taps, "tap_step_degree", 0.0) == 0)
+        plain &= (taps.tap_min < taps.tap_max) & (numbers(taps, "tap_step_percent", 0.0) != 0)
+        if not (plain := plain & ~flags(taps, "tap_dependency_table", False)).all():
+            message = f"trafo {spans(index[~plain])} has no plain ratio tap changer; leave it out with `index`"
+            yield Problem(("controllable",), message)
     if entry.tap_pos is not None:
         taps = table.loc[index]
         fits = (taps.tap_min <= entry.tap_pos) & (entry.tap_pos <= taps.tap_max) & taps.tap_changer_type.notna()
@@ -84,11 +92,12 @@ def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None)
 
 def adjust_grid(grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
     """The ratings and curves of all `devices:` entries."""
-    columns = {name: {key: values.copy() for key, values in vars(grid[name]).items()} for name in ("sgen", "storage")}
+    columns = {name: {key: values.copy() for key, values in vars(grid[name]).items()} for name in DEVICE_KEYS}
+    columns["load"]["controllable"] = np.zeros(len(grid.load), bool)
     sgen = columns["sgen"]
     sgen["q_share"] = np.full(len(grid.sgen), np.nan)
     for entry in entries:
-        table = columns.get(entry.target, {})
+        table = columns[entry.target]
         rows = np.isin(grid[entry.target].index, entry.index) if entry.index else slice(None)
         for key, value in entry.given.items():
             if key in ("volt_var", "volt_watt"):
@@ -100,7 +109,9 @@ def adjust_grid(grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
     share = sgen.pop("q_share")
     by_default = np.maximum(Q_SHARE * sgen["sn_mva"], np.minimum(np.abs(sgen["q_mvar"]), sgen["sn_mva"]))
     sgen["max_q_mvar"] = np.where(np.isnan(share), by_default, share * sgen["sn_mva"])
-    return replace(grid, sgen=replace(grid.sgen, **sgen), storage=replace(grid.storage, **columns["storage"]))
+    chargers = np.flatnonzero(columns["load"].pop("controllable"))
+    tables: dict[str, Any] = {name: replace(grid[name], **values) for name, values in columns.items()}
+    return replace(grid, **tables, charger=grid.load.take(chargers))
 
 
 def _padded(curves: Floats, length: int) -> Floats:

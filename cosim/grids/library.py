@@ -146,7 +146,7 @@ def profile_name(name: str, table: str, own: Shapes | None) -> str:
     columns = [*(own.columns if own else ()), *_standard_columns(False), *_standard_columns(True)]
     of_loads = [column.removesuffix("_pload") for column in columns if column.endswith("_pload")]
     of_sources = [column for column in columns if not column.endswith(("_pload", "_qload"))]
-    names = {"load": of_loads, "sgen": of_sources, "gen": of_sources + of_loads}[table]
+    names = {"load": of_loads, "sgen": of_sources, "gen": of_sources + of_loads}.get(table, [])
     return _spelt(name, [NO_PROFILE, *names], "SimBench", f"{table} profile")
 
 

@@ -60,6 +60,7 @@ def grid_of(net: pp.pandapowerNet, band: Any) -> Grid:
     line = _branches(net.line, "from_bus", "to_bus", circuit, slice(0, lines))
     trafo = _branches(net.trafo, "hv_bus", "lv_bus", circuit, slice(lines, lines + len(net.trafo)))
     load_mva = np.hypot(net.load.p_mw, net.load.q_mvar).to_numpy(float)
+    loads = Loads(**_common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
     return Grid(
         bus=_buses(net.bus, band),
         line=Branches(**line),
@@ -67,7 +68,8 @@ def grid_of(net: pp.pandapowerNet, band: Any) -> Grid:
         trafo3w=Table(**_common(net.trafo3w, "hv_bus")),
         impedance=Table(**_common(net.impedance, "from_bus")),
         switch=Switches(**_common(net.switch), closed=flags(net.switch, "closed", True)),
-        load=Loads(**_common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva)),
+        load=loads,
+        charger=loads.take(np.zeros(0, int)),
         sgen=_inverters(net),
         storage=_batteries(net.storage),
         gen=_sources(net, "gen"),
@@ -113,6 +115,8 @@ def _taps(trafo: pd.DataFrame) -> dict[str, Any]:
         "tap_neutral": neutral,
         "tap_step_percent": numbers(trafo, "tap_step_percent", 0.0),
         "tap_on_hv": trafo.tap_side.astype(str).to_numpy() != "lv",
+        "controllable": np.zeros(len(trafo), bool),
+        "vm_pu": np.ones(len(trafo)),
     }
 
 
@@ -160,7 +164,9 @@ def _sources(net: pp.pandapowerNet, name: str) -> Sources:
         max_q_mvar=numbers(frame, "max_q_mvar", np.inf),
         slack=flags(frame, "slack", name == "ext_grid"),
         slack_weight=numbers(frame, "slack_weight", 1.0),
-        cost=_cost(net, name),
+        cost=(cost := _cost(net, name)),
+        # An external grid with a cost stands for a power station, whose voltage is the operator's to set.
+        controllable=(name == "gen") | ~np.isnan(cost[:, 0]),
     )
 
 

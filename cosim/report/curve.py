@@ -19,6 +19,6 @@ def draw_curve(curve: Sequence["Point"], path: Path) -> None:
         updates = [point.update for point in curve]
         cost.plot(updates, [point.validation_eur_per_day for point in curve], "o-", color=BLUE)
         cost.set(title="Cost on the validation weeks", xlabel="updates", ylabel="EUR a day")
-        error.plot(updates, [point.critic_error for point in curve], "o-", color=ORANGE)
-        error.set(title="The critic's error", xlabel="updates", ylabel="Huber loss")
+        error.plot(updates, [point.error for point in curve], "o-", color=ORANGE)
+        error.set(title="The critic's error, or the clone's", xlabel="updates")
         figure.savefig(path, metadata={"Date": None})

@@ -34,7 +34,7 @@ class Timeline:
             panels.remove(self._charge)
         heights = [
             0.35 + 0.2 * max(len(lanes), 1),
-            *(1.0 if panel == self._prices else 1.7 for panel in panels),
+            *[1.6] * len(panels),
         ]
         figure = Figure(figsize=(11.5, sum(heights) + 0.42 * len(heights) + 0.5))
         margins = {
@@ -164,11 +164,13 @@ class Timeline:
     def _prices(self, ax: Axes) -> None:
         for side, colour in (("import", BLUE), ("export", ORANGE)):
             self._line(ax, self._reducer.over("price", f"{side}_eur_per_kwh").mean, color=colour, label=side)
+        if (value := self._reducer.over("storage", "value_eur_per_kwh")).exists:
+            self._line(ax, value.mean, color=GREEN, label="value of stored energy")
         ax.set(title="Prices", ylabel="EUR/kWh")
 
     def _cost(self, ax: Axes) -> None:
         parts = {part: np.append(0, self._reducer.over("cost", f"{part}_eur").sum.cumsum()) for part in COSTS}
-        for (part, values), colour in zip(parts.items(), (BLUE, PURPLE, ORANGE, GREEN, SKY, RED), strict=True):
+        for (part, values), colour in zip(parts.items(), (BLUE, PURPLE, ORANGE, GREY, GREEN, SKY, RED), strict=True):
             if values.any():
                 ax.plot(self._days, values, color=colour, label=part)
         ax.plot(self._days, sum(parts.values()), color="black", linewidth=1.6, label="total")

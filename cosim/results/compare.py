@@ -13,6 +13,7 @@ HEADLINES = {
     "cost_eur.energy": ("  energy", "{:,.2f}"),
     "cost_eur.generation": ("  generation", "{:,.2f}"),
     "cost_eur.wear": ("  battery wear", "{:,.2f}"),
+    "cost_eur.taps": ("  tap moves", "{:,.2f}"),
     "cost_eur.stored": ("  stored energy", "{:,.2f}"),
     "cost_eur.unserved": ("  unserved load", "{:,.2f}"),
     "cost_eur.penalty": ("  penalties", "{:,.2f}"),
@@ -30,7 +31,7 @@ HEADLINES = {
     "timing.step_ms": ("Wall time a step, ms", "{:.2f}"),
     "digest": ("Digest", "{:.12}"),
 }
-_ONLY_IF_ANY = ("cost_eur.generation", "cost_eur.unserved", "steps_diverged")
+_ONLY_IF_ANY = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
 
 
 def _shown(form: str, value: object) -> str:

@@ -17,7 +17,7 @@ from cosim.results.en50160 import VoltageQuality
 
 VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
-COSTS = ("energy", "generation", "wear", "stored", "unserved", "penalty")
+COSTS = ("energy", "generation", "wear", "taps", "stored", "unserved", "penalty")
 ENERGIES = ("import", "export", "losses", "curtailed", "unserved")
 NUMBERS = (
     "steps",
@@ -47,6 +47,7 @@ class Ledger:
         storage = grid.storage
         self._stored_mwh = np.maximum(storage.soc_percent / 100 * storage.max_e_mwh, storage.min_e_mwh).sum()
         self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
+        self._tap_pos = grid.trafo.tap_pos[None]
         self.steps = self._diverged = self._violating = 0
         self._extremes = np.full(3, np.nan)
         self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
@@ -79,11 +80,14 @@ class Ledger:
         cut_off = np.isnan(vm[:, grid.bus.rows(grid.load.bus)])
         unserved = (steps["load.p_demand_mw"].clip(min=0) * cut_off).sum(axis=1)
         stored = (steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
+        stored -= total("charger.deferred_mwh")
+        moves = np.abs(np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)).sum(axis=1)
         penalty = VOLTAGE_EUR_PER_PU * np.nansum(excess, axis=1) + OVERLOAD_EUR_PER_PU * np.nansum(overload, axis=1)
         costs = {
             "energy": (exchange_eur_per_h(at_tariff, *prices) + priced("ext_grid", grid.ext_grid.in_service)) * hours,
             "generation": (priced("gen", steps["gen.in_service"]) + priced("sgen", steps["sgen.in_service"])) * hours,
             "wear": objective.wear_eur_per_h(np.nan_to_num(steps["storage.p_mw"])) * hours,
+            "taps": moves * objective.tap_eur_per_move,
             "stored": -np.diff(stored, prepend=self._stored_mwh) * KWH_PER_MWH * objective.stored_eur_per_kwh,
             "unserved": unserved * hours * KWH_PER_MWH * objective.unserved_eur_per_kwh,
             "penalty": penalty * grid.supply_mva * hours,
@@ -101,7 +105,7 @@ class Ledger:
         for key, values in terms.items():
             self._sums[key] = float(np.cumsum(np.append(self._sums[key], values))[-1])
 
-        self._stored_mwh = stored[-1]
+        self._stored_mwh, self._tap_pos = stored[-1], steps["trafo.tap_pos"][-1:].copy()
         self._quality.add(vm)
         self.steps += len(vm)
         self._diverged += int(diverged.sum())

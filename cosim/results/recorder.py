@@ -24,11 +24,12 @@ _MORE = {
     "trafo": ("in_service", "tap_pos"),
     "load": ("p_demand_mw",),
     "sgen": ("p_available_mw", "in_service"),
-    "storage": ("soc_percent",),
+    "storage": ("soc_percent", "value_eur_per_kwh"),
     "gen": ("vm_pu", "in_service"),
     "ext_grid": ("vm_pu",),
 }
 COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.items()}
+COLUMNS["charger"] = ("p_mw", "deferred_mwh")
 PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
 _KEYS = [f"{table}.{column}" for table, columns in (COLUMNS | {"price": PRICES}).items() for column in columns]
 _TIME = pa.timestamp("ns", "UTC")

@@ -13,6 +13,7 @@ from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.scenario.values import show_seconds
 
 DEFAULT_AGENTS = 3
+LEARNED = ("objectnet", "neural_mpc")
 
 
 def check_controller(scenario: Scenario) -> Iterator[Problem]:
@@ -28,7 +29,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if inspect.isabstract(kind):
         yield Problem(("controller", "kind"), f"{kind.__name__} has no `step` method; add one")
     accepted = dict(list(inspect.signature(kind).parameters.items())[1:])
-    takes_model = accepted.pop("model", None) if settings.kind == "objectnet" else None
+    takes_model = accepted.pop("model", None) if settings.kind in LEARNED else None
+    if settings.kind == "oracle":
+        del accepted["future"]
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
         for name in settings.params.keys() - accepted.keys():
             remedy = suggest(name, accepted) if accepted else "it takes none"
@@ -37,7 +40,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
             if parameter.default is parameter.empty and name not in settings.params:
                 yield Problem(("controller", "params"), f"{kind.__name__} needs {name}; add it")
     if settings.model is not None and not takes_model:
-        yield Problem(("controller", "model"), f"applies only to objectnet, not to {settings.kind}; remove it")
+        yield Problem(
+            ("controller", "model"), f"applies only to {' and '.join(LEARNED)}, not to {settings.kind}; remove it"
+        )
     elif settings.model is not None:
         try:
             open_model(read_model(settings.model))

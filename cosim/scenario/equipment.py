@@ -52,9 +52,9 @@ Curve = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=32),
 DEVICE_KEYS = {
     "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile"),
     "storage": ("controllable", "max_p_mw", "max_e_mwh", "min_e_mwh", "efficiency", "soc_percent"),
-    "load": ("profile",),
-    "gen": ("profile",),
-    "trafo": ("tap_pos",),
+    "load": ("controllable", "profile"),
+    "gen": ("controllable", "profile"),
+    "trafo": ("controllable", "tap_pos", "vm_pu"),
 }
 
 
@@ -66,7 +66,7 @@ class DeviceSettings(Settings):
     index: Indices | None = None
     """The elements. Default: all."""
     controllable: bool | None = None
-    """If false, an `sgen` or `storage` takes no set-points and has no local rule: it acts as under `none`."""
+    """If false, it acts as under `none`. Default: true, but false for a `trafo` and for the cars at a `load`."""
     sn_mva: float | None = Field(None, gt=0)
     """An inverter's rating."""
     q_share: float | None = Field(None, ge=0, le=1)
@@ -86,9 +86,11 @@ class DeviceSettings(Settings):
     soc_percent: float | None = Field(None, ge=0, le=100)
     """A battery's charge at the start. Default: 50."""
     profile: str | None = None
-    """The SimBench profile that scales the power of a `load`, `sgen` or `gen`, or `none`. A `gen` may follow a load's."""
+    """The SimBench profile that scales a `load`, `sgen` or `gen`, or `none`. A `gen` may follow a load's."""
     tap_pos: int | None = None
-    """A transformer's tap position."""
+    """A transformer's tap position at the start."""
+    vm_pu: float | None = Field(None, gt=0.5, lt=1.5)
+    """Where a controllable transformer's local rule keeps its low-voltage side. Default: 1."""
 
     @property
     def given(self) -> dict[str, object]:

@@ -120,6 +120,8 @@ class ObjectiveSettings(Settings):
     """The credit for the change in stored energy."""
     unserved_eur_per_kwh: float = Field(10.0, ge=0)
     """On load that is cut off, and on all load of a step that diverges."""
+    tap_eur_per_move: float = Field(0.5, ge=0)
+    """For each step that a tap changer moves."""
     vm_pu: Band = "grid"
     """The voltage band. `grid` is each bus's own limits, else [0.95, 1.05]."""
     max_loading_percent: float = Field(100.0, gt=0)

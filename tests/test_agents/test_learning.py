@@ -1,73 +1,55 @@
+"""The differentiable plant, and what is exported of the networks."""
+
 import copy
 
 import numpy as np
 import pandapower as pp
 import pytest
 import torch
-from scipy.linalg import solve_discrete_are
-from support import LV, MV, gridloop, scenario, wide, world
+from support import LV, MV, scenario, wide, world
 
 from agents.learning.acflow import ACFlow
-from agents.learning.dhp import dhp
-from agents.learning.export import export
+from agents.learning.devil import Devil, against
+from agents.learning.export import export, restore, weights
 from agents.learning.feeder import Feeder
-from agents.learning.learner import Learner, Settings, Stream
-from agents.learning.plant import Trajectories
-from agents.learning.policy import FeederActor, new_actor
-from agents.objectnet.features import SIZES
+from agents.learning.meshflow import MeshFlow
+from agents.learning.noise import Noisy
+from agents.learning.policy import CostateCritic, FeederActor, new_actor, new_critic
+from agents.objectnet.features import MEMORY, SIZES
 from agents.objectnet.model import Model
 from agents.objectnet.network import AreaPass
 from agents.picture import first_picture
-from cosim.training import history_of, whole_span
+from cosim.training.history import history_of, whole_span
 
 torch.set_num_threads(1)
-A, B = np.array([[1.0, 0.3], [0.0, 0.9]]), np.array([[0.0], [0.5]])
+EQUIPPED = {
+    "forecast": {"error": 0},
+    "devices": [{"target": "load", "index": [0, 1], "controllable": True}, {"target": "trafo", "controllable": True}],
+    "disturbances": [
+        {"kind": "ev_charging", "index": [0, 1], "at": "2016-01-06 10:20", "duration": "2h", "energy_kwh": 12}
+    ],
+}
+MESHED = {"grid": "pandapower:case9", "forecast": {"error": 0}, "devices": [{"target": "load", "profile": "mv_urban"}]}
 
 
-class Linear:
-    """x' = Ax + Bu, U = xᵀx + uᵀu."""
-
-    def start(self, count):
-        return {"x": torch.randn(count, 2)}
-
-    def step(self, state, u):
-        x = state["x"]
-        after = x @ torch.tensor(A.T).float() + u @ torch.tensor(B.T).float()
-        return x.square().sum(-1) + u.square().sum(-1), {"x": after}
-
-    def unit(self, state):
-        return torch.tensor(10.0)
+def injections(net, dtype=torch.complex64):
+    tables = {"sgen": 1, "load": -1, "storage": -1, "gen": 1}
+    parts = [sign * (net[t].p_mw + 1j * net[t].get("q_mvar", 0)).to_numpy(complex) for t, sign in tables.items()]
+    return torch.tensor(np.concatenate(parts)[None]).to(dtype), torch.ones(1, 1, dtype=dtype.to_real())
 
 
-def test_dhp_recovers_the_riccati_solution():
-    torch.manual_seed(0)
-    actor, critic = torch.nn.Linear(2, 1, bias=False), torch.nn.Linear(2, 2, bias=False)
-    stream = Stream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), lambda s: critic(s["x"]))
-    learner = Learner(dhp, actor, critic, Settings(actor_rate=0.03, critic_rate=0.1, critic_first=0))
-    for update in range(1500):
-        learner.update([stream], update / 1500)
-    p = solve_discrete_are(A, B, np.eye(2), np.eye(1))
-    gain = np.linalg.solve(np.eye(1) + B.T @ p @ B, B.T @ p @ A)
-    np.testing.assert_allclose(critic.weight.detach(), 2 * p, rtol=2e-3)
-    np.testing.assert_allclose(actor.weight.detach(), -gain, rtol=2e-3)
-
-
-def powers(net, dtype):
-    def column(table, q):
-        return torch.tensor((net[table].p_mw + 1j * q * net[table].q_mvar).to_numpy()[None]).to(dtype.to_complex())
-
-    return column("sgen", 1), column("load", 1), column("storage", 0).real, torch.ones(1, 1, dtype=dtype)
-
-
-@pytest.mark.parametrize("name", [LV, MV])
+@pytest.mark.parametrize("name", [LV, MV, "pandapower:case30"])
 def test_the_torch_model_agrees_with_pandapower(name):
     made = world(name)
-    net = copy.deepcopy(made.net)
+    net, point = copy.deepcopy(made.net), first_picture(made.grid)
+    point |= {f"{t}.{c}": net[t][c].to_numpy().copy() for t in ("load", "sgen", "storage") for c in ("p_mw", "q_mvar")}
+    flow = MeshFlow(made.grid, point) if len(net.gen) else ACFlow(made.grid, point)
     net.sgen.p_mw *= 0.6
     net.sgen.q_mvar = -0.2 * net.sgen.p_mw
     net.storage.p_mw = 0.3 * net.storage.sn_mva
+    net.gen.p_mw *= 0.6
     pp.runpp(net, numba=False, lightsim2grid=False)
-    solved = ACFlow(made.grid, first_picture(made.grid))(*powers(net, torch.float32))
+    solved = flow(*injections(net))
     np.testing.assert_allclose(solved.vm_pu[0], net.res_bus.vm_pu, rtol=0, atol=1e-6)
     np.testing.assert_allclose(solved.exchange_mw[0], net.res_ext_grid.p_mw.sum(), atol=1e-4 * made.grid.supply_mva)
     loading = np.append(net.res_line.loading_percent, net.res_trafo.loading_percent)
@@ -77,32 +59,35 @@ def test_the_torch_model_agrees_with_pandapower(name):
 def test_its_gradients_agree_with_finite_differences():
     made = world()
     flow = ACFlow(made.grid, first_picture(made.grid), dtype=torch.float64)
-    sgen, load, storage, upstream = powers(made.net, torch.float64)
+    s, upstream = injections(made.net, torch.complex128)
 
-    def results(p, q, battery):
-        solved = flow(torch.complex(p, q), load, battery, upstream)
+    def results(p, q):
+        solved = flow(torch.complex(p, q), upstream)
         return solved.vm_pu, solved.loading_percent, solved.exchange_mw
 
-    inputs = [x.clone().requires_grad_() for x in (sgen.real, sgen.imag + 0.003, storage + 0.01)]
+    inputs = [x.clone().requires_grad_() for x in (s.real + 0.001, s.imag + 0.003)]
     assert torch.autograd.gradcheck(results, inputs, eps=1e-7, atol=1e-5)
 
 
 @pytest.fixture(scope="module")
-def random_actor():
+def untrained():
+    """Networks whose every output matters, and their file."""
     torch.manual_seed(1)
-    net = new_actor()
-    torch.nn.init.normal_(net.readout.out.weight)
-    return net, export(net, {})
+    actor, critic = new_actor(), new_critic()
+    for net in (actor, critic):
+        torch.nn.init.normal_(net.readout.out.weight)
+    actor.whole.bias.data[MEMORY + 1] = 9
+    return actor, critic, export(actor, critic, True, {})
 
 
 @pytest.fixture(scope="module")
 def history():
-    return history_of(whole_span(scenario(forecast={"error": 0})))
+    return history_of(whole_span(scenario(time={"duration": "7d"}, **EQUIPPED)))
 
 
 @pytest.mark.parametrize(("buses", "others"), [(2, 40), (7, 7), (1, 1), (3, 0)])
-def test_onnx_agrees_with_torch_when_many_objects_share_a_bus(random_actor, buses, others):
-    net, content = random_actor
+def test_onnx_agrees_with_torch_when_many_objects_share_a_bus(untrained, buses, others):
+    net = AreaPass(*untrained[:2])
     x = {"feeder": torch.randn(SIZES["feeder"]), "pooled": torch.randn(net.hidden)}
     x |= {"y": torch.randn(buses, net.hidden), "y_far": torch.randn(others, net.hidden)}
     for kind in ("bus", "wire", "load", "generator"):
@@ -110,29 +95,38 @@ def test_onnx_agrees_with_torch_when_many_objects_share_a_bus(random_actor, buse
         x |= {kind: torch.randn(count, SIZES[kind]), f"{kind}_weight": torch.rand(count, 1)}
         if kind != "bus":
             x[f"{kind}_at"] = torch.randint(buses, (count,))
-    theirs = Model(content).one_pass({name: value.numpy() for name, value in x.items()})
-    for ours, exported in zip(AreaPass(net)(x), theirs, strict=True):
+    theirs = Model(untrained[2]).one_pass({name: value.numpy() for name, value in x.items()})
+    for ours, exported in zip(net(x), theirs, strict=True):
         np.testing.assert_allclose(exported, ours.detach(), atol=2e-5)
 
 
-def test_the_plant_in_training_does_what_three_agents_do_in_a_run(random_actor, history, simulate, write):
-    net, content = random_actor
-    controller = {"kind": "objectnet", "agents": 3, "model": str(write(content, "random.onnx"))}
-    time = {"start": "2016-01-06 10:00", "duration": "3h"}
-    result = simulate(time=time, forecast={"error": 0}, controller=controller, objective={"max_loading_percent": 100})
+def test_a_model_file_gives_its_weights_back(untrained):
+    for net, back in zip(untrained, restore(Model(untrained[2])), strict=False):
+        assert np.array_equal(weights(net), weights(back))
 
-    feeder = Feeder(history, np.random.default_rng(0))
-    state = feeder.start_at(np.array([5 * 96 + 40]), np.ones((1, 4)), np.full((1, 5), 0.5), np.random.default_rng(0))
-    actor, eur = FeederActor(net, feeder), 0.0
+
+@pytest.mark.parametrize("keys", [EQUIPPED, MESHED], ids=["feeder", "meshed"])
+def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, history, simulate, write, keys):
+    actor, critic, content = untrained
+    controller = {"kind": "objectnet", "agents": 3, "model": str(write(content, "random.onnx"))}
+    result = simulate(time={"start": "2016-01-06 10:00", "duration": "3h"}, controller=controller, **keys)
+    feeder = Feeder(history if keys is EQUIPPED else history_of(whole_span(scenario(**keys))), None)
+    state, eur = feeder.start_at(np.array([5 * 96 + 40])), 0.0
     for step in range(12):
         with torch.no_grad():
-            action = actor(state)
-            action.pop("regulariser")
-            cost, state = feeder.step(state, action)
-        eur += float(cost * feeder.eur(state))
-        np.testing.assert_allclose(action["storage.p_mw"][0], wide(result, "storage.p_mw")[step], atol=2e-6)
-        np.testing.assert_allclose(action["sgen.q_mvar"][0], wide(result, "sgen.q_mvar")[step], atol=2e-6)
-    assert eur == pytest.approx(result.summary["cost_eur"]["total"], abs=0.01)
+            action = FeederActor(actor, feeder)(state) | {"regulariser": 0.0}
+            costate = CostateCritic(critic, feeder)(state) / feeder.unit(state)
+            cost, after = feeder.step(state, action)
+        eur, state = eur + float((cost + state["idle"]) * feeder.eur(state)), after
+        for key in ("storage.p_mw", "sgen.q_mvar", "charger.p_mw", "gen.p_mw"):
+            if action[key].numel():
+                np.testing.assert_allclose(action[key][0], wide(result, key)[step], rtol=1e-4, atol=2e-5, err_msg=key)
+        if keys is EQUIPPED:
+            assert state["trafo.tap_pos"].tolist() == [wide(result, "trafo.tap_pos")[step].tolist()] == [[2]]
+            np.testing.assert_allclose(
+                wide(result, "storage.value_eur_per_kwh")[step], 0.2 - 0.1 * costate[0, :5], atol=1e-3
+            )
+    assert eur == pytest.approx(result.summary["cost_eur"]["total"], rel=1e-3, abs=0.02)
 
 
 def test_training_never_sees_a_test_week_even_in_its_forecast(history):
@@ -143,13 +137,49 @@ def test_training_never_sees_a_test_week_even_in_its_forecast(history):
     assert not (history.training & history.validation).any()
 
 
-def test_the_command_trains_a_model_that_a_run_can_use(tmp_path, simulate):
-    done = gridloop("train", "rural-feeder", "--method", "dhp", "--updates", 300, "--out", tmp_path / "mine.onnx")
-    assert done.returncode == 0, done.stderr
-    recipe = Model((tmp_path / "mine.onnx").read_bytes()).recipe
-    assert (recipe["method"], recipe["updates"], recipe["scenarios"][0]["grid"]) == ("dhp", 300, LV)
-    costs = [point["validation_eur_per_day"] for point in recipe["curve"]]
-    assert min(costs) < 0.9 * costs[0]
-    assert "<svg" in (tmp_path / "mine.svg").read_text()
-    assert str(tmp_path.parent).encode() not in (tmp_path / "mine.onnx").read_bytes()
-    assert simulate(controller={"kind": "objectnet", "model": str(tmp_path / "mine.onnx")}).summary["status"] == "ok"
+def test_a_batch_holds_many_sizes_tariffs_and_outages(history):
+    state = Feeder(history, np.random.default_rng(0)).start(1000)
+    assert state["scale"].std(0).min() > 0.2
+    assert len(state["price.import_eur_per_kwh"].unique()) > 200
+    assert state["price.import_eur_per_kwh"].min() < 0
+    assert (state["price.export_eur_per_kwh"] <= state["price.import_eur_per_kwh"]).all()
+    assert 0.01 < (state["storage.in_service"] == 0).float().mean() < 0.06
+    outage = {"kind": "outage", "target": "line", "index": 2, "rate": "1/w", "duration": "2h"}
+    (topology,) = history_of(whole_span(scenario(disturbances=[outage]))).outages
+    assert np.flatnonzero(topology["line.in_service"] == 0).tolist() == [2]
+
+
+def test_the_actors_memory_changes_what_it_does(untrained, history):
+    feeder = Feeder(history, None)
+    state, actor = feeder.start_at(np.array([500, 500])), FeederActor(untrained[0], feeder)
+    state["x"][1, -MEMORY:] = 1.0
+    action = actor(state)
+    assert not torch.equal(*action["storage.p_mw"])
+    assert torch.equal(feeder.step(state, action)[1]["x"][:, -MEMORY:], action["memory"])
+
+
+def test_the_noise_wrapper_misleads_the_actor_and_leaves_the_grid_true(untrained, history):
+    torch.manual_seed(0)
+    feeder = Feeder(history, np.random.default_rng(0))
+    noisy, actor = Noisy(feeder, share=1.0), FeederActor(untrained[0], feeder)
+    state = noisy.start(400)
+    clean = {key: values for key, values in state.items() if not key.startswith("error.")}
+    assert float(state["error.load.p_mw"].std()) == pytest.approx(0.02, rel=0.05)
+    assert not torch.equal(actor(state)["storage.p_mw"], actor(clean)["storage.p_mw"])
+    cost, after = noisy.step(state, action := actor(state))
+    assert torch.equal(cost, feeder.step(clean, action)[0])
+    assert float((after["bus.vm_pu"] == state["bus.vm_pu"]).all(-1).float().mean()) == pytest.approx(0.1, abs=0.04)
+
+
+def test_the_devil_learns_to_raise_the_cost_within_its_bound(untrained, history):
+    torch.manual_seed(0)
+    feeder, devil = Feeder(history, np.random.default_rng(0)), Devil(0.2)
+    state, actor = feeder.start(32), against(devil, FeederActor(untrained[0], feeder), 1.0)
+    optimiser, costs = torch.optim.Adam(devil.parameters(), 0.05), []
+    for _ in range(20):
+        optimiser.zero_grad()
+        costs.append(feeder.step(state, actor(state))[0].mean())
+        costs[-1].backward()
+        optimiser.step()
+    assert costs[-1] > costs[0] + 0.005
+    assert 0.15 < (devil(state) - 1).abs().max() <= 0.2 + 1e-6

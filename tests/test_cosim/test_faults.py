@@ -14,7 +14,7 @@ controllers = pytest.mark.parametrize("kind", BUILT_IN)
 def readings(faults, key="bus.vm_pu", step="15min", steps=96):
     """What is seen of each step, when the true voltage of step k is 1 + k / 1000."""
     made = world(time={"start": "2016-06-01", "step": step, "duration": "30d"}, disturbances=faults)
-    environment, sensors, previous = Environment(made), Sensors(made.grid), before_the_start(made.grid)
+    environment, sensors, previous = Environment(made), Sensors(made.grid, 0.25), before_the_start(made.grid)
     seen = []
     for k in range(steps):
         previous["bus.vm_pu"] = np.full(15, 1 + k / 1000)
@@ -168,3 +168,18 @@ def test_steep_curves_on_a_weak_grid_settle_within_the_step(simulate):
     np.testing.assert_allclose(
         wide(result, "sgen.p_mw"), np.minimum(wide(result, "sgen.p_available_mw"), limit), atol=1e-4
     )
+
+
+@controllers
+def test_a_disturbance_changes_no_action_before_its_onset_except_the_oracles(simulate, kind):
+    keys = {"time": {"start": "2016-01-26 04:00", "duration": "3h"}, "controller": kind}
+    later = [
+        {"kind": "step", "target": "load", "scale": 5, "at": "2h"},
+        {"kind": "price_spike", "scale": 3, "at": "2h"},
+    ]
+    calm, hit = simulate(**keys), simulate(disturbances=later, **keys)
+    same = [
+        np.array_equal(wide(calm, key)[:8], wide(hit, key)[:8]) for key in ("storage.p_mw", "sgen.p_mw", "sgen.q_mvar")
+    ]
+    assert all(same) == (kind != "oracle")
+    assert calm.summary["digest"] != hit.summary["digest"]

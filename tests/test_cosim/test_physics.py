@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import LV, MV, NOON, assert_matches_runpp, wide
+from support import LV, MV, NOON, assert_matches_runpp, commanding, wide
 
 NOISE = [{"kind": "load_noise"}, {"kind": "clouds", "rate": "12/d", "duration": "40min"}]
 
@@ -41,6 +41,7 @@ def test_the_cost_follows_from_the_tables(day):
     expected = {
         "energy": np.where(kwh > 0, buy * kwh, 0.08 * kwh).sum(),
         "generation": 0,
+        "taps": 0,
         "wear": 0.02 * 1000 * hours * np.abs(wide(day, "storage.p_mw")).sum(),
         "stored": -200 * (wide(day, "storage.soc_percent")[-1] / 100 - 0.5) @ net.storage.max_e_mwh,
         "unserved": 0,
@@ -71,15 +72,6 @@ def test_simbench_taps_are_applied_and_profiles_are_simbenchs_own(simulate):
         np.testing.assert_allclose(wide(result, ours), theirs[key].iloc[first : first + 100], atol=1e-12)
     assert str(result.table("price").time.iloc[-1]) == "2016-10-30 22:45:00+00:00"
     assert wide(result, "bus.vm_pu")[0, 1:].max() < 1.005
-
-
-def commanding(write, setpoints, when="True"):
-    source = (
-        "from agents import *\nclass Fixed(Controller):\n  def step(self, state, observation, inbox):\n"
-        "    n = int(state.get('n', 0))\n"
-        f"    return Decision({{'n': n + 1}}, setpoints={setpoints} if {when} else {{}})\n"
-    )
-    return f"{write(source, 'fixed.py')}:Fixed"
 
 
 @pytest.mark.parametrize(("wanted", "end", "factor"), [(-9.0, 0, 0.95), (9.0, 100, 1 / 0.95)])

@@ -1,0 +1,121 @@
+"""From the actor's outputs to set-points. Whatever the outputs are, every device can follow the result."""
+
+from collections.abc import Callable, Mapping
+from types import ModuleType
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Array, Floats
+from agents.grid import Elements, Grid
+from agents.objective import KWH_PER_MWH
+from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, span_mw, urgency
+
+FOLLOW, MORE, LESS, CURTAIL, Q_NEAR, Q_SHARED, Q_OWN, CHARGE, DISPATCH = range(OUTPUTS := 9)
+TAP_MOVES = (0, -1, 1)
+"""What the choice among the last outputs for the whole feeder means, in steps that lift the voltage."""
+WHOLE = MEMORY + len(TAP_MOVES)
+REDISPATCH = 0.3
+"""How far, as a share of its range, a generator may be moved from the merit order."""
+
+
+def setpoints(
+    xp: ModuleType,
+    area: Area,
+    grid: Elements,
+    seen: Mapping[str, Array],
+    fleet: Mapping[str, Array],
+    total: Mapping[str, Array],
+    outputs: Array,
+) -> dict[str, Array]:
+    """For the whole feeder, from (..., generators, OUTPUTS)."""
+    edges = np.cumsum([0, *(len(grid[table]) for table in GENERATORS)]).tolist()
+    sgen, storage, charger, gen = (outputs[..., edges[k] : edges[k + 1], :] for k in range(4))
+
+    def fraction(output: Array) -> Array:
+        return 0.5 + 0.5 * xp.tanh(output / 2)
+
+    cars, surplus = seen["charger.min_p_mw"], total["surplus_mw"]
+    if len(grid.charger):
+        cars = cars + fraction(charger[..., CHARGE] + 4 * urgency(xp, seen)[0]) * (seen["charger.max_p_mw"] - cars)
+        surplus = surplus - cars.sum(-1)[..., None]
+
+    # A battery takes a fraction of its share of the feeder's surplus or deficit, and always its share of what
+    # the supply could not carry. It adds fractions of the room that it has left either way.
+    def shared(p_mw: Array) -> Array:
+        charge = (p_mw / (total["charge_mw"] + TINY)).clip(0, 1)
+        discharge = (-p_mw / (total["discharge_mw"] + TINY)).clip(0, 1)
+        return fleet["charge_mw"] * charge - fleet["discharge_mw"] * discharge
+
+    supply = area.grid.supply_mva * area.objective.max_loading_percent / 100
+    least, part = shared(surplus - surplus.clip(-supply, supply)), fraction(storage)
+    p = least + part[..., FOLLOW] * (shared(surplus) - least)
+    p = p + part[..., MORE] * (fleet["charge_mw"] - p) - part[..., LESS] * (fleet["discharge_mw"] + p)
+
+    # Curtailing pays only at a negative price. Limits are the safety step's business.
+    spare = ((surplus - p.sum(-1)[..., None]) / (total["sgen_mw"] + TINY)).clip(0, 1)
+    reach = xp.where(seen["price.import_eur_per_kwh"] < 0, 1.0, spare * (seen["price.export_eur_per_kwh"] < 0))
+
+    # An inverter covers parts of the reactive power of the loads at its bus and of the whole feeder, and adds some.
+    free, most = grid.sgen.controllable, grid.sgen.max_q_mvar
+    wide = total["load_mvar"] / ((most * free).sum(-1)[..., None] + TINY)
+    near = seen["sgen.near_mvar"] / (most + TINY)
+    q = wide * (0.3 + 0.3 * sgen[..., Q_SHARED]) + near * (0.4 + 0.3 * sgen[..., Q_NEAR]) + 0.1 * sgen[..., Q_OWN]
+    q = q.clip(-1, 1) * most
+    dispatch = seen["gen.merit_mw"]
+    if len(grid.gen):
+        span = xp.asarray(span_mw(area.grid.gen), dtype=dispatch.dtype)
+        moved = (dispatch + REDISPATCH * span * xp.tanh(gen[..., DISPATCH])).clip(grid.gen.min_p_mw, grid.gen.max_p_mw)
+        dispatch = xp.where(span > 0, moved, dispatch)
+    return {
+        "storage.p_mw": p,
+        "charger.p_mw": cars,
+        "gen.p_mw": dispatch,
+        "sgen.p_mw": seen["sgen.p_available_mw"] * (1 - fraction(sgen[..., CURTAIL] + 4) * reach * free),
+        "sgen.q_mvar": xp.where(free, q, grid.sgen.q_mvar),
+    }
+
+
+def remember(xp: ModuleType, memory: Array, whole: Array) -> Array:
+    """The time-lagged memory, a period later."""
+    return memory + xp.asarray(MEMORY_RATES, dtype=memory.dtype) * (xp.tanh(whole[..., :MEMORY]) - memory)
+
+
+def merit_order(grid: Grid, demand_mw: Floats, schedule_mw: Floats, running: Floats, buy: Floats) -> Floats:
+    """(..., gens): the cheapest dispatch of a grid without limits or losses. `demand_mw` and `buy` are (..., 1)."""
+    free = span_mw(grid.gen) > 0
+    if not free.any():
+        return schedule_mw * running
+    slacks = [(table, table.slack & table.in_service) for table in (grid.ext_grid, grid.gen)]
+    sources = [(grid.gen, free), *slacks]
+    cost, low, high = (
+        np.concatenate([getattr(t, name)[rows] for t, rows in sources]) for name in ("cost", "min_p_mw", "max_p_mw")
+    )
+    low, high = np.maximum(low, -10 * grid.supply_mva), np.minimum(high, 10 * grid.supply_mva)
+    slope = 2 * np.maximum(cost[:, 2], 1e-3 / (high - low + TINY))
+    if np.isnan(cost).any():
+        price = buy * KWH_PER_MWH
+    else:
+        on = np.concatenate([running[..., free], np.ones((*running.shape[:-1], len(low) - free.sum()))], -1)
+        wanted = demand_mw - (schedule_mw * running * ~(free | grid.gen.slack)).sum(-1, keepdims=True)
+        below, above = 0 * wanted + (cost[:, 1] + slope * low).min(), 0 * wanted + (cost[:, 1] + slope * high).max()
+        for _ in range(40):
+            price = (below + above) / 2
+            short = (((price - cost[:, 1]) / slope).clip(low, high) * on).sum(-1, keepdims=True) < wanted
+            below, above = np.where(short, price, below), np.where(short, above, price)
+    dispatch = schedule_mw.astype(float)
+    dispatch[..., free] = ((price - cost[:, 1]) / slope).clip(low, high)[..., : free.sum()]
+    return dispatch * running
+
+
+def near_mvar(grid: Grid) -> Callable[[Floats], Floats]:
+    """A function from the loads' reactive power to each inverter's share, by rating, of that at its own bus."""
+    count, at_load, at_sgen = len(grid.bus), grid.bus.rows(grid.load.bus), grid.bus.rows(grid.sgen.bus)
+    share = grid.sgen.sn_mva / (np.bincount(at_sgen, grid.sgen.sn_mva, count)[at_sgen] + TINY)
+
+    def at_inverters(load_mvar: Floats) -> Floats:
+        at_bus = np.zeros((count, *load_mvar.shape[:-1]))
+        np.add.at(at_bus, at_load, load_mvar.T)
+        return at_bus[at_sgen].T * share
+
+    return at_inverters

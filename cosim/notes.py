@@ -1,0 +1,28 @@
+"""What a user should know of a run before trusting its figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from agents.objectnet.model import open_model, shipped_model
+from cosim.clock import DAY_MS
+from cosim.scenario.controller_check import LEARNED, read_model
+from cosim.scenario.values import show_seconds
+from cosim.world import World
+
+
+def notes(world: World) -> Iterator[str]:
+    settings, clock = world.scenario.controller, world.clock
+    if len(world.net.pwl_cost):
+        yield "The grid's piecewise-linear costs (pwl_cost) are not counted; only poly_cost is."
+    if settings.kind != "none" and not world.has_controls:
+        yield f"The grid has nothing to control, so {settings.kind} changes nothing."
+    elif settings.kind in LEARNED:
+        recipe = open_model(read_model(settings.model) if settings.model else shipped_model()).recipe
+        weeks = clock.weeks(np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1))
+        if seen := sorted(weeks.intersection(recipe.get("weeks", ()))):
+            named = ", ".join(seen[:4]) + (f" and {len(seen) - 4} more" if len(seen) > 4 else "")
+            yield f"The run's dates overlap the model's training ({named}); for a fair test, use other weeks."
+        if (period_s := recipe.get("period_s", settings.period)) != settings.period:
+            trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
+            yield f"The model was trained for a control period of {trained}, and this run's is {used}."

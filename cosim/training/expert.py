@@ -1,0 +1,87 @@
+"""An expert's recorded runs, as pairs of state and action to clone."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from agents.arrays import Floats
+from agents.learning.feeder import Feeder, History, tensor
+from agents.learning.plant import State
+from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
+from cosim.clock import to_datetime
+from cosim.errors import InputError
+from cosim.results.folder import Result
+from cosim.runner import run
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.training.history import history_of
+from cosim.world import World, build_world
+
+Recorded = tuple[History, Callable[[Feeder], State]]
+EPISODE_DAYS = 2
+
+
+def scenario_of(folder: Path) -> Scenario:
+    """A run's scenario, without its controller, which need not exist here."""
+    return load_scenario(Result(folder).folder / "scenario.yaml", {"controller": {}})
+
+
+def recorded(folder: Path) -> Recorded:
+    result, world = Result(folder), build_world(scenario_of(folder))
+    steps, grid = result.summary["steps"], world.grid
+    if steps < 2 or world.clock.step_ms != world.forecast_step_ms:
+        raise InputError(f"{folder}: cloning needs a run of at least two steps, each of 15 minutes or more")
+
+    def column(key: str) -> Floats:
+        table, name = key.split(".")
+        return result.table(table)[name].to_numpy(float).reshape(steps, len(grid[table]))
+
+    def wires(name: str) -> Floats:
+        return np.nan_to_num(np.hstack([column(f"line.{name}"), column(f"trafo.{name}")]))
+
+    # A step's state is what the step before left behind.
+    x = [column("storage.soc_percent") / 100, column("charger.deferred_mwh") / CAR_MWH, np.zeros((steps, MEMORY))]
+    left = {
+        "x": np.hstack(x),
+        "bus.vm_pu": np.nan_to_num(column("bus.vm_pu"), nan=1.0),
+        "trafo.tap_pos": column("trafo.tap_pos"),
+    }
+    left |= {f"wire.{name}": wires(name) for name in ("pl_mw", "loading_percent")}
+    sizes = {
+        "storage.p_mw": grid.storage.max_p_mw / 3,
+        "sgen.p_mw": grid.sgen.sn_mva,
+        "sgen.q_mvar": grid.sgen.sn_mva,
+        "charger.p_mw": np.full(len(grid.charger), CAR_MWH),
+        "gen.p_mw": np.where(span_mw(grid.gen) > 0, span_mw(grid.gen), np.inf),
+    }
+    done = {f"expert.{key}": column(key) for key in sizes}
+    solved = np.flatnonzero(~np.isnan(column("bus.vm_pu")[1:]).all(axis=1)) + 1
+
+    def states(feeder: Feeder) -> State:
+        state = feeder.start_at(solved, None, **{key: values[solved - 1] for key, values in left.items()})
+        state |= {key: tensor(values[solved]) for key, values in done.items()}
+        return state | {f"size.{key}": tensor(np.tile(size + 1e-9, (len(solved), 1))) for key, size in sizes.items()}
+
+    return history_of(world, hold_out=False), states
+
+
+def demonstrations(world: World, history: History, days: int) -> Iterator[Recorded]:
+    """Runs `mpc` for about this many days, in episodes spread over the training weeks."""
+    steps = min(round(min(EPISODE_DAYS, days) * 86400 / history.area.period_s), int(history.training.sum()))
+    while not len(starts := np.flatnonzero(np.convolve(history.training, np.ones(steps), "valid") == steps)):
+        steps //= 2
+    count, scenario = max(days // EPISODE_DAYS, 1), world.scenario
+    for start in starts[((np.arange(count) + 0.5) / count * len(starts)).astype(int)]:
+        span = {
+            "start": to_datetime(round(history.time_s[start] * 1000), world.clock.zone),
+            "duration": steps * history.area.period_s,
+        }
+        changes = {
+            "time": scenario.time.model_copy(update=span),
+            "controller": ControllerSettings(kind="mpc"),
+            "disturbances": [each for each in scenario.disturbances if each.at is None],
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            yield recorded(run(scenario.model_copy(update=changes), folder, report=False).folder)

@@ -1,0 +1,109 @@
+"""A scenario as the history that a plant replays, and which of its weeks may be learned from."""
+
+from collections import Counter
+
+import numpy as np
+
+from agents.arrays import Bools, Ints, Signals
+from agents.learning.feeder import History
+from agents.objectnet.agent import PRICES
+from agents.power.network import TOPOLOGY, assemble, own_topology
+from cosim.clock import to_datetime
+from cosim.environment import CARS, whole_run
+from cosim.errors import InputError
+from cosim.forecast import error_factors, slots_of
+from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.world import World, build_world
+
+MAX_BUSES = 2000
+MAX_VALUES = 100_000_000
+OUTAGES = 2
+_SERIES = ("load.p_mw", "load.q_mvar", "storage.in_service", "gen.in_service", "gen.p_mw", *PRICES, *CARS)
+
+
+def is_test_week(week: Ints) -> Bools:
+    """ISO weeks that no model trains on, or is chosen by."""
+    return week % 4 == 0
+
+
+def is_validation_week(week: Ints) -> Bools:
+    return week % 8 == 2
+
+
+def whole_span(scenario: Scenario) -> World:
+    """The scenario over all that its profiles cover, one step a decision."""
+    world = build_world(scenario)
+    grid, name, zone = world.grid, scenario.name, world.clock.zone
+    if world.span_ms is None:
+        raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
+    if not world.has_controls:
+        raise InputError(f"{name}: has nothing to control, so there is nothing to learn")
+    step_ms, (first, last) = world.forecast_step_ms, world.span_ms
+    first += (world.clock.start_ms - first) % step_ms
+    steps = (last - first) // step_ms
+    if len(grid.bus) > MAX_BUSES or steps * (len(grid.load) + len(grid.line) + len(grid.switch)) > MAX_VALUES:
+        raise InputError(f"{name}: is too large to train on; use a part of it, as a model runs on any grid")
+    span = {"start": to_datetime(first, zone), "duration": steps * step_ms / 1000, "step": step_ms / 1000}
+    # A disturbance at an offset stays where the scenario's own start puts it.
+    disturbances = [
+        each.model_copy(update={"at": to_datetime(each.start_ms(world.site), zone)})
+        if isinstance(each.at, float)
+        else each
+        for each in scenario.disturbances
+    ]
+    changes = {
+        "time": scenario.time.model_copy(update=span),
+        "controller": ControllerSettings(),
+        "disturbances": disturbances,
+    }
+    return build_world(scenario.model_copy(update=changes))
+
+
+def history_of(world: World, hold_out: bool = True) -> History:
+    """Profiles too short to spare the test and validation weeks are used whole."""
+    clock, grid, values = world.clock, world.grid, whole_run(world)
+    series = {key: values[key].astype(np.float32) for key in _SERIES}
+    series["sgen.p_available_mw"] = (values["sgen.p_available_mw"] * values["sgen.in_service"]).astype(np.float32)
+    upstream = np.column_stack([values["ext_grid.vm_pu"] / grid.ext_grid.vm_pu, np.ones(clock.steps)])
+    series["upstream"] = upstream[:, :1].astype(np.float32)
+    edges, slots = clock.edges_ms(0, clock.steps), slots_of(world)
+    week = clock.local(edges[:-1]).isocalendar().week.to_numpy(int)
+
+    def clear(allowed: Bools) -> Bools:
+        """The steps whose next step's forecast, too, stays among the allowed ones."""
+        ahead = np.cumsum(np.concatenate([[0], allowed, np.zeros(slots + 1)]))
+        return ahead[slots + 1 : slots + 1 + len(allowed)] - ahead[: len(allowed)] == slots + 1
+
+    training, validation = clear(~is_test_week(week) & ~is_validation_week(week)), clear(is_validation_week(week))
+    if not (hold_out and training.any()):
+        training, validation = np.ones(clock.steps, bool), np.zeros(clock.steps, bool)
+    calm = [world.profiles.sample(key, edges).sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")]
+    return History(
+        area=world.areas()[0],
+        time_s=edges[:-1] / 1000,
+        series=series,
+        calm_mw=np.column_stack(calm),
+        day=clock.local_day(edges[:-1]),
+        forecast_factor=error_factors(world, edges[:-1]),
+        slots=slots,
+        training=training,
+        validation=validation,
+        outages=_outages(world, {key: values[key][training] for key in TOPOLOGY[:3]}),
+    )
+
+
+def _outages(world: World, states: Signals) -> tuple[Signals, ...]:
+    """The most common switching states but the grid's own, among those that leave most of it supplied."""
+    own = own_topology(world.grid)
+    packed = np.hstack([values != own[key] for key, values in states.items()])
+    first_of = {row.tobytes(): step for step, row in enumerate(packed) if row.any()}
+    counts = Counter(row.tobytes() for row in packed if row.any())
+    common = [{key: values[first_of[row]] for key, values in states.items()} for row, _ in counts.most_common(10)]
+    return tuple(state for state in common if assemble(world.grid, own | state).size > len(world.grid.bus) / 2)[
+        :OUTAGES
+    ]
+
+
+def weeks_used(world: World, history: History) -> set[str]:
+    used = history.time_s[history.training | history.validation]
+    return world.clock.weeks((used * 1000).astype(np.int64))

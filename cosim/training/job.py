@@ -1,0 +1,172 @@
+"""One `gridloop train`: its inputs, its checkpoints, and the files that it leaves."""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from agents.learning import checkpoint
+from agents.learning.export import export
+from agents.learning.learner import Diverged
+from agents.learning.training import Point, Recipe, Training
+from agents.objectnet.model import Model, ModelError, open_model, shipped_model
+from cosim.errors import InputError
+from cosim.interrupts import Interrupts, Stopped
+from cosim.report.curve import draw_curve
+from cosim.scenario.controller_check import read_model
+from cosim.scenario.loading import dump_scenario, load_scenario
+from cosim.scenario.model import Scenario
+from cosim.training.expert import demonstrations, recorded, scenario_of
+from cosim.training.history import history_of, weeks_used, whole_span
+from cosim.training.worst_case import worst_case
+from cosim.world import build_world
+
+DEFAULT_MINUTES = 5.0
+CHECKPOINT_S = 30.0
+SHIPPED = "shipped"
+
+
+@dataclass(frozen=True)
+class Trained:
+    curve: list[Point]
+    files: dict[str, Path]
+    diverged: str | None
+    """Why it stopped early, if it did. The model is then the best one before that."""
+
+
+def train(
+    sources: Sequence[str],
+    out: Path,
+    recipe: Recipe,
+    overrides: Mapping[str, Any] | None = None,
+    start: str | None = None,
+    resume: bool = False,
+    expert_days: int = 16,
+    watch: Callable[[Training], None] = lambda training: None,
+) -> Trained:
+    """`sources` are scenarios or, for cloning, run folders. `start` is a model's file, or "shipped"."""
+    saved = out.with_suffix(".checkpoint")
+    _claim(out, saved, resume)
+    recipe = recipe if recipe.updates or recipe.minutes else replace(recipe, minutes=DEFAULT_MINUTES)
+    folders = [Path(source) for source in sources if Path(source).is_dir()]
+    if folders and recipe.method != "clone":
+        raise InputError(f"{folders[0]}: only --method clone learns from a run folder; name a scenario")
+    scenarios = [load_scenario(source, overrides) for source in sources if not Path(source).is_dir()]
+    first = _first_model(start)
+    worlds = [whole_span(scenario) for scenario in scenarios]
+    histories = [history_of(world) for world in worlds]
+    recordings = [recorded(folder) for folder in folders]
+    if recipe.method == "clone":
+        recordings += [
+            each for pair in zip(worlds, histories, strict=True) for each in demonstrations(*pair, expert_days)
+        ]
+    scenarios += [scenario_of(folder) for folder in folders]
+    worlds += [build_world(scenario) for scenario in scenarios[len(worlds) :]]
+    histories += [history for history, _ in recordings[: len(folders)]]
+    inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
+
+    torch.set_num_threads(1)
+    with threadpool_limits(1), torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+        try:
+            training = Training(recipe, histories, first, recordings)
+        except ValueError as error:
+            raise InputError(f"{', '.join(sources)}: cannot be trained on: {error}") from error
+        if resume:
+            try:
+                checkpoint.load(training, saved, inputs)
+            except ValueError as error:
+                raise InputError(f"{saved}: {error}") from error
+        diverged = _run(training, lambda: checkpoint.save(training, saved, inputs), watch)
+        worst = worst_case(training, worlds, str(out.resolve())) if recipe.devil and not diverged else None
+
+    weeks = {week for pair in zip(worlds, histories, strict=True) for week in weeks_used(*pair)}
+    about = {
+        **asdict(recipe),
+        "updates": training.learner.updates,
+        "minutes": round(training.minutes, 1),
+        "period_s": histories[0].area.period_s,
+        "weeks": sorted(weeks.union(first.recipe["weeks"] if first else ())),
+        "start": first and first.recipe,
+        "scenarios": [_portable(scenario) for scenario in scenarios],
+        "curve": [
+            {key: value if np.isfinite(value) else None for key, value in asdict(p).items()} for p in training.curve
+        ],
+        "versions": {name: version(name) for name in ("gridloop", "torch", "simbench")},
+    }
+    actor, critic = training.best
+    out.write_bytes(export(actor, critic, training.gives_costate, about))  # type: ignore[arg-type]
+    files = {"Model": out, "Learning curve": out.with_suffix(".svg")}
+    draw_curve(training.curve, files["Learning curve"])
+    if worst is not None:
+        files["Worst case"] = out.with_name(f"{out.stem}-worst-case.yaml")
+        files["Worst case"].write_text(dump_scenario(worst), "utf-8")
+    saved.unlink(missing_ok=True)
+    return Trained(training.curve, files, diverged)
+
+
+def _claim(out: Path, saved: Path, resume: bool) -> None:
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"{out}: a model's name must end in .onnx; choose another --out")
+    if out.exists():
+        raise InputError(f"{out}: exists already, and is never overwritten; choose another --out")
+    if saved.exists() != resume:
+        cause = (
+            "there is no such checkpoint; leave out --resume"
+            if resume
+            else "is of an unfinished training; add --resume"
+        )
+        raise InputError(f"{saved}: {cause}")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.touch()
+        out.unlink()
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written: {error.strerror}; choose another --out") from error
+
+
+def _first_model(start: str | None) -> Model | None:
+    try:
+        return None if start is None else open_model(shipped_model() if start == SHIPPED else read_model(start))
+    except ModelError as error:
+        raise InputError(f"{start}: {error}") from error
+
+
+def _run(training: Training, save: Callable[[], None], watch: Callable[[Training], None]) -> str | None:
+    """Returns why it diverged, if it did."""
+    due = time.monotonic() + CHECKPOINT_S
+
+    def after_update() -> None:
+        nonlocal due
+        watch(training)
+        if interrupts.requested or time.monotonic() > due:
+            save()
+            due = time.monotonic() + CHECKPOINT_S
+        if interrupts.requested:
+            raise Stopped
+
+    try:
+        with Interrupts() as interrupts:
+            training.run(after_update)
+    except Diverged as error:
+        return f"after {training.learner.updates} updates: {error}"
+    except Stopped:
+        raise KeyboardInterrupt("checkpoint") from None
+    return None
+
+
+def _portable(scenario: Scenario) -> dict[str, Any]:
+    """For a model's recipe. Files keep only their names, since a model is passed around."""
+
+    def stripped(value: Any) -> Any:
+        if isinstance(value, dict | list):
+            return {k: stripped(v) for k, v in value.items()} if isinstance(value, dict) else list(map(stripped, value))
+        return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value
+
+    return stripped(scenario.model_dump(mode="json", exclude_none=True, exclude={"controller", "expect"}))

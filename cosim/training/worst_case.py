@@ -1,0 +1,46 @@
+"""The worst case that the devil net found, as a scenario that anyone can run."""
+
+from itertools import groupby
+
+import torch
+
+from agents.learning.devil import against
+from agents.learning.policy import FeederActor
+from agents.learning.training import Training, episodes
+from cosim.clock import to_datetime
+from cosim.disturbances.step import Step
+from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.scenario.values import show_seconds
+from cosim.world import World
+
+
+def worst_case(training: Training, worlds: list[World], model: str) -> Scenario:
+    """The validation episode to whose cost the devil adds most, with its doings as `step` disturbances."""
+    cases = []
+    for feeder, world in zip(training.feeders, worlds, strict=True):
+        actor = FeederActor(training.best[0], feeder)  # type: ignore[arg-type]
+        starts, attacked, actions = episodes(feeder, against(training.devil, actor, 1.0))
+        harm = (attacked - episodes(feeder, actor)[1]) / feeder.unit_eur
+        twists = torch.stack([action["twist"][harm.argmax()] for action in actions]).cpu().numpy()
+        cases.append((harm.max(), world, int(starts[harm.argmax()]), twists))
+    _, world, first, twists = max(cases, key=lambda case: case[0])
+
+    scenario, step_s = world.scenario, world.clock.step_ms / 1000
+    disturbances = [each for each in scenario.disturbances if each.at is None]
+    for target, factors in zip(("load", "sgen"), twists.T.astype(float).round(2), strict=True):
+        at = 0
+        for scale, run in groupby(factors.tolist() if len(world.grid[target]) else ()):
+            length = len(list(run))
+            timing = {"at": show_seconds(at * step_s), "duration": show_seconds(length * step_s)}
+            disturbances += [Step.model_validate({"kind": "step", "target": target, "scale": scale, **timing})] * (
+                scale != 1
+            )
+            at += length
+    start = to_datetime(world.clock.start_ms + first * world.clock.step_ms, world.clock.zone)
+    changes = {
+        "name": f"{scenario.name}-worst-case",
+        "time": scenario.time.model_copy(update={"start": start, "duration": len(twists) * step_s}),
+        "disturbances": disturbances,
+        "controller": ControllerSettings(kind="objectnet", model=model),
+    }
+    return scenario.model_copy(update=changes)
