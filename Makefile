@@ -20,10 +20,14 @@ reference: .venv/.plain
 	$(BIN)/gridloop schema > docs/scenario.schema.json
 	$(BIN)/gridloop schema --markdown > docs/reference.md
 
-# The recipe of the shipped model.
-model: .venv/.dev
+# The recipe of the shipped model. benchmarks/foresight.py runs it with other seeds too.
+SEED ?= 0
+%.onnx: | .venv/.dev
+	$(BIN)/gridloop train $(sort $(wildcard benchmarks/training/*.yaml)) --method dhp --noise --updates 14000 --seed $(SEED) --out $@
+
+model:
 	rm -rf build/model
-	$(BIN)/gridloop train rural-feeder --method dhp --updates 4000 --seed 0 --out build/model/objectnet.onnx
+	$(MAKE) build/model/objectnet.onnx
 	cp build/model/objectnet.onnx agents/objectnet/objectnet.onnx
 	cp build/model/objectnet.svg docs/images/learning-curve.svg
 

@@ -243,9 +243,9 @@ class Feeder:
             excess = excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit
             return (VOLTAGE_EUR_PER_PU * excess.sum(-1) + OVERLOAD_EUR_PER_PU * overload.sum(-1)) * supply_mva
         reach = own.sgen.max_q_mvar * own.sgen.controllable
-        # Only half of the reactive power is counted on, because using it has losses of its own.
-        high = solved.vm_pu - own.bus.max_vm_pu - 0.5 * (reach + q) @ flow.dv_dq
-        low = own.bus.min_vm_pu - solved.vm_pu - 0.5 * (reach - q) @ flow.dv_dq
+        # Not all of the reactive power is counted on, because using it has losses of its own.
+        high = solved.vm_pu - own.bus.max_vm_pu - 0.8 * (reach + q) @ flow.dv_dq
+        low = own.bus.min_vm_pu - solved.vm_pu - 0.8 * (reach - q) @ flow.dv_dq
         per_pu = torch.where(flow.dv_dp > 0, 1 / flow.dv_dp, 0.0)
         excess_mw = torch.cat([overload * self._wire_mva, torch.maximum(high, low) * per_pu], -1).amax(-1)
         buy, sell = (state[key][:, 0] for key in PRICES)

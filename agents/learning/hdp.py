@@ -3,8 +3,9 @@
 the critic's target   J*(x) = U + γ J(x')
 the actor descends    U + γ J(x'), through ∂J/∂x' for its continuous part
 
-A discrete choice has no derivative. Each option is tried on the model instead, and the actor's probabilities
-weigh the results.
+A discrete choice has no derivative. Each option k is tried on the model instead, giving Qₖ = U + γ J(x'ₖ), and
+
+the actor ascends     Σₖ (max Q − Qₖ) log πₖ, which makes its likeliest option the one of least mean cost
 """
 
 import torch
@@ -12,6 +13,9 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from agents.learning.plant import Actor, Critic, Plant, State
+
+CHOICE_WEIGHT = 0.01
+EXPLORATION = 0.03
 
 
 def hdp(plant: Plant, actor: Actor, critic: Critic, state: State, gamma: float) -> tuple[Tensor, State]:
@@ -36,10 +40,16 @@ def cost_to_go(plant: Plant, actor: Actor, critic: Critic, state: State, gamma: 
     action = actor(state)
     if not (isinstance(action, dict) and "choice" in action):
         return outcome(action)
-    chances = action["choice"].softmax(-1)
-    count, options = chances.shape
-    costs, afters = zip(*(outcome(action | {"chosen": torch.full((count,), k)}) for k in range(options)), strict=True)
+    count, options = action["choice"].shape
+    tried = [outcome(action | {"chosen": torch.full((count,), k)}) for k in range(options)]
+    costs, rows = torch.stack([cost for cost, _ in tried], -1), torch.arange(count)
+    gains = (costs.amax(-1, keepdim=True) - costs).detach()
+    (-CHOICE_WEIGHT * (gains * action["choice"].log_softmax(-1)).sum() / (gains.sum() + 1e-12)).backward(
+        retain_graph=True
+    )
+    state["x"].grad = None
     # A trajectory sometimes takes an option that the actor would not, so that the critic knows where it leads.
-    taken = torch.multinomial(chances.detach() + 0.01, 1)[:, 0]
-    after = {key: torch.stack([each[key] for each in afters])[taken, torch.arange(count)] for key in afters[0]}
-    return (chances * torch.stack(costs, -1)).sum(-1), after
+    chosen = action["choice"].argmax(-1)
+    taken = torch.where(torch.rand(count) < EXPLORATION, torch.randint(options, (count,)), chosen)
+    after = {key: torch.stack([each[key] for _, each in tried])[taken, rows] for key in tried[0][1]}
+    return costs[rows, chosen], after

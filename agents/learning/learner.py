@@ -19,7 +19,6 @@ class Diverged(Exception):
 @dataclass(frozen=True)
 class Settings:
     gamma: float = 1.0
-    """A battery's worth is hours away, so any discount makes it look worthless."""
     actor_rate: float = 3e-3
     critic_rate: float = 5e-3
     critic_first: int = 200

@@ -23,16 +23,18 @@ from agents.learning.plant import Actor, Source, State, Trajectories
 from agents.learning.policy import CostateCritic, FeederActor, ValueCritic, new_actor, new_critic
 from agents.objectnet.model import Model
 
-# J itself grows without bound unless it is discounted. Its derivative does not.
+# A run may end at any step, and its objective then credits stored energy at a fixed price. γ is the chance that
+# it goes on. The cost includes that credit, so the discount draws a stored kWh's value to it, not to zero.
+GAMMA = 0.993
 METHODS: dict[str, tuple[Method, Settings]] = {
-    "dhp": (dhp, Settings()),
-    "hdp": (hdp, Settings(gamma=0.99, actor_rate=1e-3)),
-    "gdhp": (gdhp, Settings(gamma=0.99)),
-    "bptt": (bptt, Settings(critic_first=0, actor_rate=5e-3)),
+    "dhp": (dhp, Settings(GAMMA, actor_rate=2e-3, critic_rate=4e-3)),
+    "hdp": (hdp, Settings(0.99, actor_rate=1e-3)),
+    "gdhp": (gdhp, Settings(0.99)),
+    "bptt": (bptt, Settings(GAMMA, critic_first=0, actor_rate=5e-3)),
     "clone": (clone, Settings(critic_first=0)),
 }
 VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
-EPISODE_H, EPISODES = 48, 21
+EPISODE_H, EPISODES = 96, 14
 OBJECTS_A_BATCH = 10_000
 OUTAGE_SHARE = 0.08
 DEVIL_SHARE = 0.25
@@ -166,6 +168,8 @@ def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list
     steps = min(round(EPISODE_H / feeder.hours), int(allowed.sum()))
     while not len(starts := np.flatnonzero(np.convolve(allowed, np.ones(steps), "valid") == steps)):
         steps //= 2
+    midnights = starts[np.diff(history.day, prepend=-1)[starts] != 0]
+    starts = midnights if len(midnights) else starts
     starts = starts[np.linspace(0, len(starts) - 1, EPISODES).astype(int)]
     state, total, actions = feeder.start_at(starts), torch.zeros(EPISODES), []
     for _ in range(steps):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from agents.catalog import controller_class
@@ -21,6 +22,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if round((settings.period or 0) * 1000) % round(scenario.time.step * 1000):
         step = show_seconds(scenario.time.step)
         yield Problem(("controller", "period"), f"must be a whole number of steps of {step}")
+    if settings.kind == "neural_mpc" and find_spec("torch") is None:
+        yield Problem(("controller", "kind"), "needs torch; in gridloop's folder, run: pip install '.[train]'")
+        return
     try:
         kind = controller_class(settings.kind)
     except ControllerError as error:
@@ -39,6 +43,8 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         for name, parameter in accepted.items():
             if parameter.default is parameter.empty and name not in settings.params:
                 yield Problem(("controller", "params"), f"{kind.__name__} needs {name}; add it")
+    if settings.kind == "neural_mpc" and (settings.period or scenario.time.step) < 900:
+        yield Problem(("controller", "period"), "neural_mpc plans in the forecast's slots; give it 15min or more")
     if settings.model is not None and not takes_model:
         yield Problem(
             ("controller", "model"), f"applies only to {' and '.join(LEARNED)}, not to {settings.kind}; remove it"

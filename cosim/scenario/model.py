@@ -62,7 +62,7 @@ class ControllerSettings(Settings):
     transport: Annotated[Literal["inproc", "zmq"], AnyCase] = "inproc"
     """Agents in the run's own process, or in one process each over ZeroMQ."""
     model: FilePath | None = None
-    """The ONNX file of `objectnet`. Default: the shipped model."""
+    """The ONNX file of `objectnet` or `neural_mpc`. Default: the shipped model."""
     period: Seconds | None = Field(None, gt=0)
     """The time between decisions, a whole number of steps. Default: one step."""
     timeout: Seconds = Field(written("60s"), gt=0)

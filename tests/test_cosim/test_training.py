@@ -28,7 +28,7 @@ def study(tmp_path_factory):
         "time: {duration: 2d, step: 1h}\n"
         "add: [{kind: battery, buses: 3, p_mw: 0.03, e_mwh: 0.12}]\n"
         "devices: [{target: trafo, controllable: true}]\n"
-        "profiles: [{target: sgen, file: sun.csv}]\n"
+        "profiles: [{target: sgen, file: sun.csv, column: sun}]\n"
     )
     return folder / "study.yaml"
 
