@@ -59,6 +59,10 @@ class Host:
         return Ready(int(self.controller.rounds), tuple(self.controller.forecasts))
 
     def _turn(self, turn: Turn) -> Reply:
+        if turn.observation is not None:
+            # Off the wire they are read-only anyway, and a controller must work alike on every transport.
+            for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
+                values.setflags(write=False)
         self._observation = turn.observation or replace(self._observation, round=self._observation.round + 1)
         decision = self.controller.step(self.state, self._observation, turn.inbox)
         self.state, reply = checked(decision, self.controller.area)

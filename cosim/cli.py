@@ -1,6 +1,7 @@
 """The `gridloop` command line. Each command's work is in `cosim.commands`, and is imported only when it runs."""
 
 import argparse
+import io
 import math
 import os
 import sys
@@ -15,6 +16,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
         return import_module(f"cosim.commands.{options.command}").main(options)

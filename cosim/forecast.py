@@ -73,7 +73,7 @@ class Forecaster:
             if key in prices:
                 return prices[key][:, 0]
             own = whole[_TOTALS.get(key, key)][:, area.rows[key.split(".")[0]]]
-            return own.sum(axis=1) if key in _TOTALS else own
+            return own.sum(axis=1) if key in _TOTALS else np.ascontiguousarray(own)
 
         self._calm = [
             {key: calm(area, key) for key in keys} for area, keys in zip(self._areas, self._keys, strict=True)

@@ -8,6 +8,7 @@ from agents.objectnet.model import open_model, shipped_model
 from cosim.clock import DAY_MS
 from cosim.scenario.controller_check import LEARNED, read_model
 from cosim.scenario.values import show_seconds
+from cosim.site import spans
 from cosim.world import World
 
 
@@ -15,6 +16,9 @@ def notes(world: World) -> Iterator[str]:
     settings, clock = world.scenario.controller, world.clock
     if len(world.net.pwl_cost):
         yield "The grid's piecewise-linear costs (pwl_cost) are not counted; only poly_cost is."
+    sgen = world.grid.sgen
+    if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
+        yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
     if settings.kind != "none" and not world.has_controls:
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in LEARNED:

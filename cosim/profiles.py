@@ -1,6 +1,7 @@
 """The undisturbed course of loads, generation and prices."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,11 @@ class Series:
     values: Floats
     smooth: bool = True
     """False for a price, which really does jump."""
+
+    @cached_property
+    def extremes(self) -> Floats:
+        """(2, columns)."""
+        return np.array([self.values.min(axis=0), self.values.max(axis=0)])
 
     def means(self, edges_ms: Ints) -> Floats:
         """The mean over each of these intervals. Past its end, the series repeats its last day."""
@@ -81,6 +87,14 @@ class Profiles:
     def without_series(self, key: str) -> Ints:
         bound = [row for binding in self.bindings.get(key, ()) for row in binding.rows]
         return np.setdiff1d(np.arange(len(self.constant[key])), bound)
+
+    def peak(self, key: str) -> Floats:
+        """Each element's highest value."""
+        peak = self.constant[key].copy()
+        for binding in self.bindings.get(key, ()):
+            series = binding.series
+            peak[binding.rows] = np.maximum(*(series.extremes[:, binding.columns] * binding.scale))
+        return peak
 
     def sample(self, key: str, edges_ms: Ints) -> Floats:
         """(intervals, elements), as a new array."""

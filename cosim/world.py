@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -13,7 +14,7 @@ from agents.grid import Grid
 from agents.objective import Objective
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.errors import InputError, Key, Problem
-from cosim.grids.equipment import add, adjust_grid, adjust_net, write_back
+from cosim.grids.equipment import add, adjust_grid, adjust_net, sized_for, write_back
 from cosim.grids.library import Shapes, open_grid, shapes_for
 from cosim.grids.tables import fold_scaling, grid_of, numbers
 from cosim.profiles import Binding, Profiles, tariff_series
@@ -25,7 +26,7 @@ from cosim.timeseries.binding import Profile, bind_all, read_profile
 
 MAX_STEPS = 100_000_000
 FINEST_FORECAST_MS = 900_000
-_NO_PROFILES_START = "2016-01-01"
+_NO_PROFILES_START = datetime(2016, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,6 @@ def _build(scenario: Scenario, problems: list[Problem]) -> World:
     # Where the files and the grid's own profiles share no time, the files decide.
     span = _shared([*own_spans, *of_files]) or _shared(of_files) or next(iter(of_files), None)
     clock = _clock(scenario, span, problems)
-    site = Site(grid, clock, net)
-    for number, disturbance in enumerate(scenario.disturbances):
-        problems += _within(("disturbances", number), disturbance.check(site))
 
     until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
     for side in ("import", "export"):
@@ -107,6 +105,11 @@ def _build(scenario: Scenario, problems: list[Problem]) -> World:
     for problem in bind_all(list(files.values()), profiles, clock):
         problems.append(replace(problem, key=("profiles", numbers_of[int(problem.key[0])], *problem.key[1:])))
     problems += _check_own_span(profiles, own_spans_of, clock)
+
+    site = Site(grid := sized_for(net, grid, profiles.peak("sgen.p_available_mw"), scenario.devices), clock, net)
+    write_back(net, grid)
+    for number, disturbance in enumerate(scenario.disturbances):
+        problems += _within(("disturbances", number), disturbance.check(site))
 
     start = to_datetime(clock.start_ms, clock.zone)
     time = {"start": start, "duration": clock.steps * clock.step_ms / 1000}
@@ -144,7 +147,6 @@ def _equipped(scenario: Scenario, problems: list[Problem]) -> tuple[pp.pandapowe
     if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
         message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
         problems.append(Problem(("devices",), message))
-    write_back(net, grid)
     return net, grid, shapes
 
 
@@ -186,7 +188,7 @@ def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: Shapes | None) -> P
 def _clock(scenario: Scenario, span: tuple[int, int] | None, problems: list[Problem]) -> Clock:
     time, zone = scenario.time, ZoneInfo(scenario.time.zone)
     step_ms = round(time.step * 1000)
-    start_ms = span[0] if span else int(np.datetime64(_NO_PROFILES_START, "ms").astype(int))
+    start_ms = span[0] if span else to_ms(_NO_PROFILES_START, zone)
     if time.start is not None:
         try:
             start_ms = to_ms(time.start, zone)

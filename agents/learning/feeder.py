@@ -1,16 +1,16 @@
 """A grid as a plant. Its state is the batteries' charge, what chargers have put off, and the actor's memory."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from agents.areas import Area
-from agents.arrays import Bools, Floats, Ints, Signals
+from agents.arrays import Floats, Ints, Signals
 from agents.grid import TABLES, Elements
 from agents.learning.acflow import ACFlow, Solution
+from agents.learning.history import History
 from agents.learning.meshflow import MeshFlow
 from agents.learning.plant import State
 from agents.learning.tariffs import random_tariff
@@ -38,27 +38,6 @@ TARIFFS = 200
 MEMORY_UNIT = 0.01
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class History:
-    """What happens to a grid, one row for each step of `area.period_s`."""
-
-    area: Area
-    time_s: Floats
-    series: dict[str, Floats]
-    """Loads, available generation, cars, schedules, upstream voltage and prices, with their disturbances."""
-    calm_mw: Floats
-    """(steps, 2): total load and generation without disturbances, which is what a forecast knows."""
-    day: Ints
-    forecast_factor: Floats
-    """(steps, 2, days): the error of each step's forecast of load and generation, by days ahead."""
-    slots: int
-    training: Bools
-    """The steps that may be learned from. Their forecasts stay inside the training weeks too."""
-    validation: Bools
-    outages: tuple[Signals, ...] = ()
-    """Some of the switching states that occur, other than the grid's own."""
 
 
 def tensors(table: T) -> T:

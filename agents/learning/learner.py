@@ -22,7 +22,7 @@ class Settings:
     actor_rate: float = 3e-3
     critic_rate: float = 5e-3
     critic_first: int = 200
-    """Updates in which the critic learns alone."""
+    """Updates in which the critic learns alone, though for no more than 15 % of a short training."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Learner:
         settings = self._settings
         decay = 0.5 * (1 + math.cos(math.pi * min(progress, 1.0)))
         actor, critic = self.optimiser.param_groups
-        actor["lr"] = settings.actor_rate * decay * (self.updates >= settings.critic_first)
+        actor["lr"] = settings.actor_rate * decay * (self.updates >= settings.critic_first or progress > 0.15)
         critic["lr"] = settings.critic_rate * decay
         self.optimiser.zero_grad()
         total = 0.0

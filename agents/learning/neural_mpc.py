@@ -14,7 +14,8 @@ from agents.areas import Area
 from agents.controller import Controller, Decision, Message, Observation, last_valid
 from agents.controller import State as Memory
 from agents.learning.export import restore
-from agents.learning.feeder import Feeder, History
+from agents.learning.feeder import Feeder
+from agents.learning.history import History
 from agents.learning.plant import Actor, Critic, Plant, State
 from agents.learning.policy import CostateCritic, FeederActor
 from agents.limits import make_safe

@@ -14,9 +14,10 @@ from agents.learning.clone import Recording, clone
 from agents.learning.devil import Devil, against
 from agents.learning.dhp import dhp
 from agents.learning.export import restore
-from agents.learning.feeder import Feeder, History
+from agents.learning.feeder import Feeder
 from agents.learning.gdhp import gdhp
 from agents.learning.hdp import hdp
+from agents.learning.history import History
 from agents.learning.learner import Diverged, Learner, Method, Settings, Stream
 from agents.learning.noise import Noisy
 from agents.learning.plant import Actor, Source, State, Trajectories
@@ -134,13 +135,12 @@ class Training:
         began = time.monotonic() - 60 * self.minutes
         errors: list[float] = []
         shares = np.array(self._shares) / sum(self._shares)
+        passed = np.searchsorted(VALIDATE_AT, self.progress, "right") if self.curve else 0
+        passed = min(passed, len(VALIDATE_AT) - 1)
         while True:
-            if len(self.curve) < np.searchsorted(VALIDATE_AT, self.progress, "right"):
+            if passed < (passed := np.searchsorted(VALIDATE_AT, self.progress, "right")):
                 self._validate(float(np.mean(errors)) if errors else np.nan)
                 errors.clear()
-                if self.progress < 1:
-                    self.minutes = (time.monotonic() - began) / 60
-                    continue
             if self.progress >= 1:
                 return
             errors.append(self.learner.update([self._streams[self._rng.choice(len(shares), p=shares)]], self.progress))

@@ -2,6 +2,7 @@ from argparse import Namespace
 
 from cosim.clock import show
 from cosim.commands.options import overrides
+from cosim.notes import notes
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.values import show_seconds
 from cosim.site import spans
@@ -26,4 +27,6 @@ def main(options: Namespace) -> int:
             print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
+    for note in notes(world):
+        print(f"  note          {note}")
     return 0

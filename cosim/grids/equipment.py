@@ -114,6 +114,13 @@ def adjust_grid(grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
     return replace(grid, **tables, charger=grid.load.take(chargers))
 
 
+def sized_for(net: pp.pandapowerNet, grid: Grid, peak_mw: Floats, entries: Sequence[DeviceSettings]) -> Grid:
+    """An inverter that nobody has rated is large enough for its profile."""
+    unrated = ~(numbers(net.sgen, "sn_mva") > 0)
+    sn_mva = np.where(unrated, np.maximum(grid.sgen.sn_mva, peak_mw), grid.sgen.sn_mva)
+    return adjust_grid(replace(grid, sgen=replace(grid.sgen, sn_mva=sn_mva)), entries)
+
+
 def _padded(curves: Floats, length: int) -> Floats:
     """Curves lengthened by repeating their last point."""
     return curves[..., np.minimum(np.arange(length), curves.shape[-1] - 1)]

@@ -6,15 +6,17 @@ from zoneinfo import ZoneInfo
 import jinja2
 import numpy as np
 from markupsafe import Markup
+from pydantic import ValidationError
 
 from cosim.clock import show, to_ms
+from cosim.errors import InputError
 from cosim.report.envelope import Reducer
 from cosim.report.gridmap import draw_grid, worst_voltages
 from cosim.report.style import styled, to_svg
 from cosim.report.timeline import Timeline
 from cosim.results.compare import headlines
 from cosim.results.folder import Result
-from cosim.scenario.document import read_document
+from cosim.scenario.document import parse_document
 from cosim.scenario.model import Time
 
 LISTED_EVENTS = 200
@@ -24,8 +26,11 @@ _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", ".")
 def write_report(result: Result) -> Path:
     # The scenario is read as plain data: loading it would import the classes that it names.
     path = result.folder / "scenario.yaml"
-    scenario = read_document(path, str(path)).data
-    time = Time.model_validate(scenario["time"])
+    try:
+        scenario = parse_document(path.read_bytes(), str(path)).data
+        time = Time.model_validate(scenario["time"])
+    except (OSError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{path}: is missing, or not as the run wrote it; run the scenario again") from error
     assert time.start is not None
     zone = ZoneInfo(time.zone)
     reducer = Reducer(result, to_ms(time.start, zone), round(time.step * 1000))

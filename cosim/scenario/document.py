@@ -77,6 +77,8 @@ def parse_document(content: bytes | str, name: str) -> Document:
             raise InputError(f"{name}: is not UTF-8 text; save it as UTF-8") from error
         cause = getattr(error, "problem", "")
         remedy = "indent with spaces, not tabs" if "\\t" in cause else "check the brackets, colons and indents"
+        if b"\xc2\xa0" in (content.encode() if isinstance(content, str) else content):
+            remedy = "the file has no-break spaces, as text from a web page does; retype them"
         raise InputError([Problem((), f"not valid YAML: {cause}; {remedy}", f"{name}:{mark.line + 1}")]) from error
     return document
 

@@ -43,7 +43,8 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
     document = read_document(path, str(source))
     if not isinstance(document.data, dict):
         raise InputError(f"{source}:1  a scenario is keys with values; begin with a line such as `grid: simbench:CODE`")
-    document.data.setdefault("name", path.stem)
+    if document.data.get("name") is None:
+        document.data["name"] = path.stem
     _override(document, overrides or {})
 
     scenario, problems, origins = _validate(document.data, path.parent)

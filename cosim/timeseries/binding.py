@@ -147,8 +147,6 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
             raise refusal("scale", message)
         if (data.values < 0).any():
             description += "; negative values count as zero"
-        if (over := peak > grid.sgen.sn_mva[rows] * (1 + 1e-9)).any():
-            description += f"; above the rating of sgen {spans(index[over])}, which limits the output"
     q_per_p = None
     if settings.signal == "load.p_mw":
         p_mw, q_mvar = numbers(frame, "p_mw", 0.0)[rows], numbers(frame, "q_mvar", 0.0)[rows]

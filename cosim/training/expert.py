@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from agents.arrays import Floats
-from agents.learning.feeder import Feeder, History, tensor
+from agents.learning.feeder import Feeder, tensor
+from agents.learning.history import History
 from agents.learning.plant import State
 from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
 from cosim.clock import to_datetime

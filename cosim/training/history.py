@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from agents.arrays import Bools, Ints, Signals
-from agents.learning.feeder import History
+from agents.learning.history import History
 from agents.objectnet.agent import PRICES
 from agents.power.network import TOPOLOGY, assemble, own_topology
 from cosim.clock import to_datetime

@@ -112,8 +112,8 @@ def train(
 
 
 def _claim(out: Path, saved: Path, resume: bool) -> None:
-    if out.suffix.lower() != ".onnx":
-        raise InputError(f"{out}: a model's name must end in .onnx; choose another --out")
+    if out in (saved, out.with_suffix(".svg")):
+        raise InputError(f"{out}: is the name of the model's checkpoint or curve; end --out in .onnx")
     if out.exists():
         raise InputError(f"{out}: exists already, and is never overwritten; choose another --out")
     if saved.exists() != resume:

@@ -130,3 +130,12 @@ def test_a_node_imports_no_class_that_only_the_wire_names(write):
 def test_what_is_not_a_frame_is_refused(data):
     with pytest.raises(ValueError):
         decode(data)
+
+
+@pytest.mark.parametrize("kind", ["balance", "opf", "mpc", "oracle", "neural_mpc"])
+def test_a_central_controller_gives_one_digest_on_every_transport(simulate, kind):
+    keys = {"time": {**NOON, "duration": "1h"}, "disturbances": [{"kind": "load_noise"}]}
+    digests = {
+        simulate(controller={"kind": kind, "transport": way}, **keys).summary["digest"] for way in ("inproc", "zmq")
+    }
+    assert len(digests) == 1

@@ -213,3 +213,13 @@ def test_devices_set_ratings_curves_and_what_may_be_controlled(simulate):
 def test_what_does_not_fit_the_grid_is_named(keys, words):
     with pytest.raises(cosim.InputError, match=words):
         world(**keys)
+
+
+def test_an_unrated_inverter_carries_its_profile_and_a_rated_one_says_that_it_does_not(simulate, tmp_path, write):
+    net = pn.case33bw()
+    pp.create_sgens(net, [5, 6], p_mw=0.0, sn_mva=[np.nan, 0.02])
+    pp.to_json(net, str(tmp_path / "grid.json"))
+    file = write("time,power [kW]\n2023-06-05 12:00,50\n2023-06-05 12:15,40\n", "pv.csv")
+    result = simulate(tmp_path / "grid.json", profiles=[{"target": "sgen", "file": str(file), "column": "power"}])
+    np.testing.assert_allclose(wide(result, "sgen.p_mw"), [[0.05, 0.02], [0.04, 0.02]])
+    assert "sgen 1 passes its rating" in result.summary["notes"][0]

@@ -90,6 +90,7 @@ def test_times_are_read_as_people_type_them(write, time):
         ("disturbances: [{kind: clouds, depth: {uniform: [0.9, 0.1]}}]", "{uniform: [low, high]}"),
         ("disturbances: {kind: clouds}", "expected a list"),
         ("objective: {vm_pu: [1.1, 0.9]}", "lower and upper limit"),
+        ("name:\u00a0mine\nseed: 1", "no-break spaces"),
         ("version: 2", "reads version 1"),
         ("time:\n\tstep: 1h", "indent with spaces"),
         ("name: !!python/object/apply:os.getcwd []", "expected text"),

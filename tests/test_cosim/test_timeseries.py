@@ -189,8 +189,7 @@ def test_a_last_row_decades_away_costs_nothing(entry, fill):
 def test_the_description_says_what_was_understood(entry):
     assert entry({"Yield (kWh)": [100, 900]}, "sgen").description == (
         'sgen.p_available_mw of 0 from 0.csv, "Yield (kWh)" in kWh, times in UTC, every 1h, '
-        "2024-01-13 00:00 to 2024-01-13 02:00 (UTC), lowest 100 and peak 900 kW; "
-        "above the rating of sgen 0, which limits the output"
+        "2024-01-13 00:00 to 2024-01-13 02:00 (UTC), lowest 100 and peak 900 kW"
     )
 
 
