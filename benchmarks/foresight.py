@@ -59,7 +59,8 @@ STUDIES: dict[str, tuple[tuple[str, ...], tuple[int, ...], dict[str, Any], tuple
         ("balance", "mpc"),
     ),
 }
-SIZES = {"LV-rural1--2": 24, "MV-rural--2": 8, "MVLV-rural-1.108-2": 8, "MVLV-rural-all-2": 8}
+# The grids of the decision's cost, each with the number of decisions that `mpc` is timed on.
+SIZES = {"LV-rural1--2": 24, "MV-rural--2": 8, "MVLV-rural-all-2": 2}
 
 
 def week_of(grid: str, week: int, controller: str, keys: dict[str, Any]) -> dict[str, Any]:
@@ -84,17 +85,16 @@ def summary(scenario: dict[str, Any], keep: Path) -> dict[str, Any]:
 def study(name: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> None:
     grids, weeks, keys, (rule, best) = STUDIES[name]
     grids, weeks = [grid for grid in grids if grid in (options.grids or grids)], options.weeks or weeks
-    controllers = [rule, best, *options.models]
+    controllers = ["none", rule, best, *options.models]
     jobs = {
         (g, c): [pool.submit(summary, week_of(g, w, c, keys), options.keep) for w in weeks]
         for g in grids
         for c in controllers
     }
     print(f"\n{name}: weeks {', '.join(map(str, weeks))}\n")
-    print(
-        f"| Grid | `{rule}`, EUR | `{best}`, EUR | Gap closed, % | Without penalties | In violation, % | Under `{best}` |"
-    )
-    print("|---" * 7 + "|")
+    costs = f"| Grid | `{rule}`, EUR | `{best}`, EUR"
+    print(f"{costs} | Gap closed, % | Without penalties | In violation, %: agents | `{best}` | `none` |")
+    print("|---" * 8 + "|")
     for grid in grids:
 
         def column(key: str, grid: str = grid) -> np.ndarray:
@@ -104,11 +104,18 @@ def study(name: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> 
         def closed(costs: np.ndarray) -> str:
             return ", ".join(f"{share:.1f}" for share in 100 * (costs[0] - costs[2:]) / (costs[0] - costs[1]))
 
-        total, penalty = column("cost_eur.total").sum(axis=1), column("cost_eur.penalty").sum(axis=1)
+        total, penalty = column("cost_eur.total")[1:].sum(axis=1), column("cost_eur.penalty")[1:].sum(axis=1)
         violating = 100 * (column("violation_share") * column("steps")).sum(axis=1) / column("steps").sum(axis=1)
         label = f"`1-{grid}`" + " (unseen)" * (grid in UNSEEN)
         cells = [label, f"{total[0]:,.0f}", f"{total[1]:,.0f}", closed(total), closed(total - penalty)]
-        print("|", " | ".join([*cells, f"{violating[2:].max(initial=0):.2f}", f"{violating[1]:.2f}"]), "|", flush=True)
+        print(
+            "|",
+            " | ".join(
+                [*cells, *(f"{share:.2f}" for share in (violating[3:].max(initial=0), violating[2], violating[0]))]
+            ),
+            "|",
+            flush=True,
+        )
 
 
 def decision_ms(code: str, controller: Any, steps: int) -> tuple[int, float]:
@@ -130,7 +137,7 @@ def decisions(model: str) -> None:
     with threadpool_limits(1):
         for code, steps in SIZES.items():
             buses, ours = decision_ms(code, {"kind": "objectnet", "agents": 1, "model": model}, 24)
-            theirs = decision_ms(code, "mpc", steps if buses < 1000 else 2)[1]
+            theirs = decision_ms(code, "mpc", steps)[1]
             cells = [f"`1-{code}-sw`", f"{buses:,}", f"{ours:.1f}", f"{1000 * ours / buses:.1f}", f"{theirs:,.0f}"]
             print("|", " | ".join(cells), f"| {theirs / ours:.0f} |", flush=True)
 

@@ -83,8 +83,7 @@ def remember(xp: ModuleType, memory: Array, whole: Array) -> Array:
 
 def merit_order(grid: Grid, demand_mw: Floats, schedule_mw: Floats, running: Floats, buy: Floats) -> Floats:
     """(..., gens): the cheapest dispatch of a grid without limits or losses. `demand_mw` and `buy` are (..., 1)."""
-    free = span_mw(grid.gen) > 0
-    if not free.any():
+    if not len(grid.gen) or not (free := span_mw(grid.gen) > 0).any():
         return schedule_mw * running
     slacks = [(table, table.slack & table.in_service) for table in (grid.ext_grid, grid.gen)]
     sources = [(grid.gen, free), *slacks]

@@ -38,6 +38,7 @@ class ObjectNetAgent(Controller):
         self.rounds = self._model.passes + 1
         self._hours = area.period_s / 3600
         self._wires = wires = features.wiring(area)
+        self._dispatched = features.span_mw(area.grid.gen) > 0
         self._near_mvar = actions.near_mvar(area.grid)
         self._flows = flows_by_topology(area.grid)
         self._supply_taps = features.supply_taps(area.grid) * np.sign(area.grid.trafo.lift_pu)
@@ -191,8 +192,8 @@ class ObjectNetAgent(Controller):
             moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
         safe = make_safe(area, self._flows, plan)
-        safe["gen.p_mw"] = np.where(features.span_mw(area.grid.gen) > 0, plan["gen.p_mw"], np.nan)
-        return Decision(state, setpoints=self._own(safe))
+        safe["gen.p_mw"] = np.where(self._dispatched, plan["gen.p_mw"], np.nan)
+        return Decision(state, setpoints=self._own({key: values for key, values in safe.items() if len(values)}))
 
 
 def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
