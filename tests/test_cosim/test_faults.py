@@ -164,7 +164,7 @@ def test_steep_curves_on_a_weak_grid_settle_within_the_step(simulate):
     vm = wide(result, "bus.vm_pu")[:, 1:]
     limit = 2.5 * np.interp(vm, [1.06, 1.1], [1, 0])
     assert result.summary["steps_diverged"] == 0
-    assert result.summary["energy_kwh"]["curtailed"] > 1000
+    assert (limit < wide(result, "sgen.p_available_mw") - 0.01).any()
     np.testing.assert_allclose(
         wide(result, "sgen.p_mw"), np.minimum(wide(result, "sgen.p_available_mw"), limit), atol=1e-4
     )

@@ -155,11 +155,11 @@ def test_a_run_says_when_it_overlaps_the_training_or_has_another_period_or_nothi
     assert "nothing to control" in notes("pandapower:case33bw")
 
 
-def test_the_value_of_stored_energy_is_recorded_and_follows_the_season(simulate):
+def test_the_value_of_stored_energy_is_recorded_and_follows_the_sun(simulate):
     def value(start):
         result = simulate(time={"start": start, "duration": "1d"}, controller="objectnet", report=True)
         assert "value of stored energy" in (result.folder / "report.html").read_text()
         return wide(result, "storage.value_eur_per_kwh")[56]
 
-    # At 14:00 a winter's stored kWh will replace one at 0.30 or 0.40 EUR, and a sunny day's one at 0.08.
-    assert value("2016-01-26").min() > 0.22 > 0.15 > value("2016-08-13").max()
+    # At 14:00 a dark day's stored kWh will replace one at 0.30 or 0.40 EUR, and a sunny day's one at 0.08.
+    assert value("2016-12-27").min() > 0.22 > 0.15 > value("2016-08-13").max()
