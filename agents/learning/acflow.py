@@ -29,9 +29,7 @@ class ACFlow:
         flow = PowerFlow(grid, picture)
         network, self._iterations = flow.network, iterations
         pq, size = network.pq, network.size
-        y = np.zeros((size + 1, size + 1), complex)
-        rows, columns, values = network.entries()
-        np.add.at(y, (rows, columns), values)
+        y = network.dense()
         # The voltages, as a matrix on the currents at the free nodes and a last input that scales the slacks.
         v = np.zeros((size + 1, pq + 1), complex)
         v[:pq, :pq] = np.linalg.inv(y[:pq, :pq])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from agents.areas import Area
 from agents.arrays import Bools, Floats, Ints, Signals
 
@@ -25,3 +27,11 @@ class History:
     validation: Bools
     outages: tuple[Signals, ...] = ()
     """Some of the switching states that occur, other than the grid's own."""
+
+
+def stretches(allowed: Bools, steps: int) -> tuple[Ints, int]:
+    """Where `steps` allowed steps in a row begin, and that length, which is halved until there are some."""
+    steps = min(steps, int(allowed.sum()))
+    while not len(starts := np.flatnonzero(np.convolve(allowed, np.ones(steps), "valid") == steps)):
+        steps //= 2
+    return starts, steps

@@ -21,10 +21,9 @@ class MeshFlow:
         network, (_, v) = flow.network, flow.solve(point)
         if v is None:
             raise ValueError("its power flow has no solution at the mean of its profiles")
-        self._pq, self._free, self._size = pq, free, size = network.pq, network.pq + network.pv, network.size
-        y = np.zeros((size + 1, size + 1), complex)
-        rows, columns, values = network.entries()
-        np.add.at(y, (rows, columns), values)
+        pq, free = network.pq, network.pq + network.pv
+        self._pq, self._free, self._size = pq, free, network.size
+        y = network.dense()
         v[-1] = 0
         coupling = v[:, None] * (y * v).conj()
         power = np.diag(coupling.sum(axis=1))

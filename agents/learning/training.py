@@ -17,7 +17,7 @@ from agents.learning.export import restore
 from agents.learning.feeder import Feeder
 from agents.learning.gdhp import gdhp
 from agents.learning.hdp import hdp
-from agents.learning.history import History
+from agents.learning.history import History, stretches
 from agents.learning.learner import Diverged, Learner, Method, Settings, Stream
 from agents.learning.noise import Noisy
 from agents.learning.plant import Actor, Source, State, Trajectories
@@ -165,9 +165,7 @@ def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list
     """Episodes spread over the validation weeks: their first steps, their EUR a day, and each step's actions."""
     history = feeder.history
     allowed = history.validation if history.validation.any() else history.training
-    steps = min(round(EPISODE_H / feeder.hours), int(allowed.sum()))
-    while not len(starts := np.flatnonzero(np.convolve(allowed, np.ones(steps), "valid") == steps)):
-        steps //= 2
+    starts, steps = stretches(allowed, round(EPISODE_H / feeder.hours))
     midnights = starts[np.diff(history.day, prepend=-1)[starts] != 0]
     starts = midnights if len(midnights) else starts
     starts = starts[np.linspace(0, len(starts) - 1, EPISODES).astype(int)]

@@ -14,7 +14,6 @@ from agents.areas import Area
 from agents.arrays import Array
 from agents.grid import Elements, Grid, Sources
 from agents.objectnet import outlook
-from agents.power.circuit import components
 
 MEMORY_RATES = (0.5, 0.2, 0.06, 0.02)
 """How far each number of the actor's memory moves to its new value in a period."""
@@ -98,8 +97,7 @@ def wiring(area: Area) -> Wiring:
 
 def supply_taps(grid: Grid) -> np.ndarray:
     """The controllable transformers that lead down from an external grid. The actor moves them as one."""
-    circuit = grid.circuit
-    side = components(len(circuit.live), circuit.switch_at[(circuit.switch_branch < 0) & grid.switch.closed])
+    side = grid.circuit.busbars(grid.switch.closed)
     return grid.trafo.controllable & np.isin(
         side[grid.bus.rows(grid.trafo.bus)], side[grid.bus.rows(grid.ext_grid.bus)]
     )

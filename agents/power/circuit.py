@@ -38,6 +38,10 @@ class Circuit:
     switch_at: Ints
     """(switches, 2): the two nodes of a bus switch, or twice the end (0 or 1) of the branch."""
 
+    def busbars(self, closed: Bools) -> Ints:
+        """For each node, the lowest one that these closed switches couple it to."""
+        return components(len(self.live), self.switch_at[(self.switch_branch < 0) & closed])
+
 
 def components(count: int, ends: Ints) -> Ints:
     """For each of `count` nodes, the lowest node that the edges `ends` connect it to."""

@@ -47,6 +47,13 @@ class Network:
             np.concatenate([self.y[self.on].ravel(), self.shunt[: self.size]]),
         )
 
+    def dense(self) -> Complexes:
+        """The admittance matrix, with an empty row and column for the extra node."""
+        y = np.zeros((self.size + 1, self.size + 1), complex)
+        rows, columns, values = self.entries()
+        np.add.at(y, (rows, columns), values)
+        return y
+
 
 def assemble(grid: Grid, topology: Signals) -> Network:
     circuit = grid.circuit

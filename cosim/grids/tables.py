@@ -19,7 +19,7 @@ from agents.grid import (
     Table,
     Transformers,
 )
-from agents.power.circuit import Circuit, components
+from agents.power.circuit import Circuit
 from cosim.grids.matpower import UNRATED
 from cosim.grids.ppc import circuit_of
 
@@ -179,9 +179,7 @@ def _cost(net: pp.pandapowerNet, name: str) -> Floats:
 
 def _supply_mva(net: pp.pandapowerNet, circuit: Circuit) -> float:
     """The rating of the transformers that lead down from the external grid, else the peak load."""
-    side = components(
-        len(circuit.live), circuit.switch_at[(circuit.switch_branch < 0) & net.switch.closed.to_numpy(bool)]
-    )
+    side = circuit.busbars(net.switch.closed.to_numpy(bool))
     upstream = side[net.bus.index.get_indexer(net.ext_grid.bus[net.ext_grid.in_service])]
 
     def fed(frame: pd.DataFrame) -> Bools:

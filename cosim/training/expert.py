@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.arrays import Floats
 from agents.learning.feeder import Feeder, tensor
-from agents.learning.history import History
+from agents.learning.history import History, stretches
 from agents.learning.plant import State
 from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
 from cosim.clock import to_datetime
@@ -70,9 +70,7 @@ def recorded(folder: Path) -> Recorded:
 
 def demonstrations(world: World, history: History, days: int) -> Iterator[Recorded]:
     """Runs `mpc` for about this many days, in episodes spread over the training weeks."""
-    steps = min(round(min(EPISODE_DAYS, days) * 86400 / history.area.period_s), int(history.training.sum()))
-    while not len(starts := np.flatnonzero(np.convolve(history.training, np.ones(steps), "valid") == steps)):
-        steps //= 2
+    starts, steps = stretches(history.training, round(min(EPISODE_DAYS, days) * 86400 / history.area.period_s))
     count, scenario = max(days // EPISODE_DAYS, 1), world.scenario
     for start in starts[((np.arange(count) + 0.5) / count * len(starts)).astype(int)]:
         span = {
