@@ -22,8 +22,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cosim
-from cosim.control import Control, open_transport
+from cosim.control import Control
 from cosim.environment import Environment
+from cosim.nodes import open_transport
 from cosim.physics import Physics
 from cosim.results.folder import flatten
 from cosim.sensors import before_the_start

@@ -15,9 +15,7 @@ import mosaik_api_v3
 from mosaik.async_scenario import AsyncWorld
 from mosaik.starters import PythonStarter
 
-from cosim.control import Commands
-from cosim.environment import Conditions
-from cosim.physics import Outcome
+from cosim.simulation import Simulation
 
 
 class Stage(mosaik_api_v3.Simulator):
@@ -40,15 +38,9 @@ class Stage(mosaik_api_v3.Simulator):
         return {"all": {"output": self._value}}
 
 
-def cosimulate(
-    steps: int,
-    step_s: float,
-    environment: Callable[[int], Conditions],
-    control: Callable[[int, Conditions, Outcome], Commands],
-    grid: Callable[[int, Conditions, Commands], Outcome],
-    before: Outcome,
-) -> None:
-    """Run all steps. `before` stands in for the outcome of the step before the first."""
+def cosimulate(simulation: Simulation) -> None:
+    """Run all steps of an open simulation."""
+    steps, step_s = simulation.world.clock.steps, simulation.world.clock.step_ms / 1000
 
     async def run() -> None:
         # mosaik's cache and lazy stepping would add half to a step, and the loop below needs neither.
@@ -58,12 +50,14 @@ def cosimulate(
             return await (await world.start(PythonStarter(Stage, args=(function,)), name)).Stage()
 
         try:
-            first = await start("environment", lambda step, previous: (environment(step), previous))
-            second = await start("control", lambda step, given: (given[0], control(step, *given)))
-            third = await start("grid", lambda step, given: grid(step, *given))
+            first = await start("environment", lambda step, previous: (simulation.conditions(step), previous))
+            second = await start("control", lambda step, given: (given[0], simulation.decide(*given)))
+            third = await start("grid", lambda step, given: simulation.advance(*given))
             world.connect(first, second, ("output", "input"))
             world.connect(second, third, ("output", "input"))
-            world.connect(third, first, ("output", "input"), time_shifted=True, initial_data={"output": before})
+            world.connect(
+                third, first, ("output", "input"), time_shifted=True, initial_data={"output": simulation.before}
+            )
             await world.run(until=steps, print_progress=False, lazy_stepping=False)
         finally:
             await world.shutdown()

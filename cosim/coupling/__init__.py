@@ -1,0 +1,1 @@
+"""gridloop on mosaik."""
