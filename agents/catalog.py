@@ -4,7 +4,7 @@ import hashlib
 import importlib
 import sys
 import traceback
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import TypeVar
 
@@ -14,6 +14,7 @@ BUILT_IN = {
     "none": "agents.rules:NoControl",
     "local": "agents.rules:Local",
     "balance": "agents.balance:Balance",
+    "consensus": "agents.consensus:Consensus",
     "opf": "agents.optimal.opf:Opf",
     "mpc": "agents.optimal.mpc:Mpc",
     "oracle": "agents.optimal.oracle:Oracle",
@@ -22,6 +23,10 @@ BUILT_IN = {
 }
 
 T = TypeVar("T")
+
+
+class NotInstalled(ValueError):
+    """The file or the module of a class is not on this machine."""
 
 
 def controller_class(kind: str) -> type[Controller]:
@@ -36,11 +41,12 @@ def load_class(reference: str, base: type[T]) -> type[T]:
     """Import `file.py:Class` or `module:Class`. Raises ValueError with the cause."""
     where, _, name = reference.rpartition(":")
     if where.endswith(".py") and not Path(where).is_file():
-        raise ValueError(f"there is no file {where}; paths are relative to the scenario file")
+        raise NotInstalled(f"there is no file {where}; paths are relative to the scenario file")
     try:
         module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
     except Exception as error:
-        raise ValueError(f"importing {where} failed: {describe(error)}") from error
+        absent = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}.")
+        raise (NotInstalled if absent else ValueError)(f"importing {where} failed: {describe(error)}") from error
     found = getattr(module, name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         classes = [k for k, v in vars(module).items() if isinstance(v, type) and base in v.__mro__[1:]]
@@ -75,3 +81,18 @@ def _import_file(path: Path) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def wire_name(kind: str) -> str:
+    """A kind without its folder, which differs from one machine to the next."""
+    where, _, name = kind.rpartition(":")
+    return f"{PureWindowsPath(where).name}:{name}" if where.endswith(".py") else kind
+
+
+def fingerprint(kind: str) -> str:
+    """A hash of the file that defines a class of the user's. Empty if it is built in, or not to be had here."""
+    try:
+        path = None if kind in BUILT_IN else sys.modules[controller_class(kind).__module__].__file__
+        return hashlib.sha256(Path(path).read_bytes().replace(b"\r\n", b"\n")).hexdigest() if path else ""
+    except (ControllerError, OSError, AttributeError):
+        return ""

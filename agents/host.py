@@ -1,14 +1,14 @@
 """Runs one agent for a run: keeps its state, and holds what it answers to the interface."""
 
 import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from agents.areas import Area
-from agents.catalog import BUILT_IN, controller_class, describe
+from agents.catalog import BUILT_IN, controller_class, describe, fingerprint, wire_name
 from agents.controller import (
     ESTIMATES,
     EVERYONE,
@@ -22,7 +22,9 @@ from agents.controller import (
     Observation,
     State,
 )
-from agents.protocol import Failure, Frame, Ready, Reply, Setup, Turn, plain_array
+from agents.wire.frames import Answer, Arrays, Failure, Order, Ready, Reply, Setup, Turn, plain_array
+
+MAX_ROUNDS = 100_000
 
 
 class Host:
@@ -30,35 +32,36 @@ class Host:
     state: State
     _observation: Observation
 
-    def __init__(self, own_kind: str | None) -> None:
-        """It serves the built-in controllers and `own_kind`: a run cannot make it import anything else."""
-        self._own_kind = own_kind
+    def __init__(self, own_kinds: Sequence[str] = ()) -> None:
+        """It serves the built-in controllers and `own_kinds`: a run cannot make it import anything else."""
+        self.kinds = {wire_name(kind): kind for kind in (*BUILT_IN, *own_kinds)}
+        self.state = {}
 
-    def handle(self, frame: Frame) -> Frame:
+    def handle(self, order: Order, state: State | None = None) -> Answer:
+        """`state` takes the place of the initial one, after a Setup."""
         try:
-            if isinstance(frame, Turn):
-                return self._turn(frame)
-            if isinstance(frame, Setup):
-                return self._setup(frame)
-            return Failure(f"did not expect {type(frame).__name__}")
+            return self._turn(order) if isinstance(order, Turn) else self._setup(order, state)
         except ControllerError as error:
             return Failure(str(error))
         except (Exception, SystemExit) as error:
             return Failure(describe(error), traceback.format_exc())
 
-    def _setup(self, setup: Setup) -> Ready:
-        if setup.kind not in BUILT_IN and setup.kind != self._own_kind:
-            raise ControllerError(f"this node does not serve {setup.kind}; start it with --controller")
-        self.controller = controller_class(setup.kind)(setup.area, **setup.params)
+    def _setup(self, setup: Setup, state: State | None) -> Ready:
+        if (kind := self.kinds.get(setup.kind)) is None:
+            raise ControllerError(f"its node does not serve {setup.kind}; start the node with --controller")
+        if setup.fingerprint and setup.fingerprint != fingerprint(kind):
+            raise ControllerError(f"its node has another version of {setup.kind} than the run; copy the file again")
+        self.controller = controller_class(kind)(setup.area, **setup.params)
         if not hasattr(self.controller, "area"):
             raise ControllerError("its __init__ must call super().__init__(area)")
-        if unknown := set(self.controller.forecasts) - {*FORECASTS, *TOTAL_FORECASTS}:
-            known = ", ".join(FORECASTS + TOTAL_FORECASTS)
-            raise ControllerError(f"there is no forecast of {', '.join(sorted(unknown))}; there are {known}")
-        self.state = plain_arrays(self.controller.initial_state(), "state")
-        return Ready(int(self.controller.rounds), tuple(self.controller.forecasts))
+        self.state = plain_arrays(self.controller.initial_state() if state is None else state, "state")
+        ready = Ready(int(self.controller.rounds), tuple(self.controller.forecasts))
+        check_answer(ready, setup.area)
+        return ready
 
     def _turn(self, turn: Turn) -> Reply:
+        if turn.reset:
+            self.state = plain_arrays(self.controller.initial_state(), "state")
         if turn.observation is not None:
             # Off the wire they are read-only anyway, and a controller must work alike on every transport.
             for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
@@ -69,17 +72,36 @@ class Host:
         return reply
 
 
+def check_answer(answer: Answer, area: Area) -> None:
+    """Raises ControllerError if it does not fit the area. A node in another language has had no other check."""
+    if isinstance(answer, Ready):
+        if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS}:
+            known = ", ".join(FORECASTS + TOTAL_FORECASTS)
+            raise ControllerError(f"there is no forecast of {', '.join(sorted(unknown))}; there are {known}")
+        if not 0 <= answer.rounds <= MAX_ROUNDS:
+            raise ControllerError(f"it asks for {answer.rounds} rounds, but they must be 0 to {MAX_ROUNDS:,}")
+    elif isinstance(answer, Reply):
+        _check_receivers(answer.outbox, area)
+        if answer.setpoints:
+            answer.setpoints = _by_element(answer.setpoints, SETPOINTS, "set-point", area)
+        if answer.estimates:
+            answer.estimates = _by_element(answer.estimates, ESTIMATES, "estimate", area)
+
+
+def _check_receivers(outbox: Mapping[int, Any], area: Area) -> None:
+    for receiver in outbox:
+        if receiver != EVERYONE and receiver not in range(area.count):
+            raise ControllerError(f"there is no agent {receiver} to send to (they are 0 to {area.count - 1})")
+
+
 def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
     """A decision as plain arrays. Raises ControllerError if it breaks the interface."""
     if not isinstance(decision, Decision):
         raise ControllerError(f"step must return a Decision, not {type(decision).__name__}")
-    outbox = {}
-    for receiver, data in decision.outbox.items():
-        if receiver != EVERYONE and receiver not in range(area.count):
-            raise ControllerError(f"there is no agent {receiver} to send to (they are 0 to {area.count - 1})")
-        outbox[int(receiver)] = plain_arrays(data, "message")
-    setpoints = _by_element(decision.setpoints, SETPOINTS, "set-point", area)
-    estimates = _by_element(decision.estimates, ESTIMATES, "estimate", area)
+    _check_receivers(decision.outbox, area)
+    outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
+    setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), SETPOINTS, "set-point", area)
+    estimates = _by_element(plain_arrays(decision.estimates, "estimate"), ESTIMATES, "estimate", area)
     events = [
         Event(str(e.kind), e.target and str(e.target), None if e.index is None else int(e.index), str(e.detail))
         for e in decision.events
@@ -87,15 +109,15 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
     return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates)
 
 
-def _by_element(given: Any, keys: tuple[str, ...], what: str, area: Area) -> dict[str, np.ndarray]:
-    arrays = plain_arrays(given, what)
+def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area) -> Arrays:
     for key, values in arrays.items():
         if key not in keys:
             raise ControllerError(f"{key} is not a {what}; there are {', '.join(keys)}")
         count = len(area.own[key.split(".")[0]])
         if values.shape not in ((), (count,)) or values.dtype.kind == "c":
             raise ControllerError(f"{key} needs one real number or {count}, not the shape {values.shape}")
-        arrays[key] = np.full(count, values, float)
+        if not values.shape or values.dtype != float:
+            arrays[key] = np.full(count, values, float)
     return arrays
 
 

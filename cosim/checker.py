@@ -2,14 +2,15 @@
 
 import copy
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from agents.controller import Controller, ControllerError
 from agents.host import Host
-from agents.protocol import Failure, Frame, Setup, decode, encode
+from agents.transports import Transport
+from agents.wire.frames import Answer, Failure, Order, Setup, as_sent, encode
 from cosim.control import AgentFailed, Control
 from cosim.environment import Environment
 from cosim.physics import Physics
@@ -59,24 +60,23 @@ def _reference(controller: type[Controller]) -> str:
     return f"{controller.__module__}:{controller.__name__}"
 
 
-class _Doubled:
-    """A transport that puts each turn to the running agent, and to a new one that has only its state."""
+class _Doubled(Transport):
+    """Puts each turn to the running agent, and to a new one that has only its state."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self._agents: list[tuple[Host, Setup]] = []
+        self._agents: dict[int, tuple[Host, Setup]] = {}
 
-    def exchange(self, frames: Sequence[Frame]) -> list[Frame]:
-        frames = [decode(encode(frame)) for frame in frames]
-        if isinstance(frames[0], Setup):
-            self._agents = [(Host(self._kind), frame) for frame in frames if isinstance(frame, Setup)]
-            return [host.handle(setup) for host, setup in self._agents]
-        return [self._both(*agent, frame) for agent, frame in zip(self._agents, frames, strict=True)]
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+        return {number: self._both(number, as_sent(order)) for number, order in orders.items()}
 
-    def _both(self, host: Host, setup: Setup, turn: Frame) -> Frame:
+    def _both(self, number: int, turn: Order) -> Answer:
+        if isinstance(turn, Setup):
+            self._agents[number] = Host([self._kind]), turn
+            return self._agents[number][0].handle(turn)
+        host, setup = self._agents[number]
         twin = copy.copy(host)
-        twin.handle(setup)
-        twin.state = host.state
+        twin.handle(setup, host.state)
         answer, other = host.handle(turn), twin.handle(turn)
         if isinstance(answer, Failure):
             return answer
@@ -89,6 +89,3 @@ class _Doubled:
                 "Keep what changes in the state, not on self, and seed what is random"
             )
         return answer
-
-    def close(self) -> None:
-        self._agents.clear()

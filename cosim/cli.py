@@ -55,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("scenario", metavar="SCENARIO", help="a file, or the name of an example")
         each.add_argument("--seed", type=int, metavar="N")
         each.add_argument("--controller", metavar="KIND", help="a built-in kind, file.py:Class or module:Class")
-        each.add_argument("--transport", metavar="inproc|zmq")
+        each.add_argument("--transport", metavar="inproc|zmq|mqtt")
         settable(each)
     run.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
     run.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
@@ -97,17 +97,29 @@ def parser() -> argparse.ArgumentParser:
     )
     settable(train)
 
-    node = command("node", "be one agent of a run; a run over zmq starts its own")
-    node.add_argument("--connect", required=True, metavar="ADDRESS", help="the run's address, as tcp://127.0.0.1:PORT")
-    node.add_argument("--controller", metavar="CLASS", help="a class of your own that the run may ask for")
+    node = command("node", "be one agent of one run after another, on any machine")
     node.add_argument(
-        "--patience",
-        type=_at_least(float, 0.01),
-        default=3600,
-        metavar="S",
-        help="give up after this silence",
+        "--connect", required=True, metavar="ADDRESS", help="a run's tcp://HOST:PORT, or a broker's mqtts://HOST:PORT"
     )
-    node.add_argument("--child", action="store_true", help="end when standard input closes")
+    node.add_argument("--key", metavar="FILE", help="this node's file from `gridloop keys`")
+    node.add_argument("--name", help="how scenarios name it (default: the key's name, else the machine's)")
+    node.add_argument(
+        "--controller", action="append", default=[], metavar="CLASS", help="a class of your own that a run may ask for"
+    )
+    node.add_argument("--patience", type=_at_least(float, 0.01), metavar="S", help="end after this long without a run")
+    node.add_argument("--child", action="store_true", help="be quiet, and end when standard input closes")
+    broker = node.add_argument_group("for a broker of your own")
+    broker.add_argument("--ca", metavar="FILE", help="the certificate that signed the broker's")
+    broker.add_argument("--username", metavar="NAME", help="its password is in GRIDLOOP_MQTT_PASSWORD, or:")
+    broker.add_argument("--password-file", metavar="FILE")
+    broker.add_argument("--prefix", default="gridloop", metavar="TOPIC", help="the first levels of every topic")
+    broker.add_argument("--plain", action="store_true", help="allow one without TLS or credentials")
+
+    keys = command("keys", "make the keys of a run, its nodes and their broker")
+    keys.add_argument("folder", type=Path, metavar="DIR", help="a new folder, or one to add nodes to")
+    keys.add_argument("nodes", nargs="*", metavar="NODE", help="the nodes' names")
+    keys.add_argument("--broker", action="append", default=[], metavar="HOST", help="a name or address of the broker")
+    keys.add_argument("--replace", action="store_true", help="give these nodes new keys, which shuts the old ones out")
     return root
 
 

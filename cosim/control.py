@@ -1,27 +1,31 @@
-"""Stage 2: shows each agent its own area, relays the message rounds, and gathers the set-points."""
+"""Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
 
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from agents.areas import Area
 from agents.arrays import Floats, Signals
-from agents.catalog import BUILT_IN
+from agents.catalog import fingerprint, wire_name
 from agents.controller import EVERYONE, Message, Observation
-from agents.protocol import Failure, Frame, Ready, Reply, Setup, Turn
+from agents.objectnet.model import shipped_model
 from agents.transports import Transport
-from agents.transports.inproc import InProcess
-from agents.transports.zeromq import ZeroMQ
+from agents.wire.frames import Failure, Order, Ready, Reply, Setup, Turn
+from cosim.devices import VALID_PERIODS
 from cosim.environment import Conditions, true_future
 from cosim.events import RunEvent
 from cosim.forecast import Forecaster
-from cosim.scenario.controller_check import read_model
+from cosim.network.counts import MEASUREMENTS, MESSAGES, SETPOINTS
+from cosim.network.links import DEVICES, Packet
+from cosim.network.relay import Relay, size_of
+from cosim.scenario.controller_check import LEARNED, read_model
 from cosim.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, Sensors
 from cosim.world import World
 
 Answer = TypeVar("Answer", Ready, Reply)
+_PRICES = tuple(key for key in PRESENT if key.startswith("price."))
+_MEASURED = tuple(key for key in PRESENT + DEVICE_STATES + CHARGERS + PREVIOUS if key not in _PRICES)
 
 
 class AgentFailed(Exception):
@@ -33,88 +37,164 @@ class AgentFailed(Exception):
 @dataclass(frozen=True)
 class Commands:
     setpoints: dict[str, Floats] = field(default_factory=dict)
-    """For the whole grid, with NaN where nothing was commanded."""
+    """What reached the devices, for the whole grid, with NaN where nothing did."""
     events: list[RunEvent] = field(default_factory=list)
     estimates: dict[str, Floats] = field(default_factory=dict)
 
 
-def open_transport(world: World) -> Transport:
-    settings = world.scenario.controller
-    if settings.transport == "inproc":
-        return InProcess(settings.agents or 1, settings.kind)
-    own = [] if settings.kind in BUILT_IN else ["--controller", settings.kind]
-    command = [sys.executable, "-P", "-m", "cosim", "node", *own, "--child", "--connect"]
-    return ZeroMQ(settings.agents or 1, command, settings.timeout)
+class _Station:
+    """What the run keeps of one area: the newest that has reached its agent, and its devices."""
+
+    def __init__(self, area: Area) -> None:
+        self.area = area
+        self.rows = {key: area.rows[key.split(".")[0]] for key in _MEASURED}
+        self.measured = {key: np.full(len(rows), np.nan) for key, rows in self.rows.items()}
+        self.size = size_of(self.measured)
+        self.measured_step, self.measured_phase = -1, 0
+        self.forgets = False
+        self.commands = self.fallen_back = False
+        self.commanded_step, self.expires_step = -1, 0
 
 
 class Control:
     def __init__(self, world: World, transport: Transport) -> None:
         self._world, self._transport, self.areas = world, transport, world.areas()
         self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h)
-        settings = world.scenario.controller
-        params = settings.params | ({"model": read_model(settings.model)} if settings.model else {})
+        settings, params = world.scenario.controller, dict[str, Any](world.scenario.controller.params)
+        if settings.kind in LEARNED:
+            params["model"] = read_model(settings.model) if settings.model else shipped_model()
         if settings.kind == "oracle":
             params["future"] = true_future(world)
-        ready = self._ask([Setup(settings.kind, area, params) for area in self.areas], Ready)
+        kind, mark = wire_name(settings.kind), fingerprint(settings.kind)
+        ready = self._ask({area.number: Setup(kind, area, params, mark) for area in self.areas}, Ready).values()
         self._rounds = max(answer.rounds for answer in ready)
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
-        self._ages_s = dict.fromkeys(PREVIOUS, world.clock.step_ms / 1000)
-        self._inboxes: list[list[Message]] = [[] for _ in self.areas]
-        price = np.zeros(1, np.int64)
-        self._rows = [
-            {key: area.rows.get(key.split(".")[0], price) for key in PRESENT + DEVICE_STATES + CHARGERS + PREVIOUS}
-            for area in self.areas
-        ]
+        self._stations = [_Station(area) for area in self.areas]
+        self._fresh_ages_s = dict.fromkeys(PREVIOUS, world.clock.step_ms / 1000)
+        self.relay = Relay(world, self._rounds)
+
+    @property
+    def fallen_back(self) -> list[bool]:
+        """For each area, whether its devices follow their local rule because no set-point reaches them."""
+        return [station.fallen_back for station in self._stations]
 
     def decide(self, conditions: Conditions, previous: Signals) -> Commands:
         """`previous` is the outcome of the step before."""
+        step, clock, commands = conditions.step, self._world.clock, Commands()
+        time_ms = clock.start_ms + step * clock.step_ms
         seen = self._sensors.read(conditions.values, previous)
-        commands = Commands()
-        if conditions.step % self._period_steps:
-            return commands
-        clock = self._world.clock
-        time_ms = clock.start_ms + conditions.step * clock.step_ms
-        observations: Sequence[Observation | None] = [
-            Observation(time_ms / 1000, 0, {key: seen[key][at] for key, at in rows.items()}, self._ages_s, forecast)
-            for rows, forecast in zip(self._rows, self._forecaster.issue(time_ms), strict=True)
-        ]
-        for number in range(self._rounds + 1):
-            replies = self._ask([Turn(*turn) for turn in zip(observations, self._inboxes, strict=True)], Reply)
-            # What is sent in the last round waits for the next period.
-            self._relay(replies, self.areas[0].period_s if number == self._rounds else 0.0)
-            self._gather(replies, time_ms, commands)
-            observations = [None] * len(self.areas)
+        self.relay.begin(step, conditions.values)
+        if (wiped := conditions.values.get("agent.wiped")) is not None:
+            for station, forgets in zip(self._stations, wiped, strict=False):
+                station.forgets |= bool(forgets)
+        if not step % self._period_steps:
+            self._period(step, time_ms, seen, commands)
+        self._deliver(step, time_ms, commands)
+        commands.events.extend(network_events(self._transport, time_ms))
         return commands
 
-    def _relay(self, replies: Sequence[Reply], age_s: float) -> None:
-        self._inboxes = [[] for _ in self.areas]
-        for sender, reply in enumerate(replies):
+    def _period(self, step: int, time_ms: int, seen: Signals, commands: Commands) -> None:
+        relay, last = self.relay, self._rounds
+        packets = [
+            Packet(DEVICES, number, station.size, {key: seen[key][at] for key, at in station.rows.items()}, step, 0)
+            for number, station in enumerate(self._stations)
+        ]
+        relay.send(MEASUREMENTS, packets, 0)
+        forecasts = self._forecaster.issue(time_ms)
+        running = [number for number, down in enumerate(relay.down) if not down]
+        setpoints: dict[int, dict[str, Floats]] = {number: {} for number in running}
+        for phase in range(last + 1):
+            informed, inboxes = self._take_measurements(phase), self._take_messages(phase)
+            turns: dict[int, Order] = {}
+            for number in running:
+                station, observation = self._stations[number], None
+                if phase == 0 or number in informed:
+                    known = station.measured | {key: seen[key].copy() for key in _PRICES}
+                    ages_s = self._ages_s(station, step)
+                    observation = Observation(time_ms / 1000, phase, known, ages_s, forecasts[number])
+                turns[number] = Turn(observation, inboxes[number], station.forgets)
+                station.forgets = False
+            replies = self._ask(turns, Reply)
+            # What is sent in the last round is due in the next period.
+            self._post(replies, step, phase + 1)
+            for number, reply in replies.items():
+                for key, values in reply.setpoints.items():
+                    earlier = setpoints[number].get(key)
+                    setpoints[number][key] = values if earlier is None else np.where(np.isnan(values), earlier, values)
+                _spread(reply.estimates, self.areas[number], commands.estimates)
+                commands.events.extend(
+                    RunEvent(time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
+                )
+        for number, values_by_key in setpoints.items():
+            self._stations[number].commands = bool(values_by_key)
+        packets = [Packet(k, DEVICES, size_of(given), given, step, last + 1) for k, given in setpoints.items() if given]
+        relay.send(SETPOINTS, packets, last + 1)
+
+    def _take_measurements(self, phase: int) -> set[int]:
+        """Returns the agents that now have newer ones."""
+        informed = set()
+        for packet in self.relay.receive(MEASUREMENTS, phase):
+            if packet.step > (station := self._stations[packet.receiver]).measured_step:
+                station.measured, station.measured_step, station.measured_phase = packet.content, packet.step, phase
+                informed.add(packet.receiver)
+        return informed
+
+    def _ages_s(self, station: _Station, step: int) -> dict[str, float]:
+        if not (age_s := self.relay.age_s(station.measured_step, 0, station.measured_phase)):
+            return self._fresh_ages_s
+        return {key: age_s + self._fresh_ages_s.get(key, 0.0) for key in _MEASURED}
+
+    def _take_messages(self, phase: int) -> list[list[Message]]:
+        inboxes: list[list[Message]] = [[] for _ in self.areas]
+        for packet in sorted(self.relay.receive(MESSAGES, phase), key=lambda packet: packet.sender):
+            age_s = self.relay.age_s(packet.step, packet.phase, phase)
+            inboxes[packet.receiver].append(Message(packet.sender, age_s, dict(packet.content)))
+        return inboxes
+
+    def _post(self, replies: dict[int, Reply], step: int, phase: int) -> None:
+        packets = []
+        for sender, reply in replies.items():
             for address, data in reply.outbox.items():
-                others = (number for number in range(len(self.areas)) if number != sender)
-                for receiver in others if address == EVERYONE else [address]:
-                    self._inboxes[receiver].append(Message(sender, age_s, dict(data)))
+                size = size_of(data)
+                receivers = [k for k in range(len(self.areas)) if k != sender] if address == EVERYONE else [address]
+                packets += [Packet(sender, receiver, size, data, step, phase) for receiver in receivers]
+        if packets:
+            self.relay.send(MESSAGES, packets, phase, (step + self._period_steps, 0) if phase > self._rounds else None)
 
-    def _gather(self, replies: Sequence[Reply], time_ms: int, commands: Commands) -> None:
-        for area, reply in zip(self.areas, replies, strict=True):
-            for own, whole in ((reply.setpoints, commands.setpoints), (reply.estimates, commands.estimates)):
-                for key, values in own.items():
-                    table = key.split(".")[0]
-                    if key not in whole:
-                        whole[key] = np.full(len(area.grid[table]), np.nan)
-                    given = ~np.isnan(values)
-                    if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
-                        given &= area.owner_of(area.own.trafo.bus) == area.number
-                    whole[key][area.rows[table][given]] = values[given]
-            commands.events.extend(
-                RunEvent(time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
-            )
+    def _deliver(self, step: int, time_ms: int, commands: Commands) -> None:
+        for packet in self.relay.receive(SETPOINTS, self._rounds + 1):
+            if packet.step > (station := self._stations[packet.sender]).commanded_step:
+                station.commanded_step, station.expires_step = packet.step, step + VALID_PERIODS * self._period_steps
+                _spread(packet.content, station.area, commands.setpoints)
+        for number, station in enumerate(self._stations):
+            if (fallen := station.commands and step >= station.expires_step) != station.fallen_back:
+                station.fallen_back = fallen
+                kind, detail = ("fallback", "follow their local rule") if fallen else ("resumed", "obey it again")
+                commands.events.append(RunEvent(time_ms, "network", kind, "agent", number, f"its devices {detail}"))
 
-    def _ask(self, frames: Sequence[Frame], expected: type[Answer]) -> list[Answer]:
-        answers = []
-        for number, answer in enumerate(self._transport.exchange(frames)):
+    def _ask(self, orders: dict[int, Order], expected: type[Answer]) -> dict[int, Answer]:
+        answers = {}
+        for number, answer in self._transport.exchange(orders).items():
             if not isinstance(answer, expected):
                 failure = answer if isinstance(answer, Failure) else Failure(f"answered with {type(answer).__name__}")
-                who = "the controller" if len(frames) == 1 else f"agent {number}"
+                who = "the controller" if len(self.areas) == 1 else f"agent {number}"
                 raise AgentFailed(f"{who} failed: {failure.reason}", failure.traceback)
-            answers.append(answer)
+            answers[number] = answer
         return answers
+
+
+def network_events(transport: Transport, time_ms: int) -> list[RunEvent]:
+    """What has really happened to the agents' processes and links since the last call."""
+    return [RunEvent(time_ms, "network", e.kind, e.target, e.index, e.detail) for e in transport.incidents()]
+
+
+def _spread(own: Signals, area: Area, whole: dict[str, Floats]) -> None:
+    """Put an area's values, but for NaN, in their places among the whole grid's."""
+    for key, values in own.items():
+        table = key.split(".")[0]
+        if key not in whole:
+            whole[key] = np.full(len(area.grid[table]), np.nan)
+        given = ~np.isnan(values)
+        if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
+            given &= area.owner_of(area.own.trafo.bus) == area.number
+        whole[key][area.rows[table][given]] = values[given]

@@ -83,7 +83,7 @@ def whole_run(world: World) -> dict[str, np.ndarray]:
     """(steps, elements) for each key that every block has."""
     environment = Environment(world)
     blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
-    keys = [key for key in blocks[0] if not key.startswith(("hidden.", "sensor.", "actuator."))]
+    keys = [key for key in blocks[0] if not key.startswith(("hidden.", "sensor.", "actuator.", "agent."))]
     return {key: np.vstack([block[key] for block in blocks])[: world.clock.steps] for key in keys}
 
 

@@ -33,6 +33,10 @@ class InputError(Exception):
         super().__init__("\n".join(map(str, self.problems)))
 
 
+class SimulatorFailed(Exception):
+    """Another mosaik simulator could not be started, failed or stayed silent. The message names it."""
+
+
 class RunFailed(Exception):
     """The run stopped early: exit code 1. `result` has every step that finished."""
 

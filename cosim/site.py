@@ -19,10 +19,14 @@ class Site:
     grid: Grid
     clock: Clock
     net: pp.pandapowerNet
+    agents: int
+    """How many agents the scenario may speak of. A central controller is agent 0, and ignores the others."""
 
     def table(self, target: str) -> Table:
-        """The price counts as a table of one row."""
-        return Table(np.zeros(1, int), np.zeros(1, int), np.ones(1, bool)) if target == "price" else self.grid[target]
+        """The price counts as a table of one row, and the agents as one of a row each."""
+        if (rows := {"price": 1, "agent": self.agents}.get(target)) is None:
+            return self.grid[target]
+        return Table(np.arange(rows), np.zeros(rows, int), np.ones(rows, bool))
 
     @cached_property
     def bus_xy(self) -> Floats:
@@ -48,7 +52,11 @@ def missing_elements(table: str, known: Ints, wanted: Sequence[int] | None, key:
     if not len(known):
         yield Problem((key if wanted else "target",), f"the grid has no {plural}; choose another target")
     elif missing := sorted(set(wanted or ()) - set(known.tolist())):
-        yield Problem((key,), f"the grid has no {table} {spans(missing)} (its {plural} are {spans(known)})")
+        whole = "run" if table == "agent" else "grid"
+        yield Problem(
+            (key,),
+            f"the {whole} has no {table} {spans(missing)} (its {plural} are {spans(known)})",
+        )
 
 
 def spans(numbers: Sequence[int] | Ints, most: int = 8) -> str:

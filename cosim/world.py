@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandapower as pp
 
-from agents.areas import Area, split
+from agents.areas import Area
 from agents.grid import Grid
 from agents.objective import Objective
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
@@ -18,6 +18,8 @@ from cosim.grids.equipment import add, adjust_grid, adjust_net, sized_for, write
 from cosim.grids.library import Shapes, open_grid, shapes_for
 from cosim.grids.tables import fold_scaling, grid_of, numbers
 from cosim.profiles import Binding, Profiles, tariff_series
+from cosim.scenario.access import check_access
+from cosim.scenario.areas import owners
 from cosim.scenario.controller_check import check_controller, filled_controller
 from cosim.scenario.model import Scenario
 from cosim.scenario.values import show_seconds
@@ -68,14 +70,14 @@ class World:
         return bool(len(grid.charger)) or any((table.controllable & table.in_service).any() for table in tables)
 
     def areas(self) -> list[Area]:
-        owner = split(self.grid, self.scenario.controller.agents or 1)
+        owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
         return [Area(number, owner, self.grid, self.objective, *times_s) for number in range(owner.max() + 1)]
 
 
 def build_world(scenario: Scenario) -> World:
     """Raises InputError with all that does not fit."""
-    problems = list(check_controller(scenario))
+    problems = [*check_controller(scenario), *check_access(scenario)]
     try:
         world = _build(scenario, problems)
     except InputError as error:
@@ -106,17 +108,18 @@ def _build(scenario: Scenario, problems: list[Problem]) -> World:
         problems.append(replace(problem, key=("profiles", numbers_of[int(problem.key[0])], *problem.key[1:])))
     problems += _check_own_span(profiles, own_spans_of, clock)
 
-    site = Site(grid := sized_for(net, grid, profiles.peak("sgen.p_available_mw"), scenario.devices), clock, net)
+    grid = sized_for(net, grid, profiles.peak("sgen.p_available_mw"), scenario.devices)
     write_back(net, grid)
-    for number, disturbance in enumerate(scenario.disturbances):
-        problems += _within(("disturbances", number), disturbance.check(site))
+    controller, agents = filled_controller(scenario, grid, problems)
+    site = Site(grid, clock, net, agents)
+    for key in ("disturbances", "simulators"):
+        for number, entry in enumerate(getattr(scenario, key)):
+            problems += _within((key, number), entry.check(site))
+    problems += _within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)
     time = {"start": start, "duration": clock.steps * clock.step_ms / 1000}
-    filled = {
-        "time": scenario.time.model_copy(update=time),
-        "controller": filled_controller(scenario, grid, problems),
-    }
+    filled = {"time": scenario.time.model_copy(update=time), "controller": controller}
     return World(scenario.model_copy(update=filled), net, site, profiles, span, list(files.values()))
 
 

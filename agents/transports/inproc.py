@@ -1,21 +1,18 @@
 """Agents in the run's own process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from agents.host import Host
-from agents.protocol import Frame, Setup, decode, encode
+from agents.transports import Transport
+from agents.wire.frames import Answer, Order, Setup, as_sent
 
 
-class InProcess:
+class InProcess(Transport):
     def __init__(self, count: int, kind: str) -> None:
-        self.hosts = [Host(kind) for _ in range(count)]
+        self._hosts = [Host([kind]) for _ in range(count)]
 
-    def exchange(self, frames: Sequence[Frame]) -> list[Frame]:
-        # The set-up goes through the encoding, so that an agent gets the same read-only copy as a node does.
-        return [
-            host.handle(decode(encode(frame)) if isinstance(frame, Setup) else frame)
-            for host, frame in zip(self.hosts, frames, strict=True)
-        ]
-
-    def close(self) -> None:
-        self.hosts.clear()
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+        return {
+            number: self._hosts[number].handle(as_sent(order) if isinstance(order, Setup) else order)
+            for number, order in orders.items()
+        }

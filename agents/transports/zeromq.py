@@ -1,89 +1,158 @@
-"""Agents in processes of their own on this machine, over ZeroMQ on loopback."""
+"""Links over ZeroMQ: the run is a ROUTER, and each node a DEALER. With a key, both use CURVE."""
 
-import os
-import secrets
-import subprocess
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping
+from contextlib import suppress
+from socket import gethostbyname
+from typing import Any
 
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
-from agents.node import TICKET_VARIABLE
-from agents.protocol import MAX_FRAME_BYTES, Frame, decode, encode
 from agents.transports import TransportError
+from agents.transports.access import NAME, RUN, Key
+from agents.transports.link import Link
+from agents.wire.frames import MAX_FRAME_BYTES
 
-START_DEADLINE_S = 60.0
-STOP_DEADLINE_S = 2.0
-POLL_MS = 100
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+LINGER_MS = 500
+STALLED_MS = 5000
+"""A connection whose bytes are not acknowledged for this long is made anew, not left to TCP's back-off."""
+RETRY_S = 1.0
+_FAILED = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
+_PEER = re.compile(rf"{NAME}/[0-9a-f]{{8,32}}".encode())
 
 
-class ZeroMQ:
-    def __init__(self, count: int, command: Sequence[str], timeout_s: float) -> None:
-        """Start `count` nodes with `command`, to which the address is appended."""
-        self._timeout_s = timeout_s
-        self._greeted = False
+class _Socket(Link):
+    def __init__(self, kind: int, host: str) -> None:
+        super().__init__()
         self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.setsockopt(zmq.LINGER, 0)
-        self._socket.setsockopt(zmq.MAXMSGSIZE, MAX_FRAME_BYTES)
-        self._socket.setsockopt(zmq.RCVTIMEO, POLL_MS)
-        address = f"tcp://127.0.0.1:{self._socket.bind_to_random_port('tcp://127.0.0.1')}"
-        self._numbers = {secrets.token_hex(16).encode(): number for number in range(count)}
-        self._processes = [
-            subprocess.Popen(
-                [*command, address],
-                stdin=subprocess.PIPE,
-                env={**os.environ, **_ONE_THREAD, TICKET_VARIABLE: ticket.decode()},
-                # Ctrl-C goes to the run alone, which then ends its nodes.
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-            )
-            for ticket in self._numbers
-        ]
+        self._socket = socket = self._context.socket(kind)
+        socket.maxmsgsize, socket.tcp_maxrt, socket.ipv6 = MAX_FRAME_BYTES, STALLED_MS, host.startswith("[")
+        self._monitor = socket.get_monitor_socket(_FAILED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        self._timeout_s = -1.0
 
-    def exchange(self, frames: Sequence[Frame]) -> list[Frame]:
-        if not self._greeted:
-            self._collect(START_DEADLINE_S)
-        for ticket, frame in zip(self._numbers, frames, strict=True):
-            self._socket.send_multipart([ticket, encode(frame)])
-        answers = self._collect(self._timeout_s if self._greeted else max(self._timeout_s, START_DEADLINE_S))
-        self._greeted = True
-        return answers
+    def _receive(self, timeout_s: float) -> zmq.Frame | None:
+        if timeout_s != self._timeout_s:
+            self._timeout_s, self._socket.rcvtimeo = timeout_s, round(1000 * timeout_s)
+        try:
+            return self._socket.recv(copy=False)
+        except zmq.Again:
+            while self._monitor.poll(0):
+                self._shaken(recv_monitor_message(self._monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED)
+            return None
 
-    def _collect(self, timeout_s: float) -> list[Frame]:
-        deadline = time.monotonic() + timeout_s
-        answers: dict[int, Frame] = {}
-        while len(answers) < len(self._processes):
-            try:
-                ticket, *parts = self._socket.recv_multipart()
-            except zmq.Again:
-                ticket = b""
-            if (number := self._numbers.get(ticket)) is not None:
-                try:
-                    answers[number] = decode(parts[0])
-                except ValueError as error:
-                    raise TransportError(f"agent {number} sent a malformed frame: {error}") from error
-                continue
-            for number, process in enumerate(self._processes):
-                if process.poll() is not None:
-                    raise TransportError(f"the process of agent {number} ended with code {process.returncode}")
-                if number not in answers and time.monotonic() > deadline:
-                    raise TransportError(
-                        f"agent {number} did not answer within {timeout_s:g} s; "
-                        "raise controller.timeout if it needs longer"
-                    )
-        return [answers[number] for number in range(len(answers))]
+    def _rest(self, part: zmq.Frame) -> list[zmq.Frame]:
+        parts = []
+        while part.more:
+            parts.append(part := self._socket.recv(copy=False))
+        return parts
+
+    def _shaken(self, well: bool) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:
-        for process in self._processes:
-            assert process.stdin is not None
-            process.stdin.close()
-        deadline = time.monotonic() + STOP_DEADLINE_S
-        for process in self._processes:
-            try:
-                process.wait(max(deadline - time.monotonic(), 0))
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait(STOP_DEADLINE_S)
-        self._context.destroy()
+        self._socket.disable_monitor()
+        self._context.destroy(LINGER_MS)
+
+
+class Router(_Socket):
+    def __init__(self, host: str, port: int | None, secret: str = "", peers: Mapping[str, str] | None = None) -> None:
+        """With a `secret`, it admits only the public keys of `peers`, each under its own name."""
+        super().__init__(zmq.ROUTER, host)
+        self._socket.router_handover = True
+        self._gate = _gate(self._context, peers or {}) if secret else None
+        if secret:
+            self._socket.curve_server, self._socket.curve_secretkey = True, secret.encode()
+        try:
+            # ZeroMQ binds to no host names.
+            self._socket.bind(f"tcp://{host if host.startswith('[') else gethostbyname(host)}:{port or '*'}")
+        except (zmq.ZMQError, OSError) as error:
+            self.close()
+            raise TransportError(f"cannot listen on {host}:{port}: {error.strerror}; choose another") from error
+        bound = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
+        self.address = bound.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+        """Where a node on this machine connects."""
+
+    def send(self, address: str, data: bytes) -> None:
+        # A ROUTER drops what it cannot deliver.
+        self._socket.send(address.encode(), zmq.SNDMORE)
+        self._socket.send(data)
+
+    def receive(self, timeout_s: float) -> tuple[str, bytes] | None:
+        if (first := self._receive(timeout_s)) is None:
+            return None
+        parts, peer = self._rest(first), first.bytes
+        if len(parts) == 1 and _PEER.fullmatch(peer):
+            name = peer.decode().partition("/")[0]
+            if self._gate is None or parts[0]["User-Id"] == name:
+                return peer.decode(), parts[0].bytes
+        self.dropped += 1
+        return None
+
+    def _shaken(self, well: bool) -> None:
+        if not well and not self.trouble:
+            self.trouble = "a connection was refused, as it did not have a key of this run's set"
+            self.news.append(("refused", self.trouble))
+
+    def close(self) -> None:
+        if self._gate is not None:
+            self._gate.stop()
+        super().close()
+
+
+class Dealer(_Socket):
+    def __init__(self, host: str, port: int, peer: str, key: Key | None) -> None:
+        super().__init__(zmq.DEALER, host)
+        socket, self._address, self._retry_s = self._socket, f"tcp://{host}:{port}", 0.0
+        socket.routing_id, socket.immediate, socket.connect_timeout = peer.encode(), True, STALLED_MS // 2
+        if key is not None and key.secret:
+            socket.curve_secretkey, socket.curve_publickey = key.secret.encode(), zmq.curve_public(key.secret.encode())
+            socket.curve_serverkey = key.peers[RUN].encode()
+        socket.connect(self._address)
+
+    def send(self, address: str, data: bytes) -> None:
+        with suppress(zmq.Again):
+            self._socket.send(data, zmq.DONTWAIT)
+
+    def receive(self, timeout_s: float) -> tuple[str, bytes] | None:
+        if self._retry_s and time.monotonic() > self._retry_s:
+            self._retry_s = 0.0
+            self._socket.connect(self._address)
+        if (part := self._receive(timeout_s)) is None:
+            return None
+        if part.more:
+            self.dropped += bool(self._rest(part))
+            return None
+        return "", part.bytes
+
+    def _shaken(self, well: bool) -> None:
+        trouble = "" if well else f"{self._address} refused the connection; is this node's key of the run's set?"
+        if trouble and not self.trouble:
+            self.news.append(("refused", trouble))
+        self.trouble = trouble
+        if not well and not self._retry_s:
+            # ZeroMQ gives up for good after some refusals, but the next run there may know this key.
+            with suppress(zmq.ZMQError):
+                self._socket.disconnect(self._address)
+            self._retry_s = time.monotonic() + RETRY_S
+
+
+def _gate(context: zmq.Context, peers: Mapping[str, str]) -> Any:
+    # Imported here, as it would cost a node the memory of asyncio.
+    from zmq.auth.thread import ThreadAuthenticator
+    from zmq.utils import z85
+
+    names = {public.encode(): name for name, public in peers.items()}
+
+    class Gate(ThreadAuthenticator):
+        def callback(self, domain: str, key: bytes) -> bool:
+            return key in names
+
+        def curve_user_id(self, client_public_key: bytes) -> str:
+            return names[z85.encode(client_public_key)]
+
+    gate = Gate(context)
+    gate.configure_curve_callback("*", gate)
+    gate.start()
+    return gate

@@ -9,9 +9,11 @@ from agents.catalog import load_class
 from cosim.disturbances.actuator import Actuator
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.disturbances.clouds import Clouds
+from cosim.disturbances.crash import Crash
 from cosim.disturbances.ev_charging import EvCharging
 from cosim.disturbances.load_noise import LoadNoise
 from cosim.disturbances.outage import Outage
+from cosim.disturbances.partition import Partition
 from cosim.disturbances.price_spike import PriceSpike
 from cosim.disturbances.sensor import Sensor
 from cosim.disturbances.step import Step
@@ -33,6 +35,8 @@ KINDS: dict[str, type[Disturbance]] = {
     "voltage_sag": VoltageSag,
     "sensor": Sensor,
     "actuator": Actuator,
+    "partition": Partition,
+    "crash": Crash,
 }
 
 __all__ = ["KINDS", "AnyDisturbance", "Block", "Disturbance", "Episode", "register"]

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from agents.arrays import Ints, Signals
 from cosim.events import RunEvent
+from cosim.network import counts
 from cosim.physics import Outcome
 from cosim.results.ledger import COSTS, Ledger
 from cosim.steady import RESULTS
@@ -54,6 +55,7 @@ class Recorder:
         self._rows = np.empty((capacity, sum(self._sizes.values())))
         self._filled = 0
         self._events: list[RunEvent] = []
+        self._traffic: list[list[int]] = []
         self._hash = hashlib.sha256()
         self._parts: dict[str, int] = {}
         self._due = time.monotonic() + FLUSH_S
@@ -62,7 +64,13 @@ class Recorder:
     def digest(self) -> str:
         return self._hash.hexdigest()
 
-    def record(self, outcome: Outcome) -> None:
+    def note(self, events: Sequence[RunEvent]) -> None:
+        self._events += events
+
+    def record(self, outcome: Outcome, traffic: list[int] | None = None) -> None:
+        """`traffic` is the step's row of the table `network`, if the run has one."""
+        if traffic is not None:
+            self._traffic.append(traffic)
         values = outcome.values
         np.concatenate([values[key] for key in _KEYS], out=self._rows[self._filled])
         self._filled += 1
@@ -88,6 +96,9 @@ class Recorder:
             self._write(table, self._long(table, time_ns, steps))
         self._write("price", _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES}))
         self._write("cost", _wide(time_ns, costs))
+        if self._traffic:
+            self._write("network", _wide(time_ns, dict(zip(counts.COLUMNS, np.array(self._traffic).T, strict=True))))
+            self._traffic = []
         self._write("events", _events_table(events))
         self._due = time.monotonic() + FLUSH_S
 

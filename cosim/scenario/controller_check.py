@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from agents.catalog import controller_class
+from agents.catalog import BUILT_IN, NotInstalled, controller_class
 from agents.controller import ControllerError
 from agents.grid import Grid
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
 from cosim.errors import Problem, suggest
-from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.scenario.areas import check_areas
+from cosim.scenario.controller import MAX_AGENTS, OWN, AreaSettings, ControllerSettings
+from cosim.scenario.model import Scenario
 from cosim.scenario.values import show_seconds
 
 DEFAULT_AGENTS = 3
@@ -22,6 +24,8 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if round((settings.period or 0) * 1000) % round(scenario.time.step * 1000):
         step = show_seconds(scenario.time.step)
         yield Problem(("controller", "period"), f"must be a whole number of steps of {step}")
+    if only_on_nodes(settings):
+        return
     if settings.kind == "neural_mpc" and find_spec("torch") is None:
         yield Problem(("controller", "kind"), "needs torch; in gridloop's folder, run: pip install '.[train]'")
         return
@@ -65,13 +69,31 @@ def read_model(path: str) -> bytes:
         raise ModelError(f"it cannot be read: {error.strerror}") from error
 
 
-def filled_controller(scenario: Scenario, grid: Grid, problems: list[Problem]) -> ControllerSettings:
+def only_on_nodes(settings: ControllerSettings) -> bool:
+    """Whether it is a class that the run neither has nor needs."""
+    if settings.kind in BUILT_IN or settings.transport == "inproc" or OWN in settings.placement:
+        return False
+    try:
+        controller_class(settings.kind)
+    except ControllerError as error:
+        return isinstance(error.__cause__, NotInstalled)
+    return False
+
+
+def filled_controller(scenario: Scenario, grid: Grid, problems: list[Problem]) -> tuple[ControllerSettings, int]:
+    """With its defaults, and how many agents the rest of the scenario may speak of."""
     settings = scenario.controller
     if any(problem.key[:2] == ("controller", "kind") for problem in problems):
-        return settings
-    agents = settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
-    if not controller_class(settings.kind).distributed:
-        agents = 1
+        return settings, MAX_AGENTS
+    problems += check_areas(settings, grid)
+    areas = settings.areas
+    agents = spoken_of = len(areas) if areas else settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
+    if not only_on_nodes(settings) and not controller_class(settings.kind).distributed:
+        named = [k for each in scenario.disturbances if each.target == "agent" for k in each.index or ()]
+        named += [end for link in scenario.network.links for end in link.between if isinstance(end, int)]
+        agents, spoken_of = 1, min(max([0, *named]) + 1, MAX_AGENTS)
+        areas = areas and [AreaSettings(node=areas[0].node)]
     if agents > len(grid.bus):
         problems.append(Problem(("controller", "agents"), f"the grid has only {len(grid.bus)} buses; use fewer"))
-    return settings.model_copy(update={"agents": agents, "period": settings.period or scenario.time.step})
+    filled = {"agents": agents, "areas": areas, "period": settings.period or scenario.time.step}
+    return settings.model_copy(update=filled), spoken_of

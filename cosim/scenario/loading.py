@@ -29,7 +29,7 @@ _EXPECTED = {
     "int_from_float": "a whole number",
     "bool_parsing": "true or false",
 }
-_PATH_KEYS = ("grid", "kind", "model", "file")
+_PATH_KEYS = ("grid", "kind", "model", "file", "key", "ca", "password_file")
 
 
 def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:

@@ -12,20 +12,19 @@ from pydantic import (
     model_validator,
 )
 
-from agents.catalog import BUILT_IN
+from cosim.coupling.settings import SimulatorSettings
 from cosim.disturbances import AnyDisturbance
 from cosim.errors import suggest
+from cosim.network.settings import NetworkSettings
 from cosim.results.ledger import NUMBERS
+from cosim.scenario.controller import BrokerSettings, ControllerSettings
 from cosim.scenario.document import Document
 from cosim.scenario.equipment import Addition, DeviceSettings
 from cosim.scenario.values import (
-    AnyCase,
-    FilePath,
     Seconds,
     Settings,
     Timestamp,
     Zone,
-    resolve_class,
     resolve_path,
     time_of_day,
     written,
@@ -54,31 +53,13 @@ class Forecast(Settings):
     """The standard deviation of its error in a day's energy, as a share."""
 
 
-class ControllerSettings(Settings):
-    kind: str = "none"
-    """A built-in controller, or your own as `file.py:Class` or `module:Class`."""
-    agents: int | None = Field(None, ge=1, le=256)
-    """How many areas a distributed controller splits the grid into. Default: 3. A central one has one."""
-    transport: Annotated[Literal["inproc", "zmq"], AnyCase] = "inproc"
-    """Agents in the run's own process, or in one process each over ZeroMQ."""
-    model: FilePath | None = None
-    """The ONNX file of `objectnet` or `neural_mpc`. Default: the shipped model."""
-    period: Seconds | None = Field(None, gt=0)
-    """The time between decisions, a whole number of steps. Default: one step."""
-    timeout: Seconds = Field(written("60s"), gt=0)
-    """How long, on the wall clock, an agent in another process may take to answer."""
-    params: dict[str, Any] = Field(default_factory=dict)
-    """Keyword arguments for the controller's class."""
+class LiveSettings(Settings):
+    """Values as plain JSON on an MQTT broker, while the run goes."""
 
-    @field_validator("kind")
-    @classmethod
-    def _known(cls, kind: str, info: ValidationInfo) -> str:
-        if ":" in kind:
-            return resolve_class(kind, info)
-        if kind.lower() not in BUILT_IN:
-            remedy = f"add the class, as in {kind}:MyController" if kind.endswith(".py") else suggest(kind, BUILT_IN)
-            raise ValueError(f"there is no controller {kind!r}; {remedy}")
-        return kind.lower()
+    broker: BrokerSettings | None = None
+    """Default: the controller's."""
+    every: Seconds = written("200ms")
+    """On the wall clock. The steps in between are skipped; `0s` skips none."""
 
 
 def _parse_tariff(value: Any) -> dict[str, float]:
@@ -179,6 +160,15 @@ class Scenario(Settings):
         ControllerSettings,
         BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
     ] = Field(default_factory=ControllerSettings)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
+    simulators: list[SimulatorSettings] = Field(default_factory=list)
+    live: Annotated[
+        LiveSettings | None,
+        BeforeValidator(
+            lambda value: ({} if value else None) if isinstance(value, bool) else value,
+            json_schema_input_type=LiveSettings | bool,
+        ),
+    ] = None
     objective: ObjectiveSettings = Field(default_factory=ObjectiveSettings)
     expect: Annotated[dict[Annotated[str, BeforeValidator(_summary_key)], Bounds], BeforeValidator(_dotted)] = Field(
         default_factory=dict

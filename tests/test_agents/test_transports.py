@@ -10,7 +10,7 @@ from support import NOON, wide, world
 
 import cosim
 from agents.host import Host
-from agents.protocol import Failure, Hello, Ready, Reply, Setup, decode, encode
+from agents.wire.frames import Failure, Hello, Ready, Reply, Setup, decode, encode
 
 GOSSIP = """
 import numpy as np

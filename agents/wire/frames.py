@@ -1,4 +1,4 @@
-"""What a run and an agent say to each other, and its encoding. Nothing here touches a socket."""
+"""What a run and a node say to each other, and its encoding. docs/protocol.md describes both."""
 
 from typing import Any, TypeAlias
 
@@ -8,43 +8,42 @@ import numpy as np
 from agents.areas import Area
 from agents.controller import Event, Message, Observation
 
-VERSION = 1
-MAX_FRAME_BYTES = 256 * 2**20
+VERSION = 2
+MAX_FRAME_BYTES = 255 * 2**20
+"""A little less than an MQTT packet can hold."""
 _ARRAY = 1
 _DTYPES = {"|b1", "<i8", "<f4", "<f8", "<c16"}
 
-
-class Hello(msgspec.Struct, tag=True):
-    """Agent to run: it is there."""
-
-    version: int
+Arrays: TypeAlias = dict[str, np.ndarray]
 
 
 class Setup(msgspec.Struct, tag=True):
-    """Run to agent: what to be."""
+    """What to be. `fingerprint` is that of the run's own copy of the class, if it has one."""
 
     kind: str
     area: Area
     params: dict[str, Any]
-
-
-class Ready(msgspec.Struct, tag=True):
-    rounds: int
-    forecasts: tuple[str, ...]
+    fingerprint: str = ""
 
 
 class Turn(msgspec.Struct, tag=True):
-    """Run to agent: one round. Only the first of a control period has the observation."""
+    """One round. With no observation, it is that of the round before. `reset` first wipes the state."""
 
     observation: Observation | None
     inbox: list[Message]
+    reset: bool = False
+
+
+class Ready(msgspec.Struct, tag=True):
+    rounds: int = 0
+    forecasts: tuple[str, ...] = ()
 
 
 class Reply(msgspec.Struct, tag=True):
-    outbox: dict[int, dict[str, np.ndarray]]
-    setpoints: dict[str, np.ndarray]
-    events: list[Event]
-    estimates: dict[str, np.ndarray] = {}
+    outbox: dict[int, Arrays] = {}
+    setpoints: Arrays = {}
+    events: list[Event] = []
+    estimates: Arrays = {}
 
 
 class Failure(msgspec.Struct, tag=True):
@@ -52,7 +51,56 @@ class Failure(msgspec.Struct, tag=True):
     traceback: str = ""
 
 
-Frame: TypeAlias = Hello | Setup | Ready | Turn | Reply | Failure
+Order: TypeAlias = Setup | Turn
+Answer: TypeAlias = Ready | Reply | Failure
+
+
+class Hello(msgspec.Struct, tag=True):
+    """An idle node offers one session. No later version may change the first two fields."""
+
+    version: int
+    session: str
+    kinds: list[str] = []
+    software: str = ""
+
+
+class Request(msgspec.Struct, tag=True, omit_defaults=True):
+    """`state` goes with a Setup that restores an agent. `save` asks for the state as it is before this order."""
+
+    run: str
+    session: str
+    seq: int
+    order: Order
+    save: bool = False
+    state: Arrays | None = None
+
+
+class Response(msgspec.Struct, tag=True, omit_defaults=True):
+    run: str
+    session: str
+    seq: int
+    answer: Answer
+    state: Arrays | None = None
+
+
+class Beat(msgspec.Struct, tag=True):
+    """The run's heartbeat, with its latest `seq`. The node returns it, and says whether it is at work."""
+
+    run: str
+    session: str
+    seq: int
+    busy: bool = False
+
+
+class Bye(msgspec.Struct, tag=True):
+    """From either side: there is no such session any more."""
+
+    run: str
+    session: str
+    reason: str = ""
+
+
+Frame: TypeAlias = Hello | Request | Response | Beat | Bye
 
 
 def plain_array(value: Any) -> np.ndarray:
@@ -93,15 +141,23 @@ def _expect_array(kind: type, value: Any) -> np.ndarray:
 _array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytes])
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack)
 _decoder = msgspec.msgpack.Decoder(Frame, ext_hook=_unpack, dec_hook=_expect_array)
+_order_decoder = msgspec.msgpack.Decoder(Order, ext_hook=_unpack, dec_hook=_expect_array)
 
 
-def encode(frame: Frame) -> bytes:
+def encode(frame: Frame | Order | Answer) -> bytes:
     return _encoder.encode(frame)
 
 
 def decode(data: bytes) -> Frame:
     """Raises ValueError if `data` is not a frame."""
+    if len(data) > MAX_FRAME_BYTES:
+        raise ValueError(f"it is larger than {MAX_FRAME_BYTES} bytes")
     try:
         return _decoder.decode(data)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError, OverflowError, TypeError) as error:
         raise ValueError(str(error)) from error
+
+
+def as_sent(order: Order) -> Order:
+    """The read-only copy that a node would get."""
+    return _order_decoder.decode(encode(order))

@@ -1,0 +1,145 @@
+"""Links over MQTT. Messages go at QoS 0 and are never retained: the protocol repeats what is lost."""
+
+import asyncio
+import logging
+import queue
+import re
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import aiomqtt
+
+from agents.transports.access import NAME, Broker
+from agents.transports.link import Link
+
+RETRY_S = 0.3
+CONNECT_S = 5.0
+KEEPALIVE_S = 10
+BACKLOG = 10_000
+_REFUSALS = re.compile("not authori[sz]ed|bad user ?name|certificate|wrong version number", re.IGNORECASE)
+_QUIET = logging.Logger("aiomqtt", logging.CRITICAL)
+
+
+class Client(Link):
+    """An MQTT client in a thread of its own, which reconnects for as long as it lives. Addresses are topics."""
+
+    def __init__(self, broker: Broker, topics: Sequence[str], heard: Callable[[str, bytes], None] | None = None):
+        """What comes on `topics` is given to `heard` in that thread, or else kept for `receive`."""
+        super().__init__()
+        self._broker, self._topics, self._heard = broker, topics, heard or self._keep
+        self.connected = threading.Event()
+        self.trouble = f"the broker {broker} has not answered"
+        self._was_connected = False
+        self._inbox: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
+        self._outbox: asyncio.Queue[tuple[str, bytes] | None] = asyncio.Queue()
+        self._loop = asyncio.SelectorEventLoop()
+        self._task = self._loop.create_task(self._stay_connected())
+        self._thread = threading.Thread(target=self._run, daemon=True, name="mqtt")
+        self._thread.start()
+
+    def send(self, address: str, data: bytes) -> None:
+        if self.connected.is_set() and self._outbox.qsize() < BACKLOG:
+            self._loop.call_soon_threadsafe(self._outbox.put_nowait, (address, data))
+
+    def receive(self, timeout_s: float) -> tuple[str, bytes] | None:
+        try:
+            return self._inbox.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._outbox.put_nowait, None)
+        self._thread.join(CONNECT_S if self.connected.is_set() else 0)
+        self._loop.call_soon_threadsafe(self._task.cancel)
+        self._thread.join(1.0)
+        if not self._thread.is_alive():
+            self._loop.close()
+
+    def _run(self) -> None:
+        with suppress(asyncio.CancelledError):
+            self._loop.run_until_complete(self._task)
+
+    def _keep(self, topic: str, data: bytes) -> None:
+        if self._inbox.qsize() < BACKLOG:
+            self._inbox.put((topic, data))
+
+    async def _stay_connected(self) -> None:
+        broker = self._broker
+        while True:
+            try:
+                return await self._converse()
+            except (aiomqtt.MqttError, OSError) as error:
+                refused = _REFUSALS.search(str(error))
+                cause = "it went away" if self.connected.is_set() else str(error)
+                trouble = f"the broker {broker} {'refused the login' if refused else 'cannot be reached'} ({cause})"
+                if self.connected.is_set() or (not self._was_connected and trouble != self.trouble):
+                    self.news.append(("broker_lost", trouble))
+                self.connected.clear()
+                self.trouble, self.fatal = trouble, bool(refused) and not self._was_connected
+            await asyncio.sleep(RETRY_S)
+
+    async def _converse(self) -> None:
+        broker = self._broker
+        async with aiomqtt.Client(
+            broker.host,
+            broker.port,
+            username=broker.username or None,
+            password=broker.password or None,
+            identifier=f"gridloop{secrets.token_hex(7)}",
+            tls_context=broker.tls_context(),
+            timeout=CONNECT_S,
+            keepalive=KEEPALIVE_S,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            logger=_QUIET,
+        ) as client:
+            # Nothing is sent until the broker has confirmed the subscriptions, so no answer can come too early.
+            for topic in self._topics:
+                await client.subscribe(topic)
+            if self._was_connected:
+                self.news.append(("broker_back", f"the broker {broker} is back"))
+            self.trouble, self.fatal, self._was_connected = "", False, True
+            self.connected.set()
+            tasks = [asyncio.create_task(self._read(client)), asyncio.create_task(self._write(client))]
+            try:
+                for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
+                    task.result()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _read(self, client: aiomqtt.Client) -> None:
+        async for message in client.messages:
+            if not message.retain:
+                self._heard(message.topic.value, bytes(message.payload))
+
+    async def _write(self, client: aiomqtt.Client) -> None:
+        while (item := await self._outbox.get()) is not None:
+            await client.publish(*item, timeout=float("inf"))
+
+
+class RunLink(Client):
+    def __init__(self, broker: Broker, run: str) -> None:
+        super().__init__(broker, [f"{broker.prefix}/run/{run}/+/+", f"{broker.prefix}/idle/+/+"])
+
+    def send(self, address: str, data: bytes) -> None:
+        super().send(f"{self._broker.prefix}/node/{address}", data)
+
+    def _keep(self, topic: str, data: bytes) -> None:
+        if peer := re.search(rf"/({NAME}/[0-9a-f]{{8,32}})\Z", topic):
+            super()._keep(peer[1], data)
+        else:
+            self.dropped += 1
+
+
+class NodeLink(Client):
+    def __init__(self, broker: Broker, peer: str) -> None:
+        self._peer = peer
+        super().__init__(broker, [f"{broker.prefix}/node/{peer}"])
+
+    def send(self, address: str, data: bytes) -> None:
+        if not address or re.fullmatch(NAME, address):
+            super().send(f"{self._broker.prefix}/{f'run/{address}' if address else 'idle'}/{self._peer}", data)

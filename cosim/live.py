@@ -1,0 +1,51 @@
+"""A run's latest values as plain JSON on MQTT, for dashboards. Nothing that happens here changes the run."""
+
+import re
+import time
+from datetime import UTC, datetime
+
+import msgspec
+import numpy as np
+
+from agents.arrays import Signals
+from agents.transports.mqtt import CONNECT_S, Client
+from cosim.results.recorder import COLUMNS, PRICES
+from cosim.scenario.access import live_broker
+from cosim.world import World
+
+
+class Live:
+    def __init__(self, world: World, notes: list[str]) -> None:
+        """If values are lost, it says so in `notes` as it closes."""
+        broker, settings = live_broker(world.scenario), world.scenario.live
+        assert broker is not None and settings is not None
+        self._world, self._notes, self._every_s, self._due = world, notes, settings.every, 0.0
+        self._topic = f"{broker.prefix}/live/{re.sub(r'[^A-Za-z0-9_.-]+', '-', world.scenario.name)[:60]}"
+        self._client, self._trouble = Client(broker, []), ""
+        self._client.connected.wait(CONNECT_S)
+
+    def publish(self, step: int, values: Signals) -> None:
+        clock, grid = self._world.clock, self._world.grid
+        if time.monotonic() < self._due and step + 1 < clock.steps:
+            return
+        self._due, self._trouble = time.monotonic() + self._every_s, self._client.trouble or self._trouble
+        head = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
+        for table, columns in COLUMNS.items():
+            if index := grid[table].index.tolist():
+                by_index = {name: dict(zip(index, values[f"{table}.{name}"].tolist(), strict=True)) for name in columns}
+                self._client.send(f"{self._topic}/{table}", msgspec.json.encode(head | by_index))
+        loading = np.concatenate([values[f"{table}.loading_percent"] for table in ("line", "trafo", "trafo3w")])
+        figures = {
+            "min_vm_pu": np.fmin.reduce(values["bus.vm_pu"]),
+            "max_vm_pu": np.fmax.reduce(values["bus.vm_pu"]),
+            "max_loading_percent": np.fmax.reduce(loading, initial=np.nan),
+            **{f"{table}_p_mw": values[f"{table}.p_mw"].sum() for table in ("ext_grid", "load", "sgen", "storage")},
+            **{name: values[f"price.{name}"][0] for name in PRICES},
+        }
+        summary = head | {name: float(value) for name, value in figures.items()}
+        self._client.send(f"{self._topic}/summary", msgspec.json.encode(summary))
+
+    def close(self) -> None:
+        self._client.close()
+        if self._trouble:
+            self._notes.append(f"Some live values were not published, as {self._trouble}.")

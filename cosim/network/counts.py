@@ -1,0 +1,10 @@
+"""The names of what is counted on the simulated network."""
+
+KINDS = ("measurements", "messages", "setpoints")
+MEASUREMENTS, MESSAGES, SETPOINTS = range(len(KINDS))
+COUNTS = ("sent", "lost", "late", "bytes")
+SENT, LOST, LATE, BYTES = range(len(COUNTS))
+COLUMNS = (*(f"{kind}_{count}" for kind in KINDS for count in COUNTS), "areas_fallen_back")
+"""Of the table `network`."""
+NUMBERS = (*COUNTS, *(f"{kind}.{count}" for kind in KINDS for count in COUNTS), "fallback_share", "dropped_frames")
+"""Of the summary's `network`."""

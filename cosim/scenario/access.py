@@ -1,0 +1,59 @@
+"""Checks how a scenario reaches its nodes and brokers, and reads the secrets that it points to."""
+
+from collections.abc import Iterator
+
+from agents.transports.access import RUN, Broker, Key, broker_access, is_loopback, parse_endpoint, read_key
+from cosim.errors import Problem
+from cosim.scenario.controller import ANY, OWN, BrokerSettings, ControllerSettings
+from cosim.scenario.model import Scenario
+
+
+def open_broker(settings: BrokerSettings, key: Key | None) -> Broker:
+    return broker_access(key=key, **settings.model_dump())
+
+
+def live_broker(scenario: Scenario) -> Broker | None:
+    if scenario.live is None:
+        return None
+    if (settings := scenario.live.broker or scenario.controller.broker) is None:
+        raise ValueError("needs a broker that your dashboard reads too; add one, as in {broker: localhost}")
+    # The run's key is for the controller's broker, and is shown to no other.
+    return open_broker(settings, read_key(scenario.controller.key) if settings == scenario.controller.broker else None)
+
+
+def check_access(scenario: Scenario) -> Iterator[Problem]:
+    """Only what this run will use is checked, so that the same file runs in process on any machine."""
+    if scenario.controller.transport != "inproc":
+        for name, message in _check_nodes(scenario.controller):
+            yield Problem(("controller", name), message)
+    try:
+        live_broker(scenario)
+    except ValueError as error:
+        yield Problem(("live",), str(error))
+
+
+def _check_nodes(settings: ControllerSettings) -> Iterator[tuple[str, str]]:
+    try:
+        key = read_key(settings.key)
+    except ValueError as error:
+        yield "key", str(error)
+        return
+    if key is not None and key.name != RUN:
+        yield "key", f"is the key of the node {key.name}; a run needs {RUN}.key"
+    outside = [name for name in settings.placement if name != OWN]
+    if settings.transport == "mqtt":
+        try:
+            if settings.broker is not None:
+                open_broker(settings.broker, key)
+            elif outside:
+                yield "broker", "is needed for nodes that the run does not start; add the address of one"
+        except ValueError as error:
+            yield "broker", str(error)
+    elif settings.listen is None:
+        if outside:
+            yield "listen", "is needed for nodes that the run does not start; add one, such as 0.0.0.0:5555"
+    elif key is None:
+        if not is_loopback(parse_endpoint(settings.listen)[0]):
+            yield "listen", "is open to other machines, so it needs a `key`; make one with `gridloop keys`"
+    elif unknown := sorted(set(outside) - {ANY, *key.peers}):
+        yield "areas", f"the key knows no node {unknown[0]} (it knows {', '.join(key.peers)}); see `gridloop keys`"

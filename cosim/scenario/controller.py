@@ -1,0 +1,123 @@
+"""The scenario's `controller:`: what decides, over which areas, and where its agents run."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from agents.catalog import BUILT_IN
+from agents.transports.access import PASSWORD_VARIABLE, check_name, check_prefix, parse_broker, parse_endpoint
+from cosim.errors import suggest
+from cosim.scenario.values import AnyCase, FilePath, Index, Seconds, Settings, resolve_class, written
+
+MAX_AGENTS = 256
+MAX_RANGE = 1_000_000
+OWN, ANY = "own", "any"
+
+
+def _expand_ranges(value: Any) -> Any:
+    buses: list[Any] = []
+    for entry in value if isinstance(value, list | tuple) else [value]:
+        if match := re.fullmatch(r"(\d{1,12}) *(?:-|–|to|\.\.) *(\d{1,12})", str(entry).strip()):
+            if not 0 <= int(match[2]) - int(match[1]) < MAX_RANGE - len(buses):
+                raise ValueError(f"{entry} is not a range of at most {MAX_RANGE:,} buses; write it like 5-12")
+            buses += range(int(match[1]), int(match[2]) + 1)
+        else:
+            buses.append(entry)
+    return buses
+
+
+def _node(name: str) -> str:
+    return name.lower() if name.lower() in (OWN, ANY) else check_name(name)
+
+
+class AreaSettings(Settings):
+    """One agent's area. If no area has `buses`, the grid is split evenly."""
+
+    buses: Annotated[list[Index], BeforeValidator(_expand_ranges, json_schema_input_type=Any)] | None = Field(
+        None, min_length=1
+    )
+    """Indices, and ranges such as `5-12`. One area may leave this out, and gets the rest."""
+    node: Annotated[str, AfterValidator(_node)] | None = None
+    """The name of the node that runs it, or `own` or `any`. Default: as `nodes` says."""
+
+
+class BrokerSettings(Settings):
+    """An MQTT broker. Its address alone may stand for the whole block."""
+
+    address: str
+    """`mqtts://HOST:PORT`, or `mqtt://HOST:PORT` without TLS."""
+    ca: FilePath | None = None
+    """The certificate that signed the broker's. Default: that of the `key`, else those that the system trusts."""
+    username: str | None = None
+    """Default: that of the `key`."""
+    password_file: FilePath | None = None
+    """A file that holds the password."""
+    password_variable: str = PASSWORD_VARIABLE
+    """Or the environment variable that does."""
+    plain: bool = False
+    """Allows a broker on another machine without TLS or credentials. Anyone on that network can then join in."""
+    prefix: Annotated[str, AfterValidator(check_prefix)] = "gridloop"
+    """The first levels of every topic."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _address_alone(cls, data: Any) -> Any:
+        return {"address": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _safe(self) -> Self:
+        parse_broker(self.address, self.plain)
+        return self
+
+
+class ControllerSettings(Settings):
+    kind: str = "none"
+    """A built-in controller, or your own as `file.py:Class` or `module:Class`."""
+    agents: int | None = Field(None, ge=1, le=MAX_AGENTS)
+    """How many areas a distributed controller splits the grid into. Default: 3. A central one has one."""
+    areas: list[AreaSettings] | None = Field(None, min_length=1, max_length=MAX_AGENTS)
+    """Your own areas, and their nodes."""
+    transport: Annotated[Literal["inproc", "zmq", "mqtt"], AnyCase] = "inproc"
+    """Agents in the run's own process, or in one process each over ZeroMQ or MQTT."""
+    model: FilePath | None = None
+    """The ONNX file of `objectnet` or `neural_mpc`. Default: the shipped model."""
+    period: Seconds | None = Field(None, gt=0)
+    """The time between decisions, a whole number of steps. Default: one step."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for the controller's class."""
+    nodes: Annotated[Literal["own", "any"], AnyCase] | None = None
+    """Who runs an area that names no node: a process that the run starts, or any idle node. Default: `own`,
+    but `any` over ZeroMQ with `listen`."""
+    listen: str | None = None
+    """`HOST:PORT`, where nodes reach the run over ZeroMQ. Off loopback it needs a `key`."""
+    broker: BrokerSettings | None = None
+    """Your MQTT broker. Default: one that the run starts on loopback."""
+    key: FilePath | None = None
+    """The run's file from `gridloop keys`."""
+    timeout: Seconds = Field(written("60s"), gt=0)
+    """How long, on the wall clock, an agent in another process may take to answer or to come back."""
+    wait: Seconds = Field(written("2min"), gt=0)
+    """How long, on the wall clock, the run waits for its agents at the start."""
+
+    @property
+    def placement(self) -> list[str]:
+        """For each agent, its node's name, OWN or ANY."""
+        default = self.nodes or (ANY if self.listen and self.transport == "zmq" else OWN)
+        named = [area.node for area in self.areas] if self.areas else [None] * (self.agents or 1)
+        return [name or default for name in named]
+
+    @field_validator("kind")
+    @classmethod
+    def _known(cls, kind: str, info: ValidationInfo) -> str:
+        if ":" in kind:
+            return resolve_class(kind, info)
+        if kind.lower() not in BUILT_IN:
+            remedy = f"add the class, as in {kind}:MyController" if kind.endswith(".py") else suggest(kind, BUILT_IN)
+            raise ValueError(f"there is no controller {kind!r}; {remedy}")
+        return kind.lower()
+
+    @field_validator("listen")
+    @classmethod
+    def _endpoint(cls, listen: str | None) -> str | None:
+        return listen and "{}:{}".format(*parse_endpoint(listen))

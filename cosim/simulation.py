@@ -1,0 +1,116 @@
+"""One run's stages, from its folder's first file to its summary. Whoever holds it calls them step by step."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import pandapower as pp
+
+from agents.transports import TransportError
+from cosim.clock import show
+from cosim.control import AgentFailed, Commands, Control, network_events
+from cosim.environment import Conditions, Environment
+from cosim.errors import SimulatorFailed
+from cosim.grids.layout import layout
+from cosim.interrupts import Interrupts, Stopped
+from cosim.live import Live
+from cosim.network.traffic import Traffic
+from cosim.nodes import open_transport
+from cosim.notes import notes
+from cosim.physics import Outcome, Physics
+from cosim.results.folder import Result
+from cosim.results.recorder import Recorder
+from cosim.results.summary import write_summary
+from cosim.scenario.areas import owners
+from cosim.scenario.loading import dump_scenario
+from cosim.sensors import before_the_start
+from cosim.world import World
+
+Progress = Callable[[int, int], None]
+
+
+class Simulation:
+    """Call `open`, then `conditions`, `decide` and `advance` for each step, and `finish` whatever has happened."""
+
+    def __init__(
+        self, world: World, folder: Path, interrupts: Interrupts | None = None, progress: Progress | None = None
+    ) -> None:
+        self.world, self.folder, self._progress = world, folder, progress
+        self.interrupts = interrupts or Interrupts()
+        self.before = Outcome(before_the_start(world.grid), [])
+        """Stands in for the outcome of the step before the first."""
+        self.notes = list(notes(world))
+        self._recorder, self._traffic, self._opened = Recorder(world, folder), Traffic(world), ExitStack()
+        self._began = self._started = self._ended = time.perf_counter()
+        self._step = 0
+        self._live: Live | None = None
+
+    def open(self) -> None:
+        world, folder = self.world, self.folder
+        self._transport = self._opened.enter_context(closing(open_transport(world)))
+        self._opened.callback(self._last_incidents)
+        (folder / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
+        (folder / "grid.json").write_text(pp.to_json(world.net), "utf-8")
+        drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid))
+        (folder / "layout.json").write_text(json.dumps(drawing), "utf-8")
+        if world.scenario.live is not None:
+            self._live = self._opened.enter_context(closing(Live(world, self.notes)))
+        self._environment, self._physics = Environment(world), Physics(world)
+        self.notes += self._physics.notes
+        self._control = self.interrupts.during(Control, world, self._transport)
+
+    def conditions(self, step: int) -> Conditions:
+        if step == 0:
+            self._started = self._ended = time.perf_counter()
+        self._step = step
+        return self._environment.conditions(step)
+
+    def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
+        return self.interrupts.during(self._control.decide, conditions, previous.values)
+
+    def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
+        outcome = self._physics.advance(conditions, commands)
+        self._recorder.record(outcome, self._traffic.book(self._control))
+        if self._live is not None:
+            self._live.publish(conditions.step, outcome.values)
+        if self._progress is not None:
+            self._progress(conditions.step + 1, self.world.clock.steps)
+        self._ended = time.perf_counter()
+        return outcome
+
+    def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
+        """Write the last steps and the summary. `setup_s` is what was spent before this object was made."""
+        self._opened.close()
+        flushing = time.perf_counter()
+        self._recorder.flush()
+        stepping_s = self._ended - self._started + time.perf_counter() - flushing
+        ending: dict[str, Any] = {"status": "ok"}
+        if isinstance(error, Stopped | KeyboardInterrupt):
+            ending = {"status": "interrupted"}
+        elif error is not None:
+            ending = {"status": "failed", "error": self._explain(error)}
+        if isinstance(error, AgentFailed) and error.traceback:
+            (self.folder / "traceback.txt").write_text(error.traceback, "utf-8")
+        timing = {
+            "setup_s": setup_s + self._started - self._began,
+            "step_ms": 1000 * stepping_s / max(self._recorder.ledger.steps, 1),
+        }
+        more = {"network": self._traffic.summary(), "timing": timing}
+        write_summary(self.folder, self.world.scenario, ending | {"notes": self.notes}, self._recorder, more)
+        return Result(self.folder)
+
+    def _time_ms(self) -> int:
+        return self.world.clock.start_ms + self._step * self.world.clock.step_ms
+
+    def _last_incidents(self) -> None:
+        self._recorder.note(network_events(self._transport, self._time_ms()))
+        self._traffic.dropped_frames = self._transport.dropped_frames
+        self.notes += self._transport.notes
+
+    def _explain(self, error: BaseException) -> str:
+        known = isinstance(error, AgentFailed | TransportError | SimulatorFailed)
+        cause = str(error) if known else f"{type(error).__name__}: {error}"
+        return f"at {show(self._time_ms(), self.world.clock.zone)} (step {self._step}), {cause}"
