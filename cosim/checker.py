@@ -36,6 +36,7 @@ def check_controller(
         "controller.kind": kind,
         "controller.params": dict(params or {}),
         "controller.transport": "inproc",
+        "live": None,
     }
     world = build_world(load_scenario(scenario, changes))
     environment, physics = Environment(world), Physics(world)

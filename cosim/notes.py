@@ -19,6 +19,8 @@ def notes(world: World) -> Iterator[str]:
     sgen = world.grid.sgen
     if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
+    if world.site.agents > (settings.agents or 1):
+        yield f"{settings.kind} is central, and is agent 0. What the scenario says of other agents has no effect."
     if settings.kind != "none" and not world.has_controls:
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in LEARNED:

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 from hypothesis import settings
+from lab import Processes
 from support import LV, scenario
 
 import cosim
@@ -29,3 +30,9 @@ def write(tmp_path):
         return tmp_path / name
 
     return to_file
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started

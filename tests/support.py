@@ -33,7 +33,7 @@ def gridloop(*arguments, cwd=None, timeout=300):
 
 
 def program(name):
-    path = shutil.which(name)
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin")
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return path

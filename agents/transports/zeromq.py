@@ -105,7 +105,7 @@ class Dealer(_Socket):
     def __init__(self, host: str, port: int, peer: str, key: Key | None) -> None:
         super().__init__(zmq.DEALER, host)
         socket, self._address, self._retry_s = self._socket, f"tcp://{host}:{port}", 0.0
-        socket.routing_id, socket.immediate, socket.connect_timeout = peer.encode(), True, STALLED_MS // 2
+        socket.routing_id, socket.sndhwm, socket.connect_timeout = peer.encode(), 16, STALLED_MS // 2
         if key is not None and key.secret:
             socket.curve_secretkey, socket.curve_publickey = key.secret.encode(), zmq.curve_public(key.secret.encode())
             socket.curve_serverkey = key.peers[RUN].encode()

@@ -13,7 +13,7 @@ SILENT_S = 3.0
 """After this, another node may take the seat."""
 OFFER_S = 3 * HELLO_S
 MAX_RESTARTS = 3
-"""For one order. An agent that keeps dying of it will not get better."""
+"""For one order, after which its deadline moves no more. An agent that keeps dying of it will not get better."""
 OWN_PREFIX = "own-"
 """Begins the names of the nodes that a run starts for itself, which no other run takes."""
 
@@ -94,13 +94,16 @@ class Roster:
         self._offers = {peer: offer for peer, offer in self._offers.items() if name_of(peer) != seat.wanted}
         self._lose(seat, how)
         self._allow(seat, now_s, self._wait_s)
+        if seat.restarts > MAX_RESTARTS:
+            self.failure = f"{self._who(seat)} {how}, {seat.restarts} times in a row"
 
     def close(self) -> None:
         for seat in self.seats:
             self._dismiss(seat)
 
     def _allow(self, seat: Seat, now_s: float, seconds: float) -> None:
-        seat.asked_s, seat.deadline_s = now_s, now_s + max(seconds, self._timeout_s)
+        if seat.restarts <= MAX_RESTARTS:
+            seat.asked_s, seat.deadline_s = now_s, now_s + max(seconds, self._timeout_s)
 
     def _send(self, seat: Seat, now_s: float) -> None:
         if (request := seat.next_request(self.run)) is not None and seat.peer is not None:
@@ -178,9 +181,7 @@ class Roster:
 
     def _lose(self, seat: Seat, how: str) -> None:
         self._note("lost", seat, how)
-        seat.restarts += seat.waiting
-        if seat.restarts > MAX_RESTARTS:
-            self.failure = f"{self._who(seat)} {how}, {seat.restarts} times in a row"
+        seat.restarts += 1
         self._dismiss(seat)
 
     def _dismiss(self, seat: Seat) -> None:
@@ -199,6 +200,8 @@ class Roster:
     def _overdue(self, late: Sequence[Seat], now_s: float) -> str:
         seat = late[0]
         within, key = f"within {seat.deadline_s - seat.asked_s:.4g} s", "timeout" if self._begun else "wait"
+        if seat.restarts > MAX_RESTARTS:
+            return f"{self._who(seat)} did not answer {within}, and was lost {seat.restarts} times in a row"
         if seat.peer is not None:
             if now_s - seat.heard_s > 2 * BEAT_S:
                 return f"{self._who(seat)} did not answer {within}, and has no heartbeat: it is frozen or cut off"

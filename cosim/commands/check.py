@@ -3,6 +3,7 @@ from argparse import Namespace
 from cosim.clock import show
 from cosim.commands.options import overrides
 from cosim.notes import notes
+from cosim.scenario.controller import OWN
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.values import show_seconds
 from cosim.site import spans
@@ -27,6 +28,11 @@ def main(options: Namespace) -> int:
             print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
+    if outside := [name for name in controller.placement if name != OWN and controller.transport != "inproc"]:
+        print(f"  waits for     {', '.join(outside)}")
+    if not scenario.network.perfect:
+        given = scenario.network.model_dump(mode="json", exclude_defaults=True, exclude_unset=True)
+        print(f"  network       {', '.join(f'{key} {value}' for key, value in given.items())}")
     for note in notes(world):
         print(f"  note          {note}")
     return 0

@@ -21,7 +21,7 @@ def main(options: Namespace) -> int:
     baselines = [
         load_scenario(
             options.scenario,
-            shared | {"controller.kind": kind, "controller.transport": "inproc", "expect": {}},
+            shared | {"controller.kind": kind, "controller.transport": "inproc", "expect": {}, "live": None},
         )
         for kind in dict.fromkeys(filter(None, map(str.strip, options.against.split(","))))
     ]

@@ -40,7 +40,7 @@ class Block:
     def extra(self, key: str, table: str, fill: float = 0.0) -> np.ndarray:
         """An array for a table that only some blocks have."""
         if key not in self.values:
-            self.values[key] = np.full((len(self.edges_ms) - 1, len(self.site.grid[table])), fill)
+            self.values[key] = np.full((len(self.edges_ms) - 1, len(self.site.table(table))), fill)
         return self.values[key]
 
     def switch(self, key: str, episode: "Episode", state: ArrayLike, reported: bool) -> None:

@@ -36,6 +36,7 @@ class Envelope:
 class Reducer:
     def __init__(self, result: Result, start_ms: int, step_ms: int) -> None:
         self._result, steps = result, result.summary["steps"]
+        self.tables = result.tables
         self.steps_a_bucket = max(-(-steps // BUCKETS), 1)
         firsts = np.append(np.arange(0, steps, self.steps_a_bucket), steps)
         self.edges_ms = start_ms + firsts * step_ms

@@ -14,12 +14,14 @@ from matplotlib.figure import Figure
 
 from agents.arrays import Floats
 from cosim.clock import DAY_MS
+from cosim.network.counts import KINDS
 from cosim.report.envelope import Reducer
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY
 from cosim.results.ledger import COSTS
 
 MOST_BANDS = 3
 MOST_LANES = 16
+NETWORK_SLICES = 120
 
 
 class Timeline:
@@ -32,6 +34,8 @@ class Timeline:
         panels = [self._voltages, self._loading, self._power, self._charge, self._prices, self._cost]
         if not self._layout["storage"]:
             panels.remove(self._charge)
+        if "network" in self._reducer.tables:
+            panels.insert(0, self._network)
         heights = [
             0.35 + 0.2 * max(len(lanes), 1),
             *[1.6] * len(panels),
@@ -70,16 +74,17 @@ class Timeline:
         lanes: dict[str, Floats] = {}
         times = events.time.to_numpy("datetime64[ms]").astype(np.int64)
         for time_ms, source, kind, detail in zip(times, events.source, events.kind, events.detail, strict=True):
+            if source == "network" and kind in ("fallback", "resumed"):
+                continue
             lasts_s = json.loads(detail).get("duration_s") if source == "disturbance" else 0
             span = np.array([time_ms, end if lasts_s is None else time_ms + 1000 * lasts_s])
             first, last = ((span - start) / (end - start) * 1500).clip(0, 1499).astype(int)
             lanes.setdefault(kind.rpartition(":")[2][:18], np.zeros(1500))[first : last + 1] += 1
-        violating = np.nan_to_num(self._reducer.over("cost", "violation").high)
         lanes = dict(list(lanes.items())[:MOST_LANES])
-        if violating.any():
-            lanes["violation"] = violating[
-                np.searchsorted(self._reducer.edges_ms, np.linspace(start, end, 1500, endpoint=False), "right") - 1
-            ]
+        buckets = np.searchsorted(self._reducer.edges_ms, np.linspace(start, end, 1500, endpoint=False), "right") - 1
+        for name, table, column in (("fallback", "network", "areas_fallen_back"), ("violation", "cost", "violation")):
+            if table in self._reducer.tables and (high := np.nan_to_num(self._reducer.over(table, column).high)).any():
+                lanes[name] = high[buckets]
         return lanes
 
     def _marks(self, ax: Axes, lanes: Mapping[str, Floats]) -> None:
@@ -95,6 +100,28 @@ class Timeline:
         )
         ax.set_yticks(range(len(lanes)), list(lanes))
         ax.grid(False, axis="y")
+
+    def _network(self, ax: Axes) -> None:
+        """Stacked shares of all that was sent, over slices of several steps, as one step has few messages."""
+        firsts = np.arange(0, len(self._days) - 1, -(-(len(self._days) - 1) // NETWORK_SLICES))
+        edges = np.append(self._days[firsts], self._days[-1])
+
+        def count(kind: str, name: str) -> Floats:
+            return np.add.reduceat(self._reducer.over("network", f"{kind}_{name}").sum, firsts)
+
+        sent, below = np.maximum(sum(count(kind, "sent") for kind in KINDS), 1), np.zeros(len(firsts))
+        layers = [
+            ("set-points lost", RED, count("setpoints", "lost")),
+            ("measurements lost", ORANGE, count("measurements", "lost")),
+            ("between agents, lost", BLUE, count("messages", "lost")),
+            ("late", "#aab1b8", sum(count(kind, "late") for kind in KINDS)),
+        ]
+        for label, colour, counts in layers:
+            if np.any(counts):
+                above = below + 100 * counts / sent
+                ax.stairs(above, edges, baseline=below, fill=True, color=colour, label=label)
+                below = above
+        ax.set(title="Messages lost or late", ylabel="% of all sent", ylim=(0, None))
 
     def _voltages(self, ax: Axes) -> None:
         bands = np.array(self._layout["band_pu"])

@@ -26,12 +26,19 @@ HEADLINES = {
     "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
     "energy_kwh.losses": ("Losses, kWh", "{:,.1f}"),
     "energy_kwh.curtailed": ("Curtailed, kWh", "{:,.1f}"),
+    "network.sent": ("Messages sent", "{:,}"),
+    "network.lost": ("  lost", "{:,}"),
+    "network.late": ("  late", "{:,}"),
+    "network.bytes": ("  bytes", "{:,}"),
+    "network.fallback_share": ("Steps with a fallback", "{:.2%}"),
+    "network.dropped_frames": ("Malformed frames", "{:,}"),
     "steps": ("Steps", "{:,}"),
     "steps_diverged": ("Steps diverged", "{:,}"),
     "timing.step_ms": ("Wall time a step, ms", "{:.2f}"),
     "digest": ("Digest", "{:.12}"),
 }
-_ONLY_IF_ANY = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
+_ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
+_ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 
 def _shown(form: str, value: object) -> str:
@@ -60,7 +67,7 @@ class Difference:
 def largest_differences(first: Result, second: Result) -> list[Difference]:
     """For each column that differs, its largest difference among the times and elements that both runs have."""
     found = []
-    for name in sorted(set(first.tables) & set(second.tables) - {"events", "cost"}):
+    for name in sorted(set(first.tables) & set(second.tables) - {"events", "cost", "network"}):
         a, b = first.table(name), second.table(name)
         keys = [key for key in ("time", "index") if key in a]
         a, b = a.set_index(keys).align(b.set_index(keys), join="inner")

@@ -38,6 +38,7 @@ def json_schema() -> dict[str, Any]:
     kinds = [{"$ref": f"#/$defs/{model.__name__}"} for model in KINDS.values()]
     root["properties"]["disturbances"]["items"] = {"anyOf": [*kinds, own]}
     root["properties"]["controller"] = {"anyOf": [root["properties"]["controller"], {"type": "string"}]}
+    parts["BrokerSettings"]["type"] = ["object", "string"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": parts}
 
 
@@ -48,10 +49,12 @@ def reference_page() -> str:
         key: name for key, about in schema["properties"].items() if (name := _block(about)) and key != "disturbances"
     }
     lines += _table({key: about for key, about in schema["properties"].items() if "description" in about}, schema)
+    described: set[str] = set()
     for key, name in blocks.items():
         block = schema["$defs"][name]
         lines += [f"## `{key}`", "", *([block["description"], ""] if "description" in block else [])]
         lines += _table(block["properties"], block)
+        lines += _inner(key, block, schema["$defs"], described)
     first = schema["$defs"][next(iter(KINDS.values())).__name__]
     lines += ["## `disturbances`", "", Disturbance.__doc__ or "", ""]
     lines += _table({key: first["properties"][key] for key in _SHARED if key != "kind"}, {})
@@ -61,6 +64,16 @@ def reference_page() -> str:
         lines += [f"### `{kind}`", "", f"{block['description']} Its `target`: {targets}.", ""]
         lines += _table({k: v for k, v in block["properties"].items() if k not in Disturbance.model_fields}, block)
     return "\n".join(lines)
+
+
+def _inner(path: str, block: dict[str, Any], models: dict[str, Any], described: set[str]) -> Iterator[str]:
+    """The blocks within a block, each where it first appears."""
+    for key, about in block["properties"].items():
+        if (name := _block(about)) and name not in described and "properties" in (inner := models[name]):
+            described.add(name)
+            yield from [f"### `{path}.{key}`", "", *([inner["description"], ""] if "description" in inner else [])]
+            yield from _table(inner["properties"], inner)
+            yield from _inner(f"{path}.{key}", inner, models, described)
 
 
 def _block(about: Any) -> str | None:
@@ -87,6 +100,8 @@ def _values(about: dict[str, Any]) -> Iterator[str]:
     names = {"string": "text", "array": "list", "object": "keys", "boolean": "true or false"}
     for option in about.get("anyOf", ()):
         yield from _values(option)
+    if "$ref" in about and about["$ref"].endswith("Settings"):
+        yield "keys"
     if "enum" in about:
         yield ", ".join(f"`{value}`" for value in about["enum"])
     elif "const" in about:

@@ -1,0 +1,1 @@
+"""Makes the keys of a run, its nodes and their broker."""
