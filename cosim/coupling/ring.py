@@ -15,6 +15,7 @@ import mosaik_api_v3
 from mosaik.async_scenario import AsyncWorld
 from mosaik.starters import PythonStarter
 
+from cosim.coupling.wiring import Wiring
 from cosim.simulation import Simulation
 
 
@@ -39,7 +40,7 @@ class Stage(mosaik_api_v3.Simulator):
 
 
 def cosimulate(simulation: Simulation) -> None:
-    """Run all steps of an open simulation."""
+    """Run all steps of an open simulation, with the scenario's other simulators if it has any."""
     steps, step_s = simulation.world.clock.steps, simulation.world.clock.step_ms / 1000
 
     async def run() -> None:
@@ -62,6 +63,7 @@ def cosimulate(simulation: Simulation) -> None:
         finally:
             await world.shutdown()
 
+    whole = Wiring(simulation).run if simulation.world.scenario.simulators else run
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -69,6 +71,6 @@ def cosimulate(simulation: Simulation) -> None:
     else:
         in_notebook = True
     if not in_notebook:
-        return asyncio.run(run())
+        return asyncio.run(whole())
     with ThreadPoolExecutor(1) as thread:
-        return thread.submit(asyncio.run, run()).result()
+        return thread.submit(asyncio.run, whole()).result()

@@ -1,0 +1,195 @@
+"""The mosaik world of a scenario with `simulators:`.
+
+    meters ──▶ other simulators ──▶ grid ──▶ the next step's meters
+
+The meters begin a step, and the grid completes it. No simulator runs ahead of the meters or behind the grid, so one
+that fails does so in the step that the run's error names, with every earlier step recorded.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import mosaik_api_v3
+from mosaik.async_scenario import AsyncModelFactory, AsyncWorld, Entity
+from mosaik.exceptions import ScenarioError, SimulationError
+from mosaik.starters import PythonStarter
+
+from cosim.clock import to_datetime
+from cosim.coupling.child import Child
+from cosim.coupling.entities import Entities
+from cosim.coupling.guest import Guest, GuestStarter, Promise
+from cosim.coupling.inprocess import InProcess
+from cosim.coupling.peer import Patience, Peer
+from cosim.coupling.quantities import Quantity
+from cosim.coupling.remote import Remote
+from cosim.coupling.settings import OWN_NAME, Input, SimulatorSettings, Wire
+from cosim.coupling.splice import Splice, note
+from cosim.errors import SimulatorFailed
+from cosim.simulation import Simulation
+
+_TURN = "turn"
+"""The entity through which the meters and the grid wait for each other."""
+
+
+class Terminals(mosaik_api_v3.Simulator):
+    """An entity for each wired quantity. `function` makes their outputs of their inputs, once a step."""
+
+    def __init__(self, function: Callable[[dict[str, Any]], dict[str, Any] | None], ticks: int) -> None:
+        model: Any = {"public": True, "params": ["name"], "attrs": ["value"]}
+        super().__init__({"type": "time-based", "models": {"Terminal": model}})
+        self._function, self._ticks = function, ticks
+
+    def create(self, num: int, model: str, **params: Any) -> list[Any]:
+        return [{"eid": params["name"], "type": model}]
+
+    def step(self, time: int, inputs: Any, max_advance: int) -> int:
+        given = {name: value for name, ports in inputs.items() for value in ports["value"].values()}
+        self._values = self._function(given) or {}
+        return time + self._ticks
+
+    def get_data(self, outputs: Any) -> Any:
+        return {name: {"value": self._values.get(name)} for name in outputs}
+
+
+class Wiring:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._splice = simulation, Splice(simulation)
+        self._settings, clock = simulation.world.scenario.simulators, simulation.world.clock
+        spans_s = [each.time_resolution for each in self._settings]
+        spans_s += [wire.delay for each in self._settings for wire in each.inputs if wire.delay]
+        self._tick_ms = math.gcd(clock.step_ms, *(round(span_s * 1000) for span_s in spans_s))
+        self._step_ticks = clock.step_ms // self._tick_ms
+        self._start = f"{to_datetime(clock.start_ms, clock.zone):%Y-%m-%d %H:%M:%S}"
+        self._metered = {str(q): q for each in self._settings for wire in each.inputs if (q := wire.quantity)}
+        self._outputs = [(each.name, wire.quantity, wire) for each in self._settings for wire in each.outputs]
+        self._held: dict[Quantity, float] = {}
+        self._entities: dict[str, Entities] = {}
+
+    async def run(self) -> None:
+        # Each guest keeps its own deadline.
+        self._world = world = AsyncWorld(None, {"start_timeout": 1e9}, self._tick_ms / 1000, cache=False)
+        with ExitStack() as guests:
+            try:
+                with warnings.catch_warnings():
+                    # Advice on mosaik's own calls is of no use to the author of a scenario file.
+                    warnings.filterwarnings("ignore", module="mosaik[.]")
+                    for settings in self._settings:
+                        guest = Guest(settings, self._peer(settings), self._tick_ms)
+                        guests.push(partial(_close, guest))
+                        self._entities[settings.name] = await self._join(guest)
+                    await self._connect()
+                until = self._simulation.world.clock.steps * self._step_ticks
+                await world.run(until=until, print_progress=False, lazy_stepping=True)
+            except (ScenarioError, SimulationError) as error:
+                raise SimulatorFailed(f"mosaik cannot run these simulators together: {error}") from error
+            finally:
+                await world.shutdown()
+
+    def _peer(self, settings: SimulatorSettings) -> Peer:
+        patience = Patience(settings.timeout, self._simulation.interrupts)
+        if settings.command:
+            return Child(settings, patience, self._simulation.folder / f"simulator-{settings.name}.log")
+        return (InProcess if settings.python else Remote)(settings, patience)
+
+    async def _join(self, guest: Guest) -> Entities:
+        settings = guest.settings
+        try:
+            factory = await self._world.start(GuestStarter(guest), settings.name, **self._filled(settings.params))
+            entities = Entities(guest, factory)
+            for keys in settings.entity if isinstance(settings.entity, list) else [settings.entity]:
+                await entities.create(self._filled(keys))
+        except SimulatorFailed:
+            raise
+        except Exception as error:
+            raise guest.failure(f"does not keep to mosaik's interface ({type(error).__name__}: {error})") from error
+        if factory.type == "event-based" and not any(wire.delay is None for wire in settings.inputs):
+            self._world.set_initial_event(settings.name)
+        if settings.outputs:
+            self._simulation.notes.append(note(f"Simulator {settings.name}", (w.quantity for w in settings.outputs)))
+        return entities
+
+    def _filled(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._filled(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return [self._filled(inner) for inner in value]
+        return value.replace("%(start)s", self._start) if isinstance(value, str) else value
+
+    async def _connect(self) -> None:
+        world = self._world
+        metering, meters = await self._terminals(OWN_NAME, self._begin, list(self._metered))
+        solving, grid = await self._terminals(
+            f"{OWN_NAME} grid", self._complete, [wire.to for _, _, wire in self._outputs]
+        )
+        world.connect_one(meters[_TURN], grid[_TURN], "value")
+        world.connect_one(grid[_TURN], meters[_TURN], "value", time_shifted=self._step_ticks, initial_data=None)
+        for name, _, output in self._outputs:
+            giver = self._giver(name, output.entity, output.attribute, output, numeric=True)
+            world.connect_one(giver, grid[output.to], output.attribute, "value", transform=partial(_carry, output))
+        for settings in self._settings:
+            entities = self._entities[settings.name]
+            # The only way to make a simulator wait for another without giving it an input.
+            world.connect_async_requests(metering, entities.factory)
+            world.connect_async_requests(entities.factory, solving)
+            for wire in settings.inputs:
+                self._feed(entities.find(wire.entity, wire.attribute, "input"), wire, meters)
+
+    async def _terminals(
+        self, name: str, function: Callable[[Any], Any], names: list[str]
+    ) -> tuple[AsyncModelFactory, dict[str, Entity]]:
+        factory = await self._world.start(PythonStarter(Terminals, args=(function, self._step_ticks)), name)
+        return factory, {each: await factory.Terminal(name=each) for each in (_TURN, *names)}
+
+    def _giver(self, name: str, which: int | str | None, attribute: str, wire: Wire, numeric: bool) -> Entity:
+        entities = self._entities[name]
+        entity = entities.find(which, attribute, "output")
+        promise = entities.guest.promises.setdefault((entity.eid, attribute), Promise(entity.is_persistent(attribute)))
+        promise.numeric |= numeric
+        promise.may_be_absent &= wire.default is not None
+        return entity
+
+    def _feed(self, taker: Entity, wire: Input, meters: dict[str, Entity]) -> None:
+        if wire.quantity:
+            giver, attribute = meters[str(wire.quantity)], "value"
+        else:
+            name, attribute = wire.source
+            giver = self._giver(name, wire.from_entity, attribute, wire, numeric=wire.scale != 1)
+        ticks = round((wire.delay or 0) * 1000) // self._tick_ms
+        self._world.connect_one(
+            giver, taker, attribute, wire.attribute, ticks, initial_data=wire.default, transform=partial(_carry, wire)
+        )
+
+    def _begin(self, given: dict[str, Any]) -> dict[str, float]:
+        self._splice.begin()
+        values = {name: self._splice.read(quantity) for name, quantity in self._metered.items()}
+        # JSON has no NaN, so a value that does not exist is not sent.
+        return {name: value for name, value in values.items() if not math.isnan(value)}
+
+    def _complete(self, given: dict[str, Any]) -> None:
+        for name, quantity, wire in self._outputs:
+            if (value := given.get(wire.to)) is None:
+                value = self._held.get(quantity, wire.default)
+            if value is None:
+                cause = f"has given no {wire.attribute} for {wire.to} yet"
+                raise self._entities[name].guest.failure(f"{cause}; give that output a `default`")
+            self._held[quantity] = value
+        self._splice.complete(self._held)
+
+
+def _carry(wire: Wire, value: Any) -> Any:
+    if value is None:
+        return wire.default
+    return value if wire.scale == 1 else float(value) * wire.scale
+
+
+def _close(guest: Guest, kind: object, earlier: BaseException | None, traceback: object) -> None:
+    """A failure to stop must not hide what ended the run."""
+    try:
+        guest.close()
+    except SimulatorFailed:
+        if earlier is None:
+            raise
