@@ -37,6 +37,7 @@ def check_controller(
         "controller.params": dict(params or {}),
         "controller.transport": "inproc",
         "live": None,
+        "simulators": [],
     }
     world = build_world(load_scenario(scenario, changes))
     environment, physics = Environment(world), Physics(world)

@@ -9,6 +9,7 @@ from agents.arrays import Signals
 from cosim.chance import Stream
 from cosim.disturbances.base import Block
 from cosim.disturbances.schedule import Schedule, names
+from cosim.errors import InputError
 from cosim.events import RunEvent
 from cosim.world import World
 
@@ -81,6 +82,10 @@ class Environment:
 
 def whole_run(world: World) -> dict[str, np.ndarray]:
     """(steps, elements) for each key that every block has."""
+    if world.scenario.simulators:
+        raise InputError(
+            "this needs the whole run ahead, which `simulators` cannot give; use `profiles` in their place"
+        )
     environment = Environment(world)
     blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
     keys = [key for key in blocks[0] if not key.startswith(("hidden.", "sensor.", "actuator.", "agent."))]

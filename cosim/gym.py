@@ -20,6 +20,7 @@ from cosim.disturbances.sensor import QUANTITIES
 from cosim.environment import Environment
 from cosim.errors import InputError
 from cosim.forecast import Forecaster
+from cosim.network.settings import NetworkSettings
 from cosim.physics import Physics
 from cosim.results.ledger import COSTS, Ledger
 from cosim.results.recorder import COLUMNS, PRICES
@@ -49,8 +50,12 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
 
     def __init__(self, scenario: Scenario | str | Path) -> None:
         scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
+        if scenario.simulators:
+            raise InputError("an environment cannot step the scenario's `simulators`; use `profiles` in their place")
         central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
-        self._world = world = build_world(scenario.model_copy(update={"controller": central}))
+        self._world = world = build_world(
+            scenario.model_copy(update={"controller": central, "network": NetworkSettings()})
+        )
         self._rows = _controllable(world.grid)
         if not self._rows:
             raise InputError(

@@ -13,6 +13,7 @@ from agents.areas import Area
 from agents.grid import Grid
 from agents.objective import Objective
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
+from cosim.coupling.check import check_simulators
 from cosim.errors import InputError, Key, Problem
 from cosim.grids.equipment import add, adjust_grid, adjust_net, sized_for, write_back
 from cosim.grids.library import Shapes, open_grid, shapes_for
@@ -77,7 +78,7 @@ class World:
 
 def build_world(scenario: Scenario) -> World:
     """Raises InputError with all that does not fit."""
-    problems = [*check_controller(scenario), *check_access(scenario)]
+    problems = [*check_controller(scenario), *check_access(scenario), *check_simulators(scenario)]
     try:
         world = _build(scenario, problems)
     except InputError as error:

@@ -12,7 +12,8 @@ VERSION = 2
 MAX_FRAME_BYTES = 255 * 2**20
 """A little less than an MQTT packet can hold."""
 _ARRAY = 1
-_DTYPES = {"|b1", "<i8", "<f4", "<f8", "<c16"}
+_DTYPES = {name: np.dtype(name) for name in ("|b1", "<i8", "<f4", "<f8", "<c16")}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
@@ -106,10 +107,10 @@ Frame: TypeAlias = Hello | Request | Response | Beat | Bye
 def plain_array(value: Any) -> np.ndarray:
     """A read-only copy in a type that the wire carries, so that every transport hands over the same."""
     frozen = type(value) is np.ndarray and value.base is None and not value.flags.writeable
-    if frozen and value.flags.c_contiguous and value.dtype.str in _DTYPES:
+    if frozen and value.flags.c_contiguous and value.dtype in _NAMES:
         return value
     array = np.array(value, order="C")
-    if array.dtype.str not in _DTYPES:
+    if array.dtype not in _NAMES:
         wider = {"b": bool, "i": np.int64, "u": np.int64, "f": np.float64, "c": np.complex128}
         if array.dtype.kind not in wider:
             raise TypeError(f"{value!r:.60} is not a number or an array of numbers")
@@ -121,15 +122,15 @@ def plain_array(value: Any) -> np.ndarray:
 def _pack(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    array = value if isinstance(value, np.ndarray) and value.dtype.str in _DTYPES else plain_array(value)
-    return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode((array.dtype.str, array.shape, array.tobytes())))
+    array = value if isinstance(value, np.ndarray) and value.dtype in _NAMES else plain_array(value)
+    return msgspec.msgpack.Ext(_ARRAY, _array_encoder.encode((_NAMES[array.dtype], array.shape, array.tobytes())))
 
 
 def _unpack(code: int, data: memoryview) -> np.ndarray:
     dtype, shape, raw = _array_decoder.decode(data)
     if code != _ARRAY or dtype not in _DTYPES:
         raise ValueError(f"unknown array type {dtype!r:.20}")
-    return np.frombuffer(raw, dtype).reshape(shape)
+    return np.frombuffer(raw, _DTYPES[dtype]).reshape(shape)
 
 
 def _expect_array(kind: type, value: Any) -> np.ndarray:
@@ -138,6 +139,7 @@ def _expect_array(kind: type, value: Any) -> np.ndarray:
     return value
 
 
+_array_encoder = msgspec.msgpack.Encoder()
 _array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytes])
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack)
 _decoder = msgspec.msgpack.Decoder(Frame, ext_hook=_unpack, dec_hook=_expect_array)

@@ -35,5 +35,5 @@ def check_simulators(scenario: Scenario) -> Iterator[Problem]:
         loop = error.args[1]
         message = f"{' → '.join(loop)} wait for each other; give one of these inputs a `delay`"
         yield Problem(("simulators", names.index(loop[0]), "inputs"), message)
-    if givers and scenario.controller.kind == "oracle":
+    if names and scenario.controller.kind == "oracle":
         yield Problem(("controller", "kind"), NO_FUTURE)

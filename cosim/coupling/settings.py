@@ -1,6 +1,5 @@
 """The scenario's `simulators:`."""
 
-import ipaddress
 import json
 import os
 import shlex
@@ -13,6 +12,7 @@ import mosaik_api_v3
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from agents.catalog import load_class
+from agents.transports.access import is_loopback
 from cosim.coupling.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.errors import Problem
 from cosim.scenario.values import FilePath, Index, Seconds, Settings, resolve_class, written
@@ -41,13 +41,6 @@ def host_and_port(address: str) -> tuple[str, int]:
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError(f"{address!r:.60} is not an address; write HOST:PORT, such as 127.0.0.1:5678")
     return host.strip("[]"), int(port)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def unusable(quantity: Quantity, site: Site) -> str | None:
@@ -216,7 +209,7 @@ class SimulatorSettings(Settings):
 
     def _check_start(self) -> Iterator[Problem]:
         if self.connect is not None:
-            if not self.plain and not _is_loopback(host_and_port(self.connect)[0]):
+            if not self.plain and not is_loopback(host_and_port(self.connect)[0]):
                 cause = "is off loopback, and mosaik's protocol has no authentication or encryption"
                 yield Problem(("connect",), f"{cause}; use an SSH tunnel, or set `plain: true`")
         elif not Path(self.folder).is_dir():
