@@ -6,7 +6,7 @@ limit do the most.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,18 +24,86 @@ WEAKEST_SHARE = 0.1
 """A device with less effect on a limit than this share of the strongest of its kind is left alone."""
 WEAKEST_EFFECT = 2e-3
 """So is one that would move it by less than this many pu, were it as large as the whole supply."""
+LEVER_TABLES = ("sgen", "storage", "charger", "sgen")
 
 
-@dataclass(frozen=True)
-class _Levers:
-    """Inverters' reactive power, then batteries and chargers, then inverters' active power, as injections."""
+class Levers:
+    """Inverters' reactive power, then batteries and chargers, then inverters' active power, as injections.
 
-    planned: Floats
-    low: Floats
-    high: Floats
-    size: Floats
-    node: Ints
-    kinds: tuple[slice, slice, slice]
+    Most plans break no limit, so how far each lever can move is worked out only when it is asked for.
+    """
+
+    def __init__(self, area: Area, flow: PowerFlow, plan: Signals) -> None:
+        self._grid, self._flow, self._plan = area.grid, flow, plan
+        sgen, running = area.grid.sgen, plan["sgen.in_service"]
+        self.free = free = sgen.controllable & (running > 0)
+        wanted_q = np.where(free, plan["sgen.q_mvar"], sgen.q_mvar * running)
+        p, q = sgen.deliver(np.where(free, plan["sgen.p_mw"], plan["sgen.p_available_mw"]), wanted_q)
+        self._room = charge, discharge = battery_room_mw(area.grid, plan, area.period_s / 3600)
+        least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
+        cars = plan.get("charger.p_mw", most).clip(least, most) if len(most) else most
+        storage = np.minimum(np.maximum(-plan["storage.p_mw"], -charge), discharge)
+        self.planned = np.concatenate([q, storage, -cars, p])
+        a, b = len(q), len(q) + len(storage) + len(cars)
+        self.kinds = slice(0, a), slice(a, b), slice(b, None)
+        self.weakest = WEAKEST_EFFECT / area.grid.supply_mva
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        sgen, free, (charge, discharge) = self._grid.sgen, self.free, self._room
+        q, p = self.planned[self.kinds[0]], self.planned[self.kinds[2]]
+        # Reactive power that would itself cost active power is left for curtailment to decide.
+        reach = np.minimum(sgen.max_q_mvar, np.sqrt((sgen.sn_mva**2 - p**2).clip(min=0)))
+        least, most = self._plan["charger.min_p_mw"], self._plan["charger.max_p_mw"]
+        return (
+            np.concatenate([np.where(free, -reach, q), -charge, -most, np.where(free, p.clip(max=0), p)]),
+            np.concatenate([np.where(free, reach, q), discharge, -least, p]),
+        )
+
+    @cached_property
+    def size(self) -> Floats:
+        grid, p = self._grid, self.planned[self.kinds[2]]
+        return np.concatenate([grid.sgen.sn_mva, grid.storage.max_p_mw, self._plan["charger.plug_mw"], p.clip(min=0)])
+
+    @cached_property
+    def _node(self) -> Ints:
+        return np.concatenate([self._flow.node[table] for table in LEVER_TABLES])
+
+    def setpoints(self, x: Floats) -> dict[str, Floats]:
+        reactive, battery, active = self.kinds
+        drawn, count = -x[battery], len(self._grid.storage)
+        return {
+            "sgen.q_mvar": x[reactive],
+            "storage.p_mw": drawn[:count],
+            "charger.p_mw": drawn[count:],
+            "sgen.p_mw": x[active],
+        }
+
+    def effect(self, gradients: Complexes) -> Floats:
+        """(limits, levers), from the limits' gradients by node."""
+        gradients = gradients[:, self._node]
+        effect = gradients.real.copy()
+        effect[:, self.kinds[0]] = gradients.imag[:, self.kinds[0]]
+        return effect
+
+    def relieve(self, x: Floats, kind: slice, row: Floats, need: float) -> float:
+        """Move one kind of lever in `x` to lower a limit's excess by `need`. Returns what is still needed."""
+        if need <= 0 or not len(effect := np.abs(row[kind])):
+            return need
+        low, high = self.bounds
+        room = np.where(row[kind] > 0, x[kind] - low[kind], high[kind] - x[kind]).clip(min=0)
+        pace = self.size[kind] * (effect - max(WEAKEST_SHARE * effect.max(), self.weakest)).clip(min=0)
+        used = np.flatnonzero((pace > 0) & (room > 0))
+        if not len(used):
+            return need
+        # All move at their own pace until they run out of room: relief is piecewise linear in time.
+        used = used[np.argsort(room[used] / pace[used])]
+        effect, room, pace = effect[used], room[used], pace[used]
+        stops, rate = room / pace, effect * pace
+        relief = np.cumsum(effect * room) + stops * (rate.sum() - np.cumsum(rate))
+        time = np.interp(need, np.append(0, relief), np.append(0, stops))
+        x[kind][used] -= np.sign(row[kind][used]) * np.minimum(room, pace * time)
+        return max(need - relief[-1], 0.0)
 
 
 def make_safe(area: Area, flows: Callable[[Signals], PowerFlow], plan: Signals) -> dict[str, Floats]:
@@ -54,7 +122,9 @@ def _moved_taps(area: Area, flows: Callable[[Signals], PowerFlow], plan: Signals
         v = (flow := flows(point)).solve(point)[1]
         if v is None:
             return np.inf, np.zeros(len(area.grid.bus))
-        high, low = np.append(_excess(area, flow, v)[: 2 * flow.network.size].reshape(2, -1).clip(min=0), [[0], [0]], 1)
+        high, low = np.append(
+            excess_pu(area, flow, v)[: 2 * flow.network.size].reshape(2, -1).clip(min=0), [[0], [0]], 1
+        )
         return high.sum() + low.sum(), (high - low)[flow.network.bus_node]
 
     least, beyond = excess(taps)
@@ -77,75 +147,39 @@ def _moved_taps(area: Area, flows: Callable[[Signals], PowerFlow], plan: Signals
 
 def hold_limits(area: Area, flow: PowerFlow, plan: Signals) -> dict[str, Floats]:
     """The plan's powers, corrected, with its taps where they are."""
-    levers = _levers(area, flow, plan)
-    reactive, battery, active = levers.kinds
-
-    def setpoints(x: Floats) -> dict[str, Floats]:
-        storage, charger = np.split(-x[battery], [len(area.grid.storage)])
-        return {"sgen.q_mvar": x[reactive], "storage.p_mw": storage, "charger.p_mw": charger, "sgen.p_mw": x[active]}
-
+    levers, voltages = Levers(area, flow, plan), 2 * flow.network.size
     x, v, watched = levers.planned, None, np.zeros(0, np.int64)
-    tolerance = np.full(2 * flow.network.size + len(flow.network.on), LOADING_MARGIN_PU / 4)
-    tolerance[: 2 * flow.network.size] = VOLTAGE_MARGIN_PU / 4
     for _ in range(MAX_PASSES):
-        _, v = flow.solve({**plan, **setpoints(x)}, v)
+        _, v = flow.solve({**plan, **levers.setpoints(x)}, v)
         if v is None:
             break
-        excess = _excess(area, flow, v)
-        broken = _peaks(flow, excess)
-        watched = np.concatenate([watched, broken[~np.isin(broken, watched)][:NEW_LIMITS_A_PASS]])
-        if not len(watched):
+        excess = excess_pu(area, flow, v)
+        if not len(watched) and not (excess > 0).any():
             break
-        gradient = np.array([_gradient(flow, v, limit)[levers.node] for limit in watched.tolist()])
-        effect = gradient.real.copy()
-        effect[:, reactive] = gradient.imag[:, reactive]
+        broken = peaks(flow, excess)
+        watched = np.concatenate([watched, broken[~np.isin(broken, watched)][:NEW_LIMITS_A_PASS]])
+        effect = levers.effect(np.array([gradient(flow, v, limit) for limit in watched.tolist()]))
         # Each pass starts again from the plan, so that what an earlier one overdid is given back.
         before, x = x, levers.planned.copy()
         for limit, row in zip(watched.tolist(), effect, strict=True):
             need = excess[limit] + row @ (x - before)
-            is_voltage = limit < 2 * flow.network.size
-            for kind in levers.kinds if is_voltage else (battery, active):
-                need = _relieve(x, levers, kind, row, need, WEAKEST_EFFECT / area.grid.supply_mva)
-        if (np.abs(effect @ (x - before)) < tolerance[watched]).all():
+            for kind in levers.kinds if limit < voltages else levers.kinds[1:]:
+                need = levers.relieve(x, kind, row, need)
+        tolerance = np.where(watched < voltages, VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU) / 4
+        if (np.abs(effect @ (x - before)) < tolerance).all():
             break
-    return setpoints(x)
+    return levers.setpoints(x)
 
 
-def _levers(area: Area, flow: PowerFlow, plan: Signals) -> _Levers:
-    sgen, storage = area.grid.sgen, area.grid.storage
-    free = sgen.controllable & (plan["sgen.in_service"] > 0)
-    wanted_q = np.where(free, plan["sgen.q_mvar"], sgen.q_mvar * plan["sgen.in_service"])
-    p, q = sgen.deliver(np.where(free, plan["sgen.p_mw"], plan["sgen.p_available_mw"]), wanted_q)
-    charge, discharge = battery_room_mw(area.grid, plan, area.period_s / 3600)
-    least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
-    cars = plan.get("charger.p_mw", most).clip(least, most)
-    a, b = len(sgen), len(sgen) + len(storage) + len(cars)
-    # Reactive power that would itself cost active power is left for curtailment to decide.
-    reach = np.minimum(sgen.max_q_mvar, np.sqrt((sgen.sn_mva**2 - p**2).clip(min=0)))
-    return _Levers(
-        planned=np.concatenate([q, (-plan["storage.p_mw"]).clip(-charge, discharge), -cars, p]),
-        low=np.concatenate([np.where(free, -reach, q), -charge, -most, np.where(free, p.clip(max=0), p)]),
-        high=np.concatenate([np.where(free, reach, q), discharge, -least, p]),
-        size=np.concatenate([sgen.sn_mva, storage.max_p_mw, plan["charger.plug_mw"], p.clip(min=0)]),
-        node=np.concatenate([flow.node["sgen"], flow.node["storage"], flow.node["charger"], flow.node["sgen"]]),
-        kinds=(slice(0, a), slice(a, b), slice(b, None)),
-    )
+def excess_pu(area: Area, flow: PowerFlow, v: Complexes) -> Floats:
+    """By how much each limit, less its margin, is broken: nodes too high, too low, then branches."""
+    (low, high), vm = flow.band_pu, np.abs(v[:-1])
+    loading = np.where(flow.network.on, flow.loading_percent(v), 0)
+    overload = (loading - area.objective.max_loading_percent) / 100 + LOADING_MARGIN_PU
+    return np.concatenate([vm - (high - VOLTAGE_MARGIN_PU), low + VOLTAGE_MARGIN_PU - vm, overload])
 
 
-def _excess(area: Area, flow: PowerFlow, v: Complexes) -> Floats:
-    """By how many pu each limit, less its margin, is broken: nodes too high, too low, then branches."""
-    bus, network = area.grid.bus, flow.network
-    high, low = np.full(len(v), np.inf), np.full(len(v), -np.inf)
-    np.minimum.at(high, network.bus_node, bus.max_vm_pu - VOLTAGE_MARGIN_PU)
-    np.maximum.at(low, network.bus_node, bus.min_vm_pu + VOLTAGE_MARGIN_PU)
-    high[network.pq :], low[network.pq :] = np.inf, -np.inf
-    vm = np.abs(v)
-    loading = (np.abs(flow.currents(v)) * area.grid.circuit.percent.T).max(axis=0)
-    overload = (np.where(network.on, loading, 0) - area.objective.max_loading_percent) / 100
-    return np.concatenate([(vm - high)[:-1], (low - vm)[:-1], overload + LOADING_MARGIN_PU])
-
-
-def _peaks(flow: PowerFlow, excess: Floats) -> Ints:
+def peaks(flow: PowerFlow, excess: Floats) -> Ints:
     """The broken limits, worst first, without the voltages that have a worse one next to them."""
     broken = excess > 0
     if broken.any():
@@ -157,7 +191,7 @@ def _peaks(flow: PowerFlow, excess: Floats) -> Ints:
     return limits[np.argsort(-excess[limits], kind="stable")]
 
 
-def _gradient(flow: PowerFlow, v: Complexes, limit: int) -> Complexes:
+def gradient(flow: PowerFlow, v: Complexes, limit: int) -> Complexes:
     """∂excess/∂P + j·∂excess/∂Q at each node, with all other currents held: dv = Z·conj(ds / v)."""
     network = flow.network
     weight = np.zeros(len(v), complex)
@@ -170,29 +204,9 @@ def _gradient(flow: PowerFlow, v: Complexes, limit: int) -> Complexes:
         end = np.argmax(np.abs(i) * percent)
         turn = np.exp(-1j * np.angle(i[end])) * percent[end] / 100
         weight[network.ends[branch]] = turn * network.y[branch, end]
-    gradient = np.zeros(len(v), complex)
-    gradient[: network.pq] = flow.zbus.z_transposed.solve(weight[: network.pq]) / v[: network.pq].conj()
-    return gradient
-
-
-def _relieve(x: Floats, levers: _Levers, kind: slice, row: Floats, need: float, floor: float) -> float:
-    """Move one kind of lever in `x` to lower a limit's excess by `need`. Returns what is still needed."""
-    effect = np.abs(row[kind])
-    if need <= 0 or not len(effect):
-        return need
-    room = np.where(row[kind] > 0, x[kind] - levers.low[kind], levers.high[kind] - x[kind]).clip(min=0)
-    pace = levers.size[kind] * (effect - max(WEAKEST_SHARE * effect.max(), floor)).clip(min=0)
-    used = np.flatnonzero((pace > 0) & (room > 0))
-    if not len(used):
-        return need
-    # All move at their own pace until they run out of room: relief is piecewise linear in time.
-    used = used[np.argsort(room[used] / pace[used])]
-    effect, room, pace = effect[used], room[used], pace[used]
-    stops, rate = room / pace, effect * pace
-    relief = np.cumsum(effect * room) + stops * (rate.sum() - np.cumsum(rate))
-    time = np.interp(need, np.append(0, relief), np.append(0, stops))
-    x[kind][used] -= np.sign(row[kind][used]) * np.minimum(room, pace * time)
-    return max(need - relief[-1], 0.0)
+    by_node = np.zeros(len(v), complex)
+    by_node[: network.pq] = flow.zbus.z_transposed.solve(weight[: network.pq]) / v[: network.pq].conj()
+    return by_node
 
 
 def as_limits(setpoints: Signals, picture: Signals) -> dict[str, Floats]:

@@ -74,7 +74,7 @@ def week_of(grid: str, week: int, controller: str, keys: dict[str, Any]) -> dict
 def summary(scenario: dict[str, Any], keep: Path) -> dict[str, Any]:
     named = dict(scenario)
     if isinstance(controller := scenario["controller"], dict):
-        named["controller"] = hashlib.sha256(Path(controller["model"]).read_bytes()).hexdigest()
+        named["controller"] = controller | {"model": hashlib.sha256(Path(controller["model"]).read_bytes()).hexdigest()}
     path = keep / f"{hashlib.sha256(json.dumps(named).encode()).hexdigest()[:20]}.json"
     if not path.exists():
         with tempfile.TemporaryDirectory() as folder:

@@ -28,7 +28,8 @@ class _OnFeeder:
     def _evaluate(self, state: State) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
         """The outputs (batch, generators, n) and (batch, n), and what they were made from."""
         feeder, area = self.feeder, self.feeder.area
-        own, seen = feeder.elements(state), feeder.seen(state)
+        heard = {key[6:]: values for key, values in state.items() if key.startswith("heard.")}
+        own, seen = feeder.elements(state), feeder.seen(state | heard)
         seen |= {key[6:]: seen[key[6:]] * error for key, error in state.items() if key.startswith("error.")}
         fleet = features.batteries(own, seen, feeder.hours)
         total = features.totals(features.partial_sums(torch, feeder.wires, seen, fleet), area.grid.supply_mva)

@@ -1,6 +1,7 @@
 """From the actor's outputs to set-points. Whatever the outputs are, every device can follow the result."""
 
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from types import ModuleType
 
 import numpy as np
@@ -29,7 +30,7 @@ def setpoints(
     outputs: Array,
 ) -> dict[str, Array]:
     """For the whole feeder, from (..., generators, OUTPUTS)."""
-    edges = np.cumsum([0, *(len(grid[table]) for table in GENERATORS)]).tolist()
+    edges = [0, *accumulate(len(grid[table]) for table in GENERATORS)]
     sgen, storage, charger, gen = (outputs[..., edges[k] : edges[k + 1], :] for k in range(4))
 
     def fraction(output: Array) -> Array:
@@ -113,6 +114,8 @@ def near_mvar(grid: Grid) -> Callable[[Floats], Floats]:
     share = grid.sgen.sn_mva / (np.bincount(at_sgen, grid.sgen.sn_mva, count)[at_sgen] + TINY)
 
     def at_inverters(load_mvar: Floats) -> Floats:
+        if load_mvar.ndim == 1:
+            return np.bincount(at_load, load_mvar, count)[at_sgen] * share
         at_bus = np.zeros((count, *load_mvar.shape[:-1]))
         np.add.at(at_bus, at_load, load_mvar.T)
         return at_bus[at_sgen].T * share

@@ -1,31 +1,85 @@
 """`objectnet`: one agent, which evaluates the objects of its own area.
 
-Round 0        tell the others this area's part of the feeder-wide sums, and its picture
+Round 0        tell the others this area's report
 Round 1 to n   one pass of the network each, then swap the field at the borders and its pooled part;
                after the last, swap the outputs instead
 Round n + 1    turn all outputs into a plan and make it safe; each agent keeps its own share of that
+
+What does not come is taken from the period before. An agent that sees packets being lost turns wary: it repeats
+its report in every round, tells what its devices were last told, and hedges its set-points.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Floats, Signals
-from agents.controller import EVERYONE, TOTAL_FORECASTS, Controller, Decision, Message, Observation, State, last_valid
+from agents.controller import EVERYONE, TOTAL_FORECASTS, Controller, Decision, Message, Observation, State
+from agents.grid import Elements
 from agents.limits import make_safe
 from agents.objectnet import actions, features
-from agents.objectnet.features import GENERATORS
+from agents.objectnet.board import Board, stamp
+from agents.objectnet.caution import Caution
+from agents.objectnet.doubts import Doubts
+from agents.objectnet.features import GENERATORS, MEMORY
 from agents.objectnet.model import open_model, shipped_model
+from agents.objectnet.orders import Orders
 from agents.objectnet.outlook import Fleet, charging_hours, outlook
-from agents.picture import first_picture
+from agents.objectnet.reports import Reports
 from agents.power.flow import flows_by_topology
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
+VALUE = "storage.value_eur_per_kwh"
 UNIT_EUR_PER_KWH = 0.1
 """What an output of 1 from the critic adds to the cost of a stored kWh."""
+WARY_LOSS, MOST_LOSS = 0.015, 0.5
+"""The share of lost packets above which an agent is wary, and the most that it hedges for."""
+FIRST_PERIODS = 3
+"""It starts as if it had missed nothing for this long, and repeats its first reports, which have no stand-in."""
+LOSS_PERIODS = 100
+"""About how long it remembers a loss."""
+BLIND_PERIODS = 8
+"""After this long without a measurement, the devices' local rule is better than the agent's guess."""
 _NEEDS_SUPPLY = {"load": ("p_mw", "q_mvar"), "sgen": ("p_available_mw",), "storage": ("in_service",)}
+_MEASURED = ("bus.vm_pu", "line.loading_percent", "trafo.loading_percent")
+_READ = {
+    "load": ("p_mw", "q_mvar"),
+    "sgen": ("p_available_mw", "near_mvar"),
+    "line": ("in_service",),
+    "trafo": ("in_service",),
+    "charger": ("min_p_mw", "need_mwh", "plug_mw", "departure_h", "cheaper_h", "as_cheap_h"),
+    "gen": ("merit_mw",),
+}
+"""What the networks read of an area's own elements."""
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Feeder:
+    """What an agent makes of all reports."""
+
+    key: Hashable
+    seen: dict[str, Floats]
+    fleet: dict[str, Floats]
+    total: dict[str, Floats]
+    forecasts: Floats
+
+
+class _Memo(Generic[T]):
+    """The last result, which the next round needs again unless something new has come."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Hashable, T] | None = None
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if self._last is None or self._last[0] != key:
+            self._last = key, make()
+        return self._last[1]
 
 
 class ObjectNetAgent(Controller):
@@ -34,166 +88,225 @@ class ObjectNetAgent(Controller):
 
     def __init__(self, area: Area, model: bytes | None = None) -> None:
         super().__init__(area)
+        grid = area.grid
         self._model = open_model(shipped_model() if model is None else model)
         self.rounds = self._model.passes + 1
-        self._hours = area.period_s / 3600
         self._wires = wires = features.wiring(area)
-        self._dispatched = features.span_mw(area.grid.gen) > 0
-        self._near_mvar = actions.near_mvar(area.grid)
-        self._flows = flows_by_topology(area.grid)
-        self._supply_taps = features.supply_taps(area.grid) * np.sign(area.grid.trafo.lift_pu)
+        # For the sums, an area's losses count as those of one wire.
+        self._whole_wires = replace(wires, counts_losses=np.ones(area.count), tap_weight=features.tap_weight(grid))
+        self._dispatched = features.span_mw(grid.gen) > 0
+        self._near_mvar = actions.near_mvar(grid)
+        self._flows = flows_by_topology(grid)
+        self._supply_taps = features.supply_taps(grid) * np.sign(grid.trafo.lift_pu)
+        self._fleet = fleet_of(area, np.zeros(()), np.zeros(()))
         self._fixed = {name: getattr(wires, name) for name in ("load_at", "generator_at", "wire_at")}
         for kind in ("load", "generator", "wire", "bus"):
             self._fixed[f"{kind}_weight"] = getattr(wires, f"{kind}_weight").astype(np.float32)[:, None]
+        self._own_rows = {
+            f"{table}.{column}": area.rows[table]
+            for table, columns in _READ.items()
+            for column in columns
+            if table not in ("charger", "gen") or len(area.own[table])
+        }
+        self._reports = lru_cache(1)(partial(Reports, area))
+        self._orders = Orders(area)
+        self._feeder_memo, self._inputs_memo = _Memo[_Feeder](), _Memo[dict[str, Floats]]()
+        self._lay_out_field()
+        self._lay_out_outputs()
 
-        # The whole grid's picture is kept as one vector. These say where each area's part of a message goes.
-        self._whole = first_picture(area.grid)
-        edges = np.cumsum([0, *map(len, self._whole.values())])
-        self._parts = {key: slice(*edge) for key, edge in zip(self._whole, pairwise(edges), strict=True)}
-        firsts = np.cumsum([0, *(len(area.grid[table]) for table in GENERATORS)])
-        self._generators = int(firsts[-1])
-        self._places = []
-        for number in range(area.count):
-            rows = area.rows_of(number)
-            picture = [rows[key.split(".")[0]] + part.start for key, part in self._parts.items()]
-            outputs = [rows[table] + first for table, first in zip(GENERATORS, firsts, strict=False)]
-            self._places.append(
-                {"picture": np.concatenate(picture), "outputs": np.concatenate(outputs), "field": _border(area, number)}
-            )
+    def _lay_out_field(self) -> None:
+        """An area's message is its part of the pooled field, then the field at its border."""
+        area, hidden = self.area, self._model.hidden
+        borders = [_border(area, number) for number in range(area.count)]
+        self._field = Board([hidden * (1 + len(border)) for border in borders])
+        self._pooled = np.array([self._field.places(number, hidden) for number in range(area.count)])
+        self._own_border = np.searchsorted(area.rows["bus"], borders[area.number])
+        # The far end of a wire is looked up in the board, followed by the area's own field.
+        first = np.zeros(len(area.grid.bus), np.int64)
+        for start, border in zip(self._field.starts, borders, strict=True):
+            first[border] = start + hidden * (1 + np.arange(len(border)))
+        first[area.rows["bus"]] = self._field.slots[-1].stop + hidden * np.arange(len(area.own.bus))
+        self._far = first[self._wires.wire_far, None] + np.arange(hidden)
+        shapes = {"y": (len(area.own.bus), hidden), "y_far": self._far.shape, "pooled": (hidden,)}
+        self._no_field = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+
+    def _lay_out_outputs(self) -> None:
+        area, width = self.area, actions.OUTPUTS + self._model.gives_costate
+        owner = np.concatenate([area.owner_of(area.grid[table].bus) for table in GENERATORS])
+        sizes = (np.bincount(owner, minlength=area.count) * width).tolist()
+        self._outputs = Board(sizes)
+        self._output_places = np.zeros((len(owner), width), np.int64)
+        for number, size in enumerate(sizes):
+            self._output_places[owner == number] = self._outputs.places(number, size).reshape(-1, width)
+
+    @cached_property
+    def _caution(self) -> Caution:
+        return Caution(self.area)
 
     def initial_state(self) -> dict[str, Floats]:
-        area, hidden = self.area, self._model.hidden
-        return {
-            "picture": np.concatenate(list(self._whole.values())),
-            "memory": np.zeros(features.MEMORY),
-            "sums": np.zeros((area.count, len(features.SUMS + features.FLEET))),
-            "pooled": np.zeros((area.count, hidden), np.float32),
-            "field": np.zeros((len(area.grid.bus), hidden), np.float32),
-            "outputs": np.zeros((self._generators, actions.OUTPUTS)),
+        """`loss` is the share of packets that it has missed, and the number of periods that this is taken from."""
+        boards = {"field": self._field, "outputs": self._outputs, "orders": self._orders.board}
+        return {key: board.blank() for key, board in boards.items()} | {
+            "memory": np.zeros(MEMORY),
+            "loss": np.array([0.0, FIRST_PERIODS]),
         }
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
-        state = self._heard(state, inbox)
-        if observation.round == 0:
-            return self._share(state, observation)
-        if observation.round == self.rounds:
-            return self._act(state, observation)
-        if observation.round == 1:
-            state |= self._read(state, observation)
-        return self._one_pass(state, observation)
-
-    def _heard(self, state: State, inbox: Sequence[Message]) -> dict[str, Floats]:
-        """The state with each message in its place. What did not come stays as it last was."""
-        new = dict(state)
-        for key in {key for message in inbox for key in message.data}:
-            new[key] = new[key].copy()
+        reports, number = self._reports(len(observation.forecast[PRICES[0]])), self.area.number
+        boards = {"report": reports.board, "field": self._field, "outputs": self._outputs, "orders": self._orders.board}
+        state = dict(state) if "report" in state else {**state, "report": reports.blank()}
         for message in inbox:
             for key, values in message.data.items():
-                new[key][self._places[message.sender].get(key, message.sender)] = values
-        return new
+                state[key] = boards[key].posted(state[key], message.sender, values)
+        if observation.round == 1:
+            state["loss"] = self._loss(reports, state, observation)
+        loss, told = self._agreed_loss(reports, state), {}
 
-    def _tell(self, state: State, data: dict[str, Floats], estimates: Signals | None = None) -> Decision:
-        state = self._heard(state, [Message(self.area.number, 0.0, data)])
-        return Decision(state, outbox={EVERYONE: data}, estimates=estimates or {})
+        def tell(key: str, values: Floats) -> None:
+            state[key], told[key] = boards[key].posted(state[key], number, values), values
 
-    def _picture(self, state: State) -> dict[str, Floats]:
-        return {key: state["picture"][part] for key, part in self._parts.items()}
+        if observation.round == 0 or reports.has_news(state["report"], observation):
+            tell("report", self._report(reports, state, observation))
+            if loss:
+                fresh = reports.taken_s(observation) == observation.time_s
+                tell("orders", self._orders.write(state["orders"], observation, fresh))
+        elif loss or state["loss"][1] < 2 * FIRST_PERIODS:
+            told = {key: state[key][boards[key].slots[number]] for key in ("report", "orders")}
+        if observation.round == 0:
+            return Decision(state, outbox={EVERYONE: told})
 
-    def _own(self, whole: Signals) -> dict[str, Floats]:
-        return {key: values[self.area.rows[key.split(".")[0]]] for key, values in whole.items()}
+        feeder = self._feeder(reports, state, observation)
+        if observation.round == self.rounds:
+            return self._act(reports, state, observation, feeder, loss)
+        y, pooled, outputs, whole = self._one_pass(state, observation, feeder)
+        if observation.round < self._model.passes:
+            tell("field", np.concatenate([(stamp(observation),), pooled, y[self._own_border].ravel()]))
+            return Decision(state | {"y": y}, outbox={EVERYONE: told})
+        tell("outputs", np.concatenate([(stamp(observation),), outputs.ravel()]))
+        state.pop("y", None)
+        estimates = {VALUE: self._value(self.area.own, outputs)} if self._model.gives_costate else {}
+        state |= {"choice": whole[MEMORY:], "memory": actions.remember(np, state["memory"], whole)}
+        return Decision(state, outbox={EVERYONE: told}, estimates=estimates)
 
-    def _supplied(self, picture: Signals) -> dict[str, Floats]:
-        """The picture without what its switching state cuts off."""
-        supplied = self._flows(picture).supplied
-        on = {f"{t}.{c}": picture[f"{t}.{c}"] * supplied[t] for t, columns in _NEEDS_SUPPLY.items() for c in columns}
-        return {**picture, **on}
+    def _loss(self, reports: Reports, state: State, observation: Observation) -> Floats:
+        """By now, one packet should have come from each other agent, and one from the area's own devices."""
+        area, (loss, periods) = self.area, state["loss"]
+        missed = np.count_nonzero(reports.board.ages_s(state["report"], observation.time_s))
+        missed += reports.taken_s(observation) < observation.time_s
+        periods = min(periods + 1, LOSS_PERIODS)
+        return np.array([loss + (missed / area.count - loss) / periods, periods])
 
-    def _measured(self, observation: Observation) -> dict[str, Floats]:
-        """The step before, with harmless values in place of missing ones."""
+    def _agreed_loss(self, reports: Reports, state: State) -> float:
+        """0 unless it is wary. All agents take the mean of their counts, so that they hedge alike."""
+        loss = sum(reports.missed(state["report"]).tolist()) / self.area.count or state["loss"][0]
+        return min(loss, MOST_LOSS) if loss > WARY_LOSS else 0.0
 
-        def wires(name: str) -> Floats:
-            values = np.append(observation[f"line.{name}"], observation[f"trafo.{name}"])
-            return np.where(np.isnan(values), 0.0, values)
+    def _report(self, reports: Reports, state: State, observation: Observation) -> Floats:
+        losses = np.concatenate([observation["line.pl_mw"], observation["trafo.pl_mw"]])
+        losses_mw = np.where(np.isnan(losses), 0.0, losses) @ self._wires.counts_losses
+        storage_mw = self._orders.storage_mw(state["orders"])
+        return reports.write(state["report"], observation, losses_mw, state["loss"][0], storage_mw)
 
-        vm = observation["bus.vm_pu"]
-        return {
-            "bus.vm_pu": np.where(np.isnan(vm), 1.0, vm),
-            "wire.pl_mw": wires("pl_mw"),
-            "wire.loading_percent": wires("loading_percent"),
-        }
+    def _feeder(self, reports: Reports, state: State, observation: Observation) -> _Feeder:
+        area, storage_mw = self.area, self._orders.storage_mw(state["orders"])
+        buy, sell = (observation.forecast[key] for key in PRICES)
+        key = observation.time_s, state["report"].tobytes(), storage_mw.tobytes(), buy.tobytes(), sell.tobytes()
 
-    def _share(self, state: dict[str, Floats], observation: Observation) -> Decision:
-        mine = np.concatenate(list(last_valid(self._own(self._picture(state)), observation).values()))
-        state = self._heard(state, [Message(self.area.number, 0.0, {"picture": mine})])
-        seen = self._own(self._supplied(self._picture(state))) | self._measured(observation)
-        sums = features.partial_sums(np, self._wires, seen, features.batteries(self.area.own, seen, self._hours))
-        forecast = np.stack([observation.forecast[key] for key in TOTAL_FORECASTS])
-        state.setdefault("forecast", np.zeros((self.area.count, *forecast.shape)))
-        return self._tell(state, {"sums": sums, "forecast": forecast, "picture": mine})
+        def make() -> _Feeder:
+            seen, forecasts = reports.picture(state["report"], observation.time_s, storage_mw)
+            if not (flow := self._flows(seen)).supplies_all:
+                for table, columns in _NEEDS_SUPPLY.items():
+                    seen |= {f"{table}.{c}": seen[f"{table}.{c}"] * flow.supplied[table] for c in columns}
+            seen |= {PRICES[0]: buy[:1], PRICES[1]: sell[:1], "wire.pl_mw": reports.losses_mw(state["report"])}
+            fleet = features.batteries(area.grid, seen, area.period_s / 3600)
+            total = features.totals(features.partial_sums(np, self._whole_wires, seen, fleet), area.grid.supply_mva)
+            seen["gen.merit_mw"] = actions.merit_order(
+                area.grid, -total["surplus_mw"], seen["gen.p_mw"], seen["gen.in_service"], buy[:1]
+            )
+            seen["sgen.near_mvar"] = self._near_mvar(seen["load.q_mvar"])
+            if len(area.grid.charger):
+                seen |= charging_hours(seen["charger.departure_h"], buy, area.forecast_step_s / 3600)
+            return _Feeder(key, seen, fleet, total, forecasts)
 
-    def _whole_feeder(self, state: State, observation: Observation) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        """What is known of every device, and the feeder-wide sums."""
-        area, whole = self.area, self._supplied(self._picture(state))
-        total = features.totals(state["sums"].sum(0), area.grid.supply_mva)
-        buy = observation.forecast[PRICES[0]]
-        whole["gen.merit_mw"] = actions.merit_order(
-            area.grid, -total["surplus_mw"], whole["gen.p_mw"], whole["gen.in_service"], buy[:1]
+        return self._feeder_memo.get(key, make)
+
+    def _one_pass(self, state: State, observation: Observation, feeder: _Feeder) -> list[Floats]:
+        measured = np.concatenate([observation[key] for key in _MEASURED])
+        key = feeder.key, measured.tobytes(), state["memory"].tobytes()
+        inputs = self._inputs_memo.get(key, lambda: self._inputs(feeder, measured, state["memory"], observation))
+        if observation.round == 1:
+            return self._model.one_pass(inputs | self._no_field)
+        known = np.concatenate([state["field"], state["y"].ravel()], dtype=np.float32)
+        return self._model.one_pass(
+            inputs | {"y": state["y"], "y_far": known[self._far], "pooled": known[self._pooled].sum(0)}
         )
-        whole["sgen.near_mvar"] = self._near_mvar(whole["load.q_mvar"])
-        if len(area.grid.charger):
-            whole |= charging_hours(whole["charger.departure_h"], buy, area.forecast_step_s / 3600)
-        return whole, total
 
-    def _read(self, state: State, observation: Observation) -> dict[str, Floats]:
-        """The networks' inputs, and a fresh field."""
-        area, (whole, total) = self.area, self._whole_feeder(state, observation)
-        seen = self._own(whole) | self._measured(observation) | {key: observation.forecast[key][:1] for key in PRICES}
-        losses = np.array([total["losses_mw"][0], 0.0])
+    def _inputs(self, feeder: _Feeder, measured: Floats, memory: Floats, observation: Observation) -> dict[str, Floats]:
+        """What the networks read, with harmless values in place of missing measurements."""
+        area, total, buses = self.area, feeder.total, len(self.area.own.bus)
+        seen = {key: feeder.seen[key][rows] for key, rows in self._own_rows.items()}
+        missing, forecast = np.isnan(measured), feeder.forecasts.sum(0)
+        forecast[0] += total["losses_mw"]
         seen |= {
-            "wire.in_service": np.append(seen["line.in_service"], seen["trafo.in_service"]),
+            **{key: feeder.seen[key] for key in PRICES},
+            "bus.vm_pu": np.where(missing[:buses], 1.0, measured[:buses]),
+            "wire.loading_percent": np.where(missing[buses:], 0.0, measured[buses:]),
+            "wire.in_service": np.concatenate([seen["line.in_service"], seen["trafo.in_service"]]),
             "year": np.array([observation.time_s / features.YEAR_S % 1]),
-            "memory": state["memory"],
+            "memory": memory,
             "outlook": outlook(
-                fleet_of(area, total["power_mw"][0], total["capacity_mwh"][0]),
-                np.append(total["load_mw"], total["sgen_mw"]) + losses,
-                state["forecast"].sum(0) + losses[:, None],
-                np.stack([observation.forecast[key] for key in PRICES]),
+                replace(self._fleet, power_mw=total["power_mw"][0], capacity_mwh=total["capacity_mwh"][0]),
+                np.concatenate([total["load_mw"] + total["losses_mw"], total["sgen_mw"]]),
+                forecast,
+                np.array([observation.forecast[key] for key in PRICES]),
                 area.forecast_step_s / 3600,
             ),
         }
-        x = features.objects(
-            np, area.own, self._wires, seen, features.batteries(area.own, seen, self._hours), total["soc"]
-        )
+        fleet = {name: values[area.rows["storage"]] for name, values in feeder.fleet.items()}
+        x = features.objects(np, area.own, self._wires, seen, fleet, total["soc"])
         x["feeder"] = features.feeder(np, area, seen, total)
-        fresh = {key: np.zeros_like(state[key]) for key in ("field", "pooled")}
-        return {f"x.{kind}": values.astype(np.float32) for kind, values in x.items()} | fresh
+        return {kind: values.astype(np.float32, order="C") for kind, values in x.items()} | self._fixed
 
-    def _one_pass(self, state: dict[str, Floats], observation: Observation) -> Decision:
-        area, field = self.area, state["field"].copy()
-        inputs = {kind: state[f"x.{kind}"] for kind in features.SIZES} | self._fixed
-        inputs |= {"y": field[area.rows["bus"]], "y_far": field[self._wires.wire_far], "pooled": state["pooled"].sum(0)}
-        field[area.rows["bus"]], pooled, outputs, whole = self._model.one_pass(inputs)
-        if observation.round < self._model.passes:
-            border = self._places[area.number]["field"]
-            return self._tell(state | {"field": field}, {"field": field[border], "pooled": pooled})
-        estimates = {}
-        if outputs.shape[1] > actions.OUTPUTS:
-            costate = outputs[len(area.own.sgen) :][: len(area.own.storage), -1].astype(float)
-            estimates["storage.value_eur_per_kwh"] = area.objective.stored_eur_per_kwh - UNIT_EUR_PER_KWH * costate
-        state |= {"whole": whole, "memory": actions.remember(np, state["memory"], whole)}
-        return self._tell(state, {"outputs": outputs[:, : actions.OUTPUTS]}, estimates)
+    def _value(self, elements: Elements, outputs: Floats) -> Floats:
+        """EUR for a kWh in each battery, by the critic if there is one."""
+        costate = outputs[len(elements.sgen) :][: len(elements.storage), -1].astype(float) * self._model.gives_costate
+        return self.area.objective.stored_eur_per_kwh - UNIT_EUR_PER_KWH * costate
 
-    def _act(self, state: State, observation: Observation) -> Decision:
-        area, (whole, total) = self.area, self._whole_feeder(state, observation)
-        trafo, seen = area.grid.trafo, whole | {key: observation.forecast[key][:1] for key in PRICES}
-        fleet = features.batteries(area.grid, seen, self._hours)
-        plan = whole | actions.setpoints(np, area, area.grid, seen, fleet, total, np.nan_to_num(state["outputs"]))
-        if move := actions.TAP_MOVES[state["whole"][features.MEMORY :].argmax()]:
+    def _act(
+        self, reports: Reports, state: dict[str, Floats], observation: Observation, feeder: _Feeder, loss: float
+    ) -> Decision:
+        area, trafo, outputs = self.area, self.area.grid.trafo, state["outputs"][self._output_places]
+        if observation.time_s - reports.measured_s(state["report"])[area.number] > BLIND_PERIODS * area.period_s:
+            return Decision(state | {"orders": self._orders.board.blank()})
+        if not np.isfinite(outputs).all():
+            outputs = np.nan_to_num(outputs)
+        plan = feeder.seen | actions.setpoints(np, area, area.grid, feeder.seen, feeder.fleet, feeder.total, outputs)
+        if move := actions.TAP_MOVES[state["choice"].argmax()]:
             moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
         safe = make_safe(area, self._flows, plan)
-        safe["gen.p_mw"] = np.where(self._dispatched, plan["gen.p_mw"], np.nan)
-        return Decision(state, setpoints=self._own({key: values for key, values in safe.items() if len(values)}))
+        if loss:
+            doubts, plan = self._doubts(reports, state, observation, feeder, plan), plan | safe
+            safe |= self._caution.hedged(self._flows(plan), plan, doubts)
+            state["orders"] = self._orders.planned(observation, safe, loss)
+        if len(self._dispatched):
+            safe["gen.p_mw"] = np.where(self._dispatched, plan["gen.p_mw"], np.nan)
+        own = {key: values[area.rows[key.partition(".")[0]]] for key, values in safe.items() if len(values)}
+        return Decision(state, setpoints=own)
+
+    def _doubts(
+        self, reports: Reports, state: State, observation: Observation, feeder: _Feeder, plan: Signals
+    ) -> Doubts:
+        values = self._value(self.area.grid, np.nan_to_num(state["outputs"][self._output_places]))
+        return Doubts(
+            loss=self._agreed_loss(reports, state),
+            held=self._orders.setpoints(state["orders"]),
+            arrived=self._orders.arrived(state["orders"], observation.time_s),
+            stale=reports.measured_s(state["report"]) < observation.time_s,
+            forecast_mw=feeder.forecasts[:, 1, :2].max(-1),
+            exchange_mw=plan["storage.p_mw"].sum() + plan["charger.p_mw"].sum() - feeder.total["surplus_mw"][0],
+            value_eur_per_kwh=values @ feeder.fleet["capacity_mwh"] / feeder.total["capacity_mwh"][0],
+        )
 
 
 def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:

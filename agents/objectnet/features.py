@@ -77,7 +77,6 @@ def wiring(area: Area) -> Wiring:
         np.tanh(both("sn_mva") / grid.supply_mva),
         np.arange(len(near) // 2) >= len(own.line),
     ]
-    supply = supply_taps(grid)
     return Wiring(
         load_at=load_at,
         generator_at=generator_at,
@@ -90,8 +89,7 @@ def wiring(area: Area) -> Wiring:
         wire_far=grid.bus.rows(far[mine]),
         wire_constants=np.stack(constants, -1)[row],
         counts_losses=mine[: len(near) // 2],
-        tap_weight=(supply / max(supply.sum(), 1) * grid.trafo.lift_pu)[area.rows["trafo"]]
-        * mine[len(own.line) : len(near) // 2],
+        tap_weight=tap_weight(grid)[area.rows["trafo"]] * mine[len(own.line) : len(near) // 2],
     )
 
 
@@ -103,10 +101,20 @@ def supply_taps(grid: Grid) -> np.ndarray:
     )
 
 
+def tap_weight(grid: Grid) -> np.ndarray:
+    supply = supply_taps(grid)
+    return supply / max(supply.sum(), 1) * grid.trafo.lift_pu
+
+
 def span_mw(gen: Sources) -> np.ndarray:
     """How far each generator can be dispatched. One with no cost or no limits keeps to its schedule."""
     span = np.nan_to_num(gen.max_p_mw - gen.min_p_mw, posinf=0)
     return span * (gen.controllable & ~gen.slack & ~np.isnan(gen.cost[:, 0]))
+
+
+def _columns(xp: ModuleType, columns: list[Array]) -> Array:
+    """Side by side. A run has no batch, and there `np.stack` would take longer than making the columns."""
+    return np.array(columns).T if xp is np else xp.stack(columns, -1)
 
 
 def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[str, Array]:
@@ -135,7 +143,7 @@ def partial_sums(xp: ModuleType, wires: Wiring, seen: Mapping[str, Array], fleet
         "lift_pu": seen["trafo.tap_pos"] * wires.tap_weight,
         **fleet,
     }
-    return xp.stack([parts[name].sum(-1) for name in SUMS + FLEET], -1)
+    return _columns(xp, [parts[name].sum(-1) for name in SUMS + FLEET])
 
 
 def totals(sums: Array, supply_mva: float) -> dict[str, Array]:
@@ -197,7 +205,7 @@ def objects(
         xp.exp((low - vm).clip(max=0.02) * 50),
     ]
     on = seen["wire.in_service"][..., wires.wire_row]
-    wire = xp.stack([xp.tanh(seen["wire.loading_percent"][..., wires.wire_row] / 100), on], -1)
+    wire = _columns(xp, [xp.tanh(seen["wire.loading_percent"][..., wires.wire_row] / 100), on])
     load = [xp.tanh(seen[key] / (own.load.sn_mva + TINY) * 2) for key in ("load.p_mw", "load.q_mvar")]
 
     own_soc, power = fleet["stored_mwh"] / (fleet["capacity_mwh"] + TINY), fleet["power_mw"] + TINY
@@ -223,11 +231,11 @@ def objects(
     for table, columns in generators.items():
         zero = xp.zeros_like(columns[0])
         kind = [zero + 1 if table == other else zero for other in GENERATORS]
-        rows.append(xp.stack([*kind, *columns, *[zero] * (5 - len(columns))], -1))
+        rows.append(_columns(xp, [*kind, *columns, *[zero] * (5 - len(columns))]))
     return {
-        "bus": xp.stack(bus, -1),
+        "bus": _columns(xp, bus),
         "wire": xp.concatenate([wire, wires.wire_constants * on[..., None]], -1),
-        "load": xp.stack(load, -1),
+        "load": _columns(xp, load),
         "generator": xp.concatenate(rows, -2),
     }
 

@@ -88,16 +88,17 @@ class AreaPass(nn.Module):
 
     def forward(self, x: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         fields, outputs, wholes = [], [], []
+        # With the context as a row, no layer has to reshape it, which takes as long as the layer itself.
+        x = x | {name: x[name][None] for name in ("feeder", "pooled")}
+        parts = [x[name].chunk(len(self.nets), -1) for name in ("pooled", "y", "y_far")]
         net: ObjectNet
         for number, net in enumerate(self.nets):  # type: ignore[assignment]
             # A feed-forward net starts afresh in each round.
-            pooled, y, y_far = (
-                x[name].chunk(len(self.nets), -1)[number] * float(net.passes > 1) for name in ("pooled", "y", "y_far")
-            )
+            pooled, y, y_far = (part[number] if net.passes > 1 else 0 * part[number] for part in parts)
             context = net.feeder(x["feeder"]) + net.pool(pooled)
             fields.append(net.one_pass(x, context, y, y_far))
             each, whole = net.outputs(x, context, fields[-1])
             outputs.append(each)
             wholes.append(whole)
         y = torch.cat(fields, -1)
-        return y, (y * x["bus_weight"]).sum(0), torch.cat(outputs, -1), wholes[0]
+        return y, (y * x["bus_weight"]).sum(0), torch.cat(outputs, -1), wholes[0][0]

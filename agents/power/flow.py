@@ -28,6 +28,7 @@ class PowerFlow:
             name: network.bus_node[grid.bus.rows(grid[name].bus)] for name in ("load", "charger", "sgen", "storage")
         }
         self.supplied = {name: node < network.size for name, node in self.node.items()}
+        self.supplies_all = all(mask.all() for mask in self.supplied.values())
         self._device_node = np.concatenate(
             [self.node["load"], self.node["storage"], network.source_node[len(grid.ext_grid) :]]
         )
@@ -48,6 +49,16 @@ class PowerFlow:
         from agents.power.newton import Newton
 
         return Newton(self.grid.circuit, self.network)
+
+    @cached_property
+    def band_pu(self) -> tuple[Floats, Floats]:
+        """The lowest and the highest voltage allowed at each supplied node. One that a source holds has no limits."""
+        bus, network = self.grid.bus, self.network
+        low, high = np.full(network.size + 1, -np.inf), np.full(network.size + 1, np.inf)
+        np.maximum.at(low, network.bus_node, bus.min_vm_pu)
+        np.minimum.at(high, network.bus_node, bus.max_vm_pu)
+        low[network.pq :], high[network.pq :] = -np.inf, np.inf
+        return low[:-1], high[:-1]
 
     def device_nodes(self) -> Ints:
         """The nodes of all inverters, loads, batteries, chargers and generators, in this order."""
@@ -98,6 +109,10 @@ class PowerFlow:
         """(2, branches): the current into each end."""
         at = v[self._ends]
         return self._y[0] * at[0] + self._y[1] * at[1]
+
+    def loading_percent(self, v: Complexes) -> Floats:
+        loading = np.abs(self.currents(v)) * self._percent
+        return np.maximum(loading[0], loading[1])
 
     def results(self, point: Signals, s: Complexes, v: Complexes) -> dict[str, Floats]:
         """pandapower's result columns for buses, branches and sources."""

@@ -13,7 +13,7 @@ from agents.learning.devil import Devil, against
 from agents.learning.export import export, restore, weights
 from agents.learning.feeder import Feeder
 from agents.learning.meshflow import MeshFlow
-from agents.learning.noise import Noisy
+from agents.learning.noise import MAX_LOSS, Noisy
 from agents.learning.policy import CostateCritic, FeederActor, new_actor, new_critic
 from agents.objectnet.features import MEMORY, SIZES
 from agents.objectnet.model import Model
@@ -169,6 +169,25 @@ def test_the_noise_wrapper_misleads_the_actor_and_leaves_the_grid_true(untrained
     cost, after = noisy.step(state, action := actor(state))
     assert torch.equal(cost, feeder.step(clean, action)[0])
     assert float((after["bus.vm_pu"] == state["bus.vm_pu"]).all(-1).float().mean()) == pytest.approx(0.1, abs=0.04)
+
+
+def test_the_noise_wrapper_loses_news_and_set_points_by_area(untrained, history):
+    torch.manual_seed(0)
+    feeder = Feeder(history, np.random.default_rng(0))
+    noisy, actor = Noisy(feeder, share=1.0), FeederActor(untrained[0], feeder)
+    first = noisy.start(400)
+    state = noisy.step(first, before := actor(first))[1]
+    old = state["heard.load.p_mw"] != state["load.p_mw"]
+    assert float(old.float().mean()) == pytest.approx(MAX_LOSS / 2, abs=0.04)
+    assert torch.equal(state["heard.load.p_mw"][old], first["load.p_mw"][old])
+    told = {key: values for key, values in state.items() if not key.startswith("heard.")}
+    differs = ((action := actor(state))["sgen.q_mvar"] != actor(told)["sgen.q_mvar"]).any(-1)
+    assert differs[old.any(-1)].float().mean() > 0.9
+
+    done = noisy.step(state, action)[1]["held.sgen.q_mvar"]
+    held = done != action["sgen.q_mvar"]
+    assert float(held.float().mean()) == pytest.approx(MAX_LOSS / 2, abs=0.04)
+    assert torch.equal(done[held], before["sgen.q_mvar"][held])
 
 
 def test_the_devil_learns_to_raise_the_cost_within_its_bound(untrained, history):
