@@ -10,7 +10,7 @@ from agents.learning.training import Training, episodes
 from cosim.clock import to_datetime
 from cosim.disturbances.step import Step
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.scenario.values import show_seconds
+from hil.settings import show_seconds
 from cosim.world import World
 
 
