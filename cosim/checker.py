@@ -32,7 +32,7 @@ def check_controller(
     agent that is started anew from its state must decide exactly the same.
     """
     kind = controller if isinstance(controller, str) else _reference(controller)
-    changes = {
+    changes: dict[str, Any] = {
         "controller.kind": kind,
         "controller.params": dict(params or {}),
         "controller.transport": "inproc",

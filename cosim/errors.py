@@ -1,7 +1,6 @@
 """Errors, sorted by whose fault they are."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -43,12 +42,3 @@ class RunFailed(Exception):
     def __init__(self, result: "Result") -> None:
         super().__init__(result.summary["error"])
         self.result = result
-
-
-def suggest(word: object, options: Iterable[str], most: int = 20) -> str:
-    """The remedy for a word that is not among `options`."""
-    lowered = {option.lower(): option for option in options}
-    if close := difflib.get_close_matches(str(word).lower()[:200], lowered, 1):
-        return f'did you mean "{lowered[close[0]]}"?'
-    names = list(lowered.values())
-    return f"use one of {', '.join(names[:most])}{', …' if len(names) > most else ''}"

@@ -16,7 +16,6 @@ from agents.transports.processes import Child
 from agents.transports.remote import Remote
 from agents.transports.zeromq import Router
 from agents.wire.roster import OWN_PREFIX, Roster
-from cosim.scenario.access import open_broker
 from cosim.scenario.controller import ANY, OWN, ControllerSettings
 from cosim.world import World
 
@@ -50,7 +49,7 @@ def _over_mqtt(settings: ControllerSettings, roster: Roster, own: dict[int, str]
         broker = Broker("127.0.0.1", free_port())
         embedded = Child([*PYTHON, "agents.transports.broker", str(broker.port)])
     else:
-        broker, embedded = open_broker(settings.broker, read_key(settings.key)), None
+        broker, embedded = settings.broker.open(read_key(settings.key)), None
     options = ["--prefix", broker.prefix, *["--plain"] * bool(settings.broker and settings.broker.plain)]
     login = {"ca": broker.ca, "username": broker.username, "password": broker.password}
     keys = {number: Key(version=1, name=name, **login) for number, name in own.items()}  # type: ignore[arg-type]

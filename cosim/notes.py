@@ -7,9 +7,9 @@ import numpy as np
 from agents.objectnet.model import open_model, shipped_model
 from cosim.clock import DAY_MS
 from cosim.scenario.controller_check import LEARNED, read_model
-from cosim.scenario.values import show_seconds
 from cosim.site import spans
 from cosim.world import World
+from hil.settings import show_seconds
 
 
 def notes(world: World) -> Iterator[str]:

@@ -23,9 +23,9 @@ from cosim.scenario.access import check_access
 from cosim.scenario.areas import owners
 from cosim.scenario.controller_check import check_controller, filled_controller
 from cosim.scenario.model import Scenario
-from cosim.scenario.values import show_seconds
 from cosim.site import Site, spans
 from cosim.timeseries.binding import Profile, bind_all, read_profile
+from hil.settings import show_seconds
 
 MAX_STEPS = 100_000_000
 FINEST_FORECAST_MS = 900_000

@@ -33,6 +33,7 @@ class Client(Link):
         self.connected = threading.Event()
         self.trouble = f"the broker {broker} has not answered"
         self._was_connected = False
+        self._client: aiomqtt.Client
         self._inbox: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
         self._outbox: asyncio.Queue[tuple[str, bytes] | None] = asyncio.Queue()
         self._loop = asyncio.SelectorEventLoop()
@@ -43,6 +44,20 @@ class Client(Link):
     def send(self, address: str, data: bytes) -> None:
         if self.connected.is_set() and self._outbox.qsize() < BACKLOG:
             self._loop.call_soon_threadsafe(self._outbox.put_nowait, (address, data))
+
+    def deliver(self, messages: Sequence[tuple[str, bytes]], timeout_s: float) -> bool:
+        """Publish at QoS 1, and wait for the broker's word. Nothing is kept to be sent later."""
+
+        async def publish() -> None:
+            await asyncio.gather(*(self._client.publish(*message, qos=1, timeout=timeout_s) for message in messages))
+
+        if not self.connected.is_set():
+            return False
+        try:
+            asyncio.run_coroutine_threadsafe(publish(), self._loop).result(timeout_s + 1)
+        except (aiomqtt.MqttError, TimeoutError):
+            return False
+        return True
 
     def receive(self, timeout_s: float) -> tuple[str, bytes] | None:
         try:
@@ -101,6 +116,7 @@ class Client(Link):
             if self._was_connected:
                 self.news.append(("broker_back", f"the broker {broker} is back"))
             self.trouble, self.fatal, self._was_connected = "", False, True
+            self._client = client
             self.connected.set()
             tasks = [asyncio.create_task(self._read(client)), asyncio.create_task(self._write(client))]
             try:

@@ -5,9 +5,9 @@ from cosim.commands.options import overrides
 from cosim.notes import notes
 from cosim.scenario.controller import OWN
 from cosim.scenario.loading import load_scenario
-from cosim.scenario.values import show_seconds
 from cosim.site import spans
 from cosim.world import build_world
+from hil.settings import show_seconds
 
 
 def main(options: Namespace) -> int:

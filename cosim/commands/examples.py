@@ -1,7 +1,8 @@
 from argparse import Namespace
 
-from cosim.errors import InputError, suggest
+from cosim.errors import InputError
 from cosim.scenario.examples import examples
+from hil.spelling import suggest
 
 
 def main(options: Namespace) -> int:

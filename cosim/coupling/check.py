@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from cosim.coupling.quantities import TABLES
-from cosim.errors import Problem, suggest
+from cosim.errors import Problem
 from cosim.scenario.model import Scenario
+from hil.spelling import suggest
 
 NO_FUTURE = "`oracle` needs the true future, which another simulator gives only step by step; use `mpc`"
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from mosaik.async_scenario import AsyncModelFactory, Entity
 
 from cosim.coupling.guest import Guest
-from cosim.errors import suggest
+from hil.spelling import suggest
 
 
 class Entities:

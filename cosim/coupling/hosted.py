@@ -19,9 +19,9 @@ from cosim.report.page import write_report
 from cosim.results.folder import Result, claim_folder
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import Scenario
-from cosim.scenario.values import show_seconds
 from cosim.simulation import Simulation
 from cosim.world import build_world
+from hil.settings import show_seconds
 
 Inputs = Mapping[str, Mapping[str, Mapping[str, Any]]]
 """By entity, attribute and source."""

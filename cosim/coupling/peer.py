@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from mosaik_api_v3 import MosaikProxy
 
 from cosim.interrupts import Interrupts, Stopped
-from cosim.scenario.values import show_seconds
+from hil.settings import show_seconds
 
 POLL_S = 0.05
 HASTY_STOP_S = 2.0

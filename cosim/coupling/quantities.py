@@ -5,7 +5,7 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 from agents.controller import SETPOINTS
-from cosim.errors import suggest
+from hil.spelling import suggest
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 POWERS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")

@@ -20,8 +20,8 @@ from cosim.disturbances.step import Step
 from cosim.disturbances.switch import Switch
 from cosim.disturbances.voltage_sag import VoltageSag
 from cosim.disturbances.wind import Wind
-from cosim.errors import suggest
-from cosim.scenario.values import resolve_class
+from hil.settings import resolve_class
+from hil.spelling import suggest
 
 KINDS: dict[str, type[Disturbance]] = {
     "load_noise": LoadNoise,

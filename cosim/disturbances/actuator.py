@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.scenario.values import AnyCase, Seconds
+from hil.settings import AnyCase, Seconds
 
 
 class Actuator(Disturbance):

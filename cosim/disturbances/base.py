@@ -14,9 +14,11 @@ from agents.arrays import Bools, Floats, Ints
 from cosim.chance import Stream, arrivals, mean_reverting
 from cosim.clock import show, to_ms
 from cosim.disturbances.distributions import Distribution
-from cosim.errors import Problem, suggest
-from cosim.scenario.values import AnyCase, Indices, Moment, PerDay, Seconds, Settings
+from cosim.errors import Problem
+from cosim.scenario.values import Indices, Moment, PerDay
 from cosim.site import Site, missing_elements
+from hil.settings import AnyCase, Seconds, Settings
+from hil.spelling import suggest
 
 MAX_EPISODES = 1_000_000
 EVERY_ELEMENT = -1

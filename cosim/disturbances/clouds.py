@@ -6,8 +6,8 @@ from pydantic import Field
 from agents.arrays import Floats, Ints
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.errors import Problem
-from cosim.scenario.values import Seconds, written
 from cosim.site import Site
+from hil.settings import Seconds, written
 
 
 class Clouds(Disturbance):

@@ -9,7 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from agents.arrays import Floats
 from cosim.chance import factor
-from cosim.errors import suggest
+from hil.spelling import suggest
 
 FORMS = {
     "uniform": "[low, high]",

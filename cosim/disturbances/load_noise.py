@@ -3,7 +3,7 @@ from pydantic import Field
 
 from cosim.chance import factor
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.scenario.values import Seconds, written
+from hil.settings import Seconds, written
 
 
 class LoadNoise(Disturbance):

@@ -4,8 +4,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.errors import suggest
-from cosim.scenario.values import AnyCase, Seconds, written
+from hil.settings import AnyCase, Seconds, written
+from hil.spelling import suggest
 
 QUANTITIES = {
     "bus": ("vm_pu",),

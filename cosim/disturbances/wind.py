@@ -7,8 +7,8 @@ from agents.arrays import Ints
 from cosim.chance import factor
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.errors import Problem
-from cosim.scenario.values import Seconds, written
 from cosim.site import Site
+from hil.settings import Seconds, written
 
 
 class Wind(Disturbance):

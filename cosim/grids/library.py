@@ -19,10 +19,10 @@ import pandas as pd
 import platformdirs
 import simbench
 
-from cosim.errors import suggest
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
 from cosim.profiles import Series
+from hil.spelling import suggest
 
 CACHE_VARIABLE = "GRIDLOOP_CACHE"
 # SimBench labels its rows in German local time. They are evenly spaced from this moment.

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from cosim.errors import Problem
-from cosim.scenario.values import Seconds, Settings, lowered, written
+from hil.settings import Seconds, Settings, lowered, written
 
 _PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 _BANDWIDTH = re.compile(r"(\d+(?:\.\d*)?(?:e[-+]?\d+)?) *([kKmMgG]?)(?:((?i:bits?/s|bits?)|bps|b/s)|(?i:bytes?/s)|B/s)")

@@ -11,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cosim.errors import InputError, suggest
+from cosim.errors import InputError
+from hil.spelling import suggest
 
 VERSION = 1
 

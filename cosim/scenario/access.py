@@ -2,14 +2,10 @@
 
 from collections.abc import Iterator
 
-from agents.transports.access import RUN, Broker, Key, broker_access, is_loopback, parse_endpoint, read_key
+from agents.transports.access import RUN, Broker, is_loopback, parse_endpoint, read_key
 from cosim.errors import Problem
-from cosim.scenario.controller import ANY, OWN, BrokerSettings, ControllerSettings
+from cosim.scenario.controller import ANY, OWN, ControllerSettings
 from cosim.scenario.model import Scenario
-
-
-def open_broker(settings: BrokerSettings, key: Key | None) -> Broker:
-    return broker_access(key=key, **settings.model_dump())
 
 
 def live_broker(scenario: Scenario) -> Broker | None:
@@ -18,7 +14,7 @@ def live_broker(scenario: Scenario) -> Broker | None:
     if (settings := scenario.live.broker or scenario.controller.broker) is None:
         raise ValueError("needs a broker that your dashboard reads too; add one, as in {broker: localhost}")
     # The run's key is for the controller's broker, and is shown to no other.
-    return open_broker(settings, read_key(scenario.controller.key) if settings == scenario.controller.broker else None)
+    return settings.open(read_key(scenario.controller.key) if settings == scenario.controller.broker else None)
 
 
 def check_access(scenario: Scenario) -> Iterator[Problem]:
@@ -44,7 +40,7 @@ def _check_nodes(settings: ControllerSettings) -> Iterator[tuple[str, str]]:
     if settings.transport == "mqtt":
         try:
             if settings.broker is not None:
-                open_broker(settings.broker, key)
+                settings.broker.open(key)
             elif outside:
                 yield "broker", "is needed for nodes that the run does not start; add the address of one"
         except ValueError as error:

@@ -1,14 +1,16 @@
 """The scenario's `controller:`: what decides, over which areas, and where its agents run."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from agents.catalog import BUILT_IN
-from agents.transports.access import PASSWORD_VARIABLE, check_name, check_prefix, parse_broker, parse_endpoint
-from cosim.errors import suggest
-from cosim.scenario.values import AnyCase, FilePath, Index, Seconds, Settings, resolve_class, written
+from agents.transports.access import check_name, parse_endpoint
+from cosim.scenario.values import Index
+from hil.brokers import BrokerSettings
+from hil.settings import AnyCase, FilePath, Seconds, Settings, resolve_class, written
+from hil.spelling import suggest
 
 MAX_AGENTS = 256
 MAX_RANGE = 1_000_000
@@ -40,35 +42,6 @@ class AreaSettings(Settings):
     """Indices, and ranges such as `5-12`. One area may leave this out, and gets the rest."""
     node: Annotated[str, AfterValidator(_node)] | None = None
     """The name of the node that runs it, or `own` or `any`. Default: as `nodes` says."""
-
-
-class BrokerSettings(Settings):
-    """An MQTT broker. Its address alone may stand for the whole block."""
-
-    address: str
-    """`mqtts://HOST:PORT`, or `mqtt://HOST:PORT` without TLS."""
-    ca: FilePath | None = None
-    """The certificate that signed the broker's. Default: that of the `key`, else those that the system trusts."""
-    username: str | None = None
-    """Default: that of the `key`."""
-    password_file: FilePath | None = None
-    """A file that holds the password."""
-    password_variable: str = PASSWORD_VARIABLE
-    """Or the environment variable that does."""
-    plain: bool = False
-    """Allows a broker on another machine without TLS or credentials. Anyone on that network can then join in."""
-    prefix: Annotated[str, AfterValidator(check_prefix)] = "gridloop"
-    """The first levels of every topic."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _address_alone(cls, data: Any) -> Any:
-        return {"address": data} if isinstance(data, str) else data
-
-    @model_validator(mode="after")
-    def _safe(self) -> Self:
-        parse_broker(self.address, self.plain)
-        return self
 
 
 class ControllerSettings(Settings):

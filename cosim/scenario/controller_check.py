@@ -9,11 +9,12 @@ from agents.catalog import BUILT_IN, NotInstalled, controller_class
 from agents.controller import ControllerError
 from agents.grid import Grid
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
-from cosim.errors import Problem, suggest
+from cosim.errors import Problem
 from cosim.scenario.areas import check_areas
 from cosim.scenario.controller import MAX_AGENTS, OWN, AreaSettings, ControllerSettings
 from cosim.scenario.model import Scenario
-from cosim.scenario.values import show_seconds
+from hil.settings import show_seconds
+from hil.spelling import suggest
 
 DEFAULT_AGENTS = 3
 LEARNED = ("objectnet", "neural_mpc")

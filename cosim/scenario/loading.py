@@ -10,12 +10,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 
-from cosim.errors import InputError, Key, Problem, suggest
+from cosim.errors import InputError, Key, Problem
 from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.model import Scenario
-from cosim.scenario.values import UnknownKey
 from cosim.world import build_world
+from hil.settings import UnknownKey
+from hil.spelling import suggest
 
 _EXPECTED = {
     "model_type": "keys with values, such as {key: value}",

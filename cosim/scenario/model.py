@@ -14,22 +14,16 @@ from pydantic import (
 
 from cosim.coupling.settings import SimulatorSettings
 from cosim.disturbances import AnyDisturbance
-from cosim.errors import suggest
 from cosim.network.settings import NetworkSettings
 from cosim.results.ledger import NUMBERS
-from cosim.scenario.controller import BrokerSettings, ControllerSettings
+from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.document import Document
 from cosim.scenario.equipment import Addition, DeviceSettings
-from cosim.scenario.values import (
-    Seconds,
-    Settings,
-    Timestamp,
-    Zone,
-    resolve_path,
-    time_of_day,
-    written,
-)
+from cosim.scenario.values import Timestamp, Zone, time_of_day
 from cosim.timeseries.settings import ProfileSettings
+from hil.brokers import BrokerSettings
+from hil.settings import Seconds, Settings, resolve_path, written
+from hil.spelling import suggest
 
 VERSION = 1
 GRID_LIBRARIES = ("simbench", "pandapower")

@@ -14,12 +14,12 @@ from cosim.clock import Clock, show
 from cosim.errors import InputError, Problem
 from cosim.grids.tables import numbers
 from cosim.profiles import Binding, Profiles, Series
-from cosim.scenario.values import show_seconds
 from cosim.site import missing_elements, spans
 from cosim.timeseries.gaps import filled
 from cosim.timeseries.readings import Readings, read
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import refusal
+from hil.settings import show_seconds
 
 PLAUSIBLE_PU = (0.7, 1.3)
 

@@ -1,0 +1,1 @@
+"""Runs in real time, with real devices."""

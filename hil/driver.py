@@ -1,0 +1,86 @@
+"""The one interface of every protocol, built in or the user's own."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeAlias, TypeVar
+
+from hil.points import DeviceSettings, Point
+
+S = TypeVar("S", bound=DeviceSettings)
+Readings: TypeAlias = Mapping[Point, float | None]
+"""Raw numbers. NaN is a value that the device sent and that is no good. None withdraws a command."""
+
+
+class DeviceError(Exception):
+    """In words that a user can act on. Any other exception of a driver is reported with its type and place."""
+
+
+class CannotListen(DeviceError):
+    """Our own port or line cannot be opened, so the run does not start."""
+
+
+@dataclass(frozen=True)
+class Nameplate:
+    """NaN where it is not known."""
+
+    max_w: float = math.nan
+    max_var: float = math.nan
+    max_va: float = math.nan
+    max_wh: float = math.nan
+    voltage_v: float = math.nan
+    """Between phases."""
+
+
+class Driver(Generic[S]):
+    """All methods are called from one thread, which is the device's own, so they may block, but not for ever.
+
+    After any exception, `close` is called, and a little later `open` again. Numbers are raw: scaling, limits, ages
+    and arming are not the driver's business.
+    """
+
+    nameplate: Nameplate | None = None
+    """The real device's, if `open` can read one."""
+
+    def __init__(
+        self,
+        settings: S,
+        heard: Callable[[Readings], None],
+        warn: Callable[[str], None],
+        simulated: Nameplate | None = None,
+    ) -> None:
+        """From any thread, `heard` takes what arrives unasked, and `warn` a sentence on what was dropped.
+
+        `simulated` is the rating of the element that the device stands for, divided by `power_scale`.
+        """
+        self.settings, self.heard, self.warn, self.simulated = settings, heard, warn, simulated
+        self.incoming = [point for point in settings.wired if point.role != "send"]
+        self.outgoing = [point for point in settings.wired if point.role == "send"]
+
+    def open(self) -> None:
+        """Connect, or begin to listen. It must write nothing."""
+
+    def read(self) -> Readings:
+        """Ask the device. An outgoing point in the result is its read-back. It must write nothing."""
+        return {}
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        """Write, or serve, all outgoing points. Only a served value can be NaN."""
+
+    def arm(self, safe: Mapping[Point, float]) -> None:
+        """Called after each `open` or `rest`, before the next `write`, unless it serves: set the revert timer."""
+
+    def rest(self, safe: Mapping[Point, float]) -> None:
+        """Leave the device on these values. It is called each period during a trip, and at the end."""
+        self.write(safe)
+
+    def close(self) -> None:
+        """Must also work after an `open` that failed."""
+
+    def limits(self, point: Point) -> tuple[float, float, float] | None:
+        """The raw least, safe and greatest value of an outgoing point, if `open` has learnt them."""
+        return None
+
+    def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
+        """For the probe, after a `read`: the point as it is on the wire, and a remedy if that is not plausible."""
+        return "", ""

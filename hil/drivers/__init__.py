@@ -1,0 +1,40 @@
+"""The protocols. A new one is a model of its settings, a driver, and one entry here."""
+
+from typing import Annotated, Any
+
+from pydantic import PlainValidator, SerializeAsAny, ValidationError, ValidationInfo
+
+from hil.drivers.modbus.settings import ModbusSettings
+from hil.drivers.mqtt import MqttSettings
+from hil.drivers.own import OwnSettings
+from hil.drivers.sunspec.settings import SunSpecSettings
+from hil.drivers.udp import UdpSettings
+from hil.points import DeviceSettings
+from hil.spelling import suggest
+
+PROTOCOLS: dict[str, type[DeviceSettings]] = {
+    "modbus": ModbusSettings,
+    "sunspec": SunSpecSettings,
+    "mqtt": MqttSettings,
+    "udp": UdpSettings,
+}
+
+
+def _of_its_protocol(value: Any, info: ValidationInfo) -> DeviceSettings:
+    if isinstance(value, DeviceSettings):
+        return value
+    if not isinstance(value, dict):
+        raise ValueError("expected keys with values, such as {name: plc, protocol: modbus, listen: '127.0.0.1:5020'}")
+    protocol = str(value.get("protocol") or "").strip()
+    if ":" in protocol:
+        return OwnSettings.model_validate(value, context=info.context)
+    if protocol.lower() not in PROTOCOLS:
+        cause = f"there is no protocol {protocol!r:.60}" if protocol else "is required"
+        error = ValueError(f"{cause}; {suggest(protocol, PROTOCOLS)}")
+        raise ValidationError.from_exception_data(
+            "device", [{"type": "value_error", "loc": ("protocol",), "input": protocol, "ctx": {"error": error}}]
+        )
+    return PROTOCOLS[protocol.lower()].model_validate({**value, "protocol": protocol.lower()}, context=info.context)
+
+
+AnyDevice = Annotated[DeviceSettings, PlainValidator(_of_its_protocol), SerializeAsAny()]

@@ -1,0 +1,5 @@
+from hil.points import DeviceSettings
+
+
+class ModbusSettings(DeviceSettings):
+    pass

@@ -1,0 +1,158 @@
+"""Packed numbers over UDP, as real-time simulators and Simulink send them."""
+
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from agents.transports.access import is_loopback, parse_endpoint
+from hil.driver import CannotListen, Driver
+from hil.locks import place_of
+from hil.numbers import NumberType, check_fits, pack, size_of, unpack
+from hil.points import DeviceSettings, Endpoint, Peers, Point, admits, check_listening, turned
+from hil.settings import AnyCase
+
+MAX_BYTES = 65_507
+POLL_S = 0.1
+
+
+class UdpPoint(Point):
+    type: NumberType = "float64"
+    """Those that are sent make one datagram, and the others one, each in this order and without padding."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        check_fits(self.type, self.raw_limits)
+        return self
+
+
+class UdpSettings(DeviceSettings):
+    """Packed numbers in datagrams."""
+
+    listen: Endpoint | None = None
+    """Where the device's datagrams arrive."""
+    connect: Endpoint | None = None
+    """Where ours go."""
+    peers: Peers = Field(default_factory=list)
+    """The addresses or networks that may send. Needed off loopback."""
+    endian: Annotated[Literal["little", "big"], AnyCase] = "little"
+    sequence: Annotated[Literal["uint8", "uint16", "uint32", "uint64"], AnyCase] | None = None
+    """The type of a counter that begins each datagram, both ways. One that is not newer is dropped."""
+    points: list[UdpPoint] = Field(min_length=1, max_length=MAX_BYTES // 8 - 1)
+
+    def driver(self) -> type[Driver]:
+        return Udp
+
+    @property
+    def holds(self) -> Sequence[str]:
+        return [f"udp {place_of(self.connect)}"] if self.connect else []
+
+    def counterpart(self) -> "UdpSettings":
+        if not all(is_loopback(parse_endpoint(end)[0]) for end in filter(None, (self.listen, self.connect))):
+            raise ValueError("an emulated device is on loopback; use 127.0.0.1")
+        ends: dict[str, object] = {"listen": self.connect, "connect": self.listen, "peers": []}
+        return self.model_copy(update=ends | {"points": list(map(turned, self.points))})
+
+    @model_validator(mode="after")
+    def _has_its_ends(self) -> Self:
+        check_listening(self.listen, self.peers)
+        if self.connect is None and any(point.send for point in self.points):
+            raise ValueError("has points to send, so it needs `connect`, the device's HOST:PORT")
+        if self.listen is None and not all(point.send for point in self.points):
+            raise ValueError("has points to receive, so it needs `listen`, our HOST:PORT")
+        return self
+
+
+def _address(endpoint: str) -> tuple[socket.AddressFamily, tuple]:
+    host, port = parse_endpoint(endpoint)
+    found = socket.getaddrinfo(host.strip("[]"), port, socket.AF_INET6 if ":" in host else socket.AF_INET)[0]
+    return found[0], found[4]
+
+
+class Udp(Driver[UdpSettings]):
+    _in: socket.socket | None = None
+    _out: socket.socket | None = None
+    _listener: threading.Thread | None = None
+    _newest: int | None = None
+    _sent, _newest_s, _last, _fault = 0, 0.0, b"", ""
+
+    def open(self) -> None:
+        settings = self.settings
+        self._endian = "<" if settings.endian == "little" else ">"
+        self._types: dict[Point, str] = {point: point.type for point in settings.points}
+        head = size_of(settings.sequence) if settings.sequence else 0
+        self._edges = list(accumulate((size_of(self._types[point]) for point in self.incoming), initial=head))
+        if settings.connect:
+            family, self._target = _address(settings.connect)
+            self._out = socket.socket(family, socket.SOCK_DGRAM)
+            self._out.settimeout(settings.timeout_s)
+        if settings.listen:
+            family, address = _address(settings.listen)
+            self._in = socket.socket(family, socket.SOCK_DGRAM)
+            self._in.settimeout(POLL_S)
+            try:
+                self._in.bind(address)
+            except OSError as error:
+                raise CannotListen(f"cannot listen on {settings.listen}: {error.strerror}") from error
+            self._listener = threading.Thread(target=self._listen, args=(self._in,), daemon=True)
+            self._listener.start()
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        assert self._out is not None
+        parts = [pack(self._types[point], values[point], self._endian) for point in self.outgoing]
+        if kind := self.settings.sequence:
+            self._sent += 1
+            parts.insert(0, (self._sent % 256 ** size_of(kind)).to_bytes(size_of(kind), self.settings.endian))
+        self._out.sendto(b"".join(parts), self._target)
+
+    def rest(self, safe: Mapping[Point, float]) -> None:
+        # Nothing confirms a datagram, and this one may be the last.
+        for _ in range(3):
+            self.write(safe)
+
+    def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
+        if not self._last or point not in self.incoming:
+            return "", self._fault
+        place = self.incoming.index(point)
+        data, other = self._last[self._edges[place] : self._edges[place + 1]], "<" if self._endian == ">" else ">"
+        swapped = not plausible(unpack(self._types[point], data, self._endian))
+        swapped = swapped and plausible(unpack(self._types[point], data, other))
+        return data.hex(" "), f"try endian: {'little' if other == '<' else 'big'}" * swapped
+
+    def close(self) -> None:
+        sockets, self._in, self._out = (self._in, self._out), None, None
+        if self._listener is not None:
+            self._listener.join(1.0)
+        for each in filter(None, sockets):
+            each.close()
+
+    def _listen(self, own: socket.socket) -> None:
+        while self._in is own:
+            try:
+                data, sender = own.recvfrom(MAX_BYTES)
+            except OSError:
+                continue
+            if not admits(self.settings.peers, sender[0]):
+                self._drop(f"a datagram came from {sender[0]}, which is not among the `peers`")
+            elif len(data) != self._edges[-1]:
+                self._drop(f"a datagram has {len(data)} bytes, but the points make {self._edges[-1]}")
+            elif self._is_newer(data[: self._edges[0]]):
+                self._last, fields = data, zip(self.incoming, self._edges, self._edges[1:], strict=False)
+                self.heard({point: unpack(self._types[point], data[a:b], self._endian) for point, a, b in fields})
+
+    def _drop(self, why: str) -> None:
+        self._fault = why
+        self.warn(why)
+
+    def _is_newer(self, head: bytes) -> bool:
+        """Counters wrap, and after a silence the sender may have started again."""
+        number, size, now_s = int.from_bytes(head, self.settings.endian), 256 ** len(head), time.monotonic()
+        known = head and self._newest is not None and now_s - self._newest_s < self.settings.timeout_s
+        if (known and not 0 < (number - (self._newest or 0)) % size < size // 2) or (head and number == self._newest):
+            return False
+        self._newest, self._newest_s = number, now_s
+        return True

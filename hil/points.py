@@ -1,0 +1,172 @@
+"""A device and its points, as a scenario's `hardware:` gives them. Each protocol adds its own keys."""
+
+import ipaddress
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from agents.transports.access import check_name, is_loopback, parse_endpoint
+from hil.settings import AnyCase, Seconds, Settings
+
+if TYPE_CHECKING:
+    from hil.driver import Driver
+
+ROLES = ("send", "command", "measure")
+LIMITS = ("min", "safe", "max")
+HEARTBEAT, ESTOP, RESET, TRIPPED, TIME = "heartbeat", "estop", "reset", "tripped", "time_s"
+SIGNALS = {"send": (HEARTBEAT, TRIPPED, TIME), "command": (HEARTBEAT, ESTOP, RESET), "measure": (HEARTBEAT,)}
+"""What a point can carry beside the grid's quantities."""
+POWERS = ("_mw", "_mvar", "_mwh")
+LEAST_TIMEOUT_S = 1.0
+
+Endpoint = Annotated[str, AfterValidator(lambda address: "{}:{}".format(*parse_endpoint(address)))]
+"""`HOST:PORT`."""
+
+
+def _network(peer: str) -> str:
+    try:
+        return str(ipaddress.ip_network(peer.strip(), strict=False))
+    except ValueError:
+        raise ValueError(
+            f"{peer!r:.60} is not an IP address or a network; write it like 10.0.0.5 or 10.0.0.0/24"
+        ) from None
+
+
+Peers = Annotated[
+    list[Annotated[str, AfterValidator(_network)]],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, json_schema_input_type=str | list[str]),
+]
+
+
+def check_listening(listen: str | None, peers: Sequence[str]) -> None:
+    if listen and not peers and not is_loopback(parse_endpoint(listen)[0]):
+        raise ValueError(f"{listen} is open to other machines, with no authentication; list the allowed `peers`")
+
+
+def admits(peers: Sequence[str], host: str) -> bool:
+    """With no list, only this machine."""
+    address = ipaddress.ip_address(host.partition("%")[0])
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in ipaddress.ip_network(peer) for peer in peers) if peers else address.is_loopback
+
+
+class Point(Settings):
+    """One value. Give one of `send`, `command` and `measure`."""
+
+    send: Annotated[str, AnyCase] | None = None
+    """A simulated quantity that goes to the device, such as `bus.4.vm_pu`; or `heartbeat`, `tripped`, `time_s`."""
+    command: Annotated[str, AnyCase] | None = None
+    """A set-point that comes from it, such as `sgen.3.q_mvar`; or `estop`, `reset`, `heartbeat`."""
+    measure: Annotated[str, AnyCase] | None = None
+    """A real output that takes the model's place, such as `storage.0.p_mw`; or `heartbeat`."""
+    scale: float = 1.0
+    """value = raw × scale + offset, in the quantity's unit."""
+    offset: float = 0.0
+    min: float | None = None
+    """Like `max`, `safe` and `rate`, in the quantity's unit at the real device, so without `power_scale`."""
+    max: float | None = None
+    safe: float | None = None
+    """What is sent after a trip, at the end, and in place of NaN."""
+    rate: float | None = Field(None, gt=0)
+    """The most that it may change in a second of the wall clock."""
+
+    @property
+    def role(self) -> Literal["send", "command", "measure"]:
+        return "send" if self.send else "command" if self.command else "measure"
+
+    @property
+    def name(self) -> str:
+        return self.send or self.command or self.measure or ""
+
+    @property
+    def is_power(self) -> bool:
+        return self.name.endswith(POWERS)
+
+    @property
+    def raw_limits(self) -> dict[str, float]:
+        """Those of `min`, `safe` and `max` that are given."""
+        return {name: self.raw_of(value) for name in LIMITS if (value := getattr(self, name)) is not None}
+
+    def value_of(self, raw: float) -> float:
+        return raw * self.scale + self.offset
+
+    def raw_of(self, value: float) -> float:
+        return (value - self.offset) / self.scale
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if sum(bool(getattr(self, role)) for role in ROLES) != 1:
+            raise ValueError("give exactly one of `send`, `command` and `measure`")
+        if not self.scale:
+            raise ValueError("a `scale` of 0 would lose the value; remove it")
+        limits = [limit for limit in (self.min, self.safe, self.max) if limit is not None]
+        if limits != sorted(limits):
+            raise ValueError("`min`, `safe` and `max` must be in that order; mend them")
+        return self
+
+
+class DeviceSettings(Settings):
+    name: Annotated[str, AfterValidator(check_name)]
+    """Names it in messages and in the run folder."""
+    protocol: str
+    """`modbus`, `sunspec`, `mqtt`, `udp`, or your own driver as `file.py:Class` or `module:Class`."""
+    period: Seconds | None = Field(None, gt=0)
+    """The least time between two writes, on the wall clock. Default: 1 s as a Modbus or SunSpec client, else a step."""
+    timeout: Seconds | None = Field(None, gt=0)
+    """An older reading is stale. Default: three periods, and at least 1 s."""
+    power_scale: float = Field(1.0, gt=0)
+    """The simulated power for each unit of the real one."""
+    emulate: bool = False
+    """Start a process that plays the device, on loopback."""
+    points: Sequence[Point] = ()
+
+    def driver(self) -> type["Driver"]:
+        """Imported only when it is asked for."""
+        raise NotImplementedError
+
+    @property
+    def wired(self) -> Sequence[Point]:
+        """All its points, with those that the protocol itself defines."""
+        return self.points
+
+    @property
+    def serves(self) -> bool:
+        """Whether the device comes and fetches what is sent. Otherwise we write it, which takes arming."""
+        return False
+
+    @property
+    def holds(self) -> Sequence[str]:
+        """Names for the real things that no second run may use meanwhile. Equal things must get equal names."""
+        return ()
+
+    @property
+    def simulated(self) -> str | None:
+        """The element, as TABLE.INDEX, that the whole device stands for."""
+        return None
+
+    @property
+    def period_s(self) -> float:
+        """0 is every step."""
+        return self.period or 0.0
+
+    @property
+    def timeout_s(self) -> float:
+        return self.timeout or max(3 * self.period_s, LEAST_TIMEOUT_S)
+
+    def counterpart(self) -> "DeviceSettings":
+        """The other end of the link, for the emulator. Its `wired` are these in the same order, with `send`
+        turned into `measure`, and the other two into `send`. Raises ValueError if there can be none on loopback."""
+        raise ValueError(f"a {self.protocol} device cannot be emulated; remove `emulate`")
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if len(set(self.points)) < len(self.points):
+            raise ValueError("has the same point twice; keep one")
+        return self
+
+
+def turned(point: Point) -> Point:
+    """As the other end sees it, without limits."""
+    roles = {"send": None, "measure": point.name} if point.send else {"send": point.name, "measure": None}
+    return point.model_copy(update={**roles, **dict.fromkeys(("command", "min", "max", "safe", "rate"))})
