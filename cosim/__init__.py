@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cosim.checker import check_controller
     from cosim.errors import InputError, RunFailed
+    from cosim.hardware.realtime import run_hardware
+    from cosim.hardware.replay import replay
     from cosim.results.folder import Result
     from cosim.runner import run
     from cosim.scenario.loading import load_scenario
@@ -21,9 +23,21 @@ _HOMES = {
     "Scenario": "scenario.model",
     "check_controller": "checker",
     "load_scenario": "scenario.loading",
+    "replay": "hardware.replay",
     "run": "runner",
+    "run_hardware": "hardware.realtime",
 }
-__all__ = ["InputError", "Result", "RunFailed", "Scenario", "check_controller", "load_scenario", "run"]
+__all__ = [
+    "InputError",
+    "Result",
+    "RunFailed",
+    "Scenario",
+    "check_controller",
+    "load_scenario",
+    "replay",
+    "run",
+    "run_hardware",
+]
 
 
 def __getattr__(name: str) -> Any:

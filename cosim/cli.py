@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from cosim.errors import InputError
 
@@ -41,23 +42,36 @@ def parser() -> argparse.ArgumentParser:
     root.add_argument("--version", action="version", version=f"gridloop {version('gridloop')}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+    def command(name: str, summary: str, among: Any = commands) -> argparse.ArgumentParser:
+        return among.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
 
     def settable(to: argparse.ArgumentParser) -> None:
         to.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted key and a YAML value")
 
-    run, check = (
-        command("run", "simulate a scenario"),
-        command("check", "list every problem of a scenario, without running"),
+    run = command("run", "simulate a scenario")
+    check = command("check", "list every problem of a scenario, without running")
+    hil = command("hil", "run with real devices, in real time").add_subparsers(
+        dest="action", required=True, metavar="ACTION"
     )
-    for each in (run, check):
+    hil_run = command("run", "simulate a scenario in real time, with its hardware", hil)
+    probe = command("probe", "read every point once, and write nothing", hil)
+    replay = command("replay", "repeat a run from its folder, without the hardware", hil)
+    reset = command("reset", "let the tripped devices of a run under way follow it again", hil)
+    for each in (run, check, hil_run, probe):
         each.add_argument("scenario", metavar="SCENARIO", help="a file, or the name of an example")
         each.add_argument("--seed", type=int, metavar="N")
         each.add_argument("--controller", metavar="KIND", help="a built-in kind, file.py:Class or module:Class")
         each.add_argument("--transport", metavar="inproc|zmq|mqtt")
         settable(each)
-    run.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
+    for each in (run, hil_run, replay):
+        each.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
+    for each in (replay, reset):
+        each.add_argument("folder", type=Path, metavar="DIR")
+    reset.set_defaults(command="hil_reset")
+    hil_run.add_argument("--arm", action="store_true", help="write to the devices; this can move real power")
+    probe.add_argument(
+        "--wait", type=_at_least(float, 0), default=5, metavar="S", help="for devices that send by themselves"
+    )
     run.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
 
     command("examples", "list the examples, or print one").add_argument("name", nargs="?", metavar="NAME")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from agents.areas import Area
-from agents.arrays import Floats, Signals
+from agents.arrays import Bools, Floats, Signals
 from agents.catalog import fingerprint, wire_name
 from agents.controller import EVERYONE, Message, Observation
 from agents.objectnet.model import shipped_model
@@ -40,6 +40,8 @@ class Commands:
     """What reached the devices, for the whole grid, with NaN where nothing did."""
     events: list[RunEvent] = field(default_factory=list)
     estimates: dict[str, Floats] = field(default_factory=dict)
+    released: dict[str, Bools] = field(default_factory=dict)
+    """The set-points that expire at once."""
 
 
 class _Station:
@@ -125,6 +127,8 @@ class Control:
                 commands.events.extend(
                     RunEvent(time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
                 )
+        # In real time, an agent that missed a deadline has not answered the last round.
+        setpoints = {number: setpoints[number] for number in replies}
         for number, values_by_key in setpoints.items():
             self._stations[number].commands = bool(values_by_key)
         packets = [Packet(k, DEVICES, size_of(given), given, step, last + 1) for k, given in setpoints.items() if given]

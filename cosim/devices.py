@@ -1,6 +1,6 @@
 """Stage 3: each device does what it can of its set-point, or follows its local rule if it has none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -107,6 +107,10 @@ class Devices:
         self._actuators = {name: Actuators(len(grid[name]), hours * 3600) for name in ("sgen", "storage")}
         self._share_of_bus = power / np.maximum(at_bus, 1e-12)
 
+    def release(self, released: Mapping[str, Bools]) -> None:
+        for key, rows in released.items():
+            self._until[key][rows & self._free[key]] = 0
+
     def act(self, step: int, conditions: Signals, setpoints: Signals) -> tuple[dict[str, Floats], Response]:
         """The operating point without the inverters, whose power depends on the voltage that they cause."""
         for key, values in setpoints.items():
@@ -147,12 +151,14 @@ class Devices:
         self._tap_pos, self._tap_moves = self._tap_pos + move, self._tap_moves + move
         return self._tap_pos if move.any() else None
 
-    def settle(self, results: Signals) -> dict[str, Floats]:
+    def settle(self, results: Signals, measured_soc: Floats | None = None) -> dict[str, Floats]:
         """Book what the devices really did, which is nothing if the step diverged. Returns their states."""
         storage, storage_p_mw = self._grid.storage, results["storage.p_mw"]
         self._actuators["storage"].settle(storage_p_mw)
         self._actuators["sgen"].settle(results["sgen.p_mw"] + 1j * results["sgen.q_mvar"])
         e_mwh = storage.stored_mwh(self._e_mwh, np.where(np.isnan(storage_p_mw), 0.0, storage_p_mw), self._hours)
+        if measured_soc is not None:
+            e_mwh = np.where(np.isnan(measured_soc), e_mwh, measured_soc / 100 * storage.max_e_mwh)
         self._e_mwh = np.minimum(np.maximum(e_mwh, storage.min_e_mwh), storage.max_e_mwh)
         return {
             "storage.soc_percent": self._e_mwh / storage.max_e_mwh * 100,
@@ -215,3 +221,18 @@ class Devices:
             return p + 1j * q
 
         return respond_with_faults if self._actuators["sgen"].begin(conditions.get("actuator.sgen.tau_s")) else respond
+
+
+def with_actuals(point: dict[str, Floats], respond: Response) -> Response:
+    """Puts real devices' measured powers in place of the models', in `point` and in the response that it returns."""
+    battery = point["actual.storage.p_mw"] * point["storage.in_service"]
+    point["target.storage.p_mw"] = point["storage.p_mw"]
+    point["storage.p_mw"] = np.where(np.isnan(battery), point["storage.p_mw"], battery)
+    p, q = (point[f"actual.sgen.{column}"] * point["sgen.in_service"] for column in ("p_mw", "q_mvar"))
+    point["sgen.p_available_mw"] = np.fmax(point["sgen.p_available_mw"], p)
+
+    def measured(vm_pu: Floats) -> Complexes:
+        s = respond(vm_pu)
+        return np.where(np.isnan(p), s.real, p) + 1j * np.where(np.isnan(q), s.imag, q)
+
+    return measured

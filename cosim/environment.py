@@ -1,6 +1,7 @@
 """Stage 1: what the profiles and the disturbances make of each step."""
 
 from collections import defaultdict
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from cosim.world import World
 
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
+BLOCK_DEADLINE_S = 120.0
 PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu")
 CARS = ("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", "charger.left_mwh", "charger.departure_h")
 STATES = (
@@ -38,7 +40,10 @@ class Conditions:
 class Environment:
     """Works a block of steps at a time. Blocks do not depend on the run's length, so neither does rounding."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, background: Executor | None = None) -> None:
+        """With `background`, each block is made there while the one before it is in use."""
+        self._background, self._until = background, 0
+        self._coming: Future[tuple[Signals, list[RunEvent]]] | None = None
         self._world, grid, scenario = world, world.grid, world.scenario
         self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
         self._schedules = [
@@ -71,8 +76,11 @@ class Environment:
     def conditions(self, step: int) -> Conditions:
         """Steps must be asked for in order."""
         clock = self._world.clock
-        if step >= self._made:
-            self._values, events = self.next_block()
+        if step >= self._until:
+            self._values, events = self._coming.result(BLOCK_DEADLINE_S) if self._coming else self.next_block()
+            self._until += self.block_steps
+            if self._background is not None and self._until < clock.steps:
+                self._coming = self._background.submit(self.next_block)
             self._events = defaultdict(list)
             for event in events:
                 self._events[max((event.time_ms - clock.start_ms) // clock.step_ms, 0)].append(event)

@@ -32,7 +32,11 @@ class InputError(Exception):
         super().__init__("\n".join(map(str, self.problems)))
 
 
-class SimulatorFailed(Exception):
+class RunStopped(Exception):
+    """Ends a run as failed, for a reason that its message gives in full."""
+
+
+class SimulatorFailed(RunStopped):
     """Another mosaik simulator could not be started, failed or stayed silent. The message names it."""
 
 

@@ -14,6 +14,12 @@ class Stopped(BaseException):
     which asyncio treats in its own way."""
 
 
+def _ending_signals() -> list[int]:
+    """A closed terminal ends a run too, unless it was started with nohup."""
+    hangup = getattr(signal, "SIGHUP", None)
+    return [signal.SIGINT, signal.SIGTERM, *([hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else [])]
+
+
 class Interrupts:
     """A signal is only noted, until the run next asks its controller."""
 
@@ -23,7 +29,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._before = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+            self._before = {number: signal.signal(number, self._note) for number in _ending_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from agents.objectnet.model import open_model, shipped_model
 from cosim.clock import DAY_MS
 from cosim.scenario.controller_check import LEARNED, read_model
+from cosim.scenario.model import Scenario
 from cosim.site import spans
 from cosim.world import World
 from hil.settings import show_seconds
@@ -32,3 +33,8 @@ def notes(world: World) -> Iterator[str]:
         if (period_s := recipe.get("period_s", settings.period)) != settings.period:
             trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
             yield f"The model was trained for a control period of {trained}, and this run's is {used}."
+
+
+def without_hardware(scenario: Scenario) -> list[str]:
+    names = ", ".join(device.name for device in scenario.hardware)
+    return [f"The hardware ({names}) is not used; only `gridloop hil run` opens it."] * bool(names)

@@ -7,7 +7,7 @@ import numpy as np
 from agents.arrays import Bools, Signals
 from agents.controller import ESTIMATES
 from cosim.control import Commands
-from cosim.devices import Devices
+from cosim.devices import Devices, with_actuals
 from cosim.environment import Conditions
 from cosim.events import RunEvent
 from cosim.grids.reference import choose_solver
@@ -30,17 +30,29 @@ class Physics:
         self._grid = SteadyGrid(world.grid, solver)
         self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
         self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
+        self._sgen_bus, self._storage_bus = (world.grid.bus.rows(world.grid[t].bus) for t in ("sgen", "storage"))
         self._index, self._dead = world.grid.bus.index, ~world.grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         clock, events = self._clock, conditions.events + commands.events
+        self._devices.release(commands.released)
         point, respond = self._devices.act(conditions.step, conditions.values, commands.setpoints)
+        model = None
+        if "actual.sgen.p_mw" in point:
+            model, respond = respond, with_actuals(point, respond)
         results = self._grid.advance(point, respond, clock.step_ms / 1000)
         while (taps := self._devices.regulate(results["bus.vm_pu"])) is not None:
             point["trafo.tap_pos"] = taps
             results = self._grid.advance(point, respond, 0.0)
+        if model is not None:
+            # What the models would do, for the real devices to follow. On a dead bus that is NaN.
+            targets = model(results["bus.vm_pu"][self._sgen_bus])
+            point["target.sgen.p_mw"], point["target.sgen.q_mvar"] = targets.real, targets.imag
+            point["target.storage.p_mw"] = point["target.storage.p_mw"] + 0 * results["bus.vm_pu"][self._storage_bus]
         self._estimates |= commands.estimates
-        values = point | results | self._devices.settle(results) | self._estimates
+        values = (
+            point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
+        )
         values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
         dead = np.isnan(values["bus.vm_pu"])
         if dead.tobytes() != self._dead.tobytes():

@@ -7,7 +7,8 @@ from threadpoolctl import threadpool_limits
 
 from cosim.coupling.ring import cosimulate
 from cosim.errors import RunFailed
-from cosim.interrupts import Interrupts, Stopped
+from cosim.interrupts import Interrupts
+from cosim.notes import without_hardware
 from cosim.report.page import write_report
 from cosim.results.folder import Result, claim_folder
 from cosim.scenario.model import Scenario
@@ -29,20 +30,25 @@ def run(
     """
     began = time.perf_counter()
     world = build_world(scenario)
-    folder = claim_folder(out, scenario.name)
-    with Interrupts() as interrupts, threadpool_limits(1):
-        setup_s, cause = time.perf_counter() - began, None
-        simulation = Simulation(world, folder, interrupts, progress)
+    simulation = Simulation(world, claim_folder(out, scenario.name), Interrupts(), progress)
+    simulation.notes += without_hardware(scenario)
+    return conduct(simulation, began, report)
+
+
+def conduct(simulation: Simulation, began: float, report: bool) -> Result:
+    """From opening it to its report. `began` is the `time.perf_counter` at which its set-up began."""
+    with simulation.interrupts as interrupts, threadpool_limits(1):
+        setup_s, cause = simulation.made - began, None
         try:
             simulation.open()
             cosimulate(simulation)
-        except (Stopped, Exception) as error:
+        except BaseException as error:
             cause = error
         result = simulation.finish(cause, setup_s)
     if report:
         write_report(result)
-    if interrupts.requested:
+    if interrupts.requested or isinstance(cause, KeyboardInterrupt):
         raise KeyboardInterrupt(result)
-    if cause is not None:
+    if result.summary["status"] == "failed":
         raise RunFailed(result) from cause
     return result

@@ -3,17 +3,18 @@
 import json
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import pandapower as pp
 
-from agents.transports import TransportError
+from agents.transports import Transport, TransportError
 from cosim.clock import show
 from cosim.control import AgentFailed, Commands, Control, network_events
 from cosim.environment import Conditions, Environment
-from cosim.errors import SimulatorFailed
+from cosim.errors import RunStopped
 from cosim.grids.layout import layout
 from cosim.interrupts import Interrupts, Stopped
 from cosim.live import Live
@@ -36,21 +37,28 @@ class Simulation:
     """Call `open`, then `conditions`, `decide` and `advance` for each step, and `finish` whatever has happened."""
 
     def __init__(
-        self, world: World, folder: Path, interrupts: Interrupts | None = None, progress: Progress | None = None
+        self,
+        world: World,
+        folder: Path,
+        interrupts: Interrupts | None = None,
+        progress: Progress | None = None,
+        background: Executor | None = None,
     ) -> None:
+        """With `background`, which has one thread, recording and the environment's next block are done there."""
         self.world, self.folder, self._progress = world, folder, progress
         self.interrupts = interrupts or Interrupts()
         self.before = Outcome(before_the_start(world.grid), [])
         """Stands in for the outcome of the step before the first."""
         self.notes = list(notes(world))
-        self._recorder, self._traffic, self._opened = Recorder(world, folder), Traffic(world), ExitStack()
-        self._began = self._started = self._ended = time.perf_counter()
-        self._step = 0
+        self._recorder, self._traffic, self._opened = Recorder(world, folder, background), Traffic(world), ExitStack()
+        self._background = background
+        self.made = self._started = self._ended = time.perf_counter()
+        self.step = 0
         self._live: Live | None = None
 
     def open(self) -> None:
         world, folder = self.world, self.folder
-        self._transport = self._opened.enter_context(closing(open_transport(world)))
+        self._transport = self._opened.enter_context(closing(self.connect()))
         self._opened.callback(self._last_incidents)
         (folder / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
         (folder / "grid.json").write_text(pp.to_json(world.net), "utf-8")
@@ -58,21 +66,27 @@ class Simulation:
         (folder / "layout.json").write_text(json.dumps(drawing), "utf-8")
         if world.scenario.live is not None:
             self._live = self._opened.enter_context(closing(Live(world, self.notes)))
-        self._environment, self._physics = Environment(world), Physics(world)
+        self._environment, self._physics = Environment(world, self._background), Physics(world)
         self.notes += self._physics.notes
         self._control = self.interrupts.during(Control, world, self._transport)
+
+    def connect(self) -> Transport:
+        return open_transport(self.world)
 
     def conditions(self, step: int) -> Conditions:
         if step == 0:
             self._started = self._ended = time.perf_counter()
-        self._step = step
+        self.step = step
         return self._environment.conditions(step)
 
     def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
         return self.interrupts.during(self._control.decide, conditions, previous.values)
 
+    def solve(self, conditions: Conditions, commands: Commands) -> Outcome:
+        return self._physics.advance(conditions, commands)
+
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
-        outcome = self._physics.advance(conditions, commands)
+        outcome = self.solve(conditions, commands)
         self._recorder.record(outcome, self._traffic.book(self._control))
         if self._live is not None:
             self._live.publish(conditions.step, outcome.values)
@@ -85,7 +99,9 @@ class Simulation:
         """Write the last steps and the summary. `setup_s` is what was spent before this object was made."""
         self._opened.close()
         flushing = time.perf_counter()
-        self._recorder.flush()
+        self._recorder.close()
+        if self._background is not None:
+            self._background.shutdown(cancel_futures=True)
         stepping_s = self._ended - self._started + time.perf_counter() - flushing
         ending: dict[str, Any] = {"status": "ok"}
         if isinstance(error, Stopped | KeyboardInterrupt):
@@ -95,22 +111,28 @@ class Simulation:
         if isinstance(error, AgentFailed) and error.traceback:
             (self.folder / "traceback.txt").write_text(error.traceback, "utf-8")
         timing = {
-            "setup_s": setup_s + self._started - self._began,
+            "setup_s": setup_s + self._started - self.made,
             "step_ms": 1000 * stepping_s / max(self._recorder.ledger.steps, 1),
         }
-        more = {"network": self._traffic.summary(), "timing": timing}
-        write_summary(self.folder, self.world.scenario, ending | {"notes": self.notes}, self._recorder, more)
+        ending["notes"] = self.notes
+        write_summary(self.folder, self.world.scenario, ending, self._recorder, self.figures(timing))
         return Result(self.folder)
 
-    def _time_ms(self) -> int:
-        return self.world.clock.start_ms + self._step * self.world.clock.step_ms
+    def figures(self, timing: dict[str, Any]) -> dict[str, Any]:
+        """What the summary has beside the ledger's."""
+        return {"network": self._traffic.summary(), "timing": timing}
+
+    @property
+    def time_ms(self) -> int:
+        """Of the step under way."""
+        return self.world.clock.start_ms + self.step * self.world.clock.step_ms
 
     def _last_incidents(self) -> None:
-        self._recorder.note(network_events(self._transport, self._time_ms()))
+        self._recorder.note(network_events(self._transport, self.time_ms))
         self._traffic.dropped_frames = self._transport.dropped_frames
         self.notes += self._transport.notes
 
     def _explain(self, error: BaseException) -> str:
-        known = isinstance(error, AgentFailed | TransportError | SimulatorFailed)
+        known = isinstance(error, AgentFailed | TransportError | RunStopped)
         cause = str(error) if known else f"{type(error).__name__}: {error}"
-        return f"at {show(self._time_ms(), self.world.clock.zone)} (step {self._step}), {cause}"
+        return f"at {show(self.time_ms, self.world.clock.zone)} (step {self.step}), {cause}"

@@ -18,6 +18,7 @@ from cosim.errors import InputError, Key, Problem
 from cosim.grids.equipment import add, adjust_grid, adjust_net, sized_for, write_back
 from cosim.grids.library import Shapes, open_grid, shapes_for
 from cosim.grids.tables import fold_scaling, grid_of, numbers
+from cosim.hardware.wiring import check_hardware
 from cosim.profiles import Binding, Profiles, tariff_series
 from cosim.scenario.access import check_access
 from cosim.scenario.areas import owners
@@ -116,6 +117,7 @@ def _build(scenario: Scenario, problems: list[Problem]) -> World:
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
             problems += _within((key, number), entry.check(site))
+    problems += check_hardware(scenario, site)
     problems += _within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)

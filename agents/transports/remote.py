@@ -1,5 +1,6 @@
 """Agents on nodes: the roster, a link, and the processes that the run has started itself."""
 
+import time
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 
@@ -36,7 +37,8 @@ class Remote(Transport):
             if theirs.startswith("gridloop ") and theirs != f"gridloop {ours}"
         ]
 
-    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+    def exchange(self, orders: Mapping[int, Order], deadline_s: float | None = None) -> dict[int, Answer]:
+        """With a deadline, by `time.monotonic`, it returns those that have answered by then."""
         roster, link = self._roster, self._link
         self._areas |= {number: order.area for number, order in orders.items() if isinstance(order, Setup)}
         with self._attendant.lock:
@@ -45,7 +47,10 @@ class Remote(Transport):
                 if link.fatal or roster.failure:
                     causes = [link.trouble] if link.fatal else [roster.failure, link.trouble]
                     raise TransportError("; ".join(filter(None, causes)))
-                self._pump(TICK_S)
+                left_s = TICK_S if deadline_s is None else deadline_s - time.monotonic()
+                if not self._pump(min(max(left_s, 0.0), TICK_S)) and left_s <= 0:
+                    answers = roster.answers(now_or_never=True) or {}
+                    break
         self._under_way = True
         for number, answer in answers.items():
             try:
@@ -53,6 +58,13 @@ class Remote(Transport):
             except ControllerError as error:
                 answers[number] = Failure(str(error))
         return answers
+
+    def busy(self) -> set[int]:
+        """The agents that still owe an answer."""
+        with self._attendant.lock:
+            if any(seat.waiting for seat in self._roster.seats):
+                self._attend()
+            return {seat.number for seat in self._roster.seats if seat.waiting}
 
     def incidents(self) -> Sequence[Event]:
         if not self._roster.incidents:

@@ -143,6 +143,7 @@ _array_encoder = msgspec.msgpack.Encoder()
 _array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytes])
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack)
 _decoder = msgspec.msgpack.Decoder(Frame, ext_hook=_unpack, dec_hook=_expect_array)
+_answer_decoder = msgspec.msgpack.Decoder(Answer, ext_hook=_unpack, dec_hook=_expect_array)
 _order_decoder = msgspec.msgpack.Decoder(Order, ext_hook=_unpack, dec_hook=_expect_array)
 
 
@@ -163,3 +164,7 @@ def decode(data: bytes) -> Frame:
 def as_sent(order: Order) -> Order:
     """The read-only copy that a node would get."""
     return _order_decoder.decode(encode(order))
+
+
+def decode_answer(data: bytes) -> Answer:
+    return _answer_decoder.decode(data)

@@ -49,10 +49,12 @@ class Roster:
         if not self._begun:
             self._staff(now_s)
 
-    def answers(self) -> dict[int, Answer] | None:
-        """Once all have answered, or one has failed."""
+    def answers(self, now_or_never: bool = False) -> dict[int, Answer] | None:
+        """Once all have answered, or one has failed. Seats that are given up on go on with no deadline."""
         given = {seat.number: answer for seat in self._asked if (answer := seat.answer) is not None}
-        if len(given) < len(self._asked) and not any(isinstance(answer, Failure) for answer in given.values()):
+        if now_or_never:
+            self._asked = []
+        elif len(given) < len(self._asked) and not any(isinstance(answer, Failure) for answer in given.values()):
             return None
         self._begun = True
         return given

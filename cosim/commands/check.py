@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from cosim.clock import show
 from cosim.commands.options import overrides
-from cosim.notes import notes
+from cosim.notes import notes, without_hardware
 from cosim.scenario.controller import OWN
 from cosim.scenario.loading import load_scenario
 from cosim.site import spans
@@ -33,6 +33,6 @@ def main(options: Namespace) -> int:
     if not scenario.network.perfect:
         given = scenario.network.model_dump(mode="json", exclude_defaults=True, exclude_unset=True)
         print(f"  network       {', '.join(f'{key} {value}' for key, value in given.items())}")
-    for note in notes(world):
+    for note in [*notes(world), *without_hardware(scenario)]:
         print(f"  note          {note}")
     return 0

@@ -1,4 +1,5 @@
 from argparse import Namespace
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cosim.cli import FAILED
@@ -12,6 +13,24 @@ from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import Scenario
 
 
+def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
+    """Says where the finished steps are if the command's run stops early."""
+
+    def guarded(options: Namespace) -> int:
+        try:
+            return command(options)
+        except RunFailed as failure:
+            err.print(f"The run failed {failure}\n{_kept(failure.result)}")
+            return FAILED
+        except KeyboardInterrupt as interrupt:
+            if interrupt.args:
+                err.print(_kept(interrupt.args[0]))
+            raise
+
+    return guarded
+
+
+@reported
 def main(options: Namespace) -> int:
     changes = overrides(options)
     scenario = load_scenario(options.scenario, changes)
@@ -25,18 +44,14 @@ def main(options: Namespace) -> int:
         )
         for kind in dict.fromkeys(filter(None, map(str.strip, options.against.split(","))))
     ]
-    try:
-        results = [_run(scenario, options.out)]
-        results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
-    except RunFailed as failure:
-        err.print(f"The run failed {failure}\n{_kept(failure.result)}")
-        return FAILED
-    except KeyboardInterrupt as interrupt:
-        if interrupt.args:
-            err.print(_kept(interrupt.args[0]))
-        raise
+    results = [_run(scenario, options.out)]
+    results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
+    return show_results([scenario, *baselines], results)
 
-    print_table(["", *map(_label, [scenario, *baselines])], headlines(results))
+
+def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:
+    """Returns the exit code, which the first decides."""
+    print_table(["", *map(_label, scenarios)], headlines(results))
     for note in results[0].summary["notes"]:
         out.print(f"Note: {note}")
     for result in results:
@@ -56,4 +71,5 @@ def _run(scenario: Scenario, folder: Path | None) -> Result:
 
 
 def _kept(result: Result) -> str:
-    return f"The {result.summary['steps']} finished steps are in {result.folder}"
+    notes = "".join(f"\nNote: {note}" for note in result.summary["notes"])
+    return f"The {result.summary['steps']} finished steps are in {result.folder}{notes}"

@@ -18,7 +18,8 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*row)
-    out.print(table, soft_wrap=False, width=None if out.is_terminal else 200, crop=False)
+    out.width = out.width if out.is_terminal else 200
+    out.print(table, soft_wrap=False, crop=False)
 
 
 @contextmanager

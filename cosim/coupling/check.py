@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from cosim.coupling.quantities import TABLES
 from cosim.errors import Problem
+from cosim.quantities import TABLES
 from cosim.scenario.model import Scenario
 from hil.spelling import suggest
 

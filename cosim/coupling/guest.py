@@ -10,9 +10,9 @@ from mosaik.proxies import BaseProxy, extract_version
 from mosaik.starters import Starter
 
 from cosim.coupling.peer import Peer, PeerError
-from cosim.coupling.quantities import is_number
 from cosim.coupling.settings import SimulatorSettings
 from cosim.errors import SimulatorFailed
+from cosim.quantities import is_number
 
 
 @dataclass

@@ -10,11 +10,12 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from cosim.coupling.check import NO_FUTURE
-from cosim.coupling.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
 from cosim.coupling.settings import unusable
 from cosim.coupling.splice import Splice, note
 from cosim.errors import InputError, RunFailed, SimulatorFailed
 from cosim.interrupts import Interrupts, Stopped
+from cosim.notes import without_hardware
+from cosim.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
 from cosim.report.page import write_report
 from cosim.results.folder import Result, claim_folder
 from cosim.scenario.loading import load_scenario
@@ -69,6 +70,7 @@ class HostedRun:
 
     def open(self) -> None:
         self._simulation = Simulation(self._world, claim_folder(self._out, self._world.scenario.name))
+        self._simulation.notes += without_hardware(self._world.scenario)
         self._splice = Splice(self._simulation)
         self._guarded(self._simulation.open)
 

@@ -13,8 +13,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 
 from agents.catalog import load_class
 from agents.transports.access import is_loopback
-from cosim.coupling.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.errors import Problem
+from cosim.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.scenario.values import Index
 from cosim.site import Site, missing_elements
 from hil.settings import FilePath, Seconds, Settings, resolve_class, written

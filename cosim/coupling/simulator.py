@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import mosaik_api_v3
 
-from cosim.coupling.quantities import READABLE, TABLES, WRITABLE, columns_of
 from cosim.errors import InputError
+from cosim.quantities import READABLE, TABLES, WRITABLE, columns_of
 
 if TYPE_CHECKING:
     from cosim.coupling.hosted import HostedRun

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from agents.controller import SETPOINTS
-from cosim.coupling.quantities import PRICES, PROFILED, TABLES, Quantity
+from cosim.quantities import PRICES, PROFILED, TABLES, Quantity
 from cosim.simulation import Simulation
 
 

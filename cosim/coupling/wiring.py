@@ -24,11 +24,11 @@ from cosim.coupling.entities import Entities
 from cosim.coupling.guest import Guest, GuestStarter, Promise
 from cosim.coupling.inprocess import InProcess
 from cosim.coupling.peer import Patience, Peer
-from cosim.coupling.quantities import Quantity
 from cosim.coupling.remote import Remote
 from cosim.coupling.settings import OWN_NAME, Input, SimulatorSettings, Wire
 from cosim.coupling.splice import Splice, note
 from cosim.errors import SimulatorFailed
+from cosim.quantities import Quantity
 from cosim.simulation import Simulation
 
 _TURN = "turn"

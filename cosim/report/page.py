@@ -12,6 +12,7 @@ from cosim.clock import show, to_ms
 from cosim.errors import InputError
 from cosim.report.envelope import Reducer
 from cosim.report.gridmap import draw_grid, worst_voltages
+from cosim.report.realtime import draw_realtime
 from cosim.report.style import styled, to_svg
 from cosim.report.timeline import Timeline
 from cosim.results.compare import headlines
@@ -43,6 +44,8 @@ def write_report(result: Result) -> Path:
             figures["grid"] = Markup(to_svg(draw_grid(layout, worst)))
             timeline = Timeline(reducer, layout, scenario["objective"]["max_loading_percent"])
             figures["timeline"] = Markup(to_svg(timeline.draw(events, zone)))
+            if "pace" in reducer.tables:
+                figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))
     listed = events.head(LISTED_EVENTS)
     listed = listed.assign(
         time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S"),

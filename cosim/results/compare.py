@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from cosim.hardware import settings as realtime
 from cosim.results.folder import Result, flatten
+from cosim.results.recorder import COLUMNS
 
 HEADLINES = {
     "cost_eur.total": ("Total cost, EUR", "{:,.2f}"),
@@ -35,6 +37,12 @@ HEADLINES = {
     "steps": ("Steps", "{:,}"),
     "steps_diverged": ("Steps diverged", "{:,}"),
     "timing.step_ms": ("Wall time a step, ms", "{:.2f}"),
+    "timing.late_ms.p99": ("Late, p99, ms", "{:.2f}"),
+    "timing.late_ms.max": ("Late, at most, ms", "{:.2f}"),
+    "timing.missed": ("Steps overrun", "{:,}"),
+    "timing.agents_missed": ("Decisions missed", "{:,}"),
+    "hardware.stale_share": ("Steps with a stale point", "{:.2%}"),
+    "hardware.trips": ("Trips", "{:,}"),
     "digest": ("Digest", "{:.12}"),
 }
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
@@ -52,6 +60,7 @@ def headlines(results: Sequence[Result]) -> list[list[str]]:
         [label, *(_shown(form, summary.get(key)) for summary in summaries)]
         for key, (label, form) in HEADLINES.items()
         if key not in _ONLY_IF_ANY or any(summary.get(key) for summary in summaries)
+        if key not in realtime.NUMBERS or any(key in summary for summary in summaries)
     ]
 
 
@@ -67,7 +76,7 @@ class Difference:
 def largest_differences(first: Result, second: Result) -> list[Difference]:
     """For each column that differs, its largest difference among the times and elements that both runs have."""
     found = []
-    for name in sorted(set(first.tables) & set(second.tables) - {"events", "cost", "network"}):
+    for name in sorted({*COLUMNS, "price"}.intersection(first.tables, second.tables)):
         a, b = first.table(name), second.table(name)
         keys = [key for key in ("time", "index") if key in a]
         a, b = a.set_index(keys).align(b.set_index(keys), join="inner")

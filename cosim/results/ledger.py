@@ -13,6 +13,7 @@ from agents.objective import (
     exchange_eur_per_h,
     generation_eur_per_h,
 )
+from cosim.hardware import settings as realtime
 from cosim.network import counts
 from cosim.results.en50160 import VoltageQuality
 
@@ -34,6 +35,7 @@ NUMBERS = (
     "en50160.within_10_percent",
     "en50160.passed",
     *(f"network.{name}" for name in counts.NUMBERS),
+    *realtime.NUMBERS,
     "timing.setup_s",
     "timing.step_ms",
 )

@@ -2,14 +2,16 @@
 
 import hashlib
 import time
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from agents.arrays import Ints, Signals
+from agents.arrays import Floats, Ints, Signals
 from cosim.events import RunEvent
 from cosim.network import counts
 from cosim.physics import Outcome
@@ -20,6 +22,8 @@ from cosim.world import World
 FLUSH_S = 3.0
 FLUSH_VALUES = 500_000
 FLUSH_STEPS = 1000
+MOST_PENDING = 50
+WRITE_DEADLINE_S = 120.0
 _MORE = {
     "line": ("in_service",),
     "trafo": ("in_service", "tap_pos"),
@@ -33,10 +37,11 @@ COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.i
 COLUMNS["charger"] = ("p_mw", "deferred_mwh")
 PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
 _KEYS = [f"{table}.{column}" for table, columns in (COLUMNS | {"price": PRICES}).items() for column in columns]
-_TIME = pa.timestamp("ns", "UTC")
+TIME = pa.timestamp("ns", "UTC")
+_REPEATING = ["time", "index", "device", "role", "point", "kind"]
 _EVENTS = pa.schema(
     {
-        "time": _TIME,
+        "time": TIME,
         "source": pa.string(),
         "kind": pa.string(),
         "target": pa.string(),
@@ -47,8 +52,11 @@ _EVENTS = pa.schema(
 
 
 class Recorder:
-    def __init__(self, world: World, folder: Path) -> None:
-        self._world, self._folder = world, folder
+    def __init__(self, world: World, folder: Path, background: Executor | None = None) -> None:
+        self._world, self._folder, self._background = world, folder, background
+        self.more_tables: Mapping[str, Callable[[], pa.Table]] = {}
+        """Each gives the rows that it has gathered since it was last called."""
+        self._pending: deque[Future[None]] = deque()
         self.ledger = Ledger(world.grid, world.objective, world.clock.step_h)
         self._sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in _KEYS}
         capacity = int(np.clip(FLUSH_VALUES // sum(self._sizes.values()), 16, FLUSH_STEPS))
@@ -79,9 +87,25 @@ class Recorder:
             self.flush()
 
     def flush(self) -> None:
-        """Write what is waiting. A table with no rows yet gets an empty part, so that it can be read."""
-        rows, first = self._rows[: self._filled], self.ledger.steps
-        self._filled, events, self._events = 0, self._events, []
+        waiting = self._rows[: self._filled], self._events, self._traffic
+        self._filled, self._events, self._traffic = 0, [], []
+        if self._background is None:
+            self._store(*waiting)
+        else:
+            self._rows = np.empty_like(self._rows)
+            self._pending.append(self._background.submit(self._store, *waiting))
+            while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
+                self._pending.popleft().result(WRITE_DEADLINE_S)
+        self._due = time.monotonic() + FLUSH_S
+
+    def close(self) -> None:
+        self.flush()
+        while self._pending:
+            self._pending.popleft().result(WRITE_DEADLINE_S)
+
+    def _store(self, rows: Floats, events: Sequence[RunEvent], traffic: Sequence[list[int]]) -> None:
+        """A table with no rows yet gets an empty part, so that it can be read."""
+        first = self.ledger.steps
         # Equal values must hash alike, so zero loses its sign and NaN its payload.
         rows += 0.0
         np.copyto(rows, np.nan, where=np.isnan(rows))
@@ -96,11 +120,11 @@ class Recorder:
             self._write(table, self._long(table, time_ns, steps))
         self._write("price", _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES}))
         self._write("cost", _wide(time_ns, costs))
-        if self._traffic:
-            self._write("network", _wide(time_ns, dict(zip(counts.COLUMNS, np.array(self._traffic).T, strict=True))))
-            self._traffic = []
+        if traffic:
+            self._write("network", _wide(time_ns, dict(zip(counts.COLUMNS, np.array(traffic).T, strict=True))))
         self._write("events", _events_table(events))
-        self._due = time.monotonic() + FLUSH_S
+        for name, gathered in self.more_tables.items():
+            self._write(name, gathered())
 
     def _long(self, table: str, time_ns: Ints, steps: Signals) -> pa.Table:
         index = self._world.grid[table].index
@@ -118,12 +142,12 @@ class Recorder:
         number = self._parts[name] = self._parts.get(name, -1) + 1
         (folder := self._folder / name).mkdir(exist_ok=True)
         # Readers skip a name with a leading dot, so they never see half a part.
-        pq.write_table(table, folder / ".writing", use_dictionary=["time", "index"], write_statistics=["time"])
+        pq.write_table(table, folder / ".writing", use_dictionary=_REPEATING, write_statistics=["time"])
         (folder / ".writing").replace(folder / f"part-{number:07}.parquet")
 
 
 def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
-    return pa.table({"time": pa.array(time_ns, _TIME), **columns})
+    return pa.table({"time": pa.array(time_ns, TIME), **columns})
 
 
 def _events_table(events: Sequence[RunEvent]) -> pa.Table:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from cosim.hardware import settings as realtime
 from cosim.results.folder import VERSION, flatten
 from cosim.results.recorder import Recorder
 from cosim.scenario.model import Scenario
@@ -41,6 +42,8 @@ def write_summary(
 
 def _missed(scenario: Scenario, numbers: dict[str, Any]) -> Iterator[str]:
     for key, bounds in scenario.expect.items():
+        if key in realtime.NUMBERS and "hardware.armed" not in numbers:
+            continue
         if (value := numbers.get(key)) is None:
             yield f"{key} has no value"
         elif bounds.min is not None and value < bounds.min:

@@ -14,6 +14,7 @@ from pydantic import (
 
 from cosim.coupling.settings import SimulatorSettings
 from cosim.disturbances import AnyDisturbance
+from cosim.hardware.settings import RealtimeSettings
 from cosim.network.settings import NetworkSettings
 from cosim.results.ledger import NUMBERS
 from cosim.scenario.controller import ControllerSettings
@@ -22,6 +23,7 @@ from cosim.scenario.equipment import Addition, DeviceSettings
 from cosim.scenario.values import Timestamp, Zone, time_of_day
 from cosim.timeseries.settings import ProfileSettings
 from hil.brokers import BrokerSettings
+from hil.drivers import AnyDevice
 from hil.settings import Seconds, Settings, resolve_path, written
 from hil.spelling import suggest
 
@@ -163,6 +165,8 @@ class Scenario(Settings):
             json_schema_input_type=LiveSettings | bool,
         ),
     ] = None
+    realtime: RealtimeSettings = Field(default_factory=RealtimeSettings)
+    hardware: list[AnyDevice] = Field(default_factory=list)
     objective: ObjectiveSettings = Field(default_factory=ObjectiveSettings)
     expect: Annotated[dict[Annotated[str, BeforeValidator(_summary_key)], Bounds], BeforeValidator(_dotted)] = Field(
         default_factory=dict

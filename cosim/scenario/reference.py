@@ -4,19 +4,24 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from cosim.disturbances import KINDS, Disturbance
 from cosim.disturbances.base import is_number
 from cosim.disturbances.distributions import FORMS
 from cosim.scenario.model import Scenario
+from hil.drivers import PROTOCOLS
+from hil.drivers.own import OwnSettings
+from hil.points import DeviceSettings, Point
 
 _BOUNDS = {"minimum": "≥", "ge": "≥", "exclusiveMinimum": ">", "gt": ">", "maximum": "≤", "le": "≤"}
+_DEVICES: dict[str, type[DeviceSettings]] = {**PROTOCOLS, "file.py:Class": OwnSettings}
 _SHARED = [key for key in Disturbance.model_fields if key != "target"]
 
 
 def json_schema() -> dict[str, Any]:
-    models = [(model, "validation") for model in (Scenario, *KINDS.values())]
+    models = [(model, "validation") for model in (Scenario, *KINDS.values(), *_DEVICES.values())]
     parts = models_json_schema(models)[1]["$defs"]  # type: ignore[arg-type]
     parts["Distribution"] = {
         "type": "object",
@@ -37,6 +42,11 @@ def json_schema() -> dict[str, Any]:
     own = {"type": "object", "properties": {"kind": {"type": "string", "pattern": ":"}}, "required": ["kind"]}
     kinds = [{"$ref": f"#/$defs/{model.__name__}"} for model in KINDS.values()]
     root["properties"]["disturbances"]["items"] = {"anyOf": [*kinds, own]}
+    for protocol, settings in PROTOCOLS.items():
+        parts[settings.__name__]["properties"]["protocol"]["const"] = protocol
+    parts[OwnSettings.__name__]["properties"]["protocol"]["pattern"] = ":"
+    devices = [{"$ref": f"#/$defs/{model.__name__}"} for model in _DEVICES.values()]
+    root["properties"]["hardware"]["items"] = {"anyOf": devices}
     root["properties"]["controller"] = {"anyOf": [root["properties"]["controller"], {"type": "string"}]}
     parts["BrokerSettings"]["type"] = ["object", "string"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": parts}
@@ -46,7 +56,9 @@ def reference_page() -> str:
     schema = json_schema()
     lines = ["# Reference", "", "Every key of a scenario file. `gridloop schema --markdown` generates this page.", ""]
     blocks = {
-        key: name for key, about in schema["properties"].items() if (name := _block(about)) and key != "disturbances"
+        key: name
+        for key, about in schema["properties"].items()
+        if (name := _block(about)) and key not in ("disturbances", "hardware")
     }
     lines += _table({key: about for key, about in schema["properties"].items() if "description" in about}, schema)
     described: set[str] = set()
@@ -63,7 +75,23 @@ def reference_page() -> str:
         targets = ", ".join(f"`{target}`" for target in model.targets)
         lines += [f"### `{kind}`", "", f"{block['description']} Its `target`: {targets}.", ""]
         lines += _table({k: v for k, v in block["properties"].items() if k not in Disturbance.model_fields}, block)
-    return "\n".join(lines)
+    return "\n".join([*lines, *_hardware(schema["$defs"])])
+
+
+def _hardware(models: dict[str, Any]) -> Iterator[str]:
+    def keys(block: dict[str, Any], base: type[BaseModel], shared: bool) -> list[str]:
+        chosen = {key: about for key, about in block["properties"].items() if (key in base.model_fields) == shared}
+        return _table(chosen, block) if chosen else []
+
+    own = models[OwnSettings.__name__]
+    yield from ["## `hardware`", "", *keys(own, DeviceSettings, True)]
+    yield from ["Each of the `points`:", "", *keys(models[_block(own["properties"]["points"]) or ""], Point, True)]
+    for protocol, settings in _DEVICES.items():
+        block = models[settings.__name__]
+        yield from [f"### `{protocol}`", "", *([block["description"], ""] if "description" in block else [])]
+        yield from keys(block, DeviceSettings, False)
+        if table := keys(models[_block(block["properties"]["points"]) or ""], Point, False):
+            yield from ["Its `points` also have:", "", *table]
 
 
 def _inner(path: str, block: dict[str, Any], models: dict[str, Any], described: set[str]) -> Iterator[str]:

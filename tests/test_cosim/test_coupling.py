@@ -17,7 +17,7 @@ from support import ROOT, assert_matches_runpp, scenario, wide
 
 import cosim
 from cosim.coupling.check import check_simulators
-from cosim.coupling.quantities import PRICES, READABLE
+from cosim.quantities import PRICES, READABLE
 from cosim.results.recorder import COLUMNS
 
 EXAMPLES = ROOT / "examples" / "mosaik"

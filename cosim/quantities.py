@@ -1,4 +1,4 @@
-"""The quantities of a run that another simulator can read or give, under pandapower's names."""
+"""The quantities of a run that another simulator or a device can read or give, under pandapower's names."""
 
 import math
 from numbers import Real

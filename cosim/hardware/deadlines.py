@@ -1,0 +1,99 @@
+"""Agents on nodes in real time, and the same again from the record.
+
+An agent that is late with an answer has it thrown away, and is left out until it has caught up and a period begins.
+"""
+
+import time
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from agents.controller import Event
+from agents.transports import Transport
+from agents.transports.remote import Remote
+from agents.wire.frames import Answer, Order, Ready, Setup, Turn, decode_answer, encode
+
+LATE, LEFT_OUT, ANSWERED = "late", "left_out", "answered"
+
+
+class Entry(NamedTuple):
+    """A row of the table `agents`."""
+
+    exchange: int
+    agent: int
+    status: str
+    answer: bytes | None
+
+
+class Hurried(Transport):
+    def __init__(self, remote: Remote, budget_s: float, outside: Collection[int], record: deque[Entry]) -> None:
+        """The answers of the agents `outside` are recorded, as their machines are hardware too."""
+        self._remote, self._budget_s, self._outside, self._record = remote, budget_s, outside, record
+        self._exchanges, self._phases, self._phase, self._end_s = 0, 1, 0, 0.0
+        self._out: set[int] = set()
+        self._incidents: list[Event] = []
+        self._warm, self.missed = False, 0
+
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+        self._exchanges += 1
+        first, deadline_s = next(iter(orders.values()), None), None
+        if isinstance(first, Turn):
+            deadline_s = self._deadline_s(first)
+        given = {number: order for number, order in orders.items() if number not in self._out}
+        answers = self._remote.exchange(given, deadline_s)
+        if isinstance(first, Setup):
+            self._phases = 1 + max(answer.rounds if isinstance(answer, Ready) else 0 for answer in answers.values())
+        for number in orders:
+            if number not in answers:
+                self._record.append(Entry(self._exchanges, number, LATE if number in given else LEFT_OUT, None))
+                self._miss(number, number in given)
+            elif number in self._outside:
+                self._record.append(Entry(self._exchanges, number, ANSWERED, encode(answers[number])))
+        return answers
+
+    def _deadline_s(self, turn: Turn) -> float | None:
+        """The first period has none, as it warms up. Later, each round leaves the others a little time."""
+        self._phase += 1
+        if turn.observation is not None and turn.observation.round == 0:
+            self._warm, self._phase = self._end_s > 0, 1
+            self._end_s, self._out = time.monotonic() + self._budget_s, self._remote.busy()
+        reserve_s = self._budget_s * (self._phases - self._phase) / (2 * self._phases)
+        return self._end_s - reserve_s if self._warm else None
+
+    def _miss(self, number: int, late: bool) -> None:
+        self.missed += late or self._phase == 1
+        if late:
+            self._out.add(number)
+            self._incidents.append(Event("late", "agent", number, f"agent {number} missed its deadline"))
+
+    def incidents(self) -> Sequence[Event]:
+        own, self._incidents = self._incidents, []
+        return [*own, *self._remote.incidents()]
+
+    @property
+    def dropped_frames(self) -> int:  # type: ignore[override]
+        return self._remote.dropped_frames
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        return self._remote.notes
+
+    def close(self) -> None:
+        self._remote.close()
+
+
+class Replayed(Transport):
+    def __init__(self, agents: Transport, outside: Collection[int], record: Iterator[Entry]) -> None:
+        self._agents, self._outside, self._record = agents, outside, record
+        self._exchanges, self._next = 0, next(record, None)
+
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+        self._exchanges += 1
+        entries = {}
+        while self._next is not None and self._next.exchange == self._exchanges:
+            entries[self._next.agent], self._next = self._next, next(self._record, None)
+        skipped = {number for number, entry in entries.items() if entry.status == LEFT_OUT}.union(self._outside)
+        answers = self._agents.exchange({number: order for number, order in orders.items() if number not in skipped})
+        answers = {number: answer for number, answer in answers.items() if number not in entries}
+        answers |= {number: decode_answer(entry.answer) for number, entry in entries.items() if entry.answer}
+        return dict(sorted(answers.items()))

@@ -1,0 +1,207 @@
+"""A run that keeps to the wall clock, with its hardware."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
+from typing import Any
+
+from agents.transports import Transport
+from agents.transports.remote import Remote
+from cosim.control import Commands
+from cosim.environment import Conditions
+from cosim.errors import InputError, RunStopped
+from cosim.events import RunEvent
+from cosim.hardware import RESET_FILE
+from cosim.hardware.deadlines import Hurried
+from cosim.hardware.patch import Patch
+from cosim.hardware.recording import Recording
+from cosim.hardware.wiring import wiring_of
+from cosim.interrupts import Interrupts
+from cosim.physics import Outcome
+from cosim.results.folder import Result, claim_folder
+from cosim.runner import conduct
+from cosim.scenario.controller import OWN
+from cosim.scenario.model import Scenario
+from cosim.simulation import Progress, Simulation
+from cosim.world import World, build_world
+from hil.bench import Bench
+from hil.driver import DeviceError
+from hil.journal import drained
+from hil.pacer import Pacer, undisturbed
+from hil.points import HEARTBEAT, TIME, TRIPPED
+
+OVERRUNS_TOLD = 20
+"""Past this many, only one in a while is an event. The table `pace` has them all."""
+SHORTEST_STEP_S = 1e-4
+AGENTS_SHARE, LONGEST_DEADLINE_S = 0.7, 10.0
+
+
+def run_hardware(
+    scenario: Scenario,
+    out: str | Path | None = None,
+    *,
+    arm: bool = False,
+    report: bool = True,
+    progress: Progress | None = None,
+    watch: Callable[["RealTime"], AbstractContextManager[Any]] = nullcontext,
+) -> Result:
+    """As `run`, in real time and with the scenario's hardware. Nothing is written to a device without `arm`."""
+    began = time.perf_counter()
+    world = build_world(scenario)
+    if (step_s := world.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
+        raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which nothing holds; lower it")
+    with ExitStack() as stack:
+        try:
+            bench = Bench([wiring_of(device, world.site) for device in scenario.hardware], step_s, arm)
+            stack.callback(bench.close)
+            bench.open()
+        except DeviceError as error:
+            raise InputError(str(error)) from error
+        simulation = RealTime(world, claim_folder(out, scenario.name), bench, step_s, progress, watch)
+        stack.pop_all()
+    return conduct(simulation, began, report)
+
+
+def outside_agents(scenario: Scenario) -> set[int]:
+    controller = scenario.controller
+    return {k for k, place in enumerate(controller.placement) if place != OWN and controller.transport != "inproc"}
+
+
+class RealTime(Simulation):
+    def __init__(
+        self,
+        world: World,
+        folder: Path,
+        bench: Bench,
+        step_s: float,
+        progress: Progress | None,
+        watch: Callable[["RealTime"], AbstractContextManager[Any]],
+    ) -> None:
+        super().__init__(world, folder, Interrupts(), progress, ThreadPoolExecutor(1, "background"))
+        self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
+        self.notes += bench.notes
+        self._patch, self._recording = Patch(world.scenario.hardware, world.site), Recording(bench)
+        self._recorder.more_tables = self._recording.tables()
+        self._scales_in, self._scales_out = (
+            [panel.settings.power_scale if point.is_power else 1.0 for panel, point in points]
+            for points in (bench.incoming, bench.outgoing)
+        )
+        self._carried = [k for k, (_, point) in enumerate(bench.incoming) if "." in point.name]
+        self._stale: set[int] = set()
+        self._stale_steps, self._work_s, self._behind = 0, 0.0, False
+        self._hurried: Hurried | None = None
+        self._ending = threading.Event()
+
+    def open(self) -> None:
+        super().open()
+        threading.Thread(target=self._await_resets, daemon=True, name="resets").start()
+        self._opened.enter_context(self._watch(self))
+        self._opened.enter_context(undisturbed())
+
+    def connect(self) -> Transport:
+        if not isinstance(transport := super().connect(), Remote):
+            return transport
+        scenario = self.world.scenario
+        budget_s = scenario.realtime.deadline or min(AGENTS_SHARE * self.pacer.step_s, LONGEST_DEADLINE_S)
+        self._hurried = Hurried(transport, budget_s, outside_agents(scenario), self._recording.agents)
+        return self._hurried
+
+    def conditions(self, step: int) -> Conditions:
+        conditions = super().conditions(step)
+        self._late_ms = self.interrupts.during(self.pacer.wait, step)
+        self._began_s = time.perf_counter()
+        latched = self.bench.latch(time.monotonic())
+        self._inputs = [value * scale for (value, _), scale in zip(latched, self._scales_in, strict=True)]
+        self._ages_s = [age_s for _, age_s in latched]
+        self._note_staleness()
+        return self._patch.conditions(conditions, self._inputs)
+
+    def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
+        return self._patch.commands(super().decide(conditions, previous), self._inputs)
+
+    def solve(self, conditions: Conditions, commands: Commands) -> Outcome:
+        outcome, bench, step = super().solve(conditions, commands), self.bench, conditions.step
+        if any(event.kind == "diverged" for event in outcome.events):
+            bench.alarm("the step diverged")
+        signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.world.clock.step_ms / 1000}
+        outputs = self._patch.outputs(outcome.values, signals)
+        bench.offer([value / scale for value, scale in zip(outputs, self._scales_out, strict=True)], time.monotonic())
+
+        work_s, time_ns = time.perf_counter() - self._began_s, self.time_ms * 1_000_000
+        was_behind, self._behind = self._behind, self.pacer.done(step, self._late_ms)
+        self._work_s += work_s
+        self._recording.points.append((time_ns, self._inputs + outputs, self._ages_s))
+        self._recording.pace.append((time_ns, self._late_ms, 1000 * work_s, self._behind))
+        if self._behind and not was_behind:
+            words = f"began {self._late_ms:.1f} ms late, and took {1000 * work_s:.1f} ms"
+            bench.journal.note("overrun", "", words, "" if self.pacer.missed > OVERRUNS_TOLD else None)
+        self._take_notices()
+        return outcome
+
+    def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
+        outcome = super().advance(conditions, commands)
+        if self._behind and self.world.scenario.realtime.overrun == "stop":
+            raise RunStopped(f"the step overran its {1000 * self.pacer.step_s:g} ms, and realtime.overrun says stop")
+        if conditions.step + 1 == self.world.clock.steps:
+            self.interrupts.during(self.pacer.wait, conditions.step + 1)
+        return outcome
+
+    def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
+        unsafe = self.bench.close()
+        self._ending.set()
+        for words in unsafe:
+            self.bench.journal.note("unsafe", "", words)
+        self._take_notices()
+        self.notes += [f"{words}." for words in unsafe]
+        written = [panel.name for panel in self.bench.panels if panel.outlets and not panel.settings.serves]
+        if written and not self.bench.armed:
+            self.notes.append(f"Not armed, so nothing was written to {', '.join(written)}.")
+        return super().finish(error or (RunStopped("; ".join(unsafe)) if unsafe else None), setup_s)
+
+    def figures(self, timing: dict[str, Any]) -> dict[str, Any]:
+        steps, devices = max(self._recorder.ledger.steps, 1), self.bench.devices
+        timing |= {"step_ms": 1000 * self._work_s / steps, "wall_step_ms": 1000 * self.pacer.step_s}
+        timing |= {"late_ms": self.pacer.late_ms.summary(), "missed": self.pacer.missed}
+        timing["wall_start_ns"] = self.pacer.wall_start_ns
+        timing["agents_missed"] = self._hurried.missed if self._hurried else 0
+        each = [
+            {"name": d.name, "trips": d.panel.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
+            | {"withheld": d.withheld}
+            for d in devices
+        ]
+        hardware = {
+            "armed": self.bench.armed,
+            "trips": sum(device.panel.trips for device in devices),
+            "errors": sum(device.errors for device in devices),
+            "stale_share": self._stale_steps / steps,
+            "devices": each,
+        }
+        return super().figures(timing) | {"hardware": hardware}
+
+    def _note_staleness(self) -> None:
+        incoming = self.bench.incoming
+        # A command that its controller has withdrawn is NaN, but not stale.
+        missing = (k for k in self._carried if math.isnan(self._inputs[k]))
+        stale = {k for k in missing if incoming[k][0].is_stale(incoming[k][0].inlets[incoming[k][1]], time.monotonic())}
+        for number in sorted(stale ^ self._stale):
+            panel, point = incoming[number]
+            instead = "the local rule" if point.command else "the model"
+            kind, words = ("stale", f"is stale; {instead} stands in") if number in stale else ("fresh", "is fresh")
+            self.bench.journal.note(kind, panel.name, f"{point.name} {words}")
+        self._stale, self._stale_steps = stale, self._stale_steps + bool(stale)
+
+    def _take_notices(self) -> None:
+        if notices := self.bench.journal.notices:
+            self._recorder.note(
+                [RunEvent(self.time_ms, "hardware", n.kind, n.device or None, None, n.detail) for n in drained(notices)]
+            )
+
+    def _await_resets(self) -> None:
+        while not self._ending.wait(0.2):
+            if (path := self.folder / RESET_FILE).exists():
+                self.bench.alarm(None)
+                path.unlink(missing_ok=True)

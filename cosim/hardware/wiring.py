@@ -1,0 +1,112 @@
+"""A scenario's `hardware:` laid on its grid: what each point means there, and what does not fit."""
+
+import math
+from collections.abc import Iterator
+
+from agents.controller import SETPOINTS
+from cosim.coupling.settings import unusable
+from cosim.errors import Key, Problem
+from cosim.quantities import PRICES, PROFILED, READABLE, Quantity
+from cosim.scenario.model import Scenario
+from cosim.site import Site, missing_elements
+from hil.driver import Nameplate
+from hil.panel import Wiring
+from hil.points import SIGNALS, DeviceSettings, Point
+from hil.spelling import suggest
+
+ACTUAL = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.soc_percent")
+"""A measured value takes the place of the simulated device's."""
+AT_BUS = ("sgen.vm_pu", "storage.vm_pu", "load.vm_pu")
+"""The voltage at the element's bus."""
+ALLOWED = {"send": READABLE + AT_BUS, "command": SETPOINTS, "measure": ACTUAL + PROFILED}
+OVERLOAD = 1.5
+"""A measured power past this many times the rating is taken for garbage."""
+
+
+def quantity_of(point: Point) -> Quantity | None:
+    """None for a signal. Raises ValueError."""
+    if point.name in SIGNALS[point.role]:
+        return None
+    if "." not in point.name:
+        remedy = suggest(point.name, SIGNALS[point.role])
+        raise ValueError(f"{point.name!r:.60} is neither a quantity, such as bus.4.vm_pu, nor a signal; {remedy}")
+    return Quantity.parse(point.name, ALLOWED[point.role])
+
+
+def check_hardware(scenario: Scenario, site: Site) -> Iterator[Problem]:
+    givers = {("measure", output.to): each.name for each in scenario.simulators for output in each.outputs}
+    givers |= {("command", to): name for (_, to), name in givers.items()}
+    for number, device in enumerate(scenario.hardware):
+        here: Key = ("hardware", number)
+        if device.name in (other.name for other in scenario.hardware[:number]):
+            yield Problem((*here, "name"), f"{device.name} is taken; give each device its own name")
+        if not device.wired:
+            yield Problem(here, "has no points; add some")
+        if device.emulate:
+            try:
+                device.counterpart()
+            except ValueError as error:
+                yield Problem((*here, "emulate"), str(error))
+        said = set()
+        for point in device.wired:
+            listed = not device.simulated and point in device.points
+            key = (*here, "points", device.points.index(point), point.role) if listed else (*here, "element")
+            if (message := _misfit(point, site, givers, device.name)) and (key, message) not in said:
+                said.add((key, message))
+                yield Problem(key, message)
+
+
+def _misfit(point: Point, site: Site, givers: dict[tuple[str, str], str], device: str) -> str | None:
+    try:
+        if (quantity := quantity_of(point)) is None:
+            return None
+    except ValueError as error:
+        return str(error)
+    for problem in missing_elements(quantity.table, site.table(quantity.table).index, [quantity.element]):
+        return problem.message
+    if point.send:
+        return None
+    if (point.role, str(quantity)) in givers:
+        return f"{quantity} is already given by {givers[point.role, str(quantity)]}; keep one"
+    givers[point.role, str(quantity)] = device
+    return unusable(quantity, site) if point.command else None
+
+
+def row_of(quantity: Quantity, site: Site) -> int:
+    return site.table(quantity.table).index.tolist().index(quantity.element)
+
+
+def wiring_of(device: DeviceSettings, site: Site) -> Wiring:
+    ranges = {}
+    for point in device.wired:
+        if quantity := quantity_of(point):
+            low, high = _plausible(quantity, site)
+            scale = device.power_scale if point.is_power else 1.0
+            ranges[point.name] = low / scale, high / scale
+    return Wiring(device, _nameplate(device, site), ranges)
+
+
+def _plausible(quantity: Quantity, site: Site) -> tuple[float, float]:
+    grid, row, column = site.grid, row_of(quantity, site), quantity.column
+    if column.endswith(("_mw", "_mvar")):
+        rating = {"sgen": grid.sgen.sn_mva, "storage": grid.storage.max_p_mw}.get(quantity.table)
+        most = float(OVERLOAD * rating[row] if rating is not None else 10 * grid.supply_mva)
+        return -most, most
+    if quantity.key in PRICES:
+        return -100.0, 100.0
+    return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))
+
+
+def _nameplate(device: DeviceSettings, site: Site) -> Nameplate | None:
+    if device.simulated is None:
+        return None
+    grid, element = site.grid, Quantity.parse(f"{device.simulated}.p_mw")
+    row, per_mega = row_of(element, site), 1e6 / device.power_scale
+    volts = 1000 * float(grid.bus.vn_kv[grid.bus.rows(site.table(element.table).bus[row])])
+    if element.table == "sgen":
+        va, var = per_mega * float(grid.sgen.sn_mva[row]), per_mega * float(grid.sgen.max_q_mvar[row])
+        return Nameplate(va, var, va, math.nan, volts)
+    if element.table == "storage":
+        watts = per_mega * float(grid.storage.max_p_mw[row])
+        return Nameplate(watts, 0.0, watts, per_mega * float(grid.storage.max_e_mwh[row]), volts)
+    return Nameplate(voltage_v=volts)

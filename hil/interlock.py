@@ -1,0 +1,106 @@
+"""The checks on each value, both ways. Values are the real device's, and times are seconds of the wall clock."""
+
+import math
+from dataclasses import dataclass
+
+from hil.points import HEARTBEAT, Point
+
+
+@dataclass(frozen=True)
+class Limits:
+    min: float = -math.inf
+    max: float = math.inf
+    safe: float = math.nan
+    rate: float = math.inf
+
+    @classmethod
+    def of(cls, point: Point, default: "Limits") -> "Limits":
+        """What the file says of the point, else the default."""
+        return cls(
+            **{name: getattr(default, name) if (own := getattr(point, name)) is None else own for name in vars(default)}
+        )
+
+    @property
+    def complete(self) -> bool:
+        return math.isfinite(self.min + self.safe + self.max)
+
+    def clip(self, value: float) -> float:
+        return min(max(value, self.min), self.max)
+
+    def slewed(self, last: float, value: float, elapsed_s: float) -> float:
+        if self.rate == math.inf or math.isnan(last):
+            return value
+        return min(max(value, last - self.rate * elapsed_s), last + self.rate * elapsed_s)
+
+
+class Inlet:
+    """An incoming point. A reading that fails a check is not taken, so the one before it goes on ageing."""
+
+    def __init__(self, point: Point, limits: Limits, timeout_s: float) -> None:
+        self.point, self.limits, self._timeout_s = point, limits, timeout_s
+        self.reading = math.nan, -math.inf
+        """The value and its time, as one object, as another thread reads it."""
+        self._ramp = math.nan, 0.0
+
+    def take(self, value: float | None, at_s: float) -> str:
+        """Returns what is wrong with it, if anything."""
+        (last, last_s), limits = self.reading, self.limits
+        if value is None:
+            self.reading = math.nan, at_s
+        elif not math.isfinite(value):
+            return "is not a number"
+        elif not limits.min <= value <= limits.max:
+            return f"is {value:.6g}, outside {limits.min:.6g} to {limits.max:.6g}"
+        elif self.point.measure and abs(value - last) > limits.rate * (at_s - last_s):
+            return f"jumped from {last:.6g} to {value:.6g}, faster than its rate"
+        elif self.point.name != HEARTBEAT or value != last:
+            self.reading = value, at_s
+        return ""
+
+    def is_stale(self, now_s: float) -> bool:
+        return now_s - self.reading[1] > self._timeout_s
+
+    def latch(self, now_s: float) -> tuple[float, float]:
+        """The value, which is NaN if it is stale, and its age. A command ramps at its `rate`."""
+        value, at_s = self.reading
+        if now_s - at_s > self._timeout_s:
+            value = math.nan
+        if self.point.command and self.limits.rate < math.inf:
+            last, last_s = self._ramp
+            if math.isnan(last):
+                last, last_s = self.limits.clip(0.0 if math.isnan(self.limits.safe) else self.limits.safe), now_s
+            self._ramp = value if math.isnan(value) else self.limits.slewed(last, value, now_s - last_s), now_s
+            value = self._ramp[0]
+        return value, max(now_s - at_s, 0.0)
+
+
+class Outlet:
+    """An outgoing point. It starts from its safe value, and goes back to that at once."""
+
+    def __init__(self, point: Point, limits: Limits) -> None:
+        self.point, self.limits = point, limits
+        self.value, self._at_s = math.nan, math.nan
+        self._differs_s = math.inf
+
+    def pass_on(self, value: float, now_s: float) -> str:
+        """Sets `value`. Returns what was wrong with the given one, if anything."""
+        limits = self.limits
+        if math.isnan(value):
+            self.rest(now_s)
+            return "" if math.isnan(limits.safe) else "has no value, so it gets its safe one"
+        last, elapsed_s = (limits.safe, 0.0) if math.isnan(self._at_s) else (self.value, now_s - self._at_s)
+        self.value, self._at_s = limits.slewed(last, clipped := limits.clip(value), elapsed_s), now_s
+        return "" if clipped == value else f"is {value:.6g}, and is held to {clipped:.6g}"
+
+    def rest(self, now_s: float) -> None:
+        self.value, self._at_s, self._differs_s = self.limits.safe, now_s, math.inf
+
+    def read_back(self, value: float, now_s: float) -> float:
+        """For how long the device has reported something else than it was given."""
+        resolution = 0.0 if getattr(self.point, "type", "").startswith("float") else abs(self.point.scale)
+        span = self.limits.max - self.limits.min
+        if not self.limits.complete or abs(value - self.value) <= 0.51 * resolution + 0.02 * span:
+            self._differs_s = math.inf
+        else:
+            self._differs_s = min(self._differs_s, now_s)
+        return max(now_s - self._differs_s, 0.0)

@@ -1,0 +1,102 @@
+"""The checks on values, and the pacer's arithmetic, with no device and no clock."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hil import pacer
+from hil.driver import Nameplate
+from hil.interlock import Inlet, Limits, Outlet
+from hil.journal import Journal
+from hil.panel import Panel, Wiring
+from hil.points import DeviceSettings, Point
+
+LIMITS = Limits(-1, 2, 0, 0.5)
+
+
+@given(st.lists(st.tuples(st.floats(), st.floats(0, 3)), max_size=30))
+def test_whatever_is_offered_what_goes_out_keeps_its_range_and_its_rate(offers):
+    outlet, last, now_s = Outlet(Point(send="sgen.0.p_mw"), LIMITS), 0.0, 0.0
+    for value, elapsed_s in offers:
+        outlet.pass_on(value, now_s := now_s + elapsed_s)
+        assert -1 <= outlet.value <= 2
+        assert outlet.value == 0 if math.isnan(value) else abs(outlet.value - last) <= 0.5 * elapsed_s + 1e-9
+        last = outlet.value
+
+
+@pytest.mark.parametrize(("value", "words"), [(math.nan, "not a number"), (3, "outside -1 to 2"), (1.9, "its rate")])
+def test_a_bad_reading_is_not_taken_and_does_not_keep_the_last_one_fresh(value, words):
+    inlet = Inlet(Point(measure="sgen.0.p_mw"), LIMITS, 1.0)
+    assert math.isnan(inlet.latch(0)[0])
+    assert not inlet.take(1.0, 0.0)
+    assert words in inlet.take(value, 0.9)
+    assert inlet.latch(1.0) == (1.0, 1.0)
+    assert math.isnan(inlet.latch(1.1)[0])
+
+
+def test_a_command_ramps_at_its_rate():
+    inlet = Inlet(Point(command="sgen.0.q_mvar"), LIMITS, 10.0)
+    inlet.take(1.2, 0.0)
+    assert [inlet.latch(now_s)[0] for now_s in range(5)] == [0, 0.5, 1, 1.2, 1.2]
+
+
+def panel(*points, simulated=None, **keys):
+    settings = DeviceSettings(name="d", protocol="any", points=points, **keys)
+    return Panel(Wiring(settings, simulated), Journal(), 0.1, lambda why: None)
+
+
+def test_a_device_whose_heartbeat_stands_still_is_stale_whatever_it_answers():
+    beat, power = Point(measure="heartbeat"), Point(measure="load.0.p_mw")
+    made = panel(beat, power)
+    for now_s in (0, 0.6, 1.2):
+        made.take({beat: 7, power: 0.5}, now_s)
+    assert math.isnan(made.latch(1.2)[1][0])
+    made.take({beat: 8, power: 0.5}, 1.3)
+    assert made.latch(1.3)[1][0] == 0.5
+
+
+def test_a_value_that_does_not_read_back_or_a_stalled_run_trips():
+    point = Point(send="sgen.0.p_mw", min=0, safe=0, max=1, scale=0.001)
+    for reported, now_s, why in ((500, 1.05, ""), (900, 1.05, "reads back as 0.9"), (500, 1.2, "has stalled")):
+        made = panel(point)
+        made.offered = [0.5], 0.0
+        assert made.outputs(0.0, False) == {point: 500}
+        for at_s in (0.0, now_s):
+            made.take({point: reported}, at_s, armed=True)
+        made.watch(now_s)
+        assert why in made.tripped
+        assert bool(why) == bool(made.tripped)
+
+
+def test_the_file_narrows_a_nameplates_limits_and_power_scale_is_held_against_it():
+    point = Point(send="sgen.0.p_mw", scale=1e-6, min=0.001, max=5)
+    made = panel(point, simulated=Nameplate(15_000), power_scale=4)
+    assert made.unlimited == [point]
+    made.learn(Nameplate(10_000), lambda point: (0, 0, 10_000))
+    assert made.outlets[point].limits == Limits(0.001, 0.01, 0.001)
+    assert "rated 60 kW" in made.mismatch
+    assert made.mismatch.endswith("raise that to 6")
+
+
+def test_lateness_never_adds_up(monkeypatch):
+    now = [0.0]
+
+    def spend(seconds):
+        now[0] += seconds
+        return now[0]
+
+    clock = SimpleNamespace(perf_counter=lambda: spend(1e-5), sleep=lambda s: spend(s + 3e-4), time_ns=int)
+    monkeypatch.setattr(pacer, "time", clock)
+    made, late_ms = pacer.Pacer(0.01), []
+    for step in range(1001):
+        late_ms.append(made.wait(step))
+        spend(0.025 if step == 500 else 0.002)
+        made.done(step, late_ms[-1])
+    assert late_ms[500:504] == pytest.approx([0, 15, 7, 0], abs=0.15)
+    assert made.missed == 2
+    assert now[0] == pytest.approx(0.002 + 10 + 0.002, abs=1e-4)
+    assert made.late_ms.summary()["max"] == pytest.approx(15, abs=0.15)
+    assert made.late_ms.summary()["p99"] < 0.02
