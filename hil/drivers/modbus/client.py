@@ -1,0 +1,105 @@
+"""We read and write the device's registers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+
+from hil.driver import DeviceError, Driver, Readings
+from hil.drivers.modbus.frames import Refused
+from hil.drivers.modbus.hints import remedy
+from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, Link
+from hil.drivers.modbus.registers import decode, encode, shown
+from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
+from hil.points import Point
+
+
+class ModbusClient(Driver[ModbusSettings]):
+    @cached_property
+    def _link(self) -> Link:
+        return Link(self.settings)
+
+    def open(self) -> None:
+        self._known: dict[ModbusPoint, bytes] = {}
+        """What the device holds, by the last read or write."""
+        self._sent: dict[ModbusPoint, tuple[bytes, float]] = {}
+        self._polls = self._runs((each for each in self.settings.points if each.read_back or not each.send), MOST_READ)
+        self._link.open()
+
+    def read(self) -> Readings:
+        readings: dict[Point, float] = {}
+        for run in self._polls:
+            first = run[0].register
+            data = self._link.read(*self.settings.address_of(run[0]), run[-1].register + run[-1].count - first)
+            for point in run:
+                part = self._known[point] = data[2 * (point.register - first) :][: 2 * point.count]
+                sent, raw = self._sent.get(point, (b"", 0.0))
+                # Rounding to the register's type is no difference between what was written and what is read back.
+                readings[point] = raw if part == sent else decode(point, part)
+        return readings
+
+    def arm(self, safe: Mapping[Point, float]) -> None:
+        self._sent.clear()
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        self._put(values, insist=False)
+
+    def rest(self, safe: Mapping[Point, float]) -> None:
+        self._put(safe, insist=True)
+
+    def close(self) -> None:
+        self._link.close()
+
+    def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
+        assert isinstance(point, ModbusPoint)
+        if point.send and not point.read_back:
+            return "", ""
+        unit, count = self.settings.address_of(point)[0], point.count
+
+        def read(table: str, register: int) -> bytes | None:
+            try:
+                return self._link.read(unit, table, register, count)
+            except DeviceError:
+                return None
+
+        try:
+            self._link.open()
+            data = self._link.read(unit, point.table, point.register, count)
+        except Refused as refusal:
+            return "", remedy(point, None, plausible, read) or str(refusal)
+        except DeviceError as error:
+            return "", str(error)
+        return shown(data), "" if plausible(decode(point, data)) else remedy(point, data, plausible, read)
+
+    def _put(self, values: Mapping[Point, float], insist: bool) -> None:
+        """Unless it must `insist`, it leaves what somebody else has changed, so that the read-back shows it."""
+        due: dict[ModbusPoint, bytes] = {}
+        for point in (point for point in self.settings.points if point.send):
+            data = encode(point, values[point])
+            repeated = not insist and point in self._sent and self._sent[point][0] == data
+            if self.settings.rewrite or not (repeated or self._known.get(point) == data):
+                due[point] = data
+            else:
+                self._sent[point] = data, values[point]
+        refusals = []
+        # A safe value that is refused must not keep the others from the device, so each goes alone.
+        for run in self._runs(due, 1 if insist else MOST_WRITTEN):
+            try:
+                self._link.write(*self.settings.address_of(run[0]), b"".join(due[point] for point in run))
+            except Refused as refusal:
+                refusals.append(refusal)
+                continue
+            for point in run:
+                self._known[point], self._sent[point] = due[point], (due[point], values[point])
+        if refusals:
+            raise refusals[0]
+
+    def _runs(self, points: Iterable[ModbusPoint], most: int) -> list[list[ModbusPoint]]:
+        """Whole neighbours, of `most` addresses together. Never across a gap, as many devices refuse that."""
+        runs: list[list[ModbusPoint]] = []
+        following = None
+        for point in sorted(points, key=self.settings.address_of):
+            unit, table, start = address = self.settings.address_of(point)
+            if address != following or start + point.count - runs[-1][0].register > most:
+                runs.append([])
+            runs[-1].append(point)
+            following = unit, table, start + point.count
+        return runs

@@ -1,0 +1,42 @@
+"""A point's number as the bytes of its registers. A coil counts as a register that holds 0 or 1."""
+
+import math
+
+from hil.drivers.modbus.settings import ModbusPoint
+from hil.numbers import pack, unpack
+
+ORDERS = ("ABCD", "CDAB", "BADC", "DCBA")
+ON, OFF = b"\0\1", b"\0\0"
+
+
+def reordered(data: bytes, order: str) -> bytes:
+    """From big-endian to that order, and back: each order is its own inverse."""
+    if order == "ABCD":
+        return data
+    if order == "DCBA":
+        return data[::-1]
+    swapped = bytearray(data)
+    swapped[::2], swapped[1::2] = data[1::2], data[::2]
+    return bytes(swapped if order == "BADC" else swapped[::-1])
+
+
+def is_quantity(point: ModbusPoint) -> bool:
+    """Otherwise it is a signal, in which every pattern is a number: counters wrap, and a PLC's true may be FFFF."""
+    return "." in point.name
+
+
+def encode(point: ModbusPoint, raw: float) -> bytes:
+    if (kind := point.kind) == "bit":
+        return ON if raw >= 0.5 else OFF
+    return reordered(pack(kind, raw), point.order)
+
+
+def decode(point: ModbusPoint, data: bytes, order: str | None = None) -> float:
+    if (kind := point.kind) == "bit":
+        return float(data != OFF)
+    data = reordered(data, order or point.order)
+    return math.nan if is_quantity(point) and data == pack(kind, math.nan) else unpack(kind, data)
+
+
+def shown(data: bytes) -> str:
+    return data.hex(" ", 2).upper()

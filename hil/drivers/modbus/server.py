@@ -1,0 +1,87 @@
+"""We serve the points, and the device reads and writes them."""
+
+import math
+from collections.abc import Callable, Mapping
+
+from hil.driver import Driver, Readings
+from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, Refused
+from hil.drivers.modbus.hints import other_order
+from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, shown
+from hil.drivers.modbus.service import Service
+from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, where
+from hil.points import Point
+
+
+class ModbusServer(Driver[ModbusSettings]):
+    _service: Service | None = None
+    _values: Mapping[Point, float] = {}
+    _written: Mapping[Point, bytes] = {}
+    _fault = ""
+
+    def open(self) -> None:
+        self._values, self._written = {}, {}
+        self._tables: dict[tuple[int, str], list[tuple[int, int, ModbusPoint]]] = {}
+        for point in self.settings.points:
+            spans = self._tables.setdefault(self.settings.address_of(point)[:2], [])
+            spans.append((point.register, point.register + point.count, point))
+        self._service = Service(self.settings, self, self._drop)
+
+    def read(self) -> Readings:
+        assert self._service is not None
+        self._service.check()
+        return {}
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        # One assignment, so a request sees one step. Packing waits until somebody asks.
+        self._values = dict(values)
+
+    def close(self) -> None:
+        service, self._service = self._service, None
+        if service is not None:
+            service.close()
+
+    def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
+        assert isinstance(point, ModbusPoint)
+        if point.send:
+            return shown(self._held(point, self._values)), ""
+        if (data := self._written.get(point)) is None:
+            return "", self._fault or f"nobody has written {where(*self.settings.address_of(point), point.count)}"
+        return shown(data), "" if plausible(decode(point, data)) else other_order(point, data, plausible)
+
+    def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
+        values, data = self._values, bytearray(2 * count)
+        for point in self._touched("a read", unit, table, address, count):
+            start, end = max(point.register, address), min(point.register + point.count, address + count)
+            part = self._held(point, values)[2 * (start - point.register) : 2 * (end - point.register)]
+            data[2 * (start - address) : 2 * (end - address)] = part
+        return bytes(data)
+
+    def store(self, unit: int, table: str, address: int, data: bytes) -> None:
+        count, parts = len(data) // 2, dict[ModbusPoint, bytes]()
+        for point in self._touched("a write", unit, table, address, count):
+            start = point.register - address
+            if point.send or not 0 <= start <= count - point.count:
+                whole = where(unit, table, point.register, point.count)
+                why = "which we send" if point.send else f"which must be written whole, as {whole}"
+                asked = where(unit, table, address, count)
+                raise Refused(ILLEGAL_ADDRESS, f"a write of {asked}: it meets {point.name}, {why}")
+            parts[point] = data[2 * start : 2 * (start + point.count)]
+        self._written = {**self._written, **parts}
+        self.heard({point: decode(point, part) for point, part in parts.items()})
+
+    def _touched(self, what: str, unit: int, table: str, address: int, count: int) -> list[ModbusPoint]:
+        spans = self._tables.get((unit, table), ())
+        points = [point for start, end, point in spans if start < address + count and address < end]
+        if not points or address + count > ADDRESSES:
+            raise Refused(ILLEGAL_ADDRESS, f"{what} of {where(unit, table, address, count)}, where there is no point")
+        return points
+
+    def _held(self, point: ModbusPoint, values: Mapping[Point, float]) -> bytes:
+        if point.send:
+            return encode(point, values.get(point, math.nan))
+        # Were it 0, a client that writes only on change would never command 0.
+        return self._written.get(point) or (encode(point, math.nan) if is_quantity(point) else OFF * point.count)
+
+    def _drop(self, why: str) -> None:
+        self._fault = why
+        self.warn(why)
