@@ -51,6 +51,32 @@ def serial_pair(processes):
     return *ends, cable
 
 
+@contextmanager
+def babbling(end, noise):
+    """Answers each request with noise, on a listening socket or a serial line's file descriptor."""
+    stop = threading.Event()
+
+    def babble():
+        while not stop.is_set():
+            if not select.select([end], [], [], 0.01)[0]:
+                continue
+            if isinstance(end, int):
+                os.read(end, 300)
+                os.write(end, noise)
+            else:
+                with end.accept()[0] as connection, suppress(OSError):
+                    connection.settimeout(1)
+                    connection.recv(300)
+                    connection.sendall(noise)
+
+    (thread := threading.Thread(target=babble, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
 def with_crc(frame):
     crc = 0xFFFF
     for byte in frame:

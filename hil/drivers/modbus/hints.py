@@ -45,7 +45,7 @@ def remedy(
 ) -> str:
     """`data` is what is at the point's address, and `read` gives what is at another. Both are None if refused."""
     one_mistake = [_advice(point, data, order, []) for order in _orders(point, data, plausible)] if data else []
-    two_mistakes = []
+    two_mistakes: list[str] = []
     for table, register in _places(point):
         if (there := read(table, register)) and (orders := _orders(point, there, plausible)):
             keys = [f"register: {register}"] * (register != point.register)

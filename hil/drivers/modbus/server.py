@@ -15,7 +15,7 @@ from hil.points import Point
 class ModbusServer(Driver[ModbusSettings]):
     _service: Service | None = None
     _values: Mapping[Point, float] = {}
-    _written: Mapping[Point, bytes] = {}
+    _written: Mapping[ModbusPoint, bytes] = {}
     _fault = ""
 
     def open(self) -> None:

@@ -1,0 +1,122 @@
+"""The models that a simulated element shows: its ratings, its controls at rest, and its output."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from hil.driver import CannotListen, Nameplate
+from hil.drivers.sunspec.controls import Control
+from hil.drivers.sunspec.models import Block, family_of
+from hil.drivers.sunspec.ratings import SOURCES
+from hil.drivers.sunspec.settings import SunSpecSettings
+from hil.points import HEARTBEAT
+
+MODELS = {"sgen": (701, 702, 704, 715, 103, 120, 121, 123), "storage": (701, 702, 704, 713, 715, 103, 120, 121, 124)}
+METER = 213
+"""In floats, as a load has no rating by which to choose a scale factor."""
+LOW_VOLTAGE_V = 400.0
+HEADROOM = 1.5
+"""Outputs are served up to this many times the rating."""
+_CONSTANTS: dict[int, dict[str, float | str]] = {
+    701: {"ACType": "THREE_PHASE", "St": "ON", "InvSt": "RUNNING", "ConnSt": "CONNECTED", "Alrm": 0},
+    713: {"Pct_SF": -2, "SoH": 100, "Sta": "OK"},
+    715: {"LocRemCtl": "REMOTE", "ControllerHb": 0},
+    103: {"St": "MPPT", "Evt1": 0, "Evt2": 0},
+    121: {"VRefOfs_SF": 0, "VRefOfs": 0},
+    123: {"Conn": "CONNECT", "OutPFSet_SF": -3, "OutPFSet": 1, "OutPFSet_Ena": 0, "WMaxLim_Ena": 0, "VArPct_Ena": 0},
+    124: {"ChaState_SF": -2, "StorCtl_Mod": 0, "ChaGriSet": "GRID"},
+    METER: {"Evt": 0},
+}
+_FREE = ("WMaxLimPct", "OutWRte", "InWRte")
+"""Limits, which begin at 100 %."""
+
+
+def _rated(settings: SunSpecSettings, plate: Nameplate | None) -> dict[str, float]:
+    if plate is None or not plate.max_w > 0:
+        raise CannotListen(f"{settings.element} has no rated power, which a SunSpec device must show")
+    watts, battery = plate.max_w, settings.table == "storage"
+    va = plate.max_va if plate.max_va > 0 else watts
+    var = plate.max_var if plate.max_var >= 0 else math.nan if battery else va
+    rated = {"w": watts, "va": va, "inject": var, "absorb": var}
+    rated["v"] = plate.voltage_v if plate.voltage_v > 0 else LOW_VOLTAGE_V
+    return rated | ({"charge": watts, "discharge": watts, "wh": plate.max_wh} if battery else {})
+
+
+def _state(block: Block, values: Mapping[str, float]) -> None:
+    """Sets them, with scale factors that hold them all."""
+    values = {name: value for name, value in values.items() if not math.isnan(value)}
+    for name, value in values.items():
+        block.fit(name, abs(value))
+    block.update(values)
+
+
+def adjustable(control: Control, block: Block) -> list[str]:
+    """The fields that a client may write. The delays and ramps of the 100 series are kept, and have no effect."""
+    names = [control.enable, control.enable_after, control.timer, control.mode]
+    names += [form.field + suffix for form in control.forms for suffix in ("", "Rvrt")]
+    names += [control.timer.replace("RvrtTms", suffix) for suffix in ("WinTms", "RmpTms")]
+    return [name for name in names if name is not None and name in block.fields]
+
+
+class Image:
+    def __init__(self, settings: SunSpecSettings, plate: Nameplate | None, controls: Iterable[Control]) -> None:
+        served = [model for model in MODELS.get(settings.table, ()) if family_of(model) in settings.models]
+        self.blocks = {model: Block(model) for model in (1, *(served or [METER]))}
+        identity = {"Mn": "gridloop", "Md": f"simulated {settings.table}", "SN": settings.element}
+        self._show({1: {**identity, "DA": settings.unit}, **_CONSTANTS})
+        self._volts = math.nan
+        if served:
+            self._rate(rated := _rated(settings, plate))
+            self._show({120: {"DERTyp": "PV" if settings.table == "sgen" else "PV_STOR"}})
+            for control in controls:
+                self._offer(control, max(rated["w"], rated["va"]))
+        self._battery = settings.table == "storage"
+
+    def measure(self, raws: Mapping[str, float]) -> None:
+        """By quantity. What is not among them is not implemented."""
+        watts, var, soc, beat = (raws.get(key, math.nan) for key in ("p_mw", "q_mvar", "soc_percent", HEARTBEAT))
+        var = 0.0 if self._battery else var
+        va, line_v = math.hypot(watts, var), raws.get("vm_pu", math.nan) * self._volts
+        phase_v = line_v / math.sqrt(3)
+        phase_a = va / (3 * phase_v) if phase_v > 0 else math.nan
+        three = {"PPVphAB": line_v, "PPVphBC": line_v, "PPVphCA": line_v}
+        three |= {f"{name}{phase}": each for name, each in (("Aph", phase_a), ("PhVph", phase_v)) for phase in "ABC"}
+        self._show(
+            {
+                701: {"W": watts, "Var": var, "VA": va, "A": 3 * phase_a, "LLV": line_v, "LNV": phase_v},
+                713: {"SoC": soc},
+                715: {"DERHb": beat},
+                103: {"W": watts, "VAr": var, "VA": va, "A": 3 * phase_a, **three},
+                124: {"ChaState": soc},
+                METER: {"W": watts, "VAR": var, "VA": va},
+            }
+        )
+        if store := self.blocks.get(713):
+            store.update({"WHAvail": store.get("WHRtg") * soc / 100})
+
+    def _show(self, values: Mapping[int, Mapping[str, float | str]]) -> None:
+        for model in values.keys() & self.blocks.keys():
+            self.blocks[model].update(values[model])
+
+    def _rate(self, rated: Mapping[str, float]) -> None:
+        self._volts = rated["v"]
+        phase_v, var = self._volts / math.sqrt(3), rated["inject"]
+        amperes, most = rated["va"] / phase_v, max(rated["w"], rated["va"])
+        values: dict[int, dict[str, float]] = {model: {} for model in self.blocks}
+        for key, value in rated.items():
+            for model, name in SOURCES[key]:
+                values.get(model, {})[name] = -value if name.endswith("Q4") else value
+        values.get(120, {}).update(VArRtgQ2=var, VArRtgQ3=-var, ARtg=amperes)
+        values.get(121, {}).update(VRef=phase_v)
+        for model, block in self.blocks.items():
+            _state(block, values[model])
+        for model, voltage, reactive in ((701, "LLV", "Var"), (103, "PhVphA", "VAr")):
+            largest = {"W": most, reactive: most, "VA": most, "A": amperes, voltage: self._volts}
+            for name in largest if model in self.blocks else ():
+                self.blocks[model].fit(name, HEADROOM * largest[name])
+
+    def _offer(self, control: Control, most_w: float) -> None:
+        block = self.blocks[control.model]
+        for form in control.forms:
+            block.fit(form.field, 100 if form.of else HEADROOM * most_w)
+        block.update({name: 100 if name.removesuffix("Rvrt") in _FREE else 0 for name in adjustable(control, block)})
+        block.update(control.selecting(block, control.forms[0]))

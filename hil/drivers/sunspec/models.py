@@ -1,0 +1,114 @@
+"""A model's registers, laid out by pysunspec2's definition of it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sunspec2 import device, mb
+
+from hil.numbers import pack, span_of, unpack
+
+MARKER, END = b"SunS", 0xFFFF
+BASES = (40_000, 0, 50_000)
+HEADER = 2
+"""The registers of a model's id and length."""
+_KINDS = {"sunssf": "int16", "enum16": "uint16", "bitfield16": "uint16", "bitfield32": "uint32", "acc32": "uint32"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """What SunSpec calls a point."""
+
+    offset: int
+    """In registers, from the model's id."""
+    size: int
+    kind: str
+    factor: str | None
+    """The name of its scale factor."""
+    symbols: Mapping[str, int]
+    missing: bytes
+    """What stands for "not implemented"."""
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+
+def _points(group: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    yield from ((prefix + point["name"], point) for point in group["points"])
+    for inner in group.get("groups", ()):
+        yield from _points(inner, f"{prefix}{inner['name']}.")
+
+
+@cache
+def fields_of(model: int) -> Mapping[str, Field]:
+    """Only for models without repeating groups."""
+    fields, offset = {}, 0
+    for name, point in _points(device.get_model_def(model)["group"]):
+        size, kind = point["size"], point["type"]
+        symbols = {symbol["name"]: symbol["value"] for symbol in point.get("symbols", ())}
+        missing = bytes(mb.create_unimpl_value(kind, len=2 * size))
+        fields[name] = Field(offset, size, _KINDS.get(kind, kind), point.get("sf"), symbols, missing)
+        offset += size
+    return fields
+
+
+def family_of(model: int) -> int:
+    return 700 if model >= 700 else 100
+
+
+class Block:
+    """One model of one device. Values are in the model's units, with scale factors applied; NaN is not implemented."""
+
+    def __init__(self, model: int, address: int = 0) -> None:
+        """Nothing is implemented yet."""
+        self.model, self.address, self.fields = model, address, fields_of(model)
+        self.data = bytearray(b"".join(field.missing for field in self.fields.values()))
+        self.update({"ID": model, "L": len(self.data) // 2 - HEADER})
+
+    def bytes_of(self, name: str) -> bytes:
+        field = self.fields[name]
+        return bytes(self.data[2 * field.offset : 2 * field.end])
+
+    def put(self, offset: int, data: bytes) -> None:
+        self.data[2 * offset : 2 * offset + len(data)] = data
+
+    def get(self, name: str) -> float:
+        if (field := self.fields.get(name)) is None or (data := self.bytes_of(name)) == field.missing:
+            return math.nan
+        number, power = unpack(field.kind, data), self._power(field)
+        # Dividing by a power of ten is exact where multiplying by its inverse is not.
+        value = number / 10**-power if power < 0 else number * 10**power
+        return value if math.isfinite(value) else math.nan
+
+    def has(self, name: str) -> bool:
+        return not math.isnan(self.get(name))
+
+    def encoded(self, name: str, value: float) -> bytes:
+        """It saturates short of the number that means "not implemented"."""
+        field = self.fields[name]
+        if math.isnan(number := value / 10 ** self._power(field)):
+            return field.missing
+        return pack(field.kind, min(number, span_of(field.kind)[1] - 1))
+
+    def update(self, values: Mapping[str, float | str]) -> None:
+        """A text is a string's, or the name of a symbol."""
+        for name, value in values.items():
+            field = self.fields[name]
+            if field.kind == "string":
+                self.put(field.offset, str(value).encode()[: 2 * field.size].ljust(2 * field.size, b"\0"))
+            else:
+                self.put(field.offset, self.encoded(name, field.symbols[value] if isinstance(value, str) else value))
+
+    def fit(self, name: str, largest: float) -> None:
+        """Choose the finest scale factor with which that field holds `largest`, unless a coarser one is chosen."""
+        field = self.fields[name]
+        assert field.factor is not None
+        power = max(math.ceil(math.log10(max(largest, 1e-9) / (span_of(field.kind)[1] - 1))), -2)
+        self.update({field.factor: max(power, self.get(field.factor)) if self.has(field.factor) else power})
+
+    def _power(self, field: Field) -> float:
+        power = self.get(field.factor) if field.factor else 0.0
+        return power if -10 <= power <= 10 else math.nan
