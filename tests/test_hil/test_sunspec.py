@@ -118,7 +118,8 @@ def test_points_follow_from_the_element_and_survive_a_dump():
         ("send", "storage.2.p_mw", -1e-6, 0.003),
         ("measure", "storage.2.soc_percent", 1, None),
     ]
-    assert SETTINGS.validate_python(made.model_dump(mode="json")).wired == made.wired
+    again = SETTINGS.validate_python(made.model_dump(mode="json"))
+    assert again == made and again.wired == made.wired
     other = SETTINGS.validate_python(made.counterpart().model_dump(mode="json"))
     assert other.serves and other.simulated == "storage.2" and other.counterpart().connect == made.connect
 

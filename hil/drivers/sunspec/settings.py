@@ -47,7 +47,7 @@ def _wired(element: str, chosen: tuple[tuple[str, str], ...], given: tuple[Point
 
 
 class SunSpecSettings(LinkSettings):
-    """An inverter, a battery or a meter. `points` only changes the limits or the scale of those that it has."""
+    """An inverter, a battery or a meter."""
 
     element: Annotated[str, AnyCase]
     """What it stands for: `sgen.N`, `storage.N` or `load.N`."""
@@ -63,6 +63,8 @@ class SunSpecSettings(LinkSettings):
     """The series of models that is served, or that a client may use."""
     revert: Seconds = written("60s")
     """How long a device keeps a client's set-points if the run is killed. 0 leaves its timers off."""
+    points: list[Point] = Field(default_factory=list)
+    """Changes to the limits or the scale of the element's points."""
 
     def driver(self) -> type[Driver]:
         from hil.drivers.sunspec.client import SunSpecClient
@@ -93,7 +95,7 @@ class SunSpecSettings(LinkSettings):
             roles = {"send": self._chosen("command"), "measure": measure, "command": None}
         else:
             roles = {"send": None, "measure": None, "command": self._chosen("send")}
-        return self.model_copy(update={**self.other_end(), **roles, "points": ()})
+        return self.model_copy(update={**self.other_end(), **roles, "points": []})
 
     def _offered(self, role: str) -> tuple[str, ...]:
         outputs, setpoints = OUTPUTS[self.table], SETPOINTS[self.table]
@@ -131,6 +133,6 @@ class SunSpecSettings(LinkSettings):
                 raise ValueError(f"changes `{name}` twice; keep one")
         if self.revert % 1 or self.revert > LONGEST_REVERT_S:
             raise ValueError("`revert` is in whole seconds, and at most 18h")
-        if not self.serves and self._chosen("send") and 0 < self.revert < 3 * self.period_s:
-            raise ValueError("the device would revert between two writes; make `revert` three periods or more")
+        if not self.serves and self._chosen("send") and 0 < self.revert < 3 * max(self.period_s, 1.0):
+            raise ValueError("the device would revert between two writes; make `revert` at least three periods and 3s")
         return self
