@@ -4,9 +4,10 @@ import hashlib
 import importlib
 import sys
 import traceback
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from agents.controller import Controller, ControllerError
 
@@ -37,16 +38,30 @@ def controller_class(kind: str) -> type[Controller]:
         raise ControllerError(str(error)) from error
 
 
-def load_class(reference: str, base: type[T]) -> type[T]:
-    """Import `file.py:Class` or `module:Class`. Raises ValueError with the cause."""
+def _module_of(reference: str) -> tuple[ModuleType, str, str]:
     where, _, name = reference.rpartition(":")
+    if not where:
+        raise ValueError(f"{reference!r:.60} names nothing to import; write file.py:NAME or module:NAME")
     if where.endswith(".py") and not Path(where).is_file():
-        raise NotInstalled(f"there is no file {where}; paths are relative to the scenario file")
+        raise NotInstalled(f"there is no file {where}; paths are relative to the file that names them")
     try:
-        module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+        return _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where), where, name
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}.")
         raise (NotInstalled if absent else ValueError)(f"importing {where} failed: {describe(error)}") from error
+
+
+def load_function(reference: str) -> Callable[..., Any]:
+    """Import `file.py:function` or `module:function`. Raises ValueError with the cause."""
+    module, where, name = _module_of(reference)
+    if not callable(found := getattr(module, name, None)):
+        raise ValueError(f"{where} has no function named {name}")
+    return found
+
+
+def load_class(reference: str, base: type[T]) -> type[T]:
+    """Import `file.py:Class` or `module:Class`. Raises ValueError with the cause."""
+    module, where, name = _module_of(reference)
     found = getattr(module, name, None)
     if not (isinstance(found, type) and issubclass(found, base)):
         classes = [k for k, v in vars(module).items() if isinstance(v, type) and base in v.__mro__[1:]]
@@ -89,10 +104,10 @@ def wire_name(kind: str) -> str:
     return f"{PureWindowsPath(where).name}:{name}" if where.endswith(".py") else kind
 
 
-def fingerprint(kind: str) -> str:
-    """A hash of the file that defines a class of the user's. Empty if it is built in, or not to be had here."""
+def fingerprint(reference: str) -> str:
+    """A hash of the file that defines a class or function of the user's. Empty if it is not to be had here."""
     try:
-        path = None if kind in BUILT_IN else sys.modules[controller_class(kind).__module__].__file__
+        path = sys.modules[load_function(reference).__module__].__file__
         return hashlib.sha256(Path(path).read_bytes().replace(b"\r\n", b"\n")).hexdigest() if path else ""
-    except (ControllerError, OSError, AttributeError):
+    except (ValueError, OSError, AttributeError, KeyError):
         return ""

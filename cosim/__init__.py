@@ -7,8 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cosim.batch.driver import run_study
+    from cosim.batch.results import StudyResult
+    from cosim.batch.study import load_study
     from cosim.checker import check_controller
-    from cosim.errors import InputError, RunFailed
+    from cosim.errors import InputError, RunFailed, StudyStopped
     from cosim.hardware.realtime import run_hardware
     from cosim.hardware.replay import replay
     from cosim.results.folder import Result
@@ -21,6 +24,10 @@ _HOMES = {
     "Result": "results.folder",
     "RunFailed": "errors",
     "Scenario": "scenario.model",
+    "StudyResult": "batch.results",
+    "StudyStopped": "errors",
+    "load_study": "batch.study",
+    "run_study": "batch.driver",
     "check_controller": "checker",
     "load_scenario": "scenario.loading",
     "replay": "hardware.replay",
@@ -32,11 +39,15 @@ __all__ = [
     "Result",
     "RunFailed",
     "Scenario",
+    "StudyResult",
+    "StudyStopped",
     "check_controller",
     "load_scenario",
+    "load_study",
     "replay",
     "run",
     "run_hardware",
+    "run_study",
 ]
 
 

@@ -49,7 +49,7 @@ def parser() -> argparse.ArgumentParser:
         to.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted key and a YAML value")
 
     run = command("run", "simulate a scenario")
-    check = command("check", "list every problem of a scenario, without running")
+    check = command("check", "list every problem of a scenario or a study, without running")
     hil = command("hil", "run with real devices, in real time").add_subparsers(
         dest="action", required=True, metavar="ACTION"
     )
@@ -74,10 +74,21 @@ def parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
 
+    batch = command("batch", "run a study of many scenarios and seeds, or what is left of it")
+    batch.add_argument("study", metavar="STUDY", help="a file, or the name of an example")
+    batch.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or this study's")
+    where = batch.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_at_least(int, 1), metavar="N", help="on this machine (default: one a core)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as tls://HOST:PORT")
+    batch.add_argument("--tls", metavar="FILE", help="the cluster's certificate and key, from `gridloop keys`")
+    batch.add_argument("--retry", action="store_true", help="do the failed runs again")
+    batch.add_argument("--junit", type=Path, metavar="FILE", help="write the expectations as JUnit XML")
+    settable(batch)
+
     command("examples", "list the examples, or print one").add_argument("name", nargs="?", metavar="NAME")
     schema = command("schema", "print the JSON Schema of the scenario file, for editors")
     schema.add_argument("--markdown", action="store_true", help="print the reference page instead")
-    command("report", "write a run's page again").add_argument("folder", type=Path, metavar="DIR")
+    command("report", "write a run's or a study's page again").add_argument("folder", type=Path, metavar="DIR")
     compare = command("compare", "show runs side by side, with their largest differences")
     compare.add_argument("first", type=Path, metavar="DIR")
     compare.add_argument("others", type=Path, nargs="+", metavar="DIR")

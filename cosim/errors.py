@@ -40,6 +40,10 @@ class SimulatorFailed(RunStopped):
     """Another mosaik simulator could not be started, failed or stayed silent. The message names it."""
 
 
+class StudyStopped(Exception):
+    """A study could not go on: exit code 1. Its finished runs are kept."""
+
+
 class RunFailed(Exception):
     """The run stopped early: exit code 1. `result` has every step that finished."""
 

@@ -10,9 +10,9 @@ from cosim.control import Commands
 from cosim.devices import Devices, with_actuals
 from cosim.environment import Conditions
 from cosim.events import RunEvent
-from cosim.grids.reference import choose_solver
+from cosim.grids.reference import RunppSolver
 from cosim.site import spans
-from cosim.steady import SteadyGrid
+from cosim.steady import FastSolver, Solver, SteadyGrid
 from cosim.world import World
 
 
@@ -26,7 +26,9 @@ class Physics:
     def __init__(self, world: World) -> None:
         self._clock = world.clock
         self._devices = Devices(world.grid, world.clock.step_h, world.period_steps)
-        solver, reason = choose_solver(world.net, world.grid)
+        solver: Solver = (
+            RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else FastSolver(world.grid)
+        )
         self._grid = SteadyGrid(world.grid, solver)
         self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
         self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}

@@ -43,14 +43,23 @@ class Simulation:
         interrupts: Interrupts | None = None,
         progress: Progress | None = None,
         background: Executor | None = None,
+        tables: bool = True,
     ) -> None:
-        """With `background`, which has one thread, recording and the environment's next block are done there."""
+        """With `background`, which has one thread, recording and the environment's next block are done there.
+
+        Without `tables`, only the summary and the events are written.
+        """
+        self._tables = tables
         self.world, self.folder, self._progress = world, folder, progress
         self.interrupts = interrupts or Interrupts()
         self.before = Outcome(before_the_start(world.grid), [])
         """Stands in for the outcome of the step before the first."""
         self.notes = list(notes(world))
-        self._recorder, self._traffic, self._opened = Recorder(world, folder, background), Traffic(world), ExitStack()
+        self._recorder, self._traffic, self._opened = (
+            Recorder(world, folder, background, tables),
+            Traffic(world),
+            ExitStack(),
+        )
         self._background = background
         self.made = self._started = self._ended = time.perf_counter()
         self.step = 0
@@ -60,10 +69,11 @@ class Simulation:
         world, folder = self.world, self.folder
         self._transport = self._opened.enter_context(closing(self.connect()))
         self._opened.callback(self._last_incidents)
-        (folder / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
-        (folder / "grid.json").write_text(pp.to_json(world.net), "utf-8")
-        drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid))
-        (folder / "layout.json").write_text(json.dumps(drawing), "utf-8")
+        if self._tables:
+            (folder / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
+            (folder / "grid.json").write_text(pp.to_json(world.net), "utf-8")
+            drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid))
+            (folder / "layout.json").write_text(json.dumps(drawing), "utf-8")
         if world.scenario.live is not None:
             self._live = self._opened.enter_context(closing(Live(world, self.notes)))
         self._environment, self._physics = Environment(world, self._background), Physics(world)

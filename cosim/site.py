@@ -12,6 +12,7 @@ from agents.grid import Grid, Table
 from cosim.clock import Clock
 from cosim.errors import Problem
 from cosim.grids.layout import coordinates, tree
+from cosim.grids.reference import why_runpp
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Site:
         if (rows := {"price": 1, "agent": self.agents}.get(target)) is None:
             return self.grid[target]
         return Table(np.arange(rows), np.zeros(rows, int), np.ones(rows, bool))
+
+    @cached_property
+    def why_runpp(self) -> str | None:
+        return why_runpp(self.net, self.grid)
 
     @cached_property
     def bus_xy(self) -> Floats:

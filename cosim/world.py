@@ -1,5 +1,6 @@
 """A scenario made concrete: its grid, its profiles and its clock, checked against each other."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
@@ -16,7 +17,7 @@ from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.coupling.check import check_simulators
 from cosim.errors import InputError, Key, Problem
 from cosim.grids.equipment import add, adjust_grid, adjust_net, sized_for, write_back
-from cosim.grids.library import Shapes, open_grid, shapes_for
+from cosim.grids.library import Shapes, edition_of, open_grid, shapes_for
 from cosim.grids.tables import fold_scaling, grid_of, numbers
 from cosim.hardware.wiring import check_hardware
 from cosim.profiles import Binding, Profiles, tariff_series
@@ -31,6 +32,7 @@ from hil.settings import show_seconds
 MAX_STEPS = 100_000_000
 FINEST_FORECAST_MS = 900_000
 _NO_PROFILES_START = datetime(2016, 1, 1)
+_last_equipped: dict[str, tuple[tuple[pp.pandapowerNet, Grid, Shapes | None], list[Problem]]] = {}
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,23 @@ def _within(key: Key, problems: Iterable[Problem]) -> list[Problem]:
 
 
 def _equipped(scenario: Scenario, problems: list[Problem]) -> tuple[pp.pandapowerNet, Grid, Shapes | None]:
+    """The last one is kept, as a command checks before it runs, and a study's cases mostly share theirs."""
+    key = repr((scenario.grid, edition_of(scenario.grid), scenario.add, scenario.devices, scenario.objective.vm_pu))
+    if (kept := _last_equipped.get(key)) is None:
+        found: list[Problem] = []
+        try:
+            kept = _equip(scenario, found), found
+        except InputError:
+            problems += found
+            raise
+        _last_equipped.clear()
+        _last_equipped[key] = kept
+    (net, grid, shapes), found = kept
+    problems += found
+    return *copy.deepcopy((net, grid)), shapes
+
+
+def _equip(scenario: Scenario, problems: list[Problem]) -> tuple[pp.pandapowerNet, Grid, Shapes | None]:
     try:
         net, shapes = open_grid(scenario.grid)
     except ValueError as error:

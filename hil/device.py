@@ -90,7 +90,7 @@ class Device:
         if not self._is_open:
             self.driver.open()
             self.panel.learn(self.driver.nameplate, self.driver.limits)
-            self._is_open, self._is_armed, self._rested, self._read_s = True, False, False, -math.inf
+            self._is_open, self._is_armed, self._read_s = True, False, -math.inf
 
     def _cycle(self) -> float:
         """Returns how long there is nothing to do."""

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 
 STOP_DEADLINE_S = 2.0
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 class Child:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
-        self._command, self._environment = list(command), {**os.environ, **_ONE_THREAD, **(environment or {})}
+        self._command, self._environment = list(command), {**os.environ, **ONE_THREAD, **(environment or {})}
         self.start()
 
     def start(self) -> None:

@@ -1,5 +1,6 @@
 from argparse import Namespace
 
+from cosim.batch.study import is_study
 from cosim.clock import show
 from cosim.commands.options import overrides
 from cosim.notes import notes, without_hardware
@@ -11,6 +12,8 @@ from hil.settings import show_seconds
 
 
 def main(options: Namespace) -> int:
+    if is_study(options.scenario):
+        return _check_study(options)
     world = build_world(load_scenario(options.scenario, overrides(options)))
     scenario, grid, clock = world.scenario, world.grid, world.clock
     counts = ", ".join(
@@ -35,4 +38,16 @@ def main(options: Namespace) -> int:
         print(f"  network       {', '.join(f'{key} {value}' for key, value in given.items())}")
     for note in [*notes(world), *without_hardware(scenario)]:
         print(f"  note          {note}")
+    return 0
+
+
+def _check_study(options: Namespace) -> int:
+    from cosim.commands.batch import checked
+
+    plan = checked(options.scenario, options)
+    print(f"{options.scenario}: no problems")
+    print(f"  runs          {plan.count:,}: {len(plan.cases):,} cases × {len(plan.cases[0].seeds):,} seeds")
+    print(f"  varied        {', '.join(plan.cases[0].columns) or 'nothing'}")
+    print(f"  controllers   {', '.join(plan.labels)}")
+    print(f"  files         {', '.join(plan.contents) or 'none'}")
     return 0

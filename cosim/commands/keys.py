@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from cosim.errors import InputError
-from cosim.keys.ring import make_keys
+from cosim.keys.ring import CLUSTER, make_keys
 
 
 def main(options: Namespace) -> int:
@@ -16,4 +16,5 @@ def main(options: Namespace) -> int:
     for name in dict.fromkeys(options.nodes):
         print(f"{folder / f'{name}.key'}  {'new' if name in made else 'kept'}; for `gridloop node --key` on {name}")
     print(f"{folder / 'broker'}  for MQTT; in that folder, start or restart: mosquitto -c mosquitto.conf")
+    print(f"{folder / CLUSTER}  for a Dask cluster, and `gridloop batch --tls`")
     return 0

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 
 from rich import box, progress
 from rich.console import Console
@@ -23,8 +24,11 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[..., None]]:
-    """Yields `show(done, total, note="")`. Off a terminal, it prints a line now and then."""
+def progress_bar(label: str, quiet_s: float = 0.0) -> Iterator[Callable[..., None]]:
+    """Yields `show(done, total, note="")`. Off a terminal, it prints a line now and then.
+
+    Nothing shows for the first `quiet_s`.
+    """
     columns = (
         progress.TextColumn("{task.description:<12}", markup=False),
         progress.BarColumn(),
@@ -32,16 +36,20 @@ def progress_bar(label: str) -> Iterator[Callable[..., None]]:
         progress.TimeRemainingColumn(elapsed_when_finished=True),
         progress.TextColumn("{task.fields[note]}", markup=False),
     )
-    with progress.Progress(*columns, console=err, auto_refresh=False, disable=not err.is_terminal) as bar:
-        task, due = bar.add_task(label, total=None, note=""), 0.0
+    with progress.Progress(
+        *columns, console=err, auto_refresh=False, speed_estimate_period=600, disable=not err.is_terminal
+    ) as bar:
+        task, due, began = bar.add_task(label, total=None, note="", visible=not quiet_s), 0.0, time.monotonic()
 
         def show(done: float, total: float, note: str = "") -> None:
             nonlocal due
-            if time.monotonic() < due and done < total:
+            if (time.monotonic() < due and done < total) or time.monotonic() < began + quiet_s:
                 return
             due = time.monotonic() + (0.1 if err.is_terminal else PLAIN_PROGRESS_S)
-            bar.update(task, completed=done, total=total, note=note, refresh=True)
+            bar.update(task, completed=done, total=total, note=note, visible=True, refresh=True)
             if not err.is_terminal:
-                err.print(f"{label}: {done / total:4.0%} {note}".rstrip())
+                left_s = bar.tasks[0].time_remaining
+                left = f"{timedelta(seconds=round(left_s))} left" if left_s else ""
+                err.print("  ".join(filter(None, [f"{label}: {done / total:4.0%}", note, left])))
 
         yield show

@@ -41,9 +41,14 @@ class Shapes:
 
 def open_grid(name: str) -> tuple[pp.pandapowerNet, Shapes | None]:
     """A new copy of the network, and the profiles that come with it. Raises ValueError with the remedy."""
-    status = os.stat(name) if os.path.isfile(name) else None
-    net, shapes = _open(name, status and (status.st_size, status.st_mtime_ns))
+    net, shapes = _open(name, edition_of(name))
     return copy.deepcopy(net), shapes
+
+
+def edition_of(name: str) -> object:
+    """Changes when a grid's file does."""
+    status = os.stat(name) if os.path.isfile(name) else None
+    return status and (status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(4)

@@ -10,7 +10,7 @@ from agents.arrays import Complexes, Floats, Signals
 from agents.grid import Grid
 from agents.picture import first_picture
 from cosim.grids.tables import numbers
-from cosim.steady import RESULTS, FastSolver, Solver
+from cosim.steady import RESULTS, FastSolver
 
 AGREEMENT_PU = 1e-7
 _CONVERTERS = ("dcline", "svc", "ssc", "tcsc", "vsc", "vsc_stacked", "vsc_bipolar")
@@ -46,10 +46,9 @@ class RunppSolver:
         return {f"{t}.{c}": numbers(self._net[f"res_{t}"], c) for t, columns in RESULTS.items() for c in columns}
 
 
-def choose_solver(net: pp.pandapowerNet, grid: Grid) -> tuple[Solver, str | None]:
-    """The solver for this grid, and why it is `runpp` if it is."""
-    reason = _inexpressible(net) or _disagreement(net, grid)
-    return RunppSolver(net, grid) if reason else FastSolver(grid), reason
+def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:
+    """None if the fast solver can do this grid."""
+    return _inexpressible(net) or _disagreement(net, grid)
 
 
 def _inexpressible(net: pp.pandapowerNet) -> str | None:

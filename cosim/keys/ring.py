@@ -15,6 +15,8 @@ from cosim.keys import mosquitto
 from cosim.keys.certificates import Identity, issue
 from cosim.scenario.controller import ANY, OWN
 
+CLUSTER = "cluster.pem"
+
 
 def check_node_name(name: str) -> str:
     if check_name(name).lower() in (RUN, OWN, ANY) or name.startswith(OWN_PREFIX):
@@ -49,6 +51,10 @@ def make_keys(folder: Path, nodes: Sequence[str], hosts: Sequence[str] = (), rep
     known = [key for path in sorted(folder.glob("*.key")) if path != run_path and (key := read_key(path))]
     _write_key(folder, msgspec.structs.replace(run, peers={key.name: _public(key) for key in known}))
 
+    if not (folder / CLUSTER).exists():
+        # It signs itself, so that neither the broker's certificate nor a node's key opens the cluster.
+        cluster = issue("cluster")
+        write_secret(folder / CLUSTER, cluster.certificate + cluster.private_key)
     if hosts or not (broker / "certificate.pem").exists():
         identity = issue("broker", authority, [*(hosts or [platform.node()]), "localhost", "127.0.0.1"])
         write_secret(broker / "private.pem", identity.private_key)

@@ -21,12 +21,14 @@ from cosim.scenario.document import parse_document
 from cosim.scenario.model import Time
 
 LISTED_EVENTS = 200
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", "."), autoescape=True)
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", "."), autoescape=True)
 
 
 def write_report(result: Result) -> Path:
     # The scenario is read as plain data: loading it would import the classes that it names.
     path = result.folder / "scenario.yaml"
+    if result.folder.resolve().parent.name == "runs" and result.tables == ["events"]:
+        raise InputError(f"{result.folder}: its study kept no tables; for a page, do: gridloop run {path}")
     try:
         scenario = parse_document(path.read_bytes(), str(path)).data
         time = Time.model_validate(scenario["time"])
@@ -51,7 +53,7 @@ def write_report(result: Result) -> Path:
         time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S"),
         index=listed["index"].astype("Int64"),
     )
-    page = _TEMPLATES.get_template("run.html").render(
+    page = TEMPLATES.get_template("run.html").render(
         summary=result.summary,
         scenario=scenario,
         scenario_text=path.read_text("utf-8"),

@@ -38,6 +38,7 @@ def styled() -> Iterator[None]:
         "grid.color": "#e8ebee",
         "legend.frameon": False,
         "lines.linewidth": 1.1,
+        "pdf.fonttype": 42,
         "svg.hashsalt": "gridloop",
         "text.parse_math": False,
     }

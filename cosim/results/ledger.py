@@ -25,6 +25,11 @@ NUMBERS = (
     "steps",
     "steps_diverged",
     "violation_share",
+    "violation.depth_pu",
+    "violation.pu_hours",
+    "violation.overload_percent",
+    "reactive_kvarh",
+    "curtailment_fairness",
     "vm_pu.min",
     "vm_pu.max",
     "loading_percent.max",
@@ -51,9 +56,12 @@ class Ledger:
         storage = grid.storage
         self._stored_mwh = np.maximum(storage.soc_percent / 100 * storage.max_e_mwh, storage.min_e_mwh).sum()
         self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
+        self._sums |= dict.fromkeys(("violation.pu_hours", "reactive_kvarh"), 0.0)
+        self._sgen_mwh = np.zeros((2, len(grid.sgen)))
+        """Delivered, and available."""
         self._tap_pos = grid.trafo.tap_pos[None]
         self.steps = self._diverged = self._violating = 0
-        self._extremes = np.full(3, np.nan)
+        self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0])
         self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
 
     def book(self, steps: Signals) -> dict[str, Floats]:
@@ -106,6 +114,10 @@ class Ledger:
         }
         terms = {f"cost_eur.{part}": values for part, values in costs.items()}
         terms |= {f"energy_kwh.{part}": values * hours * KWH_PER_MWH for part, values in powers.items()}
+        terms["violation.pu_hours"] = np.nansum(excess, axis=1) * hours
+        terms["reactive_kvarh"] = np.nansum(np.abs(steps["sgen.q_mvar"]), axis=1) * hours * KWH_PER_MWH
+        energies = np.nan_to_num(np.stack([steps["sgen.p_mw"], steps["sgen.p_available_mw"]], 1) * lit[:, None] * hours)
+        self._sgen_mwh = np.cumsum(np.concatenate([self._sgen_mwh[None], energies]), axis=0)[-1]
         for key, values in terms.items():
             self._sums[key] = float(np.cumsum(np.append(self._sums[key], values))[-1])
 
@@ -114,12 +126,13 @@ class Ledger:
         self.steps += len(vm)
         self._diverged += int(diverged.sum())
         self._violating += int(violating.sum())
-        highs = [np.fmax.reduce(values, axis=None, initial=np.nan) for values in (-vm, vm, loading)]
+        highs = [np.fmax.reduce(values, axis=None, initial=np.nan) for values in (-vm, vm, loading, excess, overload)]
         self._extremes = np.fmax(self._extremes, highs)
         return {f"{part}_eur": values for part, values in costs.items()} | {"violation": violating}
 
     def summary(self) -> dict[str, object]:
-        lowest, highest, loading = (None if np.isnan(x) else float(x) for x in self._extremes * (-1, 1, 1))
+        extremes = self._extremes * (-1, 1, 1, 1, 100)
+        lowest, highest, loading, depth, overload = (None if np.isnan(x) else float(x) for x in extremes)
         costs = {part: self._sums[f"cost_eur.{part}"] + 0.0 for part in COSTS}
         return {
             "steps": self.steps,
@@ -130,4 +143,17 @@ class Ledger:
             "loading_percent": {"max": loading},
             "en50160": self._quality.summary(),
             "violation_share": self._violating / max(self.steps, 1),
+            "violation": {
+                "depth_pu": depth,
+                "pu_hours": self._sums["violation.pu_hours"],
+                "overload_percent": overload,
+            },
+            "reactive_kvarh": self._sums["reactive_kvarh"],
+            "curtailment_fairness": self._fairness(),
         }
+
+    def _fairness(self) -> float | None:
+        """Jain's index of the share of its available energy that each inverter delivered."""
+        delivered, available = self._sgen_mwh[:, self._sgen_mwh[1] > 0]
+        shares = delivered / available
+        return float(shares.sum() ** 2 / (len(shares) * (shares**2).sum())) if shares.any() else None

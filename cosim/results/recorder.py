@@ -52,7 +52,8 @@ _EVENTS = pa.schema(
 
 
 class Recorder:
-    def __init__(self, world: World, folder: Path, background: Executor | None = None) -> None:
+    def __init__(self, world: World, folder: Path, background: Executor | None = None, tables: bool = True) -> None:
+        self._tables = tables
         self._world, self._folder, self._background = world, folder, background
         self.more_tables: Mapping[str, Callable[[], pa.Table]] = {}
         """Each gives the rows that it has gathered since it was last called."""
@@ -116,13 +117,15 @@ class Recorder:
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
         costs = self.ledger.book(steps) if len(rows) else no_costs
 
+        self._write("events", _events_table(events))
+        if not self._tables:
+            return
         for table in COLUMNS:
             self._write(table, self._long(table, time_ns, steps))
         self._write("price", _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES}))
         self._write("cost", _wide(time_ns, costs))
         if traffic:
             self._write("network", _wide(time_ns, dict(zip(counts.COLUMNS, np.array(traffic).T, strict=True))))
-        self._write("events", _events_table(events))
         for name, gathered in self.more_tables.items():
             self._write(name, gathered())
 

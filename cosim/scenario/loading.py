@@ -2,9 +2,10 @@
 
 import copy
 import io
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
@@ -30,7 +31,23 @@ _EXPECTED = {
     "int_from_float": "a whole number",
     "bool_parsing": "true or false",
 }
-_PATH_KEYS = ("grid", "kind", "model", "file", "key", "ca", "password_file")
+_PATH_KEYS = ("grid", "controller", "kind", "model", "file", "key", "ca", "password_file")
+
+
+class Override(NamedTuple):
+    """A value that says where it was given, and what its paths are relative to."""
+
+    value: Any
+    place: str
+    folder: Path
+
+
+def open_document(source: str | Path) -> tuple[Document, Path]:
+    """A file, or an example by name."""
+    path = Path(source) if Path(source).is_file() else examples().get(str(source))
+    if path is None:
+        raise InputError(f"{source}: there is no such file or example; {suggest(source, examples())}")
+    return read_document(path, str(source)), path
 
 
 def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
@@ -38,12 +55,11 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
 
     `overrides` are values by dotted key, as with `--set`. Raises InputError with every problem.
     """
-    path = Path(source) if Path(source).is_file() else examples().get(str(source))
-    if path is None:
-        raise InputError(f"{source}: there is no such file or example; {suggest(source, examples())}")
-    document = read_document(path, str(source))
+    document, path = open_document(source)
     if not isinstance(document.data, dict):
         raise InputError(f"{source}:1  a scenario is keys with values; begin with a line such as `grid: simbench:CODE`")
+    if "scenario" in document.data and "grid" not in document.data:
+        raise InputError(f"{source}: is a study; run it with: gridloop batch {source} --out DIR")
     if document.data.get("name") is None:
         document.data["name"] = path.stem
     _override(document, overrides or {})
@@ -62,35 +78,54 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
 
 
 def dump_scenario(scenario: Scenario) -> str:
+    return dump_data(scenario.model_dump(mode="json", exclude_none=True))
+
+
+def dump_data(data: Mapping[str, Any]) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
     yaml.width = 110
     # Written so that a reader of YAML 1.1, to which an unquoted 22:00 is a number, gets the same.
     yaml.version = (1, 1)
-    yaml.dump(scenario.model_dump(mode="json", exclude_none=True), text)
+    yaml.dump(data, text)
     return text.getvalue().removeprefix("%YAML 1.1\n---").lstrip()
 
 
 def _override(document: Document, overrides: Mapping[str, Any]) -> None:
-    controller = document.data.get("controller")
-    if isinstance(controller, str):
-        controller = document.data["controller"] = {"kind": controller}
-    kind = overrides.get("controller.kind")
-    if isinstance(controller, dict) and kind not in (None, controller.get("kind")):
+    given = {k: v if isinstance(v, Override) else Override(v, f"--set {k}", Path.cwd()) for k, v in overrides.items()}
+    controller = _as_block(document.data)
+    if (
+        isinstance(controller, dict)
+        and "controller.kind" in given
+        and given["controller.kind"].value not in (None, controller.get("kind"))
+    ):
         # These belong to one kind. What else does not apply to the new one is dropped once its class is known.
         controller.pop("model", None)
         controller.pop("params", None)
-    for key, value in overrides.items():
-        if key.rpartition(".")[2] in _PATH_KEYS and isinstance(value, str | Path):
-            value = _from_here(str(value))
-        document.set(key, copy.deepcopy(value), f"--set {key}")
+    for key, (value, place, folder) in given.items():
+        document.set(key, _with_paths(key.rpartition(".")[2], value, folder), place)
+        _as_block(document.data)
 
 
-def _from_here(value: str) -> str:
-    """A path on the command line is relative to the working folder, if it is there."""
-    file, colon, name = value.rpartition(":") if ".py:" in value else (value, "", "")
-    return f"{Path(file).resolve()}{colon}{name}" if "." in file and Path(file).is_file() else value
+def _as_block(data: dict[str, Any]) -> Any:
+    if isinstance(data.get("controller"), str):
+        data["controller"] = {"kind": data["controller"]}
+    return data.get("controller")
+
+
+def _with_paths(key: str, value: Any, folder: Path) -> Any:
+    """A copy in which each path is relative to the folder in which it was given, if its file is there."""
+    if isinstance(value, dict):
+        return {
+            name: copy.deepcopy(x) if name == "params" else _with_paths(name, x, folder) for name, x in value.items()
+        }
+    if isinstance(value, list):
+        return [_with_paths(key, inner, folder) for inner in value]
+    if key not in _PATH_KEYS or not isinstance(value, str | Path):
+        return value
+    file, colon, name = str(value).rpartition(":") if ".py:" in str(value) else (str(value), "", "")
+    return f"{(folder / file).resolve()}{colon}{name}" if "." in file and os.path.isfile(folder / file) else str(value)
 
 
 def _validate(data: dict[str, Any], folder: Path) -> tuple[Scenario | None, list[Problem], dict[str, list[int]]]:
@@ -106,7 +141,7 @@ def _validate(data: dict[str, Any], folder: Path) -> tuple[Scenario | None, list
             return Scenario.model_validate(data, context={"folder": folder}), problems, origins
         except ValidationError as error:
             errors = error.errors()
-        found = [Problem(_original(e["loc"], origins), _explain(e)) for e in errors]
+        found = [Problem(_original(e["loc"], origins), explain(e)) for e in errors]
         problems += [problem for problem in found if problem not in problems]
         before = copy.deepcopy(data)
         # Inner parts go first, and lists from their end, so that each key still means what it did.
@@ -143,7 +178,7 @@ def _original(key: Key, origins: Mapping[str, list[int]]) -> Key:
     return key
 
 
-def _explain(error: ErrorDetails) -> str:
+def explain(error: ErrorDetails) -> str:
     given, kind = error["input"], error["type"]
     if isinstance(given, UnknownKey):
         return f"unknown key; {given.remedy}"
@@ -154,6 +189,8 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "literal_error":
         options = [option.strip("' ") for option in error["ctx"]["expected"].replace(" or ", ",").split(",")]
         return f"{given!r:.60} is not known; {suggest(given, options)}"
+    if kind == "too_short":
+        return "has too few entries; add some"
     if kind in _EXPECTED:
         return f"got {'nothing' if given is None else f'{given!r:.60}'}, but expected {_EXPECTED[kind]}"
     return f"got {given!r:.60}, but it {error['msg'].removeprefix('Input ')}"

@@ -80,7 +80,7 @@ def _parse_zone(value: str) -> str:
     return _zones()[value.lower()]
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -108,5 +108,5 @@ Moment = Annotated[
 Zone = Annotated[str, AfterValidator(_parse_zone)]
 Index = Annotated[int, Field(ge=0, lt=2**62)]
 Indices = Annotated[
-    list[Index], BeforeValidator(_listed, json_schema_input_type=int | list[int]), AfterValidator(_distinct)
+    list[Index], BeforeValidator(as_list, json_schema_input_type=int | list[int]), AfterValidator(_distinct)
 ]

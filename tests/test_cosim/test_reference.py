@@ -5,6 +5,7 @@ import pytest
 from support import ROOT
 
 import cosim
+from cosim.batch.study import is_study
 from cosim.scenario.document import parse_document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.loading import dump_scenario
@@ -17,7 +18,7 @@ def test_the_generated_files_are_current():
     assert (ROOT / "docs/reference.md").read_text("utf-8").strip() == reference_page().strip(), remedy
 
 
-@pytest.mark.parametrize("name", examples())
+@pytest.mark.parametrize("name", [name for name in examples() if not is_study(name)])
 def test_each_example_fits_the_schema_runs_and_marks_its_disturbances(simulate, name):
     jsonschema.validate(read_document(examples()[name], name).data, json_schema())
     scenario = cosim.load_scenario(name, {"controller": "local"})

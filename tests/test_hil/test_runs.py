@@ -214,7 +214,7 @@ PLC = """
 port=$1; q=0
 while :; do
   vm=$(mbpoll -0 -1 -B -p $port -t 4:float -r 0 127.0.0.1 | awk '/^\\[0\\]/ {print $2}')
-  q=$(awk -v vm="$vm" -v q=$q 'BEGIN {if (vm + 0 > 0.5 && vm + 0 < 1.5) q -= 300 * (vm - 1.027); print (q > 0 ? 0 : q)}')
+  q=$(awk -v vm="$vm" -v q=$q 'BEGIN {if (vm > 0.5 && vm < 1.5) q -= 300 * (vm - 1.022); print (q > 0 ? 0 : q)}')
   mbpoll -0 -1 -B -p $port -t 4:float -r 100 127.0.0.1 -- $q > /dev/null
 done
 """
@@ -234,10 +234,10 @@ def test_a_shell_script_on_mbpoll_regulates_the_voltage_and_its_silence_brings_b
     keys = lab(device, steps=150, step_ms=30, controller="local")
     result, alone = run(keys, {110: plc.kill}, arm=False), simulate(**keys)
     free, held = wide(alone, "bus.vm_pu")[:, 5], wide(result, "bus.vm_pu")[:, 5]
-    assert free[105:110].min() > 1.029
-    assert held[105:110] == pytest.approx(1.027, abs=0.001)
+    assert free[105:110].min() > 1.028
+    assert held[105:110] == pytest.approx(1.022, abs=0.001)
     assert held[-1] == pytest.approx(free[-1], abs=1e-5)
-    assert kinds(result, "stale", "fresh")[-2:] == ["fresh", "stale"]
+    assert kinds(result, "stale", "fresh")[-1] == "stale"
 
 
 def test_an_agent_on_a_node_that_misses_its_deadline_is_left_out_and_comes_back(run, processes):

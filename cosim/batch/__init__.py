@@ -1,0 +1,1 @@
+"""Studies: many runs on Dask, and their statistics."""

@@ -1,0 +1,164 @@
+"""Runs a study into its folder, or what is left of it."""
+
+import json
+import queue
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from distributed import Client, Future, KilledWorker
+
+from cosim.batch.cluster import check_scheduler, open_client
+from cosim.batch.job import Done, Job
+from cosim.batch.luggage import digest_of, edition
+from cosim.batch.plan import Case, Plan, plan_study
+from cosim.batch.results import StudyResult, write_results
+from cosim.batch.store import Store, claimed
+from cosim.batch.study import Study
+from cosim.batch.worker import START_S, perform
+from cosim.errors import StudyStopped
+from cosim.interrupts import Interrupts, Stopped
+from cosim.report.study import write_study_report
+from cosim.results.folder import VERSION
+from cosim.scenario.loading import dump_data
+from cosim.simulation import Progress
+
+POLL_S = 1.0
+WORKERS_S = 1800.0
+"""How long a study waits with no worker, as on a queue that has not started its jobs."""
+
+
+def run_study(
+    study: Study | Plan,
+    out: str | Path,
+    *,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    tls: str | Path | None = None,
+    retry: bool = False,
+    progress: Progress | None = None,
+) -> StudyResult:
+    """Does the runs that `out` lacks, and with `retry` also those that failed. `progress` counts only these.
+
+    Raises InputError before anything is run. If it stops early, it writes the results so far, and raises
+    StudyStopped or KeyboardInterrupt.
+    """
+    scheduler = scheduler and check_scheduler(scheduler, tls)
+    plan = study if isinstance(study, Plan) else plan_study(study)
+    with claimed(out) as store:
+        trouble, left = "", sum(1 for _ in _to_do(plan, store, retry))
+        with Interrupts() as interrupts:
+            try:
+                if left:
+                    with open_client(workers, scheduler, tls, left) as client:
+                        _Dispatch(plan, store, client, interrupts).run(_to_do(plan, store, retry), left, progress)
+            except Stopped:
+                pass
+            except (OSError, StudyStopped) as error:
+                trouble = _words(error, store)
+            store.tidy()
+            try:
+                write_study_report(result := write_results(plan, store))
+            except OSError as error:
+                raise StudyStopped(trouble or _words(error, store)) from error
+    if interrupts.requested:
+        raise KeyboardInterrupt(result)
+    if trouble:
+        raise StudyStopped(trouble)
+    return result
+
+
+def _words(error: Exception, store: Store) -> str:
+    return f"{store.folder} cannot be written: {error.strerror or error}" if isinstance(error, OSError) else str(error)
+
+
+def _to_do(plan: Plan, store: Store, retry: bool) -> Iterator[tuple[Case, int]]:
+    """Cases that come to the same scenario share their runs."""
+    first = {case.mark: case for case in reversed(plan.cases)}
+    for case, seed in plan.runs():
+        if first[case.mark] is case or seed not in first[case.mark].seeds:
+            summary = store.summary(case.run_name(seed))
+            if summary is None or (retry and summary["status"] != "ok"):
+                yield case, seed
+
+
+class _Dispatch:
+    """Only a few runs for each thread are out at a time, so that memory does not grow with the study."""
+
+    def __init__(self, plan: Plan, store: Store, client: Client, interrupts: Interrupts) -> None:
+        self._plan, self._store, self._client, self._interrupts = plan, store, client, interrupts
+        self._out: dict[Future, tuple[Case, int]] = {}
+        self._ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        self._keys = (f"gridloop-{client.id[-12:]}-{number}" for number in count())
+        self._threads, self._counted_s, self._alive_s = 0, 0.0, time.monotonic()
+
+    def run(self, runs: Iterator[tuple[Case, int]], total: int, progress: Progress | None) -> None:
+        done = 0
+        while done < total:
+            self._count_threads()
+            while len(self._out) < 3 * max(self._threads, 1) and (run := next(runs, None)):
+                self._submit(*run)
+            if not self._out:
+                return
+            if progress is not None:
+                progress(done, total)
+            with suppress(queue.Empty):
+                done += self._take(self._ended.get(timeout=POLL_S))
+            self._interrupts.during(int)
+        if progress is not None:
+            progress(total, total)
+
+    def _count_threads(self) -> None:
+        if (now_s := time.monotonic()) < self._counted_s + POLL_S:
+            return
+        try:
+            self._threads, self._counted_s = sum(self._client.nthreads().values()), now_s
+        except Exception as error:
+            raise StudyStopped(f"the scheduler is gone ({error})") from error
+        patience_s = self._plan.study.time_limit + 2 * START_S if self._threads else WORKERS_S
+        if now_s - self._alive_s > patience_s:
+            raise StudyStopped(f"{'no run has ended' if self._threads else 'there was no worker'} for {patience_s:g} s")
+
+    def _submit(self, case: Case, seed: int, with_files: bool = False) -> None:
+        plan, study = self._plan, self._plan.study
+        luggage = digest_of([str(study._folder), *(path + plan.marks[path] for path in case.files)])[:16]
+        keeps = study.keep == "tables"
+        job = Job(
+            case.scenario,
+            seed,
+            luggage,
+            list(case.files),
+            str(study._folder),
+            study.metrics,
+            keeps,
+            study.time_limit,
+            edition(),
+        )
+        contents = {path: plan.contents[path] for path in case.files} if with_files else None
+        future = self._client.submit(perform, job, contents, key=next(self._keys))
+        self._out[future] = case, seed
+        future.add_done_callback(self._ended.put)
+
+    def _take(self, future: Future) -> bool:
+        (case, seed), self._alive_s = self._out.pop(future), time.monotonic()
+        try:
+            done: Done = future.result(START_S)
+        except KilledWorker:
+            done = Done(error="each worker that took it was lost")
+        except Exception as error:
+            raise StudyStopped(f"the cluster failed: {type(error).__name__}: {error}") from error
+        if done.needs_luggage:
+            self._submit(case, seed, with_files=True)
+            return False
+        if done.stop:
+            raise StudyStopped(done.error)
+        self._store.add(case.run_name(seed), done.files or _failed(case, seed, done.error))
+        return True
+
+
+def _failed(case: Case, seed: int, error: str) -> dict[str, bytes]:
+    summary = {"version": VERSION, "status": "failed", "error": error, "seed": seed, "steps": 0}
+    scenario = dump_data({"seed": seed} | json.loads(case.scenario))
+    return {"summary.json": json.dumps(summary, indent=2).encode(), "scenario.yaml": scenario.encode()}

@@ -1,0 +1,82 @@
+"""The files that travel with a run, and what makes two installs the same."""
+
+import ast
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+MAX_BYTES = 2**30
+LIBRARIES = ("numpy", "scipy", "pandapower", "simbench", "lightsim2grid", "onnxruntime", "highspy", "casadi")
+_CLASS = re.compile(r"(.*\.py)(:\w+)")
+
+
+def with_paths(data: Any, change: Callable[[str], str]) -> Any:
+    """A copy in which each absolute path, also that of a `file.py:Class`, has gone through `change`."""
+    if isinstance(data, dict):
+        return {key: with_paths(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_paths(value, change) for value in data]
+    if not isinstance(data, str) or not re.match(r"/|\\\\|[A-Za-z]:\\", data):
+        return data
+    path, name = match.groups() if (match := _CLASS.fullmatch(data)) else (data, "")
+    return change(path) + name
+
+
+def files_of(data: Any) -> list[str]:
+    """The files that it names, and those beside a Python file that this imports."""
+    named: list[str] = []
+    with_paths(data, lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
+    found, waiting = set(), [(Path(path), Path(path).parent) for path in named]
+    while waiting:
+        path, top = waiting.pop()
+        if str(path) not in found and os.path.isfile(path):
+            found.add(str(path))
+            waiting += [(other, top) for other in _imported(path, top)] if path.suffix == ".py" else []
+    return sorted(found)
+
+
+def _imported(path: Path, top: Path) -> Iterator[Path]:
+    try:
+        tree = ast.parse(path.read_bytes())
+    except (SyntaxError, ValueError):
+        return
+    for node in ast.walk(tree):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names = [node.module]
+        for first in (name.partition(".")[0] for name in names):
+            yield top / f"{first}.py"
+            if (top / first / "__init__.py").is_file() and first not in ("agents", "cosim", "hil"):
+                yield from (top / first).rglob("*.py")
+
+
+def unpacked(root: Path, path: str) -> Path:
+    """Where a file of the user's machine lies under a worker's folder."""
+    parts = PurePosixPath(path.replace("\\", "/").replace(":", "")).parts
+    return root.joinpath(*(part for part in parts if part.strip("/") and part != ".."))
+
+
+def digest_of(parts: Iterable[bytes | str]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
+    return digest.hexdigest()
+
+
+@cache
+def edition() -> dict[str, str]:
+    """This install's code and shipped models, and the libraries that reach a result."""
+    top = Path(__file__).parents[2]
+    paths = [path for name in ("agents", "cosim") for path in sorted((top / name).rglob("*"))]
+    kept = (
+        path
+        for path in paths
+        if path.suffix in (".py", ".onnx") and not {"report", "examples", "commands"} & set(path.relative_to(top).parts)
+    )
+    code = digest_of(path.read_bytes().replace(b"\r\n", b"\n") for path in kept)
+    return {"gridloop": f"{version('gridloop')}+{code[:8]}"} | {name: version(name) for name in LIBRARIES}

@@ -1,0 +1,165 @@
+"""A study, checked whole: each case's scenario and files, and a name for each run that changes when they do."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from agents.catalog import fingerprint, load_function, wire_name
+from cosim.batch.design import CHOOSING, Draft, cell, drafts
+from cosim.batch.luggage import MAX_BYTES, digest_of, edition, files_of, with_paths
+from cosim.batch.study import Study
+from cosim.errors import InputError, Problem
+from cosim.results.ledger import NUMBERS
+from cosim.scenario.loading import Override, load_scenario
+from cosim.simulation import Progress
+from cosim.world import build_world
+from hil.spelling import suggest
+
+MOST_PROBLEMS = 20
+SEEDS_IN_A_ROW = 16
+"""A worker keeps a case's set-up between its seeds, and an unfinished study still has some of every case."""
+_ON_THIS_MACHINE: dict[str, Any] = {"live": None, "hardware": []} | {
+    f"controller.{key}": None for key in ("listen", "broker", "key", "nodes")
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    columns: dict[str, Any]
+    label: str
+    """Its controller, as the statistics name it."""
+    setting: str
+    """Equal for the cases that differ only in their controller."""
+    scenario: str
+    """As JSON, with every default filled in, and with no seed."""
+    seeds: Sequence[int]
+    files: tuple[str, ...]
+    mark: str
+
+    def run_name(self, seed: int) -> str:
+        return f"{self.mark[:16]}-{seed}"
+
+
+@dataclass
+class Plan:
+    study: Study
+    cases: list[Case] = field(default_factory=list)
+    contents: dict[str, bytes] = field(default_factory=dict)
+    """Each file as it was when the study began."""
+    marks: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return sum(len(case.seeds) for case in self.cases)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(dict.fromkeys(case.label for case in self.cases))
+
+    def runs(self) -> Iterator[tuple[Case, int]]:
+        for first in range(0, max(len(case.seeds) for case in self.cases), SEEDS_IN_A_ROW):
+            for case in self.cases:
+                yield from ((case, seed) for seed in case.seeds[first : first + SEEDS_IN_A_ROW])
+
+
+def plan_study(study: Study, progress: Progress | None = None) -> Plan:
+    """Raises InputError with the problems of all cases."""
+    plan, every = Plan(study), list(drafts(study))
+    problems = [study._document.locate(problem) for problem in _check_own(study)]
+    for number, draft in enumerate(every):
+        try:
+            plan.cases.append(_case(plan, draft))
+        except InputError as error:
+            problems += [problem for problem in error.problems if problem not in problems]
+        if len(problems) >= MOST_PROBLEMS:
+            break
+        if progress is not None:
+            progress(number + 1, len(every))
+    if not problems:
+        _tell_apart(plan, every)
+        problems = [study._document.locate(problem) for problem in _check_names(plan)]
+    if problems:
+        raise InputError(problems)
+    return plan
+
+
+def _case(plan: Plan, draft: Draft) -> Case:
+    study, places = plan.study, plan.study._document
+    changes: dict[str, Any] = {
+        key: Override(value, places.locate(Problem(where, "")).place, study._folder)
+        for key, (value, where) in sorted(draft.changes.items(), key=lambda item: item[0].count("."))
+    }
+    whole = draft.changes.get("controller", (None,))[0]
+    chosen = "controller.transport" in changes or (isinstance(whole, dict) and "transport" in whole)
+    changes |= _ON_THIS_MACHINE | ({} if chosen else {"controller.transport": "inproc"})
+    scenario = build_world(load_scenario(draft.scenario, changes)).scenario
+    data = scenario.model_dump(mode="json", exclude_none=True, exclude={"seed"})
+    for area in data["controller"].get("areas", ()):
+        area.pop("node", None)
+
+    files = tuple(files_of([data, study.metrics, study.files]))
+    for path in (path for path in files if path not in plan.marks):
+        if Path(path).stat().st_size + sum(map(len, plan.contents.values())) > MAX_BYTES:
+            raise InputError(f"{path}: with it, the study's files pass the limit of {MAX_BYTES >> 30} GiB")
+        plan.contents[path] = Path(path).read_bytes()
+        plan.marks[path] = digest_of([plan.contents[path]])
+    # Files count by their content, so that a project can be moved.
+    placeless = with_paths([data, study.metrics, study.keep], lambda path: plan.marks.get(path, ""))
+    parts = [json.dumps(placeless), json.dumps(edition()), *sorted(plan.marks[path] for path in files)]
+    parts += [fingerprint(name) for name in (scenario.controller.kind, *study.metrics)]
+
+    given = {key: value for key, (value, where) in draft.changes.items() if where[0] != "set"}
+    others = {key: value for key, value in draft.columns.items() if key not in (*CHOOSING, "case", "scenario")}
+    setting = digest_of([json.dumps([placeless[0] | {"controller": None, "name": None, "expect": None}, others])])
+    seeds = range(study.seeds) if isinstance(study.seeds, int) else study.seeds or [scenario.seed]
+    label = _label(scenario.controller.kind, given.get("controller"))
+    return Case(draft.columns, label, setting[:12], json.dumps(data), seeds, files, digest_of(parts))
+
+
+def _label(kind: str, given: Any) -> str:
+    more = {key: value for key, value in given.items() if key != "kind"} if isinstance(given, dict) else {}
+    more = more.pop("params", None) or {} if list(more) == ["params"] else more
+    words = ", ".join(f"{key}={cell(value)}" for key, value in more.items())
+    return wire_name(kind).rpartition(":")[2] + f" ({words})" * bool(words)
+
+
+def _tell_apart(plan: Plan, every: Sequence[Draft]) -> None:
+    """Cases of one setting and one controller's name differ in some other way, which then goes into the name."""
+    twins = Counter((case.label, case.setting) for case in plan.cases)
+    clashing = {label for (label, _), count in twins.items() if count > 1}
+    for number, (case, draft) in enumerate(zip(plan.cases, every, strict=True)):
+        if case.label in clashing:
+            words = (str(draft.columns[key]) for key in ("scenario", "case", *CHOOSING) if key in draft.columns)
+            plan.cases[number] = replace(case, label=f"{case.label} ({', '.join(w for w in words if w != case.label)})")
+
+
+def _check_own(study: Study) -> Iterator[Problem]:
+    for number, reference in enumerate(study.metrics):
+        try:
+            load_function(reference)
+        except ValueError as error:
+            yield Problem(("metrics", number), str(error))
+    for number, path in enumerate(study.files):
+        if not Path(path).is_file():
+            yield Problem(("files", number), f"there is no file {path}; paths are relative to the study file")
+
+
+def _check_names(plan: Plan) -> Iterator[Problem]:
+    study, labels = plan.study, plan.labels
+    own = [f"metrics.{reference.rpartition(':')[2]}" for reference in study.metrics]
+    if len(set(own)) < len(own):
+        yield Problem(("metrics",), "two functions have one name; rename one")
+    if study.baseline not in (None, *labels):
+        yield Problem(("baseline",), f"the study has no such controller; {suggest(study.baseline, labels)}")
+    for number, each in enumerate(study.expect):
+        if each.metric not in NUMBERS and ".".join(each.metric.split(".")[:2]) not in own:
+            yield Problem(("expect", number, "metric"), f"no row has that; {suggest(each.metric, [*NUMBERS, *own])}")
+        for key in ("controller", "against"):
+            if (name := getattr(each, key)) not in (None, *labels):
+                yield Problem(("expect", number, key), f"the study has no such controller; {suggest(name, labels)}")
+        if not any(all(case.columns.get(k, ()) == cell(v) for k, v in each.where.items()) for case in plan.cases):
+            known = ", ".join(plan.cases[0].columns) or "nothing"
+            yield Problem(("expect", number, "where"), f"no case has these values (the study varies {known})")

@@ -1,0 +1,142 @@
+"""A study's rows: `results.parquet`, the same as CSV, and `study.json`, which says how to read them."""
+
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cosim.batch.design import CHOOSING
+from cosim.batch.expectations import Verdict, judge
+from cosim.batch.luggage import edition
+from cosim.batch.plan import Plan
+from cosim.batch.store import Store
+from cosim.batch.study import VERSION, Expectation
+from cosim.errors import InputError
+from cosim.results.folder import flatten
+
+CHUNK = 500
+OUTPUTS = ("study.json", "results.parquet", "results.csv", "report.html", "figures", "tables")
+_FIRST = {"label": "", "seed": 0, "status": "", "error": ""}
+
+
+class StudyResult:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        try:
+            self.about = json.loads((self.folder / "study.json").read_bytes())
+            self.columns = pq.read_schema(self.folder / "results.parquet").names
+            if self.about["version"] != VERSION:
+                raise InputError(f"{folder}: is not a study of version {VERSION}, which this release reads")
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{folder}: its results are missing or damaged; run `gridloop batch` on it again"
+            ) from error
+
+    def table(self, *columns: str) -> pd.DataFrame:
+        """A row for each run. With `columns`, only those of them that there are."""
+        known = [name for name in dict.fromkeys(columns) if name in self.columns]
+        return pq.ParquetFile(self.folder / "results.parquet").read(known or None, use_threads=False).to_pandas()
+
+    def rows(self, *metrics: str) -> pd.DataFrame:
+        """Just what statistics of these metrics need."""
+        return self.table(*_FIRST, "setting", "run", *self.about["varied"], *metrics)
+
+    @cached_property
+    def verdicts(self) -> list[Verdict]:
+        expect = [Expectation.model_validate(each) for each in self.about["expect"]]
+        return list(judge(expect, self.rows(*(each.metric for each in expect))))
+
+    def command(self, run: str) -> str:
+        return rerun_command(self.folder, run)
+
+
+def rerun_command(folder: Path, run: str) -> str:
+    words = ["gridloop", "run", str(folder / "runs" / run / "scenario.yaml")]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _rows(plan: Plan, store: Store) -> Iterator[dict[str, Any]]:
+    for case in plan.cases:
+        for seed in case.seeds:
+            run = case.run_name(seed)
+            summary = flatten(store.summary(run) or {"status": "not run"})
+            row = {key: "; ".join(value) if isinstance(value, list) else value for key, value in summary.items()}
+            own = {"label": case.label, "seed": seed, "setting": case.setting, "run": run}
+            yield row | case.columns | own | {"command": rerun_command(store.folder, run)}
+
+
+def _schema(plan: Plan, store: Store) -> pa.Schema:
+    kinds: dict[str, set[type]] = {key: set() for key in plan.cases[0].columns}
+    kinds |= {key: {type(example)} for key, example in _FIRST.items()}
+    for row in _rows(plan, store):
+        for key, value in row.items():
+            kinds.setdefault(key, set()).add(type(value))
+
+    def kind_of(found: set[type]) -> pa.DataType:
+        if (found := found - {type(None)}) in ({bool}, {int}):
+            return pa.bool_() if bool in found else pa.int64()
+        return pa.float64() if found <= {int, float} else pa.string()
+
+    return pa.schema({key: kind_of(found) for key, found in kinds.items()})
+
+
+def as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """For CSV: a spreadsheet would take text with such a beginning for a formula."""
+    return frame.replace(r"^([=+@\t\r]|-(?![\d.]+$))", r"'\1", regex=True)
+
+
+def write_results(plan: Plan, store: Store) -> StudyResult:
+    """In chunks, so that memory stays flat. Results that are no part of the new ones are put aside first."""
+    folder, schema, rows = store.folder, _schema(plan, store), _rows(plan, store)
+    texts = [field.name for field in schema if field.type == pa.string()]
+    with (
+        pq.ParquetWriter(folder / ".results.parquet", schema) as parquet,
+        open(folder / ".results.csv", "w", encoding="utf-8", newline="") as csv,
+    ):
+        while chunk := list(islice(rows, CHUNK)):
+            for row in chunk:
+                row.update({key: str(row[key]) for key in texts if row.get(key) is not None})
+            parquet.write_table(table := pa.Table.from_pylist(chunk, schema))
+            frame = table.to_pandas(use_threads=False)
+            frame.assign(**as_text(frame[texts].astype("string"))).to_csv(csv, header=not csv.tell(), index=False)
+
+    study, cases = plan.study, {case.mark[:16] for case in plan.cases}
+    if _outdated(folder):
+        for name in OUTPUTS:
+            store.put_aside(folder / name)
+    about = {
+        "version": VERSION,
+        "name": study.name,
+        "varied": list(plan.cases[0].columns),
+        "plotted": [key for key in plan.cases[0].columns if key not in (*CHOOSING, "sample")],
+        "sampled": list(study.sample.ranges) if study.sample else [],
+        "baseline": study.baseline or plan.labels[0],
+        "expect": [each.model_dump(mode="json") for each in study.expect],
+        "other_runs": sum(name.partition("-")[0] not in cases for name in os.listdir(store.runs)),
+        "study": study.model_dump(mode="json", exclude_unset=True),
+        "versions": edition(),
+    }
+    (folder / ".study.json").write_text(json.dumps(about, indent=2), "utf-8")
+    for name in OUTPUTS[:3]:
+        (folder / f".{name}").replace(folder / name)
+    return StudyResult(folder)
+
+
+def _outdated(folder: Path) -> bool:
+    try:
+        old, new = (
+            pq.read_table(folder / name, columns=["run", "status"]) for name in ("results.parquet", ".results.parquet")
+        )
+    except (OSError, ValueError):
+        return False
+    finished = (run for run, status in zip(*old.to_pydict().values(), strict=True) if status != "not run")
+    return not set(new["run"].to_pylist()).issuperset(finished)

@@ -1,0 +1,80 @@
+"""Means and chances with 95 % intervals, and tails.
+
+A study's cases are fixed, and its seeds are the sample. All cases of one seed share their luck, so they count as one
+observation; to count each run would make an interval too narrow.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+LEVEL, TAIL = 0.95, 0.05
+HIGH_IS_GOOD = ("vm_pu.min", "en50160.min_pu", "en50160.within_10_percent", "en50160.passed", "curtailment_fairness")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """NaN where there is too little to tell."""
+
+    mean: float
+    low: float
+    high: float
+    runs: int
+    lacking: int
+
+
+def by_case_and_seed(rows: pd.DataFrame, metric: str) -> pd.Series:
+    """A metric for each setting and seed, NaN for a run that failed or is not done."""
+    values = rows[metric] if metric in rows else pd.Series(np.nan, rows.index)
+    index = pd.MultiIndex.from_frame(rows[["setting", "seed"]])
+    return pd.Series(values.astype(float).where(rows.status == "ok").to_numpy(), index)
+
+
+def differences(rows: pd.DataFrame, baseline: pd.DataFrame, metric: str) -> pd.Series:
+    """Of the runs that have the same setting and seed."""
+    ours, theirs = by_case_and_seed(rows, metric).align(by_case_and_seed(baseline, metric), join="inner")
+    return ours - theirs
+
+
+def _spread(values: pd.Series) -> tuple[float, float, int]:
+    """The mean of the settings' means, its standard error, and the number of seeds."""
+    known = values.dropna()
+    settings = known.groupby(level=0)
+    # Each run weighs what it does in the mean, so a setting that lacks some runs counts as much as the others.
+    weights = 1 / settings.transform("size") / max(settings.ngroups, 1)
+    shares = (weights * (known - settings.transform("mean"))).groupby(level=1).sum()
+    seeds = len(shares) if (settings.size() > 1).any() else 1
+    error = math.sqrt((shares**2).sum() * seeds / (seeds - 1)) if seeds > 1 else math.nan
+    return float(settings.mean().mean()), error, seeds
+
+
+def mean(values: pd.Series) -> Estimate:
+    """With Student's interval."""
+    centre, error, seeds = _spread(values)
+    half = error * stats.t.ppf((1 + LEVEL) / 2, seeds - 1) if seeds > 1 else math.nan
+    return Estimate(centre, centre - half, centre + half, int(values.count()), int(values.isna().sum()))
+
+
+def chance(values: pd.Series) -> Estimate:
+    """That a run's value is above 0. Clopper and Pearson's interval, on Korn and Graubard's effective sample."""
+    share, error, seeds = _spread((values > 0).astype(float).where(values.notna()))
+    runs, outside = int(values.count()), (1 - LEVEL) / 2
+    size = float(seeds)
+    if error > 0:
+        shrink = (stats.t.ppf(outside, runs - 1) / stats.t.ppf(outside, seeds - 1)) ** 2
+        size = min(max(share * (1 - share) / error**2 * shrink, seeds), runs)
+    hits = share * size
+    low = stats.beta.ppf(outside, hits, size - hits + 1) if share != 0 else 0.0
+    high = stats.beta.ppf(1 - outside, hits + 1, size - hits) if share != 1 else 1.0
+    return Estimate(share, float(low), float(high), runs, len(values) - runs)
+
+
+def tail(values: pd.Series, metric: str) -> float:
+    """The mean of the worst 5 % of the runs, or the worst one if there are fewer than 20."""
+    sign = -1 if metric in HIGH_IS_GOOD else 1
+    worst = -np.sort(-sign * values.dropna().to_numpy())
+    weights = (TAIL * len(worst) - np.arange(len(worst))).clip(0, 1)
+    return float(sign * worst @ weights / weights.sum()) if len(worst) else math.nan

@@ -1,0 +1,84 @@
+"""A study's statistics as tables, by controller."""
+
+from dataclasses import asdict
+
+import pandas as pd
+
+from cosim.batch import statistics
+from cosim.batch.results import StudyResult
+
+COST, VIOLATIONS = "cost_eur.total", "violation_share"
+METRICS = {
+    COST: "Total cost, EUR",
+    VIOLATIONS: "Share of steps in violation",
+    "vm_pu.min": "Lowest voltage, pu",
+    "vm_pu.max": "Highest voltage, pu",
+    "violation.depth_pu": "Deepest voltage violation, pu",
+    "violation.pu_hours": "Voltage violations, pu·h",
+    "loading_percent.max": "Highest loading, %",
+    "energy_kwh.losses": "Losses, kWh",
+    "energy_kwh.curtailed": "Curtailed, kWh",
+    "curtailment_fairness": "Fairness of curtailment",
+    "reactive_kvarh": "Reactive energy, kvarh",
+}
+
+
+class Tables:
+    def __init__(self, result: StudyResult) -> None:
+        own = {name: name.removeprefix("metrics.") for name in result.columns if name.startswith("metrics.")}
+        self.metrics = {name: title for name, title in METRICS.items() if name in result.columns} | own
+        self.rows, self.baseline = result.rows(*self.metrics), result.about["baseline"]
+        self.groups = dict(iter(self.rows.groupby("label", sort=False)))
+
+    def means(self) -> pd.DataFrame:
+        records = []
+        for label, rows in self.groups.items():
+            for metric in self.metrics:
+                values = statistics.by_case_and_seed(rows, metric)
+                estimate = asdict(statistics.mean(values)) | {"worst_5_percent": statistics.tail(values, metric)}
+                records.append({"controller": label, "metric": metric, **estimate})
+            chance = statistics.chance(statistics.by_case_and_seed(rows, VIOLATIONS))
+            records.append({"controller": label, "metric": "chance_of_violation", **asdict(chance)})
+        return pd.DataFrame(records)
+
+    def differences(self) -> pd.DataFrame:
+        """Each controller less the baseline, over the runs that met the same luck."""
+        records = []
+        for label, rows in self.groups.items():
+            for metric in self.metrics if label != self.baseline else ():
+                if len(values := statistics.differences(rows, self.groups[self.baseline], metric)):
+                    estimate = asdict(statistics.mean(values)) | {"lower_in": (values.dropna() < 0).mean()}
+                    records.append({"controller": label, "less": self.baseline, "metric": metric, **estimate})
+        return pd.DataFrame(
+            records, columns=["controller", "less", "metric", "mean", "low", "high", "runs", "lacking", "lower_in"]
+        )
+
+    def overview(self) -> pd.DataFrame:
+        """The main figures, in words."""
+        means = self.means().set_index(["metric", "controller"])
+        paired, records = self.differences().query("metric == @COST").set_index("controller"), []
+        for label, rows in self.groups.items():
+            good = int((rows.status == "ok").sum())
+            record = {"Controller": label, "Runs": f"{good:,}" + f" of {len(rows):,}" * (good < len(rows))}
+            if COST in self.metrics:
+                record["Cost, EUR"] = interval(means.loc[COST, label])
+                if len(paired):
+                    record[f"Less {self.baseline}"] = interval(paired.loc[label]) if label in paired.index else ""
+                record["Worst 5 %"] = figure(means.loc[COST, label].worst_5_percent)
+                chance = 100 * means.loc["chance_of_violation", label][["mean", "low", "high"]]
+                record["Chance of a violation, %"] = "{:.0f} ({:.0f} to {:.0f})".format(*chance) if good else "–"
+            records.append(record)
+        return pd.DataFrame(records)
+
+
+def figure(value: float, like: float | None = None) -> str:
+    """To four digits of `like`, or of itself."""
+    if pd.isna(value):
+        return "–"
+    size = abs(value if like is None else like)
+    return f"{value + 0.0:,.{min(max(3 - int(f'{size:e}'.partition('e')[2]), 0), 6) if size else 0}f}"
+
+
+def interval(estimate: pd.Series) -> str:
+    mean, half = estimate["mean"], estimate["high"] - estimate["mean"]
+    return figure(mean) if pd.isna(half) else f"{figure(mean, like := max(abs(mean), half))} ± {figure(half, like)}"

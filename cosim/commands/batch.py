@@ -1,0 +1,63 @@
+from argparse import Namespace
+
+from cosim.batch.driver import run_study
+from cosim.batch.expectations import junit
+from cosim.batch.plan import Plan, plan_study
+from cosim.batch.results import StudyResult
+from cosim.batch.study import load_study
+from cosim.batch.tables import Tables
+from cosim.cli import FAILED
+from cosim.commands.options import settings
+from cosim.commands.terminal import err, out, print_table, progress_bar
+from cosim.errors import InputError, StudyStopped
+
+AGAIN = "Finished runs are kept; the same command goes on from there."
+SHOWN_FAILURES = 3
+
+
+def checked(source: str, options: Namespace) -> Plan:
+    with progress_bar("checking", quiet_s=5) as show:
+        return plan_study(load_study(source, settings(options.set)), show)
+
+
+def main(options: Namespace) -> int:
+    if options.junit and not options.junit.parent.is_dir() and options.junit.parent != options.out:
+        raise InputError(f"--junit {options.junit}: there is no folder {options.junit.parent}")
+    plan = checked(options.study, options)
+    where = {"workers": options.workers, "scheduler": options.scheduler, "tls": options.tls}
+    try:
+        with progress_bar("runs") as show:
+
+            def progress(done: int, total: int) -> None:
+                show(done, total, f"{plan.count - total + done:,} of {plan.count:,}")
+
+            result = run_study(plan, options.out, retry=options.retry, progress=progress, **where)
+    except StudyStopped as error:
+        err.print(f"The study stopped, as {error}. {AGAIN}")
+        return FAILED
+    except KeyboardInterrupt:
+        err.print(AGAIN)
+        raise
+    _show(result)
+    if options.junit:
+        options.junit.write_bytes(junit(result.about["name"], result.verdicts))
+    return 0 if all(verdict.passed for verdict in result.verdicts) else FAILED
+
+
+def _show(result: StudyResult) -> None:
+    tables = Tables(result)
+    overview = tables.overview()
+    print_table(list(overview), overview.to_numpy().tolist())
+    if others := result.about["other_runs"]:
+        out.print(
+            f"Note: {others:,} runs in this folder had other settings, files or code. They are kept, but not counted."
+        )
+    out.print(f"Report: {result.folder / 'report.html'}")
+    out.print(
+        f"Each row of results.csv has the command that runs it alone, such as: {result.command(tables.rows.run[0])}"
+    )
+    for row in tables.rows[tables.rows.status == "failed"].head(SHOWN_FAILURES).itertuples():
+        err.print(f"Failed: {row.label}, seed {row.seed}: {row.error}\n  {result.command(row.run)}")
+    for verdict in result.verdicts:
+        if not verdict.passed:
+            err.print(f"Missed: {verdict.name}; {verdict.found}")
