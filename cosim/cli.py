@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from cosim.deploy.arguments import add_arguments
 from cosim.errors import InputError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -65,6 +66,9 @@ def parser() -> argparse.ArgumentParser:
         settable(each)
     for each in (run, hil_run, replay):
         each.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
+    for each in (run, check, hil_run):
+        each.add_argument("--inventory", metavar="FILE", help="use the agents of this deployed lab")
+    probe.set_defaults(inventory=None)
     for each in (replay, reset):
         each.add_argument("folder", type=Path, metavar="DIR")
     reset.set_defaults(command="hil_reset")
@@ -80,10 +84,13 @@ def parser() -> argparse.ArgumentParser:
     where = batch.add_mutually_exclusive_group()
     where.add_argument("--workers", type=_at_least(int, 1), metavar="N", help="on this machine (default: one a core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler, as tls://HOST:PORT")
+    where.add_argument("--inventory", metavar="FILE", help="the workers of this deployed lab")
     batch.add_argument("--tls", metavar="FILE", help="the cluster's certificate and key, from `gridloop keys`")
     batch.add_argument("--retry", action="store_true", help="do the failed runs again")
     batch.add_argument("--junit", type=Path, metavar="FILE", help="write the expectations as JUnit XML")
     settable(batch)
+
+    add_arguments(command("deploy", "set up a lab of machines from an inventory"))
 
     command("examples", "list the examples, or print one").add_argument("name", nargs="?", metavar="NAME")
     schema = command("schema", "print the JSON Schema of the scenario file, for editors")

@@ -1,0 +1,1 @@
+"""Deploys a lab of machines from an inventory."""

@@ -1,0 +1,1 @@
+"""Service templates and examples for deployment, shipped as `cosim.kit`."""
