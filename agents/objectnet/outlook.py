@@ -1,10 +1,11 @@
 """The forecast in few numbers, which mean the same on every feeder and under every tariff."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
-from agents.arrays import Floats
+from agents.arrays import Bools, Floats
 
 WINDOWS_H = np.array([3, 8, 16, 24])
 LEVELS = 20
@@ -37,7 +38,7 @@ def outlook(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, h
     """
     load, sgen = forecast_mw
     surplus, capacity = sgen - load, np.asarray(fleet.capacity_mwh)[..., None]
-    parts = np.stack([surplus, -surplus, 4 * (surplus - fleet.supply_mva)], -2).clip(min=0)
+    parts = np.maximum(np.array([surplus, -surplus, 4 * (surplus - fleet.supply_mva)]), 0).swapaxes(0, -2)
     last = np.minimum(np.ceil(WINDOWS_H / hours).astype(int), surplus.shape[-1]) - 1
     energies = parts.cumsum(-1)[..., last].reshape(*surplus.shape[:-1], -1) * hours / capacity
 
@@ -47,7 +48,7 @@ def outlook(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, h
     readings = [sgen[..., None, :] * _GENERATION - load[..., None, :], (likely_sgen - likely_load)[..., None, :]]
     levels = _levels(fleet, np.concatenate(readings, -2, dtype=np.float32)[..., None, :], prices[0], prices[1], hours)
     lasts = np.cumprod(np.abs(prices[0] - prices[0][..., :1]) < 1e-3, -1).sum(-1)
-    return np.concatenate([levels, np.log1p(energies), np.stack([*(3 * error), lasts], -1)], -1)
+    return np.concatenate([levels, np.log1p(energies), 3 * error.T, lasts[..., None]], -1)
 
 
 def _levels(fleet: Fleet, surplus_mw: Floats, buy: Floats, sell: Floats, hours: float) -> Floats:
@@ -58,29 +59,44 @@ def _levels(fleet: Fleet, surplus_mw: Floats, buy: Floats, sell: Floats, hours: 
     of the present slot: charging or discharging, against import or export.
     """
 
-    def wide(values: Floats) -> Floats:
-        return np.asarray(values, np.float32)[..., None, None, :]
+    terms = fleet.efficiency, fleet.wear_eur_per_kwh, fleet.stored_eur_per_kwh
+    pays = (
+        _pays(*terms, buy, sell)
+        if buy.ndim > 1
+        else _pays_in_a_run(*terms, *(x.astype(float).tobytes() for x in (buy, sell)))
+    )
+    from_grid, from_surplus, from_overload, to_grid, to_loads, left_full = pays
+    eta, surplus, supply = fleet.efficiency, surplus_mw[..., 1:], np.float32(fleet.supply_mva)
+    power, capacity = (np.asarray(x, np.float32)[..., None, None, None] for x in (fleet.power_mw, fleet.capacity_mwh))
+    offers = np.array([supply + surplus, surplus, surplus - supply, supply - surplus, -surplus])
+    offers = np.minimum(np.maximum(offers, 0), power)
+    (most_in, spare, overload), (most_out, short) = offers[:3] * eta, offers[3:] / eta
+    charge = np.where(from_grid, most_in, np.where(from_surplus, spare, overload * from_overload))
+    change = (charge - np.where(to_grid, most_out, short * to_loads)) * (hours / capacity)
 
-    eta, wear = fleet.efficiency, fleet.wear_eur_per_kwh
-    buy, sell = wide(buy), wide(sell)
+    # The recursion in closed form: L(0) = max over k of min(−S(k), min over j ≤ k of 1 − S(j)), S = Σ d.
+    floor = np.concatenate([np.zeros((*change.shape[:-1], 1), np.float32), -change.cumsum(-1)], -1)
+    ceiling = np.minimum.accumulate(floor, -1) + 1
+    floor[..., -1:] += left_full
+    levels = np.minimum(floor, ceiling).max(-1)
+    return levels.reshape(*levels.shape[:-2], LEVELS)
+
+
+def _pays(eta: float, wear: float, stored: float, buy: Floats, sell: Floats) -> tuple[Bools, ...]:
+    """For each reading, π and later slot, whether it pays to charge from the grid, a surplus and an overload, and to
+    discharge to the grid and the loads; and whether it pays to end full."""
+    buy, sell = (np.asarray(values, np.float32)[..., None, None, :] for values in (buy, sell))
     even = (buy + wear) / eta, (sell + wear) / eta, (buy - wear) * eta, (sell - wear) * eta
     worth = (np.concatenate([value[..., 0] for value in even], -1) + _TIE)[..., None]
     import_in, export_in, import_out, export_out = (value[..., 1:] for value in even)
-    surplus = surplus_mw[..., 1:]
-    spare, short, supply = surplus.clip(min=0), (-surplus).clip(min=0), np.float32(fleet.supply_mva)
+    charging = worth > import_in, worth > export_in, worth > wear / eta
+    return *charging, worth < export_out, worth < import_out, worth < stored
 
-    charge = np.where(worth > export_in, spare, (spare - supply).clip(min=0) * (worth > wear / eta))
-    charge = np.where(worth > import_in, (supply + surplus).clip(min=0), charge)
-    discharge = np.where(worth < export_out, (supply - surplus).clip(min=0), short * (worth < import_out))
-    power, capacity = (wide(np.asarray(value)[..., None]) for value in (fleet.power_mw, fleet.capacity_mwh))
-    change = (np.minimum(charge, power) * eta - np.minimum(discharge, power) / eta) * (hours / capacity)
 
-    # The recursion in closed form: L(0) = max over k of min(−S(k), min over j ≤ k of 1 − S(j)), S = Σ d.
-    floor = np.concatenate([np.zeros_like(worth), -change.cumsum(-1)], -1)
-    ceiling = np.minimum.accumulate(floor, -1) + 1
-    floor[..., -1:] += worth < fleet.stored_eur_per_kwh
-    levels = np.minimum(floor, ceiling).max(-1)
-    return levels.reshape(*levels.shape[:-2], LEVELS)
+@lru_cache(128)
+def _pays_in_a_run(eta: float, wear: float, stored: float, buy: bytes, sell: bytes) -> tuple[Bools, ...]:
+    """A tariff shows the same prices every day."""
+    return _pays(eta, wear, stored, np.frombuffer(buy), np.frombuffer(sell))
 
 
 def charging_hours(departure_h: Floats, buy: Floats, hours: float) -> dict[str, Floats]:

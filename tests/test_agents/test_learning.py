@@ -13,7 +13,7 @@ from agents.learning.devil import Devil, against
 from agents.learning.export import export, restore, weights
 from agents.learning.feeder import Feeder
 from agents.learning.meshflow import MeshFlow
-from agents.learning.noise import MAX_LOSS, Noisy
+from agents.learning.noise import AREAS, MAX_LOSS, Noisy
 from agents.learning.policy import CostateCritic, FeederActor, new_actor, new_critic
 from agents.objectnet.features import MEMORY, SIZES
 from agents.objectnet.model import Model
@@ -178,7 +178,9 @@ def test_the_noise_wrapper_loses_news_and_set_points_by_area(untrained, history)
     first = noisy.start(400)
     state = noisy.step(first, before := actor(first))[1]
     old = state["heard.load.p_mw"] != state["load.p_mw"]
-    assert float(old.float().mean()) == pytest.approx(MAX_LOSS / 2, abs=0.04)
+    # Many loads stand still from one step to the next, so count the trajectories in which any area's news is old.
+    any_lost = 1 - np.mean((1 - np.linspace(0, MAX_LOSS)) ** AREAS)
+    assert float(old.any(-1).float().mean()) == pytest.approx(any_lost, abs=0.06)
     assert torch.equal(state["heard.load.p_mw"][old], first["load.p_mw"][old])
     told = {key: values for key, values in state.items() if not key.startswith("heard.")}
     differs = ((action := actor(state))["sgen.q_mvar"] != actor(told)["sgen.q_mvar"]).any(-1)

@@ -99,3 +99,12 @@ def test_the_agents_go_on_over_a_rough_network(simulate, keys):
 def test_an_agent_under_loss_is_still_pure(write):
     text = f"grid: {LV}\ntime: {{start: 2016-07-26 10:00, duration: 2h}}\ncontroller: {AGENTS}\nnetwork: {ROUGH}\n"
     cosim.check_controller("objectnet", str(write(text)))
+
+
+def test_in_the_example_week_a_fifth_lost_breaks_few_limits_and_still_beats_a_lossless_balance(simulate):
+    ours = simulate(
+        cosim.load_scenario("rural-feeder", {"controller.transport": "inproc", "network.loss": 0.2})
+    ).summary
+    rule = simulate(cosim.load_scenario("rural-feeder", {"controller": {"kind": "balance"}})).summary
+    assert ours["violation_share"] <= 0.01
+    assert ours["cost_eur"]["total"] < rule["cost_eur"]["total"]
