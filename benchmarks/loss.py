@@ -45,7 +45,7 @@ def row(case: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> No
     for links in options.links:
         for loss in options.losses:
             network = {"links": [{"between": LINKS[links], "loss": loss}]} if LINKS[links] else {"loss": loss}
-            cost, violating = runs(controller=agents, network=network)
+            cost, violating = runs(controller=agents, network=network | {"copies": options.copies})
             label = "the example" if case == "example" else f"`1-{case}`" + " (unseen)" * (case in UNSEEN)
             gain, kept = rule - lossless, rule - cost.sum()
             gains = f"{gain:,.0f} | {kept:,.0f} | {100 * kept / gain:.0f}"
@@ -61,6 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--weeks", nargs="+", type=int, default=TEST_WEEKS[:12:3])
     parser.add_argument("--losses", nargs="+", type=float, default=[0.2])
     parser.add_argument("--links", nargs="+", choices=LINKS, default=list(LINKS))
+    parser.add_argument("--copies", type=int, default=3, help="of measurements and set-points")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     options.keep.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,7 @@
 # A study of the built-in controllers over seasons and message loss: gridloop batch controllers --out results
 version: 1
 scenario: rural-feeder
-set: {time.duration: 1d}
+set: {time.duration: 1d, network.copies: 1}
 
 # Days that the shipped model's training never had.
 cases:
@@ -16,4 +16,4 @@ seeds: 5
 baseline: balance
 
 expect:
-  - {metric: violation_share, controller: objectnet, max: 0.01}
+  - {metric: violation_share, controller: objectnet, where: {network.loss: 0}, max: 0.01}

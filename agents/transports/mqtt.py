@@ -97,7 +97,15 @@ class Client(Link):
             await asyncio.sleep(RETRY_S)
 
     async def _converse(self) -> None:
-        broker = self._broker
+        broker, heard = self._broker, self._heard
+
+        class AtOnce(asyncio.Queue[aiomqtt.Message]):
+            """Hands each message on as it is read, which saves a task and three turns of the loop."""
+
+            def put_nowait(self, message: aiomqtt.Message) -> None:
+                if not message.retain:
+                    heard(message.topic.value, bytes(message.payload))
+
         async with aiomqtt.Client(
             broker.host,
             broker.port,
@@ -109,6 +117,7 @@ class Client(Link):
             keepalive=KEEPALIVE_S,
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
             logger=_QUIET,
+            queue_type=AtOnce,
         ) as client:
             # Nothing is sent until the broker has confirmed the subscriptions, so no answer can come too early.
             for topic in self._topics:
@@ -128,13 +137,17 @@ class Client(Link):
                 await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _read(self, client: aiomqtt.Client) -> None:
-        async for message in client.messages:
-            if not message.retain:
-                self._heard(message.topic.value, bytes(message.payload))
+        """Raises when the connection is lost."""
+        await anext(client.messages)
 
     async def _write(self, client: aiomqtt.Client) -> None:
-        while (item := await self._outbox.get()) is not None:
-            await client.publish(*item, timeout=float("inf"))
+        """What waits together leaves together."""
+        while True:
+            items = [await self._outbox.get(), *(self._outbox.get_nowait() for _ in range(self._outbox.qsize()))]
+            sending = [client.publish(*item, timeout=float("inf")) for item in items if item is not None]
+            await (sending[0] if len(sending) == 1 else asyncio.gather(*sending))
+            if None in items:
+                return
 
 
 class RunLink(Client):

@@ -4,6 +4,7 @@ Phase 0 takes the measurements to the agents. What they send in round r is due i
 takes their set-points to the devices. A message that misses its phase joins the first later one of its kind.
 """
 
+import copy
 import heapq
 import itertools
 from collections.abc import Mapping, Sequence
@@ -11,8 +12,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from agents.arrays import Signals
+from agents.catalog import controller_class
 from cosim.network.counts import BYTES, COUNTS, KINDS, LATE, LOST, MESSAGES, SENT
 from cosim.network.links import DEVICES, Links, Packet
+from cosim.scenario.controller_check import only_on_nodes
 from cosim.world import World
 
 BACKLOG_PERIODS = 2
@@ -26,6 +29,9 @@ class Relay:
     def __init__(self, world: World, rounds: int) -> None:
         settings, self._clock = world.scenario.network, world.clock
         self._agents = world.scenario.controller.agents or 1
+        controller = world.scenario.controller
+        own = 1 if only_on_nodes(controller) else getattr(controller_class(controller.kind), "copies", 1)
+        self._copies = settings.copies or own
         self.window_ms = min(1000 * settings.window, self._clock.step_ms / (rounds + 2))
         backlog_ms = BACKLOG_PERIODS * world.period_steps * self._clock.step_ms
         self._links = None if settings.perfect else Links(settings, self._agents, world.scenario.seed, backlog_ms)
@@ -51,15 +57,18 @@ class Relay:
 
     def send(self, kind: int, packets: Sequence[Packet], phase: int, due: tuple[int, int] | None = None) -> None:
         """They leave as that phase opens, and are due in it, unless `due` names another step and phase."""
+        copies = 1 if kind == MESSAGES else self._copies
+        if copies > 1 and self._links is not None:
+            packets, copies = [copy.copy(packet) for packet in packets for _ in range(copies)], 1
         for packet in packets:
             packet.due = due or (self._step, phase)
         counts, under_way = self.counts[kind], self._under_way[kind]
-        counts[SENT] += len(packets)
-        counts[BYTES] += sum([packet.size for packet in packets])
+        counts[SENT] += copies * len(packets)
+        counts[BYTES] += copies * sum([packet.size for packet in packets])
         if self._cut is not None:
-            counts[LOST] += len(packets)
+            counts[LOST] += copies * len(packets)
             packets = [packet for packet in packets if not self._cut[packet.sender, packet.receiver]]
-            counts[LOST] -= len(packets)
+            counts[LOST] -= copies * len(packets)
         at_ms = self._opens_ms(phase)
         if self._links is None or not packets:
             under_way += [(at_ms, next(self._order), packet) for packet in packets]
@@ -78,7 +87,7 @@ class Relay:
             packet = heapq.heappop(under_way)[2]
             first, packet.counted = not packet.counted, True
             if packet.receiver != DEVICES and self.down[packet.receiver]:
-                counts[LOST] += first
+                counts[LOST] += first * (1 if kind == MESSAGES or self._links else self._copies)
             else:
                 counts[LATE] += first and packet.due != (self._step, phase)
                 arrived.append(packet)

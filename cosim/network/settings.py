@@ -75,6 +75,9 @@ class NetworkSettings(Settings):
     """The share of messages that is held back until the next one on its link has arrived."""
     bandwidth: Bandwidth | None = None
     """Messages queue for it. Default: no limit."""
+    copies: int | None = Field(None, ge=1, le=10)
+    """How many times measurements and set-points are sent. Default: the controller's own, which is 3 for `objectnet`
+    and 1 for the other built-in ones."""
     window: Seconds = Field(written("1s"), gt=0)
     """How long each phase of a control period waits for messages. It shrinks if the phases do not fit a step."""
     links: list[LinkSettings] = Field(default_factory=list)

@@ -10,7 +10,7 @@ from agents.objectnet.agent import ObjectNetAgent
 from agents.objectnet.board import Board
 
 AGENTS = {"kind": "objectnet", "agents": 3}
-ROUGH = {"loss": 0.3, "duplicate": 0.3, "reorder": 0.3, "delay": "700ms", "jitter": "700ms"}
+ROUGH = {"loss": 0.3, "copies": 1, "duplicate": 0.3, "reorder": 0.3, "delay": "700ms", "jitter": "700ms"}
 CARS = {
     "devices": [
         {"target": "load", "index": [0, 1], "controllable": True},
@@ -101,10 +101,13 @@ def test_an_agent_under_loss_is_still_pure(write):
     cosim.check_controller("objectnet", str(write(text)))
 
 
-def test_in_the_example_week_a_fifth_lost_breaks_few_limits_and_still_beats_a_lossless_balance(simulate):
-    ours = simulate(
-        cosim.load_scenario("rural-feeder", {"controller.transport": "inproc", "network.loss": 0.2})
-    ).summary
-    rule = simulate(cosim.load_scenario("rural-feeder", {"controller": {"kind": "balance"}})).summary
-    assert ours["violation_share"] <= 0.01
-    assert ours["cost_eur"]["total"] < rule["cost_eur"]["total"]
+def test_in_the_example_week_with_a_fifth_lost_the_agents_keep_their_gain_and_the_limits(simulate):
+    def summary(**changes):
+        return simulate(cosim.load_scenario("rural-feeder", changes)).summary
+
+    lossy = summary(controller=AGENTS, network={"loss": 0.2})
+    rule, lossless = (summary(controller=each) for each in ("balance", AGENTS | {"agents": 1}))
+    assert lossy["network"]["lost"] / lossy["network"]["sent"] == pytest.approx(0.2, abs=0.01)
+    assert lossy["violation_share"] <= 0.01
+    gain, kept = (rule["cost_eur"]["total"] - each["cost_eur"]["total"] for each in (lossless, lossy))
+    assert kept >= 0.8 * gain > 0

@@ -263,7 +263,7 @@ def test_controllers_that_differ_only_in_a_setting_are_told_apart_and_paired(wri
     ("text", "words"),
     [
         ("vary:\n  network.loss:\n    - 0\n    - 7", "study.yaml:5  network.loss: got 7"),
-        ("vary: {controler.kind: [local]}", 'study.yaml:2  controler: unknown key; did you mean "controller"'),
+        ("\n\nvary: {controler.kind: [local]}", 'study.yaml:4  controler: unknown key; did you mean "controller"'),
         ("vary: {network.loss: [0, 0.0]}", "has a value twice"),
         ("vary: {seed: [1, 2]}", "under `seeds`"),
         ("seeds: 1000000000000", "past the limit of 1,000,000"),

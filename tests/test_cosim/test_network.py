@@ -140,7 +140,12 @@ def test_a_crashed_agents_devices_hold_then_fall_back_and_it_returns_with_its_st
 def test_controllers_meet_the_same_losses_and_a_stored_scenario_repeats(simulate):
     keys = {
         "time": NOON,
-        "network": {"loss": 0.4, "bandwidth": "1.5 MB/s", "links": [{"between": [0, "devices"], "delay": "1ms"}]},
+        "network": {
+            "loss": 0.4,
+            "copies": 1,
+            "bandwidth": "1.5 MB/s",
+            "links": [{"between": [0, "devices"], "delay": "1ms"}],
+        },
     }
     first, second = (simulate(controller={"kind": kind, "agents": 1}, **keys) for kind in ("none", "objectnet"))
     columns = ["measurements_lost", "setpoints_lost"]
