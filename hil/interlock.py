@@ -90,7 +90,11 @@ class Outlet:
             return "" if math.isnan(limits.safe) else "has no value, so it gets its safe one"
         last, elapsed_s = (limits.safe, 0.0) if math.isnan(self._at_s) else (self.value, now_s - self._at_s)
         self.value, self._at_s = limits.slewed(last, clipped := limits.clip(value), elapsed_s), now_s
-        return "" if clipped == value else f"is {value:.6g}, and is held to {clipped:.6g}"
+        return (
+            ""
+            if math.isclose(clipped, value, rel_tol=1e-4, abs_tol=1e-12)
+            else f"is {value:.6g}, and is held to {clipped:.6g}"
+        )
 
     def rest(self, now_s: float) -> None:
         self.value, self._at_s, self._differs_s = self.limits.safe, now_s, math.inf

@@ -23,4 +23,10 @@ hardware:
       - {send: heartbeat, register: 2, type: uint16}
       - {command: sgen.7.q_mvar, register: 100, type: float32, order: CDAB, scale: 0.001}
       - {command: estop, register: 0, table: coil}
-  - {name: battery, protocol: sunspec, connect: "127.0.0.1:5021", emulate: true, element: storage.0, power_scale: 4}
+  - name: battery
+    protocol: sunspec
+    connect: 127.0.0.1:5021
+    emulate: true
+    element: storage.0
+    power_scale: 4
+    measure: [p_mw]   # Its own charge moves by the wall clock, so at this speed the model keeps the account.
