@@ -41,5 +41,5 @@ model:
 
 .venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing gridloop with its training and test tools into .venv; this takes a few minutes."
-	@$(INSTALL) '.[train,dev]'
+	@$(INSTALL) '.[train,dev]' --no-compile
 	@touch $@ .venv/.plain

@@ -30,18 +30,15 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_a_plain_install_runs_the_example_without_torch(repository, tmp_path, source):
-    requirement = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("*.whl")
+def test_a_plain_install_from_git_or_a_wheel_runs_the_example_without_torch(repository, tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
-    call(
-        scripts / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", requirement, cwd=tmp_path
-    )
+    install = [scripts / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt"]
+    call(*install, f"git+{repository.as_uri()}", cwd=tmp_path)
     assert "torch" not in call(scripts / "pip", "list", cwd=tmp_path)
+    assert "rural-feeder" in call(scripts / "gridloop", "examples", cwd=tmp_path)
+    call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository, cwd=tmp_path)
+    call(*install, "--force-reinstall", "--no-deps", *tmp_path.glob("*.whl"), cwd=tmp_path)
 
     call(scripts / "gridloop", "run", "rural-feeder", "--out", "run", cwd=tmp_path)
     summary = json.loads((tmp_path / "run/summary.json").read_text())

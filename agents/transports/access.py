@@ -122,11 +122,13 @@ def read_key(path: str | Path | None) -> Key | None:
     if path is None and KEY_VARIABLE not in os.environ:
         return None
     try:
-        key = msgspec.json.decode(os.environ[KEY_VARIABLE] if path is None else _read(path), type=Key)
+        key = msgspec.json.decode(
+            os.environ[KEY_VARIABLE] if path is None else _read(path).decode("utf-8-sig"), type=Key
+        )
         curve = [*key.peers.values(), *[key.secret] * bool(key.secret)]
         if key.version == 1 and all(re.fullmatch(r"[!-}]{40}", each) for each in curve):
             return key
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         pass
     raise ValueError(f"{path or KEY_VARIABLE} is not a key; make one with `gridloop keys`")
 
