@@ -1,4 +1,5 @@
 from argparse import Namespace
+from typing import Any
 
 from cosim.batch.driver import run_study
 from cosim.batch.expectations import junit
@@ -20,11 +21,22 @@ def checked(source: str, options: Namespace) -> Plan:
         return plan_study(load_study(source, settings(options.set)), show)
 
 
+def cluster_of(inventory: str) -> dict[str, Any]:
+    from cosim.deploy.lab import Lab
+    from cosim.deploy.usage import lab_cluster
+
+    return lab_cluster(Lab(inventory))
+
+
 def main(options: Namespace) -> int:
     if options.junit and not options.junit.parent.is_dir() and options.junit.parent != options.out:
         raise InputError(f"--junit {options.junit}: there is no folder {options.junit.parent}")
-    plan = checked(options.study, options)
     where = {"workers": options.workers, "scheduler": options.scheduler, "tls": options.tls}
+    if options.inventory:
+        if options.tls:
+            raise InputError("--tls: a lab has its own certificate; leave this out with --inventory")
+        where = cluster_of(options.inventory)
+    plan = checked(options.study, options)
     try:
         with progress_bar("runs") as show:
 
@@ -35,6 +47,13 @@ def main(options: Namespace) -> int:
     except StudyStopped as error:
         err.print(f"The study stopped, as {error}. {AGAIN}")
         return FAILED
+    except InputError as error:
+        if options.inventory and str(error).startswith("--scheduler "):
+            cause = str(error).removeprefix("--")
+            raise InputError(
+                f"{options.inventory}: {cause}; see: gridloop deploy status {options.inventory}"
+            ) from error
+        raise
     except KeyboardInterrupt:
         err.print(AGAIN)
         raise

@@ -2,10 +2,9 @@ from argparse import Namespace
 
 from cosim.batch.study import is_study
 from cosim.clock import show
-from cosim.commands.options import overrides
+from cosim.commands.options import chosen_scenario
 from cosim.notes import notes, without_hardware
 from cosim.scenario.controller import OWN
-from cosim.scenario.loading import load_scenario
 from cosim.site import spans
 from cosim.world import build_world
 from hil.settings import show_seconds
@@ -14,7 +13,8 @@ from hil.settings import show_seconds
 def main(options: Namespace) -> int:
     if is_study(options.scenario):
         return _check_study(options)
-    world = build_world(load_scenario(options.scenario, overrides(options)))
+    with chosen_scenario(options, to_run=False) as chosen:
+        world = build_world(chosen)
     scenario, grid, clock = world.scenario, world.grid, world.clock
     counts = ", ".join(
         f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "sgen", "storage", "gen") if len(grid[t])
@@ -42,12 +42,15 @@ def main(options: Namespace) -> int:
 
 
 def _check_study(options: Namespace) -> int:
-    from cosim.commands.batch import checked
+    from cosim.commands.batch import checked, cluster_of
 
+    where = cluster_of(options.inventory) if options.inventory else {}
     plan = checked(options.scenario, options)
     print(f"{options.scenario}: no problems")
     print(f"  runs          {plan.count:,}: {len(plan.cases):,} cases × {len(plan.cases[0].seeds):,} seeds")
     print(f"  varied        {', '.join(plan.cases[0].columns) or 'nothing'}")
     print(f"  controllers   {', '.join(plan.labels)}")
     print(f"  files         {', '.join(plan.contents) or 'none'}")
+    if where:
+        print(f"  scheduler     {where['scheduler']}")
     return 0

@@ -2,7 +2,7 @@ from argparse import Namespace
 
 from cosim.cli import FAILED
 from cosim.commands.hil_view import viewing
-from cosim.commands.options import overrides
+from cosim.commands.options import chosen_scenario, overrides
 from cosim.commands.run import reported, show_results
 from cosim.commands.terminal import err, out, print_table, progress_bar
 from cosim.hardware.realtime import run_hardware
@@ -19,8 +19,8 @@ def main(options: Namespace) -> int:
 
 @reported
 def _run(options: Namespace) -> int:
-    scenario = load_scenario(options.scenario, overrides(options))
-    result = run_hardware(scenario, options.out, arm=options.arm, watch=viewing)
+    with chosen_scenario(options) as scenario:
+        result = run_hardware(scenario, options.out, arm=options.arm, watch=viewing)
     devices = result.summary["hardware"]["devices"]
     rows = [[d["name"], name, *(f"{x:.6g}" for x in span)] for d in devices for name, span in d["withheld"].items()]
     if rows:

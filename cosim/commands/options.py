@@ -1,10 +1,15 @@
 """The options that change a scenario."""
 
+import sys
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from cosim.errors import InputError
 from cosim.scenario.document import parse_document
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import Scenario
 
 
 def settings(assignments: list[str]) -> dict[str, Any]:
@@ -27,3 +32,18 @@ def overrides(options: Namespace) -> dict[str, Any]:
         "controller.transport": options.transport,
     }
     return settings(options.set) | {key: value for key, value in given.items() if value is not None}
+
+
+@contextmanager
+def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[Scenario]:
+    """With its overrides, and on the lab of `--inventory`."""
+    if options.inventory is None:
+        yield load_scenario(options.scenario, overrides(options))
+        return
+    from cosim.deploy.lab import Lab
+    from cosim.deploy.usage import lab_scenario, using
+
+    lab = Lab(options.inventory)
+    scenario = lab_scenario(options.scenario, lab, overrides(options), lambda note: print(note, file=sys.stderr))
+    with using(lab, scenario) if to_run else nullcontext():
+        yield scenario

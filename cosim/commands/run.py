@@ -3,7 +3,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cosim.cli import FAILED
-from cosim.commands.options import overrides
+from cosim.commands.options import chosen_scenario, overrides
 from cosim.commands.terminal import err, out, print_table, progress_bar
 from cosim.errors import RunFailed
 from cosim.results.compare import headlines
@@ -32,21 +32,26 @@ def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
 
 @reported
 def main(options: Namespace) -> int:
-    changes = overrides(options)
-    scenario = load_scenario(options.scenario, changes)
+    with chosen_scenario(options) as scenario:
+        baselines = _baselines(options)
+        results = [_run(scenario, options.out)]
+    results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
+    return show_results([scenario, *baselines], results)
+
+
+def _baselines(options: Namespace) -> list[Scenario]:
     shared = {
-        key: value for key, value in changes.items() if not key.startswith(("controller.model", "controller.params"))
+        key: value
+        for key, value in overrides(options).items()
+        if not key.startswith(("controller.model", "controller.params"))
     }
-    baselines = [
+    return [
         load_scenario(
             options.scenario,
             shared | {"controller.kind": kind, "controller.transport": "inproc", "expect": {}, "live": None},
         )
         for kind in dict.fromkeys(filter(None, map(str.strip, options.against.split(","))))
     ]
-    results = [_run(scenario, options.out)]
-    results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
-    return show_results([scenario, *baselines], results)
 
 
 def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:

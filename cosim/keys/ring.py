@@ -12,7 +12,7 @@ import zmq
 from agents.transports.access import RUN, Key, check_name, parse_endpoint, read_key
 from agents.wire.roster import OWN_PREFIX
 from cosim.keys import mosquitto
-from cosim.keys.certificates import Identity, issue
+from cosim.keys.certificates import Identity, is_for, issue
 from cosim.scenario.controller import ANY, OWN
 
 CLUSTER = "cluster.pem"
@@ -55,15 +55,26 @@ def make_keys(folder: Path, nodes: Sequence[str], hosts: Sequence[str] = (), rep
         # It signs itself, so that neither the broker's certificate nor a node's key opens the cluster.
         cluster = issue("cluster")
         write_secret(folder / CLUSTER, cluster.certificate + cluster.private_key)
-    if hosts or not (broker / "certificate.pem").exists():
-        identity = issue("broker", authority, [*(hosts or [platform.node()]), "localhost", "127.0.0.1"])
+    certificate, names = broker / "certificate.pem", [*(hosts or [platform.node()]), "localhost", "127.0.0.1"]
+    if not certificate.exists() or (hosts and not is_for(certificate.read_text(), names)):
+        identity = issue("broker", authority, names)
         write_secret(broker / "private.pem", identity.private_key)
-        write_secret(broker / "certificate.pem", identity.certificate)
+        write_secret(certificate, identity.certificate)
     write_secret(broker / "passwords", mosquitto.passwords([run, *known]))
     for name, text in (("topics", mosquitto.TOPICS), ("mosquitto.conf", mosquitto.configuration())):
         if not (broker / name).exists():
             write_secret(broker / name, text)
     return made
+
+
+def renew_authority(folder: Path) -> None:
+    """Nobody trusts the broker's certificate any more. `make_keys` issues the next."""
+    authority = issue("gridloop")
+    (folder / "broker/certificate.pem").unlink(missing_ok=True)
+    write_secret(folder / "authority.pem", authority.private_key)
+    write_secret(folder / "ca.pem", authority.certificate)
+    for key in filter(None, map(read_key, folder.glob("*.key"))):
+        _write_key(folder, msgspec.structs.replace(key, ca=authority.certificate))
 
 
 def write_secret(path: Path, text: str) -> None:

@@ -1,0 +1,31 @@
+"""Keeps a lab's keys in step with its inventory."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from agents.transports.access import RUN
+from cosim.deploy.lab import Lab
+from cosim.keys.ring import CLUSTER, make_keys, renew_authority
+
+
+def update_keys(lab: Lab, folder: Path, replaced: Collection[str]) -> bool:
+    """Whatever a replaced host held is made anew, and so is what a host held for a role that it has lost.
+
+    Returns whether any key was withdrawn.
+    """
+    inventory, holders = lab.inventory, lab.memory.holders
+    agents = [host.name for host in inventory.having("agent")]
+    now = {
+        "cluster": [host.name for host in inventory.hosts if host.in_cluster],
+        "broker": [host.name for host in inventory.having("broker")],
+    }
+    spent = {what for what, names in holders.items() if any(n in replaced or n not in now[what] for n in names)}
+    gone = [path for path in folder.glob("*.key") if path.stem in replaced or path.stem not in (RUN, *agents)]
+    for path in gone + [folder / CLUSTER] * ("cluster" in spent):
+        path.unlink(missing_ok=True)
+    if "broker" in spent and folder.exists():
+        renew_authority(folder)
+    viewers = [None, *(host for host in inventory.hosts if host.name in lab.memory.hosts)]
+    make_keys(folder, agents, sorted({address for host in viewers if (address := lab.address("broker", host))}))
+    lab.memory.holders = now
+    return bool(gone or spent)

@@ -1,0 +1,46 @@
+"""What a host can install."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.tags import Tag, compatible_tags, cpython_tags
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Linux with glibc and CPython."""
+
+    python: str
+    machine: str
+    glibc: str
+
+    def __str__(self) -> str:
+        return f"Python {self.python} on {self.machine} with glibc {self.glibc}"
+
+    @property
+    def minor(self) -> tuple[int, ...]:
+        return tuple(map(int, self.python.split(".")[:2]))
+
+    @property
+    def names(self) -> list[str]:
+        levels = [f"manylinux_2_{minor}" for minor in range(int(self.glibc.split(".")[1]), 4, -1)]
+        return [f"{level}_{self.machine}" for level in (*levels, "manylinux2014", "manylinux2010", "manylinux1")]
+
+    @cached_property
+    def tags(self) -> frozenset[Tag]:
+        abi = "cp{}{}".format(*self.minor)
+        return frozenset([*cpython_tags(self.minor, [abi], self.names), *compatible_tags(self.minor, abi, self.names)])
+
+    @property
+    def markers(self) -> dict[str, str]:
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": self.python,
+            "os_name": "posix",
+            "platform_machine": self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": "Linux",
+            "python_full_version": self.python,
+            "python_version": "{}.{}".format(*self.minor),
+            "sys_platform": "linux",
+        }

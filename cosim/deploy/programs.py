@@ -1,0 +1,86 @@
+"""Other programs on a host, and the user that they run as. Sent to the host: standard library only."""
+
+import os
+import pwd
+import shutil
+import subprocess
+from pathlib import Path
+
+SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SERVICE_USER = "gridloop"
+
+
+class Refusal(Exception):
+    """Gives the cause and the remedy."""
+
+
+def find(program: str) -> str | None:
+    return shutil.which(program) or shutil.which(program, path=SEARCHED)
+
+
+def environment() -> dict[str, str]:
+    """Nothing of the login's, such as a PYTHONPATH, reaches an install or a service."""
+    return {"PATH": SEARCHED, "LANG": "C.UTF-8", "HOME": str(Path.cwd() / "work")}
+
+
+def was_root() -> bool:
+    return os.getresuid()[2] == 0
+
+
+def call(*command: str | Path, within_s: float = 60, as_root: bool = False, given: str = "") -> str:
+    """Its output. Raises Refusal with the last thing that it said."""
+    words = list(map(str, command))
+    name, regain = Path(words[0]).name, as_root and was_root()
+    if as_root:
+        words = [*([] if regain else [find("sudo") or "sudo", "-n"]), find(words[0]) or words[0], *words[1:]]
+    try:
+        done = subprocess.run(
+            words,
+            input=given,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=within_s,
+            env=environment() | {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}"},
+            preexec_fn=(lambda: os.setresuid(0, 0, 0)) if regain else None,
+        )
+    except subprocess.TimeoutExpired:
+        raise Refusal(f"{name} did not end within {within_s:g} s") from None
+    except OSError as error:
+        raise Refusal(f"{name} does not start: {error.strerror}") from None
+    if done.returncode:
+        last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][-400:]
+        raise Refusal(last or f"{name} ended with code {done.returncode}")
+    return done.stdout
+
+
+def account(wanted: str | None, create: bool) -> pwd.struct_passwd:
+    """Whom the services run as. One that does not exist yet has root's numbers."""
+    if os.getuid() != 0:
+        if wanted not in (None, (own := pwd.getpwuid(os.getuid())).pw_name):
+            raise Refusal(f"the login is {own.pw_name}, not {wanted}; log in as {wanted} or root, or remove `user`")
+        return own
+    name = wanted or SERVICE_USER
+    try:
+        found = pwd.getpwnam(name)
+    except KeyError:
+        home = f"/var/lib/{name}"
+        if not create:
+            return pwd.struct_passwd((name, "", 0, 0, "", home, ""))
+        options = "--system", "--user-group", "--create-home", "--home-dir", home, "--shell", "/usr/sbin/nologin"
+        try:
+            call("useradd", *options, name, as_root=True)
+        except Refusal as error:
+            raise Refusal(f"the user {name} cannot be made ({error}); make it, or name another as `user`") from None
+        return pwd.getpwnam(name)
+    if found.pw_uid == 0:
+        raise Refusal(f"{name} has root's rights; name an unprivileged `user`")
+    return found
+
+
+def become(user: pwd.struct_passwd) -> None:
+    """Root stays only as the saved user, for systemd. A program that is started does not inherit it."""
+    if os.getuid() != user.pw_uid:
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)
+        os.setresuid(user.pw_uid, user.pw_uid, 0)

@@ -1,0 +1,87 @@
+"""What one host installs, and the names by which it can tell that it has it."""
+
+import base64
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+
+from cosim.batch.luggage import files_of
+from cosim.deploy.inventory import Host, Inventory
+from cosim.deploy.packing import mark, own_files, pack_own
+from cosim.deploy.platforms import Platform
+from cosim.deploy.session import HostError, Session
+from cosim.deploy.wheelhouse import Wheelhouse, read_wheel
+
+SEND_S, INSTALL_S = 3600, 5400
+_ONLY_FOR_DEPLOYING = ("pyinfra", "pip")
+
+
+class Release:
+    def __init__(self, inventory: Inventory, host: Host, platform: Platform, interpreter: str = "") -> None:
+        self._house, self._platform = Wheelhouse(), platform
+        computes = host.in_cluster or "agent" in host.roles
+        packages = list(dict.fromkeys([*inventory.packages * computes, *host.packages]))
+        self._own = [self._house.own_package(Path(each), platform) for each in packages if Path(each).is_absolute()]
+        given = {Requirement(read_wheel(wheel).name).name.lower() for wheel in self._own}
+        wanted = [*_requirements(host), *(each for each in packages if not Path(each).is_absolute())]
+        wanted += [each for wheel in self._own for each in read_wheel(wheel).requires or ()]
+        self._libraries = self._house.libraries(
+            [w for w in wanted if Requirement(w).name.lower() not in given], platform
+        )
+        self.libraries = mark(interpreter, platform.machine, *(library.pin for library in self._libraries))
+
+        classes = inventory.controllers if "agent" in host.roles else []
+        self._files, self._roles = _controller_files(classes), ",".join(sorted(set(host.roles)))
+        own = {wheel.name: wheel.read_bytes() for wheel in self._own}
+        names = [Path(each).name for each in classes]
+        self.name = mark(self.libraries, own_files(), own, self._files, self._roles, *names)
+        self.controllers = [f"releases/{self.name}/controllers/{each}" if ".py:" in each else each for each in names]
+        """As the host's nodes name them."""
+
+    def wheels(self) -> list[Path]:
+        """Those of the libraries, from the cache or into it."""
+        return [self._house.wheel(library, self._platform) for library in self._libraries]
+
+    def install_libraries(self, session: Session) -> None:
+        wheels = self.wheels()
+        session.ask("install_libraries", INSTALL_S, name=self.libraries, **self._send(session, wheels))
+
+    def install(self, session: Session) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            sent = self._send(session, [pack_own(Path(folder)), *self._own])
+        texts = {name: base64.b64encode(content).decode() for name, content in self._files.items()}
+        trial = [self._roles, *self.controllers]
+        session.ask(
+            "install_release", INSTALL_S, name=self.name, libraries=self.libraries, files=texts, trial=trial, **sent
+        )
+
+    def _send(self, session: Session, wheels: Sequence[Path]) -> dict[str, Any]:
+        pip = self._house.wheel(self._house.libraries(["pip"], self._platform)[0], self._platform)
+        upload = list(dict.fromkeys([pip, *wheels]))
+        session.ask("receive", SEND_S, upload, sizes={path.name: path.stat().st_size for path in upload})
+        return {"pip": pip.name, "wheels": [wheel.name for wheel in wheels]}
+
+
+def _requirements(host: Host) -> list[str]:
+    if host.in_cluster:
+        listed = distribution("gridloop").requires or []
+    else:
+        listed = (files("cosim.kit") / "node-requirements.txt").read_text("utf-8").splitlines()
+    wanted = [line for line in listed if line.strip() and not line.startswith("#")]
+    return ["supervisor", *(line for line in wanted if Requirement(line).name not in _ONLY_FOR_DEPLOYING)]
+
+
+def _controller_files(classes: Sequence[str]) -> dict[str, bytes]:
+    """Each `file.py`, and what it imports from beside it."""
+    found: dict[str, bytes] = {}
+    for reference in classes:
+        for path in map(Path, files_of(reference)):
+            name, content = f"controllers/{path.relative_to(Path(reference).parent).as_posix()}", path.read_bytes()
+            if found.setdefault(name, content) != content:
+                raise HostError(f"two of the controllers import different files called {path.name}; rename one")
+    return found

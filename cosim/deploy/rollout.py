@@ -1,0 +1,112 @@
+"""`up`: pyinfra takes all hosts through each step together, and goes on without those that fail."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import gevent
+from pyinfra import host as present
+from pyinfra.api import Config, FunctionCommand, Inventory, State, operation
+from pyinfra.api.exceptions import PyinfraError
+from pyinfra.api.operation import add_op
+from pyinfra.api.operations import run_ops
+
+from cosim.deploy.arguments import WAIT_S
+from cosim.deploy.credentials import update_keys
+from cosim.deploy.lab import Lab
+from cosim.deploy.probes import probe
+from cosim.deploy.services import BROKER, SCHEDULER
+from cosim.deploy.session import HostError
+from cosim.deploy.visit import Visit
+from cosim.errors import InputError
+from hil.spelling import suggest
+
+AT_ONCE = 32
+Step = Callable[[Visit], None]
+
+
+def up(
+    lab: Lab, say: Callable[[str], None], dry_run: bool = False, replace: Sequence[str] = (), wait_s: float = WAIT_S
+) -> list[Visit]:
+    """Each host's visit has its `failure`, if any, and whether anything `changed`. `replace` gives hosts new keys."""
+    names = [host.name for host in lab.inventory.hosts]
+    for name in replace:
+        if name not in names:
+            raise InputError(f"--replace-keys {name}: {lab.path} has no such host; {suggest(name, names)}")
+    visits = [Visit(lab, host, say, dry_run) for host in lab.inventory.hosts]
+    hubs = [visit for visit in visits if {BROKER, SCHEDULER} & set(visit.host.roles)]
+    with ExitStack() as stack:
+        keys = lab.keys
+        if dry_run:
+            keys = Path(stack.enter_context(tempfile.TemporaryDirectory()), "keys")
+            with suppress(FileNotFoundError):
+                shutil.copytree(lab.keys, keys)
+        else:
+            stack.enter_context(lab.changing())
+        for visit in visits:
+            stack.callback(visit.close)
+        ports, lab.memory.ports = lab.memory.ports, lab.inventory.ports.model_dump()
+
+        _across(visits, Visit.check)
+        try:
+            withdrawn = update_keys(lab, keys, replace)
+        except (ValueError, OSError) as error:
+            raise InputError(f"{lab.keys}: {error}; delete this folder to give the whole lab new keys") from error
+        if not dry_run:
+            stack.callback(lab.save)
+            # A run must find the ports that are in use, which are the old ones if no host takes up the new.
+            stack.callback(lambda: all(visit.failure for visit in visits) and lab.memory.ports.update(ports))
+            lab.save()
+        _across(visits, Visit.install)
+        # The others would be refused by a broker or a scheduler that does not know their keys yet.
+        for group in (hubs, [visit for visit in visits if visit not in hubs]):
+            _across(group, lambda visit: visit.switch(keys))
+        if not dry_run:
+            wanted = [(visit.host.name, each.name) for visit in visits if not visit.failure for each in visit.services]
+            findings = probe(lab, wanted, wait_s)
+            _across(visits, lambda visit: visit.settle(findings))
+    for visit in hubs:
+        visit.failure += ". Until `up` succeeds there, it still admits the old keys" * bool(visit.failure and withdrawn)
+    for name in sorted(lab.memory.hosts.keys() - names):
+        if lab.memory.hosts[name].roles:
+            say(f"{name}: note: has left the inventory; to stop it, run: gridloop deploy down {lab.path} --host {name}")
+    return visits
+
+
+@operation()
+def _take(step: Step, visits: dict[str, Visit]) -> Iterator[FunctionCommand]:
+    def command(state: State, host: object) -> bool:
+        # A step blocks, and nothing here is monkey-patched, as ZeroMQ, asyncio and Dask share this process.
+        return gevent.get_hub().threadpool.apply(_attempt, (step, visit))
+
+    visit = visits[present.name]
+    yield FunctionCommand(command, (), {})
+
+
+def _attempt(step: Step, visit: Visit) -> bool:
+    try:
+        step(visit)
+    except HostError as error:
+        visit.fail(str(error))
+    except OSError as error:
+        visit.fail(f"on this machine, {error}; mend that, and try again")
+    return not visit.failure
+
+
+def _across(visits: Sequence[Visit], step: Step) -> None:
+    if not (left := {visit.host.name: visit for visit in visits if not visit.failure}):
+        return
+    logging.getLogger("pyinfra").disabled = True
+    gevent.get_hub().threadpool.maxsize = AT_ONCE
+    state = State(Inventory((list(left), {})), Config(PARALLEL=AT_ONCE), check_for_changes=False)
+    for host in state.inventory:
+        state.activate_host(host)
+    add_op(state, _take, step, left, name="step")
+    # That no host is left is told by their own failures.
+    with suppress(PyinfraError):
+        run_ops(state)
+    for host in state.failed_hosts:
+        left[host.name].failure = left[host.name].failure or "gridloop itself failed; please report this"

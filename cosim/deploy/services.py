@@ -1,0 +1,67 @@
+"""The services of a host's roles: each one's command, and the only secrets that it gets."""
+
+import json
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from agents.transports.access import bracketed
+from cosim.deploy.inventory import Host
+from cosim.deploy.lab import Lab
+from cosim.deploy.packing import mark
+from cosim.deploy.release import Release
+from cosim.keys import mosquitto
+from cosim.keys.ring import CLUSTER
+
+ZMQ, MQTT, BROKER, SCHEDULER, WORKER = "agent-zmq", "agent-mqtt", "broker", "scheduler", "worker"
+HUBS = {MQTT: BROKER, WORKER: SCHEDULER}
+"""What a service cannot answer without."""
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    folder: str
+    """Named after all that is in it, so it is another whenever the service must start anew."""
+    files: dict[str, str]
+
+
+def templates() -> dict[str, str]:
+    return {name: _from_kit(name) for name in ("gridloop.service", "supervisord.conf")}
+
+
+def _from_kit(name: str) -> str:
+    return (files("cosim.kit") / name).read_text("utf-8")
+
+
+def service_names(lab: Lab, host: Host) -> list[str]:
+    agents = [ZMQ, *[MQTT] * bool(lab.inventory.having(BROKER))] * ("agent" in host.roles)
+    return [role for role in (BROKER, SCHEDULER, WORKER) if role in host.roles] + agents
+
+
+def plan_services(lab: Lab, host: Host, keys: Path, release: Release, mosquitto_path: str) -> list[Service]:
+    """Leaves out those whose broker or scheduler was never reached."""
+    python, services = [f"{{root}}/releases/{release.name}/bin/python", "-P", "-m"], []
+    for name in service_names(lab, host):
+        hub = lab.url(HUBS[name], host) if name in HUBS else None
+        if name in HUBS and hub is None:
+            continue
+        if name == BROKER:
+            command = [mosquitto_path, "-c", "mosquitto.conf"]
+            own = {each: (keys / BROKER / each).read_text() for each in ("certificate.pem", "private.pem", "passwords")}
+            own |= {"topics": mosquitto.TOPICS, "mosquitto.conf": mosquitto.configuration(lab.port(BROKER))}
+        elif name in (SCHEDULER, WORKER):
+            everywhere = "[::]" if ":" in (lab.address(SCHEDULER) or "") else "0.0.0.0"
+            address = hub or f"tls://{everywhere}:{lab.port(SCHEDULER)}"
+            command = [*python, "cosim.deploy.cluster", name, address, "--tls", CLUSTER, "--name", host.name]
+            command += ["--folder", "{root}/work", "--threads", str(host.threads or 0)] * (name == WORKER)
+            own = {CLUSTER: (keys / CLUSTER).read_text()}
+        else:
+            address = hub or f"tcp://{bracketed(lab.desk(host))}:{lab.port('run')}"
+            command = [*python, "cosim", "node", "--connect", address, "--key", "node.key"]
+            for kind in release.controllers:
+                command += ["--controller", f"{{root}}/{kind}" if ".py:" in kind else kind]
+            own = {"node.key": (keys / f"{host.name}.key").read_text()}
+        own |= {"service.json": json.dumps({"name": name, "command": command}), "launch.py": _from_kit("launch.py")}
+        services.append(Service(name, f"{name}-{mark(release.name, own, templates())}", own))
+    return services

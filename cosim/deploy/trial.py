@@ -1,0 +1,29 @@
+"""Tries a new install before any service is switched to it: `python -m cosim.deploy.trial ROLES [CLASS]...`."""
+
+import sys
+from importlib import import_module
+
+from agents.catalog import controller_class, describe
+from agents.controller import ControllerError
+
+_NEEDED = {
+    "agent": ("cosim.commands.node", "agents.transports.zeromq", "agents.transports.mqtt", "onnxruntime"),
+    "broker": (),
+    "scheduler": ("cosim.deploy.cluster", "cosim.batch.worker"),
+    "worker": ("cosim.deploy.cluster", "cosim.batch.worker", "cosim.batch.performer"),
+}
+
+
+def main(roles: str, *controllers: str) -> str | None:
+    try:
+        for module in ("supervisor.supervisord", "cosim.cli", *(m for role in roles.split(",") for m in _NEEDED[role])):
+            import_module(module)
+        for kind in controllers:
+            controller_class(kind)
+    except Exception as error:
+        return " ".join((str(error) if isinstance(error, ControllerError) else describe(error)).split())
+    return None
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
