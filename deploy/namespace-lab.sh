@@ -94,6 +94,7 @@ User root
 IdentityFile $folder/ssh/login
 IdentitiesOnly yes
 IdentityAgent none
+Ciphers ^aes128-gcm@openssh.com
 UserKnownHostsFile $folder/ssh/known_hosts
 GlobalKnownHostsFile /dev/null
 END

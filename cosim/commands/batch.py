@@ -1,3 +1,4 @@
+import warnings
 from argparse import Namespace
 from typing import Any
 
@@ -36,6 +37,8 @@ def main(options: Namespace) -> int:
         if options.tls:
             raise InputError("--tls: a lab has its own certificate; leave this out with --inventory")
         where = cluster_of(options.inventory)
+        # Dask warns even of another patch release of Python. Each worker checks what can change a result.
+        warnings.filterwarnings("ignore", "Mismatched versions found")
     plan = checked(options.study, options)
     try:
         with progress_bar("runs") as show:

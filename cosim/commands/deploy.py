@@ -47,7 +47,9 @@ def _fetch(lab: Lab, options: Namespace) -> int:
         try:
             if (known := lab.memory.hosts.get(host.name)) is None or known.platform is None:
                 raise HostError(f"its kind of machine is not known yet; run once: {lab.up}")
-            _say(f"{host.name}: {len(Release(lab.inventory, host, known.platform).wheels())} wheels for {known.platform}")
+            _say(
+                f"{host.name}: {len(Release(lab.inventory, host, known.platform).wheels())} wheels for {known.platform}"
+            )
         except (HostError, OSError) as error:
             failures[host.name] = str(error)
     return _failed(failures)

@@ -6,7 +6,7 @@ from typing import Any
 from cosim.deploy.inventory import Host
 
 MACHINES = ("x86_64", "aarch64")
-LIGHT_BYTES, FULL_BYTES, RELEASE_BYTES = 400e6, 2500e6, 50e6
+LIGHT_BYTES, FULL_BYTES, RELEASE_BYTES = 400e6, 3500e6, 50e6
 """An install, and for a moment its wheels."""
 CLOCK_NOTE_S, CLOCK_LIMIT_S = 2.0, 5 * 365 * 86400.0
 

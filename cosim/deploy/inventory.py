@@ -12,7 +12,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Valida
 from cosim.errors import InputError, Problem
 from cosim.keys.ring import check_node_name
 from cosim.scenario.document import read_document
-from cosim.scenario.loading import explain
 from cosim.scenario.values import as_list
 from hil.settings import AnyCase, Settings, resolve_class, resolve_path
 
@@ -177,6 +176,9 @@ def load_inventory(path: str | Path) -> Inventory:
         hosts = dict(enumerate(inventory.hosts))
         document.problems += _check_lab(inventory)
     except ValidationError as error:
+        # This brings in pandapower, which would double the time of a command that needs no grid.
+        from cosim.scenario.loading import explain
+
         document.problems += [Problem(each["loc"], explain(each)) for each in error.errors()]
         faulty = {problem.key[:2] for problem in document.problems}
         hosts = {

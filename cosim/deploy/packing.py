@@ -4,6 +4,7 @@ import base64
 import csv
 import hashlib
 import io
+import shutil
 import zipfile
 from collections.abc import Mapping
 from functools import cache
@@ -62,13 +63,17 @@ def tags_of(package: Distribution) -> frozenset[Tag]:
 def repack(package: Distribution, tag: Tag, folder: Path) -> Path:
     """Uncompressed, as unpacking would cost a small host more than a lab's network saves."""
     path, rows, info = folder / f"{_stem(package)}-{tag}.whl", [], ""
-    with zipfile.ZipFile(path, "w", strict_timestamps=False) as wheel:
+    with zipfile.ZipFile(path, "w") as wheel:
         for row in filter(None, csv.reader((package.read_text("RECORD") or "").splitlines())):
             top, _, rest = row[0].partition("/")
             if top.endswith(".dist-info") and rest in _OF_THE_INSTALLER:
                 info = top
             elif top not in ("..", "") and "__pycache__" not in row[0]:
-                wheel.write(str(package.locate_file(row[0])), row[0])
+                entry = zipfile.ZipInfo.from_file(
+                    source := str(package.locate_file(row[0])), row[0], strict_timestamps=False
+                )
+                with open(source, "rb") as file, wheel.open(entry, "w") as packed:
+                    shutil.copyfileobj(file, packed, 2**20)
                 rows.append(row)
         _record(wheel, info, rows)
     return path

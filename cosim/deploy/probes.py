@@ -4,9 +4,9 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from filelock import Timeout
@@ -44,13 +44,14 @@ def probe(lab: Lab, wanted: Collection[tuple[str, str]], wait_s: float) -> Findi
     def hosts(service: str) -> list[str]:
         return [host for host, name in wanted if name == service]
 
-    with ThreadPoolExecutor() as pool:
+    # Unlike an executor, this does not wait for its threads when it is interrupted.
+    with ThreadPool(3) as pool:
         jobs = [
-            pool.submit(_zeromq, lab, hosts(ZMQ), wait_s),
-            pool.submit(_mqtt, lab, hosts(BROKER), hosts(MQTT), wait_s),
-            pool.submit(_dask, lab, hosts(SCHEDULER), hosts(WORKER), wait_s),
+            pool.apply_async(_zeromq, (lab, hosts(ZMQ), wait_s)),
+            pool.apply_async(_mqtt, (lab, hosts(BROKER), hosts(MQTT), wait_s)),
+            pool.apply_async(_dask, (lab, hosts(SCHEDULER), hosts(WORKER), wait_s)),
         ]
-        return {key: finding for job in jobs for key, finding in job.result().items()}
+        return {key: finding for job in jobs for key, finding in job.get().items()}
 
 
 def _all(hosts: Collection[str], service: str, finding: Finding) -> Findings:

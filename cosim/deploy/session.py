@@ -141,6 +141,8 @@ class Session:
 
     def _why_it_ended(self) -> str:
         code = self._end(CONNECT_S)
+        if self._errors.closed:
+            return "it was interrupted"
         self._errors.seek(0)
         said = self._errors.read().decode(errors="replace").strip()
         last = printable(said.rpartition("\n")[2])[-200:]

@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import platform
+import re
 import shutil
 import signal
 import socket
@@ -23,13 +24,16 @@ from cosim.deploy.supervision import LOGS, PIDS, SERVICES
 
 MARKER, CURRENT = Path("gridloop-host"), Path("current.json")
 MOST_LOG_BYTES = 2**20
+BACK_S = 20
+_IN_A_UNIT = ("name", "folder", "release")
 
 
 class Steward:
-    """A *setup* is a host's `version`, `keeper`, `libraries`, `release`, `templates`, and `services` by name."""
+    """A *setup* is a host's `version`, `keeper`, `libraries`, `release`, and `services` by name."""
 
     def __init__(self) -> None:
         self._there, self._keeper = False, ""
+        self._templates: dict[str, str] = {}
         self._before: dict[str, Any] | None = None
         """The setup to go back to, while a switch is not confirmed."""
 
@@ -92,6 +96,9 @@ class Steward:
         """The present one. Each service has its `pid`, if it runs."""
         setup = json.loads(CURRENT.read_bytes()) if self._there and CURRENT.exists() else {"services": {}}
         for name, service in setup["services"].items():
+            # The services can write to this file, and its words go into units that root installs.
+            if not all(re.fullmatch("[a-z0-9-]+", word) for word in (name, *map(service.get, _IN_A_UNIT))):
+                raise Refusal(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
             service["pid"] = supervision.running(setup["keeper"], name)
         return setup
 
@@ -126,11 +133,11 @@ class Steward:
         finally:
             shutil.rmtree(INCOMING, ignore_errors=True)
 
-    def switch(self, setup: dict[str, Any], files: dict[str, dict[str, str]]) -> None:
+    def switch(self, setup: dict[str, Any], files: dict[str, dict[str, str]], templates: dict[str, str]) -> None:
         """`files` are by the folder of their service."""
         for folder, texts in files.items():
             installs.write_files(SERVICES / folder, {name: text.encode() for name, text in texts.items()})
-        self._before = self.setup()
+        self._before, self._templates = self.setup(), templates
         self._apply(setup | {"keeper": self._keeper})
 
     def _apply(self, setup: dict[str, Any]) -> None:
@@ -147,7 +154,7 @@ class Steward:
         partial.replace(CURRENT)
         for name, service in services.items():
             if name not in kept:
-                supervision.start(setup["keeper"], service, setup["templates"])
+                supervision.start(setup["keeper"], service, self._templates)
 
     def confirm(self) -> None:
         self._before, setup = None, self.setup()
@@ -158,8 +165,14 @@ class Steward:
     def revert(self) -> None:
         """Go back to what there was before the switch, which may be nothing."""
         before, self._before = self._before, None
-        if before is not None:
-            self._apply({"keeper": self._keeper} | before)
+        if before is None:
+            return
+        self._apply({"keeper": self._keeper} | before)
+        deadline_s = time.monotonic() + BACK_S
+        while not all(map(supervision.alive, before["services"])):
+            if time.monotonic() > deadline_s:
+                raise Refusal("the earlier services do not start either")
+            time.sleep(0.05)
 
     def down(self) -> list[str]:
         """The services that it stopped. Their keys go too; installs, logs and work stay."""

@@ -84,7 +84,7 @@ def using(lab: Lab, scenario: Scenario) -> Iterator[None]:
     """Tells `status` and `up` that the run's port is taken by a run, and keeps them off it."""
     with ExitStack() as stack:
         if scenario.controller.transport == "zmq":
-            busy = "another run has the agents over ZeroMQ; wait for its end, or use --transport mqtt"
+            busy = "another run, or an `up`, has the agents over ZeroMQ; wait for its end, or use --transport mqtt"
             stack.enter_context(lab.alone("run", PORT_WAIT_S, busy))
         yield
 

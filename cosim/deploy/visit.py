@@ -114,9 +114,9 @@ class Visit:
             for each in self.services
         }
         setup = {"version": edition()["gridloop"], "libraries": release.libraries, "release": release.name}
-        setup_and_more = setup | {"services": services, "templates": templates()}
+        files = {each.folder: each.files for each in self.services}
         self._switched = True
-        self._ask("switch", SWITCH_S, setup=setup_and_more, files={each.folder: each.files for each in self.services})
+        self._ask("switch", SWITCH_S, setup=setup | {"services": services}, files=files, templates=templates())
 
     def settle(self, findings: Findings) -> None:
         now, troubles = self._ask("setup")["services"], []

@@ -115,7 +115,15 @@ class Wheelhouse:
     def _download(self, requirement: str, platform: Platform) -> Path:
         def download(to: Path) -> None:
             target = [f"--platform={name}" for name in platform.names] + [f"--python-version={platform.python}"]
-            options = ["--retries=2", "--no-deps", "--only-binary=:all:", "--implementation=cp", *target, "--dest", str(to)]
+            options = [
+                "--retries=2",
+                "--no-deps",
+                "--only-binary=:all:",
+                "--implementation=cp",
+                *target,
+                "--dest",
+                str(to),
+            ]
             if said := _pip("download", *options, "--", requirement):
                 raise HostError(
                     f"this machine got no wheel of {requirement} for {platform} ({said});"
