@@ -60,7 +60,7 @@ if __name__ == "__main__":
     parser.add_argument("--grids", nargs="+", choices=("example", *TRAINED, *UNSEEN), default=("example", *GRIDS))
     parser.add_argument("--weeks", nargs="+", type=int, default=TEST_WEEKS[:12:3])
     parser.add_argument("--losses", nargs="+", type=float, default=[0.2])
-    parser.add_argument("--links", nargs="+", choices=LINKS, default=list(LINKS))
+    parser.add_argument("--links", nargs="+", choices=LINKS, default=["all"])
     parser.add_argument("--copies", type=int, default=3, help="of measurements and set-points")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()

@@ -12,6 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 
 from agents.transports.access import is_loopback
+from cosim.batch.worker import end_processes
 from cosim.errors import InputError
 
 CONNECT_S = 15
@@ -19,7 +20,6 @@ _LOCAL = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.allowed-failures": 5,
     # Dask's own logs would make the memory grow with the study.
     "distributed.admin.low-level-log-length": 10,
     "distributed.admin.log-length": 10,
@@ -53,18 +53,24 @@ def open_client(workers: int | None, scheduler: str | None, tls: str | Path | No
     with ExitStack() as stack:
         if scheduler is None:
             stack.enter_context(dask.config.set(_LOCAL))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            # Each worker does its runs in a process of its own anyway, so here it need only be a thread.
             cluster = LocalCluster(
                 n_workers=min(workers or CPU_COUNT, runs),
                 threads_per_worker=1,
+                processes=False,
+                protocol="tcp://",
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 worker_dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
                 memory_limit=0,
-                local_directory=stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)),
+                local_directory=folder,
                 silence_logs=logging.CRITICAL,
             )
-            yield stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            stack.enter_context(cluster)
+            stack.callback(end_processes, folder)
+            yield stack.enter_context(Client(cluster, set_as_default=False))
             return
         security = Security(require_encryption=True, tls_ca_file=str(tls), tls_client_cert=str(tls)) if tls else None
         try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from agents.catalog import fingerprint, load_function, wire_name
+from agents.catalog import BUILT_IN, fingerprint, load_function, wire_name
 from cosim.batch.design import CHOOSING, Draft, cell, drafts
 from cosim.batch.luggage import MAX_BYTES, digest_of, edition, files_of, with_paths
 from cosim.batch.study import Study
@@ -123,7 +123,9 @@ def _label(kind: str, given: Any) -> str:
     more = {key: value for key, value in given.items() if key != "kind"} if isinstance(given, dict) else {}
     more = more.pop("params", None) or {} if list(more) == ["params"] else more
     words = ", ".join(f"{key}={cell(value)}" for key, value in more.items())
-    return wire_name(kind).rpartition(":")[2] + f" ({words})" * bool(words)
+    name = wire_name(kind).rpartition(":")[2]
+    # A class of the user's may be called like a built-in one.
+    return (wire_name(kind) if name.lower() in BUILT_IN else name) + f" ({words})" * bool(words)
 
 
 def _tell_apart(plan: Plan, every: Sequence[Draft]) -> None:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from agents.catalog import BUILT_IN
 from cosim.errors import InputError, Problem
 from cosim.scenario.document import Document
 from cosim.scenario.examples import examples
@@ -60,6 +61,18 @@ def _values(values: list[Any]) -> list[Any]:
     return values
 
 
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else value
+
+
+def _controller(name: str) -> str:
+    """A built-in one may be in any letter case."""
+    return name.lower() if name.lower() in BUILT_IN else name
+
+
+Label = Annotated[str, AfterValidator(_controller)]
+
+
 def _named(cases: Any) -> Any:
     if not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
         return cases
@@ -87,8 +100,8 @@ class Sample(Settings):
 class Expectation(Settings):
     metric: str
     of: Annotated[Literal["mean", "low", "high", "tail", "min", "max", "chance"], AnyCase] = "mean"
-    controller: str | None = None
-    against: str | None = None
+    controller: Label | None = None
+    against: Label | None = None
     where: dict[str, Any] = Field(default_factory=dict)
     min: float | None = None
     max: float | None = None
@@ -123,7 +136,7 @@ class Study(Settings):
     cases: Annotated[dict[str, dict[str, Any] | None], BeforeValidator(_named)] = Field(default_factory=dict)
     sample: Sample | None = None
     seeds: Any = None
-    baseline: str | None = None
+    baseline: Label | None = None
     metrics: Annotated[list[Annotated[str, AfterValidator(resolve_class)]], BeforeValidator(as_list)] = Field(
         default_factory=list
     )
@@ -145,6 +158,7 @@ class Study(Settings):
     @field_validator("seeds")
     @classmethod
     def _count_or_list(cls, seeds: Any) -> Any:
+        seeds = [_whole(seed) for seed in seeds] if isinstance(seeds, list) else _whole(seeds)
         listed = isinstance(seeds, list) and seeds and all(type(s) is int and 0 <= s < 2**63 for s in seeds)
         if seeds is not None and not listed and not (type(seeds) is int and seeds > 0):
             raise ValueError(f"{seeds!r:.60} are no seeds; write how many, such as 20, or list them, such as [1, 2, 3]")

@@ -4,7 +4,6 @@ So a run that hangs or crashes takes no worker with it, and when a worker is kil
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,7 +20,9 @@ from cosim.batch.luggage import edition, unpacked
 from cosim.batch.pipes import receive, send
 
 START_S = 300.0
-_own = threading.local()
+TRIES = 3
+_processes: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
+"""By the worker's folder and the thread."""
 
 
 def perform(job: Job, contents: dict[str, bytes] | None = None) -> Done:
@@ -54,25 +55,42 @@ def _unpack(root: Path, job: Job, contents: dict[str, bytes]) -> None:
         partial.rename(root)
 
 
+def end_processes(folder: str) -> None:
+    """For good: those of the workers whose own folders are within this one."""
+    for place, process in list(_processes.items()):
+        if place[0].startswith(folder):
+            del _processes[place]
+            process.kill()
+            process.wait(START_S)
+
+
 def _in_own_process(job: Job, root: Path) -> Done:
-    if getattr(_own, "process", None) is None or _own.process.poll() is not None:
-        command = [sys.executable, "-P", "-m", "cosim.batch.performer"]
-        _own.process = subprocess.Popen(
-            command, stdin=-1, stdout=-1, env=os.environ | ONE_THREAD, start_new_session=True
-        )
-        if _answer(_own.process, START_S)[0] is None:
-            return Done(error=f"`python -m cosim.batch.performer` does not start on {get_worker().name}", stop=True)
-    process, out = _own.process, tempfile.mkdtemp(dir=root.parent)
-    try:
-        send(process.stdin, msgspec.msgpack.encode((job, str(root), out)))
-        answer, late = _answer(process, job.time_limit_s)
-    finally:
-        shutil.rmtree(out, ignore_errors=True)
-    if answer is not None:
-        return msgspec.msgpack.decode(answer, type=Done)
-    code = process.wait(START_S)
-    how = f"was killed by signal {-code}" if code < 0 else f"ended with code {code}"
-    return Done(error=f"it passed the time limit of {job.time_limit_s:g} s" if late else f"its process {how}")
+    """A run whose process is killed from outside is tried again."""
+    place = str(root.parent), threading.get_ident()
+    for _ in range(TRIES):
+        if (process := _processes.get(place)) is None or process.poll() is not None:
+            command, environment = [sys.executable, "-P", "-m", "cosim.batch.performer"], os.environ | ONE_THREAD
+            process = _processes[place] = subprocess.Popen(
+                command, stdin=-1, stdout=-1, env=environment, start_new_session=True
+            )
+            if _answer(process, START_S)[0] is None and process.wait(START_S) >= 0:
+                return Done(error=f"`python -m cosim.batch.performer` does not start on {get_worker().name}", stop=True)
+        answer, late = _ask(process, job, root)
+        if answer is not None:
+            return msgspec.msgpack.decode(answer, type=Done)
+        if late:
+            return Done(error=f"it passed the time limit of {job.time_limit_s:g} s")
+        if (code := process.wait(START_S)) >= 0 or place not in _processes:
+            return Done(error=f"its process ended with code {code}")
+    return Done(error=f"its process was killed by signal {-code}, {TRIES} times in a row")
+
+
+def _ask(process: "subprocess.Popen[bytes]", job: Job, root: Path) -> tuple[bytes | None, bool]:
+    assert process.stdin is not None
+    with tempfile.TemporaryDirectory(dir=root.parent, ignore_cleanup_errors=True) as out:
+        with suppress(BrokenPipeError):
+            send(process.stdin, msgspec.msgpack.encode((job, str(root), out)))
+        return _answer(process, job.time_limit_s)
 
 
 def _answer(process: "subprocess.Popen[bytes]", limit_s: float) -> tuple[bytes | None, bool]:
@@ -84,7 +102,9 @@ def _answer(process: "subprocess.Popen[bytes]", limit_s: float) -> tuple[bytes |
         late.set()
         process.kill()
 
-    (timer := threading.Timer(limit_s, kill)).start()
+    timer = threading.Timer(limit_s, kill)
+    timer.daemon = True
+    timer.start()
     try:
         answer = receive(process.stdout)
     finally:

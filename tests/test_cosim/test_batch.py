@@ -74,12 +74,14 @@ def stamps(out):
 
 @pytest.fixture(scope="module")
 def done(tmp_path_factory):
-    """A study that was killed, and then taken up again."""
+    """A study whose worker was killed, which was then killed itself, and then taken up again."""
     study = project(folder := tmp_path_factory.mktemp("study"))
     out, slow = folder / "results", "import time; time.sleep(0.3)\nRATE_MW = 0.002\n"
     (folder / "own/rates.py").write_text(slow)
     with subprocess.Popen([*GRIDLOOP, "batch", study, "--out", out, "--workers", "1"], stderr=-3, stdout=-3) as first:
         try:
+            until(lambda: stamps(out), 120)
+            next(p for p in psutil.Process(first.pid).children() if "cosim.batch.performer" in p.cmdline()).kill()
             until(lambda: len(stamps(out)) >= 4, 120)
             family = psutil.Process(first.pid).children(recursive=True)
             sockets = [each for p in (psutil.Process(first.pid), *family) for each in p.net_connections()]
@@ -99,6 +101,7 @@ def test_a_killed_study_goes_on_without_losing_or_repeating_a_run(done):
     assert done["rows"].status.tolist() == ["ok"] * 12
     assert done["collision"] == 2
     assert not done["survivors"]
+    assert not [child for child in psutil.Process().children() if "cosim.batch.performer" in command_line(child)]
     assert not (done["out"] / ".partial").exists()
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
+from devices import Slave
 from lab import call, until
 from support import GRIDLOOP, LV, program, scenario, wide
 
@@ -184,6 +185,27 @@ def test_sigterm_leaves_the_device_safe_and_its_lock_lasts_as_long_as_its_owner(
     holder.kill()
     holder.wait(10)
     assert run(lab(battery.settings, steps=2)).summary["status"] == "ok"
+
+
+def test_a_modbus_device_that_is_unplugged_slow_frozen_or_babbling_is_read_again_when_it_returns(run, write, capsys):
+    slave = Slave()
+    faults = [lambda frame: time.sleep(0.45) or [frame], lambda frame: [], lambda frame: [frame[::-1] * 3]]
+    acts = {5: slave.__exit__, 30: slave.__enter__}
+    for number, fault in enumerate(faults, 1):
+        acts[5 + 50 * number] = lambda fault=fault: setattr(slave, "mangle", fault)
+        acts[30 + 50 * number] = lambda: setattr(slave, "mangle", lambda frame: [frame])
+    with slave:
+        slave.put(10, struct.pack(">f", 7.3))
+        point = {"measure": "load.0.p_mw", "register": 10, "type": "float32", "scale": 0.001}
+        meter = {"name": "meter", "protocol": "modbus", "timeout": "400ms", "points": [point], **slave.keys}
+        result = run(lab(meter, steps=205, step_ms=30), acts)
+        assert slave.writes == []
+        swapped = write(json.dumps({"grid": LV, "hardware": [meter | {"points": [point | {"order": "cdab"}]}]}))
+        assert main(["hil", "probe", str(swapped)]) == 1
+    assert "ABCD" in capsys.readouterr().out
+    measured = np.isclose(wide(result, "load.p_mw")[:, 0], 0.0073)
+    assert measured[4::25].tolist() == [True, False] * 4 + [True]
+    assert kinds(result, "disconnected", "connected")[:2] == ["disconnected", "connected"]
 
 
 DRIVER = """
