@@ -3,7 +3,7 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -77,7 +77,7 @@ def up(
 
 
 @operation()
-def _take(step: Step, visits: dict[str, Visit]) -> Iterator[FunctionCommand]:
+def _take(step: Step, visits: dict[str, Visit]) -> Generator[FunctionCommand, None, None]:
     def command(state: State, host: object) -> bool:
         # A step blocks, and nothing here is monkey-patched, as ZeroMQ, asyncio and Dask share this process.
         return gevent.get_hub().threadpool.apply(_attempt, (step, visit))
@@ -100,7 +100,9 @@ def _across(visits: Sequence[Visit], step: Step) -> None:
     if not (left := {visit.host.name: visit for visit in visits if not visit.failure}):
         return
     logging.getLogger("pyinfra").disabled = True
-    gevent.get_hub().threadpool.maxsize = AT_ONCE
+    # The hub would print an interrupt as if it were a crash.
+    hub = gevent.get_hub()
+    hub.threadpool.maxsize, hub.NOT_ERROR = AT_ONCE, (*type(hub).NOT_ERROR, KeyboardInterrupt)
     state = State(Inventory((list(left), {})), Config(PARALLEL=AT_ONCE), check_for_changes=False)
     for host in state.inventory:
         state.activate_host(host)

@@ -63,7 +63,7 @@ def unit_text(template: str, folder: str, service: Mapping[str, str], user: str 
     return Template(template).substitute(
         service,
         root=folder.replace("%", "%%"),
-        account=f"User={user}\nProtectSystem=full\nPrivateTmp=yes" if user else "",
+        account=f"User={user}" if user else "",
         target="multi-user.target" if user else "default.target",
     )
 

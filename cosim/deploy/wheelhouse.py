@@ -40,7 +40,7 @@ class Library:
 
 def read_wheel(path: Path) -> Distribution:
     try:
-        return PathDistribution(next(p for p in zipfile.Path(path).iterdir() if p.name.endswith(".dist-info")))  # type: ignore[arg-type]
+        return PathDistribution(next(p for p in zipfile.Path(path).iterdir() if p.name.endswith(".dist-info")))
     except (zipfile.BadZipFile, StopIteration):
         raise HostError(f"{path} is not a wheel; build it again, or delete it") from None
 

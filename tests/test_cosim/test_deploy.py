@@ -58,6 +58,19 @@ def test_a_host_gets_this_machines_versions_for_its_own_architecture_and_python(
     assert names() == first
 
 
+def test_a_users_project_is_built_once_and_its_folder_is_left_alone(house, tmp_path, monkeypatch):
+    (project := tmp_path / "mine").mkdir()
+    (project / "pyproject.toml").write_text('[project]\nname = "mine"\nversion = "1"\n')
+    (project / "mine.py").write_text("A = 1\n")
+    with zipfile.ZipFile(built := house.own_package(project, PI)) as wheel:
+        assert wheel.read("mine.py") == b"A = 1\n" and len(list(project.iterdir())) == 2
+    monkeypatch.setattr("cosim.deploy.wheelhouse._pip", lambda *_: "built again")
+    assert house.own_package(project, PI) == built
+    (project / "mine.py").write_text("A = 2\n")
+    with pytest.raises(HostError, match="built again"):
+        house.own_package(project, PI)
+
+
 def test_a_library_that_reaches_results_is_never_swapped_for_another_version(house):
     with pytest.raises(HostError, match=r"numpy \S+ needs Python"):
         house.libraries(["numpy"], Platform("3.8.0", "x86_64", "2.36"))
