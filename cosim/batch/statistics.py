@@ -62,7 +62,7 @@ def chance(values: pd.Series) -> Estimate:
     """That a run's value is above 0. Clopper and Pearson's interval, on Korn and Graubard's effective sample."""
     share, error, seeds = _spread((values > 0).astype(float).where(values.notna()))
     runs, outside = int(values.count()), (1 - LEVEL) / 2
-    size = float(seeds)
+    size = float(runs if error == 0 and 0 < share < 1 else seeds)
     if error > 0:
         shrink = (stats.t.ppf(outside, runs - 1) / stats.t.ppf(outside, seeds - 1)) ** 2
         size = min(max(share * (1 - share) / error**2 * shrink, seeds), runs)

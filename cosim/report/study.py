@@ -7,7 +7,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from cosim.batch.results import StudyResult, as_text
-from cosim.batch.tables import COST, VIOLATIONS, Tables, figure, interval
+from cosim.batch.tables import COST, VIOLATIONS, Tables, interval
 from cosim.report.page import TEMPLATES
 from cosim.report.study_figures import draw_study
 from cosim.report.style import styled, to_svg
@@ -62,6 +62,6 @@ def _by_controller(estimates: pd.DataFrame, tables: Tables) -> pd.DataFrame:
 
 
 def _listed(rows: pd.DataFrame, result: StudyResult) -> pd.DataFrame:
-    shown = rows.map(lambda value: figure(value) if isinstance(value, float) else value)
+    shown = rows.map(lambda value: f"{value:.5g}" if isinstance(value, float) else value)
     names = {"label": "controller", "run": "to run it alone", COST: "cost, EUR", VIOLATIONS: "share in violation"}
     return shown.assign(run=rows.run.map(result.command)).rename(columns=names)
