@@ -7,7 +7,7 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel . \
 
 FROM python:3.11-slim-bookworm AS base
 # Compose runs these as the owner of the keys, who has no home in the image.
-ENV HOME=/tmp PYTHONUNBUFFERED=1
+ENV HOME=/tmp PYTHONUNBUFFERED=1 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 WORKDIR /work
 
 FROM base AS agent

@@ -26,7 +26,9 @@ def main() -> None:
 
     command = [str(root) + word[6:] if word.startswith("{root}/") else word for word in service["command"]]
     os.chdir(folder)
-    os.execve(command[0], command, os.environ | {"HOME": str(root / "work"), "PYTHONUNBUFFERED": "1"})
+    os.execve(
+        command[0], command, os.environ | service["environment"] | {"HOME": str(root / "work"), "PYTHONUNBUFFERED": "1"}
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from agents.transports.access import bracketed
+from agents.transports.processes import ONE_THREAD
 from cosim.deploy.inventory import Host
 from cosim.deploy.lab import Lab
 from cosim.deploy.packing import mark
@@ -62,6 +63,7 @@ def plan_services(lab: Lab, host: Host, keys: Path, release: Release, mosquitto_
             for kind in release.controllers:
                 command += ["--controller", f"{{root}}/{kind}" if ".py:" in kind else kind]
             own = {"node.key": (keys / f"{host.name}.key").read_text()}
-        own |= {"service.json": json.dumps({"name": name, "command": command}), "launch.py": _from_kit("launch.py")}
+        described = {"name": name, "command": command, "environment": ONE_THREAD}
+        own |= {"service.json": json.dumps(described), "launch.py": _from_kit("launch.py")}
         services.append(Service(name, f"{name}-{mark(release.name, own, templates())}", own))
     return services

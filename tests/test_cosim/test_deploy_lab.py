@@ -223,6 +223,7 @@ def test_an_agent_host_is_light_and_has_only_its_own_secrets(lab):
     for name in lab.hosts:
         assert {each.name() for each in lab.processes(name, "root")} == {"sshd"}
         assert all(each.uids().saved != 0 for each in lab.processes(name))
+    assert psutil.Process(int(lab.pids(PLAIN)["agent-zmq"])).environ()["OPENBLAS_NUM_THREADS"] == "1"
 
 
 def test_the_units_that_were_installed_pass_systemd_analyze(lab):
