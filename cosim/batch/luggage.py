@@ -12,6 +12,7 @@ from typing import Any
 
 MAX_BYTES = 2**30
 LIBRARIES = ("numpy", "scipy", "pandapower", "simbench", "lightsim2grid", "onnxruntime", "highspy", "casadi")
+_NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
 _CLASS = re.compile(r"(.*\.py)(:\w+)")
 
 
@@ -74,9 +75,7 @@ def edition() -> dict[str, str]:
     top = Path(__file__).parents[2]
     paths = [path for name in ("agents", "cosim") for path in sorted((top / name).rglob("*"))]
     kept = (
-        path
-        for path in paths
-        if path.suffix in (".py", ".onnx") and not {"report", "examples", "commands"} & set(path.relative_to(top).parts)
+        path for path in paths if path.suffix in (".py", ".onnx") and not _NO_RESULTS & set(path.relative_to(top).parts)
     )
     code = digest_of(path.read_bytes().replace(b"\r\n", b"\n") for path in kept)
     return {"gridloop": f"{version('gridloop')}+{code[:8]}"} | {name: version(name) for name in LIBRARIES}
