@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint reference model
+.PHONY: demo test lint reference model generator-models
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -31,6 +31,24 @@ model:
 	cp build/model/objectnet.onnx agents/objectnet/objectnet.onnx
 	cp build/model/objectnet.svg docs/images/learning-curve.svg
 
+# The recipes of the shipped generator controllers. All meet the same faults.
+MADE := build/generators
+ON_FAULTS = $(BIN)/gridloop train benchmarks/dynamics/training.yaml --loadings 0.92 0.95 0.98 1.02 --seed $(SEED) --out $@
+QUICKLY := --set dynamics.solver_step=20ms --set time.duration=5s
+$(MADE)/pss.json: | .venv/.dev
+	$(ON_FAULTS) --method pss $(QUICKLY)
+$(MADE)/ctrnn.json: | .venv/.dev
+	$(ON_FAULTS) --method ctrnn --inertias 0.75 1 1.25 $(QUICKLY)
+$(MADE)/plant.json: | .venv/.dev
+	$(ON_FAULTS) --method identify
+$(MADE)/dhp.json: $(MADE)/plant.json
+	$(ON_FAULTS) --method dhp --plant $<
+$(MADE)/dhp-exciter.json: $(MADE)/plant.json
+	$(ON_FAULTS) --method dhp --plant $< --exciter-only --delayed-share 0.1
+
+generator-models: $(addprefix $(MADE)/,pss.json ctrnn.json dhp.json dhp-exciter.json)
+	cp $^ agents/dynamics
+
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
@@ -41,5 +59,5 @@ model:
 
 .venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing gridloop with its training and test tools into .venv; this takes a few minutes."
-	@$(INSTALL) '.[train,dev]' --no-compile
+	@$(INSTALL) '.[train,dynamics,dev]' --no-compile
 	@touch $@ .venv/.plain

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from agents.arrays import Ints
-from agents.grid import TABLES, Branches, Elements, Grid
+from agents.grid import TABLES, Branches, Elements, Grid, Machines
 from agents.objective import Objective
 
 
@@ -23,6 +23,8 @@ class Area:
     period_s: float
     """The time between two decisions."""
     forecast_step_s: float
+    machines: Machines | None = None
+    """All of them, on a dynamic grid."""
 
     @cached_property
     def count(self) -> int:

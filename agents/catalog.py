@@ -21,7 +21,12 @@ BUILT_IN = {
     "oracle": "agents.optimal.oracle:Oracle",
     "neural_mpc": "agents.learning.neural_mpc:NeuralMpc",
     "objectnet": "agents.objectnet.agent:ObjectNetAgent",
+    "avr": "agents.rules:Local",
+    "pss": "agents.dynamics.pss:Pss",
+    "dhp": "agents.dynamics.dhp:Dhp",
+    "ctrnn": "agents.dynamics.ctrnn:Ctrnn",
 }
+FOR_MACHINES = ("avr", "pss", "dhp", "ctrnn")
 
 T = TypeVar("T")
 

@@ -28,6 +28,10 @@ SETPOINTS = (
 )
 """What a controller may command. `sgen.p_mw` is an upper limit."""
 
+SIGNALS = ("gen.exciter_pu", "gen.governor_pu")
+"""What it may command on a dynamic grid: additions to the references, the governor's as a share of the rating."""
+SIGNAL_LIMIT_PU = 0.1
+
 ESTIMATES = ("storage.value_eur_per_kwh",)
 """What a controller may have recorded of its own reckoning."""
 

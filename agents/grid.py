@@ -140,6 +140,21 @@ class Sources(Table):
 
 
 @dataclass(frozen=True)
+class Machines(Table):
+    """The generators of a dynamic grid, in the order of `gen`, with their values at rest. `inertia_s` is H."""
+
+    sn_mva: Floats
+    inertia_s: Floats
+    f_hz: Floats
+    has_exciter: Bools
+    has_governor: Bools
+    p_mw: Floats
+    q_mvar: Floats
+    vm_pu: Floats
+    delta_degree: Floats
+
+
+@dataclass(frozen=True)
 class Elements:
     bus: Buses
     line: Branches

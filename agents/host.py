@@ -14,6 +14,7 @@ from agents.controller import (
     EVERYONE,
     FORECASTS,
     SETPOINTS,
+    SIGNALS,
     TOTAL_FORECASTS,
     Controller,
     ControllerError,
@@ -83,9 +84,13 @@ def check_answer(answer: Answer, area: Area) -> None:
     elif isinstance(answer, Reply):
         _check_receivers(answer.outbox, area)
         if answer.setpoints:
-            answer.setpoints = _by_element(answer.setpoints, SETPOINTS, "set-point", area)
+            answer.setpoints = _by_element(answer.setpoints, _commandable(area), "set-point", area)
         if answer.estimates:
             answer.estimates = _by_element(answer.estimates, ESTIMATES, "estimate", area)
+
+
+def _commandable(area: Area) -> tuple[str, ...]:
+    return SETPOINTS if area.machines is None else SIGNALS
 
 
 def _check_receivers(outbox: Mapping[int, Any], area: Area) -> None:
@@ -100,7 +105,7 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
         raise ControllerError(f"step must return a Decision, not {type(decision).__name__}")
     _check_receivers(decision.outbox, area)
     outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
-    setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), SETPOINTS, "set-point", area)
+    setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), _commandable(area), "set-point", area)
     estimates = _by_element(plain_arrays(decision.estimates, "estimate"), ESTIMATES, "estimate", area)
     events = [
         Event(str(e.kind), e.target and str(e.target), None if e.index is None else int(e.index), str(e.detail))

@@ -13,9 +13,7 @@ from agents.transports import Transport
 from agents.wire.frames import Answer, Failure, Order, Setup, as_sent, encode
 from cosim.control import AgentFailed, Control
 from cosim.environment import Environment
-from cosim.physics import Physics
 from cosim.scenario.loading import load_scenario
-from cosim.sensors import PREVIOUS, before_the_start
 from cosim.world import build_world
 
 STEPS = 96
@@ -40,14 +38,14 @@ def check_controller(
         "simulators": [],
     }
     world = build_world(load_scenario(scenario, changes))
-    environment, physics = Environment(world), Physics(world)
-    previous = nothing = before_the_start(world.grid)
+    environment, physics = Environment(world), world.model.physics(world)
+    previous = nothing = world.model.before_the_start()
     step = 0
     try:
         control = Control(world, _Doubled(world.scenario.controller.kind))
         for step in range(min(STEPS, world.clock.steps)):
             # Now and then the grid's measurements are missing, as after a step that diverged.
-            missing = {key: nothing[key] for key in PREVIOUS} if step % 16 == 15 else {}
+            missing = {key: nothing[key] for key in world.model.ports.previous} if step % 16 == 15 else {}
             conditions = environment.conditions(step)
             previous = dict(physics.advance(conditions, control.decide(conditions, previous | missing)).values)
     except AgentFailed as failure:

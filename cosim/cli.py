@@ -100,10 +100,11 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("first", type=Path, metavar="DIR")
     compare.add_argument("others", type=Path, nargs="+", metavar="DIR")
 
-    train = command("train", "train ObjectNet agents on the scenarios' grids and profiles")
-    train.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or, to clone its controller, a run folder")
-    train.add_argument("--method", choices=["dhp", "hdp", "gdhp", "bptt", "clone"], default="dhp")
-    train.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx file")
+    train = command("train", "train ObjectNet agents, a generator controller, or a model of the plant")
+    train.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or a run folder, to clone or identify")
+    methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn"]
+    train.add_argument("--method", choices=methods, default="dhp")
+    train.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx or .json file")
     train.add_argument("--minutes", type=_at_least(float, 0.01), metavar="M", help="how long (default: 5)")
     train.add_argument(
         "--updates", type=_at_least(int, 1), metavar="N", help="or this many updates, which repeats exactly"
@@ -128,6 +129,20 @@ def parser() -> argparse.ArgumentParser:
         "--expert-days", type=_at_least(int, 1), default=16, metavar="N", help="days of mpc to clone from a scenario"
     )
     settable(train)
+    machines = train.add_argument_group("on a dynamic grid, whose models are .json files")
+    machines.add_argument("--plant", metavar="MODEL", help="what dhp trains through, from `--method identify`")
+    machines.add_argument("--episodes", type=_at_least(int, 1), metavar="N", help="how many seeds of the scenario")
+    for name in ("loadings", "inertias"):
+        machines.add_argument(
+            f"--{name}", type=_at_least(float, 0.01), nargs="+", metavar="X", help="the episodes take these in turn"
+        )
+    for name, about in (("exciter-only", "leave the governors alone"), ("one-step", "identify without free runs")):
+        machines.add_argument(f"--{name}", action="store_true", default=None, help=about)
+    for name, about in (
+        ("voltage-weight", "of dhp's voltage error beside its swing (default: 0.02)"),
+        ("delayed-share", "of dhp's episodes that have delay or lose their messages (default: 0.4)"),
+    ):
+        machines.add_argument(f"--{name}", type=_at_least(float, 0), metavar="X", help=about)
 
     node = command("node", "be one agent of one run after another, on any machine")
     node.add_argument(

@@ -9,7 +9,6 @@ from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
 from agents.catalog import fingerprint, wire_name
 from agents.controller import EVERYONE, Message, Observation
-from agents.objectnet.model import shipped_model
 from agents.transports import Transport
 from agents.wire.frames import Failure, Order, Ready, Reply, Setup, Turn
 from cosim.devices import VALID_PERIODS
@@ -19,13 +18,11 @@ from cosim.forecast import Forecaster
 from cosim.network.counts import MEASUREMENTS, MESSAGES, SETPOINTS
 from cosim.network.links import DEVICES, Packet
 from cosim.network.relay import Relay, size_of
-from cosim.scenario.controller_check import LEARNED, read_model
-from cosim.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, Sensors
+from cosim.scenario.controller_check import LEARNED, model_of
+from cosim.sensors import Sensors
 from cosim.world import World
 
 Answer = TypeVar("Answer", Ready, Reply)
-_PRICES = tuple(key for key in PRESENT if key.startswith("price."))
-_MEASURED = tuple(key for key in PRESENT + DEVICE_STATES + CHARGERS + PREVIOUS if key not in _PRICES)
 
 
 class AgentFailed(Exception):
@@ -47,9 +44,9 @@ class Commands:
 class _Station:
     """What the run keeps of one area: the newest that has reached its agent, and its devices."""
 
-    def __init__(self, area: Area) -> None:
+    def __init__(self, area: Area, measured: list[str]) -> None:
         self.area = area
-        self.rows = {key: area.rows[key.split(".")[0]] for key in _MEASURED}
+        self.rows = {key: area.rows[key.split(".")[0]] for key in measured}
         self.measured = {key: np.full(len(rows), np.nan) for key, rows in self.rows.items()}
         self.size = size_of(self.measured)
         self.measured_step, self.measured_phase = -1, 0
@@ -61,18 +58,21 @@ class _Station:
 class Control:
     def __init__(self, world: World, transport: Transport) -> None:
         self._world, self._transport, self.areas = world, transport, world.areas()
-        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h)
+        ports = world.model.ports
+        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h, ports)
+        self._prices = [key for key in ports.present if key.startswith("price.")]
+        self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
         settings, params = world.scenario.controller, dict[str, Any](world.scenario.controller.params)
         if settings.kind in LEARNED:
-            params["model"] = read_model(settings.model) if settings.model else shipped_model()
+            params["model"] = model_of(settings)
         if settings.kind == "oracle":
             params["future"] = true_future(world)
         kind, mark = wire_name(settings.kind), fingerprint(settings.kind)
         ready = self._ask({area.number: Setup(kind, area, params, mark) for area in self.areas}, Ready).values()
         self._rounds = max(answer.rounds for answer in ready)
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
-        self._stations = [_Station(area) for area in self.areas]
-        self._fresh_ages_s = dict.fromkeys(PREVIOUS, world.clock.step_ms / 1000)
+        self._stations = [_Station(area, self._measured) for area in self.areas]
+        self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
         self.relay = Relay(world, self._rounds)
 
     @property
@@ -111,7 +111,7 @@ class Control:
             for number in running:
                 station, observation = self._stations[number], None
                 if phase == 0 or number in informed:
-                    known = station.measured | {key: seen[key].copy() for key in _PRICES}
+                    known = station.measured | {key: seen[key].copy() for key in self._prices}
                     ages_s = self._ages_s(station, step)
                     observation = Observation(time_ms / 1000, phase, known, ages_s, forecasts[number])
                 turns[number] = Turn(observation, inboxes[number], station.forgets)
@@ -146,7 +146,7 @@ class Control:
     def _ages_s(self, station: _Station, step: int) -> dict[str, float]:
         if not (age_s := self.relay.age_s(station.measured_step, 0, station.measured_phase)):
             return self._fresh_ages_s
-        return {key: age_s + self._fresh_ages_s.get(key, 0.0) for key in _MEASURED}
+        return {key: age_s + self._fresh_ages_s.get(key, 0.0) for key in self._measured}
 
     def _take_messages(self, phase: int) -> list[list[Message]]:
         inboxes: list[list[Message]] = [[] for _ in self.areas]

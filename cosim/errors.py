@@ -1,7 +1,7 @@
 """Errors, sorted by whose fault they are."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
@@ -22,6 +22,10 @@ class Problem:
     def __str__(self) -> str:
         key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.key).lstrip(".")
         return "  ".join(filter(None, [self.place, f"{key}: {self.message}" if key else self.message]))
+
+
+def within(key: Key, problems: Iterable[Problem]) -> list[Problem]:
+    return [replace(problem, key=key + problem.key) for problem in problems]
 
 
 class InputError(Exception):

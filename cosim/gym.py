@@ -17,6 +17,7 @@ from agents.picture import first_picture
 from cosim.clock import to_datetime
 from cosim.control import Commands
 from cosim.disturbances.sensor import QUANTITIES
+from cosim.dynamics.settings import is_dynamic
 from cosim.environment import Environment
 from cosim.errors import InputError
 from cosim.forecast import Forecaster
@@ -52,6 +53,10 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
         if scenario.simulators:
             raise InputError("an environment cannot step the scenario's `simulators`; use `profiles` in their place")
+        if is_dynamic(scenario.grid):
+            raise InputError(
+                f"{scenario.grid} is a dynamic grid, for which there is no environment; use a steady-state one"
+            )
         central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
         self._world = world = build_world(
             scenario.model_copy(update={"controller": central, "network": NetworkSettings()})

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.arrays import Signals
 from agents.transports.mqtt import CONNECT_S, Client
-from cosim.results.recorder import COLUMNS, PRICES
+from cosim.results.recorder import PRICES
 from cosim.scenario.access import live_broker
 from cosim.world import World
 
@@ -30,7 +30,7 @@ class Live:
             return
         self._due, self._trouble = time.monotonic() + self._every_s, self._client.trouble or self._trouble
         head = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
-        for table, columns in COLUMNS.items():
+        for table, columns in self._world.model.ports.recorded.items():
             if index := grid[table].index.tolist():
                 by_index = {name: dict(zip(index, values[f"{table}.{name}"].tolist(), strict=True)) for name in columns}
                 self._client.send(f"{self._topic}/{table}", msgspec.json.encode(head | by_index))

@@ -1,12 +1,12 @@
 """What a user should know of a run before trusting its figures."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
-from agents.objectnet.model import open_model, shipped_model
 from cosim.clock import DAY_MS
-from cosim.scenario.controller_check import LEARNED, read_model
+from cosim.scenario.controller_check import OBJECTNETS, TUNED, recipe_of
 from cosim.scenario.model import Scenario
 from cosim.site import spans
 from cosim.world import World
@@ -24,8 +24,8 @@ def notes(world: World) -> Iterator[str]:
         yield f"{settings.kind} is central, and is agent 0. What the scenario says of other agents has no effect."
     if settings.kind != "none" and not world.has_controls:
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
-    elif settings.kind in LEARNED:
-        recipe = open_model(read_model(settings.model) if settings.model else shipped_model()).recipe
+    elif settings.kind in OBJECTNETS:
+        recipe = recipe_of(settings)
         weeks = clock.weeks(np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1))
         if seen := sorted(weeks.intersection(recipe.get("weeks", ()))):
             named = ", ".join(seen[:4]) + (f" and {len(seen) - 4} more" if len(seen) > 4 else "")
@@ -33,6 +33,9 @@ def notes(world: World) -> Iterator[str]:
         if (period_s := recipe.get("period_s", settings.period)) != settings.period:
             trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
             yield f"The model was trained for a control period of {trained}, and this run's is {used}."
+    elif settings.kind in TUNED and (grid := recipe_of(settings).get("grid")) != Path(world.scenario.grid).name:
+        remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
+        yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
 
 
 def without_hardware(scenario: Scenario) -> list[str]:

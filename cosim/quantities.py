@@ -4,7 +4,7 @@ import math
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
-from agents.controller import SETPOINTS
+from agents.controller import SETPOINTS, SIGNALS
 from hil.spelling import suggest
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
@@ -14,6 +14,10 @@ PROFILED = (*POWERS, "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu", *PRICES)
 COMMANDED = tuple(key for key in SETPOINTS if key not in PROFILED)
 """A given value is a set-point, which the device follows as far as it can."""
 WRITABLE = PROFILED + COMMANDED
+ACTUAL = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.soc_percent")
+"""A measured value takes the place of the simulated device's."""
+OF_MACHINES = ("gen.speed_pu", "gen.delta_degree", *SIGNALS)
+"""What only a dynamic grid has."""
 _RESULTS = {
     "bus": ("vm_pu", "va_degree"),
     "line": ("loading_percent", "pl_mw", "in_service"),

@@ -5,6 +5,7 @@ import numpy as np
 from agents.arrays import Floats, Signals
 from agents.grid import Grid
 from agents.picture import CHARGER_SIGNALS, charger_offer
+from cosim.gridmodel import Ports
 
 PRESENT = (
     "load.p_mw",
@@ -52,14 +53,18 @@ def before_the_start(grid: Grid) -> dict[str, Floats]:
 
 
 class Sensors:
-    def __init__(self, grid: Grid, hours: float) -> None:
+    def __init__(self, grid: Grid, hours: float, ports: Ports | None = None) -> None:
+        """Without `ports`, those of a steady-state grid."""
         self._grid, self._hours = grid, hours
+        self._present = ports.present if ports else PRESENT
+        earlier = ports.carried + ports.previous if ports else DEVICE_STATES + PREVIOUS
+        self._earlier = [key for key in earlier if key not in CHARGERS]
         self._no_cars = dict.fromkeys(CHARGERS, np.zeros(0))
         self._last: Signals = {}
 
     def read(self, conditions: Signals, previous: Signals) -> dict[str, Floats]:
         """Call it in every step, so that a sensor sticks at its latest reading."""
-        seen = {key: conditions[key] for key in PRESENT} | {key: previous[key] for key in DEVICE_STATES + PREVIOUS}
+        seen = {key: conditions[key] for key in self._present} | {key: previous[key] for key in self._earlier}
         cars = len(self._grid.charger)
         seen |= charger_offer(conditions, previous["charger.deferred_mwh"], self._hours) if cars else self._no_cars
         for key, hidden in conditions.items():

@@ -21,13 +21,12 @@ from cosim.live import Live
 from cosim.network.traffic import Traffic
 from cosim.nodes import open_transport
 from cosim.notes import notes
-from cosim.physics import Outcome, Physics
+from cosim.physics import Outcome
 from cosim.results.folder import Result
 from cosim.results.recorder import Recorder
 from cosim.results.summary import write_summary
 from cosim.scenario.areas import owners
 from cosim.scenario.loading import dump_scenario
-from cosim.sensors import before_the_start
 from cosim.world import World
 
 Progress = Callable[[int, int], None]
@@ -52,7 +51,7 @@ class Simulation:
         self._tables = tables
         self.world, self.folder, self._progress = world, folder, progress
         self.interrupts = interrupts or Interrupts()
-        self.before = Outcome(before_the_start(world.grid), [])
+        self.before = Outcome(world.model.before_the_start(), [])
         """Stands in for the outcome of the step before the first."""
         self.notes = list(notes(world))
         self._recorder, self._traffic, self._opened = (
@@ -72,11 +71,11 @@ class Simulation:
         if self._tables:
             (folder / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
             (folder / "grid.json").write_text(pp.to_json(world.net), "utf-8")
-            drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid))
+            drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid), world.model.machines)
             (folder / "layout.json").write_text(json.dumps(drawing), "utf-8")
         if world.scenario.live is not None:
             self._live = self._opened.enter_context(closing(Live(world, self.notes)))
-        self._environment, self._physics = Environment(world, self._background), Physics(world)
+        self._environment, self._physics = Environment(world, self._background), world.model.physics(world)
         self.notes += self._physics.notes
         self._control = self.interrupts.during(Control, world, self._transport)
 

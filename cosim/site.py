@@ -11,17 +11,25 @@ from agents.arrays import Bools, Floats, Ints
 from agents.grid import Grid, Table
 from cosim.clock import Clock
 from cosim.errors import Problem
+from cosim.gridmodel import GridModel
 from cosim.grids.layout import coordinates, tree
 from cosim.grids.reference import why_runpp
 
 
 @dataclass(frozen=True)
 class Site:
-    grid: Grid
+    model: GridModel
     clock: Clock
-    net: pp.pandapowerNet
     agents: int
     """How many agents the scenario may speak of. A central controller is agent 0, and ignores the others."""
+
+    @property
+    def grid(self) -> Grid:
+        return self.model.grid
+
+    @property
+    def net(self) -> pp.pandapowerNet:
+        return self.model.net
 
     def table(self, target: str) -> Table:
         """The price counts as a table of one row, and the agents as one of a row each."""

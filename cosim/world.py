@@ -1,7 +1,7 @@
 """A scenario made concrete: its grid, its profiles and its clock, checked against each other."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Any
@@ -11,41 +11,50 @@ import numpy as np
 import pandapower as pp
 
 from agents.areas import Area
+from agents.catalog import BUILT_IN
 from agents.grid import Grid
 from agents.objective import Objective
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.coupling.check import check_simulators
-from cosim.errors import InputError, Key, Problem
-from cosim.grids.equipment import add, adjust_grid, adjust_net, sized_for, write_back
-from cosim.grids.library import Shapes, edition_of, open_grid, shapes_for
-from cosim.grids.tables import fold_scaling, grid_of, numbers
+from cosim.errors import InputError, Problem, within
+from cosim.gridmodel import GridModel, model_class
+from cosim.grids.equipment import sized_for, write_back
+from cosim.grids.library import Shapes, edition_of, shapes_for
+from cosim.grids.tables import numbers
 from cosim.hardware.wiring import check_hardware
 from cosim.profiles import Binding, Profiles, tariff_series
 from cosim.scenario.access import check_access
 from cosim.scenario.areas import owners
 from cosim.scenario.controller_check import check_controller, filled_controller
 from cosim.scenario.model import Scenario
-from cosim.site import Site, spans
+from cosim.site import Site
 from cosim.timeseries.binding import Profile, bind_all, read_profile
 from hil.settings import show_seconds
 
 MAX_STEPS = 100_000_000
 FINEST_FORECAST_MS = 900_000
 _NO_PROFILES_START = datetime(2016, 1, 1)
-_last_equipped: dict[str, tuple[tuple[pp.pandapowerNet, Grid, Shapes | None], list[Problem]]] = {}
+_last_opened: dict[str, tuple[GridModel, list[Problem]]] = {}
 
 
 @dataclass(frozen=True)
 class World:
     scenario: Scenario
     """With every default filled in."""
-    net: pp.pandapowerNet
     site: Site
     profiles: Profiles
     span_ms: tuple[int, int] | None
     """The time that all profiles cover, if there are any."""
     files: list[Profile]
     """What was read of the scenario's `profiles`."""
+
+    @property
+    def model(self) -> GridModel:
+        return self.site.model
+
+    @property
+    def net(self) -> pp.pandapowerNet:
+        return self.site.net
 
     @property
     def grid(self) -> Grid:
@@ -76,14 +85,21 @@ class World:
     def areas(self) -> list[Area]:
         owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
-        return [Area(number, owner, self.grid, self.objective, *times_s) for number in range(owner.max() + 1)]
+        known = self.grid, self.objective, *times_s, self.model.machines
+        return [Area(number, owner, *known) for number in range(owner.max() + 1)]
 
 
 def build_world(scenario: Scenario) -> World:
     """Raises InputError with all that does not fit."""
-    problems = [*check_controller(scenario), *check_access(scenario), *check_simulators(scenario)]
+    kind = model_class(scenario.grid)
+    scenario = kind.with_defaults(scenario)
+    if scenario.controller.kind == "none":
+        idle = scenario.controller.model_copy(update={"kind": kind.controllers[0]})
+        scenario = scenario.model_copy(update={"controller": idle})
+    problems = [*_check_kinds(scenario, kind), *check_controller(scenario)]
+    problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
-        world = _build(scenario, problems)
+        world = _build(_opened(kind, scenario, problems), scenario, problems)
     except InputError as error:
         problems += error.problems
     if problems:
@@ -91,9 +107,9 @@ def build_world(scenario: Scenario) -> World:
     return world
 
 
-def _build(scenario: Scenario, problems: list[Problem]) -> World:
-    net, grid, shapes = _equipped(scenario, problems)
-    profiles = _own_profiles(net, grid, shapes)
+def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> World:
+    net, grid = model.net, model.grid
+    profiles = _own_profiles(net, grid, model.shapes)
     own_spans_of = {key: len(bindings) for key, bindings in profiles.bindings.items()}
     files = _read_profiles(scenario, net, grid, problems)
     own_spans = [binding.series.edges_ms[[0, -1]] for bindings in profiles.bindings.values() for binding in bindings]
@@ -114,18 +130,21 @@ def _build(scenario: Scenario, problems: list[Problem]) -> World:
 
     grid = sized_for(net, grid, profiles.peak("sgen.p_available_mw"), scenario.devices)
     write_back(net, grid)
-    controller, agents = filled_controller(scenario, grid, problems)
-    site = Site(grid, clock, net, agents)
+    model = replace(model, grid=grid)
+    controller, agents = filled_controller(scenario, model, problems)
+    site = Site(model, clock, agents)
+    problems += model.check(scenario, site)
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
-            problems += _within((key, number), entry.check(site))
+            if not any(problem.key == (key, number, "kind") for problem in problems):
+                problems += within((key, number), entry.check(site))
     problems += check_hardware(scenario, site)
-    problems += _within(("network",), scenario.network.check(agents))
+    problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)
     time = {"start": start, "duration": clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller}
-    return World(scenario.model_copy(update=filled), net, site, profiles, span, list(files.values()))
+    return World(scenario.model_copy(update=filled), site, profiles, span, list(files.values()))
 
 
 def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
@@ -133,46 +152,33 @@ def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
     return (int(first), int(last)) if first < last else None
 
 
-def _within(key: Key, problems: Iterable[Problem]) -> list[Problem]:
-    return [replace(problem, key=key + problem.key) for problem in problems]
-
-
-def _equipped(scenario: Scenario, problems: list[Problem]) -> tuple[pp.pandapowerNet, Grid, Shapes | None]:
+def _opened(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
     """The last one is kept, as a command checks before it runs, and a study's cases mostly share theirs."""
-    key = repr((scenario.grid, edition_of(scenario.grid), scenario.add, scenario.devices, scenario.objective.vm_pu))
-    if (kept := _last_equipped.get(key)) is None:
+    editions = [edition_of(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
+    key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, scenario.objective.vm_pu))
+    if (kept := _last_opened.get(key)) is None:
         found: list[Problem] = []
         try:
-            kept = _equip(scenario, found), found
+            kept = kind.open(scenario, found), found
         except InputError:
             problems += found
             raise
-        _last_equipped.clear()
-        _last_equipped[key] = kept
-    (net, grid, shapes), found = kept
+        _last_opened.clear()
+        _last_opened[key] = kept
+    model, found = kept
     problems += found
-    return *copy.deepcopy((net, grid)), shapes
+    net, grid = copy.deepcopy((model.net, model.grid))
+    return replace(model, net=net, grid=grid)
 
 
-def _equip(scenario: Scenario, problems: list[Problem]) -> tuple[pp.pandapowerNet, Grid, Shapes | None]:
-    try:
-        net, shapes = open_grid(scenario.grid)
-    except ValueError as error:
-        raise InputError([Problem(("grid",), str(error))]) from error
-    fold_scaling(net)
-    for number, addition in enumerate(scenario.add):
-        problems += _within(("add", number), add(net, addition, shapes))
-    for number, device in enumerate(scenario.devices):
-        problems += _within(("devices", number), adjust_net(net, device, shapes))
-    try:
-        grid = adjust_grid(grid_of(net, scenario.objective.vm_pu), scenario.devices)
-    except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
-        message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
-        raise InputError([Problem(("grid",), message)]) from error
-    if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
-        message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
-        problems.append(Problem(("devices",), message))
-    return net, grid, shapes
+def _check_kinds(scenario: Scenario, kind: type[GridModel]) -> Iterator[Problem]:
+    if (controller := scenario.controller.kind) in BUILT_IN and controller not in kind.controllers:
+        remedy = f"use one of {', '.join(kind.controllers)}"
+        yield Problem(("controller", "kind"), f"{controller} does not work on {kind.title}; {remedy}")
+    for number, each in enumerate(scenario.disturbances):
+        if each.kind in kind.lacks:
+            remedy = "remove it, or use another grid"
+            yield Problem(("disturbances", number, "kind"), f"{kind.title} has no {each.kind}; {remedy}")
 
 
 def _read_profiles(
@@ -183,7 +189,7 @@ def _read_profiles(
         try:
             files[number] = read_profile(entry, net, grid, ZoneInfo(scenario.time.zone))
         except InputError as error:
-            problems += _within(("profiles", number), error.problems)
+            problems += within(("profiles", number), error.problems)
     return files
 
 

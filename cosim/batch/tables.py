@@ -1,6 +1,7 @@
 """A study's statistics as tables, by controller."""
 
 from dataclasses import asdict
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -21,12 +22,44 @@ METRICS = {
     "curtailment_fairness": "Fairness of curtailment",
     "reactive_kvarh": "Reactive energy, kvarh",
 }
+DYNAMIC_METRICS = {
+    "dynamics.swing_hz2_s": "Swing, Hz²·s",
+    "dynamics.synchronism_lost": "Share that lost synchronism",
+    "dynamics.voltage_error_pu2_s": "Voltage error, pu²·s",
+    "dynamics.nadir_hz": "Frequency nadir, Hz",
+    "dynamics.settling_s": "Settling time, s",
+    "dynamics.damping_percent": "Damping, %",
+    "dynamics.angle_spread_degree": "Rotors apart at most, °",
+}
+
+
+class Focus(NamedTuple):
+    """The figure that a study is judged by, and what may go wrong in a run."""
+
+    metric: str
+    name: str
+    unit: str
+    risk: str
+    mishap: str
+    share: str
+
+
+STEADY = Focus(COST, "Cost", "EUR", VIOLATIONS, "a violation", "Steps in violation")
+DYNAMIC = Focus(
+    "dynamics.swing_hz2_s",
+    "Swing",
+    "Hz²·s",
+    "dynamics.synchronism_lost",
+    "lost synchronism",
+    "Runs that lost synchronism",
+)
 
 
 class Tables:
     def __init__(self, result: StudyResult) -> None:
         own = {name: name.removeprefix("metrics.") for name in result.columns if name.startswith("metrics.")}
-        self.metrics = {name: title for name, title in METRICS.items() if name in result.columns} | own
+        self.focus, known = (DYNAMIC, DYNAMIC_METRICS) if DYNAMIC.risk in result.columns else (STEADY, METRICS)
+        self.metrics = {name: title for name, title in known.items() if name in result.columns} | own
         self.rows, self.baseline = result.rows(*self.metrics), result.about["baseline"]
         self.groups = dict(iter(self.rows.groupby("label", sort=False)))
 
@@ -37,7 +70,7 @@ class Tables:
                 values = statistics.by_case_and_seed(rows, metric)
                 estimate = asdict(statistics.mean(values)) | {"worst_5_percent": statistics.tail(values, metric)}
                 records.append({"controller": label, "metric": metric, **estimate})
-            chance = statistics.chance(statistics.by_case_and_seed(rows, VIOLATIONS))
+            chance = statistics.chance(statistics.by_case_and_seed(rows, self.focus.risk))
             records.append({"controller": label, "metric": "chance_of_violation", **asdict(chance)})
         return pd.DataFrame(records)
 
@@ -55,18 +88,18 @@ class Tables:
 
     def overview(self) -> pd.DataFrame:
         """The main figures, in words."""
-        means = self.means().set_index(["metric", "controller"])
-        paired, records = self.differences().query("metric == @COST").set_index("controller"), []
+        means, focus = self.means().set_index(["metric", "controller"]), self.focus
+        paired, records = self.differences().query("metric == @focus.metric").set_index("controller"), []
         for label, rows in self.groups.items():
             good = int((rows.status == "ok").sum())
             record = {"Controller": label, "Runs": f"{good:,}" + f" of {len(rows):,}" * (good < len(rows))}
-            if COST in self.metrics:
-                record["Cost, EUR"] = interval(means.loc[COST, label])
+            if focus.metric in self.metrics:
+                record[f"{focus.name}, {focus.unit}"] = interval(means.loc[focus.metric, label])
                 if len(paired):
                     record[f"Less {self.baseline}"] = interval(paired.loc[label]) if label in paired.index else ""
-                record["Worst 5 %"] = figure(means.loc[COST, label].worst_5_percent)
+                record["Worst 5 %"] = figure(means.loc[focus.metric, label].worst_5_percent)
                 chance = 100 * means.loc["chance_of_violation", label][["mean", "low", "high"]]
-                record["Chance of a violation, %"] = "{:.0f} ({:.0f} to {:.0f})".format(*chance) if good else "–"
+                record[f"Chance of {focus.mishap}, %"] = "{:.0f} ({:.0f} to {:.0f})".format(*chance) if good else "–"
             records.append(record)
         return pd.DataFrame(records)
 

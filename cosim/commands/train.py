@@ -3,6 +3,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from cosim.cli import FAILED
+from cosim.commands import train_dynamics
 from cosim.commands.options import settings
 from cosim.commands.terminal import err, out, print_table, progress_bar
 from cosim.errors import InputError
@@ -11,6 +12,8 @@ PASSES = {"feedforward": 1, "recurrent": 2}
 
 
 def main(options: Namespace) -> int:
+    if train_dynamics.applies(options):
+        return train_dynamics.main(options)
     if missing := [name for name in ("torch", "onnx", "onnxscript") if find_spec(name) is None]:
         raise InputError(f"training needs {', '.join(missing)}; in gridloop's folder, run: pip install '.[train]'")
     from agents.learning.training import Recipe

@@ -16,6 +16,7 @@ from cosim.disturbances.outage import Outage
 from cosim.disturbances.partition import Partition
 from cosim.disturbances.price_spike import PriceSpike
 from cosim.disturbances.sensor import Sensor
+from cosim.disturbances.short_circuit import ShortCircuit
 from cosim.disturbances.step import Step
 from cosim.disturbances.switch import Switch
 from cosim.disturbances.voltage_sag import VoltageSag
@@ -28,6 +29,7 @@ KINDS: dict[str, type[Disturbance]] = {
     "clouds": Clouds,
     "wind": Wind,
     "outage": Outage,
+    "short_circuit": ShortCircuit,
     "switch": Switch,
     "step": Step,
     "ev_charging": EvCharging,

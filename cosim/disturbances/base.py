@@ -130,6 +130,10 @@ class Disturbance(Settings):
         table = site.table(self.target)
         return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
 
+    def struck(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
+        """Which of its rows one episode hits."""
+        return rows
+
     def arrivals(self, stream: Stream, element: int, per_day: float, site: Site) -> Ints:
         """When episodes begin, with a `rate`."""
         return arrivals(stream, element, per_day / 86400, site.clock.start_ms, site.clock.end_ms)

@@ -65,18 +65,20 @@ class Schedule:
             starts = [disturbance.start_ms(site)]
         else:
             starts = disturbance.arrivals(stream, element, disturbance.rate, site).tolist() if disturbance.rate else []
-        index, end_ms = site.table(disturbance.target).index[rows], -FOREVER_MS
+        index, end_ms = site.table(disturbance.target).index, -FOREVER_MS
         for start_ms in starts:
             if disturbance.on_or_off and start_ms < end_ms:
                 continue
             drawn = disturbance.drawn(stream, element, start_ms)
             end_ms = FOREVER_MS if drawn.lasts_s is None else start_ms + round(drawn.lasts_s * 1000)
-            yield drawn, Episode(start_ms, end_ms, rows, index, stream)
+            hit = disturbance.struck(rows, stream, start_ms)
+            yield drawn, Episode(start_ms, end_ms, hit, index[hit], stream)
 
     def _events(self, drawn: Disturbance, episode: Episode) -> list[RunEvent]:
         detail = {"name": self._stream.name, "duration_s": drawn.lasts_s}
         detail |= drawn.model_dump(mode="json", exclude=_TIMING, exclude_none=True)
-        named = drawn.index is not None or (drawn.each_element and drawn.rate is not None)
+        some = len(episode.rows) < len(self._site.table(drawn.target))
+        named = some or drawn.index is not None or (drawn.each_element and drawn.rate is not None)
         kind, text = drawn.kind.rpartition(":")[2], json.dumps(detail)
         indices = episode.index.tolist() if named else [None]
         return [RunEvent(episode.start_ms, "disturbance", kind, drawn.target, index, text) for index in indices]

@@ -1,9 +1,12 @@
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from cosim.disturbances.base import Block, Disturbance, Episode
+from cosim.errors import Problem
+from cosim.site import Site
 from hil.settings import AnyCase, Seconds, written
 from hil.spelling import suggest
 
@@ -15,6 +18,7 @@ QUANTITIES = {
     "sgen": ("p_available_mw", "p_mw", "q_mvar"),
     "storage": ("soc_percent", "p_mw"),
     "ext_grid": ("p_mw", "q_mvar", "vm_pu"),
+    "gen": ("p_mw", "q_mvar", "vm_pu", "speed_pu", "delta_degree"),
 }
 _NEEDS = {"noise": "sigma", "bias": "value", "drift": "value"}
 
@@ -52,8 +56,18 @@ class Sensor(Disturbance):
                 raise ValueError(f"a {self.fault} fault has no `{key}`; remove it")
         return self
 
+    @property
+    def key(self) -> str:
+        return f"{self.target}.{self.quantity or QUANTITIES[self.target][0]}"
+
+    def check(self, site: Site) -> Iterator[Problem]:
+        yield from super().check(site)
+        ports = site.model.ports
+        if self.key not in ports.present + ports.carried + ports.previous:
+            yield Problem(("quantity",), f"on {site.model.title}, controllers do not see {self.key}; choose another")
+
     def apply(self, block: Block, episode: Episode) -> None:
-        key, active = f"sensor.{self.target}.{self.quantity or QUANTITIES[self.target][0]}", episode.active(block)
+        key, active = f"sensor.{self.key}", episode.active(block)
         hit, times = np.ix_(active, episode.rows), block.edges_ms[:-1][active, None]
         error = f"{key}.{'share' if self.relative else 'offset'}"
         match self.fault:

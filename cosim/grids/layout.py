@@ -8,7 +8,7 @@ import pandapower as pp
 
 from agents.areas import connections, spanning_tree
 from agents.arrays import Floats, Ints
-from agents.grid import Grid
+from agents.grid import Grid, Machines
 
 
 def coordinates(net: pp.pandapowerNet) -> Floats | None:
@@ -35,7 +35,7 @@ def tree(grid: Grid) -> Floats:
     return xy[:-1]
 
 
-def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints) -> dict[str, Any]:
+def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints, machines: Machines | None = None) -> dict[str, Any]:
     """All that the report needs of the grid. A radial one is drawn as a tree, which reads better than a map."""
     edges = np.unique(np.sort(connections(grid)), axis=0)
     edges = edges[edges[:, 0] != edges[:, 1]]
@@ -48,4 +48,9 @@ def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints) -> dict[str, Any]:
         "edges": edges.tolist(),
         **{name: grid.bus.rows(grid[name].bus).tolist() for name in ("ext_grid", "sgen", "storage")},
         "max_e_mwh": grid.storage.max_e_mwh.tolist(),
+        **({} if machines is None else _of_machines(grid, machines)),
     }
+
+
+def _of_machines(grid: Grid, machines: Machines) -> dict[str, Any]:
+    return {"gen": grid.bus.rows(machines.bus).tolist(), "machines": machines.index.tolist(), "f_hz": machines.f_hz[0]}

@@ -9,8 +9,8 @@ import numpy as np
 from agents.arrays import Bools, Signals
 from cosim.control import Commands
 from cosim.environment import Conditions
-from cosim.hardware.wiring import ACTUAL, AT_BUS, quantity_of, row_of
-from cosim.quantities import PRICES
+from cosim.hardware.wiring import AT_BUS, quantity_of, row_of
+from cosim.quantities import ACTUAL, PRICES
 from cosim.site import Site
 from hil.points import DeviceSettings
 

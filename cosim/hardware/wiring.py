@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 
 from agents.controller import SETPOINTS
+from agents.controller import SIGNALS as MACHINE_SIGNALS
 from cosim.coupling.settings import unusable
 from cosim.errors import Key, Problem
-from cosim.quantities import PRICES, PROFILED, READABLE, Quantity
+from cosim.quantities import ACTUAL, OF_MACHINES, PRICES, PROFILED, READABLE, Quantity
 from cosim.scenario.model import Scenario
 from cosim.site import Site, missing_elements
 from hil.driver import Nameplate
@@ -14,11 +15,13 @@ from hil.panel import Wiring
 from hil.points import SIGNALS, DeviceSettings, Point
 from hil.spelling import suggest
 
-ACTUAL = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.soc_percent")
-"""A measured value takes the place of the simulated device's."""
 AT_BUS = ("sgen.vm_pu", "storage.vm_pu", "load.vm_pu")
 """The voltage at the element's bus."""
-ALLOWED = {"send": READABLE + AT_BUS, "command": SETPOINTS, "measure": ACTUAL + PROFILED}
+ALLOWED = {
+    "send": READABLE + OF_MACHINES + AT_BUS,
+    "command": SETPOINTS + MACHINE_SIGNALS,
+    "measure": ACTUAL + PROFILED,
+}
 OVERLOAD = 1.5
 """A measured power past this many times the rating is taken for garbage."""
 
@@ -62,6 +65,12 @@ def _misfit(point: Point, site: Site, givers: dict[tuple[str, str], str], device
             return None
     except ValueError as error:
         return str(error)
+    ports = site.model.ports
+    if (
+        quantity.key
+        not in {"send": ports.readable + AT_BUS, "command": ports.setpoints, "measure": ports.givable}[point.role]
+    ):
+        return f"{site.model.title} has no {quantity.key} to {point.role}; choose another quantity, or another grid"
     for problem in missing_elements(quantity.table, site.table(quantity.table).index, [quantity.element]):
         return problem.message
     if point.send:

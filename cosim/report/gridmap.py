@@ -15,6 +15,7 @@ from cosim.report.style import GREY, PALETTE
 
 LABELLED_BUSES = 40
 RASTER_BUSES = 600
+FULL_SCALE_PU = 0.3
 
 
 def worst_voltages(reducer: Reducer, bands: Floats) -> Floats:
@@ -46,7 +47,7 @@ def draw_grid(layout: Mapping[str, Any], worst: Floats) -> Figure:
     ax.add_collection(LineCollection(list(xy[edges]), colors=GREY, linewidths=0.4 if many else 1, rasterized=many))
 
     x, y = xy.T
-    reach = max(np.nanmax(np.abs(np.append(worst, 1) - 1)), 0.01)
+    reach = np.clip(np.nanmax(np.abs(np.append(worst, 1) - 1)), 0.01, FULL_SCALE_PU)
     outside = (worst > bands[:, 1] + 1e-4) | (worst < bands[:, 0] - 1e-4)
     ax.scatter(x, y, s=size, color="#cccccc", zorder=3, rasterized=many, linewidths=0)
     dots = ax.scatter(
@@ -73,7 +74,9 @@ def draw_grid(layout: Mapping[str, Any], worst: Floats) -> Figure:
     figure.colorbar(dots, figure.add_axes((0.92, 0.15, 0.013, 0.75)), label="worst voltage, pu")
     if len(xy) <= LABELLED_BUSES:
         for row, index in enumerate(layout["index"]):
-            devices = " ".join(name for name, key in (("PV", "sgen"), ("bat", "storage")) if row in layout[key])
+            devices = " ".join(
+                name for name, key in (("PV", "sgen"), ("bat", "storage"), ("gen", "gen")) if row in layout.get(key, ())
+            )
             place = {"textcoords": "offset points", "ha": "center", "fontsize": 7.5, "zorder": 6}
             ax.annotate(f"{index} {devices}".strip(), xy[row], (0, 13), **place)  # type: ignore[arg-type]
             ax.annotate("dead" if np.isnan(worst[row]) else f"{worst[row]:.3f}", xy[row], (0, -19), **place)  # type: ignore[arg-type]
@@ -91,11 +94,13 @@ def draw_grid(layout: Mapping[str, Any], worst: Floats) -> Figure:
             label="external grid",
         )
     ]
+    keys *= bool(layout["ext_grid"])
     if outside.any():
         keys.append(Line2D([], [], marker="o", linestyle="", color="black", fillstyle="none", label="left its band"))
     if 0 < area.max() < len(PALETTE):
         keys += [
             Line2D([], [], color=PALETTE[k], alpha=0.3, linewidth=9, label=f"area {k}") for k in range(area.max() + 1)
         ]
-    figure.legend(handles=keys, loc="lower left", ncols=9)
+    if keys:
+        figure.legend(handles=keys, loc="lower left", ncols=9)
     return figure

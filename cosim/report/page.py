@@ -14,6 +14,7 @@ from cosim.report.envelope import Reducer
 from cosim.report.gridmap import draw_grid, worst_voltages
 from cosim.report.realtime import draw_realtime
 from cosim.report.style import styled, to_svg
+from cosim.report.swings import draw_swings
 from cosim.report.timeline import Timeline
 from cosim.results.compare import headlines
 from cosim.results.folder import Result
@@ -44,13 +45,16 @@ def write_report(result: Result) -> Path:
         with styled():
             worst = worst_voltages(reducer, np.array(layout["band_pu"]))
             figures["grid"] = Markup(to_svg(draw_grid(layout, worst)))
-            timeline = Timeline(reducer, layout, scenario["objective"]["max_loading_percent"])
-            figures["timeline"] = Markup(to_svg(timeline.draw(events, zone)))
+            if "machines" in layout:
+                timeline = draw_swings(reducer, layout["machines"], layout["f_hz"], events)
+            else:
+                timeline = Timeline(reducer, layout, scenario["objective"]["max_loading_percent"]).draw(events, zone)
+            figures["timeline"] = Markup(to_svg(timeline))
             if "pace" in reducer.tables:
                 figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))
     listed = events.head(LISTED_EVENTS)
     listed = listed.assign(
-        time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S"),
+        time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S.%f").str[: -3 if time.step < 1 else -7],
         index=listed["index"].astype("Int64"),
     )
     page = TEMPLATES.get_template("run.html").render(

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cosim.batch import statistics
-from cosim.batch.tables import COST, VIOLATIONS, Tables
+from cosim.batch.tables import Tables
 from cosim.report.style import GREY, PALETTE
 
 MOST_LEVELS, BINS, MOST_DOTS = 12, 6, 400
@@ -17,7 +17,7 @@ COLOURS = (GREY, *PALETTE[:6], "black", "#8c6d31")
 
 
 def draw_study(tables: Tables, keys: Sequence[str], sampled: Sequence[str]) -> Iterator[tuple[str, Figure]]:
-    if COST not in tables.metrics:
+    if tables.focus.metric not in tables.metrics:
         return
     yield "controllers", _controllers(tables)
     for key in keys:
@@ -37,8 +37,8 @@ def _bars(estimates: Sequence[statistics.Estimate], factor: float = 1.0) -> tupl
 def _cost(tables: Tables, rows: pd.DataFrame, among: pd.DataFrame) -> pd.Series:
     """Less the baseline's, if there is one to pair with, as that takes out what all controllers share."""
     if _is_paired(tables):
-        return statistics.differences(rows, among[among.label == tables.baseline], COST)
-    return statistics.by_case_and_seed(rows, COST)
+        return statistics.differences(rows, among[among.label == tables.baseline], tables.focus.metric)
+    return statistics.by_case_and_seed(rows, tables.focus.metric)
 
 
 def _is_paired(tables: Tables) -> bool:
@@ -47,29 +47,30 @@ def _is_paired(tables: Tables) -> bool:
 
 
 def _cost_title(tables: Tables) -> str:
-    return f"Cost less that of {tables.baseline[:24]}, EUR" if _is_paired(tables) else "Cost, EUR"
+    less = f" less that of {tables.baseline[:24]}" * _is_paired(tables)
+    return f"{tables.focus.name}{less}, {tables.focus.unit}"
 
 
 def _controllers(tables: Tables) -> Figure:
     figure = Figure(figsize=(11.5, 1.2 + 0.36 * len(tables.groups)), layout="constrained")
     each, paired, risk = figure.subplots(1, 3, sharey=True)
     for row, rows in enumerate(tables.groups.values()):
-        cost, style = statistics.by_case_and_seed(rows, COST), _style(row)
+        cost, style = statistics.by_case_and_seed(rows, tables.focus.metric), _style(row)
         # Evenly spaced ranks stand for all runs, the extremes among them.
         ranked = np.sort(cost.dropna().to_numpy())
         dots = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_DOTS)).round().astype(int)]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(dots))
         each.plot(dots, row + jitter, ".", color=style["color"], alpha=0.5, markersize=4, markeredgewidth=0)
-        chance = statistics.chance(statistics.by_case_and_seed(rows, VIOLATIONS))
+        chance = statistics.chance(statistics.by_case_and_seed(rows, tables.focus.risk))
         for ax, bars in (
             (paired, _bars([statistics.mean(_cost(tables, rows, tables.rows))])),
             (risk, _bars([chance], 100)),
         ):
             ax.errorbar(bars[0], [row], xerr=bars[1], capsize=3, **style)
     each.set_yticks(range(len(tables.groups)), [label[:40] for label in tables.groups])
-    each.set(title="Cost of each run, EUR", ylim=(len(tables.groups) - 0.5, -0.5))
+    each.set(title=f"{tables.focus.name} of each run, {tables.focus.unit}", ylim=(len(tables.groups) - 0.5, -0.5))
     paired.set(title=_cost_title(tables))
-    risk.set(title="Chance of a violation in a run, %", xlim=(-3, 103))
+    risk.set(title=f"Chance of {tables.focus.mishap} in a run, %", xlim=(-3, 103))
     return figure
 
 
@@ -85,14 +86,14 @@ def _by_key(tables: Tables, key: str, is_sampled: bool) -> Figure:
     cost, violations = axes = figure.subplots(1, 2)
     for number, label in enumerate(tables.groups):
         own = [(part[part.label == label], part) for _, part in parts]
-        shares = [statistics.mean(statistics.by_case_and_seed(mine, VIOLATIONS)) for mine, _ in own]
+        shares = [statistics.mean(statistics.by_case_and_seed(mine, tables.focus.risk)) for mine, _ in own]
         costs = [statistics.mean(_cost(tables, mine, part)) for mine, part in own]
         x = places + width * ((number + 0.5) / len(tables.groups) - 0.5)
         for ax, (mean, errors) in ((cost, _bars(costs)), (violations, _bars(shares, 100))):
             ax.errorbar(
                 x, mean, errors, linestyle="-" if numeric else "", capsize=2, label=label[:40], **_style(number)
             )
-    for ax, title in zip(axes, (_cost_title(tables), "Steps in violation, %"), strict=True):
+    for ax, title in zip(axes, (_cost_title(tables), f"{tables.focus.share}, %"), strict=True):
         ax.set(title=title, xlabel=key)
         if not numeric:
             _name_levels(ax, [str(level)[:24] for level, _ in parts])

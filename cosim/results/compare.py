@@ -45,7 +45,20 @@ HEADLINES = {
     "hardware.trips": ("Trips", "{:,}"),
     "digest": ("Digest", "{:.12}"),
 }
+DYNAMIC_HEADLINES = {
+    "dynamics.swing_hz2_s": ("Swing, Hz²·s", "{:.4g}"),
+    "dynamics.voltage_error_pu2_s": ("Voltage error, pu²·s", "{:.4g}"),
+    "dynamics.nadir_hz": ("Frequency nadir, Hz", "{:.3f}"),
+    "dynamics.settling_s": ("Settling time, s", "{:.2f}"),
+    "dynamics.mode_hz": ("Dominant mode, Hz", "{:.3f}"),
+    "dynamics.damping_percent": ("  its damping, %", "{:.1f}"),
+    "dynamics.angle_spread_degree": ("Rotors apart at most, °", "{:.1f}"),
+    "dynamics.synchronism_lost": ("Synchronism lost", "{}"),
+    "dynamics.lost_at_s": ("  at, s", "{:.2f}"),
+}
+_OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
+_ONLY_IF_ANY += ("dynamics.lost_at_s",)
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 
@@ -56,9 +69,11 @@ def _shown(form: str, value: object) -> str:
 def headlines(results: Sequence[Result]) -> list[list[str]]:
     """Rows of a label, then each run's figure."""
     summaries = [flatten(result.summary) for result in results]
+    dynamic = ["dynamics" in result.summary for result in results]
+    rows = {key: row for key, row in HEADLINES.items() if not (all(dynamic) and key.startswith(_OF_STEADY_STATES))}
     return [
         [label, *(_shown(form, summary.get(key)) for summary in summaries)]
-        for key, (label, form) in HEADLINES.items()
+        for key, (label, form) in ((DYNAMIC_HEADLINES if any(dynamic) else {}) | rows).items()
         if key not in _ONLY_IF_ANY or any(summary.get(key) for summary in summaries)
         if key not in realtime.NUMBERS or any(key in summary for summary in summaries)
     ]

@@ -13,6 +13,7 @@ from agents.objective import (
     exchange_eur_per_h,
     generation_eur_per_h,
 )
+from cosim.dynamics import settings as dynamics
 from cosim.hardware import settings as realtime
 from cosim.network import counts
 from cosim.results.en50160 import VoltageQuality
@@ -41,6 +42,7 @@ NUMBERS = (
     "en50160.passed",
     *(f"network.{name}" for name in counts.NUMBERS),
     *realtime.NUMBERS,
+    *dynamics.NUMBERS,
     "timing.setup_s",
     "timing.step_ms",
 )

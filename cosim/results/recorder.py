@@ -15,7 +15,7 @@ from agents.arrays import Floats, Ints, Signals
 from cosim.events import RunEvent
 from cosim.network import counts
 from cosim.physics import Outcome
-from cosim.results.ledger import COSTS, Ledger
+from cosim.results.ledger import COSTS
 from cosim.steady import RESULTS
 from cosim.world import World
 
@@ -36,7 +36,6 @@ _MORE = {
 COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.items()}
 COLUMNS["charger"] = ("p_mw", "deferred_mwh")
 PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
-_KEYS = [f"{table}.{column}" for table, columns in (COLUMNS | {"price": PRICES}).items() for column in columns]
 TIME = pa.timestamp("ns", "UTC")
 _REPEATING = ["time", "index", "device", "role", "point", "kind"]
 _EVENTS = pa.schema(
@@ -58,8 +57,9 @@ class Recorder:
         self.more_tables: Mapping[str, Callable[[], pa.Table]] = {}
         """Each gives the rows that it has gathered since it was last called."""
         self._pending: deque[Future[None]] = deque()
-        self.ledger = Ledger(world.grid, world.objective, world.clock.step_h)
-        self._sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in _KEYS}
+        self.ledger, self._columns = world.model.ledger(world), world.model.ports.recorded
+        keys = [f"{table}.{name}" for table, names in {**self._columns, "price": PRICES}.items() for name in names]
+        self._sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in keys}
         capacity = int(np.clip(FLUSH_VALUES // sum(self._sizes.values()), 16, FLUSH_STEPS))
         self._rows = np.empty((capacity, sum(self._sizes.values())))
         self._filled = 0
@@ -81,7 +81,7 @@ class Recorder:
         if traffic is not None:
             self._traffic.append(traffic)
         values = outcome.values
-        np.concatenate([values[key] for key in _KEYS], out=self._rows[self._filled])
+        np.concatenate([values[key] for key in self._sizes], out=self._rows[self._filled])
         self._filled += 1
         self._events += outcome.events
         if self._filled == len(self._rows) or time.monotonic() > self._due:
@@ -112,7 +112,7 @@ class Recorder:
         np.copyto(rows, np.nan, where=np.isnan(rows))
         self._hash.update(rows.tobytes())
         cuts = np.cumsum(list(self._sizes.values()))[:-1]
-        steps = dict(zip(_KEYS, np.split(rows, cuts, axis=1), strict=True))
+        steps = dict(zip(self._sizes, np.split(rows, cuts, axis=1), strict=True))
         time_ns = self._world.clock.edges_ms(first, len(rows))[:-1] * 1_000_000
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
         costs = self.ledger.book(steps) if len(rows) else no_costs
@@ -120,7 +120,7 @@ class Recorder:
         self._write("events", _events_table(events))
         if not self._tables:
             return
-        for table in COLUMNS:
+        for table in self._columns:
             self._write(table, self._long(table, time_ns, steps))
         self._write("price", _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES}))
         self._write("cost", _wide(time_ns, costs))
@@ -132,9 +132,9 @@ class Recorder:
     def _long(self, table: str, time_ns: Ints, steps: Signals) -> pa.Table:
         index = self._world.grid[table].index
         columns = {"index": np.tile(index, len(time_ns))}
-        for column in COLUMNS[table]:
+        for column in self._columns[table]:
             values = steps[f"{table}.{column}"].ravel()
-            columns[column] = values > 0 if column == "in_service" else values
+            columns[column] = values > 0 if column in ("in_service", "out_of_step") else values
         if table == "storage":
             columns["q_mvar"] = 0.0 * columns["p_mw"] + 0.0
         return _wide(np.repeat(time_ns, len(index)), columns)

@@ -33,7 +33,7 @@ def write_summary(
         **recorder.ledger.summary(),
         "digest": recorder.digest,
         **more,
-        "versions": versions(),
+        "versions": versions() | ({"andes": version("andes")} if scenario.dynamics else {}),
     }
     summary["missed"] = list(_missed(scenario, flatten(summary))) if ending["status"] == "ok" else []
     (folder / ".summary").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", "utf-8")

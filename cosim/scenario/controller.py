@@ -48,13 +48,14 @@ class ControllerSettings(Settings):
     kind: str = "none"
     """A built-in controller, or your own as `file.py:Class` or `module:Class`."""
     agents: int | None = Field(None, ge=1, le=MAX_AGENTS)
-    """How many areas a distributed controller splits the grid into. Default: 3. A central one has one."""
+    """How many areas a distributed controller splits the grid into. Default: 3, or on a dynamic grid one a
+    generator. A central one has one."""
     areas: list[AreaSettings] | None = Field(None, min_length=1, max_length=MAX_AGENTS)
     """Your own areas, and their nodes."""
     transport: Annotated[Literal["inproc", "zmq", "mqtt"], AnyCase] = "inproc"
     """Agents in the run's own process, or in one process each over ZeroMQ or MQTT."""
     model: FilePath | None = None
-    """The ONNX file of `objectnet` or `neural_mpc`. Default: the shipped model."""
+    """The file of `objectnet`, `neural_mpc`, `pss`, `dhp` or `ctrnn`. Default: the shipped model."""
     period: Seconds | None = Field(None, gt=0)
     """The time between decisions, a whole number of steps. Default: one step."""
     params: dict[str, Any] = Field(default_factory=dict)

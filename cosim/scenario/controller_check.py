@@ -4,12 +4,14 @@ import inspect
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from agents.catalog import BUILT_IN, NotInstalled, controller_class
 from agents.controller import ControllerError
-from agents.grid import Grid
-from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
+from agents.dynamics import model as for_machines
+from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model, shipped_model
 from cosim.errors import Problem
+from cosim.gridmodel import GridModel
 from cosim.scenario.areas import check_areas
 from cosim.scenario.controller import MAX_AGENTS, OWN, AreaSettings, ControllerSettings
 from cosim.scenario.model import Scenario
@@ -17,7 +19,8 @@ from hil.settings import show_seconds
 from hil.spelling import suggest
 
 DEFAULT_AGENTS = 3
-LEARNED = ("objectnet", "neural_mpc")
+OBJECTNETS, TUNED = ("objectnet", "neural_mpc"), ("pss", "dhp", "ctrnn")
+LEARNED = OBJECTNETS + TUNED
 
 
 def check_controller(scenario: Scenario) -> Iterator[Problem]:
@@ -52,13 +55,34 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         yield Problem(("controller", "period"), "neural_mpc plans in the forecast's slots; give it 15min or more")
     if settings.model is not None and not takes_model:
         yield Problem(
-            ("controller", "model"), f"applies only to {' and '.join(LEARNED)}, not to {settings.kind}; remove it"
+            ("controller", "model"), f"applies only to {', '.join(LEARNED)}, not to {settings.kind}; remove it"
         )
     elif settings.model is not None:
         try:
-            open_model(read_model(settings.model))
+            recipe_of(settings)
         except ModelError as error:
             yield Problem(("controller", "model"), f"{settings.model}: {error}")
+    if settings.kind in TUNED:
+        for name, message in kind.misfits(settings.params):  # type: ignore[attr-defined]
+            yield Problem(("controller", "params", name), message)
+
+
+def model_of(settings: ControllerSettings) -> bytes:
+    """Of a kind that is LEARNED."""
+    if settings.model:
+        return read_model(settings.model)
+    if settings.kind in OBJECTNETS:
+        return shipped_model()
+    return for_machines.shipped_model("dhp-exciter" if settings.params.get("governor") is False else settings.kind)
+
+
+def recipe_of(settings: ControllerSettings) -> dict[str, Any]:
+    """Raises ModelError if the model cannot be run."""
+    if settings.kind in OBJECTNETS:
+        return open_model(model_of(settings)).recipe
+    model = for_machines.open_model(model_of(settings), settings.kind)
+    model.shaped(controller_class(settings.kind).shapes)  # type: ignore[attr-defined]
+    return model.recipe
 
 
 def read_model(path: str) -> bytes:
@@ -81,19 +105,23 @@ def only_on_nodes(settings: ControllerSettings) -> bool:
     return False
 
 
-def filled_controller(scenario: Scenario, grid: Grid, problems: list[Problem]) -> tuple[ControllerSettings, int]:
+def filled_controller(scenario: Scenario, model: GridModel, problems: list[Problem]) -> tuple[ControllerSettings, int]:
     """With its defaults, and how many agents the rest of the scenario may speak of."""
-    settings = scenario.controller
+    settings, grid = scenario.controller, model.grid
     if any(problem.key[:2] == ("controller", "kind") for problem in problems):
         return settings, MAX_AGENTS
     problems += check_areas(settings, grid)
-    areas = settings.areas
+    areas, natural = settings.areas, model.own_areas()
+    if natural and len(natural) <= MAX_AGENTS and settings.agents in (None, len(natural)):
+        undrawn = areas or [AreaSettings()] * len(natural)
+        if len(undrawn) == len(natural) and not any(area.buses for area in undrawn):
+            areas = [area.model_copy(update={"buses": buses}) for area, buses in zip(undrawn, natural, strict=True)]
     agents = spoken_of = len(areas) if areas else settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
     if not only_on_nodes(settings) and not controller_class(settings.kind).distributed:
         named = [k for each in scenario.disturbances if each.target == "agent" for k in each.index or ()]
         named += [end for link in scenario.network.links for end in link.between if isinstance(end, int)]
         agents, spoken_of = 1, min(max([0, *named]) + 1, MAX_AGENTS)
-        areas = areas and [AreaSettings(node=areas[0].node)]
+        areas = settings.areas and [AreaSettings(node=settings.areas[0].node)]
     if agents > len(grid.bus):
         problems.append(Problem(("controller", "agents"), f"the grid has only {len(grid.bus)} buses; use fewer"))
     filled = {"agents": agents, "areas": areas, "period": settings.period or scenario.time.step}

@@ -31,7 +31,7 @@ _EXPECTED = {
     "int_from_float": "a whole number",
     "bool_parsing": "true or false",
 }
-_PATH_KEYS = ("grid", "controller", "kind", "model", "file", "key", "ca", "password_file")
+_PATH_KEYS = ("grid", "controller", "kind", "model", "file", "key", "ca", "password_file", "dyr")
 
 
 class Override(NamedTuple):

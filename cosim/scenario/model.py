@@ -14,6 +14,7 @@ from pydantic import (
 
 from cosim.coupling.settings import SimulatorSettings
 from cosim.disturbances import AnyDisturbance
+from cosim.dynamics.settings import DynamicsSettings
 from cosim.hardware.settings import RealtimeSettings
 from cosim.network.settings import NetworkSettings
 from cosim.results.ledger import NUMBERS
@@ -28,16 +29,16 @@ from hil.settings import Seconds, Settings, resolve_path, written
 from hil.spelling import suggest
 
 VERSION = 1
-GRID_LIBRARIES = ("simbench", "pandapower")
+GRID_LIBRARIES = ("simbench", "pandapower", "andes")
 
 
 class Time(Settings):
     start: Timestamp | None = None
     """The start of the first step. Default: where the profiles begin."""
     duration: Seconds | None = Field(None, gt=0)
-    """Elapsed time, a whole number of steps. Default: one day with profiles, else one step."""
+    """Elapsed time, a whole number of steps. Default: one day with profiles, else one step; 10s on a dynamic grid."""
     step: Seconds = Field(written("15min"), gt=0)
-    """The length of a step."""
+    """The length of a step. On a dynamic grid, the default is 20ms."""
     zone: Zone = "Europe/Berlin"
     """The zone of tariff hours, and of all times that name none."""
 
@@ -145,8 +146,9 @@ class Scenario(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     grid: str
-    """`simbench:CODE`, `pandapower:NAME`, or a .json, .xlsx, .m or .mat file."""
+    """`simbench:CODE`, `pandapower:NAME`, `andes:NAME`, or a .json, .xlsx, .m, .mat or .raw file."""
     time: Time = Field(default_factory=Time)
+    dynamics: DynamicsSettings | None = None
     add: list[Addition] = Field(default_factory=list)
     devices: list[DeviceSettings] = Field(default_factory=list)
     profiles: list[ProfileSettings] = Field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Generator control on a dynamic grid. It runs on NumPy, and `ctrnn` on SciPy too; `learning` makes its models."""

@@ -1,0 +1,1 @@
+"""Makes the generator controllers' models: with torch, or by evolution."""

@@ -1,0 +1,178 @@
+"""The generator controllers on faults and loadings that their training never had, and the dynamic model's speed.
+
+python benchmarks/dynamics.py [swing] [network] [clearing] [inertia] [online] [identification] [hebbian] [speed]
+
+Every figure of a controller is from ordinary runs, with its agents in the loop and a solver step of 5 ms.
+"""
+
+import functools
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import cosim
+from agents.dynamics.learning import hebbian as task
+from cosim.dynamics.job import Recipe, train
+from cosim.runner import conduct
+from cosim.simulation import Simulation
+from cosim.world import build_world
+
+TRAINING = Path(__file__).with_name("dynamics") / "training.yaml"
+LOADINGS = (0.92, 0.95, 0.98, 1.02)
+"""Of the training, whose faults are at buses 6 to 9 and last 80 to 120 ms."""
+HELD_OUT = [
+    (5, 90, 0.9),
+    (5, 70, 1.04),
+    (6, 130, 0.9),
+    (6, 70, 1.0),
+    (7, 125, 1.0),
+    (7, 75, 1.04),
+    (8, 140, 0.9),
+    (8, 100, 1.04),
+    (9, 75, 1.0),
+    (9, 125, 1.04),
+    (10, 110, 0.9),
+    (10, 100, 1.0),
+]
+"""The bus, the milliseconds and the loading."""
+CONTROLLERS = {
+    "avr": {"kind": "avr"},
+    "pss": {"kind": "pss"},
+    "dhp": {"kind": "dhp"},
+    "dhp, exciter alone": {"kind": "dhp", "params": {"governor": False}},
+    "ctrnn": {"kind": "ctrnn"},
+}
+PEERS = [[a, b] for a in range(4) for b in range(a)]
+NETWORKS = {
+    "perfect": {},
+    "all messages lost": {"links": [{"between": pair, "loss": 1} for pair in PEERS]},
+    "messages 100 ms late": {"links": [{"between": pair, "delay": "100ms"} for pair in PEERS]},
+    "measurements, messages and set-points each 100 ms late": {"delay": "100ms"},
+}
+
+
+def scenario(fault: tuple[int, int, float], seconds: float, inertia: float = 1.0, **keys: Any) -> cosim.Scenario:
+    bus, ms, loading = fault
+    # The fault comes late enough for a slow network to have brought its first measurements.
+    disturbances = [{"kind": "short_circuit", "index": bus, "at": "300ms", "duration": f"{ms}ms"}]
+    dynamics = {"solver_step": "5ms", "loading": loading, "inertia": inertia}
+    given = {"time": {"duration": f"{seconds}s"}, "dynamics": dynamics, "disturbances": disturbances} | keys
+    return cosim.Scenario(grid="andes:kundur", **given)
+
+
+def figures(made: cosim.Scenario, progress: Any = None) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        simulation = Simulation(build_world(made), Path(folder), progress=progress, tables=False)
+        return conduct(simulation, time.perf_counter(), report=False).summary["dynamics"]
+
+
+@functools.cache
+def held_out(controller: str, network: str = "perfect", every: int = 1, inertia: float = 1.0) -> np.ndarray:
+    """(faults, 2): the swing and the voltage error. They are infinite if synchronism was lost."""
+    keys = {"controller": CONTROLLERS[controller], "network": NETWORKS[network]}
+    found = [figures(scenario(fault, 6.3, inertia, **keys)) for fault in HELD_OUT[::every]]
+    return np.array([[each["swing_hz2_s"] or np.inf, each["voltage_error_pu2_s"] or np.inf] for each in found])
+
+
+def table(*head: str) -> None:
+    print(f"\n| {' | '.join(head)} |\n{'|---' * len(head)}|")
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(f'{cell:.3f}' if isinstance(cell, float) else str(cell) for cell in cells)} |", flush=True)
+
+
+def swing() -> None:
+    table("As a share of pss's", "Swing", "at buses 6 to 9", "at 5 and 10", "in the worst fault", "Voltage error")
+    new = np.array([bus in (5, 10) for bus, _, _ in HELD_OUT])
+    for name in ("dhp", "dhp, exciter alone", "avr"):
+        ours, theirs = held_out(name), held_out("pss")
+        shares = [ours[rows, 0].sum() / theirs[rows, 0].sum() for rows in (slice(None), ~new, new)]
+        row(name, *shares, (ours / theirs)[:, 0].max(), ours[:, 1].sum() / theirs[:, 1].sum())
+
+
+def network() -> None:
+    """pss sends no messages, so only the last network changes it."""
+    table("Swing, as a share of pss's on a perfect network", "dhp", "in the worst fault", "pss")
+    usual = held_out("pss")[:, 0]
+    for name, settings in list(NETWORKS.items())[1:]:
+        ours, theirs = held_out("dhp", name)[:, 0], held_out("pss", name)[:, 0] if "delay" in settings else usual
+        row(name, ours.sum() / usual.sum(), (ours / usual).max(), theirs.sum() / usual.sum())
+
+
+def clearing() -> None:
+    names = ("pss", "dhp", "dhp, exciter alone")
+    table("Critical clearing time, ms", *names)
+    for bus in (5, 7, 9):
+        row(f"bus {bus}", *(critical_ms(bus, name) for name in names))
+
+
+def critical_ms(bus: int, controller: str) -> int:
+    """The longest fault, in steps of 5 ms, after which the machines stay in step for 3 s."""
+    held, lost = 32, 160
+    while lost - held > 1:
+        middle = (held + lost) // 2
+        found = figures(scenario((bus, 5 * middle, 1.0), 4, controller=CONTROLLERS[controller]))
+        held, lost = (held, middle) if found["swing_hz2_s"] is None else (middle, lost)
+    return 5 * held
+
+
+def inertia() -> None:
+    table("Inertia", "ctrnn's swing, as a share of avr's", "in the worst fault", "Voltage error")
+    for factor in (0.7, 1.0, 1.3):
+        ours, theirs = (held_out(name, every=3, inertia=factor) for name in ("ctrnn", "avr"))
+        shares = ours.sum(axis=0) / theirs.sum(axis=0)
+        row(f"× {factor}", shares[0], (ours / theirs)[:, 0].max(), shares[1])
+
+
+def online() -> None:
+    table("Swing of five faults in a row, Hz²·s", "learn: 0", "learn: 1")
+    faults = [{"kind": "short_circuit", "index": 7 + k % 2, "at": f"{1 + 6 * k}s"} for k in range(5)]
+    for factor in (0.6, 1.0, 1.6):
+        keys = {"disturbances": faults, "dynamics": {"inertia": factor}}
+        runs = [scenario((7, 0, 1), 31, controller={"kind": "dhp", "params": {"learn": k}}, **keys) for k in (0, 1)]
+        row(f"inertia × {factor}", *(f"{figures(run)['swing_hz2_s']:.4f}" for run in runs))
+
+
+def identification() -> None:
+    """The shipped recipe, but for how it is fed. Both get as many updates."""
+    table("Training", "Error 2 s ahead, as a share of the spread", "on the way")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, one_step in (("pure robust", False), ("one-step", True)):
+            recipe = Recipe("identify", loadings=LOADINGS, one_step=one_step)
+            found = train([TRAINING], Path(folder, f"{name}.json"), recipe).recipe["found"]
+            row(name, found["error_ahead"], found["error_on_the_way"])
+
+
+def hebbian() -> None:
+    genes = task.evolve_hebbian(generations=300, seed=0)
+    found = task.correlations(genes[None], trials=200, seed=1)
+    table("Fitness in 200 new trials", "wanted r²", "unwanted r²")
+    row(float(task.fitness(found)[0]), *(found[0] ** 2).mean(axis=1).tolist())
+    print(json.dumps(genes.round(3).tolist()))
+
+
+def speed() -> None:
+    """Processor time, so that other work on the machine counts less. The paced run needs an idle one."""
+    keys = {"controller": "dhp", "dynamics": {}, "disturbances": [{"kind": "load_noise", "sigma": 0.005, "tau": "5s"}]}
+    clock: list[float] = []
+    figures(scenario((7, 0, 1), 610, **keys), lambda *_: clock.append(time.process_time()))
+    step_ms = 1000 * np.diff(clock)
+    table("A step, ms", "median", "mean")
+    for name, first in (("from 10 to 20 s", 500), ("from 600 to 610 s", 29_999)):
+        row(name, float(np.median(step_ms[first : first + 500])), float(step_ms[first : first + 500].mean()))
+    with tempfile.TemporaryDirectory() as folder:
+        timing = cosim.run_hardware(cosim.load_scenario("two-area-fault"), folder, report=False).summary["timing"]
+    table("two-area-fault in real time: work, ms", "Late, ms: median", "p99", "max", "Missed of 500")
+    row(timing["step_ms"], *timing["late_ms"].values(), timing["missed"])
+
+
+if __name__ == "__main__":
+    parts = swing, network, clearing, inertia, online, identification, hebbian, speed
+    for name in sys.argv[1:] or [part.__name__ for part in parts]:
+        {part.__name__: part for part in parts}[name]()

@@ -1,0 +1,65 @@
+"""The steady-state grid model: a pandapower network with its devices, solved anew in each step."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from agents.arrays import Floats
+from agents.catalog import BUILT_IN, FOR_MACHINES
+from agents.controller import SETPOINTS
+from cosim.errors import InputError, Problem, within
+from cosim.gridmodel import GridModel, Ports
+from cosim.grids.equipment import add, adjust_grid, adjust_net
+from cosim.grids.library import open_grid
+from cosim.grids.tables import fold_scaling, grid_of
+from cosim.physics import Physics
+from cosim.quantities import ACTUAL, PROFILED, READABLE
+from cosim.results.ledger import Ledger
+from cosim.results.recorder import COLUMNS
+from cosim.scenario.model import Scenario
+from cosim.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, before_the_start
+from cosim.site import Site, spans
+from cosim.world import World
+
+
+class SteadyModel(GridModel):
+    title = "a steady-state grid"
+    ports = Ports(COLUMNS, PRESENT, DEVICE_STATES + CHARGERS, PREVIOUS, SETPOINTS, READABLE, ACTUAL + PROFILED)
+    controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
+    lacks = ("short_circuit",)
+
+    @classmethod
+    def open(cls, scenario: Scenario, problems: list[Problem]) -> Self:
+        try:
+            net, shapes = open_grid(scenario.grid)
+        except ValueError as error:
+            raise InputError([Problem(("grid",), str(error))]) from error
+        fold_scaling(net)
+        for number, addition in enumerate(scenario.add):
+            problems += within(("add", number), add(net, addition, shapes))
+        for number, device in enumerate(scenario.devices):
+            problems += within(("devices", number), adjust_net(net, device, shapes))
+        try:
+            grid = adjust_grid(grid_of(net, scenario.objective.vm_pu), scenario.devices)
+        except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
+            message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
+            raise InputError([Problem(("grid",), message)]) from error
+        if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
+            message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
+            problems.append(Problem(("devices",), message))
+        return cls(net, grid, shapes)
+
+    def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
+        if scenario.dynamics is not None:
+            yield Problem(("dynamics",), f"{self.title} has none; remove it, or use a grid such as andes:kundur")
+        for key in scenario.expect:
+            if key.startswith("dynamics."):
+                yield Problem(("expect", key), f"{self.title} has no such figure; remove it")
+
+    def before_the_start(self) -> dict[str, Floats]:
+        return before_the_start(self.grid)
+
+    def physics(self, world: World) -> Physics:
+        return Physics(world)
+
+    def ledger(self, world: World) -> Ledger:
+        return Ledger(world.grid, world.objective, world.clock.step_h)
