@@ -36,3 +36,19 @@ def write(tmp_path):
 def processes(tmp_path):
     with Processes(tmp_path) as started:
         yield started
+
+
+SLOW_FILES = (
+    "test_training",
+    "test_deploy",
+    "test_batch",
+    "test_install",
+    "test_runs",
+    "test_transports",
+    "test_recovery",
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The long files go first, so that the processes which share the tests end together."""
+    items.sort(key=lambda item: (*SLOW_FILES, item.path.stem).index(item.path.stem))

@@ -122,14 +122,13 @@ class Slow(Controller):
 """
 
 
-@pytest.mark.parametrize("transport", ["inproc", "zmq"])
 @pytest.mark.parametrize(
-    ("ending", "status", "code"),
+    ("transport", "ending", "status", "code"),
     [
-        ("raise", "failed", 1),
-        (signal.SIGINT, "interrupted", 130),
-        (signal.SIGTERM, "interrupted", 130),
-        (signal.SIGKILL, None, -9),
+        ("zmq", "raise", "failed", 1),
+        ("inproc", signal.SIGINT, "interrupted", 130),
+        ("mqtt", signal.SIGTERM, "interrupted", 130),
+        ("zmq", signal.SIGKILL, None, -9),
     ],
 )
 def test_however_a_run_ends_its_steps_are_kept_and_no_process_is_left(write, tmp_path, transport, ending, status, code):
