@@ -88,12 +88,13 @@ def row(*cells: object) -> None:
 
 
 def swing() -> None:
-    table("As a share of pss's", "Swing", "at buses 6 to 9", "at 5 and 10", "in the worst fault", "Voltage error")
+    table("As a share of pss's", "Swing", "at buses 6 to 9", "at 5 and 10", "at worst", "Voltage error", "at worst")
     new = np.array([bus in (5, 10) for bus, _, _ in HELD_OUT])
     for name in ("dhp", "dhp, exciter alone", "avr"):
         ours, theirs = held_out(name), held_out("pss")
         shares = [ours[rows, 0].sum() / theirs[rows, 0].sum() for rows in (slice(None), ~new, new)]
-        row(name, *shares, (ours / theirs)[:, 0].max(), ours[:, 1].sum() / theirs[:, 1].sum())
+        worst = (ours / theirs).max(axis=0)
+        row(name, *shares, worst[0], ours[:, 1].sum() / theirs[:, 1].sum(), worst[1])
 
 
 def network() -> None:

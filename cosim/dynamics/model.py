@@ -57,7 +57,7 @@ class DynamicModel(GridModel):
         READABLE + OF_MACHINES,
         _GIVABLE,
     )
-    controllers = FOR_MACHINES
+    controllers = (*FOR_MACHINES, "local")
     lacks = ("clouds", "wind", "switch", "ev_charging", "price_spike", "voltage_sag", "actuator")
 
     @classmethod

@@ -61,4 +61,4 @@ def _mark(ax: Axes, events: pd.DataFrame, start_ms: int, named: bool) -> None:
             ax.axvline(time_s, color=colour, linewidth=0.7, linestyle=":")
         if named:
             place = time_s, 0.9 - 0.11 * (number % 4)
-            ax.annotate(f"     {kind}", place, xycoords=("data", "axes fraction"), color=colour, fontsize=8)
+            ax.annotate(kind, place, (14, 0), ("data", "axes fraction"), "offset points", color=colour, fontsize=8)

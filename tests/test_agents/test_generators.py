@@ -1,0 +1,221 @@
+"""The generator controllers: the shipped models in small, and their training."""
+
+import json
+import socket
+import struct
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from lab import until
+from scipy import signal
+from support import scenario, wide, world
+
+import cosim
+from agents.dynamics.dhp import Dhp
+from agents.dynamics.learning import hebbian
+from agents.dynamics.learning.team import Team
+from agents.dynamics.model import SHIPPED, open_model, shipped_model
+from agents.dynamics.pss import stabilise
+from cosim.cli import main
+from cosim.dynamics.ensemble import Ensemble, Episode
+from cosim.dynamics.linear import linearise
+from cosim.dynamics.schooling import control_of
+from cosim.dynamics.system import Point
+from cosim.dynamics.tuning import WELL_DAMPED_PERCENT, least_damping_percent
+from cosim.nodes import free_port
+
+KUNDUR = "andes:kundur"
+FAULT = {"kind": "short_circuit", "index": 8, "at": "300ms", "duration": "130ms"}
+VOLTAGE = "voltage_error_pu2_s"
+PEERS = [[a, b] for a in range(4) for b in range(a)]
+
+
+def faulted(controller, duration="3s", **keys):
+    keys = {"dynamics": {"loading": 1.0}, "disturbances": [FAULT]} | keys
+    return scenario(KUNDUR, time={"duration": duration}, controller=controller, **keys)
+
+
+def test_the_stabiliser_is_its_transfer_function():
+    (washout, t1, t2, t3, t4), slip = (5.0, 0.3, 0.05, 0.2, 0.1), np.random.default_rng(0).normal(size=50)
+    top, bottom = (
+        np.convolve(first, np.convolve([a, 1], [b, 1]))
+        for first, a, b in [([20 * washout, 0], t1, t3), ([washout, 1], t2, t4)]
+    )
+    memory, outputs = np.zeros(3), []
+    for value in slip:
+        memory, output = stabilise(memory, value, 20.0, np.array([washout, t1, t2, t3, t4]), 0.02)
+        outputs.append(output)
+    np.testing.assert_allclose(outputs, signal.lfilter(*signal.bilinear(top, bottom, 50), slip))
+
+
+def test_the_shipped_stabiliser_damps_every_mode_well_and_too_much_gain_would_not():
+    made, weights = world(KUNDUR), open_model(shipped_model("pss"), "pss").weights
+    plants = [linearise(made.model.plant(made.scenario.dynamics), 0.02)]
+    assert least_damping_percent(plants, weights) > WELL_DAMPED_PERCENT
+    assert least_damping_percent(plants, {**weights, "gain": 5 * weights["gain"]}) < WELL_DAMPED_PERCENT
+
+
+def test_dhp_beats_the_stabiliser_on_a_fault_that_it_never_had_also_with_delay_and_loss(simulate):
+    def figures(controller, **keys):
+        return simulate(faulted(controller, "5s", **keys)).summary["dynamics"]
+
+    pss, dhp, exciter = map(figures, ("pss", "dhp", {"kind": "dhp", "params": {"governor": False}}))
+    assert dhp["swing_hz2_s"] < 0.7 * pss["swing_hz2_s"]
+    assert exciter["swing_hz2_s"] < 0.92 * pss["swing_hz2_s"]
+    # The voltage error varies widely from fault to fault, so it is summed over one in each area.
+    other = {kind: figures(kind, disturbances=[FAULT | {"index": 6}]) for kind in ("pss", "dhp")}
+    assert dhp[VOLTAGE] + other["dhp"][VOLTAGE] < 1.05 * (pss[VOLTAGE] + other["pss"][VOLTAGE])
+    for network in ({"delay": "100ms"}, {"links": [{"between": pair, "loss": 1} for pair in PEERS]}):
+        assert dhp["swing_hz2_s"] < figures("dhp", network=network)["swing_hz2_s"] < pss["swing_hz2_s"]
+
+
+@pytest.mark.parametrize("inertia", [0.7, 1.3])
+def test_ctrnn_beats_avr_at_another_inertia(simulate, inertia):
+    runs = [simulate(faulted(kind, "2.6s", dynamics={"inertia": inertia})) for kind in ("ctrnn", "avr")]
+    assert runs[0].summary["dynamics"]["swing_hz2_s"] < 0.6 * runs[1].summary["dynamics"]["swing_hz2_s"]
+
+
+@pytest.mark.parametrize(("network", "late"), [({}, ()), ({"delay": "60ms"}, (3, 2))])
+def test_the_agents_do_what_was_trained(simulate, network, late):
+    made, team = faulted("dhp", "800ms", network=network), Team(0.02, governor=True)
+    weights = open_model(shipped_model("dhp"), "dhp").weights
+    team.weights.load_state_dict({name: torch.tensor(weights[name]) for name in team.weights})
+    ensemble = Ensemble(cosim.world.build_world(made), [Episode(0, Point())])
+    trained, result = ensemble.run(control_of(team, ensemble, *late)), simulate(made)
+    for key in ("gen.exciter_pu", "gen.governor_pu"):
+        assert np.abs(trained[key]).max() > 0.05
+        np.testing.assert_allclose(wide(result, key), trained[key][0], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "params"), [("pss", {}), ("ctrnn", {}), ("dhp", {"learn": 5})])
+def test_each_is_pure_and_bears_missing_measurements(write, kind, params):
+    text = json.dumps({"grid": KUNDUR, "time": {"duration": "700ms"}, "disturbances": [FAULT]})
+    cosim.check_controller(kind, str(write(text)), params)
+
+
+def test_online_learning_descends_the_swing_and_keeps_its_limit():
+    """On the plant that the model says it has: the machine's lead over its peers is a wave, plus the response."""
+    area = world(KUNDUR, controller="dhp").areas()[0]
+    response = open_model(shipped_model("dhp"), "dhp").weights["response"]
+
+    def last_swing(limit):
+        adaptation = Dhp(area, learn=1, limit=limit)._adaptation
+        state, past, leads = adaptation.start(1), np.zeros_like(response), []
+        for step in range(1000):
+            leads.append(0.2 * np.sin(2 * np.pi * 0.65 * 0.02 * step) + (response * past).sum())
+            own = np.array([[leads[-1], 0, 0, 0]])
+            state, logits = adaptation.step(state, own, 0 * own, np.zeros((1, 2)), np.ones((1, 1), bool))
+            past = np.vstack([logits, past[:-1]])
+        assert np.abs(state["correction"]).max() <= limit
+        return np.var(leads[-200:])
+
+    assert last_swing(2.0) < 0.9 * last_swing(0.0)
+
+
+def test_one_digest_on_every_transport_and_on_a_node_without_andes_torch_or_pandas(simulate, processes):
+    blocked = "andes", "torch", "pandas", "pandapower", "mosaik"
+    code = f"import sys; sys.modules.update(dict.fromkeys({blocked})); from cosim.cli import main; main()"
+    address = f"127.0.0.1:{free_port()}"
+    node = processes.start(sys.executable, "-c", code, "node", "--connect", address, "--name", "pi")
+    until(lambda: "waiting for a run" in node.log.read_text())
+
+    def digest(kind, **keys):
+        return simulate(faulted({"kind": kind, **keys}, "500ms")).summary["digest"]
+
+    there = {"transport": "zmq", "areas": [{"node": "pi"}], "listen": address}
+    for kind in ("pss", "ctrnn", "dhp"):
+        assert digest(kind, **there) == digest(kind, agents=1)
+    assert digest("dhp", transport="mqtt", agents=2) == digest("dhp", agents=2)
+
+
+def test_a_device_reads_the_speed_and_commands_the_exciter_and_the_run_replays(tmp_path):
+    with socket.socket(type=socket.SOCK_DGRAM) as device:
+        device.bind(("127.0.0.1", 0))
+        device.settimeout(10)
+        ours = "127.0.0.1", free_port()
+        speed = {"send": "gen.3.speed_pu", "min": 0.9, "max": 1.1, "safe": 1}
+        points = [speed, {"command": "gen.3.exciter_pu"}, {"command": "gen.3.governor_pu"}]
+        addresses = {"listen": "{}:{}".format(*ours), "connect": "{}:{}".format(*device.getsockname())}
+        rig = {"name": "rig", "protocol": "udp", "timeout": "30s", "points": points, **addresses}
+        heard = []
+
+        def answer(done, total):
+            if done > 2 and done % 5 == 0:
+                device.sendto(struct.pack("<dd", 0.04, -0.02), ours)
+
+        result = cosim.run_hardware(
+            faulted("pss", "800ms", hardware=[rig]), tmp_path / "a", arm=True, report=False, progress=answer
+        )
+        while not heard or heard[-1] < 1.001:
+            heard.append(struct.unpack("<d", device.recv(8))[0])
+    assert heard[-1] in wide(result, "gen.speed_pu")[:, 2]
+    assert (wide(result, "gen.exciter_pu")[-1, 2], wide(result, "gen.governor_pu")[-1, 2]) == (0.04, -0.02)
+    assert cosim.replay(result.folder, tmp_path / "b", report=False).summary["digest"] == result.summary["digest"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda text: text.replace('"format": 1', '"format": 2'), "has format 2"),
+        (lambda text: text.replace('"gain": [', '"gain": [1, '), "does not match its checksum"),
+        (lambda text: text[:-40], "damaged, or not a .json model"),
+        (lambda text: shipped_model("ctrnn").decode(), "a model for 'ctrnn', not for pss"),
+    ],
+)
+def test_a_faulty_model_is_named(write, spoil, words):
+    with pytest.raises(cosim.InputError, match=words):
+        world(KUNDUR, controller={"kind": "pss", "model": str(write(spoil(shipped_model("pss").decode()), "m.json"))})
+
+
+def test_the_shipped_models_were_made_on_the_same_faults():
+    recipes = [json.loads(shipped_model(name))["recipe"] for name in SHIPPED]
+    assert all(each[key] == recipes[0][key] for each in recipes for key in ("disturbances", "loadings", "seed"))
+    assert 1.0 not in recipes[0]["loadings"]
+
+
+def test_six_evolved_nodes_follow_only_what_was_driven_alike():
+    """The genes are those that `benchmarks/dynamics.py hebbian` prints."""
+    genes = np.array(json.loads(Path(__file__).with_name("hebbian.json").read_text()))
+    fitness = hebbian.fitness(hebbian.correlations(np.array([genes, 0 * genes]), trials=40, seed=7))
+    assert fitness[0] > 0.8
+    assert abs(fitness[1]) < 0.2
+
+
+def test_every_method_makes_a_model_that_runs(write, tmp_path, simulate, capsys):
+    fault = FAULT | {"at": "40ms", "duration": "100ms"}
+    source = str(write(json.dumps({"grid": KUNDUR, "time": {"duration": "2.1s"}, "disturbances": [fault]})))
+
+    def train(name, *words):
+        return main(["train", source, "--out", str(tmp_path / f"{name}.json"), *map(str, words)])
+
+    assert train("plant", "--method", "identify", "--episodes", 10, "--updates", 3) == 0
+    assert train("dhp", "--plant", tmp_path / "plant.json", "--episodes", 2, "--updates", 1, "--exciter-only") == 0
+    assert train("ctrnn", "--method", "ctrnn", "--episodes", 1, "--updates", 1, "--set", "time.duration=400ms") == 0
+    for kind in ("dhp", "ctrnn"):
+        result = simulate(faulted({"kind": kind, "model": str(tmp_path / f"{kind}.json")}, "400ms"))
+        assert wide(result, "gen.exciter_pu").any()
+        assert wide(result, "gen.governor_pu").any() == (kind == "ctrnn")
+    for name, words, said in (
+        ("dhp", ["--method", "pss"], "never overwritten"),
+        ("new", [], "`--method dhp` needs it"),
+        ("new", ["--plant", tmp_path / "dhp.json"], "not for plant"),
+        ("new", ["--method", "hdp"], "is for steady-state grids"),
+        ("new", ["--method", "pss", "--one-step"], "is for identify"),
+    ):
+        assert (train(name, *words), said in capsys.readouterr().err) == (2, True), said
+
+
+def test_the_same_command_learns_from_a_run_folder_of_either_grid_model(simulate, tmp_path):
+    noise = [{"kind": "load_noise", "sigma": 0.03, "tau": "1s"}]
+    runs = [
+        simulate("pandapower:case33bw", time={"step": "1s", "duration": "300s"}, disturbances=noise),
+        simulate(KUNDUR, time={"step": "50ms", "duration": "11s"}, disturbances=noise),
+    ]
+    for number, run in enumerate(runs):
+        out = tmp_path / f"{number}.json"
+        assert main(["train", str(run.folder), "--method", "identify", "--updates", "8", "--out", str(out)]) == 0
+        found = open_model(out.read_bytes(), "plant").recipe["found"]
+        assert found["error_ahead"] < found["error_of_no_change"]
