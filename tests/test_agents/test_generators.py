@@ -72,6 +72,11 @@ def test_dhp_beats_the_stabiliser_on_a_fault_that_it_never_had_also_with_delay_a
         assert dhp["swing_hz2_s"] < figures("dhp", network=network)["swing_hz2_s"] < pss["swing_hz2_s"]
 
 
+def test_dhp_comes_to_rest_long_after_a_fault(simulate):
+    result = simulate(faulted("dhp", "16s"))
+    assert max(np.abs(wide(result, f"gen.{name}_pu")[-150:]).max() for name in ("exciter", "governor")) < 0.02
+
+
 @pytest.mark.parametrize("inertia", [0.7, 1.3])
 def test_ctrnn_beats_avr_at_another_inertia(simulate, inertia):
     runs = [simulate(faulted(kind, "2.6s", dynamics={"inertia": inertia})) for kind in ("ctrnn", "avr")]

@@ -25,6 +25,9 @@ COSTATE_UNIT = 0.1
 SCALE = 10.0
 """The cost of an episode with no control."""
 DRIFT_WEIGHT, EFFORT_PER_S, JERK_PER_S, SATURATION_PER_S, SENSOR_NOISE = 0.0005, 0.0007, 0.004, 0.0002, 0.003
+STEAM_PER_S, PUSH_PER_S = 0.004, 0.03
+"""On the governor's signal, and on its mean over a stretch. A lasting push damps nothing, and if it is free the actor
+drives a slow cycle of frequency and voltage that is longer than any episode."""
 RESPONSE_S = 1.5
 
 
@@ -96,6 +99,8 @@ class Swing:
             (0, 2, 3)
         )
         care = care + SATURATION_PER_S * (logits.abs() - 2.5).relu().square().mean((0, 2, 3))
+        steam = signals[..., 1]
+        care = care + STEAM_PER_S * steam.square().mean((0, 2)) + PUSH_PER_S * steam.mean(0).square().mean(1)
         cost = (self._weights[0] * swing + self._weights[1] * voltage).sum(0) + care * STRETCH
         x, step = whole @ self._reduce, state["step"] + STRETCH
         over = step >= self._acting.shape[1] - STRETCH
