@@ -38,7 +38,7 @@ QUICKLY := --set dynamics.solver_step=20ms --set time.duration=5s
 $(MADE)/pss.json: | .venv/.dev
 	$(ON_FAULTS) --method pss $(QUICKLY)
 $(MADE)/ctrnn.json: | .venv/.dev
-	$(ON_FAULTS) --method ctrnn --inertias 0.75 1 1.25 --exciter-only --updates 28 $(QUICKLY)
+	$(ON_FAULTS) --method ctrnn --inertias 0.75 1 1.25 $(QUICKLY)
 $(MADE)/plant.json: | .venv/.dev
 	$(ON_FAULTS) --method identify
 $(MADE)/dhp.json: $(MADE)/plant.json
