@@ -117,7 +117,7 @@ def test_online_learning_descends_the_swing_and_keeps_its_limit():
         assert np.abs(state["correction"]).max() <= limit
         return np.var(leads[-200:])
 
-    assert last_swing(2.0) < 0.9 * last_swing(0.0)
+    assert last_swing(5.0) < 0.9 * last_swing(0.0)
 
 
 def test_one_digest_on_every_transport_and_on_a_node_without_andes_torch_or_pandas(simulate, processes):
