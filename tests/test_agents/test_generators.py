@@ -107,7 +107,7 @@ def test_online_learning_descends_the_swing_and_keeps_its_limit():
     response = open_model(shipped_model("dhp"), "dhp").weights["response"]
 
     def last_swing(limit):
-        adaptation = Dhp(area, learn=1, limit=limit)._adaptation
+        adaptation = Dhp(area, learn=10, limit=limit)._adaptation
         state, past, leads = adaptation.start(1), np.zeros_like(response), []
         for step in range(1000):
             leads.append(0.2 * np.sin(2 * np.pi * 0.65 * 0.02 * step) + (response * past).sum())
