@@ -8,7 +8,7 @@ demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

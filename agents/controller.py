@@ -115,6 +115,8 @@ class Controller(ABC):
     """Whether the grid may be split among several of these."""
     rounds: int = 0
     """Message rounds in a control period. `step` is called once more than that."""
+    copies: ClassVar[int] = 1
+    """How many times its measurements and set-points are sent, unless the scenario's `network` says."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 

@@ -66,13 +66,13 @@ class Simulation:
 
     def open(self) -> None:
         world, folder = self.world, self.folder
-        self._transport = self._opened.enter_context(closing(self.connect()))
-        self._opened.callback(self._last_incidents)
         if self._tables:
             (folder / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
             (folder / "grid.json").write_text(pp.to_json(world.net), "utf-8")
             drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid), world.model.machines)
             (folder / "layout.json").write_text(json.dumps(drawing), "utf-8")
+        self._transport = self._opened.enter_context(closing(self.connect()))
+        self._opened.callback(self._last_incidents)
         if world.scenario.live is not None:
             self._live = self._opened.enter_context(closing(Live(world, self.notes)))
         self._environment, self._physics = Environment(world, self._background), world.model.physics(world)

@@ -40,9 +40,10 @@ def processes(tmp_path):
 
 SLOW_FILES = (
     "test_training",
-    "test_deploy",
+    "test_deploy_lab",
     "test_batch",
     "test_install",
+    "test_dynamics",
     "test_runs",
     "test_transports",
     "test_recovery",

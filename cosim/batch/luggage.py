@@ -75,7 +75,9 @@ def edition() -> dict[str, str]:
     top = Path(__file__).parents[2]
     paths = [path for name in ("agents", "cosim") for path in sorted((top / name).rglob("*"))]
     kept = (
-        path for path in paths if path.suffix in (".py", ".onnx") and not _NO_RESULTS & set(path.relative_to(top).parts)
+        path
+        for path in paths
+        if path.suffix in (".py", ".onnx", ".json") and not _NO_RESULTS & set(path.relative_to(top).parts)
     )
     code = digest_of(path.read_bytes().replace(b"\r\n", b"\n") for path in kept)
     return {"gridloop": f"{version('gridloop')}+{code[:8]}"} | {name: version(name) for name in LIBRARIES}

@@ -12,7 +12,15 @@ import pandas as pd
 from scipy import stats
 
 LEVEL, TAIL = 0.95, 0.05
-HIGH_IS_GOOD = ("vm_pu.min", "en50160.min_pu", "en50160.within_10_percent", "en50160.passed", "curtailment_fairness")
+HIGH_IS_GOOD = (
+    "vm_pu.min",
+    "en50160.min_pu",
+    "en50160.within_10_percent",
+    "en50160.passed",
+    "curtailment_fairness",
+    "dynamics.nadir_hz",
+    "dynamics.damping_percent",
+)
 
 
 @dataclass(frozen=True)

@@ -104,14 +104,20 @@ class Tables:
         return pd.DataFrame(records)
 
 
-def figure(value: float, like: float | None = None) -> str:
-    """To four digits of `like`, or of itself."""
+def figure(value: float, places: int | None = None) -> str:
+    """To that many decimals, or to four digits."""
     if pd.isna(value):
         return "–"
-    size = abs(value if like is None else like)
-    return f"{value + 0.0:,.{min(max(3 - int(f'{size:e}'.partition('e')[2]), 0), 6) if size else 0}f}"
+    places = _places(value, 4) if places is None else places
+    return f"{round(value, places) + 0.0:,.{places}f}"
 
 
 def interval(estimate: pd.Series) -> str:
+    """To two digits of its half-width."""
     mean, half = estimate["mean"], estimate["high"] - estimate["mean"]
-    return figure(mean) if pd.isna(half) else f"{figure(mean, like := max(abs(mean), half))} ± {figure(half, like)}"
+    places = min(_places(half, 2), _places(mean, 5) if mean else 5) if half > 0 else None
+    return figure(mean) if places is None else f"{figure(mean, places)} ± {figure(half, places)}"
+
+
+def _places(size: float, digits: int) -> int:
+    return min(max(digits - 1 - int(f"{size:e}".partition("e")[2]), 0), 5) if size else 0

@@ -30,7 +30,7 @@ class Relay:
         settings, self._clock = world.scenario.network, world.clock
         self._agents = world.scenario.controller.agents or 1
         controller = world.scenario.controller
-        own = 1 if only_on_nodes(controller) else getattr(controller_class(controller.kind), "copies", 1)
+        own = 1 if only_on_nodes(controller) else controller_class(controller.kind).copies
         self._copies = settings.copies or own
         self.window_ms = min(1000 * settings.window, self._clock.step_ms / (rounds + 2))
         backlog_ms = BACKLOG_PERIODS * world.period_steps * self._clock.step_ms

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from agents.arrays import Floats
 from cosim.report.envelope import Envelope, Reducer
@@ -33,7 +34,7 @@ def draw_realtime(result: Result, reducer: Reducer) -> Figure:
         middles_s = (np.arange(SLICES) + 0.5) * edges_s[-1] / SLICES
         for number, (name, envelope) in enumerate(trips.items()):
             ax.plot(middles_s, envelope.high, ".", markersize=3, color=PALETTE[number % len(PALETTE)], label=name)
-        ax.set(title="Round trips", ylabel="ms", yscale="log")
+        ax.set(title="Round trips of reads", ylabel="ms", yscale="log")
     envelopes = {column: reducer.new() for columns in shown.values() for column in columns.values()}
     for bucket, values in reducer.blocks("points", "value") if shown else ():
         kept = bucket < len(edges_s) - 1
@@ -44,6 +45,9 @@ def draw_realtime(result: Result, reducer: Reducer) -> Figure:
             _stairs(ax, edges_s, envelopes[column].mean, label, GREY if label.startswith("sent") else BLUE)
         ax.set(title=name)
     for ax in every:
+        if ax.get_yscale() == "log":
+            ax.yaxis.set_major_formatter("{x:g}")
+            ax.yaxis.set_minor_formatter(NullFormatter())
         ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=6, borderaxespad=0)
     every[-1].set(xlim=edges_s[[0, -1]], xlabel="seconds on the wall clock")
     return figure
@@ -56,8 +60,8 @@ def _stairs(ax: Axes, edges_s: Floats, values: Floats, label: str, colour: str) 
 def _round_trips(result: Result, total_s: float) -> dict[str, Envelope]:
     envelopes: dict[str, Envelope] = defaultdict(lambda: Envelope(SLICES))
     start_ns = result.summary["timing"]["wall_start_ns"]
-    for part in result.parts("exchanges", ["wall_time", "device", "round_trip_ms"]):
-        for name, rows in part.drop_null().to_pandas().groupby("device"):
+    for part in result.parts("exchanges", ["wall_time", "device", "kind", "round_trip_ms"]):
+        for name, rows in part.drop_null().to_pandas().query("kind == 'read'").groupby("device"):
             slices = ((rows.wall_time.astype("int64") - start_ns) / 1e9 / total_s * SLICES).to_numpy()
             during = (slices >= 0) & (slices < SLICES)
             envelopes[name].add(slices[during].astype(int), rows.round_trip_ms.to_numpy()[during, None])

@@ -36,7 +36,9 @@ def write_study_report(result: StudyResult) -> Path:
 
     rows, keys = tables.rows, ["label", *about["plotted"], "seed"]
     good, failed = rows[rows.status == "ok"], rows[rows.status == "failed"]
-    worst = good.nlargest(WORST, COST)[[*keys, COST, VIOLATIONS, "run"]] if COST in good else good.head(0)
+    metric = tables.focus.metric
+    shown = list(dict.fromkeys([*keys, metric, tables.focus.risk, "run"]))
+    worst = good.nlargest(WORST, metric)[shown] if metric in good else good.head(0)
     page = TEMPLATES.get_template("study.html").render(
         about=about,
         counts=rows.status.value_counts().to_dict(),

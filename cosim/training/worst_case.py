@@ -10,8 +10,8 @@ from agents.learning.training import Training, episodes
 from cosim.clock import to_datetime
 from cosim.disturbances.step import Step
 from cosim.scenario.model import ControllerSettings, Scenario
-from hil.settings import show_seconds
 from cosim.world import World
+from hil.settings import show_seconds
 
 
 def worst_case(training: Training, worlds: list[World], model: str) -> Scenario:

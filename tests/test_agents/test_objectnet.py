@@ -12,6 +12,7 @@ import cosim
 import cosim.world
 from agents.objectnet.model import Model, shipped_model
 from agents.objectnet.outlook import Fleet, outlook
+from cosim.grids.library import open_grid
 
 EVENING = {"start": "2016-02-15 14:00", "duration": "10h"}
 ACTIONS = ("storage.p_mw", "sgen.p_mw", "sgen.q_mvar")
@@ -33,13 +34,14 @@ def test_one_agent_and_several_agree_within_rounding(simulate, grid, time, count
 def test_renumbering_the_grid_changes_no_action(simulate, monkeypatch):
     time = {"start": "2016-08-13 08:00", "duration": "12h"}
     plain = simulate(time=time, controller=agents(3))
-    net, shapes = cosim.world.open_grid(LV)
+    net, shapes = open_grid(LV)
     rng, lookups = np.random.default_rng(0), {}
     for table in ("bus", "line", "load", "sgen", "storage"):
         lookups[table] = dict(zip(net[table].index, 100 + rng.permutation(len(net[table])), strict=True))
         pp.toolbox.reindex_elements(net, table, lookup=lookups[table])
         net[table] = net[table].sort_index()
-    monkeypatch.setattr(cosim.world, "open_grid", lambda name: (copy.deepcopy(net), shapes))
+    monkeypatch.setattr("cosim.steadymodel.open_grid", lambda name: (copy.deepcopy(net), shapes))
+    monkeypatch.setattr("cosim.world._last_opened", {})
     shuffled = simulate(time=time, controller=agents(3))
 
     for key in ACTIONS:

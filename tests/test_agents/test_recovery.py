@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
 
@@ -152,6 +153,11 @@ def test_a_node_that_never_comes_is_named(simulate, keys, words):
         simulate(controller={"areas": [{"node": "pi-9"}], "wait": "500ms", "timeout": "500ms", **keys})
 
 
+def test_a_busy_port_is_named(simulate):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(cosim.RunFailed, match="cannot listen on"):
+        simulate(report=True, controller={"transport": "zmq", "listen": f"127.0.0.1:{taken.getsockname()[1]}"})
+
+
 def test_retained_and_malformed_frames_on_the_broker_are_not_obeyed(tmp_path, processes, digest):
     broker = processes.mosquitto()
 
@@ -175,15 +181,15 @@ def test_retained_and_malformed_frames_on_the_broker_are_not_obeyed(tmp_path, pr
 def test_a_key_is_good_only_for_its_own_name(simulate, tmp_path):
     make_keys(keys := tmp_path / "keys", ["pi-1", "pi-2"])
     key, address = json.loads((keys / "pi-2.key").read_text()), f"127.0.0.1:{free_port()}"
-    with zmq.Context() as context, context.socket(zmq.DEALER) as socket:
-        socket.linger, socket.routing_id, socket.curve_serverkey = 0, b"pi-1/00000000", key["peers"]["run"].encode()
-        socket.curve_secretkey, socket.curve_publickey = key["secret"].encode(), zmq.curve_public(key["secret"])
-        socket.connect(f"tcp://{address}")
-        socket.send(encode(Hello(VERSION, "s", ["none"])))
+    with zmq.Context() as context, context.socket(zmq.DEALER) as dealer:
+        dealer.linger, dealer.routing_id, dealer.curve_serverkey = 0, b"pi-1/00000000", key["peers"]["run"].encode()
+        dealer.curve_secretkey, dealer.curve_publickey = key["secret"].encode(), zmq.curve_public(key["secret"])
+        dealer.connect(f"tcp://{address}")
+        dealer.send(encode(Hello(VERSION, "s", ["none"])))
         controller = {"transport": "zmq", "listen": address, "key": str(keys / "run.key"), "areas": [{"node": "pi-1"}]}
         with pytest.raises(cosim.RunFailed, match="no node came") as caught:
             simulate(controller=controller | {"wait": "1s", "timeout": "1s"})
-        assert not socket.poll(0)
+        assert not dealer.poll(0)
     assert caught.value.result.summary["network"]["dropped_frames"] == 1
 
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 from support import LV, NOON, assert_matches_runpp, wide, world
 
-from agents.catalog import BUILT_IN
 from cosim.environment import Environment
 from cosim.sensors import Sensors, before_the_start
+from cosim.steadymodel import SteadyModel
 
-controllers = pytest.mark.parametrize("kind", BUILT_IN)
+BRIEFLY = {"neural_mpc": {"kind": "neural_mpc", "params": {"horizon": 3, "iterations": 2}}}
+controllers = pytest.mark.parametrize("kind", [pytest.param(BRIEFLY.get(k, k), id=k) for k in SteadyModel.controllers])
 
 
 def readings(faults, key="bus.vm_pu", step="15min", steps=96):
