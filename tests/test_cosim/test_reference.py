@@ -21,7 +21,10 @@ def test_the_generated_files_are_current():
 @pytest.mark.parametrize("name", [name for name in examples() if not is_study(name)])
 def test_each_example_fits_the_schema_runs_and_marks_its_disturbances(simulate, name):
     jsonschema.validate(read_document(examples()[name], name).data, json_schema())
-    scenario = cosim.load_scenario(name, {"controller": "local"})
+    dynamic = read_document(examples()[name], name).data["grid"].startswith("andes:")
+    scenario = cosim.load_scenario(
+        name, {"controller": "avr", "time.duration": "3s"} if dynamic else {"controller": "local"}
+    )
     jsonschema.validate(parse_document(dump_scenario(scenario), name).data, json_schema())
     result = simulate(scenario, report=True)
     kinds = {each.kind for each in scenario.disturbances}
