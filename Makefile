@@ -7,6 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
 
+# The tests start many processes, each of which would take twice as long if it could not keep its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
+
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 

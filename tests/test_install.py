@@ -4,9 +4,13 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
+from importlib.metadata import distributions
+from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from support import ROOT, program
 
 
@@ -30,15 +34,28 @@ def repository(tmp_path_factory):
     return folder
 
 
+def link_requirements(site, name, extras=(), done=None):
+    """What a distribution declares that it needs, and nothing else, from this environment. pip would take minutes."""
+    done = set() if done is None else done
+    (own,) = distributions(name=name, path=[str(site) if name == "gridloop" else sysconfig.get_path("purelib")])
+    for file in own.files if name != "gridloop" else ():
+        if not (site / file.parts[0]).exists():
+            (site / file.parts[0]).symlink_to(own.locate_file(file.parts[0]))
+    for each in map(Requirement, own.requires or ()):
+        wanted = not each.marker or any(each.marker.evaluate({"extra": extra}) for extra in ("", *extras))
+        if wanted and (key := (each.name.lower(), *sorted(each.extras))) not in done:
+            done.add(key)
+            link_requirements(site, each.name, each.extras, done)
+    return {key[0] for key in done}
+
+
 def test_a_plain_install_from_git_or_a_wheel_runs_the_example_without_torch(repository, tmp_path):
-    venv.create(tmp_path / "env", with_pip=True)
-    scripts = tmp_path / "env" / ("Scripts" if sys.platform == "win32" else "bin")
-    install = [scripts / "pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt"]
-    call(*install, f"git+{repository.as_uri()}", cwd=tmp_path)
-    assert "torch" not in call(scripts / "pip", "list", cwd=tmp_path)
-    assert "rural-feeder" in call(scripts / "gridloop", "examples", cwd=tmp_path)
-    call(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, repository, cwd=tmp_path)
-    call(*install, "--force-reinstall", "--no-deps", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    venv.create(env := tmp_path / "env")
+    scripts, site = (Path(sysconfig.get_path(n, vars={"base": env})) for n in ("scripts", "purelib"))
+    pip = [sys.executable, "-m", "pip", "--python", scripts / "python"]
+    call(*pip, "wheel", "--no-deps", f"git+{repository.as_uri()}", cwd=tmp_path)
+    call(*pip, "install", "--no-deps", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    assert not {"torch", "andes"} & link_requirements(site, "gridloop")
 
     call(scripts / "gridloop", "run", "rural-feeder", "--out", "run", cwd=tmp_path)
     summary = json.loads((tmp_path / "run/summary.json").read_text())

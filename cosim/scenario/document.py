@@ -43,6 +43,7 @@ class Document:
             else:
                 parent.setdefault(step, None)
             key += (step,)
+            self.places.setdefault(key, place)
             if depth == len(parts) - 1:
                 parent[step] = value
             elif not isinstance(parent[step], dict | list):

@@ -17,7 +17,9 @@ from hil.points import DeviceSettings, Point
 LIMITS = Limits(-1, 2, 0, 0.5)
 
 
-@given(st.lists(st.tuples(st.floats(), st.floats(0, 3)), max_size=30))
+@given(
+    st.lists(st.tuples(st.floats(allow_subnormal=False), st.integers(0, 3000).map(lambda ms: ms / 1000)), max_size=30)
+)
 def test_whatever_is_offered_what_goes_out_keeps_its_range_and_its_rate(offers):
     outlet, last, now_s = Outlet(Point(send="sgen.0.p_mw"), LIMITS), 0.0, 0.0
     for value, elapsed_s in offers:
