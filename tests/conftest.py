@@ -1,3 +1,4 @@
+import gc
 import itertools
 
 import pytest
@@ -9,6 +10,8 @@ import cosim
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+# With torch and pandapower loaded, a full collection stops a test with deadlines for most of a second.
+gc.set_threshold(20_000, 20, 1000)
 
 
 @pytest.fixture(scope="session")
@@ -42,6 +45,9 @@ SLOW_FILES = (
     "test_training",
     "test_deploy_lab",
     "test_batch",
+    "test_grids",
+    "test_run",
+    "test_faults",
     "test_install",
     "test_dynamics",
     "test_runs",

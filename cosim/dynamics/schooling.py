@@ -1,6 +1,7 @@
 """Trains `dhp` through a learned plant, and chooses among its stages on ANDES itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,17 @@ SETTINGS = Settings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0
 BATCH, RUNNING, RESTART, STAGES = 32, 128, 0.3, 4
 
 
+@contextmanager
+def _without_subnormals() -> Iterator[None]:
+    """They are slow. The setting holds for the whole thread, and must not reach a later run."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_without_subnormals()
 def train_dhp(
     world: World,
     episodes: Sequence[Episode],
@@ -42,7 +54,6 @@ def train_dhp(
     watch: Watch,
 ) -> Made:
     torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
     torch.manual_seed(recipe.seed)
     learned, updates = _plant(path, world, recipe.governor), recipe.updates or 0
     plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})

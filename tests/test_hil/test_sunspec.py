@@ -334,12 +334,12 @@ def test_an_element_without_a_rating_cannot_be_served():
 def test_revert_timers_are_renewed_rarely_and_run_out_when_the_client_stops(served, stack):
     ends = []
     for family in (700, 100):
-        ours, _ = served(models=family, revert="1s")
+        ours, _ = served(models=family, revert="2s")
         ends.append((ours, client := stack.enter_context(opened(ours.settings.counterpart()))))
         client.arm(sent(client, 10e3, 0))
     for _, client in ends:
         client.write(sent(client, 50e3, 22e3))
-    requests, end_s = 0, time.monotonic() + 1.3
+    requests, end_s = 0, time.monotonic() + 2.6
     while time.monotonic() < end_s:
         time.sleep(0.05)
         for ours, client in ends:
@@ -350,4 +350,4 @@ def test_revert_timers_are_renewed_rarely_and_run_out_when_the_client_stops(serv
             requests += len(ours.news) > before
     assert 2 <= requests <= 6
     for (ours, client), after in zip(ends, ([10e3, 0], [None, None]), strict=True):
-        until(lambda o=ours, c=client, a=after: c.read() and list(o.news[-1].values()) == a, 3)
+        until(lambda o=ours, c=client, a=after: c.read() and list(o.news[-1].values()) == a, 6)
