@@ -19,6 +19,7 @@ from cosim.errors import InputError, Problem
 from cosim.scenario.document import Document
 from cosim.scenario.examples import examples
 from cosim.scenario.loading import explain, open_document
+from cosim.scenario.model import Bounds
 from cosim.scenario.values import as_list
 from hil.settings import AnyCase, FilePath, Seconds, Settings, parse_seconds, resolve_class, resolve_path, written
 from hil.spelling import suggest
@@ -97,20 +98,12 @@ class Sample(Settings):
         return self
 
 
-class Expectation(Settings):
+class Expectation(Bounds):
     metric: str
     of: Annotated[Literal["mean", "low", "high", "tail", "min", "max", "chance"], AnyCase] = "mean"
     controller: Label | None = None
     against: Label | None = None
     where: dict[str, Any] = Field(default_factory=dict)
-    min: float | None = None
-    max: float | None = None
-
-    @model_validator(mode="after")
-    def _not_empty(self) -> Self:
-        if self.min is None and self.max is None:
-            raise ValueError("give `min`, `max` or both")
-        return self
 
 
 def _expectations(value: Any) -> Any:
