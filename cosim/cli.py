@@ -11,8 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from cosim.deploy.arguments import add_arguments
+from cosim.deploy import arguments as deploy
 from cosim.errors import InputError
+from cosim.experience import arguments as experience
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -90,7 +91,8 @@ def parser() -> argparse.ArgumentParser:
     batch.add_argument("--junit", type=Path, metavar="FILE", help="write the expectations as JUnit XML")
     settable(batch)
 
-    add_arguments(command("deploy", "set up a lab of machines from an inventory"))
+    deploy.add_arguments(command("deploy", "set up a lab of machines from an inventory"))
+    experience.add_arguments(command("experience", "fill, list or add to a repository of models and controllers"))
 
     command("examples", "list the examples, or print one").add_argument("name", nargs="?", metavar="NAME")
     schema = command("schema", "print the JSON Schema of the scenario file, for editors")

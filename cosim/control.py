@@ -1,7 +1,7 @@
 """Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from cosim.forecast import Forecaster
 from cosim.network.counts import MEASUREMENTS, MESSAGES, SETPOINTS
 from cosim.network.links import DEVICES, Packet
 from cosim.network.relay import Relay, size_of
-from cosim.scenario.controller_check import LEARNED, model_of
+from cosim.scenario.controller_check import params_of
 from cosim.sensors import Sensors
 from cosim.world import World
 
@@ -62,9 +62,8 @@ class Control:
         self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h, ports)
         self._prices = [key for key in ports.present if key.startswith("price.")]
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
-        settings, params = world.scenario.controller, dict[str, Any](world.scenario.controller.params)
-        if settings.kind in LEARNED:
-            params["model"] = model_of(settings)
+        settings = world.scenario.controller
+        params = params_of(settings)
         if settings.kind == "oracle":
             params["future"] = true_future(world)
         kind, mark = wire_name(settings.kind), fingerprint(settings.kind)

@@ -13,6 +13,7 @@ from agents.objective import (
     exchange_eur_per_h,
     generation_eur_per_h,
 )
+from cosim.diagnosis import settings as diagnosis
 from cosim.dynamics import settings as dynamics
 from cosim.hardware import settings as realtime
 from cosim.network import counts
@@ -43,6 +44,7 @@ NUMBERS = (
     *(f"network.{name}" for name in counts.NUMBERS),
     *realtime.NUMBERS,
     *dynamics.NUMBERS,
+    *diagnosis.NUMBERS,
     "timing.setup_s",
     "timing.step_ms",
 )

@@ -67,6 +67,11 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
             yield Problem(("controller", "params", name), message)
 
 
+def params_of(settings: ControllerSettings) -> dict[str, Any]:
+    """The keyword arguments that each agent is made with."""
+    return settings.params | ({"model": model_of(settings)} if settings.kind in LEARNED else {})
+
+
 def model_of(settings: ControllerSettings) -> bytes:
     """Of a kind that is LEARNED."""
     if settings.model:

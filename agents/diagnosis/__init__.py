@@ -1,0 +1,1 @@
+"""Fault diagnosis: from a grid's readings to alarms, causes and warnings."""

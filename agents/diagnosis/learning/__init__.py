@@ -1,0 +1,1 @@
+"""Training of the diagnoser's networks, in torch."""

@@ -1,0 +1,3 @@
+"""The scenario's `diagnosis:`, and the numbers that it adds to the summary."""
+
+NUMBERS: tuple[str, ...] = ()
