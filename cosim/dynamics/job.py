@@ -16,6 +16,7 @@ from cosim.dynamics.model import DynamicModel
 from cosim.dynamics.system import Point
 from cosim.errors import InputError
 from cosim.scenario.loading import load_scenario
+from cosim.training.destination import check_writable
 from cosim.world import World, build_world
 
 UPDATES = {"identify": 3000, "dhp": 600, "pss": 70, "ctrnn": 40}
@@ -53,7 +54,9 @@ def train(
     method = recipe.method
     if find_spec(needed := _NEEDS[method]) is None:
         raise InputError(f"{method} needs {needed}; in gridloop's folder, run: pip install '.[train,dynamics]'")
-    _claim(out)
+    if out.suffix != ".json" or out.exists():
+        raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
+    check_writable(out)
     if (method == "dhp") != (plant is not None):
         raise InputError("--plant: `--method dhp` needs it, and no other takes it; make one with `--method identify`")
     recipe = replace(recipe, updates=recipe.updates or UPDATES[method], episodes=recipe.episodes or EPISODES[method])
@@ -99,17 +102,6 @@ def _on_episodes(world: World, recipe: Recipe, plant: str | Path | None, watch: 
     if recipe.method == "pss":
         return tune_pss(world, episodes, updates, recipe.seed, watch)
     return evolve_ctrnn(world, episodes, updates, recipe.seed, watch, recipe.governor)
-
-
-def _claim(out: Path) -> None:
-    if out.suffix != ".json" or out.exists():
-        raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.touch()
-        out.unlink()
-    except OSError as error:
-        raise InputError(f"--out: {out} cannot be written: {error.strerror}; choose another") from error
 
 
 def _world(sources: Sequence[str | Path], overrides: Mapping[str, Any] | None, recipe: Recipe) -> World:

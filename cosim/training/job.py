@@ -23,6 +23,7 @@ from cosim.report.curve import draw_curve
 from cosim.scenario.controller_check import read_model
 from cosim.scenario.loading import dump_scenario, load_scenario
 from cosim.scenario.model import Scenario
+from cosim.training.destination import check_writable
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
 from cosim.training.worst_case import worst_case
@@ -123,12 +124,7 @@ def _claim(out: Path, saved: Path, resume: bool) -> None:
             else "is of an unfinished training; add --resume"
         )
         raise InputError(f"{saved}: {cause}")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.touch()
-        out.unlink()
-    except OSError as error:
-        raise InputError(f"{out}: cannot be written: {error.strerror}; choose another --out") from error
+    check_writable(out)
 
 
 def _first_model(start: str | None) -> Model | None:
