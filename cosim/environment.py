@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.arrays import Signals
-from cosim.chance import Stream
 from cosim.disturbances.base import Block
-from cosim.disturbances.schedule import Schedule, names
+from cosim.disturbances.schedule import schedules
 from cosim.errors import InputError
 from cosim.events import RunEvent
 from cosim.world import World
@@ -28,6 +27,7 @@ STATES = (
     "gen.in_service",
     "gen.vm_pu",
 )
+_IN_SOME_BLOCKS = ("hidden.", "sensor.", "actuator.", "agent.", "worn.", "tariff.")
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,7 @@ class Environment:
         self._coming: Future[tuple[Signals, list[RunEvent]]] | None = None
         self._world, grid, scenario = world, world.grid, world.scenario
         self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
-        self._schedules = [
-            Schedule(disturbance, Stream(scenario.seed, name), world.site)
-            for disturbance, name in zip(scenario.disturbances, names(scenario.disturbances), strict=True)
-        ]
+        self._schedules = schedules(scenario.disturbances, scenario.seed, world.site)
         self._made = 0
         self._values: Signals = {}
         self._events: dict[int, list[RunEvent]] = {}
@@ -96,7 +93,7 @@ def whole_run(world: World) -> dict[str, np.ndarray]:
         )
     environment = Environment(world)
     blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
-    keys = [key for key in blocks[0] if not key.startswith(("hidden.", "sensor.", "actuator.", "agent."))]
+    keys = [key for key in blocks[0] if not key.startswith(_IN_SOME_BLOCKS)]
     return {key: np.vstack([block[key] for block in blocks])[: world.clock.steps] for key in keys}
 
 

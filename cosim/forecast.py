@@ -1,10 +1,11 @@
 """The forecast: the undisturbed profiles, with a seeded error in each day's load and generation.
 
 A calendar day has one error for all loads and one for all generation. It drifts from one issue to the next.
-Prices are known exactly.
+Prices are known exactly, and those of a new tariff from when it is in force.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from agents.areas import Area
 from agents.arrays import Floats, Ints
 from cosim.chance import Stream, factor
 from cosim.clock import DAY_MS, HOUR_MS
+from cosim.disturbances.base import Episode
+from cosim.disturbances.schedule import schedules
+from cosim.quantities import PRICES
 from cosim.world import World
 
 REVISION_MS = 24 * HOUR_MS
@@ -44,13 +48,19 @@ class Forecaster:
         """`keys` are the forecasts that each area's agent reads."""
         self._world, self._areas, self._keys = world, areas, keys
         self._slots, self._block = slots_of(world), -1
+        scenario = world.scenario
+        told = schedules(scenario.disturbances, scenario.seed, world.site, lambda x: x.kind == "tariff" and x.reported)
+        self._tariffs = sorted((pair for each in told for pair in each.episodes()), key=lambda pair: pair[1].start_ms)
+        self._in_force: list[tuple[Any, Episode]] = []
 
     def issue(self, time_ms: int) -> list[dict[str, Floats]]:
         """Each area's forecast at this time."""
         if not any(self._keys):
             return [{} for _ in self._areas]
         block, first = divmod((time_ms - self._world.clock.start_ms) // self._world.forecast_step_ms, ISSUES_A_BLOCK)
-        if block != self._block:
+        in_force = self._tariffs and [pair for pair in self._tariffs if pair[1].start_ms <= time_ms < pair[1].end_ms]
+        if block != self._block or (self._tariffs and list(map(id, in_force)) != list(map(id, self._in_force))):
+            self._in_force = in_force
             self._load(block)
         window = slice(first, first + self._slots)
         load, sgen = self._factors[first][:, self._day[window] - self._day[first]]
@@ -66,6 +76,10 @@ class Forecaster:
         edges = world.clock.start_ms + slots * world.forecast_step_ms
         self._day, self._factors = world.clock.local_day(edges), error_factors(world, edges[:ISSUES_A_BLOCK])
         prices = world.profiles.prices(edges)
+        for tariff, episode in self._in_force:
+            for key, new in tariff.prices(world.clock, edges).items():
+                prices[key] = np.where(edges[:-1, None] < episode.end_ms, new, prices[key])
+        prices[PRICES[1]] = np.minimum(prices[PRICES[1]], prices[PRICES[0]])
         needed = {_TOTALS.get(key, key) for keys in self._keys for key in keys} - prices.keys()
         whole = {key: world.profiles.sample(key, edges) for key in needed}
 

@@ -24,7 +24,7 @@ from cosim.forecast import Forecaster
 from cosim.network.settings import NetworkSettings
 from cosim.physics import Physics
 from cosim.results.ledger import COSTS, Ledger
-from cosim.results.recorder import COLUMNS, PRICES
+from cosim.results.recorder import PRICES, columns_of
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.sensors import PREVIOUS, Sensors, before_the_start
@@ -36,7 +36,6 @@ FORECAST_WINDOWS = 24
 LARGEST = 1e9
 """Gymnasium wants finite bounds, and a faulty sensor has none."""
 _PRICES = tuple(f"price.{column}" for column in PRICES)
-_BOOKED = (*(f"{table}.{column}" for table, columns in COLUMNS.items() for column in columns), *_PRICES)
 _FALLIBLE = {*PREVIOUS, *(f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns)}
 
 Vector = NDArray[np.float32]
@@ -116,6 +115,7 @@ class _Episode:
         self._environment, self._sensors, self._physics = Environment(world), Sensors(grid, hours), Physics(world)
         self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + _PRICES])
         self._ledger = Ledger(grid, world.objective, hours)
+        self._booked = [f"{table}.{name}" for table, names in columns_of(world).items() for name in names] + [*_PRICES]
         self._known = first_picture(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
         self._begin(0, before_the_start(grid))
 
@@ -129,7 +129,7 @@ class _Episode:
         while len(outcomes) < self._world.period_steps and not self.over:
             outcomes.append(self._physics.advance(self.conditions, Commands({} if outcomes else setpoints)).values)
             self._begin(self.conditions.step + 1, outcomes[-1])
-        return self._ledger.book({key: np.array([outcome[key] for outcome in outcomes]) for key in _BOOKED})
+        return self._ledger.book({key: np.array([outcome[key] for outcome in outcomes]) for key in self._booked})
 
     def observe(self) -> dict[str, Floats]:
         clock, seen = self._world.clock, self._seen

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from hil.settings import show_seconds
 
 def notes(world: World) -> Iterator[str]:
     settings, clock = world.scenario.controller, world.clock
+    disturbances: list[Any] = world.scenario.disturbances
     if len(world.net.pwl_cost):
         yield "The grid's piecewise-linear costs (pwl_cost) are not counted; only poly_cost is."
     sgen = world.grid.sgen
@@ -22,6 +24,8 @@ def notes(world: World) -> Iterator[str]:
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
     if world.site.agents > (settings.agents or 1):
         yield f"{settings.kind} is central, and is agent 0. What the scenario says of other agents has no effect."
+    if settings.kind == "oracle" and any(x.kind == "degrade" and not x.reported for x in disturbances):
+        yield "oracle plans on the grid's own data, without `degrade`, so it is no bound here; see `reported`."
     if settings.kind != "none" and not world.has_controls:
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:

@@ -8,6 +8,7 @@ from agents.arrays import Bools, Signals
 from agents.controller import ESTIMATES
 from cosim.control import Commands
 from cosim.devices import Devices, with_actuals
+from cosim.disturbances.degrade import impedance_factors, worn_batteries
 from cosim.environment import Conditions
 from cosim.events import RunEvent
 from cosim.grids.reference import RunppSolver
@@ -29,7 +30,11 @@ class Physics:
         solver: Solver = (
             RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else FastSolver(world.grid)
         )
-        self._grid = SteadyGrid(world.grid, solver)
+        self._grid, self._solver, self._own = SteadyGrid(world.grid, solver), solver, world.grid
+        self._degrades, self._impedance = (
+            world.degrades("storage") or world.degrades("line"),
+            np.ones(len(world.grid.line)),
+        )
         self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
         self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
         self._sgen_bus, self._storage_bus = (world.grid.bus.rows(world.grid[t].bus) for t in ("sgen", "storage"))
@@ -37,6 +42,8 @@ class Physics:
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         clock, events = self._clock, conditions.events + commands.events
+        if self._degrades:
+            self._wear(conditions.values)
         self._devices.release(commands.released)
         point, respond = self._devices.act(conditions.step, conditions.values, commands.setpoints)
         model = None
@@ -60,6 +67,12 @@ class Physics:
         if dead.tobytes() != self._dead.tobytes():
             events += self._supply_events(clock.start_ms + conditions.step * clock.step_ms, dead)
         return Outcome(values, events)
+
+    def _wear(self, conditions: Signals) -> None:
+        self._devices.fade(worn_batteries(self._own.storage, conditions))
+        if not np.array_equal(factors := impedance_factors(self._own, conditions), self._impedance):
+            self._impedance = factors
+            self._solver.scale_lines(factors)
 
     def _supply_events(self, time_ms: int, dead: Bools) -> list[RunEvent]:
         if dead.all():

@@ -8,6 +8,7 @@ from scipy.linalg.lapack import dposv
 from agents.arrays import Bools, Complexes, Floats, Signals
 from agents.grid import Grid
 from agents.power.flow import PowerFlow, flows_by_topology
+from agents.power.wear import with_impedance
 from agents.power.zbus import TOLERANCE_PU
 from cosim.devices import Response
 
@@ -34,6 +35,9 @@ RESULTS = {
 class Solver(Protocol):
     """A power flow that is solved again and again with only the inverters changed."""
 
+    def scale_lines(self, factor: Floats) -> None:
+        """From now on, each line has this many times the grid's own impedance."""
+
     def begin(self, point: Signals) -> None:
         """Take a step's operating point."""
 
@@ -52,7 +56,10 @@ class FastSolver:
     _v: Complexes | None = None
 
     def __init__(self, grid: Grid) -> None:
-        self._flows = flows_by_topology(grid)
+        self._grid, self._flows = grid, flows_by_topology(grid)
+
+    def scale_lines(self, factor: Floats) -> None:
+        self._flows = flows_by_topology(with_impedance(self._grid, factor))
 
     def begin(self, point: Signals) -> None:
         self._point = point

@@ -16,6 +16,9 @@ from agents.grid import Grid
 from agents.objective import Objective
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.coupling.check import check_simulators
+from cosim.disturbances.base import Block
+from cosim.disturbances.degrade import worn_grid
+from cosim.disturbances.schedule import schedules
 from cosim.errors import InputError, Problem, within
 from cosim.gridmodel import GridModel, model_class
 from cosim.grids.equipment import sized_for, write_back
@@ -82,10 +85,21 @@ class World:
         tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
         return bool(len(grid.charger)) or any((table.controllable & table.in_service).any() for table in tables)
 
+    def known_grid(self) -> Grid:
+        """As controllers have it: with the wear that is reported, and without the rest."""
+        scenario, block = self.scenario, Block(self.site, self.clock.edges_ms(0, 1), {})
+        told = schedules(scenario.disturbances, scenario.seed, self.site, lambda x: x.kind == "degrade" and x.reported)
+        for schedule in told:
+            schedule.apply(block)
+        return worn_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if told else self.grid
+
+    def degrades(self, target: str) -> bool:
+        return any(each.kind == "degrade" and each.target == target for each in self.scenario.disturbances)
+
     def areas(self) -> list[Area]:
         owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
-        known = self.grid, self.objective, *times_s, self.model.machines
+        known = self.known_grid(), self.objective, *times_s, self.model.machines
         return [Area(number, owner, *known) for number in range(owner.max() + 1)]
 
 

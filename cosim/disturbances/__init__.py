@@ -10,6 +10,7 @@ from cosim.disturbances.actuator import Actuator
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.disturbances.clouds import Clouds
 from cosim.disturbances.crash import Crash
+from cosim.disturbances.degrade import Degrade
 from cosim.disturbances.ev_charging import EvCharging
 from cosim.disturbances.load_noise import LoadNoise
 from cosim.disturbances.outage import Outage
@@ -19,6 +20,7 @@ from cosim.disturbances.sensor import Sensor
 from cosim.disturbances.short_circuit import ShortCircuit
 from cosim.disturbances.step import Step
 from cosim.disturbances.switch import Switch
+from cosim.disturbances.tariff import NewTariff
 from cosim.disturbances.voltage_sag import VoltageSag
 from cosim.disturbances.wind import Wind
 from hil.settings import resolve_class
@@ -31,9 +33,11 @@ KINDS: dict[str, type[Disturbance]] = {
     "outage": Outage,
     "short_circuit": ShortCircuit,
     "switch": Switch,
+    "degrade": Degrade,
     "step": Step,
     "ev_charging": EvCharging,
     "price_spike": PriceSpike,
+    "tariff": NewTariff,
     "voltage_sag": VoltageSag,
     "sensor": Sensor,
     "actuator": Actuator,

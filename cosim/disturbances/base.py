@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Self, get_args
+from typing import Annotated, Any, ClassVar, Self, get_args, get_origin
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -212,4 +212,5 @@ class Disturbance(Settings):
 
 
 def is_number(annotation: Any) -> bool:
-    return annotation is float or any(is_number(part) for part in get_args(annotation))
+    parts = () if get_origin(annotation) is dict else get_args(annotation)
+    return annotation is float or any(is_number(part) for part in parts)

@@ -3,7 +3,8 @@
 import heapq
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from agents.arrays import Ints
 from cosim.chance import Stream
@@ -26,11 +27,19 @@ def names(disturbances: Sequence[Disturbance]) -> list[str]:
     return result
 
 
+def schedules(
+    disturbances: Sequence[Disturbance], seed: int, site: Site, chosen: Callable[[Any], bool] = lambda each: True
+) -> list["Schedule"]:
+    """In the order in which they apply: tariffs first, so that a price spike comes on top of them."""
+    named = sorted(zip(disturbances, names(disturbances), strict=True), key=lambda pair: pair[0].kind != "tariff")
+    return [Schedule(each, Stream(seed, name), site) for each, name in named if chosen(each)]
+
+
 class Schedule:
     def __init__(self, disturbance: Disturbance, stream: Stream, site: Site) -> None:
         self._stream, self._site = stream, site
         self._disturbance = disturbance.drawn(stream, 0, only=("at", "rate"))
-        self._coming = self._episodes()
+        self._coming = self.episodes()
         self._next = next(self._coming, None)
         self._running: list[tuple[Disturbance, Episode]] = []
 
@@ -50,7 +59,7 @@ class Schedule:
         ]
         return events
 
-    def _episodes(self) -> Iterator[tuple[Disturbance, Episode]]:
+    def episodes(self) -> Iterator[tuple[Disturbance, Episode]]:
         """In the order in which they begin."""
         rows = self._disturbance.rows(self._site)
         if not self._disturbance.each_element or self._disturbance.rate is None:

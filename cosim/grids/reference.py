@@ -25,6 +25,11 @@ class RunppSolver:
         self._net, self._grid = copy.deepcopy(net), grid
         self._sgen_bus = grid.bus.rows(grid.sgen.bus)
         self._own_taps = numbers(net.trafo, "tap_pos")
+        self._own_ohms = {column: numbers(net.line, column) for column in ("r_ohm_per_km", "x_ohm_per_km")}
+
+    def scale_lines(self, factor: Floats) -> None:
+        for column, own in self._own_ohms.items():
+            self._net.line[column] = own * factor
 
     def begin(self, point: Signals) -> None:
         for key in _INPUTS + _STATES:

@@ -95,7 +95,8 @@ class Ledger:
         prices = steps["price.import_eur_per_kwh"][:, 0], steps["price.export_eur_per_kwh"][:, 0]
         cut_off = np.isnan(vm[:, grid.bus.rows(grid.load.bus)])
         unserved = (steps["load.p_demand_mw"].clip(min=0) * cut_off).sum(axis=1)
-        stored = (steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
+        # Where batteries fade, their charge in percent no longer tells their energy.
+        stored = steps.get("storage.e_mwh", steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
         stored -= total("charger.deferred_mwh")
         moves = np.abs(np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)).sum(axis=1)
         penalty = VOLTAGE_EUR_PER_PU * np.nansum(excess, axis=1) + OVERLOAD_EUR_PER_PU * np.nansum(overload, axis=1)

@@ -50,6 +50,12 @@ _EVENTS = pa.schema(
 )
 
 
+def columns_of(world: World) -> dict[str, tuple[str, ...]]:
+    """What a run records of each table."""
+    columns = dict(world.model.ports.recorded)
+    return columns | ({"storage": (*columns["storage"], "e_mwh")} if world.degrades("storage") else {})
+
+
 class Recorder:
     def __init__(self, world: World, folder: Path, background: Executor | None = None, tables: bool = True) -> None:
         self._tables = tables
@@ -57,7 +63,7 @@ class Recorder:
         self.more_tables: Mapping[str, Callable[[], pa.Table]] = {}
         """Each gives the rows that it has gathered since it was last called."""
         self._pending: deque[Future[None]] = deque()
-        self.ledger, self._columns = world.model.ledger(world), world.model.ports.recorded
+        self.ledger, self._columns = world.model.ledger(world), columns_of(world)
         keys = [f"{table}.{name}" for table, names in {**self._columns, "price": PRICES}.items() for name in names]
         self._sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in keys}
         capacity = int(np.clip(FLUSH_VALUES // sum(self._sizes.values()), 16, FLUSH_STEPS))

@@ -110,3 +110,19 @@ Index = Annotated[int, Field(ge=0, lt=2**62)]
 Indices = Annotated[
     list[Index], BeforeValidator(as_list, json_schema_input_type=int | list[int]), AfterValidator(_distinct)
 ]
+
+
+def _parse_tariff(value: Any) -> dict[str, float]:
+    tariff = {}
+    for hour, price in (value if isinstance(value, dict) else {"00:00": value}).items():
+        if isinstance(price, bool) or not isinstance(price, int | float) or not abs(price) < 1e6:
+            raise ValueError(f"{price!r:.60} is not a price; write a number with a decimal point, such as 0.30")
+        if (key := time_of_day(hour)) in tariff:
+            raise ValueError(f"{key} is given twice; keep one")
+        tariff[key] = float(price)
+    if not tariff:
+        raise ValueError("give a price, or a price for each time of day")
+    return dict(sorted(tariff.items()))
+
+
+Tariff = Annotated[dict[str, float], PlainValidator(_parse_tariff, json_schema_input_type=float | dict[str, float])]

@@ -1,0 +1,84 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from agents.arrays import Floats, Signals
+from agents.grid import Batteries, Grid
+from agents.power.wear import faded, with_impedance
+from cosim.disturbances.base import Block, Disturbance, Episode
+from cosim.errors import Problem
+from cosim.site import Site
+from hil.settings import Seconds
+
+CAPACITY, EFFICIENCY, IMPEDANCE = "worn.storage.capacity", "worn.storage.efficiency", "worn.line.impedance"
+LEAST_CAPACITY, MOST_IMPEDANCE = 0.01, 100.0
+_SIZES = {"storage": ("capacity", "efficiency"), "line": ("impedance",)}
+
+
+class Degrade(Disturbance):
+    """A battery or a line is no longer as the grid's data say. Controllers keep those data."""
+
+    targets = tuple(_SIZES)
+    on_or_off = True
+
+    capacity: float | None = Field(None, ge=LEAST_CAPACITY, le=1)
+    """The share of a battery's capacity that is left. What was stored in the rest is lost."""
+    efficiency: float | None = Field(None, ge=0.1, le=1)
+    """A battery's efficiency each way falls to this."""
+    impedance: float | None = Field(None, ge=0.1, le=MOST_IMPEDANCE)
+    """A factor on a line's resistance and reactance."""
+    ramp: Seconds | None = Field(None, gt=0)
+    """The time in which it gets there, at an even pace. Default: at once."""
+    reported: bool = False
+    """Whether the controllers' model of the grid has it too. It must then hold for the whole run."""
+
+    @model_validator(mode="after")
+    def _fits_its_target(self) -> Self:
+        own = _SIZES[self.target]
+        given = [key for keys in _SIZES.values() for key in keys if getattr(self, key) is not None]
+        if wrong := [key for key in given if key not in own]:
+            raise ValueError(f"a {self.target} has no `{wrong[0]}` to degrade; it takes {' and '.join(own)}")
+        if not given:
+            raise ValueError(f"has no size; add {' or '.join(f'`{key}`' for key in own)}")
+        return self
+
+    @property
+    def throughout(self) -> bool:
+        return not (self.at or self.duration or self.ramp) and self.rate is None
+
+    def check(self, site: Site) -> Iterator[Problem]:
+        yield from super().check(site)
+        if self.reported and not self.throughout:
+            remedy = "remove this key, or `at`, `rate`, `duration` and `ramp`"
+            yield Problem(("reported",), f"controllers get their model once, before the run; {remedy}")
+
+    def apply(self, block: Block, episode: Episode) -> None:
+        active = episode.active(block)
+        hit, since_s = np.ix_(active, episode.rows), (block.edges_ms[:-1][active, None] - episode.start_ms) / 1000
+        way = np.minimum(since_s / self.ramp, 1) if self.ramp else 1.0
+        for key, factor in ((CAPACITY, self.capacity), (IMPEDANCE, self.impedance)):
+            if factor is not None:
+                values = block.extra(key, self.target, 1.0)
+                values[hit] = (values[hit] * (1 + (factor - 1) * way)).clip(LEAST_CAPACITY, MOST_IMPEDANCE)
+        if self.efficiency is not None:
+            own, values = block.site.grid.storage.efficiency[episode.rows], block.extra(EFFICIENCY, "storage", 1.0)
+            values[hit] = np.minimum(values[hit], own * (1 - way) + self.efficiency * way)
+
+
+def worn_batteries(storage: Batteries, conditions: Signals) -> Batteries:
+    """As they are in one step."""
+    whole = np.ones(len(storage))
+    efficiency = np.minimum(storage.efficiency, conditions.get(EFFICIENCY, whole))
+    return faded(storage, conditions.get(CAPACITY, whole), efficiency)
+
+
+def impedance_factors(grid: Grid, conditions: Signals) -> Floats:
+    return conditions.get(IMPEDANCE, np.ones(len(grid.line)))
+
+
+def worn_grid(grid: Grid, conditions: Signals) -> Grid:
+    worn = replace(grid, storage=worn_batteries(grid.storage, conditions))
+    return with_impedance(worn, impedance_factors(grid, conditions))
