@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cosim.batch.results import StudyResult
     from cosim.batch.study import load_study
     from cosim.checker import check_controller
+    from cosim.diagnosis.afterwards import diagnose
     from cosim.errors import InputError, RunFailed, StudyStopped
     from cosim.hardware.realtime import run_hardware
     from cosim.hardware.replay import replay
@@ -29,6 +30,7 @@ _HOMES = {
     "load_study": "batch.study",
     "run_study": "batch.driver",
     "check_controller": "checker",
+    "diagnose": "diagnosis.afterwards",
     "load_scenario": "scenario.loading",
     "replay": "hardware.replay",
     "run": "runner",
@@ -42,6 +44,7 @@ __all__ = [
     "StudyResult",
     "StudyStopped",
     "check_controller",
+    "diagnose",
     "load_scenario",
     "load_study",
     "replay",

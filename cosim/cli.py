@@ -98,13 +98,17 @@ def parser() -> argparse.ArgumentParser:
     schema = command("schema", "print the JSON Schema of the scenario file, for editors")
     schema.add_argument("--markdown", action="store_true", help="print the reference page instead")
     command("report", "write a run's or a study's page again").add_argument("folder", type=Path, metavar="DIR")
+    diagnose = command("diagnose", "look for faults in a run that has ended, or in a lab recording")
+    diagnose.add_argument("folder", type=Path, metavar="DIR")
+    diagnose.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: DIR/diagnosed)")
+    settable(diagnose)
     compare = command("compare", "show runs side by side, with their largest differences")
     compare.add_argument("first", type=Path, metavar="DIR")
     compare.add_argument("others", type=Path, nargs="+", metavar="DIR")
 
-    train = command("train", "train ObjectNet agents, a generator controller, or a model of the plant")
+    train = command("train", "train ObjectNet agents, a generator controller, a model of the plant, or the diagnoser")
     train.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or a run folder, to clone or identify")
-    methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn"]
+    methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn", "diagnosis"]
     train.add_argument("--method", choices=methods, default="dhp")
     train.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx or .json file")
     train.add_argument("--minutes", type=_at_least(float, 0.01), metavar="M", help="how long (default: 5)")
@@ -130,10 +134,10 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument(
         "--expert-days", type=_at_least(int, 1), default=16, metavar="N", help="days of mpc to clone from a scenario"
     )
+    train.add_argument("--episodes", type=_at_least(int, 1), metavar="N", help="for diagnosis or on a dynamic grid")
     settable(train)
     machines = train.add_argument_group("on a dynamic grid, whose models are .json files")
     machines.add_argument("--plant", metavar="MODEL", help="what dhp trains through, from `--method identify`")
-    machines.add_argument("--episodes", type=_at_least(int, 1), metavar="N", help="how many seeds of the scenario")
     for name in ("loadings", "inertias"):
         machines.add_argument(
             f"--{name}", type=_at_least(float, 0.01), nargs="+", metavar="X", help="the episodes take these in turn"

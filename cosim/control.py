@@ -1,5 +1,6 @@
 """Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -23,6 +24,8 @@ from cosim.sensors import Sensors
 from cosim.world import World
 
 Answer = TypeVar("Answer", Ready, Reply)
+Mend = Callable[[Conditions, Signals, Signals], tuple[dict[str, Floats], list[RunEvent]]]
+"""From a step's conditions, the outcome before it and the readings, to the readings for the agents, and events."""
 
 
 class AgentFailed(Exception):
@@ -56,7 +59,8 @@ class _Station:
 
 
 class Control:
-    def __init__(self, world: World, transport: Transport) -> None:
+    def __init__(self, world: World, transport: Transport, mend: Mend | None = None) -> None:
+        self._mend = mend
         self._world, self._transport, self.areas = world, transport, world.areas()
         ports = world.model.ports
         self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h, ports)
@@ -84,6 +88,9 @@ class Control:
         step, clock, commands = conditions.step, self._world.clock, Commands()
         time_ms = clock.start_ms + step * clock.step_ms
         seen = self._sensors.read(conditions.values, previous)
+        if self._mend is not None:
+            seen, findings = self._mend(conditions, previous, seen)
+            commands.events.extend(findings)
         self.relay.begin(step, conditions.values)
         if (wiped := conditions.values.get("agent.wiped")) is not None:
             for station, forgets in zip(self._stations, wiped, strict=False):

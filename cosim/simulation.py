@@ -13,6 +13,7 @@ import pandapower as pp
 from agents.transports import Transport, TransportError
 from cosim.clock import show
 from cosim.control import AgentFailed, Commands, Control, network_events
+from cosim.diagnosis import logbook
 from cosim.environment import Conditions, Environment
 from cosim.errors import RunStopped
 from cosim.grids.layout import layout
@@ -22,6 +23,7 @@ from cosim.network.traffic import Traffic
 from cosim.nodes import open_transport
 from cosim.notes import notes
 from cosim.physics import Outcome
+from cosim.results import setpoints
 from cosim.results.folder import Result
 from cosim.results.recorder import Recorder
 from cosim.results.summary import write_summary
@@ -63,6 +65,10 @@ class Simulation:
         self.made = self._started = self._ended = time.perf_counter()
         self.step = 0
         self._live: Live | None = None
+        self._setpoints = setpoints.Setpoints(world)
+        self._logbook = world.scenario.diagnosis and logbook.Logbook(world, world.scenario.diagnosis)
+        more = {logbook.TABLE: self._logbook.table} if self._logbook else {}
+        self._recorder.more_tables = {setpoints.TABLE: self._setpoints.table, **more}
 
     def open(self) -> None:
         world, folder = self.world, self.folder
@@ -77,7 +83,7 @@ class Simulation:
             self._live = self._opened.enter_context(closing(Live(world, self.notes)))
         self._environment, self._physics = Environment(world, self._background), world.model.physics(world)
         self.notes += self._physics.notes
-        self._control = self.interrupts.during(Control, world, self._transport)
+        self._control = self.interrupts.during(Control, world, self._transport, self._logbook and self._logbook.read)
 
     def connect(self) -> Transport:
         return open_transport(self.world)
@@ -96,6 +102,10 @@ class Simulation:
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         outcome = self.solve(conditions, commands)
+        if self._tables:
+            self._setpoints.add(conditions.step, commands)
+        if self._logbook:
+            self._logbook.settle(conditions.step, commands, outcome.values)
         self._recorder.record(outcome, self._traffic.book(self._control))
         if self._live is not None:
             self._live.publish(conditions.step, outcome.values)
@@ -123,13 +133,18 @@ class Simulation:
             "setup_s": setup_s + self._started - self.made,
             "step_ms": 1000 * stepping_s / max(self._recorder.ledger.steps, 1),
         }
+        if self._logbook:
+            self.notes += self._logbook.notes()
+            if self._tables:
+                self._logbook.write(self.folder, self.world.scenario.name, [])
         ending["notes"] = self.notes
         write_summary(self.folder, self.world.scenario, ending, self._recorder, self.figures(timing))
         return Result(self.folder)
 
     def figures(self, timing: dict[str, Any]) -> dict[str, Any]:
         """What the summary has beside the ledger's."""
-        return {"network": self._traffic.summary(), "timing": timing}
+        diagnosis = {"diagnosis": self._logbook.summary()} if self._logbook else {}
+        return {"network": self._traffic.summary(), **diagnosis, "timing": timing}
 
     @property
     def time_ms(self) -> int:

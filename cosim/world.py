@@ -16,6 +16,7 @@ from agents.grid import Grid
 from agents.objective import Objective
 from cosim.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.coupling.check import check_simulators
+from cosim.diagnosis.check import check_diagnosis
 from cosim.disturbances.base import Block
 from cosim.disturbances.degrade import worn_grid
 from cosim.disturbances.schedule import schedules
@@ -153,6 +154,7 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Wor
             if not any(problem.key == (key, number, "kind") for problem in problems):
                 problems += within((key, number), entry.check(site))
     problems += check_hardware(scenario, site)
+    problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, site) if scenario.diagnosis else ())
     problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)

@@ -2,6 +2,8 @@ from argparse import Namespace
 
 from cosim.batch.results import StudyResult
 from cosim.batch.store import MARK
+from cosim.diagnosis.logbook import FILE
+from cosim.report.diagnosis import write_diagnosis_report
 from cosim.report.page import write_report
 from cosim.report.study import write_study_report
 from cosim.results.folder import Result
@@ -10,5 +12,9 @@ from cosim.results.folder import Result
 def main(options: Namespace) -> int:
     folder = options.folder
     is_study = (folder / "study.json").exists() or (folder / MARK).exists()
-    print(f"Report: {write_study_report(StudyResult(folder)) if is_study else write_report(Result(folder))}")
+    if not (folder / "summary.json").exists() and (folder / FILE).exists():
+        page = write_diagnosis_report(folder)
+    else:
+        page = write_study_report(StudyResult(folder)) if is_study else write_report(Result(folder))
+    print(f"Report: {page}")
     return 0

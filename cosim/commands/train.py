@@ -2,7 +2,7 @@ from argparse import Namespace
 from importlib.util import find_spec
 from typing import Any
 
-from cosim.cli import FAILED
+from cosim.cli import FAILED, parser
 from cosim.commands import train_dynamics
 from cosim.commands.options import settings
 from cosim.commands.terminal import err, out, print_table, progress_bar
@@ -12,10 +12,11 @@ PASSES = {"feedforward": 1, "recurrent": 2}
 
 
 def main(options: Namespace) -> int:
+    if options.method == "diagnosis":
+        return _diagnoser(options)
     if train_dynamics.applies(options):
         return train_dynamics.main(options)
-    if missing := [name for name in ("torch", "onnx", "onnxscript") if find_spec(name) is None]:
-        raise InputError(f"training needs {', '.join(missing)}; in gridloop's folder, run: pip install '.[train]'")
+    _need("torch", "onnx", "onnxscript")
     from agents.learning.training import Recipe
     from cosim.training.job import train
 
@@ -44,3 +45,24 @@ def main(options: Namespace) -> int:
     if trained.diverged:
         err.print(f"Training diverged {trained.diverged}. The model is the best one before that; try a lower --rate.")
     return FAILED if trained.diverged else 0
+
+
+def _need(*modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise InputError(f"training needs {', '.join(missing)}; in gridloop's folder, run: pip install '.[train]'")
+
+
+def _diagnoser(options: Namespace) -> int:
+    given, plain = vars(options), vars(parser().parse_args(["train", "-", "--out", "-"]))
+    for name in plain.keys() - {"scenarios", "method", "out", "set", "seed", "episodes", "updates"}:
+        if given[name] != plain[name]:
+            option = "from" if name == "start" else name.replace("_", "-")
+            raise InputError(f"--{option}: diagnosis takes only --episodes, --updates, --seed and --set; remove it")
+    _need("torch")
+    from cosim.diagnosis.training import train
+
+    sizes = {name: given[name] for name in ("episodes", "updates") if given[name]}
+    with progress_bar("diagnosis") as show:
+        train(options.scenarios, options.out, settings(options.set), options.seed, **sizes, show=show)
+    out.print(f"Model: {options.out}\nUse it with: --set diagnosis.model={options.out}")
+    return 0

@@ -85,7 +85,7 @@ class RealTime(Simulation):
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
         self.notes += bench.notes
         self._patch, self._recording = Patch(world.scenario.hardware, world.site), Recording(bench)
-        self._recorder.more_tables = self._recording.tables()
+        self._recorder.more_tables = {**self._recorder.more_tables, **self._recording.tables()}
         self._scales_in, self._scales_out = (
             [panel.settings.power_scale if point.is_power else 1.0 for panel, point in points]
             for points in (bench.incoming, bench.outgoing)

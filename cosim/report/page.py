@@ -3,17 +3,17 @@
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-import jinja2
 import numpy as np
 from markupsafe import Markup
 from pydantic import ValidationError
 
 from cosim.clock import show, to_ms
 from cosim.errors import InputError
+from cosim.report.diagnosis import diagnosis_section
 from cosim.report.envelope import Reducer
 from cosim.report.gridmap import draw_grid, worst_voltages
 from cosim.report.realtime import draw_realtime
-from cosim.report.style import styled, to_svg
+from cosim.report.style import TEMPLATES, styled, to_svg
 from cosim.report.swings import draw_swings
 from cosim.report.timeline import Timeline
 from cosim.results.compare import headlines
@@ -22,7 +22,6 @@ from cosim.scenario.document import parse_document
 from cosim.scenario.model import Time
 
 LISTED_EVENTS = 200
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", "."), autoescape=True)
 
 
 def write_report(result: Result) -> Path:
@@ -65,6 +64,7 @@ def write_report(result: Result) -> Path:
         steps_a_bucket=reducer.steps_a_bucket,
         headlines=headlines([result]),
         figures=figures,
+        diagnosis=diagnosis_section(result.folder) if "diagnosis" in result.summary else None,
         events=listed.astype(object).where(listed.notna(), "").to_dict("records"),
         event_count=len(events),
     )

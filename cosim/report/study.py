@@ -8,9 +8,8 @@ from markupsafe import Markup
 
 from cosim.batch.results import StudyResult, as_text
 from cosim.batch.tables import COST, VIOLATIONS, Tables, interval
-from cosim.report.page import TEMPLATES
 from cosim.report.study_figures import draw_study
-from cosim.report.style import styled, to_svg
+from cosim.report.style import TEMPLATES, styled, to_svg
 
 WORST, MOST_FAILED = 10, 50
 

@@ -1,14 +1,19 @@
-"""The look that all plots share."""
+"""The look that all pages and plots share."""
 
 import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from zoneinfo import ZoneInfo
 
+import jinja2
 import matplotlib
+import matplotlib.dates as mdates
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", "."), autoescape=True)
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
     "#0072b2",
@@ -44,6 +49,14 @@ def styled() -> Iterator[None]:
     }
     with matplotlib.rc_context(settings):
         yield
+
+
+def time_axis(ax: Axes, days: Any, zone: ZoneInfo) -> None:
+    """`days` are the first and the last of Matplotlib's dates."""
+    locator = mdates.AutoDateLocator(tz=zone)
+    ax.xaxis.set_major_locator(locator)
+    ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, tz=zone))
+    ax.set(xlim=days, xlabel=f"time in {zone}")
 
 
 def to_svg(figure: Figure) -> str:

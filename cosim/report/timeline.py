@@ -16,7 +16,7 @@ from agents.arrays import Floats
 from cosim.clock import DAY_MS
 from cosim.network.counts import KINDS
 from cosim.report.envelope import Reducer
-from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY
+from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY, time_axis
 from cosim.results.ledger import COSTS
 
 MOST_BANDS = 3
@@ -55,10 +55,7 @@ class Timeline:
             panel(ax)
             if ax.get_legend_handles_labels()[0]:
                 ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=6, borderaxespad=0, columnspacing=1.2)
-        locator = mdates.AutoDateLocator(tz=zone)
-        axes[-1].xaxis.set_major_locator(locator)
-        axes[-1].xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, tz=zone))
-        axes[-1].set(xlim=self._days[[0, -1]], xlabel=f"time in {zone}")
+        time_axis(axes[-1], self._days[[0, -1]], zone)
         axes[0].tick_params(labelbottom=False)
         return figure
 
@@ -74,7 +71,7 @@ class Timeline:
         lanes: dict[str, Floats] = {}
         times = events.time.to_numpy("datetime64[ms]").astype(np.int64)
         for time_ms, source, kind, detail in zip(times, events.source, events.kind, events.detail, strict=True):
-            if source == "network" and kind in ("fallback", "resumed"):
+            if source == "diagnosis" or (source == "network" and kind in ("fallback", "resumed")):
                 continue
             lasts_s = json.loads(detail).get("duration_s") if source == "disturbance" else 0
             span = np.array([time_ms, end if lasts_s is None else time_ms + 1000 * lasts_s])

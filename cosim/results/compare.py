@@ -56,13 +56,24 @@ DYNAMIC_HEADLINES = {
     "dynamics.synchronism_lost": ("Synchronism lost", "{}"),
     "dynamics.lost_at_s": ("  at, s", "{:.2f}"),
 }
+DIAGNOSIS_HEADLINES = {
+    "diagnosis.faults": ("Visible faults", "{:,}"),
+    "diagnosis.detection_rate": ("  placed in time", "{:.0%}"),
+    "diagnosis.delay_steps": ("  mean delay, steps", "{:.1f}"),
+    "diagnosis.alarms": ("Alarms", "{:,}"),
+    "diagnosis.false_alarms": ("  with no injected fault", "{:,}"),
+    "diagnosis.violations": ("Violations that began", "{:,}"),
+    "diagnosis.warned_rate": ("  warned of 30 min ahead", "{:.0%}"),
+    "diagnosis.warnings": ("Warnings", "{:,}"),
+    "diagnosis.false_warnings": ("  false", "{:,}"),
+}
 _OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
 _ONLY_IF_ANY += ("dynamics.lost_at_s",)
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 
-def _shown(form: str, value: object) -> str:
+def shown(form: str, value: object) -> str:
     return "–" if value is None else ("no", "yes")[value] if isinstance(value, bool) else form.format(value)
 
 
@@ -71,8 +82,9 @@ def headlines(results: Sequence[Result]) -> list[list[str]]:
     summaries = [flatten(result.summary) for result in results]
     dynamic = ["dynamics" in result.summary for result in results]
     rows = {key: row for key, row in HEADLINES.items() if not (all(dynamic) and key.startswith(_OF_STEADY_STATES))}
+    rows |= DIAGNOSIS_HEADLINES if any("diagnosis" in result.summary for result in results) else {}
     return [
-        [label, *(_shown(form, summary.get(key)) for summary in summaries)]
+        [label, *(shown(form, summary.get(key)) for summary in summaries)]
         for key, (label, form) in ((DYNAMIC_HEADLINES if any(dynamic) else {}) | rows).items()
         if key not in _ONLY_IF_ANY or any(summary.get(key) for summary in summaries)
         if key not in realtime.NUMBERS or any(key in summary for summary in summaries)

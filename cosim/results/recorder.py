@@ -123,7 +123,7 @@ class Recorder:
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
         costs = self.ledger.book(steps) if len(rows) else no_costs
 
-        self._write("events", _events_table(events))
+        self._write("events", events_table(events))
         if not self._tables:
             return
         for table in self._columns:
@@ -159,5 +159,5 @@ def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
     return pa.table({"time": pa.array(time_ns, TIME), **columns})
 
 
-def _events_table(events: Sequence[RunEvent]) -> pa.Table:
+def events_table(events: Sequence[RunEvent]) -> pa.Table:
     return pa.Table.from_pylist([vars(event) | {"time": event.time_ms * 1_000_000} for event in events], _EVENTS)

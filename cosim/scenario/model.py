@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from cosim.coupling.settings import SimulatorSettings
+from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.disturbances import AnyDisturbance
 from cosim.dynamics.settings import DynamicsSettings
 from cosim.hardware.settings import RealtimeSettings
@@ -132,6 +133,12 @@ def _dotted(data: Any) -> Any:
     return flat
 
 
+def _on_or_off(value: Any) -> Any:
+    """A block that may be switched on with its defaults, in any of YAML's words for that."""
+    word = str(value).strip().lower() if isinstance(value, bool | str) else ""
+    return {} if word in ("true", "yes", "on") else None if word in ("false", "no", "off") else value
+
+
 def _summary_key(key: str) -> str:
     if key not in NUMBERS:
         raise ValueError(f"the summary has no such number; {suggest(key, NUMBERS)}")
@@ -160,13 +167,10 @@ class Scenario(Settings):
     ] = Field(default_factory=ControllerSettings)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     simulators: list[SimulatorSettings] = Field(default_factory=list)
-    live: Annotated[
-        LiveSettings | None,
-        BeforeValidator(
-            lambda value: ({} if value else None) if isinstance(value, bool) else value,
-            json_schema_input_type=LiveSettings | bool,
-        ),
+    diagnosis: Annotated[
+        DiagnosisSettings | None, BeforeValidator(_on_or_off, json_schema_input_type=DiagnosisSettings | bool)
     ] = None
+    live: Annotated[LiveSettings | None, BeforeValidator(_on_or_off, json_schema_input_type=LiveSettings | bool)] = None
     realtime: RealtimeSettings = Field(default_factory=RealtimeSettings)
     hardware: list[AnyDevice] = Field(default_factory=list)
     objective: ObjectiveSettings = Field(default_factory=ObjectiveSettings)

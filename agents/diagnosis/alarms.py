@@ -1,0 +1,60 @@
+"""A gated dipole for each suspect. Its overshoot raises the one alarm, and its rebound clears it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from agents.arrays import Floats
+from agents.diagnosis.causes import Cause
+from agents.diagnosis.dipole import OFF, ON, Dipole
+
+SURE, LIKELY = 0.25, 0.16
+"""The signals. The first passes the threshold in one step, and the second in two."""
+THRESHOLD = 0.67
+DIPOLE = Dipole()
+
+
+@dataclass
+class Suspect:
+    cause: Cause
+    about: dict[str, Any]
+    state: Floats
+    signal: float = 0.0
+    raised: bool = False
+
+
+class Alarms:
+    def __init__(self) -> None:
+        self._suspects: dict[object, Suspect] = {}
+
+    @property
+    def raised(self) -> list[Cause]:
+        return [suspect.cause for suspect in self._suspects.values() if suspect.raised]
+
+    def sustain(self, cause: Cause) -> None:
+        if suspect := self._suspects.get(cause.identity):
+            suspect.signal = SURE
+
+    def accuse(self, cause: Cause, sure: bool, about: Mapping[str, Any]) -> None:
+        suspect = self._suspects.setdefault(cause.identity, Suspect(cause, {}, DIPOLE.steady(np.zeros(1))))
+        suspect.cause, suspect.about, suspect.signal = cause, dict(about), SURE if sure or suspect.raised else LIKELY
+
+    def step(self) -> Iterator[tuple[str, Suspect]]:
+        """A suspect that was neither accused nor sustained since the last call has no signal."""
+        if not (suspects := list(self._suspects.values())):
+            return
+        states = DIPOLE.advance(
+            np.hstack([each.state for each in suspects]), np.array([each.signal for each in suspects])
+        )
+        for suspect, state in zip(suspects, states.T, strict=True):
+            if not suspect.raised and state[ON] > THRESHOLD:
+                suspect.raised = True
+                yield "alarm", suspect
+            elif not suspect.signal and state[OFF] > state[ON]:
+                del self._suspects[suspect.cause.identity]
+                if suspect.raised:
+                    suspect.about = {}
+                    yield "clear", suspect
+            suspect.state, suspect.signal = state[:, None], 0.0

@@ -1,0 +1,53 @@
+"""What can be wrong with a grid or its sensors."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from agents.controller import Event
+from agents.diagnosis.channels import Channels
+
+Kind = Literal["sensor", "outage", "switching", "impedance", "actuator", "capacity", "unknown"]
+
+
+@dataclass(frozen=True)
+class Cause:
+    kind: Kind
+    target: str
+    row: int
+    channel: int = -1
+    """The sensor that it leaves free to read anything."""
+    changes: tuple[tuple[str, int, float], ...] = ()
+    """Keys, rows, and the values that they truly have."""
+
+    @classmethod
+    def sensor(cls, channels: Channels, channel: int) -> Self:
+        key, row = channels.place(channel)
+        return cls("sensor", key.split(".")[0], row, int(channel))
+
+    @classmethod
+    def outage(cls, target: str, row: int) -> Self:
+        return cls("outage", target, int(row), changes=((f"{target}.in_service", int(row), 0.0),))
+
+    @property
+    def identity(self) -> tuple[str, str, int, int]:
+        """The same for two estimates of one fault."""
+        return self.kind, self.target, self.row, self.channel
+
+    def named(self, channels: Channels) -> dict[str, Any]:
+        """With pandapower's indices in place of rows."""
+
+        def index(key: str, row: int) -> int:
+            return int(channels.grid[key.split(".")[0]].index[row])
+
+        named: dict[str, Any] = {"cause": self.kind, "target": self.target, "index": index(self.target, self.row)}
+        if self.kind == "sensor":
+            named["quantity"] = channels.place(self.channel)[0].split(".")[1]
+        elif self.kind != "outage" and self.changes:
+            named["found"] = {key.replace(".", f".{index(key, row)}."): value for key, row, value in self.changes}
+        return named
+
+    def event(self, channels: Channels, kind: str, about: Mapping[str, Any]) -> Event:
+        named = self.named(channels)
+        return Event(kind, named.pop("target"), named.pop("index"), json.dumps({**named, **about}))

@@ -1,0 +1,36 @@
+"""What a scenario's `diagnosis:` needs of the rest of it."""
+
+from collections.abc import Iterator
+
+from agents.diagnosis.model import Parts, open_parts, shipped_model
+from agents.diagnosis.upkeep import steps_needed
+from agents.objectnet.model import ModelError
+from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.errors import Problem
+from cosim.scenario.controller_check import read_model
+from cosim.site import Site, missing_elements
+from hil.settings import show_seconds
+
+
+def parts_of(settings: DiagnosisSettings) -> Parts:
+    return open_parts(read_model(settings.model) if settings.model else shipped_model())
+
+
+def check_diagnosis(settings: DiagnosisSettings, site: Site) -> Iterator[Problem]:
+    if site.model.machines is not None:
+        yield Problem((), f"does not work on {site.model.title}; remove it, or use a steady-state grid")
+        return
+    step_s, steps = site.clock.step_ms / 1000, site.clock.steps
+    if steps <= (needed := steps_needed(settings.calibration, step_s)) + 1:
+        yield Problem(
+            (),
+            f"calibrates itself on {needed} healthy steps ({show_seconds(needed * step_s)}), and the run has only "
+            f"{steps}; lengthen the run, or shorten diagnosis.calibration",
+        )
+    for number, state in enumerate(settings.switching_states):
+        for problem in missing_elements("switch", site.grid.switch.index, state) if state else ():
+            yield Problem(("switching_states", number), problem.message.replace("choose another target", "remove it"))
+    try:
+        parts_of(settings) if settings.model else None
+    except ModelError as error:
+        yield Problem(("model",), f"{settings.model}: {error}")

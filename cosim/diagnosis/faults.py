@@ -1,0 +1,94 @@
+"""The faults that a scenario injected, when each could first be seen, and which alarm belongs to it."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from agents.arrays import Signals
+from agents.diagnosis.channels import SCHEDULED, rating
+from cosim.disturbances.sensor import QUANTITIES
+from cosim.events import RunEvent
+from cosim.site import Site
+
+VISIBLE_PU, VISIBLE_SHARE, VISIBLE_RATING = 0.01, 0.1, 0.02
+"""A sensor's fault is visible once a voltage is this far off, or another reading by both of these shares."""
+_CARRIES = {"line": "loading_percent", "trafo": "loading_percent", "storage": "p_mw"}
+
+
+@dataclass
+class Fault:
+    """Times are steps. A reading counts at the step in which it arrives."""
+
+    kind: str
+    target: str
+    index: int
+    quantity: str | None
+    start: int
+    end: int
+    counted: bool
+    """False for one that began before the diagnoser was calibrated."""
+    visible: int | None = None
+    found: int | None = None
+    cleared: int | None = None
+    alarms: int = 0
+    cause: str | None = None
+    """What its first alarm called it."""
+    before: tuple[bool, int] = field(default=(False, 0), repr=False)
+    """Whether its element carried power, and how many buses were dead, when it began."""
+
+
+def injected(event: RunEvent, site: Site, calibrated: bool, previous: Signals) -> Iterator[Fault]:
+    """Those of a disturbance's event. What controllers are told of is no fault, and neither is noise from the start."""
+    clock, target = site.clock, str(event.target)
+    if event.source != "disturbance" or event.kind not in ("sensor", "outage", "switch", "actuator", "degrade"):
+        return
+    detail = json.loads(event.detail)
+    if detail.get("reported") or (detail.get("fault") in ("noise", "dropout") and not calibrated):
+        return
+    end_ms = clock.end_ms if detail["duration_s"] is None else event.time_ms + round(1000 * detail["duration_s"])
+    start, end = (
+        min(-((clock.start_ms - time_ms) // clock.step_ms), clock.steps) for time_ms in (event.time_ms, end_ms)
+    )
+    kind = f"{event.kind} {detail['fault']}" if "fault" in detail else event.kind
+    quantity = detail.get("quantity", QUANTITIES[target][0]) if event.kind == "sensor" else None
+    table, dead = site.grid[target], int(np.isnan(previous["bus.vm_pu"]).sum())
+    for index in table.index.tolist() if event.index is None else [event.index]:
+        row, key = table.rows(np.array(index)), f"{target}.{_CARRIES.get(target)}"
+        carried = target not in _CARRIES or abs(previous[key][row]) >= VISIBLE_RATING * rating(site.grid, key)[row]
+        yield Fault(kind, target, index, quantity, start, end, calibrated, before=(bool(carried), dead))
+
+
+def shows(
+    fault: Fault, step: int, site: Site, seen: Signals, present: Signals, before: Signals, previous: Signals
+) -> bool:
+    """Whether the readings `seen` in this step show it. `before` were the conditions of the outcome `previous`."""
+    row = site.grid[fault.target].rows(np.array(fault.index))
+    if fault.quantity is not None:
+        key = f"{fault.target}.{fault.quantity}"
+        reading, true = seen[key][row], (present if key in SCHEDULED else previous)[key][row]
+        least = max(VISIBLE_SHARE * abs(true), VISIBLE_RATING * rating(site.grid, key)[row])
+        off = abs(reading - true) >= (VISIBLE_PU if key.endswith("vm_pu") else least)
+        return fault.start <= step < fault.end and bool(off or np.isnan(reading) != np.isnan(true))
+    if not fault.start < step <= fault.end:
+        return False
+    if fault.kind != "outage":
+        return True
+    if fault.target == "sgen":
+        lit = not np.isnan(previous["bus.vm_pu"][site.grid.bus.rows(site.grid.sgen.bus[row])])
+        return lit and before["sgen.p_available_mw"][row] >= VISIBLE_RATING * site.grid.sgen.sn_mva[row]
+    return fault.before[0] or np.isnan(previous["bus.vm_pu"]).sum() > fault.before[1]
+
+
+def names(alarm: RunEvent, fault: Fault, site: Site) -> bool:
+    """An open switch cannot be told from an outage of its branch, so either places the other."""
+    places = {(alarm.target, alarm.index)}
+    places |= {(key.split(".")[0], int(key.split(".")[1])) for key in json.loads(alarm.detail).get("found", ())}
+    if fault.target == "switch":
+        grid = site.grid
+        branch = grid.circuit.switch_branch[grid.switch.rows(np.array(fault.index))]
+        branches = [(table, int(index)) for table in ("line", "trafo") for index in grid[table].index]
+        if 0 <= branch < len(branches) and branches[branch] in places:
+            return True
+    return (fault.target, fault.index) in places

@@ -1,0 +1,148 @@
+"""The diagnoser's alarms beside the injected faults, and its warnings beside the true violations."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from agents.arrays import Signals
+from agents.objective import excess_vm_pu
+from cosim.clock import DAY_MS, HOUR_MS
+from cosim.diagnosis.faults import Fault, injected, names, shows
+from cosim.environment import Conditions
+from cosim.events import RunEvent
+from cosim.results.ledger import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU
+from cosim.world import World
+
+IN_TIME_STEPS = 4
+LEAD_MS = HOUR_MS // 2
+Span = list[int]
+"""A first step, and the step after the last."""
+
+
+class Score:
+    def __init__(self, world: World) -> None:
+        self._world, self._site, self._clock = world, world.site, world.clock
+        self.faults: list[Fault] = []
+        self._recent: list[Fault] = []
+        self.alarms: list[dict[str, Any]] = []
+        self._open: dict[tuple[object, ...], tuple[dict[str, Any], list[Fault]]] = {}
+        self.warnings: list[Span] = []
+        self.violations: list[Span] = []
+        self.calibrated_at: int | None = None
+        self._before: Signals = {}
+        self._steps = 0
+
+    def book(self, conditions: Conditions, previous: Signals, seen: Signals, findings: Sequence[RunEvent]) -> None:
+        step = conditions.step
+        new = [
+            each
+            for event in conditions.events
+            for each in injected(event, self._site, self.calibrated_at is not None, previous)
+        ]
+        self.faults += new
+        self._recent = [fault for fault in self._recent if step <= fault.end + IN_TIME_STEPS] + new
+        for fault in self._recent:
+            if fault.visible is None and shows(
+                fault, step, self._site, seen, conditions.values, self._before, previous
+            ):
+                fault.visible = step
+        for event in findings:
+            self._take(step, event)
+        self._before, self._steps = conditions.values, step + 1
+
+    def outcome(self, step: int, values: Signals) -> None:
+        """Violations less than an hour apart are one."""
+        bus, vm = self._world.grid.bus, values["bus.vm_pu"]
+        loading = np.concatenate([values["line.loading_percent"], values["trafo.loading_percent"]])
+        outside = (excess_vm_pu(vm, bus.min_vm_pu, bus.max_vm_pu) > VOLTAGE_TOLERANCE_PU).any()
+        if outside or (self._world.objective.overload_pu(loading) > LOADING_TOLERANCE_PU).any():
+            if self.violations and (step - self.violations[-1][1]) * self._clock.step_ms < HOUR_MS:
+                self.violations[-1][1] = step + 1
+            else:
+                self.violations.append([step, step + 1])
+
+    def _take(self, step: int, event: RunEvent) -> None:
+        if event.kind == "calibrated":
+            self.calibrated_at = step
+        elif event.kind == "warning":
+            self.warnings.append([step, self._clock.steps])
+        elif event.kind == "warning_over":
+            self.warnings[-1][1] = step
+        elif event.kind in ("alarm", "clear"):
+            detail = json.loads(event.detail)
+            identity = event.target, event.index, detail["cause"], detail.get("quantity")
+            if event.kind == "clear":
+                alarm, faults = self._open.pop(identity)
+                alarm["end"] = step
+                for fault in faults:
+                    fault.cleared = step
+                return
+            faults = [fault for fault in self._recent if fault.start <= step and names(event, fault, self._site)]
+            for fault in faults:
+                fault.alarms += 1
+                if fault.found is None:
+                    fault.found, fault.cause = step, detail["cause"]
+            alarm = {"start": step, "end": None, "target": event.target, "index": event.index, "false": not faults}
+            self.alarms.append(alarm := alarm | detail)
+            self._open[identity] = alarm, faults
+
+    def summary(self) -> dict[str, Any]:
+        """A rate of nothing is None. A fault that showed only in the run's last steps is not held against it."""
+        seen = [each for each in self.faults if each.counted and each.visible is not None]
+        seen = [each for each in seen if each.found is not None or (each.visible or 0) + IN_TIME_STEPS < self._steps]
+        delays = [delay for each in seen if (delay := delay_of(each)) is not None]
+        false = sum(alarm["false"] for alarm in self.alarms)
+        weeks = (self._steps - (self.calibrated_at or self._steps)) * self._clock.step_ms / (7 * DAY_MS)
+        return {
+            "calibrated": self.calibrated_at is not None,
+            "faults": len(seen),
+            "detection_rate": _share(sum(delay <= IN_TIME_STEPS for delay in delays), len(seen)),
+            "delay_steps": _share(sum(delays), len(delays)),
+            "alarms": len(self.alarms),
+            "false_alarms": false,
+            "false_alarms_per_week": _share(false, weeks),
+            **score_warnings(self.warnings, self.violations, self._clock.step_ms, self._steps),
+        }
+
+    def details(self) -> dict[str, Any]:
+        faults = [
+            {key: value for key, value in asdict(each).items() if key != "before"} | {"delay": delay_of(each)}
+            for each in self.faults
+        ]
+        spans = {"warnings": self.warnings, "violations": self.violations}
+        return {"calibrated_at": self.calibrated_at, "faults": faults, "alarms": self.alarms, **spans}
+
+
+def delay_of(fault: Fault) -> int | None:
+    return (
+        None if fault.found is None else max(fault.found - (fault.found if fault.visible is None else fault.visible), 0)
+    )
+
+
+def score_warnings(warnings: Sequence[Span], violations: Sequence[Span], step_ms: int, steps: int) -> dict[str, Any]:
+    """A violation is warned of if a warning was in force half an hour before it began.
+
+    A warning is false if no violation begins while it lasts, or in the half hour after. One that is raised during a
+    violation is neither true nor false, and neither is one that the run's end cuts off.
+    """
+    lead = -(-LEAD_MS // step_ms)
+    warned, violated = np.zeros((2, steps + lead + 1), bool)
+    for flags, spans in ((warned, warnings), (violated, violations)):
+        for first, end in spans:
+            flags[first:end] = True
+    onsets = [first for first, _ in violations if first > lead]
+    came = [(violated[first : end + lead].any(), end) for first, end in warnings if not violated[first]]
+    judged = [true for true, end in came if true or end + lead <= steps]
+    return {
+        "violations": len(onsets),
+        "warned_rate": _share(int(sum(warned[first - lead] for first in onsets)), len(onsets)),
+        "warnings": len(judged),
+        "false_warnings": int(len(judged) - sum(judged)),
+    }
+
+
+def _share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

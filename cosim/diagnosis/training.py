@@ -1,0 +1,161 @@
+"""`gridloop train --method diagnosis`: healthy days for the predictor and the map, then faults for the classifier."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from agents.diagnosis import classifier, kohonen
+from agents.diagnosis.causes import Cause
+from agents.diagnosis.learning.fitting import Cases, Stretch, fit_classifier, fit_predictor, untrained
+from agents.diagnosis.model import PARTS, Parts, encode
+from agents.diagnosis.predictor import Trend
+from cosim.clock import DAY_MS, to_datetime
+from cosim.diagnosis.drill import disturbed, drill, sensor_noise
+from cosim.diagnosis.logbook import Logbook
+from cosim.diagnosis.recorded import recorded_steps
+from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.dynamics.settings import is_dynamic
+from cosim.errors import InputError
+from cosim.runner import run
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import Scenario
+from cosim.training.destination import check_writable
+from cosim.world import World, build_world
+
+EPISODES, UPDATES, DAYS = 4, 1500, 4
+FAULTS = ("wrong", "dead", "wrong", "outage", "wrong", "bias", "wrong", "dropout", "dead")
+Show = Callable[[float, float, str], None]
+
+
+def train(
+    sources: Sequence[str | Path],
+    out: Path,
+    overrides: Mapping[str, Any],
+    seed: int = 0,
+    episodes: int = EPISODES,
+    updates: int = UPDATES,
+    show: Show = lambda done, total, note: None,
+) -> None:
+    """Each scenario gives `episodes` stretches of four days, with its own controller and disturbances.
+
+    Sensor noise is added to one that has none.
+    """
+    if out.suffix != ".json" or out.exists():
+        raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
+    check_writable(out)
+    fixed = {"time.step": "15min", "controller.transport": "inproc", "diagnosis": None, "live": None, "expect": {}}
+    scenarios = [load_scenario(source, {**overrides, **fixed}) for source in sources]
+    if dynamic := [scenario.grid for scenario in scenarios if is_dynamic(scenario.grid)]:
+        raise InputError(f"{dynamic[0]}: diagnosis does not work on a dynamic grid; use a steady-state one")
+    parts: Parts = {name: untrained(shapes) for name, shapes in PARTS.items()}
+    parts["kohonen"]["radius"] = np.array(1.0)
+    random, done, total = np.random.default_rng(seed), 0.0, 4.0
+
+    def advance(share: float, note: str) -> None:
+        nonlocal done
+        show(done := min(done + share, total), total, note)
+
+    def worlds(note: str) -> Iterator[World]:
+        for scenario in scenarios:
+            for world in _episodes(scenario, episodes, random):
+                yield world
+                advance(1 / episodes / len(scenarios), note)
+
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        stretches, states = zip(*(_healthy(world, parts) for world in worlds("healthy days")), strict=True)
+        parts["kohonen"] = kohonen.organise(np.concatenate(states))
+        parts["predictor"] = fit_predictor(
+            stretches, updates, seed, lambda loss: advance(1 / updates, f"predictor {loss:.2f}")
+        )
+        cases = [each for world in worlds("faults") if (each := _faulty(world, parts))]
+        parts["classifier"] = fit_classifier(
+            cases, updates, seed, lambda loss: advance(1 / updates, f"classifier {loss:.2f}")
+        )
+    grids = sorted({Path(scenario.grid).name for scenario in scenarios})
+    out.write_bytes(encode(parts, {"grids": grids, "seed": seed, "episodes": episodes, "updates": updates}))
+
+
+def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> Iterator[World]:
+    """Spread over the profiles' span, and where it allows, outside the even ISO weeks, which are kept for tests."""
+    whole = build_world(scenario)
+    clock = whole.clock
+    first, last = whole.span_ms or (clock.start_ms, clock.start_ms + DAYS * DAY_MS)
+    if last - first < DAYS * DAY_MS:
+        raise InputError(
+            f"{scenario.name}: its profiles cover less than the {DAYS} days of an episode; give longer ones"
+        )
+    starts = np.arange(first, last - DAYS * DAY_MS + 1, DAY_MS)
+    odd = [
+        start
+        for start in starts
+        if all(int(week[-2:]) % 2 for week in clock.weeks(np.array([start, start + DAYS * DAY_MS - 1])))
+    ]
+    choices = np.array(odd or starts)
+    for place in (np.arange(count) + random.random(count)) / count:
+        start = to_datetime(choices[int(place * len(choices))], clock.zone)
+        time = scenario.time.model_copy(update={"start": start, "duration": timedelta(DAYS).total_seconds()})
+        # What is set for one moment has no place in another stretch.
+        lasting = [each for each in scenario.disturbances if each.at is None]
+        changes = {"time": time, "seed": int(random.integers(2**31)), "disturbances": lasting}
+        world, size = build_world(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
+        noisy = any(getattr(each, "fault", None) == "noise" for each in lasting)
+        yield world if noisy else disturbed(world, sensor_noise(world, 0.003 * size, 0.02 * size))
+
+
+def _watched(world: World, parts: Parts) -> Iterator[Logbook]:
+    """After each step of a run of it."""
+    logbook = Logbook(world, DiagnosisSettings(), parts)
+    with tempfile.TemporaryDirectory() as folder:
+        for step in recorded_steps(run(world.scenario, folder, report=False), world):
+            logbook.read(step.conditions, step.previous, step.seen)
+            yield logbook
+            logbook.settle(step.conditions.step, step.commands, step.outcome)
+
+
+def _healthy(world: World, parts: Parts) -> tuple[Stretch, np.ndarray]:
+    rows, trends, states = [], [], []
+    for logbook in _watched(world, parts):
+        diagnoser = logbook.watch.diagnoser
+        predictor, look, channels = diagnoser.predictor, diagnoser.look, diagnoser.channels
+        z = np.full(channels.size, np.nan)
+        if look is not None and diagnoser.upkeep.calibrated:
+            z = np.where(channels.judged & ~look.fit.free, look.z, np.nan)
+            states.append(logbook.watch.findings.state)
+        rows.append((predictor.features, predictor.forecast, predictor.readings, z))
+        trends.append(predictor.trend)
+    if not states:
+        raise InputError(
+            f"{world.scenario.name}: has no healthy day to calibrate on; remove its faults, which training adds"
+        )
+    features, forecast, readings, z = (np.array(part, np.float32) for part in zip(*rows, strict=True))
+    trend = Trend(*(np.array(part, np.float32) for part in zip(*trends, strict=True)))
+    return Stretch(diagnoser.objects, channels.profiled, features, trend, forecast, readings, z), np.array(states)
+
+
+def _faulty(world: World, parts: Parts) -> Cases | None:
+    world = disturbed(world, drill(world, FAULTS, DAY_MS // world.clock.step_ms + 4, 2, 2, world.scenario.seed))
+    windows, labels = [], []
+    for step, logbook in enumerate(_watched(world, parts)):
+        if (window := logbook.watch.diagnoser.inquiry.window) is None:
+            continue
+        channels = logbook.watch.diagnoser.channels
+        label = np.zeros((channels.size, classifier.OUTPUTS), np.float32)
+        for fault in logbook.score.faults[-2:]:
+            if fault.start <= step <= fault.end + 1 and fault.found in (None, step):
+                row = int(world.grid[fault.target].rows(np.array(fault.index)))
+                key = f"{fault.target}.{fault.quantity}"
+                cause = (
+                    Cause.sensor(channels, channels.of(key, row)) if fault.quantity else Cause.outage(fault.target, row)
+                )
+                label[classifier.output_of(channels, cause)] = 1
+        if label.sum() == 1:
+            windows.append(window)
+            labels.append(label)
+    return Cases(logbook.watch.diagnoser.objects, np.array(windows), np.array(labels)) if windows else None
