@@ -21,6 +21,7 @@ BUILT_IN = {
     "oracle": "agents.optimal.oracle:Oracle",
     "neural_mpc": "agents.learning.neural_mpc:NeuralMpc",
     "objectnet": "agents.objectnet.agent:ObjectNetAgent",
+    "experience": "agents.experience.agent:Experience",
     "avr": "agents.rules:Local",
     "pss": "agents.dynamics.pss:Pss",
     "dhp": "agents.dynamics.dhp:Dhp",

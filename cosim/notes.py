@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cosim.clock import DAY_MS
-from cosim.scenario.controller_check import OBJECTNETS, TUNED, recipe_of
+from cosim.scenario.controller_check import OBJECTNETS, TUNED, experience_of, recipe_of
 from cosim.scenario.model import Scenario
 from cosim.site import spans
 from cosim.world import World
@@ -24,6 +24,8 @@ def notes(world: World) -> Iterator[str]:
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
     if world.site.agents > (settings.agents or 1):
         yield f"{settings.kind} is central, and is agent 0. What the scenario says of other agents has no effect."
+    if contents := experience_of(settings):
+        yield from contents.notes
     if settings.kind == "oracle" and any(x.kind == "degrade" and not x.reported for x in disturbances):
         yield "oracle plans on the grid's own data, without `degrade`, so it is no bound here; see `reported`."
     if settings.kind != "none" and not world.has_controls:

@@ -10,6 +10,8 @@ from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from cosim.experience.repository import files_in, is_repository
+
 MAX_BYTES = 2**30
 LIBRARIES = ("numpy", "scipy", "pandapower", "simbench", "lightsim2grid", "onnxruntime", "highspy", "casadi")
 _NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
@@ -29,7 +31,7 @@ def with_paths(data: Any, change: Callable[[str], str]) -> Any:
 
 
 def files_of(data: Any) -> list[str]:
-    """The files that it names, and those beside a Python file that this imports."""
+    """The files that it names, those beside a Python file that this imports, and those of a repository."""
     named: list[str] = []
     with_paths(data, lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
     found, waiting = set(), [(Path(path), Path(path).parent) for path in named]
@@ -38,6 +40,8 @@ def files_of(data: Any) -> list[str]:
         if str(path) not in found and os.path.isfile(path):
             found.add(str(path))
             waiting += [(other, top) for other in _imported(path, top)] if path.suffix == ".py" else []
+        elif is_repository(path):
+            waiting += [(other, top) for other in files_in(path)]
     return sorted(found)
 
 

@@ -7,14 +7,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from agents.catalog import BUILT_IN
 from agents.transports.access import check_name, parse_endpoint
-from cosim.scenario.values import Index
+from cosim.scenario.values import Index, as_list
 from hil.brokers import BrokerSettings
-from hil.settings import AnyCase, FilePath, Seconds, Settings, resolve_class, written
+from hil.settings import AnyCase, FilePath, Seconds, Settings, resolve_class, resolve_path, written
 from hil.spelling import suggest
 
 MAX_AGENTS = 256
 MAX_RANGE = 1_000_000
 OWN, ANY = "own", "any"
+SHIPPED = "shipped"
 
 
 def _expand_ranges(value: Any) -> Any:
@@ -31,6 +32,10 @@ def _expand_ranges(value: Any) -> Any:
 
 def _node(name: str) -> str:
     return name.lower() if name.lower() in (OWN, ANY) else check_name(name)
+
+
+def _repository(source: str, info: ValidationInfo) -> str:
+    return SHIPPED if source.lower() == SHIPPED else resolve_path(source, info)
 
 
 class AreaSettings(Settings):
@@ -55,7 +60,17 @@ class ControllerSettings(Settings):
     transport: Annotated[Literal["inproc", "zmq", "mqtt"], AnyCase] = "inproc"
     """Agents in the run's own process, or in one process each over ZeroMQ or MQTT."""
     model: FilePath | None = None
-    """The file of `objectnet`, `neural_mpc`, `pss`, `dhp` or `ctrnn`. Default: the shipped model."""
+    """The file of `objectnet`, `neural_mpc`, `pss`, `dhp` or `ctrnn`, or the discerning networks of `experience`.
+    Default: the shipped model."""
+    repository: (
+        Annotated[
+            list[Annotated[str, AfterValidator(_repository)]],
+            BeforeValidator(as_list, json_schema_input_type=str | list[str]),
+            Field(min_length=1),
+        ]
+        | None
+    ) = None
+    """The folder that `experience` chooses from, or several. `shipped` is the shipped one, and the default."""
     period: Seconds | None = Field(None, gt=0)
     """The time between decisions, a whole number of steps. Default: one step."""
     params: dict[str, Any] = Field(default_factory=dict)

@@ -9,11 +9,14 @@ from typing import Any
 from agents.catalog import BUILT_IN, NotInstalled, controller_class
 from agents.controller import ControllerError
 from agents.dynamics import model as for_machines
+from agents.experience.agent import Experience
+from agents.experience.discerner import weights_of
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model, shipped_model
-from cosim.errors import Problem
+from cosim.errors import InputError, Problem
+from cosim.experience import repository
 from cosim.gridmodel import GridModel
 from cosim.scenario.areas import check_areas
-from cosim.scenario.controller import MAX_AGENTS, OWN, AreaSettings, ControllerSettings
+from cosim.scenario.controller import MAX_AGENTS, OWN, SHIPPED, AreaSettings, ControllerSettings
 from cosim.scenario.model import Scenario
 from hil.settings import show_seconds
 from hil.spelling import suggest
@@ -41,7 +44,10 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if inspect.isabstract(kind):
         yield Problem(("controller", "kind"), f"{kind.__name__} has no `step` method; add one")
     accepted = dict(list(inspect.signature(kind).parameters.items())[1:])
-    takes_model = accepted.pop("model", None) if settings.kind in LEARNED else None
+    takes_model = accepted.pop("model", None) if settings.kind in LEARNED or issubclass(kind, Experience) else None
+    if issubclass(kind, Experience):
+        accepted.pop("repository", None)
+        yield from _check_repository(settings)
     if settings.kind == "oracle":
         del accepted["future"]
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
@@ -55,20 +61,47 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         yield Problem(("controller", "period"), "neural_mpc plans in the forecast's slots; give it 15min or more")
     if settings.model is not None and not takes_model:
         yield Problem(
-            ("controller", "model"), f"applies only to {', '.join(LEARNED)}, not to {settings.kind}; remove it"
+            ("controller", "model"),
+            f"applies only to {', '.join(LEARNED)} and experience, not to {settings.kind}; remove it",
         )
     elif settings.model is not None:
         try:
-            recipe_of(settings)
+            _discerner_of(settings) if issubclass(kind, Experience) else recipe_of(settings)
         except ModelError as error:
             yield Problem(("controller", "model"), f"{settings.model}: {error}")
-    if settings.kind in TUNED:
+    if settings.kind in TUNED or issubclass(kind, Experience):
         for name, message in kind.misfits(settings.params):  # type: ignore[attr-defined]
             yield Problem(("controller", "params", name), message)
 
 
+def _check_repository(settings: ControllerSettings) -> Iterator[Problem]:
+    try:
+        if (contents := experience_of(settings)) and not contents.entries:
+            causes = " ".join(contents.notes) or "`gridloop experience fill` fills it"
+            yield Problem(("controller", "repository"), f"has no entry that can be used; {causes}")
+    except InputError as error:
+        yield Problem(("controller", "repository"), str(error))
+
+
+def experience_of(settings: ControllerSettings) -> repository.Contents | None:
+    """None unless the controller is `experience`, or a class derived from it. Raises InputError."""
+    if settings.kind != "experience" and (settings.kind in BUILT_IN or only_on_nodes(settings)):
+        return None
+    kind = controller_class(settings.kind)
+    return repository.read(settings.repository or [SHIPPED], kind.own) if issubclass(kind, Experience) else None
+
+
+def _discerner_of(settings: ControllerSettings) -> bytes | None:
+    """Raises ModelError."""
+    content = read_model(settings.model) if settings.model else None
+    weights_of(content)
+    return content
+
+
 def params_of(settings: ControllerSettings) -> dict[str, Any]:
     """The keyword arguments that each agent is made with."""
+    if contents := experience_of(settings):
+        return settings.params | {"repository": contents.packed(), "model": _discerner_of(settings)}
     return settings.params | ({"model": model_of(settings)} if settings.kind in LEARNED else {})
 
 

@@ -122,6 +122,8 @@ def _with_paths(key: str, value: Any, folder: Path) -> Any:
         }
     if isinstance(value, list):
         return [_with_paths(key, inner, folder) for inner in value]
+    if key == "repository" and isinstance(value, str | Path):
+        return str((folder / value).resolve()) if value != "shipped" and os.path.isdir(folder / value) else str(value)
     if key not in _PATH_KEYS or not isinstance(value, str | Path):
         return value
     file, colon, name = str(value).rpartition(":") if ".py:" in str(value) else (str(value), "", "")

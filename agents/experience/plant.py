@@ -1,0 +1,64 @@
+"""A plant model: how the grid differs from its data, and from what is reported of it."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from agents.arrays import Bools, Floats, Signals
+from agents.grid import Grid
+from agents.power.wear import faded, with_impedance
+
+
+@dataclass(frozen=True)
+class Plant:
+    capacity: Floats
+    """Each battery's, as a share of what the grid's data say."""
+    efficiency: Floats
+    impedance: Floats
+    """Each line's factor."""
+    switched: Floats
+    """For each line, then each transformer: 1 if it is connected whatever is reported, −1 if it is not, else 0."""
+    own_prices: Floats
+    """One number: 1 if the prices that were seen a day before take the forecast's place."""
+
+    @classmethod
+    def of(cls, grid: Grid) -> Self:
+        """Just as its data say."""
+        branches = len(grid.line) + len(grid.trafo)
+        whole = np.ones(len(grid.storage)), grid.storage.efficiency, np.ones(len(grid.line))
+        return cls(*whole, np.zeros(branches), np.zeros(1))
+
+    @classmethod
+    def unpacked(cls, grid: Grid, values: Floats) -> Self:
+        batteries, lines = len(grid.storage), len(grid.line)
+        return cls(*np.split(values, np.cumsum([batteries, batteries, lines, lines + len(grid.trafo)])))
+
+    def packed(self) -> Floats:
+        return np.concatenate([getattr(self, field.name) for field in fields(self)])
+
+    def grid(self, own: Grid) -> Grid:
+        return with_impedance(replace(own, storage=faded(own.storage, self.capacity, self.efficiency)), self.impedance)
+
+
+def connected(grid: Grid, states: Signals) -> Bools:
+    """The lines, then the transformers, that are in service with all their switches closed."""
+    on = np.concatenate([states["line.in_service"], states["trafo.in_service"]]) > 0
+    opened = grid.circuit.switch_branch[states["switch.closed"] == 0]
+    on[opened[(opened >= 0) & (opened < len(on))]] = False
+    return on
+
+
+def forced_states(grid: Grid, switched: Floats) -> dict[str, Floats]:
+    """The states that take the place of the reported ones, and NaN where those stand."""
+    branch = grid.circuit.switch_branch
+    on = np.where(switched == 0, np.nan, switched > 0)
+    return {
+        "line.in_service": on[: len(grid.line)],
+        "trafo.in_service": on[len(grid.line) :],
+        "switch.closed": np.where(np.isin(branch, np.flatnonzero(switched > 0)), 1.0, np.nan),
+    }
+
+
+def overruled(values: Signals, forced: Signals) -> dict[str, Floats]:
+    return {**values, **{key: np.where(np.isnan(new), values[key], new) for key, new in forced.items()}}

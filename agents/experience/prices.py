@@ -1,0 +1,47 @@
+"""The prices of the last day where the forecast had them wrong, as it does under a tariff that nobody reported."""
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Floats, Ints, Signals
+from agents.controller import Observation
+
+PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
+DAY_S = 86400.0
+ALIKE_EUR_PER_KWH = 1e-3
+TARIFF_SHARE = 0.2
+"""Prices that were wrong for more of a day than this are a tariff. So are any that were wrong alike a day before."""
+
+
+class PriceLog:
+    """A log is (3, slots of a day): both prices, NaN where the forecast was right, and whether they came twice."""
+
+    def __init__(self, area: Area) -> None:
+        self._step_s, self._period_s = area.forecast_step_s, area.period_s
+        self._slots = max(round(DAY_S / self._step_s), 1)
+
+    def blank(self) -> Floats:
+        return np.full((3, self._slots), np.nan)
+
+    def _slots_from(self, time_s: float, count: int) -> Ints:
+        return (int(time_s // self._step_s) + np.arange(count)) % self._slots
+
+    def noted(self, log: Floats, observation: Observation) -> Floats:
+        """With the first price of each slot. A forecast is the slot's mean, so a later one would say no more."""
+        if observation.time_s % self._step_s >= self._period_s:
+            return log
+        seen = np.array([observation[key][0] for key in PRICES])
+        wrong = np.abs(seen - [observation.forecast[key][0] for key in PRICES]) > ALIKE_EUR_PER_KWH
+        log, (slot,) = log.copy(), self._slots_from(observation.time_s, 1)
+        twice = (wrong & (np.abs(seen - log[:2, slot]) <= ALIKE_EUR_PER_KWH)).any()
+        log[:, slot] = *np.where(wrong, seen, np.nan), twice
+        return log
+
+    @staticmethod
+    def shows_a_tariff(log: Floats) -> bool:
+        return bool(np.isfinite(log[:2]).any(axis=0).mean() > TARIFF_SHARE or (log[2] == 1).any())
+
+    def corrected(self, log: Floats, time_s: float, forecast: Signals) -> dict[str, Floats]:
+        seen = log[:2, self._slots_from(time_s, len(forecast[PRICES[0]]))]
+        buy, sell = np.where(np.isnan(seen), [forecast[key] for key in PRICES], seen)
+        return {**forecast, PRICES[0]: buy, PRICES[1]: np.minimum(sell, buy)}

@@ -1,0 +1,68 @@
+"""Which branches are connected, by the switching state whose power flow best explains the measured loadings."""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+from agents.arrays import Bools, Floats, Signals
+from agents.experience.plant import connected, forced_states, overruled
+from agents.grid import Grid
+from agents.power.flow import PowerFlow
+
+MOST_SUSPECTS = 5
+IDLE_MARGIN, IDLE_PERCENT = 1.3, 0.02
+CHANGE_COST = 1.0
+"""A branch is taken to have switched only if that lessens the misfit by this."""
+LOADINGS = ("line.loading_percent", "trafo.loading_percent")
+
+
+class Switching:
+    def __init__(self, grid: Grid) -> None:
+        self._grid, count = grid, len(grid.line) + len(grid.trafo)
+        y, percent = grid.circuit.y[:count], grid.circuit.percent[:count]
+        open_ended = np.abs(y[:, 0, 0] - y[:, 0, 1] * y[:, 1, 0] / y[:, 1, 1])
+        self.idle_percent = open_ended * percent.max(axis=1)
+        """Each branch's loading when it is open at one end."""
+        self._ends = grid.circuit.ends[:count].clip(max=len(grid.bus) - 1)
+
+    def solved(self, flows: Callable[[Signals], PowerFlow], point: Signals, on: Bools) -> dict[str, Floats]:
+        """The results with just these branches connected. They are empty if there is no solution."""
+        switched = on * 1.0 - connected(self._grid, point)
+        point = overruled(point, forced_states(self._grid, switched)) if switched.any() else point
+        s, v = (flow := flows(point)).solve(point)
+        return {} if v is None else flow.results(point, s, v)
+
+    def explained(
+        self, flows: Callable[[Signals], PowerFlow], point: Signals, read: Signals, on: Bools
+    ) -> tuple[Bools, dict[str, Floats]]:
+        """The branches that are connected, and the power flow with them. `on` are those that were believed to be."""
+        if not (results := self.solved(flows, point, on)):
+            return on, results
+        suspects, best = self._suspects(results, read, on), (self._misfit(results, read), on, results)
+        for count in range(1, len(suspects) + 1):
+            for some in itertools.combinations(suspects, count):
+                other = on ^ np.isin(np.arange(len(on)), some)
+                if results := self.solved(flows, point, other):
+                    tried = self._misfit(results, read) + CHANGE_COST * count, other, results
+                    best = min(best, tried, key=lambda each: each[0])
+        return best[1:]
+
+    def _suspects(self, results: Signals, read: Signals, on: Bools) -> list[int]:
+        """Those that carry current and should not, or should and do not, and those at the edge of the supply."""
+        expected, seen = (np.concatenate([values[key] for key in LOADINGS]) for values in (results, read))
+        idle = IDLE_MARGIN * self.idle_percent + IDLE_PERCENT
+        lit, should = (~np.isnan(values["bus.vm_pu"])[self._ends] for values in (read, results))
+        stopped = (seen <= idle) | (np.isnan(seen) & (lit.sum(axis=1) == 1))
+        opened = on & stopped & (expected > 2 * idle)
+        closed = ~on & ((seen > idle) | (lit & ~should).any(axis=1))
+        size = np.where(opened, expected, np.where(closed, 100 + np.nan_to_num(seen), 0))
+        return [row for row in np.argsort(-size, kind="stable")[:MOST_SUSPECTS].tolist() if size[row]]
+
+    def _misfit(self, results: Signals, read: Signals) -> float:
+        """No single sensor can outweigh the others. One that reads nothing says nothing, as it may have failed."""
+        expected, seen = (np.concatenate([values[key] for key in LOADINGS]) for values in (results, read))
+        expected = np.nan_to_num(expected)
+        errors = (expected - seen) / (0.03 * (expected + seen) + self.idle_percent + 0.1)
+        alive = np.isnan(results["bus.vm_pu"]) & ~np.isnan(read["bus.vm_pu"])
+        return float(np.nansum(np.log1p(errors**2)) + 10 * CHANGE_COST * alive.sum())

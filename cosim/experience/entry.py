@@ -1,0 +1,106 @@
+"""One entry of a repository, as JSON with a format number and a checksum. It is data: nothing in it is ever run."""
+
+import hashlib
+import json
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agents.experience.context import UNITS
+
+FORMAT = 1
+MAX_BYTES = 2**20
+Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+Factor = Annotated[float, Meta(gt=0, le=1e6)]
+
+
+class Damaged(ValueError):
+    """The message gives the cause."""
+
+
+class PlantModel(Struct, frozen=True, forbid_unknown_fields=True):
+    """The plant that the controller was tried on: a grid, and its elements that were not as its data say."""
+
+    grid: str
+    capacity: dict[int, Factor] = {}
+    efficiency: dict[int, Factor] = {}
+    impedance: dict[int, Factor] = {}
+    closed: dict[int, bool] = {}
+
+
+class StoredController(Struct, frozen=True, forbid_unknown_fields=True):
+    kind: Annotated[str, Meta(pattern=r"^\w{1,100}$")]
+    """A built-in kind, or the bare name of a class."""
+    params: dict[str, Any] = {}
+    model: Hash | None = None
+    """The SHA-256 of its file in `models/`. None is the shipped model."""
+
+    @property
+    def label(self) -> str:
+        words = [f"{key}={value}" for key, value in self.params.items()] + [f"model {self.model!s:.8}"] * bool(
+            self.model
+        )
+        return self.kind + f" ({', '.join(words)})" * bool(words)
+
+
+class Score(Struct, frozen=True, forbid_unknown_fields=True):
+    eur_per_day: float
+    violation_share: float
+    days: float
+    """Simulated, over all seeds."""
+    others: dict[str, float] = {}
+    """The EUR a day of the controllers that it beat."""
+
+
+class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    context: dict[str, Annotated[float, Meta(ge=-1e6, le=1e6)]]
+    plant: PlantModel
+    controller: StoredController
+    score: Score
+
+    def __post_init__(self) -> None:
+        if self.context.keys() != UNITS.keys() or self.context["impedance"] <= 0:
+            raise ValueError(f"its context must have {', '.join(UNITS)}, and an impedance above 0")
+
+    @property
+    def name(self) -> str:
+        """The same for the same controller in the same context, so that filling again adds nothing."""
+        return _checksum(_plain([self.context, self.plant, self.controller]))[:12]
+
+    def sealed(self) -> dict[str, Any]:
+        content = _plain(self)
+        return {"format": FORMAT, "sha256": _checksum(content), **content}
+
+
+def parsed(content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"it is cut off, or not JSON ({error!s:.80})") from error
+
+
+def unsealed(data: Any) -> Entry:
+    """Raises Damaged."""
+    if not isinstance(data, dict) or "format" not in data:
+        raise Damaged("it is not an entry")
+    content = dict(data)
+    if (found := content.pop("format")) != FORMAT:
+        raise Damaged(f"it has format {found!r:.20}, and this release reads format {FORMAT}")
+    seal = content.pop("sha256", None)
+    try:
+        entry = msgspec.convert(content, Entry, str_keys=True)
+    except (msgspec.ValidationError, RecursionError) as error:
+        raise Damaged(f"it is not a whole entry ({error!s:.160})") from error
+    if seal != _checksum(_plain(entry)):
+        raise Damaged("its content does not match its checksum")
+    return entry
+
+
+def _plain(value: Any) -> Any:
+    return msgspec.to_builtins(value, str_keys=True)
+
+
+def _checksum(content: Any) -> str:
+    """Of the values, so that it outlasts another indent, order of keys or line ending."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
