@@ -14,6 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -65,9 +66,9 @@ VALIDATION = Cases(
     {"LV-semiurb5": "objectnet", "MV-urban": "local"},
     (18,),
     {
-        "LV-semiurb5": ({"max_loading_percent": 40}, (18, 26, 34)),
-        "LV-rural2": ({"vm_pu": [0.9, 1.035]}, (18, 26, 34)),
-        "MV-comm": ({"vm_pu": [0.9, 1.04]}, (2, 10, 18, 26)),
+        "LV-semiurb5": ({"max_loading_percent": 14}, (18, 26, 34)),
+        "LV-rural2": ({"vm_pu": [0.9, 1.047]}, (18, 26, 34)),
+        "MV-comm": ({"max_loading_percent": 55}, (2, 10, 18, 26)),
     },
 )
 
@@ -121,7 +122,7 @@ def share(part: float, whole: float) -> str:
 def estimated(world: World, steps: Sequence[Step]) -> list[set[tuple[str, int]] | None]:
     """What state estimation suspects in each step, from the same readings."""
     estimator, found = Estimator(world.grid, 0.003, 0.02), [None]
-    for before, now in zip(steps, steps[1:], strict=False):
+    for before, now in pairwise(steps):
         earlier = {key: values for key, values in before.seen.items() if key in SCHEDULED or key.endswith("in_service")}
         found.append(estimator.suspects({**now.seen, **earlier}))
     return found
@@ -309,7 +310,7 @@ def map_(cases: Cases, parts: Parts) -> None:
 
 
 def replacement(cases: Cases, parts: Parts, model: Path | None = None) -> None:
-    """The largest inverter's available power is stuck at night, and the largest load's sensor reads three times too much."""
+    """The largest inverter's available power is stuck from night on, or the largest load reads threefold."""
     base, rows = week_of("LV-rural1", cases.weeks[-1], "objectnet"), []
     sgen, load = (int(base.grid[table].index[base.grid[table].sn_mva.argmax()]) for table in ("sgen", "load"))
     broken = {

@@ -19,7 +19,7 @@ class Estimator:
         self._grid, self._flows, self._vm_pu, self._share = grid, flows_by_topology(grid), vm_pu, share
 
     def suspects(self, point: Signals) -> set[tuple[str, int]] | None:
-        """The elements behind the largest residual, if it is too large. A node's power has all its devices behind it."""
+        """The elements behind the largest residual, if it is too large. For a node's power, all its devices."""
         grid, flow = self._grid, self._flows(point)
         network, size, least = flow.network, flow.network.size, 1e-4 * grid.supply_mva
         if (v := flow.solve(point)[1]) is None:

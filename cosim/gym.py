@@ -37,6 +37,7 @@ LARGEST = 1e9
 """Gymnasium wants finite bounds, and a faulty sensor has none."""
 _PRICES = tuple(f"price.{column}" for column in PRICES)
 _FALLIBLE = {*PREVIOUS, *(f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns)}
+_FALLIBLE -= {"switch.closed"}
 
 Vector = NDArray[np.float32]
 

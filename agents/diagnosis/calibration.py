@@ -17,6 +17,9 @@ OUTLIER = 5.0
 MOST_RELATIVE, MOST_VM_PU = 0.3, 0.015
 """Noise beyond this is taken for a fault, or for the wrong grid."""
 MOST_OFFSET_PU, MOST_OFFSET_SHARE = 0.008, 0.01
+LIKELY_RELATIVE = 0.03
+_TELLING = ("line.loading_percent", "ext_grid.p_mw", "sgen.p_mw", "storage.p_mw")
+"""A quantity that was idle has shown nothing of its noise, and gets the most that these have shown."""
 
 
 class Sample(NamedTuple):
@@ -33,10 +36,15 @@ class Unhealthy(Exception):
 
 @dataclass(frozen=True)
 class Calibration:
-    """A channel's variance is `scale`² · (`absolute` + `relative` · size + known)."""
+    """A channel's variance is `scale`² · (`absolute` + `relative` · size + known).
+
+    Past the sizes that were `seen`, it also grows by `beyond`: a dull day shows little of the noise of a bright one.
+    """
 
     absolute: Floats
     relative: Floats
+    seen: Floats
+    beyond: Floats
     scale: Floats
     offset: Floats
     correlation: Floats
@@ -46,10 +54,11 @@ class Calibration:
     @classmethod
     def exact(cls, channels: Channels) -> Self:
         zeros = np.zeros(channels.size)
-        return cls(channels.floor**2, zeros + 1e-5, zeros + 1, zeros, zeros, zeros > 0)
+        return cls(channels.floor**2, zeros + 1e-5, zeros + 0, zeros + 0, zeros + 1, zeros, zeros, zeros > 0)
 
     def spread(self, size: Floats, known: Floats) -> Floats:
-        return self.scale * np.sqrt(self.absolute + self.relative * size + known)
+        unseen = self.beyond * np.maximum(size - self.seen, 0)
+        return self.scale * np.sqrt(self.absolute + self.relative * size + unseen + known)
 
 
 def calibrate(channels: Channels, samples: Sequence[Sample], offset: Floats | None = None) -> Calibration:
@@ -61,9 +70,7 @@ def calibrate(channels: Channels, samples: Sequence[Sample], offset: Floats | No
         residual = residual - offset
         kinds = {key: at for key in JUDGED if np.isfinite(residual[:, (at := channels.at[key])]).any()}
         noise = {key: _noise(residual[:, at], size[:, at], (known + fit.absolute)[:, at]) for key, at in kinds.items()}
-        powers = [key for key in kinds if not key.endswith("vm_pu") and key != CHARGE]
-        # A quantity that was idle all day has shown nothing of its noise, and gets that of the others.
-        usual = np.median([noise[key][1] for key in powers]) if powers else 0.0
+        usual = max((noise[key][1] for key in _TELLING if key in noise), default=0.0)
         if usual > MOST_RELATIVE**2:
             raise Unhealthy(f"the powers disagree with each other by {100 * usual**0.5:.0f} %")
         if (vm_pu := noise.get("bus.vm_pu", (0.0, 0.0))[0] ** 0.5) > MOST_VM_PU:
@@ -74,7 +81,12 @@ def calibrate(channels: Channels, samples: Sequence[Sample], offset: Floats | No
             absolute = max(absolute, vm_pu**2 * (key == "ext_grid.vm_pu"))
             fit.noisy[at] = absolute + relative * np.nanmean(size[:, at], 0) > fit.absolute[at]
             fit.absolute[at] += absolute
-            fit.relative[at] += max(relative, usual * (key != CHARGE))
+            fit.relative[at] += relative
+            fit.seen[at] = seen = np.quantile(size[:, at], 0.9)
+            if not key.endswith("vm_pu"):
+                fit.beyond[at] = max(
+                    usual * (key != CHARGE) - relative, min(absolute / max(seen, 1e-30), LIKELY_RELATIVE**2)
+                )
         z = residual / fit.spread(size, known)
         # Differences from step to step show a sensor's own noise, whatever bias it had for a while.
         own = np.nan_to_num(_quantile(np.abs(np.diff(z, axis=0)), 0.9)) / 1.645 / np.sqrt(2)

@@ -65,16 +65,16 @@ class Diagnoser:
         self._step += 1
         if (frame := frames.close(seen, self.orders.held)) is None:
             frames.prior[channels.profiled] = self.predictor.calm(forecast)
-        fit = frame and inquiry.fit(frame)
+        fit = inquiry.fit(frame) if frame else None
         fed = frames.trusted(fit, inquiry.faulty)
         past, spread = (fit.expectation, self._monitor.spread(fit.expectation)) if fit else (None, channels.floor)
         prediction = self.predictor.step(fed[channels.profiled], forecast, elapsed_s % self._slot_s, past, spread)
 
-        events, self.look = [], None
+        events, self.look = list[Event](), None
         if frame and fit:
             frame.shift, frame.widen = prediction.shift, prediction.widen
             events, self.look = self._judge(self._monitor.look(frame, fit))
-        trusted = frames.trusted(self.look and self.look.fit, inquiry.faulty)
+        trusted = frames.trusted(self.look.fit if self.look else None, inquiry.faulty)
         frames.open(seen, fed, trusted, inquiry.faulty, prediction)
         present, mended = self._present(seen, trusted)
         if self.look is None:
@@ -107,6 +107,6 @@ class Diagnoser:
         for key, row, value in changes:
             present[key] = present[key].copy()
             present[key][row] = value
-        keys = {channels.place(channel)[0] for channel in np.flatnonzero(faulty)}
+        keys = {channels.place(channel)[0] for channel in np.flatnonzero(faulty).tolist()}
         mended = {key: np.where(faulty[channels.at[key]], present[key], seen[key]) for key in keys}
         return present, mended | {key: present[key] for key, _, _ in changes if key in _WIRING}

@@ -15,7 +15,7 @@ from agents.diagnosis.channels import KEYS, Channels
 
 HIDDEN = 16
 SLOTS = 3
-TYPES = {
+TYPES: dict[str, dict[str, tuple[str, ...]]] = {
     "bus": {"bus": ("vm_pu",)},
     "wire": dict.fromkeys(("line", "trafo"), ("loading_percent", "pl_mw")),
     "load": {"load": ("p_mw", "q_mvar")},

@@ -17,7 +17,7 @@ class Orders:
         self._valid_steps, self._step = VALID_PERIODS * period_steps, 0
         tables = {key: grid[key.split(".")[0]] for key in SETPOINTS}
         self._free = {key: getattr(table, "controllable", np.ones(len(table), bool)) for key, table in tables.items()}
-        fixed = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar, "storage.p_mw": 0.0}
+        fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar, "storage.p_mw": 0.0}
         self.held = {key: np.where(free, np.nan, fixed.get(key, np.nan)) for key, free in self._free.items()}
         self._until = {key: np.zeros(len(table), int) for key, table in tables.items()}
         self._commanded: set[str] = set()

@@ -42,7 +42,7 @@ def correction(outputs: Array) -> tuple[Array, Array]:
 
     Both are bounded, so that on a grid unlike any in training the network cannot hide a fault.
     """
-    return outputs[..., 0].clip(-1, 1), outputs[..., 1].clip(-0.4, 0.8)
+    return outputs[..., 0].clip(-0.7, 0.7), outputs[..., 1].clip(-0.1, 0.8)
 
 
 class Prediction(NamedTuple):

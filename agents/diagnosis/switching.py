@@ -18,7 +18,8 @@ Change = tuple[str, int, float]
 class Switching:
     def __init__(self, channels: Channels, known: Sequence[Floats]) -> None:
         self._channels, self._grid = channels, channels.grid
-        self._believed = self._confirmed = self._reports = self._confirmed_reports = self._grid.switch.closed * 1.0
+        self._believed = self._filled = self._confirmed = self._grid.switch.closed * 1.0
+        self._reports = self._confirmed_reports = self._believed
         self.memory, self._quiet = Hopfield(self._believed), 0
         for state in known:
             self.memory.store(state)
@@ -27,9 +28,9 @@ class Switching:
         """The likeliest whole state. While no report changes, it is the one before."""
         missing = np.isnan(reports)
         changed, self._reports = (np.abs(reports - self._reports) > 0.5).any(), reports
-        if missing.any() and changed:
-            return self.memory.recall(reports, ~missing)
-        return np.where(missing, self._believed, reports)
+        recall = changed and missing.any()
+        self._filled = self.memory.recall(reports, ~missing) if recall else np.where(missing, self._filled, reports)
+        return self._filled
 
     def settle(self, closed: Floats, reports: Floats, quiet: bool) -> None:
         """A state that the measurements have borne out for some steps is stored."""

@@ -49,7 +49,8 @@ def train(
     if out.suffix != ".json" or out.exists():
         raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
     check_writable(out)
-    fixed = {"time.step": "15min", "controller.transport": "inproc", "diagnosis": None, "live": None, "expect": {}}
+    fixed: dict[str, Any] = {"time.step": "15min", "controller.transport": "inproc", "expect": {}}
+    fixed |= {"diagnosis": None, "live": None}
     scenarios = [load_scenario(source, {**overrides, **fixed}) for source in sources]
     if dynamic := [scenario.grid for scenario in scenarios if is_dynamic(scenario.grid)]:
         raise InputError(f"{dynamic[0]}: diagnosis does not work on a dynamic grid; use a steady-state one")
@@ -91,11 +92,11 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
         raise InputError(
             f"{scenario.name}: its profiles cover less than the {DAYS} days of an episode; give longer ones"
         )
-    starts = np.arange(first, last - DAYS * DAY_MS + 1, DAY_MS)
+    starts = np.arange(first, last - DAYS * DAY_MS + 1, DAY_MS, dtype=int)
     odd = [
         start
         for start in starts
-        if all(int(week[-2:]) % 2 for week in clock.weeks(np.array([start, start + DAYS * DAY_MS - 1])))
+        if all(int(week[-2:]) % 2 for week in clock.weeks(np.array([start, start + DAYS * DAY_MS - 1], int)))
     ]
     choices = np.array(odd or starts)
     for place in (np.arange(count) + random.random(count)) / count:

@@ -19,6 +19,7 @@ QUANTITIES = {
     "storage": ("soc_percent", "p_mw"),
     "ext_grid": ("p_mw", "q_mvar", "vm_pu"),
     "gen": ("p_mw", "q_mvar", "vm_pu", "speed_pu", "delta_degree"),
+    "switch": ("closed",),
 }
 _NEEDS = {"noise": "sigma", "bias": "value", "drift": "value"}
 
@@ -48,6 +49,8 @@ class Sensor(Disturbance):
             raise ValueError(
                 f"{self.target} has no sensor of {self.quantity}; {suggest(self.quantity, QUANTITIES[self.target])}"
             )
+        if self.target == "switch" and (self.fault in _NEEDS or self.value not in (None, 0, 1)):
+            raise ValueError("a switch's report is open or closed; use `dropout`, or `stuck` with a `value` of 0 or 1")
         needed = _NEEDS.get(self.fault)
         if needed and getattr(self, needed) is None:
             raise ValueError(f"a {self.fault} fault needs `{needed}`; add it")

@@ -54,7 +54,7 @@ def fit_predictor(stretches: Sequence[Stretch], updates: int, seed: int, watch: 
     random, horizons = np.random.default_rng(seed), np.arange(1, len(predictor.AHEAD_S) + 1)
 
     def loss(w: Weights) -> Tensor:
-        one = stretches[random.integers(len(stretches))]
+        one = stretches[int(random.integers(len(stretches)))]
         steps = np.arange(SPAN)[:, None] + random.integers(len(one.features) - SPAN - horizons[-1], size=BATCH)
         outputs, steps = _unroll(w, one.objects, one.features[steps])[WARM_UP:], steps[WARM_UP:]
         own, trend = outputs[..., one.profiled, :], Trend(*(_tensor(part[steps]) for part in one.trend))
@@ -76,7 +76,7 @@ def fit_classifier(cases: Sequence[Cases], updates: int, seed: int, watch: Watch
     random = np.random.default_rng(seed)
 
     def loss(w: Weights) -> Tensor:
-        one = cases[random.integers(len(cases))]
+        one = cases[int(random.integers(len(cases)))]
         chosen = random.integers(len(one.windows), size=3 * BATCH)
         odds = _unroll(w, one.objects, one.windows[chosen].swapaxes(0, 1))[-1] - classifier.BASE_ODDS
         heard = torch.from_numpy(one.objects.place >= 0)
