@@ -3,18 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 
-from hil.driver import Driver, Readings
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, Refused
 from hil.drivers.modbus.hints import other_order
 from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, shown
-from hil.drivers.modbus.service import Service
+from hil.drivers.modbus.service import Service, ServingDriver
 from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, where
 from hil.points import Point
 
 
-class ModbusServer(Driver[ModbusSettings]):
-    _service: Service | None = None
-    _values: Mapping[Point, float] = {}
+class ModbusServer(ServingDriver[ModbusSettings]):
     _written: Mapping[ModbusPoint, bytes] = {}
     _fault = ""
 
@@ -25,20 +22,6 @@ class ModbusServer(Driver[ModbusSettings]):
             spans = self._tables.setdefault(self.settings.address_of(point)[:2], [])
             spans.append((point.register, point.register + point.count, point))
         self._service = Service(self.settings, self, self._drop)
-
-    def read(self) -> Readings:
-        assert self._service is not None
-        self._service.check()
-        return {}
-
-    def write(self, values: Mapping[Point, float]) -> None:
-        # One assignment, so a request sees one step. Packing waits until somebody asks.
-        self._values = dict(values)
-
-    def close(self) -> None:
-        service, self._service = self._service, None
-        if service is not None:
-            service.close()
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         assert isinstance(point, ModbusPoint)

@@ -4,7 +4,7 @@ import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Protocol
 
@@ -14,11 +14,11 @@ from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU
 
 from agents.transports.access import parse_endpoint
-from hil.driver import CannotListen, DeviceError
+from hil.driver import CannotListen, DeviceError, Driver, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.settings import BIT_TABLES, LinkSettings
-from hil.points import admits
+from hil.points import Point, admits
 
 MOST_CONNECTIONS = 32
 POLL_S = 0.05
@@ -176,3 +176,24 @@ class Service:
             # Over TCP, 0 and 255 both mean the server itself.
             meant = self._settings.unit if unit in (0, 255) and unit not in self._units else unit
             connection.sendall(FramerSocket(self._decoder).encode(self._answer(meant, pdu), unit, transaction))
+
+
+class ServingDriver(Driver[S]):
+    """A driver that is a `Bank`. Its `open` starts `_service`, and it answers requests from `_values`."""
+
+    _service: Service | None = None
+    _values: Mapping[Point, float] = {}
+
+    def read(self) -> Readings:
+        assert self._service is not None
+        self._service.check()
+        return {}
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        # One assignment, so a request sees one step. Packing waits until somebody asks.
+        self._values = dict(values)
+
+    def close(self) -> None:
+        service, self._service = self._service, None
+        if service is not None:
+            service.close()

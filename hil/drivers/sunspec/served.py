@@ -4,9 +4,8 @@ import math
 import time
 from collections.abc import Callable, Mapping
 
-from hil.driver import Driver, Readings
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, ILLEGAL_VALUE, Refused, joined
-from hil.drivers.modbus.service import Service
+from hil.drivers.modbus.service import Service, ServingDriver
 from hil.drivers.modbus.settings import where
 from hil.drivers.sunspec.controls import CONTROLS, Control, Window
 from hil.drivers.sunspec.image import Image, adjustable
@@ -18,11 +17,9 @@ from hil.points import Point
 BASE = BASES[0]
 
 
-class ServedSunSpec(Driver[SunSpecSettings]):
+class ServedSunSpec(ServingDriver[SunSpecSettings]):
     """Once it is open, only the service's thread changes the registers."""
 
-    _service: Service | None = None
-    _values: Mapping[Point, float] = {}
     _shown: Mapping[Point, float] = {}
     _asked = False
 
@@ -44,20 +41,6 @@ class ServedSunSpec(Driver[SunSpecSettings]):
         self._reverts_s: dict[Control, float] = {}
         self._values = self._shown = {}
         self._service = Service(settings, self, self.warn)
-
-    def read(self) -> Readings:
-        assert self._service is not None
-        self._service.check()
-        return {}
-
-    def write(self, values: Mapping[Point, float]) -> None:
-        # One assignment, so a request sees one step. Packing waits until somebody asks.
-        self._values = dict(values)
-
-    def close(self) -> None:
-        service, self._service = self._service, None
-        if service is not None:
-            service.close()
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         if point.send or self._service is None:
