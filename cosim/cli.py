@@ -119,7 +119,7 @@ def parser() -> argparse.ArgumentParser:
     train.add_argument("--from", dest="start", metavar="MODEL", help="fine-tune this model, or `shipped`")
     train.add_argument("--resume", action="store_true", help="go on from the checkpoint of the same command")
     for net, form in (("actor", "recurrent"), ("critic", "feedforward")):
-        train.add_argument(f"--{net}", choices=["feedforward", "recurrent"], default=form, help=f"default: {form}")
+        train.add_argument(f"--{net}", choices=["feedforward", "recurrent"], help=f"default: {form}, or as in --from")
     train.add_argument("--noise", action="store_true", help="perturb parameters, sensors and delays")
     train.add_argument(
         "--devil",

@@ -8,13 +8,14 @@ from cosim.commands.options import settings
 from cosim.commands.terminal import err, out, print_table, progress_bar
 from cosim.errors import InputError
 
-PASSES = {"feedforward": 1, "recurrent": 2}
-
 
 def main(options: Namespace) -> int:
     if options.method == "diagnosis":
         return _diagnoser(options)
+    forms = {net: form for net in ("actor", "critic") if (form := getattr(options, net))}
     if train_dynamics.applies(options):
+        if forms:
+            raise InputError(f"--{min(forms)}: is for ObjectNet agents; remove it")
         return train_dynamics.main(options)
     _need("torch", "onnx", "onnxscript")
     from agents.learning.training import Recipe
@@ -25,7 +26,6 @@ def main(options: Namespace) -> int:
     chosen = {
         name: getattr(options, name) for name in ("method", "seed", "updates", "minutes", "rate", "noise", "devil")
     }
-    recipe = Recipe(**chosen, actor_passes=PASSES[options.actor], critic_passes=PASSES[options.critic])
     with progress_bar(options.method) as show:
 
         def watch(training: Any) -> None:
@@ -33,7 +33,7 @@ def main(options: Namespace) -> int:
 
         try:
             inputs = settings(options.set), options.start, options.resume, options.expert_days
-            trained = train(options.scenarios, options.out, recipe, *inputs, watch)
+            trained = train(options.scenarios, options.out, Recipe(**chosen), *inputs, watch, forms)
         except KeyboardInterrupt as interrupt:
             if interrupt.args == ("checkpoint",):
                 err.print("A checkpoint is saved. The same command with --resume goes on from it.")

@@ -32,6 +32,7 @@ from cosim.world import build_world
 DEFAULT_MINUTES = 5.0
 CHECKPOINT_S = 30.0
 SHIPPED = "shipped"
+PASSES = {"feedforward": 1, "recurrent": 2}
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,12 @@ def train(
     resume: bool = False,
     expert_days: int = 16,
     watch: Callable[[Training], None] = lambda training: None,
+    forms: Mapping[str, str] | None = None,
 ) -> Trained:
-    """`sources` are scenarios or, for cloning, run folders. `start` is a model's file, or "shipped"."""
+    """`sources` are scenarios or, for cloning, run folders. `start` is a model's file, or "shipped".
+
+    `forms` has a key of `PASSES` for the "actor" or the "critic", if the user has asked for one.
+    """
     saved = out.with_suffix(".checkpoint")
     _claim(out, saved, resume)
     recipe = recipe if recipe.updates or recipe.minutes else replace(recipe, minutes=DEFAULT_MINUTES)
@@ -61,6 +66,7 @@ def train(
         raise InputError(f"{folders[0]}: only --method clone learns from a run folder; name a scenario")
     scenarios = [load_scenario(source, overrides) for source in sources if not Path(source).is_dir()]
     first = _first_model(start)
+    recipe = _shaped(recipe, first, forms or {})
     worlds = [whole_span(scenario) for scenario in scenarios]
     histories = [history_of(world) for world in worlds]
     recordings = [recorded(folder) for folder in folders]
@@ -132,6 +138,21 @@ def _first_model(start: str | None) -> Model | None:
         return None if start is None else open_model(shipped_model() if start == SHIPPED else read_model(start))
     except ModelError as error:
         raise InputError(f"{start}: {error}") from error
+
+
+def _shaped(recipe: Recipe, first: Model | None, forms: Mapping[str, str]) -> Recipe:
+    """The recipe with its networks' passes. A network that goes on from `first` keeps those that it has."""
+    passes = {net: PASSES[form] for net, form in forms.items()}
+    kept = {} if first is None else {"actor": first.passes}
+    if first is not None and first.gives_costate and recipe.method == "dhp":
+        kept["critic"] = first.about["critic_passes"]
+    for net, count in kept.items():
+        if passes.setdefault(net, count) != count:
+            raise InputError(f"--{net}: --from goes on with that model's {net}, which is not {forms[net]}; remove one")
+    actor = passes.get("actor", recipe.actor_passes)
+    if passes.get("critic", 1) > actor:
+        raise InputError("--critic: can be recurrent only beside a recurrent actor; remove it")
+    return replace(recipe, actor_passes=actor, critic_passes=passes.get("critic", recipe.critic_passes))
 
 
 def _run(training: Training, save: Callable[[], None], watch: Callable[[Training], None]) -> str | None:

@@ -107,6 +107,24 @@ def test_fine_tuning_starts_from_the_shipped_model_and_the_devils_worst_case_run
     assert simulate(worst).summary["cost_eur"]["total"] > 1.05 * calm.summary["cost_eur"]["total"]
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--from shipped --actor feedforward", "--actor: --from goes on with that model's actor"),
+        ("--from shipped --critic recurrent", "--critic: --from goes on with that model's critic"),
+        ("--actor feedforward --critic recurrent", "--critic: can be recurrent only beside a recurrent actor"),
+        ("--method identify --actor recurrent", "--actor: is for ObjectNet agents"),
+        # These have no conflict, and get as far as the grid.
+        ("--from shipped --actor recurrent --critic feedforward", "has no profiles"),
+        ("--from shipped --method gdhp --critic recurrent", "has no profiles"),
+    ],
+)
+def test_a_form_of_network_that_would_be_ignored_is_refused(write, tmp_path, capsys, options, words):
+    bare = write("grid: pandapower:simple_four_bus_system", "bare.yaml")
+    assert main(["train", str(bare), "--out", str(tmp_path / "mine.onnx"), *options.split()]) == 2
+    assert words in capsys.readouterr().err
+
+
 def test_training_that_diverges_stops_says_so_and_keeps_its_best(study, tmp_path, simulate):
     def wreck(training):
         if training.learner.updates == 30:
