@@ -65,7 +65,7 @@ Judge: TypeAlias = Callable[[ModuleType, Belief, Array, Array], tuple[Array, Arr
 """From the belief, r (batch, 1) and J (batch, n) to q (batch, n) and R (batch, 1)."""
 
 
-def _surprise(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[Array, Array, Array]:
+def surprise(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[Array, Array, Array]:
     """The mismatch in standard deviations of what was expected, and the slope's direction and size."""
     expected = (slope[:, None, :] @ belief.covariance @ slope[:, :, None])[:, 0] + 1
     size = xp.sqrt((slope**2).sum(-1)[:, None] + _TINY)
@@ -74,7 +74,7 @@ def _surprise(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[A
 
 def cycle(xp: ModuleType, judge: Judge, belief: Belief, r: Array, slope: Array) -> Belief:
     """`r` is (batch, 1). An element without a reading has a slope of zero, and stays as it is."""
-    z, way, size = _surprise(xp, belief, r, slope)
+    z, way, size = surprise(xp, belief, r, slope)
     q, doubt = judge(xp, belief, r, slope)
     heard = size**2 / (size**2 + 1)
     eye = xp.eye(q.shape[1], dtype=q.dtype)
@@ -93,7 +93,7 @@ def cycle(xp: ModuleType, judge: Judge, belief: Belief, r: Array, slope: Array) 
 
 def features(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> Array:
     """(batch, 7 + 5 n). All are ratios, so one network serves elements of any size."""
-    z, way, size = _surprise(xp, belief, r, slope)
+    z, way, size = surprise(xp, belief, r, slope)
     variance, sure = (belief.covariance * xp.eye(way.shape[1], dtype=way.dtype)).sum(-1), xp.tanh(z / 3)
     columns = [
         xp.log1p(z**2) / 3,
@@ -128,7 +128,7 @@ def least_squares(memory: float, threshold: float, reset: float) -> Judge:
 
     def judge(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[Array, Array]:
         variance = np.einsum("bii->bi", belief.covariance).clip(max=reset**2)
-        jumped = np.abs(_surprise(xp, belief, r, slope)[0]) > threshold
+        jumped = np.abs(surprise(xp, belief, r, slope)[0]) > threshold
         return np.where(jumped, reset, np.sqrt(variance / memory)), np.ones_like(r)
 
     return judge

@@ -39,14 +39,19 @@ class Fitted:
 
     def period(self, state: State, observation: Observation, log: Floats) -> Decision:
         """All rounds, as the only agent. Each set-point has a value for each element."""
-        shown, decision, setpoints, events = self.shown(observation, log), Decision(state), {}, []
+        shown, decisions = self.shown(observation, log), [Decision(state)]
         for number in range(self.controller.rounds + 1):
-            decision = self.step(_arrays(decision.state), shown, number)
-            setpoints |= decision.setpoints
-            events += decision.events
-        grid = self.controller.area.grid
-        whole = {key: np.full(len(grid[key.partition(".")[0]]), values, float) for key, values in setpoints.items()}
-        return Decision(decision.state, setpoints=whole, events=events, estimates=decision.estimates)
+            decisions.append(self.step(_arrays(decisions[-1].state), shown, number))
+
+        def merged(part: str) -> dict[str, Floats]:
+            given, grid = (
+                {key: x for each in decisions for key, x in getattr(each, part).items()},
+                self.controller.area.grid,
+            )
+            return {key: np.full(len(grid[key.partition(".")[0]]), values, float) for key, values in given.items()}
+
+        events = [event for each in decisions for event in each.events]
+        return Decision(decisions[-1].state, {}, merged("setpoints"), events, merged("estimates"))
 
 
 def _arrays(state: Mapping[str, Any]) -> State:

@@ -25,7 +25,7 @@ MOVED = 0.25
 RETURN_SHARE = 0.9
 """A fallback ends this far inside the limit that began it."""
 MOST_MISFIT_PU, MISFIT_PERIODS = 0.015, 8
-FIRST_WAIT_S, LONGEST_WAIT_S = DAY_S / 4, {"model": DAY_S, "controller": 4 * DAY_S}
+FIRST_WAIT_S, LONGEST_WAIT_S = DAY_S / 4, 4 * DAY_S
 """A candidate that has lost is tried again, after twice as long each time."""
 TRIALS_AT_ONCE, TRIALS_A_DAY = 5.0, 3.0
 LARGE_GAP, REST_S, SPARE_TRIALS = 0.2, 7200.0, 2
@@ -59,8 +59,8 @@ def under(name: str, values: Mapping[str, Floats]) -> dict[str, Floats]:
 class Loop:
     """`installed` is the controller in place with its plant model, and `model` is the best one known.
 
-    A trial is asked for in one period and held in the next, if its reason still stands. So a single wrong reading
-    changes nothing, and the areas send their loads' forecasts only when they are needed.
+    The areas send their loads' forecasts only when they are `asked`, which is after a reading that surprised, or when
+    a trial is due. That is held in the next period if its reason then stands, so one wrong reading changes nothing.
     """
 
     def __init__(self, area: Area, stock: Stock, survey: Survey, far: float, trial_h: float) -> None:
@@ -90,7 +90,8 @@ class Loop:
         """`whole` is whether every area was heard from in this period. `now.forecast` has what has come of it."""
         grid, state = self._area.grid, dict(old)
         model, events = Plant.unpacked(grid, state["model"]), self._take_readings(state, now, whole)
-        picture, beliefs, tariff = part(state, "picture"), part(state, "survey"), PriceLog.shows_a_tariff(log)
+        picture, beliefs = part(state, "picture"), part(state, "survey")
+        tariff = bool(model.own_prices[0]) or PriceLog.shows_a_tariff(log)
         if not now.forecast:
             return state, events
         ready, gap = bool(state["asked"]) and POWERS[0] in now.forecast, self._survey.gap(beliefs, picture, model)
@@ -119,7 +120,7 @@ class Loop:
         if (due := bool(candidates) and (changed or again or np.isinf(state["tried_at"]).any())) and ready:
             trial = Trial(self._area, model, replace(now, values=now.values | picture), log, self._trial_h)
             events += self._hold(state, trial, candidates, context, now.time_s)
-        state["asked"] = np.array((due or changed) and not ready, float)
+        state["asked"] = np.array(((due or changed) and not ready) or beliefs["surprised"], float)
         return state, events
 
     def _take_readings(self, state: dict[str, Floats], now: Observation, whole: bool) -> list[Event]:
@@ -193,7 +194,7 @@ class Loop:
             else:
                 events.append(Event("keep", detail=f"{in_place} stays; {best} is no better: {outcome}"))
         outdated = not np.array_equal(state["installed"][1:], state["model"])
-        wait_s = min(state["wait_s"], LONGEST_WAIT_S["model"]) if outdated else LONGEST_WAIT_S["controller"]
+        wait_s = min(state["wait_s"], LONGEST_WAIT_S) if outdated else LONGEST_WAIT_S
         state |= {"due_s": np.array(time_s + wait_s), "wait_s": np.array(2 * wait_s)}
         state |= {"tried_at": position(context), "tried_s": np.array(time_s), "trials": state["trials"] - 1}
         return events

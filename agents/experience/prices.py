@@ -42,6 +42,8 @@ class PriceLog:
         return bool(np.isfinite(log[:2]).any(axis=0).mean() > TARIFF_SHARE or (log[2] == 1).any())
 
     def corrected(self, log: Floats, time_s: float, forecast: Signals) -> dict[str, Floats]:
+        if not self.shows_a_tariff(log):
+            return dict(forecast)
         seen = log[:2, self._slots_from(time_s, len(forecast[PRICES[0]]))]
         buy, sell = np.where(np.isnan(seen), [forecast[key] for key in PRICES], seen)
         return {**forecast, PRICES[0]: buy, PRICES[1]: np.minimum(sell, buy)}

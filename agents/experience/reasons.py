@@ -38,11 +38,8 @@ def changes(grid: Grid, old: Plant, new: Plant) -> Iterator[Event]:
         ):
             if len(index := grid[table].index[changed & (new.switched[rows] == state)]):
                 yield Event("notice", table, int(index[0]), f"{_named(table, index)}: {words}")
-    if new.own_prices[0] != old.own_prices[0]:
-        detail = (
-            "are not those forecast; those of the day before are expected" if new.own_prices[0] else "are as forecast"
-        )
-        yield Event("notice", "price", None, f"the prices {detail}")
+    if new.own_prices[0] > old.own_prices[0]:
+        yield Event("notice", "price", None, "the prices are not those forecast; those of the day before are expected")
 
 
 def described(context: Floats) -> str:

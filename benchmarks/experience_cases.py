@@ -1,0 +1,166 @@
+"""The changes of context of experience.py, and a run of one central controller through any of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+import networkx as nx
+import numpy as np
+from pandapower.topology import create_nxgraph
+
+import cosim
+from agents.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
+from agents.experience.fitted import Fitted
+from agents.experience.plant import Plant, connected
+from agents.objectnet.agent import ObjectNetAgent
+from cosim.control import Commands
+from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.environment import Environment
+from cosim.forecast import Forecaster
+from cosim.physics import Physics
+from cosim.results.ledger import COSTS, Ledger
+from cosim.results.recorder import PRICES, columns_of
+from cosim.sensors import PREVIOUS, Sensors, before_the_start
+from cosim.world import World, build_world
+
+DAY = 96
+POWERS = {
+    "load": ("p_mw", "q_mvar"),
+    "sgen": ("p_available_mw", "p_mw", "q_mvar"),
+    "storage": ("p_mw",),
+    "ext_grid": ("p_mw", "q_mvar"),
+    "line": ("loading_percent", "pl_mw"),
+    "trafo": ("loading_percent", "pl_mw"),
+}
+ALWAYS = [
+    {"kind": "load_noise", "sigma": 0.1, "tau": "1h"},
+    {"kind": "clouds", "rate": "6/d", "duration": {"uniform": ["15min", "1h"]}, "depth": 0.7},
+    {"kind": "sensor", "fault": "noise", "target": "bus", "sigma": 0.003},
+    *(
+        {"kind": "sensor", "fault": "noise", "target": table, "quantity": name, "sigma": 0.02, "relative": True}
+        for table, names in POWERS.items()
+        for name in names
+    ),
+]
+TARIFF = {"06:00": 0.34, "09:00": 0.15, "14:00": 0.22, "17:00": 0.48, "22:00": 0.34}
+Decide = Callable[[Observation], Decision]
+
+
+def _switching(world: World, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+    """A loop is opened at another place. A grid without loops loses the supply behind a line."""
+    net, graph = world.net, create_nxgraph(world.net)
+    ties = net.switch[~net.switch.closed & (net.switch.et == "l")]
+    lines = net.line.index[net.line.from_bus.map(graph.degree) + net.line.to_bus.map(graph.degree) > 3]
+    if len(ties):
+        tie = int(rng.choice(ties.index))
+        path = nx.shortest_path(graph, *net.line.loc[ties.element[tie], ["from_bus", "to_bus"]])
+        lines = [
+            index for pair in nx.utils.pairwise(path) for table, index in graph[pair[0]][pair[1]] if table == "line"
+        ]
+        yield {"kind": "switch", "index": tie, "reported": False}
+    switches = net.switch.index[(net.switch.et == "l") & net.switch.element.isin(lines)]
+    yield {"kind": "switch", "index": int(rng.choice(switches)), "reported": False}
+
+
+def _changes(kind: str, world: World, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+    batteries = np.array_split(rng.permutation(world.grid.storage.index), 2)
+    match kind.split(",")[0]:
+        case "capacity":
+            for some, span in zip(batteries, ((0.3, 0.5), (0.5, 0.7)), strict=True):
+                yield {"kind": "degrade", "target": "storage", "index": some.tolist(), "capacity": rng.uniform(*span)}
+        case "efficiency":
+            for some in batteries:
+                yield {
+                    "kind": "degrade",
+                    "target": "storage",
+                    "index": some.tolist(),
+                    "efficiency": rng.uniform(0.65, 0.8),
+                }
+        case "impedance":
+            for some in np.array_split(rng.permutation(world.grid.line.index), 2):
+                yield {"kind": "degrade", "target": "line", "index": some.tolist(), "impedance": rng.uniform(1.3, 2)}
+        case "switching":
+            yield from _switching(world, rng)
+        case "tariff":
+            yield {"kind": "tariff", "import_eur_per_kwh": TARIFF, "reported": kind == "tariff, reported"}
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: str
+    grid: str
+    week: int
+
+    @cached_property
+    def at(self) -> int:
+        """The step of the change, on the first day. It is also drawn from the week, which is the seed."""
+        return int(np.random.default_rng([self.week, *self.grid.encode()]).integers(8, DAY))
+
+    @cached_property
+    def world(self) -> World:
+        time = {"start": str(date.fromisocalendar(2016, self.week, 1)), "duration": "7d"}
+        keys = {"grid": f"simbench:1-{self.grid}--2-sw", "seed": self.week, "time": time}
+        rng = np.random.default_rng([self.week, *(self.grid + self.kind.split(",")[0]).encode()])
+        changes = _changes(self.kind, build_world(cosim.Scenario(**keys)), rng)
+        lacking = [{"kind": "sensor", "fault": "dropout", "target": "line", "quantity": "pl_mw"}]
+        noisy = [{"kind": "sensor", "fault": "noise", "target": "storage", "sigma": 0.5}]
+        more = {"impedance, no loss sensors": lacking, "capacity, noisy charge": noisy}.get(self.kind, [])
+        disturbances = [*ALWAYS, *more, *(change | {"at": f"{15 * self.at}min"} for change in changes)]
+        return build_world(cosim.Scenario(**keys, disturbances=disturbances))
+
+    @cached_property
+    def conditions(self) -> list[Any]:
+        environment = Environment(self.world)
+        return [environment.conditions(step) for step in range(self.world.clock.steps)]
+
+    @cached_property
+    def truth(self) -> Plant:
+        grid, now = self.world.grid, self.conditions[self.at].values
+        storage = worn_batteries(grid.storage, now)
+        switched = connected(grid, now) * 1.0 - connected(grid, self.conditions[0].values)
+        capacity = storage.max_e_mwh / grid.storage.max_e_mwh
+        return Plant(capacity, storage.efficiency, impedance_factors(grid, now), switched, np.zeros(1))
+
+    def run(self, decide: Decide, until: int, told: bool = False) -> np.ndarray:
+        """Each step's cost. `told` makes the forecasts have a new tariff from when it is in force."""
+        world, grid, hours = self.world, self.world.grid, self.world.clock.step_h
+        known = [
+            x.model_copy(update={"reported": True}) if told and x.kind == "tariff" else x
+            for x in world.scenario.disturbances
+        ]
+        informed = replace(world, scenario=world.scenario.model_copy(update={"disturbances": known}))
+        forecaster = Forecaster(informed, world.areas(), [FORECASTS + TOTAL_FORECASTS])
+        sensors, physics, outcomes = Sensors(grid, hours), Physics(world), [before_the_start(grid)]
+        for conditions in self.conditions[:until]:
+            time_ms, ages_s = (
+                world.clock.start_ms + conditions.step * world.clock.step_ms,
+                dict.fromkeys(PREVIOUS, 900.0),
+            )
+            seen = sensors.read(conditions.values, outcomes[-1])
+            decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0]))
+            outcomes.append(physics.advance(conditions, Commands(dict(decision.setpoints))).values)
+        keys = [f"{table}.{name}" for table, names in (columns_of(world) | {"price": PRICES}).items() for name in names]
+        booked = Ledger(grid, world.objective, hours).book(
+            {key: np.array([x[key] for x in outcomes[1:]]) for key in keys}
+        )
+        return sum(booked[f"{part}_eur"] for part in COSTS)
+
+    def objectnet(self, plant: Plant | None = None) -> Fitted:
+        return Fitted(self.world.areas()[0], ObjectNetAgent, {}, plant or Plant.of(self.world.grid))
+
+    def replaced(self, after: Fitted, log: np.ndarray | None = None) -> Decide:
+        """The shipped agents until the change, and `after` from then on, which stays as it is."""
+        before, at_s = self.objectnet(), (self.world.clock.start_ms + self.at * self.world.clock.step_ms) / 1000
+        state = before.initial_state()
+
+        def decide(observation: Observation) -> Decision:
+            nonlocal state
+            fitted = after if observation.time_s >= at_s else before
+            if observation.time_s == at_s and type(after.controller) is not ObjectNetAgent:
+                state = after.initial_state()
+            state = (decision := fitted.period(state, observation, log)).state
+            return decision
+
+        return decide
