@@ -21,8 +21,9 @@ READERS: dict[str, Callable[[bytes], pp.pandapowerNet]] = {
 }
 
 
-def read_grid(path: Path) -> pp.pandapowerNet:
+def read_grid(path: str | Path) -> pp.pandapowerNet:
     """Checked, and in the installed pandapower's format. Raises ValueError with the place, cause and remedy."""
+    path = Path(path)
     try:
         reader = _reader(path.suffix.lower())
         net = reader(_content(path))

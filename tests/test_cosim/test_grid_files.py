@@ -465,7 +465,7 @@ def test_a_file_that_holds_no_grid_is_refused(refused, name, content, words):
 
 def test_a_missing_file_is_refused_and_logging_is_left_on(tmp_path):
     with pytest.raises(ValueError, match="no such file"):
-        read_grid(tmp_path / "none.json")
+        read_grid(str(tmp_path / "none.json"))
     assert logging.getLogger("cosim").isEnabledFor(logging.ERROR)
 
 
