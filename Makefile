@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint reference model generator-models
+.PHONY: demo test lint reference model diagnoser generator-models
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -33,6 +33,12 @@ model:
 	$(MAKE) build/model/objectnet.onnx
 	cp build/model/objectnet.onnx agents/objectnet/objectnet.onnx
 	cp build/model/objectnet.svg docs/images/learning-curve.svg
+
+# The recipe of the shipped diagnoser.
+diagnoser: | .venv/.dev
+	rm -f build/diagnosis.json
+	$(BIN)/gridloop train $(sort $(wildcard benchmarks/diagnosis-training/*.yaml)) --method diagnosis --seed $(SEED) --out build/diagnosis.json
+	cp build/diagnosis.json agents/diagnosis
 
 # The recipes of the shipped generator controllers. All meet the same faults.
 MADE := build/generators

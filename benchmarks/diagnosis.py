@@ -64,7 +64,7 @@ TEST = Cases(
 )
 VALIDATION = Cases(
     {"LV-semiurb5": "objectnet", "MV-urban": "local"},
-    (18,),
+    (2, 18),
     {
         "LV-semiurb5": ({"max_loading_percent": 14}, (18, 26, 34)),
         "LV-rural2": ({"vm_pu": [0.9, 1.047]}, (18, 26, 34)),

@@ -23,6 +23,7 @@ class Suspect:
     state: Floats
     signal: float = 0.0
     raised: bool = False
+    age: int = 0
 
 
 class Alarms:
@@ -32,6 +33,10 @@ class Alarms:
     @property
     def raised(self) -> list[Cause]:
         return [suspect.cause for suspect in self._suspects.values() if suspect.raised]
+
+    def ages(self) -> list[tuple[Cause, int]]:
+        """The raised ones, each with the steps since it was first suspected."""
+        return [(suspect.cause, suspect.age) for suspect in self._suspects.values() if suspect.raised]
 
     def sustain(self, cause: Cause) -> None:
         if suspect := self._suspects.get(cause.identity):
@@ -57,4 +62,4 @@ class Alarms:
                 if suspect.raised:
                     suspect.about = {}
                     yield "clear", suspect
-            suspect.state, suspect.signal = state[:, None], 0.0
+            suspect.state, suspect.signal, suspect.age = state[:, None], 0.0, suspect.age + 1

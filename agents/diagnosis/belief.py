@@ -22,6 +22,8 @@ TAIL, PROFILE_TAIL = 10.0, 1.0
 """Degrees of freedom of the Student's t that a residual follows, and that a load or the sun does."""
 FREE_NATS, LOST_NATS, REPEAT_NATS = 3.0, 8.0, 6.0
 """The surprise of a reading that a cause leaves free, of one that is missing, and of a noisy one that repeats."""
+UNDEAD_NATS = 60.0
+"""That of a voltage on a bus that should be dead."""
 CLASSIFIER_WEIGHT, MOST_ODDS = 0.4, 8.0
 """The classifier has seen the same residuals, so its verdict counts for less than an independent one."""
 
@@ -37,7 +39,8 @@ class Belief:
 def surprise(channels: Channels, look: Look) -> float:
     """Minus the log-likelihood of a step's readings, but for a constant."""
     tail = np.where(channels.judged, TAIL, PROFILE_TAIL)
-    return float((tail + 1) / 2 @ np.log1p(look.z**2 / tail) + LOST_NATS * look.fit.lost.sum())
+    lost = np.where(np.isnan(look.frame.reading[look.fit.lost]), LOST_NATS, UNDEAD_NATS).sum()
+    return float((tail + 1) / 2 @ np.log1p(look.z**2 / tail) + lost)
 
 
 def rank(

@@ -64,9 +64,10 @@ class Frames:
             predicted = np.where(
                 channels.scheduled, predicted, np.where(self._carried, fit.values, fit.expectation.mean)
             )
-            # A prediction goes on from what the other sensors have since shown of the step before.
-            estimated = [channel for channel in fit.doubt if channels.scheduled[channel]]
-            predicted[estimated] += fit.values[estimated] - self._open[1][estimated]
+            # A prediction goes on from what the other sensors have since shown of the step before. If it was made from
+            # a reading that has now been found wrong, that is all there is to go on.
+            (read, fed, *_), at = self._open, [channel for channel in fit.doubt if channels.scheduled[channel]]
+            predicted[at] = fit.values[at] + (predicted[at] - fed[at]) * (fed[at] != read[at])
             available = predicted[channels.at["sgen.p_available_mw"]]
             available.clip(0, channels.grid.sgen.sn_mva, out=available)
         else:
@@ -76,7 +77,7 @@ class Frames:
     def open(self, seen: Signals, fed: Floats, trusted: Floats, faulty: Bools, prediction: Prediction) -> None:
         """`fed` is what the predictor was given."""
         channels = self._channels
-        prior = np.where(self._carried, np.nan_to_num(trusted), self.prior)
+        prior = np.where(self._carried | faulty, np.nan_to_num(trusted), self.prior)
         # A prediction that goes on from predictions is less sure.
         spread = self.prior_spread * np.where(faulty, UNFED, 1)
         self._open = self._reading, fed, prior, spread

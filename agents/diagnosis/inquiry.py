@@ -22,6 +22,8 @@ SURE = 0.9
 MOST_NEW, MOST_LEFT = 4, 8
 """If this many new causes in a step leave more symptoms than that, the cause is unknown."""
 HEALED_NATS, CALM_SIGMAS = 3.0, 4.5
+FITTED_NATS = 1.5
+"""An estimate fits a little better than even a healthy reading."""
 _LOST = 1e9
 
 
@@ -59,7 +61,7 @@ class Inquiry:
             self._wild = Cause.sensor(self._channels, int((off * (self._channels.inputs & ~self.faulty)).argmax()))
             if (fit := monitor.explain(frame, applied := [*applied, self._wild])) is None:
                 return None
-        for cause in [each for each in applied if each.changes or each.kind == "unknown"]:
+        for cause in [each for each in applied if each.changes or each.kind == "unknown" or each.channel in fit.doubt]:
             others = [each for each in applied if each is not cause]
             if (without := monitor.explain(frame, others)) is not None and self._is_over(cause, frame, fit, without):
                 applied, fit = others, without
@@ -72,6 +74,8 @@ class Inquiry:
         if cause.kind == "unknown":
             return not self._symptoms([healthy], CALM_SIGMAS).strength.any()
         gain = surprise(channels, self._monitor.look(frame, fit)) - surprise(channels, healthy)
+        if cause.kind == "sensor":
+            return gain > -FITTED_NATS and not np.isnan(frame.reading[cause.channel])
         loaded = cause.kind == "impedance" and fit.values[cause.channel] > 30 * channels.floor[cause.channel]
         return gain > (-HEALED_NATS if loaded else HEALED_NATS)
 
@@ -79,6 +83,9 @@ class Inquiry:
         """`stuck` sensors have repeated themselves for long enough to be sure of."""
         for cause in persisting(self._monitor, self.applied, look):
             self._alarms.sustain(cause)
+        for cause, age in self._alarms.ages():
+            if cause.kind == "sensor" and look.frame.repeats[cause.channel] >= age:
+                self._alarms.sustain(cause)
         if self._wild is not None:
             self._alarms.accuse(self._wild, True, {"symptom": "no power flow fits it"})
         self.looks = looks = [*self.looks[1 - WINDOW :], look]
@@ -132,7 +139,7 @@ class Inquiry:
             taken = {cause.identity for cause in known}
             causes = [
                 each
-                for each in suspects(channels, look, symptoms.strength, odds, self._switching)
+                for each in suspects(self._monitor.twin, looks, symptoms.strength, odds, self._switching)
                 if each.identity not in taken
             ]
             if not (

@@ -14,6 +14,7 @@ from agents.diagnosis.twin import Expectation, Twin
 ALARM_SIGMAS = 6.0
 WINDOW = 4
 """The alarm is on the residual of one step, or on the sum of up to this many."""
+JUMP_SHARE = 0.1
 MOST_ESTIMATED = 3
 """With more faulty sensors among the power flow's inputs, its results are not judged."""
 
@@ -120,7 +121,7 @@ class Monitor:
 
         # A branch that carries nothing may read 0 or have no reading.
         dead = np.isnan(expectation.mean)
-        lost = (unread != dead) & (dead | channels.inputs | (expectation.mean != 0)) & frame.present
+        lost = (unread != dead) & (dead | ~channels.flows | (expectation.mean != 0)) & frame.present
         return Fit(values, states, expectation, free, lost & ~faulty & (~free | self._switches), doubt)
 
     def _estimate(
@@ -133,11 +134,15 @@ class Monitor:
 
         for _ in range(3):
             spread, moved = self.predicted(frame, expectation)[1], values.copy()
-            moved[channel] += (doubt := spread[channel])
+            moved[channel] += (probe := spread[channel])
+            # A load may jump at any time, so its prediction must not hold the estimate back.
+            doubt = spread[channel] = (
+                probe + JUMP_SHARE * self.channels.rating[channel] * self.channels.profiled[channel]
+            )
             if (nearby := self.twin.expect(moved, states, frame.held, frame.soc_percent)) is None:
                 break
             here = z(values, expectation)
-            slope = (z(moved, nearby) - here) / spread[channel]
+            slope = (z(moved, nearby) - here) / probe
             doubt = min(doubt, max(slope @ slope, 1e-30) ** -0.5)
             moved[channel] = values[channel] - (change := slope @ here * doubt**2)
             if (better := self.twin.expect(moved, states, frame.held, frame.soc_percent)) is None:

@@ -66,11 +66,16 @@ class Rules:
         p = np.fmin(point["sgen.p_available_mw"], np.where(np.isnan(limit), curve.real, np.maximum(limit, 0)))
         return self._grid.sgen.deliver(p * running, np.where(running > 0, np.where(np.isnan(q), curve.imag, q), 0))
 
+    def wish(self, point: Signals, held: Signals) -> Floats:
+        """What each battery would draw if it had no limits."""
+        wanted = held["storage.p_mw"]
+        if not (local := np.isnan(wanted)).any():
+            return wanted
+        available = point["sgen.p_available_mw"] * point["sgen.in_service"]
+        return np.where(local, self.at_batteries(available, -point["load.p_mw"]) * self._share_of_bus, wanted)
+
     def batteries(self, point: Signals, held: Signals, soc_percent: Floats, hours: float) -> Floats:
-        storage, wanted = self._grid.storage, held["storage.p_mw"]
-        if (local := np.isnan(wanted)).any():
-            available = point["sgen.p_available_mw"] * point["sgen.in_service"]
-            wanted = np.where(local, self.at_batteries(available, -point["load.p_mw"]) * self._share_of_bus, wanted)
+        storage, wanted = self._grid.storage, self.wish(point, held)
         charge, discharge = storage.room_mw(soc_percent / 100 * storage.max_e_mwh, hours)
         return np.minimum(np.maximum(wanted, -discharge), charge) * point["storage.in_service"]
 

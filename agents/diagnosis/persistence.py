@@ -10,26 +10,19 @@ from agents.diagnosis.monitor import Look, Monitor
 from agents.diagnosis.twin import CHARGE_DOUBT_PERCENT
 
 AGREES_SIGMAS = 1.5
-METER_SHARE = 0.03
-"""Taken as the noise of a sensor that has no calibration of its own."""
 
 
 def persisting(monitor: Monitor, causes: Sequence[Cause], look: Look) -> Iterator[Cause]:
-    """A cause that changes the grid's state has been tried against the step already."""
+    """A cause that changes the power flow has been tried against the step already."""
     if not causes:
         return
     frame, fit, channels = look.frame, look.fit, monitor.channels
     mean, spread = monitor.predicted(frame, fit.expectation)
     idle = np.abs(mean) < 10 * channels.floor
-    for channel, doubt in fit.doubt.items():
-        mean[channel] = fit.values[channel]
-        spread[channel] = np.hypot(
-            2 * doubt, spread[channel] if channels.judged[channel] else METER_SHARE * mean[channel]
-        )
     off = np.abs(frame.reading - mean)
     for cause in causes:
         channel = cause.channel
-        if cause.changes or cause.kind == "unknown":
+        if cause.changes or cause.kind == "unknown" or channel in fit.doubt:
             persists = True
         elif cause.kind == "actuator":
             own = [channels.of(key, cause.row) for key in DEVICES if key.startswith(cause.target)]
@@ -42,6 +35,6 @@ def persisting(monitor: Monitor, causes: Sequence[Cause], look: Look) -> Iterato
         else:
             # While its sensor is faulty, a battery's charge is only reckoned from its power.
             slack = CHARGE_DOUBT_PERCENT * (channels.place(channel)[0] == CHARGE)
-            persists = frame.repeats[channel] or not off[channel] < AGREES_SIGMAS * spread[channel] + slack
+            persists = not off[channel] < AGREES_SIGMAS * spread[channel] + slack
         if persists:
             yield cause

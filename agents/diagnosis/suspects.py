@@ -1,6 +1,6 @@
 """Which causes are worth weighing for a symptom."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,17 +10,21 @@ from agents.diagnosis.channels import CHARGE, DEVICES, Channels
 from agents.diagnosis.classifier import SPEAKS_FOR
 from agents.diagnosis.monitor import Look
 from agents.diagnosis.switching import Switching
-from agents.diagnosis.twin import IMPEDANCE
+from agents.diagnosis.twin import IMPEDANCE, Twin
 
-STRONGEST, PROPOSED, MOST_NEARBY = 3, 4, 12
+STRONGEST, PROPOSED, MOST_NEARBY = 3, 4, 16
+NOTABLE_SIGMAS = 3.5
 _NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",)}
 
 
-def suspects(channels: Channels, look: Look, strength: Floats, odds: Floats, switching: Switching) -> list[Cause]:
+def suspects(twin: Twin, looks: Sequence[Look], strength: Floats, odds: Floats, switching: Switching) -> list[Cause]:
     """`strength` is each channel's symptom, or 0, and `odds` are the classifier's."""
-    found = list(switching.suspects(look))
-    for channel in np.argsort(-strength, kind="stable")[: min(STRONGEST, np.count_nonzero(strength))].tolist():
+    channels, look, z = twin.channels, looks[-1], np.array([each.z for each in looks])
+    found, sums = list(switching.suspects(look)), np.abs(z.sum(axis=0)) / len(looks) ** 0.5
+    for channel in _largest(np.maximum(strength, sums * channels.judged)):
         found += [Cause.sensor(channels, channel), *_behind(channels, look, channel)]
+    if strength[channels.flows].any() and not look.fit.lost.any():
+        found += _upstream(twin, look, sums)
     for flat in np.argsort(-odds, axis=None, kind="stable")[:PROPOSED].tolist():
         channel, is_out = divmod(flat, 2)
         key, row = channels.place(channel)
@@ -28,6 +32,31 @@ def suspects(channels: Channels, look: Look, strength: Floats, odds: Floats, swi
         if odds.flat[flat] > -3 and target != "switch" and (not is_out or SPEAKS_FOR.get(target) == key):
             found.append(Cause.outage(target, row) if is_out else Cause.sensor(channels, channel))
     return list(dict.fromkeys(found))
+
+
+def _largest(sigmas: Floats) -> list[int]:
+    return [each for each in np.argsort(-sigmas, kind="stable")[:STRONGEST].tolist() if sigmas[each] > NOTABLE_SIGMAS]
+
+
+def _upstream(twin: Twin, look: Look, sigmas: Floats) -> list[Cause]:
+    """The power sensors of the nodes whose path to the source is most at odds with its own sensors."""
+    channels, flow = twin.channels, look.fit.expectation.flow
+    off = np.concatenate(
+        [
+            np.maximum(*(sigmas[channels.at[f"{table}.{column}"]] for column in ("loading_percent", "pl_mw")))
+            for table in ("line", "trafo")
+        ]
+    )
+    reach = twin.reach(flow)[: len(off)]
+    match = (off @ reach) / np.sqrt(reach.sum(axis=0).clip(min=1))
+    near = [
+        channels.of(f"{table}.{column}", each)
+        for node in _largest(match * np.isin(np.arange(len(match)), flow.device_nodes()))
+        for table, columns in _NEAR.items()
+        for each in np.flatnonzero(flow.node[table] == node).tolist()
+        for column in columns
+    ]
+    return [Cause.sensor(channels, each) for each in near[:MOST_NEARBY]]
 
 
 def _behind(channels: Channels, look: Look, channel: int) -> Iterator[Cause]:
@@ -55,18 +84,7 @@ def _behind(channels: Channels, look: Look, channel: int) -> Iterator[Cause]:
             yield Cause("capacity", target, row, channel)
     elif key == "gen.q_mvar":
         yield from (Cause.outage(target, row), Cause.sensor(channels, channels.of("gen.vm_pu", row)))
-    elif target in ("line", "trafo"):
-        if key == "line.pl_mw" and mean > 0 and 0.2 < reading / mean < 20:
-            yield Cause("impedance", target, row, channel, ((IMPEDANCE, row, round(reading / mean, 2)),))
-        flow = look.fit.expectation.flow
-        ends = flow.network.ends[row + len(grid.line) * (target == "trafo")]
-        near = [
-            channels.of(f"{table}.{column}", each)
-            for table, columns in _NEAR.items()
-            for each in np.flatnonzero(np.isin(flow.node[table], ends)).tolist()
-            for column in columns
-        ]
-        near.sort(key=lambda each: -abs(look.z[each]))
-        yield from (Cause.sensor(channels, each) for each in near[:MOST_NEARBY])
+    elif key == "line.pl_mw" and mean > 0 and 0.2 < reading / mean < 20:
+        yield Cause("impedance", target, row, channel, ((IMPEDANCE, row, round(reading / mean, 2)),))
     if key in ("bus.vm_pu", "ext_grid.vm_pu") or target in ("line", "trafo"):
         yield from (Cause.sensor(channels, channels.of("ext_grid.vm_pu", k)) for k in range(min(len(grid.ext_grid), 2)))

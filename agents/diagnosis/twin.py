@@ -38,7 +38,7 @@ class Twin:
         self.grid = grid = channels.grid
         self.rules = Rules(grid)
         self._flows = lru_cache(8)(lambda factors: flows_by_topology(with_impedance(grid, np.frombuffer(factors))))
-        self._reach, self._drive = (lru_cache(KEPT_TOPOLOGIES)(each) for each in (reach, drive))
+        self.reach, self._drive = (lru_cache(KEPT_TOPOLOGIES)(each) for each in (reach, drive))
         lines = len(grid.line)
         self._branches = {"line": slice(lines), "trafo": slice(lines, lines + len(grid.trafo))}
         self._sgen_bus = grid.bus.rows(grid.sgen.bus)
@@ -105,7 +105,7 @@ class Twin:
             )
         )
         p[flow.network.source_node[len(grid.ext_grid) :].clip(max=len(p) - 1)] += point["gen.p_mw"] ** 2
-        through = self._reach(flow) @ (p + q)
+        through = self.reach(flow) @ (p + q)
         for name, rows in self._branches.items():
             table = getattr(grid, name)
             carried = should[f"{name}.loading_percent"] / 100 * table.sn_mva
@@ -115,8 +115,10 @@ class Twin:
         for key in ("ext_grid.q_mvar", "gen.q_mvar"):
             of[key] += q.sum() + 0.02 * p.sum()
         of["sgen.p_mw"] *= 2
+        # A battery on its local rule follows its bus's sensors, unless it is full, empty or at its rating.
         local = self.rules.at_batteries(point["sgen.p_available_mw"] ** 2, point["load.p_mw"] ** 2)
-        of["storage.p_mw"] += np.isnan(held["storage.p_mw"]) * local
+        follows = (self.rules.wish(point, held) - should["storage.p_mw"]) ** 2 < 0.01 * local
+        of["storage.p_mw"] += np.isnan(held["storage.p_mw"]) * follows * local
         of["bus.vm_pu"][:] = np.nan_to_num(should["bus.vm_pu"] - np.abs(flow.held(point)).mean()) ** 2 / 4
         of["ext_grid.vm_pu"][:] = 0
         return size

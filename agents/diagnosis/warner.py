@@ -7,7 +7,7 @@ from agents.controller import Event
 from agents.diagnosis.outlook import Excess
 from agents.grid import Grid
 
-TOLERANCE = -0.3
+TOLERANCE = 0.15
 """A warning is due if the predicted excess is above this."""
 HOLD_S, MEMORY_S = 1800.0, 86400.0
 CLEAR_EXCESS = 2.0

@@ -24,7 +24,7 @@ from cosim.dynamics.settings import is_dynamic
 from cosim.errors import InputError
 from cosim.runner import run
 from cosim.scenario.loading import load_scenario
-from cosim.scenario.model import Scenario
+from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.training.destination import check_writable
 from cosim.world import World, build_world
 
@@ -44,7 +44,7 @@ def train(
 ) -> None:
     """Each scenario gives `episodes` stretches of four days, with its own controller and disturbances.
 
-    Sensor noise is added to one that has none.
+    Every second one runs under `local`, and sensor noise is added to a scenario that has none.
     """
     if out.suffix != ".json" or out.exists():
         raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
@@ -99,12 +99,14 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
         if all(int(week[-2:]) % 2 for week in clock.weeks(np.array([start, start + DAYS * DAY_MS - 1], int)))
     ]
     choices = np.array(odd or starts)
-    for place in (np.arange(count) + random.random(count)) / count:
+    for number, place in enumerate((np.arange(count) + random.random(count)) / count):
         start = to_datetime(choices[int(place * len(choices))], clock.zone)
         time = scenario.time.model_copy(update={"start": start, "duration": timedelta(DAYS).total_seconds()})
         # What is set for one moment has no place in another stretch.
         lasting = [each for each in scenario.disturbances if each.at is None]
         changes = {"time": time, "seed": int(random.integers(2**31)), "disturbances": lasting}
+        if number % 2:
+            changes["controller"] = ControllerSettings(kind="local")
         world, size = build_world(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
         noisy = any(getattr(each, "fault", None) == "noise" for each in lasting)
         yield world if noisy else disturbed(world, sensor_noise(world, 0.003 * size, 0.02 * size))
