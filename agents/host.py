@@ -56,7 +56,7 @@ class Host:
         if not hasattr(self.controller, "area"):
             raise ControllerError("its __init__ must call super().__init__(area)")
         self.state = plain_arrays(self.controller.initial_state() if state is None else state, "state")
-        ready = Ready(int(self.controller.rounds), tuple(self.controller.forecasts))
+        ready = Ready(int(self.controller.rounds), tuple(self.controller.forecasts), int(self.controller.copies))
         check_answer(ready, setup.area)
         return ready
 

@@ -19,6 +19,7 @@ from cosim.forecast import Forecaster
 from cosim.network.counts import MEASUREMENTS, MESSAGES, SETPOINTS
 from cosim.network.links import DEVICES, Packet
 from cosim.network.relay import Relay, size_of
+from cosim.network.settings import MAX_COPIES
 from cosim.scenario.controller_check import params_of
 from cosim.sensors import Sensors
 from cosim.world import World
@@ -76,7 +77,7 @@ class Control:
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
         self._stations = [_Station(area, self._measured) for area in self.areas]
         self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
-        self.relay = Relay(world, self._rounds)
+        self.relay = Relay(world, self._rounds, min(max(answer.copies for answer in ready), MAX_COPIES))
 
     @property
     def fallen_back(self) -> list[bool]:

@@ -3,7 +3,7 @@ version: 1
 name: faulty-feeder
 seed: 3
 grid: simbench:1-LV-rural1--2-sw
-time: {start: 2016-07-11 00:00, duration: 7d}
+time: {start: 2016-08-08 00:00, duration: 7d}
 
 disturbances:
   - {kind: load_noise, sigma: 0.1, tau: 1h}
@@ -20,7 +20,7 @@ disturbances:
   - {kind: outage, target: sgen, index: 2, reported: false, at: 74h, duration: 12h}
   - {kind: outage, target: line, index: 4, reported: false, at: 114h, duration: 2h}
   - {kind: sensor, fault: drift, target: bus, index: 11, value: -0.004, at: 124h, duration: 10h}
-  - {kind: degrade, target: line, index: 2, impedance: 2, at: 153h}
+  - {kind: degrade, target: line, index: 2, impedance: 5, at: 153h}
 
 controller: {kind: local}
 diagnosis: true

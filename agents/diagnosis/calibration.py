@@ -69,7 +69,7 @@ def calibrate(channels: Channels, samples: Sequence[Sample], offset: Floats | No
         offset = _offsets(channels, residual) if offset is None else offset
         residual = residual - offset
         kinds = {key: at for key in JUDGED if np.isfinite(residual[:, (at := channels.at[key])]).any()}
-        noise = {key: _noise(residual[:, at], size[:, at], (known + fit.absolute)[:, at]) for key, at in kinds.items()}
+        noise = {key: _noise(residual[:, at], size[:, at], known[:, at], fit.absolute[at]) for key, at in kinds.items()}
         usual = max((noise[key][1] for key in _TELLING if key in noise), default=0.0)
         if usual > MOST_RELATIVE**2:
             raise Unhealthy(f"the powers disagree with each other by {100 * usual**0.5:.0f} %")
@@ -116,10 +116,13 @@ def _offsets(channels: Channels, residual: Floats) -> Floats:
     return np.where((np.abs(median) > 4 * error) & (np.abs(median) < most), median, 0.0)
 
 
-def _noise(residual: Floats, size: Floats, known: Floats) -> tuple[float, float]:
-    """The a and r that make a + r · size + known most likely as the variance, by reweighted least squares."""
+def _noise(residual: Floats, size: Floats, known: Floats, floor: Floats) -> tuple[float, float]:
+    """The a and r that make a + r · size most likely as the variance, by reweighted least squares.
+
+    `known` and `floor` are generous bounds, so they only set the weights. Taken off, they would hide real noise.
+    """
     valid = np.isfinite(residual)
-    square, size, known = residual[valid] ** 2, size[valid], known[valid]
+    square, size, known = residual[valid] ** 2, size[valid], (known + floor)[valid]
     large = size >= np.median(size)
     absolute = float(np.median(square[size <= np.median(size)])) / 0.455
     relative = float(np.median(square[large] / np.maximum(size[large], 1e-30))) / 0.455 if size.any() else 0.0
@@ -128,5 +131,5 @@ def _noise(residual: Floats, size: Floats, known: Floats) -> tuple[float, float]
         weight = (square < OUTLIER**2 * variance) / variance
         columns = np.column_stack([weight, weight * size])
         norms = np.linalg.norm(columns, axis=0).clip(min=1e-300)
-        absolute, relative = nnls(columns / norms, weight * (square - known))[0] / norms
+        absolute, relative = nnls(columns / norms, weight * square)[0] / norms
     return absolute, relative

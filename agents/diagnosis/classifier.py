@@ -41,8 +41,8 @@ def classify(weights: Mapping[str, Floats], objects: network.Objects, window: Fl
 
 
 def output_of(channels: Channels, cause: Cause) -> tuple[int, int] | None:
-    """Where the classifier speaks of this cause, if it knows the kind."""
-    if cause.kind == "sensor" and cause.target != "switch":
+    """Where the classifier speaks of this cause. One that frees a sensor looks to it like that sensor's fault."""
+    if cause.channel >= 0 and cause.target != "switch":
         return cause.channel, 0
     if cause.kind == "outage":
         return channels.of(SPEAKS_FOR[cause.target], cause.row), 1

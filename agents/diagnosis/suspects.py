@@ -85,6 +85,6 @@ def _behind(channels: Channels, look: Look, channel: int) -> Iterator[Cause]:
     elif key == "gen.q_mvar":
         yield from (Cause.outage(target, row), Cause.sensor(channels, channels.of("gen.vm_pu", row)))
     elif key == "line.pl_mw" and mean > 0 and 0.2 < reading / mean < 20:
-        yield Cause("impedance", target, row, channel, ((IMPEDANCE, row, round(reading / mean, 2)),))
+        yield Cause("impedance", target, row, channel, ((IMPEDANCE, row, round(float(reading / mean), 2)),))
     if key in ("bus.vm_pu", "ext_grid.vm_pu") or target in ("line", "trafo"):
         yield from (Cause.sensor(channels, channels.of("ext_grid.vm_pu", k)) for k in range(min(len(grid.ext_grid), 2)))

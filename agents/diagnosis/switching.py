@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from agents.arrays import Floats
+from agents.arrays import Bools, Floats
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import Channels
 from agents.diagnosis.hopfield import Hopfield
 from agents.diagnosis.monitor import WINDOW, Look
+from agents.power.circuit import components
 
-MOST_BRANCHES = 6
+MOST_BRANCHES = 4
 _KEY = "switch.closed"
 Change = tuple[str, int, float]
 
@@ -56,18 +57,29 @@ class Switching:
         running = np.concatenate([states["line.in_service"], states["trafo.in_service"]]) > 0
         whole = running & ~np.isin(np.arange(count), circuit.switch_branch[closed == 0])
         edge = dark[circuit.ends[:count]].sum(axis=1) == 1
-        idle = (z < -4) & (reading < 0.3 * mean)
-        opened = np.flatnonzero(whole & (edge | idle))
-        opened = opened[np.argsort(z[opened] - 1e9 * edge[opened], kind="stable")][:MOST_BRANCHES].tolist()
+        left = np.where(edge, -1, np.where((z < -4) & (reading < 0.6 * mean), reading / np.maximum(mean, 1e-9), 1))
+        opened = [k for k in np.argsort(left, kind="stable").tolist() if whole[k] and left[k] < 1][:MOST_BRANCHES]
         joined = np.flatnonzero(~whole & (z > 4)).tolist()
-        outages = [Cause.outage(*branch(number)) for number in opened]
-        yield from outages
 
-        closing: list[Change] = [(f"{branch(k)[0]}.in_service", branch(k)[1], 1.0) for k in joined if not running[k]]
+        def closing(numbers: list[int]) -> list[Change]:
+            switches = np.flatnonzero(np.isin(circuit.switch_branch, numbers) & (closed == 0)).tolist()
+            repaired = [branch(number) for number in numbers if not running[number]]
+            return [
+                *((_KEY, row, 1.0) for row in switches),
+                *((f"{name}.in_service", row, 1.0) for name, row in repaired),
+            ]
+
+        if joined:
+            yield _switching(closing(joined))
+        for number in opened:
+            outage = Cause.outage(*branch(number))
+            # A line that is open at one end only is still charged from the other.
+            ends = [((_KEY, row, 0.0),) for row in np.flatnonzero(circuit.switch_branch == number).tolist()]
+            yield from (outage, *map(_switching, ends))
+            # If all buses still have a voltage, what it fed must have got another supply.
+            for ties in [joined] if joined or dark.any() else self._other_supplies(number, whole, closed):
+                yield from (_switching([*closing(ties), *more]) for more in (outage.changes, *ends) if ties)
         carrying = np.isin(circuit.switch_branch, joined)
-        closing += [(_KEY, row, 1.0) for row in np.flatnonzero(carrying & (closed == 0)).tolist()]
-        for more in ((), *(outage.changes for outage in outages)) if closing else ():
-            yield _switching([*closing, *more])
         couplers = (circuit.switch_branch < 0) & (closed > 0) & (dark[circuit.switch_at].sum(axis=1) == 1)
         for row in np.flatnonzero(couplers)[:MOST_BRANCHES].tolist():
             yield _switching([(_KEY, row, 0.0)])
@@ -79,6 +91,17 @@ class Switching:
         for state in (recalled, self._confirmed):
             if rows := np.flatnonzero(state != closed).tolist():
                 yield _switching([(_KEY, row, float(state[row])) for row in rows])
+
+    def _other_supplies(self, opened: int, whole: Bools, closed: Floats) -> list[list[int]]:
+        """Each open branch that would join the two sides of this one again."""
+        circuit, count = self._grid.circuit, len(whole)
+        on = np.concatenate([whole & (np.arange(count) != opened), circuit.in_service[count:]])
+        couplers = circuit.switch_at[(circuit.switch_branch < 0) & (closed > 0)]
+        sides = np.sort(
+            components(len(circuit.live), np.concatenate([circuit.ends[on], couplers]))[circuit.ends[:count]]
+        )
+        ties = ~whole & (sides == sides[opened]).all(axis=1) & (sides[:, 0] != sides[:, 1])
+        return [[number] for number in np.flatnonzero(ties)[:MOST_BRANCHES].tolist()]
 
 
 def _switching(changes: Sequence[Change]) -> Cause:

@@ -1,6 +1,6 @@
 """What a run and a node say to each other, and its encoding. docs/protocol.md describes both."""
 
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 import numpy as np
@@ -38,6 +38,8 @@ class Turn(msgspec.Struct, tag=True):
 class Ready(msgspec.Struct, tag=True):
     rounds: int = 0
     forecasts: tuple[str, ...] = ()
+    copies: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """0 leaves it to the run."""
 
 
 class Reply(msgspec.Struct, tag=True):

@@ -26,12 +26,13 @@ def size_of(arrays: Mapping[str, np.ndarray]) -> int:
 
 
 class Relay:
-    def __init__(self, world: World, rounds: int) -> None:
+    def __init__(self, world: World, rounds: int, copies: int = 0) -> None:
+        """`copies` is what the agents asked for, if they did."""
         settings, self._clock = world.scenario.network, world.clock
         self._agents = world.scenario.controller.agents or 1
         controller = world.scenario.controller
         own = 1 if only_on_nodes(controller) else controller_class(controller.kind).copies
-        self._copies = settings.copies or own
+        self._copies = settings.copies or copies or own
         self.window_ms = min(1000 * settings.window, self._clock.step_ms / (rounds + 2))
         backlog_ms = BACKLOG_PERIODS * world.period_steps * self._clock.step_ms
         self._links = None if settings.perfect else Links(settings, self._agents, world.scenario.seed, backlog_ms)

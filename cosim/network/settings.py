@@ -42,6 +42,9 @@ End = Annotated[int | Literal["agents", "devices"], BeforeValidator(_parse_end)]
 LONGEST_DELAY_S = 7 * 86400
 
 
+MAX_COPIES = 10
+
+
 class LinkSettings(Settings):
     """What differs on some links. The keys that it leaves out stay as they are."""
 
@@ -75,7 +78,7 @@ class NetworkSettings(Settings):
     """The share of messages that is held back until the next one on its link has arrived."""
     bandwidth: Bandwidth | None = None
     """Messages queue for it. Default: no limit."""
-    copies: int | None = Field(None, ge=1, le=10)
+    copies: int | None = Field(None, ge=1, le=MAX_COPIES)
     """How many times measurements and set-points are sent. Default: the controller's own, which is 3 for `objectnet`
     and 1 for the other built-in ones."""
     window: Seconds = Field(written("1s"), gt=0)
