@@ -9,7 +9,7 @@ import numpy as np
 from agents.arrays import Floats, Signals
 from agents.controller import SIGNAL_LIMIT_PU, SIGNALS
 from agents.dynamics.agent import readings, share_of
-from agents.dynamics.learning.tlrn import Layout, Recording, identify
+from agents.dynamics.learning.tlrn import STILL, Layout, Recording, identify
 from cosim.dynamics.ensemble import Control, Ensemble, Episode
 from cosim.errors import InputError
 from cosim.results.folder import Result
@@ -99,7 +99,7 @@ def _learn(
     layout = Layout(np.array([key in _STATES for key, _ in names["y"]]), np.reshape(errors, (len(both), len(exciters))))
     recordings = [each._replace(x=each.x[:, varies]) for each in recordings]
     weights, found = identify(recordings, layout, horizon, recipe.updates or 0, recipe.seed, recipe.one_step, watch)
-    idle = sorted({key for (key, _), unit in zip(names["u"], weights["u_unit"], strict=True) if unit < 1e-9})
+    idle = sorted({key for (key, _), unit in zip(names["u"], weights["u_unit"], strict=True) if unit < STILL})
     about = {"step_s": step_s, "recordings": len(recordings), "columns": dict(kind), "never_moved": idle}
     return weights | {"varies": varies}, found | about
 

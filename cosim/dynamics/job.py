@@ -19,9 +19,9 @@ from cosim.scenario.loading import load_scenario
 from cosim.training.destination import check_writable
 from cosim.world import World, build_world
 
-UPDATES = {"identify": 3000, "dhp": 600, "pss": 70, "ctrnn": 40}
+UPDATES = {"identify": 3000, "dhp": 600, "pss": 70, "ctrnn": 90}
 """For `pss` and `ctrnn`, generations."""
-EPISODES = {"identify": 384, "dhp": 64, "pss": 12, "ctrnn": 6}
+EPISODES = {"identify": 1024, "dhp": 64, "pss": 12, "ctrnn": 6}
 _NEEDS = {"identify": "torch", "dhp": "torch", "pss": "cmaes", "ctrnn": "cmaes"}
 _VALIDATION_SEEDS = 500_000
 MOST_VALUES = 40_000_000
@@ -66,6 +66,7 @@ def train(
             from cosim.dynamics.identification import from_folders
 
             weights, found = from_folders(sources, recipe, watch)
+            about["episodes"] = None
         else:
             world = _world(sources, overrides, recipe)
             given = world.scenario.model_dump(mode="json", exclude_none=True, include={"time", "disturbances"})

@@ -1,7 +1,6 @@
 """Trains `dhp` through a learned plant, and chooses among its stages on ANDES itself."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,7 @@ from agents.dynamics.actor import nameplates
 from agents.dynamics.agent import readings
 from agents.dynamics.learning.swing import Critic, Faults, Swing
 from agents.dynamics.learning.team import Team
-from agents.dynamics.learning.tlrn import Tlrn
+from agents.dynamics.learning.tlrn import STILL, Tlrn, without_subnormals
 from agents.dynamics.model import Model, open_model
 from agents.learning.dhp import dhp
 from agents.learning.learner import Diverged, Learner, Settings, Stream
@@ -25,6 +24,7 @@ from cosim.dynamics.identification import MEASURED, acting
 from cosim.dynamics.tuning import Made, Watch, untouched
 from cosim.errors import InputError
 from cosim.scenario.controller_check import read_model
+from cosim.site import spans
 from cosim.world import World
 
 if TYPE_CHECKING:
@@ -34,17 +34,7 @@ SETTINGS = Settings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0
 BATCH, RUNNING, RESTART, STAGES = 32, 128, 0.3, 4
 
 
-@contextmanager
-def _without_subnormals() -> Iterator[None]:
-    """They are slow. The setting holds for the whole thread, and must not reach a later run."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-
-
-@_without_subnormals()
+@without_subnormals()
 def train_dhp(
     world: World,
     episodes: Sequence[Episode],
@@ -110,8 +100,12 @@ def _plant(path: str | Path, world: World, governor: bool) -> Model:
             raise ModelError(f"it was learned on another grid than {world.scenario.grid}")
         if abs(found["step_s"] * 1000 - world.clock.step_ms) > 0.01:
             raise ModelError(f"it was learned at a step of {found['step_s']:g} s, which is not the scenario's")
-        if idle := set(found["never_moved"]).intersection(SIGNALS[: 1 + governor]):
-            raise ModelError(f"{' and '.join(sorted(idle))} never moved in what it learned from")
+        machines = world.model.machines
+        assert machines is not None
+        commanded = np.array([machines.has_exciter, machines.has_governor & governor])
+        for key, idle in zip(SIGNALS, commanded & (learned.weights["u_unit"].reshape(2, -1) < STILL), strict=True):
+            if idle.any():
+                raise ModelError(f"{key} of gen {spans(machines.index[idle])} never moved in what it learned from")
     except (ModelError, KeyError, TypeError) as error:
         raise InputError(f"{path}: {error}; make it with `gridloop train SCENARIO --method identify`") from error
     return learned

@@ -17,7 +17,7 @@ from agents.arrays import Floats
 from agents.controller import SIGNAL_LIMIT_PU
 from agents.dynamics.agent import UNITS
 from agents.dynamics.learning.team import Team
-from agents.dynamics.learning.tlrn import Tlrn
+from agents.dynamics.learning.tlrn import STILL, Tlrn
 from agents.learning.plant import State
 
 STRETCH, COMPONENTS = 70, 32
@@ -28,6 +28,9 @@ DRIFT_WEIGHT, EFFORT_PER_S, JERK_PER_S, SATURATION_PER_S, SENSOR_NOISE = 0.0005,
 STEAM_PER_S, PUSH_PER_S = 0.004, 0.03
 """On the governor's signal, and on its mean over a stretch. A lasting push damps nothing, and if it is free the actor
 drives a slow cycle of frequency and voltage that is longer than any episode."""
+CALM_SHARE, CALM_EFFORT_PER_S = 0.12, 0.05
+"""Some episodes have no fault, and in these any signal is dear. Otherwise the actor's gain grows until the loop rings
+at rest, which the wake of a fault hides for longer than an episode lasts."""
 RESPONSE_S = 1.5
 
 
@@ -67,7 +70,7 @@ class Swing:
                 self._y_unit[row] / _tensor((rating * UNITS)[:, reading])
             )
         self._to_readings = self._to_readings.reshape(5 * count, -1)
-        self._per_limit = SIGNAL_LIMIT_PU / w["u_unit"]
+        self._per_limit = SIGNAL_LIMIT_PU / w["u_unit"] * (w["u_unit"] >= STILL)
         self._weights = 1 / faults.swing_pu2_s, voltage_weight / faults.voltage_pu2_s
         kept = 7 * count + w["ceilings"].numel()
         self._at_rest = {"y": torch.zeros(1, 5 * count), "r": torch.zeros(1, len(w["shares"]), kept)}
@@ -86,18 +89,19 @@ class Swing:
         )
         clock = {"step": torch.zeros(count, dtype=torch.long), "over": torch.zeros(count, dtype=torch.bool)}
         at_rest = {"x": torch.zeros(count, COMPONENTS), "rest": torch.zeros(count, self._size)}
-        return at_rest | {"episode": episode} | clock | links
+        calm = 1.0 * (torch.rand(count) < CALM_SHARE * (not perfect))
+        return at_rest | {"episode": episode, "calm": calm} | clock | links
 
     def step(self, state: State, action: Team) -> tuple[Tensor, State]:
         steps = state["step"] + torch.arange(STRETCH)[:, None]
-        whole, ys, signals, logits = self._run(state, self._acting[state["episode"], steps], SENSOR_NOISE)
+        acting = self._acting[state["episode"], steps] * (1 - state["calm"][:, None])
+        whole, ys, signals, logits = self._run(state, acting, SENSOR_NOISE)
         speed, vm = (ys.unflatten(-1, (5, -1))[:, :, row] * self._y_unit[row] for row in (0, 2))
         drift = speed.mean(-1, keepdim=True)
         swing = (speed - drift).square().sum(-1) + DRIFT_WEIGHT * self._machines * drift[..., 0].square()
         voltage = vm.square().sum(-1) * self._counted[state["episode"], steps]
-        care = EFFORT_PER_S * signals.square().mean((0, 2, 3)) + JERK_PER_S * signals.diff(dim=0).square().mean(
-            (0, 2, 3)
-        )
+        care = (EFFORT_PER_S + CALM_EFFORT_PER_S * state["calm"]) * signals.square().mean((0, 2, 3))
+        care = care + JERK_PER_S * signals.diff(dim=0).square().mean((0, 2, 3))
         care = care + SATURATION_PER_S * (logits.abs() - 2.5).relu().square().mean((0, 2, 3))
         steam = signals[..., 1]
         care = care + STEAM_PER_S * steam.square().mean((0, 2)) + PUSH_PER_S * steam.mean(0).square().mean(1)

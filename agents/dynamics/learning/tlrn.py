@@ -8,7 +8,8 @@ first-order lags. N is linear plus two tanh layers, and is exactly at rest when 
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,8 +23,12 @@ from agents.arrays import Bools, Floats, Ints
 LAG_STEPS = np.array([4.0, 15.0, 60.0, 250.0])
 CEILINGS_PU = (0.15, 0.25)
 """An exciter's ceiling is somewhere here, in its voltage error. The memory also holds the excess over each."""
-HIDDEN, BATCH, RATE, WHITENING_FLOOR = 96, 48, 2e-3, 3e-3
+HIDDEN, RATE, WHITENING_FLOOR = 96, 2e-3, 3e-3
+HORIZONS_AN_UPDATE = 32
+"""Every update of either training sees this much data, so the shorter its windows are, the more it has."""
 ONE_STEP_FIRST = 0.15
+STILL = 1e-9
+"""A column whose unit is below this never moved."""
 Weights = Mapping[str, Tensor]
 
 
@@ -129,6 +134,17 @@ class Data:
         return torch.stack(predicted) - self.after[rows]
 
 
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """They are slow. The setting holds for the whole thread, and must not reach a later run."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@without_subnormals()
 def identify(
     recordings: Sequence[Recording],
     layout: Layout,
@@ -160,7 +176,8 @@ def identify(
         free = not one_step and progress >= ONE_STEP_FIRST
         # The free runs grow longer as the network learns to stay on course.
         steps = max(round(horizon * min(0.05 + 1.2 * progress**2, 1.0)), 1) if free else max(horizon // 2, 1)
-        batch = np.concatenate([rng.choice(starts, BATCH - BATCH // 3), rng.choice(early, BATCH // 3)])
+        count = HORIZONS_AN_UPDATE * horizon // steps
+        batch = np.concatenate([rng.choice(starts, count - count // 3), rng.choice(early, count // 3)])
         errors = data.errors(network(), batch, steps, free)
         optimiser.zero_grad()
         (errors.square().mean((0, 2)) + 1e-5).sqrt().mean().backward()
