@@ -1,6 +1,6 @@
 """The generator controllers on faults and loadings that their training never had, and the dynamic model's speed.
 
-python benchmarks/dynamics.py [swing] [network] [clearing] [inertia] [online] [identification] [hebbian] [speed]
+python benchmarks/dynamics.py [swing] [network] [clearing] [inertia] [rest] [online] [identification] [hebbian] [speed]
 
 Every figure of a controller is from ordinary runs, with its agents in the loop and a solver step of 5 ms.
 """
@@ -17,7 +17,7 @@ import numpy as np
 
 import cosim
 from agents.dynamics.learning import hebbian as task
-from cosim.dynamics.job import Recipe, train
+from cosim.dynamics.job import UPDATES, Recipe, train
 from cosim.runner import conduct
 from cosim.simulation import Simulation
 from cosim.world import build_world
@@ -25,21 +25,18 @@ from cosim.world import build_world
 TRAINING = Path(__file__).with_name("dynamics") / "training.yaml"
 LOADINGS = (0.92, 0.95, 0.98, 1.02)
 """Of the training, whose faults are at buses 6 to 9 and last 80 to 120 ms."""
-HELD_OUT = [
-    (5, 90, 0.9),
-    (5, 70, 1.04),
-    (6, 130, 0.9),
-    (6, 70, 1.0),
-    (7, 125, 1.0),
-    (7, 75, 1.04),
-    (8, 140, 0.9),
-    (8, 100, 1.04),
-    (9, 75, 1.0),
-    (9, 125, 1.04),
-    (10, 110, 0.9),
-    (10, 100, 1.0),
-]
-"""The bus, the milliseconds and the loading."""
+
+
+def drawn(seed: int) -> list[tuple[int, int, float]]:
+    """At each of buses 5 to 10, one fault shorter than any in training and one longer, at loadings that it lacks."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.permutation([percent / 100 for percent in range(88, 106) if percent / 100 not in LOADINGS])
+    faults = [(bus, int(rng.integers(*ms))) for bus in range(5, 11) for ms in ((60, 80), (121, 151))]
+    return [(*fault, float(loading)) for fault, loading in zip(faults, loadings, strict=False)]
+
+
+HELD_OUT = drawn(seed=1)
+"""The bus, the milliseconds and the loading. If a recipe is changed because of a figure on these, draw anew."""
 CONTROLLERS = {
     "avr": {"kind": "avr"},
     "pss": {"kind": "pss"},
@@ -131,6 +128,20 @@ def inertia() -> None:
         row(f"× {factor}", shares[0], (ours / theirs)[:, 0].max(), shares[1])
 
 
+def rest() -> None:
+    """At the default solver step."""
+    table("The largest signal from 40 to 60 s after a fault, pu", "inertia × 0.7", "× 1", "× 1.3")
+
+    def largest(name: str, factor: float) -> str:
+        made = scenario((8, 130, 1), 60.3, controller=CONTROLLERS[name], dynamics={"inertia": factor})
+        with tempfile.TemporaryDirectory() as folder:
+            signals = cosim.run(made, folder, report=False).table("gen")[["exciter_pu", "governor_pu"]]
+        return f"{np.abs(signals.to_numpy()[-4 * 1000 :]).max():.4f}"
+
+    for name in ("dhp", "dhp, exciter alone", "ctrnn"):
+        row(name, *(largest(name, factor) for factor in (0.7, 1.0, 1.3)))
+
+
 def online() -> None:
     table("Swing of five faults in a row, Hz²·s", "learn: 0", "learn: 1")
     faults = [{"kind": "short_circuit", "index": 7 + k % 2, "at": f"{1 + 6 * k}s"} for k in range(5)]
@@ -141,13 +152,14 @@ def online() -> None:
 
 
 def identification() -> None:
-    """The shipped recipe, but for how it is fed. Both get as many updates."""
-    table("Training", "Error 2 s ahead, as a share of the spread", "on the way")
+    """The shipped recipe, but for how it is fed. A one-step update takes a third of the time, so it also gets more."""
+    table("Training", "Updates", "Error 2 s ahead, as a share of the spread", "on the way")
     with tempfile.TemporaryDirectory() as folder:
-        for name, one_step in (("pure robust", False), ("one-step", True)):
-            recipe = Recipe("identify", loadings=LOADINGS, one_step=one_step)
-            found = train([TRAINING], Path(folder, f"{name}.json"), recipe).recipe["found"]
-            row(name, found["error_ahead"], found["error_on_the_way"])
+        for one_step, times in ((False, 1), (True, 1), (True, 3)):
+            recipe = Recipe("identify", loadings=LOADINGS, one_step=one_step, updates=times * UPDATES["identify"])
+            found = train([TRAINING], Path(folder, f"{one_step}-{times}.json"), recipe).recipe["found"]
+            errors = (f"{found[key]:.4f}" for key in ("error_ahead", "error_on_the_way"))
+            row("one-step" if one_step else "pure robust", recipe.updates, *errors)
 
 
 def hebbian() -> None:
@@ -174,6 +186,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = swing, network, clearing, inertia, online, identification, hebbian, speed
+    parts = swing, network, clearing, inertia, rest, online, identification, hebbian, speed
     for name in sys.argv[1:] or [part.__name__ for part in parts]:
         {part.__name__: part for part in parts}[name]()

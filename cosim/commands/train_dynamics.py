@@ -80,5 +80,8 @@ def main(options: Namespace) -> int:
         out.print(f"Cost on the training faults: {found['curve'][-1]:.3f} of avr's swing")
     if "least_damping_percent" in found:
         out.print(f"The least damped mode has {found['least_damping_percent']:.1f} %")
+    if (decay := found.get("slowest_decay_per_s")) is not None:
+        restless = "It does not come to rest; give more --updates, or try another --seed"
+        out.print(f"The slowest mode decays at {decay:.2f}/s" if decay > 0 else restless)
     out.print(f"model: {options.out}")
     return 0

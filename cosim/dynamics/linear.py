@@ -1,9 +1,10 @@
-"""A plant at rest, linearised from its exciters' references to its machines' speeds, and the damping of its modes."""
+"""A plant at rest, linearised from its machines' signals to their readings, and the damping of its modes."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import expm
+from scipy.linalg import block_diag, expm
 
 from agents.arrays import Complexes, Floats
 from cosim.dynamics.plant import Plant
@@ -17,19 +18,28 @@ class Sampled(NamedTuple):
 
     a: Floats
     b: Floats
+    """(states, machines, 2): from the exciter's signal and the governor's."""
     c: Floats
+    """(machines, 3, states): to speed, power and voltage, in pu of the machine."""
     period_s: float
 
-    def closed(self, a: Floats, b: Floats, c: Floats, d: Floats) -> Floats:
-        """The whole state's matrix under the controller z' = a z + b y, u = c z + d y."""
-        return np.block([[self.a + self.b @ d @ self.c, self.b @ c], [b @ self.c, a]])
+    def closed(self, controllers: Sequence[Floats], order: int) -> Floats:
+        """The whole state's matrix. Each machine's controller gives (z', u) from (z, y), and z has `order` values.
+
+        It may leave out the last of the signals and of the readings.
+        """
+        own, rest = slice(order), slice(order, None)
+        a, b, c, d = (block_diag(*(each[i, j] for each in controllers)) for i in (own, rest) for j in (own, rest))
+        signals, heard = controllers[0][rest, rest].shape
+        drive, sense = self.b[..., :signals].reshape(len(self.a), -1), self.c[:, :heard].reshape(-1, len(self.a))
+        return np.block([[self.a + drive @ d @ sense, drive @ c], [b @ sense, a]])
 
 
 def linearise(plant: Plant, period_s: float) -> Sampled:
-    solver, dae, count = plant.solver, plant.system.dae, len(plant.machines)
+    solver, dae, count = plant.solver, plant.system.dae, 2 * len(plant.machines)
     at_rest, residuals = solver.values, []
-    for exciter_pu in np.vstack([1e-6 * np.eye(count), np.zeros(count)]):
-        plant.set_references(exciter_pu, np.zeros(count))
+    for signals in np.vstack([1e-6 * np.eye(count), np.zeros(count)]):
+        plant.set_references(signals[::2], signals[1::2] * plant.sn_mva)
         solver.put(at_rest)
         residuals.append(dae.fg.copy())
     whole = np.hstack([solver.jacobian().toarray(), (np.array(residuals[:-1]) - residuals[-1]).T / 1e-6])
@@ -39,7 +49,11 @@ def linearise(plant: Plant, period_s: float) -> Sampled:
     solved = np.linalg.lstsq(whole[np.ix_(rest, rest)], whole[np.ix_(rest, kept)])[0]
     rates = (whole[np.ix_(states, kept)] - whole[np.ix_(states, rest)] @ solved) / dae.Tf[states, None]
     held = expm(np.vstack([rates, np.zeros((count, len(kept)))]) * period_s)[: len(states)]
-    return Sampled(held[:, : len(states)], held[:, len(states) :], 1.0 * (plant.speed[:, None] == states), period_s)
+    follows = np.zeros((solver.size, len(states)))
+    follows[states], follows[rest] = np.eye(len(states)), -solved[:, : len(states)]
+    power = follows[plant.p] * plant.base_mva / plant.sn_mva[:, None]
+    read = np.stack([follows[plant.speed], power, follows[solver.magnitude[plant.machine_bus]]], axis=1)
+    return Sampled(held[:, : len(states)], held[:, len(states) :].reshape(len(states), -1, 2), read, period_s)
 
 
 def modes(matrix: Floats, period_s: float) -> Complexes:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from agents.arrays import Floats, Signals
 from agents.dynamics import ctrnn
-from agents.dynamics.agent import readings
+from agents.dynamics.agent import UNITS, readings
 from agents.dynamics.learning.evolution import evolve
 from agents.dynamics.pss import SECTIONS, stabilise
 from cosim.dynamics.ensemble import Control, Ensemble, Episode
@@ -25,6 +24,10 @@ OWN_SHARE = 0.5
 """A machine's own genes count this much beside those that all share, which lets the search move them together."""
 VOLTAGE_WEIGHT = 0.1
 WORST = 100.0
+DECAY_PER_S, RESTLESS_WEIGHT_S = 0.12, 3.0
+"""`ctrnn` pays for each mode that dies away more slowly. Episodes are too short to show a slow cycle that grows."""
+LOOP_GAINS = (0.25, 1.0, 1.5)
+"""Its modes count at each. Signals at their limits act as a lower gain, and a lighter machine as a higher one."""
 Watch = Callable[[float, str], None]
 Made = tuple[dict[str, Floats], dict[str, Any]]
 """The weights, and what was found."""
@@ -42,19 +45,24 @@ def least_damping_percent(plants: Sequence[Sampled], weights: Signals) -> float:
     units, period_s, parts = np.eye(SECTIONS + 1), plants[0].period_s, []
     for gain, times_s in zip(weights["gain"], weights["times_s"], strict=True):
         memory, signal = stabilise(units[:, :-1], units[:, -1], gain, times_s, period_s)
-        parts.append((memory[:-1].T, memory[-1:].T, signal[None, :-1], signal[None, -1:]))
-    stabilisers = [block_diag(*matrices) for matrices in zip(*parts, strict=True)]
-    return min(float(damping_percent(modes(plant.closed(*stabilisers), period_s))[0]) for plant in plants)
+        parts.append(np.vstack([memory.T, signal]))
+    return min(float(damping_percent(modes(plant.closed(parts, SECTIONS), period_s))[0]) for plant in plants)
+
+
+def pss_control(weights: Signals, ensemble: Ensemble) -> Control:
+    memory = np.zeros((*ensemble.machines.sn_mva.shape, SECTIONS))
+
+    def control(measured: Signals) -> Floats:
+        slip_pu = measured["gen.speed_pu"] - 1
+        memory[:], signal = stabilise(memory, slip_pu, weights["gain"], weights["times_s"], ensemble.step_s)
+        return np.stack([signal, 0 * signal], axis=-1)
+
+    return control
 
 
 def tune_pss(world: World, episodes: Sequence[Episode], generations: int, seed: int, watch: Watch) -> Made:
     """The least swing among the settings that damp every mode well, at the lightest and the heaviest point."""
-    model = world.model
-    assert isinstance(model, DynamicModel)
-    step_s, points = world.clock.step_ms / 1000, sorted({episode.point for episode in episodes})
-    plants = [
-        linearise(model.plant(world.scenario.dynamics, [point]), step_s) for point in points[:1] + points[1:][-1:]
-    ]
+    plants = _at_the_extremes(world, episodes)
 
     def damping(genes: Floats) -> float:
         return least_damping_percent(plants, pss_of(genes))
@@ -70,15 +78,7 @@ def tune_pss(world: World, episodes: Sequence[Episode], generations: int, seed: 
         )
 
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
-        weights = pss_of(np.repeat(genes, len(episodes), axis=0))
-        memory = np.zeros((*weights["gain"].shape, SECTIONS))
-
-        def control(measured: Signals) -> Floats:
-            slip_pu = measured["gen.speed_pu"] - 1
-            memory[:], signal = stabilise(memory, slip_pu, weights["gain"], weights["times_s"], step_s)
-            return np.stack([signal, 0 * signal], axis=-1)
-
-        return control
+        return pss_control(pss_of(np.repeat(genes, len(episodes), axis=0)), ensemble)
 
     costs = _Trials(world, episodes, control_of, 0.0, generations, watch)
     best = evolve(costs, start, 0.5, POPULATION, generations, seed, lambda x: damping(x) >= WELL_DAMPED_PERCENT)[0]
@@ -96,28 +96,51 @@ def ctrnn_of(genes: Floats, governor: bool) -> dict[str, Floats]:
     }
 
 
+def ctrnn_control(weights: Signals, ensemble: Ensemble) -> Control:
+    """If the weights are of many networks, each takes an equal share of the episodes."""
+    networks = weights["weights"].shape[:-2]
+    shape = (*networks, ensemble.machines.sn_mva.size // int(np.prod(networks)))
+    state = ctrnn.at_rest(*shape)
+
+    def control(measured: Signals) -> Floats:
+        reading = readings(measured, ensemble.machines).reshape(*shape, -1)
+        after, signals = ctrnn.respond(weights, state, reading, ensemble.step_s)
+        state.update(after)
+        return signals.reshape(ensemble.count, -1, 2)
+
+    return control
+
+
+def decays_per_s(plants: Sequence[Sampled], weights: Signals, gains: Sequence[float] = (1.0,)) -> Floats:
+    """Of every mode of each plant with this `ctrnn` near rest, at each of the gains. Negative if it grows."""
+    order, period_s, small = ctrnn.NODES + ctrnn.HEARD, plants[0].period_s, 1e-6
+    y, usual, heard = np.split(small * np.eye(order + ctrnn.HEARD), [ctrnn.NODES, order], axis=1)
+    after, signals = ctrnn.respond(weights, {"y": y, "usual": usual}, heard / UNITS[: ctrnn.HEARD], period_s)
+    networks = [np.hstack([after["y"], after["usual"], gain * signals]).T / small for gain in gains]
+    loops = (plant.closed([network] * len(plant.c), order) for plant in plants for network in networks)
+    return -np.concatenate([modes(loop, period_s).real for loop in loops])
+
+
 def evolve_ctrnn(
     world: World, episodes: Sequence[Episode], generations: int, seed: int, watch: Watch, governor: bool
 ) -> Made:
+    plants = _at_the_extremes(world, episodes)
+
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
-        weights, shape = ctrnn_of(genes, governor), (len(genes), len(episodes) * len(world.grid.gen))
-        state = ctrnn.at_rest(*shape)
+        return ctrnn_control(ctrnn_of(genes, governor), ensemble)
 
-        def control(measured: Signals) -> Floats:
-            reading = readings(measured, ensemble.machines).reshape(*shape, -1)
-            after, signals = ctrnn.respond(weights, state, reading, ensemble.step_s)
-            state.update(after)
-            return signals.reshape(ensemble.count, -1, 2)
+    def restless(genes: Floats) -> float:
+        short = (DECAY_PER_S - decays_per_s(plants, ctrnn_of(genes, governor), LOOP_GAINS)).clip(min=0)
+        return RESTLESS_WEIGHT_S * float(np.log1p(short.sum() / len(plants) / len(LOOP_GAINS)))
 
-        return control
-
-    costs = _Trials(world, episodes, control_of, VOLTAGE_WEIGHT, generations, watch)
+    costs = _Trials(world, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, restless)
     start = np.zeros(sum(np.prod(shape) for shape in ctrnn.SHAPES.values()))
-    return ctrnn_of(evolve(costs, start, 0.5, POPULATION, generations, seed)[0], governor), {"curve": costs.curve}
+    best = ctrnn_of(evolve(costs, start, 0.5, POPULATION, generations, seed)[0], governor)
+    return best, {"slowest_decay_per_s": round(float(decays_per_s(plants, best).min()), 3), "curve": costs.curve}
 
 
 class _Trials:
-    """A generation's costs: swing and weighted voltage error, as shares of those with no signal."""
+    """A generation's costs: swing and weighted voltage error, as shares of those with no signal, and any penalty."""
 
     def __init__(
         self,
@@ -127,19 +150,28 @@ class _Trials:
         voltage_weight: float,
         generations: int,
         watch: Watch,
+        penalty: Callable[[Floats], float] = lambda genes: 0.0,
     ) -> None:
         self._ensemble, self._control_of = Ensemble(world, [*episodes] * POPULATION), control_of
         self._weights = np.array([1.0, voltage_weight]) / untouched(Ensemble(world, episodes))
-        self._generations, self._watch = generations, watch
+        self._generations, self._watch, self._penalty = generations, watch, penalty
         self.curve: list[float] = []
 
     def __call__(self, genes: Floats, generation: int) -> Floats:
         scores = np.array(self._ensemble.scores(self._ensemble.run(self._control_of(genes, self._ensemble))))
         each = np.where(np.isfinite(scores[0]), self._weights @ np.nan_to_num(scores, posinf=0), WORST)
-        costs = each.reshape(len(genes), -1).mean(axis=1)
+        costs = each.reshape(len(genes), -1).mean(axis=1) + [self._penalty(one) for one in genes]
         self.curve.append(round(min([float(costs.min()), *self.curve]), 5))
         self._watch((generation + 1) / self._generations, f"cost {self.curve[-1]:.4f}")
         return costs
+
+
+def _at_the_extremes(world: World, episodes: Sequence[Episode]) -> list[Sampled]:
+    """The plant at the lightest and the heaviest point."""
+    model, points = world.model, sorted({episode.point for episode in episodes})
+    assert isinstance(model, DynamicModel)
+    plants = (model.plant(world.scenario.dynamics, [point]) for point in points[:1] + points[1:][-1:])
+    return [linearise(plant, world.clock.step_ms / 1000) for plant in plants]
 
 
 def untouched(ensemble: Ensemble, record: Signals | None = None) -> Floats:

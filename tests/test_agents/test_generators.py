@@ -14,28 +14,76 @@ from scipy import signal
 from support import scenario, wide, world
 
 import cosim
+from agents.controller import SIGNALS
 from agents.dynamics.dhp import Dhp
 from agents.dynamics.learning import hebbian
 from agents.dynamics.learning.team import Team
 from agents.dynamics.model import SHIPPED, open_model, shipped_model
 from agents.dynamics.pss import stabilise
 from cosim.cli import main
+from cosim.dynamics.case import read_case
 from cosim.dynamics.ensemble import Ensemble, Episode
 from cosim.dynamics.linear import linearise
 from cosim.dynamics.schooling import control_of
 from cosim.dynamics.system import Point
-from cosim.dynamics.tuning import WELL_DAMPED_PERCENT, least_damping_percent
+from cosim.dynamics.tuning import WELL_DAMPED_PERCENT, ctrnn_control, decays_per_s, least_damping_percent, pss_control
 from cosim.nodes import free_port
+from cosim.world import build_world
 
 KUNDUR = "andes:kundur"
 FAULT = {"kind": "short_circuit", "index": 8, "at": "300ms", "duration": "130ms"}
-VOLTAGE = "voltage_error_pu2_s"
 PEERS = [[a, b] for a in range(4) for b in range(a)]
+AS_AGENTS = {
+    "pss": (["pss"], "pss", {}),
+    "ctrnn": (["ctrnn"], "ctrnn", {}),
+    "dhp": (["dhp"], "dhp", {}),
+    "exciter": (["dhp-exciter"], {"kind": "dhp", "params": {"governor": False}}, {}),
+    "late": (["dhp", 5, 4], "dhp", {"delay": "100ms"}),
+    "lost": (["dhp", 0, 0, False], "dhp", {"links": [{"between": pair, "loss": 1} for pair in PEERS]}),
+}
+"""Each case as training has it, and a scenario's controller and network for the same."""
+CASES = {name: case for name, (case, _, _) in AS_AGENTS.items()}
 
 
 def faulted(controller, duration="3s", **keys):
     keys = {"dynamics": {"loading": 1.0}, "disturbances": [FAULT]} | keys
     return scenario(KUNDUR, time={"duration": duration}, controller=controller, **keys)
+
+
+def shipped(name):
+    return open_model(shipped_model(name), name.removesuffix("-exciter")).weights
+
+
+def shipped_control(ensemble, name, *links):
+    if name.startswith("dhp"):
+        team = Team(0.02, governor=name == "dhp")
+        team.weights.load_state_dict({key: torch.tensor(shipped(name)[key]) for key in team.weights})
+        return control_of(team, ensemble, *links)
+    if name == "avr":
+        return lambda measured: np.zeros((ensemble.count, 4, 2))
+    return {"pss": pss_control, "ctrnn": ctrnn_control}[name](shipped(name), ensemble)
+
+
+def side_by_side(made, episodes, cases):
+    """The episodes' ensemble, and its record in each case. They run at once, which takes little longer than one."""
+    opened = build_world(made)
+    one = Ensemble(opened, episodes)
+    controls = {name: shipped_control(one, *case) for name, case in cases.items()}
+
+    def by_case(values):
+        parts = {key: each.reshape(len(cases), len(episodes), *each.shape[1:]) for key, each in values.items()}
+        return {name: {key: each[number] for key, each in parts.items()} for number, name in enumerate(cases)}
+
+    def control(measured):
+        return np.concatenate([controls[name](own) for name, own in by_case(measured).items()])
+
+    return one, by_case(Ensemble(opened, episodes * len(cases)).run(control))
+
+
+@pytest.fixture(scope="module")
+def linear():
+    made = world(KUNDUR)
+    return linearise(made.model.plant(made.scenario.dynamics), 0.02)
 
 
 def test_the_stabiliser_is_its_transfer_function():
@@ -51,48 +99,61 @@ def test_the_stabiliser_is_its_transfer_function():
     np.testing.assert_allclose(outputs, signal.lfilter(*signal.bilinear(top, bottom, 50), slip))
 
 
-def test_the_shipped_stabiliser_damps_every_mode_well_and_too_much_gain_would_not():
-    made, weights = world(KUNDUR), open_model(shipped_model("pss"), "pss").weights
-    plants = [linearise(made.model.plant(made.scenario.dynamics), 0.02)]
+def test_the_shipped_stabiliser_damps_every_mode_well_and_too_much_gain_would_not(linear):
+    plants, weights = [linear], shipped("pss")
     assert least_damping_percent(plants, weights) > WELL_DAMPED_PERCENT
     assert least_damping_percent(plants, {**weights, "gain": 5 * weights["gain"]}) < WELL_DAMPED_PERCENT
 
 
-def test_dhp_beats_the_stabiliser_on_a_fault_that_it_never_had_also_with_delay_and_loss(simulate):
-    def figures(controller, **keys):
-        return simulate(faulted(controller, "5s", **keys)).summary["dynamics"]
-
-    pss, dhp, exciter = map(figures, ("pss", "dhp", {"kind": "dhp", "params": {"governor": False}}))
-    assert dhp["swing_hz2_s"] < 0.7 * pss["swing_hz2_s"]
-    assert exciter["swing_hz2_s"] < 0.92 * pss["swing_hz2_s"]
+def test_dhp_beats_the_stabiliser_on_a_fault_that_it_never_had_also_with_delay_and_loss():
     # The voltage error varies widely from fault to fault, so it is summed over one in each area.
-    other = {kind: figures(kind, disturbances=[FAULT | {"index": 6}]) for kind in ("pss", "dhp")}
-    assert dhp[VOLTAGE] + other["dhp"][VOLTAGE] < 1.05 * (pss[VOLTAGE] + other["pss"][VOLTAGE])
-    for network in ({"delay": "100ms"}, {"links": [{"between": pair, "loss": 1} for pair in PEERS]}):
-        assert dhp["swing_hz2_s"] < figures("dhp", network=network)["swing_hz2_s"] < pss["swing_hz2_s"]
+    made = faulted("avr", "5s", disturbances=[FAULT | {"index": [6, 8]}])
+    ensemble, records = side_by_side(made, [Episode(seed, Point()) for seed in (0, 3)], CASES)
+    assert records["pss"]["bus.short_circuit_share"].sum(axis=1).argmax(axis=1).tolist() == [7, 5]
+    scores = {name: ensemble.scores(record) for name, record in records.items()}
+    swing = {name: each[0][0] / scores["pss"][0][0] for name, each in scores.items()}
+    assert swing["dhp"] < 0.7
+    assert swing["exciter"] < 0.92
+    assert scores["dhp"][1].sum() < 1.05 * scores["pss"][1].sum()
+    assert all(swing["dhp"] < swing[network] < 1 for network in ("late", "lost"))
 
 
-def test_dhp_comes_to_rest_long_after_a_fault(simulate):
-    result = simulate(faulted("dhp", "16s"))
-    assert max(np.abs(wide(result, f"gen.{name}_pu")[-150:]).max() for name in ("exciter", "governor")) < 0.02
+@pytest.fixture(scope="module")
+def long_after_a_fault():
+    episodes = [Episode(0, Point(1.0, inertia)) for inertia in (0.7, 1.0, 1.3)]
+    return side_by_side(faulted("avr", "14s"), episodes, {name: [name] for name in (*SHIPPED, "avr")})[1]
 
 
-@pytest.mark.parametrize("inertia", [0.7, 1.3])
-def test_ctrnn_beats_avr_at_another_inertia(simulate, inertia):
-    runs = [simulate(faulted(kind, "2.6s", dynamics={"inertia": inertia})) for kind in ("ctrnn", "avr")]
-    assert runs[0].summary["dynamics"]["swing_hz2_s"] < 0.6 * runs[1].summary["dynamics"]["swing_hz2_s"]
+@pytest.mark.parametrize("name", SHIPPED)
+def test_each_shipped_controller_comes_to_rest_at_any_inertia(long_after_a_fault, name):
+    record = long_after_a_fault[name]
+    assert np.isfinite(record["gen.speed_pu"]).all()
+    assert max(np.abs(record[key][:, -100:]).max() for key in SIGNALS) < 0.02
 
 
-@pytest.mark.parametrize(("network", "late"), [({}, ()), ({"delay": "60ms"}, (3, 2))])
-def test_the_agents_do_what_was_trained(simulate, network, late):
-    made, team = faulted("dhp", "800ms", network=network), Team(0.02, governor=True)
-    weights = open_model(shipped_model("dhp"), "dhp").weights
-    team.weights.load_state_dict({name: torch.tensor(weights[name]) for name in team.weights})
-    ensemble = Ensemble(cosim.world.build_world(made), [Episode(0, Point())])
-    trained, result = ensemble.run(control_of(team, ensemble, *late)), simulate(made)
-    for key in ("gen.exciter_pu", "gen.governor_pu"):
-        assert np.abs(trained[key]).max() > 0.05
-        np.testing.assert_allclose(wide(result, key), trained[key][0], rtol=0, atol=1e-4)
+def test_ctrnn_beats_avr_at_any_inertia(long_after_a_fault):
+    ours, theirs = (long_after_a_fault[name]["gen.speed_pu"][:, :130].var(axis=2) for name in ("ctrnn", "avr"))
+    assert (ours.sum(axis=1) < 0.6 * theirs.sum(axis=1)).all()
+
+
+def test_every_mode_decays_with_the_shipped_ctrnn_and_not_with_its_signals_reversed(linear):
+    weights = shipped("ctrnn")
+    assert decays_per_s([linear], weights).min() > 0.1
+    assert decays_per_s([linear], weights, gains=[-4]).min() < 0
+
+
+@pytest.fixture(scope="module")
+def as_trained():
+    return side_by_side(faulted("avr", "700ms"), [Episode(0, Point())], CASES)[1]
+
+
+@pytest.mark.parametrize("name", AS_AGENTS)
+def test_the_agents_do_what_was_trained(simulate, as_trained, name):
+    _, controller, network = AS_AGENTS[name]
+    result = simulate(faulted(controller, "700ms", network=network))
+    for key in SIGNALS:
+        assert (np.abs(as_trained[name][key]).max() > 0.02) == (key == SIGNALS[0] or name not in ("pss", "exciter"))
+        np.testing.assert_allclose(wide(result, key), as_trained[name][key][0], rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "params"), [("pss", {}), ("ctrnn", {}), ("dhp", {"learn": 5})])
@@ -104,7 +165,7 @@ def test_each_is_pure_and_bears_missing_measurements(write, kind, params):
 def test_online_learning_descends_the_swing_and_keeps_its_limit():
     """On the plant that the model says it has: the machine's lead over its peers is a wave, plus the response."""
     area = world(KUNDUR, controller="dhp").areas()[0]
-    response = open_model(shipped_model("dhp"), "dhp").weights["response"]
+    response = shipped("dhp")["response"]
 
     def last_swing(limit):
         adaptation = Dhp(area, learn=10, limit=limit)._adaptation
@@ -191,7 +252,9 @@ def test_six_evolved_nodes_follow_only_what_was_driven_alike():
 
 def test_every_method_makes_a_model_that_runs(write, tmp_path, simulate, capsys):
     fault = FAULT | {"at": "40ms", "duration": "100ms"}
-    source = str(write(json.dumps({"grid": KUNDUR, "time": {"duration": "2.1s"}, "disturbances": [fault]})))
+    tables = read_case(KUNDUR).tables
+    case = str(write(json.dumps(tables | {"EXDC2": tables["EXDC2"][1:]}), "one-without-exciter.json"))
+    source = str(write(json.dumps({"grid": case, "time": {"duration": "2.1s"}, "disturbances": [fault]})))
 
     def train(name, *words):
         return main(["train", source, "--out", str(tmp_path / f"{name}.json"), *map(str, words)])
@@ -207,6 +270,7 @@ def test_every_method_makes_a_model_that_runs(write, tmp_path, simulate, capsys)
         ("dhp", ["--method", "pss"], "never overwritten"),
         ("new", [], "`--method dhp` needs it"),
         ("new", ["--plant", tmp_path / "dhp.json"], "not for plant"),
+        ("new", ["--plant", tmp_path / "plant.json", "--set", f"grid={KUNDUR}"], "exciter_pu of gen 1 never moved"),
         ("new", ["--method", "hdp"], "is for steady-state grids"),
         ("new", ["--method", "pss", "--one-step"], "is for identify"),
     ):

@@ -11,7 +11,7 @@ from support import commanding, scenario, wide, world
 
 import cosim
 from cosim.dynamics import case as cases
-from cosim.dynamics.ensemble import Ensemble, Episode
+from cosim.dynamics.ensemble import Ensemble, Episode, _conditions
 from cosim.dynamics.linear import damping_percent, linearise, modes
 from cosim.dynamics.ringdown import dominant_mode
 from cosim.dynamics.system import Point, _give_code
@@ -68,10 +68,9 @@ def test_with_no_signal_the_trajectory_is_that_of_andes_by_itself(simulate, x_pu
 
 @pytest.mark.parametrize("grid", [KUNDUR, "andes:ieee14"])
 def test_no_bus_stays_at_zero_volts_after_its_fault(grid):
-    ensemble = Ensemble(
-        world(grid, **lasting("260ms", FAULT | {"index": None})), [Episode(k, Point()) for k in range(60)]
-    )
-    record = ensemble.run()
+    made = world(grid, **lasting("260ms", FAULT | {"index": None}))
+    seed_of_bus = {_conditions(made, seed)["bus.fault_until_s"].sum(axis=0).argmax(): seed for seed in range(60)}
+    record = Ensemble(made, [Episode(seed, Point()) for seed in seed_of_bus.values()]).run()
     assert record["bus.short_circuit_share"].any(axis=(0, 1)).all()
     assert (record["bus.vm_pu"][:, 9].min(axis=1) < 0.01).all()
     assert record["bus.vm_pu"][:, 10:].min() > 0.6
