@@ -16,8 +16,11 @@ from agents.diagnosis.channels import Channels
 from agents.diagnosis.classifier import BASE_ODDS, output_of
 from agents.diagnosis.monitor import Look, Monitor
 
-PRIORS = {"sensor": 1.0, "outage": 1.0, "switching": 0.5, "capacity": 0.5, "actuator": 0.2, "impedance": 0.2}
-"""Relative, for each element."""
+PRIORS = {"sensor": 1.0, "outage": 1.0, "switching": 0.5, "capacity": 15.0, "actuator": 0.2, "impedance": 0.2}
+"""Relative, for each element.
+
+`capacity` is only weighed if the charge moves with the power, as a faulty sensor's seldom does.
+"""
 TAIL, PROFILE_TAIL = 10.0, 1.0
 """Degrees of freedom of the Student's t that a residual follows, and that a load or the sun does."""
 FREE_NATS, LOST_NATS, REPEAT_NATS = 3.0, 8.0, 6.0

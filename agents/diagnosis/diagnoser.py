@@ -34,7 +34,7 @@ class Findings:
     sigmas: float = np.nan
     """The largest residual that no known fault explains."""
     excess: float = np.nan
-    """The worst of the next hour, in mpu of voltage or points of loading past the limit."""
+    """The worst of the next hour, in 0.001 pu or in points of loading past the limit."""
     state: Floats | None = None
     node: int = -1
     novelty: float = np.nan

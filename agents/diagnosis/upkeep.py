@@ -26,6 +26,8 @@ class Upkeep:
         self._stride = -(-needed // MOST_SAMPLES)
         self._samples: deque[Sample] = deque(maxlen=max(KEPT_DAYS * min(needed, 96), needed // self._stride))
         self.healthy, self.calibrated = 0, False
+        self.refusal = ""
+        """Why the last steps that it tried to calibrate on were not healthy."""
         self._moved, self._repeated = np.zeros((2, self._channels.size), int)
         self._lively = np.zeros(self._channels.size, bool)
 
@@ -67,7 +69,7 @@ class Upkeep:
             self._monitor.calibration = calibration = calibrate(channels, self._samples)
         except Unhealthy as reason:
             self._samples.clear()
-            self.healthy = 0
+            self.healthy, self.refusal = 0, str(reason)
             return Event(
                 "uncalibrated", detail=f"{reason}, so these were no healthy steps; it tries the next {self.needed}"
             )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from agents.arrays import Signals
+from agents.arrays import Ints, Signals
 from agents.diagnosis.channels import SCHEDULED, rating
 from cosim.disturbances.sensor import QUANTITIES
 from cosim.events import RunEvent
@@ -55,9 +55,13 @@ def injected(event: RunEvent, site: Site, calibrated: bool, previous: Signals) -
     quantity = detail.get("quantity", QUANTITIES[target][0]) if event.kind == "sensor" else None
     table, dead = site.grid[target], int(np.isnan(previous["bus.vm_pu"]).sum())
     for index in table.index.tolist() if event.index is None else [event.index]:
-        row, key = table.rows(np.array(index)), f"{target}.{_CARRIES.get(target)}"
-        carried = target not in _CARRIES or abs(previous[key][row]) >= VISIBLE_RATING * rating(site.grid, key)[row]
-        yield Fault(kind, target, index, quantity, start, end, calibrated, before=(bool(carried), dead))
+        carried = _carries(site, target, table.rows(np.array(index)), previous)
+        yield Fault(kind, target, index, quantity, start, end, calibrated, before=(carried, dead))
+
+
+def _carries(site: Site, target: str, row: Ints, outcome: Signals) -> bool:
+    key = f"{target}.{_CARRIES.get(target)}"
+    return target not in _CARRIES or bool(abs(outcome[key][row]) >= VISIBLE_RATING * rating(site.grid, key)[row])
 
 
 def shows(
@@ -73,6 +77,8 @@ def shows(
         return fault.start <= step < fault.end and bool(off or np.isnan(reading) != np.isnan(true))
     if not fault.start < step <= fault.end:
         return False
+    if fault.kind == "degrade":
+        return _carries(site, fault.target, row, previous)
     if fault.kind != "outage":
         return True
     if fault.target == "sgen":

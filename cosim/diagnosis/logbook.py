@@ -62,7 +62,8 @@ class Logbook:
     def notes(self) -> list[str]:
         upkeep = self.watch.diagnoser.upkeep
         words = f"had {upkeep.healthy} of the {upkeep.needed} healthy steps that it calibrates itself on"
-        return [] if upkeep.calibrated else [f"The diagnoser {words}, and so could raise no alarm."]
+        why = f" In earlier steps {upkeep.refusal}; check that the loads are metered." * bool(upkeep.refusal)
+        return [] if upkeep.calibrated else [f"The diagnoser {words}, and so could raise no alarm.{why}"]
 
     def write(self, folder: Path, name: str, notes: list[str]) -> None:
         clock, trained = self._clock, self._parts["kohonen"]

@@ -120,13 +120,7 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
         )
     highest(residuals, "sigmas", BLUE)
     residuals.axhline(ALARM_SIGMAS, color=RED, linestyle="--", linewidth=0.9, label=f"{ALARM_SIGMAS:g} σ")
-    residuals.set_yscale("symlog", linthresh=10)
-    residuals.yaxis.set_major_formatter("{x:g}")
-    residuals.set(
-        title="The largest residual that no known fault explains",
-        ylabel="σ",
-        ylim=(0, max(residuals.get_ylim()[1], 10)),
-    )
+    residuals.set(title="The largest residual that no known fault explains", ylabel="σ", ylim=(0, 2.5 * ALARM_SIGMAS))
 
     highest(outlook, "excess", BLUE)
     outlook.axhline(0, color=RED, linestyle="--", linewidth=0.9)
@@ -134,7 +128,7 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
     bars(outlook, about["violations"], (0, 0.07), RED, "true violation", transform=outlook.get_xaxis_transform())
     looked = steps.excess.notna().any()
     title = "The next hour's worst excess over a limit" if looked else "No outlook, as the controller held the limits"
-    outlook.set(title=title, ylabel="mpu or points")
+    outlook.set(title=title, ylabel="0.001 pu, or %")
 
     highest(novelty, "novelty", PURPLE)
     novelty.axhline(1, color=RED, linestyle="--", linewidth=0.9, label="never seen in training")
@@ -156,9 +150,7 @@ def _map(trained: dict[str, Any], steps: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(11.5, 3.7), layout="constrained")
     for ax, (feature, scale) in zip(figure.subplots(1, len(_SHOWN_FEATURES)), _SHOWN_FEATURES.items(), strict=True):
         shade = nodes[:, trained["features"].index(feature)].reshape(side, side) * scale
-        figure.colorbar(
-            ax.pcolormesh(*[np.arange(side)] * 2, shade, cmap="Blues", vmin=0, vmax=1.3 * shade.max()), shrink=0.8
-        )
+        figure.colorbar(ax.pcolormesh(*[np.arange(side)] * 2, shade, cmap="Blues", vmin=0, alpha=0.7), shrink=0.8)
         for novel, colour, label in ((False, "black", "this run's steps"), (True, RED, "never seen in training")):
             counts = np.bincount(steps.node[(steps.novelty > 1) == novel], minlength=len(nodes))
             at = np.flatnonzero(counts)

@@ -112,9 +112,11 @@ def test_a_node_imports_no_class_that_only_the_wire_names(write):
 def test_a_class_runs_on_the_node_that_has_it_but_not_in_another_version(simulate, processes, write, tmp_path):
     (tmp_path / "node").mkdir()
     address = f"127.0.0.1:{free_port()}"
-    processes.node(address, "--controller", f"{write(GOSSIP, 'node/gossip.py')}:Gossip")
+    processes.node(address, "--controller", f"{write(GOSSIP + '    copies = 2', 'node/gossip.py')}:Gossip")
     controller = {"kind": f"{tmp_path}/gossip.py:Gossip", "agents": 1, "transport": "zmq", "listen": address}
-    assert simulate(time=NOON, controller=controller).table("events").kind.tolist() == ["saw"] * 8
+    result = simulate(time=NOON, controller=controller)
+    assert result.table("events").kind.tolist() == ["saw"] * 8
+    assert result.summary["network"]["measurements"]["sent"] == 2 * 8
     write(GOSSIP.replace("/ 5", "/ 6"), "gossip.py")
     with pytest.raises(cosim.RunFailed, match=r"its node has another version of gossip\.py:Gossip"):
         simulate(time=NOON, controller=controller)

@@ -88,6 +88,8 @@ def test_with_exact_sensors_the_twin_agrees_with_the_simulated_grid(simulate, na
         ),
         ({"kind": "outage", "target": "trafo", "index": 0, "reported": False}, "outage", "local"),
         ({"kind": "outage", "target": "storage", "index": 0, "reported": False}, "outage", "balance"),
+        ({"kind": "actuator", "fault": "stuck", "target": "sgen", "index": 1}, "actuator", "local"),
+        ({"kind": "degrade", "target": "storage", "index": 0, "capacity": 0.5}, "capacity", "balance"),
     ],
 )
 def test_a_fault_is_told_from_those_that_look_like_it(simulate, fault, cause, controller):
@@ -113,7 +115,8 @@ def test_what_is_reported_or_is_no_fault_raises_no_alarm(simulate):
 
 def seeing(write, key, row):
     source = (
-        "from agents import *\nclass Sees(Controller):\n  forecasts = ()\n  def step(self, state, observation, inbox):\n"
+        "from agents import *\nclass Sees(Controller):\n  forecasts = ()\n"
+        "  def step(self, state, observation, inbox):\n"
         f"    return Decision(events=[Event('saw', detail=str(observation[{key!r}][{row}]))])\n"
     )
     return f"{write(source, 'sees.py')}:Sees"
