@@ -15,7 +15,7 @@ from cosim.report.diagnosis import write_diagnosis_report
 from cosim.results import setpoints
 from cosim.results.folder import Result, claim_folder
 from cosim.results.recorder import events_table
-from cosim.scenario.loading import dump_scenario, open_document
+from cosim.scenario.loading import Override, dump_scenario, open_document
 from cosim.simulation import Progress
 
 
@@ -38,7 +38,7 @@ def diagnose(
         raise InputError(f"--set {other[0]}: the run is over, so only keys of `diagnosis` can be set")
     data = open_document(result.folder / "scenario.yaml")[0].data
     own = data.get("diagnosis") if isinstance(data, dict) else None
-    world = world_of(result, {"diagnosis": own or {}, **(overrides or {})})
+    world = world_of(result, {"diagnosis": Override(own or {}, str(folder), result.folder), **(overrides or {})})
     logbook, events, steps = (
         Logbook(world, world.scenario.diagnosis or DiagnosisSettings()),
         [],

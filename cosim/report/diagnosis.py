@@ -95,7 +95,8 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
         return each["target"] + ("" if by_table else f" {each['index']}")
 
     lanes = list(dict.fromkeys(map(lane, [*about["faults"], *about["alarms"]])))
-    heights = [0.4 + 0.26 * max(len(lanes), 1), 1.4, 1.4, 1.1]
+    looked = steps.excess.notna().any()
+    heights = [0.4 + 0.26 * max(len(lanes), 1), 1.4, 1.4 if looked else 0.2, 1.1]
     figure = Figure(figsize=(11.5, sum(heights) + 1.9), layout="constrained")
     marks, residuals, outlook, novelty = axes = figure.subplots(4, sharex=True, height_ratios=heights)
     for row, name in enumerate(lanes):
@@ -123,12 +124,13 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
     residuals.set(title="The largest residual that no known fault explains", ylabel="σ", ylim=(0, 2.5 * ALARM_SIGMAS))
 
     highest(outlook, "excess", BLUE)
-    outlook.axhline(0, color=RED, linestyle="--", linewidth=0.9)
+    outlook.axhline(0, color=RED, linestyle="--", linewidth=0.9 * looked)
     bars(outlook, about["warnings"], (0, 1), ORANGE, "warning", transform=outlook.get_xaxis_transform(), alpha=0.3)
     bars(outlook, about["violations"], (0, 0.07), RED, "true violation", transform=outlook.get_xaxis_transform())
-    looked = steps.excess.notna().any()
-    title = "The next hour's worst excess over a limit" if looked else "No outlook, as the controller held the limits"
-    outlook.set(title=title, ylabel="0.001 pu, or %")
+    if looked:
+        outlook.set(title="The next hour's worst excess over a limit", ylabel="0.001 pu, or %")
+    else:
+        outlook.set(title="No outlook, as the controller held the limits", yticks=[])
 
     highest(novelty, "novelty", PURPLE)
     novelty.axhline(1, color=RED, linestyle="--", linewidth=0.9, label="never seen in training")
