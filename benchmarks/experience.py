@@ -39,7 +39,7 @@ VALIDATION = {"LV": [("LV-semiurb4", 10), ("LV-semiurb4", 26)], "MV": [("MV-rura
 ROWS = [
     *(("capacity", "LV", 4), ("capacity", "MV", 2), ("capacity, noisy charge", "LV", 2)),
     *(("efficiency", "LV", 4), ("efficiency", "MV", 2)),
-    *(("impedance", "LV", 2), ("impedance", "MV", 4), ("impedance, no loss sensors", "MV", 2)),
+    *(("impedance", "LV", 2), ("impedance", "MV", 4), ("impedance, no loss sensors", "MV", 4)),
     *(("switching", "LV", 4), ("switching", "MV", 4)),
     *(("tariff", "LV", 4), ("tariff, reported", "LV", 2), ("nothing", "LV", 2), ("nothing", "MV", 2)),
 ]

@@ -194,7 +194,7 @@ class Loop:
             else:
                 events.append(Event("keep", detail=f"{in_place} stays; {best} is no better: {outcome}"))
         outdated = not np.array_equal(state["installed"][1:], state["model"])
-        wait_s = min(state["wait_s"], LONGEST_WAIT_S) if outdated else LONGEST_WAIT_S
+        wait_s = min(float(state["wait_s"]), LONGEST_WAIT_S) if outdated else LONGEST_WAIT_S
         state |= {"due_s": np.array(time_s + wait_s), "wait_s": np.array(2 * wait_s)}
         state |= {"tried_at": position(context), "tried_s": np.array(time_s), "trials": state["trials"] - 1}
         return events

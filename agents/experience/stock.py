@@ -39,7 +39,7 @@ def class_named(kind: str, own: Sequence[type[Controller]]) -> type[Controller]:
 class Stock:
     def __init__(self, packed: Mapping[str, Any], own: Sequence[type[Controller]] = ()) -> None:
         """`packed` has the entries' `names`, `contexts` and `uses`, which are places among its `controllers`."""
-        self._controllers = [{"kind": "local", "params": {}, "label": "local"}, *packed["controllers"]]
+        self._controllers: list[Any] = [{"kind": "local", "params": {}, "label": "local"}, *packed["controllers"]]
         numbers = np.array([LOCAL if each["kind"] == "local" else k for k, each in enumerate(self._controllers)][1:])
         self._names, self._uses = packed["names"], numbers[packed["uses"]]
         self._index = Index(position(packed["contexts"]))

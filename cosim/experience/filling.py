@@ -64,7 +64,7 @@ def study_over(
     sample = {"count": count, "ranges": sampled} if sampled else None
     return Study(
         name=scenario.name, scenario=[source], set=fixed, sample=sample, vary={"controller.kind": list(controllers)}
-    )  # type: ignore[arg-type]
+    )
 
 
 def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: Any) -> Filled:

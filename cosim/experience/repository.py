@@ -99,7 +99,7 @@ def _stored(source: str) -> Iterator[tuple[str, Callable[[], Any]]]:
         raise InputError(f"{source}: is not a repository, as {cause}; `gridloop experience fill` or `add` makes one")
     else:
         paths = (path for path in files_in(folder) if path.parent.name == ENTRIES)
-        yield from ((str(path), lambda path=path: parsed(_bytes(path, MAX_BYTES, "it"))) for path in paths)  # type: ignore[misc]
+        yield from ((str(path), lambda path=path: parsed(_bytes(path, MAX_BYTES, "it"))) for path in paths)
 
 
 def _bytes(path: Path, most: int, name: str) -> bytes:
