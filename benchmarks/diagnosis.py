@@ -36,6 +36,7 @@ from cosim.world import World, build_world
 LOAD_NOISE = {"kind": "load_noise", "sigma": 0.1, "tau": "1h"}
 CLOUDS = {"kind": "clouds", "rate": "6/d", "duration": {"uniform": ["15min", "1h"]}, "depth": {"uniform": [0.3, 0.9]}}
 KINDS = {"sensor bias": "bias", "sensor stuck": "stuck", "line": "outage", "sgen": "dead"}
+LARGE = "MVLV-rural-all"
 MESHED = {
     "grid": "pandapower:case39",
     "add": [{"kind": "pv", "share": 0.2, "p_mw": 100, "profile": "PV3"}],
@@ -75,7 +76,7 @@ VALIDATION = Cases(
 
 def week_of(grid: str, week: int, controller: str = "local", **keys: Any) -> World:
     start = date.fromisocalendar(2016, week, 1) - timedelta(1)
-    named = MESHED if grid == "case39" else {"grid": f"simbench:1-{grid}--2-sw"}
+    named = MESHED if grid == "case39" else {"grid": f"simbench:1-{grid}-{'' if grid == LARGE else '-'}2-sw"}
     keys = {"time": {"start": str(start), "duration": "8d"}, "controller": {"kind": controller, "agents": 1}} | keys
     world = build_world(cosim.Scenario(**named, seed=1000 + week, disturbances=[LOAD_NOISE, CLOUDS], **keys))
     return disturbed(world, sensor_noise(world))
@@ -341,10 +342,10 @@ def replacement(cases: Cases, parts: Parts, model: Path | None = None) -> None:
 
 
 def speed(cases: Cases, parts: Parts, model: Path | None = None) -> None:
-    """The median of three ratios, each from two runs of four days, one after the other."""
+    """The median of three ratios, each from two runs of a few days, one after the other."""
     rows = []
-    for grid, agents in (("LV-rural1", 3), ("MV-rural", 3), ("LV-rural1", 1), ("MV-rural", 1)):
-        time = {"start": "2016-07-11", "duration": "4d"}
+    for grid, agents in (("LV-rural1", 3), ("MV-rural", 3), ("LV-rural1", 1), ("MV-rural", 1), (LARGE, 3)):
+        time = {"start": "2016-07-11", "duration": "2d" if grid == LARGE else "4d"}
         scenario = week_of(grid, 28, "objectnet", time=time).scenario
         scenario = scenario.model_copy(update={"controller": scenario.controller.model_copy(update={"agents": agents})})
         times = []

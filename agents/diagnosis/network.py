@@ -14,6 +14,7 @@ from agents.arrays import Array, Floats, Ints
 from agents.diagnosis.channels import KEYS, Channels
 
 HIDDEN = 16
+REAL = np.float32
 SLOTS = 3
 TYPES: dict[str, dict[str, tuple[str, ...]]] = {
     "bus": {"bus": ("vm_pu",)},
@@ -53,15 +54,15 @@ class Objects:
                 for slot, column in enumerate(columns):
                     part[:, slot] = np.flatnonzero(channels.kind == KEYS.index(f"{table}.{column}"))
             slots[name] = np.concatenate(parts)
-            tables[name] = np.eye(4)[np.repeat(np.arange(len(parts)), [len(part) for part in parts])]
+            tables[name] = np.eye(4, dtype=REAL)[np.repeat(np.arange(len(parts)), [len(part) for part in parts])]
             count, sides = len(slots[name]), ("bus", "to_bus") if name == "wire" else ("bus",)
             buses = grid.bus.rows(np.concatenate([getattr(grid[table], side) for side in sides for table in members]))
             touch = sparse.csr_array(
                 (np.ones(len(buses)), (np.tile(np.arange(count), len(sides)), buses)), (count, len(grid.bus))
             )
-            from_buses[name] = touch / len(sides)
-            to_buses[name] = sparse.csr_array(touch.T / np.maximum(touch.sum(axis=0), 1)[:, None])
-            pool[name] = np.full((1, count), 1 / max(count, 1))
+            from_buses[name] = (touch / len(sides)).astype(REAL)
+            to_buses[name] = sparse.csr_array(touch.T / np.maximum(touch.sum(axis=0), 1)[:, None], dtype=REAL)
+            pool[name] = np.full((1, count), 1 / max(count, 1), REAL)
         place = np.full(channels.size + 1, -1)
         every = np.concatenate(list(slots.values()), axis=None)
         place[every] = np.arange(len(every))
@@ -70,9 +71,10 @@ class Objects:
     def inputs(self, features: Floats) -> dict[str, Floats]:
         """From (..., channels, features) to each type's (..., objects, inputs)."""
         *batch, _, count = features.shape
-        padded = np.concatenate([features, np.zeros((*batch, 1, count), features.dtype)], axis=-2)
+        padded = np.concatenate([features, np.zeros((*batch, 1, count))], axis=-2, dtype=REAL)
         return {
-            name: padded[..., slots, :].reshape(*batch, len(slots), SLOTS * count) for name, slots in self.slots.items()
+            name: padded.take(slots, axis=-2).reshape(*batch, len(slots), SLOTS * count)
+            for name, slots in self.slots.items()
         }
 
 
@@ -89,9 +91,8 @@ def shapes(features: int, outputs: int) -> dict[str, tuple[int, ...]]:
 
 
 def blank_memory(objects: Objects) -> dict[str, Floats]:
-    return {name: np.zeros((len(slots), HIDDEN)) for name, slots in objects.slots.items()} | {
-        "grid": np.zeros((1, HIDDEN))
-    }
+    counts = {name: len(slots) for name, slots in objects.slots.items()} | {"grid": 1}
+    return {name: np.zeros((count, HIDDEN), REAL) for name, count in counts.items()}
 
 
 def step(
@@ -123,10 +124,15 @@ class Running:
     """A trained network on one grid, step after step."""
 
     def __init__(self, weights: Mapping[str, Floats], objects: Objects) -> None:
-        self._weights, self._objects, self._memory = weights, objects, blank_memory(objects)
+        self._weights = {name: values.astype(REAL) for name, values in weights.items()}
+        self._objects, self._memory = objects, blank_memory(objects)
 
     def __call__(self, features: Floats) -> Floats:
         """From (channels, features) to (channels, outputs). Those of a switch mean nothing."""
         objects = self._objects
         outputs, self._memory = step(self._weights, objects, objects.inputs(features), self._memory, np.tanh)
-        return np.concatenate(list(outputs.values())).reshape(-1, outputs["bus"].shape[1] // SLOTS)[objects.place]
+        return (
+            np.concatenate(list(outputs.values()))
+            .reshape(-1, outputs["bus"].shape[1] // SLOTS)
+            .take(objects.place, axis=0)
+        )

@@ -33,7 +33,7 @@ class Trend(NamedTuple):
 def ahead(outputs: Array, trend: Trend, forecast: Array) -> Array:
     """(sensors, horizons), from a forecast of the same shape. With outputs of 0, the present error persists."""
     gains = outputs[..., 2:].reshape(*outputs.shape[:-1], len(AHEAD_S), GAINS)
-    error = trend.error[..., None] + (gains * trend.others[..., None, :]).sum(-1)
+    error = trend.error[..., None] + sum(gains[..., k] * trend.others[..., k, None] for k in range(GAINS))
     return forecast * (1 + error) + (trend.rest * (1 + outputs[..., 0]))[..., None]
 
 

@@ -71,7 +71,7 @@ def test_renumbering_the_grid_renumbers_the_networks_outputs_and_its_memory_matt
     first, second = (network.Running(weights, network.Objects.of(each)) for each in (channels, shuffled))
     features, heard = random.normal(size=(channels.size, predictor.FEATURES)), network.Objects.of(shuffled).place >= 0
     outputs = [(first(features)[order][heard], second(features[order])[heard]) for _ in range(2)]
-    np.testing.assert_allclose(*outputs[1], atol=1e-10)
+    np.testing.assert_allclose(*outputs[1], atol=1e-4)
     assert np.abs(outputs[0][0] - outputs[1][0]).max() > 0.01
 
 
