@@ -2,7 +2,7 @@
 
 python benchmarks/dynamics.py [swing] [network] [clearing] [inertia] [rest] [online] [identification] [hebbian] [speed]
 
-Every figure of a controller is from ordinary runs, with its agents in the loop and a solver step of 5 ms.
+The figures on the held-out faults are from ordinary runs, with the agents in the loop and a solver step of 5 ms.
 """
 
 import functools
@@ -14,10 +14,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import cosim
+from agents.controller import SIGNALS
 from agents.dynamics.learning import hebbian as task
+from agents.dynamics.learning.team import Team
+from agents.dynamics.model import open_model, shipped_model
+from cosim.dynamics.ensemble import Ensemble, Episode
 from cosim.dynamics.job import UPDATES, Recipe, train
+from cosim.dynamics.schooling import control_of
+from cosim.dynamics.system import Point
+from cosim.dynamics.tuning import ctrnn_control
 from cosim.runner import conduct
 from cosim.simulation import Simulation
 from cosim.world import build_world
@@ -129,17 +137,20 @@ def inertia() -> None:
 
 
 def rest() -> None:
-    """At the default solver step."""
+    """With the three inertias in one ensemble, as in training, and at the default solver step."""
     table("The largest signal from 40 to 60 s after a fault, pu", "inertia × 0.7", "× 1", "× 1.3")
-
-    def largest(name: str, factor: float) -> str:
-        made = scenario((8, 130, 1), 60.3, controller=CONTROLLERS[name], dynamics={"inertia": factor})
-        with tempfile.TemporaryDirectory() as folder:
-            signals = cosim.run(made, folder, report=False).table("gen")[["exciter_pu", "governor_pu"]]
-        return f"{np.abs(signals.to_numpy()[-4 * 1000 :]).max():.4f}"
-
-    for name in ("dhp", "dhp, exciter alone", "ctrnn"):
-        row(name, *(largest(name, factor) for factor in (0.7, 1.0, 1.3)))
+    world = build_world(scenario((8, 130, 1), 60.3, dynamics={}))
+    ensemble = Ensemble(world, [Episode(0, Point(inertia=factor)) for factor in (0.7, 1.0, 1.3)])
+    for name in ("dhp", "dhp-exciter", "ctrnn"):
+        weights = open_model(shipped_model(name), name.removesuffix("-exciter")).weights
+        if name == "ctrnn":
+            record = ensemble.run(ctrnn_control(weights, ensemble))
+        else:
+            team = Team(ensemble.step_s, governor=name == "dhp")
+            team.weights.load_state_dict({key: torch.tensor(weights[key]) for key in team.weights})
+            record = ensemble.run(control_of(team, ensemble))
+        largest = np.abs([record[key][:, -1000:] for key in SIGNALS]).max(axis=(0, 2, 3))
+        row(name, *(f"{each:.4f}" for each in largest))
 
 
 def online() -> None:

@@ -7,7 +7,8 @@ Prints the tables of docs/experience.md. Finished runs are kept in `--keep`; emp
     recovered = (fixed − x) / (fixed − told), in cost from the change on, summed over a row's cases
 
 `fixed` are the shipped agents on the grid's data. `told` are the same, given the true plant and tariff at the change.
-For `soon`, what each method has after some periods is frozen, and run from the change on for two days.
+For `soon`, what each method has after some periods is frozen, and run from the change on for two days. The periods
+count from when the change first shows, which for batteries is when they next move by 1 % of their charge.
 """
 
 import argparse
@@ -95,18 +96,21 @@ def adapted(kind: str, grid: str, week: int, method: str) -> dict[str, Any]:
     """A whole run of `experience`, with what it had in place at each of the STOPS."""
     case = case_of(kind, grid, week)
     agent, had, events, step = Experience(case.world.areas()[0], shipped(), discerner=method), [], [], -case.at
-    state = agent.initial_state()
+    state, storage = agent.initial_state(), case.world.grid.storage
+    shown = np.inf if kind.startswith(("capacity", "efficiency")) else 0
 
     def decide(observation: Any) -> Any:
-        nonlocal state, step
+        nonlocal state, step, shown
+        if 0 < step <= shown and np.abs(observation["storage.p_mw"]).sum() / 4 > 0.01 * storage.max_e_mwh.sum():
+            shown = step - 1
         state = (decision := agent.step(state, observation, [])).state
         events.extend([step, each.kind, each.detail] for each in decision.events)
-        had.extend([[state["word.installed"].tolist(), state["prices"].tolist()]] * (step in STOPS[:-1]))
+        had.extend([[state["word.installed"].tolist(), state["prices"].tolist()]] * (step - shown in STOPS[:-1]))
         step += 1
         return decision
 
     cost = case.run(decide, _end(case))[case.at :].sum()
-    return {"cost": cost, "had": had, "events": events}
+    return {"cost": cost, "had": had, "events": events, "shown": shown}
 
 
 def recovery() -> None:
