@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint reference model diagnoser generator-models
+.PHONY: demo test lint reference model diagnoser experience generator-models
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -39,6 +39,14 @@ diagnoser: | .venv/.dev
 	rm -f build/diagnosis.json
 	$(BIN)/gridloop train $(sort $(wildcard benchmarks/diagnosis-training/*.yaml)) --method diagnosis --seed $(SEED) --out build/diagnosis.json
 	cp build/diagnosis.json agents/diagnosis
+
+# The recipes of the shipped discerner and repository.
+experience: | .venv/.dev
+	rm -rf build/shipped
+	$(BIN)/gridloop experience train --seed $(SEED) --out build/shipped/discerner.json
+	$(BIN)/gridloop experience fill benchmarks/experience/shipped.yaml --out build/shipped/repository
+	$(BIN)/gridloop experience list build/shipped/repository --json > build/shipped/shipped.json
+	cp build/shipped/*.json agents/experience
 
 # The recipes of the shipped generator controllers. All meet the same faults.
 MADE := build/generators

@@ -2,7 +2,7 @@
 
     python benchmarks/experience.py --keep build/experience [--only PART...]
 
-Prints the tables of docs/experience.md. Finished runs are kept in `--keep`; empty it after changing the code.
+Finished runs are kept in `--keep`; empty it after changing the code.
 
     recovered = (fixed − x) / (fixed − told), in cost from the change on, summed over a row's cases
 
@@ -49,7 +49,9 @@ WITH_LEAST_SQUARES |= {(kind, "MV") for kind in ("impedance", "impedance, no los
 LEVELS = {"capacity": "LV", "efficiency": "LV", "impedance": "MV", "switching": "LV", "tariff": "LV"}
 """Where each kind of change is raced against fine-tuning."""
 RACES = list(LEVELS)
-STOPS, TUNING_STOPS = [1, 2, 3, 4, 8, 20, 48, 96, 480], [4, 8, 20, 48]
+STOPS, TUNING_STOPS = [1, 2, 3, 4, 8, 20, 48, 96], [4, 8, 20, 48]
+LATE_STOPS = [480, 960]
+"""For fine-tuning under a tariff, which takes a day to be seen."""
 RATES, PENALTIES = (3e-4, 1e-3, 3e-3, 1e-2), {"LV": (0.0,), "MV": (0.01, 0.1)}
 FROZEN, AIM = 2 * DAY, 0.8
 case_of = lru_cache(2)(Case)
@@ -105,7 +107,7 @@ def adapted(kind: str, grid: str, week: int, method: str) -> dict[str, Any]:
             shown = step - 1
         state = (decision := agent.step(state, observation, [])).state
         events.extend([step, each.kind, each.detail] for each in decision.events)
-        had.extend([[state["word.installed"].tolist(), state["prices"].tolist()]] * (step - shown in STOPS[:-1]))
+        had.extend([[state["word.installed"].tolist(), state["prices"].tolist()]] * (step - shown in STOPS))
         step += 1
         return decision
 
@@ -200,16 +202,17 @@ def tuning() -> None:
 
 
 def soon() -> None:
-    table("soon: % recovered after so many periods", "Change", "Method", *map(str, STOPS), "At 80 %", "Times later")
+    head = list(map(str, STOPS + LATE_STOPS))
+    table("soon: % recovered after so many periods", "Change", "Method", *head, "At 80 %", "Times later")
     for kind in RACES:
-        cases, stops = [(kind, *place) for place in TEST[LEVELS[kind]]], STOPS[3 : None if kind == "tariff" else -1]
+        cases, stops = [(kind, *place) for place in TEST[LEVELS[kind]]], STOPS[3:] + LATE_STOPS * (kind == "tariff")
         ours = curve(cases, frozen_experience)
         # `experience` changes in jumps, so it gets there at a stop and not before.
         early = min((n for n, share in zip(STOPS, ours, strict=False) if share >= AIM), default=np.inf)
-        row(kind, "`experience`", *(f"{100 * share:.0f}" for share in ours), "–", f"{early:g}", "")
+        row(kind, "`experience`", *(f"{100 * share:.0f}" for share in ours), *"––", f"{early:g}", "")
         for name, settings in {"one rate": tuned(kind, (one_rate(),)), "best rate": tuned(kind)}.items():
             late = first_at_aim(theirs := curve(cases, frozen_online, *settings, stops), stops)
-            shares = [*"–––", *(f"{100 * share:.0f}" for share in theirs), "–"][: len(STOPS)]
+            shares = [*"–––", *(f"{100 * share:.0f}" for share in theirs), *"––"][: len(head)]
             ratio = f"{late / early:.1f}" if late < np.inf else f"over {stops[-1] / early:.0f}"
             row("", f"fine-tuning, {name} ({settings[0]:g})", *shares, f"{late:.3g}", ratio)
 

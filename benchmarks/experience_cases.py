@@ -100,7 +100,8 @@ class Case:
 
     @cached_property
     def world(self) -> World:
-        time = {"start": str(date.fromisocalendar(2016, self.week, 1)), "duration": "7d"}
+        days = 12 if self.kind == "tariff" else 7
+        time = {"start": str(date.fromisocalendar(2016, self.week, 1)), "duration": f"{days}d"}
         keys = {"grid": f"simbench:1-{self.grid}--2-sw", "seed": self.week, "time": time}
         rng = np.random.default_rng([self.week, *(self.grid + self.kind.split(",")[0]).encode()])
         changes = _changes(self.kind, build_world(cosim.Scenario(**keys)), rng)

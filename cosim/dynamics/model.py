@@ -58,7 +58,7 @@ class DynamicModel(GridModel):
         _GIVABLE,
     )
     controllers = (*FOR_MACHINES, "local")
-    lacks = ("clouds", "wind", "switch", "ev_charging", "price_spike", "voltage_sag", "actuator")
+    lacks = ("clouds", "wind", "switch", "degrade", "ev_charging", "price_spike", "tariff", "voltage_sag", "actuator")
 
     @classmethod
     def with_defaults(cls, scenario: Scenario) -> Scenario:

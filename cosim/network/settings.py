@@ -46,7 +46,7 @@ MAX_COPIES = 10
 
 
 class LinkSettings(Settings):
-    """What differs on some links. The keys that it leaves out stay as they are."""
+    """What differs on some links. A key means the same as in `network`, and one that is left out stays as it is."""
 
     between: list[End] = Field(min_length=2, max_length=2)
     """Two of: an agent's number, `agents` for all of them, and `devices` for an agent's own."""
@@ -84,6 +84,7 @@ class NetworkSettings(Settings):
     window: Seconds = Field(written("1s"), gt=0)
     """How long each phase of a control period waits for messages. It shrinks if the phases do not fit a step."""
     links: list[LinkSettings] = Field(default_factory=list)
+    """What differs on some links."""
 
     @property
     def perfect(self) -> bool:

@@ -10,6 +10,7 @@ from scipy.interpolate import CubicSpline
 from support import commanding, scenario, wide, world
 
 import cosim
+from cosim.disturbances import KINDS
 from cosim.dynamics import case as cases
 from cosim.dynamics.ensemble import Ensemble, Episode, _conditions
 from cosim.dynamics.linear import damping_percent, linearise, modes
@@ -190,6 +191,7 @@ def test_a_faulty_case_is_named(changed, change, words):
         (KUNDUR, {"controller": "opf"}, "opf does not work on a dynamic grid; use one of avr"),
         (KUNDUR, {"time": {"step": "15min"}}, "at most 50ms"),
         (KUNDUR, {"disturbances": [{"kind": "clouds"}]}, "a dynamic grid has no clouds"),
+        (KUNDUR, {"disturbances": [{"kind": "degrade", "target": "line", "impedance": 2}]}, "has no degrade"),
         (KUNDUR, {"disturbances": [FAULT | {"index": 11}]}, "its buses are 1 to 10"),
         (KUNDUR, {"disturbances": [{"kind": "outage", "target": "gen", "duration": "1s"}]}, "cannot synchronise"),
         (KUNDUR, {"devices": [{"target": "gen", "controllable": False}]}, "just the devices of its case"),
@@ -202,6 +204,12 @@ def test_a_faulty_case_is_named(changed, change, words):
 def test_what_a_grid_model_lacks_is_named_before_the_run(grid, keys, words):
     with pytest.raises(cosim.InputError, match=words):
         build_world(scenario(grid, **keys))
+
+
+def test_every_kind_of_disturbance_is_either_known_to_work_or_refused():
+    working = {"short_circuit", "outage", "step", "load_noise", "sensor", "partition", "crash"}
+    built_in = {name for name, kind in KINDS.items() if kind.__module__.startswith("cosim.")}
+    assert built_in - working == set(world(KUNDUR).model.lacks)
 
 
 def test_without_andes_a_steady_run_works_and_a_dynamic_one_names_the_extra(tmp_path):
