@@ -1,6 +1,8 @@
 """The services of a host's roles: each one's command, and the only secrets that it gets."""
 
 import json
+import os
+import platform
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -17,6 +19,10 @@ from cosim.keys.ring import CLUSTER
 ZMQ, MQTT, BROKER, SCHEDULER, WORKER = "agent-zmq", "agent-mqtt", "broker", "scheduler", "worker"
 HUBS = {MQTT: BROKER, WORKER: SCHEDULER}
 """What a service cannot answer without."""
+KERNELS = "OPENBLAS_CORETYPE"
+"""Chooses the routines of linear algebra, which round differently.
+
+Hosts of this machine's architecture get its value."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,12 @@ def service_names(lab: Lab, host: Host) -> list[str]:
     return [role for role in (BROKER, SCHEDULER, WORKER) if role in host.roles] + agents
 
 
-def plan_services(lab: Lab, host: Host, keys: Path, release: Release, mosquitto_path: str) -> list[Service]:
+def plan_services(
+    lab: Lab, host: Host, keys: Path, release: Release, mosquitto_path: str, machine: str
+) -> list[Service]:
     """Leaves out those whose broker or scheduler was never reached."""
     python, services = [f"{{root}}/releases/{release.name}/bin/python", "-P", "-m"], []
+    kernels = {KERNELS: os.environ[KERNELS]} if KERNELS in os.environ and machine == platform.machine() else {}
     for name in service_names(lab, host):
         hub = lab.url(HUBS[name], host) if name in HUBS else None
         if name in HUBS and hub is None:
@@ -63,7 +72,7 @@ def plan_services(lab: Lab, host: Host, keys: Path, release: Release, mosquitto_
             for kind in release.controllers:
                 command += ["--controller", f"{{root}}/{kind}" if ".py:" in kind else kind]
             own = {"node.key": (keys / f"{host.name}.key").read_text()}
-        described = {"name": name, "command": command, "environment": ONE_THREAD}
+        described = {"name": name, "command": command, "environment": ONE_THREAD | kernels}
         own |= {"service.json": json.dumps(described), "launch.py": _from_kit("launch.py")}
         services.append(Service(name, f"{name}-{mark(release.name, own, templates())}", own))
     return services

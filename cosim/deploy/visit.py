@@ -99,7 +99,9 @@ class Visit:
 
     def switch(self, keys: Path) -> None:
         release, old, keeper = self._release, self._setup["services"], self._facts["keeper"]
-        self.services = plan_services(self.lab, self.host, keys, release, self._facts["mosquitto"])
+        self.services = plan_services(
+            self.lab, self.host, keys, release, self._facts["mosquitto"], self._facts["machine"]
+        )
         running = [each["folder"] for each in old.values() if each["pid"] and self._setup["keeper"] == keeper]
         fresh = [service.name for service in self.services if service.folder not in running]
         if spare := [name for name in old if name not in (service.name for service in self.services)]:

@@ -8,6 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_info
+
 from cosim.hardware import settings as realtime
 from cosim.results.folder import VERSION, flatten
 from cosim.results.recorder import Recorder
@@ -18,7 +20,13 @@ LIBRARIES = ("gridloop", "numpy", "scipy", "pandapower", "simbench", "lightsim2g
 
 @cache
 def versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    kernels = {
+        str(pool.get("architecture") or pool["internal_api"])
+        for pool in threadpool_info()
+        if pool["user_api"] == "blas"
+    }
+    libraries = {name: version(name) for name in LIBRARIES}
+    return {"python": platform.python_version(), **libraries, "kernels": ", ".join(sorted(kernels))}
 
 
 def write_summary(

@@ -27,6 +27,7 @@ from agents.transports.zeromq import Dealer, Router
 from agents.wire.frames import VERSION
 from cosim import cli
 from cosim.deploy.lab import Lab
+from cosim.results.summary import versions
 from cosim.scenario.document import read_document
 
 SCRIPT = ROOT / "deploy/namespace-lab.sh"
@@ -146,6 +147,7 @@ def lab():
             stack.callback(call, "umount", "--lazy", name)
         (folder := Path(name)).chmod(0o755)
         patch.setenv("GRIDLOOP_WHEELS", str(folder / "wheels"))
+        patch.setenv("OPENBLAS_CORETYPE", versions()["kernels"])
         try:
             call(SCRIPT, "up", folder / "lab")
             yield Namespaces(folder / "lab")
@@ -223,7 +225,9 @@ def test_an_agent_host_is_light_and_has_only_its_own_secrets(lab):
     for name in lab.hosts:
         assert {each.name() for each in lab.processes(name, "root")} == {"sshd"}
         assert all(each.uids().saved != 0 for each in lab.processes(name))
-    assert psutil.Process(int(lab.pids(PLAIN)["agent-zmq"])).environ()["OPENBLAS_NUM_THREADS"] == "1"
+    environment = psutil.Process(int(lab.pids(PLAIN)["agent-zmq"])).environ()
+    assert environment["OPENBLAS_NUM_THREADS"] == "1"
+    assert environment["OPENBLAS_CORETYPE"] == versions()["kernels"]
 
 
 def test_the_units_that_were_installed_pass_systemd_analyze(lab):
@@ -252,6 +256,7 @@ def test_a_study_runs_on_the_remote_worker(lab):
     lab.gridloop("batch", study, "--out", lab.folder / "study", "--inventory", lab.file)
     summaries = [json.loads(path.read_text()) for path in lab.folder.glob("study/runs/*/summary.json")]
     here = json.loads((lab.folder / "zmq-here/summary.json").read_text())
+    assert {each["versions"]["kernels"] for each in summaries} == {here["versions"]["kernels"]}
     assert len(summaries) == 2 and here["digest"] in {each["digest"] for each in summaries}
     assert any("cosim.batch.performer" in each.cmdline() for each in lab.processes(HUB))
 
