@@ -1,6 +1,7 @@
 """The `gridloop` command line. Each command's work is in `cosim.commands`, and is imported only when it runs."""
 
 import argparse
+import gc
 import io
 import math
 import os
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from cosim.deploy import arguments as deploy
@@ -23,7 +25,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
-        return import_module(f"cosim.commands.{options.command}").main(options)
+        load = _import_for_good if arguments is None else import_module
+        return load(f"cosim.commands.{options.command}").main(options)
     except InputError as error:
         print(error, file=sys.stderr)
         return BAD_INPUT
@@ -33,6 +36,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
+
+
+def _import_for_good(name: str) -> ModuleType:
+    """The collector would go through the libraries' objects again and again: as they load, in the run and at exit."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def parser() -> argparse.ArgumentParser:

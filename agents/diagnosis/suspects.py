@@ -48,7 +48,7 @@ def _upstream(twin: Twin, look: Look, sigmas: Floats) -> list[Cause]:
         ]
     )
     reach = twin.reach(flow)[: len(off)]
-    match = (off @ reach) / np.sqrt(reach.sum(axis=0).clip(min=1))
+    match = (off @ reach) / np.sqrt((np.ones(len(off)) @ reach).clip(min=1))
     near = [
         channels.of(f"{table}.{column}", each)
         for node in _largest(match * np.isin(np.arange(len(match)), flow.device_nodes()))

@@ -12,18 +12,13 @@ from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Security
 
 from agents.transports.access import is_loopback
+from cosim.batch.dask_settings import SETTINGS
 from cosim.batch.worker import end_processes
 from cosim.errors import InputError
 
 CONNECT_S = 15
-_LOCAL = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-    # Dask's own logs would make the memory grow with the study.
-    "distributed.admin.low-level-log-length": 10,
+_LOCAL = SETTINGS | {
     "distributed.admin.log-length": 10,
-    "distributed.admin.system-monitor.log-length": 10,
     "distributed.diagnostics.computations.max-history": 1,
     "distributed.diagnostics.computations.nframes": 0,
     "distributed.scheduler.dashboard.tasks.task-stream-length": 10,

@@ -13,15 +13,9 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Scheduler, Security, Worker
 
+from cosim.batch.dask_settings import SETTINGS
+
 CLOSE_S = 5
-_SETTINGS = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.allowed-failures": 5,
-    "distributed.admin.low-level-log-length": 10,
-    "distributed.admin.system-monitor.log-length": 10,
-}
 
 
 def security(file: str) -> Security:
@@ -82,5 +76,5 @@ if __name__ == "__main__":
     parser.add_argument("--name")
     parser.add_argument("--threads", type=int, help="runs at a time (default: one a core)")
     parser.add_argument("--folder", help="for a worker's scratch files")
-    with dask.config.set(_SETTINGS):
+    with dask.config.set(SETTINGS | {"distributed.scheduler.allowed-failures": 5}):
         asyncio.run(serve(parser.parse_args()))
