@@ -1,9 +1,12 @@
 """`report.html`: one page that opens offline."""
 
+from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 from markupsafe import Markup
 from pydantic import ValidationError
 
@@ -51,11 +54,7 @@ def write_report(result: Result) -> Path:
             figures["timeline"] = Markup(to_svg(timeline))
             if "pace" in reducer.tables:
                 figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))
-    listed = events.head(LISTED_EVENTS)
-    listed = listed.assign(
-        time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S.%f").str[: -3 if time.step < 1 else -7],
-        index=listed["index"].astype("Int64"),
-    )
+    said = events[events.source == "agent"]
     page = TEMPLATES.get_template("run.html").render(
         summary=result.summary,
         scenario=scenario,
@@ -65,8 +64,19 @@ def write_report(result: Result) -> Path:
         headlines=headlines([result]),
         figures=figures,
         diagnosis=diagnosis_section(result.folder) if "diagnosis" in result.summary else None,
-        events=listed.astype(object).where(listed.notna(), "").to_dict("records"),
+        events=_listed(events, zone, time.step),
         event_count=len(events),
+        said=_listed(said, zone, time.step),
+        said_count=len(said),
     )
     (result.folder / "report.html").write_text(page, "utf-8")
     return result.folder / "report.html"
+
+
+def _listed(events: pd.DataFrame, zone: ZoneInfo, step_s: float) -> list[dict[Hashable, Any]]:
+    listed = events.head(LISTED_EVENTS)
+    listed = listed.assign(
+        time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S.%f").str[: -3 if step_s < 1 else -7],
+        index=listed["index"].astype("Int64"),
+    )
+    return listed.astype(object).where(listed.notna(), "").to_dict("records")

@@ -125,8 +125,9 @@ def test_it_learns_a_tariff_that_the_forecast_lacks(simulate):
 
 def test_far_from_all_contexts_it_follows_the_local_rule_and_says_so_and_comes_back(simulate):
     ruin = {"kind": "degrade", "target": "line", "impedance": 25, "at": "30min", "duration": "2h"}
-    result = simulate(**keys(ruin, start="2016-01-27 17:00", duration="4h", agents=2))
+    result = simulate(**keys(ruin, start="2016-01-27 17:00", duration="4h", agents=2), report=True)
     (reason,) = said(result, "fallback")
+    assert reason in (result.folder / "report.html").read_text().partition("<h2>Details")[0]
     assert "to local" in reason and "far from all known" in reason
     assert ["in place of local" in text for text in said(result, "install")].count(True) == 2
     # Under the local rule, a battery covers the loads of its own bus.
