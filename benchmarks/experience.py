@@ -16,6 +16,7 @@ import json
 import time
 from collections.abc import Callable
 from functools import cache, lru_cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +32,17 @@ from agents.experience.loop import fit
 from agents.experience.stock import Stock
 from cosim.experience import repository
 
-TEST = {
-    "LV": [("LV-rural3", 16), ("LV-semiurb5", 28), ("LV-rural3", 32), ("LV-semiurb5", 4)],
-    "MV": [("MV-semiurb", 28), ("MV-comm", 16), ("MV-semiurb", 48), ("MV-comm", 32)],
-}
+_WEEKS = {"LV": (16, 28, 20, 24, 32, 4, 36, 8), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}
+_GRIDS = {"LV": ("LV-rural3", "LV-semiurb5"), "MV": ("MV-semiurb", "MV-comm")}
+TEST = {level: list(zip(cycle(_GRIDS[level]), weeks)) for level, weeks in _WEEKS.items()}
 VALIDATION = {"LV": [("LV-semiurb4", 10), ("LV-semiurb4", 26)], "MV": [("MV-rural", 50), ("MV-rural", 34)]}
 # Each row's kind of change, its level, and how many of that level's cases it has.
 ROWS = [
-    *(("capacity", "LV", 4), ("capacity", "MV", 2), ("capacity, noisy charge", "LV", 2)),
-    *(("efficiency", "LV", 4), ("efficiency", "MV", 2)),
-    *(("impedance", "LV", 2), ("impedance", "MV", 4), ("impedance, no loss sensors", "MV", 4)),
-    *(("switching", "LV", 4), ("switching", "MV", 4)),
-    *(("tariff", "LV", 4), ("tariff, reported", "LV", 2), ("nothing", "LV", 2), ("nothing", "MV", 2)),
+    *(("capacity", "LV", 8), ("capacity", "MV", 4), ("capacity, noisy charge", "LV", 4)),
+    *(("efficiency", "LV", 8), ("efficiency", "MV", 4)),
+    *(("impedance", "LV", 4), ("impedance", "MV", 8), ("impedance, no loss sensors", "MV", 8)),
+    *(("switching", "LV", 8), ("switching", "MV", 8)),
+    *(("tariff", "LV", 8), ("tariff, reported", "LV", 4), ("nothing", "LV", 4), ("nothing", "MV", 4)),
 ]
 WITH_LEAST_SQUARES = {(kind, "LV") for kind in ("capacity", "capacity, noisy charge", "efficiency")}
 WITH_LEAST_SQUARES |= {(kind, "MV") for kind in ("impedance", "impedance, no loss sensors")}
