@@ -37,11 +37,10 @@ class Score:
 
     def book(self, conditions: Conditions, previous: Signals, seen: Signals, findings: Sequence[RunEvent]) -> None:
         step = conditions.step
-        new = [
-            each
-            for event in conditions.events
-            for each in injected(event, self._site, self.calibrated_at is not None, previous)
-        ]
+        if any(event.kind == "calibrated" for event in findings):
+            self.calibrated_at = step
+        calibrated = self.calibrated_at is not None
+        new = [each for event in conditions.events for each in injected(event, self._site, calibrated, previous)]
         self.faults += new
         self._recent = [fault for fault in self._recent if step <= fault.end + IN_TIME_STEPS] + new
         for fault in self._recent:
@@ -65,9 +64,7 @@ class Score:
                 self.violations.append([step, step + 1])
 
     def _take(self, step: int, event: RunEvent) -> None:
-        if event.kind == "calibrated":
-            self.calibrated_at = step
-        elif event.kind == "warning":
+        if event.kind == "warning":
             self.warnings.append([step, self._clock.steps])
         elif event.kind == "warning_over":
             self.warnings[-1][1] = step

@@ -22,7 +22,7 @@ from cosim.results.ledger import NUMBERS
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.document import Document
 from cosim.scenario.equipment import Addition, DeviceSettings
-from cosim.scenario.values import Timestamp, Zone, time_of_day
+from cosim.scenario.values import Tariff, Timestamp, Zone
 from cosim.timeseries.settings import ProfileSettings
 from hil.brokers import BrokerSettings
 from hil.drivers import AnyDevice
@@ -58,22 +58,6 @@ class LiveSettings(Settings):
     """Default: the controller's."""
     every: Seconds = written("200ms")
     """On the wall clock. The steps in between are skipped; `0s` skips none."""
-
-
-def _parse_tariff(value: Any) -> dict[str, float]:
-    tariff = {}
-    for hour, price in (value if isinstance(value, dict) else {"00:00": value}).items():
-        if isinstance(price, bool) or not isinstance(price, int | float) or not abs(price) < 1e6:
-            raise ValueError(f"{price!r:.60} is not a price; write a number with a decimal point, such as 0.30")
-        if (key := time_of_day(hour)) in tariff:
-            raise ValueError(f"{key} is given twice; keep one")
-        tariff[key] = float(price)
-    if not tariff:
-        raise ValueError("give a price, or a price for each time of day")
-    return dict(sorted(tariff.items()))
-
-
-Tariff = Annotated[dict[str, float], PlainValidator(_parse_tariff, json_schema_input_type=float | dict[str, float])]
 
 
 def _parse_band(value: Any) -> Any:

@@ -237,3 +237,10 @@ def test_a_trained_diagnoser_can_be_used(write, tmp_path, simulate, monkeypatch)
     assert all(open_parts(model.read_bytes())[part]["bus.out"].any() for part in ("predictor", "classifier"))
     made = scenario(time=DAY | {"duration": "13h"}, diagnosis=SHORT | {"model": str(model)})
     assert simulate(made).summary["diagnosis"]["calibrated"]
+
+
+@pytest.mark.parametrize(("at", "counted"), [("705min", 0), ("12h", 1)])
+def test_a_fault_counts_from_the_step_in_which_calibration_ends(simulate, at, counted):
+    bias = {"kind": "sensor", "fault": "bias", "target": "bus", "index": 2, "value": 0.04, "at": at}
+    keys = {"time": {"duration": "14h"}, "diagnosis": {"calibration": "12h"}, "disturbances": [bias]}
+    assert simulate("pandapower:simple_four_bus_system", **keys).summary["diagnosis"]["faults"] == counted
