@@ -32,7 +32,7 @@ from agents.experience.loop import fit
 from agents.experience.stock import Stock
 from cosim.experience import repository
 
-_WEEKS = {"LV": (16, 28, 20, 24, 32, 4, 36, 8), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}
+_WEEKS = {"LV": (12, 16, 24, 20, 28, 32, 40, 44), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}
 _GRIDS = {"LV": ("LV-rural3", "LV-semiurb5"), "MV": ("MV-semiurb", "MV-comm")}
 TEST = {level: list(zip(cycle(_GRIDS[level]), weeks)) for level, weeks in _WEEKS.items()}
 VALIDATION = {"LV": [("LV-semiurb4", 10), ("LV-semiurb4", 26)], "MV": [("MV-rural", 50), ("MV-rural", 34)]}

@@ -21,6 +21,7 @@ LOSS_NOISE = 5**0.5 * POWER_NOISE
 """Of a loss over the square of a current."""
 SURPRISING, SURE, LIKELY = 5.0, 3.5, 1.0
 """In standard deviations: a mismatch that is noticed, an error that calls for a new model, and one that it takes in."""
+WITNESSES = 3
 MOST_CAPACITY = 1.2
 TOLERANCES = {"battery": np.array([0.04, 0.03]), "line": np.array([0.03])}
 """A coordinate that is off by less than this does not count, however sure it is."""
@@ -56,16 +57,24 @@ class Survey:
     def _belief(self, state: State, name: str) -> Belief:
         return Belief.unpacked(np, state[name], SUBJECTS[name].coordinates)
 
-    def _cycle(self, state: dict[str, Floats], name: str, *columns: Floats) -> None:
-        """An element with a NaN among its readings stays as it is."""
-        reading, subject = np.column_stack(columns), SUBJECTS[name]
-        if (heard := np.isfinite(reading).all(axis=1)).any():
-            belief, state[name] = Belief.unpacked(np, state[name][heard], subject.coordinates), state[name].copy()
-            mismatch = subject.mismatch(np, belief.c, reading[heard])
-            state[name][heard] = cycle(np, self._judges[name], belief, *mismatch).packed(np)
-            state["surprised"] = np.array(
-                state["surprised"] or (np.abs(surprise(np, belief, *mismatch)[0]) > SURPRISING).any()
-            )
+    def _cycle(self, state: dict[str, Floats], name: str, *columns: Floats, together: bool = False) -> None:
+        """An element with a NaN among its readings stays as it is.
+
+        The network doubts a surprising reading until the next agrees. Elements that are surprised `together`, and
+        the same way, bear each other out, so their readings count twice.
+        """
+        reading, subject, judge = np.column_stack(columns), SUBJECTS[name], self._judges[name]
+        if not len(rows := np.flatnonzero(np.isfinite(reading).all(axis=1))):
+            return
+        belief, state[name] = Belief.unpacked(np, state[name][rows], subject.coordinates), state[name].copy()
+        mismatch = subject.mismatch(np, belief.c, reading[rows])
+        sigmas, belief = surprise(np, belief, *mismatch)[0][:, 0], cycle(np, judge, belief, *mismatch)
+        state[name][rows] = belief.packed(np)
+        state["surprised"] = np.array(state["surprised"] or (np.abs(sigmas) > SURPRISING).any())
+        alike = sigmas * np.sign(sigmas.sum()) > SURPRISING
+        if together and alike.sum() >= max(WITNESSES, len(rows) / 3):
+            again = cycle(np, judge, belief, *subject.mismatch(np, belief.c, reading[rows]))
+            state[name][rows[alike]] = again.packed(np)[alike]
 
     def updated(self, old: State, before: Signals, now: Observation, model: Plant, heard: bool) -> dict[str, Floats]:
         """`before` is the picture of the period before, with NaN for a charge that was not read then. A power flow
@@ -107,7 +116,7 @@ class Survey:
         at_an_end = (soc > 99) | (soc < 100 * storage.min_e_mwh / storage.max_e_mwh + 1)
         stuck = (change == 0) & (np.abs(predicted) > 0.01)
         predicted[(at_an_end & (not one_step)) | stuck | (np.abs(predicted) < 1e-4)] = np.nan
-        self._cycle(state, "battery", predicted, change)
+        self._cycle(state, "battery", predicted, change, together=True)
         state["battery"] = np.hstack([np.minimum(state["battery"][:, :2], self._best), state["battery"][:, 2:]])
 
     def _read_lines(

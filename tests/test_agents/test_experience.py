@@ -4,13 +4,16 @@ import re
 
 import numpy as np
 import pytest
-from support import LV, MV, wide
+from support import LV, MV, wide, world
 
 import cosim
 from agents.experience.discerner import judge_of, weights_of
 from agents.experience.index import Index
 from agents.experience.learning import training
 from agents.experience.learning.lessons import LESSONS, errors
+from agents.experience.plant import Plant
+from agents.experience.survey import Survey
+from agents.picture import first_picture
 
 NOISE = [{"kind": "sensor", "fault": "noise", "target": "bus", "sigma": 0.003}] + [
     {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity, "sigma": 0.02, "relative": True}
@@ -84,6 +87,18 @@ def test_noise_a_glitch_and_stuck_sensors_change_nothing(simulate):
     ours, fixed = simulate(**settings), simulate(**settings | {"controller": FIXED})
     assert not said(ours, "notice") and len(said(ours, "install")) == 1
     assert ours.summary["digest"] == fixed.summary["digest"]
+
+
+@pytest.mark.parametrize(("faded", "believed"), [(1, False), (4, True)])
+def test_one_reading_is_believed_only_of_batteries_that_fade_together(faded, believed):
+    area = world(controller=FIXED).areas()[0]
+    survey, storage = Survey(area, weights_of(), "network"), area.grid.storage
+    state, p_mw = survey.initial_state(first_picture(area.grid)), 0.04 * storage.max_e_mwh
+    for capacity in [np.ones(5)] * 20 + [np.where(np.arange(5) < faded, 0.6, 1)]:
+        soc = 50 + 100 * storage.stored_mwh(0.0, p_mw := -p_mw, 0.25) / storage.max_e_mwh / capacity
+        read = {"storage.p_mw": p_mw, "storage.soc_percent": soc}
+        survey._read_batteries(state, {"storage.soc_percent": np.full(5, 50.0)}, read, True)
+    assert (survey.gap(state, first_picture(area.grid), Plant.of(area.grid)) > 0.2) == believed
 
 
 def test_it_tells_efficiency_from_capacity_when_a_battery_goes_both_ways(simulate):
