@@ -32,9 +32,10 @@ from agents.experience.loop import fit
 from agents.experience.stock import Stock
 from cosim.experience import repository
 
-_WEEKS = {"LV": (12, 16, 24, 20, 28, 32, 40, 44), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}
-_GRIDS = {"LV": ("LV-rural3", "LV-semiurb5"), "MV": ("MV-semiurb", "MV-comm")}
+_WEEKS = {"LV": (36, 20, 8, 12, 28, 44, 40, 16), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}
+_GRIDS = {"LV": ("LV-semiurb5", "LV-urban6", "LV-rural3"), "MV": ("MV-semiurb", "MV-comm")}
 TEST = {level: list(zip(cycle(_GRIDS[level]), weeks)) for level, weeks in _WEEKS.items()}
+"""If the loop is changed because of a figure on these, take other grids or other weeks that are divisible by 4."""
 VALIDATION = {"LV": [("LV-semiurb4", 10), ("LV-semiurb4", 26)], "MV": [("MV-rural", 50), ("MV-rural", 34)]}
 # Each row's kind of change, its level, and how many of that level's cases it has.
 ROWS = [

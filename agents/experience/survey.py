@@ -1,6 +1,7 @@
 """Keeps the beliefs of a grid's batteries, lines and switching state up to date, and makes a plant model of them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -9,6 +10,7 @@ from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
 from agents.controller import Observation, State
 from agents.experience.discerner import Belief, cycle, judge_of, surprise
+from agents.experience.hope import blank_record, hopeful, recorded
 from agents.experience.plant import Plant, connected
 from agents.experience.subjects import EFFICIENCY_SCALE, POWER_NOISE, STATE_NOISE, SUBJECTS
 from agents.experience.switching import LOADINGS, Switching
@@ -52,10 +54,12 @@ class Survey:
         first = self._coordinates(Plant.of(self._grid)) | {"switch": connected(self._grid, picture)[:, None] * 1.0}
         beliefs = {name: Belief.at(c).packed(np) for name, c in first.items()}
         flags = dict.fromkeys(("surprised", "misfit_pu", "strained"), np.zeros(()))
-        return beliefs | flags | {"line_readings": np.full((2, len(self._grid.line)), np.nan)}
+        readings = np.full((2, len(self._grid.line)), np.nan)
+        return beliefs | flags | {"line_readings": readings, "battery_record": blank_record(len(self._grid.storage))}
 
     def _belief(self, state: State, name: str) -> Belief:
-        return Belief.unpacked(np, state[name], SUBJECTS[name].coordinates)
+        belief = Belief.unpacked(np, state[name], SUBJECTS[name].coordinates)
+        return replace(belief, c=hopeful(state["battery_record"], belief.c)) if name == "battery" else belief
 
     def _cycle(self, state: dict[str, Floats], name: str, *columns: Floats, together: bool = False) -> None:
         """An element with a NaN among its readings stays as it is.
@@ -118,6 +122,7 @@ class Survey:
         predicted[(at_an_end & (not one_step)) | stuck | (np.abs(predicted) < 1e-4)] = np.nan
         self._cycle(state, "battery", predicted, change, together=True)
         state["battery"] = np.hstack([np.minimum(state["battery"][:, :2], self._best), state["battery"][:, 2:]])
+        state["battery_record"] = recorded(state["battery_record"], state["battery"][:, :2], predicted + 0 * change)
 
     def _read_lines(
         self, state: dict[str, Floats], point: Signals, read: Signals, model: Plant, on: Bools, results: Signals

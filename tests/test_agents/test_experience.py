@@ -14,6 +14,7 @@ from agents.experience.learning.lessons import LESSONS, errors
 from agents.experience.plant import Plant
 from agents.experience.survey import Survey
 from agents.picture import first_picture
+from agents.power.wear import faded
 
 NOISE = [{"kind": "sensor", "fault": "noise", "target": "bus", "sigma": 0.003}] + [
     {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity, "sigma": 0.02, "relative": True}
@@ -89,16 +90,28 @@ def test_noise_a_glitch_and_stuck_sensors_change_nothing(simulate):
     assert ours.summary["digest"] == fixed.summary["digest"]
 
 
-@pytest.mark.parametrize(("faded", "believed"), [(1, False), (4, True)])
-def test_one_reading_is_believed_only_of_batteries_that_fade_together(faded, believed):
+def surveyed(ways, capacity, efficiency=0.95):
+    """The plant model after each of five batteries has moved these ways by 1 %, worn like this."""
     area = world(controller=FIXED).areas()[0]
-    survey, storage = Survey(area, weights_of(), "network"), area.grid.storage
-    state, p_mw = survey.initial_state(first_picture(area.grid)), 0.04 * storage.max_e_mwh
-    for capacity in [np.ones(5)] * 20 + [np.where(np.arange(5) < faded, 0.6, 1)]:
-        soc = 50 + 100 * storage.stored_mwh(0.0, p_mw := -p_mw, 0.25) / storage.max_e_mwh / capacity
+    survey, storage, picture = Survey(area, weights_of(), "network"), area.grid.storage, first_picture(area.grid)
+    state, worn = survey.initial_state(picture), faded(storage, np.full(5, capacity), np.full(5, efficiency))
+    for way, true in [*((way, storage) for way in (1, -1) * 10), *((way, worn) for way in ways)]:
+        p_mw = 0.04 * way * storage.max_e_mwh
+        soc = 50 + 100 * true.stored_mwh(0.0, p_mw, 0.25) / true.max_e_mwh
         read = {"storage.p_mw": p_mw, "storage.soc_percent": soc}
         survey._read_batteries(state, {"storage.soc_percent": np.full(5, 50.0)}, read, True)
-    assert (survey.gap(state, first_picture(area.grid), Plant.of(area.grid)) > 0.2) == believed
+    return survey.plant(state, picture, Plant.of(area.grid), False)
+
+
+def test_one_reading_is_believed_only_of_batteries_that_fade_together():
+    assert surveyed([-1], [0.6, 0.6, 0.6, 0.6, 1]).capacity == pytest.approx([0.6, 0.6, 0.6, 0.6, 1], abs=0.06)
+    assert surveyed([-1], [0.6, 1, 1, 1, 1]).capacity[0] > 0.7
+
+
+def test_a_battery_is_not_thought_inefficient_until_it_has_charged():
+    assert surveyed([-1] * 8, 1.0, 0.7).efficiency == pytest.approx(0.95, abs=0.01)
+    assert surveyed([-1] * 8 + [1] * 3, 1.0, 0.7).efficiency == pytest.approx(0.7, abs=0.03)
+    assert surveyed([1] * 3, 1.0, 0.7).efficiency == pytest.approx(0.7, abs=0.03)
 
 
 def test_it_tells_efficiency_from_capacity_when_a_battery_goes_both_ways(simulate):
