@@ -1,8 +1,8 @@
 """Gives a battery's efficiency the benefit of the doubt.
 
 A battery that only discharges shows a lost capacity just as it shows a lost efficiency. A controller that takes it for
-efficiency stops charging it, and so never finds out. A fall of efficiency therefore counts only as far as the readings of
-both directions bear it out, and the rest is put down to capacity.
+efficiency stops charging it, and so never finds out. A fall of efficiency therefore counts only as far as the
+readings of both directions bear it out, and the rest is put down to capacity.
 
 A *gain* is the logarithm of the change of charge over what the grid's data predict. The record has a row for each
 battery: its gain when it last charged and when it last discharged, its round trip when it last charged, and the sign of
