@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
@@ -46,12 +47,16 @@ def service_names(lab: Lab, host: Host) -> list[str]:
     return [role for role in (BROKER, SCHEDULER, WORKER) if role in host.roles] + agents
 
 
+def environment(here: Mapping[str, str], machine: str) -> dict[str, str]:
+    """What a service on a host of that architecture gets, given this machine's variables."""
+    return ONE_THREAD | ({KERNELS: here[KERNELS]} if KERNELS in here and machine == platform.machine() else {})
+
+
 def plan_services(
     lab: Lab, host: Host, keys: Path, release: Release, mosquitto_path: str, machine: str
 ) -> list[Service]:
     """Leaves out those whose broker or scheduler was never reached."""
     python, services = [f"{{root}}/releases/{release.name}/bin/python", "-P", "-m"], []
-    kernels = {KERNELS: os.environ[KERNELS]} if KERNELS in os.environ and machine == platform.machine() else {}
     for name in service_names(lab, host):
         hub = lab.url(HUBS[name], host) if name in HUBS else None
         if name in HUBS and hub is None:
@@ -72,7 +77,7 @@ def plan_services(
             for kind in release.controllers:
                 command += ["--controller", f"{{root}}/{kind}" if ".py:" in kind else kind]
             own = {"node.key": (keys / f"{host.name}.key").read_text()}
-        described = {"name": name, "command": command, "environment": ONE_THREAD | kernels}
+        described = {"name": name, "command": command, "environment": environment(os.environ, machine)}
         own |= {"service.json": json.dumps(described), "launch.py": _from_kit("launch.py")}
         services.append(Service(name, f"{name}-{mark(release.name, own, templates())}", own))
     return services

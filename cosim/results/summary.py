@@ -20,13 +20,15 @@ LIBRARIES = ("gridloop", "numpy", "scipy", "pandapower", "simbench", "lightsim2g
 
 @cache
 def versions() -> dict[str, str]:
-    kernels = {
-        str(pool.get("architecture") or pool["internal_api"])
-        for pool in threadpool_info()
-        if pool["user_api"] == "blas"
-    }
     libraries = {name: version(name) for name in LIBRARIES}
-    return {"python": platform.python_version(), **libraries, "kernels": ", ".join(sorted(kernels))}
+    return {"python": platform.python_version(), **libraries, "kernels": numpy_kernels(threadpool_info())}
+
+
+def numpy_kernels(pools: list[dict[str, Any]]) -> str:
+    """Other packages load older copies of OpenBLAS, which may not know the processor and choose other kernels."""
+    blas = [pool for pool in pools if pool["user_api"] == "blas"]
+    own = [pool for pool in blas if Path(pool["filepath"]).parent.name.startswith("numpy")]
+    return ", ".join(sorted({str(pool.get("architecture") or pool["internal_api"]) for pool in own or blas}))
 
 
 def write_summary(

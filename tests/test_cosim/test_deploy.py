@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from cosim.deploy import fitness
 from cosim.deploy.inventory import Host
 from cosim.deploy.packing import pack_own
 from cosim.deploy.platforms import Platform
-from cosim.deploy.services import templates
+from cosim.deploy.services import environment, templates
 from cosim.deploy.session import HostError
 from cosim.deploy.wheelhouse import Wheelhouse
 
@@ -131,3 +132,10 @@ def test_compose_reads_its_file_which_publishes_no_port(tmp_path):
     assert {"broker", "scheduler", "worker", "agent-1"} <= services.keys()
     assert all("ports" not in each and each["user"] == "1000:1000" for each in services.values())
     assert all(f" AS {each['build']['target']}\n" in dockerfile for each in services.values() if "build" in each)
+
+
+def test_only_hosts_of_this_architecture_get_its_choice_of_kernels_and_no_other_variable():
+    here = {"OPENBLAS_CORETYPE": "Haswell", "TOKEN": "secret"}
+    plain = environment({}, platform.machine())
+    assert environment(here, platform.machine()) == plain | {"OPENBLAS_CORETYPE": "Haswell"}
+    assert environment(here, "another") == plain

@@ -27,7 +27,6 @@ from agents.transports.zeromq import Dealer, Router
 from agents.wire.frames import VERSION
 from cosim import cli
 from cosim.deploy.lab import Lab
-from cosim.results.summary import versions
 from cosim.scenario.document import read_document
 
 SCRIPT = ROOT / "deploy/namespace-lab.sh"
@@ -147,7 +146,6 @@ def lab():
             stack.callback(call, "umount", "--lazy", name)
         (folder := Path(name)).chmod(0o755)
         patch.setenv("GRIDLOOP_WHEELS", str(folder / "wheels"))
-        patch.setenv("OPENBLAS_CORETYPE", versions()["kernels"])
         try:
             call(SCRIPT, "up", folder / "lab")
             yield Namespaces(folder / "lab")
@@ -227,7 +225,7 @@ def test_an_agent_host_is_light_and_has_only_its_own_secrets(lab):
         assert all(each.uids().saved != 0 for each in lab.processes(name))
     environment = psutil.Process(int(lab.pids(PLAIN)["agent-zmq"])).environ()
     assert environment["OPENBLAS_NUM_THREADS"] == "1"
-    assert environment["OPENBLAS_CORETYPE"] == versions()["kernels"]
+    assert environment.get("OPENBLAS_CORETYPE") == os.environ.get("OPENBLAS_CORETYPE")
 
 
 def test_the_units_that_were_installed_pass_systemd_analyze(lab):

@@ -16,6 +16,7 @@ from agents import Controller, Decision
 from agents.controller import ControllerError
 from cosim.cli import main
 from cosim.results import recorder
+from cosim.results.summary import numpy_kernels
 
 TABLES = ("bus", "line", "trafo", "load", "sgen", "storage", "ext_grid", "gen", "price", "events")
 SHORT = ["--set", "time.duration=3h", "--set", "time.start=2016-08-13 10:00", "--transport", "inproc"]
@@ -194,3 +195,11 @@ def test_the_checker_finds_a_faulty_controller(controller, words):
 @pytest.mark.parametrize("kind", ["none", "local", "balance", "objectnet"])
 def test_the_built_in_controllers_pass_the_checker(kind):
     assert cosim.check_controller(kind) is None
+
+
+def test_the_kernels_in_the_summary_are_numpys_whatever_else_is_loaded():
+    def pool(folder, architecture):
+        return {"user_api": "blas", "filepath": f"{folder}/libopenblas.so", "architecture": architecture}
+
+    assert numpy_kernels([pool("kvxopt.libs", "Prescott"), pool("numpy.libs", "SkylakeX")]) == "SkylakeX"
+    assert numpy_kernels([pool("lib", "Haswell")]) == "Haswell"
