@@ -236,7 +236,10 @@ PLC = """
 port=$1; q=0
 while :; do
   vm=$(mbpoll -0 -1 -B -p $port -t 4:float -r 0 127.0.0.1 | awk '/^\\[0\\]/ {print $2}')
-  q=$(awk -v vm="$vm" -v q=$q 'BEGIN {if (vm > 0.5 && vm < 1.5) q -= 300 * (vm - 1.022); print (q > 0 ? 0 : q)}')
+  # Each reading counts once, however often it is polled, and takes away about a third of the error.
+  [ "$vm" = "$last" ] ||
+    q=$(awk -v vm="$vm" -v q=$q 'BEGIN {if (vm > 0.5 && vm < 1.5) q -= 1000 * (vm - 1.022); print (q > 0 ? 0 : q)}')
+  last=$vm
   mbpoll -0 -1 -B -p $port -t 4:float -r 100 127.0.0.1 -- $q > /dev/null
 done
 """
