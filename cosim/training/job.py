@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -80,7 +81,8 @@ def train(
     inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
 
     torch.set_num_threads(1)
-    with threadpool_limits(1), torch.device("cuda" if torch.cuda.is_available() else "cpu"):
+    # A device's context sends every operation through Python, so the default device goes without one.
+    with threadpool_limits(1), torch.device("cuda") if torch.cuda.is_available() else nullcontext():
         try:
             training = Training(recipe, histories, first, recordings)
         except ValueError as error:
