@@ -1,7 +1,6 @@
 """The `gridloop` command line. Each command's work is in `cosim.commands`, and is imported only when it runs."""
 
 import argparse
-import gc
 import io
 import math
 import os
@@ -10,12 +9,12 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from cosim.deploy import arguments as deploy
 from cosim.errors import InputError
 from cosim.experience import arguments as experience
+from cosim.imports import import_for_good
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -25,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
-        load = _import_for_good if arguments is None else import_module
+        load = import_for_good if arguments is None else import_module
         return load(f"cosim.commands.{options.command}").main(options)
     except InputError as error:
         print(error, file=sys.stderr)
@@ -36,16 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
-
-
-def _import_for_good(name: str) -> ModuleType:
-    """The collector would go through the libraries' objects again and again: as they load, in the run and at exit."""
-    gc.disable()
-    try:
-        return import_module(name)
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def parser() -> argparse.ArgumentParser:

@@ -10,7 +10,7 @@ _NEEDED = {
     "agent": ("cosim.commands.node", "agents.transports.zeromq", "agents.transports.mqtt", "onnxruntime"),
     "broker": (),
     "scheduler": ("cosim.deploy.cluster", "cosim.batch.worker"),
-    "worker": ("cosim.deploy.cluster", "cosim.batch.worker", "cosim.batch.performer"),
+    "worker": ("cosim.deploy.cluster", "cosim.batch.worker", "cosim.batch.perform"),
 }
 
 

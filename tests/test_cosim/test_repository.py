@@ -14,7 +14,7 @@ from support import LV, NOON, wide
 import cosim
 from agents.objectnet.model import shipped_model
 from cosim.batch import driver, worker
-from cosim.batch.performer import perform
+from cosim.batch.perform import perform
 from cosim.batch.plan import plan_study
 from cosim.cli import main
 from cosim.experience import repository
