@@ -1,15 +1,18 @@
 """What several test files use."""
 
+import copy
 import json
 import os
 import shutil
 import subprocess
 import sys
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
 import pandapower as pp
 import pytest
+import simbench
 
 import cosim
 from cosim.world import build_world
@@ -51,9 +54,24 @@ def details(result, kind):
     return [json.loads(text) for text in events.detail[events.kind == kind]]
 
 
+@cache
+def simbench_feeder():
+    return simbench.get_simbench_net(LV.split(":")[1])
+
+
+@lru_cache(8)
+def _parsed(text):
+    return pp.from_json_string(text, convert=True)
+
+
+def net_of(result):
+    """A run's grid, by pandapower's own reader, which takes ten times as long as a copy."""
+    return copy.deepcopy(_parsed((result.folder / "grid.json").read_text("utf-8")))
+
+
 def solved_again(result, step):
     """pandapower's own solution of a recorded step."""
-    net = pp.from_json(str(result.folder / "grid.json"))
+    net = net_of(result)
     inputs = {
         "load": ("p_mw", "q_mvar"),
         "sgen": ("p_mw", "q_mvar"),

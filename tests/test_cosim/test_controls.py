@@ -3,7 +3,7 @@
 import numpy as np
 import pandapower as pp
 import pytest
-from support import MV, assert_matches_runpp, commanding, details, wide
+from support import MV, assert_matches_runpp, commanding, details, net_of, wide
 
 TAPS = [{"target": "trafo", "controllable": True}]
 WINDY = {"start": "2016-12-24", "duration": "2d"}
@@ -14,7 +14,7 @@ CHARGERS = [{"target": "load", "index": [0, 1], "controllable": True}]
 def test_the_local_tap_rule_ends_where_pandapowers_own_tap_controller_does(simulate):
     devices = [{"target": "trafo", "controllable": True, "vm_pu": 0.98}, {"target": "sgen", "controllable": False}]
     result = simulate(MV, devices=devices, controller="local", time={"duration": "15min"})
-    net = pp.from_json(str(result.folder / "grid.json"))
+    net = net_of(result)
     for key in ("load.p_mw", "load.q_mvar", "sgen.p_mw", "storage.p_mw"):
         net[key.split(".")[0]][key.split(".")[1]] = wide(result, key)[0]
     for index in net.trafo.index:

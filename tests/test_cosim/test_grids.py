@@ -4,10 +4,10 @@ import numpy as np
 import pandapower as pp
 import pandapower.networks as pn
 import pytest
-from support import NOON, assert_matches_runpp, wide, world
+from support import NOON, assert_matches_runpp, simbench_feeder, wide, world
 
 import cosim
-from cosim.grids.library import bundled_networks
+from cosim.grids.library import bundled_networks, open_grid
 from cosim.steady import RESULTS
 
 # Each is another operating point of a network that is tested, or takes many seconds to load.
@@ -39,8 +39,7 @@ def assert_same_results(result, net):
 
 @pytest.mark.parametrize("name", sorted(set(bundled_networks()) - LEFT_OUT - UNBALANCED))
 def test_each_of_pandapowers_networks_gives_what_runpp_gives_on_the_fast_path(simulate, name):
-    with warnings.catch_warnings(action="ignore"):
-        net = bundled_networks()[name]()
+    net, _ = open_grid(f"pandapower:{name}")
     result = simulate(f"pandapower:{name}")
     net.storage["p_mw"] = net.storage["q_mvar"] = 0.0
     try:
@@ -158,15 +157,13 @@ def test_add_places_by_its_own_seed_and_a_larger_share_includes_a_smaller():
 
 
 def test_added_elements_follow_simbenchs_standard_profiles(simulate):
-    import simbench
-
     add = [
         {"kind": "pv", "buses": [5, 9], "p_mw": 0.2, "profile": "pv5"},
         {"kind": "load", "buses": 7, "p_mw": 0.1, "power_factor": 0.8, "profile": "L2-A"},
         {"kind": "battery", "buses": 5, "p_mw": 0.05},
     ]
     result = simulate("pandapower:case33bw", add=add, controller="local")
-    theirs = simbench.get_simbench_net("1-LV-rural1--2-sw").profiles
+    theirs = simbench_feeder().profiles
     np.testing.assert_allclose(wide(result, "sgen.p_available_mw")[:, 1], 0.2 * theirs["renewables"].PV5[:96])
     np.testing.assert_allclose(wide(result, "load.q_mvar")[:, 32], 0.075 * theirs["load"]["L2-A_qload"][:96])
     assert wide(result, "storage.soc_percent")[0, 0] == pytest.approx(50 - 100 * 0.05 * 0.25 / 0.95 / 0.1)

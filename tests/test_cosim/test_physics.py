@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import LV, MV, NOON, assert_matches_runpp, commanding, wide
+from support import LV, MV, NOON, assert_matches_runpp, commanding, net_of, simbench_feeder, wide
 
 NOISE = [{"kind": "load_noise"}, {"kind": "clouds", "rate": "12/d", "duration": "40min"}]
 
@@ -60,7 +60,7 @@ def test_the_33_bus_feeder_gives_baran_and_wus_figures(simulate):
 def test_simbench_taps_are_applied_and_profiles_are_simbenchs_own(simulate):
     import simbench
 
-    net = simbench.get_simbench_net(LV.split(":")[1])
+    net = simbench_feeder()
     theirs = simbench.get_absolute_values(net, profiles_instead_of_study_cases=True)
     first = net.profiles["load"].index[net.profiles["load"].time == "30.10.2016 00:00"][0]
     result = simulate(time={"start": "2016-10-30", "duration": "25h"})
@@ -99,10 +99,9 @@ def test_a_setpoint_expires_after_two_periods(simulate, write):
 
 
 def test_local_curves_are_in_equilibrium_with_the_same_steps_voltage(simulate):
-    import pandapower as pp
 
     result = simulate(MV, time={"start": "2016-12-24", "duration": "2d"}, controller="local")
-    net = pp.from_json(str(result.folder / "grid.json"))
+    net = net_of(result)
     vm = wide(result, "bus.vm_pu")[:, net.bus.index.get_indexer(net.sgen.bus)]
     share = wide(result, "sgen.q_mvar") / net.sgen.sn_mva.to_numpy()
     assert share.min() < -0.1
@@ -110,9 +109,8 @@ def test_local_curves_are_in_equilibrium_with_the_same_steps_voltage(simulate):
 
 
 def test_under_local_a_battery_covers_its_own_bus(simulate):
-    import pandapower as pp
 
     result = simulate(time={"duration": "1h"}, controller="local")
-    net = pp.from_json(str(result.folder / "grid.json"))
+    net = net_of(result)
     own_load = wide(result, "load.p_mw") @ (net.load.bus.to_numpy()[:, None] == net.storage.bus.to_numpy())
     np.testing.assert_allclose(wide(result, "storage.p_mw"), -own_load)

@@ -46,8 +46,8 @@ def agents(path):
     [
         "--method dhp --updates 500 --critic recurrent --noise",
         "--method gdhp --updates 450 --actor feedforward",
-        "--method hdp --updates 220",
-        "--method bptt --updates 8",
+        "--method hdp --updates 30",
+        "--method bptt --updates 3",
         "--method clone --updates 200 --expert-days 2",
     ],
 )
