@@ -7,7 +7,7 @@ import pytest
 from support import NOON, assert_matches_runpp, simbench_feeder, wide, world
 
 import cosim
-from cosim.grids.library import bundled_networks, open_grid
+from cosim.grids.library import bundled_networks
 from cosim.steady import RESULTS
 
 # Each is another operating point of a network that is tested, or takes many seconds to load.
@@ -39,7 +39,8 @@ def assert_same_results(result, net):
 
 @pytest.mark.parametrize("name", sorted(set(bundled_networks()) - LEFT_OUT - UNBALANCED))
 def test_each_of_pandapowers_networks_gives_what_runpp_gives_on_the_fast_path(simulate, name):
-    net, _ = open_grid(f"pandapower:{name}")
+    with warnings.catch_warnings(action="ignore"):
+        net = bundled_networks()[name]()
     result = simulate(f"pandapower:{name}")
     net.storage["p_mw"] = net.storage["q_mvar"] = 0.0
     try:

@@ -29,9 +29,7 @@ def test_energy_balances(day):
 
 
 def test_the_cost_follows_from_the_tables(day):
-    import pandapower as pp
-
-    net, hours = pp.from_json(str(day.folder / "grid.json")), 0.25
+    net, hours = net_of(day), 0.25
     local_hour = day.table("price").time.dt.tz_convert("Europe/Berlin").dt.hour
     buy = np.select([local_hour < 6, local_hour < 17, local_hour < 21, local_hour < 22], [0.2, 0.3, 0.4, 0.3], 0.2)
     kwh = wide(day, "ext_grid.p_mw").sum(axis=1) * 1000 * hours
@@ -99,7 +97,6 @@ def test_a_setpoint_expires_after_two_periods(simulate, write):
 
 
 def test_local_curves_are_in_equilibrium_with_the_same_steps_voltage(simulate):
-
     result = simulate(MV, time={"start": "2016-12-24", "duration": "2d"}, controller="local")
     net = net_of(result)
     vm = wide(result, "bus.vm_pu")[:, net.bus.index.get_indexer(net.sgen.bus)]
@@ -109,7 +106,6 @@ def test_local_curves_are_in_equilibrium_with_the_same_steps_voltage(simulate):
 
 
 def test_under_local_a_battery_covers_its_own_bus(simulate):
-
     result = simulate(time={"duration": "1h"}, controller="local")
     net = net_of(result)
     own_load = wide(result, "load.p_mw") @ (net.load.bus.to_numpy()[:, None] == net.storage.bus.to_numpy())
