@@ -1,0 +1,1 @@
+"""The safety step: corrects planned set-points so that the grid's limits hold."""
