@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
-from agents.arrays import Array
+import numpy as np
+
+from agents.arrays import Array, Floats
+from agents.grid import Inverters, Sources
 
 KWH_PER_MWH = 1000.0
 VOLTAGE_EUR_PER_PU = 12_500.0
@@ -34,6 +37,11 @@ def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kw
 
 def generation_eur_per_h(cost: Array, p_mw: Array) -> Array:
     return cost[:, 0] + (cost[:, 1] + cost[:, 2] * p_mw) * p_mw
+
+
+def marginal_eur_per_mwh(table: Inverters | Sources, p_mw: Floats) -> Floats:
+    """The marginal cost of each element of `gen`, `sgen` or `ext_grid` at `p_mw`; 0 where it has no cost."""
+    return np.nan_to_num(table.cost[:, 1] + 2 * table.cost[:, 2] * p_mw)
 
 
 def excess_vm_pu(vm_pu: Array, min_vm_pu: Array, max_vm_pu: Array) -> Array:
