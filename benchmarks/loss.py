@@ -3,10 +3,12 @@
     python benchmarks/loss.py --keep build/loss
 
 gain kept = (balance − agents with loss) / (balance − agents), in cost summed over the runs. `balance` has a perfect
-network. Finished runs are kept in `--keep`; empty that folder after changing the code.
+network. Each row states how many copies of a packet are sent; a scenario's default is 1.
+Finished runs are kept in `--keep`; empty that folder after changing the code.
 """
 
 import argparse
+import itertools
 from concurrent.futures import ProcessPoolExecutor
 from importlib.resources import files
 from pathlib import Path
@@ -42,15 +44,14 @@ def row(case: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> No
     agents = {"kind": "objectnet", "agents": 3, "model": options.model}
     # On a perfect network one agent does what three do, and sooner.
     rule, lossless = runs()[0].sum(), runs(controller=agents | {"agents": 1})[0].sum()
-    for links in options.links:
-        for loss in options.losses:
-            network = {"links": [{"between": LINKS[links], "loss": loss}]} if LINKS[links] else {"loss": loss}
-            cost, violating = runs(controller=agents, network=network | {"copies": options.copies})
-            label = "the example" if case == "example" else f"`1-{case}`" + " (unseen)" * (case in UNSEEN)
-            gain, kept = rule - lossless, rule - cost.sum()
-            gains = f"{gain:,.0f} | {kept:,.0f} | {100 * kept / gain:.0f}"
-            shares = f"{100 * violating.mean():.2f} | {100 * violating.max():.2f}"
-            print(f"| {label} | {links} | {100 * loss:.0f} | {gains} | {shares} |", flush=True)
+    for links, loss, copies in itertools.product(options.links, options.losses, options.copies):
+        network = {"links": [{"between": LINKS[links], "loss": loss}]} if LINKS[links] else {"loss": loss}
+        cost, violating = runs(controller=agents, network=network | {"copies": copies})
+        label = "the example" if case == "example" else f"`1-{case}`" + " (unseen)" * (case in UNSEEN)
+        gain, kept = rule - lossless, rule - cost.sum()
+        gains = f"{gain:,.0f} | {kept:,.0f} | {100 * kept / gain:.0f}"
+        shares = f"{100 * violating.mean():.2f} | {100 * violating.max():.2f}"
+        print(f"| {label} | {links} | {100 * loss:.0f} | {copies} | {gains} | {shares} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -61,13 +62,13 @@ if __name__ == "__main__":
     parser.add_argument("--weeks", nargs="+", type=int, default=TEST_WEEKS[:12:3])
     parser.add_argument("--losses", nargs="+", type=float, default=[0.2])
     parser.add_argument("--links", nargs="+", choices=LINKS, default=["all"])
-    parser.add_argument("--copies", type=int, default=3, help="of measurements and set-points")
+    parser.add_argument("--copies", nargs="+", type=int, default=[1, 3], help="of measurements and set-points")
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     options.keep.mkdir(parents=True, exist_ok=True)
     print(
-        "| Grid | Links | Loss, % | Gain, EUR | With loss | Kept, % | In violation, % | Worst week |\n"
-        + "|---" * 8
+        "| Grid | Links | Loss, % | Copies | Gain, EUR | With loss | Kept, % | In violation, % | Worst week |\n"
+        + "|---" * 9
         + "|"
     )
     with ProcessPoolExecutor(options.workers) as workers:

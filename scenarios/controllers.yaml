@@ -1,6 +1,7 @@
 # A study of the built-in controllers over seasons and message loss: gridloop batch controllers --out results
 version: 1
 scenario: rural-feeder
+# Every controller sends each packet once. Add `network.copies: [1, 3]` to `vary` instead to see what repeats gain.
 set: {time.duration: 1d, network.copies: 1}
 
 # Days that the shipped model's training never had.

@@ -12,4 +12,4 @@ disturbances:
   - {kind: crash, index: 1, at: 4d, duration: 3h}
 
 controller: {kind: objectnet, agents: 3}
-network: {loss: 0.2, delay: 80ms, jitter: 40ms, burst: 10min}
+network: {loss: 0.2, delay: 80ms, jitter: 40ms, burst: 10min, copies: 1}

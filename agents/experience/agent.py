@@ -43,7 +43,6 @@ LEADER, OWN_ROUNDS = 0, 2
 
 class Experience(Controller):
     distributed = True
-    copies = 3
     forecasts = FORECASTS + TOTAL_FORECASTS
     own: ClassVar[tuple[type[Controller], ...]] = ()
     """In a subclass: the classes of your own that the repository's entries may name."""

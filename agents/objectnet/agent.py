@@ -84,7 +84,6 @@ class _Memo(Generic[T]):
 
 class ObjectNetAgent(Controller):
     distributed = True
-    copies = 3
     forecasts = TOTAL_FORECASTS + PRICES
 
     def __init__(self, area: Area, model: bytes | None = None) -> None:

@@ -79,8 +79,8 @@ class NetworkSettings(Settings):
     bandwidth: Bandwidth | None = None
     """Messages queue for it. Default: no limit."""
     copies: int | None = Field(None, ge=1, le=MAX_COPIES)
-    """How many times measurements and set-points are sent. Default: the controller's own, which is 3 for `objectnet`
-    and `experience`, and 1 for the other built-in ones."""
+    """How many times measurements and set-points are sent. Default: 1, unless a controller of your own asks for
+    more."""
     window: Seconds = Field(written("1s"), gt=0)
     """How long each phase of a control period waits for messages. It shrinks if the phases do not fit a step."""
     links: list[LinkSettings] = Field(default_factory=list)

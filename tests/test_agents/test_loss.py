@@ -105,7 +105,7 @@ def test_in_the_example_week_with_a_fifth_lost_the_agents_keep_their_gain_and_th
     def summary(**changes):
         return simulate(cosim.load_scenario("rural-feeder", changes)).summary
 
-    lossy = summary(controller=AGENTS, network={"loss": 0.2})
+    lossy = summary(controller=AGENTS, network={"loss": 0.2, "copies": 3})
     rule, lossless = (summary(controller=each) for each in ("balance", AGENTS | {"agents": 1}))
     assert lossy["network"]["lost"] / lossy["network"]["sent"] == pytest.approx(0.2, abs=0.01)
     assert lossy["violation_share"] <= 0.01
