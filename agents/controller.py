@@ -117,6 +117,12 @@ class Controller(ABC):
     """Message rounds in a control period. `step` is called once more than that."""
     copies: ClassVar[int] = 1
     """How many times its measurements and set-points are sent, unless the scenario's `network` says."""
+    uses_network: ClassVar[bool] = True
+    """False if it stands for fixed settings of the devices. Simulated loss, delay and crashes then do not affect it."""
+    gives_setpoints: ClassVar[bool] = True
+    """False if it is meant to give none. Otherwise a run in which it gives none has a note."""
+    knows_future: ClassVar[bool] = False
+    """Whether it is made with the keyword argument `future`: the true course of the whole run."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 

@@ -10,6 +10,7 @@ from agents.controller import Controller, Decision, Message, Observation, State
 class NoControl(Controller):
     """Batteries idle, no reactive power beyond the grid's own, no curtailment."""
 
+    uses_network = False
     forecasts = ()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
@@ -21,6 +22,7 @@ class NoControl(Controller):
 class Local(Controller):
     """Commands nothing, so that every device follows its own rule."""
 
+    gives_setpoints = False
     forecasts = ()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:

@@ -1,6 +1,6 @@
 """Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
-from agents.catalog import fingerprint, wire_name
+from agents.catalog import BUILT_IN, fingerprint, wire_name
 from agents.controller import EVERYONE, Message, Observation
 from agents.transports import Transport
 from agents.wire.frames import Failure, Order, Ready, Reply, Setup, Turn
@@ -20,7 +20,7 @@ from cosim.network.counts import MEASUREMENTS, MESSAGES, SETPOINTS
 from cosim.network.links import DEVICES, Packet
 from cosim.network.relay import Relay, size_of
 from cosim.network.settings import MAX_COPIES
-from cosim.scenario.controller_check import params_of
+from cosim.scenario.controller_check import declared_class, params_of
 from cosim.sensors import Sensors
 from cosim.world import World
 
@@ -78,11 +78,29 @@ class Control:
         self._stations = [_Station(area, self._measured) for area in self.areas]
         self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
         self.relay = Relay(world, self._rounds, min(max(answer.copies for answer in ready), MAX_COPIES))
+        self._answered = False
+        self._gave_number: dict[str, bool] = {}
+        """For each kind of set-point that an agent has given, whether it was ever other than NaN."""
 
     @property
     def fallen_back(self) -> list[bool]:
         """For each area, whether its devices follow their local rule because no set-point reaches them."""
         return [station.fallen_back for station in self._stations]
+
+    def notes(self) -> Iterator[str]:
+        """After the last step: whether the controller left devices to their local rule for the whole run."""
+        settings = self._world.scenario.controller
+        if not (self._answered and self._world.has_controls and declared_class(settings).gives_setpoints):
+            return
+        name = settings.kind.rpartition(":")[2]
+        only_nan = ", ".join(sorted(key for key, gave in self._gave_number.items() if not gave))
+        cause = "A NaN may come from the grid's measurements, which are NaN in the first step; see `observation.valid`."
+        if not any(self._gave_number.values()):
+            gave = f"only NaN for {only_nan}" if only_nan else "no set-point"
+            result = f"{name} gave {gave} in the whole run, so the results are those of the devices' local rules."
+            yield f"{result} {cause}" if only_nan else result
+        elif only_nan and settings.kind not in BUILT_IN:  # These give NaN for the devices that they leave alone.
+            yield f"{name} gave only NaN for {only_nan} in the whole run, so the local rule held there. {cause}"
 
     def decide(self, conditions: Conditions, previous: Signals) -> Commands:
         """`previous` is the outcome of the step before."""
@@ -137,7 +155,10 @@ class Control:
         # In real time, an agent that missed a deadline has not answered the last round.
         setpoints = {number: setpoints[number] for number in replies}
         for number, values_by_key in setpoints.items():
-            self._stations[number].commands = bool(values_by_key)
+            self._stations[number].commands, self._answered = bool(values_by_key), True
+            for key, values in values_by_key.items():
+                if values.size and not self._gave_number.get(key):
+                    self._gave_number[key] = not np.isnan(values).all()
         packets = [Packet(k, DEVICES, size_of(given), given, step, last + 1) for k, given in setpoints.items() if given]
         relay.send(SETPOINTS, packets, last + 1)
 

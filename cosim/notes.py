@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from cosim.clock import DAY_MS
-from cosim.scenario.controller_check import OBJECTNETS, TUNED, experience_of, recipe_of
+from cosim.disturbances.schedule import schedules
+from cosim.network.traffic import is_imperfect
+from cosim.scenario.controller_check import OBJECTNETS, TUNED, declared_class, experience_of, recipe_of
 from cosim.scenario.model import Scenario
 from cosim.site import spans
 from cosim.world import World
@@ -17,13 +19,12 @@ from hil.settings import show_seconds
 def notes(world: World) -> Iterator[str]:
     settings, clock = world.scenario.controller, world.clock
     disturbances: list[Any] = world.scenario.disturbances
-    if len(world.net.pwl_cost):
-        yield "The grid's piecewise-linear costs (pwl_cost) are not counted; only poly_cost is."
     sgen = world.grid.sgen
     if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
-    if world.site.agents > (settings.agents or 1):
-        yield f"{settings.kind} is central, and is agent 0. What the scenario says of other agents has no effect."
+    for schedule in schedules(disturbances, world.scenario.seed, world.site):
+        yield from schedule.notes()
+    yield from _network_notes(world)
     if contents := experience_of(settings):
         yield from contents.notes
     if settings.kind == "oracle" and any(x.kind == "degrade" and not x.reported for x in disturbances):
@@ -42,6 +43,20 @@ def notes(world: World) -> Iterator[str]:
     elif settings.kind in TUNED and (grid := recipe_of(settings).get("grid")) != Path(world.scenario.grid).name:
         remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
         yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
+
+
+def _network_notes(world: World) -> Iterator[str]:
+    settings, network = world.scenario.controller, world.scenario.network
+    declared, name = declared_class(settings), settings.kind.rpartition(":")[2]
+    if not declared.uses_network:
+        if is_imperfect(world):
+            yield f"{name} needs no communication, so `network`, partitions and crashes have no effect on it."
+        return
+    if world.site.agents > (settings.agents or 1):
+        yield f"{name} is central, and is agent 0. What the scenario says of other agents has no effect."
+    if declared.copies > 1 and network.copies is None and not network.perfect:
+        remedy = "set `network.copies` to compare them on equal terms"
+        yield f"{name} sends {declared.copies} copies of each packet, and the built-in controllers one; {remedy}."
 
 
 def without_hardware(scenario: Scenario) -> list[str]:

@@ -1,5 +1,5 @@
 from argparse import Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from cosim.cli import FAILED
@@ -57,13 +57,23 @@ def _baselines(options: Namespace) -> list[Scenario]:
 def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:
     """Returns the exit code, which the first decides."""
     print_table(["", *map(_label, scenarios)], headlines(results))
-    for note in results[0].summary["notes"]:
-        out.print(f"Note: {note}")
+    for note in note_lines(list(map(_label, scenarios)), results):
+        out.print(note)
     for result in results:
         out.print(f"Report: {result.folder / 'report.html'}")
     for miss in results[0].missed:
         err.print(f"Missed an expectation: {miss}")
     return FAILED if results[0].missed else 0
+
+
+def note_lines(labels: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+    """Each note once. One that only some of the runs have names them by their labels."""
+    runs_of: dict[str, list[str]] = {}
+    for label, result in zip(labels, results, strict=True):
+        for note in dict.fromkeys(result.summary["notes"]):
+            runs_of.setdefault(note, []).append(label)
+    for note, runs in runs_of.items():
+        yield f"Note: {note}" if len(runs) == len(results) else f"Note ({', '.join(runs)}): {note}"
 
 
 def _label(scenario: Scenario) -> str:

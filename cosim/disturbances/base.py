@@ -12,7 +12,7 @@ from pydantic import Field, ValidationInfo, field_serializer, field_validator, m
 
 from agents.arrays import Bools, Floats, Ints
 from cosim.chance import Stream, arrivals, mean_reverting
-from cosim.clock import show, to_ms
+from cosim.clock import Clock, show, to_ms
 from cosim.disturbances.distributions import Distribution
 from cosim.errors import Problem
 from cosim.scenario.values import Indices, Moment, PerDay
@@ -96,6 +96,8 @@ class Disturbance(Settings):
     """Whether a `rate` is each element's own. Otherwise an episode hits them all at once."""
     on_or_off: ClassVar[bool] = False
     """Whether it acts only on the steps that start within an episode, and no episode begins during another."""
+    whole_steps: ClassVar[bool] = False
+    """Whether it acts only on the steps that start within an episode, although its episodes may overlap."""
     ends_by_itself: ClassVar[bool] = False
 
     kind: str
@@ -125,6 +127,15 @@ class Disturbance(Settings):
     def lingers_s(self) -> float:
         """How long after an episode's end it still has an effect somewhere."""
         return 0.0
+
+    @property
+    def needs_step_start(self) -> bool:
+        return self.on_or_off or self.whole_steps
+
+    def acts(self, episode: Episode, clock: Clock) -> bool:
+        """Whether the episode hits any element in any step of the run."""
+        wait_ms = (clock.start_ms - episode.start_ms) % clock.step_ms if self.needs_step_start else 0
+        return bool(len(episode.rows)) and episode.start_ms + wait_ms < min(episode.end_ms, clock.end_ms)
 
     def rows(self, site: Site) -> Ints:
         table = site.table(self.target)

@@ -10,6 +10,7 @@ class LoadNoise(Disturbance):
     """Each load wanders around its profile and comes back. Its mean and its power factor stay."""
 
     targets = ("load",)
+    whole_steps = True
 
     sigma: float = Field(0.1, ge=0, le=5)
     """The standard deviation, as a share of the load."""

@@ -1,6 +1,7 @@
 """Turns one disturbance of a scenario into episodes, and applies them block by block."""
 
 import heapq
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,11 +9,15 @@ from typing import Any
 
 from agents.arrays import Ints
 from cosim.chance import Stream
+from cosim.clock import show
 from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
 from cosim.events import RunEvent
 from cosim.site import Site
+from hil.settings import show_seconds
 
 FOREVER_MS = 2**52
+MOST_EXAMINED = 2000
+"""Episodes of one disturbance that are looked at for its notes."""
 _TIMING = {"kind", "name", "target", "index", "at", "rate", "duration"}
 
 
@@ -44,11 +49,12 @@ class Schedule:
         self._running: list[tuple[Disturbance, Episode]] = []
 
     def apply(self, block: Block) -> list[RunEvent]:
-        """Returns the events of the episodes that begin in this block."""
+        """Returns the events of the episodes that begin in this block, and that act on a step of the run."""
         events = []
         while self._next is not None and self._next[1].start_ms < block.edges_ms[-1]:
             self._running.append(self._next)
-            events += self._events(*self._next)
+            if self._disturbance.acts(self._next[1], self._site.clock):
+                events += self._events(*self._next)
             self._next = next(self._coming, None)
         for drawn, episode in self._running:
             drawn.apply(block, episode)
@@ -67,6 +73,33 @@ class Schedule:
         index = self._site.table(self._disturbance.target).index
         each = (self._on(rows[k : k + 1], int(index[row])) for k, row in enumerate(rows))
         return heapq.merge(*each, key=lambda pair: pair[1].start_ms)
+
+    def notes(self) -> Iterator[str]:
+        """Why episodes have no effect, or last longer than the scenario says."""
+        disturbance, clock, subject = self._disturbance, self._site.clock, f'The disturbance "{self._stream.name}"'
+        if not len(disturbance.rows(self._site)):
+            yield f"{subject} has no effect, as the grid has no {disturbance.target}."
+            return
+        once, may_be_short = disturbance.rate is None, not isinstance(disturbance.duration, float)
+        if not once and not (disturbance.needs_step_start and (may_be_short or self._is_short(disturbance.duration))):
+            return
+        episodes = list(itertools.islice(self.episodes(), MOST_EXAMINED))
+        short = [episode for drawn, episode in episodes if drawn.needs_step_start and self._is_short(drawn.lasts_s)]
+        if short:
+            missed = sum(not disturbance.acts(episode, clock) for episode in short)
+            counted = f"{'the first ' if len(episodes) == MOST_EXAMINED else ''}{len(episodes):,}"
+            yield (
+                f"{subject} has episodes shorter than the step of {show_seconds(clock.step_ms / 1000)} "
+                f"({len(short):,} of {counted}). {missed:,} of these fell between the starts of two steps, had no "
+                f"effect and are not in `events`; {len(short) - missed:,} acted for a whole step. "
+                "To simulate each as it is, shorten `time.step`."
+            )
+        elif once and not disturbance.acts(episodes[0][1], clock):
+            begins = show(episodes[0][1].start_ms, clock.zone)
+            yield f"{subject} begins at {begins} and acts on no step of the run; move it, or lengthen the run."
+
+    def _is_short(self, duration_s: float | None) -> bool:
+        return duration_s is not None and round(duration_s * 1000) < self._site.clock.step_ms
 
     def _on(self, rows: Ints, element: int) -> Iterator[tuple[Disturbance, Episode]]:
         disturbance, stream, site = self._disturbance, self._stream, self._site

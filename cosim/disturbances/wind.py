@@ -15,6 +15,7 @@ class Wind(Disturbance):
     """The wind speed wanders around its profile. Power follows its cube, up to the rating."""
 
     targets = ("sgen",)
+    whole_steps = True
 
     sigma: float = Field(0.1, ge=0, le=1)
     """The standard deviation, as a share of the wind speed."""

@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from agents.arrays import Signals
-from agents.catalog import controller_class
 from cosim.network.counts import BYTES, COUNTS, KINDS, LATE, LOST, MESSAGES, SENT
 from cosim.network.links import DEVICES, Links, Packet
-from cosim.scenario.controller_check import only_on_nodes
+from cosim.scenario.controller_check import declared_class
 from cosim.world import World
 
 BACKLOG_PERIODS = 2
@@ -30,12 +29,12 @@ class Relay:
         """`copies` is what the agents asked for, if they did."""
         settings, self._clock = world.scenario.network, world.clock
         self._agents = world.scenario.controller.agents or 1
-        controller = world.scenario.controller
-        own = 1 if only_on_nodes(controller) else controller_class(controller.kind).copies
-        self._copies = settings.copies or copies or own
+        declared = declared_class(world.scenario.controller)
+        self._copies, self._can_fail = settings.copies or copies or declared.copies, declared.uses_network
         self.window_ms = min(1000 * settings.window, self._clock.step_ms / (rounds + 2))
         backlog_ms = BACKLOG_PERIODS * world.period_steps * self._clock.step_ms
-        self._links = None if settings.perfect else Links(settings, self._agents, world.scenario.seed, backlog_ms)
+        perfect = settings.perfect or not self._can_fail
+        self._links = None if perfect else Links(settings, self._agents, world.scenario.seed, backlog_ms)
         self._under_way: list[list[tuple[float, int, Packet]]] = [[] for _ in KINDS]
         self._order = itertools.count()
         self.counts = [[0] * len(COUNTS) for _ in KINDS]
@@ -47,6 +46,8 @@ class Relay:
     def begin(self, step: int, conditions: Signals) -> None:
         """Take a step's partitions and crashes."""
         self._step, count = step, self._agents
+        if not self._can_fail:
+            return
         side, devices, down = (conditions.get(f"agent.{key}") for key in ("side", "unplugged", "crashed"))
         self.down = [False] * count if down is None else (down[:count] > 0).tolist()
         self._cut = None

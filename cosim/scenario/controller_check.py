@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from agents.catalog import BUILT_IN, NotInstalled, controller_class
-from agents.controller import ControllerError
+from agents.controller import Controller, ControllerError
 from agents.dynamics import model as for_machines
 from agents.experience.agent import Experience
 from agents.experience.discerner import weights_of
@@ -141,6 +141,11 @@ def only_on_nodes(settings: ControllerSettings) -> bool:
     except ControllerError as error:
         return isinstance(error.__cause__, NotInstalled)
     return False
+
+
+def declared_class(settings: ControllerSettings) -> type[Controller]:
+    """The class that declares what the controller needs. For one that only nodes have, the interface's defaults."""
+    return Controller if only_on_nodes(settings) else controller_class(settings.kind)
 
 
 def filled_controller(scenario: Scenario, model: GridModel, problems: list[Problem]) -> tuple[ControllerSettings, int]:

@@ -142,12 +142,11 @@ def test_controllers_meet_the_same_losses_and_a_stored_scenario_repeats(simulate
         "time": NOON,
         "network": {
             "loss": 0.4,
-            "copies": 1,
             "bandwidth": "1.5 MB/s",
             "links": [{"between": [0, "devices"], "delay": "1ms"}],
         },
     }
-    first, second = (simulate(controller={"kind": kind, "agents": 1}, **keys) for kind in ("none", "objectnet"))
+    first, second = (simulate(controller={"kind": kind, "agents": 1}, **keys) for kind in ("balance", "objectnet"))
     columns = ["measurements_lost", "setpoints_lost"]
     assert first.table("network")[columns].equals(second.table("network")[columns])
     again = cosim.load_scenario(second.folder / "scenario.yaml")
