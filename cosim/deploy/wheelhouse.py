@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -136,13 +137,23 @@ class Wheelhouse:
     def _cached(self, name: str, make: Callable[[Path], object]) -> Path:
         folder = self._folder / name
         with FileLock(self._folder / f"{name}.lock", timeout=2 * PIP_S):
-            if not any(folder.glob("*.whl")):
+            if not any(map(_is_sound, folder.glob("*.whl"))):
                 with tempfile.TemporaryDirectory(dir=self._folder) as partial:
                     make(Path(partial))
+                    shutil.rmtree(folder, ignore_errors=True)
                     folder.mkdir(exist_ok=True)
                     wheel = next(Path(partial).glob("*.whl"))
                     wheel.replace(folder / wheel.name)
         return next(folder.glob("*.whl"))
+
+
+def _is_sound(wheel: Path) -> bool:
+    """Whether every file in a wheel matches its checksum."""
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            return archive.testzip() is None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError):
+        return False
 
 
 def _skipped(folder: str, names: Sequence[str]) -> list[str]:

@@ -2,11 +2,10 @@
 
 import copy
 import inspect
+import io
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.metadata import version
@@ -16,9 +15,9 @@ import numpy as np
 import pandapower as pp
 import pandapower.networks
 import pandas as pd
-import platformdirs
 import simbench
 
+from cosim.cache import cache_root, read_cached, write_cached
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
 from cosim.profiles import Series
@@ -93,22 +92,19 @@ def bundled_networks() -> dict[str, Callable[[], pp.pandapowerNet]]:
 
 
 def cache_folder() -> Path:
-    base = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("gridloop"))
-    return base / f"simbench-{version('simbench')}-pandapower-{version('pandapower')}"
+    return cache_root() / f"simbench-{version('simbench')}-pandapower-{version('pandapower')}"
 
 
 def _simbench(code: str) -> tuple[pp.pandapowerNet, Shapes]:
     grid_file, profile_file = cache_folder() / f"{code}.json", cache_folder() / f"{code}.parquet"
-    try:
-        net, table = parse_json(grid_file.read_bytes()), pd.read_parquet(profile_file)
-    except (OSError, ValueError):
+    text, profiles = read_cached(grid_file), read_cached(profile_file)
+    if text is None or profiles is None:
         text, table = _extract(code)
-        # The first start reads back what it wrote, so that it rounds like every later one.
-        net = parse_json(text)
-        with suppress(OSError):
-            _store(profile_file, table.to_parquet())
-            _store(grid_file, text)
-    return net, _shapes(table)
+        profiles = table.to_parquet()
+        write_cached(profile_file, profiles)
+        write_cached(grid_file, text)
+    # The first start too reads what it wrote, so that it rounds like every later one.
+    return parse_json(text), _shapes(pd.read_parquet(io.BytesIO(profiles)))
 
 
 def _shapes(table: pd.DataFrame) -> Shapes:
@@ -160,11 +156,3 @@ def shapes_for(names: Iterable[object], suffix: str, own: Shapes | None) -> list
     wanted = {f"{name}{suffix}" for name in names} - set(own.columns if own else ())
     standard = tuple(sorted(wanted.intersection(_standard_columns(bool(suffix))))) if wanted else ()
     return ([own] if own else []) + ([_standard_shapes(bool(suffix), standard)] if standard else [])
-
-
-def _store(path: Path, content: bytes) -> None:
-    """Whole or not at all, even with several runs starting at once."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        file.write(content)
-    os.replace(file.name, path)
