@@ -1,6 +1,11 @@
 """What a worker is asked, and what it answers."""
 
+import platform
+from collections.abc import Iterable
+
 import msgspec
+
+from cosim.batch.luggage import edition
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -16,6 +21,18 @@ class Job(msgspec.Struct, frozen=True):
     tables: bool
     time_limit_s: float
     edition: dict[str, str]
+    """The versions of gridloop and its libraries on the user's machine."""
+
+    def check_versions(self, names: Iterable[str]) -> "Done | None":
+        """The answer that stops the study, if this machine has another version of one of these libraries."""
+        here, wanted = edition(), self.edition
+        differing = [
+            f"{name} {here.get(name, 'missing')}, not {wanted[name]}"
+            for name in sorted(names)
+            if name in wanted and here.get(name) != wanted[name]
+        ]
+        error = f"the worker on {platform.node()} has {'; '.join(differing)}; install the same there"
+        return Done(error=error, stop=True) if differing else None
 
 
 class Done(msgspec.Struct, frozen=True):

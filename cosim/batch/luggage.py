@@ -11,9 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from cosim.experience.repository import files_in, is_repository
+from cosim.results.libraries import library_versions
 
 MAX_BYTES = 2**30
-LIBRARIES = ("numpy", "scipy", "pandapower", "simbench", "lightsim2grid", "onnxruntime", "highspy", "casadi")
 _NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
 _CLASS = re.compile(r"(.*\.py)(:\w+)")
 
@@ -77,11 +77,11 @@ def digest_of(parts: Iterable[bytes | str]) -> str:
 def edition() -> dict[str, str]:
     """This install's code and shipped models, and the libraries that reach a result."""
     top = Path(__file__).parents[2]
-    paths = [path for name in ("agents", "cosim") for path in sorted((top / name).rglob("*"))]
+    paths = [path for name in ("agents", "cosim", "hil") for path in sorted((top / name).rglob("*"))]
     kept = (
         path
         for path in paths
         if path.suffix in (".py", ".onnx", ".json") and not _NO_RESULTS & set(path.relative_to(top).parts)
     )
     code = digest_of(path.read_bytes().replace(b"\r\n", b"\n") for path in kept)
-    return {"gridloop": f"{version('gridloop')}+{code[:8]}"} | {name: version(name) for name in LIBRARIES}
+    return {"gridloop": f"{version('gridloop')}+{code[:8]}"} | library_versions()

@@ -17,6 +17,7 @@ from cosim.batch.job import Done, Job
 from cosim.batch.luggage import unpacked, with_paths
 from cosim.errors import InputError, RunFailed
 from cosim.results.folder import Result
+from cosim.results.libraries import OPTIONAL
 from cosim.runner import conduct
 from cosim.scenario.loading import dump_data
 from cosim.scenario.model import Scenario
@@ -38,10 +39,12 @@ def _prepared(scenario: str, root: Path) -> tuple[World, str]:
 
 def attempt(job: Job, root: Path, out: Path) -> Done:
     try:
-        return perform(job, root, out)
+        done = perform(job, root, out)
     except Exception as error:
         words = str(error) if isinstance(error, InputError | OSError) else describe(error)
-        return Done(error=words.replace(str(root), ""), stop=_is_full_disk(error))
+        done = Done(error=words.replace(str(root), ""), stop=_is_full_disk(error))
+    # An optional library must be the user's version only if a run has imported it.
+    return job.check_versions(sys.modules.keys() & set(OPTIONAL)) or done
 
 
 def perform(job: Job, root: Path, out: Path) -> Done:

@@ -16,8 +16,9 @@ from distributed import get_worker
 
 from agents.transports.processes import ONE_THREAD
 from cosim.batch.job import Done, Job
-from cosim.batch.luggage import edition, unpacked
+from cosim.batch.luggage import unpacked
 from cosim.batch.pipes import receive, send
+from cosim.results.libraries import OPTIONAL
 
 START_S = 300.0
 TRIES = 3
@@ -28,10 +29,8 @@ _processes: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
 def perform(job: Job, contents: dict[str, bytes] | None = None) -> Done:
     """Asks for the job's files the first time that it lacks them."""
     worker = get_worker()
-    if differing := [
-        f"{k} {edition().get(k)}, not {ours}" for k, ours in job.edition.items() if edition().get(k) != ours
-    ]:
-        return Done(error=f"the worker {worker.name} has {'; '.join(differing)}; install the same there", stop=True)
+    if refusal := job.check_versions(job.edition.keys() - set(OPTIONAL)):
+        return refusal
     root = Path(worker.local_directory, "gridloop", job.luggage)
     try:
         if not root.exists():

@@ -20,10 +20,10 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from cosim.batch.luggage import LIBRARIES
 from cosim.deploy.packing import mark, repack, tags_of
 from cosim.deploy.platforms import Platform
 from cosim.deploy.session import HostError
+from cosim.results.libraries import library_versions
 
 PIP_S = 1800
 CACHE_VARIABLE = "GRIDLOOP_WHEELS"
@@ -78,7 +78,7 @@ class Wheelhouse:
         except PackageNotFoundError:
             return self._newest(requirement, platform)
         if not SpecifierSet(pythons := package.metadata["Requires-Python"] or "").contains(platform.python):
-            if canonicalize_name(package.name) in (*LIBRARIES, "dask", "distributed"):
+            if canonicalize_name(package.name) in (*library_versions(), "dask", "distributed"):
                 raise HostError(
                     f"{package.name} {package.version} needs Python {pythons}, and it has {platform.python};"
                     " install such a one, and name it as the host's `python`"

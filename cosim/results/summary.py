@@ -12,15 +12,14 @@ from threadpoolctl import threadpool_info
 
 from cosim.hardware import settings as realtime
 from cosim.results.folder import VERSION, flatten
+from cosim.results.libraries import library_versions
 from cosim.results.recorder import Recorder
 from cosim.scenario.model import Scenario
-
-LIBRARIES = ("gridloop", "numpy", "scipy", "pandapower", "simbench", "lightsim2grid", "mosaik", "onnxruntime")
 
 
 @cache
 def versions() -> dict[str, str]:
-    libraries = {name: version(name) for name in LIBRARIES}
+    libraries = {"gridloop": version("gridloop")} | library_versions()
     return {"python": platform.python_version(), **libraries, "kernels": numpy_kernels(threadpool_info())}
 
 
@@ -43,7 +42,7 @@ def write_summary(
         **recorder.ledger.summary(),
         "digest": recorder.digest,
         **more,
-        "versions": versions() | ({"andes": version("andes")} if scenario.dynamics else {}),
+        "versions": versions(),
     }
     summary["missed"] = list(_missed(scenario, flatten(summary))) if ending["status"] == "ok" else []
     (folder / ".summary").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", "utf-8")
