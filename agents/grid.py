@@ -44,6 +44,7 @@ class Branches(Table):
     sn_mva: Floats
     r_pu: Floats
     x_pu: Floats
+    max_loading_percent: Floats
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,11 @@ class Transformers(Branches):
 
 
 @dataclass(frozen=True)
+class ThreeWindingTransformers(Table):
+    max_loading_percent: Floats
+
+
+@dataclass(frozen=True)
 class Switches(Table):
     closed: Bools
 
@@ -81,6 +87,13 @@ class Inverters(Table):
     """`volt_var` and `volt_watt` are (n, 2, points): voltages in pu, then shares of `sn_mva`."""
 
     sn_mva: Floats
+    min_p_mw: Floats
+    """It is never curtailed below this, as far as power is available."""
+    max_p_mw: Floats
+    """The cap on its available power; inf where it has none."""
+    firm: Bools
+    """True where `max_p_mw` is always there on request, as from an engine. Its available power is its schedule."""
+    min_q_mvar: Floats
     max_q_mvar: Floats
     q_mvar: Floats
     controllable: Bools
@@ -88,9 +101,13 @@ class Inverters(Table):
     volt_watt: Floats
     cost: Floats
 
+    def p_range_mw(self, available_mw: Floats) -> tuple[Floats, Floats]:
+        """The least and the most active power that a set-point can get from each, while it is in service."""
+        return np.minimum(self.min_p_mw, available_mw), np.where(self.firm, self.max_p_mw, available_mw)
+
     def deliver(self, p_mw: Floats, q_mvar: Floats) -> tuple[Floats, Floats]:
         """What is left of a wish within the rating. Reactive power comes first, as in IEEE 1547."""
-        q_mvar = np.minimum(np.maximum(q_mvar, -self.max_q_mvar), self.max_q_mvar)
+        q_mvar = np.minimum(np.maximum(q_mvar, self.min_q_mvar), self.max_q_mvar)
         return np.minimum(p_mw, np.sqrt(self.sn_mva**2 - q_mvar**2)), q_mvar
 
 
@@ -98,19 +115,29 @@ class Inverters(Table):
 class Batteries(Table):
     """`soc_percent` is the charge at the start, as a share of `max_e_mwh`. Positive power charges."""
 
+    p_mw: Floats
+    """The grid's own set-point, which it follows under `none` and if it is not controllable."""
+    min_p_mw: Floats
+    """The limit of discharging, which is negative or 0."""
     max_p_mw: Floats
+    """The limit of charging."""
     min_e_mwh: Floats
     max_e_mwh: Floats
     efficiency: Floats
     soc_percent: Floats
     controllable: Bools
 
+    @property
+    def sn_mva(self) -> Floats:
+        """The larger of each battery's two power limits."""
+        return self.max_p_mw.clip(min=-self.min_p_mw)
+
     def room_mw(self, e_mwh: Array, hours: float) -> tuple[Array, Array]:
         """The most that each can charge, and discharge, for this long. Both are positive."""
         charge = (self.max_e_mwh - e_mwh) / (self.efficiency * hours)
         discharge = (e_mwh - self.min_e_mwh) * (self.efficiency / hours)
         none = 0 * self.max_p_mw
-        return charge.clip(none, self.max_p_mw), discharge.clip(none, self.max_p_mw)
+        return charge.clip(none, self.max_p_mw), discharge.clip(none, -self.min_p_mw)
 
     def stored_mwh(self, e_mwh: Array, p_mw: Array, hours: float) -> Array:
         """The energy in each after drawing `p_mw` for this long."""
@@ -137,6 +164,12 @@ class Sources(Table):
     slack_weight: Floats
     cost: Floats
     controllable: Bools
+    """False where it keeps its own set-points, whatever it is told."""
+
+    @property
+    def dispatchable(self) -> Bools:
+        """Where built-in controllers may move the active power: controllable, priced and not a slack."""
+        return self.controllable & ~np.isnan(self.cost[:, 0]) & ~self.slack
 
 
 @dataclass(frozen=True)
@@ -159,7 +192,7 @@ class Elements:
     bus: Buses
     line: Branches
     trafo: Transformers
-    trafo3w: Table
+    trafo3w: ThreeWindingTransformers
     impedance: Table
     switch: Switches
     load: Loads
@@ -183,3 +216,10 @@ class Grid(Elements):
 
     circuit: Circuit
     supply_mva: float
+
+    @property
+    def max_loading_percent(self) -> Floats:
+        """The loading limit of each branch of `circuit`; inf where it has none."""
+        windings = np.tile(self.trafo3w.max_loading_percent, 3)
+        rated = np.concatenate([self.line.max_loading_percent, self.trafo.max_loading_percent, windings])
+        return np.concatenate([rated, np.full(len(self.circuit.ends) - len(rated), np.inf)])

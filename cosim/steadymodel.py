@@ -10,7 +10,7 @@ from cosim.errors import InputError, Problem, within
 from cosim.gridmodel import GridModel, Ports
 from cosim.grids.equipment import add, adjust_grid, adjust_net
 from cosim.grids.library import open_grid
-from cosim.grids.tables import fold_scaling, grid_of
+from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench
 from cosim.physics import Physics
 from cosim.quantities import ACTUAL, PROFILED, READABLE
 from cosim.results.ledger import Ledger
@@ -33,13 +33,16 @@ class SteadyModel(GridModel):
             net, shapes = open_grid(scenario.grid)
         except ValueError as error:
             raise InputError([Problem(("grid",), str(error))]) from error
+        if shapes is not None:
+            treat_as_simbench(net)
         fold_scaling(net)
         for number, addition in enumerate(scenario.add):
             problems += within(("add", number), add(net, addition, shapes))
         for number, device in enumerate(scenario.devices):
             problems += within(("devices", number), adjust_net(net, device, shapes))
         try:
-            grid = adjust_grid(grid_of(net, scenario.objective.vm_pu), scenario.devices)
+            grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
+            grid = adjust_grid(net, grid, scenario.devices)
         except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
             message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
             raise InputError([Problem(("grid",), message)]) from error

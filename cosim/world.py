@@ -24,7 +24,7 @@ from cosim.errors import InputError, Problem, within
 from cosim.gridmodel import GridModel, model_class
 from cosim.grids.equipment import sized_for, write_back
 from cosim.grids.library import Shapes, edition_of, shapes_for
-from cosim.grids.tables import numbers
+from cosim.grids.tables import DEFAULT_LOADING_PERCENT, numbers
 from cosim.hardware.wiring import check_hardware
 from cosim.profiles import Binding, Profiles, tariff_series
 from cosim.scenario.access import check_access
@@ -70,7 +70,10 @@ class World:
 
     @property
     def objective(self) -> Objective:
-        return Objective(**{term.name: getattr(self.scenario.objective, term.name) for term in fields(Objective)})
+        terms = {term.name: getattr(self.scenario.objective, term.name) for term in fields(Objective)}
+        if terms["max_loading_percent"] == "grid":
+            terms["max_loading_percent"] = DEFAULT_LOADING_PERCENT
+        return Objective(**terms)
 
     @property
     def period_steps(self) -> int:
@@ -171,7 +174,8 @@ def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
 def _opened(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
     """The last one is kept, as a command checks before it runs, and a study's cases mostly share theirs."""
     editions = [edition_of(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
-    key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, scenario.objective.vm_pu))
+    limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent
+    key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, limits))
     if (kept := _last_opened.get(key)) is None:
         found: list[Problem] = []
         try:

@@ -123,11 +123,13 @@ class Feeder:
         """The tables with each trajectory's own ratings."""
         own, (load, sgen, energy, power) = self._tables, state["scale"].T[..., None]
         sizes = {name: getattr(own.storage, name) * energy for name in ("min_e_mwh", "max_e_mwh")}
+        sizes |= {name: getattr(own.storage, name) * energy * power for name in ("min_p_mw", "max_p_mw")}
+        ratings = {name: getattr(own.sgen, name) * sgen for name in ("sn_mva", "min_q_mvar", "max_q_mvar")}
         return replace(
             own,
             load=replace(own.load, sn_mva=own.load.sn_mva * load),
-            sgen=replace(own.sgen, sn_mva=own.sgen.sn_mva * sgen, max_q_mvar=own.sgen.max_q_mvar * sgen),
-            storage=replace(own.storage, max_p_mw=own.storage.max_p_mw * energy * power, **sizes),
+            sgen=replace(own.sgen, **ratings),
+            storage=replace(own.storage, **sizes),
         )
 
     def seen(self, state: State) -> dict[str, Tensor]:

@@ -81,8 +81,8 @@ class Devices:
         self._grid, self._hours, self._valid_steps = grid, hours, VALID_PERIODS * period_steps
         self._e_mwh = np.maximum(grid.storage.soc_percent / 100 * grid.storage.max_e_mwh, grid.storage.min_e_mwh)
         self._curves = Curves(grid.sgen)
-        self._q_range = np.array([-grid.sgen.max_q_mvar, grid.sgen.max_q_mvar])
-        self._p_always_mw = np.sqrt(grid.sgen.sn_mva**2 - grid.sgen.max_q_mvar**2)
+        self._q_range = np.array([grid.sgen.min_q_mvar, grid.sgen.max_q_mvar])
+        self._p_always_mw = np.sqrt(grid.sgen.sn_mva**2 - (self._q_range**2).max(axis=0))
         # What may not be controlled has a set-point that never changes and never expires.
         self._free: dict[str, Bools] = {}
         for key in SETPOINTS:
@@ -103,7 +103,7 @@ class Devices:
             "ext_grid.vm_pu": VM_RANGE_PU,
         }
         self._bus = {name: grid.bus.rows(grid[name].bus) for name in ("load", "sgen", "storage")}
-        power = grid.storage.max_p_mw * grid.storage.controllable
+        power = grid.storage.sn_mva * grid.storage.controllable
         at_bus = np.bincount(self._bus["storage"], power, len(grid.bus))[self._bus["storage"]]
         self._actuators = {name: Actuators(len(grid[name]), hours * 3600) for name in ("sgen", "storage")}
         self._share_of_bus = power / np.maximum(at_bus, 1e-12)
@@ -209,7 +209,7 @@ class Devices:
         p_held, q_held = self._held["sgen.p_mw"], self._held["sgen.q_mvar"]
         # A curve is followed between bounds. A set-point closes them, and so takes the curve's place.
         p_high = np.where(p_local, available, np.minimum(available, np.maximum(p_held, 0.0)))
-        q_set = np.minimum(np.maximum(q_held, -sgen.max_q_mvar), sgen.max_q_mvar)
+        q_set = np.minimum(np.maximum(q_held, sgen.min_q_mvar), sgen.max_q_mvar)
         low, high = bounds = np.empty((2, len(sgen), 2))
         low[:, 0], high[:, 0] = np.where(p_local, np.minimum(available, 0.0), p_high), p_high
         bounds[:, :, 1] = np.where(q_local, self._q_range, q_set) * running

@@ -78,7 +78,7 @@ class DynamicModel(GridModel):
             plant = Plant(case, [Point(settings.loading, settings.inertia)], STEP_S, settings.events)
             with refusing("it cannot be written as a pandapower network", "check its branches and rated voltages"):
                 net = net_of(plant)
-                grid = grid_of(net, scenario.objective.vm_pu)
+                grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
         except Refusal as refusal:
             raise InputError([Problem(("grid",), str(refusal))]) from refusal
         replaced = grid.load.index[np.array(plant.system.PQ.ue.v) == 0]

@@ -12,7 +12,7 @@ from agents.grid import Grid
 from cosim.chance import Stream
 from cosim.errors import Problem
 from cosim.grids.library import NO_PROFILE, Shapes, profile_name
-from cosim.grids.tables import Q_SHARE, flags, numbers
+from cosim.grids.tables import flags, numbers, q_range_mvar
 from cosim.scenario.equipment import DEVICE_KEYS, Addition, DeviceSettings
 from cosim.site import missing_elements, spans
 
@@ -90,7 +90,7 @@ def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None)
         table.loc[index, "tap_pos"] = entry.tap_pos
 
 
-def adjust_grid(grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
+def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
     """The ratings and curves of all `devices:` entries."""
     columns = {name: {key: values.copy() for key, values in vars(grid[name]).items()} for name in DEVICE_KEYS}
     columns["load"]["controllable"] = np.zeros(len(grid.load), bool)
@@ -106,9 +106,12 @@ def adjust_grid(grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
                 table[key], value = _padded(table[key], length), _padded(points, length)
             if key in table:
                 table[key][rows] = value
+            if key == "max_p_mw":
+                table["min_p_mw"][rows] = -table[key][rows]
     share = sgen.pop("q_share")
-    by_default = np.maximum(Q_SHARE * sgen["sn_mva"], np.minimum(np.abs(sgen["q_mvar"]), sgen["sn_mva"]))
-    sgen["max_q_mvar"] = np.where(np.isnan(share), by_default, share * sgen["sn_mva"])
+    low, high = q_range_mvar(net.sgen, sgen["sn_mva"])
+    sgen["min_q_mvar"] = np.where(np.isnan(share), low, -share * sgen["sn_mva"])
+    sgen["max_q_mvar"] = np.where(np.isnan(share), high, share * sgen["sn_mva"])
     chargers = np.flatnonzero(columns["load"].pop("controllable"))
     tables: dict[str, Any] = {name: replace(grid[name], **values) for name, values in columns.items()}
     return replace(grid, **tables, charger=grid.load.take(chargers))
@@ -118,7 +121,7 @@ def sized_for(net: pp.pandapowerNet, grid: Grid, peak_mw: Floats, entries: Seque
     """An inverter that nobody has rated is large enough for its profile."""
     unrated = ~(numbers(net.sgen, "sn_mva") > 0)
     sn_mva = np.where(unrated, np.maximum(grid.sgen.sn_mva, peak_mw), grid.sgen.sn_mva)
-    return adjust_grid(replace(grid, sgen=replace(grid.sgen, sn_mva=sn_mva)), entries)
+    return adjust_grid(net, replace(grid, sgen=replace(grid.sgen, sn_mva=sn_mva)), entries)
 
 
 def _padded(curves: Floats, length: int) -> Floats:
@@ -131,4 +134,5 @@ def write_back(net: pp.pandapowerNet, grid: Grid) -> None:
     storage = grid.storage
     net.sgen["sn_mva"] = grid.sgen.sn_mva
     energies = {"max_e_mwh": storage.max_e_mwh, "min_e_mwh": storage.min_e_mwh, "soc_percent": storage.soc_percent}
-    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, sn_mva=storage.max_p_mw, **energies)
+    powers = {"sn_mva": storage.sn_mva, "min_p_mw": storage.min_p_mw, "max_p_mw": storage.max_p_mw}
+    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, **powers, **energies)

@@ -17,6 +17,7 @@ from agents.grid import (
     Sources,
     Switches,
     Table,
+    ThreeWindingTransformers,
     Transformers,
 )
 from agents.power.circuit import Circuit
@@ -24,6 +25,7 @@ from cosim.grids.matpower import UNRATED
 from cosim.grids.ppc import circuit_of
 
 DEFAULT_BAND_PU = (0.95, 1.05)
+DEFAULT_LOADING_PERCENT = 100.0
 Q_SHARE = 0.44
 EFFICIENCY = 0.95
 START_SOC_PERCENT = 50.0
@@ -53,8 +55,16 @@ def fold_scaling(net: pp.pandapowerNet) -> None:
         table["scaling"] = 1.0
 
 
-def grid_of(net: pp.pandapowerNet, band: Any) -> Grid:
-    """`band` is the objective's `vm_pu`."""
+def treat_as_simbench(net: pp.pandapowerNet) -> None:
+    """Blanks what SimBench states for its own storage profiles and study cases, so that the defaults apply."""
+    limits = ["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]
+    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, **dict.fromkeys(["soc_percent", *limits], np.nan))
+    net.sgen = net.sgen.assign(**dict.fromkeys(limits, np.nan))
+    net.gen["controllable"] = True
+
+
+def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
+    """`band` and `loading` are the objective's `vm_pu` and `max_loading_percent`."""
     circuit = circuit_of(net)
     lines = len(net.line)
     line = _branches(net.line, "from_bus", "to_bus", circuit, slice(0, lines))
@@ -63,9 +73,11 @@ def grid_of(net: pp.pandapowerNet, band: Any) -> Grid:
     loads = Loads(**_common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
     return Grid(
         bus=_buses(net.bus, band),
-        line=Branches(**line),
-        trafo=Transformers(**trafo, **_taps(net.trafo)),
-        trafo3w=Table(**_common(net.trafo3w, "hv_bus")),
+        line=Branches(**line, max_loading_percent=_loading_limit(net.line, loading)),
+        trafo=Transformers(**trafo, **_taps(net.trafo), max_loading_percent=_loading_limit(net.trafo, loading)),
+        trafo3w=ThreeWindingTransformers(
+            **_common(net.trafo3w, "hv_bus"), max_loading_percent=_loading_limit(net.trafo3w, loading)
+        ),
         impedance=Table(**_common(net.impedance, "from_bus")),
         switch=Switches(**_common(net.switch), closed=flags(net.switch, "closed", True)),
         load=loads,
@@ -93,6 +105,14 @@ def _buses(bus: pd.DataFrame, band: Any) -> Buses:
     else:
         low, high = np.full(len(bus), band[0]), np.full(len(bus), band[1])
     return Buses(**_common(bus, ""), vn_kv=numbers(bus, "vn_kv"), min_vm_pu=low, max_vm_pu=high)
+
+
+def _loading_limit(frame: pd.DataFrame, loading: Any) -> Floats:
+    if loading != "grid":
+        return np.full(len(frame), float(loading))
+    # pandapower writes 0 where a branch has no limit of its own.
+    own = numbers(frame, "max_loading_percent")
+    return np.where(np.isfinite(own) & (own > 0), own, DEFAULT_LOADING_PERCENT)
 
 
 def _branches(frame: pd.DataFrame, start: str, end: str, circuit: Circuit, rows: slice) -> dict[str, Any]:
@@ -123,30 +143,60 @@ def _taps(trafo: pd.DataFrame) -> dict[str, Any]:
 def _inverters(net: pp.pandapowerNet) -> Inverters:
     """The limits always admit the grid's own set-point, so that `none` gives what `runpp` gives."""
     sgen = net.sgen
-    q_mvar = numbers(sgen, "q_mvar")
-    sn_mva = np.maximum(numbers(sgen, "sn_mva", 0.0), np.hypot(numbers(sgen, "p_mw"), q_mvar))
+    p_mw, q_mvar, cost = numbers(sgen, "p_mw"), numbers(sgen, "q_mvar"), _cost(net, "sgen")
+    max_p_mw = np.maximum(numbers(sgen, "max_p_mw", np.inf), p_mw)
+    firm = flags(sgen, "controllable", False) & ~np.isnan(cost[:, 0]) & np.isfinite(max_p_mw)
+    min_p_mw = np.minimum(numbers(sgen, "min_p_mw", 0.0), p_mw)
+    min_p_mw = np.where(firm & np.isfinite(min_p_mw), min_p_mw, min_p_mw.clip(min=0))
+    # Without a rating of its own, it is large enough for its limits.
+    most_mvar = np.max([_size(sgen, column) for column in ("q_mvar", "min_q_mvar", "max_q_mvar")], axis=0)
+    needed_mva = np.hypot(np.where(firm, np.maximum(max_p_mw, -min_p_mw), p_mw), most_mvar)
+    rated = numbers(sgen, "sn_mva", 0.0)
+    sn_mva = np.where(rated > 0, np.maximum(rated, np.hypot(p_mw, q_mvar)), needed_mva)
+    min_q_mvar, max_q_mvar = q_range_mvar(sgen, sn_mva)
     return Inverters(
         **_common(sgen),
         sn_mva=sn_mva,
-        max_q_mvar=np.maximum(Q_SHARE * sn_mva, np.abs(q_mvar)),
+        min_p_mw=min_p_mw,
+        max_p_mw=max_p_mw,
+        firm=firm,
+        min_q_mvar=min_q_mvar,
+        max_q_mvar=max_q_mvar,
         q_mvar=q_mvar,
         controllable=np.ones(len(sgen), bool),
         volt_var=np.tile(VOLT_VAR, (len(sgen), 1, 1)),
         volt_watt=np.tile(VOLT_WATT, (len(sgen), 1, 1)),
-        cost=_cost(net, "sgen"),
+        cost=cost,
     )
 
 
+def _size(frame: pd.DataFrame, column: str) -> Floats:
+    """A column without its signs, and 0 where it is blank or infinite."""
+    return np.nan_to_num(np.abs(numbers(frame, column)), posinf=0.0)
+
+
+def q_range_mvar(sgen: pd.DataFrame, sn_mva: Floats) -> tuple[Floats, Floats]:
+    """The inverters' own limits of reactive power, else `Q_SHARE` of these ratings, and never beyond the ratings."""
+    q_mvar = numbers(sgen, "q_mvar")
+    default = np.maximum(Q_SHARE * sn_mva, np.abs(q_mvar))
+    low, high = numbers(sgen, "min_q_mvar", -default), numbers(sgen, "max_q_mvar", default)
+    return np.minimum(low, q_mvar).clip(-sn_mva, sn_mva), np.maximum(high, q_mvar).clip(-sn_mva, sn_mva)
+
+
 def _batteries(storage: pd.DataFrame) -> Batteries:
-    limits = [np.abs(numbers(storage, column, 0.0)) for column in ("max_p_mw", "min_p_mw", "p_mw")]
-    rated = numbers(storage, "sn_mva", 0.0)
+    """The limits always admit the grid's own set-point, and standing idle."""
+    p_mw, rated = numbers(storage, "p_mw", 0.0), numbers(storage, "sn_mva", 0.0)
+    largest = np.max([_size(storage, column) for column in ("max_p_mw", "min_p_mw", "p_mw")], axis=0)
+    rated = np.where(rated > 0, rated, largest)
     return Batteries(
         **_common(storage),
-        max_p_mw=np.where(rated > 0, rated, np.max(limits, axis=0)),
+        p_mw=p_mw,
+        min_p_mw=np.minimum(numbers(storage, "min_p_mw", -rated).clip(-rated, 0), p_mw),
+        max_p_mw=np.maximum(numbers(storage, "max_p_mw", rated).clip(0, rated), p_mw),
         min_e_mwh=numbers(storage, "min_e_mwh", 0.0),
         max_e_mwh=numbers(storage, "max_e_mwh", 0.0).clip(min=1e-12),
         efficiency=np.full(len(storage), EFFICIENCY),
-        soc_percent=np.full(len(storage), START_SOC_PERCENT),
+        soc_percent=numbers(storage, "soc_percent", START_SOC_PERCENT),
         controllable=np.ones(len(storage), bool),
     )
 
@@ -166,7 +216,7 @@ def _sources(net: pp.pandapowerNet, name: str) -> Sources:
         slack_weight=numbers(frame, "slack_weight", 1.0),
         cost=(cost := _cost(net, name)),
         # An external grid with a cost stands for a power station, whose voltage is the operator's to set.
-        controllable=(name == "gen") | ~np.isnan(cost[:, 0]),
+        controllable=flags(frame, "controllable", True) if name == "gen" else ~np.isnan(cost[:, 0]),
     )
 
 

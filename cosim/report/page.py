@@ -50,7 +50,8 @@ def write_report(result: Result) -> Path:
             if "machines" in layout:
                 timeline = draw_swings(reducer, layout["machines"], layout["f_hz"], events)
             else:
-                timeline = Timeline(reducer, layout, scenario["objective"]["max_loading_percent"]).draw(events, zone)
+                limit = scenario["objective"]["max_loading_percent"]
+                timeline = Timeline(reducer, layout, 100.0 if limit == "grid" else limit).draw(events, zone)
             figures["timeline"] = Markup(to_svg(timeline))
             if "pace" in reducer.tables:
                 figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))

@@ -1,5 +1,7 @@
 """The scenario file as typed models."""
 
+import math
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -72,6 +74,18 @@ def _parse_band(value: Any) -> Any:
 Band = Annotated[Any, PlainValidator(_parse_band, json_schema_input_type=Literal["grid"] | list[float])]
 
 
+def _parse_loading(value: Any) -> Any:
+    if str(value).lower() == "grid":
+        return "grid"
+    with suppress(TypeError, ValueError):
+        if not isinstance(value, bool) and 0 < float(value) < math.inf:
+            return float(value)
+    raise ValueError("write `grid`, or a percentage above 0, such as 80")
+
+
+Loading = Annotated[Any, PlainValidator(_parse_loading, json_schema_input_type=Literal["grid"] | float)]
+
+
 class ObjectiveSettings(Settings):
     import_eur_per_kwh: Tariff = Field({"06:00": 0.30, "17:00": 0.40, "21:00": 0.30, "22:00": 0.20})
     """One price, or the price from each time of day on."""
@@ -87,8 +101,8 @@ class ObjectiveSettings(Settings):
     """For each step that a tap changer moves."""
     vm_pu: Band = "grid"
     """The voltage band. `grid` is each bus's own limits, else [0.95, 1.05]."""
-    max_loading_percent: float = Field(100.0, gt=0)
-    """The limit of lines and transformers."""
+    max_loading_percent: Loading = "grid"
+    """The limit of lines and transformers. `grid` is each one's own `max_loading_percent`, else 100."""
 
 
 class Bounds(Settings):
