@@ -9,7 +9,7 @@ import zmq
 
 from agents.catalog import BUILT_IN
 from agents.transports import Transport
-from agents.transports.access import KEY_VARIABLE, RUN, Broker, Key, parse_endpoint, read_key
+from agents.transports.access import KEY_VARIABLE, PASSWORD_VARIABLE, RUN, Broker, Key, parse_endpoint, read_key
 from agents.transports.inproc import InProcess
 from agents.transports.mqtt import RunLink
 from agents.transports.processes import Child
@@ -35,7 +35,11 @@ def open_transport(world: World) -> Transport:
 
 def _over_zeromq(settings: ControllerSettings, roster: Roster, own: dict[int, str]) -> Remote:
     host, port = parse_endpoint(settings.listen) if settings.listen else ("127.0.0.1", None)
-    if (key := read_key(settings.key)) is None:
+    key = read_key(settings.key)
+    if key is None and all(place == OWN for place in settings.placement):
+        # No outside node has to connect, so the key is made for this run and is stored nowhere.
+        key = Key(version=1, name=RUN, secret=zmq.curve_keypair()[1].decode())
+    if key is None:
         keys, link = {number: Key(version=1, name=name) for number, name in own.items()}, Router(host, port)
     else:
         run, pairs = {RUN: zmq.curve_public(key.secret.encode()).decode()}, {k: zmq.curve_keypair() for k in own}
@@ -46,8 +50,8 @@ def _over_zeromq(settings: ControllerSettings, roster: Roster, own: dict[int, st
 
 def _over_mqtt(settings: ControllerSettings, roster: Roster, own: dict[int, str]) -> Remote:
     if settings.broker is None:
-        broker = Broker("127.0.0.1", free_port())
-        embedded = Child([*PYTHON, "agents.transports.broker", str(broker.port)])
+        broker = Broker("127.0.0.1", free_port(), username=RUN, password=secrets.token_urlsafe(24))
+        embedded = Child([*PYTHON, "agents.transports.broker", str(broker.port)], {PASSWORD_VARIABLE: broker.password})
     else:
         broker, embedded = settings.broker.open(read_key(settings.key)), None
     options = ["--prefix", broker.prefix, *["--plain"] * bool(settings.broker and settings.broker.plain)]

@@ -6,7 +6,7 @@ import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
@@ -17,6 +17,10 @@ RUN = "run"
 """The name in the key that runs use."""
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 _TLS = {"mqtts": True, "ssl": True, "tls": True, "mqtt": False, "tcp": False}
+_PASSWORD_IN_QUERY = re.compile(
+    r"[?&;#][\w.-]{0,40}(pass(word|wd|phrase)|(?<![a-z])(pass|pw)|pwd|secret|token|(api|access)[_-]?key)=[^&;]",
+    re.IGNORECASE,
+)
 
 
 class Key(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -77,9 +81,25 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def check_bare(address: str) -> None:
+    """Refuses an address with a user, a query or a fragment. Call it before any message repeats the address."""
+    if re.search(r"[@?#&;=]", address):
+        raise ValueError(
+            "an address may not hold a user or a password, nor a query (?NAME=VALUE); write only its host and port,"
+            " and give a password in a file or the environment"
+        )
+
+
+def check_no_password(text: str) -> str:
+    """Refuses text with a URL that has a password, after its user or in its query."""
+    for url in re.findall(r"://\S+", text):
+        if re.match(r"://[^/:]*:[^/]+@", url) or _PASSWORD_IN_QUERY.search(unquote(url)):
+            raise ValueError("a URL may not hold a password or a token; give that in a file or the environment")
+    return text
+
+
 def _split(address: str, example: str) -> tuple[str, str, int | None]:
-    if "@" in address:
-        raise ValueError("an address may not hold a user or a password; give those in a file or the environment")
+    check_bare(address)
     try:
         parts = urlsplit(address.strip() if "://" in address else f"//{address.strip()}")
         host = (parts.hostname or "").replace("*", "0.0.0.0")
