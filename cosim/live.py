@@ -1,6 +1,5 @@
 """A run's latest values as plain JSON on MQTT, for dashboards. Nothing that happens here changes the run."""
 
-import re
 import time
 from datetime import UTC, datetime
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from agents.arrays import Signals
 from agents.transports.mqtt import CONNECT_S, Client
+from cosim.names import safe_name
 from cosim.results.recorder import PRICES
 from cosim.scenario.access import live_broker
 from cosim.world import World
@@ -20,7 +20,7 @@ class Live:
         broker, settings = live_broker(world.scenario), world.scenario.live
         assert broker is not None and settings is not None
         self._world, self._notes, self._every_s, self._due = world, notes, settings.every, 0.0
-        self._topic = f"{broker.prefix}/live/{re.sub(r'[^A-Za-z0-9_.-]+', '-', world.scenario.name)[:60]}"
+        self._topic = f"{broker.prefix}/live/{safe_name(world.scenario.name)}"
         self._client, self._trouble = Client(broker, []), ""
         self._client.connected.wait(CONNECT_S)
 

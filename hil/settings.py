@@ -98,6 +98,9 @@ def lowered(value: Any) -> Any:
 
 
 def resolve_path(value: str, info: ValidationInfo) -> str:
+    if re.match(r"\w{2,}://", value):
+        # The message leaves it out, as it may hold a password.
+        raise ValueError("is a URL, and gridloop downloads nothing; save the file, and give its path")
     folder = (info.context or {}).get("folder", Path.cwd())
     return str((folder / Path(value.replace("\\", "/")).expanduser()).resolve())
 

@@ -16,6 +16,7 @@ from pydantic import (
 
 from agents.catalog import BUILT_IN
 from cosim.errors import InputError, Problem
+from cosim.scenario.access import passwords_in
 from cosim.scenario.document import Document
 from cosim.scenario.examples import examples
 from cosim.scenario.loading import explain, open_document
@@ -176,6 +177,7 @@ def load_study(source: str | Path, overrides: dict[str, Any] | None = None) -> S
             document.set(key, value, f"--set {key}")
         elif isinstance(fixed := data.get("set") or {}, dict):
             data["set"], document.places["set", key] = fixed | {key: value}, f"--set {key}"
+    document.problems += passwords_in(data)
     try:
         study = Study.model_validate(data, context={"folder": path.parent})
     except ValidationError as error:

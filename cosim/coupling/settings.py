@@ -12,7 +12,7 @@ import mosaik_api_v3
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from agents.catalog import load_class
-from agents.transports.access import is_loopback
+from agents.transports.access import check_bare, is_loopback
 from cosim.errors import Problem
 from cosim.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.scenario.values import Index
@@ -38,6 +38,7 @@ def _split(command: Any) -> Any:
 
 
 def host_and_port(address: str) -> tuple[str, int]:
+    check_bare(address)
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError(f"{address!r:.60} is not an address; write HOST:PORT, such as 127.0.0.1:5678")

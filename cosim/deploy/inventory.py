@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationError, ValidationInfo
 
+from agents.transports.access import check_bare, check_no_password
 from cosim.errors import InputError, Problem
 from cosim.keys.ring import check_node_name
 from cosim.scenario.document import read_document
@@ -31,6 +32,7 @@ def _version(version: int) -> int:
 
 
 def _ssh(target: str) -> str:
+    check_no_password(target if "://" in target else f"ssh://{target}")
     match = SSH.fullmatch(target := target.strip())
     if match is None or not 0 < int(match["port"] or 22) < 65536:
         raise ValueError(
@@ -41,6 +43,7 @@ def _ssh(target: str) -> str:
 
 
 def _address(address: str) -> str:
+    check_bare(address)
     try:
         if "%" not in address:
             return str(ipaddress.ip_address(address.strip("[] ")))
@@ -79,7 +82,7 @@ def _file(path: str, info: ValidationInfo) -> str:
 
 def _package(package: str, info: ValidationInfo) -> str:
     """A requirement as it is, and a project's folder or a wheel as its whole path."""
-    if package.isprintable():
+    if check_no_password(package).isprintable() and "://" not in package:
         path = Path(resolve_path(package, info))
         if (path.suffix == ".whl" and path.is_file()) or any(map(Path.is_file, _projects(path))):
             return str(path)

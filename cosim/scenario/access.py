@@ -1,9 +1,10 @@
 """Checks how a scenario reaches its nodes and brokers, and reads the secrets that it points to."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from agents.transports.access import RUN, Broker, is_loopback, parse_endpoint, read_key
-from cosim.errors import Problem
+from agents.transports.access import RUN, Broker, check_no_password, is_loopback, parse_endpoint, read_key
+from cosim.errors import Key, Problem
 from cosim.scenario.controller import ANY, OWN, ControllerSettings
 from cosim.scenario.model import Scenario
 
@@ -17,8 +18,21 @@ def live_broker(scenario: Scenario) -> Broker | None:
     return settings.open(read_key(scenario.controller.key) if settings == scenario.controller.broker else None)
 
 
+def passwords_in(data: Any, key: Key = ()) -> Iterator[Problem]:
+    """Each URL with a password, at any depth. Settings are copied into run folders and reports, which users share."""
+    if isinstance(data, str):
+        try:
+            check_no_password(data)
+        except ValueError as error:
+            yield Problem(key, str(error))
+    elif isinstance(data, dict | list | tuple):
+        for name, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from passwords_in(value, (*key, name))
+
+
 def check_access(scenario: Scenario) -> Iterator[Problem]:
-    """Only what this run will use is checked, so that the same file runs in process on any machine."""
+    """Only the keys and brokers that this run will use are read, so that the same file runs in process anywhere."""
+    yield from passwords_in(scenario.model_dump())
     if scenario.controller.transport != "inproc":
         for name, message in _check_nodes(scenario.controller):
             yield Problem(("controller", name), message)
