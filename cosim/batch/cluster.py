@@ -1,33 +1,28 @@
-"""The Dask cluster of a study. Dask runs what it is sent, so it is on loopback or under mutual TLS."""
+"""A Dask cluster as the workers of a study. Dask runs what it is sent, so it is on loopback or under mutual TLS."""
 
-import logging
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import dask
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, Security
+from distributed import Client, Future, KilledWorker, Security, get_worker
 
-from agents.transports.access import is_loopback
-from cosim.batch.dask_settings import SETTINGS
-from cosim.batch.worker import end_processes
-from cosim.errors import InputError
+from agents.transports.access import check_bare, is_loopback
+from cosim.batch.job import Done, Job
+from cosim.batch.worker import START_S, perform
+from cosim.errors import InputError, StudyStopped
 
 CONNECT_S = 15
-_LOCAL = SETTINGS | {
-    "distributed.admin.log-length": 10,
-    "distributed.diagnostics.computations.max-history": 1,
-    "distributed.diagnostics.computations.nframes": 0,
-    "distributed.scheduler.dashboard.tasks.task-stream-length": 10,
-    "logging.distributed": "critical",
-}
 
 
 def check_scheduler(address: str, tls: str | Path | None) -> str:
     """The address with its scheme."""
+    try:
+        check_bare(address)
+    except ValueError as error:
+        raise InputError(f"--scheduler: {error}") from None
     try:
         parts = urlsplit(address if "://" in address else f"{'tls' if tls else 'tcp'}://{address}")
         if parts.scheme not in ("tcp", "tls") or not parts.hostname or not parts.port:
@@ -43,36 +38,43 @@ def check_scheduler(address: str, tls: str | Path | None) -> str:
     return parts.geturl()
 
 
-@contextmanager
-def open_client(workers: int | None, scheduler: str | None, tls: str | Path | None, runs: int) -> Iterator[Client]:
-    with ExitStack() as stack:
-        if scheduler is None:
-            stack.enter_context(dask.config.set(_LOCAL))
-            folder = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            # Each worker does its runs in a process of its own anyway, so here it need only be a thread.
-            cluster = LocalCluster(
-                n_workers=min(workers or CPU_COUNT, runs),
-                threads_per_worker=1,
-                processes=False,
-                protocol="tcp://",
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                worker_dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                memory_limit=0,
-                local_directory=folder,
-                silence_logs=logging.CRITICAL,
-            )
-            stack.enter_context(cluster)
-            stack.callback(end_processes, folder)
-            yield stack.enter_context(Client(cluster, set_as_default=False))
-            return
-        security = Security(require_encryption=True, tls_ca_file=str(tls), tls_client_cert=str(tls)) if tls else None
+class ClusterWorkers:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._keys = (f"gridloop-{client.id[-12:]}-{number}" for number in count())
+
+    def threads(self) -> int:
         try:
-            client = Client(scheduler, security=security, timeout=CONNECT_S, set_as_default=False)
-        except (OSError, RuntimeError) as error:
-            cause = error.__cause__ or error
-            raise InputError(
-                f"--scheduler {scheduler}: cannot be reached, or refuses this certificate ({cause})"
-            ) from error
-        yield stack.enter_context(client)
+            return sum(self._client.nthreads().values())
+        except Exception as error:
+            raise StudyStopped(f"the scheduler is gone ({error})") from error
+
+    def submit(self, job: Job, contents: dict[str, bytes] | None) -> Future:
+        return self._client.submit(_on_worker, job, contents, key=next(self._keys))
+
+    def result(self, future: Future) -> Done:
+        try:
+            return future.result(START_S)
+        except KilledWorker:
+            return Done(error="each worker that took it was lost")
+        except Exception as error:
+            raise StudyStopped(f"the cluster failed: {type(error).__name__}: {error}") from error
+
+
+def _on_worker(job: Job, contents: dict[str, bytes] | None) -> Done:
+    worker = get_worker()
+    return perform(job, contents, worker.local_directory, str(worker.name))
+
+
+@contextmanager
+def cluster_workers(scheduler: str, tls: str | Path | None) -> Iterator[ClusterWorkers]:
+    security = Security(require_encryption=True, tls_ca_file=str(tls), tls_client_cert=str(tls)) if tls else None
+    try:
+        client = Client(scheduler, security=security, timeout=CONNECT_S, set_as_default=False)
+    except (OSError, RuntimeError) as error:
+        cause = error.__cause__ or error
+        raise InputError(
+            f"--scheduler {scheduler}: cannot be reached, or refuses this certificate ({cause})"
+        ) from error
+    with client:
+        yield ClusterWorkers(client)

@@ -3,21 +3,20 @@
 import json
 import queue
 import time
-from collections.abc import Iterator
-from contextlib import suppress
-from itertools import count
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any, Protocol
 
-from distributed import Client, Future, KilledWorker
-
-from cosim.batch.cluster import check_scheduler, open_client
 from cosim.batch.job import Done, Job
+from cosim.batch.local import local_workers
 from cosim.batch.luggage import digest_of, edition
 from cosim.batch.plan import Case, Plan, plan_study
 from cosim.batch.results import StudyResult, write_results
 from cosim.batch.store import Store, claimed
 from cosim.batch.study import Study
-from cosim.batch.worker import START_S, perform
+from cosim.batch.worker import START_S
 from cosim.errors import StudyStopped
 from cosim.interrupts import Interrupts, Stopped
 from cosim.report.study import write_study_report
@@ -28,6 +27,19 @@ from cosim.simulation import Progress
 POLL_S = 1.0
 WORKERS_S = 1800.0
 """How long a study waits with no worker, as on a queue that has not started its jobs."""
+
+
+class Workers(Protocol):
+    """Where the runs are done: on this machine, or on a cluster."""
+
+    def threads(self) -> int:
+        """How many runs can be under way at present."""
+
+    def submit(self, job: Job, contents: dict[str, bytes] | None) -> Any:
+        """Returns a future, which has `add_done_callback`."""
+
+    def result(self, future: Any) -> Done:
+        """The answer of a future that is done."""
 
 
 def run_study(
@@ -45,15 +57,15 @@ def run_study(
     Raises InputError before anything is run. If it stops early, it writes the results so far, and raises
     StudyStopped or KeyboardInterrupt.
     """
-    scheduler = scheduler and check_scheduler(scheduler, tls)
+    open_workers = _choose_workers(workers, scheduler, tls)
     plan = study if isinstance(study, Plan) else plan_study(study)
     with claimed(out) as store:
         trouble, left = "", sum(1 for _ in _to_do(plan, store, retry))
         with Interrupts() as interrupts:
             try:
                 if left:
-                    with open_client(workers, scheduler, tls, left) as client:
-                        _Dispatch(plan, store, client, interrupts).run(_to_do(plan, store, retry), left, progress)
+                    with open_workers(left) as opened:
+                        _Dispatch(plan, store, opened, interrupts).run(_to_do(plan, store, retry), left, progress)
             except Stopped:
                 pass
             except (OSError, StudyStopped) as error:
@@ -68,6 +80,19 @@ def run_study(
     if trouble:
         raise StudyStopped(trouble)
     return result
+
+
+def _choose_workers(
+    threads: int | None, scheduler: str | None, tls: str | Path | None
+) -> Callable[[int], AbstractContextManager[Workers]]:
+    """Checks the choice, and returns what opens the workers for a number of runs."""
+    if not scheduler:
+        return partial(local_workers, threads)
+    # Imported here, as Dask's client would slow the start of a local study.
+    from cosim.batch.cluster import check_scheduler, cluster_workers
+
+    address = check_scheduler(scheduler, tls)
+    return lambda runs: cluster_workers(address, tls)
 
 
 def _words(error: Exception, store: Store) -> str:
@@ -87,11 +112,10 @@ def _to_do(plan: Plan, store: Store, retry: bool) -> Iterator[tuple[Case, int]]:
 class _Dispatch:
     """Only a few runs for each thread are out at a time, so that memory does not grow with the study."""
 
-    def __init__(self, plan: Plan, store: Store, client: Client, interrupts: Interrupts) -> None:
-        self._plan, self._store, self._client, self._interrupts = plan, store, client, interrupts
-        self._out: dict[Future, tuple[Case, int]] = {}
-        self._ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
-        self._keys = (f"gridloop-{client.id[-12:]}-{number}" for number in count())
+    def __init__(self, plan: Plan, store: Store, workers: Workers, interrupts: Interrupts) -> None:
+        self._plan, self._store, self._workers, self._interrupts = plan, store, workers, interrupts
+        self._out: dict[Any, tuple[Case, int]] = {}
+        self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads, self._counted_s, self._alive_s = 0, 0.0, time.monotonic()
 
     def run(self, runs: Iterator[tuple[Case, int]], total: int, progress: Progress | None) -> None:
@@ -113,10 +137,7 @@ class _Dispatch:
     def _count_threads(self) -> None:
         if (now_s := time.monotonic()) < self._counted_s + POLL_S:
             return
-        try:
-            self._threads, self._counted_s = sum(self._client.nthreads().values()), now_s
-        except Exception as error:
-            raise StudyStopped(f"the scheduler is gone ({error})") from error
+        self._threads, self._counted_s = self._workers.threads(), now_s
         patience_s = self._plan.study.time_limit + 2 * START_S if self._threads else WORKERS_S
         if now_s - self._alive_s > patience_s:
             raise StudyStopped(f"{'no run has ended' if self._threads else 'there was no worker'} for {patience_s:g} s")
@@ -137,18 +158,13 @@ class _Dispatch:
             edition(),
         )
         contents = {path: plan.contents[path] for path in case.files} if with_files else None
-        future = self._client.submit(perform, job, contents, key=next(self._keys))
+        future = self._workers.submit(job, contents)
         self._out[future] = case, seed
         future.add_done_callback(self._ended.put)
 
-    def _take(self, future: Future) -> bool:
+    def _take(self, future: Any) -> bool:
         (case, seed), self._alive_s = self._out.pop(future), time.monotonic()
-        try:
-            done: Done = future.result(START_S)
-        except KilledWorker:
-            done = Done(error="each worker that took it was lost")
-        except Exception as error:
-            raise StudyStopped(f"the cluster failed: {type(error).__name__}: {error}") from error
+        done = self._workers.result(future)
         if done.needs_luggage:
             self._submit(case, seed, with_files=True)
             return False

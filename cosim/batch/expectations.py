@@ -22,10 +22,14 @@ class Verdict:
     passed: bool
 
 
-def judge(expect: Sequence[Expectation], rows: pd.DataFrame) -> Iterator[Verdict]:
-    """The first is that every run has ended well."""
+def judge(expect: Sequence[Expectation], rows: pd.DataFrame, scenarios_expect: bool) -> Iterator[Verdict]:
+    """The first is that every run has ended well. `scenarios_expect` is whether a scenario has its own `expect`."""
     failed, absent = (int((rows.status == status).sum()) for status in ("failed", "not run"))
     yield Verdict("every run ends well", f"{failed:,} of {len(rows):,} failed, {absent:,} not run", not failed + absent)
+    if len(missed := runs_that_missed(rows)) or scenarios_expect:
+        found = f"{len(missed):,} of {len(rows):,} missed it"
+        found += f", and {failed + absent:,} were not judged" if failed + absent else ""
+        yield Verdict("every run meets its scenario's own `expect`", found, not len(missed) + failed + absent)
     for each in expect:
         chosen = rows
         for key, value in each.where.items():
@@ -34,7 +38,13 @@ def judge(expect: Sequence[Expectation], rows: pd.DataFrame) -> Iterator[Verdict
             yield _verdict(each, label, chosen)
 
 
+def runs_that_missed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The runs that missed their scenario's own `expect`."""
+    return rows[rows.missed.fillna("") != ""] if "missed" in rows else rows.head(0).assign(missed="")
+
+
 def _verdict(each: Expectation, label: str, rows: pd.DataFrame) -> Verdict:
+    """A run with no value could be the one that breaks the bound, so the bound is then missed."""
     own = rows[rows.label == label]
     values = statistics.by_case_and_seed(own, each.metric)
     if each.against:
@@ -49,9 +59,9 @@ def _verdict(each: Expectation, label: str, rows: pd.DataFrame) -> Verdict:
     name += "".join(f", {key} {value}" for key, value in each.where.items()) + f" is {' and '.join(bounds)}"
     found = "there are too few runs to tell" if math.isnan(value) else f"it is {value:.6g}"
     low, high = -math.inf if each.min is None else each.min, math.inf if each.max is None else each.max
-    return Verdict(
-        name, found + f", without {estimate.lacking:,} runs" * bool(estimate.lacking), bool(low <= value <= high)
-    )
+    if estimate.lacking:
+        found = f"{estimate.lacking:,} of {len(values):,} runs have no value; without them {found}"
+    return Verdict(name, found, bool(low <= value <= high) and not estimate.lacking)
 
 
 def junit(name: str, verdicts: Sequence[Verdict]) -> bytes:

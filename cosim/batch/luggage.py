@@ -14,6 +14,7 @@ from cosim.experience.repository import files_in, is_repository
 from cosim.results.libraries import library_versions
 
 MAX_BYTES = 2**30
+PACKAGES = ("agents", "cosim", "hil")
 _NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
 _CLASS = re.compile(r"(.*\.py)(:\w+)")
 
@@ -39,25 +40,39 @@ def files_of(data: Any) -> list[str]:
         path, top = waiting.pop()
         if str(path) not in found and os.path.isfile(path):
             found.add(str(path))
-            waiting += [(other, top) for other in _imported(path, top)] if path.suffix == ".py" else []
+            waiting += [(other, top) for name in imported_names(path) for other in beside(top, name)]
         elif is_repository(path):
             waiting += [(other, top) for other in files_in(path)]
     return sorted(found)
 
 
-def _imported(path: Path, top: Path) -> Iterator[Path]:
+def imported_names(path: Path) -> Iterator[str]:
+    """The top-level modules that a Python file imports, also through `import_module` with a literal name."""
     try:
-        tree = ast.parse(path.read_bytes())
+        tree = ast.parse(path.read_bytes() if path.suffix == ".py" else "")
     except (SyntaxError, ValueError):
         return
     for node in ast.walk(tree):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names = [node.module]
-        for first in (name.partition(".")[0] for name in names):
-            yield top / f"{first}.py"
-            if (top / first / "__init__.py").is_file() and first not in ("agents", "cosim", "hil"):
-                yield from (top / first).rglob("*.py")
+        match node:
+            case ast.Import(names=aliases):
+                names = [alias.name for alias in aliases]
+            case (
+                ast.ImportFrom(module=str(name), level=0)
+                | ast.Call(
+                    func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
+                    args=[ast.Constant(value=str(name)), *_],
+                )
+            ):
+                names = [name]
+            case _:
+                continue
+        yield from filter(str.isidentifier, (name.partition(".")[0] for name in names))
+
+
+def beside(folder: Path, name: str) -> list[Path]:
+    """The Python files of the top-level module or package `name`, if it is in this folder."""
+    package = (folder / name).rglob("*.py") if name not in PACKAGES else ()
+    return [path for path in (folder / f"{name}.py", *package) if path.is_file()]
 
 
 def unpacked(root: Path, path: str) -> Path:
@@ -77,7 +92,7 @@ def digest_of(parts: Iterable[bytes | str]) -> str:
 def edition() -> dict[str, str]:
     """This install's code and shipped models, and the libraries that reach a result."""
     top = Path(__file__).parents[2]
-    paths = [path for name in ("agents", "cosim", "hil") for path in sorted((top / name).rglob("*"))]
+    paths = [path for name in PACKAGES for path in sorted((top / name).rglob("*"))]
     kept = (
         path
         for path in paths

@@ -1,16 +1,19 @@
 """A study, checked whole: each case's scenario and files, and a name for each run that changes when they do."""
 
 import json
+import os
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from agents.catalog import BUILT_IN, fingerprint, load_function, wire_name
+from agents.catalog import BUILT_IN, load_function, wire_name
 from cosim.batch.design import CHOOSING, Draft, cell, drafts
 from cosim.batch.luggage import MAX_BYTES, digest_of, edition, files_of, with_paths
 from cosim.batch.study import Study
+from cosim.batch.user_code import imports_digest, references_in
 from cosim.errors import InputError, Problem
 from cosim.results.ledger import NUMBERS
 from cosim.scenario.loading import Override, load_scenario
@@ -50,6 +53,8 @@ class Plan:
     contents: dict[str, bytes] = field(default_factory=dict)
     """Each file as it was when the study began."""
     marks: dict[str, str] = field(default_factory=dict)
+    imports: dict[str, str] = field(default_factory=dict)
+    """For each class and function of the user's, a hash of what it imports."""
 
     @property
     def count(self) -> int:
@@ -106,10 +111,15 @@ def _case(plan: Plan, draft: Draft) -> Case:
             raise InputError(f"{path}: with it, the study's files pass the limit of {MAX_BYTES >> 30} GiB")
         plan.contents[path] = Path(path).read_bytes()
         plan.marks[path] = digest_of([plan.contents[path]])
-    # Files count by their content, so that a project can be moved.
-    placeless = with_paths([data, study.metrics, study.keep], lambda path: plan.marks.get(path, ""))
-    parts = [json.dumps(placeless), json.dumps(edition()), *sorted(plan.marks[path] for path in files)]
-    parts += [fingerprint(name) for name in (scenario.controller.kind, *study.metrics)]
+    # Files count by their name and content, and folders by their place in the project, so that it can be moved.
+    placeless = with_paths(
+        [data, study.metrics, study.keep], lambda path: plan.marks.get(path) or _within(study._folder, path)
+    )
+    parts = [json.dumps([placeless, edition(), sys.version_info[:2]])]
+    parts += sorted(f"{Path(path).name} {plan.marks[path]}" for path in files)
+    for reference in references_in([data, study.metrics]):
+        plan.imports[reference] = plan.imports.get(reference) or imports_digest(reference)
+        parts.append(plan.imports[reference])
 
     given = {key: value for key, (value, where) in draft.changes.items() if where[0] != "set"}
     others = {key: value for key, value in draft.columns.items() if key not in (*CHOOSING, "case", "scenario")}
@@ -117,6 +127,11 @@ def _case(plan: Plan, draft: Draft) -> Case:
     seeds = range(study.seeds) if isinstance(study.seeds, int) else study.seeds or [scenario.seed]
     label = _label(scenario.controller.kind, given.get("controller"))
     return Case(draft.columns, label, setting[:12], json.dumps(data), seeds, files, digest_of(parts))
+
+
+def _within(folder: Path, path: str) -> str:
+    """Relative to the folder, unless it is on another drive."""
+    return os.path.relpath(path, folder) if Path(path).drive == folder.drive else path
 
 
 def _label(kind: str, given: Any) -> str:

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from cosim.batch.design import CHOOSING
 from cosim.batch.expectations import Verdict, judge
 from cosim.batch.luggage import edition
+from cosim.batch.notes import collect_notes
 from cosim.batch.plan import Plan
 from cosim.batch.store import Store
 from cosim.batch.study import VERSION, Expectation
@@ -48,12 +49,18 @@ class StudyResult:
 
     def rows(self, *metrics: str) -> pd.DataFrame:
         """Just what statistics of these metrics need."""
-        return self.table(*_FIRST, "setting", "run", *self.about["varied"], *metrics)
+        return self.table(*_FIRST, "setting", "run", "steps_diverged", "missed", *self.about["varied"], *metrics)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
         expect = [Expectation.model_validate(each) for each in self.about["expect"]]
-        return list(judge(expect, self.rows(*(each.metric for each in expect))))
+        rows = self.rows(*(each.metric for each in expect))
+        return list(judge(expect, rows, self.about.get("scenarios_expect", False)))
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """The notes of all runs, each once."""
+        return collect_notes(self.table("label", "notes"))
 
     def command(self, run: str) -> str:
         return rerun_command(self.folder, run)
@@ -121,6 +128,7 @@ def write_results(plan: Plan, store: Store) -> StudyResult:
         "sampled": list(study.sample.ranges) if study.sample else [],
         "baseline": study.baseline or plan.labels[0],
         "expect": [each.model_dump(mode="json") for each in study.expect],
+        "scenarios_expect": any(json.loads(case.scenario).get("expect") for case in plan.cases),
         "other_runs": sum(name.partition("-")[0] not in cases for name in os.listdir(store.runs)),
         "study": study.model_dump(mode="json", exclude_unset=True),
         "versions": edition(),

@@ -20,6 +20,8 @@ HIGH_IS_GOOD = (
     "curtailment_fairness",
     "dynamics.nadir_hz",
     "dynamics.damping_percent",
+    "diagnosis.detection_rate",
+    "diagnosis.warned_rate",
 )
 
 
@@ -39,6 +41,11 @@ def by_case_and_seed(rows: pd.DataFrame, metric: str) -> pd.Series:
     values = rows[metric] if metric in rows else pd.Series(np.nan, rows.index)
     index = pd.MultiIndex.from_frame(rows[["setting", "seed"]])
     return pd.Series(values.astype(float).where(rows.status == "ok").to_numpy(), index)
+
+
+def without(lacking: int) -> str:
+    """The words for the runs that a figure leaves out."""
+    return f"without {lacking:,} run{'' if lacking == 1 else 's'}"
 
 
 def differences(rows: pd.DataFrame, baseline: pd.DataFrame, metric: str) -> pd.Series:

@@ -1,5 +1,6 @@
 """A study's statistics as tables, by controller."""
 
+import math
 from dataclasses import asdict
 from typing import NamedTuple
 
@@ -31,6 +32,15 @@ DYNAMIC_METRICS = {
     "dynamics.damping_percent": "Damping, %",
     "dynamics.angle_spread_degree": "Rotors apart at most, °",
 }
+EXTREMES = (
+    "vm_pu.min",
+    "vm_pu.max",
+    "violation.depth_pu",
+    "loading_percent.max",
+    "dynamics.nadir_hz",
+    "dynamics.angle_spread_degree",
+)
+"""The metrics that are a run's worst value. A study shows the worst of its runs for these, and the mean for others."""
 
 
 class Focus(NamedTuple):
@@ -62,6 +72,28 @@ class Tables:
         self.metrics = {name: title for name, title in known.items() if name in result.columns} | own
         self.rows, self.baseline = result.rows(*self.metrics), result.about["baseline"]
         self.groups = dict(iter(self.rows.groupby("label", sort=False)))
+        self.extreme_metrics = [name for name in self.metrics if name in EXTREMES]
+
+    def extremes(self) -> pd.DataFrame:
+        """The worst value of any step of any run, and that run. The finished steps of a failed run count too."""
+        records = []
+        for label, rows in self.groups.items():
+            for metric in self.extreme_metrics:
+                values = rows[metric].astype(float).dropna()
+                worst = values.sort_values(ascending=metric in statistics.HIGH_IS_GOOD, kind="stable").head(1)
+                whole = int(statistics.by_case_and_seed(rows, metric).count())
+                found = (worst.item(), rows.run[worst.index].item()) if len(worst) else (math.nan, None)
+                records.append((label, metric, *found, whole, len(rows) - whole, steps_diverged(rows)))
+        columns = ["controller", "metric", "worst", "run", "runs", "lacking", "steps_diverged"]
+        return pd.DataFrame(records, columns=columns)
+
+    def extremes_overview(self) -> pd.DataFrame:
+        """The extremes in words, with a row for each controller."""
+        records: dict[str, dict[str, str]] = {}
+        for row in self.extremes().itertuples():
+            record = records.setdefault(row.controller, {"Controller": row.controller})
+            record[self.metrics[row.metric]] = _with_lacking(figure(row.worst, digits=5), row.lacking)
+        return pd.DataFrame(records.values())
 
     def means(self) -> pd.DataFrame:
         records = []
@@ -93,30 +125,46 @@ class Tables:
         for label, rows in self.groups.items():
             good = int((rows.status == "ok").sum())
             record = {"Controller": label, "Runs": f"{good:,}" + f" of {len(rows):,}" * (good < len(rows))}
+            if steps_diverged(self.rows):
+                record["Steps diverged"] = f"{steps_diverged(rows):,}"
             if focus.metric in self.metrics:
-                record[f"{focus.name}, {focus.unit}"] = interval(means.loc[focus.metric, label])
+                # The column "Runs" already tells of the runs that have not ended well.
+                told = len(rows) - good
+                record[f"{focus.name}, {focus.unit}"] = interval(means.loc[focus.metric, label], told)
                 if len(paired):
-                    record[f"Less {self.baseline}"] = interval(paired.loc[label]) if label in paired.index else ""
+                    record[f"Less {self.baseline}"] = interval(paired.loc[label], told) if label in paired.index else ""
                 record["Worst 5 %"] = figure(means.loc[focus.metric, label].worst_5_percent)
-                chance = 100 * means.loc["chance_of_violation", label][["mean", "low", "high"]]
-                record[f"Chance of {focus.mishap}, %"] = "{:.0f} ({:.0f} to {:.0f})".format(*chance) if good else "–"
+                chance = means.loc["chance_of_violation", label]
+                words = "{:.0f} ({:.0f} to {:.0f})".format(*100 * chance[["mean", "low", "high"]])
+                record[f"Chance of {focus.mishap}, %"] = _with_lacking(
+                    words if chance.runs else "–", chance.lacking, told
+                )
             records.append(record)
         return pd.DataFrame(records)
 
 
-def figure(value: float, places: int | None = None) -> str:
-    """To that many decimals, or to four digits."""
+def steps_diverged(rows: pd.DataFrame) -> int:
+    return int(rows.steps_diverged.sum()) if "steps_diverged" in rows else 0
+
+
+def figure(value: float, places: int | None = None, digits: int = 4) -> str:
+    """To that many decimals, or else to that many digits."""
     if pd.isna(value):
         return "–"
-    places = _places(value, 4) if places is None else places
+    places = _places(value, digits) if places is None else places
     return f"{round(value, places) + 0.0:,.{places}f}"
 
 
-def interval(estimate: pd.Series) -> str:
-    """To two digits of its half-width."""
+def interval(estimate: pd.Series, told: int = 0) -> str:
+    """To two digits of its half-width. It says how many runs it lacks, unless the reader has been `told` that many."""
     mean, half = estimate["mean"], estimate["high"] - estimate["mean"]
     places = min(_places(half, 2), _places(mean, 5) if mean else 5) if half > 0 else None
-    return figure(mean) if places is None else f"{figure(mean, places)} ± {figure(half, places)}"
+    words = figure(mean) if places is None else f"{figure(mean, places)} ± {figure(half, places)}"
+    return _with_lacking(words, estimate["lacking"], told)
+
+
+def _with_lacking(words: str, lacking: int, told: int = 0) -> str:
+    return f"{words} ({statistics.without(int(lacking))})" if lacking > told and words != "–" else words
 
 
 def _places(size: float, digits: int) -> int:

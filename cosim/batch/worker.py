@@ -1,6 +1,7 @@
-"""The task on a Dask worker. Each of its threads keeps a process for the runs, which it can kill.
+"""The task of a worker, on this machine or in a Dask cluster.
 
-So a run that hangs or crashes takes no worker with it, and when a worker is killed, its runs and their agents end too.
+Each of its threads keeps a process for the runs, which it can kill. So a run that hangs or crashes takes no worker with
+it, and when a worker is killed, its runs and their agents end too.
 """
 
 import os
@@ -12,7 +13,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-from distributed import get_worker
 
 from agents.transports.processes import ONE_THREAD
 from cosim.batch.job import Done, Job
@@ -26,20 +26,19 @@ _processes: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
 """By the worker's folder and the thread."""
 
 
-def perform(job: Job, contents: dict[str, bytes] | None = None) -> Done:
-    """Asks for the job's files the first time that it lacks them."""
-    worker = get_worker()
+def perform(job: Job, contents: dict[str, bytes] | None, folder: str, worker: str) -> Done:
+    """Asks for the job's files the first time that it lacks them. `folder` is the scratch folder of this `worker`."""
     if refusal := job.check_versions(job.edition.keys() - set(OPTIONAL)):
         return refusal
-    root = Path(worker.local_directory, "gridloop", job.luggage)
+    root = Path(folder, "gridloop", job.luggage)
     try:
         if not root.exists():
             if contents is None and job.paths:
                 return Done(needs_luggage=True)
             _unpack(root, job, contents or {})
-        return _in_own_process(job, root)
+        return _in_own_process(job, root, worker)
     except OSError as error:
-        return Done(error=f"the worker {worker.name} cannot write: {error}", stop=True)
+        return Done(error=f"the worker {worker} cannot write: {error}", stop=True)
 
 
 def _unpack(root: Path, job: Job, contents: dict[str, bytes]) -> None:
@@ -63,7 +62,7 @@ def end_processes(folder: str) -> None:
             process.wait(START_S)
 
 
-def _in_own_process(job: Job, root: Path) -> Done:
+def _in_own_process(job: Job, root: Path, worker: str) -> Done:
     """A run whose process is killed from outside is tried again."""
     place = str(root.parent), threading.get_ident()
     for _ in range(TRIES):
@@ -73,7 +72,7 @@ def _in_own_process(job: Job, root: Path) -> Done:
                 command, stdin=-1, stdout=-1, env=environment, start_new_session=True
             )
             if _answer(process, START_S)[0] is None and process.wait(START_S) >= 0:
-                return Done(error=f"`python -m cosim.batch.performer` does not start on {get_worker().name}", stop=True)
+                return Done(error=f"the worker {worker} cannot start `python -m cosim.batch.performer`", stop=True)
         answer, late = _ask(process, job, root)
         if answer is not None:
             return msgspec.msgpack.decode(answer, type=Done)

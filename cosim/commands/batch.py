@@ -3,7 +3,7 @@ from argparse import Namespace
 from typing import Any
 
 from cosim.batch.driver import run_study
-from cosim.batch.expectations import junit
+from cosim.batch.expectations import junit, runs_that_missed
 from cosim.batch.plan import Plan, plan_study
 from cosim.batch.results import StudyResult
 from cosim.batch.study import load_study
@@ -14,7 +14,7 @@ from cosim.commands.terminal import err, out, print_table, progress_bar
 from cosim.errors import InputError, StudyStopped
 
 AGAIN = "Finished runs are kept; the same command goes on from there."
-SHOWN_FAILURES = 3
+SHOWN_FAILURES, SHOWN_NOTES = 3, 20
 
 
 def checked(source: str, options: Namespace) -> Plan:
@@ -68,8 +68,15 @@ def main(options: Namespace) -> int:
 
 def _show(result: StudyResult) -> None:
     tables = Tables(result)
-    overview = tables.overview()
+    overview, extremes = tables.overview(), tables.extremes_overview()
     print_table(list(overview), overview.to_numpy().tolist())
+    if len(extremes):
+        out.print("The worst value of any step of any run:")
+        print_table(list(extremes), extremes.to_numpy().tolist())
+    for note in result.notes[:SHOWN_NOTES]:
+        out.print(f"Note: {note}")
+    if more := len(result.notes[SHOWN_NOTES:]):
+        out.print(f"The report has {more:,} more notes.")
     if others := result.about["other_runs"]:
         out.print(
             f"Note: {others:,} runs in this folder had other settings, files or code. They are kept, but not counted."
@@ -80,6 +87,8 @@ def _show(result: StudyResult) -> None:
     )
     for row in tables.rows[tables.rows.status == "failed"].head(SHOWN_FAILURES).itertuples():
         err.print(f"Failed: {row.label}, seed {row.seed}: {row.error}\n  {result.command(row.run)}")
+    for row in runs_that_missed(tables.rows).head(SHOWN_FAILURES).itertuples():
+        err.print(f"Missed an expectation: {row.label}, seed {row.seed}: {row.missed}\n  {result.command(row.run)}")
     for verdict in result.verdicts:
         if not verdict.passed:
             err.print(f"Missed: {verdict.name}; {verdict.found}")

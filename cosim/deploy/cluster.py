@@ -13,9 +13,16 @@ import dask
 from dask.system import CPU_COUNT
 from distributed import Scheduler, Security, Worker
 
-from cosim.batch.dask_settings import SETTINGS
-
 CLOSE_S = 5
+SETTINGS: dict[str, object] = {
+    "distributed.scheduler.allowed-failures": 5,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    # Dask's own logs would make the memory grow with the study.
+    "distributed.admin.low-level-log-length": 10,
+    "distributed.admin.system-monitor.log-length": 10,
+}
 
 
 def security(file: str) -> Security:
@@ -76,5 +83,5 @@ if __name__ == "__main__":
     parser.add_argument("--name")
     parser.add_argument("--threads", type=int, help="runs at a time (default: one a core)")
     parser.add_argument("--folder", help="for a worker's scratch files")
-    with dask.config.set(SETTINGS | {"distributed.scheduler.allowed-failures": 5}):
+    with dask.config.set(SETTINGS):
         asyncio.run(serve(parser.parse_args()))

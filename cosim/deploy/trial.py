@@ -9,8 +9,8 @@ from agents.controller import ControllerError
 _NEEDED = {
     "agent": ("cosim.commands.node", "agents.transports.zeromq", "agents.transports.mqtt", "onnxruntime"),
     "broker": (),
-    "scheduler": ("cosim.deploy.cluster", "cosim.batch.worker"),
-    "worker": ("cosim.deploy.cluster", "cosim.batch.worker", "cosim.batch.perform"),
+    "scheduler": ("cosim.deploy.cluster", "cosim.batch.cluster"),
+    "worker": ("cosim.deploy.cluster", "cosim.batch.cluster", "cosim.batch.perform"),
 }
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 import pandas as pd
 from markupsafe import Markup
 
+from cosim.batch.expectations import runs_that_missed
 from cosim.batch.results import StudyResult, as_text
-from cosim.batch.tables import COST, VIOLATIONS, Tables, interval
+from cosim.batch.tables import COST, EXTREMES, VIOLATIONS, Tables, interval
 from cosim.report.study_figures import draw_study
 from cosim.report.style import TEMPLATES, styled, to_svg
 
-WORST, MOST_FAILED = 10, 50
+WORST, MOST_LISTED, MOST_NOTES = 10, 50, 1000
 
 
 def write_study_report(result: StudyResult) -> Path:
@@ -19,11 +20,10 @@ def write_study_report(result: StudyResult) -> Path:
     means, differences, overview = tables.means(), tables.differences(), tables.overview()
     for name in ("figures", "tables"):
         (folder / name).mkdir(exist_ok=True)
-    for name, frame in (("means", means), ("differences", differences)):
+    for name, frame in (("means", means), ("differences", differences), ("extremes", tables.extremes())):
         as_text(frame).to_csv(folder / "tables" / f"{name}.csv", index=False)
-    latex = overview.style.hide().format(escape="latex").format_index(escape="latex", axis=1)
-    text = latex.to_latex(hrules=True, column_format="l" + "r" * (overview.shape[1] - 1))
-    (folder / "tables/overview.tex").write_text(text.replace("±", r"$\pm$"), "utf-8")
+    for name, frame in (("overview", overview), ("extremes", extremes := tables.extremes_overview())):
+        (folder / "tables" / f"{name}.tex").write_text(_latex(frame), "utf-8")
 
     figures = {}
     with styled():
@@ -38,6 +38,12 @@ def write_study_report(result: StudyResult) -> Path:
     metric = tables.focus.metric
     shown = list(dict.fromkeys([*keys, metric, tables.focus.risk, "run"]))
     worst = good.nlargest(WORST, metric)[shown] if metric in good else good.head(0)
+    diverged = rows[rows.steps_diverged > 0] if "steps_diverged" in rows else rows.head(0)
+    lists = (
+        ("Failed runs", failed, "error"),
+        ("Runs with steps that diverged", diverged, "steps_diverged"),
+        ("Runs that missed their scenario's expect", runs_that_missed(rows), "missed"),
+    )
     page = TEMPLATES.get_template("study.html").render(
         about=about,
         counts=rows.status.value_counts().to_dict(),
@@ -46,19 +52,34 @@ def write_study_report(result: StudyResult) -> Path:
         verdicts=result.verdicts,
         overview=overview,
         figures=figures,
-        means=_by_controller(means, tables),
+        notes=result.notes[:MOST_NOTES],
+        more_notes=len(result.notes[MOST_NOTES:]),
+        diverged=len(diverged),
+        extremes=extremes,
+        means=_by_controller(means[~means.metric.isin(EXTREMES)], tables),
         differences=_by_controller(differences, tables),
         worst=_listed(worst, result),
-        failed=_listed(failed.head(MOST_FAILED)[[*keys, "error", "run"]], result),
+        lists=[
+            (title, len(chosen), _listed(chosen.head(MOST_LISTED)[[*keys, column, "run"]], result))
+            for title, chosen, column in lists
+            if len(chosen)
+        ],
     )
     (folder / "report.html").write_text(page, "utf-8")
     return folder / "report.html"
 
 
+def _latex(frame: pd.DataFrame) -> str:
+    styled_frame = frame.style.hide().format(escape="latex").format_index(escape="latex", axis=1)
+    text = styled_frame.to_latex(hrules=True, column_format="l" + "r" * (frame.shape[1] - 1))
+    return text.replace("±", r"$\pm$")
+
+
 def _by_controller(estimates: pd.DataFrame, tables: Tables) -> pd.DataFrame:
     cells: dict[str, dict[str, str]] = {}
     for _, row in estimates[estimates.metric.isin(tables.metrics)].iterrows():
-        cells.setdefault(row.controller, {})[tables.metrics[row.metric]] = interval(row)
+        title = tables.metrics[row.metric] + (" (mean over the runs)" if row.metric in EXTREMES else "")
+        cells.setdefault(row.controller, {})[title] = interval(row)
     return pd.DataFrame(cells).reset_index(names="")
 
 

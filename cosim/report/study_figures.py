@@ -29,6 +29,14 @@ def _style(number: int) -> dict[str, object]:
     return {"color": COLOURS[number % len(COLOURS)], "marker": MARKERS[number % len(MARKERS)], "markersize": 5}
 
 
+def _name(tables: Tables, label: str) -> str:
+    """A controller's name in a plot, with the number of its runs that the plot leaves out."""
+    rows = tables.groups[label]
+    own = (statistics.by_case_and_seed(rows, metric) for metric in (tables.focus.metric, tables.focus.risk))
+    lacking = max(int(values.isna().sum()) for values in (*own, _cost(tables, rows, tables.rows)))
+    return label[:40] + (f"\n({statistics.without(lacking)})" if lacking else "")
+
+
 def _bars(estimates: Sequence[statistics.Estimate], factor: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     mean, low, high = factor * np.array([[each.mean, each.low, each.high] for each in estimates]).T
     return mean, np.nan_to_num([mean - low, high - mean]).clip(min=0)
@@ -67,7 +75,7 @@ def _controllers(tables: Tables) -> Figure:
             (risk, _bars([chance], 100)),
         ):
             ax.errorbar(bars[0], [row], xerr=bars[1], capsize=3, **style)
-    each.set_yticks(range(len(tables.groups)), [label[:40] for label in tables.groups])
+    each.set_yticks(range(len(tables.groups)), [_name(tables, label) for label in tables.groups])
     each.set(title=f"{tables.focus.name} of each run, {tables.focus.unit}", ylim=(len(tables.groups) - 0.5, -0.5))
     paired.set(title=_cost_title(tables))
     risk.set(title=f"Chance of {tables.focus.mishap} in a run, %", xlim=(-3, 103))
@@ -77,10 +85,12 @@ def _controllers(tables: Tables) -> Figure:
 def _by_key(tables: Tables, key: str, is_sampled: bool) -> Figure:
     rows, figure = tables.rows, Figure(figsize=(11.5, 3.5), layout="constrained")
     numeric = pd.api.types.is_numeric_dtype(rows[key]) and not pd.api.types.is_bool_dtype(rows[key])
+    numeric = numeric and rows[key].notna().all()
     levels = rows[key] if numeric else rows[key].astype(str)
     if numeric and levels.nunique() > (BINS if is_sampled else MOST_LEVELS):
         levels = levels.groupby(pd.qcut(levels, BINS, duplicates="drop"), observed=True).transform("mean")
     parts = list(rows.groupby(levels, sort=numeric))[: 3 * MOST_LEVELS]
+    shown = f" (the first {len(parts)} of {levels.nunique()} values)" if len(parts) < levels.nunique() else ""
     places = np.array([level for level, _ in parts] if numeric else range(len(parts)), float)
     width = 0.6 * np.diff(places).min(initial=np.ptp(places) or 1) / (4 if numeric else 1)
     cost, violations = axes = figure.subplots(1, 2)
@@ -91,10 +101,16 @@ def _by_key(tables: Tables, key: str, is_sampled: bool) -> Figure:
         x = places + width * ((number + 0.5) / len(tables.groups) - 0.5)
         for ax, (mean, errors) in ((cost, _bars(costs)), (violations, _bars(shares, 100))):
             ax.errorbar(
-                x, mean, errors, linestyle="-" if numeric else "", capsize=2, label=label[:40], **_style(number)
+                x,
+                mean,
+                errors,
+                linestyle="-" if numeric else "",
+                capsize=2,
+                label=_name(tables, label),
+                **_style(number),
             )
     for ax, title in zip(axes, (_cost_title(tables), f"{tables.focus.share}, %"), strict=True):
-        ax.set(title=title, xlabel=key)
+        ax.set(title=title, xlabel=key + shown)
         if not numeric:
             _name_levels(ax, [str(level)[:24] for level, _ in parts])
     figure.legend(*cost.get_legend_handles_labels(), loc="outside right upper")

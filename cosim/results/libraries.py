@@ -16,6 +16,7 @@ REQUIRED = (
     # Controllers and their solvers
     "onnxruntime",
     "daqp",
+    "piqp",
     "highspy",
     "casadi",
     # The order of a step's stages

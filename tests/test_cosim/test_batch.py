@@ -1,4 +1,4 @@
-"""Studies, on real Dask clusters."""
+"""Studies, in real processes and on real Dask clusters."""
 
 import json
 import os
@@ -84,7 +84,7 @@ def done(tmp_path_factory):
             next(p for p in psutil.Process(first.pid).children() if "cosim.batch.performer" in p.cmdline()).kill()
             until(lambda: len(stamps(out)) >= 4, 120)
             family = psutil.Process(first.pid).children(recursive=True)
-            sockets = [each for p in (psutil.Process(first.pid), *family) for each in p.net_connections()]
+            sockets = [each for p in (psutil.Process(first.pid), *family) for each in p.net_connections("all")]
             collision = main(["batch", str(study), "--out", str(out)])
         finally:
             first.kill()
@@ -105,8 +105,9 @@ def test_a_killed_study_goes_on_without_losing_or_repeating_a_run(done):
     assert not (done["out"] / ".partial").exists()
 
 
-def test_a_local_cluster_listens_only_on_loopback(done):
-    assert {each.laddr.ip for each in done["sockets"] if each.status == "LISTEN"} == {"127.0.0.1"}
+def test_a_local_study_and_its_processes_have_no_listening_or_network_socket(done):
+    assert done["family"]
+    assert not [each for each in done["sockets"] if each.laddr or each.raddr]
 
 
 def test_each_row_is_what_its_command_gives_alone(done, tmp_path):
