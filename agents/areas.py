@@ -46,6 +46,19 @@ class Area:
         ends = self.owner[connections(self.grid)]
         return sorted(set(ends[(ends == self.number).any(axis=1)].ravel().tolist()) - {self.number})
 
+    @cached_property
+    def supply_limit_mva(self) -> float:
+        """The grid's supply at the loading limit of the transformers that feed it, else at the scenario's."""
+        grid, side = self.grid, self.grid.circuit.busbars(self.grid.switch.closed)
+        upstream = side[grid.bus.rows(grid.ext_grid.bus[grid.ext_grid.in_service])]
+        limits = np.concatenate(
+            [
+                table.max_loading_percent[table.in_service & np.isin(side[grid.bus.rows(table.bus)], upstream)]
+                for table in (grid.trafo, grid.trafo3w)
+            ]
+        )
+        return grid.supply_mva * float(min(limits, default=self.objective.max_loading_percent)) / 100
+
     def owner_of(self, bus: Ints) -> Ints:
         return self.owner[self.grid.bus.rows(bus)]
 

@@ -100,6 +100,8 @@ class Inverters(Table):
     volt_var: Floats
     volt_watt: Floats
     cost: Floats
+    cost_kinks: Floats
+    """Both as in `Sources`."""
 
     def p_range_mw(self, available_mw: Floats) -> tuple[Floats, Floats]:
         """The least and the most active power that a set-point can get from each, while it is in service."""
@@ -150,7 +152,8 @@ class Sources(Table):
     """Generators or external grids, which hold their bus's voltage.
 
     `cost` is (n, 3), in EUR an hour: the constant, linear and quadratic term in MW. It is NaN where the
-    grid gives none.
+    grid gives none. `cost_kinks` is (n, kinks, 2), for piecewise-linear costs: a power in MW, and the EUR/MWh
+    that the marginal cost rises by above it.
     """
 
     vm_pu: Floats
@@ -163,13 +166,19 @@ class Sources(Table):
     slack: Bools
     slack_weight: Floats
     cost: Floats
+    cost_kinks: Floats
     controllable: Bools
     """False where it keeps its own set-points, whatever it is told."""
 
     @property
+    def regulates(self) -> Bools:
+        """Where built-in controllers may set the voltage: controllable and priced."""
+        return self.controllable & ~np.isnan(self.cost[:, 0])
+
+    @property
     def dispatchable(self) -> Bools:
         """Where built-in controllers may move the active power: controllable, priced and not a slack."""
-        return self.controllable & ~np.isnan(self.cost[:, 0]) & ~self.slack
+        return self.regulates & ~self.slack
 
 
 @dataclass(frozen=True)

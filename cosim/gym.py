@@ -165,14 +165,15 @@ def _controllable(grid: Grid) -> dict[str, Ints]:
 def _ranges(grid: Grid, conditions: Signals) -> dict[str, tuple[Floats, Floats, Floats]]:
     """Each set-point at the actions -1, 0 and 1. At 0 a device does as under the controller `none`."""
     sgen, trafo, gen = grid.sgen, grid.trafo, grid.gen
-    battery_mw, plug_mw, planned_mw = grid.storage.max_p_mw, conditions["charger.plug_mw"], conditions["gen.p_mw"]
+    storage, plug_mw, planned_mw = grid.storage, conditions["charger.plug_mw"], conditions["gen.p_mw"]
     least_mw = np.where(np.isfinite(gen.min_p_mw), gen.min_p_mw, planned_mw - np.abs(planned_mw))
     most_mw = np.where(np.isfinite(gen.max_p_mw), gen.max_p_mw, planned_mw + np.abs(planned_mw))
+    rated_mw = np.minimum(sgen.sn_mva, sgen.max_p_mw)
     voltages = {key: conditions[key] for key in ("gen.vm_pu", "ext_grid.vm_pu")}
     return {
-        "sgen.p_mw": (0 * sgen.sn_mva, sgen.sn_mva, sgen.sn_mva),
-        "sgen.q_mvar": (-sgen.max_q_mvar, sgen.q_mvar, sgen.max_q_mvar),
-        "storage.p_mw": (-battery_mw, 0 * battery_mw, battery_mw),
+        "sgen.p_mw": (sgen.min_p_mw, np.where(sgen.firm, conditions["sgen.p_available_mw"], rated_mw), rated_mw),
+        "sgen.q_mvar": (sgen.min_q_mvar, sgen.q_mvar, sgen.max_q_mvar),
+        "storage.p_mw": (storage.min_p_mw, storage.p_mw, storage.max_p_mw),
         "charger.p_mw": (0 * plug_mw, plug_mw, plug_mw),
         "trafo.tap_pos": (trafo.tap_min, trafo.tap_pos, trafo.tap_max),
         "gen.p_mw": (least_mw, planned_mw, most_mw),

@@ -17,10 +17,13 @@ from agents.learning.tariffs import random_tariff
 from agents.objective import (
     KWH_PER_MWH,
     OVERLOAD_EUR_PER_PU,
+    SOURCE_EUR_PER_MVAH,
     VOLTAGE_EUR_PER_PU,
+    cost_eur_per_h,
     excess_vm_pu,
     exchange_eur_per_h,
-    generation_eur_per_h,
+    exchange_range_mw,
+    overload_pu,
 )
 from agents.objectnet import features
 from agents.objectnet.actions import TAP_MOVES, merit_order, near_mvar
@@ -59,6 +62,10 @@ class Feeder:
         grid, self.hours = self.area.grid, self.area.period_s / 3600
         self.wires = tensors(features.wiring(self.area))
         self._tables: Any = Elements(**{name: tensors(grid[name]) for name in TABLES})  # type: ignore[arg-type]
+        self._gen_costs = tensors(replace(grid.gen, cost=np.nan_to_num(grid.gen.cost)))
+        slacks = (table.take(np.flatnonzero(table.slack & table.in_service)[:1]) for table in (grid.ext_grid, grid.gen))
+        self._slack = tensors(next(slack for slack in slacks if len(slack)))
+        self._exchange_range_mw = exchange_range_mw(grid).tolist()
         picture = first_picture(grid) | dict(topology or {})
         flow = PowerFlow(grid, picture)
         self._supplied = {name: tensor(mask * 1.0) for name, mask in flow.supplied.items()}
@@ -66,6 +73,7 @@ class Feeder:
         self._series = {key: tensor(values) for key, values in history.series.items()}
         self._flow = MeshFlow(grid, picture | self._typical()) if flow.network.pv else ACFlow(grid, picture)
         self._wire_mva = tensor(np.append(grid.line.sn_mva, grid.trafo.sn_mva))
+        self._wire_percent = tensor(np.append(grid.line.max_loading_percent, grid.trafo.max_loading_percent))
         self._wire_on = tensor(np.append(picture["line.in_service"], picture["trafo.in_service"]))
         self._cuts = [len(grid.storage), len(grid.charger), MEMORY]
         self._size_mwh = float(grid.storage.max_e_mwh.sum()) or grid.supply_mva
@@ -124,7 +132,10 @@ class Feeder:
         own, (load, sgen, energy, power) = self._tables, state["scale"].T[..., None]
         sizes = {name: getattr(own.storage, name) * energy for name in ("min_e_mwh", "max_e_mwh")}
         sizes |= {name: getattr(own.storage, name) * energy * power for name in ("min_p_mw", "max_p_mw")}
-        ratings = {name: getattr(own.sgen, name) * sgen for name in ("sn_mva", "min_q_mvar", "max_q_mvar")}
+        ratings = {
+            name: getattr(own.sgen, name) * sgen
+            for name in ("sn_mva", "min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar")
+        }
         return replace(
             own,
             load=replace(own.load, sn_mva=own.load.sn_mva * load),
@@ -163,9 +174,16 @@ class Feeder:
         soc, deferred, _ = state["x"].split(self._cuts, -1)
         before = soc * own.storage.max_e_mwh
         charge, discharge = own.storage.room_mw(before, self.hours)
-        battery = action["storage.p_mw"].clip(-discharge.detach() - 1e-6, charge.detach() + 1e-6)
+        battery = torch.where(
+            own.storage.controllable, action["storage.p_mw"], own.storage.p_mw * state["storage.in_service"]
+        )
+        battery = battery.clip(-discharge.detach() - 1e-6, charge.detach() + 1e-6)
         q, cars, gen = action["sgen.q_mvar"], action["charger.p_mw"], action["gen.p_mw"] * state["gen.in_service"]
-        p = torch.minimum(action["sgen.p_mw"], (own.sgen.sn_mva**2 - q**2).clip(min=1e-18).sqrt())
+        # As for the batteries, a margin keeps the gradient of an action that lies on its limit.
+        q = q.clip(own.sgen.min_q_mvar - 1e-6, own.sgen.max_q_mvar + 1e-6)
+        least = torch.minimum(own.sgen.min_p_mw, seen["sgen.p_available_mw"])
+        p = action["sgen.p_mw"].clip(least - 1e-6, own.sgen.max_p_mw + 1e-6)
+        p = torch.minimum(p, (own.sgen.sn_mva**2 - q**2).clip(min=1e-18).sqrt())
         taps, upstream = self._tapped(state, action)
         powers = [p, -seen["load.p_mw"], -battery, -cars, gen * ~own.gen.slack]
         reactive = torch.nn.functional.pad(
@@ -208,27 +226,27 @@ class Feeder:
 
     def _supply_eur_per_h(self, state: State, exchange_mw: Tensor, gen_mw: Tensor) -> Tensor:
         own = self._tables
-        if not len(own.gen):
-            return exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES))
-        generation = generation_eur_per_h(own.gen.cost.nan_to_num(), gen_mw) * state["gen.in_service"] * ~own.gen.slack
-        slack = torch.cat([own.ext_grid.cost[own.ext_grid.in_service], own.gen.cost[own.gen.slack]])[:1]
-        if slack.isnan().any():
+        generation = cost_eur_per_h(self._gen_costs, gen_mw) * state["gen.in_service"] * ~own.gen.slack
+        if self._slack.cost.isnan().any():
             return generation.sum(-1) + exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES))
-        return generation.sum(-1) + generation_eur_per_h(slack, exchange_mw[:, None])[:, 0]
+        return generation.sum(-1) + cost_eur_per_h(self._slack, exchange_mw[:, None])[:, 0]
 
     def _limits_eur_per_h(self, state: State, own: Any, solved: Solution, q: Tensor) -> Tensor:
         """On a feeder the safety step mends a broken limit, so that costs the power which it would move."""
         flow, supply_mva = self._flow, self.area.grid.supply_mva
-        overload = self.area.objective.overload_pu(solved.loading_percent[:, : len(self._wire_mva)])
+        overload = overload_pu(solved.loading_percent[:, : len(self._wire_mva)], self._wire_percent)
+        exchange_mw = solved.exchange_mw[:, None]
+        slack_mw = (exchange_mw - exchange_mw.clip(*self._exchange_range_mw)).abs()
         if isinstance(flow, MeshFlow):
             excess = excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit
-            return (VOLTAGE_EUR_PER_PU * excess.sum(-1) + OVERLOAD_EUR_PER_PU * overload.sum(-1)) * supply_mva
-        reach = own.sgen.max_q_mvar * own.sgen.controllable
+            per_mva = VOLTAGE_EUR_PER_PU * excess.sum(-1) + OVERLOAD_EUR_PER_PU * overload.sum(-1)
+            return per_mva * supply_mva + SOURCE_EUR_PER_MVAH * slack_mw[:, 0]
+        absorb, inject = -own.sgen.min_q_mvar * own.sgen.controllable, own.sgen.max_q_mvar * own.sgen.controllable
         # Not all of the reactive power is counted on, because using it has losses of its own.
-        high = solved.vm_pu - own.bus.max_vm_pu - 0.8 * (reach + q) @ flow.dv_dq
-        low = own.bus.min_vm_pu - solved.vm_pu - 0.8 * (reach - q) @ flow.dv_dq
+        high = solved.vm_pu - own.bus.max_vm_pu - 0.8 * (absorb + q) @ flow.dv_dq
+        low = own.bus.min_vm_pu - solved.vm_pu - 0.8 * (inject - q) @ flow.dv_dq
         per_pu = torch.where(flow.dv_dp > 0, 1 / flow.dv_dp, 0.0)
-        excess_mw = torch.cat([overload * self._wire_mva, torch.maximum(high, low) * per_pu], -1).amax(-1)
+        excess_mw = torch.cat([overload * self._wire_mva, torch.maximum(high, low) * per_pu, slack_mw], -1).amax(-1)
         buy, sell = (state[key][:, 0] for key in PRICES)
         price = torch.where(solved.exchange_mw < 0, sell.clip(min=0.01), buy.abs() + 0.2)
         return excess_mw.clip(0, 4 * supply_mva) * price * KWH_PER_MWH
@@ -256,7 +274,7 @@ class Feeder:
         made_up = self._tariffs[tariff[:, None], :, slots % self._tariffs.shape[-1]].transpose(2, 0, 1)
         prices = np.where(tariff[:, None] < 0, [history.series[key][slots, 0] for key in PRICES], made_up)
         usable, least = array(new["storage.in_service"]) * grid.storage.controllable, 1e-4 * grid.supply_mva
-        power = (usable @ grid.storage.max_p_mw * size[:, 2] * size[:, 3]).clip(min=least)
+        power = (usable @ grid.storage.sn_mva * size[:, 2] * size[:, 3]).clip(min=least)
         capacity = (usable @ (grid.storage.max_e_mwh - grid.storage.min_e_mwh) * size[:, 2]).clip(min=least)
         demand = (now[0] - now[1])[:, None]
         ahead = {

@@ -9,7 +9,8 @@ import numpy as np
 from agents.areas import Area
 from agents.arrays import Array, Floats
 from agents.grid import Elements, Grid
-from agents.objective import KWH_PER_MWH
+from agents.merit import MeritOrder
+from agents.objective import KWH_PER_MWH, pays_tariff
 from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, span_mw, urgency
 
 FOLLOW, MORE, LESS, CURTAIL, Q_NEAR, Q_SHARED, Q_OWN, CHARGE, DISPATCH = range(OUTPUTS := 9)
@@ -48,7 +49,7 @@ def setpoints(
         discharge = (-p_mw / (total["discharge_mw"] + TINY)).clip(0, 1)
         return fleet["charge_mw"] * charge - fleet["discharge_mw"] * discharge
 
-    supply = area.grid.supply_mva * area.objective.max_loading_percent / 100
+    supply = area.supply_limit_mva
     least, part = shared(surplus - surplus.clip(-supply, supply)), fraction(storage)
     p = least + part[..., FOLLOW] * (shared(surplus) - least)
     p = p + part[..., MORE] * (fleet["charge_mw"] - p) - part[..., LESS] * (fleet["discharge_mw"] + p)
@@ -58,11 +59,11 @@ def setpoints(
     reach = xp.where(seen["price.import_eur_per_kwh"] < 0, 1.0, spare * (seen["price.export_eur_per_kwh"] < 0))
 
     # An inverter covers parts of the reactive power of the loads at its bus and of the whole feeder, and adds some.
-    free, most = grid.sgen.controllable, grid.sgen.max_q_mvar
+    free, most = grid.sgen.controllable, xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar)
     wide = total["load_mvar"] / ((most * free).sum(-1)[..., None] + TINY)
     near = seen["sgen.near_mvar"] / (most + TINY)
     q = wide * (0.3 + 0.3 * sgen[..., Q_SHARED]) + near * (0.4 + 0.3 * sgen[..., Q_NEAR]) + 0.1 * sgen[..., Q_OWN]
-    q = q.clip(-1, 1) * most
+    q = (q * most).clip(grid.sgen.min_q_mvar, grid.sgen.max_q_mvar)
     dispatch = seen["gen.merit_mw"]
     if len(grid.gen):
         span = xp.asarray(span_mw(area.grid.gen), dtype=dispatch.dtype)
@@ -87,24 +88,15 @@ def merit_order(grid: Grid, demand_mw: Floats, schedule_mw: Floats, running: Flo
     if not len(grid.gen) or not (free := span_mw(grid.gen) > 0).any():
         return schedule_mw * running
     slacks = [(table, table.slack & table.in_service) for table in (grid.ext_grid, grid.gen)]
-    sources = [(grid.gen, free), *slacks]
-    cost, low, high = (
-        np.concatenate([getattr(t, name)[rows] for t, rows in sources]) for name in ("cost", "min_p_mw", "max_p_mw")
-    )
-    low, high = np.maximum(low, -10 * grid.supply_mva), np.minimum(high, 10 * grid.supply_mva)
-    slope = 2 * np.maximum(cost[:, 2], 1e-3 / (high - low + TINY))
-    if np.isnan(cost).any():
+    order = MeritOrder([(grid.gen, free), *slacks], grid.supply_mva)
+    if pays_tariff(grid):
         price = buy * KWH_PER_MWH
     else:
-        on = np.concatenate([running[..., free], np.ones((*running.shape[:-1], len(low) - free.sum()))], -1)
+        on = np.concatenate([running[..., free], np.ones((*running.shape[:-1], len(order) - free.sum()))], -1)
         wanted = demand_mw - (schedule_mw * running * ~(free | grid.gen.slack)).sum(-1, keepdims=True)
-        below, above = 0 * wanted + (cost[:, 1] + slope * low).min(), 0 * wanted + (cost[:, 1] + slope * high).max()
-        for _ in range(40):
-            price = (below + above) / 2
-            short = (((price - cost[:, 1]) / slope).clip(low, high) * on).sum(-1, keepdims=True) < wanted
-            below, above = np.where(short, price, below), np.where(short, above, price)
+        price = order.eur_per_mwh(wanted, on)
     dispatch = schedule_mw.astype(float)
-    dispatch[..., free] = ((price - cost[:, 1]) / slope).clip(low, high)[..., : free.sum()]
+    dispatch[..., free] = order.dispatch_mw(price)[..., : free.sum()]
     return dispatch * running
 
 

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from agents.areas import Area
 from agents.arrays import Floats, Ints, Signals
-from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU
-from agents.optimal.plants import BEYOND_EUR_PER_MWH, plants_of
+from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
+from agents.optimal.plants import plants_of
 from agents.picture import battery_room_mw
 from agents.power.flow import PowerFlow
 
@@ -38,10 +38,18 @@ class _Program:
         grid, network, objective, unit = area.grid, flow.network, area.objective, self._unit
         n, sources = network.size, len(network.source_node)
         lit, on = np.flatnonzero(network.bus_node < n), np.flatnonzero(network.on)
-        rated = on[grid.circuit.percent[on].any(axis=1)]
+        rated = on[grid.circuit.percent[on].any(axis=1) & np.isfinite(grid.max_loading_percent[on])]
+        priced = grid.ext_grid, grid.gen, grid.sgen
+        kinks = np.vstack([table.cost_kinks.reshape(-1, 2) for table in priced])
+        kinks_each = np.concatenate([np.full(len(table), table.cost_kinks.shape[1]) for table in priced])
+        convex, concave = np.flatnonzero(kinks[:, 1] > 0), np.flatnonzero(kinks[:, 1] < 0)
         sizes = {"vm": n, "va": n, "source_p": sources, "source_q": sources, "bill": 1, "excess": len(lit)}
         sizes |= {"p": len(grid.sgen), "q": len(grid.sgen), "charge": len(grid.storage), "overload": len(rated)}
-        self._sizes = sizes = sizes | {"discharge": len(grid.storage), "charger": len(grid.charger)}
+        self._sizes = sizes = sizes | {
+            "discharge": len(grid.storage),
+            "charger": len(grid.charger),
+            "kink": len(convex),
+        }
         sizes |= {f"{name}_{side}": sources for name in "pq" for side in ("over", "under")}
         x = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
         fixed_p, fixed_q, prices = ca.SX.sym("fixed_p", n), ca.SX.sym("fixed_q", n), ca.SX.sym("prices", 2)
@@ -65,9 +73,13 @@ class _Program:
         q = fixed_q + source @ source_q + sgen @ x["q"]
         ward = np.where(np.isnan(network.held_vm_pu[:n]), 0, np.inf)
         vm = pick(network.bus_node[lit]) @ x["vm"]
-        cost = np.vstack([grid.ext_grid.cost, grid.gen.cost])
-        at_tariff = np.append(grid.ext_grid.slack, grid.gen.slack) & np.isnan(cost[:, 0])
-        exchange = ca.dot(at_tariff.astype(float), source_p)
+        exchange = ca.dot(np.append(at_tariff(grid.ext_grid), at_tariff(grid.gen)).astype(float), source_p)
+        generated, kinked = ca.vertcat(source_p, x["p"]), np.arange(len(kinks_each)).repeat(kinks_each)
+
+        def past(rows: Ints) -> Any:
+            """How far the power is above each of these kinks of its cost."""
+            return generated[kinked[rows].tolist(), 0] - kinks[rows, 0] / unit
+
         constraints: list[Any] = [
             (e * re + f * im - p, 0, 0),
             (f * re - e * im - q, -ward, ward),
@@ -75,23 +87,24 @@ class _Program:
             (vm + x["excess"], grid.bus.min_vm_pu[lit], np.inf),
             (x["p"] ** 2 + x["q"] ** 2, -np.inf, (grid.sgen.sn_mva / unit) ** 2 + 1e-9),
             (x["bill"] - prices * exchange, 0, np.inf),
+            (x["kink"] - past(convex), 0, np.inf),
         ]
         for end in range(2):
             y = network.y[rated, end] * grid.circuit.percent[rated, end, None] / 100
             re, im = current(np.arange(len(rated)).repeat(2), network.ends[rated].ravel(), y.ravel(), len(rated))
             squared = (re**2 + im**2) * (1 if by_current else (pick(network.ends[rated, end]) @ x["vm"]) ** 2)
-            constraints.append((squared - (objective.max_loading_percent / 100 + x["overload"]) ** 2, -np.inf, 0))
-
-        def fuel(cost: Floats, p: Any) -> Any:
-            return ca.dot(np.nan_to_num(cost[:, 1]), p) + ca.dot(np.nan_to_num(cost[:, 2]) * unit, p**2)
+            constraints.append((squared - (grid.max_loading_percent[rated] / 100 + x["overload"]) ** 2, -np.inf, 0))
 
         eta = grid.storage.efficiency
         stored = ca.dot(eta, x["charge"]) - ca.dot(1 / eta, x["discharge"]) + ca.sum1(x["charger"])
         worn = ca.sum1(x["charge"] + x["discharge"])
-        total = x["bill"] + fuel(cost, source_p) + fuel(grid.sgen.cost, x["p"])
+        cost = np.nan_to_num(np.vstack([table.cost for table in priced]))
+        total = x["bill"] + ca.dot(cost[:, 1], generated) + ca.dot(cost[:, 2] * unit, generated**2)
+        # An optimum never lies on a concave kink, so only a convex one needs a variable to stay differentiable.
+        total += ca.dot(kinks[convex, 1], x["kink"]) + ca.dot(kinks[concave, 1], ca.fmax(past(concave), 0))
         total += KWH_PER_MWH * (objective.wear_eur_per_kwh * worn - objective.stored_eur_per_kwh * stored)
         total += 10 * (VOLTAGE_EUR_PER_PU * ca.sum1(x["excess"]) + OVERLOAD_EUR_PER_PU * ca.sum1(x["overload"]))
-        total += BEYOND_EUR_PER_MWH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
+        total += SOURCE_EUR_PER_MVAH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
         problem = {"x": ca.vertcat(*x.values()), "p": ca.vertcat(fixed_p, fixed_q, prices), "f": total}
         problem["g"] = ca.densify(ca.vertcat(*(g for g, _, _ in constraints)))
         self._solver = ca.nlpsol("opf", "ipopt", problem, {"ipopt": OPTIONS, "print_time": False})
@@ -127,7 +140,7 @@ class _Program:
         spare = point["sgen.p_available_mw"] - x["p"] * unit
         return {
             **point,
-            "sgen.p_mw": point["sgen.p_available_mw"] - spare * (spare > 1e-7 * unit),
+            "sgen.p_mw": point["sgen.p_available_mw"] - spare * (np.abs(spare) > 1e-7 * unit),
             "sgen.q_mvar": x["q"] * unit,
             "storage.p_mw": (x["charge"] - x["discharge"]) * unit,
             "charger.p_mw": x["charger"] * unit,
@@ -145,26 +158,26 @@ class _Program:
         def sources(column: str) -> np.ndarray:
             return np.append(getattr(grid.ext_grid, column), getattr(grid.gen, column))
 
-        count, free, running = len(grid.sgen), sources("controllable"), network.source_node < network.size
+        count, free, running = len(grid.sgen), sources("regulates"), network.source_node < network.size
         plants = plants_of(grid, {key: values[None] for key, values in point.items()})
         low_q, high_q = plants.low_mvar[0, :count], plants.high_mvar[0, :count]
         top = plants.p_mw(np.ones(()), np.zeros(()).clip(plants.low_mvar, plants.high_mvar))[0, :count]
-        # What is not ours to command gives whatever the grid takes.
-        p, q = (
-            np.where(free, [sources(f"min_{name}"), sources(f"max_{name}")], [[-np.inf], [np.inf]])
-            for name in ("p_mw", "q_mvar")
-        )
+        p, q = (np.array([sources(f"min_{name}"), sources(f"max_{name}")]) for name in ("p_mw", "q_mvar"))
+        # As in pandapower, the generators at an external grid's bus give all the reactive power there.
+        outer = np.arange(len(running)) < len(grid.ext_grid)
+        gives_q = running & ~(outer & np.isin(network.source_node, network.source_node[~outer]))
         follows = np.flatnonzero(~grid.gen.slack)
         p[:, len(grid.ext_grid) + follows] = plants.low_mw[0, count + follows], plants.high_mw[0, count + follows]
         charge, discharge = battery_room_mw(grid, point, self._area.period_s / 3600)
+        kept = stores_held | ~grid.storage.controllable
         cars, planned = (point["charger.min_p_mw"], point["charger.max_p_mw"]), point["storage.p_mw"]
         powers = {
             "p": np.array([np.minimum(plants.low_mw[0, :count], top), top]) * flow.supplied["sgen"],
             "q": np.array([low_q, high_q]) * flow.supplied["sgen"],
             "source_p": np.where(running, p, 0),
-            "source_q": np.where(running, q, 0),
-            "charge": np.array([planned.clip(min=0)] * 2 if stores_held else [0 * charge, charge]),
-            "discharge": np.array([(-planned).clip(min=0)] * 2 if stores_held else [0 * discharge, discharge]),
+            "source_q": np.where(gives_q, q, 0),
+            "charge": np.where(kept, planned.clip(min=0), [0 * charge, charge]),
+            "discharge": np.where(kept, (-planned).clip(min=0), [0 * discharge, discharge]),
             "charger": np.array([point["charger.p_mw"]] * 2 if stores_held else cars),
         }
         for name in ("charge", "discharge"):
@@ -177,9 +190,13 @@ class _Program:
         vm, va = np.tile([[0.3], [1.7]], network.size), np.tile([[-np.inf], [np.inf]], network.size)
         vm[:, network.pq :] = np.where(commanded[network.pq : -1], np.c_[list(SOURCE_RANGE_PU)], np.abs(held))
         va[:, slacks:] = np.angle(held[network.pv :])
-        others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf), "excess": (0, np.inf), "overload": (0, np.inf)}
-        for name, soft in (("p", sources("slack")), ("q", True)):
-            others |= {f"{name}_{side}": (0, np.where(soft & free & running, np.inf, 0)) for side in ("over", "under")}
+        others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf)} | dict.fromkeys(
+            ("excess", "overload", "kink"), (0, np.inf)
+        )
+        # A limit that cannot be held is broken at the run's penalty.
+        for name, soft, limits in (("p", running & sources("slack"), p), ("q", gives_q, q)):
+            for side, limit in zip(("under", "over"), limits, strict=True):
+                others[f"{name}_{side}"] = 0, np.where(soft & np.isfinite(limit), np.inf, 0)
         ends: dict[str, Any] = {name: values / self._unit for name, values in powers.items()} | others
         return {name: (low, high) for name, (low, high) in ends.items()}
 

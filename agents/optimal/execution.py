@@ -7,7 +7,9 @@ import numpy as np
 from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
 from agents.controller import SETPOINTS
+from agents.grid import Grid
 from agents.limits import as_limits, hold_limits
+from agents.objective import source_tolerance_mva
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import Flows
 from agents.picture import battery_room_mw, first_picture
@@ -27,7 +29,8 @@ def first_priced_picture(area: Area) -> dict[str, Floats]:
 
 def dispatcher(area: Area) -> "Exact | None":
     """What sets the generators in each step. A grid with none does not wait for CasADi to load."""
-    if not (area.grid.gen.controllable.any() or area.grid.ext_grid.controllable.any()):
+    grid = area.grid
+    if not (grid.gen.regulates.any() or grid.ext_grid.regulates.any() or grid.sgen.firm.any()):
         return None
     from agents.optimal.exact import Exact
 
@@ -37,15 +40,17 @@ def dispatcher(area: Area) -> "Exact | None":
 def has_memory(area: Area) -> bool:
     """Whether anything ties one step to the next."""
     grid = area.grid
-    return bool(grid.storage.controllable.any() or grid.trafo.controllable.any() or len(grid.charger))
+    return bool(
+        grid.storage.controllable.any() or grid.storage.p_mw.any() or grid.trafo.controllable.any() or len(grid.charger)
+    )
 
 
 def with_voltages(planner: Planner, exact: "Exact | None", plan: Signals) -> dict[str, Floats]:
     """The generators' voltages of the first step's optimum in all steps, since the planner does not set them."""
     grid, point = planner.area.grid, row(plan, 0)
     best = (exact and exact.solve(planner.flow_of(point), point, stores_held=True)) or point
-    free = {"gen.vm_pu": grid.gen.controllable & (point["gen.in_service"] > 0)}
-    free["ext_grid.vm_pu"] = grid.ext_grid.controllable
+    free = {"gen.vm_pu": grid.gen.regulates & (point["gen.in_service"] > 0)}
+    free["ext_grid.vm_pu"] = grid.ext_grid.regulates
     return {**plan, **{key: np.where(mask, best[key], plan[key]) for key, mask in free.items()}}
 
 
@@ -69,7 +74,8 @@ def misses(planner: Planner, plan: Signals, flows: Flows) -> tuple[Bools, Bools]
     """The steps that were to exchange nothing but do, and those that break a limit by more than expected."""
     none_mw = TOLERANCE * planner.area.grid.supply_mva
     unbalanced = (np.abs(plan["expected.exchange_mw"]) < none_mw) & (np.abs(flows.exchange_mw) > none_mw)
-    return unbalanced, flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
+    broken = flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
+    return unbalanced, broken | (flows.source_excess_mva(plan) > source_tolerance_mva(planner.area.grid) / 10)
 
 
 def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
@@ -84,6 +90,7 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
         elif unbalanced[0]:
             p, error = plan["storage.p_mw"], flows.exchange_mw[0]
             room = np.minimum(np.abs(p), p + discharge if error > 0 else charge - p).clip(min=0)
+            room *= area.grid.storage.controllable
             plan["storage.p_mw"] = p - room * np.clip(error / (room.sum() + 1e-15), -1, 1)
         else:
             return row(plan, 0)
@@ -95,5 +102,13 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
     return point
 
 
-def setpoints(point: Signals) -> dict[str, Floats]:
-    return as_limits({key: point[key] for key in SETPOINTS}, point)
+def setpoints(grid: Grid, point: Signals) -> dict[str, Floats]:
+    """A source that is not ours to command gets no set-point, and so follows its schedule."""
+    sent = as_limits({key: point[key] for key in SETPOINTS}, point)
+    free = {
+        "gen.p_mw": grid.gen.dispatchable,
+        "gen.vm_pu": grid.gen.regulates,
+        "ext_grid.vm_pu": grid.ext_grid.regulates,
+    }
+    sent |= {key: np.where(mask, point[key], np.nan) for key, mask in free.items()}
+    return sent | {"sgen.p_mw": np.where(grid.sgen.firm, point["sgen.p_mw"], sent["sgen.p_mw"])}

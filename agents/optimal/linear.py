@@ -11,9 +11,17 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Bools, Complexes, Floats, Ints
-from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, generation_eur_per_h
+from agents.objective import (
+    KWH_PER_MWH,
+    OVERLOAD_EUR_PER_PU,
+    SOURCE_EUR_PER_MVAH,
+    VOLTAGE_EUR_PER_PU,
+    exchange_range_mw,
+    marginal_eur_per_mwh,
+    source_tolerance_mva,
+)
 from agents.optimal.groups import Groups
-from agents.optimal.plants import BEYOND_EUR_PER_MWH, Plants
+from agents.optimal.plants import Plants
 from agents.optimal.program import Program
 from agents.optimal.stores import Stores
 
@@ -23,6 +31,8 @@ SHARE_CUTS = np.array([-1e4, -3, -1, 0, 1, 3, 1e4])
 """Curtailment has its whole range in every round, as the last resort."""
 LEAST_EUR_PER_MWH = 5.0
 """Losses are never taken to be cheaper, or nothing would hold a change back."""
+SLACK_MARGIN = 0.02
+"""How far a plan stays inside the slack's limits, as a share of their tolerance."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,7 @@ class Tangent:
     step: Ints
     """The step of each watched limit."""
     is_voltage: Bools
+    max_loading_pu: Floats
     excess_pu: Floats
     of_excess: Complexes
 
@@ -56,21 +67,20 @@ class LinearProgram:
         self._plants: list[tuple[Ints, Floats, Floats]] = []
 
     def add_exchange(self, buy: Floats, sell: Floats, stiffness: float, size_mw: float) -> None:
-        """Prices are (steps, 1) in EUR/MWh. They give way to the slack's own cost and limits, if it has any."""
+        """Prices are (steps, 1) in EUR/MWh. They give way to the own cost of the first slack that has one."""
         grid, at = self._area.grid, self._tangent.exchange_mw[:, None]
-        slacks = [
-            (table.cost[row], table.min_p_mw[row], table.max_p_mw[row])
+        priced = [
+            table.take(np.array([row]))
             for table in (grid.ext_grid, grid.gen)
             for row in np.flatnonzero(table.slack & table.in_service & ~np.isnan(table.cost[:, 0]))
         ]
         far = np.abs(at) + 1e3 * grid.supply_mva
-        kinks = np.clip([0, *slacks[0][1:]] if slacks else [0], -far, far)
+        least, most = exchange_range_mw(grid) + np.array([1, -1]) * SLACK_MARGIN * source_tolerance_mva(grid)
+        kinks = np.clip([0, least, most, *(priced[0].cost_kinks[0, :, 0] if priced else ())], -far, far)
         low, high, middle = _segments(np.hstack([at + CUTS[1:-1] * self._resolution * size_mw, kinks, -far, far]), at)
-        slope, change = np.where(middle > 0, buy, sell), (middle - at).clip(-size_mw, size_mw)
-        if slacks:
-            cost, least, most = slacks[0]
-            beyond = np.sign(middle - middle.clip(least, most)) * BEYOND_EUR_PER_MWH
-            slope = cost[1] + 2 * cost[2] * middle + beyond
+        slope = marginal_eur_per_mwh(priced[0], middle) if priced else np.where(middle > 0, buy, sell)
+        slope += np.sign(middle - middle.clip(least, most)) * SOURCE_EUR_PER_MVAH
+        change = (middle - at).clip(-size_mw, size_mw)
         self._exchange = self._program.columns(slope * self._hours + 2 * self._loss_eur * stiffness * change, low, high)
         self._program.add(self._balance[:, None], self._exchange, 1)
 
@@ -115,7 +125,7 @@ class LinearProgram:
         self._plant_steps, self._plant_group = steps, members.argmax(axis=1) if count else np.zeros(0, int)
         # A current √(p² + q²) grows by about q² / 2p, so that reactive power cannot lower it for long.
         pull = np.abs(tangent.of_excess[:, :count].real) * groups.size * ~tangent.is_voltage[:, None] @ members
-        loading = (tangent.excess_pu + self._area.objective.max_loading_percent / 100).clip(min=0.01)
+        loading = (tangent.excess_pu + tangent.max_loading_pu).clip(min=0.01)
         bend = pull * (pull.sum(axis=1) / (2 * loading))[:, None] / (groups.size @ members + 1e-12) ** 2
         # Where power has a negative price, losses are welcome.
         unwanted = np.where(self._price < 0, 0, self._loss_eur)
@@ -127,7 +137,7 @@ class LinearProgram:
             for number, ((state, s), (next_state, next_s)) in enumerate(pairwise(points)):
                 move, width = next_s - s, part(next_s - s) @ members
                 per_mw = 1 / np.maximum(width, 1e-12)
-                fuel = generation_eur_per_h(plants.cost, next_s.real) - generation_eur_per_h(plants.cost, s.real)
+                fuel = plants.eur_per_h(next_s.real) - plants.eur_per_h(s.real)
                 cost = fuel @ members * per_mw * self._hours[steps]
                 square = part(s + next_s - 2 * base) @ members
                 cost += stiffness[steps] * square

@@ -59,4 +59,4 @@ class Mpc(Controller):
         point = (
             execution.dispatched(planner, self._exact, point) if self._exact else execution.corrected(planner, point)
         )
-        return Decision(picture | kept, setpoints=execution.setpoints(point))
+        return Decision(picture | kept, setpoints=execution.setpoints(area.grid, point))

@@ -35,4 +35,4 @@ class Opf(Controller):
         point = execution.row(plan, 0)
         best = self._exact.solve(planner.flow_of(point), point)
         best = best or execution.row(planner.improve(plan, hours, RESOLUTIONS), 0)
-        return Decision(picture, setpoints=execution.setpoints(best))
+        return Decision(picture, setpoints=execution.setpoints(self.area.grid, best))

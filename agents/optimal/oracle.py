@@ -9,35 +9,64 @@ from agents.arrays import Floats, Signals
 from agents.controller import Controller, Decision, Message, Observation, State
 from agents.optimal import execution
 from agents.optimal.planner import RESOLUTIONS, Planner
+from agents.optimal.stores import start_mwh
 from agents.optimal.taps import with_taps
 
 TAP_ROUNDS = 2
 REPEATS = 8
+CARS = ("early_mw", "deferrable_mwh", "deferred_mwh")
+WINDOW_STEPS, OVERLAP_STEPS = 672, 288
+"""A long run is planned in windows, each of which looks this far into the next. Neither is shorter than a day."""
 
 
 class Oracle(Controller):
-    """Plans the whole run once, and reads no sensor. `future` has a row for each control period."""
+    """Plans the whole run before it starts, and reads no sensor. `future` has a row for each control period."""
 
+    knows_future = True
     forecasts = ()
 
     def __init__(self, area: Area, future: Signals, groups: int = 12) -> None:
         super().__init__(area)
-        self._planner = planner = Planner(area, groups)
-        self._exact, self._time_s = execution.dispatcher(area), future["time_s"]
-        hours = np.full(len(self._time_s), area.period_s / 3600)
-        self._plan = planner.unplanned(_picture(area, future))
+        self._planner, self._exact = Planner(area, groups), execution.dispatcher(area)
+        self._time_s, day = future["time_s"], round(86400 / area.period_s)
+        self._window, overlap = max(WINDOW_STEPS, day), max(OVERLAP_STEPS, day)
+        self._plans: list[dict[str, Floats]] = []
+        start = execution.first_priced_picture(area)
+        start |= {f"charger.{name}": np.zeros(len(area.grid.charger)) for name in CARS}
+        for first in range(0, max(len(self._time_s) - overlap, 1), self._window):
+            if self._plans:
+                self._plans[-1] = {key: rows[: self._window].copy() for key, rows in self._plans[-1].items()}
+                start |= self._state_after(self._plans[-1])
+            steps = slice(first, first + self._window + overlap)
+            self._plans.append(self._planned(_picture(start, {key: rows[steps] for key, rows in future.items()})))
+
+    def _planned(self, picture: Signals) -> dict[str, Floats]:
+        area, planner = self.area, self._planner
+        plan, hours = planner.unplanned(picture), np.full(len(picture["load.p_mw"]), area.period_s / 3600)
         if self._exact and not execution.has_memory(area):
-            return
-        plan = execution.with_voltages(planner, self._exact, self._plan)
+            return plan
+        plan, taps = execution.with_voltages(planner, self._exact, plan), picture["trafo.tap_pos"][0]
         for _ in range(TAP_ROUNDS if area.grid.trafo.controllable.any() else 0):
-            plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, area.grid.trafo.tap_pos)
-        self._plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
+            plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, taps)
+        plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
         if not self._exact:
-            self._correct(self._plan, hours)
+            self._correct(plan, hours)
+        return plan
+
+    def _state_after(self, plan: Signals) -> dict[str, Floats]:
+        """What the batteries, chargers and taps carry from the end of a plan into the next."""
+        storage, hours = self.area.grid.storage, self.area.period_s / 3600
+        e_mwh = start_mwh(storage, plan) + storage.stored_mwh(0.0, plan["storage.p_mw"], hours).sum(axis=0)
+        put_off_mwh = (plan["charger.early_mw"] - plan["charger.p_mw"]).sum(axis=0) * hours
+        return {
+            "storage.soc_percent": 100 * e_mwh / storage.max_e_mwh,
+            "charger.deferred_mwh": plan["charger.deferred_mwh"][0] + put_off_mwh,
+            "trafo.tap_pos": plan["trafo.tap_pos"][-1],
+        }
 
     def _correct(self, plan: dict[str, Floats], hours: Floats) -> None:
         storage = self.area.grid.storage
-        e_mwh = (storage.soc_percent / 100 * storage.max_e_mwh).clip(min=storage.min_e_mwh)
+        e_mwh = start_mwh(storage, plan)
         missed = np.logical_or(*execution.misses(self._planner, plan, self._planner.flows(plan)))
         for step, h in enumerate(hours):
             # An earlier correction may have left a battery with less room than the plan counted on.
@@ -53,16 +82,14 @@ class Oracle(Controller):
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         step = int(np.searchsorted(self._time_s, observation.time_s + self.area.period_s / 2)) - 1
-        point = execution.row(self._plan, step)
+        window = min(step // self._window, len(self._plans) - 1)
+        point = execution.row(self._plans[window], step - window * self._window)
         if self._exact:
             point = execution.dispatched(self._planner, self._exact, point)
-        return Decision(setpoints=execution.setpoints(point))
+        return Decision(setpoints=execution.setpoints(self.area.grid, point))
 
 
-def _picture(area: Area, future: Signals) -> dict[str, Floats]:
-    start = execution.first_priced_picture(area)
-    start |= {
-        f"charger.{name}": np.zeros(len(area.grid.charger)) for name in ("early_mw", "deferrable_mwh", "deferred_mwh")
-    }
+def _picture(start: Signals, future: Signals) -> dict[str, Floats]:
+    """The true values of some steps. What the future does not decide stays as it is at the `start`."""
     picture = {key: future.get(key, np.tile(first, (len(future["time_s"]), 1))) for key, first in start.items()}
     return picture | {"sgen.p_available_mw": picture["sgen.p_available_mw"] * picture["sgen.in_service"]}

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 
 from agents.areas import Area, connections
 from agents.arrays import Bools, Floats, Signals
-from agents.objective import KWH_PER_MWH
+from agents.objective import KWH_PER_MWH, exchange_range_mw
 from agents.optimal.groups import DAMPING, Groups, cluster, shared_resistance
 from agents.optimal.linear import LinearProgram, Tangent
 from agents.optimal.plants import generator_range_mw, plants_of
@@ -43,14 +43,16 @@ class Planner:
         self._common = float(resistance.min()) if resistance.size else 0.0
         self._resistance, between_stores = resistance[:count, :count], resistance[count:, count:]
 
-        size = np.append(sgen.sn_mva * sgen.controllable, np.ptp(generator_range_mw(grid), axis=0))
+        size = np.append(
+            sgen.sn_mva * sgen.controllable, np.ptp(generator_range_mw(grid), axis=0) * grid.gen.dispatchable
+        )
         n, cost = len(sgen), np.nan_to_num(sgen.cost[:, 1])
-        members = cluster(resistance[:n, :n], size[:n], cost[None] / 10, 3 * groups)
+        members = cluster(resistance[:n, :n], size[:n], np.array([cost / 10, sgen.firm]), 3 * groups)
         members = _with_singles(members, len(grid.gen))
         self._plants = Groups.of(members, size, self._resistance, self._common)
 
-        size = np.append(storage.max_p_mw * storage.controllable, grid.charger.sn_mva)
-        n, span_h = len(storage), (storage.max_e_mwh - storage.min_e_mwh + 1e-9) / (storage.max_p_mw + 1e-9)
+        size = np.append(storage.sn_mva * storage.controllable, grid.charger.sn_mva)
+        n, span_h = len(storage), (storage.max_e_mwh - storage.min_e_mwh + 1e-9) / (storage.sn_mva + 1e-9)
         traits = np.array([2 * np.log(span_h), 30 * storage.efficiency, storage.soc_percent / 100])
         members = _with_singles(cluster(between_stores[:n, :n], size[:n], traits, groups), len(grid.charger))
         self._stores = Groups.of(members, size, between_stores, self._common)
@@ -59,19 +61,26 @@ class Planner:
         self._edges = np.vstack([edges, edges[:, ::-1], buses + edges, buses + edges[:, ::-1]])
         self._is_voltage = np.arange(2 * buses + len(grid.circuit.ends)) < 2 * buses
         self._near = np.where(self._is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
+        self._max_loading_pu = np.append(np.ones(2 * buses), grid.max_loading_percent / 100)
+        priced = np.nan_to_num(sgen.cost).any() or sgen.cost_kinks.any() or grid.gen.dispatchable.any()
+        self._plants_always_move = priced or np.isfinite(exchange_range_mw(grid)).any()
 
     def flows(self, plan: Signals) -> Flows:
         return Flows(self.area, self.flow_of, plan)
 
     def unplanned(self, picture: Signals) -> dict[str, Floats]:
-        """The plan in which inverters give all that they have, batteries rest and cars charge at once."""
+        """The plan in which inverters give what is available, controllable batteries rest and cars charge at once."""
         plants, count = plants_of(self.area.grid, picture), len(self.area.grid.sgen)
         q_mvar = np.zeros(()).clip(plants.low_mvar, plants.high_mvar)
+        storage = self.area.grid.storage
+        room = storage.room_mw(picture["storage.soc_percent"] / 100 * storage.max_e_mwh, self.area.period_s / 3600)
         return {
             **picture,
-            "sgen.p_mw": plants.p_mw(np.ones(()), q_mvar)[:, :count],
+            "sgen.p_mw": np.minimum(plants.p_mw(np.ones(()), q_mvar)[:, :count], picture["sgen.p_available_mw"]),
             "sgen.q_mvar": q_mvar[:, :count],
-            "storage.p_mw": 0.0 * picture["storage.in_service"],
+            "storage.p_mw": storage.p_mw.clip(-room[1], room[0])
+            * ~storage.controllable
+            * picture["storage.in_service"],
             "charger.p_mw": picture["charger.early_mw"],
         }
 
@@ -88,8 +97,8 @@ class Planner:
         share = plants.share(np.hstack([plan["sgen.p_mw"], plan["gen.p_mw"]]), q)
         p = np.hstack([plan["storage.p_mw"], plan["charger.p_mw"]])
         buy, sell = (KWH_PER_MWH * plan[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
-        # Without a limit in sight, a plant is worth moving only if it has a cost or power has none.
-        priced = (sell[:, 0] <= 0) | plants.cost.any() | grid.gen.controllable.any()
+        # With no limit near, a plant is worth moving only if it has a cost, power has none, or the slack has limits.
+        priced = (sell[:, 0] <= 0) | self._plants_always_move
         watched, live, answer = np.zeros((len(hours), len(self._is_voltage)), bool), None, None
         expected = np.array([np.nan * hours, 0 * hours])
 
@@ -120,7 +129,7 @@ class Planner:
             shift = np.zeros((len(hours), len(self._bus)), complex)
             if live is None or (live != ~np.isnan(flows.vm_pu[:, self._bus[count:]])).any():
                 live = ~np.isnan(flows.vm_pu[:, self._bus[count:]])
-                stores, before = stores_of(grid, plan, live), p
+                stores, before = stores_of(grid, plan, live, hours), p
                 stores = replace(stores, low_mw=p, high_mw=p) if stores_held else stores
                 p, e = stores.follow(p @ groups.members, groups.members, hours)
                 shift[:, count:] = before - p
@@ -145,7 +154,8 @@ class Planner:
             exchange = flows.exchange_mw + (of_exchange.conj() * shift).real.sum(axis=1) + (bend * change).sum(axis=1)
             excess += rise * part[step]
             of_exchange[:, :count] += 2j * bend
-            tangent = Tangent(exchange, of_exchange, step, self._is_voltage[limit], excess, of_excess)
+            limits = self._is_voltage[limit], self._max_loading_pu[limit]
+            tangent = Tangent(exchange, of_exchange, step, *limits, excess, of_excess)
 
             program = LinearProgram(self.area, tangent, hours, price, resolution)
             program.add_exchange(buy, sell, DAMPING * self._common, groups.size.sum() or self._plants.size.sum())

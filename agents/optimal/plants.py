@@ -1,15 +1,13 @@
 """Inverters and generators as one kind of device: whatever is set anew in each step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from agents.arrays import Bools, Floats, Signals
 from agents.grid import Grid
+from agents.objective import cost_eur_per_h
 
-BEYOND_EUR_PER_MWH = 10_000.0
-"""On a slack's power, or a generator's reactive power, beyond its limits. No saving pays for that, but where
-the grid leaves no other way, it is better than a broken voltage band."""
 GRADIENT_STEPS = 40
 
 
@@ -21,8 +19,8 @@ class Plants:
     state is within the rating.
     """
 
+    grid: Grid
     sn_mva: Floats
-    cost: Floats
     low_mw: Floats
     high_mw: Floats
     low_mvar: Floats
@@ -36,9 +34,14 @@ class Plants:
         top = self.p_mw(np.ones(()), q_mvar)
         return (1 - (top - p_mw) / (top - self.low_mw).clip(min=1e-12)).clip(0, 1)
 
+    def eur_per_h(self, p_mw: Floats) -> Floats:
+        """The cost of each plant at `p_mw`; 0 where it has none."""
+        parts = zip((self.grid.sgen, self.grid.gen), np.hsplit(p_mw, [len(self.grid.sgen)]), strict=True)
+        return np.nan_to_num(np.hstack([cost_eur_per_h(table, p) for table, p in parts]))
+
     def take(self, steps: Bools) -> "Plants":
-        limits = self.low_mw, self.high_mw, self.low_mvar, self.high_mvar
-        return Plants(self.sn_mva, self.cost, *(limit[steps] for limit in limits))
+        limits = "low_mw", "high_mw", "low_mvar", "high_mvar"
+        return replace(self, **{name: getattr(self, name)[steps] for name in limits})
 
     def towards_least_losses(self, p_mw: Floats, q_mvar: Floats, slope: Floats, resistance: Floats) -> Floats:
         """The x that minimises slope·x + xᵀ·R·x and costs no active power, by accelerated projected gradients."""
@@ -65,15 +68,17 @@ def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
 def plants_of(grid: Grid, plan: Signals) -> Plants:
     sgen, gen = grid.sgen, grid.gen
     running = plan["sgen.in_service"]
-    available, free = plan["sgen.p_available_mw"] * running, sgen.controllable * running > 0
-    own_q = sgen.q_mvar.clip(-sgen.max_q_mvar, sgen.max_q_mvar) * running
-    dispatched, scheduled = gen.controllable * ~gen.slack * plan["gen.in_service"] > 0, plan["gen.p_mw"]
+    available = np.minimum(plan["sgen.p_available_mw"], sgen.max_p_mw) * running
+    free = sgen.controllable * running > 0
+    least, most = sgen.p_range_mw(available)
+    own_q = sgen.q_mvar.clip(sgen.min_q_mvar, sgen.max_q_mvar) * running
+    dispatched, scheduled = gen.dispatchable * plan["gen.in_service"] > 0, plan["gen.p_mw"]
     low, high = (np.where(dispatched, end, scheduled) for end in generator_range_mw(grid))
     return Plants(
+        grid=grid,
         sn_mva=np.append(sgen.sn_mva, np.full(len(gen), np.inf)),
-        cost=np.nan_to_num(np.vstack([sgen.cost, gen.cost])),
-        low_mw=np.hstack([np.where(free, available.clip(max=0), available), low]),
-        high_mw=np.hstack([available, high]),
-        low_mvar=np.hstack([np.where(free, -sgen.max_q_mvar, own_q), 0 * low]),
+        low_mw=np.hstack([np.where(free, least, available), low]),
+        high_mw=np.hstack([np.where(free, most, available), high]),
+        low_mvar=np.hstack([np.where(free, sgen.min_q_mvar, own_q), 0 * low]),
         high_mvar=np.hstack([np.where(free, sgen.max_q_mvar, own_q), 0 * low]),
     )

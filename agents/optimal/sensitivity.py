@@ -9,6 +9,7 @@ from scipy.sparse.linalg import splu
 
 from agents.areas import Area
 from agents.arrays import Bools, Complexes, Floats, Ints, Signals
+from agents.objective import Excess
 from agents.power.flow import PowerFlow
 from agents.power.network import TOPOLOGY
 
@@ -22,6 +23,7 @@ class _Batch:
 
     flow: PowerFlow
     steps: Ints
+    s: Complexes
     v: Complexes
     currents: Complexes
     """(steps, branches, 2)."""
@@ -58,10 +60,20 @@ class Flows:
             self.solved[steps], self.exchange_mw[steps] = True, losses + drawn.sum(axis=1)
             self.vm_pu[steps] = np.abs(v[:, network.bus_node])
             loading = (np.abs(i) * grid.circuit.percent).max(axis=2)
-            overload[steps] = (loading - area.objective.max_loading_percent) / 100
-            self._batches.append(_Batch(flow, steps, v, i))
+            overload[steps] = (loading - grid.max_loading_percent) / 100
+            self._batches.append(_Batch(flow, steps, s, v, i))
         excess = np.hstack([self.vm_pu - grid.bus.max_vm_pu, grid.bus.min_vm_pu - self.vm_pu, overload])
         self.excess_pu: Floats = np.fmax(excess, FAR_PU)
+
+    def source_excess_mva(self, plan: Signals) -> Floats:
+        """For each step of the same `plan`, the most that a source is beyond one of its limits."""
+        grid, worst = self._grid, np.zeros(len(self.solved))
+        limits = [(t.min_p_mw, t.max_p_mw, t.min_q_mvar, t.max_q_mvar) for t in (grid.ext_grid, grid.gen)]
+        for batch in self._batches if np.isfinite(np.hstack(limits)).any() else ():
+            for step, s, v in zip(batch.steps, batch.s, batch.v, strict=True):
+                point = {key: rows[step] for key, rows in plan.items()}
+                worst[step] = Excess.of(grid, point | batch.flow.results(point, s, v)).source_mva.max()
+        return worst
 
     def gradients(self, step: Ints, limit: Ints, bus: Ints) -> tuple[Complexes, Complexes]:
         """∂/∂P + j·∂/∂Q of injections at the bus rows `bus`: of each step's exchange, and of the given limits.

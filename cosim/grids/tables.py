@@ -21,6 +21,7 @@ from agents.grid import (
     Transformers,
 )
 from agents.power.circuit import Circuit
+from cosim.grids.costs import cost_curves, has_placeholder_slack
 from cosim.grids.matpower import UNRATED
 from cosim.grids.ppc import circuit_of
 
@@ -143,9 +144,9 @@ def _taps(trafo: pd.DataFrame) -> dict[str, Any]:
 def _inverters(net: pp.pandapowerNet) -> Inverters:
     """The limits always admit the grid's own set-point, so that `none` gives what `runpp` gives."""
     sgen = net.sgen
-    p_mw, q_mvar, cost = numbers(sgen, "p_mw"), numbers(sgen, "q_mvar"), _cost(net, "sgen")
+    p_mw, q_mvar, costs = numbers(sgen, "p_mw"), numbers(sgen, "q_mvar"), cost_curves(net, "sgen")
     max_p_mw = np.maximum(numbers(sgen, "max_p_mw", np.inf), p_mw)
-    firm = flags(sgen, "controllable", False) & ~np.isnan(cost[:, 0]) & np.isfinite(max_p_mw)
+    firm = flags(sgen, "controllable", False) & ~np.isnan(costs["cost"][:, 0]) & np.isfinite(max_p_mw)
     min_p_mw = np.minimum(numbers(sgen, "min_p_mw", 0.0), p_mw)
     min_p_mw = np.where(firm & np.isfinite(min_p_mw), min_p_mw, min_p_mw.clip(min=0))
     # Without a rating of its own, it is large enough for its limits.
@@ -166,7 +167,7 @@ def _inverters(net: pp.pandapowerNet) -> Inverters:
         controllable=np.ones(len(sgen), bool),
         volt_var=np.tile(VOLT_VAR, (len(sgen), 1, 1)),
         volt_watt=np.tile(VOLT_WATT, (len(sgen), 1, 1)),
-        cost=cost,
+        **costs,
     )
 
 
@@ -202,29 +203,23 @@ def _batteries(storage: pd.DataFrame) -> Batteries:
 
 
 def _sources(net: pp.pandapowerNet, name: str) -> Sources:
-    frame = net[name]
+    frame, costs = net[name], cost_curves(net, name)
+    may_export = name == "ext_grid" and has_placeholder_slack(net)
     return Sources(
         **_common(frame),
         vm_pu=numbers(frame, "vm_pu", 1.0),
         va_degree=numbers(frame, "va_degree", 0.0) * (name == "ext_grid"),
         p_mw=numbers(frame, "p_mw", 0.0),
-        min_p_mw=numbers(frame, "min_p_mw", -np.inf),
+        min_p_mw=np.where(may_export, -np.inf, numbers(frame, "min_p_mw", -np.inf)),
         max_p_mw=numbers(frame, "max_p_mw", np.inf),
         min_q_mvar=numbers(frame, "min_q_mvar", -np.inf),
         max_q_mvar=numbers(frame, "max_q_mvar", np.inf),
         slack=flags(frame, "slack", name == "ext_grid"),
         slack_weight=numbers(frame, "slack_weight", 1.0),
-        cost=(cost := _cost(net, name)),
+        **costs,
         # An external grid with a cost stands for a power station, whose voltage is the operator's to set.
-        controllable=flags(frame, "controllable", True) if name == "gen" else ~np.isnan(cost[:, 0]),
+        controllable=flags(frame, "controllable", True) if name == "gen" else ~np.isnan(costs["cost"][:, 0]),
     )
-
-
-def _cost(net: pp.pandapowerNet, name: str) -> Floats:
-    """The slack has its `poly_cost` only on a grid with priced generators. Otherwise it pays the tariff."""
-    costs = net.poly_cost if net.poly_cost.et.isin(["gen", "sgen"]).any() else net.poly_cost.iloc[:0]
-    terms = costs[costs.et == name].groupby("element")[["cp0_eur", "cp1_eur_per_mw", "cp2_eur_per_mw2"]].sum()
-    return terms.reindex(net[name].index).to_numpy(float)
 
 
 def _supply_mva(net: pp.pandapowerNet, circuit: Circuit) -> float:

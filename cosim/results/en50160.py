@@ -2,12 +2,13 @@
 
 Low voltage: 95 % of a week's values within ±10 %, and all within +10 % and −15 %.
 Medium voltage: 99 % not above +10 %, 99 % not below −10 %, and all within ±15 %.
-Windows in which a bus is without supply do not count, and the standard has no such limits above 36 kV.
+The standard has no such limits above 36 kV, and none for a bus without supply. So a run in which load is cut off
+can fail but cannot pass. A step that diverges fails.
 """
 
 import numpy as np
 
-from agents.arrays import Floats
+from agents.arrays import Bools, Floats
 
 WINDOW_MS = 600_000
 WINDOWS_A_WEEK = 1008
@@ -18,7 +19,8 @@ class VoltageQuality:
     def __init__(self, vn_kv: Floats, step_ms: int) -> None:
         self._rows = np.flatnonzero((vn_kv <= 36) & (step_ms <= LONGEST_STEP_MS))
         self._low_voltage, self._step_ms = vn_kv[self._rows] <= 1, step_ms
-        self._elapsed_ms = 0
+        self._elapsed_ms = self._unjudged_ms = 0
+        self._applies, self._diverged = bool((vn_kv <= 36).any()), False
         self._open = np.zeros(len(self._rows))
         """The integral of v² over the window that is not yet full."""
         self._week = np.zeros((3, len(self._rows)))
@@ -26,8 +28,10 @@ class VoltageQuality:
         self._extremes = np.full((2, len(self._rows)), np.nan)
         self._worst_share, self._weeks_pass = 1.0, True
 
-    def add(self, vm_pu: Floats) -> None:
-        """(steps, buses). A voltage holds through its step."""
+    def add(self, vm_pu: Floats, diverged: Bools | bool = False, cut_off: Bools | bool = False) -> None:
+        """`vm_pu` is (steps, buses), and holds through its step. The flags mark the steps that cannot be judged."""
+        self._diverged |= bool(np.any(diverged))
+        self._unjudged_ms += int(np.sum(diverged | cut_off)) * self._step_ms
         start, end = self._elapsed_ms, self._elapsed_ms + len(vm_pu) * self._step_ms
         self._elapsed_ms = end
         if not len(self._rows):
@@ -57,14 +61,19 @@ class VoltageQuality:
 
     def summary(self) -> dict[str, float | bool | None]:
         """A last week that is not whole is judged on what there is of it."""
+        figures: dict[str, float | bool | None] = dict.fromkeys(("min_pu", "max_pu", "within_10_percent", "passed"))
+        figures["unjudged_share"] = self._unjudged_ms / max(self._elapsed_ms, 1)
+        if self._diverged and self._applies:
+            return figures | {"passed": False}
         if np.isnan(self._extremes).all():
-            return dict.fromkeys(("min_pu", "max_pu", "within_10_percent", "passed"))
+            return figures
         share, weeks_pass = self._judged()
         lowest, highest = -self._extremes[0], self._extremes[1]
         never = (lowest < 0.85) | (highest > np.where(self._low_voltage, 1.1, 1.15))
-        return {
+        passed = weeks_pass and not never.any()
+        return figures | {
             "min_pu": float(np.nanmin(lowest)),
             "max_pu": float(np.nanmax(highest)),
             "within_10_percent": share,
-            "passed": weeks_pass and not never.any(),
+            "passed": None if passed and self._unjudged_ms else passed,
         }

@@ -33,6 +33,8 @@ from hil.spelling import suggest
 
 VERSION = 1
 GRID_LIBRARIES = ("simbench", "pandapower", "andes")
+STORED_EUR_PER_KWH = 0.20
+"""The default credit for stored energy on a grid that pays the tariff."""
 
 
 class Time(Settings):

@@ -51,7 +51,7 @@ def recorded(folder: Path) -> Recorded:
     }
     left |= {f"wire.{name}": wires(name) for name in ("pl_mw", "loading_percent")}
     sizes = {
-        "storage.p_mw": grid.storage.max_p_mw / 3,
+        "storage.p_mw": grid.storage.sn_mva / 3,
         "sgen.p_mw": grid.sgen.sn_mva,
         "sgen.q_mvar": grid.sgen.sn_mva,
         "charger.p_mw": np.full(len(grid.charger), CAR_MWH),

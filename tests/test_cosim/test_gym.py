@@ -124,7 +124,8 @@ def test_a_step_that_diverges_gives_finite_values_and_is_charged(simulate):
     assert all(np.isfinite(values).all() for values in seen.values())
     assert np.flatnonzero(seen["missing.bus.vm_pu"].all(axis=1)).tolist() == [0, 3]
     assert infos[2]["violation"]
-    assert rewards[2] == pytest.approx(-10 * 250 * seen["load.p_mw"][2].sum())
+    assert infos[2]["cost_eur"]["unserved"] == pytest.approx(10 * 250 * seen["load.p_mw"][2].sum())
+    assert rewards[2] < -infos[2]["cost_eur"]["unserved"]
     assert -sum(rewards) == pytest.approx(simulate(**keys).summary["cost_eur"]["total"], rel=1e-9)
 
 
