@@ -156,17 +156,17 @@ def faults(cases: Cases, parts: Parts) -> None:
                 delay, plain_delay = delay_of(fault), delay_of(twin)
                 for each in (own, counts["kind", KINDS.get(fault.kind) or KINDS[fault.target]], counts["all", "all"]):
                     each.update(faults=1, delay=delay or 0, found=int(delay is not None), once=int(fault.alarms == 1))
-                    each.update(placed=int(delay is not None and delay <= IN_TIME_STEPS), wls_found=int(bool(flagged)))
+                    each.update(named=int(delay is not None and delay <= IN_TIME_STEPS), wls_found=int(bool(flagged)))
                     each.update(plain=int(plain_delay is not None and plain_delay <= IN_TIME_STEPS))
                     each.update(wls_placed=int(any((fault.target, fault.index) in elements for elements in flagged)))
-    head = ["", "Visible faults", "Placed in time, %", "Mean delay, steps", "One alarm, %", "Without the networks, %"]
+    head = ["", "Visible faults", "Named in time, %", "Mean delay, steps", "One alarm, %", "Without the networks, %"]
     table(
-        [*head, "WLS: found, %", "placed, %", "False alarms a week", "WLS", "Misplaced alarms"],
+        [*head, "WLS: found, %", "placed, %", "False alarms a week", "WLS", "Wrong alarms"],
         *(
             [
                 name,
                 c["faults"],
-                share(c["placed"], c["faults"]),
+                share(c["named"], c["faults"]),
                 f"{c['delay'] / max(c['found'], 1):.2f}",
                 share(c["once"], c["found"]),
             ]

@@ -34,6 +34,17 @@ class Alarms:
     def raised(self) -> list[Cause]:
         return [suspect.cause for suspect in self._suspects.values() if suspect.raised]
 
+    @property
+    def waiting(self) -> set[object]:
+        """The identities of the suspects that wait for another step's evidence."""
+        return {identity for identity, suspect in self._suspects.items() if not suspect.raised}
+
+    def is_ambiguous(self, cause: Cause) -> bool:
+        """Whether it is the outage of a branch that the sensors could not tell from that of another branch."""
+        suspect = self._suspects.get(cause.identity)
+        others = suspect.about.get("others", ()) if suspect and _is_branch_outage(cause.kind, cause.target) else ()
+        return any(_is_branch_outage(each["cause"], each["target"]) for each in others)
+
     def ages(self) -> list[tuple[Cause, int]]:
         """The raised ones, each with the steps since it was first suspected."""
         return [(suspect.cause, suspect.age) for suspect in self._suspects.values() if suspect.raised]
@@ -63,3 +74,7 @@ class Alarms:
                     suspect.about = {}
                     yield "clear", suspect
             suspect.state, suspect.signal, suspect.age = state[:, None], 0.0, suspect.age + 1
+
+
+def _is_branch_outage(kind: str, target: str) -> bool:
+    return kind == "outage" and target in ("line", "trafo")

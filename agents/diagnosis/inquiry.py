@@ -24,7 +24,7 @@ MOST_NEW, MOST_LEFT = 4, 8
 HEALED_NATS, CALM_SIGMAS = 3.0, 4.5
 FITTED_NATS = 1.5
 """An estimate fits a little better than even a healthy reading."""
-_LOST = 1e9
+_LOST, _ROUNDING_NATS = 1e9, 1e-3
 
 
 class Symptoms(NamedTuple):
@@ -76,6 +76,10 @@ class Inquiry:
         gain = surprise(channels, self._monitor.look(frame, fit)) - surprise(channels, healthy)
         if cause.kind == "sensor":
             return gain > -FITTED_NATS and not np.isnan(frame.reading[cause.channel])
+        if self._alarms.is_ambiguous(
+            cause
+        ):  # It may be the wrong branch, which no step could then show to be repaired.
+            return gain > -_ROUNDING_NATS
         loaded = cause.kind == "impedance" and fit.values[cause.channel] > 30 * channels.floor[cause.channel]
         return gain > (-HEALED_NATS if loaded else HEALED_NATS)
 
@@ -131,17 +135,24 @@ class Inquiry:
             self._alarms.accuse(cause, True, {"symptom": symptom})
         return self._again(looks, known)
 
+    def _is_sure(self, beliefs: Sequence[Belief]) -> bool:
+        """Whether the likeliest cause needs no further step's evidence.
+
+        Of outages that the sensors cannot tell apart, another may be the likeliest in each step. So one that has
+        waited for a step counts for all of them.
+        """
+        best, waiting = beliefs[0], self._alarms.waiting
+        has_waited = any(each.cause.changes and each.cause.identity in waiting for each in beliefs)
+        return best.probability >= SURE or (best.cause.kind in ("outage", "switching") and has_waited)
+
     def _find_causes(self, looks: list[Look], known: list[Cause], odds: Floats, repeating: Bools) -> list[Look]:
         """Adds causes to `known`, that of the strongest symptom first, until no symptom is left."""
-        channels, found, first = self._channels, list[tuple[Belief, dict[str, Any]]](), looks
+        channels, found, first = self._channels, list[tuple[Cause, bool, dict[str, Any]]](), looks
         while (symptoms := self._symptoms(looks)).strength.any() and len(found) < MOST_NEW:
             lead, look = int(symptoms.strength.argmax()), looks[-1]
             taken = {cause.identity for cause in known}
-            causes = [
-                each
-                for each in suspects(self._monitor.twin, looks, symptoms.strength, odds, self._switching)
-                if each.identity not in taken
-            ]
+            causes = suspects(self._monitor, looks, symptoms.strength, odds, self._switching)
+            causes = [each for each in causes if each.identity not in taken]
             if not (
                 beliefs := rank(self._monitor, looks[-symptoms.steps[lead] :], lead, known, causes, odds, repeating)
             ):
@@ -152,16 +163,18 @@ class Inquiry:
                 if looks[-1] is look:
                     break
                 continue
-            others = [each.cause.named(channels) | {"probability": round(each.probability, 3)} for each in beliefs[1:3]]
-            about = {"probability": round(best.probability, 3), "sigmas": round(symptoms.sigmas, 1)}
-            found.append((best, about | {"others": [each for each in others if each["probability"]]}))
+            rivals = beliefs[1:3] + [each for each in beliefs[3:] if each.probability > best.probability / 10]
+            others = [each.cause.named(channels) | {"probability": round(each.probability, 3)} for each in rivals]
+            about: dict[str, Any] = {"probability": round(best.probability, 3), "sigmas": round(symptoms.sigmas, 1)}
+            about["others"] = [each for each in others if each["probability"]]
+            found.append((best.cause, self._is_sure(beliefs), about))
             known.append(best.cause)
             looks = best.looks
         if np.count_nonzero(symptoms.strength) <= MOST_LEFT:
-            for belief, about in found:
-                self._alarms.accuse(belief.cause, belief.probability >= SURE, about)
+            for cause, sure, about in found:
+                self._alarms.accuse(cause, sure, about)
             return looks
-        strength, dropped = self._symptoms(first).strength, {belief.cause for belief, _ in found}
+        strength, dropped = self._symptoms(first).strength, {cause for cause, _, _ in found}
         key, row = channels.place(int(strength.argmax()))
         known[:] = [*(cause for cause in known if cause not in dropped), Cause("unknown", key.split(".")[0], row)]
         self._alarms.accuse(known[-1], True, {"symptom": f"{np.count_nonzero(strength)} sensors are off"})

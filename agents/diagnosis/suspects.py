@@ -8,7 +8,8 @@ from agents.arrays import Floats
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import CHARGE, DEVICES, Channels
 from agents.diagnosis.classifier import SPEAKS_FOR
-from agents.diagnosis.monitor import Look
+from agents.diagnosis.islands import island_outages
+from agents.diagnosis.monitor import Look, Monitor
 from agents.diagnosis.switching import Switching
 from agents.diagnosis.twin import IMPEDANCE, Twin
 
@@ -17,14 +18,17 @@ NOTABLE_SIGMAS = 3.5
 _NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",)}
 
 
-def suspects(twin: Twin, looks: Sequence[Look], strength: Floats, odds: Floats, switching: Switching) -> list[Cause]:
+def suspects(
+    monitor: Monitor, looks: Sequence[Look], strength: Floats, odds: Floats, switching: Switching
+) -> list[Cause]:
     """`strength` is each channel's symptom, or 0, and `odds` are the classifier's."""
-    channels, look, z = twin.channels, looks[-1], np.array([each.z for each in looks])
+    channels, look, z = monitor.channels, looks[-1], np.array([each.z for each in looks])
     found, sums = list(switching.suspects(look)), np.abs(z.sum(axis=0)) / len(looks) ** 0.5
     for channel in _largest(np.maximum(strength, sums * channels.judged)):
         found += [Cause.sensor(channels, channel), *_behind(channels, look, channel)]
     if strength[channels.flows].any() and not look.fit.lost.any():
-        found += _upstream(twin, look, sums)
+        found += _upstream(monitor.twin, look, sums)
+    found += island_outages(monitor, look)
     for flat in np.argsort(-odds, axis=None, kind="stable")[:PROPOSED].tolist():
         channel, is_out = divmod(flat, 2)
         key, row = channels.place(channel)

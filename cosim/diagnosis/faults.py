@@ -1,8 +1,9 @@
 """The faults that a scenario injected, when each could first be seen, and which alarm belongs to it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,14 @@ class Fault:
     counted: bool
     """False for one that began before the diagnoser was calibrated."""
     visible: int | None = None
+    placed: int | None = None
+    """The first alarm at its element, whatever cause that names."""
     found: int | None = None
+    """The first alarm that also names its cause."""
     cleared: int | None = None
     alarms: int = 0
     cause: str | None = None
-    """What its first alarm called it."""
+    """The cause that the alarm of `found` names, or else that of `placed`."""
     before: tuple[bool, int] = field(default=(False, 0), repr=False)
     """Whether its element carried power, and how many buses were dead, when it began."""
 
@@ -87,7 +91,7 @@ def shows(
     return fault.before[0] or np.isnan(previous["bus.vm_pu"]).sum() > fault.before[1]
 
 
-def names(alarm: RunEvent, fault: Fault, site: Site) -> bool:
+def is_at(alarm: RunEvent, fault: Fault, site: Site) -> bool:
     """An open switch cannot be told from an outage of its branch, so either places the other."""
     places = {(alarm.target, alarm.index)}
     places |= {(key.split(".")[0], int(key.split(".")[1])) for key in json.loads(alarm.detail).get("found", ())}
@@ -98,3 +102,17 @@ def names(alarm: RunEvent, fault: Fault, site: Site) -> bool:
         if 0 <= branch < len(branches) and branches[branch] in places:
             return True
     return (fault.target, fault.index) in places
+
+
+def names_cause(detail: Mapping[str, Any], fault: Fault) -> bool:
+    """Whether the `detail` of an alarm at the fault's element has the fault's cause, and a sensor's quantity."""
+    kind, cause = fault.kind.split()[0], detail["cause"]
+    if kind == "sensor":
+        return cause == kind and detail["quantity"] == fault.quantity
+    if kind == "degrade":
+        return cause == ("impedance" if fault.target == "line" else "capacity")
+    if kind == "switch":
+        return cause in ("switching", "outage")
+    if kind == "outage" and cause == "switching":  # An outage, after which its buses got another supply.
+        return detail["found"].get(f"{fault.target}.{fault.index}.in_service") == 0
+    return cause == kind

@@ -10,7 +10,7 @@ import numpy as np
 from agents.arrays import Signals
 from agents.objective import excess_vm_pu
 from cosim.clock import DAY_MS, HOUR_MS
-from cosim.diagnosis.faults import Fault, injected, names, shows
+from cosim.diagnosis.faults import Fault, injected, is_at, names_cause, shows
 from cosim.environment import Conditions
 from cosim.events import RunEvent
 from cosim.results.ledger import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU
@@ -77,7 +77,11 @@ class Score:
                 for fault in faults:
                     fault.cleared = step
                 return
-            faults = [fault for fault in self._recent if fault.start <= step and names(event, fault, self._site)]
+            there = [fault for fault in self._recent if fault.start <= step and is_at(event, fault, self._site)]
+            for fault in there:
+                if fault.placed is None:
+                    fault.placed, fault.cause = step, detail["cause"]
+            faults = [fault for fault in there if names_cause(detail, fault)]
             for fault in faults:
                 fault.alarms += 1
                 if fault.found is None:

@@ -151,7 +151,7 @@ def _faulty(world: World, parts: Parts) -> Cases | None:
         channels = logbook.watch.diagnoser.channels
         label = np.zeros((channels.size, classifier.OUTPUTS), np.float32)
         for fault in logbook.score.faults[-2:]:
-            if fault.start <= step <= fault.end + 1 and fault.found in (None, step):
+            if fault.start <= step <= fault.end + 1 and fault.placed in (None, step):
                 row = int(world.grid[fault.target].rows(np.array(fault.index)))
                 key = f"{fault.target}.{fault.quantity}"
                 cause = (

@@ -68,6 +68,8 @@ def diagnosis_section(folder: Path) -> dict[str, Any]:
 def _verdict(fault: dict[str, Any]) -> str:
     if fault["found"] is not None:
         return f"after {fault['delay']} step{'s' * (fault['delay'] != 1)}" if fault["delay"] else "at once"
+    if fault["cause"]:
+        return "wrong cause"
     return "not visible" if fault["visible"] is None else "missed" if fault["counted"] else "began before calibration"
 
 

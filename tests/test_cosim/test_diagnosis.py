@@ -3,12 +3,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import LV, MV, scenario, wide, world
+from support import LV, MV, NOON, scenario, wide, world
 
 import cosim
 from cosim.cli import main
 from cosim.diagnosis.drill import sensor_noise
-from cosim.diagnosis.score import score_warnings
+from cosim.diagnosis.recorded import recorded_steps
+from cosim.diagnosis.score import Score, score_warnings
+from cosim.events import RunEvent
 
 SHORT = {"calibration": "12h"}
 DAY = {"start": "2016-07-10 18:00", "duration": "26h"}
@@ -51,7 +53,7 @@ def test_each_fault_of_the_example_raises_one_alarm_that_names_it_and_one_clear(
     figures = example.summary["diagnosis"]
     assert (figures["faults"], figures["detection_rate"], figures["false_alarms"]) == (6, 1.0, 0)
     page = (example.folder / "report.html").read_text()
-    assert "of 6 visible faults placed within 4 steps" in page and "Kohonen" in page
+    assert "of 6 visible faults named within 4 steps" in page and "Kohonen" in page
 
 
 def test_the_examples_overloads_are_warned_of_half_an_hour_before(example):
@@ -98,6 +100,54 @@ def test_a_fault_is_told_from_those_that_look_like_it(simulate, fault, cause, co
     [alarm] = about(result)["alarms"]
     assert (alarm["target"], alarm["index"], alarm["cause"]) == (fault["target"], fault["index"], cause)
     assert alarm.get("quantity") == about(result)["faults"][0]["quantity"] and alarm["start"] <= 15 * 4 + 4
+
+
+def with_few_sensors(simulate, *more):
+    """Only the buses 0 and 4, at the transformer, have a voltage sensor. Line 4 feeds the buses 3, 10 and 11."""
+    silent = [
+        {"kind": "sensor", "fault": "dropout", "target": "bus", "index": [1, 2, 3, *range(5, 15)]},
+        {"kind": "sensor", "fault": "dropout", "target": "line"},
+    ]
+    time = DAY | {"duration": "19h"}
+    return simulate(time=time, disturbances=[*silent, *more], controller="local", diagnosis=SHORT)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [[], [{"kind": "sensor", "fault": "dropout", "target": "line", "quantity": "pl_mw"}]],
+    ids=["sensors of losses", "no sensors on lines"],
+)
+def test_an_island_with_few_sensors_raises_one_alarm_for_its_line(simulate, more):
+    outage = {"kind": "outage", "target": "line", "index": 4, "at": "15h", "duration": "2h", "reported": False}
+    result = with_few_sensors(simulate, *more, outage)
+    [alarm] = about(result)["alarms"]
+    assert (alarm["cause"], alarm["target"], alarm["index"]) == ("outage", "line", 4) and alarm["end"] <= 17 * 4 + 3
+    assert result.summary["diagnosis"]["detection_rate"] == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "detail", "rate"),
+    [
+        ({"kind": "outage", "reported": False}, {"cause": "outage"}, 1),
+        ({"kind": "outage", "reported": False}, {"cause": "sensor", "quantity": "pl_mw"}, 0),
+        ({"kind": "sensor", "fault": "stuck", "value": 99}, {"cause": "sensor", "quantity": "loading_percent"}, 1),
+        ({"kind": "sensor", "fault": "stuck", "value": 99}, {"cause": "sensor", "quantity": "pl_mw"}, 0),
+        ({"kind": "sensor", "fault": "stuck", "value": 99}, {"cause": "unknown"}, 0),
+        ({"kind": "degrade", "impedance": 3}, {"cause": "impedance"}, 1),
+        ({"kind": "degrade", "impedance": 3}, {"cause": "sensor", "quantity": "pl_mw"}, 0),
+    ],
+)
+def test_only_an_alarm_with_the_right_cause_detects_a_fault(simulate, fault, detail, rate):
+    made = world(time=NOON, disturbances=[fault | {"target": "line", "index": 4, "at": "15min"}])
+    score = Score(made)
+    findings = {
+        0: [RunEvent(0, "diagnosis", "calibrated")],
+        2: [RunEvent(0, "diagnosis", "alarm", "line", 4, json.dumps(detail))],
+    }
+    for step in recorded_steps(simulate(made.scenario), made):
+        score.book(step.conditions, step.previous, step.seen, findings.get(step.conditions.step, []))
+    figures = score.summary()
+    assert (figures["faults"], figures["detection_rate"], figures["false_alarms"]) == (1, rate, 1 - rate)
 
 
 def test_what_is_reported_or_is_no_fault_raises_no_alarm(simulate):
