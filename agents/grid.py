@@ -60,6 +60,8 @@ class Transformers(Branches):
     controllable: Bools
     vm_pu: Floats
     """Where its local rule keeps the low-voltage side."""
+    deadband_pu: Floats
+    """How far from `vm_pu`, either way, that voltage may be before the local rule moves a tap."""
 
     @property
     def lift_pu(self) -> Floats:
@@ -80,6 +82,16 @@ class Switches(Table):
 @dataclass(frozen=True)
 class Loads(Table):
     sn_mva: Floats
+
+
+@dataclass(frozen=True)
+class FixedLoads(Table):
+    """Motors, wards or shunts. Each draws `ps_mw + pz_mw * vm_pu**2`, and reactive power alike; 0 out of service."""
+
+    ps_mw: Floats
+    qs_mvar: Floats
+    pz_mw: Floats
+    qz_mvar: Floats
 
 
 @dataclass(frozen=True)
@@ -105,7 +117,8 @@ class Inverters(Table):
 
     def p_range_mw(self, available_mw: Floats) -> tuple[Floats, Floats]:
         """The least and the most active power that a set-point can get from each, while it is in service."""
-        return np.minimum(self.min_p_mw, available_mw), np.where(self.firm, self.max_p_mw, available_mw)
+        most = np.where(self.firm, self.max_p_mw, np.minimum(available_mw, self.max_p_mw))
+        return np.minimum(self.min_p_mw, available_mw), most
 
     def deliver(self, p_mw: Floats, q_mvar: Floats) -> tuple[Floats, Floats]:
         """What is left of a wish within the rating. Reactive power comes first, as in IEEE 1547."""
@@ -119,6 +132,8 @@ class Batteries(Table):
 
     p_mw: Floats
     """The grid's own set-point, which it follows under `none` and if it is not controllable."""
+    q_mvar: Floats
+    """The reactive power that it always draws while it is in service."""
     min_p_mw: Floats
     """The limit of discharging, which is negative or 0."""
     max_p_mw: Floats
@@ -217,6 +232,7 @@ class Elements:
 
 
 TABLES = tuple(field.name for field in fields(Elements))
+FIXED_LOADS = ("motor", "ward", "xward", "shunt")
 
 
 @dataclass(frozen=True)
@@ -225,6 +241,19 @@ class Grid(Elements):
 
     circuit: Circuit
     supply_mva: float
+    motor: FixedLoads
+    ward: FixedLoads
+    xward: FixedLoads
+    shunt: FixedLoads
+    dcline: Table
+
+    @property
+    def fixed_demand_mw(self) -> Floats:
+        """For each bus, what its motors and wards draw at rated voltage. It is unserved while the bus is cut off."""
+        demand = np.zeros(len(self.bus))
+        for table in (self.motor, self.ward, self.xward):
+            np.add.at(demand, self.bus.rows(table.bus), (table.ps_mw + table.pz_mw).clip(min=0))
+        return demand
 
     @property
     def max_loading_percent(self) -> Floats:

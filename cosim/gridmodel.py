@@ -5,10 +5,10 @@ A model says which quantities there are, and makes the stages that depend on the
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
-from agents.arrays import Floats
+from agents.arrays import Floats, Ints
 from agents.grid import Grid, Machines
 from cosim.dynamics.settings import is_dynamic
 from cosim.errors import Problem
@@ -62,6 +62,10 @@ class GridModel(ABC):
     grid: Grid
     shapes: "Shapes | None" = None
     machines: Machines | None = None
+    notes: tuple[str, ...] = ()
+    """What a user should know of how the grid was read."""
+    zero_scaled: Mapping[str, Ints] = field(default_factory=dict)
+    """By table, the elements that the grid's own `scaling` of 0 has left without power."""
 
     title: ClassVar[str]
     """Such as "a steady-state grid", for messages."""

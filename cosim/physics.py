@@ -26,7 +26,7 @@ class Outcome:
 class Physics:
     def __init__(self, world: World) -> None:
         self._clock = world.clock
-        self._devices = Devices(world.grid, world.clock.step_h, world.period_steps)
+        self._devices = Devices(world.grid, world.clock.step_h, world.period_steps, world.is_instant)
         solver: Solver = (
             RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else FastSolver(world.grid)
         )
@@ -37,7 +37,10 @@ class Physics:
         )
         self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
         self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
-        self._sgen_bus, self._storage_bus = (world.grid.bus.rows(world.grid[t].bus) for t in ("sgen", "storage"))
+        self._sgen_bus, self._storage_bus, self._charger_bus = (
+            world.grid.bus.rows(world.grid[name].bus) for name in ("sgen", "storage", "charger")
+        )
+        self._storage_has_q = bool(world.grid.storage.q_mvar.any())
         self._index, self._dead = world.grid.bus.index, ~world.grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
@@ -59,11 +62,17 @@ class Physics:
             point["target.sgen.p_mw"], point["target.sgen.q_mvar"] = targets.real, targets.imag
             point["target.storage.p_mw"] = point["target.storage.p_mw"] + 0 * results["bus.vm_pu"][self._storage_bus]
         self._estimates |= commands.estimates
+        dead = np.isnan(results["bus.vm_pu"])
+        if len(self._charger_bus) and dead[self._charger_bus].any() and not dead.all():
+            point |= self._devices.disconnect(point, dead[self._charger_bus])
+        if self._storage_has_q:
+            running = point["storage.in_service"] * ~dead[self._storage_bus]
+            # Like all results, it is NaN in a step that diverged.
+            results["storage.q_mvar"] = self._own.storage.q_mvar * running + 0 * results["storage.p_mw"]
         values = (
             point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
         )
         values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
-        dead = np.isnan(values["bus.vm_pu"])
         if dead.tobytes() != self._dead.tobytes():
             events += self._supply_events(clock.start_ms + conditions.step * clock.step_ms, dead)
         return Outcome(values, events)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg.lapack import dposv
 
 from agents.arrays import Bools, Complexes, Floats, Signals
-from agents.grid import Grid
+from agents.grid import FIXED_LOADS, Grid
 from agents.power.flow import PowerFlow, flows_by_topology
 from agents.power.wear import with_impedance
 from agents.power.zbus import TOLERANCE_PU
@@ -29,6 +29,8 @@ RESULTS = {
     "storage": ("p_mw",),
     "gen": ("p_mw", "q_mvar"),
     "ext_grid": ("p_mw", "q_mvar"),
+    **dict.fromkeys(FIXED_LOADS, ("p_mw", "q_mvar")),
+    "dcline": ("p_from_mw", "pl_mw"),
 }
 
 
@@ -57,6 +59,13 @@ class FastSolver:
 
     def __init__(self, grid: Grid) -> None:
         self._grid, self._flows = grid, flows_by_topology(grid)
+        self._fixed_bus = {name: grid.bus.rows(grid[name].bus) for name in FIXED_LOADS if len(grid[name])}
+        # It has DC lines only if they are out of service.
+        self._idle = {
+            f"{name}.{column}": np.zeros(len(grid[name]))
+            for name in (*FIXED_LOADS, "dcline")
+            for column in RESULTS[name]
+        }
 
     def scale_lines(self, factor: Floats) -> None:
         self._flows = flows_by_topology(with_impedance(self._grid, factor))
@@ -80,13 +89,30 @@ class FastSolver:
     def results(self) -> dict[str, Floats]:
         assert self._flow is not None and self._v is not None
         point, supplied = self._point, self._flow.supplied
-        return self._flow.results(point, self._s, self._v) | {
+        return {
+            **self._flow.results(point, self._s, self._v),
+            **self._idle,
+            **self._fixed_loads(self._flow, self._v),
             "load.p_mw": point["load.p_mw"] * supplied["load"],
             "load.q_mvar": point["load.q_mvar"] * supplied["load"],
             "sgen.p_mw": self._sgen_mva.real * supplied["sgen"],
             "sgen.q_mvar": self._sgen_mva.imag * supplied["sgen"],
             "storage.p_mw": point["storage.p_mw"] * supplied["storage"],
         }
+
+    def _fixed_loads(self, flow: PowerFlow, v: Complexes) -> dict[str, Floats]:
+        """What motors, wards and shunts draw at the node voltages `v`; 0 where they are cut off."""
+        grid, results = self._grid, {}
+        for name, rows in self._fixed_bus.items():
+            table, at = getattr(grid, name), v[flow.network.bus_node[rows]]
+            s = table.ps_mw + 1j * table.qs_mvar + (table.pz_mw + 1j * table.qz_mvar) * np.abs(at) ** 2
+            if name == "xward":
+                # Its branch to the inner source follows the impedances in the circuit.
+                first = len(grid.line) + len(grid.trafo) + 3 * len(grid.trafo3w) + len(grid.impedance)
+                s += np.where(table.in_service, at * flow.currents(v)[0, first : first + len(table)].conj(), 0)
+            s[np.isnan(at)] = 0
+            results[f"{name}.p_mw"], results[f"{name}.q_mvar"] = s.real, s.imag
+        return results
 
 
 class SteadyGrid:

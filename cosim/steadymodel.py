@@ -8,10 +8,13 @@ from agents.catalog import BUILT_IN, FOR_MACHINES
 from agents.controller import SETPOINTS
 from cosim.errors import InputError, Problem, within
 from cosim.gridmodel import GridModel, Ports
-from cosim.grids.equipment import add, adjust_grid, adjust_net
+from cosim.grids.costs import cost_notes
+from cosim.grids.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
 from cosim.grids.library import open_grid
 from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench
+from cosim.grids.unused import unused_note
 from cosim.physics import Physics
+from cosim.prices import check_prices
 from cosim.quantities import ACTUAL, PROFILED, READABLE
 from cosim.results.ledger import Ledger
 from cosim.results.recorder import COLUMNS
@@ -35,11 +38,19 @@ class SteadyModel(GridModel):
             raise InputError([Problem(("grid",), str(error))]) from error
         if shapes is not None:
             treat_as_simbench(net)
-        fold_scaling(net)
+        notes = [*unused_note(net), *cost_notes(net)]
+        if shapes is not None and not scenario.grid.startswith("simbench:"):
+            notes.append(
+                "The grid has SimBench's profiles, so its inverters and batteries have the default limits, and its "
+                "batteries start idle and half full; see `devices`."
+            )
         for number, addition in enumerate(scenario.add):
             problems += within(("add", number), add(net, addition, shapes))
         for number, device in enumerate(scenario.devices):
             problems += within(("devices", number), adjust_net(net, device, shapes))
+        scaled_to_zero = zero_scaled(net, scenario.devices)
+        fold_scaling(net)
+        notes += complete_batteries(net)
         try:
             grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
             grid = adjust_grid(net, grid, scenario.devices)
@@ -49,9 +60,10 @@ class SteadyModel(GridModel):
         if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
             message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
             problems.append(Problem(("devices",), message))
-        return cls(net, grid, shapes)
+        return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero)
 
     def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
+        yield from check_prices(scenario, site)
         if scenario.dynamics is not None:
             yield Problem(("dynamics",), f"{self.title} has none; remove it, or use a grid such as andes:kundur")
         for key in scenario.expect:

@@ -22,10 +22,12 @@ from cosim.disturbances.degrade import worn_grid
 from cosim.disturbances.schedule import schedules
 from cosim.errors import InputError, Problem, within
 from cosim.gridmodel import GridModel, model_class
-from cosim.grids.equipment import sized_for, write_back
+from cosim.grids.columns import numbers
+from cosim.grids.equipment import check_profiled, sized_for, write_back
 from cosim.grids.library import Shapes, edition_of, shapes_for
-from cosim.grids.tables import DEFAULT_LOADING_PERCENT, numbers
+from cosim.grids.tables import DEFAULT_LOADING_PERCENT
 from cosim.hardware.wiring import check_hardware
+from cosim.prices import with_prices
 from cosim.profiles import Binding, Profiles, tariff_series
 from cosim.scenario.access import check_access
 from cosim.scenario.areas import owners
@@ -74,6 +76,11 @@ class World:
         if terms["max_loading_percent"] == "grid":
             terms["max_loading_percent"] = DEFAULT_LOADING_PERCENT
         return Objective(**terms)
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether it is a single power flow with batteries at their own set-points, which no lack of energy limits."""
+        return self.scenario.time.duration is None
 
     @property
     def period_steps(self) -> int:
@@ -145,9 +152,11 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Wor
     for problem in bind_all(list(files.values()), profiles, clock):
         problems.append(replace(problem, key=("profiles", numbers_of[int(problem.key[0])], *problem.key[1:])))
     problems += _check_own_span(profiles, own_spans_of, clock)
+    problems += check_profiled(grid, profiles, scenario.devices, model.zero_scaled)
 
-    grid = sized_for(net, grid, profiles.peak("sgen.p_available_mw"), scenario.devices)
+    grid = sized_for(net, grid, profiles, scenario.devices)
     write_back(net, grid)
+    profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
     site = Site(model, clock, agents)
@@ -161,8 +170,10 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Wor
     problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)
-    time = {"start": start, "duration": clock.steps * clock.step_ms / 1000}
-    filled = {"time": scenario.time.model_copy(update=time), "controller": controller}
+    # A single power flow keeps its blank duration where that matters, so that its stored scenario repeats it.
+    single = scenario.time.duration is None and span is None and grid.storage.p_mw.any()
+    time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
+    filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
     return World(scenario.model_copy(update=filled), site, profiles, span, list(files.values()))
 
 

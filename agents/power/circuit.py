@@ -19,9 +19,9 @@ class Circuit:
     live: Bools
     shunt: Complexes
     fixed_mva: Complexes
-    """Injection that never changes: wards and motors."""
+    """Injection that never changes: wards, motors, DC lines and the reactive power of batteries."""
     held_vm_pu: Floats
-    """The voltage of an extended ward's inner source; NaN at other nodes."""
+    """The voltage of an extended ward's inner source, or at an end of a DC line; NaN at other nodes."""
 
     ends: Ints
     """(branches, 2) nodes."""

@@ -15,8 +15,6 @@ VALID_PERIODS = 2
 FOREVER = np.iinfo(np.int64).max
 VM_RANGE_PU = (0.8, 1.2)
 """What a source's voltage can be set to."""
-TAP_DEADBAND = 0.75
-"""In tap steps, either way. It is more than half a step, so that a move never calls for its reverse."""
 
 Response: TypeAlias = Callable[[Floats], Complexes]
 """The inverters' power, p + jq, at given voltages of their buses."""
@@ -77,23 +75,27 @@ class Actuators:
 
 
 class Devices:
-    def __init__(self, grid: Grid, hours: float, period_steps: int) -> None:
+    def __init__(self, grid: Grid, hours: float, period_steps: int, instant: bool = False) -> None:
+        """In an `instant`, which is a single power flow, a battery has the energy for the grid's own set-point."""
+        self._instant = instant
         self._grid, self._hours, self._valid_steps = grid, hours, VALID_PERIODS * period_steps
         self._e_mwh = np.maximum(grid.storage.soc_percent / 100 * grid.storage.max_e_mwh, grid.storage.min_e_mwh)
         self._curves = Curves(grid.sgen)
         self._q_range = np.array([grid.sgen.min_q_mvar, grid.sgen.max_q_mvar])
         self._p_always_mw = np.sqrt(grid.sgen.sn_mva**2 - (self._q_range**2).max(axis=0))
+        self._has_p_limits = bool(grid.sgen.min_p_mw.any() or np.isfinite(grid.sgen.max_p_mw).any())
         # What may not be controlled has a set-point that never changes and never expires.
         self._free: dict[str, Bools] = {}
         for key in SETPOINTS:
             table = grid[key.split(".")[0]]
             self._free[key] = getattr(table, "controllable", np.ones(len(table), bool))
-        fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar, "storage.p_mw": 0.0}
-        fixed["trafo.tap_pos"] = grid.trafo.tap_pos
+        fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar}
+        fixed |= {"storage.p_mw": grid.storage.p_mw, "trafo.tap_pos": grid.trafo.tap_pos}
         self._held = {key: np.where(free, 0.0, fixed.get(key, 0.0)) for key, free in self._free.items()}
         self._until = {key: np.where(free | (key not in fixed), 0, FOREVER) for key, free in self._free.items()}
         self._in_use = [key for key in SETPOINTS if key.startswith(("sgen", "storage")) or self._free[key].any()]
         self._tap_pos, self._deferred_mwh = grid.trafo.tap_pos, np.zeros(len(grid.charger))
+        self._optional_mw: Floats = np.zeros(len(grid.charger))
         self._taps_free: Bools | None = None
         self._tap_moves: Floats = np.zeros(len(grid.trafo))
         self._regulated, self._charger_load = grid.bus.rows(grid.trafo.to_bus), grid.load.rows(grid.charger.index)
@@ -124,10 +126,15 @@ class Devices:
             self._held[key] = np.where(given, values, self._held[key])
             self._until[key][given] = step + self._valid_steps
         local = {key: self._until[key] <= step for key in self._in_use}
+        available = conditions["sgen.p_available_mw"]
+        if self._has_p_limits:
+            available = np.minimum(available, self._grid.sgen.max_p_mw)
         point = {
             **conditions,
-            "sgen.p_available_mw": conditions["sgen.p_available_mw"] * conditions["sgen.in_service"],
-            "trafo.tap_pos": self._taps(local["trafo.tap_pos"]) if "trafo.tap_pos" in local else self._tap_pos,
+            "sgen.p_available_mw": available * conditions["sgen.in_service"],
+            "trafo.tap_pos": self._taps(conditions, local["trafo.tap_pos"])
+            if "trafo.tap_pos" in local
+            else self._tap_pos,
             "charger.drawn_mw": self._deferred_mwh,
         }
         for key in self._bounds.keys() & local.keys():
@@ -143,9 +150,10 @@ class Devices:
         if self._taps_free is None:
             return None
         trafo = self._grid.trafo
-        with np.errstate(all="ignore"):
-            wanted = (trafo.vm_pu - vm_pu[self._regulated]) / trafo.lift_pu
-        move = np.where(self._taps_free & (np.abs(wanted) > TAP_DEADBAND), np.sign(wanted), 0.0)
+        error_pu = trafo.vm_pu - vm_pu[self._regulated]
+        move = np.where(
+            self._taps_free & (np.abs(error_pu) > trafo.deadband_pu), np.sign(error_pu * trafo.lift_pu), 0.0
+        )
         move = (
             np.where(
                 move * self._tap_moves < 0,
@@ -156,6 +164,17 @@ class Devices:
         )
         self._tap_pos, self._tap_moves = self._tap_pos + move, self._tap_moves + move
         return self._tap_pos if move.any() else None
+
+    def disconnect(self, point: Signals, cut_off: Bools) -> dict[str, Floats]:
+        """The changes to this step's `point` if these chargers are on dead buses. Call it before `settle`.
+
+        They draw nothing. What can wait is deferred. The rest stays in the load's demand, and so is unserved.
+        """
+        waiting_mw = self._optional_mw * cut_off
+        self._deferred_mwh = self._deferred_mwh + waiting_mw * self._hours
+        load_mw = point["load.p_mw"].copy()
+        load_mw[self._charger_load] -= waiting_mw
+        return {"charger.drawn_mw": point["charger.drawn_mw"] * ~cut_off, "load.p_mw": load_mw}
 
     def settle(self, results: Signals, measured_soc: Floats | None = None) -> dict[str, Floats]:
         """Book what the devices really did, which is nothing if the step diverged. Returns their states."""
@@ -173,20 +192,22 @@ class Devices:
             "charger.deferred_mwh": self._deferred_mwh,
         }
 
-    def _taps(self, local: Bools) -> Floats:
+    def _taps(self, conditions: Signals, local: Bools) -> Floats:
         trafo = self._grid.trafo
         commanded = self._held["trafo.tap_pos"].round().clip(trafo.tap_min, trafo.tap_max)
         self._tap_pos = np.where(local | ~trafo.controllable, self._tap_pos, commanded)
-        self._taps_free, self._tap_moves = local if local.any() else None, np.zeros(len(trafo))
+        free = local & (conditions["trafo.in_service"] > 0)
+        self._taps_free, self._tap_moves = free if free.any() else None, np.zeros(len(trafo))
         return self._tap_pos
 
     def _chargers(self, conditions: Signals, local: Bools) -> dict[str, Floats]:
-        """A charger's power is part of its load's. What a cut-off one cannot draw is unserved, not deferred."""
+        """A charger's power is part of its load's."""
         can = charger_offer(conditions, self._deferred_mwh, self._hours)
         p_mw = np.where(local, np.inf, self._held["charger.p_mw"]).clip(
             can["charger.min_p_mw"], can["charger.max_p_mw"]
         )
         self._deferred_mwh = (self._deferred_mwh + (conditions["charger.early_mw"] - p_mw) * self._hours).clip(min=0)
+        self._optional_mw = p_mw - can["charger.min_p_mw"]
         load_mw = conditions["load.p_mw"].copy()
         load_mw[self._charger_load] += p_mw
         return {"charger.drawn_mw": p_mw, "load.p_mw": load_mw}
@@ -199,6 +220,10 @@ class Devices:
             surplus -= np.bincount(self._bus["load"], conditions["load.p_mw"], count)
             wanted = np.where(local, surplus[self._bus["storage"]] * self._share_of_bus, wanted)
         charge, discharge = self._grid.storage.room_mw(self._e_mwh, self._hours)
+        if self._instant:
+            storage = self._grid.storage
+            own = storage.p_mw.clip(storage.min_p_mw, storage.max_p_mw)
+            charge, discharge = np.maximum(charge, own), np.maximum(discharge, -own)
         p_mw = np.minimum(np.maximum(wanted, -discharge), charge)
         if self._actuators["storage"].begin(conditions.get("actuator.storage.tau_s")):
             p_mw = self._actuators["storage"].output(p_mw).real.clip(-discharge, charge)
@@ -207,11 +232,15 @@ class Devices:
     def _inverters(self, sgen: Inverters, conditions: Signals, p_local: Bools, q_local: Bools) -> Response:
         running, available = conditions["sgen.in_service"], conditions["sgen.p_available_mw"]
         p_held, q_held = self._held["sgen.p_mw"], self._held["sgen.q_mvar"]
+        least, most = np.minimum(available, 0.0), available
+        if self._has_p_limits:
+            least, most = (limit * running for limit in sgen.p_range_mw(available))
+            p_held = np.where(p_held == np.inf, available, p_held)
         # A curve is followed between bounds. A set-point closes them, and so takes the curve's place.
-        p_high = np.where(p_local, available, np.minimum(available, np.maximum(p_held, 0.0)))
+        p_high = np.where(p_local, available, np.minimum(most, np.maximum(p_held, least)))
         q_set = np.minimum(np.maximum(q_held, sgen.min_q_mvar), sgen.max_q_mvar)
         low, high = bounds = np.empty((2, len(sgen), 2))
-        low[:, 0], high[:, 0] = np.where(p_local, np.minimum(available, 0.0), p_high), p_high
+        low[:, 0], high[:, 0] = np.where(p_local, np.minimum(available, np.maximum(least, 0.0)), p_high), p_high
         bounds[:, :, 1] = np.where(q_local, self._q_range, q_set) * running
         may_exceed = (p_high > self._p_always_mw).any()
 
@@ -225,7 +254,7 @@ class Devices:
 
         def respond_with_faults(vm_pu: Floats) -> Complexes:
             s = self._actuators["sgen"].output(respond(vm_pu))
-            p, q = sgen.deliver(np.minimum(s.real, available), s.imag * running)
+            p, q = sgen.deliver(np.minimum(s.real, most), s.imag * running)
             return p + 1j * q
 
         return respond_with_faults if self._actuators["sgen"].begin(conditions.get("actuator.sgen.tau_s")) else respond

@@ -33,6 +33,7 @@ class PowerFlow:
             [self.node["load"], self.node["storage"], network.source_node[len(grid.ext_grid) :]]
         )
         self._gen_follows = ~grid.gen.slack
+        self._storage_has_q = bool(grid.storage.q_mvar.any())
         self._p_share, self._q_share, self._q_offset = _shares(grid, network.source_node, network.size)
         self._turn = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
         self._ends = np.ascontiguousarray(network.ends.T)
@@ -71,6 +72,10 @@ class PowerFlow:
         load = point["load.p_mw"] + 1j * point["load.q_mvar"]
         powers = np.concatenate([load, point["storage.p_mw"], -point["gen.p_mw"] * self._gen_follows])
         np.subtract.at(s, self._device_node, powers)
+        storage = self.grid.storage
+        if self._storage_has_q and "storage.in_service" in point:
+            # `fixed_mva` has the reactive power of the batteries that the grid itself has in service.
+            np.add.at(s, self.node["storage"], 1j * storage.q_mvar * (storage.in_service - point["storage.in_service"]))
         return s
 
     def with_inverters(self, s: Complexes, sgen_mva: Complexes) -> Complexes:

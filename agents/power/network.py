@@ -95,7 +95,7 @@ def assemble(grid: Grid, topology: Signals) -> Network:
         return total
 
     held = np.full(size + 1, np.nan)
-    held[node] = circuit.held_vm_pu
+    np.fmax.at(held, node, circuit.held_vm_pu)
     on &= supplied[ends[:, 0]]
     return Network(
         size=size,

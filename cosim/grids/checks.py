@@ -5,6 +5,7 @@ import pandapower as pp
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from cosim.grids.columns import flags, numbers
 from cosim.grids.refusal import Refusal, refusing, shown
 
 # pandapower allocates arrays as long as the highest bus index.
@@ -47,7 +48,7 @@ ELEMENTS = {
 }
 _SWITCHED = {"b": "bus", "l": "line", "t": "trafo", "t3": "trafo3w"}
 _TAP_WORDS = {"tap_side": ("hv", "mv", "lv"), "tap_changer_type": ("Ratio", "Symmetrical", "Ideal", "Tabular")}
-_PRICED = {name: name for name in ("gen", "sgen", "ext_grid", "load", "storage", "dcline")}
+PRICED = {name: name for name in ("gen", "sgen", "ext_grid", "load", "storage", "dcline")}
 
 
 def check_net(net: pp.pandapowerNet) -> None:
@@ -62,9 +63,10 @@ def check_net(net: pp.pandapowerNet) -> None:
         _refuse(net.bus, "bus", outside, f"the index is out of range; number the buses from 0 to {MAX_BUS_INDEX:,}")
         for name in used:
             _parameters(net, name)
-        for name, kinds in (("switch", _SWITCHED), ("poly_cost", _PRICED), ("pwl_cost", _PRICED)):
+        for name, kinds in (("switch", _SWITCHED), ("poly_cost", PRICED), ("pwl_cost", PRICED)):
             _elements(net, name, kinds)
         _switch_ends(net)
+        _limits(net)
         _impedances(net)
         _tap_words(net)
         _characteristics(net)
@@ -119,6 +121,21 @@ def _switch_ends(net: pp.pandapowerNet) -> None:
         ends = net[name].loc[switch.element, ELEMENTS[name][0].split()].to_numpy()
         apart = (ends != switch.bus.to_numpy()[:, None]).all(axis=1)
         _refuse(switch, "switch", apart, f"its bus is not an end of {name} {{}}; correct bus or element", "element")
+
+
+def _limits(net: pp.pandapowerNet) -> None:
+    for name in ("gen", "ext_grid", "sgen", "storage"):
+        table = net[name]
+        for column in ("p_mw", "q_mvar"):
+            crossed = flags(table, "in_service", True) & (
+                numbers(table, f"min_{column}") > numbers(table, f"max_{column}")
+            )
+            _refuse(
+                table, name, crossed, f"min_{column} is {{}}, above its max_{column}; correct them", f"min_{column}"
+            )
+    outside = np.abs(numbers(net.storage, "soc_percent") - 50) > 50
+    _refuse(net.storage, "storage", outside, "soc_percent is {}; give it 0 to 100, or leave it blank", "soc_percent")
+    _refuse(net.motor, "motor", numbers(net.motor, "cos_phi") > 1, "cos_phi is {}; give it at most 1", "cos_phi")
 
 
 def _impedances(net: pp.pandapowerNet) -> None:

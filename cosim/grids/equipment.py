@@ -1,6 +1,6 @@
 """Puts a scenario's `add:` and `devices:` on its grid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,11 @@ from agents.arrays import Floats, Ints
 from agents.grid import Grid
 from cosim.chance import Stream
 from cosim.errors import Problem
+from cosim.grids.columns import numbers
+from cosim.grids.controllers import TAP_BAND, has_plain_taps
 from cosim.grids.library import NO_PROFILE, Shapes, profile_name
-from cosim.grids.tables import flags, numbers, q_range_mvar
+from cosim.grids.tables import q_range_mvar
+from cosim.profiles import Profiles
 from cosim.scenario.equipment import DEVICE_KEYS, Addition, DeviceSettings
 from cosim.site import missing_elements, spans
 
@@ -68,18 +71,20 @@ def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None)
         yield from problems
         return
     index = np.array(entry.index or table.index)
+    if entry.scaling is not None:
+        table.loc[index, "scaling"] = entry.scaling
+    if entry.max_p_mw is not None:
+        table.loc[index, "sn_mva"] = np.hypot(entry.max_p_mw, table.q_mvar[index] * table.scaling[index])
+    if entry.max_e_mwh is not None:
+        table.loc[index, "max_e_mwh"] = entry.max_e_mwh
     if entry.profile is not None:
         try:
             _set_profile(net, entry.target, index, profile_name(entry.profile, entry.target, own))
         except ValueError as error:
             yield Problem(("profile",), str(error))
-    if entry.target == "trafo" and entry.controllable:
-        taps = table.loc[index]
-        plain = (taps.tap_changer_type == "Ratio") & (numbers(taps, "tap_step_degree", 0.0) == 0)
-        plain &= (taps.tap_min < taps.tap_max) & (numbers(taps, "tap_step_percent", 0.0) != 0)
-        if not (plain := plain & ~flags(taps, "tap_dependency_table", False)).all():
-            message = f"trafo {spans(index[~plain])} has no plain ratio tap changer; leave it out with `index`"
-            yield Problem(("controllable",), message)
+    if entry.target == "trafo" and entry.controllable and not (plain := has_plain_taps(table.loc[index])).all():
+        message = f"trafo {spans(index[~plain])} has no plain ratio tap changer; leave it out with `index`"
+        yield Problem(("controllable",), message)
     if entry.tap_pos is not None:
         taps = table.loc[index]
         fits = (taps.tap_min <= entry.tap_pos) & (entry.tap_pos <= taps.tap_max) & taps.tap_changer_type.notna()
@@ -88,6 +93,67 @@ def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None)
             has = f"taps {wrong.tap_min:g} to {wrong.tap_max:g}" if taps.tap_changer_type.notna().all() else "no taps"
             yield Problem(("tap_pos",), f"trafo {wrong.name} has {has}; choose another, or leave it out with `index`")
         table.loc[index, "tap_pos"] = entry.tap_pos
+
+
+def complete_batteries(net: pp.pandapowerNet) -> Iterator[str]:
+    """Gives `BATTERY_HOURS` to each battery that lacks a power rating or a capacity, and yields the notes on that."""
+    storage = net.storage
+    powers = np.abs([numbers(storage, column) for column in ("sn_mva", "min_p_mw", "max_p_mw", "p_mw")])
+    power_mw = np.nan_to_num(powers, posinf=0).max(axis=0)
+    e_mwh = np.nan_to_num(numbers(storage, "max_e_mwh"), posinf=0)
+    # Limits of 0 either way are a rating.
+    unrated, no_capacity = (power_mw == 0) & (powers[1:3] != 0).any(axis=0), e_mwh <= 0
+    storage["sn_mva"] = np.where(unrated & ~no_capacity, e_mwh / BATTERY_HOURS, powers[0])
+    storage["max_e_mwh"] = np.where(no_capacity, power_mw * BATTERY_HOURS, e_mwh)
+    hours = f"so it is taken to last {BATTERY_HOURS:g} h at full power"
+    for rows, lack, keys in (
+        (unrated & ~no_capacity, f"no power rating, {hours}", "`max_p_mw`"),
+        (no_capacity & ~unrated, f"no capacity, {hours}", "`max_e_mwh`"),
+        (
+            no_capacity & unrated,
+            "neither a power rating nor a capacity, so it stays idle",
+            "`max_p_mw` and `max_e_mwh`",
+        ),
+    ):
+        if len(index := storage.index[rows & storage.in_service]):
+            yield f"The grid gives storage {spans(index)} {lack}; set {keys} under `devices`."
+
+
+def zero_scaled(net: pp.pandapowerNet, entries: Sequence[DeviceSettings]) -> dict[str, Ints]:
+    """The elements in service that have a `scaling` of 0 which the scenario has not asked for, by table."""
+    found = {}
+    for name in ("load", "sgen", "gen"):
+        table = net[name]
+        asked = [
+            i for entry in entries if entry.target == name and entry.scaling == 0 for i in entry.index or table.index
+        ]
+        found[name] = np.setdiff1d(table.index[table.in_service & (table.scaling == 0)], asked)
+    return found
+
+
+def check_profiled(
+    grid: Grid, profiles: Profiles, entries: Sequence[DeviceSettings], scaled_to_zero: Mapping[str, Ints]
+) -> Iterator[Problem]:
+    """A problem wherever a profile multiplies a power of 0. `scaled_to_zero` is what `zero_scaled` gave."""
+    for name, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
+        table, scale = grid[name], np.full(len(grid[name]), np.nan)
+        for binding in profiles.bindings.get(key, ()):
+            scale[binding.rows] = binding.scale
+        idle = table.index[(scale == 0) & table.in_service]
+        if len(index := np.intersect1d(idle, scaled_to_zero.get(name, ()))):
+            yield Problem(
+                ("grid",),
+                f"{name} {spans(index)} has a `scaling` of 0, so its profile would give nothing; "
+                f"override it with `devices: [{{target: {name}, scaling: 1}}]`",
+            )
+        elif not any(entry.target == name and entry.scaling == 0 for entry in entries):
+            for number, entry in enumerate(entries):
+                given = entry.target == name and entry.profile is not None
+                if given and len(idle) and np.isin(entry.index or table.index[table.in_service], idle).all():
+                    message = (
+                        f"it multiplies the {name}'s own p_mw, which is 0; give the {name} its peak power in the grid"
+                    )
+                    yield Problem(("devices", number, "profile"), message)
 
 
 def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
@@ -117,11 +183,13 @@ def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[DeviceSetti
     return replace(grid, **tables, charger=grid.load.take(chargers))
 
 
-def sized_for(net: pp.pandapowerNet, grid: Grid, peak_mw: Floats, entries: Sequence[DeviceSettings]) -> Grid:
-    """An inverter that nobody has rated is large enough for its profile."""
+def sized_for(net: pp.pandapowerNet, grid: Grid, profiles: Profiles, entries: Sequence[DeviceSettings]) -> Grid:
+    """An inverter that nobody has rated is large enough for its profile. One with a profile is not firm."""
+    sgen, key = grid.sgen, "sgen.p_available_mw"
     unrated = ~(numbers(net.sgen, "sn_mva") > 0)
-    sn_mva = np.where(unrated, np.maximum(grid.sgen.sn_mva, peak_mw), grid.sgen.sn_mva)
-    return adjust_grid(net, replace(grid, sgen=replace(grid.sgen, sn_mva=sn_mva)), entries)
+    sn_mva = np.where(unrated, np.maximum(sgen.sn_mva, np.minimum(profiles.peak(key), sgen.max_p_mw)), sgen.sn_mva)
+    firm = sgen.firm & np.isin(np.arange(len(sgen)), profiles.without_series(key))
+    return adjust_grid(net, replace(grid, sgen=replace(sgen, sn_mva=sn_mva, firm=firm)), entries)
 
 
 def _padded(curves: Floats, length: int) -> Floats:
@@ -131,8 +199,13 @@ def _padded(curves: Floats, length: int) -> Floats:
 
 def write_back(net: pp.pandapowerNet, grid: Grid) -> None:
     """Make the network say what is simulated."""
-    storage = grid.storage
-    net.sgen["sn_mva"] = grid.sgen.sn_mva
-    energies = {"max_e_mwh": storage.max_e_mwh, "min_e_mwh": storage.min_e_mwh, "soc_percent": storage.soc_percent}
-    powers = {"sn_mva": storage.sn_mva, "min_p_mw": storage.min_p_mw, "max_p_mw": storage.max_p_mw}
-    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, **powers, **energies)
+    sgen, storage, trafo = grid.sgen, grid.storage, grid.trafo
+    net.sgen = net.sgen.assign(sn_mva=sgen.sn_mva, min_q_mvar=sgen.min_q_mvar, max_q_mvar=sgen.max_q_mvar)
+    columns = ("min_p_mw", "max_p_mw", "min_e_mwh", "max_e_mwh", "soc_percent")
+    rating = np.hypot(storage.sn_mva, storage.q_mvar)
+    net.storage = net.storage.assign(sn_mva=rating, **{column: getattr(storage, column) for column in columns})
+    net.gen["controllable"] = grid.gen.controllable
+    for column, side in zip(TAP_BAND, (-1, 1), strict=True):
+        net.trafo[column] = np.where(trafo.controllable, trafo.vm_pu + side * trafo.deadband_pu, np.nan)
+    for name in ("line", "trafo", "trafo3w"):
+        net[name]["max_loading_percent"] = getattr(grid, name).max_loading_percent

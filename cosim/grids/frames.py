@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -13,9 +13,12 @@ import pandas as pd
 from packaging.version import Version
 
 from cosim.grids.characteristics import tabulate_characteristics
-from cosim.grids.checks import ELEMENTS
+from cosim.grids.checks import ELEMENTS, PRICED
+from cosim.grids.controllers import apply_controllers
 from cosim.grids.refusal import Refusal, refusing, shown
 
+UNUSED = "unused_content"
+"""Under this key of a network, its reader lists what it has left out of it."""
 _STATES = ("in_service", "closed")
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
@@ -37,8 +40,8 @@ def standard_columns(name: str) -> dict[str, str]:
 
 
 def is_dropped(name: str) -> bool:
-    """Results, caches and tables of objects, none of which is an input of plain `runpp`."""
-    objects = ("controller", "protection", "output_writer", "q_capability_characteristic")
+    """Results, caches and objects that are made from other tables, none of which is an input of plain `runpp`."""
+    objects = ("output_writer", "q_capability_characteristic")
     return name.startswith(("_", "res_")) or name in (*objects, "q_capability_curve_characteristic")
 
 
@@ -135,7 +138,8 @@ def assemble(entries: dict[str, Any]) -> pp.pandapowerNet:
     for key in ("f_hz", "sn_mva"):
         net[key] = _number(net[key]) or net[key]
     net.std_types = {kind: {} for kind in _empty_net().std_types} | net.std_types
-    characteristics = net.pop("characteristic", pd.DataFrame())
+    characteristics, protection = (net.pop(name, pd.DataFrame()) for name in ("characteristic", "protection"))
+    controllers, net.controller = net.controller, _empty_net().controller.copy()
 
     # convert_format gives up on a whole grid over one odd coordinate.
     places = {name: net[name].geo for name in ("bus", "line", "bus_dc", "line_dc") if "geo" in net[name]}
@@ -151,6 +155,9 @@ def assemble(entries: dict[str, Any]) -> pp.pandapowerNet:
     for name in ELEMENTS:
         _complete(net, name)
     _refuse_capability_curves(net)
+    net[UNUSED] = [*apply_controllers(net, controllers), *_drop_stale_costs(net)]
+    if isinstance(protection, pd.DataFrame) and len(protection):
+        net[UNUSED].append("the protection devices")
     return net
 
 
@@ -178,6 +185,18 @@ def _complete(net: pp.pandapowerNet, name: str) -> None:
             if column in _STATES and len(table):
                 raise Refusal(f"table {name}: there is no column {column}; add it")
             table[column] = _column(name, column, table.index, np.full(len(table), None), kind)
+
+
+def _drop_stale_costs(net: pp.pandapowerNet) -> Iterator[str]:
+    """Drops and yields the cost rows of elements that were removed. Such a row must not price an added one."""
+    for name in ("poly_cost", "pwl_cost"):
+        for kind in PRICED if {"et", "element"} <= set(net[name]) else ():
+            costs = net[name]
+            stale = (costs.et == kind) & costs.element.notna() & ~costs.element.isin(net[kind].index)
+            if stale.any():
+                more = f" and {stale.sum() - 1} more" if stale.sum() > 1 else ""
+                yield f"{name} {costs.index[stale][0]}{more} (there is no {kind} {shown(costs.element[stale].iloc[0])})"
+                net[name] = costs[~stale]
 
 
 def _refuse_capability_curves(net: pp.pandapowerNet) -> None:

@@ -7,6 +7,7 @@ import pandapower as pp
 import pandas as pd
 
 from cosim.grids.characteristics import CURVES
+from cosim.grids.controllers import TAP_CONTROLLERS
 from cosim.grids.frames import assemble, frame, is_dropped, standard_columns
 from cosim.grids.refusal import Refusal, limit_size, refusing
 
@@ -58,7 +59,7 @@ def _entry(name: str, value: Any) -> Any:
 
 
 def plain(value: Any, name: str, depth: int = 1) -> Any:
-    """Numbers, text, containers and tables. Any other object becomes None, and its module is never looked at."""
+    """Numbers, text, containers and tables. Of any other object at most the class's name is kept, never its module."""
     if type(value) not in _NESTED:
         return value
     if depth > MAX_DEPTH:
@@ -68,7 +69,7 @@ def plain(value: Any, name: str, depth: int = 1) -> Any:
     if "_class" not in value:
         return {key: plain(item, f"{name}.{key[:80]}"[:160], depth + 1) for key, item in value.items()}
     kind, inner = str(value["_class"]), value.get("_object")
-    if kind in ("DataFrame", "GeoDataFrame", "Series", *CURVES) and isinstance(inner, str):
+    if kind in ("DataFrame", "GeoDataFrame", "Series", *CURVES, *TAP_CONTROLLERS) and isinstance(inner, str):
         inner = _loads(inner, f"table {name}, ")
     if kind == "DataFrame":
         return _table(name, inner, value, depth)
@@ -77,7 +78,7 @@ def plain(value: Any, name: str, depth: int = 1) -> Any:
         return _table(name, pd.DataFrame.from_dict(rows, "index", object).to_dict("split"), {"orient": "split"}, depth)
     if kind == "Series":
         return plain(inner.get("data", inner), name, depth + 1)
-    if kind in CURVES:
+    if kind in (*CURVES, *TAP_CONTROLLERS):
         return plain(inner, name, depth + 1) | {"_class": kind}
     if kind in ("bool", "bool_"):
         return inner in (True, "true")
@@ -85,7 +86,7 @@ def plain(value: Any, name: str, depth: int = 1) -> Any:
         return (tuple if kind == "tuple" else list)(plain(inner, name, depth + 1))
     if kind.rstrip("0123456789") in ("int", "uint", "intc", "longlong", "float"):
         return float(inner) if kind.startswith("float") else int(inner)
-    return None
+    return {"_class": kind} if name == "controller" else None
 
 
 def _table(name: str, data: Any, header: dict[str, Any], depth: int) -> pd.DataFrame:

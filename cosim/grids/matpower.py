@@ -4,6 +4,7 @@ pandapower's `from_ppc` is not used. It puts the ratio of a step-up transformer 
 inductive, loses the status of a branch between voltage levels, and turns a bus's second generator into an sgen.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import ArrayLike
 from agents.arrays import Floats
 from cosim.grids import matfile, matlab
 from cosim.grids.checks import MAX_BUS_INDEX
-from cosim.grids.frames import empty_net
+from cosim.grids.frames import UNUSED, empty_net
 from cosim.grids.refusal import Refusal, refusing, shown
 
 # Results in per unit do not depend on the base voltage.
@@ -25,7 +26,25 @@ _COLUMNS = {
     "bus": "bus_i type Pd Qd Gs Bs area Vm Va baseKV zone Vmax Vmin",
     "gen": "bus Pg Qg Qmax Qmin Vg mBase status Pmax Pmin",
     "branch": "fbus tbus r x b rateA rateB rateC ratio angle status",
+    "dcline": "fbus tbus status Pf Pt Qf Qt Vf Vt Pmin Pmax QminF QmaxF QminT QmaxT loss0 loss1",
 }
+_REQUIRED = ("bus", "gen", "branch")
+_READ = ("version", "baseMVA", *_COLUMNS, "gencost", "bus_name")
+# Labels, and what a solver writes into a case.
+_WITHOUT_EFFECT: tuple[str, ...] = (
+    "gentype",
+    "genfuel",
+    "gen_name",
+    "areas",
+    "order",
+    "et",
+    "success",
+    "iterations",
+    "f",
+    "x",
+    "om",
+)
+_WITHOUT_EFFECT += ("mu", "var", "lin", "nle", "nli", "qdc", "raw", "internal")
 _MAY_BE_OPEN = {
     "area",
     "Vm",
@@ -40,6 +59,10 @@ _MAY_BE_OPEN = {
     "rateA",
     "rateB",
     "rateC",
+    "QminF",
+    "QmaxF",
+    "QminT",
+    "QmaxT",
 }
 # What pandapower's `to_mpc` adds to a case, and what changes the power flow.
 _EXTENSIONS = (
@@ -69,13 +92,18 @@ def parse_mat(content: bytes) -> pp.pandapowerNet:
 
 def _network(case: dict[str, Any]) -> pp.pandapowerNet:
     _refuse_other_cases(case)
-    bus, gen, branch = (_table(case, name) for name in _COLUMNS)
+    bus, gen, branch = (_table(case, name) for name in _REQUIRED)
     _check_tables(bus, gen, branch)
     bus.index = bus.bus_i.to_numpy(np.int64)
     bus["baseKV"] = bus.baseKV.where(bus.baseKV > 0, DEFAULT_BASE_KV)
     net = empty_net()
     net.sn_mva = _matrix(case, "baseMVA", 1).item()
+    links = (
+        _table(case, "dcline") if "dcline" in case else pd.DataFrame(columns=_COLUMNS["dcline"].split(), dtype=float)
+    )
+    net[UNUSED] = list(_unused(case, links))
     _add_buses(net, bus, case.get("bus_name"))
+    _add_dc_lines(net, bus, gen, links)
     _add_branches(net, branch)
     units = _add_generators(net, bus, gen)
     _add_costs(net, units, _matrix(case, "gencost", 4) if "gencost" in case else np.zeros((0, 4)))
@@ -83,7 +111,7 @@ def _network(case: dict[str, Any]) -> pp.pandapowerNet:
 
 
 def _refuse_other_cases(case: dict[str, Any]) -> None:
-    for name in ("baseMVA", *_COLUMNS):
+    for name in ("baseMVA", *_REQUIRED):
         if name not in case:
             raise Refusal(f"mpc.{name} is missing; a MATPOWER case of version 2 sets baseMVA, bus, gen and branch")
     if (version := np.ravel(case.get("version", "2")).tolist()) not in (["2"], [2]):
@@ -91,11 +119,32 @@ def _refuse_other_cases(case: dict[str, Any]) -> None:
     base = _matrix(case, "baseMVA", 1)
     if base.size != 1 or not 0 < base.item() < np.inf:
         raise Refusal("mpc.baseMVA is not one number above zero; correct it")
-    if "dcline" in case:
-        _refuse("dcline", _matrix(case, "dcline", 3)[:, 2] > 0, "DC lines are not read; model its ends as generators")
     for name in _EXTENSIONS:
         if name in case and np.any(case[name]):
             raise Refusal(f"mpc.{name} is not part of MATPOWER's format; save the grid with pandapower.to_json")
+
+
+def _unused(case: dict[str, Any], links: pd.DataFrame) -> Iterator[str]:
+    """What only MATPOWER's optimal power flow or its extensions would use."""
+    if len(idle := np.flatnonzero((links.status > 0) & (links.Pf == 0))):
+        more = f" and {len(idle) - 1} more" if len(idle) > 1 else ""
+        yield f"mpc.dcline, row {idle[0] + 1}{more} (it carries 0 MW)"
+    branch, gen = _matrix(case, "branch", 1), _matrix(case, "gen", 1)
+    angles = np.abs(branch[:, 11:13])
+    for what, given in {
+        "rateB and rateC of mpc.branch": (branch[:, 6:8] != 0) & (branch[:, 6:8] != branch[:, 5:6]),
+        "angmin and angmax of mpc.branch": (angles > 0) & (angles < 360),
+        "the capability curves of mpc.gen": gen[:, 10:16],
+        "the ramp rates and participation factors of mpc.gen": gen[:, 16:21],
+        "the start-up and shut-down costs of mpc.gencost": _matrix(case, "gencost", 4)[:, 1:3]
+        if "gencost" in case
+        else 0,
+    }.items():
+        if np.any(given):
+            yield what
+    for name, value in case.items():
+        if name not in (*_READ, *_WITHOUT_EFFECT, *_EXTENSIONS) and (not isinstance(value, np.ndarray) or value.size):
+            yield f"mpc.{name[:40]}"
 
 
 def _refuse(name: str, bad: ArrayLike, message: str, values: pd.Series | None = None) -> None:
@@ -155,7 +204,41 @@ def _add_buses(net: pp.pandapowerNet, bus: pd.DataFrame, names: Any) -> None:
     # A negative load stays a load: an sgen would be an inverter that controllers may curtail.
     load, shunt = bus[(bus.Pd != 0) | (bus.Qd != 0)], bus[(bus.Gs != 0) | (bus.Bs != 0)]
     pp.create_loads(net, load.index, load.Pd.to_numpy(), load.Qd.to_numpy(), controllable=False)
-    pp.create_shunts(net, shunt.index, q_mvar=-shunt.Bs.to_numpy(), p_mw=shunt.Gs.to_numpy())
+    pp.create_shunts(net, shunt.index, -shunt.Bs.to_numpy(), shunt.Gs.to_numpy(), vn_kv=shunt.baseKV.to_numpy())
+
+
+def _add_dc_lines(net: pp.pandapowerNet, bus: pd.DataFrame, gen: pd.DataFrame, links: pd.DataFrame) -> None:
+    """Those that carry power, as after MATPOWER's `toggle_dcline`.
+
+    Each end holds its voltage, so it makes its bus in `bus` a PV bus, and sets the `Vg` of the `gen` there.
+    """
+    used = (links.status > 0) & (links.Pf != 0)
+    for ends, vm_pu in ((links.fbus, links.Vf), (links.tbus, links.Vt)):
+        _refuse("dcline", used & ~ends.isin(bus.bus_i), ", but there is no such bus; correct it or add one", ends)
+        _refuse("dcline", used & (vm_pu <= 0), "; give it a voltage above zero", vm_pu)
+        used &= ends.map(bus.type) != _ISOLATED
+    held = pd.concat([links[used].groupby(end)[vm].last() for end, vm in (("fbus", "Vf"), ("tbus", "Vt"))]).to_dict()
+    bus.loc[bus.bus_i.isin(held) & (bus.type == _PQ), "type"] = _PV
+    gen["Vg"] = gen.bus.map(held).fillna(gen.Vg)
+    for row, link in links[used].iterrows():
+        # MATPOWER takes the losses at the to end, and pandapower at the end that receives power.
+        loss_mw = link.loss0 + link.loss1 * link.Pf
+        pp.create_dcline(
+            net,
+            int(link.fbus),
+            int(link.tbus),
+            p_mw=link.Pf if link.Pf > 0 else link.Pf - loss_mw,
+            loss_percent=0.0,
+            loss_mw=loss_mw,
+            vm_from_pu=held[link.fbus],
+            vm_to_pu=held[link.tbus],
+            name=f"dcline {row + 1}",
+            max_p_mw=link.Pmax,
+            min_q_from_mvar=link.QminF,
+            max_q_from_mvar=link.QmaxF,
+            min_q_to_mvar=link.QminT,
+            max_q_to_mvar=link.QmaxT,
+        )
 
 
 def _add_branches(net: pp.pandapowerNet, branch: pd.DataFrame) -> None:
@@ -222,10 +305,15 @@ def _add_transformers(net: pp.pandapowerNet, trafo: dict[str, np.ndarray]) -> No
     )
     # A pandapower transformer can only draw reactive power, so its charging goes into a shunt at each end.
     charged = trafo["b"] != 0
-    for end, ratio in (("fbus", trafo["ratio"]), ("tbus", 1.0)) if charged.any() else ():
+    for end, kv, ratio in (("fbus", "from_kv", trafo["ratio"]), ("tbus", "to_kv", 1.0)) if charged.any() else ():
         q_mvar = -trafo["b"] / 2 / ratio**2 * net.sn_mva
         pp.create_shunts(
-            net, trafo[end][charged], q_mvar[charged], name=trafo["label"][charged], in_service=trafo["live"][charged]
+            net,
+            trafo[end][charged],
+            q_mvar[charged],
+            vn_kv=trafo[kv][charged],
+            name=trafo["label"][charged],
+            in_service=trafo["live"][charged],
         )
 
 
@@ -284,7 +372,11 @@ def _add_costs(net: pp.pandapowerNet, units: pd.DataFrame, costs: Floats) -> Non
         x, y = values[::2], values[1::2]
         if (np.diff(x) <= 0).any():
             raise Refusal(f"mpc.gencost, row {row + 1}: the points do not rise in power; sort them")
-        points = np.column_stack([x[:-1], x[1:], np.diff(y) / np.diff(x)]).tolist()
+        slopes = np.diff(y) / np.diff(x)
+        points = np.column_stack([x[:-1], x[1:], slopes]).tolist()
+        # pandapower's first segment passes through the origin, so the cost at 0 MW becomes a constant term.
+        terms[unit, power, 0] = y[0] - slopes[0] * x[0]
+        priced[unit] |= terms[unit, power, 0] != 0
         pieces.append(("pq"[power], units.element[unit], units.et[unit], points))
     if priced.any():
         columns = "cp0_eur cp1_eur_per_mw cp2_eur_per_mw2 cq0_eur cq1_eur_per_mvar cq2_eur_per_mvar2".split()  # noqa: SIM905

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pandapower as pp
+import pandas as pd
 from pandapower.auxiliary import _init_runpp_options
 from pandapower.pd2ppc import _pd2ppc
 from pandapower.pypower.idx_brch import BR_STATUS, BR_X, F_BUS, SHIFT, T_BUS, TAP
@@ -23,7 +24,8 @@ def circuit_of(net: pp.pandapowerNet) -> Circuit:
     whole.switch = whole.switch[resistive].assign(closed=True)
     for table in ("bus", "line", "trafo"):
         whole[table]["in_service"] = True
-    for table in ("load", "sgen", "storage", "dcline"):
+    whole.storage["p_mw"] = 0.0
+    for table in ("load", "sgen", "dcline"):
         whole[table] = whole[table].iloc[:0]
     for table in ("gen", "ext_grid"):
         whole[table]["in_service"] &= net.bus.in_service[whole[table].bus].to_numpy()
@@ -49,11 +51,15 @@ def circuit_of(net: pp.pandapowerNet) -> Circuit:
     held = np.full(len(buses), np.nan)
     if len(net.xward):
         held[ends[first["xward"] + np.arange(len(net.xward)), 1]] = net.xward.vm_pu.where(net.xward.in_service)
+    fixed_mva = -(buses[:, PD] + 1j * buses[:, QD])
+    for bus, p_mw, vm_pu in _dc_terminals(net):
+        np.add.at(fixed_mva, net.bus.index.get_indexer(bus), p_mw)
+        held[net.bus.index.get_indexer(bus)] = vm_pu
     branch, at = _switches(net, ends, resistive, first.get("switch", 0))
     return Circuit(
         live=np.append(net.bus.in_service.to_numpy(bool), np.ones(len(buses) - len(net.bus), bool)),
         shunt=buses[:, GS] + 1j * buses[:, BS],
-        fixed_mva=-(buses[:, PD] + 1j * buses[:, QD]),
+        fixed_mva=fixed_mva,
         held_vm_pu=held,
         ends=ends,
         y=np.array([[yff, yft], [ytf, ytt]]).transpose(2, 0, 1) * case["baseMVA"],
@@ -64,6 +70,17 @@ def circuit_of(net: pp.pandapowerNet) -> Circuit:
         switch_branch=branch,
         switch_at=at,
     )
+
+
+def _dc_terminals(net: pp.pandapowerNet) -> list[tuple[pd.Series, Floats, pd.Series]]:
+    """The from ends, then the to ends, of the DC lines in service: their buses, injections and voltages."""
+    link = net.dcline[net.dcline.in_service]
+    sent, forward = link.p_mw.abs(), link.p_mw > 0
+    received = sent * (1 - link.loss_percent / 100) - link.loss_mw
+    return [
+        (link.from_bus, np.where(forward, -sent, received), link.vm_from_pu),
+        (link.to_bus, np.where(forward, received, -sent), link.vm_to_pu),
+    ]
 
 
 def _percent(net: pp.pandapowerNet, base_kv: Floats) -> Floats:

@@ -5,11 +5,12 @@ import warnings
 
 import numpy as np
 import pandapower as pp
+import pandas as pd
 
 from agents.arrays import Complexes, Floats, Signals
-from agents.grid import Grid
+from agents.grid import FIXED_LOADS, Grid
 from agents.picture import first_picture
-from cosim.grids.tables import numbers
+from cosim.grids.columns import numbers
 from cosim.steady import RESULTS, FastSolver
 
 AGREEMENT_PU = 1e-7
@@ -35,8 +36,18 @@ class RunppSolver:
         for key in _INPUTS + _STATES:
             table, column = key.split(".")
             self._net[table][column] = point[key] > 0 if key in _STATES else point[key]
+        self._net.storage["q_mvar"] = self._grid.storage.q_mvar * point["storage.in_service"]
+        if len(self._net.dcline):
+            self._align_dc_lines()
         taps = point["trafo.tap_pos"]
         self._net.trafo["tap_pos"] = np.where(taps == self._grid.trafo.tap_pos, self._own_taps, taps)
+
+    def _align_dc_lines(self) -> None:
+        """runpp refuses two voltage set-points at one bus, so the end of a DC line follows a source that is there."""
+        link, sources = self._net.dcline, pd.concat([self._net.gen, self._net.ext_grid])
+        vm_pu = sources[sources.in_service].groupby("bus").vm_pu.last()
+        for end in ("from", "to"):
+            link[f"vm_{end}_pu"] = link[f"{end}_bus"].map(vm_pu).fillna(link[f"vm_{end}_pu"])
 
     def solve(self, sgen_mva: Complexes, roughly_pu: float = 0.0) -> Floats | None:
         self._net.sgen["p_mw"], self._net.sgen["q_mvar"] = sgen_mva.real, sgen_mva.imag
@@ -48,7 +59,12 @@ class RunppSolver:
         return np.nan_to_num(self._net.res_bus.vm_pu.to_numpy()[self._sgen_bus], nan=1.0)
 
     def results(self) -> dict[str, Floats]:
-        return {f"{t}.{c}": numbers(self._net[f"res_{t}"], c) for t, columns in RESULTS.items() for c in columns}
+        blank = dict.fromkeys((*FIXED_LOADS, "dcline"), 0.0)
+        return {
+            f"{name}.{column}": numbers(self._net[f"res_{name}"], column, blank.get(name, np.nan))
+            for name, columns in RESULTS.items()
+            for column in columns
+        }
 
 
 def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:

@@ -21,7 +21,10 @@ from agents.grid import (
     Transformers,
 )
 from agents.power.circuit import Circuit
+from cosim.grids.columns import common, flags, numbers
+from cosim.grids.controllers import TAP_BAND, has_plain_taps
 from cosim.grids.costs import cost_curves, has_placeholder_slack
+from cosim.grids.fixed import fixed_loads
 from cosim.grids.matpower import UNRATED
 from cosim.grids.ppc import circuit_of
 
@@ -30,21 +33,11 @@ DEFAULT_LOADING_PERCENT = 100.0
 Q_SHARE = 0.44
 EFFICIENCY = 0.95
 START_SOC_PERCENT = 50.0
+TAP_DEADBAND = 0.75
+"""In tap steps, either way. It is more than half a step, so that a move never calls for its reverse."""
 # The defaults of IEEE 1547-2018 for category B: voltages in pu, then shares of the rating.
 VOLT_VAR = ((0.92, 0.98, 1.02, 1.08), (0.44, 0.0, 0.0, -0.44))
 VOLT_WATT = ((1.06, 1.10), (1.0, 0.0))
-
-
-def numbers(frame: pd.DataFrame, column: str, default: Any = np.nan) -> Floats:
-    """A column, with `default` where it or a value is missing."""
-    if column not in frame:
-        return np.full(len(frame), default, float)
-    values = pd.to_numeric(frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
-    return np.where(np.isnan(values), default, values)
-
-
-def flags(frame: pd.DataFrame, column: str, default: bool) -> Bools:
-    return numbers(frame, column, default) > 0
 
 
 def fold_scaling(net: pp.pandapowerNet) -> None:
@@ -57,9 +50,14 @@ def fold_scaling(net: pp.pandapowerNet) -> None:
 
 
 def treat_as_simbench(net: pp.pandapowerNet) -> None:
-    """Blanks what SimBench states for its own storage profiles and study cases, so that the defaults apply."""
+    """Blanks what SimBench states for its own storage profiles and its own studies, so that the defaults apply."""
     limits = ["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]
-    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, **dict.fromkeys(["soc_percent", *limits], np.nan))
+    blank = dict.fromkeys(["soc_percent", *limits], np.nan)
+    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, **blank)
+    net.storage = net.storage.drop(columns=["efficiency_percent", "self-discharge_percent_per_day"], errors="ignore")
+    for name in ("measurement", "loadcases", "substation"):
+        if name in net:
+            net[name] = net[name].iloc[:0]
     net.sgen = net.sgen.assign(**dict.fromkeys(limits, np.nan))
     net.gen["controllable"] = True
 
@@ -71,16 +69,16 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
     line = _branches(net.line, "from_bus", "to_bus", circuit, slice(0, lines))
     trafo = _branches(net.trafo, "hv_bus", "lv_bus", circuit, slice(lines, lines + len(net.trafo)))
     load_mva = np.hypot(net.load.p_mw, net.load.q_mvar).to_numpy(float)
-    loads = Loads(**_common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
+    loads = Loads(**common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
     return Grid(
-        bus=_buses(net.bus, band),
+        bus=_buses(net, band),
         line=Branches(**line, max_loading_percent=_loading_limit(net.line, loading)),
         trafo=Transformers(**trafo, **_taps(net.trafo), max_loading_percent=_loading_limit(net.trafo, loading)),
         trafo3w=ThreeWindingTransformers(
-            **_common(net.trafo3w, "hv_bus"), max_loading_percent=_loading_limit(net.trafo3w, loading)
+            **common(net.trafo3w, "hv_bus"), max_loading_percent=_loading_limit(net.trafo3w, loading)
         ),
-        impedance=Table(**_common(net.impedance, "from_bus")),
-        switch=Switches(**_common(net.switch), closed=flags(net.switch, "closed", True)),
+        impedance=Table(**common(net.impedance, "from_bus")),
+        switch=Switches(**common(net.switch), closed=flags(net.switch, "closed", True)),
         load=loads,
         charger=loads.take(np.zeros(0, int)),
         sgen=_inverters(net),
@@ -89,23 +87,22 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
         ext_grid=_sources(net, "ext_grid"),
         circuit=circuit,
         supply_mva=_supply_mva(net, circuit),
+        **fixed_loads(net),
+        dcline=Table(**common(net.dcline, "from_bus")),
     )
 
 
-def _common(frame: pd.DataFrame, bus: str = "bus") -> dict[str, Any]:
-    index = frame.index.to_numpy(np.int64)
-    at = frame[bus].to_numpy(np.int64) if bus else index
-    return {"index": index, "bus": at, "in_service": flags(frame, "in_service", True)}
-
-
-def _buses(bus: pd.DataFrame, band: Any) -> Buses:
+def _buses(net: pp.pandapowerNet, band: Any) -> Buses:
+    bus, gen = net.bus, net.gen[net.gen.in_service]
     if band == "grid":
         # pandapower writes 0 and 2 where a bus has no limits of its own.
         low, high = numbers(bus, "min_vm_pu", 0.0), numbers(bus, "max_vm_pu", 2.0)
+        np.maximum.at(low, bus.index.get_indexer(gen.bus), numbers(gen, "min_vm_pu", 0.0))
+        np.minimum.at(high, bus.index.get_indexer(gen.bus), numbers(gen, "max_vm_pu", 2.0))
         low, high = np.where(low > 0, low, DEFAULT_BAND_PU[0]), np.where(high < 2, high, DEFAULT_BAND_PU[1])
     else:
         low, high = np.full(len(bus), band[0]), np.full(len(bus), band[1])
-    return Buses(**_common(bus, ""), vn_kv=numbers(bus, "vn_kv"), min_vm_pu=low, max_vm_pu=high)
+    return Buses(**common(bus, ""), vn_kv=numbers(bus, "vn_kv"), min_vm_pu=low, max_vm_pu=high)
 
 
 def _loading_limit(frame: pd.DataFrame, loading: Any) -> Floats:
@@ -118,7 +115,7 @@ def _loading_limit(frame: pd.DataFrame, loading: Any) -> Floats:
 
 def _branches(frame: pd.DataFrame, start: str, end: str, circuit: Circuit, rows: slice) -> dict[str, Any]:
     z = -1 / np.sqrt(circuit.y[rows, 0, 1] * circuit.y[rows, 1, 0])
-    return _common(frame, start) | {
+    return common(frame, start) | {
         "to_bus": frame[end].to_numpy(np.int64),
         "sn_mva": 100 / circuit.percent[rows].max(axis=1).clip(min=1e-6),
         "r_pu": np.abs(z.real),
@@ -129,15 +126,19 @@ def _branches(frame: pd.DataFrame, start: str, end: str, circuit: Circuit, rows:
 def _taps(trafo: pd.DataFrame) -> dict[str, Any]:
     neutral = numbers(trafo, "tap_neutral", 0.0)
     position = numbers(trafo, "tap_pos", neutral)
+    step_percent = numbers(trafo, "tap_step_percent", 0.0)
+    low, high = (numbers(trafo, column) for column in TAP_BAND)
+    regulated = (low <= high) & has_plain_taps(trafo)
     return {
         "tap_pos": position,
         "tap_min": numbers(trafo, "tap_min", position),
         "tap_max": numbers(trafo, "tap_max", position),
         "tap_neutral": neutral,
-        "tap_step_percent": numbers(trafo, "tap_step_percent", 0.0),
+        "tap_step_percent": step_percent,
         "tap_on_hv": trafo.tap_side.astype(str).to_numpy() != "lv",
-        "controllable": np.zeros(len(trafo), bool),
-        "vm_pu": np.ones(len(trafo)),
+        "controllable": regulated,
+        "vm_pu": np.where(regulated, (low + high) / 2, 1.0),
+        "deadband_pu": np.where(low < high, (high - low) / 2, TAP_DEADBAND * np.abs(step_percent) / 100),
     }
 
 
@@ -156,7 +157,7 @@ def _inverters(net: pp.pandapowerNet) -> Inverters:
     sn_mva = np.where(rated > 0, np.maximum(rated, np.hypot(p_mw, q_mvar)), needed_mva)
     min_q_mvar, max_q_mvar = q_range_mvar(sgen, sn_mva)
     return Inverters(
-        **_common(sgen),
+        **common(sgen),
         sn_mva=sn_mva,
         min_p_mw=min_p_mw,
         max_p_mw=max_p_mw,
@@ -185,17 +186,18 @@ def q_range_mvar(sgen: pd.DataFrame, sn_mva: Floats) -> tuple[Floats, Floats]:
 
 
 def _batteries(storage: pd.DataFrame) -> Batteries:
-    """The limits always admit the grid's own set-point, and standing idle."""
-    p_mw, rated = numbers(storage, "p_mw", 0.0), numbers(storage, "sn_mva", 0.0)
+    """The limits always admit the grid's own set-point, and standing idle. One with no rating has a power of 0."""
+    p_mw, q_mvar, rated = (numbers(storage, column, 0.0) for column in ("p_mw", "q_mvar", "sn_mva"))
     largest = np.max([_size(storage, column) for column in ("max_p_mw", "min_p_mw", "p_mw")], axis=0)
-    rated = np.where(rated > 0, rated, largest)
+    most = np.where(rated > 0, np.sqrt((rated**2 - q_mvar**2).clip(min=0)), largest)
     return Batteries(
-        **_common(storage),
+        **common(storage),
         p_mw=p_mw,
-        min_p_mw=np.minimum(numbers(storage, "min_p_mw", -rated).clip(-rated, 0), p_mw),
-        max_p_mw=np.maximum(numbers(storage, "max_p_mw", rated).clip(0, rated), p_mw),
+        q_mvar=q_mvar,
+        min_p_mw=np.minimum(numbers(storage, "min_p_mw", -most).clip(-most, 0), p_mw),
+        max_p_mw=np.maximum(numbers(storage, "max_p_mw", most).clip(0, most), p_mw),
         min_e_mwh=numbers(storage, "min_e_mwh", 0.0),
-        max_e_mwh=numbers(storage, "max_e_mwh", 0.0).clip(min=1e-12),
+        max_e_mwh=_size(storage, "max_e_mwh").clip(min=1e-12),
         efficiency=np.full(len(storage), EFFICIENCY),
         soc_percent=numbers(storage, "soc_percent", START_SOC_PERCENT),
         controllable=np.ones(len(storage), bool),
@@ -206,7 +208,7 @@ def _sources(net: pp.pandapowerNet, name: str) -> Sources:
     frame, costs = net[name], cost_curves(net, name)
     may_export = name == "ext_grid" and has_placeholder_slack(net)
     return Sources(
-        **_common(frame),
+        **common(frame),
         vm_pu=numbers(frame, "vm_pu", 1.0),
         va_degree=numbers(frame, "va_degree", 0.0) * (name == "ext_grid"),
         p_mw=numbers(frame, "p_mw", 0.0),

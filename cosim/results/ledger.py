@@ -101,7 +101,7 @@ class Ledger:
         powers = {
             "import": exchange.clip(min=0),
             "export": (-exchange).clip(min=0),
-            "losses": sum(total(f"{table}.pl_mw") for table in (*BRANCHES, "impedance")),
+            "losses": sum(total(f"{table}.pl_mw") for table in (*BRANCHES, "impedance", "dcline")),
             "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * lit, axis=1),
             "unserved": unserved,
         }

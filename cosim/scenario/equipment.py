@@ -51,10 +51,10 @@ def _rising(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 Curve = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=32), AfterValidator(_rising)]
 DEVICE_KEYS = {
-    "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile"),
-    "storage": ("controllable", "max_p_mw", "max_e_mwh", "min_e_mwh", "efficiency", "soc_percent"),
-    "load": ("controllable", "profile"),
-    "gen": ("controllable", "profile"),
+    "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile", "scaling"),
+    "storage": ("controllable", "max_p_mw", "max_e_mwh", "min_e_mwh", "efficiency", "soc_percent", "scaling"),
+    "load": ("controllable", "profile", "scaling"),
+    "gen": ("controllable", "profile", "scaling"),
     "trafo": ("controllable", "tap_pos", "vm_pu"),
 }
 
@@ -67,11 +67,14 @@ class DeviceSettings(Settings):
     index: Indices | None = None
     """The elements. Default: all."""
     controllable: bool | None = None
-    """If false, it acts as under `none`. Default: true, but false for a `trafo` and for the cars at a `load`."""
+    """If false, it acts as under `none`. Default: true, but the grid's own for a `gen`, and false for the cars at a
+    `load` and for a `trafo` with no stored tap controller."""
+    scaling: float | None = Field(None, ge=0, le=1e6)
+    """The factor on the element's own `p_mw` and `q_mvar`. It replaces the grid's `scaling`."""
     sn_mva: float | None = Field(None, gt=0)
     """An inverter's rating."""
     q_share: float | None = Field(None, ge=0, le=1)
-    """An inverter's most reactive power, as a share of its rating. Default: 0.44."""
+    """An inverter's most reactive power, as a share of its rating. Default: the grid's own limits, else 0.44."""
     volt_var: Curve | None = None
     """An inverter's local curve, as points [pu, share of the rating]. `[[1, 0]]` turns it off."""
     volt_watt: Curve | None = None
@@ -85,13 +88,13 @@ class DeviceSettings(Settings):
     efficiency: float | None = Field(None, gt=0, le=1)
     """A battery's, each way. Default: 0.95."""
     soc_percent: float | None = Field(None, ge=0, le=100)
-    """A battery's charge at the start. Default: 50."""
+    """A battery's charge at the start. Default: the grid's own, else 50."""
     profile: str | None = None
     """The SimBench profile that scales a `load`, `sgen` or `gen`, or `none`. A `gen` may follow a load's."""
     tap_pos: int | None = None
     """A transformer's tap position at the start."""
     vm_pu: float | None = Field(None, gt=0.5, lt=1.5)
-    """Where a controllable transformer's local rule keeps its low-voltage side. Default: 1."""
+    """Where a controllable transformer's local rule keeps its low-voltage side. Default: the grid's own, else 1."""
 
     @property
     def given(self) -> dict[str, object]:

@@ -95,8 +95,8 @@ class ObjectiveSettings(Settings):
     """The same for export. Where it would be above the import price, it is the import price."""
     wear_eur_per_kwh: float = Field(0.02, ge=0)
     """On each kWh into or out of a battery."""
-    stored_eur_per_kwh: float = 0.20
-    """The credit for the change in stored energy."""
+    stored_eur_per_kwh: float | None = None
+    """The credit for the change in stored energy. Default: 0.20, or the marginal cost if the slack has a cost."""
     unserved_eur_per_kwh: float = Field(10.0, ge=0)
     """On load that is cut off, and on all load of a step that diverges."""
     tap_eur_per_move: float = Field(0.5, ge=0)

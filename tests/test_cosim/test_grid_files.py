@@ -247,7 +247,7 @@ def test_a_statement_that_cannot_be_applied_is_refused_by_its_line(refused, stat
         ("30 1 60", "30 1 NaN", "mpc.bus, row 3: Pd is nan"),
         ("10 3  0", "10 2  0", "no slack"),
         ("4 0  0.03", "4 1  0.03", "mpc.gencost, row 4"),
-        ("mpc.bus_name", "mpc.dcline = [10 20 1];\nmpc.bus_name", "mpc.dcline, row 1"),
+        ("mpc.bus_name", "mpc.dcline = [10 20 1];\nmpc.bus_name", "mpc.dcline has 3 columns"),
     ],
 )
 def test_a_faulty_case_is_refused_with_its_place(refused, old, new, words):

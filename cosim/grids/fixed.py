@@ -1,0 +1,51 @@
+"""Motors, wards and shunts: the elements that nothing controls and no profile changes."""
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+
+from agents.arrays import Complexes
+from agents.grid import FixedLoads
+from cosim.grids.columns import common, flags, numbers
+
+
+def fixed_loads(net: pp.pandapowerNet) -> dict[str, FixedLoads]:
+    """The tables of `agents.grid.FIXED_LOADS`."""
+    motor = net.motor
+    share = numbers(motor, "loading_percent") * numbers(motor, "scaling") / numbers(motor, "efficiency_percent")
+    motor_mva = numbers(motor, "pn_mech_mw") * share * (1 + 1j * np.tan(np.arccos(numbers(motor, "cos_phi"))))
+    tables = {
+        "motor": _table(net, "motor", motor_mva, 0j),
+        "shunt": _table(net, "shunt", 0j, _shunt_mva(net)),
+    }
+    for name in ("ward", "xward"):
+        tables[name] = _table(net, name, _mva(net[name], "ps_mw", "qs_mvar"), _mva(net[name], "pz_mw", "qz_mvar"))
+    return tables
+
+
+def _mva(frame: pd.DataFrame, active: str = "p_mw", reactive: str = "q_mvar") -> Complexes:
+    return numbers(frame, active) + 1j * numbers(frame, reactive)
+
+
+def _table(
+    net: pp.pandapowerNet, name: str, constant_mva: Complexes | complex, impedance_mva: Complexes | complex
+) -> FixedLoads:
+    columns = common(net[name])
+    running = columns["in_service"] & flags(net.bus.loc[columns["bus"]], "in_service", True)
+    constant, impedance = constant_mva * running, impedance_mva * running
+    return FixedLoads(
+        **columns, ps_mw=constant.real, qs_mvar=constant.imag, pz_mw=impedance.real, qz_mvar=impedance.imag
+    )
+
+
+def _shunt_mva(net: pp.pandapowerNet) -> Complexes:
+    """What each shunt draws in its present step, at the rated voltage of its bus."""
+    shunt = net.shunt
+    s = _mva(shunt) * numbers(shunt, "step")
+    if (tabulated := flags(shunt, "step_dependency_table", False)).any():
+        steps = net.shunt_characteristic_table.groupby(["id_characteristic", "step"])[["p_mw", "q_mvar"]].first()
+        s[tabulated] = _mva(
+            steps.loc[list(zip(shunt.id_characteristic_table[tabulated], shunt.step[tabulated], strict=True))]
+        )
+    bus_kv = numbers(net.bus.loc[shunt.bus], "vn_kv")
+    return s * (bus_kv / numbers(shunt, "vn_kv", bus_kv)) ** 2
