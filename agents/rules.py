@@ -8,7 +8,7 @@ from agents.controller import Controller, Decision, Message, Observation, State
 
 
 class NoControl(Controller):
-    """Batteries idle, no reactive power beyond the grid's own, no curtailment."""
+    """Batteries, inverters and taps keep the grid's own set-points. Nothing is curtailed."""
 
     uses_network = False
     forecasts = ()
@@ -16,7 +16,7 @@ class NoControl(Controller):
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         own = self.area.own
         as_they_are = {"sgen.q_mvar": own.sgen.q_mvar, "trafo.tap_pos": own.trafo.tap_pos}
-        return Decision(setpoints={"storage.p_mw": 0.0, "sgen.p_mw": np.inf, **as_they_are})
+        return Decision(setpoints={"storage.p_mw": own.storage.p_mw, "sgen.p_mw": np.inf, **as_they_are})
 
 
 class Local(Controller):

@@ -21,7 +21,7 @@ from agents.learning.learner import Diverged, Learner, Settings, Stream
 from agents.learning.plant import State, Trajectories
 from agents.learning.policy import CostateCritic, FeederActor
 from agents.learning.training import GAMMA
-from agents.objective import OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, excess_vm_pu
+from agents.objective import OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, excess_vm_pu, overload_pu
 from agents.objectnet.agent import PRICES
 from agents.objectnet.model import open_model, shipped_model
 from agents.objectnet.network import AreaPass
@@ -73,7 +73,10 @@ class Changed(Feeder):
 
     def _limits_eur_per_h(self, state: State, own: Any, solved: Any, q: torch.Tensor) -> torch.Tensor:
         excess = (excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit).sum(-1)
-        overload = self.area.objective.overload_pu(solved.loading_percent[:, : len(self._wire_mva)]).sum(-1)
+        loading = solved.loading_percent[:, : len(self._wire_mva)]
+        overload = overload_pu(loading, loading.new_tensor(self.area.grid.max_loading_percent[: loading.shape[1]])).sum(
+            -1
+        )
         penalty = (VOLTAGE_EUR_PER_PU * excess + OVERLOAD_EUR_PER_PU * overload) * self.area.grid.supply_mva
         return super()._limits_eur_per_h(state, own, solved, q) + self._penalty * penalty
 

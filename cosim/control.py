@@ -69,7 +69,7 @@ class Control:
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
         settings = world.scenario.controller
         params = params_of(settings)
-        if settings.kind == "oracle":
+        if declared_class(settings).knows_future:
             params["future"] = true_future(world)
         kind, mark = wire_name(settings.kind), fingerprint(settings.kind)
         ready = self._ask({area.number: Setup(kind, area, params, mark) for area in self.areas}, Ready).values()

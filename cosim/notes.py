@@ -19,6 +19,7 @@ from hil.settings import show_seconds
 def notes(world: World) -> Iterator[str]:
     settings, clock = world.scenario.controller, world.clock
     disturbances: list[Any] = world.scenario.disturbances
+    declared = declared_class(settings)
     sgen = world.grid.sgen
     if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
@@ -27,9 +28,9 @@ def notes(world: World) -> Iterator[str]:
     yield from _network_notes(world)
     if contents := experience_of(settings):
         yield from contents.notes
-    if settings.kind == "oracle" and any(x.kind == "degrade" and not x.reported for x in disturbances):
-        yield "oracle plans on the grid's own data, without `degrade`, so it is no bound here; see `reported`."
-    if settings.kind != "none" and not world.has_controls:
+    if declared.knows_future and any(x.kind == "degrade" and not x.reported for x in disturbances):
+        yield f"{settings.kind} plans on the grid's data, without `degrade`, so it is no bound here; see `reported`."
+    if declared.uses_network and not world.has_controls:  # Fixed settings are not meant to change anything.
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:
         recipe = recipe_of(settings)

@@ -77,5 +77,5 @@ def rating(grid: Grid, key: str) -> Floats:
     elif name in ("gen", "ext_grid"):
         size = np.full(len(table), grid.supply_mva / 4)
     else:
-        size = table.max_p_mw if name == "storage" else table.sn_mva
+        size = table.sn_mva
     return np.maximum(size, 1e-6 * grid.supply_mva)

@@ -55,7 +55,7 @@ class Diagnoser:
         switching = Switching(channels, switching_states)
         self._frames = Frames(channels, switching)
         self.inquiry = Inquiry(self._monitor, switching, self.objects, parts["classifier"])
-        self._outlook, self._warner = Outlook(twin, area.objective.max_loading_percent), Warner(area.grid)
+        self._outlook, self._warner = Outlook(twin), Warner(area.grid)
         self._step = 0
         self.look: Look | None = None
         """The step that was last measured, unless it had no solution."""

@@ -76,9 +76,7 @@ class Inquiry:
         gain = surprise(channels, self._monitor.look(frame, fit)) - surprise(channels, healthy)
         if cause.kind == "sensor":
             return gain > -FITTED_NATS and not np.isnan(frame.reading[cause.channel])
-        if self._alarms.is_ambiguous(
-            cause
-        ):  # It may be the wrong branch, which no step could then show to be repaired.
+        if self._alarms.is_ambiguous(cause):  # If it is the wrong branch, no step may ever show its repair.
             return gain > -_ROUNDING_NATS
         loaded = cause.kind == "impedance" and fit.values[cause.channel] > 30 * channels.floor[cause.channel]
         return gain > (-HEALED_NATS if loaded else HEALED_NATS)

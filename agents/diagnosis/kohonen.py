@@ -30,7 +30,7 @@ def operating_state(grid: Grid, point: Signals) -> Floats:
         [
             point["load.p_mw"].sum() / max(grid.load.sn_mva.sum(), 1e-9),
             point["sgen.p_mw"].sum() / max(grid.sgen.sn_mva.sum(), 1e-9),
-            point["storage.p_mw"].sum() / max(grid.storage.max_p_mw.sum(), 1e-9) / 2,
+            point["storage.p_mw"].sum() / max(grid.storage.sn_mva.sum(), 1e-9) / 2,
             point["sgen.q_mvar"].sum() / max(grid.sgen.sn_mva.sum(), 1e-9),
             (np.fmin.reduce(vm) - 1) / _VM_SPAN_PU,
             (np.fmax.reduce(vm) - 1) / _VM_SPAN_PU,

@@ -17,7 +17,8 @@ class Orders:
         self._valid_steps, self._step = VALID_PERIODS * period_steps, 0
         tables = {key: grid[key.split(".")[0]] for key in SETPOINTS}
         self._free = {key: getattr(table, "controllable", np.ones(len(table), bool)) for key, table in tables.items()}
-        fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar, "storage.p_mw": 0.0}
+        fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar}
+        fixed["storage.p_mw"] = grid.storage.p_mw
         self.held = {key: np.where(free, np.nan, fixed.get(key, np.nan)) for key, free in self._free.items()}
         self._until = {key: np.zeros(len(table), int) for key, table in tables.items()}
         self._commanded: set[str] = set()
@@ -44,7 +45,7 @@ class Rules:
     def __init__(self, grid: Grid) -> None:
         self._grid, self._curves = grid, Curves(grid.sgen)
         self._bus = {name: grid.bus.rows(grid[name].bus) for name in ("load", "sgen", "storage")}
-        power = grid.storage.max_p_mw * grid.storage.controllable
+        power = grid.storage.sn_mva * grid.storage.controllable
         at_bus = np.bincount(self._bus["storage"], power, len(grid.bus))[self._bus["storage"]]
         self._share_of_bus = power / np.maximum(at_bus, 1e-12)
 
@@ -62,9 +63,12 @@ class Rules:
     def inverters(self, point: Signals, held: Signals, vm_pu: Floats) -> tuple[Floats, Floats]:
         """At these voltages of their buses, which are NaN where dead."""
         curve, running = self._curves(vm_pu), point["sgen.in_service"] * ~np.isnan(vm_pu)
-        limit, q = held["sgen.p_mw"], held["sgen.q_mvar"]
-        p = np.fmin(point["sgen.p_available_mw"], np.where(np.isnan(limit), curve.real, np.maximum(limit, 0)))
-        return self._grid.sgen.deliver(p * running, np.where(running > 0, np.where(np.isnan(q), curve.imag, q), 0))
+        sgen, limit, q = self._grid.sgen, held["sgen.p_mw"], held["sgen.q_mvar"]
+        available = np.minimum(point["sgen.p_available_mw"], sgen.max_p_mw)
+        least, most = sgen.p_range_mw(available)
+        unlimited = np.fmin(available, np.where(np.isnan(limit), curve.real, np.inf))
+        p = np.minimum(np.maximum(np.where(limit < np.inf, limit, unlimited), least), most)
+        return sgen.deliver(p * running, np.where(running > 0, np.where(np.isnan(q), curve.imag, q), 0))
 
     def wish(self, point: Signals, held: Signals) -> Floats:
         """What each battery would draw if it had no limits."""

@@ -25,21 +25,23 @@ class Excess(NamedTuple):
 
 
 class Outlook:
-    def __init__(self, twin: Twin, max_loading_percent: float) -> None:
-        self._twin, self._max_loading = twin, max_loading_percent
-        grid = twin.grid
+    def __init__(self, twin: Twin) -> None:
+        self._twin, grid = twin, twin.grid
         self._sgen_bus, self._per_rating = grid.bus.rows(grid.sgen.bus), 1 / np.maximum(grid.sgen.sn_mva, 1e-12)
-        self._targets = ["bus"] * len(grid.bus) + ["line"] * len(grid.line) + ["trafo"] * len(grid.trafo)
-        self._rows = np.concatenate([np.arange(len(table)) for table in (grid.bus, grid.line, grid.trafo)])
+        tables = ("bus", "line", "trafo", *["trafo3w"] * 3)
+        self._targets = [name for name in tables for _ in range(len(grid[name]))]
+        self._rows = np.concatenate([np.arange(len(grid[name])) for name in tables])
+        self._max_loading = grid.max_loading_percent[: len(self._rows) - len(grid.bus)]
         self._vm = np.ones((len(AHEAD_S), len(grid.sgen)))
 
     def excess(self, vm_pu: Floats, loading_percent: Floats) -> Excess:
-        """`loading_percent` is of the lines, then of the transformers."""
+        """`loading_percent` is of the first branches of the circuit: lines, transformers, and perhaps windings."""
         bus = self._twin.grid.bus
         outside = np.maximum(vm_pu - bus.max_vm_pu, bus.min_vm_pu - vm_pu) / UNIT_PU
         # A bus that a source holds exactly at its limit is within it.
         outside[np.abs(outside) < 1e-6] = np.nan
-        sizes = np.concatenate([outside, (loading_percent - self._max_loading) / UNIT_PERCENT])
+        overload = (loading_percent - self._max_loading[: len(loading_percent)]) / UNIT_PERCENT
+        sizes = np.concatenate([outside, overload])
         worst = int(np.where(np.isnan(sizes), -np.inf, sizes).argmax())
         value = np.concatenate([vm_pu, loading_percent])[worst]
         return Excess(float(sizes[worst]), self._targets[worst], int(self._rows[worst]), float(value))
@@ -47,7 +49,7 @@ class Outlook:
     def ahead(self, present: Signals, held: Signals, hour: Floats) -> list[Excess]:
         """One for each horizon that has a solution. `hour` is (profiled sensors, horizons)."""
         twin, found, hours = self._twin, [], AHEAD_S[0] / 3600
-        rules, at, branches = twin.rules, twin.channels.at, len(twin.grid.line) + len(twin.grid.trafo)
+        rules, at, branches = twin.rules, twin.channels.at, len(self._max_loading)
         point, soc_percent = {**present, **rules.sources(present, held)}, present["storage.soc_percent"]
         flow = twin.flow_of(point)
         point["storage.p_mw"] = rules.batteries(point, held, soc_percent, hours)

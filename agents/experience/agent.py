@@ -8,7 +8,6 @@ An agent that does not hear from agent 0 goes on with what it has. A single agen
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -31,7 +30,7 @@ from agents.controller import (
 from agents.experience.discerner import METHODS, weights_of
 from agents.experience.fitted import Fitted
 from agents.experience.gathering import Gathering
-from agents.experience.loop import Installed, Loop, fit, part, under
+from agents.experience.loop import Installed, Loop, fit, naming_failures, part, under
 from agents.experience.plant import Plant
 from agents.experience.prices import PriceLog
 from agents.experience.stock import LOCAL, Stock
@@ -79,9 +78,8 @@ class Experience(Controller):
     def _most_rounds(self) -> int:
         rounds, plant = [0], Plant.of(self.area.grid)
         for number, kind in enumerate(self._stock.classes):
-            # One that cannot be made fails its trial, which says why.
-            with suppress(Exception):
-                if kind.distributed:
+            if kind.distributed:
+                with naming_failures(self._stock.label(number)):
                     rounds.append(fit(self._stock, self.area, Installed(number, plant).packed()).controller.rounds)
         return max(rounds)
 

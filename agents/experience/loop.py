@@ -1,6 +1,7 @@
 """The loop, on the whole grid's readings: notice, discern, select, simulate, install."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -8,7 +9,6 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Floats, Signals
-from agents.catalog import describe
 from agents.controller import Event, Observation, State, last_valid
 from agents.experience import reasons
 from agents.experience.context import context_of, position, switching_of
@@ -40,6 +40,20 @@ class Installed:
 
     def packed(self) -> Floats:
         return np.append(self.controller, self.plant.packed())
+
+
+class CandidateFailed(Exception):
+    """A controller of the repository raised an exception. That ends the run, as it does for any controller."""
+
+
+@contextmanager
+def naming_failures(candidate: str) -> Iterator[None]:
+    """Adds the candidate's name to its exception, and keeps the place in its code."""
+    try:
+        yield
+    except Exception as error:
+        message = f"the candidate {candidate} raised {type(error).__name__}: {error}"
+        raise CandidateFailed(message).with_traceback(error.__traceback__) from None
 
 
 def fit(stock: Stock, area: Area, installed: Floats) -> Fitted:
@@ -119,7 +133,7 @@ class Loop:
         again = rested and (now.time_s >= state["due_s"] or moved or strained)
         if (due := bool(candidates) and (changed or again or np.isinf(state["tried_at"]).any())) and ready:
             trial = Trial(self._area, model, replace(now, values=now.values | picture), log, self._trial_h)
-            events += self._hold(state, trial, candidates, context, now.time_s)
+            events.append(self._hold(state, trial, candidates, context, now.time_s))
         state["asked"] = np.array(((due or changed) and not ready) or beliefs["surprised"], float)
         return state, events
 
@@ -177,24 +191,22 @@ class Loop:
 
     def _hold(
         self, state: dict[str, Floats], trial: Trial, candidates: dict[str, Installed], context: Floats, time_s: float
-    ) -> list[Event]:
-        events, costs = [], {}
+    ) -> Event:
+        costs = {}
         kept = trial.cost_eur(partial(fit, self._stock, installed=state["installed"]))
         for words, candidate in candidates.items():
-            try:
+            with naming_failures(words):
                 costs[words] = trial.cost_eur(partial(fit, self._stock, installed=candidate.packed()))
-            except Exception as error:
-                events.append(Event("keep", detail=f"{words}: fails in simulation with {describe(error)}"))
         in_place = self._stock.label(int(state["installed"][0]))
-        if best := min(costs, key=costs.__getitem__, default=None):
-            outcome = f"{costs[best]:,.2f} EUR against {kept:,.2f} in {self._trial_h:g} simulated hours"
-            if costs[best] < kept:
-                state["installed"] = candidates[best].packed()
-                events.append(Event("install", detail=f"{best}, in place of {in_place}: {outcome}"))
-            else:
-                events.append(Event("keep", detail=f"{in_place} stays; {best} is no better: {outcome}"))
+        best = min(costs, key=costs.__getitem__)
+        outcome = f"{costs[best]:,.2f} EUR against {kept:,.2f} in {self._trial_h:g} simulated hours"
+        if costs[best] < kept:
+            state["installed"] = candidates[best].packed()
+            event = Event("install", detail=f"{best}, in place of {in_place}: {outcome}")
+        else:
+            event = Event("keep", detail=f"{in_place} stays; {best} is no better: {outcome}")
         outdated = not np.array_equal(state["installed"][1:], state["model"])
         wait_s = min(float(state["wait_s"]), LONGEST_WAIT_S) if outdated else LONGEST_WAIT_S
         state |= {"due_s": np.array(time_s + wait_s), "wait_s": np.array(2 * wait_s)}
         state |= {"tried_at": position(context), "tried_s": np.array(time_s), "trials": state["trials"] - 1}
-        return events
+        return event

@@ -14,7 +14,7 @@ from agents.experience.hope import blank_record, hopeful, recorded
 from agents.experience.plant import Plant, connected
 from agents.experience.subjects import EFFICIENCY_SCALE, POWER_NOISE, STATE_NOISE, SUBJECTS
 from agents.experience.switching import LOADINGS, Switching
-from agents.objective import excess_vm_pu
+from agents.objective import excess_vm_pu, overload_pu
 from agents.power.flow import PowerFlow, flows_by_topology
 from agents.power.wear import with_impedance
 
@@ -40,7 +40,6 @@ class Survey:
 
     def __init__(self, area: Area, weights: Mapping[str, Floats], method: str) -> None:
         self._grid = grid = area.grid
-        self._objective = area.objective
         self._hours, self._switching = area.period_s / 3600, Switching(grid)
         self._judges = {name: judge_of(weights, name, method) for name in ("battery", "line", "switch")}
         y, percent = grid.circuit.y[: len(grid.line)], grid.circuit.percent[: len(grid.line)]
@@ -104,7 +103,8 @@ class Survey:
     def _breaks_a_limit(self, results: Signals) -> bool:
         bus, loading = self._grid.bus, np.concatenate([results[key] for key in LOADINGS])
         excess = excess_vm_pu(results["bus.vm_pu"], bus.min_vm_pu, bus.max_vm_pu)
-        return bool((excess > VOLTAGE_NOISE_PU).any() or (self._objective.overload_pu(loading) > POWER_NOISE).any())
+        overload = overload_pu(loading, self._grid.max_loading_percent[: len(loading)])
+        return bool((excess > VOLTAGE_NOISE_PU).any() or (overload > POWER_NOISE).any())
 
     def reported(self, state: State, before: Signals, now: Signals) -> Floats:
         """The belief of the switching state, which follows a report when that changes."""

@@ -15,14 +15,7 @@ from agents.controller import Observation, State
 from agents.experience.fitted import Fitted
 from agents.experience.plant import Plant, forced_states, overruled
 from agents.experience.prices import PRICES, PriceLog
-from agents.objective import (
-    KWH_PER_MWH,
-    OVERLOAD_EUR_PER_PU,
-    VOLTAGE_EUR_PER_PU,
-    excess_vm_pu,
-    exchange_eur_per_h,
-    generation_eur_per_h,
-)
+from agents.objective import KWH_PER_MWH, Ceiling, Excess, supply_eur_per_h
 from agents.power.devices import Devices, Response
 from agents.power.flow import PowerFlow, flows_by_topology
 
@@ -56,7 +49,7 @@ class Trial:
         self._no_cars |= {
             f"charger.{name}": np.zeros(len(grid.charger)) for name in ("early_mw", "deferrable_mwh", "left_mwh")
         }
-        self._slots = slots
+        self._slots, self._ceiling = slots, Ceiling(self._grid, area.objective, self._hours)
 
     def cost_eur(self, make: Callable[[Area], Fitted]) -> float:
         fitted, now, grid = make(self.area), self._now, self._grid
@@ -76,12 +69,7 @@ class Trial:
                 point["trafo.tap_pos"] = taps
                 results, v = self._solved(point, respond, v)
             if not results:
-                cost += (
-                    point["load.p_mw"].clip(min=0).sum()
-                    * self._hours
-                    * KWH_PER_MWH
-                    * self.area.objective.unserved_eur_per_kwh
-                )
+                cost += self._diverged_eur_per_h(point) * self._hours
                 continue
             cost += self._eur_per_h(point | results) * self._hours
             cost += np.abs(point["trafo.tap_pos"] - seen["trafo.tap_pos"]).sum() * self.area.objective.tap_eur_per_move
@@ -114,18 +102,13 @@ class Trial:
         return flow.results(point, injected, v) | powers, v
 
     def _eur_per_h(self, step: Signals) -> float:
-        grid, objective = self._grid, self.area.objective
-        sources = {"ext_grid": grid.ext_grid.in_service, "gen": step["gen.in_service"], "sgen": step["sgen.in_service"]}
-        priced = sum(
-            np.nansum(generation_eur_per_h(getattr(grid, table).cost, step[f"{table}.p_mw"]) * running)
-            for table, running in sources.items()
+        """The cost of a solved step."""
+        grid, wear = self._grid, self.area.objective.wear_eur_per_h(step["storage.p_mw"])
+        penalty = np.minimum(
+            Excess.of(grid, step).penalty_eur_per_h(grid), self._ceiling.penalty_eur_per_h(step["load.p_mw"])
         )
-        at_tariff = step["ext_grid.p_mw"] @ np.isnan(grid.ext_grid.cost[:, 0])
-        at_tariff += step["gen.p_mw"] @ (grid.gen.slack & np.isnan(grid.gen.cost[:, 0]))
-        loading = np.concatenate([step[f"{table}.loading_percent"] for table in ("line", "trafo", "trafo3w")])
-        penalty = VOLTAGE_EUR_PER_PU * np.nansum(
-            excess_vm_pu(step["bus.vm_pu"], grid.bus.min_vm_pu, grid.bus.max_vm_pu)
-        )
-        penalty += OVERLOAD_EUR_PER_PU * np.nansum(objective.overload_pu(loading))
-        energy = exchange_eur_per_h(at_tariff, *(step[key][0] for key in PRICES))
-        return float(priced + energy + objective.wear_eur_per_h(step["storage.p_mw"]) + penalty * grid.supply_mva)
+        return float(sum(supply_eur_per_h(grid, step)) + wear + penalty)
+
+    def _diverged_eur_per_h(self, step: Signals) -> float:
+        unserved = step["load.p_mw"].clip(min=0).sum() * KWH_PER_MWH * self.area.objective.unserved_eur_per_kwh
+        return float(unserved + self._ceiling.diverged_eur_per_h(step["load.p_mw"], step))

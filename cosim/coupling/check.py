@@ -1,4 +1,4 @@
-"""What must hold among a scenario's simulators, and between them and its controller."""
+"""What must hold among a scenario's simulators."""
 
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -36,5 +36,3 @@ def check_simulators(scenario: Scenario) -> Iterator[Problem]:
         loop = error.args[1]
         message = f"{' → '.join(loop)} wait for each other; give one of these inputs a `delay`"
         yield Problem(("simulators", names.index(loop[0]), "inputs"), message)
-    if names and scenario.controller.kind == "oracle":
-        yield Problem(("controller", "kind"), NO_FUTURE)

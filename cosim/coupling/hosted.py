@@ -18,6 +18,7 @@ from cosim.notes import without_hardware
 from cosim.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
 from cosim.report.page import write_report
 from cosim.results.folder import Result, claim_folder
+from cosim.scenario.controller_check import declared_class
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import Scenario
 from cosim.simulation import Simulation
@@ -105,8 +106,8 @@ class HostedRun:
                 return
             if others and quantity.key not in POWERS:
                 raise SimulatorFailed(f"{quantity} has one commander, but {source} and {min(others)} both give it")
-            oracle = self._world.scenario.controller.kind == "oracle"
-            if reason := NO_FUTURE if oracle else unusable(quantity, self._world.site):
+            knows_future = declared_class(self._world.scenario.controller).knows_future
+            if reason := NO_FUTURE if knows_future else unusable(quantity, self._world.site):
                 raise SimulatorFailed(f"{source} cannot give {quantity}: {reason}")
         if not is_number(value):
             raise SimulatorFailed(f"{source} gave {value!s:.60} for {quantity}, which is not a finite number")

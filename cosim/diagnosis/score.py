@@ -2,18 +2,17 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from agents.arrays import Signals
-from agents.objective import excess_vm_pu
+from agents.objective import Excess
 from cosim.clock import DAY_MS, HOUR_MS
 from cosim.diagnosis.faults import Fault, injected, is_at, names_cause, shows
 from cosim.environment import Conditions
 from cosim.events import RunEvent
-from cosim.results.ledger import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU
 from cosim.world import World
 
 IN_TIME_STEPS = 4
@@ -53,11 +52,10 @@ class Score:
         self._before, self._steps = conditions.values, step + 1
 
     def outcome(self, step: int, values: Signals) -> None:
-        """Violations less than an hour apart are one."""
-        bus, vm = self._world.grid.bus, values["bus.vm_pu"]
-        loading = np.concatenate([values["line.loading_percent"], values["trafo.loading_percent"]])
-        outside = (excess_vm_pu(vm, bus.min_vm_pu, bus.max_vm_pu) > VOLTAGE_TOLERANCE_PU).any()
-        if outside or (self._world.objective.overload_pu(loading) > LOADING_TOLERANCE_PU).any():
+        """Violations of voltage or loading, and steps with no solution. Those less than an hour apart are one."""
+        grid = self._world.grid
+        excess = replace(Excess.of(grid, values), source_mva=np.zeros(0))
+        if excess.violated(grid) or np.isnan(values["bus.vm_pu"]).all():
             if self.violations and (step - self.violations[-1][1]) * self._clock.step_ms < HOUR_MS:
                 self.violations[-1][1] = step + 1
             else:

@@ -12,6 +12,7 @@ from agents.dynamics import model as for_machines
 from agents.experience.agent import Experience
 from agents.experience.discerner import weights_of
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model, shipped_model
+from cosim.coupling.check import NO_FUTURE
 from cosim.errors import InputError, Problem
 from cosim.experience import repository
 from cosim.gridmodel import GridModel
@@ -48,8 +49,10 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if issubclass(kind, Experience):
         accepted.pop("repository", None)
         yield from _check_repository(settings)
-    if settings.kind == "oracle":
-        del accepted["future"]
+    if kind.knows_future:
+        accepted.pop("future", None)
+        if scenario.simulators:
+            yield Problem(("controller", "kind"), NO_FUTURE)
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):
         for name in settings.params.keys() - accepted.keys():
             remedy = suggest(name, accepted) if accepted else "it takes none"

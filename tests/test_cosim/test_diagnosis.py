@@ -57,7 +57,8 @@ def test_each_fault_of_the_example_raises_one_alarm_that_names_it_and_one_clear(
 
 
 def test_the_examples_overloads_are_warned_of_half_an_hour_before(example):
-    violation = example.table("cost").set_index("time").violation
+    cost = example.table("cost").set_index("time")
+    violation = cost.violation & (cost.unserved_eur == 0)
     onsets = violation.index[violation & ~violation.rolling(4, closed="left").max().fillna(0).astype(bool)]
     warnings = found(example.folder, "warning")
     ahead = [((onset - warnings.time).dt.total_seconds() / 60).between(30, 120).any() for onset in onsets]

@@ -93,13 +93,21 @@ def test_a_model_is_stored_once_and_travels_with_a_study(write, tmp_path):
 
 def test_only_a_candidate_that_does_better_in_simulation_is_installed(simulate, write, tmp_path):
     mine = f"{write(OWN, 'mine.py')}:Mine"
-    stocked(tmp_path / "worse", ("Drain", {"mw": -0.01}), ("Drain", {"mw": "much"}))
+    stocked(tmp_path / "worse", ("Drain", {"mw": -0.01}))
     events = simulate(evening(write, tmp_path / "worse", kind=mine)).table("events")
-    assert events.kind.tolist() == ["keep", "keep"]
-    assert "fails in simulation with TypeError" in events.detail[0] and "local stays" in events.detail[1]
+    assert events.kind.tolist() == ["keep"] and "local stays" in events.detail[0]
     stocked(tmp_path / "better", ("Drain", {"mw": -0.01}), ("Drain", {"mw": 0.006}))
     result = simulate(evening(write, tmp_path / "better", kind=mine))
     assert result.table("events").kind.tolist() == ["install"] and (wide(result, "storage.p_mw") == -0.006).all()
+
+
+@pytest.mark.parametrize("distributed", [False, True])
+def test_a_bug_in_a_candidate_fails_the_run_and_names_its_place(simulate, write, tmp_path, distributed):
+    source = OWN.replace("class Drain(Controller):", f"class Drain(Controller):\n    distributed = {distributed}")
+    stocked(tmp_path / "known", ("balance",), ("Drain", {"mw": "much"}))
+    with pytest.raises(cosim.RunFailed, match=r"the candidate Drain.* raised TypeError: .*mine\.py:9\)") as caught:
+        simulate(evening(write, tmp_path / "known", kind=f"{write(source, 'mine.py')}:Mine"))
+    assert "self.mw = mw + 0.0" in (caught.value.result.folder / "traceback.txt").read_text()
 
 
 def test_a_trial_costs_what_the_run_then_does(simulate, write, tmp_path):
