@@ -20,6 +20,7 @@ def notes(world: World) -> Iterator[str]:
     settings, clock = world.scenario.controller, world.clock
     disturbances: list[Any] = world.scenario.disturbances
     declared = declared_class(settings)
+    yield from world.model.notes
     sgen = world.grid.sgen
     if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."

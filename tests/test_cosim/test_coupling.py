@@ -19,6 +19,7 @@ import cosim
 from cosim.coupling.check import check_simulators
 from cosim.quantities import PRICES, READABLE
 from cosim.results.recorder import COLUMNS
+from cosim.scenario.controller_check import check_controller
 
 EXAMPLES = ROOT / "examples" / "mosaik"
 HOUR = {"start": "2016-08-13 11:00", "duration": "1h"}
@@ -330,7 +331,8 @@ def test_simulators_are_checked_against_each_other_and_the_oracle(puppet):
         return puppet(to=None, name=name, inputs=[{"attribute": "x", "from": f"{source}.y"}])
 
     simulators = [puppet(), puppet(), fed("a", "b"), fed("b", "a"), fed("c", "pupet")]
-    problems = [str(problem) for problem in check_simulators(scenario(simulators=simulators, controller="oracle"))]
+    made = scenario(simulators=simulators, controller="oracle")
+    problems = [str(problem) for problem in (*check_simulators(made), *check_controller(made))]
     expected = ["puppet is taken", "has one commander", 'did you mean "puppet"?', "a `delay`", "use `mpc`"]
     assert all(message in problem for message, problem in zip(expected, problems, strict=True))
 
