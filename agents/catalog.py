@@ -78,12 +78,19 @@ def load_class(reference: str, base: type[T]) -> type[T]:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's own code that it passed."""
+    place = "" if isinstance(error, SyntaxError) else place_in(traceback.extract_tb(error.__traceback__))
+    try:
+        return f"{type(error).__name__}: {error}{place}"
+    except Exception:  # Its own `__str__` has failed.
+        return f"{type(error).__name__}{place}"
+
+
+def place_in(frames: traceback.StackSummary) -> str:
+    """The last file and line of a stack that is in the user's own code, in brackets after a space."""
     ours = (str(Path(__file__).parent), str(Path(__file__).parent.with_name("cosim")), "<")
     libraries = (sys.prefix, sys.base_prefix) if sys.prefix != "/" else ()
-    frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not frame.filename.startswith(ours + libraries)] or frames
-    place = "" if isinstance(error, SyntaxError) else f" ({theirs[-1].filename}:{theirs[-1].lineno})"
-    return f"{type(error).__name__}: {error}{place}"
+    return f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
 
 
 def _import_file(path: Path) -> ModuleType:

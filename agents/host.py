@@ -1,7 +1,9 @@
 """Runs one agent for a run: keeps its state, and holds what it answers to the interface."""
 
 import traceback
+from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +28,9 @@ from agents.controller import (
 from agents.wire.frames import Answer, Arrays, Failure, Order, Ready, Reply, Setup, Turn, plain_array
 
 MAX_ROUNDS = 100_000
+MAX_INDEX = 2**53
+"""The largest whole number that stays exact in a table's column with gaps, which pandas reads as floats."""
+MAX_EVENT_CHARACTERS = 1_000_000
 
 
 class Host:
@@ -43,9 +48,9 @@ class Host:
         try:
             return self._turn(order) if isinstance(order, Turn) else self._setup(order, state)
         except ControllerError as error:
-            return Failure(str(error))
-        except (Exception, SystemExit) as error:
-            return Failure(describe(error), traceback.format_exc())
+            return Failure(_escaped(str(error)))
+        except (Exception, SystemExit, GeneratorExit, CancelledError) as error:
+            return Failure(_escaped(describe(error)), _escaped(traceback.format_exc()))
 
     def _setup(self, setup: Setup, state: State | None) -> Ready:
         if (kind := self.kinds.get(setup.kind)) is None:
@@ -83,6 +88,7 @@ def check_answer(answer: Answer, area: Area) -> None:
             raise ControllerError(f"it asks for {answer.rounds} rounds, but they must be 0 to {MAX_ROUNDS:,}")
     elif isinstance(answer, Reply):
         _check_receivers(answer.outbox, area)
+        answer.events = [_plain_event(event) for event in answer.events]
         if answer.setpoints:
             answer.setpoints = _by_element(answer.setpoints, _commandable(area), "set-point", area)
         if answer.estimates:
@@ -107,11 +113,39 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
     outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
     setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), _commandable(area), "set-point", area)
     estimates = _by_element(plain_arrays(decision.estimates, "estimate"), ESTIMATES, "estimate", area)
-    events = [
-        Event(str(e.kind), e.target and str(e.target), None if e.index is None else int(e.index), str(e.detail))
-        for e in decision.events
-    ]
+    if isinstance(decision.events, str | Event):
+        raise ControllerError("events must be a list of Events")
+    events = [_plain_event(event) for event in decision.events]
     return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates)
+
+
+def _plain_event(event: Event) -> Event:
+    """An event as the table `events` can hold it."""
+    if not isinstance(event, Event):
+        raise ControllerError(f"an event must be an Event, not {type(event).__name__}")
+    target = None if event.target is None else _event_text(event.target, "target")
+    index = None if event.index is None else _event_index(event.index)
+    return Event(_event_text(event.kind, "kind"), target, index, _event_text(event.detail, "detail"))
+
+
+def _event_index(value: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if abs(index := int(value)) <= MAX_INDEX and index == float(value):
+            return index
+    raise ControllerError(f"an event's index must be a whole number within ±2^53, or None, not {value!r:.60}")
+
+
+def _event_text(value: Any, field: str) -> str:
+    if len(text := str(value)) > MAX_EVENT_CHARACTERS:
+        raise ControllerError(f"an event's {field} is past the limit of {MAX_EVENT_CHARACTERS:,} characters")
+    if (escaped := _escaped(text)) != text:
+        raise ControllerError(f"an event's {field} is not valid Unicode: {escaped:.60}")
+    return escaped
+
+
+def _escaped(text: str) -> str:
+    """Text that can be sent and stored: each surrogate, which UTF-8 cannot hold, becomes its escape sequence."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area) -> Arrays:

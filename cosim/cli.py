@@ -1,6 +1,7 @@
 """The `gridloop` command line. Each command's work is in `cosim.commands`, and is imported only when it runs."""
 
 import argparse
+import errno
 import io
 import math
 import os
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cosim.deploy import arguments as deploy
-from cosim.errors import InputError
+from cosim.errors import InputError, full_disk_advice
 from cosim.experience import arguments as experience
 from cosim.imports import import_for_good
 
@@ -34,6 +35,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except OSError as error:
+        if not (advice := full_disk_advice(error)) and error.errno not in (errno.EROFS, errno.EACCES):
+            raise
+        place = Path(error.filename or getattr(options, "out", None) or getattr(options, "folder", "."))
+        print(f"{place}: {advice or error.strerror}", file=sys.stderr)
         return FAILED
 
 

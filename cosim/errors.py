@@ -1,5 +1,7 @@
 """Errors, sorted by whose fault they are."""
 
+import errno
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
@@ -26,6 +28,13 @@ class Problem:
 
 def within(key: Key, problems: Iterable[Problem]) -> list[Problem]:
     return [replace(problem, key=key + problem.key) for problem in problems]
+
+
+def full_disk_advice(error: BaseException | None) -> str:
+    """The cause and the remedy if the error is a full disk, a quota or a limit on file size. Else it is empty."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{os.strerror(error.errno)}; free some space, or write to another disk"
+    return ""
 
 
 class InputError(Exception):

@@ -6,7 +6,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from cosim.coupling.ring import cosimulate
-from cosim.errors import RunFailed
+from cosim.errors import InputError, RunFailed
 from cosim.interrupts import Interrupts
 from cosim.notes import without_hardware
 from cosim.report.page import write_report
@@ -46,9 +46,20 @@ def conduct(simulation: Simulation, began: float, report: bool) -> Result:
             cause = error
         result = simulation.finish(cause, setup_s)
     if report:
-        write_report(result)
+        _write_report(result, simulation.error)
     if interrupts.requested or isinstance(cause, KeyboardInterrupt):
         raise KeyboardInterrupt(result)
     if result.summary["status"] == "failed":
-        raise RunFailed(result) from cause
+        raise RunFailed(result) from simulation.error
     return result
+
+
+def _write_report(result: Result, run_error: BaseException | None) -> None:
+    """If the disk has already ended the run, that is the error to tell, and not the page that could not be made."""
+    try:
+        write_report(result)
+    except (OSError, InputError) as error:
+        if isinstance(error, OSError):
+            (result.folder / "report.html").unlink(missing_ok=True)
+        if not isinstance(run_error, OSError):
+            raise

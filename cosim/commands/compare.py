@@ -1,6 +1,7 @@
 import math
 from argparse import Namespace
 
+from cosim.commands.run import note_lines
 from cosim.commands.terminal import out, print_table
 from cosim.results.compare import headlines, largest_differences
 from cosim.results.folder import Result
@@ -13,6 +14,8 @@ def main(options: Namespace) -> int:
         for key in ("controller", "seed", "status")
     ]
     print_table(["", *(str(result.folder) for result in results)], about + headlines(results))
+    for note in note_lines([str(result.folder) for result in results], results):
+        out.print(note)
     for other in others:
         if other.summary["digest"] == first.summary["digest"]:
             out.print(f"{other.folder} is identical to {first.folder}.")

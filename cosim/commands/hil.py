@@ -52,6 +52,8 @@ def _replay(options: Namespace) -> int:
     with progress_bar("replay") as show:
         again = replay(options.folder, options.out, progress=show)
     recorded = Result(options.folder).summary
+    for note in again.summary["notes"]:
+        out.print(f"Note: {note}")
     out.print(f"Report: {again.folder / 'report.html'}")
     if again.summary["digest"] != recorded["digest"]:
         err.print(

@@ -58,7 +58,9 @@ def diagnose(
     for name, table in ((TABLE, logbook.table()), ("events", events_table(events))):
         (target / name).mkdir()
         pq.write_table(table, target / name / "part-0000000.parquet")
-    notes = logbook.notes()
+    notes = [*world.scenario._document.notes, *logbook.notes()]
+    if result.summary["status"] == "unfinished":
+        notes.append(f"The run did not end; its {steps:,} finished steps were diagnosed.")
     if setpoints.TABLE not in result.tables and result.summary["controller"] != "local":
         notes.append("The run has no record of its set-points, so a device that obeyed one may be blamed for it.")
     logbook.write(target, world.scenario.name, notes)

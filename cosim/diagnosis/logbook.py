@@ -10,6 +10,7 @@ import pyarrow as pa
 from agents.arrays import Floats, Signals
 from agents.diagnosis import kohonen
 from agents.diagnosis.model import Parts
+from cosim.atomic import write_whole
 from cosim.control import Commands
 from cosim.diagnosis.check import parts_of
 from cosim.diagnosis.score import Score
@@ -17,13 +18,13 @@ from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.diagnosis.watch import Watch
 from cosim.environment import Conditions
 from cosim.events import RunEvent
-from cosim.results.recorder import TIME
+from cosim.results.recorder import TIME, rows_table
 from cosim.world import World
 from hil.journal import drained
 
 FILE, TABLE = "diagnosis.json", "diagnosis"
 VERSION = 1
-_SCHEMA = pa.schema({"time": TIME, **dict.fromkeys(("sigmas", "excess", "novelty"), pa.float64()), "node": pa.int64()})
+SCHEMA = pa.schema({"time": TIME, **dict.fromkeys(("sigmas", "excess", "novelty"), pa.float64()), "node": pa.int64()})
 
 
 class Logbook:
@@ -32,7 +33,7 @@ class Logbook:
     def __init__(self, world: World, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
         self._clock, self._parts = world.clock, parts or parts_of(settings)
         self.watch, self.score = Watch(world, settings, self._parts), Score(world)
-        self._rows: deque[tuple[int, float, float, float, int]] = deque()
+        self.rows: deque[tuple[int, float, float, float, int]] = deque()
         self._mapped = self._novel = 0
 
     def read(
@@ -42,7 +43,7 @@ class Logbook:
         mended, events = self.watch.read(conditions.step, seen)
         self.score.book(conditions, previous, seen, events)
         found, time_ms = self.watch.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
-        self._rows.append((time_ms * 1_000_000, found.sigmas, found.excess, found.novelty, found.node))
+        self.rows.append((time_ms * 1_000_000, found.sigmas, found.excess, found.novelty, found.node))
         self._mapped, self._novel = self._mapped + (found.node >= 0), self._novel + (found.novelty > 1)
         return mended, events
 
@@ -52,9 +53,7 @@ class Logbook:
 
     def table(self) -> pa.Table:
         """The rows since it was last called."""
-        return pa.Table.from_pylist(
-            [dict(zip(_SCHEMA.names, row, strict=True)) for row in drained(self._rows)], _SCHEMA
-        )
+        return rows_table(SCHEMA, list(drained(self.rows)))
 
     def summary(self) -> dict[str, Any]:
         return self.score.summary() | {"novel_share": self._novel / self._mapped if self._mapped else None}
@@ -80,4 +79,4 @@ class Logbook:
                 "hits": trained["hits"].tolist(),
             },
         }
-        (folder / FILE).write_text(json.dumps(about, allow_nan=False) + "\n", "utf-8")
+        write_whole(folder / FILE, (json.dumps(about, allow_nan=False) + "\n").encode())

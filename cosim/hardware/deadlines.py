@@ -97,3 +97,6 @@ class Replayed(Transport):
         answers = {number: answer for number, answer in answers.items() if number not in entries}
         answers |= {number: decode_answer(entry.answer) for number, entry in entries.items() if entry.answer}
         return dict(sorted(answers.items()))
+
+    def close(self) -> None:
+        self._agents.close()

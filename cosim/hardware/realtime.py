@@ -81,11 +81,11 @@ class RealTime(Simulation):
         progress: Progress | None,
         watch: Callable[["RealTime"], AbstractContextManager[Any]],
     ) -> None:
-        super().__init__(world, folder, Interrupts(), progress, ThreadPoolExecutor(1, "background"))
+        self._patch, self._recording = Patch(world.scenario.hardware, world.site), Recording(bench)
+        background = ThreadPoolExecutor(1, "background")
+        super().__init__(world, folder, Interrupts(), progress, background, recording=self._recording)
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
         self.notes += bench.notes
-        self._patch, self._recording = Patch(world.scenario.hardware, world.site), Recording(bench)
-        self._recorder.more_tables = {**self._recorder.more_tables, **self._recording.tables()}
         self._scales_in, self._scales_out = (
             [panel.settings.power_scale if point.is_power else 1.0 for panel, point in points]
             for points in (bench.incoming, bench.outgoing)
@@ -94,7 +94,7 @@ class RealTime(Simulation):
         self._stale: set[int] = set()
         self._stale_steps, self._work_s, self._behind = 0, 0.0, False
         self._hurried: Hurried | None = None
-        self._ending = threading.Event()
+        self._finishing = threading.Event()
 
     def open(self) -> None:
         super().open()
@@ -125,7 +125,7 @@ class RealTime(Simulation):
 
     def solve(self, conditions: Conditions, commands: Commands) -> Outcome:
         outcome, bench, step = super().solve(conditions, commands), self.bench, conditions.step
-        if any(event.kind == "diverged" for event in outcome.events):
+        if any((event.source, event.kind) == ("grid", "diverged") for event in outcome.events):
             bench.alarm("the step diverged")
         signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.world.clock.step_ms / 1000}
         outputs = self._patch.outputs(outcome.values, signals)
@@ -152,7 +152,7 @@ class RealTime(Simulation):
 
     def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
         unsafe = self.bench.close()
-        self._ending.set()
+        self._finishing.set()
         for words in unsafe:
             self.bench.journal.note("unsafe", "", words)
         self._take_notices()
@@ -162,25 +162,33 @@ class RealTime(Simulation):
             self.notes.append(f"Not armed, so nothing was written to {', '.join(written)}.")
         return super().finish(error or (RunStopped("; ".join(unsafe)) if unsafe else None), setup_s)
 
-    def figures(self, timing: dict[str, Any]) -> dict[str, Any]:
-        steps, devices = max(self._recorder.ledger.steps, 1), self.bench.devices
-        timing |= {"step_ms": 1000 * self._work_s / steps, "wall_step_ms": 1000 * self.pacer.step_s}
-        timing |= {"late_ms": self.pacer.late_ms.summary(), "missed": self.pacer.missed}
-        timing["wall_start_ns"] = self.pacer.wall_start_ns
-        timing["agents_missed"] = self._hurried.missed if self._hurried else 0
-        each = [
-            {"name": d.name, "trips": d.panel.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
-            | {"withheld": d.withheld}
-            for d in devices
-        ]
+    def running_figures(self, steps: int) -> dict[str, Any]:
+        devices = self.bench.devices
+        timing = {
+            "step_ms": 1000 * self._work_s / max(steps, 1),
+            "wall_step_ms": 1000 * self.pacer.step_s,
+            "missed": self.pacer.missed,
+            "wall_start_ns": self.pacer.wall_start_ns,
+            "agents_missed": self._hurried.missed if self._hurried else 0,
+        }
         hardware = {
             "armed": self.bench.armed,
             "trips": sum(device.panel.trips for device in devices),
             "errors": sum(device.errors for device in devices),
-            "stale_share": self._stale_steps / steps,
-            "devices": each,
+            "stale_share": self._stale_steps / max(steps, 1),
+            "devices": [],
         }
-        return super().figures(timing) | {"hardware": hardware}
+        return super().running_figures(steps) | {"timing": timing, "hardware": hardware}
+
+    def figures(self) -> dict[str, Any]:
+        figures = super().figures()
+        figures["timing"]["late_ms"] = self.pacer.late_ms.summary()
+        figures["hardware"]["devices"] = [
+            {"name": d.name, "trips": d.panel.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
+            | {"withheld": d.withheld}
+            for d in self.bench.devices
+        ]
+        return figures
 
     def _note_staleness(self) -> None:
         incoming = self.bench.incoming
@@ -196,12 +204,12 @@ class RealTime(Simulation):
 
     def _take_notices(self) -> None:
         if notices := self.bench.journal.notices:
-            self._recorder.note(
+            self._writer.note(
                 [RunEvent(self.time_ms, "hardware", n.kind, n.device or None, None, n.detail) for n in drained(notices)]
             )
 
     def _await_resets(self) -> None:
-        while not self._ending.wait(0.2):
+        while not self._finishing.wait(0.2):
             if (path := self.folder / RESET_FILE).exists():
                 self.bench.alarm(None)
                 path.unlink(missing_ok=True)

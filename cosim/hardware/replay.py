@@ -3,6 +3,7 @@
 import itertools
 import time
 from pathlib import Path
+from typing import Any
 
 from agents.transports import Transport
 from agents.transports.inproc import InProcess
@@ -10,6 +11,7 @@ from cosim.control import Commands
 from cosim.environment import Conditions
 from cosim.errors import InputError
 from cosim.hardware.deadlines import Replayed
+from cosim.hardware.differences import why_it_differs
 from cosim.hardware.patch import Patch
 from cosim.hardware.realtime import outside_agents
 from cosim.hardware.recording import recorded_entries, recorded_inputs
@@ -17,22 +19,36 @@ from cosim.interrupts import Interrupts, Stopped
 from cosim.physics import Outcome
 from cosim.results.folder import Result, claim_folder
 from cosim.runner import conduct
-from cosim.scenario.loading import load_scenario
+from cosim.scenario.controller import ANY, OWN
+from cosim.scenario.loading import load_scenario, open_document
 from cosim.simulation import Progress, Simulation
+from cosim.watchdog import watched
 from cosim.world import World, build_world
 
 
 def replay(
     folder: str | Path, out: str | Path | None = None, *, report: bool = True, progress: Progress | None = None
 ) -> Result:
-    """Into the new folder `out`. It has the recorded digest, unless a file that the scenario names has changed."""
+    """Into the new folder `out`. If its digest is not the recorded one, its notes say what can have caused that."""
     began, recorded = time.perf_counter(), Result(folder)
     if "hardware" not in recorded.summary:
         raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")
-    world = build_world(load_scenario(recorded.folder / "scenario.yaml", {"live": None}))
+    path = recorded.folder / "scenario.yaml"
+    world = build_world(load_scenario(path, {"live": None, **_without_keys(path)}))
     return conduct(
         _Replay(world, claim_folder(out, f"{world.scenario.name}-replay"), recorded, progress), began, report
     )
+
+
+def _without_keys(path: Path) -> dict[str, Any]:
+    """Overrides that keep each agent's place, and need no key or password. A replay opens no socket."""
+    data = open_document(path)[0].data
+    own = data.get("controller") if isinstance(data, dict) else None
+    if not isinstance(own, dict) or own.get("transport", "inproc") == "inproc" or not own.keys() & {"key", "broker"}:
+        return {}
+    nodes = own.get("nodes") or (ANY if own.get("listen") and own["transport"] == "zmq" else OWN)
+    changed = {"transport": "zmq", "listen": "127.0.0.1:5555", "nodes": nodes, "key": None, "broker": None}
+    return {f"controller.{key}": value for key, value in changed.items()}
 
 
 class _Replay(Simulation):
@@ -42,11 +58,15 @@ class _Replay(Simulation):
         count = sum(not point.send for device in world.scenario.hardware for point in device.wired)
         self._coming = recorded_inputs(recorded, count) if count else itertools.repeat([])
         self.notes.append(f"A replay of {recorded.folder}, from what its devices sent.")
+        if recorded.summary["status"] == "unfinished":
+            self.notes.append(f"That run did not end; its {recorded.summary['steps']:,} finished steps are repeated.")
 
     def connect(self) -> Transport:
         scenario = self.world.scenario
         agents = InProcess(scenario.controller.agents or 1, scenario.controller.kind)
-        return Replayed(agents, outside_agents(scenario), recorded_entries(self._recorded))
+        return Replayed(
+            watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._recorded)
+        )
 
     def conditions(self, step: int) -> Conditions:
         if step == self._recorded.summary["steps"]:
@@ -58,3 +78,8 @@ class _Replay(Simulation):
 
     def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
         return self._patch.commands(super().decide(conditions, previous), self._inputs)
+
+    def last_notes(self) -> list[str]:
+        recorded = self._recorded.summary
+        differs = self._writer.steps == recorded["steps"] and self._recorder.digest != recorded["digest"]
+        return super().last_notes() + (why_it_differs(recorded, self.world) if differs else [])

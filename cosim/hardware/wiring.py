@@ -98,7 +98,7 @@ def wiring_of(device: DeviceSettings, site: Site) -> Wiring:
 def _plausible(quantity: Quantity, site: Site) -> tuple[float, float]:
     grid, row, column = site.grid, row_of(quantity, site), quantity.column
     if column.endswith(("_mw", "_mvar")):
-        rating = {"sgen": grid.sgen.sn_mva, "storage": grid.storage.max_p_mw}.get(quantity.table)
+        rating = {"sgen": grid.sgen.sn_mva, "storage": grid.storage.sn_mva}.get(quantity.table)
         most = float(OVERLOAD * rating[row] if rating is not None else 10 * grid.supply_mva)
         return -most, most
     if quantity.key in PRICES:
@@ -113,9 +113,10 @@ def _nameplate(device: DeviceSettings, site: Site) -> Nameplate | None:
     row, per_mega = row_of(element, site), 1e6 / device.power_scale
     volts = 1000 * float(grid.bus.vn_kv[grid.bus.rows(site.table(element.table).bus[row])])
     if element.table == "sgen":
-        va, var = per_mega * float(grid.sgen.sn_mva[row]), per_mega * float(grid.sgen.max_q_mvar[row])
+        most_mvar = max(grid.sgen.max_q_mvar[row], -grid.sgen.min_q_mvar[row])
+        va, var = per_mega * float(grid.sgen.sn_mva[row]), per_mega * float(most_mvar)
         return Nameplate(va, var, va, math.nan, volts)
     if element.table == "storage":
-        watts = per_mega * float(grid.storage.max_p_mw[row])
+        watts = per_mega * float(grid.storage.sn_mva[row])
         return Nameplate(watts, 0.0, watts, per_mega * float(grid.storage.max_e_mwh[row]), volts)
     return Nameplate(voltage_v=volts)

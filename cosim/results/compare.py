@@ -23,6 +23,7 @@ HEADLINES = {
     "vm_pu.min": ("Lowest voltage, pu", "{:.4f}"),
     "vm_pu.max": ("Highest voltage, pu", "{:.4f}"),
     "loading_percent.max": ("Highest loading, %", "{:.1f}"),
+    "violation.source_mva": ("Generator limit exceeded, MW or Mvar", "{:,.3f}"),
     "en50160.passed": ("EN 50160 voltage met", "{}"),
     "energy_kwh.import": ("Import, kWh", "{:,.1f}"),
     "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
@@ -36,6 +37,7 @@ HEADLINES = {
     "network.dropped_frames": ("Malformed frames", "{:,}"),
     "steps": ("Steps", "{:,}"),
     "steps_diverged": ("Steps diverged", "{:,}"),
+    "steps_cut_off": ("Steps with load cut off", "{:,}"),
     "timing.step_ms": ("Wall time a step, ms", "{:.2f}"),
     "timing.late_ms.p99": ("Late, p99, ms", "{:.2f}"),
     "timing.late_ms.max": ("Late, at most, ms", "{:.2f}"),
@@ -67,9 +69,9 @@ DIAGNOSIS_HEADLINES = {
     "diagnosis.warnings": ("Warnings", "{:,}"),
     "diagnosis.false_warnings": ("  false", "{:,}"),
 }
-_OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "loading_percent.")
+_OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "violation.", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
-_ONLY_IF_ANY += ("dynamics.lost_at_s",)
+_ONLY_IF_ANY += ("dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 

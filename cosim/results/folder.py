@@ -5,24 +5,34 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cosim.errors import InputError
+from cosim.results import journal
 from hil.spelling import suggest
+
+if TYPE_CHECKING:
+    from cosim.results.recovery import Recovered
 
 VERSION = 1
 
 
 class Result:
-    """A run that has ended, well or not."""
+    """A run's finished steps. The folder of a run that was killed is completed from its journal."""
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.summary = self.read_json("summary.json")
+        self._recovered: Recovered | None = None
+        if journal.exists(self.folder):
+            # It needs the whole simulator, which imports this module.
+            from cosim.results.recovery import recover
+
+            self._recovered = recover(self.folder)
+        self.summary = self._recovered.summary if self._recovered else self.read_json("summary.json")
         if self.summary.get("version") != VERSION or "cost_eur" not in self.summary:
             raise InputError(f"{folder}: is not a run folder of version {VERSION}, which this release reads")
 
@@ -30,31 +40,53 @@ class Result:
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
         except OSError as error:
-            raise InputError(f"{self.folder}: has no {name}; name the folder of a run that has ended") from error
+            raise InputError(f"{self.folder}: has no {name}; name the folder of a run") from error
         except (ValueError, TypeError) as error:
             raise InputError(f"{self.folder / name}: is damaged ({error}); run the scenario again") from error
 
     @property
     def tables(self) -> list[str]:
-        return sorted({part.parent.name for part in self.folder.glob("*/part-*.parquet")})
+        stored = {path.name for path in self.folder.iterdir() if any(path.glob("part-*.parquet"))}
+        return sorted(stored.union(self._recovered.tables if self._recovered else ()))
 
     def table(self, name: str) -> pd.DataFrame:
         return pa.concat_tables(self.parts(name)).to_pandas()
 
     def parts(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A table piece by piece, in order of time, for runs too long to hold in memory."""
-        if not (paths := sorted((self.folder / name).glob("part-*.parquet"))):
-            raise InputError(f"{self.folder}: has no table {name!r}; {suggest(name, self.tables)}")
-        for path in paths:
-            try:
-                yield pq.ParquetFile(path).read(columns, use_threads=False)
-            except (OSError, pa.ArrowException) as error:
-                raise InputError(f"{path}: is damaged ({error}); run the scenario again") from error
+        if name not in (tables := self.tables):
+            raise InputError(f"{self.folder}: has no table {name!r}; {suggest(name, tables)}")
+        recovered = self._recovered
+        for path in part_paths(self.folder, name):
+            if recovered is None or part_number(path) < recovered.batch:
+                yield read_part(path, columns)
+        if recovered is not None and (last := recovered.tables.get(name)) is not None:
+            yield last if columns is None else last.select(columns)
 
     @property
     def missed(self) -> list[str]:
         """The scenario's expectations that were not met, in words."""
         return self.summary["missed"]
+
+
+def part_path(folder: Path, table: str, number: int) -> Path:
+    return folder / table / f"part-{number:07}.parquet"
+
+
+def part_paths(folder: Path, table: str) -> list[Path]:
+    """In order of time. The table `*` stands for all."""
+    return sorted(folder.glob(f"{table}/part-*.parquet"))
+
+
+def part_number(path: Path) -> int:
+    return int(path.stem.removeprefix("part-"))
+
+
+def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
+    try:
+        return pq.ParquetFile(path).read(columns, use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: is damaged ({error}); run the scenario again") from error
 
 
 def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

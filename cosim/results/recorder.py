@@ -1,29 +1,20 @@
-"""Stage 5: writes each table as a Parquet dataset, a part every few seconds, and hashes what it writes."""
+"""Stage 5: turns finished steps into tables, books them in the ledger, and hashes their values."""
 
 import hashlib
-import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Executor, Future
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from agents.arrays import Floats, Ints, Signals
 from cosim.events import RunEvent
 from cosim.network import counts
-from cosim.physics import Outcome
+from cosim.results.journal import Record
 from cosim.results.ledger import COSTS
 from cosim.steady import RESULTS
 from cosim.world import World
 
-FLUSH_S = 3.0
-FLUSH_VALUES = 500_000
-FLUSH_STEPS = 1000
-MOST_PENDING = 50
-WRITE_DEADLINE_S = 120.0
 _MORE = {
     "line": ("in_service",),
     "trafo": ("in_service", "tap_pos"),
@@ -37,7 +28,7 @@ COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.i
 COLUMNS["charger"] = ("p_mw", "deferred_mwh")
 PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
 TIME = pa.timestamp("ns", "UTC")
-_REPEATING = ["time", "index", "device", "role", "point", "kind"]
+TableMaker = Callable[[Sequence[Any]], pa.Table]
 _EVENTS = pa.schema(
     {
         "time": TIME,
@@ -53,87 +44,60 @@ _EVENTS = pa.schema(
 def columns_of(world: World) -> dict[str, tuple[str, ...]]:
     """What a run records of each table."""
     columns = dict(world.model.ports.recorded)
-    return columns | ({"storage": (*columns["storage"], "e_mwh")} if world.degrades("storage") else {})
+    if world.degrades("storage"):
+        columns["storage"] += ("e_mwh",)
+    return columns
 
 
 class Recorder:
-    def __init__(self, world: World, folder: Path, background: Executor | None = None, tables: bool = True) -> None:
-        self._tables = tables
-        self._world, self._folder, self._background = world, folder, background
-        self.more_tables: Mapping[str, Callable[[], pa.Table]] = {}
-        """Each gives the rows that it has gathered since it was last called."""
-        self._pending: deque[Future[None]] = deque()
-        self.ledger, self._columns = world.model.ledger(world), columns_of(world)
-        keys = [f"{table}.{name}" for table, names in {**self._columns, "price": PRICES}.items() for name in names]
-        self._sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in keys}
-        capacity = int(np.clip(FLUSH_VALUES // sum(self._sizes.values()), 16, FLUSH_STEPS))
-        self._rows = np.empty((capacity, sum(self._sizes.values())))
-        self._filled = 0
-        self._events: list[RunEvent] = []
-        self._traffic: list[list[int]] = []
+    """It takes batches of steps in their order, and touches no file."""
+
+    def __init__(
+        self,
+        world: World,
+        columns: Mapping[str, tuple[str, ...]],
+        more_tables: Mapping[str, TableMaker],
+        only_events: bool = False,
+    ) -> None:
+        """Each of `more_tables` makes its table from the records' rows of that name."""
+        self._world, self._columns, self._more_tables, self._only_events = world, columns, more_tables, only_events
+        self.ledger = world.model.ledger(world)
+        keys = [f"{table}.{name}" for table, names in {**columns, "price": PRICES}.items() for name in names]
+        self.sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in keys}
+        """How many of a step's values each `table.column` has, in their order."""
         self._hash = hashlib.sha256()
-        self._parts: dict[str, int] = {}
-        self._due = time.monotonic() + FLUSH_S
 
     @property
     def digest(self) -> str:
         return self._hash.hexdigest()
 
-    def note(self, events: Sequence[RunEvent]) -> None:
-        self._events += events
-
-    def record(self, outcome: Outcome, traffic: list[int] | None = None) -> None:
-        """`traffic` is the step's row of the table `network`, if the run has one."""
-        if traffic is not None:
-            self._traffic.append(traffic)
-        values = outcome.values
-        np.concatenate([values[key] for key in self._sizes], out=self._rows[self._filled])
-        self._filled += 1
-        self._events += outcome.events
-        if self._filled == len(self._rows) or time.monotonic() > self._due:
-            self.flush()
-
-    def flush(self) -> None:
-        waiting = self._rows[: self._filled], self._events, self._traffic
-        self._filled, self._events, self._traffic = 0, [], []
-        if self._background is None:
-            self._store(*waiting)
-        else:
-            self._rows = np.empty_like(self._rows)
-            self._pending.append(self._background.submit(self._store, *waiting))
-            while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
-                self._pending.popleft().result(WRITE_DEADLINE_S)
-        self._due = time.monotonic() + FLUSH_S
-
-    def close(self) -> None:
-        self.flush()
-        while self._pending:
-            self._pending.popleft().result(WRITE_DEADLINE_S)
-
-    def _store(self, rows: Floats, events: Sequence[RunEvent], traffic: Sequence[list[int]]) -> None:
-        """A table with no rows yet gets an empty part, so that it can be read."""
-        first = self.ledger.steps
+    def book(self, rows: Floats) -> tuple[Signals, Signals]:
+        """Add (steps, values) to the digest and the ledger. Returns them by key, and each step's costs."""
         # Equal values must hash alike, so zero loses its sign and NaN its payload.
-        rows += 0.0
+        rows = rows + 0.0
         np.copyto(rows, np.nan, where=np.isnan(rows))
         self._hash.update(rows.tobytes())
-        cuts = np.cumsum(list(self._sizes.values()))[:-1]
-        steps = dict(zip(self._sizes, np.split(rows, cuts, axis=1), strict=True))
-        time_ns = self._world.clock.edges_ms(first, len(rows))[:-1] * 1_000_000
+        cuts = np.cumsum(list(self.sizes.values()))[:-1]
+        steps = dict(zip(self.sizes, np.split(rows, cuts, axis=1), strict=True))
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
-        costs = self.ledger.book(steps) if len(rows) else no_costs
+        return steps, self.ledger.book(steps) if len(rows) else no_costs
 
-        self._write("events", events_table(events))
-        if not self._tables:
-            return
-        for table in self._columns:
-            self._write(table, self._long(table, time_ns, steps))
-        self._write("price", _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES}))
-        self._write("cost", _wide(time_ns, costs))
-        if traffic:
-            self._write("network", _wide(time_ns, dict(zip(counts.COLUMNS, np.array(traffic).T, strict=True))))
-        for name, gathered in self.more_tables.items():
-            self._write(name, gathered())
+    def tables(self, records: Sequence[Record]) -> dict[str, pa.Table]:
+        """Book a batch, and return its rows of each table."""
+        values = [record.values for record in records if record.values]
+        time_ns = self._world.clock.edges_ms(self.ledger.steps, len(values))[:-1] * 1_000_000
+        steps, costs = self.book(np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values())))
+        tables = {"events": events_table([event for record in records for event in record.events])}
+        if self._only_events:
+            return tables
+        tables |= {table: self._long(table, time_ns, steps) for table in self._columns}
+        tables["price"] = _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES})
+        tables["cost"] = _wide(time_ns, costs)
+        if traffic := [record.traffic for record in records if record.traffic is not None]:
+            tables["network"] = _wide(time_ns, dict(zip(counts.COLUMNS, np.array(traffic).T, strict=True)))
+        for name, make in self._more_tables.items():
+            tables[name] = make([row for record in records for row in record.rows.get(name, ())])
+        return tables
 
     def _long(self, table: str, time_ns: Ints, steps: Signals) -> pa.Table:
         index = self._world.grid[table].index
@@ -141,22 +105,18 @@ class Recorder:
         for column in self._columns[table]:
             values = steps[f"{table}.{column}"].ravel()
             columns[column] = values > 0 if column in ("in_service", "out_of_step") else values
-        if table == "storage":
+        if table == "storage" and "q_mvar" not in columns:
             columns["q_mvar"] = 0.0 * columns["p_mw"] + 0.0
         return _wide(np.repeat(time_ns, len(index)), columns)
-
-    def _write(self, name: str, table: pa.Table) -> None:
-        if name in self._parts and not table.num_rows:
-            return
-        number = self._parts[name] = self._parts.get(name, -1) + 1
-        (folder := self._folder / name).mkdir(exist_ok=True)
-        # Readers skip a name with a leading dot, so they never see half a part.
-        pq.write_table(table, folder / ".writing", use_dictionary=_REPEATING, write_statistics=["time"])
-        (folder / ".writing").replace(folder / f"part-{number:07}.parquet")
 
 
 def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
     return pa.table({"time": pa.array(time_ns, TIME), **columns})
+
+
+def rows_table(schema: pa.Schema, rows: Sequence[Sequence[object]]) -> pa.Table:
+    """Each row has its values in the order of the schema's columns."""
+    return pa.table([[row[column] for row in rows] for column in range(len(schema))], schema=schema)
 
 
 def events_table(events: Sequence[RunEvent]) -> pa.Table:

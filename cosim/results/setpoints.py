@@ -1,7 +1,6 @@
 """The table `setpoint`: what reached the devices, a row for each element that was told something."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,38 +9,33 @@ from cosim.control import Commands
 from cosim.results.folder import Result
 from cosim.results.recorder import TIME
 from cosim.world import World
-from hil.journal import drained
 
 TABLE = "setpoint"
 _SCHEMA = pa.schema({"time": TIME, "point": pa.string(), "index": pa.int64(), "value": pa.float64()})
+Row = tuple[int, dict[str, bytes], dict[str, bytes]]
+"""A step, its set-points as floats, and which of them were withdrawn as booleans."""
 
 
-class Setpoints:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._given: deque[tuple[int, Commands]] = deque()
+def row_of(step: int, commands: Commands) -> Row:
+    given = {key: np.asarray(values, float).tobytes() for key, values in commands.setpoints.items()}
+    return step, given, {key: flags.tobytes() for key, flags in commands.released.items()}
 
-    def add(self, step: int, commands: Commands) -> None:
-        if commands.setpoints:
-            self._given.append((step, commands))
 
-    def table(self) -> pa.Table:
-        """The rows since it was last called. A set-point that was withdrawn has the value NaN."""
-        clock, given, parts = self._world.clock, list(drained(self._given)), [_SCHEMA.empty_table()]
-        for key in sorted({key for _, commands in given for key in commands.setpoints}):
-            own = [(step, commands) for step, commands in given if key in commands.setpoints]
-            values = np.array([commands.setpoints[key] for _, commands in own])
-            told = ~np.isnan(values)
-            for row, (_, commands) in zip(told, own, strict=True):
-                if key in commands.released:
-                    row |= commands.released[key]
-            steps, rows = np.nonzero(told)
-            time_ns = (clock.start_ms + np.array([step for step, _ in own]) * clock.step_ms) * 1_000_000
-            index = self._world.grid[key.split(".")[0]].index
-            parts.append(
-                pa.table([time_ns[steps], pa.repeat(key, len(rows)), index[rows], values[told]], schema=_SCHEMA)
-            )
-        return pa.concat_tables(parts).sort_by("time")
+def setpoint_table(world: World, given: Sequence[Row]) -> pa.Table:
+    """A set-point that was withdrawn has the value NaN."""
+    clock, parts = world.clock, [_SCHEMA.empty_table()]
+    for key in sorted({key for _, setpoints, _ in given for key in setpoints}):
+        own = [(step, setpoints[key], released.get(key)) for step, setpoints, released in given if key in setpoints]
+        values = np.frombuffer(b"".join(content for _, content, _ in own)).reshape(len(own), -1)
+        told = ~np.isnan(values)
+        for row, (_, _, released) in zip(told, own, strict=True):
+            if released:
+                row |= np.frombuffer(released, bool)
+        steps, rows = np.nonzero(told)
+        time_ns = (clock.start_ms + np.array([step for step, _, _ in own]) * clock.step_ms) * 1_000_000
+        index = world.grid[key.split(".")[0]].index
+        parts.append(pa.table([time_ns[steps], pa.repeat(key, len(rows)), index[rows], values[told]], schema=_SCHEMA))
+    return pa.concat_tables(parts).sort_by("time")
 
 
 def recorded_commands(result: Result, world: World) -> Iterator[Commands]:

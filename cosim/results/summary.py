@@ -2,7 +2,7 @@
 
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -10,11 +10,12 @@ from typing import Any
 
 from threadpoolctl import threadpool_info
 
+from cosim.atomic import write_whole
 from cosim.hardware import settings as realtime
 from cosim.results.folder import VERSION, flatten
 from cosim.results.libraries import library_versions
 from cosim.results.recorder import Recorder
-from cosim.scenario.model import Scenario
+from cosim.scenario.model import Bounds, Scenario
 
 
 @cache
@@ -30,32 +31,49 @@ def numpy_kernels(pools: list[dict[str, Any]]) -> str:
     return ", ".join(sorted({str(pool.get("architecture") or pool["internal_api"]) for pool in own or blas}))
 
 
-def write_summary(
-    folder: Path, scenario: Scenario, ending: dict[str, Any], recorder: Recorder, more: dict[str, Any]
-) -> None:
-    summary = {
-        "version": VERSION,
-        **ending,
+def about_run(scenario: Scenario, notes: list[str]) -> dict[str, Any]:
+    """The summary's keys that do not depend on the steps."""
+    controller = scenario.controller.kind
+    return {
+        "notes": notes,
         "name": scenario.name,
-        "controller": scenario.controller.kind,
+        "controller": controller,
         "seed": scenario.seed,
-        **recorder.ledger.summary(),
-        "digest": recorder.digest,
-        **more,
         "versions": versions(),
     }
-    summary["missed"] = list(_missed(scenario, flatten(summary))) if ending["status"] == "ok" else []
-    (folder / ".summary").write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", "utf-8")
-    (folder / ".summary").replace(folder / "summary.json")
 
 
-def _missed(scenario: Scenario, numbers: dict[str, Any]) -> Iterator[str]:
-    for key, bounds in scenario.expect.items():
+def summary_of(
+    ending: dict[str, Any],
+    about: dict[str, Any],
+    recorder: Recorder,
+    figures: dict[str, Any],
+    expect: Mapping[str, Bounds],
+) -> dict[str, Any]:
+    """`ending` has the `status`, and the `error` of a run that failed."""
+    summary = {"version": VERSION, **ending, **about, **recorder.ledger.summary(), "digest": recorder.digest, **figures}
+    summary["versions"] = summary.pop("versions")
+    summary["missed"] = list(_missed(expect, flatten(summary))) if ending["status"] == "ok" else []
+    return summary
+
+
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    write_whole(folder / "summary.json", (json.dumps(summary, indent=2, allow_nan=False) + "\n").encode())
+
+
+def _missed(expect: Mapping[str, Bounds], numbers: dict[str, Any]) -> Iterator[str]:
+    for key, bounds in expect.items():
         if key in realtime.NUMBERS and "hardware.armed" not in numbers:
             continue
         if (value := numbers.get(key)) is None:
-            yield f"{key} has no value"
+            yield f"{key} has no value{_why_no_value(key, numbers)}"
         elif bounds.min is not None and value < bounds.min:
             yield f"{key} is {value:.6g}, below the expected {bounds.min:g}"
         elif bounds.max is not None and value > bounds.max:
             yield f"{key} is {value:.6g}, above the expected {bounds.max:g}"
+
+
+def _why_no_value(key: str, numbers: dict[str, Any]) -> str:
+    if diverged := numbers["steps_diverged"]:
+        return f", as {diverged:,} of the steps diverged"
+    return ", as load was cut off" if key.startswith("en50160.") and numbers.get("steps_cut_off") else ""

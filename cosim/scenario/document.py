@@ -22,6 +22,8 @@ class Document:
     data: Any = None
     places: dict[Key, str] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """Of a run folder's scenario: the inputs that have changed since that run."""
 
     def locate(self, problem: Problem) -> Problem:
         """The problem, at its key's line or that of the nearest key around it."""

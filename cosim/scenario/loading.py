@@ -14,6 +14,7 @@ from ruamel.yaml import YAML
 from cosim.errors import InputError, Key, Problem
 from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
+from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
 from cosim.world import build_world
 from hil.settings import UnknownKey
@@ -63,6 +64,7 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
     if document.data.get("name") is None:
         document.data["name"] = path.stem
     _override(document, overrides or {})
+    document.data, document.notes = with_stored_inputs(document.data, path.parent)
 
     scenario, problems, origins = _validate(document.data, path.parent)
     if scenario is not None:
@@ -77,8 +79,10 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
     return scenario
 
 
-def dump_scenario(scenario: Scenario) -> str:
-    return dump_data(scenario.model_dump(mode="json", exclude_none=True))
+def dump_scenario(scenario: Scenario, run_folder: Path | None = None) -> str:
+    """With `run_folder`, the input files are copied there, and the text names the copies."""
+    data = scenario.model_dump(mode="json", exclude_none=True)
+    return dump_data(data if run_folder is None else store_inputs(data, run_folder))
 
 
 def dump_data(data: Mapping[str, Any]) -> str:

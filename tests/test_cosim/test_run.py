@@ -15,7 +15,7 @@ import cosim
 from agents import Controller, Decision
 from agents.controller import ControllerError
 from cosim.cli import main
-from cosim.results import recorder
+from cosim.results import writer
 from cosim.results.summary import numpy_kernels
 
 TABLES = ("bus", "line", "trafo", "load", "sgen", "storage", "ext_grid", "gen", "price", "events")
@@ -42,7 +42,7 @@ def test_the_run_folder_has_its_fixed_names(example):
 
 
 def test_the_stored_scenario_gives_the_same_digest_however_steps_are_flushed(example, simulate, monkeypatch):
-    monkeypatch.setattr(recorder, "FLUSH_STEPS", 17)
+    monkeypatch.setattr(writer, "FLUSH_STEPS", 17)
     again = simulate(cosim.load_scenario(example.folder / "scenario.yaml"))
     assert len(list((again.folder / "bus").iterdir())) >= 6
     for key in ("digest", "cost_eur", "energy_kwh", "vm_pu"):

@@ -1,0 +1,96 @@
+"""Completes the tables and the summary of a run that did not end, from its journal."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from agents.arrays import Floats
+from cosim.errors import InputError
+from cosim.results import journal
+from cosim.results.folder import part_number, part_path, part_paths, read_part
+from cosim.results.recorder import Recorder
+from cosim.results.summary import summary_of, write_summary
+from cosim.results.tables import recorder_for
+from cosim.results.writer import write_parts
+from cosim.scenario.loading import load_scenario
+from cosim.world import build_world
+
+_WITHOUT_USER_CODE: dict[str, Any] = {
+    "controller": {},
+    "disturbances": [],
+    "simulators": [],
+    "hardware": [],
+    "network": {},
+    "diagnosis": None,
+    "live": None,
+}
+"""The ledger needs none of these, and opening a folder must not import the classes that its scenario names."""
+
+
+class Recovered(NamedTuple):
+    summary: dict[str, Any]
+    batch: int
+    """The number of the first part that may be incomplete on the disk."""
+    tables: dict[str, pa.Table]
+    """The rows from that part on."""
+
+
+def recover(folder: Path) -> Recovered | None:
+    """None if the run has ended. The folder is completed too, unless its run is under way or it cannot be written."""
+    if (folder / "summary.json").exists():
+        return None
+    with ExitStack() as stack:
+        locked = under_way = False
+        try:
+            locked = bool(stack.enter_context(journal.lock_of(folder)))
+        except OSError as error:
+            under_way = isinstance(error, TimeoutError)
+        recovered = _rebuild(folder, under_way)
+        if not locked:
+            return recovered
+        try:
+            _save(folder, recovered)
+        except OSError:
+            return recovered
+    journal.remove(folder)
+    return recovered
+
+
+def _rebuild(folder: Path, under_way: bool) -> Recovered:
+    try:
+        header, batch, records = journal.read(folder)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
+    recorder = recorder_for(build_world(load_scenario(folder / "scenario.yaml", _WITHOUT_USER_CODE)), header)
+    try:
+        for number in range(batch):
+            recorder.book(_stored_rows(folder, number, recorder))
+        tables = recorder.tables(records)
+    except ValueError as error:
+        raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
+    if (steps := recorder.ledger.steps) != records[-1].steps:
+        raise InputError(f"{folder}: has {steps:,} of its {records[-1].steps:,} steps; run the scenario again")
+    state = "is still under way" if under_way else "did not end: its process was killed, or could not write its folder"
+    note = f"The run {state}. These are its {steps:,} finished steps."
+    about = header.about | {"notes": [note, *header.about["notes"]]}
+    return Recovered(summary_of({"status": "unfinished"}, about, recorder, records[-1].figures, {}), batch, tables)
+
+
+def _stored_rows(folder: Path, number: int, recorder: Recorder) -> Floats:
+    """The (steps, values) of one complete batch, as the recorder was given them."""
+    keys = [key.split(".") for key, size in recorder.sizes.items() if size]
+    parts = {table: read_part(part_path(folder, table, number)) for table in {table for table, _ in keys}}
+    steps = parts["price"].num_rows
+    return np.hstack([parts[table][column].to_numpy().reshape(steps, -1) for table, column in keys], dtype=float)
+
+
+def _save(folder: Path, recovered: Recovered) -> None:
+    journal.free_reserve(folder)
+    incomplete = [path for path in part_paths(folder, "*") if part_number(path) >= recovered.batch]
+    for path in (*incomplete, *folder.glob("*/.writing-*")):
+        path.unlink()
+    write_parts(folder, recovered.batch, recovered.tables)
+    write_summary(folder, recovered.summary)

@@ -1,0 +1,129 @@
+"""Takes a run's steps to the disk: each one into the journal at once, and a batch every few seconds into the tables."""
+
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor, Future
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cosim.atomic import replacing
+from cosim.events import RunEvent
+from cosim.physics import Outcome
+from cosim.results.folder import part_path
+from cosim.results.journal import Journal, Record
+from cosim.results.recorder import Recorder
+from hil.journal import drained
+
+FLUSH_S = 3.0
+FLUSH_VALUES = 500_000
+FLUSH_STEPS = 1000
+MOST_PENDING = 50
+WRITE_DEADLINE_S = 120.0
+_REPEATING = ["time", "index", "device", "role", "point", "kind"]
+
+
+class Writer:
+    def __init__(
+        self,
+        recorder: Recorder,
+        folder: Path,
+        queues: Mapping[str, deque[Any]],
+        journal: Journal | None,
+        background: Executor | None,
+    ) -> None:
+        """`queues` has the new rows of each further table. With `background`, tables are made and written there."""
+        self._recorder, self._folder, self._queues = recorder, folder, queues
+        self._journal, self._background = journal, background
+        self._capacity = int(np.clip(FLUSH_VALUES // sum(recorder.sizes.values()), 16, FLUSH_STEPS))
+        self.steps = self._batch = 0
+        self._records: list[Record] = []
+        self._events: list[RunEvent] = []
+        self._pending: deque[Future[None]] = deque()
+        self._unwritten: dict[int, dict[str, pa.Table]] = {}
+        """By batch. One stays here if it could not be written, and `close` tries again."""
+        self._due = time.monotonic() + FLUSH_S
+
+    def begin(self, figures: dict[str, Any]) -> None:
+        """Start the journal's file of the present batch."""
+        self._due = time.monotonic() + FLUSH_S
+        if self._journal is not None:
+            self._journal.begin(self._batch)
+            self._journal.append(Record(self.steps, figures))
+
+    def note(self, events: Sequence[RunEvent]) -> None:
+        self._events += events
+
+    def record(self, outcome: Outcome, traffic: list[int] | None, figures: dict[str, Any]) -> None:
+        """Add a finished step. `traffic` is its row of the table `network`, if the run has one."""
+        values = np.concatenate([outcome.values[key] for key in self._recorder.sizes], dtype=float).tobytes()
+        self.steps += 1
+        self._events += outcome.events
+        record = self._gather(figures, values, traffic)
+        if self._journal is not None:
+            self._journal.append(record)
+        if len(self._records) == self._capacity or time.monotonic() > self._due:
+            self._flush(figures)
+
+    def close(self) -> None:
+        """Write all that is left. Raises OSError, and then the journal still has what the tables lack."""
+        if self._journal is not None:
+            self._journal.stop()
+        while self._pending:
+            # A batch that could not be written is tried again below.
+            error = self._pending.popleft().exception(WRITE_DEADLINE_S)
+            if error is not None and not isinstance(error, OSError):
+                raise error
+        self._gather({})
+        self._store(self._batch, self._records)
+
+    def _gather(self, figures: dict[str, Any], values: bytes = b"", traffic: list[int] | None = None) -> Record:
+        rows = {name: list(drained(queue)) for name, queue in self._queues.items() if queue}
+        record, self._events = Record(self.steps, figures, values, self._events, traffic, rows), []
+        self._records.append(record)
+        return record
+
+    def _flush(self, figures: dict[str, Any]) -> None:
+        batch, records = self._batch, self._records
+        self._batch, self._records = batch + 1, []
+        try:
+            # The next file comes first, so that the journal always tells where the complete parts end.
+            self.begin(figures)
+        except OSError:
+            self._batch, self._records = batch, records
+            raise
+        if self._background is None:
+            self._store(batch, records)
+        else:
+            self._pending.append(self._background.submit(self._store, batch, records))
+            while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
+                self._pending.popleft().result(WRITE_DEADLINE_S)
+
+    def _store(self, batch: int, records: list[Record]) -> None:
+        self._unwritten[batch] = self._recorder.tables(records)
+        self._write()
+
+    def _write(self) -> None:
+        for batch in list(self._unwritten):
+            write_parts(self._folder, batch, self._unwritten[batch])
+            del self._unwritten[batch]
+            if self._journal is not None and batch < self._batch:
+                self._journal.drop(batch)
+
+
+def write_parts(folder: Path, batch: int, tables: Mapping[str, pa.Table]) -> None:
+    """Write a batch into all tables or, if one fails, into none. A table's first part is written even if empty."""
+    paths = {name: part_path(folder, name, batch) for name, table in tables.items() if table.num_rows or not batch}
+    try:
+        for name, path in paths.items():
+            path.parent.mkdir(exist_ok=True)
+            with replacing(path) as partial:
+                pq.write_table(tables[name], partial, use_dictionary=_REPEATING, write_statistics=["time"])
+    except OSError:
+        for path in paths.values():
+            path.unlink(missing_ok=True)
+        raise

@@ -1,0 +1,160 @@
+"""A run folder's copies of its input files, so that it can be run again anywhere.
+
+The copies lie in `inputs/` as their originals lay to one another, and `inputs.json` has the origin and the checksum of
+each. Only files of known purpose or of a data format are copied, so that no key or password is.
+"""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agents.catalog import fingerprint
+from cosim.atomic import replacing, write_whole
+from cosim.batch.luggage import files_of, unpacked, with_paths
+from cosim.errors import InputError, Key
+
+FOLDER, LIST = "inputs", "inputs.json"
+MAX_COPY_BYTES = 256 * 2**20
+_FILE_KEYS = ("grid", "dyr", "file", "model", "repository", "kind", "python", "protocol")
+_CLASS_KEYS = ("kind", "python")
+_FREE_FORM_KEYS = {"params", "entity", "command"}
+"""Gridloop does not know what a file under one of these is for."""
+_DATA_SUFFIXES = ".csv .tsv .parquet .xlsx .epw .mat .h5 .hdf5 .nc .npy .npz .onnx .pt .fmu .py".split()  # noqa: SIM905
+_SECRET = re.compile(r"(?<![a-z])(keys?|ca)(?![a-z])|(api|access|private)keys?|passw|secret|token|credential", re.I)
+_CLASS = re.compile(r"(.*\.py)(:\w+)")
+
+
+class Inputs(msgspec.Struct):
+    """`inputs.json`."""
+
+    version: int = 1
+    origins: dict[str, str] = {}
+    """Where each file and folder in `inputs/` came from."""
+    checksums: dict[str, str] = {}
+    """The SHA-256 of each copy."""
+    not_copied: dict[str, int] = {}
+    """The other files, each with its time of change in ns. A checksum could give a short secret away."""
+    modules: dict[str, str] = {}
+    """For each `module:Class`, the checksum of the file that defines it."""
+
+
+def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Copy the input files of a scenario, given as plain data, into a run folder. Returns it with their new paths."""
+    inputs, named, secret = Inputs(), list[str](), set[str]()
+
+    def sort(key: Key, text: str) -> str:
+        names = [str(part) for part in key if isinstance(part, str)]
+        known = not _FREE_FORM_KEYS.intersection(names)
+        if not known and key[0] == "simulators":
+            text = os.path.normpath(os.path.join(data["simulators"][key[1]]["folder"], text))
+        path = match[1] if (match := _CLASS.fullmatch(text)) else text
+        if known and names[-1] in _CLASS_KEYS and not match and ":" in text:
+            inputs.modules[text] = fingerprint(text)
+        elif not os.path.isabs(path) or key[0] == "name":
+            pass
+        elif any(map(_SECRET.search, names)):
+            secret.add(path)
+        elif (known and names[-1] in _FILE_KEYS) or _is_data(Path(path)):
+            named.append(path)
+        elif os.path.isfile(path) and key[0] != "hardware":
+            inputs.not_copied[path] = os.stat(path).st_mtime_ns
+        return text
+
+    _mapped(data, sort)
+    files = [path for path in files_of(named) if path not in secret]
+    inputs.not_copied |= {path: os.stat(path).st_mtime_ns for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
+    files = [path for path in files if path not in inputs.not_copied]
+    working = [each["folder"] for each in data["simulators"] if os.path.isdir(each["folder"])]
+    places = _places(files, [*filter(os.path.isdir, named), *working])
+    for origin, place in places.items():
+        inputs.origins[place] = origin
+        (folder / place if origin not in files else (folder / place).parent).mkdir(parents=True, exist_ok=True)
+        if origin in files:
+            with replacing(folder / place) as partial:
+                shutil.copyfile(origin, partial)
+            inputs.checksums[place] = _checksum(folder / place)
+    if inputs != Inputs():
+        write_whole(folder / LIST, msgspec.json.format(msgspec.json.encode(inputs)) + b"\n")
+    return with_paths(data, lambda path: places.get(path, path))  # type: ignore[no-any-return]
+
+
+def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, Any], list[str]]:
+    """For a scenario file in a run folder: its data with absolute paths, and a note on each input that has changed.
+
+    While nothing has changed and the originals are there, code runs from its original place, as it may open files
+    beside it that were not copied.
+    """
+    inputs = _read(folder)
+    notes, all_there = [], True
+    for place, checksum in inputs.checksums.items():
+        original = _checksum(Path(origin := inputs.origins.get(place, "")))
+        all_there &= bool(original)
+        if (copy := _checksum(folder / place)) != checksum:
+            notes.append(f"The input {folder / place} {'has changed' if copy else 'was deleted'} since the run.")
+        elif original not in ("", checksum):
+            notes.append(f"The input {origin} has changed since the run; its copy in {folder / FOLDER} is used.")
+    from_origin = all_there and not notes
+    changed = [
+        path for path, ns in inputs.not_copied.items() if not os.path.isfile(path) or os.stat(path).st_mtime_ns != ns
+    ]
+    notes += [f"The input {path}, which was not copied, has changed or is missing since the run." for path in changed]
+
+    def absolute(key: Key, text: str) -> str:
+        # Only a module that the scenario still names is imported.
+        if key[-1] in _CLASS_KEYS and text in inputs.modules and fingerprint(text) != inputs.modules[text]:
+            notes.append(f"The module of {text} has changed since the run.")
+        place, name = match.groups() if (match := _CLASS.fullmatch(text)) else (text, "")
+        if place not in inputs.origins or key[0] == "name":
+            return text
+        origin = inputs.origins[place]
+        if from_origin and (name or key[-1] == "folder") and os.path.exists(origin):
+            return origin + name
+        return f"{(folder / place).resolve()}{name}"
+
+    return _mapped(data, absolute), notes
+
+
+def _read(folder: Path) -> Inputs:
+    """It is empty for a folder that is not a run's."""
+    if not (folder / LIST).is_file() or not (folder / "layout.json").is_file():
+        return Inputs()
+    try:
+        return msgspec.json.decode((folder / LIST).read_bytes(), type=Inputs)
+    except (OSError, msgspec.DecodeError) as error:
+        raise InputError(f"{folder / LIST}: is damaged ({error}); restore it, or delete it") from error
+
+
+def _is_data(path: Path) -> bool:
+    return path.suffix.lower() in _DATA_SUFFIXES and not _SECRET.search(path.name)
+
+
+def _places(files: list[str], folders: list[str]) -> dict[str, str]:
+    """The path of each within the run folder. The folders that all of them share are left out."""
+    rooted = {path: unpacked(Path(), path) for path in (*folders, *files)}
+    if not rooted:
+        return {}
+    shared = os.path.commonpath([inner.parent if path in files else inner for path, inner in rooted.items()])
+    return {path: Path(FOLDER, inner.relative_to(shared)).as_posix() for path, inner in rooted.items()}
+
+
+def _checksum(path: Path) -> str:
+    """Empty if it is not a file that can be read."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _mapped(data: Any, change: Callable[[Key, str], str], key: Key = ()) -> Any:
+    """A copy in which each text has gone through `change`, which is also told its key."""
+    if isinstance(data, dict):
+        return {name: _mapped(value, change, (*key, name)) for name, value in data.items()}
+    if isinstance(data, list):
+        return [_mapped(value, change, (*key, number)) for number, value in enumerate(data)]
+    return change(key, data) if isinstance(data, str) else data
