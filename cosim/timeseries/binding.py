@@ -1,7 +1,8 @@
 """An entry of `profiles:`, read and tied to the grid's elements."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -10,15 +11,18 @@ from pandapower import pandapowerNet
 
 from agents.arrays import Floats, Ints
 from agents.grid import Grid
-from cosim.clock import Clock, show
+from cosim.clock import DAY_MS, Clock, show
 from cosim.errors import InputError, Problem
 from cosim.grids.tables import numbers
 from cosim.profiles import Binding, Profiles, Series
 from cosim.site import missing_elements, spans
+from cosim.timeseries.coverage import uncovered
 from cosim.timeseries.gaps import filled
 from cosim.timeseries.readings import Readings, read
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import refusal
+from cosim.timeseries.typical import year_of
+from cosim.timeseries.units import rate_of
 from hil.settings import show_seconds
 
 PLAUSIBLE_PU = (0.7, 1.3)
@@ -30,6 +34,8 @@ class Profile:
 
     settings: ProfileSettings
     readings: Readings
+    read_for: Callable[[range | None], Readings]
+    """Reads a typical year again, for these years."""
     index: Ints
     rows: Ints
     columns: Ints
@@ -45,49 +51,29 @@ class Profile:
     @property
     def fills(self) -> bool:
         """Whether times outside `span_ms` have values too."""
-        return self.settings.fill in ("zero", "hold")
+        return self.settings.fill in ("zero", "hold") or self.readings.typical
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences on what was not taken as it stands in the file."""
+        return self.readings.notes
+
+    def _during(self, clock: Clock) -> Readings:
+        """The readings, with a typical year placed on the run and on the week that forecasts may look past it."""
+        if not self.readings.typical:
+            return self.readings
+        return self.read_for(range(year_of(clock.start_ms - DAY_MS), year_of(clock.end_ms + 7 * DAY_MS) + 1))
 
     def check(self, clock: Clock) -> list[Problem]:
         """What keeps the series from covering the run."""
-        first, last = self.span_ms
-        # A run that misses the data altogether has the wrong date, whatever the fill rule.
-        overlaps = first < clock.end_ms and clock.start_ms < last
-        if self.fills and overlaps:
-            return []
-        data, name, problems = self.readings, Path(self.settings.file).name, []
-        edges, missing = data.edges_ms, np.isnan(data.values)
-        if overlaps and missing.all(axis=0).any():
-            header = data.headers[missing.all(axis=0).argmax()]
-            return [Problem(("fill",), f'{name}: "{header}" has no values; add `fill: zero` if that means zero')]
-        if overlaps and self.settings.fill:
-            first, last = edges[(~missing).argmax(axis=0).max()], edges[-1 - (~missing[::-1]).argmax(axis=0).max()]
-        if clock.start_ms < first or clock.end_ms > last:
-            run = " to ".join(show(time, clock.zone) for time in (clock.start_ms, clock.end_ms))
-            message = (
-                f"{name} covers {show(first, clock.zone)} to {show(last, clock.zone)}, but the run goes from {run}; "
-                f"change `time`{(', or add ' + self._rules('hold')) * overlaps}"
-            )
-            problems.append(Problem(("file",), message))
-        inside = missing.any(axis=1) & (edges[1:] > clock.start_ms) & (edges[:-1] < clock.end_ms)
-        if not self.settings.fill and inside.any():
-            at = int(inside.argmax())
-            column = int(missing[at].argmax())
-            until = at + int(np.append(missing[at:, column], False).argmin())
-            more = np.count_nonzero(inside[until:] & ~inside[until - 1 : -1])
-            message = (
-                f'{data.places}{data.lines[at]}: "{data.headers[column]}" has a gap from {show(edges[at], clock.zone)} '
-                f"to {show(edges[until], clock.zone)}{f', and {more} more in the run' if more else ''}; "
-                f"complete the file, or add {self._rules('interpolate', 'hold')}"
-            )
-            problems.append(Problem(("fill",), message))
-        return problems
-
-    def _rules(self, *rules: str) -> str:
-        return " or ".join(f"`fill: {rule}`" for rule in rules + ("zero",) * (self.settings.target != "ext_grid"))
+        try:
+            return list(uncovered(self.settings, self._during(clock), clock))
+        except InputError as error:
+            return error.problems
 
     def bind(self, profiles: Profiles, clock: Clock, own_q: Sequence[int] = ()) -> None:
         """Loads keep their power factor, except those whose index is in `own_q`."""
-        data, target = self.readings, self.settings.target
+        data, target = self._during(clock), self.settings.target
         edges_ms, values = filled(data.edges_ms, data.values, data.step_ms, self.settings.fill, clock)
         series = Series(edges_ms, values.clip(min=0) if target == "sgen" else values, smooth=target != "price")
         profiles.bind(self.settings.signal, Binding(series, self.rows, self.columns, self.scale))
@@ -118,14 +104,17 @@ def bind_all(profiles_read: Sequence[Profile], profiles: Profiles, clock: Clock)
 def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone: ZoneInfo) -> Profile:
     """Raises InputError, with keys relative to the entry. `zone` is the scenario's."""
     if settings.target == "price":
-        data, one = read(settings, zone, ("",)), np.zeros(1, np.int64)
-        return Profile(settings, data, one, one, one, np.ones(1), f"{settings.signal} {_source(settings, data, zone)}")
+        read_for = partial(read, settings, zone, ("",), None)
+        data, one = read_for(None), np.zeros(1, np.int64)
+        description = f"{settings.signal} {_source(settings, data, zone)}"
+        return Profile(settings, data, read_for, one, one, one, np.ones(1), description)
     table, frame = grid[settings.target], net[settings.target]
     if problems := list(missing_elements(settings.target, table.index, settings.index)):
         raise InputError(problems)
     names = tuple(frame["name"].astype("string").fillna(""))
     wanted = tuple(table.rows(np.array(settings.index)).tolist()) if settings.index else None
-    data = read(settings, zone, names, wanted)
+    read_for = partial(read, settings, zone, names, wanted)
+    data = read_for(None)
     rows, columns = np.array(list(data.column_of)), np.array(list(data.column_of.values()))
     index, live = table.index[rows], table.in_service[rows]
 
@@ -135,15 +124,14 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     if settings.target == "ext_grid":
         low = np.fmin.reduce(data.values)[columns] * scale
         if (low < PLAUSIBLE_PU[0]).any() or (peak > PLAUSIBLE_PU[1]).any():
-            message = (
-                f"{Path(settings.file).name} gives {np.nanmin(low):.3g} to {np.nanmax(peak):.3g} pu, which is no "
-                "upstream voltage; check the unit, and add `scale: 1.732` for a voltage from phase to neutral"
-            )
-            raise refusal("unit", message)
-        return Profile(settings, data, index[live], rows[live], columns[live], scale[live], description)
+            raise refusal("unit", _no_voltage(settings, np.nanmin(low), np.nanmax(peak)))
+        return Profile(settings, data, read_for, index[live], rows[live], columns[live], scale[live], description)
     if settings.target == "sgen":
         if np.nansum(data.values, axis=0).min() < 0 and np.nanmin(data.values) < -np.nanmax(data.values):
-            message = f"{Path(settings.file).name} is mostly negative, but generation is positive; add `scale: -1`"
+            message = (
+                f"{Path(settings.file).name} is mostly negative, but generation is positive; set `scale: "
+                f"{-settings.scale:g}` if the values are generation, or list a mark for no value in `missing`"
+            )
             raise refusal("scale", message)
         if (data.values < 0).any():
             description += "; negative values count as zero"
@@ -151,7 +139,17 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     if settings.signal == "load.p_mw":
         p_mw, q_mvar = numbers(frame, "p_mw", 0.0)[rows], numbers(frame, "q_mvar", 0.0)[rows]
         q_per_p = q_mvar / np.where(p_mw == 0, np.nan, p_mw)
-    return Profile(settings, data, index, rows, columns, scale * live, description, q_per_p)
+    return Profile(settings, data, read_for, index, rows, columns, scale * live, description, q_per_p)
+
+
+def _no_voltage(settings: ProfileSettings, low_pu: float, peak_pu: float) -> str:
+    """Why these extremes are no upstream voltage, and the remedy that fits them."""
+    remedy = "check `column` and `unit`, and that the voltage is that of the ext_grid's bus"
+    if low_pu == 0:
+        remedy = "add `missing: 0` if zero means no reading"
+    elif PLAUSIBLE_PU[0] <= low_pu * 3**0.5 and peak_pu < PLAUSIBLE_PU[0]:
+        remedy = f"set `scale: {settings.scale * 3**0.5:.5g}` if it is the voltage from phase to neutral"
+    return f"{Path(settings.file).name} gives {low_pu:.3g} to {peak_pu:.3g} pu, which is no upstream voltage; {remedy}"
 
 
 def _bases(
@@ -171,7 +169,8 @@ def _bases(
     bases = np.where(np.isin(kinds, ["share", "irradiance"]), rating[rows], 1.0)
     if not bases.any() or not np.isfinite(bases).all():
         message = (
-            f"{settings.target} {spans(table.index[rows])} has no rating to take a share of; give it one in the grid"
+            f"{settings.target} {spans(table.index[rows])} has no rating to take a share of; give it one in the grid, "
+            "or, if its `scaling` is 0, set `scaling` under `devices`"
         )
         raise refusal("unit", message)
     return bases
@@ -189,8 +188,7 @@ def _extremes(data: Readings) -> str:
     missing = np.isnan(data.values)
     if missing.all():
         return "no values"
-    unit = data.units[0]
-    name = unit.name.replace("h", "") if unit.energy else unit.name
+    unit = rate_of(data.units[0])
     low, peak = np.nanmin(data.values) / unit.factor, np.nanmax(data.values) / unit.factor
     gaps = int((np.diff(missing.any(axis=1).astype(int), prepend=0) > 0).sum())
-    return f"lowest {low:.6g} and peak {peak:.6g} {name}" + f", {gaps} gap{'s' * (gaps > 1)}" * bool(gaps)
+    return f"lowest {low:.6g} and peak {peak:.6g} {unit.name}" + f", {gaps} gap{'s' * (gaps > 1)}" * bool(gaps)

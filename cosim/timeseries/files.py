@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from datetime import datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,26 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cosim.errors import InputError
-from cosim.timeseries.layout import check_size, table_of, timed_rows
+from cosim.timeseries.layout import Rows, check_size, table_of, timed_rows
+from cosim.timeseries.nem12 import nem12_start, read_nem12
 from cosim.timeseries.table import SAMPLE, Table, folded, quoted, refusal
+from cosim.timeseries.weather import epw_start, read_epw, read_tmy3, tmy3_start
+from cosim.timeseries.wide import row_of_dates, transposed, unfolded
 
 MAX_BYTES = 256 * 2**20
 """Of a file, and of what it unpacks to."""
 _SEPARATORS = "\t;|,"
+_FORMATS = ((nem12_start, read_nem12), (epw_start, read_epw), (tmy3_start, read_tmy3), (row_of_dates, transposed))
+"""For each layout that is no plain table: what finds its first row, and what reads it."""
 
 
 def read_table(path: Path, sheet: str | None) -> Table:
-    """The content decides the format, since exports are often misnamed. Raises InputError or OSError."""
+    """A table with a row for each time. Raises InputError or OSError."""
+    return unfolded(_as_stored(path, sheet))
+
+
+def _as_stored(path: Path, sheet: str | None) -> Table:
+    """The content decides the format, since exports are often misnamed."""
     _check_bytes(path, path.stat().st_size, "is")
     with path.open("rb") as file:
         magic = file.read(4)
@@ -51,6 +61,17 @@ def read_table(path: Path, sheet: str | None) -> Table:
 def _check_bytes(path: Path, size: int, verb: str = "unpacks to") -> None:
     if size > MAX_BYTES:
         raise refusal("file", f"{path.name} {verb} more than the limit of {MAX_BYTES >> 20} MiB; export a part of it")
+
+
+def _sheet(name: str, numbered: Rows, separator: str = "") -> Table:
+    filled = ((line, row) for line, row in numbered if "".join(row).strip())
+    head = list(islice(filled, SAMPLE))
+    cells, rows = [row for _, row in head], chain(head, filled)
+    check_size(name, 0, max(map(len, cells), default=0), 0)
+    for start_of, read in _FORMATS:
+        if (start := start_of(cells)) is not None:
+            return read(name, rows, start, separator)
+    return table_of(name, rows, separator)
 
 
 def _csv(path: Path) -> Table:
@@ -81,7 +102,7 @@ def _csv(path: Path) -> Table:
 
     separator = max(_SEPARATORS, key=fit)
     check_size(path.name, max(data.count(b"\n"), data.count(b"\r")), 0, data.count(separator.encode()))
-    return table_of(path.name, rows(separator), separator)
+    return _sheet(path.name, rows(separator), separator)
 
 
 def _excel(path: Path, wanted: str | None) -> Table:
@@ -89,6 +110,10 @@ def _excel(path: Path, wanted: str | None) -> Table:
 
     with zipfile.ZipFile(path) as archive:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+        if "[Content_Types].xml" not in archive.namelist():
+            raise refusal(
+                "file", f"{path.name} is a ZIP archive and no Excel (.xlsx) file; unpack it, or save it as .xlsx"
+            )
     with (
         warnings.catch_warnings(action="ignore"),
         path.open("rb") as file,
@@ -97,12 +122,16 @@ def _excel(path: Path, wanted: str | None) -> Table:
         sheets = [sheet for sheet in book.worksheets if not wanted or folded(sheet.title) == folded(wanted)]
         if not sheets:
             raise refusal("sheet", f'{path.name} has no sheet "{wanted}"; use one of {quoted(book.sheetnames)}')
-        timed = [sheet for sheet in sheets if len(timed_rows([row for _, row in islice(_rows(sheet), SAMPLE)])[1]) > 1]
+        timed = [sheet for sheet in sheets if _has_times([row for _, row in islice(_rows(sheet), SAMPLE)])]
         if len(timed) > 1:
             titles = quoted([sheet.title for sheet in timed])
             raise refusal("sheet", f"{path.name} has several sheets with times; add `sheet` with one of {titles}")
         sheet = (timed or sheets)[0]
-        return table_of(f'{path.name}, sheet "{sheet.title}"', _rows(sheet))
+        return _sheet(f'{path.name}, sheet "{sheet.title}"', _rows(sheet))
+
+
+def _has_times(head: list[list[str]]) -> bool:
+    return len(timed_rows(head)[1]) > 1 or row_of_dates(head) is not None
 
 
 def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
@@ -159,4 +188,4 @@ def _parquet(path: Path) -> Table:
             column = pc.fill_null(pc.utf8_trim_whitespace(column.cast(pa.string())), "")
         columns.append(column)
         names.append("index" if unnamed else name)
-    return Table(path.name, names, [[name] for name in names], columns, np.arange(1, len(data) + 1), [])
+    return Table(path.name, names, [[name] for name in names], columns, np.arange(1, len(data) + 1), [], place="row")

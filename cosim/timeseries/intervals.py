@@ -9,6 +9,8 @@ from agents.arrays import Bools, Floats, Ints
 from cosim.clock import DAY_MS
 
 _QUARTER_MS = 900_000
+FAR_MS = 27 * DAY_MS
+"""Rows that are further apart than this are in different months or years."""
 STEADY_ROWS = 8
 """This many equal distances in a row are the file's step there, and not gaps."""
 
@@ -47,10 +49,19 @@ def ends_to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
     return max(readings, key=lambda times: pd.Series(times).nunique())
 
 
+def offsets_of_numbered(ends: Floats, days: Floats, offset: Floats, zone: tzinfo) -> Floats:
+    """For intervals that are numbered through each day: midnight's offset on days numbered to 23 or 25 hours."""
+    unknown = np.full(len(days), np.nan)
+    midnight = to_utc(days, unknown, zone)
+    length = to_utc(days + DAY_MS, unknown, zone) - midnight
+    counted = pd.Series(ends - days).groupby(days).transform("max").to_numpy()
+    return np.where((counted == length) & (length != DAY_MS), days - midnight, offset)
+
+
 def strays(times: Floats) -> Bools:
     """In a file that is in order, the rows that are weeks away from both their neighbours, which are close."""
     before, after = np.diff(times)[:-1], np.diff(times)[1:]
-    far = np.minimum(abs(before), abs(after)) > np.maximum(27 * DAY_MS, 10 * abs(before + after))
+    far = np.minimum(abs(before), abs(after)) > np.maximum(FAR_MS, 10 * abs(before + after))
     ordered = np.count_nonzero(np.diff(times) < 0) <= max(1, len(times) // 20)
     return np.pad(far & ordered, 1)[: len(times)]
 

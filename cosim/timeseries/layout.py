@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ from cosim.timeseries.stamps import parts_of
 from cosim.timeseries.table import SAMPLE, Table, refusal
 from cosim.timeseries.units import unit_in, unit_named
 
+Rows: TypeAlias = Iterable[tuple[int, list[str]]]
+"""A sheet's rows, each with its number."""
 MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 20_000, 30_000_000
 TIME_HEADER = re.compile(r"(?i)time|date|datum|zeit|epoch|unix|year|jahr|start|^ts?$")
 _NO_NAME = re.compile(r"(?i)|-|units?|einheit|utc|[\[(].*[\])]|.*(yy|jj|hh).*")
@@ -44,8 +47,8 @@ def timed_rows(rows: Sequence[Sequence[str]]) -> tuple[int, list[int]]:
     return max(found.items(), key=lambda item: len(item[1]), default=(0, []))
 
 
-def table_of(name: str, numbered: Iterable[tuple[int, list[str]]], separator: str = "") -> Table:
-    """From numbered rows. Only a title, a footer, blank rows, comments and repeated headers are left out."""
+def table_of(name: str, numbered: Rows, separator: str = "", all_header: bool = False) -> Table:
+    """Only a title, a footer, comments and repeated headers are left out. With `all_header` there is no title."""
     rows, lines = _gather(name, numbered)
     head = rows[:SAMPLE].to_pylist()
     at, timed = timed_rows(head)
@@ -69,7 +72,7 @@ def table_of(name: str, numbered: Iterable[tuple[int, list[str]]], separator: st
     while last > first and not _is_data(rows[last].as_py(), at):
         last -= 1
 
-    top = _header_top(head, lines, first, at)
+    top = 0 if all_header else _header_top(head, lines, first, at)
     header = head[top:first]
     body = np.arange(first, last + 1)
     skipped = pc.starts_with(_column(rows, 0), "#").to_numpy(zero_copy_only=False, writable=True) & ~like_data
@@ -85,17 +88,19 @@ def table_of(name: str, numbered: Iterable[tuple[int, list[str]]], separator: st
     labels = [[row[n] for row in header if n < len(row) and row[n]] for n in range(width)]
     notes = head[:top] + rows[last + 1 : last + 1 + SAMPLE].to_pylist()
     columns = [_column(data, n) for n in range(width)]
-    table = Table(name, _headers(header, labels), labels, columns, lines[body], notes, separator)
+    table = Table(
+        name, _headers(header, labels), labels, columns, lines[body], notes, separator, "line" if separator else "row"
+    )
     if separator:
         _check_widths(table, data, widths, usual)
     return table
 
 
-def _gather(name: str, numbered: Iterable[tuple[int, list[str]]]) -> tuple[pa.ListArray, Ints]:
-    """The rows that are not blank. Arrow holds text in a fraction of the memory of Python's strings."""
+def _gather(name: str, numbered: Rows) -> tuple[pa.ListArray, Ints]:
+    """The rows and their numbers. Arrow holds text in a fraction of the memory of Python's strings."""
     chunks, lines, cells = [pa.array([], pa.list_(pa.string()))], [np.zeros(0, np.int64)], 0
-    filled = ((line, row) for line, row in numbered if "".join(row).strip())
-    while batch := list(islice(filled, 256)):
+    rows = iter(numbered)
+    while batch := list(islice(rows, 256)):
         chunk = pa.array([row for _, row in batch], pa.list_(pa.string()))
         chunks.append(pa.ListArray.from_arrays(chunk.offsets, pc.utf8_trim_whitespace(chunk.values)))
         lines.append(np.array([line for line, _ in batch]))

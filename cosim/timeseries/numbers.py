@@ -13,7 +13,11 @@ from cosim.timeseries.units import Unit, unit_named
 
 NUMBER = re.compile(r"[-+−(]?(€ ?)?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)]?( ?[%€A-Za-z][A-Za-z/²2]{0,7})?")
 """Roughly, for telling data from text."""
-_MISSING = r"(?i)^(|-+|–|—|\?|nan|n/?a|n/e|n\.a\.|#n/a|#nv|null|none)$"
+MISSING = (
+    r"(?i)^(|-+|–|—|\?+|\*+|\.{1,3}|-?nan|n/?a|<na>|n/e|n\. ?[av]\.|k\. ?a\.|#n/a|#nv|null|nil|none|\\n"
+    r"|unavailable|unknown|undefined|missing|invalid|offline|no data|no value|not available)$"
+)
+"""The usual words for a cell with no value."""
 _SUFFIX = r"^.*[\d.,][\s\pZ]?([%€A-Za-z][A-Za-z/²]*2?)$"
 _FORMS = {
     mark: (
@@ -37,7 +41,7 @@ def is_numeric(table: Table, column: int) -> bool:
     cells = table.columns[column]
     if not pa.types.is_string(cells.type):
         return True
-    sample = cells.filter(~_matches(cells, _MISSING))[:50].to_pylist()
+    sample = cells.filter(~_matches(cells, MISSING))[:50].to_pylist()
     return 2 * sum(bool(NUMBER.fullmatch(cell[:60])) for cell in sample) >= len(sample)
 
 
@@ -56,7 +60,13 @@ def read_numbers(table: Table, columns: Sequence[int], decimal: str | None) -> t
     mark = {"point": ".", "comma": ","}[decimal] if decimal else max(counts, key=counts.__getitem__)
     for at, text in texts.items():
         bad = ~fits[mark][at] & text.is_valid().to_numpy(zero_copy_only=False)
-        _refuse(table, columns[at], bad, f"is not a number with a decimal {'point' if mark == '.' else 'comma'}")
+        words = bad & ~_matches(text, r"\d")
+        _refuse(
+            table, columns[at], words, "is not a number", "correct it, or list it in `missing` if it means no value"
+        )
+        remedy = "correct `decimal`" if counts[mark] < max(counts.values()) else "correct it"
+        cause = f"is not a number with a decimal {'point' if mark == '.' else 'comma'}"
+        _refuse(table, columns[at], bad, cause, remedy)
         values[:, at] = _floats(text, mark)
         if not decimal and counts["."] == counts[","]:
             # Where commas part the cells, a point is the decimal mark, unless 1.020 stands among values like 980.
@@ -76,7 +86,7 @@ def _matches(cells: pa.Array, pattern: str) -> Bools:
 def _tidy(table: Table, column: int) -> tuple[pa.Array, Unit | None]:
     """Only signs, digits and marks are left, and null where there is no value."""
     cells, unit = table.columns[column], None
-    cells = pc.if_else(_matches(cells, _MISSING), None, cells)
+    cells = pc.if_else(_matches(cells, MISSING), None, cells)
     if not _matches(cells, r"[^-\d.,]|\d-").any():
         return cells, None
     if (suffixed := _matches(cells, _SUFFIX)).any():
@@ -84,7 +94,7 @@ def _tidy(table: Table, column: int) -> tuple[pa.Array, Unit | None]:
         if (unit := unit_named(suffix)) or suffix in ("€", "EUR"):
             other = cells.is_valid().to_numpy(zero_copy_only=False) & ~_matches(cells, rf"[\d.,][\s\pZ]?{suffix}$")
             odd = suffixed if 2 * other.sum() > len(cells) else other
-            _refuse(table, column, odd, "does not have the unit of the other rows")
+            _refuse(table, column, odd, "does not have the unit of the other rows", "convert it to that unit")
             cells = pc.replace_substring_regex(cells, rf"[\s\pZ]?{suffix}$", "")
     for pattern, plain in _TIDYING.items():
         cells = pc.replace_substring_regex(cells, pattern, plain)

@@ -1,6 +1,6 @@
 """An entry's file as means over consecutive intervals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import lru_cache
 from pathlib import Path
@@ -12,14 +12,19 @@ import pandas as pd
 
 from agents.arrays import Bools, Floats, Ints
 from cosim.clock import DAY_MS, HOUR_MS
+from cosim.timeseries.counters import gains_of, looks_like_counter
 from cosim.timeseries.files import read_table
-from cosim.timeseries.intervals import ends_to_utc, lengths_of, strays, to_utc, usual_step
-from cosim.timeseries.numbers import is_numeric, read_numbers
-from cosim.timeseries.selection import chosen_columns, chosen_rows, row_unit, stated_unit
+from cosim.timeseries.intervals import lengths_of, offsets_of_numbered, usual_step
+from cosim.timeseries.layout import check_size
+from cosim.timeseries.marks import marked, without_words
+from cosim.timeseries.numbers import read_numbers
+from cosim.timeseries.ordering import Skipped, in_order, once_each
+from cosim.timeseries.selection import chosen_columns, chosen_rows, units_of
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import Table, quoted, refusal
 from cosim.timeseries.timecolumns import WallTimes, read_times, stated_zone
-from cosim.timeseries.units import Unit, unit_named
+from cosim.timeseries.typical import in_years, is_typical, year_of
+from cosim.timeseries.units import Unit
 from cosim.timeseries.zones import zone_named
 
 
@@ -40,18 +45,36 @@ class Readings:
     """Each interval's line in the file, or the line before a gap."""
     note: str
     """How units and times were understood."""
+    notes: list[str]
+    """Sentences on what was not taken as it stands in the file."""
+    skipped: list[Skipped]
+    zone: tzinfo | None
+    """That of the file's times, or None if all have their own offsets."""
+    assumed_starts: bool
+    """Neither the file nor the entry says which end of its interval a time is."""
+    irregular: bool
+    """The rows have no steady step, as when a logger writes one at each change."""
+    typical: bool
+    """The file is a typical year, and can be read for any years."""
 
 
 def read(
-    settings: ProfileSettings, zone: ZoneInfo, names: tuple[str, ...], wanted: tuple[int, ...] | None = None
+    settings: ProfileSettings,
+    zone: ZoneInfo,
+    names: tuple[str, ...],
+    wanted: tuple[int, ...] | None = None,
+    years: range | None = None,
 ) -> Readings:
-    """`names` are those of the target's elements, and `wanted` the rows of those that the entry lists."""
+    """`names` are those of the target's elements, and `wanted` the rows of those that the entry lists.
+
+    A typical year is repeated in each of `years`, and by default has the year of its first row.
+    """
     path = Path(settings.file)
     try:
         about = path.stat()
         if not S_ISREG(about.st_mode):
             raise refusal("file", f"{path} is not a file; name a CSV, Excel or Parquet file")
-        return _read((about.st_size, about.st_mtime_ns), settings.model_dump_json(), zone, names, wanted)
+        return _read((about.st_size, about.st_mtime_ns), settings.model_dump_json(), zone, names, wanted, years)
     except OSError as error:
         raise refusal("file", f"{path} cannot be read: {error.strerror}; check the path") from error
 
@@ -63,32 +86,46 @@ def _table(path: str, version: tuple[int, int], sheet: str | None) -> Table:
 
 @lru_cache(maxsize=256)
 def _read(
-    version: tuple[int, int], entry: str, zone: tzinfo, names: tuple[str, ...], wanted: tuple[int, ...] | None
+    version: tuple[int, int],
+    entry: str,
+    zone: tzinfo,
+    names: tuple[str, ...],
+    wanted: tuple[int, ...] | None,
+    years: range | None,
 ) -> Readings:
     settings = ProfileSettings.model_validate_json(entry)
     table = chosen_rows(_table(settings.file, version, settings.sheet), settings.where)
     wall = read_times(table, settings)
-    taken = wall.used | {table.find(header, "where") for header in settings.where or ()}
+    table = without_words(table, settings.missing, wall.used)
+    taken = wall.used | table.descriptive | {table.find(header, "where") for header in settings.where or ()}
     columns, column_of = chosen_columns(table, settings, taken, names, wanted)
     values, in_cells = read_numbers(table, columns, settings.decimal)
-    units, note = _units(table, settings, columns, in_cells)
+    units, note = units_of(table, settings, columns, in_cells)
     headers = [table.headers[at] for at in columns]
+    values, notes = _without_marks(table, settings, headers, values)
 
-    if np.isnan(wall.offset).any():
+    if local := bool(np.isnan(wall.offset).any()):
         zone = zone_named(settings.zone or "") or stated_zone(table, wall.columns) or zone
-        note += f", times in {zone}"
-    else:
-        note += ", times with their own offsets"
-    ends = not settings.counter and _stamps_are_ends(table, settings, wall)
-    rows, times = _in_order(table, wall, zone, ends, values)
-    if (
-        settings.fill == "zero"
-        and (settings.combine == "sum" or len(settings.column or ()) > 1)
-        and not settings.counter
-    ):
+    note += f", times in {zone}" if local else ", times with their own offsets"
+    ends = not settings.counter and _stamps_are_ends(table, settings, wall, zone)
+    note += " at the end of each interval" * ends
+    # The midnight that ends a month belongs to that month.
+    if typical := is_typical(wall.time - ends):
+        year = year_of(wall.time[0] - ends)
+        years = years or range(year, year + 1)
+        check_size(table.name, len(values) * len(years), 0, len(values) * len(years) * len(table.headers))
+        rows, moved = in_years(wall.time - ends, years)
+        table, wall, values = table.take(rows), wall.moved(rows, moved + ends), values[rows]
+        note += ", a typical year that holds for any year"
+    if wall.day is not None:
+        wall = replace(wall, offset=offsets_of_numbered(wall.time, wall.day, wall.offset, zone))
+    rows, times, skipped = in_order(table, settings, wall, zone, ends, values)
+    notes += [f"{row.cause}, so its value is left out; {row.if_fixed}." for row in skipped[:1]]
+    several = settings.combine == "sum" or len(settings.column or ()) > 1
+    if settings.fill == "zero" and several and not settings.counter:
         # One empty part must not take the others with it.
         values = np.nan_to_num(values)
-    rows, times, values = _once_each(table, settings, wall, rows, times, values)
+    rows, times, values = once_each(table, settings, wall, rows, times, values)
 
     step_ms = round(settings.step * 1000) if settings.step else None
     if ends:
@@ -96,13 +133,20 @@ def _read(
     else:
         lengths = lengths_of(times, wall.length[rows], step_ms)
     if not lengths.all():
-        raise table.error("step", "one row does not show how long it holds; add `step`, such as 1h")
+        raise table.error("step", "one row does not show how long it holds; add `step` with its interval's length")
     step_ms, starts = int(np.quantile(lengths, 0.5, method="lower")), times - lengths * ends
+    stated = bool((wall.length > 0).any())
+    irregular = not stated and 2 * np.count_nonzero(abs(np.diff(times) - step_ms) > step_ms / 10) > len(times)
     energy = np.array([unit.energy for unit in units])
     if settings.counter:
-        rows, starts, lengths, values = _differences(table, settings, energy, rows, starts, lengths, values)
-    elif settings.counter is None:
-        _check_no_counter(table, starts, values[:, energy])
+        values, lengths, events = _differences(table, settings, energy, wall, rows, starts, lengths, values)
+        rows, starts, notes = rows[:-1], starts[:-1], notes + events
+    elif settings.counter is None and any(looks_like_counter(starts, column) for column in values.T[energy]):
+        message = (
+            "the energy keeps rising, like the readings of a meter; add `counter: true` if the values are running "
+            "totals, or `counter: false` if each is the energy of its own interval"
+        )
+        raise table.error("counter", message)
 
     hours = np.where(energy, lengths[:, None] / HOUR_MS, 1.0)
     factors = np.array([unit.factor for unit in units])
@@ -116,120 +160,87 @@ def _read(
     stops = starts + lengths
     edges = np.sort(np.append(starts, stops[stops != np.append(starts[1:], -np.inf)]))
     source = np.searchsorted(starts, edges[:-1], "right") - 1
-    values = np.where((starts[source] == edges[:-1])[:, None], values[source], np.nan)
-    note += " at the end of each interval" * ends
-    return Readings(edges, values, step_ms, headers, units, column_of, table.places, table.lines[rows][source], note)
+    return Readings(
+        edges_ms=edges,
+        values=np.where((starts[source] == edges[:-1])[:, None], values[source], np.nan),
+        step_ms=step_ms,
+        headers=headers,
+        units=units,
+        column_of=column_of,
+        places=table.places,
+        lines=table.lines[rows][source],
+        note=note,
+        notes=notes,
+        skipped=skipped,
+        zone=zone if local else None,
+        assumed_starts=not (ends or stated or settings.stamp or settings.counter),
+        irregular=bool(irregular),
+        typical=typical,
+    )
 
 
-def _units(
-    table: Table, settings: ProfileSettings, columns: list[int], in_cells: list[Unit | None]
-) -> tuple[list[Unit], str]:
-    given, of_rows = unit_named(settings.unit or ""), row_unit(table)
-    units, overruled = [], set()
-    for column, in_cell in zip(columns, in_cells, strict=True):
-        stated = in_cell or stated_unit(table, column) or of_rows
-        unit = in_cell or given or stated
-        if unit is None or unit.name not in settings.units:
-            cause = f"is in {unit.name}, which does not fit {settings.signal}" if unit else "states no known unit"
-            remedy = f"add `unit` with one of {', '.join(settings.units)}"
-            raise table.error("unit", f'"{table.headers[column]}" {cause}; {remedy}')
-        units.append(unit)
-        if stated and stated != unit:
-            overruled.add(stated.name)
-    note = f"in {' and '.join(dict.fromkeys(unit.name for unit in units))}"
-    note += f" (the file says {' and '.join(sorted(overruled))})" * bool(overruled)
-    return units, note + " as a counter" * bool(settings.counter)
+def _without_marks(
+    table: Table, settings: ProfileSettings, headers: list[str], values: Floats
+) -> tuple[Floats, list[str]]:
+    """The values with NaN for numbers that mark a missing one, and a note if the entry did not list them."""
+    marks = np.column_stack([marked(column, settings) for column in values.T])
+    notes = []
+    if marks.any() and settings.missing is None:
+        row, column = np.argwhere(marks)[0]
+        notes.append(
+            f'{table.places}{table.lines[row]}: {values[row, column]:.12g} in "{headers[column]}" is taken for a '
+            f"missing value ({marks.sum()} in the file); add `missing: []` if it is a real one."
+        )
+    return np.where(marks, np.nan, values), notes
 
 
-def _stamps_are_ends(table: Table, settings: ProfileSettings, wall: WallTimes) -> bool:
+def _stamps_are_ends(table: Table, settings: ProfileSettings, wall: WallTimes, zone: tzinfo) -> bool:
     if (wall.length > 0).any():
         return False
     if settings.stamp or wall.ends:
         return settings.stamp != "start"
-    first, last, step = wall.time.min(), wall.time.max(), usual_step(wall.time)
-    if step and first % DAY_MS == step and last % DAY_MS == 0 and np.isnan(wall.offset).all():
+    extremes, step = [wall.time.argmin(), wall.time.argmax()], usual_step(wall.time)
+    written, offsets = wall.time[extremes], wall.offset[extremes]
+    clocks = [written]
+    if not np.isnan(offsets).any() and written[0] % DAY_MS:
+        # Local days are often exported in UTC.
+        local = pd.to_datetime(written - offsets, unit="ms", utc=True).tz_convert(zone).tz_localize(None)
+        clocks.append(local.as_unit("ms").asi8)
+    if step and any(first % DAY_MS == step and last % DAY_MS == 0 for first, last in clocks):
         message = (
             "the times go from one step after midnight to midnight, so each may be the end of its interval; "
-            "add `stamp: end` or `stamp: start`"
+            "add `stamp: end` if it is, or else `stamp: start`"
         )
         raise table.error("stamp", message)
     return False
 
 
-def _stamp(table: Table, wall: WallTimes, row: int) -> str:
-    return " ".join(table.cell(column, row) for column in wall.columns)
-
-
-def _in_order(table: Table, wall: WallTimes, zone: tzinfo, ends: bool, values: Floats) -> tuple[Ints, Ints]:
-    """The table's rows and their times in UTC, rising. An empty row for a time that the clocks skip is left out."""
-    rows = np.arange(len(values))[:: -1 if np.sign(np.diff(wall.time)).sum() < 0 else 1]
-    if (far := strays(wall.time[rows])).any():
-        row = rows[far.argmax()]
-        raise table.error("file", f'"{_stamp(table, wall, row)}" is far from the rows around it; correct its date', row)
-    times = (ends_to_utc if ends else to_utc)(wall.time[rows], wall.offset[rows], zone)
-    skipped = np.isnan(times)
-    if (bad := skipped & (~np.isnan(values[rows]).all(axis=1) | skipped.all())).any():
-        row = rows[bad.argmax()]
-        cause = f'the clocks in {zone} skip "{_stamp(table, wall, row)}"'
-        raise table.error("zone", f"{cause}; set `zone` to that of the file, such as UTC or UTC+1", row)
-    order = np.argsort(times, kind="stable")[: np.count_nonzero(~skipped)]
-    return rows[order], times[order].astype(np.int64)
-
-
-def _once_each(
-    table: Table, settings: ProfileSettings, wall: WallTimes, rows: Ints, times: Ints, values: Floats
-) -> tuple[Ints, Ints, Floats]:
-    """Rows with the same time are combined as the entry says, or else must be copies of each other."""
-    new = np.append(True, np.diff(times) > 0)
-    if settings.combine:
-        firsts = np.flatnonzero(new)
-        sums = np.add.reduceat(values[rows], firsts)
-        counts = np.diff(firsts, append=len(rows))[:, None]
-        return rows[new], times[new], sums / counts if settings.combine == "mean" else sums
-    later, earlier = rows[~new], rows[np.flatnonzero(~new) - 1]
-    differing = {}
-    for column in set(range(len(table.headers))) - wall.used if len(later) else ():
-        cells = table.text(column)
-        differs = cells.take(later).to_numpy(zero_copy_only=False) != cells.take(earlier).to_numpy(zero_copy_only=False)
-        if differs.any():
-            differing[column] = int(differs.argmax())
-    if differing:
-        # The column with the fewest distinct labels most likely tells import from export.
-        column = min(differing, key=lambda at: (differing[at], is_numeric(table, at), len(table.text(at).unique())))
-        row, other = later[differing[column]], earlier[differing[column]]
-        cause = f'"{_stamp(table, wall, row)}" is also the time in {table.places.split()[-1]} {table.lines[other]}'
-        header, labels = table.headers[column], table.text(column).unique().to_pylist()
-        if is_numeric(table, column):
-            remedy = "check `zone` and `time`, choose rows with `where`, or add `combine: sum` or `combine: mean`"
-            raise table.error("combine", f"{cause}; {remedy}", row)
-        remedy = f"choose among {quoted(labels)}, as in `where: {{{header}: {labels[0]}}}`, or add `combine: sum`"
-        raise table.error("where", f"{cause}; {remedy}", row)
-    return rows[new], times[new], values[rows[new]]
-
-
-def _check_no_counter(table: Table, starts: Ints, energies: Floats) -> None:
-    for column in energies.T:
-        known = column[~np.isnan(column)]
-        rises = np.diff(known)
-        if len(rises) > 1 and rises.min() >= 0 and rises.max() > 0:
-            for_long = starts[-1] - starts[0] > DAY_MS / 2 and len(np.unique(rises.round(9))) > 3
-            if for_long or known[0] > 100 * rises.max():
-                message = (
-                    "the energy never falls, like the readings of a meter; add `counter: true` or `counter: false`"
-                )
-                raise table.error("counter", message)
-
-
 def _differences(
-    table: Table, settings: ProfileSettings, energy: Bools, rows: Ints, times: Ints, lengths: Ints, values: Floats
-) -> tuple[Ints, Ints, Ints, Floats]:
-    """The energy between readings. With a fill rule, that across missing readings is spread evenly."""
-    if not energy.all() or len(times) < 2:
-        raise table.error("counter", "a counter needs a unit of energy, such as kWh, and two readings; check the entry")
-    frame = pd.DataFrame(values, index=times)
-    if (falls := (frame.ffill().diff() < 0).any(axis=1).to_numpy()).any():
-        raise table.error("counter", "the counter falls; correct the reading, or split the file", rows[falls.argmax()])
-    if settings.fill:
-        values, lengths = frame.interpolate("index", limit_area="inside").to_numpy(), np.append(np.diff(times), 0)
-    adjacent = lengths[:-1] == np.diff(times)
-    return rows[:-1], times[:-1], lengths[:-1], np.where(adjacent[:, None], np.diff(values, axis=0), np.nan)
+    table: Table,
+    settings: ProfileSettings,
+    energy: Bools,
+    wall: WallTimes,
+    rows: Ints,
+    times: Ints,
+    lengths: Ints,
+    readings: Floats,
+) -> tuple[Floats, Ints, list[str]]:
+    """The energy from each reading to the next, the lengths of these intervals, and notes on dropouts and restarts."""
+    if not energy.all():
+        raise table.error("counter", "only an energy, such as kWh, can be a counter; remove the key, or check `column`")
+    if len(times) < 2:
+        raise table.error("counter", "a counter needs two readings or more; export a longer period")
+    days, spread = wall.time[rows] // DAY_MS, bool(settings.fill)
+    gains = [gains_of(table, rows, times, days, column, spread) for column in readings.T]
+    events = {
+        "the reading leaves the counter's course, and is taken as missing": [each.faulty for each in gains],
+        "the counter restarts": [each.restarts for each in gains],
+    }
+    notes = [
+        f"{table.places}{table.lines[found.min()]}: {event} ({len(found)} in the file)."
+        for event, of_columns in events.items()
+        if len(found := np.concatenate(of_columns))
+    ]
+    lengths = np.diff(times) if spread else lengths[:-1]
+    values = np.column_stack([each.energy for each in gains])
+    return np.where((lengths == np.diff(times))[:, None], values, np.nan), lengths, notes

@@ -1,5 +1,6 @@
 """The rows and columns that an entry means, and their units."""
 
+import json
 import re
 from collections.abc import Sequence
 
@@ -52,12 +53,13 @@ def chosen_columns(
     if len(filled) == 1 and (len(rows) == 1 or (wanted and not owners[filled[0]])):
         return filled, dict.fromkeys(rows, 0)
     if not any(owners.values()):
-        cause = "say which column has the values"
+        cause, keys = "say which column has the values", "`column`"
         if len(rows) > 1:
             examples = quoted([name for name in names if name], 3) or "none has one"
             cause = f"no column has the name of a {settings.target} ({examples})"
+            keys = "`index`, since each element gets the whole column, and `column`" if wanted is None else keys
         choices = quoted([table.headers[at] for at in numeric or free], 40)
-        raise table.error("column", f"{cause}; add `column` with one of {choices}")
+        raise table.error("column", f"{cause}; add {keys} with one of {choices}")
     if unmatched := [table.headers[at] for at in numeric if not owners[at]]:
         message = f"no {settings.target} is called {quoted(unmatched)}; correct the header, or list it in `ignore`"
         raise table.error("ignore", message)
@@ -73,7 +75,31 @@ def chosen_columns(
     return [column_of[row] for row in kept], {row: place for place, row in enumerate(kept)}
 
 
-def stated_unit(table: Table, column: int) -> Unit | None:
+def units_of(
+    table: Table, settings: ProfileSettings, columns: list[int], in_cells: list[Unit | None]
+) -> tuple[list[Unit], str]:
+    """Each column's unit, and a phrase that names them. `in_cells` are the units that the cells themselves carry."""
+    given, of_rows = unit_named(settings.unit or ""), _row_unit(table, settings.units)
+    units, overruled = [], set()
+    for column, in_cell in zip(columns, in_cells, strict=True):
+        stated = in_cell or _stated_unit(table, column) or of_rows
+        unit, header = in_cell or given or stated, table.headers[column]
+        if unit is None:
+            remedy = f"add `unit` with one of {', '.join(settings.units)}, and `scale` to convert from any other"
+            raise table.error("unit", f'"{header}" states no known unit; {remedy}')
+        if unit.name not in settings.units:
+            reactive = (settings.target, unit.kind) == ("load", "reactive")
+            remedy = "choose another `column`" + (", or add `quantity: q_mvar`" if reactive else " or `target`")
+            raise table.error("unit", f'"{header}" is in {unit.name}, which does not fit {settings.signal}; {remedy}')
+        units.append(unit)
+        if stated and stated != unit:
+            overruled.add(stated.name)
+    note = f"in {' and '.join(dict.fromkeys(unit.name for unit in units))}"
+    note += f" (the file says {' and '.join(sorted(overruled))})" * bool(overruled)
+    return units, note + " as a counter" * bool(settings.counter)
+
+
+def _stated_unit(table: Table, column: int) -> Unit | None:
     """From the header, else from a note about the column."""
     if unit := next(filter(None, map(unit_in, reversed(table.labels[column]))), None):
         return unit
@@ -87,7 +113,7 @@ def stated_unit(table: Table, column: int) -> Unit | None:
     return None
 
 
-def row_unit(table: Table) -> Unit | None:
+def _row_unit(table: Table, fitting: Sequence[str]) -> Unit | None:
     """The unit of all rows, from a column of units or a note such as `Unit: kW`."""
     columns = [at for at, header in enumerate(table.headers) if _UNIT_HEADER.fullmatch(folded(header))]
     if len(columns) == 1:
@@ -95,7 +121,9 @@ def row_unit(table: Table) -> Unit | None:
         units = {unit_named(text) for text in texts if text}
         if len(units) > 1:
             header = table.headers[columns[0]]
-            message = f"the rows have the units {quoted(texts)}; choose one, as in `where: {{{header}: {texts[0]}}}`"
+            fits = next((text for text in texts if getattr(unit_named(text), "name", "") in fitting), None)
+            example = f", as in `where: {json.dumps({header: fits}, ensure_ascii=False)}`" if fits else ""
+            message = f"the rows have the units {quoted(texts)}; choose those of one{example}"
             raise table.error("where", message)
         return next(iter(units), None)
     for row in table.notes:

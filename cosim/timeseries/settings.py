@@ -37,11 +37,10 @@ def _mark(value: Any) -> Any:
 
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
-Texts = Annotated[
-    list[Text],
-    Field(min_length=1),
-    BeforeValidator(lambda v: v if isinstance(v, list | tuple) else [v], json_schema_input_type=str | list[str]),
-]
+_ONE_OR_MORE = BeforeValidator(
+    lambda v: v if isinstance(v, list | tuple) else [v], json_schema_input_type=str | float | list[str | float]
+)
+Texts = Annotated[list[Text], Field(min_length=1), _ONE_OR_MORE]
 
 
 class ProfileSettings(Settings):
@@ -54,7 +53,7 @@ class ProfileSettings(Settings):
     quantity: Annotated[Literal["p_mw", "q_mvar", "vm_pu", "import", "export"], AnyCase] | None = None
     """`p_mw` (the default), or a load's `q_mvar`; `vm_pu` for `ext_grid`; `import` (the default) or `export` price."""
     file: FilePath
-    """A CSV, Excel (.xlsx) or Parquet file."""
+    """A CSV, Excel (.xlsx), Parquet, NEM12, EPW or TMY3 file."""
     sheet: Text | None = None
     """The sheet of an Excel file. Default: the only one with a time series."""
     column: Texts | None = None
@@ -69,6 +68,8 @@ class ProfileSettings(Settings):
     """Such as kW, kvar, kWh, W/m2, pu, %, EUR/MWh, ct/kWh or kV. Default: the one that the file states."""
     counter: bool | None = None
     """True if the values are running meter readings, false if each is the energy of its own interval."""
+    missing: Annotated[list[Text], _ONE_OR_MORE] | None = None
+    """Numbers or words that mean no value. Default: numbers such as -999, if far from all others; `[]` for none."""
     scale: float = 1.0
     """Multiplies each value."""
     offset: float = 0.0
@@ -93,6 +94,11 @@ class ProfileSettings(Settings):
         return self._meaning[0]
 
     @property
+    def is_power(self) -> bool:
+        """Whether zero and a sum make sense, which they do not for a price or a voltage."""
+        return self.target not in ("price", "ext_grid")
+
+    @property
     def units(self) -> list[str]:
         """Those that fit the quantity."""
         return [unit.name for unit in UNITS if unit.kind in self._meaning[1]]
@@ -108,7 +114,8 @@ class ProfileSettings(Settings):
             choices = " or ".join(SIGNALS[self.target])
             raise ValueError(f"{self.target} has no quantity {self.quantity}; use {choices}")
         if self.unit and self.unit not in self.units:
-            raise ValueError(f"the unit {self.unit} does not fit {self.signal}; use one of {', '.join(self.units)}")
+            cause = f"the unit {self.unit} does not fit {self.signal}, which is in {', '.join(self.units)}"
+            raise ValueError(f"{cause}; check `target`, `quantity` and `column`")
         if self.target == "price" and self.index:
             raise ValueError("a price has no `index`; remove it")
         if self.target == "ext_grid" and self.fill == "zero":

@@ -13,8 +13,8 @@ from dateutil import parser
 
 from agents.arrays import Bools, Floats
 from cosim.clock import DAY_MS, HOUR_MS
-from cosim.timeseries.table import Table
-from cosim.timeseries.zones import offset_ms
+from cosim.timeseries.table import SAMPLE, Table
+from cosim.timeseries.zones import UNCLEAR, offset_ms
 
 _WORD, _NTH = r"[A-Za-zäéû]{3,10}\.?", r"\d\d?(?:st|nd|rd|th)?"
 _DATE = (
@@ -32,9 +32,14 @@ _PARTS = (
     rf"(?:(?P<end_clock>{_CLOCK})(?: Uhr)?(?: ?\(?(?:{_ZONE})\)?)?)?)?$"
 )
 _PATTERN = re.compile(_PARTS)
+_OCLOCK = r"(?i) klo?\.? ?(\d)"
+_HOUR_RANGE = r"(?i)(^| )(\d\d?) ?h? ?[-–] ?(\d\d?)(?: ?h| Uhr)?$"
+_DATE_AND_HOUR = r"^((?:19|20)\d\d(?:[01]\d[0-3]\d|-\d\d-\d\d[ T])[0-2]\d)$"
 _ORDERS = {"day_first": (2, 1, 0), "month_first": (2, 0, 1), "year_first": (0, 1, 2)}
 _EPOCH = date(1970, 1, 1)
 _EXCEL_EPOCH_DAYS = 25569
+_CORRECT = "correct the row"
+_STATED_ORDERS = {"day_first": r"(?i)(dd|tt)[-/.]mm[-/.](yy|jj)", "month_first": r"(?i)mm[-/.]dd[-/.]yy"}
 
 
 class _Months(parser.parserinfo):
@@ -62,9 +67,17 @@ class Stamps:
     end_clock: Floats
 
 
+def _with_minutes(cell: str) -> str:
+    """`Kl. 08-09` as `08:00 - 09:00`, and `2024020508` as `2024020508:00`."""
+    cell = re.sub(_OCLOCK, r" \1", f" {cell}").strip()
+    if (hours := re.search(_HOUR_RANGE, cell)) and 0 < (int(hours[3]) - int(hours[2])) % 24 <= 6:
+        return f"{cell[: hours.start(2)]}{hours[2]}:00 - {hours[3]}:00"
+    return re.sub(_DATE_AND_HOUR, r"\1:00", cell)
+
+
 def parts_of(cell: str) -> dict[str, str]:
     """The `date`, `clock` and further parts that a cell has. None if it is no time."""
-    match = _PATTERN.match(" ".join(cell.split())) if len(cell) < 100 else None
+    match = _PATTERN.match(_with_minutes(" ".join(cell.split()))) if len(cell) < 100 else None
     parts = {name: text for name, text in match.groupdict().items() if text} if match else {}
     if "date" in parts:
         return parts if any(_day_ms(parts["date"], order) is not None for order in _ORDERS) else {}
@@ -74,27 +87,30 @@ def parts_of(cell: str) -> dict[str, str]:
 
 def read_stamps(table: Table, column: int, dates: str | None, zone_given: bool) -> Stamps:
     """Every cell must be a date, a time of day, or both, or an interval of them."""
-    found = pc.extract_regex(
-        pc.replace_substring_regex(table.text(column), r"[\s\pZ]{2,}|[\x{a0}\x{202f}]", " "), _PARTS
-    )
+    cells = pc.replace_substring_regex(table.text(column), r"[\s\pZ]{2,}|[\x{a0}\x{202f}]", " ")
+    if any(_with_minutes(cell) != cell for cell in cells[:SAMPLE].to_pylist()):
+        coded = cells.dictionary_encode()
+        cells = pa.array(map(_with_minutes, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
+    found = pc.extract_regex(cells, _PARTS)
     refuse(table, column, found.is_null().to_numpy(zero_copy_only=False))
     day, clock, zone, end_day, end_clock = found.flatten()
-    if sum(bool(re.fullmatch(r" ?-\d\d?:\d\d", text)) for text in zone.unique().to_pylist()) > 2:
+    if sum(bool(re.fullmatch(r" ?-\d\d?:?\d\d", text)) for text in zone.unique().to_pylist()) > 2:
         # No zone has this many offsets: 00:00-00:15 is an interval.
         zone, end_clock = end_clock, pc.utf8_ltrim(zone, " -")
     order = dates or _order(table, column, day)
 
-    def convert(texts: pa.Array, one: Callable[[str], float | None]) -> Floats:
+    def convert(texts: pa.Array, one: Callable[[str], float | None], remedy: str = _CORRECT) -> Floats:
         values = _each(texts, one)
-        refuse(table, column, np.isnan(values) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False))
+        refuse(table, column, np.isnan(values) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False), remedy)
         return values
 
     offset = _each(zone, offset_ms)
     unclear = np.isnan(offset) & pc.not_equal(zone, "").to_numpy(zero_copy_only=False)
     if unclear.any() and not zone_given:
         row = int(unclear.argmax())
-        raise table.error("zone", f'"{zone[row]}" is not one clear zone; add `zone`, such as America/Denver', row)
-    days = [convert(texts, lambda text: _day_ms(text, order)) for texts in (day, end_day)]
+        raise table.error("zone", f'"{zone[row]}" {UNCLEAR}', row)
+    remedy = f"check `dates: {dates}`, or {_CORRECT}" if dates else _CORRECT
+    days = [convert(texts, lambda text: _day_ms(text, order), remedy) for texts in (day, end_day)]
     return Stamps(days[0], convert(clock, _clock_ms), offset, days[1], convert(end_clock, _clock_ms))
 
 
@@ -109,11 +125,11 @@ def counted_stamps(counts: Floats) -> Stamps:
     return Stamps(time - time % DAY_MS, time % DAY_MS, offset, nothing, nothing)
 
 
-def refuse(table: Table, column: int, bad: Bools) -> None:
+def refuse(table: Table, column: int, bad: Bools, remedy: str = _CORRECT) -> None:
     if bad.any():
         row = int(bad.argmax())
         cell = table.cell(column, row)
-        raise table.error("file", f'"{cell:.60}" is not a valid time; correct the row or remove it', row)
+        raise table.error("file", f'"{cell:.60}" is not a valid time; {remedy}', row)
 
 
 def _each(texts: pa.Array, one: Callable[[str], float | None]) -> Floats:
@@ -135,6 +151,9 @@ def _order(table: Table, column: int, days: pa.Array) -> str:
     fewest = min(np.isnan(reading).sum() for reading in readings.values())
     best = [order for order in orders if np.isnan(readings[order]).sum() == fewest]
     same = all(np.array_equal(readings[best[0]], readings[order], equal_nan=True) for order in best)
+    stated = [order for order, form in _STATED_ORDERS.items() if re.search(form, " ".join(table.labels[column]))]
+    if len(stated) == 1 and stated[0] in best:
+        return stated[0]
     # Nobody writes the month first with dots.
     if same or fewest or "." in example:
         return best[0]

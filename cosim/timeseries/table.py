@@ -40,11 +40,15 @@ class Table:
     notes: list[list[str]]
     """The rows of the title and the footer."""
     separator: str = ""
+    place: str = "line"
+    """What the numbers in `lines` count: a file's lines, or a sheet's rows or columns."""
+    descriptive: frozenset[int] = frozenset()
+    """The columns that describe a row, and hold no values of the series even if they are numbers."""
 
     @property
     def places(self) -> str:
         """What a row's number follows in a message."""
-        return f"{self.name}, {'line' if self.separator else 'row'} "
+        return f"{self.name}, {self.place} "
 
     def error(self, key: str, message: str, row: int | None = None) -> InputError:
         return refusal(key, f"{self.name if row is None else self.places + str(self.lines[row])}: {message}")

@@ -8,27 +8,28 @@ from datetime import UTC, tzinfo
 import numpy as np
 import pandas as pd
 
-from agents.arrays import Bools, Floats
+from agents.arrays import Bools, Floats, Ints
 from cosim.clock import DAY_MS, HOUR_MS
 from cosim.timeseries.layout import TIME_HEADER
 from cosim.timeseries.numbers import read_numbers
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.stamps import Stamps, counted_stamps, parts_of, read_stamps, refuse
 from cosim.timeseries.table import Table, folded
-from cosim.timeseries.zones import MENTION, zone_named
+from cosim.timeseries.zones import MENTION, UNCLEAR, zone_named
 
 _FIELDS = {
     "year": "year|jahr|yyyy",
     "month": "month|monat",
     "day": "day|tag",
-    "hour": "hour|hr|stunde|hour[ _]?(ending|beginning)",
+    "hour": "hour|hr|he|stunde|hora|ora|heure|hour[ _]?(ending|beginning)",
     "minute": "minute|min",
     "second": "second|sec|sekunde",
+    "period": "(settlement|trading)?[ _]?(period|interval)([ _]?(id|no\\.?|number))?",
 }
-_FIELDS_MS = {"hour": (HOUR_MS, 24), "minute": (60_000, 59), "second": (1000, 59)}
+_FIELDS_MS = {"hour": (HOUR_MS, 25), "minute": (60_000, 59), "second": (1000, 59)}
 _END = re.compile(
     r"(?i:(?<![a-z])(end(e|ing|time|date|zeit)?|to(?=[ _]?($|[\[(]|date|time))|until|bis|tot|fin|stop)(?![a-z]))"
-    r"|(?<=[a-z])End"
+    r"|(?<=[a-z])End|^HE$"
 )
 _ZONE_NOTE = re.compile(r"(?i)(?:time ?zone|zeitzone|times(?:tamps)? (?:are )?in)\b[\s:=]*(.*)")
 
@@ -46,19 +47,28 @@ class WallTimes:
     """Those that `time` came from."""
     used: set[int]
     """All that hold times."""
+    only_dates: bool
+    """No column gives a time of day."""
+    day: Floats | None = None
+    """Each row's midnight, if the file numbers the intervals of a day from 1."""
+
+    def moved(self, rows: Ints, time: Floats) -> "WallTimes":
+        """These rows, at other times."""
+        return replace(self, time=time, offset=self.offset[rows], length=self.length[rows], day=None)
 
 
 def read_times(table: Table, settings: ProfileSettings) -> WallTimes:
     every = range(len(table.headers))
     allowed = [table.find(name, "time") for name in settings.time] if settings.time else every
-    kinds = {at: kind for at in allowed if (kind := _kind(table, at))}
+    kinds = {at: kind for at in allowed if (kind := kind_of(table, at))}
     fields = {
         field: at
         for at in reversed(allowed)
         for field, pattern in _FIELDS.items()
         if at not in kinds and re.fullmatch(pattern, folded(table.headers[at]))
     }
-    used = {*kinds, *fields.values(), *(at for at in every if settings.time and _kind(table, at))}
+    period = fields.pop("period", None)
+    used = {*kinds, *fields.values(), *(at for at in every if settings.time and kind_of(table, at))}
 
     def stamps(at: int) -> Stamps:
         return read_stamps(table, at, settings.dates, settings.zone is not None)
@@ -84,6 +94,7 @@ def read_times(table: Table, settings: ProfileSettings) -> WallTimes:
         start = counted_stamps(read_numbers(table, columns, settings.decimal)[0][:, 0])
     refuse(table, columns[0], np.isnan(start.day))
 
+    numbered = False
     if not np.nan_to_num(start.clock).any():
         if clocks:
             columns.append(clocks[0])
@@ -92,6 +103,10 @@ def read_times(table: Table, settings: ProfileSettings) -> WallTimes:
         elif "hour" in fields:
             columns += [fields[field] for field in _FIELDS_MS if field in fields]
             start = replace(start, clock=_clock_of_fields(table, fields))
+            numbered = "minute" not in fields and start.clock.min() > 0 and start.clock.max() >= DAY_MS
+        elif period is not None and (ends_ms := _ends_of_periods(table, period)) is not None:
+            columns.append(period)
+            start, numbered = replace(start, clock=ends_ms), True
     clock = np.nan_to_num(start.clock)
     if np.sign(np.diff(start.day + clock)).sum() > 0:
         # A midnight that follows the evening of its own date is the end of that day.
@@ -106,8 +121,27 @@ def read_times(table: Table, settings: ProfileSettings) -> WallTimes:
             end_clock = np.where(np.isnan(end.clock) | (kinds[at] == "date"), end_clock, end.clock)
     # An end that is only a date may or may not include that day, so it says nothing.
     length = np.where(np.isnan(end_day), (end_clock - clock) % DAY_MS, end_day + end_clock - start.day - clock)
-    is_end |= bool(clock.max() == DAY_MS and clock.min() > 0)
-    return WallTimes(start.day + clock, start.offset, length, is_end, columns, used | set(columns))
+    is_end |= numbered or bool(clock.max() == DAY_MS and clock.min() > 0)
+    used |= set(columns)
+    day = start.day if numbered else None
+    return WallTimes(start.day + clock, start.offset, length, is_end, columns, used, not clock.any(), day)
+
+
+def intervals_a_day(highest: float) -> int | None:
+    """How many intervals a usual day has, if their numbers go up to this one. A day in autumn has an hour more."""
+    return next((count for count in (24, 48, 96, 144, 288) if highest in (count, count + count // 24)), None)
+
+
+def _ends_of_periods(table: Table, column: int) -> Floats | None:
+    """From midnight, for intervals that are numbered from 1. None if the column holds something else."""
+    if not all(cell.isdecimal() for cell in table.sample(column)):
+        return None
+    numbers = read_numbers(table, [column], "point")[0][:, 0]
+    count = intervals_a_day(np.nanmax(numbers, initial=0))
+    if count is None or np.nanmin(numbers) != 1:
+        return None
+    refuse(table, column, np.isnan(numbers))
+    return numbers * (DAY_MS // count)
 
 
 def _turns(days: Floats) -> Bools:
@@ -115,7 +149,7 @@ def _turns(days: Floats) -> Bools:
     return np.diff(days[1:], append=days[-1] + DAY_MS) == DAY_MS
 
 
-def _kind(table: Table, column: int) -> str | None:
+def kind_of(table: Table, column: int) -> str | None:
     """What most cells are: a `stamp`, a `date` with at most midnight, or a `clock` alone."""
     sample = table.sample(column)
     if not any(map(parts_of, sample[:3] + sample[-3:])):
@@ -175,7 +209,5 @@ def stated_zone(table: Table, columns: list[int]) -> tzinfo | None:
     mentions = sorted(MENTION.findall(texts[0]), key=lambda text: ("/" not in text, "UTC" in text))
     zone = zone_named(mentions[0] if mentions else texts[0])
     if zone is None or re.search(r"\(UTC.\d\d:\d\d\) [^/]+$", texts[0]):
-        raise table.error(
-            "zone", f'"{texts[0]:.80}" is not one clear zone; add `zone`, such as America/Denver or UTC-7'
-        )
+        raise table.error("zone", f'"{texts[0]:.80}" {UNCLEAR}')
     return zone

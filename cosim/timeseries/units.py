@@ -31,6 +31,10 @@ UNITS = [
     Unit("kW/m2", "irradiance", 1.0),
     Unit("Wh/m2", "irradiance", 1e-3, energy=True),
     Unit("kWh/m2", "irradiance", 1.0, energy=True),
+    Unit("J/m2", "irradiance", 1e-3 / 3600, energy=True),
+    Unit("kJ/m2", "irradiance", 1 / 3600, energy=True),
+    Unit("MJ/m2", "irradiance", 1e3 / 3600, energy=True),
+    Unit("J/cm2", "irradiance", 10 / 3600, energy=True),
     Unit("pu", "share", 1.0),
     Unit("%", "share", 0.01),
     Unit("EUR/MWh", "price", 1e-3),
@@ -44,7 +48,13 @@ _SPELLINGS = {
     r"[ _]per[ _]| ?/ ?": "/",
     r"€|euros?": "eur",
     r"\b(eur)?(cents?|c)(?=/)": "ct",
-    r"\^2": "2",
+    r"(\^|\*\*)2": "2",
+    r"(?<=[wjh])[ .·*]?m\^?[-−]2": "/m2",
+    r"kilo(?=watt)": "k",
+    r"mega(?=watt)": "m",
+    r"(?<![a-z])([km]?)watts?(?![a-z])": r"\1w",
+    r"(?<![a-z])([kmg]?(?:w|var))[ .·*-](?:h|hours?)(?![a-z])": r"\1h",
+    r"(?<=w)h/h(?![a-z])": "",
     r"p\.u\.?|kw/kwp|per/unit": "pu",
     r"percent": "%",
     r"(?<![a-z])(eur|ct|w)_(?=[km]wh|m2)": r"\1/",
@@ -63,6 +73,12 @@ def unit_named(text: str) -> Unit | None:
     return _BY_NAME.get(_plain(text[:40].strip("[]() ")))
 
 
+def rate_of(unit: Unit) -> Unit:
+    """The unit of power that goes with one of energy, such as kW for kWh. Any other unit itself."""
+    rates = [each for each in UNITS if each.kind == unit.kind and not each.energy]
+    return next((each for each in rates if each.factor == unit.factor), rates[0]) if unit.energy else unit
+
+
 def unit_in(header: str) -> Unit | None:
     """The one unit that a header states, as in `Power (kW)` or `p_mw`. In `PV 10 kW` it is part of a name."""
     text = _plain(header[:300])
@@ -71,7 +87,7 @@ def unit_in(header: str) -> Unit | None:
     loose = [
         word
         for at, word in enumerate(words)
-        if (len(word) > 1 or at == len(words) - 1) and not (at and words[at - 1][-1:].isdigit())
+        if (len(word) > 1 or at == len(words) - 1) and not (at and re.fullmatch(r"(\d+x)?\d+(\.\d+)?", words[at - 1]))
     ]
     after_slash = re.findall(r"^[a-z ]{4,}/(\w+)$", text)
     for candidates in (bracketed, loose, after_slash):

@@ -199,9 +199,8 @@ def test_the_repeated_hour_is_two_hours(csv, clocks, values, keys):
     assert_reads(csv(clock_rows("2023-10-29", clocks, values)), [1, 2, 3, 4, 5, 6], "2023-10-28 23:30", 30, **keys)
 
 
-def test_the_skipped_hour_may_have_an_empty_row_but_no_value(csv):
+def test_the_skipped_hour_may_have_an_empty_row(csv):
     assert_reads(csv(clock_rows("2023-03-26", "01:00 02:00 03:00", [1, "", 2])), [1, 2], "2023-03-26 00:00", 60)
-    assert refused(csv(clock_rows("2023-03-26", "01:00 02:00 03:00", [1, 5, 2]))).startswith("zone: meter.csv, line 3")
 
 
 @pytest.mark.parametrize("midnight", ["24:00", "00:00"])
@@ -247,7 +246,7 @@ def test_meter_readings_need_the_counter_key(csv):
     path = csv("Time,Total (kWh)\n" + rows(values=[5000, 5001, 5001, 5004]))
     assert refused(path).startswith("counter:")
     assert_reads(path, [4, 0, 12], counter=True)
-    assert "line 4" in refused(csv("Time,kWh\n" + rows(values=[50, 51, 0, 1])), counter=True)
+    assert "line 3" in refused(csv("Time,kWh\n" + rows(values=[50, 51, 49, 47])), counter=True)
 
 
 def test_a_column_is_found_by_a_unique_part_and_a_list_is_added_up(csv):
