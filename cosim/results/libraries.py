@@ -23,7 +23,9 @@ REQUIRED = (
     "mosaik",
     "mosaik-api-v3",
     # Readers of grid files and time series, and time zones
+    "nemreader",
     "openpyxl",
+    "pvlib",
     "pyarrow",
     "python-dateutil",
     "pytz",
