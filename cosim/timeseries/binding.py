@@ -13,7 +13,7 @@ from agents.arrays import Floats, Ints
 from agents.grid import Grid
 from cosim.clock import DAY_MS, Clock, show
 from cosim.errors import InputError, Problem
-from cosim.grids.tables import numbers
+from cosim.grids.columns import numbers
 from cosim.profiles import Binding, Profiles, Series
 from cosim.site import missing_elements, spans
 from cosim.timeseries.coverage import uncovered

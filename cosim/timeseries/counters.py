@@ -30,10 +30,11 @@ def looks_like_counter(times_ms: Ints, energies: Floats) -> bool:
     rises = changes[changes > 0]
     deep = np.count_nonzero(values[1:] <= values[:-1] / 2)
     shallow = np.count_nonzero(changes < 0) - deep
-    if len(changes) < 2 or not len(rises) or 20 * shallow > len(rises) or (energies < 0).mean() > 0.05:
+    if len(changes) < 2 or not len(rises) or (energies < 0).mean() > 0.05:
         return False
     for_long = times_ms[-1] - times_ms[0] > DAY_MS / 2 and len(np.unique(changes[changes >= 0].round(9))) > 3
-    return bool(np.median(values) > 100 * np.median(rises) or (for_long and len(rises) >= 4 * deep))
+    high = np.median(values) > 100 * np.median(rises)
+    return bool((high and len(rises) >= 5 * shallow) or (for_long and len(rises) >= max(4 * deep, 20 * shallow)))
 
 
 def gains_of(table: Table, rows: Ints, times_ms: Ints, days: Floats, readings: Floats, spread: bool) -> Gains:

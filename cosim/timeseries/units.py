@@ -49,7 +49,7 @@ _SPELLINGS = {
     r"€|euros?": "eur",
     r"\b(eur)?(cents?|c)(?=/)": "ct",
     r"(\^|\*\*)2": "2",
-    r"(?<=[wjh])[ .·*]?m\^?[-−]2": "/m2",
+    r"(?<=[wjh])[ .·*]?m(\^|\*\*)?[-−]2": "/m2",
     r"kilo(?=watt)": "k",
     r"mega(?=watt)": "m",
     r"(?<![a-z])([km]?)watts?(?![a-z])": r"\1w",

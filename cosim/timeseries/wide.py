@@ -26,11 +26,9 @@ def row_of_dates(head: Sequence[Sequence[str]]) -> int | None:
     for number, (row, below) in enumerate(pairwise(head)):
         dated = _dated(row)
         if len(dated) >= 3:
-            cells = [below[at].strip() for at in dated if at < len(below)]
-            values = all(
-                re.match(MISSING, cell) or (NUMBER.fullmatch(cell[:60]) and not parts_of(cell)) for cell in cells[:3]
-            )
-            return number if values and any(cells) else None
+            cells = [cell for at in dated[:50] if at < len(below) and (cell := below[at].strip())]
+            values = sum(bool(re.match(MISSING, cell) or NUMBER.fullmatch(cell[:60])) for cell in cells)
+            return number if 2 * values > len(cells) and not all(map(parts_of, cells[:2])) else None
     return None
 
 
@@ -55,7 +53,6 @@ def transposed(name: str, numbered: Rows, top: int, separator: str) -> Table:
             raise refusal("file", f"{name}, line {line}: the row has {len(row)} cells, not {len(header)}; correct it")
         else:
             series.append(row + [""] * (len(header) - len(row)))
-    # The first column names the series even where the sheet has none, so that the header has a row.
     columns = [(at + 1, list(column)) for at, column in enumerate(zip(*series, strict=False))]
     table = table_of(name, columns, all_header=first > 0)
     return replace(table, notes=notes + table.notes, separator=separator, place="column")
@@ -108,6 +105,9 @@ def _times_of_day(table: Table) -> tuple[dict[int, str], str]:
             elif match := _NUMBERED.fullmatch(text):
                 numbers[at] = int(match[1])
     if len(clocks) >= 3:
+        first, *_, last = clocks
+        if re.fullmatch("[0:.]+", clocks[last]) and clocks[first] != clocks[last]:
+            clocks[last] = "24:00"
         return clocks, "Time of day"
     first = min(numbers.values(), default=0)
     in_order = list(numbers.values()) == list(range(first, first + len(numbers)))

@@ -36,7 +36,7 @@ def test_a_counter_that_leaves_its_course_and_returns_has_a_gap(csv, fault):
     assert remedies(refusal(path, START, 3)) == [{"counter": True}, {"counter": False}]
     assert series(path, START, 3, counter=True) == [2, 3, 1]
     (remedy,) = remedies(refusal(path, START, 8, counter=True))
-    assert series(path, START, 8, counter=True, **remedy) == np.diff(LIFETIME).tolist()
+    assert series(path, START, 2, 240, counter=True, **remedy) == [10 / 4, 10 / 4]
 
 
 @pytest.mark.parametrize("readings", [[0, 0, *LIFETIME[2:]], [*LIFETIME[:-2], 0, 0]])
