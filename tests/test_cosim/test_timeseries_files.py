@@ -246,7 +246,7 @@ def test_meter_readings_need_the_counter_key(csv):
     path = csv("Time,Total (kWh)\n" + rows(values=[5000, 5001, 5001, 5004]))
     assert refused(path).startswith("counter:")
     assert_reads(path, [4, 0, 12], counter=True)
-    assert "line 3" in refused(csv("Time,kWh\n" + rows(values=[50, 51, 49, 47])), counter=True)
+    assert "line 4" in refused(csv("Time,kWh\n" + rows(values=[50, 51, 49, 47])), counter=True)
 
 
 def test_a_column_is_found_by_a_unique_part_and_a_list_is_added_up(csv):
