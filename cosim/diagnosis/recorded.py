@@ -40,7 +40,8 @@ def recorded_steps(result: Result, world: World) -> Iterator[Step]:
     tables = [
         _rows(result, name, columns, len(grid[name]))
         for name, columns in world.model.ports.recorded.items()
-        if len(grid[name])
+        # Older releases recorded fewer kinds of element, none of which has a sensor.
+        if len(grid[name]) and name in result.tables
     ]
     nothing = {
         f"{name}.{column}": np.zeros(0) for name, columns in world.model.ports.recorded.items() for column in columns

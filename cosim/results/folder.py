@@ -1,7 +1,6 @@
 """A run folder, as Python sees it."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cosim.errors import InputError
+from cosim.names import safe_name
 from cosim.results import journal
 from hil.spelling import suggest
 
@@ -100,7 +100,7 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def claim_folder(out: str | Path | None, name: str) -> Path:
     """A new or empty folder, which no other run can then take."""
     if out is None:
-        stem = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-')[:60]}-{datetime.now():%Y%m%d-%H%M%S}"
+        stem = f"{safe_name(name).strip('-.') or 'run'}-{datetime.now():%Y%m%d-%H%M%S}"
         taken = len(list(Path("runs").glob(f"{stem}*")))
         out = Path("runs", f"{stem}-{taken + 1}" if taken else stem)
     folder = Path(out)

@@ -46,6 +46,8 @@ def columns_of(world: World) -> dict[str, tuple[str, ...]]:
     columns = dict(world.model.ports.recorded)
     if world.degrades("storage"):
         columns["storage"] += ("e_mwh",)
+    if world.grid.storage.q_mvar.any():
+        columns["storage"] += ("q_mvar",)
     return columns
 
 

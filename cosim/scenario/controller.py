@@ -85,7 +85,8 @@ class ControllerSettings(Settings):
     key: FilePath | None = None
     """The run's file from `gridloop keys`."""
     timeout: Seconds = Field(written("60s"), gt=0)
-    """How long, on the wall clock, an agent in another process may take to answer or to come back."""
+    """How long, on the wall clock, an agent may take to answer. In process, that includes its start; in another
+    process, its return after a crash."""
     wait: Seconds = Field(written("2min"), gt=0)
     """How long, on the wall clock, the run waits for its agents at the start."""
 
