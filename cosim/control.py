@@ -90,7 +90,8 @@ class Control:
     def notes(self) -> Iterator[str]:
         """After the last step: whether the controller left devices to their local rule for the whole run."""
         settings = self._world.scenario.controller
-        if not (self._answered and self._world.has_controls and declared_class(settings).gives_setpoints):
+        declared = declared_class(settings)
+        if not (self._answered and self._world.has_controls and declared.uses_network and declared.gives_setpoints):
             return
         name = settings.kind.rpartition(":")[2]
         only_nan = ", ".join(sorted(key for key, gave in self._gave_number.items() if not gave))

@@ -21,6 +21,8 @@ def notes(world: World) -> Iterator[str]:
     disturbances: list[Any] = world.scenario.disturbances
     declared = declared_class(settings)
     yield from world.model.notes
+    for file in world.files:
+        yield from file.notes
     sgen = world.grid.sgen
     if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."

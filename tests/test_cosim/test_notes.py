@@ -78,8 +78,9 @@ def test_a_controller_that_never_gives_a_number_is_pointed_out(simulate, write, 
     assert [words in note for note in found] == ([True] if words else [])
 
 
-def test_local_is_meant_to_give_no_set_point(simulate):
-    assert not simulate(time=NOON, controller="local").summary["notes"]
+@pytest.mark.parametrize(("grid", "kind"), [(LV, "local"), ("pandapower:case33bw", "none")])
+def test_a_controller_that_is_meant_to_give_no_set_point_has_no_note(simulate, grid, kind):
+    assert not said(simulate(grid, time=NOON, controller=kind), "set-point")
 
 
 def test_the_notes_of_a_baseline_reach_the_terminal_and_its_report(write, tmp_path, capsys):
