@@ -175,8 +175,11 @@ class Ceiling:
         self._quadratic = terms[:, 2].max()
 
     def penalty_eur_per_h(self, load_mw: Floats) -> Floats:
-        """The cap on a solved step's penalty: every bus is 1 pu outside its band. `load_mw` is (..., loads)."""
-        return VOLTAGE_EUR_PER_PU * self._buses * self._size_mva(load_mw)
+        """The cap on a solved step's penalty. `load_mw` is (..., loads).
+
+        It is that of every bus 1 pu outside its band, and of the most that sources give, all beyond their limits.
+        """
+        return (VOLTAGE_EUR_PER_PU * self._buses + SOURCE_EUR_PER_MVAH * POWER_BOUND) * self._size_mva(load_mw)
 
     def diverged_eur_per_h(self, load_mw: Floats, step: Signals) -> Floats:
         """A diverged step's penalty: that cap, and the most that energy, generation, batteries and taps can cost."""

@@ -69,3 +69,7 @@ def check_prices(scenario: Scenario, site: Site) -> Iterator[Problem]:
         for number, entry in enumerate(getattr(scenario, key)):
             if entry.target == "price":
                 yield Problem((key, number), f"a price {message}")
+    for number, simulator in enumerate(scenario.simulators):
+        for place, output in enumerate(simulator.outputs):
+            if output.to in PRICES:
+                yield Problem(("simulators", number, "outputs", place, "to"), f"a price {message}")

@@ -1,7 +1,5 @@
 """From one step of a plan to set-points that do on the AC grid what the plan meant."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from agents.areas import Area
@@ -9,13 +7,9 @@ from agents.arrays import Bools, Floats, Signals
 from agents.controller import SETPOINTS
 from agents.grid import Grid
 from agents.limits import as_limits, hold_limits
-from agents.objective import source_tolerance_mva
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import Flows
 from agents.picture import battery_room_mw, first_picture
-
-if TYPE_CHECKING:
-    from agents.optimal.exact import Exact
 
 TOLERANCE = 1e-6
 """Of a limit in pu, and of the exchange as a share of the supply."""
@@ -27,14 +21,10 @@ def first_priced_picture(area: Area) -> dict[str, Floats]:
     return first_picture(area.grid) | prices
 
 
-def dispatcher(area: Area) -> "Exact | None":
-    """What sets the generators in each step. A grid with none does not wait for CasADi to load."""
+def has_dispatch(area: Area) -> bool:
+    """Whether there are generators to set, which takes the exact optimum of each step."""
     grid = area.grid
-    if not (grid.gen.regulates.any() or grid.ext_grid.regulates.any() or grid.sgen.firm.any()):
-        return None
-    from agents.optimal.exact import Exact
-
-    return Exact(area)
+    return bool(grid.gen.regulates.any() or grid.ext_grid.regulates.any() or grid.sgen.firm.any())
 
 
 def has_memory(area: Area) -> bool:
@@ -45,18 +35,20 @@ def has_memory(area: Area) -> bool:
     )
 
 
-def with_voltages(planner: Planner, exact: "Exact | None", plan: Signals) -> dict[str, Floats]:
+def with_voltages(planner: Planner, plan: Signals) -> dict[str, Floats]:
     """The generators' voltages of the first step's optimum in all steps, since the planner does not set them."""
     grid, point = planner.area.grid, row(plan, 0)
-    best = (exact and exact.solve(planner.flow_of(point), point, stores_held=True)) or point
+    best = (
+        has_dispatch(planner.area) and planner.exact.solve(planner.flow_of(point), point, stores_held=True)
+    ) or point
     free = {"gen.vm_pu": grid.gen.regulates & (point["gen.in_service"] > 0)}
     free["ext_grid.vm_pu"] = grid.ext_grid.regulates
     return {**plan, **{key: np.where(mask, best[key], plan[key]) for key, mask in free.items()}}
 
 
-def dispatched(planner: Planner, exact: "Exact", point: Signals) -> dict[str, Floats]:
+def dispatched(planner: Planner, point: Signals) -> dict[str, Floats]:
     """The AC optimum around the planned stores, or the linear programs' best if IPOPT finds none."""
-    if best := exact.solve(planner.flow_of(point), point, stores_held=True):
+    if best := planner.exact.solve(planner.flow_of(point), point, stores_held=True):
         return best
     hours = np.array([planner.area.period_s / 3600])
     return row(planner.improve(as_plan(point), hours, RESOLUTIONS, stores_held=True), 0)
@@ -75,7 +67,7 @@ def misses(planner: Planner, plan: Signals, flows: Flows) -> tuple[Bools, Bools]
     none_mw = TOLERANCE * planner.area.grid.supply_mva
     unbalanced = (np.abs(plan["expected.exchange_mw"]) < none_mw) & (np.abs(flows.exchange_mw) > none_mw)
     broken = flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
-    return unbalanced, broken | (flows.source_excess_mva(plan) > source_tolerance_mva(planner.area.grid) / 10)
+    return unbalanced, broken | flows.breaks_source_limits(plan)
 
 
 def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
@@ -84,8 +76,12 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
     charge, discharge = battery_room_mw(area.grid, point, hours)
     for resolution in FINE_RESOLUTIONS:
         unbalanced, broken = misses(planner, plan, flows := planner.flows(plan))
+        hoped = {"expected.excess_pu": plan["expected.excess_pu"]}
+        if broken[0] and flows.breaks_source_limits(plan)[0]:
+            # The linear programs do not know the sources' reactive power.
+            plan = as_plan(dispatched(planner, row(plan, 0))) | hoped
+            break
         if broken[0]:
-            hoped = {"expected.excess_pu": plan["expected.excess_pu"]}
             plan = planner.improve(plan, np.array([hours]), [resolution], stores_held=True) | hoped
         elif unbalanced[0]:
             p, error = plan["storage.p_mw"], flows.exchange_mw[0]

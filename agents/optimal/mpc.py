@@ -22,7 +22,7 @@ class Mpc(Controller):
 
     def __init__(self, area: Area, groups: int = 8) -> None:
         super().__init__(area)
-        self._planner, self._exact = Planner(area, groups), execution.dispatcher(area)
+        self._planner, self._dispatches = Planner(area, groups), execution.has_dispatch(area)
         self._known = tuple(self.initial_state())
 
     def initial_state(self) -> dict[str, Floats]:
@@ -37,8 +37,8 @@ class Mpc(Controller):
         hours[0] = max(area.forecast_step_s - into_s, area.period_s) / 3600
         plan = planner.unplanned(ahead(picture, observation.forecast, hours))
         kept: dict[str, Floats] = {}
-        if not self._exact or execution.has_memory(area):
-            plan = execution.with_voltages(planner, self._exact, plan)
+        if not self._dispatches or execution.has_memory(area):
+            plan = execution.with_voltages(planner, plan)
             if "slot_s" in state:
                 slots = np.minimum(np.arange(len(hours)) + int(passed), len(hours) - 1)
                 plan |= {key: state[f"plan.{key}"][slots] for key in KEPT}
@@ -56,7 +56,5 @@ class Mpc(Controller):
             kept = {f"plan.{key}": plan[key] for key in KEPT}
             kept |= {"plan.share": share, "slot_s": np.array(observation.time_s - into_s)}
         point = execution.row(plan, 0)
-        point = (
-            execution.dispatched(planner, self._exact, point) if self._exact else execution.corrected(planner, point)
-        )
+        point = execution.dispatched(planner, point) if self._dispatches else execution.corrected(planner, point)
         return Decision(picture | kept, setpoints=execution.setpoints(area.grid, point))

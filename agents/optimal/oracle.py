@@ -27,7 +27,7 @@ class Oracle(Controller):
 
     def __init__(self, area: Area, future: Signals, groups: int = 12) -> None:
         super().__init__(area)
-        self._planner, self._exact = Planner(area, groups), execution.dispatcher(area)
+        self._planner, self._dispatches = Planner(area, groups), execution.has_dispatch(area)
         self._time_s, day = future["time_s"], round(86400 / area.period_s)
         self._window, overlap = max(WINDOW_STEPS, day), max(OVERLAP_STEPS, day)
         self._plans: list[dict[str, Floats]] = []
@@ -43,13 +43,13 @@ class Oracle(Controller):
     def _planned(self, picture: Signals) -> dict[str, Floats]:
         area, planner = self.area, self._planner
         plan, hours = planner.unplanned(picture), np.full(len(picture["load.p_mw"]), area.period_s / 3600)
-        if self._exact and not execution.has_memory(area):
+        if self._dispatches and not execution.has_memory(area):
             return plan
-        plan, taps = execution.with_voltages(planner, self._exact, plan), picture["trafo.tap_pos"][0]
+        plan, taps = execution.with_voltages(planner, plan), picture["trafo.tap_pos"][0]
         for _ in range(TAP_ROUNDS if area.grid.trafo.controllable.any() else 0):
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, taps)
         plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
-        if not self._exact:
+        if not self._dispatches:
             self._correct(plan, hours)
         return plan
 
@@ -84,8 +84,8 @@ class Oracle(Controller):
         step = int(np.searchsorted(self._time_s, observation.time_s + self.area.period_s / 2)) - 1
         window = min(step // self._window, len(self._plans) - 1)
         point = execution.row(self._plans[window], step - window * self._window)
-        if self._exact:
-            point = execution.dispatched(self._planner, self._exact, point)
+        if self._dispatches:
+            point = execution.dispatched(self._planner, point)
         return Decision(setpoints=execution.setpoints(self.area.grid, point))
 
 

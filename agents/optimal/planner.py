@@ -5,6 +5,8 @@ A plan is a picture of the whole grid with its prices and set-points, and a row 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -18,6 +20,9 @@ from agents.optimal.plants import generator_range_mw, plants_of
 from agents.optimal.sensitivity import Flows
 from agents.optimal.stores import stores_of
 from agents.power.flow import flows_by_topology
+
+if TYPE_CHECKING:
+    from agents.optimal.exact import Exact
 
 RESOLUTIONS = (0.2, 0.1, 0.05, 0.02, 0.006, 0.002)
 """The rounds from no plan to a final one."""
@@ -64,6 +69,13 @@ class Planner:
         self._max_loading_pu = np.append(np.ones(2 * buses), grid.max_loading_percent / 100)
         priced = np.nan_to_num(sgen.cost).any() or sgen.cost_kinks.any() or grid.gen.dispatchable.any()
         self._plants_always_move = priced or np.isfinite(exchange_range_mw(grid)).any()
+
+    @cached_property
+    def exact(self) -> "Exact":
+        """The optimal power flow of one step. A run that never needs it does not wait for CasADi to load."""
+        from agents.optimal.exact import Exact
+
+        return Exact(self.area)
 
     def flows(self, plan: Signals) -> Flows:
         return Flows(self.area, self.flow_of, plan)

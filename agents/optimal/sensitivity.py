@@ -9,7 +9,7 @@ from scipy.sparse.linalg import splu
 
 from agents.areas import Area
 from agents.arrays import Bools, Complexes, Floats, Ints, Signals
-from agents.objective import Excess
+from agents.objective import Excess, source_tolerance_mva
 from agents.power.flow import PowerFlow
 from agents.power.network import TOPOLOGY
 
@@ -65,15 +65,15 @@ class Flows:
         excess = np.hstack([self.vm_pu - grid.bus.max_vm_pu, grid.bus.min_vm_pu - self.vm_pu, overload])
         self.excess_pu: Floats = np.fmax(excess, FAR_PU)
 
-    def source_excess_mva(self, plan: Signals) -> Floats:
-        """For each step of the same `plan`, the most that a source is beyond one of its limits."""
+    def breaks_source_limits(self, plan: Signals) -> Bools:
+        """For each step of the same `plan`, whether a source is beyond one of its limits."""
         grid, worst = self._grid, np.zeros(len(self.solved))
         limits = [(t.min_p_mw, t.max_p_mw, t.min_q_mvar, t.max_q_mvar) for t in (grid.ext_grid, grid.gen)]
         for batch in self._batches if np.isfinite(np.hstack(limits)).any() else ():
             for step, s, v in zip(batch.steps, batch.s, batch.v, strict=True):
                 point = {key: rows[step] for key, rows in plan.items()}
                 worst[step] = Excess.of(grid, point | batch.flow.results(point, s, v)).source_mva.max()
-        return worst
+        return worst > source_tolerance_mva(grid) / 10
 
     def gradients(self, step: Ints, limit: Ints, bus: Ints) -> tuple[Complexes, Complexes]:
         """∂/∂P + j·∂/∂Q of injections at the bus rows `bus`: of each step's exchange, and of the given limits.

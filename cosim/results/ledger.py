@@ -60,7 +60,7 @@ class Ledger:
         self._tap_pos = grid.trafo.tap_pos[None]
         self.steps = self._diverged = self._cut_off = self._violating = 0
         self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0, 0.0])
-        self._ceiling = Ceiling(grid, objective, hours)
+        self._ceiling, self._fixed_mw = Ceiling(grid, objective, hours), grid.fixed_demand_mw
         self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
 
     def book(self, steps: Signals) -> dict[str, Floats]:
@@ -77,7 +77,7 @@ class Ledger:
         exchange = total("ext_grid.p_mw") + total("gen.p_mw", grid.gen.slack)
         energy, generation = supply_eur_per_h(grid, steps)
         cut_off = np.isnan(vm[:, grid.bus.rows(grid.load.bus)])
-        unserved = (demand.clip(min=0) * cut_off).sum(axis=1)
+        unserved = (demand.clip(min=0) * cut_off).sum(axis=1) + (np.isnan(vm) * self._fixed_mw).sum(axis=1)
         interrupted = (unserved > 0) & ~diverged
         violating = diverged | interrupted | excess.violated(grid)
         # Where batteries fade, their charge in percent no longer tells their energy.

@@ -90,7 +90,7 @@ Loading = Annotated[Any, PlainValidator(_parse_loading, json_schema_input_type=L
 
 class ObjectiveSettings(Settings):
     import_eur_per_kwh: Tariff = Field({"06:00": 0.30, "17:00": 0.40, "21:00": 0.30, "22:00": 0.20})
-    """One price, or the price from each time of day on."""
+    """One price, or the price from each time of day on. Not for a grid whose slack has a cost of its own."""
     export_eur_per_kwh: Tariff = Field({"00:00": 0.08})
     """The same for export. Where it would be above the import price, it is the import price."""
     wear_eur_per_kwh: float = Field(0.02, ge=0)
