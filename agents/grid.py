@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from agents.arrays import Array, Bools, Floats, Ints
+from agents.arrays import Array, Bools, Floats, Ints, Signals
 from agents.power.circuit import Circuit
 
 
@@ -92,6 +92,16 @@ class FixedLoads(Table):
     qs_mvar: Floats
     pz_mw: Floats
     qz_mvar: Floats
+
+
+@dataclass(frozen=True)
+class Shunts(FixedLoads):
+    trafo_row: Ints
+    """The row of the transformer whose charging it stands for, and which it is switched with; -1 for none."""
+
+    def connected(self, topology: Signals) -> Bools:
+        """False for the charging of each transformer that is out of service."""
+        return np.append(topology["trafo.in_service"], 1)[self.trafo_row] > 0
 
 
 @dataclass(frozen=True)
@@ -244,7 +254,7 @@ class Grid(Elements):
     motor: FixedLoads
     ward: FixedLoads
     xward: FixedLoads
-    shunt: FixedLoads
+    shunt: Shunts
     dcline: Table
 
     @property

@@ -110,6 +110,8 @@ class FastSolver:
                 # Its branch to the inner source follows the impedances in the circuit.
                 first = len(grid.line) + len(grid.trafo) + 3 * len(grid.trafo3w) + len(grid.impedance)
                 s += np.where(table.in_service, at * flow.currents(v)[0, first : first + len(table)].conj(), 0)
+            elif name == "shunt":
+                s *= table.connected(self._point)
             s[np.isnan(at)] = 0
             results[f"{name}.p_mw"], results[f"{name}.q_mvar"] = s.real, s.imag
         return results

@@ -94,6 +94,8 @@ def assemble(grid: Grid, topology: Signals) -> Network:
         np.add.at(total, node, values)
         return total
 
+    shunt, out = circuit.shunt.copy(), grid.shunt.take(np.flatnonzero(~grid.shunt.connected(topology)))
+    np.subtract.at(shunt, grid.bus.rows(out.bus), out.pz_mw - 1j * out.qz_mvar)
     held = np.full(size + 1, np.nan)
     np.fmax.at(held, node, circuit.held_vm_pu)
     on &= supplied[ends[:, 0]]
@@ -106,7 +108,7 @@ def assemble(grid: Grid, topology: Signals) -> Network:
         ends=number[ends],
         y=_tapped(grid, topology["trafo.tap_pos"]) * on[:, None, None],
         on=on,
-        shunt=gather(circuit.shunt),
+        shunt=gather(shunt),
         fixed_mva=gather(circuit.fixed_mva),
         held_vm_pu=held,
     )

@@ -16,11 +16,19 @@ TAP_BAND = ["vm_lower_pu", "vm_upper_pu"]
 """The columns of `trafo` with the voltage band of its local rule. Equal ends ask for the default dead band."""
 
 
-def has_plain_taps(trafo: pd.DataFrame) -> Bools:
-    """Where a transformer has a tap changer that can move, and that changes only its ratio."""
-    plain = trafo.tap_changer_type.isin(["Ratio"]).to_numpy() & (numbers(trafo, "tap_step_degree", 0.0) == 0)
-    plain &= (numbers(trafo, "tap_min") < numbers(trafo, "tap_max")) & (numbers(trafo, "tap_step_percent", 0.0) != 0)
-    return plain & ~flags(trafo, "tap_dependency_table", False)
+def movable_taps(net: pp.pandapowerNet) -> Bools:
+    """Where a transformer has a ratio tap changer without a phase shift, and with data for all of its positions."""
+    trafo = net.trafo
+    low, high = numbers(trafo, "tap_min"), numbers(trafo, "tap_max")
+    movable = trafo.tap_changer_type.isin(["Ratio"]).to_numpy() & (numbers(trafo, "tap_step_degree", 0.0) == 0)
+    movable &= (low < high) & (numbers(trafo, "tap_step_percent", 0.0) != 0)
+    table = net.get("trafo_characteristic_table", pd.DataFrame())
+    ids, steps = numbers(table, "id_characteristic"), numbers(table, "step")
+    own_ids = numbers(trafo, "id_characteristic_table")
+    for row in np.flatnonzero(movable & flags(trafo, "tap_dependency_table", False)):
+        listed = np.unique(steps[(ids == own_ids[row]) & (steps >= low[row]) & (steps <= high[row]) & (steps % 1 == 0)])
+        movable[row] = len(listed) == high[row] - low[row] + 1
+    return movable
 
 
 def apply_controllers(net: pp.pandapowerNet, controllers: pd.DataFrame) -> Iterator[str]:
@@ -29,21 +37,21 @@ def apply_controllers(net: pp.pandapowerNet, controllers: pd.DataFrame) -> Itera
     `controllers.object` holds each object's class under `_class`, and the attributes of a tap controller.
     """
     running = controllers[flags(controllers, "in_service", True)].reindex(columns=["object"])
-    plain = net.trafo.index[has_plain_taps(net.trafo)]
+    movable = net.trafo.index[movable_taps(net)]
     unused: dict[str, list[Any]] = {}
     for number, stored in running["object"].items():
         kind = stored.get("_class") if isinstance(stored, dict) else None
         if kind not in TAP_CONTROLLERS:
             unused.setdefault(shown(kind).strip("'") if kind else "of an unknown class", []).append(number)
-        elif reason := _apply_tap_controller(net.trafo, plain, stored):
+        elif reason := _apply_tap_controller(net.trafo, movable, stored):
             unused.setdefault(f"{kind}; {reason}", []).append(number)
     for what, listed in unused.items():
         more = f" and {len(listed) - 1} more" if len(listed) > 1 else ""
         yield f"controller {shown(listed[0])}{more} ({what})"
 
 
-def _apply_tap_controller(trafo: pd.DataFrame, plain: pd.Index, stored: dict[str, Any]) -> str | None:
-    """Returns the reason if it cannot be applied. `plain` holds the transformers whose taps can be controlled."""
+def _apply_tap_controller(trafo: pd.DataFrame, movable: pd.Index, stored: dict[str, Any]) -> str | None:
+    """Returns the reason if it cannot be applied. `movable` holds the transformers whose taps can be controlled."""
 
     def attribute(*names: str) -> Any:
         """pandapower has renamed most of them."""
@@ -62,7 +70,7 @@ def _apply_tap_controller(trafo: pd.DataFrame, plain: pd.Index, stored: dict[str
         return "its settings cannot be read"
     if not ((low > 0) & (low <= high) & (high < 2)).all():
         return "its voltage band is not valid"
-    usable = np.isin(index, plain)
+    usable = np.isin(index, movable)
     for column, values in zip(TAP_BAND, (low, high), strict=True):
         trafo[column] = numbers(trafo, column)
         trafo.loc[index[usable], column] = values[usable]

@@ -12,7 +12,7 @@ from agents.grid import Grid
 from cosim.chance import Stream
 from cosim.errors import Problem
 from cosim.grids.columns import numbers
-from cosim.grids.controllers import TAP_BAND, has_plain_taps
+from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.library import NO_PROFILE, Shapes, profile_name
 from cosim.grids.tables import q_range_mvar
 from cosim.profiles import Profiles
@@ -82,8 +82,9 @@ def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None)
             _set_profile(net, entry.target, index, profile_name(entry.profile, entry.target, own))
         except ValueError as error:
             yield Problem(("profile",), str(error))
-    if entry.target == "trafo" and entry.controllable and not (plain := has_plain_taps(table.loc[index])).all():
-        message = f"trafo {spans(index[~plain])} has no plain ratio tap changer; leave it out with `index`"
+    wants_taps = entry.target == "trafo" and entry.controllable
+    if wants_taps and len(fixed := np.setdiff1d(index, table.index[movable_taps(net)])):
+        message = f"trafo {spans(fixed)} has no plain ratio tap changer; leave it out with `index`"
         yield Problem(("controllable",), message)
     if entry.tap_pos is not None:
         taps = table.loc[index]

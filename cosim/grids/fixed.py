@@ -1,22 +1,26 @@
 """Motors, wards and shunts: the elements that nothing controls and no profile changes."""
 
+from typing import Any
+
 import numpy as np
 import pandapower as pp
 import pandas as pd
 
 from agents.arrays import Complexes
-from agents.grid import FixedLoads
+from agents.grid import FixedLoads, Shunts
 from cosim.grids.columns import common, flags, numbers
+from cosim.grids.matpower import CHARGING_OF
 
 
-def fixed_loads(net: pp.pandapowerNet) -> dict[str, FixedLoads]:
+def fixed_loads(net: pp.pandapowerNet) -> dict[str, Any]:
     """The tables of `agents.grid.FIXED_LOADS`."""
     motor = net.motor
     share = numbers(motor, "loading_percent") * numbers(motor, "scaling") / numbers(motor, "efficiency_percent")
     motor_mva = numbers(motor, "pn_mech_mw") * share * (1 + 1j * np.tan(np.arccos(numbers(motor, "cos_phi"))))
+    trafo_row = net.trafo.index.get_indexer(pd.Index(numbers(net.shunt, CHARGING_OF)))
     tables = {
         "motor": _table(net, "motor", motor_mva, 0j),
-        "shunt": _table(net, "shunt", 0j, _shunt_mva(net)),
+        "shunt": Shunts(**vars(_table(net, "shunt", 0j, _shunt_mva(net))), trafo_row=trafo_row),
     }
     for name in ("ward", "xward"):
         tables[name] = _table(net, name, _mva(net[name], "ps_mw", "qs_mvar"), _mva(net[name], "pz_mw", "qz_mvar"))

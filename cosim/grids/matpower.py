@@ -22,6 +22,8 @@ from cosim.grids.refusal import Refusal, refusing, shown
 DEFAULT_BASE_KV = 100.0
 # pandapower's own stand-in, in MVA for a transformer and in kA for a line.
 UNRATED = 99_999.0
+CHARGING_OF = "charging_of_trafo"
+"""The column of `shunt` that names the transformer whose charging it stands for."""
 _COLUMNS = {
     "bus": "bus_i type Pd Qd Gs Bs area Vm Va baseKV zone Vmax Vmin",
     "gen": "bus Pg Qg Qmax Qmin Vg mBase status Pmax Pmin",
@@ -280,7 +282,7 @@ def _add_transformers(net: pp.pandapowerNet, trafo: dict[str, np.ndarray]) -> No
     down = trafo["from_kv"] >= trafo["to_kv"]
     sn_mva, tap = np.nan_to_num(trafo["rateA"], nan=UNRATED), np.sign(trafo["ratio"] - 1)
     percent = 100 * sn_mva / net.sn_mva
-    pp.create_transformers_from_parameters(
+    index = pp.create_transformers_from_parameters(
         net,
         np.where(down, trafo["fbus"], trafo["tbus"]),
         np.where(down, trafo["tbus"], trafo["fbus"]),
@@ -314,6 +316,7 @@ def _add_transformers(net: pp.pandapowerNet, trafo: dict[str, np.ndarray]) -> No
             vn_kv=trafo[kv][charged],
             name=trafo["label"][charged],
             in_service=trafo["live"][charged],
+            **{CHARGING_OF: np.array(index, float)[charged]},
         )
 
 

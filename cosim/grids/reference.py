@@ -10,7 +10,7 @@ import pandas as pd
 from agents.arrays import Complexes, Floats, Signals
 from agents.grid import FIXED_LOADS, Grid
 from agents.picture import first_picture
-from cosim.grids.columns import numbers
+from cosim.grids.columns import flags, numbers
 from cosim.steady import RESULTS, FastSolver
 
 AGREEMENT_PU = 1e-7
@@ -37,6 +37,7 @@ class RunppSolver:
             table, column = key.split(".")
             self._net[table][column] = point[key] > 0 if key in _STATES else point[key]
         self._net.storage["q_mvar"] = self._grid.storage.q_mvar * point["storage.in_service"]
+        self._net.shunt["in_service"] = self._grid.shunt.in_service & self._grid.shunt.connected(point)
         if len(self._net.dcline):
             self._align_dc_lines()
         taps = point["trafo.tap_pos"]
@@ -69,14 +70,16 @@ class RunppSolver:
 
 def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:
     """None if the fast solver can do this grid."""
-    return _inexpressible(net) or _disagreement(net, grid)
+    return _inexpressible(net, grid) or _disagreement(net, grid)
 
 
-def _inexpressible(net: pp.pandapowerNet) -> str | None:
+def _inexpressible(net: pp.pandapowerNet, grid: Grid) -> str | None:
     if net.load.filter(regex="^const_[zi]_").fillna(0).to_numpy(float).any():
         return "it has voltage-dependent loads"
     if used := [name for name in _CONVERTERS if name in net and len(net[name]) and net[name].in_service.any()]:
         return f"it has {', '.join(used)} elements"
+    if (grid.trafo.controllable & flags(net.trafo, "tap_dependency_table", False)).any():
+        return "a tap changer with a characteristic table may move"
     if options := sorted(set(net.user_pf_options) - _HARMLESS_OPTIONS):
         return f"it sets the power-flow options {', '.join(options)}"
     return None

@@ -22,7 +22,7 @@ from agents.grid import (
 )
 from agents.power.circuit import Circuit
 from cosim.grids.columns import common, flags, numbers
-from cosim.grids.controllers import TAP_BAND, has_plain_taps
+from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.costs import cost_curves, has_placeholder_slack
 from cosim.grids.fixed import fixed_loads
 from cosim.grids.matpower import UNRATED
@@ -73,7 +73,7 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
     return Grid(
         bus=_buses(net, band),
         line=Branches(**line, max_loading_percent=_loading_limit(net.line, loading)),
-        trafo=Transformers(**trafo, **_taps(net.trafo), max_loading_percent=_loading_limit(net.trafo, loading)),
+        trafo=Transformers(**trafo, **_taps(net), max_loading_percent=_loading_limit(net.trafo, loading)),
         trafo3w=ThreeWindingTransformers(
             **common(net.trafo3w, "hv_bus"), max_loading_percent=_loading_limit(net.trafo3w, loading)
         ),
@@ -123,12 +123,13 @@ def _branches(frame: pd.DataFrame, start: str, end: str, circuit: Circuit, rows:
     }
 
 
-def _taps(trafo: pd.DataFrame) -> dict[str, Any]:
+def _taps(net: pp.pandapowerNet) -> dict[str, Any]:
+    trafo = net.trafo
     neutral = numbers(trafo, "tap_neutral", 0.0)
     position = numbers(trafo, "tap_pos", neutral)
     step_percent = numbers(trafo, "tap_step_percent", 0.0)
     low, high = (numbers(trafo, column) for column in TAP_BAND)
-    regulated = (low <= high) & has_plain_taps(trafo)
+    regulated = (low <= high) & movable_taps(net)
     return {
         "tap_pos": position,
         "tap_min": numbers(trafo, "tap_min", position),

@@ -53,7 +53,8 @@ def _columns(net: pp.pandapowerNet) -> Iterator[str]:
         yield from listed(name, flags(net[name], "reactive_capability_curve", False), "the reactive capability curve")
     for name in ("trafo", "trafo3w"):
         moved = np.abs(numbers(net[name], "tap_pos") - numbers(net[name], "tap_neutral")) > 0
-        untyped = net[name].tap_changer_type.isna().to_numpy() & ~flags(net[name], "tap_dependency_table", False)
+        untyped = net[name].reindex(columns=["tap_changer_type"]).tap_changer_type.isna().to_numpy()
+        untyped = untyped & ~flags(net[name], "tap_dependency_table", False)
         yield from listed(name, moved & untyped, "tap_pos, for want of a tap_changer_type,")
     if not net.user_pf_options.get("consider_line_temperature"):
         heated = numbers(net.line, "temperature_degree_celsius", 20.0) != 20
