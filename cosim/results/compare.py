@@ -60,10 +60,10 @@ DYNAMIC_HEADLINES = {
 }
 DIAGNOSIS_HEADLINES = {
     "diagnosis.faults": ("Visible faults", "{:,}"),
-    "diagnosis.detection_rate": ("  placed in time", "{:.0%}"),
+    "diagnosis.detection_rate": ("  named in time", "{:.0%}"),
     "diagnosis.delay_steps": ("  mean delay, steps", "{:.1f}"),
     "diagnosis.alarms": ("Alarms", "{:,}"),
-    "diagnosis.false_alarms": ("  with no injected fault", "{:,}"),
+    "diagnosis.false_alarms": ("  false", "{:,}"),
     "diagnosis.violations": ("Violations that began", "{:,}"),
     "diagnosis.warned_rate": ("  warned of 30 min ahead", "{:.0%}"),
     "diagnosis.warnings": ("Warnings", "{:,}"),

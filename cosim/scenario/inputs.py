@@ -71,7 +71,8 @@ def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     inputs.not_copied |= {path: os.stat(path).st_mtime_ns for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
     files = [path for path in files if path not in inputs.not_copied]
     working = [each["folder"] for each in data["simulators"] if os.path.isdir(each["folder"])]
-    places = _places(files, [*filter(os.path.isdir, named), *working])
+    repositories = [path for path in named if any(file.startswith(path + os.sep) for file in files)]
+    places = _places(files, [*repositories, *working])
     for origin, place in places.items():
         inputs.origins[place] = origin
         (folder / place if origin not in files else (folder / place).parent).mkdir(parents=True, exist_ok=True)
