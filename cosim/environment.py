@@ -67,6 +67,7 @@ class Environment:
         buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
         np.minimum(sell, buy, out=sell)
         values["sgen.p_available_mw"] = np.minimum(values["sgen.p_available_mw"], world.grid.sgen.max_p_mw)
+        values["gen.p_mw"] = np.minimum(values["gen.p_mw"], np.maximum(world.grid.gen.max_p_mw, world.grid.gen.p_mw))
         for array in values.values():
             array.flags.writeable = False
         return values, sorted(events, key=lambda event: event.time_ms)

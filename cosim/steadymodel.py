@@ -41,8 +41,8 @@ class SteadyModel(GridModel):
         notes = [*unused_note(net), *cost_notes(net)]
         if shapes is not None and not scenario.grid.startswith("simbench:"):
             notes.append(
-                "The grid has SimBench's profiles, so its inverters and batteries have the default limits, and its "
-                "batteries start idle and half full; see `devices`."
+                "The grid has SimBench's profiles, so its inverters, batteries and transformers have the default "
+                "limits, and its batteries start idle and half full; see `devices`."
             )
         for number, addition in enumerate(scenario.add):
             problems += within(("add", number), add(net, addition, shapes))

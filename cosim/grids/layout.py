@@ -45,6 +45,9 @@ def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints, machines: Machines | 
         "xy": (tree(grid) if xy is None else xy).tolist(),
         "area": owner.tolist(),
         "band_pu": np.column_stack([grid.bus.min_vm_pu, grid.bus.max_vm_pu]).tolist(),
+        "max_loading_percent": {
+            name: getattr(grid, name).max_loading_percent.tolist() for name in ("line", "trafo", "trafo3w")
+        },
         "edges": edges.tolist(),
         **{name: grid.bus.rows(grid[name].bus).tolist() for name in ("ext_grid", "sgen", "storage")},
         "max_e_mwh": grid.storage.max_e_mwh.tolist(),

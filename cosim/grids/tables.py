@@ -52,14 +52,12 @@ def fold_scaling(net: pp.pandapowerNet) -> None:
 def treat_as_simbench(net: pp.pandapowerNet) -> None:
     """Blanks what SimBench states for its own storage profiles and its own studies, so that the defaults apply."""
     limits = ["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]
-    blank = dict.fromkeys(["soc_percent", *limits], np.nan)
-    net.storage = net.storage.assign(p_mw=0.0, q_mvar=0.0, **blank)
-    net.storage = net.storage.drop(columns=["efficiency_percent", "self-discharge_percent_per_day"], errors="ignore")
-    for name in ("measurement", "loadcases", "substation"):
-        if name in net:
-            net[name] = net[name].iloc[:0]
-    net.sgen = net.sgen.assign(**dict.fromkeys(limits, np.nan))
-    net.gen["controllable"] = True
+    of_storage = [*limits, "soc_percent", "efficiency_percent", "self-discharge_percent_per_day"]
+    for name, columns in {"storage": of_storage, "sgen": limits, "trafo": ["max_loading_percent"]}.items():
+        net[name] = net[name].assign(**dict.fromkeys(net[name].columns.intersection(columns), np.nan))
+    net.storage[["p_mw", "q_mvar"]] = 0.0
+    for name in net.keys() & {"measurement", "loadcases", "substation"}:
+        net[name] = net[name].iloc[:0]
 
 
 def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:

@@ -15,6 +15,7 @@ from agents.picture import first_picture
 from agents.power.flow import PowerFlow
 from cosim.errors import InputError
 from cosim.grids.frames import empty_net
+from cosim.grids.tables import grid_of, treat_as_simbench
 from cosim.notes import notes
 
 HOUR = {"duration": "1h", "step": "1h"}
@@ -100,10 +101,22 @@ def test_simbench_batteries_keep_the_defaults_and_the_grid_has_no_notes():
     assert (storage.max_p_mw > 0).all() and np.array_equal(storage.min_p_mw, -storage.max_p_mw)
 
 
+def test_simbenchs_transformers_keep_the_default_loading_limit(net):
+    net.trafo["max_loading_percent"] = 50.0
+    treat_as_simbench(net)
+    assert grid_of(net, "grid").trafo.max_loading_percent.tolist() == [100]
+
+
 def test_a_generator_that_is_not_controllable_keeps_its_set_points(net, saved, simulate, write):
     pp.create_gens(net, [2, 3], 1.0, 0.99, controllable=[False, True])
     result = simulate(saved(net), controller={"kind": commanding(write, {"gen.p_mw": 2, "gen.vm_pu": 1.0})})
     assert result.table("gen")[["p_mw", "vm_pu"]].to_numpy().tolist() == [[1, 0.99], [2, 1]]
+
+
+def test_a_generators_schedule_rises_no_further_than_its_limit(net, saved, simulate):
+    pp.create_gens(net, [2, 3], [1.0, 2.0], 0.99, max_p_mw=1.5)
+    result = simulate(saved(net), disturbances=[{"kind": "step", "target": "gen", "scale": 3, "at": "0s"}])
+    assert wide(result, "gen.p_mw").tolist() == [[1.5, 2]]
 
 
 def test_branch_and_voltage_limits_come_from_the_scenario_else_from_the_file(net, saved):
