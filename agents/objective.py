@@ -39,9 +39,6 @@ class Objective:
     def wear_eur_per_h(self, storage_p_mw: Array) -> Array:
         return abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh)
 
-    def overload_pu(self, loading_percent: Array) -> Array:
-        return overload_pu(loading_percent, self.max_loading_percent)
-
 
 def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
     """The bill for drawing `p_mw` from upstream; negative power is exported."""
@@ -53,10 +50,6 @@ def cost_eur_per_h(table: Inverters | Sources, p_mw: Array) -> Array:
     cost, kinks = table.cost, table.cost_kinks
     polynomial = cost[:, 0] + (cost[:, 1] + cost[:, 2] * p_mw) * p_mw
     return polynomial + ((p_mw[..., None] - kinks[..., 0]).clip(min=0) * kinks[..., 1]).sum(-1)
-
-
-def generation_eur_per_h(cost: Array, p_mw: Array) -> Array:
-    return cost[:, 0] + (cost[:, 1] + cost[:, 2] * p_mw) * p_mw
 
 
 def marginal_eur_per_mwh(table: Inverters | Sources, p_mw: Floats) -> Floats:

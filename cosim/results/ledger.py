@@ -5,8 +5,6 @@ import numpy as np
 from agents.arrays import Bools, Floats, Signals
 from agents.grid import Grid
 from agents.objective import BRANCHES, KWH_PER_MWH, Ceiling, Excess, Objective, supply_eur_per_h
-from agents.objective import LOADING_TOLERANCE_PU as LOADING_TOLERANCE_PU
-from agents.objective import VOLTAGE_TOLERANCE_PU as VOLTAGE_TOLERANCE_PU
 from cosim.diagnosis import settings as diagnosis
 from cosim.dynamics import settings as dynamics
 from cosim.hardware import settings as realtime
