@@ -5,48 +5,109 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
+from agents.grid import FIXED_LOADS
+from agents.objective import pays_tariff
 from cosim.network.traffic import is_imperfect
 from cosim.results.summary import versions
 from cosim.world import World
 
 
 class Correction(NamedTuple):
-    release: str
-    applies: Callable[[World], bool]
+    applies: Callable[[World], object]
     """Whether it can change the steps of this scenario."""
     change: str
 
 
-def _kind(*kinds: str) -> Callable[[World], bool]:
-    return lambda world: world.scenario.controller.kind in kinds
+def _kind(world: World, *kinds: str) -> bool:
+    return world.scenario.controller.kind in kinds
 
 
-CORRECTIONS = (
-    Correction(
-        "0.4.0",
-        _kind("balance", "consensus", "objectnet", "neural_mpc", "experience"),
-        "the safety step is a constrained optimisation over all controls",
+def _grid_file(world: World, *suffixes: str) -> bool:
+    return world.scenario.grid.lower().endswith(suffixes)
+
+
+def _steady(world: World) -> bool:
+    return world.model.machines is None
+
+
+def _own_grid(world: World) -> bool:
+    """Whether it is a steady-state grid that is not SimBench's, whose treatment has not changed."""
+    return _steady(world) and not world.scenario.grid.startswith("simbench:")
+
+
+def _switched(world: World) -> bool:
+    return any(each.kind in ("outage", "switch") for each in world.scenario.disturbances)
+
+
+CORRECTIONS = {
+    "0.4.0": (
+        Correction(
+            lambda w: _kind(w, "balance", "consensus", "objectnet", "neural_mpc", "experience"),
+            "the safety step is a constrained optimisation over all controls",
+        ),
+        Correction(
+            lambda w: _kind(w, "opf", "mpc", "oracle"),
+            "the optimisers hold the grid's own limits, and do not dispatch a generator that has no cost",
+        ),
+        Correction(
+            lambda w: _kind(w, "objectnet", "neural_mpc", "experience") and is_imperfect(w),
+            "controllers send one copy of a packet, not three, unless `network.copies` says otherwise",
+        ),
+        Correction(lambda w: _kind(w, "none") and is_imperfect(w), "`none` does not use the network"),
+        Correction(
+            lambda w: _own_grid(w) and (len(w.grid.sgen) or len(w.grid.gen) or w.grid.trafo.controllable.any()),
+            "the grid's own limits of inverters and generators bind, and its tap controllers act",
+        ),
+        Correction(
+            lambda w: _own_grid(w) and len(w.grid.storage),
+            "a battery has the grid's own charge, set-points and limits",
+        ),
+        Correction(
+            lambda w: _steady(w) and not pays_tariff(w.grid),
+            "the price is the grid's marginal cost where its slack has a cost",
+        ),
+        Correction(
+            lambda w: _steady(w) and any(len(w.grid[name]) for name in (*FIXED_LOADS, "dcline")),
+            "motors, wards, shunts and DC lines are recorded, and so are part of the digest",
+        ),
+        Correction(
+            lambda w: _switched(w) and (len(w.grid.charger) or w.grid.trafo.controllable.any()),
+            "a charger on a dead bus waits, and the taps of a transformer that is out stay",
+        ),
+        Correction(
+            lambda w: _grid_file(w, ".m", ".mat"),
+            "MATPOWER's shunts, transformer charging, DC lines and generators at PQ buses are read correctly",
+        ),
+        Correction(
+            lambda w: w.scenario.profiles,
+            "profiles with counters, end stamps, hour ranges or marks for missing values are read correctly",
+        ),
+        Correction(
+            lambda w: w.scenario.diagnosis,
+            "the diagnoser, which can mend the controller's readings, finds islands from fewer sensors",
+        ),
+        Correction(
+            lambda w: _grid_file(w, ".raw"),
+            "a PSS/E file's base frequency, winding ratios and line-end shunts are applied",
+        ),
+        Correction(
+            lambda w: not _steady(w) and not _kind(w, "avr", "pss"),
+            "a signal to a governor acts on every governor model",
+        ),
+        Correction(lambda w: _kind(w, "dhp"), "the shipped model of `dhp` is another one"),
     ),
-    Correction(
-        "0.4.0",
-        lambda world: is_imperfect(world) and _kind("objectnet", "neural_mpc", "experience")(world),
-        "controllers send one copy of a packet, not three, unless `network.copies` says otherwise",
-    ),
-    Correction(
-        "0.4.0",
-        lambda world: is_imperfect(world) and _kind("none")(world),
-        "`none` does not use the network, and so loses no set-point",
-    ),
-)
+}
+"""By release: each change that can give a recording of an earlier release another digest."""
 
 
 def why_it_differs(recorded: dict[str, Any], world: World) -> list[str]:
     """Notes for a replay whose digest is not the one in the summary `recorded`."""
     then, now = recorded["versions"], versions()
     notes = [
-        f"The recording is of gridloop {then['gridloop']}. Since {each.release}, {each.change}."
-        for each in CORRECTIONS
-        if Version(then["gridloop"]) < Version(each.release) and each.applies(world)
+        f"The recording is of gridloop {then['gridloop']}. Since {release}, {each.change}."
+        for release, corrections in CORRECTIONS.items()
+        for each in corrections
+        if Version(then["gridloop"]) < Version(release) and each.applies(world)
     ]
     if other := [f"{name} {then[name]} (here {now[name]})" for name in then if now.get(name, then[name]) != then[name]]:
         notes.append(f"The recording was made with {', '.join(other)}. Install those for an exact replay.")

@@ -9,7 +9,7 @@ from agents.transports import Transport
 from agents.transports.inproc import InProcess
 from cosim.control import Commands
 from cosim.environment import Conditions
-from cosim.errors import InputError
+from cosim.errors import InputError, Problem
 from cosim.hardware.deadlines import Replayed
 from cosim.hardware.differences import why_it_differs
 from cosim.hardware.patch import Patch
@@ -18,6 +18,7 @@ from cosim.hardware.recording import recorded_entries, recorded_inputs
 from cosim.interrupts import Interrupts, Stopped
 from cosim.physics import Outcome
 from cosim.results.folder import Result, claim_folder
+from cosim.results.summary import versions
 from cosim.runner import conduct
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import load_scenario, open_document
@@ -34,7 +35,13 @@ def replay(
     if "hardware" not in recorded.summary:
         raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")
     path = recorded.folder / "scenario.yaml"
-    world = build_world(load_scenario(path, {"live": None, **_without_keys(path)}))
+    try:
+        world = build_world(load_scenario(path, {"live": None, **_without_keys(path)}))
+    except InputError as error:
+        if (release := recorded.summary["versions"]["gridloop"]) == versions()["gridloop"]:
+            raise
+        why = f"The recording is of gridloop {release}. If that accepted this input, install it for the replay."
+        raise InputError([*error.problems, Problem((), why)]) from error
     return conduct(
         _Replay(world, claim_folder(out, f"{world.scenario.name}-replay"), recorded, progress), began, report
     )
