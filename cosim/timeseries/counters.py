@@ -102,7 +102,7 @@ def _faulty(times_ms: Ints, days: Floats, values: Floats, rate: float) -> Bools:
 def _between(spans_ms: Ints, values: Floats, rate: float) -> Floats:
     """The energy between consecutive sound readings. After a restart it is the new reading."""
     gains, after = np.diff(values), values[1:]
-    falls, rises = gains < 0, np.pad(gains > 0, 1)
+    falls, rises = gains < 0, np.pad(gains > 0, 1, constant_values=(False, True))
     from_zero = falls & (after >= 0) & (after <= values[:-1] / 2) & (after <= 2 * rate * spans_ms)
     # A zero while power flows was read just after the restart, and what was counted before it is not in the file.
     lost = (after == 0) & rises[:-2] & rises[2:]

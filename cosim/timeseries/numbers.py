@@ -60,13 +60,12 @@ def read_numbers(table: Table, columns: Sequence[int], decimal: str | None) -> t
     mark = {"point": ".", "comma": ","}[decimal] if decimal else max(counts, key=counts.__getitem__)
     for at, text in texts.items():
         bad = ~fits[mark][at] & text.is_valid().to_numpy(zero_copy_only=False)
-        words = bad & ~_matches(text, r"\d")
-        _refuse(
-            table, columns[at], words, "is not a number", "correct it, or list it in `missing` if it means no value"
-        )
-        remedy = "correct `decimal`" if counts[mark] < max(counts.values()) else "correct it"
-        cause = f"is not a number with a decimal {'point' if mark == '.' else 'comma'}"
-        _refuse(table, columns[at], bad, cause, remedy)
+        if bad.any():
+            remedy = "correct it, or list it in `missing` if it means no value"
+            _refuse(table, columns[at], bad & ~_matches(text, r"\d"), "is not a number", remedy)
+            cause = f"is not a number with a decimal {'point' if mark == '.' else 'comma'}"
+            remedy = "correct `decimal`" if counts[mark] < max(counts.values()) else "correct it"
+            _refuse(table, columns[at], bad, cause, remedy)
         values[:, at] = _floats(text, mark)
         if not decimal and counts["."] == counts[","]:
             # Where commas part the cells, a point is the decimal mark, unless 1.020 stands among values like 980.

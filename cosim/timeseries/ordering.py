@@ -81,7 +81,9 @@ def once_each(
         return rows[new], times[new], values[rows[new]]
 
     def holds_values(column: int) -> bool:
-        return is_numeric(table, column) and column not in table.descriptive
+        # A meter's number tells rows apart, while a day's total differs from day to day.
+        few = len(table.text(column).unique()) <= np.diff(np.flatnonzero(new), append=len(new)).max()
+        return is_numeric(table, column) and not (column in table.descriptive and few)
 
     # The column with the fewest distinct labels most likely tells import from export.
     column = min(differing, key=lambda at: (differing[at], holds_values(at), len(table.text(at).unique())))

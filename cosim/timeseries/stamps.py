@@ -34,7 +34,8 @@ _PARTS = (
 _PATTERN = re.compile(_PARTS)
 _OCLOCK = r"(?i) klo?\.? ?(\d)"
 _HOUR_RANGE = r"(?i)(^| )(\d\d?) ?h? ?[-–] ?(\d\d?)(?: ?h| Uhr)?$"
-_DIGIT_RANGE = r"^([0-2]\d)(00|15|30|45) ?[-–] ?([0-2]\d)(00|15|30|45)$"
+_DIGIT_RANGE = r"^([0-2]\d):?(00|15|30|45) ?[-–_ ] ?([0-2]\d):?(00|15|30|45)$"
+_WHOLE_NUMBER = r"^((?:19|20)\d\d[01]\d[0-3]\d(?:[0-2]\d(?:[0-5]\d){0,2})?)[.,]0$"
 _DATE_AND_HOUR = r"^((?:19|20)\d\d(?:[01]\d[0-3]\d|-\d\d-\d\d[ T])[0-2]\d)$"
 _ORDERS = {"day_first": (2, 1, 0), "month_first": (2, 0, 1), "year_first": (0, 1, 2)}
 _EPOCH = date(1970, 1, 1)
@@ -70,7 +71,8 @@ class Stamps:
 
 def _with_minutes(cell: str) -> str:
     """`Kl. 08-09` or `0800-0900` as `08:00 - 09:00`, and `2024020508` as `2024020508:00`."""
-    cell = re.sub(_OCLOCK, r" \1", f" {cell}").strip()
+    # A table library may have saved 202402050800 as a number with a decimal place.
+    cell = re.sub(_WHOLE_NUMBER, r"\1", re.sub(_OCLOCK, r" \1", f" {cell}").strip())
     if (hours := re.search(_HOUR_RANGE, cell)) and 0 < (int(hours[3]) - int(hours[2])) % 24 <= 6:
         return f"{cell[: hours.start(2)]}{hours[2]}:00 - {hours[3]}:00"
     return re.sub(_DATE_AND_HOUR, r"\1:00", re.sub(_DIGIT_RANGE, r"\1:\2 - \3:\4", cell))

@@ -52,6 +52,7 @@ _SPELLINGS = {
     r"(?<=[wjh])[ .·*]?m(\^|\*\*)?[-−]2": "/m2",
     r"kilo(?=watt)": "k",
     r"mega(?=watt)": "m",
+    r"(?<![a-z\d/])k (?=w(?:h|atts?)?(?![a-z/])|var)": "k",
     r"(?<![a-z])([km]?)watts?(?![a-z])": r"\1w",
     r"(?<![a-z])([kmg]?(?:w|var))[ .·*-](?:h|hours?)(?![a-z])": r"\1h",
     r"(?<=w)h/h(?![a-z])": "",

@@ -6,16 +6,17 @@ import warnings
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from cosim.timeseries.layout import Rows, check_size, table_of
-from cosim.timeseries.table import Table, refusal
+from cosim.timeseries.table import Table, folded, refusal
 from cosim.timeseries.zones import offset_name
 
+_TMY3_DATE, _TMY3_TIME = "date (mm/dd/yyyy)", "time (hh:mm)"
 _EPW_COLUMNS = {
     "ghi": ("GHI (W/m2)", "Global horizontal radiation", 9999),
     "dni": ("DNI (W/m2)", "Direct normal radiation", 9999),
@@ -34,11 +35,8 @@ def epw_start(head: Sequence[Sequence[str]]) -> int | None:
 
 def tmy3_start(head: Sequence[Sequence[str]]) -> int | None:
     """The row with the station of a TMY3 file, if this is one."""
-    for number, (station, header) in enumerate(pairwise(head)):
-        names = [cell.strip().upper() for cell in header[:2]]
-        if names == ["DATE (MM/DD/YYYY)", "TIME (HH:MM)"] and len(station) >= 7 and station[0].strip().isdigit():
-            return number
-    return None
+    top = next((at for at, row in enumerate(head) if {_TMY3_DATE, _TMY3_TIME} <= set(map(folded, row[:100]))), 0)
+    return next((at for at, row in enumerate(head[:top]) if len(row) >= 7 and row[0].strip().isdigit()), None)
 
 
 def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> Table:
@@ -46,7 +44,7 @@ def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> Table:
     rows = islice(numbered, start, None)
     zone = _zone_note(name, *next(rows), 3)
     table = table_of(name, rows, separator)
-    headers = [table.headers[0], f"{table.headers[1]} end", *table.headers[2:]]
+    headers = [f"{header} end" if folded(header) == _TMY3_TIME else header for header in table.headers]
     return replace(table, headers=headers, notes=[zone])
 
 

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from cosim.timeseries.layout import Rows, check_size, table_of
 from cosim.timeseries.numbers import MISSING, NUMBER
 from cosim.timeseries.stamps import parts_of
-from cosim.timeseries.table import Table, refusal
+from cosim.timeseries.table import Table, folded, refusal
 from cosim.timeseries.timecolumns import intervals_a_day, kind_of
 from cosim.timeseries.units import unit_in, without_unit
 
+_DECIMAL = re.compile(r"-?\d{,7}[.,]\d+(e0)?")
 _NUMBERED = re.compile(
     r"(?i)(?:(?:h|he|hr|hour|hour ending|stunde|hora|ora|hh|period|interval|value|kwh)[ _]?)?(\d{1,3})h?"
 )
@@ -24,7 +25,7 @@ _NUMBERED = re.compile(
 def row_of_dates(head: Sequence[Sequence[str]]) -> int | None:
     """The row that has three or more dates, with values and no times below them."""
     for number, (row, below) in enumerate(pairwise(head)):
-        dated = _dated(row)
+        dated = _dated(row[:100])
         if len(dated) >= 3:
             cells = [cell for at in dated[:50] if at < len(below) and (cell := below[at].strip())]
             values = sum(bool(re.match(MISSING, cell) or NUMBER.fullmatch(cell[:60])) for cell in cells)
@@ -33,7 +34,9 @@ def row_of_dates(head: Sequence[Sequence[str]]) -> int | None:
 
 
 def _dated(row: Sequence[str]) -> list[int]:
-    return [at for at, cell in enumerate(row) if len(cell) > 5 and "date" in parts_of(cell)]
+    return [
+        at for at, cell in enumerate(row) if len(cell) > 5 and not _DECIMAL.fullmatch(cell) and "date" in parts_of(cell)
+    ]
 
 
 def transposed(name: str, numbered: Rows, top: int, separator: str) -> Table:
@@ -63,7 +66,8 @@ def unfolded(table: Table) -> Table:
     times, title = _times_of_day(table)
     others = [at for at in range(len(table.headers)) if at not in times]
     kinds = {kind_of(table, at) for at in others} if times else set()
-    if "date" not in kinds or (title == "Period" and kinds & {"stamp", "clock"}):
+    dated = "date" in kinds or {"year", "month", "day"} <= {folded(table.headers[at]) for at in others}
+    if not times or not dated or (title == "Period" and kinds & {"stamp", "clock"}):
         return table
     days, count = len(table.lines), len(times)
     day, slot = np.divmod(np.arange(days * count), count)

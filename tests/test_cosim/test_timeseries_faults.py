@@ -74,6 +74,23 @@ def test_a_lifetime_counter_that_reads_zero_at_night_keeps_its_energy(csv):
     assert series(path, START, 48, counter=True, fill="zero") == YIELD * 2
 
 
+@pytest.mark.parametrize("daily_restart", [False, True])
+@pytest.mark.parametrize("shape", [YIELD, [2] * 24], ids=["yield", "load"])
+@pytest.mark.parametrize("seed", range(4))
+def test_what_is_read_of_a_counter_with_random_dropouts_is_the_true_energy(csv, seed, shape, daily_restart):
+    rng = np.random.default_rng(seed)
+    energies = np.round(np.outer(rng.uniform(0.1, 1, 10), shape) * rng.uniform(0.5, 1, (10, 24)), 2)
+    readings = np.array(daily(*energies) if daily_restart else 3000 + np.cumsum([0, *energies.flat])).round(2)
+    # A dropout next to a daily restart cannot be told from a time without power.
+    for first in 24 * rng.choice(10, 6, replace=False) + rng.integers(8, 19, 6):
+        readings[first : first + rng.integers(1, 4)] = rng.choice([0, np.nan])
+    data = profile(csv(table("kWh", START, readings)), counter=True).readings
+    kwh = 1000 * data.values[:, 0]
+    known = ~np.isnan(kwh)
+    assert known.mean() > 0.8
+    np.testing.assert_allclose(kwh[known], energies.ravel()[known], atol=1e-6)
+
+
 def test_a_counter_that_overflows_or_is_exchanged_gives_no_false_peak(csv):
     path = csv(table("kWh", START, [99994, 99996, 99998, 2, 4, 6]))
     assert series(path, START, 5, counter=True) == [2] * 5

@@ -59,6 +59,7 @@ def saved(request, csv):
         "2024-02-05;{0:02}00-{1:02}00",
         "2024-02-05 kl. {0:02}:00",
         "20240205{0:02}",
+        "20240205{0:02}00.0",
         "2024-02-05T{0:02}",
     ],
 )
@@ -87,6 +88,11 @@ def test_a_row_for_each_day_has_its_times_in_the_header(csv, header):
     days = [[4711, f"2024-04-{day}", *np.add(DAY, day), 999.5, "kWh"] for day in (16, 15)]
     path = csv(lines(["Meter", "Day", *HOURS[header], "Total", "Unit"], *days))
     assert series(path, "2024-04-15", 48) == [*np.add(DAY, 15), *np.add(DAY, 16)]
+
+
+def test_a_row_for_each_day_may_have_its_date_in_three_columns(csv):
+    path = csv(lines(["Year", "Month", "Day", *HOURS["numbers from 1"]], [2024, 4, 15, *DAY]))
+    assert series(path, "2024-04-15", 24, unit="kW") == DAY
 
 
 def test_rows_for_each_day_and_register_need_the_where_key(saved):
@@ -142,6 +148,7 @@ def test_numbered_intervals_count_through_a_change_of_the_clocks(csv, first, cha
         ("L1 W", "W"),
         ("Battery 9.8 kWh", None),
         ("Energy kW h", "kWh"),
+        ("Energy [K Wh]", "kWh"),
         ("Energy [kilowatt-hours]", "kWh"),
         ("Power (Watts)", "W"),
         ("Load [MWh/h]", "MW"),
