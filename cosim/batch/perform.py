@@ -1,6 +1,5 @@
 """One run of a study, from its job to the files that go back."""
 
-import errno
 import json
 import math
 import os
@@ -15,7 +14,7 @@ from typing import Any
 from agents.catalog import describe, load_function
 from cosim.batch.job import Done, Job
 from cosim.batch.luggage import unpacked, with_paths
-from cosim.errors import InputError, RunFailed
+from cosim.errors import InputError, RunFailed, full_disk_advice
 from cosim.results.folder import Result
 from cosim.results.libraries import OPTIONAL
 from cosim.runner import conduct
@@ -42,7 +41,7 @@ def attempt(job: Job, root: Path, out: Path) -> Done:
         done = perform(job, root, out)
     except Exception as error:
         words = str(error) if isinstance(error, InputError | OSError) else describe(error)
-        done = Done(error=words.replace(str(root), ""), stop=_is_full_disk(error))
+        done = Done(error=words.replace(str(root), ""), stop=bool(full_disk_advice(error)))
     # An optional library must be the user's version only if a run has imported it.
     return job.check_versions(sys.modules.keys() & set(OPTIONAL)) or done
 
@@ -55,9 +54,10 @@ def perform(job: Job, root: Path, out: Path) -> Done:
     world, text = _prepared(job.scenario, root)
     world = replace(world, scenario=world.scenario.model_copy(update={"seed": job.seed}))
     try:
-        result = conduct(Simulation(world, out, tables=job.tables or bool(job.metrics)), began, report=False)
+        simulation = Simulation(world, out, tables=job.tables or bool(job.metrics), standalone=False)
+        result = conduct(simulation, began, report=False)
     except RunFailed as failure:
-        if _is_full_disk(failure.__cause__):
+        if full_disk_advice(failure.__cause__):
             raise failure.__cause__ or failure from None
         result = failure.result
     summary = result.summary | {"controller": json.loads(job.scenario)["controller"]["kind"]}
@@ -95,7 +95,3 @@ def _metrics(references: list[str], result: Result) -> dict[str, Any]:
         except Exception as error:
             return {"status": "failed", "error": f"the metric {name} failed: {describe(error)}"}
     return {"metrics": metrics}
-
-
-def _is_full_disk(error: BaseException | None) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)

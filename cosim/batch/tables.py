@@ -18,6 +18,8 @@ METRICS = {
     "violation.depth_pu": "Deepest voltage violation, pu",
     "violation.pu_hours": "Voltage violations, pu·h",
     "loading_percent.max": "Highest loading, %",
+    "violation.source_mva": "Generator limit exceeded, MW or Mvar",
+    "steps_cut_off": "Steps with load cut off",
     "energy_kwh.losses": "Losses, kWh",
     "energy_kwh.curtailed": "Curtailed, kWh",
     "curtailment_fairness": "Fairness of curtailment",
@@ -37,6 +39,7 @@ EXTREMES = (
     "vm_pu.max",
     "violation.depth_pu",
     "loading_percent.max",
+    "violation.source_mva",
     "dynamics.nadir_hz",
     "dynamics.angle_spread_degree",
 )

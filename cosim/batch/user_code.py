@@ -39,7 +39,7 @@ def imports_digest(reference: str) -> str:
     if match["file"]:
         names = {name for path in files_of(reference) for name in imported_names(Path(path))}
         waiting = [name for name in names if not beside(Path(match["file"]).parent, name)]
-    seen, parts = {*sys.stdlib_module_names, *PACKAGES, *library_versions()}, set()
+    seen, parts = {*sys.stdlib_module_names, *PACKAGES, *library_versions()}, set[str]()
     while waiting:
         if (name := waiting.pop()) in seen:
             continue
