@@ -9,7 +9,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from agents.arrays import Floats
+from agents.arrays import Bools, Floats
 from cosim.report.envelope import Reducer
 from cosim.report.style import GREY, PALETTE
 
@@ -26,7 +26,8 @@ def worst_voltages(reducer: Reducer, bands: Floats) -> Floats:
     return np.choose(high - bands[:, 1] > bands[:, 0] - low, [low, high])
 
 
-def draw_grid(layout: Mapping[str, Any], worst: Floats) -> Figure:
+def draw_grid(layout: Mapping[str, Any], worst: Floats, cut_off: Bools) -> Figure:
+    """`cut_off` marks the buses that had no supply in some step."""
     xy, area, bands = (np.array(layout[key]) for key in ("xy", "area", "band_pu"))
     edges, many = np.array(layout["edges"], int).reshape(-1, 2), len(xy) > RASTER_BUSES
     size = float(np.clip(9000 / len(xy), 3, 150))
@@ -71,6 +72,7 @@ def draw_grid(layout: Mapping[str, Any], worst: Floats) -> Figure:
         edgecolors="black",
         zorder=5,
     )
+    ax.scatter(x[cut_off], y[cut_off], s=size / 2, marker="x", color="black", zorder=5, rasterized=many)
     figure.colorbar(dots, figure.add_axes((0.92, 0.15, 0.013, 0.75)), label="worst voltage, pu")
     if len(xy) <= LABELLED_BUSES:
         for row, index in enumerate(layout["index"]):
@@ -97,6 +99,8 @@ def draw_grid(layout: Mapping[str, Any], worst: Floats) -> Figure:
     keys *= bool(layout["ext_grid"])
     if outside.any():
         keys.append(Line2D([], [], marker="o", linestyle="", color="black", fillstyle="none", label="left its band"))
+    if cut_off.any():
+        keys.append(Line2D([], [], marker="x", linestyle="", color="black", label="had no supply in some steps"))
     if 0 < area.max() < len(PALETTE):
         keys += [
             Line2D([], [], color=PALETTE[k], alpha=0.3, linewidth=9, label=f"area {k}") for k in range(area.max() + 1)

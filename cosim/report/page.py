@@ -14,11 +14,12 @@ from cosim.clock import show, to_ms
 from cosim.errors import InputError
 from cosim.report.diagnosis import diagnosis_section
 from cosim.report.envelope import Reducer
+from cosim.report.gaps import Gaps
 from cosim.report.gridmap import draw_grid, worst_voltages
 from cosim.report.realtime import draw_realtime
 from cosim.report.style import TEMPLATES, styled, to_svg
 from cosim.report.swings import draw_swings
-from cosim.report.timeline import Timeline
+from cosim.report.timeline import BRANCHES, Timeline
 from cosim.results.compare import headlines
 from cosim.results.folder import Result
 from cosim.scenario.document import parse_document
@@ -46,12 +47,14 @@ def write_report(result: Result) -> Path:
     if result.summary["steps"]:
         with styled():
             worst = worst_voltages(reducer, np.array(layout["band_pu"]))
-            figures["grid"] = Markup(to_svg(draw_grid(layout, worst)))
             if "machines" in layout:
+                grid = draw_grid(layout, worst, np.zeros(len(worst), bool))
                 timeline = draw_swings(reducer, layout["machines"], layout["f_hz"], events)
             else:
-                limit = scenario["objective"]["max_loading_percent"]
-                timeline = Timeline(reducer, layout, 100.0 if limit == "grid" else limit).draw(events, zone)
+                gaps = Gaps.of(reducer)
+                grid = draw_grid(layout, worst, gaps.dead_buses)
+                timeline = Timeline(reducer, layout, gaps, _loading_limits(layout, scenario)).draw(events, zone)
+            figures["grid"] = Markup(to_svg(grid))
             figures["timeline"] = Markup(to_svg(timeline))
             if "pace" in reducer.tables:
                 figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))
@@ -72,6 +75,11 @@ def write_report(result: Result) -> Path:
     )
     (result.folder / "report.html").write_text(page, "utf-8")
     return result.folder / "report.html"
+
+
+def _loading_limits(layout: dict[str, Any], scenario: dict[str, Any]) -> dict[str, Any]:
+    """In a folder whose layout has no limits, the scenario's number held for every branch."""
+    return layout.get("max_loading_percent") or dict.fromkeys(BRANCHES, scenario["objective"]["max_loading_percent"])
 
 
 def _listed(events: pd.DataFrame, zone: ZoneInfo, step_s: float) -> list[dict[Hashable, Any]]:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,21 +13,24 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from agents.arrays import Floats
+from agents.arrays import Bools, Floats
 from cosim.clock import DAY_MS
 from cosim.network.counts import KINDS
 from cosim.report.envelope import Reducer
+from cosim.report.gaps import Gaps
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY, time_axis
 from cosim.results.ledger import COSTS
 
-MOST_BANDS = 3
+MOST_BANDS, MOST_LIMITS = 3, 4
+BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}
 MOST_LANES = 16
 NETWORK_SLICES = 120
 
 
 class Timeline:
-    def __init__(self, reducer: Reducer, layout: Mapping[str, Any], max_loading_percent: float) -> None:
-        self._reducer, self._layout, self._max_loading = reducer, layout, max_loading_percent
+    def __init__(self, reducer: Reducer, layout: Mapping[str, Any], gaps: Gaps, limits: Mapping[str, Any]) -> None:
+        """`limits` has the highest allowed loading in percent for each table of branches: one number, or one each."""
+        self._reducer, self._layout, self._gaps, self._limits = reducer, layout, gaps, limits
         self._days = reducer.edges_ms / DAY_MS + mdates.date2num(np.datetime64(0, "ms"))
 
     def draw(self, events: pd.DataFrame, zone: ZoneInfo) -> Figure:
@@ -53,6 +57,7 @@ class Timeline:
         self._marks(axes[0], lanes)
         for ax, panel in zip(axes[1:], panels, strict=True):
             panel(ax)
+            self._shade(ax, named=panel == self._voltages)
             if ax.get_legend_handles_labels()[0]:
                 ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=6, borderaxespad=0, columnspacing=1.2)
         time_axis(axes[-1], self._days[[0, -1]], zone)
@@ -64,6 +69,14 @@ class Timeline:
 
     def _band(self, ax: Axes, low: Floats, high: Floats, **style: Any) -> None:
         ax.fill_between(np.repeat(self._days, 2)[1:-1], np.repeat(low, 2), np.repeat(high, 2), **style)
+
+    def _shade(self, ax: Axes, named: bool) -> None:
+        """Marks the times of which the curves show nothing, or only the part of the grid that had a supply."""
+        gaps = self._gaps
+        for label, flags, colour in (("no solution", gaps.diverged, RED), ("load cut off", gaps.cut_off, GREY)):
+            if flags.any():
+                style = {"color": colour, "alpha": 0.25, "linewidth": 1, "label": label if named else None}
+                ax.broken_barh(_spans(self._days, flags), (0, 1), transform=ax.get_xaxis_transform(), **style)
 
     def _lanes(self, events: pd.DataFrame) -> dict[str, Floats]:
         """For each kind of event, how many are under way in each of a fixed number of slices of the run."""
@@ -88,9 +101,8 @@ class Timeline:
         times = np.linspace(self._days[0], self._days[-1], 1501)
         colours = (BLUE, SKY, GREEN, PURPLE, ORANGE)
         for row, (name, active) in enumerate(lanes.items()):
-            edges = times[np.flatnonzero(np.diff(active > 0, prepend=False, append=False))].reshape(-1, 2)
             colour = RED if name in ("violation", "diverged") else colours[row % len(colours)]
-            ax.broken_barh([(a, b - a) for a, b in edges], (row - 0.32, 0.64), color=colour, linewidth=0.4)
+            ax.broken_barh(_spans(times, active > 0), (row - 0.32, 0.64), color=colour, linewidth=0.4)
         ax.set(
             title="Disturbances and events" if lanes else "No disturbances or events",
             ylim=(max(len(lanes), 1) - 0.5, -0.5),
@@ -141,16 +153,23 @@ class Timeline:
         ax.set(title="Voltage, lowest to highest", ylabel="pu")
 
     def _loading(self, ax: Axes) -> None:
-        tables = {
-            "trafo": ("transformers", PURPLE),
-            "trafo3w": ("three-winding", GREEN),
-            "line": ("lines", BLUE),
-        }
-        for table, (label, colour) in tables.items():
-            if (envelope := self._reducer.over(table, "loading_percent")).exists:
-                self._line(ax, envelope.high, color=colour, label=label)
-        ax.axhline(self._max_loading, color=RED, linestyle="--", linewidth=0.9, label="limit")
-        ax.set(title="Highest loading", ylabel="%", ylim=(0, None))
+        """A curve for each table and limit. If those are many, each loading is divided by its own limit."""
+        limits = {table: np.array(self._limits[table], float) for table in BRANCHES if table in self._reducer.tables}
+        groups = [(table, limit) for table, own in limits.items() for limit in np.unique(own).tolist()]
+        relative = len(groups) > MOST_LIMITS
+        if relative:
+            groups = [(table, 100.0) for table in limits]
+        shared = {limit for _, limit in groups}
+        for (table, limit), colour in zip(groups, (PURPLE, BLUE, GREEN, ORANGE), strict=False):
+            scale = 100 / limits[table] if relative else np.where(limits[table] == limit, 1.0, np.nan)
+            envelope = self._reducer.over(table, "loading_percent", partial(np.multiply, scale))
+            label = BRANCHES[table] if len(shared) == 1 else f"{BRANCHES[table]} with a limit of {limit:g} %"
+            self._line(ax, envelope.high, color=colour, label=label)
+            if len(shared) > 1:
+                ax.axhline(limit, color=colour, linestyle="--", linewidth=0.9)
+        if len(shared) == 1:
+            ax.axhline(shared.pop(), color=RED, linestyle="--", linewidth=0.9, label="limit")
+        ax.set(title="Highest loading", ylabel="% of its own limit" if relative else "%", ylim=(0, None))
 
     def _power(self, ax: Axes) -> None:
         total = self._reducer.total
@@ -173,7 +192,7 @@ class Timeline:
                 available * scale,
                 color=RED,
                 linewidth=0,
-                label="curtailed",
+                label="curtailed or cut off" if self._gaps.dead_buses.any() else "curtailed",
             )
         ax.set(title="Power", ylabel=unit)
 
@@ -199,3 +218,9 @@ class Timeline:
                 ax.plot(self._days, values, color=colour, label=part)
         ax.plot(self._days, sum(parts.values()), color="black", linewidth=1.6, label="total")
         ax.set(title="Cost so far", ylabel="EUR")
+
+
+def _spans(edges: Floats, flags: Bools) -> list[tuple[float, float]]:
+    """The start and the length of each run of flagged intervals."""
+    bounds = edges[np.flatnonzero(np.diff(flags, prepend=False, append=False))].reshape(-1, 2)
+    return [(first, last - first) for first, last in bounds]

@@ -1,0 +1,81 @@
+"""The report draws each branch's own limit, and hides no step that diverged or lost load."""
+
+import json
+
+import numpy as np
+import pandapower as pp
+import pandapower.networks
+import pytest
+from support import NOON, wide
+
+from cosim.report import page
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Writes a run's report. Returns its text, the timeline's axes by title, and the map."""
+
+    def report(result):
+        figures = []
+        monkeypatch.setattr(page, "to_svg", lambda figure: figures.append(figure) or "")
+        text = page.write_report(result).read_text()
+        grid, timeline = figures
+        return text, {ax.get_title("left") or ax.get_title(): ax for ax in timeline.axes}, grid
+
+    return report
+
+
+def limits_of(ax):
+    return sorted(line.get_ydata()[0] for line in ax.lines if line.get_linestyle() == "--")
+
+
+def shaded_hours(ax, label):
+    [spans] = [each for each in ax.collections if each.get_label() == label]
+    return sum(np.ptp(path.vertices[:, 0]) for path in spans.get_paths()) * 24
+
+
+def feeder(tmp_path, limits):
+    net = pandapower.networks.create_cigre_network_mv()
+    net.line["max_loading_percent"] = limits
+    pp.to_json(net, tmp_path / "feeder.json")
+    return tmp_path / "feeder.json"
+
+
+def test_the_steps_of_a_collapse_are_named_and_shaded(simulate, drawn):
+    collapse = {"kind": "step", "target": "load", "scale": 9, "at": "15min", "duration": "30min"}
+    text, axes, _ = drawn(simulate("pandapower:case33bw", time={"duration": "1h"}, disturbances=[collapse]))
+    assert "no solution in 2 of 4 steps" in text and "<b>Unknown</b>" in text
+    assert shaded_hours(axes["Voltage, lowest to highest"], "no solution") == pytest.approx(0.5)
+
+
+def test_the_steps_and_buses_of_a_blackout_are_marked(simulate, drawn):
+    outage = {"kind": "outage", "target": "line", "index": 4, "at": "30min", "duration": "45min"}
+    text, axes, grid = drawn(simulate(time=NOON, disturbances=[outage]))
+    assert "Load was cut off in 3 of 8 steps" in text
+    assert shaded_hours(axes["Voltage, lowest to highest"], "load cut off") == pytest.approx(0.75)
+    assert len(grid.axes[0].collections[-1].get_offsets()) == 3
+
+
+def test_each_limit_of_a_grid_file_is_drawn(simulate, drawn, tmp_path):
+    result = simulate(feeder(tmp_path, [50] + [80] * 14))
+    text, axes, _ = drawn(result)
+    ax = axes["Highest loading"]
+    assert limits_of(ax) == [50, 80, 100] and "points above its limit" in text
+    [curve] = [line for line in ax.lines if line.get_label() == "lines with a limit of 50 %"]
+    assert curve.get_ydata()[0] == wide(result, "line.loading_percent")[0, 0]
+
+
+def test_with_many_limits_each_loading_is_divided_by_its_own(simulate, drawn, tmp_path):
+    result = simulate(feeder(tmp_path, limits := np.arange(40, 55)))
+    ax = drawn(result)[1]["Highest loading"]
+    [curve] = [line for line in ax.lines if line.get_label() == "lines"]
+    assert (limits_of(ax), ax.get_ylabel()) == ([100], "% of its own limit")
+    assert curve.get_ydata()[0] == pytest.approx((100 * wide(result, "line.loading_percent") / limits).max())
+
+
+def test_a_folder_with_no_limits_in_its_layout_has_the_scenarios(simulate, drawn):
+    result = simulate(time=NOON, objective={"max_loading_percent": 70})
+    layout = result.read_json("layout.json")
+    del layout["max_loading_percent"]
+    (result.folder / "layout.json").write_text(json.dumps(layout))
+    assert limits_of(drawn(result)[1]["Highest loading"]) == [70]
