@@ -171,7 +171,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 def _agent_frames(frame: FrameType | None) -> list[FrameType]:
     """The frames within a call of an agent, the innermost first. There are none outside such a call."""
-    frames = []
+    frames: list[FrameType] = []
     while frame is not None:
         if frame.f_code is Watchdog._ask.__code__:
             return frames

@@ -45,7 +45,9 @@ class Recording:
             "exchanges": bench.journal.exchanges,
         }
         place = {(panel.name, point): k for k, (panel, point) in enumerate([*bench.incoming, *bench.outgoing])}
-        self.described = [(p.name, point.role, point.name, place[p.name, point]) for p, point in bench.points]
+        self.described: list[tuple[str, str, str, int]] = [
+            (p.name, point.role, point.name, place[p.name, point]) for p, point in bench.points
+        ]
         """As the journal's header has the points."""
 
 

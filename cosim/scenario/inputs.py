@@ -46,43 +46,54 @@ class Inputs(msgspec.Struct):
 
 def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Copy the input files of a scenario, given as plain data, into a run folder. Returns it with their new paths."""
-    inputs, named, secret = Inputs(), list[str](), set[str]()
-
-    def sort(key: Key, text: str) -> str:
-        names = [str(part) for part in key if isinstance(part, str)]
-        known = not _FREE_FORM_KEYS.intersection(names)
-        if not known and key[0] == "simulators":
-            text = os.path.normpath(os.path.join(data["simulators"][key[1]]["folder"], text))
-        path = match[1] if (match := _CLASS.fullmatch(text)) else text
-        if known and names[-1] in _CLASS_KEYS and not match and ":" in text:
-            inputs.modules[text] = fingerprint(text)
-        elif not os.path.isabs(path) or key[0] == "name":
-            pass
-        elif any(map(_SECRET.search, names)):
-            secret.add(path)
-        elif (known and names[-1] in _FILE_KEYS) or _is_data(Path(path)):
-            named.append(path)
-        elif os.path.isfile(path) and key[0] != "hardware":
-            inputs.not_copied[path] = os.stat(path).st_mtime_ns
-        return text
-
-    _mapped(data, sort)
-    files = [path for path in files_of(named) if path not in secret]
-    inputs.not_copied |= {path: os.stat(path).st_mtime_ns for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
-    files = [path for path in files if path not in inputs.not_copied]
+    named = _Named(data)
+    files = set(files_of(named.inputs)) - named.secrets
+    left = named.others | {path for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
+    files -= left
+    inputs = Inputs(not_copied={path: os.stat(path).st_mtime_ns for path in sorted(left)}, modules=named.modules)
+    repositories = [path for path in named.inputs if any(file.startswith(path + os.sep) for file in files)]
     working = [each["folder"] for each in data["simulators"] if os.path.isdir(each["folder"])]
-    repositories = [path for path in named if any(file.startswith(path + os.sep) for file in files)]
     places = _places(files, [*repositories, *working])
     for origin, place in places.items():
-        inputs.origins[place] = origin
-        (folder / place if origin not in files else (folder / place).parent).mkdir(parents=True, exist_ok=True)
+        inputs.origins[place], copy = origin, folder / place
+        (copy.parent if origin in files else copy).mkdir(parents=True, exist_ok=True)
         if origin in files:
-            with replacing(folder / place) as partial:
+            with replacing(copy) as partial:
                 shutil.copyfile(origin, partial)
-            inputs.checksums[place] = _checksum(folder / place)
+            inputs.checksums[place] = _checksum(copy)
     if inputs != Inputs():
         write_whole(folder / LIST, msgspec.json.format(msgspec.json.encode(inputs)) + b"\n")
-    return with_paths(data, lambda path: places.get(path, path))  # type: ignore[no-any-return]
+    return with_paths(data, lambda path: places.get(path, path))
+
+
+class _Named:
+    """The paths and modules that a scenario names, sorted by whether they may be copied."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._simulators = data["simulators"]
+        self.inputs: list[str] = []
+        self.secrets: set[str] = set()
+        self.others: set[str] = set()
+        """Files of unknown purpose."""
+        self.modules: dict[str, str] = {}
+        _mapped(data | {"name": ""}, self._sort)
+
+    def _sort(self, key: Key, text: str) -> str:
+        names = [part for part in key if isinstance(part, str)]
+        known = not _FREE_FORM_KEYS.intersection(names)
+        path = match[1] if (match := _CLASS.fullmatch(text)) else text
+        if not known and key[0] == "simulators":
+            path = os.path.normpath(os.path.join(self._simulators[key[1]]["folder"], path))
+        if known and names[-1] in _CLASS_KEYS and not match and ":" in text:
+            self.modules[text] = fingerprint(text)
+        elif os.path.isabs(path):
+            if any(map(_SECRET.search, names)):
+                self.secrets.add(path)
+            elif (known and names[-1] in _FILE_KEYS) or (key[0] != "hardware" and _is_data(Path(path))):
+                self.inputs.append(path)
+            elif key[0] != "hardware" and os.path.isfile(path):  # A device's files change by themselves.
+                self.others.add(path)
+        return text
 
 
 def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, Any], list[str]]:
@@ -135,9 +146,9 @@ def _is_data(path: Path) -> bool:
     return path.suffix.lower() in _DATA_SUFFIXES and not _SECRET.search(path.name)
 
 
-def _places(files: list[str], folders: list[str]) -> dict[str, str]:
+def _places(files: set[str], folders: list[str]) -> dict[str, str]:
     """The path of each within the run folder. The folders that all of them share are left out."""
-    rooted = {path: unpacked(Path(), path) for path in (*folders, *files)}
+    rooted = {path: unpacked(Path(), path) for path in (*folders, *sorted(files))}
     if not rooted:
         return {}
     shared = os.path.commonpath([inner.parent if path in files else inner for path, inner in rooted.items()])

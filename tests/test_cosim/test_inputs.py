@@ -6,7 +6,7 @@ import shutil
 import pandapower as pp
 import pandapower.networks
 import pytest
-from support import ROOT
+from support import LV, ROOT
 
 import cosim
 from cosim.cli import main
@@ -129,3 +129,20 @@ def test_the_replay_of_an_older_recording_names_the_corrections_that_bear_on_it(
     assert "gridloop 0.2.0. Since 0.4.0, the safety step" in notes
     assert "pandapower 3.0.0 (here" in notes
     assert "one copy of a packet" not in notes
+
+
+def test_a_repository_and_a_simulators_data_move_with_the_folder(home, tmp_path, simulate):
+    shutil.unpack_archive(ROOT / "tests/stored/repository-1.zip", home / "study/repository")
+    (home / "study/meter.csv").write_text(
+        "Date,P\n" + "".join(f"2016-08-13 11:{15 * k:02}:00,0.0{k}\n" for k in range(4))
+    )
+    (path := home / "study/other.yaml").write_text(
+        f"grid: {LV}\ntime: {{start: 2016-08-13 11:00, duration: 30min}}\n"
+        "controller: {kind: experience, repository: repository}\n"
+        "simulators:\n- {name: meter, python: 'mosaik_csv:CSV', params: {sim_start: '%(start)s', datafile: meter.csv},"
+        " outputs: [{attribute: P, to: load.0.p_mw}]}"
+    )
+    first = cosim.run(cosim.load_scenario(path), home / "run", report=False)
+    moved = shutil.move(first.folder, tmp_path / "elsewhere")
+    shutil.rmtree(home)
+    assert simulate(cosim.load_scenario(moved / "scenario.yaml")).summary["digest"] == first.summary["digest"]
