@@ -33,11 +33,10 @@ def uncovered(settings: ProfileSettings, data: Readings, clock: Clock) -> Iterat
         yield Problem(("file",), f"{name} covers {_span(first, last, clock)}, but {run}; change `time`")
         return
     at = int(inside.argmax())
-    far = edges[at + 1] - edges[at] > max(FAR_MS, 10 * data.step_ms)
-    if far and missing[inside].all() and inside.sum() == 1 and not data.irregular:
-        yield Problem(
-            ("file",), f"{name} has no rows from {_span(*edges[at : at + 2], clock)}, but {run}; change `time`"
-        )
+    start, stop = edges[at], edges[at + 1]
+    in_hole = inside.sum() == 1 and missing[at].all() and stop - start > max(FAR_MS, 10 * data.step_ms)
+    if in_hole and not data.irregular:
+        yield Problem(("file",), f"{name} has no rows from {_span(start, stop, clock)}, but {run}; change `time`")
         return
     if settings.fill == "zero":
         return

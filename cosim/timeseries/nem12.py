@@ -102,7 +102,7 @@ def _days(name: str, numbered: Rows) -> list[_Day]:
             elif row[0] == "300" and channel:
                 days.append(_day(line, row, channel))
             elif row[0] == "400" and days:
-                event = nem_reader.parse_400_row(row, channel.interval_length)
+                event: Any = nem_reader.parse_400_row(row, channel.interval_length)
                 if event.quality_method.upper().startswith("N"):
                     days[-1].values[event.start_interval - 1 : event.end_interval] = np.nan
             elif row[0] not in ("100", "500", "900") and (any(row[1:]) or row[0].isdigit()):
@@ -122,7 +122,8 @@ def _day(line: int, row: list[str], channel: Any) -> _Day:
     flag = "".join(row[2 + count : 3 + count])
     if not flag[:1].isalpha() or not all(re.fullmatch(r"|-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", cell) for cell in cells):
         raise ValueError(f"it needs {count} numbers and then a quality flag")
-    if nem_reader.parse_datetime(row[1]) is None or not re.fullmatch(r"(19|20)\d{6}", row[1]):
+    date = nem_reader.parse_datetime(row[1])
+    if date is None or not re.fullmatch(r"(19|20)\d{6}", row[1]):
         raise ValueError(f'"{row[1]:.20}" is not a date like 20240131')
     record = nem_reader.parse_300_row(
         [*row[:2], *cells, *row[2 + count :]], channel.interval_length, channel.uom, channel.meter_serial_number
@@ -132,7 +133,7 @@ def _day(line: int, row: list[str], channel: Any) -> _Day:
         # "Null data" is written as zeros.
         values[:] = np.nan
     key = (channel.nmi, channel.nmi_suffix.upper())
-    return _Day(line, key, channel.uom, record.interval_date, record.update_datetime, values)
+    return _Day(line, key, channel.uom, date, record.update_datetime, values)
 
 
 def _latest(name: str, days: list[_Day]) -> list[_Day]:

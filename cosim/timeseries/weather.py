@@ -57,7 +57,8 @@ def read_epw(name: str, numbered: Rows, start: int, separator: str) -> Table:
         zone = ["Time zone: UTC"]
     periods = next(row for _, row in rows if row[0].strip().upper() == "DATA PERIODS")
     per_hour = int(periods[2]) if re.fullmatch(r"[1-9]\d?", "".join(periods[2:3]).strip()) else 1
-    lines, texts = [], []
+    lines: list[int] = []
+    texts = []
     for line, row in rows:
         # Old files end after the 32nd field.
         if len(row) < 32 or any(row[35:]):
