@@ -1,6 +1,7 @@
 """Outages that may have cut off a part of the grid in which few sensors, or none, can show it."""
 
 import numpy as np
+from scipy import sparse
 
 from agents.arrays import Bools, Floats
 from agents.diagnosis.causes import Cause
@@ -20,7 +21,7 @@ def island_outages(monitor: Monitor, look: Look) -> list[Cause]:
     """
     channels, expectation, reading = monitor.channels, look.fit.expectation, look.frame.reading
     flow, lines = expectation.flow, len(channels.grid.line)
-    shares = monitor.twin.reach(flow)[: lines + len(channels.grid.trafo)]
+    shares = sparse.csr_array(monitor.twin.reach(flow)[: lines + len(channels.grid.trafo)])
     behind = np.diff(shares.indptr)
     only_supply = (behind > 0) & np.isclose(shares.sum(axis=1), behind)
 

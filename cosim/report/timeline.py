@@ -75,7 +75,12 @@ class Timeline:
         gaps = self._gaps
         for label, flags, colour in (("no solution", gaps.diverged, RED), ("load cut off", gaps.cut_off, GREY)):
             if flags.any():
-                style = {"color": colour, "alpha": 0.25, "linewidth": 1, "label": label if named else None}
+                style: dict[str, Any] = {
+                    "color": colour,
+                    "alpha": 0.25,
+                    "linewidth": 1,
+                    "label": label if named else None,
+                }
                 ax.broken_barh(_spans(self._days, flags), (0, 1), transform=ax.get_xaxis_transform(), **style)
 
     def _lanes(self, events: pd.DataFrame) -> dict[str, Floats]:
