@@ -23,6 +23,10 @@ LEFT_OUT = {
 UNBALANCED = {"ieee_european_lv_asymmetric"}
 
 
+def by_runpp(result):
+    return any("solved by pandapower's runpp" in note for note in result.summary["notes"])
+
+
 def assert_same_results(result, net):
     with warnings.catch_warnings(action="ignore"):
         pp.runpp(net, numba=False, lightsim2grid=False)
@@ -42,12 +46,11 @@ def test_each_of_pandapowers_networks_gives_what_runpp_gives_on_the_fast_path(si
     with warnings.catch_warnings(action="ignore"):
         net = bundled_networks()[name]()
     result = simulate(f"pandapower:{name}")
-    net.storage["p_mw"] = net.storage["q_mvar"] = 0.0
     try:
         assert_same_results(result, net)
     except pp.LoadflowNotConverged:
         assert name == "case11_iwamoto"
-    assert result.summary["notes"] == []
+    assert not by_runpp(result)
 
 
 def test_an_unbalanced_grid_is_refused_by_its_elements():
@@ -114,7 +117,7 @@ def test_whatever_runpp_solves_gives_the_same_answer(simulate, tmp_path, change)
     pp.to_json(net, str(tmp_path / "grid.json"))
     result = simulate(tmp_path / "grid.json")
     assert_same_results(result, net)
-    assert bool(result.summary["notes"]) == (change not in FAST)
+    assert by_runpp(result) == (change not in FAST)
 
 
 def test_runpp_as_the_solver_handles_curves_outages_and_divergence(simulate, tmp_path):
