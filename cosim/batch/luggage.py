@@ -16,7 +16,7 @@ from cosim.results.libraries import library_versions
 MAX_BYTES = 2**30
 PACKAGES = ("agents", "cosim", "hil")
 _NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
-_CLASS = re.compile(r"(.*\.py)(:\w+)")
+CLASS_FILE = re.compile(r"(.*\.py)(:\w+)")
 
 
 def with_paths(data: Any, change: Callable[[str], str]) -> Any:
@@ -27,7 +27,7 @@ def with_paths(data: Any, change: Callable[[str], str]) -> Any:
         return [with_paths(value, change) for value in data]
     if not isinstance(data, str) or not re.match(r"/|\\\\|[A-Za-z]:\\", data):
         return data
-    path, name = match.groups() if (match := _CLASS.fullmatch(data)) else (data, "")
+    path, name = match.groups() if (match := CLASS_FILE.fullmatch(data)) else (data, "")
     return change(path) + name
 
 

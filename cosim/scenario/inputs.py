@@ -16,7 +16,7 @@ import msgspec
 
 from agents.catalog import fingerprint
 from cosim.atomic import replacing, write_whole
-from cosim.batch.luggage import files_of, unpacked, with_paths
+from cosim.batch.luggage import CLASS_FILE, files_of, unpacked, with_paths
 from cosim.errors import InputError, Key
 
 FOLDER, LIST = "inputs", "inputs.json"
@@ -27,7 +27,6 @@ _FREE_FORM_KEYS = {"params", "entity", "command"}
 """Gridloop does not know what a file under one of these is for."""
 _DATA_SUFFIXES = ".csv .tsv .parquet .xlsx .epw .mat .h5 .hdf5 .nc .npy .npz .onnx .pt .fmu .py".split()  # noqa: SIM905
 _SECRET = re.compile(r"(?<![a-z])(keys?|ca)(?![a-z])|(api|access|private)keys?|passw|secret|token|credential", re.I)
-_CLASS = re.compile(r"(.*\.py)(:\w+)")
 
 
 class Inputs(msgspec.Struct):
@@ -81,7 +80,7 @@ class _Named:
     def _sort(self, key: Key, text: str) -> str:
         names = [part for part in key if isinstance(part, str)]
         known = not _FREE_FORM_KEYS.intersection(names)
-        path = match[1] if (match := _CLASS.fullmatch(text)) else text
+        path = match[1] if (match := CLASS_FILE.fullmatch(text)) else text
         if not known and key[0] == "simulators":
             path = os.path.normpath(os.path.join(self._simulators[key[1]]["folder"], path))
         if known and names[-1] in _CLASS_KEYS and not match and ":" in text:
@@ -121,7 +120,7 @@ def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, An
         # Only a module that the scenario still names is imported.
         if key[-1] in _CLASS_KEYS and text in inputs.modules and fingerprint(text) != inputs.modules[text]:
             notes.append(f"The module of {text} has changed since the run.")
-        place, name = match.groups() if (match := _CLASS.fullmatch(text)) else (text, "")
+        place, name = match.groups() if (match := CLASS_FILE.fullmatch(text)) else (text, "")
         if place not in inputs.origins or key[0] == "name":
             return text
         origin = inputs.origins[place]
