@@ -7,13 +7,15 @@ import io
 import json
 import math
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from cosim.dynamics.psse.dyr import dynamic_tables
+from cosim.dynamics.psse.raw import Network
 from cosim.dynamics.settings import LIBRARY
 from cosim.grids.refusal import Refusal, limit_size, refusing, shown
 from hil.spelling import suggest
@@ -29,6 +31,15 @@ class Case:
     """By the name of ANDES's model."""
     options: list[str]
     """The case's numeric settings of its models, as `PQ.p2p=1`."""
+    hold_q_limits: bool = False
+    """Whether its power flow keeps generators within their reactive power limits, as that of PSS/E does."""
+    notes: list[str] = field(default_factory=list)
+    """What the file holds that has no effect."""
+
+    def setting(self, name: str) -> float | None:
+        """The value of a setting such as `System.freq`, if the case gives it."""
+        values = [value for key, _, value in (option.partition("=") for option in self.options) if key == name]
+        return float(values[-1]) if values else None
 
 
 def read_case(grid: str, dyr: str | None = None) -> Case:
@@ -45,10 +56,12 @@ def read_case(grid: str, dyr: str | None = None) -> Case:
             if not file.is_file():
                 raise Refusal(f"{file}: no such file; check the path")
             limit_size(file.stat().st_size, "the file")
-        tables = _psse(path, dyr) if dyr else _workbook(path) if suffix == ".xlsx" else json.loads(path.read_bytes())
+        if dyr:
+            return _psse(path, Path(dyr))
+        tables = _workbook(path) if suffix == ".xlsx" else json.loads(path.read_bytes())
         settings = tables.pop("_config", [])
         options = [f"{row['section']}.{row['key']}={row['value']}" for row in settings if _is_of_the_grid(row)]
-        return Case({name: [_given(row) for row in rows] for name, rows in tables.items() if rows}, options)
+        return Case(_without_gaps(tables), options)
 
 
 def _bundled(name: str) -> Path:
@@ -66,34 +79,26 @@ def _workbook(path: Path) -> dict[str, Rows]:
     return {name: sheet.dropna(how="all").to_dict("records") for name, sheet in sheets.items()}
 
 
-def _psse(raw: Path, dyr: str) -> dict[str, Rows]:
-    """The parser evaluates only the formulas of ANDES's own table of PSS/E's models."""
-    import andes
-    import yaml
-    from andes.io import psse
-
-    system = andes.System(default_config=True, no_undill=True, no_output=True)
-    if not psse.read(system, str(raw)) or not system.Bus.n:
-        raise Refusal(f"{raw} is not a PSS/E case that ANDES reads; save it as version 32 or 33")
-    complete = psse.read_add(system, dyr)
-    known = yaml.safe_load(Path(psse.__file__).with_name("psse-dyr.yaml").read_bytes())
-    if unknown := sorted(map(str, system.dyr_dict.keys() - known.keys())):
-        raise Refusal(f"{dyr}: ANDES has no model {', '.join(unknown)}; replace or remove those records")
-    if not complete:
-        raise Refusal(f"{dyr} names a machine that {raw.name} lacks; mend its bus or its id")
-    tables = {name: model.as_df(vin=True).to_dict("records") for name, model in system.models.items() if model.n}
-    return tables | {"_config": [{"section": "System", "key": k, "value": getattr(system.config, k)} for k in _BASES]}
+def _psse(raw: Path, dyr: Path) -> Case:
+    network = Network(raw)
+    tables = {**network.tables, **dynamic_tables(dyr, network)}
+    options = [f"System.mva={network.base_mva}", f"System.freq={network.f_hz}"]
+    return Case(_without_gaps(tables), options, hold_q_limits=True, notes=network.notes)
 
 
 def _is_of_the_grid(row: dict[str, Any]) -> bool:
     """Those of the solvers and of the program itself are left out."""
     section = str(row["section"])
-    if section in ("Runtime", "TDS", "PFlow", "EIG", "SE") or (section == "System" and row["key"] not in _BASES):
+    if section in ("Runtime", "TDS", "PFlow", "CPF", "EIG", "SE") or (section == "System" and row["key"] not in _BASES):
         return False
     try:
         return math.isfinite(float(row["value"]))
     except ValueError:
         raise Refusal(f"its setting {section}.{row['key']} is {shown(row['value'])}; give a number") from None
+
+
+def _without_gaps(tables: dict[str, Rows]) -> dict[str, Rows]:
+    return {name: [_given(row) for row in rows] for name, rows in tables.items() if rows}
 
 
 def _given(row: dict[str, Any]) -> dict[str, Any]:

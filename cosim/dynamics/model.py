@@ -15,9 +15,10 @@ from agents.catalog import FOR_MACHINES
 from agents.controller import SIGNALS
 from cosim.dynamics.case import Case, read_case
 from cosim.dynamics.ledger import DynamicLedger
+from cosim.dynamics.notes import case_notes
 from cosim.dynamics.physics import DynamicPhysics
 from cosim.dynamics.plant import Plant
-from cosim.dynamics.settings import DynamicsSettings
+from cosim.dynamics.settings import LIBRARY, DynamicsSettings
 from cosim.dynamics.system import Point
 from cosim.dynamics.tables import machines_of, net_of
 from cosim.errors import InputError, Problem
@@ -49,7 +50,7 @@ class DynamicModel(GridModel):
 
     title = "a dynamic grid"
     ports = Ports(
-        {table: columns + _MORE.get(table, ()) for table, columns in COLUMNS.items()},
+        {table: columns + _MORE.get(table, ()) for table, columns in COLUMNS.items() if table != "shunt"},
         _PRESENT,
         (),
         _PREVIOUS,
@@ -82,7 +83,9 @@ class DynamicModel(GridModel):
         except Refusal as refusal:
             raise InputError([Problem(("grid",), str(refusal))]) from refusal
         replaced = grid.load.index[np.array(plant.system.PQ.ue.v) == 0]
-        return cls(net, grid, None, machines_of(plant, grid.bus.index), case=case, passive_loads=replaced)
+        # The docs say what the grids of the library hold.
+        notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))
+        return cls(net, grid, None, machines_of(plant, grid.bus.index), notes=notes, case=case, passive_loads=replaced)
 
     def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
         if scenario.time.step > LONGEST_STEP_S:

@@ -1,20 +1,18 @@
 """A case as an initialised ANDES system. It leans on ANDES's inner interfaces, so the extra pins its minor version."""
 
-import importlib.util
-import os
 import tempfile
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
-import platformdirs
 
-from cosim.dynamics.case import Case
-from cosim.grids.library import CACHE_VARIABLE
+from cosim.cache import cache_root, read_cached, write_cached
+from cosim.dynamics import audit, powerflow
+from cosim.dynamics.case import Case, Rows
+from cosim.dynamics.corrections import code_name, correct_limits, corrected
 from cosim.grids.refusal import Refusal, refusing
 from hil.spelling import suggest
 
@@ -38,29 +36,50 @@ def assemble(case: Case, points: Sequence[Point], events: bool = False) -> Any:
 
     with refusing("ANDES cannot set it up", "mend it until ANDES itself runs it"), np.errstate(all="ignore"):
         system = andes.System(default_config=True, no_undill=True, no_output=True, config_option=case.options)
-        models = {name: model for name in case.tables if (model := _model(system, name, events)) is not None}
+        correct_limits(system)
+        tables = _tables(system, case, events)
+        _set_defaults(system, case, [row for model, rows in tables.items() if model.group == "SynGen" for row in rows])
         for number, point in enumerate(points):
-            for name, model in models.items():
-                for row in case.tables[name]:
-                    system.add(name, _copy(row, model, point, f"@{number}" if len(points) > 1 else ""))
+            for model, rows in tables.items():
+                for row in rows:
+                    system.add(model.class_name, _copy(row, model, point, f"@{number}" if len(points) > 1 else ""))
         if not system.SynGen.n:
             raise Refusal("it has no synchronous machine; add their data, such as GENROU or GENCLS")
-        helpers = [finder.default_model for model in models.values() for finder in model.services_fnd.values()]
-        _give_code(system, {model.class_name for model in models.values()}.union(filter(None, helpers)))
+        audit.check_devices(tables)
+        helpers = [finder.default_model for model in tables for finder in model.services_fnd.values()]
+        _give_code(system, {model.class_name for model in tables}.union(filter(None, helpers)))
         if not system.setup():
             raise Refusal("a device refers to one that the case lacks; mend it until ANDES itself runs it")
-        system.PFlow.config.report = 0
-        if not system.PFlow.run():
-            raise Refusal("it does not initialise: its power flow has no solution; lower its load")
+        powerflow.solve(system, case.hold_q_limits)
         system.TDS.config.criteria = 0
         system.TDS.init()
-        if not system.TDS.test_ok:
+        # A state that starts beyond its limit has only now been moved to it.
+        system.TDS.fg_update(system.exist.pflow_tds)
+        if not (system.TDS.test_ok and system.TDS.test_init()):
             worst = np.argsort(-np.nan_to_num(np.abs(system.dae.fg), nan=np.inf))[0]
             raise Refusal(
                 f"it does not initialise: `{system.dae.xy_name[worst]}` is not at rest, by "
                 f"{system.dae.fg[worst]:.3g}; check that device's limits and data, or lower the loading"
             )
     return system
+
+
+def _tables(system: Any, case: Case, events: bool) -> dict[Any, Rows]:
+    """The rows of each of the system's models that takes part."""
+    tables: dict[Any, Rows] = {}
+    for name, rows in case.tables.items():
+        if (model := _model(system, name, events)) is not None:
+            tables[model] = tables.get(model, []) + audit.checked_rows(model, rows)
+    return tables
+
+
+def _set_defaults(system: Any, case: Case, machines: Rows) -> None:
+    """By itself, ANDES gives each device 60 Hz, and raises an upper limit that the state at rest is beyond."""
+    f_hz = audit.base_frequency_hz(case, machines)
+    for name, model in system.models.items():
+        if "fn" in model.num_params:
+            model.fn.default = f_hz
+        model.config.adjust_upper = int(case.setting(f"{name}.adjust_upper") or 0)
 
 
 def _model(system: Any, name: str, events: bool) -> Any:
@@ -99,23 +118,13 @@ def _code(kind: type) -> ModuleType:
     """It comes from the equations of ANDES's class, and has nothing of any case."""
     import andes
 
-    root = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("gridloop"))
-    kept = root / f"andes-{andes.__version__}" / f"{kind.__name__}.py"
-    if kept.is_file():
-        return _module(kept)
-    with tempfile.TemporaryDirectory() as scratch:
-        kind(system=None, config=None).prepare(quick=True, pycode_path=scratch)
-        made = Path(scratch, kept.name)
-        with suppress(OSError):  # Without a cache, it is only slower.
-            kept.parent.mkdir(parents=True, exist_ok=True)
-            (partial := kept.with_suffix(f".{os.getpid()}")).write_bytes(made.read_bytes())
-            partial.replace(kept)
-        return _module(made)
-
-
-def _module(path: Path) -> ModuleType:
-    spec = importlib.util.spec_from_file_location(f"_andes_{path.stem}", path)
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    kept = cache_root() / f"andes-{andes.__version__}" / f"{code_name(kind.__name__)}.py"
+    if (source := read_cached(kept)) is None:
+        with tempfile.TemporaryDirectory() as scratch:
+            corrected(kind(system=None, config=None)).prepare(quick=True, pycode_path=scratch)
+            source = Path(scratch, f"{kind.__name__}.py").read_bytes()
+        write_cached(kept, source)
+    # From the bytes that were checked, so that no stale or damaged .pyc file stands in for them.
+    module = ModuleType(f"_andes_{kept.stem}")
+    exec(compile(source, kept, "exec"), vars(module))
     return module

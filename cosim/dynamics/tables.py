@@ -45,7 +45,7 @@ def machines_of(plant: Plant, bus_index: Ints) -> Machines:
 
 
 def net_of(plant: Plant) -> pp.pandapowerNet:
-    """Branches' end shunts, a transformer's magnetising current and the dynamic devices are not in it."""
+    """A branch's own shunts, but for a line's charging, are shunts at its buses. The dynamic devices are not in it."""
     system, mva = plant.system, plant.base_mva
     net, bus = pp.create_empty_network(sn_mva=mva, f_hz=plant.f_hz), numbered(system.Bus.idx.v)
     limits = {"min_vm_pu": system.Bus.vmin.v, "max_vm_pu": system.Bus.vmax.v}
@@ -58,7 +58,8 @@ def net_of(plant: Plant) -> pp.pandapowerNet:
         pp.create_loads(net, bus[plant.load_bus], p_mw, q_mvar, index=numbered(system.PQ.idx.v))
     if (shunt := system.Shunt).n:
         at, on = bus[plant.bus_rows(shunt.bus.v)], shunt.u.v > 0
-        pp.create_shunts(net, at, -mva * shunt.b.v, mva * shunt.g.v, in_service=on)
+        pp.create_shunts(net, at, -mva * shunt.b.v, mva * shunt.g.v, vn_kv=net.bus.vn_kv[at].to_numpy(), in_service=on)
+    _add_branch_shunts(net, plant, bus)
 
     machines, static = machines_of(plant, bus), system.StaticGen
     slack = [idx in system.Slack.uid for idx in system.SynGen.get("gen", plant.machines)]
@@ -110,3 +111,13 @@ def _add_branches(net: pp.pandapowerNet, plant: Plant, bus: Ints) -> None:
             shift_degree=np.degrees(line.phi.v[rows]) * np.where(up, -1, 1),
             **{name: values[rows] for name, values in common.items()},
         )
+
+
+def _add_branch_shunts(net: pp.pandapowerNet, plant: Plant, bus: Ints) -> None:
+    line = plant.system.Line
+    shared_pu = (line.g.v + 1j * line.b.v * is_transformer(plant)) / 2
+    first_pu, second_pu = line.g1.v + 1j * line.b1.v + shared_pu, line.g2.v + 1j * line.b2.v + shared_pu
+    ends_mva = np.array([first_pu / line.tap.v**2, second_pu]).conj() * plant.base_mva * (line.u.v > 0)
+    if (given := ends_mva != 0).any():
+        rows, mva = plant.ends[given], ends_mva[given]
+        pp.create_shunts(net, bus[rows], mva.imag, mva.real, vn_kv=plant.system.Bus.Vn.v[rows])
