@@ -75,14 +75,16 @@ class DynamicLedger(Ledger):
         return self._grid.bus.rows(self._grid.ext_grid.bus)
 
     def summary(self) -> dict[str, object]:
-        """A run that was not followed to its end has no sums, which would flatter it."""
+        """A run that was not followed to its end has no sums and no extremes, as its worst steps are unknown."""
         figures: dict[str, object] = dict.fromkeys(FIGURES)
-        figures["synchronism_lost"] = self._lost_step is not None
-        figures["lost_at_s"] = self._lost_step and round(self._lost_step * self._step_s, 3)
-        if not np.isnan(self._lowest_pu):
-            figures["nadir_hz"] = float(self._lowest_pu * self._f_hz)
-            figures["angle_spread_degree"] = float(self._spread_degree)
+        if self._lost_step is not None:
+            figures["synchronism_lost"], figures["lost_at_s"] = True, round(self._lost_step * self._step_s, 3)
+        elif not self._diverged:
+            figures["synchronism_lost"] = False
         if self.steps and not self._diverged:
+            if not np.isnan(self._lowest_pu):
+                figures["nadir_hz"] = float(self._lowest_pu * self._f_hz)
+                figures["angle_spread_degree"] = float(self._spread_degree)
             figures["swing_hz2_s"], figures["voltage_error_pu2_s"] = self._squares.tolist()
             if not self._unsettled or (self.steps - self._unsettled) * self._step_s >= SETTLED_FOR_S:
                 figures["settling_s"] = round(max(self._unsettled - self._switched, 0) * self._step_s, 3)
