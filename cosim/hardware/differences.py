@@ -80,7 +80,7 @@ CORRECTIONS = {
         ),
         Correction(
             lambda w: w.scenario.profiles,
-            "profiles with counters, end stamps, hour ranges or marks for missing values are read correctly",
+            "profiles with counters, typical years or marks for missing values, such as -999, are read correctly",
         ),
         Correction(
             lambda w: w.scenario.diagnosis,

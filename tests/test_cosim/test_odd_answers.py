@@ -60,14 +60,14 @@ def test_an_answer_that_cannot_be_stored_is_a_controller_error(simulate, write, 
 
 def test_odd_values_that_can_be_stored_reach_the_tables_and_the_report(simulate, write):
     events = (
-        r"[Event('$\\x{', 0, 2**53, '\0<b>'), Event('', [], np.uint8(3), None), Event('\n日本', index=2.0), Event(5)]"
+        r"[Event('$\\x{', 0, 2**53, '\0<b>'), Event('', [], np.uint8(3), None), Event('\nΣü', index=2.0), Event(5)]"
     )
     huge = "{'storage.p_mw': np.inf, 'sgen.q_mvar': -np.inf, 'sgen.p_mw': -1e308, 'trafo.tap_pos': 1e308}"
     result = simulate(
         LV, **odd(write, f"events={events}, setpoints={huge}, estimates={{'storage.value_eur_per_kwh': np.inf}}")
     )
     said = result.table("events").query("source == 'agent'")
-    assert (said.kind.tolist(), said["index"].tolist()[:3]) == (["$\\x{", "", "\n日本", "5"], [2**53, 3, 2])
+    assert (said.kind.tolist(), said["index"].tolist()[:3]) == (["$\\x{", "", "\nΣü", "5"], [2**53, 3, 2])
     assert "&lt;b&gt;" in write_report(result).read_text("utf-8")
 
 
