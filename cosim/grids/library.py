@@ -23,7 +23,6 @@ from cosim.grids.jsonfile import parse_json
 from cosim.profiles import Series
 from hil.spelling import suggest
 
-CACHE_VARIABLE = "GRIDLOOP_CACHE"
 # SimBench labels its rows in German local time. They are evenly spaced from this moment.
 _SIMBENCH_START_MS = int(pd.Timestamp("2016-01-01", tz="Europe/Berlin").timestamp() * 1000)
 _SIMBENCH_STEP_MS, _SIMBENCH_STEPS = 900_000, 35_136

@@ -91,10 +91,10 @@ CORRECTIONS = {
             "a PSS/E file's base frequency, winding ratios and line-end shunts are applied",
         ),
         Correction(
-            lambda w: not _steady(w) and not _kind(w, "avr", "pss"),
-            "a signal to a governor acts on every governor model",
+            lambda w: not _steady(w),
+            "ANDES's equations of line-end shunts and of the IEEEG1, HYGOV, ESDC and EXAC models are corrected",
         ),
-        Correction(lambda w: _kind(w, "dhp"), "the shipped model of `dhp` is another one"),
+        Correction(lambda w: _kind(w, "dhp"), "the shipped model of `dhp` has a gain schedule"),
     ),
 }
 """By release: each change that can give a recording of an earlier release another digest."""
