@@ -133,7 +133,7 @@ class Excess:
 
     def violated(self, grid: Grid) -> Bools:
         """Whether any excess is above its tolerance."""
-        return (
+        return np.asarray(
             (self.voltage_pu > VOLTAGE_TOLERANCE_PU).any(axis=-1)
             | (self.overload_pu > LOADING_TOLERANCE_PU).any(axis=-1)
             | (self.source_mva > source_tolerance_mva(grid)).any(axis=-1)

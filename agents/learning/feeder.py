@@ -64,7 +64,7 @@ class Feeder:
         self._tables: Any = Elements(**{name: tensors(grid[name]) for name in TABLES})  # type: ignore[arg-type]
         self._gen_costs = tensors(replace(grid.gen, cost=np.nan_to_num(grid.gen.cost)))
         slacks = (table.take(np.flatnonzero(table.slack & table.in_service)[:1]) for table in (grid.ext_grid, grid.gen))
-        self._slack = tensors(next(slack for slack in slacks if len(slack)))
+        self._slack: Any = tensors(next(slack for slack in slacks if len(slack)))
         self._exchange_range_mw = exchange_range_mw(grid).tolist()
         picture = first_picture(grid) | dict(topology or {})
         flow = PowerFlow(grid, picture)

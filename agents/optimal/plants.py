@@ -36,8 +36,9 @@ class Plants:
 
     def eur_per_h(self, p_mw: Floats) -> Floats:
         """The cost of each plant at `p_mw`; 0 where it has none."""
-        parts = zip((self.grid.sgen, self.grid.gen), np.hsplit(p_mw, [len(self.grid.sgen)]), strict=True)
-        return np.nan_to_num(np.hstack([cost_eur_per_h(table, p) for table, p in parts]))
+        inverters, generators = np.hsplit(p_mw, [len(self.grid.sgen)])
+        costs = cost_eur_per_h(self.grid.sgen, inverters), cost_eur_per_h(self.grid.gen, generators)
+        return np.nan_to_num(np.hstack(costs))
 
     def take(self, steps: Bools) -> "Plants":
         limits = "low_mw", "high_mw", "low_mvar", "high_mvar"

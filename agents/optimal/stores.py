@@ -60,7 +60,7 @@ def stores_of(grid: Grid, plan: Signals, live: Bools, hours: Floats) -> Stores:
     running, free = plan["storage.in_service"] * live[:, :batteries], storage.controllable
     start = start_mwh(storage, plan)
     # A battery that is not controllable follows its own set-point until it is full or empty.
-    gain_mwh = storage.stored_mwh(0.0, storage.p_mw * running, hours[:, None])
+    gain_mwh = storage.stored_mwh(0.0, storage.p_mw * running, 1.0) * hours[:, None]
     own_mwh = (start + gain_mwh.cumsum(axis=0)).clip(storage.min_e_mwh, storage.max_e_mwh)
     own_mw = _drawn_mw(np.diff(own_mwh, axis=0, prepend=start[None]) / hours[:, None], storage.efficiency)
     plug = plan["charger.plug_mw"]

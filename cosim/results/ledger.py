@@ -66,7 +66,7 @@ class Ledger:
         grid, objective, hours = self._grid, self._objective, self._hours
         vm = steps["bus.vm_pu"]
         loading = np.hstack([steps[f"{table}.loading_percent"] for table in BRANCHES])
-        diverged = np.isnan(vm).all(axis=1)
+        diverged = np.asarray(np.isnan(vm).all(axis=1))
         excess, demand = Excess.of(grid, steps), steps["load.p_demand_mw"]
 
         def total(key: str, among: Bools | bool = True) -> Floats:
