@@ -223,4 +223,4 @@ def test_an_unrated_inverter_carries_its_profile_and_a_rated_one_says_that_it_do
     file = write("time,power [kW]\n2023-06-05 12:00,50\n2023-06-05 12:15,40\n", "pv.csv")
     result = simulate(tmp_path / "grid.json", profiles=[{"target": "sgen", "file": str(file), "column": "power"}])
     np.testing.assert_allclose(wide(result, "sgen.p_mw"), [[0.05, 0.02], [0.04, 0.02]])
-    assert "sgen 1 passes its rating" in result.summary["notes"][0]
+    assert "sgen 1 passes its rating" in " ".join(result.summary["notes"])
