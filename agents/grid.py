@@ -128,7 +128,7 @@ class Inverters(Table):
     def p_range_mw(self, available_mw: Floats) -> tuple[Floats, Floats]:
         """The least and the most active power that a set-point can get from each, while it is in service."""
         most = np.where(self.firm, self.max_p_mw, np.minimum(available_mw, self.max_p_mw))
-        return np.minimum(self.min_p_mw, available_mw), most
+        return np.where(self.firm, self.min_p_mw, np.minimum(self.min_p_mw.clip(min=0), available_mw)), most
 
     def deliver(self, p_mw: Floats, q_mvar: Floats) -> tuple[Floats, Floats]:
         """What is left of a wish within the rating. Reactive power comes first, as in IEEE 1547."""
@@ -188,6 +188,8 @@ class Sources(Table):
     max_p_mw: Floats
     min_q_mvar: Floats
     max_q_mvar: Floats
+    q_split_mvar: Floats
+    """(n, 2): the ranges by which generators at one bus share its reactive power, even if they do not bind."""
     slack: Bools
     slack_weight: Floats
     cost: Floats

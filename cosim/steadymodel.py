@@ -11,7 +11,7 @@ from cosim.gridmodel import GridModel, Ports
 from cosim.grids.costs import cost_notes
 from cosim.grids.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
 from cosim.grids.library import open_grid
-from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench
+from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without_reactive_limits
 from cosim.grids.unused import unused_note
 from cosim.physics import Physics
 from cosim.prices import check_prices
@@ -41,8 +41,8 @@ class SteadyModel(GridModel):
         notes = [*unused_note(net), *cost_notes(net)]
         if shapes is not None and not scenario.grid.startswith("simbench:"):
             notes.append(
-                "The grid has SimBench's profiles, so its inverters, batteries and transformers have the default "
-                "limits, and its batteries start idle and half full; see `devices`."
+                "The grid has SimBench's profiles, so the default limits replace its own, and its batteries start "
+                "idle and half full; see `devices`."
             )
         for number, addition in enumerate(scenario.add):
             problems += within(("add", number), add(net, addition, shapes))
@@ -53,7 +53,7 @@ class SteadyModel(GridModel):
         notes += complete_batteries(net)
         try:
             grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
-            grid = adjust_grid(net, grid, scenario.devices)
+            grid = adjust_grid(net, grid if shapes is None else without_reactive_limits(grid), scenario.devices)
         except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
             message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
             raise InputError([Problem(("grid",), message)]) from error

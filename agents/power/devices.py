@@ -235,7 +235,12 @@ class Devices:
         least, most = np.minimum(available, 0.0), available
         if self._has_p_limits:
             least, most = (limit * running for limit in sgen.p_range_mw(available))
-            p_held = np.where(p_held == np.inf, available, p_held)
+            # With no finite set-point, a firm one keeps its schedule, even if that is below its least power.
+            scheduled = p_held == np.inf
+            p_held, least = (
+                np.where(scheduled, available, p_held),
+                np.where(scheduled, np.minimum(least, available), least),
+            )
         # A curve is followed between bounds. A set-point closes them, and so takes the curve's place.
         p_high = np.where(p_local, available, np.minimum(most, np.maximum(p_held, least)))
         q_set = np.minimum(np.maximum(q_held, sgen.min_q_mvar), sgen.max_q_mvar)

@@ -171,8 +171,8 @@ def _shares(grid: Grid, node: Ints, dead: int) -> tuple[Floats, Floats, Floats]:
     running = (node < dead).astype(float)
     slack = np.concatenate([grid.ext_grid.slack, grid.gen.slack]) * running
     none = np.zeros(len(grid.ext_grid))
-    low = np.concatenate([none, grid.gen.min_q_mvar.clip(min=-1e9)])
-    q_share = share(np.concatenate([none, grid.gen.max_q_mvar.clip(max=1e9)]) - low, running)
+    low = np.concatenate([none, grid.gen.q_split_mvar[:, 0].clip(min=-1e9)])
+    q_share = share(np.concatenate([none, grid.gen.q_split_mvar[:, 1].clip(max=1e9)]) - low, running)
     weight = np.concatenate([grid.ext_grid.slack_weight, grid.gen.slack_weight])
     return share(weight, slack), q_share, (low - q_share * total(low)) * running
 

@@ -1,5 +1,6 @@
 """A pandapower network as the plain arrays that agents and the simulation work on."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,18 @@ def treat_as_simbench(net: pp.pandapowerNet) -> None:
     """Blanks what SimBench states for its own storage profiles and its own studies, so that the defaults apply."""
     limits = ["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]
     of_storage = [*limits, "soc_percent", "efficiency_percent", "self-discharge_percent_per_day"]
-    for name, columns in {"storage": of_storage, "sgen": limits, "trafo": ["max_loading_percent"]}.items():
+    blanked = {"storage": of_storage, "sgen": limits, "ext_grid": limits, "trafo": ["max_loading_percent"]}
+    for name, columns in blanked.items():
         net[name] = net[name].assign(**dict.fromkeys(net[name].columns.intersection(columns), np.nan))
     net.storage[["p_mw", "q_mvar"]] = 0.0
     for name in net.keys() & {"measurement", "loadcases", "substation"}:
         net[name] = net[name].iloc[:0]
+
+
+def without_reactive_limits(grid: Grid) -> Grid:
+    """For SimBench, whose power plants keep their voltage set-points far beyond their reactive ranges."""
+    unlimited = np.full(len(grid.gen), np.inf)
+    return replace(grid, gen=replace(grid.gen, min_q_mvar=-unlimited, max_q_mvar=unlimited))
 
 
 def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
@@ -147,8 +155,7 @@ def _inverters(net: pp.pandapowerNet) -> Inverters:
     p_mw, q_mvar, costs = numbers(sgen, "p_mw"), numbers(sgen, "q_mvar"), cost_curves(net, "sgen")
     max_p_mw = np.maximum(numbers(sgen, "max_p_mw", np.inf), p_mw)
     firm = flags(sgen, "controllable", False) & ~np.isnan(costs["cost"][:, 0]) & np.isfinite(max_p_mw)
-    min_p_mw = np.minimum(numbers(sgen, "min_p_mw", 0.0), p_mw)
-    min_p_mw = np.where(firm & np.isfinite(min_p_mw), min_p_mw, min_p_mw.clip(min=0))
+    min_p_mw = np.nan_to_num(numbers(sgen, "min_p_mw", p_mw.clip(max=0)), neginf=0)
     # Without a rating of its own, it is large enough for its limits.
     most_mvar = np.max([_size(sgen, column) for column in ("q_mvar", "min_q_mvar", "max_q_mvar")], axis=0)
     needed_mva = np.hypot(np.where(firm, np.maximum(max_p_mw, -min_p_mw), p_mw), most_mvar)
@@ -206,6 +213,7 @@ def _batteries(storage: pd.DataFrame) -> Batteries:
 def _sources(net: pp.pandapowerNet, name: str) -> Sources:
     frame, costs = net[name], cost_curves(net, name)
     may_export = name == "ext_grid" and has_placeholder_slack(net)
+    min_q_mvar, max_q_mvar = numbers(frame, "min_q_mvar", -np.inf), numbers(frame, "max_q_mvar", np.inf)
     return Sources(
         **common(frame),
         vm_pu=numbers(frame, "vm_pu", 1.0),
@@ -213,8 +221,9 @@ def _sources(net: pp.pandapowerNet, name: str) -> Sources:
         p_mw=numbers(frame, "p_mw", 0.0),
         min_p_mw=np.where(may_export, -np.inf, numbers(frame, "min_p_mw", -np.inf)),
         max_p_mw=numbers(frame, "max_p_mw", np.inf),
-        min_q_mvar=numbers(frame, "min_q_mvar", -np.inf),
-        max_q_mvar=numbers(frame, "max_q_mvar", np.inf),
+        min_q_mvar=min_q_mvar,
+        max_q_mvar=max_q_mvar,
+        q_split_mvar=np.column_stack([min_q_mvar, max_q_mvar]),
         slack=flags(frame, "slack", name == "ext_grid"),
         slack_weight=numbers(frame, "slack_weight", 1.0),
         **costs,

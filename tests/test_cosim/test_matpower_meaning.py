@@ -84,3 +84,10 @@ def test_a_generator_at_a_pq_bus_keeps_its_schedule_until_it_is_dispatched(simul
     assert wide(result, "sgen.p_mw").item() == pytest.approx(p_mw, abs=1e-3)
     assert result.summary["cost_eur"]["generation"] == pytest.approx(np.interp(p_mw, [4, 30], [140, 400]), abs=0.1)
     assert result.summary["energy_kwh"]["curtailed"] == 0
+
+
+@pytest.mark.parametrize(("kind", "p_mw"), [("none", 10), ("local", 10), ("opf", 16)])
+def test_a_dispatched_generator_keeps_its_least_power_though_its_schedule_is_lower(simulate, write, kind, p_mw):
+    dear = CASE.replace("1 30 4]", "1 30 16]").replace("4 140 30 400", "0 0 30 3000")
+    result = simulate(write(dear, "grid.m"), time=HOUR, controller={"kind": kind})
+    assert wide(result, "sgen.p_mw").item() == pytest.approx(p_mw, abs=1e-3)
