@@ -1,6 +1,8 @@
 """The generator controllers on faults and loadings that their training never had, and the dynamic model's speed.
 
-python benchmarks/dynamics.py [swing] [network] [clearing] [inertia] [rest] [online] [identification] [hebbian] [speed]
+python benchmarks/dynamics.py [PART...]
+
+The parts are swing, network, loading, clearing, inertia, rest, online, identification, hebbian and speed.
 
 The figures on the held-out faults are from ordinary runs, with the agents in the loop and a solver step of 5 ms.
 """
@@ -14,16 +16,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 import cosim
 from agents.controller import SIGNALS
 from agents.dynamics.learning import hebbian as task
-from agents.dynamics.learning.team import Team
 from agents.dynamics.model import open_model, shipped_model
-from cosim.dynamics.ensemble import Ensemble, Episode
+from cosim.dynamics.ensemble import Control, Ensemble, Episode
 from cosim.dynamics.job import UPDATES, Recipe, train
-from cosim.dynamics.schooling import control_of
+from cosim.dynamics.schooling import control_of, team_of
 from cosim.dynamics.system import Point
 from cosim.dynamics.tuning import ctrnn_control
 from cosim.runner import conduct
@@ -45,6 +45,10 @@ def drawn(seed: int) -> list[tuple[int, int, float]]:
 
 HELD_OUT = drawn(seed=1)
 """The bus, the milliseconds and the loading. If a recipe is changed because of a figure on these, draw anew."""
+SWEEP = (0.54, 0.6, 0.8, 1.0, 1.06, 1.1, 1.15, 1.2, 1.25, 1.3, 1.35, 1.4, 1.45, 1.5, 1.6, 1.75, 1.9)
+SWEEP_SEEDS = range(910_000, 910_006)
+"""Neither training nor the gain schedule had these loadings or these seeds. If a recipe is changed because of a
+figure on them, take new seeds."""
 CONTROLLERS = {
     "avr": {"kind": "avr"},
     "pss": {"kind": "pss"},
@@ -111,6 +115,43 @@ def network() -> None:
         row(name, ours.sum() / usual.sum(), (ours / usual).max(), theirs.sum() / usual.sum())
 
 
+def shipped_control(name: str, ensemble: Ensemble) -> Control:
+    """A shipped model on a perfect network, for all episodes of an ensemble at once."""
+    weights = open_model(shipped_model(name), name.removesuffix("-exciter")).weights
+    if name == "ctrnn":
+        return ctrnn_control(weights, ensemble)
+    return control_of(team_of(weights, ensemble.step_s, name == "dhp"), ensemble, schedule=weights["schedule"])
+
+
+def loading() -> None:
+    """Episodes of 30 s in one ensemble, from the least loading at which the case initialises to about the greatest."""
+    for name, x_pu in ("bolted faults", 1e-4), ("faults through 0.5 pu", 0.5):
+        fault = {"kind": "short_circuit", "index": list(range(5, 11)), "at": "300ms", "x_pu": x_pu}
+        sweep(name, fault | {"duration": {"uniform": ["40ms", "150ms"]}})
+
+
+def sweep(title: str, fault: dict[str, Any]) -> None:
+    world = build_world(scenario((5, 0, 1), 30.3, dynamics={}, disturbances=[fault]))
+    ensemble = Ensemble(world, [Episode(seed, Point(factor)) for factor in SWEEP for seed in SWEEP_SEEDS])
+    avr, *swings = (
+        ensemble.scores(ensemble.run(name and shipped_control(name, ensemble)))[0].reshape(len(SWEEP), -1)
+        for name in (None, "dhp", "dhp-exciter")
+    )
+    table(
+        f"Loading, with {title}",
+        "Faults in step: avr, dhp, exciter alone",
+        "dhp's swing / avr's",
+        "worst",
+        "Exciter alone",
+        "worst",
+    )
+    for number, factor in enumerate(SWEEP):
+        held, cells = np.isfinite(avr[number]), []
+        for ours, theirs in ((each[number, held], avr[number, held]) for each in swings):
+            cells += [ours.sum() / theirs.sum(), (ours / theirs).max()] if held.any() else ["", ""]
+        row(f"{factor:g}", ", ".join(str(np.isfinite(each[number]).sum()) for each in (avr, *swings)), *cells)
+
+
 def clearing() -> None:
     names = ("pss", "dhp", "dhp, exciter alone")
     table("Critical clearing time, ms", *names)
@@ -142,13 +183,7 @@ def rest() -> None:
     world = build_world(scenario((8, 130, 1), 60.3, dynamics={}))
     ensemble = Ensemble(world, [Episode(0, Point(inertia=factor)) for factor in (0.7, 1.0, 1.3)])
     for name in ("dhp", "dhp-exciter", "ctrnn"):
-        weights = open_model(shipped_model(name), name.removesuffix("-exciter")).weights
-        if name == "ctrnn":
-            record = ensemble.run(ctrnn_control(weights, ensemble))
-        else:
-            team = Team(ensemble.step_s, governor=name == "dhp")
-            team.weights.load_state_dict({key: torch.tensor(weights[key]) for key in team.weights})
-            record = ensemble.run(control_of(team, ensemble))
+        record = ensemble.run(shipped_control(name, ensemble))
         largest = np.abs([record[key][:, -1000:] for key in SIGNALS]).max(axis=(0, 2, 3))
         row(name, *(f"{each:.4f}" for each in largest))
 
@@ -197,6 +232,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = swing, network, clearing, inertia, rest, online, identification, hebbian, speed
+    parts = swing, network, loading, clearing, inertia, rest, online, identification, hebbian, speed
     for name in sys.argv[1:] or [part.__name__ for part in parts]:
         {part.__name__: part for part in parts}[name]()

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from agents.dynamics.model import open_model
+from agents.dynamics.schedule import gain_at, loading_pu
 from cosim.clock import DAY_MS
 from cosim.disturbances.schedule import schedules
 from cosim.network.traffic import is_imperfect
-from cosim.scenario.controller_check import OBJECTNETS, TUNED, declared_class, experience_of, recipe_of
+from cosim.scenario.controller_check import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 from cosim.scenario.model import Scenario
 from cosim.site import spans
 from cosim.world import World
@@ -47,6 +49,13 @@ def notes(world: World) -> Iterator[str]:
     elif settings.kind in TUNED and (grid := recipe_of(settings).get("grid")) != Path(world.scenario.grid).name:
         remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
         yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
+    if settings.kind == "dhp" and world.model.machines is not None:
+        schedule = open_model(model_of(settings), "dhp").weights.get("schedule")
+        if (gain := gain_at(schedule, loading_pu(world.model.machines))) < 1:
+            yield (
+                f"At this loading, dhp's gain schedule scales its signals by {gain:.2g}; "
+                "to use them in full, train a model with these `--loadings`."
+            )
 
 
 def _network_notes(world: World) -> Iterator[str]:

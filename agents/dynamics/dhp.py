@@ -8,7 +8,7 @@ import numpy as np
 from agents.areas import Area
 from agents.arrays import Floats
 from agents.controller import EVERYONE, SIGNAL_LIMIT_PU, SIGNALS, Decision, Message, Observation, State
-from agents.dynamics import actor
+from agents.dynamics import actor, schedule
 from agents.dynamics.agent import UNITS, WASHOUT_S, MachineAgent, readings, share_of
 from agents.dynamics.online import Adaptation
 
@@ -17,7 +17,12 @@ class Dhp(MachineAgent):
     """With `governor` false it commands the exciter alone. `learn` is the rate of online learning, up to `limit`."""
 
     kind = "dhp"
-    shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {**actor.SHAPES, "response": (-1, 2), "response_step_s": ()}
+    shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
+        **actor.SHAPES,
+        "response": (-1, 2),
+        "response_step_s": (),
+        "schedule": schedule.SHAPE,
+    }
 
     def __init__(
         self, area: Area, model: bytes | None = None, governor: bool = True, learn: float = 0.0, limit: float = 2.0
@@ -26,6 +31,7 @@ class Dhp(MachineAgent):
         self._nameplate = actor.nameplates(self.everyone)[area.rows["gen"]]
         self._shares, self._washout = share_of(area.period_s, actor.LAGS_S)[:, None], share_of(area.period_s, WASHOUT_S)
         self._commanded = np.column_stack([self.machines.has_exciter, self.machines.has_governor & governor])
+        self._loading_pu = schedule.loading_pu(self.everyone)
         self._adaptation = Adaptation(self.weights, area.period_s, learn, limit) if learn else None
 
     @classmethod
@@ -74,9 +80,10 @@ class Dhp(MachineAgent):
             trusted = valid & heard[:, None] & (own_age_s == 0)
             learned, logits = self._adaptation.step(state, own, peers, logits, trusted)
         signals = np.tanh(logits) * self._commanded * (valid & (own_age_s < actor.OLDEST_S))
+        gain = schedule.scheduled_gain(self.weights.get("schedule"), self._loading_pu, state["usual"])
         after = {"usual": state["usual"] + self._washout * own, "lags": lags, "last": signals}
         return Decision(
             after | {"told": told, "told_age_s": told_age_s} | learned,
             {EVERYONE: {"sums": mine, "age_s": own_age_s}} if self.area.count > 1 else {},
-            dict(zip(SIGNALS, SIGNAL_LIMIT_PU * signals.T, strict=True)),
+            dict(zip(SIGNALS, SIGNAL_LIMIT_PU * (gain * signals).T, strict=True)),
         )

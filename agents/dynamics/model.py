@@ -15,6 +15,8 @@ from agents.objectnet.model import ModelError
 
 FORMAT = 1
 SHIPPED = ("pss", "dhp", "dhp-exciter", "ctrnn")
+OPTIONAL = ("schedule",)
+"""Weights that a model may lack."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Model:
     def shaped(self, shapes: Mapping[str, tuple[int, ...]]) -> Mapping[str, Floats]:
         """The weights, which must have these shapes. A length of -1 may be any."""
         for name, shape in shapes.items():
+            if name in OPTIONAL and name not in self.weights:
+                continue
             found = self.weights[name].shape if name in self.weights else None
             if (
                 found is None

@@ -76,6 +76,8 @@ def main(options: Namespace) -> int:
                     **stage
                 )
             )
+        rows = ", ".join(f"{gain:g} at {loading_pu:.0%}" for loading_pu, gain in model.weights["schedule"])
+        out.print(f"Its gain, by the machines' power as a share of their rating: {rows}")
     else:
         out.print(f"Cost on the training faults: {found['curve'][-1]:.3f} of avr's swing")
     if "least_damping_percent" in found:

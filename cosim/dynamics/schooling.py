@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from agents.arrays import Floats, Signals
+from agents.arrays import Bools, Floats, Ints, Signals
 from agents.controller import SIGNAL_LIMIT_PU, SIGNALS
 from agents.dynamics.actor import nameplates
 from agents.dynamics.agent import readings
@@ -15,12 +15,14 @@ from agents.dynamics.learning.swing import Critic, Faults, Swing
 from agents.dynamics.learning.team import Team
 from agents.dynamics.learning.tlrn import STILL, Tlrn, without_subnormals
 from agents.dynamics.model import Model, open_model
+from agents.dynamics.schedule import loading_pu, scheduled_gain
 from agents.learning.dhp import dhp
 from agents.learning.learner import Diverged, Learner, Settings, Stream
 from agents.learning.plant import Trajectories
 from agents.objectnet.model import ModelError
 from cosim.dynamics.ensemble import Control, Ensemble, Episode
 from cosim.dynamics.identification import MEASURED, acting
+from cosim.dynamics.scheduling import measure_schedule
 from cosim.dynamics.tuning import Made, Watch, untouched
 from cosim.errors import InputError
 from cosim.scenario.controller_check import read_model
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 
 SETTINGS = Settings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
 BATCH, RUNNING, RESTART, STAGES = 32, 128, 0.3, 4
+SCHEDULE_FAULTS = 6
 
 
 @without_subnormals()
@@ -74,20 +77,52 @@ def train_dhp(
         elif not update % 25:
             watch(update / updates, f"cost {swing.cost_of(team):.3f} on the learned plant")
     best["last"] *= team.commanded.numpy()
+    watch(1.0, "measuring its gain schedule at other loadings")
+    best["schedule"] = schedule_of(best, world, episodes, validation, recipe)
     return best, {"curve": curve, "plant": learned.recipe}
 
 
-def control_of(team: Team, ensemble: Ensemble, own_delay: int = 0, peers_delay: int = 0, heard: bool = True) -> Control:
-    every = np.ones(ensemble.count, int)
+def schedule_of(
+    weights: Signals, world: World, episodes: Sequence[Episode], validation: Sequence[Episode], recipe: "Recipe"
+) -> Floats:
+    """The gain schedule of these weights. The faults take a perfect network, late messages and lost ones in turn."""
+    seeds = [episode.seed for episode in validation[: min(len(episodes), SCHEDULE_FAULTS)]]
+
+    def control(ensemble: Ensemble) -> Control:
+        team = team_of(weights, ensemble.step_s, recipe.governor)
+        network = np.arange(ensemble.count) % len(seeds) % 3
+        return control_of(team, ensemble, peers_delay=(team.depth - 2) * (network == 1), heard=network != 2)
+
+    return measure_schedule(world, episodes, seeds, control)
+
+
+def team_of(weights: Signals, period_s: float, governor: bool) -> Team:
+    """The agents with a model's weights."""
+    team = Team(period_s, governor)
+    team.weights.load_state_dict({key: torch.tensor(weights[key]) for key in team.weights})
+    return team
+
+
+def control_of(
+    team: Team,
+    ensemble: Ensemble,
+    own_delay: int | Ints = 0,
+    peers_delay: int | Ints = 0,
+    heard: bool | Bools = True,
+    schedule: Floats | None = None,
+) -> Control:
+    """The delays are in periods. They and `heard` are the same for all episodes, or given for each."""
+    every, at_rest_pu = np.ones(ensemble.count, int), loading_pu(ensemble.machines)
     links = team.links(nameplates(ensemble.machines), own_delay * every, peers_delay * every, heard & (every > 0))
     memory, net = team.at_rest(*ensemble.machines.sn_mva.shape), team.primed(links)
 
     @torch.no_grad()
     def control(measured: Signals) -> Floats:
         reading = torch.tensor(np.nan_to_num(readings(measured, ensemble.machines)), dtype=torch.float32)
+        gain = scheduled_gain(schedule, at_rest_pu, memory["usual"].numpy())
         after, signals, _ = team.act(memory, net, reading)
         memory.update(after)
-        return SIGNAL_LIMIT_PU * signals.double().numpy()
+        return SIGNAL_LIMIT_PU * gain * signals.double().numpy()
 
     return control
 

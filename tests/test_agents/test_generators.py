@@ -5,10 +5,10 @@ import socket
 import struct
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from lab import until
 from scipy import signal
 from support import scenario, wide, world
@@ -17,17 +17,17 @@ import cosim
 from agents.controller import SIGNALS
 from agents.dynamics.dhp import Dhp
 from agents.dynamics.learning import hebbian
-from agents.dynamics.learning.team import Team
 from agents.dynamics.model import SHIPPED, open_model, shipped_model
 from agents.dynamics.pss import stabilise
 from cosim.cli import main
 from cosim.dynamics.case import read_case
 from cosim.dynamics.ensemble import Ensemble, Episode
 from cosim.dynamics.linear import linearise
-from cosim.dynamics.schooling import control_of
+from cosim.dynamics.schooling import control_of, team_of
 from cosim.dynamics.system import Point
 from cosim.dynamics.tuning import WELL_DAMPED_PERCENT, ctrnn_control, decays_per_s, least_damping_percent, pss_control
 from cosim.nodes import free_port
+from cosim.notes import notes
 from cosim.world import build_world
 
 KUNDUR = "andes:kundur"
@@ -56,9 +56,8 @@ def shipped(name):
 
 def shipped_control(ensemble, name, *links):
     if name.startswith("dhp"):
-        team = Team(0.02, governor=name == "dhp")
-        team.weights.load_state_dict({key: torch.tensor(shipped(name)[key]) for key in team.weights})
-        return control_of(team, ensemble, *links)
+        team = team_of(shipped(name), 0.02, governor=name == "dhp")
+        return control_of(team, ensemble, *links, schedule=shipped(name)["schedule"])
     if name == "avr":
         return lambda measured: np.zeros((ensemble.count, 4, 2))
     return {"pss": pss_control, "ctrnn": ctrnn_control}[name](shipped(name), ensemble)
@@ -129,6 +128,38 @@ def test_each_shipped_controller_comes_to_rest_at_any_inertia(long_after_a_fault
     record = long_after_a_fault[name]
     assert np.isfinite(record["gen.speed_pu"]).all()
     assert max(np.abs(record[key][:, -100:]).max() for key in SIGNALS) < 0.02
+
+
+@pytest.mark.parametrize("x_pu", [1e-4, 1.0], ids=["bolted", "weak"])
+def test_dhp_is_no_worse_than_avr_far_from_the_loadings_of_its_training(x_pu):
+    episodes = [Episode(0, Point(loading)) for loading in (0.6, 1.12, 1.2, 1.3, 1.4, 1.5)]
+    made = faulted("avr", "16s", disturbances=[FAULT | {"duration": "60ms", "x_pu": x_pu}])
+    ensemble, records = side_by_side(made, episodes, {name: [name] for name in ("avr", "dhp", "dhp-exciter")})
+    avr = ensemble.scores(records.pop("avr"))[0]
+    assert np.isfinite(avr).all()
+    for record in records.values():
+        assert (ensemble.scores(record)[0] / avr < [0.6, 0.8, 0.9, 1.001, 1.001, 1.001]).all()
+        assert (ensemble.scores({key: values[:, -200:] for key, values in record.items()})[0] < 0.02 * avr).all()
+
+
+def test_an_agent_scales_its_signals_by_the_loading_and_lowers_them_after_a_lasting_rise_of_it():
+    made = world(KUNDUR, controller="dhp", dynamics={"loading": 1.15})
+    assert "scales its signals by 0.5;" in " ".join(notes(made))
+    assert not list(notes(world(KUNDUR, controller="dhp")))
+    area = made.areas()[0]
+    agent, machine = Dhp(area), area.machines.take(area.rows["gen"])
+
+    def gain(more_mw):
+        """The signal after a minute at this power and a step of speed, as a share of what the network gave."""
+        values = {"gen.p_mw": machine.p_mw + more_mw, "gen.q_mvar": machine.q_mvar, "gen.vm_pu": machine.vm_pu}
+        state = agent.initial_state()
+        for speed_pu in [1.0] * 3000 + [1.001]:
+            seen = SimpleNamespace(values=values | {"gen.speed_pu": np.array([speed_pu])}, ages_s={"gen.speed_pu": 0})
+            decision = agent.step(state, seen, [])
+            state = decision.state
+        return decision.setpoints[SIGNALS[0]][0] / (0.1 * state["last"][0, 0])
+
+    assert [gain(more_mw) for more_mw in (-200, 0, 200)] == pytest.approx([0.5, 0.5, 0], abs=1e-4)
 
 
 def test_ctrnn_beats_avr_at_any_inertia(long_after_a_fault):
@@ -266,6 +297,8 @@ def test_every_method_makes_a_model_that_runs(write, tmp_path, simulate, capsys)
         result = simulate(faulted({"kind": kind, "model": str(tmp_path / f"{kind}.json")}, "400ms"))
         assert wide(result, "gen.exciter_pu").any()
         assert wide(result, "gen.governor_pu").any() == (kind == "ctrnn")
+    loadings_pu, gains = open_model((tmp_path / "dhp.json").read_bytes(), "dhp").weights["schedule"].T
+    assert np.interp([0.1, 0.785, 1.5], loadings_pu, gains) == pytest.approx([0, 1, 0], abs=0.02)
     for name, words, said in (
         ("dhp", ["--method", "pss"], "never overwritten"),
         ("new", [], "`--method dhp` needs it"),

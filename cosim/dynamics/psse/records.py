@@ -22,7 +22,7 @@ class Line:
 
     def split(self) -> tuple[list[str], bool]:
         """The values without their quotes, and whether a `/` follows them. A value that is left out is ""."""
-        values, position = [], 0
+        values, position = list[str](), 0
         while found := _VALUE.match(self.text, position):
             if found["end"] is not None:
                 return values, bool(found["end"])
