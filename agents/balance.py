@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Floats
-from agents.controller import Controller, Decision, Message, Observation, State, last_valid
+from agents.controller import Controller, Decision, Event, Message, Observation, State, last_valid
 from agents.limits import make_safe
 from agents.picture import battery_room_mw, first_picture
 from agents.power.flow import flows_by_topology
@@ -50,4 +50,5 @@ class Balance(Controller):
             wanted = plan["storage.p_mw"].sum() - exchange
             room = charge if wanted > 0 else discharge
             plan["storage.p_mw"] = room * np.clip(wanted / max(room.sum(), 1e-12), -1, 1)
-        return Decision(picture, setpoints=make_safe(self.area, self._flows, plan))
+        events: list[Event] = []
+        return Decision(picture, setpoints=make_safe(self.area, self._flows, plan, events), events=events)

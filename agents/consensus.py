@@ -51,7 +51,7 @@ class Consensus(Controller):
         curtailed, sgen = max(lower - 1, relieve), self.area.own.sgen
         available = np.where(observation.valid("sgen.p_available_mw"), observation["sgen.p_available_mw"], sgen.sn_mva)
         setpoints = {
-            "sgen.q_mvar": (lift - min(lower, 1)) * sgen.max_q_mvar,
+            "sgen.q_mvar": lift * sgen.max_q_mvar + min(lower, 1) * sgen.min_q_mvar,
             "sgen.p_mw": (1 - curtailed) * available if curtailed > 0 else np.inf,
         }
         return Decision({"shares": shares}, setpoints=setpoints)
@@ -66,8 +66,9 @@ class Consensus(Controller):
 
         # Curtailing would worsen an overload that the loads cause, so it is for an area whose power flows out.
         drawn = observation["ext_grid.p_mw"] if len(self.area.own.ext_grid) else self._demand_mw(observation)
-        loading = _highest(np.append(observation["line.loading_percent"], observation["trafo.loading_percent"]))
-        over = loading / self.area.objective.max_loading_percent - LOADING_AIM
+        branches = {"line": self.area.own.line, "trafo": self.area.own.trafo}
+        shares = [observation[f"{name}.loading_percent"] / own.max_loading_percent for name, own in branches.items()]
+        over = _highest(np.concatenate(shares)) - LOADING_AIM
         return np.array([high, low, over if drawn.sum() < 0 else -np.inf])
 
     def _demand_mw(self, observation: Observation) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The grid as plain arrays. Names, indices, units and signs are pandapower's."""
 
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -266,6 +267,12 @@ class Grid(Elements):
         for table in (self.motor, self.ward, self.xward):
             np.add.at(demand, self.bus.rows(table.bus), (table.ps_mw + table.pz_mw).clip(min=0))
         return demand
+
+    @cached_property
+    def commanded_sources(self) -> dict[str, Bools]:
+        """For each set-point of generators and external grids, the elements whose value built-in controllers set."""
+        gen = self.gen
+        return {"gen.p_mw": gen.dispatchable, "gen.vm_pu": gen.regulates, "ext_grid.vm_pu": self.ext_grid.regulates}
 
     @property
     def max_loading_percent(self) -> Floats:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from agents.areas import Area
-from agents.controller import Controller, Decision, Message, Observation, last_valid
+from agents.controller import Controller, Decision, Event, Message, Observation, last_valid
 from agents.controller import State as Memory
 from agents.learning.export import restore
 from agents.learning.feeder import Feeder
@@ -21,7 +21,7 @@ from agents.learning.policy import CostateCritic, FeederActor
 from agents.limits import make_safe
 from agents.objectnet.actions import OUTPUTS
 from agents.objectnet.agent import PRICES
-from agents.objectnet.features import MEMORY, span_mw
+from agents.objectnet.features import MEMORY
 from agents.objectnet.model import open_model, shipped_model
 from agents.picture import first_picture
 from agents.power.flow import flows_by_topology
@@ -84,9 +84,10 @@ class NeuralMpc(Controller):
         nudges = torch.zeros(self._horizon, 1, OUTPUTS)
         action = refine(feeder, FeederActor(self._actor, feeder), critic, now, nudges, self._iterations, 0.7)
         plan = {key: values[0].detach().numpy().astype(float) for key, values in action.items()}
-        safe = make_safe(self.area, self._flows, picture | plan | {"charger.p_mw": picture["charger.max_p_mw"]})
-        safe["gen.p_mw"] = np.where(span_mw(grid.gen) > 0, plan["gen.p_mw"], np.nan)
-        return Decision(picture | {"memory": plan["memory"]}, setpoints=safe)
+        plan["charger.p_mw"], plan["gen.p_scheduled_mw"] = picture["charger.max_p_mw"], picture["gen.p_mw"]
+        events: list[Event] = []
+        safe = make_safe(self.area, self._flows, picture | plan, events)
+        return Decision(picture | {"memory": plan["memory"]}, setpoints=safe, events=events)
 
     def _expected(self, picture: Memory, observation: Observation) -> History:
         """The present, then the forecast, which repeats. Cars are charged at once, and count as load."""

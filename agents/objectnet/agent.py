@@ -18,7 +18,7 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Floats, Signals
-from agents.controller import EVERYONE, TOTAL_FORECASTS, Controller, Decision, Message, Observation, State
+from agents.controller import EVERYONE, TOTAL_FORECASTS, Controller, Decision, Event, Message, Observation, State
 from agents.grid import Elements
 from agents.limits import make_safe
 from agents.objectnet import actions, features
@@ -94,7 +94,6 @@ class ObjectNetAgent(Controller):
         self._wires = wires = features.wiring(area)
         # For the sums, an area's losses count as those of one wire.
         self._whole_wires = replace(wires, counts_losses=np.ones(area.count), tap_weight=features.tap_weight(grid))
-        self._dispatched = features.span_mw(grid.gen) > 0
         self._near_mvar = actions.near_mvar(grid)
         self._flows = flows_by_topology(grid)
         self._supply_taps = features.supply_taps(grid) * np.sign(grid.trafo.lift_pu)
@@ -284,15 +283,16 @@ class ObjectNetAgent(Controller):
         if move := actions.TAP_MOVES[state["choice"].argmax()]:
             moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
-        safe = make_safe(area, self._flows, plan)
+        plan["gen.p_scheduled_mw"] = feeder.seen["gen.p_mw"]
+        events: list[Event] = []
+        safe = make_safe(area, self._flows, plan, events)
         if loss:
-            doubts, plan = self._doubts(reports, state, observation, feeder, plan), plan | safe
+            doubts = self._doubts(reports, state, observation, feeder, plan)
+            plan |= {key: np.where(np.isnan(values), plan[key], values) for key, values in safe.items()}
             safe |= self._caution.hedged(self._flows(plan), plan, doubts)
             state["orders"] = self._orders.planned(observation, safe, loss)
-        if len(self._dispatched):
-            safe["gen.p_mw"] = np.where(self._dispatched, plan["gen.p_mw"], np.nan)
         own = {key: values[area.rows[key.partition(".")[0]]] for key, values in safe.items() if len(values)}
-        return Decision(state, setpoints=own)
+        return Decision(state, setpoints=own, events=events)
 
     def _doubts(
         self, reports: Reports, state: State, observation: Observation, feeder: _Feeder, plan: Signals
@@ -315,7 +315,7 @@ def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
         power_mw=power_mw,
         capacity_mwh=capacity_mwh,
         efficiency=float(storage.efficiency @ storage.max_e_mwh / storage.max_e_mwh.sum()) if len(storage) else 1.0,
-        supply_mva=area.grid.supply_mva * objective.max_loading_percent / 100,
+        supply_mva=area.supply_limit_mva,
         wear_eur_per_kwh=objective.wear_eur_per_kwh,
         stored_eur_per_kwh=objective.stored_eur_per_kwh,
     )

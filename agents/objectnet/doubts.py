@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
-from agents.limits import LEVER_TABLES, Levers
+from agents.safety.controls import TABLES, Controls
 
 
 @dataclass(frozen=True)
@@ -38,16 +38,16 @@ class Doubts:
 class Failures:
     def __init__(self, area: Area) -> None:
         self._grid = grid = area.grid
-        self.owner = np.concatenate([area.owner_of(grid[table].bus) for table in LEVER_TABLES])
-        """Each lever's area."""
+        self.owner = np.concatenate([area.owner_of(grid[table].bus) for table in TABLES])
+        """Each control's area."""
         self._bus = {table: grid.bus.rows(grid[table].bus) for table in ("load", "sgen", "storage")}
-        power = grid.storage.max_p_mw * grid.storage.controllable
+        power = grid.storage.sn_mva * grid.storage.controllable
         self._share_of_bus = power / np.bincount(self._bus["storage"], power)[self._bus["storage"]].clip(min=1e-12)
         curves, which = np.unique(grid.sgen.volt_var, axis=0, return_inverse=True)
         self._curves = [(which.ravel() == number, curve) for number, curve in enumerate(curves)]
 
-    def levers(self, levers: Levers, plan: Signals, held: Signals, vm_pu: Floats) -> Floats:
-        """(2, levers): on the last set-points, and on the local rule. `vm_pu` is at each inverter."""
+    def setpoints(self, controls: Controls, plan: Signals, held: Signals, vm_pu: Floats) -> Floats:
+        """(2, controls): on the last set-points, and on the local rule. `vm_pu` is at each inverter."""
         grid, available = self._grid, plan["sgen.p_available_mw"]
         made = np.bincount(self._bus["sgen"], available, len(grid.bus))
         surplus = made - np.bincount(self._bus["load"], plan["load.p_mw"], len(grid.bus))
@@ -56,6 +56,6 @@ class Failures:
             q[rows] = np.interp(np.nan_to_num(vm_pu[rows], nan=1.0), *curve)
         old = [held["sgen.q_mvar"], -held["storage.p_mw"], -plan["charger.p_mw"], held["sgen.p_mw"]]
         local = [q * grid.sgen.sn_mva, -surplus[self._bus["storage"]] * self._share_of_bus, -plan["charger.max_p_mw"]]
-        low, high = levers.bounds
-        high = np.concatenate([high[: levers.kinds[2].start], available])
-        return np.array([np.concatenate(old), np.concatenate([*local, available])]).clip(low, high)
+        sources = controls.planned[: controls.reactive.start]
+        failures = np.array([np.concatenate([sources, *old]), np.concatenate([sources, *local, available])])
+        return np.array([controls.feasible(x) for x in failures])

@@ -56,12 +56,12 @@ class Wiring:
 
 def wiring(area: Area) -> Wiring:
     grid, own = area.grid, area.own
-    total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.max_p_mw.sum()
+    total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.sn_mva.sum()
     total_mva += grid.charger.sn_mva.sum() + span_mw(grid.gen).sum() + TINY
     per_bus_mva = total_mva / len(grid.bus)
     load_at = own.bus.rows(own.load.bus)
     generator_at = own.bus.rows(np.concatenate([own[table].bus for table in GENERATORS]))
-    generator_mva = np.concatenate([own.sgen.sn_mva, own.storage.max_p_mw, own.charger.sn_mva, span_mw(own.gen)])
+    generator_mva = np.concatenate([own.sgen.sn_mva, own.storage.sn_mva, own.charger.sn_mva, span_mw(own.gen)])
     bus_mva = np.bincount(np.append(load_at, generator_at), np.append(own.load.sn_mva, generator_mva), len(own.bus))
 
     def both(name: str) -> np.ndarray:
@@ -128,7 +128,7 @@ def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[st
         "discharge_mw": discharge * usable,
         "stored_mwh": (e_mwh - storage.min_e_mwh) * usable,
         "capacity_mwh": (storage.max_e_mwh - storage.min_e_mwh) * usable,
-        "power_mw": storage.max_p_mw * usable,
+        "power_mw": storage.sn_mva * usable,
     }
 
 
@@ -225,8 +225,10 @@ def objects(
         ]
         generators["charger"] = [*map(xp.tanh, need), *urgency(xp, seen)]
     if len(own.gen):
-        share = (seen["gen.merit_mw"] - own.gen.min_p_mw) / (own.gen.max_p_mw - own.gen.min_p_mw + TINY)
-        generators["gen"] = [2 * xp.nan_to_num(share).clip(0, 1) - 1]
+        # A generator without limits counts as being at its least.
+        least_mw, most_mw = own.gen.min_p_mw.clip(min=-1e12), own.gen.max_p_mw
+        share = (seen["gen.merit_mw"] - least_mw) / (most_mw - least_mw + TINY)
+        generators["gen"] = [2 * share.clip(0, 1) - 1]
     rows = []
     for table, columns in generators.items():
         zero = xp.zeros_like(columns[0])

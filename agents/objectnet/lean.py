@@ -8,9 +8,9 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Floats, Ints, Signals
-from agents.limits import Levers
 from agents.objectnet.doubts import Doubts
 from agents.objectnet.features import TINY
+from agents.safety.controls import Controls
 
 DRAWS = 128
 RAREST = 0.05
@@ -22,36 +22,36 @@ NEAR = 3.0
 
 class Lean:
     def __init__(self, area: Area, owner: Ints) -> None:
-        """`owner` is each lever's area."""
-        self._area, self._lever_owner = area, owner
+        """`owner` is each control's area."""
+        self._area, self._control_owner = area, owner
         self._owner = {key: area.owner_of(area.grid[key.split(".")[0]].bus) for key in RECKONING_ERROR}
         # Every agent weighs the same draws in every period, so that they all lean alike.
         even = np.tile((np.arange(DRAWS) + 0.5) / DRAWS, (2, area.count, 1))
         self._luck, quantile = np.random.default_rng(0).permuted(even, axis=-1)
         self._errors = np.log(quantile / (1 - quantile)) * np.sqrt(3) / np.pi
 
-    def leaned(self, levers: Levers, plan: Signals, doubts: Doubts, failures: Floats) -> Floats:
-        """The planned levers, with the batteries moved."""
-        storage, x = self._area.grid.storage, levers.planned.copy()
+    def leaned(self, controls: Controls, plan: Signals, doubts: Doubts, failures: Floats) -> Floats:
+        """The planned controls, with the batteries moved."""
+        storage, x = self._area.grid.storage, controls.planned.copy()
         buy, sell = plan["price.import_eur_per_kwh"][0], plan["price.export_eur_per_kwh"][0]
         if buy <= sell or not len(storage):
             return x
-        batteries = slice(levers.kinds[1].start, levers.kinds[1].start + len(storage))
+        batteries = controls.batteries
         eta, wear, value = storage.efficiency.mean(), self._area.objective.wear_eur_per_kwh, doubts.value_eur_per_kwh
         worth = value / eta + wear if x[batteries].sum() > 0 else value * eta - wear
-        short_mw = self._shortfalls_mw(levers, plan, doubts, failures)
+        short_mw = self._shortfalls_mw(controls, plan, doubts, failures)
         more = np.sort(short_mw)[int(DRAWS * min(max((buy - worth) / (buy - sell), RAREST), 1 - RAREST))]
         more *= max(1 - abs(doubts.exchange_mw) / (NEAR * max(abs(more), short_mw.std()) + TINY), 0)
-        low, high = levers.bounds
+        low, high = controls.bounds
         room = (high - x if more > 0 else x - low)[batteries].clip(min=0)
         x[batteries] += room * min(max(more / (room.sum() + TINY), -1), 1)
         return x
 
-    def _shortfalls_mw(self, levers: Levers, plan: Signals, doubts: Doubts, failures: Floats) -> Floats:
+    def _shortfalls_mw(self, controls: Controls, plan: Signals, doubts: Doubts, failures: Floats) -> Floats:
         """For each draw, how much more than planned the feeder takes from outside."""
-        count, active, chances = self._area.count, slice(levers.kinds[1].start, None), doubts.chances[..., None]
-        missing = (levers.planned - failures)[:, active]
-        held, local = (np.bincount(self._lever_owner[active], each, count)[:, None] for each in missing)
+        count, active, chances = self._area.count, slice(controls.batteries.start, None), doubts.chances[..., None]
+        missing = (controls.planned - failures)[:, active]
+        held, local = (np.bincount(self._control_owner[active], each, count)[:, None] for each in missing)
         failed = np.where(self._luck < chances[0], held, local * (self._luck < doubts.loss))
         sigma = sum(share * np.bincount(self._owner[key], plan[key], count) for key, share in RECKONING_ERROR.items())
         return failed.sum(0) + (sigma * doubts.stale) @ self._errors

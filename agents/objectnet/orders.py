@@ -51,9 +51,7 @@ class Orders:
         message[:2] = stamp(observation), self.arrived(values, observation.time_s)[area.number]
         # Reactive power is the better witness, since nothing but a fault keeps an inverter from its set-point.
         witness = own.sgen.controllable.any()
-        key, table, rating = (
-            (KEYS[0], "sgen", own.sgen.sn_mva) if witness else (KEYS[1], "storage", own.storage.max_p_mw)
-        )
+        key, table, rating = (KEYS[0], "sgen", own.sgen.sn_mva) if witness else (KEYS[1], "storage", own.storage.sn_mva)
         if fresh and message[1]:
             off = np.abs(observation[key] - values[self._places[key][area.rows[table]]]) > _ALIKE * rating
             able = getattr(own, table).controllable & (observation[f"{table}.in_service"] > 0)

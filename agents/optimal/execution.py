@@ -6,7 +6,7 @@ from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
 from agents.controller import SETPOINTS
 from agents.grid import Grid
-from agents.limits import as_limits, hold_limits
+from agents.limits import as_commands, hold_limits
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import Flows
 from agents.picture import battery_room_mw, first_picture
@@ -99,12 +99,4 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
 
 
 def setpoints(grid: Grid, point: Signals) -> dict[str, Floats]:
-    """A source that is not ours to command gets no set-point, and so follows its schedule."""
-    sent = as_limits({key: point[key] for key in SETPOINTS}, point)
-    free = {
-        "gen.p_mw": grid.gen.dispatchable,
-        "gen.vm_pu": grid.gen.regulates,
-        "ext_grid.vm_pu": grid.ext_grid.regulates,
-    }
-    sent |= {key: np.where(mask, point[key], np.nan) for key, mask in free.items()}
-    return sent | {"sgen.p_mw": np.where(grid.sgen.firm, point["sgen.p_mw"], sent["sgen.p_mw"])}
+    return as_commands(grid, {key: point[key] for key in SETPOINTS}, point)

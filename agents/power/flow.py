@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.arrays import Complexes, Floats, Ints, Signals
 from agents.grid import Grid
+from agents.power.limits import Limits
 from agents.power.network import TOPOLOGY, assemble
 from agents.power.zbus import TOLERANCE_PU, ZBus
 
@@ -34,7 +35,7 @@ class PowerFlow:
         )
         self._gen_follows = ~grid.gen.slack
         self._storage_has_q = bool(grid.storage.q_mvar.any())
-        self._p_share, self._q_share, self._q_offset = _shares(grid, network.source_node, network.size)
+        self.p_share, self.q_share, self._q_offset = _shares(grid, network.source_node, network.size)
         self._turn = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
         self._ends = np.ascontiguousarray(network.ends.T)
         self._y = np.ascontiguousarray(network.y.transpose(2, 1, 0))
@@ -52,14 +53,15 @@ class PowerFlow:
         return Newton(self.grid.circuit, self.network)
 
     @cached_property
-    def band_pu(self) -> tuple[Floats, Floats]:
-        """The lowest and the highest voltage allowed at each supplied node. One that a source holds has no limits."""
-        bus, network = self.grid.bus, self.network
-        low, high = np.full(network.size + 1, -np.inf), np.full(network.size + 1, np.inf)
-        np.maximum.at(low, network.bus_node, bus.min_vm_pu)
-        np.minimum.at(high, network.bus_node, bus.max_vm_pu)
-        low[network.pq :], high[network.pq :] = -np.inf, np.inf
-        return low[:-1], high[:-1]
+    def limits(self) -> Limits:
+        return Limits(self.grid, self.network)
+
+    @cached_property
+    def admittance_rows(self) -> tuple[Ints, Ints, Complexes]:
+        """The admittance matrix by rows: where each starts, then the columns and the values. Repeated entries add."""
+        rows, columns, values = self.network.entries()
+        order = np.argsort(rows, kind="stable")
+        return np.searchsorted(rows[order], np.arange(self.network.size + 1)), columns[order], values[order]
 
     def device_nodes(self) -> Ints:
         """The nodes of all inverters, loads, batteries, chargers and generators, in this order."""
@@ -119,6 +121,25 @@ class PowerFlow:
         loading = np.abs(self.currents(v)) * self._percent
         return np.maximum(loading[0], loading[1])
 
+    def node_currents(self, v: Complexes) -> Complexes:
+        """Y·v: the current that is fed in at each supplied node."""
+        starts, columns, values = self.admittance_rows
+        return np.add.reduceat(values * v[columns], starts[:-1])
+
+    def losses_mw(self, v: Complexes) -> float:
+        """Of all branches and shunts."""
+        return float(np.vdot(self.node_currents(v), v[:-1]).real)
+
+    def excess(self, s: Complexes, v: Complexes) -> Floats:
+        """How far a solution is beyond each of `limits`."""
+        quantities = np.abs(v[:-1]), self.loading_percent(v) / 100
+        return self.limits.excess(*quantities, *(self.source_power(s, v) if self.limits.of_sources else ()))
+
+    def source_power(self, s: Complexes, v: Complexes) -> tuple[Floats, Floats]:
+        """The MW that each slack gives, and the Mvar that each source gives: external grids, then generators."""
+        given = np.append(v[:-1] * self.node_currents(v).conj() - s[:-1], 0)[self.network.source_node]
+        return given.real * self.p_share, given.imag * self.q_share + self._q_offset
+
     def results(self, point: Signals, s: Complexes, v: Complexes) -> dict[str, Floats]:
         """pandapower's result columns for buses, branches and sources."""
         grid, network = self.grid, self.network
@@ -127,12 +148,7 @@ class PowerFlow:
         loading = np.abs(i) * self._percent
         loading, loss = np.maximum(loading[0], loading[1]), (flow[0] + flow[1]).real
 
-        given = v * (network.shunt * v).conj() - s
-        np.add.at(given, self._ends.ravel(), np.where(network.on, flow, 0).ravel())
-        given[-1] = 0
-        given = given[network.source_node]
-        p, q = given.real * self._p_share, given.imag * self._q_share + self._q_offset
-
+        p, q = self.source_power(s, v)
         lines, trafos, windings, impedances = self._cuts
         outer = len(grid.ext_grid)
         at_bus = v[network.bus_node]

@@ -41,8 +41,11 @@ class KronSolver:
             dense[place[node], [place[other] for other in entries]] = list(entries.values())
         self._z = np.linalg.inv(dense)
         self.solve: Callable[[Complexes], Complexes] = self._by_sweeps if self._sweeps else self._z.dot
+        """The voltages for a vector of currents, or for each column of a matrix."""
 
     def _by_sweeps(self, i: Complexes) -> Complexes:
+        if i.ndim == 2:
+            return np.array([self._by_sweeps(column) for column in i.T]).reshape(i.shape[::-1]).T
         x = np.append(i, 0j)
         for sweep in self._sweeps:
             np.subtract.at(x, sweep.neighbours.ravel(), (sweep.column * x[sweep.nodes]).ravel())

@@ -42,7 +42,7 @@ def _switched(world: World) -> bool:
 CORRECTIONS = {
     "0.4.0": (
         Correction(
-            lambda w: _kind(w, "balance", "consensus", "objectnet", "neural_mpc", "experience"),
+            lambda w: _kind(w, "balance", "objectnet", "neural_mpc", "experience", "mpc", "oracle"),
             "the safety step is a constrained optimisation over all controls",
         ),
         Correction(

@@ -16,7 +16,7 @@ REQUIRED = (
     # Controllers and their solvers
     "onnxruntime",
     "daqp",
-    "piqp",
+    "clarabel",
     "highspy",
     "casadi",
     # The order of a step's stages

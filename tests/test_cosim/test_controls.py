@@ -33,16 +33,19 @@ def test_only_a_controllable_tap_obeys_and_only_in_whole_steps(simulate, write):
 
 
 @pytest.mark.parametrize("kind", ["balance", "objectnet"])
-def test_the_safety_step_moves_parallel_taps_together_before_it_uses_reactive_power(simulate, kind):
+def test_the_safety_step_moves_parallel_taps_together(simulate, kind):
     result = simulate(MV, time=WINDY, devices=TAPS, controller=kind)
     taps = wide(result, "trafo.tap_pos")
     assert taps.max() > 0
     assert np.array_equal(taps[:, 0], taps[:, 1])
     assert result.summary["violation_share"] == 0
-    absorbed = [
-        -wide(run, "sgen.q_mvar").clip(max=0).sum() for run in (result, simulate(MV, time=WINDY, controller=kind))
-    ]
-    assert kind != "balance" or absorbed[0] < 0.05 * absorbed[1]
+
+
+def test_a_moved_tap_holds_the_band_in_later_steps_without_reactive_power(simulate):
+    with_taps, without = (simulate(MV, time=WINDY, devices=taps, controller="balance") for taps in (TAPS, []))
+    moved = np.diff(wide(with_taps, "trafo.tap_pos")[:, 0], prepend=0) != 0
+    absorbed = [-wide(run, "sgen.q_mvar")[~moved].clip(max=0).sum() for run in (with_taps, without)]
+    assert absorbed[0] < 0.05 * absorbed[1]
 
 
 def test_a_controllable_charger_with_no_setpoint_charges_like_any_other(simulate):

@@ -1,0 +1,85 @@
+"""The variables of the quadratic programs: steps of the controls, in shares of their ratings."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.arrays import Floats, Ints
+from agents.safety.cost import Cost
+
+TOUCHING = 1e-3
+"""An inverter within this share of its rating counts as being at it."""
+
+
+@dataclass(frozen=True)
+class Tangents:
+    """Linear bounds in place of the inverters' ratings P² + Q² ≤ S², in shares of S: entries·step ≤ room."""
+
+    inverter: Ints
+    """For each tangent, its inverter."""
+    entries: tuple[Ints, Ints, Floats]
+    """Rows, columns and values."""
+    room: Floats
+
+
+class Columns:
+    """A control whose cost has a corner at its reference has two columns, one for each side. Others have one.
+
+    Each attribute has one entry a column.
+    """
+
+    def __init__(self, costs: Cost) -> None:
+        self._controls = controls = costs.controls
+        (low, high), reference = controls.bounds, controls.reference
+        cornered = (costs.slopes > 0).sum(axis=0) > 0
+        movable = (high > low) & (controls.size > 0)
+        rising = np.flatnonzero(movable & ((high > reference) | ~cornered))
+        falling = np.flatnonzero(movable & cornered & (low < reference))
+        self.control: Ints = np.append(rising, falling)
+        rises = np.arange(len(self.control)) < len(rising)
+        self._cornered = cornered[self.control]
+        self.unit: Floats = controls.size[self.control] * np.where(rises, 1, -1)
+        """How far a step of 1 moves the control."""
+        self.slope: Floats = costs.slopes[rises.astype(np.int64), self.control] * np.abs(self.unit)
+        """What a step of 1 costs, in MW of lost energy."""
+
+    def moved(self, x: Floats, step: Floats) -> Floats:
+        """The controls after a step."""
+        return self._controls.feasible(x + np.bincount(self.control, step * self.unit, len(x)))
+
+    def bounds(self, x: Floats) -> tuple[Floats, Floats]:
+        """The lowest and the highest step from the controls `x`."""
+        reference = self._controls.reference
+        ends = (np.array(self._controls.bounds) - reference)[:, self.control] / self.unit
+        now = (x - reference)[self.control] / self.unit
+        now, least = np.where(self._cornered, [now.clip(min=0), 0 * now], [now, ends.min(axis=0)])
+        return (least - now).clip(max=0), (ends.max(axis=0) - now).clip(min=0)
+
+    def tangents(self, x: Floats) -> Tangents:
+        """One for each inverter and each sign of Q at which its rating can bind, at the nearest point where it does."""
+        controls, rating = self._controls, self._controls.area.grid.sgen.sn_mva
+        (low, high), p, q = controls.bounds, x[controls.active], x[controls.reactive]
+        first_q = np.sqrt((rating**2 - high[controls.active] ** 2).clip(min=0))
+        most_q = np.array([high[controls.reactive], -low[controls.reactive]])
+        side, inverter = np.nonzero((most_q > first_q) & (high > low)[controls.reactive] & (rating > 0))
+        sign, rating = 1 - 2 * side, rating[inverter]
+        sine = sign * np.maximum(sign * q[inverter], first_q[inverter]) / rating
+        cosine = np.sqrt((1 - sine**2).clip(min=0))
+        room = (1 - (cosine * p[inverter] + sine * q[inverter]) / rating).clip(min=0)
+
+        entries = []
+        for direction in (self.unit > 0, self.unit < 0):
+            column_of = np.full(len(x), -1)
+            column_of[self.control[direction]] = np.flatnonzero(direction)
+            for part, factor in ((controls.active, cosine), (controls.reactive, sine)):
+                row = np.flatnonzero((column := column_of[part][inverter]) >= 0)
+                entries.append((row, column[row], factor[row] * self.unit[column[row]] / rating[row]))
+        rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+        return Tangents(inverter, (rows, columns, values), room)
+
+    def rating_curvature(self, tangents: Tangents, multiplier: Floats) -> Floats:
+        """At its rating, an inverter loses Q²/2S of P. `multiplier` is each one's worth of its whole rating, in MW."""
+        controls, at = self._controls, tangents.inverter[tangents.room < TOUCHING]
+        curvature = np.zeros(len(controls.planned))
+        curvature[controls.reactive][at] = multiplier[at].clip(min=0)
+        return curvature[self.control]

@@ -1,0 +1,134 @@
+"""The set-points that the safety step may change, as one vector."""
+
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Bools, Complexes, Floats, Ints, Signals
+from agents.power.devices import VM_RANGE_PU
+from agents.power.flow import PowerFlow
+
+TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "charger", "sgen")
+"""The table of each part of the vector."""
+VM_SIZE_PU = 0.05
+NEGLIGIBLE = 1e-6
+"""A smaller change, as a share of the rating, is a solver's rounding. It must not put a cap on an inverter."""
+
+
+class Controls:
+    """The vector has the generators' MW, the sources' voltages in pu, the inverters' Mvar, then the MW that
+    batteries, chargers and inverters feed in.
+
+    Most plans break no limit, so all but `planned` is worked out only when it is asked for.
+    """
+
+    def __init__(self, area: Area, flow: PowerFlow, plan: Signals) -> None:
+        self.area, self.flow, self.plan = area, flow, plan
+        self._grid = grid = area.grid
+        sgen, running = grid.sgen, plan["sgen.in_service"]
+        self.free_inverters = free = sgen.controllable & (running > 0)
+        available = plan["sgen.p_available_mw"]
+        self._p_range = low, high = sgen.p_range_mw(available)
+        # An infinite set-point lifts the cap, and leaves an inverter at its available power.
+        given = free & (plan["sgen.p_mw"] < np.inf)
+        self._wanted_p = np.where(given, np.minimum(np.maximum(plan["sgen.p_mw"], low), high), available)
+        p, q = sgen.deliver(self._wanted_p, np.where(free, plan["sgen.q_mvar"], sgen.q_mvar))
+        battery = grid.storage
+        self._free_batteries = battery.controllable & (plan["storage.in_service"] > 0)
+        stored_mwh = plan["storage.soc_percent"] / 100 * battery.max_e_mwh
+        self._room = charge, discharge = battery.room_mw(stored_mwh, area.period_s / 3600)
+        drawn = np.where(battery.controllable, plan["storage.p_mw"], battery.p_mw) * plan["storage.in_service"]
+        storage = np.minimum(np.maximum(-drawn, -charge), discharge)
+        least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
+        cars = plan.get("charger.p_mw", most).clip(least, most) if len(most) else most
+        gen = plan["gen.p_mw"]
+        if len(gen):
+            gen = np.where(grid.gen.dispatchable, gen.clip(grid.gen.min_p_mw, grid.gen.max_p_mw), gen)
+        parts = gen, plan["ext_grid.vm_pu"], plan["gen.vm_pu"], q * running, storage, -cars, p
+        self.planned = np.concatenate(parts)
+        """The plan, within what each device can do."""
+        edges = accumulate(map(len, parts), initial=0)
+        self._parts = [slice(*edge) for edge in pairwise(edges)]
+        self.dispatch, _, _, self.reactive, self.batteries, self.chargers, self.active = self._parts
+        self.voltage = slice(self.dispatch.stop, self.reactive.start)
+
+    def setpoints(self, x: Floats) -> dict[str, Floats]:
+        """The vector as set-points, for all devices."""
+        gen, ext_grid_vm, gen_vm, q, storage, cars, p = (x[part] for part in self._parts)
+        if len(gen) and x is not self.planned:
+            # Sources on one node move together.
+            moved = (x - self.planned)[self.voltage][self._first_at_node]
+            ext_grid_vm, gen_vm = np.split(self.planned[self.voltage] + moved, [len(ext_grid_vm)])
+        sources = {"gen.p_mw": gen, "ext_grid.vm_pu": ext_grid_vm, "gen.vm_pu": gen_vm}
+        return sources | {"sgen.q_mvar": q, "storage.p_mw": -storage, "charger.p_mw": -cars, "sgen.p_mw": p}
+
+    def solve(self, x: Floats, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
+        """The nodes' injections and voltages under these set-points. The voltages are None without a solution."""
+        return self.flow.solve({**self.plan, **self.setpoints(x)}, start)
+
+    def feasible(self, x: Floats) -> Floats:
+        """The nearest set-points that the devices can follow."""
+        x = np.where(np.abs(x - self.reference) < NEGLIGIBLE * self.size, self.reference, x).clip(*self.bounds)
+        x[self.active], _ = self._grid.sgen.deliver(x[self.active], x[self.reactive])
+        return x
+
+    @cached_property
+    def node(self) -> Ints:
+        """Where each control acts."""
+        sources, at = self.flow.network.source_node, self.flow.node
+        gens = sources[len(self._grid.ext_grid) :]
+        return np.concatenate([gens, sources, at["sgen"], at["storage"], at["charger"], at["sgen"]])
+
+    @cached_property
+    def injection(self) -> Complexes:
+        """The MVA that a unit of each control feeds in at its node."""
+        unit = np.ones(len(self.planned), complex)
+        unit[self.voltage], unit[self.reactive] = 0, 1j
+        return unit
+
+    @cached_property
+    def bounds(self) -> tuple[Floats, Floats]:
+        """The lowest and the highest value of each control, leaving aside the inverters' apparent power."""
+        grid, plan, free, (charge, discharge) = self._grid, self.plan, self.free_inverters, self._room
+        dispatched = grid.gen.dispatchable
+        vm = np.ones(len(self._free_voltage))
+        low = grid.gen.min_p_mw, VM_RANGE_PU[0] * vm, grid.sgen.min_q_mvar, -charge, -plan["charger.max_p_mw"]
+        high = grid.gen.max_p_mw, VM_RANGE_PU[1] * vm, grid.sgen.max_q_mvar, discharge, -plan["charger.min_p_mw"]
+        cars = np.ones(len(grid.charger), bool)
+        movable = np.concatenate([dispatched, self._free_voltage, free, self._free_batteries, cars, free])
+        movable &= self.node < self.flow.network.size
+        low_p, high_p = self._p_range
+        return (
+            np.where(movable, np.concatenate([*low, low_p]), self.planned),
+            np.where(movable, np.concatenate([*high, high_p]), self.planned),
+        )
+
+    @cached_property
+    def size(self) -> Floats:
+        """The rating of each control, in its own unit."""
+        grid, (low, high) = self._grid, self.bounds
+        size = np.minimum(high - low, grid.supply_mva)
+        size[self.voltage] = VM_SIZE_PU
+        size[self.reactive] = size[self.active] = grid.sgen.sn_mva
+        size[self.batteries], size[self.chargers] = grid.storage.sn_mva, self.plan["charger.plug_mw"]
+        return size
+
+    @cached_property
+    def reference(self) -> Floats:
+        """The set-points that cost nothing: the plan, with the active power that its reactive power displaces."""
+        return np.concatenate([self.planned[: self.active.start], self._wanted_p])
+
+    @cached_property
+    def _first_at_node(self) -> Ints:
+        """For each source, the one that decides the voltage of its node."""
+        _, first, which = np.unique(self.flow.network.source_node, return_index=True, return_inverse=True)
+        return first[which]
+
+    @cached_property
+    def _free_voltage(self) -> Bools:
+        grid, network, first = self._grid, self.flow.network, self._first_at_node
+        fixed = ~np.append(grid.ext_grid.regulates, grid.gen.regulates)
+        agreed = np.bincount(first, fixed, len(first)) == 0
+        return agreed & (first == np.arange(len(first))) & np.isnan(network.held_vm_pu[network.source_node])

@@ -1,0 +1,52 @@
+"""Events that name the limits which the safety step could not hold."""
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Floats
+from agents.controller import Event
+from agents.grid import Grid
+from agents.power.limits import LOADING, VOLTAGE, Limits
+
+KIND = "limit_not_held"
+MAX_EVENTS = 10
+"""In one step."""
+_QUANTITIES = (("vm_pu", 1), ("loading_percent", 100), ("p_mw", 1), ("q_mvar", 1))
+
+
+def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
+    """For the worst violations, each from the agent of its element. A stretch of buses is named by its worst one."""
+    broken = excess > limits.tolerance
+    if not broken.any():
+        return []
+    named = np.flatnonzero(broken & limits.is_peak(excess))
+    named = named[np.argsort(-(excess * limits.eur_per_h)[named], kind="stable")][:MAX_EVENTS]
+    events = []
+    for limit in named.tolist():
+        table, row = _element(area.grid, limits.kind[limit], limits.row[limit])
+        if area.owner_of(area.grid[table].bus[[row]])[0] == area.number:
+            (quantity, scale), bound, sign = _QUANTITIES[limits.kind[limit]], limits.bound[limit], limits.sign[limit]
+            value = bound + sign * excess[limit] * limits.unit[limit]
+            side = "above" if sign > 0 else "below"
+            detail = f"{quantity} is expected at {scale * value:.5g}, {side} its limit of {scale * bound:g}"
+            if limit == named[0] and broken.sum() > len(named):
+                detail += f"; {broken.sum()} limits are broken in all"
+            events.append(Event(KIND, table, int(area.grid[table].index[row]), detail))
+    return events
+
+
+def no_solution_events(area: Area) -> list[Event]:
+    detail = "no set-points were found for which the power flow has a solution"
+    return [Event(KIND, detail=detail)] if area.number == 0 else []
+
+
+def _element(grid: Grid, kind: int, row: int) -> tuple[str, int]:
+    """The table and the row of a limit's element."""
+    if kind == VOLTAGE:
+        return "bus", row
+    *first, last = ("line", "trafo", "trafo3w") if kind == LOADING else ("ext_grid", "gen")
+    for table in first:
+        if row < len(grid[table]):
+            return table, row
+        row -= len(grid[table])
+    return last, row % len(grid[last])

@@ -1,0 +1,63 @@
+"""Set-points together with their power flow and their cost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.arrays import Complexes, Floats
+from agents.safety.controls import Controls
+from agents.safety.cost import Cost
+
+
+@dataclass(frozen=True)
+class Point:
+    costs: Cost
+    x: Floats
+    """The vector of `Controls`."""
+    s: Complexes
+    """Each node's injection in MVA."""
+    v: Complexes
+    excess: Floats
+    """For each of the power flow's `limits`."""
+    cost: float
+    """In MW of lost energy, as is the penalty."""
+    penalty: float
+
+    @property
+    def controls(self) -> Controls:
+        return self.costs.controls
+
+    @property
+    def total(self) -> float:
+        return self.cost + self.penalty
+
+    @property
+    def lost_mw(self) -> float:
+        """Losses and curtailment."""
+        curtailed = (self.controls.reference - self.x)[self.controls.active].clip(min=0).sum()
+        return abs(self.controls.flow.losses_mw(self.v)) + float(curtailed)
+
+    def is_found_from_no_load(self) -> bool:
+        """A solution that only a chain of warm starts finds may not be the one at which the grid settles."""
+        v = self.controls.solve(self.x)[1]
+        return v is not None and bool(np.abs(v - self.v)[:-1].max() < 1e-4)
+
+
+def evaluated(costs: Cost, x: Floats, start: Complexes | None = None) -> Point | None:
+    """The point of the set-points `x`, or None if their power flow has no solution. `start` is a guess of it."""
+    s, v = costs.controls.solve(x, start)
+    if v is None:
+        return None
+    excess = costs.controls.flow.excess(s, v)
+    return Point(costs, x, s, v, excess, costs.of(x, s, v), float(costs.weight @ excess.clip(min=0)))
+
+
+def solvable_start(controls: Controls) -> Point | None:
+    """The plan's point. If its power flow diverges, the first that solves on the way to idle devices and scheduled
+    generators, or else with all the power that the devices can feed in."""
+    costs, planned = Cost(controls), controls.planned
+    idle, support = planned.copy(), planned.copy()
+    idle[controls.reactive.start :], support[controls.reactive.start :] = 0, np.inf
+    idle[controls.dispatch] = controls.plan.get("gen.p_scheduled_mw", planned[controls.dispatch])
+    tried = [planned + share * (idle - planned) for share in (0, 0.5, 0.75, 1)]
+    return next(filter(None, (evaluated(costs, controls.feasible(x)) for x in (*tried, support))), None)

@@ -1,0 +1,63 @@
+"""One quadratic program of the safety step, as both of its solvers take it.
+
+    minimise    slope·d + ½ diagonal·d² + losses(d) + ½ Σ curvature·(T·d)² + Σ weight·slack
+    subject to  excess + G·d ≤ slack,  slack ≥ 0,  C·d ≤ room,  lower ≤ d ≤ upper
+
+d is the step in the columns. G has the limits' gradients, and T those of the priced slacks' powers and of the
+loaded branches' currents at right angles to their present direction, which give the curvature of |I|.
+C has tangents to the inverters' circles P² + Q² = S².
+Costs are in MW of lost energy.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+from agents.arrays import Complexes, Floats, Ints
+from agents.power.flow import PowerFlow
+from agents.safety.columns import Tangents
+from agents.safety.differentials import Differentials
+
+
+@dataclass(frozen=True)
+class Program:
+    node: Ints
+    """For each column, where it acts."""
+    injection: Complexes
+    """For each column, the MVA that a step of 1 feeds in."""
+    vm_pu: Floats
+    """For each column, how far a step of 1 moves a source's voltage."""
+    slope: Floats
+    diagonal: Floats
+    lower: Floats
+    upper: Floats
+    functions: Differentials
+    """The rows of G, then those of T, then the gradient of the losses and the slacks' cost."""
+    excess: Floats
+    weight: Floats
+    curvature: Floats
+    tangents: Tangents
+    """C and its room."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    step: Floats
+    cost_change: float
+    """The objective without the slacks."""
+    excess_change: Floats
+    """G·d."""
+    multiplier: Floats
+    tangent_multiplier: Floats
+
+
+class Solver(Protocol):
+    max_limits: ClassVar[int]
+    """How many limits it takes as rows of their own."""
+    reach: ClassVar[float]
+    """It takes the limits whose excess is above minus this."""
+
+    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: Program) -> None:
+        """`s` and `v` are the power flow at which the program is linearised."""
+
+    def solve(self, excess: Floats, radius: float) -> Solution | None:
+        """The optimum with no step longer than `radius`, or None if the solver fails."""

@@ -1,0 +1,197 @@
+"""The cheapest set-points that hold the limits at fixed taps, by sequential quadratic programming (SQP).
+
+Each limit has its own slack variable, so one that cannot be held does not spoil the others. Steps lie within a trust
+region, and an AC power flow judges each by an L1 merit function.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.arrays import Floats, Ints
+from agents.power.flow import PowerFlow
+from agents.power.limits import LOADING
+from agents.safety import differentials
+from agents.safety.columns import Columns, Tangents
+from agents.safety.point import Point, evaluated
+from agents.safety.quadratic import Program, Solution, Solver
+
+DENSE_DEVICES = 250
+"""With more inverters, batteries and chargers than this, dense programs would be too slow."""
+MAX_ITERATIONS = 40
+LARGE_NODES, LARGE_ITERATIONS = 1000, 12
+"""On a larger grid it stops after this many, if by then it does not expect to hold all limits."""
+ENERGY_GAIN, PENALTY_GAIN = 5e-4, 1e-5
+"""It stops when a step promises less than these shares of the lost energy and of the penalty."""
+ACCEPTED_RATIO, GOOD_RATIO = 0.1, 0.7
+"""Of what a step gains to what its program promised."""
+SMALLEST_RADIUS, LARGEST_RADIUS = 1e-5, 2.0
+PROXIMAL = 1e-4
+"""A small cost on the square of each step, which shares a change evenly among devices of equal effect."""
+MERIT_FACTOR = 1.5
+"""A step is judged with penalties this many times the largest multiplier. Higher ones would refuse good steps."""
+
+
+def solver_for(flow: PowerFlow) -> type[Solver]:
+    """Imports only the one that this grid needs: a node on a small feeder has no SciPy and no Clarabel."""
+    grid = flow.grid
+    # The Z-bus cannot follow a source's voltage control.
+    regulated = flow.network.pv or len(grid.gen) or grid.commanded_sources["ext_grid.vm_pu"].any()
+    if regulated or len(grid.sgen) + len(grid.storage) + len(grid.charger) > DENSE_DEVICES:
+        from agents.safety.sparse import SparseSolver
+
+        return SparseSolver
+    from agents.safety.dense import DenseSolver
+
+    return DenseSolver
+
+
+def optimised(start: Point) -> Point:
+    """The point of least cost and penalty that is found from `start`, which may be `start` itself."""
+    search, large = _Search(start), start.controls.flow.network.size > LARGE_NODES
+    for done in range(1, MAX_ITERATIONS + 1) if len(search.columns.control) else ():
+        if not search.advance() or (large and done >= LARGE_ITERATIONS and not search.expects_to_hold_all):
+            break
+    return next(filter(Point.is_found_from_no_load, search.improvements[:0:-1]), start)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The limits of one program. Those in `own` have a row each. The `pooled` ones share a last row, for their mean."""
+
+    own: Ints
+    pooled: Ints
+    share: Floats
+    """The weight of each pooled limit in that mean."""
+
+    def means(self, of_limits: Floats) -> Floats:
+        return np.append(of_limits[self.own], [self.share @ of_limits[self.pooled]] if len(self.pooled) else [])
+
+    def sums(self, of_limits: Floats) -> Floats:
+        return np.append(of_limits[self.own], [of_limits[self.pooled].sum()] if len(self.pooled) else [])
+
+    def shared_out(self, of_rows: Floats, others: Floats) -> Floats:
+        """The reverse of `sums`. Limits without a row keep their value in `others`."""
+        values = others.copy()
+        values[self.own], values[self.pooled] = of_rows[: len(self.own)], self.share * of_rows[len(self.own) :].sum()
+        return values
+
+
+class _Search:
+    def __init__(self, start: Point) -> None:
+        self._point, self._costs, self._flow = start, start.costs, start.controls.flow
+        self._limits, self._solver_class = self._flow.limits, solver_for(self._flow)
+        self.columns = Columns(start.costs)
+        self.improvements = [start]
+        """Each point that was better than all before it."""
+        self.expects_to_hold_all = True
+        self._radius = 1.0
+        self._multiplier = np.zeros(len(start.excess))
+        self._rating_multiplier = self._flow.grid.sgen.sn_mva
+        self._highest = start.excess
+        """Each limit's highest excess in recent trials, with older ones drawn towards the present."""
+
+    def advance(self) -> bool:
+        """Linearise, and try one step. Returns whether to go on."""
+        point, margin = self._point, self._limits.margin
+        excess = point.excess + margin
+        rows, tangents = self._rows(excess), self.columns.tangents(point.x)
+        program = self._program(rows, excess, tangents)
+        solver = self._solver_class(self._flow, point.s, point.v, program)
+        if (solution := solver.solve(program.excess, self._radius)) is None:
+            self._radius /= 4
+            return self._radius > SMALLEST_RADIUS
+
+        # A multiplier reaches its weight where the program pays the penalty instead of holding the limit.
+        paid = solution.multiplier / program.weight
+        given_up = paid > 0.99
+        self.expects_to_hold_all = not given_up.any()
+        factor = min(MERIT_FACTOR * paid.max(where=~given_up, initial=1e-9), 1.0)
+        row_weight = program.weight * np.where(given_up, 1.0, factor)
+        weight = rows.shared_out(row_weight, self._costs.weight * factor)
+        relief = program.excess.clip(min=0) - (program.excess + solution.excess_change).clip(min=0)
+        promised, penalty = row_weight @ relief - solution.cost_change, weight @ excess.clip(min=0)
+        still_broken = (program.excess > rows.means(self._limits.tolerance) / 20) & ~given_up
+        if promised <= (0 if still_broken.any() else ENERGY_GAIN * point.lost_mw + PENALTY_GAIN * penalty):
+            return False
+
+        def ratio(trial: Point | None) -> float:
+            if trial is None:
+                return -np.inf
+            return (point.cost + penalty - trial.cost - weight @ (trial.excess + margin).clip(min=0)) / promised
+
+        trial = self._try(solution)
+        if trial is not None and ratio(trial) < GOOD_RATIO:
+            # The second-order correction: solve again with what the linearisation missed.
+            corrected = solver.solve(rows.means(trial.excess + margin) - solution.excess_change, self._radius)
+            trial = max(trial, None if corrected is None else self._try(corrected), key=ratio)
+        self._multiplier = rows.shared_out(solution.multiplier * (paid > 1e-9), 0 * excess)
+        self._rating_multiplier = np.bincount(tangents.inverter, solution.tangent_multiplier, len(self._flow.grid.sgen))
+        length = float(np.abs(solution.step).max())
+        if trial is None or ratio(trial) < ACCEPTED_RATIO:
+            # A limit that had no row explains a failure, and has one in the next program.
+            unforeseen = trial is not None and np.delete((trial.excess > 0) & (excess <= 0), rows.own).any()
+            self._radius = length * (0.7 if unforeseen else 0.3)
+        else:
+            self._point = trial
+            if ratio(trial) > GOOD_RATIO:
+                self._radius = min(max(2 * length, self._radius), LARGEST_RADIUS)
+        return self._radius > SMALLEST_RADIUS
+
+    def _rows(self, excess: Floats) -> _Rows:
+        """The limits that are near. If they are too many: the active ones and the peaks first, then the worst."""
+        worst, most = np.maximum(excess, self._highest), self._solver_class.max_limits
+        self._highest = (self._highest + excess) / 2
+        near = np.flatnonzero(worst > -self._solver_class.reach)
+        if len(near) > most:
+            first = (self._multiplier > 0) | (self._limits.is_peak(worst) & (worst > 0))
+            near = near[np.lexsort((-worst[near], ~first[near]))]
+        pooled = near[most:][excess[near[most:]] > 0]
+        weight = self._costs.weight[pooled]
+        return _Rows(near[:most], pooled, weight / (weight.sum() or 1.0))
+
+    def _try(self, solution: Solution) -> Point | None:
+        trial = evaluated(self._costs, self.columns.moved(self._point.x, solution.step), self._point.v)
+        if trial is not None:
+            self._highest = np.maximum(self._highest, trial.excess)
+            if trial.total < self.improvements[-1].total:
+                self.improvements.append(trial)
+        return trial
+
+    def _program(self, rows: _Rows, excess: Floats, tangents: Tangents) -> Program:
+        flow, limits, point, costs, v = self._flow, self._limits, self._point, self._costs, self._point.v
+        functions = [differentials.of_limits(flow, v, rows.own)]
+        if len(rows.pooled):
+            functions.append(differentials.of_limits(flow, v, rows.pooled).summed(rows.share))
+        loaded = rows.own[(limits.kind[rows.own] == LOADING) & (self._multiplier[rows.own] > 0)]
+        loading_pu = (limits.bound[loaded] + point.excess[loaded]).clip(min=0.1)
+        slack_slope, slack_curvature = costs.slack_derivatives(point.s, v)
+        slack_node, slack_share = flow.network.source_node[costs.slacks], flow.p_share[costs.slacks]
+        slack_mw = differentials.of_node_powers(flow, v, slack_node, slack_share.astype(complex))
+        functions += [
+            differentials.of_currents(flow, v, limits.place[loaded], 1j),
+            slack_mw,
+            differentials.stacked([differentials.of_losses(flow, v), slack_mw]).summed(np.append(1.0, slack_slope)),
+        ]
+
+        control, unit = self.columns.control, self.columns.unit
+        slope, curvature = costs.control_derivatives(point.x)[:, control]
+        injection = point.controls.injection[control] * unit
+        sets_voltage = injection == 0
+        mva = np.where(sets_voltage, np.abs(injection).mean() or flow.grid.supply_mva, np.abs(unit))
+        diagonal = PROXIMAL * mva + curvature * unit**2
+        lower, upper = self.columns.bounds(point.x)
+        return Program(
+            node=point.controls.node[control],
+            injection=injection,
+            vm_pu=unit * sets_voltage,
+            slope=self.columns.slope + slope * unit,
+            diagonal=diagonal + self.columns.rating_curvature(tangents, self._rating_multiplier),
+            lower=lower,
+            upper=upper,
+            functions=differentials.stacked(functions),
+            excess=rows.means(excess),
+            weight=rows.sums(costs.weight),
+            curvature=np.append(self._multiplier[loaded] / loading_pu, slack_curvature),
+            tangents=tangents,
+        )

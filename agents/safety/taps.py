@@ -1,0 +1,78 @@
+"""The safety step's search over tap positions. Parallel transformers move together."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from agents.areas import Area
+from agents.arrays import Floats, Signals
+from agents.power.circuit import components
+from agents.power.flow import PowerFlow
+from agents.power.limits import VOLTAGE
+from agents.safety.controls import Controls
+from agents.safety.cost import Cost
+from agents.safety.point import Point, evaluated
+from agents.safety.sqp import optimised
+
+REFINED_GROUPS = 4
+"""How many sets of parallel transformers are tried with a full optimisation at each position."""
+ENERGY_EUR_PER_MWH = 300.0
+"""What a lost MWh is weighed at against the wear of a tap changer: the default import price by day."""
+
+
+class TapSearch:
+    def __init__(self, area: Area, flows: Callable[[Signals], PowerFlow], start: Point) -> None:
+        self._area, self._flows, self._start = area, flows, start
+        trafo, network = area.grid.trafo, start.controls.flow.network
+        lines = network.ends[: len(area.grid.line)]
+        self._level = components(network.size + 1, lines[network.on[: len(lines)]])
+        """For each node, the part of the grid that lines alone connect it to."""
+        self._fed = self._level[network.bus_node[area.grid.bus.rows(trafo.to_bus)]]
+        self._groups = list(dict.fromkeys(self._fed[trafo.controllable].tolist()))
+        self._move_mw = area.objective.tap_eur_per_move / (ENERGY_EUR_PER_MWH * area.period_s / 3600)
+
+    def best(self) -> Point:
+        """Taps first move for as long as that lowers the penalty by itself. The other controls are then optimised,
+        and again with each tap a step further either way, for as long as that is cheaper."""
+        point = self._start
+        for group in self._groups:
+            # Its own voltage level says which way to go. If that is fine, the other levels do.
+            beyond = self._beyond(point)
+            way = -np.sign(beyond[group] or beyond.sum())
+            while way and (moved := self._moved(point, group, way)) and moved.penalty < point.penalty - self._move_mw:
+                point = moved
+        first, point = _taps(point), optimised(point)
+
+        def total(each: Point) -> float:
+            return each.total + self._move_mw * float(np.abs(_taps(each) - first).sum())
+
+        beyond = np.abs(self._beyond(self._start))
+        for group in sorted(self._groups, key=lambda group: -beyond[group])[:REFINED_GROUPS]:
+            for way in (1, -1):
+                before = point
+                while (moved := self._moved(point, group, way)) and total(moved := optimised(moved)) < total(point):
+                    point = moved
+                if point is not before:
+                    break
+        return point
+
+    def _beyond(self, point: Point) -> Floats:
+        """For each level, the sum of its overvoltages less that of its undervoltages."""
+        limits = point.controls.flow.limits
+        rows = limits.kind == VOLTAGE
+        signed = limits.sign[rows] * (point.excess + limits.margin)[rows].clip(min=0)
+        return np.bincount(self._level[limits.place[rows]], signed, len(self._level))
+
+    def _moved(self, point: Point, group: int, way: float) -> Point | None:
+        """The same set-points with a group's voltage a step higher (`way` 1) or lower. None if it cannot move."""
+        trafo, taps = self._area.grid.trafo, _taps(point)
+        move = way * np.sign(trafo.lift_pu) * (trafo.controllable & (self._fed == group))
+        moved = np.where(move, (taps + move).clip(trafo.tap_min, trafo.tap_max), taps)
+        if np.array_equal(moved, taps):
+            return None
+        plan = {**point.controls.plan, "trafo.tap_pos": moved}
+        return evaluated(Cost(Controls(self._area, self._flows(plan), plan)), point.x)
+
+
+def _taps(point: Point) -> Floats:
+    return point.controls.plan["trafo.tap_pos"]
