@@ -50,8 +50,8 @@ def notes(world: World) -> Iterator[str]:
         remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
         yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
     if settings.kind == "dhp" and world.model.machines is not None:
-        schedule = open_model(model_of(settings), "dhp").weights.get("schedule")
-        if (gain := gain_at(schedule, loading_pu(world.model.machines))) < 1:
+        gains = open_model(model_of(settings), "dhp").weights.get("schedule")
+        if (gain := gain_at(gains, loading_pu(world.model.machines))) < 1:
             yield (
                 f"At this loading, dhp's gain schedule scales its signals by {gain:.2g}; "
                 "to use them in full, train a model with these `--loadings`."
