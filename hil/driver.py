@@ -13,7 +13,17 @@ Readings: TypeAlias = Mapping[Point, float | None]
 
 
 class DeviceError(Exception):
-    """In words that a user can act on. Any other exception of a driver is reported with its type and place."""
+    """A fault of the device or its link, in words that a user can act on. OSError counts as one too.
+
+    Any other exception of a driver is an error in the code: the device trips, and the run fails.
+    """
+
+
+class LinkLost(DeviceError):
+    """The connection was closed, reset or refused, or the device has restarted or gone offline.
+
+    A device that is being driven trips at once. After any other DeviceError it trips only when its `timeout` is over.
+    """
 
 
 class CannotListen(DeviceError):
@@ -36,11 +46,13 @@ class Driver(Generic[S]):
     """All methods are called from one thread, which is the device's own, so they may block, but not for ever.
 
     After any exception, `close` is called, and a little later `open` again. Numbers are raw: scaling, limits, ages
-    and arming are not the driver's business.
+    and arming are not the driver's business. A driver never connects again by itself: it raises LinkLost.
     """
 
     nameplate: Nameplate | None = None
     """The real device's, if `open` can read one."""
+    confirms: bool = True
+    """False where the protocol cannot show that a value has arrived, as with plain UDP."""
 
     def __init__(
         self,
@@ -71,8 +83,17 @@ class Driver(Generic[S]):
         """Called after each `open` or `rest`, before the next `write`, unless it serves: set the revert timer."""
 
     def rest(self, safe: Mapping[Point, float]) -> None:
-        """Leave the device on these values. It is called each period during a trip, and at the end."""
+        """Leave the device on these values. It is called each period during a trip, and at the end.
+
+        It returns only when they are confirmed, as far as the protocol allows, and else raises DeviceError.
+        """
         self.write(safe)
+
+    def release(self) -> None:
+        """Hand the device back to its own control: lift limits and restore modes.
+
+        It is called after `open`, in a new process that knows only the scenario and the device.
+        """
 
     def close(self) -> None:
         """Must also work after an `open` that failed."""
