@@ -1,41 +1,54 @@
 """A device on the user's own MQTT topics, with plain values or fields inside JSON."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Self
 
 import msgspec
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from agents.transports.access import bracketed, is_loopback, parse_broker
-from agents.transports.mqtt import Client
+from agents.transports.access import bracketed, is_loopback, parse_broker, read_key
+from agents.transports.mqtt import Client, Message
 from hil.brokers import BrokerSettings
-from hil.driver import DeviceError, Driver
+from hil.driver import DeviceError, Driver, LinkLost
 from hil.locks import place_of
-from hil.points import DeviceSettings, Point, turned
+from hil.points import HEARTBEAT, TIME, TRIPPED, DeviceSettings, Point, turned
+from hil.settings import FilePath
 
 MAX_PAYLOAD_BYTES = 2**20
+LEAST_CONNECT_S, POLL_S = 2.0, 0.02
+_OFFLINE = (b"offline", b"false", b"0")
 _WORDS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 
 
+def _one_topic(topic: str) -> str:
+    if not 0 < len(topic) < 1000 or set(topic) & set("+#") or not topic.isprintable():
+        raise ValueError(f"{topic!r:.60} is not one topic; write it out, without + or #")
+    return topic
+
+
+Topic = Annotated[str, AfterValidator(_one_topic)]
+
+
 class MqttPoint(Point):
-    topic: str
+    topic: Topic
     """With no wildcard."""
     field: str | None = None
     """Its place in a JSON payload, such as `ac.power` or `phases.0.p`. Default: the payload is the number."""
 
-    @field_validator("topic")
-    @classmethod
-    def _one_topic(cls, topic: str) -> str:
-        if not 0 < len(topic) < 1000 or set(topic) & set("+#") or not topic.isprintable():
-            raise ValueError(f"{topic!r:.60} is not one topic; write it out, without + or #")
-        return topic
-
 
 class MqttSettings(DeviceSettings):
-    """Your own topics. Retained messages are ignored, as their age is not known."""
+    """Your own topics. Retained readings and commands are ignored, as their age is not known."""
 
     broker: BrokerSettings
+    key: FilePath | None = None
+    """The `run.key` of `gridloop keys`, to log in to the broker that it has set up."""
+    retain: bool = True
+    """Whether the broker keeps the safe values for a device that connects later."""
+    status_topic: Topic | None = None
+    """Where the device's own last will appears. `offline`, `false` or `0` there is a lost link."""
     points: list[MqttPoint] = Field(min_length=1)
 
     def driver(self) -> type[Driver]:
@@ -50,11 +63,13 @@ class MqttSettings(DeviceSettings):
     def counterpart(self) -> "MqttSettings":
         if not is_loopback(parse_broker(self.broker.address, self.broker.plain)[0]):
             raise ValueError("an emulated device is on loopback; use a broker on 127.0.0.1")
-        return self.model_copy(update={"points": list(map(turned, self.points))})
+        return self.model_copy(update={"status_topic": None, "points": list(map(turned, self.points))})
 
     @model_validator(mode="after")
     def _topics_fit(self) -> Self:
         sent = [point for point in self.points if point.send]
+        if any(point.topic == self.status_topic for point in sent):
+            raise ValueError(f"{self.status_topic} is the `status_topic`, so nothing can be sent on it; use two topics")
         for number, point in enumerate(sent):
             if any(other.topic == point.topic and not other.send for other in self.points):
                 raise ValueError(f"{point.topic} is both sent and received, so we would hear ourselves; use two topics")
@@ -85,58 +100,160 @@ def number_in(payload: bytes, field: str | None) -> float | None:
         return math.nan
 
 
+def payload_of(points: Sequence[MqttPoint], values: Mapping[Point, float]) -> bytes:
+    """The JSON number or object for the points of one topic."""
+    root: dict[str, Any] = {}
+    for point in points:
+        *path, last = ["payload", *(point.field.split(".") if point.field else [])]
+        inner = root
+        for part in path:
+            inner = inner.setdefault(part, {})
+        inner[last] = int(raw) if (raw := float(f"{values[point]:.15g}")).is_integer() else raw
+    return msgspec.json.encode(root["payload"])
+
+
+def _by_topic(points: Iterable[MqttPoint]) -> dict[str, list[MqttPoint]]:
+    found: dict[str, list[MqttPoint]] = {}
+    for point in points:
+        found.setdefault(point.topic, []).append(point)
+    return found
+
+
 class Mqtt(Driver[MqttSettings]):
-    _client: Client | None = None
+    """A message counts as published when the broker has sent it back, as a broker may acknowledge one that it discards.
+
+    Set-points go at QoS 0 and are not retained, so that the broker keeps none for a device that is offline.
+    """
+
+    _clients: Sequence[Client] = ()
+    _live = False
+    """Whether the last message was a set-point and not a safe value."""
 
     def open(self) -> None:
-        self._by_topic: dict[str, list[MqttPoint]] = {}
+        settings = self.settings
+        self._received = _by_topic(point for point in settings.points if not point.send)
+        self._sent = _by_topic(point for point in settings.points if point.send)
         self._last: dict[str, bytes] = {}
-        for point in self.settings.points:
-            if not point.send:
-                self._by_topic.setdefault(point.topic, []).append(point)
+        self._wills: dict[str, tuple[Client, Message]] = {}
+        self._publisher: Client | None = None
+        self._unconfirmed: dict[str, bytes] = {}
+        self._confirmed = threading.Event()
+        self._offline = self._was_offline = False
         try:
-            self._client = Client(self.settings.broker.open(), list(self._by_topic), self._message)
+            self._broker = settings.broker.open(read_key(settings.key) if settings.key else None)
         except ValueError as error:
             raise DeviceError(str(error)) from error
-        self._client.connected.wait(max(self.settings.timeout_s, 2.0))
-        self.read()
+        self._connect([*self._received, *filter(None, [settings.status_topic])], self._message, retained=self._status)
+        self._wait_for_connections()
 
     def read(self) -> dict[Point, float]:
-        assert self._client is not None
-        if not self._client.connected.is_set():
-            raise DeviceError(self._client.trouble)
+        self._check_connections()
+        if self._offline or self._was_offline:
+            raise LinkLost(f"the device has gone offline, says {self.settings.status_topic}")
         return {}
 
+    def arm(self, safe: Mapping[Point, float]) -> None:
+        """A connection has one last will, so each topic gets a connection. Its set-points cannot overtake its will."""
+        tripped = {point: point.raw_of(1.0) for point in self.outgoing if point.name == TRIPPED}
+        for will in self._safe_messages({**safe, **tripped}):
+            if will.qos and will.topic not in self._wills:
+                self._wills[will.topic] = self._connect([], will=will), will
+        self._publish(self._safe_messages(safe))
+
+    def check_arming(self, safe: Mapping[Point, float]) -> None:
+        self.arm(safe)
+
     def write(self, values: Mapping[Point, float]) -> None:
-        assert self._client is not None
-        payloads: dict[str, Any] = {}
-        for point in (point for point in self.settings.points if point.send):
-            *path, last = [point.topic, *(point.field.split(".") if point.field else [])]
-            inner = payloads
-            for part in path:
-                inner = inner.setdefault(part, {})
-            inner[last] = int(raw) if (raw := float(f"{values[point]:.15g}")).is_integer() else raw
-        messages = [(topic, msgspec.json.encode(payload)) for topic, payload in payloads.items()]
-        if not self._client.deliver(messages, self.settings.timeout_s):
-            raise DeviceError(self._client.trouble or "the broker did not confirm what was published")
+        self._live = True
+        self._publish([Message(topic, payload_of(points, values)) for topic, points in self._sent.items()])
+
+    def rest(self, safe: Mapping[Point, float]) -> None:
+        self._publish(self._safe_messages(safe))
+        self._live = False
+        if self._offline:
+            raise LinkLost(f"the device is offline, says {self.settings.status_topic}; only the broker has the values")
+
+    def release(self) -> None:
+        """Deletes the retained safe values, which MQTT does by an empty message."""
+        held = self._safe_messages(dict.fromkeys(self.outgoing, 0.0))
+        self._publish([message._replace(payload=b"") for message in held if message.retain])
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         assert isinstance(point, MqttPoint)
         if (payload := self._last.get(point.topic)) is None:
-            return "", "" if point.send else f"nothing came on {point.topic}, and retained messages do not count"
+            advice = f"nothing came on {point.topic}; retained messages do not count, and an ACL may hide a topic"
+            return "", "" if point.send else advice
         number, text = number_in(payload, point.field), repr(payload[:60])[2:-1]
         if number is None:
             return text, f"the payload has no field {point.field}"
         return text, "give the `field`" if math.isnan(number) and payload.lstrip().startswith(b"{") else ""
 
     def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
+        clients, live, self._clients, self._live = self._clients, self._live, (), False
+        if live:
+            # The broker drops the last will of a connection that is closed in order.
+            for client, will in self._wills.values():
+                client.publish(will)
+        for client in clients:
             client.close()
+
+    def _safe_messages(self, safe: Mapping[Point, float]) -> list[Message]:
+        """A topic with only a heartbeat or the time has no safe value, and stays at QoS 0 and unretained."""
+        messages = []
+        for topic, points in self._sent.items():
+            kept = any(point.name not in (HEARTBEAT, TIME) for point in points)
+            messages.append(Message(topic, payload_of(points, safe), int(kept), kept and self.settings.retain))
+        return messages
+
+    def _connect(self, topics: list[str], heard: Callable[[str, bytes], None] | None = None, **more: Any) -> Client:
+        client = Client(self._broker, topics, heard, reconnects=False, **more)
+        self._clients = [*self._clients, client]
+        return client
+
+    def _wait_for_connections(self) -> None:
+        deadline_s = time.monotonic() + max(self.settings.timeout_s, LEAST_CONNECT_S)
+        for client in self._clients:
+            client.tried.wait(deadline_s - time.monotonic())
+        self._check_connections()
+
+    def _check_connections(self) -> None:
+        for client in self._clients:
+            if not client.connected.is_set():
+                raise LinkLost(client.trouble)
+
+    def _publish(self, messages: Sequence[Message]) -> None:
+        """Returns when the broker has sent all of them back."""
+        if self._publisher is None:
+            self._publisher = self._connect(list(self._sent), self._echo)
+        self._wait_for_connections()
+        self._unconfirmed = {message.topic: message.payload for message in messages}
+        for message in messages:
+            (self._wills[message.topic][0] if message.topic in self._wills else self._publisher).publish(message)
+        deadline_s = time.monotonic() + self.settings.timeout_s
+        while missing := list(self._unconfirmed.copy()):
+            self._check_connections()
+            if time.monotonic() > deadline_s:
+                raise LinkLost(
+                    f"the broker {self._broker} did not pass on what was published to {missing[0]}; "
+                    "check that its ACL lets this login write and read that topic"
+                )
+            self._confirmed.wait(POLL_S)
+            self._confirmed.clear()
+
+    def _echo(self, topic: str, payload: bytes) -> None:
+        if (unconfirmed := self._unconfirmed).get(topic) == payload:
+            del unconfirmed[topic]
+            self._confirmed.set()
+
+    def _status(self, topic: str, payload: bytes) -> None:
+        if topic == self.settings.status_topic:
+            self._offline = payload.strip(b' \r\n"').lower() in _OFFLINE
+            self._was_offline |= self._offline
 
     def _message(self, topic: str, payload: bytes) -> None:
         if len(payload) > MAX_PAYLOAD_BYTES:
             return self.warn(f"a payload on {topic} is past the limit of {MAX_PAYLOAD_BYTES} bytes")
+        self._status(topic, payload)
         self._last[topic] = payload
-        numbers = {point: number_in(payload, point.field) for point in self._by_topic.get(topic, ())}
+        numbers = {point: number_in(payload, point.field) for point in self._received.get(topic, ())}
         return self.heard({point: number for point, number in numbers.items() if number is not None})

@@ -3,14 +3,16 @@
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import accumulate
-from typing import Annotated, Literal, Self
+from selectors import EVENT_READ, DefaultSelector
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from agents.transports.access import is_loopback, parse_endpoint
-from hil.driver import CannotListen, Driver
+from hil.driver import CannotListen, Driver, LinkLost, Readings
 from hil.locks import place_of
 from hil.numbers import NumberType, check_fits, pack, size_of, unpack
 from hil.points import DeviceSettings, Endpoint, Peers, Point, admits, check_listening, turned
@@ -18,6 +20,8 @@ from hil.settings import AnyCase
 
 MAX_BYTES = 65_507
 POLL_S = 0.1
+REFUSAL_S = 0.02
+"""How long a safe value waits for the answer that the port is closed."""
 
 
 class UdpPoint(Point):
@@ -55,7 +59,8 @@ class UdpSettings(DeviceSettings):
         if not all(is_loopback(parse_endpoint(end)[0]) for end in filter(None, (self.listen, self.connect))):
             raise ValueError("an emulated device is on loopback; use 127.0.0.1")
         ends: dict[str, object] = {"listen": self.connect, "connect": self.listen, "peers": []}
-        return self.model_copy(update=ends | {"points": list(map(turned, self.points))})
+        keys: dict[str, Any] = dict(self) | ends | {"points": list(map(turned, self.points))}
+        return EmulatedUdpSettings.model_construct(**keys)
 
     @model_validator(mode="after")
     def _has_its_ends(self) -> Self:
@@ -74,6 +79,9 @@ def _address(endpoint: str) -> tuple[socket.AddressFamily, tuple]:
 
 
 class Udp(Driver[UdpSettings]):
+    """Nothing confirms a datagram. A closed port shows only by the ICMP message that its host sends back."""
+
+    confirms = False
     _in: socket.socket | None = None
     _out: socket.socket | None = None
     _listener: threading.Thread | None = None
@@ -87,9 +95,12 @@ class Udp(Driver[UdpSettings]):
         head = size_of(settings.sequence) if settings.sequence else 0
         self._edges = list(accumulate((size_of(self._types[point]) for point in self.incoming), initial=head))
         if settings.connect:
-            family, self._target = _address(settings.connect)
+            family, address = _address(settings.connect)
             self._out = socket.socket(family, socket.SOCK_DGRAM)
             self._out.settimeout(settings.timeout_s)
+            # Only a connected socket is told of ICMP errors.
+            with self._sending():
+                self._out.connect(address)
         if settings.listen:
             family, address = _address(settings.listen)
             self._in = socket.socket(family, socket.SOCK_DGRAM)
@@ -101,18 +112,26 @@ class Udp(Driver[UdpSettings]):
             self._listener = threading.Thread(target=self._listen, args=(self._in,), daemon=True)
             self._listener.start()
 
+    def read(self) -> Readings:
+        if self._out is not None:
+            self._check_port(0.0)
+        return {}
+
     def write(self, values: Mapping[Point, float]) -> None:
         assert self._out is not None
         parts = [pack(self._types[point], values[point], self._endian) for point in self.outgoing]
         if kind := self.settings.sequence:
             self._sent += 1
             parts.insert(0, (self._sent % 256 ** size_of(kind)).to_bytes(size_of(kind), self.settings.endian))
-        self._out.sendto(b"".join(parts), self._target)
+        with self._sending():
+            self._out.send(b"".join(parts))
+        self._check_port(0.0)
 
     def rest(self, safe: Mapping[Point, float]) -> None:
-        # Nothing confirms a datagram, and this one may be the last.
+        # A datagram may be lost, and this one may be the last.
         for _ in range(3):
             self.write(safe)
+        self._check_port(REFUSAL_S)
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         if not self._last or point not in self.incoming:
@@ -129,6 +148,23 @@ class Udp(Driver[UdpSettings]):
             self._listener.join(1.0)
         for each in filter(None, sockets):
             each.close()
+
+    @contextmanager
+    def _sending(self) -> Iterator[None]:
+        try:
+            yield
+        except ConnectionError as error:
+            raise LinkLost(f"the UDP port {self.settings.connect} is closed") from error
+        except OSError as error:
+            raise LinkLost(f"{self.settings.connect} cannot be reached: {error.strerror or error}") from error
+
+    def _check_port(self, wait_s: float) -> None:
+        """Raises LinkLost if an earlier datagram was refused. What the device sends to this socket is discarded."""
+        assert self._out is not None
+        with self._sending(), DefaultSelector() as selector:
+            selector.register(self._out, EVENT_READ)
+            if selector.select(wait_s):
+                self._out.recv(MAX_BYTES)
 
     def _listen(self, own: socket.socket) -> None:
         while self._in is own:
@@ -156,3 +192,17 @@ class Udp(Driver[UdpSettings]):
             return False
         self._newest, self._newest_s = number, now_s
         return True
+
+
+class EmulatedUdpSettings(UdpSettings):
+    def driver(self) -> type[Driver]:
+        return EmulatedUdp
+
+
+class EmulatedUdp(Udp):
+    """The device's end. Like a real device, it goes on listening and sending while the run's port is closed."""
+
+    @contextmanager
+    def _sending(self) -> Iterator[None]:
+        with suppress(ConnectionError):
+            yield
