@@ -67,11 +67,12 @@ def _corrected(area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None) 
             return controls, controls.planned, []
         # Nothing but its own set-point moves the voltage of a source.
         low, high = controls.bounds
-        if limits.held[near].all() and not (high > low)[controls.voltage].any():
+        if limits.regulated[near].all() and not (high > low)[controls.voltage].any():
             return controls, controls.planned, limit_events(area, limits, excess)
     if (start := solvable_start(controls)) is None:
         return controls, controls.planned, no_solution_events(area)
     best = optimised(start) if flows is None else TapSearch(area, flows, start).best()
     # Lower losses never pay for limits that are broken further.
-    best = start if best.penalty > start.penalty else best
+    if v is not None and best.penalty > start.costs.weight @ excess.clip(min=0):
+        return controls, controls.planned, limit_events(area, limits, excess)
     return best.controls, best.x, limit_events(area, best.controls.flow.limits, best.excess)

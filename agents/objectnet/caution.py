@@ -103,7 +103,7 @@ class Caution:
         busy = {key: plan[key] * (1 + 2 * doubts.loss) for key in ("load.p_mw", "load.q_mvar")}
         limits, found = flow.limits, set()
         covered = limits.kind <= LOADING
-        margin_pu = np.where(covered & ~limits.held, MARGINS_PU[limits.kind * covered], -np.inf)
+        margin_pu = np.where(covered & ~limits.regulated, MARGINS_PU[limits.kind * covered], -np.inf)
         planned_pu = flow.excess(s, v) * limits.unit + margin_pu
         kinds = controls.reactive, slice(controls.batteries.start, active.start), active
         for extreme, picture in ((high, plan), (bright, plan), (dark, {**plan, **busy})):

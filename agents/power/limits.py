@@ -71,11 +71,11 @@ class Limits:
         penalties = [VOLTAGE_EUR_PER_PU * grid.supply_mva, OVERLOAD_EUR_PER_PU * grid.supply_mva]
         self.eur_per_h: Floats = np.array([*penalties, *[SOURCE_EUR_PER_MVAH] * 2])[self.kind] * self.unit * count
         """A run's penalty for an excess of 1."""
-        self.held = (self.kind == VOLTAGE) & (self.place >= network.pq)
-        """Limits on a voltage that a source holds."""
+        self.regulated = (self.kind == VOLTAGE) & (self.place >= network.pq)
+        """Limits on a voltage that a source regulates."""
         # A source may be set to its very limit, and a range of no width leaves no room for a margin.
         room = (high - low)[origin].clip(min=0) / self.unit / 2
-        self.margin: Floats = np.minimum(self.tolerance / 10, room) * ~self.held
+        self.margin: Floats = np.minimum(self.tolerance / 10, room) * ~self.regulated
         """How far within the limit the safety step aims."""
         self.of_sources = bool((self.kind >= SOURCE_P).any())
         starts = np.cumsum([0, network.size, len(network.on), len(network.source_node)])

@@ -23,7 +23,7 @@ class Tangents:
 
 
 class Columns:
-    """A control whose cost has a corner at its reference has two columns, one for each side. Others have one.
+    """A control whose cost has a breakpoint at its reference has two columns, one for each side. Others have one.
 
     Each attribute has one entry a column.
     """
@@ -31,13 +31,13 @@ class Columns:
     def __init__(self, costs: Cost) -> None:
         self._controls = controls = costs.controls
         (low, high), reference = controls.bounds, controls.reference
-        cornered = (costs.slopes > 0).sum(axis=0) > 0
+        has_breakpoint = (costs.slopes > 0).sum(axis=0) > 0
         movable = (high > low) & (controls.size > 0)
-        rising = np.flatnonzero(movable & ((high > reference) | ~cornered))
-        falling = np.flatnonzero(movable & cornered & (low < reference))
+        rising = np.flatnonzero(movable & ((high > reference) | ~has_breakpoint))
+        falling = np.flatnonzero(movable & has_breakpoint & (low < reference))
         self.control: Ints = np.append(rising, falling)
         rises = np.arange(len(self.control)) < len(rising)
-        self._cornered = cornered[self.control]
+        self._has_breakpoint = has_breakpoint[self.control]
         self.unit: Floats = controls.size[self.control] * np.where(rises, 1, -1)
         """How far a step of 1 moves the control."""
         self.slope: Floats = costs.slopes[rises.astype(np.int64), self.control] * np.abs(self.unit)
@@ -52,7 +52,7 @@ class Columns:
         reference = self._controls.reference
         ends = (np.array(self._controls.bounds) - reference)[:, self.control] / self.unit
         now = (x - reference)[self.control] / self.unit
-        now, least = np.where(self._cornered, [now.clip(min=0), 0 * now], [now, ends.min(axis=0)])
+        now, least = np.where(self._has_breakpoint, [now.clip(min=0), 0 * now], [now, ends.min(axis=0)])
         return (least - now).clip(max=0), (ends.max(axis=0) - now).clip(min=0)
 
     def tangents(self, x: Floats) -> Tangents:

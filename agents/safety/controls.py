@@ -31,8 +31,8 @@ class Controls:
         self.free_inverters = free = sgen.controllable & (running > 0)
         available = plan["sgen.p_available_mw"]
         self._p_range = low, high = sgen.p_range_mw(available)
-        # An infinite set-point lifts the cap, and leaves an inverter at its available power.
-        given = free & (plan["sgen.p_mw"] < np.inf)
+        # Without a cap, an inverter gives its available power, even if that is a schedule below its range.
+        given = free & (plan["sgen.p_mw"] < np.inf) & (plan["sgen.p_mw"] != available)
         self._wanted_p = np.where(given, np.minimum(np.maximum(plan["sgen.p_mw"], low), high), available)
         p, q = sgen.deliver(self._wanted_p, np.where(free, plan["sgen.q_mvar"], sgen.q_mvar))
         battery = grid.storage
@@ -117,7 +117,7 @@ class Controls:
 
     @cached_property
     def reference(self) -> Floats:
-        """The set-points that cost nothing: the plan, with the active power that its reactive power displaces."""
+        """The set-points that cost nothing: the plan, before the apparent-power limit reduces its active power."""
         return np.concatenate([self.planned[: self.active.start], self._wanted_p])
 
     @cached_property

@@ -25,10 +25,9 @@ class Cost:
     def __init__(self, controls: Controls) -> None:
         area, grid, flow = controls.area, controls.area.grid, controls.flow
         self.controls, self._grid = controls, grid
-        stored_eur_per_mwh = area.objective.stored_eur_per_kwh * KWH_PER_MWH
-        self.by_merit = not pays_tariff(grid) and stored_eur_per_mwh > 0
+        self.by_merit = not pays_tariff(grid)
         """Whether generators are dispatched by their costs."""
-        self._price = stored_eur_per_mwh if self.by_merit else ENERGY_EUR_PER_MWH
+        self._price = _marginal_price(controls) if self.by_merit else ENERGY_EUR_PER_MWH
         mw_per_eur_h = min(PENALTY_FACTOR / self._price, MAX_OVERLOAD_MW / (OVERLOAD_EUR_PER_PU * grid.supply_mva))
         self.weight: Floats = flow.limits.eur_per_h * mw_per_eur_h
         """For each limit, the penalty on an excess of 1."""
@@ -73,7 +72,7 @@ class Cost:
         return np.where(self._priced, derivatives, 0)
 
     def slack_derivatives(self, s: Complexes, v: Complexes) -> Floats:
-        """(2, slacks): the first and second derivative of the priced slacks' part, by their MW."""
+        """(2, slacks): the first and second derivative of the priced slacks' part with respect to their MW."""
         outer, inner = np.split(self.controls.flow.source_power(s, v)[0], [len(self._grid.ext_grid)])
         both = self._derivatives(self._grid.ext_grid, outer), self._derivatives(self._grid.gen, inner)
         return np.hstack(both)[:, self.slacks]
@@ -81,3 +80,12 @@ class Cost:
     def _derivatives(self, table: Inverters | Sources, p_mw: Floats) -> Floats:
         curvature = 2 * np.nan_to_num(table.cost[:, 2]).clip(min=0)
         return np.array([marginal_eur_per_mwh(table, p_mw) - self._price, curvature]) / self._price
+
+
+def _marginal_price(controls: Controls) -> float:
+    """EUR for a MWh on a grid with priced generators: the credit for stored energy, else their median marginal cost."""
+    grid, stored_eur_per_mwh = controls.area.grid, controls.area.objective.stored_eur_per_kwh * KWH_PER_MWH
+    if stored_eur_per_mwh > 0:
+        return stored_eur_per_mwh
+    marginal = np.concatenate([marginal_eur_per_mwh(table, table.p_mw) for table in (grid.ext_grid, grid.gen)])
+    return float(np.median(marginal[marginal > 0])) if (marginal > 0).any() else ENERGY_EUR_PER_MWH

@@ -9,7 +9,7 @@ from agents.safety.differentials import by_injections
 from agents.safety.quadratic import Program, Solution, Solver
 
 SLACK_CURVATURE = 1e-3
-"""DAQP needs a positive definite Hessian. This is a slack's entry, as a share of its weight."""
+"""DAQP needs a positive definite Hessian. This is a slack variable's entry, as a share of its weight."""
 _NO_BOUND = 1e30
 
 

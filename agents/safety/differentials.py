@@ -1,4 +1,4 @@
-"""First derivatives of the grid's quantities by the nodes' voltages and injections, as sparse rows."""
+"""First derivatives of the grid's quantities with respect to the nodes' voltages and injections, as sparse rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
         return []
     named = np.flatnonzero(broken & limits.is_peak(excess))
     named = named[np.argsort(-(excess * limits.eur_per_h)[named], kind="stable")][:MAX_EVENTS]
-    events = []
+    events: dict[tuple[int, str, int], Event] = {}
     for limit in named.tolist():
         table, row = _element(area.grid, limits.kind[limit], limits.row[limit])
         if area.owner_of(area.grid[table].bus[[row]])[0] == area.number:
@@ -31,8 +31,10 @@ def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
             detail = f"{quantity} is expected at {scale * value:.5g}, {side} its limit of {scale * bound:g}"
             if limit == named[0] and broken.sum() > len(named):
                 detail += f"; {broken.sum()} limits are broken in all"
-            events.append(Event(KIND, table, int(area.grid[table].index[row]), detail))
-    return events
+            # A three-winding transformer has a limit for each winding, and is named for the worst.
+            event = Event(KIND, table, int(area.grid[table].index[row]), detail)
+            events.setdefault((limits.kind[limit], table, row), event)
+    return list(events.values())
 
 
 def no_solution_events(area: Area) -> list[Event]:

@@ -37,7 +37,7 @@ class Point:
         curtailed = (self.controls.reference - self.x)[self.controls.active].clip(min=0).sum()
         return abs(self.controls.flow.losses_mw(self.v)) + float(curtailed)
 
-    def is_found_from_no_load(self) -> bool:
+    def converges_without_warm_start(self) -> bool:
         """A solution that only a chain of warm starts finds may not be the one at which the grid settles."""
         v = self.controls.solve(self.x)[1]
         return v is not None and bool(np.abs(v - self.v)[:-1].max() < 1e-4)

@@ -1,9 +1,10 @@
 """One quadratic program of the safety step, as both of its solvers take it.
 
-    minimise    slope·d + ½ diagonal·d² + losses(d) + ½ Σ curvature·(T·d)² + Σ weight·slack
-    subject to  excess + G·d ≤ slack,  slack ≥ 0,  C·d ≤ room,  lower ≤ d ≤ upper
+    minimise    slope·d + ½ diagonal·d² + losses(d) + ½ Σ curvature·(T·d)² + Σ weight·t
+    subject to  excess + G·d ≤ t,  t ≥ 0,  C·d ≤ room,  lower ≤ d ≤ upper
 
-d is the step in the columns. G has the limits' gradients, and T those of the priced slacks' powers and of the
+d is the step in the columns, and t the limits' slack variables.
+G has the limits' gradients, and T those of the priced slack buses' powers and of the
 loaded branches' currents at right angles to their present direction, which give the curvature of |I|.
 C has tangents to the inverters' circles P² + Q² = S².
 Costs are in MW of lost energy.
@@ -31,7 +32,7 @@ class Program:
     lower: Floats
     upper: Floats
     functions: Differentials
-    """The rows of G, then those of T, then the gradient of the losses and the slacks' cost."""
+    """The rows of G, then those of T, then the gradient of the losses and the slack buses' cost."""
     excess: Floats
     weight: Floats
     curvature: Floats
@@ -43,7 +44,7 @@ class Program:
 class Solution:
     step: Floats
     cost_change: float
-    """The objective without the slacks."""
+    """The objective without the slack variables."""
     excess_change: Floats
     """G·d."""
     multiplier: Floats

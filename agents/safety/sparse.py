@@ -1,7 +1,7 @@
 """Solves the quadratic program of a large grid, or of one with generators, with Clarabel.
 
 The linearised power flow stays in it as sparse equations, so its time grows about as the grid does. Its variables are
-the columns, each node's relative change of voltage magnitude, each node's change of angle, and the slacks.
+the columns, each node's relative change of voltage magnitude, each node's change of angle, and the slack variables.
 """
 
 import clarabel
@@ -14,7 +14,7 @@ from agents.safety.differentials import Differentials, of_node_powers
 from agents.safety.quadratic import Program, Solution, Solver
 
 FAR = 0.1
-"""A limit that is further off than this only bounds the step. It needs no slack, which halves the program."""
+"""A limit that is further off than this only bounds the step. It needs no slack variable, which saves time."""
 USABLE = clarabel.SolverStatus.Solved, clarabel.SolverStatus.AlmostSolved, clarabel.SolverStatus.MaxIterations
 """A solution that is not yet exact is still a step, which the power flow then judges."""
 
@@ -59,7 +59,7 @@ class SparseSolver(Solver):
         self._quadratic.resize(width + slacks, width + slacks)
 
     def _matrix(self, functions: Differentials) -> sparse.csr_array:
-        """Their gradients by all variables but the slacks. dv is v times (relative magnitude + j·angle)."""
+        """Their gradients by all variables but the slack ones. dv is v times (relative magnitude + j·angle)."""
         at, shape = (functions.row, functions.node), (functions.count, len(self._v))
         by_voltage = sparse.csr_array((functions.by_voltage * self._v[functions.node], at), shape)
         by_column = sparse.csr_array((functions.by_injection, at), shape) @ self._injection

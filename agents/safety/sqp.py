@@ -52,7 +52,7 @@ def optimised(start: Point) -> Point:
     for done in range(1, MAX_ITERATIONS + 1) if len(search.columns.control) else ():
         if not search.advance() or (large and done >= LARGE_ITERATIONS and not search.expects_to_hold_all):
             break
-    return next(filter(Point.is_found_from_no_load, search.improvements[:0:-1]), start)
+    return next(filter(Point.converges_without_warm_start, search.improvements[:0:-1]), start)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The safety step's search over tap positions. Parallel transformers move together."""
+"""The safety step's search over tap positions. Transformers that feed one connected network move as a group."""
 
 from collections.abc import Callable
 
@@ -15,9 +15,12 @@ from agents.safety.point import Point, evaluated
 from agents.safety.sqp import optimised
 
 REFINED_GROUPS = 4
-"""How many sets of parallel transformers are tried with a full optimisation at each position."""
-ENERGY_EUR_PER_MWH = 300.0
-"""What a lost MWh is weighed at against the wear of a tap changer: the default import price by day."""
+"""How many groups are tried with a full optimisation at each position."""
+TAP_ENERGY_EUR_PER_MWH = 300.0
+"""What a lost MWh is weighed at against the wear of a tap changer: the default import price by day.
+
+It is above the price in `Cost`, as a tap that has moved goes on helping in later steps.
+"""
 
 
 class TapSearch:
@@ -29,7 +32,7 @@ class TapSearch:
         """For each node, the part of the grid that lines alone connect it to."""
         self._fed = self._level[network.bus_node[area.grid.bus.rows(trafo.to_bus)]]
         self._groups = list(dict.fromkeys(self._fed[trafo.controllable].tolist()))
-        self._move_mw = area.objective.tap_eur_per_move / (ENERGY_EUR_PER_MWH * area.period_s / 3600)
+        self._move_mw = area.objective.tap_eur_per_move / (TAP_ENERGY_EUR_PER_MWH * area.period_s / 3600)
 
     def best(self) -> Point:
         """Taps first move for as long as that lowers the penalty by itself. The other controls are then optimised,

@@ -159,6 +159,18 @@ def test_a_generator_without_a_cost_keeps_its_set_points(simulate, tmp_path):
     assert not_held(result).target.tolist() == ["line"]
 
 
+def test_an_engine_that_is_off_is_not_started_into_an_overvoltage(simulate, tmp_path):
+    def change(net):
+        net.ext_grid.vm_pu = 1.0499
+        pp.create_sgen(net, 1, 0.0, min_p_mw=0.5, max_p_mw=1.0, min_q_mvar=0, max_q_mvar=0, controllable=True)
+        pp.create_poly_cost(net, 0, "sgen", 50.0)
+        pp.create_load(net, 1, -0.5)
+
+    idle, result = (simulate(radial_line(tmp_path, change), controller=kind) for kind in ("none", "balance"))
+    assert wide(result, "sgen.p_mw")[0, 0] == 0
+    assert 0 < result.summary["cost_eur"]["penalty"] == pytest.approx(idle.summary["cost_eur"]["penalty"])
+
+
 def test_agents_are_no_dearer_than_no_control_on_a_grid_with_priced_generators(simulate):
     keys = {"add": [{"kind": "battery", "share": 0.05, "p_mw": 20}], "time": {"duration": "4h", "step": "1h"}}
     idle, agents = (simulate("pandapower:case118", controller=k, **keys).summary for k in ("none", "objectnet"))
@@ -204,7 +216,7 @@ def test_the_gradients_of_the_limits_are_those_of_the_power_flow():
     plan = random_plan(made, np.random.default_rng(1))
     flow = flows_by_topology(made.grid)(plan)
     s, v = flow.solve(plan)
-    every = np.flatnonzero(~flow.limits.held)
+    every = np.flatnonzero(~flow.limits.regulated)
     gradients = differentials.by_injections(flow, v, differentials.of_limits(flow, v, every), s)
     change = 1e-5 * np.random.default_rng(2).normal(size=(len(s), 2)).view(complex).ravel()
     moved = [flow.excess(s + ds, flow.voltages(s + ds, flow.held(plan), v, 1e-14)) for ds in (change, -change)]
