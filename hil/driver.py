@@ -53,6 +53,10 @@ class Driver(Generic[S]):
     """The real device's, if `open` can read one."""
     confirms: bool = True
     """False where the protocol cannot show that a value has arrived, as with plain UDP."""
+    fetched: Mapping[Point, float] = {}
+    """Of a driver that serves: the last value of each point that a client has read."""
+    lost: Callable[[str], None] = staticmethod(lambda why: None)
+    """A driver that serves calls it, from any thread, when its client is gone. On a trip, it calls `write` at once."""
 
     def __init__(
         self,
@@ -77,7 +81,20 @@ class Driver(Generic[S]):
         return {}
 
     def write(self, values: Mapping[Point, float]) -> None:
-        """Write, or serve, all outgoing points. Only a served value can be NaN."""
+        """Write, or serve, all outgoing points but `startup` points. Only a served value can be NaN.
+
+        Where the settings say `sends_all`, `startup` points are among them.
+        """
+
+    def write_one(self, point: Point, raw: float) -> None:
+        """Write a `startup` point, whatever the device is thought to hold."""
+        self.write({point: raw})
+
+    def check_arming(self, safe: Mapping[Point, float]) -> None:
+        """Called before an armed run starts. It may write the safe values, to see that they get through.
+
+        If a driver has this method, the run starts only when `open` and it have both worked.
+        """
 
     def arm(self, safe: Mapping[Point, float]) -> None:
         """Called after each `open` or `rest`, before the next `write`, unless it serves: set the revert timer."""

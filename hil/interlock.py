@@ -1,9 +1,13 @@
 """The checks on each value, both ways. Values are the real device's, and times are seconds of the wall clock."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
-from hil.points import HEARTBEAT, Point
+from hil.points import ESTOP, HEARTBEAT, Point
+
+READ_BACK_SHARE = 0.02
+"""Of a point's range: how far a device may round a value."""
 
 
 @dataclass(frozen=True)
@@ -40,13 +44,19 @@ class Inlet:
         self.point, self.limits, self._timeout_s = point, limits, timeout_s
         self.reading = math.nan, -math.inf
         """The value and its time, as one object, as another thread reads it."""
+        self.taken, self.fresh_since_s = 0, math.inf
+        """How many readings were taken, and since when it has not been stale."""
         self._ramp = math.nan, 0.0
 
     def take(self, value: float | None, at_s: float) -> str:
         """Returns what is wrong with it, if anything."""
         (last, last_s), limits = self.reading, self.limits
         if value is None:
-            self.reading = math.nan, at_s
+            if self.point.name != HEARTBEAT:
+                self.reading = math.nan, at_s
+        elif self.point.name == ESTOP:
+            # A value that is not taken would leave the last release standing.
+            self.reading = value, at_s
         elif not math.isfinite(value):
             return "is not a number"
         elif not limits.min <= value <= limits.max:
@@ -54,7 +64,9 @@ class Inlet:
         elif self.point.measure and abs(value - last) > limits.rate * (at_s - last_s):
             return f"jumped from {last:.6g} to {value:.6g}, faster than its rate"
         elif self.point.name != HEARTBEAT or value != last:
-            self.reading = value, at_s
+            if self.is_stale(at_s):
+                self.fresh_since_s = at_s
+            self.reading, self.taken = (value, at_s), self.taken + 1
         return ""
 
     def is_stale(self, now_s: float) -> bool:
@@ -80,7 +92,9 @@ class Outlet:
     def __init__(self, point: Point, limits: Limits) -> None:
         self.point, self.limits = point, limits
         self.value, self._at_s = math.nan, math.nan
-        self._differs_s = math.inf
+        self._differs_s, self._has_matched = math.inf, False
+        self._given: deque[tuple[float, float]] = deque()
+        """The times and values of the latest writes."""
 
     def pass_on(self, value: float, now_s: float) -> str:
         """Sets `value`. Returns what was wrong with the given one, if anything."""
@@ -97,14 +111,38 @@ class Outlet:
         )
 
     def rest(self, now_s: float) -> None:
-        self.value, self._at_s, self._differs_s = self.limits.safe, now_s, math.inf
+        self.value, self._at_s, self._differs_s, self._has_matched = self.limits.safe, now_s, math.inf, False
+
+    def note_write(self, now_s: float, timeout_s: float) -> None:
+        """Keeps the values that a device which lags by up to `timeout_s` may still report."""
+        self._given.append((now_s, self.value))
+        while len(self._given) > 1 and self._given[1][0] < now_s - timeout_s:
+            self._given.popleft()
 
     def read_back(self, value: float, now_s: float) -> float:
-        """For how long the device has reported something else than it was given."""
-        resolution = 0.0 if getattr(self.point, "type", "").startswith("float") else abs(self.point.scale)
-        span = self.limits.max - self.limits.min
-        if not self.limits.complete or abs(value - self.value) <= 0.51 * resolution + 0.02 * span:
-            self._differs_s = math.inf
-        else:
-            self._differs_s = min(self._differs_s, now_s)
+        """For how long the device has reported something else than it was given.
+
+        Infinite if it had taken a value and has lost it, as in a restart: the next write would hide that.
+        """
+        if (tolerance := read_back_tolerance(self.point, self.limits)) == math.inf:
+            return 0.0
+        if abs(value - self.value) <= tolerance:
+            self._differs_s, self._has_matched = math.inf, True
+            return 0.0
+        given = [self.value, *(each for _, each in self._given)]
+        if self._has_matched and not min(given) - tolerance <= value <= max(given) + tolerance:
+            return math.inf
+        self._differs_s = min(self._differs_s, now_s)
         return max(now_s - self._differs_s, 0.0)
+
+
+def read_back_tolerance(point: Point, limits: Limits) -> float:
+    """How far a value may read back from the written one, in the point's unit. Infinite if it has no range."""
+    if point.value is not None:
+        return 1e-6 * (abs(point.value) + abs(point.offset))
+    if not limits.complete:
+        return math.inf
+    span, step = limits.max - limits.min, abs(point.scale)
+    # Where the type is not given, a range of less than one raw step shows that the numbers are not whole.
+    is_whole = not (getattr(point, "type", None) or "").startswith("float") and step <= span
+    return READ_BACK_SHARE * span + (0.51 * step if is_whole else 0.0)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hil.driver import Nameplate, Readings
+from hil.estop import EmergencyStop
 from hil.interlock import Inlet, Limits, Outlet
 from hil.journal import Journal
 from hil.numbers import span_of
-from hil.points import ESTOP, HEARTBEAT, RESET, SIGNALS, TRIPPED, DeviceSettings, Point
+from hil.points import ESTOP, HEARTBEAT, RESET, SIGNALS, STARTUP, TRIPPED, DeviceSettings, Point
 
 SMALLER = 1.05
 """How far the simulated rating may pass the scaled nameplate."""
@@ -25,7 +26,7 @@ class Wiring:
 
 
 class Panel:
-    def __init__(self, wiring: Wiring, journal: Journal, step_s: float, alarm: Callable[[str | None], None]) -> None:
+    def __init__(self, wiring: Wiring, journal: Journal, step_s: float, alarm: Callable[[str | None], object]) -> None:
         """`alarm` is told of an emergency stop, and with None of a reset."""
         self.wiring, self._journal, self._step_s, self._alarm = wiring, journal, step_s, alarm
         self.settings = settings = wiring.settings
@@ -35,11 +36,18 @@ class Panel:
         self._heartbeats = [inlet for inlet in self.inlets.values() if inlet.point.name == HEARTBEAT]
         self.watched: list[tuple[Panel, Inlet]] = []
         """The readings that it must not be without."""
+        self.own_stops = {
+            p: EmergencyStop(settings, i, self._heartbeats) for p, i in self.inlets.items() if p.name == ESTOP
+        }
+        self.stops = list(self.own_stops.values())
+        """The emergency stops of all devices."""
         self.guarded = bool(self.outlets) and (not settings.serves or any(p.safe is not None for p in self.outlets))
         self.tripped, self.trips, self.mismatch = "", 0, ""
         self.offered: tuple[Sequence[float], float] | None = None
         self.failing_s = math.inf
         """Since when its link has not worked."""
+        self.fault = ""
+        """The first error in the code of its driver or of gridloop. Its trip cannot be reset."""
         self._beats = 0
 
     def learn(self, nameplate: Nameplate | None, limits: Callable[[Point], tuple[float, float, float] | None]) -> None:
@@ -68,21 +76,31 @@ class Panel:
         written = () if self.settings.serves else self.outlets.values()
         return [each.point for each in written if each.point.name not in SIGNALS["send"] and not each.limits.complete]
 
-    def take(self, readings: Readings, at_s: float, armed: bool = False) -> None:
+    @property
+    def waiting(self) -> str:
+        """The emergency stop that has not yet been heard as released, if any. Until it is, the device is at rest."""
+        return next((stop.name for stop in self.stops if self.guarded and not stop.was_released), "")
+
+    def take(self, readings: Readings, at_s: float, driven: bool = False) -> None:
+        """`driven` says whether the device holds live values of ours, with which its read-backs must agree."""
+        wants_reset = False
         for point, raw in readings.items():
             value = None if raw is None else point.value_of(float(raw))
             if (inlet := self.inlets.get(point)) is None:
-                compare = armed and self.offered and not self.tripped and value is not None
+                compare = driven and not self.tripped and value is not None
                 if compare and self.outlets[point].read_back(value or 0.0, at_s) > self.timeout_s:
-                    self.trip(f"{point.name} reads back as {value:.6g}, not as it was written")
+                    self.trip(f"{point.title} reads back as {value:.6g}, not as it was written")
                 continue
             before = inlet.reading[0]
             if wrong := inlet.take(value, at_s):
-                self._journal.note("rejected", self.name, f"{point.name} {wrong}", point.name)
-            if point.name == ESTOP and value not in (0.0, None):
-                self._alarm(f"the emergency stop of {self.name}")
+                self._journal.note("rejected", self.name, f"{point.title} {wrong}", point.name)
+            if point.name == ESTOP and value != 0:
+                self._alarm(self.own_stops[point].objection(at_s) or self.own_stops[point].name)
             elif point.name == RESET and value and not wrong and before == 0:
-                self._alarm(None)
+                wants_reset = True
+        # Last, as the same message may press the emergency stop.
+        if wants_reset:
+            self._alarm(None)
 
     def is_stale(self, inlet: Inlet, now_s: float) -> bool:
         """A device whose heartbeat stands still is frozen, whatever it answers."""
@@ -95,41 +113,72 @@ class Panel:
         return latched
 
     def watch(self, now_s: float) -> None:
-        if self.offered is None or self.tripped or not self.guarded:
-            return
-        if self._stalled(now_s):
-            self.trip("the run has stalled")
-        elif now_s - self.failing_s > self.timeout_s:
-            self.trip("its link is lost")
-        for panel, inlet in self.watched:
-            if panel.is_stale(inlet, now_s):
-                self.trip(f"{inlet.point.name} from {panel.name} is stale")
-            elif inlet.point.name == ESTOP and inlet.reading[0]:
-                self.trip(f"the emergency stop of {panel.name}")
+        """Trips the device if it must, and all devices if an emergency stop is no longer released."""
+        for stop in self.stops:
+            if (why := stop.objection(now_s)) and stop.was_released and self.offered is not None:
+                self._alarm(why)
+        if not self.tripped and (why := self._cause_to_trip(now_s, self.timeout_s)):
+            self.trip(why)
+
+    def lose_link(self, why: str) -> None:
+        """Before the first step nothing is driven, and nothing trips."""
+        if self.offered is not None:
+            self.trip(f"its link is lost: {why}")
 
     def trip(self, why: str) -> None:
         if self.guarded and not self.tripped:
             self.tripped, self.trips = why, self.trips + 1
             self._journal.note("tripped", self.name, why)
 
-    def reset(self) -> None:
-        if self.tripped:
+    def reset(self, now_s: float) -> str:
+        """Returns why it stays tripped, if it does."""
+        if not self.tripped:
+            return ""
+        if not (why := self.fault or self._cause_to_trip(now_s, 0.0)):
             self.tripped = ""
             self._journal.note("reset", self.name, "it follows the run again")
+        return why
 
     def outputs(self, now_s: float, resting: bool) -> dict[Point, float]:
         """The raw numbers to send now. At rest, a point with no safe value goes on as long as the run does."""
         assert self.offered is not None
         stalled = self._stalled(now_s)
         self._beats += not stalled
-        for outlet, value in zip(self.outlets.values(), self.offered[0], strict=True):
-            if (name := outlet.point.name) in (HEARTBEAT, TRIPPED):
-                outlet.value = self._beats % _wraps_at(outlet.point) if name == HEARTBEAT else float(value or resting)
-            elif (resting and not math.isnan(outlet.limits.safe)) or (stalled and self.settings.serves):
+        for (point, outlet), value in zip(self.outlets.items(), self.offered[0], strict=True):
+            if point.name == TRIPPED:
+                outlet.value = float(value or resting)
+            elif resting and (point.name == STARTUP or not math.isnan(outlet.limits.safe)):
+                outlet.rest(now_s)
+            elif point.name == HEARTBEAT:
+                outlet.value = self._beats % _wraps_at(point)
+            elif point.value is not None:
+                outlet.value = point.value
+            elif stalled and self.settings.serves:
                 outlet.rest(now_s)
             elif wrong := outlet.pass_on(value, now_s):
-                self._journal.note("limited", self.name, f"{name} {wrong}", name)
+                self._journal.note("limited", self.name, f"{point.title} {wrong}", point.name)
         return {point: point.raw_of(outlet.value) for point, outlet in self.outlets.items()}
+
+    def safe_raws(self) -> dict[Point, float]:
+        """The raw safe value of each point that has one."""
+        safe = {point: outlet.limits.safe for point, outlet in self.outlets.items()}
+        return {point: point.raw_of(value) for point, value in safe.items() if not math.isnan(value)}
+
+    def idle_raws(self) -> dict[Point, float]:
+        """The raw numbers for a device at rest when there is no step to take values from."""
+        unknown = math.nan if self.settings.serves else 0.0
+        idle = {p: 1.0 if p.name == TRIPPED else unknown if p.value is None else p.value for p in self.outlets}
+        return {point: point.raw_of(value) for point, value in idle.items()} | self.safe_raws()
+
+    def _cause_to_trip(self, now_s: float, link_grace_s: float) -> str:
+        if self.offered is None or not self.guarded:
+            return ""
+        if self._stalled(now_s):
+            return "the run has stalled"
+        if now_s - self.failing_s > link_grace_s:
+            return "its link is lost"
+        stale = ((panel, inlet) for panel, inlet in self.watched if panel.is_stale(inlet, now_s))
+        return next((f"{inlet.point.title} from {panel.name} is stale" for panel, inlet in stale), "")
 
     def _stalled(self, now_s: float) -> bool:
         return self.offered is not None and now_s - self.offered[1] > self._step_s + self.timeout_s

@@ -13,9 +13,14 @@ if TYPE_CHECKING:
     from hil.driver import Driver
 
 ROLES = ("send", "command", "measure")
-LIMITS = ("min", "safe", "max")
+_NUMBERS = ("min", "safe", "max", "value", "release")
 HEARTBEAT, ESTOP, RESET, TRIPPED, TIME = "heartbeat", "estop", "reset", "tripped", "time_s"
-SIGNALS = {"send": (HEARTBEAT, TRIPPED, TIME), "command": (HEARTBEAT, ESTOP, RESET), "measure": (HEARTBEAT,)}
+CONSTANT, STARTUP = "constant", "startup"
+SIGNALS = {
+    "send": (HEARTBEAT, TRIPPED, TIME, CONSTANT, STARTUP),
+    "command": (HEARTBEAT, ESTOP, RESET),
+    "measure": (HEARTBEAT,),
+}
 """What a point can carry beside the grid's quantities."""
 POWERS = ("_mw", "_mvar", "_mwh")
 LEAST_TIMEOUT_S = 1.0
@@ -55,7 +60,8 @@ class Point(Settings):
     """One value. Give one of `send`, `command` and `measure`."""
 
     send: Annotated[str, AnyCase] | None = None
-    """A simulated quantity that goes to the device, such as `bus.4.vm_pu`; or `heartbeat`, `tripped`, `time_s`."""
+    """A simulated quantity that goes to the device, such as `bus.4.vm_pu`; or `heartbeat`, `tripped`, `time_s`;
+    or `constant` or `startup`, with a `value`."""
     command: Annotated[str, AnyCase] | None = None
     """A set-point that comes from it, such as `sgen.3.q_mvar`; or `estop`, `reset`, `heartbeat`."""
     measure: Annotated[str, AnyCase] | None = None
@@ -70,6 +76,12 @@ class Point(Settings):
     """What is sent after a trip, at the end, and in place of NaN."""
     rate: float | None = Field(None, gt=0)
     """The most that it may change in a second of the wall clock."""
+    value: float | None = None
+    """What a `constant` is sent with every write, or a `startup` point once each time that the device is armed."""
+    release: float | None = None
+    """What `gridloop hil release` sends, to hand the device back to its own control."""
+    label: str | None = Field(None, max_length=60)
+    """Added to its name in messages. It tells two equal constants apart."""
 
     @property
     def role(self) -> Literal["send", "command", "measure"]:
@@ -80,13 +92,17 @@ class Point(Settings):
         return self.send or self.command or self.measure or ""
 
     @property
+    def title(self) -> str:
+        return f"{self.name} ({self.label})" if self.label else self.name
+
+    @property
     def is_power(self) -> bool:
         return self.name.endswith(POWERS)
 
     @property
     def raw_limits(self) -> dict[str, float]:
-        """Those of `min`, `safe` and `max` that are given."""
-        return {name: self.raw_of(value) for name in LIMITS if (value := getattr(self, name)) is not None}
+        """Those of `min`, `safe`, `max`, `value` and `release` that are given."""
+        return {name: self.raw_of(value) for name in _NUMBERS if (value := getattr(self, name)) is not None}
 
     def value_of(self, raw: float) -> float:
         return raw * self.scale + self.offset
@@ -103,6 +119,15 @@ class Point(Settings):
         limits = [limit for limit in (self.min, self.safe, self.max) if limit is not None]
         if limits != sorted(limits):
             raise ValueError("`min`, `safe` and `max` must be in that order; mend them")
+        if self.send in (CONSTANT, STARTUP):
+            if self.value is None:
+                raise ValueError(f"a `{self.send}` point needs the `value` to send")
+            if (self.min, self.max, self.rate) != (None, None, None):
+                raise ValueError(f"a `{self.send}` point has a fixed `value`; remove `min`, `max` and `rate`")
+        elif self.value is not None:
+            raise ValueError("only `send: constant` and `send: startup` take a `value`; remove it")
+        if self.release is not None and not self.send:
+            raise ValueError("only a `send` point takes a `release` value; remove it")
         return self
 
 
@@ -136,6 +161,11 @@ class DeviceSettings(Settings):
         return False
 
     @property
+    def sends_all(self) -> bool:
+        """Whether the outgoing points always go together, as in one datagram, so that none can be left out."""
+        return self.serves
+
+    @property
     def holds(self) -> Sequence[str]:
         """Names for the real things that no second run may use meanwhile. Equal things must get equal names."""
         return ()
@@ -162,11 +192,13 @@ class DeviceSettings(Settings):
     @model_validator(mode="after")
     def _usable(self) -> Self:
         if len(set(self.points)) < len(self.points):
-            raise ValueError("has the same point twice; keep one")
+            raise ValueError("has the same point twice; keep one, or give each its own `label`")
+        if self.sends_all and any(point.send == STARTUP and point.safe is None for point in self.points):
+            raise ValueError("sends all its points all the time, so give a `startup` point the `safe` value before it")
         return self
 
 
 def turned(point: Point) -> Point:
     """As the other end sees it, without limits."""
     roles = {"send": None, "measure": point.name} if point.send else {"send": point.name, "measure": None}
-    return point.model_copy(update={**roles, **dict.fromkeys(("command", "min", "max", "safe", "rate"))})
+    return point.model_copy(update={**roles, **dict.fromkeys(("command", "min", "max", "safe", "rate", "release"))})

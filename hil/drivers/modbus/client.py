@@ -1,5 +1,6 @@
 """We read and write the device's registers."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
@@ -9,7 +10,10 @@ from hil.drivers.modbus.hints import remedy
 from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, Link
 from hil.drivers.modbus.registers import decode, encode, shown
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
+from hil.interlock import Limits, read_back_tolerance
 from hil.points import Point
+
+CONFIRM_PAUSE_S = 0.05
 
 
 class ModbusClient(Driver[ModbusSettings]):
@@ -25,16 +29,7 @@ class ModbusClient(Driver[ModbusSettings]):
         self._link.open()
 
     def read(self) -> Readings:
-        readings: dict[Point, float] = {}
-        for run in self._polls:
-            first = run[0].register
-            data = self._link.read(*self.settings.address_of(run[0]), run[-1].register + run[-1].count - first)
-            for point in run:
-                part = self._known[point] = data[2 * (point.register - first) :][: 2 * point.count]
-                sent, raw = self._sent.get(point, (b"", 0.0))
-                # Rounding to the register's type is no difference between what was written and what is read back.
-                readings[point] = raw if part == sent else decode(point, part)
-        return readings
+        return self._read(self._polls)
 
     def arm(self, safe: Mapping[Point, float]) -> None:
         self._sent.clear()
@@ -42,8 +37,31 @@ class ModbusClient(Driver[ModbusSettings]):
     def write(self, values: Mapping[Point, float]) -> None:
         self._put(values, insist=False)
 
+    def write_one(self, point: Point, raw: float) -> None:
+        assert isinstance(point, ModbusPoint)
+        self._link.write(*self.settings.address_of(point), encode(point, raw))
+        # In its former mode, the device may have confirmed set-points and dropped them.
+        self._known.clear()
+        self._sent.clear()
+
     def rest(self, safe: Mapping[Point, float]) -> None:
+        points = [each for each in self.settings.points if each in safe and each.read_back and each.safe is not None]
+
+        def differing() -> dict[Point, float]:
+            held = self._read(self._runs(points, MOST_READ))
+            return {point: raw for point, raw in held.items() if not _agrees(point, raw, safe[point])}
+
         self._put(safe, insist=True)
+        if not differing():
+            return
+        # A value was left out if the device held it at the last read, and it may have changed since.
+        self._put(safe, insist=True)
+        deadline_s = time.monotonic() + self.settings.timeout_s
+        while wrong := differing():
+            if time.monotonic() > deadline_s:
+                point, raw = wrong.popitem()
+                raise DeviceError(f"{point.title} reads back as {point.value_of(raw):.6g}, not as its safe value")
+            time.sleep(CONFIRM_PAUSE_S)
 
     def close(self) -> None:
         self._link.close()
@@ -69,10 +87,22 @@ class ModbusClient(Driver[ModbusSettings]):
             return "", str(error)
         return shown(data), "" if plausible(decode(point, data)) else remedy(point, data, plausible, read)
 
+    def _read(self, runs: Iterable[list[ModbusPoint]]) -> dict[Point, float]:
+        readings: dict[Point, float] = {}
+        for run in runs:
+            first = run[0].register
+            data = self._link.read(*self.settings.address_of(run[0]), run[-1].register + run[-1].count - first)
+            for point in run:
+                part = self._known[point] = data[2 * (point.register - first) :][: 2 * point.count]
+                sent, raw = self._sent.get(point, (b"", 0.0))
+                # Rounding to the register's type is no difference between what was written and what is read back.
+                readings[point] = raw if part == sent else decode(point, part)
+        return readings
+
     def _put(self, values: Mapping[Point, float], insist: bool) -> None:
         """Unless it must `insist`, it leaves what somebody else has changed, so that the read-back shows it."""
         due: dict[ModbusPoint, bytes] = {}
-        for point in (point for point in self.settings.points if point.send):
+        for point in (point for point in self.settings.points if point in values):
             data = encode(point, values[point])
             repeated = not insist and point in self._sent and self._sent[point][0] == data
             if self.settings.rewrite or not (repeated or self._known.get(point) == data):
@@ -103,3 +133,9 @@ class ModbusClient(Driver[ModbusSettings]):
             runs[-1].append(point)
             following = unit, table, start + point.count
         return runs
+
+
+def _agrees(point: Point, held: float, wanted: float) -> bool:
+    """Whether the raw number that a device holds is the wanted one, but for its rounding."""
+    limits = Limits.of(point, Limits(point.value_of(wanted), point.value_of(wanted)))
+    return abs((held - wanted) * point.scale) <= read_back_tolerance(point, limits)

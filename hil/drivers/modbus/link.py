@@ -9,7 +9,7 @@ from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU, ModbusPDU, bit_message, register_message
 
 from agents.transports.access import parse_endpoint
-from hil.driver import DeviceError
+from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.settings import BIT_TABLES, LinkSettings, where
 
@@ -43,14 +43,14 @@ class Link:
         if self._socket or self._line:
             return
         if self._settings.connect is None:
-            self._line = frames.open_line(self._settings, DeviceError)
+            self._line = frames.open_line(self._settings, LinkLost)
             return
         host, port = parse_endpoint(self._settings.connect)
         try:
             self._socket = socket.create_connection((host.strip("[]"), port), self._settings.timeout_s)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except OSError as error:
-            raise DeviceError(f"cannot connect to {self.place}: {error.strerror or error}") from error
+            raise LinkLost(f"cannot connect to {self.place}: {error.strerror or error}") from error
 
     def close(self) -> None:
         ends, self._socket, self._line = (self._socket, self._line), None, None
@@ -95,7 +95,8 @@ class Link:
             # RTU has no transaction numbers, so a late answer must pass before the next request is sent.
             self._quiet_until_s = time.monotonic() + self._settings.timeout_s
             self.close()
-            raise DeviceError(f"{what}: {self._explain(error)}") from error
+            is_lost = isinstance(error, OSError) and not isinstance(error, TimeoutError)
+            raise (LinkLost if is_lost else DeviceError)(f"{what}: {self._explain(error)}") from error
         if answer.isError():
             code = answer.exception_code
             name = frames.EXCEPTIONS.get(code, "not in the standard")

@@ -1,14 +1,14 @@
 """We serve the points, and the device reads and writes them."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, Refused
 from hil.drivers.modbus.hints import other_order
 from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, shown
 from hil.drivers.modbus.service import Service, ServingDriver
 from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, where
-from hil.points import Point
+from hil.points import ESTOP, Point
 
 
 class ModbusServer(ServingDriver[ModbusSettings]):
@@ -16,7 +16,7 @@ class ModbusServer(ServingDriver[ModbusSettings]):
     _fault = ""
 
     def open(self) -> None:
-        self._values, self._written = {}, {}
+        self._written = {}
         self._tables: dict[tuple[int, str], list[tuple[int, int, ModbusPoint]]] = {}
         for point in self.settings.points:
             spans = self._tables.setdefault(self.settings.address_of(point)[:2], [])
@@ -52,6 +52,9 @@ class ModbusServer(ServingDriver[ModbusSettings]):
         self._written = {**self._written, **parts}
         self.heard({point: decode(point, part) for point, part in parts.items()})
 
+    def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:
+        return [point for point in self._touched("a read", unit, table, address, count) if point.send]
+
     def _touched(self, what: str, unit: int, table: str, address: int, count: int) -> list[ModbusPoint]:
         spans = self._tables.get((unit, table), ())
         points = [point for start, end, point in spans if start < address + count and address < end]
@@ -62,8 +65,13 @@ class ModbusServer(ServingDriver[ModbusSettings]):
     def _held(self, point: ModbusPoint, values: Mapping[Point, float]) -> bytes:
         if point.send:
             return encode(point, values.get(point, math.nan))
-        # Were it 0, a client that writes only on change would never command 0.
-        return self._written.get(point) or (encode(point, math.nan) if is_quantity(point) else OFF * point.count)
+        if point in self._written:
+            return self._written[point]
+        # Were these 0, a client that writes only on change would never write 0, and one that writes back what it
+        # has read would release the emergency stop.
+        if point.name == ESTOP:
+            return encode(point, point.raw_of(1.0))
+        return encode(point, math.nan) if is_quantity(point) else OFF * point.count
 
     def _drop(self, why: str) -> None:
         self._fault = why

@@ -1,60 +1,40 @@
 """A server's end: one thread that answers a port or a serial line from a bank of registers."""
 
+import math
 import selectors
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any
 
 import serial
-from pymodbus.exceptions import ModbusException
 from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU
 
 from agents.transports.access import parse_endpoint
-from hil.driver import CannotListen, DeviceError, Driver, Readings, S
+from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.settings import BIT_TABLES, LinkSettings
+from hil.drivers.modbus.pollers import Pollers
+from hil.drivers.modbus.requests import carry_out
+from hil.drivers.modbus.settings import LinkSettings
 from hil.points import Point, admits
 
 MOST_CONNECTIONS = 32
 POLL_S = 0.05
-_TABLES = {2: "discrete", 4: "input"} | dict.fromkeys((1, 5, 15), "coil") | dict.fromkeys((3, 6, 16, 22, 23), "holding")
-"""By function code."""
-
-
-class Bank(Protocol):
-    """Two bytes an address. Both calls come from the service's thread, and may raise Refused."""
-
-    def fetch(self, unit: int, table: str, address: int, count: int) -> bytes: ...
-
-    def store(self, unit: int, table: str, address: int, data: bytes) -> None: ...
-
-
-class _Datastore:
-    """A bank, as pymodbus's requests call it."""
-
-    def __init__(self, bank: Bank) -> None:
-        self._bank = bank
-
-    async def async_getValues(self, unit: int, function: int, address: int, count: int = 1) -> Sequence[int]:
-        values = frames.words(self._bank.fetch(unit, _TABLES[function], address, count))
-        return list(map(bool, values)) if _TABLES[function] in BIT_TABLES else values
-
-    async def async_setValues(self, unit: int, function: int, address: int, values: Sequence[int]) -> None:
-        self._bank.store(unit, _TABLES[function], address, frames.joined(values))
 
 
 class Service:
     """It serves from when it is made until `close`."""
 
-    def __init__(self, settings: LinkSettings, bank: Bank, warn: Callable[[str], None]) -> None:
-        self._settings, self._warn = settings, warn
+    def __init__(self, settings: LinkSettings, bank: "ServingDriver", warn: Callable[[str], None]) -> None:
+        self._settings, self._bank, self._warn = settings, bank, warn
         self._units: Collection[int] = settings.units
-        self._datastore: Any = _Datastore(bank)
+        self._pollers = Pollers(settings.timeout_s, bank.lost)
+        bank.write(bank.first_values())
         self._decoder = DecodePDU(is_server=True)
         self._closing = threading.Event()
         self._failure: Exception | None = None
@@ -65,7 +45,7 @@ class Service:
     def check(self) -> None:
         """Raises what has ended the service, if anything has."""
         if isinstance(self._failure, OSError):
-            raise DeviceError(f"lost {self._settings.serial or self._settings.listen}: {self._failure}")
+            raise LinkLost(f"lost {self._settings.serial or self._settings.listen}: {self._failure}")
         if self._failure is not None:
             raise self._failure
 
@@ -89,34 +69,29 @@ class Service:
         except Exception as error:
             self._failure = error
 
-    def _answer(self, unit: int, pdu: bytes) -> bytes:
-        function = pdu[0]
+    def _answer(self, connection: Hashable, unit: int, pdu: bytes) -> bytes:
+        self._pollers.check(now_s := time.monotonic())
         try:
             if unit not in self._units:
                 raise Refused(frames.NO_SUCH_UNIT, f"a request for unit {unit}, as we are {sorted(self._units)}")
-            if function not in _TABLES:
-                raise Refused(frames.ILLEGAL_FUNCTION, f"function {function}, which is not served")
-            try:
-                request = self._decoder.decode(pdu)
-            except ModbusException:
-                raise Refused(frames.ILLEGAL_VALUE, f"a malformed request ({pdu[:12].hex(' ')})") from None
-            # The datastore never waits, so the coroutine ends in its first step and needs no event loop.
-            request.datastore_update(self._datastore, unit).send(None)
-        except StopIteration as done:
-            return bytes([done.value.function_code]) + self._decoder.encode(done.value)
+            with self._bank.lock:
+                answer, read = carry_out(self._bank, unit, pdu)
+                if read and self._bank.note_fetched(unit, *read):
+                    self._pollers.polled(connection, (unit, read), now_s)
         except Refused as refusal:
             self._warn(f"refused {refusal}")
-            return bytes([function | 0x80, refusal.code])
-        raise AssertionError("a request waited")
+            return bytes([pdu[0] | 0x80, refusal.code])
+        return answer
 
     def _serve_line(self, line: serial.Serial) -> None:
         framer, buffer = FramerRTU(self._decoder), b""
         while not self._closing.is_set():
+            self._pollers.check(time.monotonic())
             chunk = line.read(line.in_waiting or 1)
             frame, buffer = frames.split_rtu(buffer + chunk, self._units, self._decoder, ended=not chunk)
             # An exception is an answer, such as the echo of our own, and answering it would never end.
             if frame and frame[1] < 0x80:
-                answer = self._answer(frame[0], frame[1:])
+                answer = self._answer(None, frame[0], frame[1:])
                 time.sleep(frames.frame_gap_s(self._settings))
                 line.write(framer.encode(answer, frame[0], 0))
 
@@ -128,12 +103,14 @@ class Service:
             buffers.pop(connection, None)
             selector.unregister(connection)
             connection.close()
+            self._pollers.closed(connection)
 
         with selectors.DefaultSelector() as selector, ExitStack() as closing:
             closing.callback(lambda: list(map(drop, list(buffers))))
             listener.setblocking(False)
             selector.register(listener, selectors.EVENT_READ)
             while not self._closing.is_set():
+                self._pollers.check(time.monotonic())
                 for key, _ in selector.select(POLL_S):
                     ready: Any = key.fileobj
                     if ready in buffers:
@@ -175,7 +152,8 @@ class Service:
             transaction, unit, pdu, buffer = frame
             # Over TCP, 0 and 255 both mean the server itself.
             meant = self._settings.unit if unit in (0, 255) and unit not in self._units else unit
-            connection.sendall(FramerSocket(self._decoder).encode(self._answer(meant, pdu), unit, transaction))
+            answer = self._answer(connection, meant, pdu)
+            connection.sendall(FramerSocket(self._decoder).encode(answer, unit, transaction))
 
 
 class ServingDriver(Driver[S]):
@@ -184,14 +162,41 @@ class ServingDriver(Driver[S]):
     _service: Service | None = None
     _values: Mapping[Point, float] = {}
 
+    @cached_property
+    def lock(self) -> threading.Lock:
+        """Held during a request, so that `fetched` has the values of its answer."""
+        return threading.Lock()
+
+    def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
+        raise NotImplementedError
+
+    def store(self, unit: int, table: str, address: int, data: bytes) -> None:
+        raise NotImplementedError
+
+    def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:
+        """The outgoing points that a read of these addresses gets."""
+        return self.outgoing
+
+    def first_values(self) -> dict[Point, float]:
+        """What is served before the first step: the safe values and the constants."""
+        given = {point: point.value if point.safe is None else point.safe for point in self.outgoing}
+        return {point: point.raw_of(value) for point, value in given.items() if value is not None}
+
+    def note_fetched(self, unit: int, table: str, address: int, count: int) -> bool:
+        """Returns whether a point with a safe value was among those read."""
+        points = self.sent_in(unit, table, address, count)
+        self.fetched = {**self.fetched, **{point: self._values.get(point, math.nan) for point in points}}
+        return any(point.safe is not None for point in points)
+
     def read(self) -> Readings:
         assert self._service is not None
         self._service.check()
         return {}
 
     def write(self, values: Mapping[Point, float]) -> None:
-        # One assignment, so a request sees one step. Packing waits until somebody asks.
-        self._values = dict(values)
+        # Packing waits until somebody asks.
+        with self.lock:
+            self._values = dict(values)
 
     def close(self) -> None:
         service, self._service = self._service, None
