@@ -67,7 +67,7 @@ def test_a_value_that_does_not_read_back_or_a_stalled_run_trips():
         made.offered = [0.5], 0.0
         assert made.outputs(0.0, False) == {point: 500}
         for at_s in (0.0, now_s):
-            made.take({point: reported}, at_s, armed=True)
+            made.take({point: reported}, at_s, driven=True)
         made.watch(now_s)
         assert why in made.tripped
         assert bool(why) == bool(made.tripped)
