@@ -68,7 +68,11 @@ def parser() -> argparse.ArgumentParser:
     probe = command("probe", "read every point once, and write nothing", hil)
     replay = command("replay", "repeat a run from its folder, without the hardware", hil)
     reset = command("reset", "let the tripped devices of a run under way follow it again", hil)
-    for each in (run, check, hil_run, probe):
+    stop = command("stop", "end a run under way, with its devices on their safe values", hil)
+    estop = command("estop", "trip all devices of a run under way, until a reset", hil)
+    safe = command("safe", "put a scenario's devices on their safe values, without a run", hil)
+    release = command("release", "hand a scenario's devices back to their own control", hil)
+    for each in (run, check, hil_run, probe, safe, release):
         each.add_argument("scenario", metavar="SCENARIO", help="a file, or the name of an example")
         each.add_argument("--seed", type=int, metavar="N")
         each.add_argument("--controller", metavar="KIND", help="a built-in kind, file.py:Class or module:Class")
@@ -78,11 +82,12 @@ def parser() -> argparse.ArgumentParser:
         each.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
     for each in (run, check, hil_run):
         each.add_argument("--inventory", metavar="FILE", help="use the agents of this deployed lab")
-    probe.set_defaults(inventory=None)
-    for each in (replay, reset):
+    for each in (replay, reset, stop, estop):
         each.add_argument("folder", type=Path, metavar="DIR")
-    reset.set_defaults(command="hil_reset")
-    hil_run.add_argument("--arm", action="store_true", help="write to the devices; this can move real power")
+    for each in (reset, stop, estop):
+        each.set_defaults(command="hil_order")
+    for each in (hil_run, safe, release):
+        each.add_argument("--arm", action="store_true", help="write to the devices; this can move real power")
     probe.add_argument(
         "--wait", type=_at_least(float, 0), default=5, metavar="S", help="for devices that send by themselves"
     )
@@ -182,6 +187,9 @@ def parser() -> argparse.ArgumentParser:
     keys.add_argument("nodes", nargs="*", metavar="NODE", help="the nodes' names")
     keys.add_argument("--broker", action="append", default=[], metavar="HOST", help="a name or address of the broker")
     keys.add_argument("--replace", action="store_true", help="give these nodes new keys, which shuts the old ones out")
+    keys.add_argument(
+        "--scenario", type=Path, metavar="FILE", help="allow its MQTT topics, and give its devices logins"
+    )
     return root
 
 

@@ -1,11 +1,14 @@
 from argparse import Namespace
 
 from cosim.cli import FAILED
+from cosim.commands.hil_order import show_answer
 from cosim.commands.hil_view import viewing
 from cosim.commands.options import chosen_scenario, overrides
 from cosim.commands.run import reported, show_results
 from cosim.commands.terminal import err, out, print_table, progress_bar
+from cosim.errors import InputError
 from cosim.hardware.realtime import run_hardware
+from cosim.hardware.recovery import make_safe, release
 from cosim.hardware.replay import replay
 from cosim.hardware.survey import survey
 from cosim.results.folder import Result
@@ -14,7 +17,9 @@ from hil.probe import Finding
 
 
 def main(options: Namespace) -> int:
-    return {"run": _run, "probe": _probe, "replay": _replay}[options.action](options)
+    return {"run": _run, "probe": _probe, "replay": _replay, "safe": _recover, "release": _recover}[options.action](
+        options
+    )
 
 
 @reported
@@ -27,6 +32,13 @@ def _run(options: Namespace) -> int:
         out.print("With --arm, these would have been written:")
         print_table(["device", "point", "least", "most", "last"], rows)
     return show_results([scenario], [result])
+
+
+def _recover(options: Namespace) -> int:
+    scenario = load_scenario(options.scenario, overrides(options))
+    if not options.arm:
+        raise InputError(f"Nothing was written. `hil {options.action}` writes to the devices, so it needs --arm.")
+    return show_answer({"safe": make_safe, "release": release}[options.action](scenario))
 
 
 def _probe(options: Namespace) -> int:

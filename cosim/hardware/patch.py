@@ -30,6 +30,8 @@ class Patch:
         )
         self._real = any(key in ACTUAL for _, key, _ in self._measures)
         measured = {(key, row) for _, key, row in self._measures}
+        outgoing = [point for _, point, _ in points if point.send]
+        self._fixed = {k: point.value for k, point in enumerate(outgoing) if point.value is not None}
         self._sends: list[tuple[str, int]] = []
         for quantity in (quantity or point.name for _, point, quantity in points if point.send):
             if isinstance(quantity, str):
@@ -73,7 +75,10 @@ class Patch:
 
     def outputs(self, values: Signals, signals: dict[str, float]) -> list[float]:
         """One for each outgoing point."""
-        return [signals[key] if key in signals else float(values[key][row]) for key, row in self._sends]
+        return [
+            self._fixed[k] if k in self._fixed else signals[key] if key in signals else float(values[key][row])
+            for k, (key, row) in enumerate(self._sends)
+        ]
 
     def _nothing(self, key: str) -> np.ndarray:
         return np.full(len(self._site.table(key.partition(".")[0])), np.nan)

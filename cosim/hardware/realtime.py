@@ -1,7 +1,6 @@
 """A run that keeps to the wall clock, with its hardware."""
 
 import math
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +14,12 @@ from cosim.control import Commands
 from cosim.environment import Conditions
 from cosim.errors import InputError, RunStopped
 from cosim.events import RunEvent
-from cosim.hardware import RESET_FILE
 from cosim.hardware.deadlines import Hurried
 from cosim.hardware.patch import Patch
 from cosim.hardware.recording import Recording
+from cosim.hardware.supervisor import Supervisor
 from cosim.hardware.wiring import wiring_of
-from cosim.interrupts import Interrupts
+from cosim.interrupts import Interrupts, Stopped
 from cosim.physics import Outcome
 from cosim.results.folder import Result, claim_folder
 from cosim.runner import conduct
@@ -33,6 +32,7 @@ from hil.driver import DeviceError
 from hil.journal import drained
 from hil.pacer import Pacer, undisturbed
 from hil.points import HEARTBEAT, TIME, TRIPPED
+from hil.watchdog import Watchdog
 
 OVERRUNS_TOLD = 20
 """Past this many, only one in a while is an event. The table `pace` has them all."""
@@ -83,7 +83,7 @@ class RealTime(Simulation):
     ) -> None:
         self._patch, self._recording = Patch(world.scenario.hardware, world.site), Recording(bench)
         background = ThreadPoolExecutor(1, "background")
-        super().__init__(world, folder, Interrupts(), progress, background, recording=self._recording)
+        super().__init__(world, folder, Interrupts(every_signal=True), progress, background, recording=self._recording)
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
         self.notes += bench.notes
         self._scales_in, self._scales_out = (
@@ -94,11 +94,18 @@ class RealTime(Simulation):
         self._stale: set[int] = set()
         self._stale_steps, self._work_s, self._behind = 0, 0.0, False
         self._hurried: Hurried | None = None
-        self._finishing = threading.Event()
+        self._watchdog: Watchdog | None = None
+        self._supervisor: Supervisor | None = None
 
     def open(self) -> None:
+        # An emulated device ends with the run.
+        real = [panel.wiring for panel in self.bench.panels if panel.guarded and not panel.settings.emulate]
+        if real and self.bench.armed:
+            self._watchdog = Watchdog(real, self.pacer.step_s, self.folder)
+        self._supervisor = Supervisor(self.bench, self.folder, self.interrupts, self._watchdog)
         super().open()
-        threading.Thread(target=self._await_resets, daemon=True, name="resets").start()
+        if self._watchdog is not None:
+            self.interrupts.during(self._watchdog.wait_until_ready)
         self._opened.enter_context(self._watch(self))
         self._opened.enter_context(undisturbed())
 
@@ -129,6 +136,10 @@ class RealTime(Simulation):
             bench.alarm("the step diverged")
         signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.world.clock.step_ms / 1000}
         outputs = self._patch.outputs(outcome.values, signals)
+        if self._watchdog is not None:
+            if self._watchdog.failure:
+                raise RunStopped(self._watchdog.failure)
+            self._watchdog.drive()
         bench.offer([value / scale for value, scale in zip(outputs, self._scales_out, strict=True)], time.monotonic())
 
         work_s, time_ns = time.perf_counter() - self._began_s, self.time_ms * 1_000_000
@@ -144,6 +155,8 @@ class RealTime(Simulation):
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         outcome = super().advance(conditions, commands)
+        if self.bench.fault:
+            raise RunStopped(self.bench.fault)
         if self._behind and self.world.scenario.realtime.overrun == "stop":
             raise RunStopped(f"the step overran its {1000 * self.pacer.step_s:g} ms, and realtime.overrun says stop")
         if conditions.step + 1 == self.world.clock.steps:
@@ -152,15 +165,20 @@ class RealTime(Simulation):
 
     def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
         unsafe = self.bench.close()
-        self._finishing.set()
+        if self._watchdog is not None:
+            self._watchdog.dismiss()
+        if self._supervisor is not None:
+            self._supervisor.close(unsafe)
         for words in unsafe:
             self.bench.journal.note("unsafe", "", words)
         self._take_notices()
-        self.notes += [f"{words}." for words in unsafe]
-        written = [panel.name for panel in self.bench.panels if panel.outlets and not panel.settings.serves]
-        if written and not self.bench.armed:
-            self.notes.append(f"Not armed, so nothing was written to {', '.join(written)}.")
-        return super().finish(error or (RunStopped("; ".join(unsafe)) if unsafe else None), setup_s)
+        self.notes += [f"{words}." for words in unsafe] + self._arming_notes()
+        causes = [*filter(None, [self.bench.fault]), *unsafe]
+        if self.bench.waiting and self.bench.armed and error is None:
+            causes.append(f"{self.bench.waiting} was never heard as released")
+        if causes and (error is None or isinstance(error, Stopped)):
+            error = RunStopped("; ".join(causes))
+        return super().finish(error, setup_s)
 
     def running_figures(self, steps: int) -> dict[str, Any]:
         devices = self.bench.devices
@@ -190,6 +208,21 @@ class RealTime(Simulation):
         ]
         return figures
 
+    def _arming_notes(self) -> list[str]:
+        bench = self.bench
+        written, served = (
+            ", ".join(panel.name for panel in bench.panels if panel.guarded and panel.settings.serves == serves)
+            for serves in (False, True)
+        )
+        unconfirmed = ", ".join(d.name for d in bench.devices if d.ended_well and not d.driver.confirms)
+        notes = [
+            (written and not bench.armed, f"Not armed, so nothing was written to {written}."),
+            (served and not bench.armed, f"Not armed, so points with a `safe` value were served that value: {served}."),
+            (bench.waiting, f"Nothing was driven, as {bench.waiting} was never heard as released."),
+            (unconfirmed, f"The safe values were sent to {unconfirmed}, but the protocol cannot confirm them."),
+        ]
+        return [words for applies, words in notes if applies]
+
     def _note_staleness(self) -> None:
         incoming = self.bench.incoming
         # A command that its controller has withdrawn is NaN, but not stale.
@@ -207,9 +240,3 @@ class RealTime(Simulation):
             self._writer.note(
                 [RunEvent(self.time_ms, "hardware", n.kind, n.device or None, None, n.detail) for n in drained(notices)]
             )
-
-    def _await_resets(self) -> None:
-        while not self._finishing.wait(0.2):
-            if (path := self.folder / RESET_FILE).exists():
-                self.bench.alarm(None)
-                path.unlink(missing_ok=True)

@@ -10,14 +10,19 @@ from cosim.world import build_world
 from hil.driver import DeviceError
 from hil.emulator import emulating
 from hil.locks import holding
+from hil.panel import Wiring
 from hil.probe import Survey, probe
 
 
-def survey(scenario: Scenario, wait_s: float) -> list[Survey]:
+def wirings_of(scenario: Scenario) -> list[Wiring]:
     if not scenario.hardware:
         raise InputError("the scenario has no `hardware`; add a device, as in the example lab-bench")
     site = build_world(scenario).site
-    wirings = [wiring_of(device, site) for device in scenario.hardware]
+    return [wiring_of(device, site) for device in scenario.hardware]
+
+
+def survey(scenario: Scenario, wait_s: float) -> list[Survey]:
+    wirings = wirings_of(scenario)
     with ExitStack() as stack:
         try:
             for device in scenario.hardware:

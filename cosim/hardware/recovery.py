@@ -1,0 +1,31 @@
+"""A scenario's devices without a run: putting them on their safe values, and handing them back."""
+
+from cosim.errors import InputError
+from cosim.hardware.orders import Answer
+from cosim.hardware.survey import wirings_of
+from cosim.scenario.model import Scenario
+from hil.bench import Bench
+from hil.driver import DeviceError
+from hil.reports import release_report, safe_report
+
+
+def make_safe(scenario: Scenario) -> Answer:
+    """Write or serve the safe values of all its devices."""
+    failures = (bench := _armed_bench(scenario)).make_safe()
+    return Answer(not failures, safe_report([device for device in bench.devices if device.ended_well], failures))
+
+
+def release(scenario: Scenario) -> Answer:
+    """Hand all its devices back to their own control."""
+    failures = (bench := _armed_bench(scenario)).release()
+    return Answer(not failures, release_report(bench.devices, failures))
+
+
+def _armed_bench(scenario: Scenario) -> Bench:
+    try:
+        bench = Bench(wirings_of(scenario), step_s=0.0, armed=True)
+    except DeviceError as error:
+        raise InputError(str(error)) from error
+    if not any(panel.guarded for panel in bench.panels):
+        raise InputError("no device of the scenario is written to, or is served a `safe` value; nothing was done")
+    return bench
