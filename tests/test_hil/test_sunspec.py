@@ -1,8 +1,10 @@
 import json
 import math
 import socket
+import struct
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 from devices import SETTINGS, Slave, ask, named, opened, reading, serial_pair, settings, writing
@@ -13,7 +15,9 @@ from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
 from sunspec2.modbus.modbus import ModbusClientException
 
 from cosim.nodes import free_port
-from hil.driver import CannotListen, DeviceError, Nameplate
+from hil.bench import Bench
+from hil.driver import CannotListen, DeviceError, LinkLost, Nameplate
+from hil.panel import Wiring
 
 PLATE = Nameplate(max_w=100e3, max_var=44e3, max_va=110e3, max_wh=200e3, voltage_v=20e3)
 
@@ -51,8 +55,9 @@ def stack():
 
 
 @pytest.fixture
-def bench(stack, tmp_path):
+def bench(stack, tmp_path, monkeypatch):
     """Our client, and a device whose registers pysunspec2 makes and reads."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
     def start(models, /, element="sgen.5", base=40_000, line=(None, None), **keys):
         listed = [{"ID": model, **points} for model, points in {1: {"Mn": "Bench"}, **models}.items()]
@@ -71,7 +76,11 @@ def bench(stack, tmp_path):
             getattr(theirs.models[model][0], name).value = value
             slave.put(base + 2, theirs.get_mb())
 
-        slave.values, slave.change = values, change
+        def address(model, name):
+            before = theirs.model_list[: theirs.model_list.index(block := theirs.models[model][0])]
+            return base + 2 + sum(len(each.get_mb()) // 2 for each in before) + getattr(block, name).offset
+
+        slave.values, slave.change, slave.address = values, change, address
         link = {"serial": line[0]} if line[0] else slave.keys
         return stack.enter_context(opened(settings("sunspec", element=element, **link, **keys))), slave
 
@@ -238,7 +247,7 @@ def test_a_battery_charges_on_a_positive_set_point(bench, models):
     if models is NEW:
         assert slave.values(704, "WSet WSetMod WSetEna") == [-1500, 1, 1]
     else:
-        assert slave.values(124, "InWRte OutWRte StorCtl_Mod ChaGriSet") == [50, -50, 3, 1]
+        assert slave.values(124, "InWRte OutWRte StorCtl_Mod ChaGriSet") == [50, -30, 3, 1]
     assert [point.value_of(raw) for point, raw in client.read().items()] == pytest.approx([-0.00321, 55.5, 0.0015])
 
 
@@ -251,9 +260,9 @@ def test_nothing_is_written_twice_and_the_read_back_shows_interference(bench, mo
     slave.requests.clear()
     client.write(values := sent(client, 2500.1, -1001))
     assert values.items() <= client.read().items() and not slave.writes
-    model, flag = (704, "WMaxLimPctEna") if models is NEW else (123, "WMaxLim_Ena")
-    slave.change(model, flag, 0)
-    assert math.isnan(client.read()[p])
+    model = 704 if models is NEW else 123
+    slave.change(model, "WMaxLimPct", 0)
+    assert client.read()[p] == 0
     client.rest(safe)
     slave.requests.clear()
     client.rest(safe)
@@ -350,4 +359,405 @@ def test_revert_timers_are_renewed_rarely_and_run_out_when_the_client_stops(serv
             requests += len(ours.news) > before
     assert 2 <= requests <= 6
     for (ours, client), after in zip(ends, ([10e3, 0], [None, None]), strict=True):
-        until(lambda o=ours, c=client, a=after: c.read() and list(o.news[-1].values()) == a, 6)
+        client.close()
+        watching = stack.enter_context(opened(client.settings))
+        until(lambda o=ours, c=watching, a=after: c.read() and list(o.news[-1].values()) == a, 6)
+
+
+def written(slave, model, name):
+    """How many requests have written that field."""
+    return sum(start <= slave.address(model, name) < start + count for _, start, count in slave.writes)
+
+
+def discarding(slave, model, *names):
+    """The device acknowledges writes of these fields, and goes on showing what it shows now. Returns the last."""
+    kept, last = {name: slave.get(slave.address(model, name)) for name in names}, {}
+
+    def mangle(frame):
+        for name, data in kept.items():
+            if (now := slave.get(address := slave.address(model, name))) != data:
+                last[name] = int.from_bytes(now, signed=True)
+                slave.put(address, data)
+        return [frame]
+
+    slave.mangle = mangle
+    return last
+
+
+def reconnect(client):
+    client.close()
+    client.open()
+
+
+def drive(client, *raws):
+    client.write(values := sent(client, *raws))
+    return [client.read()[point] for point in values]
+
+
+def inputs(*modules):
+    """Model 160, from labels and watts."""
+    listed = [{"ID": n, "IDStr": label, "DCW": watts} for n, (label, watts) in enumerate(modules)]
+    return {"DCW_SF": 0, "N": len(modules), "module": listed}
+
+
+FRONIUS = {1: {"Mn": "Fronius"}}
+GEN24 = inputs(("MPPT 1", 2500), ("MPPT 2", 2300), ("StCha 3", 1500), ("StDisCha 4", 0))
+WRITE_ONLY = {**OLD, 123: {**OLD[123], "WMaxLimPct": None, "VArMaxPct": None}}
+STORED = {
+    ("sgen.5", 704): "WMaxLimPctEna WMaxLimPctEnaRvrt WMaxLimPctRvrt VarSetEna VarSetMod VarSetEnaRvrt",
+    ("sgen.5", 123): "WMaxLim_Ena VArPct_Ena VArPct_Mod",
+    ("storage.0", 704): "WSetEna WSetMod WSetEnaRvrt",
+    ("storage.0", 124): "StorCtl_Mod",
+}
+TIMERS = {
+    ("sgen.5", 704): "WMaxLimPctRvrtTms VarSetRvrtTms",
+    ("sgen.5", 123): "WMaxLimPct_RvrtTms VArPct_RvrtTms",
+    ("storage.0", 704): "WSetRvrtTms",
+    ("storage.0", 124): "InOutWRte_RvrtTms",
+}
+EVERY_CONTROL = pytest.mark.parametrize(("element", "model"), STORED)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Moves the time of the set-points' renewals on."""
+    now = SimpleNamespace(s=0.0)
+    monkeypatch.setattr("hil.drivers.sunspec.setpoints.time", SimpleNamespace(monotonic=lambda: now.s))
+    return now
+
+
+@EVERY_CONTROL
+def test_stored_parameters_are_written_once_in_a_run_with_reconnects_and_a_long_trip(bench, clock, element, model):
+    client, slave = bench(NEW if model == 704 else OLD, element)
+    safe = dict.fromkeys(client.outgoing, 0)
+    for watts in range(100, 2100, 100):
+        if watts % 500 == 100:
+            reconnect(client)
+            client.arm(safe)
+        clock.s += 20
+        assert drive(client, *[watts] * len(safe)) == [watts] * len(safe)
+    client.rest(safe)
+    before = len(slave.writes)
+    for step in range(20):
+        clock.s += 20
+        if step % 5 == 0:
+            reconnect(client)
+        client.rest(safe)
+    assert len(slave.writes) == before
+    assert {written(slave, model, name) for name in STORED[element, model].split()} == {1}
+    assert {written(slave, model, name) for name in TIMERS[element, model].split()} == {2}
+
+
+@pytest.mark.parametrize(
+    ("maker", "keys", "count"),
+    [("SMA", {}, 1), ("Fronius", {}, 5), ("Other", {"rewrite_enable": True}, 5)],
+)
+def test_a_renewal_writes_the_enable_point_only_where_the_device_needs_that(bench, clock, maker, keys, count):
+    client, slave = bench({1: {"Mn": maker}, **OLD}, send="p_mw", **keys)
+    client.arm(sent(client, 0))
+    for clock.s in range(0, 125, 5):
+        drive(client, 2500)
+    assert (written(slave, 123, "WMaxLimPct"), written(slave, 123, "WMaxLim_Ena")) == (5, count)
+
+
+def test_a_timer_that_the_set_point_does_not_restart_is_restarted_by_the_enable_point(bench, clock):
+    client, slave = bench(NEW, send="p_mw")
+    client.arm(sent(client, 0))
+    drive(client, 2500)
+    for clock.s, left_s, count in ((30, 30, 1), (35, 25, 1), (40, 20, 2), (41, 19, 2)):
+        slave.change(704, "WMaxLimPctRvrtRem", left_s)
+        client.read()
+        drive(client, 2500)
+        assert written(slave, 704, "WMaxLimPctEna") == count
+
+
+def test_an_enable_point_that_the_device_does_not_take_is_an_error_and_is_tried_ever_more_rarely(bench):
+    client, slave = bench(OLD, send="p_mw", timeout="500ms")
+    discarding(slave, 123, "WMaxLim_Ena")
+    for _ in range(5):
+        with pytest.raises(DeviceError, match="does not show its safe value"):
+            client.rest(sent(client, 0))
+        reconnect(client)
+    assert 2 <= written(slave, 123, "WMaxLim_Ena") <= 4
+
+
+@EVERY_CONTROL
+@pytest.mark.parametrize("reconnects", [False, True])
+@pytest.mark.parametrize("lost", [STORED, TIMERS], ids=["enable", "timer"])
+def test_a_device_that_has_lost_its_settings_is_a_lost_link(bench, element, model, reconnects, lost):
+    client, slave = bench(NEW if model == 704 else OLD, element)
+    client.arm(safe := dict.fromkeys(client.outgoing, 0))
+    drive(client, *[1000] * len(safe))
+    slave.change(model, name := lost[element, model].split()[0], 0)
+    if reconnects:
+        reconnect(client)
+    with pytest.raises(LinkLost, match="restarted"):
+        client.arm(safe) if reconnects else client.read()
+    assert slave.values(model, name) == [0]
+    reconnect(client)
+    client.rest(safe)
+    assert safe.items() <= client.read().items()
+
+
+@pytest.mark.parametrize(
+    ("models", "model", "hidden", "keys"),
+    [
+        (WRITE_ONLY, 123, ["WMaxLimPct"], {}),
+        ({**OLD, 123: {"WMaxLimPct_SF": -2}}, 123, ["WMaxLimPct", "WMaxLim_Ena"], {}),
+        ({**OLD, 123: {**OLD[123], "WMaxLimPct": 1}}, 123, ["WMaxLimPct"], {"read_back": False}),
+        ({**NEW, 704: {**NEW[704], "WMaxLimPct": None, "WMaxLimPct_SF": -2}}, 704, ["WMaxLimPct"], {}),
+    ],
+)
+def test_a_limit_that_cannot_be_read_back_is_checked_by_the_output(bench, clock, models, model, hidden, keys):
+    client, slave = bench(models, send="p_mw", measure=[], timeout="500ms", **keys)
+    last = discarding(slave, model, *hidden)
+    client.arm(sent(client, 0))
+    assert drive(client, 4000) == [4000] and drive(client, 1000) == [1000] and last["WMaxLimPct"] == 2000
+    clock.s += 1
+    assert drive(client, 1000) == [3210]
+    assert written(slave, model, STORED["sgen.5", model].split()[0]) == 1
+    with pytest.raises(DeviceError, match="p_mw in its output"):
+        client.rest(sent(client, 0))
+    slave.change(103 if model == 123 else 701, "W", 0)
+    client.rest(sent(client, 0))
+    assert last["WMaxLimPct"] == 0 and list(client.read().values()) == [0]
+
+
+@pytest.mark.parametrize(
+    ("watts", "var", "read"), [(3000, -950, -1000), (3000, 0, 0), (100, 0, -1000), (100, 500, 500)]
+)
+def test_vars_that_cannot_be_read_back_must_flow_while_the_inverter_runs(bench, clock, watts, var, read):
+    client, slave = bench({**WRITE_ONLY, 103: {"W": watts, "W_SF": 0, "VAr": var, "VAr_SF": 0}}, send="q_mvar")
+    last = discarding(slave, 123, "VArWMaxPct")
+    drive(client, -1000)
+    clock.s += 10
+    assert drive(client, -1000) == [read] and last == {"VArWMaxPct": -20} and slave.values(123, "VArPct_Mod") == [1]
+
+
+def test_a_device_that_ignores_a_limit_which_cannot_be_read_back_trips(bench):
+    client, slave = bench(WRITE_ONLY, send="p_mw", period="100ms", timeout="1s")
+    client.close()
+    discarding(slave, 123, "WMaxLimPct")
+    ours = Bench([Wiring(client.settings)], 60.0, armed=True)
+    try:
+        ours.open()
+        until(lambda: ours.offer([0.001], time.monotonic()) or ours.tripped, 30)
+        assert "0.00321" in ours.panels[0].tripped
+    finally:
+        (failure,) = ours.close()
+    assert "in its output" in failure
+
+
+PORTS = [{"PrtTyp": 0, "DCW": 4800}, {"PrtTyp": 1, "DCW": -1500}]
+CHARGING = {124: {**OLD[124], "ChaSt": 4}}
+
+
+@pytest.mark.parametrize(
+    ("models", "pv", "battery"),
+    [
+        ({**OLD, 160: GEN24}, 4800, -1500),
+        ({**NEW, 160: GEN24}, 4800, -1500),
+        ({113: {"W": 3210.0}, 160: inputs(("MPPT 1", 2000), ("StCha 2", None), ("StDisCha 3", 1300))}, 2000, 1300),
+        ({**OLD, 160: inputs(*[("MPPT", 600)] * 8, ("StCha 9", 1500), ("StDisCha 10", 0))}, 4800, -1500),
+        ({**FRONIUS, **OLD, 160: inputs(("a", 4800), ("b", None), ("c", 1500), ("d", 0))}, 4800, -1500),
+        ({**FRONIUS, **OLD, **CHARGING, 160: inputs(("String 1", 4800), ("String 2", 1500))}, 4800, -1500),
+        ({**NEW, 714: {"NPrt": 2, "DCW_SF": 0, "Prt": PORTS}}, 4800, -1500),
+        ({**OLD, 160: inputs(("PV", 4800)), 802: {"W": -1500, "W_SF": 0}}, 4710, -1500),
+    ],
+)
+def test_a_hybrid_inverter_gives_the_powers_of_its_pv_and_its_battery_apart(bench, models, pv, battery):
+    for element, watts in (("sgen.5", pv), ("storage.0", battery)):
+        client, _ = bench(models, element, send=[], measure="p_mw")
+        assert list(client.read().values()) == [watts]
+
+
+def test_a_hybrid_inverter_that_shows_only_its_total_is_refused_but_one_without_a_battery_is_read(bench):
+    models = {**OLD, 160: inputs(("A", 2000), ("B", 1300))}
+    with pytest.raises(DeviceError, match=r"both PV and a battery.*`measure: \[soc_percent\]`"):
+        bench(models, "storage.0")
+    client, _ = bench({**models, 124: {**OLD[124], "WChaMax": 0}}, send=[], measure="p_mw")
+    assert list(client.read().values()) == [3210]
+
+
+def test_a_hybrid_inverter_gets_its_battery_set_point_in_model_124_or_else_with_the_pv_added(bench):
+    client, slave = bench({**OLD, **NEW, 160: GEN24}, "storage.0")
+    assert drive(client, -1500) == [-1500] and slave.values(124, "InWRte") + slave.values(704, "WSetEna") == [50, 0]
+    client, slave = bench({**NEW, 160: GEN24}, "storage.0")
+    assert drive(client, -1500) == [-1500] and slave.values(704, "WSet") == [3300]
+
+
+@pytest.mark.parametrize(
+    ("maker", "watts", "rates"),
+    [
+        ("Other", 1500, [30, -50]),
+        ("Other", 5000, [100, -100]),
+        ("Other", -3000, [-60, 100]),
+        ("Other", 1001, [20, -33.3]),
+        ("Other", -1001, [-20, 33.4]),
+        ("Fronius", 1500, [50, -50]),
+    ],
+)
+def test_each_rate_of_model_124_is_on_its_own_base_and_within_100_percent(bench, maker, watts, rates):
+    client, slave = bench({1: {"Mn": maker}, **OLD}, "storage.0")
+    assert drive(client, watts) == [watts] and slave.values(124, "OutWRte InWRte") == pytest.approx(rates)
+
+
+def test_a_battery_that_goes_offline_is_a_device_error_and_still_takes_0_w(bench):
+    client, slave = bench(OLD, "storage.0")
+    drive(client, 1000)
+    slave.change(124, "WChaMax", 0)
+    client.read()
+    with pytest.raises(DeviceError, match="lost the scale factor or the rating"):
+        drive(client, 2000)
+    client.rest(sent(client, 0))
+    assert slave.values(124, "OutWRte InWRte") == [0, 0]
+
+
+@pytest.mark.parametrize("original", [0, 1])
+@pytest.mark.parametrize("ending", ["rest", "rest after a kill", "release after a kill"])
+def test_charging_from_the_grid_is_allowed_when_needed_and_restored_afterwards(
+    bench, stack, tmp_path, original, ending
+):
+    client, slave = bench({**OLD, 124: {**OLD[124], "ChaGriSet": original}}, "storage.0")
+    drive(client, 1000)
+    assert not written(slave, 124, "ChaGriSet")
+    for watts in (-1000, 1000, -2000):
+        drive(client, watts)
+    assert slave.values(124, "ChaGriSet") == [1]
+    if "kill" in ending:
+        client.close()
+        client = stack.enter_context(opened(client.settings))
+    client.release() if "release" in ending else client.rest(sent(client, 0))
+    assert slave.values(124, "ChaGriSet") == [original] and written(slave, 124, "ChaGriSet") == 2 * (1 - original)
+    assert not list(tmp_path.glob("state/*/*/*"))
+
+
+@EVERY_CONTROL
+@pytest.mark.parametrize("killed", [False, True])
+def test_a_new_process_hands_every_control_back(bench, stack, element, model, killed):
+    client, slave = bench(NEW if model == 704 else OLD, element)
+    before = dict(slave.cells)
+    client.arm(safe := dict.fromkeys(client.outgoing, 0))
+    drive(client, *[1000] * len(safe))
+    if not killed:
+        client.rest(safe)
+    client.close()
+    (fresh := stack.enter_context(opened(client.settings))).release()
+    # A mode does nothing while its function is disabled.
+    modes = [name for name in STORED[element, model].split() if name.endswith("Mod") and model != 124]
+    changed = {cell[2] for cell, data in slave.cells.items() if data != before[cell]}
+    assert changed == {slave.address(model, name) for name in modes}
+    slave.requests.clear()
+    fresh.release()
+    assert not slave.writes
+
+
+@pytest.mark.parametrize(
+    ("model", "element", "state", "expected"),
+    [
+        (103, "sgen.5", ("St", 7), math.nan),
+        (103, "sgen.5", ("St", 0), math.nan),
+        (103, "sgen.5", ("St", 2), 0),
+        (113, "sgen.5", ("St", 7), math.nan),
+        (701, "sgen.5", ("InvSt", 6), math.nan),
+        (701, "sgen.5", ("InvSt", 1), 0),
+        (203, "load.0", ("W", 0), math.nan),
+        (160, "storage.0", ("N", 0), math.nan),
+    ],
+)
+def test_an_answer_of_all_zeros_is_a_bad_reading(bench, model, element, state, expected):
+    points = {160: GEN24, 113: {"W": 500.0}}.get(model, {"W": 500, "W_SF": 0})
+    client, slave = bench({model: points}, element, send=[], measure="p_mw")
+    (good,), before = client.read().values(), dict(slave.cells)
+    slave.put(slave.address(model, "L") + 1, bytes(2 * int.from_bytes(slave.get(slave.address(model, "L")))))
+    slave.put(slave.address(model, state[0]), state[1].to_bytes(2))
+    assert list(client.read().values()) == pytest.approx([expected], nan_ok=True)
+    slave.cells.update(before)
+    assert list(client.read().values()) == [good] and good
+
+
+@pytest.mark.parametrize("header", [0, 2])
+def test_zeros_in_place_of_the_controls_are_no_restart_and_cause_no_write(bench, header):
+    client, slave = bench(OLD, send="p_mw", measure=[])
+    client.arm(sent(client, 0))
+    drive(client, 2500)
+    slave.requests.clear()
+    slave.mangle = lambda frame: [frame[: 9 + 2 * header].ljust(len(frame), b"\0")]
+    with pytest.raises(DeviceError, match="all zeros for model 123") as error:
+        client.read()
+    assert not isinstance(error.value, LinkLost)
+    slave.mangle = lambda frame: [frame]
+    assert drive(client, 2500) == [2500] and not slave.writes
+
+
+def registers(*numbers):
+    return struct.pack(f">{len(numbers)}H", *numbers)
+
+
+def plc_writes(theirs, model, first, *numbers):
+    """The answer to one request, as a PLC sends it."""
+    block = theirs.models[model][0]
+    with socket.create_connection(("127.0.0.1", theirs.ipport), 5) as plc:
+        return ask(plc, writing(block.model_addr + getattr(block, first).offset, registers(*numbers)))
+
+
+@pytest.mark.parametrize(
+    ("element", "model", "first", "numbers", "after"),
+    [
+        ("sgen.5", 123, "WMaxLimPct", [4000, 0, 1, 0, 1], None),
+        ("sgen.5", 123, "WMaxLimPct", [4000, 0xFFFF, 1, 0xFFFF, 1], None),
+        ("sgen.5", 123, "Conn_WinTms", [0, 60, 1, 4000, 0, 1, 0, 1, 950, 0, 60, 0, 0, 0, 0, 0, 0, 60, 0, 0, 0], None),
+        ("sgen.5", 704, "WMaxLimPctEna", [1, 4000, 1000, 1, 0, 1, 0, 55], 10e3),
+        ("sgen.5", 704, "PFWInjEna", [0, 0, 0, 60, 0, 0, 0, 0, 0, 60, 0, 0, 1, 4000, 0, 0, 0, 1], None),
+        ("storage.0", 704, "WSetEna", [1, 1, 0, 4000, 0, 0, 0, 0, 1, 0, 1, 0, 9], 0),
+    ],
+)
+def test_our_device_takes_a_limit_with_revert_times_and_reverts_unasked(served, element, model, first, numbers, after):
+    ours, theirs = served(element, timeout="60s")
+    scale = 10 ** look(theirs, 704, "WSet_SF")[0] if element == "storage.0" else 10
+    assert plc_writes(theirs, model, first, *numbers)[0] == 16
+    assert ours.news[-1][ours.incoming[0]] == pytest.approx(4000 * scale)
+    until(lambda: ours.read() or ours.news[-1][ours.incoming[0]] == after, 20)
+
+
+@pytest.mark.parametrize(
+    ("first", "numbers"),
+    [
+        ("WMaxLimPct", [4000, 0, 60, 0, 1, 950, 0, 0, 0, 1]),
+        ("Conn", [0, 4000, 0, 60, 0, 1]),
+        ("WMaxLimPct", [10_001, 0, 60, 0, 1]),
+        ("VArPct_RvrtTms", [60, 0, 0, 1]),
+    ],
+    ids=["power factor", "disconnect", "above 100 %", "no mode"],
+)
+def test_a_write_that_our_device_refuses_changes_nothing(served, first, numbers):
+    ours, theirs = served()
+    (block := theirs.models[123][0]).read()
+    before = block.get_mb()
+    assert plc_writes(theirs, 123, first, *numbers)[0] == 0x90
+    block.read()
+    assert block.get_mb() == before and {value for news in ours.news for value in news.values()} == {None}
+
+
+def test_a_write_whose_read_is_refused_changes_nothing(served):
+    _, theirs = served()
+    address = (block := theirs.models[123][0]).model_addr + block.WMaxLimPct.offset
+    with socket.create_connection(("127.0.0.1", theirs.ipport), 5) as plc:
+        request = struct.pack(">BHHHHB", 23, 100, 1, address, 5, 10) + registers(4000, 0, 60, 0, 1)
+        assert ask(plc, request) == b"\x97\2"
+    assert look(theirs, 123, "WMaxLimPct WMaxLim_Ena") == [100, 0]
+
+
+@pytest.mark.parametrize(("armed", "tripped", "watts"), [(False, False, 0), (True, False, 50e3), (True, True, 0)])
+def test_our_device_serves_a_safe_value_unless_it_is_armed_and_has_not_tripped(stack, armed, tripped, watts):
+    port, points = free_port(), [{"send": "sgen.5.p_mw", "safe": 0}]
+    keys = {"element": "sgen.5", "send": ["p_mw", "q_mvar"], "points": points, "timeout": "1s"}
+    ours = Bench([Wiring(settings("sunspec", listen=f"127.0.0.1:{port}", **keys), PLATE)], 60.0, armed)
+    stack.callback(ours.close)
+    ours.open()
+    (theirs := SunSpecModbusClientDeviceTCP(ipport=port, timeout=5)).scan()
+    if tripped:
+        ours.alarm("a test")
+    ours.offer([0.05, 0.01], time.monotonic())
+    until(lambda: look(theirs, 701, "Var") == [10e3], 20)
+    assert look(theirs, 701, "W") == [watts]

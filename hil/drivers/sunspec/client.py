@@ -2,73 +2,49 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
-from hil.driver import DeviceError, Driver, Nameplate, Readings
-from hil.drivers.modbus.frames import Refused, words
-from hil.drivers.modbus.link import MOST_READ, Link
+from hil.driver import DeviceError, Driver, LinkLost, Nameplate, Readings
+from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.registers import shown
-from hil.drivers.modbus.settings import ADDRESSES
-from hil.drivers.sunspec.controls import CONTROLS, Control, Form
-from hil.drivers.sunspec.models import BASES, END, HEADER, MARKER, Block, family_of
+from hil.drivers.sunspec.controls import CONTROLS, Window
+from hil.drivers.sunspec.models import METERS, Block, family_of
+from hil.drivers.sunspec.outputs import HYBRID_MODELS, OUTPUTS, Output, hybrid_powers, output_of
 from hil.drivers.sunspec.ratings import SOURCES, Ratings, ratings_of
+from hil.drivers.sunspec.remote import AllZeros, Remote
+from hil.drivers.sunspec.setpoints import TOLERANCE, OutputCheck, Setpoint
 from hil.drivers.sunspec.settings import SunSpecSettings, quantity_of
 from hil.points import Point
 
-MOST_MODELS = 200
-_INVERTERS, _METERS = (103, 102, 101, 113, 112, 111), (203, 204, 202, 201, 213, 214, 212, 211)
-_WATTS = [(model, "W") for model in (701, *_INVERTERS)]
-OUTPUTS = {
-    ("sgen", "p_mw"): _WATTS,
-    ("sgen", "q_mvar"): [(701, "Var"), *((model, "VAr") for model in _INVERTERS)],
-    ("storage", "p_mw"): _WATTS,
-    ("storage", "soc_percent"): [(713, "SoC"), (124, "ChaState"), (802, "SoC")],
-    ("load", "p_mw"): [(model, "W") for model in _METERS],
-    ("load", "q_mvar"): [(model, "VAR") for model in _METERS],
-}
-"""Where each may be, the preferred first."""
-
-
-@dataclass
-class _Setpoint:
-    control: Control
-    block: Block
-    form: Form
-    ratings: Ratings
-    sent: bytes | None = None
-    raw: float = math.nan
-    """What `sent` was rounded from."""
-    enabled_s: float = -math.inf
-
-    def stating(self, raw: float) -> dict[str, float]:
-        return self.control.stating(self.block, self.ratings, self.form, raw)
-
-    @property
-    def held(self) -> bytes:
-        return b"".join(map(self.block.bytes_of, self.stating(0)))
+CONFIRM_POLL_S = 0.1
+LEAST_FOR_VARS = 0.2
+"""Below this share of its rated power, IEEE 1547 lets an inverter give less reactive power than it is asked for."""
 
 
 class SunSpecClient(Driver[SunSpecSettings]):
-    _blocks: Mapping[int, Block] = {}
-    _outputs: Mapping[Point, tuple[Block, str]] = {}
-    _setpoints: Mapping[Point, _Setpoint] = {}
+    _outputs: Mapping[Point, Output] = {}
+    _setpoints: Mapping[Point, Setpoint] = {}
+    _engaged: Mapping[Point, set[str]] = {}
+    """The settings of each set-point that the device has shown since it was last at rest, over any connection."""
+    _driving = False
 
     @cached_property
-    def _link(self) -> Link:
-        return Link(self.settings)
+    def _remote(self) -> Remote:
+        return Remote(self.settings)
 
     def open(self) -> None:
         self._outputs, self._setpoints = {}, {}
-        self._found = self._discover(self._base())
         wanted = {model for sources in SOURCES.values() for model, _ in sources}
-        wanted |= {model for point in self.incoming for model, _ in OUTPUTS[self._key(point)]}
+        wanted |= {model for point in self.settings.wired for model, _ in OUTPUTS[self._key(point)]}
         wanted |= {control.model for point in self.outgoing for control in CONTROLS[self._key(point)]}
-        usable = [model for model in self._found if family_of(model) in self.settings.models or model in _METERS]
-        self._blocks = {model: Block(model, self._found[model][0]) for model in usable if model in wanted}
-        for block in self._blocks.values():
-            self._refresh(block)
+        usable = {model for model in wanted if family_of(model) in self.settings.models or model in METERS}
+        self._remote.open(usable.union(HYBRID_MODELS))
+        self._blocks = {model: block for model, block in self._remote.blocks.items() if model in usable}
+        is_meter = self.settings.table == "load"
+        self._hybrid = None if is_meter else hybrid_powers(self._remote.blocks, self._remote.is_fronius)
+        self._pv: Output | None = None
+        """What is added to a battery's set-point, where the device takes only one for its total power."""
         self._outputs = {point: self._output(point) for point in self.incoming}
         self._setpoints = {point: self._setpoint(point) for point in self.outgoing}
         rated = ratings_of(self._blocks)
@@ -76,18 +52,17 @@ class SunSpecClient(Driver[SunSpecSettings]):
         self.nameplate = Nameplate(watts, max(rated["inject"], rated["absorb"]), rated["va"], rated["wh"], rated["v"])
 
     def read(self) -> Readings:
-        blocks = [block for block, _ in self._outputs.values()] + [each.block for each in self._setpoints.values()]
-        for block in dict.fromkeys(blocks):
-            self._refresh(block)
-        readings = {point: block.get(name) for point, (block, name) in self._outputs.items()}
+        # Zeros in place of a read-back would look like a restart, so they are an error.
+        controls = dict.fromkeys(block for each in self._setpoints.values() for block in each.blocks)
+        for block in controls:
+            self._remote.refresh(block)
+        outputs = [*self._outputs.values(), *filter(None, [self._pv])]
+        zeros = self._refresh(block for each in outputs for block in each.blocks if block not in controls)
+        readings = {p: each.value if zeros.isdisjoint(each.blocks) else math.nan for p, each in self._outputs.items()}
         for point, each in self._setpoints.items():
-            value = each.control.in_force(each.block, each.ratings)
-            selected = self._holds(each.block, each.control.selecting(each.block, each.form))
-            if value is not None:
-                # Rounding to the device's resolution is no difference between what was written and what is read back.
-                readings[point] = each.raw if selected and each.held == each.sent else value
-            elif each.sent is not None:
-                readings[point] = math.nan
+            self._check_engaged(point, each)
+            if (value := each.read_back()) is not None:
+                readings[point] = value
         return readings
 
     def limits(self, point: Point) -> tuple[float, float, float] | None:
@@ -102,170 +77,168 @@ class SunSpecClient(Driver[SunSpecSettings]):
 
     def arm(self, safe: Mapping[Point, float]) -> None:
         for point, each in self._setpoints.items():
-            block, control, form = each.block, each.control, each.form
-            each.sent, each.enabled_s = None, -math.inf
-            self._refresh(block)
-            if self.settings.revert and block.has(after := f"{form.field}Rvrt") and block.has(control.enable_after):
-                self._set(block, {after: each.stating(safe[point])[form.field]})
-                self._set(block, {control.enable_after: control.on})
-            if block.has(control.timer):
-                self._set(block, {control.timer: self.settings.revert})
-            elif self.settings.revert:
+            self._remote.refresh(each.block)
+            self._check_engaged(point, each)
+            each.arm(safe[point])
+            if self.settings.revert and not each.has_timer:
                 self.warn(f"it has no revert timer for {point.name}, so it keeps the last value if this run is killed")
 
     def write(self, values: Mapping[Point, float]) -> None:
+        self._driving = True
         for point, each in self._setpoints.items():
-            timed = self.settings.revert and each.block.has(each.control.timer)
-            due = bool(timed) and time.monotonic() - each.enabled_s >= self.settings.revert / 2
-            # What somebody else has changed is left until the renewal, so that the read-back shows it.
-            if due or self._encoded(each.block, each.stating(values[point])) != each.sent:
-                self._apply(each, values[point], renew=due)
-            each.raw = values[point]
+            offset = 0.0
+            if self._pv is not None:
+                if math.isnan(pv_w := self._pv.value):
+                    raise DeviceError("the PV power, which is part of the set-point, is not implemented")
+                offset = min(pv_w, each.ratings["w"] - values[point])
+            each.write(values[point], offset)
 
     def rest(self, safe: Mapping[Point, float]) -> None:
-        refusals = []
-        for point, each in self._setpoints.items():
-            try:
-                self._refresh(each.block)
-                self._apply(each, safe[point])
-                # The timer goes last, so that it still covers a kill in between.
-                if each.block.has(each.control.timer) and self._set(each.block, {each.control.timer: 0}):
-                    self._enable(each)
-            except Refused as refusal:
-                refusals.append(refusal)
-        if refusals:
-            raise refusals[0]
+        self._finish("its safe value", lambda point, each: each.rest(safe[point]), Setpoint.confirm_rest)
+
+    def release(self) -> None:
+        self._finish("that it is released", lambda _, each: each.release(), Setpoint.confirm_release)
 
     def close(self) -> None:
-        self._link.close()
+        self._remote.link.close()
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         if each := self._setpoints.get(point):
-            block, name = each.block, each.form.field
-        elif point in self._outputs:
-            block, name = self._outputs[point]
-        else:
+            text = _described(each.block, each.form.field)
+            if each.check is not None:
+                return f"{text}, checked by its output", ""
+            return text + (", not enabled" if each.control.in_force(each.block, each.ratings) is None else ""), ""
+        if (output := self._outputs.get(point)) is None:
             return "", ""
-        text = f"model {block.model} {name} = {shown(block.bytes_of(name))}"
-        if (factor := block.fields[name].factor) and block.has(factor):
-            text += f" × 10^{block.get(factor):.0f}"
-        if each:
-            return text + ", not enabled" * (each.control.in_force(block, each.ratings) is None), ""
-        if not block.has(name):
+        text = ", ".join(_described(block, name) for block, name in output.fields)
+        if math.isnan(output.value):
             return text, f"the device does not implement it, or is asleep; {self._leave_out(point)}"
-        reverse = not plausible(block.get(name)) and plausible(-block.get(name))
-        return text, f"the sign may be the other way; try scale: {-point.scale:g}" * reverse
+        reverse = not plausible(output.value) and plausible(-output.value)
+        return text, f"the sign may be the other way; try scale: {-point.scale:g}" if reverse else ""
 
     def _key(self, point: Point) -> tuple[str, str]:
         return self.settings.table, quantity_of(point)
 
-    def _read(self, address: int, count: int) -> bytes:
-        return self._link.read(self.settings.unit, "holding", address, count)
-
-    def _base(self) -> int:
-        failures = []
-        for base in BASES:
-            self._link.open()
+    def _refresh(self, blocks: Iterable[Block]) -> set[Block]:
+        """Reads each once. Returns those that came as all zeros, which keep their earlier values."""
+        zeros = set()
+        for block in dict.fromkeys(blocks):
             try:
-                if self._read(base, 2) == MARKER:
-                    return base
-            # Some devices meet an address that they lack with silence.
-            except DeviceError as error:
-                failures.append(error)
-        if len(failures) == len(BASES) and not isinstance(failures[0], Refused):
-            raise failures[0]
-        raise DeviceError(
-            f"unit {self.settings.unit} at {self._link.place} has no SunSpec marker at register 40000, 0 or 50000; "
-            "check `unit`, and that SunSpec is switched on in the device"
-        )
+                self._remote.refresh(block)
+            except AllZeros:
+                zeros.add(block)
+        return zeros
 
-    def _discover(self, base: int) -> dict[int, tuple[int, int]]:
-        """Each model's address and length. Of two of a kind, the first."""
-        found: dict[int, tuple[int, int]] = {}
-        address = base + len(MARKER) // 2
-        for _ in range(MOST_MODELS):
+    def _check_engaged(self, point: Point, each: Setpoint) -> None:
+        """Behind a gateway or on a serial line, a restart shows only in that the device has lost its settings."""
+        if lost := self._engaged.get(point, set()) - each.engaged:
+            self._engaged, self._driving = {}, False
+            raise LinkLost(
+                f"model {each.block.model} has lost its {' and '.join(sorted(lost))}: the device has restarted, "
+                "its revert timer has run out, or another client has written it"
+            )
+        if self._driving:
+            self._engaged = {**self._engaged, point: each.engaged}
+
+    def _finish(self, what: str, act: Callable[[Point, Setpoint], None], confirm: Callable[[Setpoint], bool]) -> None:
+        """Acts on every set-point, even if one is refused, and waits up to `timeout` for the device to show it."""
+        self._engaged, self._driving = {}, False
+        waiting, refusals = {}, []
+        for point, each in self._setpoints.items():
             try:
-                model, length = words(self._read(address, HEADER))
-            # Some devices have no end model, or only its id.
+                self._refresh(each.blocks)
+                act(point, each)
+                waiting[point] = each
             except Refused as refusal:
-                if refusal.code > 3:
-                    raise
-                break
-            if model in (0, END) or address + length + 2 * HEADER > ADDRESSES:
-                break
-            found.setdefault(model, (address, length))
-            address += HEADER + length
-        return found
+                refusals.append(refusal)
+        deadline_s = time.monotonic() + self.settings.timeout_s
+        while True:
+            zeros = self._refresh(block for each in waiting.values() for block in each.blocks)
+            waiting = {p: each for p, each in waiting.items() if zeros.intersection(each.blocks) or not confirm(each)}
+            if refusals:
+                raise refusals[0]
+            if not waiting:
+                return
+            if time.monotonic() > deadline_s:
+                shown_by = (f"{p.name}{' in its output' if each.check else ''}" for p, each in waiting.items())
+                raise DeviceError(f"{self._remote.link.place} does not show {what} for {', '.join(shown_by)}")
+            time.sleep(CONFIRM_POLL_S)
 
-    def _refresh(self, block: Block) -> None:
-        """In one request, so that values and scale factors belong together. All that is used lies within it."""
-        length = self._found[block.model][1]
-        count = max(field.end for field in block.fields.values() if field.end <= min(HEADER + length, MOST_READ))
-        data = self._read(block.address, count)
-        if words(data)[:HEADER] != [block.model, length]:
-            raise DeviceError(f"model {block.model} is no longer at register {block.address}; the device has changed")
-        block.put(0, data)
+    def _output(self, point: Point) -> Output:
+        if self._hybrid is not None and quantity_of(point) == "p_mw":
+            return self._part(point, self.settings.table)
+        return self._whole(point, quantity_of(point))
 
-    def _output(self, point: Point) -> tuple[Block, str]:
-        sources = OUTPUTS[self._key(point)]
-        present = [(self._blocks[model], name) for model, name in sources if model in self._blocks]
-        if not present:
-            raise self._lacking(point, [model for model, _ in sources])
-        # An inverter that is asleep may implement nothing until it wakes.
-        return next(((block, name) for block, name in present if block.has(name)), present[0])
+    def _whole(self, point: Point, quantity: str) -> Output:
+        """A quantity of the whole device, which `point` needs."""
+        if output := output_of(self._blocks, self.settings.table, quantity):
+            return output
+        raise self._lacking(point, [model for model, _ in OUTPUTS[self.settings.table, quantity]])
 
-    def _setpoint(self, point: Point) -> _Setpoint:
+    def _part(self, point: Point, table: str) -> Output:
+        """The power of a hybrid inverter's PV or battery, which `point` needs."""
+        if self._hybrid:
+            return self._hybrid[table]
+        why = "it has both PV and a battery, and none of its models 160, 714 and 802 shows their powers apart"
+        raise self._cannot(point, why)
+
+    def _setpoint(self, point: Point) -> Setpoint:
         controls = CONTROLS[self._key(point)]
-        for control in controls:
-            ratings = ratings_of(self._blocks, family_of(control.model))
-            if (block := self._blocks.get(control.model)) and (form := control.form_of(block, ratings)):
-                return _Setpoint(control, block, form, ratings)
+        hybrid_battery = self._hybrid is not None and self.settings.table == "storage"
+        # Model 124 controls the battery alone, and model 704 the total power.
+        present = [c for c in (reversed(controls) if hybrid_battery else controls) if c.model in self._blocks]
+        for readable, control in ((readable, control) for readable in (True, False) for control in present):
+            block, ratings = self._blocks[control.model], ratings_of(self._blocks, family_of(control.model))
+            if isinstance(control, Window) and self._remote.is_fronius:
+                # Fronius refers both rates to WChaMax.
+                ratings = {**ratings, "discharge": ratings["charge"]}
+            if form := control.form_of(block, ratings, readable):
+                each = Setpoint(self._remote, self.settings, control, form, ratings)
+                if hybrid_battery and not isinstance(control, Window):
+                    self._pv = self._part(point, "sgen")
+                if not (readable and block.has(control.enable) and self.settings.read_back):
+                    each.check = self._output_check(point, ratings, isinstance(control, Window))
+                return each
         raise self._lacking(point, [control.model for control in controls])
+
+    def _output_check(self, point: Point, ratings: Ratings, battery_only: bool) -> OutputCheck:
+        output = self._output(point) if battery_only else self._whole(point, quantity_of(point))
+        active = output_of(self._blocks, "sgen", "p_mw") if quantity_of(point) == "q_mvar" else None
+
+        def allowed(power: float) -> tuple[float, float]:
+            if self._key(point) == ("sgen", "p_mw"):
+                return -math.inf, power
+            running = active is not None and active.value >= LEAST_FOR_VARS * ratings["w"]
+            if active and running and math.hypot(active.value, power) <= max(ratings["w"], ratings["va"]):
+                return power, power
+            # A battery may be full or empty, and an inverter asleep or at its rating.
+            return min(power, 0.0), max(power, 0.0)
+
+        rated_w = ratings["charge" if self.settings.table == "storage" else "w"]
+        tolerance = TOLERANCE * (ratings["inject"] if math.isnan(rated_w) else rated_w)
+        blocks = output.blocks + (active.blocks if active else [])
+        return OutputCheck(output, allowed, tolerance, self.settings.timeout_s, blocks)
 
     def _lacking(self, point: Point, models: list[int]) -> DeviceError:
         if present := [model for model in models if model in self._blocks]:
             why = f"its model {present[0]} does not implement that, or it gives no rating in 702, 120 or 121"
         else:
-            has = ", ".join(map(str, self._found)) or "none"
+            has = ", ".join(map(str, self._remote.found)) or "none"
             why = f"that needs model {' or '.join(map(str, models))}, and it has {has}"
-            why += ", but `models` rules some out" * any(model in self._found for model in models)
-        return DeviceError(f"cannot {point.role} {point.name} at {self._link.place}: {why}; {self._leave_out(point)}")
+            why += ", but `models` rules some out" if any(model in self._remote.found for model in models) else ""
+        return self._cannot(point, why)
+
+    def _cannot(self, point: Point, why: str) -> DeviceError:
+        place = self._remote.link.place
+        return DeviceError(f"cannot {point.role} {point.name} at {place}: {why}; {self._leave_out(point)}")
 
     def _leave_out(self, point: Point) -> str:
         others = [quantity_of(each) for each in self.settings.wired if each.role == point.role and each != point]
         return f"`{point.role}: [{', '.join(others)}]` leaves it out"
 
-    def _apply(self, each: _Setpoint, raw: float, renew: bool = False) -> None:
-        block, control = each.block, each.control
-        changed = self._set(block, each.stating(raw), always=renew)
-        changed |= self._set(block, control.selecting(block, each.form))
-        # Some devices of the 100 series take up a new value only when the function is enabled again.
-        if renew or block.get(control.enable) != control.on or (changed and family_of(block.model) == 100):
-            self._enable(each)
-        each.sent, each.raw = each.held, raw
 
-    def _enable(self, each: _Setpoint) -> None:
-        self._set(each.block, {each.control.enable: each.control.on}, always=True)
-        each.enabled_s = time.monotonic()
-
-    @staticmethod
-    def _encoded(block: Block, values: Mapping[str, float]) -> bytes:
-        return b"".join(block.encoded(name, value) for name, value in values.items())
-
-    def _holds(self, block: Block, values: Mapping[str, float]) -> bool:
-        return self._encoded(block, values) == b"".join(map(block.bytes_of, values))
-
-    def _set(self, block: Block, values: Mapping[str, float], always: bool = False) -> bool:
-        """Writes neighbouring fields in one request, unless the device holds them. Returns whether it wrote."""
-        for name, value in values.items():
-            if block.encoded(name, value) == block.fields[name].missing:
-                raise DeviceError(f"model {block.model} has lost the scale factor or the rating for {name}")
-        if self._holds(block, values) and not always:
-            return False
-        offset, data = block.fields[next(iter(values))].offset, self._encoded(block, values)
-        try:
-            self._link.write(self.settings.unit, "holding", block.address + offset, data)
-        except Refused as refusal:
-            raise Refused(refusal.code, f"model {block.model} {', '.join(values)}: {refusal}") from refusal
-        block.put(offset, data)
-        return True
+def _described(block: Block, name: str) -> str:
+    """A field as it is on the wire."""
+    text = f"model {block.model} {name} = {shown(block.bytes_of(name))}"
+    factor = block.fields[name].factor
+    return f"{text} × 10^{block.get(factor):.0f}" if factor and block.has(factor) else text

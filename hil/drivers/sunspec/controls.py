@@ -16,6 +16,8 @@ class Form:
     """The rating of which it is a percentage. None is W or var."""
     mode: str | None = None
     """The symbol that selects it."""
+    assumed: bool = False
+    """Whether it is the one to write if none can be read and none is selected."""
 
     def step(self, ratings: Ratings, sign: float) -> float:
         """The W or var in one of its units, for a value of that sign."""
@@ -34,6 +36,8 @@ class Control:
     forms: tuple[Form, ...]
     """The best first."""
     mode: str | None = None
+    mandatory: bool = False
+    """Whether every device with the model has the function, even one whose enable point cannot be read."""
 
     on = 1
 
@@ -42,10 +46,23 @@ class Control:
         """Only the 700 series has it, like the other values that follow a revert."""
         return f"{self.enable}Rvrt"
 
-    def form_of(self, block: Block, ratings: Ratings) -> Form | None:
-        """The best that the device implements."""
-        usable = (each for each in self.forms if block.has(each.field) and not math.isnan(each.step(ratings, 1)))
-        return next(usable, None) if block.has(self.enable) else None
+    @property
+    def remaining(self) -> str:
+        """The time that is left until a revert. Only the 700 series has it."""
+        return self.timer.replace("Tms", "Rem")
+
+    def form_of(self, block: Block, ratings: Ratings, readable: bool) -> Form | None:
+        """The best form that can be read, or else one that can only be written.
+
+        A write-only field reads as "not implemented", but its scale factor does not.
+        """
+        forms = [each for each in self.forms if not math.isnan(each.step(ratings, 1) + block.resolution(each.field))]
+        if readable:
+            forms = [each for each in forms if block.has(each.field)]
+        else:
+            selected = [each for each in forms if (mode := self.selecting(block, each)) and block.holds(mode)]
+            forms = selected or [each for each in forms if each.assumed]
+        return forms[0] if forms and (block.has(self.enable) or self.mandatory) else None
 
     def selecting(self, block: Block, form: Form) -> dict[str, float]:
         """What must be set for that form to count."""
@@ -62,48 +79,69 @@ class Control:
         if block.get(self.enable) != self.on:
             return None
         for form in self.forms:
-            if block.has(form.field) and all(block.get(k) == v for k, v in self.selecting(block, form).items()):
+            if block.has(form.field) and block.holds(self.selecting(block, form)):
                 return (value := block.get(form.field)) * form.step(ratings, value)
         return math.nan
 
 
 class Window(Control):
-    """Model 124 has no set-point, only a limit each on discharge and charge. Closing the window makes one."""
+    """Model 124 has no set-point, only a limit each on discharge and charge. Closing the window makes one.
+
+    `OutWRte` is in percent of the greatest discharge, and `InWRte` of the greatest charge. A negative limit on one
+    direction is a least power in the other.
+    """
 
     on = 0b11
 
-    def form_of(self, block: Block, ratings: Ratings) -> Form | None:
-        usable = all(map(block.has, (self.enable, "OutWRte", "InWRte"))) and block.get("WChaMax") > 0
-        return self.forms[0] if usable else None
-
-    def selecting(self, block: Block, form: Form) -> dict[str, float]:
-        return {"ChaGriSet": block.fields["ChaGriSet"].symbols["GRID"]} if block.has("ChaGriSet") else {}
+    def form_of(self, block: Block, ratings: Ratings, readable: bool) -> Form | None:
+        usable = block.get("WChaMax") > 0 and (block.has("InWRte") or not readable)
+        return super().form_of(block, ratings, readable) if usable else None
 
     def stating(self, block: Block, ratings: Ratings, form: Form, power: float) -> dict[str, float]:
-        percent = 100 * power / block.get("WChaMax")
-        return {"OutWRte": percent, "InWRte": -percent}
+        steps_w, resolution = self._steps_w(block, ratings), block.resolution("OutWRte")
+        limit, other = ("OutWRte", "InWRte") if power >= 0 else ("InWRte", "OutWRte")
+        if power == 0 or math.isnan(resolution + sum(steps_w.values())):
+            return dict.fromkeys(steps_w, math.nan if power else 0.0)
+        most = min(round(abs(power) / steps_w[limit] / resolution) * resolution, 100)
+        # Rounded down, as a device refuses a least power that is above the greatest.
+        least = min(math.floor(most * steps_w[limit] / steps_w[other] / resolution + 1e-6) * resolution, 100)
+        return {name: most if name == limit else -least for name in steps_w}
 
     def in_force(self, block: Block, ratings: Ratings) -> float | None:
         """The power in the window that is nearest to 0."""
         if not block.has(self.enable) or not (bits := int(block.get(self.enable)) & self.on):
             return None
-        least = -block.get("InWRte") if bits & 0b01 else -math.inf
-        most = block.get("OutWRte") if bits & 0b10 else math.inf
-        return min(max(0.0, least), most) * block.get("WChaMax") / 100 if least <= most else math.nan
+        steps_w = self._steps_w(block, ratings)
+        least = -block.get("InWRte") * steps_w["InWRte"] if bits & 0b01 else -math.inf
+        most = block.get("OutWRte") * steps_w["OutWRte"] if bits & 0b10 else math.inf
+        return min(max(0.0, least), most) if least <= most + 1e-6 else math.nan
+
+    @staticmethod
+    def _steps_w(block: Block, ratings: Ratings) -> dict[str, float]:
+        """The W in one percent of each rate. `WChaMax` is 0 while the battery is offline."""
+        charge_w = block.get("WChaMax") or math.nan
+        return {"OutWRte": ratings["discharge"] / 100, "InWRte": charge_w / 100}
 
 
+def idle_value(field: str) -> float:
+    """What a field of a control holds when nobody uses it: 100 % in a limit, else 0."""
+    return 100 if field.removesuffix("Rvrt") in ("WMaxLimPct", "OutWRte", "InWRte") else 0
+
+
+_LIMIT = (Form("WMaxLimPct", "w", assumed=True),)
+_RATES = (Form("OutWRte", "discharge", assumed=True), Form("InWRte", "charge"))
 _VARS_704 = (
     Form("VarSet", None, "VARS"),
     Form("VarSetPct", "inject", "VAR_MAX_PCT"),
     Form("VarSetPct", "w", "W_MAX_PCT"),
     Form("VarSetPct", "va", "VA_MAX_PCT"),
 )
-_VARS_123 = (Form("VArMaxPct", "inject", "VArMax"), Form("VArWMaxPct", "w", "WMax"))
+_VARS_123 = (Form("VArMaxPct", "inject", "VArMax"), Form("VArWMaxPct", "w", "WMax", assumed=True))
 _WATTS_704 = (Form("WSet", None, "WATTS"), Form("WSetPct", "w", "W_MAX_PCT"))
 CONTROLS: dict[tuple[str, str], tuple[Control, ...]] = {
     ("sgen", "p_mw"): (
-        Control(704, "WMaxLimPctEna", "WMaxLimPctRvrtTms", (Form("WMaxLimPct", "w"),)),
-        Control(123, "WMaxLim_Ena", "WMaxLimPct_RvrtTms", (Form("WMaxLimPct", "w"),)),
+        Control(704, "WMaxLimPctEna", "WMaxLimPctRvrtTms", _LIMIT),
+        Control(123, "WMaxLim_Ena", "WMaxLimPct_RvrtTms", _LIMIT, mandatory=True),
     ),
     ("sgen", "q_mvar"): (
         Control(704, "VarSetEna", "VarSetRvrtTms", _VARS_704, "VarSetMod"),
@@ -111,7 +149,7 @@ CONTROLS: dict[tuple[str, str], tuple[Control, ...]] = {
     ),
     ("storage", "p_mw"): (
         Control(704, "WSetEna", "WSetRvrtTms", _WATTS_704, "WSetMod"),
-        Window(124, "StorCtl_Mod", "InOutWRte_RvrtTms", (Form("OutWRte", "charge"), Form("InWRte", "charge"))),
+        Window(124, "StorCtl_Mod", "InOutWRte_RvrtTms", _RATES),
     ),
 }
 """By table and quantity, the preferred first."""

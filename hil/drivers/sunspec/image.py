@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 
 from hil.driver import CannotListen, Nameplate
-from hil.drivers.sunspec.controls import Control
+from hil.drivers.sunspec.controls import Control, idle_value
 from hil.drivers.sunspec.models import Block, family_of
 from hil.drivers.sunspec.ratings import SOURCES
 from hil.drivers.sunspec.settings import SunSpecSettings
@@ -26,8 +26,6 @@ _CONSTANTS: dict[int, dict[str, float | str]] = {
     124: {"ChaState_SF": -2, "StorCtl_Mod": 0, "ChaGriSet": "GRID"},
     METER: {"Evt": 0},
 }
-_FREE = ("WMaxLimPct", "OutWRte", "InWRte")
-"""Limits, which begin at 100 %."""
 
 
 def _rated(settings: SunSpecSettings, plate: Nameplate | None) -> dict[str, float]:
@@ -43,7 +41,7 @@ def _rated(settings: SunSpecSettings, plate: Nameplate | None) -> dict[str, floa
 
 def _state(block: Block, values: Mapping[str, float]) -> None:
     """Sets them, with scale factors that hold them all."""
-    values = {name: value for name, value in values.items() if not math.isnan(value)}
+    values = {name: value for name, value in values.items() if math.isfinite(value)}
     for name, value in values.items():
         block.fit(name, abs(value))
     block.update(values)
@@ -118,5 +116,5 @@ class Image:
         block = self.blocks[control.model]
         for form in control.forms:
             block.fit(form.field, 100 if form.of else HEADROOM * most_w)
-        block.update({name: 100 if name.removesuffix("Rvrt") in _FREE else 0 for name in adjustable(control, block)})
+        block.update({name: idle_value(name) for name in adjustable(control, block)})
         block.update(control.selecting(block, control.forms[0]))

@@ -14,6 +14,9 @@ MARKER, END = b"SunS", 0xFFFF
 BASES = (40_000, 0, 50_000)
 HEADER = 2
 """The registers of a model's id and length."""
+INVERTERS, METERS = (103, 102, 101, 113, 112, 111), (203, 204, 202, 201, 213, 214, 212, 211)
+REPEATING = {160: "module", 714: "Prt"}
+"""The models with a group of fields for each DC input, and that group's name."""
 _KINDS = {"sunssf": "int16", "enum16": "uint16", "bitfield16": "uint16", "bitfield32": "uint32", "acc32": "uint32"}
 
 
@@ -36,23 +39,30 @@ class Field:
         return self.offset + self.size
 
 
-def _points(group: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+def _points(group: dict[str, Any], repeats: int, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
     yield from ((prefix + point["name"], point) for point in group["points"])
     for inner in group.get("groups", ()):
-        yield from _points(inner, f"{prefix}{inner['name']}.")
+        for name in range(repeats) if inner["name"] in REPEATING.values() else [inner["name"]]:
+            yield from _points(inner, repeats, f"{prefix}{name}.")
 
 
 @cache
-def fields_of(model: int) -> Mapping[str, Field]:
-    """Only for models without repeating groups."""
+def fields_of(model: int, repeats: int = 0) -> Mapping[str, Field]:
+    """A model's fields by name. Those of a repeating group are numbered from 0, as in `2.DCW`."""
     fields, offset = {}, 0
-    for name, point in _points(device.get_model_def(model)["group"]):
-        size, kind = point["size"], point["type"]
+    for name, point in _points(device.get_model_def(model)["group"], repeats):
+        size, kind = point["size"], "uint16" if point["type"] == "count" else point["type"]
         symbols = {symbol["name"]: symbol["value"] for symbol in point.get("symbols", ())}
         missing = bytes(mb.create_unimpl_value(kind, len=2 * size))
         fields[name] = Field(offset, size, _KINDS.get(kind, kind), point.get("sf"), symbols, missing)
         offset += size
     return fields
+
+
+def _repeats(model: int, length: int) -> int:
+    """How many repeating groups fit into a model of that length."""
+    fixed, with_one = (sum(field.size for field in fields_of(model, repeats).values()) for repeats in (0, 1))
+    return max(HEADER + length - fixed, 0) // (with_one - fixed) if model in REPEATING else 0
 
 
 def family_of(model: int) -> int:
@@ -62,9 +72,10 @@ def family_of(model: int) -> int:
 class Block:
     """One model of one device. Values are in the model's units, with scale factors applied; NaN is not implemented."""
 
-    def __init__(self, model: int, address: int = 0) -> None:
-        """Nothing is implemented yet."""
-        self.model, self.address, self.fields = model, address, fields_of(model)
+    def __init__(self, model: int, address: int = 0, length: int = 0) -> None:
+        """Nothing is implemented yet. `length` is the device's own, in registers after the header."""
+        self.model, self.address, self.length, self.repeats = model, address, length, _repeats(model, length)
+        self.fields = fields_of(model, self.repeats)
         self.data = bytearray(b"".join(field.missing for field in self.fields.values()))
         self.update({"ID": model, "L": len(self.data) // 2 - HEADER})
 
@@ -85,6 +96,17 @@ class Block:
 
     def has(self, name: str) -> bool:
         return not math.isnan(self.get(name))
+
+    def text(self, name: str) -> str:
+        return self.bytes_of(name).partition(b"\0")[0].decode(errors="replace").strip()
+
+    def resolution(self, name: str) -> float:
+        """The least step of a field's value. NaN if its scale factor is not implemented."""
+        return 10 ** self._power(self.fields[name])
+
+    def holds(self, values: Mapping[str, float]) -> bool:
+        """Whether the fields have these values, after rounding."""
+        return all(self.has(name) and self.encoded(name, each) == self.bytes_of(name) for name, each in values.items())
 
     def encoded(self, name: str, value: float) -> bytes:
         """It saturates short of the number that means "not implemented"."""

@@ -63,6 +63,10 @@ class SunSpecSettings(LinkSettings):
     """The series of models that is served, or that a client may use."""
     revert: Seconds = written("60s")
     """How long a device keeps a client's set-points if the run is killed. 0 leaves its timers off."""
+    read_back: bool = True
+    """`false` checks a device by its output, for one whose set-point registers do not show what was written."""
+    rewrite_enable: bool | None = None
+    """Write the enable point again after each set-point. Default: only in model 123 of a Fronius inverter."""
     points: list[Point] = Field(default_factory=list)
     """Changes to the limits or the scale of the element's points."""
 
