@@ -3,48 +3,23 @@
 import math
 import os
 import random
+import select
 import socket
 import struct
 import subprocess
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
-from devices import babbling, driver_of, opened, serial_pair, settings
+from devices import babbling, driver_of, opened, reading, settings, with_crc
 from lab import Processes, call, until
+from links import CLIENTS, IN, OUT, PLATE, SERVERS, both_ends, loopback
 from support import program
 
-from cosim.nodes import free_port
-from hil.driver import DeviceError, Nameplate
-from hil.points import turned
+from hil.driver import DeviceError
 
-OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
-PLATE = Nameplate(max_w=10_000, max_var=5_000)
 TIMEOUT_S = 0.3
 NOISE = random.Random(1).randbytes(41)
-CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own"]
-SERVERS = ["tcp server", "rtu server", "sunspec served"]
-OWN = """
-from pathlib import Path
-
-from hil.driver import Driver
-
-
-class Files(Driver):
-    def path(self, point):
-        return Path(self.settings.params["folder"], point.address)
-
-    def read(self):
-        return {point: float(self.path(point).read_text()) for point in self.incoming if self.path(point).exists()}
-
-    def write(self, values):
-        for point, raw in values.items():
-            self.path(point).write_text(str(raw))
-"""
-
-
-def loopback():
-    return f"127.0.0.1:{free_port()}"
 
 
 def port_of(endpoint):
@@ -55,39 +30,6 @@ def port_of(endpoint):
 def broker(tmp_path_factory):
     with Processes(tmp_path_factory.mktemp("broker")) as processes:
         yield processes.mosquitto()
-
-
-def both_ends(case, request):
-    """Each sends one point and takes one."""
-    keys = {"timeout": f"{TIMEOUT_S}s"}
-
-    def points(out, into, **both):
-        return [{"send": OUT, **out, **both}, {"measure": IN, **into, **both}]
-
-    if case.startswith(("tcp", "rtu")):
-        keys["points"] = points({"register": 0}, {"register": 10}, type="float32")
-    if case.startswith("rtu"):
-        near, far, _ = serial_pair(request.getfixturevalue("processes"))
-        ours = settings(serial=near, role=case.split()[1], **keys)
-        other = {"serial": far, "role": "client" if ours.serves else "server", "rewrite": ours.serves}
-        return ours, ours.model_copy(update={**other, "points": list(map(turned, ours.points))})
-    if case == "own":
-        folder, source = request.getfixturevalue("tmp_path"), request.getfixturevalue("write")(OWN, "files.py")
-        keys |= {"params": {"folder": str(folder)}, "points": points({"address": "out"}, {"address": "in"})}
-        ours = settings(f"{source}:Files", **keys)
-        return ours, ours.model_copy(update={"points": list(map(turned, ours.points))})
-    if case == "sunspec client":
-        ours = settings("sunspec", connect=loopback(), element="sgen.1", send="q_mvar", measure="p_mw", **keys)
-    elif case == "sunspec served":
-        ours = settings("sunspec", listen=loopback(), element="sgen.1", send="q_mvar", command="p_mw", **keys)
-    elif case == "mqtt":
-        address = request.getfixturevalue("broker").address
-        ours = settings("mqtt", broker=address, points=points({"topic": "lab/out"}, {"topic": "lab/in"}), **keys)
-    elif case == "udp":
-        ours = settings("udp", listen=loopback(), connect=loopback(), points=points({}, {}), **keys)
-    else:
-        ours = settings(**{"listen" if case in SERVERS else "connect": loopback()}, **keys)
-    return ours, ours.counterpart()
 
 
 def numbers(driver, name):
@@ -115,7 +57,8 @@ def reopen(*drivers):
 
 @pytest.fixture(params=CLIENTS + SERVERS)
 def link(request):
-    ours, theirs = (driver_of(made, PLATE) for made in both_ends(request.param, request))
+    ends = both_ends(request.param, request, [{"send": OUT}, {"measure": IN}], timeout=f"{TIMEOUT_S}s")
+    ours, theirs = (driver_of(made, PLATE) for made in ends)
     ours.case = request.param
     with ExitStack() as stack:
         stack.callback(theirs.close)
@@ -188,7 +131,7 @@ def test_garbage_never_becomes_a_number(link, request):
             ours.path(ours.incoming[0]).write_bytes(NOISE)
         elif ours.case == "mqtt":
             port = request.getfixturevalue("broker").port
-            call(program("mosquitto_pub"), "-h", "127.0.0.1", "-p", port, "-t", "lab/in", "-m", "12 kW!")
+            call(program("mosquitto_pub"), "-h", "127.0.0.1", "-p", port, "-t", ours.incoming[0].topic, "-m", "12 kW!")
             until(lambda: ours.news, 5)
         elif ours.case == "udp":
             stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).sendto(NOISE, port_of(made.listen))
@@ -196,20 +139,25 @@ def test_garbage_never_becomes_a_number(link, request):
         elif made.serial:
             stack.callback(os.close, line := os.open(theirs.settings.serial, os.O_RDWR | os.O_NOCTTY))
             # Frames that are sound but for their CRC: a write, and the answer to a read.
-            noise = bytes.fromhex("01 10 000a 0002 04 44960000 0000  01 03 04 44960000 0000") + NOISE
-            os.write(line, noise) if made.serves else stack.enter_context(babbling(line, noise))
-            time.sleep(0.15)
+            noise = bytes.fromhex("01 10 000a 0001 02 04b0 0000  01 03 02 04b0 0000") + NOISE
+            if made.serves:
+                # A sound request follows, so its answer shows that the server has dealt with the noise.
+                os.write(line, noise + with_crc(b"\1" + reading(0, 1)))
+                assert select.select([line], [], [], 5)[0] and os.read(line, 2) == b"\1\3"
+            else:
+                stack.enter_context(babbling(line, noise))
         elif made.listen:
             stack.enter_context(socket.create_connection(port_of(made.listen), 5)).sendall(NOISE)
             until(lambda: ours.warnings, 5)
         else:
             listener = stack.enter_context(socket.create_server(port_of(made.connect)))
             stack.enter_context(babbling(listener, NOISE))
-        with suppress(ValueError if ours.case == "own" else DeviceError):
-            if not made.serves:
+        if made.serves or ours.case in ("mqtt", "udp"):
+            assert not numbers(ours, IN)
+        else:
+            with pytest.raises(DeviceError):
                 reopen(ours)
-            numbers(ours, IN)
-    assert all(raw is None or math.isnan(raw) for news in ours.news for raw in news.values())
+                ours.read()
     reopen(theirs, *[ours] * (not made.serves))
     assert passes(theirs, ours, IN, 700)
 

@@ -102,3 +102,77 @@ def test_lateness_never_adds_up(monkeypatch):
     assert now[0] == pytest.approx(0.002 + 10 + 0.002, abs=1e-4)
     assert made.late_ms.summary()["max"] == pytest.approx(15, abs=0.15)
     assert made.late_ms.summary()["p99"] < 0.02
+
+
+STOP, BEAT = Point(command="estop", max=1), Point(command="heartbeat")
+
+
+class Served(DeviceSettings):
+    serves = property(lambda self: True)
+
+
+def stop_of(*points, kind=Served):
+    made = Panel(Wiring(kind(name="d", protocol="any", points=points)), Journal(), 0.1, lambda why: None)
+    return made, made.stops[0]
+
+
+@pytest.mark.parametrize("raw", [math.nan, None, math.inf, 2, -1])
+def test_only_0_is_a_release_and_no_other_value_leaves_the_last_release_standing(raw):
+    made, stop = stop_of(STOP)
+    made.take({STOP: 0}, 0.0)
+    assert not stop.objection(0.1)
+    made.take({STOP: raw}, 0.2)
+    assert stop.objection(0.3)
+
+
+def test_a_stop_that_is_written_once_holds_only_while_the_heartbeat_has_no_gap():
+    made, stop = stop_of(STOP, BEAT)
+    made.take({STOP: 0, BEAT: 0}, 0.0)
+    assert "stands still" in stop.objection(0.0) and not stop.was_released
+    for count in range(1, 9):
+        made.take({BEAT: count}, count / 2)
+        assert not stop.objection(count / 2)
+    made.take({BEAT: 8}, 4.9)
+    assert "stands still" in stop.objection(5.1)
+    made.take({BEAT: 9}, 5.2)
+    assert "was not heard" in stop.objection(5.2)
+    made.take({STOP: 0}, 5.3)
+    assert not stop.objection(5.3)
+
+
+def test_a_heartbeat_does_not_vouch_for_a_stop_that_comes_by_another_way():
+    made, stop = stop_of(STOP, BEAT, kind=DeviceSettings)
+    made.take({STOP: 0}, 0.0)
+    for count in range(4):
+        made.take({BEAT: count}, count / 2)
+    assert "was not heard" in stop.objection(1.5)
+
+
+def test_a_small_range_with_no_type_is_read_back_too():
+    outlet = Outlet(Point(send="sgen.0.p_mw"), Limits(-0.02, 0.02, 0))
+    outlet.pass_on(0.01, 0.0)
+    assert [outlet.read_back(0.0, now_s) for now_s in (1.0, 3.0)] == [0, 2]
+
+
+def test_a_read_back_may_lag_but_not_fall_back():
+    outlet = Outlet(Point(send="sgen.0.p_mw"), Limits(0, 100, 0))
+    for now_s, (value, reported) in enumerate([(50, 50), (80, 50), (20, 80), (60, 40)]):
+        outlet.pass_on(value, now_s)
+        outlet.note_write(now_s, 3.0)
+        assert outlet.read_back(reported, now_s) <= 2
+    assert outlet.read_back(0, 3.5) == math.inf
+
+
+@pytest.mark.parametrize(
+    ("point", "words"),
+    [
+        ({"send": "constant"}, "needs the `value`"),
+        ({"send": "startup", "value": 1, "max": 2}, "remove `min`"),
+        ({"send": "sgen.0.p_mw", "value": 1}, "take a `value`"),
+        ({"command": "estop", "release": 0}, "only a `send` point"),
+        ({"send": "startup", "value": 1}, "the `safe` value before it"),
+    ],
+)
+def test_a_fixed_point_that_cannot_work_is_refused(point, words):
+    with pytest.raises(ValueError, match=words):
+        Served(name="d", protocol="any", points=[point])
