@@ -29,9 +29,7 @@ class Peer:
 
     def start(self):
         self._stop.clear()
-        if self.driver.settings.serves:
-            self.driver.open()
-        self._thread = threading.Thread(target=self._run, args=(self.driver.settings.serves,), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(self._cycle(is_open=False),), daemon=True)
         self._thread.start()
 
     def stop(self):
@@ -44,11 +42,11 @@ class Peer:
         return until(lambda: self.got[name][-1:] == [raw], 10, f"{raw} for {name}")
 
     def gets_only(self, raw):
-        """From now, over some more exchanges."""
+        """From when it first holds that, for some more periods."""
         self.holds(raw)
-        self.got.clear()
-        until(lambda: len(self.got[OUT]) > 3 or time.sleep(0.1) or self.driver.settings.serves, 10)
-        return set(self.got[OUT]) <= {raw}
+        self.got[OUT][:] = [raw]
+        time.sleep(5 * CYCLE_S)
+        return set(self.got[OUT]) == {raw}
 
     def _hear(self, readings):
         for point, raw in readings.items():
@@ -58,16 +56,19 @@ class Peer:
 
     def _run(self, is_open):
         while not self._stop.wait(CYCLE_S):
-            try:
-                if not is_open:
-                    self.driver.open()
-                is_open = True
-                self._hear(self.driver.read())
-                if says := self.says:
-                    self.driver.write({point: says[point.name] for point in self.driver.outgoing})
-            except DeviceError:
-                self.driver.close()
-                is_open = False
+            is_open = self._cycle(is_open)
+
+    def _cycle(self, is_open):
+        try:
+            if not is_open:
+                self.driver.open()
+            if says := self.says:
+                self.driver.write({point: says[point.name] for point in self.driver.outgoing})
+            self._hear(self.driver.read())
+        except DeviceError:
+            self.driver.close()
+            return False
+        return True
 
 
 class Rig(ExitStack):
@@ -141,19 +142,15 @@ def test_a_stop_must_be_heard_as_released_and_trips_when_it_is_pressed_or_silent
     monkeypatch.setattr("hil.bench.CONNECT_S", 0.0)
     device = rig.add("udp")
     source = rig.add(case, STOP, sends=False)
-    if source.driver.settings.serves:
-        source.stop()
+    source.stop()
     bench = rig.run()
     assert "has not been heard" in bench.notes[-1]
     assert device.gets_only(SAFE) and bench.waiting and not bench.tripped
 
     source.says = {"estop": 0}
-    if source.driver.settings.serves:
-        source.driver.write({source.driver.outgoing[0]: 0})
-        source.start()
-    until(lambda: not bench.waiting, 10)
-    # A server of the test's own has no value in its first moment, which trips.
-    rig.reset()
+    if source.driver.settings.serves:  # From its first answer.
+        source.driver.first_values = lambda: {source.driver.outgoing[0]: 0}
+    source.start()
     device.holds(LIVE)
 
     source.says = {"estop": 1}
@@ -226,7 +223,6 @@ def test_every_point_works_with_only_its_required_keys(rig, case):
     signals = [{"send": name} for name in ("heartbeat", "tripped", "time_s")] + [{"send": "constant", "value": 9}]
     incoming = [{"measure": IN}, {"command": "sgen.2.q_mvar"}, STOP, {"command": "reset"}]
     device = rig.add(case, *signals, *incoming, **{IN: 3, "sgen.2.q_mvar": 4, "estop": 0, "reset": 0})
-    until(lambda: not device.driver.settings.serves or len(device.driver._values) == 4)
     bench = rig.run()
     assert device.holds(LIVE) and device.holds(9, "constant") and device.holds(LIVE, "time_s")
     until(lambda: len(set(device.got["heartbeat"])) > 3)
