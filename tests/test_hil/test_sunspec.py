@@ -761,3 +761,13 @@ def test_our_device_serves_a_safe_value_unless_it_is_armed_and_has_not_tripped(s
     ours.offer([0.05, 0.01], time.monotonic())
     until(lambda: look(theirs, 701, "Var") == [10e3], 20)
     assert look(theirs, 701, "W") == [watts]
+
+
+def test_a_served_value_counts_as_fetched_only_when_its_own_registers_are_read(served):
+    ours, theirs = served(models=700)
+    ours.write(sent(ours, 5000, 0, 1.0, 17))
+    ours.fetched = {}
+    look(theirs, 702, "WMaxRtg")
+    assert not ours.fetched
+    look(theirs, 715, "DERHb")
+    assert named(ours.fetched) == {"send heartbeat": 17}

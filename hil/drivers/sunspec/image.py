@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from hil.driver import CannotListen, Nameplate
 from hil.drivers.sunspec.controls import Control, idle_value
 from hil.drivers.sunspec.models import Block, family_of
+from hil.drivers.sunspec.outputs import OUTPUTS
 from hil.drivers.sunspec.ratings import SOURCES
 from hil.drivers.sunspec.settings import SunSpecSettings
 from hil.points import HEARTBEAT
@@ -26,6 +27,8 @@ _CONSTANTS: dict[int, dict[str, float | str]] = {
     124: {"ChaState_SF": -2, "StorCtl_Mod": 0, "ChaGriSet": "GRID"},
     METER: {"Evt": 0},
 }
+_VOLTAGES = [(701, "LLV"), (701, "LNV"), *((103, name) for name in ("PPVphAB", "PPVphBC", "PPVphCA"))]
+_OTHER_OUTPUTS = {"vm_pu": [*_VOLTAGES, *((103, f"PhVph{phase}") for phase in "ABC")], HEARTBEAT: [(715, "DERHb")]}
 
 
 def _rated(settings: SunSpecSettings, plate: Nameplate | None) -> dict[str, float]:
@@ -67,12 +70,19 @@ class Image:
             self._show({120: {"DERTyp": "PV" if settings.table == "sgen" else "PV_STOR"}})
             for control in controls:
                 self._offer(control, max(rated["w"], rated["va"]))
-        self._battery = settings.table == "storage"
+        self._table = settings.table
+
+    def addresses_of(self, quantity: str) -> list[int]:
+        """Where the fields that show a simulated quantity begin."""
+        fields = _OTHER_OUTPUTS.get(quantity) or OUTPUTS[self._table, quantity]
+        return [
+            block.address + block.fields[name].offset for model, name in fields if (block := self.blocks.get(model))
+        ]
 
     def measure(self, raws: Mapping[str, float]) -> None:
         """By quantity. What is not among them is not implemented."""
         watts, var, soc, beat = (raws.get(key, math.nan) for key in ("p_mw", "q_mvar", "soc_percent", HEARTBEAT))
-        var = 0.0 if self._battery else var
+        var = 0.0 if self._table == "storage" else var
         va, line_v = math.hypot(watts, var), raws.get("vm_pu", math.nan) * self._volts
         phase_v = line_v / math.sqrt(3)
         phase_a = va / (3 * phase_v) if phase_v > 0 else math.nan

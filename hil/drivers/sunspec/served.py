@@ -52,6 +52,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
         for block in self._blocks.values():
             block.address, address = address, address + len(block.data) // 2
         self._end = address + 2
+        self._addresses = {point: self._image.addresses_of(quantity_of(point)) for point in self.outgoing}
         self._ratings = {model: ratings_of(self._blocks, family_of(model)) for model in self._blocks}
         self._owners = {(c.model, name): c for c in self._all for name in adjustable(c, self._blocks[c.model])}
         self._reverts_s: dict[Control, float] = {}
@@ -77,6 +78,9 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
             return "", f"no client has asked unit {self.settings.unit}"
         flags = " or ".join(f"{control.enable} of model {control.model}" for control in self._controls[point])
         return "", f"no client has set {flags}" * (self._command(point) is None)
+
+    def sent_in(self, unit: int, table: str, address: int, count: int) -> list[Point]:
+        return [point for point, places in self._addresses.items() if any(0 <= at - address < count for at in places)]
 
     def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
         self._begin("a read", unit, table, address, count)
