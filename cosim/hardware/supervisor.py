@@ -1,5 +1,6 @@
 """What reaches a run in real time from outside: signals, orders from a second terminal, the loss of its watchdog."""
 
+import os
 import signal
 import socket
 import threading
@@ -14,6 +15,10 @@ from hil.bench import Bench
 from hil.device import CONNECT_S, Device
 from hil.reports import safe_report
 from hil.watchdog import Watchdog
+
+if hasattr(os, "register_at_fork"):
+    # A signal to a process that a controller has forked, such as a worker of a pool, is not one to the run.
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 
 
 class Supervisor:
