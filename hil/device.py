@@ -143,9 +143,11 @@ class Device:
             if readings := self.driver.read():
                 self._timed("read", readings, now_s)
                 panel.take(readings, now_s, self._is_driven)
+        # Asked first, as nothing trips before the first step, and its values must not go out unwatched.
+        has_begun = panel.offered is not None
         panel.watch(time.monotonic())
         due_s = math.inf
-        if panel.offered is not None and panel.outlets:
+        if has_begun and panel.outlets:
             pause_s = period_s if panel.offered is not self._sent_offer else max(period_s, REFRESH_S)
             if time.monotonic() - self._written_s >= pause_s or (panel.tripped and not self.rested):
                 self._send()

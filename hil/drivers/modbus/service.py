@@ -19,7 +19,7 @@ from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.pollers import Pollers
-from hil.drivers.modbus.requests import carry_out
+from hil.drivers.modbus.requests import Bank, carry_out
 from hil.drivers.modbus.settings import LinkSettings
 from hil.points import Point, admits
 
@@ -156,7 +156,7 @@ class Service:
             connection.sendall(FramerSocket(self._decoder).encode(answer, unit, transaction))
 
 
-class ServingDriver(Driver[S]):
+class ServingDriver(Driver[S], Bank):
     """A driver that is a `Bank`. Its `open` starts `_service`, and it answers requests from `_values`."""
 
     _service: Service | None = None
@@ -166,12 +166,6 @@ class ServingDriver(Driver[S]):
     def lock(self) -> threading.Lock:
         """Held during a request, so that `fetched` has the values of its answer."""
         return threading.Lock()
-
-    def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
-        raise NotImplementedError
-
-    def store(self, unit: int, table: str, address: int, data: bytes) -> None:
-        raise NotImplementedError
 
     def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:
         """The outgoing points that a read of these addresses gets."""
