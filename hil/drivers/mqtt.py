@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -14,7 +14,7 @@ from agents.transports.mqtt import Client, Message
 from hil.brokers import BrokerSettings
 from hil.driver import DeviceError, Driver, LinkLost
 from hil.locks import place_of
-from hil.points import HEARTBEAT, TIME, TRIPPED, DeviceSettings, Point, turned
+from hil.points import CONSTANT, HEARTBEAT, STARTUP, TIME, TRIPPED, DeviceSettings, Point, turned
 from hil.settings import FilePath
 
 MAX_PAYLOAD_BYTES = 2**20
@@ -132,7 +132,6 @@ class Mqtt(Driver[MqttSettings]):
     def open(self) -> None:
         settings = self.settings
         self._received = _by_topic(point for point in settings.points if not point.send)
-        self._sent = _by_topic(point for point in settings.points if point.send)
         self._last: dict[str, bytes] = {}
         self._wills: dict[str, tuple[Client, Message]] = {}
         self._publisher: Client | None = None
@@ -165,7 +164,10 @@ class Mqtt(Driver[MqttSettings]):
 
     def write(self, values: Mapping[Point, float]) -> None:
         self._live = True
-        self._publish([Message(topic, payload_of(points, values)) for topic, points in self._sent.items()])
+        self._publish([Message(topic, payload_of(points, values)) for topic, points in self._given(values)])
+
+    def write_one(self, point: Point, raw: float) -> None:
+        self._publish([Message(topic, payload_of(points, {point: raw})) for topic, points in self._given([point])])
 
     def rest(self, safe: Mapping[Point, float]) -> None:
         self._publish(self._safe_messages(safe))
@@ -175,7 +177,7 @@ class Mqtt(Driver[MqttSettings]):
 
     def release(self) -> None:
         """Deletes the retained safe values, which MQTT does by an empty message."""
-        held = self._safe_messages(dict.fromkeys(self.outgoing, 0.0))
+        held = self._safe_messages({point: 0.0 for point in self.outgoing if point.name != STARTUP})
         self._publish([message._replace(payload=b"") for message in held if message.retain])
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
@@ -197,11 +199,14 @@ class Mqtt(Driver[MqttSettings]):
         for client in clients:
             client.close()
 
+    def _given(self, points: Container[Point]) -> Iterable[tuple[str, list[MqttPoint]]]:
+        return _by_topic(point for point in self.settings.points if point in points).items()
+
     def _safe_messages(self, safe: Mapping[Point, float]) -> list[Message]:
-        """A topic with only a heartbeat or the time has no safe value, and stays at QoS 0 and unretained."""
+        """A topic with no safe value, such as that of a heartbeat, stays at QoS 0 and is not retained."""
         messages = []
-        for topic, points in self._sent.items():
-            kept = any(point.name not in (HEARTBEAT, TIME) for point in points)
+        for topic, points in self._given(safe):
+            kept = any(point.safe is not None or point.name not in (HEARTBEAT, TIME, CONSTANT) for point in points)
             messages.append(Message(topic, payload_of(points, safe), int(kept), kept and self.settings.retain))
         return messages
 
@@ -224,7 +229,7 @@ class Mqtt(Driver[MqttSettings]):
     def _publish(self, messages: Sequence[Message]) -> None:
         """Returns when the broker has sent all of them back."""
         if self._publisher is None:
-            self._publisher = self._connect(list(self._sent), self._echo)
+            self._publisher = self._connect([topic for topic, _ in self._given(self.outgoing)], self._echo)
         self._wait_for_connections()
         self._unconfirmed = {message.topic: message.payload for message in messages}
         for message in messages:

@@ -52,6 +52,10 @@ class UdpSettings(DeviceSettings):
         return Udp
 
     @property
+    def sends_all(self) -> bool:
+        return True
+
+    @property
     def holds(self) -> Sequence[str]:
         return [f"udp {place_of(self.connect)}"] if self.connect else []
 

@@ -6,6 +6,8 @@ import socket
 import struct
 import subprocess
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,9 @@ from lab import call, listening, until
 from support import program
 
 from cosim.nodes import free_port
-from hil.driver import LinkLost
+from hil.bench import Bench
+from hil.driver import DeviceError, LinkLost
+from hil.panel import Wiring
 
 POINT = {"send": "storage.0.p_mw", "topic": "lab/set", "min": -9, "safe": 0, "max": 9}
 
@@ -176,3 +180,19 @@ def test_a_closed_udp_port_is_a_lost_link(method):
             port.close()
             with pytest.raises(LinkLost, match="is closed"):
                 until(lambda: getattr(ours, method)(each(ours, 0)), 10)
+
+
+def test_a_run_does_not_arm_if_the_acl_discards_its_safe_values(processes):
+    bench = Bench([Wiring(device(broker_with(processes, "topic read lab/#\n"), timeout="0.5s"))], 1, armed=True)
+    with closing(bench), pytest.raises(DeviceError, match=r"cannot be armed, as .* its ACL"):
+        bench.open()
+
+
+def test_constants_and_start_up_points_are_not_retained(processes):
+    broker = processes.mosquitto()
+    others = [{"send": kind, "topic": f"lab/{kind}", "value": 1} for kind in ("constant", "startup")]
+    with closing(Bench([Wiring(device(broker, POINT, *others))], 600, armed=True)) as bench:
+        bench.open()
+        bench.offer([5, 1, 1], time.monotonic())
+        until(lambda: sorted(bench.devices[0].delivered.values()) == [1, 1, 5])
+    assert received(broker) == ["lab/set 0"]
