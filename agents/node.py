@@ -8,6 +8,7 @@ from agents.host import Host
 from agents.transports.link import TICK_S, Attendant, Link, Stopwatch
 from agents.wire.frames import MAX_FRAME_BYTES, Answer, Failure, Hello, Request, Response, decode, encode
 from agents.wire.member import Member
+from agents.wire.parts import split
 
 ABANDONED_S = 60.0
 """A node whose agent is still at work this long after its run has left ends itself, as nothing else can stop it."""
@@ -83,4 +84,8 @@ class Node:
             if len(data := encode(frame)) > MAX_FRAME_BYTES and isinstance(frame, Response):
                 failure = Failure(f"its answer and state are past the limit of {MAX_FRAME_BYTES >> 20} MiB")
                 data = encode(Response(frame.run, frame.session, frame.seq, failure))
-            self._link.send("" if isinstance(frame, Hello) else frame.run, data)
+            messages = [data]
+            if isinstance(frame, Response) and self._link.limits_size and self._member.run_takes_parts:
+                messages = split(frame, data)
+            for message in messages:
+                self._link.send("" if isinstance(frame, Hello) else frame.run, message)

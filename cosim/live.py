@@ -1,5 +1,6 @@
 """A run's latest values as plain JSON on MQTT, for dashboards. Nothing that happens here changes the run."""
 
+import threading
 import time
 from datetime import UTC, datetime
 
@@ -13,6 +14,9 @@ from cosim.results.recorder import PRICES
 from cosim.scenario.access import live_broker
 from cosim.world import World
 
+MOST_NUMBERS = 40_000
+"""In one message. With its index, each takes under 48 bytes, so that it fits mosquitto's limit of 2 MB."""
+
 
 class Live:
     def __init__(self, world: World, notes: list[str]) -> None:
@@ -21,8 +25,12 @@ class Live:
         assert broker is not None and settings is not None
         self._world, self._notes, self._every_s, self._due = world, notes, settings.every, 0.0
         self._topic = f"{broker.prefix}/live/{safe_name(world.scenario.name)}"
-        self._client, self._trouble = Client(broker, []), ""
-        self._client.connected.wait(CONNECT_S)
+        self._broker, self._trouble, self._published, self._echoed = broker, "", False, threading.Event()
+        self._client = Client(broker, [])
+        # A broker does not say that its ACL discards a message, so a second client listens for the summary.
+        self._listener = Client(broker, [f"{self._topic}/summary"], lambda topic, payload: self._echoed.set())
+        if self._client.connected.wait(CONNECT_S):
+            self._listener.tried.wait(CONNECT_S)
 
     def publish(self, step: int, values: Signals) -> None:
         clock, grid = self._world.clock, self._world.grid
@@ -31,8 +39,12 @@ class Live:
         self._due, self._trouble = time.monotonic() + self._every_s, self._client.trouble or self._trouble
         head = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
         for table, columns in self._world.model.ports.recorded.items():
-            if index := grid[table].index.tolist():
-                by_index = {name: dict(zip(index, values[f"{table}.{name}"].tolist(), strict=True)) for name in columns}
+            most = MOST_NUMBERS // max(len(columns), 1)
+            for rows in (slice(first, first + most) for first in range(0, len(grid[table].index), most)):
+                index = grid[table].index[rows].tolist()
+                by_index = {
+                    name: dict(zip(index, values[f"{table}.{name}"][rows].tolist(), strict=True)) for name in columns
+                }
                 self._client.send(f"{self._topic}/{table}", msgspec.json.encode(head | by_index))
         loading = np.concatenate([values[f"{table}.loading_percent"] for table in ("line", "trafo", "trafo3w")])
         figures = {
@@ -44,8 +56,16 @@ class Live:
         }
         summary = head | {name: float(value) for name, value in figures.items()}
         self._client.send(f"{self._topic}/summary", msgspec.json.encode(summary))
+        self._published = True
 
     def close(self) -> None:
         self._client.close()
+        discarded = self._published and not self._trouble and not self._echoed.wait(CONNECT_S)
+        self._listener.close()
+        if discarded:
+            self._notes.append(
+                f"The live values may not have been published, as none came back from the broker {self._broker}; "
+                f"check that its ACL lets the run write and read {self._topic}/#."
+            )
         if self._trouble:
             self._notes.append(f"Some live values were not published, as {self._trouble}.")

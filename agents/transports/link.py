@@ -12,6 +12,9 @@ TICK_S = 0.1
 class Link(ABC):
     """It never blocks a sender, and mends its connection by itself."""
 
+    limits_size = False
+    """Whether a broker on the way may refuse a large message."""
+
     def __init__(self) -> None:
         self.news: deque[tuple[str, str]] = deque(maxlen=100)
         """What has happened to it, as a kind and a sentence."""

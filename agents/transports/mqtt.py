@@ -41,6 +41,10 @@ class Message(NamedTuple):
 class Client(Link):
     """An MQTT client in a thread of its own. Addresses are topics."""
 
+    limits_size = True
+    _doubt = ""
+    """The `trouble` while it is connected."""
+
     def __init__(
         self,
         broker: Broker,
@@ -152,7 +156,7 @@ class Client(Link):
                     raise SubscriptionRefused(topic)
             if self._was_connected:
                 self.news.append(("broker_back", f"the broker {broker} is back"))
-            self.trouble, self.fatal, self._was_connected = "", False, True
+            self.trouble, self.fatal, self._was_connected = self._doubt, False, True
             self.connected.set()
             self.tried.set()
             tasks = [asyncio.create_task(self._read(client)), asyncio.create_task(self._write(client))]
@@ -180,6 +184,8 @@ class Client(Link):
 
 class RunLink(Client):
     def __init__(self, broker: Broker, run: str) -> None:
+        # mosquitto grants a subscription that its ACL forbids, and then sends nothing.
+        self._doubt = f"no node was heard on {broker}; its ACL must allow the run and the nodes on {broker.prefix}/"
         super().__init__(broker, [f"{broker.prefix}/run/{run}/+/+", f"{broker.prefix}/idle/+/+"])
 
     def send(self, address: str, data: bytes) -> None:
@@ -187,6 +193,7 @@ class RunLink(Client):
 
     def _keep(self, topic: str, data: bytes) -> None:
         if peer := re.search(rf"/({NAME}/[0-9a-f]{{8,32}})\Z", topic):
+            self._doubt = self.trouble = ""
             super()._keep(peer[1], data)
         else:
             self.dropped += 1

@@ -10,8 +10,9 @@ from agents.host import check_answer
 from agents.transports import Transport, TransportError
 from agents.transports.link import TICK_S, Attendant, Link, Stopwatch
 from agents.transports.processes import Child, stop
-from agents.wire.frames import MAX_FRAME_BYTES, Answer, Failure, Order, Setup, decode, encode
-from agents.wire.roster import Roster
+from agents.wire.frames import MAX_FRAME_BYTES, Answer, Failure, Order, Request, Setup, decode, encode
+from agents.wire.parts import PART_BYTES, split
+from agents.wire.roster import Roster, name_of
 
 MOST_AT_ONCE = 1000
 
@@ -21,6 +22,7 @@ class Remote(Transport):
         self._roster, self._link, self._nodes, self._broker = roster, link, nodes, broker
         self._areas: dict[int, Area] = {}
         self._now, self._tick_s, self._under_way = Stopwatch(), 0.0, False
+        self._size_warning = ""
         self._attendant = Attendant(self._attend)
         self._attendant.start()
 
@@ -45,7 +47,7 @@ class Remote(Transport):
             roster.ask(orders, self._now())
             while (answers := roster.answers()) is None:
                 if link.fatal or roster.failure:
-                    causes = [link.trouble] if link.fatal else [roster.failure, link.trouble]
+                    causes = [link.trouble] if link.fatal else [roster.failure, link.trouble, self._size_warning]
                     raise TransportError("; ".join(filter(None, causes)))
                 left_s = TICK_S if deadline_s is None else deadline_s - time.monotonic()
                 if not self._pump(min(max(left_s, 0.0), TICK_S)) and left_s <= 0:
@@ -92,13 +94,11 @@ class Remote(Transport):
         got, now_s = self._link.receive(timeout_s), self._now()
         if got is not None:
             try:
-                frame = decode(got[1])
+                self._roster.receive(got[0], decode(got[1]), now_s)
             except ValueError as error:
                 self._link.dropped += 1
                 if self._link.dropped <= 10:
                     self._link.news.append(("malformed", f"a frame from {got[0]} was dropped: {error!s:.200}"))
-            else:
-                self._roster.receive(got[0], frame, now_s)
         if now_s >= self._tick_s:
             self._tick_s = now_s + TICK_S
             self._supervise(now_s)
@@ -110,7 +110,16 @@ class Remote(Transport):
         for peer, frame in outgoing:
             if len(data := encode(frame)) > MAX_FRAME_BYTES:
                 self._roster.failure = f"a frame is past the limit of {MAX_FRAME_BYTES >> 20} MiB; run it in process"
+            elif len(data) <= PART_BYTES or not (self._link.limits_size and isinstance(frame, Request)):
+                self._link.send(peer, data)
+            elif self._roster.takes_parts(peer, frame.session):
+                for message in split(frame, data):
+                    self._link.send(peer, message)
             else:
+                self._size_warning = (
+                    f"node {name_of(peer)} cannot take a frame in parts, and the broker may have refused one of "
+                    f"{len(data):,} bytes: update the node, or raise the broker's max_packet_size"
+                )
                 self._link.send(peer, data)
 
     def _supervise(self, now_s: float) -> None:

@@ -11,6 +11,7 @@ from agents.controller import Event, Message, Observation
 VERSION = 2
 MAX_FRAME_BYTES = 255 * 2**20
 """A little less than an MQTT packet can hold."""
+MAX_PARTS = 4096
 _ARRAY = 1
 _DTYPES = {name: np.dtype(name) for name in ("|b1", "<i8", "<f4", "<f8", "<c16")}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -19,12 +20,13 @@ Arrays: TypeAlias = dict[str, np.ndarray]
 
 
 class Setup(msgspec.Struct, tag=True):
-    """What to be. `fingerprint` is that of the run's own copy of the class, if it has one."""
+    """What to be. If the run has the class, `fingerprint` is its file's checksum, and `modules` has its imports'."""
 
     kind: str
     area: Area
     params: dict[str, Any]
     fingerprint: str = ""
+    modules: dict[str, str] = {}
 
 
 class Turn(msgspec.Struct, tag=True):
@@ -65,6 +67,8 @@ class Hello(msgspec.Struct, tag=True):
     session: str
     kinds: list[str] = []
     software: str = ""
+    parts: bool = False
+    """Whether it can take a Request in parts."""
 
 
 class Request(msgspec.Struct, tag=True, omit_defaults=True):
@@ -76,6 +80,8 @@ class Request(msgspec.Struct, tag=True, omit_defaults=True):
     order: Order
     save: bool = False
     state: Arrays | None = None
+    parts: bool = False
+    """With a Setup: whether the run can take this session's Responses in parts."""
 
 
 class Response(msgspec.Struct, tag=True, omit_defaults=True):
@@ -103,7 +109,18 @@ class Bye(msgspec.Struct, tag=True):
     reason: str = ""
 
 
-Frame: TypeAlias = Hello | Request | Response | Beat | Bye
+class Part(msgspec.Struct, tag=True):
+    """A piece of an encoded Request or Response, whose `run`, `session` and `seq` it repeats."""
+
+    run: str
+    session: str
+    seq: int
+    index: Annotated[int, msgspec.Meta(ge=0)]
+    count: Annotated[int, msgspec.Meta(ge=1, le=MAX_PARTS)]
+    data: bytes
+
+
+Frame: TypeAlias = Hello | Request | Response | Beat | Bye | Part
 
 
 def plain_array(value: Any) -> np.ndarray:

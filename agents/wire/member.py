@@ -5,7 +5,8 @@ idle ── Request 0, for the session on offer ──▶ engaged ── Bye, or
 
 from collections.abc import Sequence
 
-from agents.wire.frames import VERSION, Answer, Arrays, Beat, Bye, Frame, Hello, Request, Response, Setup
+from agents.wire.frames import VERSION, Answer, Arrays, Beat, Bye, Frame, Hello, Part, Request, Response, Setup
+from agents.wire.parts import Assembler
 
 HELLO_S = 0.5
 PATIENCE_S = 10.0
@@ -29,8 +30,10 @@ class Member:
         self.run: str | None = None
         self._seq, self._heard_s, self._hello_s = -1, 0.0, float("-inf")
         self._response: Response | None = None
+        self._parts, self.run_takes_parts = Assembler(), False
 
     def receive(self, frame: Frame, now_s: float) -> None:
+        """Raises ValueError for parts that make no frame."""
         if isinstance(frame, Hello | Response):
             return
         if frame.session != self.session or self.run not in (None, frame.run):
@@ -40,6 +43,11 @@ class Member:
         self._heard_s = now_s
         if isinstance(frame, Beat):
             self.outgoing.append(Beat(frame.run, frame.session, frame.seq, self.job is not None))
+        elif isinstance(frame, Part):
+            # The first part engages the node, so that the parts of two runs never mix.
+            self.run = frame.run
+            if whole := self._parts.add(frame):
+                self.receive(whole, now_s)
         elif isinstance(frame, Bye):
             said = f"run {frame.run} has ended" if self.run else f"run {frame.run} turned this node down"
             self.log += [f"{said}: {frame.reason}"] if frame.reason else [said] * bool(self.run)
@@ -50,6 +58,7 @@ class Member:
         elif frame.seq == self._seq + 1 and self.job is None and isinstance(frame.order, Setup) == (frame.seq == 0):
             if isinstance(frame.order, Setup):
                 self.log.append(f"run {frame.run}: agent {frame.order.area.number}, {frame.order.kind}")
+                self.run_takes_parts = frame.parts
             self.run, self._seq, self._response, self.job = frame.run, frame.seq, None, frame
 
     def done(self, answer: Answer, state: Arrays | None) -> None:
@@ -64,4 +73,4 @@ class Member:
             self._become_idle()
         if self.run is None and self.job is None and now_s - self._hello_s >= HELLO_S:
             self._hello_s = now_s
-            self.outgoing.append(Hello(VERSION, self.session, self._kinds, self._software))
+            self.outgoing.append(Hello(VERSION, self.session, self._kinds, self._software, parts=True))

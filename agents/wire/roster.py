@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 
 from agents.controller import Event
-from agents.wire.frames import VERSION, Answer, Beat, Bye, Failure, Frame, Hello, Order, Response, Setup
+from agents.wire.frames import VERSION, Answer, Beat, Bye, Failure, Frame, Hello, Order, Part, Response, Setup
 from agents.wire.member import HELLO_S
 from agents.wire.seat import Diverged, Seat
 
@@ -60,6 +60,7 @@ class Roster:
         return given
 
     def receive(self, peer: str, frame: Frame, now_s: float) -> None:
+        """Raises ValueError for parts that make no frame."""
         if isinstance(frame, Hello):
             return self._hello(peer, frame, now_s)
         if frame.run != self.run or (seat := self._by_session.get((peer, frame.session))) is None:
@@ -73,10 +74,15 @@ class Roster:
             return None
         if isinstance(frame, Response):
             self._response(seat, frame, now_s)
+        elif isinstance(frame, Part) and (whole := seat.parts.add(frame)):
+            self.receive(peer, whole, now_s)
         elif isinstance(frame, Beat) and not frame.busy:
             # The beat went after the request, so that or its response is lost.
             self.outgoing.append((peer, seat.request))
         return None
+
+    def takes_parts(self, peer: str, session: str) -> bool:
+        return (seat := self._by_session.get((peer, session))) is not None and seat.takes_parts
 
     def tick(self, now_s: float) -> None:
         for seat in self.seats:
@@ -158,6 +164,7 @@ class Roster:
             self._spent.add((peer, hello.session))
             self._by_session[peer, hello.session] = seat
             seat.fill(peer, hello.session, now_s)
+            seat.takes_parts = hello.parts
             self.software[name_of(peer)] = hello.software
             if self._begun and seat.waiting:
                 self._allow(seat, now_s, self._wait_s)

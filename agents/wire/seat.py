@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from agents.wire.frames import Answer, Arrays, Order, Request, Response, Setup, Turn, encode
+from agents.wire.parts import Assembler
 
 SAVE_S = 1.0
 
@@ -28,6 +29,7 @@ class Seat:
         self.number, self.wanted = number, wanted
         self.peer: str | None = None
         self.session = ""
+        self.parts, self.takes_parts = Assembler(), False
         self.request: Request | None = None
         """The one that is not yet answered."""
         self.seq, self.restarts, self.silent = -1, 0, False
@@ -67,14 +69,15 @@ class Seat:
         self._to_do = deque([self.setup, *self._log])
 
     def vacate(self) -> None:
-        self.peer, self.request = None, None
+        self.peer, self.request, self.parts = None, None, Assembler()
 
     def next_request(self, run: str) -> Request | None:
         if self.peer is None or self.request is not None or not self._to_do:
             return None
         entry, self.seq = self._to_do[0], self.seq + 1
         state = self._log[0].state if self.seq == 0 and self._log else None
-        self.request = Request(run, self.session, self.seq, entry.order, entry.save and entry.answer is None, state)
+        save = entry.save and entry.answer is None
+        self.request = Request(run, self.session, self.seq, entry.order, save, state, parts=self.seq == 0)
         return self.request
 
     def take(self, response: Response) -> bool:

@@ -239,7 +239,7 @@ def test_a_node_whose_run_falls_silent_offers_a_new_session_and_obeys_the_old_on
     member.tick(PATIENCE_S + 1)
     member.receive(first, PATIENCE_S + 1)
     assert member.job is None
-    assert member.outgoing[1:] == [Hello(VERSION, member.session), Bye("r", first.session)]
+    assert member.outgoing[1:] == [Hello(VERSION, member.session, parts=True), Bye("r", first.session)]
 
 
 VALID = encode(Response("r", "s", 1, Reply({1: {"y": np.ones((2, 2))}}, {"x": np.ones(1)})))
