@@ -1,15 +1,15 @@
 """From a controller's kind to its class."""
 
-import hashlib
-import importlib
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any, TypeVar
 
 from agents.controller import Controller, ControllerError
+from agents.importing import import_current
+from agents.user_modules import source_checksum, source_files
 
 BUILT_IN = {
     "none": "agents.rules:NoControl",
@@ -51,7 +51,7 @@ def _module_of(reference: str) -> tuple[ModuleType, str, str]:
     if where.endswith(".py") and not Path(where).is_file():
         raise NotInstalled(f"there is no file {where}; paths are relative to the file that names them")
     try:
-        return _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where), where, name
+        return import_current(reference), where, name
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}.")
         raise (NotInstalled if absent else ValueError)(f"importing {where} failed: {describe(error)}") from error
@@ -93,24 +93,6 @@ def place_in(frames: traceback.StackSummary) -> str:
     return f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
 
 
-def _import_file(path: Path) -> ModuleType:
-    # Named by content, so that a file that was edited between two runs in one process is read again.
-    source = path.read_bytes()
-    name = f"_gridloop_{hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:16]}"
-    if name not in sys.modules:
-        module = ModuleType(name)
-        module.__file__ = str(path)
-        sys.modules[name] = module
-        if (folder := str(path.resolve().parent)) not in sys.path:
-            sys.path.append(folder)
-        try:
-            exec(compile(source, path, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
-
-
 def wire_name(kind: str) -> str:
     """A kind without its folder, which differs from one machine to the next."""
     where, _, name = kind.rpartition(":")
@@ -121,6 +103,12 @@ def fingerprint(reference: str) -> str:
     """A hash of the file that defines a class or function of the user's. Empty if it is not to be had here."""
     try:
         path = sys.modules[load_function(reference).__module__].__file__
-        return hashlib.sha256(Path(path).read_bytes().replace(b"\r\n", b"\n")).hexdigest() if path else ""
+        return source_checksum(Path(path)) if path else ""
     except (ValueError, OSError, AttributeError, KeyError):
         return ""
+
+
+def module_checksums(kind: str, names: Iterable[str] = ()) -> dict[str, str]:
+    """The checksum of each of the user's files that a controller needs, as `source_files` finds them here."""
+    files = {} if kind in BUILT_IN else source_files(kind, names)
+    return {name: source_checksum(path) for name, path in files.items()}

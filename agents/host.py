@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from agents.areas import Area
-from agents.catalog import BUILT_IN, controller_class, describe, fingerprint, wire_name
+from agents.catalog import BUILT_IN, controller_class, describe, fingerprint, module_checksums, wire_name
 from agents.controller import (
     ESTIMATES,
     EVERYONE,
@@ -57,6 +57,14 @@ class Host:
             raise ControllerError(f"its node does not serve {setup.kind}; start the node with --controller")
         if setup.fingerprint and setup.fingerprint != fingerprint(kind):
             raise ControllerError(f"its node has another version of {setup.kind} than the run; copy the file again")
+        ours = module_checksums(kind, setup.modules)
+        if other := ", ".join(
+            sorted(name for name, theirs in setup.modules.items() if ours.get(name, theirs) != theirs)
+        ):
+            raise ControllerError(
+                f"its node has another version of {other:.300} than the run, and {setup.kind} needs that; "
+                "copy it again, or run `gridloop deploy up`"
+            )
         self.controller = controller_class(kind)(setup.area, **setup.params)
         if not hasattr(self.controller, "area"):
             raise ControllerError("its __init__ must call super().__init__(area)")

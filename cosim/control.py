@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.areas import Area
 from agents.arrays import Bools, Floats, Signals
-from agents.catalog import BUILT_IN, fingerprint, wire_name
+from agents.catalog import BUILT_IN, fingerprint, module_checksums, wire_name
 from agents.controller import EVERYONE, Message, Observation
 from agents.transports import Transport
 from agents.wire.frames import Failure, Order, Ready, Reply, Setup, Turn
@@ -71,8 +71,8 @@ class Control:
         params = params_of(settings)
         if declared_class(settings).knows_future:
             params["future"] = true_future(world)
-        kind, mark = wire_name(settings.kind), fingerprint(settings.kind)
-        ready = self._ask({area.number: Setup(kind, area, params, mark) for area in self.areas}, Ready).values()
+        kind, checksums = wire_name(settings.kind), (fingerprint(settings.kind), module_checksums(settings.kind))
+        ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in self.areas}, Ready).values()
         self._rounds = max(answer.rounds for answer in ready)
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
         self._stations = [_Station(area, self._measured) for area in self.areas]

@@ -1,20 +1,19 @@
 """The files that travel with a run, and what makes two installs the same."""
 
-import ast
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from agents.user_modules import PACKAGES, local_files
 from cosim.experience.repository import files_in, is_repository
 from cosim.results.libraries import library_versions
 
 MAX_BYTES = 2**30
-PACKAGES = ("agents", "cosim", "hil")
 _NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
 CLASS_FILE = re.compile(r"(.*\.py)(:\w+)")
 
@@ -35,44 +34,13 @@ def files_of(data: Any) -> list[str]:
     """The files that it names, those beside a Python file that this imports, and those of a repository."""
     named: list[str] = []
     with_paths(data, lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
-    found, waiting = set(), [(Path(path), Path(path).parent) for path in named]
-    while waiting:
-        path, top = waiting.pop()
-        if str(path) not in found and os.path.isfile(path):
-            found.add(str(path))
-            waiting += [(other, top) for name in imported_names(path) for other in beside(top, name)]
+    found = set[Path]()
+    for path in map(Path, named):
+        if os.path.isfile(path):
+            found |= local_files(path)
         elif is_repository(path):
-            waiting += [(other, top) for other in files_in(path)]
-    return sorted(found)
-
-
-def imported_names(path: Path) -> Iterator[str]:
-    """The top-level modules that a Python file imports, also through `import_module` with a literal name."""
-    try:
-        tree = ast.parse(path.read_bytes() if path.suffix == ".py" else "")
-    except (SyntaxError, ValueError):
-        return
-    for node in ast.walk(tree):
-        match node:
-            case ast.Import(names=aliases):
-                names = [alias.name for alias in aliases]
-            case (
-                ast.ImportFrom(module=str(name), level=0)
-                | ast.Call(
-                    func=ast.Name(id="import_module" | "__import__") | ast.Attribute(attr="import_module"),
-                    args=[ast.Constant(value=str(name)), *_],
-                )
-            ):
-                names = [name]
-            case _:
-                continue
-        yield from filter(str.isidentifier, (name.partition(".")[0] for name in names))
-
-
-def beside(folder: Path, name: str) -> list[Path]:
-    """The Python files of the top-level module or package `name`, if it is in this folder."""
-    package = (folder / name).rglob("*.py") if name not in PACKAGES else ()
-    return [path for path in (folder / f"{name}.py", *package) if path.is_file()]
+            found.update(filter(os.path.isfile, files_in(path)))
+    return sorted(map(str, found))
 
 
 def unpacked(root: Path, path: str) -> Path:

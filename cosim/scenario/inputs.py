@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from agents.catalog import fingerprint
+from agents.catalog import fingerprint, module_checksums
 from cosim.atomic import replacing, write_whole
 from cosim.batch.luggage import CLASS_FILE, files_of, unpacked, with_paths
 from cosim.errors import InputError, Key
@@ -41,6 +41,8 @@ class Inputs(msgspec.Struct):
     """The other files, each with its time of change in ns. A checksum could give a short secret away."""
     modules: dict[str, str] = {}
     """For each `module:Class`, the checksum of the file that defines it."""
+    imports: dict[str, dict[str, str]] = {}
+    """For each `module:Class`, the checksums of all the user's files that it needs."""
 
 
 def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -50,6 +52,7 @@ def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     left = named.others | {path for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
     files -= left
     inputs = Inputs(not_copied={path: os.stat(path).st_mtime_ns for path in sorted(left)}, modules=named.modules)
+    inputs.imports = {reference: module_checksums(reference) for reference in named.modules}
     repositories = [path for path in named.inputs if any(file.startswith(path + os.sep) for file in files)]
     working = [each["folder"] for each in data["simulators"] if os.path.isdir(each["folder"])]
     places = _places(files, [*repositories, *working])
@@ -120,6 +123,8 @@ def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, An
         # Only a module that the scenario still names is imported.
         if key[-1] in _CLASS_KEYS and text in inputs.modules and fingerprint(text) != inputs.modules[text]:
             notes.append(f"The module of {text} has changed since the run.")
+        elif key[-1] in _CLASS_KEYS and text in inputs.imports and module_checksums(text) != inputs.imports[text]:
+            notes.append(f"A module that {text} imports has changed since the run.")
         place, name = match.groups() if (match := CLASS_FILE.fullmatch(text)) else (text, "")
         if place not in inputs.origins or key[0] == "name":
             return text

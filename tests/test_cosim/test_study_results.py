@@ -16,7 +16,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import cosim
-from cosim.batch import user_code
+from agents.user_modules import distributions_by_module
 from cosim.batch.expectations import judge
 from cosim.batch.job import Job
 from cosim.batch.luggage import edition
@@ -163,7 +163,7 @@ def site(tmp_path, monkeypatch):
 
     def forget():
         importlib.invalidate_caches()
-        for cached in (edition, library_versions, user_code._distributions):
+        for cached in (edition, library_versions, distributions_by_module):
             cached.cache_clear()
 
     (tmp_path / "site").mkdir()
