@@ -1,13 +1,15 @@
 from argparse import Namespace
 
 from cosim.errors import InputError
-from cosim.keys.ring import CLUSTER, make_keys
+from cosim.keys.mosquitto import DEVICE_SUFFIX, mqtt_devices
+from cosim.keys.ring import CLUSTER, make_keys, password_path
+from cosim.scenario.loading import load_scenario
 
 
 def main(options: Namespace) -> int:
-    folder = options.folder
+    folder, scenario = options.folder, load_scenario(options.scenario) if options.scenario else None
     try:
-        made = make_keys(folder, options.nodes, options.broker, options.replace)
+        made = make_keys(folder, options.nodes, options.broker, options.replace, scenario)
     except ValueError as error:
         raise InputError(f"gridloop keys: {error}") from error
     except OSError as error:
@@ -15,6 +17,8 @@ def main(options: Namespace) -> int:
     print(f"{folder / 'run.key'}  for the scenario's controller.key")
     for name in dict.fromkeys(options.nodes):
         print(f"{folder / f'{name}.key'}  {'new' if name in made else 'kept'}; for `gridloop node --key` on {name}")
+    for device in mqtt_devices(scenario) if scenario else ():
+        print(f"{password_path(folder, device.name)}  for the device, which logs in as {device.name}{DEVICE_SUFFIX}")
     print(f"{folder / 'broker'}  for MQTT; in that folder, start or restart: mosquitto -c mosquitto.conf")
     print(f"{folder / CLUSTER}  for a Dask cluster, and `gridloop batch --tls`")
     return 0

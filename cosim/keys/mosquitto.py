@@ -1,22 +1,48 @@
-"""The files with which mosquitto admits a set of keys, and lets each node use only its own topics."""
+"""The files with which mosquitto admits a set of keys, and lets each node and device use only its own topics."""
 
 import base64
 import hashlib
 from collections.abc import Iterable
 
 from agents.transports.access import RUN, Key
+from cosim.scenario.model import Scenario
+from hil.drivers.mqtt import MqttSettings
 
 ITERATIONS = 1000
 """The passwords are random and long, so more would only slow a login."""
-TOPICS = f"""\
-pattern read gridloop/node/%u/+
-pattern write gridloop/idle/%u/+
-pattern write gridloop/run/+/%u/+
-pattern read gridloop/live/#
+DEVICE_SUFFIX = "@device"
+"""Ends a device's user name. No node can have such a name, so a device's login cannot act as a node."""
 
-user {RUN}
-topic readwrite gridloop/#
-"""
+
+def _node_rules(prefix: str) -> list[str]:
+    """They hold for every user, with %u as its name."""
+    rules = ("read {}/node/%u/+", "write {}/idle/%u/+", "write {}/run/+/%u/+", "read {}/live/#")
+    return [f"pattern {rule.format(prefix)}" for rule in rules]
+
+
+TOPICS = "\n".join([*_node_rules("gridloop"), "", f"user {RUN}", "topic readwrite #", ""])
+"""The run may use any topic, as scenarios choose those of their devices."""
+
+
+def mqtt_devices(scenario: Scenario) -> list[MqttSettings]:
+    return [device for device in scenario.hardware if isinstance(device, MqttSettings)]
+
+
+def with_topics_of(scenario: Scenario, acl: str) -> str:
+    """An ACL file's text, followed by each group of rules that the scenario needs and that it lacks."""
+    brokers = (scenario.controller.broker, scenario.live.broker if scenario.live else None)
+    groups = []
+    for prefix in sorted({broker.prefix for broker in brokers if broker is not None}):
+        groups += [_node_rules(prefix), [f"user {RUN}", f"topic readwrite {prefix}/#"]]
+    for device in mqtt_devices(scenario):
+        access = {point.topic: "read" if point.send else "write" for point in device.points}
+        access |= {device.status_topic: "write"} if device.status_topic else {}
+        groups.append([f"user {RUN}", *(f"topic readwrite {topic}" for topic in access)])
+        groups.append([f"user {device.name}{DEVICE_SUFFIX}", *(f"topic {how} {name}" for name, how in access.items())])
+    for rules in ("\n".join(group) + "\n" for group in groups):
+        if rules not in acl:
+            acl += f"\n{rules}"
+    return acl
 
 
 def configuration(port: int = 8883) -> str:
@@ -38,7 +64,7 @@ def passwords(keys: Iterable[Key]) -> str:
     """In mosquitto's own format, PBKDF2 with SHA-512. The same keys give the same file."""
     lines = []
     for key in keys:
-        salt = hashlib.sha256(key.secret.encode()).digest()[:12]
+        salt = hashlib.sha256((key.secret or key.username).encode()).digest()[:12]
         hashed = hashlib.pbkdf2_hmac("sha512", key.password.encode(), salt, ITERATIONS)
         lines.append(
             f"{key.username}:$7${ITERATIONS}${base64.b64encode(salt).decode()}${base64.b64encode(hashed).decode()}\n"

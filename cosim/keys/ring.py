@@ -14,6 +14,7 @@ from agents.wire.roster import OWN_PREFIX
 from cosim.keys import mosquitto
 from cosim.keys.certificates import Identity, is_for, issue
 from cosim.scenario.controller import ANY, OWN
+from cosim.scenario.model import Scenario
 
 CLUSTER = "cluster.pem"
 
@@ -24,7 +25,13 @@ def check_node_name(name: str) -> str:
     return name
 
 
-def make_keys(folder: Path, nodes: Sequence[str], hosts: Sequence[str] = (), replace: bool = False) -> list[str]:
+def make_keys(
+    folder: Path,
+    nodes: Sequence[str],
+    hosts: Sequence[str] = (),
+    replace: bool = False,
+    scenario: Scenario | None = None,
+) -> list[str]:
     """Add what the folder lacks. Returns the nodes that got a new key. Raises ValueError or OSError."""
     nodes = list(dict.fromkeys(map(check_node_name, nodes)))
     hosts = [parse_endpoint(f"[{host}]:1" if host.count(":") > 1 else f"{host}:1")[0].strip("[]") for host in hosts]
@@ -60,11 +67,33 @@ def make_keys(folder: Path, nodes: Sequence[str], hosts: Sequence[str] = (), rep
         identity = issue("broker", authority, names)
         write_secret(broker / "private.pem", identity.private_key)
         write_secret(certificate, identity.certificate)
-    write_secret(broker / "passwords", mosquitto.passwords([run, *known]))
+    write_secret(broker / "passwords", mosquitto.passwords([run, *known, *_device_logins(folder, scenario)]))
     for name, text in (("topics", mosquitto.TOPICS), ("mosquitto.conf", mosquitto.configuration())):
         if not (broker / name).exists():
             write_secret(broker / name, text)
+    if scenario is not None:
+        write_secret(broker / "topics", mosquitto.with_topics_of(scenario, (broker / "topics").read_text("utf-8")))
     return made
+
+
+def password_path(folder: Path, device: str) -> Path:
+    return folder / f"{device}.password"
+
+
+def _device_logins(folder: Path, scenario: Scenario | None) -> list[Key]:
+    """Those of all devices that have a password in the folder. The scenario's MQTT devices get one if they lack it."""
+    for device in mosquitto.mqtt_devices(scenario) if scenario else ():
+        if not (path := password_path(folder, device.name)).exists():
+            write_secret(path, secrets.token_urlsafe(24) + "\n")
+    return [
+        Key(
+            version=1,
+            name=path.stem,
+            username=path.stem + mosquitto.DEVICE_SUFFIX,
+            password=path.read_text("utf-8").strip(),
+        )
+        for path in sorted(folder.glob(password_path(folder, "*").name))
+    ]
 
 
 def renew_authority(folder: Path) -> None:
