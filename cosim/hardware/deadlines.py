@@ -25,6 +25,13 @@ class Entry(NamedTuple):
     answer: bytes | None
 
 
+class Misses(NamedTuple):
+    """The control periods in which one agent missed its deadline, or was left out as it was still at work."""
+
+    periods: int = 0
+    last_period: int = 0
+
+
 class Hurried(Transport):
     def __init__(self, remote: Remote, budget_s: float, outside: Collection[int], record: deque[Entry]) -> None:
         """The answers of the agents `outside` are recorded, as their machines are hardware too."""
@@ -33,6 +40,10 @@ class Hurried(Transport):
         self._out: set[int] = set()
         self._incidents: list[Event] = []
         self._warm, self.missed = False, 0
+        self.period = 0
+        """The present control period, from 1."""
+        self.misses: dict[int, Misses] = {}
+        """For each agent. Another thread may read it."""
 
     def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
         self._exchanges += 1
@@ -42,6 +53,7 @@ class Hurried(Transport):
         given = {number: order for number, order in orders.items() if number not in self._out}
         answers = self._remote.exchange(given, deadline_s)
         if isinstance(first, Setup):
+            self.misses = dict.fromkeys(orders, Misses())
             self._phases = 1 + max(answer.rounds if isinstance(answer, Ready) else 0 for answer in answers.values())
         for number in orders:
             if number not in answers:
@@ -55,13 +67,15 @@ class Hurried(Transport):
         """The first period has none, as it warms up. Later, each round leaves the others a little time."""
         self._phase += 1
         if turn.observation is not None and turn.observation.round == 0:
-            self._warm, self._phase = self._end_s > 0, 1
+            self._warm, self._phase, self.period = self._end_s > 0, 1, self.period + 1
             self._end_s, self._out = time.monotonic() + self._budget_s, self._remote.busy()
         reserve_s = self._budget_s * (self._phases - self._phase) / (2 * self._phases)
         return self._end_s - reserve_s if self._warm else None
 
     def _miss(self, number: int, late: bool) -> None:
         self.missed += late or self._phase == 1
+        if (before := self.misses[number]).last_period != self.period:
+            self.misses[number] = Misses(before.periods + 1, self.period)
         if late:
             self._out.add(number)
             self._incidents.append(Event("late", "agent", number, f"agent {number} missed its deadline"))
