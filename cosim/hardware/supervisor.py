@@ -54,7 +54,8 @@ class Supervisor:
         while not self._closed.is_set():
             with suppress(TimeoutError):
                 for number in filter(self._interrupts.catches, self._signals.recv(64)):
-                    self._bench.alarm(f"the run got the signal {number} ({signal.strsignal(number)})")
+                    name = next((each.name for each in signal.Signals if each == number), number)
+                    self._bench.alarm(f"the run got the signal {name}")
             if self._watchdog is not None and self._watchdog.failure:
                 self._bench.alarm(self._watchdog.failure)
             if orders.take(self._folder, orders.RESET):
