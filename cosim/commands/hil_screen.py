@@ -95,10 +95,10 @@ def _why_unconfirmed(device: Device) -> str:
 
 def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) -> Row:
     panel, actual, trouble = device.panel, delivered.get(point, math.nan), False
-    wanted = panel.outlets[point].value
+    wanted, safe = panel.outlets[point].value, panel.outlets[point].limits.safe
+    resting = bool(panel.tripped) and math.isfinite(safe)
     if panel.settings.serves:
-        safe = panel.outlets[point].limits.safe
-        unfetched = bool(panel.tripped) and math.isfinite(safe) and not math.isclose(actual, safe, abs_tol=1e-12)
+        unfetched = resting and not math.isclose(actual, safe, abs_tol=1e-12)
         state = "not fetched" if unfetched or point not in delivered else "last fetched"
         trouble = unfetched or not delivered
     elif not device.writes:
@@ -111,6 +111,7 @@ def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) ->
         state, actual = "at the broker" if device.driver.confirms else "sent, unconfirmed", math.nan
     else:
         state = "written"
+    wanted = safe if resting else wanted
     text = _columns(f"  send {point.title}", _number(wanted), _number(actual), state, "yellow" if trouble else "dim")
     return Row(text, trouble)
 

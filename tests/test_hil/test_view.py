@@ -62,7 +62,7 @@ def test_a_safe_value_that_no_broker_took_is_not_at_the_device(processes):
     with bench_of(settings("mqtt", broker=broker.address, timeout="5s", points=[POINT | {"topic": "p"}])) as bench:
         shows(bench, "send storage.0.p_mw 5 – at the broker")
         broker.kill()
-        until(lambda: screen(bench)[-1].endswith("– NOT DELIVERED"))
+        shows(bench, "send storage.0.p_mw 1 – NOT DELIVERED")
 
 
 def test_a_served_value_that_nobody_fetched_is_not_at_the_device():
