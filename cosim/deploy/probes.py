@@ -14,7 +14,7 @@ from filelock import Timeout
 from agents.transports import TransportError
 from agents.transports.access import broker_access, read_key
 from agents.transports.link import Link
-from agents.transports.mqtt import RunLink
+from agents.transports.mqtt import Message, RunLink
 from agents.transports.zeromq import Router
 from agents.wire.frames import VERSION, Beat, Bye, Hello, decode, encode
 from agents.wire.roster import name_of
@@ -82,12 +82,22 @@ def _mqtt(lab: Lab, brokers: list[str], hosts: list[str], wait_s: float) -> Find
     # It hears every run, as a node that is at work says no Hello.
     with closing(RunLink(broker_access(url, read_key(lab.run_key)), "+")) as link:
         connected, began = link.connected.wait(wait_s if brokers else ASK_S), time.monotonic()
-        if not connected or not link.deliver([(f"gridloop/{_PROBE}", b"")], ASK_S):
+        if not connected or not _echoes(link):
             trouble = f"does not answer: {link.trouble or url}; open its port, or set the host's `address`"
             return found | _all(brokers, BROKER, Finding(trouble=trouble))
         found = _all(brokers, BROKER, Finding(time.monotonic() - began))
         silent = Finding(trouble="does not reach the broker; check the broker's `address` and firewall")
         return found | _all(hosts, MQTT, silent) | _agents(link, hosts, MQTT, deadline_s)
+
+
+def _echoes(link: RunLink) -> bool:
+    """Whether the broker sends a message back. Its topic is one that no run listens to."""
+    peer, deadline_s = f"{_PROBE}/00000000", time.monotonic() + ASK_S
+    link.publish(Message(f"gridloop/run/{_PROBE}/{peer}", b""))
+    while (left_s := deadline_s - time.monotonic()) > 0:
+        if link.receive(left_s) == (peer, b""):
+            return True
+    return False
 
 
 def _agents(link: Link, hosts: list[str], service: str, deadline_s: float) -> Findings:

@@ -1,6 +1,7 @@
 """The broker that `gridloop keys` sets up lets a scenario's own topics through, and no more."""
 
 import json
+from contextlib import closing
 
 import pytest
 from devices import opened
@@ -8,7 +9,10 @@ from lab import call, until
 from support import LV, NOON, program
 
 import cosim
+from agents.transports.access import Broker
+from agents.transports.mqtt import RunLink
 from cosim.cli import main
+from cosim.deploy.probes import _echoes
 from cosim.keys.mosquitto import configuration
 from cosim.nodes import free_port
 
@@ -43,3 +47,11 @@ def test_an_acl_that_discards_live_values_or_frames_is_named(simulate, processes
     assert any("its ACL" in note for note in simulate(time=NOON, live={"broker": broker.address}).summary["notes"])
     with pytest.raises(cosim.RunFailed, match="its ACL must allow the run and the nodes on gridloop/"):
         simulate(time=NOON, controller=controller | {"nodes": "any"})
+
+
+@pytest.mark.parametrize(("rules", "works"), [("topic readwrite #", True), ("topic read #", False)])
+def test_the_status_of_a_lab_needs_a_broker_that_passes_messages_on(processes, write, rules, works):
+    port, acl = free_port(), write(f"{rules}\n", "acl")
+    processes.mosquitto(port, f"listener {port} 127.0.0.1\nallow_anonymous true\nacl_file {acl}\n")
+    with closing(RunLink(Broker("127.0.0.1", port), "+")) as link:
+        assert link.connected.wait(30) and _echoes(link) == works
