@@ -7,9 +7,13 @@ from cosim.scenario.loading import load_scenario
 
 
 def main(options: Namespace) -> int:
-    folder, scenario = options.folder, load_scenario(options.scenario) if options.scenario else None
+    folder, scenario = options.folder, None
     try:
-        made = make_keys(folder, options.nodes, options.broker, options.replace, scenario)
+        made = make_keys(folder, options.nodes, options.broker, options.replace)
+        if options.scenario:
+            # It is read only now, as it may name the keys that were just made.
+            scenario = load_scenario(options.scenario)
+            make_keys(folder, [], scenario=scenario)
     except ValueError as error:
         raise InputError(f"gridloop keys: {error}") from error
     except OSError as error:

@@ -21,7 +21,10 @@ def test_a_scenario_gets_its_topics_and_its_device_a_login(processes, write, tmp
     keys, port = tmp_path / "keys", free_port()
     points = [{"send": "storage.0.p_mw", "topic": "lab/set p"}, {"measure": "storage.0.p_mw", "topic": "lab/p"}]
     device = {"name": "battery", "protocol": "mqtt", "broker": f"mqtts://localhost:{port}", "key": "keys/run.key"}
-    path = write(json.dumps({"grid": LV, "hardware": [device | {"points": points, "timeout": "20s"}]}))
+    controller = {"kind": "balance", "transport": "mqtt", "broker": device["broker"], "key": "keys/run.key"}
+    path = write(
+        json.dumps({"grid": LV, "controller": controller, "hardware": [device | {"points": points, "timeout": "20s"}]})
+    )
     texts = set()
     for _ in range(2):
         assert not main(["keys", str(keys), "--scenario", str(path)])
