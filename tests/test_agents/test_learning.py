@@ -29,7 +29,13 @@ EQUIPPED = {
         {"kind": "ev_charging", "index": [0, 1], "at": "2016-01-06 10:20", "duration": "2h", "energy_kwh": 12}
     ],
 }
-MESHED = {"grid": "pandapower:case9", "forecast": {"error": 0}, "devices": [{"target": "load", "profile": "mv_urban"}]}
+MESHED = {
+    "grid": "pandapower:case9",
+    "forecast": {"error": 0},
+    "devices": [{"target": "load", "profile": "mv_urban"}],
+    # By default it is the mean marginal cost over the run, and the run here is shorter than the history.
+    "objective": {"stored_eur_per_kwh": 0.01},
+}
 
 
 def injections(net, dtype=torch.complex64):

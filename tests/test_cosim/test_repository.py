@@ -56,7 +56,7 @@ def evening(write, folder, **controller):
 
 def test_filling_keeps_the_best_of_each_context_and_goes_on_where_it_was(write, tmp_path, capsys, monkeypatch):
     # The workers' own processes and the study's page have their tests, and take long.
-    def in_this_process(job, root):
+    def in_this_process(job, root, worker):
         with chdir(tmp_path):
             return perform(job, root, Path(mkdtemp(dir=tmp_path)))
 

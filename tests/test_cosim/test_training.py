@@ -29,6 +29,8 @@ def study(tmp_path_factory):
         "add: [{kind: battery, buses: 3, p_mw: 0.03, e_mwh: 0.12}]\n"
         "devices: [{target: trafo, controllable: true}]\n"
         "profiles: [{target: sgen, file: sun.csv, column: sun}]\n"
+        # This weak grid holds this band with foresight. Under a narrower one, the safety step alone moves the battery.
+        "objective: {vm_pu: [0.85, 1.1]}\n"
     )
     return folder / "study.yaml"
 
