@@ -12,14 +12,11 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from agents.transports.processes import Child, end_with_parent, stop
-from hil.driver import CannotListen, DeviceError, Nameplate, Readings
-from hil.drivers import AnyDevice
+from hil.driver import CannotListen, DeviceError, Readings
+from hil.packing import pack_wiring, unpack_wiring
 from hil.panel import Wiring
 from hil.points import HEARTBEAT
 
@@ -37,12 +34,7 @@ def emulating(wirings: Sequence[Wiring]) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             for number, wiring in enumerate(wirings):
-                job = {
-                    "settings": wiring.settings.model_dump(mode="json", exclude_none=True),
-                    "nameplate": wiring.simulated and asdict(wiring.simulated),
-                    "ranges": wiring.ranges,
-                    "word": f"{folder}/{number}",
-                }
+                job = {"wiring": pack_wiring(wiring), "word": f"{folder}/{number}"}
                 children.append(Child([sys.executable, "-P", "-m", __name__], {VARIABLE: json.dumps(job)}))
             deadline_s = time.monotonic() + START_S
             for number, (wiring, child) in enumerate(zip(wirings, children, strict=True)):
@@ -99,8 +91,7 @@ class Emulated:
 def main() -> None:
     end_with_parent()
     job = json.loads(os.environ[VARIABLE])
-    nameplate = job["nameplate"] and Nameplate(**job["nameplate"])
-    device = Emulated(Wiring(TypeAdapter(AnyDevice).validate_python(job["settings"]), nameplate, job["ranges"]))
+    device = Emulated(unpack_wiring(job["wiring"]))
     word = Path(job["word"])
     while True:
         trouble = ""

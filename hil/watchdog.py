@@ -14,19 +14,18 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import psutil
-from pydantic import TypeAdapter
+from pydantic import ValidationError
 
 from agents.transports.processes import Child, stop
 from hil.bench import Bench
-from hil.driver import DeviceError, Nameplate
-from hil.drivers import AnyDevice
+from hil.driver import DeviceError
 from hil.locks import reserving
+from hil.packing import pack_wiring, unpack_wiring
 from hil.panel import Wiring
 from hil.reports import safe_report
 from hil.signals import unhandled_signals
@@ -56,7 +55,7 @@ class Watchdog:
         self._failure, self._driving = "", False
         # On the pipe, as a driver's `params` may hold a password, and other users can read a command line.
         job = {"run": os.getpid(), "path": list(map(str, sys.path)), "step_s": step_s}
-        job["wirings"] = [asdict(w) | {"settings": w.settings.model_dump(mode="json")} for w in wirings]
+        job["wirings"] = list(map(pack_wiring, wirings))
         self._thread = threading.Thread(target=self._attend, args=(job,), daemon=True, name="watchdog process")
         self._thread.start()
 
@@ -124,7 +123,10 @@ def main() -> None:
         return
     job = json.loads(line)
     run, sys.path[:] = psutil.Process(job["run"]), job["path"]
-    wirings = list(map(_wiring, job["wirings"]))
+    try:
+        wirings = list(map(unpack_wiring, job["wirings"]))
+    except ValidationError as error:
+        sys.exit(f"{error.errors()[0]['msg']}. The watchdog needs a driver's class in a file or module of its own.")
     with ExitStack() as reserved:
         for settings in (wiring.settings for wiring in wirings):
             settings.driver()
@@ -139,11 +141,6 @@ def main() -> None:
         report = _make_safe(wirings, job["step_s"])
     with suppress(OSError):
         os.write(terminal, f"\ngridloop's watchdog: The run {cause}.\n{report}\n".encode())
-
-
-def _wiring(data: dict[str, Any]) -> Wiring:
-    simulated = data["simulated"] and Nameplate(**data["simulated"])
-    return Wiring(TypeAdapter(AnyDevice).validate_python(data["settings"]), simulated, data["ranges"])
 
 
 def _await_death(run: psutil.Process) -> str:

@@ -1,0 +1,23 @@
+"""A device's wiring as one word of text, for another process. It is plain data, and is validated when it is read."""
+
+from base64 import b64decode, b64encode
+from dataclasses import asdict
+
+import msgspec
+from pydantic import TypeAdapter
+
+from hil.driver import Nameplate
+from hil.drivers import AnyDevice
+from hil.panel import Wiring
+
+
+def pack_wiring(wiring: Wiring) -> str:
+    # Not JSON, which would change a driver's `params` that hold NaN, or numbers as keys.
+    data = wiring.settings.model_dump(exclude_none=True), wiring.simulated and asdict(wiring.simulated), wiring.ranges
+    return b64encode(msgspec.msgpack.encode(data, enc_hook=str)).decode()
+
+
+def unpack_wiring(word: str) -> Wiring:
+    """Raises pydantic's ValidationError, as for a driver that this process cannot load."""
+    settings, simulated, ranges = msgspec.msgpack.decode(b64decode(word))
+    return Wiring(TypeAdapter(AnyDevice).validate_python(settings), simulated and Nameplate(**simulated), ranges)
