@@ -64,7 +64,7 @@ $(MADE)/dhp-exciter.json: $(MADE)/plant.json
 	$(ON_FAULTS) --method dhp --plant $< --exciter-only --delayed-share 0.1
 
 generator-models: $(addprefix $(MADE)/,pss.json ctrnn.json dhp.json dhp-exciter.json)
-	cp $^ agents/dynamics
+	cp $^ agents/generators
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Signals
-from agents.controller import Event
-from agents.grid import Grid
-from agents.power.flow import PowerFlow
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.grid.tables import Grid
+from agents.interface.controller import Event
+from agents.powerflow.flow import PowerFlow
 from agents.safety.controls import Controls
 from agents.safety.events import limit_events, no_solution_events
 from agents.safety.point import solvable_start

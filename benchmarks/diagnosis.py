@@ -26,12 +26,12 @@ import cosim
 from agents.diagnosis.channels import SCHEDULED
 from agents.diagnosis.hopfield import Hopfield
 from agents.diagnosis.model import Parts, open_parts, shipped_model
-from cosim.diagnosis.drill import disturbed, drill, sensor_noise
-from cosim.diagnosis.logbook import Logbook
-from cosim.diagnosis.recorded import Step, recorded_steps
+from cosim.diagnosis.diagnosis_log import Logbook
+from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
+from cosim.diagnosis.replay import Step, recorded_steps
 from cosim.diagnosis.score import IN_TIME_STEPS, delay_of
 from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.world import World, build_world
+from cosim.simulation.build import World, build_world
 
 LOAD_NOISE = {"kind": "load_noise", "sigma": 0.1, "tau": "1h"}
 CLOUDS = {"kind": "clouds", "rate": "6/d", "duration": {"uniform": ["15min", "1h"]}, "depth": {"uniform": [0.3, 0.9]}}

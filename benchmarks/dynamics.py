@@ -18,17 +18,17 @@ from typing import Any
 import numpy as np
 
 import cosim
-from agents.controller import SIGNALS
-from agents.dynamics.learning import hebbian as task
-from agents.dynamics.model import open_model, shipped_model
-from cosim.dynamics.ensemble import Control, Ensemble, Episode
-from cosim.dynamics.job import UPDATES, Recipe, train
-from cosim.dynamics.schooling import control_of, team_of
-from cosim.dynamics.system import Point
-from cosim.dynamics.tuning import ctrnn_control
-from cosim.runner import conduct
-from cosim.simulation import Simulation
-from cosim.world import build_world
+from agents.generators.model import open_model, shipped_model
+from agents.interface.controller import SIGNALS
+from agents.learning.generators import hebbian as task
+from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
+from cosim.models.dynamic.system import Point
+from cosim.running.runner import conduct
+from cosim.simulation.build import build_world
+from cosim.simulation.stepper import Simulation
+from cosim.training.generators.cmaes_tuning import ctrnn_control
+from cosim.training.generators.dhp_training import control_of, team_of
+from cosim.training.generators.job import UPDATES, Recipe, train
 
 TRAINING = Path(__file__).with_name("dynamics") / "training.yaml"
 LOADINGS = (0.92, 0.95, 0.98, 1.02)

@@ -25,11 +25,11 @@ from experience_cases import DAY, Case
 from threadpoolctl import threadpool_limits
 
 from agents.experience.agent import Experience
+from agents.experience.catalogue import Stock
 from agents.experience.context import UNITS
-from agents.experience.discerner import METHODS, judge_of, weights_of
-from agents.experience.learning.lessons import LESSONS, POLE_JUMP_STEPS, errors
+from agents.experience.context_estimator import METHODS, judge_of, weights_of
 from agents.experience.loop import fit
-from agents.experience.stock import Stock
+from agents.learning.experience.synthetic_data import LESSONS, POLE_JUMP_STEPS, errors
 from cosim.experience import repository
 
 _WEEKS = {"LV": (36, 20, 8, 12, 28, 44, 40, 16), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}

@@ -11,19 +11,19 @@ import numpy as np
 from pandapower.topology import create_nxgraph
 
 import cosim
-from agents.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
-from agents.experience.fitted import Fitted
+from agents.experience.adapted_controller import Fitted
 from agents.experience.plant import Plant, connected
+from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
 from agents.objectnet.agent import ObjectNetAgent
-from cosim.control import Commands
 from cosim.disturbances.degrade import impedance_factors, worn_batteries
-from cosim.environment import Environment
-from cosim.forecast import Forecaster
-from cosim.physics import Physics
-from cosim.results.ledger import COSTS, Ledger
+from cosim.models.steady_state.stepper import Physics
+from cosim.results.metrics import COSTS, Ledger
 from cosim.results.recorder import PRICES, columns_of
-from cosim.sensors import PREVIOUS, Sensors, before_the_start
-from cosim.world import World, build_world
+from cosim.simulation.build import World, build_world
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Environment
+from cosim.simulation.forecast import Forecaster
+from cosim.simulation.sensors import PREVIOUS, Sensors, before_the_start
 
 DAY = 96
 POWERS = {

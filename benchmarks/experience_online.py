@@ -13,19 +13,19 @@ import numpy as np
 import torch
 from experience_cases import DAY, Case
 
-from agents.experience.fitted import Fitted
-from agents.learning.dhp import dhp
-from agents.learning.export import restore
-from agents.learning.feeder import Feeder
-from agents.learning.learner import Diverged, Learner, Settings, Stream
-from agents.learning.plant import State, Trajectories
-from agents.learning.policy import CostateCritic, FeederActor
-from agents.learning.training import GAMMA
-from agents.objective import OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, excess_vm_pu, overload_pu
+from agents.experience.adapted_controller import Fitted
+from agents.grid.objective import OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, excess_vm_pu, overload_pu
+from agents.learning.methods.dhp import dhp
+from agents.learning.methods.learner import Diverged, Learner, Settings, Stream
+from agents.learning.methods.plant import State, Trajectories
+from agents.learning.objectnet.export import restore
+from agents.learning.objectnet.feeder import Feeder
+from agents.learning.objectnet.policy import CostateCritic, FeederActor
+from agents.learning.objectnet.training import GAMMA
 from agents.objectnet.agent import PRICES
 from agents.objectnet.model import open_model, shipped_model
 from agents.objectnet.network import AreaPass
-from agents.power.network import TOPOLOGY
+from agents.powerflow.topology import TOPOLOGY
 from cosim.training.history import history_of
 
 BATCH = 32

@@ -22,13 +22,13 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cosim
-from cosim.control import Control
-from cosim.environment import Environment
-from cosim.nodes import open_transport
-from cosim.physics import Physics
+from cosim.models.steady_state.stepper import Physics
 from cosim.results.folder import flatten
-from cosim.sensors import before_the_start
-from cosim.world import build_world
+from cosim.simulation.build import build_world
+from cosim.simulation.control import Control
+from cosim.simulation.environment import Environment
+from cosim.simulation.open_transport import open_transport
+from cosim.simulation.sensors import before_the_start
 
 TRAINED = ("LV-rural1", "LV-semiurb4", "MV-rural")
 UNSEEN = ("LV-rural3", "LV-semiurb5", "MV-semiurb", "MV-comm")

@@ -12,7 +12,7 @@ import psutil
 from stock import stock_step_ms
 
 import cosim
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 
 LV, LARGE = "1-LV-rural1--2-sw", "1-MVLV-rural-all-0-sw"
 

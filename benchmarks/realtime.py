@@ -9,7 +9,7 @@ import tempfile
 import numpy as np
 
 import cosim
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 
 GRID = "simbench:1-MV-rural--2-sw"
 SECONDS = 60

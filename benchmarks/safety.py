@@ -14,11 +14,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cosim
-from agents.objective import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU, Excess, source_tolerance_mva
-from cosim.control import Control
-from cosim.environment import Environment
-from cosim.nodes import open_transport
-from cosim.world import World, build_world
+from agents.grid.objective import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU, Excess, source_tolerance_mva
+from cosim.simulation.build import World, build_world
+from cosim.simulation.control import Control
+from cosim.simulation.environment import Environment
+from cosim.simulation.open_transport import open_transport
 
 KINDS = ("balance", "objectnet")
 GRIDS = {

@@ -5,9 +5,9 @@ It is told each sensor's true noise, and believes the reported switching state.
 
 import numpy as np
 
-from agents.arrays import Signals
-from agents.grid import Grid
-from agents.power.flow import flows_by_topology
+from agents.grid.arrays import Signals
+from agents.grid.tables import Grid
+from agents.powerflow.flow import flows_by_topology
 
 THRESHOLD = 5.0
 """The lowest whole number at which Gaussian noise on some 400 sensors passes less than once a week."""

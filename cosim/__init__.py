@@ -10,30 +10,30 @@ if TYPE_CHECKING:
     from cosim.batch.driver import run_study
     from cosim.batch.results import StudyResult
     from cosim.batch.study import load_study
-    from cosim.checker import check_controller
-    from cosim.diagnosis.afterwards import diagnose
-    from cosim.errors import InputError, RunFailed, StudyStopped
+    from cosim.core.errors import InputError, RunFailed, StudyStopped
+    from cosim.diagnosis.offline import diagnose
     from cosim.hardware.realtime import run_hardware
     from cosim.hardware.replay import replay
     from cosim.results.folder import Result
-    from cosim.runner import run
+    from cosim.running.controller_checker import check_controller
+    from cosim.running.runner import run
     from cosim.scenario.loading import load_scenario
     from cosim.scenario.model import Scenario
 
 _HOMES = {
-    "InputError": "errors",
+    "InputError": "core.errors",
     "Result": "results.folder",
-    "RunFailed": "errors",
+    "RunFailed": "core.errors",
     "Scenario": "scenario.model",
     "StudyResult": "batch.results",
-    "StudyStopped": "errors",
+    "StudyStopped": "core.errors",
     "load_study": "batch.study",
     "run_study": "batch.driver",
-    "check_controller": "checker",
-    "diagnose": "diagnosis.afterwards",
+    "check_controller": "running.controller_checker",
+    "diagnose": "diagnosis.offline",
     "load_scenario": "scenario.loading",
     "replay": "hardware.replay",
-    "run": "runner",
+    "run": "running.runner",
     "run_hardware": "hardware.realtime",
 }
 __all__ = [

@@ -10,25 +10,25 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from agents.arrays import Floats, Ints, Signals
-from agents.controller import SETPOINTS, TOTAL_FORECASTS
-from agents.grid import Grid
-from agents.picture import first_picture
-from cosim.clock import to_datetime
-from cosim.control import Commands
+from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.state import first_picture
+from agents.grid.tables import Grid
+from agents.interface.controller import SETPOINTS, TOTAL_FORECASTS
+from cosim.communication.settings import NetworkSettings
+from cosim.core.clock import to_datetime
+from cosim.core.errors import InputError
 from cosim.disturbances.sensor import QUANTITIES
-from cosim.dynamics.settings import is_dynamic
-from cosim.environment import Environment
-from cosim.errors import InputError
-from cosim.forecast import Forecaster
-from cosim.network.settings import NetworkSettings
-from cosim.physics import Physics
-from cosim.results.ledger import COSTS, Ledger
+from cosim.models.dynamic.settings import is_dynamic
+from cosim.models.steady_state.stepper import Physics
+from cosim.results.metrics import COSTS, Ledger
 from cosim.results.recorder import PRICES, columns_of
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.sensors import PREVIOUS, Sensors, before_the_start
-from cosim.world import World, build_world
+from cosim.simulation.build import World, build_world
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Environment
+from cosim.simulation.forecast import Forecaster
+from cosim.simulation.sensors import PREVIOUS, Sensors, before_the_start
 
 VM_SPAN_PU = 0.05
 """How far a full action moves a source's voltage from its schedule."""

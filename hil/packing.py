@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from hil.driver import Nameplate
 from hil.drivers import AnyDevice
-from hil.panel import Wiring
+from hil.runtime.device_state import Wiring
 
 
 def pack_wiring(wiring: Wiring) -> str:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from agents.transports.access import check_name, is_loopback, parse_endpoint
-from hil.settings import AnyCase, Seconds, Settings
+from agents.config.base import AnyCase, Seconds, Settings
+from agents.runtime.transports.credentials import check_name, is_loopback, parse_endpoint
 
 if TYPE_CHECKING:
     from hil.driver import Driver

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 import pytest
 from support import GRIDLOOP, program
 
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 
 
 def until(condition, seconds=30, what="the condition"):

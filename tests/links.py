@@ -2,7 +2,7 @@
 
 from devices import serial_pair, settings
 
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 from hil.driver import Nameplate
 from hil.points import turned
 

@@ -18,7 +18,7 @@ from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP, SunSpecModbusCl
 from sunspec2.modbus.modbus import ModbusClientError
 
 from cosim.cli import main
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 
 LIVE_W, SAFE_W, RATED_W = 3000, 500, 5000
 TIMEOUT_S, POLL_S = 1.5, 0.05
@@ -288,7 +288,7 @@ class Rig(ExitStack):
         self.scenario.write_text(json.dumps(keys | {"time": {"step": step, "duration": duration}}))
         # Forked from a process that has the libraries loaded, which saves seconds on each run.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["cosim.commands.hil", "cosim.results.recovery", "pandapower"])
+        context.set_forkserver_preload(["cosim.cli.hil", "cosim.results.recovery", "pandapower"])
         arguments = ["hil", "run", str(self.scenario), "--out", str(self.out), *options]
         self.run = context.Process(target=_command, args=(arguments, self.folder / "terminal.log"))
         self.run.start()
@@ -299,7 +299,7 @@ class Rig(ExitStack):
         self.start("--arm", **span)
         self.wait(lambda: all(LIVE_W in device.history for device in self.devices.values()), "live set-points")
         (self.watchdog,) = (
-            each for each in psutil.Process(self.run.pid).children() if "hil.watchdog" in each.cmdline()
+            each for each in psutil.Process(self.run.pid).children() if "hil.runtime.watchdog" in each.cmdline()
         )
         self.callback(lambda: self.watchdog.kill() if is_alive(self.watchdog) else None)
 

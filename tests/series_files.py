@@ -8,11 +8,11 @@ import pandapower as pp
 import pandas as pd
 import pytest
 
-from cosim.clock import Clock, to_ms
-from cosim.errors import InputError
+from cosim.core.clock import Clock, to_ms
+from cosim.core.errors import InputError
 from cosim.grids.tables import grid_of
-from cosim.profiles import Profiles
 from cosim.timeseries.binding import bind_all, read_profile
+from cosim.timeseries.profiles import Profiles
 from cosim.timeseries.settings import ProfileSettings
 
 NET = pp.create_empty_network()

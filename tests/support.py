@@ -15,7 +15,7 @@ import pytest
 import simbench
 
 import cosim
-from cosim.world import build_world
+from cosim.simulation.build import build_world
 
 ROOT = Path(__file__).parent.parent
 LV, MV = "simbench:1-LV-rural1--2-sw", "simbench:1-MV-rural--2-sw"

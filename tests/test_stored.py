@@ -7,7 +7,7 @@ from support import ROOT, wide
 
 import cosim
 from cosim.cli import main
-from cosim.diagnosis.recorded import recorded_steps, world_of
+from cosim.diagnosis.replay import recorded_steps, world_of
 from cosim.experience import repository
 from cosim.results.compare import largest_differences
 

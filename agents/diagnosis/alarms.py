@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from agents.arrays import Floats
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.dipole import OFF, ON, Dipole
+from agents.grid.arrays import Floats
 
 SURE, LIKELY = 0.25, 0.16
 """The signals. The first passes the threshold in one step, and the second in two."""

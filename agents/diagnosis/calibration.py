@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import nnls
 
-from agents.arrays import Bools, Floats
 from agents.diagnosis.channels import CHARGE, JUDGED, Channels
+from agents.grid.arrays import Bools, Floats
 
 LEAST_STEPS = 48
 OUTLIER = 5.0

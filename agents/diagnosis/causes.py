@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from agents.controller import Event
 from agents.diagnosis.channels import Channels
+from agents.interface.controller import Event
 
 Kind = Literal["sensor", "outage", "switching", "impedance", "actuator", "capacity", "unknown"]
 

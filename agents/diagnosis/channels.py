@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from agents.arrays import Bools, Floats, Ints, Signals
-from agents.grid import Grid
+from agents.grid.arrays import Bools, Floats, Ints, Signals
+from agents.grid.tables import Grid
 
 PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
 """What has a forecast."""

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from agents.arrays import Floats
 from agents.diagnosis import network
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import Channels
-from agents.diagnosis.monitor import WINDOW, Look
+from agents.diagnosis.residuals import WINDOW, Look
+from agents.grid.arrays import Floats
 
 FEATURES, OUTPUTS = 6, 2
 SHAPES = network.shapes(FEATURES, OUTPUTS)

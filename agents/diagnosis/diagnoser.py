@@ -5,23 +5,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Signals
-from agents.controller import Event
 from agents.diagnosis import kohonen
 from agents.diagnosis.channels import CHARGE, Channels
-from agents.diagnosis.frames import Frames
-from agents.diagnosis.inquiry import Inquiry
+from agents.diagnosis.early_warning import Warner
+from agents.diagnosis.expected_setpoints import Orders
+from agents.diagnosis.fault_isolation import Inquiry
+from agents.diagnosis.lookahead import Outlook
+from agents.diagnosis.measurement_model import Twin
 from agents.diagnosis.model import Parts
-from agents.diagnosis.monitor import Look, Monitor
 from agents.diagnosis.network import Objects
-from agents.diagnosis.orders import Orders
-from agents.diagnosis.outlook import Outlook
 from agents.diagnosis.predictor import AHEAD_S, Predictor
+from agents.diagnosis.recalibration import Upkeep, steps_needed
+from agents.diagnosis.residuals import Look, Monitor
+from agents.diagnosis.snapshots import Frames
 from agents.diagnosis.switching import Switching
-from agents.diagnosis.twin import Twin
-from agents.diagnosis.upkeep import Upkeep, steps_needed
-from agents.diagnosis.warner import Warner
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.interface.controller import Event
 
 _WIRING = ("line.in_service", "trafo.in_service", "switch.closed")
 

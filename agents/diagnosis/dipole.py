@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from agents.arrays import Floats
+from agents.grid.arrays import Floats
 
 ON, OFF = 6, 7
 """The rows of the outputs in a state, which is (x₁, x₂, z₁, z₂, x₃, x₄, x₅, x₆) by dipoles."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agents.arrays import Bools, Floats
+from agents.grid.arrays import Bools, Floats
 
 MOST_STATES = 32
 MOST_SWEEPS = 20

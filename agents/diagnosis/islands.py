@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import sparse
 
-from agents.arrays import Bools, Floats
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import DEVICES, Channels
-from agents.diagnosis.monitor import ALARM_SIGMAS, Look, Monitor
-from agents.power.flow import PowerFlow
+from agents.diagnosis.residuals import ALARM_SIGMAS, Look, Monitor
+from agents.grid.arrays import Bools, Floats
+from agents.powerflow.flow import PowerFlow
 
 MOST_ISLANDS = 8
 _BRANCH_SENSORS = tuple(f"{table}.{column}" for table in ("line", "trafo") for column in ("loading_percent", "pl_mw"))

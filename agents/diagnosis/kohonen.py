@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from agents.arrays import Floats, Signals
-from agents.grid import Grid
+from agents.grid.arrays import Floats, Signals
+from agents.grid.tables import Grid
 
 FEATURES = (
     "load",

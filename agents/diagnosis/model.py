@@ -2,9 +2,9 @@
 
 from importlib.resources import files
 
-from agents.arrays import Floats
 from agents.diagnosis import classifier, kohonen, predictor
-from agents.dynamics.model import Model, open_model
+from agents.generators.model import Model, open_model
+from agents.grid.arrays import Floats
 
 KIND = "diagnosis"
 PARTS = {"predictor": predictor.SHAPES, "classifier": classifier.SHAPES, "kohonen": kohonen.SHAPES}

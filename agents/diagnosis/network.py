@@ -10,8 +10,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from agents.arrays import Array, Floats, Ints
 from agents.diagnosis.channels import KEYS, Channels
+from agents.grid.arrays import Array, Floats, Ints
 
 HIDDEN = 16
 REAL = np.float32

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agents.arrays import Array, Floats, Signals
 from agents.diagnosis import network
 from agents.diagnosis.channels import PROFILED, Channels
-from agents.diagnosis.twin import Expectation
+from agents.diagnosis.measurement_model import Expectation
+from agents.grid.arrays import Array, Floats, Signals
 
 AHEAD_S = (900, 1800, 2700, 3600)
 GAINS = 4

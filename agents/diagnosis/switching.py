@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from agents.arrays import Bools, Floats
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import Channels
 from agents.diagnosis.hopfield import Hopfield
-from agents.diagnosis.monitor import WINDOW, Look
-from agents.power.circuit import components
+from agents.diagnosis.residuals import WINDOW, Look
+from agents.grid.arrays import Bools, Floats
+from agents.grid.circuit import components
 
 MOST_BRANCHES = 4
 _KEY = "switch.closed"

@@ -14,9 +14,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats
-from agents.controller import (
+from agents.experience.adapted_controller import Fitted
+from agents.experience.aggregation import Gathering
+from agents.experience.catalogue import LOCAL, Stock
+from agents.experience.context_estimator import METHODS, weights_of
+from agents.experience.loop import Installed, Loop, fit, naming_failures, part, under
+from agents.experience.parameter_tracker import Survey
+from agents.experience.plant import Plant
+from agents.experience.prices import PriceLog
+from agents.experience.rollout import POWERS
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats
+from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
     FORECASTS,
@@ -27,15 +36,6 @@ from agents.controller import (
     Observation,
     State,
 )
-from agents.experience.discerner import METHODS, weights_of
-from agents.experience.fitted import Fitted
-from agents.experience.gathering import Gathering
-from agents.experience.loop import Installed, Loop, fit, naming_failures, part, under
-from agents.experience.plant import Plant
-from agents.experience.prices import PriceLog
-from agents.experience.stock import LOCAL, Stock
-from agents.experience.survey import Survey
-from agents.experience.trial import POWERS
 
 LEADER, OWN_ROUNDS = 0, 2
 

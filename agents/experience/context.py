@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from agents.areas import Area, spanning_tree
-from agents.arrays import Floats, Signals
-from agents.controller import TOTAL_FORECASTS
 from agents.experience.plant import Plant
 from agents.experience.prices import PRICES
-from agents.grid import Grid
+from agents.grid.areas import Area, spanning_tree
+from agents.grid.arrays import Floats, Signals
+from agents.grid.tables import Grid
+from agents.interface.controller import TOTAL_FORECASTS
 
 UNITS = {
     "capacity": 1.2,

@@ -6,7 +6,7 @@ within that bound are read, so the answer is exact.
 
 import numpy as np
 
-from agents.arrays import Floats, Ints
+from agents.grid.arrays import Floats, Ints
 
 LEAF = 48
 _NOWHERE = 1e30

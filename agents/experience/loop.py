@@ -7,18 +7,18 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Signals
-from agents.controller import Event, Observation, State, last_valid
-from agents.experience import reasons
+from agents.experience import event_messages
+from agents.experience.adapted_controller import Fitted
+from agents.experience.catalogue import LOCAL, Choice, Stock
 from agents.experience.context import context_of, position, switching_of
-from agents.experience.fitted import Fitted
+from agents.experience.parameter_tracker import Survey
 from agents.experience.plant import Plant, forced_states, overruled
 from agents.experience.prices import DAY_S, PriceLog
-from agents.experience.stock import LOCAL, Choice, Stock
-from agents.experience.survey import Survey
-from agents.experience.trial import POWERS, Trial
-from agents.picture import first_picture
+from agents.experience.rollout import POWERS, Trial
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.grid.state import first_picture
+from agents.interface.controller import Event, Observation, State, last_valid
 
 MOVED = 0.25
 """How far the context may drift from that of the last trial before other controllers are tried."""
@@ -112,7 +112,7 @@ class Loop:
         urgent = (gap > LARGE_GAP or tariff != bool(model.own_prices[0])) and state["trials"] >= 1
         rested = now.time_s >= state["tried_s"] + REST_S and state["trials"] >= 1 + SPARE_TRIALS
         if (changed := urgent or (gap > 0 and rested)) and ready:
-            events += reasons.changes(grid, model, model := self._survey.plant(beliefs, picture, model, tariff))
+            events += event_messages.changes(grid, model, model := self._survey.plant(beliefs, picture, model, tariff))
             state |= {"model": model.packed(), "wait_s": np.array(FIRST_WAIT_S)}
 
         context = self._context(model, picture, now, log)
@@ -175,7 +175,7 @@ class Loop:
             distance = (
                 f"the nearest entry, {nearest.entry}, is {nearest.distance:.2f} away, past the limit of {self._far:g}"
             )
-            return f"the context is far from all known ones: {distance} ({reasons.described(context)})"
+            return f"the context is far from all known ones: {distance} ({event_messages.described(context)})"
         return ""
 
     def _candidates(self, installed: Floats, model: Plant, choices: list[Choice]) -> dict[str, Installed]:

@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from agents.arrays import Bools, Floats, Signals
-from agents.grid import Grid
-from agents.power.wear import faded, with_impedance
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.tables import Grid
+from agents.powerflow.degradation import faded, with_impedance
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Ints, Signals
-from agents.controller import Observation
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Ints, Signals
+from agents.interface.controller import Observation
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 DAY_S = 86400.0

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agents.arrays import Bools, Floats, Signals
 from agents.experience.plant import connected, forced_states, overruled
-from agents.grid import Grid
-from agents.power.flow import PowerFlow
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.tables import Grid
+from agents.powerflow.flow import PowerFlow
 
 MOST_SUSPECTS = 5
 IDLE_MARGIN, IDLE_PERCENT = 1.3, 0.02

@@ -11,7 +11,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import shortest_path
 from torch import Tensor, nn
 
-from agents.arrays import Bools, Floats, Ints
+from agents.grid.arrays import Bools, Floats, Ints
 from agents.objectnet.network import ObjectNet
 
 OBSTACLE_SHARE = 0.3

@@ -6,11 +6,11 @@ from types import ModuleType
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Array, Floats
-from agents.grid import Elements, Grid
-from agents.merit import MeritOrder
-from agents.objective import KWH_PER_MWH, pays_tariff
+from agents.grid.areas import Area
+from agents.grid.arrays import Array, Floats
+from agents.grid.merit import MeritOrder
+from agents.grid.objective import KWH_PER_MWH, pays_tariff
+from agents.grid.tables import Elements, Grid
 from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, span_mw, urgency
 
 FOLLOW, MORE, LESS, CURTAIL, Q_NEAR, Q_SHARED, Q_OWN, CHARGE, DISPATCH = range(OUTPUTS := 9)

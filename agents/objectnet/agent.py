@@ -16,21 +16,30 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Signals
-from agents.controller import EVERYONE, TOTAL_FORECASTS, Controller, Decision, Event, Message, Observation, State
-from agents.grid import Elements
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.grid.tables import Elements
+from agents.interface.controller import (
+    EVERYONE,
+    TOTAL_FORECASTS,
+    Controller,
+    Decision,
+    Event,
+    Message,
+    Observation,
+    State,
+)
 from agents.limits import make_safe
 from agents.objectnet import actions, features
-from agents.objectnet.board import Board, stamp
-from agents.objectnet.caution import Caution
-from agents.objectnet.doubts import Doubts
+from agents.objectnet.area_state import Reports
 from agents.objectnet.features import GENERATORS, MEMORY
+from agents.objectnet.forecast_features import Fleet, charging_hours, outlook
+from agents.objectnet.loss_scenarios import Doubts
+from agents.objectnet.mailbox import Board, stamp
 from agents.objectnet.model import open_model, shipped_model
-from agents.objectnet.orders import Orders
-from agents.objectnet.outlook import Fleet, charging_hours, outlook
-from agents.objectnet.reports import Reports
-from agents.power.flow import flows_by_topology
+from agents.objectnet.robust_limits import Caution
+from agents.objectnet.setpoint_tracking import Orders
+from agents.powerflow.flow import flows_by_topology
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 VALUE = "storage.value_eur_per_kwh"

@@ -10,15 +10,21 @@ from types import ModuleType
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Array
-from agents.grid import Elements, Grid, Sources
-from agents.objectnet import outlook
+from agents.grid.areas import Area
+from agents.grid.arrays import Array
+from agents.grid.tables import Elements, Grid, Sources
+from agents.objectnet import forecast_features
 
 MEMORY_RATES = (0.5, 0.2, 0.06, 0.02)
 """How far each number of the actor's memory moves to its new value in a period."""
 MEMORY = len(MEMORY_RATES)
-SIZES = {"bus": 3, "wire": 6, "load": 2, "generator": 9, "feeder": 17 + outlook.SIZE + outlook.LEVELS + MEMORY}
+SIZES = {
+    "bus": 3,
+    "wire": 6,
+    "load": 2,
+    "generator": 9,
+    "feeder": 17 + forecast_features.SIZE + forecast_features.LEVELS + MEMORY,
+}
 GENERATORS = ("sgen", "storage", "charger", "gen")
 """The tables whose elements are generator objects, in their order."""
 SUMS = ("load_mw", "load_mvar", "sgen_mw", "losses_mw", "cars_mw", "lift_pu")
@@ -161,7 +167,7 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
     supply, stored = area.grid.supply_mva, area.objective.stored_eur_per_kwh
     step = total["power_mw"] * (area.period_s / 3600) / total["capacity_mwh"]
     ahead, season = seen["outlook"], seen["year"] * (2 * np.pi)
-    wanted = ahead[..., : outlook.LEVELS] - total["soc"]
+    wanted = ahead[..., : forecast_features.LEVELS] - total["soc"]
     lasts = ahead[..., -1:]
     columns = [
         xp.tanh(total["surplus_mw"] / total["power_mw"]),
@@ -180,7 +186,7 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
         2 * wanted,
         xp.tanh(wanted / step),
         xp.tanh(wanted[..., 4:8:3] / (step * lasts) * 2),
-        ahead[..., outlook.LEVELS : -1],
+        ahead[..., forecast_features.LEVELS : -1],
         xp.log(lasts) / 3,
         xp.tanh(total["cars_mw"] / total["power_mw"]),
         total["lift_pu"] * 20,

@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.sparse.linalg import splu
 
-from agents.arrays import Floats, Ints
-from agents.grid import Grid
-from agents.power.network import assemble, own_topology
+from agents.grid.arrays import Floats, Ints
+from agents.grid.tables import Grid
+from agents.powerflow.topology import assemble, own_topology
 
 DAMPING = 0.7
 """Of a bound on the losses of a change. Below 0.5, rounds could swing without end; near it, they are fewest."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agents.arrays import Floats, Signals
+from agents.grid.arrays import Floats, Signals
 
 
 def ahead(picture: Signals, forecast: Signals, hours: Floats) -> dict[str, Floats]:

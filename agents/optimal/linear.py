@@ -9,9 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Bools, Complexes, Floats, Ints
-from agents.objective import (
+from agents.grid.areas import Area
+from agents.grid.arrays import Bools, Complexes, Floats, Ints
+from agents.grid.objective import (
     KWH_PER_MWH,
     OVERLOAD_EUR_PER_PU,
     SOURCE_EUR_PER_MVAH,
@@ -20,10 +20,10 @@ from agents.objective import (
     marginal_eur_per_mwh,
     source_tolerance_mva,
 )
+from agents.optimal.dispatchable_units import Plants
 from agents.optimal.groups import Groups
-from agents.optimal.plants import Plants
-from agents.optimal.program import Program
-from agents.optimal.stores import Stores
+from agents.optimal.lp_builder import Program
+from agents.optimal.storage_units import Stores
 
 CUTS = np.array([-15, -3, -1, 0, 1, 3, 15])
 """Where segments end, in resolutions from the plan."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats
-from agents.controller import Controller, Decision, Message, Observation, State, last_valid
-from agents.optimal import execution
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats
+from agents.interface.controller import Controller, Decision, Message, Observation, State, last_valid
+from agents.optimal import dispatch
 from agents.optimal.horizon import ahead
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
@@ -22,11 +22,11 @@ class Mpc(Controller):
 
     def __init__(self, area: Area, groups: int = 8) -> None:
         super().__init__(area)
-        self._planner, self._dispatches = Planner(area, groups), execution.has_dispatch(area)
+        self._planner, self._dispatches = Planner(area, groups), dispatch.has_dispatch(area)
         self._known = tuple(self.initial_state())
 
     def initial_state(self) -> dict[str, Floats]:
-        return execution.first_priced_picture(self.area)
+        return dispatch.first_priced_picture(self.area)
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         area, planner = self.area, self._planner
@@ -37,8 +37,8 @@ class Mpc(Controller):
         hours[0] = max(area.forecast_step_s - into_s, area.period_s) / 3600
         plan = planner.unplanned(ahead(picture, observation.forecast, hours))
         kept: dict[str, Floats] = {}
-        if not self._dispatches or execution.has_memory(area):
-            plan = execution.with_voltages(planner, plan)
+        if not self._dispatches or dispatch.has_memory(area):
+            plan = dispatch.with_voltages(planner, plan)
             if "slot_s" in state:
                 slots = np.minimum(np.arange(len(hours)) + int(passed), len(hours) - 1)
                 plan |= {key: state[f"plan.{key}"][slots] for key in KEPT}
@@ -55,6 +55,6 @@ class Mpc(Controller):
             share = np.divide(plan["sgen.p_mw"], available, np.ones(available.shape), where=available > 0)
             kept = {f"plan.{key}": plan[key] for key in KEPT}
             kept |= {"plan.share": share, "slot_s": np.array(observation.time_s - into_s)}
-        point = execution.row(plan, 0)
-        point = execution.dispatched(planner, point) if self._dispatches else execution.corrected(planner, point)
-        return Decision(picture | kept, setpoints=execution.setpoints(area.grid, point))
+        point = dispatch.row(plan, 0)
+        point = dispatch.dispatched(planner, point) if self._dispatches else dispatch.corrected(planner, point)
+        return Decision(picture | kept, setpoints=dispatch.setpoints(area.grid, point))

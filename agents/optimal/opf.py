@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats
-from agents.controller import Controller, Decision, Message, Observation, State, last_valid
-from agents.optimal import execution
-from agents.optimal.exact import Exact
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats
+from agents.interface.controller import Controller, Decision, Message, Observation, State, last_valid
+from agents.optimal import dispatch
+from agents.optimal.ac_opf import Exact
 from agents.optimal.horizon import ahead
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
@@ -24,7 +24,7 @@ class Opf(Controller):
         self._planner, self._exact = Planner(area, groups), Exact(area, branch_limit)
 
     def initial_state(self) -> dict[str, Floats]:
-        return execution.first_priced_picture(self.area)
+        return dispatch.first_priced_picture(self.area)
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         planner, picture = self._planner, last_valid(state, observation)
@@ -32,7 +32,7 @@ class Opf(Controller):
         plan = planner.unplanned(ahead(picture, {}, hours))
         if self.area.grid.trafo.controllable.any():
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:3]), hours, picture["trafo.tap_pos"])
-        point = execution.row(plan, 0)
+        point = dispatch.row(plan, 0)
         best = self._exact.solve(planner.flow_of(point), point)
-        best = best or execution.row(planner.improve(plan, hours, RESOLUTIONS), 0)
-        return Decision(picture, setpoints=execution.setpoints(self.area.grid, best))
+        best = best or dispatch.row(planner.improve(plan, hours, RESOLUTIONS), 0)
+        return Decision(picture, setpoints=dispatch.setpoints(self.area.grid, best))

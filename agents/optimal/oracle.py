@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Signals
-from agents.controller import Controller, Decision, Message, Observation, State
-from agents.optimal import execution
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.interface.controller import Controller, Decision, Message, Observation, State
+from agents.optimal import dispatch
 from agents.optimal.planner import RESOLUTIONS, Planner
-from agents.optimal.stores import start_mwh
+from agents.optimal.storage_units import start_mwh
 from agents.optimal.taps import with_taps
 
 TAP_ROUNDS = 2
@@ -27,11 +27,11 @@ class Oracle(Controller):
 
     def __init__(self, area: Area, future: Signals, groups: int = 12) -> None:
         super().__init__(area)
-        self._planner, self._dispatches = Planner(area, groups), execution.has_dispatch(area)
+        self._planner, self._dispatches = Planner(area, groups), dispatch.has_dispatch(area)
         self._time_s, day = future["time_s"], round(86400 / area.period_s)
         self._window, overlap = max(WINDOW_STEPS, day), max(OVERLAP_STEPS, day)
         self._plans: list[dict[str, Floats]] = []
-        start = execution.first_priced_picture(area)
+        start = dispatch.first_priced_picture(area)
         start |= {f"charger.{name}": np.zeros(len(area.grid.charger)) for name in CARS}
         for first in range(0, max(len(self._time_s) - overlap, 1), self._window):
             if self._plans:
@@ -43,9 +43,9 @@ class Oracle(Controller):
     def _planned(self, picture: Signals) -> dict[str, Floats]:
         area, planner = self.area, self._planner
         plan, hours = planner.unplanned(picture), np.full(len(picture["load.p_mw"]), area.period_s / 3600)
-        if self._dispatches and not execution.has_memory(area):
+        if self._dispatches and not dispatch.has_memory(area):
             return plan
-        plan, taps = execution.with_voltages(planner, plan), picture["trafo.tap_pos"][0]
+        plan, taps = dispatch.with_voltages(planner, plan), picture["trafo.tap_pos"][0]
         for _ in range(TAP_ROUNDS if area.grid.trafo.controllable.any() else 0):
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, taps)
         plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
@@ -67,15 +67,15 @@ class Oracle(Controller):
     def _correct(self, plan: dict[str, Floats], hours: Floats) -> None:
         storage = self.area.grid.storage
         e_mwh = start_mwh(storage, plan)
-        missed = np.logical_or(*execution.misses(self._planner, plan, self._planner.flows(plan)))
+        missed = np.logical_or(*dispatch.misses(self._planner, plan, self._planner.flows(plan)))
         for step, h in enumerate(hours):
             # An earlier correction may have left a battery with less room than the plan counted on.
             planned, (charge, discharge) = plan["storage.p_mw"][step], storage.room_mw(e_mwh, h)
             short = np.abs(planned - planned.clip(-discharge, charge)).sum()
-            if missed[step] or short > execution.TOLERANCE * self.area.grid.supply_mva:
+            if missed[step] or short > dispatch.TOLERANCE * self.area.grid.supply_mva:
                 plan["storage.p_mw"][step] = planned.clip(-discharge, charge)
-                point = execution.row(plan, step) | {"storage.soc_percent": 100 * e_mwh / storage.max_e_mwh}
-                point = execution.corrected(self._planner, point)
+                point = dispatch.row(plan, step) | {"storage.soc_percent": 100 * e_mwh / storage.max_e_mwh}
+                point = dispatch.corrected(self._planner, point)
                 for key in ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw"):
                     plan[key][step] = point[key]
             e_mwh = storage.stored_mwh(e_mwh, plan["storage.p_mw"][step], h)
@@ -83,10 +83,10 @@ class Oracle(Controller):
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         step = int(np.searchsorted(self._time_s, observation.time_s + self.area.period_s / 2)) - 1
         window = min(step // self._window, len(self._plans) - 1)
-        point = execution.row(self._plans[window], step - window * self._window)
+        point = dispatch.row(self._plans[window], step - window * self._window)
         if self._dispatches:
-            point = execution.dispatched(self._planner, point)
-        return Decision(setpoints=execution.setpoints(self.area.grid, point))
+            point = dispatch.dispatched(self._planner, point)
+        return Decision(setpoints=dispatch.setpoints(self.area.grid, point))
 
 
 def _picture(start: Signals, future: Signals) -> dict[str, Floats]:

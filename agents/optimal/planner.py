@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.linalg import block_diag
 
-from agents.areas import Area, connections
-from agents.arrays import Bools, Floats, Signals
-from agents.objective import KWH_PER_MWH, exchange_range_mw
+from agents.grid.areas import Area, connections
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
+from agents.optimal.dispatchable_units import generator_range_mw, plants_of
 from agents.optimal.groups import DAMPING, Groups, cluster, shared_resistance
 from agents.optimal.linear import LinearProgram, Tangent
-from agents.optimal.plants import generator_range_mw, plants_of
 from agents.optimal.sensitivity import Flows
-from agents.optimal.stores import stores_of
-from agents.power.flow import flows_by_topology
+from agents.optimal.storage_units import stores_of
+from agents.powerflow.flow import flows_by_topology
 
 if TYPE_CHECKING:
-    from agents.optimal.exact import Exact
+    from agents.optimal.ac_opf import Exact
 
 RESOLUTIONS = (0.2, 0.1, 0.05, 0.02, 0.006, 0.002)
 """The rounds from no plan to a final one."""
@@ -73,7 +73,7 @@ class Planner:
     @cached_property
     def exact(self) -> "Exact":
         """The optimal power flow of one step. A run that never needs it does not wait for CasADi to load."""
-        from agents.optimal.exact import Exact
+        from agents.optimal.ac_opf import Exact
 
         return Exact(self.area)
 

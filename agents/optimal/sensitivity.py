@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from agents.areas import Area
-from agents.arrays import Bools, Complexes, Floats, Ints, Signals
-from agents.objective import Excess, source_tolerance_mva
-from agents.power.flow import PowerFlow
-from agents.power.network import TOPOLOGY
+from agents.grid.areas import Area
+from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
+from agents.grid.objective import Excess, source_tolerance_mva
+from agents.powerflow.flow import PowerFlow
+from agents.powerflow.topology import TOPOLOGY
 
 FAR_PU = -1.0
 """The excess of a limit that does not apply."""

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from agents.arrays import Bools, Floats, Ints, Signals
-from agents.grid import Grid
-from agents.objective import KWH_PER_MWH, VOLTAGE_EUR_PER_PU, excess_vm_pu, exchange_eur_per_h
+from agents.grid.arrays import Bools, Floats, Ints, Signals
+from agents.grid.circuit import components
+from agents.grid.objective import KWH_PER_MWH, VOLTAGE_EUR_PER_PU, excess_vm_pu, exchange_eur_per_h
+from agents.grid.tables import Grid
 from agents.optimal.planner import Planner
-from agents.power.circuit import components
 
 
 def parallel_sets(grid: Grid) -> list[Bools]:

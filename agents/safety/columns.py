@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.arrays import Floats, Ints
+from agents.grid.arrays import Floats, Ints
 from agents.safety.cost import Cost
 
 TOUCHING = 1e-3

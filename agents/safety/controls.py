@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Bools, Complexes, Floats, Ints, Signals
-from agents.power.devices import VM_RANGE_PU
-from agents.power.flow import PowerFlow
+from agents.devices.models import VM_RANGE_PU
+from agents.grid.areas import Area
+from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
+from agents.powerflow.flow import PowerFlow
 
 TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "charger", "sgen")
 """The table of each part of the vector."""

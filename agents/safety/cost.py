@@ -7,9 +7,9 @@ it costs above the price of a lost MWh.
 
 import numpy as np
 
-from agents.arrays import Bools, Complexes, Floats
-from agents.grid import Inverters, Sources
-from agents.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, cost_eur_per_h, marginal_eur_per_mwh, pays_tariff
+from agents.grid.arrays import Bools, Complexes, Floats
+from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, cost_eur_per_h, marginal_eur_per_mwh, pays_tariff
+from agents.grid.tables import Inverters, Sources
 from agents.safety.controls import Controls
 
 ENERGY_EUR_PER_MWH = 80.0

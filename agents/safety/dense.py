@@ -3,8 +3,8 @@
 import daqp
 import numpy as np
 
-from agents.arrays import Complexes, Floats, Ints
-from agents.power.flow import PowerFlow
+from agents.grid.arrays import Complexes, Floats, Ints
+from agents.powerflow.flow import PowerFlow
 from agents.safety.differentials import by_injections
 from agents.safety.quadratic import Program, Solution, Solver
 

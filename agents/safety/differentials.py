@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.arrays import Complexes, Floats, Ints
-from agents.power.flow import PowerFlow
-from agents.power.limits import LOADING, SOURCE_P, VOLTAGE
+from agents.grid.arrays import Complexes, Floats, Ints
+from agents.powerflow.flow import PowerFlow
+from agents.powerflow.limits import LOADING, SOURCE_P, VOLTAGE
 
 ADJOINT_ITERATIONS = 6
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats
-from agents.controller import Event
-from agents.grid import Grid
-from agents.power.limits import LOADING, VOLTAGE, Limits
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats
+from agents.grid.tables import Grid
+from agents.interface.controller import Event
+from agents.powerflow.limits import LOADING, VOLTAGE, Limits
 
 KIND = "limit_not_held"
 MAX_EVENTS = 10

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.arrays import Complexes, Floats
+from agents.grid.arrays import Complexes, Floats
 from agents.safety.controls import Controls
 from agents.safety.cost import Cost
 

@@ -13,8 +13,8 @@ Costs are in MW of lost energy.
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
-from agents.arrays import Complexes, Floats, Ints
-from agents.power.flow import PowerFlow
+from agents.grid.arrays import Complexes, Floats, Ints
+from agents.powerflow.flow import PowerFlow
 from agents.safety.columns import Tangents
 from agents.safety.differentials import Differentials
 

@@ -8,8 +8,8 @@ import clarabel
 import numpy as np
 from scipy import sparse
 
-from agents.arrays import Complexes, Floats
-from agents.power.flow import PowerFlow
+from agents.grid.arrays import Complexes, Floats
+from agents.powerflow.flow import PowerFlow
 from agents.safety.differentials import Differentials, of_node_powers
 from agents.safety.quadratic import Program, Solution, Solver
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.arrays import Floats, Ints
-from agents.power.flow import PowerFlow
-from agents.power.limits import LOADING
+from agents.grid.arrays import Floats, Ints
+from agents.powerflow.flow import PowerFlow
+from agents.powerflow.limits import LOADING
 from agents.safety import differentials
 from agents.safety.columns import Columns, Tangents
 from agents.safety.point import Point, evaluated

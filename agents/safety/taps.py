@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agents.areas import Area
-from agents.arrays import Floats, Signals
-from agents.power.circuit import components
-from agents.power.flow import PowerFlow
-from agents.power.limits import VOLTAGE
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.grid.circuit import components
+from agents.powerflow.flow import PowerFlow
+from agents.powerflow.limits import VOLTAGE
 from agents.safety.controls import Controls
 from agents.safety.cost import Cost
 from agents.safety.point import Point, evaluated

@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 import dask
 from distributed import Client, Future, KilledWorker, Security, get_worker
 
-from agents.transports.access import check_bare, is_loopback
+from agents.runtime.transports.credentials import check_bare, is_loopback
 from cosim.batch.job import Done, Job
 from cosim.batch.worker import START_S, perform
-from cosim.errors import InputError, StudyStopped
+from cosim.core.errors import InputError, StudyStopped
 
 CONNECT_S = 15
 

@@ -11,7 +11,7 @@ from typing import Any
 from scipy.stats import qmc
 
 from cosim.batch.study import MAX_CASES, MAX_RUNS, Sample, Study, numbers_of
-from cosim.errors import InputError, Key, Problem
+from cosim.core.errors import InputError, Key, Problem
 
 CHOOSING = ("controller", "controller.kind")
 """Varying these makes the controllers that are compared."""

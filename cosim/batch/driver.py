@@ -9,20 +9,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from cosim.batch.input_bundle import digest_of, edition
 from cosim.batch.job import Done, Job
 from cosim.batch.local import local_workers
-from cosim.batch.luggage import digest_of, edition
 from cosim.batch.plan import Case, Plan, plan_study
 from cosim.batch.results import StudyResult, write_results
 from cosim.batch.store import Store, claimed
 from cosim.batch.study import Study
 from cosim.batch.worker import START_S
-from cosim.errors import StudyStopped
-from cosim.interrupts import Interrupts, Stopped
+from cosim.core.errors import StudyStopped
+from cosim.core.interrupts import Interrupts, Stopped
 from cosim.report.study import write_study_report
 from cosim.results.folder import VERSION
 from cosim.scenario.loading import dump_data
-from cosim.simulation import Progress
+from cosim.simulation.stepper import Progress
 
 POLL_S = 1.0
 WORKERS_S = 1800.0

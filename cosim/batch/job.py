@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from cosim.batch.luggage import edition
+from cosim.batch.input_bundle import edition
 
 
 class Job(msgspec.Struct, frozen=True):

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from agents.catalog import BUILT_IN, load_function, wire_name
+from agents.config.suggestions import suggest
+from agents.interface.registry import BUILT_IN, load_function, wire_name
 from cosim.batch.design import CHOOSING, Draft, cell, drafts
-from cosim.batch.luggage import MAX_BYTES, digest_of, edition, files_of, with_paths
+from cosim.batch.input_bundle import MAX_BYTES, digest_of, edition, files_of, with_paths
 from cosim.batch.study import Study
 from cosim.batch.user_code import imports_digest, references_in
-from cosim.errors import InputError, Problem
-from cosim.results.ledger import NUMBERS
+from cosim.core.errors import InputError, Problem
+from cosim.results.metrics import NUMBERS
 from cosim.scenario.loading import Override, load_scenario
-from cosim.simulation import Progress
-from cosim.world import build_world
-from hil.spelling import suggest
+from cosim.simulation.build import build_world
+from cosim.simulation.stepper import Progress
 
 MOST_PROBLEMS = 20
 SEEDS_IN_A_ROW = 16

@@ -16,12 +16,12 @@ import pyarrow.parquet as pq
 
 from cosim.batch.design import CHOOSING
 from cosim.batch.expectations import Verdict, judge
-from cosim.batch.luggage import edition
+from cosim.batch.input_bundle import edition
 from cosim.batch.notes import collect_notes
 from cosim.batch.plan import Plan
 from cosim.batch.store import Store
 from cosim.batch.study import VERSION, Expectation
-from cosim.errors import InputError
+from cosim.core.errors import InputError
 from cosim.results.folder import flatten
 
 CHUNK = 500

@@ -14,16 +14,16 @@ from pydantic import (
     model_validator,
 )
 
-from agents.catalog import BUILT_IN
-from cosim.errors import InputError, Problem
+from agents.config.base import AnyCase, FilePath, Seconds, Settings, parse_seconds, resolve_class, resolve_path, written
+from agents.config.suggestions import suggest
+from agents.interface.registry import BUILT_IN
+from cosim.core.errors import InputError, Problem
 from cosim.scenario.access import passwords_in
 from cosim.scenario.document import Document
 from cosim.scenario.examples import examples
 from cosim.scenario.loading import explain, open_document
 from cosim.scenario.model import Bounds
 from cosim.scenario.values import as_list
-from hil.settings import AnyCase, FilePath, Seconds, Settings, parse_seconds, resolve_class, resolve_path, written
-from hil.spelling import suggest
 
 VERSION = 1
 MAX_RUNS, MAX_CASES = 1_000_000, 20_000

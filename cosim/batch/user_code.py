@@ -8,8 +8,8 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from agents.user_modules import imports_of
-from cosim.batch.luggage import digest_of
+from agents.config.user_modules import imports_of
+from cosim.batch.input_bundle import digest_of
 from cosim.results.libraries import library_versions
 
 _REFERENCE = re.compile(r".+\.py:\w+|[^\W\d]\w*(\.\w+)*:[^\W\d]\w*")

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import msgspec
 
-from agents.transports.processes import ONE_THREAD
+from agents.runtime.transports.processes import ONE_THREAD
+from cosim.batch.input_bundle import unpacked
 from cosim.batch.job import Done, Job
-from cosim.batch.luggage import unpacked
 from cosim.batch.pipes import receive, send
 from cosim.results.libraries import OPTIONAL
 
@@ -67,12 +67,12 @@ def _in_own_process(job: Job, root: Path, worker: str) -> Done:
     place = str(root.parent), threading.get_ident()
     for _ in range(TRIES):
         if (process := _processes.get(place)) is None or process.poll() is not None:
-            command, environment = [sys.executable, "-P", "-m", "cosim.batch.performer"], os.environ | ONE_THREAD
+            command, environment = [sys.executable, "-P", "-m", "cosim.batch.worker_process"], os.environ | ONE_THREAD
             process = _processes[place] = subprocess.Popen(
                 command, stdin=-1, stdout=-1, env=environment, start_new_session=True
             )
             if _answer(process, START_S)[0] is None and process.wait(START_S) >= 0:
-                return Done(error=f"the worker {worker} cannot start `python -m cosim.batch.performer`", stop=True)
+                return Done(error=f"the worker {worker} cannot start `python -m cosim.batch.worker_process`", stop=True)
         answer, late = _ask(process, job, root)
         if answer is not None:
             return msgspec.msgpack.decode(answer, type=Done)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
-from cosim.errors import Problem
-from cosim.quantities import TABLES
+from agents.config.suggestions import suggest
+from cosim.core.errors import Problem
+from cosim.core.quantities import TABLES
 from cosim.scenario.model import Scenario
-from hil.spelling import suggest
 
 NO_FUTURE = "`oracle` needs the true future, which another simulator gives only step by step; use `mpc`"
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from mosaik.async_scenario import AsyncModelFactory, Entity
 
-from cosim.coupling.guest import Guest
-from hil.spelling import suggest
+from agents.config.suggestions import suggest
+from cosim.coupling.simulator_proxy import Guest
 
 
 class Entities:

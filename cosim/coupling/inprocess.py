@@ -10,7 +10,7 @@ from typing import Any
 
 from mosaik_api_v3 import MosaikProxy
 
-from agents.catalog import describe
+from agents.interface.registry import describe
 from cosim.coupling.peer import Patience, PeerError
 from cosim.coupling.settings import SimulatorSettings
 

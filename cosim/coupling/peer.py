@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from mosaik_api_v3 import MosaikProxy
 
-from cosim.interrupts import Interrupts, Stopped
-from hil.settings import show_seconds
+from agents.config.base import show_seconds
+from cosim.core.interrupts import Interrupts, Stopped
 
 POLL_S = 0.05
 HASTY_STOP_S = 2.0

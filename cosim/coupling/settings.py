@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 import mosaik_api_v3
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
-from agents.catalog import load_class
-from agents.transports.access import check_bare, is_loopback
-from cosim.errors import Problem
-from cosim.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
+from agents.config.base import FilePath, Seconds, Settings, resolve_class, written
+from agents.interface.registry import load_class
+from agents.runtime.transports.credentials import check_bare, is_loopback
+from cosim.core.errors import Problem
+from cosim.core.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.scenario.values import Index
-from cosim.site import Site, missing_elements
-from hil.settings import FilePath, Seconds, Settings, resolve_class, written
+from cosim.simulation.context import Site, missing_elements
 
 OWN_NAME = "gridloop"
 

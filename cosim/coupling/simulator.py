@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import mosaik_api_v3
 
-from cosim.errors import InputError
-from cosim.quantities import READABLE, TABLES, WRITABLE, columns_of
+from cosim.core.errors import InputError
+from cosim.core.quantities import READABLE, TABLES, WRITABLE, columns_of
 
 if TYPE_CHECKING:
-    from cosim.coupling.hosted import HostedRun
+    from cosim.coupling.embedded_run import HostedRun
 
 
 class GridLoop(mosaik_api_v3.Simulator):
@@ -63,7 +63,7 @@ class GridLoop(mosaik_api_v3.Simulator):
     def _loaded(self) -> "HostedRun":
         # mosaik gives a simulator 10 s to connect and 10 s for `init`, which the imports and a large grid can exceed.
         if self._run is None:
-            from cosim.coupling.hosted import HostedRun
+            from cosim.coupling.embedded_run import HostedRun
 
             self._run = HostedRun(**self._params)
         return self._run

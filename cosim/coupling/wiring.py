@@ -18,18 +18,18 @@ from mosaik.async_scenario import AsyncModelFactory, AsyncWorld, Entity
 from mosaik.exceptions import ScenarioError, SimulationError
 from mosaik.starters import PythonStarter
 
-from cosim.clock import to_datetime
-from cosim.coupling.child import Child
+from cosim.core.clock import to_datetime
+from cosim.core.errors import SimulatorFailed
+from cosim.core.quantities import Quantity
 from cosim.coupling.entities import Entities
-from cosim.coupling.guest import Guest, GuestStarter, Promise
 from cosim.coupling.inprocess import InProcess
+from cosim.coupling.overrides import Splice, note
 from cosim.coupling.peer import Patience, Peer
 from cosim.coupling.remote import Remote
 from cosim.coupling.settings import OWN_NAME, Input, SimulatorSettings, Wire
-from cosim.coupling.splice import Splice, note
-from cosim.errors import SimulatorFailed
-from cosim.quantities import Quantity
-from cosim.simulation import Simulation
+from cosim.coupling.simulator_proxy import Guest, GuestStarter, Promise
+from cosim.coupling.subprocess_simulator import Child
+from cosim.simulation.stepper import Simulation
 
 _TURN = "turn"
 """The entity through which the meters and the grid wait for each other."""

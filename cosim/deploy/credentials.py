@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from agents.transports.access import RUN
+from agents.runtime.transports.credentials import RUN
 from cosim.deploy.lab import Lab
-from cosim.keys.ring import CLUSTER, make_keys, renew_authority
+from cosim.keys.keyring import CLUSTER, make_keys, renew_authority
 
 
 def update_keys(lab: Lab, folder: Path, replaced: Collection[str]) -> bool:

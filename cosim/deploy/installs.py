@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from cosim.deploy.programs import Refusal, call
+from cosim.deploy.host_commands import Refusal, call
 
 INCOMING, LIBRARIES, RELEASES = Path("incoming"), Path("libraries"), Path("releases")
 INSTALL_S = 1800
@@ -36,7 +36,7 @@ def install_release(
     (folder / _SITE / "libraries.pth").write_text(f"{borrowed}\n")
     write_files(folder, files)
     try:
-        call(folder / "bin/python", "-P", "-m", "cosim.deploy.trial", *trial, within_s=INSTALL_S)
+        call(folder / "bin/python", "-P", "-m", "cosim.deploy.smoke_test", *trial, within_s=INSTALL_S)
     except Refusal as error:
         shutil.rmtree(folder)
         raise Refusal(

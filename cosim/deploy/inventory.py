@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationError, ValidationInfo
 
-from agents.transports.access import check_bare, check_no_password
-from cosim.errors import InputError, Problem
-from cosim.keys.ring import check_node_name
+from agents.config.base import AnyCase, Settings, resolve_class, resolve_path
+from agents.runtime.transports.credentials import check_bare, check_no_password
+from cosim.core.errors import InputError, Problem
+from cosim.keys.keyring import check_node_name
 from cosim.scenario.document import read_document
 from cosim.scenario.values import as_list
-from hil.settings import AnyCase, Settings, resolve_class, resolve_path
 
 VERSION = 1
 MAX_HOSTS = 256

@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from agents.transports.access import RUN, bracketed, is_loopback
+from agents.runtime.transports.credentials import RUN, bracketed, is_loopback
+from cosim.core.errors import InputError
 from cosim.deploy.inventory import LOCAL, Host, Inventory, load_inventory
 from cosim.deploy.platforms import Platform
-from cosim.errors import InputError
-from cosim.keys.ring import CLUSTER, write_secret
+from cosim.keys.keyring import CLUSTER, write_secret
 
 LOOPBACK = "127.0.0.1"
 

@@ -14,15 +14,15 @@ from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.operation import add_op
 from pyinfra.api.operations import run_ops
 
+from agents.config.suggestions import suggest
+from cosim.core.errors import InputError
 from cosim.deploy.arguments import WAIT_S
 from cosim.deploy.credentials import update_keys
+from cosim.deploy.health_checks import probe
+from cosim.deploy.host_rollout import Visit
 from cosim.deploy.lab import Lab
-from cosim.deploy.probes import probe
 from cosim.deploy.services import BROKER, SCHEDULER
 from cosim.deploy.session import HostError
-from cosim.deploy.visit import Visit
-from cosim.errors import InputError
-from hil.spelling import suggest
 
 AT_ONCE = 32
 Step = Callable[[Visit], None]

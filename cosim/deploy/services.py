@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
-from agents.transports.access import bracketed
-from agents.transports.processes import ONE_THREAD
+from agents.runtime.transports.credentials import bracketed
+from agents.runtime.transports.processes import ONE_THREAD
 from cosim.deploy.inventory import Host
 from cosim.deploy.lab import Lab
-from cosim.deploy.packing import mark
 from cosim.deploy.release import Release
+from cosim.deploy.wheel_builder import mark
 from cosim.keys import mosquitto
-from cosim.keys.ring import CLUSTER
+from cosim.keys.keyring import CLUSTER
 
 ZMQ, MQTT, BROKER, SCHEDULER, WORKER = "agent-zmq", "agent-mqtt", "broker", "scheduler", "worker"
 HUBS = {MQTT: BROKER, WORKER: SCHEDULER}

@@ -1,4 +1,4 @@
-"""One connection to a host, with the steward at its far end.
+"""One connection to a host, with the remote helper at its far end.
 
 It is the `ssh` program, so that all of the user's configuration holds. The shell there sees only the Python's name,
 quoted, and a fixed line of code. All else travels as JSON on standard input.
@@ -36,9 +36,9 @@ for name, source in json.loads(given.readline() or sys.exit()):
     module = sys.modules["cosim.deploy." + name] = types.ModuleType("cosim.deploy." + name)
     setattr(package, name, module)
     exec(compile(source, name, "exec"), vars(module))
-package.steward.serve()
+package.remote_helper.serve()
 """
-_ON_THE_HOST = ("programs", "installs", "supervision", "steward")
+_ON_THE_HOST = ("host_commands", "installs", "supervision", "remote_helper")
 _OPTIONS = (
     "BatchMode=yes",
     "StrictHostKeyChecking=yes",
@@ -101,7 +101,7 @@ class Session:
             self._answer()
 
     def ask(self, request: str, within_s: float = ANSWER_S, upload: Sequence[Path] = (), **arguments: Any) -> Any:
-        """Calls the steward's method of that name."""
+        """Calls the remote helper's method of that name."""
         with self._within(within_s):
             self._to.write(json.dumps([request, arguments]).encode() + b"\n")
             for path in upload:
@@ -165,7 +165,7 @@ class Session:
             return self._process.wait(CONNECT_S)
 
     def close(self) -> None:
-        """The steward then takes back any switch that was not confirmed."""
+        """The remote helper then takes back any switch that was not confirmed."""
         self._end(CLOSE_S)
         self._from.close()
         self._errors.close()

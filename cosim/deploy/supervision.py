@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from cosim.deploy.programs import Refusal, call, environment, find, was_root
+from cosim.deploy.host_commands import Refusal, call, environment, find, was_root
 
 SERVICES, PIDS, LOGS = Path("services"), Path("pids"), Path("logs")
 BOOTED_BY_SYSTEMD, SYSTEM_UNITS = Path("/run/systemd/system"), Path("/etc/systemd/system")

@@ -20,9 +20,9 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from cosim.deploy.packing import mark, repack, tags_of
 from cosim.deploy.platforms import Platform
 from cosim.deploy.session import HostError
+from cosim.deploy.wheel_builder import mark, repack, tags_of
 from cosim.results.libraries import library_versions
 
 PIP_S = 1800

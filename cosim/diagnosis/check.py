@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
+from agents.config.base import show_seconds
 from agents.diagnosis.model import Parts, open_parts, shipped_model
-from agents.diagnosis.upkeep import steps_needed
+from agents.diagnosis.recalibration import steps_needed
 from agents.objectnet.model import ModelError
+from cosim.core.errors import Problem
 from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.errors import Problem
 from cosim.scenario.controller_check import read_model
-from cosim.site import Site, missing_elements
-from hil.settings import show_seconds
+from cosim.simulation.context import Site, missing_elements
 
 
 def parts_of(settings: DiagnosisSettings) -> Parts:

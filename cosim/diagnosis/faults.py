@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from agents.arrays import Ints, Signals
 from agents.diagnosis.channels import SCHEDULED, rating
+from agents.grid.arrays import Ints, Signals
+from cosim.core.events import RunEvent
 from cosim.disturbances.sensor import QUANTITIES
-from cosim.events import RunEvent
-from cosim.site import Site
+from cosim.simulation.context import Site
 
 VISIBLE_PU, VISIBLE_SHARE, VISIBLE_RATING = 0.01, 0.1, 0.02
 """A sensor's fault is visible once a voltage is this far off, or another reading by both of these shares."""

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from agents.arrays import Signals
-from agents.objective import Excess
-from cosim.clock import DAY_MS, HOUR_MS
+from agents.grid.arrays import Signals
+from agents.grid.objective import Excess
+from cosim.core.clock import DAY_MS, HOUR_MS
+from cosim.core.events import RunEvent
 from cosim.diagnosis.faults import Fault, injected, is_at, names_cause, shows
-from cosim.environment import Conditions
-from cosim.events import RunEvent
-from cosim.world import World
+from cosim.simulation.build import World
+from cosim.simulation.environment import Conditions
 
 IN_TIME_STEPS = 4
 LEAD_MS = HOUR_MS // 2

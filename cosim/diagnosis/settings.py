@@ -2,8 +2,8 @@
 
 from pydantic import Field
 
+from agents.config.base import FilePath, Seconds, Settings, written
 from cosim.scenario.values import Index
-from hil.settings import FilePath, Seconds, Settings, written
 
 NUMBERS = tuple(
     f"diagnosis.{name}"

@@ -12,21 +12,21 @@ from threadpoolctl import threadpool_limits
 
 from agents.diagnosis import classifier, kohonen
 from agents.diagnosis.causes import Cause
-from agents.diagnosis.learning.fitting import Cases, Stretch, fit_classifier, fit_predictor, untrained
 from agents.diagnosis.model import PARTS, Parts, encode
 from agents.diagnosis.predictor import Trend
-from cosim.clock import DAY_MS, to_datetime
-from cosim.diagnosis.drill import disturbed, drill, sensor_noise
-from cosim.diagnosis.logbook import Logbook
-from cosim.diagnosis.recorded import recorded_steps
+from agents.learning.diagnosis.fitting import Cases, Stretch, fit_classifier, fit_predictor, untrained
+from cosim.core.clock import DAY_MS, to_datetime
+from cosim.core.errors import InputError
+from cosim.diagnosis.diagnosis_log import Logbook
+from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
+from cosim.diagnosis.replay import recorded_steps
 from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.dynamics.settings import is_dynamic
-from cosim.errors import InputError
-from cosim.runner import run
+from cosim.models.dynamic.settings import is_dynamic
+from cosim.running.runner import run
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.training.destination import check_writable
-from cosim.world import World, build_world
+from cosim.simulation.build import World, build_world
+from cosim.training.output_path import check_writable
 
 EPISODES, UPDATES, DAYS = 4, 1500, 4
 FAULTS = ("wrong", "dead", "wrong", "outage", "wrong", "bias", "wrong", "dropout", "dead")

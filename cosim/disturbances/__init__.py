@@ -5,7 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationError, ValidationInfo
 
-from agents.catalog import load_class
+from agents.config.base import resolve_class
+from agents.config.suggestions import suggest
+from agents.interface.registry import load_class
 from cosim.disturbances.actuator import Actuator
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.disturbances.clouds import Clouds
@@ -23,8 +25,6 @@ from cosim.disturbances.switch import Switch
 from cosim.disturbances.tariff import NewTariff
 from cosim.disturbances.voltage_sag import VoltageSag
 from cosim.disturbances.wind import Wind
-from hil.settings import resolve_class
-from hil.spelling import suggest
 
 KINDS: dict[str, type[Disturbance]] = {
     "load_noise": LoadNoise,

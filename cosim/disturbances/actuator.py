@@ -3,8 +3,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from agents.config.base import AnyCase, Seconds
 from cosim.disturbances.base import Block, Disturbance, Episode
-from hil.settings import AnyCase, Seconds
 
 
 class Actuator(Disturbance):

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, ValidationInfo, field_serializer, field_validator, model_validator
 
-from agents.arrays import Bools, Floats, Ints
-from cosim.chance import Stream, arrivals, mean_reverting
-from cosim.clock import Clock, show, to_ms
+from agents.config.base import AnyCase, Seconds, Settings
+from agents.config.suggestions import suggest
+from agents.grid.arrays import Bools, Floats, Ints
+from cosim.core.clock import Clock, show, to_ms
+from cosim.core.errors import Problem
+from cosim.core.random_streams import Stream, arrivals, mean_reverting
 from cosim.disturbances.distributions import Distribution
-from cosim.errors import Problem
 from cosim.scenario.values import Indices, Moment, PerDay
-from cosim.site import Site, missing_elements
-from hil.settings import AnyCase, Seconds, Settings
-from hil.spelling import suggest
+from cosim.simulation.context import Site, missing_elements
 
 MAX_EPISODES = 1_000_000
 EVERY_ELEMENT = -1

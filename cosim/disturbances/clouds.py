@@ -3,11 +3,11 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
-from agents.arrays import Floats, Ints
+from agents.config.base import Seconds, written
+from agents.grid.arrays import Floats, Ints
+from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.errors import Problem
-from cosim.site import Site
-from hil.settings import Seconds, written
+from cosim.simulation.context import Site
 
 
 class Clouds(Disturbance):

@@ -5,13 +5,13 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from agents.arrays import Floats, Signals
-from agents.grid import Batteries, Grid
-from agents.power.wear import faded, with_impedance
+from agents.config.base import Seconds
+from agents.grid.arrays import Floats, Signals
+from agents.grid.tables import Batteries, Grid
+from agents.powerflow.degradation import faded, with_impedance
+from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.errors import Problem
-from cosim.site import Site
-from hil.settings import Seconds
+from cosim.simulation.context import Site
 
 CAPACITY, EFFICIENCY, IMPEDANCE = "worn.storage.capacity", "worn.storage.efficiency", "worn.line.impedance"
 LEAST_CAPACITY, MOST_IMPEDANCE = 0.01, 100.0

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from agents.arrays import Floats
-from cosim.chance import factor
-from hil.spelling import suggest
+from agents.config.suggestions import suggest
+from agents.grid.arrays import Floats
+from cosim.core.random_streams import factor
 
 FORMS = {
     "uniform": "[low, high]",

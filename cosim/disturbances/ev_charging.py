@@ -4,12 +4,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from agents.arrays import Floats, Ints
-from cosim.chance import Stream
-from cosim.clock import DAY_MS, HOUR_MS
+from agents.grid.arrays import Floats, Ints
+from cosim.core.clock import DAY_MS, HOUR_MS
+from cosim.core.random_streams import Stream
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.scenario.values import time_of_day
-from cosim.site import Site
+from cosim.simulation.context import Site
 
 
 class EvCharging(Disturbance):

@@ -1,9 +1,9 @@
 import numpy as np
 from pydantic import Field
 
-from cosim.chance import factor
+from agents.config.base import Seconds, written
+from cosim.core.random_streams import factor
 from cosim.disturbances.base import Block, Disturbance, Episode
-from hil.settings import Seconds, written
 
 
 class LoadNoise(Disturbance):

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from agents.arrays import Ints
-from cosim.chance import Stream
-from cosim.clock import show
+from agents.config.base import show_seconds
+from agents.grid.arrays import Ints
+from cosim.core.clock import show
+from cosim.core.events import RunEvent
+from cosim.core.random_streams import Stream
 from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
-from cosim.events import RunEvent
-from cosim.site import Site
-from hil.settings import show_seconds
+from cosim.simulation.context import Site
 
 FOREVER_MS = 2**52
 MOST_EXAMINED = 2000

@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from agents.config.base import AnyCase, Seconds, written
+from agents.config.suggestions import suggest
+from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.errors import Problem
-from cosim.site import Site
-from hil.settings import AnyCase, Seconds, written
-from hil.spelling import suggest
+from cosim.simulation.context import Site
 
 QUANTITIES = {
     "bus": ("vm_pu",),

@@ -1,10 +1,10 @@
 import numpy as np
 from pydantic import Field
 
-from agents.arrays import Ints
-from cosim.chance import Stream
+from agents.config.base import Seconds, written
+from agents.grid.arrays import Ints
+from cosim.core.random_streams import Stream
 from cosim.disturbances.base import Block, Disturbance, Episode
-from hil.settings import Seconds, written
 
 KEYS = ("bus.fault_from_s", "bus.fault_until_s", "bus.fault_g_pu", "bus.fault_b_pu")
 """When in the step a bus is short-circuited, and through which admittance."""

@@ -3,11 +3,11 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from agents.arrays import Floats, Ints
-from cosim.clock import Clock
+from agents.grid.arrays import Floats, Ints
+from cosim.core.clock import Clock
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.profiles import tariff_series
 from cosim.scenario.values import Tariff
+from cosim.timeseries.profiles import tariff_series
 
 
 class NewTariff(Disturbance):

@@ -3,12 +3,12 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import Field
 
-from agents.arrays import Ints
-from cosim.chance import factor
+from agents.config.base import Seconds, written
+from agents.grid.arrays import Ints
+from cosim.core.errors import Problem
+from cosim.core.random_streams import factor
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.errors import Problem
-from cosim.site import Site
-from hil.settings import Seconds, written
+from cosim.simulation.context import Site
 
 
 class Wind(Disturbance):

@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from agents.controller import Controller, ControllerError
+from agents.experience.catalogue import class_named
 from agents.experience.context import UNITS
-from agents.experience.stock import class_named
+from agents.interface.controller import Controller, ControllerError
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
-from cosim.errors import InputError
+from cosim.core.errors import InputError
 from cosim.experience.entry import MAX_BYTES, Damaged, Entry, parsed, unsealed
 from cosim.scenario.controller import SHIPPED
 
@@ -44,7 +44,7 @@ class Contents:
         return self.skipped[:NAMED_IN_NOTES] + rest
 
     def packed(self) -> dict[str, Any]:
-        """As `agents.experience.stock.Stock` takes it."""
+        """As `agents.experience.catalogue.Stock` takes it."""
         places: dict[str, int] = {}
         controllers, uses = [], []
         for entry in self.entries.values():

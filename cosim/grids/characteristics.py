@@ -7,8 +7,8 @@ import pandapower as pp
 import pandas as pd
 from scipy.interpolate import PchipInterpolator, interp1d
 
-from agents.arrays import Floats
-from cosim.grids.refusal import Refusal, refusing
+from agents.grid.arrays import Floats
+from cosim.grids.errors import Refusal, refusing
 
 CURVES = ("Characteristic", "SplineCharacteristic")
 MAX_STEPS = 1000

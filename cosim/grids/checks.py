@@ -6,7 +6,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cosim.grids.columns import flags, numbers
-from cosim.grids.refusal import Refusal, refusing, shown
+from cosim.grids.errors import Refusal, refusing, shown
 
 # pandapower allocates arrays as long as the highest bus index.
 MAX_BUS_INDEX = 99_999_999

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from agents.arrays import Bools, Floats
+from agents.grid.arrays import Bools, Floats
 
 
 def numbers(frame: pd.DataFrame, column: str, default: Any = np.nan) -> Floats:
@@ -21,7 +21,7 @@ def flags(frame: pd.DataFrame, column: str, default: bool) -> Bools:
 
 
 def common(frame: pd.DataFrame, bus: str = "bus") -> dict[str, Any]:
-    """The fields of `agents.grid.Table`. `bus` names the column with the bus; it is empty for the bus table."""
+    """The fields of `agents.grid.tables.Table`. `bus` names the column with the bus; it is empty for the bus table."""
     index = frame.index.to_numpy(np.int64)
     at = frame[bus].to_numpy(np.int64) if bus else index
     return {"index": index, "bus": at, "in_service": flags(frame, "in_service", True)}

@@ -7,9 +7,9 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from agents.arrays import Bools
+from agents.grid.arrays import Bools
 from cosim.grids.columns import flags, numbers
-from cosim.grids.refusal import shown
+from cosim.grids.errors import shown
 
 TAP_CONTROLLERS = ("DiscreteTapControl", "ContinuousTapControl")
 TAP_BAND = ["vm_lower_pu", "vm_upper_pu"]

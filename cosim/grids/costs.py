@@ -6,7 +6,7 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from agents.arrays import Floats
+from agents.grid.arrays import Floats
 
 PRICED = ("gen", "sgen", "ext_grid")
 ACTIVE_TERMS = ["cp0_eur", "cp1_eur_per_mw", "cp2_eur_per_mw2"]

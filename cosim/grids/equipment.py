@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import pandapower as pp
 
-from agents.arrays import Floats, Ints
-from agents.grid import Grid
-from cosim.chance import Stream
-from cosim.errors import Problem
+from agents.grid.arrays import Floats, Ints
+from agents.grid.tables import Grid
+from cosim.core.errors import Problem
+from cosim.core.random_streams import Stream
 from cosim.grids.columns import numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.library import NO_PROFILE, Shapes, profile_name
 from cosim.grids.tables import q_range_mvar
-from cosim.profiles import Profiles
 from cosim.scenario.equipment import DEVICE_KEYS, Addition, DeviceSettings
-from cosim.site import missing_elements, spans
+from cosim.simulation.context import missing_elements, spans
+from cosim.timeseries.profiles import Profiles
 
 BATTERY_HOURS = 2.0
 POWER_FACTOR = 0.93

@@ -13,9 +13,9 @@ import pandapower as pp
 import pandas as pd
 
 from cosim.grids.checks import ELEMENTS
-from cosim.grids.frames import assemble, frame, is_dropped, standard_columns
+from cosim.grids.dataframes import assemble, frame, is_dropped, standard_columns
+from cosim.grids.errors import Refusal, limit_size, refusing
 from cosim.grids.jsonfile import plain
-from cosim.grids.refusal import Refusal, limit_size, refusing
 
 MAX_CELLS = 20_000_000
 _AGAIN = "save it as .xlsx without a password, in the layout of pandapower.to_excel"

@@ -6,10 +6,10 @@ from pathlib import Path
 import pandapower as pp
 
 from cosim.grids.checks import check_net
+from cosim.grids.errors import Refusal, limit_size, refusing
 from cosim.grids.excel import parse_excel
 from cosim.grids.jsonfile import parse_json
 from cosim.grids.matpower import parse_m, parse_mat
-from cosim.grids.refusal import Refusal, limit_size, refusing
 
 __all__ = ["READERS", "check_net", "read_grid"]
 

@@ -6,14 +6,14 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from agents.arrays import Complexes
-from agents.grid import FixedLoads, Shunts
+from agents.grid.arrays import Complexes
+from agents.grid.tables import FixedLoads, Shunts
 from cosim.grids.columns import common, flags, numbers
 from cosim.grids.matpower import CHARGING_OF
 
 
 def fixed_loads(net: pp.pandapowerNet) -> dict[str, Any]:
-    """The tables of `agents.grid.FIXED_LOADS`."""
+    """The tables of `agents.grid.tables.FIXED_LOADS`."""
     motor = net.motor
     share = numbers(motor, "loading_percent") * numbers(motor, "scaling") / numbers(motor, "efficiency_percent")
     motor_mva = numbers(motor, "pn_mech_mw") * share * (1 + 1j * np.tan(np.arccos(numbers(motor, "cos_phi"))))

@@ -8,8 +8,8 @@ import pandas as pd
 
 from cosim.grids.characteristics import CURVES
 from cosim.grids.controllers import TAP_CONTROLLERS
-from cosim.grids.frames import assemble, frame, is_dropped, standard_columns
-from cosim.grids.refusal import Refusal, limit_size, refusing
+from cosim.grids.dataframes import assemble, frame, is_dropped, standard_columns
+from cosim.grids.errors import Refusal, limit_size, refusing
 
 MAX_DEPTH = 64
 _AGAIN = "save the grid again with pandapower.to_json"

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandapower as pp
 
-from agents.areas import connections, spanning_tree
-from agents.arrays import Floats, Ints
-from agents.grid import Grid, Machines
+from agents.grid.areas import connections, spanning_tree
+from agents.grid.arrays import Floats, Ints
+from agents.grid.tables import Grid, Machines
 
 
 def coordinates(net: pp.pandapowerNet) -> Floats | None:

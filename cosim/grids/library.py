@@ -17,11 +17,11 @@ import pandapower.networks
 import pandas as pd
 import simbench
 
-from cosim.cache import cache_root, read_cached, write_cached
+from agents.config.suggestions import suggest
+from cosim.core.cache import cache_root, read_cached, write_cached
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
-from cosim.profiles import Series
-from hil.spelling import suggest
+from cosim.timeseries.profiles import Series
 
 # SimBench labels its rows in German local time. They are evenly spaced from this moment.
 _SIMBENCH_START_MS = int(pd.Timestamp("2016-01-01", tz="Europe/Berlin").timestamp() * 1000)

@@ -9,7 +9,7 @@ from typing import Any
 
 import scipy.io
 
-from cosim.grids.refusal import MAX_BYTES, Refusal, limit_size
+from cosim.grids.errors import MAX_BYTES, Refusal, limit_size
 
 SAVE_AGAIN = "in MATLAB, run save('case.mat', 'mpc', '-v7')"
 _MAX_DEPTH = 64

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from agents.arrays import Floats
-from cosim.grids.refusal import Refusal
+from agents.grid.arrays import Floats
+from cosim.grids.errors import Refusal
 
 # MATPOWER's index functions: the names of their results, in order, and the values.
 _INDEX_FUNCTIONS = {

@@ -12,11 +12,11 @@ import pandapower as pp
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from agents.arrays import Floats
+from agents.grid.arrays import Floats
 from cosim.grids import matfile, matlab
 from cosim.grids.checks import MAX_BUS_INDEX
-from cosim.grids.frames import UNUSED, empty_net
-from cosim.grids.refusal import Refusal, refusing, shown
+from cosim.grids.dataframes import UNUSED, empty_net
+from cosim.grids.errors import Refusal, refusing, shown
 
 # Results in per unit do not depend on the base voltage.
 DEFAULT_BASE_KV = 100.0

@@ -12,12 +12,12 @@ from pandapower.pypower.idx_brch import BR_STATUS, BR_X, F_BUS, SHIFT, T_BUS, TA
 from pandapower.pypower.idx_bus import BASE_KV, BS, GS, PD, QD
 from pandapower.pypower.makeYbus import branch_vectors
 
-from agents.arrays import Floats, Ints
-from agents.power.circuit import Circuit
+from agents.grid.arrays import Floats, Ints
+from agents.grid.circuit import Circuit
 
 
 def circuit_of(net: pp.pandapowerNet) -> Circuit:
-    """Converts a copy with everything connected, since switching is left to `agents.power.network`."""
+    """Converts a copy with everything connected, since switching is left to `agents.powerflow.topology`."""
     couples = (net.switch.et == "b").to_numpy()
     resistive = couples & (net.switch.z_ohm > 0).to_numpy()
     whole = copy.deepcopy(net)

@@ -7,8 +7,9 @@ import numpy as np
 import pandapower as pp
 import pandas as pd
 
-from agents.arrays import Bools, Floats
-from agents.grid import (
+from agents.grid.arrays import Bools, Floats
+from agents.grid.circuit import Circuit
+from agents.grid.tables import (
     Batteries,
     Branches,
     Buses,
@@ -21,7 +22,6 @@ from agents.grid import (
     ThreeWindingTransformers,
     Transformers,
 )
-from agents.power.circuit import Circuit
 from cosim.grids.columns import common, flags, numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.costs import cost_curves, has_placeholder_slack

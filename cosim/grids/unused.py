@@ -8,9 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cosim.grids.columns import flags, numbers
-from cosim.grids.frames import UNUSED, standard_columns
-from cosim.grids.refusal import shown
-from cosim.site import spans
+from cosim.grids.dataframes import UNUSED, standard_columns
+from cosim.grids.errors import shown
+from cosim.simulation.context import spans
 
 _DRAWING_AND_USED = ("_geodata", "_characteristic_table")
 _Q_LIMITS = [f"{end}_q_{side}_mvar" for end in ("min", "max") for side in ("from", "to")]

@@ -8,10 +8,10 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from agents.controller import Event
-from agents.transports import Transport
-from agents.transports.remote import Remote
-from agents.wire.frames import Answer, Order, Ready, Setup, Turn, decode_answer, encode
+from agents.interface.controller import Event
+from agents.runtime.protocol.frames import Answer, Order, Ready, Setup, Turn, decode_answer, encode
+from agents.runtime.transports import Transport
+from agents.runtime.transports.remote import Remote
 
 LATE, LEFT_OUT, ANSWERED = "late", "left_out", "answered"
 

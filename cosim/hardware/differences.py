@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from agents.grid import FIXED_LOADS
-from agents.objective import pays_tariff
-from cosim.network.traffic import is_imperfect
+from agents.grid.objective import pays_tariff
+from agents.grid.tables import FIXED_LOADS
+from cosim.communication.traffic import is_imperfect
 from cosim.results.summary import versions
-from cosim.world import World
+from cosim.simulation.build import World
 
 
 class Correction(NamedTuple):

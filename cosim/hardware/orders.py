@@ -6,8 +6,8 @@ from pathlib import Path
 
 import msgspec
 
-from cosim.atomic import write_whole
-from cosim.errors import InputError
+from cosim.core.atomic import write_whole
+from cosim.core.errors import InputError
 
 RESET, ESTOP, STOP = ORDERS = "reset", "estop", "stop"
 """In the order in which a run takes them, so that a reset never undoes a stop that came with it."""

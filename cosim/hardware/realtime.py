@@ -8,31 +8,31 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
-from agents.transports import Transport
-from agents.transports.remote import Remote
-from cosim.control import Commands
-from cosim.environment import Conditions
-from cosim.errors import InputError, RunStopped
-from cosim.events import RunEvent
+from agents.runtime.transports import Transport
+from agents.runtime.transports.remote import Remote
+from cosim.core.errors import InputError, RunStopped
+from cosim.core.events import RunEvent
+from cosim.core.interrupts import Interrupts, Stopped
 from cosim.hardware.deadlines import Hurried
-from cosim.hardware.patch import Patch
+from cosim.hardware.overrides import Patch
 from cosim.hardware.recording import Recording
 from cosim.hardware.supervisor import Supervisor
 from cosim.hardware.wiring import wiring_of
-from cosim.interrupts import Interrupts, Stopped
-from cosim.physics import Outcome
+from cosim.models.steady_state.stepper import Outcome
 from cosim.results.folder import Result, claim_folder
-from cosim.runner import conduct
+from cosim.running.runner import conduct
 from cosim.scenario.controller import OWN
 from cosim.scenario.model import Scenario
-from cosim.simulation import Progress, Simulation
-from cosim.world import World, build_world
-from hil.bench import Bench
+from cosim.simulation.build import World, build_world
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Conditions
+from cosim.simulation.stepper import Progress, Simulation
 from hil.driver import DeviceError
-from hil.journal import drained
-from hil.pacer import Pacer, undisturbed
 from hil.points import HEARTBEAT, TIME, TRIPPED
-from hil.watchdog import Watchdog
+from hil.runtime.bench import Bench
+from hil.runtime.journal import drained
+from hil.runtime.pacer import Pacer, undisturbed
+from hil.runtime.watchdog import Watchdog
 
 OVERRUNS_TOLD = 20
 """Past this many, only one in a while is an event. The table `pace` has them all."""

@@ -11,8 +11,8 @@ import pyarrow as pa
 from cosim.hardware.deadlines import Entry
 from cosim.results.folder import Result
 from cosim.results.recorder import TIME, TableMaker, rows_table
-from hil.bench import Bench
-from hil.journal import Exchange
+from hil.runtime.bench import Bench
+from hil.runtime.journal import Exchange
 
 PointsRow = tuple[int, list[float], list[float]]
 """A step's time, the values of the incoming points and then the outgoing, and the ages of the incoming."""

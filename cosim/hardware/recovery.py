@@ -1,12 +1,12 @@
 """A scenario's devices without a run: putting them on their safe values, and handing them back."""
 
-from cosim.errors import InputError
+from cosim.core.errors import InputError
 from cosim.hardware.orders import Answer
-from cosim.hardware.survey import wirings_of
+from cosim.hardware.probe import wirings_of
 from cosim.scenario.model import Scenario
-from hil.bench import Bench
 from hil.driver import DeviceError
-from hil.reports import release_report, safe_report
+from hil.runtime.bench import Bench
+from hil.runtime.reports import release_report, safe_report
 
 
 def make_safe(scenario: Scenario) -> Answer:

@@ -5,26 +5,26 @@ import time
 from pathlib import Path
 from typing import Any
 
-from agents.transports import Transport
-from agents.transports.inproc import InProcess
-from cosim.control import Commands
-from cosim.environment import Conditions
-from cosim.errors import InputError, Problem
+from agents.runtime.transports import Transport
+from agents.runtime.transports.inproc import InProcess
+from cosim.core.errors import InputError, Problem
+from cosim.core.interrupts import Interrupts, Stopped
 from cosim.hardware.deadlines import Replayed
 from cosim.hardware.differences import why_it_differs
-from cosim.hardware.patch import Patch
+from cosim.hardware.overrides import Patch
 from cosim.hardware.realtime import outside_agents
 from cosim.hardware.recording import recorded_entries, recorded_inputs
-from cosim.interrupts import Interrupts, Stopped
-from cosim.physics import Outcome
+from cosim.models.steady_state.stepper import Outcome
 from cosim.results.folder import Result, claim_folder
 from cosim.results.summary import versions
-from cosim.runner import conduct
+from cosim.running.runner import conduct
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import load_scenario, open_document
-from cosim.simulation import Progress, Simulation
-from cosim.watchdog import watched
-from cosim.world import World, build_world
+from cosim.simulation.build import World, build_world
+from cosim.simulation.control import Commands
+from cosim.simulation.controller_timeout import watched
+from cosim.simulation.environment import Conditions
+from cosim.simulation.stepper import Progress, Simulation
 
 
 def replay(

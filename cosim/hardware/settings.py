@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from hil.settings import AnyCase, Seconds, Settings
+from agents.config.base import AnyCase, Seconds, Settings
 
 NUMBERS = (
     *(f"timing.late_ms.{name}" for name in ("p50", "p99", "max")),

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from cosim.core.interrupts import Interrupts
 from cosim.hardware import orders
-from cosim.interrupts import Interrupts
-from hil.bench import Bench
-from hil.device import CONNECT_S, Device
-from hil.reports import safe_report
-from hil.watchdog import Watchdog
+from hil.runtime.bench import Bench
+from hil.runtime.device import CONNECT_S, Device
+from hil.runtime.reports import safe_report
+from hil.runtime.watchdog import Watchdog
 
 if hasattr(os, "register_at_fork"):
     # A signal to a process that a controller has forked, such as a worker of a pool, is not one to the run.

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from agents.controller import SETPOINTS
-from agents.controller import SIGNALS as MACHINE_SIGNALS
+from agents.config.suggestions import suggest
+from agents.interface.controller import SETPOINTS
+from agents.interface.controller import SIGNALS as MACHINE_SIGNALS
+from cosim.core.errors import Key, Problem
+from cosim.core.quantities import ACTUAL, OF_MACHINES, PRICES, PROFILED, READABLE, Quantity
 from cosim.coupling.settings import unusable
-from cosim.errors import Key, Problem
-from cosim.quantities import ACTUAL, OF_MACHINES, PRICES, PROFILED, READABLE, Quantity
 from cosim.scenario.model import Scenario
-from cosim.site import Site, missing_elements
+from cosim.simulation.context import Site, missing_elements
 from hil.driver import Nameplate
-from hil.panel import Wiring
 from hil.points import SIGNALS, DeviceSettings, Point
-from hil.spelling import suggest
+from hil.runtime.device_state import Wiring
 
 AT_BUS = ("sgen.vm_pu", "storage.vm_pu", "load.vm_pu")
 """The voltage at the element's bus."""

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterable
 
-from agents.transports.access import RUN, Key
+from agents.runtime.transports.credentials import RUN, Key
 from cosim.scenario.model import Scenario
 from hil.drivers.mqtt import MqttSettings
 

@@ -12,13 +12,13 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from agents.arrays import Floats
-from agents.diagnosis.monitor import ALARM_SIGMAS
-from cosim.clock import DAY_MS, to_datetime
-from cosim.diagnosis.logbook import FILE, TABLE, VERSION
+from agents.diagnosis.residuals import ALARM_SIGMAS
+from agents.grid.arrays import Floats
+from cosim.core.clock import DAY_MS, to_datetime
+from cosim.core.errors import InputError
+from cosim.diagnosis.diagnosis_log import FILE, TABLE, VERSION
 from cosim.diagnosis.score import IN_TIME_STEPS
-from cosim.errors import InputError
-from cosim.report.envelope import BUCKETS
+from cosim.report.downsample import BUCKETS
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, TEMPLATES, styled, time_axis, to_svg
 
 LISTED, MOST_LANES = 100, 14

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from agents.arrays import Bools
-from cosim.report.envelope import Reducer
+from agents.grid.arrays import Bools
+from cosim.report.downsample import Reducer
 
 
 @dataclass(frozen=True)

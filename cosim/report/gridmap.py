@@ -9,8 +9,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from agents.arrays import Bools, Floats
-from cosim.report.envelope import Reducer
+from agents.grid.arrays import Bools, Floats
+from cosim.report.downsample import Reducer
 from cosim.report.style import GREY, PALETTE
 
 LABELLED_BUSES = 40

@@ -10,15 +10,15 @@ import pandas as pd
 from markupsafe import Markup
 from pydantic import ValidationError
 
-from cosim.clock import show, to_ms
-from cosim.errors import InputError
+from cosim.core.clock import show, to_ms
+from cosim.core.errors import InputError
 from cosim.report.diagnosis import diagnosis_section
-from cosim.report.envelope import Reducer
+from cosim.report.downsample import Reducer
+from cosim.report.dynamics_plots import draw_swings
 from cosim.report.gaps import Gaps
 from cosim.report.gridmap import draw_grid, worst_voltages
 from cosim.report.realtime import draw_realtime
 from cosim.report.style import TEMPLATES, styled, to_svg
-from cosim.report.swings import draw_swings
 from cosim.report.timeline import BRANCHES, Timeline
 from cosim.results.compare import headlines
 from cosim.results.folder import Result

@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from agents.arrays import Floats
-from cosim.report.envelope import Envelope, Reducer
+from agents.grid.arrays import Floats
+from cosim.report.downsample import Envelope, Reducer
 from cosim.report.style import BLUE, GREY, ORANGE, PALETTE, RED
 from cosim.results.folder import Result
 

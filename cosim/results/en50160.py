@@ -8,7 +8,7 @@ can fail but cannot pass. A step that diverges fails.
 
 import numpy as np
 
-from agents.arrays import Bools, Floats
+from agents.grid.arrays import Bools, Floats
 
 WINDOW_MS = 600_000
 WINDOWS_A_WEEK = 1008

@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cosim.errors import InputError
-from cosim.names import safe_name
+from agents.config.suggestions import suggest
+from cosim.core.errors import InputError
+from cosim.core.names import safe_name
 from cosim.results import journal
-from hil.spelling import suggest
 
 if TYPE_CHECKING:
     from cosim.results.recovery import Recovered

@@ -19,8 +19,8 @@ import msgspec
 import numpy as np
 from filelock import BaseFileLock, FileLock
 
-from cosim.atomic import write_whole
-from cosim.events import RunEvent
+from cosim.core.atomic import write_whole
+from cosim.core.events import RunEvent
 
 FOLDER = "unfinished"
 _HEADER = "header.json"

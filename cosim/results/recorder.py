@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from agents.arrays import Floats, Ints, Signals
-from cosim.events import RunEvent
-from cosim.network import counts
+from agents.grid.arrays import Floats, Ints, Signals
+from cosim.communication import counts
+from cosim.core.events import RunEvent
+from cosim.models.steady_state.solver import RESULTS
 from cosim.results.journal import Record
-from cosim.results.ledger import COSTS
-from cosim.steady import RESULTS
-from cosim.world import World
+from cosim.results.metrics import COSTS
+from cosim.simulation.build import World
 
 _MORE = {
     "line": ("in_service",),

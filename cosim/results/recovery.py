@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from agents.arrays import Floats
-from cosim.errors import InputError
+from agents.grid.arrays import Floats
+from cosim.core.errors import InputError
 from cosim.results import journal
 from cosim.results.folder import part_number, part_path, part_paths, read_part
 from cosim.results.recorder import Recorder
@@ -16,7 +16,7 @@ from cosim.results.summary import summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import write_parts
 from cosim.scenario.loading import load_scenario
-from cosim.world import build_world
+from cosim.simulation.build import build_world
 
 _WITHOUT_USER_CODE: dict[str, Any] = {
     "controller": {},

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from cosim.control import Commands
 from cosim.results.folder import Result
 from cosim.results.recorder import TIME
-from cosim.world import World
+from cosim.simulation.build import World
+from cosim.simulation.control import Commands
 
 TABLE = "setpoint"
 _SCHEMA = pa.schema({"time": TIME, "point": pa.string(), "index": pa.int64(), "value": pa.float64()})

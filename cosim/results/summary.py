@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_info
 
-from cosim.atomic import write_whole
+from cosim.core.atomic import write_whole
 from cosim.hardware import settings as realtime
 from cosim.results.folder import VERSION, flatten
 from cosim.results.libraries import library_versions

@@ -2,18 +2,18 @@
 
 from functools import partial
 
-from cosim.diagnosis import logbook
+from cosim.diagnosis import diagnosis_log
 from cosim.hardware.recording import hardware_tables
 from cosim.results import setpoints
 from cosim.results.journal import Header
 from cosim.results.recorder import Recorder, TableMaker, rows_table
-from cosim.world import World
+from cosim.simulation.build import World
 
 
 def recorder_for(world: World, header: Header, only_events: bool = False) -> Recorder:
     makers: dict[str, TableMaker] = {
         setpoints.TABLE: partial(setpoints.setpoint_table, world),
-        logbook.TABLE: partial(rows_table, logbook.SCHEMA),
+        diagnosis_log.TABLE: partial(rows_table, diagnosis_log.SCHEMA),
         **hardware_tables(header.points),
     }
     return Recorder(world, header.columns, {name: makers[name] for name in header.more_tables}, only_events)

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cosim.atomic import replacing
-from cosim.events import RunEvent
-from cosim.physics import Outcome
+from cosim.core.atomic import replacing
+from cosim.core.events import RunEvent
+from cosim.models.steady_state.stepper import Outcome
 from cosim.results.folder import part_path
 from cosim.results.journal import Journal, Record
 from cosim.results.recorder import Recorder
-from hil.journal import drained
+from hil.runtime.journal import drained
 
 FLUSH_S = 3.0
 FLUSH_VALUES = 500_000

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agents.transports.access import RUN, Broker, check_no_password, is_loopback, parse_endpoint, read_key
-from cosim.errors import Key, Problem
+from agents.runtime.transports.credentials import RUN, Broker, check_no_password, is_loopback, parse_endpoint, read_key
+from cosim.core.errors import Key, Problem
 from cosim.scenario.controller import ANY, OWN, ControllerSettings
 from cosim.scenario.model import Scenario
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from agents.areas import split
-from agents.arrays import Ints
-from agents.grid import Grid
-from cosim.errors import Problem
+from agents.grid.areas import split
+from agents.grid.arrays import Ints
+from agents.grid.tables import Grid
+from cosim.core.errors import Problem
 from cosim.scenario.controller import ControllerSettings
-from cosim.site import missing_elements, spans
+from cosim.simulation.context import missing_elements, spans
 
 
 def owners(settings: ControllerSettings, grid: Grid) -> Ints:

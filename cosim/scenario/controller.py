@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from agents.catalog import BUILT_IN
-from agents.transports.access import check_name, parse_endpoint
+from agents.config.base import AnyCase, FilePath, Seconds, Settings, resolve_class, resolve_path, written
+from agents.config.suggestions import suggest
+from agents.interface.registry import BUILT_IN
+from agents.runtime.transports.broker_settings import BrokerSettings
+from agents.runtime.transports.credentials import check_name, parse_endpoint
 from cosim.scenario.values import Index, as_list
-from hil.brokers import BrokerSettings
-from hil.settings import AnyCase, FilePath, Seconds, Settings, resolve_class, resolve_path, written
-from hil.spelling import suggest
 
 MAX_AGENTS = 256
 MAX_RANGE = 1_000_000

@@ -6,21 +6,21 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from agents.catalog import BUILT_IN, NotInstalled, controller_class
-from agents.controller import Controller, ControllerError
-from agents.dynamics import model as for_machines
+from agents.config.base import show_seconds
+from agents.config.suggestions import suggest
 from agents.experience.agent import Experience
-from agents.experience.discerner import weights_of
+from agents.experience.context_estimator import weights_of
+from agents.generators import model as for_machines
+from agents.interface.controller import Controller, ControllerError
+from agents.interface.registry import BUILT_IN, NotInstalled, controller_class
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model, shipped_model
+from cosim.core.errors import InputError, Problem
 from cosim.coupling.check import NO_FUTURE
-from cosim.errors import InputError, Problem
 from cosim.experience import repository
-from cosim.gridmodel import GridModel
+from cosim.models.base import GridModel
 from cosim.scenario.areas import check_areas
 from cosim.scenario.controller import MAX_AGENTS, OWN, SHIPPED, AreaSettings, ControllerSettings
 from cosim.scenario.model import Scenario
-from hil.settings import show_seconds
-from hil.spelling import suggest
 
 DEFAULT_AGENTS = 3
 OBJECTNETS, TUNED = ("objectnet", "neural_mpc"), ("pss", "dhp", "ctrnn")

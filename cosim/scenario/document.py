@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events, nodes
 
-from cosim.errors import InputError, Key, Problem
+from cosim.core.errors import InputError, Key, Problem
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20

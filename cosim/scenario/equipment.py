@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from agents.config.base import AnyCase, Settings
 from cosim.scenario.values import Indices
-from hil.settings import AnyCase, Settings
 
 _ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
 

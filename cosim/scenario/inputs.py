@@ -14,10 +14,10 @@ from typing import Any
 
 import msgspec
 
-from agents.catalog import fingerprint, module_checksums
-from cosim.atomic import replacing, write_whole
-from cosim.batch.luggage import CLASS_FILE, files_of, unpacked, with_paths
-from cosim.errors import InputError, Key
+from agents.interface.registry import fingerprint, module_checksums
+from cosim.batch.input_bundle import CLASS_FILE, files_of, unpacked, with_paths
+from cosim.core.atomic import replacing, write_whole
+from cosim.core.errors import InputError, Key
 
 FOLDER, LIST = "inputs", "inputs.json"
 MAX_COPY_BYTES = 256 * 2**20

@@ -11,14 +11,14 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 
-from cosim.errors import InputError, Key, Problem
+from agents.config.base import UnknownKey
+from agents.config.suggestions import suggest
+from cosim.core.errors import InputError, Key, Problem
 from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
-from cosim.world import build_world
-from hil.settings import UnknownKey
-from hil.spelling import suggest
+from cosim.simulation.build import build_world
 
 _EXPECTED = {
     "model_type": "keys with values, such as {key: value}",

@@ -14,22 +14,22 @@ from pydantic import (
     model_validator,
 )
 
+from agents.config.base import Seconds, Settings, resolve_path, written
+from agents.config.suggestions import suggest
+from agents.runtime.transports.broker_settings import BrokerSettings
+from cosim.communication.settings import NetworkSettings
 from cosim.coupling.settings import SimulatorSettings
 from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.disturbances import AnyDisturbance
-from cosim.dynamics.settings import DynamicsSettings
 from cosim.hardware.settings import RealtimeSettings
-from cosim.network.settings import NetworkSettings
-from cosim.results.ledger import NUMBERS
+from cosim.models.dynamic.settings import DynamicsSettings
+from cosim.results.metrics import NUMBERS
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.document import Document
 from cosim.scenario.equipment import Addition, DeviceSettings
 from cosim.scenario.values import Tariff, Timestamp, Zone
 from cosim.timeseries.settings import ProfileSettings
-from hil.brokers import BrokerSettings
 from hil.drivers import AnyDevice
-from hil.settings import Seconds, Settings, resolve_path, written
-from hil.spelling import suggest
 
 VERSION = 1
 GRID_LIBRARIES = ("simbench", "pandapower", "andes")

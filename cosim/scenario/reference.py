@@ -12,7 +12,7 @@ from cosim.disturbances.base import is_number
 from cosim.disturbances.distributions import FORMS
 from cosim.scenario.model import Scenario
 from hil.drivers import PROTOCOLS
-from hil.drivers.own import OwnSettings
+from hil.drivers.custom import OwnSettings
 from hil.points import DeviceSettings, Point
 
 _BOUNDS = {"minimum": "≥", "ge": "≥", "exclusiveMinimum": ">", "gt": ">", "maximum": "≤", "le": "≤"}

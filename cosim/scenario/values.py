@@ -16,7 +16,7 @@ from pydantic import (
     PlainValidator,
 )
 
-from hil.settings import as_text, parse_seconds, show_seconds
+from agents.config.base import as_text, parse_seconds, show_seconds
 
 
 def _parse_rate(value: Any) -> float:

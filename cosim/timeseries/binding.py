@@ -9,21 +9,21 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from pandapower import pandapowerNet
 
-from agents.arrays import Floats, Ints
-from agents.grid import Grid
-from cosim.clock import DAY_MS, Clock, show
-from cosim.errors import InputError, Problem
+from agents.config.base import show_seconds
+from agents.grid.arrays import Floats, Ints
+from agents.grid.tables import Grid
+from cosim.core.clock import DAY_MS, Clock, show
+from cosim.core.errors import InputError, Problem
 from cosim.grids.columns import numbers
-from cosim.profiles import Binding, Profiles, Series
-from cosim.site import missing_elements, spans
+from cosim.simulation.context import missing_elements, spans
 from cosim.timeseries.coverage import uncovered
 from cosim.timeseries.gaps import filled
+from cosim.timeseries.profiles import Binding, Profiles, Series
 from cosim.timeseries.readings import Readings, read
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import refusal
 from cosim.timeseries.typical import year_of
 from cosim.timeseries.units import rate_of
-from hil.settings import show_seconds
 
 PLAUSIBLE_PU = (0.7, 1.3)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.arrays import Bools, Floats, Ints
-from cosim.clock import DAY_MS
+from agents.grid.arrays import Bools, Floats, Ints
+from cosim.core.clock import DAY_MS
 from cosim.timeseries.table import Table
 
 _PLAUSIBLE = 20

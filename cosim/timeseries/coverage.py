@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cosim.clock import HOUR_MS, Clock, show
-from cosim.errors import Problem
+from cosim.core.clock import HOUR_MS, Clock, show
+from cosim.core.errors import Problem
 from cosim.timeseries.intervals import FAR_MS
 from cosim.timeseries.readings import Readings
 from cosim.timeseries.settings import ProfileSettings

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from cosim.errors import InputError
+from cosim.core.errors import InputError
 from cosim.timeseries.layout import Rows, check_size, table_of, timed_rows
 from cosim.timeseries.nem12 import nem12_start, read_nem12
 from cosim.timeseries.table import SAMPLE, Table, folded, quoted, refusal

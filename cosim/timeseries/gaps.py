@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from agents.arrays import Floats, Ints
-from cosim.clock import DAY_MS, Clock
+from agents.grid.arrays import Floats, Ints
+from cosim.core.clock import DAY_MS, Clock
 
 MOST_PIECES = 96
 """A gap is filled in at most this many steps, so that a long one costs no more than a short one."""

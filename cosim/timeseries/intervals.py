@@ -5,8 +5,8 @@ from datetime import tzinfo
 import numpy as np
 import pandas as pd
 
-from agents.arrays import Bools, Floats, Ints
-from cosim.clock import DAY_MS
+from agents.grid.arrays import Bools, Floats, Ints
+from cosim.core.clock import DAY_MS
 
 _QUARTER_MS = 900_000
 FAR_MS = 27 * DAY_MS

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agents.arrays import Ints
+from agents.grid.arrays import Ints
 from cosim.timeseries.numbers import NUMBER, is_numeric
-from cosim.timeseries.stamps import parts_of
 from cosim.timeseries.table import SAMPLE, Table, refusal
+from cosim.timeseries.timestamps import parts_of
 from cosim.timeseries.units import unit_in, unit_named
 
 Rows: TypeAlias = Iterable[tuple[int, list[str]]]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agents.arrays import Bools, Floats
+from agents.grid.arrays import Bools, Floats
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import Table
 

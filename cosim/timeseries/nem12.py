@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from agents.arrays import Floats
+from agents.grid.arrays import Floats
 from cosim.timeseries.layout import Rows, check_size
 from cosim.timeseries.table import Table, refusal
 from cosim.timeseries.units import unit_named

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agents.arrays import Bools, Floats
+from agents.grid.arrays import Bools, Floats
 from cosim.timeseries.table import Table
 from cosim.timeseries.units import Unit, unit_named
 

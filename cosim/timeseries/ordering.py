@@ -8,8 +8,8 @@ from difflib import SequenceMatcher
 import numpy as np
 import pandas as pd
 
-from agents.arrays import Floats, Ints
-from cosim.clock import HOUR_MS
+from agents.grid.arrays import Floats, Ints
+from cosim.core.clock import HOUR_MS
 from cosim.timeseries.intervals import ends_to_utc, strays, to_utc
 from cosim.timeseries.numbers import is_numeric
 from cosim.timeseries.settings import ProfileSettings

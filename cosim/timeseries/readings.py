@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from agents.arrays import Bools, Floats, Ints
-from cosim.clock import DAY_MS, HOUR_MS
+from agents.grid.arrays import Bools, Floats, Ints
+from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.timeseries.counters import gains_of, looks_like_counter
 from cosim.timeseries.files import read_table
 from cosim.timeseries.intervals import lengths_of, offsets_of_numbered, usual_step

@@ -4,11 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
+from agents.config.base import AnyCase, FilePath, Seconds, Settings, lowered
+from agents.config.suggestions import suggest
 from cosim.scenario.values import Indices
 from cosim.timeseries.units import UNITS, Kind, unit_named
 from cosim.timeseries.zones import zone_named
-from hil.settings import AnyCase, FilePath, Seconds, Settings, lowered
-from hil.spelling import suggest
 
 SIGNALS: dict[str, dict[str, tuple[str, tuple[Kind, ...]]]] = {
     "load": {"p_mw": ("load.p_mw", ("power", "share")), "q_mvar": ("load.q_mvar", ("reactive", "share"))},

@@ -8,8 +8,8 @@ from unicodedata import normalize
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from agents.arrays import Ints
-from cosim.errors import InputError, Problem
+from agents.grid.arrays import Ints
+from cosim.core.errors import InputError, Problem
 from cosim.timeseries.units import without_unit
 
 SAMPLE = 300

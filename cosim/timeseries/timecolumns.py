@@ -8,13 +8,13 @@ from datetime import UTC, tzinfo
 import numpy as np
 import pandas as pd
 
-from agents.arrays import Bools, Floats, Ints
-from cosim.clock import DAY_MS, HOUR_MS
+from agents.grid.arrays import Bools, Floats, Ints
+from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.timeseries.layout import TIME_HEADER
 from cosim.timeseries.numbers import read_numbers
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.stamps import Stamps, counted_stamps, parts_of, read_stamps, refuse
 from cosim.timeseries.table import Table, folded
+from cosim.timeseries.timestamps import Stamps, counted_stamps, parts_of, read_stamps, refuse
 from cosim.timeseries.zones import MENTION, UNCLEAR, zone_named
 
 _FIELDS = {

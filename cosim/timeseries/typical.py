@@ -4,8 +4,8 @@ from calendar import isleap
 
 import numpy as np
 
-from agents.arrays import Floats, Ints
-from cosim.clock import DAY_MS
+from agents.grid.arrays import Floats, Ints
+from cosim.core.clock import DAY_MS
 from cosim.timeseries.intervals import FAR_MS, usual_step
 
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from cosim.timeseries.layout import Rows, check_size, table_of
 from cosim.timeseries.numbers import MISSING, NUMBER
-from cosim.timeseries.stamps import parts_of
 from cosim.timeseries.table import Table, folded, refusal
 from cosim.timeseries.timecolumns import intervals_a_day, kind_of
+from cosim.timeseries.timestamps import parts_of
 from cosim.timeseries.units import unit_in, without_unit
 
 _DECIMAL = re.compile(r"-?\d{,7}[.,]\d+(e0)?")

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import pandas as pd
 
-from agents.arrays import Floats
+from agents.grid.arrays import Floats
 
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([-+]?)(\d\d?)(?::?([0-5]\d)|\.0)?", re.IGNORECASE)
 _REGIONS = {"CET": "Europe/Brussels", "MEZ": "Europe/Berlin", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
-from agents.arrays import Floats
-from agents.learning.feeder import Feeder, tensor
-from agents.learning.history import History, stretches
-from agents.learning.plant import State
+from agents.grid.arrays import Floats
+from agents.learning.methods.plant import State
+from agents.learning.objectnet.feeder import Feeder, tensor
+from agents.learning.objectnet.history import History, stretches
 from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
-from cosim.clock import to_datetime
-from cosim.errors import InputError
+from cosim.core.clock import to_datetime
+from cosim.core.errors import InputError
 from cosim.results.folder import Result
-from cosim.runner import run
+from cosim.running.runner import run
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.simulation.build import World, build_world
 from cosim.training.history import history_of
-from cosim.world import World, build_world
 
 Recorded = tuple[History, Callable[[Feeder], State]]
 EPISODE_DAYS = 2

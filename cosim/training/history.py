@@ -4,16 +4,16 @@ from collections import Counter
 
 import numpy as np
 
-from agents.arrays import Bools, Ints, Signals
-from agents.learning.history import History
+from agents.grid.arrays import Bools, Ints, Signals
+from agents.learning.objectnet.history import History
 from agents.objectnet.agent import PRICES
-from agents.power.network import TOPOLOGY, assemble, own_topology
-from cosim.clock import to_datetime
-from cosim.environment import CARS, whole_run
-from cosim.errors import InputError
-from cosim.forecast import error_factors, slots_of
+from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
+from cosim.core.clock import to_datetime
+from cosim.core.errors import InputError
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.world import World, build_world
+from cosim.simulation.build import World, build_world
+from cosim.simulation.environment import CARS, whole_run
+from cosim.simulation.forecast import error_factors, slots_of
 
 MAX_BUSES = 2000
 MAX_VALUES = 100_000_000

@@ -13,22 +13,22 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from agents.learning import checkpoint
-from agents.learning.export import export
-from agents.learning.learner import Diverged
-from agents.learning.training import Point, Recipe, Training
+from agents.learning.methods.learner import Diverged
+from agents.learning.objectnet import checkpoint
+from agents.learning.objectnet.export import export
+from agents.learning.objectnet.training import Point, Recipe, Training
 from agents.objectnet.model import Model, ModelError, open_model, shipped_model
-from cosim.errors import InputError
-from cosim.interrupts import Interrupts, Stopped
-from cosim.report.curve import draw_curve
+from cosim.core.errors import InputError
+from cosim.core.interrupts import Interrupts, Stopped
+from cosim.report.learning_curve import draw_curve
 from cosim.scenario.controller_check import read_model
 from cosim.scenario.loading import dump_scenario, load_scenario
 from cosim.scenario.model import Scenario
-from cosim.training.destination import check_writable
+from cosim.simulation.build import build_world
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
+from cosim.training.output_path import check_writable
 from cosim.training.worst_case import worst_case
-from cosim.world import build_world
 
 DEFAULT_MINUTES = 5.0
 CHECKPOINT_S = 30.0

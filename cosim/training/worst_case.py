@@ -4,14 +4,14 @@ from itertools import groupby
 
 import torch
 
-from agents.learning.devil import against
-from agents.learning.policy import FeederActor
-from agents.learning.training import Training, episodes
-from cosim.clock import to_datetime
+from agents.config.base import show_seconds
+from agents.learning.methods.adversary import against
+from agents.learning.objectnet.policy import FeederActor
+from agents.learning.objectnet.training import Training, episodes
+from cosim.core.clock import to_datetime
 from cosim.disturbances.step import Step
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.world import World
-from hil.settings import show_seconds
+from cosim.simulation.build import World
 
 
 def worst_case(training: Training, worlds: list[World], model: str) -> Scenario:

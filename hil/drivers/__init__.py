@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationError, ValidationInfo
 
+from agents.config.suggestions import suggest
+from hil.drivers.custom import OwnSettings
 from hil.drivers.modbus.settings import ModbusSettings
 from hil.drivers.mqtt import MqttSettings
-from hil.drivers.own import OwnSettings
 from hil.drivers.sunspec.settings import SunSpecSettings
 from hil.drivers.udp import UdpSettings
 from hil.points import DeviceSettings
-from hil.spelling import suggest
 
 PROTOCOLS: dict[str, type[DeviceSettings]] = {
     "modbus": ModbusSettings,

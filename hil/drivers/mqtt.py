@@ -9,13 +9,13 @@ from typing import Annotated, Any, Self
 import msgspec
 from pydantic import AfterValidator, Field, model_validator
 
-from agents.transports.access import bracketed, is_loopback, parse_broker, read_key
-from agents.transports.mqtt import Client, Message
-from hil.brokers import BrokerSettings
+from agents.config.base import FilePath
+from agents.runtime.transports.broker_settings import BrokerSettings
+from agents.runtime.transports.credentials import bracketed, is_loopback, parse_broker, read_key
+from agents.runtime.transports.mqtt import Client, Message
 from hil.driver import DeviceError, Driver, LinkLost
-from hil.locks import place_of
 from hil.points import CONSTANT, HEARTBEAT, STARTUP, TIME, TRIPPED, DeviceSettings, Point, turned
-from hil.settings import FilePath
+from hil.safety.locks import place_of
 
 MAX_PAYLOAD_BYTES = 2**20
 LEAST_CONNECT_S, POLL_S = 2.0, 0.02

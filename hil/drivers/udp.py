@@ -11,12 +11,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from agents.transports.access import is_loopback, parse_endpoint
+from agents.config.base import AnyCase
+from agents.runtime.transports.credentials import is_loopback, parse_endpoint
 from hil.driver import CannotListen, Driver, LinkLost, Readings
-from hil.locks import place_of
-from hil.numbers import NumberType, check_fits, pack, size_of, unpack
+from hil.drivers.codec import NumberType, check_fits, pack, size_of, unpack
 from hil.points import DeviceSettings, Endpoint, Peers, Point, admits, check_listening, turned
-from hil.settings import AnyCase
+from hil.safety.locks import place_of
 
 MAX_BYTES = 65_507
 POLL_S = 0.1

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from support import LV, MV, world
 
-from agents.areas import connections, split
-from agents.power.circuit import components
+from agents.grid.areas import connections, split
+from agents.grid.circuit import components
 
 
 @pytest.mark.parametrize(("name", "count"), [(LV, 1), (LV, 3), (LV, 15), (MV, 4), (MV, 32), ("pandapower:case118", 5)])

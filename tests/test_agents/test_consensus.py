@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import LV, MV, wide, world
 
-import agents.consensus
+import agents.baselines.consensus
 import cosim
 
 DECEMBER = {"start": "2016-12-05 00:00", "duration": "2d"}
@@ -47,11 +47,11 @@ def test_it_curtails_for_an_overload(simulate):
 
 
 def test_it_passes_the_public_checker():
-    cosim.check_controller(agents.consensus.Consensus)
+    cosim.check_controller(agents.baselines.consensus.Consensus)
 
 
 def test_it_needs_only_the_public_interface():
-    nodes = list(ast.walk(ast.parse(Path(agents.consensus.__file__).read_text("utf-8"))))
+    nodes = list(ast.walk(ast.parse(Path(agents.baselines.consensus.__file__).read_text("utf-8"))))
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     modules |= {name.name for node in nodes if isinstance(node, ast.Import) for name in node.names}
     assert modules == {"agents", "numpy", "collections.abc"}

@@ -10,7 +10,7 @@ from agents.diagnosis.channels import KEYS, Channels
 from agents.diagnosis.dipole import OFF, ON, Dipole
 from agents.diagnosis.hopfield import Hopfield
 from agents.diagnosis.model import open_parts, shipped_model
-from agents.diagnosis.steadying import Steadying
+from agents.diagnosis.voltage_filter import Steadying
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,14 @@ import pytest
 from support import LV, MV, wide, world
 
 import cosim
-from agents.experience.discerner import judge_of, weights_of
+from agents.experience.context_estimator import judge_of, weights_of
 from agents.experience.index import Index
-from agents.experience.learning import training
-from agents.experience.learning.lessons import LESSONS, errors
+from agents.experience.parameter_tracker import Survey
 from agents.experience.plant import Plant
-from agents.experience.survey import Survey
-from agents.picture import first_picture
-from agents.power.wear import faded
+from agents.grid.state import first_picture
+from agents.learning.experience import training
+from agents.learning.experience.synthetic_data import LESSONS, errors
+from agents.powerflow.degradation import faded
 
 NOISE = [{"kind": "sensor", "fault": "noise", "target": "bus", "sigma": 0.003}] + [
     {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity, "sigma": 0.02, "relative": True}
@@ -159,7 +159,7 @@ def test_far_from_all_contexts_it_follows_the_local_rule_and_says_so_and_comes_b
     assert "to local" in reason and "far from all known" in reason
     assert ["in place of local" in text for text in said(result, "install")].count(True) == 2
     # Under the local rule, a battery covers the loads of its own bus.
-    grid, battery = cosim.world.build_world(cosim.Scenario(grid=LV)).grid, wide(result, "storage.p_mw")
+    grid, battery = cosim.simulation.build.build_world(cosim.Scenario(grid=LV)).grid, wide(result, "storage.p_mw")
     own_loads = -wide(result, "load.p_mw") @ (grid.load.bus[:, None] == grid.storage.bus)
     assert np.allclose(battery[8], own_loads[8]) and not np.allclose(battery[-1], own_loads[-1])
 

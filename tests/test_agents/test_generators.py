@@ -14,21 +14,27 @@ from scipy import signal
 from support import scenario, wide, world
 
 import cosim
-from agents.controller import SIGNALS
-from agents.dynamics.dhp import Dhp
-from agents.dynamics.learning import hebbian
-from agents.dynamics.model import SHIPPED, open_model, shipped_model
-from agents.dynamics.pss import stabilise
+from agents.generators.dhp import Dhp
+from agents.generators.model import SHIPPED, open_model, shipped_model
+from agents.generators.pss import stabilise
+from agents.interface.controller import SIGNALS
+from agents.learning.generators import hebbian
 from cosim.cli import main
-from cosim.dynamics.case import read_case
-from cosim.dynamics.ensemble import Ensemble, Episode
-from cosim.dynamics.linear import linearise
-from cosim.dynamics.schooling import control_of, team_of
-from cosim.dynamics.system import Point
-from cosim.dynamics.tuning import WELL_DAMPED_PERCENT, ctrnn_control, decays_per_s, least_damping_percent, pss_control
-from cosim.nodes import free_port
-from cosim.notes import notes
-from cosim.world import build_world
+from cosim.models.dynamic.case import read_case
+from cosim.models.dynamic.ensemble import Ensemble, Episode
+from cosim.models.dynamic.linear import linearise
+from cosim.models.dynamic.system import Point
+from cosim.simulation.build import build_world
+from cosim.simulation.notes import notes
+from cosim.simulation.open_transport import free_port
+from cosim.training.generators.cmaes_tuning import (
+    WELL_DAMPED_PERCENT,
+    ctrnn_control,
+    decays_per_s,
+    least_damping_percent,
+    pss_control,
+)
+from cosim.training.generators.dhp_training import control_of, team_of
 
 KUNDUR = "andes:kundur"
 FAULT = {"kind": "short_circuit", "index": 8, "at": "300ms", "duration": "130ms"}

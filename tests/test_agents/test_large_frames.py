@@ -10,11 +10,11 @@ from lab import call, until
 from support import NOON, program, wide
 
 import cosim
-from agents.wire import parts
-from agents.wire.frames import Beat, Bye, Part, Reply, Response, decode, encode
-from agents.wire.member import Member
-from agents.wire.parts import Assembler, split
-from cosim.nodes import free_port
+from agents.runtime.protocol import parts
+from agents.runtime.protocol.frames import Beat, Bye, Part, Reply, Response, decode, encode
+from agents.runtime.protocol.node_session import Member
+from agents.runtime.protocol.parts import Assembler, split
+from cosim.simulation.open_transport import free_port
 
 LARGE = """
 import numpy as np
@@ -35,7 +35,7 @@ class Large(Controller):
 """
 WITHOUT_PARTS = """
 from agents import node
-from agents.wire.frames import Hello, encode
+from agents.runtime.protocol.frames import Hello, encode
 from cosim.cli import main
 
 node.encode = lambda frame: encode(Hello(2, frame.session, frame.kinds) if isinstance(frame, Hello) else frame)
@@ -99,7 +99,7 @@ def test_the_first_part_engages_a_node():
 
 
 def test_a_large_live_table_comes_in_several_messages(simulate, processes, monkeypatch):
-    monkeypatch.setattr("cosim.live.MOST_NUMBERS", 12)
+    monkeypatch.setattr("cosim.simulation.live.MOST_NUMBERS", 12)
     broker = limited(processes)
     call(program("mosquitto_pub"), "-p", broker.port, "-t", "gridloop/live/x/bus", "-m", '{"vm_pu": {}}', "-r")
     log = processes.start(program("mosquitto_sub"), "-p", broker.port, "-t", "gridloop/live/x/bus").log

@@ -8,17 +8,17 @@ import pytest
 import torch
 from support import LV, MV, scenario, wide, world
 
-from agents.learning.acflow import ACFlow
-from agents.learning.devil import Devil, against
-from agents.learning.export import export, restore, weights
-from agents.learning.feeder import Feeder
-from agents.learning.meshflow import MeshFlow
-from agents.learning.noise import AREAS, MAX_LOSS, Noisy
-from agents.learning.policy import CostateCritic, FeederActor, new_actor, new_critic
+from agents.grid.state import first_picture
+from agents.learning.methods.adversary import Devil, against
+from agents.learning.objectnet.domain_randomisation import AREAS, MAX_LOSS, Noisy
+from agents.learning.objectnet.export import export, restore, weights
+from agents.learning.objectnet.feeder import Feeder
+from agents.learning.objectnet.policy import CostateCritic, FeederActor, new_actor, new_critic
+from agents.learning.objectnet.torch_newton import MeshFlow
+from agents.learning.objectnet.torch_zbus import ACFlow
 from agents.objectnet.features import MEMORY, SIZES
 from agents.objectnet.model import Model
 from agents.objectnet.network import AreaPass
-from agents.picture import first_picture
 from cosim.training.history import history_of, whole_span
 
 torch.set_num_threads(1)

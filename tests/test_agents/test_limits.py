@@ -3,9 +3,9 @@ import pandapower as pp
 import pytest
 from support import LV, MV, NOON, assert_matches_runpp, wide, world
 
+from agents.grid.state import first_picture
 from agents.limits import make_safe
-from agents.picture import first_picture
-from agents.power.flow import flows_by_topology
+from agents.powerflow.flow import flows_by_topology
 from agents.safety import differentials
 
 KINDS = ["balance", "objectnet"]

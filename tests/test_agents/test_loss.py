@@ -7,7 +7,7 @@ from support import LV, NOON, wide
 import cosim
 from agents import EVERYONE
 from agents.objectnet.agent import ObjectNetAgent
-from agents.objectnet.board import Board
+from agents.objectnet.mailbox import Board
 
 AGENTS = {"kind": "objectnet", "agents": 3}
 ROUGH = {"loss": 0.3, "copies": 1, "duplicate": 0.3, "reorder": 0.3, "delay": "700ms", "jitter": "700ms"}

@@ -8,14 +8,14 @@ import torch
 from scipy.linalg import solve_discrete_are
 from torch import nn
 
-from agents.learning.bptt import bptt
-from agents.learning.clone import Recording, clone
-from agents.learning.dhp import dhp
-from agents.learning.gdhp import gdhp
-from agents.learning.hdp import hdp
-from agents.learning.learner import Diverged, Learner, Settings, Stream
-from agents.learning.neural_mpc import refine
-from agents.learning.plant import Trajectories
+from agents.learning.methods.bptt import bptt
+from agents.learning.methods.dhp import dhp
+from agents.learning.methods.gdhp import gdhp
+from agents.learning.methods.hdp import hdp
+from agents.learning.methods.learner import Diverged, Learner, Settings, Stream
+from agents.learning.methods.plant import Trajectories
+from agents.learning.objectnet.clone import Recording, clone
+from agents.learning.objectnet.neural_mpc import refine
 
 torch.set_num_threads(1)
 A, B = np.array([[1.0, 0.3], [0.0, 0.9]]), np.array([[0.0], [0.5]])

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from support import LV, MV, NOON, wide
 
 import cosim
-import cosim.world
+import cosim.simulation.build
+from agents.objectnet.forecast_features import Fleet, outlook
 from agents.objectnet.model import Model, shipped_model
-from agents.objectnet.outlook import Fleet, outlook
 from cosim.grids.library import open_grid
 
 EVENING = {"start": "2016-02-15 14:00", "duration": "10h"}
@@ -40,8 +40,8 @@ def test_renumbering_the_grid_changes_no_action(simulate, monkeypatch):
         lookups[table] = dict(zip(net[table].index, 100 + rng.permutation(len(net[table])), strict=True))
         pp.toolbox.reindex_elements(net, table, lookup=lookups[table])
         net[table] = net[table].sort_index()
-    monkeypatch.setattr("cosim.steadymodel.open_grid", lambda name: (copy.deepcopy(net), shapes))
-    monkeypatch.setattr("cosim.world._last_opened", {})
+    monkeypatch.setattr("cosim.models.steady_state.model.open_grid", lambda name: (copy.deepcopy(net), shapes))
+    monkeypatch.setattr("cosim.simulation.build._last_opened", {})
     shuffled = simulate(time=time, controller=agents(3))
 
     for key in ACTIONS:

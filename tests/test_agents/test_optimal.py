@@ -8,10 +8,10 @@ import pytest
 from support import LV, MV, NOON, wide, world
 
 import cosim
-from agents.optimal.execution import as_plan, first_priced_picture
+from agents.optimal.dispatch import as_plan, first_priced_picture
 from agents.optimal.planner import Planner
 from agents.optimal.taps import _cheapest_path
-from cosim.environment import true_future
+from cosim.simulation.environment import true_future
 
 KINDS = ("opf", "mpc", "oracle")
 HOUR = {"step": "1h", "duration": "1h"}

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import MV, world
 
-from agents.picture import first_picture
-from agents.power.circuit import components
-from agents.power.flow import PowerFlow
-from agents.power.kron import DENSE_NODES, KronSolver
+from agents.grid.circuit import components
+from agents.grid.state import first_picture
+from agents.powerflow.flow import PowerFlow
+from agents.powerflow.kron import DENSE_NODES, KronSolver
 
 
 def own_point(net, grid):

@@ -12,8 +12,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agents.controller import Observation
-from agents.wire.frames import (
+from agents.interface.controller import Observation
+from agents.runtime.protocol.frames import (
     VERSION,
     Beat,
     Bye,
@@ -27,8 +27,8 @@ from agents.wire.frames import (
     decode,
     encode,
 )
-from agents.wire.member import PATIENCE_S, Member
-from agents.wire.roster import Roster
+from agents.runtime.protocol.node_pool import Roster
+from agents.runtime.protocol.node_session import PATIENCE_S, Member
 
 PRIME = 2**31 - 1
 

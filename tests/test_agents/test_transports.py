@@ -11,10 +11,10 @@ from lab import call, until
 from support import GRIDLOOP, LV, NOON, ROOT, program, wide, world
 
 import cosim
-from agents.host import Host
-from agents.wire.frames import Setup
-from agents.wire.seat import SAVE_S
-from cosim.nodes import free_port
+from agents.runtime.host import Host
+from agents.runtime.protocol.agent_slot import SAVE_S
+from agents.runtime.protocol.frames import Setup
+from cosim.simulation.open_transport import free_port
 
 GOSSIP = """
 import numpy as np

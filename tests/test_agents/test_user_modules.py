@@ -7,8 +7,8 @@ import pytest
 from support import NOON, wide
 
 import cosim
-from agents.catalog import load_function, module_checksums
-from cosim.nodes import free_port
+from agents.interface.registry import load_function, module_checksums
+from cosim.simulation.open_transport import free_port
 
 CONTROLLER = """
 from agents import Controller, Decision

@@ -19,7 +19,7 @@ import cosim
 from cosim.batch.design import drafts
 from cosim.batch.plan import plan_study
 from cosim.cli import main
-from cosim.keys.ring import make_keys
+from cosim.keys.keyring import make_keys
 
 CONTROLLER = """
 import itertools, os, time
@@ -81,7 +81,7 @@ def done(tmp_path_factory):
     with subprocess.Popen([*GRIDLOOP, "batch", study, "--out", out, "--workers", "1"], stderr=-3, stdout=-3) as first:
         try:
             until(lambda: stamps(out), 120)
-            next(p for p in psutil.Process(first.pid).children() if "cosim.batch.performer" in p.cmdline()).kill()
+            next(p for p in psutil.Process(first.pid).children() if "cosim.batch.worker_process" in p.cmdline()).kill()
             until(lambda: len(stamps(out)) >= 4, 120)
             family = psutil.Process(first.pid).children(recursive=True)
             sockets = [each for p in (psutil.Process(first.pid), *family) for each in p.net_connections("all")]
@@ -101,7 +101,7 @@ def test_a_killed_study_goes_on_without_losing_or_repeating_a_run(done):
     assert done["rows"].status.tolist() == ["ok"] * 12
     assert done["collision"] == 2
     assert not done["survivors"]
-    assert not [child for child in psutil.Process().children() if "cosim.batch.performer" in command_line(child)]
+    assert not [child for child in psutil.Process().children() if "cosim.batch.worker_process" in command_line(child)]
     assert not (done["out"] / ".partial").exists()
 
 

@@ -9,12 +9,12 @@ from lab import call, until
 from support import LV, NOON, program
 
 import cosim
-from agents.transports.access import Broker
-from agents.transports.mqtt import RunLink
+from agents.runtime.transports.credentials import Broker
+from agents.runtime.transports.mqtt import RunLink
 from cosim.cli import main
-from cosim.deploy.probes import _echoes
+from cosim.deploy.health_checks import _echoes
 from cosim.keys.mosquitto import configuration
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 
 
 def test_a_scenario_gets_its_topics_and_its_device_a_login(processes, write, tmp_path):
@@ -43,7 +43,7 @@ def test_a_scenario_gets_its_topics_and_its_device_a_login(processes, write, tmp
 
 
 def test_an_acl_that_discards_live_values_or_frames_is_named(simulate, processes, write, monkeypatch):
-    monkeypatch.setattr("cosim.live.CONNECT_S", 2.0)
+    monkeypatch.setattr("cosim.simulation.live.CONNECT_S", 2.0)
     port, acl = free_port(), write("topic readwrite other/#\n", "acl")
     broker = processes.mosquitto(port, f"listener {port} 127.0.0.1\nallow_anonymous true\nacl_file {acl}\n")
     controller = {"kind": "balance", "transport": "mqtt", "broker": broker.address, "wait": "2s", "timeout": "2s"}

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 from support import wide, world
 
-from cosim.chance import Stream, arrivals
-from cosim.forecast import Forecaster
+from cosim.core.random_streams import Stream, arrivals
+from cosim.simulation.forecast import Forecaster
 
 NOISE = {"kind": "load_noise", "sigma": 0.2}
 CLOUDS = {"kind": "clouds", "rate": "12/d", "duration": {"uniform": ["15min", "1h"]}}

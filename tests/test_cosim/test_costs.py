@@ -111,7 +111,10 @@ def test_a_price_profile_that_cannot_act_is_refused(write):
 def test_a_scenario_with_its_defaults_written_out_runs_on_a_priced_grid(write):
     filled = world("pandapower:case9").scenario
     assert "import_eur_per_kwh" in (text := dump_scenario(filled))
-    assert cosim.world.build_world(cosim.load_scenario(write(text))).objective == world("pandapower:case9").objective
+    assert (
+        cosim.simulation.build.build_world(cosim.load_scenario(write(text))).objective
+        == world("pandapower:case9").objective
+    )
 
 
 def test_prices_and_the_credit_are_the_marginal_cost_of_pandapowers_dc_optimum(simulate):

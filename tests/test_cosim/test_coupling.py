@@ -16,8 +16,8 @@ from mosaik_components.pv.pvsimulator import PVSimulator
 from support import ROOT, assert_matches_runpp, scenario, wide
 
 import cosim
+from cosim.core.quantities import PRICES, READABLE
 from cosim.coupling.check import check_simulators
-from cosim.quantities import PRICES, READABLE
 from cosim.results.recorder import COLUMNS
 from cosim.scenario.controller_check import check_controller
 

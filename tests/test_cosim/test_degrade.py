@@ -7,10 +7,10 @@ from support import LV, NOON, commanding, scenario, solved_again, wide, world
 
 import cosim
 from agents.experience.prices import PRICES
-from cosim.environment import Environment
-from cosim.forecast import Forecaster
 from cosim.gym import GridEnv
-from cosim.notes import notes
+from cosim.simulation.environment import Environment
+from cosim.simulation.forecast import Forecaster
+from cosim.simulation.notes import notes
 
 LINES = {"kind": "degrade", "target": "line", "index": [2, 9, 10], "impedance": 4, "duration": "15min"}
 FADE = {"kind": "degrade", "target": "storage", "capacity": 0.5, "efficiency": 0.8, "at": "30min", "duration": "1h"}

@@ -13,13 +13,13 @@ import pytest
 from lab import call
 from support import ROOT, program
 
-from cosim.batch.luggage import edition
-from cosim.deploy import fitness
+from cosim.batch.input_bundle import edition
+from cosim.deploy import preflight
 from cosim.deploy.inventory import Host
-from cosim.deploy.packing import pack_own
 from cosim.deploy.platforms import Platform
 from cosim.deploy.services import environment, templates
 from cosim.deploy.session import HostError
+from cosim.deploy.wheel_builder import pack_own
 from cosim.deploy.wheelhouse import Wheelhouse
 
 PI = Platform("3.13.5", "aarch64", "2.41")
@@ -36,7 +36,8 @@ def test_the_wheel_of_what_runs_is_the_same_edition_and_can_be_packed_again(tmp_
     with zipfile.ZipFile(first := pack_own(tmp_path)) as wheel:
         wheel.extractall(site := tmp_path / "site")
     code = (
-        "import cosim, pathlib; from cosim.batch.luggage import edition; from cosim.deploy.packing import pack_own;"
+        "import cosim, pathlib; from cosim.batch.input_bundle import edition;"
+        "from cosim.deploy.wheel_builder import pack_own;"
         "print(cosim.__file__, edition()['gridloop'], pack_own(pathlib.Path('site')), sep='\\n')"
     )
     file, theirs, second = call(
@@ -91,15 +92,15 @@ def test_a_library_that_reaches_results_is_never_swapped_for_another_version(hou
 )
 def test_an_unfit_host_is_told_why(facts, offset_s, said):
     host = Host(name="a", ssh="a", roles=["broker"])
-    (fault,) = fitness.faults(host, FIT | facts, {}, offset_s)
-    assert said in fault and not list(fitness.faults(host, FIT, {}, 3600))
+    (fault,) = preflight.faults(host, FIT | facts, {}, offset_s)
+    assert said in fault and not list(preflight.faults(host, FIT, {}, 3600))
 
 
 def test_the_space_that_a_host_needs_follows_its_roles():
     agent, worker = (Host(name="a", ssh="a", roles=[role]) for role in ("agent", "worker"))
     free = {"free_bytes": 1e9}
-    assert "1000 MB free" in fitness.lack_of_space(worker, free, False)
-    assert not fitness.lack_of_space(agent, free, False) and not fitness.lack_of_space(worker, free, True)
+    assert "1000 MB free" in preflight.lack_of_space(worker, free, False)
+    assert not preflight.lack_of_space(agent, free, False) and not preflight.lack_of_space(worker, free, True)
 
 
 @pytest.mark.parametrize("user", ["nobody", None])

@@ -21,10 +21,10 @@ import pytest
 from lab import call, until
 from support import GRIDLOOP, LV, NOON, ROOT, program
 
-from agents.transports.access import broker_access, read_key
-from agents.transports.mqtt import NodeLink
-from agents.transports.zeromq import Dealer, Router
-from agents.wire.frames import VERSION
+from agents.runtime.protocol.frames import VERSION
+from agents.runtime.transports.credentials import broker_access, read_key
+from agents.runtime.transports.mqtt import NodeLink
+from agents.runtime.transports.zeromq import Dealer, Router
 from cosim import cli
 from cosim.deploy.lab import Lab
 from cosim.scenario.document import read_document
@@ -256,7 +256,7 @@ def test_a_study_runs_on_the_remote_worker(lab):
     here = json.loads((lab.folder / "zmq-here/summary.json").read_text())
     assert {each["versions"]["kernels"] for each in summaries} == {here["versions"]["kernels"]}
     assert len(summaries) == 2 and here["digest"] in {each["digest"] for each in summaries}
-    assert any("cosim.batch.performer" in each.cmdline() for each in lab.processes(HUB))
+    assert any("cosim.batch.worker_process" in each.cmdline() for each in lab.processes(HUB))
 
 
 def opens(port, certificate=None):
@@ -303,7 +303,7 @@ def test_an_upgrade_that_fails_leaves_the_old_version_running(lab):
         return {"packages": [wheel(lab.folder, word.replace(".", "_"), {"end.pth": line})]}
 
     before, untouched = (lab.root(PLAIN) / "current.json").read_text(), lab.pids(SYSTEMD)
-    lab.write(**{PLAIN: ending_at("node"), SYSTEMD: ending_at("cosim.deploy.trial")})
+    lab.write(**{PLAIN: ending_at("node"), SYSTEMD: ending_at("cosim.deploy.smoke_test")})
     said = failures(lab.deploy("up", "--wait", 2, code=1))
     lab.write()
     assert "agent-zmq does not" in said[PLAIN] and "does not work there" in said[SYSTEMD]
@@ -330,7 +330,7 @@ def test_replacing_a_hosts_keys_shuts_the_old_ones_out(lab):
 
 
 def test_a_node_of_another_protocol_is_refused_with_both_versions(lab):
-    (frames,) = lab.root(PLAIN).glob("releases/*/lib/*/site-packages/agents/wire/frames.py")
+    (frames,) = lab.root(PLAIN).glob("releases/*/lib/*/site-packages/agents/runtime/protocol/frames.py")
     frames.write_text(frames.read_text() + "VERSION = 99\n")
     log = lab.root(PLAIN) / "logs/agent-zmq.log"
     starts = log.read_text().count("waiting for")

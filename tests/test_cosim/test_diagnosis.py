@@ -7,10 +7,10 @@ from support import LV, MV, NOON, scenario, wide, world
 
 import cosim
 from cosim.cli import main
-from cosim.diagnosis.drill import sensor_noise
-from cosim.diagnosis.recorded import recorded_steps
+from cosim.core.events import RunEvent
+from cosim.diagnosis.fault_injection import sensor_noise
+from cosim.diagnosis.replay import recorded_steps
 from cosim.diagnosis.score import Score, score_warnings
-from cosim.events import RunEvent
 
 SHORT = {"calibration": "12h"}
 DAY = {"start": "2016-07-10 18:00", "duration": "26h"}

@@ -9,9 +9,9 @@ from scipy import stats
 from support import LV, MV, ROOT, world
 
 import cosim
-from agents.catalog import load_class
+from agents.interface.registry import load_class
 from cosim.disturbances import KINDS, Disturbance, register
-from cosim.environment import Environment
+from cosim.simulation.environment import Environment
 
 steps = pytest.mark.parametrize("step", ["15min", "5min"])
 

@@ -11,12 +11,12 @@ from support import commanding, scenario, wide, world
 
 import cosim
 from cosim.disturbances import KINDS
-from cosim.dynamics import case as cases
-from cosim.dynamics.ensemble import Ensemble, Episode, _conditions
-from cosim.dynamics.linear import damping_percent, linearise, modes
-from cosim.dynamics.ringdown import dominant_mode
-from cosim.dynamics.system import Point, _give_code
-from cosim.world import build_world
+from cosim.models.dynamic import case as cases
+from cosim.models.dynamic.ensemble import Ensemble, Episode, _conditions
+from cosim.models.dynamic.linear import damping_percent, linearise, modes
+from cosim.models.dynamic.ringdown import dominant_mode
+from cosim.models.dynamic.system import Point, _give_code
+from cosim.simulation.build import build_world
 
 KUNDUR = "andes:kundur"
 FAULT = {"kind": "short_circuit", "index": 8, "at": "100ms", "duration": "100ms"}

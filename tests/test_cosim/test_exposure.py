@@ -11,10 +11,10 @@ from support import LV, NOON, program, scenario
 from zmq.utils.monitor import recv_monitor_message
 
 import cosim
-from agents.transports.access import KEY_VARIABLE
+from agents.runtime.transports.credentials import KEY_VARIABLE
 from cosim.cli import main
+from cosim.core.names import safe_name
 from cosim.deploy.inventory import Host
-from cosim.names import safe_name
 
 SECRET = "hunter2"
 

@@ -18,7 +18,7 @@ from pandapower.control import ConstControl, SplineCharacteristic
 from pandapower.io_utils import to_dict_of_dfs
 from pandapower.toolbox import drop_buses
 
-from cosim.grids import excel, matfile, refusal
+from cosim.grids import errors, excel, matfile
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
 from cosim.grids.matlab import case_fields
@@ -470,7 +470,7 @@ def test_a_missing_file_is_refused_and_logging_is_left_on(tmp_path):
 
 
 def test_files_are_refused_past_the_size_limits_packed_or_not(refused, monkeypatch):
-    for module in (refusal, matfile):
+    for module in (errors, matfile):
         monkeypatch.setattr(module, "MAX_BYTES", 2**20)
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -11,12 +11,12 @@ from pandapower.control import ConstControl, ContinuousTapControl, DiscreteTapCo
 from support import LV, commanding, net_of, wide, world
 
 import cosim
-from agents.picture import first_picture
-from agents.power.flow import PowerFlow
-from cosim.errors import InputError
-from cosim.grids.frames import empty_net
+from agents.grid.state import first_picture
+from agents.powerflow.flow import PowerFlow
+from cosim.core.errors import InputError
+from cosim.grids.dataframes import empty_net
 from cosim.grids.tables import grid_of, treat_as_simbench
-from cosim.notes import notes
+from cosim.simulation.notes import notes
 
 HOUR = {"duration": "1h", "step": "1h"}
 

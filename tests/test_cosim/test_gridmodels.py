@@ -5,10 +5,10 @@ import pandapower as pp
 import pytest
 from support import world
 
-from cosim.control import Commands
-from cosim.environment import Environment
 from cosim.results.folder import flatten
-from cosim.results.ledger import NUMBERS
+from cosim.results.metrics import NUMBERS
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Environment
 
 STEPS = 12
 MODELS = {

@@ -9,7 +9,7 @@ from cosim import InputError, cli
 from cosim.deploy.credentials import update_keys
 from cosim.deploy.inventory import load_inventory
 from cosim.deploy.lab import Known, Lab
-from cosim.deploy.usage import lab_cluster, lab_scenario, using
+from cosim.deploy.lab_runs import lab_cluster, lab_scenario, using
 
 
 def problems(path):
@@ -128,7 +128,7 @@ def test_an_area_that_no_host_could_serve_is_refused_before_the_run(lab, write, 
 
 
 def test_a_second_run_over_zeromq_is_told_of_the_first(lab, write, monkeypatch):
-    monkeypatch.setattr("cosim.deploy.usage.PORT_WAIT_S", 0)
+    monkeypatch.setattr("cosim.deploy.lab_runs.PORT_WAIT_S", 0)
     scenario = placed(lab, write)[0]
     with using(lab, scenario), pytest.raises(InputError, match="another run"), using(lab, scenario):
         pass

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import wide, world
 
-from cosim.errors import InputError
+from cosim.core.errors import InputError
 from cosim.grids.matlab import case_fields
 
 HOUR = {"duration": "1h", "step": "1h"}

@@ -8,8 +8,8 @@ from support import LV, NOON, wide, world
 
 import cosim
 from cosim.cli import main
-from cosim.network.links import DEVICES, Links, Packet
-from cosim.network.settings import NetworkSettings
+from cosim.communication.links import DEVICES, Links, Packet
+from cosim.communication.settings import NetworkSettings
 
 PROBE = """
 import json

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support import LV, NOON, commanding, wide, world
 
-from agents.catalog import BUILT_IN, controller_class
+from agents.interface.registry import BUILT_IN, controller_class
 from cosim.cli import main
-from cosim.environment import Environment
-from cosim.notes import notes
+from cosim.simulation.environment import Environment
+from cosim.simulation.notes import notes
 
 HOURLY = {"start": "2016-08-13 00:00", "duration": "2d", "step": "1h"}
 SETTINGS = {
@@ -40,7 +40,7 @@ def test_every_built_in_controller_sends_one_copy():
 
 
 def test_a_controller_that_asks_for_more_copies_is_pointed_out(write):
-    source = "from agents.balance import Balance\nclass Thrice(Balance):\n  copies = 3\n"
+    source = "from agents.baselines.balance import Balance\nclass Thrice(Balance):\n  copies = 3\n"
     keys = {"controller": f"{write(source, 'thrice.py')}:Thrice", "time": NOON}
     assert any("sends 3 copies" in note for note in notes(world(network={"loss": 0.1}, **keys)))
     assert not list(notes(world(network={"loss": 0.1, "copies": 3}, **keys)))

@@ -5,9 +5,9 @@ from support import LV, NOON
 
 import cosim
 from agents import Event
-from agents.controller import ControllerError
-from agents.host import check_answer
-from agents.wire.frames import Reply, decode_answer, encode
+from agents.interface.controller import ControllerError
+from agents.runtime.host import check_answer
+from agents.runtime.protocol.frames import Reply, decode_answer, encode
 from cosim.report.page import write_report
 
 ODD = """

@@ -12,9 +12,9 @@ from andes.io import psse
 from support import commanding, net_of, wide, world
 
 import cosim
-from cosim.dynamics.case import read_case
-from cosim.dynamics.psse.models import EXCITER, GOVERNOR, MODELS
-from cosim.notes import notes
+from cosim.models.dynamic.case import read_case
+from cosim.models.dynamic.psse.models import EXCITER, GOVERNOR, MODELS
+from cosim.simulation.notes import notes
 
 SECTIONS = (
     *("bus", "load", "shunt", "gen", "branch", "switch", "trafo", "area", "dc", "vsc", "correction", "mtdc"),

@@ -14,12 +14,12 @@ from support import LV, NOON, wide
 import cosim
 from agents.objectnet.model import shipped_model
 from cosim.batch import driver, worker
-from cosim.batch.perform import perform
 from cosim.batch.plan import plan_study
+from cosim.batch.run_case import perform
 from cosim.cli import main
 from cosim.experience import repository
 from cosim.experience.entry import StoredController
-from cosim.experience.filling import add
+from cosim.experience.populate import add
 
 EVENING = f"grid: {LV}\ntime: {{start: 2016-01-27 17:00, duration: 1h}}\n"
 OWN = """

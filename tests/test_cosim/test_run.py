@@ -13,7 +13,7 @@ from support import GRIDLOOP, LV, NOON, ROOT, gridloop, program
 
 import cosim
 from agents import Controller, Decision
-from agents.controller import ControllerError
+from agents.interface.controller import ControllerError
 from cosim.cli import main
 from cosim.results import writer
 from cosim.results.summary import numpy_kernels

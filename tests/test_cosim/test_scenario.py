@@ -140,7 +140,7 @@ def test_set_reaches_into_lists_and_is_blamed_for_its_own_mistakes():
 
 
 def test_paths_are_relative_to_the_file(write, monkeypatch):
-    write("from agents.rules import Local as Mine", "mine.py")
+    write("from agents.baselines.passive import Local as Mine", "mine.py")
     path = write(f"{HEAD}controller: {{kind: mine.py:Mine}}")
     monkeypatch.chdir(path.parent.parent)
     assert cosim.load_scenario(path).controller.kind == f"{path.parent / 'mine.py'}:Mine"

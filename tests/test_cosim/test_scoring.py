@@ -5,7 +5,7 @@ import pandapower as pp
 import pytest
 from support import scenario, wide
 
-from agents.objective import SOURCE_EUR_PER_MVAH
+from agents.grid.objective import SOURCE_EUR_PER_MVAH
 from cosim.gym import GridEnv
 from cosim.results.en50160 import VoltageQuality
 

@@ -16,10 +16,10 @@ import pytest
 from bs4 import BeautifulSoup
 
 import cosim
-from agents.user_modules import distributions_by_module
+from agents.config.user_modules import distributions_by_module
 from cosim.batch.expectations import judge
+from cosim.batch.input_bundle import edition
 from cosim.batch.job import Job
-from cosim.batch.luggage import edition
 from cosim.batch.notes import collect_notes
 from cosim.batch.plan import plan_study
 from cosim.batch.study import Expectation

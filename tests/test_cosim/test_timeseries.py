@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from pydantic import ValidationError
 
-from cosim.clock import DAY_MS, HOUR_MS, Clock
-from cosim.errors import InputError
+from cosim.core.clock import DAY_MS, HOUR_MS, Clock
+from cosim.core.errors import InputError
 from cosim.grids.tables import grid_of
-from cosim.profiles import Profiles
 from cosim.timeseries.binding import bind_all, read_profile
+from cosim.timeseries.profiles import Profiles
 from cosim.timeseries.settings import ProfileSettings
 
 UTC = ZoneInfo("UTC")

@@ -9,7 +9,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from cosim.errors import InputError
+from cosim.core.errors import InputError
 from cosim.timeseries import files, layout
 from cosim.timeseries.readings import read
 from cosim.timeseries.settings import ProfileSettings

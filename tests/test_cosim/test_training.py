@@ -10,8 +10,8 @@ import torch
 from support import LV, NOON, wide
 
 import cosim
-from agents.learning.export import restore, weights
-from agents.learning.training import Recipe
+from agents.learning.objectnet.export import restore, weights
+from agents.learning.objectnet.training import Recipe
 from agents.objectnet.model import METADATA_KEY, Model, shipped_model
 from cosim.cli import main
 from cosim.training.job import train

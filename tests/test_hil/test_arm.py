@@ -9,7 +9,7 @@ import pytest
 from lab import call, until
 from support import ROOT, wide
 
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 
 TOLERANCE = 1e-7
 """In MW, Mvar and pu. The network works in float32, which leaves a set-point of 30 kW uncertain by some 1e-8 MW."""
@@ -27,7 +27,7 @@ def test_a_node_asks_for_the_same_versions_as_a_run():
 
 def test_the_emulated_node_is_aarch64_and_has_what_mqtt_needs(pi):
     python, environment = pi
-    code = "import platform, agents.transports.mqtt; print(platform.machine())"
+    code = "import platform, agents.runtime.transports.mqtt; print(platform.machine())"
     assert call(*python, "-c", code, env=environment) == "aarch64\n"
 
 

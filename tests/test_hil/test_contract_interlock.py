@@ -11,9 +11,9 @@ from devices import driver_of
 from lab import Processes, until
 from links import CLIENTS, IN, OUT, PLATE, SERVERS, WITH_POINTS, both_ends
 
-from hil.bench import Bench
 from hil.driver import DeviceError
-from hil.panel import Wiring
+from hil.runtime.bench import Bench
+from hil.runtime.device_state import Wiring
 
 LIVE, SAFE, CYCLE_S = 1200, 50, 0.02
 STOP, MODE = {"command": "estop"}, {"send": "startup", "value": 7, "safe": 2, "release": 1}
@@ -139,7 +139,7 @@ def rig(request, processes):
 
 @pytest.mark.parametrize("case", WITH_POINTS)
 def test_a_stop_must_be_heard_as_released_and_trips_when_it_is_pressed_or_silent(rig, case, monkeypatch):
-    monkeypatch.setattr("hil.bench.CONNECT_S", 0.0)
+    monkeypatch.setattr("hil.runtime.bench.CONNECT_S", 0.0)
     device = rig.add("udp")
     source = rig.add(case, STOP, sends=False)
     source.stop()

@@ -15,10 +15,10 @@ from devices import opened, settings
 from lab import call, listening, until
 from support import program
 
-from cosim.nodes import free_port
-from hil.bench import Bench
+from cosim.simulation.open_transport import free_port
 from hil.driver import DeviceError, LinkLost
-from hil.panel import Wiring
+from hil.runtime.bench import Bench
+from hil.runtime.device_state import Wiring
 
 POINT = {"send": "storage.0.p_mw", "topic": "lab/set", "min": -9, "safe": 0, "max": 9}
 

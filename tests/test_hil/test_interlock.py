@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hil import pacer
 from hil.driver import Nameplate
-from hil.interlock import Inlet, Limits, Outlet
-from hil.journal import Journal
-from hil.panel import Panel, Wiring
 from hil.points import DeviceSettings, Point
+from hil.runtime import pacer
+from hil.runtime.device_state import Panel, Wiring
+from hil.runtime.journal import Journal
+from hil.safety.interlock import Inlet, Limits, Outlet
 
 LIMITS = Limits(-1, 2, 0, 0.5)
 

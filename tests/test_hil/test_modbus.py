@@ -15,7 +15,7 @@ from lab import until
 from pydantic import ValidationError
 from support import program
 
-from cosim.nodes import free_port
+from cosim.simulation.open_transport import free_port
 from hil.driver import CannotListen, DeviceError
 
 V, P, Q = "bus.4.vm_pu", "sgen.3.p_mw", "sgen.3.q_mvar"

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from lab import until
 from links import OUT, loopback
 
-from hil.bench import Bench
 from hil.driver import DeviceError
-from hil.panel import Wiring
+from hil.runtime.bench import Bench
+from hil.runtime.device_state import Wiring
 
 POWER = {"send": OUT, "register": 0, "min": 0, "safe": 0, "max": 4000}
 MAP = [

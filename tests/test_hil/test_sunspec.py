@@ -14,10 +14,10 @@ from sunspec2.file.client import FileClientDevice
 from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
 from sunspec2.modbus.modbus import ModbusClientException
 
-from cosim.nodes import free_port
-from hil.bench import Bench
+from cosim.simulation.open_transport import free_port
 from hil.driver import CannotListen, DeviceError, LinkLost, Nameplate
-from hil.panel import Wiring
+from hil.runtime.bench import Bench
+from hil.runtime.device_state import Wiring
 
 PLATE = Nameplate(max_w=100e3, max_var=44e3, max_va=110e3, max_wh=200e3, voltage_v=20e3)
 

@@ -9,11 +9,11 @@ from devices import settings
 from lab import until
 from rich.console import Console
 
-from cosim.commands.hil_screen import RECENT_PERIODS, agent_section, device_section, fitted
+from cosim.cli.hil_screen import RECENT_PERIODS, agent_section, device_section, fitted
 from cosim.hardware.deadlines import Misses
-from cosim.nodes import free_port
-from hil.bench import Bench
-from hil.panel import Wiring
+from cosim.simulation.open_transport import free_port
+from hil.runtime.bench import Bench
+from hil.runtime.device_state import Wiring
 
 POINT = {"send": "storage.0.p_mw", "min": -9, "safe": 1, "max": 9}
 

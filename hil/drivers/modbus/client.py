@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from hil.driver import DeviceError, Driver, Readings
+from hil.drivers.modbus.diagnostics import remedy
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.hints import remedy
 from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, Link
 from hil.drivers.modbus.registers import decode, encode, shown
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
-from hil.interlock import Limits, read_back_tolerance
 from hil.points import Point
+from hil.safety.interlock import Limits, read_back_tolerance
 
 CONFIRM_PAUSE_S = 0.05
 

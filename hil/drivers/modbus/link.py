@@ -8,7 +8,7 @@ from pymodbus.exceptions import ModbusException
 from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU, ModbusPDU, bit_message, register_message
 
-from agents.transports.access import parse_endpoint
+from agents.runtime.transports.credentials import parse_endpoint
 from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.settings import BIT_TABLES, LinkSettings, where

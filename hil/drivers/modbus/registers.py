@@ -2,8 +2,8 @@
 
 import math
 
+from hil.drivers.codec import pack, unpack
 from hil.drivers.modbus.settings import ModbusPoint
-from hil.numbers import pack, unpack
 
 ORDERS = ("ABCD", "CDAB", "BADC", "DCBA")
 ON, OFF = b"\0\1", b"\0\0"

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from hil.drivers.modbus.diagnostics import other_order
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, Refused
-from hil.drivers.modbus.hints import other_order
+from hil.drivers.modbus.listener import Service, ServingDriver
 from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, shown
-from hil.drivers.modbus.service import Service, ServingDriver
 from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, where
 from hil.points import ESTOP, Point
 

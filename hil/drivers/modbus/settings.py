@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from agents.transports.access import is_loopback, parse_endpoint
+from agents.config.base import AnyCase, lowered
+from agents.runtime.transports.credentials import is_loopback, parse_endpoint
 from hil.driver import Driver
-from hil.locks import place_of
-from hil.numbers import check_fits, size_of
+from hil.drivers.codec import check_fits, size_of
 from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, turned
-from hil.settings import AnyCase, lowered
+from hil.safety.locks import place_of
 
 ADDRESSES = 65_536
 BIT_TABLES, READ_ONLY_TABLES = ("coil", "discrete"), ("input", "discrete")

@@ -8,7 +8,7 @@ from typing import Any
 
 from sunspec2 import device, mb
 
-from hil.numbers import pack, span_of, unpack
+from hil.drivers.codec import pack, span_of, unpack
 
 MARKER, END = b"SunS", 0xFFFF
 BASES = (40_000, 0, 50_000)

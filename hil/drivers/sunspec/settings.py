@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from agents.config.base import AnyCase, Seconds, written
+from agents.config.suggestions import suggest
 from hil.driver import Driver
 from hil.drivers.modbus.settings import LinkSettings
 from hil.points import HEARTBEAT, ROLES, Point
-from hil.settings import AnyCase, Seconds, written
-from hil.spelling import suggest
 
 OUTPUTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw", "soc_percent"), "load": ("p_mw", "q_mvar")}
 SETPOINTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",), "load": ()}
@@ -72,7 +72,7 @@ class SunSpecSettings(LinkSettings):
 
     def driver(self) -> type[Driver]:
         from hil.drivers.sunspec.client import SunSpecClient
-        from hil.drivers.sunspec.served import ServedSunSpec
+        from hil.drivers.sunspec.server import ServedSunSpec
 
         return ServedSunSpec if self.serves else SunSpecClient
 

@@ -1,0 +1,1 @@
+"""The rule-based controllers that learned ones are compared with."""

@@ -1,0 +1,54 @@
+"""`balance`: a good central rule, and the baseline that learning has to beat."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats
+from agents.grid.state import battery_room_mw, first_picture
+from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
+from agents.limits import make_safe
+from agents.powerflow.flow import flows_by_topology
+
+LOSS_PASSES = 3
+"""The batteries change the losses that they cover, so the exchange is cancelled more than once."""
+
+
+class Balance(Controller):
+    """The batteries together cancel the feeder's exchange. The safety step then holds the limits."""
+
+    forecasts = ()
+
+    def __init__(self, area: Area) -> None:
+        super().__init__(area)
+        self._flows = flows_by_topology(area.grid)
+
+    def initial_state(self) -> dict[str, Floats]:
+        return first_picture(self.area.grid)
+
+    def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
+        grid = self.area.grid
+        picture = last_valid(state, observation)
+        flow = self._flows(picture)
+        charge, discharge = np.array(battery_room_mw(grid, picture, self.area.period_s / 3600))
+        charge, discharge = charge * flow.supplied["storage"], discharge * flow.supplied["storage"]
+        plan = {
+            **picture,
+            "sgen.p_mw": picture["sgen.p_available_mw"],
+            "sgen.q_mvar": grid.sgen.q_mvar * picture["sgen.in_service"],
+            "charger.p_mw": picture["charger.max_p_mw"],
+            "storage.p_mw": np.zeros(len(grid.storage)),
+        }
+        v = None
+        for _ in range(LOSS_PASSES if len(grid.storage) else 0):
+            s, v = flow.solve(plan, v)
+            if v is None:
+                break
+            results = flow.results(plan, s, v)
+            exchange = results["ext_grid.p_mw"].sum() + results["gen.p_mw"][grid.gen.slack].sum()
+            wanted = plan["storage.p_mw"].sum() - exchange
+            room = charge if wanted > 0 else discharge
+            plan["storage.p_mw"] = room * np.clip(wanted / max(room.sum(), 1e-12), -1, 1)
+        events: list[Event] = []
+        return Decision(picture, setpoints=make_safe(self.area, self._flows, plan, events), events=events)

@@ -1,0 +1,1 @@
+"""Settings as people type them, and the loading of a user's own code."""

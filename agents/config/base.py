@@ -1,0 +1,120 @@
+"""A block of settings, and the plainest values in one, read as people type them."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+from agents.config.suggestions import suggest
+
+_UNITS_S = {"d": 86400.0, "h": 3600.0, "min": 60.0, "s": 1.0, "ms": 0.001}
+_SPELLINGS_S = {
+    **_UNITS_S,
+    **dict.fromkeys(("y", "a", "yr", "year", "years"), 365 * 86400.0),
+    **dict.fromkeys(("w", "week", "weeks"), 7 * 86400.0),
+    **dict.fromkeys(("day", "days"), 86400.0),
+    **dict.fromkeys(("hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("m", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("sec", "secs", "second", "seconds"), 1.0),
+}
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?"
+_AMOUNT = re.compile(rf"({_NUMBER}) *([a-z]+) *")
+LONGEST_S = 100 * 365 * 86400.0
+
+
+class UnknownKey:
+    """Stands in for the value of an unknown key, and carries the remedy to the error."""
+
+    def __init__(self, remedy: str) -> None:
+        self.remedy = remedy
+
+
+class Settings(BaseModel):
+    """A block of a scenario file."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        validate_default=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _mark_unknown_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        marked = {}
+        for key, value in data.items():
+            if key not in cls.model_fields:
+                comma = value is None and str(key)[:1].isdigit()
+                value = UnknownKey("write decimals with a point" if comma else suggest(key, cls.model_fields))
+            elif value is None and not cls.model_fields[key].is_required():
+                continue
+            marked[key] = value
+        return marked
+
+
+def parse_seconds(value: Any) -> float:
+    text = str(value).strip().lower()[:100]
+    if text in ("0", "0.0"):
+        return 0.0
+    parts = _AMOUNT.findall(text)
+    if not parts or _AMOUNT.sub("", text) or any(unit not in _SPELLINGS_S for _, unit in parts):
+        raise ValueError(f"{value!r:.60} is not a duration; write a number and a unit, such as 15min, 2h or 7d")
+    seconds = sum(float(number) * _SPELLINGS_S[unit] for number, unit in parts)
+    if seconds > LONGEST_S:
+        raise ValueError(f"{value} is longer than the limit of 100 years")
+    if abs(seconds * 1000 - round(seconds * 1000)) > 1e-3:
+        raise ValueError(f"{value} is not a whole number of milliseconds, the finest time there is")
+    return round(seconds * 1000) / 1000
+
+
+def show_seconds(seconds: float) -> str:
+    ms = round(seconds * 1000)
+    unit = next(unit for unit, size in _UNITS_S.items() if ms % round(size * 1000) == 0)
+    return f"{ms // round(_UNITS_S[unit] * 1000)}{unit}"
+
+
+def written(text: str) -> Any:
+    """A default as a scenario file would give it. It is parsed like any other value."""
+    return text
+
+
+def lowered(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def resolve_path(value: str, info: ValidationInfo) -> str:
+    if re.match(r"\w{2,}://", value):
+        # The message leaves it out, as it may hold a password.
+        raise ValueError("is a URL, and gridloop downloads nothing; save the file, and give its path")
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return str((folder / Path(value.replace("\\", "/")).expanduser()).resolve())
+
+
+def resolve_class(value: str, info: ValidationInfo) -> str:
+    """`file.py:Class` with its file made absolute. Anything else stays as it is."""
+    where, _, name = value.rpartition(":")
+    return f"{resolve_path(where, info)}:{name}" if where.endswith(".py") else value
+
+
+def as_text(title: str, example: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": "string", "x-kind": title, "examples": [example]})
+
+
+Seconds = Annotated[float, BeforeValidator(parse_seconds), PlainSerializer(show_seconds), as_text("duration", "15min")]
+FilePath = Annotated[str, AfterValidator(resolve_path)]
+AnyCase = BeforeValidator(lowered)

@@ -1,0 +1,94 @@
+"""Which causes are worth weighing for a symptom."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from agents.diagnosis.causes import Cause
+from agents.diagnosis.channels import CHARGE, DEVICES, Channels
+from agents.diagnosis.classifier import SPEAKS_FOR
+from agents.diagnosis.islands import island_outages
+from agents.diagnosis.measurement_model import IMPEDANCE, Twin
+from agents.diagnosis.residuals import Look, Monitor
+from agents.diagnosis.switching import Switching
+from agents.grid.arrays import Floats
+
+STRONGEST, PROPOSED, MOST_NEARBY = 3, 4, 16
+NOTABLE_SIGMAS = 3.5
+_NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",)}
+
+
+def suspects(
+    monitor: Monitor, looks: Sequence[Look], strength: Floats, odds: Floats, switching: Switching
+) -> list[Cause]:
+    """`strength` is each channel's symptom, or 0, and `odds` are the classifier's."""
+    channels, look, z = monitor.channels, looks[-1], np.array([each.z for each in looks])
+    found, sums = list(switching.suspects(look)), np.abs(z.sum(axis=0)) / len(looks) ** 0.5
+    for channel in _largest(np.maximum(strength, sums * channels.judged)):
+        found += [Cause.sensor(channels, channel), *_behind(channels, look, channel)]
+    if strength[channels.flows].any() and not look.fit.lost.any():
+        found += _upstream(monitor.twin, look, sums)
+    found += island_outages(monitor, look)
+    for flat in np.argsort(-odds, axis=None, kind="stable")[:PROPOSED].tolist():
+        channel, is_out = divmod(flat, 2)
+        key, row = channels.place(channel)
+        target = key.split(".")[0]
+        if odds.flat[flat] > -3 and target != "switch" and (not is_out or SPEAKS_FOR.get(target) == key):
+            found.append(Cause.outage(target, row) if is_out else Cause.sensor(channels, channel))
+    return list(dict.fromkeys(found))
+
+
+def _largest(sigmas: Floats) -> list[int]:
+    return [each for each in np.argsort(-sigmas, kind="stable")[:STRONGEST].tolist() if sigmas[each] > NOTABLE_SIGMAS]
+
+
+def _upstream(twin: Twin, look: Look, sigmas: Floats) -> list[Cause]:
+    """The power sensors of the nodes whose path to the source is most at odds with its own sensors."""
+    channels, flow = twin.channels, look.fit.expectation.flow
+    off = np.concatenate(
+        [
+            np.maximum(*(sigmas[channels.at[f"{table}.{column}"]] for column in ("loading_percent", "pl_mw")))
+            for table in ("line", "trafo")
+        ]
+    )
+    reach = twin.reach(flow)[: len(off)]
+    match = (off @ reach) / np.sqrt((np.ones(len(off)) @ reach).clip(min=1))
+    near = [
+        channels.of(f"{table}.{column}", each)
+        for node in _largest(match * np.isin(np.arange(len(match)), flow.device_nodes()))
+        for table, columns in _NEAR.items()
+        for each in np.flatnonzero(flow.node[table] == node).tolist()
+        for column in columns
+    ]
+    return [Cause.sensor(channels, each) for each in near[:MOST_NEARBY]]
+
+
+def _behind(channels: Channels, look: Look, channel: int) -> Iterator[Cause]:
+    """What else would move this sensor's residual."""
+    (key, row), grid = channels.place(channel), channels.grid
+    target, reading, mean = key.split(".")[0], look.frame.reading[channel], look.fit.expectation.mean[channel]
+    if np.isnan(reading):
+        return
+    if key in DEVICES:
+        yield Cause.outage(target, row)
+        if target == "storage":
+            yield from (Cause("actuator", target, row, channel), Cause.sensor(channels, channels.of(CHARGE, row)))
+            for each in ("load.p_mw", "sgen.p_available_mw"):
+                beside = np.flatnonzero(grid[each.split(".")[0]].bus == grid.storage.bus[row])[:MOST_NEARBY]
+                yield from (Cause.sensor(channels, channels.of(each, k)) for k in beside.tolist())
+        else:
+            available = channels.of("sgen.p_available_mw", row)
+            yield Cause.sensor(channels, available)
+            if key == "sgen.q_mvar" or reading <= 1.1 * look.frame.reading[available]:
+                yield Cause("actuator", target, row)
+    elif key == CHARGE:
+        yield Cause.sensor(channels, channels.of("storage.p_mw", row))
+        before = look.frame.soc_percent[row]
+        if mean != before and 0.3 < (reading - before) / (mean - before) < 10:
+            yield Cause("capacity", target, row, channel)
+    elif key == "gen.q_mvar":
+        yield from (Cause.outage(target, row), Cause.sensor(channels, channels.of("gen.vm_pu", row)))
+    elif key == "line.pl_mw" and mean > 0 and 0.2 < reading / mean < 20:
+        yield Cause("impedance", target, row, channel, ((IMPEDANCE, row, round(float(reading / mean), 2)),))
+    if key in ("bus.vm_pu", "ext_grid.vm_pu") or target in ("line", "trafo"):
+        yield from (Cause.sensor(channels, channels.of("ext_grid.vm_pu", k)) for k in range(min(len(grid.ext_grid), 2)))

@@ -1,0 +1,124 @@
+"""What each sensor should read if the others are right, and how much of their noise reaches it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from agents.diagnosis.channels import CHARGE, FLOWS, Channels
+from agents.diagnosis.expected_setpoints import Rules
+from agents.diagnosis.sensitivities import drive, reach
+from agents.grid.arrays import Complexes, Floats, Signals
+from agents.powerflow.degradation import with_impedance
+from agents.powerflow.flow import KEPT_TOPOLOGIES, PowerFlow, flows_by_topology
+
+IMPEDANCE = "line.impedance"
+"""Among the states: a factor on each line's own."""
+SOURCE_DOUBT = "source.doubt_pu"
+"""Among the states: how far the sources' voltages may be off."""
+VM_DOUBT_PU, CHARGE_DOUBT_PERCENT = 0.002, 2.0
+"""How far the voltage and the charge that a device goes by may be from those that we reckon with."""
+STORED_DOUBT = 0.03
+LEAST_BUSES = 3
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """Vectors of all channels. A sensor's variance is a + r · `size` + `known`, with its calibrated a and r."""
+
+    mean: Floats
+    size: Floats
+    known: Floats
+    flow: PowerFlow
+
+
+class Twin:
+    def __init__(self, channels: Channels, hours: float) -> None:
+        self.channels, self._hours = channels, hours
+        self.grid = grid = channels.grid
+        self.rules = Rules(grid)
+        self._flows = lru_cache(8)(lambda factors: flows_by_topology(with_impedance(grid, np.frombuffer(factors))))
+        self.reach, self._drive = (lru_cache(KEPT_TOPOLOGIES)(each) for each in (reach, drive))
+        lines = len(grid.line)
+        self._branches = {"line": slice(lines), "trafo": slice(lines, lines + len(grid.trafo))}
+        self._sgen_bus = grid.bus.rows(grid.sgen.bus)
+        self._percent = grid.circuit.percent.max(axis=1)
+        self._last: tuple[PowerFlow | None, Complexes | None] = None, None
+
+    def flow_of(self, point: Signals) -> PowerFlow:
+        return self._flows(point[IMPEDANCE].tobytes())(point)
+
+    def expect(self, values: Floats, states: Signals, held: Signals, soc_percent: Floats) -> Expectation | None:
+        """None if the power flow has no solution. `values` has no gaps among its inputs."""
+        channels, rules, hours = self.channels, self.rules, self._hours
+        point = {**states, **channels.unpack(values)}
+        point |= rules.sources(point, held)
+        flow = self.flow_of(point)
+        s, v = flow.solve(point, self._last[1] if self._last[0] is flow else None)
+        if v is None:
+            return None
+        self._last = flow, v
+        mean = values.copy()
+        should = channels.unpack(mean)
+        results = flow.results(point, s, v)
+        for key in FLOWS:
+            should[key][:] = results[key] if key == "bus.vm_pu" else np.where(np.isnan(results[key]), 0, results[key])
+
+        # The noise of the source's voltage sensor moves all buses alike, and their median takes it out.
+        vm = should["bus.vm_pu"]
+        off = np.sort(point["bus.vm_pu"] - vm)
+        if (count := np.count_nonzero(~np.isnan(off))) >= LEAST_BUSES:
+            shift = (off[count // 2] + off[(count - 1) // 2]) / 2
+            vm += shift
+            should["ext_grid.vm_pu"] += shift
+
+        known = np.zeros(channels.size)
+        doubt, at_inverters, supplied = channels.unpack(known), vm[self._sgen_bus], flow.supplied["storage"]
+        should["sgen.p_mw"][:], should["sgen.q_mvar"][:] = rules.inverters(point, held, at_inverters)
+        high, low = (rules.inverters(point, held, at_inverters + x) for x in (VM_DOUBT_PU, -VM_DOUBT_PU))
+        doubt["sgen.p_mw"][:], doubt["sgen.q_mvar"][:] = np.subtract(high, low) / 2
+        shifts = np.array([[0.0], [CHARGE_DOUBT_PERCENT], [-CHARGE_DOUBT_PERCENT]])
+        middle, full, empty = rules.batteries(point, held, soc_percent + shifts, hours) * supplied
+        should["storage.p_mw"][:], doubt["storage.p_mw"][:] = middle, (full - empty) / 2
+        should[CHARGE][:] = rules.charge_after(soc_percent, point["storage.p_mw"], hours)
+        doubt[CHARGE][:] = STORED_DOUBT * (should[CHARGE] - soc_percent)
+        if flow.network.size - flow.network.pq > 1:
+            driven, given = (each * states[SOURCE_DOUBT] for each in self._drive(flow))
+            for name, rows in self._branches.items():
+                carried = should[f"{name}.loading_percent"] / self._percent[rows].clip(min=1e-9)
+                doubt[f"{name}.loading_percent"][:] = driven[rows] * self._percent[rows]
+                doubt[f"{name}.pl_mw"][:] = driven[rows] * (2 * carried + driven[rows]) * getattr(self.grid, name).r_pu
+            outer = len(self.grid.ext_grid)
+            doubt["ext_grid.q_mvar"][:], doubt["gen.q_mvar"][:] = given[:outer], given[outer:]
+        return Expectation(mean, self._size(flow, point, held, mean), known**2, flow)
+
+    def _size(self, flow: PowerFlow, point: Signals, held: Signals, mean: Floats) -> Floats:
+        """The variance of each residual, if every power's sensor had a relative noise of 1."""
+        grid, size, should = self.grid, mean**2, self.channels.unpack(mean)
+        of = self.channels.unpack(size)
+        nodes = np.concatenate([flow.node["load"], flow.node["sgen"], flow.node["storage"]])
+        p, q = (
+            np.bincount(nodes, np.concatenate(powers) ** 2, flow.network.size + 1)[:-1]
+            for powers in (
+                (point["load.p_mw"], point["sgen.p_mw"], point["storage.p_mw"]),
+                (point["load.q_mvar"], point["sgen.q_mvar"], np.zeros(len(grid.storage))),
+            )
+        )
+        p[flow.network.source_node[len(grid.ext_grid) :].clip(max=len(p) - 1)] += point["gen.p_mw"] ** 2
+        through = self.reach(flow) @ (p + q)
+        for name, rows in self._branches.items():
+            table = getattr(grid, name)
+            carried = should[f"{name}.loading_percent"] / 100 * table.sn_mva
+            of[f"{name}.loading_percent"] += through[rows] * self._percent[rows] ** 2
+            of[f"{name}.pl_mw"] += through[rows] * (2 * table.r_pu * carried) ** 2
+        of["ext_grid.p_mw"] += p.sum()
+        for key in ("ext_grid.q_mvar", "gen.q_mvar"):
+            of[key] += q.sum() + 0.02 * p.sum()
+        of["sgen.p_mw"] *= 2
+        # A battery on its local rule follows its bus's sensors, unless it is full, empty or at its rating.
+        local = self.rules.at_batteries(point["sgen.p_available_mw"] ** 2, point["load.p_mw"] ** 2)
+        follows = (self.rules.wish(point, held) - should["storage.p_mw"]) ** 2 < 0.01 * local
+        of["storage.p_mw"] += np.isnan(held["storage.p_mw"]) * follows * local
+        of["bus.vm_pu"][:] = np.nan_to_num(should["bus.vm_pu"] - np.abs(flow.held(point)).mean()) ** 2 / 4
+        of["ext_grid.vm_pu"][:] = 0
+        return size

@@ -1,0 +1,198 @@
+"""Keeps the beliefs of a grid's batteries, lines and switching state up to date, and makes a plant model of them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from agents.experience.context_estimator import Belief, cycle, judge_of, surprise
+from agents.experience.efficiency_bound import blank_record, hopeful, recorded
+from agents.experience.measurement_models import EFFICIENCY_SCALE, POWER_NOISE, STATE_NOISE, SUBJECTS
+from agents.experience.plant import Plant, connected
+from agents.experience.switching import LOADINGS, Switching
+from agents.grid.areas import Area
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.objective import excess_vm_pu, overload_pu
+from agents.interface.controller import Observation, State
+from agents.powerflow.degradation import with_impedance
+from agents.powerflow.flow import PowerFlow, flows_by_topology
+
+VOLTAGE_NOISE_PU = 0.003
+LOSS_NOISE = 5**0.5 * POWER_NOISE
+"""Of a loss over the square of a current."""
+SURPRISING, SURE, LIKELY = 5.0, 3.5, 1.0
+"""In standard deviations: a mismatch that is noticed, an error that calls for a new model, and one that it takes in."""
+WITNESSES = 3
+MOST_CAPACITY = 1.2
+TOLERANCES = {"battery": np.array([0.04, 0.03]), "line": np.array([0.03])}
+"""A coordinate that is off by less than this does not count, however sure it is."""
+FIRST_TOLERANCE = 2.5
+"""A factor on those for an element that is as its data say so far, as there are many such."""
+HELD = ("load.p_mw", "load.q_mvar", "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu")
+DONE = ("sgen.q_mvar", "storage.p_mw")
+STRETCH = 1.5
+
+
+class Survey:
+    """Its state is a packed belief for each subject, and of the last step: whether a reading `surprised` it, the
+    median error `misfit_pu` of the model's voltages, and whether the model says that it `strained` a limit."""
+
+    def __init__(self, area: Area, weights: Mapping[str, Floats], method: str) -> None:
+        self._grid = grid = area.grid
+        self._hours, self._switching = area.period_s / 3600, Switching(grid)
+        self._judges = {name: judge_of(weights, name, method) for name in ("battery", "line", "switch")}
+        y, percent = grid.circuit.y[: len(grid.line)], grid.circuit.percent[: len(grid.line)]
+        self._leak_mw, self._per_percent = y.sum(axis=(1, 2)).real, 1 / percent.max(axis=1).clip(min=1e-12)
+        self._best = np.log([np.full(len(grid.storage), MOST_CAPACITY), grid.storage.efficiency**-EFFICIENCY_SCALE]).T
+        self._flows_with: Callable[[bytes], Callable[[Signals], PowerFlow]] = lru_cache(4)(
+            lambda factors: flows_by_topology(with_impedance(grid, np.frombuffer(factors)))
+        )
+
+    def initial_state(self, picture: Signals) -> dict[str, Floats]:
+        first = self._coordinates(Plant.of(self._grid)) | {"switch": connected(self._grid, picture)[:, None] * 1.0}
+        beliefs = {name: Belief.at(c).packed(np) for name, c in first.items()}
+        flags = dict.fromkeys(("surprised", "misfit_pu", "strained"), np.zeros(()))
+        readings = np.full((2, len(self._grid.line)), np.nan)
+        return beliefs | flags | {"line_readings": readings, "battery_record": blank_record(len(self._grid.storage))}
+
+    def _belief(self, state: State, name: str) -> Belief:
+        belief = Belief.unpacked(np, state[name], SUBJECTS[name].coordinates)
+        return replace(belief, c=hopeful(state["battery_record"], belief.c)) if name == "battery" else belief
+
+    def _cycle(self, state: dict[str, Floats], name: str, *columns: Floats, together: bool = False) -> None:
+        """An element with a NaN among its readings stays as it is.
+
+        The network doubts a surprising reading until the next agrees. Elements that are surprised `together`, and
+        the same way, bear each other out, so their readings count twice.
+        """
+        reading, subject, judge = np.column_stack(columns), SUBJECTS[name], self._judges[name]
+        if not len(rows := np.flatnonzero(np.isfinite(reading).all(axis=1))):
+            return
+        belief, state[name] = Belief.unpacked(np, state[name][rows], subject.coordinates), state[name].copy()
+        mismatch = subject.mismatch(np, belief.c, reading[rows])
+        sigmas, belief = surprise(np, belief, *mismatch)[0][:, 0], cycle(np, judge, belief, *mismatch)
+        state[name][rows] = belief.packed(np)
+        state["surprised"] = np.array(state["surprised"] or (np.abs(sigmas) > SURPRISING).any())
+        alike = sigmas * np.sign(sigmas.sum()) > SURPRISING
+        if together and alike.sum() >= max(WITNESSES, len(rows) / 3):
+            again = cycle(np, judge, belief, *subject.mismatch(np, belief.c, reading[rows]))
+            state[name][rows[alike]] = again.packed(np)[alike]
+
+    def updated(self, old: State, before: Signals, now: Observation, model: Plant, heard: bool) -> dict[str, Floats]:
+        """`before` is the picture of the period before, with NaN for a charge that was not read then. A power flow
+        needs all areas to have been `heard`, then and now."""
+        read, one_step = now.values, now.ages_s.get("storage.p_mw", 0.0) / 3600 >= self._hours
+        state = {**old, "surprised": np.zeros(())}
+        with np.errstate(all="ignore"):
+            self._read_batteries(state, before, read, one_step)
+            if not heard or np.isnan(read["bus.vm_pu"]).all():
+                return state
+            point, flows = _last_step(before, read, one_step), self._flows_with(model.impedance.tobytes())
+            on, results = self._switching.explained(flows, point, read, state["switch"][:, 0] > 0.5)
+            if results:
+                self._cycle(state, "switch", on * 1.0, np.full(len(on), 1 / STATE_NOISE))
+                self._read_lines(state, point, read, model, on, results)
+                errors = np.abs(read["bus.vm_pu"] - results["bus.vm_pu"])
+                state["misfit_pu"] = (
+                    np.median(errors[np.isfinite(errors)]) if np.isfinite(errors).any() else np.zeros(())
+                )
+                state["strained"] = np.array(self._breaks_a_limit(results))
+        return state
+
+    def _breaks_a_limit(self, results: Signals) -> bool:
+        bus, loading = self._grid.bus, np.concatenate([results[key] for key in LOADINGS])
+        excess = excess_vm_pu(results["bus.vm_pu"], bus.min_vm_pu, bus.max_vm_pu)
+        overload = overload_pu(loading, self._grid.max_loading_percent[: len(loading)])
+        return bool((excess > VOLTAGE_NOISE_PU).any() or (overload > POWER_NOISE).any())
+
+    def reported(self, state: State, before: Signals, now: Signals) -> Floats:
+        """The belief of the switching state, which follows a report when that changes."""
+        on, belief = connected(self._grid, now), state["switch"].copy()
+        belief[:, 0] = np.where(on == connected(self._grid, before), belief[:, 0], on)
+        return belief
+
+    def _read_batteries(self, state: dict[str, Floats], before: Signals, read: Signals, one_step: bool) -> None:
+        storage, soc = self._grid.storage, read["storage.soc_percent"]
+        predicted = storage.stored_mwh(0.0, read["storage.p_mw"], self._hours) / storage.max_e_mwh
+        change = (soc - before["storage.soc_percent"]) / 100
+        # The power is that of the last step. It was not that all period long if the battery got full or empty.
+        at_an_end = (soc > 99) | (soc < 100 * storage.min_e_mwh / storage.max_e_mwh + 1)
+        stuck = (change == 0) & (np.abs(predicted) > 0.01)
+        predicted[(at_an_end & (not one_step)) | stuck | (np.abs(predicted) < 1e-4)] = np.nan
+        self._cycle(state, "battery", predicted, change, together=True)
+        state["battery"] = np.hstack([np.minimum(state["battery"][:, :2], self._best), state["battery"][:, 2:]])
+        state["battery_record"] = recorded(state["battery_record"], state["battery"][:, :2], predicted + 0 * change)
+
+    def _read_lines(
+        self, state: dict[str, Floats], point: Signals, read: Signals, model: Plant, on: Bools, results: Signals
+    ) -> None:
+        """A line's loss over the square of its current is its resistance. Lines without those readings share one
+        factor, which the voltages tell."""
+        line, readings = self._grid.line, np.array([read["line.loading_percent"], read["line.pl_mw"]])
+        # If one of the two is just as it was and the other is not, its sensor is stuck.
+        loading, loss_mw = np.where(np.not_equal(*(readings == state["line_readings"])), np.nan, readings)
+        state["line_readings"], charging = readings, self._switching.idle_percent[: len(line)] / loading
+        # Part of a cable's current only charges it. The power flow tells how much, as far as it is right.
+        missed = np.log(loading / results["line.loading_percent"])
+        near = (np.abs(missed) < 0.2) & (charging < 0.6)
+        by_flow = (results["line.pl_mw"] - self._leak_mw) / model.impedance * np.exp(2 * missed)
+        c = np.log((loss_mw - self._leak_mw) / np.where(near, by_flow, line.r_pu * (loading * self._per_percent) ** 2))
+        charging = np.where(near, charging * (0.05 + np.abs(missed)), charging)
+        noise = np.where((charging < 0.1) & (loading > 0.1), np.hypot(LOSS_NOISE, 2 * charging), np.nan)
+        if (unread := np.isnan(loading + loss_mw) & (results["line.loading_percent"] > 0)).any():
+            flows = self._flows_with((model.impedance * np.where(unread, STRETCH, 1)).tobytes())
+            if stretched := self._switching.solved(flows, point, on):
+                error, slope = (values["bus.vm_pu"] - results["bus.vm_pu"] for values in (read, stretched))
+                slope = np.where(np.isnan(error), np.nan, slope / (STRETCH - 1))
+                factor = max(1 + np.nansum(slope * error) / (weight := np.nansum(slope**2)), 0.3)
+                doubt = np.hypot(VOLTAGE_NOISE_PU / np.sqrt(weight), LOSS_NOISE)
+                c[unread], noise[unread] = np.log(model.impedance[unread] * factor), doubt if doubt < 0.4 else np.nan
+        self._cycle(state, "line", c, 1 / noise)
+
+    def _coordinates(self, plant: Plant) -> dict[str, Floats]:
+        round_trip = EFFICIENCY_SCALE * np.log(plant.efficiency / self._grid.storage.efficiency)
+        return {
+            "battery": np.column_stack([np.log(plant.capacity), round_trip]),
+            "line": np.log(plant.impedance)[:, None],
+        }
+
+    def _off(self, belief: Belief, name: str, c: Floats, sigmas: float) -> Bools:
+        """The elements that are not at `c`."""
+        tolerance = TOLERANCES[name] * np.where((c == 0).all(axis=1, keepdims=True), FIRST_TOLERANCE, 1)
+        spread = belief.covariance * sigmas**2 + np.eye(c.shape[1]) * tolerance[:, None, :] ** 2
+        gap = (belief.c - c)[:, :, None]
+        return (gap * np.linalg.solve(spread, gap)).sum(axis=(1, 2)) > 1
+
+    def switched(self, state: State, picture: Signals) -> Floats:
+        return (state["switch"][:, 0] > 0.5) * 1.0 - connected(self._grid, picture)
+
+    def gap(self, state: State, picture: Signals, model: Plant) -> float:
+        """The largest error of a coordinate, of those that the readings have shown to be wrong in this model."""
+        gaps = [np.abs(self.switched(state, picture) - model.switched).max(initial=0)]
+        for name, c in self._coordinates(model).items():
+            belief = self._belief(state, name)
+            gaps.append(np.abs(belief.c - c)[self._off(belief, name, c, SURE)].max(initial=0))
+        return float(max(gaps))
+
+    def plant(self, state: State, picture: Signals, model: Plant, own_prices: bool) -> Plant:
+        """The best model, after this one. An element is as the grid's data say wherever that fits the readings."""
+        c = {}
+        for name, before in self._coordinates(model).items():
+            belief = self._belief(state, name)
+            worn, moved = (self._off(belief, name, at, LIKELY)[:, None] for at in (0 * before, before))
+            c[name] = np.where(worn, belief.c, np.where(moved, 0.0, before))
+        efficiency = (self._grid.storage.efficiency * np.exp(c["battery"][:, 1] / EFFICIENCY_SCALE)).clip(max=1)
+        switched = self.switched(state, picture)
+        return Plant(
+            np.exp(c["battery"][:, 0]), efficiency, np.exp(c["line"][:, 0]), switched, np.array([own_prices * 1.0])
+        )
+
+
+def _last_step(before: Signals, read: Signals, one_step: bool) -> dict[str, Floats]:
+    """The operating point at which the grid was measured. In a long period that is nearer to now than to `before`."""
+    point = {**before, **{key: np.nan_to_num(read[key]) for key in DONE}, "charger.p_mw": before["charger.max_p_mw"]}
+    point["sgen.p_mw"] = before["sgen.p_available_mw"]
+    for key in ("sgen.p_mw", "trafo.tap_pos", *(() if one_step else HELD)):
+        point[key] = np.where(np.isnan(read[key]), point[key], read[key])
+    return point

@@ -1,0 +1,1 @@
+"""The grid as plain arrays: its element tables, its areas, and what a step costs."""

@@ -1,0 +1,131 @@
+"""An agent's share of the grid, and how a grid is split into such shares."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from agents.grid.arrays import Ints
+from agents.grid.objective import Objective
+from agents.grid.tables import TABLES, Branches, Elements, Grid, Machines
+
+
+@dataclass(frozen=True)
+class Area:
+    """What an agent knows before the run starts. Nothing in it changes, and none of it is a measurement."""
+
+    number: int
+    owner: Ints
+    """For each row of the bus table, the number of the area that has it."""
+    grid: Grid
+    objective: Objective
+    period_s: float
+    """The time between two decisions."""
+    forecast_step_s: float
+    machines: Machines | None = None
+    """All of them, on a dynamic grid."""
+
+    @cached_property
+    def count(self) -> int:
+        return int(self.owner.max()) + 1
+
+    @cached_property
+    def rows(self) -> dict[str, Ints]:
+        """For each table, the rows of the whole grid that this area measures."""
+        return self.rows_of(self.number)
+
+    @cached_property
+    def own(self) -> Elements:
+        """This area's elements, in the order of its observations and set-points."""
+        return Elements(**{name: self.grid[name].take(self.rows[name]) for name in TABLES})  # type: ignore[arg-type]
+
+    @cached_property
+    def neighbours(self) -> list[int]:
+        """The other areas that a branch or a switch joins this one to."""
+        ends = self.owner[connections(self.grid)]
+        return sorted(set(ends[(ends == self.number).any(axis=1)].ravel().tolist()) - {self.number})
+
+    @cached_property
+    def supply_limit_mva(self) -> float:
+        """The grid's supply at the loading limit of the transformers that feed it, else at the scenario's."""
+        grid, side = self.grid, self.grid.circuit.busbars(self.grid.switch.closed)
+        upstream = side[grid.bus.rows(grid.ext_grid.bus[grid.ext_grid.in_service])]
+        limits = np.concatenate(
+            [
+                table.max_loading_percent[table.in_service & np.isin(side[grid.bus.rows(table.bus)], upstream)]
+                for table in (grid.trafo, grid.trafo3w)
+            ]
+        )
+        return grid.supply_mva * float(min(limits, default=self.objective.max_loading_percent)) / 100
+
+    def owner_of(self, bus: Ints) -> Ints:
+        return self.owner[self.grid.bus.rows(bus)]
+
+    def rows_of(self, number: int) -> dict[str, Ints]:
+        """A line or transformer between two areas is measured by both."""
+        rows = {}
+        for name in TABLES:
+            table = self.grid[name]
+            mine = self.owner_of(table.bus) == number
+            if isinstance(table, Branches):
+                mine |= self.owner_of(table.to_bus) == number
+            rows[name] = np.flatnonzero(mine)
+        return rows
+
+
+def connections(grid: Grid) -> Ints:
+    """(n, 2) rows of the bus table that are joined in the grid's own switching state."""
+    circuit = grid.circuit
+    couples, closed = circuit.switch_branch < 0, grid.switch.closed
+    on = circuit.in_service.copy()
+    on[circuit.switch_branch[~couples & ~closed]] = False
+    ends = np.concatenate([circuit.ends[on], circuit.switch_at[couples & closed]])
+    # An inner node counts as one of the buses that it joins.
+    stand_in = np.arange(len(circuit.live))
+    inner = ends[ends.max(axis=1) >= len(grid.bus)]
+    stand_in[inner.max(axis=1)] = inner.min(axis=1)
+    return stand_in[ends]
+
+
+def spanning_tree(grid: Grid) -> tuple[list[int], list[int]]:
+    """The bus rows outwards from the sources, and each row's parent (-1 for a root)."""
+    near: list[list[int]] = [[] for _ in grid.bus.index]
+    for a, b in connections(grid).tolist():
+        near[a].append(b)
+        near[b].append(a)
+    parent, order = [-2] * len(near), []
+    for root in [*grid.bus.rows(grid.ext_grid.bus).tolist(), *range(len(near))]:
+        if parent[root] != -2:
+            continue
+        parent[root] = -1
+        queue = deque([root])
+        while queue:
+            order.append(bus := queue.popleft())
+            for other in near[bus]:
+                if parent[other] == -2:
+                    parent[other] = bus
+                    queue.append(other)
+    return order, parent
+
+
+def split(grid: Grid, count: int) -> Ints:
+    """An area number for each bus: `count` connected areas of like size. Area 0 has the first source.
+
+    The branch of the spanning tree that is closest to a fair share is cut off, again and again.
+    """
+    order, parent = spanning_tree(grid)
+    owner = np.zeros(len(order), np.int64)
+    for number in range(count - 1, 0, -1):
+        left = [bus for bus in order if owner[bus] == 0]
+        size = [1] * len(order)
+        for bus in reversed(left):
+            if parent[bus] >= 0:
+                size[parent[bus]] += size[bus]
+        fair = len(left) / (number + 1)
+        cuts = [bus for bus in left[1:] if len(left) - size[bus] >= number]
+        owner[min(cuts, key=lambda bus: abs(size[bus] - fair))] = number
+        for bus in left:
+            if parent[bus] >= 0 and owner[parent[bus]] == number:
+                owner[bus] = number
+    return owner

@@ -1,0 +1,185 @@
+"""What a step costs. The same equations score a run and train an actor.
+
+A `step` has the columns that a run records, keyed like "gen.p_mw", with the elements along the last axis.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from agents.grid.arrays import Array, Bools, Floats, Signals
+from agents.grid.tables import Grid, Inverters, Sources
+
+KWH_PER_MWH = 1000.0
+VOLTAGE_EUR_PER_PU = 12_500.0
+OVERLOAD_EUR_PER_PU = 1_250.0
+"""Penalties, for each hour and each MVA of `Grid.supply_mva`."""
+SOURCE_EUR_PER_MVAH = 10_000.0
+"""The penalty on each MW or Mvar of a generator or an external grid beyond its limits, for each hour."""
+VOLTAGE_TOLERANCE_PU = 1e-4
+LOADING_TOLERANCE_PU = 1e-3
+"""A smaller excess has its penalty, but is no violation."""
+BRANCHES = ("line", "trafo", "trafo3w")
+POWER_BOUND = 10
+"""The powers of all sources and batteries of a solved step, without signs, sum to less than this many grid sizes."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The terms that do not change with time. Limits are in the grid's tables."""
+
+    wear_eur_per_kwh: float
+    stored_eur_per_kwh: float
+    unserved_eur_per_kwh: float
+    max_loading_percent: float
+    """The scenario's, else 100. It is a scale for features; each branch has its own limit."""
+    tap_eur_per_move: float
+
+    def wear_eur_per_h(self, storage_p_mw: Array) -> Array:
+        return abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh)
+
+
+def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
+    """The bill for drawing `p_mw` from upstream; negative power is exported."""
+    return (p_mw.clip(min=0) * import_eur_per_kwh + p_mw.clip(max=0) * export_eur_per_kwh) * KWH_PER_MWH
+
+
+def cost_eur_per_h(table: Inverters | Sources, p_mw: Array) -> Array:
+    """The cost of each element of `gen`, `sgen` or `ext_grid` at `p_mw`; NaN where it has no cost."""
+    cost, kinks = table.cost, table.cost_kinks
+    polynomial = cost[:, 0] + (cost[:, 1] + cost[:, 2] * p_mw) * p_mw
+    return polynomial + ((p_mw[..., None] - kinks[..., 0]).clip(min=0) * kinks[..., 1]).sum(-1)
+
+
+def marginal_eur_per_mwh(table: Inverters | Sources, p_mw: Floats) -> Floats:
+    """The marginal cost of each element of `gen`, `sgen` or `ext_grid` at `p_mw`; 0 where it has no cost."""
+    rises = (np.asarray(p_mw)[..., None] > table.cost_kinks[..., 0]) * table.cost_kinks[..., 1]
+    return np.nan_to_num(table.cost[:, 1] + 2 * table.cost[:, 2] * p_mw + rises.sum(-1))
+
+
+def at_tariff(table: Sources) -> Bools:
+    """The slacks that have no cost of their own, and so pay the import and export prices."""
+    return table.slack & np.isnan(table.cost[:, 0])
+
+
+def pays_tariff(grid: Grid) -> bool:
+    """False if there are slacks in service, and each has a cost of its own."""
+    unpriced = np.concatenate([at_tariff(table)[table.slack & table.in_service] for table in (grid.ext_grid, grid.gen)])
+    return bool(unpriced.any() or not len(unpriced))
+
+
+def supply_eur_per_h(grid: Grid, step: Signals) -> tuple[Floats, Floats]:
+    """The cost of the energy from upstream, and that of generators and inverters."""
+
+    def priced(name: str, running: Floats) -> Floats:
+        return np.nansum(cost_eur_per_h(getattr(grid, name), step[f"{name}.p_mw"]) * running, axis=-1)
+
+    bought = sum(np.nansum(step[f"{name}.p_mw"] * at_tariff(getattr(grid, name)), -1) for name in ("ext_grid", "gen"))
+    energy = exchange_eur_per_h(bought, *_prices(step)) + priced("ext_grid", grid.ext_grid.in_service)
+    return energy, priced("gen", step["gen.in_service"]) + priced("sgen", step["sgen.in_service"])
+
+
+def _prices(step: Signals) -> tuple[Floats, Floats]:
+    return step["price.import_eur_per_kwh"][..., 0], step["price.export_eur_per_kwh"][..., 0]
+
+
+def overload_pu(loading_percent: Array, max_loading_percent: Array) -> Array:
+    return (loading_percent - max_loading_percent).clip(min=0) / 100
+
+
+def excess_vm_pu(vm_pu: Array, min_vm_pu: Array, max_vm_pu: Array) -> Array:
+    return (vm_pu - max_vm_pu).clip(min=0) + (min_vm_pu - vm_pu).clip(min=0)
+
+
+def exchange_range_mw(grid: Grid) -> Floats:
+    """The least and the most active power of all slacks together."""
+    tables = grid.ext_grid, grid.gen
+    return np.hstack([np.array([t.min_p_mw, t.max_p_mw])[:, t.slack & t.in_service] for t in tables]).sum(axis=1)
+
+
+def source_tolerance_mva(grid: Grid) -> float:
+    """How far a source may be beyond a limit, in MW or Mvar, before that is a violation."""
+    return min(LOADING_TOLERANCE_PU * grid.supply_mva, 0.1)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """How far a step is beyond each limit. It is 0 within the limit, and where nothing is supplied."""
+
+    voltage_pu: Floats
+    """For each bus."""
+    overload_pu: Floats
+    """For each element of `BRANCHES`."""
+    source_mva: Floats
+    """The active, then the reactive power of each external grid, then the same of each generator."""
+
+    @classmethod
+    def of(cls, grid: Grid, step: Signals) -> Self:
+        """The active power of a generator that keeps its schedule is not judged, as no controller decides it."""
+        vm_pu, sources = step["bus.vm_pu"], []
+        for name, in_service in (("ext_grid", grid.ext_grid.in_service), ("gen", step["gen.in_service"] > 0)):
+            table = getattr(grid, name)
+            running = in_service & ~np.isnan(vm_pu[..., grid.bus.rows(table.bus)])
+            for column, judged in (("p_mw", running & (table.slack | table.dispatchable)), ("q_mvar", running)):
+                power = step[f"{name}.{column}"]
+                within = power.clip(getattr(table, f"min_{column}"), getattr(table, f"max_{column}"))
+                sources.append(np.abs(power - within) * judged)
+        overloads = [
+            overload_pu(step[f"{name}.loading_percent"], getattr(grid, name).max_loading_percent) for name in BRANCHES
+        ]
+        voltages = excess_vm_pu(vm_pu, grid.bus.min_vm_pu, grid.bus.max_vm_pu)
+        return cls(*(np.fmax(np.concatenate(parts, axis=-1), 0) for parts in ([voltages], overloads, sources)))
+
+    def violated(self, grid: Grid) -> Bools:
+        """Whether any excess is above its tolerance."""
+        return np.asarray(
+            (self.voltage_pu > VOLTAGE_TOLERANCE_PU).any(axis=-1)
+            | (self.overload_pu > LOADING_TOLERANCE_PU).any(axis=-1)
+            | (self.source_mva > source_tolerance_mva(grid)).any(axis=-1)
+        )
+
+    def penalty_eur_per_h(self, grid: Grid) -> Floats:
+        per_mva = VOLTAGE_EUR_PER_PU * self.voltage_pu.sum(-1) + OVERLOAD_EUR_PER_PU * self.overload_pu.sum(-1)
+        return per_mva * grid.supply_mva + SOURCE_EUR_PER_MVAH * self.source_mva.sum(-1)
+
+
+class Ceiling:
+    """Upper bounds on the cost of a solved step, which a diverged step is charged. They never fall as load rises.
+
+    They scale with the grid's size in MVA: its supply, its devices' ratings and the step's load together.
+    """
+
+    def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
+        gen, storage, trafo = grid.gen, grid.storage, grid.trafo
+        gen_mw = np.nan_to_num(np.abs([gen.p_mw, gen.min_p_mw, gen.max_p_mw]), posinf=0.0).max(axis=0) * ~gen.slack
+        ratings = gen_mw, grid.sgen.sn_mva, storage.sn_mva, grid.circuit.fixed_mva, grid.circuit.shunt
+        self._rated_mva = grid.supply_mva + sum(np.abs(rating).sum() for rating in ratings)
+        self._buses = len(grid.bus)
+
+        tables = grid.ext_grid, gen, grid.sgen
+        terms = np.nan_to_num(np.abs(np.vstack([table.cost for table in tables])))
+        stored = abs(objective.stored_eur_per_kwh) / storage.efficiency.min(initial=1.0)
+        taps = objective.tap_eur_per_move * (trafo.tap_max - trafo.tap_min)[trafo.controllable].sum() / hours
+        rises = np.concatenate([np.abs(table.cost_kinks[..., 1]).sum(-1) for table in tables])
+        offsets = sum(np.abs(table.cost_kinks.prod(-1)).sum() for table in tables)
+        self._constant = terms[:, 0].sum() + offsets + taps
+        self._linear = (terms[:, 1] + rises).max() + KWH_PER_MWH * (objective.wear_eur_per_kwh + stored)
+        self._quadratic = terms[:, 2].max()
+
+    def penalty_eur_per_h(self, load_mw: Floats) -> Floats:
+        """The cap on a solved step's penalty. `load_mw` is (..., loads).
+
+        It is that of every bus 1 pu outside its band, and of the most that sources give, all beyond their limits.
+        """
+        return (VOLTAGE_EUR_PER_PU * self._buses + SOURCE_EUR_PER_MVAH * POWER_BOUND) * self._size_mva(load_mw)
+
+    def diverged_eur_per_h(self, load_mw: Floats, step: Signals) -> Floats:
+        """A diverged step's penalty: that cap, and the most that energy, generation, batteries and taps can cost."""
+        p_mw, tariff = POWER_BOUND * self._size_mva(load_mw), KWH_PER_MWH * np.abs(_prices(step)).max(axis=0)
+        return (
+            self.penalty_eur_per_h(load_mw) + self._constant + (self._linear + tariff + self._quadratic * p_mw) * p_mw
+        )
+
+    def _size_mva(self, load_mw: Floats) -> Floats:
+        return self._rated_mva + np.abs(load_mw).sum(-1)

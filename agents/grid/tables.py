@@ -1,0 +1,282 @@
+"""The grid as plain arrays. Names, indices, units and signs are pandapower's."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from agents.grid.arrays import Array, Bools, Floats, Ints, Signals
+from agents.grid.circuit import Circuit
+
+
+@dataclass(frozen=True)
+class Table:
+    """One row an element. `index` and `bus` are pandapower indices; a branch's `bus` is where it starts."""
+
+    index: Ints
+    bus: Ints
+    in_service: Bools
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+
+    def rows(self, index: Ints) -> Ints:
+        """Where the elements with these indices, which must exist, are in this table."""
+        order = np.argsort(self.index)
+        return order[np.searchsorted(self.index, index, sorter=order)]
+
+
+@dataclass(frozen=True)
+class Buses(Table):
+    vn_kv: Floats
+    min_vm_pu: Floats
+    max_vm_pu: Floats
+
+
+@dataclass(frozen=True)
+class Branches(Table):
+    """Lines, or transformers from their high-voltage side. Impedances are per unit on 1 MVA."""
+
+    to_bus: Ints
+    sn_mva: Floats
+    r_pu: Floats
+    x_pu: Floats
+    max_loading_percent: Floats
+
+
+@dataclass(frozen=True)
+class Transformers(Branches):
+    """A tap step changes the rated voltage of the tapped winding by `tap_step_percent`."""
+
+    tap_pos: Floats
+    tap_min: Floats
+    tap_max: Floats
+    tap_neutral: Floats
+    tap_step_percent: Floats
+    tap_on_hv: Bools
+    controllable: Bools
+    vm_pu: Floats
+    """Where its local rule keeps the low-voltage side."""
+    deadband_pu: Floats
+    """How far from `vm_pu`, either way, that voltage may be before the local rule moves a tap."""
+
+    @property
+    def lift_pu(self) -> Floats:
+        """About how far one tap up moves the low-voltage side."""
+        return np.where(self.tap_on_hv, -1, 1) * self.tap_step_percent / 100
+
+
+@dataclass(frozen=True)
+class ThreeWindingTransformers(Table):
+    max_loading_percent: Floats
+
+
+@dataclass(frozen=True)
+class Switches(Table):
+    closed: Bools
+
+
+@dataclass(frozen=True)
+class Loads(Table):
+    sn_mva: Floats
+
+
+@dataclass(frozen=True)
+class FixedLoads(Table):
+    """Motors, wards or shunts. Each draws `ps_mw + pz_mw * vm_pu**2`, and reactive power alike; 0 out of service."""
+
+    ps_mw: Floats
+    qs_mvar: Floats
+    pz_mw: Floats
+    qz_mvar: Floats
+
+
+@dataclass(frozen=True)
+class Shunts(FixedLoads):
+    trafo_row: Ints
+    """The row of the transformer whose charging it stands for, and which it is switched with; -1 for none."""
+
+    def connected(self, topology: Signals) -> Bools:
+        """False for the charging of each transformer that is out of service."""
+        return np.append(topology["trafo.in_service"], 1)[self.trafo_row] > 0
+
+
+@dataclass(frozen=True)
+class Inverters(Table):
+    """`volt_var` and `volt_watt` are (n, 2, points): voltages in pu, then shares of `sn_mva`."""
+
+    sn_mva: Floats
+    min_p_mw: Floats
+    """It is never curtailed below this, as far as power is available."""
+    max_p_mw: Floats
+    """The cap on its available power; inf where it has none."""
+    firm: Bools
+    """True where `max_p_mw` is always there on request, as from an engine. Its available power is its schedule."""
+    min_q_mvar: Floats
+    max_q_mvar: Floats
+    q_mvar: Floats
+    controllable: Bools
+    volt_var: Floats
+    volt_watt: Floats
+    cost: Floats
+    cost_kinks: Floats
+    """Both as in `Sources`."""
+
+    def p_range_mw(self, available_mw: Floats) -> tuple[Floats, Floats]:
+        """The least and the most active power that a set-point can get from each, while it is in service."""
+        most = np.where(self.firm, self.max_p_mw, np.minimum(available_mw, self.max_p_mw))
+        return np.where(self.firm, self.min_p_mw, np.minimum(self.min_p_mw.clip(min=0), available_mw)), most
+
+    def deliver(self, p_mw: Floats, q_mvar: Floats) -> tuple[Floats, Floats]:
+        """What is left of a wish within the rating. Reactive power comes first, as in IEEE 1547."""
+        q_mvar = np.minimum(np.maximum(q_mvar, self.min_q_mvar), self.max_q_mvar)
+        return np.minimum(p_mw, np.sqrt(self.sn_mva**2 - q_mvar**2)), q_mvar
+
+
+@dataclass(frozen=True)
+class Batteries(Table):
+    """`soc_percent` is the charge at the start, as a share of `max_e_mwh`. Positive power charges."""
+
+    p_mw: Floats
+    """The grid's own set-point, which it follows under `none` and if it is not controllable."""
+    q_mvar: Floats
+    """The reactive power that it always draws while it is in service."""
+    min_p_mw: Floats
+    """The limit of discharging, which is negative or 0."""
+    max_p_mw: Floats
+    """The limit of charging."""
+    min_e_mwh: Floats
+    max_e_mwh: Floats
+    efficiency: Floats
+    soc_percent: Floats
+    controllable: Bools
+
+    @property
+    def sn_mva(self) -> Floats:
+        """The larger of each battery's two power limits."""
+        return self.max_p_mw.clip(min=-self.min_p_mw)
+
+    def room_mw(self, e_mwh: Array, hours: float) -> tuple[Array, Array]:
+        """The most that each can charge, and discharge, for this long. Both are positive."""
+        charge = (self.max_e_mwh - e_mwh) / (self.efficiency * hours)
+        discharge = (e_mwh - self.min_e_mwh) * (self.efficiency / hours)
+        none = 0 * self.max_p_mw
+        return charge.clip(none, self.max_p_mw), discharge.clip(none, -self.min_p_mw)
+
+    def stored_mwh(self, e_mwh: Array, p_mw: Array, hours: float) -> Array:
+        """The energy in each after drawing `p_mw` for this long."""
+        charge = p_mw.clip(min=0)
+        return e_mwh + (charge * self.efficiency + (p_mw - charge) / self.efficiency) * hours
+
+
+@dataclass(frozen=True)
+class Sources(Table):
+    """Generators or external grids, which hold their bus's voltage.
+
+    `cost` is (n, 3), in EUR an hour: the constant, linear and quadratic term in MW. It is NaN where the
+    grid gives none. `cost_kinks` is (n, kinks, 2), for piecewise-linear costs: a power in MW, and the EUR/MWh
+    that the marginal cost rises by above it.
+    """
+
+    vm_pu: Floats
+    va_degree: Floats
+    p_mw: Floats
+    min_p_mw: Floats
+    max_p_mw: Floats
+    min_q_mvar: Floats
+    max_q_mvar: Floats
+    q_split_mvar: Floats
+    """(n, 2): the ranges by which generators at one bus share its reactive power, even if they do not bind."""
+    slack: Bools
+    slack_weight: Floats
+    cost: Floats
+    cost_kinks: Floats
+    controllable: Bools
+    """False where it keeps its own set-points, whatever it is told."""
+
+    @property
+    def regulates(self) -> Bools:
+        """Where built-in controllers may set the voltage: controllable and priced."""
+        return self.controllable & ~np.isnan(self.cost[:, 0])
+
+    @property
+    def dispatchable(self) -> Bools:
+        """Where built-in controllers may move the active power: controllable, priced and not a slack."""
+        return self.regulates & ~self.slack
+
+
+@dataclass(frozen=True)
+class Machines(Table):
+    """The generators of a dynamic grid, in the order of `gen`, with their values at rest. `inertia_s` is H."""
+
+    sn_mva: Floats
+    inertia_s: Floats
+    f_hz: Floats
+    has_exciter: Bools
+    has_governor: Bools
+    p_mw: Floats
+    q_mvar: Floats
+    vm_pu: Floats
+    delta_degree: Floats
+
+
+@dataclass(frozen=True)
+class Elements:
+    bus: Buses
+    line: Branches
+    trafo: Transformers
+    trafo3w: ThreeWindingTransformers
+    impedance: Table
+    switch: Switches
+    load: Loads
+    charger: Loads
+    """The loads whose cars may be told when to charge."""
+    sgen: Inverters
+    storage: Batteries
+    gen: Sources
+    ext_grid: Sources
+
+    def __getitem__(self, name: str) -> Table:
+        return getattr(self, name)
+
+
+TABLES = tuple(field.name for field in fields(Elements))
+FIXED_LOADS = ("motor", "ward", "xward", "shunt")
+
+
+@dataclass(frozen=True)
+class Grid(Elements):
+    """A whole grid. `supply_mva` is the rating of the transformers that feed it, else its peak load."""
+
+    circuit: Circuit
+    supply_mva: float
+    motor: FixedLoads
+    ward: FixedLoads
+    xward: FixedLoads
+    shunt: Shunts
+    dcline: Table
+
+    @property
+    def fixed_demand_mw(self) -> Floats:
+        """For each bus, what its motors and wards draw at rated voltage. It is unserved while the bus is cut off."""
+        demand = np.zeros(len(self.bus))
+        for table in (self.motor, self.ward, self.xward):
+            np.add.at(demand, self.bus.rows(table.bus), (table.ps_mw + table.pz_mw).clip(min=0))
+        return demand
+
+    @cached_property
+    def commanded_sources(self) -> dict[str, Bools]:
+        """For each set-point of generators and external grids, the elements whose value built-in controllers set."""
+        gen = self.gen
+        return {"gen.p_mw": gen.dispatchable, "gen.vm_pu": gen.regulates, "ext_grid.vm_pu": self.ext_grid.regulates}
+
+    @property
+    def max_loading_percent(self) -> Floats:
+        """The loading limit of each branch of `circuit`; inf where it has none."""
+        windings = np.tile(self.trafo3w.max_loading_percent, 3)
+        rated = np.concatenate([self.line.max_loading_percent, self.trafo.max_loading_percent, windings])
+        return np.concatenate([rated, np.full(len(self.circuit.ends) - len(rated), np.inf)])

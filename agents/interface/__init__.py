@@ -1,0 +1,1 @@
+"""The controller interface, and the registry of the built-in kinds."""

@@ -1,0 +1,142 @@
+"""The one interface of every controller, built in or the user's own, central or distributed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from agents.grid.areas import Area
+from agents.grid.arrays import Bools, Floats, Signals
+
+State: TypeAlias = Mapping[str, np.ndarray]
+
+EVERYONE = -1
+"""As a key of `Decision.outbox`: all other agents."""
+
+SETPOINTS = (
+    "sgen.p_mw",
+    "sgen.q_mvar",
+    "storage.p_mw",
+    "charger.p_mw",
+    "trafo.tap_pos",
+    "gen.p_mw",
+    "gen.vm_pu",
+    "ext_grid.vm_pu",
+)
+"""What a controller may command. `sgen.p_mw` is an upper limit."""
+
+SIGNALS = ("gen.exciter_pu", "gen.governor_pu")
+"""What it may command on a dynamic grid: additions to the references, the governor's as a share of the rating."""
+SIGNAL_LIMIT_PU = 0.1
+
+ESTIMATES = ("storage.value_eur_per_kwh",)
+"""What a controller may have recorded of its own reckoning."""
+
+FORECASTS = (
+    "load.p_mw",
+    "load.q_mvar",
+    "sgen.p_available_mw",
+    "price.import_eur_per_kwh",
+    "price.export_eur_per_kwh",
+)
+TOTAL_FORECASTS = ("load.total_p_mw", "sgen.total_p_available_mw")
+"""Sums over the area, which are cheaper to make and to send."""
+
+
+class ControllerError(Exception):
+    """A controller could not be loaded, raised an exception or broke the interface."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one agent sees in one round. `observation["bus.vm_pu"]` is in the order of `area.own.bus`."""
+
+    time_s: float
+    """Seconds since 1970, UTC."""
+    round: int
+    """From 0 to `Controller.rounds`."""
+    values: dict[str, np.ndarray]
+    ages_s: dict[str, float]
+    """For the keys that were not measured just now."""
+    forecast: dict[str, np.ndarray]
+    """One row for each `area.forecast_step_s`. The first row covers the present."""
+
+    def __getitem__(self, key: str) -> Floats:
+        if key not in self.values:
+            raise KeyError(f"{key} is not observed; there are {', '.join(sorted(self.values))}")
+        return self.values[key]
+
+    def valid(self, key: str) -> Bools:
+        """False where the value is NaN: a dead bus, a failed sensor, or no step before this one."""
+        return ~np.isnan(self[key])
+
+    def age_s(self, key: str) -> Floats:
+        return np.full(self[key].shape, self.ages_s.get(key, 0.0))
+
+
+@dataclass(frozen=True)
+class Message:
+    sender: int
+    age_s: float
+    data: dict[str, np.ndarray]
+
+    def __getitem__(self, key: str) -> np.ndarray:
+        return self.data[key]
+
+
+@dataclass(frozen=True)
+class Event:
+    """A row for the run's `events` table."""
+
+    kind: str
+    target: str | None = None
+    index: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A set-point is one number for all own elements, or one each. NaN leaves an element as it is."""
+
+    state: Mapping[str, ArrayLike] = field(default_factory=dict)
+    outbox: Mapping[int, Mapping[str, ArrayLike]] = field(default_factory=dict)
+    setpoints: Mapping[str, ArrayLike] = field(default_factory=dict)
+    events: Sequence[Event] = ()
+    estimates: Mapping[str, ArrayLike] = field(default_factory=dict)
+
+
+class Controller(ABC):
+    """One agent. `step` must be pure: all that it remembers goes into the state that it returns."""
+
+    distributed: ClassVar[bool] = False
+    """Whether the grid may be split among several of these."""
+    rounds: int = 0
+    """Message rounds in a control period. `step` is called once more than that."""
+    copies: ClassVar[int] = 1
+    """How many times its measurements and set-points are sent, unless the scenario's `network` says."""
+    uses_network: ClassVar[bool] = True
+    """False if it stands for fixed settings of the devices. Simulated loss, delay and crashes then do not affect it."""
+    gives_setpoints: ClassVar[bool] = True
+    """False if it is meant to give none. Otherwise a run in which it gives none has a note."""
+    knows_future: ClassVar[bool] = False
+    """Whether it is made with the keyword argument `future`: the true course of the whole run."""
+    forecasts: tuple[str, ...] = FORECASTS
+    """The forecasts that it reads. Name fewer, and the run is faster."""
+
+    def __init__(self, area: Area) -> None:
+        self.area = area
+
+    def initial_state(self) -> Mapping[str, ArrayLike]:
+        return {}
+
+    @abstractmethod
+    def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
+        """Decide. `inbox` has what the others sent in the round before, in the order of their numbers."""
+
+
+def last_valid(known: Signals, observation: Observation) -> dict[str, Floats]:
+    """`known`, updated with what was validly measured."""
+    return {key: np.where(np.isnan(new := observation[key]), old, new) for key, old in known.items()}

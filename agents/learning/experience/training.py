@@ -1,0 +1,112 @@
+"""Trains the discerning networks by DHP: the higher-level learning algorithm.
+
+The state is an element's belief, the action is the correction, and the cost of a cycle is the error that is left.
+The critic's λ says what each part of the belief will cost in later cycles, so the network learns to need few.
+Only the critic sees the true coordinates.
+"""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from agents.experience.context_estimator import KIND, Belief, cycle, features, judge_of, least_squares, network
+from agents.experience.measurement_models import SUBJECTS
+from agents.generators.model import Model
+from agents.grid.arrays import Floats
+from agents.learning.experience.synthetic_data import CYCLES, LESSONS, Lesson, errors
+from agents.learning.methods.dhp import dhp
+from agents.learning.methods.learner import Learner, Settings, Stream
+from agents.learning.methods.plant import State, Trajectories
+
+GAMMA, UPDATES, WIDTH, BATCH = 0.8, 3000, 24, 512
+ELEMENTS, VALIDATION_ELEMENTS, VALIDATIONS = 4000, 300, 6
+FINE = 0.005
+"""An error below this counts less than in proportion."""
+HONESTY = 0.005
+"""The weight of P being the size of the error, which noticing relies on."""
+RULES = tuple(itertools.product((5.0, 20.0, 100.0, 1000.0), (2.0, 3.0, 4.5, 8.0, 1e9), (0.1, 0.3, 1.0)))
+"""The settings of least squares that are tried, on the same validation elements."""
+
+
+class Discerning:
+    """A subject's lessons as a plant."""
+
+    def __init__(self, subject: str, lesson: Lesson) -> None:
+        self._subject, self.n = SUBJECTS[subject], SUBJECTS[subject].coordinates
+        self._truth, self._readings = torch.tensor(lesson.truth), torch.tensor(lesson.readings)
+
+    def start(self, count: int) -> State:
+        state = {"cycle": torch.randint(CYCLES // 2, (count,)), "element": torch.randint(ELEMENTS, (count,))}
+        return state | {"x": torch.tensor(Belief.at(self.truth(state).numpy()).packed(np)), "over": state["cycle"] < 0}
+
+    def truth(self, state: State) -> Tensor:
+        return self._truth[state["cycle"], state["element"]]
+
+    def seen(self, state: State) -> tuple[Belief, Tensor, Tensor]:
+        belief = Belief.unpacked(torch, state["x"], self.n)
+        return belief, *self._subject.mismatch(torch, belief.c, self._readings[state["cycle"], state["element"]])
+
+    def step(self, state: State, action: Belief) -> tuple[Tensor, State]:
+        error, variance = action.c - self.truth(state), action.covariance.diagonal(dim1=1, dim2=2) + FINE**2
+        cost = (error**2 + FINE**2).sqrt() + HONESTY * (variance.log() / 2 + 2 * torch.log1p(error**2 / variance / 3))
+        over = (state["cycle"] >= CYCLES - 2) | (error.abs().amax(-1) > 4)
+        return cost.sum(-1), state | {"x": action.packed(torch), "cycle": state["cycle"] + 1, "over": over}
+
+    def unit(self, state: State) -> Tensor:
+        return torch.tensor([1.0] * self.n + [0.02] * (state["x"].shape[1] - self.n), dtype=torch.float64)
+
+    def for_the_critic(self, state: State) -> Tensor:
+        belief, r, slope = self.seen(state)
+        error = belief.c - self.truth(state)
+        spread = belief.covariance.diagonal(dim1=1, dim2=2).sqrt()
+        more = [torch.asinh(error / FINE) / 3, torch.asinh(error / spread) / 2, torch.tanh(state["x"][:, self.n :])]
+        return torch.cat([features(torch, belief, r, slope), *more], -1)
+
+
+def _layers(*sizes: int) -> nn.ModuleList:
+    layers = nn.ModuleList(nn.Linear(a, b, dtype=torch.float64) for a, b in itertools.pairwise(sizes))
+    for parameter in layers[-1].parameters():
+        nn.init.zeros_(parameter)
+    return layers
+
+
+def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float = GAMMA) -> dict[str, Floats]:
+    """The network's weights and the rule of least squares that do best on the validation elements."""
+    torch.manual_seed(seed)
+    rng = np.random.default_rng([seed, list(LESSONS).index(subject)])
+    plant, validation = Discerning(subject, LESSONS[subject](rng, ELEMENTS)), LESSONS[subject](rng, VALIDATION_ELEMENTS)
+    first = plant.start(1)
+    actor = _layers(features(torch, *plant.seen(first)).shape[1], WIDTH, WIDTH, plant.n + 1)
+    critic = _layers(plant.for_the_critic(first).shape[1], 2 * WIDTH, 2 * WIDTH, first["x"].shape[1])
+    nn.init.constant_(list(actor.parameters())[-1], -0.4)
+    parameters = list(actor.parameters())
+    judge = network(list(zip(parameters[::2], parameters[1::2], strict=True)))
+
+    def costate(state: State) -> Tensor:
+        x = plant.for_the_critic(state)
+        for layer in critic[:-1]:
+            x = nn.functional.silu(layer(x))
+        return critic[-1](x) * plant.unit(state)
+
+    learner = Learner(dhp, actor, critic, Settings(gamma, actor_rate=5e-3, critic_rate=8e-3, critic_first=50))
+    source = Trajectories(plant, 4 * BATCH, restart=0.0)
+    stream, kept = Stream(source, lambda state: cycle(torch, judge, *plant.seen(state)), costate, BATCH), []
+    for update in range(1, updates + 1):
+        learner.update([stream], update / updates)
+        if update * VALIDATIONS % updates < VALIDATIONS:
+            kept.append({f"{subject}.{key}": values.numpy().copy() for key, values in actor.state_dict().items()})
+    best = min(kept, key=lambda weights: np.abs(errors(subject, judge_of(weights, subject), validation)).mean())
+    rule = min(RULES, key=lambda rule: np.abs(errors(subject, least_squares(*rule), validation)).mean())
+    return best | {f"{subject}.least_squares": np.array(rule)}
+
+
+def train(seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None) -> Model:
+    torch.set_num_threads(1)
+    weights: dict[str, Floats] = {}
+    for number, subject in enumerate(LESSONS):
+        weights |= train_subject(subject, seed, updates)
+        progress(number + 1, len(LESSONS))
+    return Model(KIND, weights, {"method": "dhp", "seed": seed, "updates": updates, "gamma": GAMMA})

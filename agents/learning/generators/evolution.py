@@ -1,0 +1,38 @@
+"""CMA-ES, for what has no gradient."""
+
+from collections.abc import Callable
+
+import numpy as np
+from cmaes import CMA
+
+from agents.grid.arrays import Floats
+
+MOST_DRAWS = 200
+
+
+def evolve(
+    costs: Callable[[Floats, int], Floats],
+    start: Floats,
+    sigma: float,
+    population: int,
+    generations: int,
+    seed: int,
+    admit: Callable[[Floats], bool] = lambda genes: True,
+) -> tuple[Floats, Floats]:
+    """`costs` takes (population, genes) and the generation's number. Only what `admit` passes is tried.
+
+    Returns the best that was tried, and the centre of the last generation, the better guess if costs are noisy.
+    """
+    search = CMA(start, sigma, population_size=population, seed=seed)
+    best, least = start, np.inf
+
+    def draw() -> Floats:
+        return next(filter(admit, (search.ask() for _ in range(MOST_DRAWS))), best)
+
+    for generation in range(generations):
+        genes = np.array([draw() for _ in range(population)])
+        values = np.nan_to_num(costs(genes, generation), nan=1e30)
+        search.tell(list(zip(genes, values.tolist(), strict=True)))
+        if values.min() < least:
+            best, least = genes[values.argmin()], values.min()
+    return best, search.mean

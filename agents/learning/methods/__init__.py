@@ -1,0 +1,1 @@
+"""The training methods of adaptive dynamic programming, for any differentiable plant."""

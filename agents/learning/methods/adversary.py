@@ -1,0 +1,40 @@
+"""The devil net: it learns the bounded disturbance that hurts most, and the actor learns against it.
+
+the devil ascends     what the actor descends, by the same backward pass with its sign reversed
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from agents.learning.methods.plant import Actor, State
+from agents.objectnet import forecast_features
+from agents.objectnet.agent import PRICES
+
+
+class Devil(nn.Module):
+    """Scales all loads, and all available generation, by up to `bound` either way."""
+
+    def __init__(self, bound: float) -> None:
+        super().__init__()
+        self.bound = bound
+        self.net = nn.Sequential(nn.Linear(forecast_features.SIZE + 2, 32), nn.SiLU(), nn.Linear(32, 2))
+
+    def forward(self, state: State) -> Tensor:
+        """(batch, 2): the factors on load and on generation."""
+        prices = [4 * state[key] for key in PRICES]
+        x = torch.cat([state["outlook"][:, :-1], state["x"][:, :1].detach(), *prices], -1)
+        return 1 + self.bound * torch.tanh(self.net(x))
+
+
+def against(devil: Devil, actor: Actor, share: float) -> Actor:
+    """The actor, with the devil at work on a `share` of each batch."""
+
+    def act(state: State) -> Any:
+        twist = devil(state)
+        twist = 2 * twist.detach() - twist
+        twist = torch.where(torch.rand(len(twist), 1) < share, twist, 1.0)
+        return actor(state | {"twist": twist}) | {"twist": twist}
+
+    return act

@@ -1,0 +1,1 @@
+"""Trains the ObjectNet agents on a differentiable model of a feeder."""

@@ -1,0 +1,98 @@
+"""From torch ObjectNets to the ONNX file that agents run, and back."""
+
+import base64
+import copy
+import json
+import logging
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.utils import parameters_to_vector
+
+from agents.learning.objectnet.policy import new_actor, new_critic
+from agents.objectnet.features import SIZES
+from agents.objectnet.model import CHECKSUM_KEY, FORMAT, METADATA_KEY, UNSEALED, Model, ModelError, sealed
+from agents.objectnet.network import AreaPass, ObjectNet
+
+
+def weights(net: nn.Module) -> np.ndarray:
+    return parameters_to_vector(net.parameters()).detach().cpu().numpy()
+
+
+def set_weights(net: nn.Module, values: np.ndarray) -> None:
+    if values.shape != weights(net).shape:
+        raise ModelError("its networks have another shape than this release's")
+    with torch.no_grad():
+        sizes = [parameter.numel() for parameter in net.parameters()]
+        for parameter, part in zip(net.parameters(), torch.tensor(values).split(sizes), strict=True):
+            parameter.copy_(part.view_as(parameter))
+
+
+def restore(model: Model) -> tuple[ObjectNet, ObjectNet]:
+    """The actor and the critic in torch again, from the plain numbers that the file keeps of them."""
+    try:
+        nets = new_actor(model.passes), new_critic(int(model.about["critic_passes"]))
+        for net, text in zip(nets, model.about["weights"], strict=True):
+            set_weights(net, np.frombuffer(base64.b64decode(text), "<f4"))
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(f"its weights cannot be read: {error}") from error
+    return nets
+
+
+def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Mapping[str, Any]) -> bytes:
+    net = copy.deepcopy(AreaPass(actor, critic if gives_costate else None)).cpu().eval()
+    counts = {"bus": 3, "wire": 4, "load": 5, "generator": 6}
+    x = {"feeder": torch.zeros(SIZES["feeder"]), "pooled": torch.zeros(net.hidden)}
+    along: dict[str, str] = {}
+    for kind, count in counts.items():
+        inputs = {kind: torch.zeros(count, SIZES[kind]), f"{kind}_weight": torch.zeros(count, 1)}
+        if kind != "bus":
+            inputs[f"{kind}_at"] = torch.zeros(count, dtype=torch.int64)
+        if kind in ("bus", "wire"):
+            inputs["y" if kind == "bus" else "y_far"] = torch.zeros(count, net.hidden)
+        x |= inputs
+        along |= dict.fromkeys(inputs, kind)
+    dims = {kind: torch.export.Dim(kind) for kind in counts}
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        # Only the dynamo exporter will do: the old one silently exports index_add wrongly.
+        program = torch.onnx.export(
+            net,
+            kwargs={"x": x},
+            input_names=list(x),
+            output_names=["y_new", "pooled_part", "outputs", "whole"],
+            dynamic_shapes={"x": {name: {0: dims[along[name]]} if name in along else {} for name in x}},
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model: Any = program.model_proto
+    # The exporter notes stack traces, with the paths of this machine, on every part of the graph.
+    graph = model.graph
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.value_info,
+        *graph.input,
+        *graph.output,
+        *graph.initializer,
+    ):
+        del part.metadata_props[:]
+    about = {
+        "format": FORMAT,
+        "hidden": net.hidden,
+        "passes": actor.passes,
+        "critic_passes": critic.passes,
+        "gives_costate": gives_costate,
+        "recipe": dict(recipe),
+        "weights": [base64.b64encode(weights(each).astype("<f4").tobytes()).decode() for each in (actor, critic)],
+    }
+    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(about))
+    model.metadata_props.add(key=CHECKSUM_KEY, value=UNSEALED.decode())
+    return sealed(model.SerializeToString())

@@ -1,0 +1,177 @@
+"""Trains an ObjectNet on many grids at once, and keeps the weights that do best on the validation weeks."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from agents.learning.methods.adversary import Devil, against
+from agents.learning.methods.bptt import bptt
+from agents.learning.methods.dhp import dhp
+from agents.learning.methods.gdhp import gdhp
+from agents.learning.methods.hdp import hdp
+from agents.learning.methods.learner import Diverged, Learner, Method, Settings, Stream
+from agents.learning.methods.plant import Actor, Source, State, Trajectories
+from agents.learning.objectnet.clone import Recording, clone
+from agents.learning.objectnet.domain_randomisation import Noisy
+from agents.learning.objectnet.export import restore
+from agents.learning.objectnet.feeder import Feeder
+from agents.learning.objectnet.history import History, stretches
+from agents.learning.objectnet.policy import CostateCritic, FeederActor, ValueCritic, new_actor, new_critic
+from agents.objectnet.model import Model
+
+# A run may end at any step, and its objective then credits stored energy at a fixed price. γ is the chance that
+# it goes on. The cost includes that credit, so the discount draws a stored kWh's value to it, not to zero.
+GAMMA = 0.993
+METHODS: dict[str, tuple[Method, Settings]] = {
+    "dhp": (dhp, Settings(GAMMA, actor_rate=2e-3, critic_rate=4e-3)),
+    "hdp": (hdp, Settings(0.99, actor_rate=1e-3)),
+    "gdhp": (gdhp, Settings(0.99)),
+    "bptt": (bptt, Settings(GAMMA, critic_first=0, actor_rate=5e-3)),
+    "clone": (clone, Settings(critic_first=0)),
+}
+VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
+EPISODE_H, EPISODES = 96, 14
+OBJECTS_A_BATCH = 10_000
+OUTAGE_SHARE = 0.08
+DEVIL_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Recipe:
+    method: str = "dhp"
+    seed: int = 0
+    updates: int | None = None
+    minutes: float | None = None
+    """Training ends at whichever of the two comes first."""
+    actor_passes: int = 2
+    critic_passes: int = 1
+    rate: float = 1.0
+    """A factor on the method's learning rates."""
+    noise: bool = False
+    devil: float = 0.0
+
+
+@dataclass(frozen=True)
+class Point:
+    """One point of the learning curve."""
+
+    update: int
+    minutes: float
+    error: float
+    """The critic's, or for cloning the actor's."""
+    validation_eur_per_day: float
+    score: float
+    """The same in each grid's own unit, by which the best weights are chosen."""
+
+
+class Training:
+    def __init__(
+        self,
+        recipe: Recipe,
+        histories: Sequence[History],
+        start: Model | None = None,
+        recordings: Sequence[tuple[History, Callable[[Feeder], State]]] = (),
+    ) -> None:
+        """`start` is a model to go on from. `recordings` are an expert's, for cloning."""
+        torch.manual_seed(recipe.seed)
+        self.recipe, self._rng = recipe, np.random.default_rng(recipe.seed)
+        self.actor, self.critic = (
+            new_actor(recipe.actor_passes),
+            new_critic(min(recipe.critic_passes, recipe.actor_passes)),
+        )
+        self.gives_costate = recipe.method == "dhp"
+        method, settings = METHODS[recipe.method]
+        if start is not None:
+            self.actor, critic = restore(start)
+            self.critic = (
+                critic
+                if self.gives_costate and start.gives_costate
+                else new_critic(min(recipe.critic_passes, start.passes))
+            )
+        rate = recipe.rate * (1.0 if start is None else 0.25)
+        settings = replace(
+            settings, actor_rate=settings.actor_rate * rate, critic_rate=settings.critic_rate * recipe.rate
+        )
+        self.devil = Devil(recipe.devil)
+        self.learner = Learner(method, nn.ModuleList([self.actor, self.devil]), self.critic, settings)
+        self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
+        self.curve: list[Point] = []
+        self.minutes = 0.0
+
+        self.feeders = [Feeder(history, self._rng) for history in histories]
+        self._streams: list[Stream] = []
+        self._shares: list[float] = []
+        for history, states in recordings:
+            feeder = Feeder(history, None)
+            self._add(feeder, Recording(feeder, states(feeder)), 1.0)
+        for feeder in () if recordings else self.feeders:
+            outages = [Feeder(feeder.history, self._rng, topology) for topology in feeder.history.outages]
+            for plant, share in [(feeder, 1.0), *((other, OUTAGE_SHARE / len(outages)) for other in outages)]:
+                self._add(plant, Trajectories(Noisy(plant) if recipe.noise else plant), share)
+
+    def _add(self, feeder: Feeder, source: Source, share: float) -> None:
+        grid = feeder.area.grid
+        objects = 3 * len(grid.bus) + len(grid.load) + len(grid.sgen) + len(grid.storage)
+        actor: Actor = FeederActor(self.actor, feeder)
+        actor = against(self.devil, actor, DEVIL_SHARE) if self.recipe.devil else actor
+        critic = (CostateCritic if self.gives_costate else ValueCritic)(self.critic, feeder)
+        self._streams.append(Stream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 128))))
+        self._shares.append(share)
+
+    @property
+    def progress(self) -> float:
+        recipe = self.recipe
+        return min(
+            max(self.learner.updates / (recipe.updates or np.inf), self.minutes / (recipe.minutes or np.inf)), 1.0
+        )
+
+    def run(self, after_update: Callable[[], None]) -> None:
+        """Raises Diverged. However it ends, `best` and `curve` hold what was reached."""
+        began = time.monotonic() - 60 * self.minutes
+        errors: list[float] = []
+        shares = np.array(self._shares) / sum(self._shares)
+        passed = np.searchsorted(VALIDATE_AT, self.progress, "right") if self.curve else 0
+        passed = min(passed, len(VALIDATE_AT) - 1)
+        while True:
+            if passed < (passed := np.searchsorted(VALIDATE_AT, self.progress, "right")):
+                self._validate(float(np.mean(errors)) if errors else np.nan)
+                errors.clear()
+            if self.progress >= 1:
+                return
+            errors.append(self.learner.update([self._streams[self._rng.choice(len(shares), p=shares)]], self.progress))
+            self.minutes = (time.monotonic() - began) / 60
+            after_update()
+
+    def _validate(self, error: float) -> None:
+        costs = [episodes(feeder, FeederActor(self.actor, feeder))[1] for feeder in self.feeders]
+        eur = float(np.mean([cost.mean() for cost in costs]))
+        score = float(
+            np.mean([cost.mean() / feeder.unit_eur for cost, feeder in zip(costs, self.feeders, strict=True)])
+        )
+        if not np.isfinite(score):
+            raise Diverged("its cost on the validation weeks is not finite")
+        if all(score < point.score for point in self.curve):
+            self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
+        self.curve.append(Point(self.learner.updates, self.minutes, error, eur, score))
+
+
+@torch.no_grad()
+def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list[dict[str, torch.Tensor]]]:
+    """Episodes spread over the validation weeks: their first steps, their EUR a day, and each step's actions."""
+    history = feeder.history
+    allowed = history.validation if history.validation.any() else history.training
+    starts, steps = stretches(allowed, round(EPISODE_H / feeder.hours))
+    midnights = starts[np.diff(history.day, prepend=-1)[starts] != 0]
+    starts = midnights if len(midnights) else starts
+    starts = starts[np.linspace(0, len(starts) - 1, EPISODES).astype(int)]
+    state, total, actions = feeder.start_at(starts), torch.zeros(EPISODES), []
+    for _ in range(steps):
+        actions.append(actor(state) | {"regulariser": 0.0})
+        cost, after = feeder.step(state, actions[-1])
+        total, state = total + cost + state["idle"], after
+    return starts, total.cpu().numpy() * feeder.unit_eur * 24 / (steps * feeder.hours), actions

@@ -1,0 +1,205 @@
+"""The AC optimal power flow of one step, device by device, solved by IPOPT. Taps stay where they are."""
+
+from functools import lru_cache
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from scipy import sparse
+
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
+from agents.grid.state import battery_room_mw
+from agents.optimal.dispatchable_units import plants_of
+from agents.powerflow.flow import PowerFlow
+
+KEPT_PROGRAMS = 8
+SOURCE_RANGE_PU = (0.8, 1.2)
+OPTIONS: dict[str, Any] = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 150, "bound_relax_factor": 1e-11}
+
+
+class Exact:
+    def __init__(self, area: Area, branch_limit: str = "current") -> None:
+        if branch_limit not in ("current", "power"):
+            raise ValueError(f"branch_limit must be current or power, not {branch_limit!r}")
+        self._program = lru_cache(KEPT_PROGRAMS)(lambda flow: _Program(area, flow, branch_limit == "current"))
+
+    def solve(self, flow: PowerFlow, point: Signals, stores_held: bool = False) -> dict[str, Floats] | None:
+        """`point` with the best set-points, or None if IPOPT finds none."""
+        return self._program(flow).solve(point, stores_held) if flow.network.size else None
+
+
+class _Program:
+    """One switching state. Powers are in units of a tenth of the supply."""
+
+    def __init__(self, area: Area, flow: PowerFlow, by_current: bool) -> None:
+        self._area, self._flow, self._unit = area, flow, area.grid.supply_mva / 10
+        grid, network, objective, unit = area.grid, flow.network, area.objective, self._unit
+        n, sources = network.size, len(network.source_node)
+        lit, on = np.flatnonzero(network.bus_node < n), np.flatnonzero(network.on)
+        rated = on[grid.circuit.percent[on].any(axis=1) & np.isfinite(grid.max_loading_percent[on])]
+        priced = grid.ext_grid, grid.gen, grid.sgen
+        kinks = np.vstack([table.cost_kinks.reshape(-1, 2) for table in priced])
+        kinks_each = np.concatenate([np.full(len(table), table.cost_kinks.shape[1]) for table in priced])
+        convex, concave = np.flatnonzero(kinks[:, 1] > 0), np.flatnonzero(kinks[:, 1] < 0)
+        sizes = {"vm": n, "va": n, "source_p": sources, "source_q": sources, "bill": 1, "excess": len(lit)}
+        sizes |= {"p": len(grid.sgen), "q": len(grid.sgen), "charge": len(grid.storage), "overload": len(rated)}
+        self._sizes = sizes = sizes | {
+            "discharge": len(grid.storage),
+            "charger": len(grid.charger),
+            "kink": len(convex),
+        }
+        sizes |= {f"{name}_{side}": sources for name in "pq" for side in ("over", "under")}
+        x = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
+        fixed_p, fixed_q, prices = ca.SX.sym("fixed_p", n), ca.SX.sym("fixed_q", n), ca.SX.sym("prices", 2)
+
+        def pick(nodes: Ints) -> Any:
+            return _matrix(np.arange(len(nodes)), nodes, np.ones(len(nodes)), len(nodes), n + 1)[:, :n]
+
+        e, f = x["vm"] * ca.cos(x["va"]), x["vm"] * ca.sin(x["va"])
+
+        def current(rows: Ints, columns: Ints, y: np.ndarray, count: int) -> tuple[Any, Any]:
+            g, b = (_matrix(rows, columns, part, count, n) for part in (y.real, y.imag))
+            return g @ e - b @ f, g @ f + b @ e
+
+        rows, columns, y = network.entries()
+        re, im = current(rows, columns, y / unit, n)
+        sgen, storage, charger = (pick(flow.node[table]).T for table in ("sgen", "storage", "charger"))
+        source = pick(network.source_node).T
+        source_p, source_q = (x[f"source_{name}"] + x[f"{name}_over"] - x[f"{name}_under"] for name in "pq")
+        p = fixed_p + source @ source_p + sgen @ x["p"] - charger @ x["charger"]
+        p += storage @ (x["discharge"] - x["charge"])
+        q = fixed_q + source @ source_q + sgen @ x["q"]
+        ward = np.where(np.isnan(network.held_vm_pu[:n]), 0, np.inf)
+        vm = pick(network.bus_node[lit]) @ x["vm"]
+        exchange = ca.dot(np.append(at_tariff(grid.ext_grid), at_tariff(grid.gen)).astype(float), source_p)
+        generated, kinked = ca.vertcat(source_p, x["p"]), np.arange(len(kinks_each)).repeat(kinks_each)
+
+        def past(rows: Ints) -> Any:
+            """How far the power is above each of these kinks of its cost."""
+            return generated[kinked[rows].tolist(), 0] - kinks[rows, 0] / unit
+
+        constraints: list[Any] = [
+            (e * re + f * im - p, 0, 0),
+            (f * re - e * im - q, -ward, ward),
+            (vm - x["excess"], -np.inf, grid.bus.max_vm_pu[lit]),
+            (vm + x["excess"], grid.bus.min_vm_pu[lit], np.inf),
+            (x["p"] ** 2 + x["q"] ** 2, -np.inf, (grid.sgen.sn_mva / unit) ** 2 + 1e-9),
+            (x["bill"] - prices * exchange, 0, np.inf),
+            (x["kink"] - past(convex), 0, np.inf),
+        ]
+        for end in range(2):
+            y = network.y[rated, end] * grid.circuit.percent[rated, end, None] / 100
+            re, im = current(np.arange(len(rated)).repeat(2), network.ends[rated].ravel(), y.ravel(), len(rated))
+            squared = (re**2 + im**2) * (1 if by_current else (pick(network.ends[rated, end]) @ x["vm"]) ** 2)
+            constraints.append((squared - (grid.max_loading_percent[rated] / 100 + x["overload"]) ** 2, -np.inf, 0))
+
+        eta = grid.storage.efficiency
+        stored = ca.dot(eta, x["charge"]) - ca.dot(1 / eta, x["discharge"]) + ca.sum1(x["charger"])
+        worn = ca.sum1(x["charge"] + x["discharge"])
+        cost = np.nan_to_num(np.vstack([table.cost for table in priced]))
+        total = x["bill"] + ca.dot(cost[:, 1], generated) + ca.dot(cost[:, 2] * unit, generated**2)
+        # An optimum never lies on a concave kink, so only a convex one needs a variable to stay differentiable.
+        total += ca.dot(kinks[convex, 1], x["kink"]) + ca.dot(kinks[concave, 1], ca.fmax(past(concave), 0))
+        total += KWH_PER_MWH * (objective.wear_eur_per_kwh * worn - objective.stored_eur_per_kwh * stored)
+        total += 10 * (VOLTAGE_EUR_PER_PU * ca.sum1(x["excess"]) + OVERLOAD_EUR_PER_PU * ca.sum1(x["overload"]))
+        total += SOURCE_EUR_PER_MVAH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
+        problem = {"x": ca.vertcat(*x.values()), "p": ca.vertcat(fixed_p, fixed_q, prices), "f": total}
+        problem["g"] = ca.densify(ca.vertcat(*(g for g, _, _ in constraints)))
+        self._solver = ca.nlpsol("opf", "ipopt", problem, {"ipopt": OPTIONS, "print_time": False})
+        self._sides = [np.concatenate([np.broadcast_to(c[k], c[0].numel()) for c in constraints]) for k in (1, 2)]
+
+    def solve(self, point: Signals, stores_held: bool) -> dict[str, Floats] | None:
+        network, unit, outer = self._flow.network, self._unit, len(self._area.grid.ext_grid)
+        idle = {key: 0 * point[key] for key in ("storage.p_mw", "gen.p_mw")}
+        fixed = self._flow.injection({**point, **idle})[:-1] / unit
+        prices = [KWH_PER_MWH * point[f"price.{side}_eur_per_kwh"] for side in ("import", "export")]
+        parameters = np.concatenate([fixed.real, fixed.imag, *prices])
+        bounds = self._bounds(point, stores_held)
+        # The angles of a flow that works spare IPOPT the search through transformers' phase shifts.
+        empty = {key: 0 * values for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
+        v = self._flow.solve(point)[1]
+        if v is None and (v := self._flow.solve({**point, **empty})[1]) is None:
+            return None
+        start = {"vm": np.abs(v[:-1]), "va": np.angle(v[:-1]), "p": point["sgen.p_mw"] / unit}
+        while True:
+            low, high = (self._stacked({name: ends[k] for name, ends in bounds.items()}) for k in range(2))
+            sides = {"lbx": low, "ubx": high, "lbg": self._sides[0], "ubg": self._sides[1]}
+            found = self._solver(x0=self._stacked(start), p=parameters, **sides)["x"].full().ravel()
+            if not self._solver.stats()["success"]:
+                return None
+            x = dict(zip(self._sizes, np.split(found, np.cumsum(list(self._sizes.values()))[:-1]), strict=True))
+            both = np.minimum(x["charge"], x["discharge"]) > 1e-5
+            if not both.any():
+                break
+            # A battery has one power: it keeps the direction that prevails.
+            for name, other in (("charge", "discharge"), ("discharge", "charge")):
+                bounds[name] = 0, np.where(both & (x[name] <= x[other]), 0, bounds[name][1])
+        vm = np.append(x["vm"], 1.0)[network.source_node]
+        spare = point["sgen.p_available_mw"] - x["p"] * unit
+        return {
+            **point,
+            "sgen.p_mw": point["sgen.p_available_mw"] - spare * (np.abs(spare) > 1e-7 * unit),
+            "sgen.q_mvar": x["q"] * unit,
+            "storage.p_mw": (x["charge"] - x["discharge"]) * unit,
+            "charger.p_mw": x["charger"] * unit,
+            "gen.p_mw": x["source_p"][outer:] * unit,
+            "gen.vm_pu": vm[outer:],
+            "ext_grid.vm_pu": vm[:outer],
+        }
+
+    def _stacked(self, values: dict[str, Any]) -> Floats:
+        return np.concatenate([np.broadcast_to(values.get(name, 0.0), size) for name, size in self._sizes.items()])
+
+    def _bounds(self, point: Signals, stores_held: bool) -> dict[str, tuple[Any, Any]]:
+        grid, flow, network = self._area.grid, self._flow, self._flow.network
+
+        def sources(column: str) -> np.ndarray:
+            return np.append(getattr(grid.ext_grid, column), getattr(grid.gen, column))
+
+        count, free, running = len(grid.sgen), sources("regulates"), network.source_node < network.size
+        plants = plants_of(grid, {key: values[None] for key, values in point.items()})
+        low_q, high_q = plants.low_mvar[0, :count], plants.high_mvar[0, :count]
+        top = plants.p_mw(np.ones(()), np.zeros(()).clip(plants.low_mvar, plants.high_mvar))[0, :count]
+        p, q = (np.array([sources(f"min_{name}"), sources(f"max_{name}")]) for name in ("p_mw", "q_mvar"))
+        # As in pandapower, the generators at an external grid's bus give all the reactive power there.
+        outer = np.arange(len(running)) < len(grid.ext_grid)
+        gives_q = running & ~(outer & np.isin(network.source_node, network.source_node[~outer]))
+        follows = np.flatnonzero(~grid.gen.slack)
+        p[:, len(grid.ext_grid) + follows] = plants.low_mw[0, count + follows], plants.high_mw[0, count + follows]
+        charge, discharge = battery_room_mw(grid, point, self._area.period_s / 3600)
+        kept = stores_held | ~grid.storage.controllable
+        cars, planned = (point["charger.min_p_mw"], point["charger.max_p_mw"]), point["storage.p_mw"]
+        powers = {
+            "p": np.array([np.minimum(plants.low_mw[0, :count], top), top]) * flow.supplied["sgen"],
+            "q": np.array([low_q, high_q]) * flow.supplied["sgen"],
+            "source_p": np.where(running, p, 0),
+            "source_q": np.where(gives_q, q, 0),
+            "charge": np.where(kept, planned.clip(min=0), [0 * charge, charge]),
+            "discharge": np.where(kept, (-planned).clip(min=0), [0 * discharge, discharge]),
+            "charger": np.array([point["charger.p_mw"]] * 2 if stores_held else cars),
+        }
+        for name in ("charge", "discharge"):
+            powers[name] = powers[name] * flow.supplied["storage"]
+        powers["charger"] = np.where(flow.supplied["charger"], powers["charger"], powers["charger"][0])
+
+        held, slacks = flow.held(point), network.pq + network.pv
+        commanded = np.zeros(network.size + 1, bool)
+        commanded[network.source_node[::-1]] = free[::-1]
+        vm, va = np.tile([[0.3], [1.7]], network.size), np.tile([[-np.inf], [np.inf]], network.size)
+        vm[:, network.pq :] = np.where(commanded[network.pq : -1], np.c_[list(SOURCE_RANGE_PU)], np.abs(held))
+        va[:, slacks:] = np.angle(held[network.pv :])
+        others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf)} | dict.fromkeys(
+            ("excess", "overload", "kink"), (0, np.inf)
+        )
+        # A limit that cannot be held is broken at the run's penalty.
+        for name, soft, limits in (("p", running & sources("slack"), p), ("q", gives_q, q)):
+            for side, limit in zip(("under", "over"), limits, strict=True):
+                others[f"{name}_{side}"] = 0, np.where(soft & np.isfinite(limit), np.inf, 0)
+        ends: dict[str, Any] = {name: values / self._unit for name, values in powers.items()} | others
+        return {name: (low, high) for name, (low, high) in ends.items()}
+
+
+def _matrix(rows: Ints, columns: Ints, values: Floats, *shape: int) -> Any:
+    return ca.DM(sparse.csc_matrix((values, (rows, columns)), shape=shape))

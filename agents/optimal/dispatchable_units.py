@@ -1,0 +1,85 @@
+"""Inverters and generators as one kind of device: whatever is set anew in each step."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.objective import cost_eur_per_h
+from agents.grid.tables import Grid
+
+GRADIENT_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Plants:
+    """Inverters, then generators. Limits have a row a step.
+
+    A plant's state is its reactive power and its `share` of the active range that this leaves, so that every
+    state is within the rating.
+    """
+
+    grid: Grid
+    sn_mva: Floats
+    low_mw: Floats
+    high_mw: Floats
+    low_mvar: Floats
+    high_mvar: Floats
+
+    def p_mw(self, share: Floats, q_mvar: Floats) -> Floats:
+        top = np.minimum(self.high_mw, np.sqrt((self.sn_mva**2 - q_mvar**2).clip(min=0)))
+        return top - (1 - share) * (top - self.low_mw).clip(min=0)
+
+    def share(self, p_mw: Floats, q_mvar: Floats) -> Floats:
+        top = self.p_mw(np.ones(()), q_mvar)
+        return (1 - (top - p_mw) / (top - self.low_mw).clip(min=1e-12)).clip(0, 1)
+
+    def eur_per_h(self, p_mw: Floats) -> Floats:
+        """The cost of each plant at `p_mw`; 0 where it has none."""
+        inverters, generators = np.hsplit(p_mw, [len(self.grid.sgen)])
+        costs = cost_eur_per_h(self.grid.sgen, inverters), cost_eur_per_h(self.grid.gen, generators)
+        return np.nan_to_num(np.hstack(costs))
+
+    def take(self, steps: Bools) -> "Plants":
+        limits = "low_mw", "high_mw", "low_mvar", "high_mvar"
+        return replace(self, **{name: getattr(self, name)[steps] for name in limits})
+
+    def towards_least_losses(self, p_mw: Floats, q_mvar: Floats, slope: Floats, resistance: Floats) -> Floats:
+        """The x that minimises slope·x + xᵀ·R·x and costs no active power, by accelerated projected gradients."""
+        spare = np.sqrt((self.sn_mva**2 - p_mw**2).clip(min=0))
+        low = (np.maximum(self.low_mvar, -spare) - q_mvar).clip(max=0)
+        high = (np.minimum(self.high_mvar, spare) - q_mvar).clip(min=0)
+        size = (high - low).max(axis=0, initial=0)
+        pace = size / (2 * resistance @ size + 1e-12)
+        x = y = np.zeros(q_mvar.shape)
+        for k in range(GRADIENT_STEPS):
+            before, x = x, np.minimum(np.maximum(y - pace * (slope + 2 * y @ resistance), low), high)
+            y = x + k / (k + 3) * (x - before)
+        return x
+
+
+def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
+    """A generator with no limit of its own may move by the whole supply."""
+    gen = grid.gen
+    ends = (gen.min_p_mw, gen.p_mw - grid.supply_mva), (gen.max_p_mw, gen.p_mw + grid.supply_mva)
+    low, high = (np.where(np.isfinite(own), own, otherwise) for own, otherwise in ends)
+    return low, high
+
+
+def plants_of(grid: Grid, plan: Signals) -> Plants:
+    sgen, gen = grid.sgen, grid.gen
+    running = plan["sgen.in_service"]
+    available = np.minimum(plan["sgen.p_available_mw"], sgen.max_p_mw) * running
+    free = sgen.controllable * running > 0
+    least, most = sgen.p_range_mw(available)
+    own_q = sgen.q_mvar.clip(sgen.min_q_mvar, sgen.max_q_mvar) * running
+    dispatched, scheduled = gen.dispatchable * plan["gen.in_service"] > 0, plan["gen.p_mw"]
+    low, high = (np.where(dispatched, end, scheduled) for end in generator_range_mw(grid))
+    return Plants(
+        grid=grid,
+        sn_mva=np.append(sgen.sn_mva, np.full(len(gen), np.inf)),
+        low_mw=np.hstack([np.where(free, least, available), low]),
+        high_mw=np.hstack([np.where(free, most, available), high]),
+        low_mvar=np.hstack([np.where(free, sgen.min_q_mvar, own_q), 0 * low]),
+        high_mvar=np.hstack([np.where(free, sgen.max_q_mvar, own_q), 0 * low]),
+    )

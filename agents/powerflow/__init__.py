@@ -1,0 +1,1 @@
+"""The AC power flow, shared by the simulated grid and by controllers' own models."""

@@ -1,0 +1,32 @@
+"""A grid whose equipment has worn: batteries that hold less and lose more, and lines of higher impedance."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from agents.grid.arrays import Floats
+from agents.grid.tables import Batteries, Grid
+
+_SERIES = np.array([[1, -1], [-1, 1]])
+
+
+def faded(storage: Batteries, capacity: Floats, efficiency: Floats) -> Batteries:
+    """`capacity` is the share of each one's energy that is left. Their rated power stays."""
+    return replace(
+        storage, min_e_mwh=storage.min_e_mwh * capacity, max_e_mwh=storage.max_e_mwh * capacity, efficiency=efficiency
+    )
+
+
+def with_impedance(grid: Grid, factor: Floats) -> Grid:
+    """Each line's series resistance and reactance times its factor. Its capacitance and its rating stay."""
+    if (factor == 1).all():
+        return grid
+    circuit, line, count = grid.circuit, grid.line, len(grid.line)
+    y, susceptance = circuit.y.copy(), circuit.dc_susceptance.copy()
+    y[:count] += (y[:count, 0, 1] * (1 - 1 / factor))[:, None, None] * _SERIES
+    susceptance[:count] /= factor
+    return replace(
+        grid,
+        line=replace(line, r_pu=line.r_pu * factor, x_pu=line.x_pu * factor),
+        circuit=replace(circuit, y=y, dc_susceptance=susceptance),
+    )

@@ -1,0 +1,78 @@
+"""Solves Y·v = i for a feeder's sparse Y with NumPy alone, since a light node has no SciPy.
+
+Nodes with at most two neighbours are eliminated (Kron reduction) in sweeps of nodes that do not touch, so
+that a sweep is a few array operations. A radial grid shrinks by about half in each, with no fill-in. The
+small core that is left is inverted densely.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.grid.arrays import Complexes, Ints
+
+DENSE_NODES = 160
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    nodes: Ints
+    neighbours: Ints
+    inverse: Complexes
+    row: Complexes
+    column: Complexes
+
+
+class KronSolver:
+    def __init__(self, size: int, rows: Ints, columns: Ints, values: Complexes) -> None:
+        """Factorise the matrix with these entries. Its pattern must be symmetric; repeated entries add."""
+        matrix: dict[int, dict[int, complex]] = {node: {node: 0j} for node in range(size)}
+        for row, column, value in zip(rows.tolist(), columns.tolist(), values.tolist(), strict=True):
+            matrix[row][column] = matrix[row].get(column, 0j) + value
+        self._size = size
+        self._sweeps: list[_Sweep] = []
+        while len(matrix) > DENSE_NODES and (sweep := _eliminate(matrix, spare=size)):
+            self._sweeps.append(sweep)
+        self._core = np.array(list(matrix), dtype=np.int64)
+        place = {node: k for k, node in enumerate(matrix)}
+        dense = np.zeros((len(place), len(place)), complex)
+        for node, entries in matrix.items():
+            dense[place[node], [place[other] for other in entries]] = list(entries.values())
+        self._z = np.linalg.inv(dense)
+        self.solve: Callable[[Complexes], Complexes] = self._by_sweeps if self._sweeps else self._z.dot
+        """The voltages for a vector of currents, or for each column of a matrix."""
+
+    def _by_sweeps(self, i: Complexes) -> Complexes:
+        if i.ndim == 2:
+            return np.array([self._by_sweeps(column) for column in i.T]).reshape(i.shape[::-1]).T
+        x = np.append(i, 0j)
+        for sweep in self._sweeps:
+            np.subtract.at(x, sweep.neighbours.ravel(), (sweep.column * x[sweep.nodes]).ravel())
+        x[self._core] = self._z @ x[self._core]
+        for sweep in reversed(self._sweeps):
+            near = sweep.row * x[sweep.neighbours]
+            x[sweep.nodes] = x[sweep.nodes] * sweep.inverse - near[0] - near[1]
+        return x[: self._size]
+
+
+def _eliminate(matrix: dict[int, dict[int, complex]], spare: int) -> _Sweep | None:
+    """Remove one sweep's nodes from `matrix`. A missing neighbour is the node `spare`, with weight 0."""
+    touched: set[int] = set()
+    done = []
+    for node in list(matrix):
+        if node in touched or len(matrix[node]) > 3:
+            continue
+        entries = matrix.pop(node)
+        inverse = 1 / entries.pop(node)
+        column = [matrix[other].pop(node) * inverse for other in entries]
+        for other, weight in zip(entries, column, strict=True):
+            for third, value in entries.items():
+                matrix[other][third] = matrix[other].get(third, 0j) - weight * value
+        touched.update(entries)
+        pad = 2 - len(entries)
+        row = [value * inverse for value in entries.values()]
+        done.append((node, [*entries] + [spare] * pad, inverse, row + [0j] * pad, column + [0j] * pad))
+    if not done:
+        return None
+    return _Sweep(*(np.ascontiguousarray(np.array(part).T) for part in zip(*done, strict=True)))

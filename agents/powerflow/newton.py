@@ -1,0 +1,57 @@
+"""Newton-Raphson by lightsim2grid, for grids with generators and for steps near voltage collapse."""
+
+import numpy as np
+from lightsim2grid.algorithm import NRSing_KLU
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from agents.grid.arrays import Complexes, Floats
+from agents.grid.circuit import Circuit
+from agents.powerflow.topology import Network
+
+MAX_ITERATIONS = 30
+
+
+class Newton:
+    def __init__(self, circuit: Circuit, network: Network) -> None:
+        self._circuit, self._network = circuit, network
+        rows, columns, values = network.entries()
+        self._y = sparse.csc_matrix((values, (rows, columns)), shape=(network.size, network.size))
+        self._pq, self._pv, self._slacks = np.split(
+            np.arange(network.size, dtype=np.int32), [network.pq, network.pq + network.pv]
+        )
+        self._weights = np.zeros(network.size)
+        self._weights[self._slacks] = 1 / len(self._slacks)
+        # A mismatch cannot be computed more finely than the rounding of its largest term.
+        self._tolerance_mva = max(1e-8, 1e-13 * float(np.abs(values).max()))
+
+    def solve(self, s: Complexes, held: Complexes, start: Complexes | None) -> Complexes | None:
+        """The voltages of all nodes: from `start` if that works, else from where `runpp` starts."""
+        size, pq, pv = self._network.size, self._network.pq, self._network.pv
+        if start is not None:
+            v = np.concatenate([start[:pq], held])
+            v[pq : pq + pv] *= np.exp(1j * np.angle(start[pq : pq + pv]))
+            if (solved := self._iterate(s[:size], v)) is not None:
+                return solved
+        vm = np.concatenate([np.full(pq, np.abs(held).mean()), np.abs(held)])
+        return self._iterate(s[:size], vm * np.exp(1j * self._dc_angles(s[:size].real, np.angle(held[pv:]))))
+
+    def _iterate(self, s: Complexes, v: Complexes) -> Complexes | None:
+        # A new solver each time: one that is kept reuses its pivots, and rounds by its history.
+        solver = NRSing_KLU()
+        nodes = self._slacks, self._weights, self._pv, self._pq
+        solved = solver.compute_pf(self._y, v, s, *nodes, MAX_ITERATIONS, self._tolerance_mva)
+        return solver.get_V().copy() if solved else None
+
+    def _dc_angles(self, p: Floats, slack_rad: Floats) -> Floats:
+        network = self._network
+        ends, b = network.ends[network.on], self._circuit.dc_susceptance[network.on]
+        branches, free = np.arange(len(ends)), network.pq + network.pv
+        incidence = sparse.csr_matrix(
+            (np.tile([1.0, -1.0], len(ends)), (np.repeat(branches, 2), ends.ravel())),
+            shape=(len(ends), network.size),
+        )
+        matrix = (incidence.T @ sparse.diags(b) @ incidence).tocsc()
+        p = p - network.shunt[:-1].real + incidence.T @ (b * self._circuit.shift_rad[network.on])
+        angles = spsolve(matrix[:free, :free], p[:free] - matrix[:free, free:] @ slack_rad)
+        return np.concatenate([angles, slack_rad])

@@ -1,0 +1,52 @@
+"""The Z-bus fixed point: v ← v₀ + Z·conj(s / v), on one factorisation. Every free node must be PQ."""
+
+from functools import cached_property
+
+import numpy as np
+
+from agents.grid.arrays import Complexes
+from agents.powerflow.kron import KronSolver
+from agents.powerflow.topology import Network
+
+TOLERANCE_PU = 2e-8
+"""On the last change of all voltages together. What is left of the error is some thirty times smaller."""
+MAX_ITERATIONS = 60
+
+
+class ZBus:
+    def __init__(self, network: Network) -> None:
+        self._pq = pq = network.pq
+        rows, columns, values = network.entries()
+        inner, edge = (rows < pq) & (columns < pq), (rows < pq) & (columns >= pq)
+        self._inner = rows[inner], columns[inner], values[inner]
+        self._edge = rows[edge], columns[edge] - pq, values[edge]
+        self.z = KronSolver(pq, *self._inner)
+        self._no_load = (b"", np.zeros(pq, complex))
+
+    @cached_property
+    def z_transposed(self) -> KronSolver:
+        rows, columns, values = self._inner
+        return KronSolver(self._pq, columns, rows, values)
+
+    def no_load(self, held: Complexes) -> Complexes:
+        """v₀, the free nodes' voltages when nothing is drawn and the others are at `held`."""
+        if self._no_load[0] != (key := held.tobytes()):
+            rows, columns, values = self._edge
+            i = np.zeros(self._pq, complex)
+            np.subtract.at(i, rows, values * held[columns])
+            self._no_load = key, self.z.solve(i)
+        return self._no_load[1]
+
+    def solve(self, s: Complexes, held: Complexes, start: Complexes | None, tolerance_pu: float) -> Complexes | None:
+        """The voltages of the free nodes, or None if the iteration does not settle."""
+        v0, z = self.no_load(held), self.z.solve
+        s = s[: self._pq]
+        v = v0 if start is None else start[: self._pq]
+        for _ in range(MAX_ITERATIONS):
+            # A test costs as much as an iteration, so it comes after every second one.
+            before = v0 + z((s / v).conj())
+            v = v0 + z((s / before).conj())
+            change = v - before
+            if np.vdot(change, change).real < tolerance_pu**2:
+                return v
+        return None

@@ -1,0 +1,180 @@
+"""Runs one agent for a run: keeps its state, and holds what it answers to the interface."""
+
+import traceback
+from asyncio import CancelledError
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from agents.grid.areas import Area
+from agents.interface.controller import (
+    ESTIMATES,
+    EVERYONE,
+    FORECASTS,
+    SETPOINTS,
+    SIGNALS,
+    TOTAL_FORECASTS,
+    Controller,
+    ControllerError,
+    Decision,
+    Event,
+    Observation,
+    State,
+)
+from agents.interface.registry import BUILT_IN, controller_class, describe, fingerprint, module_checksums, wire_name
+from agents.runtime.protocol.frames import Answer, Arrays, Failure, Order, Ready, Reply, Setup, Turn, plain_array
+
+MAX_ROUNDS = 100_000
+MAX_INDEX = 2**53
+"""The largest whole number that stays exact in a table's column with gaps, which pandas reads as floats."""
+MAX_EVENT_CHARACTERS = 1_000_000
+
+
+class Host:
+    controller: Controller
+    state: State
+    _observation: Observation
+
+    def __init__(self, own_kinds: Sequence[str] = ()) -> None:
+        """It serves the built-in controllers and `own_kinds`: a run cannot make it import anything else."""
+        self.kinds = {wire_name(kind): kind for kind in (*BUILT_IN, *own_kinds)}
+        self.state = {}
+
+    def handle(self, order: Order, state: State | None = None) -> Answer:
+        """`state` takes the place of the initial one, after a Setup."""
+        try:
+            return self._turn(order) if isinstance(order, Turn) else self._setup(order, state)
+        except ControllerError as error:
+            return Failure(_escaped(str(error)))
+        except (Exception, SystemExit, GeneratorExit, CancelledError) as error:
+            return Failure(_escaped(describe(error)), _escaped(traceback.format_exc()))
+
+    def _setup(self, setup: Setup, state: State | None) -> Ready:
+        if (kind := self.kinds.get(setup.kind)) is None:
+            raise ControllerError(f"its node does not serve {setup.kind}; start the node with --controller")
+        if setup.fingerprint and setup.fingerprint != fingerprint(kind):
+            raise ControllerError(f"its node has another version of {setup.kind} than the run; copy the file again")
+        ours = module_checksums(kind, setup.modules)
+        if other := ", ".join(
+            sorted(name for name, theirs in setup.modules.items() if ours.get(name, theirs) != theirs)
+        ):
+            raise ControllerError(
+                f"its node has another version of {other:.300} than the run, and {setup.kind} needs that; "
+                "copy it again, or run `gridloop deploy up`"
+            )
+        self.controller = controller_class(kind)(setup.area, **setup.params)
+        if not hasattr(self.controller, "area"):
+            raise ControllerError("its __init__ must call super().__init__(area)")
+        self.state = plain_arrays(self.controller.initial_state() if state is None else state, "state")
+        ready = Ready(int(self.controller.rounds), tuple(self.controller.forecasts), int(self.controller.copies))
+        check_answer(ready, setup.area)
+        return ready
+
+    def _turn(self, turn: Turn) -> Reply:
+        if turn.reset:
+            self.state = plain_arrays(self.controller.initial_state(), "state")
+        if turn.observation is not None:
+            # Off the wire they are read-only anyway, and a controller must work alike on every transport.
+            for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
+                values.setflags(write=False)
+        self._observation = turn.observation or replace(self._observation, round=self._observation.round + 1)
+        decision = self.controller.step(self.state, self._observation, turn.inbox)
+        self.state, reply = checked(decision, self.controller.area)
+        return reply
+
+
+def check_answer(answer: Answer, area: Area) -> None:
+    """Raises ControllerError if it does not fit the area. A node in another language has had no other check."""
+    if isinstance(answer, Ready):
+        if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS}:
+            known = ", ".join(FORECASTS + TOTAL_FORECASTS)
+            raise ControllerError(f"there is no forecast of {', '.join(sorted(unknown))}; there are {known}")
+        if not 0 <= answer.rounds <= MAX_ROUNDS:
+            raise ControllerError(f"it asks for {answer.rounds} rounds, but they must be 0 to {MAX_ROUNDS:,}")
+    elif isinstance(answer, Reply):
+        _check_receivers(answer.outbox, area)
+        answer.events = [_plain_event(event) for event in answer.events]
+        if answer.setpoints:
+            answer.setpoints = _by_element(answer.setpoints, _commandable(area), "set-point", area)
+        if answer.estimates:
+            answer.estimates = _by_element(answer.estimates, ESTIMATES, "estimate", area)
+
+
+def _commandable(area: Area) -> tuple[str, ...]:
+    return SETPOINTS if area.machines is None else SIGNALS
+
+
+def _check_receivers(outbox: Mapping[int, Any], area: Area) -> None:
+    for receiver in outbox:
+        if receiver != EVERYONE and receiver not in range(area.count):
+            raise ControllerError(f"there is no agent {receiver} to send to (they are 0 to {area.count - 1})")
+
+
+def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
+    """A decision as plain arrays. Raises ControllerError if it breaks the interface."""
+    if not isinstance(decision, Decision):
+        raise ControllerError(f"step must return a Decision, not {type(decision).__name__}")
+    _check_receivers(decision.outbox, area)
+    outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
+    setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), _commandable(area), "set-point", area)
+    estimates = _by_element(plain_arrays(decision.estimates, "estimate"), ESTIMATES, "estimate", area)
+    if isinstance(decision.events, str | Event):
+        raise ControllerError("events must be a list of Events")
+    events = [_plain_event(event) for event in decision.events]
+    return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates)
+
+
+def _plain_event(event: Event) -> Event:
+    """An event as the table `events` can hold it."""
+    if not isinstance(event, Event):
+        raise ControllerError(f"an event must be an Event, not {type(event).__name__}")
+    target = None if event.target is None else _event_text(event.target, "target")
+    index = None if event.index is None else _event_index(event.index)
+    return Event(_event_text(event.kind, "kind"), target, index, _event_text(event.detail, "detail"))
+
+
+def _event_index(value: Any) -> int:
+    with suppress(TypeError, ValueError, OverflowError):
+        if abs(index := int(value)) <= MAX_INDEX and index == float(value):
+            return index
+    raise ControllerError(f"an event's index must be a whole number within ±2^53, or None, not {value!r:.60}")
+
+
+def _event_text(value: Any, field: str) -> str:
+    if len(text := str(value)) > MAX_EVENT_CHARACTERS:
+        raise ControllerError(f"an event's {field} is past the limit of {MAX_EVENT_CHARACTERS:,} characters")
+    if (escaped := _escaped(text)) != text:
+        raise ControllerError(f"an event's {field} is not valid Unicode: {escaped:.60}")
+    return escaped
+
+
+def _escaped(text: str) -> str:
+    """Text that can be sent and stored: each surrogate, which UTF-8 cannot hold, becomes its escape sequence."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area) -> Arrays:
+    for key, values in arrays.items():
+        if key not in keys:
+            raise ControllerError(f"{key} is not a {what}; there are {', '.join(keys)}")
+        count = len(area.own[key.split(".")[0]])
+        if values.shape not in ((), (count,)) or values.dtype.kind == "c":
+            raise ControllerError(f"{key} needs one real number or {count}, not the shape {values.shape}")
+        if not values.shape or values.dtype != float:
+            arrays[key] = np.full(count, values, float)
+    return arrays
+
+
+def plain_arrays(values: Any, what: str) -> dict[str, np.ndarray]:
+    if not isinstance(values, Mapping):
+        raise ControllerError(f"a {what} must be a dict of arrays, not {type(values).__name__}")
+    arrays = {}
+    for key, value in values.items():
+        try:
+            arrays[str(key)] = plain_array(value)
+        except (TypeError, ValueError) as error:
+            raise ControllerError(f"the {what} {key!r}: {error}") from error
+    return arrays

@@ -1,0 +1,28 @@
+"""How a run reaches its agents. A transport carries orders and answers, and decides nothing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from agents.interface.controller import Event
+from agents.runtime.protocol.frames import Answer, Order
+
+
+class TransportError(Exception):
+    """An agent stayed away or could not be restored, or the link could not be opened."""
+
+
+class Transport(ABC):
+    dropped_frames = 0
+    """How many could not be read."""
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+        """Give these agents their orders, and return their answers in the same order. A Failure may come alone."""
+
+    def incidents(self) -> Sequence[Event]:
+        """What has happened to the nodes since the last call."""
+        return ()
+
+    def close(self) -> None:  # noqa: B027
+        """Dismiss the agents."""

@@ -1,0 +1,143 @@
+"""Agents on nodes: the roster, a link, and the processes that the run has started itself."""
+
+import time
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+
+from agents.grid.areas import Area
+from agents.interface.controller import ControllerError, Event
+from agents.runtime.host import check_answer
+from agents.runtime.protocol.frames import MAX_FRAME_BYTES, Answer, Failure, Order, Request, Setup, decode, encode
+from agents.runtime.protocol.node_pool import Roster, name_of
+from agents.runtime.protocol.parts import PART_BYTES, split
+from agents.runtime.transports import Transport, TransportError
+from agents.runtime.transports.link import TICK_S, Attendant, Link, Stopwatch
+from agents.runtime.transports.processes import Child, stop
+
+MOST_AT_ONCE = 1000
+
+
+class Remote(Transport):
+    def __init__(self, roster: Roster, link: Link, nodes: Mapping[int, Child], broker: Child | None = None) -> None:
+        self._roster, self._link, self._nodes, self._broker = roster, link, nodes, broker
+        self._areas: dict[int, Area] = {}
+        self._now, self._tick_s, self._under_way = Stopwatch(), 0.0, False
+        self._size_warning = ""
+        self._attendant = Attendant(self._attend)
+        self._attendant.start()
+
+    @property
+    def dropped_frames(self) -> int:  # type: ignore[override]
+        return self._link.dropped
+
+    @property
+    def notes(self) -> list[str]:  # type: ignore[override]
+        ours = version("gridloop")
+        return [
+            f"Node {name} runs {theirs}, and the run gridloop {ours}."
+            for name, theirs in self._roster.software.items()
+            if theirs.startswith("gridloop ") and theirs != f"gridloop {ours}"
+        ]
+
+    def exchange(self, orders: Mapping[int, Order], deadline_s: float | None = None) -> dict[int, Answer]:
+        """With a deadline, by `time.monotonic`, it returns those that have answered by then."""
+        roster, link = self._roster, self._link
+        self._areas |= {number: order.area for number, order in orders.items() if isinstance(order, Setup)}
+        with self._attendant.lock:
+            roster.ask(orders, self._now())
+            while (answers := roster.answers()) is None:
+                if link.fatal or roster.failure:
+                    causes = [link.trouble] if link.fatal else [roster.failure, link.trouble, self._size_warning]
+                    raise TransportError("; ".join(filter(None, causes)))
+                left_s = TICK_S if deadline_s is None else deadline_s - time.monotonic()
+                if not self._pump(min(max(left_s, 0.0), TICK_S)) and left_s <= 0:
+                    answers = roster.answers(now_or_never=True) or {}
+                    break
+        self._under_way = True
+        for number, answer in answers.items():
+            try:
+                check_answer(answer, self._areas[number])
+            except ControllerError as error:
+                answers[number] = Failure(str(error))
+        return answers
+
+    def busy(self) -> set[int]:
+        """The agents that still owe an answer."""
+        with self._attendant.lock:
+            if any(seat.waiting for seat in self._roster.seats):
+                self._attend()
+            return {seat.number for seat in self._roster.seats if seat.waiting}
+
+    def incidents(self) -> Sequence[Event]:
+        if not self._roster.incidents:
+            return ()
+        with self._attendant.lock:
+            incidents, self._roster.incidents = self._roster.incidents, []
+        return incidents
+
+    def close(self) -> None:
+        self._attendant.stop()
+        self._roster.close()
+        self._flush()
+        self._link.close()
+        stop([*self._nodes.values(), *filter(None, [self._broker])])
+
+    def _attend(self) -> None:
+        for _ in range(MOST_AT_ONCE):
+            if not self._pump(0.0):
+                break
+        self._flush()
+
+    def _pump(self, timeout_s: float) -> bool:
+        """Send what waits, and take one frame. False if none came."""
+        self._flush()
+        got, now_s = self._link.receive(timeout_s), self._now()
+        if got is not None:
+            try:
+                self._roster.receive(got[0], decode(got[1]), now_s)
+            except ValueError as error:
+                self._link.dropped += 1
+                if self._link.dropped <= 10:
+                    self._link.news.append(("malformed", f"a frame from {got[0]} was dropped: {error!s:.200}"))
+        if now_s >= self._tick_s:
+            self._tick_s = now_s + TICK_S
+            self._supervise(now_s)
+            self._roster.tick(now_s)
+        return got is not None
+
+    def _flush(self) -> None:
+        outgoing, self._roster.outgoing = self._roster.outgoing, []
+        for peer, frame in outgoing:
+            if len(data := encode(frame)) > MAX_FRAME_BYTES:
+                self._roster.failure = f"a frame is past the limit of {MAX_FRAME_BYTES >> 20} MiB; run it in process"
+            elif len(data) <= PART_BYTES or not (self._link.limits_size and isinstance(frame, Request)):
+                self._link.send(peer, data)
+            elif self._roster.takes_parts(peer, frame.session):
+                for message in split(frame, data):
+                    self._link.send(peer, message)
+            else:
+                self._size_warning = (
+                    f"node {name_of(peer)} cannot take a frame in parts, and the broker may have refused one of "
+                    f"{len(data):,} bytes: update the node, or raise the broker's max_packet_size"
+                )
+                self._link.send(peer, data)
+
+    def _supervise(self, now_s: float) -> None:
+        roster = self._roster
+        while self._link.news:
+            kind, detail = self._link.news.popleft()
+            # The run's own broker takes a moment to start.
+            if self._under_way or not kind.startswith("broker"):
+                roster.incidents.append(Event(kind, detail=detail))
+        if roster.failure:
+            return
+        for number, child in self._nodes.items():
+            if how := child.ended():
+                roster.died(number, how, now_s)
+                child.start()
+        if self._broker is not None and (how := self._broker.ended()):
+            if not self._under_way:
+                roster.failure = f"the run's own broker {how}"
+            else:
+                roster.incidents.append(Event("broker_restarted", detail=f"the run's own broker {how}"))
+                self._broker.start()

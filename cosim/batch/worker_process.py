@@ -1,0 +1,38 @@
+"""The process in which a worker does one run after another. It ends with that worker."""
+
+import os
+import queue
+import threading
+from pathlib import Path
+from typing import IO
+
+import msgspec
+
+from cosim.batch.job import Job
+from cosim.batch.pipes import receive, send
+from cosim.core.imports import import_for_good
+
+
+def _listen(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes]") -> None:
+    while (message := receive(pipe)) is not None:
+        messages.put(message)
+    os._exit(0)
+
+
+def main() -> None:
+    attempt = import_for_good("cosim.batch.run_case").attempt
+    # A controller may print, or read its input, without harm to the pipes.
+    incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(incoming, messages), daemon=True).start()
+    send(outgoing, b"")
+    while True:
+        job, root, out = msgspec.msgpack.decode(messages.get(), type=tuple[Job, str, str])
+        done = attempt(job, Path(root), Path(out))
+        send(outgoing, msgspec.msgpack.encode(done))
+
+
+if __name__ == "__main__":
+    main()

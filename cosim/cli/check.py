@@ -1,0 +1,56 @@
+from argparse import Namespace
+
+from agents.config.base import show_seconds
+from cosim.batch.study import is_study
+from cosim.cli.options import chosen_scenario
+from cosim.core.clock import show
+from cosim.scenario.controller import OWN
+from cosim.simulation.build import build_world
+from cosim.simulation.context import spans
+from cosim.simulation.notes import notes, without_hardware
+
+
+def main(options: Namespace) -> int:
+    if is_study(options.scenario):
+        return _check_study(options)
+    with chosen_scenario(options, to_run=False) as chosen:
+        world = build_world(chosen)
+    scenario, grid, clock = world.scenario, world.grid, world.clock
+    counts = ", ".join(
+        f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "sgen", "storage", "gen") if len(grid[t])
+    )
+    span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)} ({clock.zone})"
+    controller = scenario.controller
+    print(f"{options.scenario}: no problems")
+    print(f"  grid          {scenario.grid}: {counts}")
+    print(f"  time          {span}, {clock.steps:,} × {show_seconds(scenario.time.step)}")
+    for file in world.files:
+        print(f"  profile       {file.description}")
+    for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
+        if len(rows := world.profiles.without_series(key)):
+            print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
+    print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
+    print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
+    if outside := [name for name in controller.placement if name != OWN and controller.transport != "inproc"]:
+        print(f"  waits for     {', '.join(outside)}")
+    if not scenario.network.perfect:
+        given = scenario.network.model_dump(mode="json", exclude_defaults=True, exclude_unset=True)
+        print(f"  network       {', '.join(f'{key} {value}' for key, value in given.items())}")
+    for note in [*notes(world), *without_hardware(scenario)]:
+        print(f"  note          {note}")
+    return 0
+
+
+def _check_study(options: Namespace) -> int:
+    from cosim.cli.batch import checked, cluster_of
+
+    where = cluster_of(options.inventory) if options.inventory else {}
+    plan = checked(options.scenario, options)
+    print(f"{options.scenario}: no problems")
+    print(f"  runs          {plan.count:,}: {len(plan.cases):,} cases × {len(plan.cases[0].seeds):,} seeds")
+    print(f"  varied        {', '.join(plan.cases[0].columns) or 'nothing'}")
+    print(f"  controllers   {', '.join(plan.labels)}")
+    print(f"  files         {', '.join(plan.contents) or 'none'}")
+    if where:
+        print(f"  scheduler     {where['scheduler']}")
+    return 0

@@ -1,0 +1,160 @@
+"""The live view's content, fitted to the terminal: what is in trouble comes first, and what is hidden is counted."""
+
+import math
+import time
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+
+from cosim.hardware.deadlines import Misses
+from hil.points import ESTOP, Point
+from hil.runtime.device import Device
+
+RECENT_PERIODS = 20
+"""An agent is shown as in trouble for this many control periods after a missed deadline."""
+MOST_STATE_LINES = 3
+POINT_WIDTH = 30
+
+
+class Row(NamedTuple):
+    text: Text
+    trouble: bool
+
+
+class Section(NamedTuple):
+    """A device with its points, or an agent."""
+
+    kind: str
+    head: Row
+    points: Sequence[Row] = ()
+
+
+class _Entry(NamedTuple):
+    fine: bool
+    line: int
+    """Within its section, whose head is 0."""
+    section: int
+    kind: str
+    lines: list[Text]
+
+
+def _columns(point: str, wanted: str, actual: str, state: str, style: str) -> Text:
+    name = Text(point)
+    name.truncate(POINT_WIDTH, overflow="ellipsis", pad=True)
+    return Text.assemble(name, f"{wanted:>13}{actual:>14}  ", (state, style))
+
+
+HEADER = _columns("", "to send", "at the device", "state", "")
+
+
+def _number(value: float) -> str:
+    return "–" if math.isnan(value) else f"{value:.6g}"
+
+
+def device_section(device: Device) -> Section:
+    delivered = device.delivered
+    points = [
+        _sent_row(device, point, delivered) if point.send else _received_row(device, point)
+        for point in device.panel.settings.wired
+    ]
+    state, style = _device_state(device, any(row.trouble for row in points))
+    head = Text.assemble((device.name, "bold"), "  ", (" ".join(state.split()), style))
+    return Section(
+        "device", Row(head, style in ("bold red", "yellow")), sorted(points, key=lambda row: not row.trouble)
+    )
+
+
+def _device_state(device: Device, points_in_trouble: bool) -> tuple[str, str]:
+    panel = device.panel
+    if panel.tripped:
+        also = f"; {device.trouble}" if device.trouble not in panel.tripped else ""
+        return f"TRIPPED: {panel.tripped}{also}", "bold red"
+    if device.trouble:
+        return device.trouble, "yellow"
+    if panel.waiting:
+        return f"waiting until {panel.waiting} is heard as released", "yellow"
+    if points_in_trouble:
+        return "some points are not up to date", "yellow"
+    if panel.outlets and (why := _why_unconfirmed(device)):
+        return why, "cyan"
+    trip = device.round_trip_ms.summary()["p50"]
+    return "ok" if trip is None else f"ok, round trip {trip:g} ms", "green"
+
+
+def _why_unconfirmed(device: Device) -> str:
+    """Empty if a value that is delivered is known to be at the device."""
+    if not device.driver.confirms:
+        return "the protocol cannot confirm what is sent"
+    return "only the broker confirms what is sent" if device.panel.settings.protocol == "mqtt" else ""
+
+
+def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) -> Row:
+    panel, actual, trouble = device.panel, delivered.get(point, math.nan), False
+    wanted, safe = panel.outlets[point].value, panel.outlets[point].limits.safe
+    resting = bool(panel.tripped) and math.isfinite(safe)
+    if panel.settings.serves:
+        unfetched = resting and not math.isclose(actual, safe, abs_tol=1e-12)
+        state = "not fetched" if unfetched or point not in delivered else "last fetched"
+        trouble = unfetched or not delivered
+    elif not device.writes:
+        state = "would be written"
+    elif device.trouble or (panel.tripped and not device.rested):
+        state, trouble, actual = "NOT DELIVERED", True, math.nan
+    elif point not in delivered:
+        state = "not written yet"
+    elif _why_unconfirmed(device):
+        state, actual = "at the broker" if device.driver.confirms else "sent, unconfirmed", math.nan
+    else:
+        state = "written"
+    wanted = safe if resting else wanted
+    text = _columns(f"  send {point.title}", _number(wanted), _number(actual), state, "yellow" if trouble else "dim")
+    return Row(text, trouble)
+
+
+def _received_row(device: Device, point: Point) -> Row:
+    inlet, now_s = device.panel.inlets[point], time.monotonic()
+    (value, at_s), trouble = inlet.reading, device.panel.is_stale(inlet, now_s)
+    state = f"{'stale' if trouble else 'fresh'}, {now_s - at_s:.2f} s" if at_s > -math.inf else "never heard"
+    if point.name == ESTOP and abs(value) > 0:
+        state, trouble = "PRESSED", True
+    return Row(
+        _columns(f"  {point.role} {point.title}", "", _number(value), state, "yellow" if trouble else "dim"), trouble
+    )
+
+
+def agent_section(number: int, misses: Misses, period: int) -> Section:
+    """`period` is the present control period, from 1. The first has no deadline."""
+    trouble = misses.periods > 0 and period - misses.last_period < RECENT_PERIODS
+    count = f"{misses.periods:,} of {period:,} control periods"
+    if trouble:
+        state, style = f"LATE: missed its deadline in {count}", "yellow"
+    elif misses.periods:
+        state, style = f"on time again, after missing {count}", "cyan"
+    else:
+        state, style = ("ok", "green") if period > 2 else ("starting", "cyan")
+    return Section("agent", Row(Text.assemble((f"agent {number}", "bold"), "  ", (state, style)), trouble))
+
+
+def fitted(sections: Sequence[Section], console: Console, room: int) -> list[Text]:
+    """At most `room` lines, but one at least. If not all fit, the last says what is hidden."""
+    sections = sorted(sections, key=lambda section: not section.head.trouble)
+    entries = []
+    for place, (kind, head, points) in enumerate(sections):
+        lines = list(head.text.wrap(console, console.width))[:MOST_STATE_LINES]
+        entries.append(_Entry(not head.trouble, 0, place, kind, lines))
+        entries += [_Entry(not row.trouble, line, place, "point", [row.text]) for line, row in enumerate(points, 1)]
+    entries.sort(key=lambda entry: (entry.fine, entry.line, entry.section))
+    ends = list(accumulate(len(entry.lines) for entry in entries))
+    count = len(entries) if not ends or ends[-1] <= room else bisect_right(ends, room - 1)
+    shown, hidden = sorted(entries[:count], key=lambda entry: (entry.section, entry.line)), entries[count:]
+    lines = [line for entry in shown for line in entry.lines]
+    if hidden:
+        kinds, troubled = Counter(entry.kind for entry in hidden), sum(not entry.fine for entry in hidden)
+        counts = ", ".join(f"{number:,} {kind}{'s' if number > 1 else ''}" for kind, number in kinds.items())
+        lines.append(Text(f"Hidden: {counts}; {troubled or 'none'} in trouble.", "yellow" if troubled else "dim"))
+    return lines

@@ -1,0 +1,88 @@
+"""What a run in real time shows in the terminal. It is drawn from a thread, and only reads."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from cosim.cli.hil_screen import HEADER, agent_section, device_section, fitted
+from cosim.cli.terminal import PLAIN_PROGRESS_S, err
+from cosim.core.clock import to_datetime
+from cosim.hardware.realtime import RealTime
+from hil.runtime.journal import Notice
+
+REDRAW_S = 0.5
+LAST_EVENTS = 5
+
+
+@contextmanager
+def viewing(run: RealTime) -> Iterator[None]:
+    err.print(f"Running into {run.folder}; Ctrl-C ends it safely.")
+    ended = threading.Event()
+    thread = threading.Thread(target=_draw if err.is_terminal else _log, args=(run, ended), daemon=True, name="view")
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(2.0)
+
+
+def _draw(run: RealTime, ended: threading.Event) -> None:
+    with Live(console=err, auto_refresh=False) as live:
+        while not ended.wait(REDRAW_S):
+            live.update(_screen(run), refresh=True)
+        live.update(_screen(run), refresh=True)
+
+
+def _log(run: RealTime, ended: threading.Event) -> None:
+    shown_s, due_s, last = 0.0, 0.0, False
+    while not last:
+        last = ended.wait(REDRAW_S)
+        for wall_s, notice in run.bench.journal.recent.copy():
+            if wall_s > shown_s:
+                shown_s = wall_s
+                err.print(_event(wall_s, notice))
+        if time.monotonic() > due_s:
+            due_s = time.monotonic() + PLAIN_PROGRESS_S
+            err.print(_status(run))
+
+
+def _status(run: RealTime) -> str:
+    clock, late = run.world.clock, run.pacer.late_ms.summary()
+    agents = f"  agents' missed deadlines: {run._hurried.missed}" if run._hurried else ""
+    return (
+        f"{to_datetime(run.time_ms, clock.zone):%Y-%m-%d %H:%M:%S}  step {run.step + 1:,} of {clock.steps:,}, "
+        f"each {1000 * run.pacer.step_s:g} ms  late: p99 {late['p99'] or 0:g} ms, max {late['max'] or 0:g} ms  "
+        f"missed: {run.pacer.missed}{agents}"
+    )
+
+
+def _event(wall_s: float, notice: Notice) -> str:
+    words = ": ".join(filter(None, [notice.device, notice.kind, notice.detail]))
+    return f"{time.strftime('%H:%M:%S', time.localtime(wall_s))}  {' '.join(words.split())}"
+
+
+def _screen(run: RealTime) -> Group:
+    """Each line is cut at the terminal's width, and the last line of the terminal stays free."""
+    bench, agents = run.bench, run._hurried
+    armed = Text("ARMED", "bold red") if bench.armed else Text("not armed: nothing is written", "cyan")
+    top = [*Text(_status(run)).wrap(err, err.width), armed, *([HEADER.copy()] if bench.devices else [])]
+    bottom = (
+        list(Text(f"To reset: gridloop hil reset {run.folder}", "bold red").wrap(err, err.width))
+        if bench.tripped
+        else []
+    )
+    events = list(bench.journal.recent.copy())[-max(min(LAST_EVENTS, err.height // 8), 1) :]
+    bottom += [Text(_event(*each), "dim") for each in events]
+    sections = [device_section(device) for device in bench.devices]
+    if agents is not None:
+        sections += [agent_section(number, misses, agents.period) for number, misses in agents.misses.items()]
+    lines = [*top, *fitted(sections, err, err.height - 1 - len(top) - len(bottom)), *bottom]
+    for line in lines:
+        line.truncate(err.width, overflow="ellipsis")
+    return Group(*lines)

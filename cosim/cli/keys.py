@@ -1,0 +1,28 @@
+from argparse import Namespace
+
+from cosim.core.errors import InputError
+from cosim.keys.keyring import CLUSTER, make_keys, password_path
+from cosim.keys.mosquitto import DEVICE_SUFFIX, mqtt_devices
+from cosim.scenario.loading import load_scenario
+
+
+def main(options: Namespace) -> int:
+    folder, scenario = options.folder, None
+    try:
+        made = make_keys(folder, options.nodes, options.broker, options.replace)
+        if options.scenario:
+            # It is read only now, as it may name the keys that were just made.
+            scenario = load_scenario(options.scenario)
+            make_keys(folder, [], scenario=scenario)
+    except ValueError as error:
+        raise InputError(f"gridloop keys: {error}") from error
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}; name a folder of keys, or a new one") from error
+    print(f"{folder / 'run.key'}  for the scenario's controller.key")
+    for name in dict.fromkeys(options.nodes):
+        print(f"{folder / f'{name}.key'}  {'new' if name in made else 'kept'}; for `gridloop node --key` on {name}")
+    for device in mqtt_devices(scenario) if scenario else ():
+        print(f"{password_path(folder, device.name)}  for the device, which logs in as {device.name}{DEVICE_SUFFIX}")
+    print(f"{folder / 'broker'}  for MQTT; in that folder, start or restart: mosquitto -c mosquitto.conf")
+    print(f"{folder / CLUSTER}  for a Dask cluster, and `gridloop batch --tls`")
+    return 0

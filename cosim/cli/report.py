@@ -1,0 +1,20 @@
+from argparse import Namespace
+
+from cosim.batch.results import StudyResult
+from cosim.batch.store import MARK
+from cosim.diagnosis.diagnosis_log import FILE
+from cosim.report.diagnosis import write_diagnosis_report
+from cosim.report.page import write_report
+from cosim.report.study import write_study_report
+from cosim.results.folder import Result
+
+
+def main(options: Namespace) -> int:
+    folder = options.folder
+    is_study = (folder / "study.json").exists() or (folder / MARK).exists()
+    if not (folder / "summary.json").exists() and (folder / FILE).exists():
+        page = write_diagnosis_report(folder)
+    else:
+        page = write_study_report(StudyResult(folder)) if is_study else write_report(Result(folder))
+    print(f"Report: {page}")
+    return 0

@@ -1,0 +1,90 @@
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from cosim.cli import FAILED
+from cosim.cli.options import chosen_scenario, overrides
+from cosim.cli.terminal import err, out, print_table, progress_bar
+from cosim.core.errors import RunFailed
+from cosim.results.compare import headlines
+from cosim.results.folder import Result
+from cosim.running.runner import run
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import Scenario
+
+
+def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
+    """Says where the finished steps are if the command's run stops early."""
+
+    def guarded(options: Namespace) -> int:
+        try:
+            return command(options)
+        except RunFailed as failure:
+            err.print(f"The run failed {failure}\n{_kept(failure.result)}")
+            return FAILED
+        except KeyboardInterrupt as interrupt:
+            if interrupt.args:
+                err.print(_kept(interrupt.args[0]))
+            raise
+
+    return guarded
+
+
+@reported
+def main(options: Namespace) -> int:
+    with chosen_scenario(options) as scenario:
+        baselines = _baselines(options)
+        results = [_run(scenario, options.out)]
+    results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
+    return show_results([scenario, *baselines], results)
+
+
+def _baselines(options: Namespace) -> list[Scenario]:
+    shared = {
+        key: value
+        for key, value in overrides(options).items()
+        if not key.startswith(("controller.model", "controller.params"))
+    }
+    return [
+        load_scenario(
+            options.scenario,
+            shared | {"controller.kind": kind, "controller.transport": "inproc", "expect": {}, "live": None},
+        )
+        for kind in dict.fromkeys(filter(None, map(str.strip, options.against.split(","))))
+    ]
+
+
+def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:
+    """Returns the exit code, which the first decides."""
+    print_table(["", *map(_label, scenarios)], headlines(results))
+    for note in note_lines(list(map(_label, scenarios)), results):
+        out.print(note)
+    for result in results:
+        out.print(f"Report: {result.folder / 'report.html'}")
+    for miss in results[0].missed:
+        err.print(f"Missed an expectation: {miss}")
+    return FAILED if results[0].missed else 0
+
+
+def note_lines(labels: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
+    """Each note once. One that only some of the runs have names them by their labels."""
+    runs_of: dict[str, list[str]] = {}
+    for label, result in zip(labels, results, strict=True):
+        for note in dict.fromkeys(result.summary["notes"]):
+            runs_of.setdefault(note, []).append(label)
+    for note, runs in runs_of.items():
+        yield f"Note: {note}" if len(runs) == len(results) else f"Note ({', '.join(runs)}): {note}"
+
+
+def _label(scenario: Scenario) -> str:
+    return scenario.controller.kind.rpartition(":")[2]
+
+
+def _run(scenario: Scenario, folder: Path | None) -> Result:
+    with progress_bar(_label(scenario)) as show:
+        return run(scenario, folder, progress=show)
+
+
+def _kept(result: Result) -> str:
+    notes = "".join(f"\nNote: {note}" for note in result.summary["notes"])
+    return f"The {result.summary['steps']} finished steps are in {result.folder}{notes}"

@@ -1,0 +1,89 @@
+"""`gridloop train` for generator controllers, and for learned plants."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from cosim.cli.options import settings
+from cosim.cli.terminal import out, progress_bar
+from cosim.core.errors import InputError
+from cosim.models.dynamic.settings import is_dynamic
+from cosim.scenario.loading import open_document
+
+METHODS = ("identify", "pss", "ctrnn")
+_ONLY_FOR = {
+    "plant": ("dhp",),
+    "one_step": ("identify",),
+    "exciter_only": ("dhp", "ctrnn"),
+    "voltage_weight": ("dhp",),
+    "delayed_share": ("dhp",),
+    **dict.fromkeys(("episodes", "loadings", "inertias"), (*METHODS, "dhp")),
+}
+_OF_OBJECTNETS = {"minutes": None, "start": None, "resume": False, "noise": False, "devil": 0.0, "rate": 1.0}
+
+
+def applies(options: Namespace) -> bool:
+    """Whether the command is for this module. Raises InputError for an option of the other kind of training."""
+    ours = options.method in METHODS or any(map(_is_of_a_dynamic_grid, options.scenarios))
+    if ours and options.method not in (*METHODS, "dhp"):
+        raise InputError(f"--method: {options.method} is for steady-state grids; use dhp, {', '.join(METHODS)}")
+    for name, methods in _ONLY_FOR.items():
+        if getattr(options, name) is not None and not (ours and options.method in methods):
+            raise InputError(f"--{name.replace('_', '-')}: is for {', '.join(methods)} on a dynamic grid; remove it")
+    for name, default in _OF_OBJECTNETS.items():
+        if ours and getattr(options, name) != default:
+            remedy = "give --updates" if name == "minutes" else "remove it"
+            raise InputError(f"--{'from' if name == 'start' else name}: is for ObjectNet agents; {remedy}")
+    return ours
+
+
+def _is_of_a_dynamic_grid(source: str) -> bool:
+    if Path(source).is_dir():
+        return False
+    document, path = open_document(source)
+    grid = str(document.data.get("grid")) if isinstance(document.data, dict) else ""
+    return is_dynamic(grid.lower()) or is_dynamic(str(path.parent / grid))
+
+
+def main(options: Namespace) -> int:
+    from cosim.training.generators.job import Recipe, train
+
+    names = (
+        "method",
+        "seed",
+        "updates",
+        "episodes",
+        "loadings",
+        "inertias",
+        "one_step",
+        "voltage_weight",
+        "delayed_share",
+    )
+    chosen = {name: value for name in names if (value := getattr(options, name)) is not None}
+    recipe = Recipe(**chosen, governor=not options.exciter_only)
+    with progress_bar(options.method) as show:
+        inputs = settings(options.set), options.plant
+        model = train(options.scenarios, options.out, recipe, *inputs, lambda done, words: show(done, 1, words))
+    found = model.recipe["found"]
+    if options.method == "identify":
+        error, steps, still = found["error_ahead"], found["steps_ahead"], found["error_of_no_change"]
+        out.print(
+            f"Error {steps} steps ahead, on held-out data: {error:.3f} of the spread (with no model: {still:.3f})"
+        )
+    elif options.method == "dhp":
+        for stage in found["curve"]:
+            out.print(
+                "After {update:,} updates: swing {swing:.3f}, voltage error {voltage_error:.3f} of avr's".format(
+                    **stage
+                )
+            )
+        rows = ", ".join(f"{gain:g} at {loading_pu:.0%}" for loading_pu, gain in model.weights["schedule"])
+        out.print(f"Its gain, by the machines' power as a share of their rating: {rows}")
+    else:
+        out.print(f"Cost on the training faults: {found['curve'][-1]:.3f} of avr's swing")
+    if "least_damping_percent" in found:
+        out.print(f"The least damped mode has {found['least_damping_percent']:.1f} %")
+    if (decay := found.get("slowest_decay_per_s")) is not None:
+        restless = "It does not come to rest; give more --updates, or try another --seed"
+        out.print(f"The slowest mode decays at {decay:.2f}/s" if decay > 0 else restless)
+    out.print(f"model: {options.out}")
+    return 0

@@ -1,0 +1,104 @@
+"""Carries a control period's measurements, messages and set-points from phase to phase, and counts them.
+
+Phase 0 takes the measurements to the agents. What they send in round r is due in phase r + 1, and the last phase
+takes their set-points to the devices. A message that misses its phase joins the first later one of its kind.
+"""
+
+import copy
+import heapq
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from agents.grid.arrays import Signals
+from cosim.communication.counts import BYTES, COUNTS, KINDS, LATE, LOST, MESSAGES, SENT
+from cosim.communication.links import DEVICES, Links, Packet
+from cosim.scenario.controller_check import declared_class
+from cosim.simulation.build import World
+
+BACKLOG_PERIODS = 2
+
+
+def size_of(arrays: Mapping[str, np.ndarray]) -> int:
+    return sum([array.nbytes for array in arrays.values()])
+
+
+class Relay:
+    def __init__(self, world: World, rounds: int, copies: int = 0) -> None:
+        """`copies` is what the agents asked for, if they did."""
+        settings, self._clock = world.scenario.network, world.clock
+        self._agents = world.scenario.controller.agents or 1
+        declared = declared_class(world.scenario.controller)
+        self._copies, self._can_fail = settings.copies or copies or declared.copies, declared.uses_network
+        self.window_ms = min(1000 * settings.window, self._clock.step_ms / (rounds + 2))
+        backlog_ms = BACKLOG_PERIODS * world.period_steps * self._clock.step_ms
+        perfect = settings.perfect or not self._can_fail
+        self._links = None if perfect else Links(settings, self._agents, world.scenario.seed, backlog_ms)
+        self._under_way: list[list[tuple[float, int, Packet]]] = [[] for _ in KINDS]
+        self._order = itertools.count()
+        self.counts = [[0] * len(COUNTS) for _ in KINDS]
+        """For each kind, since the start."""
+        self._step = 0
+        self._cut: np.ndarray | None = None
+        self.down: Sequence[bool] = [False] * self._agents
+
+    def begin(self, step: int, conditions: Signals) -> None:
+        """Take a step's partitions and crashes."""
+        self._step, count = step, self._agents
+        if not self._can_fail:
+            return
+        side, devices, down = (conditions.get(f"agent.{key}") for key in ("side", "unplugged", "crashed"))
+        self.down = [False] * count if down is None else (down[:count] > 0).tolist()
+        self._cut = None
+        if side is not None:
+            self._cut = cut = np.zeros((count + 1, count + 1), bool)
+            cut[:count, :count] = side[:count, None] != side[:count]
+            if devices is not None:
+                cut[:count, DEVICES] = cut[DEVICES, :count] = devices[:count] > 0
+
+    def send(self, kind: int, packets: Sequence[Packet], phase: int, due: tuple[int, int] | None = None) -> None:
+        """They leave as that phase opens, and are due in it, unless `due` names another step and phase."""
+        copies = 1 if kind == MESSAGES else self._copies
+        if copies > 1 and self._links is not None:
+            packets, copies = [copy.copy(packet) for packet in packets for _ in range(copies)], 1
+        for packet in packets:
+            packet.due = due or (self._step, phase)
+        counts, under_way = self.counts[kind], self._under_way[kind]
+        counts[SENT] += copies * len(packets)
+        counts[BYTES] += copies * sum([packet.size for packet in packets])
+        if self._cut is not None:
+            counts[LOST] += copies * len(packets)
+            packets = [packet for packet in packets if not self._cut[packet.sender, packet.receiver]]
+            counts[LOST] -= copies * len(packets)
+        at_ms = self._opens_ms(phase)
+        if self._links is None or not packets:
+            under_way += [(at_ms, next(self._order), packet) for packet in packets]
+            return
+        # Set-points have one address whatever the number of rounds, so that controllers meet the same luck.
+        time_ms = self._clock.start_ms + self._step * self._clock.step_ms
+        arrivals, lost = self._links.carry(packets, time_ms, at_ms, phase if kind == MESSAGES else 0)
+        counts[LOST] += len(lost)
+        for arrives_ms, packet in arrivals:
+            heapq.heappush(under_way, (arrives_ms, next(self._order), packet))
+
+    def receive(self, kind: int, phase: int) -> list[Packet]:
+        """What has arrived when that phase closes, in order of arrival. A crashed agent gets nothing."""
+        under_way, counts, closes_ms, arrived = self._under_way[kind], self.counts[kind], self._opens_ms(phase + 1), []
+        while under_way and under_way[0][0] <= closes_ms + 1e-6:
+            packet = heapq.heappop(under_way)[2]
+            first, packet.counted = not packet.counted, True
+            if packet.receiver != DEVICES and self.down[packet.receiver]:
+                counts[LOST] += first * (1 if kind == MESSAGES or self._links else self._copies)
+            else:
+                counts[LATE] += first and packet.due != (self._step, phase)
+                arrived.append(packet)
+        return arrived
+
+    def age_s(self, sent_step: int, due_phase: int, phase: int) -> float:
+        """Whole steps if it is of an earlier step, else the windows by which it is late."""
+        steps = self._step - sent_step
+        return (steps * self._clock.step_ms if steps else (phase - due_phase) * self.window_ms) / 1000
+
+    def _opens_ms(self, phase: int) -> float:
+        return self._step * self._clock.step_ms + phase * self.window_ms

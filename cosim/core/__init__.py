@@ -1,0 +1,1 @@
+"""Errors, simulated time, random streams, events and other parts that all others use."""

@@ -1,0 +1,41 @@
+"""Files that gridloop keeps between runs. Each has its checksum beside it, so that a damaged one is made again."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from cosim.core.atomic import write_whole
+
+CACHE_VARIABLE = "GRIDLOOP_CACHE"
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("gridloop"))
+
+
+def read_cached(path: Path) -> bytes | None:
+    """The content of a cached file, or None if it is missing or damaged."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        if _checksum_file(path).read_bytes() == _checksum(content):
+            return content
+    return None
+
+
+def write_cached(path: Path, content: bytes) -> None:
+    """Several runs may write the same file at once. A cache that cannot be written only costs time."""
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+        write_whole(_checksum_file(path), _checksum(content))
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.sha256")
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode()

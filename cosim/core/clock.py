@@ -1,0 +1,67 @@
+"""Simulated time: whole milliseconds since 1970, UTC."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from agents.grid.arrays import Ints
+
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Clock:
+    start_ms: int
+    step_ms: int
+    steps: int
+    zone: ZoneInfo
+
+    @property
+    def end_ms(self) -> int:
+        return self.start_ms + self.steps * self.step_ms
+
+    @property
+    def step_h(self) -> float:
+        return self.step_ms / HOUR_MS
+
+    def edges_ms(self, first: int, count: int) -> Ints:
+        """The starts of these steps, and the end of the last."""
+        return self.start_ms + np.arange(first, first + count + 1) * self.step_ms
+
+    def local(self, time_ms: Ints) -> pd.DatetimeIndex:
+        return pd.to_datetime(time_ms, unit="ms", utc=True).tz_convert(self.zone)
+
+    def weeks(self, time_ms: Ints) -> set[str]:
+        """The ISO weeks of these times, such as 2016-W32."""
+        calendar = self.local(time_ms).isocalendar().drop_duplicates(["year", "week"])
+        return {f"{year}-W{week:02}" for year, week in zip(calendar.year, calendar.week, strict=True)}
+
+    def local_day(self, time_ms: Ints) -> Ints:
+        """Calendar days since 1970, in the scenario's zone."""
+        return self.local(time_ms).tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)
+
+
+def to_ms(moment: datetime, zone: ZoneInfo) -> int:
+    """A time with no zone of its own is in `zone`. Raises ValueError if the clocks skip or repeat it."""
+    if moment.tzinfo is None:
+        first, second = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+        if first.utcoffset() != second.utcoffset():
+            raise ValueError(
+                f"{moment:%Y-%m-%d %H:%M} is skipped or repeated by a clock change in {zone}; "
+                f"add the offset, as in {first.isoformat(' ', 'minutes')}"
+            )
+        moment = first
+    return (moment - _EPOCH) // timedelta(milliseconds=1)
+
+
+def to_datetime(time_ms: int, zone: ZoneInfo) -> datetime:
+    return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(zone)
+
+
+def show(time_ms: int, zone: ZoneInfo) -> str:
+    return f"{to_datetime(time_ms, zone):%Y-%m-%d %H:%M}"

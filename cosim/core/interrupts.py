@@ -1,0 +1,72 @@
+"""Ctrl-C and SIGTERM end a run between two steps, so that nothing is left half written."""
+
+import signal
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Self, TypeVar
+
+from hil.safety.signals import signals_named, unhandled_signals
+
+T = TypeVar("T")
+_TERMINAL_ACCESS = signals_named("SIGTTIN", "SIGTTOU")
+
+
+class Stopped(BaseException):
+    """Not an Exception, so that a controller's `except Exception` lets it pass; not a KeyboardInterrupt,
+    which asyncio treats in its own way."""
+
+
+def _ending_signals() -> list[int]:
+    """A closed terminal ends a run too, unless it was started with nohup."""
+    hangup = getattr(signal, "SIGHUP", None)
+    return [signal.SIGINT, signal.SIGTERM, *([hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else [])]
+
+
+class Interrupts:
+    """A signal is only noted, until the run next asks its controller."""
+
+    def __init__(self, every_signal: bool = False) -> None:
+        """With `every_signal`, all that would end or suspend the process end the run, such as Ctrl-Z and SIGUSR1."""
+        self.requested = self._at_once = False
+        self._every_signal = every_signal
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            numbers = {*_ending_signals(), *(unhandled_signals() if self._every_signal else ())}
+            self._before = {number: signal.signal(number, self._note) for number in numbers}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._before.items():
+            signal.signal(number, handler)
+
+    def catches(self, number: int) -> bool:
+        """Whether this signal now ends the run. A controller may have taken it for a purpose of its own."""
+        return signal.getsignal(number) == self._note
+
+    def request(self) -> None:
+        """End the run from another thread, as a signal does."""
+        self.requested = True
+        if self.catches(signal.SIGTERM) and hasattr(signal, "pthread_kill"):
+            # Only a signal ends a wait of the main thread.
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+    def during(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call something that may hang and writes nothing, and so may be stopped at any point."""
+        try:
+            self._at_once = threading.current_thread() is threading.main_thread()
+            if self.requested:
+                raise Stopped
+            return function(*arguments)
+        finally:
+            self._at_once = False
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        self.requested = True
+        if number in _TERMINAL_ACCESS:
+            # A background job gets it again at each attempt to use the terminal, unless it is ignored.
+            signal.signal(number, signal.SIG_IGN)
+        if self._at_once:
+            raise Stopped

@@ -1,0 +1,134 @@
+"""A run whose steps are called by somebody else's mosaik world."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from agents.config.base import show_seconds
+from cosim.core.errors import InputError, RunFailed, SimulatorFailed
+from cosim.core.interrupts import Interrupts, Stopped
+from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
+from cosim.coupling.check import NO_FUTURE
+from cosim.coupling.overrides import Splice, note
+from cosim.coupling.settings import unusable
+from cosim.report.page import write_report
+from cosim.results.folder import Result, claim_folder
+from cosim.scenario.controller_check import declared_class
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import build_world
+from cosim.simulation.notes import without_hardware
+from cosim.simulation.stepper import Simulation
+
+Inputs = Mapping[str, Mapping[str, Mapping[str, Any]]]
+"""By entity, attribute and source."""
+
+
+class HostedRun:
+    def __init__(
+        self,
+        time_resolution_s: float,
+        scenario: Scenario | str | Path,
+        overrides: Mapping[str, Any] | None = None,
+        out: str | Path | None = None,
+        report: bool = True,
+    ) -> None:
+        began = time.perf_counter()
+        if not isinstance(scenario, Scenario):
+            scenario = load_scenario(scenario, overrides)
+        elif overrides:
+            raise InputError("`overrides` apply to a scenario file; give its path, or pass them to `load_scenario`")
+        if scenario.simulators:
+            raise InputError("the scenario has `simulators` of its own; remove them, and start them in the script")
+        self._world, self._out, self._report = build_world(scenario), out, report
+        step_s = self._world.clock.step_ms / 1000
+        self.step_ticks = round(step_s / time_resolution_s)
+        if not math.isclose(self.step_ticks * time_resolution_s, step_s):
+            raise InputError(
+                f"the scenario's step of {show_seconds(step_s)} is not a whole number of the world's "
+                f"time_resolution of {time_resolution_s:g} s; change one of the two"
+            )
+        self.until = self._world.clock.steps * self.step_ticks
+        self._simulation: Simulation | None = None
+        self._held: dict[Quantity, dict[str, float]] = {}
+        self._quantity = cache(lambda entity, column: Quantity.parse(f"{entity}.{column}"))
+        self._threads = ThreadpoolController()
+        self._setup_s = time.perf_counter() - began
+
+    def elements(self) -> list[dict[str, Any]]:
+        elements: list[dict[str, Any]] = [{"eid": "price", "type": "price"}]
+        for name in (name for name in TABLES if name != "price"):
+            table = self._world.grid[name]
+            for index, bus in zip(table.index.tolist(), table.bus.tolist(), strict=True):
+                about = {"index": index, "bus": bus}
+                elements.append({"eid": f"{name}.{index}", "type": name, "extra_info": about})
+        return elements
+
+    def open(self) -> None:
+        self._simulation = Simulation(self._world, claim_folder(self._out, self._world.scenario.name))
+        self._simulation.notes += without_hardware(self._world.scenario)
+        self._splice = Splice(self._simulation)
+        self._guarded(self._simulation.open)
+
+    def step(self, inputs: Inputs) -> None:
+        if self._simulation is None:
+            raise InputError(f"the scenario ends at the world's time {self.until}; run until then, or lengthen it")
+        self._guarded(self._splice.begin)
+        self._guarded(lambda: self._splice.complete(self._take(inputs)))
+        # mosaik ends a process soon after its last step, so the folder cannot wait for `finalize`.
+        if self._splice.steps == self._world.clock.steps:
+            self._finish(None)
+
+    def read(self, entity: str, column: str) -> float:
+        return self._splice.read(self._quantity(entity, column))
+
+    def stop(self) -> None:
+        if self._simulation is not None:
+            self._finish(Stopped())
+
+    def _take(self, inputs: Inputs) -> dict[Quantity, float]:
+        for entity, attributes in inputs.items():
+            for column, sources in attributes.items():
+                for source, value in sources.items():
+                    self._hold(self._quantity(entity, column), source, value)
+        return {quantity: math.fsum(values.values()) for quantity, values in self._held.items()}
+
+    def _hold(self, quantity: Quantity, source: str, value: Any) -> None:
+        """A source that sends events gives nothing between them, so its last value holds."""
+        others = self._held.get(quantity, {})
+        if source not in others:
+            if value is None and quantity.key in COMMANDED:
+                return
+            if others and quantity.key not in POWERS:
+                raise SimulatorFailed(f"{quantity} has one commander, but {source} and {min(others)} both give it")
+            knows_future = declared_class(self._world.scenario.controller).knows_future
+            if reason := NO_FUTURE if knows_future else unusable(quantity, self._world.site):
+                raise SimulatorFailed(f"{source} cannot give {quantity}: {reason}")
+        if not is_number(value):
+            raise SimulatorFailed(f"{source} gave {value!s:.60} for {quantity}, which is not a finite number")
+        self._held.setdefault(quantity, {})[source] = value
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        try:
+            # The digest takes single-threaded kernels. Between steps, the script's other simulators have theirs.
+            with self._threads.limit(limits=1):
+                work()
+        except Exception as error:
+            raise RunFailed(self._finish(error)) from error
+
+    def _finish(self, error: BaseException | None) -> Result:
+        simulation, self._simulation = self._simulation, None
+        assert simulation is not None
+        if self._held:
+            simulation.notes.append(note("A mosaik script", self._held))
+        # mosaik sends SIGTERM to a process that is still in `finalize`.
+        with Interrupts():
+            result = simulation.finish(error, self._setup_s)
+            if self._report:
+                write_report(result)
+        return result

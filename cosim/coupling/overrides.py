@@ -1,0 +1,59 @@
+"""A step in which other simulators give some of the quantities."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from agents.interface.controller import SETPOINTS
+from cosim.core.quantities import PRICES, PROFILED, TABLES, Quantity
+from cosim.simulation.stepper import Simulation
+
+
+class Splice:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._site = simulation, simulation.world.site
+        self._rows = cache(lambda table: {index: row for row, index in enumerate(self._site.table(table).index)})
+        self._outcome = simulation.before
+        self.steps = 0
+        """How many are finished."""
+
+    def read(self, quantity: Quantity) -> float:
+        """Of the last finished step. NaN where there is none."""
+        values = self._outcome.values.get(quantity.key)
+        return np.nan if values is None else float(values[self._row(quantity)])
+
+    def begin(self) -> None:
+        self._conditions = self._simulation.conditions(self.steps)
+
+    def complete(self, given: Mapping[Quantity, float]) -> None:
+        simulation, values = self._simulation, dict(self._conditions.values)
+        for key in {quantity.key for quantity in given}.intersection(PROFILED):
+            values[key] = values[key].copy()
+        for quantity, value in given.items():
+            if quantity.key in PROFILED:
+                values[quantity.key][self._row(quantity)] = value
+        buy, sell = PRICES
+        values[sell] = np.minimum(values[sell], values[buy])
+        conditions = replace(self._conditions, values=values)
+
+        commands = simulation.decide(conditions, self._outcome)
+        setpoints = {key: array.copy() for key, array in commands.setpoints.items()}
+        for quantity, value in given.items():
+            if quantity.key in SETPOINTS:
+                array = setpoints.setdefault(quantity.key, np.full(len(self._rows(quantity.table)), np.nan))
+                # A source with no set-point follows its schedule, which is the given value.
+                array[self._row(quantity)] = np.nan if quantity.key in PROFILED else value
+        self._outcome = simulation.advance(conditions, replace(commands, setpoints=setpoints))
+        self.steps += 1
+
+    def _row(self, quantity: Quantity) -> int:
+        return self._rows(quantity.table)[quantity.element]
+
+
+def note(giver: str, quantities: Iterable[Quantity], most: int = 6) -> str:
+    """For the summary, whose reader would otherwise put these values down to the scenario."""
+    ordered = sorted(quantities, key=lambda quantity: (TABLES.index(quantity.table), quantity))
+    listed = ", ".join(map(str, ordered[:most])) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
+    return f"{giver} gives {listed}, in place of any profile, disturbance or controller. Forecasts do not know of it."

@@ -1,0 +1,243 @@
+"""Does on a host what the deploying machine asks. Sent to the host with each connection: standard library only."""
+
+import base64
+import errno
+import fcntl
+import json
+import os
+import platform
+import re
+import shutil
+import signal
+import socket
+import sys
+import sysconfig
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cosim.deploy import installs, supervision
+from cosim.deploy.host_commands import Refusal, account, become, find
+from cosim.deploy.installs import INCOMING, LIBRARIES, RELEASES
+from cosim.deploy.supervision import LOGS, PIDS, SERVICES
+
+MARKER, CURRENT = Path("gridloop-host"), Path("current.json")
+MOST_LOG_BYTES = 2**20
+BACK_S = 20
+_IN_A_UNIT = ("name", "folder", "release")
+
+
+class Steward:
+    """A *setup* is a host's `version`, `keeper`, `libraries`, `release`, and `services` by name."""
+
+    def __init__(self) -> None:
+        self._there, self._keeper = False, ""
+        self._templates: dict[str, str] = {}
+        self._before: dict[str, Any] | None = None
+        """The setup to go back to, while a switch is not confirmed."""
+
+    def clock(self) -> float:
+        return time.time()
+
+    def enter(self, name: str, folder: str, user: str | None, create: bool, lock: bool) -> None:
+        """Become the services' user, in the host's folder."""
+        self._user = owner = account(user, create)
+        self._root = root = Path(owner.pw_dir, folder.removeprefix("~/"))
+        if not (root / MARKER).exists() and root.exists() and any(root.iterdir()):
+            raise Refusal(f"{root} has files that are not gridloop's; give the host a new or empty folder as its `dir`")
+        # Root makes the folder only where the user may not, so that it follows no link which the user has laid.
+        if create and os.getuid() == 0 and not (root / MARKER).exists() and _nearest(root).stat().st_uid == 0:
+            os.umask(0o022)
+            root.mkdir(parents=True, exist_ok=True)
+            os.chown(root, owner.pw_uid, owner.pw_gid)
+        os.umask(0o077)
+        python = installs.base_python()
+        become(owner)
+        if not os.access(python, os.X_OK):
+            raise Refusal(f"{owner.pw_name} may not run {python}; name a Python for all users as the host's `python`")
+        if create and not (root / MARKER).exists():
+            root.mkdir(parents=True, exist_ok=True)
+            root.chmod(0o700)
+            (root / MARKER).write_text(name)
+        if not (root / MARKER).exists():
+            return
+        os.chdir(root)
+        if (other := MARKER.read_text()) != name:
+            raise Refusal(f"{root} is the folder of the host {other}; give this one another `dir`")
+        self._there = True
+        if lock:
+            try:
+                fcntl.flock(os.open(MARKER, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refusal("another `up` or `down` is at work there; wait for its end") from None
+            for path in (LOGS, PIDS, Path("work")):
+                path.mkdir(exist_ok=True)
+
+    def survey(self, supervisor: bool, ports: list[int], change: bool) -> dict[str, Any]:
+        self._keeper = supervision.choose(supervisor, self._user.pw_name, change)
+        return {
+            "python": platform.python_version(),
+            "interpreter": f"{installs.base_python()} {sysconfig.get_config_var('SOABI')}",
+            "machine": platform.machine(),
+            "bits": 64 if sys.maxsize > 2**32 else 32,
+            "glibc": _glibc(),
+            "free_bytes": shutil.disk_usage(_nearest(self._root)).free,
+            "connection": os.environ.get("SSH_CONNECTION", "").split()[::2],
+            "mosquitto": find("mosquitto"),
+            "busy": [port for port in ports if _is_busy(port)],
+            "keeper": self._keeper,
+            "has_systemd": supervision.BOOTED_BY_SYSTEMD.is_dir(),
+            "libraries": installs.whole(LIBRARIES) if self._there else [],
+            "releases": installs.whole(RELEASES) if self._there else [],
+        }
+
+    def setup(self) -> dict[str, Any]:
+        """The present one. Each service has its `pid`, if it runs."""
+        setup = json.loads(CURRENT.read_bytes()) if self._there and CURRENT.exists() else {"services": {}}
+        for name, service in setup["services"].items():
+            # The services can write to this file, and its words go into units that root installs.
+            if not all(re.fullmatch("[a-z0-9-]+", word) for word in (name, *map(service.get, _IN_A_UNIT))):
+                raise Refusal(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
+            service["pid"] = supervision.running(setup["keeper"], name)
+        return setup
+
+    def receive(self, sizes: dict[str, int]) -> None:
+        """The files follow the request. They are read to their end even if the disk is full."""
+        shutil.rmtree(INCOMING, ignore_errors=True)
+        failure = None
+        for name, left in sizes.items():
+            while left:
+                if not (chunk := sys.stdin.buffer.read(min(left, 2**20))):
+                    raise EOFError
+                left -= len(chunk)
+                try:
+                    INCOMING.mkdir(exist_ok=True)
+                    with (INCOMING / name).open("ab") as file:
+                        file.write(chunk)
+                except OSError as error:
+                    failure = error
+        if failure is not None:
+            shutil.rmtree(INCOMING, ignore_errors=True)
+            raise failure
+
+    def install_libraries(self, **what: Any) -> None:
+        try:
+            installs.install_libraries(**what)
+        finally:
+            shutil.rmtree(INCOMING, ignore_errors=True)
+
+    def install_release(self, files: dict[str, str], **what: Any) -> None:
+        try:
+            installs.install_release(files={name: base64.b64decode(text) for name, text in files.items()}, **what)
+        finally:
+            shutil.rmtree(INCOMING, ignore_errors=True)
+
+    def switch(self, setup: dict[str, Any], files: dict[str, dict[str, str]], templates: dict[str, str]) -> None:
+        """`files` are by the folder of their service."""
+        for folder, texts in files.items():
+            installs.write_files(SERVICES / folder, {name: text.encode() for name, text in texts.items()})
+        self._before, self._templates = self.setup(), templates
+        self._apply(setup | {"keeper": self._keeper})
+
+    def _apply(self, setup: dict[str, Any]) -> None:
+        old, services = self.setup(), setup["services"]
+        kept = [
+            name
+            for name, service in old["services"].items()
+            if service["pid"] and old["keeper"] == setup["keeper"]
+            if service["folder"] == services.get(name, {}).get("folder")
+        ]
+        supervision.stop(old.get("keeper", ""), [name for name in old["services"] if name not in kept])
+        # Written before anything starts, so that `down` knows of it whatever happens next.
+        (partial := CURRENT.with_suffix(".new")).write_text(json.dumps(setup))
+        partial.replace(CURRENT)
+        for name, service in services.items():
+            if name not in kept:
+                supervision.start(setup["keeper"], service, self._templates)
+
+    def confirm(self) -> None:
+        self._before, setup = None, self.setup()
+        installs.keep_only(SERVICES, [service["folder"] for service in setup["services"].values()])
+        installs.keep_only(RELEASES, [setup["release"]])
+        installs.keep_only(LIBRARIES, [setup["libraries"]])
+
+    def revert(self) -> None:
+        """Go back to what there was before the switch, which may be nothing."""
+        before, self._before = self._before, None
+        if before is None:
+            return
+        self._apply({"keeper": self._keeper} | before)
+        deadline_s = time.monotonic() + BACK_S
+        while not all(map(supervision.alive, before["services"])):
+            if time.monotonic() > deadline_s:
+                raise Refusal("the earlier services do not start either")
+            time.sleep(0.05)
+
+    def down(self) -> list[str]:
+        """The services that it stopped. Their keys go too; installs, logs and work stay."""
+        setup = self.setup()
+        if self._there:
+            supervision.stop(setup.get("keeper", ""), list(setup["services"]))
+            CURRENT.unlink(missing_ok=True)
+            installs.keep_only(SERVICES, [])
+        return list(setup["services"])
+
+    def logs(self, lines: int, read: dict[str, int]) -> dict[str, tuple[int, list[str]]]:
+        """By service, how far its log is now read, and the lines after `read`, or else the last ones."""
+        found = {}
+        for path in sorted(LOGS.glob("*.log")) if self._there else ():
+            size, start = path.stat().st_size, read.get(path.stem, 0)
+            start = max(start if start <= size else 0, size - MOST_LOG_BYTES)
+            with path.open("rb") as file:
+                file.seek(start)
+                text = b"".join(file.read(MOST_LOG_BYTES).rpartition(b"\n")[:2])
+            new = text.decode(errors="replace").splitlines()
+            found[path.stem] = start + len(text), new if path.stem in read else new[-lines:]
+        return found
+
+
+def _nearest(path: Path) -> Path:
+    return next(each for each in (path, *path.parents) if os.path.exists(each))
+
+
+def _glibc() -> str:
+    with suppress(ValueError, OSError):
+        return (os.confstr("CS_GNU_LIBC_VERSION") or "").removeprefix("glibc ")
+    return ""
+
+
+def _is_busy(port: int) -> bool:
+    try:
+        socket.create_server(("", port)).close()
+    except OSError as error:
+        return error.errno == errno.EADDRINUSE
+    return False
+
+
+def _reply(**answer: Any) -> None:
+    print(f"\n\x1egridloop {json.dumps(answer)}", flush=True)
+
+
+def serve() -> None:
+    if sys.platform != "linux":
+        return _reply(error=f"it runs {platform.system()}, and hosts need Linux; start `gridloop node` there yourself")
+    steward = Steward()
+    for number in (signal.SIGHUP, signal.SIGINT):
+        # The end of the input follows, and nothing may cut short the way back.
+        signal.signal(number, lambda *_: None)
+    try:
+        _reply(value=None)
+        for line in sys.stdin.buffer:
+            request, arguments = json.loads(line)
+            try:
+                answer = {"value": getattr(steward, request)(**arguments)}
+            except Refusal as error:
+                answer = {"error": str(error)}
+            except OSError as error:
+                remedy = "free some space" if error.errno == errno.ENOSPC else "mend that, or choose another `dir`"
+                answer = {"error": f"{error.filename or 'its folder'}: {error.strerror}; {remedy}"}
+            _reply(**answer)
+    finally:
+        steward.revert()
+    return None

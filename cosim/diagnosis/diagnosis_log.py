@@ -1,0 +1,82 @@
+"""A run's diagnosis from its first step to its files."""
+
+import json
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from agents.diagnosis import kohonen
+from agents.diagnosis.model import Parts
+from agents.grid.arrays import Floats, Signals
+from cosim.core.atomic import write_whole
+from cosim.core.events import RunEvent
+from cosim.diagnosis.check import parts_of
+from cosim.diagnosis.online import Watch
+from cosim.diagnosis.score import Score
+from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.results.recorder import TIME, rows_table
+from cosim.simulation.build import World
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Conditions
+from hil.runtime.journal import drained
+
+FILE, TABLE = "diagnosis.json", "diagnosis"
+VERSION = 1
+SCHEMA = pa.schema({"time": TIME, **dict.fromkeys(("sigmas", "excess", "novelty"), pa.float64()), "node": pa.int64()})
+
+
+class Logbook:
+    """In each step, call `read` and then `settle`."""
+
+    def __init__(self, world: World, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
+        self._clock, self._parts = world.clock, parts or parts_of(settings)
+        self.watch, self.score = Watch(world, settings, self._parts), Score(world)
+        self.rows: deque[tuple[int, float, float, float, int]] = deque()
+        self._mapped = self._novel = 0
+
+    def read(
+        self, conditions: Conditions, previous: Signals, seen: Signals
+    ) -> tuple[dict[str, Floats], list[RunEvent]]:
+        """From the sensors' readings to what the controller is given, and the diagnoser's events."""
+        mended, events = self.watch.read(conditions.step, seen)
+        self.score.book(conditions, previous, seen, events)
+        found, time_ms = self.watch.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
+        self.rows.append((time_ms * 1_000_000, found.sigmas, found.excess, found.novelty, found.node))
+        self._mapped, self._novel = self._mapped + (found.node >= 0), self._novel + (found.novelty > 1)
+        return mended, events
+
+    def settle(self, step: int, commands: Commands, outcome: Signals) -> None:
+        self.watch.diagnoser.orders.give(commands.setpoints, commands.released)
+        self.score.outcome(step, outcome)
+
+    def table(self) -> pa.Table:
+        """The rows since it was last called."""
+        return rows_table(SCHEMA, list(drained(self.rows)))
+
+    def summary(self) -> dict[str, Any]:
+        return self.score.summary() | {"novel_share": self._novel / self._mapped if self._mapped else None}
+
+    def notes(self) -> list[str]:
+        upkeep = self.watch.diagnoser.upkeep
+        words = f"had {upkeep.healthy} of the {upkeep.needed} healthy steps that it calibrates itself on"
+        why = f" In earlier steps {upkeep.refusal}; check that the loads are metered." * bool(upkeep.refusal)
+        return [] if upkeep.calibrated else [f"The diagnoser {words}, and so could raise no alarm.{why}"]
+
+    def write(self, folder: Path, name: str, notes: list[str]) -> None:
+        clock, trained = self._clock, self._parts["kohonen"]
+        about = {
+            "version": VERSION,
+            "name": name,
+            "notes": notes,
+            "clock": {"start_ms": clock.start_ms, "step_ms": clock.step_ms, "zone": str(clock.zone)},
+            "summary": self.summary(),
+            **self.score.details(),
+            "map": {
+                "features": kohonen.FEATURES,
+                "nodes": trained["nodes"].round(3).tolist(),
+                "hits": trained["hits"].tolist(),
+            },
+        }
+        write_whole(folder / FILE, (json.dumps(about, allow_nan=False) + "\n").encode())

@@ -1,0 +1,38 @@
+"""The diagnoser in a run, or on a recording of one. It is handed the readings alone; the score sees the truth."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from agents.diagnosis.channels import PROFILED
+from agents.diagnosis.diagnoser import Diagnoser, Findings
+from agents.diagnosis.model import Parts
+from agents.grid.arrays import Floats, Signals
+from cosim.core.events import RunEvent
+from cosim.diagnosis.check import parts_of
+from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.simulation.build import World
+from cosim.simulation.forecast import Forecaster
+
+HORIZON_S = 3600.0
+
+
+class Watch:
+    def __init__(self, world: World, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
+        self._clock, self._replace = world.clock, settings.replace
+        area = replace(world.areas()[0], owner=np.zeros(len(world.grid.bus), int))
+        states = [1.0 * ~np.isin(world.grid.switch.index, state) for state in settings.switching_states]
+        step_s = world.clock.step_ms / 1000
+        self.diagnoser = Diagnoser(area, parts or parts_of(settings), step_s, settings.calibration, states)
+        horizon_s = min(world.scenario.forecast.horizon, HORIZON_S + 2 * area.forecast_step_s)
+        near = world.scenario.forecast.model_copy(update={"horizon": horizon_s})
+        world = replace(world, scenario=world.scenario.model_copy(update={"forecast": near}))
+        self._forecaster = Forecaster(world, [area], [PROFILED])
+        self.findings = Findings([], {})
+
+    def read(self, step: int, seen: Signals) -> tuple[dict[str, Floats], list[RunEvent]]:
+        """What the controller is to see, and the step's events."""
+        time_ms = self._clock.start_ms + step * self._clock.step_ms
+        self.findings = found = self.diagnoser.read(seen, self._forecaster.issue(time_ms)[0])
+        events = [RunEvent(time_ms, "diagnosis", e.kind, e.target, e.index, e.detail) for e in found.events]
+        return {**seen, **(found.mended if self._replace else {})}, events

@@ -1,0 +1,89 @@
+"""A finished run step by step, as its sensors read it. The tables have the truth, and the scenario the faults."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from agents.grid.arrays import Floats, Signals
+from cosim.core.errors import InputError
+from cosim.results.folder import Result
+from cosim.results.setpoints import recorded_commands
+from cosim.scenario.loading import load_scenario, open_document
+from cosim.simulation.build import World, build_world
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Conditions, Environment
+from cosim.simulation.sensors import Sensors
+
+
+class Step(NamedTuple):
+    conditions: Conditions
+    previous: Signals
+    seen: Signals
+    commands: Commands
+    outcome: Signals
+
+
+def world_of(result: Result, overrides: Mapping[str, Any]) -> World:
+    """Without its controller, devices and other simulators, none of which is needed, or loaded."""
+    path = result.folder / "scenario.yaml"
+    data = open_document(path)[0].data
+    controller = data.get("controller", {}) if isinstance(data, dict) else {}
+    alone = {"controller": {"kind": "local", "period": controller.get("period")}, "live": None, "expect": {}}
+    return build_world(load_scenario(path, {**alone, "hardware": [], "simulators": [], **overrides}))
+
+
+def recorded_steps(result: Result, world: World) -> Iterator[Step]:
+    grid, environment = world.grid, Environment(world)
+    sensors, previous = Sensors(grid, world.clock.step_h), world.model.before_the_start()
+    tables = [
+        _rows(result, name, columns, len(grid[name]))
+        for name, columns in world.model.ports.recorded.items()
+        # Older releases recorded fewer kinds of element, none of which has a sensor.
+        if len(grid[name]) and name in result.tables
+    ]
+    nothing = {
+        f"{name}.{column}": np.zeros(0) for name, columns in world.model.ports.recorded.items() for column in columns
+    }
+    commands = recorded_commands(result, world)
+    for step in range(result.summary["steps"]):
+        rows = [next(table, None) for table in tables]
+        if None in rows:
+            raise InputError(f"{result.folder}: its tables end at step {step}, before its summary says; run it again")
+        outcome = nothing | {key: values for row in rows for key, values in (row or {}).items()}
+        conditions = environment.conditions(step)
+        conditions = replace(conditions, values=_as_recorded(world, conditions.values, outcome))
+        yield Step(conditions, previous, sensors.read(conditions.values, previous), next(commands), outcome)
+        previous = outcome
+
+
+def _as_recorded(world: World, values: Signals, outcome: Signals) -> dict[str, Floats]:
+    """A device or another simulator may have given these in the place of the profiles."""
+    grid, demand = world.grid, outcome["load.p_demand_mw"].copy()
+    demand[grid.load.rows(grid.charger.index)] -= outcome["charger.p_mw"]
+    supplied = ~np.isnan(outcome["bus.vm_pu"][grid.bus.rows(grid.load.bus)])
+    available = "sgen.p_available_mw"
+    return {
+        **values,
+        "load.p_mw": demand,
+        "load.q_mvar": np.where(supplied, outcome["load.q_mvar"], values["load.q_mvar"]),
+        available: np.where(outcome["sgen.in_service"], outcome[available], values[available]),
+        "gen.p_mw": np.where(
+            np.isnan(outcome["gen.p_mw"]) | grid.gen.slack | (outcome["gen.in_service"] == 0),
+            values["gen.p_mw"],
+            outcome["gen.p_mw"],
+        ),
+        **{key: outcome[key] for key in ("gen.vm_pu", "ext_grid.vm_pu")},
+    }
+
+
+def _rows(result: Result, table: str, columns: tuple[str, ...], count: int) -> Iterator[dict[str, Floats]]:
+    for part in result.parts(table):
+        times = part["time"].to_numpy()
+        if len(times) and (times == times[0]).sum() != count:
+            raise InputError(
+                f"{result.folder}: its table {table} does not fit the grid, which has changed since the run"
+            )
+        blocks = {f"{table}.{column}": part[column].to_numpy().astype(float).reshape(-1, count) for column in columns}
+        yield from ({key: block[row] for key, block in blocks.items()} for row in range(len(times) // count))

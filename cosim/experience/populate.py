@@ -1,0 +1,179 @@
+"""Makes entries from runs. A study's cases are the contexts, and the controllers that it varies are the candidates."""
+
+import hashlib
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.experience.catalogue import STORABLE
+from agents.experience.context import FORECASTS, UNITS, context_of, switching_of
+from agents.experience.plant import Plant
+from agents.grid.arrays import Floats
+from agents.interface.registry import BUILT_IN
+from cosim.batch.driver import run_study
+from cosim.batch.plan import Case, Plan
+from cosim.batch.study import Study
+from cosim.core.clock import DAY_MS
+from cosim.core.errors import InputError, Problem
+from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.experience import repository
+from cosim.experience.entry import Entry, PlantModel, Score, StoredController
+from cosim.running.runner import run
+from cosim.scenario.controller_check import read_model
+from cosim.scenario.loading import load_scenario
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import World, build_world
+from cosim.simulation.environment import Environment
+from cosim.simulation.forecast import Forecaster
+from cosim.simulation.stepper import Progress
+
+STUDIES = "studies"
+_TARGETS = {"capacity": "storage", "efficiency": "storage", "impedance": "line"}
+
+
+@dataclass(frozen=True)
+class Filled:
+    entries: list[Entry]
+    new: int
+    failures: list[str]
+    """Of the runs that failed. A context gets its entry from the others."""
+    report: Path
+
+
+def study_over(
+    source: str,
+    ranges: Mapping[str, Sequence[float]],
+    count: int,
+    controllers: Sequence[str],
+    changes: Mapping[str, Any],
+) -> Study:
+    """Of a scenario whose batteries and lines are all worn alike, within these ranges."""
+    scenario = load_scenario(source, changes)
+    grid, fixed, sampled = build_world(scenario).grid, dict(changes), {}
+    present = [name for name in ranges if len(grid[_TARGETS[name]])]
+    for number, name in enumerate(present, len(scenario.disturbances)):
+        low, high = ranges[name]
+        fixed[f"disturbances.{number}"] = {"kind": "degrade", "target": _TARGETS[name], name: low, "reported": True}
+        if low < high:
+            sampled[f"disturbances.{number}.{name}"] = {"log" if name == "impedance" else "uniform": [low, high]}
+    sample = {"count": count, "ranges": sampled} if sampled else None
+    return Study(
+        name=scenario.name, scenario=[source], set=fixed, sample=sample, vary={"controller.kind": list(controllers)}
+    )
+
+
+def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: Any) -> Filled:
+    """Runs what the study lacks, and stores the best controller of each context. `where` is as for `run_study`."""
+    contexts: dict[str, list[Case]] = defaultdict(list)
+    for case in plan.cases:
+        _check(Scenario.model_validate_json(case.scenario))
+        contexts[case.setting].append(case)
+    repository.claim(folder)
+    name = "".join(letter if letter.isalnum() else "-" for letter in plan.study.name)[:100]
+    result = run_study(plan, folder / STUDIES / name, progress=progress, **where)
+    rows = (
+        result.table("run", "label", "status", "error", "cost_eur.total", "violation_share")
+        .drop_duplicates("run")
+        .set_index("run")
+    )
+    entries, new = [], 0
+    for cases in contexts.values():
+        runs = {case.label: rows.loc[[case.run_name(seed) for seed in case.seeds]] for case in cases}
+        if not (done := [case for case in cases if (runs[case.label].status == "ok").all()]):
+            continue
+        costs = {case.label: float(runs[case.label]["cost_eur.total"].mean()) for case in done}
+        best = min(done, key=lambda case: costs[case.label])
+        world = build_world(Scenario.model_validate_json(best.scenario))
+        share = float(runs[best.label].violation_share.mean())
+        entry, model = _entry(world, costs.pop(best.label), share, len(best.seeds), costs)
+        new += repository.store(folder, entry, model)
+        entries.append(entry)
+    failures = [f"{row.label}: {row.error}" for row in rows[rows.status != "ok"].itertuples()]
+    return Filled(entries, new, failures, result.folder / "report.html")
+
+
+def add(scenario: Scenario, folder: Path, progress: Progress | None = None) -> tuple[Entry, bool]:
+    """Runs a scenario, and stores its controller for its context. Also returns whether that is new."""
+    _check(scenario)
+    repository.claim(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        summary = run(scenario, scratch, report=False, progress=progress).summary
+    entry, model = _entry(build_world(scenario), summary["cost_eur"]["total"], summary["violation_share"], 1, {})
+    return entry, repository.store(folder, entry, model)
+
+
+def _check(scenario: Scenario) -> None:
+    if problems := list(_problems(scenario)):
+        raise InputError([scenario._document.locate(problem) for problem in problems])
+
+
+def _problems(scenario: Scenario) -> Iterator[Problem]:
+    if (kind := scenario.controller.kind) in BUILT_IN and kind not in STORABLE:
+        yield Problem(
+            ("controller", "kind"), f"{kind} cannot be stored; use {', '.join(STORABLE)} or a class of your own"
+        )
+    if scenario.grid.startswith("andes:") or scenario.dynamics is not None:
+        yield Problem(("grid",), "a dynamic grid has no contexts; use a steady-state one")
+    for number, each in enumerate(scenario.disturbances):
+        changes = each.kind in ("degrade", "tariff")
+        if changes and (each.at or each.rate or each.duration or not each.reported):  # type: ignore[attr-defined]
+            remedy = "give it `reported: true`, and no `at`, `rate` or `duration`"
+            yield Problem(
+                ("disturbances", number), f"an entry is for one context, which its controller knows; {remedy}"
+            )
+
+
+def _entry(
+    world: World, cost_eur: float, violation_share: float, seeds: int, others: Mapping[str, float]
+) -> tuple[Entry, bytes | None]:
+    """The context is that of the run's first step, with the mean of its days' forecasts."""
+    grid, clock, settings = world.grid, world.clock, world.scenario.controller
+    first = {key: rows[0] for key, rows in Environment(world).next_block()[0].items()}
+    storage, own = worn_batteries(grid.storage, first), Plant.of(grid)
+    plant = Plant(
+        storage.max_e_mwh / grid.storage.max_e_mwh,
+        storage.efficiency,
+        impedance_factors(grid, first),
+        own.switched,
+        own.own_prices,
+    )
+    exact = {
+        "forecast": world.scenario.forecast.model_copy(update={"error": 0.0}),
+        "controller": settings.model_copy(update={"agents": 1, "areas": None}),
+    }
+    calm = replace(world, scenario=world.scenario.model_copy(update=exact))
+    area, switching = replace(calm.areas()[0], grid=grid), switching_of(grid, first)
+    forecaster = Forecaster(calm, [area], [FORECASTS])
+    daily = [
+        context_of(area, plant, switching, forecaster.issue(ms)[0])
+        for ms in range(clock.start_ms, clock.end_ms, DAY_MS)
+    ]
+
+    def changed(table: str, values: Floats, usual: Floats) -> dict[int, Any]:
+        rows = values != usual
+        return dict(zip(grid[table].index[rows].tolist(), values[rows].round(4).tolist(), strict=True))
+
+    worn = {name: changed(table, getattr(plant, name), getattr(own, name)) for name, table in _TARGETS.items()}
+    closed = {
+        index: bool(state) for index, state in changed("switch", first["switch.closed"], grid.switch.closed).items()
+    }
+    model, days = read_model(settings.model) if settings.model else None, clock.steps * clock.step_h / 24
+    entry = Entry(
+        dict(zip(UNITS, np.mean(daily, axis=0).round(4).tolist(), strict=True)),
+        PlantModel(Path(world.scenario.grid).name, closed=closed, **worn),
+        StoredController(
+            settings.kind.rpartition(":")[2], settings.params, hashlib.sha256(model).hexdigest() if model else None
+        ),
+        Score(
+            round(cost_eur / days, 4),
+            round(violation_share, 6),
+            days * seeds,
+            {label: round(cost / days, 4) for label, cost in others.items()},
+        ),
+    )
+    return entry, model

@@ -1,0 +1,84 @@
+"""Puts the devices' readings into a step, and takes out of it what they are sent. Values here are simulated ones."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from agents.grid.arrays import Bools, Signals
+from cosim.core.quantities import ACTUAL, PRICES
+from cosim.hardware.wiring import AT_BUS, quantity_of, row_of
+from cosim.simulation.context import Site
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Conditions
+from hil.points import DeviceSettings
+
+
+class Patch:
+    def __init__(self, devices: Sequence[DeviceSettings], site: Site) -> None:
+        self._site = site
+        points = [(device, point, quantity_of(point)) for device in devices for point in device.wired]
+        incoming = [(point, quantity) for _, point, quantity in points if not point.send]
+        self._measures, self._commands = (
+            [
+                (k, each.key, row_of(each, site))
+                for k, (point, each) in enumerate(incoming)
+                if each and point.role == role
+            ]
+            for role in ("measure", "command")
+        )
+        self._real = any(key in ACTUAL for _, key, _ in self._measures)
+        measured = {(key, row) for _, key, row in self._measures}
+        outgoing = [point for _, point, _ in points if point.send]
+        self._fixed = {k: point.value for k, point in enumerate(outgoing) if point.value is not None}
+        self._sends: list[tuple[str, int]] = []
+        for quantity in (quantity or point.name for _, point, quantity in points if point.send):
+            if isinstance(quantity, str):
+                self._sends.append((quantity, 0))
+            elif quantity.key in AT_BUS:
+                bus = site.table(quantity.table).bus[row_of(quantity, site)]
+                self._sends.append(("bus.vm_pu", int(site.grid.bus.rows(bus))))
+            else:
+                # A real device is told what the model would do, and not its own output.
+                place = quantity.key, row_of(quantity, site)
+                is_target = place in measured and quantity.key != "storage.soc_percent"
+                self._sends.append((f"target.{place[0]}" if is_target else place[0], place[1]))
+
+    def conditions(self, conditions: Conditions, inputs: Sequence[float]) -> Conditions:
+        """`inputs` has a value for each incoming point. Where one is NaN, the model stands in."""
+        if not self._measures:
+            return conditions
+        values = dict(conditions.values)
+        if self._real:
+            values |= {f"actual.{key}": self._nothing(key) for key in ACTUAL}
+        for key in {key for _, key, _ in self._measures}.difference(ACTUAL):
+            values[f"target.{key}"], values[key] = values[key], values[key].copy()
+        for number, key, row in self._measures:
+            if not math.isnan(inputs[number]):
+                values[f"actual.{key}" if key in ACTUAL else key][row] = inputs[number]
+        buy, sell = PRICES
+        values[sell] = np.minimum(values[sell], values[buy])
+        return replace(conditions, values=values)
+
+    def commands(self, commands: Commands, inputs: Sequence[float]) -> Commands:
+        """A commanded quantity never obeys the agents. While its command is NaN, it follows its local rule."""
+        if not self._commands:
+            return commands
+        setpoints, released = dict(commands.setpoints), dict[str, Bools]()
+        for key in {key for _, key, _ in self._commands}:
+            setpoints[key] = setpoints[key].copy() if key in setpoints else self._nothing(key)
+            released[key] = np.zeros(len(setpoints[key]), bool)
+        for number, key, row in self._commands:
+            setpoints[key][row], released[key][row] = inputs[number], math.isnan(inputs[number])
+        return replace(commands, setpoints=setpoints, released=released)
+
+    def outputs(self, values: Signals, signals: dict[str, float]) -> list[float]:
+        """One for each outgoing point."""
+        return [
+            self._fixed[k] if k in self._fixed else signals[key] if key in signals else float(values[key][row])
+            for k, (key, row) in enumerate(self._sends)
+        ]
+
+    def _nothing(self, key: str) -> np.ndarray:
+        return np.full(len(self._site.table(key.partition(".")[0])), np.nan)

@@ -1,0 +1,34 @@
+"""Probes all of a scenario's devices at once."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+from cosim.core.errors import InputError
+from cosim.hardware.wiring import wiring_of
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import build_world
+from hil.driver import DeviceError
+from hil.runtime.device_state import Wiring
+from hil.runtime.emulator import emulating
+from hil.safety.locks import holding
+from hil.tools.probe import Survey, probe
+
+
+def wirings_of(scenario: Scenario) -> list[Wiring]:
+    if not scenario.hardware:
+        raise InputError("the scenario has no `hardware`; add a device, as in the example lab-bench")
+    site = build_world(scenario).site
+    return [wiring_of(device, site) for device in scenario.hardware]
+
+
+def survey(scenario: Scenario, wait_s: float) -> list[Survey]:
+    wirings = wirings_of(scenario)
+    with ExitStack() as stack:
+        try:
+            for device in scenario.hardware:
+                stack.enter_context(holding(device.name, device.holds))
+            stack.enter_context(emulating([wiring for wiring in wirings if wiring.settings.emulate]))
+        except DeviceError as error:
+            raise InputError(str(error)) from error
+        threads = stack.enter_context(ThreadPoolExecutor(len(wirings)))
+        return list(threads.map(lambda wiring: probe(wiring, wait_s), wirings))

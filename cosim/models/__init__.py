@@ -1,0 +1,1 @@
+"""The grid models: steady-state and dynamic."""

@@ -1,0 +1,107 @@
+"""An ANDES or PSS/E file as rows of plain values.
+
+ANDES is never given a case's path: it would take settings from the file, and open the other files that it names.
+"""
+
+import io
+import json
+import math
+import zipfile
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from agents.config.suggestions import suggest
+from cosim.grids.errors import Refusal, limit_size, refusing, shown
+from cosim.models.dynamic.psse.dyr import dynamic_tables
+from cosim.models.dynamic.psse.raw import Network
+from cosim.models.dynamic.settings import LIBRARY
+
+BUNDLED = {"kundur": "kundur/kundur_full.xlsx", "ieee14": "ieee14/ieee14_full.xlsx"}
+_BASES = ("mva", "freq")
+Rows = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Case:
+    tables: dict[str, Rows]
+    """By the name of ANDES's model."""
+    options: list[str]
+    """The case's numeric settings of its models, as `PQ.p2p=1`."""
+    hold_q_limits: bool = False
+    """Whether its power flow keeps generators within their reactive power limits, as that of PSS/E does."""
+    notes: list[str] = field(default_factory=list)
+    """What the file holds that has no effect."""
+
+    def setting(self, name: str) -> float | None:
+        """The value of a setting such as `System.freq`, if the case gives it."""
+        values = [value for key, _, value in (option.partition("=") for option in self.options) if key == name]
+        return float(values[-1]) if values else None
+
+
+def read_case(grid: str, dyr: str | None = None) -> Case:
+    """Raises Refusal with the cause and the remedy."""
+    if find_spec("andes") is None:
+        raise Refusal("needs ANDES, which is under the GPL; in gridloop's folder, run: pip install '.[dynamics]'")
+    path = _bundled(grid.removeprefix(LIBRARY)) if grid.startswith(LIBRARY) else Path(grid)
+    if (suffix := path.suffix.lower()) == ".dyr":
+        raise Refusal("a .dyr file has no network; give the .raw file here, and this one as `dynamics.dyr`")
+    if (suffix == ".raw") != (dyr is not None):
+        raise Refusal("`dynamics.dyr` goes with a .raw file, and only with that; give both, or neither")
+    with refusing(f"{path} cannot be read", "check that ANDES itself opens it"):
+        for file in (path, Path(dyr or path)):
+            if not file.is_file():
+                raise Refusal(f"{file}: no such file; check the path")
+            limit_size(file.stat().st_size, "the file")
+        if dyr:
+            return _psse(path, Path(dyr))
+        tables = _workbook(path) if suffix == ".xlsx" else json.loads(path.read_bytes())
+        settings = tables.pop("_config", [])
+        options = [f"{row['section']}.{row['key']}={row['value']}" for row in settings if _is_of_the_grid(row)]
+        return Case(_without_gaps(tables), options)
+
+
+def _bundled(name: str) -> Path:
+    if name.lower() not in BUNDLED:
+        raise Refusal(f"there is no ANDES grid {name!r}; {suggest(name, BUNDLED)}, or give a file's path")
+    import andes
+
+    return Path(andes.get_case(BUNDLED[name.lower()]))
+
+
+def _workbook(path: Path) -> dict[str, Rows]:
+    content = io.BytesIO(path.read_bytes())
+    limit_size(sum(part.file_size for part in zipfile.ZipFile(content).infolist()), "the unpacked file")
+    sheets = pd.read_excel(content, sheet_name=None, engine="openpyxl")
+    return {name: sheet.dropna(how="all").to_dict("records") for name, sheet in sheets.items()}
+
+
+def _psse(raw: Path, dyr: Path) -> Case:
+    network = Network(raw)
+    tables = {**network.tables, **dynamic_tables(dyr, network)}
+    options = [f"System.mva={network.base_mva}", f"System.freq={network.f_hz}"]
+    return Case(_without_gaps(tables), options, hold_q_limits=True, notes=network.notes)
+
+
+def _is_of_the_grid(row: dict[str, Any]) -> bool:
+    """Those of the solvers and of the program itself are left out."""
+    section = str(row["section"])
+    if section in ("Runtime", "TDS", "PFlow", "CPF", "EIG", "SE") or (section == "System" and row["key"] not in _BASES):
+        return False
+    try:
+        return math.isfinite(float(row["value"]))
+    except ValueError:
+        raise Refusal(f"its setting {section}.{row['key']} is {shown(row['value'])}; give a number") from None
+
+
+def _without_gaps(tables: dict[str, Rows]) -> dict[str, Rows]:
+    return {name: [_given(row) for row in rows] for name, rows in tables.items() if rows}
+
+
+def _given(row: dict[str, Any]) -> dict[str, Any]:
+    """A column with gaps reads as floats, and would no longer match the whole numbers that it refers to."""
+    values = {key: value for key, value in row.items() if key != "uid" and value is not None and value == value}
+    return {key: int(x) if isinstance(x, float) and x.is_integer() else x for key, x in values.items()}

@@ -1,0 +1,146 @@
+"""The dynamic grid model: a case's machines with their exciters and governors, followed through time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import dijkstra
+
+from agents.config.base import show_seconds
+from agents.grid.areas import connections
+from agents.grid.arrays import Floats
+from agents.interface.controller import SIGNALS
+from agents.interface.registry import FOR_MACHINES
+from cosim.core.errors import InputError, Problem
+from cosim.core.quantities import OF_MACHINES, READABLE
+from cosim.grids.errors import Refusal, refusing
+from cosim.grids.tables import grid_of
+from cosim.models.base import GridModel, Ports
+from cosim.models.dynamic.case import Case, read_case
+from cosim.models.dynamic.metrics import DynamicLedger
+from cosim.models.dynamic.notes import case_notes
+from cosim.models.dynamic.plant import Plant
+from cosim.models.dynamic.settings import LIBRARY, DynamicsSettings
+from cosim.models.dynamic.stepper import DynamicPhysics
+from cosim.models.dynamic.system import Point
+from cosim.models.dynamic.tables import machines_of, net_of
+from cosim.results.recorder import COLUMNS
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import World
+from cosim.simulation.context import Site, spans
+
+STEP_S, DURATION_S, LONGEST_STEP_S = 0.02, 10.0, 0.05
+_MORE = {"bus": ("short_circuit_share",), "gen": (*(key.partition(".")[2] for key in OF_MACHINES), "out_of_step")}
+_PRESENT = ("line.in_service", "trafo.in_service", "gen.in_service", "sgen.in_service", "sgen.p_available_mw")
+_PREVIOUS = (
+    *("bus.vm_pu", "line.pl_mw", "line.loading_percent", "load.p_mw", "load.q_mvar"),
+    *("gen.speed_pu", "gen.delta_degree", "gen.vm_pu", "gen.p_mw", "gen.q_mvar"),
+)
+_GIVABLE = ("load.p_mw", "load.q_mvar", "gen.p_mw")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DynamicModel(GridModel):
+    case: Case
+    passive_loads: np.ndarray
+    """The indices of the loads whose place a dynamic device has taken."""
+
+    title = "a dynamic grid"
+    ports = Ports(
+        {table: columns + _MORE.get(table, ()) for table, columns in COLUMNS.items() if table != "shunt"},
+        _PRESENT,
+        (),
+        _PREVIOUS,
+        SIGNALS,
+        READABLE + OF_MACHINES,
+        _GIVABLE,
+    )
+    controllers = (*FOR_MACHINES, "local")
+    lacks = ("clouds", "wind", "switch", "degrade", "ev_charging", "price_spike", "tariff", "voltage_sag", "actuator")
+
+    @classmethod
+    def with_defaults(cls, scenario: Scenario) -> Scenario:
+        time, settings = scenario.time, scenario.dynamics or DynamicsSettings()
+        step = time.step if "step" in time.model_fields_set else STEP_S
+        duration = time.duration or max(round(DURATION_S / step), 1) * step
+        beside = str(Path(scenario.grid).with_suffix(".dyr")) if scenario.grid.lower().endswith(".raw") else None
+        filled = {"solver_step": settings.solver_step or step, "dyr": settings.dyr or beside}
+        changes = {"time": time.model_copy(update={"step": step, "duration": duration})}
+        return scenario.model_copy(update=changes | {"dynamics": settings.model_copy(update=filled)})
+
+    @classmethod
+    def open(cls, scenario: Scenario, problems: list[Problem]) -> Self:
+        settings = scenario.dynamics or DynamicsSettings()
+        try:
+            case = read_case(scenario.grid, settings.dyr)
+            plant = Plant(case, [Point(settings.loading, settings.inertia)], STEP_S, settings.events)
+            with refusing("it cannot be written as a pandapower network", "check its branches and rated voltages"):
+                net = net_of(plant)
+                grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
+        except Refusal as refusal:
+            raise InputError([Problem(("grid",), str(refusal))]) from refusal
+        replaced = grid.load.index[np.array(plant.system.PQ.ue.v) == 0]
+        # The docs say what the grids of the library hold.
+        notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))
+        return cls(net, grid, None, machines_of(plant, grid.bus.index), notes=notes, case=case, passive_loads=replaced)
+
+    def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
+        if scenario.time.step > LONGEST_STEP_S:
+            longest = show_seconds(LONGEST_STEP_S)
+            yield Problem(("time", "step"), f"{self.title} needs one of at most {longest}; use 10ms or 20ms")
+        for key in ("add", "devices"):
+            if getattr(scenario, key):
+                yield Problem(
+                    (key,), f"{self.title} has just the devices of its case; remove this, and change the case"
+                )
+        for number, profile in enumerate(scenario.profiles):
+            if profile.target not in ("load", "gen"):
+                yield Problem(("profiles", number, "target"), f"on {self.title}, only load and gen follow a profile")
+        for number, each in enumerate(scenario.disturbances):
+            here = ("disturbances", number)
+            if each.target in ("sgen", "storage", "ext_grid", "price") and each.kind not in self.lacks:
+                yield Problem((*here, "target"), f"{self.title} cannot disturb a {each.target}; choose another")
+            elif each.kind == "outage" and each.target == "gen" and each.duration is not None:
+                yield Problem((*here, "duration"), f"{self.title} cannot synchronise a machine again; remove it")
+            elif each.kind in ("step", "load_noise") and each.target == "load":
+                hit = np.intersect1d(self.passive_loads, site.grid.load.index if each.index is None else each.index)
+                if len(hit):
+                    message = f"load {spans(hit)} is off, or follows a model of the case; name others in `index`"
+                    yield Problem(here, message)
+        for number, simulator in enumerate(scenario.simulators):
+            for output in simulator.outputs:
+                if (
+                    "{0}.{2}".format(
+                        *output.to.split("."),
+                    )
+                    not in _GIVABLE
+                ):
+                    message = f"{self.title} does not take {output.to}; it takes {', '.join(_GIVABLE)}"
+                    yield Problem(("simulators", number, "outputs"), message)
+
+    def before_the_start(self) -> dict[str, Floats]:
+        return {key: np.full(len(self.grid[key.split(".")[0]]), np.nan) for key in _PREVIOUS}
+
+    def plant(self, settings: DynamicsSettings | None, points: Sequence[Point] = ()) -> Plant:
+        """At rest, at the scenario's own point unless others are given."""
+        assert settings is not None and settings.solver_step is not None
+        own = Point(settings.loading, settings.inertia)
+        return Plant(self.case, points or [own], settings.solver_step, settings.events)
+
+    def physics(self, world: World) -> DynamicPhysics:
+        return DynamicPhysics(world, self.plant(world.scenario.dynamics))
+
+    def ledger(self, world: World) -> DynamicLedger:
+        assert self.machines is not None
+        return DynamicLedger(world.grid, self.machines, world.objective, world.clock.step_ms / 1000)
+
+    def own_areas(self) -> list[list[int]]:
+        """One for each bus with machines, with the buses that are nearest to it."""
+        grid, ends = self.grid, connections(self.grid)
+        graph = coo_array((np.ones(len(ends)), tuple(ends.T.astype(np.int32))), (len(grid.bus),) * 2)
+        homes = list(dict.fromkeys(grid.bus.rows(grid.gen.bus).tolist()))
+        nearest = dijkstra(graph, directed=False, indices=homes, unweighted=True).argmin(axis=0)
+        return [grid.bus.index[nearest == number].tolist() for number in range(len(homes))]

@@ -1,0 +1,40 @@
+"""What a user should know of a dynamic case: what in it has no effect, and what stands in for missing data."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from agents.grid.arrays import Ints
+from cosim.models.dynamic.audit import unread_values
+from cosim.models.dynamic.case import Case
+from cosim.models.dynamic.plant import Plant
+from cosim.models.dynamic.powerflow import TOLERANCE_PU
+from cosim.models.dynamic.tables import numbered
+from cosim.simulation.context import spans
+
+_EVENTS = ("Toggle", "Toggler", "Fault", "Alter")
+
+
+def case_notes(case: Case, plant: Plant, events: bool) -> Iterator[str]:
+    """`plant` is the case at rest. `events` is whether those that are built into it take place."""
+    yield from case.notes
+    yield from unread_values(case)
+    bus = numbered(plant.system.Bus.idx.v)
+    if len(plant.stiff_bus):
+        yield f"The slack at bus {spans(bus[plant.stiff_bus])} has no machine, so it is an infinite bus."
+    if len(beyond := _beyond_q_limits(plant)):
+        yield (
+            f"gen {spans(beyond)} is beyond its reactive power limits, which ANDES's power flow holds only with the "
+            "case's setting PV.pv2pq."
+        )
+    if not events and any(name in case.tables for name in _EVENTS):
+        yield "The trips and faults that are built into the case do not take place; see `dynamics.events`."
+
+
+def _beyond_q_limits(plant: Plant) -> Ints:
+    """The indices of such machines, but for a slack, which has no limit."""
+    system, q_pu = plant.system, plant.measure()["gen.q_mvar"] / plant.base_mva
+    static = system.SynGen.get("gen", plant.machines)
+    least, most = (np.array(system.StaticGen.get(limit, static), float) for limit in ("qmin", "qmax"))
+    limited = plant.running & [name in system.PV.uid for name in static]
+    return numbered(plant.machines)[limited & (np.abs(q_pu - q_pu.clip(least, most)) > 10 * TOLERANCE_PU)]

@@ -1,0 +1,77 @@
+"""The free format of PSS/E files: values separated by commas or blanks, quoted texts, and `/` before a comment."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from cosim.grids.errors import Refusal, shown
+
+_VALUE = re.compile(r"""\s*(?:(?P<value>'[^']*'|"[^"]*"|[^\s,'"/]+)\s*,?|,|(?P<end>/|$))""")
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line of a file. It is split into values only on demand, as a title may hold any text."""
+
+    place: str
+    """The file's name and the line's number, for messages."""
+    text: str
+
+    def split(self) -> tuple[list[str], bool]:
+        """The values without their quotes, and whether a `/` follows them. A value that is left out is ""."""
+        values, position = list[str](), 0
+        while found := _VALUE.match(self.text, position):
+            if found["end"] is not None:
+                return values, bool(found["end"])
+            values.append((found["value"] or "").strip("'\"").strip())
+            position = found.end()
+        raise Refusal(f"{self.place}: a quotation mark is not closed; close it")
+
+
+def lines_of(path: Path) -> Iterator[Line]:
+    """All lines but the column headings, which begin with `@!`."""
+    for number, text in enumerate(path.read_text("utf-8-sig", errors="replace").split("\n"), 1):
+        if not text.lstrip().startswith("@!"):
+            yield Line(f"{path.name}:{number}", text)
+
+
+class Record:
+    """Values under the field names of the PSS/E manual.
+
+    `layout` lists the fields in order, as `NAME` or `NAME=default`.
+    """
+
+    def __init__(self, place: str, values: list[str], layout: str) -> None:
+        self.place = place
+        self._values = _defaults(layout) | {k: x for k, x in zip(_defaults(layout), values, strict=False) if x}
+
+    def __getitem__(self, field: str) -> float:
+        """The field's number."""
+        if not (text := self._values[field]):
+            raise self.refusal(f"{field} is missing", "give it")
+        try:
+            if math.isfinite(number := float(text)):
+                return number
+        except ValueError:
+            pass
+        raise self.refusal(f"{field} is {shown(text)}", "give a number")
+
+    def text(self, field: str) -> str:
+        return self._values[field]
+
+    def code(self, field: str, *allowed: int) -> int:
+        """The number of a field that chooses among the `allowed` ones."""
+        if self[field] not in allowed:
+            raise self.refusal(f"{field} is {self[field]:g}", f"give one of {', '.join(map(str, allowed))}")
+        return int(self[field])
+
+    def refusal(self, cause: str, remedy: str) -> Refusal:
+        return Refusal(f"{self.place}: {cause}; {remedy}")
+
+
+@cache
+def _defaults(layout: str) -> dict[str, str]:
+    return {name: default for name, _, default in (field.partition("=") for field in layout.split())}

@@ -1,0 +1,121 @@
+"""Stages 3 and 4 on a dynamic grid. What is recorded of a step is the state at its end."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.tables import Grid
+from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
+from cosim.core.events import RunEvent
+from cosim.disturbances.short_circuit import KEYS as FAULT
+from cosim.models.dynamic.plant import OUT_OF_STEP_DEGREE, Plant
+from cosim.models.dynamic.tables import is_transformer, ratings_mva
+from cosim.models.steady_state.devices import VALID_PERIODS
+from cosim.models.steady_state.stepper import Outcome
+from cosim.simulation.build import World
+from cosim.simulation.context import spans
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Conditions
+
+
+class Drive:
+    """Puts a step's conditions and signals to a plant that is at rest when this is made."""
+
+    def __init__(self, plant: Plant, scheduled: Signals) -> None:
+        """`scheduled` has the loads' and the generators' powers with no profile or disturbance."""
+        self._plant, self._scheduled, self.transformer = plant, scheduled, is_transformer(plant)
+        self._no_faults = dict.fromkeys(FAULT, np.zeros(len(plant.ended)))
+
+    def step(self, given: Signals, exciter_pu: Floats, governor_pu: Floats, dt_s: float) -> dict[str, Floats]:
+        plant, more = self._plant, {key: given[key] - own for key, own in self._scheduled.items()}
+        branches = np.empty(len(self.transformer), bool)
+        branches[~self.transformer], branches[self.transformer] = given["line.in_service"], given["trafo.in_service"]
+        plant.switch(branches, given["gen.in_service"] > 0)
+        plant.set_loads(more["load.p_mw"], more["load.q_mvar"])
+        exciter_pu, governor_pu = (
+            signal.clip(-SIGNAL_LIMIT_PU, SIGNAL_LIMIT_PU) * references.present
+            for signal, references in ((exciter_pu, plant.exciters), (governor_pu, plant.governors))
+        )
+        plant.set_references(exciter_pu, more["gen.p_mw"] + governor_pu * plant.sn_mva)
+        share = plant.advance(dt_s, given if FAULT[0] in given else self._no_faults)
+        applied = {"gen.exciter_pu": exciter_pu, "gen.governor_pu": governor_pu, "bus.short_circuit_share": share}
+        return plant.measure() | applied
+
+
+def scheduled_of(grid: Grid, loads: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {"gen.p_mw": grid.gen.p_mw * grid.gen.in_service} | {
+        f"load.{column}": np.array(loads[column], float) for column in ("p_mw", "q_mvar")
+    }
+
+
+class DynamicPhysics:
+    def __init__(self, world: World, plant: Plant) -> None:
+        self._plant, self._clock, grid = plant, world.clock, world.grid
+        self._drive = Drive(plant, scheduled_of(grid, world.net.load))
+        self._valid_steps = VALID_PERIODS * world.period_steps
+        self._held = {key: np.zeros(len(grid.gen)) for key in SIGNALS}
+        self._until = {key: np.zeros(len(grid.gen), int) for key in SIGNALS}
+        self._index, self._dead, self._ratings_mva = grid.bus.index, plant.dead, ratings_mva(plant)
+        self._others = {table: grid.bus.rows(grid[table].bus) for table in ("sgen", "ext_grid")}
+        self._others_at = np.bincount(np.concatenate(list(self._others.values())), minlength=len(grid.bus)).clip(min=1)
+        self._absent = {
+            f"{table}.{column}": np.zeros(0)
+            for table, columns in world.model.ports.recorded.items()
+            for column in columns
+            if not len(grid[table])
+        }
+        self.notes = [
+            f"gen {spans(grid.gen.index[~has])} has no {what}, so a signal to it does nothing."
+            for what, has in (("exciter", plant.exciters.present), ("governor", plant.governors.present))
+            if not has.all()
+        ]
+
+    def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
+        plant, clock, step = self._plant, self._clock, conditions.step
+        for key, rows in commands.released.items():
+            self._until[key][rows] = 0
+        for key, signal in commands.setpoints.items():
+            given = ~np.isnan(signal)
+            self._held[key][given], self._until[key][given] = signal[given], step + self._valid_steps
+        exciter_pu, governor_pu = (np.where(self._until[key] > step, self._held[key], 0.0) for key in SIGNALS)
+        had_ended = plant.ended.all()
+        measured = self._drive.step(conditions.values, exciter_pu, governor_pu, clock.step_ms / 1000)
+        values = self._absent | dict(conditions.values) | measured | self._flows(measured)
+        values["load.p_demand_mw"], values["gen.in_service"] = conditions.values["load.p_mw"], plant.running * 1.0
+        values["gen.out_of_step"] = plant.out_of_step[plant.machine_bus] * 1.0
+        events = [] if had_ended else self._events(clock.start_ms + step * clock.step_ms)
+        return Outcome(values, conditions.events + commands.events + events)
+
+    def _flows(self, measured: Signals) -> dict[str, Floats]:
+        plant, vm, transformer = self._plant, measured["bus.vm_pu"], self._drive.transformer
+        solved = np.nan if plant.ended.all() else 1.0
+        ends_mva, load_mva = (powers * solved for powers in plant.powers_mva())
+        loading = 100 * (np.abs(ends_mva) / vm[plant.ends]).max(axis=0) / self._ratings_mva
+        flows = {"load.p_mw": load_mva.real, "load.q_mvar": load_mva.imag}
+        for table, rows in (("line", ~transformer), ("trafo", transformer)):
+            flows[f"{table}.loading_percent"], flows[f"{table}.pl_mw"] = loading[rows], ends_mva.real.sum(axis=0)[rows]
+            flows[f"{table}.in_service"] = plant.system.Line.ue.v[rows]
+        flows["trafo.tap_pos"] = np.zeros(transformer.sum())
+        if plant.others:
+            # All that is neither a machine, a load nor a shunt is put down to the other sources of its bus.
+            rest_mva = plant.unexplained_mva() * solved / self._others_at
+            for table, buses in self._others.items():
+                flows[f"{table}.p_mw"], flows[f"{table}.q_mvar"] = rest_mva[buses].real, rest_mva[buses].imag
+            flows["sgen.p_available_mw"], flows["ext_grid.vm_pu"] = flows["sgen.p_mw"], vm[self._others["ext_grid"]]
+        return flows
+
+    def _events(self, time_ms: int) -> list[RunEvent]:
+        plant = self._plant
+        if plant.out_of_step.any():
+            detail = f"two rotors are over {OUT_OF_STEP_DEGREE:g}° apart; the grid is not followed further"
+            return [RunEvent(time_ms, "grid", "synchronism_lost", detail=detail)]
+        if plant.ended.any():
+            return [RunEvent(time_ms, "grid", "diverged", detail="the equations have no solution from here on")]
+        changes: dict[str, Bools] = {"cut_off": plant.dead & ~self._dead, "restored": self._dead & ~plant.dead}
+        self._dead = plant.dead
+        return [
+            RunEvent(time_ms, "grid", kind, "bus", int(self._index[buses][0]), f"buses {spans(self._index[buses], 50)}")
+            for kind, buses in changes.items()
+            if buses.any()
+        ]

@@ -1,0 +1,1 @@
+"""The steady-state grid model: one AC power flow a step."""

@@ -1,0 +1,23 @@
+"""Stage 3: the devices' models, which agents also simulate on, and real devices in their place."""
+
+import numpy as np
+
+from agents.devices.models import VALID_PERIODS, Devices, Response
+from agents.grid.arrays import Complexes, Floats
+
+__all__ = ["VALID_PERIODS", "Devices", "Response", "with_actuals"]
+
+
+def with_actuals(point: dict[str, Floats], respond: Response) -> Response:
+    """Puts real devices' measured powers in place of the models', in `point` and in the response that it returns."""
+    battery = point["actual.storage.p_mw"] * point["storage.in_service"]
+    point["target.storage.p_mw"] = point["storage.p_mw"]
+    point["storage.p_mw"] = np.where(np.isnan(battery), point["storage.p_mw"], battery)
+    p, q = (point[f"actual.sgen.{column}"] * point["sgen.in_service"] for column in ("p_mw", "q_mvar"))
+    point["sgen.p_available_mw"] = np.fmax(point["sgen.p_available_mw"], p)
+
+    def measured(vm_pu: Floats) -> Complexes:
+        s = respond(vm_pu)
+        return np.where(np.isnan(p), s.real, p) + 1j * np.where(np.isnan(q), s.imag, q)
+
+    return measured

@@ -1,0 +1,80 @@
+"""The steady-state grid model: a pandapower network with its devices, solved anew in each step."""
+
+from collections.abc import Iterator
+from typing import Self
+
+from agents.grid.arrays import Floats
+from agents.interface.controller import SETPOINTS
+from agents.interface.registry import BUILT_IN, FOR_MACHINES
+from cosim.core.errors import InputError, Problem, within
+from cosim.core.quantities import ACTUAL, PROFILED, READABLE
+from cosim.grids.costs import cost_notes
+from cosim.grids.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
+from cosim.grids.library import open_grid
+from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without_reactive_limits
+from cosim.grids.unused import unused_note
+from cosim.models.base import GridModel, Ports
+from cosim.models.steady_state.prices import check_prices
+from cosim.models.steady_state.stepper import Physics
+from cosim.results.metrics import Ledger
+from cosim.results.recorder import COLUMNS
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import World
+from cosim.simulation.context import Site, spans
+from cosim.simulation.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, before_the_start
+
+
+class SteadyModel(GridModel):
+    title = "a steady-state grid"
+    ports = Ports(COLUMNS, PRESENT, DEVICE_STATES + CHARGERS, PREVIOUS, SETPOINTS, READABLE, ACTUAL + PROFILED)
+    controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
+    lacks = ("short_circuit",)
+
+    @classmethod
+    def open(cls, scenario: Scenario, problems: list[Problem]) -> Self:
+        try:
+            net, shapes = open_grid(scenario.grid)
+        except ValueError as error:
+            raise InputError([Problem(("grid",), str(error))]) from error
+        if shapes is not None:
+            treat_as_simbench(net)
+        notes = [*unused_note(net), *cost_notes(net)]
+        if shapes is not None and not scenario.grid.startswith("simbench:"):
+            notes.append(
+                "The grid has SimBench's profiles, so the default limits replace its own, and its batteries start "
+                "idle and half full; see `devices`."
+            )
+        for number, addition in enumerate(scenario.add):
+            problems += within(("add", number), add(net, addition, shapes))
+        for number, device in enumerate(scenario.devices):
+            problems += within(("devices", number), adjust_net(net, device, shapes))
+        scaled_to_zero = zero_scaled(net, scenario.devices)
+        fold_scaling(net)
+        notes += complete_batteries(net)
+        try:
+            grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
+            grid = adjust_grid(net, grid if shapes is None else without_reactive_limits(grid), scenario.devices)
+        except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
+            message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
+            raise InputError([Problem(("grid",), message)]) from error
+        if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
+            message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
+            problems.append(Problem(("devices",), message))
+        return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero)
+
+    def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
+        yield from check_prices(scenario, site)
+        if scenario.dynamics is not None:
+            yield Problem(("dynamics",), f"{self.title} has none; remove it, or use a grid such as andes:kundur")
+        for key in scenario.expect:
+            if key.startswith("dynamics."):
+                yield Problem(("expect", key), f"{self.title} has no such figure; remove it")
+
+    def before_the_start(self) -> dict[str, Floats]:
+        return before_the_start(self.grid)
+
+    def physics(self, world: World) -> Physics:
+        return Physics(world)
+
+    def ledger(self, world: World) -> Ledger:
+        return Ledger(world.grid, world.objective, world.clock.step_h)

@@ -1,0 +1,103 @@
+"""`runpp` itself as the solver, for grids that the fast path cannot express."""
+
+import copy
+import warnings
+
+import numpy as np
+import pandapower as pp
+import pandas as pd
+
+from agents.grid.arrays import Complexes, Floats, Signals
+from agents.grid.state import first_picture
+from agents.grid.tables import FIXED_LOADS, Grid
+from cosim.grids.columns import flags, numbers
+from cosim.models.steady_state.solver import RESULTS, FastSolver
+
+AGREEMENT_PU = 1e-7
+_CONVERTERS = ("dcline", "svc", "ssc", "tcsc", "vsc", "vsc_stacked", "vsc_bipolar")
+_HARMLESS_OPTIONS = {"algorithm", "init", "init_vm_pu", "init_va_degree", "max_iteration", "numba", "lightsim2grid"}
+_HARMLESS_OPTIONS |= {"tolerance_mva", "calculate_voltage_angles"}
+_INPUTS = ("load.p_mw", "load.q_mvar", "storage.p_mw", "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu")
+_STATES = ("line.in_service", "trafo.in_service", "gen.in_service", "switch.closed")
+
+
+class RunppSolver:
+    def __init__(self, net: pp.pandapowerNet, grid: Grid) -> None:
+        self._net, self._grid = copy.deepcopy(net), grid
+        self._sgen_bus = grid.bus.rows(grid.sgen.bus)
+        self._own_taps = numbers(net.trafo, "tap_pos")
+        self._own_ohms = {column: numbers(net.line, column) for column in ("r_ohm_per_km", "x_ohm_per_km")}
+
+    def scale_lines(self, factor: Floats) -> None:
+        for column, own in self._own_ohms.items():
+            self._net.line[column] = own * factor
+
+    def begin(self, point: Signals) -> None:
+        for key in _INPUTS + _STATES:
+            table, column = key.split(".")
+            self._net[table][column] = point[key] > 0 if key in _STATES else point[key]
+        self._net.storage["q_mvar"] = self._grid.storage.q_mvar * point["storage.in_service"]
+        self._net.shunt["in_service"] = self._grid.shunt.in_service & self._grid.shunt.connected(point)
+        if len(self._net.dcline):
+            self._align_dc_lines()
+        taps = point["trafo.tap_pos"]
+        self._net.trafo["tap_pos"] = np.where(taps == self._grid.trafo.tap_pos, self._own_taps, taps)
+
+    def _align_dc_lines(self) -> None:
+        """runpp refuses two voltage set-points at one bus, so the end of a DC line follows a source that is there."""
+        link, sources = self._net.dcline, pd.concat([self._net.gen, self._net.ext_grid])
+        vm_pu = sources[sources.in_service].groupby("bus").vm_pu.last()
+        for end in ("from", "to"):
+            link[f"vm_{end}_pu"] = link[f"{end}_bus"].map(vm_pu).fillna(link[f"vm_{end}_pu"])
+
+    def solve(self, sgen_mva: Complexes, roughly_pu: float = 0.0) -> Floats | None:
+        self._net.sgen["p_mw"], self._net.sgen["q_mvar"] = sgen_mva.real, sgen_mva.imag
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                pp.runpp(self._net, numba=False, lightsim2grid=False)
+        except (pp.LoadflowNotConverged, UserWarning):  # The latter is how it says that no slack is left.
+            return None
+        return np.nan_to_num(self._net.res_bus.vm_pu.to_numpy()[self._sgen_bus], nan=1.0)
+
+    def results(self) -> dict[str, Floats]:
+        blank = dict.fromkeys((*FIXED_LOADS, "dcline"), 0.0)
+        return {
+            f"{name}.{column}": numbers(self._net[f"res_{name}"], column, blank.get(name, np.nan))
+            for name, columns in RESULTS.items()
+            for column in columns
+        }
+
+
+def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:
+    """None if the fast solver can do this grid."""
+    return _inexpressible(net, grid) or _disagreement(net, grid)
+
+
+def _inexpressible(net: pp.pandapowerNet, grid: Grid) -> str | None:
+    if net.load.filter(regex="^const_[zi]_").fillna(0).to_numpy(float).any():
+        return "it has voltage-dependent loads"
+    if used := [name for name in _CONVERTERS if name in net and len(net[name]) and net[name].in_service.any()]:
+        return f"it has {', '.join(used)} elements"
+    if (grid.trafo.controllable & flags(net.trafo, "tap_dependency_table", False)).any():
+        return "a tap changer with a characteristic table may move"
+    if options := sorted(set(net.user_pf_options) - _HARMLESS_OPTIONS):
+        return f"it sets the power-flow options {', '.join(options)}"
+    return None
+
+
+def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
+    """A net under all that the list above has not foreseen: both solve the grid's own set-points."""
+    point = first_picture(grid) | {key: numbers(net.load, key[5:]) * grid.load.in_service for key in _INPUTS[:2]}
+    point["storage.p_mw"] = np.zeros(len(grid.storage))
+    sgen_mva = (numbers(net.sgen, "p_mw") + 1j * numbers(net.sgen, "q_mvar")) * grid.sgen.in_service
+    results = []
+    for solver in (RunppSolver(net, grid), FastSolver(grid)):
+        solver.begin(point)
+        with np.errstate(all="ignore"):
+            results.append(None if solver.solve(sgen_mva) is None else solver.results())
+    theirs, ours = results
+    if theirs is None:
+        return None
+    if ours is None or not np.allclose(ours["bus.vm_pu"], theirs["bus.vm_pu"], 0, AGREEMENT_PU, equal_nan=True):
+        return "the fast solver does not reproduce its voltages"
+    return None

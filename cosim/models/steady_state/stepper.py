@@ -1,0 +1,94 @@
+"""Stages 3 and 4 together: from conditions and set-points to what physically happens in a step."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.grid.arrays import Bools, Signals
+from agents.interface.controller import ESTIMATES
+from cosim.core.events import RunEvent
+from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.models.steady_state.devices import Devices, with_actuals
+from cosim.models.steady_state.runpp_solver import RunppSolver
+from cosim.models.steady_state.solver import FastSolver, Solver, SteadyGrid
+from cosim.simulation.build import World
+from cosim.simulation.context import spans
+from cosim.simulation.control import Commands
+from cosim.simulation.environment import Conditions
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: Signals
+    events: list[RunEvent]
+
+
+class Physics:
+    def __init__(self, world: World) -> None:
+        self._clock = world.clock
+        self._devices = Devices(world.grid, world.clock.step_h, world.period_steps, world.is_instant)
+        solver: Solver = (
+            RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else FastSolver(world.grid)
+        )
+        self._grid, self._solver, self._own = SteadyGrid(world.grid, solver), solver, world.grid
+        self._degrades, self._impedance = (
+            world.degrades("storage") or world.degrades("line"),
+            np.ones(len(world.grid.line)),
+        )
+        self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
+        self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
+        self._sgen_bus, self._storage_bus, self._charger_bus = (
+            world.grid.bus.rows(world.grid[name].bus) for name in ("sgen", "storage", "charger")
+        )
+        self._storage_has_q = bool(world.grid.storage.q_mvar.any())
+        self._index, self._dead = world.grid.bus.index, ~world.grid.bus.in_service
+
+    def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
+        clock, events = self._clock, conditions.events + commands.events
+        if self._degrades:
+            self._wear(conditions.values)
+        self._devices.release(commands.released)
+        point, respond = self._devices.act(conditions.step, conditions.values, commands.setpoints)
+        model = None
+        if "actual.sgen.p_mw" in point:
+            model, respond = respond, with_actuals(point, respond)
+        results = self._grid.advance(point, respond, clock.step_ms / 1000)
+        while (taps := self._devices.regulate(results["bus.vm_pu"])) is not None:
+            point["trafo.tap_pos"] = taps
+            results = self._grid.advance(point, respond, 0.0)
+        if model is not None:
+            # What the models would do, for the real devices to follow. On a dead bus that is NaN.
+            targets = model(results["bus.vm_pu"][self._sgen_bus])
+            point["target.sgen.p_mw"], point["target.sgen.q_mvar"] = targets.real, targets.imag
+            point["target.storage.p_mw"] = point["target.storage.p_mw"] + 0 * results["bus.vm_pu"][self._storage_bus]
+        self._estimates |= commands.estimates
+        dead = np.isnan(results["bus.vm_pu"])
+        if len(self._charger_bus) and dead[self._charger_bus].any() and not dead.all():
+            point |= self._devices.disconnect(point, dead[self._charger_bus])
+        if self._storage_has_q:
+            running = point["storage.in_service"] * ~dead[self._storage_bus]
+            # Like all results, it is NaN in a step that diverged.
+            results["storage.q_mvar"] = self._own.storage.q_mvar * running + 0 * results["storage.p_mw"]
+        values = (
+            point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
+        )
+        values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
+        if dead.tobytes() != self._dead.tobytes():
+            events += self._supply_events(clock.start_ms + conditions.step * clock.step_ms, dead)
+        return Outcome(values, events)
+
+    def _wear(self, conditions: Signals) -> None:
+        self._devices.fade(worn_batteries(self._own.storage, conditions))
+        if not np.array_equal(factors := impedance_factors(self._own, conditions), self._impedance):
+            self._impedance = factors
+            self._solver.scale_lines(factors)
+
+    def _supply_events(self, time_ms: int, dead: Bools) -> list[RunEvent]:
+        if dead.all():
+            return [RunEvent(time_ms, "grid", "diverged", detail="the power flow has no solution")]
+        changes, self._dead = {"cut_off": dead & ~self._dead, "restored": self._dead & ~dead}, dead
+        return [
+            RunEvent(time_ms, "grid", kind, "bus", int(self._index[buses][0]), f"buses {spans(self._index[buses], 50)}")
+            for kind, buses in changes.items()
+            if buses.any()
+        ]

@@ -1,0 +1,65 @@
+"""A run's tables reduced to what a plot can show, in memory that does not grow with the run."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from agents.grid.arrays import Floats, Ints
+from cosim.results.folder import Result
+
+BUCKETS = 1000
+
+
+class Envelope:
+    """The least, the mean and the most of one quantity in each bucket of time."""
+
+    def __init__(self, buckets: int) -> None:
+        self.low, self.high = np.full((2, buckets), np.nan)
+        self.sum, self._count = np.zeros((2, buckets))
+
+    def add(self, bucket: Ints, values: Floats) -> None:
+        """`values` is (steps, any number)."""
+        np.fmin.at(self.low, bucket, np.fmin.reduce(values, axis=1, initial=np.nan))
+        np.fmax.at(self.high, bucket, np.fmax.reduce(values, axis=1, initial=np.nan))
+        np.add.at(self.sum, bucket, np.nansum(values, axis=1))
+        np.add.at(self._count, bucket, (~np.isnan(values)).sum(axis=1))
+
+    @property
+    def mean(self) -> Floats:
+        return self.sum / np.where(self._count > 0, self._count, np.nan)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self._count.any())
+
+
+class Reducer:
+    def __init__(self, result: Result, start_ms: int, step_ms: int) -> None:
+        self._result, steps = result, result.summary["steps"]
+        self.tables = result.tables
+        self.steps_a_bucket = max(-(-steps // BUCKETS), 1)
+        firsts = np.append(np.arange(0, steps, self.steps_a_bucket), steps)
+        self.edges_ms = start_ms + firsts * step_ms
+
+    def blocks(self, table: str, column: str) -> Iterator[tuple[Ints, Floats]]:
+        """Each part's buckets, and its values as (steps, elements)."""
+        first = 0
+        for part in self._result.parts(table, ["time", column]):
+            if part.num_rows:
+                times = part["time"].to_numpy()
+                values = part[column].to_numpy().astype(float).reshape(-1, int((times == times[0]).sum()))
+                yield np.arange(first, first + len(values)) // self.steps_a_bucket, values
+                first += len(values)
+
+    def new(self) -> Envelope:
+        return Envelope(len(self.edges_ms) - 1)
+
+    def over(self, table: str, column: str, of: Callable[[Floats], Floats] = lambda values: values) -> Envelope:
+        envelope = self.new()
+        for bucket, values in self.blocks(table, column):
+            envelope.add(bucket, of(values))
+        return envelope
+
+    def total(self, table: str, column: str) -> Envelope:
+        """Of the sum over the table's elements."""
+        return self.over(table, column, lambda values: values.sum(axis=1, keepdims=True))

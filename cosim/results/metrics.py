@@ -1,0 +1,157 @@
+"""Stage 5: cost, energy and violations, summed as the run goes."""
+
+import numpy as np
+
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.objective import BRANCHES, KWH_PER_MWH, Ceiling, Excess, Objective, supply_eur_per_h
+from agents.grid.tables import Grid
+from cosim.communication import counts
+from cosim.diagnosis import settings as diagnosis
+from cosim.hardware import settings as realtime
+from cosim.models.dynamic import settings as dynamics
+from cosim.results.en50160 import VoltageQuality
+
+COSTS = ("energy", "generation", "wear", "taps", "stored", "unserved", "penalty")
+ENERGIES = ("import", "export", "losses", "curtailed", "unserved")
+NUMBERS = (
+    "steps",
+    "steps_diverged",
+    "steps_cut_off",
+    "violation_share",
+    "violation.depth_pu",
+    "violation.pu_hours",
+    "violation.overload_percent",
+    "violation.source_mva",
+    "reactive_kvarh",
+    "curtailment_fairness",
+    "vm_pu.min",
+    "vm_pu.max",
+    "loading_percent.max",
+    *(f"cost_eur.{part}" for part in (*COSTS, "total")),
+    *(f"energy_kwh.{part}" for part in ENERGIES),
+    "en50160.min_pu",
+    "en50160.max_pu",
+    "en50160.within_10_percent",
+    "en50160.unjudged_share",
+    "en50160.passed",
+    *(f"network.{name}" for name in counts.NUMBERS),
+    *realtime.NUMBERS,
+    *dynamics.NUMBERS,
+    *diagnosis.NUMBERS,
+    "timing.setup_s",
+    "timing.step_ms",
+)
+"""The summary's numbers, which `expect` can bound."""
+
+
+class Ledger:
+    """Sums run step by step in a fixed order, so that they do not depend on how steps are grouped."""
+
+    def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
+        self._grid, self._objective, self._hours = grid, objective, hours
+        storage = grid.storage
+        self._stored_mwh = np.maximum(storage.soc_percent / 100 * storage.max_e_mwh, storage.min_e_mwh).sum()
+        self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
+        self._sums |= dict.fromkeys(("violation.pu_hours", "reactive_kvarh"), 0.0)
+        self._sgen_mwh = np.zeros((2, len(grid.sgen)))
+        """Delivered, and available."""
+        self._tap_pos = grid.trafo.tap_pos[None]
+        self.steps = self._diverged = self._cut_off = self._violating = 0
+        self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0, 0.0])
+        self._ceiling, self._fixed_mw = Ceiling(grid, objective, hours), grid.fixed_demand_mw
+        self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
+
+    def book(self, steps: Signals) -> dict[str, Floats]:
+        """Add (steps, elements) outcomes. Returns each step's cost by part, and whether it was in violation."""
+        grid, objective, hours = self._grid, self._objective, self._hours
+        vm = steps["bus.vm_pu"]
+        loading = np.hstack([steps[f"{table}.loading_percent"] for table in BRANCHES])
+        diverged = np.asarray(np.isnan(vm).all(axis=1))
+        excess, demand = Excess.of(grid, steps), steps["load.p_demand_mw"]
+
+        def total(key: str, among: Bools | bool = True) -> Floats:
+            return np.nansum(steps[key] * among, axis=1)
+
+        exchange = total("ext_grid.p_mw") + total("gen.p_mw", grid.gen.slack)
+        energy, generation = supply_eur_per_h(grid, steps)
+        cut_off = np.isnan(vm[:, grid.bus.rows(grid.load.bus)])
+        unserved = (demand.clip(min=0) * cut_off).sum(axis=1) + (np.isnan(vm) * self._fixed_mw).sum(axis=1)
+        interrupted = (unserved > 0) & ~diverged
+        violating = diverged | interrupted | excess.violated(grid)
+        # Where batteries fade, their charge in percent no longer tells their energy.
+        stored = steps.get("storage.e_mwh", steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
+        stored -= total("charger.deferred_mwh")
+        moves = np.abs(np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)).sum(axis=1)
+        penalty = np.minimum(excess.penalty_eur_per_h(grid), self._ceiling.penalty_eur_per_h(demand))
+        if diverged.any():
+            penalty = np.where(diverged, self._ceiling.diverged_eur_per_h(demand, steps), penalty)
+        costs = {
+            "energy": energy * hours,
+            "generation": generation * hours,
+            "wear": objective.wear_eur_per_h(np.nan_to_num(steps["storage.p_mw"])) * hours,
+            "taps": moves * objective.tap_eur_per_move,
+            "stored": -np.diff(stored, prepend=self._stored_mwh) * KWH_PER_MWH * objective.stored_eur_per_kwh,
+            "unserved": unserved * hours * KWH_PER_MWH * objective.unserved_eur_per_kwh,
+            "penalty": penalty * hours,
+        }
+        # A firm generator that is turned down keeps its fuel, so it is not curtailed.
+        lit = ~np.isnan(vm[:, grid.bus.rows(grid.sgen.bus)]) & ~grid.sgen.firm
+        powers = {
+            "import": exchange.clip(min=0),
+            "export": (-exchange).clip(min=0),
+            "losses": sum(total(f"{table}.pl_mw") for table in (*BRANCHES, "impedance", "dcline")),
+            "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * lit, axis=1),
+            "unserved": unserved,
+        }
+        terms = {f"cost_eur.{part}": values for part, values in costs.items()}
+        terms |= {f"energy_kwh.{part}": values * hours * KWH_PER_MWH for part, values in powers.items()}
+        terms["violation.pu_hours"] = excess.voltage_pu.sum(axis=1) * hours
+        terms["reactive_kvarh"] = np.nansum(np.abs(steps["sgen.q_mvar"]), axis=1) * hours * KWH_PER_MWH
+        energies = np.nan_to_num(np.stack([steps["sgen.p_mw"], steps["sgen.p_available_mw"]], 1) * lit[:, None] * hours)
+        self._sgen_mwh = np.cumsum(np.concatenate([self._sgen_mwh[None], energies]), axis=0)[-1]
+        for key, values in terms.items():
+            self._sums[key] = float(np.cumsum(np.append(self._sums[key], values))[-1])
+
+        self._stored_mwh, self._tap_pos = stored[-1], steps["trafo.tap_pos"][-1:].copy()
+        self._quality.add(vm, diverged, interrupted)
+        self.steps += len(vm)
+        self._diverged += int(diverged.sum())
+        self._cut_off += int(interrupted.sum())
+        self._violating += int(violating.sum())
+        judged = -vm, vm, loading, excess.voltage_pu, excess.overload_pu, excess.source_mva
+        highs = [np.fmax.reduce(values, axis=None, initial=np.nan) for values in judged]
+        self._extremes = np.fmax(self._extremes, highs)
+        return {f"{part}_eur": values for part, values in costs.items()} | {"violation": violating}
+
+    def summary(self) -> dict[str, object]:
+        """Once a step has diverged, the worst voltages and loadings are unknown, and so they are None."""
+        extremes = np.append(self._extremes * (-1, 1, 1, 1, 100, 1), self._sums["violation.pu_hours"])
+        lowest, highest, loading, depth, overload, source, pu_hours = (
+            None if self._diverged or np.isnan(x) else float(x) for x in extremes
+        )
+        costs = {part: self._sums[f"cost_eur.{part}"] + 0.0 for part in COSTS}
+        return {
+            "steps": self.steps,
+            "steps_diverged": self._diverged,
+            "steps_cut_off": self._cut_off,
+            "cost_eur": costs | {"total": sum(costs.values())},
+            "energy_kwh": {part: self._sums[f"energy_kwh.{part}"] for part in ENERGIES},
+            "vm_pu": {"min": lowest, "max": highest},
+            "loading_percent": {"max": loading},
+            "en50160": self._quality.summary(),
+            "violation_share": self._violating / max(self.steps, 1),
+            "violation": {
+                "depth_pu": depth,
+                "pu_hours": pu_hours,
+                "overload_percent": overload,
+                "source_mva": source,
+            },
+            "reactive_kvarh": self._sums["reactive_kvarh"],
+            "curtailment_fairness": self._fairness(),
+        }
+
+    def _fairness(self) -> float | None:
+        """Jain's index of the share of its available energy that each inverter delivered."""
+        delivered, available = self._sgen_mwh[:, self._sgen_mwh[1] > 0]
+        shares = delivered / available
+        return float(shares.sum() ** 2 / (len(shares) * (shares**2).sum())) if shares.any() else None

@@ -1,0 +1,1 @@
+"""Runs a scenario, or checks a controller, from Python."""

@@ -1,0 +1,91 @@
+"""The public checker for a user's own controller."""
+
+import copy
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from agents.interface.controller import Controller, ControllerError
+from agents.runtime.host import Host
+from agents.runtime.protocol.frames import Answer, Failure, Order, Setup, as_sent, encode
+from agents.runtime.transports import Transport
+from cosim.scenario.loading import load_scenario
+from cosim.simulation.build import build_world
+from cosim.simulation.control import AgentFailed, Control
+from cosim.simulation.environment import Environment
+
+STEPS = 96
+
+
+def check_controller(
+    controller: type[Controller] | str,
+    scenario: str = "rural-feeder",
+    params: Mapping[str, Any] | None = None,
+) -> None:
+    """Run a controller's class, or its `file.py:Class`, for the first 96 steps of a scenario.
+
+    Raises ControllerError if it breaks the interface, fails on missing measurements, or is not pure: an
+    agent that is started anew from its state must decide exactly the same.
+    """
+    kind = controller if isinstance(controller, str) else _reference(controller)
+    changes: dict[str, Any] = {
+        "controller.kind": kind,
+        "controller.params": dict(params or {}),
+        "controller.transport": "inproc",
+        "live": None,
+        "simulators": [],
+    }
+    world = build_world(load_scenario(scenario, changes))
+    environment, physics = Environment(world), world.model.physics(world)
+    previous = nothing = world.model.before_the_start()
+    step = 0
+    try:
+        control = Control(world, _Doubled(world.scenario.controller.kind))
+        for step in range(min(STEPS, world.clock.steps)):
+            # Now and then the grid's measurements are missing, as after a step that diverged.
+            missing = {key: nothing[key] for key in world.model.ports.previous} if step % 16 == 15 else {}
+            conditions = environment.conditions(step)
+            previous = dict(physics.advance(conditions, control.decide(conditions, previous | missing)).values)
+    except AgentFailed as failure:
+        cause = " (its grid measurements were NaN)" if step % 16 == 15 or step == 0 else ""
+        raise ControllerError(f"in step {step}{cause}, {failure}") from None
+
+
+def _reference(controller: type[Controller]) -> str:
+    module = sys.modules.get(controller.__module__)
+    if getattr(module, controller.__name__, None) is not controller:
+        raise ControllerError(f"{controller.__name__} must be defined at the top level of its module")
+    return f"{controller.__module__}:{controller.__name__}"
+
+
+class _Doubled(Transport):
+    """Puts each turn to the running agent, and to a new one that has only its state."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+        self._agents: dict[int, tuple[Host, Setup]] = {}
+
+    def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
+        return {number: self._both(number, as_sent(order)) for number, order in orders.items()}
+
+    def _both(self, number: int, turn: Order) -> Answer:
+        if isinstance(turn, Setup):
+            self._agents[number] = Host([self._kind]), turn
+            return self._agents[number][0].handle(turn)
+        host, setup = self._agents[number]
+        twin = copy.copy(host)
+        twin.handle(setup, host.state)
+        answer, other = host.handle(turn), twin.handle(turn)
+        if isinstance(answer, Failure):
+            return answer
+        same_state = host.state.keys() == twin.state.keys() and all(
+            np.array_equal(values, twin.state[key], equal_nan=True) for key, values in host.state.items()
+        )
+        if encode(answer) != encode(other) or not same_state:
+            return Failure(
+                "it is not pure: started anew from its state, it decides differently. "
+                "Keep what changes in the state, not on self, and seed what is random"
+            )
+        return answer

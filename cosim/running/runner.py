@@ -1,0 +1,65 @@
+"""Runs a scenario into a run folder."""
+
+import time
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from cosim.core.errors import InputError, RunFailed
+from cosim.core.interrupts import Interrupts
+from cosim.coupling.mosaik_loop import cosimulate
+from cosim.report.page import write_report
+from cosim.results.folder import Result, claim_folder
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import build_world
+from cosim.simulation.notes import without_hardware
+from cosim.simulation.stepper import Progress, Simulation
+
+
+def run(
+    scenario: Scenario,
+    out: str | Path | None = None,
+    *,
+    report: bool = True,
+    progress: Progress | None = None,
+) -> Result:
+    """Simulate into the new folder `out`. `progress` is told the finished steps and their total.
+
+    Raises InputError before anything is written. If the run stops early, its finished steps and its summary
+    are written first, and then RunFailed or KeyboardInterrupt is raised.
+    """
+    began = time.perf_counter()
+    world = build_world(scenario)
+    simulation = Simulation(world, claim_folder(out, scenario.name), Interrupts(), progress)
+    simulation.notes += without_hardware(scenario)
+    return conduct(simulation, began, report)
+
+
+def conduct(simulation: Simulation, began: float, report: bool) -> Result:
+    """From opening it to its report. `began` is the `time.perf_counter` at which its set-up began."""
+    with simulation.interrupts as interrupts, threadpool_limits(1):
+        setup_s, cause = simulation.made - began, None
+        try:
+            simulation.open()
+            cosimulate(simulation)
+        except BaseException as error:
+            cause = error
+        result = simulation.finish(cause, setup_s)
+    if report:
+        _write_report(result, simulation.error)
+    if interrupts.requested or isinstance(cause, KeyboardInterrupt):
+        raise KeyboardInterrupt(result)
+    if result.summary["status"] == "failed":
+        raise RunFailed(result) from simulation.error
+    return result
+
+
+def _write_report(result: Result, run_error: BaseException | None) -> None:
+    """If the disk has already ended the run, that is the error to tell, and not the page that could not be made."""
+    try:
+        write_report(result)
+    except (OSError, InputError) as error:
+        if isinstance(error, OSError):
+            (result.folder / "report.html").unlink(missing_ok=True)
+        if not isinstance(run_error, OSError):
+            raise

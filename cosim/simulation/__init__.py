@@ -1,0 +1,1 @@
+"""A scenario made concrete, and the stages of its steps."""

@@ -1,0 +1,286 @@
+"""A scenario made concrete: its grid, its profiles and its clock, checked against each other."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandapower as pp
+
+from agents.config.base import show_seconds
+from agents.grid.areas import Area
+from agents.grid.objective import Objective
+from agents.grid.tables import Grid
+from agents.interface.registry import BUILT_IN
+from cosim.core.clock import DAY_MS, Clock, show, to_datetime, to_ms
+from cosim.core.errors import InputError, Problem, within
+from cosim.coupling.check import check_simulators
+from cosim.diagnosis.check import check_diagnosis
+from cosim.disturbances.base import Block
+from cosim.disturbances.degrade import worn_grid
+from cosim.disturbances.schedule import schedules
+from cosim.grids.columns import numbers
+from cosim.grids.equipment import check_profiled, sized_for, write_back
+from cosim.grids.library import Shapes, edition_of, shapes_for
+from cosim.grids.tables import DEFAULT_LOADING_PERCENT
+from cosim.hardware.wiring import check_hardware
+from cosim.models.base import GridModel, model_class
+from cosim.models.steady_state.prices import with_prices
+from cosim.scenario.access import check_access
+from cosim.scenario.areas import owners
+from cosim.scenario.controller_check import check_controller, filled_controller
+from cosim.scenario.model import Scenario
+from cosim.simulation.context import Site
+from cosim.timeseries.binding import Profile, bind_all, read_profile
+from cosim.timeseries.profiles import Binding, Profiles, tariff_series
+
+MAX_STEPS = 100_000_000
+FINEST_FORECAST_MS = 900_000
+_NO_PROFILES_START = datetime(2016, 1, 1)
+_last_opened: dict[str, tuple[GridModel, list[Problem]]] = {}
+
+
+@dataclass(frozen=True)
+class World:
+    scenario: Scenario
+    """With every default filled in."""
+    site: Site
+    profiles: Profiles
+    span_ms: tuple[int, int] | None
+    """The time that all profiles cover, if there are any."""
+    files: list[Profile]
+    """What was read of the scenario's `profiles`."""
+
+    @property
+    def model(self) -> GridModel:
+        return self.site.model
+
+    @property
+    def net(self) -> pp.pandapowerNet:
+        return self.site.net
+
+    @property
+    def grid(self) -> Grid:
+        return self.site.grid
+
+    @property
+    def clock(self) -> Clock:
+        return self.site.clock
+
+    @property
+    def objective(self) -> Objective:
+        terms = {term.name: getattr(self.scenario.objective, term.name) for term in fields(Objective)}
+        if terms["max_loading_percent"] == "grid":
+            terms["max_loading_percent"] = DEFAULT_LOADING_PERCENT
+        return Objective(**terms)
+
+    @property
+    def is_instant(self) -> bool:
+        """Whether it is a single power flow with batteries at their own set-points, which no lack of energy limits."""
+        return self.scenario.time.duration is None
+
+    @property
+    def period_steps(self) -> int:
+        return round((self.scenario.controller.period or 0) * 1000) // self.clock.step_ms
+
+    @property
+    def forecast_step_ms(self) -> int:
+        return max(self.period_steps * self.clock.step_ms, FINEST_FORECAST_MS)
+
+    @property
+    def has_controls(self) -> bool:
+        grid = self.grid
+        tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
+        return bool(len(grid.charger)) or any((table.controllable & table.in_service).any() for table in tables)
+
+    def known_grid(self) -> Grid:
+        """As controllers have it: with the wear that is reported, and without the rest."""
+        scenario, block = self.scenario, Block(self.site, self.clock.edges_ms(0, 1), {})
+        told = schedules(scenario.disturbances, scenario.seed, self.site, lambda x: x.kind == "degrade" and x.reported)
+        for schedule in told:
+            schedule.apply(block)
+        return worn_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if told else self.grid
+
+    def degrades(self, target: str) -> bool:
+        return any(each.kind == "degrade" and each.target == target for each in self.scenario.disturbances)
+
+    def areas(self) -> list[Area]:
+        owner = owners(self.scenario.controller, self.grid)
+        times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
+        known = self.known_grid(), self.objective, *times_s, self.model.machines
+        return [Area(number, owner, *known) for number in range(owner.max() + 1)]
+
+
+def build_world(scenario: Scenario) -> World:
+    """Raises InputError with all that does not fit."""
+    kind = model_class(scenario.grid)
+    scenario = kind.with_defaults(scenario)
+    if scenario.controller.kind == "none":
+        idle = scenario.controller.model_copy(update={"kind": kind.controllers[0]})
+        scenario = scenario.model_copy(update={"controller": idle})
+    problems = [*_check_kinds(scenario, kind), *check_controller(scenario)]
+    problems += [*check_access(scenario), *check_simulators(scenario)]
+    try:
+        world = _build(_opened(kind, scenario, problems), scenario, problems)
+    except InputError as error:
+        problems += error.problems
+    if problems:
+        raise InputError([scenario._document.locate(problem) for problem in problems])
+    return world
+
+
+def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> World:
+    net, grid = model.net, model.grid
+    profiles = _own_profiles(net, grid, model.shapes)
+    own_spans_of = {key: len(bindings) for key, bindings in profiles.bindings.items()}
+    files = _read_profiles(scenario, net, grid, problems)
+    own_spans = [binding.series.edges_ms[[0, -1]] for bindings in profiles.bindings.values() for binding in bindings]
+    of_files = [file.span_ms for file in files.values() if not file.fills or not own_spans]
+    # Where the files and the grid's own profiles share no time, the files decide.
+    span = _shared([*own_spans, *of_files]) or _shared(of_files) or next(iter(of_files), None)
+    clock = _clock(scenario, span, problems)
+
+    until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
+    for side in ("import", "export"):
+        series = tariff_series(getattr(scenario.objective, f"{side}_eur_per_kwh"), clock, until_ms)
+        profiles.bind(f"price.{side}_eur_per_kwh", Binding(series, np.zeros(1, int), np.zeros(1, int), np.ones(1)))
+
+    numbers_of = list(files)
+    for problem in bind_all(list(files.values()), profiles, clock):
+        problems.append(replace(problem, key=("profiles", numbers_of[int(problem.key[0])], *problem.key[1:])))
+    problems += _check_own_span(profiles, own_spans_of, clock)
+    problems += check_profiled(grid, profiles, scenario.devices, model.zero_scaled)
+
+    grid = sized_for(net, grid, profiles, scenario.devices)
+    write_back(net, grid)
+    profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
+    model = replace(model, grid=grid)
+    controller, agents = filled_controller(scenario, model, problems)
+    site = Site(model, clock, agents)
+    problems += model.check(scenario, site)
+    for key in ("disturbances", "simulators"):
+        for number, entry in enumerate(getattr(scenario, key)):
+            if not any(problem.key == (key, number, "kind") for problem in problems):
+                problems += within((key, number), entry.check(site))
+    problems += check_hardware(scenario, site)
+    problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, site) if scenario.diagnosis else ())
+    problems += within(("network",), scenario.network.check(agents))
+
+    start = to_datetime(clock.start_ms, clock.zone)
+    # A single power flow keeps its blank duration where that matters, so that its stored scenario repeats it.
+    single = scenario.time.duration is None and span is None and grid.storage.p_mw.any()
+    time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
+    filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
+    return World(scenario.model_copy(update=filled), site, profiles, span, list(files.values()))
+
+
+def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
+    first, last = max((span[0] for span in spans_ms), default=0), min((span[1] for span in spans_ms), default=0)
+    return (int(first), int(last)) if first < last else None
+
+
+def _opened(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
+    """The last one is kept, as a command checks before it runs, and a study's cases mostly share theirs."""
+    editions = [edition_of(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
+    limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent
+    key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, limits))
+    if (kept := _last_opened.get(key)) is None:
+        found: list[Problem] = []
+        try:
+            kept = kind.open(scenario, found), found
+        except InputError:
+            problems += found
+            raise
+        _last_opened.clear()
+        _last_opened[key] = kept
+    model, found = kept
+    problems += found
+    net, grid = copy.deepcopy((model.net, model.grid))
+    return replace(model, net=net, grid=grid)
+
+
+def _check_kinds(scenario: Scenario, kind: type[GridModel]) -> Iterator[Problem]:
+    if (controller := scenario.controller.kind) in BUILT_IN and controller not in kind.controllers:
+        remedy = f"use one of {', '.join(kind.controllers)}"
+        yield Problem(("controller", "kind"), f"{controller} does not work on {kind.title}; {remedy}")
+    for number, each in enumerate(scenario.disturbances):
+        if each.kind in kind.lacks:
+            remedy = "remove it, or use another grid"
+            yield Problem(("disturbances", number, "kind"), f"{kind.title} has no {each.kind}; {remedy}")
+
+
+def _read_profiles(
+    scenario: Scenario, net: pp.pandapowerNet, grid: Grid, problems: list[Problem]
+) -> dict[int, Profile]:
+    files = {}
+    for number, entry in enumerate(scenario.profiles):
+        try:
+            files[number] = read_profile(entry, net, grid, ZoneInfo(scenario.time.zone))
+        except InputError as error:
+            problems += within(("profiles", number), error.problems)
+    return files
+
+
+def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: Shapes | None) -> Profiles:
+    sources = {
+        "load.p_mw": ("p_mw", ["_pload"]),
+        "load.q_mvar": ("q_mvar", ["_qload"]),
+        "sgen.p_available_mw": ("p_mw", [""]),
+        "gen.p_mw": ("p_mw", ["", "_pload"]),
+    }
+    prices = dict.fromkeys(("price.import_eur_per_kwh", "price.export_eur_per_kwh"), np.zeros(1))
+    profiles = Profiles({"ext_grid.vm_pu": grid.ext_grid.vm_pu, **prices})
+    for key, (column, suffixes) in sources.items():
+        table = key.split(".")[0]
+        profiles.constant[key] = own = numbers(net[table], column) * grid[table].in_service
+        names = net[table].reindex(columns=["profile"])["profile"]
+        left = names.notna().to_numpy().copy()
+        for suffix in suffixes:
+            for source in shapes_for(names[left], suffix, shapes):
+                columns = np.array([source.columns.get(f"{name}{suffix}", -1) for name in names], int)
+                rows = np.flatnonzero(left & (columns >= 0))
+                profiles.bind(key, Binding(source.series, rows, columns[rows], own[rows]))
+                left[rows] = False
+    return profiles
+
+
+def _clock(scenario: Scenario, span: tuple[int, int] | None, problems: list[Problem]) -> Clock:
+    time, zone = scenario.time, ZoneInfo(scenario.time.zone)
+    step_ms = round(time.step * 1000)
+    start_ms = span[0] if span else to_ms(_NO_PROFILES_START, zone)
+    if time.start is not None:
+        try:
+            start_ms = to_ms(time.start, zone)
+        except ValueError as error:
+            problems.append(Problem(("time", "start"), str(error)))
+    if time.duration is None:
+        steps = max(min(DAY_MS, span[1] - start_ms) // step_ms, 1) if span else 1
+    else:
+        steps, rest = divmod(round(time.duration * 1000), step_ms)
+        if rest:
+            message = f"is not a whole number of steps of {show_seconds(time.step)}; change one of the two"
+            problems.append(Problem(("time", "duration"), message))
+    if steps > MAX_STEPS:
+        message = f"makes {steps:,} steps, past the limit of {MAX_STEPS:,}; shorten it or lengthen the step"
+        raise InputError([Problem(("time", "duration"), message)])
+    return Clock(start_ms, step_ms, max(steps, 1), zone)
+
+
+def _check_own_span(profiles: Profiles, own: dict[str, int], clock: Clock) -> Iterator[Problem]:
+    """The grid's own profiles, the first `own[key]` bindings, must cover the run wherever no file replaces them."""
+    for key, count in own.items():
+        bindings = profiles.bindings[key]
+        replaced = [row for binding in bindings[count:] for row in binding.rows]
+        for binding in bindings[:count]:
+            first, last = binding.series.edges_ms[[0, -1]].tolist()
+            if not np.isin(binding.rows, replaced).all() and not first <= clock.start_ms < clock.end_ms <= last:
+                zone = clock.zone
+                yield Problem(
+                    ("time", "duration" if first <= clock.start_ms < last else "start"),
+                    f"the run goes from {show(clock.start_ms, zone)} to {show(clock.end_ms, zone)}, but the profiles "
+                    f"cover only {show(first, zone)} to {show(last, zone)}; keep it within them",
+                )
+                return

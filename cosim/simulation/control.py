@@ -1,0 +1,233 @@
+"""Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+
+from agents.grid.areas import Area
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.interface.controller import EVERYONE, Message, Observation
+from agents.interface.registry import BUILT_IN, fingerprint, module_checksums, wire_name
+from agents.runtime.protocol.frames import Failure, Order, Ready, Reply, Setup, Turn
+from agents.runtime.transports import Transport
+from cosim.communication.counts import MEASUREMENTS, MESSAGES, SETPOINTS
+from cosim.communication.links import DEVICES, Packet
+from cosim.communication.router import Relay, size_of
+from cosim.communication.settings import MAX_COPIES
+from cosim.core.events import RunEvent
+from cosim.models.steady_state.devices import VALID_PERIODS
+from cosim.scenario.controller_check import declared_class, params_of
+from cosim.simulation.build import World
+from cosim.simulation.environment import Conditions, true_future
+from cosim.simulation.forecast import Forecaster
+from cosim.simulation.sensors import Sensors
+
+Answer = TypeVar("Answer", Ready, Reply)
+Mend = Callable[[Conditions, Signals, Signals], tuple[dict[str, Floats], list[RunEvent]]]
+"""From a step's conditions, the outcome before it and the readings, to the readings for the agents, and events."""
+
+
+class AgentFailed(Exception):
+    def __init__(self, message: str, traceback: str) -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
+@dataclass(frozen=True)
+class Commands:
+    setpoints: dict[str, Floats] = field(default_factory=dict)
+    """What reached the devices, for the whole grid, with NaN where nothing did."""
+    events: list[RunEvent] = field(default_factory=list)
+    estimates: dict[str, Floats] = field(default_factory=dict)
+    released: dict[str, Bools] = field(default_factory=dict)
+    """The set-points that expire at once."""
+
+
+class _Station:
+    """What the run keeps of one area: the newest that has reached its agent, and its devices."""
+
+    def __init__(self, area: Area, measured: list[str]) -> None:
+        self.area = area
+        self.rows = {key: area.rows[key.split(".")[0]] for key in measured}
+        self.measured = {key: np.full(len(rows), np.nan) for key, rows in self.rows.items()}
+        self.size = size_of(self.measured)
+        self.measured_step, self.measured_phase = -1, 0
+        self.forgets = False
+        self.commands = self.fallen_back = False
+        self.commanded_step, self.expires_step = -1, 0
+
+
+class Control:
+    def __init__(self, world: World, transport: Transport, mend: Mend | None = None) -> None:
+        self._mend = mend
+        self._world, self._transport, self.areas = world, transport, world.areas()
+        ports = world.model.ports
+        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h, ports)
+        self._prices = [key for key in ports.present if key.startswith("price.")]
+        self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
+        settings = world.scenario.controller
+        params = params_of(settings)
+        if declared_class(settings).knows_future:
+            params["future"] = true_future(world)
+        kind, checksums = wire_name(settings.kind), (fingerprint(settings.kind), module_checksums(settings.kind))
+        ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in self.areas}, Ready).values()
+        self._rounds = max(answer.rounds for answer in ready)
+        self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
+        self._stations = [_Station(area, self._measured) for area in self.areas]
+        self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
+        self.relay = Relay(world, self._rounds, min(max(answer.copies for answer in ready), MAX_COPIES))
+        self._answered = False
+        self._gave_number: dict[str, bool] = {}
+        """For each kind of set-point that an agent has given, whether it was ever other than NaN."""
+
+    @property
+    def fallen_back(self) -> list[bool]:
+        """For each area, whether its devices follow their local rule because no set-point reaches them."""
+        return [station.fallen_back for station in self._stations]
+
+    def notes(self) -> Iterator[str]:
+        """After the last step: whether the controller left devices to their local rule for the whole run."""
+        settings = self._world.scenario.controller
+        declared = declared_class(settings)
+        if not (self._answered and self._world.has_controls and declared.uses_network and declared.gives_setpoints):
+            return
+        name = settings.kind.rpartition(":")[2]
+        only_nan = ", ".join(sorted(key for key, gave in self._gave_number.items() if not gave))
+        cause = "A NaN may come from the grid's measurements, which are NaN in the first step; see `observation.valid`."
+        if not any(self._gave_number.values()):
+            gave = f"only NaN for {only_nan}" if only_nan else "no set-point"
+            result = f"{name} gave {gave} in the whole run, so the results are those of the devices' local rules."
+            yield f"{result} {cause}" if only_nan else result
+        elif only_nan and settings.kind not in BUILT_IN:  # These give NaN for the devices that they leave alone.
+            yield f"{name} gave only NaN for {only_nan} in the whole run, so the local rule held there. {cause}"
+
+    def decide(self, conditions: Conditions, previous: Signals) -> Commands:
+        """`previous` is the outcome of the step before."""
+        step, clock, commands = conditions.step, self._world.clock, Commands()
+        time_ms = clock.start_ms + step * clock.step_ms
+        seen = self._sensors.read(conditions.values, previous)
+        if self._mend is not None:
+            seen, findings = self._mend(conditions, previous, seen)
+            commands.events.extend(findings)
+        self.relay.begin(step, conditions.values)
+        if (wiped := conditions.values.get("agent.wiped")) is not None:
+            for station, forgets in zip(self._stations, wiped, strict=False):
+                station.forgets |= bool(forgets)
+        if not step % self._period_steps:
+            self._period(step, time_ms, seen, commands)
+        self._deliver(step, time_ms, commands)
+        commands.events.extend(network_events(self._transport, time_ms))
+        return commands
+
+    def _period(self, step: int, time_ms: int, seen: Signals, commands: Commands) -> None:
+        relay, last = self.relay, self._rounds
+        packets = [
+            Packet(DEVICES, number, station.size, {key: seen[key][at] for key, at in station.rows.items()}, step, 0)
+            for number, station in enumerate(self._stations)
+        ]
+        relay.send(MEASUREMENTS, packets, 0)
+        forecasts = self._forecaster.issue(time_ms)
+        running = [number for number, down in enumerate(relay.down) if not down]
+        setpoints: dict[int, dict[str, Floats]] = {number: {} for number in running}
+        for phase in range(last + 1):
+            informed, inboxes = self._take_measurements(phase), self._take_messages(phase)
+            turns: dict[int, Order] = {}
+            for number in running:
+                station, observation = self._stations[number], None
+                if phase == 0 or number in informed:
+                    known = station.measured | {key: seen[key].copy() for key in self._prices}
+                    ages_s = self._ages_s(station, step)
+                    observation = Observation(time_ms / 1000, phase, known, ages_s, forecasts[number])
+                turns[number] = Turn(observation, inboxes[number], station.forgets)
+                station.forgets = False
+            replies = self._ask(turns, Reply)
+            # What is sent in the last round is due in the next period.
+            self._post(replies, step, phase + 1)
+            for number, reply in replies.items():
+                for key, values in reply.setpoints.items():
+                    earlier = setpoints[number].get(key)
+                    setpoints[number][key] = values if earlier is None else np.where(np.isnan(values), earlier, values)
+                _spread(reply.estimates, self.areas[number], commands.estimates)
+                commands.events.extend(
+                    RunEvent(time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
+                )
+        # In real time, an agent that missed a deadline has not answered the last round.
+        setpoints = {number: setpoints[number] for number in replies}
+        for number, values_by_key in setpoints.items():
+            self._stations[number].commands, self._answered = bool(values_by_key), True
+            for key, values in values_by_key.items():
+                if values.size and not self._gave_number.get(key):
+                    self._gave_number[key] = not np.isnan(values).all()
+        packets = [Packet(k, DEVICES, size_of(given), given, step, last + 1) for k, given in setpoints.items() if given]
+        relay.send(SETPOINTS, packets, last + 1)
+
+    def _take_measurements(self, phase: int) -> set[int]:
+        """Returns the agents that now have newer ones."""
+        informed = set()
+        for packet in self.relay.receive(MEASUREMENTS, phase):
+            if packet.step > (station := self._stations[packet.receiver]).measured_step:
+                station.measured, station.measured_step, station.measured_phase = packet.content, packet.step, phase
+                informed.add(packet.receiver)
+        return informed
+
+    def _ages_s(self, station: _Station, step: int) -> dict[str, float]:
+        if not (age_s := self.relay.age_s(station.measured_step, 0, station.measured_phase)):
+            return self._fresh_ages_s
+        return {key: age_s + self._fresh_ages_s.get(key, 0.0) for key in self._measured}
+
+    def _take_messages(self, phase: int) -> list[list[Message]]:
+        inboxes: list[list[Message]] = [[] for _ in self.areas]
+        for packet in sorted(self.relay.receive(MESSAGES, phase), key=lambda packet: packet.sender):
+            age_s = self.relay.age_s(packet.step, packet.phase, phase)
+            inboxes[packet.receiver].append(Message(packet.sender, age_s, dict(packet.content)))
+        return inboxes
+
+    def _post(self, replies: dict[int, Reply], step: int, phase: int) -> None:
+        packets = []
+        for sender, reply in replies.items():
+            for address, data in reply.outbox.items():
+                size = size_of(data)
+                receivers = [k for k in range(len(self.areas)) if k != sender] if address == EVERYONE else [address]
+                packets += [Packet(sender, receiver, size, data, step, phase) for receiver in receivers]
+        if packets:
+            self.relay.send(MESSAGES, packets, phase, (step + self._period_steps, 0) if phase > self._rounds else None)
+
+    def _deliver(self, step: int, time_ms: int, commands: Commands) -> None:
+        for packet in self.relay.receive(SETPOINTS, self._rounds + 1):
+            if packet.step > (station := self._stations[packet.sender]).commanded_step:
+                station.commanded_step, station.expires_step = packet.step, step + VALID_PERIODS * self._period_steps
+                _spread(packet.content, station.area, commands.setpoints)
+        for number, station in enumerate(self._stations):
+            if (fallen := station.commands and step >= station.expires_step) != station.fallen_back:
+                station.fallen_back = fallen
+                kind, detail = ("fallback", "follow their local rule") if fallen else ("resumed", "obey it again")
+                commands.events.append(RunEvent(time_ms, "network", kind, "agent", number, f"its devices {detail}"))
+
+    def _ask(self, orders: dict[int, Order], expected: type[Answer]) -> dict[int, Answer]:
+        answers = {}
+        for number, answer in self._transport.exchange(orders).items():
+            if not isinstance(answer, expected):
+                failure = answer if isinstance(answer, Failure) else Failure(f"answered with {type(answer).__name__}")
+                who = "the controller" if len(self.areas) == 1 else f"agent {number}"
+                raise AgentFailed(f"{who} failed: {failure.reason}", failure.traceback)
+            answers[number] = answer
+        return answers
+
+
+def network_events(transport: Transport, time_ms: int) -> list[RunEvent]:
+    """What has really happened to the agents' processes and links since the last call."""
+    return [RunEvent(time_ms, "network", e.kind, e.target, e.index, e.detail) for e in transport.incidents()]
+
+
+def _spread(own: Signals, area: Area, whole: dict[str, Floats]) -> None:
+    """Put an area's values, but for NaN, in their places among the whole grid's."""
+    for key, values in own.items():
+        table = key.split(".")[0]
+        if key not in whole:
+            whole[key] = np.full(len(area.grid[table]), np.nan)
+        given = ~np.isnan(values)
+        if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
+            given &= area.owner_of(area.own.trafo.bus) == area.number
+        whole[key][area.rows[table][given]] = values[given]

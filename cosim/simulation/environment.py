@@ -1,0 +1,114 @@
+"""Stage 1: what the profiles and the disturbances make of each step."""
+
+from collections import defaultdict
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.grid.arrays import Signals
+from cosim.core.errors import InputError
+from cosim.core.events import RunEvent
+from cosim.disturbances.base import Block
+from cosim.disturbances.schedule import schedules
+from cosim.simulation.build import World
+
+BLOCK_VALUES = 200_000
+MAX_BLOCK_STEPS = 960
+BLOCK_DEADLINE_S = 120.0
+PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu")
+CARS = ("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", "charger.left_mwh", "charger.departure_h")
+STATES = (
+    "line.in_service",
+    "trafo.in_service",
+    "switch.closed",
+    "sgen.in_service",
+    "storage.in_service",
+    "gen.in_service",
+    "gen.vm_pu",
+)
+_IN_SOME_BLOCKS = ("hidden.", "sensor.", "actuator.", "agent.", "worn.", "tariff.")
+
+
+@dataclass(frozen=True)
+class Conditions:
+    step: int
+    values: Signals
+    events: list[RunEvent]
+
+
+class Environment:
+    """Works a block of steps at a time. Blocks do not depend on the run's length, so neither does rounding."""
+
+    def __init__(self, world: World, background: Executor | None = None) -> None:
+        """With `background`, each block is made there while the one before it is in use."""
+        self._background, self._until = background, 0
+        self._coming: Future[tuple[Signals, list[RunEvent]]] | None = None
+        self._world, grid, scenario = world, world.grid, world.scenario
+        self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
+        self._schedules = schedules(scenario.disturbances, scenario.seed, world.site)
+        self._made = 0
+        self._values: Signals = {}
+        self._events: dict[int, list[RunEvent]] = {}
+
+    def next_block(self) -> tuple[Signals, list[RunEvent]]:
+        """(block_steps, elements) for each key, and the events. The last block reaches past the run's end."""
+        world = self._world
+        edges = world.clock.edges_ms(self._made, self.block_steps)
+        self._made += self.block_steps
+        values = {key: world.profiles.sample(key, edges) for key in PROFILED} | world.profiles.prices(edges)
+        for key in STATES:
+            table, column = key.split(".")
+            own = getattr(world.grid[table], column).astype(float)
+            values[key] = np.broadcast_to(own, (self.block_steps, len(own)))
+        values |= {key: np.zeros((self.block_steps, len(world.grid.charger))) for key in CARS}
+        block = Block(world.site, edges, values)
+        events = [event for schedule in self._schedules for event in schedule.apply(block)]
+        buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
+        np.minimum(sell, buy, out=sell)
+        values["sgen.p_available_mw"] = np.minimum(values["sgen.p_available_mw"], world.grid.sgen.max_p_mw)
+        values["gen.p_mw"] = np.minimum(values["gen.p_mw"], np.maximum(world.grid.gen.max_p_mw, world.grid.gen.p_mw))
+        for array in values.values():
+            array.flags.writeable = False
+        return values, sorted(events, key=lambda event: event.time_ms)
+
+    def conditions(self, step: int) -> Conditions:
+        """Steps must be asked for in order."""
+        clock = self._world.clock
+        if step >= self._until:
+            self._values, events = self._coming.result(BLOCK_DEADLINE_S) if self._coming else self.next_block()
+            self._until += self.block_steps
+            if self._background is not None and self._until < clock.steps:
+                self._coming = self._background.submit(self.next_block)
+            self._events = defaultdict(list)
+            for event in events:
+                self._events[max((event.time_ms - clock.start_ms) // clock.step_ms, 0)].append(event)
+        row = step % self.block_steps
+        return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
+
+
+def whole_run(world: World) -> dict[str, np.ndarray]:
+    """(steps, elements) for each key that every block has."""
+    if world.scenario.simulators:
+        raise InputError(
+            "this needs the whole run ahead, which `simulators` cannot give; use `profiles` in their place"
+        )
+    environment = Environment(world)
+    blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
+    keys = [key for key in blocks[0] if not key.startswith(_IN_SOME_BLOCKS)]
+    return {key: np.vstack([block[key] for block in blocks])[: world.clock.steps] for key in keys}
+
+
+def true_future(world: World) -> dict[str, np.ndarray]:
+    """A row for each control period: the mean of powers and prices, and the states as the period begins."""
+    firsts = np.arange(0, world.clock.steps, world.period_steps)
+    lengths = np.diff(firsts, append=world.clock.steps)
+    future = {"time_s": (world.clock.start_ms + firsts * world.clock.step_ms) / 1000}
+    for key, values in whole_run(world).items():
+        if key in STATES or key in ("charger.left_mwh", "charger.departure_h"):
+            future[key] = values[firsts]
+        elif key == "charger.deferrable_mwh":
+            future[key] = values[firsts + lengths - 1]
+        else:
+            future[key] = np.add.reduceat(values, firsts) / lengths[:, None]
+    return future

@@ -1,0 +1,71 @@
+"""A run's latest values as plain JSON on MQTT, for dashboards. Nothing that happens here changes the run."""
+
+import threading
+import time
+from datetime import UTC, datetime
+
+import msgspec
+import numpy as np
+
+from agents.grid.arrays import Signals
+from agents.runtime.transports.mqtt import CONNECT_S, Client
+from cosim.core.names import safe_name
+from cosim.results.recorder import PRICES
+from cosim.scenario.access import live_broker
+from cosim.simulation.build import World
+
+MOST_NUMBERS = 40_000
+"""In one message. With its index, each takes under 48 bytes, so that it fits mosquitto's limit of 2 MB."""
+
+
+class Live:
+    def __init__(self, world: World, notes: list[str]) -> None:
+        """If values are lost, it says so in `notes` as it closes."""
+        broker, settings = live_broker(world.scenario), world.scenario.live
+        assert broker is not None and settings is not None
+        self._world, self._notes, self._every_s, self._due = world, notes, settings.every, 0.0
+        self._topic = f"{broker.prefix}/live/{safe_name(world.scenario.name)}"
+        self._broker, self._trouble, self._published, self._echoed = broker, "", False, threading.Event()
+        self._client = Client(broker, [])
+        # A broker does not say that its ACL discards a message, so a second client listens for the summary.
+        self._listener = Client(broker, [f"{self._topic}/summary"], lambda topic, payload: self._echoed.set())
+        if self._client.connected.wait(CONNECT_S):
+            self._listener.tried.wait(CONNECT_S)
+
+    def publish(self, step: int, values: Signals) -> None:
+        clock, grid = self._world.clock, self._world.grid
+        if time.monotonic() < self._due and step + 1 < clock.steps:
+            return
+        self._due, self._trouble = time.monotonic() + self._every_s, self._client.trouble or self._trouble
+        head = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
+        for table, columns in self._world.model.ports.recorded.items():
+            most = MOST_NUMBERS // max(len(columns), 1)
+            for rows in (slice(first, first + most) for first in range(0, len(grid[table].index), most)):
+                index = grid[table].index[rows].tolist()
+                by_index = {
+                    name: dict(zip(index, values[f"{table}.{name}"][rows].tolist(), strict=True)) for name in columns
+                }
+                self._client.send(f"{self._topic}/{table}", msgspec.json.encode(head | by_index))
+        loading = np.concatenate([values[f"{table}.loading_percent"] for table in ("line", "trafo", "trafo3w")])
+        figures = {
+            "min_vm_pu": np.fmin.reduce(values["bus.vm_pu"]),
+            "max_vm_pu": np.fmax.reduce(values["bus.vm_pu"]),
+            "max_loading_percent": np.fmax.reduce(loading, initial=np.nan),
+            **{f"{table}_p_mw": values[f"{table}.p_mw"].sum() for table in ("ext_grid", "load", "sgen", "storage")},
+            **{name: values[f"price.{name}"][0] for name in PRICES},
+        }
+        summary = head | {name: float(value) for name, value in figures.items()}
+        self._client.send(f"{self._topic}/summary", msgspec.json.encode(summary))
+        self._published = True
+
+    def close(self) -> None:
+        self._client.close()
+        discarded = self._published and not self._trouble and not self._echoed.wait(CONNECT_S)
+        self._listener.close()
+        if discarded:
+            self._notes.append(
+                f"The live values may not have been published, as none came back from the broker {self._broker}; "
+                f"check that its ACL lets the run write and read {self._topic}/#."
+            )
+        if self._trouble:
+            self._notes.append(f"Some live values were not published, as {self._trouble}.")

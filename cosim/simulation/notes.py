@@ -1,0 +1,77 @@
+"""What a user should know of a run before trusting its figures."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from agents.config.base import show_seconds
+from agents.generators.gain_schedule import gain_at, loading_pu
+from agents.generators.model import open_model
+from cosim.communication.traffic import is_imperfect
+from cosim.core.clock import DAY_MS
+from cosim.disturbances.schedule import schedules
+from cosim.scenario.controller_check import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import World
+from cosim.simulation.context import spans
+
+
+def notes(world: World) -> Iterator[str]:
+    settings, clock = world.scenario.controller, world.clock
+    disturbances: list[Any] = world.scenario.disturbances
+    declared = declared_class(settings)
+    yield from world.model.notes
+    for file in world.files:
+        yield from file.notes
+    sgen = world.grid.sgen
+    if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
+        yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
+    for schedule in schedules(disturbances, world.scenario.seed, world.site):
+        yield from schedule.notes()
+    yield from _network_notes(world)
+    if contents := experience_of(settings):
+        yield from contents.notes
+    if declared.knows_future and any(x.kind == "degrade" and not x.reported for x in disturbances):
+        yield f"{settings.kind} plans on the grid's data, without `degrade`, so it is no bound here; see `reported`."
+    if declared.uses_network and not world.has_controls:  # Fixed settings are not meant to change anything.
+        yield f"The grid has nothing to control, so {settings.kind} changes nothing."
+    elif settings.kind in OBJECTNETS:
+        recipe = recipe_of(settings)
+        weeks = clock.weeks(np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1))
+        if seen := sorted(weeks.intersection(recipe.get("weeks", ()))):
+            named = ", ".join(seen[:4]) + (f" and {len(seen) - 4} more" if len(seen) > 4 else "")
+            yield f"The run's dates overlap the model's training ({named}); for a fair test, use other weeks."
+        if (period_s := recipe.get("period_s", settings.period)) != settings.period:
+            trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
+            yield f"The model was trained for a control period of {trained}, and this run's is {used}."
+    elif settings.kind in TUNED and (grid := recipe_of(settings).get("grid")) != Path(world.scenario.grid).name:
+        remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
+        yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
+    if settings.kind == "dhp" and world.model.machines is not None:
+        gains = open_model(model_of(settings), "dhp").weights.get("schedule")
+        if (gain := gain_at(gains, loading_pu(world.model.machines))) < 1:
+            yield (
+                f"At this loading, dhp's gain schedule scales its signals by {gain:.2g}; "
+                "to use them in full, train a model with these `--loadings`."
+            )
+
+
+def _network_notes(world: World) -> Iterator[str]:
+    settings, network = world.scenario.controller, world.scenario.network
+    declared, name = declared_class(settings), settings.kind.rpartition(":")[2]
+    if not declared.uses_network:
+        if is_imperfect(world):
+            yield f"{name} needs no communication, so `network`, partitions and crashes have no effect on it."
+        return
+    if world.site.agents > (settings.agents or 1):
+        yield f"{name} is central, and is agent 0. What the scenario says of other agents has no effect."
+    if declared.copies > 1 and network.copies is None and not network.perfect:
+        remedy = "set `network.copies` to compare them on equal terms"
+        yield f"{name} sends {declared.copies} copies of each packet, and the built-in controllers one; {remedy}."
+
+
+def without_hardware(scenario: Scenario) -> list[str]:
+    names = ", ".join(device.name for device in scenario.hardware)
+    return [f"The hardware ({names}) is not used; only `gridloop hil run` opens it."] * bool(names)

@@ -1,0 +1,1 @@
+"""The training jobs of the generator controllers."""

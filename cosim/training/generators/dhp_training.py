@@ -1,0 +1,161 @@
+"""Trains `dhp` through a learned plant, and chooses among its stages on ANDES itself."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from agents.generators.actor import nameplates
+from agents.generators.agent import readings
+from agents.generators.gain_schedule import loading_pu, scheduled_gain
+from agents.generators.model import Model, open_model
+from agents.grid.arrays import Bools, Floats, Ints, Signals
+from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
+from agents.learning.generators.dhp_problem import Critic, Faults, Swing
+from agents.learning.generators.multi_agent_actor import Team
+from agents.learning.generators.tlrn import STILL, Tlrn, without_subnormals
+from agents.learning.methods.dhp import dhp
+from agents.learning.methods.learner import Diverged, Learner, Settings, Stream
+from agents.learning.methods.plant import Trajectories
+from agents.objectnet.model import ModelError
+from cosim.core.errors import InputError
+from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
+from cosim.scenario.controller_check import read_model
+from cosim.simulation.build import World
+from cosim.simulation.context import spans
+from cosim.training.generators.cmaes_tuning import Made, Watch, untouched
+from cosim.training.generators.gain_scheduling import measure_schedule
+from cosim.training.generators.identification import MEASURED, acting
+
+if TYPE_CHECKING:
+    from cosim.training.generators.job import Recipe
+
+SETTINGS = Settings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
+BATCH, RUNNING, RESTART, STAGES = 32, 128, 0.3, 4
+SCHEDULE_FAULTS = 6
+
+
+@without_subnormals()
+def train_dhp(
+    world: World,
+    episodes: Sequence[Episode],
+    validation: Sequence[Episode],
+    path: str | Path,
+    recipe: "Recipe",
+    watch: Watch,
+) -> Made:
+    torch.set_num_threads(1)
+    torch.manual_seed(recipe.seed)
+    learned, updates = _plant(path, world, recipe.governor), recipe.updates or 0
+    plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
+    team, trial = Team(world.clock.step_ms / 1000, recipe.governor), Ensemble(world, validation)
+    swing = Swing(plant, team, _faults(world, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
+    critic, without = Critic(), untouched(trial)
+    learner, stream = (
+        Learner(dhp, team, critic, SETTINGS),
+        Stream(Trajectories(swing, RUNNING, RESTART), lambda _: team, critic, BATCH),
+    )
+    curve, best, least = [], {}, np.inf
+    for update in range(1, updates + 1):
+        try:
+            learner.update([stream], (update - 1) / updates)
+        except Diverged as error:
+            raise InputError(
+                f"{path}: training through it diverged, as {error}; identify it from more episodes"
+            ) from error
+        if update * STAGES // updates > (update - 1) * STAGES // updates:
+            shares = np.mean(trial.scores(trial.run(control_of(team, trial))), axis=1).clip(max=1e6) / without
+            curve.append(
+                {"update": update, "swing": round(float(shares[0]), 4), "voltage_error": round(float(shares[1]), 4)}
+            )
+            if (cost := shares @ [1, recipe.voltage_weight]) < least:
+                least, best = cost, {name: values.detach().numpy().copy() for name, values in team.weights.items()}
+                best |= {"response": swing.response(), "response_step_s": np.array(team.period_s)}
+            watch(update / updates, "on ANDES, swing {:.3f} and voltage error {:.3f} of avr's".format(*shares))
+        elif not update % 25:
+            watch(update / updates, f"cost {swing.cost_of(team):.3f} on the learned plant")
+    best["last"] *= team.commanded.numpy()
+    watch(1.0, "measuring its gain schedule at other loadings")
+    best["schedule"] = schedule_of(best, world, episodes, validation, recipe)
+    return best, {"curve": curve, "plant": learned.recipe}
+
+
+def schedule_of(
+    weights: Signals, world: World, episodes: Sequence[Episode], validation: Sequence[Episode], recipe: "Recipe"
+) -> Floats:
+    """The gain schedule of these weights. The faults take a perfect network, late messages and lost ones in turn."""
+    seeds = [episode.seed for episode in validation[: min(len(episodes), SCHEDULE_FAULTS)]]
+
+    def control(ensemble: Ensemble) -> Control:
+        team = team_of(weights, ensemble.step_s, recipe.governor)
+        network = np.arange(ensemble.count) % len(seeds) % 3
+        return control_of(team, ensemble, peers_delay=(team.depth - 2) * (network == 1), heard=network != 2)
+
+    return measure_schedule(world, episodes, seeds, control)
+
+
+def team_of(weights: Signals, period_s: float, governor: bool) -> Team:
+    """The agents with a model's weights."""
+    team = Team(period_s, governor)
+    team.weights.load_state_dict({key: torch.tensor(weights[key]) for key in team.weights})
+    return team
+
+
+def control_of(
+    team: Team,
+    ensemble: Ensemble,
+    own_delay: int | Ints = 0,
+    peers_delay: int | Ints = 0,
+    heard: bool | Bools = True,
+    schedule: Floats | None = None,
+) -> Control:
+    """The delays are in periods. They and `heard` are the same for all episodes, or given for each."""
+    every, at_rest_pu = np.ones(ensemble.count, int), loading_pu(ensemble.machines)
+    links = team.links(nameplates(ensemble.machines), own_delay * every, peers_delay * every, heard & (every > 0))
+    memory, net = team.at_rest(*ensemble.machines.sn_mva.shape), team.primed(links)
+
+    @torch.no_grad()
+    def control(measured: Signals) -> Floats:
+        reading = torch.tensor(np.nan_to_num(readings(measured, ensemble.machines)), dtype=torch.float32)
+        gain = scheduled_gain(schedule, at_rest_pu, memory["usual"].numpy())
+        after, signals, _ = team.act(memory, net, reading)
+        memory.update(after)
+        return SIGNAL_LIMIT_PU * gain * signals.double().numpy()
+
+    return control
+
+
+def _plant(path: str | Path, world: World, governor: bool) -> Model:
+    try:
+        learned, count = open_model(read_model(str(path)), "plant"), len(world.grid.gen)
+        found = learned.recipe["found"]
+        if tuple(found["columns"]["y"]) != MEASURED or len(learned.weights["y_unit"]) != len(MEASURED) * count:
+            raise ModelError(f"it was learned on another grid than {world.scenario.grid}")
+        if abs(found["step_s"] * 1000 - world.clock.step_ms) > 0.01:
+            raise ModelError(f"it was learned at a step of {found['step_s']:g} s, which is not the scenario's")
+        machines = world.model.machines
+        assert machines is not None
+        commanded = np.array([machines.has_exciter, machines.has_governor & governor])
+        for key, idle in zip(SIGNALS, commanded & (learned.weights["u_unit"].reshape(2, -1) < STILL), strict=True):
+            if idle.any():
+                raise ModelError(f"{key} of gen {spans(machines.index[idle])} never moved in what it learned from")
+    except (ModelError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: {error}; make it with `gridloop train SCENARIO --method identify`") from error
+    return learned
+
+
+def _faults(world: World, episodes: Sequence[Episode], learned: Model) -> Faults:
+    ensemble = Ensemble(world, episodes)
+    record, machines, known = ensemble.run(), ensemble.machines, learned.weights["varies"] > 0
+    x = acting(record)
+    if x.shape[2] != len(known) or x[..., ~known].any():
+        raise InputError("the scenario has disturbances that the plant never met; identify it on this scenario")
+    swing_hz2_s, voltage_pu2_s = untouched(ensemble, record)
+    rest = [np.ones_like(machines.p_mw), machines.delta_degree, machines.vm_pu, machines.p_mw, machines.q_mvar]
+    counted = record["bus.short_circuit_share"].max(axis=2) == 0
+    swing_pu2_s = swing_hz2_s / machines.f_hz[0, 0] ** 2
+    return Faults(
+        x[..., known], np.hstack(rest), machines.sn_mva, nameplates(machines), swing_pu2_s, voltage_pu2_s, counted
+    )

@@ -1,0 +1,198 @@
+"""A server's end: one thread that answers a port or a serial line from a bank of registers."""
+
+import math
+import selectors
+import socket
+import threading
+import time
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import Any
+
+import serial
+from pymodbus.framer import FramerRTU, FramerSocket
+from pymodbus.pdu import DecodePDU
+
+from agents.runtime.transports.credentials import parse_endpoint
+from hil.driver import CannotListen, Driver, LinkLost, Readings, S
+from hil.drivers.modbus import frames
+from hil.drivers.modbus.frames import Refused
+from hil.drivers.modbus.pollers import Pollers
+from hil.drivers.modbus.requests import Bank, carry_out
+from hil.drivers.modbus.settings import LinkSettings
+from hil.points import Point, admits
+
+MOST_CONNECTIONS = 32
+POLL_S = 0.05
+
+
+class Service:
+    """It serves from when it is made until `close`."""
+
+    def __init__(self, settings: LinkSettings, bank: "ServingDriver", warn: Callable[[str], None]) -> None:
+        self._settings, self._bank, self._warn = settings, bank, warn
+        self._units: Collection[int] = settings.units
+        self._pollers = Pollers(settings.timeout_s, bank.lost)
+        bank.write(bank.first_values())
+        self._decoder = DecodePDU(is_server=True)
+        self._closing = threading.Event()
+        self._failure: Exception | None = None
+        end = frames.open_line(settings, CannotListen) if settings.serial else self._bind(settings.listen or "")
+        self._thread = threading.Thread(target=self._run, args=(end,), name=f"{settings.name} server", daemon=True)
+        self._thread.start()
+
+    def check(self) -> None:
+        """Raises what has ended the service, if anything has."""
+        if isinstance(self._failure, OSError):
+            raise LinkLost(f"lost {self._settings.serial or self._settings.listen}: {self._failure}")
+        if self._failure is not None:
+            raise self._failure
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(self._settings.timeout_s + 1.0)
+
+    @staticmethod
+    def _bind(listen: str) -> socket.socket:
+        host, port = parse_endpoint(listen)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            return socket.create_server((host.strip("[]"), port), family=family)
+        except OSError as error:
+            raise CannotListen(f"cannot listen on {listen}: {str(error.strerror).partition(' (while')[0]}") from error
+
+    def _run(self, end: socket.socket | serial.Serial) -> None:
+        try:
+            with end:
+                self._serve_port(end) if isinstance(end, socket.socket) else self._serve_line(end)
+        except Exception as error:
+            self._failure = error
+
+    def _answer(self, connection: Hashable, unit: int, pdu: bytes) -> bytes:
+        self._pollers.check(now_s := time.monotonic())
+        try:
+            if unit not in self._units:
+                raise Refused(frames.NO_SUCH_UNIT, f"a request for unit {unit}, as we are {sorted(self._units)}")
+            with self._bank.lock:
+                answer, read = carry_out(self._bank, unit, pdu)
+                if read and self._bank.note_fetched(unit, *read):
+                    self._pollers.polled(connection, (unit, read), now_s)
+        except Refused as refusal:
+            self._warn(f"refused {refusal}")
+            return bytes([pdu[0] | 0x80, refusal.code])
+        return answer
+
+    def _serve_line(self, line: serial.Serial) -> None:
+        framer, buffer = FramerRTU(self._decoder), b""
+        while not self._closing.is_set():
+            self._pollers.check(time.monotonic())
+            chunk = line.read(line.in_waiting or 1)
+            frame, buffer = frames.split_rtu(buffer + chunk, self._units, self._decoder, ended=not chunk)
+            # An exception is an answer, such as the echo of our own, and answering it would never end.
+            if frame and frame[1] < 0x80:
+                answer = self._answer(None, frame[0], frame[1:])
+                time.sleep(frames.frame_gap_s(self._settings))
+                line.write(framer.encode(answer, frame[0], 0))
+
+    def _serve_port(self, listener: socket.socket) -> None:
+        buffers: dict[socket.socket, bytes] = {}
+        """The connection that has been silent longest comes first."""
+
+        def drop(connection: socket.socket) -> None:
+            buffers.pop(connection, None)
+            selector.unregister(connection)
+            connection.close()
+            self._pollers.closed(connection)
+
+        with selectors.DefaultSelector() as selector, ExitStack() as closing:
+            closing.callback(lambda: list(map(drop, list(buffers))))
+            listener.setblocking(False)
+            selector.register(listener, selectors.EVENT_READ)
+            while not self._closing.is_set():
+                self._pollers.check(time.monotonic())
+                for key, _ in selector.select(POLL_S):
+                    ready: Any = key.fileobj
+                    if ready in buffers:
+                        try:
+                            buffers[ready] = self._converse(ready, buffers.pop(ready), key.data)
+                        except OSError:
+                            drop(ready)
+                    elif ready is listener and (accepted := self._accept(listener)):
+                        # A PLC that restarts leaves its old connection open, and must not be locked out by it.
+                        if len(buffers) >= MOST_CONNECTIONS:
+                            drop(next(iter(buffers)))
+                        buffers[accepted[0]] = b""
+                        selector.register(accepted[0], selectors.EVENT_READ, accepted[1])
+
+    def _accept(self, listener: socket.socket) -> tuple[socket.socket, str] | None:
+        with suppress(OSError):
+            connection, (host, *_) = listener.accept()
+            if admits(self._settings.peers, host):
+                connection.setblocking(False)
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return connection, host
+            self._warn(f"refused a connection from {host}, which is not among the `peers`")
+            connection.close()
+        return None
+
+    def _converse(self, connection: socket.socket, buffer: bytes, host: str) -> bytes:
+        """Returns the start of the next request. Raises OSError to hang up, as on a client that reads no answers."""
+        if not (chunk := connection.recv(512)):
+            raise ConnectionError
+        buffer += chunk
+        while True:
+            try:
+                frame = frames.split_tcp(buffer)
+            except ValueError as error:
+                self._warn(f"{host} sent {error}")
+                raise ConnectionError from error
+            if frame is None:
+                return buffer
+            transaction, unit, pdu, buffer = frame
+            # Over TCP, 0 and 255 both mean the server itself.
+            meant = self._settings.unit if unit in (0, 255) and unit not in self._units else unit
+            answer = self._answer(connection, meant, pdu)
+            connection.sendall(FramerSocket(self._decoder).encode(answer, unit, transaction))
+
+
+class ServingDriver(Driver[S], Bank):
+    """A driver that is a `Bank`. Its `open` starts `_service`, and it answers requests from `_values`."""
+
+    _service: Service | None = None
+    _values: Mapping[Point, float] = {}
+
+    @cached_property
+    def lock(self) -> threading.Lock:
+        """Held during a request, so that `fetched` has the values of its answer."""
+        return threading.Lock()
+
+    def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:
+        """The outgoing points that a read of these addresses gets."""
+        return self.outgoing
+
+    def first_values(self) -> dict[Point, float]:
+        """What is served before the first step: the safe values and the constants."""
+        given = {point: point.value if point.safe is None else point.safe for point in self.outgoing}
+        return {point: point.raw_of(value) for point, value in given.items() if value is not None}
+
+    def note_fetched(self, unit: int, table: str, address: int, count: int) -> bool:
+        """Returns whether a point with a safe value was among those read."""
+        points = self.sent_in(unit, table, address, count)
+        self.fetched = {**self.fetched, **{point: self._values.get(point, math.nan) for point in points}}
+        return any(point.safe is not None for point in points)
+
+    def read(self) -> Readings:
+        assert self._service is not None
+        self._service.check()
+        return {}
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        # Packing waits until somebody asks.
+        with self.lock:
+            self._values = dict(values)
+
+    def close(self) -> None:
+        service, self._service = self._service, None
+        if service is not None:
+            service.close()

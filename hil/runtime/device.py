@@ -1,0 +1,286 @@
+"""One device's own thread, which does all its I/O, so that none of it can hold up a step."""
+
+import math
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Literal
+
+from agents.interface.registry import describe
+from hil.driver import CannotListen, DeviceError, Driver, LinkLost, Readings
+from hil.points import TRIPPED, Point
+from hil.runtime.device_state import Panel
+from hil.runtime.journal import Journal
+from hil.runtime.pacer import Spread
+from hil.runtime.writer import Raws, Writer
+
+RETRY_S = 0.25
+REFRESH_S = 1.1
+"""Between slow steps, heartbeats and ramps go on at this pace."""
+LEAVE_TRIES = 3
+CONNECT_S = 3.0
+"""How long a device has to answer, or to connect to our server, beside its own timeout."""
+Ending = Literal["run", "safe", "release", "nothing"]
+"""What the thread writes last: safe values if a run drove the device, safe values in any case, or its release."""
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, DeviceError):
+        return str(error)
+    return error.strerror if isinstance(error, OSError) and error.strerror else describe(error)
+
+
+class Device:
+    def __init__(self, panel: Panel, journal: Journal, armed: bool, first: int) -> None:
+        """Its points are numbered from `first`."""
+        self.panel, self._journal, self.name = panel, journal, panel.name
+        settings = self._settings = panel.settings
+        self._numbers = {point: first + place for place, point in enumerate(settings.wired)}
+        self.armed, self.writes = armed, armed and bool(panel.outlets) and not settings.serves
+        self.driver = settings.driver()(settings, self._heard, self._warn, panel.wiring.simulated)
+        self.driver.lost = self._client_lost
+        self._writer, self._written = Writer(self.driver, self._wrote), dict[Point, float]()
+        self.round_trip_ms, self.errors = Spread(), 0
+        self.withheld: dict[str, tuple[float, float, float]] = {}
+        """Unarmed: the least, the greatest and the last value that each point would have been given."""
+        self.trouble, self.fatal = "it has not answered yet", False
+        self.opened, self.ended_well = threading.Event(), False
+        self.unchecked = self.writes and type(self.driver).check_arming is not Driver.check_arming
+        """Whether its driver has a check before arming that has not passed yet."""
+        self.rested = False
+        """Whether the last values that went out, or are served, are the safe ones."""
+        self._poll_s = min(settings.period_s or 0.1, settings.timeout_s / 3)
+        self._is_open = self._is_driven = False
+        self._ending: Ending | None = None
+        self._sending = threading.RLock()
+        self._read_s = self._written_s = -math.inf
+        self._sent_offer: object = None
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True, name=f"device {self.name}")
+
+    @property
+    def delivered(self) -> dict[Point, float]:
+        """The values that last went out without an error, or that a client fetched, in the points' units."""
+        raws = self.driver.fetched if self._settings.serves else self._written
+        return {point: point.value_of(raw) for point, raw in raws.items()}
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def nudge(self) -> None:
+        self._wake.set()
+
+    def offer(self, values: list[float], now_s: float) -> None:
+        self.panel.offered = values, now_s
+        if values and now_s - self._written_s >= self._settings.period_s:
+            self._wake.set()
+
+    def stop(self, ending: Ending = "run") -> None:
+        self._ending = self._ending or ending
+        self._wake.set()
+
+    def join(self, timeout_s: float) -> None:
+        if self._thread.is_alive():
+            self._thread.join(max(timeout_s, 0))
+
+    def _heard(self, readings: Readings) -> None:
+        try:
+            self._journal.record(self.name, "heard", self._numbered(readings))
+            self.panel.take(readings, time.monotonic())
+        except Exception as error:
+            self._note_fault(error)
+
+    def _client_lost(self, why: str) -> None:
+        """The safe values are served before this returns, so a client that connects again reads no live value."""
+        if not self._ending:
+            self.panel.lose_link(why)
+            if self.panel.tripped and not self.rested:
+                self._send()
+
+    def _warn(self, words: str) -> None:
+        self._journal.note("dropped", self.name, words, "")
+
+    def _numbered(self, raws: Readings) -> dict[int, float | None]:
+        return {self._numbers[point]: None if raw is None else float(raw) for point, raw in raws.items()}
+
+    def _run(self) -> None:
+        while not self._ending:
+            began_s = time.monotonic()
+            try:
+                wait_s = self._cycle()
+            # A driver that calls sys.exit must not end this thread, which writes the safe values.
+            except BaseException as error:
+                self._fail(error, began_s)
+                wait_s = RETRY_S
+                time.sleep(RETRY_S / 2)
+            self._wake.wait(wait_s)
+            self._wake.clear()
+        self._leave()
+
+    def _open(self) -> None:
+        if not self._is_open:
+            self.driver.open()
+            self.panel.learn(self.driver.nameplate, self.driver.limits)
+            self._writer.reset()
+            self._is_open, self._read_s = True, -math.inf
+
+    def _cycle(self) -> float:
+        """Returns how long there is nothing to do."""
+        panel, period_s = self.panel, self._settings.period_s
+        self._open()
+        if self.unchecked and not panel.unlimited:
+            self._writer.check_arming(panel.idle_raws())
+            self.unchecked = False
+        # A trip goes before all else, and does not wait for the period.
+        if not panel.tripped:
+            panel.watch(time.monotonic())
+        if panel.tripped and not self.rested:
+            self._send()
+        if (now_s := time.monotonic()) - self._read_s >= self._poll_s:
+            self._read_s = now_s
+            if readings := self.driver.read():
+                self._timed("read", readings, now_s)
+                panel.take(readings, now_s, self._is_driven)
+        # Asked first, as nothing trips before the first step, and its values must not go out unwatched.
+        has_begun = panel.offered is not None
+        panel.watch(time.monotonic())
+        due_s = math.inf
+        if has_begun and panel.outlets:
+            pause_s = period_s if panel.offered is not self._sent_offer else max(period_s, REFRESH_S)
+            if time.monotonic() - self._written_s >= pause_s or (panel.tripped and not self.rested):
+                self._send()
+            due_s = self._written_s + (period_s if time.monotonic() < self._written_s + period_s else REFRESH_S)
+        if self.trouble and self.opened.is_set():
+            self._journal.note("connected", self.name, "it answers again")
+        self.trouble, panel.failing_s = "", math.inf
+        self.opened.set()
+        return max(min(self._read_s + self._poll_s, due_s) - time.monotonic(), 0.001 * bool(period_s))
+
+    def _send(self, leaving: bool = False) -> None:
+        with self._sending:
+            panel, began_s = self.panel, time.monotonic()
+            if panel.offered is None:
+                return
+            if self.writes and (
+                why := panel.mismatch or next((f"{p.title} has no limits" for p in panel.unlimited), "")
+            ):
+                panel.trip(why)
+            resting = bool(panel.tripped or panel.waiting) or leaving
+            self._sent_offer, self._written_s, self.rested = panel.offered, began_s, self.rested and resting
+            raws = panel.outputs(began_s, resting)
+            if self._settings.serves:
+                self._serve(raws)
+            elif not self.writes:
+                self._withhold(raws)
+            elif panel.unlimited:
+                return
+            elif resting:
+                self._is_driven = False
+                self._writer.rest(raws)
+            else:
+                for outlet in panel.outlets.values():
+                    outlet.note_write(began_s, panel.timeout_s)
+                self._writer.drive(raws, raws | panel.safe_raws())
+                self._is_driven = True
+            self.rested = resting
+
+    def _serve(self, raws: Raws) -> None:
+        if not self.armed and (safe := self.panel.safe_raws()):
+            self._withhold({point: raws[point] for point in safe})
+            raws = {**raws, **safe}
+        self.driver.write(raws)
+        self._journal.record(self.name, "served", self._numbered(raws))
+
+    def _withhold(self, raws: Raws) -> None:
+        self._journal.record(self.name, "withheld", self._numbered(raws))
+        for point in raws:
+            if math.isfinite(value := self.panel.outlets[point].value):
+                least, most, _ = self.withheld.get(point.title, (value, value, value))
+                self.withheld[point.title] = min(least, value), max(most, value), value
+
+    def _wrote(self, kind: str, raws: Raws, round_trip_ms: float) -> None:
+        self._written = {**self._written, **raws}
+        self._journal.record(self.name, kind, self._numbered(raws), round_trip_ms)
+
+    def _timed(self, kind: str, raws: Readings, began_s: float) -> None:
+        self.round_trip_ms.add(ms := 1000 * (time.monotonic() - began_s))
+        self._journal.record(self.name, kind, self._numbered(raws), ms)
+
+    def _note_fault(self, error: BaseException) -> None:
+        self.panel.fault = self.panel.fault or f"an error in its driver or in gridloop: {describe(error)}"
+        self._journal.note("error", self.name, self.panel.fault, "")
+        self.panel.trip(self.panel.fault)
+        self.nudge()
+
+    def _fail(self, error: BaseException, began_s: float) -> None:
+        """The link counts as failing from `began_s`, as a request may have waited a whole timeout for its answer."""
+        panel, cause = self.panel, explain(error)
+        self.errors, self._is_open, self.rested = self.errors + 1, False, False
+        # The link is sound again only when a write has worked too.
+        self._written_s = -math.inf
+        self._journal.record(self.name, "error", {}, None, cause)
+        if not isinstance(error, DeviceError | OSError):
+            self._note_fault(error)
+        elif panel.failing_s == math.inf and self.opened.is_set():
+            self._journal.note("disconnected", self.name, cause)
+        self.trouble, self.fatal = panel.fault or cause, isinstance(error, CannotListen) or bool(panel.fault)
+        panel.failing_s = min(panel.failing_s, began_s)
+        try:
+            if isinstance(error, LinkLost | ConnectionError):
+                panel.lose_link(cause)
+                for stop in panel.own_stops.values():
+                    stop.withdraw(time.monotonic())
+            panel.watch(time.monotonic())
+        except Exception as second:
+            self._note_fault(second)
+        with suppress(Exception):
+            self.driver.close()
+
+    def _leave(self) -> None:
+        driven = self.panel.offered is not None and self.panel.guarded and (self.writes or self._settings.serves)
+        if self._ending in ("safe", "release") or (self._ending == "run" and driven):
+            for _ in range(LEAVE_TRIES):
+                began_s = time.monotonic()
+                try:
+                    self._open()
+                    self._serve_last() if self._settings.serves else self._write_last()
+                except BaseException as error:
+                    self._fail(error, began_s)
+                else:
+                    break
+        with suppress(Exception):
+            self.driver.close()
+
+    def _write_last(self) -> None:
+        panel = self.panel
+        unsafe = [point.title for point in panel.unlimited if point not in panel.safe_raws()]
+        if unsafe and (self._ending != "release" or any(point.release is not None for point in panel.outlets)):
+            raise DeviceError(f"there is no `safe` value for {', '.join(unsafe)}")
+        if self._ending == "release":
+            self._writer.release(panel.idle_raws())
+        else:
+            self._writer.rest(panel.outputs(time.monotonic(), True) if panel.offered else panel.idle_raws())
+        self.ended_well = True
+
+    def _serve_last(self) -> None:
+        """Serves the last values for one timeout, and without a run until a client has connected and read them."""
+        panel, last = self.panel, self.panel.safe_raws()
+        if self._ending == "run":
+            self._send(leaving=True)
+            # A client that never read a point holds no value of ours.
+            last = {point: raw for point, raw in last.items() if point in self.driver.fetched and point.name != TRIPPED}
+        else:
+            if self._ending == "release":
+                last = {point: point.raw_of(point.release) for point in panel.outlets if point.release is not None}
+            self.driver.write(panel.idle_raws() | last)
+        deadline_s = time.monotonic() + panel.timeout_s + (0.0 if self._ending == "run" else CONNECT_S)
+        time.sleep(panel.timeout_s)
+        while (unread := _differing(last, self.driver.fetched)) and time.monotonic() < deadline_s:
+            time.sleep(0.02)
+        self.trouble, self.ended_well = f"no client has read {unread}" if unread else "", not unread
+
+
+def _differing(wanted: Raws, fetched: Mapping[Point, float]) -> str:
+    return ", ".join(point.title for point, raw in wanted.items() if fetched.get(point) != raw)

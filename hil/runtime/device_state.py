@@ -1,0 +1,195 @@
+"""All that is known of one device, and what follows from it. It does no I/O, and is told the time."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from hil.driver import Nameplate, Readings
+from hil.drivers.codec import span_of
+from hil.points import ESTOP, HEARTBEAT, RESET, SIGNALS, STARTUP, TRIPPED, DeviceSettings, Point
+from hil.runtime.journal import Journal
+from hil.safety.estop import EmergencyStop
+from hil.safety.interlock import Inlet, Limits, Outlet
+
+SMALLER = 1.05
+"""How far the simulated rating may pass the scaled nameplate."""
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """A device, and what the simulated grid says of it. Powers are the real device's."""
+
+    settings: DeviceSettings
+    simulated: Nameplate | None = None
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """What is plausible for each quantity."""
+
+
+class Panel:
+    def __init__(self, wiring: Wiring, journal: Journal, step_s: float, alarm: Callable[[str | None], object]) -> None:
+        """`alarm` is told of an emergency stop, and with None of a reset."""
+        self.wiring, self._journal, self._step_s, self._alarm = wiring, journal, step_s, alarm
+        self.settings = settings = wiring.settings
+        self.name, self.timeout_s = settings.name, settings.timeout_s
+        self.inlets = {p: Inlet(p, self._incoming(p, 1.0), self.timeout_s) for p in settings.wired if not p.send}
+        self.outlets = {p: Outlet(p, Limits.of(p, Limits())) for p in settings.wired if p.send}
+        self._heartbeats = [inlet for inlet in self.inlets.values() if inlet.point.name == HEARTBEAT]
+        self.watched: list[tuple[Panel, Inlet]] = []
+        """The readings that it must not be without."""
+        self.own_stops = {
+            p: EmergencyStop(settings, i, self._heartbeats) for p, i in self.inlets.items() if p.name == ESTOP
+        }
+        self.stops = list(self.own_stops.values())
+        """The emergency stops of all devices."""
+        self.guarded = bool(self.outlets) and (not settings.serves or any(p.safe is not None for p in self.outlets))
+        self.tripped, self.trips, self.mismatch = "", 0, ""
+        self.offered: tuple[Sequence[float], float] | None = None
+        self.failing_s = math.inf
+        """Since when its link has not worked."""
+        self.fault = ""
+        """The first error in the code of its driver or of gridloop. Its trip cannot be reset."""
+        self._beats = 0
+
+    def learn(self, nameplate: Nameplate | None, limits: Callable[[Point], tuple[float, float, float] | None]) -> None:
+        """What the device says of itself. The file can narrow its limits, but not widen them."""
+        for point, outlet in self.outlets.items():
+            if (raws := limits(point)) is not None:
+                low, safe, high = sorted(map(point.value_of, raws))
+                plate = Limits(low, high, safe)
+                given = Limits.of(point, plate)
+                bounds = Limits(plate.clip(given.min), plate.clip(given.max))
+                outlet.limits = Limits(bounds.min, bounds.max, bounds.clip(given.safe), given.rate)
+        simulated, scale = self.wiring.simulated, self.settings.power_scale
+        if nameplate is not None and simulated is not None and nameplate.max_w > 0:
+            ratio = simulated.max_w / nameplate.max_w
+            self.mismatch = (
+                f"{self.settings.simulated} is rated {scale * simulated.max_w / 1000:.4g} kW, but the nameplate's "
+                f"{nameplate.max_w / 1000:.4g} kW make only {scale * nameplate.max_w / 1000:.4g} kW at a power_scale "
+                f"of {scale:g}; raise that to {scale * ratio:.3g}"
+            ) * (ratio > SMALLER)
+            for point, inlet in self.inlets.items():
+                inlet.limits = self._incoming(point, 1 / ratio if point.is_power and 0 < ratio < 1 else 1.0)
+
+    @property
+    def unlimited(self) -> list[Point]:
+        """The points that keep it from being armed."""
+        written = () if self.settings.serves else self.outlets.values()
+        return [each.point for each in written if each.point.name not in SIGNALS["send"] and not each.limits.complete]
+
+    @property
+    def waiting(self) -> str:
+        """The emergency stop that has not yet been heard as released, if any. Until it is, the device is at rest."""
+        return next((stop.name for stop in self.stops if self.guarded and not stop.was_released), "")
+
+    def take(self, readings: Readings, at_s: float, driven: bool = False) -> None:
+        """`driven` says whether the device holds live values of ours, with which its read-backs must agree."""
+        wants_reset = False
+        for point, raw in readings.items():
+            value = None if raw is None else point.value_of(float(raw))
+            if (inlet := self.inlets.get(point)) is None:
+                compare = driven and not self.tripped and value is not None
+                if compare and self.outlets[point].read_back(value or 0.0, at_s) > self.timeout_s:
+                    self.trip(f"{point.title} reads back as {value:.6g}, not as it was written")
+                continue
+            before = inlet.reading[0]
+            if wrong := inlet.take(value, at_s):
+                self._journal.note("rejected", self.name, f"{point.title} {wrong}", point.name)
+            if point.name == ESTOP and value != 0:
+                self._alarm(self.own_stops[point].objection(at_s) or self.own_stops[point].name)
+            elif point.name == RESET and value and not wrong and before == 0:
+                wants_reset = True
+        # Last, as the same message may press the emergency stop.
+        if wants_reset:
+            self._alarm(None)
+
+    def is_stale(self, inlet: Inlet, now_s: float) -> bool:
+        """A device whose heartbeat stands still is frozen, whatever it answers."""
+        return inlet.is_stale(now_s) or any(beat.is_stale(now_s) for beat in self._heartbeats)
+
+    def latch(self, now_s: float) -> list[tuple[float, float]]:
+        latched = [inlet.latch(now_s) for inlet in self.inlets.values()]
+        if self._heartbeats and any(beat.is_stale(now_s) for beat in self._heartbeats):
+            return [(math.nan, age_s) for _, age_s in latched]
+        return latched
+
+    def watch(self, now_s: float) -> None:
+        """Trips the device if it must, and all devices if an emergency stop is no longer released."""
+        for stop in self.stops:
+            if (why := stop.objection(now_s)) and stop.was_released and self.offered is not None:
+                self._alarm(why)
+        if not self.tripped and (why := self._cause_to_trip(now_s, self.timeout_s)):
+            self.trip(why)
+
+    def lose_link(self, why: str) -> None:
+        """Before the first step nothing is driven, and nothing trips."""
+        if self.offered is not None:
+            self.trip(f"its link is lost: {why}")
+
+    def trip(self, why: str) -> None:
+        if self.guarded and not self.tripped:
+            self.tripped, self.trips = why, self.trips + 1
+            self._journal.note("tripped", self.name, why)
+
+    def reset(self, now_s: float) -> str:
+        """Returns why it stays tripped, if it does."""
+        if not self.tripped:
+            return ""
+        if not (why := self.fault or self._cause_to_trip(now_s, 0.0)):
+            self.tripped = ""
+            self._journal.note("reset", self.name, "it follows the run again")
+        return why
+
+    def outputs(self, now_s: float, resting: bool) -> dict[Point, float]:
+        """The raw numbers to send now. At rest, a point with no safe value goes on as long as the run does."""
+        assert self.offered is not None
+        stalled = self._stalled(now_s)
+        self._beats += not stalled
+        for (point, outlet), value in zip(self.outlets.items(), self.offered[0], strict=True):
+            if point.name == TRIPPED:
+                outlet.value = float(value or resting)
+            elif resting and (point.name == STARTUP or not math.isnan(outlet.limits.safe)):
+                outlet.rest(now_s)
+            elif point.name == HEARTBEAT:
+                outlet.value = self._beats % _wraps_at(point)
+            elif point.value is not None:
+                outlet.value = point.value
+            elif stalled and self.settings.serves:
+                outlet.rest(now_s)
+            elif wrong := outlet.pass_on(value, now_s):
+                self._journal.note("limited", self.name, f"{point.title} {wrong}", point.name)
+        return {point: point.raw_of(outlet.value) for point, outlet in self.outlets.items()}
+
+    def safe_raws(self) -> dict[Point, float]:
+        """The raw safe value of each point that has one."""
+        safe = {point: outlet.limits.safe for point, outlet in self.outlets.items()}
+        return {point: point.raw_of(value) for point, value in safe.items() if not math.isnan(value)}
+
+    def idle_raws(self) -> dict[Point, float]:
+        """The raw numbers for a device at rest when there is no step to take values from."""
+        unknown = math.nan if self.settings.serves else 0.0
+        idle = {p: 1.0 if p.name == TRIPPED else unknown if p.value is None else p.value for p in self.outlets}
+        return {point: point.raw_of(value) for point, value in idle.items()} | self.safe_raws()
+
+    def _cause_to_trip(self, now_s: float, link_grace_s: float) -> str:
+        if self.offered is None or not self.guarded:
+            return ""
+        if self._stalled(now_s):
+            return "the run has stalled"
+        if now_s - self.failing_s > link_grace_s:
+            return "its link is lost"
+        stale = ((panel, inlet) for panel, inlet in self.watched if panel.is_stale(inlet, now_s))
+        return next((f"{inlet.point.title} from {panel.name} is stale" for panel, inlet in stale), "")
+
+    def _stalled(self, now_s: float) -> bool:
+        return self.offered is not None and now_s - self.offered[1] > self._step_s + self.timeout_s
+
+    def _incoming(self, point: Point, wider: float) -> Limits:
+        """A command needs no range of ours, as the simulated device clips it."""
+        low, high = self.wiring.ranges.get(point.name if point.measure else "", (-math.inf, math.inf))
+        return Limits.of(point, Limits(low * wider, high * wider))
+
+
+def _wraps_at(point: Point) -> int:
+    if getattr(point, "table", "") in ("coil", "discrete"):
+        return 2
+    return int(min(2**15 - 1, span_of(getattr(point, "type", None) or "int16")[1], point.max or math.inf)) + 1

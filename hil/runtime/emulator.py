@@ -1,0 +1,121 @@
+"""An emulated device, as a process of its own at the other end of the link.
+
+What is measured follows what is sent under the same name, with a lag. What is commanded comes from a volt-var droop
+on the highest voltage that is sent.
+"""
+
+import json
+import math
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from agents.runtime.transports.processes import Child, end_with_parent, stop
+from hil.driver import CannotListen, DeviceError, Readings
+from hil.packing import pack_wiring, unpack_wiring
+from hil.points import HEARTBEAT
+from hil.runtime.device_state import Wiring
+
+VARIABLE = "GRIDLOOP_EMULATE"
+CYCLE_S, LAG_S, START_S = 0.05, 0.3, 60.0
+DROOP_PU = (1.0, 1.04)
+"""From no reactive power to all of it."""
+Q_OF_RANGE = 0.44 / 1.5
+
+
+@contextmanager
+def emulating(wirings: Sequence[Wiring]) -> Iterator[None]:
+    """Raises DeviceError if one does not start."""
+    children: list[Child] = []
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            for number, wiring in enumerate(wirings):
+                job = {"wiring": pack_wiring(wiring), "word": f"{folder}/{number}"}
+                children.append(Child([sys.executable, "-P", "-m", __name__], {VARIABLE: json.dumps(job)}))
+            deadline_s = time.monotonic() + START_S
+            for number, (wiring, child) in enumerate(zip(wirings, children, strict=True)):
+                word = Path(folder, str(number))
+                while not word.exists() and not child.ended() and time.monotonic() < deadline_s:
+                    time.sleep(0.02)
+                if trouble := word.read_text("utf-8") if word.exists() else "it did not start":
+                    raise DeviceError(f"the emulator of {wiring.settings.name}: {trouble}")
+            yield
+        finally:
+            stop(children)
+
+
+class Emulated:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring, self._heard = wiring, dict[str, float]()
+        self._commanded = {point.name for point in wiring.settings.wired if point.command}
+        settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})
+        self.driver = settings.driver()(settings, self.hear, lambda words: None, wiring.simulated)
+        self._values = {point.name: self._wanted(point.name) for point in self.driver.outgoing}
+
+    def hear(self, readings: Readings) -> None:
+        for point, raw in readings.items():
+            if not point.send:
+                self._heard[point.name] = 0.0 if raw is None or math.isnan(raw) else point.value_of(raw)
+
+    def cycle(self) -> None:
+        self.hear(self.driver.read())
+        values, plate = self._values, self._wiring.simulated
+        for name, value in values.items():
+            if name == HEARTBEAT:
+                values[name] = (value + 1) % 100
+            elif name.endswith(".soc_percent"):
+                charged_wh = 1e6 * values.get(name.replace("soc_percent", "p_mw"), 0.0) * CYCLE_S / 3600
+                values[name] = min(max(value + 100 * charged_wh / plate.max_wh, 0), 100) if plate else value
+            else:
+                values[name] += (self._wanted(name) - value) * CYCLE_S / LAG_S
+        if values:
+            self.driver.write({point: point.raw_of(values[point.name]) for point in self.driver.outgoing})
+
+    def _wanted(self, name: str) -> float:
+        (table, column), highest = (
+            (name.partition(".")[0], name.rpartition(".")[2]),
+            self._wiring.ranges.get(name, (0, 0))[1],
+        )
+        if name not in self._commanded:
+            return self._heard.get(name, {"soc_percent": 50.0, "vm_pu": 1.0}.get(column, 0.0))
+        if column == "q_mvar":
+            vm_pu = max((value for key, value in self._heard.copy().items() if key.endswith(".vm_pu")), default=0.0)
+            return -Q_OF_RANGE * highest * min(max((vm_pu - DROOP_PU[0]) / (DROOP_PU[1] - DROOP_PU[0]), 0), 1)
+        return 1.0 if column == "vm_pu" else highest / 1.5 if table == "sgen" else 0.0
+
+
+def main() -> None:
+    end_with_parent()
+    job = json.loads(os.environ[VARIABLE])
+    device = Emulated(unpack_wiring(job["wiring"]))
+    word = Path(job["word"])
+    while True:
+        trouble = ""
+        try:
+            device.driver.open()
+            while True:
+                device.cycle()
+                _say(word, "")
+                time.sleep(CYCLE_S)
+        except (DeviceError, OSError) as error:
+            # As a client it starts before there is a server.
+            trouble = str(error) if isinstance(error, CannotListen) else ""
+        _say(word, trouble)
+        with suppress(Exception):
+            device.driver.close()
+        time.sleep(4 * CYCLE_S)
+
+
+def _say(word: Path, trouble: str) -> None:
+    """Once, for the run that waits for it."""
+    if not word.exists():
+        word.with_suffix(".new").write_text(trouble, "utf-8")
+        word.with_suffix(".new").replace(word)
+
+
+if __name__ == "__main__":
+    main()

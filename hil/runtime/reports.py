@@ -1,0 +1,35 @@
+"""What the user is told after devices were given their safe values, or were released. It claims only what is known."""
+
+from collections.abc import Iterable, Sequence
+
+from hil.driver import Driver
+from hil.runtime.device import Device
+
+
+def safe_report(devices: Sequence[Device], failures: Iterable[str]) -> str:
+    """`devices` are those to which the safe values went out without an error."""
+    return _sentences(
+        ("Now on their safe values", [device for device in devices if device.driver.confirms]),
+        ("Sent their safe values, with no confirmation", [device for device in devices if not device.driver.confirms]),
+        failures=failures,
+    )
+
+
+def release_report(devices: Sequence[Device], failures: Iterable[str]) -> str:
+    """`devices` are all those of the bench, after its `release`."""
+    able = [
+        device
+        for device in devices
+        if type(device.driver).release is not Driver.release or any(p.release is not None for p in device.panel.outlets)
+    ]
+    unable = [device for device in devices if device.panel.guarded and device not in able]
+    return _sentences(
+        ("Handed back to their own control", [device for device in able if device.ended_well]),
+        ("Left as they are, as none of their points has a `release` value", unable),
+        failures=failures,
+    )
+
+
+def _sentences(*groups: tuple[str, Sequence[Device]], failures: Iterable[str]) -> str:
+    listed = [f"{title}: {', '.join(device.name for device in devices)}" for title, devices in groups if devices]
+    return "\n".join(f"{words}." for words in (*listed, *failures))

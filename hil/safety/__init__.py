@@ -1,0 +1,1 @@
+"""The interlock, the emergency stop, device locks and the handling of signals."""

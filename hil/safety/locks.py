@@ -1,0 +1,64 @@
+"""Keeps two runs on this machine from holding one device. The system frees a lock when its owner ends."""
+
+import hashlib
+import os
+import socket
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from agents.runtime.transports.credentials import parse_endpoint
+from hil.driver import DeviceError
+
+RESERVE_S = 5.0
+"""How long a watchdog waits for its lock, which another run takes for a moment to test it."""
+_reserved: set[str] = set()
+"""In a watchdog's process, the things of its run. It may use them without the run's own locks."""
+
+
+def place_of(endpoint: str) -> str:
+    """`HOST:PORT` with the host's address, so that two names of one machine are equal."""
+    host, port = parse_endpoint(endpoint)
+    with suppress(OSError):
+        host = host if host.startswith("[") else socket.gethostbyname(host)
+    return f"{host}:{port}"
+
+
+@contextmanager
+def holding(device: str, things: Iterable[str]) -> Iterator[None]:
+    """Raises DeviceError if another run, or the watchdog of one, has any of these things."""
+    with ExitStack() as held:
+        for thing in sorted(set(things) - _reserved):
+            _locked(device, thing, "watchdog").release()
+            held.callback(_locked(device, thing, "lock").release)
+        yield
+
+
+@contextmanager
+def reserving(device: str, things: Iterable[str]) -> Iterator[None]:
+    """A watchdog's second lock on what its run holds, so that nobody can take it between the two processes."""
+    with ExitStack() as held:
+        for thing in sorted(set(things)):
+            held.callback(_locked(device, thing, "watchdog", RESERVE_S).release)
+            _reserved.add(thing)
+            held.callback(_reserved.discard, thing)
+        yield
+
+
+def _locked(device: str, thing: str, suffix: str, wait_s: float = 0.0) -> BaseFileLock:
+    # Not the user's own temporary folder, as the other run may be another user's.
+    folder = Path("/tmp" if os.name == "posix" else tempfile.gettempdir())
+    path = folder / f"gridloop-{hashlib.sha256(thing.encode()).hexdigest()[:24]}.{suffix}"
+    lock = FileLock(path, mode=0o666, thread_local=False)
+    try:
+        lock.acquire(wait_s)
+    except Timeout:
+        raise DeviceError(
+            f"{device}: {thing} is held by another run; end that one first, or if it was killed, wait for its watchdog"
+        ) from None
+    except OSError as error:
+        raise DeviceError(f"{device}: cannot lock {path}: {error.strerror}") from error
+    return lock
