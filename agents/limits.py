@@ -9,7 +9,7 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import Event
 from agents.powerflow.flow import PowerFlow
-from agents.safety.controls import Controls
+from agents.safety.controls import ControlVariables
 from agents.safety.events import limit_events, no_solution_events
 from agents.safety.point import solvable_start
 from agents.safety.sqp import optimised, solver_for
@@ -56,9 +56,11 @@ def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Flo
     return commands
 
 
-def _corrected(area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None) -> tuple[Controls, Floats, list[Event]]:
+def _corrected(
+    area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None
+) -> tuple[ControlVariables, Floats, list[Event]]:
     """With `flows`, taps may move."""
-    controls, limits = Controls(area, flow, plan), flow.limits
+    controls, limits = ControlVariables(area, flow, plan), flow.limits
     solver_for(flow)  # If its library is missing, the first step says so, and not the first overload.
     s, v = controls.solve(controls.planned)
     if v is not None:

@@ -26,12 +26,12 @@ import cosim
 from agents.diagnosis.channels import SCHEDULED
 from agents.diagnosis.hopfield import Hopfield
 from agents.diagnosis.model import Parts, open_parts, shipped_model
-from cosim.diagnosis.diagnosis_log import Logbook
+from cosim.diagnosis.diagnosis_log import DiagnosisLog
 from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
-from cosim.diagnosis.replay import Step, recorded_steps
+from cosim.diagnosis.replay import RecordedStep, recorded_steps
 from cosim.diagnosis.score import IN_TIME_STEPS, delay_of
 from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 LOAD_NOISE = {"kind": "load_noise", "sigma": 0.1, "tau": "1h"}
 CLOUDS = {"kind": "clouds", "rate": "6/d", "duration": {"uniform": ["15min", "1h"]}, "depth": {"uniform": [0.3, 0.9]}}
@@ -74,28 +74,30 @@ VALIDATION = Cases(
 )
 
 
-def week_of(grid: str, week: int, controller: str = "local", **keys: Any) -> World:
+def week_of(grid: str, week: int, controller: str = "local", **keys: Any) -> ResolvedScenario:
     start = date.fromisocalendar(2016, week, 1) - timedelta(1)
     named = MESHED if grid == "case39" else {"grid": f"simbench:1-{grid}-{'' if grid == LARGE else '-'}2-sw"}
     keys = {"time": {"start": str(start), "duration": "8d"}, "controller": {"kind": controller, "agents": 1}} | keys
-    world = build_world(cosim.Scenario(**named, seed=1000 + week, disturbances=[LOAD_NOISE, CLOUDS], **keys))
+    world = resolve_scenario(cosim.Scenario(**named, seed=1000 + week, disturbances=[LOAD_NOISE, CLOUDS], **keys))
     return disturbed(world, sensor_noise(world))
 
 
-def steps_of(world: World) -> list[Step]:
+def steps_of(world: ResolvedScenario) -> list[RecordedStep]:
     with tempfile.TemporaryDirectory() as folder:
         return list(recorded_steps(cosim.run(world.scenario, folder, report=False), world))
 
 
-def watched(logbook: Logbook, steps: Sequence[Step]) -> Iterator[Step]:
+def watched(logbook: DiagnosisLog, steps: Sequence[RecordedStep]) -> Iterator[RecordedStep]:
     for step in steps:
         logbook.read(step.conditions, step.previous, step.seen)
         yield step
         logbook.settle(step.conditions.step, step.commands, step.outcome)
 
 
-def diagnosed(world: World, steps: Sequence[Step], parts: Parts, on_forecast: bool = False) -> Logbook:
-    logbook = Logbook(world, DiagnosisSettings(), parts)
+def diagnosed(
+    world: ResolvedScenario, steps: Sequence[RecordedStep], parts: Parts, on_forecast: bool = False
+) -> DiagnosisLog:
+    logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
     if on_forecast:
         predictor = logbook.watch.diagnoser.predictor
         step = predictor.step
@@ -120,7 +122,7 @@ def share(part: float, whole: float) -> str:
     return f"{100 * part / whole:.1f}" if whole else "–"
 
 
-def estimated(world: World, steps: Sequence[Step]) -> list[set[tuple[str, int]] | None]:
+def estimated(world: ResolvedScenario, steps: Sequence[RecordedStep]) -> list[set[tuple[str, int]] | None]:
     """What state estimation suspects in each step, from the same readings."""
     estimator, found = Estimator(world.grid, 0.003, 0.02), [None]
     for before, now in pairwise(steps):
@@ -226,7 +228,7 @@ def prediction(cases: Cases, parts: Parts) -> None:
     zs = []
     for grid in cases.faults:
         steps = steps_of(world := week_of(grid, cases.weeks[-1]))
-        logbook, rows = Logbook(world, DiagnosisSettings(), parts), []
+        logbook, rows = DiagnosisLog(world, DiagnosisSettings(), parts), []
         diagnoser = logbook.watch.diagnoser
         predictor, predict, channels = diagnoser.predictor, diagnoser.predictor.step, diagnoser.channels
         predictor.step = lambda *given, predict=predict, rows=rows: rows.append(made := predict(*given)) or made
@@ -301,7 +303,7 @@ def map_(cases: Cases, parts: Parts) -> None:
         for grid in [grid for grid in cases.faults if grid != "case39"]:
             world = week_of(grid, cases.weeks[-1], time={"start": "2016-07-11", "duration": "1d"})
             world = disturbed(world, [disturbance] if disturbance else [])
-            logbook = Logbook(world, DiagnosisSettings(), parts)
+            logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
             for _ in watched(logbook, steps_of(world)):
                 if (found := logbook.watch.findings).state is not None:
                     outside = np.maximum(found.state - nodes.max(axis=0), nodes.min(axis=0) - found.state).max()

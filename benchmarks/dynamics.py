@@ -21,14 +21,14 @@ import cosim
 from agents.generators.model import open_model, shipped_model
 from agents.interface.controller import SIGNALS
 from agents.learning.generators import hebbian as task
-from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
-from cosim.models.dynamic.system import Point
-from cosim.running.runner import conduct
-from cosim.simulation.build import build_world
+from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
+from cosim.models.dynamic.system import LoadingPoint
+from cosim.running.runner import execute
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.stepper import Simulation
 from cosim.training.generators.cmaes_tuning import ctrnn_control
 from cosim.training.generators.dhp_training import control_of, team_of
-from cosim.training.generators.job import UPDATES, Recipe, train
+from cosim.training.generators.job import UPDATES, GeneratorRecipe, train
 
 TRAINING = Path(__file__).with_name("dynamics") / "training.yaml"
 LOADINGS = (0.92, 0.95, 0.98, 1.02)
@@ -76,8 +76,8 @@ def scenario(fault: tuple[int, int, float], seconds: float, inertia: float = 1.0
 
 def figures(made: cosim.Scenario, progress: Any = None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        simulation = Simulation(build_world(made), Path(folder), progress=progress, tables=False)
-        return conduct(simulation, time.perf_counter(), report=False).summary["dynamics"]
+        simulation = Simulation(resolve_scenario(made), Path(folder), progress=progress, tables=False)
+        return execute(simulation, time.perf_counter(), report=False).summary["dynamics"]
 
 
 @functools.cache
@@ -131,8 +131,8 @@ def loading() -> None:
 
 
 def sweep(title: str, fault: dict[str, Any]) -> None:
-    world = build_world(scenario((5, 0, 1), 30.3, dynamics={}, disturbances=[fault]))
-    ensemble = Ensemble(world, [Episode(seed, Point(factor)) for factor in SWEEP for seed in SWEEP_SEEDS])
+    world = resolve_scenario(scenario((5, 0, 1), 30.3, dynamics={}, disturbances=[fault]))
+    ensemble = Ensemble(world, [FaultEpisode(seed, LoadingPoint(factor)) for factor in SWEEP for seed in SWEEP_SEEDS])
     avr, *swings = (
         ensemble.scores(ensemble.run(name and shipped_control(name, ensemble)))[0].reshape(len(SWEEP), -1)
         for name in (None, "dhp", "dhp-exciter")
@@ -180,8 +180,8 @@ def inertia() -> None:
 def rest() -> None:
     """With the three inertias in one ensemble, as in training, and at the default solver step."""
     table("The largest signal from 40 to 60 s after a fault, pu", "inertia × 0.7", "× 1", "× 1.3")
-    world = build_world(scenario((8, 130, 1), 60.3, dynamics={}))
-    ensemble = Ensemble(world, [Episode(0, Point(inertia=factor)) for factor in (0.7, 1.0, 1.3)])
+    world = resolve_scenario(scenario((8, 130, 1), 60.3, dynamics={}))
+    ensemble = Ensemble(world, [FaultEpisode(0, LoadingPoint(inertia=factor)) for factor in (0.7, 1.0, 1.3)])
     for name in ("dhp", "dhp-exciter", "ctrnn"):
         record = ensemble.run(shipped_control(name, ensemble))
         largest = np.abs([record[key][:, -1000:] for key in SIGNALS]).max(axis=(0, 2, 3))
@@ -202,7 +202,9 @@ def identification() -> None:
     table("Training", "Updates", "Error 2 s ahead, as a share of the spread", "on the way")
     with tempfile.TemporaryDirectory() as folder:
         for one_step, times in ((False, 1), (True, 1), (True, 3)):
-            recipe = Recipe("identify", loadings=LOADINGS, one_step=one_step, updates=times * UPDATES["identify"])
+            recipe = GeneratorRecipe(
+                "identify", loadings=LOADINGS, one_step=one_step, updates=times * UPDATES["identify"]
+            )
             found = train([TRAINING], Path(folder, f"{one_step}-{times}.json"), recipe).recipe["found"]
             errors = (f"{found[key]:.4f}" for key in ("error_ahead", "error_on_the_way"))
             row("one-step" if one_step else "pure robust", recipe.updates, *errors)

@@ -25,7 +25,7 @@ from experience_cases import DAY, Case
 from threadpoolctl import threadpool_limits
 
 from agents.experience.agent import Experience
-from agents.experience.catalogue import Stock
+from agents.experience.catalogue import Catalogue
 from agents.experience.context import UNITS
 from agents.experience.context_estimator import METHODS, judge_of, weights_of
 from agents.experience.loop import fit
@@ -144,7 +144,7 @@ def _frozen(case: Case, fitted: Any, log: Any = None) -> float:
 
 @kept
 def frozen_experience(kind: str, grid: str, week: int) -> list[float]:
-    case, stock = case_of(kind, grid, week), Stock(shipped())
+    case, stock = case_of(kind, grid, week), Catalogue(shipped())
 
     @cache
     def cost(text: str) -> float:
@@ -244,7 +244,7 @@ def selection() -> None:
     queries, stocks = rng.uniform(low, high, (500, len(UNITS))), {}
     for count in (100, 1000, 10_000):
         contexts, uses = rng.uniform(low, high, (count, len(UNITS))), rng.integers(2, size=count)
-        stocks[count] = Stock(known | {"names": list(map(str, range(count))), "contexts": contexts, "uses": uses})
+        stocks[count] = Catalogue(known | {"names": list(map(str, range(count))), "contexts": contexts, "uses": uses})
     times = dict.fromkeys(stocks, np.inf)
     for count, stock in [*stocks.items()] * 15:
         began = time.perf_counter()

@@ -11,15 +11,15 @@ import numpy as np
 from pandapower.topology import create_nxgraph
 
 import cosim
-from agents.experience.adapted_controller import Fitted
-from agents.experience.plant import Plant, connected
+from agents.experience.adapted_controller import AdaptedController
+from agents.experience.plant import ContextPlant, connected
 from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
 from agents.objectnet.agent import ObjectNetAgent
 from cosim.disturbances.degrade import impedance_factors, worn_batteries
-from cosim.models.steady_state.stepper import Physics
-from cosim.results.metrics import COSTS, Ledger
+from cosim.models.steady_state.stepper import SteadyStateStepper
+from cosim.results.metrics import COSTS, Metrics
 from cosim.results.recorder import PRICES, columns_of
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
@@ -48,7 +48,7 @@ TARIFF = {"06:00": 0.34, "09:00": 0.15, "14:00": 0.22, "17:00": 0.48, "22:00": 0
 Decide = Callable[[Observation], Decision]
 
 
-def _switching(world: World, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+def _switching(world: ResolvedScenario, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
     """A loop is opened at another place. A grid without loops loses the supply behind a line."""
     net, graph = world.net, create_nxgraph(world.net)
     ties = net.switch[~net.switch.closed & (net.switch.et == "l")]
@@ -64,7 +64,7 @@ def _switching(world: World, rng: np.random.Generator) -> Iterator[dict[str, Any
     yield {"kind": "switch", "index": int(rng.choice(switches)), "reported": False}
 
 
-def _changes(kind: str, world: World, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+def _changes(kind: str, world: ResolvedScenario, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
     batteries = np.array_split(rng.permutation(world.grid.storage.index), 2)
     match kind.split(",")[0]:
         case "capacity":
@@ -99,17 +99,17 @@ class Case:
         return int(np.random.default_rng([self.week, *self.grid.encode()]).integers(8, DAY))
 
     @cached_property
-    def world(self) -> World:
+    def world(self) -> ResolvedScenario:
         days = 12 if self.kind == "tariff" else 7
         time = {"start": str(date.fromisocalendar(2016, self.week, 1)), "duration": f"{days}d"}
         keys = {"grid": f"simbench:1-{self.grid}--2-sw", "seed": self.week, "time": time}
         rng = np.random.default_rng([self.week, *(self.grid + self.kind.split(",")[0]).encode()])
-        changes = _changes(self.kind, build_world(cosim.Scenario(**keys)), rng)
+        changes = _changes(self.kind, resolve_scenario(cosim.Scenario(**keys)), rng)
         lacking = [{"kind": "sensor", "fault": "dropout", "target": "line", "quantity": "pl_mw"}]
         noisy = [{"kind": "sensor", "fault": "noise", "target": "storage", "sigma": 0.5}]
         more = {"impedance, no loss sensors": lacking, "capacity, noisy charge": noisy}.get(self.kind, [])
         disturbances = [*ALWAYS, *more, *(change | {"at": f"{15 * self.at}min"} for change in changes)]
-        return build_world(cosim.Scenario(**keys, disturbances=disturbances))
+        return resolve_scenario(cosim.Scenario(**keys, disturbances=disturbances))
 
     @cached_property
     def conditions(self) -> list[Any]:
@@ -117,12 +117,12 @@ class Case:
         return [environment.conditions(step) for step in range(self.world.clock.steps)]
 
     @cached_property
-    def truth(self) -> Plant:
+    def truth(self) -> ContextPlant:
         grid, now = self.world.grid, self.conditions[self.at].values
         storage = worn_batteries(grid.storage, now)
         switched = connected(grid, now) * 1.0 - connected(grid, self.conditions[0].values)
         capacity = storage.max_e_mwh / grid.storage.max_e_mwh
-        return Plant(capacity, storage.efficiency, impedance_factors(grid, now), switched, np.zeros(1))
+        return ContextPlant(capacity, storage.efficiency, impedance_factors(grid, now), switched, np.zeros(1))
 
     def run(self, decide: Decide, until: int, told: bool = False) -> np.ndarray:
         """Each step's cost. `told` makes the forecasts have a new tariff from when it is in force."""
@@ -133,7 +133,7 @@ class Case:
         ]
         informed = replace(world, scenario=world.scenario.model_copy(update={"disturbances": known}))
         forecaster = Forecaster(informed, world.areas(), [FORECASTS + TOTAL_FORECASTS])
-        sensors, physics, outcomes = Sensors(grid, hours), Physics(world), [before_the_start(grid)]
+        sensors, physics, outcomes = Sensors(grid, hours), SteadyStateStepper(world), [before_the_start(grid)]
         for conditions in self.conditions[:until]:
             time_ms, ages_s = (
                 world.clock.start_ms + conditions.step * world.clock.step_ms,
@@ -143,15 +143,15 @@ class Case:
             decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0]))
             outcomes.append(physics.advance(conditions, Commands(dict(decision.setpoints))).values)
         keys = [f"{table}.{name}" for table, names in (columns_of(world) | {"price": PRICES}).items() for name in names]
-        booked = Ledger(grid, world.objective, hours).book(
+        booked = Metrics(grid, world.objective, hours).book(
             {key: np.array([x[key] for x in outcomes[1:]]) for key in keys}
         )
         return sum(booked[f"{part}_eur"] for part in COSTS)
 
-    def objectnet(self, plant: Plant | None = None) -> Fitted:
-        return Fitted(self.world.areas()[0], ObjectNetAgent, {}, plant or Plant.of(self.world.grid))
+    def objectnet(self, plant: ContextPlant | None = None) -> AdaptedController:
+        return AdaptedController(self.world.areas()[0], ObjectNetAgent, {}, plant or ContextPlant.of(self.world.grid))
 
-    def replaced(self, after: Fitted, log: np.ndarray | None = None) -> Decide:
+    def replaced(self, after: AdaptedController, log: np.ndarray | None = None) -> Decide:
         """The shipped agents until the change, and `after` from then on, which stays as it is."""
         before, at_s = self.objectnet(), (self.world.clock.start_ms + self.at * self.world.clock.step_ms) / 1000
         state = before.initial_state()

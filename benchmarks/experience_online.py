@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from experience_cases import DAY, Case
 
-from agents.experience.adapted_controller import Fitted
+from agents.experience.adapted_controller import AdaptedController
 from agents.grid.objective import OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, excess_vm_pu, overload_pu
 from agents.learning.methods.dhp import dhp
-from agents.learning.methods.learner import Diverged, Learner, Settings, Stream
+from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import State, Trajectories
 from agents.learning.objectnet.export import restore
 from agents.learning.objectnet.feeder import Feeder
@@ -93,21 +93,21 @@ class InTorch:
         return [each.numpy() for each in self._net({key: torch.tensor(values) for key, values in inputs.items()})]
 
 
-def fine_tuned(case: Case, tuning: Tuning, stops: list[int]) -> Iterator[Fitted]:
+def fine_tuned(case: Case, tuning: Tuning, stops: list[int]) -> Iterator[AdaptedController]:
     """The agents after each of these numbers of periods. Use each before asking for the next."""
     torch.set_num_threads(1)
     torch.manual_seed(case.week)
     plant, (actor, critic) = Changed(case, tuning), restore(open_model(shipped_model()))
-    learner = Learner(dhp, actor, critic, Settings(GAMMA, tuning.rate, 2 * tuning.rate, critic_first=0))
+    learner = Learner(dhp, actor, critic, LearnerSettings(GAMMA, tuning.rate, 2 * tuning.rate, critic_first=0))
     plant.reach(case.at)
     source = Trajectories(plant, 2 * BATCH, restart=0.1)
-    stream = Stream(source, FeederActor(actor, plant.view), CostateCritic(critic, plant.view), BATCH)
+    stream = TrainingStream(source, FeederActor(actor, plant.view), CostateCritic(critic, plant.view), BATCH)
     for stop in stops:
         while learner.updates < stop:
             plant.reach(case.at + learner.updates + 1)
             try:
                 learner.update([stream], 0.0)
-            except Diverged:
+            except TrainingDiverged:
                 break
         fitted = case.objectnet()
         fitted.controller._model = InTorch(AreaPass(actor, critic))

@@ -22,9 +22,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cosim
-from cosim.models.steady_state.stepper import Physics
+from cosim.models.steady_state.stepper import SteadyStateStepper
 from cosim.results.folder import flatten
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import Control
 from cosim.simulation.environment import Environment
 from cosim.simulation.open_transport import open_transport
@@ -122,8 +122,8 @@ def study(name: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> 
 def decision_ms(code: str, controller: Any, steps: int) -> tuple[int, float]:
     """The grid's buses, and the median time of a decision around noon in August."""
     span = {"start": "2016-08-10 09:00", "duration": f"{15 * steps}min"}
-    world = build_world(cosim.Scenario(grid=f"simbench:1-{code}-sw", time=span, controller=controller))
-    environment, physics, control = Environment(world), Physics(world), Control(world, open_transport(world))
+    world = resolve_scenario(cosim.Scenario(grid=f"simbench:1-{code}-sw", time=span, controller=controller))
+    environment, physics, control = Environment(world), SteadyStateStepper(world), Control(world, open_transport(world))
     previous, times = before_the_start(world.grid), []
     for step in range(steps):
         conditions, began = environment.conditions(step), time.perf_counter()

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 import cosim
 from agents.grid.objective import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU, Excess, source_tolerance_mva
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Control
 from cosim.simulation.environment import Environment
 from cosim.simulation.open_transport import open_transport
@@ -50,7 +50,7 @@ class Outcome:
 def placement(name: str, random: np.random.Generator) -> dict[str, Any]:
     """A summer week with PV of a random size at random buses. Some weeks also have batteries, cars and taps."""
     grid, profile = GRIDS[name]
-    plain = build_world(cosim.Scenario(grid=grid)).grid
+    plain = resolve_scenario(cosim.Scenario(grid=grid)).grid
     buses = np.unique(plain.load.bus)
     load_mw = min(plain.load.sn_mva.sum(), plain.supply_mva)
 
@@ -80,7 +80,7 @@ def placement(name: str, random: np.random.Generator) -> dict[str, Any]:
     return {"grid": grid, "seed": int(random.integers(1 << 30)), "time": week, **keys}
 
 
-def outcomes(world: World, steps: list[int]) -> Iterator[Outcome]:
+def outcomes(world: ResolvedScenario, steps: list[int]) -> Iterator[Outcome]:
     """Each step starts from the devices' initial state, so that all controllers meet the same one."""
     grid, environment, before = world.grid, Environment(world), world.model.before_the_start()
     with closing(open_transport(world)) as transport:
@@ -106,8 +106,8 @@ def outcomes(world: World, steps: list[int]) -> Iterator[Outcome]:
                 yield Outcome(broken, float(excess.penalty_eur_per_h(grid)), lost_mw, cpu_s)
 
 
-def world_of(keys: dict[str, Any], kind: str) -> World:
-    return build_world(cosim.Scenario(**keys, controller={"kind": kind, "agents": 1}))
+def world_of(keys: dict[str, Any], kind: str) -> ResolvedScenario:
+    return resolve_scenario(cosim.Scenario(**keys, controller={"kind": kind, "agents": 1}))
 
 
 def overloaded_steps(name: str, seed: int, count: int) -> Iterator[tuple[dict[str, Any], int, dict[str, Outcome]]]:

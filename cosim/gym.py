@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from agents.grid.arrays import Floats, Ints, Signals
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS, TOTAL_FORECASTS
 from cosim.communication.settings import NetworkSettings
@@ -19,12 +19,12 @@ from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.disturbances.sensor import QUANTITIES
 from cosim.models.dynamic.settings import is_dynamic
-from cosim.models.steady_state.stepper import Physics
-from cosim.results.metrics import COSTS, Ledger
+from cosim.models.steady_state.stepper import SteadyStateStepper
+from cosim.results.metrics import COSTS, Metrics
 from cosim.results.recorder import PRICES, columns_of
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
@@ -58,7 +58,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
                 f"{scenario.grid} is a dynamic grid, for which there is no environment; use a steady-state one"
             )
         central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
-        self._world = world = build_world(
+        self._world = world = resolve_scenario(
             scenario.model_copy(update={"controller": central, "network": NetworkSettings()})
         )
         self._rows = _controllable(world.grid)
@@ -111,13 +111,17 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
 class _Episode:
     """The stages of a run, halted before each decision."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: ResolvedScenario) -> None:
         self._world, grid, hours = world, world.grid, world.clock.step_h
-        self._environment, self._sensors, self._physics = Environment(world), Sensors(grid, hours), Physics(world)
+        self._environment, self._sensors, self._physics = (
+            Environment(world),
+            Sensors(grid, hours),
+            SteadyStateStepper(world),
+        )
         self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + _PRICES])
-        self._ledger = Ledger(grid, world.objective, hours)
+        self._ledger = Metrics(grid, world.objective, hours)
         self._booked = [f"{table}.{name}" for table, names in columns_of(world).items() for name in names] + [*_PRICES]
-        self._known = first_picture(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
+        self._known = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
         self._begin(0, before_the_start(grid))
 
     @property

@@ -8,16 +8,16 @@ from pydantic import TypeAdapter
 
 from hil.driver import Nameplate
 from hil.drivers import AnyDevice
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 
-def pack_wiring(wiring: Wiring) -> str:
+def pack_wiring(wiring: DeviceWiring) -> str:
     # Not JSON, which would change a driver's `params` that hold NaN, or numbers as keys.
     data = wiring.settings.model_dump(exclude_none=True), wiring.simulated and asdict(wiring.simulated), wiring.ranges
     return b64encode(msgspec.msgpack.encode(data, enc_hook=str)).decode()
 
 
-def unpack_wiring(word: str) -> Wiring:
+def unpack_wiring(word: str) -> DeviceWiring:
     """Raises pydantic's ValidationError, as for a driver that this process cannot load."""
     settings, simulated, ranges = msgspec.msgpack.decode(b64decode(word))
-    return Wiring(TypeAdapter(AnyDevice).validate_python(settings), simulated and Nameplate(**simulated), ranges)
+    return DeviceWiring(TypeAdapter(AnyDevice).validate_python(settings), simulated and Nameplate(**simulated), ranges)

@@ -49,7 +49,7 @@ def check_listening(listen: str | None, peers: Sequence[str]) -> None:
         raise ValueError(f"{listen} is open to other machines, with no authentication; list the allowed `peers`")
 
 
-def admits(peers: Sequence[str], host: str) -> bool:
+def peer_allowed(peers: Sequence[str], host: str) -> bool:
     """With no list, only this machine."""
     address = ipaddress.ip_address(host.partition("%")[0])
     address = getattr(address, "ipv4_mapped", None) or address
@@ -198,7 +198,7 @@ class DeviceSettings(Settings):
         return self
 
 
-def turned(point: Point) -> Point:
+def mirrored(point: Point) -> Point:
     """As the other end sees it, without limits."""
     roles = {"send": None, "measure": point.name} if point.send else {"send": point.name, "measure": None}
     return point.model_copy(update={**roles, **dict.fromkeys(("command", "min", "max", "safe", "rate", "release"))})

@@ -4,7 +4,7 @@ from devices import serial_pair, settings
 
 from cosim.simulation.open_transport import free_port
 from hil.driver import Nameplate
-from hil.points import turned
+from hil.points import mirrored
 
 OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
@@ -52,12 +52,12 @@ def both_ends(case, request, points, **keys):
         near, far, _ = serial_pair(request.getfixturevalue("processes"))
         ours = settings(serial=near, role=case.split()[1], **keys)
         other = {"serial": far, "role": "client" if ours.serves else "server", "rewrite": ours.serves}
-        return ours, ours.model_copy(update={**other, "points": list(map(turned, ours.points))})
+        return ours, ours.model_copy(update={**other, "points": list(map(mirrored, ours.points))})
     if case == "own":
         folder, source = request.getfixturevalue("tmp_path"), request.getfixturevalue("write")(OWN, "files.py")
         keys |= {"params": {"folder": str(folder)}, "points": placed(lambda number: {"address": f"point{number}"})}
         ours = settings(f"{source}:Files", **keys)
-        return ours, ours.model_copy(update={"points": list(map(turned, ours.points))})
+        return ours, ours.model_copy(update={"points": list(map(mirrored, ours.points))})
     if case.startswith("sunspec"):
         role, end = ("command", "listen") if case in SERVERS else ("measure", "connect")
         sent = [point for point in points if "send" in point]

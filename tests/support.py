@@ -15,7 +15,7 @@ import pytest
 import simbench
 
 import cosim
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 
 ROOT = Path(__file__).parent.parent
 LV, MV = "simbench:1-LV-rural1--2-sw", "simbench:1-MV-rural--2-sw"
@@ -28,7 +28,7 @@ def scenario(grid=LV, **keys):
 
 
 def world(grid=LV, **keys):
-    return build_world(scenario(grid, **keys))
+    return resolve_scenario(scenario(grid, **keys))
 
 
 def gridloop(*arguments, cwd=None, timeout=300):

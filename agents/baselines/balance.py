@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
-from agents.grid.state import battery_room_mw, first_picture
+from agents.grid.state import battery_room_mw, default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
 from agents.limits import make_safe
 from agents.powerflow.flow import flows_by_topology
@@ -25,7 +25,7 @@ class Balance(Controller):
         self._flows = flows_by_topology(area.grid)
 
     def initial_state(self) -> dict[str, Floats]:
-        return first_picture(self.area.grid)
+        return default_state(self.area.grid)
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         grid = self.area.grid

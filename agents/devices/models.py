@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from agents.grid.arrays import Bools, Complexes, Floats, Signals
-from agents.grid.state import charger_offer
+from agents.grid.state import charger_limits
 from agents.grid.tables import Batteries, Grid, Inverters
 from agents.interface.controller import SETPOINTS
 
@@ -202,7 +202,7 @@ class Devices:
 
     def _chargers(self, conditions: Signals, local: Bools) -> dict[str, Floats]:
         """A charger's power is part of its load's."""
-        can = charger_offer(conditions, self._deferred_mwh, self._hours)
+        can = charger_limits(conditions, self._deferred_mwh, self._hours)
         p_mw = np.where(local, np.inf, self._held["charger.p_mw"]).clip(
             can["charger.min_p_mw"], can["charger.max_p_mw"]
         )

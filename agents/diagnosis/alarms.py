@@ -17,7 +17,7 @@ DIPOLE = Dipole()
 
 
 @dataclass
-class Suspect:
+class Hypothesis:
     cause: Cause
     about: dict[str, Any]
     state: Floats
@@ -28,7 +28,7 @@ class Suspect:
 
 class Alarms:
     def __init__(self) -> None:
-        self._suspects: dict[object, Suspect] = {}
+        self._suspects: dict[object, Hypothesis] = {}
 
     @property
     def raised(self) -> list[Cause]:
@@ -54,10 +54,10 @@ class Alarms:
             suspect.signal = SURE
 
     def accuse(self, cause: Cause, sure: bool, about: Mapping[str, Any]) -> None:
-        suspect = self._suspects.setdefault(cause.identity, Suspect(cause, {}, DIPOLE.steady(np.zeros(1))))
+        suspect = self._suspects.setdefault(cause.identity, Hypothesis(cause, {}, DIPOLE.steady(np.zeros(1))))
         suspect.cause, suspect.about, suspect.signal = cause, dict(about), SURE if sure or suspect.raised else LIKELY
 
-    def step(self) -> Iterator[tuple[str, Suspect]]:
+    def step(self) -> Iterator[tuple[str, Hypothesis]]:
         """A suspect that was neither accused nor sustained since the last call has no signal."""
         if not (suspects := list(self._suspects.values())):
             return

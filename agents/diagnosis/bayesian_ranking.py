@@ -13,7 +13,7 @@ from scipy.special import softmax
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import Channels
 from agents.diagnosis.classifier import BASE_ODDS, output_of
-from agents.diagnosis.residuals import Look, Monitor
+from agents.diagnosis.residuals import ResidualGenerator, Residuals
 from agents.grid.arrays import Bools, Floats
 
 PRIORS = {"sensor": 1.0, "outage": 1.0, "switching": 0.5, "capacity": 15.0, "actuator": 0.2, "impedance": 0.2}
@@ -32,14 +32,14 @@ CLASSIFIER_WEIGHT, MOST_ODDS = 0.4, 8.0
 
 
 @dataclass(frozen=True)
-class Belief:
+class HypothesisPosterior:
     cause: Cause
     probability: float
-    looks: list[Look]
+    looks: list[Residuals]
     """The steps that were weighed, as it explains them."""
 
 
-def surprise(channels: Channels, look: Look) -> float:
+def surprise(channels: Channels, look: Residuals) -> float:
     """Minus the log-likelihood of a step's readings, but for a constant."""
     tail = np.where(channels.judged, TAIL, PROFILE_TAIL)
     lost = np.where(np.isnan(look.frame.reading[look.fit.lost]), LOST_NATS, UNDEAD_NATS).sum()
@@ -47,14 +47,14 @@ def surprise(channels: Channels, look: Look) -> float:
 
 
 def rank(
-    monitor: Monitor,
-    looks: Sequence[Look],
+    monitor: ResidualGenerator,
+    looks: Sequence[Residuals],
     lead: int,
     known: Sequence[Cause],
     causes: Sequence[Cause],
     odds: Floats,
     frozen: Bools,
-) -> list[Belief]:
+) -> list[HypothesisPosterior]:
     """Those of the causes that account for the symptom of the channel `lead`, the likeliest first."""
     channels, weighed, scores = monitor.channels, [], []
     before = abs(sum(look.z[lead] for look in looks))
@@ -74,5 +74,7 @@ def rank(
         weighed.append((cause, after))
         scores.append(score)
     chances = softmax(scores).tolist() if scores else []
-    beliefs = [Belief(cause, chance, after) for (cause, after), chance in zip(weighed, chances, strict=True)]
+    beliefs = [
+        HypothesisPosterior(cause, chance, after) for (cause, after), chance in zip(weighed, chances, strict=True)
+    ]
     return sorted(beliefs, key=lambda belief: -belief.probability)

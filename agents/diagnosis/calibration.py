@@ -22,7 +22,7 @@ _TELLING = ("line.loading_percent", "ext_grid.p_mw", "sgen.p_mw", "storage.p_mw"
 """A quantity that was idle has shown nothing of its noise, and gets the most that these have shown."""
 
 
-class Sample(NamedTuple):
+class CalibrationSample(NamedTuple):
     """One step, of all channels. A residual is NaN where there is none."""
 
     residual: Floats
@@ -61,7 +61,7 @@ class Calibration:
         return self.scale * np.sqrt(self.absolute + self.relative * size + unseen + known)
 
 
-def calibrate(channels: Channels, samples: Sequence[Sample], offset: Floats | None = None) -> Calibration:
+def calibrate(channels: Channels, samples: Sequence[CalibrationSample], offset: Floats | None = None) -> Calibration:
     """Raises Unhealthy. With `offset`, the offsets stay as they are, so that a drift is never learned."""
     residual, size, known = (np.array(part) for part in zip(*samples, strict=True))
     fit = Calibration.exact(channels)

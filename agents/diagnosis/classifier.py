@@ -7,7 +7,7 @@ import numpy as np
 from agents.diagnosis import network
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import Channels
-from agents.diagnosis.residuals import WINDOW, Look
+from agents.diagnosis.residuals import WINDOW, Residuals
 from agents.grid.arrays import Floats
 
 FEATURES, OUTPUTS = 6, 2
@@ -24,7 +24,7 @@ SPEAKS_FOR = {
 """The sensor whose second output says that its element is out."""
 
 
-def features(channels: Channels, looks: Sequence[Look]) -> Floats:
+def features(channels: Channels, looks: Sequence[Residuals]) -> Floats:
     """(WINDOW, channels, FEATURES), oldest first."""
     found = np.zeros((WINDOW, channels.size, FEATURES), np.float32)
     for row, look in zip(found[WINDOW - len(looks) :], looks, strict=True):
@@ -36,7 +36,7 @@ def features(channels: Channels, looks: Sequence[Look]) -> Floats:
 
 def classify(weights: Mapping[str, Floats], objects: network.Objects, window: Floats) -> Floats:
     """(channels, OUTPUTS) log-odds."""
-    net = network.Running(weights, objects)
+    net = network.RecurrentNet(weights, objects)
     return [net(row) for row in window][-1] - BASE_ODDS
 
 

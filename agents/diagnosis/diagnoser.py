@@ -7,18 +7,18 @@ import numpy as np
 
 from agents.diagnosis import kohonen
 from agents.diagnosis.channels import CHARGE, Channels
-from agents.diagnosis.early_warning import Warner
-from agents.diagnosis.expected_setpoints import Orders
-from agents.diagnosis.fault_isolation import Inquiry
-from agents.diagnosis.lookahead import Outlook
-from agents.diagnosis.measurement_model import Twin
+from agents.diagnosis.early_warning import EarlyWarning
+from agents.diagnosis.expected_setpoints import ExpectedSetpoints
+from agents.diagnosis.fault_isolation import FaultIsolation
+from agents.diagnosis.lookahead import Lookahead
+from agents.diagnosis.measurement_model import MeasurementModel
 from agents.diagnosis.model import Parts
 from agents.diagnosis.network import Objects
 from agents.diagnosis.predictor import AHEAD_S, Predictor
-from agents.diagnosis.recalibration import Upkeep, steps_needed
-from agents.diagnosis.residuals import Look, Monitor
-from agents.diagnosis.snapshots import Frames
-from agents.diagnosis.switching import Switching
+from agents.diagnosis.recalibration import Recalibrator, steps_needed
+from agents.diagnosis.residuals import ResidualGenerator, Residuals
+from agents.diagnosis.snapshots import Snapshots
+from agents.diagnosis.switching import SwitchStateEstimator
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import Event
@@ -48,16 +48,19 @@ class Diagnoser:
         """`area` gives the whole grid and its clocks. In each step call `read`, and then `orders.give`."""
         self._grid, self._map, self._step_s, self._slot_s = area.grid, parts["kohonen"], step_s, area.forecast_step_s
         self.channels = channels = Channels(area.grid)
-        self.objects, twin = Objects.of(channels), Twin(channels, step_s / 3600)
-        self.orders, self._monitor = Orders(area.grid, round(area.period_s / step_s)), Monitor(twin)
+        self.objects, twin = Objects.of(channels), MeasurementModel(channels, step_s / 3600)
+        self.orders, self._monitor = (
+            ExpectedSetpoints(area.grid, round(area.period_s / step_s)),
+            ResidualGenerator(twin),
+        )
         self.predictor = Predictor(parts["predictor"], self.objects, channels, step_s, area.forecast_step_s)
-        self.upkeep = Upkeep(self._monitor, steps_needed(calibration_s, step_s))
-        switching = Switching(channels, switching_states)
-        self._frames = Frames(channels, switching)
-        self.inquiry = Inquiry(self._monitor, switching, self.objects, parts["classifier"])
-        self._outlook, self._warner = Outlook(twin), Warner(area.grid)
+        self.upkeep = Recalibrator(self._monitor, steps_needed(calibration_s, step_s))
+        switching = SwitchStateEstimator(channels, switching_states)
+        self._frames = Snapshots(channels, switching)
+        self.inquiry = FaultIsolation(self._monitor, switching, self.objects, parts["classifier"])
+        self._outlook, self._warner = Lookahead(twin), EarlyWarning(area.grid)
         self._step = 0
-        self.look: Look | None = None
+        self.look: Residuals | None = None
         """The step that was last measured, unless it had no solution."""
 
     def read(self, seen: Signals, forecast: Signals) -> Findings:
@@ -91,7 +94,7 @@ class Diagnoser:
         state = kohonen.operating_state(self._grid, point)
         return Findings(events, mended, inquiry.sigmas, self._warner.excess, state, *kohonen.locate(self._map, state))
 
-    def _judge(self, look: Look) -> tuple[list[Event], Look]:
+    def _judge(self, look: Residuals) -> tuple[list[Event], Residuals]:
         upkeep, inquiry = self.upkeep, self.inquiry
         if not upkeep.calibrated:
             return upkeep.take(look), look

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 
-from agents.diagnosis.lookahead import Excess
+from agents.diagnosis.lookahead import PredictedExcess
 from agents.grid.tables import Grid
 from agents.interface.controller import Event
 
@@ -13,14 +13,14 @@ HOLD_S, MEMORY_S = 1800.0, 86400.0
 CLEAR_EXCESS = 2.0
 
 
-class Warner:
+class EarlyWarning:
     def __init__(self, grid: Grid) -> None:
         self._grid, self._due_s, self._failed_s = grid, -HOLD_S, -MEMORY_S
         self._about: Event | None = None
         self.excess = float("nan")
 
     def step(
-        self, elapsed_s: float, past: Excess | None, acts: bool, outlook: Callable[[], list[Excess]]
+        self, elapsed_s: float, past: PredictedExcess | None, acts: bool, outlook: Callable[[], list[PredictedExcess]]
     ) -> list[Event]:
         """A controller that `acts` is trusted to hold the limits, unless it has failed to in the last day."""
         if past is not None and past.size > CLEAR_EXCESS:

@@ -10,7 +10,7 @@ from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 
 
-class Orders:
+class ExpectedSetpoints:
     """The set-points in force. NaN means the local rule."""
 
     def __init__(self, grid: Grid, period_steps: int) -> None:

@@ -7,12 +7,12 @@ import numpy as np
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import CHARGE, DEVICES
 from agents.diagnosis.measurement_model import CHARGE_DOUBT_PERCENT
-from agents.diagnosis.residuals import Look, Monitor
+from agents.diagnosis.residuals import ResidualGenerator, Residuals
 
 AGREES_SIGMAS = 1.5
 
 
-def persisting(monitor: Monitor, causes: Sequence[Cause], look: Look) -> Iterator[Cause]:
+def persisting(monitor: ResidualGenerator, causes: Sequence[Cause], look: Residuals) -> Iterator[Cause]:
     """A cause that changes the power flow has been tried against the step already."""
     if not causes:
         return

@@ -7,13 +7,13 @@ import numpy as np
 
 from agents.diagnosis import classifier
 from agents.diagnosis.alarms import Alarms
-from agents.diagnosis.bayesian_ranking import Belief, rank, surprise
+from agents.diagnosis.bayesian_ranking import HypothesisPosterior, rank, surprise
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.fault_clearing import persisting
 from agents.diagnosis.hypotheses import suspects
 from agents.diagnosis.network import Objects
-from agents.diagnosis.residuals import ALARM_SIGMAS, WINDOW, Fit, Frame, Look, Monitor
-from agents.diagnosis.switching import Switching
+from agents.diagnosis.residuals import ALARM_SIGMAS, WINDOW, HypothesisFit, ResidualGenerator, Residuals, Snapshot
+from agents.diagnosis.switching import SwitchStateEstimator
 from agents.grid.arrays import Bools, Floats, Ints
 from agents.interface.controller import Event
 
@@ -36,13 +36,19 @@ class Symptoms(NamedTuple):
     """The largest residual."""
 
 
-class Inquiry:
-    def __init__(self, monitor: Monitor, switching: Switching, objects: Objects, weights: Mapping[str, Floats]) -> None:
+class FaultIsolation:
+    def __init__(
+        self,
+        monitor: ResidualGenerator,
+        switching: SwitchStateEstimator,
+        objects: Objects,
+        weights: Mapping[str, Floats],
+    ) -> None:
         self._monitor, self._channels, self._switching = monitor, monitor.channels, switching
         self._objects, self._weights, self._alarms = objects, weights, Alarms()
         # A silent branch tells an outage from a sensor's dropout, so it is looked into first.
         self._lost = _LOST + self._channels.among(["line.loading_percent", "trafo.loading_percent"])
-        self.looks: list[Look] = []
+        self.looks: list[Residuals] = []
         self.applied: list[Cause] = []
         """The causes of the last step."""
         self.faulty: Bools = np.zeros(self._channels.size, bool)
@@ -50,7 +56,7 @@ class Inquiry:
         self.window: Floats | None = None
         """What the classifier was asked about in the last step, if anything."""
 
-    def fit(self, frame: Frame) -> Fit | None:
+    def fit(self, frame: Snapshot) -> HypothesisFit | None:
         """The frame under the causes that are known, without those that it shows to be over."""
         monitor, applied = self._monitor, self._alarms.raised
         self.sigmas, self.window, self._wild = np.nan, None, None
@@ -68,7 +74,7 @@ class Inquiry:
         self.applied = applied
         return fit
 
-    def _is_over(self, cause: Cause, frame: Frame, fit: Fit, without: Fit) -> bool:
+    def _is_over(self, cause: Cause, frame: Snapshot, fit: HypothesisFit, without: HypothesisFit) -> bool:
         """A dead inverter's night shows nothing either way, so it takes evidence to end a fault."""
         channels, healthy = self._channels, self._monitor.look(frame, without)
         if cause.kind == "unknown":
@@ -81,7 +87,7 @@ class Inquiry:
         loaded = cause.kind == "impedance" and fit.values[cause.channel] > 30 * channels.floor[cause.channel]
         return gain > (-HEALED_NATS if loaded else HEALED_NATS)
 
-    def judge(self, look: Look, stuck: Bools, repeating: Bools) -> list[Event]:
+    def judge(self, look: Residuals, stuck: Bools, repeating: Bools) -> list[Event]:
         """`stuck` sensors have repeated themselves for long enough to be sure of."""
         for cause in persisting(self._monitor, self.applied, look):
             self._alarms.sustain(cause)
@@ -116,24 +122,24 @@ class Inquiry:
         self._switching.settle(self.looks[-1].fit.values[at], look.frame.reading[at], self.quiet)
         return events
 
-    def _symptoms(self, looks: Sequence[Look], least: float = ALARM_SIGMAS) -> Symptoms:
+    def _symptoms(self, looks: Sequence[Residuals], least: float = ALARM_SIGMAS) -> Symptoms:
         (sigmas, steps), lost = self._monitor.sigmas(looks), looks[-1].fit.lost
         strength = np.where(lost, self._lost, sigmas * (sigmas >= least))
         return Symptoms(strength, np.where(lost, 1, steps), float(sigmas.max(initial=0)))
 
-    def _again(self, looks: list[Look], causes: Sequence[Cause]) -> list[Look]:
+    def _again(self, looks: list[Residuals], causes: Sequence[Cause]) -> list[Residuals]:
         """The last step under other causes. The steps before it no longer compare."""
         frame = looks[-1].frame
         return looks if (fit := self._monitor.explain(frame, causes)) is None else [self._monitor.look(frame, fit)]
 
-    def _blame_each(self, channels: Bools, symptom: str, looks: list[Look], known: list[Cause]) -> list[Look]:
+    def _blame_each(self, channels: Bools, symptom: str, looks: list[Residuals], known: list[Cause]) -> list[Residuals]:
         """For symptoms that nothing but the sensor itself can cause."""
         for channel in np.flatnonzero(channels).tolist():
             known.append(cause := Cause.sensor(self._channels, channel))
             self._alarms.accuse(cause, True, {"symptom": symptom})
         return self._again(looks, known)
 
-    def _is_sure(self, beliefs: Sequence[Belief]) -> bool:
+    def _is_sure(self, beliefs: Sequence[HypothesisPosterior]) -> bool:
         """Whether the likeliest cause needs no further step's evidence.
 
         Of outages that the sensors cannot tell apart, another may be the likeliest in each step. So one that has
@@ -143,7 +149,9 @@ class Inquiry:
         has_waited = any(each.cause.changes and each.cause.identity in waiting for each in beliefs)
         return best.probability >= SURE or (best.cause.kind in ("outage", "switching") and has_waited)
 
-    def _find_causes(self, looks: list[Look], known: list[Cause], odds: Floats, repeating: Bools) -> list[Look]:
+    def _find_causes(
+        self, looks: list[Residuals], known: list[Cause], odds: Floats, repeating: Bools
+    ) -> list[Residuals]:
         """Adds causes to `known`, that of the strongest symptom first, until no symptom is left."""
         channels, found, first = self._channels, list[tuple[Cause, bool, dict[str, Any]]](), looks
         while (symptoms := self._symptoms(looks)).strength.any() and len(found) < MOST_NEW:

@@ -8,9 +8,9 @@ from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import CHARGE, DEVICES, Channels
 from agents.diagnosis.classifier import SPEAKS_FOR
 from agents.diagnosis.islands import island_outages
-from agents.diagnosis.measurement_model import IMPEDANCE, Twin
-from agents.diagnosis.residuals import Look, Monitor
-from agents.diagnosis.switching import Switching
+from agents.diagnosis.measurement_model import IMPEDANCE, MeasurementModel
+from agents.diagnosis.residuals import ResidualGenerator, Residuals
+from agents.diagnosis.switching import SwitchStateEstimator
 from agents.grid.arrays import Floats
 
 STRONGEST, PROPOSED, MOST_NEARBY = 3, 4, 16
@@ -19,7 +19,11 @@ _NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_
 
 
 def suspects(
-    monitor: Monitor, looks: Sequence[Look], strength: Floats, odds: Floats, switching: Switching
+    monitor: ResidualGenerator,
+    looks: Sequence[Residuals],
+    strength: Floats,
+    odds: Floats,
+    switching: SwitchStateEstimator,
 ) -> list[Cause]:
     """`strength` is each channel's symptom, or 0, and `odds` are the classifier's."""
     channels, look, z = monitor.channels, looks[-1], np.array([each.z for each in looks])
@@ -42,7 +46,7 @@ def _largest(sigmas: Floats) -> list[int]:
     return [each for each in np.argsort(-sigmas, kind="stable")[:STRONGEST].tolist() if sigmas[each] > NOTABLE_SIGMAS]
 
 
-def _upstream(twin: Twin, look: Look, sigmas: Floats) -> list[Cause]:
+def _upstream(twin: MeasurementModel, look: Residuals, sigmas: Floats) -> list[Cause]:
     """The power sensors of the nodes whose path to the source is most at odds with its own sensors."""
     channels, flow = twin.channels, look.fit.expectation.flow
     off = np.concatenate(
@@ -63,7 +67,7 @@ def _upstream(twin: Twin, look: Look, sigmas: Floats) -> list[Cause]:
     return [Cause.sensor(channels, each) for each in near[:MOST_NEARBY]]
 
 
-def _behind(channels: Channels, look: Look, channel: int) -> Iterator[Cause]:
+def _behind(channels: Channels, look: Residuals, channel: int) -> Iterator[Cause]:
     """What else would move this sensor's residual."""
     (key, row), grid = channels.place(channel), channels.grid
     target, reading, mean = key.split(".")[0], look.frame.reading[channel], look.fit.expectation.mean[channel]

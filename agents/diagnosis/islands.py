@@ -5,7 +5,7 @@ from scipy import sparse
 
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import DEVICES, Channels
-from agents.diagnosis.residuals import ALARM_SIGMAS, Look, Monitor
+from agents.diagnosis.residuals import ALARM_SIGMAS, ResidualGenerator, Residuals
 from agents.grid.arrays import Bools, Floats
 from agents.powerflow.flow import PowerFlow
 
@@ -13,7 +13,7 @@ MOST_ISLANDS = 8
 _BRANCH_SENSORS = tuple(f"{table}.{column}" for table in ("line", "trafo") for column in ("loading_percent", "pl_mw"))
 
 
-def island_outages(monitor: Monitor, look: Look) -> list[Cause]:
+def island_outages(monitor: ResidualGenerator, look: Residuals) -> list[Cause]:
     """The branches that are the only supply of some buses, of which no sensor shows a voltage or a current.
 
     First come those with the most sensors behind them that have fallen silent or to zero, and of these the ones

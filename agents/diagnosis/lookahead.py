@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from agents.diagnosis.channels import PROFILED
-from agents.diagnosis.measurement_model import Twin
+from agents.diagnosis.measurement_model import MeasurementModel
 from agents.diagnosis.predictor import AHEAD_S
 from agents.grid.arrays import Complexes, Floats, Signals
 
@@ -14,7 +14,7 @@ UNIT_PU, UNIT_PERCENT = 0.001, 1.0
 DAMPING, MOST_ITERATIONS, SETTLED = 0.7, 12, 3e-3
 
 
-class Excess(NamedTuple):
+class PredictedExcess(NamedTuple):
     """How far the worst element is past its limit. It is negative while all are within."""
 
     size: float
@@ -24,8 +24,8 @@ class Excess(NamedTuple):
     ahead_s: int = 0
 
 
-class Outlook:
-    def __init__(self, twin: Twin) -> None:
+class Lookahead:
+    def __init__(self, twin: MeasurementModel) -> None:
         self._twin, grid = twin, twin.grid
         self._sgen_bus, self._per_rating = grid.bus.rows(grid.sgen.bus), 1 / np.maximum(grid.sgen.sn_mva, 1e-12)
         tables = ("bus", "line", "trafo", *["trafo3w"] * 3)
@@ -34,7 +34,7 @@ class Outlook:
         self._max_loading = grid.max_loading_percent[: len(self._rows) - len(grid.bus)]
         self._vm = np.ones((len(AHEAD_S), len(grid.sgen)))
 
-    def excess(self, vm_pu: Floats, loading_percent: Floats) -> Excess:
+    def excess(self, vm_pu: Floats, loading_percent: Floats) -> PredictedExcess:
         """`loading_percent` is of the first branches of the circuit: lines, transformers, and perhaps windings."""
         bus = self._twin.grid.bus
         outside = np.maximum(vm_pu - bus.max_vm_pu, bus.min_vm_pu - vm_pu) / UNIT_PU
@@ -44,9 +44,9 @@ class Outlook:
         sizes = np.concatenate([outside, overload])
         worst = int(np.where(np.isnan(sizes), -np.inf, sizes).argmax())
         value = np.concatenate([vm_pu, loading_percent])[worst]
-        return Excess(float(sizes[worst]), self._targets[worst], int(self._rows[worst]), float(value))
+        return PredictedExcess(float(sizes[worst]), self._targets[worst], int(self._rows[worst]), float(value))
 
-    def ahead(self, present: Signals, held: Signals, hour: Floats) -> list[Excess]:
+    def ahead(self, present: Signals, held: Signals, hour: Floats) -> list[PredictedExcess]:
         """One for each horizon that has a solution. `hour` is (profiled sensors, horizons)."""
         twin, found, hours = self._twin, [], AHEAD_S[0] / 3600
         rules, at, branches = twin.rules, twin.channels.at, len(self._max_loading)

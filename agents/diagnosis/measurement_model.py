@@ -23,7 +23,7 @@ LEAST_BUSES = 3
 
 
 @dataclass(frozen=True)
-class Expectation:
+class ExpectedReadings:
     """Vectors of all channels. A sensor's variance is a + r · `size` + `known`, with its calibrated a and r."""
 
     mean: Floats
@@ -32,7 +32,7 @@ class Expectation:
     flow: PowerFlow
 
 
-class Twin:
+class MeasurementModel:
     def __init__(self, channels: Channels, hours: float) -> None:
         self.channels, self._hours = channels, hours
         self.grid = grid = channels.grid
@@ -48,7 +48,7 @@ class Twin:
     def flow_of(self, point: Signals) -> PowerFlow:
         return self._flows(point[IMPEDANCE].tobytes())(point)
 
-    def expect(self, values: Floats, states: Signals, held: Signals, soc_percent: Floats) -> Expectation | None:
+    def expect(self, values: Floats, states: Signals, held: Signals, soc_percent: Floats) -> ExpectedReadings | None:
         """None if the power flow has no solution. `values` has no gaps among its inputs."""
         channels, rules, hours = self.channels, self.rules, self._hours
         point = {**states, **channels.unpack(values)}
@@ -90,7 +90,7 @@ class Twin:
                 doubt[f"{name}.pl_mw"][:] = driven[rows] * (2 * carried + driven[rows]) * getattr(self.grid, name).r_pu
             outer = len(self.grid.ext_grid)
             doubt["ext_grid.q_mvar"][:], doubt["gen.q_mvar"][:] = given[:outer], given[outer:]
-        return Expectation(mean, self._size(flow, point, held, mean), known**2, flow)
+        return ExpectedReadings(mean, self._size(flow, point, held, mean), known**2, flow)
 
     def _size(self, flow: PowerFlow, point: Signals, held: Signals, mean: Floats) -> Floats:
         """The variance of each residual, if every power's sensor had a relative noise of 1."""

@@ -3,7 +3,7 @@
 from importlib.resources import files
 
 from agents.diagnosis import classifier, kohonen, predictor
-from agents.generators.model import Model, open_model
+from agents.generators.model import GeneratorModel, open_model
 from agents.grid.arrays import Floats
 
 KIND = "diagnosis"
@@ -24,4 +24,4 @@ def open_parts(content: bytes) -> Parts:
 
 def encode(parts: Parts, recipe: dict[str, object]) -> bytes:
     weights = {f"{part}.{name}": values for part, own in parts.items() for name, values in own.items()}
-    return Model(KIND, weights, recipe).encode()
+    return GeneratorModel(KIND, weights, recipe).encode()

@@ -120,7 +120,7 @@ def step(
     return outputs, new
 
 
-class Running:
+class RecurrentNet:
     """A trained network on one grid, step after step."""
 
     def __init__(self, weights: Mapping[str, Floats], objects: Objects) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.diagnosis import network
 from agents.diagnosis.channels import PROFILED, Channels
-from agents.diagnosis.measurement_model import Expectation
+from agents.diagnosis.measurement_model import ExpectedReadings
 from agents.grid.arrays import Array, Floats, Signals
 
 AHEAD_S = (900, 1800, 2700, 3600)
@@ -60,7 +60,7 @@ class Predictor:
         self, weights: Mapping[str, Floats], objects: network.Objects, channels: Channels, step_s: float, slot_s: float
     ) -> None:
         self._net, self._channels, self._step_s, self._slot_s = (
-            network.Running(weights, objects),
+            network.RecurrentNet(weights, objects),
             channels,
             step_s,
             slot_s,
@@ -75,7 +75,7 @@ class Predictor:
         return np.concatenate([forecast[key][0] for key in PROFILED])
 
     def step(
-        self, readings: Floats, forecast: Signals, into_slot_s: float, past: Expectation | None, spread: Floats
+        self, readings: Floats, forecast: Signals, into_slot_s: float, past: ExpectedReadings | None, spread: Floats
     ) -> Prediction:
         """`readings` are this step's profiled ones, with no gap. `past` and `spread` are of the step before."""
         channels, rating = self._channels, self._rating

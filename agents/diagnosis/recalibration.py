@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from agents.diagnosis.calibration import LEAST_STEPS, Sample, Unhealthy, calibrate
+from agents.diagnosis.calibration import LEAST_STEPS, CalibrationSample, Unhealthy, calibrate
 from agents.diagnosis.channels import DEVICES
-from agents.diagnosis.residuals import Frame, Look, Monitor
+from agents.diagnosis.residuals import ResidualGenerator, Residuals, Snapshot
 from agents.grid.arrays import Bools
 from agents.interface.controller import Event
 
@@ -20,18 +20,18 @@ def steps_needed(calibration_s: float, step_s: float) -> int:
     return max(round(calibration_s / step_s), LEAST_STEPS)
 
 
-class Upkeep:
-    def __init__(self, monitor: Monitor, needed: int) -> None:
+class Recalibrator:
+    def __init__(self, monitor: ResidualGenerator, needed: int) -> None:
         self._monitor, self._channels, self.needed = monitor, monitor.channels, needed
         self._stride = -(-needed // MOST_SAMPLES)
-        self._samples: deque[Sample] = deque(maxlen=max(KEPT_DAYS * min(needed, 96), needed // self._stride))
+        self._samples: deque[CalibrationSample] = deque(maxlen=max(KEPT_DAYS * min(needed, 96), needed // self._stride))
         self.healthy, self.calibrated = 0, False
         self.refusal = ""
         """Why the last steps that it tried to calibrate on were not healthy."""
         self._moved, self._repeated = np.zeros((2, self._channels.size), int)
         self._lively = np.zeros(self._channels.size, bool)
 
-    def frozen(self, frame: Frame, steps: int = FROZEN_STEPS) -> Bools:
+    def frozen(self, frame: Snapshot, steps: int = FROZEN_STEPS) -> Bools:
         """The sensors that repeat themselves, though their noise never let them before."""
         return (
             self._lively
@@ -40,7 +40,7 @@ class Upkeep:
             & (np.abs(frame.reading) != self._channels.rating)
         )
 
-    def take(self, look: Look) -> list[Event]:
+    def take(self, look: Residuals) -> list[Event]:
         """Once calibrated, give it only steps with no symptom."""
         frame, fit, channels = look.frame, look.fit, self._channels
         if not self.calibrated:
@@ -54,7 +54,7 @@ class Upkeep:
         if not self.healthy % self._stride:
             expectation = fit.expectation
             residual = np.where(fit.free | (fit.values != frame.reading), np.nan, frame.reading - expectation.mean)
-            self._samples.append(Sample(residual, expectation.size, expectation.known))
+            self._samples.append(CalibrationSample(residual, expectation.size, expectation.known))
         if self.healthy % self.needed:
             return []
         if self.calibrated:

@@ -8,7 +8,7 @@ import numpy as np
 from agents.diagnosis.calibration import Calibration
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import DEVICES
-from agents.diagnosis.measurement_model import Expectation, Twin
+from agents.diagnosis.measurement_model import ExpectedReadings, MeasurementModel
 from agents.grid.arrays import Bools, Floats, Ints, Signals
 
 ALARM_SIGMAS = 6.0
@@ -20,7 +20,7 @@ MOST_ESTIMATED = 3
 
 
 @dataclass
-class Frame:
+class Snapshot:
     """All that was read of one step, and what was predicted of it. Vectors are of all channels."""
 
     reading: Floats
@@ -40,13 +40,13 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Fit:
+class HypothesisFit:
     """A frame as some causes explain it."""
 
     values: Floats
     """The readings, with estimates for the inputs that are missing or faulty."""
     states: Signals
-    expectation: Expectation
+    expectation: ExpectedReadings
     free: Bools
     """The channels that the causes leave free."""
     lost: Bools
@@ -56,34 +56,34 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Look:
-    frame: Frame
-    fit: Fit
+class Residuals:
+    frame: Snapshot
+    fit: HypothesisFit
     z: Floats
     """The residuals, in their spreads; 0 where there is none."""
 
 
-class Monitor:
-    def __init__(self, twin: Twin) -> None:
+class ResidualGenerator:
+    def __init__(self, twin: MeasurementModel) -> None:
         self.twin, self.channels = twin, twin.channels
         self.calibration = Calibration.exact(twin.channels)
         self._devices, self._switches = self.channels.among(DEVICES), self.channels.among(["switch.closed"])
 
-    def spread(self, expectation: Expectation) -> Floats:
+    def spread(self, expectation: ExpectedReadings) -> Floats:
         return self.calibration.spread(expectation.size, expectation.known)
 
-    def predicted(self, frame: Frame, expectation: Expectation) -> tuple[Floats, Floats]:
+    def predicted(self, frame: Snapshot, expectation: ExpectedReadings) -> tuple[Floats, Floats]:
         """Each channel's mean and spread."""
         spread, judged = self.spread(expectation), self.channels.judged
         mean = expectation.mean + self.calibration.offset + frame.shift * spread
         return np.where(judged, mean, frame.prior), np.where(judged, spread * frame.widen, frame.prior_spread)
 
-    def look(self, frame: Frame, fit: Fit) -> Look:
+    def look(self, frame: Snapshot, fit: HypothesisFit) -> Residuals:
         mean, spread = self.predicted(frame, fit.expectation)
         z = (fit.values - mean) / spread
-        return Look(frame, fit, np.where(fit.free | np.isnan(z), 0.0, z))
+        return Residuals(frame, fit, np.where(fit.free | np.isnan(z), 0.0, z))
 
-    def explain(self, frame: Frame, causes: Sequence[Cause]) -> Fit | None:
+    def explain(self, frame: Snapshot, causes: Sequence[Cause]) -> HypothesisFit | None:
         """None if no power flow fits them."""
         channels, states = self.channels, dict(frame.states)
         faulty, free = np.zeros((2, channels.size), bool)
@@ -122,14 +122,14 @@ class Monitor:
         # A branch that carries nothing may read 0 or have no reading.
         dead = np.isnan(expectation.mean)
         lost = (unread != dead) & (dead | ~channels.flows | (expectation.mean != 0)) & frame.present
-        return Fit(values, states, expectation, free, lost & ~faulty & (~free | self._switches), doubt)
+        return HypothesisFit(values, states, expectation, free, lost & ~faulty & (~free | self._switches), doubt)
 
     def _estimate(
-        self, channel: int, frame: Frame, values: Floats, states: Signals, expectation: Expectation, free: Bools
-    ) -> tuple[Expectation, float]:
+        self, channel: int, frame: Snapshot, values: Floats, states: Signals, expectation: ExpectedReadings, free: Bools
+    ) -> tuple[ExpectedReadings, float]:
         """Moves an input, in `values`, to where its prediction and all other sensors agree best. Gauss-Newton."""
 
-        def z(at: Floats, of: Expectation) -> Floats:
+        def z(at: Floats, of: ExpectedReadings) -> Floats:
             return np.nan_to_num((at - self.predicted(frame, of)[0]) / spread) * ~free
 
         for _ in range(3):
@@ -152,7 +152,7 @@ class Monitor:
                 break
         return expectation, doubt
 
-    def sigmas(self, looks: Sequence[Look]) -> tuple[Floats, Ints]:
+    def sigmas(self, looks: Sequence[Residuals]) -> tuple[Floats, Ints]:
         """Each judged channel's largest sum of its latest residuals, in that sum's spread, and how many it sums."""
         counts = np.arange(1, len(looks) + 1)[:, None]
         sums = np.abs(np.cumsum([look.z for look in reversed(looks)], axis=0)) * self.channels.judged

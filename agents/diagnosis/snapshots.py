@@ -5,11 +5,11 @@ import numpy as np
 from agents.diagnosis.channels import CHARGE, DEVICES, Channels
 from agents.diagnosis.measurement_model import IMPEDANCE, SOURCE_DOUBT
 from agents.diagnosis.predictor import Prediction
-from agents.diagnosis.residuals import Fit, Frame
-from agents.diagnosis.switching import Switching
-from agents.diagnosis.voltage_filter import Steadying
+from agents.diagnosis.residuals import HypothesisFit, Snapshot
+from agents.diagnosis.switching import SwitchStateEstimator
+from agents.diagnosis.voltage_filter import StepAwareMean
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 
 _STATES = (
     *(f"{table}.in_service" for table in ("line", "trafo", "sgen", "storage", "gen")),
@@ -21,16 +21,16 @@ VM_STEP_PU, POWER_STEP = 0.02, 0.3
 UNFED = 4.0
 
 
-class Frames:
-    def __init__(self, channels: Channels, switching: Switching) -> None:
+class Snapshots:
+    def __init__(self, channels: Channels, switching: SwitchStateEstimator) -> None:
         self._channels, self._switching = channels, switching
-        picture, grid = first_picture(channels.grid), channels.grid
+        picture, grid = default_state(channels.grid), channels.grid
         self.prior = channels.pack(
             {key: picture.get(key, np.zeros(at.stop - at.start)) for key, at in channels.at.items()}
         )
         """What each input is predicted to read in the step that begins."""
         self._sources = channels.among(["gen.vm_pu", "ext_grid.vm_pu"])
-        self._steadying = Steadying(int(self._sources.sum()))
+        self._steadying = StepAwareMean(int(self._sources.sum()))
         self.prior_spread = np.where(self._sources, VM_STEP_PU, POWER_STEP * channels.rating)
         self.soc_percent = grid.storage.soc_percent
         self._as_built = {IMPEDANCE: np.ones(len(grid.line))}
@@ -39,7 +39,7 @@ class Frames:
         self._last, self._repeats = np.full(channels.size, np.nan), np.zeros(channels.size, int)
         self._present = np.zeros(channels.size, bool)
 
-    def close(self, seen: Signals, held: Signals) -> Frame | None:
+    def close(self, seen: Signals, held: Signals) -> Snapshot | None:
         """The step that has just been measured; None before the first."""
         channels = self._channels
         self._reading = reading = channels.pack(seen)
@@ -55,9 +55,9 @@ class Frames:
         )
         self._present = self._present | ~np.isnan(reading)
         states = self.states | {"trafo.tap_pos": seen["trafo.tap_pos"]}
-        return Frame(reading, states, held, self.soc_percent, prior, prior_spread, repeats, self._present)
+        return Snapshot(reading, states, held, self.soc_percent, prior, prior_spread, repeats, self._present)
 
-    def trusted(self, fit: Fit | None, faulty: Bools) -> Floats:
+    def trusted(self, fit: HypothesisFit | None, faulty: Bools) -> Floats:
         """What was just read, with predictions in place of what is faulty or missing."""
         channels, predicted = self._channels, self.prior.copy()
         if fit is not None and self._open is not None:

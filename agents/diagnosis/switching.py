@@ -7,7 +7,7 @@ import numpy as np
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import Channels
 from agents.diagnosis.hopfield import Hopfield
-from agents.diagnosis.residuals import WINDOW, Look
+from agents.diagnosis.residuals import WINDOW, Residuals
 from agents.grid.arrays import Bools, Floats
 from agents.grid.circuit import components
 
@@ -16,7 +16,7 @@ _KEY = "switch.closed"
 Change = tuple[str, int, float]
 
 
-class Switching:
+class SwitchStateEstimator:
     def __init__(self, channels: Channels, known: Sequence[Floats]) -> None:
         self._channels, self._grid = channels, channels.grid
         self._believed = self._filled = self._confirmed = self._grid.switch.closed * 1.0
@@ -42,7 +42,7 @@ class Switching:
         if self._quiet == WINDOW:
             self.memory.store(closed)
 
-    def suspects(self, look: Look) -> Iterator[Cause]:
+    def suspects(self, look: Residuals) -> Iterator[Cause]:
         grid, at = self._grid, self._channels.at
         circuit, closed, states = grid.circuit, look.fit.values[at[_KEY]], look.fit.states
         lines, count = len(grid.line), len(grid.line) + len(grid.trafo)

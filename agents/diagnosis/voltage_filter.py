@@ -12,7 +12,7 @@ from agents.grid.arrays import Floats
 REMEMBERED, LEAST_GAIN, QUICK_GAIN, JUMP_SIGMAS = 64, 0.02, 0.3, 4.5
 
 
-class Steadying:
+class StepAwareMean:
     """A running mean that starts anew at a jump. A sensor with no noise is left as it is."""
 
     def __init__(self, count: int) -> None:

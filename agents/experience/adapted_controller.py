@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from agents.experience.plant import Plant, forced_states, overruled
+from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import PriceLog
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
 from agents.interface.controller import Controller, Decision, Message, Observation, State
 
 
-class Fitted:
-    def __init__(self, area: Area, kind: type[Controller], params: Mapping[str, Any], plant: Plant) -> None:
+class AdaptedController:
+    def __init__(self, area: Area, kind: type[Controller], params: Mapping[str, Any], plant: ContextPlant) -> None:
         self.controller = kind(replace(area, grid=plant.grid(area.grid)), **params)
         forced = forced_states(area.grid, plant.switched) if plant.switched.any() else {}
         self._forced = {key: states[area.rows[key.partition(".")[0]]] for key, states in forced.items()}
@@ -28,7 +28,7 @@ class Fitted:
         forecast = observation.forecast
         if self._prices is not None:
             forecast = self._prices.corrected(log, observation.time_s, forecast)
-        values = overruled(observation.values, self._forced) if self._forced else observation.values
+        values = with_overrides(observation.values, self._forced) if self._forced else observation.values
         forecast = {key: forecast[key] for key in self.controller.forecasts}
         return Observation(observation.time_s, observation.round, values, observation.ages_s, forecast)
 

@@ -14,13 +14,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.experience.adapted_controller import Fitted
-from agents.experience.aggregation import Gathering
-from agents.experience.catalogue import LOCAL, Stock
+from agents.experience.adapted_controller import AdaptedController
+from agents.experience.aggregation import Aggregation
+from agents.experience.catalogue import LOCAL, Catalogue
 from agents.experience.context_estimator import METHODS, weights_of
 from agents.experience.loop import Installed, Loop, fit, naming_failures, part, under
-from agents.experience.parameter_tracker import Survey
-from agents.experience.plant import Plant
+from agents.experience.parameter_tracker import ParameterTracker
+from agents.experience.plant import ContextPlant
 from agents.experience.prices import PriceLog
 from agents.experience.rollout import POWERS
 from agents.grid.areas import Area
@@ -57,10 +57,10 @@ class Experience(Controller):
     ) -> None:
         """Beyond the distance `far` from every entry it falls back to `local`. A trial simulates `trial_h` hours."""
         super().__init__(area)
-        self._stock = stock = Stock(repository, self.own)
+        self._stock = stock = Catalogue(repository, self.own)
         self._whole = whole = replace(area, number=LEADER, owner=np.zeros_like(area.owner))
-        self._gathering, self._prices = Gathering(area), PriceLog(area)
-        self._loop = Loop(whole, stock, Survey(whole, weights_of(model), discerner), far, trial_h)
+        self._gathering, self._prices = Aggregation(area), PriceLog(area)
+        self._loop = Loop(whole, stock, ParameterTracker(whole, weights_of(model), discerner), far, trial_h)
         self._fitted = lru_cache(2)(self._fit)
         self.rounds = OWN_ROUNDS + self._most_rounds() if area.count > 1 else 0
 
@@ -76,21 +76,21 @@ class Experience(Controller):
         return found
 
     def _most_rounds(self) -> int:
-        rounds, plant = [0], Plant.of(self.area.grid)
+        rounds, plant = [0], ContextPlant.of(self.area.grid)
         for number, kind in enumerate(self._stock.classes):
             if kind.distributed:
                 with naming_failures(self._stock.label(number)):
                     rounds.append(fit(self._stock, self.area, Installed(number, plant).packed()).controller.rounds)
         return max(rounds)
 
-    def _fit(self, installed: bytes) -> Fitted:
+    def _fit(self, installed: bytes) -> AdaptedController:
         return fit(self._stock, self._whole if self._is_central(each := np.frombuffer(installed)) else self.area, each)
 
     def _is_central(self, installed: Floats) -> bool:
         return self.area.count == 1 or not self._stock.classes[int(installed[0])].distributed
 
     def initial_state(self) -> dict[str, Floats]:
-        installed = Installed(LOCAL, Plant.of(self.area.grid)).packed()
+        installed = Installed(LOCAL, ContextPlant.of(self.area.grid)).packed()
         word = {"time_s": np.array(-np.inf), "installed": installed, "asked": np.ones(())}
         loop = self._loop.initial_state() if self.area.number == LEADER else {}
         return {"prices": self._prices.blank(), "inner_of": np.array(-1), **under("word", word), **under("loop", loop)}
@@ -179,7 +179,7 @@ def _put(state: dict[str, Floats], name: str, values: Mapping[str, Any]) -> None
     state |= under(name, values)
 
 
-def _inner(state: dict[str, Floats], fitted: Fitted, installed: Floats) -> State:
+def _inner(state: dict[str, Floats], fitted: AdaptedController, installed: Floats) -> State:
     """A controller keeps its memory when only its plant model changes."""
     if state["inner_of"] == installed[0]:
         return part(state, "inner")

@@ -13,7 +13,7 @@ from agents.interface.controller import TOTAL_FORECASTS, Observation
 OLDEST_FORECAST_PERIODS = 4
 
 
-class Gathering:
+class Aggregation:
     def __init__(self, area: Area) -> None:
         self._area, self._rows = area, [area.rows_of(number) for number in range(area.count)]
 

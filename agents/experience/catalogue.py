@@ -36,7 +36,7 @@ def class_named(kind: str, own: Sequence[type[Controller]]) -> type[Controller]:
     raise ControllerError(f"its controller {kind!r:.60} is not built in; name that class in `own` of your subclass")
 
 
-class Stock:
+class Catalogue:
     def __init__(self, packed: Mapping[str, Any], own: Sequence[type[Controller]] = ()) -> None:
         """`packed` has the entries' `names`, `contexts` and `uses`, which are places among its `controllers`."""
         self._controllers: list[Any] = [{"kind": "local", "params": {}, "label": "local"}, *packed["controllers"]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from agents.experience.plant import Plant
+from agents.experience.plant import ContextPlant
 from agents.experience.prices import PRICES
 from agents.grid.areas import Area, spanning_tree
 from agents.grid.arrays import Floats, Signals
@@ -26,7 +26,7 @@ FORECASTS = TOTAL_FORECASTS + PRICES
 _TINY = 1e-12
 
 
-def context_of(area: Area, plant: Plant, switching: float, forecast: Signals) -> Floats:
+def context_of(area: Area, plant: ContextPlant, switching: float, forecast: Signals) -> Floats:
     """In the order of UNITS. `forecast` has the FORECASTS of the whole grid."""
     storage, line, objective = area.grid.storage, area.grid.line, area.objective
     load, generation = (np.abs(forecast[key]).sum() for key in TOTAL_FORECASTS)

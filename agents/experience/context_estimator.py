@@ -31,7 +31,7 @@ _TINY = 1e-12
 
 
 @dataclass(frozen=True)
-class Belief:
+class ContextEstimate:
     """Of a batch of elements with n coordinates each."""
 
     c: Array
@@ -61,18 +61,18 @@ class Belief:
         return xp.concatenate([self.c, spread.reshape(len(root), len(eye) ** 2), self.drift, self.unrest], -1)
 
 
-Judge: TypeAlias = Callable[[ModuleType, Belief, Array, Array], tuple[Array, Array]]
+Judge: TypeAlias = Callable[[ModuleType, ContextEstimate, Array, Array], tuple[Array, Array]]
 """From the belief, r (batch, 1) and J (batch, n) to q (batch, n) and R (batch, 1)."""
 
 
-def surprise(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[Array, Array, Array]:
+def surprise(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array, Array]:
     """The mismatch in standard deviations of what was expected, and the slope's direction and size."""
     expected = (slope[:, None, :] @ belief.covariance @ slope[:, :, None])[:, 0] + 1
     size = xp.sqrt((slope**2).sum(-1)[:, None] + _TINY)
     return r / xp.sqrt(expected), slope / size, size
 
 
-def cycle(xp: ModuleType, judge: Judge, belief: Belief, r: Array, slope: Array) -> Belief:
+def cycle(xp: ModuleType, judge: Judge, belief: ContextEstimate, r: Array, slope: Array) -> ContextEstimate:
     """`r` is (batch, 1). An element without a reading has a slope of zero, and stays as it is."""
     z, way, size = surprise(xp, belief, r, slope)
     q, doubt = judge(xp, belief, r, slope)
@@ -83,7 +83,7 @@ def cycle(xp: ModuleType, judge: Judge, belief: Belief, r: Array, slope: Array) 
     gain = pull / ((pull * slope).sum(-1)[:, None] + doubt)
     # Joseph's form, in which rounding cannot make P negative.
     left = eye - gain[:, :, None] * slope[:, None, :]
-    return Belief(
+    return ContextEstimate(
         c=(belief.c + (gain * r).clip(-MOST_CORRECTION, MOST_CORRECTION)).clip(-FURTHEST, FURTHEST),
         covariance=left @ covariance @ left.swapaxes(1, 2) + gain[:, :, None] * (gain * doubt)[:, None, :],
         drift=belief.drift + 0.4 * heard * (way * xp.tanh(z / 3) - belief.drift),
@@ -91,7 +91,7 @@ def cycle(xp: ModuleType, judge: Judge, belief: Belief, r: Array, slope: Array) 
     )
 
 
-def features(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> Array:
+def features(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> Array:
     """(batch, 7 + 5 n). All are ratios, so one network serves elements of any size."""
     z, way, size = surprise(xp, belief, r, slope)
     variance, sure = (belief.covariance * xp.eye(way.shape[1], dtype=way.dtype)).sum(-1), xp.tanh(z / 3)
@@ -113,7 +113,7 @@ def features(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> Array:
 
 
 def network(layers: list[tuple[Array, Array]]) -> Judge:
-    def judge(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[Array, Array]:
+    def judge(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array]:
         x = features(xp, belief, r, slope)
         for weight, bias in layers[:-1]:
             x = xp.tanh(x @ weight.T + bias)
@@ -126,7 +126,7 @@ def network(layers: list[tuple[Array, Array]]) -> Judge:
 def least_squares(memory: float, threshold: float, reset: float) -> Judge:
     """Recursive, over about `memory` readings. A mismatch of over `threshold` deviations resets the doubt."""
 
-    def judge(xp: ModuleType, belief: Belief, r: Array, slope: Array) -> tuple[Array, Array]:
+    def judge(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array]:
         variance = np.einsum("bii->bi", belief.covariance).clip(max=reset**2)
         jumped = np.abs(surprise(xp, belief, r, slope)[0]) > threshold
         return np.where(jumped, reset, np.sqrt(variance / memory)), np.ones_like(r)

@@ -31,7 +31,7 @@ def recorded(record: Floats, c: Floats, predicted: Floats) -> Floats:
     return record
 
 
-def hopeful(record: Floats, c: Floats) -> Floats:
+def optimistic_efficiency(record: Floats, c: Floats) -> Floats:
     """The coordinates with the best efficiency that the record allows, and the same gain in the last direction."""
     charging, discharging, when_charging, way = record.T
     best = np.maximum((charging - discharging) * EFFICIENCY_SCALE / 2, when_charging)

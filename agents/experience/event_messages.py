@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from agents.experience.context import UNITS
-from agents.experience.plant import Plant
+from agents.experience.plant import ContextPlant
 from agents.grid.arrays import Bools, Floats, Ints
 from agents.grid.tables import Grid
 from agents.interface.controller import Event
@@ -19,7 +19,7 @@ def _named(table: str, index: Ints) -> str:
     return f"{table} {', '.join(map(str, index[:LISTED]))}{more}"
 
 
-def changes(grid: Grid, old: Plant, new: Plant) -> Iterator[Event]:
+def changes(grid: Grid, old: ContextPlant, new: ContextPlant) -> Iterator[Event]:
     """An event for each quantity in which the two differ. Its index is that of the element that moved most."""
     for (table, name), least in WORTH_SAYING.items():
         before, after, index = getattr(old, name), getattr(new, name), grid[table].index

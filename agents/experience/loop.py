@@ -8,16 +8,16 @@ from functools import lru_cache, partial
 import numpy as np
 
 from agents.experience import event_messages
-from agents.experience.adapted_controller import Fitted
-from agents.experience.catalogue import LOCAL, Choice, Stock
+from agents.experience.adapted_controller import AdaptedController
+from agents.experience.catalogue import LOCAL, Catalogue, Choice
 from agents.experience.context import context_of, position, switching_of
-from agents.experience.parameter_tracker import Survey
-from agents.experience.plant import Plant, forced_states, overruled
+from agents.experience.parameter_tracker import ParameterTracker
+from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import DAY_S, PriceLog
-from agents.experience.rollout import POWERS, Trial
+from agents.experience.rollout import POWERS, Rollout
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.interface.controller import Event, Observation, State, last_valid
 
 MOVED = 0.25
@@ -36,7 +36,7 @@ _STATES = ("line.in_service", "trafo.in_service", "switch.closed")
 @dataclass(frozen=True)
 class Installed:
     controller: int
-    plant: Plant
+    plant: ContextPlant
 
     def packed(self) -> Floats:
         return np.append(self.controller, self.plant.packed())
@@ -56,9 +56,11 @@ def naming_failures(candidate: str) -> Iterator[None]:
         raise CandidateFailed(message).with_traceback(error.__traceback__) from None
 
 
-def fit(stock: Stock, area: Area, installed: Floats) -> Fitted:
+def fit(stock: Catalogue, area: Area, installed: Floats) -> AdaptedController:
     number = int(installed[0])
-    return Fitted(area, stock.classes[number], stock.params(number), Plant.unpacked(area.grid, installed[1:]))
+    return AdaptedController(
+        area, stock.classes[number], stock.params(number), ContextPlant.unpacked(area.grid, installed[1:])
+    )
 
 
 def part(state: State, name: str) -> dict[str, np.ndarray]:
@@ -77,7 +79,7 @@ class Loop:
     a trial is due. That is held in the next period if its reason then stands, so one wrong reading changes nothing.
     """
 
-    def __init__(self, area: Area, stock: Stock, survey: Survey, far: float, trial_h: float) -> None:
+    def __init__(self, area: Area, stock: Catalogue, survey: ParameterTracker, far: float, trial_h: float) -> None:
         self._area, self._stock, self._survey, self._far, self._trial_h = area, stock, survey, far, trial_h
         self._prices, cuts = PriceLog(area), np.cumsum([len(area.grid.line), len(area.grid.trafo)])
         self._switching: Callable[[bytes], float] = lru_cache(8)(
@@ -87,7 +89,7 @@ class Loop:
         )
 
     def initial_state(self) -> dict[str, Floats]:
-        picture, plant = first_picture(self._area.grid), Plant.of(self._area.grid)
+        picture, plant = default_state(self._area.grid), ContextPlant.of(self._area.grid)
         numbers = {"time_s": -np.inf, "whole_s": -np.inf, "asked": 1, "due_s": -np.inf, "wait_s": FIRST_WAIT_S}
         numbers |= {"tried_s": -np.inf, "trials": TRIALS_AT_ONCE, "fallen": 0, "misfit_pu": 0, "unheard": 0}
         return {
@@ -103,7 +105,7 @@ class Loop:
     def period(self, old: State, now: Observation, whole: bool, log: Floats) -> tuple[dict[str, Floats], list[Event]]:
         """`whole` is whether every area was heard from in this period. `now.forecast` has what has come of it."""
         grid, state = self._area.grid, dict(old)
-        model, events = Plant.unpacked(grid, state["model"]), self._take_readings(state, now, whole)
+        model, events = ContextPlant.unpacked(grid, state["model"]), self._take_readings(state, now, whole)
         picture, beliefs = part(state, "picture"), part(state, "survey")
         tariff = bool(model.own_prices[0]) or PriceLog.shows_a_tariff(log)
         if not now.forecast:
@@ -132,7 +134,7 @@ class Loop:
         strained = beliefs["strained"] and not np.array_equal(state["installed"][1:], state["model"])
         again = rested and (now.time_s >= state["due_s"] or moved or strained)
         if (due := bool(candidates) and (changed or again or np.isinf(state["tried_at"]).any())) and ready:
-            trial = Trial(self._area, model, replace(now, values=now.values | picture), log, self._trial_h)
+            trial = Rollout(self._area, model, replace(now, values=now.values | picture), log, self._trial_h)
             events.append(self._hold(state, trial, candidates, context, now.time_s))
         state["asked"] = np.array(((due or changed) and not ready) or beliefs["surprised"], float)
         return state, events
@@ -143,7 +145,7 @@ class Loop:
         if passed_s < 1.5 * area.period_s:
             both = whole and state["whole_s"] == state["time_s"]
             then = before | {"storage.soc_percent": state["soc_percent"]}
-            beliefs = self._survey.updated(beliefs, then, now, Plant.unpacked(area.grid, state["model"]), both)
+            beliefs = self._survey.updated(beliefs, then, now, ContextPlant.unpacked(area.grid, state["model"]), both)
         state |= under("picture", picture) | under(
             "survey", beliefs | {"switch": self._survey.reported(beliefs, before, picture)}
         )
@@ -161,8 +163,10 @@ class Loop:
             )
         ]
 
-    def _context(self, model: Plant, picture: Signals, now: Observation, log: Floats) -> Floats:
-        states = overruled(picture, forced_states(self._area.grid, model.switched)) if model.switched.any() else picture
+    def _context(self, model: ContextPlant, picture: Signals, now: Observation, log: Floats) -> Floats:
+        states = (
+            with_overrides(picture, forced_states(self._area.grid, model.switched)) if model.switched.any() else picture
+        )
         switching = self._switching(np.concatenate([states[key] for key in _STATES], dtype=float).tobytes())
         forecast = self._prices.corrected(log, now.time_s, now.forecast) if model.own_prices[0] else now.forecast
         return context_of(self._area, model, switching, forecast)
@@ -178,7 +182,7 @@ class Loop:
             return f"the context is far from all known ones: {distance} ({event_messages.described(context)})"
         return ""
 
-    def _candidates(self, installed: Floats, model: Plant, choices: list[Choice]) -> dict[str, Installed]:
+    def _candidates(self, installed: Floats, model: ContextPlant, choices: list[Choice]) -> dict[str, Installed]:
         """By the words that name each. The controller in place is one of them, on the new model."""
         found, in_place = {}, int(installed[0])
         if in_place != LOCAL and not np.array_equal(installed[1:], model.packed()):
@@ -190,7 +194,7 @@ class Loop:
         return found
 
     def _hold(
-        self, state: dict[str, Floats], trial: Trial, candidates: dict[str, Installed], context: Floats, time_s: float
+        self, state: dict[str, Floats], trial: Rollout, candidates: dict[str, Installed], context: Floats, time_s: float
     ) -> Event:
         costs = {}
         kept = trial.cost_eur(partial(fit, self._stock, installed=state["installed"]))

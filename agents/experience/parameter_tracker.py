@@ -6,11 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from agents.experience.context_estimator import Belief, cycle, judge_of, surprise
-from agents.experience.efficiency_bound import blank_record, hopeful, recorded
+from agents.experience.context_estimator import ContextEstimate, cycle, judge_of, surprise
+from agents.experience.efficiency_bound import blank_record, optimistic_efficiency, recorded
 from agents.experience.measurement_models import EFFICIENCY_SCALE, POWER_NOISE, STATE_NOISE, SUBJECTS
-from agents.experience.plant import Plant, connected
-from agents.experience.switching import LOADINGS, Switching
+from agents.experience.plant import ContextPlant, connected
+from agents.experience.switching import LOADINGS, SwitchingRule
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import excess_vm_pu, overload_pu
@@ -34,13 +34,13 @@ DONE = ("sgen.q_mvar", "storage.p_mw")
 STRETCH = 1.5
 
 
-class Survey:
+class ParameterTracker:
     """Its state is a packed belief for each subject, and of the last step: whether a reading `surprised` it, the
     median error `misfit_pu` of the model's voltages, and whether the model says that it `strained` a limit."""
 
     def __init__(self, area: Area, weights: Mapping[str, Floats], method: str) -> None:
         self._grid = grid = area.grid
-        self._hours, self._switching = area.period_s / 3600, Switching(grid)
+        self._hours, self._switching = area.period_s / 3600, SwitchingRule(grid)
         self._judges = {name: judge_of(weights, name, method) for name in ("battery", "line", "switch")}
         y, percent = grid.circuit.y[: len(grid.line)], grid.circuit.percent[: len(grid.line)]
         self._leak_mw, self._per_percent = y.sum(axis=(1, 2)).real, 1 / percent.max(axis=1).clip(min=1e-12)
@@ -50,15 +50,19 @@ class Survey:
         )
 
     def initial_state(self, picture: Signals) -> dict[str, Floats]:
-        first = self._coordinates(Plant.of(self._grid)) | {"switch": connected(self._grid, picture)[:, None] * 1.0}
-        beliefs = {name: Belief.at(c).packed(np) for name, c in first.items()}
+        first = self._coordinates(ContextPlant.of(self._grid)) | {
+            "switch": connected(self._grid, picture)[:, None] * 1.0
+        }
+        beliefs = {name: ContextEstimate.at(c).packed(np) for name, c in first.items()}
         flags = dict.fromkeys(("surprised", "misfit_pu", "strained"), np.zeros(()))
         readings = np.full((2, len(self._grid.line)), np.nan)
         return beliefs | flags | {"line_readings": readings, "battery_record": blank_record(len(self._grid.storage))}
 
-    def _belief(self, state: State, name: str) -> Belief:
-        belief = Belief.unpacked(np, state[name], SUBJECTS[name].coordinates)
-        return replace(belief, c=hopeful(state["battery_record"], belief.c)) if name == "battery" else belief
+    def _belief(self, state: State, name: str) -> ContextEstimate:
+        belief = ContextEstimate.unpacked(np, state[name], SUBJECTS[name].coordinates)
+        return (
+            replace(belief, c=optimistic_efficiency(state["battery_record"], belief.c)) if name == "battery" else belief
+        )
 
     def _cycle(self, state: dict[str, Floats], name: str, *columns: Floats, together: bool = False) -> None:
         """An element with a NaN among its readings stays as it is.
@@ -69,7 +73,7 @@ class Survey:
         reading, subject, judge = np.column_stack(columns), SUBJECTS[name], self._judges[name]
         if not len(rows := np.flatnonzero(np.isfinite(reading).all(axis=1))):
             return
-        belief, state[name] = Belief.unpacked(np, state[name][rows], subject.coordinates), state[name].copy()
+        belief, state[name] = ContextEstimate.unpacked(np, state[name][rows], subject.coordinates), state[name].copy()
         mismatch = subject.mismatch(np, belief.c, reading[rows])
         sigmas, belief = surprise(np, belief, *mismatch)[0][:, 0], cycle(np, judge, belief, *mismatch)
         state[name][rows] = belief.packed(np)
@@ -79,7 +83,9 @@ class Survey:
             again = cycle(np, judge, belief, *subject.mismatch(np, belief.c, reading[rows]))
             state[name][rows[alike]] = again.packed(np)[alike]
 
-    def updated(self, old: State, before: Signals, now: Observation, model: Plant, heard: bool) -> dict[str, Floats]:
+    def updated(
+        self, old: State, before: Signals, now: Observation, model: ContextPlant, heard: bool
+    ) -> dict[str, Floats]:
         """`before` is the picture of the period before, with NaN for a charge that was not read then. A power flow
         needs all areas to have been `heard`, then and now."""
         read, one_step = now.values, now.ages_s.get("storage.p_mw", 0.0) / 3600 >= self._hours
@@ -125,7 +131,7 @@ class Survey:
         state["battery_record"] = recorded(state["battery_record"], state["battery"][:, :2], predicted + 0 * change)
 
     def _read_lines(
-        self, state: dict[str, Floats], point: Signals, read: Signals, model: Plant, on: Bools, results: Signals
+        self, state: dict[str, Floats], point: Signals, read: Signals, model: ContextPlant, on: Bools, results: Signals
     ) -> None:
         """A line's loss over the square of its current is its resistance. Lines without those readings share one
         factor, which the voltages tell."""
@@ -150,14 +156,14 @@ class Survey:
                 c[unread], noise[unread] = np.log(model.impedance[unread] * factor), doubt if doubt < 0.4 else np.nan
         self._cycle(state, "line", c, 1 / noise)
 
-    def _coordinates(self, plant: Plant) -> dict[str, Floats]:
+    def _coordinates(self, plant: ContextPlant) -> dict[str, Floats]:
         round_trip = EFFICIENCY_SCALE * np.log(plant.efficiency / self._grid.storage.efficiency)
         return {
             "battery": np.column_stack([np.log(plant.capacity), round_trip]),
             "line": np.log(plant.impedance)[:, None],
         }
 
-    def _off(self, belief: Belief, name: str, c: Floats, sigmas: float) -> Bools:
+    def _off(self, belief: ContextEstimate, name: str, c: Floats, sigmas: float) -> Bools:
         """The elements that are not at `c`."""
         tolerance = TOLERANCES[name] * np.where((c == 0).all(axis=1, keepdims=True), FIRST_TOLERANCE, 1)
         spread = belief.covariance * sigmas**2 + np.eye(c.shape[1]) * tolerance[:, None, :] ** 2
@@ -167,7 +173,7 @@ class Survey:
     def switched(self, state: State, picture: Signals) -> Floats:
         return (state["switch"][:, 0] > 0.5) * 1.0 - connected(self._grid, picture)
 
-    def gap(self, state: State, picture: Signals, model: Plant) -> float:
+    def gap(self, state: State, picture: Signals, model: ContextPlant) -> float:
         """The largest error of a coordinate, of those that the readings have shown to be wrong in this model."""
         gaps = [np.abs(self.switched(state, picture) - model.switched).max(initial=0)]
         for name, c in self._coordinates(model).items():
@@ -175,7 +181,7 @@ class Survey:
             gaps.append(np.abs(belief.c - c)[self._off(belief, name, c, SURE)].max(initial=0))
         return float(max(gaps))
 
-    def plant(self, state: State, picture: Signals, model: Plant, own_prices: bool) -> Plant:
+    def plant(self, state: State, picture: Signals, model: ContextPlant, own_prices: bool) -> ContextPlant:
         """The best model, after this one. An element is as the grid's data say wherever that fits the readings."""
         c = {}
         for name, before in self._coordinates(model).items():
@@ -184,7 +190,7 @@ class Survey:
             c[name] = np.where(worn, belief.c, np.where(moved, 0.0, before))
         efficiency = (self._grid.storage.efficiency * np.exp(c["battery"][:, 1] / EFFICIENCY_SCALE)).clip(max=1)
         switched = self.switched(state, picture)
-        return Plant(
+        return ContextPlant(
             np.exp(c["battery"][:, 0]), efficiency, np.exp(c["line"][:, 0]), switched, np.array([own_prices * 1.0])
         )
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Grid
-from agents.powerflow.degradation import faded, with_impedance
+from agents.powerflow.degradation import degraded, with_impedance
 
 
 @dataclass(frozen=True)
-class Plant:
+class ContextPlant:
     capacity: Floats
     """Each battery's, as a share of what the grid's data say."""
     efficiency: Floats
@@ -38,7 +38,9 @@ class Plant:
         return np.concatenate([getattr(self, field.name) for field in fields(self)])
 
     def grid(self, own: Grid) -> Grid:
-        return with_impedance(replace(own, storage=faded(own.storage, self.capacity, self.efficiency)), self.impedance)
+        return with_impedance(
+            replace(own, storage=degraded(own.storage, self.capacity, self.efficiency)), self.impedance
+        )
 
 
 def connected(grid: Grid, states: Signals) -> Bools:
@@ -60,5 +62,5 @@ def forced_states(grid: Grid, switched: Floats) -> dict[str, Floats]:
     }
 
 
-def overruled(values: Signals, forced: Signals) -> dict[str, Floats]:
+def with_overrides(values: Signals, forced: Signals) -> dict[str, Floats]:
     return {**values, **{key: np.where(np.isnan(new), values[key], new) for key, new in forced.items()}}

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from agents.devices.models import Devices, Response
-from agents.experience.adapted_controller import Fitted
-from agents.experience.plant import Plant, forced_states, overruled
+from agents.experience.adapted_controller import AdaptedController
+from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import PRICES, PriceLog
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
@@ -24,8 +24,8 @@ SURPRISE = 1.2
 CURVE_PASSES, CURVE_TOLERANCE = 30, 1e-3
 
 
-class Trial:
-    def __init__(self, area: Area, plant: Plant, now: Observation, log: Floats, hours: float) -> None:
+class Rollout:
+    def __init__(self, area: Area, plant: ContextPlant, now: Observation, log: Floats, hours: float) -> None:
         """`area` is the whole grid by its data. `now` has all that a power flow needs, and every forecast."""
         self.area = area = replace(area, period_s=area.forecast_step_s)
         grid, self._hours, self._now, self._log = plant.grid(area.grid), area.period_s / 3600, now, log
@@ -51,7 +51,7 @@ class Trial:
         }
         self._slots, self._ceiling = slots, Ceiling(self._grid, area.objective, self._hours)
 
-    def cost_eur(self, make: Callable[[Area], Fitted]) -> float:
+    def cost_eur(self, make: Callable[[Area], AdaptedController]) -> float:
         fitted, now, grid = make(self.area), self._now, self._grid
         devices, seen, cost = Devices(grid, self._hours, 1), now.values | self._no_cars, 0.0
         state: State = fitted.initial_state()
@@ -63,7 +63,7 @@ class Trial:
             observation = Observation(now.time_s + step * self.area.period_s, 0, seen, {}, ahead)
             decision = fitted.period(state, observation, self._log)
             state = decision.state  # type: ignore[assignment]
-            point, respond = devices.act(step, overruled(seen, self._forced), decision.setpoints)  # type: ignore[arg-type]
+            point, respond = devices.act(step, with_overrides(seen, self._forced), decision.setpoints)  # type: ignore[arg-type]
             results, v = self._solved(point, respond, v)
             while results and (taps := devices.regulate(results["bus.vm_pu"])) is not None:
                 point["trafo.tap_pos"] = taps

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from agents.experience.plant import connected, forced_states, overruled
+from agents.experience.plant import connected, forced_states, with_overrides
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Grid
 from agents.powerflow.flow import PowerFlow
@@ -17,7 +17,7 @@ CHANGE_COST = 1.0
 LOADINGS = ("line.loading_percent", "trafo.loading_percent")
 
 
-class Switching:
+class SwitchingRule:
     def __init__(self, grid: Grid) -> None:
         self._grid, count = grid, len(grid.line) + len(grid.trafo)
         y, percent = grid.circuit.y[:count], grid.circuit.percent[:count]
@@ -29,7 +29,7 @@ class Switching:
     def solved(self, flows: Callable[[Signals], PowerFlow], point: Signals, on: Bools) -> dict[str, Floats]:
         """The results with just these branches connected. They are empty if there is no solution."""
         switched = on * 1.0 - connected(self._grid, point)
-        point = overruled(point, forced_states(self._grid, switched)) if switched.any() else point
+        point = with_overrides(point, forced_states(self._grid, switched)) if switched.any() else point
         s, v = (flow := flows(point)).solve(point)
         return {} if v is None else flow.results(point, s, v)
 

@@ -20,7 +20,7 @@ OPTIONAL = ("schedule",)
 
 
 @dataclass(frozen=True)
-class Model:
+class GeneratorModel:
     kind: str
     weights: Mapping[str, Floats]
     recipe: dict[str, Any] = field(default_factory=dict)
@@ -51,7 +51,7 @@ def shipped_model(name: str) -> bytes:
 
 
 @lru_cache(8)
-def open_model(content: bytes, kind: str) -> Model:
+def open_model(content: bytes, kind: str) -> GeneratorModel:
     try:
         data = json.loads(content)
         if data["format"] != FORMAT:
@@ -63,7 +63,7 @@ def open_model(content: bytes, kind: str) -> Model:
         weights = {name: np.array(values, float) for name, values in data["weights"].items()}
         if not all(np.isfinite(values).all() for values in weights.values()):
             raise ModelError("some of its weights are not finite; train it again")
-        return Model(kind, weights, dict(data["recipe"]))
+        return GeneratorModel(kind, weights, dict(data["recipe"]))
     except ModelError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:

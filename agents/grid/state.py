@@ -10,7 +10,7 @@ from agents.grid.tables import Elements
 CHARGER_SIGNALS = ("min_p_mw", "max_p_mw", "need_mwh", "plug_mw", "departure_h")
 
 
-def first_picture(own: Elements) -> dict[str, Floats]:
+def default_state(own: Elements) -> dict[str, Floats]:
     """What to assume of each quantity until it is first measured."""
     return {
         "load.p_mw": np.zeros(len(own.load)),
@@ -39,7 +39,7 @@ def battery_room_mw(own: Elements, picture: Signals, hours: float) -> tuple[Floa
     return charge * usable, discharge * usable
 
 
-def charger_offer(cars: Mapping[str, Array], deferred_mwh: Array, hours: float) -> dict[str, Array]:
+def charger_limits(cars: Mapping[str, Array], deferred_mwh: Array, hours: float) -> dict[str, Array]:
     """What each charger can do in a step, given how much it has put off. It meets every car's deadline."""
     catch_up = cars["charger.early_mw"] + deferred_mwh / hours
     least = (catch_up - cars["charger.deferrable_mwh"] / hours).clip(min=0)

@@ -54,7 +54,9 @@ def _module_of(reference: str) -> tuple[ModuleType, str, str]:
         return import_current(reference), where, name
     except Exception as error:
         absent = isinstance(error, ModuleNotFoundError) and f"{where}.".startswith(f"{error.name}.")
-        raise (NotInstalled if absent else ValueError)(f"importing {where} failed: {describe(error)}") from error
+        raise (NotInstalled if absent else ValueError)(
+            f"importing {where} failed: {format_exception(error)}"
+        ) from error
 
 
 def load_function(reference: str) -> Callable[..., Any]:
@@ -76,7 +78,7 @@ def load_class(reference: str, base: type[T]) -> type[T]:
     return found
 
 
-def describe(error: BaseException) -> str:
+def format_exception(error: BaseException) -> str:
     """An exception in one line, with the last place in the user's own code that it passed."""
     place = "" if isinstance(error, SyntaxError) else place_in(traceback.extract_tb(error.__traceback__))
     try:

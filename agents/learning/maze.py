@@ -35,7 +35,7 @@ class Mazes:
 
 
 @dataclass(frozen=True)
-class Score:
+class MazeScore:
     right_moves: float
     """The share of cells from which the free neighbour with the best output is on a shortest path."""
     solved: float
@@ -133,7 +133,7 @@ def solve(net: MazeNet, mazes: Mazes) -> Floats:
         return net.values(mazes, 4 * mazes.side).double().numpy()
 
 
-def score(values: Floats, mazes: Mazes) -> Score:
+def score(values: Floats, mazes: Mazes) -> MazeScore:
     """`values` are estimates of γ^distance. Of neighbours that tie, the first is taken."""
     near, far = wires(mazes.side)
     neighbours = far[four_wires(near)]
@@ -143,4 +143,4 @@ def score(values: Floats, mazes: Mazes) -> Score:
     # An output near or below zero stands for a distance as long as the maze's perimeter.
     estimate = np.log(values.clip(GAMMA ** (4 * mazes.side), 1)) / np.log(GAMMA)
     error = np.abs(estimate - mazes.distance)[asked].mean()
-    return Score(float(1 - wrong[asked].mean()), float(1 - (wrong & asked).any(axis=0).mean()), float(error))
+    return MazeScore(float(1 - wrong[asked].mean()), float(1 - (wrong & asked).any(axis=0).mean()), float(error))

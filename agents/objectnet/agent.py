@@ -31,14 +31,14 @@ from agents.interface.controller import (
 )
 from agents.limits import make_safe
 from agents.objectnet import actions, features
-from agents.objectnet.area_state import Reports
+from agents.objectnet.area_state import AreaReports
 from agents.objectnet.features import GENERATORS, MEMORY
 from agents.objectnet.forecast_features import Fleet, charging_hours, outlook
-from agents.objectnet.loss_scenarios import Doubts
-from agents.objectnet.mailbox import Board, stamp
+from agents.objectnet.loss_scenarios import PacketLossScenario
+from agents.objectnet.mailbox import Mailbox, stamp
 from agents.objectnet.model import open_model, shipped_model
-from agents.objectnet.robust_limits import Caution
-from agents.objectnet.setpoint_tracking import Orders
+from agents.objectnet.robust_limits import ContingencyMargins
+from agents.objectnet.setpoint_tracking import SetpointTracker
 from agents.powerflow.flow import flows_by_topology
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
@@ -116,8 +116,8 @@ class ObjectNetAgent(Controller):
             for column in columns
             if table not in ("charger", "gen") or len(area.own[table])
         }
-        self._reports = lru_cache(1)(partial(Reports, area))
-        self._orders = Orders(area)
+        self._reports = lru_cache(1)(partial(AreaReports, area))
+        self._orders = SetpointTracker(area)
         self._feeder_memo, self._inputs_memo = _Memo[_Feeder](), _Memo[dict[str, Floats]]()
         self._lay_out_field()
         self._lay_out_outputs()
@@ -126,7 +126,7 @@ class ObjectNetAgent(Controller):
         """An area's message is its part of the pooled field, then the field at its border."""
         area, hidden = self.area, self._model.hidden
         borders = [_border(area, number) for number in range(area.count)]
-        self._field = Board([hidden * (1 + len(border)) for border in borders])
+        self._field = Mailbox([hidden * (1 + len(border)) for border in borders])
         self._pooled = np.array([self._field.places(number, hidden) for number in range(area.count)])
         self._own_border = np.searchsorted(area.rows["bus"], borders[area.number])
         # The far end of a wire is looked up in the board, followed by the area's own field.
@@ -142,14 +142,14 @@ class ObjectNetAgent(Controller):
         area, width = self.area, actions.OUTPUTS + self._model.gives_costate
         owner = np.concatenate([area.owner_of(area.grid[table].bus) for table in GENERATORS])
         sizes = (np.bincount(owner, minlength=area.count) * width).tolist()
-        self._outputs = Board(sizes)
+        self._outputs = Mailbox(sizes)
         self._output_places = np.zeros((len(owner), width), np.int64)
         for number, size in enumerate(sizes):
             self._output_places[owner == number] = self._outputs.places(number, size).reshape(-1, width)
 
     @cached_property
-    def _caution(self) -> Caution:
-        return Caution(self.area)
+    def _caution(self) -> ContingencyMargins:
+        return ContingencyMargins(self.area)
 
     def initial_state(self) -> dict[str, Floats]:
         """`loss` is the share of packets that it has missed, and the number of periods that this is taken from."""
@@ -196,7 +196,7 @@ class ObjectNetAgent(Controller):
         state |= {"choice": whole[MEMORY:], "memory": actions.remember(np, state["memory"], whole)}
         return Decision(state, outbox={EVERYONE: told}, estimates=estimates)
 
-    def _loss(self, reports: Reports, state: State, observation: Observation) -> Floats:
+    def _loss(self, reports: AreaReports, state: State, observation: Observation) -> Floats:
         """By now, one packet should have come from each other agent, and one from the area's own devices."""
         area, (loss, periods) = self.area, state["loss"]
         missed = np.count_nonzero(reports.board.ages_s(state["report"], observation.time_s))
@@ -204,18 +204,18 @@ class ObjectNetAgent(Controller):
         periods = min(periods + 1, LOSS_PERIODS)
         return np.array([loss + (missed / area.count - loss) / periods, periods])
 
-    def _agreed_loss(self, reports: Reports, state: State) -> float:
+    def _agreed_loss(self, reports: AreaReports, state: State) -> float:
         """0 unless it is wary. All agents take the mean of their counts, so that they hedge alike."""
         loss = sum(reports.missed(state["report"]).tolist()) / self.area.count or state["loss"][0]
         return min(loss, MOST_LOSS) if loss > WARY_LOSS else 0.0
 
-    def _report(self, reports: Reports, state: State, observation: Observation) -> Floats:
+    def _report(self, reports: AreaReports, state: State, observation: Observation) -> Floats:
         losses = np.concatenate([observation["line.pl_mw"], observation["trafo.pl_mw"]])
         losses_mw = np.where(np.isnan(losses), 0.0, losses) @ self._wires.counts_losses
         storage_mw = self._orders.storage_mw(state["orders"])
         return reports.write(state["report"], observation, losses_mw, state["loss"][0], storage_mw)
 
-    def _feeder(self, reports: Reports, state: State, observation: Observation) -> _Feeder:
+    def _feeder(self, reports: AreaReports, state: State, observation: Observation) -> _Feeder:
         area, storage_mw = self.area, self._orders.storage_mw(state["orders"])
         buy, sell = (observation.forecast[key] for key in PRICES)
         key = observation.time_s, state["report"].tobytes(), storage_mw.tobytes(), buy.tobytes(), sell.tobytes()
@@ -281,7 +281,7 @@ class ObjectNetAgent(Controller):
         return self.area.objective.stored_eur_per_kwh - UNIT_EUR_PER_KWH * costate
 
     def _act(
-        self, reports: Reports, state: dict[str, Floats], observation: Observation, feeder: _Feeder, loss: float
+        self, reports: AreaReports, state: dict[str, Floats], observation: Observation, feeder: _Feeder, loss: float
     ) -> Decision:
         area, trafo, outputs = self.area, self.area.grid.trafo, state["outputs"][self._output_places]
         if observation.time_s - reports.measured_s(state["report"])[area.number] > BLIND_PERIODS * area.period_s:
@@ -304,10 +304,10 @@ class ObjectNetAgent(Controller):
         return Decision(state, setpoints=own, events=events)
 
     def _doubts(
-        self, reports: Reports, state: State, observation: Observation, feeder: _Feeder, plan: Signals
-    ) -> Doubts:
+        self, reports: AreaReports, state: State, observation: Observation, feeder: _Feeder, plan: Signals
+    ) -> PacketLossScenario:
         values = self._value(self.area.grid, np.nan_to_num(state["outputs"][self._output_places]))
-        return Doubts(
+        return PacketLossScenario(
             loss=self._agreed_loss(reports, state),
             held=self._orders.setpoints(state["orders"]),
             arrived=self._orders.arrived(state["orders"], observation.time_s),

@@ -11,10 +11,10 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.interface.controller import TOTAL_FORECASTS, Observation
 from agents.objectnet.features import TINY
-from agents.objectnet.mailbox import Board, stamp
+from agents.objectnet.mailbox import Mailbox, stamp
 
 _MEASURED_S, _LOSSES_MW, _MISSED, _SGEN_MW, _EXPECTED_MW, _HEAD = range(6)
 """A report's head. The last two are the generation as measured, and as the period before led one to expect."""
@@ -23,17 +23,17 @@ _FAINT = 0.01
 _MOST_CLEARING = 5.0
 
 
-class Reports:
+class AreaReports:
     def __init__(self, area: Area, slots: int) -> None:
         """`slots` is the length of the forecast."""
-        self._area, self._first = area, first_picture(area.grid)
+        self._area, self._first = area, default_state(area.grid)
         edges = [0, *accumulate(map(len, self._first.values()))]
         self._parts = {key: slice(*edge) for key, edge in zip(self._first, pairwise(edges), strict=True)}
         self._told = [
             np.concatenate([rows[key.split(".")[0]] + part.start for key, part in self._parts.items()])
             for rows in map(area.rows_of, range(area.count))
         ]
-        self.board = board = Board([_HEAD + len(told) + 2 * slots for told in self._told])
+        self.board = board = Mailbox([_HEAD + len(told) + 2 * slots for told in self._told])
         # Of a branch between two areas, an agent trusts its own reading.
         self._picture = np.zeros(edges[-1], np.int64)
         for number in (*range(area.count), area.number):

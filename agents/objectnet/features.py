@@ -35,7 +35,7 @@ TINY = 1e-9
 
 
 @dataclass(frozen=True)
-class Wiring:
+class ObjectGraph:
     """How an area's objects touch. Each wire is listed once for each of its ends in the area.
 
     `*_at` are rows of the area's own bus table.
@@ -60,7 +60,7 @@ class Wiring:
     """Turns the transformers' positions into this area's part of how far the supply's taps lift the voltage."""
 
 
-def wiring(area: Area) -> Wiring:
+def wiring(area: Area) -> ObjectGraph:
     grid, own = area.grid, area.own
     total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.sn_mva.sum()
     total_mva += grid.charger.sn_mva.sum() + span_mw(grid.gen).sum() + TINY
@@ -83,7 +83,7 @@ def wiring(area: Area) -> Wiring:
         np.tanh(both("sn_mva") / grid.supply_mva),
         np.arange(len(near) // 2) >= len(own.line),
     ]
-    return Wiring(
+    return ObjectGraph(
         load_at=load_at,
         generator_at=generator_at,
         wire_at=wire_at,
@@ -138,7 +138,7 @@ def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[st
     }
 
 
-def partial_sums(xp: ModuleType, wires: Wiring, seen: Mapping[str, Array], fleet: Mapping[str, Array]) -> Array:
+def partial_sums(xp: ModuleType, wires: ObjectGraph, seen: Mapping[str, Array], fleet: Mapping[str, Array]) -> Array:
     """(..., SUMS + FLEET): this area's part of the feeder-wide sums."""
     parts = {
         "load_mw": seen["load.p_mw"],
@@ -198,7 +198,7 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
 def objects(
     xp: ModuleType,
     own: Elements,
-    wires: Wiring,
+    wires: ObjectGraph,
     seen: Mapping[str, Array],
     fleet: Mapping[str, Array],
     soc: Array,

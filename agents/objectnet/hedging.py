@@ -9,8 +9,8 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.objectnet.features import TINY
-from agents.objectnet.loss_scenarios import Doubts
-from agents.safety.controls import Controls
+from agents.objectnet.loss_scenarios import PacketLossScenario
+from agents.safety.controls import ControlVariables
 
 DRAWS = 128
 RAREST = 0.05
@@ -20,7 +20,7 @@ NEAR = 3.0
 """A plan whose exchange is further from zero than this many deviations does not mean to cancel it."""
 
 
-class Lean:
+class BatteryHedge:
     def __init__(self, area: Area, owner: Ints) -> None:
         """`owner` is each control's area."""
         self._area, self._control_owner = area, owner
@@ -30,7 +30,7 @@ class Lean:
         self._luck, quantile = np.random.default_rng(0).permuted(even, axis=-1)
         self._errors = np.log(quantile / (1 - quantile)) * np.sqrt(3) / np.pi
 
-    def leaned(self, controls: Controls, plan: Signals, doubts: Doubts, failures: Floats) -> Floats:
+    def leaned(self, controls: ControlVariables, plan: Signals, doubts: PacketLossScenario, failures: Floats) -> Floats:
         """The planned controls, with the batteries moved."""
         storage, x = self._area.grid.storage, controls.planned.copy()
         buy, sell = plan["price.import_eur_per_kwh"][0], plan["price.export_eur_per_kwh"][0]
@@ -47,7 +47,9 @@ class Lean:
         x[batteries] += room * min(max(more / (room.sum() + TINY), -1), 1)
         return x
 
-    def _shortfalls_mw(self, controls: Controls, plan: Signals, doubts: Doubts, failures: Floats) -> Floats:
+    def _shortfalls_mw(
+        self, controls: ControlVariables, plan: Signals, doubts: PacketLossScenario, failures: Floats
+    ) -> Floats:
         """For each draw, how much more than planned the feeder takes from outside."""
         count, active, chances = self._area.count, slice(controls.batteries.start, None), doubts.chances[..., None]
         missing = (controls.planned - failures)[:, active]

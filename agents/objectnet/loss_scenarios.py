@@ -9,11 +9,11 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.safety.controls import TABLES, Controls
+from agents.safety.controls import TABLES, ControlVariables
 
 
 @dataclass(frozen=True)
-class Doubts:
+class PacketLossScenario:
     loss: float
     """The chance that a packet is lost."""
     held: Signals
@@ -35,7 +35,7 @@ class Doubts:
         return self.loss * np.array([self.arrived, 1 - self.arrived])
 
 
-class Failures:
+class FallbackSetpoints:
     def __init__(self, area: Area) -> None:
         self._grid = grid = area.grid
         self.owner = np.concatenate([area.owner_of(grid[table].bus) for table in TABLES])
@@ -46,7 +46,7 @@ class Failures:
         curves, which = np.unique(grid.sgen.volt_var, axis=0, return_inverse=True)
         self._curves = [(which.ravel() == number, curve) for number, curve in enumerate(curves)]
 
-    def setpoints(self, controls: Controls, plan: Signals, held: Signals, vm_pu: Floats) -> Floats:
+    def setpoints(self, controls: ControlVariables, plan: Signals, held: Signals, vm_pu: Floats) -> Floats:
         """(2, controls): on the last set-points, and on the local rule. `vm_pu` is at each inverter."""
         grid, available = self._grid, plan["sgen.p_available_mw"]
         made = np.bincount(self._bus["sgen"], available, len(grid.bus))

@@ -19,7 +19,7 @@ def stamp(observation: Observation) -> float:
     return float(round(observation.time_s * 1000) * _ROUNDS + observation.round)
 
 
-class Board:
+class Mailbox:
     def __init__(self, sizes: Sequence[int]) -> None:
         """`sizes` are those of each area's message, without its stamp."""
         edges = [0, *accumulate(size + 1 for size in sizes)]

@@ -20,7 +20,7 @@ class ModelError(ValueError):
     """The bytes are not a model that this release can run."""
 
 
-def sealed(content: bytes) -> bytes:
+def with_checksum(content: bytes) -> bytes:
     """The file with its own hash in place of `UNSEALED`. A changed weight would otherwise pass unnoticed."""
     return content.replace(UNSEALED, hashlib.sha256(content).hexdigest().encode())
 
@@ -29,7 +29,7 @@ def shipped_model() -> bytes:
     return files("agents.objectnet").joinpath("objectnet.onnx").read_bytes()
 
 
-class Model:
+class ObjectNetModel:
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -43,7 +43,7 @@ class Model:
             self.about = about = json.loads(metadata[METADATA_KEY])
             if about["format"] != FORMAT:
                 raise ModelError(f"it has format {about['format']}, and this release reads format {FORMAT}")
-            if sealed(content.replace(metadata[CHECKSUM_KEY].encode(), UNSEALED)) != content:
+            if with_checksum(content.replace(metadata[CHECKSUM_KEY].encode(), UNSEALED)) != content:
                 raise ModelError("it is damaged: its content does not match its checksum; copy it again")
             self.gives_costate = bool(about["gives_costate"])
             self.hidden, self.passes = int(about["hidden"]), int(about["passes"])
@@ -57,5 +57,5 @@ class Model:
 
 
 @lru_cache(4)
-def open_model(content: bytes) -> Model:
-    return Model(content)
+def open_model(content: bytes) -> ObjectNetModel:
+    return ObjectNetModel(content)

@@ -13,11 +13,11 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
 from agents.limits import hold_limits
-from agents.objectnet.hedging import Lean
-from agents.objectnet.loss_scenarios import Doubts, Failures
+from agents.objectnet.hedging import BatteryHedge
+from agents.objectnet.loss_scenarios import FallbackSetpoints, PacketLossScenario
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import LOADING, VOLTAGE
-from agents.safety.controls import Controls
+from agents.safety.controls import ControlVariables
 from agents.safety.differentials import by_injections, of_limits
 
 COVERED_CHANCE = 0.01
@@ -50,18 +50,18 @@ class _Risk:
     """The controls that relieve it, cheapest first. Curtailment is the last."""
 
 
-class Caution:
+class ContingencyMargins:
     def __init__(self, area: Area) -> None:
-        self._area, self._failures, sgen = area, Failures(area), area.grid.sgen
+        self._area, self._failures, sgen = area, FallbackSetpoints(area), area.grid.sgen
         self._owner, self._sgen_owner = self._failures.owner, area.owner_of(sgen.bus)
         self._weakest = WEAKEST_EFFECT / area.grid.supply_mva
-        self._lean = Lean(area, self._owner)
+        self._lean = BatteryHedge(area, self._owner)
         self._share_of_area = sgen.sn_mva / np.bincount(self._sgen_owner, sgen.sn_mva)[self._sgen_owner].clip(min=1e-12)
 
-    def hedged(self, flow: PowerFlow, plan: Signals, doubts: Doubts) -> dict[str, Floats]:
+    def hedged(self, flow: PowerFlow, plan: Signals, doubts: PacketLossScenario) -> dict[str, Floats]:
         """`plan` is a picture of the whole grid with safe set-points. Returns those that change."""
         available = plan["sgen.p_available_mw"]
-        controls = Controls(self._area, flow, plan)
+        controls = ControlVariables(self._area, flow, plan)
         s, v = controls.solve(controls.planned)
         if v is None:
             return {}
@@ -74,7 +74,7 @@ class Caution:
         if risks:
             # What guards one limit against a failure must not break another when nothing fails.
             setpoints = hold_limits(self._area, flow, {**plan, **controls.setpoints(x)})
-            x = Controls(self._area, flow, {**plan, **setpoints}).planned
+            x = ControlVariables(self._area, flow, {**plan, **setpoints}).planned
         caps = np.where(x[controls.active] != available, x[controls.active], np.inf)
         for risk in risks:
             caps = np.minimum(caps, self._caps(controls, x, risk))
@@ -84,9 +84,9 @@ class Caution:
     def _risks(
         self,
         flow: PowerFlow,
-        controls: Controls,
+        controls: ControlVariables,
         plan: Signals,
-        doubts: Doubts,
+        doubts: PacketLossScenario,
         cases: Floats,
         s: Complexes,
         v: Complexes,
@@ -127,7 +127,7 @@ class Caution:
                 offset = at_plan + doubts.loss * doubt - row @ controls.planned
                 yield _Risk(row, offset, kinds if limits.kind[limit] == VOLTAGE else kinds[1:])
 
-    def _cover(self, controls: Controls, x: Floats, risk: _Risk, failures: Floats, chances: Floats) -> None:
+    def _cover(self, controls: ControlVariables, x: Floats, risk: _Risk, failures: Floats, chances: Floats) -> None:
         """Move `x` so that the limit holds, and as far as that is cheap, so that it holds whichever area fails."""
         row, count, need = risk.row, self._area.count, risk.offset + risk.row @ x
         for kind in risk.kinds:
@@ -144,14 +144,14 @@ class Caution:
                 for kind in risk.kinds[:-1]:
                     need = self._relieve(controls, x, kind, row * ~failed, need)
 
-    def _caps(self, controls: Controls, x: Floats, risk: _Risk) -> Floats:
+    def _caps(self, controls: ControlVariables, x: Floats, risk: _Risk) -> Floats:
         """The inverters' caps that together use up the limit's headroom, in proportion to their ratings."""
         p, effect, rating = x[controls.active], risk.row[controls.active], self._area.grid.sgen.sn_mva
         matters = controls.free_inverters & (effect > max(WEAKEST_SHARE * effect.max(initial=0), self._weakest))
         rise = max(-(risk.offset + risk.row @ x), 0.0) / max((effect * rating)[matters].sum(), 1e-12)
         return np.where(matters, p + rise * rating, np.inf)
 
-    def _relieve(self, controls: Controls, x: Floats, kind: slice, row: Floats, need: float) -> float:
+    def _relieve(self, controls: ControlVariables, x: Floats, kind: slice, row: Floats, need: float) -> float:
         """Move one kind of control in `x` to lower a limit's excess by `need`. Returns what is still needed."""
         if need <= 0 or not len(effect := np.abs(row[kind])):
             return need

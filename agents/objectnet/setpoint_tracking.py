@@ -5,14 +5,14 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import Observation
-from agents.objectnet.mailbox import Board, stamp
+from agents.objectnet.mailbox import Mailbox, stamp
 
 KEYS = ("sgen.q_mvar", "storage.p_mw", "sgen.p_mw")
 _ALIKE = 1e-4
 """A device has obeyed if it is within this share of its rating of its set-point."""
 
 
-class Orders:
+class SetpointTracker:
     """An area's message is the chance that its last set-points arrived, then those set-points."""
 
     def __init__(self, area: Area) -> None:
@@ -20,7 +20,7 @@ class Orders:
         owners = [area.owner_of(area.grid[key.split(".")[0]].bus) for key in KEYS]
         owner = np.concatenate(owners)
         counts = np.bincount(owner, minlength=area.count)
-        self.board = Board((counts + 1).tolist())
+        self.board = Mailbox((counts + 1).tolist())
         places = np.zeros(len(owner), np.int64)
         for number, count in enumerate(counts):
             places[owner == number] = self.board.places(number, count, 1)

@@ -11,7 +11,7 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
 from agents.grid.state import battery_room_mw
-from agents.optimal.dispatchable_units import plants_of
+from agents.optimal.dispatchable_units import dispatchable_units_of
 from agents.powerflow.flow import PowerFlow
 
 KEPT_PROGRAMS = 8
@@ -19,7 +19,7 @@ SOURCE_RANGE_PU = (0.8, 1.2)
 OPTIONS: dict[str, Any] = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 150, "bound_relax_factor": 1e-11}
 
 
-class Exact:
+class AcOpf:
     def __init__(self, area: Area, branch_limit: str = "current") -> None:
         if branch_limit not in ("current", "power"):
             raise ValueError(f"branch_limit must be current or power, not {branch_limit!r}")
@@ -159,7 +159,7 @@ class _Program:
             return np.append(getattr(grid.ext_grid, column), getattr(grid.gen, column))
 
         count, free, running = len(grid.sgen), sources("regulates"), network.source_node < network.size
-        plants = plants_of(grid, {key: values[None] for key, values in point.items()})
+        plants = dispatchable_units_of(grid, {key: values[None] for key, values in point.items()})
         low_q, high_q = plants.low_mvar[0, :count], plants.high_mvar[0, :count]
         top = plants.p_mw(np.ones(()), np.zeros(()).clip(plants.low_mvar, plants.high_mvar))[0, :count]
         p, q = (np.array([sources(f"min_{name}"), sources(f"max_{name}")]) for name in ("p_mw", "q_mvar"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.state import battery_room_mw, first_picture
+from agents.grid.state import battery_room_mw, default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits
@@ -18,7 +18,7 @@ FINE_RESOLUTIONS = (0.01, 0.003, 0.001, 0.001)
 
 def first_priced_picture(area: Area) -> dict[str, Floats]:
     prices = {f"price.{side}_eur_per_kwh": np.zeros(1) for side in ("import", "export")}
-    return first_picture(area.grid) | prices
+    return default_state(area.grid) | prices
 
 
 def has_dispatch(area: Area) -> bool:

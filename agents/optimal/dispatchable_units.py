@@ -12,7 +12,7 @@ GRADIENT_STEPS = 40
 
 
 @dataclass(frozen=True)
-class Plants:
+class DispatchableUnits:
     """Inverters, then generators. Limits have a row a step.
 
     A plant's state is its reactive power and its `share` of the active range that this leaves, so that every
@@ -40,7 +40,7 @@ class Plants:
         costs = cost_eur_per_h(self.grid.sgen, inverters), cost_eur_per_h(self.grid.gen, generators)
         return np.nan_to_num(np.hstack(costs))
 
-    def take(self, steps: Bools) -> "Plants":
+    def take(self, steps: Bools) -> "DispatchableUnits":
         limits = "low_mw", "high_mw", "low_mvar", "high_mvar"
         return replace(self, **{name: getattr(self, name)[steps] for name in limits})
 
@@ -66,7 +66,7 @@ def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
     return low, high
 
 
-def plants_of(grid: Grid, plan: Signals) -> Plants:
+def dispatchable_units_of(grid: Grid, plan: Signals) -> DispatchableUnits:
     sgen, gen = grid.sgen, grid.gen
     running = plan["sgen.in_service"]
     available = np.minimum(plan["sgen.p_available_mw"], sgen.max_p_mw) * running
@@ -75,7 +75,7 @@ def plants_of(grid: Grid, plan: Signals) -> Plants:
     own_q = sgen.q_mvar.clip(sgen.min_q_mvar, sgen.max_q_mvar) * running
     dispatched, scheduled = gen.dispatchable * plan["gen.in_service"] > 0, plan["gen.p_mw"]
     low, high = (np.where(dispatched, end, scheduled) for end in generator_range_mw(grid))
-    return Plants(
+    return DispatchableUnits(
         grid=grid,
         sn_mva=np.append(sgen.sn_mva, np.full(len(gen), np.inf)),
         low_mw=np.hstack([np.where(free, least, available), low]),

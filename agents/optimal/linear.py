@@ -20,10 +20,10 @@ from agents.grid.objective import (
     marginal_eur_per_mwh,
     source_tolerance_mva,
 )
-from agents.optimal.dispatchable_units import Plants
+from agents.optimal.dispatchable_units import DispatchableUnits
 from agents.optimal.groups import Groups
-from agents.optimal.lp_builder import Program
-from agents.optimal.storage_units import Stores
+from agents.optimal.lp_builder import LpBuilder
+from agents.optimal.storage_units import StorageUnits
 
 CUTS = np.array([-15, -3, -1, 0, 1, 3, 15])
 """Where segments end, in resolutions from the plan."""
@@ -36,7 +36,7 @@ SLACK_MARGIN = 0.02
 
 
 @dataclass(frozen=True)
-class Tangent:
+class Linearisation:
     """The grid around a plan. Gradients are ∂/∂P + j·∂/∂Q of each plant's, then each store's, injection."""
 
     exchange_mw: Floats
@@ -52,11 +52,11 @@ class Tangent:
 class LinearProgram:
     """`price` is the worth of a MWh in each step, and `resolution` the first segment's share of a rating."""
 
-    def __init__(self, area: Area, tangent: Tangent, hours: Floats, price: Floats, resolution: float) -> None:
+    def __init__(self, area: Area, tangent: Linearisation, hours: Floats, price: Floats, resolution: float) -> None:
         self._area, self._tangent, self._hours, self._resolution = area, tangent, hours[:, None], resolution
         self._loss_eur = (np.maximum(np.abs(price), LEAST_EUR_PER_MWH) * hours)[:, None]
         self._price, supply = price[:, None], area.grid.supply_mva
-        self._program = program = Program(unit=supply / 100)
+        self._program = program = LpBuilder(unit=supply / 100)
         self._balance = program.rows(0 * hours, 0)
         # Limits are scaled to about the power that moves them.
         self._scale = supply * np.where(tangent.is_voltage, 10, 1)
@@ -84,7 +84,7 @@ class LinearProgram:
         self._exchange = self._program.columns(slope * self._hours + 2 * self._loss_eur * stiffness * change, low, high)
         self._program.add(self._balance[:, None], self._exchange, 1)
 
-    def add_stores(self, stores: Stores, groups: Groups, p_mw: Floats, e_mwh: Floats, unserved: Bools) -> None:
+    def add_stores(self, stores: StorageUnits, groups: Groups, p_mw: Floats, e_mwh: Floats, unserved: Bools) -> None:
         """e(t) = e(t − 1) + h·(η·charge − discharge / η), for each group."""
         program, objective, members = self._program, self._area.objective, groups.members
         hours, at = self._hours[..., None], (p_mw @ members)[..., None]
@@ -113,7 +113,9 @@ class LinearProgram:
         program.add(rows[1:], energy[:-1], -1)
         program.add(rows[..., None], columns, -hours * np.where(middle > 0, efficiency, 1 / efficiency))
 
-    def add_plants(self, plants: Plants, groups: Groups, share: Floats, q_mvar: Floats, steps: Bools) -> None:
+    def add_plants(
+        self, plants: DispatchableUnits, groups: Groups, share: Floats, q_mvar: Floats, steps: Bools
+    ) -> None:
         """Variables for these `steps`, which must include all with a watched limit."""
         tangent, members, count = self._tangent, groups.members, len(groups.members)
         plants, share, q_mvar = plants.take(steps), share[steps], q_mvar[steps]
@@ -154,7 +156,7 @@ class LinearProgram:
         watched = columns[np.searchsorted(steps, self._tangent.step)]
         self._program.add(self._limits[:, None, None], watched, of_excess * self._scale[:, None, None])
 
-    def solve(self) -> "Answer | None":
+    def solve(self) -> "LpSolution | None":
         at, low, high, charges = self._store_segments
         while solution := self._program.solve():
             x, prices = solution
@@ -172,7 +174,7 @@ class LinearProgram:
         steps, changes = len(at), np.zeros((2, len(at), len(self._plant_group)))
         for columns, per_mw, change in self._plants:
             changes[:, self._plant_steps] += (x[columns] * per_mw)[:, self._plant_group] * change
-        return Answer(
+        return LpSolution(
             stores_mw=at[..., 0] + x[self._stores].sum(axis=-1),
             share=changes[0],
             q_mvar=changes[1],
@@ -183,7 +185,7 @@ class LinearProgram:
 
 
 @dataclass(frozen=True)
-class Answer:
+class LpSolution:
     """For each step: the groups' new powers, the plants' changes, and what the program expects of them."""
 
     stores_mw: Floats

@@ -16,7 +16,7 @@ OPTIONS: dict[str, bool | int | str] = {
 }
 
 
-class Program:
+class LpBuilder:
     """Minimises cost·x. Bounds are divided by `unit`, so that the solver's tolerances suit a grid of any size."""
 
     def __init__(self, unit: float) -> None:

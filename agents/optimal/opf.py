@@ -8,7 +8,7 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Floats
 from agents.interface.controller import Controller, Decision, Message, Observation, State, last_valid
 from agents.optimal import dispatch
-from agents.optimal.ac_opf import Exact
+from agents.optimal.ac_opf import AcOpf
 from agents.optimal.horizon import ahead
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
@@ -21,7 +21,7 @@ class Opf(Controller):
 
     def __init__(self, area: Area, branch_limit: str = "current", groups: int = 24) -> None:
         super().__init__(area)
-        self._planner, self._exact = Planner(area, groups), Exact(area, branch_limit)
+        self._planner, self._exact = Planner(area, groups), AcOpf(area, branch_limit)
 
     def initial_state(self) -> dict[str, Floats]:
         return dispatch.first_priced_picture(self.area)

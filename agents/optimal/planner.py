@@ -14,15 +14,15 @@ from scipy.linalg import block_diag
 from agents.grid.areas import Area, connections
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
-from agents.optimal.dispatchable_units import generator_range_mw, plants_of
+from agents.optimal.dispatchable_units import dispatchable_units_of, generator_range_mw
 from agents.optimal.groups import DAMPING, Groups, cluster, shared_resistance
-from agents.optimal.linear import LinearProgram, Tangent
+from agents.optimal.linear import Linearisation, LinearProgram
 from agents.optimal.sensitivity import Flows
 from agents.optimal.storage_units import stores_of
 from agents.powerflow.flow import flows_by_topology
 
 if TYPE_CHECKING:
-    from agents.optimal.ac_opf import Exact
+    from agents.optimal.ac_opf import AcOpf
 
 RESOLUTIONS = (0.2, 0.1, 0.05, 0.02, 0.006, 0.002)
 """The rounds from no plan to a final one."""
@@ -71,18 +71,18 @@ class Planner:
         self._plants_always_move = priced or np.isfinite(exchange_range_mw(grid)).any()
 
     @cached_property
-    def exact(self) -> "Exact":
+    def exact(self) -> "AcOpf":
         """The optimal power flow of one step. A run that never needs it does not wait for CasADi to load."""
-        from agents.optimal.ac_opf import Exact
+        from agents.optimal.ac_opf import AcOpf
 
-        return Exact(self.area)
+        return AcOpf(self.area)
 
     def flows(self, plan: Signals) -> Flows:
         return Flows(self.area, self.flow_of, plan)
 
     def unplanned(self, picture: Signals) -> dict[str, Floats]:
         """The plan in which inverters give what is available, controllable batteries rest and cars charge at once."""
-        plants, count = plants_of(self.area.grid, picture), len(self.area.grid.sgen)
+        plants, count = dispatchable_units_of(self.area.grid, picture), len(self.area.grid.sgen)
         q_mvar = np.zeros(()).clip(plants.low_mvar, plants.high_mvar)
         storage = self.area.grid.storage
         room = storage.room_mw(picture["storage.soc_percent"] / 100 * storage.max_e_mwh, self.area.period_s / 3600)
@@ -104,7 +104,7 @@ class Planner:
         A round that breaks a limit by surprise is made again, up to `repeats` times in all.
         """
         grid, count, groups = self.area.grid, self._count, self._stores
-        plants, plan = plants_of(grid, plan), dict(plan)
+        plants, plan = dispatchable_units_of(grid, plan), dict(plan)
         q = np.hstack([plan["sgen.q_mvar"], 0 * plan["gen.p_mw"]]).clip(plants.low_mvar, plants.high_mvar)
         share = plants.share(np.hstack([plan["sgen.p_mw"], plan["gen.p_mw"]]), q)
         p = np.hstack([plan["storage.p_mw"], plan["charger.p_mw"]])
@@ -167,7 +167,7 @@ class Planner:
             excess += rise * part[step]
             of_exchange[:, :count] += 2j * bend
             limits = self._is_voltage[limit], self._max_loading_pu[limit]
-            tangent = Tangent(exchange, of_exchange, step, *limits, excess, of_excess)
+            tangent = Linearisation(exchange, of_exchange, step, *limits, excess, of_excess)
 
             program = LinearProgram(self.area, tangent, hours, price, resolution)
             program.add_exchange(buy, sell, DAMPING * self._common, groups.size.sum() or self._plants.size.sum())

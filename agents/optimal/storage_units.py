@@ -9,7 +9,7 @@ from agents.grid.tables import Batteries, Grid
 
 
 @dataclass(frozen=True)
-class Stores:
+class StorageUnits:
     """Batteries, then chargers, whose energy is minus what they have deferred. Limits have a row a step."""
 
     start_mwh: Floats
@@ -54,7 +54,7 @@ def start_mwh(storage: Batteries, plan: Signals) -> Floats:
     return (plan["storage.soc_percent"][0] / 100 * storage.max_e_mwh).clip(storage.min_e_mwh, storage.max_e_mwh)
 
 
-def stores_of(grid: Grid, plan: Signals, live: Bools, hours: Floats) -> Stores:
+def stores_of(grid: Grid, plan: Signals, live: Bools, hours: Floats) -> StorageUnits:
     """`live` is (steps, stores): where a store is supplied."""
     storage, batteries = grid.storage, len(grid.storage)
     running, free = plan["storage.in_service"] * live[:, :batteries], storage.controllable
@@ -64,7 +64,7 @@ def stores_of(grid: Grid, plan: Signals, live: Bools, hours: Floats) -> Stores:
     own_mwh = (start + gain_mwh.cumsum(axis=0)).clip(storage.min_e_mwh, storage.max_e_mwh)
     own_mw = _drawn_mw(np.diff(own_mwh, axis=0, prepend=start[None]) / hours[:, None], storage.efficiency)
     plug = plan["charger.plug_mw"]
-    return Stores(
+    return StorageUnits(
         start_mwh=np.append(start, -plan["charger.deferred_mwh"][0]),
         efficiency=np.append(storage.efficiency, np.ones(plug.shape[1])),
         low_mw=np.hstack([np.where(free, storage.min_p_mw * running, own_mw), 0 * plug]),

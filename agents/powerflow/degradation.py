@@ -10,7 +10,7 @@ from agents.grid.tables import Batteries, Grid
 _SERIES = np.array([[1, -1], [-1, 1]])
 
 
-def faded(storage: Batteries, capacity: Floats, efficiency: Floats) -> Batteries:
+def degraded(storage: Batteries, capacity: Floats, efficiency: Floats) -> Batteries:
     """`capacity` is the share of each one's energy that is left. Their rated power stays."""
     return replace(
         storage, min_e_mwh=storage.min_e_mwh * capacity, max_e_mwh=storage.max_e_mwh * capacity, efficiency=efficiency

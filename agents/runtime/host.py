@@ -24,7 +24,14 @@ from agents.interface.controller import (
     Observation,
     State,
 )
-from agents.interface.registry import BUILT_IN, controller_class, describe, fingerprint, module_checksums, wire_name
+from agents.interface.registry import (
+    BUILT_IN,
+    controller_class,
+    fingerprint,
+    format_exception,
+    module_checksums,
+    wire_name,
+)
 from agents.runtime.protocol.frames import Answer, Arrays, Failure, Order, Ready, Reply, Setup, Turn, plain_array
 
 MAX_ROUNDS = 100_000
@@ -33,7 +40,7 @@ MAX_INDEX = 2**53
 MAX_EVENT_CHARACTERS = 1_000_000
 
 
-class Host:
+class AgentHost:
     controller: Controller
     state: State
     _observation: Observation
@@ -50,7 +57,7 @@ class Host:
         except ControllerError as error:
             return Failure(_escaped(str(error)))
         except (Exception, SystemExit, GeneratorExit, CancelledError) as error:
-            return Failure(_escaped(describe(error)), _escaped(traceback.format_exc()))
+            return Failure(_escaped(format_exception(error)), _escaped(traceback.format_exc()))
 
     def _setup(self, setup: Setup, state: State | None) -> Ready:
         if (kind := self.kinds.get(setup.kind)) is None:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 
-from agents.runtime.host import Host
+from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import MAX_FRAME_BYTES, Answer, Failure, Hello, Request, Response, decode, encode
-from agents.runtime.protocol.node_session import Member
+from agents.runtime.protocol.node_session import NodeSession
 from agents.runtime.protocol.parts import split
-from agents.runtime.transports.link import TICK_S, Attendant, Link, Stopwatch
+from agents.runtime.transports.link import TICK_S, HeartbeatThread, Link, UptimeClock
 
 ABANDONED_S = 60.0
 """A node whose agent is still at work this long after its run has left ends itself, as nothing else can stop it."""
@@ -17,10 +17,10 @@ ABANDONED_S = 60.0
 class Node:
     def __init__(self, link: Link, boot: str, own_kinds: Sequence[str], say: Callable[[str], None]) -> None:
         self._link, self._own_kinds, self._say = link, own_kinds, say
-        self._host = Host(own_kinds)
-        self._member = Member(boot, list(self._host.kinds), f"gridloop {version('gridloop')}")
-        self._now, self._tick_s, self._wanted_s = Stopwatch(), 0.0, 0.0
-        self._attendant = Attendant(self._attend)
+        self._host = AgentHost(own_kinds)
+        self._member = NodeSession(boot, list(self._host.kinds), f"gridloop {version('gridloop')}")
+        self._now, self._tick_s, self._wanted_s = UptimeClock(), 0.0, 0.0
+        self._attendant = HeartbeatThread(self._attend)
 
     def serve(self, patience_s: float | None = None) -> None:
         """Returns after `patience_s` without a run, or if the link is refused for good."""
@@ -44,7 +44,7 @@ class Node:
 
     def _work(self, job: Request) -> Answer:
         if job.seq == 0:
-            self._host = Host(self._own_kinds)
+            self._host = AgentHost(self._own_kinds)
         answer = self._host.handle(job.order, job.state)
         if isinstance(answer, Failure):
             self._say(f"failed: {answer.reason}")

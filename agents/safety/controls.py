@@ -17,7 +17,7 @@ NEGLIGIBLE = 1e-6
 """A smaller change, as a share of the rating, is a solver's rounding. It must not put a cap on an inverter."""
 
 
-class Controls:
+class ControlVariables:
     """The vector has the generators' MW, the sources' voltages in pu, the inverters' Mvar, then the MW that
     batteries, chargers and inverters feed in.
 

@@ -10,7 +10,7 @@ import numpy as np
 from agents.grid.arrays import Bools, Complexes, Floats
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, cost_eur_per_h, marginal_eur_per_mwh, pays_tariff
 from agents.grid.tables import Inverters, Sources
-from agents.safety.controls import Controls
+from agents.safety.controls import ControlVariables
 
 ENERGY_EUR_PER_MWH = 80.0
 """The price of a lost MWh on a grid that pays a tariff: the default export price."""
@@ -22,7 +22,7 @@ DEVIATION = 0.1
 
 
 class Cost:
-    def __init__(self, controls: Controls) -> None:
+    def __init__(self, controls: ControlVariables) -> None:
         area, grid, flow = controls.area, controls.area.grid, controls.flow
         self.controls, self._grid = controls, grid
         self.by_merit = not pays_tariff(grid)
@@ -41,7 +41,7 @@ class Cost:
             slopes[:, controls.batteries] += area.objective.wear_eur_per_kwh * KWH_PER_MWH / self._price
         slopes[:, controls.voltage] = slopes[:, controls.reactive] = slopes[:, self._priced] = 0
         self.slopes: Floats = slopes
-        """(2, controls): the cost of a unit below and above `Controls.reference`."""
+        """(2, controls): the cost of a unit below and above `ControlVariables.reference`."""
         running = flow.network.source_node < flow.network.size
         self.slacks = np.flatnonzero(np.append(grid.ext_grid.slack, grid.gen.slack) & running & self.by_merit)
         """The priced slacks, among external grids and then generators."""
@@ -82,7 +82,7 @@ class Cost:
         return np.array([marginal_eur_per_mwh(table, p_mw) - self._price, curvature]) / self._price
 
 
-def _marginal_price(controls: Controls) -> float:
+def _marginal_price(controls: ControlVariables) -> float:
     """EUR for a MWh on a grid with priced generators: the credit for stored energy, else their median marginal cost."""
     grid, stored_eur_per_mwh = controls.area.grid, controls.area.objective.stored_eur_per_kwh * KWH_PER_MWH
     if stored_eur_per_mwh > 0:

@@ -6,18 +6,18 @@ import numpy as np
 from agents.grid.arrays import Complexes, Floats, Ints
 from agents.powerflow.flow import PowerFlow
 from agents.safety.differentials import by_injections
-from agents.safety.quadratic import Program, Solution, Solver
+from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
 SLACK_CURVATURE = 1e-3
 """DAQP needs a positive definite Hessian. This is a slack variable's entry, as a share of its weight."""
 _NO_BOUND = 1e30
 
 
-class DenseSolver(Solver):
+class DenseSolver(QpSolver):
     max_limits = 150
     reach = 0.1
 
-    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: Program) -> None:
+    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
         self._program, limits, count = program, len(program.weight), len(program.node)
         gradients = (by_injections(flow, v, program.functions, s)[program.node] * program.injection[:, None]).real.T
         self._slope, self._effect, across = program.slope + gradients[-1], gradients[:limits], gradients[limits:-1]
@@ -32,7 +32,7 @@ class DenseSolver(Solver):
         self._quadratic = np.diag(np.append(np.zeros(count), SLACK_CURVATURE * program.weight / self._scale))
         self._quadratic[:count, :count] = self._hessian / self._scale
 
-    def solve(self, excess: Floats, radius: float) -> Solution | None:
+    def solve(self, excess: Floats, radius: float) -> QpSolution | None:
         program, limits, unbounded = self._program, len(excess), np.full(len(self._rows), _NO_BOUND)
         upper = np.concatenate([program.upper.clip(max=radius), unbounded[:limits], -excess, program.tangents.room])
         lower = np.concatenate([program.lower.clip(min=-radius), np.zeros(limits), -unbounded])
@@ -42,7 +42,7 @@ class DenseSolver(Solver):
             return None
         d, multipliers = found[: len(program.node)], info["lam"][len(found) :] * self._scale
         cost_change = float((self._slope + self._hessian @ d / 2) @ d)
-        return Solution(d, cost_change, self._effect @ d, multipliers[:limits], multipliers[limits:])
+        return QpSolution(d, cost_change, self._effect @ d, multipliers[:limits], multipliers[limits:])
 
 
 def _loss_hessian(flow: PowerFlow, v: Complexes, node: Ints, injection: Complexes) -> Floats:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.grid.arrays import Complexes, Floats
-from agents.safety.controls import Controls
+from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 
 
 @dataclass(frozen=True)
-class Point:
+class OperatingPoint:
     costs: Cost
     x: Floats
-    """The vector of `Controls`."""
+    """The vector of `ControlVariables`."""
     s: Complexes
     """Each node's injection in MVA."""
     v: Complexes
@@ -24,7 +24,7 @@ class Point:
     penalty: float
 
     @property
-    def controls(self) -> Controls:
+    def controls(self) -> ControlVariables:
         return self.costs.controls
 
     @property
@@ -43,16 +43,16 @@ class Point:
         return v is not None and bool(np.abs(v - self.v)[:-1].max() < 1e-4)
 
 
-def evaluated(costs: Cost, x: Floats, start: Complexes | None = None) -> Point | None:
+def evaluated(costs: Cost, x: Floats, start: Complexes | None = None) -> OperatingPoint | None:
     """The point of the set-points `x`, or None if their power flow has no solution. `start` is a guess of it."""
     s, v = costs.controls.solve(x, start)
     if v is None:
         return None
     excess = costs.controls.flow.excess(s, v)
-    return Point(costs, x, s, v, excess, costs.of(x, s, v), float(costs.weight @ excess.clip(min=0)))
+    return OperatingPoint(costs, x, s, v, excess, costs.of(x, s, v), float(costs.weight @ excess.clip(min=0)))
 
 
-def solvable_start(controls: Controls) -> Point | None:
+def solvable_start(controls: ControlVariables) -> OperatingPoint | None:
     """The plan's point. If its power flow diverges, the first that solves on the way to idle devices and scheduled
     generators, or else with all the power that the devices can feed in."""
     costs, planned = Cost(controls), controls.planned

@@ -20,7 +20,7 @@ from agents.safety.differentials import Differentials
 
 
 @dataclass(frozen=True)
-class Program:
+class QuadraticProgram:
     node: Ints
     """For each column, where it acts."""
     injection: Complexes
@@ -41,7 +41,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Solution:
+class QpSolution:
     step: Floats
     cost_change: float
     """The objective without the slack variables."""
@@ -51,14 +51,14 @@ class Solution:
     tangent_multiplier: Floats
 
 
-class Solver(Protocol):
+class QpSolver(Protocol):
     max_limits: ClassVar[int]
     """How many limits it takes as rows of their own."""
     reach: ClassVar[float]
     """It takes the limits whose excess is above minus this."""
 
-    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: Program) -> None:
+    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
         """`s` and `v` are the power flow at which the program is linearised."""
 
-    def solve(self, excess: Floats, radius: float) -> Solution | None:
+    def solve(self, excess: Floats, radius: float) -> QpSolution | None:
         """The optimum with no step longer than `radius`, or None if the solver fails."""

@@ -11,7 +11,7 @@ from scipy import sparse
 from agents.grid.arrays import Complexes, Floats
 from agents.powerflow.flow import PowerFlow
 from agents.safety.differentials import Differentials, of_node_powers
-from agents.safety.quadratic import Program, Solution, Solver
+from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
 FAR = 0.1
 """A limit that is further off than this only bounds the step. It needs no slack variable, which saves time."""
@@ -19,11 +19,11 @@ USABLE = clarabel.SolverStatus.Solved, clarabel.SolverStatus.AlmostSolved, clara
 """A solution that is not yet exact is still a step, which the power flow then judges."""
 
 
-class SparseSolver(Solver):
+class SparseSolver(QpSolver):
     max_limits = 6000
     reach = 1.0
 
-    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: Program) -> None:
+    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
         self._program, self._v, network = program, v[:-1], flow.network
         columns, limits, nodes = len(program.node), len(program.weight), network.size
         self._injection = sparse.csr_array((program.injection, (program.node, np.arange(columns))), (nodes, columns))
@@ -67,7 +67,7 @@ class SparseSolver(Solver):
         matrix.eliminate_zeros()
         return matrix
 
-    def solve(self, excess: Floats, radius: float) -> Solution | None:
+    def solve(self, excess: Floats, radius: float) -> QpSolution | None:
         program, limits = self._program, len(excess)
         excess = np.where(program.excess > -FAR, excess, excess.clip(max=0))
         upper, lower = program.upper.clip(max=radius), program.lower.clip(min=-radius)
@@ -90,7 +90,7 @@ class SparseSolver(Solver):
             multipliers[:limits].clip(max=program.weight),
             multipliers[limits:][: len(program.tangents.room)],
         )
-        return Solution(step, cost_change, self._effect @ d, of_limits, of_tangents)
+        return QpSolution(step, cost_change, self._effect @ d, of_limits, of_tangents)
 
 
 def _loss_hessian(flow: PowerFlow) -> sparse.sparray:

@@ -13,8 +13,8 @@ from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import LOADING
 from agents.safety import differentials
 from agents.safety.columns import Columns, Tangents
-from agents.safety.point import Point, evaluated
-from agents.safety.quadratic import Program, Solution, Solver
+from agents.safety.point import OperatingPoint, evaluated
+from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
 DENSE_DEVICES = 250
 """With more inverters, batteries and chargers than this, dense programs would be too slow."""
@@ -32,7 +32,7 @@ MERIT_FACTOR = 1.5
 """A step is judged with penalties this many times the largest multiplier. Higher ones would refuse good steps."""
 
 
-def solver_for(flow: PowerFlow) -> type[Solver]:
+def solver_for(flow: PowerFlow) -> type[QpSolver]:
     """Imports only the one that this grid needs: a node on a small feeder has no SciPy and no Clarabel."""
     grid = flow.grid
     # The Z-bus cannot follow a source's voltage control.
@@ -46,13 +46,13 @@ def solver_for(flow: PowerFlow) -> type[Solver]:
     return DenseSolver
 
 
-def optimised(start: Point) -> Point:
+def optimised(start: OperatingPoint) -> OperatingPoint:
     """The point of least cost and penalty that is found from `start`, which may be `start` itself."""
     search, large = _Search(start), start.controls.flow.network.size > LARGE_NODES
     for done in range(1, MAX_ITERATIONS + 1) if len(search.columns.control) else ():
         if not search.advance() or (large and done >= LARGE_ITERATIONS and not search.expects_to_hold_all):
             break
-    return next(filter(Point.converges_without_warm_start, search.improvements[:0:-1]), start)
+    return next(filter(OperatingPoint.converges_without_warm_start, search.improvements[:0:-1]), start)
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _Rows:
 
 
 class _Search:
-    def __init__(self, start: Point) -> None:
+    def __init__(self, start: OperatingPoint) -> None:
         self._point, self._costs, self._flow = start, start.costs, start.controls.flow
         self._limits, self._solver_class = self._flow.limits, solver_for(self._flow)
         self.columns = Columns(start.costs)
@@ -115,7 +115,7 @@ class _Search:
         if promised <= (0 if still_broken.any() else ENERGY_GAIN * point.lost_mw + PENALTY_GAIN * penalty):
             return False
 
-        def ratio(trial: Point | None) -> float:
+        def ratio(trial: OperatingPoint | None) -> float:
             if trial is None:
                 return -np.inf
             return (point.cost + penalty - trial.cost - weight @ (trial.excess + margin).clip(min=0)) / promised
@@ -150,7 +150,7 @@ class _Search:
         weight = self._costs.weight[pooled]
         return _Rows(near[:most], pooled, weight / (weight.sum() or 1.0))
 
-    def _try(self, solution: Solution) -> Point | None:
+    def _try(self, solution: QpSolution) -> OperatingPoint | None:
         trial = evaluated(self._costs, self.columns.moved(self._point.x, solution.step), self._point.v)
         if trial is not None:
             self._highest = np.maximum(self._highest, trial.excess)
@@ -158,7 +158,7 @@ class _Search:
                 self.improvements.append(trial)
         return trial
 
-    def _program(self, rows: _Rows, excess: Floats, tangents: Tangents) -> Program:
+    def _program(self, rows: _Rows, excess: Floats, tangents: Tangents) -> QuadraticProgram:
         flow, limits, point, costs, v = self._flow, self._limits, self._point, self._costs, self._point.v
         functions = [differentials.of_limits(flow, v, rows.own)]
         if len(rows.pooled):
@@ -181,7 +181,7 @@ class _Search:
         mva = np.where(sets_voltage, np.abs(injection).mean() or flow.grid.supply_mva, np.abs(unit))
         diagonal = PROXIMAL * mva + curvature * unit**2
         lower, upper = self.columns.bounds(point.x)
-        return Program(
+        return QuadraticProgram(
             node=point.controls.node[control],
             injection=injection,
             vm_pu=unit * sets_voltage,

@@ -9,9 +9,9 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.circuit import components
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import VOLTAGE
-from agents.safety.controls import Controls
+from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
-from agents.safety.point import Point, evaluated
+from agents.safety.point import OperatingPoint, evaluated
 from agents.safety.sqp import optimised
 
 REFINED_GROUPS = 4
@@ -24,7 +24,7 @@ It is above the price in `Cost`, as a tap that has moved goes on helping in late
 
 
 class TapSearch:
-    def __init__(self, area: Area, flows: Callable[[Signals], PowerFlow], start: Point) -> None:
+    def __init__(self, area: Area, flows: Callable[[Signals], PowerFlow], start: OperatingPoint) -> None:
         self._area, self._flows, self._start = area, flows, start
         trafo, network = area.grid.trafo, start.controls.flow.network
         lines = network.ends[: len(area.grid.line)]
@@ -34,7 +34,7 @@ class TapSearch:
         self._groups = list(dict.fromkeys(self._fed[trafo.controllable].tolist()))
         self._move_mw = area.objective.tap_eur_per_move / (TAP_ENERGY_EUR_PER_MWH * area.period_s / 3600)
 
-    def best(self) -> Point:
+    def best(self) -> OperatingPoint:
         """Taps first move for as long as that lowers the penalty by itself. The other controls are then optimised,
         and again with each tap a step further either way, for as long as that is cheaper."""
         point = self._start
@@ -46,7 +46,7 @@ class TapSearch:
                 point = moved
         first, point = _taps(point), optimised(point)
 
-        def total(each: Point) -> float:
+        def total(each: OperatingPoint) -> float:
             return each.total + self._move_mw * float(np.abs(_taps(each) - first).sum())
 
         beyond = np.abs(self._beyond(self._start))
@@ -59,14 +59,14 @@ class TapSearch:
                     break
         return point
 
-    def _beyond(self, point: Point) -> Floats:
+    def _beyond(self, point: OperatingPoint) -> Floats:
         """For each level, the sum of its overvoltages less that of its undervoltages."""
         limits = point.controls.flow.limits
         rows = limits.kind == VOLTAGE
         signed = limits.sign[rows] * (point.excess + limits.margin)[rows].clip(min=0)
         return np.bincount(self._level[limits.place[rows]], signed, len(self._level))
 
-    def _moved(self, point: Point, group: int, way: float) -> Point | None:
+    def _moved(self, point: OperatingPoint, group: int, way: float) -> OperatingPoint | None:
         """The same set-points with a group's voltage a step higher (`way` 1) or lower. None if it cannot move."""
         trafo, taps = self._area.grid.trafo, _taps(point)
         move = way * np.sign(trafo.lift_pu) * (trafo.controllable & (self._fed == group))
@@ -74,8 +74,8 @@ class TapSearch:
         if np.array_equal(moved, taps):
             return None
         plan = {**point.controls.plan, "trafo.tap_pos": moved}
-        return evaluated(Cost(Controls(self._area, self._flows(plan), plan)), point.x)
+        return evaluated(Cost(ControlVariables(self._area, self._flows(plan), plan)), point.x)
 
 
-def _taps(point: Point) -> Floats:
+def _taps(point: OperatingPoint) -> Floats:
     return point.controls.plan["trafo.tap_pos"]

@@ -10,7 +10,7 @@ import dask
 from distributed import Client, Future, KilledWorker, Security, get_worker
 
 from agents.runtime.transports.credentials import check_bare, is_loopback
-from cosim.batch.job import Done, Job
+from cosim.batch.job import Job, JobResult
 from cosim.batch.worker import START_S, perform
 from cosim.core.errors import InputError, StudyStopped
 
@@ -52,16 +52,16 @@ class ClusterWorkers:
     def submit(self, job: Job, contents: dict[str, bytes] | None) -> Future:
         return self._client.submit(_on_worker, job, contents, key=next(self._keys))
 
-    def result(self, future: Future) -> Done:
+    def result(self, future: Future) -> JobResult:
         try:
             return future.result(START_S)
         except KilledWorker:
-            return Done(error="each worker that took it was lost")
+            return JobResult(error="each worker that took it was lost")
         except Exception as error:
             raise StudyStopped(f"the cluster failed: {type(error).__name__}: {error}") from error
 
 
-def _on_worker(job: Job, contents: dict[str, bytes] | None) -> Done:
+def _on_worker(job: Job, contents: dict[str, bytes] | None) -> JobResult:
     worker = get_worker()
     return perform(job, contents, worker.local_directory, str(worker.name))
 

@@ -18,7 +18,7 @@ CHOOSING = ("controller", "controller.kind")
 
 
 @dataclass(frozen=True)
-class Draft:
+class UncheckedCase:
     """A case before it is checked."""
 
     scenario: str
@@ -33,7 +33,7 @@ def cell(value: Any) -> Any:
     return value if value is None or isinstance(value, int | float | str) else json.dumps(value, ensure_ascii=False)
 
 
-def drafts(study: Study) -> Iterator[Draft]:
+def drafts(study: Study) -> Iterator[UncheckedCase]:
     """Raises InputError at once if there are too many."""
     _check(study)
     names = [Path(source).stem for source in study.scenario]
@@ -58,7 +58,7 @@ def drafts(study: Study) -> Iterator[Draft]:
     for (source, name), *parts in itertools.product(zip(study.scenario, names, strict=True), *axes):
         changes = {key: given for own, _ in parts for key, given in own.items()}
         columns = {key: value for _, own in parts for key, value in own.items()}
-        yield Draft(source, changes, {"scenario": name, **columns} if len(names) > 1 else columns)
+        yield UncheckedCase(source, changes, {"scenario": name, **columns} if len(names) > 1 else columns)
 
 
 def _listed(study: Study, place: int, name: str) -> tuple[dict[str, tuple[Any, Key]], dict[str, Any]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from cosim.batch.input_bundle import digest_of, edition
-from cosim.batch.job import Done, Job
+from cosim.batch.job import Job, JobResult
 from cosim.batch.local import local_workers
 from cosim.batch.plan import Case, Plan, plan_study
 from cosim.batch.results import StudyResult, write_results
@@ -38,7 +38,7 @@ class Workers(Protocol):
     def submit(self, job: Job, contents: dict[str, bytes] | None) -> Any:
         """Returns a future, which has `add_done_callback`."""
 
-    def result(self, future: Any) -> Done:
+    def result(self, future: Any) -> JobResult:
         """The answer of a future that is done."""
 
 

@@ -23,7 +23,7 @@ class Job(msgspec.Struct, frozen=True):
     edition: dict[str, str]
     """The versions of gridloop and its libraries on the user's machine."""
 
-    def check_versions(self, names: Iterable[str]) -> "Done | None":
+    def check_versions(self, names: Iterable[str]) -> "JobResult | None":
         """The answer that stops the study, if this machine has another version of one of these libraries."""
         here, wanted = edition(), self.edition
         differing = [
@@ -32,10 +32,10 @@ class Job(msgspec.Struct, frozen=True):
             if name in wanted and here.get(name) != wanted[name]
         ]
         error = f"the worker on {platform.node()} has {'; '.join(differing)}; install the same there"
-        return Done(error=error, stop=True) if differing else None
+        return JobResult(error=error, stop=True) if differing else None
 
 
-class Done(msgspec.Struct, frozen=True):
+class JobResult(msgspec.Struct, frozen=True):
     files: dict[str, bytes] = {}
     """The run's folder."""
     error: str = ""

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 from dask.system import CPU_COUNT
 
-from cosim.batch.job import Done, Job
+from cosim.batch.job import Job, JobResult
 from cosim.batch.worker import START_S, end_processes, perform
 
 
@@ -16,16 +16,16 @@ class LocalWorkers:
     def __init__(self, threads: int, folder: str) -> None:
         self._threads, self._folder = threads, folder
         self._pool = ThreadPoolExecutor(threads, "worker")
-        self._open: set[Future[Done]] = set()
+        self._open: set[Future[JobResult]] = set()
 
     def threads(self) -> int:
         return self._threads
 
-    def submit(self, job: Job, contents: dict[str, bytes] | None) -> Future[Done]:
+    def submit(self, job: Job, contents: dict[str, bytes] | None) -> Future[JobResult]:
         self._open.add(future := self._pool.submit(perform, job, contents, self._folder, "on this machine"))
         return future
 
-    def result(self, future: Future[Done]) -> Done:
+    def result(self, future: Future[JobResult]) -> JobResult:
         self._open.remove(future)
         return future.result()
 

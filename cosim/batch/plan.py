@@ -11,14 +11,14 @@ from typing import Any
 
 from agents.config.suggestions import suggest
 from agents.interface.registry import BUILT_IN, load_function, wire_name
-from cosim.batch.design import CHOOSING, Draft, cell, drafts
+from cosim.batch.design import CHOOSING, UncheckedCase, cell, drafts
 from cosim.batch.input_bundle import MAX_BYTES, digest_of, edition, files_of, with_paths
 from cosim.batch.study import Study
 from cosim.batch.user_code import imports_digest, references_in
 from cosim.core.errors import InputError, Problem
 from cosim.results.metrics import NUMBERS
 from cosim.scenario.loading import Override, load_scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.stepper import Progress
 
 MOST_PROBLEMS = 20
@@ -91,7 +91,7 @@ def plan_study(study: Study, progress: Progress | None = None) -> Plan:
     return plan
 
 
-def _case(plan: Plan, draft: Draft) -> Case:
+def _case(plan: Plan, draft: UncheckedCase) -> Case:
     study, places = plan.study, plan.study._document
     changes: dict[str, Any] = {
         key: Override(value, places.locate(Problem(where, "")).place, study._folder)
@@ -100,7 +100,7 @@ def _case(plan: Plan, draft: Draft) -> Case:
     whole = draft.changes.get("controller", (None,))[0]
     chosen = "controller.transport" in changes or (isinstance(whole, dict) and "transport" in whole)
     changes |= _ON_THIS_MACHINE | ({} if chosen else {"controller.transport": "inproc"})
-    scenario = build_world(load_scenario(draft.scenario, changes)).scenario
+    scenario = resolve_scenario(load_scenario(draft.scenario, changes)).scenario
     data = scenario.model_dump(mode="json", exclude_none=True, exclude={"seed"})
     for area in data["controller"].get("areas", ()):
         area.pop("node", None)
@@ -143,7 +143,7 @@ def _label(kind: str, given: Any) -> str:
     return (wire_name(kind) if name.lower() in BUILT_IN else name) + f" ({words})" * bool(words)
 
 
-def _tell_apart(plan: Plan, every: Sequence[Draft]) -> None:
+def _tell_apart(plan: Plan, every: Sequence[UncheckedCase]) -> None:
     """Cases of one setting and one controller's name differ in some other way, which then goes into the name."""
     twins = Counter((case.label, case.setting) for case in plan.cases)
     clashing = {label for (label, _), count in twins.items() if count > 1}

@@ -11,42 +11,42 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from agents.interface.registry import describe, load_function
+from agents.interface.registry import format_exception, load_function
 from cosim.batch.input_bundle import unpacked, with_paths
-from cosim.batch.job import Done, Job
+from cosim.batch.job import Job, JobResult
 from cosim.core.errors import InputError, RunFailed, full_disk_advice
 from cosim.results.folder import Result
 from cosim.results.libraries import OPTIONAL
-from cosim.running.runner import conduct
+from cosim.running.runner import execute
 from cosim.scenario.loading import dump_data
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.stepper import Simulation
 
 _SLIM = ("summary.json", "traceback.txt", "events")
 
 
 @lru_cache(4)
-def _prepared(scenario: str, root: Path) -> tuple[World, str]:
+def _prepared(scenario: str, root: Path) -> tuple[ResolvedScenario, str]:
     """A case's world, and its scenario.yaml without the seed, which has the paths of the user's machine."""
     data = json.loads(scenario)
     here = with_paths(
         data, lambda path: str(moved) if (moved := unpacked(root, path)).exists() and path != "/" else path
     )
-    return build_world(Scenario.model_validate(here)), dump_data(data)
+    return resolve_scenario(Scenario.model_validate(here)), dump_data(data)
 
 
-def attempt(job: Job, root: Path, out: Path) -> Done:
+def attempt(job: Job, root: Path, out: Path) -> JobResult:
     try:
         done = perform(job, root, out)
     except Exception as error:
-        words = str(error) if isinstance(error, InputError | OSError) else describe(error)
-        done = Done(error=words.replace(str(root), ""), stop=bool(full_disk_advice(error)))
+        words = str(error) if isinstance(error, InputError | OSError) else format_exception(error)
+        done = JobResult(error=words.replace(str(root), ""), stop=bool(full_disk_advice(error)))
     # An optional library must be the user's version only if a run has imported it.
     return job.check_versions(sys.modules.keys() & set(OPTIONAL)) or done
 
 
-def perform(job: Job, root: Path, out: Path) -> Done:
+def perform(job: Job, root: Path, out: Path) -> JobResult:
     began = time.perf_counter()
     os.chdir(unpacked(root, job.folder))
     if any(path.endswith(".py") for path in job.paths):
@@ -55,7 +55,7 @@ def perform(job: Job, root: Path, out: Path) -> Done:
     world = replace(world, scenario=world.scenario.model_copy(update={"seed": job.seed}))
     try:
         simulation = Simulation(world, out, tables=job.tables or bool(job.metrics), standalone=False)
-        result = conduct(simulation, began, report=False)
+        result = execute(simulation, began, report=False)
     except RunFailed as failure:
         if full_disk_advice(failure.__cause__):
             raise failure.__cause__ or failure from None
@@ -67,7 +67,7 @@ def perform(job: Job, root: Path, out: Path) -> Done:
     files = {path.relative_to(out).as_posix(): path for path in paths}
     kept = {name: path.read_bytes() for name, path in files.items() if job.tables or name.startswith(_SLIM)}
     written = json.dumps(summary, indent=2, allow_nan=False).replace(json.dumps(str(root))[1:-1], "") + "\n"
-    return Done(kept | {"summary.json": written.encode(), "scenario.yaml": f"seed: {job.seed}\n{text}".encode()})
+    return JobResult(kept | {"summary.json": written.encode(), "scenario.yaml": f"seed: {job.seed}\n{text}".encode()})
 
 
 def _forget_modules(root: Path) -> None:
@@ -93,5 +93,5 @@ def _metrics(references: list[str], result: Result) -> dict[str, Any]:
                 {str(k): number(v) for k, v in value.items()} if isinstance(value, Mapping) else number(value)
             )
         except Exception as error:
-            return {"status": "failed", "error": f"the metric {name} failed: {describe(error)}"}
+            return {"status": "failed", "error": f"the metric {name} failed: {format_exception(error)}"}
     return {"metrics": metrics}

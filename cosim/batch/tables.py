@@ -46,7 +46,7 @@ EXTREMES = (
 """The metrics that are a run's worst value. A study shows the worst of its runs for these, and the mean for others."""
 
 
-class Focus(NamedTuple):
+class PrimaryMetric(NamedTuple):
     """The figure that a study is judged by, and what may go wrong in a run."""
 
     metric: str
@@ -57,8 +57,8 @@ class Focus(NamedTuple):
     share: str
 
 
-STEADY = Focus(COST, "Cost", "EUR", VIOLATIONS, "a violation", "Steps in violation")
-DYNAMIC = Focus(
+STEADY = PrimaryMetric(COST, "Cost", "EUR", VIOLATIONS, "a violation", "Steps in violation")
+DYNAMIC = PrimaryMetric(
     "dynamics.swing_hz2_s",
     "Swing",
     "Hz²·s",

@@ -16,7 +16,7 @@ import msgspec
 
 from agents.runtime.transports.processes import ONE_THREAD
 from cosim.batch.input_bundle import unpacked
-from cosim.batch.job import Done, Job
+from cosim.batch.job import Job, JobResult
 from cosim.batch.pipes import receive, send
 from cosim.results.libraries import OPTIONAL
 
@@ -26,7 +26,7 @@ _processes: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
 """By the worker's folder and the thread."""
 
 
-def perform(job: Job, contents: dict[str, bytes] | None, folder: str, worker: str) -> Done:
+def perform(job: Job, contents: dict[str, bytes] | None, folder: str, worker: str) -> JobResult:
     """Asks for the job's files the first time that it lacks them. `folder` is the scratch folder of this `worker`."""
     if refusal := job.check_versions(job.edition.keys() - set(OPTIONAL)):
         return refusal
@@ -34,11 +34,11 @@ def perform(job: Job, contents: dict[str, bytes] | None, folder: str, worker: st
     try:
         if not root.exists():
             if contents is None and job.paths:
-                return Done(needs_luggage=True)
+                return JobResult(needs_luggage=True)
             _unpack(root, job, contents or {})
         return _in_own_process(job, root, worker)
     except OSError as error:
-        return Done(error=f"the worker {worker} cannot write: {error}", stop=True)
+        return JobResult(error=f"the worker {worker} cannot write: {error}", stop=True)
 
 
 def _unpack(root: Path, job: Job, contents: dict[str, bytes]) -> None:
@@ -62,7 +62,7 @@ def end_processes(folder: str) -> None:
             process.wait(START_S)
 
 
-def _in_own_process(job: Job, root: Path, worker: str) -> Done:
+def _in_own_process(job: Job, root: Path, worker: str) -> JobResult:
     """A run whose process is killed from outside is tried again."""
     place = str(root.parent), threading.get_ident()
     for _ in range(TRIES):
@@ -72,15 +72,17 @@ def _in_own_process(job: Job, root: Path, worker: str) -> Done:
                 command, stdin=-1, stdout=-1, env=environment, start_new_session=True
             )
             if _answer(process, START_S)[0] is None and process.wait(START_S) >= 0:
-                return Done(error=f"the worker {worker} cannot start `python -m cosim.batch.worker_process`", stop=True)
+                return JobResult(
+                    error=f"the worker {worker} cannot start `python -m cosim.batch.worker_process`", stop=True
+                )
         answer, late = _ask(process, job, root)
         if answer is not None:
-            return msgspec.msgpack.decode(answer, type=Done)
+            return msgspec.msgpack.decode(answer, type=JobResult)
         if late:
-            return Done(error=f"it passed the time limit of {job.time_limit_s:g} s")
+            return JobResult(error=f"it passed the time limit of {job.time_limit_s:g} s")
         if (code := process.wait(START_S)) >= 0 or place not in _processes:
-            return Done(error=f"its process ended with code {code}")
-    return Done(error=f"its process was killed by signal {-code}, {TRIES} times in a row")
+            return JobResult(error=f"its process ended with code {code}")
+    return JobResult(error=f"its process was killed by signal {-code}, {TRIES} times in a row")
 
 
 def _ask(process: "subprocess.Popen[bytes]", job: Job, root: Path) -> tuple[bytes | None, bool]:

@@ -10,7 +10,7 @@ import msgspec
 
 from cosim.batch.job import Job
 from cosim.batch.pipes import receive, send
-from cosim.core.imports import import_for_good
+from cosim.core.imports import import_without_gc
 
 
 def _listen(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes]") -> None:
@@ -20,7 +20,7 @@ def _listen(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes]") -> None:
 
 
 def main() -> None:
-    attempt = import_for_good("cosim.batch.run_case").attempt
+    attempt = import_without_gc("cosim.batch.run_case").attempt
     # A controller may print, or read its input, without harm to the pipes.
     incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

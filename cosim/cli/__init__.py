@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from cosim.core.errors import InputError, full_disk_advice
-from cosim.core.imports import import_for_good
+from cosim.core.imports import import_without_gc
 from cosim.deploy import arguments as deploy
 from cosim.experience import arguments as experience
 
@@ -25,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
-        load = import_for_good if arguments is None else import_module
+        load = import_without_gc if arguments is None else import_module
         return load(f"cosim.cli.{options.command}").main(options)
     except InputError as error:
         print(error, file=sys.stderr)

@@ -5,7 +5,7 @@ from cosim.batch.study import is_study
 from cosim.cli.options import chosen_scenario
 from cosim.core.clock import show
 from cosim.scenario.controller import OWN
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.context import spans
 from cosim.simulation.notes import notes, without_hardware
 
@@ -14,7 +14,7 @@ def main(options: Namespace) -> int:
     if is_study(options.scenario):
         return _check_study(options)
     with chosen_scenario(options, to_run=False) as chosen:
-        world = build_world(chosen)
+        world = resolve_scenario(chosen)
     scenario, grid, clock = world.scenario, world.grid, world.clock
     counts = ", ".join(
         f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "sgen", "storage", "gen") if len(grid[t])

@@ -13,7 +13,7 @@ from cosim.hardware.recovery import make_safe, release
 from cosim.hardware.replay import replay
 from cosim.results.folder import Result
 from cosim.scenario.loading import load_scenario
-from hil.tools.probe import Finding
+from hil.tools.probe import PointProbe
 
 
 def main(options: Namespace) -> int:
@@ -53,7 +53,7 @@ def _probe(options: Namespace) -> int:
     return 0 if all(each.passed for each in surveys) else FAILED
 
 
-def _row(finding: Finding) -> list[str]:
+def _row(finding: PointProbe) -> list[str]:
     point, raw = finding.point, finding.raw
     numbers = ["–", "–"] if raw is None else [f"{raw:.7g}", f"{point.value_of(raw):.7g}"]
     return [f"{point.role} {point.name}", finding.wire, *numbers, finding.verdict or ("" if raw is None else "ok")]

@@ -45,7 +45,7 @@ def _is_of_a_dynamic_grid(source: str) -> bool:
 
 
 def main(options: Namespace) -> int:
-    from cosim.training.generators.job import Recipe, train
+    from cosim.training.generators.job import GeneratorRecipe, train
 
     names = (
         "method",
@@ -59,7 +59,7 @@ def main(options: Namespace) -> int:
         "delayed_share",
     )
     chosen = {name: value for name in names if (value := getattr(options, name)) is not None}
-    recipe = Recipe(**chosen, governor=not options.exciter_only)
+    recipe = GeneratorRecipe(**chosen, governor=not options.exciter_only)
     with progress_bar(options.method) as show:
         inputs = settings(options.set), options.plant
         model = train(options.scenarios, options.out, recipe, *inputs, lambda done, words: show(done, 1, words))

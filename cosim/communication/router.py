@@ -15,7 +15,7 @@ from agents.grid.arrays import Signals
 from cosim.communication.counts import BYTES, COUNTS, KINDS, LATE, LOST, MESSAGES, SENT
 from cosim.communication.links import DEVICES, Links, Packet
 from cosim.scenario.controller_check import declared_class
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 BACKLOG_PERIODS = 2
 
@@ -24,8 +24,8 @@ def size_of(arrays: Mapping[str, np.ndarray]) -> int:
     return sum([array.nbytes for array in arrays.values()])
 
 
-class Relay:
-    def __init__(self, world: World, rounds: int, copies: int = 0) -> None:
+class PacketRouter:
+    def __init__(self, world: ResolvedScenario, rounds: int, copies: int = 0) -> None:
         """`copies` is what the agents asked for, if they did."""
         settings, self._clock = world.scenario.network, world.clock
         self._agents = world.scenario.controller.agents or 1

@@ -3,17 +3,17 @@
 from typing import Any
 
 from cosim.communication.counts import COLUMNS, COUNTS, KINDS
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control import Control
 
 
-def is_imperfect(world: World) -> bool:
+def is_imperfect(world: ResolvedScenario) -> bool:
     scenario = world.scenario
     return not scenario.network.perfect or any(each.target == "agent" for each in scenario.disturbances)
 
 
 class Traffic:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: ResolvedScenario) -> None:
         self._tabled = is_imperfect(world)
         self._totals = [0] * (len(COLUMNS) - 1)
         self._steps = self._fallbacks = 0

@@ -5,7 +5,7 @@ from importlib import import_module
 from types import ModuleType
 
 
-def import_for_good(name: str) -> ModuleType:
+def import_without_gc(name: str) -> ModuleType:
     """The collector would go through the libraries' objects again and again: as they load, in the run and at exit."""
     gc.disable()
     try:

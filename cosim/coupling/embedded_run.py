@@ -14,14 +14,14 @@ from cosim.core.errors import InputError, RunFailed, SimulatorFailed
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
 from cosim.coupling.check import NO_FUTURE
-from cosim.coupling.overrides import Splice, note
+from cosim.coupling.overrides import SimulatorOverrides, note
 from cosim.coupling.settings import unusable
 from cosim.report.page import write_report
 from cosim.results.folder import Result, claim_folder
 from cosim.scenario.controller_check import declared_class
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.stepper import Simulation
 
@@ -29,7 +29,7 @@ Inputs = Mapping[str, Mapping[str, Mapping[str, Any]]]
 """By entity, attribute and source."""
 
 
-class HostedRun:
+class EmbeddedRun:
     def __init__(
         self,
         time_resolution_s: float,
@@ -45,7 +45,7 @@ class HostedRun:
             raise InputError("`overrides` apply to a scenario file; give its path, or pass them to `load_scenario`")
         if scenario.simulators:
             raise InputError("the scenario has `simulators` of its own; remove them, and start them in the script")
-        self._world, self._out, self._report = build_world(scenario), out, report
+        self._world, self._out, self._report = resolve_scenario(scenario), out, report
         step_s = self._world.clock.step_ms / 1000
         self.step_ticks = round(step_s / time_resolution_s)
         if not math.isclose(self.step_ticks * time_resolution_s, step_s):
@@ -72,7 +72,7 @@ class HostedRun:
     def open(self) -> None:
         self._simulation = Simulation(self._world, claim_folder(self._out, self._world.scenario.name))
         self._simulation.notes += without_hardware(self._world.scenario)
-        self._splice = Splice(self._simulation)
+        self._splice = SimulatorOverrides(self._simulation)
         self._guarded(self._simulation.open)
 
     def step(self, inputs: Inputs) -> None:

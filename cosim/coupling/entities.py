@@ -6,11 +6,11 @@ from typing import Any, Literal
 from mosaik.async_scenario import AsyncModelFactory, Entity
 
 from agents.config.suggestions import suggest
-from cosim.coupling.simulator_proxy import Guest
+from cosim.coupling.simulator_proxy import SimulatorProxy
 
 
 class Entities:
-    def __init__(self, guest: Guest, factory: AsyncModelFactory) -> None:
+    def __init__(self, guest: SimulatorProxy, factory: AsyncModelFactory) -> None:
         self.guest, self.factory = guest, factory
         self._created: list[Entity] = []
 

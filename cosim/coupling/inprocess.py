@@ -10,13 +10,13 @@ from typing import Any
 
 from mosaik_api_v3 import MosaikProxy
 
-from agents.interface.registry import describe
-from cosim.coupling.peer import Patience, PeerError
+from agents.interface.registry import format_exception
+from cosim.coupling.peer import PeerError, Timeout
 from cosim.coupling.settings import SimulatorSettings
 
 
-class InProcess:
-    def __init__(self, settings: SimulatorSettings, patience: Patience) -> None:
+class InProcessSimulator:
+    def __init__(self, settings: SimulatorSettings, patience: Timeout) -> None:
         self._settings, self._patience = settings, patience
         self._jobs = SimpleQueue[Callable[[], Any] | None]()
         self._answers = SimpleQueue[tuple[Any, BaseException | None]]()
@@ -73,7 +73,7 @@ class InProcess:
                     break
         self._busy = False
         if error is not None:
-            raise PeerError(f"raised {describe(error)}") from error
+            raise PeerError(f"raised {format_exception(error)}") from error
         return answer
 
     def _work(self) -> None:

@@ -11,7 +11,7 @@ from cosim.core.quantities import PRICES, PROFILED, TABLES, Quantity
 from cosim.simulation.stepper import Simulation
 
 
-class Splice:
+class SimulatorOverrides:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._site = simulation, simulation.world.site
         self._rows = cache(lambda table: {index: row for row, index in enumerate(self._site.table(table).index)})

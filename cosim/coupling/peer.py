@@ -21,7 +21,7 @@ class PeerError(Exception):
     """The message goes on from the simulator's name, as in "closed its connection"."""
 
 
-class Patience:
+class Timeout:
     def __init__(self, timeout_s: float, interrupts: Interrupts) -> None:
         self._timeout_s, self._interrupts = timeout_s, interrupts
 
@@ -34,9 +34,9 @@ class Patience:
             yield POLL_S
         raise PeerError(f"{missed} within its `timeout` of {show_seconds(self._timeout_s)}")
 
-    def for_stopping(self) -> "Patience":
+    def for_stopping(self) -> "Timeout":
         """A simulator may save its results even after Ctrl-C, if it is quick."""
-        return Patience(min(self._timeout_s, HASTY_STOP_S), Interrupts()) if self._interrupts.requested else self
+        return Timeout(min(self._timeout_s, HASTY_STOP_S), Interrupts()) if self._interrupts.requested else self
 
 
 class Peer(Protocol):

@@ -11,7 +11,7 @@ from typing import Any
 from mosaik_api_v3 import MosaikProxy
 from mosaik_api_v3.connection import FAILURE, REQUEST, SUCCESS
 
-from cosim.coupling.peer import Patience, PeerError
+from cosim.coupling.peer import PeerError, Timeout
 from cosim.coupling.settings import SimulatorSettings, host_and_port
 
 MAX_MESSAGE_BYTES = 2**27
@@ -19,10 +19,10 @@ _REQUESTS = ("get_progress", "get_related_entities", "get_data", "set_data", "se
 _FOREIGN = "sent something that is not mosaik's protocol"
 
 
-class Remote:
+class RemoteSimulator:
     """One that waits at an address. It may be started before or after the run."""
 
-    def __init__(self, settings: SimulatorSettings, patience: Patience) -> None:
+    def __init__(self, settings: SimulatorSettings, patience: Timeout) -> None:
         self._settings, self._patience = settings, patience
         self._socket: socket.socket | None = None
         self._numbers = itertools.count()

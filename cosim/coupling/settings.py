@@ -17,7 +17,7 @@ from agents.runtime.transports.credentials import check_bare, is_loopback
 from cosim.core.errors import Problem
 from cosim.core.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.scenario.values import Index
-from cosim.simulation.context import Site, missing_elements
+from cosim.simulation.context import GridContext, missing_elements
 
 OWN_NAME = "gridloop"
 
@@ -45,7 +45,7 @@ def host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def unusable(quantity: Quantity, site: Site) -> str | None:
+def unusable(quantity: Quantity, site: GridContext) -> str | None:
     """Why a value given to this element would do nothing, with the remedy."""
     table, element = site.table(quantity.table), f"{quantity.table} {quantity.element}"
     row = table.index.tolist().index(quantity.element)
@@ -196,7 +196,7 @@ class SimulatorSettings(Settings):
             raise ValueError("give exactly one of `python`, `command` and `connect`")
         return self
 
-    def check(self, site: Site) -> Iterator[Problem]:
+    def check(self, site: GridContext) -> Iterator[Problem]:
         """Starts nothing, so the simulator's models and attributes are known only to the run."""
         yield from self._check_start()
         for key, wires, end in (("outputs", self.outputs, "to"), ("inputs", self.inputs, "from")):

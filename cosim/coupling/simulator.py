@@ -9,7 +9,7 @@ from cosim.core.errors import InputError
 from cosim.core.quantities import READABLE, TABLES, WRITABLE, columns_of
 
 if TYPE_CHECKING:
-    from cosim.coupling.embedded_run import HostedRun
+    from cosim.coupling.embedded_run import EmbeddedRun
 
 
 class GridLoop(mosaik_api_v3.Simulator):
@@ -21,7 +21,7 @@ class GridLoop(mosaik_api_v3.Simulator):
             ports = {"non-trigger": columns_of(table, WRITABLE), "persistent": columns_of(table, READABLE)}
             models[table] = {"public": False, "params": [], **ports}
         super().__init__({"type": "time-based", "models": models, "extra_methods": ["until", "step_size"]})
-        self._run: HostedRun | None = None
+        self._run: EmbeddedRun | None = None
         self._created = False
 
     def init(self, sid: str, time_resolution: float = 1.0, **params: Any) -> Any:
@@ -60,12 +60,12 @@ class GridLoop(mosaik_api_v3.Simulator):
         if self._run is not None:
             self._run.stop()
 
-    def _loaded(self) -> "HostedRun":
+    def _loaded(self) -> "EmbeddedRun":
         # mosaik gives a simulator 10 s to connect and 10 s for `init`, which the imports and a large grid can exceed.
         if self._run is None:
-            from cosim.coupling.embedded_run import HostedRun
+            from cosim.coupling.embedded_run import EmbeddedRun
 
-            self._run = HostedRun(**self._params)
+            self._run = EmbeddedRun(**self._params)
         return self._run
 
 

@@ -16,7 +16,7 @@ from cosim.coupling.settings import SimulatorSettings
 
 
 @dataclass
-class Promise:
+class OutputRequirement:
     """What the wires from one attribute need of it."""
 
     persistent: bool
@@ -25,13 +25,13 @@ class Promise:
     """Until its first value, if every wire has a default."""
 
 
-class Guest(BaseProxy):
+class SimulatorProxy(BaseProxy):
     def __init__(self, settings: SimulatorSettings, peer: Peer, tick_ms: int) -> None:
         self.settings, self._peer = settings, peer
         self._ticks = round(settings.time_resolution * 1000) // tick_ms
         """How many of the world's units of time make one of its own."""
         self._time = 0
-        self.promises: dict[tuple[str, str], Promise] = {}
+        self.promises: dict[tuple[str, str], OutputRequirement] = {}
         """By entity and attribute."""
 
     @property
@@ -122,13 +122,13 @@ def _passes(value: Any, numeric: bool) -> bool:
     return is_number(value) or (isinstance(value, bool) and not numeric)
 
 
-class GuestStarter(Starter):
+class ProxyStarter(Starter):
     api_version = None
 
-    def __init__(self, guest: Guest) -> None:
+    def __init__(self, guest: SimulatorProxy) -> None:
         self._guest = guest
 
-    async def start(self, sim_id: str, mosaik_remote: Any, mosaik_config: Any) -> Guest:
+    async def start(self, sim_id: str, mosaik_remote: Any, mosaik_config: Any) -> SimulatorProxy:
         self._guest.open(mosaik_remote)
         return self._guest
 

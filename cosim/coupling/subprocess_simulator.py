@@ -8,16 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
-from cosim.coupling.peer import Patience, PeerError
-from cosim.coupling.remote import Remote
+from cosim.coupling.peer import PeerError, Timeout
+from cosim.coupling.remote import RemoteSimulator
 from cosim.coupling.settings import SimulatorSettings
 
 DYING_S = 2.0
 """How long after its connection is lost a process is given to show its exit code."""
 
 
-class Child(Remote):
-    def __init__(self, settings: SimulatorSettings, patience: Patience, log: Path) -> None:
+class SubprocessSimulator(RemoteSimulator):
+    def __init__(self, settings: SimulatorSettings, patience: Timeout, log: Path) -> None:
         super().__init__(settings, patience)
         self._log = log
         self._process: subprocess.Popen[bytes] | None = None

@@ -22,13 +22,13 @@ from cosim.core.clock import to_datetime
 from cosim.core.errors import SimulatorFailed
 from cosim.core.quantities import Quantity
 from cosim.coupling.entities import Entities
-from cosim.coupling.inprocess import InProcess
-from cosim.coupling.overrides import Splice, note
-from cosim.coupling.peer import Patience, Peer
-from cosim.coupling.remote import Remote
+from cosim.coupling.inprocess import InProcessSimulator
+from cosim.coupling.overrides import SimulatorOverrides, note
+from cosim.coupling.peer import Peer, Timeout
+from cosim.coupling.remote import RemoteSimulator
 from cosim.coupling.settings import OWN_NAME, Input, SimulatorSettings, Wire
-from cosim.coupling.simulator_proxy import Guest, GuestStarter, Promise
-from cosim.coupling.subprocess_simulator import Child
+from cosim.coupling.simulator_proxy import OutputRequirement, ProxyStarter, SimulatorProxy
+from cosim.coupling.subprocess_simulator import SubprocessSimulator
 from cosim.simulation.stepper import Simulation
 
 _TURN = "turn"
@@ -57,7 +57,7 @@ class Terminals(mosaik_api_v3.Simulator):
 
 class Wiring:
     def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self._splice = simulation, Splice(simulation)
+        self._simulation, self._splice = simulation, SimulatorOverrides(simulation)
         self._settings, clock = simulation.world.scenario.simulators, simulation.world.clock
         spans_s = [each.time_resolution for each in self._settings]
         spans_s += [wire.delay for each in self._settings for wire in each.inputs if wire.delay]
@@ -78,7 +78,7 @@ class Wiring:
                     # Advice on mosaik's own calls is of no use to the author of a scenario file.
                     warnings.filterwarnings("ignore", module="mosaik[.]")
                     for settings in self._settings:
-                        guest = Guest(settings, self._peer(settings), self._tick_ms)
+                        guest = SimulatorProxy(settings, self._peer(settings), self._tick_ms)
                         guests.push(partial(_close, guest))
                         self._entities[settings.name] = await self._join(guest)
                     await self._connect()
@@ -90,15 +90,15 @@ class Wiring:
                 await world.shutdown()
 
     def _peer(self, settings: SimulatorSettings) -> Peer:
-        patience = Patience(settings.timeout, self._simulation.interrupts)
+        patience = Timeout(settings.timeout, self._simulation.interrupts)
         if settings.command:
-            return Child(settings, patience, self._simulation.folder / f"simulator-{settings.name}.log")
-        return (InProcess if settings.python else Remote)(settings, patience)
+            return SubprocessSimulator(settings, patience, self._simulation.folder / f"simulator-{settings.name}.log")
+        return (InProcessSimulator if settings.python else RemoteSimulator)(settings, patience)
 
-    async def _join(self, guest: Guest) -> Entities:
+    async def _join(self, guest: SimulatorProxy) -> Entities:
         settings = guest.settings
         try:
-            factory = await self._world.start(GuestStarter(guest), settings.name, **self._filled(settings.params))
+            factory = await self._world.start(ProxyStarter(guest), settings.name, **self._filled(settings.params))
             entities = Entities(guest, factory)
             for keys in settings.entity if isinstance(settings.entity, list) else [settings.entity]:
                 await entities.create(self._filled(keys))
@@ -147,7 +147,9 @@ class Wiring:
     def _giver(self, name: str, which: int | str | None, attribute: str, wire: Wire, numeric: bool) -> Entity:
         entities = self._entities[name]
         entity = entities.find(which, attribute, "output")
-        promise = entities.guest.promises.setdefault((entity.eid, attribute), Promise(entity.is_persistent(attribute)))
+        promise = entities.guest.promises.setdefault(
+            (entity.eid, attribute), OutputRequirement(entity.is_persistent(attribute))
+        )
         promise.numeric |= numeric
         promise.may_be_absent &= wire.default is not None
         return entity
@@ -186,7 +188,7 @@ def _carry(wire: Wire, value: Any) -> Any:
     return value if wire.scale == 1 else float(value) * wire.scale
 
 
-def _close(guest: Guest, kind: object, earlier: BaseException | None, traceback: object) -> None:
+def _close(guest: SimulatorProxy, kind: object, earlier: BaseException | None, traceback: object) -> None:
     """A failure to stop must not hide what ended the run."""
     try:
         guest.close()

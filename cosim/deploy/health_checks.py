@@ -16,7 +16,7 @@ from agents.runtime.protocol.node_pool import name_of
 from agents.runtime.transports import TransportError
 from agents.runtime.transports.credentials import broker_access, read_key
 from agents.runtime.transports.link import Link
-from agents.runtime.transports.mqtt import Message, RunLink
+from agents.runtime.transports.mqtt import MqttMessage, RunLink
 from agents.runtime.transports.zeromq import Router
 from cosim.deploy.lab import Lab
 from cosim.deploy.services import BROKER, MQTT, SCHEDULER, WORKER, ZMQ
@@ -93,7 +93,7 @@ def _mqtt(lab: Lab, brokers: list[str], hosts: list[str], wait_s: float) -> Find
 def _echoes(link: RunLink) -> bool:
     """Whether the broker sends a message back. Its topic is one that no run listens to."""
     peer, deadline_s = f"{_PROBE}/00000000", time.monotonic() + ASK_S
-    link.publish(Message(f"gridloop/run/{_PROBE}/{peer}", b""))
+    link.publish(MqttMessage(f"gridloop/run/{_PROBE}/{peer}", b""))
     while (left_s := deadline_s - time.monotonic()) > 0:
         if link.receive(left_s) == (peer, b""):
             return True

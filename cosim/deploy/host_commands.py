@@ -10,7 +10,7 @@ SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SERVICE_USER = "gridloop"
 
 
-class Refusal(Exception):
+class HostRefusal(Exception):
     """Gives the cause and the remedy."""
 
 
@@ -28,7 +28,7 @@ def was_root() -> bool:
 
 
 def call(*command: str | Path, within_s: float = 60, as_root: bool = False, given: str = "") -> str:
-    """Its output. Raises Refusal with the last thing that it said."""
+    """Its output. Raises HostRefusal with the last thing that it said."""
     words = list(map(str, command))
     name, regain = Path(words[0]).name, as_root and was_root()
     if as_root:
@@ -45,12 +45,12 @@ def call(*command: str | Path, within_s: float = 60, as_root: bool = False, give
             preexec_fn=(lambda: os.setresuid(0, 0, 0)) if regain else None,
         )
     except subprocess.TimeoutExpired:
-        raise Refusal(f"{name} did not end within {within_s:g} s") from None
+        raise HostRefusal(f"{name} did not end within {within_s:g} s") from None
     except OSError as error:
-        raise Refusal(f"{name} does not start: {error.strerror}") from None
+        raise HostRefusal(f"{name} does not start: {error.strerror}") from None
     if done.returncode:
         last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][-400:]
-        raise Refusal(last or f"{name} ended with code {done.returncode}")
+        raise HostRefusal(last or f"{name} ended with code {done.returncode}")
     return done.stdout
 
 
@@ -58,7 +58,7 @@ def account(wanted: str | None, create: bool) -> pwd.struct_passwd:
     """Whom the services run as. One that does not exist yet has root's numbers."""
     if os.getuid() != 0:
         if wanted not in (None, (own := pwd.getpwuid(os.getuid())).pw_name):
-            raise Refusal(f"the login is {own.pw_name}, not {wanted}; log in as {wanted} or root, or remove `user`")
+            raise HostRefusal(f"the login is {own.pw_name}, not {wanted}; log in as {wanted} or root, or remove `user`")
         return own
     name = wanted or SERVICE_USER
     try:
@@ -70,15 +70,15 @@ def account(wanted: str | None, create: bool) -> pwd.struct_passwd:
         options = "--system", "--user-group", "--create-home", "--home-dir", home, "--shell", "/usr/sbin/nologin"
         try:
             call("useradd", *options, name, as_root=True)
-        except Refusal as error:
-            raise Refusal(f"the user {name} cannot be made ({error}); make it, or name another as `user`") from None
+        except HostRefusal as error:
+            raise HostRefusal(f"the user {name} cannot be made ({error}); make it, or name another as `user`") from None
         return pwd.getpwnam(name)
     if found.pw_uid == 0:
-        raise Refusal(f"{name} has root's rights; name an unprivileged `user`")
+        raise HostRefusal(f"{name} has root's rights; name an unprivileged `user`")
     return found
 
 
-def become(user: pwd.struct_passwd) -> None:
+def drop_privileges(user: pwd.struct_passwd) -> None:
     """Root stays only as the saved user, for systemd. A program that is started does not inherit it."""
     if os.getuid() != user.pw_uid:
         os.initgroups(user.pw_name, user.pw_gid)

@@ -8,7 +8,7 @@ from cosim.batch.input_bundle import edition
 from cosim.deploy import preflight
 from cosim.deploy.health_checks import Findings
 from cosim.deploy.inventory import LOCAL, Host
-from cosim.deploy.lab import LOOPBACK, Known, Lab
+from cosim.deploy.lab import LOOPBACK, HostState, Lab
 from cosim.deploy.platforms import Platform
 from cosim.deploy.release import Release
 from cosim.deploy.services import BROKER, HUBS, SCHEDULER, Service, plan_services, service_names, templates
@@ -28,7 +28,7 @@ def enter(lab: Lab, host: Host, create: bool = False, lock: bool = False, ipv4: 
     return session
 
 
-class Visit:
+class HostRollout:
     def __init__(self, lab: Lab, host: Host, say: Callable[[str], None], dry_run: bool) -> None:
         self.lab, self.host, self._dry_run = lab, host, dry_run
         self.say: Callable[[str], None] = lambda words: say(f"{host.name}: {words}")
@@ -67,7 +67,7 @@ class Visit:
         settings = host.model_dump(include=_PLACE)
         platform = Platform(facts["python"].rstrip("+"), facts["machine"], facts["glibc"])
         roles = known.roles if known else []
-        lab.memory.hosts[host.name] = Known(settings, ends[1], ends[0], roles, platform if facts["glibc"] else None)
+        lab.memory.hosts[host.name] = HostState(settings, ends[1], ends[0], roles, platform if facts["glibc"] else None)
 
         assert self.session is not None
         offset_s = self.session.clock_offset_s()

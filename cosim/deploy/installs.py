@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from cosim.deploy.host_commands import Refusal, call
+from cosim.deploy.host_commands import HostRefusal, call
 
 INCOMING, LIBRARIES, RELEASES = Path("incoming"), Path("libraries"), Path("releases")
 INSTALL_S = 1800
@@ -37,9 +37,9 @@ def install_release(
     write_files(folder, files)
     try:
         call(folder / "bin/python", "-P", "-m", "cosim.deploy.smoke_test", *trial, within_s=INSTALL_S)
-    except Refusal as error:
+    except HostRefusal as error:
         shutil.rmtree(folder)
-        raise Refusal(
+        raise HostRefusal(
             f"the new version does not work there: {error}; mend that, or add what it lacks to `packages`"
         ) from None
     (folder / _WHOLE).touch()
@@ -64,9 +64,9 @@ def _environment(folder: Path, pip: str, wheels: Sequence[str]) -> None:
         call(base_python(), "-I", "-m", "venv", "--without-pip", folder)
         paths = [INCOMING / wheel for wheel in wheels]
         call(folder / "bin/python", "-I", INCOMING / pip / "pip", "install", *options, *paths, within_s=INSTALL_S)
-    except Refusal as error:
+    except HostRefusal as error:
         shutil.rmtree(folder, ignore_errors=True)
-        raise Refusal(f"the install failed: {error}; mend that, and try again") from None
+        raise HostRefusal(f"the install failed: {error}; mend that, and try again") from None
 
 
 def base_python() -> str:

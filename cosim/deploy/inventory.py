@@ -141,7 +141,7 @@ class Host(Settings):
         return "scheduler" in self.roles or "worker" in self.roles
 
 
-class Ports(Settings):
+class PortSettings(Settings):
     run: Port = 5555
     broker: Port = 8883
     scheduler: Port = 8786
@@ -152,7 +152,7 @@ class Inventory(Settings):
     hosts: list[Host] = Field(min_length=1, max_length=MAX_HOSTS)
     address: Address | None = None
     """This machine, as the hosts reach it."""
-    ports: Ports = Ports()
+    ports: PortSettings = PortSettings()
     ssh_config: Annotated[str, AfterValidator(_file)] | None = None
     packages: Packages = Field(default_factory=list)
     controllers: Annotated[list[Annotated[str, AfterValidator(_controller)]], BeforeValidator(as_list)] = Field(
@@ -210,7 +210,7 @@ def _check_hosts(hosts: dict[int, Host]) -> Iterator[Problem]:
 def _check_lab(inventory: Inventory) -> Iterator[Problem]:
     if inventory.having("worker") and not inventory.having("scheduler"):
         yield Problem(("hosts",), "workers need a scheduler; add that role to one host")
-    if len(set(inventory.ports.model_dump().values())) < len(Ports.model_fields):
+    if len(set(inventory.ports.model_dump().values())) < len(PortSettings.model_fields):
         yield Problem(("ports",), "two are the same; give each its own")
     files = {reference.rpartition(":")[0] for reference in inventory.controllers}
     if len({Path(file).name for file in files}) < len(files):

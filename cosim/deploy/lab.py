@@ -16,7 +16,7 @@ from cosim.keys.keyring import CLUSTER, write_secret
 LOOPBACK = "127.0.0.1"
 
 
-class Known(msgspec.Struct):
+class HostState(msgspec.Struct):
     settings: dict[str, object]
     """Enough of its entry to find it again."""
     address: str
@@ -32,8 +32,8 @@ class Known(msgspec.Struct):
         return Host.model_validate(self.settings)
 
 
-class Memory(msgspec.Struct):
-    hosts: dict[str, Known] = {}
+class LabState(msgspec.Struct):
+    hosts: dict[str, HostState] = {}
     ports: dict[str, int] = {}
     holders: dict[str, list[str]] = {}
     """The hosts that have been given the `cluster`'s key, and the `broker`'s."""
@@ -48,9 +48,9 @@ class Lab:
         self.keys, self._file = self.folder / "keys", self.folder / "lab.json"
         self.run_key, self.cluster_key = self.keys / f"{RUN}.key", self.keys / CLUSTER
         try:
-            self.memory = msgspec.json.decode(self._file.read_bytes(), type=Memory)
+            self.memory = msgspec.json.decode(self._file.read_bytes(), type=LabState)
         except FileNotFoundError:
-            self.memory = Memory()
+            self.memory = LabState()
         except (OSError, msgspec.DecodeError) as error:
             raise InputError(f"{self._file}: cannot be read ({error}); delete it, and run: {self.up}") from error
 

@@ -12,7 +12,7 @@ from cosim.deploy.lab import Lab
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import Override, load_scenario, open_document
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 
 PORT_WAIT_S = 10.0
 """Longer than `status` listens on the run's port."""
@@ -43,7 +43,7 @@ def lab_scenario(
     changes |= given(key=str(lab.run_key), nodes=ANY)
 
     scenario = load_scenario(source, changes)
-    controller = build_world(scenario).scenario.controller
+    controller = resolve_scenario(scenario).scenario.controller
     areas = [area.model_dump() for area in controller.areas or ()] or [{} for _ in range(controller.agents or 1)]
     named = [area["node"] for area in areas if area.get("node") not in (None, OWN)]
     if problems := list(_check_names(named, hosts, lab)):

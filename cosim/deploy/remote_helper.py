@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from cosim.deploy import installs, supervision
-from cosim.deploy.host_commands import Refusal, account, become, find
+from cosim.deploy.host_commands import HostRefusal, account, drop_privileges, find
 from cosim.deploy.installs import INCOMING, LIBRARIES, RELEASES
 from cosim.deploy.supervision import LOGS, PIDS, SERVICES
 
@@ -28,7 +28,7 @@ BACK_S = 20
 _IN_A_UNIT = ("name", "folder", "release")
 
 
-class Steward:
+class RemoteHelper:
     """A *setup* is a host's `version`, `keeper`, `libraries`, `release`, and `services` by name."""
 
     def __init__(self) -> None:
@@ -45,7 +45,9 @@ class Steward:
         self._user = owner = account(user, create)
         self._root = root = Path(owner.pw_dir, folder.removeprefix("~/"))
         if not (root / MARKER).exists() and root.exists() and any(root.iterdir()):
-            raise Refusal(f"{root} has files that are not gridloop's; give the host a new or empty folder as its `dir`")
+            raise HostRefusal(
+                f"{root} has files that are not gridloop's; give the host a new or empty folder as its `dir`"
+            )
         # Root makes the folder only where the user may not, so that it follows no link which the user has laid.
         if create and os.getuid() == 0 and not (root / MARKER).exists() and _nearest(root).stat().st_uid == 0:
             os.umask(0o022)
@@ -53,9 +55,11 @@ class Steward:
             os.chown(root, owner.pw_uid, owner.pw_gid)
         os.umask(0o077)
         python = installs.base_python()
-        become(owner)
+        drop_privileges(owner)
         if not os.access(python, os.X_OK):
-            raise Refusal(f"{owner.pw_name} may not run {python}; name a Python for all users as the host's `python`")
+            raise HostRefusal(
+                f"{owner.pw_name} may not run {python}; name a Python for all users as the host's `python`"
+            )
         if create and not (root / MARKER).exists():
             root.mkdir(parents=True, exist_ok=True)
             root.chmod(0o700)
@@ -64,13 +68,13 @@ class Steward:
             return
         os.chdir(root)
         if (other := MARKER.read_text()) != name:
-            raise Refusal(f"{root} is the folder of the host {other}; give this one another `dir`")
+            raise HostRefusal(f"{root} is the folder of the host {other}; give this one another `dir`")
         self._there = True
         if lock:
             try:
                 fcntl.flock(os.open(MARKER, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise Refusal("another `up` or `down` is at work there; wait for its end") from None
+                raise HostRefusal("another `up` or `down` is at work there; wait for its end") from None
             for path in (LOGS, PIDS, Path("work")):
                 path.mkdir(exist_ok=True)
 
@@ -98,7 +102,7 @@ class Steward:
         for name, service in setup["services"].items():
             # The services can write to this file, and its words go into units that root installs.
             if not all(re.fullmatch("[a-z0-9-]+", word) for word in (name, *map(service.get, _IN_A_UNIT))):
-                raise Refusal(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
+                raise HostRefusal(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
             service["pid"] = supervision.running(setup["keeper"], name)
         return setup
 
@@ -171,7 +175,7 @@ class Steward:
         deadline_s = time.monotonic() + BACK_S
         while not all(map(supervision.alive, before["services"])):
             if time.monotonic() > deadline_s:
-                raise Refusal("the earlier services do not start either")
+                raise HostRefusal("the earlier services do not start either")
             time.sleep(0.05)
 
     def down(self) -> list[str]:
@@ -222,7 +226,7 @@ def _reply(**answer: Any) -> None:
 def serve() -> None:
     if sys.platform != "linux":
         return _reply(error=f"it runs {platform.system()}, and hosts need Linux; start `gridloop node` there yourself")
-    steward = Steward()
+    steward = RemoteHelper()
     for number in (signal.SIGHUP, signal.SIGINT):
         # The end of the input follows, and nothing may cut short the way back.
         signal.signal(number, lambda *_: None)
@@ -232,7 +236,7 @@ def serve() -> None:
             request, arguments = json.loads(line)
             try:
                 answer = {"value": getattr(steward, request)(**arguments)}
-            except Refusal as error:
+            except HostRefusal as error:
                 answer = {"error": str(error)}
             except OSError as error:
                 remedy = "free some space" if error.errno == errno.ENOSPC else "mend that, or choose another `dir`"

@@ -19,24 +19,24 @@ from cosim.core.errors import InputError
 from cosim.deploy.arguments import WAIT_S
 from cosim.deploy.credentials import update_keys
 from cosim.deploy.health_checks import probe
-from cosim.deploy.host_rollout import Visit
+from cosim.deploy.host_rollout import HostRollout
 from cosim.deploy.lab import Lab
 from cosim.deploy.services import BROKER, SCHEDULER
 from cosim.deploy.session import HostError
 
 AT_ONCE = 32
-Step = Callable[[Visit], None]
+Step = Callable[[HostRollout], None]
 
 
 def up(
     lab: Lab, say: Callable[[str], None], dry_run: bool = False, replace: Sequence[str] = (), wait_s: float = WAIT_S
-) -> list[Visit]:
+) -> list[HostRollout]:
     """Each host's visit has its `failure`, if any, and whether anything `changed`. `replace` gives hosts new keys."""
     names = [host.name for host in lab.inventory.hosts]
     for name in replace:
         if name not in names:
             raise InputError(f"--replace-keys {name}: {lab.path} has no such host; {suggest(name, names)}")
-    visits = [Visit(lab, host, say, dry_run) for host in lab.inventory.hosts]
+    visits = [HostRollout(lab, host, say, dry_run) for host in lab.inventory.hosts]
     hubs = [visit for visit in visits if {BROKER, SCHEDULER} & set(visit.host.roles)]
     with ExitStack() as stack:
         keys = lab.keys
@@ -50,7 +50,7 @@ def up(
             stack.callback(visit.close)
         ports, lab.memory.ports = lab.memory.ports, lab.inventory.ports.model_dump()
 
-        _across(visits, Visit.check)
+        _across(visits, HostRollout.check)
         try:
             withdrawn = update_keys(lab, keys, replace)
         except (ValueError, OSError) as error:
@@ -60,7 +60,7 @@ def up(
             # A run must find the ports that are in use, which are the old ones if no host takes up the new.
             stack.callback(lambda: all(visit.failure for visit in visits) and lab.memory.ports.update(ports))
             lab.save()
-        _across(visits, Visit.install)
+        _across(visits, HostRollout.install)
         # The others would be refused by a broker or a scheduler that does not know their keys yet.
         for group in (hubs, [visit for visit in visits if visit not in hubs]):
             _across(group, lambda visit: visit.switch(keys))
@@ -77,7 +77,7 @@ def up(
 
 
 @operation()
-def _take(step: Step, visits: dict[str, Visit]) -> Generator[FunctionCommand, None, None]:
+def _take(step: Step, visits: dict[str, HostRollout]) -> Generator[FunctionCommand, None, None]:
     def command(state: State, host: object) -> bool:
         # A step blocks, and nothing here is monkey-patched, as ZeroMQ, asyncio and Dask share this process.
         return gevent.get_hub().threadpool.apply(_attempt, (step, visit))
@@ -86,7 +86,7 @@ def _take(step: Step, visits: dict[str, Visit]) -> Generator[FunctionCommand, No
     yield FunctionCommand(command, (), {})
 
 
-def _attempt(step: Step, visit: Visit) -> bool:
+def _attempt(step: Step, visit: HostRollout) -> bool:
     try:
         step(visit)
     except HostError as error:
@@ -96,7 +96,7 @@ def _attempt(step: Step, visit: Visit) -> bool:
     return not visit.failure
 
 
-def _across(visits: Sequence[Visit], step: Step) -> None:
+def _across(visits: Sequence[HostRollout], step: Step) -> None:
     if not (left := {visit.host.name: visit for visit in visits if not visit.failure}):
         return
     logging.getLogger("pyinfra").disabled = True

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 from agents.interface.controller import ControllerError
-from agents.interface.registry import controller_class, describe
+from agents.interface.registry import controller_class, format_exception
 
 _NEEDED = {
     "agent": ("cosim.cli.node", "agents.runtime.transports.zeromq", "agents.runtime.transports.mqtt", "onnxruntime"),
@@ -21,7 +21,7 @@ def main(roles: str, *controllers: str) -> str | None:
         for kind in controllers:
             controller_class(kind)
     except Exception as error:
-        return " ".join((str(error) if isinstance(error, ControllerError) else describe(error)).split())
+        return " ".join((str(error) if isinstance(error, ControllerError) else format_exception(error)).split())
     return None
 
 

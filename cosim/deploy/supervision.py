@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from cosim.deploy.host_commands import Refusal, call, environment, find, was_root
+from cosim.deploy.host_commands import HostRefusal, call, environment, find, was_root
 
 SERVICES, PIDS, LOGS = Path("services"), Path("pids"), Path("logs")
 BOOTED_BY_SYSTEMD, SYSTEM_UNITS = Path("/run/systemd/system"), Path("/etc/systemd/system")
@@ -45,11 +45,11 @@ def choose(supervisor: bool, user: str, change: bool) -> str:
     """The best that this login is allowed."""
     if supervisor or not BOOTED_BY_SYSTEMD.is_dir():
         return SUPERVISOR
-    with suppress(Refusal):
+    with suppress(HostRefusal):
         if was_root() or call("systemctl", "--version", as_root=True):
             return SYSTEM
     # Without lingering, a user's services end with the login and do not start at boot.
-    with suppress(Refusal):
+    with suppress(HostRefusal):
         loginctl = find("loginctl") or "loginctl"
         if change and "yes" not in call(loginctl, "show-user", user, "--property=Linger"):
             call(loginctl, "--no-ask-password", "enable-linger")
@@ -75,8 +75,8 @@ def unit_name(name: str) -> str:
 def _systemctl(keeper: str, *words: str) -> None:
     try:
         call(find("systemctl") or "systemctl", *["--user"] * (keeper == USER), *words, as_root=keeper == SYSTEM)
-    except Refusal as error:
-        raise Refusal(f"systemctl {words[0]} failed: {error}; mend that, or set `services: supervisor`") from None
+    except HostRefusal as error:
+        raise HostRefusal(f"systemctl {words[0]} failed: {error}; mend that, or set `services: supervisor`") from None
 
 
 def _unit_path(keeper: str, name: str) -> Path:
@@ -139,6 +139,6 @@ def _end(records: list[str]) -> None:
         while any(map(alive, records)) and time.monotonic() < deadline_s:
             time.sleep(0.02)
     if left := [record for record in records if alive(record)]:
-        raise Refusal(f"{', '.join(left)} cannot be stopped; restart the machine")
+        raise HostRefusal(f"{', '.join(left)} cannot be stopped; restart the machine")
     for record in records:
         (PIDS / record).unlink(missing_ok=True)

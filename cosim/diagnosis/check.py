@@ -9,14 +9,14 @@ from agents.objectnet.model import ModelError
 from cosim.core.errors import Problem
 from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.scenario.controller_check import read_model
-from cosim.simulation.context import Site, missing_elements
+from cosim.simulation.context import GridContext, missing_elements
 
 
 def parts_of(settings: DiagnosisSettings) -> Parts:
     return open_parts(read_model(settings.model) if settings.model else shipped_model())
 
 
-def check_diagnosis(settings: DiagnosisSettings, site: Site) -> Iterator[Problem]:
+def check_diagnosis(settings: DiagnosisSettings, site: GridContext) -> Iterator[Problem]:
     if site.model.machines is not None:
         yield Problem((), f"does not work on {site.model.title}; remove it, or use a steady-state grid")
         return

@@ -13,11 +13,11 @@ from agents.grid.arrays import Floats, Signals
 from cosim.core.atomic import write_whole
 from cosim.core.events import RunEvent
 from cosim.diagnosis.check import parts_of
-from cosim.diagnosis.online import Watch
-from cosim.diagnosis.score import Score
+from cosim.diagnosis.online import OnlineDiagnosis
+from cosim.diagnosis.score import DiagnosisScore
 from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.results.recorder import TIME, rows_table
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Conditions
 from hil.runtime.journal import drained
@@ -27,12 +27,12 @@ VERSION = 1
 SCHEMA = pa.schema({"time": TIME, **dict.fromkeys(("sigmas", "excess", "novelty"), pa.float64()), "node": pa.int64()})
 
 
-class Logbook:
+class DiagnosisLog:
     """In each step, call `read` and then `settle`."""
 
-    def __init__(self, world: World, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
+    def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
         self._clock, self._parts = world.clock, parts or parts_of(settings)
-        self.watch, self.score = Watch(world, settings, self._parts), Score(world)
+        self.watch, self.score = OnlineDiagnosis(world, settings, self._parts), DiagnosisScore(world)
         self.rows: deque[tuple[int, float, float, float, int]] = deque()
         self._mapped = self._novel = 0
 

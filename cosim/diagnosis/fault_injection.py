@@ -8,7 +8,7 @@ import numpy as np
 from agents.config.base import show_seconds
 from agents.diagnosis.channels import CHARGE, KEYS, Channels
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 KINDS = ("bias", "stuck", "outage", "dead", "wrong", "dropout")
 """A voltage sensor's bias, any stuck sensor, an unreported outage of a line, a dead inverter, any other sensor
@@ -16,7 +16,7 @@ that reads wrong, and one that falls silent."""
 BIAS_PU = (0.015, 0.04)
 
 
-def sensor_noise(world: World, vm_pu: float = 0.003, share: float = 0.02) -> list[dict[str, Any]]:
+def sensor_noise(world: ResolvedScenario, vm_pu: float = 0.003, share: float = 0.02) -> list[dict[str, Any]]:
     """Disturbances that put noise on every sensor of a voltage, and on every one of a power or a loading."""
     sensors = [key.split(".") for key in KEYS if key not in (CHARGE, "switch.closed")]
     return [
@@ -27,13 +27,13 @@ def sensor_noise(world: World, vm_pu: float = 0.003, share: float = 0.02) -> lis
     ]
 
 
-def disturbed(world: World, more: Sequence[dict[str, Any]]) -> World:
+def disturbed(world: ResolvedScenario, more: Sequence[dict[str, Any]]) -> ResolvedScenario:
     written = world.scenario.model_dump(mode="json", exclude_none=True)
-    return build_world(Scenario.model_validate(written | {"disturbances": [*written["disturbances"], *more]}))
+    return resolve_scenario(Scenario.model_validate(written | {"disturbances": [*written["disturbances"], *more]}))
 
 
 def drill(
-    world: World, kinds: Sequence[str], first_step: int, lasts: int, rests: int, seed: int
+    world: ResolvedScenario, kinds: Sequence[str], first_step: int, lasts: int, rests: int, seed: int
 ) -> list[dict[str, Any]]:
     """Disturbances as a scenario has them. The kinds take turns; `lasts` and `rests` are in steps."""
     random, grid, channels, clock = np.random.default_rng(seed), world.grid, Channels(world.grid), world.clock

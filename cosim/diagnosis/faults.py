@@ -11,7 +11,7 @@ from agents.diagnosis.channels import SCHEDULED, rating
 from agents.grid.arrays import Ints, Signals
 from cosim.core.events import RunEvent
 from cosim.disturbances.sensor import QUANTITIES
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 VISIBLE_PU, VISIBLE_SHARE, VISIBLE_RATING = 0.01, 0.1, 0.02
 """A sensor's fault is visible once a voltage is this far off, or another reading by both of these shares."""
@@ -43,7 +43,7 @@ class Fault:
     """Whether its element carried power, and how many buses were dead, when it began."""
 
 
-def injected(event: RunEvent, site: Site, calibrated: bool, previous: Signals) -> Iterator[Fault]:
+def injected(event: RunEvent, site: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
     """Those of a disturbance's event. What controllers are told of is no fault, and neither is noise from the start."""
     clock, target = site.clock, str(event.target)
     if event.source != "disturbance" or event.kind not in ("sensor", "outage", "switch", "actuator", "degrade"):
@@ -63,13 +63,13 @@ def injected(event: RunEvent, site: Site, calibrated: bool, previous: Signals) -
         yield Fault(kind, target, index, quantity, start, end, calibrated, before=(carried, dead))
 
 
-def _carries(site: Site, target: str, row: Ints, outcome: Signals) -> bool:
+def _carries(site: GridContext, target: str, row: Ints, outcome: Signals) -> bool:
     key = f"{target}.{_CARRIES.get(target)}"
     return target not in _CARRIES or bool(abs(outcome[key][row]) >= VISIBLE_RATING * rating(site.grid, key)[row])
 
 
 def shows(
-    fault: Fault, step: int, site: Site, seen: Signals, present: Signals, before: Signals, previous: Signals
+    fault: Fault, step: int, site: GridContext, seen: Signals, present: Signals, before: Signals, previous: Signals
 ) -> bool:
     """Whether the readings `seen` in this step show it. `before` were the conditions of the outcome `previous`."""
     row = site.grid[fault.target].rows(np.array(fault.index))
@@ -91,7 +91,7 @@ def shows(
     return fault.before[0] or np.isnan(previous["bus.vm_pu"]).sum() > fault.before[1]
 
 
-def is_at(alarm: RunEvent, fault: Fault, site: Site) -> bool:
+def is_at(alarm: RunEvent, fault: Fault, site: GridContext) -> bool:
     """An open switch cannot be told from an outage of its branch, so either places the other."""
     places = {(alarm.target, alarm.index)}
     places |= {(key.split(".")[0], int(key.split(".")[1])) for key in json.loads(alarm.detail).get("found", ())}

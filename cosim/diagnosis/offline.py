@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from threadpoolctl import threadpool_limits
 
 from cosim.core.errors import InputError
-from cosim.diagnosis.diagnosis_log import TABLE, Logbook
+from cosim.diagnosis.diagnosis_log import TABLE, DiagnosisLog
 from cosim.diagnosis.replay import recorded_steps, world_of
 from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.report.diagnosis import write_diagnosis_report
@@ -40,7 +40,7 @@ def diagnose(
     own = data.get("diagnosis") if isinstance(data, dict) else None
     world = world_of(result, {"diagnosis": Override(own or {}, str(folder), result.folder), **(overrides or {})})
     logbook, events, steps = (
-        Logbook(world, world.scenario.diagnosis or DiagnosisSettings()),
+        DiagnosisLog(world, world.scenario.diagnosis or DiagnosisSettings()),
         [],
         result.summary["steps"],
     )

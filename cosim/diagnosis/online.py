@@ -11,14 +11,14 @@ from agents.grid.arrays import Floats, Signals
 from cosim.core.events import RunEvent
 from cosim.diagnosis.check import parts_of
 from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.forecast import Forecaster
 
 HORIZON_S = 3600.0
 
 
-class Watch:
-    def __init__(self, world: World, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
+class OnlineDiagnosis:
+    def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
         self._clock, self._replace = world.clock, settings.replace
         area = replace(world.areas()[0], owner=np.zeros(len(world.grid.bus), int))
         states = [1.0 * ~np.isin(world.grid.switch.index, state) for state in settings.switching_states]

@@ -11,13 +11,13 @@ from cosim.core.errors import InputError
 from cosim.results.folder import Result
 from cosim.results.setpoints import recorded_commands
 from cosim.scenario.loading import load_scenario, open_document
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Conditions, Environment
 from cosim.simulation.sensors import Sensors
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     conditions: Conditions
     previous: Signals
     seen: Signals
@@ -25,16 +25,16 @@ class Step(NamedTuple):
     outcome: Signals
 
 
-def world_of(result: Result, overrides: Mapping[str, Any]) -> World:
+def world_of(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
     """Without its controller, devices and other simulators, none of which is needed, or loaded."""
     path = result.folder / "scenario.yaml"
     data = open_document(path)[0].data
     controller = data.get("controller", {}) if isinstance(data, dict) else {}
     alone = {"controller": {"kind": "local", "period": controller.get("period")}, "live": None, "expect": {}}
-    return build_world(load_scenario(path, {**alone, "hardware": [], "simulators": [], **overrides}))
+    return resolve_scenario(load_scenario(path, {**alone, "hardware": [], "simulators": [], **overrides}))
 
 
-def recorded_steps(result: Result, world: World) -> Iterator[Step]:
+def recorded_steps(result: Result, world: ResolvedScenario) -> Iterator[RecordedStep]:
     grid, environment = world.grid, Environment(world)
     sensors, previous = Sensors(grid, world.clock.step_h), world.model.before_the_start()
     tables = [
@@ -54,11 +54,11 @@ def recorded_steps(result: Result, world: World) -> Iterator[Step]:
         outcome = nothing | {key: values for row in rows for key, values in (row or {}).items()}
         conditions = environment.conditions(step)
         conditions = replace(conditions, values=_as_recorded(world, conditions.values, outcome))
-        yield Step(conditions, previous, sensors.read(conditions.values, previous), next(commands), outcome)
+        yield RecordedStep(conditions, previous, sensors.read(conditions.values, previous), next(commands), outcome)
         previous = outcome
 
 
-def _as_recorded(world: World, values: Signals, outcome: Signals) -> dict[str, Floats]:
+def _as_recorded(world: ResolvedScenario, values: Signals, outcome: Signals) -> dict[str, Floats]:
     """A device or another simulator may have given these in the place of the profiles."""
     grid, demand = world.grid, outcome["load.p_demand_mw"].copy()
     demand[grid.load.rows(grid.charger.index)] -= outcome["charger.p_mw"]

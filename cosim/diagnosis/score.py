@@ -12,7 +12,7 @@ from agents.grid.objective import Excess
 from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.events import RunEvent
 from cosim.diagnosis.faults import Fault, injected, is_at, names_cause, shows
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Conditions
 
 IN_TIME_STEPS = 4
@@ -21,8 +21,8 @@ Span = list[int]
 """A first step, and the step after the last."""
 
 
-class Score:
-    def __init__(self, world: World) -> None:
+class DiagnosisScore:
+    def __init__(self, world: ResolvedScenario) -> None:
         self._world, self._site, self._clock = world, world.site, world.clock
         self.faults: list[Fault] = []
         self._recent: list[Fault] = []

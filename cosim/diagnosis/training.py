@@ -14,10 +14,10 @@ from agents.diagnosis import classifier, kohonen
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.model import PARTS, Parts, encode
 from agents.diagnosis.predictor import Trend
-from agents.learning.diagnosis.fitting import Cases, Stretch, fit_classifier, fit_predictor, untrained
+from agents.learning.diagnosis.fitting import Cases, HealthySequence, fit_classifier, fit_predictor, untrained
 from cosim.core.clock import DAY_MS, to_datetime
 from cosim.core.errors import InputError
-from cosim.diagnosis.diagnosis_log import Logbook
+from cosim.diagnosis.diagnosis_log import DiagnosisLog
 from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
 from cosim.diagnosis.replay import recorded_steps
 from cosim.diagnosis.settings import DiagnosisSettings
@@ -25,7 +25,7 @@ from cosim.models.dynamic.settings import is_dynamic
 from cosim.running.runner import run
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.training.output_path import check_writable
 
 EPISODES, UPDATES, DAYS = 4, 1500, 4
@@ -62,7 +62,7 @@ def train(
         nonlocal done
         show(done := min(done + share, total), total, note)
 
-    def worlds(note: str) -> Iterator[World]:
+    def worlds(note: str) -> Iterator[ResolvedScenario]:
         for scenario in scenarios:
             for world in _episodes(scenario, episodes, random):
                 yield world
@@ -83,9 +83,9 @@ def train(
     out.write_bytes(encode(parts, {"grids": grids, "seed": seed, "episodes": episodes, "updates": updates}))
 
 
-def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> Iterator[World]:
+def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> Iterator[ResolvedScenario]:
     """Spread over the profiles' span, and where it allows, outside the even ISO weeks, which are kept for tests."""
-    whole = build_world(scenario)
+    whole = resolve_scenario(scenario)
     clock = whole.clock
     first, last = whole.span_ms or (clock.start_ms, clock.start_ms + DAYS * DAY_MS)
     if last - first < DAYS * DAY_MS:
@@ -107,14 +107,14 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
         changes = {"time": time, "seed": int(random.integers(2**31)), "disturbances": lasting}
         if number % 2:
             changes["controller"] = ControllerSettings(kind="local")
-        world, size = build_world(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
+        world, size = resolve_scenario(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
         noisy = any(getattr(each, "fault", None) == "noise" for each in lasting)
         yield world if noisy else disturbed(world, sensor_noise(world, 0.003 * size, 0.02 * size))
 
 
-def _watched(world: World, parts: Parts) -> Iterator[Logbook]:
+def _watched(world: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
     """After each step of a run of it."""
-    logbook = Logbook(world, DiagnosisSettings(), parts)
+    logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
     with tempfile.TemporaryDirectory() as folder:
         for step in recorded_steps(run(world.scenario, folder, report=False), world):
             logbook.read(step.conditions, step.previous, step.seen)
@@ -122,7 +122,7 @@ def _watched(world: World, parts: Parts) -> Iterator[Logbook]:
             logbook.settle(step.conditions.step, step.commands, step.outcome)
 
 
-def _healthy(world: World, parts: Parts) -> tuple[Stretch, np.ndarray]:
+def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np.ndarray]:
     rows, trends, states = [], [], []
     for logbook in _watched(world, parts):
         diagnoser = logbook.watch.diagnoser
@@ -139,10 +139,12 @@ def _healthy(world: World, parts: Parts) -> tuple[Stretch, np.ndarray]:
         )
     features, forecast, readings, z = (np.array(part, np.float32) for part in zip(*rows, strict=True))
     trend = Trend(*(np.array(part, np.float32) for part in zip(*trends, strict=True)))
-    return Stretch(diagnoser.objects, channels.profiled, features, trend, forecast, readings, z), np.array(states)
+    return HealthySequence(diagnoser.objects, channels.profiled, features, trend, forecast, readings, z), np.array(
+        states
+    )
 
 
-def _faulty(world: World, parts: Parts) -> Cases | None:
+def _faulty(world: ResolvedScenario, parts: Parts) -> Cases | None:
     world = disturbed(world, drill(world, FAULTS, DAY_MS // world.clock.step_ms + 4, 2, 2, world.scenario.seed))
     windows, labels = [], []
     for step, logbook in enumerate(_watched(world, parts)):

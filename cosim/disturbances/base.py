@@ -18,7 +18,7 @@ from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream, arrivals, mean_reverting
 from cosim.disturbances.distributions import Distribution
 from cosim.scenario.values import Indices, Moment, PerDay
-from cosim.simulation.context import Site, missing_elements
+from cosim.simulation.context import GridContext, missing_elements
 
 MAX_EPISODES = 1_000_000
 EVERY_ELEMENT = -1
@@ -29,7 +29,7 @@ EVERY_ELEMENT = -1
 class Block:
     """Some consecutive steps of the environment, which disturbances change in place."""
 
-    site: Site
+    site: GridContext
     edges_ms: Ints
     values: dict[str, np.ndarray]
     """(steps, elements) for each key."""
@@ -137,7 +137,7 @@ class Disturbance(Settings):
         wait_ms = (clock.start_ms - episode.start_ms) % clock.step_ms if self.needs_step_start else 0
         return bool(len(episode.rows)) and episode.start_ms + wait_ms < min(episode.end_ms, clock.end_ms)
 
-    def rows(self, site: Site) -> Ints:
+    def rows(self, site: GridContext) -> Ints:
         table = site.table(self.target)
         return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
 
@@ -145,11 +145,11 @@ class Disturbance(Settings):
         """Which of its rows one episode hits."""
         return rows
 
-    def arrivals(self, stream: Stream, element: int, per_day: float, site: Site) -> Ints:
+    def arrivals(self, stream: Stream, element: int, per_day: float, site: GridContext) -> Ints:
         """When episodes begin, with a `rate`."""
         return arrivals(stream, element, per_day / 86400, site.clock.start_ms, site.clock.end_ms)
 
-    def check(self, site: Site) -> Iterator[Problem]:
+    def check(self, site: GridContext) -> Iterator[Problem]:
         """What does not fit this grid and this time."""
         clock, table = site.clock, site.table(self.target)
         yield from missing_elements(self.target, table.index, self.index)
@@ -171,7 +171,7 @@ class Disturbance(Settings):
         if rate * clock.steps * clock.step_h / 24 > MAX_EPISODES:
             yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
 
-    def start_ms(self, site: Site) -> int:
+    def start_ms(self, site: GridContext) -> int:
         if isinstance(self.at, datetime):
             return to_ms(self.at, site.clock.zone)
         return site.clock.start_ms + round((self.at or 0) * 1000)

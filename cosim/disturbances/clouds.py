@@ -7,7 +7,7 @@ from agents.config.base import Seconds, written
 from agents.grid.arrays import Floats, Ints
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 
 class Clouds(Disturbance):
@@ -26,10 +26,10 @@ class Clouds(Disturbance):
     def lingers_s(self) -> float:
         return self.crossing
 
-    def rows(self, site: Site) -> Ints:
+    def rows(self, site: GridContext) -> Ints:
         return np.flatnonzero(site.solar) if self.index is None else super().rows(site)
 
-    def check(self, site: Site) -> Iterator[Problem]:
+    def check(self, site: GridContext) -> Iterator[Problem]:
         yield from super().check(site)
         if self.index is None and len(site.solar) and not site.solar.any():
             yield Problem(("target",), "no sgen of the grid has the type PV; name those to shade with `index`")

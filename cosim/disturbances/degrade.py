@@ -8,10 +8,10 @@ from pydantic import Field, model_validator
 from agents.config.base import Seconds
 from agents.grid.arrays import Floats, Signals
 from agents.grid.tables import Batteries, Grid
-from agents.powerflow.degradation import faded, with_impedance
+from agents.powerflow.degradation import degraded, with_impedance
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 CAPACITY, EFFICIENCY, IMPEDANCE = "worn.storage.capacity", "worn.storage.efficiency", "worn.line.impedance"
 LEAST_CAPACITY, MOST_IMPEDANCE = 0.01, 100.0
@@ -49,7 +49,7 @@ class Degrade(Disturbance):
     def throughout(self) -> bool:
         return not (self.at or self.duration or self.ramp) and self.rate is None
 
-    def check(self, site: Site) -> Iterator[Problem]:
+    def check(self, site: GridContext) -> Iterator[Problem]:
         yield from super().check(site)
         if self.reported and not self.throughout:
             remedy = "remove this key, or `at`, `rate`, `duration` and `ramp`"
@@ -72,7 +72,7 @@ def worn_batteries(storage: Batteries, conditions: Signals) -> Batteries:
     """As they are in one step."""
     whole = np.ones(len(storage))
     efficiency = np.minimum(storage.efficiency, conditions.get(EFFICIENCY, whole))
-    return faded(storage, conditions.get(CAPACITY, whole), efficiency)
+    return degraded(storage, conditions.get(CAPACITY, whole), efficiency)
 
 
 def impedance_factors(grid: Grid, conditions: Signals) -> Floats:

@@ -9,7 +9,7 @@ from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.random_streams import Stream
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.scenario.values import time_of_day
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 
 class EvCharging(Disturbance):
@@ -32,7 +32,7 @@ class EvCharging(Disturbance):
     def lasts_s(self) -> float:
         return self.duration or self.energy_kwh / self.power_kw * 3600
 
-    def arrivals(self, stream: Stream, element: int, per_day: float, site: Site) -> Ints:
+    def arrivals(self, stream: Stream, element: int, per_day: float, site: GridContext) -> Ints:
         if self.between is None:
             return super().arrivals(stream, element, per_day, site)
         first, last = ((int(text[:2]) * 60 + int(text[3:])) * 60_000 for text in self.between)

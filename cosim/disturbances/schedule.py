@@ -13,7 +13,7 @@ from cosim.core.clock import show
 from cosim.core.events import RunEvent
 from cosim.core.random_streams import Stream
 from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 FOREVER_MS = 2**52
 MOST_EXAMINED = 2000
@@ -33,7 +33,7 @@ def names(disturbances: Sequence[Disturbance]) -> list[str]:
 
 
 def schedules(
-    disturbances: Sequence[Disturbance], seed: int, site: Site, chosen: Callable[[Any], bool] = lambda each: True
+    disturbances: Sequence[Disturbance], seed: int, site: GridContext, chosen: Callable[[Any], bool] = lambda each: True
 ) -> list["Schedule"]:
     """In the order in which they apply: tariffs first, so that a price spike comes on top of them."""
     named = sorted(zip(disturbances, names(disturbances), strict=True), key=lambda pair: pair[0].kind != "tariff")
@@ -41,7 +41,7 @@ def schedules(
 
 
 class Schedule:
-    def __init__(self, disturbance: Disturbance, stream: Stream, site: Site) -> None:
+    def __init__(self, disturbance: Disturbance, stream: Stream, site: GridContext) -> None:
         self._stream, self._site = stream, site
         self._disturbance = disturbance.drawn(stream, 0, only=("at", "rate"))
         self._coming = self.episodes()

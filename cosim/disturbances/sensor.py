@@ -8,7 +8,7 @@ from agents.config.base import AnyCase, Seconds, written
 from agents.config.suggestions import suggest
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 QUANTITIES = {
     "bus": ("vm_pu",),
@@ -63,7 +63,7 @@ class Sensor(Disturbance):
     def key(self) -> str:
         return f"{self.target}.{self.quantity or QUANTITIES[self.target][0]}"
 
-    def check(self, site: Site) -> Iterator[Problem]:
+    def check(self, site: GridContext) -> Iterator[Problem]:
         yield from super().check(site)
         ports = site.model.ports
         if self.key not in ports.present + ports.carried + ports.previous:

@@ -8,7 +8,7 @@ from agents.grid.arrays import Ints
 from cosim.core.errors import Problem
 from cosim.core.random_streams import factor
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 
 
 class Wind(Disturbance):
@@ -24,10 +24,10 @@ class Wind(Disturbance):
     correlation: float = Field(0.5, ge=0, le=1)
     """Between any two turbines."""
 
-    def rows(self, site: Site) -> Ints:
+    def rows(self, site: GridContext) -> Ints:
         return np.flatnonzero(site.sources("wind|^wp")) if self.index is None else super().rows(site)
 
-    def check(self, site: Site) -> Iterator[Problem]:
+    def check(self, site: GridContext) -> Iterator[Problem]:
         yield from super().check(site)
         if self.index is None and len(site.grid.sgen) and not len(self.rows(site)):
             yield Problem(("target",), "no sgen of the grid has the type wind; name the turbines with `index`")

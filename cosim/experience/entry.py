@@ -15,7 +15,7 @@ Hash = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 Factor = Annotated[float, Meta(gt=0, le=1e6)]
 
 
-class Damaged(ValueError):
+class CorruptEntryError(ValueError):
     """The message gives the cause."""
 
 
@@ -77,23 +77,23 @@ def parsed(content: bytes) -> Any:
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise Damaged(f"it is cut off, or not JSON ({error!s:.80})") from error
+        raise CorruptEntryError(f"it is cut off, or not JSON ({error!s:.80})") from error
 
 
 def unsealed(data: Any) -> Entry:
     """Raises Damaged."""
     if not isinstance(data, dict) or "format" not in data:
-        raise Damaged("it is not an entry")
+        raise CorruptEntryError("it is not an entry")
     content = dict(data)
     if (found := content.pop("format")) != FORMAT:
-        raise Damaged(f"it has format {found!r:.20}, and this release reads format {FORMAT}")
+        raise CorruptEntryError(f"it has format {found!r:.20}, and this release reads format {FORMAT}")
     seal = content.pop("sha256", None)
     try:
         entry = msgspec.convert(content, Entry, str_keys=True)
     except (msgspec.ValidationError, RecursionError) as error:
-        raise Damaged(f"it is not a whole entry ({error!s:.160})") from error
+        raise CorruptEntryError(f"it is not a whole entry ({error!s:.160})") from error
     if seal != _checksum(_plain(entry)):
-        raise Damaged("its content does not match its checksum")
+        raise CorruptEntryError("its content does not match its checksum")
     return entry
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from agents.experience.catalogue import STORABLE
 from agents.experience.context import FORECASTS, UNITS, context_of, switching_of
-from agents.experience.plant import Plant
+from agents.experience.plant import ContextPlant
 from agents.grid.arrays import Floats
 from agents.interface.registry import BUILT_IN
 from cosim.batch.driver import run_study
@@ -27,7 +27,7 @@ from cosim.running.runner import run
 from cosim.scenario.controller_check import read_model
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.stepper import Progress
@@ -37,7 +37,7 @@ _TARGETS = {"capacity": "storage", "efficiency": "storage", "impedance": "line"}
 
 
 @dataclass(frozen=True)
-class Filled:
+class PopulateResult:
     entries: list[Entry]
     new: int
     failures: list[str]
@@ -54,7 +54,7 @@ def study_over(
 ) -> Study:
     """Of a scenario whose batteries and lines are all worn alike, within these ranges."""
     scenario = load_scenario(source, changes)
-    grid, fixed, sampled = build_world(scenario).grid, dict(changes), {}
+    grid, fixed, sampled = resolve_scenario(scenario).grid, dict(changes), {}
     present = [name for name in ranges if len(grid[_TARGETS[name]])]
     for number, name in enumerate(present, len(scenario.disturbances)):
         low, high = ranges[name]
@@ -67,7 +67,7 @@ def study_over(
     )
 
 
-def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: Any) -> Filled:
+def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: Any) -> PopulateResult:
     """Runs what the study lacks, and stores the best controller of each context. `where` is as for `run_study`."""
     contexts: dict[str, list[Case]] = defaultdict(list)
     for case in plan.cases:
@@ -88,13 +88,13 @@ def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: An
             continue
         costs = {case.label: float(runs[case.label]["cost_eur.total"].mean()) for case in done}
         best = min(done, key=lambda case: costs[case.label])
-        world = build_world(Scenario.model_validate_json(best.scenario))
+        world = resolve_scenario(Scenario.model_validate_json(best.scenario))
         share = float(runs[best.label].violation_share.mean())
         entry, model = _entry(world, costs.pop(best.label), share, len(best.seeds), costs)
         new += repository.store(folder, entry, model)
         entries.append(entry)
     failures = [f"{row.label}: {row.error}" for row in rows[rows.status != "ok"].itertuples()]
-    return Filled(entries, new, failures, result.folder / "report.html")
+    return PopulateResult(entries, new, failures, result.folder / "report.html")
 
 
 def add(scenario: Scenario, folder: Path, progress: Progress | None = None) -> tuple[Entry, bool]:
@@ -103,7 +103,7 @@ def add(scenario: Scenario, folder: Path, progress: Progress | None = None) -> t
     repository.claim(folder)
     with tempfile.TemporaryDirectory() as scratch:
         summary = run(scenario, scratch, report=False, progress=progress).summary
-    entry, model = _entry(build_world(scenario), summary["cost_eur"]["total"], summary["violation_share"], 1, {})
+    entry, model = _entry(resolve_scenario(scenario), summary["cost_eur"]["total"], summary["violation_share"], 1, {})
     return entry, repository.store(folder, entry, model)
 
 
@@ -129,13 +129,13 @@ def _problems(scenario: Scenario) -> Iterator[Problem]:
 
 
 def _entry(
-    world: World, cost_eur: float, violation_share: float, seeds: int, others: Mapping[str, float]
+    world: ResolvedScenario, cost_eur: float, violation_share: float, seeds: int, others: Mapping[str, float]
 ) -> tuple[Entry, bytes | None]:
     """The context is that of the run's first step, with the mean of its days' forecasts."""
     grid, clock, settings = world.grid, world.clock, world.scenario.controller
     first = {key: rows[0] for key, rows in Environment(world).next_block()[0].items()}
-    storage, own = worn_batteries(grid.storage, first), Plant.of(grid)
-    plant = Plant(
+    storage, own = worn_batteries(grid.storage, first), ContextPlant.of(grid)
+    plant = ContextPlant(
         storage.max_e_mwh / grid.storage.max_e_mwh,
         storage.efficiency,
         impedance_factors(grid, first),

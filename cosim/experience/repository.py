@@ -22,7 +22,7 @@ from agents.experience.context import UNITS
 from agents.interface.controller import Controller, ControllerError
 from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
 from cosim.core.errors import InputError
-from cosim.experience.entry import MAX_BYTES, Damaged, Entry, parsed, unsealed
+from cosim.experience.entry import MAX_BYTES, CorruptEntryError, Entry, parsed, unsealed
 from cosim.scenario.controller import SHIPPED
 
 ENTRIES, MODELS = "entries", "models"
@@ -44,7 +44,7 @@ class Contents:
         return self.skipped[:NAMED_IN_NOTES] + rest
 
     def packed(self) -> dict[str, Any]:
-        """As `agents.experience.catalogue.Stock` takes it."""
+        """As `agents.experience.catalogue.Catalogue` takes it."""
         places: dict[str, int] = {}
         controllers, uses = [], []
         for entry in self.entries.values():
@@ -83,7 +83,7 @@ def read(sources: Sequence[str], own: Sequence[type[Controller]] | None = None) 
                 if entry.controller.model:
                     contents.models[entry.controller.model] = model_of(entry.controller.model)
                 contents.entries[entry.name] = entry
-            except Damaged as error:
+            except CorruptEntryError as error:
                 contents.skipped.append(f"{place}: skipped, as {error}; delete it, or fill or add it again.")
             except ControllerError as error:
                 contents.skipped.append(f"{place}: skipped, as {error}.")
@@ -105,20 +105,22 @@ def _stored(source: str) -> Iterator[tuple[str, Callable[[], Any]]]:
 def _bytes(path: Path, most: int, name: str) -> bytes:
     try:
         if not path.is_file() or path.stat().st_size > most:
-            raise Damaged(f"{name} is {f'over {most >> 20} MiB' if path.is_file() else 'missing, or not a plain file'}")
+            raise CorruptEntryError(
+                f"{name} is {f'over {most >> 20} MiB' if path.is_file() else 'missing, or not a plain file'}"
+            )
         return path.read_bytes()
     except OSError as error:
-        raise Damaged(f"{name} cannot be read ({error.strerror})") from error
+        raise CorruptEntryError(f"{name} cannot be read ({error.strerror})") from error
 
 
 def _model(path: Path, mark: str) -> bytes:
     content = _bytes(path, MAX_MODEL_BYTES, name := f"its model {MODELS}/{path.name}")
     if hashlib.sha256(content).hexdigest() != mark:
-        raise Damaged(f"{name} does not match its checksum")
+        raise CorruptEntryError(f"{name} does not match its checksum")
     try:
         open_model(content)
     except ModelError as error:
-        raise Damaged(f"{name} cannot be run ({error})") from error
+        raise CorruptEntryError(f"{name} cannot be run ({error})") from error
     return content
 
 

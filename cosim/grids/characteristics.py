@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.interpolate import PchipInterpolator, interp1d
 
 from agents.grid.arrays import Floats
-from cosim.grids.errors import Refusal, refusing
+from cosim.grids.errors import GridFileError, wrap_errors
 
 CURVES = ("Characteristic", "SplineCharacteristic")
 MAX_STEPS = 1000
@@ -30,7 +30,7 @@ def tabulate_characteristics(net: pp.pandapowerNet, curves: pd.DataFrame) -> Non
             first = int(parts[0].id_characteristic.max()) + 1 if parts and len(parts[0]) else 0
             ids = first + np.cumsum(dependent) - 1
             for number, (index, trafo) in zip(ids[dependent], table[dependent].iterrows(), strict=True):
-                with refusing(f"{name} {index}: its characteristic cannot be read", _REMEDY):
+                with wrap_errors(f"{name} {index}: its characteristic cannot be read", _REMEDY):
                     parts.append(_rows(f"{name} {index}", trafo, voltages, curves).assign(id_characteristic=number))
             if dependent.any():
                 net["trafo_characteristic_table"] = pd.concat(parts, ignore_index=True)
@@ -42,10 +42,12 @@ def tabulate_characteristics(net: pp.pandapowerNet, curves: pd.DataFrame) -> Non
 
 def _rows(place: str, trafo: pd.Series, voltages: list[str], curves: pd.DataFrame) -> pd.DataFrame:
     if trafo.get("tap_at_star_point"):
-        raise Refusal(f"{place}: a characteristic with the tap at the star point is not read; {_REMEDY}")
+        raise GridFileError(f"{place}: a characteristic with the tap at the star point is not read; {_REMEDY}")
     given = trafo[["tap_min", "tap_max", "tap_pos"]].to_numpy(float)
     if not np.nanmax(given) - np.nanmin(given) < MAX_STEPS:
-        raise Refusal(f"{place}: its characteristic needs a tap range of under {MAX_STEPS} steps; correct the range")
+        raise GridFileError(
+            f"{place}: its characteristic needs a tap range of under {MAX_STEPS} steps; correct the range"
+        )
     steps = np.union1d(np.arange(np.nanmin(given), np.nanmax(given)), given[~np.isnan(given)])
     ratio = _ratio(trafo, steps)
     rows = pd.DataFrame({"step": steps, "voltage_ratio": np.abs(ratio), "angle_deg": np.angle(ratio, deg=True)})
@@ -56,7 +58,9 @@ def _rows(place: str, trafo: pd.Series, voltages: list[str], curves: pd.DataFram
             continue
         curve = curves["object"].get(int(number)) if "object" in curves else None
         if not isinstance(curve, dict):
-            raise Refusal(f"{place}: characteristic {int(number)} is missing or not a {' or '.join(CURVES)}; {_REMEDY}")
+            raise GridFileError(
+                f"{place}: characteristic {int(number)} is missing or not a {' or '.join(CURVES)}; {_REMEDY}"
+            )
         rows[voltage] = _values(curve, steps)
     return rows
 

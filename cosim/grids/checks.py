@@ -6,7 +6,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cosim.grids.columns import flags, numbers
-from cosim.grids.errors import Refusal, refusing, shown
+from cosim.grids.errors import GridFileError, shown, wrap_errors
 
 # pandapower allocates arrays as long as the highest bus index.
 MAX_BUS_INDEX = 99_999_999
@@ -53,7 +53,7 @@ PRICED = {name: name for name in ("gen", "sgen", "ext_grid", "load", "storage", 
 
 def check_net(net: pp.pandapowerNet) -> None:
     """Raises ValueError for the first fault, with its table and element. The network is left as it is."""
-    with refusing("not a usable pandapower network", "check it with pandapower.runpp"):
+    with wrap_errors("not a usable pandapower network", "check it with pandapower.runpp"):
         _whole(net)
         used = [name for name in ELEMENTS if len(net[name])]
         for name in used:
@@ -81,15 +81,15 @@ def _refuse(table: pd.DataFrame, name: str, bad: ArrayLike, message: str, column
         value = table[column].iloc[rows[0]] if column else None
         more = f" (and {len(rows) - 1} more)" if len(rows) > 1 else ""
         text = message.format("missing" if pd.isna(value) else shown(value))
-        raise Refusal(f"{name} {table.index[rows[0]]}{more}: {text}")
+        raise GridFileError(f"{name} {table.index[rows[0]]}{more}: {text}")
 
 
 def _whole(net: pp.pandapowerNet) -> None:
     if not len(net.bus):
-        raise Refusal("the grid has no buses; save it with its bus table")
+        raise GridFileError("the grid has no buses; save it with its bus table")
     for key in ("sn_mva", "f_hz"):
         if not (pd.api.types.is_number(net[key]) and 0 < net[key] < np.inf):
-            raise Refusal(f"the grid's {key} is {shown(net[key])}; give it a number above zero")
+            raise GridFileError(f"the grid's {key} is {shown(net[key])}; give it a number above zero")
 
 
 def _parameters(net: pp.pandapowerNet, name: str) -> None:
@@ -97,7 +97,7 @@ def _parameters(net: pp.pandapowerNet, name: str) -> None:
     buses, positive, finite = (columns.split() for columns in ELEMENTS[name])
     for column in buses + positive + finite:
         if column not in table:
-            raise Refusal(f"table {name}: there is no column {column}; add it")
+            raise GridFileError(f"table {name}: there is no column {column}; add it")
         values = pd.to_numeric(table[column], errors="coerce").to_numpy(float, na_value=np.nan)
         _refuse(table, name, ~np.isfinite(values), f"{column} is {{}}; give it a finite number", column)
         if column in positive:
@@ -179,7 +179,7 @@ def _balanced(net: pp.pandapowerNet) -> None:
             more = f" and {len(index) - 10} more" if len(index) > 10 else ""
             found.append(f"{name} {', '.join(map(str, index[:10]))}{more}")
     if found:
-        raise Refusal(
+        raise GridFileError(
             f"{' and '.join(found)}: in service, but the model is balanced; "
             "replace each with a load or sgen of its three phases' sum, or take it out of service"
         )
@@ -189,4 +189,6 @@ def _slack(net: pp.pandapowerNet) -> None:
     live = net.bus.index[net.bus.in_service.to_numpy(bool)]
     sources = (net.ext_grid, net.gen[net.gen.slack.isin([True])])
     if not any((table.in_service & table.bus.isin(live)).any() for table in sources):
-        raise Refusal("no slack is in service; put an ext_grid, or a gen with slack=True, on a bus that is in service")
+        raise GridFileError(
+            "no slack is in service; put an ext_grid, or a gen with slack=True, on a bus that is in service"
+        )

@@ -15,7 +15,7 @@ from packaging.version import Version
 from cosim.grids.characteristics import tabulate_characteristics
 from cosim.grids.checks import ELEMENTS, PRICED
 from cosim.grids.controllers import apply_controllers
-from cosim.grids.errors import Refusal, refusing, shown
+from cosim.grids.errors import GridFileError, shown, wrap_errors
 
 UNUSED = "unused_content"
 """Under this key of a network, its reader lists what it has left out of it."""
@@ -55,7 +55,7 @@ def frame(name: str, index: Sequence[Any], columns: Mapping[Any, Any], declared:
         kind = str(standard.get(column) or declared.get(column) or _inferred(cells))
         try:
             typed[column] = _column(name, column, labels, cells, kind)
-        except Refusal:
+        except GridFileError:
             if name in ELEMENTS or name.endswith("_characteristic_table"):
                 raise
             typed[column] = cells
@@ -69,7 +69,7 @@ def _index(name: str, index: Sequence[Any], strict: bool) -> pd.Index:
         return pd.Index(numbers.astype(np.int64))
     if strict:
         row = int(whole.argmin())
-        raise Refusal(f"table {name}: row {row + 1} has the index {shown(index[row])}; give it a whole number")
+        raise GridFileError(f"table {name}: row {row + 1} has the index {shown(index[row])}; give it a whole number")
     return pd.Index(index, dtype=object, tupleize_cols=False)
 
 
@@ -88,7 +88,7 @@ def _column(name: str, column: str, index: pd.Index, cells: np.ndarray, kind: st
     def refuse(bad: Any, remedy: str) -> None:
         if len(rows := np.flatnonzero(bad)):
             value = "missing" if cells[rows[0]] is None else shown(cells[rows[0]])
-            raise Refusal(f"{name} {index[rows[0]]}: {column} is {value}; {remedy}")
+            raise GridFileError(f"{name} {index[rows[0]]}: {column} is {value}; {remedy}")
 
     if kind.startswith("bool"):
         # As in pandapower, a generator is controllable unless it says otherwise.
@@ -123,15 +123,17 @@ def assemble(entries: dict[str, Any]) -> pp.pandapowerNet:
     for name, value in entries.items():
         for kind, word in ((pd.DataFrame, "table"), (dict, "mapping")):
             if isinstance(net.get(name), kind) and not isinstance(value, kind):
-                raise Refusal(f"{name} is not a plain {word}; make it one in pandapower and save the grid again")
+                raise GridFileError(f"{name} is not a plain {word}; make it one in pandapower and save the grid again")
     if "bus" not in entries:
-        raise Refusal("there is no bus table; save the grid with pandapower.to_json or to_excel")
+        raise GridFileError("there is no bus table; save the grid with pandapower.to_json or to_excel")
     if _format(entries) < Version("2"):
         # convert_format expects kilowatts in these, also where a file leaves out its empty tables.
         for name in ("gen", "sgen"):
             net[name] = net[name].rename(columns={"p_mw": "p_kw", "q_mvar": "q_kvar"})
         if len(entries.get("piecewise_linear_cost", ())):
-            raise Refusal("table piecewise_linear_cost: pandapower cannot convert it from release 1; remove its rows")
+            raise GridFileError(
+                "table piecewise_linear_cost: pandapower cannot convert it from release 1; remove its rows"
+            )
     net.format_version = str(_format(entries))
     net.update({name: value for name, value in entries.items() if name != "format_version"})
     net.version, net.name = str(net.version), str(net.name or "")
@@ -145,7 +147,7 @@ def assemble(entries: dict[str, Any]) -> pp.pandapowerNet:
     places = {name: net[name].geo for name in ("bus", "line", "bus_dc", "line_dc") if "geo" in net[name]}
     for name in ("bus", "line", "bus_dc", "line_dc"):
         net[name]["geo"] = None
-    with refusing(f"pandapower cannot convert this file from release {net.version}", "check its tables' columns"):
+    with wrap_errors(f"pandapower cannot convert this file from release {net.version}", "check its tables' columns"):
         pp.convert_format(net, drop_invalid_geodata=True)
     for name, geo in places.items():
         if geo.notna().any():
@@ -167,12 +169,14 @@ def _format(entries: dict[str, Any]) -> Version:
         release = Version(Version(str(entries.get("version"))).base_version)
         version = min(release, Version(str(entries.get("format_version") or release)))
     except ValueError:
-        raise Refusal(
+        raise GridFileError(
             f"the pandapower version is {shown(entries.get('version'))} and the format_version "
             f"{shown(entries.get('format_version'))}; restore them (in Excel, on the sheet parameters)"
         ) from None
     if version > Version(pp.__format_version__):
-        raise Refusal(f"format {version} is newer than pandapower {pp.__version__} reads; save it with that release")
+        raise GridFileError(
+            f"format {version} is newer than pandapower {pp.__version__} reads; save it with that release"
+        )
     return version
 
 
@@ -183,7 +187,7 @@ def _complete(net: pp.pandapowerNet, name: str) -> None:
     for column, kind in standard_columns(name).items():
         if column not in table and column not in required:
             if column in _STATES and len(table):
-                raise Refusal(f"table {name}: there is no column {column}; add it")
+                raise GridFileError(f"table {name}: there is no column {column}; add it")
             table[column] = _column(name, column, table.index, np.full(len(table), None), kind)
 
 
@@ -202,7 +206,7 @@ def _drop_stale_costs(net: pp.pandapowerNet) -> Iterator[str]:
 def _refuse_capability_curves(net: pp.pandapowerNet) -> None:
     for name in ("gen", "sgen") if net.user_pf_options.get("enforce_q_lims") else ():
         if len(index := net[name].index[net[name].reactive_capability_curve.to_numpy(bool)]):
-            raise Refusal(
+            raise GridFileError(
                 f"{name} {index[0]}: enforce_q_lims would use its q_capability_characteristic, which is not read; "
                 "give it min_q_mvar and max_q_mvar, and unset reactive_capability_curve"
             )

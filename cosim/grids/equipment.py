@@ -13,9 +13,9 @@ from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream
 from cosim.grids.columns import numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
-from cosim.grids.library import NO_PROFILE, Shapes, profile_name
+from cosim.grids.library import NO_PROFILE, StandardProfiles, profile_name
 from cosim.grids.tables import q_range_mvar
-from cosim.scenario.equipment import DEVICE_KEYS, Addition, DeviceSettings
+from cosim.scenario.equipment import DEVICE_KEYS, Addition, ElementSettings
 from cosim.simulation.context import missing_elements, spans
 from cosim.timeseries.profiles import Profiles
 
@@ -25,7 +25,7 @@ _TABLES = {"pv": "sgen", "wind": "sgen", "battery": "storage", "load": "load", "
 _PROFILES = {"pv": "PV3", "wind": "WP4", "battery": NO_PROFILE, "load": "H0-A", "charger": "HLS_A_11.0"}
 
 
-def add(net: pp.pandapowerNet, entry: Addition, own: Shapes | None) -> Iterator[Problem]:
+def add(net: pp.pandapowerNet, entry: Addition, own: StandardProfiles | None) -> Iterator[Problem]:
     """Add one entry's elements, or yield why not."""
     table = _TABLES[entry.kind]
     problems = list(missing_elements("bus", net.bus.index.to_numpy(), entry.buses, "buses"))
@@ -64,7 +64,7 @@ def _set_profile(net: pp.pandapowerNet, table: str, index: Ints, profile: str) -
     net[table].loc[index, "profile"] = None if profile == NO_PROFILE else profile
 
 
-def adjust_net(net: pp.pandapowerNet, entry: DeviceSettings, own: Shapes | None) -> Iterator[Problem]:
+def adjust_net(net: pp.pandapowerNet, entry: ElementSettings, own: StandardProfiles | None) -> Iterator[Problem]:
     """The part of a `devices:` entry that must be in the network before it becomes arrays."""
     table = net[entry.target]
     if problems := list(missing_elements(entry.target, table.index.to_numpy(), entry.index)):
@@ -120,7 +120,7 @@ def complete_batteries(net: pp.pandapowerNet) -> Iterator[str]:
             yield f"The grid gives storage {spans(index)} {lack}; set {keys} under `devices`."
 
 
-def zero_scaled(net: pp.pandapowerNet, entries: Sequence[DeviceSettings]) -> dict[str, Ints]:
+def zero_scaled(net: pp.pandapowerNet, entries: Sequence[ElementSettings]) -> dict[str, Ints]:
     """The elements in service that have a `scaling` of 0 which the scenario has not asked for, by table."""
     found = {}
     for name in ("load", "sgen", "gen"):
@@ -133,7 +133,7 @@ def zero_scaled(net: pp.pandapowerNet, entries: Sequence[DeviceSettings]) -> dic
 
 
 def check_profiled(
-    grid: Grid, profiles: Profiles, entries: Sequence[DeviceSettings], scaled_to_zero: Mapping[str, Ints]
+    grid: Grid, profiles: Profiles, entries: Sequence[ElementSettings], scaled_to_zero: Mapping[str, Ints]
 ) -> Iterator[Problem]:
     """A problem wherever a profile multiplies a power of 0. `scaled_to_zero` is what `zero_scaled` gave."""
     for name, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
@@ -157,7 +157,7 @@ def check_profiled(
                     yield Problem(("devices", number, "profile"), message)
 
 
-def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[DeviceSettings]) -> Grid:
+def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[ElementSettings]) -> Grid:
     """The ratings and curves of all `devices:` entries."""
     columns = {name: {key: values.copy() for key, values in vars(grid[name]).items()} for name in DEVICE_KEYS}
     columns["load"]["controllable"] = np.zeros(len(grid.load), bool)
@@ -184,7 +184,7 @@ def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[DeviceSetti
     return replace(grid, **tables, charger=grid.load.take(chargers))
 
 
-def sized_for(net: pp.pandapowerNet, grid: Grid, profiles: Profiles, entries: Sequence[DeviceSettings]) -> Grid:
+def sized_for(net: pp.pandapowerNet, grid: Grid, profiles: Profiles, entries: Sequence[ElementSettings]) -> Grid:
     """An inverter that nobody has rated is large enough for its profile. One with a profile is not firm."""
     sgen, key = grid.sgen, "sgen.p_available_mw"
     unrated = ~(numbers(net.sgen, "sn_mva") > 0)

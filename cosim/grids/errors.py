@@ -9,7 +9,7 @@ from contextlib import contextmanager
 MAX_BYTES = 256 * 2**20
 
 
-class Refusal(ValueError):
+class GridFileError(ValueError):
     """The place, the cause and the remedy. `read_grid` puts the file's name in front."""
 
     def __init__(self, message: str) -> None:
@@ -25,20 +25,22 @@ def shown(value: object) -> str:
 
 def limit_size(size: int, what: str) -> None:
     if size > MAX_BYTES:
-        raise Refusal(f"{what} is over the limit of {MAX_BYTES // 2**20} MiB; save it without results and profiles")
+        raise GridFileError(
+            f"{what} is over the limit of {MAX_BYTES // 2**20} MiB; save it without results and profiles"
+        )
 
 
 @contextmanager
-def refusing(cause: str, remedy: str) -> Iterator[None]:
+def wrap_errors(cause: str, remedy: str) -> Iterator[None]:
     """Libraries meet a damaged file with any kind of exception, and a sound one with warnings."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
-    except Refusal:
+    except GridFileError:
         raise
     except Exception as error:
-        raise Refusal(f"{cause} ({type(error).__name__}: {str(error)[:120]}); {remedy}") from error
+        raise GridFileError(f"{cause} ({type(error).__name__}: {str(error)[:120]}); {remedy}") from error
     finally:
         logging.disable(before)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from cosim.grids.checks import ELEMENTS
 from cosim.grids.dataframes import assemble, frame, is_dropped, standard_columns
-from cosim.grids.errors import Refusal, limit_size, refusing
+from cosim.grids.errors import GridFileError, limit_size, wrap_errors
 from cosim.grids.jsonfile import plain
 
 MAX_CELLS = 20_000_000
@@ -46,15 +46,15 @@ class Sheet:
 
 def parse_excel(content: bytes) -> pp.pandapowerNet:
     """A formula counts as the value that the spreadsheet last stored for it."""
-    with refusing("not a readable Excel workbook", _AGAIN):
+    with wrap_errors("not a readable Excel workbook", _AGAIN):
         sheets = _workbook(content)
-    with refusing("not a pandapower workbook", _AGAIN):
+    with wrap_errors("not a pandapower workbook", _AGAIN):
         declared: dict[str, dict[str, str]] = {}
         for row in _sheet("dtypes", sheets.pop("dtypes", {})).records().values():
             declared.setdefault(row.get("element", ""), {})[row.get("column", "")] = row.get("dtype", "")
         entries: dict[str, Any] = {}
         for name, rows in sheets.items():
-            with refusing(f"sheet {name} is damaged", _AGAIN):
+            with wrap_errors(f"sheet {name} is damaged", _AGAIN):
                 _enter(entries, name, rows, declared)
         _refuse_renamed({name: rows for name, rows in sheets.items() if name not in entries}, declared, entries)
         return assemble(entries)
@@ -65,7 +65,7 @@ def _refuse_renamed(unused: dict[str, Rows], declared: dict[str, dict[str, str]]
     for table in ELEMENTS:
         for name, rows in unused.items() if table in declared and table not in entries else ():
             if any(declared[table].keys() <= set(row) for row in rows.values()):
-                raise Refusal(
+                raise GridFileError(
                     f"sheet {name} has the columns of the missing sheet {table}; name it {table} or delete it"
                 )
 
@@ -93,7 +93,9 @@ def _workbook(content: bytes) -> dict[str, Rows]:
                 else:
                     count += len(row) + 1
                 if count + len(rows) * width > MAX_CELLS:
-                    raise Refusal(f"sheet {name}: the workbook is over the limit of {MAX_CELLS:,} cells; use JSON")
+                    raise GridFileError(
+                        f"sheet {name}: the workbook is over the limit of {MAX_CELLS:,} cells; use JSON"
+                    )
             count += len(rows) * width
     return sheets
 
@@ -114,7 +116,7 @@ def _sheet(name: str, rows: Rows, declared: Iterable[str] = ()) -> Sheet:
 
     top = next((number for number, row in rows.items() if is_header(row)), None)
     if top is None and known:
-        raise Refusal(f"sheet {name}: no row has its headings, such as {min(known)}; restore them")
+        raise GridFileError(f"sheet {name}: no row has its headings, such as {min(known)}; restore them")
     top = top or min(rows)
     numbers = [number for number in rows if number >= top]
     width = max(len(rows[number]) for number in numbers)
@@ -125,15 +127,15 @@ def _sheet(name: str, rows: Rows, declared: Iterable[str] = ()) -> Sheet:
     untitled = [position for position, cells in enumerate(filled) if cells[0] is None]
     titled = heading(filled[0][0]) in known
     if titled and len(untitled) != 1:
-        raise Refusal(f"sheet {name}: the first column is {filled[0][0]}; put the index in a column before it")
+        raise GridFileError(f"sheet {name}: the first column is {filled[0][0]}; put the index in a column before it")
     _, *index = filled.pop(untitled[0] if titled else 0)
     if known and None in index:
         row = numbers[1 + index.index(None)]
-        raise Refusal(f"sheet {name}, row {row}: the index is missing; add it or remove the row")
+        raise GridFileError(f"sheet {name}, row {row}: the index is missing; add it or remove the row")
     columns: dict[Any, list[Any]] = {}
     for title, *cells in filled:
         if heading(title) in columns:
-            raise Refusal(f"sheet {name}, row {top}: two columns are called {title}; remove one")
+            raise GridFileError(f"sheet {name}, row {top}: two columns are called {title}; remove one")
         if title is not None:
             columns[heading(title)] = cells
     return Sheet(index, columns)

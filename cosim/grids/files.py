@@ -6,7 +6,7 @@ from pathlib import Path
 import pandapower as pp
 
 from cosim.grids.checks import check_net
-from cosim.grids.errors import Refusal, limit_size, refusing
+from cosim.grids.errors import GridFileError, limit_size, wrap_errors
 from cosim.grids.excel import parse_excel
 from cosim.grids.jsonfile import parse_json
 from cosim.grids.matpower import parse_m, parse_mat
@@ -28,28 +28,28 @@ def read_grid(path: str | Path) -> pp.pandapowerNet:
         reader = _reader(path.suffix.lower())
         net = reader(_content(path))
         check_net(net)
-    except Refusal as refusal:
-        raise Refusal(f"{path}: {refusal}") from refusal
+    except GridFileError as refusal:
+        raise GridFileError(f"{path}: {refusal}") from refusal
     return net
 
 
 def _reader(suffix: str) -> Callable[[bytes], pp.pandapowerNet]:
     if suffix in (".p", ".pkl", ".pickle"):
-        raise Refusal(
+        raise GridFileError(
             "a pickle can run code when it is opened; if you trust it, convert it with "
             'pandapower.to_json(pandapower.from_pickle(FILE), "grid.json")'
         )
     if suffix not in READERS:
-        raise Refusal("unknown kind of grid file; use pandapower's .json or .xlsx, or MATPOWER's .m or .mat")
+        raise GridFileError("unknown kind of grid file; use pandapower's .json or .xlsx, or MATPOWER's .m or .mat")
     return READERS[suffix]
 
 
 def _content(path: Path) -> bytes:
-    with refusing("cannot be read", "check the path and its permissions"):
+    with wrap_errors("cannot be read", "check the path and its permissions"):
         if not path.is_file():
-            raise Refusal(f"{'not a plain file' if path.exists() else 'no such file'}; check the path")
+            raise GridFileError(f"{'not a plain file' if path.exists() else 'no such file'}; check the path")
         limit_size(path.stat().st_size, "the file")
         content = path.read_bytes()
     if not content:
-        raise Refusal("the file is empty; save the grid again")
+        raise GridFileError("the file is empty; save the grid again")
     return content

@@ -9,7 +9,7 @@ import pandas as pd
 from cosim.grids.characteristics import CURVES
 from cosim.grids.controllers import TAP_CONTROLLERS
 from cosim.grids.dataframes import assemble, frame, is_dropped, standard_columns
-from cosim.grids.errors import Refusal, limit_size, refusing
+from cosim.grids.errors import GridFileError, limit_size, wrap_errors
 
 MAX_DEPTH = 64
 _AGAIN = "save the grid again with pandapower.to_json"
@@ -20,18 +20,18 @@ _NESTED = {dict, list}
 def parse_json(content: bytes) -> pp.pandapowerNet:
     """Each float is the one nearest to the file's digits. Raises ValueError; does not call `check_net`."""
     limit_size(len(content), "the file")
-    with refusing("not a pandapower network", _AGAIN):
+    with wrap_errors("not a pandapower network", _AGAIN):
         saved = _loads(content, "")
         if isinstance(saved, dict) and saved.get("_class") == "pandapowerNet":
             saved = saved["_object"]
             # Up to release 2.0, the network is JSON inside a string.
             saved = _loads(saved, "the network's text, ") if isinstance(saved, str) else saved
         if not isinstance(saved, dict) or "bus" not in saved:
-            raise Refusal(f"this JSON holds no pandapower network; {_AGAIN}")
+            raise GridFileError(f"this JSON holds no pandapower network; {_AGAIN}")
         entries = {}
         for name, value in saved.items():
             if not is_dropped(name):
-                with refusing(f"{name[:80]} is damaged", _AGAIN):
+                with wrap_errors(f"{name[:80]} is damaged", _AGAIN):
                     entries[name] = _entry(name, value)
         entries.pop("dtypes", None)
         if "version" not in entries and "parameters" in entries:
@@ -43,13 +43,13 @@ def _loads(text: str | bytes, inside: str) -> Any:
     try:
         return json.loads(text)
     except RecursionError:
-        raise Refusal(_TOO_DEEP) from None
+        raise GridFileError(_TOO_DEEP) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise Refusal(f"line {line}: the text is not UTF-8; save the file as UTF-8") from None
+        raise GridFileError(f"line {line}: the text is not UTF-8; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
         place = f"{inside}line {error.lineno}, column {error.colno}"
-        raise Refusal(f"{place}: not valid JSON ({error.msg}); correct it, or {_AGAIN}") from None
+        raise GridFileError(f"{place}: not valid JSON ({error.msg}); correct it, or {_AGAIN}") from None
 
 
 def _entry(name: str, value: Any) -> Any:
@@ -63,7 +63,7 @@ def plain(value: Any, name: str, depth: int = 1) -> Any:
     if type(value) not in _NESTED:
         return value
     if depth > MAX_DEPTH:
-        raise Refusal(f"{name}: {_TOO_DEEP}")
+        raise GridFileError(f"{name}: {_TOO_DEEP}")
     if isinstance(value, list):
         return [plain(item, name, depth + 1) for item in value]
     if "_class" not in value:
@@ -93,15 +93,15 @@ def _table(name: str, data: Any, header: dict[str, Any], depth: int) -> pd.DataF
     if header.get("orient", "split") == "columns":
         index = list(dict.fromkeys(label for cells in data.values() for label in cells))
         if any(len(cells) != len(index) for cells in data.values()):
-            raise Refusal(f"table {name}: its columns differ in length; {_AGAIN}")
+            raise GridFileError(f"table {name}: its columns differ in length; {_AGAIN}")
         names, columns = list(data), [tuple(cells[label] for label in index) for cells in data.values()]
     else:
         index, names, rows = data["index"], data["columns"], data["data"]
         if names and (len(rows) != len(index) or any(len(row) != len(names) for row in rows)):
-            raise Refusal(f"table {name}: its rows do not match its index and columns; {_AGAIN}")
+            raise GridFileError(f"table {name}: its rows do not match its index and columns; {_AGAIN}")
         columns = list(zip(*rows, strict=True)) if rows and names else [()] * len(names)
     if len(set(names)) < len(names) and standard_columns(name):
-        raise Refusal(f"table {name}: two columns have the same name; remove one")
+        raise GridFileError(f"table {name}: two columns have the same name; remove one")
     cells = {
         column: values if _NESTED.isdisjoint(map(type, values)) else plain(list(values), name, depth + 1)
         for column, values in zip(names, columns, strict=True)

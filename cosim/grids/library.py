@@ -30,14 +30,14 @@ NO_PROFILE = "none"
 
 
 @dataclass(frozen=True)
-class Shapes:
+class StandardProfiles:
     """Named profiles, as shares of an element's own power."""
 
     columns: dict[str, int]
     series: Series
 
 
-def open_grid(name: str) -> tuple[pp.pandapowerNet, Shapes | None]:
+def open_grid(name: str) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
     """A new copy of the network, and the profiles that come with it. Raises ValueError with the remedy."""
     net, shapes = _open(name, edition_of(name))
     return copy.deepcopy(net), shapes
@@ -50,7 +50,7 @@ def edition_of(name: str) -> object:
 
 
 @lru_cache(4)
-def _open(name: str, edition: object) -> tuple[pp.pandapowerNet, Shapes | None]:
+def _open(name: str, edition: object) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
     library, _, code = name.partition(":")
     if library == "simbench":
         return _simbench(_spelt(code, simbench.collect_all_simbench_codes(), "SimBench"))
@@ -94,7 +94,7 @@ def cache_folder() -> Path:
     return cache_root() / f"simbench-{version('simbench')}-pandapower-{version('pandapower')}"
 
 
-def _simbench(code: str) -> tuple[pp.pandapowerNet, Shapes]:
+def _simbench(code: str) -> tuple[pp.pandapowerNet, StandardProfiles]:
     grid_file, profile_file = cache_folder() / f"{code}.json", cache_folder() / f"{code}.parquet"
     text, profiles = read_cached(grid_file), read_cached(profile_file)
     if text is None or profiles is None:
@@ -106,10 +106,10 @@ def _simbench(code: str) -> tuple[pp.pandapowerNet, Shapes]:
     return parse_json(text), _shapes(pd.read_parquet(io.BytesIO(profiles)))
 
 
-def _shapes(table: pd.DataFrame) -> Shapes:
+def _shapes(table: pd.DataFrame) -> StandardProfiles:
     edges = _SIMBENCH_START_MS + np.arange(len(table) + 1) * _SIMBENCH_STEP_MS
     columns = {name: number for number, name in enumerate(table.columns)}
-    return Shapes(columns, Series(edges, np.ascontiguousarray(table.to_numpy(float))))
+    return StandardProfiles(columns, Series(edges, np.ascontiguousarray(table.to_numpy(float))))
 
 
 def _profile_table(profiles: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -137,11 +137,11 @@ def _standard_columns(loads: bool) -> list[str]:
 
 
 @lru_cache(16)
-def _standard_shapes(loads: bool, columns: tuple[str, ...]) -> Shapes:
+def _standard_shapes(loads: bool, columns: tuple[str, ...]) -> StandardProfiles:
     return _shapes(pd.read_csv(_standard_file(loads), sep=";", usecols=list(columns), engine="pyarrow"))
 
 
-def profile_name(name: str, table: str, own: Shapes | None) -> str:
+def profile_name(name: str, table: str, own: StandardProfiles | None) -> str:
     """The exact name of one of the grid's own or SimBench's standard profiles. Raises ValueError if there is none."""
     columns = [*(own.columns if own else ()), *_standard_columns(False), *_standard_columns(True)]
     of_loads = [column.removesuffix("_pload") for column in columns if column.endswith("_pload")]
@@ -150,7 +150,7 @@ def profile_name(name: str, table: str, own: Shapes | None) -> str:
     return _spelt(name, [NO_PROFILE, *names], "SimBench", f"{table} profile")
 
 
-def shapes_for(names: Iterable[object], suffix: str, own: Shapes | None) -> list[Shapes]:
+def shapes_for(names: Iterable[object], suffix: str, own: StandardProfiles | None) -> list[StandardProfiles]:
     """Where these profiles are found: among the grid's own, or else among the standard ones."""
     wanted = {f"{name}{suffix}" for name in names} - set(own.columns if own else ())
     standard = tuple(sorted(wanted.intersection(_standard_columns(bool(suffix))))) if wanted else ()

@@ -9,7 +9,7 @@ from typing import Any
 
 import scipy.io
 
-from cosim.grids.errors import MAX_BYTES, Refusal, limit_size
+from cosim.grids.errors import MAX_BYTES, GridFileError, limit_size
 
 SAVE_AGAIN = "in MATLAB, run save('case.mat', 'mpc', '-v7')"
 _MAX_DEPTH = 64
@@ -22,7 +22,7 @@ def case_fields(content: bytes) -> dict[str, Any]:
     """The fields of the struct `mpc`."""
     order = {b"\0\1IM": "<", b"\1\0MI": ">"}.get(content[124:128])
     if order is None:
-        raise Refusal(f"not a MAT-file of version 5 to 7 (7.3 is not read); {SAVE_AGAIN}")
+        raise GridFileError(f"not a MAT-file of version 5 to 7 (7.3 is not read); {SAVE_AGAIN}")
     size = 0
     for kind, body in _elements(memoryview(content)[128:], order, padded=False):
         if kind == _COMPRESSED:
@@ -32,7 +32,9 @@ def case_fields(content: bytes) -> dict[str, Any]:
         _verify(kind, body, order, 0)
     case = scipy.io.loadmat(io.BytesIO(content), variable_names=["mpc"], simplify_cells=True).get("mpc")
     if not isinstance(case, dict):
-        raise Refusal(f"it holds no struct mpc, as a version 2 case does; set mpc = loadcase(FILE) and, {SAVE_AGAIN}")
+        raise GridFileError(
+            f"it holds no struct mpc, as a version 2 case does; set mpc = loadcase(FILE) and, {SAVE_AGAIN}"
+        )
     return case
 
 
@@ -52,7 +54,7 @@ def _elements(data: memoryview, order: str, padded: bool = True) -> Iterator[tup
             at += 8
             continue
         if at + 8 + size > len(data):
-            raise Refusal(f"the file is cut short or damaged; {SAVE_AGAIN}")
+            raise GridFileError(f"the file is cut short or damaged; {SAVE_AGAIN}")
         yield kind, data[at + 8 : at + 8 + size]
         at += 8 + size + (-size % 8 if padded else 0)
 
@@ -60,7 +62,7 @@ def _elements(data: memoryview, order: str, padded: bool = True) -> Iterator[tup
 def _verify(kind: int, body: memoryview, order: str, depth: int) -> None:
     """SciPy allocates whatever shape an array claims, and crashes the process on an unknown or misplaced type."""
     if kind != _MATRIX or depth > _MAX_DEPTH:
-        raise Refusal(f"the file is damaged, or nested more than {_MAX_DEPTH} levels deep; {SAVE_AGAIN}")
+        raise GridFileError(f"the file is damaged, or nested more than {_MAX_DEPTH} levels deep; {SAVE_AGAIN}")
     if not len(body):
         return
     parts = list(_elements(body, order))
@@ -74,7 +76,7 @@ def _verify(kind: int, body: memoryview, order: str, depth: int) -> None:
     if array in (_TEXT, _SPARSE, *_NUMBERS):
         sound &= data == len(parts) == 3 + pieces + 2 * (array == _SPARSE)
     if not sound:
-        raise Refusal(f"an array in the file is damaged; {SAVE_AGAIN}")
+        raise GridFileError(f"an array in the file is damaged; {SAVE_AGAIN}")
     for kind, part in parts:
         if kind not in _DATA_TYPES:
             _verify(kind, part, order, depth + 1)

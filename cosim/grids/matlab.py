@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from agents.grid.arrays import Floats
-from cosim.grids.errors import Refusal
+from cosim.grids.errors import GridFileError
 
 # MATPOWER's index functions: the names of their results, in order, and the values.
 _INDEX_FUNCTIONS = {
@@ -69,7 +69,9 @@ def _without_comments(text: str) -> str:
         continued = mark and (mark[0] == "..." or not code.strip())
         lines.append(code + ("\r" if continued else "\n"))
     if opened:
-        raise Refusal(f"line {opened[0]}: this block comment is never closed; end it with %}} on a line of its own")
+        raise GridFileError(
+            f"line {opened[0]}: this block comment is never closed; end it with %}} on a line of its own"
+        )
     return "".join(lines)
 
 
@@ -105,7 +107,7 @@ class _Script:
         at = min(self.at, len(self.text.rstrip()))
         line = 1 + self.text.count("\n", 0, at) + self.text.count("\r", 0, at)
         remedy = remedy or "write plain numbers instead, or load the case in MATPOWER and save it with savecase"
-        raise Refusal(f"line {line}: {cause}; {remedy}")
+        raise GridFileError(f"line {line}: {cause}; {remedy}")
 
     def unexpected(self) -> NoReturn:
         rest = self.text[self.at : self.at + 30].split("\n")[0].strip()

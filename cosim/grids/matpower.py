@@ -16,7 +16,7 @@ from agents.grid.arrays import Floats
 from cosim.grids import matfile, matlab
 from cosim.grids.checks import MAX_BUS_INDEX
 from cosim.grids.dataframes import UNUSED, empty_net
-from cosim.grids.errors import Refusal, refusing, shown
+from cosim.grids.errors import GridFileError, shown, wrap_errors
 
 # Results in per unit do not depend on the base voltage.
 DEFAULT_BASE_KV = 100.0
@@ -82,13 +82,13 @@ _PQ, _PV, _REFERENCE, _ISOLATED = 1, 2, 3, 4
 
 
 def parse_m(content: bytes) -> pp.pandapowerNet:
-    with refusing("not a MATPOWER case", "save it with MATPOWER's savecase"):
+    with wrap_errors("not a MATPOWER case", "save it with MATPOWER's savecase"):
         # Other encodings differ only in comments and names.
         return _network(matlab.case_fields(content.decode("utf-8-sig", errors="replace")))
 
 
 def parse_mat(content: bytes) -> pp.pandapowerNet:
-    with refusing("not a readable MATPOWER case", matfile.SAVE_AGAIN):
+    with wrap_errors("not a readable MATPOWER case", matfile.SAVE_AGAIN):
         return _network(matfile.case_fields(content))
 
 
@@ -115,15 +115,19 @@ def _network(case: dict[str, Any]) -> pp.pandapowerNet:
 def _refuse_other_cases(case: dict[str, Any]) -> None:
     for name in ("baseMVA", *_REQUIRED):
         if name not in case:
-            raise Refusal(f"mpc.{name} is missing; a MATPOWER case of version 2 sets baseMVA, bus, gen and branch")
+            raise GridFileError(
+                f"mpc.{name} is missing; a MATPOWER case of version 2 sets baseMVA, bus, gen and branch"
+            )
     if (version := np.ravel(case.get("version", "2")).tolist()) not in (["2"], [2]):
-        raise Refusal(f"mpc.version is {shown(version)[1:-1]}, and only 2 is read; convert it with MATPOWER's savecase")
+        raise GridFileError(
+            f"mpc.version is {shown(version)[1:-1]}, and only 2 is read; convert it with MATPOWER's savecase"
+        )
     base = _matrix(case, "baseMVA", 1)
     if base.size != 1 or not 0 < base.item() < np.inf:
-        raise Refusal("mpc.baseMVA is not one number above zero; correct it")
+        raise GridFileError("mpc.baseMVA is not one number above zero; correct it")
     for name in _EXTENSIONS:
         if name in case and np.any(case[name]):
-            raise Refusal(f"mpc.{name} is not part of MATPOWER's format; save the grid with pandapower.to_json")
+            raise GridFileError(f"mpc.{name} is not part of MATPOWER's format; save the grid with pandapower.to_json")
 
 
 def _unused(case: dict[str, Any], links: pd.DataFrame) -> Iterator[str]:
@@ -152,15 +156,17 @@ def _unused(case: dict[str, Any], links: pd.DataFrame) -> Iterator[str]:
 def _refuse(name: str, bad: ArrayLike, message: str, values: pd.Series | None = None) -> None:
     if len(rows := np.flatnonzero(bad)):
         value = "" if values is None else f"{values.name} is {shown(values.iloc[rows[0]])}"
-        raise Refusal(f"mpc.{name}, row {rows[0] + 1}: {value}{message}")
+        raise GridFileError(f"mpc.{name}, row {rows[0] + 1}: {value}{message}")
 
 
 def _matrix(case: dict[str, Any], name: str, width: int) -> Floats:
     matrix = np.atleast_2d(case[name])
     if matrix.dtype.kind not in "biufc" or matrix.ndim != 2 or np.iscomplex(matrix).any():
-        raise Refusal(f"mpc.{name} is not a matrix of real numbers; correct it")
+        raise GridFileError(f"mpc.{name} is not a matrix of real numbers; correct it")
     if matrix.size and matrix.shape[1] < width:
-        raise Refusal(f"mpc.{name} has {matrix.shape[1]} columns; give it at least the {width} of a version 2 case")
+        raise GridFileError(
+            f"mpc.{name} has {matrix.shape[1]} columns; give it at least the {width} of a version 2 case"
+        )
     return matrix.real.astype(float) if matrix.size else np.zeros((0, width))
 
 
@@ -187,7 +193,7 @@ def _check_tables(bus: pd.DataFrame, gen: pd.DataFrame, branch: pd.DataFrame) ->
     )
     _refuse("branch", branch.ratio < 0, "; use a positive ratio, or 0 for a line", branch.ratio)
     if not (bus.bus_i.isin(gen.bus[gen.status > 0]) & (bus.type == _REFERENCE)).any():
-        raise Refusal("mpc.bus: no slack is in service; give type 3 to a bus that has a generator in service")
+        raise GridFileError("mpc.bus: no slack is in service; give type 3 to a bus that has a generator in service")
 
 
 def _add_buses(net: pp.pandapowerNet, bus: pd.DataFrame, names: Any) -> None:
@@ -355,7 +361,7 @@ def _add_generators(net: pp.pandapowerNet, bus: pd.DataFrame, gen: pd.DataFrame)
 def _add_costs(net: pp.pandapowerNet, units: pd.DataFrame, costs: Floats) -> None:
     """A second block of rows prices reactive power."""
     if len(costs) not in (0, len(units), 2 * len(units)):
-        raise Refusal(f"mpc.gencost has {len(costs)} rows for {len(units)} generators; give each one row, or two")
+        raise GridFileError(f"mpc.gencost has {len(costs)} rows for {len(units)} generators; give each one row, or two")
     model, count = costs[:, 0], costs[:, 3]
     _refuse("gencost", ~np.isin(model, [1, 2]), "the model is neither 1 (piecewise linear) nor 2 (polynomial); set it")
     width = np.where(model == 1, 2 * count, count)
@@ -366,15 +372,15 @@ def _add_costs(net: pp.pandapowerNet, units: pd.DataFrame, costs: Floats) -> Non
         power, unit = divmod(row, len(units))
         values = cost[4 : 4 + int(width[row])]
         if not np.isfinite(values).all():
-            raise Refusal(f"mpc.gencost, row {row + 1}: a cost is not finite; give it a number")
+            raise GridFileError(f"mpc.gencost, row {row + 1}: a cost is not finite; give it a number")
         if model[row] == 2:
             if values[:-3].any():
-                raise Refusal(f"mpc.gencost, row {row + 1}: the cost is above second order; fit a quadratic")
+                raise GridFileError(f"mpc.gencost, row {row + 1}: the cost is above second order; fit a quadratic")
             terms[unit, power, : len(values[-3:])], priced[unit] = values[::-1][:3], True
             continue
         x, y = values[::2], values[1::2]
         if (np.diff(x) <= 0).any():
-            raise Refusal(f"mpc.gencost, row {row + 1}: the points do not rise in power; sort them")
+            raise GridFileError(f"mpc.gencost, row {row + 1}: the points do not rise in power; sort them")
         slopes = np.diff(y) / np.diff(x)
         points = np.column_stack([x[:-1], x[1:], slopes]).tolist()
         # pandapower's first segment passes through the origin, so the cost at 0 MW becomes a constant term.

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from agents.interface.controller import Event
 from agents.runtime.protocol.frames import Answer, Order, Ready, Setup, Turn, decode_answer, encode
 from agents.runtime.transports import Transport
-from agents.runtime.transports.remote import Remote
+from agents.runtime.transports.remote import RemoteTransport
 
 LATE, LEFT_OUT, ANSWERED = "late", "left_out", "answered"
 
 
-class Entry(NamedTuple):
+class AgentRow(NamedTuple):
     """A row of the table `agents`."""
 
     exchange: int
@@ -32,8 +32,10 @@ class Misses(NamedTuple):
     last_period: int = 0
 
 
-class Hurried(Transport):
-    def __init__(self, remote: Remote, budget_s: float, outside: Collection[int], record: deque[Entry]) -> None:
+class DeadlineTransport(Transport):
+    def __init__(
+        self, remote: RemoteTransport, budget_s: float, outside: Collection[int], record: deque[AgentRow]
+    ) -> None:
         """The answers of the agents `outside` are recorded, as their machines are hardware too."""
         self._remote, self._budget_s, self._outside, self._record = remote, budget_s, outside, record
         self._exchanges, self._phases, self._phase, self._end_s = 0, 1, 0, 0.0
@@ -57,10 +59,10 @@ class Hurried(Transport):
             self._phases = 1 + max(answer.rounds if isinstance(answer, Ready) else 0 for answer in answers.values())
         for number in orders:
             if number not in answers:
-                self._record.append(Entry(self._exchanges, number, LATE if number in given else LEFT_OUT, None))
+                self._record.append(AgentRow(self._exchanges, number, LATE if number in given else LEFT_OUT, None))
                 self._miss(number, number in given)
             elif number in self._outside:
-                self._record.append(Entry(self._exchanges, number, ANSWERED, encode(answers[number])))
+                self._record.append(AgentRow(self._exchanges, number, ANSWERED, encode(answers[number])))
         return answers
 
     def _deadline_s(self, turn: Turn) -> float | None:
@@ -97,7 +99,7 @@ class Hurried(Transport):
 
 
 class Replayed(Transport):
-    def __init__(self, agents: Transport, outside: Collection[int], record: Iterator[Entry]) -> None:
+    def __init__(self, agents: Transport, outside: Collection[int], record: Iterator[AgentRow]) -> None:
         self._agents, self._outside, self._record = agents, outside, record
         self._exchanges, self._next = 0, next(record, None)
 

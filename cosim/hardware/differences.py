@@ -9,33 +9,33 @@ from agents.grid.objective import pays_tariff
 from agents.grid.tables import FIXED_LOADS
 from cosim.communication.traffic import is_imperfect
 from cosim.results.summary import versions
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 
 class Correction(NamedTuple):
-    applies: Callable[[World], object]
+    applies: Callable[[ResolvedScenario], object]
     """Whether it can change the steps of this scenario."""
     change: str
 
 
-def _kind(world: World, *kinds: str) -> bool:
+def _kind(world: ResolvedScenario, *kinds: str) -> bool:
     return world.scenario.controller.kind in kinds
 
 
-def _grid_file(world: World, *suffixes: str) -> bool:
+def _grid_file(world: ResolvedScenario, *suffixes: str) -> bool:
     return world.scenario.grid.lower().endswith(suffixes)
 
 
-def _steady(world: World) -> bool:
+def _steady(world: ResolvedScenario) -> bool:
     return world.model.machines is None
 
 
-def _own_grid(world: World) -> bool:
+def _own_grid(world: ResolvedScenario) -> bool:
     """Whether it is a steady-state grid that is not SimBench's, whose treatment has not changed."""
     return _steady(world) and not world.scenario.grid.startswith("simbench:")
 
 
-def _switched(world: World) -> bool:
+def _switched(world: ResolvedScenario) -> bool:
     return any(each.kind in ("outage", "switch") for each in world.scenario.disturbances)
 
 
@@ -100,7 +100,7 @@ CORRECTIONS = {
 """By release: each change that can give a recording of an earlier release another digest."""
 
 
-def why_it_differs(recorded: dict[str, Any], world: World) -> list[str]:
+def why_it_differs(recorded: dict[str, Any], world: ResolvedScenario) -> list[str]:
     """Notes for a replay whose digest is not the one in the summary `recorded`."""
     then, now = recorded["versions"], versions()
     notes = [

@@ -15,13 +15,13 @@ TAKE_S, ANSWER_S = 5.0, 60.0
 POLL_S = 0.05
 
 
-class Answer(msgspec.Struct):
+class OrderReply(msgspec.Struct):
     done: bool
     """Whether the order has had all its effect."""
     text: str
 
 
-def give(folder: Path, order: str) -> Answer:
+def give(folder: Path, order: str) -> OrderReply:
     """Raises InputError if no run takes it."""
     if not (folder / "scenario.yaml").exists() or (folder / "summary.json").exists():
         raise InputError(f"{folder}: no run is under way there; name the folder that `gridloop hil run` printed")
@@ -31,11 +31,13 @@ def give(folder: Path, order: str) -> Answer:
     while not reply.exists() and time.monotonic() - began_s < (TAKE_S if request.exists() else ANSWER_S):
         time.sleep(POLL_S)
     with suppress(FileNotFoundError):
-        answer = msgspec.json.decode(reply.read_bytes(), type=Answer)
+        answer = msgspec.json.decode(reply.read_bytes(), type=OrderReply)
         reply.unlink()
         return answer
     if not request.exists():
-        return Answer(False, f"The run has taken the order, but has not answered in {ANSWER_S:g} s. Check the devices.")
+        return OrderReply(
+            False, f"The run has taken the order, but has not answered in {ANSWER_S:g} s. Check the devices."
+        )
     if order == RESET:
         request.unlink(missing_ok=True)
     # An order to stop stays, for a run that is only slow.
@@ -56,7 +58,7 @@ def take(folder: Path, order: str) -> bool:
 
 def answer(folder: Path, order: str, done: bool, text: str) -> None:
     with suppress(OSError):  # A full disk must not keep the run from the next order.
-        write_whole(_reply(folder, order), msgspec.json.encode(Answer(done, text)))
+        write_whole(_reply(folder, order), msgspec.json.encode(OrderReply(done, text)))
 
 
 def _reply(folder: Path, order: str) -> Path:

@@ -9,14 +9,14 @@ import numpy as np
 from agents.grid.arrays import Bools, Signals
 from cosim.core.quantities import ACTUAL, PRICES
 from cosim.hardware.wiring import AT_BUS, quantity_of, row_of
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Conditions
 from hil.points import DeviceSettings
 
 
-class Patch:
-    def __init__(self, devices: Sequence[DeviceSettings], site: Site) -> None:
+class HardwareOverrides:
+    def __init__(self, devices: Sequence[DeviceSettings], site: GridContext) -> None:
         self._site = site
         points = [(device, point, quantity_of(point)) for device in devices for point in device.wired]
         incoming = [(point, quantity) for _, point, quantity in points if not point.send]

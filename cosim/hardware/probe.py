@@ -6,22 +6,22 @@ from contextlib import ExitStack
 from cosim.core.errors import InputError
 from cosim.hardware.wiring import wiring_of
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from hil.driver import DeviceError
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 from hil.runtime.emulator import emulating
 from hil.safety.locks import holding
-from hil.tools.probe import Survey, probe
+from hil.tools.probe import DeviceProbe, probe
 
 
-def wirings_of(scenario: Scenario) -> list[Wiring]:
+def wirings_of(scenario: Scenario) -> list[DeviceWiring]:
     if not scenario.hardware:
         raise InputError("the scenario has no `hardware`; add a device, as in the example lab-bench")
-    site = build_world(scenario).site
+    site = resolve_scenario(scenario).site
     return [wiring_of(device, site) for device in scenario.hardware]
 
 
-def survey(scenario: Scenario, wait_s: float) -> list[Survey]:
+def survey(scenario: Scenario, wait_s: float) -> list[DeviceProbe]:
     wirings = wirings_of(scenario)
     with ExitStack() as stack:
         try:

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from agents.runtime.transports import Transport
-from agents.runtime.transports.remote import Remote
+from agents.runtime.transports.remote import RemoteTransport
 from cosim.core.errors import InputError, RunStopped
 from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts, Stopped
-from cosim.hardware.deadlines import Hurried
-from cosim.hardware.overrides import Patch
+from cosim.hardware.deadlines import DeadlineTransport
+from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.recording import Recording
 from cosim.hardware.supervisor import Supervisor
 from cosim.hardware.wiring import wiring_of
 from cosim.models.steady_state.stepper import Outcome
 from cosim.results.folder import Result, claim_folder
-from cosim.running.runner import conduct
+from cosim.running.runner import execute
 from cosim.scenario.controller import OWN
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Conditions
 from cosim.simulation.stepper import Progress, Simulation
@@ -31,7 +31,7 @@ from hil.driver import DeviceError
 from hil.points import HEARTBEAT, TIME, TRIPPED
 from hil.runtime.bench import Bench
 from hil.runtime.journal import drained
-from hil.runtime.pacer import Pacer, undisturbed
+from hil.runtime.pacer import Pacer, realtime_context
 from hil.runtime.watchdog import Watchdog
 
 OVERRUNS_TOLD = 20
@@ -51,7 +51,7 @@ def run_hardware(
 ) -> Result:
     """As `run`, in real time and with the scenario's hardware. Nothing is written to a device without `arm`."""
     began = time.perf_counter()
-    world = build_world(scenario)
+    world = resolve_scenario(scenario)
     if (step_s := world.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
         raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which nothing holds; lower it")
     with ExitStack() as stack:
@@ -63,7 +63,7 @@ def run_hardware(
             raise InputError(str(error)) from error
         simulation = RealTime(world, claim_folder(out, scenario.name), bench, step_s, progress, watch)
         stack.pop_all()
-    return conduct(simulation, began, report)
+    return execute(simulation, began, report)
 
 
 def outside_agents(scenario: Scenario) -> set[int]:
@@ -74,14 +74,14 @@ def outside_agents(scenario: Scenario) -> set[int]:
 class RealTime(Simulation):
     def __init__(
         self,
-        world: World,
+        world: ResolvedScenario,
         folder: Path,
         bench: Bench,
         step_s: float,
         progress: Progress | None,
         watch: Callable[["RealTime"], AbstractContextManager[Any]],
     ) -> None:
-        self._patch, self._recording = Patch(world.scenario.hardware, world.site), Recording(bench)
+        self._patch, self._recording = HardwareOverrides(world.scenario.hardware, world.site), Recording(bench)
         background = ThreadPoolExecutor(1, "background")
         super().__init__(world, folder, Interrupts(every_signal=True), progress, background, recording=self._recording)
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
@@ -93,7 +93,7 @@ class RealTime(Simulation):
         self._carried = [k for k, (_, point) in enumerate(bench.incoming) if "." in point.name]
         self._stale: set[int] = set()
         self._stale_steps, self._work_s, self._behind = 0, 0.0, False
-        self._hurried: Hurried | None = None
+        self._hurried: DeadlineTransport | None = None
         self._watchdog: Watchdog | None = None
         self._supervisor: Supervisor | None = None
 
@@ -107,14 +107,14 @@ class RealTime(Simulation):
         if self._watchdog is not None:
             self.interrupts.during(self._watchdog.wait_until_ready)
         self._opened.enter_context(self._watch(self))
-        self._opened.enter_context(undisturbed())
+        self._opened.enter_context(realtime_context())
 
     def connect(self) -> Transport:
-        if not isinstance(transport := super().connect(), Remote):
+        if not isinstance(transport := super().connect(), RemoteTransport):
             return transport
         scenario = self.world.scenario
         budget_s = scenario.realtime.deadline or min(AGENTS_SHARE * self.pacer.step_s, LONGEST_DEADLINE_S)
-        self._hurried = Hurried(transport, budget_s, outside_agents(scenario), self._recording.agents)
+        self._hurried = DeadlineTransport(transport, budget_s, outside_agents(scenario), self._recording.agents)
         return self._hurried
 
     def conditions(self, step: int) -> Conditions:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from cosim.hardware.deadlines import Entry
+from cosim.hardware.deadlines import AgentRow
 from cosim.results.folder import Result
 from cosim.results.recorder import TIME, TableMaker, rows_table
 from hil.runtime.bench import Bench
@@ -37,7 +37,7 @@ class Recording:
     def __init__(self, bench: Bench) -> None:
         self.pace: deque[tuple[int, float, float, bool]] = deque()
         self.points: deque[PointsRow] = deque()
-        self.agents: deque[Entry] = deque()
+        self.agents: deque[AgentRow] = deque()
         self.queues: dict[str, deque[Any]] = {
             "pace": self.pace,
             "agents": self.agents,
@@ -90,6 +90,6 @@ def recorded_inputs(result: Result, count: int) -> Iterator[list[float]]:
         yield from part["value"].to_numpy()[incoming].reshape(-1, count).tolist()
 
 
-def recorded_entries(result: Result) -> Iterator[Entry]:
+def recorded_entries(result: Result) -> Iterator[AgentRow]:
     for part in result.parts("agents"):
-        yield from (Entry(**row) for row in part.to_pylist())
+        yield from (AgentRow(**row) for row in part.to_pylist())

@@ -1,7 +1,7 @@
 """A scenario's devices without a run: putting them on their safe values, and handing them back."""
 
 from cosim.core.errors import InputError
-from cosim.hardware.orders import Answer
+from cosim.hardware.orders import OrderReply
 from cosim.hardware.probe import wirings_of
 from cosim.scenario.model import Scenario
 from hil.driver import DeviceError
@@ -9,16 +9,16 @@ from hil.runtime.bench import Bench
 from hil.runtime.reports import release_report, safe_report
 
 
-def make_safe(scenario: Scenario) -> Answer:
+def make_safe(scenario: Scenario) -> OrderReply:
     """Write or serve the safe values of all its devices."""
     failures = (bench := _armed_bench(scenario)).make_safe()
-    return Answer(not failures, safe_report([device for device in bench.devices if device.ended_well], failures))
+    return OrderReply(not failures, safe_report([device for device in bench.devices if device.ended_well], failures))
 
 
-def release(scenario: Scenario) -> Answer:
+def release(scenario: Scenario) -> OrderReply:
     """Hand all its devices back to their own control."""
     failures = (bench := _armed_bench(scenario)).release()
-    return Answer(not failures, release_report(bench.devices, failures))
+    return OrderReply(not failures, release_report(bench.devices, failures))
 
 
 def _armed_bench(scenario: Scenario) -> Bench:

@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from agents.runtime.transports import Transport
-from agents.runtime.transports.inproc import InProcess
+from agents.runtime.transports.inproc import InProcessTransport
 from cosim.core.errors import InputError, Problem
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.hardware.deadlines import Replayed
 from cosim.hardware.differences import why_it_differs
-from cosim.hardware.overrides import Patch
+from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.realtime import outside_agents
 from cosim.hardware.recording import recorded_entries, recorded_inputs
 from cosim.models.steady_state.stepper import Outcome
 from cosim.results.folder import Result, claim_folder
 from cosim.results.summary import versions
-from cosim.running.runner import conduct
+from cosim.running.runner import execute
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import load_scenario, open_document
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Commands
 from cosim.simulation.controller_timeout import watched
 from cosim.simulation.environment import Conditions
@@ -36,13 +36,13 @@ def replay(
         raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")
     path = recorded.folder / "scenario.yaml"
     try:
-        world = build_world(load_scenario(path, {"live": None, **_without_keys(path)}))
+        world = resolve_scenario(load_scenario(path, {"live": None, **_without_keys(path)}))
     except InputError as error:
         if (release := recorded.summary["versions"]["gridloop"]) == versions()["gridloop"]:
             raise
         why = f"The recording is of gridloop {release}. If that accepted this input, install it for the replay."
         raise InputError([*error.problems, Problem((), why)]) from error
-    return conduct(
+    return execute(
         _Replay(world, claim_folder(out, f"{world.scenario.name}-replay"), recorded, progress), began, report
     )
 
@@ -59,9 +59,9 @@ def _without_keys(path: Path) -> dict[str, Any]:
 
 
 class _Replay(Simulation):
-    def __init__(self, world: World, folder: Path, recorded: Result, progress: Progress | None) -> None:
+    def __init__(self, world: ResolvedScenario, folder: Path, recorded: Result, progress: Progress | None) -> None:
         super().__init__(world, folder, Interrupts(), progress)
-        self._recorded, self._patch = recorded, Patch(world.scenario.hardware, world.site)
+        self._recorded, self._patch = recorded, HardwareOverrides(world.scenario.hardware, world.site)
         count = sum(not point.send for device in world.scenario.hardware for point in device.wired)
         self._coming = recorded_inputs(recorded, count) if count else itertools.repeat([])
         self.notes.append(f"A replay of {recorded.folder}, from what its devices sent.")
@@ -70,7 +70,7 @@ class _Replay(Simulation):
 
     def connect(self) -> Transport:
         scenario = self.world.scenario
-        agents = InProcess(scenario.controller.agents or 1, scenario.controller.kind)
+        agents = InProcessTransport(scenario.controller.agents or 1, scenario.controller.kind)
         return Replayed(
             watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._recorded)
         )

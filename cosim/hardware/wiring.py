@@ -10,10 +10,10 @@ from cosim.core.errors import Key, Problem
 from cosim.core.quantities import ACTUAL, OF_MACHINES, PRICES, PROFILED, READABLE, Quantity
 from cosim.coupling.settings import unusable
 from cosim.scenario.model import Scenario
-from cosim.simulation.context import Site, missing_elements
+from cosim.simulation.context import GridContext, missing_elements
 from hil.driver import Nameplate
 from hil.points import SIGNALS, DeviceSettings, Point
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 AT_BUS = ("sgen.vm_pu", "storage.vm_pu", "load.vm_pu")
 """The voltage at the element's bus."""
@@ -36,7 +36,7 @@ def quantity_of(point: Point) -> Quantity | None:
     return Quantity.parse(point.name, ALLOWED[point.role])
 
 
-def check_hardware(scenario: Scenario, site: Site) -> Iterator[Problem]:
+def check_hardware(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
     givers = {("measure", output.to): each.name for each in scenario.simulators for output in each.outputs}
     givers |= {("command", to): name for (_, to), name in givers.items()}
     for number, device in enumerate(scenario.hardware):
@@ -59,7 +59,7 @@ def check_hardware(scenario: Scenario, site: Site) -> Iterator[Problem]:
                 yield Problem(key, message)
 
 
-def _misfit(point: Point, site: Site, givers: dict[tuple[str, str], str], device: str) -> str | None:
+def _misfit(point: Point, site: GridContext, givers: dict[tuple[str, str], str], device: str) -> str | None:
     try:
         if (quantity := quantity_of(point)) is None:
             return None
@@ -81,21 +81,21 @@ def _misfit(point: Point, site: Site, givers: dict[tuple[str, str], str], device
     return unusable(quantity, site) if point.command else None
 
 
-def row_of(quantity: Quantity, site: Site) -> int:
+def row_of(quantity: Quantity, site: GridContext) -> int:
     return site.table(quantity.table).index.tolist().index(quantity.element)
 
 
-def wiring_of(device: DeviceSettings, site: Site) -> Wiring:
+def wiring_of(device: DeviceSettings, site: GridContext) -> DeviceWiring:
     ranges = {}
     for point in device.wired:
         if quantity := quantity_of(point):
             low, high = _plausible(quantity, site)
             scale = device.power_scale if point.is_power else 1.0
             ranges[point.name] = low / scale, high / scale
-    return Wiring(device, _nameplate(device, site), ranges)
+    return DeviceWiring(device, _nameplate(device, site), ranges)
 
 
-def _plausible(quantity: Quantity, site: Site) -> tuple[float, float]:
+def _plausible(quantity: Quantity, site: GridContext) -> tuple[float, float]:
     grid, row, column = site.grid, row_of(quantity, site), quantity.column
     if column.endswith(("_mw", "_mvar")):
         rating = {"sgen": grid.sgen.sn_mva, "storage": grid.storage.sn_mva}.get(quantity.table)
@@ -106,7 +106,7 @@ def _plausible(quantity: Quantity, site: Site) -> tuple[float, float]:
     return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))
 
 
-def _nameplate(device: DeviceSettings, site: Site) -> Nameplate | None:
+def _nameplate(device: DeviceSettings, site: GridContext) -> Nameplate | None:
     if device.simulated is None:
         return None
     grid, element = site.grid, Quantity.parse(f"{device.simulated}.p_mw")

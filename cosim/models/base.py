@@ -16,12 +16,12 @@ from cosim.models.dynamic.settings import is_dynamic
 if TYPE_CHECKING:
     import pandapower as pp
 
-    from cosim.grids.library import Shapes
+    from cosim.grids.library import StandardProfiles
     from cosim.models.steady_state.stepper import Outcome
-    from cosim.results.metrics import Ledger
+    from cosim.results.metrics import Metrics
     from cosim.scenario.model import Scenario
-    from cosim.simulation.build import World
-    from cosim.simulation.context import Site
+    from cosim.simulation.build import ResolvedScenario
+    from cosim.simulation.context import GridContext
     from cosim.simulation.control import Commands
     from cosim.simulation.environment import Conditions
 
@@ -60,7 +60,7 @@ class GridModel(ABC):
 
     net: "pp.pandapowerNet"
     grid: Grid
-    shapes: "Shapes | None" = None
+    shapes: "StandardProfiles | None" = None
     machines: Machines | None = None
     notes: tuple[str, ...] = ()
     """What a user should know of how the grid was read."""
@@ -85,7 +85,7 @@ class GridModel(ABC):
         """Raises InputError if there is no grid to go on with."""
 
     @abstractmethod
-    def check(self, scenario: "Scenario", site: "Site") -> Iterator[Problem]:
+    def check(self, scenario: "Scenario", site: "GridContext") -> Iterator[Problem]:
         """What else the scenario asks for that this model cannot do."""
 
     @abstractmethod
@@ -93,10 +93,10 @@ class GridModel(ABC):
         """What stands in for the outcome of the step before the first."""
 
     @abstractmethod
-    def physics(self, world: "World") -> Stepper: ...
+    def physics(self, world: "ResolvedScenario") -> Stepper: ...
 
     @abstractmethod
-    def ledger(self, world: "World") -> "Ledger": ...
+    def ledger(self, world: "ResolvedScenario") -> "Metrics": ...
 
     def own_areas(self) -> list[list[int]] | None:
         """The buses of each agent, if the model has a natural split."""

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 from cosim.report.style import BLUE, ORANGE, styled
 
 if TYPE_CHECKING:
-    from agents.learning.objectnet.training import Point
+    from agents.learning.objectnet.training import CurvePoint
 
 
-def draw_curve(curve: Sequence["Point"], path: Path) -> None:
+def draw_curve(curve: Sequence["CurvePoint"], path: Path) -> None:
     with styled():
         figure = Figure(figsize=(9, 3.2), layout="constrained")
         cost, error = figure.subplots(1, 2, sharex=True)

@@ -44,7 +44,7 @@ NUMBERS = (
 """The summary's numbers, which `expect` can bound."""
 
 
-class Ledger:
+class Metrics:
     """Sums run step by step in a fixed order, so that they do not depend on how steps are grouped."""
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:

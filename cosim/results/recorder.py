@@ -13,7 +13,7 @@ from cosim.core.events import RunEvent
 from cosim.models.steady_state.solver import RESULTS
 from cosim.results.journal import Record
 from cosim.results.metrics import COSTS
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 _MORE = {
     "line": ("in_service",),
@@ -41,7 +41,7 @@ _EVENTS = pa.schema(
 )
 
 
-def columns_of(world: World) -> dict[str, tuple[str, ...]]:
+def columns_of(world: ResolvedScenario) -> dict[str, tuple[str, ...]]:
     """What a run records of each table."""
     columns = dict(world.model.ports.recorded)
     if world.degrades("storage"):
@@ -56,7 +56,7 @@ class Recorder:
 
     def __init__(
         self,
-        world: World,
+        world: ResolvedScenario,
         columns: Mapping[str, tuple[str, ...]],
         more_tables: Mapping[str, TableMaker],
         only_events: bool = False,

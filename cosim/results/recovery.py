@@ -16,7 +16,7 @@ from cosim.results.summary import summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import write_parts
 from cosim.scenario.loading import load_scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 
 _WITHOUT_USER_CODE: dict[str, Any] = {
     "controller": {},
@@ -64,7 +64,7 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
         header, batch, records = journal.read(folder)
     except (OSError, ValueError) as error:
         raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
-    recorder = recorder_for(build_world(load_scenario(folder / "scenario.yaml", _WITHOUT_USER_CODE)), header)
+    recorder = recorder_for(resolve_scenario(load_scenario(folder / "scenario.yaml", _WITHOUT_USER_CODE)), header)
     try:
         for number in range(batch):
             recorder.book(_stored_rows(folder, number, recorder))

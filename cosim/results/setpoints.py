@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from cosim.results.folder import Result
 from cosim.results.recorder import TIME
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control import Commands
 
 TABLE = "setpoint"
@@ -21,7 +21,7 @@ def row_of(step: int, commands: Commands) -> Row:
     return step, given, {key: flags.tobytes() for key, flags in commands.released.items()}
 
 
-def setpoint_table(world: World, given: Sequence[Row]) -> pa.Table:
+def setpoint_table(world: ResolvedScenario, given: Sequence[Row]) -> pa.Table:
     """A set-point that was withdrawn has the value NaN."""
     clock, parts = world.clock, [_SCHEMA.empty_table()]
     for key in sorted({key for _, setpoints, _ in given for key in setpoints}):
@@ -38,7 +38,7 @@ def setpoint_table(world: World, given: Sequence[Row]) -> pa.Table:
     return pa.concat_tables(parts).sort_by("time")
 
 
-def recorded_commands(result: Result, world: World) -> Iterator[Commands]:
+def recorded_commands(result: Result, world: ResolvedScenario) -> Iterator[Commands]:
     """One for each step, without end."""
     clock, step = world.clock, 0
     for part in result.parts(TABLE) if TABLE in result.tables else ():

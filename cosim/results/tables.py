@@ -7,10 +7,10 @@ from cosim.hardware.recording import hardware_tables
 from cosim.results import setpoints
 from cosim.results.journal import Header
 from cosim.results.recorder import Recorder, TableMaker, rows_table
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 
-def recorder_for(world: World, header: Header, only_events: bool = False) -> Recorder:
+def recorder_for(world: ResolvedScenario, header: Header, only_events: bool = False) -> Recorder:
     makers: dict[str, TableMaker] = {
         setpoints.TABLE: partial(setpoints.setpoint_table, world),
         diagnosis_log.TABLE: partial(rows_table, diagnosis_log.SCHEMA),

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from agents.interface.controller import Controller, ControllerError
-from agents.runtime.host import Host
+from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import Answer, Failure, Order, Setup, as_sent, encode
 from agents.runtime.transports import Transport
 from cosim.scenario.loading import load_scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import AgentFailed, Control
 from cosim.simulation.environment import Environment
 
@@ -37,7 +37,7 @@ def check_controller(
         "live": None,
         "simulators": [],
     }
-    world = build_world(load_scenario(scenario, changes))
+    world = resolve_scenario(load_scenario(scenario, changes))
     environment, physics = Environment(world), world.model.physics(world)
     previous = nothing = world.model.before_the_start()
     step = 0
@@ -65,14 +65,14 @@ class _Doubled(Transport):
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self._agents: dict[int, tuple[Host, Setup]] = {}
+        self._agents: dict[int, tuple[AgentHost, Setup]] = {}
 
     def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
         return {number: self._both(number, as_sent(order)) for number, order in orders.items()}
 
     def _both(self, number: int, turn: Order) -> Answer:
         if isinstance(turn, Setup):
-            self._agents[number] = Host([self._kind]), turn
+            self._agents[number] = AgentHost([self._kind]), turn
             return self._agents[number][0].handle(turn)
         host, setup = self._agents[number]
         twin = copy.copy(host)

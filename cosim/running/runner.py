@@ -11,7 +11,7 @@ from cosim.coupling.mosaik_loop import cosimulate
 from cosim.report.page import write_report
 from cosim.results.folder import Result, claim_folder
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.stepper import Progress, Simulation
 
@@ -29,13 +29,13 @@ def run(
     are written first, and then RunFailed or KeyboardInterrupt is raised.
     """
     began = time.perf_counter()
-    world = build_world(scenario)
+    world = resolve_scenario(scenario)
     simulation = Simulation(world, claim_folder(out, scenario.name), Interrupts(), progress)
     simulation.notes += without_hardware(scenario)
-    return conduct(simulation, began, report)
+    return execute(simulation, began, report)
 
 
-def conduct(simulation: Simulation, began: float, report: bool) -> Result:
+def execute(simulation: Simulation, began: float, report: bool) -> Result:
     """From opening it to its report. `began` is the `time.perf_counter` at which its set-up began."""
     with simulation.interrupts as interrupts, threadpool_limits(1):
         setup_s, cause = simulation.made - began, None

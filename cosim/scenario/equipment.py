@@ -59,7 +59,7 @@ DEVICE_KEYS = {
 }
 
 
-class DeviceSettings(Settings):
+class ElementSettings(Settings):
     """Ratings and behaviour of elements, added ones too. Later entries win."""
 
     target: Annotated[Literal["sgen", "storage", "load", "gen", "trafo"], AnyCase]

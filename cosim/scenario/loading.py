@@ -18,7 +18,7 @@ from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 
 _EXPECTED = {
     "model_type": "keys with values, such as {key: value}",
@@ -69,7 +69,7 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
     scenario, problems, origins = _validate(document.data, path.parent)
     if scenario is not None:
         try:
-            build_world(scenario)
+            resolve_scenario(scenario)
         except InputError as error:
             problems += [Problem(_original(p.key, origins), p.message) for p in error.problems]
     if scenario is None or problems or document.problems:

@@ -26,7 +26,7 @@ from cosim.models.dynamic.settings import DynamicsSettings
 from cosim.results.metrics import NUMBERS
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.document import Document
-from cosim.scenario.equipment import Addition, DeviceSettings
+from cosim.scenario.equipment import Addition, ElementSettings
 from cosim.scenario.values import Tariff, Timestamp, Zone
 from cosim.timeseries.settings import ProfileSettings
 from hil.drivers import AnyDevice
@@ -157,7 +157,7 @@ class Scenario(Settings):
     time: Time = Field(default_factory=Time)
     dynamics: DynamicsSettings | None = None
     add: list[Addition] = Field(default_factory=list)
-    devices: list[DeviceSettings] = Field(default_factory=list)
+    devices: list[ElementSettings] = Field(default_factory=list)
     profiles: list[ProfileSettings] = Field(default_factory=list)
     forecast: Forecast = Field(default_factory=Forecast)
     disturbances: list[AnyDisturbance] = Field(default_factory=list)

@@ -24,7 +24,7 @@ from cosim.disturbances.degrade import worn_grid
 from cosim.disturbances.schedule import schedules
 from cosim.grids.columns import numbers
 from cosim.grids.equipment import check_profiled, sized_for, write_back
-from cosim.grids.library import Shapes, edition_of, shapes_for
+from cosim.grids.library import StandardProfiles, edition_of, shapes_for
 from cosim.grids.tables import DEFAULT_LOADING_PERCENT
 from cosim.hardware.wiring import check_hardware
 from cosim.models.base import GridModel, model_class
@@ -33,7 +33,7 @@ from cosim.scenario.access import check_access
 from cosim.scenario.areas import owners
 from cosim.scenario.controller_check import check_controller, filled_controller
 from cosim.scenario.model import Scenario
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 from cosim.timeseries.binding import Profile, bind_all, read_profile
 from cosim.timeseries.profiles import Binding, Profiles, tariff_series
 
@@ -44,10 +44,10 @@ _last_opened: dict[str, tuple[GridModel, list[Problem]]] = {}
 
 
 @dataclass(frozen=True)
-class World:
+class ResolvedScenario:
     scenario: Scenario
     """With every default filled in."""
-    site: Site
+    site: GridContext
     profiles: Profiles
     span_ms: tuple[int, int] | None
     """The time that all profiles cover, if there are any."""
@@ -114,7 +114,7 @@ class World:
         return [Area(number, owner, *known) for number in range(owner.max() + 1)]
 
 
-def build_world(scenario: Scenario) -> World:
+def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     """Raises InputError with all that does not fit."""
     kind = model_class(scenario.grid)
     scenario = kind.with_defaults(scenario)
@@ -132,7 +132,7 @@ def build_world(scenario: Scenario) -> World:
     return world
 
 
-def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> World:
+def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> ResolvedScenario:
     net, grid = model.net, model.grid
     profiles = _own_profiles(net, grid, model.shapes)
     own_spans_of = {key: len(bindings) for key, bindings in profiles.bindings.items()}
@@ -159,7 +159,7 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Wor
     profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
-    site = Site(model, clock, agents)
+    site = GridContext(model, clock, agents)
     problems += model.check(scenario, site)
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
@@ -174,7 +174,7 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Wor
     single = scenario.time.duration is None and span is None and grid.storage.p_mw.any()
     time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
-    return World(scenario.model_copy(update=filled), site, profiles, span, list(files.values()))
+    return ResolvedScenario(scenario.model_copy(update=filled), site, profiles, span, list(files.values()))
 
 
 def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
@@ -224,7 +224,7 @@ def _read_profiles(
     return files
 
 
-def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: Shapes | None) -> Profiles:
+def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: StandardProfiles | None) -> Profiles:
     sources = {
         "load.p_mw": ("p_mw", ["_pload"]),
         "load.q_mvar": ("q_mvar", ["_qload"]),

@@ -17,7 +17,7 @@ from cosim.models.steady_state.runpp_solver import why_runpp
 
 
 @dataclass(frozen=True)
-class Site:
+class GridContext:
     model: GridModel
     clock: Clock
     agents: int

@@ -14,18 +14,18 @@ from agents.runtime.protocol.frames import Failure, Order, Ready, Reply, Setup, 
 from agents.runtime.transports import Transport
 from cosim.communication.counts import MEASUREMENTS, MESSAGES, SETPOINTS
 from cosim.communication.links import DEVICES, Packet
-from cosim.communication.router import Relay, size_of
+from cosim.communication.router import PacketRouter, size_of
 from cosim.communication.settings import MAX_COPIES
 from cosim.core.events import RunEvent
 from cosim.models.steady_state.devices import VALID_PERIODS
 from cosim.scenario.controller_check import declared_class, params_of
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Conditions, true_future
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.sensors import Sensors
 
 Answer = TypeVar("Answer", Ready, Reply)
-Mend = Callable[[Conditions, Signals, Signals], tuple[dict[str, Floats], list[RunEvent]]]
+MeasurementFilter = Callable[[Conditions, Signals, Signals], tuple[dict[str, Floats], list[RunEvent]]]
 """From a step's conditions, the outcome before it and the readings, to the readings for the agents, and events."""
 
 
@@ -60,7 +60,7 @@ class _Station:
 
 
 class Control:
-    def __init__(self, world: World, transport: Transport, mend: Mend | None = None) -> None:
+    def __init__(self, world: ResolvedScenario, transport: Transport, mend: MeasurementFilter | None = None) -> None:
         self._mend = mend
         self._world, self._transport, self.areas = world, transport, world.areas()
         ports = world.model.ports
@@ -77,7 +77,7 @@ class Control:
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
         self._stations = [_Station(area, self._measured) for area in self.areas]
         self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
-        self.relay = Relay(world, self._rounds, min(max(answer.copies for answer in ready), MAX_COPIES))
+        self.relay = PacketRouter(world, self._rounds, min(max(answer.copies for answer in ready), MAX_COPIES))
         self._answered = False
         self._gave_number: dict[str, bool] = {}
         """For each kind of set-point that an agent has given, whether it was ever other than NaN."""

@@ -37,10 +37,12 @@ class _Overdue(BaseException):
 
 def watched(agents: Transport, settings: ControllerSettings) -> Transport:
     """`oracle` has no limit, as it plans the whole run at once, in a time that grows with the run."""
-    return agents if settings.kind == "oracle" else Watchdog(agents, wire_name(settings.kind), settings.timeout)
+    return (
+        agents if settings.kind == "oracle" else ControllerTimeout(agents, wire_name(settings.kind), settings.timeout)
+    )
 
 
-class Watchdog(Transport):
+class ControllerTimeout(Transport):
     """Each agent has `timeout_s` for each answer. Time in a debugger, or with the process suspended, does not count."""
 
     def __init__(self, agents: Transport, name: str, timeout_s: float) -> None:
@@ -173,7 +175,7 @@ def _agent_frames(frame: FrameType | None) -> list[FrameType]:
     """The frames within a call of an agent, the innermost first. There are none outside such a call."""
     frames: list[FrameType] = []
     while frame is not None:
-        if frame.f_code is Watchdog._ask.__code__:
+        if frame.f_code is ControllerTimeout._ask.__code__:
             return frames
         frames.append(frame)
         frame = frame.f_back

@@ -11,7 +11,7 @@ from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
 from cosim.disturbances.base import Block
 from cosim.disturbances.schedule import schedules
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
@@ -40,7 +40,7 @@ class Conditions:
 class Environment:
     """Works a block of steps at a time. Blocks do not depend on the run's length, so neither does rounding."""
 
-    def __init__(self, world: World, background: Executor | None = None) -> None:
+    def __init__(self, world: ResolvedScenario, background: Executor | None = None) -> None:
         """With `background`, each block is made there while the one before it is in use."""
         self._background, self._until = background, 0
         self._coming: Future[tuple[Signals, list[RunEvent]]] | None = None
@@ -87,7 +87,7 @@ class Environment:
         return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
 
 
-def whole_run(world: World) -> dict[str, np.ndarray]:
+def whole_run(world: ResolvedScenario) -> dict[str, np.ndarray]:
     """(steps, elements) for each key that every block has."""
     if world.scenario.simulators:
         raise InputError(
@@ -99,7 +99,7 @@ def whole_run(world: World) -> dict[str, np.ndarray]:
     return {key: np.vstack([block[key] for block in blocks])[: world.clock.steps] for key in keys}
 
 
-def true_future(world: World) -> dict[str, np.ndarray]:
+def true_future(world: ResolvedScenario) -> dict[str, np.ndarray]:
     """A row for each control period: the mean of powers and prices, and the states as the period begins."""
     firsts = np.arange(0, world.clock.steps, world.period_steps)
     lengths = np.diff(firsts, append=world.clock.steps)

@@ -16,7 +16,7 @@ from cosim.core.quantities import PRICES
 from cosim.core.random_streams import Stream, factor
 from cosim.disturbances.base import Episode
 from cosim.disturbances.schedule import schedules
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 REVISION_MS = 24 * HOUR_MS
 """In this time, an error turns into an independent one."""
@@ -24,7 +24,7 @@ ISSUES_A_BLOCK = 96
 _TOTALS = {"load.total_p_mw": "load.p_mw", "sgen.total_p_available_mw": "sgen.p_available_mw"}
 
 
-def error_factors(world: World, issue_ms: Ints) -> Floats:
+def error_factors(world: ResolvedScenario, issue_ms: Ints) -> Floats:
     """(issues, 2, days): the factors on load and on generation, for the day of issue and those after it."""
     days = np.arange(round(world.scenario.forecast.horizon * 1000) // DAY_MS + 3)
     day = world.clock.local_day(issue_ms)[:, None, None] + days
@@ -39,12 +39,12 @@ def error_factors(world: World, issue_ms: Ints) -> Floats:
     return factor(z, world.scenario.forecast.error)
 
 
-def slots_of(world: World) -> int:
+def slots_of(world: ResolvedScenario) -> int:
     return -(-round(world.scenario.forecast.horizon * 1000) // world.forecast_step_ms)
 
 
 class Forecaster:
-    def __init__(self, world: World, areas: Sequence[Area], keys: Sequence[Sequence[str]]) -> None:
+    def __init__(self, world: ResolvedScenario, areas: Sequence[Area], keys: Sequence[Sequence[str]]) -> None:
         """`keys` are the forecasts that each area's agent reads."""
         self._world, self._areas, self._keys = world, areas, keys
         self._slots, self._block = slots_of(world), -1

@@ -12,14 +12,14 @@ from agents.runtime.transports.mqtt import CONNECT_S, Client
 from cosim.core.names import safe_name
 from cosim.results.recorder import PRICES
 from cosim.scenario.access import live_broker
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 MOST_NUMBERS = 40_000
 """In one message. With its index, each takes under 48 bytes, so that it fits mosquitto's limit of 2 MB."""
 
 
 class Live:
-    def __init__(self, world: World, notes: list[str]) -> None:
+    def __init__(self, world: ResolvedScenario, notes: list[str]) -> None:
         """If values are lost, it says so in `notes` as it closes."""
         broker, settings = live_broker(world.scenario), world.scenario.live
         assert broker is not None and settings is not None

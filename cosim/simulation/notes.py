@@ -14,11 +14,11 @@ from cosim.core.clock import DAY_MS
 from cosim.disturbances.schedule import schedules
 from cosim.scenario.controller_check import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.context import spans
 
 
-def notes(world: World) -> Iterator[str]:
+def notes(world: ResolvedScenario) -> Iterator[str]:
     settings, clock = world.scenario.controller, world.clock
     disturbances: list[Any] = world.scenario.disturbances
     declared = declared_class(settings)
@@ -58,7 +58,7 @@ def notes(world: World) -> Iterator[str]:
             )
 
 
-def _network_notes(world: World) -> Iterator[str]:
+def _network_notes(world: ResolvedScenario) -> Iterator[str]:
     settings, network = world.scenario.controller, world.scenario.network
     declared, name = declared_class(settings), settings.kind.rpartition(":")[2]
     if not declared.uses_network:

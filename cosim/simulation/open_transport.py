@@ -8,7 +8,7 @@ import msgspec
 import zmq
 
 from agents.interface.registry import BUILT_IN
-from agents.runtime.protocol.node_pool import OWN_PREFIX, Roster
+from agents.runtime.protocol.node_pool import OWN_PREFIX, NodePool
 from agents.runtime.transports import Transport
 from agents.runtime.transports.credentials import (
     KEY_VARIABLE,
@@ -19,29 +19,29 @@ from agents.runtime.transports.credentials import (
     parse_endpoint,
     read_key,
 )
-from agents.runtime.transports.inproc import InProcess
+from agents.runtime.transports.inproc import InProcessTransport
 from agents.runtime.transports.mqtt import RunLink
-from agents.runtime.transports.processes import Child
-from agents.runtime.transports.remote import Remote
+from agents.runtime.transports.processes import ChildProcess
+from agents.runtime.transports.remote import RemoteTransport
 from agents.runtime.transports.zeromq import Router
 from cosim.scenario.controller import ANY, OWN, ControllerSettings
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 PYTHON = (sys.executable, "-P", "-m")
 
 
-def open_transport(world: World) -> Transport:
+def open_transport(world: ResolvedScenario) -> Transport:
     settings = world.scenario.controller
     if settings.transport == "inproc":
-        return InProcess(settings.agents or 1, settings.kind)
+        return InProcessTransport(settings.agents or 1, settings.kind)
     # Nobody else can guess these names, which only the nodes' environment holds.
     own = {k: OWN_PREFIX + secrets.token_hex(16) for k, place in enumerate(settings.placement) if place == OWN}
     wanted = [own.get(number, None if place == ANY else place) for number, place in enumerate(settings.placement)]
-    roster = Roster(secrets.token_hex(6), wanted, settings.timeout, settings.wait)
+    roster = NodePool(secrets.token_hex(6), wanted, settings.timeout, settings.wait)
     return (_over_zeromq if settings.transport == "zmq" else _over_mqtt)(settings, roster, own)
 
 
-def _over_zeromq(settings: ControllerSettings, roster: Roster, own: dict[int, str]) -> Remote:
+def _over_zeromq(settings: ControllerSettings, roster: NodePool, own: dict[int, str]) -> RemoteTransport:
     host, port = parse_endpoint(settings.listen) if settings.listen else ("127.0.0.1", None)
     key = read_key(settings.key)
     if key is None and all(place == OWN for place in settings.placement):
@@ -53,13 +53,13 @@ def _over_zeromq(settings: ControllerSettings, roster: Roster, own: dict[int, st
         run, pairs = {RUN: zmq.curve_public(key.secret.encode()).decode()}, {k: zmq.curve_keypair() for k in own}
         keys = {k: Key(version=1, name=own[k], secret=secret.decode(), peers=run) for k, (_, secret) in pairs.items()}
         link = Router(host, port, key.secret, key.peers | {own[k]: pair[0].decode() for k, pair in pairs.items()})
-    return Remote(roster, link, {k: _start_node(settings, each, link.address) for k, each in keys.items()})
+    return RemoteTransport(roster, link, {k: _start_node(settings, each, link.address) for k, each in keys.items()})
 
 
-def _over_mqtt(settings: ControllerSettings, roster: Roster, own: dict[int, str]) -> Remote:
+def _over_mqtt(settings: ControllerSettings, roster: NodePool, own: dict[int, str]) -> RemoteTransport:
     if settings.broker is None:
         broker = Broker("127.0.0.1", free_port(), username=RUN, password=secrets.token_urlsafe(24))
-        embedded = Child(
+        embedded = ChildProcess(
             [*PYTHON, "agents.runtime.transports.broker", str(broker.port)], {PASSWORD_VARIABLE: broker.password}
         )
     else:
@@ -68,13 +68,13 @@ def _over_mqtt(settings: ControllerSettings, roster: Roster, own: dict[int, str]
     login = {"ca": broker.ca, "username": broker.username, "password": broker.password}
     keys = {number: Key(version=1, name=name, **login) for number, name in own.items()}  # type: ignore[arg-type]
     nodes = {number: _start_node(settings, key, str(broker), *options) for number, key in keys.items()}
-    return Remote(roster, RunLink(broker, roster.run), nodes, embedded)
+    return RemoteTransport(roster, RunLink(broker, roster.run), nodes, embedded)
 
 
-def _start_node(settings: ControllerSettings, key: Key, address: str, *options: str) -> Child:
+def _start_node(settings: ControllerSettings, key: Key, address: str, *options: str) -> ChildProcess:
     served = [] if settings.kind in BUILT_IN else ["--controller", settings.kind]
     command = [*PYTHON, "cosim", "node", *served, *options, "--child", "--connect", address]
-    return Child(command, {KEY_VARIABLE: msgspec.json.encode(key).decode()})
+    return ChildProcess(command, {KEY_VARIABLE: msgspec.json.encode(key).decode()})
 
 
 def free_port() -> int:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from agents.grid.arrays import Floats, Signals
-from agents.grid.state import CHARGER_SIGNALS, charger_offer
+from agents.grid.state import CHARGER_SIGNALS, charger_limits
 from agents.grid.tables import Grid
 from cosim.models.base import Ports
 
@@ -66,7 +66,7 @@ class Sensors:
         """Call it in every step, so that a sensor sticks at its latest reading."""
         seen = {key: conditions[key] for key in self._present} | {key: previous[key] for key in self._earlier}
         cars = len(self._grid.charger)
-        seen |= charger_offer(conditions, previous["charger.deferred_mwh"], self._hours) if cars else self._no_cars
+        seen |= charger_limits(conditions, previous["charger.deferred_mwh"], self._hours) if cars else self._no_cars
         for key, hidden in conditions.items():
             if key.startswith("hidden."):
                 _, table, column = key.split(".")

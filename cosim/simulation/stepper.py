@@ -12,7 +12,7 @@ from typing import Any
 import pandapower as pp
 
 from agents.runtime.transports import Transport, TransportError
-from agents.runtime.transports.inproc import InProcess
+from agents.runtime.transports.inproc import InProcessTransport
 from cosim.communication.traffic import Traffic
 from cosim.core.atomic import write_whole
 from cosim.core.clock import show
@@ -30,7 +30,7 @@ from cosim.results.tables import recorder_for
 from cosim.results.writer import Writer
 from cosim.scenario.areas import owners
 from cosim.scenario.loading import dump_scenario
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control import AgentFailed, Commands, Control, network_events
 from cosim.simulation.controller_timeout import watched
 from cosim.simulation.environment import Conditions, Environment
@@ -46,7 +46,7 @@ class Simulation:
 
     def __init__(
         self,
-        world: World,
+        world: ResolvedScenario,
         folder: Path,
         interrupts: Interrupts | None = None,
         progress: Progress | None = None,
@@ -72,7 +72,7 @@ class Simulation:
         self.error: BaseException | None = None
         """What ended the run early. `finish` sets it."""
         self._live: Live | None = None
-        self._logbook = world.scenario.diagnosis and diagnosis_log.Logbook(world, world.scenario.diagnosis)
+        self._logbook = world.scenario.diagnosis and diagnosis_log.DiagnosisLog(world, world.scenario.diagnosis)
         self._queues: dict[str, deque[Any]] = {setpoints.TABLE: deque(), **(recording.queues if recording else {})}
         points = recording.described if recording else []
         if self._logbook:
@@ -105,7 +105,11 @@ class Simulation:
 
     def connect(self) -> Transport:
         transport = open_transport(self.world)
-        return watched(transport, self.world.scenario.controller) if isinstance(transport, InProcess) else transport
+        return (
+            watched(transport, self.world.scenario.controller)
+            if isinstance(transport, InProcessTransport)
+            else transport
+        )
 
     def conditions(self, step: int) -> Conditions:
         if step == 0:

@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.grid.arrays import Bools, Floats, Ints
 from cosim.core.clock import DAY_MS
-from cosim.timeseries.table import Table
+from cosim.timeseries.table import CellTable
 
 _PLAUSIBLE = 20
 """A gain of more than this many times the counter's fastest other rise is no real energy."""
@@ -37,7 +37,7 @@ def looks_like_counter(times_ms: Ints, energies: Floats) -> bool:
     return bool((high and len(rises) >= 5 * shallow) or (for_long and len(rises) >= max(4 * deep, 20 * shallow)))
 
 
-def gains_of(table: Table, rows: Ints, times_ms: Ints, days: Floats, readings: Floats, spread: bool) -> Gains:
+def gains_of(table: CellTable, rows: Ints, times_ms: Ints, days: Floats, readings: Floats, spread: bool) -> Gains:
     """`rows` are the table's rows in the order of time, and `days` their calendar days.
 
     With `spread`, the energy counted across missing and faulty readings is spread evenly; otherwise it is NaN.

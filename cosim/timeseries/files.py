@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from cosim.core.errors import InputError
 from cosim.timeseries.layout import Rows, check_size, table_of, timed_rows
 from cosim.timeseries.nem12 import nem12_start, read_nem12
-from cosim.timeseries.table import SAMPLE, Table, folded, quoted, refusal
+from cosim.timeseries.table import SAMPLE, CellTable, folded, quoted, refusal
 from cosim.timeseries.weather import epw_start, read_epw, read_tmy3, tmy3_start
 from cosim.timeseries.wide import row_of_dates, transposed, unfolded
 
@@ -31,12 +31,12 @@ _FORMATS = ((nem12_start, read_nem12), (epw_start, read_epw), (tmy3_start, read_
 """For each layout that is no plain table: what finds its first row, and what reads it."""
 
 
-def read_table(path: Path, sheet: str | None) -> Table:
+def read_table(path: Path, sheet: str | None) -> CellTable:
     """A table with a row for each time. Raises InputError or OSError."""
     return unfolded(_as_stored(path, sheet))
 
 
-def _as_stored(path: Path, sheet: str | None) -> Table:
+def _as_stored(path: Path, sheet: str | None) -> CellTable:
     """The content decides the format, since exports are often misnamed."""
     _check_bytes(path, path.stat().st_size, "is")
     with path.open("rb") as file:
@@ -63,7 +63,7 @@ def _check_bytes(path: Path, size: int, verb: str = "unpacks to") -> None:
         raise refusal("file", f"{path.name} {verb} more than the limit of {MAX_BYTES >> 20} MiB; export a part of it")
 
 
-def _sheet(name: str, numbered: Rows, separator: str = "") -> Table:
+def _sheet(name: str, numbered: Rows, separator: str = "") -> CellTable:
     filled = ((line, row) for line, row in numbered if "".join(row).strip())
     head = list(islice(filled, SAMPLE))
     cells, rows = [row for _, row in head], chain(head, filled)
@@ -74,7 +74,7 @@ def _sheet(name: str, numbered: Rows, separator: str = "") -> Table:
     return table_of(name, rows, separator)
 
 
-def _csv(path: Path) -> Table:
+def _csv(path: Path) -> CellTable:
     from bs4 import UnicodeDammit
 
     # The encodings are tried in order. Statistical detectors misjudge files that are nearly all digits.
@@ -105,7 +105,7 @@ def _csv(path: Path) -> Table:
     return _sheet(path.name, rows(separator), separator)
 
 
-def _excel(path: Path, wanted: str | None) -> Table:
+def _excel(path: Path, wanted: str | None) -> CellTable:
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
@@ -159,7 +159,7 @@ def _text(cell: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _parquet(path: Path) -> Table:
+def _parquet(path: Path) -> CellTable:
     with pq.ParquetFile(path) as file:
         about = file.metadata
         check_size(path.name, about.num_rows, about.num_columns, about.num_rows * about.num_columns)
@@ -188,4 +188,6 @@ def _parquet(path: Path) -> Table:
             column = pc.fill_null(pc.utf8_trim_whitespace(column.cast(pa.string())), "")
         columns.append(column)
         names.append("index" if unnamed else name)
-    return Table(path.name, names, [[name] for name in names], columns, np.arange(1, len(data) + 1), [], place="row")
+    return CellTable(
+        path.name, names, [[name] for name in names], columns, np.arange(1, len(data) + 1), [], place="row"
+    )

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from agents.grid.arrays import Ints
 from cosim.timeseries.numbers import NUMBER, is_numeric
-from cosim.timeseries.table import SAMPLE, Table, refusal
+from cosim.timeseries.table import SAMPLE, CellTable, refusal
 from cosim.timeseries.timestamps import parts_of
 from cosim.timeseries.units import unit_in, unit_named
 
@@ -47,7 +47,7 @@ def timed_rows(rows: Sequence[Sequence[str]]) -> tuple[int, list[int]]:
     return max(found.items(), key=lambda item: len(item[1]), default=(0, []))
 
 
-def table_of(name: str, numbered: Rows, separator: str = "", all_header: bool = False) -> Table:
+def table_of(name: str, numbered: Rows, separator: str = "", all_header: bool = False) -> CellTable:
     """Only a title, a footer, comments and repeated headers are left out. With `all_header` there is no title."""
     rows, lines = _gather(name, numbered)
     head = rows[:SAMPLE].to_pylist()
@@ -88,7 +88,7 @@ def table_of(name: str, numbered: Rows, separator: str = "", all_header: bool = 
     labels = [[row[n] for row in header if n < len(row) and row[n]] for n in range(width)]
     notes = head[:top] + rows[last + 1 : last + 1 + SAMPLE].to_pylist()
     columns = [_column(data, n) for n in range(width)]
-    table = Table(
+    table = CellTable(
         name, _headers(header, labels), labels, columns, lines[body], notes, separator, "line" if separator else "row"
     )
     if separator:
@@ -148,7 +148,7 @@ def _headers(header: list[list[str]], labels: list[list[str]]) -> list[str]:
     return [f"{name} #{at + 1}" if seen[name] > 1 else name for at, name in enumerate(headers)]
 
 
-def _check_widths(table: Table, data: pa.ListArray, widths: Ints, usual: int) -> None:
+def _check_widths(table: CellTable, data: pa.ListArray, widths: Ints, usual: int) -> None:
     """A cell too many or too few moves values into the wrong column."""
     parents = data.value_parent_indices().to_numpy()
     place = np.arange(len(parents), dtype=np.int32) - data.offsets.to_numpy()[parents]

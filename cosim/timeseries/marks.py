@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from agents.grid.arrays import Bools, Floats
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import Table
+from cosim.timeseries.table import CellTable
 
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01, 0.001)]
 _USUAL = np.array(
@@ -23,7 +23,7 @@ _USUAL = np.array(
 )
 
 
-def without_words(table: Table, words: Sequence[str] | None, times: Collection[int]) -> Table:
+def without_words(table: CellTable, words: Sequence[str] | None, times: Collection[int]) -> CellTable:
     """The table with these words emptied, in any letter case, except in the columns `times`."""
     if not words:
         return table

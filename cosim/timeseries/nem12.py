@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from agents.grid.arrays import Floats
 from cosim.timeseries.layout import Rows, check_size
-from cosim.timeseries.table import Table, refusal
+from cosim.timeseries.table import CellTable, refusal
 from cosim.timeseries.units import unit_named
 
 _DAY_MINUTES = 1440
@@ -45,7 +45,7 @@ def nem12_start(head: Sequence[Sequence[str]]) -> int | None:
     return None
 
 
-def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> Table:
+def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> CellTable:
     """Channels with longer intervals than others are split evenly."""
     days = _latest(name, _days(name, islice(numbered, start, None)))
     if not days:
@@ -79,7 +79,7 @@ def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> Table:
     columns += [pa.array(channel.ravel(), from_pandas=True) for channel in values.values()]
     # The market's time is Australian Eastern Standard Time, in every state and all year.
     notes = [["Time zone: UTC+10"]]
-    return Table(name, [names[-1] for names in labels], labels, columns, lines.repeat(count), notes, ",")
+    return CellTable(name, [names[-1] for names in labels], labels, columns, lines.repeat(count), notes, ",")
 
 
 def _days(name: str, numbered: Rows) -> list[_Day]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from agents.grid.arrays import Bools, Floats
-from cosim.timeseries.table import Table
+from cosim.timeseries.table import CellTable
 from cosim.timeseries.units import Unit, unit_named
 
 NUMBER = re.compile(r"[-+−(]?(€ ?)?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)]?( ?[%€A-Za-z][A-Za-z/²2]{0,7})?")
@@ -36,7 +36,7 @@ _TIDYING = {
 }
 
 
-def is_numeric(table: Table, column: int) -> bool:
+def is_numeric(table: CellTable, column: int) -> bool:
     """Whether a column holds numbers rather than labels. One with no values at all does."""
     cells = table.columns[column]
     if not pa.types.is_string(cells.type):
@@ -45,7 +45,7 @@ def is_numeric(table: Table, column: int) -> bool:
     return 2 * sum(bool(NUMBER.fullmatch(cell[:60])) for cell in sample) >= len(sample)
 
 
-def read_numbers(table: Table, columns: Sequence[int], decimal: str | None) -> tuple[Floats, list[Unit | None]]:
+def read_numbers(table: CellTable, columns: Sequence[int], decimal: str | None) -> tuple[Floats, list[Unit | None]]:
     """(rows, columns) with NaN for an empty cell, and the unit that each column's cells carry, if any."""
     values = np.empty((len(table.lines), len(columns)))
     units: list[Unit | None] = [None] * len(columns)
@@ -82,7 +82,7 @@ def _matches(cells: pa.Array, pattern: str) -> Bools:
     return pc.fill_null(pc.match_substring_regex(cells, pattern), False).to_numpy(zero_copy_only=False)
 
 
-def _tidy(table: Table, column: int) -> tuple[pa.Array, Unit | None]:
+def _tidy(table: CellTable, column: int) -> tuple[pa.Array, Unit | None]:
     """Only signs, digits and marks are left, and null where there is no value."""
     cells, unit = table.columns[column], None
     cells = pc.if_else(_matches(cells, MISSING), None, cells)
@@ -107,7 +107,12 @@ def _floats(text: pa.Array, mark: str) -> Floats:
 
 
 def _refuse(
-    table: Table, column: int, bad: Bools, cause: str, remedy: str = "correct it or leave it empty", key: str = "file"
+    table: CellTable,
+    column: int,
+    bad: Bools,
+    cause: str,
+    remedy: str = "correct it or leave it empty",
+    key: str = "file",
 ) -> None:
     if bad.any():
         row = int(bad.argmax())

@@ -13,7 +13,7 @@ from cosim.core.clock import HOUR_MS
 from cosim.timeseries.intervals import ends_to_utc, strays, to_utc
 from cosim.timeseries.numbers import is_numeric
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import Table, quoted
+from cosim.timeseries.table import CellTable, quoted
 from cosim.timeseries.timecolumns import WallTimes
 from cosim.timeseries.zones import clocks_may_change, standard_time
 
@@ -30,7 +30,7 @@ class Skipped:
 
 
 def in_order(
-    table: Table, settings: ProfileSettings, wall: WallTimes, zone: tzinfo, ends: bool, values: Floats
+    table: CellTable, settings: ProfileSettings, wall: WallTimes, zone: tzinfo, ends: bool, values: Floats
 ) -> tuple[Ints, Ints, list[Skipped]]:
     """The table's rows and their times in UTC, rising, without those at times that the clocks skip."""
     rows = np.arange(len(values))[:: -1 if np.sign(np.diff(wall.time)).sum() < 0 else 1]
@@ -61,7 +61,7 @@ def in_order(
 
 
 def once_each(
-    table: Table, settings: ProfileSettings, wall: WallTimes, rows: Ints, times: Ints, values: Floats
+    table: CellTable, settings: ProfileSettings, wall: WallTimes, rows: Ints, times: Ints, values: Floats
 ) -> tuple[Ints, Ints, Floats]:
     """Rows with the same time are combined as the entry says, or else must be copies of each other."""
     new = np.append(True, np.diff(times) > 0)
@@ -105,7 +105,7 @@ def once_each(
     raise table.error(key, f"{cause}; {remedy}", row)
 
 
-def _one_series(table: Table, column: int, rows: Ints, times: Ints) -> list[str]:
+def _one_series(table: CellTable, column: int, rows: Ints, times: Ints) -> list[str]:
     """The first label, and similar ones that continue its series, as a night tariff continues a day tariff."""
     frame = pd.DataFrame({"label": table.text(column).take(rows).to_pandas(), "time": times})
     times_of = {
@@ -121,5 +121,5 @@ def _one_series(table: Table, column: int, rows: Ints, times: Ints) -> list[str]
     return chosen
 
 
-def _stamp(table: Table, wall: WallTimes, row: int) -> str:
+def _stamp(table: CellTable, wall: WallTimes, row: int) -> str:
     return " ".join(table.cell(column, row) for column in wall.columns)

@@ -21,7 +21,7 @@ from cosim.timeseries.numbers import read_numbers
 from cosim.timeseries.ordering import Skipped, in_order, once_each
 from cosim.timeseries.selection import chosen_columns, chosen_rows, units_of
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import Table, quoted, refusal
+from cosim.timeseries.table import CellTable, quoted, refusal
 from cosim.timeseries.timecolumns import WallTimes, read_times, stated_zone
 from cosim.timeseries.typical import in_years, is_typical, year_of
 from cosim.timeseries.units import Unit
@@ -80,7 +80,7 @@ def read(
 
 
 @lru_cache(maxsize=2)
-def _table(path: str, version: tuple[int, int], sheet: str | None) -> Table:
+def _table(path: str, version: tuple[int, int], sheet: str | None) -> CellTable:
     return read_table(Path(path), sheet)
 
 
@@ -180,7 +180,7 @@ def _read(
 
 
 def _without_marks(
-    table: Table, settings: ProfileSettings, headers: list[str], values: Floats
+    table: CellTable, settings: ProfileSettings, headers: list[str], values: Floats
 ) -> tuple[Floats, list[str]]:
     """The values with NaN for numbers that mark a missing one, and a note if the entry did not list them."""
     marks = np.column_stack([marked(column, settings) for column in values.T])
@@ -194,7 +194,7 @@ def _without_marks(
     return np.where(marks, np.nan, values), notes
 
 
-def _stamps_are_ends(table: Table, settings: ProfileSettings, wall: WallTimes, zone: tzinfo) -> bool:
+def _stamps_are_ends(table: CellTable, settings: ProfileSettings, wall: WallTimes, zone: tzinfo) -> bool:
     if (wall.length > 0).any():
         return False
     if settings.stamp or wall.ends:
@@ -216,7 +216,7 @@ def _stamps_are_ends(table: Table, settings: ProfileSettings, wall: WallTimes, z
 
 
 def _differences(
-    table: Table,
+    table: CellTable,
     settings: ProfileSettings,
     energy: Bools,
     wall: WallTimes,

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from cosim.timeseries.numbers import is_numeric
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import Table, folded, quoted
+from cosim.timeseries.table import CellTable, folded, quoted
 from cosim.timeseries.units import Unit, unit_in, unit_named
 
 _UNIT_HEADER = re.compile(r"units?|uom|unit of measure(ment)?|einheit|eenheid|unité")
 
 
-def chosen_rows(table: Table, where: dict[str, list[str]] | None) -> Table:
+def chosen_rows(table: CellTable, where: dict[str, list[str]] | None) -> CellTable:
     """A wanted text is the whole cell, or else whole words of it."""
     for header, wanted in (where or {}).items():
         cells = table.text(table.find(header, "where"))
@@ -32,7 +32,7 @@ def chosen_rows(table: Table, where: dict[str, list[str]] | None) -> Table:
 
 
 def chosen_columns(
-    table: Table, settings: ProfileSettings, taken: set[int], names: Sequence[str], wanted: Sequence[int] | None
+    table: CellTable, settings: ProfileSettings, taken: set[int], names: Sequence[str], wanted: Sequence[int] | None
 ) -> tuple[list[int], dict[int, int]]:
     """The columns to read, and for each element's row its place among them. `taken` columns hold no values."""
     rows = range(len(names)) if wanted is None else wanted
@@ -76,7 +76,7 @@ def chosen_columns(
 
 
 def units_of(
-    table: Table, settings: ProfileSettings, columns: list[int], in_cells: list[Unit | None]
+    table: CellTable, settings: ProfileSettings, columns: list[int], in_cells: list[Unit | None]
 ) -> tuple[list[Unit], str]:
     """Each column's unit, and a phrase that names them. `in_cells` are the units that the cells themselves carry."""
     given, of_rows = unit_named(settings.unit or ""), _row_unit(table, settings.units)
@@ -99,7 +99,7 @@ def units_of(
     return units, note + " as a counter" * bool(settings.counter)
 
 
-def _stated_unit(table: Table, column: int) -> Unit | None:
+def _stated_unit(table: CellTable, column: int) -> Unit | None:
     """From the header, else from a note about the column."""
     if unit := next(filter(None, map(unit_in, reversed(table.labels[column]))), None):
         return unit
@@ -113,7 +113,7 @@ def _stated_unit(table: Table, column: int) -> Unit | None:
     return None
 
 
-def _row_unit(table: Table, fitting: Sequence[str]) -> Unit | None:
+def _row_unit(table: CellTable, fitting: Sequence[str]) -> Unit | None:
     """The unit of all rows, from a column of units or a note such as `Unit: kW`."""
     columns = [at for at, header in enumerate(table.headers) if _UNIT_HEADER.fullmatch(folded(header))]
     if len(columns) == 1:

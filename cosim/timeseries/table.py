@@ -29,7 +29,7 @@ def quoted(texts: Sequence[str], most: int = 12) -> str:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class CellTable:
     name: str
     headers: list[str]
     labels: list[list[str]]
@@ -62,7 +62,7 @@ class Table:
     def sample(self, column: int) -> list[str]:
         return [cell for cell in self.text(column, SAMPLE).to_pylist() if cell]
 
-    def take(self, rows: Ints) -> "Table":
+    def take(self, rows: Ints) -> "CellTable":
         return replace(self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows])
 
     def names(self, column: int) -> set[str]:

@@ -13,7 +13,7 @@ from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.timeseries.layout import TIME_HEADER
 from cosim.timeseries.numbers import read_numbers
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import Table, folded
+from cosim.timeseries.table import CellTable, folded
 from cosim.timeseries.timestamps import Stamps, counted_stamps, parts_of, read_stamps, refuse
 from cosim.timeseries.zones import MENTION, UNCLEAR, zone_named
 
@@ -57,7 +57,7 @@ class WallTimes:
         return replace(self, time=time, offset=self.offset[rows], length=self.length[rows], day=None)
 
 
-def read_times(table: Table, settings: ProfileSettings) -> WallTimes:
+def read_times(table: CellTable, settings: ProfileSettings) -> WallTimes:
     every = range(len(table.headers))
     allowed = [table.find(name, "time") for name in settings.time] if settings.time else every
     kinds = {at: kind for at in allowed if (kind := kind_of(table, at))}
@@ -132,7 +132,7 @@ def intervals_a_day(highest: float) -> int | None:
     return next((count for count in (24, 48, 96, 144, 288) if highest in (count, count + count // 24)), None)
 
 
-def _ends_of_periods(table: Table, column: int) -> Floats | None:
+def _ends_of_periods(table: CellTable, column: int) -> Floats | None:
     """From midnight, for intervals that are numbered from 1. None if the column holds something else."""
     if not all(cell.isdecimal() for cell in table.sample(column)):
         return None
@@ -149,7 +149,7 @@ def _turns(days: Floats) -> Bools:
     return np.diff(days[1:], append=days[-1] + DAY_MS) == DAY_MS
 
 
-def kind_of(table: Table, column: int) -> str | None:
+def kind_of(table: CellTable, column: int) -> str | None:
     """What most cells are: a `stamp`, a `date` with at most midnight, or a `clock` alone."""
     sample = table.sample(column)
     if not any(map(parts_of, sample[:3] + sample[-3:])):
@@ -162,7 +162,7 @@ def kind_of(table: Table, column: int) -> str | None:
     return "stamp" if any(found.get("clock", "").strip("0:.") for found in parts) else "date"
 
 
-def _from_fields(table: Table, columns: list[int]) -> Stamps:
+def _from_fields(table: CellTable, columns: list[int]) -> Stamps:
     values = read_numbers(table, columns, "point")[0]
     sound = ((values >= (1900, 1, 1)) & (values <= (2100, 12, 31)) & (values % 1 == 0)).all(axis=1)
     frame = pd.DataFrame(np.where(sound[:, None], values, 0), columns=["year", "month", "day"])
@@ -173,7 +173,7 @@ def _from_fields(table: Table, columns: list[int]) -> Stamps:
     return Stamps(days.astype(float), nothing, nothing, nothing, nothing)
 
 
-def _clock_of_fields(table: Table, fields: dict[str, int]) -> Floats:
+def _clock_of_fields(table: CellTable, fields: dict[str, int]) -> Floats:
     clock = np.zeros(len(table.lines))
     for field, (size_ms, most) in _FIELDS_MS.items():
         if field in fields:
@@ -183,7 +183,7 @@ def _clock_of_fields(table: Table, fields: dict[str, int]) -> Floats:
     return clock
 
 
-def _counted_column(table: Table, allowed: list[int] | range, named: bool) -> int:
+def _counted_column(table: CellTable, allowed: list[int] | range, named: bool) -> int:
     for at in allowed:
         counts = re.fullmatch(r"([3-6]\d{4}|\d{9,10}|\d{12,13}|\d{16}|\d{19})([.,]\d+)?(e0)?", table.cell(at, 0))
         if counts and (named or TIME_HEADER.search(table.headers[at])):
@@ -191,7 +191,7 @@ def _counted_column(table: Table, allowed: list[int] | range, named: bool) -> in
     raise table.error("time", "no column holds dates; write them like 2024-01-31 13:00, or name the column in `time`")
 
 
-def stated_zone(table: Table, columns: list[int]) -> tzinfo | None:
+def stated_zone(table: CellTable, columns: list[int]) -> tzinfo | None:
     """The zone in the header of the time columns, or in a note such as `Time zone: UTC`."""
     texts = [label for at in columns for label in table.labels[at] if MENTION.search(label)]
     for at, labels in enumerate(table.labels):

@@ -13,7 +13,7 @@ from dateutil import parser
 
 from agents.grid.arrays import Bools, Floats
 from cosim.core.clock import DAY_MS, HOUR_MS
-from cosim.timeseries.table import SAMPLE, Table
+from cosim.timeseries.table import SAMPLE, CellTable
 from cosim.timeseries.zones import UNCLEAR, offset_ms
 
 _WORD, _NTH = r"[A-Za-zäéû]{3,10}\.?", r"\d\d?(?:st|nd|rd|th)?"
@@ -88,7 +88,7 @@ def parts_of(cell: str) -> dict[str, str]:
     return parts if re.search("[:hMm]", parts.get("clock", "")) else {}
 
 
-def read_stamps(table: Table, column: int, dates: str | None, zone_given: bool) -> Stamps:
+def read_stamps(table: CellTable, column: int, dates: str | None, zone_given: bool) -> Stamps:
     """Every cell must be a date, a time of day, or both, or an interval of them."""
     cells = pc.replace_substring_regex(table.text(column), r"[\s\pZ]{2,}|[\x{a0}\x{202f}]", " ")
     if any(_with_minutes(cell) != cell for cell in cells[:SAMPLE].to_pylist()):
@@ -128,7 +128,7 @@ def counted_stamps(counts: Floats) -> Stamps:
     return Stamps(time - time % DAY_MS, time % DAY_MS, offset, nothing, nothing)
 
 
-def refuse(table: Table, column: int, bad: Bools, remedy: str = _CORRECT) -> None:
+def refuse(table: CellTable, column: int, bad: Bools, remedy: str = _CORRECT) -> None:
     if bad.any():
         row = int(bad.argmax())
         cell = table.cell(column, row)
@@ -142,7 +142,7 @@ def _each(texts: pa.Array, one: Callable[[str], float | None]) -> Floats:
     return values[coded.indices.to_numpy()]
 
 
-def _order(table: Table, column: int, days: pa.Array) -> str:
+def _order(table: CellTable, column: int, days: pa.Array) -> str:
     """The order of day, month and year that fits the most rows."""
     short = pc.match_substring_regex(days, r"^\d\d?[-/.] ?\d\d?[-/.]")
     if not pc.any(short).as_py():

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cosim.timeseries.layout import Rows, check_size, table_of
-from cosim.timeseries.table import Table, folded, refusal
+from cosim.timeseries.table import CellTable, folded, refusal
 from cosim.timeseries.zones import offset_name
 
 _TMY3_DATE, _TMY3_TIME = "date (mm/dd/yyyy)", "time (hh:mm)"
@@ -39,7 +39,7 @@ def tmy3_start(head: Sequence[Sequence[str]]) -> int | None:
     return next((at for at, row in enumerate(head[:top]) if len(row) >= 7 and row[0].strip().isdigit()), None)
 
 
-def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> Table:
+def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> CellTable:
     """Below its station, a TMY3 file is a plain table."""
     rows = islice(numbered, start, None)
     zone = _zone_note(name, *next(rows), 3)
@@ -48,7 +48,7 @@ def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> Table:
     return replace(table, headers=headers, notes=[zone])
 
 
-def read_epw(name: str, numbered: Rows, start: int, separator: str) -> Table:
+def read_epw(name: str, numbered: Rows, start: int, separator: str) -> CellTable:
     rows = islice(numbered, start, None)
     line, location = next(rows)
     zone = _zone_note(name, line, location, 8)
@@ -87,7 +87,7 @@ def read_epw(name: str, numbered: Rows, start: int, separator: str) -> Table:
         cells = data[key].mask(pd.to_numeric(data[key], errors="coerce") >= missing)
         # A column with a damaged cell stays text, and is refused with its line if an entry uses it.
         columns.append(pa.array(cells.fillna("").astype(str) if cells.dtype == object else cells.astype(float)))
-    return Table(name, [names[-1] for names in labels], labels, columns, np.array(lines), [zone], ",")
+    return CellTable(name, [names[-1] for names in labels], labels, columns, np.array(lines), [zone], ",")
 
 
 def _parsed(rows: list[str]) -> pd.DataFrame | None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from cosim.timeseries.layout import Rows, check_size, table_of
 from cosim.timeseries.numbers import MISSING, NUMBER
-from cosim.timeseries.table import Table, folded, refusal
+from cosim.timeseries.table import CellTable, folded, refusal
 from cosim.timeseries.timecolumns import intervals_a_day, kind_of
 from cosim.timeseries.timestamps import parts_of
 from cosim.timeseries.units import unit_in, without_unit
@@ -39,7 +39,7 @@ def _dated(row: Sequence[str]) -> list[int]:
     ]
 
 
-def transposed(name: str, numbered: Rows, top: int, separator: str) -> Table:
+def transposed(name: str, numbered: Rows, top: int, separator: str) -> CellTable:
     """The table with a column for each row of the sheet below `top`, the row of dates."""
     sheet, cells = [], 0
     for line, row in numbered:
@@ -61,7 +61,7 @@ def transposed(name: str, numbered: Rows, top: int, separator: str) -> Table:
     return replace(table, notes=notes + table.notes, separator=separator, place="column")
 
 
-def unfolded(table: Table) -> Table:
+def unfolded(table: CellTable) -> CellTable:
     """The table with a row for each value, if it has a row for each day and a column for each time of day."""
     times, title = _times_of_day(table)
     others = [at for at in range(len(table.headers)) if at not in times]
@@ -99,7 +99,7 @@ def unfolded(table: Table) -> Table:
     )
 
 
-def _times_of_day(table: Table) -> tuple[dict[int, str], str]:
+def _times_of_day(table: CellTable) -> tuple[dict[int, str], str]:
     """The columns that are headed by a time of day or an interval's number, what they say, and a header for it."""
     clocks, numbers = {}, {}
     for at, labels in enumerate(table.labels):

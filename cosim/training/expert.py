@@ -17,7 +17,7 @@ from cosim.results.folder import Result
 from cosim.running.runner import run
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.training.history import history_of
 
 Recorded = tuple[History, Callable[[Feeder], State]]
@@ -30,7 +30,7 @@ def scenario_of(folder: Path) -> Scenario:
 
 
 def recorded(folder: Path) -> Recorded:
-    result, world = Result(folder), build_world(scenario_of(folder))
+    result, world = Result(folder), resolve_scenario(scenario_of(folder))
     steps, grid = result.summary["steps"], world.grid
     if steps < 2 or world.clock.step_ms != world.forecast_step_ms:
         raise InputError(f"{folder}: cloning needs a run of at least two steps, each of 15 minutes or more")
@@ -68,7 +68,7 @@ def recorded(folder: Path) -> Recorded:
     return history_of(world, hold_out=False), states
 
 
-def demonstrations(world: World, history: History, days: int) -> Iterator[Recorded]:
+def demonstrations(world: ResolvedScenario, history: History, days: int) -> Iterator[Recorded]:
     """Runs `mpc` for about this many days, in episodes spread over the training weeks."""
     starts, steps = stretches(history.training, round(min(EPISODE_DAYS, days) * 86400 / history.area.period_s))
     count, scenario = max(days // EPISODE_DAYS, 1), world.scenario

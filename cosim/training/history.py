@@ -11,7 +11,7 @@ from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.environment import CARS, whole_run
 from cosim.simulation.forecast import error_factors, slots_of
 
@@ -30,9 +30,9 @@ def is_validation_week(week: Ints) -> Bools:
     return week % 8 == 2
 
 
-def whole_span(scenario: Scenario) -> World:
+def whole_span(scenario: Scenario) -> ResolvedScenario:
     """The scenario over all that its profiles cover, one step a decision."""
-    world = build_world(scenario)
+    world = resolve_scenario(scenario)
     grid, name, zone = world.grid, scenario.name, world.clock.zone
     if world.span_ms is None:
         raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
@@ -56,10 +56,10 @@ def whole_span(scenario: Scenario) -> World:
         "controller": ControllerSettings(),
         "disturbances": disturbances,
     }
-    return build_world(scenario.model_copy(update=changes))
+    return resolve_scenario(scenario.model_copy(update=changes))
 
 
-def history_of(world: World, hold_out: bool = True) -> History:
+def history_of(world: ResolvedScenario, hold_out: bool = True) -> History:
     """Profiles too short to spare the test and validation weeks are used whole."""
     clock, grid, values = world.clock, world.grid, whole_run(world)
     series = {key: values[key].astype(np.float32) for key in _SERIES}
@@ -92,7 +92,7 @@ def history_of(world: World, hold_out: bool = True) -> History:
     )
 
 
-def _outages(world: World, states: Signals) -> tuple[Signals, ...]:
+def _outages(world: ResolvedScenario, states: Signals) -> tuple[Signals, ...]:
     """The most common switching states but the grid's own, among those that leave most of it supplied."""
     own = own_topology(world.grid)
     packed = np.hstack([values != own[key] for key, values in states.items()])
@@ -104,6 +104,6 @@ def _outages(world: World, states: Signals) -> tuple[Signals, ...]:
     ]
 
 
-def weeks_used(world: World, history: History) -> set[str]:
+def weeks_used(world: ResolvedScenario, history: History) -> set[str]:
     used = history.time_s[history.training | history.validation]
     return world.clock.weeks((used * 1000).astype(np.int64))

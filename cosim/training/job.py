@@ -13,18 +13,18 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from agents.learning.methods.learner import Diverged
+from agents.learning.methods.learner import TrainingDiverged
 from agents.learning.objectnet import checkpoint
 from agents.learning.objectnet.export import export
-from agents.learning.objectnet.training import Point, Recipe, Training
-from agents.objectnet.model import Model, ModelError, open_model, shipped_model
+from agents.learning.objectnet.training import CurvePoint, Recipe, Training
+from agents.objectnet.model import ModelError, ObjectNetModel, open_model, shipped_model
 from cosim.core.errors import InputError
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.report.learning_curve import draw_curve
 from cosim.scenario.controller_check import read_model
 from cosim.scenario.loading import dump_scenario, load_scenario
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import build_world
+from cosim.simulation.build import resolve_scenario
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
 from cosim.training.output_path import check_writable
@@ -38,7 +38,7 @@ PASSES = {"feedforward": 1, "recurrent": 2}
 
 @dataclass(frozen=True)
 class Trained:
-    curve: list[Point]
+    curve: list[CurvePoint]
     files: dict[str, Path]
     diverged: str | None
     """Why it stopped early, if it did. The model is then the best one before that."""
@@ -76,7 +76,7 @@ def train(
             each for pair in zip(worlds, histories, strict=True) for each in demonstrations(*pair, expert_days)
         ]
     scenarios += [scenario_of(folder) for folder in folders]
-    worlds += [build_world(scenario) for scenario in scenarios[len(worlds) :]]
+    worlds += [resolve_scenario(scenario) for scenario in scenarios[len(worlds) :]]
     histories += [history for history, _ in recordings[: len(folders)]]
     inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
 
@@ -135,14 +135,14 @@ def _claim(out: Path, saved: Path, resume: bool) -> None:
     check_writable(out)
 
 
-def _first_model(start: str | None) -> Model | None:
+def _first_model(start: str | None) -> ObjectNetModel | None:
     try:
         return None if start is None else open_model(shipped_model() if start == SHIPPED else read_model(start))
     except ModelError as error:
         raise InputError(f"{start}: {error}") from error
 
 
-def _shaped(recipe: Recipe, first: Model | None, forms: Mapping[str, str]) -> Recipe:
+def _shaped(recipe: Recipe, first: ObjectNetModel | None, forms: Mapping[str, str]) -> Recipe:
     """The recipe with its networks' passes. A network that goes on from `first` keeps those that it has."""
     passes = {net: PASSES[form] for net, form in forms.items()}
     kept = {} if first is None else {"actor": first.passes}
@@ -173,7 +173,7 @@ def _run(training: Training, save: Callable[[], None], watch: Callable[[Training
     try:
         with Interrupts() as interrupts:
             training.run(after_update)
-    except Diverged as error:
+    except TrainingDiverged as error:
         return f"after {training.learner.updates} updates: {error}"
     except Stopped:
         raise KeyboardInterrupt("checkpoint") from None

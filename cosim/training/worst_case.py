@@ -11,10 +11,10 @@ from agents.learning.objectnet.training import Training, episodes
 from cosim.core.clock import to_datetime
 from cosim.disturbances.step import Step
 from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 
-def worst_case(training: Training, worlds: list[World], model: str) -> Scenario:
+def worst_case(training: Training, worlds: list[ResolvedScenario], model: str) -> Scenario:
     """The validation episode to whose cost the devil adds most, with its doings as `step` disturbances."""
     cases = []
     for feeder, world in zip(training.feeders, worlds, strict=True):

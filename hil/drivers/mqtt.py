@@ -12,9 +12,9 @@ from pydantic import AfterValidator, Field, model_validator
 from agents.config.base import FilePath
 from agents.runtime.transports.broker_settings import BrokerSettings
 from agents.runtime.transports.credentials import bracketed, is_loopback, parse_broker, read_key
-from agents.runtime.transports.mqtt import Client, Message
+from agents.runtime.transports.mqtt import Client, MqttMessage
 from hil.driver import DeviceError, Driver, LinkLost
-from hil.points import CONSTANT, HEARTBEAT, STARTUP, TIME, TRIPPED, DeviceSettings, Point, turned
+from hil.points import CONSTANT, HEARTBEAT, STARTUP, TIME, TRIPPED, DeviceSettings, Point, mirrored
 from hil.safety.locks import place_of
 
 MAX_PAYLOAD_BYTES = 2**20
@@ -63,7 +63,7 @@ class MqttSettings(DeviceSettings):
     def counterpart(self) -> "MqttSettings":
         if not is_loopback(parse_broker(self.broker.address, self.broker.plain)[0]):
             raise ValueError("an emulated device is on loopback; use a broker on 127.0.0.1")
-        return self.model_copy(update={"status_topic": None, "points": list(map(turned, self.points))})
+        return self.model_copy(update={"status_topic": None, "points": list(map(mirrored, self.points))})
 
     @model_validator(mode="after")
     def _topics_fit(self) -> Self:
@@ -133,7 +133,7 @@ class Mqtt(Driver[MqttSettings]):
         settings = self.settings
         self._received = _by_topic(point for point in settings.points if not point.send)
         self._last: dict[str, bytes] = {}
-        self._wills: dict[str, tuple[Client, Message]] = {}
+        self._wills: dict[str, tuple[Client, MqttMessage]] = {}
         self._publisher: Client | None = None
         self._unconfirmed: dict[str, bytes] = {}
         self._confirmed = threading.Event()
@@ -164,10 +164,10 @@ class Mqtt(Driver[MqttSettings]):
 
     def write(self, values: Mapping[Point, float]) -> None:
         self._live = True
-        self._publish([Message(topic, payload_of(points, values)) for topic, points in self._given(values)])
+        self._publish([MqttMessage(topic, payload_of(points, values)) for topic, points in self._given(values)])
 
     def write_one(self, point: Point, raw: float) -> None:
-        self._publish([Message(topic, payload_of(points, {point: raw})) for topic, points in self._given([point])])
+        self._publish([MqttMessage(topic, payload_of(points, {point: raw})) for topic, points in self._given([point])])
 
     def rest(self, safe: Mapping[Point, float]) -> None:
         self._publish(self._safe_messages(safe))
@@ -202,12 +202,12 @@ class Mqtt(Driver[MqttSettings]):
     def _given(self, points: Container[Point]) -> Iterable[tuple[str, list[MqttPoint]]]:
         return _by_topic(point for point in self.settings.points if point in points).items()
 
-    def _safe_messages(self, safe: Mapping[Point, float]) -> list[Message]:
+    def _safe_messages(self, safe: Mapping[Point, float]) -> list[MqttMessage]:
         """A topic with no safe value, such as that of a heartbeat, stays at QoS 0 and is not retained."""
         messages = []
         for topic, points in self._given(safe):
             kept = any(point.safe is not None or point.name not in (HEARTBEAT, TIME, CONSTANT) for point in points)
-            messages.append(Message(topic, payload_of(points, safe), int(kept), kept and self.settings.retain))
+            messages.append(MqttMessage(topic, payload_of(points, safe), int(kept), kept and self.settings.retain))
         return messages
 
     def _connect(self, topics: list[str], heard: Callable[[str, bytes], None] | None = None, **more: Any) -> Client:
@@ -226,7 +226,7 @@ class Mqtt(Driver[MqttSettings]):
             if not client.connected.is_set():
                 raise LinkLost(client.trouble)
 
-    def _publish(self, messages: Sequence[Message]) -> None:
+    def _publish(self, messages: Sequence[MqttMessage]) -> None:
         """Returns when the broker has sent all of them back."""
         if self._publisher is None:
             self._publisher = self._connect([topic for topic, _ in self._given(self.outgoing)], self._echo)

@@ -15,7 +15,7 @@ from agents.config.base import AnyCase
 from agents.runtime.transports.credentials import is_loopback, parse_endpoint
 from hil.driver import CannotListen, Driver, LinkLost, Readings
 from hil.drivers.codec import NumberType, check_fits, pack, size_of, unpack
-from hil.points import DeviceSettings, Endpoint, Peers, Point, admits, check_listening, turned
+from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, mirrored, peer_allowed
 from hil.safety.locks import place_of
 
 MAX_BYTES = 65_507
@@ -63,7 +63,7 @@ class UdpSettings(DeviceSettings):
         if not all(is_loopback(parse_endpoint(end)[0]) for end in filter(None, (self.listen, self.connect))):
             raise ValueError("an emulated device is on loopback; use 127.0.0.1")
         ends: dict[str, object] = {"listen": self.connect, "connect": self.listen, "peers": []}
-        keys: dict[str, Any] = dict(self) | ends | {"points": list(map(turned, self.points))}
+        keys: dict[str, Any] = dict(self) | ends | {"points": list(map(mirrored, self.points))}
         return EmulatedUdpSettings.model_construct(**keys)
 
     @model_validator(mode="after")
@@ -176,7 +176,7 @@ class Udp(Driver[UdpSettings]):
                 data, sender = own.recvfrom(MAX_BYTES)
             except OSError:
                 continue
-            if not admits(self.settings.peers, sender[0]):
+            if not peer_allowed(self.settings.peers, sender[0]):
                 self._drop(f"a datagram came from {sender[0]}, which is not among the `peers`")
             elif len(data) != self._edges[-1]:
                 self._drop(f"a datagram has {len(data)} bytes, but the points make {self._edges[-1]}")

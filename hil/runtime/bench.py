@@ -7,21 +7,21 @@ from contextlib import ExitStack
 from hil.driver import DeviceError, Driver
 from hil.points import HEARTBEAT, Point
 from hil.runtime.device import CONNECT_S, LEAVE_TRIES, Device, Ending, explain
-from hil.runtime.device_state import Panel, Wiring
+from hil.runtime.device_state import DeviceState, DeviceWiring
 from hil.runtime.emulator import emulating
-from hil.runtime.journal import Journal
+from hil.runtime.journal import ExchangeLog
 from hil.safety.locks import holding
 
 
 class Bench:
-    def __init__(self, wirings: Sequence[Wiring], step_s: float, armed: bool) -> None:
+    def __init__(self, wirings: Sequence[DeviceWiring], step_s: float, armed: bool) -> None:
         """`step_s` is on the wall clock. Raises DeviceError."""
-        self.armed, self.journal, self._held = armed, Journal(), ExitStack()
+        self.armed, self.journal, self._held = armed, ExchangeLog(), ExitStack()
         self.notes: list[str] = []
         self.devices: list[Device] = []
-        self.points: list[tuple[Panel, Point]] = []
+        self.points: list[tuple[DeviceState, Point]] = []
         for wiring in wirings:
-            panel = Panel(wiring, self.journal, step_s, self.alarm)
+            panel = DeviceState(wiring, self.journal, step_s, self.alarm)
             try:
                 self.devices.append(Device(panel, self.journal, armed, len(self.points)))
             except Exception as error:
@@ -195,11 +195,11 @@ class Bench:
             raise DeviceError("\n".join(problems))
 
 
-def _can_release(panel: Panel) -> bool:
+def _can_release(panel: DeviceState) -> bool:
     return any(not panel.settings.serves or point.release is not None for point in panel.outlets)
 
 
-def _needs(panel: Panel, other: Panel, point: Point) -> bool:
+def _needs(panel: DeviceState, other: DeviceState, point: Point) -> bool:
     """Whether a point of `other` is a read-back of `panel`, or its heartbeat, and so must not go stale."""
     elements = {sent.name.rpartition(".")[0] for sent in panel.outlets} - {""}
     if other is panel:

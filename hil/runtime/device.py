@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Literal
 
-from agents.interface.registry import describe
+from agents.interface.registry import format_exception
 from hil.driver import CannotListen, DeviceError, Driver, LinkLost, Readings
 from hil.points import TRIPPED, Point
-from hil.runtime.device_state import Panel
-from hil.runtime.journal import Journal
-from hil.runtime.pacer import Spread
-from hil.runtime.writer import Raws, Writer
+from hil.runtime.device_state import DeviceState
+from hil.runtime.journal import ExchangeLog
+from hil.runtime.pacer import LatencyHistogram
+from hil.runtime.writer import DeviceWriter, Raws
 
 RETRY_S = 0.25
 REFRESH_S = 1.1
@@ -28,11 +28,11 @@ Ending = Literal["run", "safe", "release", "nothing"]
 def explain(error: BaseException) -> str:
     if isinstance(error, DeviceError):
         return str(error)
-    return error.strerror if isinstance(error, OSError) and error.strerror else describe(error)
+    return error.strerror if isinstance(error, OSError) and error.strerror else format_exception(error)
 
 
 class Device:
-    def __init__(self, panel: Panel, journal: Journal, armed: bool, first: int) -> None:
+    def __init__(self, panel: DeviceState, journal: ExchangeLog, armed: bool, first: int) -> None:
         """Its points are numbered from `first`."""
         self.panel, self._journal, self.name = panel, journal, panel.name
         settings = self._settings = panel.settings
@@ -40,8 +40,8 @@ class Device:
         self.armed, self.writes = armed, armed and bool(panel.outlets) and not settings.serves
         self.driver = settings.driver()(settings, self._heard, self._warn, panel.wiring.simulated)
         self.driver.lost = self._client_lost
-        self._writer, self._written = Writer(self.driver, self._wrote), dict[Point, float]()
-        self.round_trip_ms, self.errors = Spread(), 0
+        self._writer, self._written = DeviceWriter(self.driver, self._wrote), dict[Point, float]()
+        self.round_trip_ms, self.errors = LatencyHistogram(), 0
         self.withheld: dict[str, tuple[float, float, float]] = {}
         """Unarmed: the least, the greatest and the last value that each point would have been given."""
         self.trouble, self.fatal = "it has not answered yet", False
@@ -209,7 +209,7 @@ class Device:
         self._journal.record(self.name, kind, self._numbered(raws), ms)
 
     def _note_fault(self, error: BaseException) -> None:
-        self.panel.fault = self.panel.fault or f"an error in its driver or in gridloop: {describe(error)}"
+        self.panel.fault = self.panel.fault or f"an error in its driver or in gridloop: {format_exception(error)}"
         self._journal.note("error", self.name, self.panel.fault, "")
         self.panel.trip(self.panel.fault)
         self.nudge()

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from hil.driver import Nameplate, Readings
 from hil.drivers.codec import span_of
 from hil.points import ESTOP, HEARTBEAT, RESET, SIGNALS, STARTUP, TRIPPED, DeviceSettings, Point
-from hil.runtime.journal import Journal
+from hil.runtime.journal import ExchangeLog
 from hil.safety.estop import EmergencyStop
-from hil.safety.interlock import Inlet, Limits, Outlet
+from hil.safety.interlock import InputChannel, OutputChannel, PointLimits
 
 SMALLER = 1.05
 """How far the simulated rating may pass the scaled nameplate."""
 
 
 @dataclass(frozen=True)
-class Wiring:
+class DeviceWiring:
     """A device, and what the simulated grid says of it. Powers are the real device's."""
 
     settings: DeviceSettings
@@ -25,16 +25,18 @@ class Wiring:
     """What is plausible for each quantity."""
 
 
-class Panel:
-    def __init__(self, wiring: Wiring, journal: Journal, step_s: float, alarm: Callable[[str | None], object]) -> None:
+class DeviceState:
+    def __init__(
+        self, wiring: DeviceWiring, journal: ExchangeLog, step_s: float, alarm: Callable[[str | None], object]
+    ) -> None:
         """`alarm` is told of an emergency stop, and with None of a reset."""
         self.wiring, self._journal, self._step_s, self._alarm = wiring, journal, step_s, alarm
         self.settings = settings = wiring.settings
         self.name, self.timeout_s = settings.name, settings.timeout_s
-        self.inlets = {p: Inlet(p, self._incoming(p, 1.0), self.timeout_s) for p in settings.wired if not p.send}
-        self.outlets = {p: Outlet(p, Limits.of(p, Limits())) for p in settings.wired if p.send}
+        self.inlets = {p: InputChannel(p, self._incoming(p, 1.0), self.timeout_s) for p in settings.wired if not p.send}
+        self.outlets = {p: OutputChannel(p, PointLimits.of(p, PointLimits())) for p in settings.wired if p.send}
         self._heartbeats = [inlet for inlet in self.inlets.values() if inlet.point.name == HEARTBEAT]
-        self.watched: list[tuple[Panel, Inlet]] = []
+        self.watched: list[tuple[DeviceState, InputChannel]] = []
         """The readings that it must not be without."""
         self.own_stops = {
             p: EmergencyStop(settings, i, self._heartbeats) for p, i in self.inlets.items() if p.name == ESTOP
@@ -55,10 +57,10 @@ class Panel:
         for point, outlet in self.outlets.items():
             if (raws := limits(point)) is not None:
                 low, safe, high = sorted(map(point.value_of, raws))
-                plate = Limits(low, high, safe)
-                given = Limits.of(point, plate)
-                bounds = Limits(plate.clip(given.min), plate.clip(given.max))
-                outlet.limits = Limits(bounds.min, bounds.max, bounds.clip(given.safe), given.rate)
+                plate = PointLimits(low, high, safe)
+                given = PointLimits.of(point, plate)
+                bounds = PointLimits(plate.clip(given.min), plate.clip(given.max))
+                outlet.limits = PointLimits(bounds.min, bounds.max, bounds.clip(given.safe), given.rate)
         simulated, scale = self.wiring.simulated, self.settings.power_scale
         if nameplate is not None and simulated is not None and nameplate.max_w > 0:
             ratio = simulated.max_w / nameplate.max_w
@@ -102,7 +104,7 @@ class Panel:
         if wants_reset:
             self._alarm(None)
 
-    def is_stale(self, inlet: Inlet, now_s: float) -> bool:
+    def is_stale(self, inlet: InputChannel, now_s: float) -> bool:
         """A device whose heartbeat stands still is frozen, whatever it answers."""
         return inlet.is_stale(now_s) or any(beat.is_stale(now_s) for beat in self._heartbeats)
 
@@ -183,10 +185,10 @@ class Panel:
     def _stalled(self, now_s: float) -> bool:
         return self.offered is not None and now_s - self.offered[1] > self._step_s + self.timeout_s
 
-    def _incoming(self, point: Point, wider: float) -> Limits:
+    def _incoming(self, point: Point, wider: float) -> PointLimits:
         """A command needs no range of ours, as the simulated device clips it."""
         low, high = self.wiring.ranges.get(point.name if point.measure else "", (-math.inf, math.inf))
-        return Limits.of(point, Limits(low * wider, high * wider))
+        return PointLimits.of(point, PointLimits(low * wider, high * wider))
 
 
 def _wraps_at(point: Point) -> int:

@@ -14,11 +14,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agents.runtime.transports.processes import Child, end_with_parent, stop
+from agents.runtime.transports.processes import ChildProcess, end_with_parent, stop
 from hil.driver import CannotListen, DeviceError, Readings
 from hil.packing import pack_wiring, unpack_wiring
 from hil.points import HEARTBEAT
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 VARIABLE = "GRIDLOOP_EMULATE"
 CYCLE_S, LAG_S, START_S = 0.05, 0.3, 60.0
@@ -28,14 +28,14 @@ Q_OF_RANGE = 0.44 / 1.5
 
 
 @contextmanager
-def emulating(wirings: Sequence[Wiring]) -> Iterator[None]:
+def emulating(wirings: Sequence[DeviceWiring]) -> Iterator[None]:
     """Raises DeviceError if one does not start."""
-    children: list[Child] = []
+    children: list[ChildProcess] = []
     with tempfile.TemporaryDirectory() as folder:
         try:
             for number, wiring in enumerate(wirings):
                 job = {"wiring": pack_wiring(wiring), "word": f"{folder}/{number}"}
-                children.append(Child([sys.executable, "-P", "-m", __name__], {VARIABLE: json.dumps(job)}))
+                children.append(ChildProcess([sys.executable, "-P", "-m", __name__], {VARIABLE: json.dumps(job)}))
             deadline_s = time.monotonic() + START_S
             for number, (wiring, child) in enumerate(zip(wirings, children, strict=True)):
                 word = Path(folder, str(number))
@@ -49,7 +49,7 @@ def emulating(wirings: Sequence[Wiring]) -> Iterator[None]:
 
 
 class Emulated:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: DeviceWiring) -> None:
         self._wiring, self._heard = wiring, dict[str, float]()
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
         settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})

@@ -26,7 +26,7 @@ class Exchange(NamedTuple):
     error: str | None
 
 
-class Journal:
+class ExchangeLog:
     def __init__(self) -> None:
         self.notices: deque[Notice] = deque()
         self.recent: deque[tuple[float, Notice]] = deque(maxlen=100)

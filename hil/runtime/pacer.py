@@ -13,7 +13,7 @@ SWITCH_S = 0.0001
 """How long another thread may keep the interpreter from the loop. Python's own 5 ms is half a fast step."""
 
 
-class Spread:
+class LatencyHistogram:
     """Percentiles of many times, to three digits, in little memory."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Spread:
 class Pacer:
     def __init__(self, step_s: float) -> None:
         self.step_s = step_s
-        self.late_ms = Spread()
+        self.late_ms = LatencyHistogram()
         self.missed = self.wall_start_ns = 0
         self._zero_s: float | None = None
 
@@ -64,7 +64,7 @@ class Pacer:
 
 
 @contextmanager
-def undisturbed() -> Iterator[None]:
+def realtime_context() -> Iterator[None]:
     """Keeps the garbage collector off all that exists by now, and other threads' turns short."""
     before_s = sys.getswitchinterval()
     gc.freeze()

@@ -21,11 +21,11 @@ from typing import Any
 import psutil
 from pydantic import ValidationError
 
-from agents.runtime.transports.processes import Child, stop
+from agents.runtime.transports.processes import ChildProcess, stop
 from hil.driver import DeviceError
 from hil.packing import pack_wiring, unpack_wiring
 from hil.runtime.bench import Bench
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 from hil.runtime.reports import safe_report
 from hil.safety.locks import reserving
 from hil.safety.signals import unhandled_signals
@@ -47,10 +47,10 @@ LAST_S, LAST_TIMEOUTS = 60.0, 20
 class Watchdog:
     """The run's side. The process starts at once, and writes nothing unless the run dies after `drive`."""
 
-    def __init__(self, wirings: Sequence[Wiring], step_s: float, folder: Path) -> None:
+    def __init__(self, wirings: Sequence[DeviceWiring], step_s: float, folder: Path) -> None:
         self._log = folder.resolve() / LOG_FILE
         self._log.touch()
-        self._child = Child([sys.executable, "-P", "-m", __name__, str(self._log)])
+        self._child = ChildProcess([sys.executable, "-P", "-m", __name__, str(self._log)])
         self._dismissed = threading.Event()
         self._failure, self._driving = "", False
         # On the pipe, as a driver's `params` may hold a password, and other users can read a command line.
@@ -182,10 +182,10 @@ def _status(run: psutil.Process) -> str:
     return psutil.STATUS_ZOMBIE
 
 
-def _make_safe(wirings: Sequence[Wiring], step_s: float) -> str:
+def _make_safe(wirings: Sequence[DeviceWiring], step_s: float) -> str:
     """Returns the report. Each device has its own thread, so that none waits for another that fails."""
 
-    def attempt(wiring: Wiring) -> str:
+    def attempt(wiring: DeviceWiring) -> str:
         deadline_s = time.monotonic() + RETRY_S
         while True:
             try:

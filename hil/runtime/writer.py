@@ -12,7 +12,7 @@ from hil.points import STARTUP, Point
 Raws = Mapping[Point, float]
 
 
-class Writer:
+class DeviceWriter:
     def __init__(self, driver: Driver, record: Callable[[str, Raws, float], None]) -> None:
         """`record` is told the kind, the values and the duration in ms of each write that succeeds."""
         self._driver, self._record = driver, record

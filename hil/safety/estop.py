@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from hil.points import DeviceSettings
-from hil.safety.interlock import Inlet
+from hil.safety.interlock import InputChannel
 
 
 class EmergencyStop:
-    def __init__(self, source: DeviceSettings, inlet: Inlet, heartbeats: Sequence[Inlet]) -> None:
+    def __init__(self, source: DeviceSettings, inlet: InputChannel, heartbeats: Sequence[InputChannel]) -> None:
         """`heartbeats` are those of the device `source`, from which the stop comes."""
         self.name = f"the emergency stop of {source.name}"
         self._inlet, self._heartbeats = inlet, heartbeats

@@ -11,14 +11,14 @@ READ_BACK_SHARE = 0.02
 
 
 @dataclass(frozen=True)
-class Limits:
+class PointLimits:
     min: float = -math.inf
     max: float = math.inf
     safe: float = math.nan
     rate: float = math.inf
 
     @classmethod
-    def of(cls, point: Point, default: "Limits") -> "Limits":
+    def of(cls, point: Point, default: "PointLimits") -> "PointLimits":
         """What the file says of the point, else the default."""
         return cls(
             **{name: getattr(default, name) if (own := getattr(point, name)) is None else own for name in vars(default)}
@@ -37,10 +37,10 @@ class Limits:
         return min(max(value, last - self.rate * elapsed_s), last + self.rate * elapsed_s)
 
 
-class Inlet:
+class InputChannel:
     """An incoming point. A reading that fails a check is not taken, so the one before it goes on ageing."""
 
-    def __init__(self, point: Point, limits: Limits, timeout_s: float) -> None:
+    def __init__(self, point: Point, limits: PointLimits, timeout_s: float) -> None:
         self.point, self.limits, self._timeout_s = point, limits, timeout_s
         self.reading = math.nan, -math.inf
         """The value and its time, as one object, as another thread reads it."""
@@ -86,10 +86,10 @@ class Inlet:
         return value, max(now_s - at_s, 0.0)
 
 
-class Outlet:
+class OutputChannel:
     """An outgoing point. It starts from its safe value, and goes back to that at once."""
 
-    def __init__(self, point: Point, limits: Limits) -> None:
+    def __init__(self, point: Point, limits: PointLimits) -> None:
         self.point, self.limits = point, limits
         self.value, self._at_s = math.nan, math.nan
         self._differs_s, self._has_matched = math.inf, False
@@ -136,7 +136,7 @@ class Outlet:
         return max(now_s - self._differs_s, 0.0)
 
 
-def read_back_tolerance(point: Point, limits: Limits) -> float:
+def read_back_tolerance(point: Point, limits: PointLimits) -> float:
     """How far a value may read back from the written one, in the point's unit. Infinite if it has no range."""
     if point.value is not None:
         return 1e-6 * (abs(point.value) + abs(point.offset))

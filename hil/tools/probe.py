@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 from hil.driver import Driver, Nameplate, Readings
 from hil.points import Point
 from hil.runtime.device import explain
-from hil.runtime.device_state import Panel, Wiring
-from hil.runtime.journal import Journal
+from hil.runtime.device_state import DeviceState, DeviceWiring
+from hil.runtime.journal import ExchangeLog
 
 SPECK = 1e-9
 """A share of its range so small that a value which is not zero is more likely a float with its bytes mixed up."""
 
 
 @dataclass(frozen=True)
-class Finding:
+class PointProbe:
     point: Point
     wire: str
     raw: float | None
@@ -26,9 +26,9 @@ class Finding:
 
 
 @dataclass
-class Survey:
+class DeviceProbe:
     name: str
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[PointProbe] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     nameplate: Nameplate | None = None
 
@@ -37,10 +37,10 @@ class Survey:
         return not self.problems and not any(finding.verdict for finding in self.findings)
 
 
-def probe(wiring: Wiring, wait_s: float) -> Survey:
+def probe(wiring: DeviceWiring, wait_s: float) -> DeviceProbe:
     """A device that sends by itself gets `wait_s` to do so."""
-    settings, survey, got = wiring.settings, Survey(wiring.settings.name), dict[Point, float | None]()
-    panel = Panel(wiring, Journal(), math.inf, lambda why: None)
+    settings, survey, got = wiring.settings, DeviceProbe(wiring.settings.name), dict[Point, float | None]()
+    panel = DeviceState(wiring, ExchangeLog(), math.inf, lambda why: None)
 
     def hear(readings: Readings) -> None:
         got.update(readings)
@@ -69,7 +69,7 @@ def probe(wiring: Wiring, wait_s: float) -> Survey:
     return survey
 
 
-def _plausibility(panel: Panel, point: Point) -> Callable[[float], bool]:
+def _plausibility(panel: DeviceState, point: Point) -> Callable[[float], bool]:
     limits = (panel.inlets.get(point) or panel.outlets[point]).limits
     low, high = panel.wiring.ranges.get(point.name, (-1e15, 1e15))
     low, high = (limits.min if limits.min > -math.inf else low), (limits.max if limits.max < math.inf else high)
@@ -82,7 +82,7 @@ def _plausibility(panel: Panel, point: Point) -> Callable[[float], bool]:
     return plausible
 
 
-def _judge(driver: Driver, point: Point, got: Readings, plausible: Callable[[float], bool]) -> Finding:
+def _judge(driver: Driver, point: Point, got: Readings, plausible: Callable[[float], bool]) -> PointProbe:
     wire, remedy = "", ""
     with suppress(Exception):
         wire, remedy = driver.inspect(point, plausible)
@@ -90,4 +90,4 @@ def _judge(driver: Driver, point: Point, got: Readings, plausible: Callable[[flo
         verdict = "" if point.send or point in got else "nothing came"
     else:
         verdict = "" if plausible(raw) else "not a number" if math.isnan(raw) else "implausible"
-    return Finding(point, wire, raw, "; ".join(filter(None, [verdict, remedy])))
+    return PointProbe(point, wire, raw, "; ".join(filter(None, [verdict, remedy])))

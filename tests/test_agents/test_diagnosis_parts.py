@@ -5,12 +5,12 @@ import pytest
 from support import world
 
 from agents.diagnosis import kohonen, network, predictor
-from agents.diagnosis.calibration import Sample, Unhealthy, calibrate
+from agents.diagnosis.calibration import CalibrationSample, Unhealthy, calibrate
 from agents.diagnosis.channels import KEYS, Channels
 from agents.diagnosis.dipole import OFF, ON, Dipole
 from agents.diagnosis.hopfield import Hopfield
 from agents.diagnosis.model import open_parts, shipped_model
-from agents.diagnosis.voltage_filter import Steadying
+from agents.diagnosis.voltage_filter import StepAwareMean
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_renumbering_the_grid_renumbers_the_networks_outputs_and_its_memory_matt
     orders = {name: random.permutation(len(grid[name])) for name in {key.split(".")[0] for key in KEYS}}
     shuffled = Channels(replace(grid, **{name: grid[name].take(order) for name, order in orders.items()}))
     order = np.concatenate([channels.at[key].start + orders[key.split(".")[0]] for key in KEYS])
-    first, second = (network.Running(weights, network.Objects.of(each)) for each in (channels, shuffled))
+    first, second = (network.RecurrentNet(weights, network.Objects.of(each)) for each in (channels, shuffled))
     features, heard = random.normal(size=(channels.size, predictor.FEATURES)), network.Objects.of(shuffled).place >= 0
     outputs = [(first(features)[order][heard], second(features[order])[heard]) for _ in range(2)]
     np.testing.assert_allclose(*outputs[1], atol=1e-4)
@@ -83,7 +83,7 @@ def test_calibration_finds_each_sensors_noise_through_a_passing_fault(channels):
     residual = spread * random.normal(size=size.shape)
     residual[10:22, at.start + 1] += 0.03
     residual[:, at.start + 2] += 0.004
-    found = calibrate(channels, [Sample(*pair, 0 * pair[1]) for pair in zip(residual, size, strict=True)])
+    found = calibrate(channels, [CalibrationSample(*pair, 0 * pair[1]) for pair in zip(residual, size, strict=True)])
     judged = channels.judged & ~channels.among(["ext_grid.vm_pu"])
     ratio = found.spread(channels.rating**2 * ~channels.among(["bus.vm_pu"]), 0) / np.where(
         size[0], 0.02 * channels.rating, spread[0]
@@ -91,7 +91,7 @@ def test_calibration_finds_each_sensors_noise_through_a_passing_fault(channels):
     assert ratio[judged].min() > 0.85 and np.median(ratio[judged]) < 1.15 and ratio[at.start + 1] < 1.5
     assert found.offset[at][:3] == pytest.approx([0, 0, 0.004], abs=8e-4)
     with pytest.raises(Unhealthy, match="disagree"):
-        calibrate(channels, [Sample(20 * r, s, 0 * s) for r, s in zip(residual, size, strict=True)])
+        calibrate(channels, [CalibrationSample(20 * r, s, 0 * s) for r, s in zip(residual, size, strict=True)])
 
 
 def test_a_sources_voltage_loses_its_noise_but_not_its_jumps():
@@ -99,6 +99,6 @@ def test_a_sources_voltage_loses_its_noise_but_not_its_jumps():
     noisy = np.column_stack(
         [true + np.random.default_rng(3).normal(0, 0.003, 300), true + np.arange(300) % 7 // 6 * 1e-4]
     )
-    steady = np.array(list(map(Steadying(2), noisy)))
+    steady = np.array(list(map(StepAwareMean(2), noisy)))
     assert np.abs(steady[100:200, 0] - 1).max() < 0.001 and abs(steady[200, 0] - 0.95) < 0.01
     np.testing.assert_array_equal(steady[20:, 1], noisy[20:, 1])

@@ -9,12 +9,12 @@ from support import LV, MV, wide, world
 import cosim
 from agents.experience.context_estimator import judge_of, weights_of
 from agents.experience.index import Index
-from agents.experience.parameter_tracker import Survey
-from agents.experience.plant import Plant
-from agents.grid.state import first_picture
+from agents.experience.parameter_tracker import ParameterTracker
+from agents.experience.plant import ContextPlant
+from agents.grid.state import default_state
 from agents.learning.experience import training
 from agents.learning.experience.synthetic_data import LESSONS, errors
-from agents.powerflow.degradation import faded
+from agents.powerflow.degradation import degraded
 
 NOISE = [{"kind": "sensor", "fault": "noise", "target": "bus", "sigma": 0.003}] + [
     {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity, "sigma": 0.02, "relative": True}
@@ -93,14 +93,18 @@ def test_noise_a_glitch_and_stuck_sensors_change_nothing(simulate):
 def surveyed(ways, capacity, efficiency=0.95):
     """The plant model after each of five batteries has moved these ways by 1 %, worn like this."""
     area = world(controller=FIXED).areas()[0]
-    survey, storage, picture = Survey(area, weights_of(), "network"), area.grid.storage, first_picture(area.grid)
-    state, worn = survey.initial_state(picture), faded(storage, np.full(5, capacity), np.full(5, efficiency))
+    survey, storage, picture = (
+        ParameterTracker(area, weights_of(), "network"),
+        area.grid.storage,
+        default_state(area.grid),
+    )
+    state, worn = survey.initial_state(picture), degraded(storage, np.full(5, capacity), np.full(5, efficiency))
     for way, true in [*((way, storage) for way in (1, -1) * 10), *((way, worn) for way in ways)]:
         p_mw = 0.04 * way * storage.max_e_mwh
         soc = 50 + 100 * true.stored_mwh(0.0, p_mw, 0.25) / true.max_e_mwh
         read = {"storage.p_mw": p_mw, "storage.soc_percent": soc}
         survey._read_batteries(state, {"storage.soc_percent": np.full(5, 50.0)}, read, True)
-    return survey.plant(state, picture, Plant.of(area.grid), False)
+    return survey.plant(state, picture, ContextPlant.of(area.grid), False)
 
 
 def test_one_reading_is_believed_only_of_batteries_that_fade_together():
@@ -159,7 +163,7 @@ def test_far_from_all_contexts_it_follows_the_local_rule_and_says_so_and_comes_b
     assert "to local" in reason and "far from all known" in reason
     assert ["in place of local" in text for text in said(result, "install")].count(True) == 2
     # Under the local rule, a battery covers the loads of its own bus.
-    grid, battery = cosim.simulation.build.build_world(cosim.Scenario(grid=LV)).grid, wide(result, "storage.p_mw")
+    grid, battery = cosim.simulation.build.resolve_scenario(cosim.Scenario(grid=LV)).grid, wide(result, "storage.p_mw")
     own_loads = -wide(result, "load.p_mw") @ (grid.load.bus[:, None] == grid.storage.bus)
     assert np.allclose(battery[8], own_loads[8]) and not np.allclose(battery[-1], own_loads[-1])
 

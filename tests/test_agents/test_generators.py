@@ -21,10 +21,10 @@ from agents.interface.controller import SIGNALS
 from agents.learning.generators import hebbian
 from cosim.cli import main
 from cosim.models.dynamic.case import read_case
-from cosim.models.dynamic.ensemble import Ensemble, Episode
+from cosim.models.dynamic.ensemble import Ensemble, FaultEpisode
 from cosim.models.dynamic.linear import linearise
-from cosim.models.dynamic.system import Point
-from cosim.simulation.build import build_world
+from cosim.models.dynamic.system import LoadingPoint
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.notes import notes
 from cosim.simulation.open_transport import free_port
 from cosim.training.generators.cmaes_tuning import (
@@ -71,7 +71,7 @@ def shipped_control(ensemble, name, *links):
 
 def side_by_side(made, episodes, cases):
     """The episodes' ensemble, and its record in each case. They run at once, which takes little longer than one."""
-    opened = build_world(made)
+    opened = resolve_scenario(made)
     one = Ensemble(opened, episodes)
     controls = {name: shipped_control(one, *case) for name, case in cases.items()}
 
@@ -113,7 +113,7 @@ def test_the_shipped_stabiliser_damps_every_mode_well_and_too_much_gain_would_no
 def test_dhp_beats_the_stabiliser_on_a_fault_that_it_never_had_also_with_delay_and_loss():
     # The voltage error varies widely from fault to fault, so it is summed over one in each area.
     made = faulted("avr", "5s", disturbances=[FAULT | {"index": [6, 8]}])
-    ensemble, records = side_by_side(made, [Episode(seed, Point()) for seed in (0, 3)], CASES)
+    ensemble, records = side_by_side(made, [FaultEpisode(seed, LoadingPoint()) for seed in (0, 3)], CASES)
     assert records["pss"]["bus.short_circuit_share"].sum(axis=1).argmax(axis=1).tolist() == [7, 5]
     scores = {name: ensemble.scores(record) for name, record in records.items()}
     swing = {name: each[0][0] / scores["pss"][0][0] for name, each in scores.items()}
@@ -125,7 +125,7 @@ def test_dhp_beats_the_stabiliser_on_a_fault_that_it_never_had_also_with_delay_a
 
 @pytest.fixture(scope="module")
 def long_after_a_fault():
-    episodes = [Episode(0, Point(1.0, inertia)) for inertia in (0.7, 1.0, 1.3)]
+    episodes = [FaultEpisode(0, LoadingPoint(1.0, inertia)) for inertia in (0.7, 1.0, 1.3)]
     return side_by_side(faulted("avr", "14s"), episodes, {name: [name] for name in (*SHIPPED, "avr")})[1]
 
 
@@ -138,7 +138,7 @@ def test_each_shipped_controller_comes_to_rest_at_any_inertia(long_after_a_fault
 
 @pytest.mark.parametrize("x_pu", [1e-4, 1.0], ids=["bolted", "weak"])
 def test_dhp_is_no_worse_than_avr_far_from_the_loadings_of_its_training(x_pu):
-    episodes = [Episode(0, Point(loading)) for loading in (0.6, 1.12, 1.2, 1.3, 1.4, 1.5)]
+    episodes = [FaultEpisode(0, LoadingPoint(loading)) for loading in (0.6, 1.12, 1.2, 1.3, 1.4, 1.5)]
     made = faulted("avr", "16s", disturbances=[FAULT | {"duration": "60ms", "x_pu": x_pu}])
     ensemble, records = side_by_side(made, episodes, {name: [name] for name in ("avr", "dhp", "dhp-exciter")})
     avr = ensemble.scores(records.pop("avr"))[0]
@@ -181,7 +181,7 @@ def test_every_mode_decays_with_the_shipped_ctrnn_and_not_with_its_signals_rever
 
 @pytest.fixture(scope="module")
 def as_trained():
-    return side_by_side(faulted("avr", "700ms"), [Episode(0, Point())], CASES)[1]
+    return side_by_side(faulted("avr", "700ms"), [FaultEpisode(0, LoadingPoint())], CASES)[1]
 
 
 @pytest.mark.parametrize("name", AS_AGENTS)

@@ -12,7 +12,7 @@ from support import NOON, program, wide
 import cosim
 from agents.runtime.protocol import parts
 from agents.runtime.protocol.frames import Beat, Bye, Part, Reply, Response, decode, encode
-from agents.runtime.protocol.node_session import Member
+from agents.runtime.protocol.node_session import NodeSession
 from agents.runtime.protocol.parts import Assembler, split
 from cosim.simulation.open_transport import free_port
 
@@ -92,7 +92,7 @@ def test_parts_past_the_limit_or_of_another_kind_of_frame_are_refused(monkeypatc
 
 
 def test_the_first_part_engages_a_node():
-    member = Member("boot", [])
+    member = NodeSession("boot", [])
     for run in ("first", "second"):
         member.receive(Part(run, member.session, 0, 0, 2, b"x"), 0)
     assert member.outgoing == [Bye("second", member.session)]

@@ -8,16 +8,16 @@ import pytest
 import torch
 from support import LV, MV, scenario, wide, world
 
-from agents.grid.state import first_picture
-from agents.learning.methods.adversary import Devil, against
-from agents.learning.objectnet.domain_randomisation import AREAS, MAX_LOSS, Noisy
+from agents.grid.state import default_state
+from agents.learning.methods.adversary import Adversary, against
+from agents.learning.objectnet.domain_randomisation import AREAS, MAX_LOSS, RandomisedPlant
 from agents.learning.objectnet.export import export, restore, weights
 from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.policy import CostateCritic, FeederActor, new_actor, new_critic
 from agents.learning.objectnet.torch_newton import MeshFlow
 from agents.learning.objectnet.torch_zbus import ACFlow
 from agents.objectnet.features import MEMORY, SIZES
-from agents.objectnet.model import Model
+from agents.objectnet.model import ObjectNetModel
 from agents.objectnet.network import AreaPass
 from cosim.training.history import history_of, whole_span
 
@@ -47,7 +47,7 @@ def injections(net, dtype=torch.complex64):
 @pytest.mark.parametrize("name", [LV, MV, "pandapower:case30"])
 def test_the_torch_model_agrees_with_pandapower(name):
     made = world(name)
-    net, point = copy.deepcopy(made.net), first_picture(made.grid)
+    net, point = copy.deepcopy(made.net), default_state(made.grid)
     point |= {f"{t}.{c}": net[t][c].to_numpy().copy() for t in ("load", "sgen", "storage") for c in ("p_mw", "q_mvar")}
     flow = MeshFlow(made.grid, point) if len(net.gen) else ACFlow(made.grid, point)
     net.sgen.p_mw *= 0.6
@@ -64,7 +64,7 @@ def test_the_torch_model_agrees_with_pandapower(name):
 
 def test_its_gradients_agree_with_finite_differences():
     made = world()
-    flow = ACFlow(made.grid, first_picture(made.grid), dtype=torch.float64)
+    flow = ACFlow(made.grid, default_state(made.grid), dtype=torch.float64)
     s, upstream = injections(made.net, torch.complex128)
 
     def results(p, q):
@@ -101,13 +101,13 @@ def test_onnx_agrees_with_torch_when_many_objects_share_a_bus(untrained, buses, 
         x |= {kind: torch.randn(count, SIZES[kind]), f"{kind}_weight": torch.rand(count, 1)}
         if kind != "bus":
             x[f"{kind}_at"] = torch.randint(buses, (count,))
-    theirs = Model(untrained[2]).one_pass({name: value.numpy() for name, value in x.items()})
+    theirs = ObjectNetModel(untrained[2]).one_pass({name: value.numpy() for name, value in x.items()})
     for ours, exported in zip(net(x), theirs, strict=True):
         np.testing.assert_allclose(exported, ours.detach(), atol=2e-5)
 
 
 def test_a_model_file_gives_its_weights_back(untrained):
-    for net, back in zip(untrained, restore(Model(untrained[2])), strict=False):
+    for net, back in zip(untrained, restore(ObjectNetModel(untrained[2])), strict=False):
         assert np.array_equal(weights(net), weights(back))
 
 
@@ -167,7 +167,7 @@ def test_the_actors_memory_changes_what_it_does(untrained, history):
 def test_the_noise_wrapper_misleads_the_actor_and_leaves_the_grid_true(untrained, history):
     torch.manual_seed(0)
     feeder = Feeder(history, np.random.default_rng(0))
-    noisy, actor = Noisy(feeder, share=1.0), FeederActor(untrained[0], feeder)
+    noisy, actor = RandomisedPlant(feeder, share=1.0), FeederActor(untrained[0], feeder)
     state = noisy.start(400)
     clean = {key: values for key, values in state.items() if not key.startswith("error.")}
     assert float(state["error.load.p_mw"].std()) == pytest.approx(0.02, rel=0.05)
@@ -180,7 +180,7 @@ def test_the_noise_wrapper_misleads_the_actor_and_leaves_the_grid_true(untrained
 def test_the_noise_wrapper_loses_news_and_set_points_by_area(untrained, history):
     torch.manual_seed(0)
     feeder = Feeder(history, np.random.default_rng(0))
-    noisy, actor = Noisy(feeder, share=1.0), FeederActor(untrained[0], feeder)
+    noisy, actor = RandomisedPlant(feeder, share=1.0), FeederActor(untrained[0], feeder)
     first = noisy.start(400)
     state = noisy.step(first, before := actor(first))[1]
     old = state["heard.load.p_mw"] != state["load.p_mw"]
@@ -200,7 +200,7 @@ def test_the_noise_wrapper_loses_news_and_set_points_by_area(untrained, history)
 
 def test_the_devil_learns_to_raise_the_cost_within_its_bound(untrained, history):
     torch.manual_seed(0)
-    feeder, devil = Feeder(history, np.random.default_rng(0)), Devil(0.2)
+    feeder, devil = Feeder(history, np.random.default_rng(0)), Adversary(0.2)
     state, actor = feeder.start(32), against(devil, FeederActor(untrained[0], feeder), 1.0)
     optimiser, costs = torch.optim.Adam(devil.parameters(), 0.05), []
     for _ in range(20):

@@ -3,7 +3,7 @@ import pandapower as pp
 import pytest
 from support import LV, MV, NOON, assert_matches_runpp, wide, world
 
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.limits import make_safe
 from agents.powerflow.flow import flows_by_topology
 from agents.safety import differentials
@@ -181,7 +181,7 @@ def test_agents_are_no_dearer_than_no_control_on_a_grid_with_priced_generators(s
 def random_plan(made, random):
     grid = made.grid
     available = random.uniform(0, 1, len(grid.sgen)) * grid.sgen.sn_mva
-    return first_picture(grid) | {
+    return default_state(grid) | {
         "load.p_mw": random.uniform(0, 2.5) * made.net.load.p_mw.to_numpy(),
         "load.q_mvar": random.uniform(0, 2.5) * made.net.load.q_mvar.to_numpy(),
         "sgen.p_available_mw": available,

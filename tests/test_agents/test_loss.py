@@ -7,7 +7,7 @@ from support import LV, NOON, wide
 import cosim
 from agents import EVERYONE
 from agents.objectnet.agent import ObjectNetAgent
-from agents.objectnet.mailbox import Board
+from agents.objectnet.mailbox import Mailbox
 
 AGENTS = {"kind": "objectnet", "agents": 3}
 ROUGH = {"loss": 0.3, "copies": 1, "duplicate": 0.3, "reorder": 0.3, "delay": "700ms", "jitter": "700ms"}
@@ -21,7 +21,7 @@ CARS = {
 
 
 def test_a_late_or_repeated_message_never_replaces_a_newer_one():
-    board = Board([1, 2])
+    board = Mailbox([1, 2])
     values = board.posted(board.blank(), 1, np.array([5.0, 1, 2]))
     for stamp in (4.0, 5.0):
         assert board.posted(values, 1, np.array([stamp, 8, 9])) is values

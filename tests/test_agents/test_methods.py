@@ -12,9 +12,9 @@ from agents.learning.methods.bptt import bptt
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.gdhp import gdhp
 from agents.learning.methods.hdp import hdp
-from agents.learning.methods.learner import Diverged, Learner, Settings, Stream
+from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import Trajectories
-from agents.learning.objectnet.clone import Recording, clone
+from agents.learning.objectnet.clone import ExpertRecording, clone
 from agents.learning.objectnet.neural_mpc import refine
 
 torch.set_num_threads(1)
@@ -43,7 +43,7 @@ class Linear:
 
 def learn(method, stream, actor, critic, updates, **settings):
     learner = Learner(
-        method, actor, critic, Settings(**{"actor_rate": 0.03, "critic_rate": 0.1, "critic_first": 0} | settings)
+        method, actor, critic, LearnerSettings(**{"actor_rate": 0.03, "critic_rate": 0.1, "critic_first": 0} | settings)
     )
     for update in range(updates):
         learner.update([stream], update / updates)
@@ -58,7 +58,10 @@ def nets():
 def test_dhp_recovers_the_riccati_solution(nets):
     actor, critic = nets
     learn(
-        dhp, Stream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), lambda s: critic(s["x"])), *nets, 1200
+        dhp,
+        TrainingStream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), lambda s: critic(s["x"])),
+        *nets,
+        1200,
     )
     np.testing.assert_allclose(critic.weight.detach(), 2 * P, rtol=2e-3)
     np.testing.assert_allclose(actor.weight.detach(), -GAIN, rtol=2e-3)
@@ -71,7 +74,7 @@ def test_a_critic_of_the_cost_to_go_recovers_it_too(nets, method):
     def value(state):
         return (state["x"] * critic(state["x"])).sum(-1)
 
-    learn(method, Stream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), value), *nets, 1200)
+    learn(method, TrainingStream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), value), *nets, 1200)
     np.testing.assert_allclose((critic.weight + critic.weight.T).detach() / 2, P, rtol=5e-3)
     np.testing.assert_allclose(actor.weight.detach(), -GAIN, rtol=5e-3)
 
@@ -80,7 +83,7 @@ def test_backpropagation_through_time_finds_the_lqr_gain(nets):
     actor, _ = nets
     learn(
         partial(bptt, horizon=20),
-        Stream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), None),
+        TrainingStream(Trajectories(Linear(), restart=1.0), lambda s: actor(s["x"]), None),
         *nets,
         250,
     )
@@ -89,8 +92,8 @@ def test_backpropagation_through_time_finds_the_lqr_gain(nets):
 
 def test_cloning_recovers_the_experts_gain(nets):
     actor, x = nets[0], torch.randn(200, 2)
-    recording = Recording(Linear(), {"x": x, "expert.u": -x @ tensor(GAIN.T), "size.u": torch.ones(200, 1)})
-    learn(clone, Stream(recording, lambda s: {"u": actor(s["x"])}, None), *nets, 300)
+    recording = ExpertRecording(Linear(), {"x": x, "expert.u": -x @ tensor(GAIN.T), "size.u": torch.ones(200, 1)})
+    learn(clone, TrainingStream(recording, lambda s: {"u": actor(s["x"])}, None), *nets, 300)
     np.testing.assert_allclose(actor.weight.detach(), -GAIN, rtol=2e-3)
 
 
@@ -144,7 +147,15 @@ def test_gdhp_makes_the_discrete_choices_that_value_iteration_makes():
     def value(state):
         return critic(state["tap"])[:, 0] + critic.weight[0, 1] * state["x"].square().sum(-1)
 
-    learn(gdhp, Stream(Trajectories(plant, restart=1.0), act, value), actor, critic, 900, gamma=gamma, actor_rate=0.02)
+    learn(
+        gdhp,
+        TrainingStream(Trajectories(plant, restart=1.0), act, value),
+        actor,
+        critic,
+        900,
+        gamma=gamma,
+        actor_rate=0.02,
+    )
     assert after[taps, actor.weight[:, :3].argmax(-1)].tolist() == best.tolist()
     np.testing.assert_allclose(critic.weight[:, 0].detach(), exact, atol=0.25)
 
@@ -152,5 +163,5 @@ def test_gdhp_makes_the_discrete_choices_that_value_iteration_makes():
 def test_weights_that_have_gone_wild_end_the_training(nets):
     actor, critic = nets
     actor.weight.data.fill_(torch.nan)
-    with pytest.raises(Diverged):
-        learn(dhp, Stream(Trajectories(Linear()), lambda s: actor(s["x"]), lambda s: critic(s["x"])), *nets, 50)
+    with pytest.raises(TrainingDiverged):
+        learn(dhp, TrainingStream(Trajectories(Linear()), lambda s: actor(s["x"]), lambda s: critic(s["x"])), *nets, 50)

@@ -11,7 +11,7 @@ from support import LV, MV, NOON, wide
 import cosim
 import cosim.simulation.build
 from agents.objectnet.forecast_features import Fleet, outlook
-from agents.objectnet.model import Model, shipped_model
+from agents.objectnet.model import ObjectNetModel, shipped_model
 from cosim.grids.library import open_grid
 
 EVENING = {"start": "2016-02-15 14:00", "duration": "10h"}
@@ -58,7 +58,7 @@ def test_the_agents_beat_balance_in_the_example_week_which_they_never_saw(simula
     assert ours["cost_eur"]["total"] < rule["cost_eur"]["total"]
     assert ours["violation_share"] <= 0.005
 
-    weeks = Model(shipped_model()).recipe["weeks"]
+    weeks = ObjectNetModel(shipped_model()).recipe["weeks"]
     assert pd.Timestamp(example.time.start).week % 4 == 0
     assert len(weeks) > 30
     assert all(int(week[-2:]) % 4 for week in weeks)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import MV, world
 
 from agents.grid.circuit import components
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.kron import DENSE_NODES, KronSolver
 
@@ -19,7 +19,7 @@ def own_point(net, grid):
         for t in ("load", "sgen", "storage")
         for c in ("p_mw", "q_mvar")
     }
-    return first_picture(grid) | powers
+    return default_state(grid) | powers
 
 
 @given(st.integers(0, 1000), st.integers(0, 30))

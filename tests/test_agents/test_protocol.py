@@ -27,8 +27,8 @@ from agents.runtime.protocol.frames import (
     decode,
     encode,
 )
-from agents.runtime.protocol.node_pool import Roster
-from agents.runtime.protocol.node_session import PATIENCE_S, Member
+from agents.runtime.protocol.node_pool import NodePool
+from agents.runtime.protocol.node_session import PATIENCE_S, NodeSession
 
 PRIME = 2**31 - 1
 
@@ -84,7 +84,7 @@ class Schedule:
             self.at(chance.uniform(0, 3), self.boot, name)
         wanted = [chance.choice([name, None]) for name in names[: self.agents]]
         self.runs = [
-            SimpleNamespace(roster=Roster(f"r{k}", wanted, 600, 3000), orders=orders_of(k, self.agents), got=[])
+            SimpleNamespace(roster=NodePool(f"r{k}", wanted, 600, 3000), orders=orders_of(k, self.agents), got=[])
             for k in range(chance.randint(1, 2))
         ]
         self.seen = Counter()
@@ -94,7 +94,9 @@ class Schedule:
 
     def boot(self, name):
         boot = f"{next(self.boots):08x}"
-        self.nodes[f"{name}/{boot}"] = SimpleNamespace(member=Member(boot, ["chain"]), chain=Chain(), working=False)
+        self.nodes[f"{name}/{boot}"] = SimpleNamespace(
+            member=NodeSession(boot, ["chain"]), chain=Chain(), working=False
+        )
 
     def post(self, action, *arguments):
         while self.chance.random() >= self.loss:
@@ -182,7 +184,7 @@ def test_a_thousand_schedules_of_loss_reordering_and_restarts_give_the_answers_o
 
 
 def seated(timeout_s=5):
-    roster = Roster("r", ["pi"], timeout_s, 20)
+    roster = NodePool("r", ["pi"], timeout_s, 20)
     roster.ask({0: setup(0)}, 0)
     roster.receive("pi/1", Hello(VERSION, "s1"), 0)
     roster.receive("pi/1", Response("r", "s1", 0, Ready()), 0)
@@ -226,14 +228,14 @@ def test_what_a_run_keeps_for_a_restart_does_not_grow():
 
 
 def test_a_node_of_another_version_is_refused_with_both_versions():
-    roster = Roster("r", ["pi"], 5, 20)
+    roster = NodePool("r", ["pi"], 5, 20)
     roster.ask({0: setup(0)}, 0)
     roster.receive("pi/1", decode(msgspec.msgpack.encode({"type": "Hello", "version": 9, "session": "s", "x": 1})), 0)
     assert f"pi speaks version 9 of the protocol, and this run version {VERSION}" in roster.failure
 
 
 def test_a_node_whose_run_falls_silent_offers_a_new_session_and_obeys_the_old_one_no_more():
-    member = Member("b", [])
+    member = NodeSession("b", [])
     member.receive(first := Request("r", member.session, 0, setup(0)), 0)
     member.done(Ready(), None)
     member.tick(PATIENCE_S + 1)

@@ -11,7 +11,7 @@ from lab import call, until
 from support import GRIDLOOP, LV, NOON, ROOT, program, wide, world
 
 import cosim
-from agents.runtime.host import Host
+from agents.runtime.host import AgentHost
 from agents.runtime.protocol.agent_slot import SAVE_S
 from agents.runtime.protocol.frames import Setup
 from cosim.simulation.open_transport import free_port
@@ -104,7 +104,7 @@ def test_a_light_node_serves_one_run_after_another_and_may_start_first(simulate,
 
 def test_a_node_imports_no_class_that_only_the_wire_names(write):
     path = write("open(__file__ + '.ran', 'w')", "planted.py")
-    answer = Host().handle(Setup(f"{path}:Planted", world().areas()[0], {}))
+    answer = AgentHost().handle(Setup(f"{path}:Planted", world().areas()[0], {}))
     assert "does not serve" in answer.reason
     assert not path.with_suffix(".py.ran").exists()
 

@@ -112,7 +112,7 @@ def test_a_scenario_with_its_defaults_written_out_runs_on_a_priced_grid(write):
     filled = world("pandapower:case9").scenario
     assert "import_eur_per_kwh" in (text := dump_scenario(filled))
     assert (
-        cosim.simulation.build.build_world(cosim.load_scenario(write(text))).objective
+        cosim.simulation.build.resolve_scenario(cosim.load_scenario(write(text))).objective
         == world("pandapower:case9").objective
     )
 

@@ -10,7 +10,7 @@ from cosim.cli import main
 from cosim.core.events import RunEvent
 from cosim.diagnosis.fault_injection import sensor_noise
 from cosim.diagnosis.replay import recorded_steps
-from cosim.diagnosis.score import Score, score_warnings
+from cosim.diagnosis.score import DiagnosisScore, score_warnings
 
 SHORT = {"calibration": "12h"}
 DAY = {"start": "2016-07-10 18:00", "duration": "26h"}
@@ -140,7 +140,7 @@ def test_an_island_with_few_sensors_raises_one_alarm_for_its_line(simulate, more
 )
 def test_only_an_alarm_with_the_right_cause_detects_a_fault(simulate, fault, detail, rate):
     made = world(time=NOON, disturbances=[fault | {"target": "line", "index": 4, "at": "15min"}])
-    score = Score(made)
+    score = DiagnosisScore(made)
     findings = {
         0: [RunEvent(0, "diagnosis", "calibrated")],
         2: [RunEvent(0, "diagnosis", "alarm", "line", 4, json.dumps(detail))],

@@ -12,11 +12,11 @@ from support import commanding, scenario, wide, world
 import cosim
 from cosim.disturbances import KINDS
 from cosim.models.dynamic import case as cases
-from cosim.models.dynamic.ensemble import Ensemble, Episode, _conditions
+from cosim.models.dynamic.ensemble import Ensemble, FaultEpisode, _conditions
 from cosim.models.dynamic.linear import damping_percent, linearise, modes
 from cosim.models.dynamic.ringdown import dominant_mode
-from cosim.models.dynamic.system import Point, _give_code
-from cosim.simulation.build import build_world
+from cosim.models.dynamic.system import LoadingPoint, _give_code
+from cosim.simulation.build import resolve_scenario
 
 KUNDUR = "andes:kundur"
 FAULT = {"kind": "short_circuit", "index": 8, "at": "100ms", "duration": "100ms"}
@@ -71,7 +71,7 @@ def test_with_no_signal_the_trajectory_is_that_of_andes_by_itself(simulate, x_pu
 def test_no_bus_stays_at_zero_volts_after_its_fault(grid):
     made = world(grid, **lasting("260ms", FAULT | {"index": None}))
     seed_of_bus = {_conditions(made, seed)["bus.fault_until_s"].sum(axis=0).argmax(): seed for seed in range(60)}
-    record = Ensemble(made, [Episode(seed, Point()) for seed in seed_of_bus.values()]).run()
+    record = Ensemble(made, [FaultEpisode(seed, LoadingPoint()) for seed in seed_of_bus.values()]).run()
     assert record["bus.short_circuit_share"].any(axis=(0, 1)).all()
     assert (record["bus.vm_pu"][:, 9].min(axis=1) < 0.01).all()
     assert record["bus.vm_pu"][:, 10:].min() > 0.6
@@ -203,7 +203,7 @@ def test_a_faulty_case_is_named(changed, change, words):
 )
 def test_what_a_grid_model_lacks_is_named_before_the_run(grid, keys, words):
     with pytest.raises(cosim.InputError, match=words):
-        build_world(scenario(grid, **keys))
+        resolve_scenario(scenario(grid, **keys))
 
 
 def test_every_kind_of_disturbance_is_either_known_to_work_or_refused():

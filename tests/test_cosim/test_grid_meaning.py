@@ -11,7 +11,7 @@ from pandapower.control import ConstControl, ContinuousTapControl, DiscreteTapCo
 from support import LV, commanding, net_of, wide, world
 
 import cosim
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.powerflow.flow import PowerFlow
 from cosim.core.errors import InputError
 from cosim.grids.dataframes import empty_net
@@ -231,7 +231,7 @@ def test_a_dc_line_is_in_the_losses_and_in_the_controllers_model(net, saved, sim
     result, reference, grid = simulate(saved(net), time=HOUR), solved(net), world(saved(net)).grid
     assert_equals(result, reference, "dcline.p_from_mw", "dcline.pl_mw")
     assert result.summary["energy_kwh"]["import"] == pytest.approx(6000 + result.summary["energy_kwh"]["losses"])
-    point = first_picture(grid) | {f"load.{column}": net.load[column].to_numpy() for column in ("p_mw", "q_mvar")}
+    point = default_state(grid) | {f"load.{column}": net.load[column].to_numpy() for column in ("p_mw", "q_mvar")}
     point |= dict.fromkeys(("sgen.p_mw", "sgen.q_mvar", "storage.p_mw"), np.zeros(0))
     flow = PowerFlow(grid, point)
     pictured = flow.results(point, *flow.solve(point))

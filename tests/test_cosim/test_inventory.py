@@ -8,7 +8,7 @@ from support import LV, NOON, ROOT
 from cosim import InputError, cli
 from cosim.deploy.credentials import update_keys
 from cosim.deploy.inventory import load_inventory
-from cosim.deploy.lab import Known, Lab
+from cosim.deploy.lab import HostState, Lab
 from cosim.deploy.lab_runs import lab_cluster, lab_scenario, using
 
 
@@ -86,7 +86,7 @@ def lab(write):
     made = Lab(write(json.dumps({"hosts": [hub, *hosts]}), "lab.yaml"))
     for k, host in enumerate(made.inventory.hosts):
         ends = (f"10.0.{k}.2", f"10.0.{k}.1") if k else ("127.0.0.1", "127.0.0.1")
-        made.memory.hosts[host.name] = Known(host.model_dump(), *ends, list(host.roles))
+        made.memory.hosts[host.name] = HostState(host.model_dump(), *ends, list(host.roles))
     with made.changing():
         update_keys(made, made.keys, ())
     return made

@@ -12,7 +12,7 @@ from support import LV, NOON, wide
 import cosim
 from agents.learning.objectnet.export import restore, weights
 from agents.learning.objectnet.training import Recipe
-from agents.objectnet.model import METADATA_KEY, Model, shipped_model
+from agents.objectnet.model import METADATA_KEY, ObjectNetModel, shipped_model
 from cosim.cli import main
 from cosim.training.job import train
 
@@ -56,7 +56,7 @@ def agents(path):
 def test_every_method_gives_a_model_that_runs_and_all_but_the_briefest_beat_balance(study, tmp_path, simulate, options):
     out = tmp_path / "mine.onnx"
     assert main(["train", str(study), "--out", str(out), *options.split()]) == 0
-    model = Model(out.read_bytes())
+    model = ObjectNetModel(out.read_bytes())
     assert (model.recipe["method"], model.passes) == (options.split()[1], 1 if "feedforward" in options else 2)
     assert model.recipe["weeks"] == ["2023-W23"]
     assert "<svg" in out.with_suffix(".svg").read_text()
@@ -100,7 +100,7 @@ def test_an_interrupted_training_resumes_from_its_checkpoint(study, tmp_path):
 
 def test_fine_tuning_starts_from_the_shipped_model_and_the_devils_worst_case_runs(study, tmp_path, simulate):
     trained = train([str(study)], tmp_path / "mine.onnx", Recipe(updates=260, devil=0.2), start="shipped")
-    model, shipped = Model((tmp_path / "mine.onnx").read_bytes()), Model(shipped_model())
+    model, shipped = ObjectNetModel((tmp_path / "mine.onnx").read_bytes()), ObjectNetModel(shipped_model())
     assert np.corrcoef(weights(restore(model)[0]), weights(restore(shipped)[0]))[0, 1] > 0.99
     assert set(model.recipe["weeks"]) == {*shipped.recipe["weeks"], "2023-W23"}
     worst = cosim.load_scenario(trained.files["Worst case"])

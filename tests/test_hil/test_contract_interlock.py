@@ -13,7 +13,7 @@ from links import CLIENTS, IN, OUT, PLATE, SERVERS, WITH_POINTS, both_ends
 
 from hil.driver import DeviceError
 from hil.runtime.bench import Bench
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 LIVE, SAFE, CYCLE_S = 1200, 50, 0.02
 STOP, MODE = {"command": "estop"}, {"send": "startup", "value": 7, "safe": 2, "release": 1}
@@ -83,7 +83,7 @@ class Rig(ExitStack):
         limited = {"send": OUT, "min": 0, "safe": SAFE * scale, "max": 4000 * scale}
         keys = {"name": f"device{len(self._wirings)}", "timeout": "800ms", "period": f"{CYCLE_S}s"}
         ours, theirs = both_ends(case, self._request, [*[limited] * sends, *points], **keys)
-        self._wirings.append(Wiring(ours, PLATE))
+        self._wirings.append(DeviceWiring(ours, PLATE))
         (peer := Peer(theirs)).says = says
         peer.start()
         self.callback(peer.stop)

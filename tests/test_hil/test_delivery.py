@@ -18,7 +18,7 @@ from support import program
 from cosim.simulation.open_transport import free_port
 from hil.driver import DeviceError, LinkLost
 from hil.runtime.bench import Bench
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 POINT = {"send": "storage.0.p_mw", "topic": "lab/set", "min": -9, "safe": 0, "max": 9}
 
@@ -183,7 +183,7 @@ def test_a_closed_udp_port_is_a_lost_link(method):
 
 
 def test_a_run_does_not_arm_if_the_acl_discards_its_safe_values(processes):
-    bench = Bench([Wiring(device(broker_with(processes, "topic read lab/#\n"), timeout="0.5s"))], 1, armed=True)
+    bench = Bench([DeviceWiring(device(broker_with(processes, "topic read lab/#\n"), timeout="0.5s"))], 1, armed=True)
     with closing(bench), pytest.raises(DeviceError, match=r"cannot be armed, as .* its ACL"):
         bench.open()
 
@@ -191,7 +191,7 @@ def test_a_run_does_not_arm_if_the_acl_discards_its_safe_values(processes):
 def test_constants_and_start_up_points_are_not_retained(processes):
     broker = processes.mosquitto()
     others = [{"send": kind, "topic": f"lab/{kind}", "value": 1} for kind in ("constant", "startup")]
-    with closing(Bench([Wiring(device(broker, POINT, *others))], 600, armed=True)) as bench:
+    with closing(Bench([DeviceWiring(device(broker, POINT, *others))], 600, armed=True)) as bench:
         bench.open()
         bench.offer([5, 1, 1], time.monotonic())
         until(lambda: sorted(bench.devices[0].delivered.values()) == [1, 1, 5])

@@ -10,18 +10,18 @@ from hypothesis import strategies as st
 from hil.driver import Nameplate
 from hil.points import DeviceSettings, Point
 from hil.runtime import pacer
-from hil.runtime.device_state import Panel, Wiring
-from hil.runtime.journal import Journal
-from hil.safety.interlock import Inlet, Limits, Outlet
+from hil.runtime.device_state import DeviceState, DeviceWiring
+from hil.runtime.journal import ExchangeLog
+from hil.safety.interlock import InputChannel, OutputChannel, PointLimits
 
-LIMITS = Limits(-1, 2, 0, 0.5)
+LIMITS = PointLimits(-1, 2, 0, 0.5)
 
 
 @given(
     st.lists(st.tuples(st.floats(allow_subnormal=False), st.integers(0, 3000).map(lambda ms: ms / 1000)), max_size=30)
 )
 def test_whatever_is_offered_what_goes_out_keeps_its_range_and_its_rate(offers):
-    outlet, last, now_s = Outlet(Point(send="sgen.0.p_mw"), LIMITS), 0.0, 0.0
+    outlet, last, now_s = OutputChannel(Point(send="sgen.0.p_mw"), LIMITS), 0.0, 0.0
     for value, elapsed_s in offers:
         outlet.pass_on(value, now_s := now_s + elapsed_s)
         assert -1 <= outlet.value <= 2
@@ -31,7 +31,7 @@ def test_whatever_is_offered_what_goes_out_keeps_its_range_and_its_rate(offers):
 
 @pytest.mark.parametrize(("value", "words"), [(math.nan, "not a number"), (3, "outside -1 to 2"), (1.9, "its rate")])
 def test_a_bad_reading_is_not_taken_and_does_not_keep_the_last_one_fresh(value, words):
-    inlet = Inlet(Point(measure="sgen.0.p_mw"), LIMITS, 1.0)
+    inlet = InputChannel(Point(measure="sgen.0.p_mw"), LIMITS, 1.0)
     assert math.isnan(inlet.latch(0)[0])
     assert not inlet.take(1.0, 0.0)
     assert words in inlet.take(value, 0.9)
@@ -40,14 +40,14 @@ def test_a_bad_reading_is_not_taken_and_does_not_keep_the_last_one_fresh(value, 
 
 
 def test_a_command_ramps_at_its_rate():
-    inlet = Inlet(Point(command="sgen.0.q_mvar"), LIMITS, 10.0)
+    inlet = InputChannel(Point(command="sgen.0.q_mvar"), LIMITS, 10.0)
     inlet.take(1.2, 0.0)
     assert [inlet.latch(now_s)[0] for now_s in range(5)] == [0, 0.5, 1, 1.2, 1.2]
 
 
 def panel(*points, simulated=None, **keys):
     settings = DeviceSettings(name="d", protocol="any", points=points, **keys)
-    return Panel(Wiring(settings, simulated), Journal(), 0.1, lambda why: None)
+    return DeviceState(DeviceWiring(settings, simulated), ExchangeLog(), 0.1, lambda why: None)
 
 
 def test_a_device_whose_heartbeat_stands_still_is_stale_whatever_it_answers():
@@ -78,7 +78,7 @@ def test_the_file_narrows_a_nameplates_limits_and_power_scale_is_held_against_it
     made = panel(point, simulated=Nameplate(15_000), power_scale=4)
     assert made.unlimited == [point]
     made.learn(Nameplate(10_000), lambda point: (0, 0, 10_000))
-    assert made.outlets[point].limits == Limits(0.001, 0.01, 0.001)
+    assert made.outlets[point].limits == PointLimits(0.001, 0.01, 0.001)
     assert "rated 60 kW" in made.mismatch
     assert made.mismatch.endswith("raise that to 6")
 
@@ -112,7 +112,9 @@ class Served(DeviceSettings):
 
 
 def stop_of(*points, kind=Served):
-    made = Panel(Wiring(kind(name="d", protocol="any", points=points)), Journal(), 0.1, lambda why: None)
+    made = DeviceState(
+        DeviceWiring(kind(name="d", protocol="any", points=points)), ExchangeLog(), 0.1, lambda why: None
+    )
     return made, made.stops[0]
 
 
@@ -149,13 +151,13 @@ def test_a_heartbeat_does_not_vouch_for_a_stop_that_comes_by_another_way():
 
 
 def test_a_small_range_with_no_type_is_read_back_too():
-    outlet = Outlet(Point(send="sgen.0.p_mw"), Limits(-0.02, 0.02, 0))
+    outlet = OutputChannel(Point(send="sgen.0.p_mw"), PointLimits(-0.02, 0.02, 0))
     outlet.pass_on(0.01, 0.0)
     assert [outlet.read_back(0.0, now_s) for now_s in (1.0, 3.0)] == [0, 2]
 
 
 def test_a_read_back_may_lag_but_not_fall_back():
-    outlet = Outlet(Point(send="sgen.0.p_mw"), Limits(0, 100, 0))
+    outlet = OutputChannel(Point(send="sgen.0.p_mw"), PointLimits(0, 100, 0))
     for now_s, (value, reported) in enumerate([(50, 50), (80, 50), (20, 80), (60, 40)]):
         outlet.pass_on(value, now_s)
         outlet.note_write(now_s, 3.0)

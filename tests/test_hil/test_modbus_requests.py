@@ -14,7 +14,7 @@ from links import OUT, loopback
 
 from hil.driver import DeviceError
 from hil.runtime.bench import Bench
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 POWER = {"send": OUT, "register": 0, "min": 0, "safe": 0, "max": 4000}
 MAP = [
@@ -91,7 +91,7 @@ def bench_of():
     with ExitStack() as stack:
 
         def start(**keys):
-            bench = Bench([Wiring(settings(**{"period": "20ms", "timeout": "30s", **keys}))], 60.0, armed=True)
+            bench = Bench([DeviceWiring(settings(**{"period": "20ms", "timeout": "30s", **keys}))], 60.0, armed=True)
             stack.callback(bench.close)
             bench.open()
             bench.step = lambda raw: bench.offer([raw] * len(bench.outgoing), time.monotonic())

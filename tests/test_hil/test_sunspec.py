@@ -17,7 +17,7 @@ from sunspec2.modbus.modbus import ModbusClientException
 from cosim.simulation.open_transport import free_port
 from hil.driver import CannotListen, DeviceError, LinkLost, Nameplate
 from hil.runtime.bench import Bench
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 PLATE = Nameplate(max_w=100e3, max_var=44e3, max_va=110e3, max_wh=200e3, voltage_v=20e3)
 
@@ -538,7 +538,7 @@ def test_a_device_that_ignores_a_limit_which_cannot_be_read_back_trips(bench):
     client, slave = bench(WRITE_ONLY, send="p_mw", period="100ms", timeout="1s")
     client.close()
     discarding(slave, 123, "WMaxLimPct")
-    ours = Bench([Wiring(client.settings)], 60.0, armed=True)
+    ours = Bench([DeviceWiring(client.settings)], 60.0, armed=True)
     try:
         ours.open()
         until(lambda: ours.offer([0.001], time.monotonic()) or ours.tripped, 30)
@@ -752,7 +752,7 @@ def test_a_write_whose_read_is_refused_changes_nothing(served):
 def test_our_device_serves_a_safe_value_unless_it_is_armed_and_has_not_tripped(stack, armed, tripped, watts):
     port, points = free_port(), [{"send": "sgen.5.p_mw", "safe": 0}]
     keys = {"element": "sgen.5", "send": ["p_mw", "q_mvar"], "points": points, "timeout": "1s"}
-    ours = Bench([Wiring(settings("sunspec", listen=f"127.0.0.1:{port}", **keys), PLATE)], 60.0, armed)
+    ours = Bench([DeviceWiring(settings("sunspec", listen=f"127.0.0.1:{port}", **keys), PLATE)], 60.0, armed)
     stack.callback(ours.close)
     ours.open()
     (theirs := SunSpecModbusClientDeviceTCP(ipport=port, timeout=5)).scan()

@@ -13,14 +13,14 @@ from cosim.cli.hil_screen import RECENT_PERIODS, agent_section, device_section, 
 from cosim.hardware.deadlines import Misses
 from cosim.simulation.open_transport import free_port
 from hil.runtime.bench import Bench
-from hil.runtime.device_state import Wiring
+from hil.runtime.device_state import DeviceWiring
 
 POINT = {"send": "storage.0.p_mw", "min": -9, "safe": 1, "max": 9}
 
 
 @contextmanager
 def bench_of(*devices):
-    bench = Bench([Wiring(device) for device in devices], 600, armed=True)
+    bench = Bench([DeviceWiring(device) for device in devices], 600, armed=True)
     try:
         bench.open()
         bench.offer([5.0] * len(bench.outgoing), time.monotonic())

@@ -23,7 +23,7 @@ Watch = Callable[[float], None]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class HealthySequence:
     """Healthy steps of a quarter of an hour. Time is the first axis."""
 
     objects: Objects
@@ -50,7 +50,7 @@ def untrained(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Floats]:
     return {name: np.zeros(shape) for name, shape in shapes.items()}
 
 
-def fit_predictor(stretches: Sequence[Stretch], updates: int, seed: int, watch: Watch) -> dict[str, Floats]:
+def fit_predictor(stretches: Sequence[HealthySequence], updates: int, seed: int, watch: Watch) -> dict[str, Floats]:
     random, horizons = np.random.default_rng(seed), np.arange(1, len(predictor.AHEAD_S) + 1)
 
     def loss(w: Weights) -> Tensor:

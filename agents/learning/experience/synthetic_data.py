@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from agents.experience import measurement_models
-from agents.experience.context_estimator import Belief, Judge, cycle
+from agents.experience.context_estimator import ContextEstimate, Judge, cycle
 from agents.experience.measurement_models import SUBJECTS, accelerations
 from agents.grid.arrays import Bools, Floats
 
@@ -18,7 +18,7 @@ POLE_LENGTH_M, POLE_MASS_KG = (0.5, 2.0), (0.1, 1.0)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingSet:
     """Both are (cycles, elements, ...)."""
 
     truth: Floats
@@ -44,7 +44,7 @@ def _wear(rng: Generator, worst: float, jumps: Bools) -> Floats:
     return goal
 
 
-def batteries(rng: Generator, count: int) -> Lesson:
+def batteries(rng: Generator, count: int) -> TrainingSet:
     shape = CYCLES, count
     jumps, which = rng.random(shape) < JUMP_CHANCE, rng.random(shape)
     capacity, round_trip = _wear(rng, -1.4, jumps & (which < 0.6)), _wear(rng, -0.9, jumps & (which > 0.4))
@@ -55,26 +55,26 @@ def batteries(rng: Generator, count: int) -> Lesson:
     error = rng.normal(size=(CYCLES + 1, count)) * _log_uniform(rng, 1e-4, 1e-2, count) * (rng.random(count) < 0.5)
     change += np.diff(error, axis=0) + rng.normal(0, 0.1, shape) * (rng.random(shape) < GLITCH_CHANCE)
     drawn *= 1 + rng.normal(size=shape) * _log_uniform(rng, 0.005, 0.05, count)
-    return Lesson(np.stack([capacity, round_trip], -1), np.stack([drawn, change], -1))
+    return TrainingSet(np.stack([capacity, round_trip], -1), np.stack([drawn, change], -1))
 
 
-def lines(rng: Generator, count: int) -> Lesson:
+def lines(rng: Generator, count: int) -> TrainingSet:
     shape = CYCLES, count
     truth = _wear(rng, 1.6, rng.random(shape) < JUMP_CHANCE) * np.where(rng.random(count) < 0.1, -0.4, 1)
     assumed = np.hypot(0.045, _log_uniform(rng, 0.002, 0.5, count) * np.exp(0.5 * rng.normal(size=shape)))
     read = truth + assumed * rng.normal(size=shape) * _log_uniform(rng, 0.4, 2.0, count)
     read += rng.normal(size=shape) * (rng.random(shape) < GLITCH_CHANCE)
-    return Lesson(truth[..., None], np.stack([read, 1 / assumed], -1))
+    return TrainingSet(truth[..., None], np.stack([read, 1 / assumed], -1))
 
 
-def switches(rng: Generator, count: int) -> Lesson:
+def switches(rng: Generator, count: int) -> TrainingSet:
     shape = CYCLES, count
     truth = np.cumsum(rng.random(shape) < 2 * JUMP_CHANCE, 0) % 2
     read = truth ^ (rng.random(shape) < _log_uniform(rng, 1e-4, 0.1, count))
-    return Lesson(truth[..., None] * 1.0, np.stack([read, np.full(shape, 1 / measurement_models.STATE_NOISE)], -1))
+    return TrainingSet(truth[..., None] * 1.0, np.stack([read, np.full(shape, 1 / measurement_models.STATE_NOISE)], -1))
 
 
-def pole_carts(rng: Generator, count: int) -> Lesson:
+def pole_carts(rng: Generator, count: int) -> TrainingSet:
     """The pole is kept up by a fixed rule, and the cart is pushed at random. A step is two cycles."""
     steps = CYCLES // 2
     sizes = [
@@ -92,10 +92,10 @@ def pole_carts(rng: Generator, count: int) -> Lesson:
         angle, rate = angle + POLE_STEP_S * rate, rate + POLE_STEP_S * both[:, 0]
         both += rng.normal(0, measurement_models.ACCELERATION_NOISE, both.shape)
         readings += [np.column_stack([motion, np.full(count, k), both[:, k]]) for k in range(2)]
-    return Lesson(np.repeat(truth, 2, 0), np.array(readings))
+    return TrainingSet(np.repeat(truth, 2, 0), np.array(readings))
 
 
-LESSONS: dict[str, Callable[[Generator, int], Lesson]] = {
+LESSONS: dict[str, Callable[[Generator, int], TrainingSet]] = {
     "battery": batteries,
     "line": lines,
     "switch": switches,
@@ -103,9 +103,9 @@ LESSONS: dict[str, Callable[[Generator, int], Lesson]] = {
 }
 
 
-def errors(subject: str, judge: Judge, lesson: Lesson) -> Floats:
+def errors(subject: str, judge: Judge, lesson: TrainingSet) -> Floats:
     """(cycles, elements, n): how far each coordinate is off after each cycle."""
-    belief, found = Belief.at(0 * lesson.truth[0]), []
+    belief, found = ContextEstimate.at(0 * lesson.truth[0]), []
     for reading in lesson.readings:
         belief = cycle(np, judge, belief, *SUBJECTS[subject].mismatch(np, belief.c, reading))
         found.append(belief.c)

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agents.experience.context_estimator import KIND, Belief, cycle, features, judge_of, least_squares, network
+from agents.experience.context_estimator import KIND, ContextEstimate, cycle, features, judge_of, least_squares, network
 from agents.experience.measurement_models import SUBJECTS
-from agents.generators.model import Model
+from agents.generators.model import GeneratorModel
 from agents.grid.arrays import Floats
-from agents.learning.experience.synthetic_data import CYCLES, LESSONS, Lesson, errors
+from agents.learning.experience.synthetic_data import CYCLES, LESSONS, TrainingSet, errors
 from agents.learning.methods.dhp import dhp
-from agents.learning.methods.learner import Learner, Settings, Stream
+from agents.learning.methods.learner import Learner, LearnerSettings, TrainingStream
 from agents.learning.methods.plant import State, Trajectories
 
 GAMMA, UPDATES, WIDTH, BATCH = 0.8, 3000, 24, 512
@@ -34,22 +34,25 @@ RULES = tuple(itertools.product((5.0, 20.0, 100.0, 1000.0), (2.0, 3.0, 4.5, 8.0,
 class Discerning:
     """A subject's lessons as a plant."""
 
-    def __init__(self, subject: str, lesson: Lesson) -> None:
+    def __init__(self, subject: str, lesson: TrainingSet) -> None:
         self._subject, self.n = SUBJECTS[subject], SUBJECTS[subject].coordinates
         self._truth, self._readings = torch.tensor(lesson.truth), torch.tensor(lesson.readings)
 
     def start(self, count: int) -> State:
         state = {"cycle": torch.randint(CYCLES // 2, (count,)), "element": torch.randint(ELEMENTS, (count,))}
-        return state | {"x": torch.tensor(Belief.at(self.truth(state).numpy()).packed(np)), "over": state["cycle"] < 0}
+        return state | {
+            "x": torch.tensor(ContextEstimate.at(self.truth(state).numpy()).packed(np)),
+            "over": state["cycle"] < 0,
+        }
 
     def truth(self, state: State) -> Tensor:
         return self._truth[state["cycle"], state["element"]]
 
-    def seen(self, state: State) -> tuple[Belief, Tensor, Tensor]:
-        belief = Belief.unpacked(torch, state["x"], self.n)
+    def seen(self, state: State) -> tuple[ContextEstimate, Tensor, Tensor]:
+        belief = ContextEstimate.unpacked(torch, state["x"], self.n)
         return belief, *self._subject.mismatch(torch, belief.c, self._readings[state["cycle"], state["element"]])
 
-    def step(self, state: State, action: Belief) -> tuple[Tensor, State]:
+    def step(self, state: State, action: ContextEstimate) -> tuple[Tensor, State]:
         error, variance = action.c - self.truth(state), action.covariance.diagonal(dim1=1, dim2=2) + FINE**2
         cost = (error**2 + FINE**2).sqrt() + HONESTY * (variance.log() / 2 + 2 * torch.log1p(error**2 / variance / 3))
         over = (state["cycle"] >= CYCLES - 2) | (error.abs().amax(-1) > 4)
@@ -91,9 +94,9 @@ def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float 
             x = nn.functional.silu(layer(x))
         return critic[-1](x) * plant.unit(state)
 
-    learner = Learner(dhp, actor, critic, Settings(gamma, actor_rate=5e-3, critic_rate=8e-3, critic_first=50))
+    learner = Learner(dhp, actor, critic, LearnerSettings(gamma, actor_rate=5e-3, critic_rate=8e-3, critic_first=50))
     source = Trajectories(plant, 4 * BATCH, restart=0.0)
-    stream, kept = Stream(source, lambda state: cycle(torch, judge, *plant.seen(state)), costate, BATCH), []
+    stream, kept = TrainingStream(source, lambda state: cycle(torch, judge, *plant.seen(state)), costate, BATCH), []
     for update in range(1, updates + 1):
         learner.update([stream], update / updates)
         if update * VALIDATIONS % updates < VALIDATIONS:
@@ -103,10 +106,12 @@ def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float 
     return best | {f"{subject}.least_squares": np.array(rule)}
 
 
-def train(seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None) -> Model:
+def train(
+    seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None
+) -> GeneratorModel:
     torch.set_num_threads(1)
     weights: dict[str, Floats] = {}
     for number, subject in enumerate(LESSONS):
         weights |= train_subject(subject, seed, updates)
         progress(number + 1, len(LESSONS))
-    return Model(KIND, weights, {"method": "dhp", "seed": seed, "updates": updates, "gamma": GAMMA})
+    return GeneratorModel(KIND, weights, {"method": "dhp", "seed": seed, "updates": updates, "gamma": GAMMA})

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from agents.generators.agent import UNITS
 from agents.grid.arrays import Floats
 from agents.interface.controller import SIGNAL_LIMIT_PU
-from agents.learning.generators.multi_agent_actor import Team
+from agents.learning.generators.multi_agent_actor import MultiAgentActor
 from agents.learning.generators.tlrn import STILL, Tlrn
 from agents.learning.methods.plant import State
 
@@ -54,7 +54,9 @@ class Faults:
 class Swing:
     """A `Plant` whose action is the team itself."""
 
-    def __init__(self, plant: Tlrn, team: Team, faults: Faults, voltage_weight: float, delayed_share: float) -> None:
+    def __init__(
+        self, plant: Tlrn, team: MultiAgentActor, faults: Faults, voltage_weight: float, delayed_share: float
+    ) -> None:
         self._plant, self._team, self._faults, self._delayed_share = plant, team, faults, delayed_share
         self._machines = count = faults.sn_mva.shape[1]
         w = plant.weights
@@ -92,7 +94,7 @@ class Swing:
         calm = 1.0 * (torch.rand(count) < CALM_SHARE * (not perfect))
         return at_rest | {"episode": episode, "calm": calm} | clock | links
 
-    def step(self, state: State, action: Team) -> tuple[Tensor, State]:
+    def step(self, state: State, action: MultiAgentActor) -> tuple[Tensor, State]:
         steps = state["step"] + torch.arange(STRETCH)[:, None]
         acting = self._acting[state["episode"], steps] * (1 - state["calm"][:, None])
         whole, ys, signals, logits = self._run(state, acting, SENSOR_NOISE)
@@ -130,7 +132,7 @@ class Swing:
         return (ahead.mean(-1) / pulse / UNITS[0]).numpy()
 
     @torch.no_grad()
-    def cost_of(self, team: Team) -> float:
+    def cost_of(self, team: MultiAgentActor) -> float:
         """Of the first two stretches on a perfect network, as a share of a whole episode's swing with no control."""
         with torch.random.fork_rng():
             torch.manual_seed(0)

@@ -12,7 +12,7 @@ LONGEST_DELAY_S = 0.1
 Memory = dict[str, Tensor]
 
 
-class Team(nn.Module):
+class MultiAgentActor(nn.Module):
     def __init__(self, period_s: float, governor: bool) -> None:
         super().__init__()
         sizes = {"first": 0.1, "context": 0.3, "first_bias": 0.3, "second": 0.15, "second_bias": 0.2, "last": 0.01}

@@ -32,7 +32,7 @@ STILL = 1e-9
 Weights = Mapping[str, Tensor]
 
 
-class Recording(NamedTuple):
+class ProbingRecord(NamedTuple):
     """(steps, columns) each, in their own units. `rest` is Y with nothing acting."""
 
     y: Floats
@@ -84,7 +84,7 @@ class Tlrn:
 class Data:
     """The recordings end to end. Row t has Y and R before step t, and that step's inputs and outcome."""
 
-    def __init__(self, recordings: Sequence[Recording], layout: Layout) -> None:
+    def __init__(self, recordings: Sequence[ProbingRecord], layout: Layout) -> None:
         y, u = np.vstack([each.y - each.rest for each in recordings]), np.vstack([each.u for each in recordings])
         units = [np.sqrt((values**2).mean(axis=0)) + 1e-12 for values in (y, u)]
         ceiling = np.repeat(CEILINGS_PU, layout.errors.shape[1])
@@ -146,7 +146,7 @@ def without_subnormals() -> Iterator[None]:
 
 @without_subnormals()
 def identify(
-    recordings: Sequence[Recording],
+    recordings: Sequence[ProbingRecord],
     layout: Layout,
     horizon: int,
     updates: int,

@@ -13,7 +13,7 @@ from agents.objectnet import forecast_features
 from agents.objectnet.agent import PRICES
 
 
-class Devil(nn.Module):
+class Adversary(nn.Module):
     """Scales all loads, and all available generation, by up to `bound` either way."""
 
     def __init__(self, bound: float) -> None:
@@ -28,7 +28,7 @@ class Devil(nn.Module):
         return 1 + self.bound * torch.tanh(self.net(x))
 
 
-def against(devil: Devil, actor: Actor, share: float) -> Actor:
+def against(devil: Adversary, actor: Actor, share: float) -> Actor:
     """The actor, with the devil at work on a `share` of each batch."""
 
     def act(state: State) -> Any:

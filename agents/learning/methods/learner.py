@@ -12,12 +12,12 @@ Method = Callable[[Plant, Actor, Critic, State, float], tuple[Tensor, State]]
 WILD, MAX_FAILURES = 1e8, 20
 
 
-class Diverged(Exception):
+class TrainingDiverged(Exception):
     """Training cannot go on."""
 
 
 @dataclass(frozen=True)
-class Settings:
+class LearnerSettings:
     gamma: float = 1.0
     actor_rate: float = 3e-3
     critic_rate: float = 5e-3
@@ -26,7 +26,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Stream:
+class TrainingStream:
     """One plant, with the actor and critic that read its states."""
 
     source: Source
@@ -36,12 +36,12 @@ class Stream:
 
 
 class Learner:
-    def __init__(self, method: Method, actor: nn.Module, critic: nn.Module, settings: Settings) -> None:
+    def __init__(self, method: Method, actor: nn.Module, critic: nn.Module, settings: LearnerSettings) -> None:
         self._method, self._settings = method, settings
         self.optimiser = optim.Adam([{"params": net.parameters()} for net in (actor, critic)], fused=True)
         self.updates = self._failures = 0
 
-    def update(self, streams: Sequence[Stream], progress: float) -> float:
+    def update(self, streams: Sequence[TrainingStream], progress: float) -> float:
         """One step on a batch from each stream. `progress`, 0 to 1, sets the rates. Returns the critic's error."""
         settings = self._settings
         decay = 0.5 * (1 + math.cos(math.pi * min(progress, 1.0)))
@@ -60,7 +60,7 @@ class Learner:
         # One wild batch is left out. Many in a row mean that the weights themselves have gone wild.
         self._failures = 0 if all(norm < WILD for norm in norms) else self._failures + 1
         if self._failures > MAX_FAILURES:
-            raise Diverged(f"its gradients were not finite, or huge, in {self._failures} updates in a row")
+            raise TrainingDiverged(f"its gradients were not finite, or huge, in {self._failures} updates in a row")
         if not self._failures:
             self.optimiser.step()
         self.updates += 1

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from agents.learning.objectnet.export import set_weights, weights
-from agents.learning.objectnet.training import Point, Training
+from agents.learning.objectnet.training import CurvePoint, Training
 
 
 def save(training: Training, path: Path, inputs: str) -> None:
@@ -45,4 +45,4 @@ def load(training: Training, path: Path, inputs: str) -> None:
         raise ValueError(f"it cannot be read ({error}); train again without --resume") from error
     training.learner.optimiser.load_state_dict(state)
     training.learner.updates, training.minutes = about["updates"], about["minutes"]
-    training.curve = [Point(*point) for point in about["curve"]]
+    training.curve = [CurvePoint(*point) for point in about["curve"]]

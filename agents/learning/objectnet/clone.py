@@ -9,7 +9,7 @@ from torch import Tensor
 from agents.learning.methods.plant import Actor, Critic, Plant, State
 
 
-class Recording:
+class ExpertRecording:
     """Stands in for running trajectories. A state holds the expert's action as `expert.KEY`, and its `size.KEY`."""
 
     def __init__(self, plant: Plant, states: State) -> None:

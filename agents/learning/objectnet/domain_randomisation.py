@@ -21,7 +21,7 @@ NEWS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
 HELD = ("storage.p_mw", "sgen.q_mvar")
 
 
-class Noisy:
+class RandomisedPlant:
     def __init__(self, feeder: Feeder, share: float = 0.25) -> None:
         """Only a `share` of the trajectories are noisy, so that the actor still learns to be exact."""
         self._feeder, self._share = feeder, share

@@ -15,7 +15,15 @@ from torch.nn.utils import parameters_to_vector
 
 from agents.learning.objectnet.policy import new_actor, new_critic
 from agents.objectnet.features import SIZES
-from agents.objectnet.model import CHECKSUM_KEY, FORMAT, METADATA_KEY, UNSEALED, Model, ModelError, sealed
+from agents.objectnet.model import (
+    CHECKSUM_KEY,
+    FORMAT,
+    METADATA_KEY,
+    UNSEALED,
+    ModelError,
+    ObjectNetModel,
+    with_checksum,
+)
 from agents.objectnet.network import AreaPass, ObjectNet
 
 
@@ -32,7 +40,7 @@ def set_weights(net: nn.Module, values: np.ndarray) -> None:
             parameter.copy_(part.view_as(parameter))
 
 
-def restore(model: Model) -> tuple[ObjectNet, ObjectNet]:
+def restore(model: ObjectNetModel) -> tuple[ObjectNet, ObjectNet]:
     """The actor and the critic in torch again, from the plain numbers that the file keeps of them."""
     try:
         nets = new_actor(model.passes), new_critic(int(model.about["critic_passes"]))
@@ -95,4 +103,4 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
     }
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(about))
     model.metadata_props.add(key=CHECKSUM_KEY, value=UNSEALED.decode())
-    return sealed(model.SerializeToString())
+    return with_checksum(model.SerializeToString())

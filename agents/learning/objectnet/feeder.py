@@ -19,13 +19,13 @@ from agents.grid.objective import (
     exchange_range_mw,
     overload_pu,
 )
-from agents.grid.state import charger_offer, first_picture
+from agents.grid.state import charger_limits, default_state
 from agents.grid.tables import TABLES, Elements
 from agents.learning.methods.plant import State
 from agents.learning.objectnet.history import History
 from agents.learning.objectnet.tariffs import random_tariff
 from agents.learning.objectnet.torch_newton import MeshFlow
-from agents.learning.objectnet.torch_zbus import ACFlow, Solution
+from agents.learning.objectnet.torch_zbus import ACFlow, FlowSolution
 from agents.objectnet import features
 from agents.objectnet.actions import TAP_MOVES, merit_order, near_mvar
 from agents.objectnet.agent import PRICES, UNIT_EUR_PER_KWH, fleet_of
@@ -66,7 +66,7 @@ class Feeder:
         slacks = (table.take(np.flatnonzero(table.slack & table.in_service)[:1]) for table in (grid.ext_grid, grid.gen))
         self._slack: Any = tensors(next(slack for slack in slacks if len(slack)))
         self._exchange_range_mw = exchange_range_mw(grid).tolist()
-        picture = first_picture(grid) | dict(topology or {})
+        picture = default_state(grid) | dict(topology or {})
         flow = PowerFlow(grid, picture)
         self._supplied = {name: tensor(mask * 1.0) for name, mask in flow.supplied.items()}
         self._lit = tensor(flow.network.bus_node < flow.network.size)
@@ -156,7 +156,7 @@ class Feeder:
                 seen[key] = seen[key] * state["twist"][:, column, None]
         if not self._cuts[1]:
             return seen | dict.fromkeys(("charger.min_p_mw", "charger.max_p_mw"), deferred)
-        return seen | charger_offer(state, deferred * CAR_MWH, self.hours)
+        return seen | charger_limits(state, deferred * CAR_MWH, self.hours)
 
     def unit(self, state: State) -> Tensor:
         cars = (CAR_MWH / self._size_mwh / state["scale"][:, 2:3]).expand(-1, self._cuts[1])
@@ -231,7 +231,7 @@ class Feeder:
             return generation.sum(-1) + exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES))
         return generation.sum(-1) + cost_eur_per_h(self._slack, exchange_mw[:, None])[:, 0]
 
-    def _limits_eur_per_h(self, state: State, own: Any, solved: Solution, q: Tensor) -> Tensor:
+    def _limits_eur_per_h(self, state: State, own: Any, solved: FlowSolution, q: Tensor) -> Tensor:
         """On a feeder the safety step mends a broken limit, so that costs the power which it would move."""
         flow, supply_mva = self._flow, self.area.grid.supply_mva
         overload = overload_pu(solved.loading_percent[:, : len(self._wire_mva)], self._wire_percent)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from agents.grid.areas import Area
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, last_valid
 from agents.interface.controller import State as Memory
 from agents.learning.methods.plant import Actor, Critic, Plant, State
@@ -64,7 +64,7 @@ class NeuralMpc(Controller):
         self._horizon, self._iterations, self._flows = horizon, iterations, flows_by_topology(area.grid)
 
     def initial_state(self) -> dict[str, np.ndarray]:
-        return first_picture(self.area.grid) | {"memory": np.zeros(MEMORY)}
+        return default_state(self.area.grid) | {"memory": np.zeros(MEMORY)}
 
     def step(self, state: Memory, observation: Observation, inbox: Sequence[Message]) -> Decision:
         grid = self.area.grid

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from agents.grid.arrays import Signals
 from agents.grid.tables import Grid
-from agents.learning.objectnet.torch_zbus import Solution
+from agents.learning.objectnet.torch_zbus import FlowSolution
 from agents.powerflow.flow import PowerFlow
 
 ITERATIONS = 10
@@ -36,7 +36,7 @@ class MeshFlow:
         self._ends, self._percent = torch.tensor(network.ends), torch.tensor(grid.circuit.percent)
         self._bus_node, self._node = torch.tensor(network.bus_node), torch.tensor(flow.device_nodes())
 
-    def __call__(self, injection_mva: Tensor, upstream: Tensor) -> Solution:
+    def __call__(self, injection_mva: Tensor, upstream: Tensor) -> FlowSolution:
         pq, free, size = self._pq, self._free, self._size
         s = self._fixed.expand(len(injection_mva), -1).index_add(1, self._node, injection_mva.to(self._fixed.dtype))
         angle, vm = self._v.angle().expand_as(s), self._v.abs().expand_as(s)
@@ -50,7 +50,7 @@ class MeshFlow:
                 vm = (vm - torch.nn.functional.pad(step[:, free:], (0, size + 1 - pq))).clip(0.3, 2) * (self._v != 0)
         at = v[:, self._ends]
         i = (self._branch_y * at[:, :, None]).sum(-1)
-        return Solution(
+        return FlowSolution(
             vm_pu=vm[:, self._bus_node].float(),
             loading_percent=(i.abs() * self._percent).amax(-1).float(),
             losses_mw=(at * i.conj()).real.sum(-1).detach().float(),

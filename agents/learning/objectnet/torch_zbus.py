@@ -12,7 +12,7 @@ from agents.powerflow.flow import PowerFlow
 
 
 @dataclass(frozen=True)
-class Solution:
+class FlowSolution:
     """Each is (batch, ...). Branches are those of the circuit."""
 
     vm_pu: Tensor
@@ -55,7 +55,7 @@ class ACFlow:
         self.dv_dq = tensor(z[np.ix_(network.bus_node, flow.node["sgen"])].imag.T)
         """(inverters, buses): how far 1 Mvar from an inverter lifts each bus."""
 
-    def __call__(self, injection_mva: Tensor, upstream: Tensor) -> Solution:
+    def __call__(self, injection_mva: Tensor, upstream: Tensor) -> FlowSolution:
         """The injections are in the order of `PowerFlow.device_nodes`. `upstream` (batch, 1) scales the slacks."""
         pq, size = self._pq, self._size
         s = self._fixed.expand(len(injection_mva), -1).index_add(1, self._node, injection_mva)
@@ -64,7 +64,7 @@ class ACFlow:
             v = v0 + (s[:, :pq] / v).conj() @ self._z
         mapped = torch.cat([(s[:, :pq] / v).conj(), upstream.to(s.dtype)], -1) @ self._maps
         v, i = mapped[:, : size + 1], mapped[:, size + 1 : -1].unflatten(1, (2, -1))
-        return Solution(
+        return FlowSolution(
             vm_pu=v[:, self._bus_node].abs(),
             loading_percent=(i.abs() * self._percent).amax(1),
             losses_mw=(v.detach()[:, self._ends] * i.detach().conj()).real.sum(1),

@@ -9,30 +9,30 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents.learning.methods.adversary import Devil, against
+from agents.learning.methods.adversary import Adversary, against
 from agents.learning.methods.bptt import bptt
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.gdhp import gdhp
 from agents.learning.methods.hdp import hdp
-from agents.learning.methods.learner import Diverged, Learner, Method, Settings, Stream
+from agents.learning.methods.learner import Learner, LearnerSettings, Method, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import Actor, Source, State, Trajectories
-from agents.learning.objectnet.clone import Recording, clone
-from agents.learning.objectnet.domain_randomisation import Noisy
+from agents.learning.objectnet.clone import ExpertRecording, clone
+from agents.learning.objectnet.domain_randomisation import RandomisedPlant
 from agents.learning.objectnet.export import restore
 from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.history import History, stretches
 from agents.learning.objectnet.policy import CostateCritic, FeederActor, ValueCritic, new_actor, new_critic
-from agents.objectnet.model import Model
+from agents.objectnet.model import ObjectNetModel
 
 # A run may end at any step, and its objective then credits stored energy at a fixed price. γ is the chance that
 # it goes on. The cost includes that credit, so the discount draws a stored kWh's value to it, not to zero.
 GAMMA = 0.993
-METHODS: dict[str, tuple[Method, Settings]] = {
-    "dhp": (dhp, Settings(GAMMA, actor_rate=2e-3, critic_rate=4e-3)),
-    "hdp": (hdp, Settings(0.99, actor_rate=1e-3)),
-    "gdhp": (gdhp, Settings(0.99)),
-    "bptt": (bptt, Settings(GAMMA, critic_first=0, actor_rate=5e-3)),
-    "clone": (clone, Settings(critic_first=0)),
+METHODS: dict[str, tuple[Method, LearnerSettings]] = {
+    "dhp": (dhp, LearnerSettings(GAMMA, actor_rate=2e-3, critic_rate=4e-3)),
+    "hdp": (hdp, LearnerSettings(0.99, actor_rate=1e-3)),
+    "gdhp": (gdhp, LearnerSettings(0.99)),
+    "bptt": (bptt, LearnerSettings(GAMMA, critic_first=0, actor_rate=5e-3)),
+    "clone": (clone, LearnerSettings(critic_first=0)),
 }
 VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
 EPISODE_H, EPISODES = 96, 14
@@ -57,7 +57,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Point:
+class CurvePoint:
     """One point of the learning curve."""
 
     update: int
@@ -74,7 +74,7 @@ class Training:
         self,
         recipe: Recipe,
         histories: Sequence[History],
-        start: Model | None = None,
+        start: ObjectNetModel | None = None,
         recordings: Sequence[tuple[History, Callable[[Feeder], State]]] = (),
     ) -> None:
         """`start` is a model to go on from. `recordings` are an expert's, for cloning."""
@@ -97,22 +97,22 @@ class Training:
         settings = replace(
             settings, actor_rate=settings.actor_rate * rate, critic_rate=settings.critic_rate * recipe.rate
         )
-        self.devil = Devil(recipe.devil)
+        self.devil = Adversary(recipe.devil)
         self.learner = Learner(method, nn.ModuleList([self.actor, self.devil]), self.critic, settings)
         self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
-        self.curve: list[Point] = []
+        self.curve: list[CurvePoint] = []
         self.minutes = 0.0
 
         self.feeders = [Feeder(history, self._rng) for history in histories]
-        self._streams: list[Stream] = []
+        self._streams: list[TrainingStream] = []
         self._shares: list[float] = []
         for history, states in recordings:
             feeder = Feeder(history, None)
-            self._add(feeder, Recording(feeder, states(feeder)), 1.0)
+            self._add(feeder, ExpertRecording(feeder, states(feeder)), 1.0)
         for feeder in () if recordings else self.feeders:
             outages = [Feeder(feeder.history, self._rng, topology) for topology in feeder.history.outages]
             for plant, share in [(feeder, 1.0), *((other, OUTAGE_SHARE / len(outages)) for other in outages)]:
-                self._add(plant, Trajectories(Noisy(plant) if recipe.noise else plant), share)
+                self._add(plant, Trajectories(RandomisedPlant(plant) if recipe.noise else plant), share)
 
     def _add(self, feeder: Feeder, source: Source, share: float) -> None:
         grid = feeder.area.grid
@@ -120,7 +120,7 @@ class Training:
         actor: Actor = FeederActor(self.actor, feeder)
         actor = against(self.devil, actor, DEVIL_SHARE) if self.recipe.devil else actor
         critic = (CostateCritic if self.gives_costate else ValueCritic)(self.critic, feeder)
-        self._streams.append(Stream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 128))))
+        self._streams.append(TrainingStream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 128))))
         self._shares.append(share)
 
     @property
@@ -154,10 +154,10 @@ class Training:
             np.mean([cost.mean() / feeder.unit_eur for cost, feeder in zip(costs, self.feeders, strict=True)])
         )
         if not np.isfinite(score):
-            raise Diverged("its cost on the validation weeks is not finite")
+            raise TrainingDiverged("its cost on the validation weeks is not finite")
         if all(score < point.score for point in self.curve):
             self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
-        self.curve.append(Point(self.learner.updates, self.minutes, error, eur, score))
+        self.curve.append(CurvePoint(self.learner.updates, self.minutes, error, eur, score))
 
 
 @torch.no_grad()

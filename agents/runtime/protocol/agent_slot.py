@@ -18,11 +18,11 @@ class _Entry:
     """The agent's, before the order."""
 
 
-class Diverged(Exception):
+class ReplayMismatch(Exception):
     """An agent that was given its state back did not answer as it had before."""
 
 
-class Seat:
+class AgentSlot:
     """It keeps the orders since the saved state before last. A new node repeats them, which tests the state."""
 
     def __init__(self, number: int, wanted: str | None) -> None:
@@ -85,7 +85,7 @@ class Seat:
         entry, self.request = self._to_do.popleft(), None
         if entry.answer is not None:
             if encode(entry.answer) != encode(response.answer):
-                raise Diverged(response.answer)
+                raise ReplayMismatch(response.answer)
             return not self._to_do or self._to_do[0].answer is None
         entry.answer = response.answer
         if entry.save:

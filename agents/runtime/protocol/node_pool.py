@@ -4,7 +4,7 @@ import random
 from collections.abc import Mapping, Sequence
 
 from agents.interface.controller import Event
-from agents.runtime.protocol.agent_slot import Diverged, Seat
+from agents.runtime.protocol.agent_slot import AgentSlot, ReplayMismatch
 from agents.runtime.protocol.frames import (
     VERSION,
     Answer,
@@ -35,18 +35,18 @@ def name_of(peer: str) -> str:
     return peer.partition("/")[0]
 
 
-class Roster:
+class NodePool:
     def __init__(self, run: str, wanted: Sequence[str | None], timeout_s: float, wait_s: float) -> None:
         """`wanted` names each agent's node; None takes any."""
         self.run, self._timeout_s, self._wait_s = run, timeout_s, wait_s
-        self.seats = [Seat(number, name) for number, name in enumerate(wanted)]
+        self.seats = [AgentSlot(number, name) for number, name in enumerate(wanted)]
         self.outgoing: list[tuple[str, Frame]] = []
         self.incidents: list[Event] = []
         self.software: dict[str, str] = {}
         """What each node that was given a seat runs."""
         self.failure: str | None = None
-        self._asked: list[Seat] = []
-        self._by_session: dict[tuple[str, str], Seat] = {}
+        self._asked: list[AgentSlot] = []
+        self._by_session: dict[tuple[str, str], AgentSlot] = {}
         self._offers: dict[str, tuple[Hello, float]] = {}
         self._spent: set[tuple[str, str]] = set()
         self._unfit: dict[str, str] = {}
@@ -121,20 +121,20 @@ class Roster:
         for seat in self.seats:
             self._dismiss(seat)
 
-    def _allow(self, seat: Seat, now_s: float, seconds: float) -> None:
+    def _allow(self, seat: AgentSlot, now_s: float, seconds: float) -> None:
         if seat.restarts <= MAX_RESTARTS:
             seat.asked_s, seat.deadline_s = now_s, now_s + max(seconds, self._timeout_s)
 
-    def _send(self, seat: Seat, now_s: float) -> None:
+    def _send(self, seat: AgentSlot, now_s: float) -> None:
         if (request := seat.next_request(self.run)) is not None and seat.peer is not None:
             seat.beat_s = now_s if now_s - seat.heard_s < BEAT_S else seat.beat_s
             self.outgoing.append((seat.peer, request))
 
-    def _response(self, seat: Seat, response: Response, now_s: float) -> None:
+    def _response(self, seat: AgentSlot, response: Response, now_s: float) -> None:
         try:
             if seat.take(response):
                 self._note("restored", seat, "has its state back")
-        except Diverged:
+        except ReplayMismatch:
             why = "it decides differently than before; keep all that changes in its state, and its node as it was"
             why = response.answer.reason if isinstance(response.answer, Failure) else why
             self.failure = f"{self._who(seat)} could not be restored: {why}"
@@ -182,7 +182,7 @@ class Roster:
                 self._allow(seat, now_s, self._wait_s)
             self._send(seat, now_s)
 
-    def _fits(self, seat: Seat, peer: str) -> bool:
+    def _fits(self, seat: AgentSlot, peer: str) -> bool:
         name = name_of(peer)
         if seat.wanted is not None or name.startswith(OWN_PREFIX) or any(s.wanted == name for s in self.seats):
             return name == seat.wanted
@@ -191,7 +191,7 @@ class Roster:
             return False
         return True
 
-    def _refused(self, seat: Seat, now_s: float) -> None:
+    def _refused(self, seat: AgentSlot, now_s: float) -> None:
         if not self._begun:
             self.close()
             self._pause_s = now_s + self._chance.uniform(0, OFFER_S)
@@ -200,25 +200,25 @@ class Roster:
         else:
             self._lose(seat, "has given up its session")
 
-    def _lose(self, seat: Seat, how: str) -> None:
+    def _lose(self, seat: AgentSlot, how: str) -> None:
         self._note("lost", seat, how)
         seat.restarts += 1
         self._dismiss(seat)
 
-    def _dismiss(self, seat: Seat) -> None:
+    def _dismiss(self, seat: AgentSlot) -> None:
         if seat.peer is not None:
             self.outgoing.append((seat.peer, Bye(self.run, seat.session)))
             del self._by_session[seat.peer, seat.session]
             seat.vacate()
 
-    def _who(self, seat: Seat) -> str:
+    def _who(self, seat: AgentSlot) -> str:
         name = name_of(seat.peer or seat.wanted or OWN_PREFIX)
         return f"agent {seat.number}" + ("" if name.startswith(OWN_PREFIX) else f" on {name}")
 
-    def _note(self, kind: str, seat: Seat, detail: str) -> None:
+    def _note(self, kind: str, seat: AgentSlot, detail: str) -> None:
         self.incidents.append(Event(kind, "agent", seat.number, f"{self._who(seat)} {detail}"))
 
-    def _overdue(self, late: Sequence[Seat], now_s: float) -> str:
+    def _overdue(self, late: Sequence[AgentSlot], now_s: float) -> str:
         seat = late[0]
         within, key = f"within {seat.deadline_s - seat.asked_s:.4g} s", "timeout" if self._begun else "wait"
         if seat.restarts > MAX_RESTARTS:

@@ -25,7 +25,7 @@ PATIENCE_S = 10.0
 """Leaving early costs little, as a run that still wants the node hands it its state again."""
 
 
-class Member:
+class NodeSession:
     def __init__(self, boot: str, kinds: Sequence[str], software: str = "") -> None:
         """`boot` must be new each time that the node starts, so that no session is ever offered twice."""
         self._boot, self._kinds, self._software = boot, list(kinds), software

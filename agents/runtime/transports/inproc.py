@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from agents.runtime.host import Host
+from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import Answer, Order, Setup, as_sent
 from agents.runtime.transports import Transport
 
 
-class InProcess(Transport):
+class InProcessTransport(Transport):
     def __init__(self, count: int, kind: str) -> None:
-        self._hosts = [Host([kind]) for _ in range(count)]
+        self._hosts = [AgentHost([kind]) for _ in range(count)]
 
     def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
         return {

@@ -37,7 +37,7 @@ class Link(ABC):
         """What is still to be sent gets a moment to leave."""
 
 
-class Stopwatch:
+class UptimeClock:
     """Seconds in which this process was running, so that one that was suspended does not blame its peers."""
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Stopwatch:
         return self._total_s
 
 
-class Attendant:
+class HeartbeatThread:
     """Calls `attend` from a thread whenever nobody holds `lock`, which guards the link and the state machine."""
 
     def __init__(self, attend: Callable[[], None]) -> None:

@@ -31,7 +31,7 @@ class SubscriptionRefused(Exception):
     """Its text is the topic."""
 
 
-class Message(NamedTuple):
+class MqttMessage(NamedTuple):
     topic: str
     payload: bytes
     qos: int = 0
@@ -52,7 +52,7 @@ class Client(Link):
         heard: Callable[[str, bytes], None] | None = None,
         *,
         retained: Callable[[str, bytes], None] | None = None,
-        will: Message | None = None,
+        will: MqttMessage | None = None,
         reconnects: bool = True,
     ) -> None:
         """What comes on `topics` is given to `heard` in that thread, or else kept for `receive`.
@@ -68,16 +68,16 @@ class Client(Link):
         self.trouble = f"the broker {broker} has not answered"
         self._was_connected = False
         self._inbox: queue.SimpleQueue[tuple[str, bytes]] = queue.SimpleQueue()
-        self._outbox: asyncio.Queue[Message | None] = asyncio.Queue()
+        self._outbox: asyncio.Queue[MqttMessage | None] = asyncio.Queue()
         self._loop = asyncio.SelectorEventLoop()
         self._task = self._loop.create_task(self._stay_connected())
         self._thread = threading.Thread(target=self._run, daemon=True, name="mqtt")
         self._thread.start()
 
     def send(self, address: str, data: bytes) -> None:
-        self.publish(Message(address, data))
+        self.publish(MqttMessage(address, data))
 
-    def publish(self, message: Message) -> None:
+    def publish(self, message: MqttMessage) -> None:
         """Does not wait. Without a connection the message is dropped, so that it cannot arrive much later."""
         if self.connected.is_set() and self._outbox.qsize() < BACKLOG:
             self._loop.call_soon_threadsafe(self._outbox.put_nowait, message)

@@ -11,7 +11,7 @@ STOP_DEADLINE_S = 2.0
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class Child:
+class ChildProcess:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         self._command, self._environment = list(command), {**os.environ, **ONE_THREAD, **(environment or {})}
         self.start()
@@ -38,7 +38,7 @@ class Child:
         self.process.stdin.close()
 
 
-def stop(children: Iterable[Child]) -> None:
+def stop(children: Iterable[ChildProcess]) -> None:
     children = list(children)
     for child in children:
         child.release()

@@ -8,22 +8,24 @@ from agents.grid.areas import Area
 from agents.interface.controller import ControllerError, Event
 from agents.runtime.host import check_answer
 from agents.runtime.protocol.frames import MAX_FRAME_BYTES, Answer, Failure, Order, Request, Setup, decode, encode
-from agents.runtime.protocol.node_pool import Roster, name_of
+from agents.runtime.protocol.node_pool import NodePool, name_of
 from agents.runtime.protocol.parts import PART_BYTES, split
 from agents.runtime.transports import Transport, TransportError
-from agents.runtime.transports.link import TICK_S, Attendant, Link, Stopwatch
-from agents.runtime.transports.processes import Child, stop
+from agents.runtime.transports.link import TICK_S, HeartbeatThread, Link, UptimeClock
+from agents.runtime.transports.processes import ChildProcess, stop
 
 MOST_AT_ONCE = 1000
 
 
-class Remote(Transport):
-    def __init__(self, roster: Roster, link: Link, nodes: Mapping[int, Child], broker: Child | None = None) -> None:
+class RemoteTransport(Transport):
+    def __init__(
+        self, roster: NodePool, link: Link, nodes: Mapping[int, ChildProcess], broker: ChildProcess | None = None
+    ) -> None:
         self._roster, self._link, self._nodes, self._broker = roster, link, nodes, broker
         self._areas: dict[int, Area] = {}
-        self._now, self._tick_s, self._under_way = Stopwatch(), 0.0, False
+        self._now, self._tick_s, self._under_way = UptimeClock(), 0.0, False
         self._size_warning = ""
-        self._attendant = Attendant(self._attend)
+        self._attendant = HeartbeatThread(self._attend)
         self._attendant.start()
 
     @property

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agents.config.suggestions import suggest
-from cosim.grids.errors import Refusal, shown
-from cosim.models.dynamic.case import Case, Rows
+from cosim.grids.errors import GridFileError, shown
+from cosim.models.dynamic.case import DynamicCase, Rows
 
 _NEVER_READ = {
     "AC8B": ("VFEMAX", "VEMIN"),
@@ -22,7 +22,7 @@ _SOURCES = ("SynGen", "RenGen", "DG")
 
 
 def checked_rows(model: Any, rows: Rows) -> Rows:
-    """The rows with their columns spelled as ANDES does. Raises Refusal for a value that ANDES would not use."""
+    """The rows with their columns spelled as ANDES does. Raises GridFileError for a value that ANDES would not use."""
     name = model.class_name
     spelling = {key.lower(): key for key in model.params} | {key: key for key in model.params}
     checked = []
@@ -33,10 +33,10 @@ def checked_rows(model: Any, rows: Rows) -> Rows:
         for key, value in checked[-1].items():
             if key not in model.params:
                 remedy = suggest(str(key), list(model.params), 5)
-                raise Refusal(f"{device} has a value {key!r:.40}, which ANDES's model lacks; {remedy}")
+                raise GridFileError(f"{device} has a value {key!r:.40}, which ANDES's model lacks; {remedy}")
             if (needed := _requirement(model, key, value)) and not _is_of_no_effect(model, key, checked[-1]):
                 default = model.params[key].default
-                raise Refusal(
+                raise GridFileError(
                     f"{key} of {device} is {value:g}, which ANDES would replace by {default:g}; make it {needed}"
                 )
     return checked
@@ -47,28 +47,30 @@ def check_devices(tables: Mapping[Any, Rows]) -> None:
     names = Counter((model.group, row["idx"]) for model, rows in tables.items() for row in rows if "idx" in row)
     for (group, name), count in names.items():
         if count > 1:
-            raise Refusal(f"{count} devices of the group {group} have the idx {shown(name)}; give each its own")
+            raise GridFileError(f"{count} devices of the group {group} have the idx {shown(name)}; give each its own")
     in_service = [(model, row) for model, rows in tables.items() for row in rows if row.get("u", 1)]
     modelled = {row.get("gen") for model, row in in_service if model.group in _SOURCES}
     for model, row in in_service:
         if model.class_name == "PV" and row.get("idx") not in modelled:
-            raise Refusal(
+            raise GridFileError(
                 f"the generator PV {shown(row.get('idx'))} at bus {shown(row.get('bus'))} has no machine in service, "
                 "and would hold its voltage through any fault; add one, such as GENCLS, or make it a negative load"
             )
 
 
-def base_frequency_hz(case: Case, machines: Rows) -> float:
+def base_frequency_hz(case: DynamicCase, machines: Rows) -> float:
     """That of the machines and of the case's settings, which must agree. ANDES writes 60 Hz wherever none is given."""
     of_machines, of_case = {row["fn"] for row in machines if "fn" in row}, case.setting("System.freq")
     given = of_machines | ({of_case} if of_case not in (None, 60) else set())
     if len(given) > 1:
         found = " and ".join(sorted(map(shown, given)))
-        raise Refusal(f"its machines' fn and its setting System.freq give {found} Hz; give all the grid's frequency")
+        raise GridFileError(
+            f"its machines' fn and its setting System.freq give {found} Hz; give all the grid's frequency"
+        )
     return float(given.pop() if given else 60)
 
 
-def unread_values(case: Case) -> Iterator[str]:
+def unread_values(case: DynamicCase) -> Iterator[str]:
     """Notes on the values that ANDES by itself ignores too."""
     for name, keys in _NEVER_READ.items():
         if given := [key for key in keys if any(key in row for row in case.tables.get(name, ()))]:

@@ -15,9 +15,9 @@ from typing import Any
 import pandas as pd
 
 from agents.config.suggestions import suggest
-from cosim.grids.errors import Refusal, limit_size, refusing, shown
+from cosim.grids.errors import GridFileError, limit_size, shown, wrap_errors
 from cosim.models.dynamic.psse.dyr import dynamic_tables
-from cosim.models.dynamic.psse.raw import Network
+from cosim.models.dynamic.psse.raw import RawNetwork
 from cosim.models.dynamic.settings import LIBRARY
 
 BUNDLED = {"kundur": "kundur/kundur_full.xlsx", "ieee14": "ieee14/ieee14_full.xlsx"}
@@ -26,7 +26,7 @@ Rows = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Case:
+class DynamicCase:
     tables: dict[str, Rows]
     """By the name of ANDES's model."""
     options: list[str]
@@ -42,31 +42,31 @@ class Case:
         return float(values[-1]) if values else None
 
 
-def read_case(grid: str, dyr: str | None = None) -> Case:
-    """Raises Refusal with the cause and the remedy."""
+def read_case(grid: str, dyr: str | None = None) -> DynamicCase:
+    """Raises GridFileError with the cause and the remedy."""
     if find_spec("andes") is None:
-        raise Refusal("needs ANDES, which is under the GPL; in gridloop's folder, run: pip install '.[dynamics]'")
+        raise GridFileError("needs ANDES, which is under the GPL; in gridloop's folder, run: pip install '.[dynamics]'")
     path = _bundled(grid.removeprefix(LIBRARY)) if grid.startswith(LIBRARY) else Path(grid)
     if (suffix := path.suffix.lower()) == ".dyr":
-        raise Refusal("a .dyr file has no network; give the .raw file here, and this one as `dynamics.dyr`")
+        raise GridFileError("a .dyr file has no network; give the .raw file here, and this one as `dynamics.dyr`")
     if (suffix == ".raw") != (dyr is not None):
-        raise Refusal("`dynamics.dyr` goes with a .raw file, and only with that; give both, or neither")
-    with refusing(f"{path} cannot be read", "check that ANDES itself opens it"):
+        raise GridFileError("`dynamics.dyr` goes with a .raw file, and only with that; give both, or neither")
+    with wrap_errors(f"{path} cannot be read", "check that ANDES itself opens it"):
         for file in (path, Path(dyr or path)):
             if not file.is_file():
-                raise Refusal(f"{file}: no such file; check the path")
+                raise GridFileError(f"{file}: no such file; check the path")
             limit_size(file.stat().st_size, "the file")
         if dyr:
             return _psse(path, Path(dyr))
         tables = _workbook(path) if suffix == ".xlsx" else json.loads(path.read_bytes())
         settings = tables.pop("_config", [])
         options = [f"{row['section']}.{row['key']}={row['value']}" for row in settings if _is_of_the_grid(row)]
-        return Case(_without_gaps(tables), options)
+        return DynamicCase(_without_gaps(tables), options)
 
 
 def _bundled(name: str) -> Path:
     if name.lower() not in BUNDLED:
-        raise Refusal(f"there is no ANDES grid {name!r}; {suggest(name, BUNDLED)}, or give a file's path")
+        raise GridFileError(f"there is no ANDES grid {name!r}; {suggest(name, BUNDLED)}, or give a file's path")
     import andes
 
     return Path(andes.get_case(BUNDLED[name.lower()]))
@@ -79,11 +79,11 @@ def _workbook(path: Path) -> dict[str, Rows]:
     return {name: sheet.dropna(how="all").to_dict("records") for name, sheet in sheets.items()}
 
 
-def _psse(raw: Path, dyr: Path) -> Case:
-    network = Network(raw)
+def _psse(raw: Path, dyr: Path) -> DynamicCase:
+    network = RawNetwork(raw)
     tables = {**network.tables, **dynamic_tables(dyr, network)}
     options = [f"System.mva={network.base_mva}", f"System.freq={network.f_hz}"]
-    return Case(_without_gaps(tables), options, hold_q_limits=True, notes=network.notes)
+    return DynamicCase(_without_gaps(tables), options, hold_q_limits=True, notes=network.notes)
 
 
 def _is_of_the_grid(row: dict[str, Any]) -> bool:
@@ -94,7 +94,7 @@ def _is_of_the_grid(row: dict[str, Any]) -> bool:
     try:
         return math.isfinite(float(row["value"]))
     except ValueError:
-        raise Refusal(f"its setting {section}.{row['key']} is {shown(row['value'])}; give a number") from None
+        raise GridFileError(f"its setting {section}.{row['key']} is {shown(row['value'])}; give a number") from None
 
 
 def _without_gaps(tables: dict[str, Rows]) -> dict[str, Rows]:

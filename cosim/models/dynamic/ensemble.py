@@ -9,13 +9,13 @@ import numpy as np
 from agents.grid.arrays import Floats, Signals
 from cosim.core.errors import InputError
 from cosim.disturbances.short_circuit import KEYS as FAULT
-from cosim.grids.errors import Refusal
+from cosim.grids.errors import GridFileError
 from cosim.models.dynamic.metrics import apart_hz
 from cosim.models.dynamic.model import DynamicModel
-from cosim.models.dynamic.stepper import Drive, scheduled_of
-from cosim.models.dynamic.system import Point
+from cosim.models.dynamic.stepper import InputApplier, scheduled_of
+from cosim.models.dynamic.system import LoadingPoint
 from cosim.models.dynamic.tables import machines_of
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Environment
 
 Control = Callable[[Signals], Floats]
@@ -23,22 +23,22 @@ Control = Callable[[Signals], Floats]
 _GIVEN = ("load.p_mw", "load.q_mvar", "gen.p_mw", "line.in_service", "trafo.in_service", "gen.in_service", *FAULT)
 
 
-class Episode(NamedTuple):
+class FaultEpisode(NamedTuple):
     seed: int
-    point: Point
+    point: LoadingPoint
 
 
 class Ensemble:
-    def __init__(self, world: World, episodes: Sequence[Episode]) -> None:
+    def __init__(self, world: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> None:
         model, self.count = world.model, len(episodes)
         assert isinstance(model, DynamicModel)
         self.step_s, self._steps = world.clock.step_ms / 1000, world.clock.steps
         try:
             self._plant = plant = model.plant(world.scenario.dynamics, [episode.point for episode in episodes])
-        except Refusal as refusal:
+        except GridFileError as refusal:
             raise InputError(f"{world.scenario.grid}, at one of the loadings: {refusal}") from refusal
         scheduled = scheduled_of(world.grid, world.net.load)
-        self._drive = Drive(plant, {key: np.tile(values, self.count) for key, values in scheduled.items()})
+        self._drive = InputApplier(plant, {key: np.tile(values, self.count) for key, values in scheduled.items()})
         flat = machines_of(plant, np.tile(world.grid.bus.index, self.count))
         self.machines = replace(flat, **{f.name: getattr(flat, f.name).reshape(self.count, -1) for f in fields(flat)})
         by_seed = {seed: _conditions(world, seed) for seed in {episode.seed for episode in episodes}}
@@ -71,7 +71,7 @@ class Ensemble:
         return swing * self.step_s + ended, voltage * self.step_s + ended
 
 
-def _conditions(world: World, seed: int) -> dict[str, Floats]:
+def _conditions(world: ResolvedScenario, seed: int) -> dict[str, Floats]:
     environment = Environment(replace(world, scenario=world.scenario.model_copy(update={"seed": seed})))
     blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
     unfaulted = np.zeros((environment.block_steps, len(world.grid.bus)))

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.linalg import block_diag, expm
 
 from agents.grid.arrays import Complexes, Floats
-from cosim.models.dynamic.plant import Plant
+from cosim.models.dynamic.plant import DynamicPlant
 
 STILL = 1e-3
 """A mode slower than this, in 1/s, is the angle's free choice of zero, or a state that nothing reads."""
 
 
-class Sampled(NamedTuple):
+class DiscreteStateSpace(NamedTuple):
     """x' = a x + b u and y = c x, with u held through a period."""
 
     a: Floats
@@ -35,7 +35,7 @@ class Sampled(NamedTuple):
         return np.block([[self.a + drive @ d @ sense, drive @ c], [b @ sense, a]])
 
 
-def linearise(plant: Plant, period_s: float) -> Sampled:
+def linearise(plant: DynamicPlant, period_s: float) -> DiscreteStateSpace:
     solver, dae, count = plant.solver, plant.system.dae, 2 * len(plant.machines)
     at_rest, residuals = solver.values, []
     for signals in np.vstack([1e-6 * np.eye(count), np.zeros(count)]):
@@ -53,7 +53,9 @@ def linearise(plant: Plant, period_s: float) -> Sampled:
     follows[states], follows[rest] = np.eye(len(states)), -solved[:, : len(states)]
     power = follows[plant.p] * plant.base_mva / plant.sn_mva[:, None]
     read = np.stack([follows[plant.speed], power, follows[solver.magnitude[plant.machine_bus]]], axis=1)
-    return Sampled(held[:, : len(states)], held[:, len(states) :].reshape(len(states), -1, 2), read, period_s)
+    return DiscreteStateSpace(
+        held[:, : len(states)], held[:, len(states) :].reshape(len(states), -1, 2), read, period_s
+    )
 
 
 def modes(matrix: Floats, period_s: float) -> Complexes:

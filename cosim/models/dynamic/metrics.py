@@ -9,7 +9,7 @@ from agents.grid.objective import Objective
 from agents.grid.tables import Grid, Machines
 from cosim.models.dynamic.ringdown import dominant_mode
 from cosim.models.dynamic.settings import FIGURES
-from cosim.results.metrics import Ledger
+from cosim.results.metrics import Metrics
 
 SETTLED_HZ = 0.01
 """No machine's frequency is further than this from their mean."""
@@ -25,7 +25,7 @@ def apart_hz(speed_pu: Floats, f_hz: float) -> Floats:
     return np.where(running, speed_pu - mean, 0.0) * f_hz
 
 
-class DynamicLedger(Ledger):
+class DynamicMetrics(Metrics):
     def __init__(self, grid: Grid, machines: Machines, objective: Objective, step_s: float) -> None:
         # The power flow's slack is a machine like the others here, and buys nothing at the tariff.
         priced = replace(grid, gen=replace(grid.gen, slack=np.zeros(len(grid.gen), bool)))

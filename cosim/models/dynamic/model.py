@@ -16,21 +16,21 @@ from agents.interface.controller import SIGNALS
 from agents.interface.registry import FOR_MACHINES
 from cosim.core.errors import InputError, Problem
 from cosim.core.quantities import OF_MACHINES, READABLE
-from cosim.grids.errors import Refusal, refusing
+from cosim.grids.errors import GridFileError, wrap_errors
 from cosim.grids.tables import grid_of
 from cosim.models.base import GridModel, Ports
-from cosim.models.dynamic.case import Case, read_case
-from cosim.models.dynamic.metrics import DynamicLedger
+from cosim.models.dynamic.case import DynamicCase, read_case
+from cosim.models.dynamic.metrics import DynamicMetrics
 from cosim.models.dynamic.notes import case_notes
-from cosim.models.dynamic.plant import Plant
+from cosim.models.dynamic.plant import DynamicPlant
 from cosim.models.dynamic.settings import LIBRARY, DynamicsSettings
-from cosim.models.dynamic.stepper import DynamicPhysics
-from cosim.models.dynamic.system import Point
+from cosim.models.dynamic.stepper import DynamicStepper
+from cosim.models.dynamic.system import LoadingPoint
 from cosim.models.dynamic.tables import machines_of, net_of
 from cosim.results.recorder import COLUMNS
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World
-from cosim.simulation.context import Site, spans
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.context import GridContext, spans
 
 STEP_S, DURATION_S, LONGEST_STEP_S = 0.02, 10.0, 0.05
 _MORE = {"bus": ("short_circuit_share",), "gen": (*(key.partition(".")[2] for key in OF_MACHINES), "out_of_step")}
@@ -44,7 +44,7 @@ _GIVABLE = ("load.p_mw", "load.q_mvar", "gen.p_mw")
 
 @dataclass(frozen=True, kw_only=True)
 class DynamicModel(GridModel):
-    case: Case
+    case: DynamicCase
     passive_loads: np.ndarray
     """The indices of the loads whose place a dynamic device has taken."""
 
@@ -76,18 +76,18 @@ class DynamicModel(GridModel):
         settings = scenario.dynamics or DynamicsSettings()
         try:
             case = read_case(scenario.grid, settings.dyr)
-            plant = Plant(case, [Point(settings.loading, settings.inertia)], STEP_S, settings.events)
-            with refusing("it cannot be written as a pandapower network", "check its branches and rated voltages"):
+            plant = DynamicPlant(case, [LoadingPoint(settings.loading, settings.inertia)], STEP_S, settings.events)
+            with wrap_errors("it cannot be written as a pandapower network", "check its branches and rated voltages"):
                 net = net_of(plant)
                 grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
-        except Refusal as refusal:
+        except GridFileError as refusal:
             raise InputError([Problem(("grid",), str(refusal))]) from refusal
         replaced = grid.load.index[np.array(plant.system.PQ.ue.v) == 0]
         # The docs say what the grids of the library hold.
         notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))
         return cls(net, grid, None, machines_of(plant, grid.bus.index), notes=notes, case=case, passive_loads=replaced)
 
-    def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
+    def check(self, scenario: Scenario, site: GridContext) -> Iterator[Problem]:
         if scenario.time.step > LONGEST_STEP_S:
             longest = show_seconds(LONGEST_STEP_S)
             yield Problem(("time", "step"), f"{self.title} needs one of at most {longest}; use 10ms or 20ms")
@@ -124,18 +124,18 @@ class DynamicModel(GridModel):
     def before_the_start(self) -> dict[str, Floats]:
         return {key: np.full(len(self.grid[key.split(".")[0]]), np.nan) for key in _PREVIOUS}
 
-    def plant(self, settings: DynamicsSettings | None, points: Sequence[Point] = ()) -> Plant:
+    def plant(self, settings: DynamicsSettings | None, points: Sequence[LoadingPoint] = ()) -> DynamicPlant:
         """At rest, at the scenario's own point unless others are given."""
         assert settings is not None and settings.solver_step is not None
-        own = Point(settings.loading, settings.inertia)
-        return Plant(self.case, points or [own], settings.solver_step, settings.events)
+        own = LoadingPoint(settings.loading, settings.inertia)
+        return DynamicPlant(self.case, points or [own], settings.solver_step, settings.events)
 
-    def physics(self, world: World) -> DynamicPhysics:
-        return DynamicPhysics(world, self.plant(world.scenario.dynamics))
+    def physics(self, world: ResolvedScenario) -> DynamicStepper:
+        return DynamicStepper(world, self.plant(world.scenario.dynamics))
 
-    def ledger(self, world: World) -> DynamicLedger:
+    def ledger(self, world: ResolvedScenario) -> DynamicMetrics:
         assert self.machines is not None
-        return DynamicLedger(world.grid, self.machines, world.objective, world.clock.step_ms / 1000)
+        return DynamicMetrics(world.grid, self.machines, world.objective, world.clock.step_ms / 1000)
 
     def own_areas(self) -> list[list[int]]:
         """One for each bus with machines, with the buses that are nearest to it."""

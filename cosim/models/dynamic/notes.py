@@ -6,8 +6,8 @@ import numpy as np
 
 from agents.grid.arrays import Ints
 from cosim.models.dynamic.audit import unread_values
-from cosim.models.dynamic.case import Case
-from cosim.models.dynamic.plant import Plant
+from cosim.models.dynamic.case import DynamicCase
+from cosim.models.dynamic.plant import DynamicPlant
 from cosim.models.dynamic.powerflow import TOLERANCE_PU
 from cosim.models.dynamic.tables import numbered
 from cosim.simulation.context import spans
@@ -15,7 +15,7 @@ from cosim.simulation.context import spans
 _EVENTS = ("Toggle", "Toggler", "Fault", "Alter")
 
 
-def case_notes(case: Case, plant: Plant, events: bool) -> Iterator[str]:
+def case_notes(case: DynamicCase, plant: DynamicPlant, events: bool) -> Iterator[str]:
     """`plant` is the case at rest. `events` is whether those that are built into it take place."""
     yield from case.notes
     yield from unread_values(case)
@@ -31,7 +31,7 @@ def case_notes(case: Case, plant: Plant, events: bool) -> Iterator[str]:
         yield "The trips and faults that are built into the case do not take place; see `dynamics.events`."
 
 
-def _beyond_q_limits(plant: Plant) -> Ints:
+def _beyond_q_limits(plant: DynamicPlant) -> Ints:
     """The indices of such machines, but for a slack, which has no limit."""
     system, q_pu = plant.system, plant.measure()["gen.q_mvar"] / plant.base_mva
     static = system.SynGen.get("gen", plant.machines)

@@ -12,8 +12,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
-from cosim.models.dynamic.case import Case
-from cosim.models.dynamic.system import Point, assemble
+from cosim.models.dynamic.case import DynamicCase
+from cosim.models.dynamic.system import LoadingPoint, assemble
 from cosim.models.dynamic.trapezoid import Trapezoid
 
 JUMP_S = 1e-4
@@ -42,8 +42,10 @@ class References:
             values[:] = at_rest + by[rows]
 
 
-class Plant:
-    def __init__(self, case: Case, points: Sequence[Point], solver_step_s: float, events: bool = False) -> None:
+class DynamicPlant:
+    def __init__(
+        self, case: DynamicCase, points: Sequence[LoadingPoint], solver_step_s: float, events: bool = False
+    ) -> None:
         self.system = system = assemble(case, points, events)
         self.solver, self._solver_step_s = Trapezoid(system), solver_step_s
         self.copies, self.base_mva = len(points), float(system.config.mva)

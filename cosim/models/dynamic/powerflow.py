@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from cosim.grids.errors import Refusal
+from cosim.grids.errors import GridFileError
 
 TOLERANCE_PU = 1e-5
 MOST_ROUNDS = 30
 
 
 def solve(system: Any, hold_q_limits: bool) -> None:
-    """Raises Refusal if there is no solution.
+    """Raises GridFileError if there is no solution.
 
     With `hold_q_limits`, a generator at a limit gives up its voltage set-point, and takes it up again if its voltage
     passes the set-point. ANDES's own option for this never takes it up again. The slack has no limit.
@@ -31,4 +31,4 @@ def solve(system: Any, hold_q_limits: bool) -> None:
             return
         pv.qlim.zu[:], pv.qlim.zl[:], pv.qlim.zi[:] = wanted > 0, wanted < 0, wanted == 0
     within = " within the generators' reactive power limits" if pv.n and not pv.qlim.zi.all() else ""
-    raise Refusal(f"it does not initialise: its power flow has no solution{within}; lower its load")
+    raise GridFileError(f"it does not initialise: its power flow has no solution{within}; lower its load")

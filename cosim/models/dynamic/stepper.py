@@ -9,20 +9,20 @@ from agents.grid.tables import Grid
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
 from cosim.core.events import RunEvent
 from cosim.disturbances.short_circuit import KEYS as FAULT
-from cosim.models.dynamic.plant import OUT_OF_STEP_DEGREE, Plant
+from cosim.models.dynamic.plant import OUT_OF_STEP_DEGREE, DynamicPlant
 from cosim.models.dynamic.tables import is_transformer, ratings_mva
 from cosim.models.steady_state.devices import VALID_PERIODS
 from cosim.models.steady_state.stepper import Outcome
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.context import spans
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Conditions
 
 
-class Drive:
+class InputApplier:
     """Puts a step's conditions and signals to a plant that is at rest when this is made."""
 
-    def __init__(self, plant: Plant, scheduled: Signals) -> None:
+    def __init__(self, plant: DynamicPlant, scheduled: Signals) -> None:
         """`scheduled` has the loads' and the generators' powers with no profile or disturbance."""
         self._plant, self._scheduled, self.transformer = plant, scheduled, is_transformer(plant)
         self._no_faults = dict.fromkeys(FAULT, np.zeros(len(plant.ended)))
@@ -49,10 +49,10 @@ def scheduled_of(grid: Grid, loads: Mapping[str, Floats]) -> dict[str, Floats]:
     }
 
 
-class DynamicPhysics:
-    def __init__(self, world: World, plant: Plant) -> None:
+class DynamicStepper:
+    def __init__(self, world: ResolvedScenario, plant: DynamicPlant) -> None:
         self._plant, self._clock, grid = plant, world.clock, world.grid
-        self._drive = Drive(plant, scheduled_of(grid, world.net.load))
+        self._drive = InputApplier(plant, scheduled_of(grid, world.net.load))
         self._valid_steps = VALID_PERIODS * world.period_steps
         self._held = {key: np.zeros(len(grid.gen)) for key in SIGNALS}
         self._until = {key: np.zeros(len(grid.gen), int) for key in SIGNALS}

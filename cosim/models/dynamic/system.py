@@ -11,30 +11,30 @@ import numpy as np
 
 from agents.config.suggestions import suggest
 from cosim.core.cache import cache_root, read_cached, write_cached
-from cosim.grids.errors import Refusal, refusing
+from cosim.grids.errors import GridFileError, wrap_errors
 from cosim.models.dynamic import audit, powerflow
-from cosim.models.dynamic.case import Case, Rows
+from cosim.models.dynamic.case import DynamicCase, Rows
 from cosim.models.dynamic.corrections import code_name, correct_limits, corrected
 
 _SCALED = {"PQ": ("p0", "q0"), "PV": ("p0",), "Slack": ("p0",)}
 _OF_NO_EFFECT = ("Output", "Summary")
 
 
-class Point(NamedTuple):
+class LoadingPoint(NamedTuple):
     """Factors on the case's load and generation, and on its machines' inertia."""
 
     loading: float = 1.0
     inertia: float = 1.0
 
 
-def assemble(case: Case, points: Sequence[Point], events: bool = False) -> Any:
-    """One unconnected copy of the case for each point, at rest. Raises Refusal with the cause and the remedy.
+def assemble(case: DynamicCase, points: Sequence[LoadingPoint], events: bool = False) -> Any:
+    """One unconnected copy of the case for each point, at rest. Raises GridFileError with the cause and the remedy.
 
     ANDES evaluates all devices of a kind at once, so many copies cost little more than one.
     """
     import andes
 
-    with refusing("ANDES cannot set it up", "mend it until ANDES itself runs it"), np.errstate(all="ignore"):
+    with wrap_errors("ANDES cannot set it up", "mend it until ANDES itself runs it"), np.errstate(all="ignore"):
         system = andes.System(default_config=True, no_undill=True, no_output=True, config_option=case.options)
         correct_limits(system)
         tables = _tables(system, case, events)
@@ -44,12 +44,12 @@ def assemble(case: Case, points: Sequence[Point], events: bool = False) -> Any:
                 for row in rows:
                     system.add(model.class_name, _copy(row, model, point, f"@{number}" if len(points) > 1 else ""))
         if not system.SynGen.n:
-            raise Refusal("it has no synchronous machine; add their data, such as GENROU or GENCLS")
+            raise GridFileError("it has no synchronous machine; add their data, such as GENROU or GENCLS")
         audit.check_devices(tables)
         helpers = [finder.default_model for model in tables for finder in model.services_fnd.values()]
         _give_code(system, {model.class_name for model in tables}.union(filter(None, helpers)))
         if not system.setup():
-            raise Refusal("a device refers to one that the case lacks; mend it until ANDES itself runs it")
+            raise GridFileError("a device refers to one that the case lacks; mend it until ANDES itself runs it")
         powerflow.solve(system, case.hold_q_limits)
         system.TDS.config.criteria = 0
         system.TDS.init()
@@ -57,14 +57,14 @@ def assemble(case: Case, points: Sequence[Point], events: bool = False) -> Any:
         system.TDS.fg_update(system.exist.pflow_tds)
         if not (system.TDS.test_ok and system.TDS.test_init()):
             worst = np.argsort(-np.nan_to_num(np.abs(system.dae.fg), nan=np.inf))[0]
-            raise Refusal(
+            raise GridFileError(
                 f"it does not initialise: `{system.dae.xy_name[worst]}` is not at rest, by "
                 f"{system.dae.fg[worst]:.3g}; check that device's limits and data, or lower the loading"
             )
     return system
 
 
-def _tables(system: Any, case: Case, events: bool) -> dict[Any, Rows]:
+def _tables(system: Any, case: DynamicCase, events: bool) -> dict[Any, Rows]:
     """The rows of each of the system's models that takes part."""
     tables: dict[Any, Rows] = {}
     for name, rows in case.tables.items():
@@ -73,7 +73,7 @@ def _tables(system: Any, case: Case, events: bool) -> dict[Any, Rows]:
     return tables
 
 
-def _set_defaults(system: Any, case: Case, machines: Rows) -> None:
+def _set_defaults(system: Any, case: DynamicCase, machines: Rows) -> None:
     """By itself, ANDES gives each device 60 Hz, and raises an upper limit that the state at rest is beyond."""
     f_hz = audit.base_frequency_hz(case, machines)
     for name, model in system.models.items():
@@ -86,20 +86,20 @@ def _model(system: Any, name: str, events: bool) -> Any:
     """None for one that is left out."""
     model = system.models.get(name, system.model_aliases.get(name))
     if model is None:
-        raise Refusal(f"ANDES has no model {name!r:.40}; {suggest(name, list(system.models), 5)}")
+        raise GridFileError(f"ANDES has no model {name!r:.40}; {suggest(name, list(system.models), 5)}")
     if name == "TimeSeries":
-        raise Refusal("its TimeSeries would open other files; remove it, and use `profiles`")
+        raise GridFileError("its TimeSeries would open other files; remove it, and use `profiles`")
     return None if name in _OF_NO_EFFECT or (model.group == "TimedEvent" and not events) else model
 
 
-def _copy(row: dict[str, Any], model: Any, point: Point, mark: str) -> dict[str, Any]:
+def _copy(row: dict[str, Any], model: Any, point: LoadingPoint, mark: str) -> dict[str, Any]:
     row = dict(row)
     for key in row.keys() & _SCALED.get(model.class_name, ()):
         row[key] *= point.loading
     if model.group == "SynGen":
         row["M"] = row.get("M", model.M.default) * point.inertia
     if row.get("rand"):
-        raise Refusal("its Alter draws random numbers that no seed decides; use `disturbances` in its place")
+        raise GridFileError("its Alter draws random numbers that no seed decides; use `disturbances` in its place")
     if mark:
         for key in row.keys() & {"idx", "gen", *model.idx_params}:
             row[key] = f"{row[key]}{mark}"

@@ -9,7 +9,7 @@ import pandapower as pp
 
 from agents.grid.arrays import Bools, Floats, Ints
 from agents.grid.tables import Machines
-from cosim.models.dynamic.plant import Plant
+from cosim.models.dynamic.plant import DynamicPlant
 
 
 def numbered(names: Sequence[Any]) -> Ints:
@@ -19,17 +19,17 @@ def numbered(names: Sequence[Any]) -> Ints:
     return np.array(numbers if len(set(numbers)) == len(names) else range(len(names)), np.int64)
 
 
-def is_transformer(plant: Plant) -> Bools:
+def is_transformer(plant: DynamicPlant) -> Bools:
     """ANDES has lines and transformers in one table."""
     line, (start, end) = plant.system.Line, plant.system.Bus.Vn.v[plant.ends]
     return (start != end) | (line.tap.v != 1) | (line.phi.v != 0)
 
 
-def ratings_mva(plant: Plant) -> Floats:
+def ratings_mva(plant: DynamicPlant) -> Floats:
     return np.where((rating := np.array(plant.system.Line.rate_a.v, float)) > 0, rating, np.nan)
 
 
-def machines_of(plant: Plant, bus_index: Ints) -> Machines:
+def machines_of(plant: DynamicPlant, bus_index: Ints) -> Machines:
     at_rest = plant.measure()
     return Machines(
         index=numbered(plant.machines),
@@ -44,7 +44,7 @@ def machines_of(plant: Plant, bus_index: Ints) -> Machines:
     )
 
 
-def net_of(plant: Plant) -> pp.pandapowerNet:
+def net_of(plant: DynamicPlant) -> pp.pandapowerNet:
     """A branch's own shunts, but for a line's charging, are shunts at its buses. The dynamic devices are not in it."""
     system, mva = plant.system, plant.base_mva
     net, bus = pp.create_empty_network(sn_mva=mva, f_hz=plant.f_hz), numbered(system.Bus.idx.v)
@@ -75,7 +75,7 @@ def net_of(plant: Plant) -> pp.pandapowerNet:
     return net
 
 
-def _add_branches(net: pp.pandapowerNet, plant: Plant, bus: Ints) -> None:
+def _add_branches(net: pp.pandapowerNet, plant: DynamicPlant, bus: Ints) -> None:
     line, mva, vn_kv = plant.system.Line, plant.base_mva, plant.system.Bus.Vn.v
     index, transformer, rating = numbered(line.idx.v), is_transformer(plant), np.nan_to_num(ratings_mva(plant), nan=mva)
     common = {"index": index, "in_service": line.u.v > 0}
@@ -113,7 +113,7 @@ def _add_branches(net: pp.pandapowerNet, plant: Plant, bus: Ints) -> None:
         )
 
 
-def _add_branch_shunts(net: pp.pandapowerNet, plant: Plant, bus: Ints) -> None:
+def _add_branch_shunts(net: pp.pandapowerNet, plant: DynamicPlant, bus: Ints) -> None:
     line = plant.system.Line
     shared_pu = (line.g.v + 1j * line.b.v * is_transformer(plant)) / 2
     first_pu, second_pu = line.g1.v + 1j * line.b1.v + shared_pu, line.g2.v + 1j * line.b2.v + shared_pu

@@ -15,12 +15,12 @@ from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without
 from cosim.grids.unused import unused_note
 from cosim.models.base import GridModel, Ports
 from cosim.models.steady_state.prices import check_prices
-from cosim.models.steady_state.stepper import Physics
-from cosim.results.metrics import Ledger
+from cosim.models.steady_state.stepper import SteadyStateStepper
+from cosim.results.metrics import Metrics
 from cosim.results.recorder import COLUMNS
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import World
-from cosim.simulation.context import Site, spans
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.context import GridContext, spans
 from cosim.simulation.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, before_the_start
 
 
@@ -62,7 +62,7 @@ class SteadyModel(GridModel):
             problems.append(Problem(("devices",), message))
         return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero)
 
-    def check(self, scenario: Scenario, site: Site) -> Iterator[Problem]:
+    def check(self, scenario: Scenario, site: GridContext) -> Iterator[Problem]:
         yield from check_prices(scenario, site)
         if scenario.dynamics is not None:
             yield Problem(("dynamics",), f"{self.title} has none; remove it, or use a grid such as andes:kundur")
@@ -73,8 +73,8 @@ class SteadyModel(GridModel):
     def before_the_start(self) -> dict[str, Floats]:
         return before_the_start(self.grid)
 
-    def physics(self, world: World) -> Physics:
-        return Physics(world)
+    def physics(self, world: ResolvedScenario) -> SteadyStateStepper:
+        return SteadyStateStepper(world)
 
-    def ledger(self, world: World) -> Ledger:
-        return Ledger(world.grid, world.objective, world.clock.step_h)
+    def ledger(self, world: ResolvedScenario) -> Metrics:
+        return Metrics(world.grid, world.objective, world.clock.step_h)

@@ -14,7 +14,7 @@ from cosim.core.errors import Problem
 from cosim.core.quantities import PRICES
 from cosim.grids.costs import unusable_costs
 from cosim.scenario.model import STORED_EUR_PER_KWH, ObjectiveSettings, Scenario
-from cosim.simulation.context import Site
+from cosim.simulation.context import GridContext
 from cosim.timeseries.profiles import Profiles
 
 
@@ -53,7 +53,7 @@ def with_prices(
     return profiles, given
 
 
-def check_prices(scenario: Scenario, site: Site) -> Iterator[Problem]:
+def check_prices(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
     """The file's costs that cannot be counted, and the scenario's prices that cannot act.
 
     A tariff that equals the default passes, as the scenario in a run's folder has all defaults written out.

@@ -8,10 +8,10 @@ import pandapower as pp
 import pandas as pd
 
 from agents.grid.arrays import Complexes, Floats, Signals
-from agents.grid.state import first_picture
+from agents.grid.state import default_state
 from agents.grid.tables import FIXED_LOADS, Grid
 from cosim.grids.columns import flags, numbers
-from cosim.models.steady_state.solver import RESULTS, FastSolver
+from cosim.models.steady_state.solver import RESULTS, NativeSolver
 
 AGREEMENT_PU = 1e-7
 _CONVERTERS = ("dcline", "svc", "ssc", "tcsc", "vsc", "vsc_stacked", "vsc_bipolar")
@@ -87,11 +87,11 @@ def _inexpressible(net: pp.pandapowerNet, grid: Grid) -> str | None:
 
 def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
     """A net under all that the list above has not foreseen: both solve the grid's own set-points."""
-    point = first_picture(grid) | {key: numbers(net.load, key[5:]) * grid.load.in_service for key in _INPUTS[:2]}
+    point = default_state(grid) | {key: numbers(net.load, key[5:]) * grid.load.in_service for key in _INPUTS[:2]}
     point["storage.p_mw"] = np.zeros(len(grid.storage))
     sgen_mva = (numbers(net.sgen, "p_mw") + 1j * numbers(net.sgen, "q_mvar")) * grid.sgen.in_service
     results = []
-    for solver in (RunppSolver(net, grid), FastSolver(grid)):
+    for solver in (RunppSolver(net, grid), NativeSolver(grid)):
         solver.begin(point)
         with np.errstate(all="ignore"):
             results.append(None if solver.solve(sgen_mva) is None else solver.results())

@@ -53,7 +53,7 @@ class Solver(Protocol):
         """The `RESULTS` of the last solution."""
 
 
-class FastSolver:
+class NativeSolver:
     _flow: PowerFlow | None = None
     _v: Complexes | None = None
 

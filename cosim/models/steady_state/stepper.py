@@ -10,8 +10,8 @@ from cosim.core.events import RunEvent
 from cosim.disturbances.degrade import impedance_factors, worn_batteries
 from cosim.models.steady_state.devices import Devices, with_actuals
 from cosim.models.steady_state.runpp_solver import RunppSolver
-from cosim.models.steady_state.solver import FastSolver, Solver, SteadyGrid
-from cosim.simulation.build import World
+from cosim.models.steady_state.solver import NativeSolver, Solver, SteadyGrid
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.context import spans
 from cosim.simulation.control import Commands
 from cosim.simulation.environment import Conditions
@@ -23,12 +23,12 @@ class Outcome:
     events: list[RunEvent]
 
 
-class Physics:
-    def __init__(self, world: World) -> None:
+class SteadyStateStepper:
+    def __init__(self, world: ResolvedScenario) -> None:
         self._clock = world.clock
         self._devices = Devices(world.grid, world.clock.step_h, world.period_steps, world.is_instant)
         solver: Solver = (
-            RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else FastSolver(world.grid)
+            RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else NativeSolver(world.grid)
         )
         self._grid, self._solver, self._own = SteadyGrid(world.grid, solver), solver, world.grid
         self._degrades, self._impedance = (

@@ -11,10 +11,10 @@ from agents.generators.pss import SECTIONS, stabilise
 from agents.grid.arrays import Floats, Signals
 from agents.learning.generators.evolution import evolve
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
-from cosim.models.dynamic.linear import Sampled, damping_percent, linearise, modes
+from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
+from cosim.models.dynamic.linear import DiscreteStateSpace, damping_percent, linearise, modes
 from cosim.models.dynamic.model import DynamicModel
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 POPULATION = 14
 WELL_DAMPED_PERCENT = 10.0
@@ -40,7 +40,7 @@ def pss_of(genes: Floats) -> dict[str, Floats]:
     return {"gain": USUAL_GAIN * np.exp(shared[..., 0] + own[..., 0]), "times_s": times_s.clip(*TIME_RANGE_S)}
 
 
-def least_damping_percent(plants: Sequence[Sampled], weights: Signals) -> float:
+def least_damping_percent(plants: Sequence[DiscreteStateSpace], weights: Signals) -> float:
     """Over every mode of each plant with these stabilisers, as they are sampled."""
     units, period_s, parts = np.eye(SECTIONS + 1), plants[0].period_s, []
     for gain, times_s in zip(weights["gain"], weights["times_s"], strict=True):
@@ -60,7 +60,9 @@ def pss_control(weights: Signals, ensemble: Ensemble) -> Control:
     return control
 
 
-def tune_pss(world: World, episodes: Sequence[Episode], generations: int, seed: int, watch: Watch) -> Made:
+def tune_pss(
+    world: ResolvedScenario, episodes: Sequence[FaultEpisode], generations: int, seed: int, watch: Watch
+) -> Made:
     """The least swing among the settings that damp every mode well, at the lightest and the heaviest point."""
     plants = _at_the_extremes(world, episodes)
 
@@ -111,7 +113,7 @@ def ctrnn_control(weights: Signals, ensemble: Ensemble) -> Control:
     return control
 
 
-def decays_per_s(plants: Sequence[Sampled], weights: Signals, gains: Sequence[float] = (1.0,)) -> Floats:
+def decays_per_s(plants: Sequence[DiscreteStateSpace], weights: Signals, gains: Sequence[float] = (1.0,)) -> Floats:
     """Of every mode of each plant with this `ctrnn` near rest, at each of the gains. Negative if it grows."""
     order, period_s, small = ctrnn.NODES + ctrnn.HEARD, plants[0].period_s, 1e-6
     y, usual, heard = np.split(small * np.eye(order + ctrnn.HEARD), [ctrnn.NODES, order], axis=1)
@@ -122,7 +124,7 @@ def decays_per_s(plants: Sequence[Sampled], weights: Signals, gains: Sequence[fl
 
 
 def evolve_ctrnn(
-    world: World, episodes: Sequence[Episode], generations: int, seed: int, watch: Watch, governor: bool
+    world: ResolvedScenario, episodes: Sequence[FaultEpisode], generations: int, seed: int, watch: Watch, governor: bool
 ) -> Made:
     plants = _at_the_extremes(world, episodes)
 
@@ -144,8 +146,8 @@ class _Trials:
 
     def __init__(
         self,
-        world: World,
-        episodes: Sequence[Episode],
+        world: ResolvedScenario,
+        episodes: Sequence[FaultEpisode],
         control_of: Callable[[Floats, Ensemble], Control],
         voltage_weight: float,
         generations: int,
@@ -166,7 +168,7 @@ class _Trials:
         return costs
 
 
-def _at_the_extremes(world: World, episodes: Sequence[Episode]) -> list[Sampled]:
+def _at_the_extremes(world: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> list[DiscreteStateSpace]:
     """The plant at the lightest and the heaviest point."""
     model, points = world.model, sorted({episode.point for episode in episodes})
     assert isinstance(model, DynamicModel)

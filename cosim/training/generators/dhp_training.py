@@ -10,58 +10,58 @@ import torch
 from agents.generators.actor import nameplates
 from agents.generators.agent import readings
 from agents.generators.gain_schedule import loading_pu, scheduled_gain
-from agents.generators.model import Model, open_model
+from agents.generators.model import GeneratorModel, open_model
 from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
 from agents.learning.generators.dhp_problem import Critic, Faults, Swing
-from agents.learning.generators.multi_agent_actor import Team
+from agents.learning.generators.multi_agent_actor import MultiAgentActor
 from agents.learning.generators.tlrn import STILL, Tlrn, without_subnormals
 from agents.learning.methods.dhp import dhp
-from agents.learning.methods.learner import Diverged, Learner, Settings, Stream
+from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import Trajectories
 from agents.objectnet.model import ModelError
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
+from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.scenario.controller_check import read_model
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.context import spans
 from cosim.training.generators.cmaes_tuning import Made, Watch, untouched
 from cosim.training.generators.gain_scheduling import measure_schedule
 from cosim.training.generators.identification import MEASURED, acting
 
 if TYPE_CHECKING:
-    from cosim.training.generators.job import Recipe
+    from cosim.training.generators.job import GeneratorRecipe
 
-SETTINGS = Settings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
+SETTINGS = LearnerSettings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
 BATCH, RUNNING, RESTART, STAGES = 32, 128, 0.3, 4
 SCHEDULE_FAULTS = 6
 
 
 @without_subnormals()
 def train_dhp(
-    world: World,
-    episodes: Sequence[Episode],
-    validation: Sequence[Episode],
+    world: ResolvedScenario,
+    episodes: Sequence[FaultEpisode],
+    validation: Sequence[FaultEpisode],
     path: str | Path,
-    recipe: "Recipe",
+    recipe: "GeneratorRecipe",
     watch: Watch,
 ) -> Made:
     torch.set_num_threads(1)
     torch.manual_seed(recipe.seed)
     learned, updates = _plant(path, world, recipe.governor), recipe.updates or 0
     plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
-    team, trial = Team(world.clock.step_ms / 1000, recipe.governor), Ensemble(world, validation)
+    team, trial = MultiAgentActor(world.clock.step_ms / 1000, recipe.governor), Ensemble(world, validation)
     swing = Swing(plant, team, _faults(world, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
     critic, without = Critic(), untouched(trial)
     learner, stream = (
         Learner(dhp, team, critic, SETTINGS),
-        Stream(Trajectories(swing, RUNNING, RESTART), lambda _: team, critic, BATCH),
+        TrainingStream(Trajectories(swing, RUNNING, RESTART), lambda _: team, critic, BATCH),
     )
     curve, best, least = [], {}, np.inf
     for update in range(1, updates + 1):
         try:
             learner.update([stream], (update - 1) / updates)
-        except Diverged as error:
+        except TrainingDiverged as error:
             raise InputError(
                 f"{path}: training through it diverged, as {error}; identify it from more episodes"
             ) from error
@@ -83,7 +83,11 @@ def train_dhp(
 
 
 def schedule_of(
-    weights: Signals, world: World, episodes: Sequence[Episode], validation: Sequence[Episode], recipe: "Recipe"
+    weights: Signals,
+    world: ResolvedScenario,
+    episodes: Sequence[FaultEpisode],
+    validation: Sequence[FaultEpisode],
+    recipe: "GeneratorRecipe",
 ) -> Floats:
     """The gain schedule of these weights. The faults take a perfect network, late messages and lost ones in turn."""
     seeds = [episode.seed for episode in validation[: min(len(episodes), SCHEDULE_FAULTS)]]
@@ -96,15 +100,15 @@ def schedule_of(
     return measure_schedule(world, episodes, seeds, control)
 
 
-def team_of(weights: Signals, period_s: float, governor: bool) -> Team:
+def team_of(weights: Signals, period_s: float, governor: bool) -> MultiAgentActor:
     """The agents with a model's weights."""
-    team = Team(period_s, governor)
+    team = MultiAgentActor(period_s, governor)
     team.weights.load_state_dict({key: torch.tensor(weights[key]) for key in team.weights})
     return team
 
 
 def control_of(
-    team: Team,
+    team: MultiAgentActor,
     ensemble: Ensemble,
     own_delay: int | Ints = 0,
     peers_delay: int | Ints = 0,
@@ -127,7 +131,7 @@ def control_of(
     return control
 
 
-def _plant(path: str | Path, world: World, governor: bool) -> Model:
+def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> GeneratorModel:
     try:
         learned, count = open_model(read_model(str(path)), "plant"), len(world.grid.gen)
         found = learned.recipe["found"]
@@ -146,7 +150,7 @@ def _plant(path: str | Path, world: World, governor: bool) -> Model:
     return learned
 
 
-def _faults(world: World, episodes: Sequence[Episode], learned: Model) -> Faults:
+def _faults(world: ResolvedScenario, episodes: Sequence[FaultEpisode], learned: GeneratorModel) -> Faults:
     ensemble = Ensemble(world, episodes)
     record, machines, known = ensemble.run(), ensemble.machines, learned.weights["varies"] > 0
     x = acting(record)

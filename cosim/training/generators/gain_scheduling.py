@@ -9,11 +9,11 @@ import numpy as np
 from agents.generators.gain_schedule import loading_pu
 from agents.grid.arrays import Bools, Floats, Ints
 from cosim.disturbances.short_circuit import ShortCircuit
-from cosim.grids.errors import Refusal
-from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
+from cosim.grids.errors import GridFileError
+from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.models.dynamic.model import DynamicModel
-from cosim.models.dynamic.system import Point
-from cosim.simulation.build import World
+from cosim.models.dynamic.system import LoadingPoint
+from cosim.simulation.build import ResolvedScenario
 
 GAINS = (1.0, 0.5, 0.25, 0.125)
 OFFSETS = np.arange(0.05, 1.0, 0.1)
@@ -29,7 +29,10 @@ RAMP_PU = 0.02
 
 
 def measure_schedule(
-    world: World, trained: Sequence[Episode], seeds: Sequence[int], control_of: Callable[[Ensemble], Control]
+    world: ResolvedScenario,
+    trained: Sequence[FaultEpisode],
+    seeds: Sequence[int],
+    control_of: Callable[[Ensemble], Control],
 ) -> Floats:
     """The schedule's rows. The gain is 1 at the loadings of the `trained` episodes, and never rises away from them.
 
@@ -60,7 +63,7 @@ def measure_schedule(
 class _Trial:
     """The disturbances of one world at each point, with the swing that they leave with no control."""
 
-    def __init__(self, world: World, points: Sequence[Point], seeds: Sequence[int]) -> None:
+    def __init__(self, world: ResolvedScenario, points: Sequence[LoadingPoint], seeds: Sequence[int]) -> None:
         self._world, self._points, self._seeds = world, points, seeds
         ensemble = self._ensemble(range(len(points)))
         whole, late = self._swings(ensemble, None)
@@ -74,7 +77,7 @@ class _Trial:
         return np.asarray((swings <= self._most[:, rows]).all(axis=(0, 2)))
 
     def _ensemble(self, rows: Iterable[int]) -> Ensemble:
-        return Ensemble(self._world, [Episode(seed, self._points[row]) for row in rows for seed in self._seeds])
+        return Ensemble(self._world, [FaultEpisode(seed, self._points[row]) for row in rows for seed in self._seeds])
 
     def _swings(self, ensemble: Ensemble, control: Control | None) -> Floats:
         """(2, points, seeds): the swing of each whole episode, and that of its last quarter."""
@@ -91,7 +94,7 @@ def _outwards(loadings_pu: Floats, gains: Floats, ramp_pu: float) -> Iterator[tu
             yield from ((at_pu, gain), (at_pu + ramp_pu, next_gain))
 
 
-def _lengthened(world: World, disturbances: Sequence[Any]) -> World:
+def _lengthened(world: ResolvedScenario, disturbances: Sequence[Any]) -> ResolvedScenario:
     """The world with these disturbances and longer episodes. To save time, the solver takes the run's own step."""
     assert world.scenario.dynamics is not None
     dynamics = world.scenario.dynamics.model_copy(update={"solver_step": world.clock.step_ms / 1000})
@@ -100,13 +103,13 @@ def _lengthened(world: World, disturbances: Sequence[Any]) -> World:
     return replace(world, scenario=scenario, site=replace(world.site, clock=clock))
 
 
-def _initialising(world: World, start: Point, offsets: Floats) -> Iterator[Point]:
+def _initialising(world: ResolvedScenario, start: LoadingPoint, offsets: Floats) -> Iterator[LoadingPoint]:
     """The points at these offsets from the loading of `start`, for as long as the case initialises."""
     assert isinstance(world.model, DynamicModel)
     for loading in start.loading + offsets[start.loading + offsets > 0]:
         point = start._replace(loading=float(loading))
         try:
             world.model.plant(world.scenario.dynamics, [point])
-        except Refusal:
+        except GridFileError:
             return
         yield point

@@ -9,14 +9,14 @@ import numpy as np
 from agents.generators.agent import readings, share_of
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
-from agents.learning.generators.tlrn import STILL, Layout, Recording, identify
+from agents.learning.generators.tlrn import STILL, Layout, ProbingRecord, identify
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Control, Ensemble, Episode
+from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.results.folder import Result
-from cosim.simulation.build import World
+from cosim.simulation.build import ResolvedScenario
 
 if TYPE_CHECKING:
-    from cosim.training.generators.job import Recipe
+    from cosim.training.generators.job import GeneratorRecipe
 
 MEASURED = ("gen.speed_pu", "gen.delta_degree", "gen.vm_pu", "gen.p_mw", "gen.q_mvar")
 ACTING = ("bus.short_circuit_share", "bus.faulted", "line.in_service", "trafo.in_service", "load.p_demand_mw")
@@ -31,7 +31,9 @@ AHEAD_S, STEADY_STEPS_AHEAD, AT_ONCE, MOST_COLUMNS = 2.0, 8, 128, 600
 Watch = Callable[[float, str], None]
 
 
-def from_probing(world: World, episodes: Sequence[Episode], recipe: "Recipe", watch: Watch) -> Any:
+def from_probing(
+    world: ResolvedScenario, episodes: Sequence[FaultEpisode], recipe: "GeneratorRecipe", watch: Watch
+) -> Any:
     runs: list[Signals] = []
     for first in range(0, len(episodes), AT_ONCE):
         watch(0.0, f"probing episode {first + 1} of {len(episodes)}")
@@ -41,7 +43,7 @@ def from_probing(world: World, episodes: Sequence[Episode], recipe: "Recipe", wa
     return _learn(runs, _DYNAMIC, world.clock.step_ms / 1000, recipe, watch)
 
 
-def from_folders(folders: Sequence[str | Path], recipe: "Recipe", watch: Watch) -> Any:
+def from_folders(folders: Sequence[str | Path], recipe: "GeneratorRecipe", watch: Watch) -> Any:
     results = [Result(folder) for folder in folders]
     kind = _DYNAMIC if "dynamics" in results[0].summary else _STEADY
     runs, shapes = [], set()
@@ -71,7 +73,7 @@ def acting(record: Signals, keys: Sequence[str] = ACTING) -> Floats:
 
 
 def _learn(
-    runs: Sequence[Signals], kind: Mapping[str, Sequence[str]], step_s: float, recipe: "Recipe", watch: Watch
+    runs: Sequence[Signals], kind: Mapping[str, Sequence[str]], step_s: float, recipe: "GeneratorRecipe", watch: Watch
 ) -> Any:
     horizon = round(AHEAD_S / step_s) if kind is _DYNAMIC else STEADY_STEPS_AHEAD
     names = {part: [(key, row) for key in kind[part] for row in range(runs[0][key].shape[1])] for part in "yu"}
@@ -82,7 +84,7 @@ def _learn(
         # It is used up to the first value that does not exist. What never exists counts as constant.
         y[:, np.isnan(y[0])] = 0.0
         length = int(np.append(np.isnan(np.hstack([y, u, x])).any(axis=1), True).argmax())
-        recordings.append(Recording(y[:length], u[:length], x[:length], y[0]))
+        recordings.append(ProbingRecord(y[:length], u[:length], x[:length], y[0]))
     recordings = [each for each in recordings if len(each.y) >= horizon]
     if len(recordings) < 10:
         recordings = [each for each in recordings if len(each.y) >= 5 * horizon + 5]

@@ -10,13 +10,13 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from agents.generators.model import Model
+from agents.generators.model import GeneratorModel
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Episode
+from cosim.models.dynamic.ensemble import FaultEpisode
 from cosim.models.dynamic.model import DynamicModel
-from cosim.models.dynamic.system import Point
+from cosim.models.dynamic.system import LoadingPoint
 from cosim.scenario.loading import load_scenario
-from cosim.simulation.build import World, build_world
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.training.output_path import check_writable
 
 UPDATES = {"identify": 3000, "dhp": 600, "pss": 70, "ctrnn": 90}
@@ -28,7 +28,7 @@ MOST_VALUES = 40_000_000
 
 
 @dataclass(frozen=True)
-class Recipe:
+class GeneratorRecipe:
     method: str
     seed: int = 0
     updates: int | None = None
@@ -45,11 +45,11 @@ class Recipe:
 def train(
     sources: Sequence[str | Path],
     out: Path,
-    recipe: Recipe,
+    recipe: GeneratorRecipe,
     overrides: Mapping[str, Any] | None = None,
     plant: str | Path | None = None,
     watch: Any = lambda progress, words: None,
-) -> Model:
+) -> GeneratorModel:
     """Writes the model to the new file `out`. `watch` is told the progress, 0 to 1, and how it goes."""
     method = recipe.method
     if find_spec(needed := _NEEDS[method]) is None:
@@ -74,21 +74,25 @@ def train(
             about |= {"grid": Path(world.scenario.grid).name, "andes": version("andes"), **given, **dynamics}
             weights, found = _on_episodes(world, recipe, plant, watch)
     about |= {"gridloop": version("gridloop"), needed: version(needed), "found": found}
-    model = Model("plant" if method == "identify" else method, weights, about)
+    model = GeneratorModel("plant" if method == "identify" else method, weights, about)
     out.write_bytes(model.encode())
     return model
 
 
-def episodes_of(world: World, recipe: Recipe, count: int | None = None, validation: bool = False) -> list[Episode]:
+def episodes_of(
+    world: ResolvedScenario, recipe: GeneratorRecipe, count: int | None = None, validation: bool = False
+) -> list[FaultEpisode]:
     """Every method meets the same ones, as far as it takes as many. Validation has other seeds."""
     own = world.scenario.dynamics
     assert own is not None
     points = itertools.cycle(itertools.product(recipe.loadings or [own.loading], recipe.inertias or [own.inertia]))
     first = 2 * _VALIDATION_SEEDS * recipe.seed + _VALIDATION_SEEDS * validation
-    return [Episode(first + number, Point(*next(points))) for number in range(count or recipe.episodes or 0)]
+    return [
+        FaultEpisode(first + number, LoadingPoint(*next(points))) for number in range(count or recipe.episodes or 0)
+    ]
 
 
-def _on_episodes(world: World, recipe: Recipe, plant: str | Path | None, watch: Any) -> Any:
+def _on_episodes(world: ResolvedScenario, recipe: GeneratorRecipe, plant: str | Path | None, watch: Any) -> Any:
     episodes, updates = episodes_of(world, recipe), recipe.updates or 0
     if recipe.method == "identify":
         from cosim.training.generators.identification import from_probing
@@ -105,11 +109,13 @@ def _on_episodes(world: World, recipe: Recipe, plant: str | Path | None, watch: 
     return evolve_ctrnn(world, episodes, updates, recipe.seed, watch, recipe.governor)
 
 
-def _world(sources: Sequence[str | Path], overrides: Mapping[str, Any] | None, recipe: Recipe) -> World:
+def _world(
+    sources: Sequence[str | Path], overrides: Mapping[str, Any] | None, recipe: GeneratorRecipe
+) -> ResolvedScenario:
     if len(sources) != 1 or Path(sources[0]).is_dir():
         raise InputError(f"{recipe.method} takes one scenario{', or run folders' * (recipe.method == 'identify')}")
     idle = {"controller": {"kind": "none"}, "network": {}, "hardware": []}
-    world = build_world(load_scenario(sources[0], {**(overrides or {}), **idle}))
+    world = resolve_scenario(load_scenario(sources[0], {**(overrides or {}), **idle}))
     if not isinstance(world.model, DynamicModel):
         remedy = "run it, and name the run's folder" if recipe.method == "identify" else "use one such as andes:kundur"
         raise InputError(f"{sources[0]}: {recipe.method} cannot work on {world.model.title}; {remedy}")

@@ -7,19 +7,19 @@ from functools import cached_property
 from hil.driver import DeviceError, Driver, Readings
 from hil.drivers.modbus.diagnostics import remedy
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, Link
+from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, ModbusLink
 from hil.drivers.modbus.registers import decode, encode, shown
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
 from hil.points import Point
-from hil.safety.interlock import Limits, read_back_tolerance
+from hil.safety.interlock import PointLimits, read_back_tolerance
 
 CONFIRM_PAUSE_S = 0.05
 
 
 class ModbusClient(Driver[ModbusSettings]):
     @cached_property
-    def _link(self) -> Link:
-        return Link(self.settings)
+    def _link(self) -> ModbusLink:
+        return ModbusLink(self.settings)
 
     def open(self) -> None:
         self._known: dict[ModbusPoint, bytes] = {}
@@ -137,5 +137,5 @@ class ModbusClient(Driver[ModbusSettings]):
 
 def _agrees(point: Point, held: float, wanted: float) -> bool:
     """Whether the raw number that a device holds is the wanted one, but for its rounding."""
-    limits = Limits.of(point, Limits(point.value_of(wanted), point.value_of(wanted)))
+    limits = PointLimits.of(point, PointLimits(point.value_of(wanted), point.value_of(wanted)))
     return abs((held - wanted) * point.scale) <= read_back_tolerance(point, limits)

@@ -10,7 +10,7 @@ from pymodbus.framer import FramerRTU
 from pymodbus.pdu import DecodePDU
 
 from hil.driver import DeviceError
-from hil.drivers.modbus.settings import LinkSettings
+from hil.drivers.modbus.settings import ModbusLinkSettings
 
 ILLEGAL_FUNCTION, ILLEGAL_ADDRESS, ILLEGAL_VALUE, NO_SUCH_UNIT = 1, 2, 3, 11
 EXCEPTIONS = {
@@ -79,12 +79,12 @@ def split_rtu(buffer: bytes, units: Collection[int], decoder: DecodePDU, ended: 
     return b"", b""
 
 
-def frame_gap_s(settings: LinkSettings) -> float:
+def frame_gap_s(settings: ModbusLinkSettings) -> float:
     """The pause before sending: 3.5 characters of 11 bits, and at least what the standard fixes for fast lines."""
     return max(3.5 * 11 / settings.baudrate, 0.00175)
 
 
-def open_line(settings: LinkSettings, failure: type[DeviceError]) -> serial.Serial:
+def open_line(settings: ModbusLinkSettings, failure: type[DeviceError]) -> serial.Serial:
     try:
         return serial.Serial(
             settings.serial,

@@ -11,7 +11,7 @@ from pymodbus.pdu import DecodePDU, ModbusPDU, bit_message, register_message
 from agents.runtime.transports.credentials import parse_endpoint
 from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus import frames
-from hil.drivers.modbus.settings import BIT_TABLES, LinkSettings, where
+from hil.drivers.modbus.settings import BIT_TABLES, ModbusLinkSettings, where
 
 MOST_READ, MOST_WRITTEN = 125, 123
 """Registers in one request."""
@@ -29,8 +29,8 @@ _REMEDIES = {
 }
 
 
-class Link:
-    def __init__(self, settings: LinkSettings) -> None:
+class ModbusLink:
+    def __init__(self, settings: ModbusLinkSettings) -> None:
         self._settings, self.place = settings, settings.connect or settings.serial
         self._decoder = DecodePDU(is_server=False)
         self._framer = (FramerRTU if settings.serial else FramerSocket)(self._decoder)

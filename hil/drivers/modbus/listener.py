@@ -19,18 +19,18 @@ from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.pollers import Pollers
-from hil.drivers.modbus.requests import Bank, carry_out
-from hil.drivers.modbus.settings import LinkSettings
-from hil.points import Point, admits
+from hil.drivers.modbus.requests import RegisterStore, carry_out
+from hil.drivers.modbus.settings import ModbusLinkSettings
+from hil.points import Point, peer_allowed
 
 MOST_CONNECTIONS = 32
 POLL_S = 0.05
 
 
-class Service:
+class ModbusListener:
     """It serves from when it is made until `close`."""
 
-    def __init__(self, settings: LinkSettings, bank: "ServingDriver", warn: Callable[[str], None]) -> None:
+    def __init__(self, settings: ModbusLinkSettings, bank: "ServingDriver", warn: Callable[[str], None]) -> None:
         self._settings, self._bank, self._warn = settings, bank, warn
         self._units: Collection[int] = settings.units
         self._pollers = Pollers(settings.timeout_s, bank.lost)
@@ -128,7 +128,7 @@ class Service:
     def _accept(self, listener: socket.socket) -> tuple[socket.socket, str] | None:
         with suppress(OSError):
             connection, (host, *_) = listener.accept()
-            if admits(self._settings.peers, host):
+            if peer_allowed(self._settings.peers, host):
                 connection.setblocking(False)
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 return connection, host
@@ -156,10 +156,10 @@ class Service:
             connection.sendall(FramerSocket(self._decoder).encode(answer, unit, transaction))
 
 
-class ServingDriver(Driver[S], Bank):
-    """A driver that is a `Bank`. Its `open` starts `_service`, and it answers requests from `_values`."""
+class ServingDriver(Driver[S], RegisterStore):
+    """A driver that is a `RegisterStore`. Its `open` starts `_service`, and it answers requests from `_values`."""
 
-    _service: Service | None = None
+    _service: ModbusListener | None = None
     _values: Mapping[Point, float] = {}
 
     @cached_property

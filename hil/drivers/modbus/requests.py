@@ -16,7 +16,7 @@ READS = {1: "coil", 2: "discrete", 3: "holding", 4: "input"}
 COIL_STATES = {b"\xff\0": 1, b"\0\0": 0}
 
 
-class Bank(Protocol):
+class RegisterStore(Protocol):
     """Two bytes an address. Both calls come from the service's thread. One that raises Refused changes nothing."""
 
     def fetch(self, unit: int, table: str, address: int, count: int) -> bytes: ...
@@ -24,7 +24,7 @@ class Bank(Protocol):
     def store(self, unit: int, table: str, address: int, data: bytes) -> None: ...
 
 
-def carry_out(bank: Bank, unit: int, pdu: bytes) -> tuple[bytes, tuple[str, int, int] | None]:
+def carry_out(bank: RegisterStore, unit: int, pdu: bytes) -> tuple[bytes, tuple[str, int, int] | None]:
     """Returns the answer's PDU, and the table, address and count of what it has read, if anything. Raises Refused."""
 
     def require(sound: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from hil.drivers.modbus.diagnostics import other_order
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, Refused
-from hil.drivers.modbus.listener import Service, ServingDriver
+from hil.drivers.modbus.listener import ModbusListener, ServingDriver
 from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, shown
 from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, where
 from hil.points import ESTOP, Point
@@ -21,7 +21,7 @@ class ModbusServer(ServingDriver[ModbusSettings]):
         for point in self.settings.points:
             spans = self._tables.setdefault(self.settings.address_of(point)[:2], [])
             spans.append((point.register, point.register + point.count, point))
-        self._service = Service(self.settings, self, self._drop)
+        self._service = ModbusListener(self.settings, self, self._drop)
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         assert isinstance(point, ModbusPoint)

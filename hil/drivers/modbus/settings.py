@@ -12,7 +12,7 @@ from agents.config.base import AnyCase, lowered
 from agents.runtime.transports.credentials import is_loopback, parse_endpoint
 from hil.driver import Driver
 from hil.drivers.codec import check_fits, size_of
-from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, turned
+from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, mirrored
 from hil.safety.locks import place_of
 
 ADDRESSES = 65_536
@@ -79,7 +79,7 @@ with warnings.catch_warnings():
             return self
 
 
-class LinkSettings(DeviceSettings):
+class ModbusLinkSettings(DeviceSettings):
     """How a Modbus device is reached. Give one of `listen`, `connect` and `serial`."""
 
     listen: Endpoint | None = None
@@ -142,7 +142,7 @@ class LinkSettings(DeviceSettings):
         return self
 
 
-class ModbusSettings(LinkSettings):
+class ModbusSettings(ModbusLinkSettings):
     """Registers and coils, over TCP or RTU."""
 
     rewrite: bool = False
@@ -165,7 +165,7 @@ class ModbusSettings(LinkSettings):
 
     def counterpart(self) -> "ModbusSettings":
         # Our server takes a controller that does not write for a dead one.
-        changes = {"rewrite": self.serves, "points": list(map(turned, self.points))}
+        changes = {"rewrite": self.serves, "points": list(map(mirrored, self.points))}
         return self.model_copy(update=self.other_end() | changes)
 
     @model_validator(mode="after")

@@ -9,10 +9,10 @@ from hil.driver import DeviceError, Driver, LinkLost, Nameplate, Readings
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.registers import shown
 from hil.drivers.sunspec.controls import CONTROLS, Window
-from hil.drivers.sunspec.models import METERS, Block, family_of
-from hil.drivers.sunspec.outputs import HYBRID_MODELS, OUTPUTS, Output, hybrid_powers, output_of
+from hil.drivers.sunspec.models import METERS, ModelBlock, family_of
+from hil.drivers.sunspec.outputs import HYBRID_MODELS, OUTPUTS, OutputFields, hybrid_powers, output_of
 from hil.drivers.sunspec.ratings import SOURCES, Ratings, ratings_of
-from hil.drivers.sunspec.remote import AllZeros, Remote
+from hil.drivers.sunspec.remote import AllZeros, RemoteDevice
 from hil.drivers.sunspec.setpoints import TOLERANCE, OutputCheck, Setpoint
 from hil.drivers.sunspec.settings import SunSpecSettings, quantity_of
 from hil.points import Point
@@ -23,15 +23,15 @@ LEAST_FOR_VARS = 0.2
 
 
 class SunSpecClient(Driver[SunSpecSettings]):
-    _outputs: Mapping[Point, Output] = {}
+    _outputs: Mapping[Point, OutputFields] = {}
     _setpoints: Mapping[Point, Setpoint] = {}
     _engaged: Mapping[Point, set[str]] = {}
     """The settings of each set-point that the device has shown since it was last at rest, over any connection."""
     _driving = False
 
     @cached_property
-    def _remote(self) -> Remote:
-        return Remote(self.settings)
+    def _remote(self) -> RemoteDevice:
+        return RemoteDevice(self.settings)
 
     def open(self) -> None:
         self._outputs, self._setpoints = {}, {}
@@ -43,7 +43,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
         self._blocks = {model: block for model, block in self._remote.blocks.items() if model in usable}
         is_meter = self.settings.table == "load"
         self._hybrid = None if is_meter else hybrid_powers(self._remote.blocks, self._remote.is_fronius)
-        self._pv: Output | None = None
+        self._pv: OutputFields | None = None
         """What is added to a battery's set-point, where the device takes only one for its total power."""
         self._outputs = {point: self._output(point) for point in self.incoming}
         self._setpoints = {point: self._setpoint(point) for point in self.outgoing}
@@ -119,7 +119,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
     def _key(self, point: Point) -> tuple[str, str]:
         return self.settings.table, quantity_of(point)
 
-    def _refresh(self, blocks: Iterable[Block]) -> set[Block]:
+    def _refresh(self, blocks: Iterable[ModelBlock]) -> set[ModelBlock]:
         """Reads each once. Returns those that came as all zeros, which keep their earlier values."""
         zeros = set()
         for block in dict.fromkeys(blocks):
@@ -164,18 +164,18 @@ class SunSpecClient(Driver[SunSpecSettings]):
                 raise DeviceError(f"{self._remote.link.place} does not show {what} for {', '.join(shown_by)}")
             time.sleep(CONFIRM_POLL_S)
 
-    def _output(self, point: Point) -> Output:
+    def _output(self, point: Point) -> OutputFields:
         if self._hybrid is not None and quantity_of(point) == "p_mw":
             return self._part(point, self.settings.table)
         return self._whole(point, quantity_of(point))
 
-    def _whole(self, point: Point, quantity: str) -> Output:
+    def _whole(self, point: Point, quantity: str) -> OutputFields:
         """A quantity of the whole device, which `point` needs."""
         if output := output_of(self._blocks, self.settings.table, quantity):
             return output
         raise self._lacking(point, [model for model, _ in OUTPUTS[self.settings.table, quantity]])
 
-    def _part(self, point: Point, table: str) -> Output:
+    def _part(self, point: Point, table: str) -> OutputFields:
         """The power of a hybrid inverter's PV or battery, which `point` needs."""
         if self._hybrid:
             return self._hybrid[table]
@@ -237,7 +237,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
         return f"`{point.role}: [{', '.join(others)}]` leaves it out"
 
 
-def _described(block: Block, name: str) -> str:
+def _described(block: ModelBlock, name: str) -> str:
     """A field as it is on the wire."""
     text = f"model {block.model} {name} = {shown(block.bytes_of(name))}"
     factor = block.fields[name].factor

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from hil.drivers.sunspec.models import Block
+from hil.drivers.sunspec.models import ModelBlock
 from hil.drivers.sunspec.ratings import Ratings
 
 
 @dataclass(frozen=True)
-class Form:
+class SetpointEncoding:
     """One way to state a set-point."""
 
     field: str
@@ -27,13 +27,13 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Control:
+class ControlFields:
     """The names of one function's fields."""
 
     model: int
     enable: str
     timer: str
-    forms: tuple[Form, ...]
+    forms: tuple[SetpointEncoding, ...]
     """The best first."""
     mode: str | None = None
     mandatory: bool = False
@@ -51,7 +51,7 @@ class Control:
         """The time that is left until a revert. Only the 700 series has it."""
         return self.timer.replace("Tms", "Rem")
 
-    def form_of(self, block: Block, ratings: Ratings, readable: bool) -> Form | None:
+    def form_of(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
         """The best form that can be read, or else one that can only be written.
 
         A write-only field reads as "not implemented", but its scale factor does not.
@@ -64,17 +64,17 @@ class Control:
             forms = selected or [each for each in forms if each.assumed]
         return forms[0] if forms and (block.has(self.enable) or self.mandatory) else None
 
-    def selecting(self, block: Block, form: Form) -> dict[str, float]:
+    def selecting(self, block: ModelBlock, form: SetpointEncoding) -> dict[str, float]:
         """What must be set for that form to count."""
         if self.mode and form.mode and block.has(self.mode):
             return {self.mode: block.fields[self.mode].symbols[form.mode]}
         return {}
 
-    def stating(self, block: Block, ratings: Ratings, form: Form, power: float) -> dict[str, float]:
+    def stating(self, block: ModelBlock, ratings: Ratings, form: SetpointEncoding, power: float) -> dict[str, float]:
         """Neighbouring fields, in order, which go in one write."""
         return {form.field: power / form.step(ratings, power)}
 
-    def in_force(self, block: Block, ratings: Ratings) -> float | None:
+    def in_force(self, block: ModelBlock, ratings: Ratings) -> float | None:
         """None if it is not enabled, and NaN if what is selected is not implemented."""
         if block.get(self.enable) != self.on:
             return None
@@ -84,7 +84,7 @@ class Control:
         return math.nan
 
 
-class Window(Control):
+class Window(ControlFields):
     """Model 124 has no set-point, only a limit each on discharge and charge. Closing the window makes one.
 
     `OutWRte` is in percent of the greatest discharge, and `InWRte` of the greatest charge. A negative limit on one
@@ -93,11 +93,11 @@ class Window(Control):
 
     on = 0b11
 
-    def form_of(self, block: Block, ratings: Ratings, readable: bool) -> Form | None:
+    def form_of(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
         usable = block.get("WChaMax") > 0 and (block.has("InWRte") or not readable)
         return super().form_of(block, ratings, readable) if usable else None
 
-    def stating(self, block: Block, ratings: Ratings, form: Form, power: float) -> dict[str, float]:
+    def stating(self, block: ModelBlock, ratings: Ratings, form: SetpointEncoding, power: float) -> dict[str, float]:
         steps_w, resolution = self._steps_w(block, ratings), block.resolution("OutWRte")
         limit, other = ("OutWRte", "InWRte") if power >= 0 else ("InWRte", "OutWRte")
         if power == 0 or math.isnan(resolution + sum(steps_w.values())):
@@ -107,7 +107,7 @@ class Window(Control):
         least = min(math.floor(most * steps_w[limit] / steps_w[other] / resolution + 1e-6) * resolution, 100)
         return {name: most if name == limit else -least for name in steps_w}
 
-    def in_force(self, block: Block, ratings: Ratings) -> float | None:
+    def in_force(self, block: ModelBlock, ratings: Ratings) -> float | None:
         """The power in the window that is nearest to 0."""
         if not block.has(self.enable) or not (bits := int(block.get(self.enable)) & self.on):
             return None
@@ -117,7 +117,7 @@ class Window(Control):
         return min(max(0.0, least), most) if least <= most + 1e-6 else math.nan
 
     @staticmethod
-    def _steps_w(block: Block, ratings: Ratings) -> dict[str, float]:
+    def _steps_w(block: ModelBlock, ratings: Ratings) -> dict[str, float]:
         """The W in one percent of each rate. `WChaMax` is 0 while the battery is offline."""
         charge_w = block.get("WChaMax") or math.nan
         return {"OutWRte": ratings["discharge"] / 100, "InWRte": charge_w / 100}
@@ -128,27 +128,30 @@ def idle_value(field: str) -> float:
     return 100 if field.removesuffix("Rvrt") in ("WMaxLimPct", "OutWRte", "InWRte") else 0
 
 
-_LIMIT = (Form("WMaxLimPct", "w", assumed=True),)
-_RATES = (Form("OutWRte", "discharge", assumed=True), Form("InWRte", "charge"))
+_LIMIT = (SetpointEncoding("WMaxLimPct", "w", assumed=True),)
+_RATES = (SetpointEncoding("OutWRte", "discharge", assumed=True), SetpointEncoding("InWRte", "charge"))
 _VARS_704 = (
-    Form("VarSet", None, "VARS"),
-    Form("VarSetPct", "inject", "VAR_MAX_PCT"),
-    Form("VarSetPct", "w", "W_MAX_PCT"),
-    Form("VarSetPct", "va", "VA_MAX_PCT"),
+    SetpointEncoding("VarSet", None, "VARS"),
+    SetpointEncoding("VarSetPct", "inject", "VAR_MAX_PCT"),
+    SetpointEncoding("VarSetPct", "w", "W_MAX_PCT"),
+    SetpointEncoding("VarSetPct", "va", "VA_MAX_PCT"),
 )
-_VARS_123 = (Form("VArMaxPct", "inject", "VArMax"), Form("VArWMaxPct", "w", "WMax", assumed=True))
-_WATTS_704 = (Form("WSet", None, "WATTS"), Form("WSetPct", "w", "W_MAX_PCT"))
-CONTROLS: dict[tuple[str, str], tuple[Control, ...]] = {
+_VARS_123 = (
+    SetpointEncoding("VArMaxPct", "inject", "VArMax"),
+    SetpointEncoding("VArWMaxPct", "w", "WMax", assumed=True),
+)
+_WATTS_704 = (SetpointEncoding("WSet", None, "WATTS"), SetpointEncoding("WSetPct", "w", "W_MAX_PCT"))
+CONTROLS: dict[tuple[str, str], tuple[ControlFields, ...]] = {
     ("sgen", "p_mw"): (
-        Control(704, "WMaxLimPctEna", "WMaxLimPctRvrtTms", _LIMIT),
-        Control(123, "WMaxLim_Ena", "WMaxLimPct_RvrtTms", _LIMIT, mandatory=True),
+        ControlFields(704, "WMaxLimPctEna", "WMaxLimPctRvrtTms", _LIMIT),
+        ControlFields(123, "WMaxLim_Ena", "WMaxLimPct_RvrtTms", _LIMIT, mandatory=True),
     ),
     ("sgen", "q_mvar"): (
-        Control(704, "VarSetEna", "VarSetRvrtTms", _VARS_704, "VarSetMod"),
-        Control(123, "VArPct_Ena", "VArPct_RvrtTms", _VARS_123, "VArPct_Mod"),
+        ControlFields(704, "VarSetEna", "VarSetRvrtTms", _VARS_704, "VarSetMod"),
+        ControlFields(123, "VArPct_Ena", "VArPct_RvrtTms", _VARS_123, "VArPct_Mod"),
     ),
     ("storage", "p_mw"): (
-        Control(704, "WSetEna", "WSetRvrtTms", _WATTS_704, "WSetMod"),
+        ControlFields(704, "WSetEna", "WSetRvrtTms", _WATTS_704, "WSetMod"),
         Window(124, "StorCtl_Mod", "InOutWRte_RvrtTms", _RATES),
     ),
 }

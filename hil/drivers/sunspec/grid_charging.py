@@ -5,8 +5,8 @@ import hashlib
 import platformdirs
 
 from hil.driver import DeviceError
-from hil.drivers.sunspec.models import Block
-from hil.drivers.sunspec.remote import Remote
+from hil.drivers.sunspec.models import ModelBlock
+from hil.drivers.sunspec.remote import RemoteDevice
 from hil.drivers.sunspec.settings import SunSpecSettings
 
 FIELD = "ChaGriSet"
@@ -15,7 +15,7 @@ FIELD = "ChaGriSet"
 class GridCharging:
     """A file records that we have allowed it, so that another process can undo that after the run is killed."""
 
-    def __init__(self, remote: Remote, block: Block, settings: SunSpecSettings) -> None:
+    def __init__(self, remote: RemoteDevice, block: ModelBlock, settings: SunSpecSettings) -> None:
         self._remote, self._block, self._symbols = remote, block, block.fields[FIELD].symbols
         device = "\n".join([*settings.holds, str(settings.unit), remote.identity("SN")])
         name = hashlib.sha256(device.encode()).hexdigest()[:24]

@@ -69,7 +69,7 @@ def family_of(model: int) -> int:
     return 700 if model >= 700 else 100
 
 
-class Block:
+class ModelBlock:
     """One model of one device. Values are in the model's units, with scale factors applied; NaN is not implemented."""
 
     def __init__(self, model: int, address: int = 0, length: int = 0) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from hil.drivers.sunspec.models import INVERTERS, METERS, Block
+from hil.drivers.sunspec.models import INVERTERS, METERS, ModelBlock
 
 _WATTS = [(model, "W") for model in (701, *INVERTERS)]
 OUTPUTS = {
@@ -23,15 +23,15 @@ _SIGNS = {"DISCHARGING": 1.0, "CHARGING": -1.0}
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputFields:
     """One quantity, as the fields that it is made of."""
 
-    fields: tuple[tuple[Block, str], ...]
+    fields: tuple[tuple[ModelBlock, str], ...]
     combine: Callable[..., float] = float
     """Takes the fields' values."""
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ModelBlock]:
         return [block for block, _ in self.fields]
 
     @property
@@ -39,13 +39,13 @@ class Output:
         return self.combine(*(block.get(name) for block, name in self.fields))
 
 
-def output_of(blocks: Mapping[int, Block], table: str, quantity: str) -> Output | None:
+def output_of(blocks: Mapping[int, ModelBlock], table: str, quantity: str) -> OutputFields | None:
     """From the first model that implements it. An inverter that is asleep may implement nothing until it wakes."""
     present = [(blocks[model], name) for model, name in OUTPUTS[table, quantity] if model in blocks]
-    return Output((next((each for each in present if each[0].has(each[1])), present[0]),)) if present else None
+    return OutputFields((next((each for each in present if each[0].has(each[1])), present[0]),)) if present else None
 
 
-def hybrid_powers(blocks: Mapping[int, Block], fronius: bool) -> dict[str, Output] | None:
+def hybrid_powers(blocks: Mapping[int, ModelBlock], fronius: bool) -> dict[str, OutputFields] | None:
     """The DC powers of a hybrid inverter's PV (`sgen`) and battery (`storage`).
 
     None if the device is no hybrid inverter, and empty if it is one that does not show them apart.
@@ -62,23 +62,26 @@ def hybrid_powers(blocks: Mapping[int, Block], fronius: bool) -> dict[str, Outpu
         charge, discharge = [inputs[-2]], [inputs[-1]]
     if len(charge) == len(discharge) == 1:
         pv = tuple(each for each in inputs if each not in charge + discharge)
-        return {"sgen": Output(pv, _total), "storage": Output((*discharge, *charge), _net)}
+        return {"sgen": OutputFields(pv, _total), "storage": OutputFields((*discharge, *charge), _net)}
     if pv_ports and battery_ports:
-        return {"sgen": Output(pv_ports, _total), "storage": Output(battery_ports, lambda *watts: sum(watts))}
+        return {
+            "sgen": OutputFields(pv_ports, _total),
+            "storage": OutputFields(battery_ports, lambda *watts: sum(watts)),
+        }
     if not has_battery or not (inputs or pv_ports):
         return None
     if fronius and len(inputs) == 2 and (store := blocks.get(124)) and store.has("ChaSt"):
         # A Symo Hybrid gives the battery's power without a sign, as its second input.
         signs = {float(store.fields["ChaSt"].symbols[state]): sign for state, sign in _SIGNS.items()}
-        battery = Output((inputs[1], (store, "ChaSt")), lambda watts, state: watts * signs.get(state, 0 * state))
-        return {"sgen": Output((inputs[0],)), "storage": battery}
+        battery = OutputFields((inputs[1], (store, "ChaSt")), lambda watts, state: watts * signs.get(state, 0 * state))
+        return {"sgen": OutputFields((inputs[0],)), "storage": battery}
     if (bank := blocks.get(802)) and bank.has("W") and (whole := output_of(blocks, "sgen", "p_mw")):
-        rest = Output((*whole.fields, (bank, "W")), lambda total, battery: max(total - battery, 0.0))
-        return {"sgen": rest, "storage": Output(((bank, "W"),))}
+        rest = OutputFields((*whole.fields, (bank, "W")), lambda total, battery: max(total - battery, 0.0))
+        return {"sgen": rest, "storage": OutputFields(((bank, "W"),))}
     return {}
 
 
-def _ports(block: Block | None, kind: str) -> tuple[tuple[Block, str], ...]:
+def _ports(block: ModelBlock | None, kind: str) -> tuple[tuple[ModelBlock, str], ...]:
     """The powers of model 714's ports of one kind."""
     if block is None:
         return ()

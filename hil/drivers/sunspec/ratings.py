@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from hil.drivers.sunspec.models import Block, family_of
+from hil.drivers.sunspec.models import ModelBlock, family_of
 
 Ratings: TypeAlias = Mapping[str, float]
 """By the keys of `SOURCES`, in W, var, VA, Wh and V. All are positive, or NaN."""
@@ -22,7 +22,7 @@ SOURCES = {
 _OTHERWISE = {"absorb": "inject", "inject": "absorb", "charge": "w", "discharge": "w"}
 
 
-def ratings_of(blocks: Mapping[int, Block], family: int = 700) -> Ratings:
+def ratings_of(blocks: Mapping[int, ModelBlock], family: int = 700) -> Ratings:
     """That family's models are asked first."""
     ratings = {}
     for key, sources in SOURCES.items():

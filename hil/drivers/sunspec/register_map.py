@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Mapping
 
 from hil.driver import CannotListen, Nameplate
-from hil.drivers.sunspec.controls import Control, idle_value
-from hil.drivers.sunspec.models import Block, family_of
+from hil.drivers.sunspec.controls import ControlFields, idle_value
+from hil.drivers.sunspec.models import ModelBlock, family_of
 from hil.drivers.sunspec.outputs import OUTPUTS
 from hil.drivers.sunspec.ratings import SOURCES
 from hil.drivers.sunspec.settings import SunSpecSettings
@@ -42,7 +42,7 @@ def _rated(settings: SunSpecSettings, plate: Nameplate | None) -> dict[str, floa
     return rated | ({"charge": watts, "discharge": watts, "wh": plate.max_wh} if battery else {})
 
 
-def _state(block: Block, values: Mapping[str, float]) -> None:
+def _state(block: ModelBlock, values: Mapping[str, float]) -> None:
     """Sets them, with scale factors that hold them all."""
     values = {name: value for name, value in values.items() if math.isfinite(value)}
     for name, value in values.items():
@@ -50,7 +50,7 @@ def _state(block: Block, values: Mapping[str, float]) -> None:
     block.update(values)
 
 
-def adjustable(control: Control, block: Block) -> list[str]:
+def adjustable(control: ControlFields, block: ModelBlock) -> list[str]:
     """The fields that a client may write. The delays and ramps of the 100 series are kept, and have no effect."""
     names = [control.enable, control.enable_after, control.timer, control.mode]
     names += [form.field + suffix for form in control.forms for suffix in ("", "Rvrt")]
@@ -58,10 +58,10 @@ def adjustable(control: Control, block: Block) -> list[str]:
     return [name for name in names if name is not None and name in block.fields]
 
 
-class Image:
-    def __init__(self, settings: SunSpecSettings, plate: Nameplate | None, controls: Iterable[Control]) -> None:
+class RegisterMap:
+    def __init__(self, settings: SunSpecSettings, plate: Nameplate | None, controls: Iterable[ControlFields]) -> None:
         served = [model for model in MODELS.get(settings.table, ()) if family_of(model) in settings.models]
-        self.blocks = {model: Block(model) for model in (1, *(served or [METER]))}
+        self.blocks = {model: ModelBlock(model) for model in (1, *(served or [METER]))}
         identity = {"Mn": "gridloop", "Md": f"simulated {settings.table}", "SN": settings.element}
         self._show({1: {**identity, "DA": settings.unit}, **_CONSTANTS})
         self._volts = math.nan
@@ -122,7 +122,7 @@ class Image:
             for name in largest if model in self.blocks else ():
                 self.blocks[model].fit(name, HEADROOM * largest[name])
 
-    def _offer(self, control: Control, most_w: float) -> None:
+    def _offer(self, control: ControlFields, most_w: float) -> None:
         block = self.blocks[control.model]
         for form in control.forms:
             block.fit(form.field, 100 if form.of else HEADROOM * most_w)

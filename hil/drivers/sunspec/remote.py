@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus.frames import Refused, words
-from hil.drivers.modbus.link import MOST_READ, Link
+from hil.drivers.modbus.link import MOST_READ, ModbusLink
 from hil.drivers.modbus.settings import ADDRESSES
-from hil.drivers.sunspec.models import BASES, END, HEADER, INVERTERS, MARKER, REPEATING, Block
+from hil.drivers.sunspec.models import BASES, END, HEADER, INVERTERS, MARKER, REPEATING, ModelBlock
 from hil.drivers.sunspec.settings import SunSpecSettings
 
 MOST_MODELS = 200
@@ -35,11 +35,11 @@ class _Write:
     tries: int
 
 
-def _is_all_zeros(block: Block, data: bytes) -> bool:
+def _is_all_zeros(block: ModelBlock, data: bytes) -> bool:
     """Whether an answer holds no values. An inverter may show a fault with it; one that sleeps does give 0 W."""
     if block.model not in _STATES or not any(data):
         return not any(data[2 * HEADER :])
-    answer, (state, fault) = Block(block.model), _STATES[block.model]
+    answer, (state, fault) = ModelBlock(block.model), _STATES[block.model]
     answer.put(0, data)
     return answer.get(state) in (0, fault) and not any(
         any(answer.bytes_of(name))
@@ -48,20 +48,20 @@ def _is_all_zeros(block: Block, data: bytes) -> bool:
     )
 
 
-class Remote:
+class RemoteDevice:
     """The device at the other end of a client's link. What was written to it is remembered across connections."""
 
     def __init__(self, settings: SunSpecSettings) -> None:
-        self._settings, self.link = settings, Link(settings)
+        self._settings, self.link = settings, ModbusLink(settings)
         self.found: dict[int, tuple[int, int]] = {}
         """Each model's address and length. Of two of a kind, the first."""
-        self.blocks: dict[int, Block] = {}
+        self.blocks: dict[int, ModelBlock] = {}
         self._unconfirmed: dict[tuple[int, str], _Write] = {}
 
     def open(self, wanted: Collection[int]) -> None:
         """Finds the models and reads the wanted ones. One that is all zeros twice counts as not implemented."""
         self.found = self._discover(self._base())
-        self.blocks = {model: Block(model, *at) for model, at in self.found.items() if model in (COMMON, *wanted)}
+        self.blocks = {model: ModelBlock(model, *at) for model, at in self.found.items() if model in (COMMON, *wanted)}
         for block in self.blocks.values():
             try:
                 self.refresh(block)
@@ -77,7 +77,7 @@ class Remote:
     def is_fronius(self) -> bool:
         return self.identity("Mn").lower().startswith("fronius")
 
-    def refresh(self, block: Block) -> None:
+    def refresh(self, block: ModelBlock) -> None:
         """Reads a model, in one request where it fits, so that values and scale factors belong together."""
         # Past one request, only the models with repeating groups have fields that are used.
         most = HEADER + block.length if block.model in REPEATING else min(HEADER + block.length, MOST_READ)
@@ -93,7 +93,7 @@ class Remote:
             if model == block.model and block.bytes_of(name) == write.data:
                 del self._unconfirmed[model, name]
 
-    def write(self, block: Block, values: Mapping[str, float]) -> None:
+    def write(self, block: ModelBlock, values: Mapping[str, float]) -> None:
         """Writes neighbouring fields in one request. The block shows them only after the next `refresh`."""
         for name, value in values.items():
             if block.encoded(name, value) == block.fields[name].missing:
@@ -105,7 +105,7 @@ class Remote:
         except Refused as refusal:
             raise Refused(refusal.code, f"model {block.model} {', '.join(values)}: {refusal}") from refusal
 
-    def store(self, block: Block, values: Mapping[str, float], doubted: bool = False) -> bool:
+    def store(self, block: ModelBlock, values: Mapping[str, float], doubted: bool = False) -> bool:
         """Writes those parameters that must change, as the device may keep them in flash. Returns whether any did.
 
         A value that the device does not take is tried again after `timeout`, and then half as often each time.

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 
 from hil.driver import Readings
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, ILLEGAL_VALUE, Refused, joined
-from hil.drivers.modbus.listener import Service, ServingDriver
+from hil.drivers.modbus.listener import ModbusListener, ServingDriver
 from hil.drivers.modbus.settings import where
-from hil.drivers.sunspec.controls import CONTROLS, Control, Window
-from hil.drivers.sunspec.models import BASES, END, MARKER, Block, family_of
+from hil.drivers.sunspec.controls import CONTROLS, ControlFields, Window
+from hil.drivers.sunspec.models import BASES, END, MARKER, ModelBlock, family_of
 from hil.drivers.sunspec.ratings import ratings_of
-from hil.drivers.sunspec.register_map import Image, adjustable
+from hil.drivers.sunspec.register_map import RegisterMap, adjustable
 from hil.drivers.sunspec.settings import SunSpecSettings, quantity_of
 from hil.points import Point
 
@@ -25,7 +25,7 @@ _FIXED = ("ID", "L", "Conn", "WChaMax", "VAChaMax", "MinRsvPct", "WRmp", "VarRmp
 """Fields of those models that would act without an enable point."""
 
 
-def _has_no_effect(block: Block, name: str) -> bool:
+def _has_no_effect(block: ModelBlock, name: str) -> bool:
     """Whether a field that no command uses may take its new value. A function that is not served stays disabled."""
     if name == "ControllerHb":
         return True
@@ -46,7 +46,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
             for point in self.incoming
         }
         self._all = [control for controls in self._controls.values() for control in controls]
-        self._image = Image(settings, self.simulated, self._all)
+        self._image = RegisterMap(settings, self.simulated, self._all)
         self._blocks = self._image.blocks
         address = BASE + len(MARKER) // 2
         for block in self._blocks.values():
@@ -55,10 +55,10 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
         self._addresses = {point: self._image.addresses_of(quantity_of(point)) for point in self.outgoing}
         self._ratings = {model: ratings_of(self._blocks, family_of(model)) for model in self._blocks}
         self._owners = {(c.model, name): c for c in self._all for name in adjustable(c, self._blocks[c.model])}
-        self._reverts_s: dict[Control, float] = {}
+        self._reverts_s: dict[ControlFields, float] = {}
         self._asked_s = -math.inf
         self._values = self._shown = {}
-        self._service = Service(settings, self, self.warn)
+        self._service = ModbusListener(settings, self, self.warn)
 
     def read(self) -> Readings:
         super().read()
@@ -99,7 +99,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
         inside = (b for b in self._blocks.values() if 0 <= address - b.address <= len(b.data) // 2 - count)
         if (block := next(inside, None)) is None:
             raise Refused(ILLEGAL_ADDRESS, f"{asked}, which is not within one model")
-        offset, trial = address - block.address, Block(block.model)
+        offset, trial = address - block.address, ModelBlock(block.model)
         trial.put(0, bytes(block.data))
         trial.put(offset, data)
         names = [name for name, field in block.fields.items() if field.offset < offset + count and offset < field.end]
@@ -127,7 +127,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
             raise Refused(ILLEGAL_ADDRESS, f"{what} of {where(unit, table, address, count)}, outside {served}")
         self._run_timers()
 
-    def _run_timers(self) -> set[Control]:
+    def _run_timers(self) -> set[ControlFields]:
         """Returns the functions that have reverted just now."""
         reverted = set()
         for control in self._all:
@@ -143,7 +143,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
                 block.update({control.remaining: math.ceil(left_s) if 0 < left_s < math.inf else 0})
         return reverted
 
-    def _check(self, trial: Block, name: str, asked: str) -> None:
+    def _check(self, trial: ModelBlock, name: str, asked: str) -> None:
         control, value, symbols = self._owners.get((trial.model, name)), trial.get(name), trial.fields[name].symbols
         if control is None and not _has_no_effect(trial, name):
             raise Refused(ILLEGAL_ADDRESS, f"{asked} cannot be changed")
@@ -160,7 +160,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
         if not sound:
             raise Refused(ILLEGAL_VALUE, f"{asked} cannot be {value:g}")
 
-    def _in_force(self, control: Control, block: Block) -> float | None:
+    def _in_force(self, control: ControlFields, block: ModelBlock) -> float | None:
         return control.in_force(block, self._ratings[control.model])
 
     def _command(self, point: Point) -> float | None:

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from hil.drivers.sunspec.controls import Control, Form, Window, idle_value
+from hil.drivers.sunspec.controls import ControlFields, SetpointEncoding, Window, idle_value
 from hil.drivers.sunspec.grid_charging import GridCharging
-from hil.drivers.sunspec.models import Block
-from hil.drivers.sunspec.outputs import Output
+from hil.drivers.sunspec.models import ModelBlock
+from hil.drivers.sunspec.outputs import OutputFields
 from hil.drivers.sunspec.ratings import Ratings
-from hil.drivers.sunspec.remote import Remote
+from hil.drivers.sunspec.remote import RemoteDevice
 from hil.drivers.sunspec.settings import SunSpecSettings
 
 TOLERANCE = 0.05
@@ -24,12 +24,12 @@ RENEWAL_S = 30.0
 class OutputCheck:
     """Judges a set-point that cannot be read back by the output that it controls."""
 
-    output: Output
+    output: OutputFields
     allowed: Callable[[float], tuple[float, float]]
     """The least and the greatest output that agree with a set-point."""
     tolerance: float
     settling_s: float
-    blocks: list[Block]
+    blocks: list[ModelBlock]
     """Those that must be read for it."""
     _power: float = math.nan
     """NaN stands for the unknown set-point before our first."""
@@ -52,10 +52,15 @@ class OutputCheck:
 
 
 class Setpoint:
-    """Only the set-point itself is written again and again. All other fields go through `Remote.store`."""
+    """Only the set-point itself is written again and again. All other fields go through `RemoteDevice.store`."""
 
     def __init__(
-        self, remote: Remote, settings: SunSpecSettings, control: Control, form: Form, ratings: Ratings
+        self,
+        remote: RemoteDevice,
+        settings: SunSpecSettings,
+        control: ControlFields,
+        form: SetpointEncoding,
+        ratings: Ratings,
     ) -> None:
         self._remote, self._revert_s, self.block = remote, settings.revert, remote.blocks[control.model]
         self.control, self.form, self.ratings = control, form, ratings
@@ -73,7 +78,7 @@ class Setpoint:
         self._grid = GridCharging(remote, self.block, settings) if isinstance(control, Window) else None
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ModelBlock]:
         return [self.block, *(self.check.blocks if self.check else ())]
 
     @property

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from agents.config.base import AnyCase, Seconds, written
 from agents.config.suggestions import suggest
 from hil.driver import Driver
-from hil.drivers.modbus.settings import LinkSettings
+from hil.drivers.modbus.settings import ModbusLinkSettings
 from hil.points import HEARTBEAT, ROLES, Point
 
 OUTPUTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw", "soc_percent"), "load": ("p_mw", "q_mvar")}
@@ -46,7 +46,7 @@ def _wired(element: str, chosen: tuple[tuple[str, str], ...], given: tuple[Point
     return tuple(points)
 
 
-class SunSpecSettings(LinkSettings):
+class SunSpecSettings(ModbusLinkSettings):
     """An inverter, a battery or a meter."""
 
     element: Annotated[str, AnyCase]

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cosim.grids.errors import Refusal
+from cosim.grids.errors import GridFileError
 from cosim.models.dynamic.psse.models import CONVERTER, EVENTS, MACHINE, MODELS, NEAREST, TO_SYSTEM_BASE
-from cosim.models.dynamic.psse.raw import Generator, Network
-from cosim.models.dynamic.psse.records import Record, lines_of
+from cosim.models.dynamic.psse.raw import Generator, RawNetwork
+from cosim.models.dynamic.psse.records import PsseRecord, lines_of
 
 _TEXTS = ("JID", "CKT")
 Row = dict[str, Any]
 
 
-def dynamic_tables(path: Path, network: Network) -> dict[str, list[Row]]:
+def dynamic_tables(path: Path, network: RawNetwork) -> dict[str, list[Row]]:
     """By the name of ANDES's model. Machines are numbered from 1: those of GENCLS in file order, then the others."""
     records: dict[str, list[tuple[str, list[str]]]] = defaultdict(list)
     for place, values in _records(path):
@@ -23,7 +23,7 @@ def dynamic_tables(path: Path, network: Network) -> dict[str, list[Row]]:
     devices = _Devices(network)
     tables = {name: [devices.row(name, *each) for each in records[name]] for name in MODELS if name in records}
     for name, (model, layout) in EVENTS.items():
-        tables[model] = [_event(Record(*each, layout), layout) for each in records[name]]
+        tables[model] = [_event(PsseRecord(*each, layout), layout) for each in records[name]]
     for key, generator in network.generators.items():
         if generator.row["u"] and not generator.is_swing and not devices.has_source(key):
             raise generator.record.refusal(
@@ -50,7 +50,7 @@ def _records(path: Path) -> Iterator[tuple[str, list[str]]]:
 def _model_of(place: str, values: list[str]) -> str:
     """A user-written model, such as USRMDL, has its own name in the fourth value."""
     if len(values) < 4 or not values[1][0].isalpha():
-        raise Refusal(f"{place}: this is not a record like `1 'GENCLS' 1 4.0 0.0 /`; begin a comment with `/`")
+        raise GridFileError(f"{place}: this is not a record like `1 'GENCLS' 1 4.0 0.0 /`; begin a comment with `/`")
     return values[3 if values[1].upper().startswith("USR") else 1].upper()[:20]
 
 
@@ -58,13 +58,13 @@ def _refuse_unknown(places: dict[str, str]) -> None:
     if places:
         named = ", ".join(f"{name} ({place})" for name, place in list(places.items())[:12])
         nearest = "".join(f"; the nearest to {name} is {NEAREST[name]}" for name in places if name in NEAREST)
-        raise Refusal(
+        raise GridFileError(
             f"ANDES has no model {named} as PSS/E defines it; "
             f"convert those records to models that docs/dynamics.md lists, or remove them{nearest}"
         )
 
 
-def _event(record: Record, layout: str) -> Row:
+def _event(record: PsseRecord, layout: str) -> Row:
     texts = {field: record.text(field) for field in layout.split() if field != "-"}
     return {k: (int(x) if x.isdigit() else x) if k in ("model", "dev") else record[k] for k, x in texts.items()}
 
@@ -72,7 +72,7 @@ def _event(record: Record, layout: str) -> Row:
 class _Devices:
     """Makes the rows, and attaches each to its generator's other devices."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: RawNetwork) -> None:
         self._network, self._machines = network, 0
         self._names: dict[tuple[tuple[int, str], str], str] = {}
         """ANDES's name for each device, by its generator and its kind."""
@@ -82,7 +82,7 @@ class _Devices:
 
     def row(self, model: str, place: str, values: list[str]) -> Row:
         kind, layout = MODELS[model]
-        record, fields = Record(place, values, f"BUS MODEL ID {layout}"), layout.split()
+        record, fields = PsseRecord(place, values, f"BUS MODEL ID {layout}"), layout.split()
         if len(values) - 3 != len(fields):
             cause = f"{model} has {len(values) - 3} values after its ID, and takes {len(fields)}"
             raise record.refusal(cause, "correct them, and end the record with `/`")
@@ -110,14 +110,14 @@ class _Devices:
         self._names[key, kind.name] = row["idx"]
         return row
 
-    def _generator(self, record: Record, bus: str, name: str) -> tuple[int, str]:
+    def _generator(self, record: PsseRecord, bus: str, name: str) -> tuple[int, str]:
         if (key := (int(record[bus]), record.text(name).upper())) not in self._network.generators:
             raise record.refusal(
                 f"the .raw file has no generator {key[1]!r} at bus {key[0]}", "correct the bus or the ID"
             )
         return key
 
-    def _complete_machine(self, model: str, row: Row, record: Record, generator: Generator) -> None:
+    def _complete_machine(self, model: str, row: Row, record: PsseRecord, generator: Generator) -> None:
         if row["H"] <= 0:
             remedy = "give its inertia; a generator at the swing bus with no record is an infinite bus"
             raise record.refusal(f"{model} has no inertia (H is {row['H']:g}), which is not modelled", remedy)
@@ -125,7 +125,7 @@ class _Devices:
         row |= {"idx": f"{model}_{self._machines}", "Vn": generator.row["Vn"], "ra": generator.record["ZR"]}
         row |= {"M": 2 * row.pop("H")} | ({"xd1": generator.record["ZX"]} if model == "GENCLS" else {"xq2": row["xd2"]})
 
-    def _complete_control(self, model: str, row: Row, record: Record) -> None:
+    def _complete_control(self, model: str, row: Row, record: PsseRecord) -> None:
         if model == "IEEEG1" and row.pop("JBUS"):
             if (second := (self._generator(record, "JBUS", "JID"), MACHINE.name)) not in self._names:
                 raise record.refusal("the second generator of IEEEG1 has no machine", "add one, or set JBUS to 0")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cosim.grids.errors import Refusal
-from cosim.models.dynamic.psse.records import Record
+from cosim.grids.errors import GridFileError
+from cosim.models.dynamic.psse.records import PsseRecord
 from cosim.models.dynamic.psse.sections import Sections
 from cosim.models.dynamic.psse.transformers import Branch, ratings, three_winding, two_winding
 
@@ -28,13 +28,13 @@ _NOT_MODELLED = {
 
 
 class Generator(NamedTuple):
-    record: Record
+    record: PsseRecord
     row: dict[str, Any]
     """Its row of the table `PV` or `Slack`."""
     is_swing: bool
 
 
-class Network:
+class RawNetwork:
     """`tables` is by the name of ANDES's model. Loads, generators and branches are numbered from 1 in file order."""
 
     def __init__(self, path: Path) -> None:
@@ -46,7 +46,7 @@ class Network:
         self.lines: dict[tuple[int, int, str], str] = {}
         """ANDES's name for each line and two-winding transformer, by its buses and upper-case circuit."""
         self.notes = _controls_held(sections)
-        self._buses: dict[int, Record] = {}
+        self._buses: dict[int, PsseRecord] = {}
         self._set_points_pu: dict[int, float] = {}
         _refuse_what_is_not_modelled(sections)
         for record in sections["bus"]:
@@ -68,9 +68,9 @@ class Network:
         for record in sections["switching device"]:
             self._add_line(record, {"r": 0.0})
         if not any(each.is_swing and each.row["u"] for each in self.generators.values()):
-            raise Refusal(f"{path.name} has no generator in service at a swing bus; give one such bus IDE 3")
+            raise GridFileError(f"{path.name} has no generator in service at a swing bus; give one such bus IDE 3")
 
-    def bus(self, record: Record, field: str) -> int:
+    def bus(self, record: PsseRecord, field: str) -> int:
         """The bus that this field names. A minus sign only marks a branch's metered end."""
         if abs(record[field]) not in self._buses:
             raise record.refusal(f"there is no bus {record[field]:g}", f"correct {field}")
@@ -79,7 +79,7 @@ class Network:
     def rated_kv(self, bus: int) -> float:
         return self._buses[bus]["BASKV"] or UNKNOWN_KV
 
-    def _add_bus(self, record: Record) -> None:
+    def _add_bus(self, record: PsseRecord) -> None:
         if (bus := int(record["I"])) in self._buses:
             raise record.refusal(f"bus {bus} is there twice", "give each its own number")
         record.code("IDE", _LOAD_BUS, _GENERATOR_BUS, _SWING_BUS, _ISOLATED_BUS)
@@ -90,13 +90,13 @@ class Network:
             {"idx": bus, "name": record.text("NAME"), "Vn": self.rated_kv(bus)} | voltage | limits
         )
 
-    def _at_bus(self, record: Record, status: str) -> dict[str, Any]:
+    def _at_bus(self, record: PsseRecord, status: str) -> dict[str, Any]:
         """What the rows of all devices at one bus have. Those at an isolated bus are out of service."""
         bus = self.bus(record, "I")
         in_service = record.code(status, 0, 1) and self._buses[bus]["IDE"] != _ISOLATED_BUS
         return {"bus": bus, "Vn": self.rated_kv(bus), "u": int(in_service)}
 
-    def _add_load(self, record: Record) -> None:
+    def _add_load(self, record: PsseRecord) -> None:
         row = self._at_bus(record, "STATUS")
         load = f"load {record.text('ID')!r} at bus {row['bus']}"
         if row["u"] and any(record[field] for field in ("IP", "IQ", "YP", "YQ")):
@@ -108,12 +108,12 @@ class Network:
         powers = {"p0": record["PL"] / self.base_mva, "q0": record["QL"] / self.base_mva}
         self.tables["PQ"].append({"idx": f"PQ_{len(self.tables['PQ']) + 1}"} | row | powers)
 
-    def _add_shunt(self, record: Record, status: str, g_mw: float, b_mvar: float) -> None:
+    def _add_shunt(self, record: PsseRecord, status: str, g_mw: float, b_mvar: float) -> None:
         admittance = {"Sn": self.base_mva, "g": g_mw / self.base_mva, "b": b_mvar / self.base_mva}
         number = len(self.tables["Shunt"]) + 1
         self.tables["Shunt"].append({"idx": f"Shunt_{number}"} | self._at_bus(record, status) | admittance)
 
-    def _add_generator(self, record: Record) -> None:
+    def _add_generator(self, record: PsseRecord) -> None:
         row = self._at_bus(record, "STAT")
         bus, name = row["bus"], record.text("ID").upper()
         if (bus, name) in self.generators:
@@ -128,7 +128,7 @@ class Network:
         self.tables["Slack" if is_swing else "PV"].append(row)
         self.generators[bus, name] = Generator(record, row, is_swing)
 
-    def _check_generator(self, record: Record, bus: int) -> None:
+    def _check_generator(self, record: PsseRecord, bus: int) -> None:
         generator = f"generator {record.text('ID')!r} at bus {bus}"
         if self._buses[bus]["IDE"] == _LOAD_BUS:
             raise record.refusal(f"{generator} is in service at a load bus", "give the bus IDE 2, or set STAT to 0")
@@ -146,10 +146,10 @@ class Network:
         if self._set_points_pu.setdefault(bus, record["VS"]) != record["VS"]:
             raise record.refusal(f"the generators at bus {bus} have different voltage set-points", "give them one VS")
 
-    def _add_line(self, record: Record, values: Branch) -> None:
+    def _add_line(self, record: PsseRecord, values: Branch) -> None:
         self._add_between_buses(record, {"u": record.code("ST", 0, 1), "x": record["X"]} | values | ratings(record))
 
-    def _add_transformer(self, records: list[Record]) -> None:
+    def _add_transformer(self, records: list[PsseRecord]) -> None:
         first, impedances, *windings = records
         buses = [self.bus(first, field) for field in "IJK"[: len(windings)]]
         base_kv = [self._buses[bus]["BASKV"] for bus in buses]
@@ -159,14 +159,14 @@ class Network:
         star = buses[2] + 1 if buses[2] + 1 not in self._buses else self._highest_bus + self._star_points
         while star in self._buses:
             star += 1
-        self._buses[star] = Record(first.place, [], "BASKV=1 IDE=1")
+        self._buses[star] = PsseRecord(first.place, [], "BASKV=1 IDE=1")
         voltage = {"v0": impedances["VMSTAR"] or 1.0, "a0": math.radians(impedances["ANSTAR"])}
         self.tables["Bus"].append({"idx": star, "name": "_".join(map(str, buses)), "Vn": 1.0} | voltage)
         for bus, branch in zip(buses, three_winding(records, base_kv, self.base_mva), strict=True):
             self._add_branch(bus, star, branch)
         return None
 
-    def _add_between_buses(self, record: Record, values: Branch) -> None:
+    def _add_between_buses(self, record: PsseRecord, values: Branch) -> None:
         start, end = self.bus(record, "I"), self.bus(record, "J")
         self.lines[start, end, record.text("CKT").upper()] = self._add_branch(start, end, values)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from cosim.grids.errors import Refusal, shown
+from cosim.grids.errors import GridFileError, shown
 
 _VALUE = re.compile(r"""\s*(?:(?P<value>'[^']*'|"[^"]*"|[^\s,'"/]+)\s*,?|,|(?P<end>/|$))""")
 
@@ -28,7 +28,7 @@ class Line:
                 return values, bool(found["end"])
             values.append((found["value"] or "").strip("'\"").strip())
             position = found.end()
-        raise Refusal(f"{self.place}: a quotation mark is not closed; close it")
+        raise GridFileError(f"{self.place}: a quotation mark is not closed; close it")
 
 
 def lines_of(path: Path) -> Iterator[Line]:
@@ -38,7 +38,7 @@ def lines_of(path: Path) -> Iterator[Line]:
             yield Line(f"{path.name}:{number}", text)
 
 
-class Record:
+class PsseRecord:
     """Values under the field names of the PSS/E manual.
 
     `layout` lists the fields in order, as `NAME` or `NAME=default`.
@@ -68,8 +68,8 @@ class Record:
             raise self.refusal(f"{field} is {self[field]:g}", f"give one of {', '.join(map(str, allowed))}")
         return int(self[field])
 
-    def refusal(self, cause: str, remedy: str) -> Refusal:
-        return Refusal(f"{self.place}: {cause}; {remedy}")
+    def refusal(self, cause: str, remedy: str) -> GridFileError:
+        return GridFileError(f"{self.place}: {cause}; {remedy}")
 
 
 @cache

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from cosim.grids.errors import Refusal
-from cosim.models.dynamic.psse.records import Line, Record, lines_of
+from cosim.grids.errors import GridFileError
+from cosim.models.dynamic.psse.records import Line, PsseRecord, lines_of
 
 VERSIONS = (32, 33, 34)
 _SECTIONS = (
@@ -47,8 +47,8 @@ class Sections:
     def __init__(self, path: Path) -> None:
         lines = lines_of(path)
         self.header = _header(next((line for line in lines if line.text.strip()), Line(path.name, "")))
-        self.transformers: list[list[Record]] = []
-        self._records: dict[str, list[Record]] = {name: [] for name in _SECTIONS}
+        self.transformers: list[list[PsseRecord]] = []
+        self._records: dict[str, list[PsseRecord]] = {name: [] for name in _SECTIONS}
         self._layouts = _LAYOUTS_34 if self.header["REV"] == 34 else _LAYOUTS
         next(lines, None), next(lines, None)  # The two lines of the title may be empty.
         self._lines = self._data(lines)
@@ -56,7 +56,7 @@ class Sections:
             if (name != "switching device" or self.header["REV"] == 34) and not self._read(name, path):
                 break
 
-    def __getitem__(self, section: str) -> list[Record]:
+    def __getitem__(self, section: str) -> list[PsseRecord]:
         return self._records[section]
 
     def _data(self, lines: Iterator[Line]) -> Iterator[tuple[str, list[str]]]:
@@ -74,24 +74,24 @@ class Sections:
         for place, values in self._lines:
             if values[0] == "0" or values == ["Q"] or values == ["q"]:
                 return values[0] == "0"
-            self._records[name].append(record := Record(place, values, self._layouts.get(name, "NAME")))
+            self._records[name].append(record := PsseRecord(place, values, self._layouts.get(name, "NAME")))
             if name == "transformer":
                 kinds = ["impedances"] + ["winding"] * (3 if record["K"] else 2)
                 self.transformers.append([record, *(self._continued(record, kind) for kind in kinds)])
             for _ in range(_LINES_A_RECORD.get(name, 1) - 1):
                 self._continued(record, name)
         if self._records[name] or _SECTIONS.index(name) <= _SECTIONS.index("transformer"):
-            raise Refusal(f"{path.name} ends within its {name} data; copy it again, or end it with a line `Q`")
+            raise GridFileError(f"{path.name} ends within its {name} data; copy it again, or end it with a line `Q`")
         return False
 
-    def _continued(self, first: Record, kind: str) -> Record:
+    def _continued(self, first: PsseRecord, kind: str) -> PsseRecord:
         for place, values in self._lines:
-            return Record(place, values, self._layouts[kind])
+            return PsseRecord(place, values, self._layouts[kind])
         raise first.refusal("the file ends within this record", "copy it again")
 
 
-def _header(line: Line) -> Record:
-    header = Record(line.place, line.split()[0], "IC=0 SBASE=100 REV=0 XFRRAT NXFRAT BASFRQ=0")
+def _header(line: Line) -> PsseRecord:
+    header = PsseRecord(line.place, line.split()[0], "IC=0 SBASE=100 REV=0 XFRRAT NXFRAT BASFRQ=0")
     remedy = f"versions {VERSIONS[0]} to {VERSIONS[-1]} are read, so save it as one of those"
     if not header.text("IC").isdigit() or not line.text.strip():
         raise header.refusal("this is not the first line of a PSS/E case", "it should begin like `0, 100.0, 33`")

@@ -8,14 +8,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cosim.models.dynamic.psse.records import Record
+from cosim.models.dynamic.psse.records import PsseRecord
 
 Branch = dict[str, Any]
 _WINDINGS_IN_SERVICE = {0: (0, 0, 0), 1: (1, 1, 1), 2: (1, 0, 1), 3: (1, 1, 0), 4: (0, 1, 1)}
 """By the STAT of a three-winding transformer."""
 
 
-def two_winding(records: Sequence[Record], base_kv: Sequence[float], base_mva: float) -> Branch:
+def two_winding(records: Sequence[PsseRecord], base_kv: Sequence[float], base_mva: float) -> Branch:
     """The branch's values but for its buses. `base_kv` has those of the two buses."""
     first, impedances, one, two = records
     second_ratio = _ratio(first, two, base_kv[1])
@@ -24,7 +24,7 @@ def two_winding(records: Sequence[Record], base_kv: Sequence[float], base_mva: f
     return _branch(one, z_pu, y_pu, _ratio(first, one, base_kv[0]) / second_ratio, first.code("STAT", 0, 1))
 
 
-def three_winding(records: Sequence[Record], base_kv: Sequence[float], base_mva: float) -> list[Branch]:
+def three_winding(records: Sequence[PsseRecord], base_kv: Sequence[float], base_mva: float) -> list[Branch]:
     """The branches from each of the three buses to the star point."""
     first, impedances, *windings = records
     z12, z23, z31 = (_impedance(first, impedances, pair, base_mva) for pair in ("1-2", "2-3", "3-1"))
@@ -35,12 +35,12 @@ def three_winding(records: Sequence[Record], base_kv: Sequence[float], base_mva:
     return list(map(_branch, windings, star_pu, y_pu, ratios, in_service))
 
 
-def ratings(record: Record) -> Branch:
+def ratings(record: PsseRecord) -> Branch:
     """In MVA, of a winding or a line."""
     return {"rate_a": record["RATE1"], "rate_b": record["RATE2"], "rate_c": record["RATE3"]}
 
 
-def _branch(winding: Record, z_pu: complex, y_pu: complex, ratio: float, in_service: int) -> Branch:
+def _branch(winding: PsseRecord, z_pu: complex, y_pu: complex, ratio: float, in_service: int) -> Branch:
     if in_service and winding["TAB"]:
         raise winding.refusal(
             f"this transformer has impedance correction table {winding['TAB']:g}, which is not modelled",
@@ -51,7 +51,7 @@ def _branch(winding: Record, z_pu: complex, y_pu: complex, ratio: float, in_serv
     return {"u": in_service, "trans": 1} | series | shunt | ratings(winding)
 
 
-def _ratio(first: Record, winding: Record, base_kv: float) -> float:
+def _ratio(first: PsseRecord, winding: PsseRecord, base_kv: float) -> float:
     """The winding's voltage, in pu of its bus's. By CW, WINDV is that, or is in kV, or in pu of NOMV."""
     code = first.code("CW", 1, 2, 3)
     if code == 2:
@@ -59,14 +59,14 @@ def _ratio(first: Record, winding: Record, base_kv: float) -> float:
     return (winding["WINDV"] or 1.0) * (_per_unit(winding, "NOMV", base_kv) if code == 3 else 1.0)
 
 
-def _per_unit(winding: Record, field: str, base_kv: float) -> float:
+def _per_unit(winding: PsseRecord, field: str, base_kv: float) -> float:
     """A voltage in kV, of which 0 stands for the bus's base voltage."""
     if winding[field] and not base_kv:
         raise winding.refusal(f"{field} is in kV, and the winding's bus has no base voltage", "give the bus's BASKV")
     return winding[field] / base_kv if winding[field] else 1.0
 
 
-def _impedance(first: Record, impedances: Record, pair: str, base_mva: float) -> complex:
+def _impedance(first: PsseRecord, impedances: PsseRecord, pair: str, base_mva: float) -> complex:
     """By CZ, R and X are on the system's base, or on the pair's own, or are the load loss in W and |Z| on its own."""
     code, r, x = first.code("CZ", 1, 2, 3), impedances[f"R{pair}"], impedances[f"X{pair}"]
     own_mva = impedances[f"SBASE{pair}"] or base_mva
@@ -74,7 +74,9 @@ def _impedance(first: Record, impedances: Record, pair: str, base_mva: float) ->
     return z_pu if code == 1 else z_pu * base_mva / own_mva
 
 
-def _magnetising(first: Record, impedances: Record, winding: Record, base_kv: float, base_mva: float) -> complex:
+def _magnetising(
+    first: PsseRecord, impedances: PsseRecord, winding: PsseRecord, base_kv: float, base_mva: float
+) -> complex:
     """By CM, MAG1 and MAG2 are G and B, or the no-load loss in W and the exciting current on the winding's own base."""
     if first.code("CM", 1, 2) == 1:
         return complex(first["MAG1"], first["MAG2"])
@@ -83,7 +85,7 @@ def _magnetising(first: Record, impedances: Record, winding: Record, base_kv: fl
     return y_pu * own_mva / base_mva / _per_unit(winding, "NOMV", base_kv) ** 2
 
 
-def _from_loss(record: Record, loss_pu: float, magnitude_pu: float) -> complex:
+def _from_loss(record: PsseRecord, loss_pu: float, magnitude_pu: float) -> complex:
     if abs(magnitude_pu) < loss_pu:
         raise record.refusal("the loss is more than the impedance or the exciting current allows", "give it in W")
     return complex(loss_pu, math.sqrt(magnitude_pu**2 - loss_pu**2))
