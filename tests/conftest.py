@@ -42,6 +42,7 @@ def processes(tmp_path):
 
 
 SLOW_FILES = (
+    "test_endings",
     "test_training",
     "test_deploy_lab",
     "test_batch",

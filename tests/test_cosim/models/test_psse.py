@@ -444,5 +444,5 @@ def test_what_andes_would_drop_or_replace_in_its_own_file_is_refused(andes_file,
 
 
 def test_the_manual_lists_every_model_that_is_read():
-    manual = (Path(__file__).parents[2] / "docs/dynamics.md").read_text("utf-8")
+    manual = (Path(__file__).parents[3] / "docs/dynamics.md").read_text("utf-8")
     assert [name for name in MODELS if name not in manual] == []

@@ -109,7 +109,7 @@ def test_every_topic_gets_its_safe_value_when_the_driver_ends_without_a_rest(pro
     call(*client("pub", broker, "-t", "lab/ready", "-m", "1", "-r", "-q", "1"))
     seen = processes.start(*client("sub", broker, "-t", "lab/#", "-v")).log
     until(seen.read_text)
-    tests = Path(__file__).parents[1]
+    tests = Path(__file__).parents[2]
     run = processes.start(sys.executable, "-c", DRIVE, broker.address, cwd=tests, stdin=subprocess.PIPE)
     until(lambda: "lab/p 5" in seen.read_text(), 60)
     with run.stdin:
