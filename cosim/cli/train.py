@@ -58,7 +58,7 @@ def _diagnoser(options: Namespace) -> int:
             option = "from" if name == "start" else name.replace("_", "-")
             raise InputError(f"--{option}: diagnosis takes only --episodes, --updates, --seed and --set; remove it")
     _need("torch")
-    from cosim.diagnosis.training import train
+    from cosim.training.diagnoser import train
 
     sizes = {name: given[name] for name in ("episodes", "updates") if given[name]}
     with progress_bar("diagnosis") as show:

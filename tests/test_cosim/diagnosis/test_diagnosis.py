@@ -276,7 +276,7 @@ def test_a_warning_counts_only_if_it_is_early_and_comes_true():
 
 def test_a_trained_diagnoser_can_be_used(write, tmp_path, simulate, monkeypatch):
     from agents.diagnosis.model import open_parts
-    from cosim.diagnosis import training
+    from cosim.training import diagnoser as training
 
     monkeypatch.setattr(training, "DAYS", 1.25)
     source, model = write(f"grid: {LV}\ncontroller: local"), tmp_path / "own.json"
