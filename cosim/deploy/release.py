@@ -18,7 +18,7 @@ from cosim.deploy.wheel_builder import mark, own_files, pack_own
 from cosim.deploy.wheelhouse import Wheelhouse, read_wheel
 
 SEND_S, INSTALL_S = 3600, 5400
-_ONLY_FOR_DEPLOYING = ("pyinfra", "pip")
+_ONLY_FOR_DEPLOYING = ("pip",)
 
 
 class Release:

@@ -1,18 +1,11 @@
-"""`up`: pyinfra takes all hosts through each step together, and goes on without those that fail."""
+"""`gridloop deploy up`: takes all hosts through each step together, and goes on without those that fail."""
 
-import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-
-import gevent
-from pyinfra import host as present
-from pyinfra.api import Config, FunctionCommand, Inventory, State, operation
-from pyinfra.api.exceptions import PyinfraError
-from pyinfra.api.operation import add_op
-from pyinfra.api.operations import run_ops
 
 from agents.config.suggestions import suggest
 from cosim.core.errors import InputError
@@ -76,39 +69,19 @@ def up(
     return visits
 
 
-@operation()
-def _take(step: Step, visits: dict[str, HostRollout]) -> Generator[FunctionCommand, None, None]:
-    def command(state: State, host: object) -> bool:
-        # A step blocks, and nothing here is monkey-patched, as ZeroMQ, asyncio and Dask share this process.
-        return gevent.get_hub().threadpool.apply(_attempt, (step, visit))
+def _across(rollouts: Sequence[HostRollout], step: Step) -> None:
+    """Takes the step on all hosts that have not failed, at the same time. A host that fails does not stop the others."""
 
-    visit = visits[present.name]
-    yield FunctionCommand(command, (), {})
+    def attempt(rollout: HostRollout) -> None:
+        try:
+            step(rollout)
+        except HostError as error:
+            rollout.fail(str(error))
+        except OSError as error:
+            rollout.fail(f"on this machine, {error}; fix that, and try again")
+        except Exception as error:
+            rollout.failure = f"gridloop itself failed ({error!r}); please report this"
 
-
-def _attempt(step: Step, visit: HostRollout) -> bool:
-    try:
-        step(visit)
-    except HostError as error:
-        visit.fail(str(error))
-    except OSError as error:
-        visit.fail(f"on this machine, {error}; mend that, and try again")
-    return not visit.failure
-
-
-def _across(visits: Sequence[HostRollout], step: Step) -> None:
-    if not (left := {visit.host.name: visit for visit in visits if not visit.failure}):
-        return
-    logging.getLogger("pyinfra").disabled = True
-    # The hub would print an interrupt as if it were a crash.
-    hub = gevent.get_hub()
-    hub.threadpool.maxsize, hub.NOT_ERROR = AT_ONCE, (*type(hub).NOT_ERROR, KeyboardInterrupt)
-    state = State(Inventory((list(left), {})), Config(PARALLEL=AT_ONCE), check_for_changes=False)
-    for host in state.inventory:
-        state.activate_host(host)
-    add_op(state, _take, step, left, name="step")
-    # That no host is left is told by their own failures.
-    with suppress(PyinfraError):
-        run_ops(state)
-    for host in state.failed_hosts:
-        left[host.name].failure = left[host.name].failure or "gridloop itself failed; please report this"
+    # Unlike an executor, this pool does not wait for its threads when it is interrupted.
+    with ThreadPool(AT_ONCE) as pool:
+        pool.map(attempt, [rollout for rollout in rollouts if not rollout.failure], chunksize=1)

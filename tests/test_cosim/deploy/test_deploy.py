@@ -118,13 +118,6 @@ def test_a_unit_passes_systemd_analyze_in_an_awkward_folder_and_a_misspelt_one_d
     assert passes(text) and not passes(text.replace("Restart=", "Restrat=")) and not passes(text.replace("%%", "%"))
 
 
-def test_importing_pyinfra_patches_nothing():
-    code = (
-        "import cosim.deploy.rollout as r, gevent.monkey as m; r.Inventory((['a'], {})); print(m.is_anything_patched())"
-    )
-    assert call(sys.executable, "-c", code).strip() == "False"
-
-
 def test_compose_reads_its_file_which_publishes_no_port(tmp_path):
     compose = shutil.which("docker-compose") or pytest.skip("docker-compose is not installed")
     variables = os.environ | {"GRIDLOOP_USER": "1000:1000", "GRIDLOOP_LAB": str(tmp_path)}
