@@ -70,7 +70,7 @@ def up(
 
 
 def _across(rollouts: Sequence[HostRollout], step: Step) -> None:
-    """Takes the step on all hosts that have not failed, at the same time. A host that fails does not stop the others."""
+    """Takes the step on all hosts that have not failed, in parallel. One that fails does not stop the others."""
 
     def attempt(rollout: HostRollout) -> None:
         try:
