@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from cosim.batch.input_bundle import digest_of, edition
+from cosim.batch.inputs import StudyInputs
 from cosim.batch.job import Job, JobResult
 from cosim.batch.local import local_workers
 from cosim.batch.plan import Case, Plan, plan_study
@@ -21,7 +22,6 @@ from cosim.core.errors import StudyStopped
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.report.study import write_study_report
 from cosim.results.folder import VERSION
-from cosim.scenario.loading import dump_data
 from cosim.simulation.stepper import Progress
 
 POLL_S = 1.0
@@ -114,6 +114,7 @@ class _Dispatch:
 
     def __init__(self, plan: Plan, store: Store, workers: Workers, interrupts: Interrupts) -> None:
         self._plan, self._store, self._workers, self._interrupts = plan, store, workers, interrupts
+        self._inputs = StudyInputs(plan, store.runs)
         self._out: dict[Any, tuple[Case, int]] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads, self._counted_s, self._alive_s = 0, 0.0, time.monotonic()
@@ -170,11 +171,11 @@ class _Dispatch:
             return False
         if done.stop:
             raise StudyStopped(done.error)
-        self._store.add(case.run_name(seed), done.files or _failed(case, seed, done.error))
+        files = done.files or _failed(seed, done.error)
+        self._store.add(case.run_name(seed), files | self._inputs.run_files(case, seed))
         return True
 
 
-def _failed(case: Case, seed: int, error: str) -> dict[str, bytes]:
+def _failed(seed: int, error: str) -> dict[str, bytes]:
     summary = {"version": VERSION, "status": "failed", "error": error, "seed": seed, "steps": 0}
-    scenario = dump_data({"seed": seed} | json.loads(case.scenario))
-    return {"summary.json": json.dumps(summary, indent=2).encode(), "scenario.yaml": scenario.encode()}
+    return {"summary.json": json.dumps(summary, indent=2).encode()}

@@ -37,7 +37,7 @@ class Job(msgspec.Struct, frozen=True):
 
 class JobResult(msgspec.Struct, frozen=True):
     files: dict[str, bytes] = {}
-    """The run's folder."""
+    """The run's folder. The study adds its `scenario.yaml`."""
     error: str = ""
     """Why there is no such folder."""
     stop: bool = False

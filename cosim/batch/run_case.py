@@ -18,7 +18,6 @@ from cosim.core.errors import InputError, RunFailed, full_disk_advice
 from cosim.results.folder import Result
 from cosim.results.libraries import OPTIONAL
 from cosim.running.runner import execute
-from cosim.scenario.loading import dump_data
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.stepper import Simulation
@@ -27,13 +26,13 @@ _SLIM = ("summary.json", "traceback.txt", "events")
 
 
 @lru_cache(4)
-def _prepared(scenario: str, root: Path) -> tuple[ResolvedScenario, str]:
-    """A case's world, and its scenario.yaml without the seed, which has the paths of the user's machine."""
+def _prepared(scenario: str, root: Path) -> ResolvedScenario:
+    """A case's resolved scenario, with this worker's copies of its files."""
     data = json.loads(scenario)
     here = with_paths(
         data, lambda path: str(moved) if (moved := unpacked(root, path)).exists() and path != "/" else path
     )
-    return resolve_scenario(Scenario.model_validate(here)), dump_data(data)
+    return resolve_scenario(Scenario.model_validate(here))
 
 
 def attempt(job: Job, root: Path, out: Path) -> JobResult:
@@ -51,7 +50,7 @@ def perform(job: Job, root: Path, out: Path) -> JobResult:
     os.chdir(unpacked(root, job.folder))
     if any(path.endswith(".py") for path in job.paths):
         _forget_modules(root)
-    world, text = _prepared(job.scenario, root)
+    world = _prepared(job.scenario, root)
     world = replace(world, scenario=world.scenario.model_copy(update={"seed": job.seed}))
     try:
         simulation = Simulation(world, out, tables=job.tables or bool(job.metrics), standalone=False)
@@ -67,7 +66,7 @@ def perform(job: Job, root: Path, out: Path) -> JobResult:
     files = {path.relative_to(out).as_posix(): path for path in paths}
     kept = {name: path.read_bytes() for name, path in files.items() if job.tables or name.startswith(_SLIM)}
     written = json.dumps(summary, indent=2, allow_nan=False).replace(json.dumps(str(root))[1:-1], "") + "\n"
-    return JobResult(kept | {"summary.json": written.encode(), "scenario.yaml": f"seed: {job.seed}\n{text}".encode()})
+    return JobResult(kept | {"summary.json": written.encode()})
 
 
 def _forget_modules(root: Path) -> None:

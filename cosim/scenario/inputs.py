@@ -16,10 +16,12 @@ import msgspec
 
 from agents.interface.registry import fingerprint, module_checksums
 from cosim.batch.input_bundle import CLASS_FILE, files_of, unpacked, with_paths
-from cosim.core.atomic import replacing, write_whole
+from cosim.core.atomic import replacing
 from cosim.core.errors import InputError, Key
 
 FOLDER, LIST = "inputs", "inputs.json"
+_RUN_FILES = ("layout.json", "summary.json")
+"""A run folder has at least one of these."""
 MAX_COPY_BYTES = 256 * 2**20
 _FILE_KEYS = ("grid", "dyr", "file", "model", "repository", "kind", "python", "protocol")
 _CLASS_KEYS = ("kind", "python")
@@ -45,8 +47,14 @@ class Inputs(msgspec.Struct):
     """For each `module:Class`, the checksums of all the user's files that it needs."""
 
 
-def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Copy the input files of a scenario, given as plain data, into a run folder. Returns it with their new paths."""
+def store_inputs(
+    data: dict[str, Any], folder: Path, copies: str = FOLDER, copy: Callable[[str, Path], str] | None = None
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """Copy the input files of a scenario, given as plain data, to `copies`, which is relative to a run folder.
+
+    Returns the data with the new paths, and the files that the run folder needs beside it, by name. `copy` takes the
+    place of `copy_file`.
+    """
     named = _Named(data)
     files = set(files_of(named.inputs)) - named.secrets
     left = named.others | {path for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
@@ -55,17 +63,21 @@ def store_inputs(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     inputs.imports = {reference: module_checksums(reference) for reference in named.modules}
     repositories = [path for path in named.inputs if any(file.startswith(path + os.sep) for file in files)]
     working = [each["folder"] for each in data["simulators"] if os.path.isdir(each["folder"])]
-    places = _places(files, [*repositories, *working])
+    places = _places(files, [*repositories, *working], copies)
     for origin, place in places.items():
-        inputs.origins[place], copy = origin, folder / place
-        (copy.parent if origin in files else copy).mkdir(parents=True, exist_ok=True)
+        inputs.origins[place], target = origin, Path(os.path.normpath(folder / place))
+        (target.parent if origin in files else target).mkdir(parents=True, exist_ok=True)
         if origin in files:
-            with replacing(copy) as partial:
-                shutil.copyfile(origin, partial)
-            inputs.checksums[place] = _checksum(copy)
-    if inputs != Inputs():
-        write_whole(folder / LIST, msgspec.json.format(msgspec.json.encode(inputs)) + b"\n")
-    return with_paths(data, lambda path: places.get(path, path))
+            inputs.checksums[place] = (copy or copy_file)(origin, target)
+    listed = {} if inputs == Inputs() else {LIST: msgspec.json.format(msgspec.json.encode(inputs)) + b"\n"}
+    return with_paths(data, lambda path: places.get(path, path)), listed
+
+
+def copy_file(origin: str, target: Path) -> str:
+    """Returns the copy's checksum."""
+    with replacing(target) as partial:
+        shutil.copyfile(origin, partial)
+    return _checksum(target)
 
 
 class _Named:
@@ -102,18 +114,23 @@ def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, An
     """For a scenario file in a run folder: its data with absolute paths, and a note on each input that has changed.
 
     While nothing has changed and the originals are there, code runs from its original place, as it may open files
-    beside it that were not copied.
+    beside it that were not copied. An unchanged original also stands in for a copy that is missing.
     """
     inputs = _read(folder)
-    notes, all_there = [], True
+    notes, all_there, from_origin = [], True, set()
     for place, checksum in inputs.checksums.items():
         original = _checksum(Path(origin := inputs.origins.get(place, "")))
         all_there &= bool(original)
-        if (copy := _checksum(folder / place)) != checksum:
+        copy = _checksum(folder / place)
+        if not copy and original == checksum:  # As for a run that was taken out of its study.
+            from_origin.add(place)
+        elif copy != checksum:
             notes.append(f"The input {folder / place} {'has changed' if copy else 'was deleted'} since the run.")
         elif original not in ("", checksum):
-            notes.append(f"The input {origin} has changed since the run; its copy in {folder / FOLDER} is used.")
-    from_origin = all_there and not notes
+            notes.append(
+                f"The input {origin} has changed since the run; its copy {os.path.normpath(folder / place)} is used."
+            )
+    unchanged = all_there and not notes
     changed = [
         path for path, ns in inputs.not_copied.items() if not os.path.isfile(path) or os.stat(path).st_mtime_ns != ns
     ]
@@ -129,7 +146,8 @@ def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, An
         if place not in inputs.origins or key[0] == "name":
             return text
         origin = inputs.origins[place]
-        if from_origin and (name or key[-1] == "folder") and os.path.exists(origin):
+        in_place = unchanged and (name or key[-1] == "folder" or not (folder / place).exists())
+        if (in_place or place in from_origin) and os.path.exists(origin):
             return origin + name
         return f"{(folder / place).resolve()}{name}"
 
@@ -138,7 +156,7 @@ def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, An
 
 def _read(folder: Path) -> Inputs:
     """It is empty for a folder that is not a run's."""
-    if not (folder / LIST).is_file() or not (folder / "layout.json").is_file():
+    if not (folder / LIST).is_file() or not any((folder / name).is_file() for name in _RUN_FILES):
         return Inputs()
     try:
         return msgspec.json.decode((folder / LIST).read_bytes(), type=Inputs)
@@ -150,13 +168,13 @@ def _is_data(path: Path) -> bool:
     return path.suffix.lower() in _DATA_SUFFIXES and not _SECRET.search(path.name)
 
 
-def _places(files: set[str], folders: list[str]) -> dict[str, str]:
-    """The path of each within the run folder. The folders that all of them share are left out."""
+def _places(files: set[str], folders: list[str], copies: str) -> dict[str, str]:
+    """The path of each from the run folder. The folders that all of them share are left out."""
     rooted = {path: unpacked(Path(), path) for path in (*folders, *sorted(files))}
     if not rooted:
         return {}
     shared = os.path.commonpath([inner.parent if path in files else inner for path, inner in rooted.items()])
-    return {path: Path(FOLDER, inner.relative_to(shared)).as_posix() for path, inner in rooted.items()}
+    return {path: Path(copies, inner.relative_to(shared)).as_posix() for path, inner in rooted.items()}
 
 
 def _checksum(path: Path) -> str:

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 
 from agents.config.base import UnknownKey
 from agents.config.suggestions import suggest
+from cosim.core.atomic import write_whole
 from cosim.core.errors import InputError, Key, Problem
 from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
@@ -82,7 +83,11 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
 def dump_scenario(scenario: Scenario, run_folder: Path | None = None) -> str:
     """With `run_folder`, the input files are copied there, and the text names the copies."""
     data = scenario.model_dump(mode="json", exclude_none=True)
-    return dump_data(data if run_folder is None else store_inputs(data, run_folder))
+    if run_folder is not None:
+        data, files = store_inputs(data, run_folder)
+        for name, content in files.items():
+            write_whole(run_folder / name, content)
+    return dump_data(data)
 
 
 def dump_data(data: Mapping[str, Any]) -> str:

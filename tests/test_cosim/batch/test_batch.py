@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -142,9 +143,24 @@ def test_the_statistics_gate_the_study_and_reach_the_report_and_the_tables(done)
     assert {path.name for path in (out / "figures").iterdir()} >= {"controllers.pdf", "network-loss.png"}
     assert sorted(path.name for path in (out / "runs" / rows.run[0]).iterdir()) == [
         "events",
+        "inputs.json",
         "scenario.yaml",
         "summary.json",
     ]
+
+
+def test_a_moved_study_runs_again_without_its_original_files(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    study = project(home, "scenario: ../feeder.yaml\nset: {controller.kind: mine.py:Mine}\nseeds: 2\n")
+    row = cosim.run_study(cosim.load_study(study), home / "results", workers=1).table().iloc[1]
+    assert len(list(home.glob("results/**/meter.csv"))) == 1
+    alone = shutil.copytree(home / "results/runs" / row.run, tmp_path / "alone")
+    assert cosim.load_scenario(alone / "scenario.yaml").profiles[0].file == str(home / "meter.csv")
+
+    moved = (home / "results").rename(tmp_path / "moved")
+    shutil.rmtree(home)
+    again = cosim.run(cosim.load_scenario(moved / "runs" / row.run / "scenario.yaml"), tmp_path / "again", report=False)
+    assert (again.summary["digest"], again.summary["notes"]) == (row.digest, [])
 
 
 def test_more_seeds_keep_the_runs_names_and_a_changed_file_changes_just_those_that_read_it(tmp_path):

@@ -100,8 +100,8 @@ def test_no_key_or_password_is_copied(tmp_path):
         "simulators": [{"folder": str(tmp_path), "command": ["sim", "--login", "a.json"]}],
     }
     (run := tmp_path / "run").mkdir()
-    assert store_inputs(data, run)["controller"]["params"] == params | {"w": "inputs/weights.npy"}
-    assert sorted(path.name for path in run.rglob("*") if path.is_file()) == ["inputs.json", "weights.npy"]
+    assert store_inputs(data, run)[0]["controller"]["params"] == params | {"w": "inputs/weights.npy"}
+    assert [path.name for path in run.rglob("*") if path.is_file()] == ["weights.npy"]
 
 
 def test_a_moved_recording_replays_without_its_keys_and_says_why_it_differs(home, tmp_path, capsys):
