@@ -17,4 +17,5 @@ disturbances:
   - {kind: outage, target: line, rate: 2/y, duration: {lognormal: [8h, 6h]}}
   - {kind: outage, target: gen, rate: 4/y, duration: {exponential: 1d}}
 
-controller: {kind: local}
+# It dispatches the generators. At the file's fixed set-points (`--against none`), they pass their reactive power limits.
+controller: {kind: balance}

@@ -26,12 +26,19 @@ def worst_voltages(reducer: Reducer, bands: Floats) -> Floats:
     return np.choose(high - bands[:, 1] > bands[:, 0] - low, [low, high])
 
 
+def _labelled_height(xy: Floats) -> float:
+    """The figure's height in inches, with room for the labels of buses that lie above one another."""
+    apart = np.abs(xy[:, None] - xy) / np.where((span := np.ptp(xy, axis=0)) > 0, span, 1)
+    stacked = apart[..., 1][(apart[..., 0] < 0.03) & (apart[..., 1] > 0)]
+    return float(np.clip(0.75 / stacked.min(initial=1), 4.4, 11))
+
+
 def draw_grid(layout: Mapping[str, Any], worst: Floats, cut_off: Bools) -> Figure:
     """`cut_off` marks the buses that had no supply in some step."""
     xy, area, bands = (np.array(layout[key]) for key in ("xy", "area", "band_pu"))
     edges, many = np.array(layout["edges"], int).reshape(-1, 2), len(xy) > RASTER_BUSES
     size = float(np.clip(9000 / len(xy), 3, 150))
-    figure = Figure(figsize=(11.5, 4.4 if len(xy) <= LABELLED_BUSES else 6.5), dpi=150)
+    figure = Figure(figsize=(11.5, _labelled_height(xy) if len(xy) <= LABELLED_BUSES else 6.5), dpi=150)
     ax = figure.add_axes((0.01, 0.09, 0.89, 0.89))
     ax.set_axis_off()
 

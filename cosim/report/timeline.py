@@ -23,6 +23,8 @@ from cosim.results.metrics import COSTS
 
 MOST_BANDS, MOST_LIMITS = 3, 4
 BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}
+LEAST_PRICE_SPAN_EUR_PER_KWH = 0.002
+"""On a narrower axis, the rounding errors of a constant marginal cost would look like changes of price."""
 MOST_LANES = 16
 NETWORK_SLICES = 120
 
@@ -214,7 +216,9 @@ class Timeline:
             self._line(ax, self._reducer.over("price", f"{side}_eur_per_kwh").mean, color=colour, label=side)
         if (value := self._reducer.over("storage", "value_eur_per_kwh")).exists:
             self._line(ax, value.mean, color=GREEN, label="value of stored energy")
-        ax.set(title="Prices", ylabel="EUR/kWh")
+        low, high = ax.get_ylim()
+        margin = max(LEAST_PRICE_SPAN_EUR_PER_KWH - (high - low), 0) / 2
+        ax.set(title="Prices", ylabel="EUR/kWh", ylim=(low - margin, high + margin))
 
     def _cost(self, ax: Axes) -> None:
         parts = {part: np.append(0, self._reducer.over("cost", f"{part}_eur").sum.cumsum()) for part in COSTS}

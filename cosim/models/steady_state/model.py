@@ -11,6 +11,7 @@ from cosim.core.quantities import ACTUAL, PROFILED, READABLE
 from cosim.grids.costs import cost_notes
 from cosim.grids.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
 from cosim.grids.library import open_grid
+from cosim.grids.matpower import UNRATED
 from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without_reactive_limits
 from cosim.grids.unused import unused_note
 from cosim.models.base import GridModel, Ports
@@ -39,6 +40,8 @@ class SteadyModel(GridModel):
         if shapes is not None:
             treat_as_simbench(net)
         notes = [*unused_note(net), *cost_notes(net)]
+        if len(net.line) and (net.line.max_i_ka >= UNRATED).all():
+            notes.append("The grid's lines have no rating, so their loading reads 0 % and no overload is found.")
         if shapes is not None and not scenario.grid.startswith("simbench:"):
             notes.append(
                 "The grid has SimBench's profiles, so the default limits replace its own, and its batteries start "

@@ -1,13 +1,15 @@
 """The report draws each branch's own limit, and hides no step that diverged or lost load."""
 
 import json
+from itertools import combinations
 
 import numpy as np
 import pandapower as pp
 import pandapower.networks
 import pytest
-from support import NOON, wide
+from support import NOON, wide, world
 
+import cosim
 from cosim.report import page
 
 
@@ -79,3 +81,26 @@ def test_a_folder_with_no_limits_in_its_layout_has_the_scenarios(simulate, drawn
     del layout["max_loading_percent"]
     (result.folder / "layout.json").write_text(json.dumps(layout))
     assert limits_of(drawn(result)[1]["Highest loading"]) == [70]
+
+
+def test_lines_without_a_rating_get_a_note():
+    for grid, unrated in (("case33bw", True), ("case30", False)):
+        assert any("no rating" in note for note in world(f"pandapower:{grid}").model.notes) == unrated
+
+
+def test_a_constant_marginal_cost_is_drawn_flat_and_voltage_labels_do_not_overlap(simulate, drawn, tmp_path):
+    net = pandapower.networks.case30()
+    net.poly_cost["cp2_eur_per_mw2"] = 1e-7
+    del net.bus["geo"]
+    pp.to_json(net, tmp_path / "grid.json")
+    time = {"duration": "4h", "step": "1h"}
+    _, axes, grid = drawn(simulate(tmp_path / "grid.json", time=time, disturbances=[{"kind": "load_noise"}]))
+    assert np.ptp(axes["Prices"].get_ylim()) >= 0.00199
+    grid.draw_without_rendering()
+    boxes = [text.get_window_extent() for text in grid.axes[0].texts if "." in text.get_text()]
+    assert len(boxes) == 30 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+
+
+def test_the_transmission_example_holds_its_generators_limits(tmp_path):
+    scenario = cosim.load_scenario("transmission", {"time.duration": "3h"})
+    assert cosim.run(scenario, tmp_path / "run", report=False).summary["violation_share"] == 0
