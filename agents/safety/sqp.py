@@ -106,10 +106,13 @@ class _Search:
         paid = solution.multiplier / program.weight
         given_up = paid > 0.99
         self.expects_to_hold_all = not given_up.any()
-        factor = min(MERIT_FACTOR * paid.max(where=~given_up, initial=1e-9), 1.0)
+        relief = program.excess.clip(min=0) - (program.excess + solution.excess_change).clip(min=0)
+        # The solver's multipliers are inexact, so the penalties must also outweigh what the step is seen to cost.
+        relieved = (program.weight * relief)[~given_up].sum()
+        needed = solution.cost_change / relieved if relieved > 0 and self.expects_to_hold_all else 0.0
+        factor = min(MERIT_FACTOR * max(paid.max(where=~given_up, initial=1e-9), needed), 1.0)
         row_weight = program.weight * np.where(given_up, 1.0, factor)
         weight = rows.shared_out(row_weight, self._costs.weight * factor)
-        relief = program.excess.clip(min=0) - (program.excess + solution.excess_change).clip(min=0)
         promised, penalty = row_weight @ relief - solution.cost_change, weight @ excess.clip(min=0)
         still_broken = (program.excess > rows.means(self._limits.tolerance) / 20) & ~given_up
         if promised <= (0 if still_broken.any() else ENERGY_GAIN * point.lost_mw + PENALTY_GAIN * penalty):

@@ -178,6 +178,13 @@ def test_agents_are_no_dearer_than_no_control_on_a_grid_with_priced_generators(s
     assert agents["cost_eur"]["total"] < idle["cost_eur"]["total"] - idle["cost_eur"]["penalty"]
 
 
+def test_the_last_small_excess_of_a_generators_reactive_power_is_removed_too(simulate):
+    keys = {"add": [{"kind": "pv", "share": 0.1, "p_mw": 150}], "disturbances": [{"kind": "load_noise", "sigma": 0.1}]}
+    time = {"start": "2016-06-10 00:00", "duration": "1d", "step": "1h"}
+    result = simulate("pandapower:case118", time=time, controller="objectnet", **keys)
+    assert result.summary["violation_share"] == 0
+
+
 def random_plan(made, random):
     grid = made.grid
     available = random.uniform(0, 1, len(grid.sgen)) * grid.sgen.sn_mva
