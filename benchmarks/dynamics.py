@@ -18,8 +18,9 @@ from typing import Any
 import numpy as np
 
 import cosim
-from agents.generators.model import open_model, shipped_model
+from agents.generators.model import shipped_model
 from agents.interface.controller import SIGNALS
+from agents.interface.model_file import open_weights
 from agents.learning.generators import hebbian as task
 from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.models.dynamic.system import LoadingPoint
@@ -117,7 +118,7 @@ def network() -> None:
 
 def shipped_control(name: str, ensemble: Ensemble) -> Control:
     """A shipped model on a perfect network, for all episodes of an ensemble at once."""
-    weights = open_model(shipped_model(name), name.removesuffix("-exciter")).weights
+    weights = open_weights(shipped_model(name), name.removesuffix("-exciter")).weights
     if name == "ctrnn":
         return ctrnn_control(weights, ensemble)
     return control_of(team_of(weights, ensemble.step_s, name == "dhp"), ensemble, schedule=weights["schedule"])

@@ -17,9 +17,8 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from agents.generators.model import open_model
 from agents.grid.arrays import Array, Floats
-from agents.objectnet.model import ModelError
+from agents.interface.model_file import ModelError, open_weights
 
 KIND = "discerner"
 METHODS = ("network", "least_squares")
@@ -146,8 +145,8 @@ def judge_of(weights: Mapping[str, Floats], subject: str, method: str = METHODS[
 
 def weights_of(content: bytes | None = None) -> Mapping[str, Floats]:
     """Of a file from `gridloop experience train`, or the shipped ones. Raises ModelError."""
-    shapes = {name: values.shape for name, values in open_model(shipped_discerner(), KIND).weights.items()}
+    shapes = {name: values.shape for name, values in open_weights(shipped_discerner(), KIND).weights.items()}
     try:
-        return open_model(content or shipped_discerner(), KIND).shaped(shapes)
+        return open_weights(content or shipped_discerner(), KIND).shaped(shapes)
     except ModelError as error:
         raise ModelError(f"{str(error).partition(';')[0]}; make one with `gridloop experience train`") from error

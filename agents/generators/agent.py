@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from agents.generators.model import open_model, shipped_model
+from agents.generators.model import OPTIONAL, shipped_model
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.tables import Machines
 from agents.interface.controller import Controller, ControllerError
+from agents.interface.model_file import open_weights
 
 UNITS = np.array([0.003, 0.15, 0.05, 0.15])
 """Of the readings, in pu: about what a severe fault leaves of each."""
@@ -47,7 +48,7 @@ class MachineAgent(Controller):
         if area.machines is None:
             raise ControllerError(f"{self.kind} needs a dynamic grid, such as andes:kundur")
         self.everyone, self.machines = area.machines, area.machines.take(area.rows["gen"])
-        self.weights = open_model(model or shipped_model(self.kind), self.kind).shaped(self.shapes)
+        self.weights = open_weights(model or shipped_model(self.kind), self.kind).shaped(self.shapes, OPTIONAL)
 
     @classmethod
     def misfits(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

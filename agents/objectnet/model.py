@@ -1,6 +1,5 @@
 """A trained ObjectNet: an ONNX file with its shape and its recipe inside."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,26 +9,25 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-FORMAT = 1
+from agents.interface.model_file import ModelError, check_checksum, check_format, checksum
+
 METADATA_KEY = "gridloop"
-CHECKSUM_KEY, UNSEALED = "gridloop.sha256", b"-" * 64
-MAX_MODEL_BYTES = 64 * 2**20
-
-
-class ModelError(ValueError):
-    """The bytes are not a model that this release can run."""
+CHECKSUM_KEY, CHECKSUM_PLACEHOLDER = "gridloop.sha256", b"-" * 64
 
 
 def with_checksum(content: bytes) -> bytes:
-    """The file with its own hash in place of `UNSEALED`. A changed weight would otherwise pass unnoticed."""
-    return content.replace(UNSEALED, hashlib.sha256(content).hexdigest().encode())
+    """The file with its own checksum in place of the placeholder."""
+    return content.replace(CHECKSUM_PLACEHOLDER, checksum(content).encode())
 
 
 def shipped_model() -> bytes:
+    """The content of the ONNX file that comes with gridloop."""
     return files("agents.objectnet").joinpath("objectnet.onnx").read_bytes()
 
 
 class ObjectNetModel:
+    """A trained ObjectNet, run by ONNX Runtime on one thread. Raises ModelError for any other content."""
+
     def __init__(self, content: bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -41,10 +39,9 @@ class ObjectNetModel:
         try:
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.about = about = json.loads(metadata[METADATA_KEY])
-            if about["format"] != FORMAT:
-                raise ModelError(f"it has format {about['format']}, and this release reads format {FORMAT}")
-            if with_checksum(content.replace(metadata[CHECKSUM_KEY].encode(), UNSEALED)) != content:
-                raise ModelError("it is damaged: its content does not match its checksum; copy it again")
+            check_format(about["format"])
+            stated = metadata[CHECKSUM_KEY]
+            check_checksum(content.replace(stated.encode(), CHECKSUM_PLACEHOLDER), stated)
             self.gives_costate = bool(about["gives_costate"])
             self.hidden, self.passes = int(about["hidden"]), int(about["passes"])
             self.recipe: dict[str, Any] = about["recipe"]
@@ -58,4 +55,5 @@ class ObjectNetModel:
 
 @lru_cache(4)
 def open_model(content: bytes) -> ObjectNetModel:
+    """The model in a file's content. The agents of one process share it. Raises ModelError."""
     return ObjectNetModel(content)

@@ -4,9 +4,7 @@ Each of its threads keeps a process for the runs, which it can kill. So a run th
 it, and when a worker is killed, its runs and their agents end too.
 """
 
-import os
 import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -14,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from agents.runtime.transports.processes import ONE_THREAD
+from agents.runtime.processes import ChildProcess
 from cosim.batch.input_bundle import unpacked
 from cosim.batch.job import Job, JobResult
 from cosim.batch.pipes import receive, send
@@ -67,10 +65,8 @@ def _in_own_process(job: Job, root: Path, worker: str) -> JobResult:
     place = str(root.parent), threading.get_ident()
     for _ in range(TRIES):
         if (process := _processes.get(place)) is None or process.poll() is not None:
-            command, environment = [sys.executable, "-P", "-m", "cosim.batch.worker_process"], os.environ | ONE_THREAD
-            process = _processes[place] = subprocess.Popen(
-                command, stdin=-1, stdout=-1, env=environment, start_new_session=True
-            )
+            child = ChildProcess.python("cosim.batch.worker_process", stdout=subprocess.PIPE)
+            process = _processes[place] = child.process
             if _answer(process, START_S)[0] is None and process.wait(START_S) >= 0:
                 return JobResult(
                     error=f"the worker {worker} cannot start `python -m cosim.batch.worker_process`", stop=True

@@ -8,6 +8,7 @@ from argparse import Namespace
 from agents.interface.controller import ControllerError
 from agents.interface.registry import controller_class
 from agents.runtime.node import Node
+from agents.runtime.processes import end_with_parent
 from agents.runtime.transports.credentials import (
     RUN,
     Key,
@@ -18,7 +19,6 @@ from agents.runtime.transports.credentials import (
     read_key,
 )
 from agents.runtime.transports.link import Link
-from agents.runtime.transports.processes import end_with_parent
 from cosim.cli import FAILED
 from cosim.core.errors import InputError
 

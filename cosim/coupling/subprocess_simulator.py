@@ -1,13 +1,12 @@
 """A simulator that the run starts with a command, and that connects to it on loopback."""
 
 import contextlib
-import os
-import signal
 import socket
 import subprocess
 import sys
 from pathlib import Path
 
+from agents.runtime.processes import ChildProcess
 from cosim.coupling.peer import PeerError, Timeout
 from cosim.coupling.remote import RemoteSimulator
 from cosim.coupling.settings import SimulatorSettings
@@ -20,60 +19,54 @@ class SubprocessSimulator(RemoteSimulator):
     def __init__(self, settings: SimulatorSettings, patience: Timeout, log: Path) -> None:
         super().__init__(settings, patience)
         self._log = log
-        self._process: subprocess.Popen[bytes] | None = None
+        self._child: ChildProcess | None = None
 
     def close(self) -> None:
-        if (process := self._process) is None:
+        if (child := self._child) is None:
             return
         try:
             super().close()
             if self._socket is not None and not self._busy:
                 for wait_s in self._patience.for_stopping().polls("did not end"):
                     with contextlib.suppress(subprocess.TimeoutExpired):
-                        if process.wait(wait_s):
+                        if child.process.wait(wait_s):
                             raise self._lost()
                         break
         finally:
-            if sys.platform != "win32":
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            process.kill()
-            process.wait()
+            child.kill_group()
 
     def _reach(self) -> socket.socket:
         with socket.create_server(("127.0.0.1", 0)) as server:
-            self._process = process = self._start(f"127.0.0.1:{server.getsockname()[1]}")
+            self._child = child = self._start(f"127.0.0.1:{server.getsockname()[1]}")
             polls = self._patience.polls("did not connect")
             while True:
                 server.settimeout(next(polls))
                 with contextlib.suppress(TimeoutError):
                     return server.accept()[0]
-                if process.poll() is not None:
+                if child.process.poll() is not None:
                     raise self._lost()
 
-    def _start(self, address: str) -> subprocess.Popen[bytes]:
+    def _start(self, address: str) -> ChildProcess:
         settings = self._settings
         words = [
             word.replace("%(addr)s", address).replace("%(python)s", sys.executable) for word in settings.command or ()
         ]
         try:
             with self._log.open("wb") as log:
-                # In a session of its own, Ctrl-C reaches only the run, and its own children can be ended with it.
-                return subprocess.Popen(
+                return ChildProcess(
                     [settings.program() or words[0], *words[1:]],
                     cwd=settings.folder,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    start_new_session=True,
                 )
         except OSError as error:
             raise PeerError(f"could not be started ({error})") from error
 
     def _lost(self) -> PeerError:
-        assert self._process is not None
+        assert self._child is not None
         try:
-            code = self._process.wait(DYING_S)
+            code = self._child.process.wait(DYING_S)
             what = f"was ended by signal {-code}" if code < 0 else f"ended with exit code {code}"
         except subprocess.TimeoutExpired:
             what = "closed its connection"

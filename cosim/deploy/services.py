@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 
+from agents.runtime.processes import ONE_THREAD
 from agents.runtime.transports.credentials import bracketed
-from agents.runtime.transports.processes import ONE_THREAD
 from cosim.deploy.inventory import Host
 from cosim.deploy.lab import Lab
 from cosim.deploy.release import Release

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from agents.config.base import show_seconds
 from agents.diagnosis.model import Parts, open_parts, shipped_model
 from agents.diagnosis.recalibration import steps_needed
-from agents.objectnet.model import ModelError
+from agents.interface.model_file import ModelError
 from cosim.core.errors import Problem
 from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.scenario.controller_check import read_model

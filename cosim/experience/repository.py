@@ -7,7 +7,6 @@ that is cut off loses nothing stored, and several commands can write at once. Th
 import hashlib
 import json
 import os
-import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -20,7 +19,9 @@ import numpy as np
 from agents.experience.catalogue import class_named
 from agents.experience.context import UNITS
 from agents.interface.controller import Controller, ControllerError
-from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model
+from agents.interface.model_file import MAX_MODEL_BYTES, ModelError
+from agents.objectnet.model import open_model
+from cosim.core.atomic import replacing
 from cosim.core.errors import InputError
 from cosim.experience.entry import MAX_BYTES, CorruptEntryError, Entry, parsed, unsealed
 from cosim.scenario.controller import SHIPPED
@@ -152,12 +153,7 @@ def _write(path: Path, content: bytes) -> None:
     if path.is_file() and path.read_bytes() == content:
         return
     path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(8)}")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -12,8 +12,9 @@ from agents.experience.agent import Experience
 from agents.experience.context_estimator import weights_of
 from agents.generators import model as for_machines
 from agents.interface.controller import Controller, ControllerError
+from agents.interface.model_file import MAX_MODEL_BYTES, ModelError, open_weights
 from agents.interface.registry import BUILT_IN, NotInstalled, controller_class
-from agents.objectnet.model import MAX_MODEL_BYTES, ModelError, open_model, shipped_model
+from agents.objectnet.model import open_model, shipped_model
 from cosim.core.errors import InputError, Problem
 from cosim.coupling.check import NO_FUTURE
 from cosim.experience import repository
@@ -121,8 +122,8 @@ def recipe_of(settings: ControllerSettings) -> dict[str, Any]:
     """Raises ModelError if the model cannot be run."""
     if settings.kind in OBJECTNETS:
         return open_model(model_of(settings)).recipe
-    model = for_machines.open_model(model_of(settings), settings.kind)
-    model.shaped(controller_class(settings.kind).shapes)  # type: ignore[attr-defined]
+    model = open_weights(model_of(settings), settings.kind)
+    model.shaped(controller_class(settings.kind).shapes, for_machines.OPTIONAL)  # type: ignore[attr-defined]
     return model.recipe
 
 

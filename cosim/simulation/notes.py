@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.config.base import show_seconds
 from agents.generators.gain_schedule import gain_at, loading_pu
-from agents.generators.model import open_model
+from agents.interface.model_file import open_weights
 from cosim.communication.traffic import is_imperfect
 from cosim.core.clock import DAY_MS
 from cosim.disturbances.schedule import schedules
@@ -50,7 +50,7 @@ def notes(world: ResolvedScenario) -> Iterator[str]:
         remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
         yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
     if settings.kind == "dhp" and world.model.machines is not None:
-        gains = open_model(model_of(settings), "dhp").weights.get("schedule")
+        gains = open_weights(model_of(settings), "dhp").weights.get("schedule")
         if (gain := gain_at(gains, loading_pu(world.model.machines))) < 1:
             yield (
                 f"At this loading, dhp's gain schedule scales its signals by {gain:.2g}; "

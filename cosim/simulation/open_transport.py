@@ -2,12 +2,12 @@
 
 import secrets
 import socket
-import sys
 
 import msgspec
 import zmq
 
 from agents.interface.registry import BUILT_IN
+from agents.runtime.processes import ChildProcess
 from agents.runtime.protocol.node_pool import OWN_PREFIX, NodePool
 from agents.runtime.transports import Transport
 from agents.runtime.transports.credentials import (
@@ -21,13 +21,10 @@ from agents.runtime.transports.credentials import (
 )
 from agents.runtime.transports.inproc import InProcessTransport
 from agents.runtime.transports.mqtt import RunLink
-from agents.runtime.transports.processes import ChildProcess
 from agents.runtime.transports.remote import RemoteTransport
 from agents.runtime.transports.zeromq import Router
 from cosim.scenario.controller import ANY, OWN, ControllerSettings
 from cosim.simulation.build import ResolvedScenario
-
-PYTHON = (sys.executable, "-P", "-m")
 
 
 def open_transport(world: ResolvedScenario) -> Transport:
@@ -59,8 +56,8 @@ def _over_zeromq(settings: ControllerSettings, roster: NodePool, own: dict[int, 
 def _over_mqtt(settings: ControllerSettings, roster: NodePool, own: dict[int, str]) -> RemoteTransport:
     if settings.broker is None:
         broker = Broker("127.0.0.1", free_port(), username=RUN, password=secrets.token_urlsafe(24))
-        embedded = ChildProcess(
-            [*PYTHON, "agents.runtime.transports.broker", str(broker.port)], {PASSWORD_VARIABLE: broker.password}
+        embedded = ChildProcess.python(
+            "agents.runtime.transports.broker", str(broker.port), environment={PASSWORD_VARIABLE: broker.password}
         )
     else:
         broker, embedded = settings.broker.open(read_key(settings.key)), None
@@ -73,8 +70,8 @@ def _over_mqtt(settings: ControllerSettings, roster: NodePool, own: dict[int, st
 
 def _start_node(settings: ControllerSettings, key: Key, address: str, *options: str) -> ChildProcess:
     served = [] if settings.kind in BUILT_IN else ["--controller", settings.kind]
-    command = [*PYTHON, "cosim", "node", *served, *options, "--child", "--connect", address]
-    return ChildProcess(command, {KEY_VARIABLE: msgspec.json.encode(key).decode()})
+    arguments = ["node", *served, *options, "--child", "--connect", address]
+    return ChildProcess.python("cosim", *arguments, environment={KEY_VARIABLE: msgspec.json.encode(key).decode()})
 
 
 def free_port() -> int:

@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from agents.interface.model_file import ModelError
 from agents.learning.methods.learner import TrainingDiverged
 from agents.learning.objectnet import checkpoint
 from agents.learning.objectnet.export import export
 from agents.learning.objectnet.training import CurvePoint, Recipe, Training
-from agents.objectnet.model import ModelError, ObjectNetModel, open_model, shipped_model
+from agents.objectnet.model import ObjectNetModel, open_model, shipped_model
 from cosim.core.errors import InputError
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.report.learning_curve import draw_curve

@@ -7,14 +7,13 @@ on the highest voltage that is sent.
 import json
 import math
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from agents.runtime.transports.processes import ChildProcess, end_with_parent, stop
+from agents.runtime.processes import ChildProcess, end_with_parent, stop
 from hil.driver import CannotListen, DeviceError, Readings
 from hil.packing import pack_wiring, unpack_wiring
 from hil.points import HEARTBEAT
@@ -35,7 +34,7 @@ def emulating(wirings: Sequence[DeviceWiring]) -> Iterator[None]:
         try:
             for number, wiring in enumerate(wirings):
                 job = {"wiring": pack_wiring(wiring), "word": f"{folder}/{number}"}
-                children.append(ChildProcess([sys.executable, "-P", "-m", __name__], {VARIABLE: json.dumps(job)}))
+                children.append(ChildProcess.python(__name__, environment={VARIABLE: json.dumps(job)}))
             deadline_s = time.monotonic() + START_S
             for number, (wiring, child) in enumerate(zip(wirings, children, strict=True)):
                 word = Path(folder, str(number))

@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 from pydantic import ValidationError
 
-from agents.runtime.transports.processes import ChildProcess, stop
+from agents.runtime.processes import ChildProcess, describe_exit, stop
 from hil.driver import DeviceError
 from hil.packing import pack_wiring, unpack_wiring
 from hil.runtime.bench import Bench
@@ -50,7 +50,7 @@ class Watchdog:
     def __init__(self, wirings: Sequence[DeviceWiring], step_s: float, folder: Path) -> None:
         self._log = folder.resolve() / LOG_FILE
         self._log.touch()
-        self._child = ChildProcess([sys.executable, "-P", "-m", __name__, str(self._log)])
+        self._child = ChildProcess.python(__name__, str(self._log))
         self._dismissed = threading.Event()
         self._failure, self._driving = "", False
         # On the pipe, as a driver's `params` may hold a password, and other users can read a command line.
@@ -105,7 +105,7 @@ class Watchdog:
                     self._failure = "was suspended"
                     return
             if (code := process.poll()) is not None:
-                self._failure = f"was killed by signal {-code}" if code < 0 else f"ended with code {code}"
+                self._failure = describe_exit(code)
                 return
             self._send(ALIVE)
 

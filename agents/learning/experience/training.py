@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from agents.experience.context_estimator import KIND, ContextEstimate, cycle, features, judge_of, least_squares, network
 from agents.experience.measurement_models import SUBJECTS
-from agents.generators.model import GeneratorModel
 from agents.grid.arrays import Floats
+from agents.interface.model_file import WeightsFile
 from agents.learning.experience.synthetic_data import CYCLES, LESSONS, TrainingSet, errors
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.learner import Learner, LearnerSettings, TrainingStream
@@ -106,12 +106,10 @@ def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float 
     return best | {f"{subject}.least_squares": np.array(rule)}
 
 
-def train(
-    seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None
-) -> GeneratorModel:
+def train(seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None) -> WeightsFile:
     torch.set_num_threads(1)
     weights: dict[str, Floats] = {}
     for number, subject in enumerate(LESSONS):
         weights |= train_subject(subject, seed, updates)
         progress(number + 1, len(LESSONS))
-    return GeneratorModel(KIND, weights, {"method": "dhp", "seed": seed, "updates": updates, "gamma": GAMMA})
+    return WeightsFile(KIND, weights, {"method": "dhp", "seed": seed, "updates": updates, "gamma": GAMMA})

@@ -13,17 +13,10 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
+from agents.interface.model_file import FORMAT, ModelError
 from agents.learning.objectnet.policy import new_actor, new_critic
 from agents.objectnet.features import SIZES
-from agents.objectnet.model import (
-    CHECKSUM_KEY,
-    FORMAT,
-    METADATA_KEY,
-    UNSEALED,
-    ModelError,
-    ObjectNetModel,
-    with_checksum,
-)
+from agents.objectnet.model import CHECKSUM_KEY, CHECKSUM_PLACEHOLDER, METADATA_KEY, ObjectNetModel, with_checksum
 from agents.objectnet.network import AreaPass, ObjectNet
 
 
@@ -102,5 +95,5 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
         "weights": [base64.b64encode(weights(each).astype("<f4").tobytes()).decode() for each in (actor, critic)],
     }
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(about))
-    model.metadata_props.add(key=CHECKSUM_KEY, value=UNSEALED.decode())
+    model.metadata_props.add(key=CHECKSUM_KEY, value=CHECKSUM_PLACEHOLDER.decode())
     return with_checksum(model.SerializeToString())

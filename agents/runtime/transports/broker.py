@@ -14,8 +14,8 @@ from amqtt.broker import Broker
 from amqtt.plugins.base import BaseAuthPlugin
 from amqtt.session import Session
 
+from agents.runtime.processes import end_with_parent
 from agents.runtime.transports.credentials import PASSWORD_VARIABLE
-from agents.runtime.transports.processes import end_with_parent
 
 
 class RunPassword(BaseAuthPlugin):

@@ -7,12 +7,12 @@ from importlib.metadata import version
 from agents.grid.areas import Area
 from agents.interface.controller import ControllerError, Event
 from agents.runtime.host import check_answer
+from agents.runtime.processes import ChildProcess, stop
 from agents.runtime.protocol.frames import MAX_FRAME_BYTES, Answer, Failure, Order, Request, Setup, decode, encode
 from agents.runtime.protocol.node_pool import NodePool, name_of
 from agents.runtime.protocol.parts import PART_BYTES, split
 from agents.runtime.transports import Transport, TransportError
 from agents.runtime.transports.link import TICK_S, HeartbeatThread, Link, UptimeClock
-from agents.runtime.transports.processes import ChildProcess, stop
 
 MOST_AT_ONCE = 1000
 

@@ -10,16 +10,15 @@ import torch
 from agents.generators.actor import nameplates
 from agents.generators.agent import readings
 from agents.generators.gain_schedule import loading_pu, scheduled_gain
-from agents.generators.model import GeneratorModel, open_model
 from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
+from agents.interface.model_file import ModelError, WeightsFile, open_weights
 from agents.learning.generators.dhp_problem import Critic, Faults, Swing
 from agents.learning.generators.multi_agent_actor import MultiAgentActor
 from agents.learning.generators.tlrn import STILL, Tlrn, without_subnormals
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import Trajectories
-from agents.objectnet.model import ModelError
 from cosim.core.errors import InputError
 from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.scenario.controller_check import read_model
@@ -131,9 +130,9 @@ def control_of(
     return control
 
 
-def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> GeneratorModel:
+def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> WeightsFile:
     try:
-        learned, count = open_model(read_model(str(path)), "plant"), len(world.grid.gen)
+        learned, count = open_weights(read_model(str(path)), "plant"), len(world.grid.gen)
         found = learned.recipe["found"]
         if tuple(found["columns"]["y"]) != MEASURED or len(learned.weights["y_unit"]) != len(MEASURED) * count:
             raise ModelError(f"it was learned on another grid than {world.scenario.grid}")
@@ -150,7 +149,7 @@ def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> Generat
     return learned
 
 
-def _faults(world: ResolvedScenario, episodes: Sequence[FaultEpisode], learned: GeneratorModel) -> Faults:
+def _faults(world: ResolvedScenario, episodes: Sequence[FaultEpisode], learned: WeightsFile) -> Faults:
     ensemble = Ensemble(world, episodes)
     record, machines, known = ensemble.run(), ensemble.machines, learned.weights["varies"] > 0
     x = acting(record)

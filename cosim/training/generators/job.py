@@ -10,7 +10,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from agents.generators.model import GeneratorModel
+from agents.interface.model_file import WeightsFile
 from cosim.core.errors import InputError
 from cosim.models.dynamic.ensemble import FaultEpisode
 from cosim.models.dynamic.model import DynamicModel
@@ -49,7 +49,7 @@ def train(
     overrides: Mapping[str, Any] | None = None,
     plant: str | Path | None = None,
     watch: Any = lambda progress, words: None,
-) -> GeneratorModel:
+) -> WeightsFile:
     """Writes the model to the new file `out`. `watch` is told the progress, 0 to 1, and how it goes."""
     method = recipe.method
     if find_spec(needed := _NEEDS[method]) is None:
@@ -74,7 +74,7 @@ def train(
             about |= {"grid": Path(world.scenario.grid).name, "andes": version("andes"), **given, **dynamics}
             weights, found = _on_episodes(world, recipe, plant, watch)
     about |= {"gridloop": version("gridloop"), needed: version(needed), "found": found}
-    model = GeneratorModel("plant" if method == "identify" else method, weights, about)
+    model = WeightsFile("plant" if method == "identify" else method, weights, about)
     out.write_bytes(model.encode())
     return model
 

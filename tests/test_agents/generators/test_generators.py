@@ -15,9 +15,10 @@ from support import scenario, wide, world
 
 import cosim
 from agents.generators.dhp import Dhp
-from agents.generators.model import SHIPPED, open_model, shipped_model
+from agents.generators.model import SHIPPED, shipped_model
 from agents.generators.pss import stabilise
 from agents.interface.controller import SIGNALS
+from agents.interface.model_file import open_weights
 from agents.learning.generators import hebbian
 from cosim.cli import main
 from cosim.models.dynamic.case import read_case
@@ -57,7 +58,7 @@ def faulted(controller, duration="3s", **keys):
 
 
 def shipped(name):
-    return open_model(shipped_model(name), name.removesuffix("-exciter")).weights
+    return open_weights(shipped_model(name), name.removesuffix("-exciter")).weights
 
 
 def shipped_control(ensemble, name, *links):
@@ -303,7 +304,7 @@ def test_every_method_makes_a_model_that_runs(write, tmp_path, simulate, capsys)
         result = simulate(faulted({"kind": kind, "model": str(tmp_path / f"{kind}.json")}, "400ms"))
         assert wide(result, "gen.exciter_pu").any()
         assert wide(result, "gen.governor_pu").any() == (kind == "ctrnn")
-    loadings_pu, gains = open_model((tmp_path / "dhp.json").read_bytes(), "dhp").weights["schedule"].T
+    loadings_pu, gains = open_weights((tmp_path / "dhp.json").read_bytes(), "dhp").weights["schedule"].T
     assert np.interp([0.1, 0.785, 1.5], loadings_pu, gains) == pytest.approx([0, 1, 0], abs=0.02)
     for name, words, said in (
         ("dhp", ["--method", "pss"], "never overwritten"),
@@ -325,5 +326,5 @@ def test_the_same_command_learns_from_a_run_folder_of_either_grid_model(simulate
     for number, run in enumerate(runs):
         out = tmp_path / f"{number}.json"
         assert main(["train", str(run.folder), "--method", "identify", "--updates", "8", "--out", str(out)]) == 0
-        found = open_model(out.read_bytes(), "plant").recipe["found"]
+        found = open_weights(out.read_bytes(), "plant").recipe["found"]
         assert found["error_ahead"] < found["error_of_no_change"]
