@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
-from agents.interface.controller import SETPOINTS, TOTAL_FORECASTS
+from agents.interface.controller import TOTAL_FORECASTS
 from cosim.communication.settings import NetworkSettings
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
@@ -35,6 +35,11 @@ VM_SPAN_PU = 0.05
 FORECAST_WINDOWS = 24
 LARGEST = 1e9
 """Gymnasium wants finite bounds, and a faulty sensor has none."""
+_ACTIONS = (
+    *("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "charger.p_mw", "trafo.tap_pos"),
+    *("gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu"),
+)
+"""The order of the action vector, on which trained learners depend."""
 _PRICES = tuple(f"price.{column}" for column in PRICES)
 _FALLIBLE = {*PREVIOUS, *(f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns)}
 _FALLIBLE -= {"switch.closed"}
@@ -159,7 +164,7 @@ class _Episode:
 def _controllable(grid: Grid) -> dict[str, Ints]:
     """For each set-point that has any, the rows of the elements that obey it."""
     rows = {}
-    for key in SETPOINTS:
+    for key in _ACTIONS:
         table = grid[key.split(".")[0]]
         free = table.in_service & getattr(table, "controllable", True)
         rows[key] = np.flatnonzero(free & ~grid.gen.slack if key == "gen.p_mw" else free)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agents.devices.battery import battery_room_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
-from agents.grid.state import battery_room_mw, default_state
+from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
 from agents.limits import make_safe
 from agents.powerflow.flow import flows_by_topology

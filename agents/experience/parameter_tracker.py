@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from agents.devices.battery import energy_after_mwh
 from agents.experience.context_estimator import ContextEstimate, cycle, judge_of, surprise
 from agents.experience.efficiency_bound import blank_record, optimistic_efficiency, recorded
 from agents.experience.measurement_models import EFFICIENCY_SCALE, POWER_NOISE, STATE_NOISE, SUBJECTS
@@ -120,7 +121,7 @@ class ParameterTracker:
 
     def _read_batteries(self, state: dict[str, Floats], before: Signals, read: Signals, one_step: bool) -> None:
         storage, soc = self._grid.storage, read["storage.soc_percent"]
-        predicted = storage.stored_mwh(0.0, read["storage.p_mw"], self._hours) / storage.max_e_mwh
+        predicted = energy_after_mwh(storage, 0.0, read["storage.p_mw"], self._hours) / storage.max_e_mwh
         change = (soc - before["storage.soc_percent"]) / 100
         # The power is that of the last step. It was not that all period long if the battery got full or empty.
         at_an_end = (soc > 99) | (soc < 100 * storage.min_e_mwh / storage.max_e_mwh + 1)

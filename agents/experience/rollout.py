@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from agents.devices.models import Devices, Response
+from agents.devices.inverter import Response
+from agents.devices.models import Devices
 from agents.experience.adapted_controller import AdaptedController
 from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import PRICES, PriceLog

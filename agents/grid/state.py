@@ -1,13 +1,12 @@
-"""The present step as a controller pictures it: all that a power flow needs, with no value missing."""
-
-from collections.abc import Mapping
+"""A controller's state estimate before the first measurement: all that a power flow needs, with no value missing."""
 
 import numpy as np
 
-from agents.grid.arrays import Array, Floats, Signals
+from agents.grid.arrays import Floats
+from agents.grid.signals import Use, keys_with
 from agents.grid.tables import Elements
 
-CHARGER_SIGNALS = ("min_p_mw", "max_p_mw", "need_mwh", "plug_mw", "departure_h")
+CHARGER_SIGNALS = tuple(key.partition(".")[2] for key in keys_with(Use.OBSERVED_STATE) if key.startswith("charger."))
 
 
 def default_state(own: Elements) -> dict[str, Floats]:
@@ -28,25 +27,4 @@ def default_state(own: Elements) -> dict[str, Floats]:
         "trafo.in_service": own.trafo.in_service.astype(float),
         "trafo.tap_pos": own.trafo.tap_pos,
         "switch.closed": own.switch.closed.astype(float),
-    }
-
-
-def battery_room_mw(own: Elements, picture: Signals, hours: float) -> tuple[Floats, Floats]:
-    """What a controller can ask of each battery for this long: charging, and discharging."""
-    storage = own.storage
-    usable = storage.controllable * picture["storage.in_service"]
-    charge, discharge = storage.room_mw(picture["storage.soc_percent"] / 100 * storage.max_e_mwh, hours)
-    return charge * usable, discharge * usable
-
-
-def charger_limits(cars: Mapping[str, Array], deferred_mwh: Array, hours: float) -> dict[str, Array]:
-    """What each charger can do in a step, given how much it has put off. It meets every car's deadline."""
-    catch_up = cars["charger.early_mw"] + deferred_mwh / hours
-    least = (catch_up - cars["charger.deferrable_mwh"] / hours).clip(min=0)
-    return {
-        "charger.min_p_mw": least,
-        "charger.max_p_mw": catch_up.clip(max=cars["charger.plug_mw"]).clip(min=least),
-        "charger.need_mwh": cars["charger.left_mwh"] + deferred_mwh,
-        "charger.plug_mw": cars["charger.plug_mw"],
-        "charger.departure_h": cars["charger.departure_h"],
     }

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from agents.grid.arrays import Array, Bools, Floats, Ints, Signals
+from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.grid.circuit import Circuit
 
 
@@ -126,16 +126,6 @@ class Inverters(Table):
     cost_kinks: Floats
     """Both as in `Sources`."""
 
-    def p_range_mw(self, available_mw: Floats) -> tuple[Floats, Floats]:
-        """The least and the most active power that a set-point can get from each, while it is in service."""
-        most = np.where(self.firm, self.max_p_mw, np.minimum(available_mw, self.max_p_mw))
-        return np.where(self.firm, self.min_p_mw, np.minimum(self.min_p_mw.clip(min=0), available_mw)), most
-
-    def deliver(self, p_mw: Floats, q_mvar: Floats) -> tuple[Floats, Floats]:
-        """What is left of a wish within the rating. Reactive power comes first, as in IEEE 1547."""
-        q_mvar = np.minimum(np.maximum(q_mvar, self.min_q_mvar), self.max_q_mvar)
-        return np.minimum(p_mw, np.sqrt(self.sn_mva**2 - q_mvar**2)), q_mvar
-
 
 @dataclass(frozen=True)
 class Batteries(Table):
@@ -159,18 +149,6 @@ class Batteries(Table):
     def sn_mva(self) -> Floats:
         """The larger of each battery's two power limits."""
         return self.max_p_mw.clip(min=-self.min_p_mw)
-
-    def room_mw(self, e_mwh: Array, hours: float) -> tuple[Array, Array]:
-        """The most that each can charge, and discharge, for this long. Both are positive."""
-        charge = (self.max_e_mwh - e_mwh) / (self.efficiency * hours)
-        discharge = (e_mwh - self.min_e_mwh) * (self.efficiency / hours)
-        none = 0 * self.max_p_mw
-        return charge.clip(none, self.max_p_mw), discharge.clip(none, -self.min_p_mw)
-
-    def stored_mwh(self, e_mwh: Array, p_mw: Array, hours: float) -> Array:
-        """The energy in each after drawing `p_mw` for this long."""
-        charge = p_mw.clip(min=0)
-        return e_mwh + (charge * self.efficiency + (p_mw - charge) / self.efficiency) * hours
 
 
 @dataclass(frozen=True)

@@ -10,30 +10,22 @@ from numpy.typing import ArrayLike
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.signals import Use, keys_with
 
 State: TypeAlias = Mapping[str, np.ndarray]
 
 EVERYONE = -1
 """As a key of `Decision.outbox`: all other agents."""
 
-SETPOINTS = (
-    "sgen.p_mw",
-    "sgen.q_mvar",
-    "storage.p_mw",
-    "charger.p_mw",
-    "trafo.tap_pos",
-    "gen.p_mw",
-    "gen.vm_pu",
-    "ext_grid.vm_pu",
-)
+SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command. `sgen.p_mw` is an upper limit."""
 
-SIGNALS = ("gen.exciter_pu", "gen.governor_pu")
+SIGNALS = keys_with(Use.COMMANDED, dynamic=True)
 """What it may command on a dynamic grid: additions to the references, the governor's as a share of the rating."""
 SIGNAL_LIMIT_PU = 0.1
 
-ESTIMATES = ("storage.value_eur_per_kwh",)
-"""What a controller may have recorded of its own reckoning."""
+ESTIMATES = keys_with(Use.ESTIMATED)
+"""The estimates that a controller may report, to have them recorded."""
 
 FORECASTS = (
     "load.p_mw",

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from agents.devices.battery import energy_after_mwh
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.state import default_state
@@ -140,7 +141,7 @@ class AreaReports:
         load, ratio = moved(0, "load", "load.p_mw")
         sgen = np.minimum(moved(1, "sgen", "sgen.p_available_mw")[0], grid.sgen.sn_mva)
         storage, hours = grid.storage, ages_s.clip(max=area.period_s)[self._owner["storage"]] / 3600
-        e_mwh = storage.stored_mwh(picture["storage.soc_percent"] / 100 * storage.max_e_mwh, storage_mw, hours)
+        e_mwh = energy_after_mwh(storage, picture["storage.soc_percent"] / 100 * storage.max_e_mwh, storage_mw, hours)
         return {
             "load.p_mw": np.maximum(load, picture["load.p_mw"].clip(max=0)),
             "load.q_mvar": picture["load.q_mvar"] * ratio,

@@ -10,6 +10,7 @@ from types import ModuleType
 
 import numpy as np
 
+from agents.devices.battery import power_limits_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Array
 from agents.grid.tables import Elements, Grid, Sources
@@ -128,7 +129,7 @@ def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[st
     storage = own.storage
     usable = storage.controllable * seen["storage.in_service"]
     e_mwh = seen["storage.soc_percent"] / 100 * storage.max_e_mwh
-    charge, discharge = storage.room_mw(e_mwh, hours)
+    charge, discharge = power_limits_mw(storage, e_mwh, hours)
     return {
         "charge_mw": charge * usable,
         "discharge_mw": discharge * usable,

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agents.devices.battery import SelfConsumption
+from agents.devices.charger import charging_mw
+from agents.devices.inverter import Curves
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.safety.controls import TABLES, ControlVariables
@@ -14,48 +17,46 @@ from agents.safety.controls import TABLES, ControlVariables
 
 @dataclass(frozen=True)
 class PacketLossScenario:
+    """What an agent knows in one control period about the risk that set-points are lost."""
+
     loss: float
-    """The chance that a packet is lost."""
+    """The probability that a packet is lost."""
     held: Signals
     """The set-points of the period before."""
     arrived: Floats
-    """For each area, the chance that those arrived."""
+    """For each area, the probability that those arrived."""
     stale: Bools
-    """The areas whose picture is reckoned, not measured."""
+    """The areas whose state estimate is extrapolated, not measured."""
     forecast_mw: Floats
     """For each area, the most generation that is forecast for this period and the next."""
     exchange_mw: float
     """What the plan draws from outside."""
     value_eur_per_kwh: float
-    """Of stored energy."""
+    """The value of stored energy."""
 
     @property
     def chances(self) -> Floats:
-        """(2, areas): of holding, and of following the local rule."""
+        """(2, areas): the probabilities of holding the last set-points, and of following the local rule."""
         return self.loss * np.array([self.arrived, 1 - self.arrived])
 
 
 class FallbackSetpoints:
+    """The values that the control variables take in an area whose set-points are lost."""
+
     def __init__(self, area: Area) -> None:
-        self._grid = grid = area.grid
+        grid = area.grid
         self.owner = np.concatenate([area.owner_of(grid[table].bus) for table in TABLES])
-        """Each control's area."""
-        self._bus = {table: grid.bus.rows(grid[table].bus) for table in ("load", "sgen", "storage")}
-        power = grid.storage.sn_mva * grid.storage.controllable
-        self._share_of_bus = power / np.bincount(self._bus["storage"], power)[self._bus["storage"]].clip(min=1e-12)
-        curves, which = np.unique(grid.sgen.volt_var, axis=0, return_inverse=True)
-        self._curves = [(which.ravel() == number, curve) for number, curve in enumerate(curves)]
+        """Each control variable's area."""
+        self._curves, self._self_consumption = Curves(grid.sgen), SelfConsumption(grid)
 
     def setpoints(self, controls: ControlVariables, plan: Signals, held: Signals, vm_pu: Floats) -> Floats:
-        """(2, controls): on the last set-points, and on the local rule. `vm_pu` is at each inverter."""
-        grid, available = self._grid, plan["sgen.p_available_mw"]
-        made = np.bincount(self._bus["sgen"], available, len(grid.bus))
-        surplus = made - np.bincount(self._bus["load"], plan["load.p_mw"], len(grid.bus))
-        q = np.zeros(len(vm_pu))
-        for rows, curve in self._curves:
-            q[rows] = np.interp(np.nan_to_num(vm_pu[rows], nan=1.0), *curve)
+        """(2, control variables): on the last set-points, and on the local rule. `vm_pu` is at each inverter."""
+        available = plan["sgen.p_available_mw"]
+        curves = self._curves(np.nan_to_num(vm_pu, nan=1.0))
+        storage_mw = self._self_consumption.p_mw(available, plan["load.p_mw"])
+        charger_mw = charging_mw(np.nan, plan["charger.min_p_mw"], plan["charger.max_p_mw"])
         old = [held["sgen.q_mvar"], -held["storage.p_mw"], -plan["charger.p_mw"], held["sgen.p_mw"]]
-        local = [q * grid.sgen.sn_mva, -surplus[self._bus["storage"]] * self._share_of_bus, -plan["charger.max_p_mw"]]
+        # The volt-watt curve is left out: the worst case for the voltage is that all available power is fed in.
+        local = [curves.imag, -storage_mw, -charger_mw, available]
         sources = controls.planned[: controls.reactive.start]
-        failures = np.array([np.concatenate([sources, *old]), np.concatenate([sources, *local, available])])
-        return np.array([controls.feasible(x) for x in failures])
+        return np.array([controls.feasible(np.concatenate([sources, *values])) for values in (old, local)])

@@ -7,10 +7,10 @@ import casadi as ca
 import numpy as np
 from scipy import sparse
 
+from agents.devices.battery import battery_room_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
-from agents.grid.state import battery_room_mw
 from agents.optimal.dispatchable_units import dispatchable_units_of
 from agents.powerflow.flow import PowerFlow
 

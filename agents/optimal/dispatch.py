@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from agents.devices.battery import battery_room_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.state import battery_room_mw, default_state
+from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from agents.devices.inverter import p_range_mw
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import cost_eur_per_h
 from agents.grid.tables import Grid
@@ -71,7 +72,7 @@ def dispatchable_units_of(grid: Grid, plan: Signals) -> DispatchableUnits:
     running = plan["sgen.in_service"]
     available = np.minimum(plan["sgen.p_available_mw"], sgen.max_p_mw) * running
     free = sgen.controllable * running > 0
-    least, most = sgen.p_range_mw(available)
+    least, most = p_range_mw(sgen, available)
     own_q = sgen.q_mvar.clip(sgen.min_q_mvar, sgen.max_q_mvar) * running
     dispatched, scheduled = gen.dispatchable * plan["gen.in_service"] > 0, plan["gen.p_mw"]
     low, high = (np.where(dispatched, end, scheduled) for end in generator_range_mw(grid))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agents.devices.battery import energy_after_mwh, power_limits_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import Controller, Decision, Message, Observation, State
@@ -56,7 +57,7 @@ class Oracle(Controller):
     def _state_after(self, plan: Signals) -> dict[str, Floats]:
         """What the batteries, chargers and taps carry from the end of a plan into the next."""
         storage, hours = self.area.grid.storage, self.area.period_s / 3600
-        e_mwh = start_mwh(storage, plan) + storage.stored_mwh(0.0, plan["storage.p_mw"], hours).sum(axis=0)
+        e_mwh = start_mwh(storage, plan) + energy_after_mwh(storage, 0.0, plan["storage.p_mw"], hours).sum(axis=0)
         put_off_mwh = (plan["charger.early_mw"] - plan["charger.p_mw"]).sum(axis=0) * hours
         return {
             "storage.soc_percent": 100 * e_mwh / storage.max_e_mwh,
@@ -70,7 +71,7 @@ class Oracle(Controller):
         missed = np.logical_or(*dispatch.misses(self._planner, plan, self._planner.flows(plan)))
         for step, h in enumerate(hours):
             # An earlier correction may have left a battery with less room than the plan counted on.
-            planned, (charge, discharge) = plan["storage.p_mw"][step], storage.room_mw(e_mwh, h)
+            planned, (charge, discharge) = plan["storage.p_mw"][step], power_limits_mw(storage, e_mwh, h)
             short = np.abs(planned - planned.clip(-discharge, charge)).sum()
             if missed[step] or short > dispatch.TOLERANCE * self.area.grid.supply_mva:
                 plan["storage.p_mw"][step] = planned.clip(-discharge, charge)
@@ -78,7 +79,7 @@ class Oracle(Controller):
                 point = dispatch.corrected(self._planner, point)
                 for key in ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw"):
                     plan[key][step] = point[key]
-            e_mwh = storage.stored_mwh(e_mwh, plan["storage.p_mw"][step], h)
+            e_mwh = energy_after_mwh(storage, e_mwh, plan["storage.p_mw"][step], h)
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         step = int(np.searchsorted(self._time_s, observation.time_s + self.area.period_s / 2)) - 1

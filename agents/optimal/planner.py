@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.linalg import block_diag
 
+from agents.devices.battery import power_limits_mw
 from agents.grid.areas import Area, connections
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
@@ -85,7 +86,9 @@ class Planner:
         plants, count = dispatchable_units_of(self.area.grid, picture), len(self.area.grid.sgen)
         q_mvar = np.zeros(()).clip(plants.low_mvar, plants.high_mvar)
         storage = self.area.grid.storage
-        room = storage.room_mw(picture["storage.soc_percent"] / 100 * storage.max_e_mwh, self.area.period_s / 3600)
+        room = power_limits_mw(
+            storage, picture["storage.soc_percent"] / 100 * storage.max_e_mwh, self.area.period_s / 3600
+        )
         return {
             **picture,
             "sgen.p_mw": np.minimum(plants.p_mw(np.ones(()), q_mvar)[:, :count], picture["sgen.p_available_mw"]),

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agents.devices.battery import energy_after_mwh
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Batteries, Grid
 
@@ -60,7 +61,7 @@ def stores_of(grid: Grid, plan: Signals, live: Bools, hours: Floats) -> StorageU
     running, free = plan["storage.in_service"] * live[:, :batteries], storage.controllable
     start = start_mwh(storage, plan)
     # A battery that is not controllable follows its own set-point until it is full or empty.
-    gain_mwh = storage.stored_mwh(0.0, storage.p_mw * running, 1.0) * hours[:, None]
+    gain_mwh = energy_after_mwh(storage, 0.0, storage.p_mw * running, 1.0) * hours[:, None]
     own_mwh = (start + gain_mwh.cumsum(axis=0)).clip(storage.min_e_mwh, storage.max_e_mwh)
     own_mw = _drawn_mw(np.diff(own_mwh, axis=0, prepend=start[None]) / hours[:, None], storage.efficiency)
     plug = plan["charger.plug_mw"]

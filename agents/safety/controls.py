@@ -5,7 +5,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from agents.devices.models import VM_RANGE_PU
+from agents.devices.battery import power_limits_mw
+from agents.devices.generator import VM_RANGE_PU
+from agents.devices.inverter import p_range_mw, within_rating
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.powerflow.flow import PowerFlow
@@ -30,15 +32,15 @@ class ControlVariables:
         sgen, running = grid.sgen, plan["sgen.in_service"]
         self.free_inverters = free = sgen.controllable & (running > 0)
         available = plan["sgen.p_available_mw"]
-        self._p_range = low, high = sgen.p_range_mw(available)
+        self._p_range = low, high = p_range_mw(sgen, available)
         # Without a cap, an inverter gives its available power, even if that is a schedule below its range.
         given = free & (plan["sgen.p_mw"] < np.inf) & (plan["sgen.p_mw"] != available)
         self._wanted_p = np.where(given, np.minimum(np.maximum(plan["sgen.p_mw"], low), high), available)
-        p, q = sgen.deliver(self._wanted_p, np.where(free, plan["sgen.q_mvar"], sgen.q_mvar))
+        p, q = within_rating(sgen, self._wanted_p, np.where(free, plan["sgen.q_mvar"], sgen.q_mvar))
         battery = grid.storage
         self._free_batteries = battery.controllable & (plan["storage.in_service"] > 0)
         stored_mwh = plan["storage.soc_percent"] / 100 * battery.max_e_mwh
-        self._room = charge, discharge = battery.room_mw(stored_mwh, area.period_s / 3600)
+        self._room = charge, discharge = power_limits_mw(battery, stored_mwh, area.period_s / 3600)
         drawn = np.where(battery.controllable, plan["storage.p_mw"], battery.p_mw) * plan["storage.in_service"]
         storage = np.minimum(np.maximum(-drawn, -charge), discharge)
         least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
@@ -71,7 +73,7 @@ class ControlVariables:
     def feasible(self, x: Floats) -> Floats:
         """The nearest set-points that the devices can follow."""
         x = np.where(np.abs(x - self.reference) < NEGLIGIBLE * self.size, self.reference, x).clip(*self.bounds)
-        x[self.active], _ = self._grid.sgen.deliver(x[self.active], x[self.reactive])
+        x[self.active], _ = within_rating(self._grid.sgen, x[self.active], x[self.reactive])
         return x
 
     @cached_property

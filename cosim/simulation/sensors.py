@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from agents.devices.charger import charger_limits
 from agents.grid.arrays import Floats, Signals
-from agents.grid.state import CHARGER_SIGNALS, charger_limits
+from agents.grid.state import CHARGER_SIGNALS
 from agents.grid.tables import Grid
 from cosim.models.base import Ports
 

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from agents.devices.battery import power_limits_mw
 from agents.grid.areas import split
 from agents.learning.methods.plant import State
 from agents.learning.objectnet.feeder import Feeder
@@ -59,7 +60,9 @@ class RandomisedPlant:
     def _held(self, state: State) -> dict[str, Tensor]:
         """What devices do without a new set-point. A battery stops when it is full, and λ has to know that."""
         storage = self._feeder.elements(state).storage
-        charge, discharge = storage.room_mw(state["x"][:, : len(storage)] * storage.max_e_mwh, self._feeder.hours)
+        charge, discharge = power_limits_mw(
+            storage, state["x"][:, : len(storage)] * storage.max_e_mwh, self._feeder.hours
+        )
         return {
             "storage.p_mw": state["held.storage.p_mw"].clip(-discharge, charge),
             "sgen.q_mvar": state["held.sgen.q_mvar"],

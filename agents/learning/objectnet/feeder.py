@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from agents.devices.battery import energy_after_mwh, power_limits_mw
+from agents.devices.charger import charger_limits
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import (
     KWH_PER_MWH,
@@ -19,7 +21,7 @@ from agents.grid.objective import (
     exchange_range_mw,
     overload_pu,
 )
-from agents.grid.state import charger_limits, default_state
+from agents.grid.state import default_state
 from agents.grid.tables import TABLES, Elements
 from agents.learning.methods.plant import State
 from agents.learning.objectnet.history import History
@@ -173,7 +175,7 @@ class Feeder:
         seen = self.seen(state | {key: action[key] for key in ("twist",) if key in action})
         soc, deferred, _ = state["x"].split(self._cuts, -1)
         before = soc * own.storage.max_e_mwh
-        charge, discharge = own.storage.room_mw(before, self.hours)
+        charge, discharge = power_limits_mw(own.storage, before, self.hours)
         battery = torch.where(
             own.storage.controllable, action["storage.p_mw"], own.storage.p_mw * state["storage.in_service"]
         )
@@ -191,7 +193,9 @@ class Feeder:
         )
         solved = self._flow(torch.complex(torch.cat(powers, -1), reactive), upstream)
 
-        after = own.storage.stored_mwh(before, battery * state.get("efficiency", 1.0) ** battery.sign(), self.hours)
+        after = energy_after_mwh(
+            own.storage, before, battery * state.get("efficiency", 1.0) ** battery.sign(), self.hours
+        )
         put_off = (state["charger.early_mw"] - cars) * self.hours
         eur_per_h = self._supply_eur_per_h(state, solved.exchange_mw, gen) + objective.wear_eur_per_h(battery)
         eur = (eur_per_h + self._limits_eur_per_h(state, own, solved, q)) * self.hours

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from agents.devices.models import VALID_PERIODS, Devices, Response
+from agents.devices.hold import VALID_PERIODS
+from agents.devices.inverter import Response
+from agents.devices.models import Devices
 from agents.grid.arrays import Complexes, Floats
 
 __all__ = ["VALID_PERIODS", "Devices", "Response", "with_actuals"]

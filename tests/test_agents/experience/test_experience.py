@@ -7,6 +7,7 @@ import pytest
 from support import LV, MV, wide, world
 
 import cosim
+from agents.devices.battery import energy_after_mwh
 from agents.experience.context_estimator import judge_of, weights_of
 from agents.experience.index import Index
 from agents.experience.parameter_tracker import ParameterTracker
@@ -101,7 +102,7 @@ def surveyed(ways, capacity, efficiency=0.95):
     state, worn = survey.initial_state(picture), degraded(storage, np.full(5, capacity), np.full(5, efficiency))
     for way, true in [*((way, storage) for way in (1, -1) * 10), *((way, worn) for way in ways)]:
         p_mw = 0.04 * way * storage.max_e_mwh
-        soc = 50 + 100 * true.stored_mwh(0.0, p_mw, 0.25) / true.max_e_mwh
+        soc = 50 + 100 * energy_after_mwh(true, 0.0, p_mw, 0.25) / true.max_e_mwh
         read = {"storage.p_mw": p_mw, "storage.soc_percent": soc}
         survey._read_batteries(state, {"storage.soc_percent": np.full(5, 50.0)}, read, True)
     return survey.plant(state, picture, ContextPlant.of(area.grid), False)

@@ -3,6 +3,7 @@ import pandapower as pp
 import pytest
 from support import LV, MV, NOON, assert_matches_runpp, wide, world
 
+from agents.devices.inverter import within_rating
 from agents.grid.state import default_state
 from agents.limits import make_safe
 from agents.powerflow.flow import flows_by_topology
@@ -205,8 +206,8 @@ def test_the_result_never_has_a_higher_penalty_than_the_plan(grid, p_mw):
     flows, ratios = flows_by_topology(made.grid), []
 
     def penalty(point):
-        p, q = made.grid.sgen.deliver(
-            np.minimum(point["sgen.p_mw"], point["sgen.p_available_mw"]), point["sgen.q_mvar"]
+        p, q = within_rating(
+            made.grid.sgen, np.minimum(point["sgen.p_mw"], point["sgen.p_available_mw"]), point["sgen.q_mvar"]
         )
         s, v = (flow := flows(point)).solve(point | {"sgen.p_mw": p, "sgen.q_mvar": q})
         return np.inf if v is None else flow.limits.eur_per_h @ flow.excess(s, v).clip(min=0)

@@ -1,0 +1,161 @@
+"""The signal table: every quantity of a run, with its unit, its sign and its uses.
+
+The sensors, the recorder, Gymnasium, hardware points, mosaik wires and the reference page all read this table.
+The order of its rows is the order of the recorded columns, on which a run's digest depends.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Flag, auto
+
+
+class Use(Flag):
+    """What a run does with a quantity. Combine them with `|`."""
+
+    NONE = 0
+    OBSERVED_NOW = auto()
+    """Controllers see this step's value, which comes from the profiles and the disturbances."""
+    OBSERVED_STATE = auto()
+    """Controllers see the device's state at the start of the step."""
+    OBSERVED_BEFORE = auto()
+    """Controllers see the result of the step before."""
+    COMMANDED = auto()
+    """It is a set-point, which a controller, a hardware point or another simulator can give."""
+    ESTIMATED = auto()
+    """A controller can report its own estimate of it."""
+    RECORDED = auto()
+    """It is a column of the run's results."""
+    SENT = auto()
+    """It can be sent to hardware, or to another simulator."""
+    MEASURED = auto()
+    """A real device's measurement can take the place of the simulated device's value."""
+    PROFILED = auto()
+    """A value from hardware, or from another simulator, can take the place of its profile."""
+
+
+@dataclass(frozen=True)
+class Signal:
+    """One quantity, with a value for each element of a table."""
+
+    key: str
+    """`table.column`, such as `bus.vm_pu`."""
+    unit: str
+    """Empty for a number without a unit."""
+    meaning: str
+    """What it is, and its sign."""
+    steady: Use
+    """Its uses on a steady-state grid."""
+    dynamic: Use = Use.NONE
+    """Its uses on a dynamic grid."""
+
+
+_NOW, _STATE, _BEFORE = Use.OBSERVED_NOW, Use.OBSERVED_STATE, Use.OBSERVED_BEFORE
+_COMMANDED, _RECORDED, _MEASURED, _PROFILED = Use.COMMANDED, Use.RECORDED, Use.MEASURED, Use.PROFILED
+_OUTPUT = Use.RECORDED | Use.SENT
+_SCHEDULED = _NOW | _PROFILED | _COMMANDED
+_ACTUATED = _OUTPUT | _BEFORE | _COMMANDED | _MEASURED
+_IN_SERVICE = "1 in service, else 0."
+_LOADING = "Current as a share of the rating."
+
+
+def _drawn_by(table: str, dynamic: Use = _RECORDED) -> tuple[Signal, Signal]:
+    return (
+        Signal(f"{table}.p_mw", "MW", "Active power; positive is consumption.", _RECORDED, dynamic),
+        Signal(f"{table}.q_mvar", "Mvar", "Reactive power; positive is consumption.", _RECORDED, dynamic),
+    )
+
+
+# fmt: off
+SIGNAL_TABLE = (
+    Signal("bus.vm_pu", "pu", "Voltage magnitude; NaN on a bus without supply.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
+    Signal("bus.va_degree", "degree", "Voltage angle.", _OUTPUT, _OUTPUT),
+    Signal("bus.short_circuit_share", "", "The share of the step that it is short-circuited.", Use.NONE, _RECORDED),
+
+    Signal("line.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
+    Signal("line.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
+    Signal("line.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+
+    Signal("trafo.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT),
+    Signal("trafo.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT),
+    Signal("trafo.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+    Signal("trafo.tap_pos", "", "Tap position.", _OUTPUT | _STATE | _COMMANDED, _OUTPUT),
+    Signal("trafo3w.loading_percent", "%", _LOADING, _OUTPUT, _OUTPUT),
+    Signal("trafo3w.pl_mw", "MW", "Losses.", _OUTPUT, _OUTPUT),
+    Signal("impedance.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
+    Signal("switch.closed", "", "1 closed, 0 open.", _NOW),
+
+    Signal("load.p_mw", "MW", "Active power; positive is consumption.",
+           _OUTPUT | _NOW | _PROFILED, _OUTPUT | _BEFORE | _PROFILED),
+    Signal("load.q_mvar", "Mvar", "Reactive power; positive is consumption.",
+           _OUTPUT | _NOW | _PROFILED, _OUTPUT | _BEFORE | _PROFILED),
+    Signal("load.p_demand_mw", "MW", "The active power that it would draw if it were supplied.", _OUTPUT, _OUTPUT),
+
+    Signal("sgen.p_mw", "MW", "Active power; positive is generation. The set-point is an upper limit.",
+           _ACTUATED, _OUTPUT),
+    Signal("sgen.q_mvar", "Mvar", "Reactive power; positive is generation.", _ACTUATED, _OUTPUT),
+    Signal("sgen.p_available_mw", "MW", "The active power that it could generate.",
+           _OUTPUT | _NOW | _PROFILED, _OUTPUT | _NOW),
+    Signal("sgen.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+
+    Signal("storage.p_mw", "MW", "Active power; positive is charging.", _ACTUATED, _OUTPUT),
+    Signal("storage.soc_percent", "%", "State of charge.", _OUTPUT | _STATE | _MEASURED, _OUTPUT),
+    Signal("storage.value_eur_per_kwh", "EUR/kWh", "The value of stored energy to the controller.",
+           _RECORDED | Use.ESTIMATED, _RECORDED),
+    Signal("storage.in_service", "", _IN_SERVICE, _NOW),
+
+    Signal("gen.p_mw", "MW", "Active power; positive is generation.",
+           _OUTPUT | _SCHEDULED, _OUTPUT | _BEFORE | _PROFILED),
+    Signal("gen.q_mvar", "Mvar", "Reactive power; positive is generation.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
+    Signal("gen.vm_pu", "pu", "Terminal voltage.", _OUTPUT | _SCHEDULED, _OUTPUT | _BEFORE),
+    Signal("gen.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+    Signal("gen.speed_pu", "pu", "Rotor speed.", Use.NONE, _OUTPUT | _BEFORE),
+    Signal("gen.delta_degree", "degree", "Rotor angle.", Use.NONE, _OUTPUT | _BEFORE),
+    Signal("gen.exciter_pu", "pu", "Added to the exciter's voltage reference.", Use.NONE, _OUTPUT | _COMMANDED),
+    Signal("gen.governor_pu", "pu", "Added to the governor's power reference, as a share of the rating.",
+           Use.NONE, _OUTPUT | _COMMANDED),
+    Signal("gen.out_of_step", "", "1 if it has lost synchronism, else 0.", Use.NONE, _RECORDED),
+
+    Signal("ext_grid.p_mw", "MW", "Active power; positive is import.", _OUTPUT | _BEFORE, _OUTPUT),
+    Signal("ext_grid.q_mvar", "Mvar", "Reactive power; positive is import.", _OUTPUT | _BEFORE, _OUTPUT),
+    Signal("ext_grid.vm_pu", "pu", "The voltage that it holds.", _OUTPUT | _SCHEDULED, _OUTPUT),
+
+    *_drawn_by("motor"),
+    *_drawn_by("ward"),
+    *_drawn_by("xward"),
+    *_drawn_by("shunt", dynamic=Use.NONE),
+    Signal("dcline.p_from_mw", "MW", "Active power; positive flows in at its first bus.", _RECORDED, _RECORDED),
+    Signal("dcline.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
+
+    Signal("charger.p_mw", "MW", "Active power; positive is charging. It is part of its load's.",
+           _OUTPUT | _COMMANDED, _OUTPUT),
+    Signal("charger.deferred_mwh", "MWh", "The energy by which it is behind charging at once.", _OUTPUT, _OUTPUT),
+    Signal("charger.min_p_mw", "MW", "The least power that still charges every car in time.", _STATE),
+    Signal("charger.max_p_mw", "MW", "The most power that its cars can take in this step.", _STATE),
+    Signal("charger.need_mwh", "MWh", "The energy that its cars still need.", _STATE),
+    Signal("charger.plug_mw", "MW", "The rated power of the cars that are plugged in.", _STATE),
+    Signal("charger.departure_h", "h", "The time until departure.", _STATE),
+
+    Signal("price.import_eur_per_kwh", "EUR/kWh", "Paid for imported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
+    Signal("price.export_eur_per_kwh", "EUR/kWh", "Earned for exported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
+)
+# fmt: on
+
+
+def keys_with(use: Use, signals: Iterable[Signal] = SIGNAL_TABLE, dynamic: bool = False) -> tuple[str, ...]:
+    """The keys of the signals that have any of the uses in `use`, on a steady-state grid or on a `dynamic` one."""
+    return tuple(signal.key for signal in signals if use & (signal.dynamic if dynamic else signal.steady))
+
+
+def columns_by_table(keys: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    """`table.column` keys grouped by their table, in their order."""
+    columns: dict[str, tuple[str, ...]] = {}
+    for key in dict.fromkeys(keys):
+        table, _, column = key.partition(".")
+        columns[table] = (*columns.get(table, ()), column)
+    return columns
+
+
+SETPOINTS = keys_with(Use.COMMANDED)
+"""What a controller may command of the built-in devices on a steady-state grid."""
+PRICES = tuple(signal.key for signal in SIGNAL_TABLE if signal.key.startswith("price."))
+"""The import price and the export price. `price` is a table of one row."""
