@@ -29,7 +29,8 @@ from cosim.simulation.build import resolve_scenario
 from cosim.simulation.stepper import Simulation
 from cosim.training.generators.cmaes_tuning import ctrnn_control
 from cosim.training.generators.dhp_training import control_of, team_of
-from cosim.training.generators.job import UPDATES, GeneratorRecipe, train
+from cosim.training.generators.job import train
+from cosim.training.generators.recipe import UPDATES, GeneratorRecipe
 
 TRAINING = Path(__file__).with_name("dynamics") / "training.yaml"
 LOADINGS = (0.92, 0.95, 0.98, 1.02)

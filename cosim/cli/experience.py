@@ -2,7 +2,6 @@ import json
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterable
-from importlib.util import find_spec
 
 from agents.experience.context import UNITS
 from cosim.cli import FAILED
@@ -119,16 +118,9 @@ def _counted(entries: Iterable[Entry]) -> str:
 
 
 def _train(options: Namespace) -> int:
-    from cosim.training.output_path import check_writable
-
-    if find_spec("torch") is None:
-        raise InputError("training needs torch; in gridloop's folder, run: pip install '.[train]'")
-    if options.out.exists():
-        raise InputError(f"{options.out}: exists already, and is never overwritten; choose another --out")
-    check_writable(options.out)
-    from agents.learning.experience.training import UPDATES, train
+    from cosim.training.context_estimator import train
 
     with progress_bar("training") as show:
-        options.out.write_bytes(train(options.seed, options.updates or UPDATES, show).encode())
+        train(options.out, options.seed, options.updates, show)
     out.print(f"Model: {options.out}")
     return 0

@@ -1,11 +1,11 @@
 from argparse import Namespace
-from importlib.util import find_spec
 from typing import Any
 
 from cosim.cli import FAILED, parser, train_dynamics
 from cosim.cli.options import settings
 from cosim.cli.terminal import err, out, print_table, progress_bar
 from cosim.core.errors import InputError
+from cosim.training.driver import require
 
 
 def main(options: Namespace) -> int:
@@ -16,9 +16,9 @@ def main(options: Namespace) -> int:
         if forms:
             raise InputError(f"--{min(forms)}: is for ObjectNet agents; remove it")
         return train_dynamics.main(options)
-    _need("torch", "onnx", "onnxscript")
+    require("torch", "onnx", "onnxscript")
     from agents.learning.objectnet.training import Recipe
-    from cosim.training.job import train
+    from cosim.training.objectnet import train
 
     if options.devil >= 1:
         raise InputError("--devil: is a share of the load and the generation; give one below 1, such as 0.2")
@@ -46,18 +46,13 @@ def main(options: Namespace) -> int:
     return FAILED if trained.diverged else 0
 
 
-def _need(*modules: str) -> None:
-    if missing := [name for name in modules if find_spec(name) is None]:
-        raise InputError(f"training needs {', '.join(missing)}; in gridloop's folder, run: pip install '.[train]'")
-
-
 def _diagnoser(options: Namespace) -> int:
     given, plain = vars(options), vars(parser().parse_args(["train", "-", "--out", "-"]))
     for name in plain.keys() - {"scenarios", "method", "out", "set", "seed", "episodes", "updates"}:
         if given[name] != plain[name]:
             option = "from" if name == "start" else name.replace("_", "-")
             raise InputError(f"--{option}: diagnosis takes only --episodes, --updates, --seed and --set; remove it")
-    _need("torch")
+    require("torch")
     from cosim.training.diagnoser import train
 
     sizes = {name: given[name] for name in ("episodes", "updates") if given[name]}

@@ -45,7 +45,8 @@ def _is_of_a_dynamic_grid(source: str) -> bool:
 
 
 def main(options: Namespace) -> int:
-    from cosim.training.generators.job import GeneratorRecipe, train
+    from cosim.training.generators.job import train
+    from cosim.training.generators.recipe import GeneratorRecipe
 
     names = (
         "method",

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from threadpoolctl import threadpool_limits
 
 from agents.diagnosis import classifier, kohonen
 from agents.diagnosis.causes import Cause
@@ -26,7 +24,7 @@ from cosim.running.runner import run
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.training.output_path import check_writable
+from cosim.training.driver import training_into
 
 EPISODES, UPDATES, DAYS = 4, 1500, 4
 FAULTS = ("wrong", "dead", "wrong", "outage", "wrong", "bias", "wrong", "dropout", "dead")
@@ -46,9 +44,6 @@ def train(
 
     Every second one runs under `local`, and sensor noise is added to a scenario that has none.
     """
-    if out.suffix != ".json" or out.exists():
-        raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
-    check_writable(out)
     fixed: dict[str, Any] = {"time.step": "15min", "controller.transport": "inproc", "expect": {}}
     fixed |= {"diagnosis": None, "live": None}
     scenarios = [load_scenario(source, {**overrides, **fixed}) for source in sources]
@@ -68,8 +63,7 @@ def train(
                 yield world
                 advance(1 / episodes / len(scenarios), note)
 
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
+    with training_into(out, suffix=".json") as save:
         stretches, states = zip(*(_healthy(world, parts) for world in worlds("healthy days")), strict=True)
         parts["kohonen"] = kohonen.organise(np.concatenate(states))
         parts["predictor"] = fit_predictor(
@@ -79,8 +73,8 @@ def train(
         parts["classifier"] = fit_classifier(
             cases, updates, seed, lambda loss: advance(1 / updates, f"classifier {loss:.2f}")
         )
-    grids = sorted({Path(scenario.grid).name for scenario in scenarios})
-    out.write_bytes(encode(parts, {"grids": grids, "seed": seed, "episodes": episodes, "updates": updates}))
+        grids = sorted({Path(scenario.grid).name for scenario in scenarios})
+        save(encode(parts, {"grids": grids, "seed": seed, "episodes": episodes, "updates": updates}))
 
 
 def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> Iterator[ResolvedScenario]:

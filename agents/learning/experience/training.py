@@ -107,7 +107,6 @@ def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float 
 
 
 def train(seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None) -> WeightsFile:
-    torch.set_num_threads(1)
     weights: dict[str, Floats] = {}
     for number, subject in enumerate(LESSONS):
         weights |= train_subject(subject, seed, updates)

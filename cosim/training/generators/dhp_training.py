@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -27,9 +26,7 @@ from cosim.simulation.context import spans
 from cosim.training.generators.cmaes_tuning import Made, Watch, untouched
 from cosim.training.generators.gain_scheduling import measure_schedule
 from cosim.training.generators.identification import MEASURED, acting
-
-if TYPE_CHECKING:
-    from cosim.training.generators.job import GeneratorRecipe
+from cosim.training.generators.recipe import GeneratorRecipe
 
 SETTINGS = LearnerSettings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
 BATCH, RUNNING, RESTART, STAGES = 32, 128, 0.3, 4
@@ -42,10 +39,9 @@ def train_dhp(
     episodes: Sequence[FaultEpisode],
     validation: Sequence[FaultEpisode],
     path: str | Path,
-    recipe: "GeneratorRecipe",
+    recipe: GeneratorRecipe,
     watch: Watch,
 ) -> Made:
-    torch.set_num_threads(1)
     torch.manual_seed(recipe.seed)
     learned, updates = _plant(path, world, recipe.governor), recipe.updates or 0
     plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
@@ -86,7 +82,7 @@ def schedule_of(
     world: ResolvedScenario,
     episodes: Sequence[FaultEpisode],
     validation: Sequence[FaultEpisode],
-    recipe: "GeneratorRecipe",
+    recipe: GeneratorRecipe,
 ) -> Floats:
     """The gain schedule of these weights. The faults take a perfect network, late messages and lost ones in turn."""
     seeds = [episode.seed for episode in validation[: min(len(episodes), SCHEDULE_FAULTS)]]

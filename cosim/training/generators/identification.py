@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,7 @@ from cosim.core.errors import InputError
 from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.results.folder import Result
 from cosim.simulation.build import ResolvedScenario
-
-if TYPE_CHECKING:
-    from cosim.training.generators.job import GeneratorRecipe
+from cosim.training.generators.recipe import GeneratorRecipe
 
 MEASURED = ("gen.speed_pu", "gen.delta_degree", "gen.vm_pu", "gen.p_mw", "gen.q_mvar")
 ACTING = ("bus.short_circuit_share", "bus.faulted", "line.in_service", "trafo.in_service", "load.p_demand_mw")
@@ -32,7 +30,7 @@ Watch = Callable[[float, str], None]
 
 
 def from_probing(
-    world: ResolvedScenario, episodes: Sequence[FaultEpisode], recipe: "GeneratorRecipe", watch: Watch
+    world: ResolvedScenario, episodes: Sequence[FaultEpisode], recipe: GeneratorRecipe, watch: Watch
 ) -> Any:
     runs: list[Signals] = []
     for first in range(0, len(episodes), AT_ONCE):
@@ -43,7 +41,7 @@ def from_probing(
     return _learn(runs, _DYNAMIC, world.clock.step_ms / 1000, recipe, watch)
 
 
-def from_folders(folders: Sequence[str | Path], recipe: "GeneratorRecipe", watch: Watch) -> Any:
+def from_folders(folders: Sequence[str | Path], recipe: GeneratorRecipe, watch: Watch) -> Any:
     results = [Result(folder) for folder in folders]
     kind = _DYNAMIC if "dynamics" in results[0].summary else _STEADY
     runs, shapes = [], set()
@@ -73,7 +71,7 @@ def acting(record: Signals, keys: Sequence[str] = ACTING) -> Floats:
 
 
 def _learn(
-    runs: Sequence[Signals], kind: Mapping[str, Sequence[str]], step_s: float, recipe: "GeneratorRecipe", watch: Watch
+    runs: Sequence[Signals], kind: Mapping[str, Sequence[str]], step_s: float, recipe: GeneratorRecipe, watch: Watch
 ) -> Any:
     horizon = round(AHEAD_S / step_s) if kind is _DYNAMIC else STEADY_STEPS_AHEAD
     names = {part: [(key, row) for key in kind[part] for row in range(runs[0][key].shape[1])] for part in "yu"}

@@ -1,45 +1,21 @@
 """`gridloop train` for a dynamic grid, and identification from any run folder."""
 
-import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
 from agents.interface.model_file import WeightsFile
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import FaultEpisode
 from cosim.models.dynamic.model import DynamicModel
-from cosim.models.dynamic.system import LoadingPoint
 from cosim.scenario.loading import load_scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.training.output_path import check_writable
+from cosim.training.driver import training_into
+from cosim.training.generators.recipe import EPISODES, UPDATES, GeneratorRecipe, episodes_of
 
-UPDATES = {"identify": 3000, "dhp": 600, "pss": 70, "ctrnn": 90}
-"""For `pss` and `ctrnn`, generations."""
-EPISODES = {"identify": 1024, "dhp": 64, "pss": 12, "ctrnn": 6}
 _NEEDS = {"identify": "torch", "dhp": "torch", "pss": "cmaes", "ctrnn": "cmaes"}
-_VALIDATION_SEEDS = 500_000
 MOST_VALUES = 40_000_000
-
-
-@dataclass(frozen=True)
-class GeneratorRecipe:
-    method: str
-    seed: int = 0
-    updates: int | None = None
-    episodes: int | None = None
-    loadings: tuple[float, ...] = ()
-    inertias: tuple[float, ...] = ()
-    """The episodes take each pair of these in turn. Default: the scenario's own."""
-    governor: bool = True
-    one_step: bool = False
-    voltage_weight: float = 0.02
-    delayed_share: float = 0.4
 
 
 def train(
@@ -51,17 +27,12 @@ def train(
     watch: Any = lambda progress, words: None,
 ) -> WeightsFile:
     """Writes the model to the new file `out`. `watch` is told the progress, 0 to 1, and how it goes."""
-    method = recipe.method
-    if find_spec(needed := _NEEDS[method]) is None:
-        raise InputError(f"{method} needs {needed}; in gridloop's folder, run: pip install '.[train,dynamics]'")
-    if out.suffix != ".json" or out.exists():
-        raise InputError(f"--out: {out} must be a new .json file; a model is never overwritten")
-    check_writable(out)
+    method, library = recipe.method, _NEEDS[recipe.method]
     if (method == "dhp") != (plant is not None):
         raise InputError("--plant: `--method dhp` needs it, and no other takes it; make one with `--method identify`")
     recipe = replace(recipe, updates=recipe.updates or UPDATES[method], episodes=recipe.episodes or EPISODES[method])
     about: dict[str, Any] = asdict(recipe) | {"sources": [Path(source).name for source in sources]}
-    with threadpool_limits(1):
+    with training_into(out, library, ".json") as save:
         if all(Path(source).is_dir() for source in sources) and method == "identify":
             from cosim.training.generators.identification import from_folders
 
@@ -73,23 +44,10 @@ def train(
             dynamics = world.scenario.model_dump(mode="json", include={"dynamics": {"solver_step", "events"}})
             about |= {"grid": Path(world.scenario.grid).name, "andes": version("andes"), **given, **dynamics}
             weights, found = _on_episodes(world, recipe, plant, watch)
-    about |= {"gridloop": version("gridloop"), needed: version(needed), "found": found}
-    model = WeightsFile("plant" if method == "identify" else method, weights, about)
-    out.write_bytes(model.encode())
+        about |= {"gridloop": version("gridloop"), library: version(library), "found": found}
+        model = WeightsFile("plant" if method == "identify" else method, weights, about)
+        save(model.encode())
     return model
-
-
-def episodes_of(
-    world: ResolvedScenario, recipe: GeneratorRecipe, count: int | None = None, validation: bool = False
-) -> list[FaultEpisode]:
-    """Every method meets the same ones, as far as it takes as many. Validation has other seeds."""
-    own = world.scenario.dynamics
-    assert own is not None
-    points = itertools.cycle(itertools.product(recipe.loadings or [own.loading], recipe.inertias or [own.inertia]))
-    first = 2 * _VALIDATION_SEEDS * recipe.seed + _VALIDATION_SEEDS * validation
-    return [
-        FaultEpisode(first + number, LoadingPoint(*next(points))) for number in range(count or recipe.episodes or 0)
-    ]
 
 
 def _on_episodes(world: ResolvedScenario, recipe: GeneratorRecipe, plant: str | Path | None, watch: Any) -> Any:

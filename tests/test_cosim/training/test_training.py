@@ -14,7 +14,7 @@ from agents.learning.objectnet.export import restore, weights
 from agents.learning.objectnet.training import Recipe
 from agents.objectnet.model import METADATA_KEY, ObjectNetModel, shipped_model
 from cosim.cli import main
-from cosim.training.job import train
+from cosim.training.objectnet import train
 
 
 @pytest.fixture(scope="module")

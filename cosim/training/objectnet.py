@@ -1,4 +1,4 @@
-"""One `gridloop train`: its inputs, its checkpoints, and the files that it leaves."""
+"""`gridloop train` for ObjectNet agents: its inputs, its checkpoints, and the files that it leaves."""
 
 import hashlib
 import time
@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
 from agents.interface.model_file import ModelError
 from agents.learning.methods.learner import TrainingDiverged
@@ -26,9 +25,9 @@ from cosim.scenario.controller_check import read_model
 from cosim.scenario.loading import dump_scenario, load_scenario
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import resolve_scenario
+from cosim.training.driver import training_into
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
-from cosim.training.output_path import check_writable
 from cosim.training.worst_case import worst_case
 
 DEFAULT_MINUTES = 5.0
@@ -61,57 +60,57 @@ def train(
     `forms` has a key of `PASSES` for the "actor" or the "critic", if the user has asked for one.
     """
     saved = out.with_suffix(".checkpoint")
-    _claim(out, saved, resume)
-    recipe = recipe if recipe.updates or recipe.minutes else replace(recipe, minutes=DEFAULT_MINUTES)
-    folders = [Path(source) for source in sources if Path(source).is_dir()]
-    if folders and recipe.method != "clone":
-        raise InputError(f"{folders[0]}: only --method clone learns from a run folder; name a scenario")
-    scenarios = [load_scenario(source, overrides) for source in sources if not Path(source).is_dir()]
-    first = _first_model(start)
-    recipe = _shaped(recipe, first, forms or {})
-    worlds = [whole_span(scenario) for scenario in scenarios]
-    histories = [history_of(world) for world in worlds]
-    recordings = [recorded(folder) for folder in folders]
-    if recipe.method == "clone":
-        recordings += [
-            each for pair in zip(worlds, histories, strict=True) for each in demonstrations(*pair, expert_days)
-        ]
-    scenarios += [scenario_of(folder) for folder in folders]
-    worlds += [resolve_scenario(scenario) for scenario in scenarios[len(worlds) :]]
-    histories += [history for history, _ in recordings[: len(folders)]]
-    inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
+    _check_checkpoint(out, saved, resume)
+    with training_into(out) as save:
+        recipe = recipe if recipe.updates or recipe.minutes else replace(recipe, minutes=DEFAULT_MINUTES)
+        folders = [Path(source) for source in sources if Path(source).is_dir()]
+        if folders and recipe.method != "clone":
+            raise InputError(f"{folders[0]}: only --method clone learns from a run folder; name a scenario")
+        scenarios = [load_scenario(source, overrides) for source in sources if not Path(source).is_dir()]
+        first = _first_model(start)
+        recipe = _shaped(recipe, first, forms or {})
+        worlds = [whole_span(scenario) for scenario in scenarios]
+        histories = [history_of(world) for world in worlds]
+        recordings = [recorded(folder) for folder in folders]
+        if recipe.method == "clone":
+            recordings += [
+                each for pair in zip(worlds, histories, strict=True) for each in demonstrations(*pair, expert_days)
+            ]
+        scenarios += [scenario_of(folder) for folder in folders]
+        worlds += [resolve_scenario(scenario) for scenario in scenarios[len(worlds) :]]
+        histories += [history for history, _ in recordings[: len(folders)]]
+        inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
 
-    torch.set_num_threads(1)
-    # A device's context sends every operation through Python, so the default device goes without one.
-    with threadpool_limits(1), torch.device("cuda") if torch.cuda.is_available() else nullcontext():
-        try:
-            training = Training(recipe, histories, first, recordings)
-        except ValueError as error:
-            raise InputError(f"{', '.join(sources)}: cannot be trained on: {error}") from error
-        if resume:
+        # A device's context sends every operation through Python, so the default device goes without one.
+        with torch.device("cuda") if torch.cuda.is_available() else nullcontext():
             try:
-                checkpoint.load(training, saved, inputs)
+                training = Training(recipe, histories, first, recordings)
             except ValueError as error:
-                raise InputError(f"{saved}: {error}") from error
-        diverged = _run(training, lambda: checkpoint.save(training, saved, inputs), watch)
-        worst = worst_case(training, worlds, str(out.resolve())) if recipe.devil and not diverged else None
+                raise InputError(f"{', '.join(sources)}: cannot be trained on: {error}") from error
+            if resume:
+                try:
+                    checkpoint.load(training, saved, inputs)
+                except ValueError as error:
+                    raise InputError(f"{saved}: {error}") from error
+            diverged = _run(training, lambda: checkpoint.save(training, saved, inputs), watch)
+            worst = worst_case(training, worlds, str(out.resolve())) if recipe.devil and not diverged else None
 
-    weeks = {week for pair in zip(worlds, histories, strict=True) for week in weeks_used(*pair)}
-    about = {
-        **asdict(recipe),
-        "updates": training.learner.updates,
-        "minutes": round(training.minutes, 1),
-        "period_s": histories[0].area.period_s,
-        "weeks": sorted(weeks.union(first.recipe["weeks"] if first else ())),
-        "start": first and first.recipe,
-        "scenarios": [_portable(scenario) for scenario in scenarios],
-        "curve": [
-            {key: value if np.isfinite(value) else None for key, value in asdict(p).items()} for p in training.curve
-        ],
-        "versions": {name: version(name) for name in ("gridloop", "torch", "simbench")},
-    }
-    actor, critic = training.best
-    out.write_bytes(export(actor, critic, training.gives_costate, about))  # type: ignore[arg-type]
+        weeks = {week for pair in zip(worlds, histories, strict=True) for week in weeks_used(*pair)}
+        about = {
+            **asdict(recipe),
+            "updates": training.learner.updates,
+            "minutes": round(training.minutes, 1),
+            "period_s": histories[0].area.period_s,
+            "weeks": sorted(weeks.union(first.recipe["weeks"] if first else ())),
+            "start": first and first.recipe,
+            "scenarios": [_portable(scenario) for scenario in scenarios],
+            "curve": [
+                {key: value if np.isfinite(value) else None for key, value in asdict(p).items()} for p in training.curve
+            ],
+            "versions": {name: version(name) for name in ("gridloop", "torch", "simbench")},
+        }
+        actor, critic = training.best
+        save(export(actor, critic, training.gives_costate, about))  # type: ignore[arg-type]
     files = {"Model": out, "Learning curve": out.with_suffix(".svg")}
     draw_curve(training.curve, files["Learning curve"])
     if worst is not None:
@@ -121,19 +120,16 @@ def train(
     return Trained(training.curve, files, diverged)
 
 
-def _claim(out: Path, saved: Path, resume: bool) -> None:
+def _check_checkpoint(out: Path, saved: Path, resume: bool) -> None:
     if out in (saved, out.with_suffix(".svg")):
         raise InputError(f"{out}: is the name of the model's checkpoint or curve; end --out in .onnx")
-    if out.exists():
-        raise InputError(f"{out}: exists already, and is never overwritten; choose another --out")
-    if saved.exists() != resume:
+    if saved.exists() != resume and not out.exists():
         cause = (
             "there is no such checkpoint; leave out --resume"
             if resume
             else "is of an unfinished training; add --resume"
         )
         raise InputError(f"{saved}: {cause}")
-    check_writable(out)
 
 
 def _first_model(start: str | None) -> ObjectNetModel | None:
