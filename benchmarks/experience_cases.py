@@ -13,11 +13,12 @@ from pandapower.topology import create_nxgraph
 import cosim
 from agents.experience.adapted_controller import AdaptedController
 from agents.experience.plant import ContextPlant, connected
+from agents.grid.objective import COSTS
 from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
 from agents.objectnet.agent import ObjectNetAgent
 from cosim.disturbances.degrade import impedance_factors, worn_batteries
 from cosim.models.steady_state.stepper import SteadyStateStepper
-from cosim.results.metrics import COSTS, Metrics
+from cosim.results.metrics import Metrics
 from cosim.results.recorder import PRICES, columns_of
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Commands

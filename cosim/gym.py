@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.objective import COSTS
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import TOTAL_FORECASTS
@@ -20,7 +21,7 @@ from cosim.core.errors import InputError
 from cosim.disturbances.sensor import QUANTITIES
 from cosim.models.dynamic.settings import is_dynamic
 from cosim.models.steady_state.stepper import SteadyStateStepper
-from cosim.results.metrics import COSTS, Metrics
+from cosim.results.metrics import Metrics
 from cosim.results.recorder import PRICES, columns_of
 from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario

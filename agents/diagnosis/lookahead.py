@@ -1,5 +1,6 @@
 """The next hour's voltages and loadings, if each device keeps its set-point or its local rule."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +9,12 @@ from agents.diagnosis.channels import PROFILED
 from agents.diagnosis.measurement_model import MeasurementModel
 from agents.diagnosis.predictor import AHEAD_S
 from agents.grid.arrays import Complexes, Floats, Signals
+from agents.powerflow.equilibrium import DroopEquilibrium, InverterFlow
 
 UNIT_PU, UNIT_PERCENT = 0.001, 1.0
 """What counts as an excess of 1."""
-DAMPING, MOST_ITERATIONS, SETTLED = 0.7, 12, 3e-3
+CURVE_TOLERANCE = 3e-3
+"""How far, as a share of its rating, an inverter may be from its curve."""
 
 
 class PredictedExcess(NamedTuple):
@@ -27,12 +30,11 @@ class PredictedExcess(NamedTuple):
 class Lookahead:
     def __init__(self, twin: MeasurementModel) -> None:
         self._twin, grid = twin, twin.grid
-        self._sgen_bus, self._per_rating = grid.bus.rows(grid.sgen.bus), 1 / np.maximum(grid.sgen.sn_mva, 1e-12)
         tables = ("bus", "line", "trafo", *["trafo3w"] * 3)
         self._targets = [name for name in tables for _ in range(len(grid[name]))]
         self._rows = np.concatenate([np.arange(len(grid[name])) for name in tables])
         self._max_loading = grid.max_loading_percent[: len(self._rows) - len(grid.bus)]
-        self._vm = np.ones((len(AHEAD_S), len(grid.sgen)))
+        self._equilibria = [DroopEquilibrium(grid.sgen.sn_mva, CURVE_TOLERANCE) for _ in AHEAD_S]
 
     def excess(self, vm_pu: Floats, loading_percent: Floats) -> PredictedExcess:
         """`loading_percent` is of the first branches of the circuit: lines, transformers, and perhaps windings."""
@@ -54,22 +56,21 @@ class Lookahead:
         flow = twin.flow_of(point)
         point["storage.p_mw"] = rules.batteries(point, held, soc_percent, hours)
         # Each horizon starts from the voltages that the one after it had a quarter of an hour ago.
-        self._vm[:-1] = self._vm[1:]
+        for earlier, later in pairwise(self._equilibria):
+            earlier.vm_pu = later.vm_pu
+
+        def droop(vm_pu: Floats) -> Complexes:
+            p, q = rules.inverters(point, held, vm_pu)
+            return p + 1j * q
+
         v: Complexes | None = None
-        for ahead_s, powers, vm in zip(AHEAD_S, hour.T, self._vm, strict=True):
+        for ahead_s, powers, equilibrium in zip(AHEAD_S, hour.T, self._equilibria, strict=True):
             soc_percent = rules.charge_after(soc_percent, point["storage.p_mw"], hours)
             point |= {key: powers[at[key]] for key in PROFILED}
             point["storage.p_mw"] = rules.batteries(point, held, soc_percent, hours)
-            p, q = rules.inverters(point, held, vm)
-            for _ in range(MOST_ITERATIONS):
-                if (v := flow.solve(point | {"sgen.p_mw": p, "sgen.q_mvar": q}, v)[1]) is None:
-                    break
-                at_buses = np.abs(v[flow.network.bus_node])
-                vm[:] = at_buses[self._sgen_bus]
-                dp, dq = np.subtract(rules.inverters(point, held, vm), (p, q))
-                if ((np.abs(dp) + np.abs(dq)) * self._per_rating).max(initial=0) < SETTLED:
-                    break
-                p, q = p + DAMPING * dp, q + DAMPING * dq
+            solution = InverterFlow(flow, point, v)
+            v = solution.v if equilibrium.solve(solution, droop) else None
             if v is not None:
-                found.append(self.excess(at_buses, flow.loading_percent(v)[:branches])._replace(ahead_s=ahead_s))
+                vm_pu, loading_percent = np.abs(v[flow.network.bus_node]), flow.loading_percent(v)[:branches]
+                found.append(self.excess(vm_pu, loading_percent)._replace(ahead_s=ahead_s))
         return found

@@ -1,4 +1,4 @@
-"""What a step costs. The same equations score a run and train an actor.
+"""The cost of a step. The same equations score a run, compare controllers on a model and train an actor.
 
 A `step` has the columns that a run records, keyed like "gen.p_mw", with the elements along the last axis.
 """
@@ -20,6 +20,8 @@ SOURCE_EUR_PER_MVAH = 10_000.0
 VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
 """A smaller excess has its penalty, but is no violation."""
+COSTS = ("energy", "generation", "wear", "taps", "stored", "unserved", "penalty")
+"""The parts of a step's cost."""
 BRANCHES = ("line", "trafo", "trafo3w")
 POWER_BOUND = 10
 """The powers of all sources and batteries of a solved step, without signs, sum to less than this many grid sizes."""
@@ -36,8 +38,33 @@ class Objective:
     """The scenario's, else 100. It is a scale for features; each branch has its own limit."""
     tap_eur_per_move: float
 
-    def wear_eur_per_h(self, storage_p_mw: Array) -> Array:
-        return abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh)
+    def costs_eur(
+        self,
+        hours: float,
+        *,
+        energy_eur_per_h: Array,
+        generation_eur_per_h: Array,
+        penalty_eur_per_h: Array,
+        storage_p_mw: Array,
+        tap_moves: Array,
+        stored_gain_mwh: Array,
+        unserved_mw: Array,
+    ) -> dict[str, Array]:
+        """The cost of a step of `hours`, for each part of `COSTS`. It takes NumPy arrays or torch tensors.
+
+        `storage_p_mw` and `tap_moves` (the change of each position) are (..., elements), and their signs do not
+        matter. All else is (...). `stored_gain_mwh` is the rise of the batteries' energy, less the rise of the
+        charging that cars have deferred; a gain is a negative cost.
+        """
+        return {
+            "energy": energy_eur_per_h * hours,
+            "generation": generation_eur_per_h * hours,
+            "wear": abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh) * hours,
+            "taps": abs(tap_moves).sum(-1) * self.tap_eur_per_move,
+            "stored": -stored_gain_mwh * KWH_PER_MWH * self.stored_eur_per_kwh,
+            "unserved": unserved_mw * hours * KWH_PER_MWH * self.unserved_eur_per_kwh,
+            "penalty": penalty_eur_per_h * hours,
+        }
 
 
 def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
@@ -92,6 +119,12 @@ def excess_vm_pu(vm_pu: Array, min_vm_pu: Array, max_vm_pu: Array) -> Array:
     return (vm_pu - max_vm_pu).clip(min=0) + (min_vm_pu - vm_pu).clip(min=0)
 
 
+def limit_penalty_eur_per_h(supply_mva: float, voltage_pu: Array, overload_pu: Array, source_mva: Array) -> Array:
+    """The penalty on the excesses that `Excess` describes, each of them (..., limits)."""
+    per_mva = VOLTAGE_EUR_PER_PU * voltage_pu.sum(-1) + OVERLOAD_EUR_PER_PU * overload_pu.sum(-1)
+    return per_mva * supply_mva + SOURCE_EUR_PER_MVAH * source_mva.sum(-1)
+
+
 def exchange_range_mw(grid: Grid) -> Floats:
     """The least and the most active power of all slacks together."""
     tables = grid.ext_grid, grid.gen
@@ -140,8 +173,8 @@ class Excess:
         )
 
     def penalty_eur_per_h(self, grid: Grid) -> Floats:
-        per_mva = VOLTAGE_EUR_PER_PU * self.voltage_pu.sum(-1) + OVERLOAD_EUR_PER_PU * self.overload_pu.sum(-1)
-        return per_mva * grid.supply_mva + SOURCE_EUR_PER_MVAH * self.source_mva.sum(-1)
+        """The penalty on all excesses together, without the cap of `Ceiling`."""
+        return limit_penalty_eur_per_h(grid.supply_mva, self.voltage_pu, self.overload_pu, self.source_mva)
 
 
 class Ceiling:
@@ -183,3 +216,46 @@ class Ceiling:
 
     def _size_mva(self, load_mw: Floats) -> Floats:
         return self._rated_mva + np.abs(load_mw).sum(-1)
+
+
+@dataclass(frozen=True)
+class CostedStep:
+    """A step's cost and the findings that it rests on. Each array has one entry a step."""
+
+    eur: dict[str, Floats]
+    """For each part of `COSTS`."""
+    excess: Excess
+    unserved_mw: Floats
+    """The demand at buses without supply, which are all buses if the step diverged."""
+    diverged: Bools
+
+
+class StepCost:
+    """The cost of a step of `hours` on `grid`, from its power-flow results. NaN results mean that it diverged."""
+
+    def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
+        self._grid, self._objective, self._hours = grid, objective, hours
+        self._ceiling, self._load_bus = Ceiling(grid, objective, hours), grid.bus.rows(grid.load.bus)
+        self._fixed_demand_mw = grid.fixed_demand_mw
+
+    def __call__(self, step: Signals, demand_mw: Floats, tap_moves: Floats, stored_gain_mwh: Floats) -> CostedStep:
+        """`demand_mw` is what each load would draw if supplied. For the other two, see `Objective.costs_eur`."""
+        grid, dead = self._grid, np.isnan(step["bus.vm_pu"])
+        diverged, excess = np.asarray(dead.all(-1)), Excess.of(grid, step)
+        unserved_mw = (demand_mw.clip(min=0) * dead[..., self._load_bus]).sum(-1)
+        unserved_mw = unserved_mw + (dead * self._fixed_demand_mw).sum(-1)
+        penalty = np.minimum(excess.penalty_eur_per_h(grid), self._ceiling.penalty_eur_per_h(demand_mw))
+        if diverged.any():
+            penalty = np.where(diverged, self._ceiling.diverged_eur_per_h(demand_mw, step), penalty)
+        energy, generation = supply_eur_per_h(grid, step)
+        eur = self._objective.costs_eur(
+            self._hours,
+            energy_eur_per_h=energy,
+            generation_eur_per_h=generation,
+            penalty_eur_per_h=penalty,
+            storage_p_mw=np.nan_to_num(step["storage.p_mw"]),
+            tap_moves=tap_moves,
+            stored_gain_mwh=stored_gain_mwh,
+            unserved_mw=unserved_mw,
+        )
+        return CostedStep(eur, excess, unserved_mw, diverged)

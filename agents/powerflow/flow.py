@@ -85,6 +85,13 @@ class PowerFlow:
         np.add.at(s, self.node["sgen"], sgen_mva)
         return s
 
+    def with_chargers(self, s: Complexes, point: Signals) -> Complexes:
+        """The injections `s`, less what the chargers draw if `point` has that apart from the loads' power."""
+        if "charger.p_mw" in point:
+            s = s.copy()
+            np.subtract.at(s, self.node["charger"], point["charger.p_mw"])
+        return s
+
     def held(self, point: Signals) -> Complexes:
         """The voltages of the nodes that a source holds. An external grid has the last word."""
         v = self.network.held_vm_pu.astype(complex)
@@ -107,8 +114,7 @@ class PowerFlow:
     def solve(self, point: Signals, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
         """The injections and the voltages of a whole operating point, with its chargers if it has them."""
         s = self.with_inverters(self.injection(point), point["sgen.p_mw"] + 1j * point["sgen.q_mvar"])
-        if "charger.p_mw" in point:
-            np.subtract.at(s, self.node["charger"], point["charger.p_mw"])
+        s = self.with_chargers(s, point)
         with np.errstate(all="ignore"):
             return s, self.voltages(s, self.held(point), start)
 

@@ -14,12 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from agents.grid.arrays import Bools, Floats
+from agents.grid.objective import COSTS
 from cosim.communication.counts import KINDS
 from cosim.core.clock import DAY_MS
 from cosim.report.downsample import Reducer
 from cosim.report.gaps import Gaps
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY, time_axis
-from cosim.results.metrics import COSTS
 
 MOST_BANDS, MOST_LIMITS = 3, 4
 BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.objective import BRANCHES, KWH_PER_MWH, Ceiling, Excess, Objective, supply_eur_per_h
+from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost
 from agents.grid.tables import Grid
 from cosim.communication import counts
 from cosim.diagnosis import settings as diagnosis
@@ -11,7 +11,6 @@ from cosim.hardware import settings as realtime
 from cosim.models.dynamic import settings as dynamics
 from cosim.results.en50160 import VoltageQuality
 
-COSTS = ("energy", "generation", "wear", "taps", "stored", "unserved", "penalty")
 ENERGIES = ("import", "export", "losses", "curtailed", "unserved")
 NUMBERS = (
     "steps",
@@ -48,7 +47,7 @@ class Metrics:
     """Sums run step by step in a fixed order, so that they do not depend on how steps are grouped."""
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
-        self._grid, self._objective, self._hours = grid, objective, hours
+        self._grid, self._hours = grid, hours
         storage = grid.storage
         self._stored_mwh = np.maximum(storage.soc_percent / 100 * storage.max_e_mwh, storage.min_e_mwh).sum()
         self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
@@ -58,42 +57,27 @@ class Metrics:
         self._tap_pos = grid.trafo.tap_pos[None]
         self.steps = self._diverged = self._cut_off = self._violating = 0
         self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0, 0.0])
-        self._ceiling, self._fixed_mw = Ceiling(grid, objective, hours), grid.fixed_demand_mw
+        self._step_cost = StepCost(grid, objective, hours)
         self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
 
     def book(self, steps: Signals) -> dict[str, Floats]:
         """Add (steps, elements) outcomes. Returns each step's cost by part, and whether it was in violation."""
-        grid, objective, hours = self._grid, self._objective, self._hours
+        grid, hours = self._grid, self._hours
         vm = steps["bus.vm_pu"]
         loading = np.hstack([steps[f"{table}.loading_percent"] for table in BRANCHES])
-        diverged = np.asarray(np.isnan(vm).all(axis=1))
-        excess, demand = Excess.of(grid, steps), steps["load.p_demand_mw"]
 
         def total(key: str, among: Bools | bool = True) -> Floats:
             return np.nansum(steps[key] * among, axis=1)
 
         exchange = total("ext_grid.p_mw") + total("gen.p_mw", grid.gen.slack)
-        energy, generation = supply_eur_per_h(grid, steps)
-        cut_off = np.isnan(vm[:, grid.bus.rows(grid.load.bus)])
-        unserved = (demand.clip(min=0) * cut_off).sum(axis=1) + (np.isnan(vm) * self._fixed_mw).sum(axis=1)
-        interrupted = (unserved > 0) & ~diverged
-        violating = diverged | interrupted | excess.violated(grid)
         # Where batteries fade, their charge in percent no longer tells their energy.
         stored = steps.get("storage.e_mwh", steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
         stored -= total("charger.deferred_mwh")
-        moves = np.abs(np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)).sum(axis=1)
-        penalty = np.minimum(excess.penalty_eur_per_h(grid), self._ceiling.penalty_eur_per_h(demand))
-        if diverged.any():
-            penalty = np.where(diverged, self._ceiling.diverged_eur_per_h(demand, steps), penalty)
-        costs = {
-            "energy": energy * hours,
-            "generation": generation * hours,
-            "wear": objective.wear_eur_per_h(np.nan_to_num(steps["storage.p_mw"])) * hours,
-            "taps": moves * objective.tap_eur_per_move,
-            "stored": -np.diff(stored, prepend=self._stored_mwh) * KWH_PER_MWH * objective.stored_eur_per_kwh,
-            "unserved": unserved * hours * KWH_PER_MWH * objective.unserved_eur_per_kwh,
-            "penalty": penalty * hours,
-        }
+        tap_moves = np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)
+        costed = self._step_cost(steps, steps["load.p_demand_mw"], tap_moves, np.diff(stored, prepend=self._stored_mwh))
+        costs, excess, unserved, diverged = costed.eur, costed.excess, costed.unserved_mw, costed.diverged
+        interrupted = (unserved > 0) & ~diverged
+        violating = diverged | interrupted | excess.violated(grid)
         # A firm generator that is turned down keeps its fuel, so it is not curtailed.
         lit = ~np.isnan(vm[:, grid.bus.rows(grid.sgen.bus)]) & ~grid.sgen.firm
         powers = {

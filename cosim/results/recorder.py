@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.objective import COSTS
 from cosim.communication import counts
 from cosim.core.events import RunEvent
 from cosim.models.steady_state.solver import RESULTS
 from cosim.results.journal import Record
-from cosim.results.metrics import COSTS
 from cosim.simulation.build import ResolvedScenario
 
 _MORE = {

@@ -12,13 +12,11 @@ from agents.devices.charger import charger_limits
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import (
     KWH_PER_MWH,
-    OVERLOAD_EUR_PER_PU,
-    SOURCE_EUR_PER_MVAH,
-    VOLTAGE_EUR_PER_PU,
     cost_eur_per_h,
     excess_vm_pu,
     exchange_eur_per_h,
     exchange_range_mw,
+    limit_penalty_eur_per_h,
     overload_pu,
 )
 from agents.grid.state import default_state
@@ -197,10 +195,17 @@ class Feeder:
             own.storage, before, battery * state.get("efficiency", 1.0) ** battery.sign(), self.hours
         )
         put_off = (state["charger.early_mw"] - cars) * self.hours
-        eur_per_h = self._supply_eur_per_h(state, solved.exchange_mw, gen) + objective.wear_eur_per_h(battery)
-        eur = (eur_per_h + self._limits_eur_per_h(state, own, solved, q)) * self.hours
-        eur = eur + (taps - state["trafo.tap_pos"]).abs().sum(-1) * objective.tap_eur_per_move
-        eur = eur - ((after - before).sum(-1) - put_off.sum(-1)) * KWH_PER_MWH * objective.stored_eur_per_kwh
+        energy, generation = self._supply_eur_per_h(state, solved.exchange_mw, gen)
+        costs = objective.costs_eur(
+            self.hours,
+            energy_eur_per_h=energy,
+            generation_eur_per_h=generation,
+            penalty_eur_per_h=self._limits_eur_per_h(state, own, solved, q),
+            storage_p_mw=battery,
+            tap_moves=taps - state["trafo.tap_pos"],
+            stored_gain_mwh=(after - before).sum(-1) - put_off.sum(-1),
+            unserved_mw=0.0,  # No action changes it.
+        )
 
         wires = len(self._wire_mva)
         following = state | {
@@ -211,7 +216,7 @@ class Feeder:
             "wire.loading_percent": solved.loading_percent.detach()[:, :wires],
             "wire.pl_mw": solved.losses_mw[:, :wires],
         }
-        cost = eur / self.eur(state) - state["idle"] + action.get("regulariser", 0.0)
+        cost = sum(costs.values()) / self.eur(state) - state["idle"] + action.get("regulariser", 0.0)
         return cost, following | self._exogenous(following)
 
     def _tapped(self, state: State, action: dict[str, Any]) -> tuple[Tensor, Tensor]:
@@ -228,12 +233,13 @@ class Feeder:
         lift = torch.where(trafo.tap_on_hv, 1 / ratio, ratio)[:, self._supply_taps != 0]
         return taps, state["upstream"] * lift.mean(-1, keepdim=True)
 
-    def _supply_eur_per_h(self, state: State, exchange_mw: Tensor, gen_mw: Tensor) -> Tensor:
+    def _supply_eur_per_h(self, state: State, exchange_mw: Tensor, gen_mw: Tensor) -> tuple[Tensor, Tensor]:
+        """The cost of the energy from upstream, and that of the generators."""
         own = self._tables
         generation = cost_eur_per_h(self._gen_costs, gen_mw) * state["gen.in_service"] * ~own.gen.slack
         if self._slack.cost.isnan().any():
-            return generation.sum(-1) + exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES))
-        return generation.sum(-1) + cost_eur_per_h(self._slack, exchange_mw[:, None])[:, 0]
+            return exchange_eur_per_h(exchange_mw, *(state[key][:, 0] for key in PRICES)), generation.sum(-1)
+        return cost_eur_per_h(self._slack, exchange_mw[:, None])[:, 0], generation.sum(-1)
 
     def _limits_eur_per_h(self, state: State, own: Any, solved: FlowSolution, q: Tensor) -> Tensor:
         """On a feeder the safety step mends a broken limit, so that costs the power which it would move."""
@@ -243,8 +249,7 @@ class Feeder:
         slack_mw = (exchange_mw - exchange_mw.clip(*self._exchange_range_mw)).abs()
         if isinstance(flow, MeshFlow):
             excess = excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit
-            per_mva = VOLTAGE_EUR_PER_PU * excess.sum(-1) + OVERLOAD_EUR_PER_PU * overload.sum(-1)
-            return per_mva * supply_mva + SOURCE_EUR_PER_MVAH * slack_mw[:, 0]
+            return limit_penalty_eur_per_h(supply_mva, excess, overload, slack_mw)
         absorb, inject = -own.sgen.min_q_mvar * own.sgen.controllable, own.sgen.max_q_mvar * own.sgen.controllable
         # Not all of the reactive power is counted on, because using it has losses of its own.
         high = solved.vm_pu - own.bus.max_vm_pu - 0.8 * (absorb + q) @ flow.dv_dq
@@ -301,4 +306,5 @@ class Feeder:
             - new["sgen.p_available_mw"].sum(-1)
             - new["gen.merit_mw"] @ (~self._tables.gen.slack * 1.0)
         )
-        return new | {"idle": self._supply_eur_per_h(new, rest, new["gen.merit_mw"]) * self.hours / self.eur(state)}
+        energy, generation = self._supply_eur_per_h(new, rest, new["gen.merit_mw"])
+        return new | {"idle": (energy + generation) * self.hours / self.eur(state)}

@@ -50,7 +50,7 @@ class RunppSolver:
         for end in ("from", "to"):
             link[f"vm_{end}_pu"] = link[f"{end}_bus"].map(vm_pu).fillna(link[f"vm_{end}_pu"])
 
-    def solve(self, sgen_mva: Complexes, roughly_pu: float = 0.0) -> Floats | None:
+    def solve(self, sgen_mva: Complexes, tolerance_pu: float = 0.0) -> Floats | None:
         self._net.sgen["p_mw"], self._net.sgen["q_mvar"] = sgen_mva.real, sgen_mva.imag
         try:
             with warnings.catch_warnings(action="ignore"):
