@@ -237,8 +237,8 @@ def prediction(cases: Cases, parts: Parts) -> None:
             readings.append(predictor.readings)
             forecasts.append(predictor.forecast[:, 0])
             kept.append(predictor.forecast[:, 0] * (1 + predictor.trend.error) + predictor.trend.rest)
-            if diagnoser.upkeep.calibrated:
-                zs.append(diagnoser.look.z[channels.judged & (diagnoser.look.z != 0)])
+            if diagnoser.recalibrator.calibrated:
+                zs.append(diagnoser.residuals.z[channels.judged & (diagnoser.residuals.z != 0)])
         ways = {
             "predictor": [row.next for row in rows],
             "last reading": readings,

@@ -1,4 +1,4 @@
-"""What can be wrong with a grid or its sensors."""
+"""The causes of a symptom: faults of a grid's elements and of its sensors."""
 
 import json
 from collections.abc import Mapping
@@ -13,13 +13,15 @@ Kind = Literal["sensor", "outage", "switching", "impedance", "actuator", "capaci
 
 @dataclass(frozen=True)
 class Cause:
+    """One fault. `target` is the table of the element, and `row` its position in that table."""
+
     kind: Kind
     target: str
     row: int
     channel: int = -1
-    """The sensor that it leaves free to read anything."""
+    """The channel whose reading says nothing under this fault, or -1."""
     changes: tuple[tuple[str, int, float], ...] = ()
-    """Keys, rows, and the values that they truly have."""
+    """The states that differ from the reported ones: each a signal key, a row and the true value."""
 
     @classmethod
     def sensor(cls, channels: Channels, channel: int) -> Self:
@@ -32,11 +34,11 @@ class Cause:
 
     @property
     def identity(self) -> tuple[str, str, int, int]:
-        """The same for two estimates of one fault."""
+        """A key that is equal for two estimates of the same fault."""
         return self.kind, self.target, self.row, self.channel
 
     def named(self, channels: Channels) -> dict[str, Any]:
-        """With pandapower's indices in place of rows."""
+        """The cause as the fields of an event, with pandapower's indices in place of rows."""
 
         def index(key: str, row: int) -> int:
             return int(channels.grid[key.split(".")[0]].index[row])
@@ -48,6 +50,6 @@ class Cause:
             named["found"] = {key.replace(".", f".{index(key, row)}."): value for key, row, value in self.changes}
         return named
 
-    def event(self, channels: Channels, kind: str, about: Mapping[str, Any]) -> Event:
+    def event(self, channels: Channels, kind: str, details: Mapping[str, Any]) -> Event:
         named = self.named(channels)
-        return Event(kind, named.pop("target"), named.pop("index"), json.dumps({**named, **about}))
+        return Event(kind, named.pop("target"), named.pop("index"), json.dumps({**named, **details}))

@@ -8,9 +8,9 @@ from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.grid.tables import Grid
 
 PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
-"""What has a forecast."""
+"""The signals that have a forecast."""
 SCHEDULED = (*PROFILED, "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu", "switch.closed")
-"""Read in the step that they belong to. All others are read a step later."""
+"""The signals that are read in the step to which they belong. All others are read one step later."""
 DEVICES = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw")
 FLOWS = (
     "bus.vm_pu",
@@ -22,17 +22,22 @@ FLOWS = (
     "ext_grid.q_mvar",
     "gen.q_mvar",
 )
-"""What the power flow gives."""
+"""The results of the power flow."""
 CHARGE = "storage.soc_percent"
 KEYS = (*SCHEDULED, *DEVICES, *FLOWS, CHARGE)
 JUDGED = ("ext_grid.vm_pu", *DEVICES, *FLOWS, CHARGE)
-"""What can raise an alarm by its size. A load or the sun may do as they like, if the flows agree."""
+"""The signals whose residual can raise an alarm. Loads and available generation may take any value."""
 
 _FLOOR_SHARES = {"vm_pu": 5e-4, "loading_percent": 3e-4, "pl_mw": 1e-4, "soc_percent": 1e-3, "closed": 1.0}
 _FLOOR_SHARE = 2e-3
 
 
 class Channels:
+    """The layout of the vector of all sensors. A channel is one position in it: one quantity of one element.
+
+    `at` gives the slice of each signal key. `kind` (a position in KEYS), `row`, `rating` and the masks are (channels,).
+    """
+
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
         sizes = [len(grid[key.split(".")[0]]) for key in KEYS]
@@ -44,12 +49,13 @@ class Channels:
         self.rating: Floats = np.concatenate([rating(grid, key) for key in KEYS])
         shares = [_FLOOR_SHARES.get(key.split(".")[1], _FLOOR_SHARE) for key in KEYS]
         self.floor: Floats = self.rating * np.repeat(shares, sizes)
-        """The least spread that a sensor is given, however exact it is."""
+        """The smallest standard deviation that is assumed for each sensor, in its own unit."""
         self.judged, self.flows = self.among(JUDGED), self.among(FLOWS)
         self.inputs, self.profiled = self.among(SCHEDULED + DEVICES), self.among(PROFILED)
         self.scheduled = self.among(SCHEDULED)
 
     def among(self, keys: Iterable[str]) -> Bools:
+        """The (channels,) mask of these signal keys."""
         return np.isin(self.kind, [KEYS.index(key) for key in keys])
 
     def pack(self, signals: Signals) -> Floats:
@@ -59,15 +65,16 @@ class Channels:
         return {key: values[at] for key, at in self.at.items()}
 
     def place(self, channel: int) -> tuple[str, int]:
-        """Its key and its row."""
+        """The signal key of a channel, and the row of its element."""
         return KEYS[self.kind[channel]], int(self.row[channel])
 
     def of(self, key: str, row: int) -> int:
+        """The channel of a signal key and a row."""
         return self.at[key].start + row
 
 
 def rating(grid: Grid, key: str) -> Floats:
-    """The size that a reading of this quantity is measured against."""
+    """For each element, the base value to which readings of this signal are related, in the signal's unit."""
     name, column = key.split(".")
     table = getattr(grid, name)
     if column.endswith(("percent", "pu", "closed")):

@@ -12,38 +12,43 @@ from agents.grid.arrays import Floats
 
 FEATURES, OUTPUTS = 6, 2
 SHAPES = network.shapes(FEATURES, OUTPUTS)
-BASE_ODDS = 6.0
-"""Minus the log-odds of a cause that nothing speaks for. It is taken off the network's outputs."""
-SPEAKS_FOR = {
+BASE_LOG_ODDS = 6.0
+"""Minus the log-odds of a cause without any evidence. It is subtracted from the network's outputs."""
+OUTAGE_CHANNEL = {
     "line": "line.loading_percent",
     "trafo": "trafo.loading_percent",
     "sgen": "sgen.p_mw",
     "storage": "storage.p_mw",
     "gen": "gen.q_mvar",
 }
-"""The sensor whose second output says that its element is out."""
+"""For each table, the sensor whose second output gives the log-odds of the element's outage."""
 
 
-def features(channels: Channels, looks: Sequence[Residuals]) -> Floats:
-    """(WINDOW, channels, FEATURES), oldest first."""
+def features(channels: Channels, history: Sequence[Residuals]) -> Floats:
+    """The classifier's input from the last steps' residuals: (WINDOW, channels, FEATURES), oldest first."""
     found = np.zeros((WINDOW, channels.size, FEATURES), np.float32)
-    for row, look in zip(found[WINDOW - len(looks) :], looks, strict=True):
-        size, frame = np.arcsinh(look.z / 3), look.frame
-        mean = np.nan_to_num(look.fit.expectation.mean / channels.rating).clip(-2, 2)
-        row[:] = np.column_stack([size, np.abs(size), look.fit.lost, frame.repeats > 0, frame.reading == 0, mean])
+    for row, residuals in zip(found[WINDOW - len(history) :], history, strict=True):
+        size, snapshot = np.arcsinh(residuals.z / 3), residuals.snapshot
+        mean = np.nan_to_num(residuals.fit.expectation.mean / channels.rating).clip(-2, 2)
+        row[:] = np.column_stack(
+            [size, np.abs(size), residuals.fit.lost, snapshot.repeats > 0, snapshot.reading == 0, mean]
+        )
     return found
 
 
 def classify(weights: Mapping[str, Floats], objects: network.Objects, window: Floats) -> Floats:
-    """(channels, OUTPUTS) log-odds."""
+    """The (channels, OUTPUTS) log-odds of a fault of each sensor, and of an outage of its element."""
     net = network.RecurrentNet(weights, objects)
-    return [net(row) for row in window][-1] - BASE_ODDS
+    return [net(row) for row in window][-1] - BASE_LOG_ODDS
 
 
 def output_of(channels: Channels, cause: Cause) -> tuple[int, int] | None:
-    """Where the classifier speaks of this cause. One that frees a sensor looks to it like that sensor's fault."""
+    """The channel and output at which the classifier rates this cause, if any.
+
+    A cause that leaves a reading free looks to the classifier like a fault of that sensor.
+    """
     if cause.channel >= 0 and cause.target != "switch":
         return cause.channel, 0
     if cause.kind == "outage":
-        return channels.of(SPEAKS_FOR[cause.target], cause.row), 1
+        return channels.of(OUTAGE_CHANNEL[cause.target], cause.row), 1
     return None

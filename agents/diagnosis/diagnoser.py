@@ -1,4 +1,4 @@
-"""The diagnoser. It is given a grid's readings, forecast and set-points, and nothing else."""
+"""The diagnoser: fault detection, isolation and early warning from readings, forecast and set-points alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,93 +23,111 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import Event
 
-_WIRING = ("line.in_service", "trafo.in_service", "switch.closed")
+_TOPOLOGY = ("line.in_service", "trafo.in_service", "switch.closed")
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The diagnoser's result for one step."""
+
     events: list[Event]
-    mended: dict[str, Floats]
-    """The keys whose readings were found wrong, with predictions in the place of those."""
+    corrected: dict[str, Floats]
+    """The signals that have a faulty reading, with a prediction in the place of that reading."""
     sigmas: float = np.nan
-    """The largest residual that no known fault explains."""
+    """The largest residual that no known fault explains, in standard deviations."""
     excess: float = np.nan
-    """The worst of the next hour, in 0.001 pu or in points of loading past the limit."""
+    """The largest limit violation that is predicted for the next hour, in 0.001 pu or in percentage points of loading.
+    """
     state: Floats | None = None
     node: int = -1
     novelty: float = np.nan
-    """The operating state, and its place on the Kohonen map."""
+    """`state` is the operating state, `node` its nearest node of the Kohonen map, and this the relative distance."""
 
 
 class Diagnoser:
+    """Diagnoses one grid, step by step. It is not a controller, and commands nothing."""
+
     def __init__(
         self, area: Area, parts: Parts, step_s: float, calibration_s: float, switching_states: Sequence[Floats] = ()
     ) -> None:
-        """`area` gives the whole grid and its clocks. In each step call `read`, and then `orders.give`."""
+        """`area` is the whole grid. In each step call `read`, then give the set-points to `expected_setpoints`."""
         self._grid, self._map, self._step_s, self._slot_s = area.grid, parts["kohonen"], step_s, area.forecast_step_s
         self.channels = channels = Channels(area.grid)
-        self.objects, twin = Objects.of(channels), MeasurementModel(channels, step_s / 3600)
-        self.orders, self._monitor = (
-            ExpectedSetpoints(area.grid, round(area.period_s / step_s)),
-            ResidualGenerator(twin),
-        )
+        self.objects, model = Objects.of(channels), MeasurementModel(channels, step_s / 3600)
+        self.expected_setpoints = ExpectedSetpoints(area.grid, round(area.period_s / step_s))
+        self._generator = ResidualGenerator(model)
         self.predictor = Predictor(parts["predictor"], self.objects, channels, step_s, area.forecast_step_s)
-        self.upkeep = Recalibrator(self._monitor, steps_needed(calibration_s, step_s))
+        self.recalibrator = Recalibrator(self._generator, steps_needed(calibration_s, step_s))
         switching = SwitchStateEstimator(channels, switching_states)
-        self._frames = Snapshots(channels, switching)
-        self.inquiry = FaultIsolation(self._monitor, switching, self.objects, parts["classifier"])
-        self._outlook, self._warner = Lookahead(twin), EarlyWarning(area.grid)
+        self._snapshots = Snapshots(channels, switching)
+        self.isolation = FaultIsolation(self._generator, switching, self.objects, parts["classifier"])
+        self._lookahead, self._early_warning = Lookahead(model), EarlyWarning(area.grid)
         self._step = 0
-        self.look: Residuals | None = None
-        """The step that was last measured, unless it had no solution."""
+        self.residuals: Residuals | None = None
+        """The residuals of the step that was last measured, or None if its power flow had no solution."""
 
-    def read(self, seen: Signals, forecast: Signals) -> Findings:
-        channels, frames, inquiry, elapsed_s = self.channels, self._frames, self.inquiry, self._step * self._step_s
+    def read(self, readings: Signals, forecast: Signals) -> Findings:
+        """Takes the readings and the forecast at the start of a step, and diagnoses the step before."""
+        channels, snapshots, isolation, elapsed_s = (
+            self.channels,
+            self._snapshots,
+            self.isolation,
+            self._step * self._step_s,
+        )
         self._step += 1
-        if (frame := frames.close(seen, self.orders.held)) is None:
-            frames.prior[channels.profiled] = self.predictor.calm(forecast)
-        fit = inquiry.fit(frame) if frame else None
-        fed = frames.trusted(fit, inquiry.faulty)
-        past, spread = (fit.expectation, self._monitor.spread(fit.expectation)) if fit else (None, channels.floor)
-        prediction = self.predictor.step(fed[channels.profiled], forecast, elapsed_s % self._slot_s, past, spread)
+        if (snapshot := snapshots.close(readings, self.expected_setpoints.held)) is None:
+            snapshots.prior[channels.profiled] = self.predictor.forecast_now(forecast)
+        fit = isolation.fit(snapshot) if snapshot else None
+        predictor_input = snapshots.trusted(fit, isolation.faulty)
+        past, std = (fit.expectation, self._generator.std(fit.expectation)) if fit else (None, channels.floor)
+        prediction = self.predictor.step(
+            predictor_input[channels.profiled], forecast, elapsed_s % self._slot_s, past, std
+        )
 
-        events, self.look = list[Event](), None
-        if frame and fit:
-            frame.shift, frame.widen = prediction.shift, prediction.widen
-            events, self.look = self._judge(self._monitor.look(frame, fit))
-        trusted = frames.trusted(self.look.fit if self.look else None, inquiry.faulty)
-        frames.open(seen, fed, trusted, inquiry.faulty, prediction)
-        present, mended = self._present(seen, trusted)
-        if self.look is None:
-            return Findings(events, mended)
+        events, self.residuals = list[Event](), None
+        if snapshot and fit:
+            snapshot.shift, snapshot.std_factor = prediction.shift, prediction.std_factor
+            events, self.residuals = self._judge(self._generator.residuals(snapshot, fit))
+        trusted = snapshots.trusted(self.residuals.fit if self.residuals else None, isolation.faulty)
+        snapshots.open(readings, predictor_input, trusted, isolation.faulty, prediction)
+        present, corrected = self._present(readings, trusted)
+        if self.residuals is None:
+            return Findings(events, corrected)
 
-        fit = self.look.fit
+        fit = self.residuals.fit
         point = channels.unpack(np.where(channels.flows, fit.expectation.mean, fit.values))
         if elapsed_s % AHEAD_S[0] < self._step_s:
             loading = np.concatenate([point["line.loading_percent"], point["trafo.loading_percent"]])
-            excess, held = self._outlook.excess(point["bus.vm_pu"], loading), self.orders.held
-            events += self._warner.step(
-                elapsed_s, excess, self.orders.moved, lambda: self._outlook.ahead(present, held, prediction.hour)
+            excess, held = self._lookahead.excess(point["bus.vm_pu"], loading), self.expected_setpoints.held
+            events += self._early_warning.step(
+                elapsed_s,
+                excess,
+                self.expected_setpoints.moved,
+                lambda: self._lookahead.ahead(present, held, prediction.hour),
             )
         state = kohonen.operating_state(self._grid, point)
-        return Findings(events, mended, inquiry.sigmas, self._warner.excess, state, *kohonen.locate(self._map, state))
+        return Findings(
+            events, corrected, isolation.sigmas, self._early_warning.excess, state, *kohonen.locate(self._map, state)
+        )
 
-    def _judge(self, look: Residuals) -> tuple[list[Event], Residuals]:
-        upkeep, inquiry = self.upkeep, self.inquiry
-        if not upkeep.calibrated:
-            return upkeep.take(look), look
-        events = inquiry.judge(look, upkeep.frozen(look.frame), upkeep.frozen(look.frame, 1))
-        return events + (upkeep.take(look) if inquiry.quiet else []), inquiry.looks[-1]
+    def _judge(self, residuals: Residuals) -> tuple[list[Event], Residuals]:
+        recalibrator, isolation = self.recalibrator, self.isolation
+        if not recalibrator.calibrated:
+            return recalibrator.take(residuals), residuals
+        events = isolation.judge(
+            residuals, recalibrator.frozen(residuals.snapshot), recalibrator.frozen(residuals.snapshot, 1)
+        )
+        return events + (recalibrator.take(residuals) if isolation.quiet else []), isolation.history[-1]
 
-    def _present(self, seen: Signals, trusted: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
-        """The step that begins as it is believed to be, and those of its keys that the controller should be given."""
-        channels, frames, faulty = self.channels, self._frames, self.inquiry.faulty
-        carried = {CHARGE: frames.soc_percent, "trafo.tap_pos": seen["trafo.tap_pos"]}
-        present = {**frames.states, **channels.unpack(trusted), **carried}
-        changes = [change for cause in self.inquiry.applied for change in cause.changes]
+    def _present(self, readings: Signals, trusted: Floats) -> tuple[dict[str, Floats], dict[str, Floats]]:
+        """The state estimate of the step that begins, and the corrected signals for the controller."""
+        channels, snapshots, faulty = self.channels, self._snapshots, self.isolation.faulty
+        carried = {CHARGE: snapshots.soc_percent, "trafo.tap_pos": readings["trafo.tap_pos"]}
+        present = {**snapshots.states, **channels.unpack(trusted), **carried}
+        changes = [change for cause in self.isolation.applied for change in cause.changes]
         for key, row, value in changes:
             present[key] = present[key].copy()
             present[key][row] = value
         keys = {channels.place(channel)[0] for channel in np.flatnonzero(faulty).tolist()}
-        mended = {key: np.where(faulty[channels.at[key]], present[key], seen[key]) for key in keys}
-        return present, mended | {key: present[key] for key, _, _ in changes if key in _WIRING}
+        corrected = {key: np.where(faulty[channels.at[key]], present[key], readings[key]) for key in keys}
+        return present, corrected | {key: present[key] for key, _, _ in changes if key in _TOPOLOGY}

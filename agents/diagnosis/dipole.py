@@ -13,6 +13,8 @@ ON, OFF = 6, 7
 
 @dataclass(frozen=True)
 class Dipole:
+    """The parameters of Grossberg's gated dipole. Rates are per step, and a state is (8, dipoles)."""
+
     tonic: float = 0.05
     alpha: float = 1.6
     recovery: float = 0.05
@@ -21,18 +23,19 @@ class Dipole:
     epsilon: float = 4.0
     zeta: float = 32.0
     threshold: float = 0.005
-    """Γ."""
+    """Γ, the activity below which a channel transmits nothing."""
     eta: float = 4.0
     kappa: float = 12.0
 
     def steady(self, signal: Floats) -> Floats:
-        """The state that each settles in under a constant signal."""
+        """The steady state of each dipole under a constant (dipoles,) signal."""
         s = np.array([self.tonic + signal, self.tonic + 0 * signal])
         x, z = s / self.alpha, self.recovery * self.store / (self.recovery + s)
         gated = self.zeta * np.maximum(x - self.threshold, 0) * z / self.epsilon
         return np.concatenate([x, z, gated, self.kappa * np.maximum(gated - gated[::-1], 0) / self.eta])
 
     def advance(self, state: Floats, signal: Floats, steps: float = 1.0) -> Floats:
+        """The state after `steps` steps with this signal held."""
         s = np.array([self.tonic + signal, self.tonic + 0 * signal])
 
         def rates(_: float, flat: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Which known faults a step still shows, or at least does not show to be over."""
+"""Decides which of the known faults persist in a step."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,29 +12,34 @@ from agents.diagnosis.residuals import ResidualGenerator, Residuals
 AGREES_SIGMAS = 1.5
 
 
-def persisting(monitor: ResidualGenerator, causes: Sequence[Cause], look: Residuals) -> Iterator[Cause]:
-    """A cause that changes the power flow has been tried against the step already."""
+def persisting(generator: ResidualGenerator, causes: Sequence[Cause], residuals: Residuals) -> Iterator[Cause]:
+    """The causes that this step does not show to be over.
+
+    Those that change the power flow always persist here, because `FaultIsolation.fit` has already tested them.
+    """
     if not causes:
         return
-    frame, fit, channels = look.frame, look.fit, monitor.channels
-    mean, spread = monitor.predicted(frame, fit.expectation)
+    snapshot, fit, channels = residuals.snapshot, residuals.fit, generator.channels
+    mean, std = generator.predicted(snapshot, fit.expectation)
     idle = np.abs(mean) < 10 * channels.floor
-    off = np.abs(frame.reading - mean)
+    deviation = np.abs(snapshot.reading - mean)
     for cause in causes:
         channel = cause.channel
-        if cause.changes or cause.kind == "unknown" or channel in fit.doubt:
+        if cause.changes or cause.kind == "unknown" or channel in fit.estimate_std:
             persists = True
         elif cause.kind == "actuator":
             own = [channels.of(key, cause.row) for key in DEVICES if key.startswith(cause.target)]
-            persists = bool(idle[own].all() or (off[own] > AGREES_SIGMAS * spread[own]).any())
+            persists = bool(idle[own].all() or (deviation[own] > AGREES_SIGMAS * std[own]).any())
         elif cause.kind == "capacity":
-            resting = abs(mean[channel] - frame.soc_percent[cause.row]) < 15 * spread[channel]
-            persists = resting or frame.reading[channel] in (0, 100) or off[channel] > AGREES_SIGMAS * spread[channel]
+            resting = abs(mean[channel] - snapshot.soc_percent[cause.row]) < 15 * std[channel]
+            persists = (
+                resting or snapshot.reading[channel] in (0, 100) or deviation[channel] > AGREES_SIGMAS * std[channel]
+            )
         elif cause.target == "switch":
-            persists = np.isnan(frame.reading[channel])
+            persists = np.isnan(snapshot.reading[channel])
         else:
-            # While its sensor is faulty, a battery's charge is only reckoned from its power.
-            slack = CHARGE_DOUBT_PERCENT * (channels.place(channel)[0] == CHARGE)
-            persists = not off[channel] < AGREES_SIGMAS * spread[channel] + slack
+            # While its sensor is faulty, a battery's state of charge is only integrated from its power.
+            tolerance = CHARGE_DOUBT_PERCENT * (channels.place(channel)[0] == CHARGE)
+            persists = not deviation[channel] < AGREES_SIGMAS * std[channel] + tolerance
         if persists:
             yield cause

@@ -1,4 +1,4 @@
-"""Which causes are worth weighing for a symptom."""
+"""Generates the fault hypotheses that could explain a step's symptoms."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,38 +6,38 @@ import numpy as np
 
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import CHARGE, DEVICES, Channels
-from agents.diagnosis.classifier import SPEAKS_FOR
+from agents.diagnosis.classifier import OUTAGE_CHANNEL
 from agents.diagnosis.islands import island_outages
 from agents.diagnosis.measurement_model import IMPEDANCE, MeasurementModel
 from agents.diagnosis.residuals import ResidualGenerator, Residuals
 from agents.diagnosis.switching import SwitchStateEstimator
 from agents.grid.arrays import Floats
 
-STRONGEST, PROPOSED, MOST_NEARBY = 3, 4, 16
+STRONGEST, PROPOSED, MAX_NEARBY = 3, 4, 16
 NOTABLE_SIGMAS = 3.5
 _NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",)}
 
 
-def suspects(
-    monitor: ResidualGenerator,
-    looks: Sequence[Residuals],
+def candidate_causes(
+    generator: ResidualGenerator,
+    history: Sequence[Residuals],
     strength: Floats,
-    odds: Floats,
+    log_odds: Floats,
     switching: SwitchStateEstimator,
 ) -> list[Cause]:
-    """`strength` is each channel's symptom, or 0, and `odds` are the classifier's."""
-    channels, look, z = monitor.channels, looks[-1], np.array([each.z for each in looks])
-    found, sums = list(switching.suspects(look)), np.abs(z.sum(axis=0)) / len(looks) ** 0.5
+    """The causes to rank. `strength` is that of each channel's symptom, and `log_odds` the classifier's output."""
+    channels, residuals, z = generator.channels, history[-1], np.array([each.z for each in history])
+    found, sums = list(switching.candidate_causes(residuals)), np.abs(z.sum(axis=0)) / len(history) ** 0.5
     for channel in _largest(np.maximum(strength, sums * channels.judged)):
-        found += [Cause.sensor(channels, channel), *_behind(channels, look, channel)]
-    if strength[channels.flows].any() and not look.fit.lost.any():
-        found += _upstream(monitor.twin, look, sums)
-    found += island_outages(monitor, look)
-    for flat in np.argsort(-odds, axis=None, kind="stable")[:PROPOSED].tolist():
+        found += [Cause.sensor(channels, channel), *_other_causes(channels, residuals, channel)]
+    if strength[channels.flows].any() and not residuals.fit.lost.any():
+        found += _upstream(generator.model, residuals, sums)
+    found += island_outages(generator, residuals)
+    for flat in np.argsort(-log_odds, axis=None, kind="stable")[:PROPOSED].tolist():
         channel, is_out = divmod(flat, 2)
         key, row = channels.place(channel)
         target = key.split(".")[0]
-        if odds.flat[flat] > -3 and target != "switch" and (not is_out or SPEAKS_FOR.get(target) == key):
+        if log_odds.flat[flat] > -3 and target != "switch" and (not is_out or OUTAGE_CHANNEL.get(target) == key):
             found.append(Cause.outage(target, row) if is_out else Cause.sensor(channels, channel))
     return list(dict.fromkeys(found))
 
@@ -46,17 +46,17 @@ def _largest(sigmas: Floats) -> list[int]:
     return [each for each in np.argsort(-sigmas, kind="stable")[:STRONGEST].tolist() if sigmas[each] > NOTABLE_SIGMAS]
 
 
-def _upstream(twin: MeasurementModel, look: Residuals, sigmas: Floats) -> list[Cause]:
-    """The power sensors of the nodes whose path to the source is most at odds with its own sensors."""
-    channels, flow = twin.channels, look.fit.expectation.flow
-    off = np.concatenate(
+def _upstream(model: MeasurementModel, residuals: Residuals, sigmas: Floats) -> list[Cause]:
+    """Faults of the power sensors at the nodes whose path to the source has the largest branch residuals."""
+    channels, flow = model.channels, residuals.fit.expectation.flow
+    branch_sigmas = np.concatenate(
         [
             np.maximum(*(sigmas[channels.at[f"{table}.{column}"]] for column in ("loading_percent", "pl_mw")))
             for table in ("line", "trafo")
         ]
     )
-    reach = twin.reach(flow)[: len(off)]
-    match = (off @ reach) / np.sqrt((np.ones(len(off)) @ reach).clip(min=1))
+    factors = model.squared_distribution_factors(flow)[: len(branch_sigmas)]
+    match = (branch_sigmas @ factors) / np.sqrt((np.ones(len(branch_sigmas)) @ factors).clip(min=1))
     near = [
         channels.of(f"{table}.{column}", each)
         for node in _largest(match * np.isin(np.arange(len(match)), flow.device_nodes()))
@@ -64,13 +64,17 @@ def _upstream(twin: MeasurementModel, look: Residuals, sigmas: Floats) -> list[C
         for each in np.flatnonzero(flow.node[table] == node).tolist()
         for column in columns
     ]
-    return [Cause.sensor(channels, each) for each in near[:MOST_NEARBY]]
+    return [Cause.sensor(channels, each) for each in near[:MAX_NEARBY]]
 
 
-def _behind(channels: Channels, look: Residuals, channel: int) -> Iterator[Cause]:
-    """What else would move this sensor's residual."""
+def _other_causes(channels: Channels, residuals: Residuals, channel: int) -> Iterator[Cause]:
+    """The causes, other than its own fault, that would change the residual of this channel."""
     (key, row), grid = channels.place(channel), channels.grid
-    target, reading, mean = key.split(".")[0], look.frame.reading[channel], look.fit.expectation.mean[channel]
+    target, reading, mean = (
+        key.split(".")[0],
+        residuals.snapshot.reading[channel],
+        residuals.fit.expectation.mean[channel],
+    )
     if np.isnan(reading):
         return
     if key in DEVICES:
@@ -78,16 +82,16 @@ def _behind(channels: Channels, look: Residuals, channel: int) -> Iterator[Cause
         if target == "storage":
             yield from (Cause("actuator", target, row, channel), Cause.sensor(channels, channels.of(CHARGE, row)))
             for each in ("load.p_mw", "sgen.p_available_mw"):
-                beside = np.flatnonzero(grid[each.split(".")[0]].bus == grid.storage.bus[row])[:MOST_NEARBY]
+                beside = np.flatnonzero(grid[each.split(".")[0]].bus == grid.storage.bus[row])[:MAX_NEARBY]
                 yield from (Cause.sensor(channels, channels.of(each, k)) for k in beside.tolist())
         else:
             available = channels.of("sgen.p_available_mw", row)
             yield Cause.sensor(channels, available)
-            if key == "sgen.q_mvar" or reading <= 1.1 * look.frame.reading[available]:
+            if key == "sgen.q_mvar" or reading <= 1.1 * residuals.snapshot.reading[available]:
                 yield Cause("actuator", target, row)
     elif key == CHARGE:
         yield Cause.sensor(channels, channels.of("storage.p_mw", row))
-        before = look.frame.soc_percent[row]
+        before = residuals.snapshot.soc_percent[row]
         if mean != before and 0.3 < (reading - before) / (mean - before) < 10:
             yield Cause("capacity", target, row, channel)
     elif key == "gen.q_mvar":

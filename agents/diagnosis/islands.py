@@ -9,36 +9,36 @@ from agents.diagnosis.residuals import ALARM_SIGMAS, ResidualGenerator, Residual
 from agents.grid.arrays import Bools, Floats
 from agents.powerflow.flow import PowerFlow
 
-MOST_ISLANDS = 8
+MAX_ISLANDS = 8
 _BRANCH_SENSORS = tuple(f"{table}.{column}" for table in ("line", "trafo") for column in ("loading_percent", "pl_mw"))
 
 
-def island_outages(monitor: ResidualGenerator, look: Residuals) -> list[Cause]:
-    """The branches that are the only supply of some buses, of which no sensor shows a voltage or a current.
+def island_outages(generator: ResidualGenerator, residuals: Residuals) -> list[Cause]:
+    """Outages of the branches that are the only supply of buses at which no sensor shows a voltage or a current.
 
-    First come those with the most sensors behind them that have fallen silent or to zero, and of these the ones
+    First come those with the most sensors downstream that read nothing or zero, and of these the ones
     whose buses draw the power that is missing from the import.
     """
-    channels, expectation, reading = monitor.channels, look.fit.expectation, look.frame.reading
+    channels, expectation, reading = generator.channels, residuals.fit.expectation, residuals.snapshot.reading
     flow, lines = expectation.flow, len(channels.grid.line)
-    shares = sparse.csr_array(monitor.twin.reach(flow)[: lines + len(channels.grid.trafo)])
-    behind = np.diff(shares.indptr)
-    only_supply = (behind > 0) & np.isclose(shares.sum(axis=1), behind)
+    shares = sparse.csr_array(generator.model.squared_distribution_factors(flow)[: lines + len(channels.grid.trafo)])
+    downstream = np.diff(shares.indptr)
+    only_supply = (downstream > 0) & np.isclose(shares.sum(axis=1), downstream)
 
     expected = np.abs(expectation.mean)
-    fallen = (expected > ALARM_SIGMAS * monitor.spread(expectation)) & (np.abs(reading) < expected / 2)
-    as_expected = (np.abs(reading - expectation.mean) < expected / 2) & ~look.fit.free
+    fallen = (expected > ALARM_SIGMAS * generator.std(expectation)) & (np.abs(reading) < expected / 2)
+    as_expected = (np.abs(reading - expectation.mean) < expected / 2) & ~residuals.fit.free
     energised = _nodes_of(channels, flow, as_expected)
-    dead = _nodes_of(channels, flow, (fallen & ~look.fit.free) | (look.fit.lost & np.isnan(reading)))
+    dead = _nodes_of(channels, flow, (fallen & ~residuals.fit.free) | (residuals.fit.lost & np.isnan(reading)))
     branches = np.flatnonzero(only_supply & (shares @ energised == 0))
     if not len(branches):
         return []
 
-    point, missing = channels.unpack(look.fit.values), channels.unpack(np.nan_to_num(expectation.mean - reading))
+    point, missing = channels.unpack(residuals.fit.values), channels.unpack(np.nan_to_num(expectation.mean - reading))
     injected = flow.with_inverters(flow.injection(point), point["sgen.p_mw"] + 1j * point["sgen.q_mvar"])
     missing_mva = missing["ext_grid.p_mw"].sum() + 1j * missing["ext_grid.q_mvar"].sum()
     mismatch_mva = np.abs(shares[branches] @ injected[:-1] + missing_mva)
-    order = np.lexsort((mismatch_mva, -np.round(shares[branches] @ dead)))[:MOST_ISLANDS]
+    order = np.lexsort((mismatch_mva, -np.round(shares[branches] @ dead)))[:MAX_ISLANDS]
     return [Cause.outage(*(("line", k) if k < lines else ("trafo", k - lines))) for k in branches[order].tolist()]
 
 

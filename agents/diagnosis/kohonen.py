@@ -1,4 +1,4 @@
-"""A Kohonen map of operating states. A state is a few shares that mean the same on any grid."""
+"""A Kohonen map (self-organising map) of operating states, which are normalised to mean the same on any grid."""
 
 from collections.abc import Mapping
 
@@ -24,6 +24,7 @@ _VM_SPAN_PU = 0.1
 
 
 def operating_state(grid: Grid, point: Signals) -> Floats:
+    """The (FEATURES,) vector of a solved operating point. Powers are shares of the total rating."""
     vm = point["bus.vm_pu"][grid.bus.in_service]
     loading = np.concatenate([point["line.loading_percent"], point["trafo.loading_percent"]])
     return np.array(
@@ -41,21 +42,21 @@ def operating_state(grid: Grid, point: Signals) -> Floats:
 
 
 def locate(kohonen: Mapping[str, Floats], state: Floats) -> tuple[int, float]:
-    """The nearest node, and the distance from it. Above 1, training had nothing like this state."""
+    """The nearest node of the map, and the relative distance to it. Above 1, training had no similar state."""
     squares = ((kohonen["nodes"] - state) ** 2).sum(axis=1)
     return int(squares.argmin()), float(np.sqrt(squares.min()) / kohonen["radius"])
 
 
-def organise(states: Floats) -> dict[str, Floats]:
-    """The batch algorithm, from a sheet along the two principal axes."""
+def train_map(states: Floats) -> dict[str, Floats]:
+    """Trains a map on (samples, FEATURES) states by the batch algorithm, starting along the two principal axes."""
     places = np.indices((SIDE, SIDE)).reshape(2, -1).T
-    apart = ((places[:, None] - places) ** 2).sum(axis=2)
+    squared_distance = ((places[:, None] - places) ** 2).sum(axis=2)
     variances, axes = np.linalg.eigh(np.cov(states.T))
     nodes = states.mean(axis=0) + (places / (SIDE - 1) * 4 - 2) @ (axes * np.sqrt(variances.clip(min=0)))[:, -2:].T
     for width in np.geomspace(SIDE / 3, 0.35, EPOCHS):
         nearest = ((nodes**2).sum(axis=1) - 2 * states @ nodes.T).argmin(axis=1)
-        pull = np.exp(-apart / (2 * width**2))[:, nearest] + 1e-12
-        nodes = pull @ states / pull.sum(axis=1, keepdims=True)
+        neighbourhood = np.exp(-squared_distance / (2 * width**2))[:, nearest] + 1e-12
+        nodes = neighbourhood @ states / neighbourhood.sum(axis=1, keepdims=True)
     distances = np.linalg.norm(states - nodes[nearest], axis=1)
     hits = np.bincount(nearest, minlength=len(nodes)) / len(states)
     return {"nodes": nodes, "hits": hits, "radius": np.array(max(distances.max(), 0.05))}

@@ -7,7 +7,7 @@ import numpy as np
 
 from agents.diagnosis.channels import CHARGE, FLOWS, Channels
 from agents.diagnosis.expected_setpoints import Rules
-from agents.diagnosis.sensitivities import drive, reach
+from agents.diagnosis.sensitivities import current_std, squared_distribution_factors
 from agents.grid.arrays import Complexes, Floats, Signals
 from agents.powerflow.degradation import with_impedance
 from agents.powerflow.flow import KEPT_TOPOLOGIES, PowerFlow, flows_by_topology
@@ -38,7 +38,9 @@ class MeasurementModel:
         self.grid = grid = channels.grid
         self.rules = Rules(grid)
         self._flows = lru_cache(8)(lambda factors: flows_by_topology(with_impedance(grid, np.frombuffer(factors))))
-        self.reach, self._drive = (lru_cache(KEPT_TOPOLOGIES)(each) for each in (reach, drive))
+        self.squared_distribution_factors, self._drive = (
+            lru_cache(KEPT_TOPOLOGIES)(each) for each in (squared_distribution_factors, current_std)
+        )
         lines = len(grid.line)
         self._branches = {"line": slice(lines), "trafo": slice(lines, lines + len(grid.trafo))}
         self._sgen_bus = grid.bus.rows(grid.sgen.bus)
@@ -105,7 +107,7 @@ class MeasurementModel:
             )
         )
         p[flow.network.source_node[len(grid.ext_grid) :].clip(max=len(p) - 1)] += point["gen.p_mw"] ** 2
-        through = self.reach(flow) @ (p + q)
+        through = self.squared_distribution_factors(flow) @ (p + q)
         for name, rows in self._branches.items():
             table = getattr(grid, name)
             carried = should[f"{name}.loading_percent"] / 100 * table.sn_mva

@@ -35,7 +35,7 @@ class Objects:
     """A grid's objects, what they touch, and where their sensors are among the channels."""
 
     slots: Mapping[str, Ints]
-    """(objects, SLOTS) channels. An empty slot has the number after the last."""
+    """The channel in each slot, (objects, SLOTS). An empty slot holds the number of channels."""
     table: Mapping[str, Floats]
     """(objects, 4): which of its type's tables an object is in."""
     from_buses: Mapping[str, Array]
@@ -79,7 +79,7 @@ class Objects:
 
 
 def shapes(features: int, outputs: int) -> dict[str, tuple[int, ...]]:
-    """Of the weights, for this many features and outputs of each sensor."""
+    """The shape of each weight, for this many features and outputs per sensor."""
     square = (HIDDEN, HIDDEN)
     found: dict[str, tuple[int, ...]] = {}
     for name in TYPES:
@@ -91,6 +91,7 @@ def shapes(features: int, outputs: int) -> dict[str, tuple[int, ...]]:
 
 
 def blank_memory(objects: Objects) -> dict[str, Floats]:
+    """The initial memory: zeros of the shape (objects, HIDDEN) for each type, and one row for the grid."""
     counts = {name: len(slots) for name, slots in objects.slots.items()} | {"grid": 1}
     return {name: np.zeros((count, HIDDEN), REAL) for name, count in counts.items()}
 
@@ -102,7 +103,10 @@ def step(
     memory: Mapping[str, Array],
     tanh: Callable[[Array], Array],
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Each type's outputs, and the new memory. News goes from the objects to their buses and the grid, and back."""
+    """One time step of the network: the outputs of each type, and the new memory.
+
+    Information flows from the objects to their buses and to the whole grid, and back.
+    """
 
     def own(name: str) -> Array:
         fixed = objects.table[name] @ w[f"{name}.table"] + memory["grid"] @ w[f"{name}.grid"]
@@ -113,15 +117,17 @@ def step(
     new["grid"] = tanh(sum(objects.pool[name] @ new[name] @ w[f"{name}.pool"] for name in TYPES))
     outputs = {}
     for name in TYPES:
-        heard = objects.from_buses[name] @ new["bus"] @ w[f"{name}.read_bus"] + new["grid"] @ w[f"{name}.read_grid"]
-        seen = x[name] @ w[f"{name}.read_own"] + new[name] @ w[f"{name}.read"]
-        hidden = tanh(heard + seen + objects.table[name] @ w[f"{name}.read_table"])
+        from_neighbours = (
+            objects.from_buses[name] @ new["bus"] @ w[f"{name}.read_bus"] + new["grid"] @ w[f"{name}.read_grid"]
+        )
+        from_self = x[name] @ w[f"{name}.read_own"] + new[name] @ w[f"{name}.read"]
+        hidden = tanh(from_neighbours + from_self + objects.table[name] @ w[f"{name}.read_table"])
         outputs[name] = hidden @ w[f"{name}.out"] + objects.table[name] @ w[f"{name}.out_table"]
     return outputs, new
 
 
 class RecurrentNet:
-    """A trained network on one grid, step after step."""
+    """A trained network on one grid. It keeps its memory from one call to the next."""
 
     def __init__(self, weights: Mapping[str, Floats], objects: Objects) -> None:
         self._weights = {name: values.astype(REAL) for name, values in weights.items()}

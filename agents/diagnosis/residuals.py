@@ -1,4 +1,4 @@
-"""From readings to residuals in standard deviations, under any set of supposed causes."""
+"""Residual generation: reading minus expected reading, in standard deviations, under a set of assumed causes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,82 +15,89 @@ ALARM_SIGMAS = 6.0
 WINDOW = 4
 """The alarm is on the residual of one step, or on the sum of up to this many."""
 JUMP_SHARE = 0.1
-MOST_ESTIMATED = 3
-"""With more faulty sensors among the power flow's inputs, its results are not judged."""
+MAX_ESTIMATED = 3
+"""With more faulty sensors among the power flow's inputs, its results are not checked."""
 
 
 @dataclass
 class Snapshot:
-    """All that was read of one step, and what was predicted of it. Vectors are of all channels."""
+    """The readings of one step and their predictions. Vectors are (channels,), in each sensor's unit.
+
+    `states` are the reported in-service flags, limits and tap positions, and `held` the set-points in force.
+    """
 
     reading: Floats
     states: Signals
     held: Signals
     soc_percent: Floats
-    """At its start."""
+    """Each battery's state of charge at the start of the step."""
     prior: Floats
-    prior_spread: Floats
-    """For the power flow's inputs."""
+    prior_std: Floats
+    """`prior` is the prediction of each input of the power flow, and this its standard deviation."""
     repeats: Ints
     """For how many steps each reading has not changed."""
     present: Bools
     """The sensors that have ever given a reading."""
     shift: Floats | float = 0.0
-    widen: Floats | float = 1.0
+    std_factor: Floats | float = 1.0
 
 
 @dataclass(frozen=True)
 class HypothesisFit:
-    """A frame as some causes explain it."""
+    """The expected readings of a snapshot if a set of causes is true. Arrays are (channels,)."""
 
     values: Floats
     """The readings, with estimates for the inputs that are missing or faulty."""
     states: Signals
     expectation: ExpectedReadings
     free: Bools
-    """The channels that the causes leave free."""
+    """The channels whose reading says nothing under these causes."""
     lost: Bools
-    """Those that have no reading though they should, or the reverse."""
-    doubt: dict[int, float]
-    """The spread of each estimated input."""
+    """The channels that have no reading though one is expected, or the reverse."""
+    estimate_std: dict[int, float]
+    """The standard deviation of each estimated input, by channel."""
 
 
 @dataclass(frozen=True)
 class Residuals:
-    frame: Snapshot
+    """The residuals of one step under one fit."""
+
+    snapshot: Snapshot
     fit: HypothesisFit
     z: Floats
-    """The residuals, in their spreads; 0 where there is none."""
+    """(channels,) reading minus expected reading, in standard deviations; 0 where there is none."""
 
 
 class ResidualGenerator:
-    def __init__(self, twin: MeasurementModel) -> None:
-        self.twin, self.channels = twin, twin.channels
-        self.calibration = Calibration.exact(twin.channels)
+    """Compares snapshots with the measurement model, using the sensors' `calibration`."""
+
+    def __init__(self, model: MeasurementModel) -> None:
+        self.model, self.channels = model, model.channels
+        self.calibration = Calibration.exact(model.channels)
         self._devices, self._switches = self.channels.among(DEVICES), self.channels.among(["switch.closed"])
 
-    def spread(self, expectation: ExpectedReadings) -> Floats:
-        return self.calibration.spread(expectation.size, expectation.known)
+    def std(self, expectation: ExpectedReadings) -> Floats:
+        return self.calibration.std(expectation.size, expectation.known)
 
-    def predicted(self, frame: Snapshot, expectation: ExpectedReadings) -> tuple[Floats, Floats]:
-        """Each channel's mean and spread."""
-        spread, judged = self.spread(expectation), self.channels.judged
-        mean = expectation.mean + self.calibration.offset + frame.shift * spread
-        return np.where(judged, mean, frame.prior), np.where(judged, spread * frame.widen, frame.prior_spread)
+    def predicted(self, snapshot: Snapshot, expectation: ExpectedReadings) -> tuple[Floats, Floats]:
+        """The expected reading of each channel, and its standard deviation."""
+        std, judged = self.std(expectation), self.channels.judged
+        mean = expectation.mean + self.calibration.offset + snapshot.shift * std
+        return np.where(judged, mean, snapshot.prior), np.where(judged, std * snapshot.std_factor, snapshot.prior_std)
 
-    def look(self, frame: Snapshot, fit: HypothesisFit) -> Residuals:
-        mean, spread = self.predicted(frame, fit.expectation)
-        z = (fit.values - mean) / spread
-        return Residuals(frame, fit, np.where(fit.free | np.isnan(z), 0.0, z))
+    def residuals(self, snapshot: Snapshot, fit: HypothesisFit) -> Residuals:
+        mean, std = self.predicted(snapshot, fit.expectation)
+        z = (fit.values - mean) / std
+        return Residuals(snapshot, fit, np.where(fit.free | np.isnan(z), 0.0, z))
 
-    def explain(self, frame: Snapshot, causes: Sequence[Cause]) -> HypothesisFit | None:
-        """None if no power flow fits them."""
-        channels, states = self.channels, dict(frame.states)
+    def explain(self, snapshot: Snapshot, causes: Sequence[Cause]) -> HypothesisFit | None:
+        """The fit of a snapshot under these causes, or None if the power flow has no solution."""
+        channels, states = self.channels, dict(snapshot.states)
         faulty, free = np.zeros((2, channels.size), bool)
         faulty[[cause.channel for cause in causes if cause.kind == "sensor"]] = True
-        unread = np.isnan(frame.reading)
-        guessed = (faulty | unread) & channels.inputs
-        values = np.where(guessed, frame.prior, np.where(faulty, np.nan, frame.reading))
+        missing = np.isnan(snapshot.reading)
+        replaced = (faulty | missing) & channels.inputs
+        values = np.where(replaced, snapshot.prior, np.where(faulty, np.nan, snapshot.reading))
         for cause in causes:
             for key, row, value in cause.changes:
                 if key in channels.at:
@@ -105,56 +112,62 @@ class ResidualGenerator:
             elif cause.kind != "sensor" and cause.channel >= 0:
                 free[cause.channel] = True
 
-        expectation = self.twin.expect(values, states, frame.held, frame.soc_percent)
-        if expectation is not None and (devices := guessed & self._devices).any():
+        expectation = self.model.expect(values, states, snapshot.held, snapshot.soc_percent)
+        if expectation is not None and (devices := replaced & self._devices).any():
             values[devices] = expectation.mean[devices]
-            expectation = self.twin.expect(values, states, frame.held, frame.soc_percent)
+            expectation = self.model.expect(values, states, snapshot.held, snapshot.soc_percent)
         if expectation is None:
             return None
         free |= (faulty & ~channels.inputs) | self._switches
-        doubt, loose = {}, np.flatnonzero(faulty & channels.inputs & ~self._switches).tolist()
-        if len(loose) > MOST_ESTIMATED:
+        estimate_std, to_estimate = {}, np.flatnonzero(faulty & channels.inputs & ~self._switches).tolist()
+        if len(to_estimate) > MAX_ESTIMATED:
             free |= channels.judged
-            loose = []
-        for channel in loose:
-            expectation, doubt[channel] = self._estimate(channel, frame, values, states, expectation, free)
+            to_estimate = []
+        for channel in to_estimate:
+            expectation, estimate_std[channel] = self._estimate(channel, snapshot, values, states, expectation, free)
 
         # A branch that carries nothing may read 0 or have no reading.
         dead = np.isnan(expectation.mean)
-        lost = (unread != dead) & (dead | ~channels.flows | (expectation.mean != 0)) & frame.present
-        return HypothesisFit(values, states, expectation, free, lost & ~faulty & (~free | self._switches), doubt)
+        lost = (missing != dead) & (dead | ~channels.flows | (expectation.mean != 0)) & snapshot.present
+        return HypothesisFit(values, states, expectation, free, lost & ~faulty & (~free | self._switches), estimate_std)
 
     def _estimate(
-        self, channel: int, frame: Snapshot, values: Floats, states: Signals, expectation: ExpectedReadings, free: Bools
+        self,
+        channel: int,
+        snapshot: Snapshot,
+        values: Floats,
+        states: Signals,
+        expectation: ExpectedReadings,
+        free: Bools,
     ) -> tuple[ExpectedReadings, float]:
-        """Moves an input, in `values`, to where its prediction and all other sensors agree best. Gauss-Newton."""
+        """Estimates a faulty input in `values` from its prediction and all other sensors, by Gauss-Newton."""
 
         def z(at: Floats, of: ExpectedReadings) -> Floats:
-            return np.nan_to_num((at - self.predicted(frame, of)[0]) / spread) * ~free
+            return np.nan_to_num((at - self.predicted(snapshot, of)[0]) / std) * ~free
 
         for _ in range(3):
-            spread, moved = self.predicted(frame, expectation)[1], values.copy()
-            moved[channel] += (probe := spread[channel])
+            std, moved = self.predicted(snapshot, expectation)[1], values.copy()
+            moved[channel] += (perturbation := std[channel])
             # A load may jump at any time, so its prediction must not hold the estimate back.
-            doubt = spread[channel] = (
-                probe + JUMP_SHARE * self.channels.rating[channel] * self.channels.profiled[channel]
+            estimate_std = std[channel] = (
+                perturbation + JUMP_SHARE * self.channels.rating[channel] * self.channels.profiled[channel]
             )
-            if (nearby := self.twin.expect(moved, states, frame.held, frame.soc_percent)) is None:
+            if (nearby := self.model.expect(moved, states, snapshot.held, snapshot.soc_percent)) is None:
                 break
             here = z(values, expectation)
-            slope = (z(moved, nearby) - here) / probe
-            doubt = min(doubt, max(slope @ slope, 1e-30) ** -0.5)
-            moved[channel] = values[channel] - (change := slope @ here * doubt**2)
-            if (better := self.twin.expect(moved, states, frame.held, frame.soc_percent)) is None:
+            slope = (z(moved, nearby) - here) / perturbation
+            estimate_std = min(estimate_std, max(slope @ slope, 1e-30) ** -0.5)
+            moved[channel] = values[channel] - (change := slope @ here * estimate_std**2)
+            if (better := self.model.expect(moved, states, snapshot.held, snapshot.soc_percent)) is None:
                 break
             values[channel], expectation = moved[channel], better
-            if abs(change) < 10 * doubt:
+            if abs(change) < 10 * estimate_std:
                 break
-        return expectation, doubt
+        return expectation, estimate_std
 
-    def sigmas(self, looks: Sequence[Residuals]) -> tuple[Floats, Ints]:
-        """Each judged channel's largest sum of its latest residuals, in that sum's spread, and how many it sums."""
-        counts = np.arange(1, len(looks) + 1)[:, None]
-        sums = np.abs(np.cumsum([look.z for look in reversed(looks)], axis=0)) * self.channels.judged
+    def sigmas(self, history: Sequence[Residuals]) -> tuple[Floats, Ints]:
+        """For each channel, the largest normalised sum of its latest residuals, and the number of steps in it."""
+        counts = np.arange(1, len(history) + 1)[:, None]
+        sums = np.abs(np.cumsum([residuals.z for residuals in reversed(history)], axis=0)) * self.channels.judged
         sums /= np.sqrt(counts * (1 + (counts - 1) * self.calibration.correlation))
         return sums.max(axis=0), sums.argmax(axis=0) + 1

@@ -48,7 +48,7 @@ class DiagnosisLog:
         return mended, events
 
     def settle(self, step: int, commands: Commands, outcome: Signals) -> None:
-        self.watch.diagnoser.orders.give(commands.setpoints, commands.released)
+        self.watch.diagnoser.expected_setpoints.give(commands.setpoints, commands.released)
         self.score.outcome(step, outcome)
 
     def table(self) -> pa.Table:
@@ -59,10 +59,11 @@ class DiagnosisLog:
         return self.score.summary() | {"novel_share": self._novel / self._mapped if self._mapped else None}
 
     def notes(self) -> list[str]:
-        upkeep = self.watch.diagnoser.upkeep
-        words = f"had {upkeep.healthy} of the {upkeep.needed} healthy steps that it calibrates itself on"
-        why = f" In earlier steps {upkeep.refusal}; check that the loads are metered." * bool(upkeep.refusal)
-        return [] if upkeep.calibrated else [f"The diagnoser {words}, and so could raise no alarm.{why}"]
+        recalibrator = self.watch.diagnoser.recalibrator
+        words = f"had {recalibrator.healthy} of the {recalibrator.needed} healthy steps that it calibrates itself on"
+        reason = recalibrator.failure_reason
+        why = f" In earlier steps {reason}; check that the loads are metered." if reason else ""
+        return [] if recalibrator.calibrated else [f"The diagnoser {words}, and so could raise no alarm.{why}"]
 
     def write(self, folder: Path, name: str, notes: list[str]) -> None:
         clock, trained = self._clock, self._parts["kohonen"]

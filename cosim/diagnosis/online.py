@@ -35,4 +35,4 @@ class OnlineDiagnosis:
         time_ms = self._clock.start_ms + step * self._clock.step_ms
         self.findings = found = self.diagnoser.read(seen, self._forecaster.issue(time_ms)[0])
         events = [RunEvent(time_ms, "diagnosis", e.kind, e.target, e.index, e.detail) for e in found.events]
-        return {**seen, **(found.mended if self._replace else {})}, events
+        return {**seen, **(found.corrected if self._replace else {})}, events

@@ -65,7 +65,7 @@ def train(
 
     with training_into(out, suffix=".json") as save:
         stretches, states = zip(*(_healthy(world, parts) for world in worlds("healthy days")), strict=True)
-        parts["kohonen"] = kohonen.organise(np.concatenate(states))
+        parts["kohonen"] = kohonen.train_map(np.concatenate(states))
         parts["predictor"] = fit_predictor(
             stretches, updates, seed, lambda loss: advance(1 / updates, f"predictor {loss:.2f}")
         )
@@ -120,10 +120,10 @@ def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np
     rows, trends, states = [], [], []
     for logbook in _watched(world, parts):
         diagnoser = logbook.watch.diagnoser
-        predictor, look, channels = diagnoser.predictor, diagnoser.look, diagnoser.channels
+        predictor, residuals, channels = diagnoser.predictor, diagnoser.residuals, diagnoser.channels
         z = np.full(channels.size, np.nan)
-        if look is not None and diagnoser.upkeep.calibrated:
-            z = np.where(channels.judged & ~look.fit.free, look.z, np.nan)
+        if residuals is not None and diagnoser.recalibrator.calibrated:
+            z = np.where(channels.judged & ~residuals.fit.free, residuals.z, np.nan)
             states.append(logbook.watch.findings.state)
         rows.append((predictor.features, predictor.forecast, predictor.readings, z))
         trends.append(predictor.trend)
@@ -142,7 +142,7 @@ def _faulty(world: ResolvedScenario, parts: Parts) -> Cases | None:
     world = disturbed(world, drill(world, FAULTS, DAY_MS // world.clock.step_ms + 4, 2, 2, world.scenario.seed))
     windows, labels = [], []
     for step, logbook in enumerate(_watched(world, parts)):
-        if (window := logbook.watch.diagnoser.inquiry.window) is None:
+        if (window := logbook.watch.diagnoser.isolation.window) is None:
             continue
         channels = logbook.watch.diagnoser.channels
         label = np.zeros((channels.size, classifier.OUTPUTS), np.float32)

@@ -78,7 +78,7 @@ def fit_classifier(cases: Sequence[Cases], updates: int, seed: int, watch: Watch
     def loss(w: Weights) -> Tensor:
         one = cases[int(random.integers(len(cases)))]
         chosen = random.integers(len(one.windows), size=3 * BATCH)
-        odds = _unroll(w, one.objects, one.windows[chosen].swapaxes(0, 1))[-1] - classifier.BASE_ODDS
+        odds = _unroll(w, one.objects, one.windows[chosen].swapaxes(0, 1))[-1] - classifier.BASE_LOG_ODDS
         heard = torch.from_numpy(one.objects.place >= 0)
         labels = _tensor(one.labels[chosen])
         return binary_cross_entropy_with_logits(odds[:, heard], labels[:, heard], reduction="sum") / len(chosen)

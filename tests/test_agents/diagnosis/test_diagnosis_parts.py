@@ -56,7 +56,7 @@ def test_a_kohonen_map_keeps_neighbours_together_and_marks_a_state_between_the_k
     angle = random.uniform(0, 2 * np.pi, 2000)
     states = random.normal(0, 0.02, (2000, 8))
     states[:, :2] += np.column_stack([np.cos(angle), np.sin(angle)])
-    trained = kohonen.organise(states)
+    trained = kohonen.train_map(states)
     assert max(kohonen.locate(trained, state)[1] for state in states) <= 1 + 1e-9
     assert kohonen.locate(trained, np.eye(8)[2] * 0.5 + states[0])[1] > 1
     sheet = trained["nodes"].reshape(kohonen.SIDE, kohonen.SIDE, -1)
@@ -78,15 +78,15 @@ def test_renumbering_the_grid_renumbers_the_networks_outputs_and_its_memory_matt
 def test_calibration_finds_each_sensors_noise_through_a_passing_fault(channels):
     random, at = np.random.default_rng(2), channels.at["bus.vm_pu"]
     size = (channels.rating * random.uniform(0, 1, (96, channels.size)) * ~channels.among(["bus.vm_pu"])) ** 2
-    spread = 0.02 * size**0.5
-    spread[:, at], spread[:, at.start] = 0.002, 0.008
-    residual = spread * random.normal(size=size.shape)
+    std = 0.02 * size**0.5
+    std[:, at], std[:, at.start] = 0.002, 0.008
+    residual = std * random.normal(size=size.shape)
     residual[10:22, at.start + 1] += 0.03
     residual[:, at.start + 2] += 0.004
     found = calibrate(channels, [CalibrationSample(*pair, 0 * pair[1]) for pair in zip(residual, size, strict=True)])
     judged = channels.judged & ~channels.among(["ext_grid.vm_pu"])
-    ratio = found.spread(channels.rating**2 * ~channels.among(["bus.vm_pu"]), 0) / np.where(
-        size[0], 0.02 * channels.rating, spread[0]
+    ratio = found.std(channels.rating**2 * ~channels.among(["bus.vm_pu"]), 0) / np.where(
+        size[0], 0.02 * channels.rating, std[0]
     )
     assert ratio[judged].min() > 0.85 and np.median(ratio[judged]) < 1.15 and ratio[at.start + 1] < 1.5
     assert found.offset[at][:3] == pytest.approx([0, 0, 0.004], abs=8e-4)
