@@ -1,16 +1,32 @@
+"""`gridloop check`: lists the problems of a scenario or a study, or describes it."""
+
 from argparse import Namespace
 
-from agents.config.base import show_seconds
-from cosim.batch.study import is_study
-from cosim.cli.options import chosen_scenario
-from cosim.core.clock import show
-from cosim.scenario.controller import OWN
-from cosim.simulation.build import resolve_scenario
-from cosim.simulation.context import spans
-from cosim.simulation.notes import notes, without_hardware
+from cosim.cli.batch import checked, cluster_of
+from cosim.cli.command import Commands, add_command
+from cosim.cli.options import add_scenario, chosen_scenario
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "check",
+        "list every problem of a scenario or a study, without running",
+        main,
+        ["cosim.simulation.build"],
+    )
+    add_scenario(parser)
 
 
 def main(options: Namespace) -> int:
+    from agents.config.base import show_seconds
+    from cosim.batch.study import is_study
+    from cosim.core.clock import show
+    from cosim.scenario.controller import OWN
+    from cosim.simulation.build import resolve_scenario
+    from cosim.simulation.context import spans
+    from cosim.simulation.notes import notes, without_hardware
+
     if is_study(options.scenario):
         return _check_study(options)
     with chosen_scenario(options, to_run=False) as chosen:
@@ -42,8 +58,6 @@ def main(options: Namespace) -> int:
 
 
 def _check_study(options: Namespace) -> int:
-    from cosim.cli.batch import checked, cluster_of
-
     where = cluster_of(options.inventory) if options.inventory else {}
     plan = checked(options.scenario, options)
     print(f"{options.scenario}: no problems")

@@ -1,13 +1,26 @@
+"""`gridloop compare`: prints the main figures of several runs, and where their tables differ most."""
+
 import math
 from argparse import Namespace
+from pathlib import Path
 
+from cosim.cli.command import Commands, add_command
 from cosim.cli.run import note_lines
-from cosim.cli.terminal import out, print_table
-from cosim.results.compare import headlines, largest_differences
-from cosim.results.folder import Result
+from cosim.cli.terminal import print_table, say
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands, "compare", "show runs side by side, with their largest differences", main, ["cosim.results.compare"]
+    )
+    parser.add_argument("first", type=Path, metavar="DIR", help="the folder of the run to compare with")
+    parser.add_argument("others", type=Path, nargs="+", metavar="DIR", help="the folders of the other runs")
 
 
 def main(options: Namespace) -> int:
+    from cosim.results.compare import headlines, largest_differences
+    from cosim.results.folder import Result
+
     first, *others = results = [Result(folder) for folder in (options.first, *options.others)]
     about = [
         [key.capitalize(), *(str(r.summary[key]).rpartition(":")[2] for r in results)]
@@ -15,12 +28,12 @@ def main(options: Namespace) -> int:
     ]
     print_table(["", *(str(result.folder) for result in results)], about + headlines(results))
     for note in note_lines([str(result.folder) for result in results], results):
-        out.print(note)
+        say(note)
     for other in others:
         if other.summary["digest"] == first.summary["digest"]:
-            out.print(f"{other.folder} is identical to {first.folder}.")
+            say(f"{other.folder} is identical to {first.folder}.")
         elif differences := largest_differences(first, other):
-            out.print(f"Largest differences of {other.folder} from {first.folder}:")
+            say(f"Largest differences of {other.folder} from {first.folder}:")
             rows = [
                 [
                     each.key,
@@ -32,5 +45,5 @@ def main(options: Namespace) -> int:
             ]
             print_table(["", "difference", "time, UTC", "index"], rows)
         else:
-            out.print(f"{other.folder} covers other times or elements than {first.folder}; what they share is equal.")
+            say(f"{other.folder} covers other times or elements than {first.folder}; what they share is equal.")
     return 0

@@ -1,12 +1,30 @@
-from argparse import Namespace
+"""`gridloop diagnose`: looks for faults in a finished run."""
 
-from cosim.cli.options import settings
-from cosim.cli.terminal import out, print_table, progress_bar
-from cosim.diagnosis.offline import diagnose
-from cosim.results.compare import DIAGNOSIS_HEADLINES, shown
+from argparse import Namespace
+from pathlib import Path
+
+from cosim.cli.command import Commands, add_command
+from cosim.cli.options import add_set, settings
+from cosim.cli.terminal import print_table, progress_bar, say
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands,
+        "diagnose",
+        "look for faults in a run that has ended, or in a lab recording",
+        main,
+        ["cosim.diagnosis.offline"],
+    )
+    parser.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: DIR/diagnosed)")
+    add_set(parser)
 
 
 def main(options: Namespace) -> int:
+    from cosim.diagnosis.offline import diagnose
+    from cosim.results.compare import DIAGNOSIS_HEADLINES, shown
+
     with progress_bar("diagnosis") as show:
         found = diagnose(options.folder, options.out, settings(options.set), progress=show)
     rows = [
@@ -15,6 +33,6 @@ def main(options: Namespace) -> int:
     ]
     print_table(["", str(options.folder)], rows)
     for note in found["notes"]:
-        out.print(f"Note: {note}")
-    out.print(f"Report: {found['folder'] / 'report.html'}")
+        say(f"Note: {note}")
+    say(f"Report: {found['folder'] / 'report.html'}")
     return 0

@@ -1,11 +1,20 @@
+"""`gridloop examples`: lists the example scenarios, or prints one."""
+
 from argparse import Namespace
 
-from agents.config.suggestions import suggest
+from cosim.cli.command import Commands, add_command
 from cosim.core.errors import InputError
-from cosim.scenario.examples import examples
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "examples", "list the examples, or print one", main)
+    parser.add_argument("name", nargs="?", metavar="NAME", help="the example to print")
 
 
 def main(options: Namespace) -> int:
+    from agents.config.suggestions import suggest
+    from cosim.scenario.examples import examples
+
     known = examples()
     if options.name is None:
         for name, path in known.items():

@@ -1,53 +1,94 @@
+"""`gridloop hil`: runs with real devices, and operates such a run from a second terminal."""
+
+from __future__ import annotations
+
+import sys
 from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cosim.cli import FAILED
-from cosim.cli.hil_order import show_answer
-from cosim.cli.hil_view import viewing
-from cosim.cli.options import chosen_scenario, overrides
+from cosim.cli.command import FAILED, Commands, add_actions, add_command, at_least
+from cosim.cli.options import add_run_folder, add_scenario, chosen_scenario, overrides
 from cosim.cli.run import reported, show_results
-from cosim.cli.terminal import err, out, print_table, progress_bar
+from cosim.cli.terminal import print_table, progress_bar, say, warn
 from cosim.core.errors import InputError
-from cosim.hardware.probe import survey
-from cosim.hardware.realtime import run_hardware
-from cosim.hardware.recovery import make_safe, release
-from cosim.hardware.replay import replay
-from cosim.results.folder import Result
-from cosim.scenario.loading import load_scenario
-from hil.tools.probe import PointProbe
+
+if TYPE_CHECKING:
+    from cosim.hardware.orders import OrderReply
+    from hil.tools.probe import PointProbe
 
 
-def main(options: Namespace) -> int:
-    return {"run": _run, "probe": _probe, "replay": _replay, "safe": _recover, "release": _recover}[options.action](
-        options
+def register(commands: Commands) -> None:
+    actions = add_actions(commands, "hil", "run with real devices, in real time")
+    preload = ["cosim.hardware.realtime"]
+    run = add_command(actions, "run", "simulate a scenario in real time, with its hardware", _run, preload)
+    add_scenario(run)
+    add_run_folder(run)
+
+    probe = add_command(actions, "probe", "read every point once, and write nothing", _probe, preload)
+    add_scenario(probe, lab=False)
+    probe.add_argument(
+        "--wait", type=at_least(float, 0), default=5, metavar="S", help="for devices that send by themselves"
     )
+
+    replay = add_command(actions, "replay", "repeat a run from its folder, without the hardware", _replay, preload)
+    replay.add_argument("folder", type=Path, metavar="DIR", help="the recorded run's folder")
+    add_run_folder(replay)
+
+    for name, summary in (
+        ("reset", "let the tripped devices of a run under way follow it again"),
+        ("stop", "end a run under way, with its devices on their safe values"),
+        ("estop", "trip all devices of a run under way, until a reset"),
+    ):
+        add_command(actions, name, summary, _order).add_argument(
+            "folder", type=Path, metavar="DIR", help="the run's folder"
+        )
+
+    safe = add_command(
+        actions, "safe", "put a scenario's devices on their safe values, without a run", _recover, preload
+    )
+    release = add_command(actions, "release", "hand a scenario's devices back to their own control", _recover, preload)
+    for each in (safe, release):
+        add_scenario(each, lab=False)
+    for each in (run, safe, release):
+        each.add_argument("--arm", action="store_true", help="write to the devices; this can move real power")
 
 
 @reported
 def _run(options: Namespace) -> int:
+    from cosim.cli.hil_view import viewing
+    from cosim.hardware.realtime import run_hardware
+
     with chosen_scenario(options) as scenario:
         result = run_hardware(scenario, options.out, arm=options.arm, watch=viewing)
     devices = result.summary["hardware"]["devices"]
     rows = [[d["name"], name, *(f"{x:.6g}" for x in span)] for d in devices for name, span in d["withheld"].items()]
     if rows:
-        out.print("With --arm, these would have been written:")
+        say("With --arm, these would have been written:")
         print_table(["device", "point", "least", "most", "last"], rows)
     return show_results([scenario], [result])
 
 
 def _recover(options: Namespace) -> int:
+    from cosim.hardware.recovery import make_safe, release
+    from cosim.scenario.loading import load_scenario
+
     scenario = load_scenario(options.scenario, overrides(options))
     if not options.arm:
         raise InputError(f"Nothing was written. `hil {options.action}` writes to the devices, so it needs --arm.")
-    return show_answer({"safe": make_safe, "release": release}[options.action](scenario))
+    return _show_reply({"safe": make_safe, "release": release}[options.action](scenario))
 
 
 def _probe(options: Namespace) -> int:
+    from cosim.hardware.probe import survey
+    from cosim.scenario.loading import load_scenario
+
     surveys = survey(load_scenario(options.scenario, overrides(options)), options.wait)
     for each in surveys:
         plate = {name: value for name, value in vars(each.nameplate).items() if value > 0} if each.nameplate else {}
-        out.print(each.name + "".join(f"  {name} {value:g}" for name, value in plate.items()))
+        say(each.name + "".join(f"  {name} {value:g}" for name, value in plate.items()))
         for problem in each.problems:
-            out.print(f"  {problem}")
+            say(f"  {problem}")
         if each.findings:
             print_table(["point", "on the wire", "raw", "value", ""], list(map(_row, each.findings)))
     return 0 if all(each.passed for each in surveys) else FAILED
@@ -61,16 +102,30 @@ def _row(finding: PointProbe) -> list[str]:
 
 @reported
 def _replay(options: Namespace) -> int:
+    from cosim.hardware.replay import replay
+    from cosim.results.folder import Result
+
     with progress_bar("replay") as show:
         again = replay(options.folder, options.out, progress=show)
     recorded = Result(options.folder).summary
     for note in again.summary["notes"]:
-        out.print(f"Note: {note}")
-    out.print(f"Report: {again.folder / 'report.html'}")
+        say(f"Note: {note}")
+    say(f"Report: {again.folder / 'report.html'}")
     if again.summary["digest"] != recorded["digest"]:
-        err.print(
+        warn(
             f"The digest differs from the recorded one. To see where: gridloop compare {options.folder} {again.folder}"
         )
         return FAILED
-    out.print(f"{recorded['steps']:,} steps, with the same digest: {recorded['digest']}")
+    say(f"{recorded['steps']:,} steps, with the same digest: {recorded['digest']}")
     return 0
+
+
+def _order(options: Namespace) -> int:
+    from cosim.hardware.orders import give
+
+    return _show_reply(give(options.folder, options.action))
+
+
+def _show_reply(reply: OrderReply) -> int:
+    print(reply.text, file=sys.stdout if reply.done else sys.stderr)
+    return 0 if reply.done else FAILED

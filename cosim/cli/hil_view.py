@@ -10,13 +10,14 @@ from rich.live import Live
 from rich.text import Text
 
 from cosim.cli.hil_screen import HEADER, agent_section, device_section, fitted
-from cosim.cli.terminal import PLAIN_PROGRESS_S, err
+from cosim.cli.terminal import PLAIN_PROGRESS_S, console
 from cosim.core.clock import to_datetime
 from cosim.hardware.realtime import RealTime
 from hil.runtime.journal import Notice
 
 REDRAW_S = 0.5
 LAST_EVENTS = 5
+err = console(stderr=True)
 
 
 @contextmanager

@@ -1,12 +1,30 @@
-from argparse import Namespace
+"""`gridloop keys`: makes the keys and certificates for runs on several machines."""
 
+from argparse import Namespace
+from pathlib import Path
+
+from cosim.cli.command import Commands, add_command
 from cosim.core.errors import InputError
-from cosim.keys.keyring import CLUSTER, make_keys, password_path
-from cosim.keys.mosquitto import DEVICE_SUFFIX, mqtt_devices
-from cosim.scenario.loading import load_scenario
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "keys", "make the keys of a run, its nodes and their broker", main)
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a new folder, or one to add nodes to")
+    parser.add_argument("nodes", nargs="*", metavar="NODE", help="the nodes' names")
+    parser.add_argument("--broker", action="append", default=[], metavar="HOST", help="a name or address of the broker")
+    parser.add_argument(
+        "--replace", action="store_true", help="give these nodes new keys, which shuts the old ones out"
+    )
+    parser.add_argument(
+        "--scenario", type=Path, metavar="FILE", help="allow its MQTT topics, and give its devices logins"
+    )
 
 
 def main(options: Namespace) -> int:
+    from cosim.keys.keyring import CLUSTER, make_keys, password_path
+    from cosim.keys.mosquitto import DEVICE_SUFFIX, mqtt_devices
+    from cosim.scenario.loading import load_scenario
+
     folder, scenario = options.folder, None
     try:
         made = make_keys(folder, options.nodes, options.broker, options.replace)

@@ -1,29 +1,52 @@
+"""`gridloop node`: serves as one agent, over ZeroMQ or MQTT."""
+
+from __future__ import annotations
+
 import platform
 import re
 import secrets
 import sys
 import time
 from argparse import Namespace
+from typing import TYPE_CHECKING
 
-from agents.interface.controller import ControllerError
-from agents.interface.registry import controller_class
-from agents.runtime.node import Node
-from agents.runtime.processes import end_with_parent
-from agents.runtime.transports.credentials import (
-    RUN,
-    Key,
-    broker_access,
-    check_name,
-    is_loopback,
-    parse_endpoint,
-    read_key,
-)
-from agents.runtime.transports.link import Link
-from cosim.cli import FAILED
+from cosim.cli.command import FAILED, Commands, add_command, at_least
 from cosim.core.errors import InputError
+
+if TYPE_CHECKING:
+    from agents.runtime.transports.credentials import Key
+    from agents.runtime.transports.link import Link
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(
+        commands, "node", "be one agent of one run after another, on any machine", main, ["agents.runtime.node"]
+    )
+    parser.add_argument(
+        "--connect", required=True, metavar="ADDRESS", help="a run's tcp://HOST:PORT, or a broker's mqtts://HOST:PORT"
+    )
+    parser.add_argument("--key", metavar="FILE", help="this node's file from `gridloop keys`")
+    parser.add_argument("--name", help="how scenarios name it (default: the key's name, else the machine's)")
+    parser.add_argument(
+        "--controller", action="append", default=[], metavar="CLASS", help="a class of your own that a run may ask for"
+    )
+    parser.add_argument("--patience", type=at_least(float, 0.01), metavar="S", help="end after this long without a run")
+    parser.add_argument("--child", action="store_true", help="be quiet, and end when standard input closes")
+    broker = parser.add_argument_group("for a broker of your own")
+    broker.add_argument("--ca", metavar="FILE", help="the certificate that signed the broker's")
+    broker.add_argument("--username", metavar="NAME", help="its password is in GRIDLOOP_MQTT_PASSWORD, or:")
+    broker.add_argument("--password-file", metavar="FILE", help="a file that holds the password")
+    broker.add_argument("--prefix", default="gridloop", metavar="TOPIC", help="the first levels of every topic")
+    broker.add_argument("--plain", action="store_true", help="allow one without TLS or credentials")
 
 
 def main(options: Namespace) -> int:
+    from agents.interface.controller import ControllerError
+    from agents.interface.registry import controller_class
+    from agents.runtime.node import Node
+    from agents.runtime.processes import end_with_parent
+    from agents.runtime.transports.credentials import read_key
+
     if options.child:
         end_with_parent()
     boot = secrets.token_hex(8)
@@ -48,6 +71,8 @@ def main(options: Namespace) -> int:
 
 
 def _name(given: str | None, key: Key | None) -> str:
+    from agents.runtime.transports.credentials import RUN, check_name
+
     if key is None:
         return check_name(given or re.sub(r"[^\w-]", "", platform.node().split(".")[0], flags=re.ASCII) or "node")
     if key.name == RUN:
@@ -58,6 +83,8 @@ def _name(given: str | None, key: Key | None) -> str:
 
 
 def _link(options: Namespace, key: Key | None, peer: str) -> Link:
+    from agents.runtime.transports.credentials import broker_access, is_loopback, parse_endpoint
+
     # Only the transport in use is imported, which keeps a node small.
     if options.connect.lower().startswith(("mqtt", "ssl:", "tls:")):
         from agents.runtime.transports.mqtt import NodeLink

@@ -1,18 +1,45 @@
-"""The options that change a scenario."""
+"""The options that several commands share, and the scenario that they choose."""
+
+from __future__ import annotations
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from cosim.core.errors import InputError
-from cosim.scenario.document import parse_document
-from cosim.scenario.loading import load_scenario
-from cosim.scenario.model import Scenario
+
+if TYPE_CHECKING:
+    from cosim.scenario.model import Scenario
+
+
+def add_set(parser: ArgumentParser) -> None:
+    """Adds `--set`, which `settings` reads."""
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a dotted key and a YAML value")
+
+
+def add_scenario(parser: ArgumentParser, lab: bool = True) -> None:
+    """Adds the scenario and the options that change it. With `lab`, `chosen_scenario` reads them all."""
+    parser.add_argument("scenario", metavar="SCENARIO", help="a file, or the name of an example")
+    parser.add_argument("--seed", type=int, metavar="N", help="of all random draws (default: the scenario's)")
+    parser.add_argument("--controller", metavar="KIND", help="a built-in kind, file.py:Class or module:Class")
+    parser.add_argument("--transport", metavar="inproc|zmq|mqtt", help="how the run reaches its agents")
+    add_set(parser)
+    if lab:
+        parser.add_argument("--inventory", metavar="FILE", help="use the agents of this deployed lab")
+
+
+def add_run_folder(parser: ArgumentParser) -> None:
+    """Adds `--out`, the folder of a run's results."""
+    parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
 
 
 def settings(assignments: list[str]) -> dict[str, Any]:
+    """The values of all `--set KEY=VALUE`, by dotted key. Raises InputError."""
+    from cosim.scenario.document import parse_document
+
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
@@ -26,6 +53,7 @@ def settings(assignments: list[str]) -> dict[str, Any]:
 
 
 def overrides(options: Namespace) -> dict[str, Any]:
+    """What the options of `add_scenario` change in the scenario, by dotted key."""
     given = {
         "seed": options.seed,
         "controller.kind": options.controller,
@@ -36,7 +64,9 @@ def overrides(options: Namespace) -> dict[str, Any]:
 
 @contextmanager
 def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[Scenario]:
-    """With its overrides, and on the lab of `--inventory`."""
+    """The scenario with its overrides. With `--inventory` its agents are the lab's, which `to_run` reserves."""
+    from cosim.scenario.loading import load_scenario
+
     if options.inventory is None:
         yield load_scenario(options.scenario, overrides(options))
         return

@@ -1,16 +1,27 @@
+"""`gridloop run`: simulates a scenario, and prints its main figures."""
+
+from __future__ import annotations
+
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cosim.cli import FAILED
-from cosim.cli.options import chosen_scenario, overrides
-from cosim.cli.terminal import err, out, print_table, progress_bar
+from cosim.cli.command import FAILED, Commands, add_command
+from cosim.cli.options import add_run_folder, add_scenario, chosen_scenario, overrides
+from cosim.cli.terminal import print_table, progress_bar, say, warn
 from cosim.core.errors import RunFailed
-from cosim.results.compare import headlines
-from cosim.results.folder import Result
-from cosim.running.runner import run
-from cosim.scenario.loading import load_scenario
-from cosim.scenario.model import Scenario
+
+if TYPE_CHECKING:
+    from cosim.results.folder import Result
+    from cosim.scenario.model import Scenario
+
+
+def register(commands: Commands) -> None:
+    parser = add_command(commands, "run", "simulate a scenario", main, ["cosim.running.runner"])
+    add_scenario(parser)
+    add_run_folder(parser)
+    parser.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
 
 
 def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
@@ -20,11 +31,11 @@ def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
         try:
             return command(options)
         except RunFailed as failure:
-            err.print(f"The run failed {failure}\n{_kept(failure.result)}")
+            warn(f"The run failed {failure}\n{_kept(failure.result)}")
             return FAILED
         except KeyboardInterrupt as interrupt:
             if interrupt.args:
-                err.print(_kept(interrupt.args[0]))
+                warn(_kept(interrupt.args[0]))
             raise
 
     return guarded
@@ -40,6 +51,8 @@ def main(options: Namespace) -> int:
 
 
 def _baselines(options: Namespace) -> list[Scenario]:
+    from cosim.scenario.loading import load_scenario
+
     shared = {
         key: value
         for key, value in overrides(options).items()
@@ -56,13 +69,15 @@ def _baselines(options: Namespace) -> list[Scenario]:
 
 def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:
     """Returns the exit code, which the first decides."""
+    from cosim.results.compare import headlines
+
     print_table(["", *map(_label, scenarios)], headlines(results))
     for note in note_lines(list(map(_label, scenarios)), results):
-        out.print(note)
+        say(note)
     for result in results:
-        out.print(f"Report: {result.folder / 'report.html'}")
+        say(f"Report: {result.folder / 'report.html'}")
     for miss in results[0].missed:
-        err.print(f"Missed an expectation: {miss}")
+        warn(f"Missed an expectation: {miss}")
     return FAILED if results[0].missed else 0
 
 
@@ -81,6 +96,8 @@ def _label(scenario: Scenario) -> str:
 
 
 def _run(scenario: Scenario, folder: Path | None) -> Result:
+    from cosim.running.runner import run
+
     with progress_bar(_label(scenario)) as show:
         return run(scenario, folder, progress=show)
 

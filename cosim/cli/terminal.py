@@ -1,24 +1,48 @@
 """Tables and progress bars. Nothing printed here is read as markup."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich import box, progress
-from rich.console import Console
-from rich.table import Column, Table
+if TYPE_CHECKING:
+    from rich.console import Console
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 PLAIN_PROGRESS_S = 10.0
 
 
+@cache
+def console(stderr: bool = False) -> Console:
+    """The console on standard output, or on standard error."""
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=stderr)
+
+
+def say(text: str) -> None:
+    """Prints a result on standard output."""
+    console().print(text)
+
+
+def warn(text: str) -> None:
+    """Prints a failure or a status on standard error."""
+    console(stderr=True).print(text)
+
+
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Prints a table on standard output, with all columns but the first aligned to the right."""
+    from rich import box
+    from rich.table import Column, Table
+
     columns = [Column(name, justify="right" if k else "left", overflow="fold") for k, name in enumerate(header)]
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:
         table.add_row(*row)
+    out = console()
     out.width = out.width if out.is_terminal else 200
     out.print(table, soft_wrap=False, crop=False)
 
@@ -29,6 +53,9 @@ def progress_bar(label: str, quiet_s: float = 0.0) -> Iterator[Callable[..., Non
 
     Nothing shows for the first `quiet_s`.
     """
+    from rich import progress
+
+    err = console(stderr=True)
     columns = (
         progress.TextColumn("{task.description:<12}", markup=False),
         progress.BarColumn(),

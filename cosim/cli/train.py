@@ -1,14 +1,64 @@
-from argparse import Namespace
+"""`gridloop train`: trains ObjectNet agents, a generator controller, a learned plant or the diagnoser."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
-from cosim.cli import FAILED, parser, train_dynamics
-from cosim.cli.options import settings
-from cosim.cli.terminal import err, out, print_table, progress_bar
+from cosim.cli import train_dynamics
+from cosim.cli.command import FAILED, Commands, add_command, at_least
+from cosim.cli.options import add_set, settings
+from cosim.cli.terminal import print_table, progress_bar, say, warn
 from cosim.core.errors import InputError
-from cosim.training.driver import require
+
+
+def register(commands: Commands) -> None:
+    summary = "train ObjectNet agents, a generator controller, a model of the plant, or the diagnoser"
+    _add_arguments(add_command(commands, "train", summary, main))
+
+
+def _add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or a run folder, to clone or identify")
+    methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn", "diagnosis"]
+    parser.add_argument(
+        "--method",
+        choices=methods,
+        default="dhp",
+        help="the training method, which also decides what is trained (default: dhp)",
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx or .json file")
+    parser.add_argument("--minutes", type=at_least(float, 0.01), metavar="M", help="how long (default: 5)")
+    parser.add_argument(
+        "--updates", type=at_least(int, 1), metavar="N", help="or this many updates, which repeats exactly"
+    )
+    parser.add_argument(
+        "--seed", type=at_least(int, 0), default=0, metavar="N", help="of all random draws (default: 0)"
+    )
+    parser.add_argument("--from", dest="start", metavar="MODEL", help="fine-tune this model, or `shipped`")
+    parser.add_argument("--resume", action="store_true", help="go on from the checkpoint of the same command")
+    for net, form in (("actor", "recurrent"), ("critic", "feedforward")):
+        parser.add_argument(f"--{net}", choices=["feedforward", "recurrent"], help=f"default: {form}, or as in --from")
+    parser.add_argument("--noise", action="store_true", help="perturb parameters, sensors and delays")
+    parser.add_argument(
+        "--devil",
+        type=at_least(float, 0),
+        default=0.0,
+        metavar="SHARE",
+        help="let an adversary scale load and generation by up to this",
+    )
+    parser.add_argument(
+        "--rate", type=at_least(float, 1e-6), default=1.0, metavar="X", help="a factor on the learning rates"
+    )
+    parser.add_argument(
+        "--expert-days", type=at_least(int, 1), default=16, metavar="N", help="days of mpc to clone from a scenario"
+    )
+    parser.add_argument("--episodes", type=at_least(int, 1), metavar="N", help="for diagnosis or on a dynamic grid")
+    add_set(parser)
+    train_dynamics.add_arguments(parser)
 
 
 def main(options: Namespace) -> int:
+    from cosim.training.driver import require
+
     if options.method == "diagnosis":
         return _diagnoser(options)
     forms = {net: form for net in ("actor", "critic") if (form := getattr(options, net))}
@@ -35,19 +85,22 @@ def main(options: Namespace) -> int:
             trained = train(options.scenarios, options.out, Recipe(**chosen), *inputs, watch, forms)
         except KeyboardInterrupt as interrupt:
             if interrupt.args == ("checkpoint",):
-                err.print("A checkpoint is saved. The same command with --resume goes on from it.")
+                warn("A checkpoint is saved. The same command with --resume goes on from it.")
             raise
     rows = [[f"{p.update:,}", f"{p.minutes:.1f}", f"{p.validation_eur_per_day:,.2f}"] for p in trained.curve]
     print_table(["Updates", "minutes", "validation, EUR a day"], rows)
     for name, path in trained.files.items():
-        out.print(f"{name}: {path}")
+        say(f"{name}: {path}")
     if trained.diverged:
-        err.print(f"Training diverged {trained.diverged}. The model is the best one before that; try a lower --rate.")
+        warn(f"Training diverged {trained.diverged}. The model is the best one before that; try a lower --rate.")
     return FAILED if trained.diverged else 0
 
 
 def _diagnoser(options: Namespace) -> int:
-    given, plain = vars(options), vars(parser().parse_args(["train", "-", "--out", "-"]))
+    from cosim.training.driver import require
+
+    _add_arguments(parser := ArgumentParser())
+    given, plain = vars(options), vars(parser.parse_args(["-", "--out", "-"]))
     for name in plain.keys() - {"scenarios", "method", "out", "set", "seed", "episodes", "updates"}:
         if given[name] != plain[name]:
             option = "from" if name == "start" else name.replace("_", "-")
@@ -58,5 +111,5 @@ def _diagnoser(options: Namespace) -> int:
     sizes = {name: given[name] for name in ("episodes", "updates") if given[name]}
     with progress_bar("diagnosis") as show:
         train(options.scenarios, options.out, settings(options.set), options.seed, **sizes, show=show)
-    out.print(f"Model: {options.out}\nUse it with: --set diagnosis.model={options.out}")
+    say(f"Model: {options.out}\nUse it with: --set diagnosis.model={options.out}")
     return 0

@@ -1,13 +1,12 @@
 """`gridloop train` for generator controllers, and for learned plants."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from cosim.cli.command import at_least
 from cosim.cli.options import settings
-from cosim.cli.terminal import out, progress_bar
+from cosim.cli.terminal import progress_bar, say
 from cosim.core.errors import InputError
-from cosim.models.dynamic.settings import is_dynamic
-from cosim.scenario.loading import open_document
 
 METHODS = ("identify", "pss", "ctrnn")
 _ONLY_FOR = {
@@ -19,6 +18,23 @@ _ONLY_FOR = {
     **dict.fromkeys(("episodes", "loadings", "inertias"), (*METHODS, "dhp")),
 }
 _OF_OBJECTNETS = {"minutes": None, "start": None, "resume": False, "noise": False, "devil": 0.0, "rate": 1.0}
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Adds the options that only a training on a dynamic grid takes."""
+    machines = parser.add_argument_group("on a dynamic grid, whose models are .json files")
+    machines.add_argument("--plant", metavar="MODEL", help="what dhp trains through, from `--method identify`")
+    for name in ("loadings", "inertias"):
+        machines.add_argument(
+            f"--{name}", type=at_least(float, 0.01), nargs="+", metavar="X", help="the episodes take these in turn"
+        )
+    for name, about in (("exciter-only", "leave the governors alone"), ("one-step", "identify without free runs")):
+        machines.add_argument(f"--{name}", action="store_true", default=None, help=about)
+    for name, about in (
+        ("voltage-weight", "of dhp's voltage error beside its swing (default: 0.02)"),
+        ("delayed-share", "of dhp's episodes that have delay or lose their messages (default: 0.4)"),
+    ):
+        machines.add_argument(f"--{name}", type=at_least(float, 0), metavar="X", help=about)
 
 
 def applies(options: Namespace) -> bool:
@@ -37,6 +53,9 @@ def applies(options: Namespace) -> bool:
 
 
 def _is_of_a_dynamic_grid(source: str) -> bool:
+    from cosim.models.dynamic.settings import is_dynamic
+    from cosim.scenario.loading import open_document
+
     if Path(source).is_dir():
         return False
     document, path = open_document(source)
@@ -67,24 +86,22 @@ def main(options: Namespace) -> int:
     found = model.recipe["found"]
     if options.method == "identify":
         error, steps, still = found["error_ahead"], found["steps_ahead"], found["error_of_no_change"]
-        out.print(
-            f"Error {steps} steps ahead, on held-out data: {error:.3f} of the spread (with no model: {still:.3f})"
-        )
+        say(f"Error {steps} steps ahead, on held-out data: {error:.3f} of the spread (with no model: {still:.3f})")
     elif options.method == "dhp":
         for stage in found["curve"]:
-            out.print(
+            say(
                 "After {update:,} updates: swing {swing:.3f}, voltage error {voltage_error:.3f} of avr's".format(
                     **stage
                 )
             )
         rows = ", ".join(f"{gain:g} at {loading_pu:.0%}" for loading_pu, gain in model.weights["schedule"])
-        out.print(f"Its gain, by the machines' power as a share of their rating: {rows}")
+        say(f"Its gain, by the machines' power as a share of their rating: {rows}")
     else:
-        out.print(f"Cost on the training faults: {found['curve'][-1]:.3f} of avr's swing")
+        say(f"Cost on the training faults: {found['curve'][-1]:.3f} of avr's swing")
     if "least_damping_percent" in found:
-        out.print(f"The least damped mode has {found['least_damping_percent']:.1f} %")
+        say(f"The least damped mode has {found['least_damping_percent']:.1f} %")
     if (decay := found.get("slowest_decay_per_s")) is not None:
         restless = "It does not come to rest; give more --updates, or try another --seed"
-        out.print(f"The slowest mode decays at {decay:.2f}/s" if decay > 0 else restless)
-    out.print(f"model: {options.out}")
+        say(f"The slowest mode decays at {decay:.2f}/s" if decay > 0 else restless)
+    say(f"model: {options.out}")
     return 0

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from agents.config.suggestions import suggest
 from cosim.core.errors import InputError
-from cosim.deploy.arguments import WAIT_S
 from cosim.deploy.credentials import update_keys
 from cosim.deploy.health_checks import probe
 from cosim.deploy.host_rollout import HostRollout
@@ -21,9 +20,7 @@ AT_ONCE = 32
 Step = Callable[[HostRollout], None]
 
 
-def up(
-    lab: Lab, say: Callable[[str], None], dry_run: bool = False, replace: Sequence[str] = (), wait_s: float = WAIT_S
-) -> list[HostRollout]:
+def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[str], wait_s: float) -> list[HostRollout]:
     """Each host's visit has its `failure`, if any, and whether anything `changed`. `replace` gives hosts new keys."""
     names = [host.name for host in lab.inventory.hosts]
     for name in replace:

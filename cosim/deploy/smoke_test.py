@@ -7,7 +7,12 @@ from agents.interface.controller import ControllerError
 from agents.interface.registry import controller_class, format_exception
 
 _NEEDED = {
-    "agent": ("cosim.cli.node", "agents.runtime.transports.zeromq", "agents.runtime.transports.mqtt", "onnxruntime"),
+    "agent": (
+        "agents.runtime.node",
+        "agents.runtime.transports.zeromq",
+        "agents.runtime.transports.mqtt",
+        "onnxruntime",
+    ),
     "broker": (),
     "scheduler": ("cosim.deploy.cluster", "cosim.batch.cluster"),
     "worker": ("cosim.deploy.cluster", "cosim.batch.cluster", "cosim.batch.run_case"),
