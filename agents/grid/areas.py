@@ -28,6 +28,7 @@ class Area:
 
     @cached_property
     def count(self) -> int:
+        """The number of areas."""
         return int(self.owner.max()) + 1
 
     @cached_property
@@ -38,7 +39,9 @@ class Area:
     @cached_property
     def own(self) -> Elements:
         """This area's elements, in the order of its observations and set-points."""
-        return Elements(**{name: self.grid[name].take(self.rows[name]) for name in TABLES})  # type: ignore[arg-type]
+        custom = {name: table.take(self.rows[name]) for name, table in self.grid.custom.items()}
+        tables = {name: self.grid[name].take(self.rows[name]) for name in TABLES}
+        return Elements(**tables, custom=custom)  # type: ignore[arg-type]
 
     @cached_property
     def neighbours(self) -> list[int]:
@@ -60,12 +63,13 @@ class Area:
         return grid.supply_mva * float(min(limits, default=self.objective.max_loading_percent)) / 100
 
     def owner_of(self, bus: Ints) -> Ints:
+        """The number of the area of each bus, given by its index."""
         return self.owner[self.grid.bus.rows(bus)]
 
     def rows_of(self, number: int) -> dict[str, Ints]:
-        """A line or transformer between two areas is measured by both."""
+        """For each table, the rows that an area measures. A branch between two areas is measured by both."""
         rows = {}
-        for name in TABLES:
+        for name in (*TABLES, *self.grid.custom):
             table = self.grid[name]
             mine = self.owner_of(table.bus) == number
             if isinstance(table, Branches):

@@ -1,6 +1,6 @@
 """The grid as plain arrays. Names, indices, units and signs are pandapower's."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -22,7 +22,7 @@ class Table:
         return len(self.index)
 
     def take(self, rows: Ints) -> Self:
-        return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
+        return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)})
 
     def rows(self, index: Ints) -> Ints:
         """Where the elements with these indices, which must exist, are in this table."""
@@ -32,6 +32,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Buses(Table):
+    """Buses, with their rated voltage and their voltage band."""
+
     vn_kv: Floats
     min_vm_pu: Floats
     max_vm_pu: Floats
@@ -72,16 +74,22 @@ class Transformers(Branches):
 
 @dataclass(frozen=True)
 class ThreeWindingTransformers(Table):
+    """Three-winding transformers. The loading limit holds for each winding."""
+
     max_loading_percent: Floats
 
 
 @dataclass(frozen=True)
 class Switches(Table):
+    """Switches, with their state in the grid's own data."""
+
     closed: Bools
 
 
 @dataclass(frozen=True)
 class Loads(Table):
+    """Loads or chargers, with their rated power. Their actual power comes from profiles."""
+
     sn_mva: Floats
 
 
@@ -107,7 +115,7 @@ class Shunts(FixedLoads):
 
 @dataclass(frozen=True)
 class Inverters(Table):
-    """`volt_var` and `volt_watt` are (n, 2, points): voltages in pu, then shares of `sn_mva`."""
+    """Static generators. `volt_var` and `volt_watt` are (n, 2, points): voltages in pu, then shares of `sn_mva`."""
 
     sn_mva: Floats
     min_p_mw: Floats
@@ -129,7 +137,7 @@ class Inverters(Table):
 
 @dataclass(frozen=True)
 class Batteries(Table):
-    """`soc_percent` is the charge at the start, as a share of `max_e_mwh`. Positive power charges."""
+    """Batteries. `soc_percent` is the charge at the start, as a share of `max_e_mwh`. Positive power charges."""
 
     p_mw: Floats
     """The grid's own set-point, which it follows under `none` and if it is not controllable."""
@@ -174,7 +182,7 @@ class Sources(Table):
     cost: Floats
     cost_kinks: Floats
     controllable: Bools
-    """False where it keeps its own set-points, whatever it is told."""
+    """False where it keeps its own set-points, whatever is commanded."""
 
     @property
     def regulates(self) -> Bools:
@@ -203,7 +211,18 @@ class Machines(Table):
 
 
 @dataclass(frozen=True)
+class CustomTable(Table):
+    """The devices of a user's own kind. `sn_mva` is the rated power, the `p_mw` of the scenario's entry."""
+
+    sn_mva: Floats
+    load: Ints
+    """The index of the load that carries its power."""
+
+
+@dataclass(frozen=True)
 class Elements:
+    """The element tables of a grid or of an area. `elements["sgen"]` is a table by its name."""
+
     bus: Buses
     line: Branches
     trafo: Transformers
@@ -217,12 +236,15 @@ class Elements:
     storage: Batteries
     gen: Sources
     ext_grid: Sources
+    custom: dict[str, CustomTable] = field(default_factory=dict, kw_only=True)
+    """The tables of users' own device kinds, by name."""
 
     def __getitem__(self, name: str) -> Table:
-        return getattr(self, name)
+        return self.custom[name] if name in self.custom else getattr(self, name)
 
 
-TABLES = tuple(field.name for field in fields(Elements))
+TABLES = tuple(table.name for table in fields(Elements) if table.name != "custom")
+"""The built-in tables of which an area has its share."""
 FIXED_LOADS = ("motor", "ward", "xward", "shunt")
 
 

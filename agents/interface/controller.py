@@ -18,7 +18,7 @@ EVERYONE = -1
 """As a key of `Decision.outbox`: all other agents."""
 
 SETPOINTS = keys_with(Use.COMMANDED)
-"""What a controller may command. `sgen.p_mw` is an upper limit."""
+"""What a controller may command. `sgen.p_mw` is an upper limit. A user's own device kind adds `TABLE.p_mw`."""
 
 SIGNALS = keys_with(Use.COMMANDED, dynamic=True)
 """What it may command on a dynamic grid: additions to the references, the governor's as a share of the rating."""

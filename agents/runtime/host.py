@@ -111,7 +111,9 @@ def check_answer(answer: Answer, area: Area) -> None:
 
 
 def _commandable(area: Area) -> tuple[str, ...]:
-    return SETPOINTS if area.machines is None else SIGNALS
+    if area.machines is not None:
+        return SIGNALS
+    return (*SETPOINTS, *(f"{table}.p_mw" for table in area.grid.custom))
 
 
 def _check_receivers(outbox: Mapping[int, Any], area: Area) -> None:
