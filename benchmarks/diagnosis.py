@@ -30,7 +30,7 @@ from cosim.diagnosis.diagnosis_log import DiagnosisLog
 from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
 from cosim.diagnosis.replay import RecordedStep, recorded_steps
 from cosim.diagnosis.score import IN_TIME_STEPS, delay_of
-from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 LOAD_NOISE = {"kind": "load_noise", "sigma": 0.1, "tau": "1h"}

@@ -22,13 +22,13 @@ from agents.generators.model import shipped_model
 from agents.interface.controller import SIGNALS
 from agents.interface.model_file import open_weights
 from agents.learning.generators import hebbian as task
-from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.running.runner import execute
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.stepper import Simulation
 from cosim.training.generators.cmaes_tuning import ctrnn_control
 from cosim.training.generators.dhp_training import control_of, team_of
+from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.job import train
 from cosim.training.generators.recipe import UPDATES, GeneratorRecipe
 

@@ -16,15 +16,15 @@ from agents.experience.plant import ContextPlant, connected
 from agents.grid.objective import COSTS
 from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
 from agents.objectnet.agent import ObjectNetAgent
+from cosim.core.step import Commands
 from cosim.disturbances.degrade import impedance_factors, worn_batteries
-from cosim.models.steady_state.stepper import SteadyStateStepper
+from cosim.models.steady_state.ports import PREVIOUS, before_the_start
 from cosim.results.metrics import Metrics
-from cosim.results.recorder import PRICES, columns_of
+from cosim.results.recorder import PRICES
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.control import Commands
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
-from cosim.simulation.sensors import PREVIOUS, Sensors, before_the_start
+from cosim.simulation.sensors import Sensors
 
 DAY = 96
 POWERS = {
@@ -134,7 +134,7 @@ class Case:
         ]
         informed = replace(world, scenario=world.scenario.model_copy(update={"disturbances": known}))
         forecaster = Forecaster(informed, world.areas(), [FORECASTS + TOTAL_FORECASTS])
-        sensors, physics, outcomes = Sensors(grid, hours), SteadyStateStepper(world), [before_the_start(grid)]
+        sensors, physics, outcomes = Sensors(grid, hours), world.physics(), [before_the_start(grid)]
         for conditions in self.conditions[:until]:
             time_ms, ages_s = (
                 world.clock.start_ms + conditions.step * world.clock.step_ms,
@@ -143,7 +143,11 @@ class Case:
             seen = sensors.read(conditions.values, outcomes[-1])
             decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0]))
             outcomes.append(physics.advance(conditions, Commands(dict(decision.setpoints))).values)
-        keys = [f"{table}.{name}" for table, names in (columns_of(world) | {"price": PRICES}).items() for name in names]
+        keys = [
+            f"{table}.{name}"
+            for table, names in (world.recorded_columns() | {"price": PRICES}).items()
+            for name in names
+        ]
         booked = Metrics(grid, world.objective, hours).book(
             {key: np.array([x[key] for x in outcomes[1:]]) for key in keys}
         )

@@ -89,7 +89,7 @@ def outcomes(world: ResolvedScenario, steps: list[int]) -> Iterator[Outcome]:
             conditions, began = environment.conditions(step), time.process_time()
             commands = control.decide(conditions, before)
             cpu_s = time.process_time() - began
-            values = world.model.physics(world).advance(conditions, commands).values
+            values = world.physics().advance(conditions, commands).values
             excess = Excess.of(grid, values)
             broken = np.concatenate(
                 [

@@ -10,28 +10,28 @@ if TYPE_CHECKING:
     from cosim.batch.driver import run_study
     from cosim.batch.results import StudyResult
     from cosim.batch.study import load_study
-    from cosim.core.errors import InputError, RunFailed, StudyStopped
-    from cosim.diagnosis.offline import diagnose
+    from cosim.core.errors import InputError, StudyStopped
     from cosim.hardware.realtime import run_hardware
     from cosim.hardware.replay import replay
-    from cosim.results.folder import Result
     from cosim.running.controller_checker import check_controller
+    from cosim.running.offline_diagnosis import diagnose
     from cosim.running.runner import run
-    from cosim.scenario.loading import load_scenario
     from cosim.scenario.model import Scenario
+    from cosim.simulation.loading import load_scenario
+    from cosim.simulation.result import Result, RunFailed
 
 _HOMES = {
     "InputError": "core.errors",
-    "Result": "results.folder",
-    "RunFailed": "core.errors",
+    "Result": "simulation.result",
+    "RunFailed": "simulation.result",
     "Scenario": "scenario.model",
     "StudyResult": "batch.results",
     "StudyStopped": "core.errors",
     "load_study": "batch.study",
     "run_study": "batch.driver",
     "check_controller": "running.controller_checker",
-    "diagnose": "diagnosis.offline",
-    "load_scenario": "scenario.loading",
+    "diagnose": "running.offline_diagnosis",
+    "load_scenario": "simulation.loading",
     "replay": "hardware.replay",
     "run": "running.runner",
     "run_hardware": "hardware.realtime",

@@ -18,18 +18,18 @@ from agents.interface.controller import TOTAL_FORECASTS
 from cosim.communication.settings import NetworkSettings
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
+from cosim.core.step import Commands
 from cosim.disturbances.sensor import QUANTITIES
-from cosim.models.dynamic.settings import is_dynamic
-from cosim.models.steady_state.stepper import SteadyStateStepper
+from cosim.models.dynamic.detection import is_dynamic
+from cosim.models.steady_state.ports import PREVIOUS, before_the_start
 from cosim.results.metrics import Metrics
-from cosim.results.recorder import PRICES, columns_of
-from cosim.scenario.loading import load_scenario
+from cosim.results.recorder import PRICES
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.control import Commands
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
-from cosim.simulation.sensors import PREVIOUS, Sensors, before_the_start
+from cosim.simulation.loading import load_scenario
+from cosim.simulation.sensors import Sensors
 
 VM_SPAN_PU = 0.05
 """How far a full action moves a source's voltage from its schedule."""
@@ -122,11 +122,13 @@ class _Episode:
         self._environment, self._sensors, self._physics = (
             Environment(world),
             Sensors(grid, hours),
-            SteadyStateStepper(world),
+            world.physics(),
         )
         self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + _PRICES])
         self._ledger = Metrics(grid, world.objective, hours)
-        self._booked = [f"{table}.{name}" for table, names in columns_of(world).items() for name in names] + [*_PRICES]
+        self._booked = [f"{table}.{name}" for table, names in world.recorded_columns().items() for name in names] + [
+            *_PRICES
+        ]
         self._known = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
         self._begin(0, before_the_start(grid))
 

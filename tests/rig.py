@@ -288,7 +288,7 @@ class Rig(ExitStack):
         self.scenario.write_text(json.dumps(keys | {"time": {"step": step, "duration": duration}}))
         # Forked from a process that has the libraries loaded, which saves seconds on each run.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["cosim.cli.hil_view", "cosim.results.recovery", "pandapower"])
+        context.set_forkserver_preload(["cosim.cli.hil_view", "cosim.simulation.recovery", "pandapower"])
         arguments = ["hil", "run", str(self.scenario), "--out", str(self.out), *options]
         self.run = context.Process(target=_command, args=(arguments, self.folder / "terminal.log"))
         self.run.start()

@@ -14,13 +14,13 @@ from cosim.batch.inputs import StudyInputs
 from cosim.batch.job import Job, JobResult
 from cosim.batch.local import local_workers
 from cosim.batch.plan import Case, Plan, plan_study
+from cosim.batch.report.page import write_study_report
 from cosim.batch.results import StudyResult, write_results
 from cosim.batch.store import Store, claimed
 from cosim.batch.study import Study
 from cosim.batch.worker import START_S
 from cosim.core.errors import StudyStopped
 from cosim.core.interrupts import Interrupts, Stopped
-from cosim.report.study import write_study_report
 from cosim.results.folder import VERSION
 from cosim.simulation.stepper import Progress
 

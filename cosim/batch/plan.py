@@ -12,13 +12,15 @@ from typing import Any
 from agents.config.suggestions import suggest
 from agents.interface.registry import BUILT_IN, load_function, wire_name
 from cosim.batch.design import CHOOSING, UncheckedCase, cell, drafts
-from cosim.batch.input_bundle import MAX_BYTES, digest_of, edition, files_of, with_paths
+from cosim.batch.input_bundle import MAX_BYTES, digest_of, edition
 from cosim.batch.study import Study
 from cosim.batch.user_code import imports_digest, references_in
 from cosim.core.errors import InputError, Problem
-from cosim.results.metrics import NUMBERS
-from cosim.scenario.loading import Override, load_scenario
+from cosim.scenario.figures import NUMBERS
+from cosim.scenario.loading import Override
+from cosim.scenario.paths import files_of, with_paths
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.loading import load_scenario
 from cosim.simulation.stepper import Progress
 
 MOST_PROBLEMS = 20

@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cosim.batch.input_bundle import unpacked
 from cosim.core.errors import InputError
+from cosim.scenario.paths import unpacked
 
 MARK = ".study"
 

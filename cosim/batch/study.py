@@ -18,12 +18,12 @@ from agents.config.base import AnyCase, FilePath, Seconds, Settings, parse_secon
 from agents.config.suggestions import suggest
 from agents.interface.registry import BUILT_IN
 from cosim.core.errors import InputError, Problem
-from cosim.scenario.access import passwords_in
+from cosim.core.values import as_list
 from cosim.scenario.document import Document
 from cosim.scenario.examples import examples
 from cosim.scenario.loading import explain, open_document
 from cosim.scenario.model import Bounds
-from cosim.scenario.values import as_list
+from cosim.simulation.validation.access import passwords_in
 
 VERSION = 1
 MAX_RUNS, MAX_CASES = 1_000_000, 20_000

@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 
 from agents.runtime.processes import ChildProcess
-from cosim.batch.input_bundle import unpacked
 from cosim.batch.job import Job, JobResult
 from cosim.batch.pipes import receive, send
 from cosim.results.libraries import OPTIONAL
+from cosim.scenario.paths import unpacked
 
 START_S = 300.0
 TRIES = 3

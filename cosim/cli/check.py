@@ -22,9 +22,9 @@ def main(options: Namespace) -> int:
     from agents.config.base import show_seconds
     from cosim.batch.study import is_study
     from cosim.core.clock import show
+    from cosim.core.elements import spans
     from cosim.scenario.controller import OWN
     from cosim.simulation.build import resolve_scenario
-    from cosim.simulation.context import spans
     from cosim.simulation.notes import notes, without_hardware
 
     if is_study(options.scenario):

@@ -19,7 +19,7 @@ def register(commands: Commands) -> None:
 
 def main(options: Namespace) -> int:
     from cosim.results.compare import headlines, largest_differences
-    from cosim.results.folder import Result
+    from cosim.simulation.result import Result
 
     first, *others = results = [Result(folder) for folder in (options.first, *options.others)]
     about = [

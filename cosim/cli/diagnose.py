@@ -14,7 +14,7 @@ def register(commands: Commands) -> None:
         "diagnose",
         "look for faults in a run that has ended, or in a lab recording",
         main,
-        ["cosim.diagnosis.offline"],
+        ["cosim.running.offline_diagnosis"],
     )
     parser.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: DIR/diagnosed)")
@@ -22,8 +22,8 @@ def register(commands: Commands) -> None:
 
 
 def main(options: Namespace) -> int:
-    from cosim.diagnosis.offline import diagnose
     from cosim.results.compare import DIAGNOSIS_HEADLINES, shown
+    from cosim.running.offline_diagnosis import diagnose
 
     with progress_bar("diagnosis") as show:
         found = diagnose(options.folder, options.out, settings(options.set), progress=show)

@@ -13,7 +13,8 @@ from cosim.cli.batch import AGAIN, SHOWN_FAILURES
 from cosim.cli.command import FAILED, Commands, add_actions, add_command
 from cosim.cli.options import add_set, settings
 from cosim.cli.terminal import print_table, progress_bar, say, warn
-from cosim.core.errors import InputError, RunFailed, StudyStopped
+from cosim.core.errors import InputError, StudyStopped
+from cosim.simulation.result import RunFailed
 
 if TYPE_CHECKING:
     from cosim.experience.entry import Entry
@@ -67,7 +68,7 @@ def main(options: Namespace) -> int:
 def _fill(options: Namespace) -> int:
     from cosim.batch.plan import plan_study
     from cosim.batch.study import is_study, load_study
-    from cosim.experience.populate import fill, study_over
+    from cosim.training.populate import fill, study_over
 
     if not is_study(options.source):
         ranges = {name: getattr(options, name) or default for name, default in RANGES.items()}
@@ -114,8 +115,8 @@ def _fill(options: Namespace) -> int:
 
 
 def _add(options: Namespace) -> int:
-    from cosim.experience.populate import add
-    from cosim.scenario.loading import load_scenario
+    from cosim.simulation.loading import load_scenario
+    from cosim.training.populate import add
 
     chosen = {"controller.kind": options.controller} if options.controller else {}
     scenario = load_scenario(options.source, settings(options.set) | chosen)

@@ -71,7 +71,7 @@ def _run(options: Namespace) -> int:
 
 def _recover(options: Namespace) -> int:
     from cosim.hardware.recovery import make_safe, release
-    from cosim.scenario.loading import load_scenario
+    from cosim.simulation.loading import load_scenario
 
     scenario = load_scenario(options.scenario, overrides(options))
     if not options.arm:
@@ -81,7 +81,7 @@ def _recover(options: Namespace) -> int:
 
 def _probe(options: Namespace) -> int:
     from cosim.hardware.probe import survey
-    from cosim.scenario.loading import load_scenario
+    from cosim.simulation.loading import load_scenario
 
     surveys = survey(load_scenario(options.scenario, overrides(options)), options.wait)
     for each in surveys:
@@ -103,7 +103,7 @@ def _row(finding: PointProbe) -> list[str]:
 @reported
 def _replay(options: Namespace) -> int:
     from cosim.hardware.replay import replay
-    from cosim.results.folder import Result
+    from cosim.simulation.result import Result
 
     with progress_bar("replay") as show:
         again = replay(options.folder, options.out, progress=show)

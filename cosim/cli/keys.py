@@ -23,7 +23,7 @@ def register(commands: Commands) -> None:
 def main(options: Namespace) -> int:
     from cosim.keys.keyring import CLUSTER, make_keys, password_path
     from cosim.keys.mosquitto import DEVICE_SUFFIX, mqtt_devices
-    from cosim.scenario.loading import load_scenario
+    from cosim.simulation.loading import load_scenario
 
     folder, scenario = options.folder, None
     try:

@@ -65,7 +65,7 @@ def overrides(options: Namespace) -> dict[str, Any]:
 @contextmanager
 def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[Scenario]:
     """The scenario with its overrides. With `--inventory` its agents are the lab's, which `to_run` reserves."""
-    from cosim.scenario.loading import load_scenario
+    from cosim.simulation.loading import load_scenario
 
     if options.inventory is None:
         yield load_scenario(options.scenario, overrides(options))

@@ -12,13 +12,13 @@ def register(commands: Commands) -> None:
 
 
 def main(options: Namespace) -> int:
+    from cosim.batch.report.page import write_study_report
     from cosim.batch.results import StudyResult
     from cosim.batch.store import MARK
     from cosim.diagnosis.diagnosis_log import FILE
     from cosim.report.diagnosis import write_diagnosis_report
     from cosim.report.page import write_report
-    from cosim.report.study import write_study_report
-    from cosim.results.folder import Result
+    from cosim.simulation.result import Result
 
     folder = options.folder
     is_study = (folder / "study.json").exists() or (folder / MARK).exists()

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 from cosim.cli.command import FAILED, Commands, add_command
 from cosim.cli.options import add_run_folder, add_scenario, chosen_scenario, overrides
 from cosim.cli.terminal import print_table, progress_bar, say, warn
-from cosim.core.errors import RunFailed
+from cosim.simulation.result import RunFailed
 
 if TYPE_CHECKING:
-    from cosim.results.folder import Result
     from cosim.scenario.model import Scenario
+    from cosim.simulation.result import Result
 
 
 def register(commands: Commands) -> None:
@@ -51,7 +51,7 @@ def main(options: Namespace) -> int:
 
 
 def _baselines(options: Namespace) -> list[Scenario]:
-    from cosim.scenario.loading import load_scenario
+    from cosim.simulation.loading import load_scenario
 
     shared = {
         key: value

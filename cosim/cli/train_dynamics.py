@@ -53,7 +53,7 @@ def applies(options: Namespace) -> bool:
 
 
 def _is_of_a_dynamic_grid(source: str) -> bool:
-    from cosim.models.dynamic.settings import is_dynamic
+    from cosim.models.dynamic.detection import is_dynamic
     from cosim.scenario.loading import open_document
 
     if Path(source).is_dir():

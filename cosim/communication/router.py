@@ -14,8 +14,8 @@ import numpy as np
 from agents.grid.arrays import Signals
 from cosim.communication.counts import BYTES, COUNTS, KINDS, LATE, LOST, MESSAGES, SENT
 from cosim.communication.links import DEVICES, Links, Packet
-from cosim.scenario.controller_check import declared_class
-from cosim.simulation.build import ResolvedScenario
+from cosim.communication.settings import NetworkSettings
+from cosim.core.clock import Clock
 
 BACKLOG_PERIODS = 2
 
@@ -25,16 +25,27 @@ def size_of(arrays: Mapping[str, np.ndarray]) -> int:
 
 
 class PacketRouter:
-    def __init__(self, world: ResolvedScenario, rounds: int, copies: int = 0) -> None:
-        """`copies` is what the agents asked for, if they did."""
-        settings, self._clock = world.scenario.network, world.clock
-        self._agents = world.scenario.controller.agents or 1
-        declared = declared_class(world.scenario.controller)
-        self._copies, self._can_fail = settings.copies or copies or declared.copies, declared.uses_network
+    """The simulated network between the devices and the agents of one run."""
+
+    def __init__(
+        self,
+        settings: NetworkSettings,
+        clock: Clock,
+        *,
+        seed: int,
+        agents: int,
+        period_steps: int,
+        rounds: int,
+        copies: int,
+        can_fail: bool,
+    ) -> None:
+        """`copies` of each packet are sent unless `settings` says otherwise. Without `can_fail`, links are perfect."""
+        self._clock, self._agents = clock, agents
+        self._copies, self._can_fail = settings.copies or copies, can_fail
         self.window_ms = min(1000 * settings.window, self._clock.step_ms / (rounds + 2))
-        backlog_ms = BACKLOG_PERIODS * world.period_steps * self._clock.step_ms
+        backlog_ms = BACKLOG_PERIODS * period_steps * self._clock.step_ms
         perfect = settings.perfect or not self._can_fail
-        self._links = None if perfect else Links(settings, self._agents, world.scenario.seed, backlog_ms)
+        self._links = None if perfect else Links(settings, self._agents, seed, backlog_ms)
         self._under_way: list[list[tuple[float, int, Packet]]] = [[] for _ in KINDS]
         self._order = itertools.count()
         self.counts = [[0] * len(COUNTS) for _ in KINDS]

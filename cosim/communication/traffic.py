@@ -1,30 +1,26 @@
 """What the simulated network carried: the summary's `network`, and the rows of the table of that name."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cosim.communication.counts import COLUMNS, COUNTS, KINDS
-from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.control import Control
-
-
-def is_imperfect(world: ResolvedScenario) -> bool:
-    scenario = world.scenario
-    return not scenario.network.perfect or any(each.target == "agent" for each in scenario.disturbances)
 
 
 class Traffic:
-    def __init__(self, world: ResolvedScenario) -> None:
-        self._tabled = is_imperfect(world)
+    """Counts a run's packets step by step. Only if `tabled` does it give rows for the table."""
+
+    def __init__(self, tabled: bool) -> None:
+        self._tabled = tabled
         self._totals = [0] * (len(COLUMNS) - 1)
         self._steps = self._fallbacks = 0
         self.dropped_frames = 0
 
-    def book(self, control: Control) -> list[int] | None:
-        """Add a finished step. Returns its row, unless the network is perfect."""
-        before, self._totals = self._totals, [count for counts in control.relay.counts for count in counts]
+    def book(self, totals: Sequence[Sequence[int]], fallen_back: Sequence[bool]) -> list[int] | None:
+        """Add a finished step, from the router's counts and a flag for each area. Returns its row, if tabled."""
+        before, self._totals = self._totals, [count for counts in totals for count in counts]
         if not self._tabled:
             return None
-        fallen = sum(control.fallen_back)
+        fallen = sum(fallen_back)
         self._steps, self._fallbacks = self._steps + 1, self._fallbacks + bool(fallen)
         return [*(now - then for now, then in zip(self._totals, before, strict=True)), fallen]
 

@@ -4,10 +4,7 @@ import errno
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
-
-if TYPE_CHECKING:
-    from cosim.results.folder import Result
+from typing import TypeAlias
 
 Key: TypeAlias = tuple[str | int, ...]
 
@@ -55,11 +52,3 @@ class SimulatorFailed(RunStopped):
 
 class StudyStopped(Exception):
     """A study could not go on: exit code 1. Its finished runs are kept."""
-
-
-class RunFailed(Exception):
-    """The run stopped early: exit code 1. `result` has every step that finished."""
-
-    def __init__(self, result: "Result") -> None:
-        super().__init__(result.summary["error"])
-        self.result = result

@@ -19,3 +19,7 @@ def safe_name(name: str) -> str:
         return safe
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:8]
     return f"{safe.encode()[:MAX_BYTES].decode(errors='ignore')}-{digest}"
+
+
+SHIPPED = "shipped"
+"""Stands for the repository that comes with gridloop, where a folder can be named."""

@@ -10,20 +10,21 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from agents.config.base import show_seconds
-from cosim.core.errors import InputError, RunFailed, SimulatorFailed
+from cosim.core.errors import InputError, SimulatorFailed
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
-from cosim.coupling.check import NO_FUTURE
 from cosim.coupling.overrides import SimulatorOverrides, note
-from cosim.coupling.settings import unusable
 from cosim.report.page import write_report
-from cosim.results.folder import Result, claim_folder
-from cosim.scenario.controller_check import declared_class
-from cosim.scenario.loading import load_scenario
+from cosim.results.folder import claim_folder
 from cosim.scenario.model import Scenario
+from cosim.scenario.simulators import unusable
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.controller_setup import declared_class
+from cosim.simulation.loading import load_scenario
 from cosim.simulation.notes import without_hardware
+from cosim.simulation.result import Result, RunFailed
 from cosim.simulation.stepper import Simulation
+from cosim.simulation.validation.simulators import NO_FUTURE
 
 Inputs = Mapping[str, Mapping[str, Mapping[str, Any]]]
 """By entity, attribute and source."""

@@ -12,7 +12,7 @@ from mosaik_api_v3 import MosaikProxy
 
 from agents.interface.registry import format_exception
 from cosim.coupling.peer import PeerError, Timeout
-from cosim.coupling.settings import SimulatorSettings
+from cosim.scenario.simulators import SimulatorSettings
 
 
 class InProcessSimulator:

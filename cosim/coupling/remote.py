@@ -12,7 +12,7 @@ from mosaik_api_v3 import MosaikProxy
 from mosaik_api_v3.connection import FAILURE, REQUEST, SUCCESS
 
 from cosim.coupling.peer import PeerError, Timeout
-from cosim.coupling.settings import SimulatorSettings, host_and_port
+from cosim.scenario.simulators import SimulatorSettings, host_and_port
 
 MAX_MESSAGE_BYTES = 2**27
 _REQUESTS = ("get_progress", "get_related_entities", "get_data", "set_data", "set_event")

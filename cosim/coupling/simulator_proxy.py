@@ -12,7 +12,7 @@ from mosaik.starters import Starter
 from cosim.core.errors import SimulatorFailed
 from cosim.core.quantities import is_number
 from cosim.coupling.peer import Peer, PeerError
-from cosim.coupling.settings import SimulatorSettings
+from cosim.scenario.simulators import SimulatorSettings
 
 
 @dataclass

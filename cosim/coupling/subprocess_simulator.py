@@ -9,7 +9,7 @@ from pathlib import Path
 from agents.runtime.processes import ChildProcess
 from cosim.coupling.peer import PeerError, Timeout
 from cosim.coupling.remote import RemoteSimulator
-from cosim.coupling.settings import SimulatorSettings
+from cosim.scenario.simulators import SimulatorSettings
 
 DYING_S = 2.0
 """How long after its connection is lost a process is given to show its exit code."""

@@ -26,9 +26,9 @@ from cosim.coupling.inprocess import InProcessSimulator
 from cosim.coupling.overrides import SimulatorOverrides, note
 from cosim.coupling.peer import Peer, Timeout
 from cosim.coupling.remote import RemoteSimulator
-from cosim.coupling.settings import OWN_NAME, Input, SimulatorSettings, Wire
 from cosim.coupling.simulator_proxy import OutputRequirement, ProxyStarter, SimulatorProxy
 from cosim.coupling.subprocess_simulator import SubprocessSimulator
+from cosim.scenario.simulators import OWN_NAME, Input, SimulatorSettings, Wire
 from cosim.simulation.stepper import Simulation
 
 _TURN = "turn"

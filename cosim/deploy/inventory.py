@@ -12,9 +12,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Valida
 from agents.config.base import AnyCase, Settings, resolve_class, resolve_path
 from agents.runtime.transports.credentials import check_bare, check_no_password
 from cosim.core.errors import InputError, Problem
+from cosim.core.values import as_list
 from cosim.keys.keyring import check_node_name
 from cosim.scenario.document import read_document
-from cosim.scenario.values import as_list
 
 VERSION = 1
 MAX_HOSTS = 256

@@ -10,9 +10,10 @@ from agents.config.suggestions import suggest
 from cosim.core.errors import InputError, Problem
 from cosim.deploy.lab import Lab
 from cosim.scenario.controller import ANY, OWN
-from cosim.scenario.loading import Override, load_scenario, open_document
+from cosim.scenario.loading import Override, open_document
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.loading import load_scenario
 
 PORT_WAIT_S = 10.0
 """Longer than `status` listens on the run's port."""

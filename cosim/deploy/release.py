@@ -10,12 +10,12 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
-from cosim.batch.input_bundle import files_of
 from cosim.deploy.inventory import Host, Inventory
 from cosim.deploy.platforms import Platform
 from cosim.deploy.session import HostError, Session
 from cosim.deploy.wheel_builder import mark, own_files, pack_own
 from cosim.deploy.wheelhouse import Wheelhouse, read_wheel
+from cosim.scenario.paths import files_of
 
 SEND_S, INSTALL_S = 3600, 5400
 _ONLY_FOR_DEPLOYING = ("pip",)

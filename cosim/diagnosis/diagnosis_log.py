@@ -12,19 +12,18 @@ from agents.diagnosis.model import Parts
 from agents.grid.arrays import Floats, Signals
 from cosim.core.atomic import write_whole
 from cosim.core.events import RunEvent
-from cosim.diagnosis.check import parts_of
+from cosim.core.step import Commands, Conditions
 from cosim.diagnosis.online import OnlineDiagnosis
 from cosim.diagnosis.score import DiagnosisScore
-from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.results.recorder import TIME, rows_table
+from cosim.results.diagnosis_table import SCHEMA
+from cosim.results.recorder import rows_table
+from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.control import Commands
-from cosim.simulation.environment import Conditions
+from cosim.simulation.validation.diagnosis import parts_of
 from hil.runtime.journal import drained
 
-FILE, TABLE = "diagnosis.json", "diagnosis"
+FILE = "diagnosis.json"
 VERSION = 1
-SCHEMA = pa.schema({"time": TIME, **dict.fromkeys(("sigmas", "excess", "novelty"), pa.float64()), "node": pa.int64()})
 
 
 class DiagnosisLog:

@@ -11,7 +11,7 @@ from agents.diagnosis.channels import SCHEDULED, rating
 from agents.grid.arrays import Ints, Signals
 from cosim.core.events import RunEvent
 from cosim.disturbances.sensor import QUANTITIES
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 VISIBLE_PU, VISIBLE_SHARE, VISIBLE_RATING = 0.01, 0.1, 0.02
 """A sensor's fault is visible once a voltage is this far off, or another reading by both of these shares."""

@@ -9,10 +9,10 @@ from agents.diagnosis.diagnoser import Diagnoser, Findings
 from agents.diagnosis.model import Parts
 from agents.grid.arrays import Floats, Signals
 from cosim.core.events import RunEvent
-from cosim.diagnosis.check import parts_of
-from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.forecast import Forecaster
+from cosim.simulation.validation.diagnosis import parts_of
 
 HORIZON_S = 3600.0
 

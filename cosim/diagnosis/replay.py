@@ -8,12 +8,13 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Signals
 from cosim.core.errors import InputError
-from cosim.results.folder import Result
+from cosim.core.step import Commands, Conditions
 from cosim.results.setpoints import recorded_commands
-from cosim.scenario.loading import load_scenario, open_document
+from cosim.scenario.loading import open_document
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.control import Commands
-from cosim.simulation.environment import Conditions, Environment
+from cosim.simulation.environment import Environment
+from cosim.simulation.loading import load_scenario
+from cosim.simulation.result import Result
 from cosim.simulation.sensors import Sensors
 
 
@@ -46,7 +47,7 @@ def recorded_steps(result: Result, world: ResolvedScenario) -> Iterator[Recorded
     nothing = {
         f"{name}.{column}": np.zeros(0) for name, columns in world.model.ports.recorded.items() for column in columns
     }
-    commands = recorded_commands(result, world)
+    commands = recorded_commands(result, world.site)
     for step in range(result.summary["steps"]):
         rows = [next(table, None) for table in tables]
         if None in rows:

@@ -11,9 +11,9 @@ from agents.grid.arrays import Signals
 from agents.grid.objective import Excess
 from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.events import RunEvent
+from cosim.core.step import Conditions
 from cosim.diagnosis.faults import Fault, injected, is_at, names_cause, shows
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.environment import Conditions
 
 IN_TIME_STEPS = 4
 LEAD_MS = HOUR_MS // 2

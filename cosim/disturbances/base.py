@@ -14,11 +14,12 @@ from agents.config.base import AnyCase, Seconds, Settings
 from agents.config.suggestions import suggest
 from agents.grid.arrays import Bools, Floats, Ints
 from cosim.core.clock import Clock, show, to_ms
+from cosim.core.elements import missing_elements
 from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream, arrivals, mean_reverting
+from cosim.core.values import Indices, Moment, PerDay
 from cosim.disturbances.distributions import Distribution
-from cosim.scenario.values import Indices, Moment, PerDay
-from cosim.simulation.context import GridContext, missing_elements
+from cosim.grids.context import GridContext
 
 MAX_EPISODES = 1_000_000
 EVERY_ELEMENT = -1

@@ -7,7 +7,7 @@ from agents.config.base import Seconds, written
 from agents.grid.arrays import Floats, Ints
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 
 class Clouds(Disturbance):

@@ -11,7 +11,7 @@ from agents.grid.tables import Batteries, Grid
 from agents.powerflow.degradation import degraded, with_impedance
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 CAPACITY, EFFICIENCY, IMPEDANCE = "worn.storage.capacity", "worn.storage.efficiency", "worn.line.impedance"
 LEAST_CAPACITY, MOST_IMPEDANCE = 0.01, 100.0

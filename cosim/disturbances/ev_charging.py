@@ -7,9 +7,9 @@ from pydantic import AfterValidator, Field
 from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.random_streams import Stream
+from cosim.core.values import time_of_day
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.scenario.values import time_of_day
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 
 class EvCharging(Disturbance):

@@ -13,7 +13,7 @@ from cosim.core.clock import show
 from cosim.core.events import RunEvent
 from cosim.core.random_streams import Stream
 from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 FOREVER_MS = 2**52
 MOST_EXAMINED = 2000

@@ -8,7 +8,7 @@ from agents.config.base import AnyCase, Seconds, written
 from agents.config.suggestions import suggest
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 QUANTITIES = {
     "bus": ("vm_pu",),
@@ -65,9 +65,9 @@ class Sensor(Disturbance):
 
     def check(self, site: GridContext) -> Iterator[Problem]:
         yield from super().check(site)
-        ports = site.model.ports
+        ports = site.ports
         if self.key not in ports.present + ports.carried + ports.previous:
-            yield Problem(("quantity",), f"on {site.model.title}, controllers do not see {self.key}; choose another")
+            yield Problem(("quantity",), f"on {site.model_title}, controllers do not see {self.key}; choose another")
 
     def apply(self, block: Block, episode: Episode) -> None:
         key, active = f"sensor.{self.key}", episode.active(block)

@@ -5,8 +5,8 @@ from pydantic import model_validator
 
 from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import Clock
+from cosim.core.values import Tariff
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.scenario.values import Tariff
 from cosim.timeseries.profiles import tariff_series
 
 

@@ -8,7 +8,7 @@ from agents.grid.arrays import Ints
 from cosim.core.errors import Problem
 from cosim.core.random_streams import factor
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.simulation.context import GridContext
+from cosim.grids.context import GridContext
 
 
 class Wind(Disturbance):

@@ -23,8 +23,8 @@ from agents.interface.model_file import MAX_MODEL_BYTES, ModelError
 from agents.objectnet.model import open_model
 from cosim.core.atomic import replacing
 from cosim.core.errors import InputError
+from cosim.core.names import SHIPPED
 from cosim.experience.entry import MAX_BYTES, CorruptEntryError, Entry, parsed, unsealed
-from cosim.scenario.controller import SHIPPED
 
 ENTRIES, MODELS = "entries", "models"
 NAMED_IN_NOTES = 5

@@ -19,9 +19,9 @@ import simbench
 
 from agents.config.suggestions import suggest
 from cosim.core.cache import cache_root, read_cached, write_cached
+from cosim.core.series import Series
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
-from cosim.timeseries.profiles import Series
 
 # SimBench labels its rows in German local time. They are evenly spaced from this moment.
 _SIMBENCH_START_MS = int(pd.Timestamp("2016-01-01", tz="Europe/Berlin").timestamp() * 1000)

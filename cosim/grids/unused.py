@@ -7,10 +7,10 @@ import pandapower as pp
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from cosim.core.elements import spans
 from cosim.grids.columns import flags, numbers
 from cosim.grids.dataframes import UNUSED, standard_columns
 from cosim.grids.errors import shown
-from cosim.simulation.context import spans
 
 _DRAWING_AND_USED = ("_geodata", "_characteristic_table")
 _Q_LIMITS = [f"{end}_q_{side}_mvar" for end in ("min", "max") for side in ("from", "to")]

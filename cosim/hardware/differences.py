@@ -7,7 +7,6 @@ from packaging.version import Version
 
 from agents.grid.objective import pays_tariff
 from agents.grid.tables import FIXED_LOADS
-from cosim.communication.traffic import is_imperfect
 from cosim.results.summary import versions
 from cosim.simulation.build import ResolvedScenario
 
@@ -50,10 +49,10 @@ CORRECTIONS = {
             "the optimisers hold the grid's own limits, and do not dispatch a generator that has no cost",
         ),
         Correction(
-            lambda w: _kind(w, "objectnet", "neural_mpc", "experience") and is_imperfect(w),
+            lambda w: _kind(w, "objectnet", "neural_mpc", "experience") and w.has_imperfect_network,
             "controllers send one copy of a packet, not three, unless `network.copies` says otherwise",
         ),
-        Correction(lambda w: _kind(w, "none") and is_imperfect(w), "`none` does not use the network"),
+        Correction(lambda w: _kind(w, "none") and w.has_imperfect_network, "`none` does not use the network"),
         Correction(
             lambda w: _own_grid(w) and (len(w.grid.sgen) or len(w.grid.gen) or w.grid.trafo.controllable.any()),
             "the grid's own limits of inverters and generators bind, and its tap controllers act",

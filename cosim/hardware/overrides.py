@@ -8,10 +8,10 @@ import numpy as np
 
 from agents.grid.arrays import Bools, Signals
 from cosim.core.quantities import ACTUAL, PRICES
-from cosim.hardware.wiring import AT_BUS, quantity_of, row_of
-from cosim.simulation.context import GridContext
-from cosim.simulation.control import Commands
-from cosim.simulation.environment import Conditions
+from cosim.core.step import Commands, Conditions
+from cosim.grids.context import GridContext
+from cosim.hardware.wiring import row_of
+from cosim.simulation.validation.hardware import AT_BUS, quantity_of
 from hil.points import DeviceSettings
 
 

@@ -10,7 +10,7 @@ import pytest
 import cosim
 
 if TYPE_CHECKING:
-    from cosim.results.folder import Result
+    from cosim.simulation.result import Result
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

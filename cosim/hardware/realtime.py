@@ -13,19 +13,18 @@ from agents.runtime.transports.remote import RemoteTransport
 from cosim.core.errors import InputError, RunStopped
 from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts, Stopped
+from cosim.core.step import Commands, Conditions, Outcome
 from cosim.hardware.deadlines import DeadlineTransport
 from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.recording import Recording
 from cosim.hardware.supervisor import Supervisor
 from cosim.hardware.wiring import wiring_of
-from cosim.models.steady_state.stepper import Outcome
-from cosim.results.folder import Result, claim_folder
+from cosim.results.folder import claim_folder
 from cosim.running.runner import execute
 from cosim.scenario.controller import OWN
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.control import Commands
-from cosim.simulation.environment import Conditions
+from cosim.simulation.result import Result
 from cosim.simulation.stepper import Progress, Simulation
 from hil.driver import DeviceError
 from hil.points import HEARTBEAT, TIME, TRIPPED

@@ -9,21 +9,21 @@ from agents.runtime.transports import Transport
 from agents.runtime.transports.inproc import InProcessTransport
 from cosim.core.errors import InputError, Problem
 from cosim.core.interrupts import Interrupts, Stopped
+from cosim.core.step import Commands, Conditions, Outcome
 from cosim.hardware.deadlines import Replayed
 from cosim.hardware.differences import why_it_differs
 from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.realtime import outside_agents
 from cosim.hardware.recording import recorded_entries, recorded_inputs
-from cosim.models.steady_state.stepper import Outcome
-from cosim.results.folder import Result, claim_folder
+from cosim.results.folder import claim_folder
 from cosim.results.summary import versions
 from cosim.running.runner import execute
 from cosim.scenario.controller import ANY, OWN
-from cosim.scenario.loading import load_scenario, open_document
+from cosim.scenario.loading import open_document
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.control import Commands
 from cosim.simulation.controller_timeout import watched
-from cosim.simulation.environment import Conditions
+from cosim.simulation.loading import load_scenario
+from cosim.simulation.result import Result
 from cosim.simulation.stepper import Progress, Simulation
 
 

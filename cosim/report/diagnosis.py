@@ -16,10 +16,11 @@ from agents.diagnosis.residuals import ALARM_SIGMAS
 from agents.grid.arrays import Floats
 from cosim.core.clock import DAY_MS, to_datetime
 from cosim.core.errors import InputError
-from cosim.diagnosis.diagnosis_log import FILE, TABLE, VERSION
+from cosim.diagnosis.diagnosis_log import FILE, VERSION
 from cosim.diagnosis.score import IN_TIME_STEPS
 from cosim.report.downsample import BUCKETS
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, TEMPLATES, styled, time_axis, to_svg
+from cosim.results.diagnosis_table import TABLE
 
 LISTED, MOST_LANES = 100, 14
 _SHOWN_FEATURES = {"load": 100, "generation": 100, "loading": 100}

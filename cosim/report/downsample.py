@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from agents.grid.arrays import Floats, Ints
-from cosim.results.folder import Result
+from cosim.simulation.result import Result
 
 BUCKETS = 1000
 

@@ -21,9 +21,9 @@ from cosim.report.realtime import draw_realtime
 from cosim.report.style import TEMPLATES, styled, to_svg
 from cosim.report.timeline import BRANCHES, Timeline
 from cosim.results.compare import headlines
-from cosim.results.folder import Result
 from cosim.scenario.document import parse_document
 from cosim.scenario.model import Time
+from cosim.simulation.result import Result
 
 LISTED_EVENTS = 200
 

@@ -10,7 +10,7 @@ from matplotlib.ticker import NullFormatter
 from agents.grid.arrays import Floats
 from cosim.report.downsample import Envelope, Reducer
 from cosim.report.style import BLUE, GREY, ORANGE, PALETTE, RED
-from cosim.results.folder import Result
+from cosim.simulation.result import Result
 
 MOST_POINTS = 4
 SLICES = 300

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cosim.hardware import settings as realtime
-from cosim.results.folder import Result, flatten
-from cosim.results.recorder import COLUMNS
+from cosim.results.columns import COLUMNS
+from cosim.results.folder import RunFolder, flatten
+from cosim.scenario import realtime
 
 HEADLINES = {
     "cost_eur.total": ("Total cost, EUR", "{:,.2f}"),
@@ -79,7 +79,7 @@ def shown(form: str, value: object) -> str:
     return "–" if value is None else ("no", "yes")[value] if isinstance(value, bool) else form.format(value)
 
 
-def headlines(results: Sequence[Result]) -> list[list[str]]:
+def headlines(results: Sequence[RunFolder]) -> list[list[str]]:
     """Rows of a label, then each run's figure."""
     summaries = [flatten(result.summary) for result in results]
     dynamic = ["dynamics" in result.summary for result in results]
@@ -102,7 +102,7 @@ class Difference:
     index: int | None
 
 
-def largest_differences(first: Result, second: Result) -> list[Difference]:
+def largest_differences(first: RunFolder, second: RunFolder) -> list[Difference]:
     """For each column that differs, its largest difference among the times and elements that both runs have."""
     found = []
     for name in sorted({*COLUMNS, "price"}.intersection(first.tables, second.tables)):

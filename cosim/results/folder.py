@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -13,25 +13,25 @@ import pyarrow.parquet as pq
 from agents.config.suggestions import suggest
 from cosim.core.errors import InputError
 from cosim.core.names import safe_name
-from cosim.results import journal
-
-if TYPE_CHECKING:
-    from cosim.results.recovery import Recovered
 
 VERSION = 1
 
 
-class Result:
-    """A run's finished steps. The folder of a run that was killed is completed from its journal."""
+class Recovered(NamedTuple):
+    """What the journal of a run that did not end adds to its folder."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder)
-        self._recovered: Recovered | None = None
-        if journal.exists(self.folder):
-            # It needs the whole simulator, which imports this module.
-            from cosim.results.recovery import recover
+    summary: dict[str, Any]
+    batch: int
+    """The number of the first part that may be incomplete on the disk."""
+    tables: dict[str, pa.Table]
+    """The rows from that part on."""
 
-            self._recovered = recover(self.folder)
+
+class RunFolder:
+    """Reads a run's summary and tables. `Result` also completes the folder of a run that was killed."""
+
+    def __init__(self, folder: str | Path, recovered: Recovered | None = None) -> None:
+        self.folder, self._recovered = Path(folder), recovered
         self.summary = self._recovered.summary if self._recovered else self.read_json("summary.json")
         if self.summary.get("version") != VERSION or "cost_eur" not in self.summary:
             raise InputError(f"{folder}: is not a run folder of version {VERSION}, which this release reads")

@@ -5,42 +5,8 @@ import numpy as np
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost
 from agents.grid.tables import Grid
-from cosim.communication import counts
-from cosim.diagnosis import settings as diagnosis
-from cosim.hardware import settings as realtime
-from cosim.models.dynamic import settings as dynamics
 from cosim.results.en50160 import VoltageQuality
-
-ENERGIES = ("import", "export", "losses", "curtailed", "unserved")
-NUMBERS = (
-    "steps",
-    "steps_diverged",
-    "steps_cut_off",
-    "violation_share",
-    "violation.depth_pu",
-    "violation.pu_hours",
-    "violation.overload_percent",
-    "violation.source_mva",
-    "reactive_kvarh",
-    "curtailment_fairness",
-    "vm_pu.min",
-    "vm_pu.max",
-    "loading_percent.max",
-    *(f"cost_eur.{part}" for part in (*COSTS, "total")),
-    *(f"energy_kwh.{part}" for part in ENERGIES),
-    "en50160.min_pu",
-    "en50160.max_pu",
-    "en50160.within_10_percent",
-    "en50160.unjudged_share",
-    "en50160.passed",
-    *(f"network.{name}" for name in counts.NUMBERS),
-    *realtime.NUMBERS,
-    *dynamics.NUMBERS,
-    *diagnosis.NUMBERS,
-    "timing.setup_s",
-    "timing.step_ms",
-)
-"""The summary's numbers, which `expect` can bound."""
+from cosim.scenario.figures import ENERGIES
 
 
 class Metrics:

@@ -11,21 +11,10 @@ from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import COSTS
 from cosim.communication import counts
 from cosim.core.events import RunEvent
-from cosim.models.steady_state.solver import RESULTS
+from cosim.grids.context import GridContext
 from cosim.results.journal import Record
-from cosim.simulation.build import ResolvedScenario
+from cosim.results.metrics import Metrics
 
-_MORE = {
-    "line": ("in_service",),
-    "trafo": ("in_service", "tap_pos"),
-    "load": ("p_demand_mw",),
-    "sgen": ("p_available_mw", "in_service"),
-    "storage": ("soc_percent", "value_eur_per_kwh"),
-    "gen": ("vm_pu", "in_service"),
-    "ext_grid": ("vm_pu",),
-}
-COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.items()}
-COLUMNS["charger"] = ("p_mw", "deferred_mwh")
 PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
 TIME = pa.timestamp("ns", "UTC")
 TableMaker = Callable[[Sequence[Any]], pa.Table]
@@ -41,31 +30,22 @@ _EVENTS = pa.schema(
 )
 
 
-def columns_of(world: ResolvedScenario) -> dict[str, tuple[str, ...]]:
-    """What a run records of each table."""
-    columns = dict(world.model.ports.recorded)
-    if world.degrades("storage"):
-        columns["storage"] += ("e_mwh",)
-    if world.grid.storage.q_mvar.any():
-        columns["storage"] += ("q_mvar",)
-    return columns
-
-
 class Recorder:
     """It takes batches of steps in their order, and touches no file."""
 
     def __init__(
         self,
-        world: ResolvedScenario,
+        site: GridContext,
+        ledger: Metrics,
         columns: Mapping[str, tuple[str, ...]],
         more_tables: Mapping[str, TableMaker],
         only_events: bool = False,
     ) -> None:
         """Each of `more_tables` makes its table from the records' rows of that name."""
-        self._world, self._columns, self._more_tables, self._only_events = world, columns, more_tables, only_events
-        self.ledger = world.model.ledger(world)
+        self._site, self._columns, self._more_tables, self._only_events = site, columns, more_tables, only_events
+        self.ledger = ledger
         keys = [f"{table}.{name}" for table, names in {**columns, "price": PRICES}.items() for name in names]
-        self.sizes = {key: 1 if key.startswith("price") else len(world.grid[key.split(".")[0]]) for key in keys}
+        self.sizes = {key: 1 if key.startswith("price") else len(site.grid[key.split(".")[0]]) for key in keys}
         """How many of a step's values each `table.column` has, in their order."""
         self._hash = hashlib.sha256()
 
@@ -87,7 +67,7 @@ class Recorder:
     def tables(self, records: Sequence[Record]) -> dict[str, pa.Table]:
         """Book a batch, and return its rows of each table."""
         values = [record.values for record in records if record.values]
-        time_ns = self._world.clock.edges_ms(self.ledger.steps, len(values))[:-1] * 1_000_000
+        time_ns = self._site.clock.edges_ms(self.ledger.steps, len(values))[:-1] * 1_000_000
         steps, costs = self.book(np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values())))
         tables = {"events": events_table([event for record in records for event in record.events])}
         if self._only_events:
@@ -102,7 +82,7 @@ class Recorder:
         return tables
 
     def _long(self, table: str, time_ns: Ints, steps: Signals) -> pa.Table:
-        index = self._world.grid[table].index
+        index = self._site.grid[table].index
         columns = {"index": np.tile(index, len(time_ns))}
         for column in self._columns[table]:
             values = steps[f"{table}.{column}"].ravel()

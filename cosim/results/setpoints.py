@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from cosim.results.folder import Result
+from cosim.core.step import Commands
+from cosim.grids.context import GridContext
+from cosim.results.folder import RunFolder
 from cosim.results.recorder import TIME
-from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.control import Commands
 
 TABLE = "setpoint"
 _SCHEMA = pa.schema({"time": TIME, "point": pa.string(), "index": pa.int64(), "value": pa.float64()})
@@ -21,9 +21,9 @@ def row_of(step: int, commands: Commands) -> Row:
     return step, given, {key: flags.tobytes() for key, flags in commands.released.items()}
 
 
-def setpoint_table(world: ResolvedScenario, given: Sequence[Row]) -> pa.Table:
+def setpoint_table(site: GridContext, given: Sequence[Row]) -> pa.Table:
     """A set-point that was withdrawn has the value NaN."""
-    clock, parts = world.clock, [_SCHEMA.empty_table()]
+    clock, parts = site.clock, [_SCHEMA.empty_table()]
     for key in sorted({key for _, setpoints, _ in given for key in setpoints}):
         own = [(step, setpoints[key], released.get(key)) for step, setpoints, released in given if key in setpoints]
         values = np.frombuffer(b"".join(content for _, content, _ in own)).reshape(len(own), -1)
@@ -33,21 +33,21 @@ def setpoint_table(world: ResolvedScenario, given: Sequence[Row]) -> pa.Table:
                 row |= np.frombuffer(released, bool)
         steps, rows = np.nonzero(told)
         time_ns = (clock.start_ms + np.array([step for step, _, _ in own]) * clock.step_ms) * 1_000_000
-        index = world.grid[key.split(".")[0]].index
+        index = site.grid[key.split(".")[0]].index
         parts.append(pa.table([time_ns[steps], pa.repeat(key, len(rows)), index[rows], values[told]], schema=_SCHEMA))
     return pa.concat_tables(parts).sort_by("time")
 
 
-def recorded_commands(result: Result, world: ResolvedScenario) -> Iterator[Commands]:
+def recorded_commands(result: RunFolder, site: GridContext) -> Iterator[Commands]:
     """One for each step, without end."""
-    clock, step = world.clock, 0
+    clock, step = site.clock, 0
     for part in result.parts(TABLE) if TABLE in result.tables else ():
         steps = (part["time"].to_numpy().astype("datetime64[ms]").astype(np.int64) - clock.start_ms) // clock.step_ms
         keys, index, values = (part[column].to_numpy() for column in ("point", "index", "value"))
         while len(steps) and step <= steps[-1]:
             commands, own = Commands(), slice(*np.searchsorted(steps, [step, step + 1]))
             for key in set(keys[own]):
-                table, told = world.grid[key.split(".")[0]], keys[own] == key
+                table, told = site.grid[key.split(".")[0]], keys[own] == key
                 rows = table.rows(index[own][told])
                 commands.setpoints[key], commands.released[key] = (
                     np.full(len(table), np.nan),

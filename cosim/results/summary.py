@@ -11,10 +11,10 @@ from typing import Any
 from threadpoolctl import threadpool_info
 
 from cosim.core.atomic import write_whole
-from cosim.hardware import settings as realtime
 from cosim.results.folder import VERSION, flatten
 from cosim.results.libraries import library_versions
 from cosim.results.recorder import Recorder
+from cosim.scenario import realtime
 from cosim.scenario.model import Bounds, Scenario
 
 

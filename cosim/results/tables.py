@@ -2,18 +2,19 @@
 
 from functools import partial
 
-from cosim.diagnosis import diagnosis_log
-from cosim.hardware.recording import hardware_tables
-from cosim.results import setpoints
+from cosim.grids.context import GridContext
+from cosim.results import diagnosis_table, setpoints
+from cosim.results.hardware_tables import hardware_tables
 from cosim.results.journal import Header
+from cosim.results.metrics import Metrics
 from cosim.results.recorder import Recorder, TableMaker, rows_table
-from cosim.simulation.build import ResolvedScenario
 
 
-def recorder_for(world: ResolvedScenario, header: Header, only_events: bool = False) -> Recorder:
+def recorder_for(site: GridContext, ledger: Metrics, header: Header, only_events: bool = False) -> Recorder:
+    """A recorder that makes the tables that `header` names."""
     makers: dict[str, TableMaker] = {
-        setpoints.TABLE: partial(setpoints.setpoint_table, world),
-        diagnosis_log.TABLE: partial(rows_table, diagnosis_log.SCHEMA),
+        setpoints.TABLE: partial(setpoints.setpoint_table, site),
+        diagnosis_table.TABLE: partial(rows_table, diagnosis_table.SCHEMA),
         **hardware_tables(header.points),
     }
-    return Recorder(world, header.columns, {name: makers[name] for name in header.more_tables}, only_events)
+    return Recorder(site, ledger, header.columns, {name: makers[name] for name in header.more_tables}, only_events)

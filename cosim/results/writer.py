@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from cosim.core.atomic import replacing
 from cosim.core.events import RunEvent
-from cosim.models.steady_state.stepper import Outcome
+from cosim.core.step import Outcome
 from cosim.results.folder import part_path
 from cosim.results.journal import Journal, Record
 from cosim.results.recorder import Recorder

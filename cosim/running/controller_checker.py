@@ -11,10 +11,10 @@ from agents.interface.controller import Controller, ControllerError
 from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import Answer, Failure, Order, Setup, as_sent, encode
 from agents.runtime.transports import Transport
-from cosim.scenario.loading import load_scenario
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import AgentFailed, Control
 from cosim.simulation.environment import Environment
+from cosim.simulation.loading import load_scenario
 
 STEPS = 96
 
@@ -38,7 +38,7 @@ def check_controller(
         "simulators": [],
     }
     world = resolve_scenario(load_scenario(scenario, changes))
-    environment, physics = Environment(world), world.model.physics(world)
+    environment, physics = Environment(world), world.physics()
     previous = nothing = world.model.before_the_start()
     step = 0
     try:

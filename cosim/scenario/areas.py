@@ -1,15 +1,11 @@
 """The scenario's `controller.areas`, laid on its grid."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from agents.grid.areas import split
 from agents.grid.arrays import Ints
 from agents.grid.tables import Grid
-from cosim.core.errors import Problem
 from cosim.scenario.controller import ControllerSettings
-from cosim.simulation.context import missing_elements, spans
 
 
 def owners(settings: ControllerSettings, grid: Grid) -> Ints:
@@ -21,25 +17,3 @@ def owners(settings: ControllerSettings, grid: Grid) -> Ints:
     for number, buses in enumerate(drawn):
         owner[grid.bus.rows(np.array(buses or [], np.int64))] = number
     return owner
-
-
-def check_areas(settings: ControllerSettings, grid: Grid) -> Iterator[Problem]:
-    areas, key = settings.areas or [], ("controller", "areas")
-    if areas and settings.agents not in (None, len(areas)):
-        yield Problem(("controller", "agents"), f"is {settings.agents}, but there are {len(areas)} areas; remove it")
-    if not any(area.buses for area in areas):
-        return
-    taken: set[int] = set()
-    for number, area in enumerate(areas):
-        for problem in missing_elements("bus", grid.bus.index, area.buses, "buses"):
-            yield Problem((*key, number, *problem.key), problem.message)
-        if twice := taken.intersection(area.buses or ()):
-            yield Problem((*key, number, "buses"), f"an earlier area has bus {spans(list(twice))}; give each bus once")
-        taken.update(area.buses or ())
-    rest, open_areas = list(set(grid.bus.index.tolist()) - taken), [area for area in areas if not area.buses]
-    if len(open_areas) > 1:
-        yield Problem(key, f"{len(open_areas)} areas have no `buses`, but only one can take the rest; draw the others")
-    elif rest and not open_areas:
-        yield Problem(key, f"no area has bus {spans(rest)}; add it to one, or leave out one area's `buses`")
-    elif open_areas and not rest:
-        yield Problem(key, "no bus is left for the area without `buses`; remove it")

@@ -10,12 +10,12 @@ from agents.config.suggestions import suggest
 from agents.interface.registry import BUILT_IN
 from agents.runtime.transports.broker_settings import BrokerSettings
 from agents.runtime.transports.credentials import check_name, parse_endpoint
-from cosim.scenario.values import Index, as_list
+from cosim.core.names import SHIPPED
+from cosim.core.values import Index, as_list
 
 MAX_AGENTS = 256
 MAX_RANGE = 1_000_000
 OWN, ANY = "own", "any"
-SHIPPED = "shipped"
 
 
 def _expand_ranges(value: Any) -> Any:

@@ -15,9 +15,9 @@ from typing import Any
 import msgspec
 
 from agents.interface.registry import fingerprint, module_checksums
-from cosim.batch.input_bundle import CLASS_FILE, files_of, unpacked, with_paths
 from cosim.core.atomic import replacing
 from cosim.core.errors import InputError, Key
+from cosim.scenario.paths import CLASS_FILE, files_of, unpacked, with_paths
 
 FOLDER, LIST = "inputs", "inputs.json"
 _RUN_FILES = ("layout.json", "summary.json")

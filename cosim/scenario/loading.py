@@ -1,9 +1,9 @@
-"""Reads and writes scenario files. Every problem is reported at once, each with its line."""
+"""Reads and writes scenario files."""
 
 import copy
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,6 @@ from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import resolve_scenario
 
 _EXPECTED = {
     "model_type": "keys with values, such as {key: value}",
@@ -52,11 +51,25 @@ def open_document(source: str | Path) -> tuple[Document, Path]:
     return read_document(path, str(source)), path
 
 
-def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
-    """Read a scenario file, or an example by name, and check it against its grid.
+class Draft(NamedTuple):
+    """A scenario file that was checked against the schema, but not yet against its grid."""
 
-    `overrides` are values by dotted key, as with `--set`. Raises InputError with every problem.
-    """
+    document: Document
+    scenario: Scenario | None
+    """Without its faulty parts. None if too little is left to check it further."""
+    problems: list[Problem]
+    origins: dict[str, list[int]]
+    """For each list, the places in the file of the entries that are left."""
+
+    def error(self, more: Iterable[Problem] = ()) -> InputError:
+        """All its problems in the order of their lines, with `more` that were found in `scenario`."""
+        later = [Problem(_original(problem.key, self.origins), problem.message) for problem in more]
+        located = [self.document.locate(problem) for problem in self.problems + later]
+        return InputError(sorted(located, key=lambda problem: (len(problem.place), problem.place)))
+
+
+def read_draft(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Draft:
+    """Read a scenario file, or an example by name, and apply `overrides` by dotted key."""
     document, path = open_document(source)
     if not isinstance(document.data, dict):
         raise InputError(f"{source}:1  a scenario is keys with values; begin with a line such as `grid: simbench:CODE`")
@@ -68,16 +81,7 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
     document.data, document.notes = with_stored_inputs(document.data, path.parent)
 
     scenario, problems, origins = _validate(document.data, path.parent)
-    if scenario is not None:
-        try:
-            resolve_scenario(scenario)
-        except InputError as error:
-            problems += [Problem(_original(p.key, origins), p.message) for p in error.problems]
-    if scenario is None or problems or document.problems:
-        located = [document.locate(problem) for problem in document.problems + problems]
-        raise InputError(sorted(located, key=lambda problem: (len(problem.place), problem.place)))
-    scenario._document = document
-    return scenario
+    return Draft(document, scenario, document.problems + problems, origins)
 
 
 def dump_scenario(scenario: Scenario, run_folder: Path | None = None) -> str:

@@ -18,16 +18,16 @@ from agents.config.base import Seconds, Settings, resolve_path, written
 from agents.config.suggestions import suggest
 from agents.runtime.transports.broker_settings import BrokerSettings
 from cosim.communication.settings import NetworkSettings
-from cosim.coupling.settings import SimulatorSettings
-from cosim.diagnosis.settings import DiagnosisSettings
+from cosim.core.values import Tariff, Timestamp, Zone
 from cosim.disturbances import AnyDisturbance
-from cosim.hardware.settings import RealtimeSettings
-from cosim.models.dynamic.settings import DynamicsSettings
-from cosim.results.metrics import NUMBERS
 from cosim.scenario.controller import ControllerSettings
+from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.scenario.document import Document
+from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.equipment import Addition, ElementSettings
-from cosim.scenario.values import Tariff, Timestamp, Zone
+from cosim.scenario.figures import NUMBERS
+from cosim.scenario.realtime import RealtimeSettings
+from cosim.scenario.simulators import SimulatorSettings
 from cosim.timeseries.settings import ProfileSettings
 from hil.drivers import AnyDevice
 

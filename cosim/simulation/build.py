@@ -17,23 +17,25 @@ from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
 from cosim.core.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.core.errors import InputError, Problem, within
-from cosim.coupling.check import check_simulators
-from cosim.diagnosis.check import check_diagnosis
 from cosim.disturbances.base import Block
 from cosim.disturbances.degrade import worn_grid
 from cosim.disturbances.schedule import schedules
 from cosim.grids.columns import numbers
-from cosim.grids.equipment import check_profiled, sized_for, write_back
+from cosim.grids.context import GridContext
 from cosim.grids.library import StandardProfiles, edition_of, shapes_for
 from cosim.grids.tables import DEFAULT_LOADING_PERCENT
-from cosim.hardware.wiring import check_hardware
-from cosim.models.base import GridModel, model_class
+from cosim.models.base import GridModel, Physics, PhysicsSetup
+from cosim.models.equipment import check_profiled, sized_for, write_back
+from cosim.models.factory import model_class
 from cosim.models.steady_state.prices import with_prices
-from cosim.scenario.access import check_access
+from cosim.results.metrics import Metrics
 from cosim.scenario.areas import owners
-from cosim.scenario.controller_check import check_controller, filled_controller
 from cosim.scenario.model import Scenario
-from cosim.simulation.context import GridContext
+from cosim.simulation.validation.access import check_access
+from cosim.simulation.validation.controller import check_controller, filled_controller
+from cosim.simulation.validation.diagnosis import check_diagnosis
+from cosim.simulation.validation.hardware import check_hardware
+from cosim.simulation.validation.simulators import check_simulators
 from cosim.timeseries.binding import Profile, bind_all, read_profile
 from cosim.timeseries.profiles import Binding, Profiles, tariff_series
 
@@ -45,18 +47,17 @@ _last_opened: dict[str, tuple[GridModel, list[Problem]]] = {}
 
 @dataclass(frozen=True)
 class ResolvedScenario:
+    """A checked scenario with its grid opened, its profiles read and its clock set. A run starts from one."""
+
     scenario: Scenario
     """With every default filled in."""
+    model: GridModel
     site: GridContext
     profiles: Profiles
     span_ms: tuple[int, int] | None
     """The time that all profiles cover, if there are any."""
     files: list[Profile]
     """What was read of the scenario's `profiles`."""
-
-    @property
-    def model(self) -> GridModel:
-        return self.site.model
 
     @property
     def net(self) -> pp.pandapowerNet:
@@ -95,6 +96,30 @@ class ResolvedScenario:
         grid = self.grid
         tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
         return bool(len(grid.charger)) or any((table.controllable & table.in_service).any() for table in tables)
+
+    @property
+    def has_imperfect_network(self) -> bool:
+        """Whether packets can be lost or late, or a disturbance acts on the agents."""
+        return not self.scenario.network.perfect or any(each.target == "agent" for each in self.scenario.disturbances)
+
+    def physics(self) -> Physics:
+        """The devices and the grid in their initial state."""
+        degrades = self.degrades("storage") or self.degrades("line")
+        setup = PhysicsSetup(self.clock, self.period_steps, self.is_instant, degrades, self.scenario.dynamics)
+        return self.model.physics(setup)
+
+    def metrics(self) -> Metrics:
+        """The sums of cost, energy and violations, all at zero."""
+        return self.model.metrics(self.objective, self.clock)
+
+    def recorded_columns(self) -> dict[str, tuple[str, ...]]:
+        """What a run records of each table."""
+        columns = dict(self.model.ports.recorded)
+        if self.degrades("storage"):
+            columns["storage"] += ("e_mwh",)
+        if self.grid.storage.q_mvar.any():
+            columns["storage"] += ("q_mvar",)
+        return columns
 
     def known_grid(self) -> Grid:
         """As controllers have it: with the wear that is reported, and without the rest."""
@@ -159,14 +184,14 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Res
     profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
-    site = GridContext(model, clock, agents)
+    site = GridContext(net, grid, clock, agents, model.ports, model.title)
     problems += model.check(scenario, site)
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
             if not any(problem.key == (key, number, "kind") for problem in problems):
                 problems += within((key, number), entry.check(site))
     problems += check_hardware(scenario, site)
-    problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, site) if scenario.diagnosis else ())
+    problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, model, site) if scenario.diagnosis else ())
     problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)
@@ -174,7 +199,7 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Res
     single = scenario.time.duration is None and span is None and grid.storage.p_mw.any()
     time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
-    return ResolvedScenario(scenario.model_copy(update=filled), site, profiles, span, list(files.values()))
+    return ResolvedScenario(scenario.model_copy(update=filled), model, site, profiles, span, list(files.values()))
 
 
 def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:

@@ -1,13 +1,12 @@
 """Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
 
 from agents.grid.areas import Area
-from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import EVERYONE, Message, Observation
 from agents.interface.registry import BUILT_IN, fingerprint, module_checksums, wire_name
 from agents.runtime.protocol.frames import Failure, Order, Ready, Reply, Setup, Turn
@@ -17,10 +16,11 @@ from cosim.communication.links import DEVICES, Packet
 from cosim.communication.router import PacketRouter, size_of
 from cosim.communication.settings import MAX_COPIES
 from cosim.core.events import RunEvent
+from cosim.core.step import Commands, Conditions
 from cosim.models.steady_state.devices import VALID_PERIODS
-from cosim.scenario.controller_check import declared_class, params_of
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.environment import Conditions, true_future
+from cosim.simulation.controller_setup import declared_class, params_of
+from cosim.simulation.environment import true_future
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.sensors import Sensors
 
@@ -33,16 +33,6 @@ class AgentFailed(Exception):
     def __init__(self, message: str, traceback: str) -> None:
         super().__init__(message)
         self.traceback = traceback
-
-
-@dataclass(frozen=True)
-class Commands:
-    setpoints: dict[str, Floats] = field(default_factory=dict)
-    """What reached the devices, for the whole grid, with NaN where nothing did."""
-    events: list[RunEvent] = field(default_factory=list)
-    estimates: dict[str, Floats] = field(default_factory=dict)
-    released: dict[str, Bools] = field(default_factory=dict)
-    """The set-points that expire at once."""
 
 
 class _Station:
@@ -68,8 +58,8 @@ class Control:
         self._prices = [key for key in ports.present if key.startswith("price.")]
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
         settings = world.scenario.controller
-        params = params_of(settings)
-        if declared_class(settings).knows_future:
+        params, declared = params_of(settings), declared_class(settings)
+        if declared.knows_future:
             params["future"] = true_future(world)
         kind, checksums = wire_name(settings.kind), (fingerprint(settings.kind), module_checksums(settings.kind))
         ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in self.areas}, Ready).values()
@@ -77,7 +67,16 @@ class Control:
         self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
         self._stations = [_Station(area, self._measured) for area in self.areas]
         self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
-        self.relay = PacketRouter(world, self._rounds, min(max(answer.copies for answer in ready), MAX_COPIES))
+        self.relay = PacketRouter(
+            world.scenario.network,
+            world.clock,
+            seed=world.scenario.seed,
+            agents=settings.agents or 1,
+            period_steps=world.period_steps,
+            rounds=self._rounds,
+            copies=min(max(answer.copies for answer in ready), MAX_COPIES) or declared.copies,
+            can_fail=declared.uses_network,
+        )
         self._answered = False
         self._gave_number: dict[str, bool] = {}
         """For each kind of set-point that an agent has given, whether it was ever other than NaN."""

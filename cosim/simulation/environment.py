@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from concurrent.futures import Executor, Future
-from dataclasses import dataclass
 
 import numpy as np
 
 from agents.grid.arrays import Signals
 from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
+from cosim.core.step import Conditions
 from cosim.disturbances.base import Block
 from cosim.disturbances.schedule import schedules
 from cosim.simulation.build import ResolvedScenario
@@ -28,13 +28,6 @@ STATES = (
     "gen.vm_pu",
 )
 _IN_SOME_BLOCKS = ("hidden.", "sensor.", "actuator.", "agent.", "worn.", "tariff.")
-
-
-@dataclass(frozen=True)
-class Conditions:
-    step: int
-    values: Signals
-    events: list[RunEvent]
 
 
 class Environment:

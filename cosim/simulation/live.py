@@ -11,8 +11,8 @@ from agents.grid.arrays import Signals
 from agents.runtime.transports.mqtt import CONNECT_S, Client
 from cosim.core.names import safe_name
 from cosim.results.recorder import PRICES
-from cosim.scenario.access import live_broker
 from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.validation.access import live_broker
 
 MOST_NUMBERS = 40_000
 """In one message. With its index, each takes under 48 bytes, so that it fits mosquitto's limit of 2 MB."""

@@ -9,13 +9,12 @@ import numpy as np
 from agents.config.base import show_seconds
 from agents.generators.gain_schedule import gain_at, loading_pu
 from agents.interface.model_file import open_weights
-from cosim.communication.traffic import is_imperfect
 from cosim.core.clock import DAY_MS
+from cosim.core.elements import spans
 from cosim.disturbances.schedule import schedules
-from cosim.scenario.controller_check import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.context import spans
+from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 
 
 def notes(world: ResolvedScenario) -> Iterator[str]:
@@ -62,7 +61,7 @@ def _network_notes(world: ResolvedScenario) -> Iterator[str]:
     settings, network = world.scenario.controller, world.scenario.network
     declared, name = declared_class(settings), settings.kind.rpartition(":")[2]
     if not declared.uses_network:
-        if is_imperfect(world):
+        if world.has_imperfect_network:
             yield f"{name} needs no communication, so `network`, partitions and crashes have no effect on it."
         return
     if world.site.agents > (settings.agents or 1):

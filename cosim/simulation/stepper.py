@@ -18,25 +18,24 @@ from cosim.core.atomic import write_whole
 from cosim.core.clock import show
 from cosim.core.errors import RunStopped, full_disk_advice
 from cosim.core.interrupts import Interrupts, Stopped
+from cosim.core.step import Commands, Conditions, Outcome
 from cosim.diagnosis import diagnosis_log
 from cosim.grids.layout import layout
 from cosim.hardware.recording import Recording
-from cosim.models.steady_state.stepper import Outcome
-from cosim.results import journal, setpoints
-from cosim.results.folder import Result
-from cosim.results.recorder import columns_of
+from cosim.results import diagnosis_table, journal, setpoints
 from cosim.results.summary import about_run, summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import Writer
 from cosim.scenario.areas import owners
 from cosim.scenario.loading import dump_scenario
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.control import AgentFailed, Commands, Control, network_events
+from cosim.simulation.control import AgentFailed, Control, network_events
 from cosim.simulation.controller_timeout import watched
-from cosim.simulation.environment import Conditions, Environment
+from cosim.simulation.environment import Environment
 from cosim.simulation.live import Live
 from cosim.simulation.notes import notes
 from cosim.simulation.open_transport import open_transport
+from cosim.simulation.result import Result
 
 Progress = Callable[[int, int], None]
 
@@ -66,7 +65,7 @@ class Simulation:
         self.before = Outcome(world.model.before_the_start(), [])
         """Stands in for the outcome of the step before the first."""
         self.notes = [*world.scenario._document.notes, *notes(world)]
-        self._traffic, self._opened, self._background = Traffic(world), ExitStack(), background
+        self._traffic, self._opened, self._background = Traffic(world.has_imperfect_network), ExitStack(), background
         self.made = self._started = self._ended = time.perf_counter()
         self.step = 0
         self.error: BaseException | None = None
@@ -76,10 +75,12 @@ class Simulation:
         self._queues: dict[str, deque[Any]] = {setpoints.TABLE: deque(), **(recording.queues if recording else {})}
         points = recording.described if recording else []
         if self._logbook:
-            self._queues[diagnosis_log.TABLE] = self._logbook.rows
+            self._queues[diagnosis_table.TABLE] = self._logbook.rows
         self._journal = journal.Journal(folder) if self._standalone else None
-        self._header = journal.Header(columns_of(world), list(self._queues), about_run(world.scenario, []), points)
-        self._recorder = recorder_for(world, self._header, only_events=not tables)
+        self._header = journal.Header(
+            world.recorded_columns(), list(self._queues), about_run(world.scenario, []), points
+        )
+        self._recorder = recorder_for(world.site, world.metrics(), self._header, only_events=not tables)
         self._writer = Writer(self._recorder, folder, self._queues, self._journal, background)
 
     def open(self) -> None:
@@ -98,7 +99,7 @@ class Simulation:
         self._opened.callback(self._last_incidents)
         if world.scenario.live is not None:
             self._live = self._opened.enter_context(closing(Live(world, self.notes)))
-        self._environment, self._physics = Environment(world, self._background), world.model.physics(world)
+        self._environment, self._physics = Environment(world, self._background), world.physics()
         self.notes += self._physics.notes
         self._control = self.interrupts.during(Control, world, self._transport, self._logbook and self._logbook.read)
         self._opened.callback(lambda: self.notes.extend(self._control.notes()))
@@ -129,7 +130,7 @@ class Simulation:
             self._queues[setpoints.TABLE].append(setpoints.row_of(conditions.step, commands))
         if self._logbook:
             self._logbook.settle(conditions.step, commands, outcome.values)
-        traffic, figures = self._traffic.book(self._control), {}
+        traffic, figures = self._traffic.book(self._control.relay.counts, self._control.fallen_back), {}
         if self._journal is not None:
             figures = self.running_figures(conditions.step + 1)
         self._writer.record(outcome, traffic, figures)

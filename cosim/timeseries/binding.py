@@ -13,12 +13,13 @@ from agents.config.base import show_seconds
 from agents.grid.arrays import Floats, Ints
 from agents.grid.tables import Grid
 from cosim.core.clock import DAY_MS, Clock, show
+from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import InputError, Problem
+from cosim.core.series import Series
 from cosim.grids.columns import numbers
-from cosim.simulation.context import missing_elements, spans
 from cosim.timeseries.coverage import uncovered
 from cosim.timeseries.gaps import filled
-from cosim.timeseries.profiles import Binding, Profiles, Series
+from cosim.timeseries.profiles import Binding, Profiles
 from cosim.timeseries.readings import Readings, read
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import refusal

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 
 from agents.config.base import AnyCase, FilePath, Seconds, Settings, lowered
 from agents.config.suggestions import suggest
-from cosim.scenario.values import Indices
+from cosim.core.values import Indices
 from cosim.timeseries.units import UNITS, Kind, unit_named
 from cosim.timeseries.zones import zone_named
 

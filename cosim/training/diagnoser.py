@@ -18,12 +18,12 @@ from cosim.core.errors import InputError
 from cosim.diagnosis.diagnosis_log import DiagnosisLog
 from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
 from cosim.diagnosis.replay import recorded_steps
-from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.models.dynamic.settings import is_dynamic
+from cosim.models.dynamic.detection import is_dynamic
 from cosim.running.runner import run
-from cosim.scenario.loading import load_scenario
+from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.loading import load_scenario
 from cosim.training.driver import training_into
 
 EPISODES, UPDATES, DAYS = 4, 1500, 4

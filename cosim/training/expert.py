@@ -13,11 +13,11 @@ from agents.learning.objectnet.history import History, stretches
 from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
-from cosim.results.folder import Result
 from cosim.running.runner import run
-from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.loading import load_scenario
+from cosim.simulation.result import Result
 from cosim.training.history import history_of
 
 Recorded = tuple[History, Callable[[Feeder], State]]

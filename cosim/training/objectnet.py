@@ -21,10 +21,11 @@ from agents.objectnet.model import ObjectNetModel, open_model, shipped_model
 from cosim.core.errors import InputError
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.report.learning_curve import draw_curve
-from cosim.scenario.controller_check import read_model
-from cosim.scenario.loading import dump_scenario, load_scenario
+from cosim.scenario.loading import dump_scenario
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.controller_setup import read_model
+from cosim.simulation.loading import load_scenario
 from cosim.training.driver import training_into
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span

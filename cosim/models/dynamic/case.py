@@ -16,9 +16,9 @@ import pandas as pd
 
 from agents.config.suggestions import suggest
 from cosim.grids.errors import GridFileError, limit_size, shown, wrap_errors
+from cosim.models.dynamic.detection import LIBRARY
 from cosim.models.dynamic.psse.dyr import dynamic_tables
 from cosim.models.dynamic.psse.raw import RawNetwork
-from cosim.models.dynamic.settings import LIBRARY
 
 BUNDLED = {"kundur": "kundur/kundur_full.xlsx", "ieee14": "ieee14/ieee14_full.xlsx"}
 _BASES = ("mva", "freq")

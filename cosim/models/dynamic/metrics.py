@@ -8,8 +8,8 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import Objective
 from agents.grid.tables import Grid, Machines
 from cosim.models.dynamic.ringdown import dominant_mode
-from cosim.models.dynamic.settings import FIGURES
 from cosim.results.metrics import Metrics
+from cosim.scenario.dynamics import FIGURES
 
 SETTLED_HZ = 0.01
 """No machine's frequency is further than this from their mean."""

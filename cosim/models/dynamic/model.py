@@ -12,25 +12,29 @@ from scipy.sparse.csgraph import dijkstra
 from agents.config.base import show_seconds
 from agents.grid.areas import connections
 from agents.grid.arrays import Floats
+from agents.grid.objective import Objective
 from agents.interface.controller import SIGNALS
 from agents.interface.registry import FOR_MACHINES
+from cosim.core.clock import Clock
+from cosim.core.elements import spans
 from cosim.core.errors import InputError, Problem
+from cosim.core.ports import Ports
 from cosim.core.quantities import OF_MACHINES, READABLE
+from cosim.grids.context import GridContext
 from cosim.grids.errors import GridFileError, wrap_errors
 from cosim.grids.tables import grid_of
-from cosim.models.base import GridModel, Ports
+from cosim.models.base import GridModel, PhysicsSetup
 from cosim.models.dynamic.case import DynamicCase, read_case
+from cosim.models.dynamic.detection import LIBRARY
 from cosim.models.dynamic.metrics import DynamicMetrics
 from cosim.models.dynamic.notes import case_notes
 from cosim.models.dynamic.plant import DynamicPlant
-from cosim.models.dynamic.settings import LIBRARY, DynamicsSettings
 from cosim.models.dynamic.stepper import DynamicStepper
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.models.dynamic.tables import machines_of, net_of
-from cosim.results.recorder import COLUMNS
+from cosim.results.columns import COLUMNS
+from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.context import GridContext, spans
 
 STEP_S, DURATION_S, LONGEST_STEP_S = 0.02, 10.0, 0.05
 _MORE = {"bus": ("short_circuit_share",), "gen": (*(key.partition(".")[2] for key in OF_MACHINES), "out_of_step")}
@@ -130,12 +134,12 @@ class DynamicModel(GridModel):
         own = LoadingPoint(settings.loading, settings.inertia)
         return DynamicPlant(self.case, points or [own], settings.solver_step, settings.events)
 
-    def physics(self, world: ResolvedScenario) -> DynamicStepper:
-        return DynamicStepper(world, self.plant(world.scenario.dynamics))
+    def physics(self, setup: PhysicsSetup) -> DynamicStepper:
+        return DynamicStepper(self, setup, self.plant(setup.dynamics))
 
-    def ledger(self, world: ResolvedScenario) -> DynamicMetrics:
+    def metrics(self, objective: Objective, clock: Clock) -> DynamicMetrics:
         assert self.machines is not None
-        return DynamicMetrics(world.grid, self.machines, world.objective, world.clock.step_ms / 1000)
+        return DynamicMetrics(self.grid, self.machines, objective, clock.step_ms / 1000)
 
     def own_areas(self) -> list[list[int]]:
         """One for each bus with machines, with the buses that are nearest to it."""

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from agents.grid.arrays import Ints
+from cosim.core.elements import spans
 from cosim.models.dynamic.audit import unread_values
 from cosim.models.dynamic.case import DynamicCase
 from cosim.models.dynamic.plant import DynamicPlant
 from cosim.models.dynamic.powerflow import TOLERANCE_PU
 from cosim.models.dynamic.tables import numbered
-from cosim.simulation.context import spans
 
 _EVENTS = ("Toggle", "Toggler", "Fault", "Alter")
 

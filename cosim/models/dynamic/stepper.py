@@ -7,16 +7,14 @@ import numpy as np
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
+from cosim.core.elements import spans
 from cosim.core.events import RunEvent
+from cosim.core.step import Commands, Conditions, Outcome
 from cosim.disturbances.short_circuit import KEYS as FAULT
+from cosim.models.base import GridModel, PhysicsSetup
 from cosim.models.dynamic.plant import OUT_OF_STEP_DEGREE, DynamicPlant
 from cosim.models.dynamic.tables import is_transformer, ratings_mva
 from cosim.models.steady_state.devices import VALID_PERIODS
-from cosim.models.steady_state.stepper import Outcome
-from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.context import spans
-from cosim.simulation.control import Commands
-from cosim.simulation.environment import Conditions
 
 
 class InputApplier:
@@ -50,10 +48,10 @@ def scheduled_of(grid: Grid, loads: Mapping[str, Floats]) -> dict[str, Floats]:
 
 
 class DynamicStepper:
-    def __init__(self, world: ResolvedScenario, plant: DynamicPlant) -> None:
-        self._plant, self._clock, grid = plant, world.clock, world.grid
-        self._drive = InputApplier(plant, scheduled_of(grid, world.net.load))
-        self._valid_steps = VALID_PERIODS * world.period_steps
+    def __init__(self, model: GridModel, setup: PhysicsSetup, plant: DynamicPlant) -> None:
+        self._plant, self._clock, grid = plant, setup.clock, model.grid
+        self._drive = InputApplier(plant, scheduled_of(grid, model.net.load))
+        self._valid_steps = VALID_PERIODS * setup.period_steps
         self._held = {key: np.zeros(len(grid.gen)) for key in SIGNALS}
         self._until = {key: np.zeros(len(grid.gen), int) for key in SIGNALS}
         self._index, self._dead, self._ratings_mva = grid.bus.index, plant.dead, ratings_mva(plant)
@@ -61,7 +59,7 @@ class DynamicStepper:
         self._others_at = np.bincount(np.concatenate(list(self._others.values())), minlength=len(grid.bus)).clip(min=1)
         self._absent = {
             f"{table}.{column}": np.zeros(0)
-            for table, columns in world.model.ports.recorded.items()
+            for table, columns in model.ports.recorded.items()
             for column in columns
             if not len(grid[table])
         }

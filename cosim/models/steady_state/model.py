@@ -1,28 +1,33 @@
 """The steady-state grid model: a pandapower network with its devices, solved anew in each step."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 from agents.grid.arrays import Floats
+from agents.grid.objective import Objective
 from agents.interface.controller import SETPOINTS
 from agents.interface.registry import BUILT_IN, FOR_MACHINES
+from cosim.core.clock import Clock
+from cosim.core.elements import spans
 from cosim.core.errors import InputError, Problem, within
+from cosim.core.ports import Ports
 from cosim.core.quantities import ACTUAL, PROFILED, READABLE
+from cosim.grids.context import GridContext
 from cosim.grids.costs import cost_notes
-from cosim.grids.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
 from cosim.grids.library import open_grid
 from cosim.grids.matpower import UNRATED
 from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without_reactive_limits
 from cosim.grids.unused import unused_note
-from cosim.models.base import GridModel, Ports
+from cosim.models.base import GridModel, PhysicsSetup
+from cosim.models.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
+from cosim.models.steady_state.ports import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, before_the_start
 from cosim.models.steady_state.prices import check_prices
+from cosim.models.steady_state.runpp_solver import why_runpp
 from cosim.models.steady_state.stepper import SteadyStateStepper
+from cosim.results.columns import COLUMNS
 from cosim.results.metrics import Metrics
-from cosim.results.recorder import COLUMNS
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.context import GridContext, spans
-from cosim.simulation.sensors import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, before_the_start
 
 
 class SteadyModel(GridModel):
@@ -73,11 +78,16 @@ class SteadyModel(GridModel):
             if key.startswith("dynamics."):
                 yield Problem(("expect", key), f"{self.title} has no such figure; remove it")
 
+    @cached_property
+    def why_runpp(self) -> str | None:
+        """Why the grid needs pandapower's own solver. None if the fast one can solve it."""
+        return why_runpp(self.net, self.grid)
+
     def before_the_start(self) -> dict[str, Floats]:
         return before_the_start(self.grid)
 
-    def physics(self, world: ResolvedScenario) -> SteadyStateStepper:
-        return SteadyStateStepper(world)
+    def physics(self, setup: PhysicsSetup) -> SteadyStateStepper:
+        return SteadyStateStepper(self.net, self.grid, setup, self.why_runpp)
 
-    def ledger(self, world: ResolvedScenario) -> Metrics:
-        return Metrics(world.grid, world.objective, world.clock.step_h)
+    def metrics(self, objective: Objective, clock: Clock) -> Metrics:
+        return Metrics(self.grid, objective, clock.step_h)

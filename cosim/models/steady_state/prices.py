@@ -12,9 +12,9 @@ from agents.grid.tables import Grid
 from cosim.core.clock import Clock
 from cosim.core.errors import Problem
 from cosim.core.quantities import PRICES
+from cosim.grids.context import GridContext
 from cosim.grids.costs import unusable_costs
 from cosim.scenario.model import STORED_EUR_PER_KWH, ObjectiveSettings, Scenario
-from cosim.simulation.context import GridContext
 from cosim.timeseries.profiles import Profiles
 
 

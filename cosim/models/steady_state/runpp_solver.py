@@ -11,7 +11,8 @@ from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.state import default_state
 from agents.grid.tables import FIXED_LOADS, Grid
 from cosim.grids.columns import flags, numbers
-from cosim.models.steady_state.solver import RESULTS, NativeSolver
+from cosim.models.steady_state.solver import NativeSolver
+from cosim.results.columns import RESULTS
 
 AGREEMENT_PU = 1e-7
 _CONVERTERS = ("dcline", "svc", "ssc", "tcsc", "vsc", "vsc_stacked", "vsc_bipolar")

@@ -10,23 +10,10 @@ from agents.grid.tables import FIXED_LOADS, Grid
 from agents.powerflow.degradation import with_impedance
 from agents.powerflow.equilibrium import Droop, DroopEquilibrium, InverterFlow
 from agents.powerflow.flow import PowerFlow, flows_by_topology
+from cosim.results.columns import RESULTS
 
 CURVE_TOLERANCE = 2e-5
 """How far, as a share of its rating, an inverter may be from its curve."""
-RESULTS = {
-    "bus": ("vm_pu", "va_degree"),
-    "line": ("loading_percent", "pl_mw"),
-    "trafo": ("loading_percent", "pl_mw"),
-    "trafo3w": ("loading_percent", "pl_mw"),
-    "impedance": ("pl_mw",),
-    "load": ("p_mw", "q_mvar"),
-    "sgen": ("p_mw", "q_mvar"),
-    "storage": ("p_mw",),
-    "gen": ("p_mw", "q_mvar"),
-    "ext_grid": ("p_mw", "q_mvar"),
-    **dict.fromkeys(FIXED_LOADS, ("p_mw", "q_mvar")),
-    "dcline": ("p_from_mw", "pl_mw"),
-}
 
 
 class Solver(Protocol):

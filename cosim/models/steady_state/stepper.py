@@ -1,47 +1,41 @@
 """Stages 3 and 4 together: from conditions and set-points to what physically happens in a step."""
 
-from dataclasses import dataclass
-
 import numpy as np
+import pandapower as pp
 
 from agents.grid.arrays import Bools, Signals
+from agents.grid.tables import Grid
 from agents.interface.controller import ESTIMATES
+from cosim.core.elements import spans
 from cosim.core.events import RunEvent
+from cosim.core.step import Commands, Conditions, Outcome
 from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.models.base import PhysicsSetup
 from cosim.models.steady_state.devices import Devices, with_actuals
 from cosim.models.steady_state.runpp_solver import RunppSolver
 from cosim.models.steady_state.solver import NativeSolver, Solver, SteadyGrid
-from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.context import spans
-from cosim.simulation.control import Commands
-from cosim.simulation.environment import Conditions
-
-
-@dataclass(frozen=True)
-class Outcome:
-    values: Signals
-    events: list[RunEvent]
 
 
 class SteadyStateStepper:
-    def __init__(self, world: ResolvedScenario) -> None:
-        self._clock = world.clock
-        self._devices = Devices(world.grid, world.clock.step_h, world.period_steps, world.is_instant)
-        solver: Solver = (
-            RunppSolver(world.net, world.grid) if (reason := world.site.why_runpp) else NativeSolver(world.grid)
-        )
-        self._grid, self._solver, self._own = SteadyGrid(world.grid, solver), solver, world.grid
+    def __init__(self, net: pp.pandapowerNet, grid: Grid, setup: PhysicsSetup, why_runpp: str | None) -> None:
+        """With `why_runpp`, pandapower solves the grid, and the notes give that reason."""
+        self._clock = setup.clock
+        self._devices = Devices(grid, setup.clock.step_h, setup.period_steps, setup.is_instant)
+        solver: Solver = RunppSolver(net, grid) if why_runpp else NativeSolver(grid)
+        self._grid, self._solver, self._own = SteadyGrid(grid, solver), solver, grid
         self._degrades, self._impedance = (
-            world.degrades("storage") or world.degrades("line"),
-            np.ones(len(world.grid.line)),
+            setup.degrades,
+            np.ones(len(grid.line)),
         )
-        self.notes = [f"The grid is solved by pandapower's runpp, which is much slower, as {reason}."] if reason else []
-        self._estimates = {key: np.full(len(world.grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
+        self.notes = (
+            [f"The grid is solved by pandapower's runpp, which is much slower, as {why_runpp}."] if why_runpp else []
+        )
+        self._estimates = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
         self._sgen_bus, self._storage_bus, self._charger_bus = (
-            world.grid.bus.rows(world.grid[name].bus) for name in ("sgen", "storage", "charger")
+            grid.bus.rows(grid[name].bus) for name in ("sgen", "storage", "charger")
         )
-        self._storage_has_q = bool(world.grid.storage.q_mvar.any())
-        self._index, self._dead = world.grid.bus.index, ~world.grid.bus.in_service
+        self._storage_has_q = bool(grid.storage.q_mvar.any())
+        self._index, self._dead = grid.bus.index, ~grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         clock, events = self._clock, conditions.events + commands.events

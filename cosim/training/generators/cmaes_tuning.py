@@ -11,10 +11,10 @@ from agents.generators.pss import SECTIONS, stabilise
 from agents.grid.arrays import Floats, Signals
 from agents.learning.generators.evolution import evolve
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.models.dynamic.linear import DiscreteStateSpace, damping_percent, linearise, modes
 from cosim.models.dynamic.model import DynamicModel
 from cosim.simulation.build import ResolvedScenario
+from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 
 POPULATION = 14
 WELL_DAMPED_PERCENT = 10.0

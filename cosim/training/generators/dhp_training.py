@@ -18,12 +18,12 @@ from agents.learning.generators.tlrn import STILL, Tlrn, without_subnormals
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import Trajectories
+from cosim.core.elements import spans
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
-from cosim.scenario.controller_check import read_model
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.context import spans
+from cosim.simulation.controller_setup import read_model
 from cosim.training.generators.cmaes_tuning import Made, Watch, untouched
+from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.gain_scheduling import measure_schedule
 from cosim.training.generators.identification import MEASURED, acting
 from cosim.training.generators.recipe import GeneratorRecipe

@@ -10,10 +10,10 @@ from agents.generators.gain_schedule import loading_pu
 from agents.grid.arrays import Bools, Floats, Ints
 from cosim.disturbances.short_circuit import ShortCircuit
 from cosim.grids.errors import GridFileError
-from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
 from cosim.models.dynamic.model import DynamicModel
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.simulation.build import ResolvedScenario
+from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 
 GAINS = (1.0, 0.5, 0.25, 0.125)
 OFFSETS = np.arange(0.05, 1.0, 0.1)

@@ -11,9 +11,9 @@ from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
 from agents.learning.generators.tlrn import STILL, Layout, ProbingRecord, identify
 from cosim.core.errors import InputError
-from cosim.models.dynamic.ensemble import Control, Ensemble, FaultEpisode
-from cosim.results.folder import Result
 from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.result import Result
+from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.recipe import GeneratorRecipe
 
 MEASURED = ("gen.speed_pu", "gen.delta_degree", "gen.vm_pu", "gen.p_mw", "gen.q_mvar")

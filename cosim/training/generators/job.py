@@ -9,8 +9,8 @@ from typing import Any
 from agents.interface.model_file import WeightsFile
 from cosim.core.errors import InputError
 from cosim.models.dynamic.model import DynamicModel
-from cosim.scenario.loading import load_scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.loading import load_scenario
 from cosim.training.driver import training_into
 from cosim.training.generators.recipe import EPISODES, UPDATES, GeneratorRecipe, episodes_of
 

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
-from cosim.models.dynamic.ensemble import FaultEpisode
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.simulation.build import ResolvedScenario
+from cosim.training.generators.ensemble import FaultEpisode
 
 UPDATES = {"identify": 3000, "dhp": 600, "pss": 70, "ctrnn": 90}
 """The default by method. For `pss` and `ctrnn`, generations."""

@@ -22,7 +22,6 @@ from agents.interface.model_file import open_weights
 from agents.learning.generators import hebbian
 from cosim.cli import main
 from cosim.models.dynamic.case import read_case
-from cosim.models.dynamic.ensemble import Ensemble, FaultEpisode
 from cosim.models.dynamic.linear import linearise
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.simulation.build import resolve_scenario
@@ -36,6 +35,7 @@ from cosim.training.generators.cmaes_tuning import (
     pss_control,
 )
 from cosim.training.generators.dhp_training import control_of, team_of
+from cosim.training.generators.ensemble import Ensemble, FaultEpisode
 
 KUNDUR = "andes:kundur"
 FAULT = {"kind": "short_circuit", "index": 8, "at": "300ms", "duration": "130ms"}

@@ -17,9 +17,9 @@ from support import ROOT, assert_matches_runpp, scenario, wide
 
 import cosim
 from cosim.core.quantities import PRICES, READABLE
-from cosim.coupling.check import check_simulators
-from cosim.results.recorder import COLUMNS
-from cosim.scenario.controller_check import check_controller
+from cosim.results.columns import COLUMNS
+from cosim.simulation.validation.controller import check_controller
+from cosim.simulation.validation.simulators import check_simulators
 
 EXAMPLES = ROOT / "examples" / "mosaik"
 HOUR = {"start": "2016-08-13 11:00", "duration": "1h"}

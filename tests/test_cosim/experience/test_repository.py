@@ -19,7 +19,7 @@ from cosim.batch.run_case import perform
 from cosim.cli import main
 from cosim.experience import repository
 from cosim.experience.entry import StoredController
-from cosim.experience.populate import add
+from cosim.training.populate import add
 
 EVENING = f"grid: {LV}\ntime: {{start: 2016-01-27 17:00, duration: 1h}}\n"
 OWN = """

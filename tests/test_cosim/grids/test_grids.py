@@ -8,7 +8,7 @@ from support import NOON, assert_matches_runpp, simbench_feeder, wide, world
 
 import cosim
 from cosim.grids.library import bundled_networks
-from cosim.models.steady_state.solver import RESULTS
+from cosim.results.columns import RESULTS
 
 # Each is another operating point of a network that is tested, or takes many seconds to load.
 LEFT_OUT = {

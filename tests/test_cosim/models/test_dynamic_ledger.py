@@ -47,7 +47,7 @@ def test_each_diverged_step_costs_more_than_any_solved_one_and_leaves_synchronis
     steps |= {f"price.{side}_eur_per_kwh": np.zeros((80, 1)) for side in ("import", "export")}
     # As if the equations had had no solution, with no rotors seen apart.
     steps["gen.out_of_step"] *= 0
-    ledger, diverged = made.model.ledger(made), np.isnan(steps["bus.vm_pu"]).all(axis=1)
+    ledger, diverged = made.metrics(), np.isnan(steps["bus.vm_pu"]).all(axis=1)
     eur = sum(values for key, values in ledger.book(steps).items() if key.endswith("_eur"))
     assert eur[diverged].min() > eur[~diverged].max()
     assert set(ledger.summary()["dynamics"].values()) == {None}

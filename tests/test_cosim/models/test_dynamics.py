@@ -12,11 +12,11 @@ from support import commanding, scenario, wide, world
 import cosim
 from cosim.disturbances import KINDS
 from cosim.models.dynamic import case as cases
-from cosim.models.dynamic.ensemble import Ensemble, FaultEpisode, _conditions
 from cosim.models.dynamic.linear import damping_percent, linearise, modes
 from cosim.models.dynamic.ringdown import dominant_mode
 from cosim.models.dynamic.system import LoadingPoint, _give_code
 from cosim.simulation.build import resolve_scenario
+from cosim.training.generators.ensemble import Ensemble, FaultEpisode, _conditions
 
 KUNDUR = "andes:kundur"
 FAULT = {"kind": "short_circuit", "index": 8, "at": "100ms", "duration": "100ms"}

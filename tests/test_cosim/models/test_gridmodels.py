@@ -5,9 +5,9 @@ import pandapower as pp
 import pytest
 from support import world
 
+from cosim.core.step import Commands
 from cosim.results.folder import flatten
-from cosim.results.metrics import NUMBERS
-from cosim.simulation.control import Commands
+from cosim.scenario.figures import NUMBERS
 from cosim.simulation.environment import Environment
 
 STEPS = 12
@@ -26,7 +26,7 @@ def setting(request):
 
 
 def stepped(made, commands=lambda step: Commands()):
-    environment, physics = Environment(made), made.model.physics(made)
+    environment, physics = Environment(made), made.physics()
     return [physics.advance(environment.conditions(step), commands(step)).values for step in range(STEPS)]
 
 
@@ -75,7 +75,7 @@ def test_the_summary_does_not_depend_on_how_steps_are_grouped(setting, outcomes)
     made, summaries = setting[0], []
     keys = [key for key in outcomes[0] if all(key in outcome for outcome in outcomes)]
     for size in (STEPS, 1):
-        ledger = made.model.ledger(made)
+        ledger = made.metrics()
         for first in range(0, STEPS, size):
             ledger.book({key: np.array([each[key] for each in outcomes[first : first + size]]) for key in keys})
         summaries.append(flatten(ledger.summary()))

@@ -5,8 +5,9 @@ import pytest
 from support import LV, NOON, assert_matches_runpp, wide, world
 
 from cosim.models.steady_state.model import SteadyModel
+from cosim.models.steady_state.ports import before_the_start
 from cosim.simulation.environment import Environment
-from cosim.simulation.sensors import Sensors, before_the_start
+from cosim.simulation.sensors import Sensors
 
 BRIEFLY = {"neural_mpc": {"kind": "neural_mpc", "params": {"horizon": 3, "iterations": 2}}}
 controllers = pytest.mark.parametrize("kind", [pytest.param(BRIEFLY.get(k, k), id=k) for k in SteadyModel.controllers])

@@ -2,21 +2,20 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from agents.grid.arrays import Floats
 from cosim.core.errors import InputError
 from cosim.results import journal
-from cosim.results.folder import part_number, part_path, part_paths, read_part
+from cosim.results.folder import Recovered, part_number, part_path, part_paths, read_part
 from cosim.results.recorder import Recorder
 from cosim.results.summary import summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import write_parts
-from cosim.scenario.loading import load_scenario
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.loading import load_scenario
 
 _WITHOUT_USER_CODE: dict[str, Any] = {
     "controller": {},
@@ -28,14 +27,6 @@ _WITHOUT_USER_CODE: dict[str, Any] = {
     "live": None,
 }
 """The ledger needs none of these, and opening a folder must not import the classes that its scenario names."""
-
-
-class Recovered(NamedTuple):
-    summary: dict[str, Any]
-    batch: int
-    """The number of the first part that may be incomplete on the disk."""
-    tables: dict[str, pa.Table]
-    """The rows from that part on."""
 
 
 def recover(folder: Path) -> Recovered | None:
@@ -64,7 +55,8 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
         header, batch, records = journal.read(folder)
     except (OSError, ValueError) as error:
         raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
-    recorder = recorder_for(resolve_scenario(load_scenario(folder / "scenario.yaml", _WITHOUT_USER_CODE)), header)
+    world = resolve_scenario(load_scenario(folder / "scenario.yaml", _WITHOUT_USER_CODE))
+    recorder = recorder_for(world.site, world.metrics(), header)
     try:
         for number in range(batch):
             recorder.book(_stored_rows(folder, number, recorder))

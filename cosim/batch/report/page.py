@@ -7,9 +7,9 @@ import pandas as pd
 from markupsafe import Markup
 
 from cosim.batch.expectations import runs_that_missed
+from cosim.batch.report.figures import draw_study
 from cosim.batch.results import StudyResult, as_text
 from cosim.batch.tables import COST, EXTREMES, VIOLATIONS, Tables, interval
-from cosim.report.study_figures import draw_study
 from cosim.report.style import TEMPLATES, styled, to_svg
 
 WORST, MOST_LISTED, MOST_NOTES = 10, 50, 1000

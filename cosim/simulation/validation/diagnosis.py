@@ -6,19 +6,21 @@ from agents.config.base import show_seconds
 from agents.diagnosis.model import Parts, open_parts, shipped_model
 from agents.diagnosis.recalibration import steps_needed
 from agents.interface.model_file import ModelError
+from cosim.core.elements import missing_elements
 from cosim.core.errors import Problem
-from cosim.diagnosis.settings import DiagnosisSettings
-from cosim.scenario.controller_check import read_model
-from cosim.simulation.context import GridContext, missing_elements
+from cosim.grids.context import GridContext
+from cosim.models.base import GridModel
+from cosim.scenario.diagnosis import DiagnosisSettings
+from cosim.simulation.controller_setup import read_model
 
 
 def parts_of(settings: DiagnosisSettings) -> Parts:
     return open_parts(read_model(settings.model) if settings.model else shipped_model())
 
 
-def check_diagnosis(settings: DiagnosisSettings, site: GridContext) -> Iterator[Problem]:
-    if site.model.machines is not None:
-        yield Problem((), f"does not work on {site.model.title}; remove it, or use a steady-state grid")
+def check_diagnosis(settings: DiagnosisSettings, model: GridModel, site: GridContext) -> Iterator[Problem]:
+    if model.machines is not None:
+        yield Problem((), f"does not work on {site.model_title}; remove it, or use a steady-state grid")
         return
     step_s, steps = site.clock.step_ms / 1000, site.clock.steps
     if steps <= (needed := steps_needed(settings.calibration, step_s)) + 1:

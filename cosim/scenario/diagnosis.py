@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from agents.config.base import FilePath, Seconds, Settings, written
-from cosim.scenario.values import Index
+from cosim.core.values import Index
 
 NUMBERS = tuple(
     f"diagnosis.{name}"

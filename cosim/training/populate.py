@@ -24,12 +24,12 @@ from cosim.disturbances.degrade import impedance_factors, worn_batteries
 from cosim.experience import repository
 from cosim.experience.entry import Entry, PlantModel, Score, StoredController
 from cosim.running.runner import run
-from cosim.scenario.controller_check import read_model
-from cosim.scenario.loading import load_scenario
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.controller_setup import read_model
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
+from cosim.simulation.loading import load_scenario
 from cosim.simulation.stepper import Progress
 
 STUDIES = "studies"

@@ -9,6 +9,7 @@ import pandapower as pp
 
 from agents.grid.arrays import Floats, Ints
 from agents.grid.tables import Grid
+from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream
 from cosim.grids.columns import numbers
@@ -16,7 +17,6 @@ from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.library import NO_PROFILE, StandardProfiles, profile_name
 from cosim.grids.tables import q_range_mvar
 from cosim.scenario.equipment import DEVICE_KEYS, Addition, ElementSettings
-from cosim.simulation.context import missing_elements, spans
 from cosim.timeseries.profiles import Profiles
 
 BATTERY_HOURS = 2.0

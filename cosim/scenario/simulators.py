@@ -14,10 +14,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model, field
 from agents.config.base import FilePath, Seconds, Settings, resolve_class, written
 from agents.interface.registry import load_class
 from agents.runtime.transports.credentials import check_bare, is_loopback
+from cosim.core.elements import missing_elements
 from cosim.core.errors import Problem
 from cosim.core.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
-from cosim.scenario.values import Index
-from cosim.simulation.context import GridContext, missing_elements
+from cosim.core.values import Index
+from cosim.grids.context import GridContext
 
 OWN_NAME = "gridloop"
 

@@ -3,29 +3,29 @@
 import inspect
 from collections.abc import Iterator
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 from agents.config.base import show_seconds
 from agents.config.suggestions import suggest
 from agents.experience.agent import Experience
-from agents.experience.context_estimator import weights_of
-from agents.generators import model as for_machines
-from agents.interface.controller import Controller, ControllerError
-from agents.interface.model_file import MAX_MODEL_BYTES, ModelError, open_weights
-from agents.interface.registry import BUILT_IN, NotInstalled, controller_class
-from agents.objectnet.model import open_model, shipped_model
+from agents.interface.controller import ControllerError
+from agents.interface.model_file import ModelError
+from agents.interface.registry import controller_class
 from cosim.core.errors import InputError, Problem
-from cosim.coupling.check import NO_FUTURE
-from cosim.experience import repository
 from cosim.models.base import GridModel
-from cosim.scenario.areas import check_areas
-from cosim.scenario.controller import MAX_AGENTS, OWN, SHIPPED, AreaSettings, ControllerSettings
+from cosim.scenario.controller import MAX_AGENTS, AreaSettings, ControllerSettings
 from cosim.scenario.model import Scenario
+from cosim.simulation.controller_setup import (
+    LEARNED,
+    TUNED,
+    context_estimator_of,
+    experience_of,
+    only_on_nodes,
+    recipe_of,
+)
+from cosim.simulation.validation.areas import check_areas
+from cosim.simulation.validation.simulators import NO_FUTURE
 
 DEFAULT_AGENTS = 3
-OBJECTNETS, TUNED = ("objectnet", "neural_mpc"), ("pss", "dhp", "ctrnn")
-LEARNED = OBJECTNETS + TUNED
 
 
 def check_controller(scenario: Scenario) -> Iterator[Problem]:
@@ -70,7 +70,7 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         )
     elif settings.model is not None:
         try:
-            _discerner_of(settings) if issubclass(kind, Experience) else recipe_of(settings)
+            context_estimator_of(settings) if issubclass(kind, Experience) else recipe_of(settings)
         except ModelError as error:
             yield Problem(("controller", "model"), f"{settings.model}: {error}")
     if settings.kind in TUNED or issubclass(kind, Experience):
@@ -85,71 +85,6 @@ def _check_repository(settings: ControllerSettings) -> Iterator[Problem]:
             yield Problem(("controller", "repository"), f"has no entry that can be used; {causes}")
     except InputError as error:
         yield Problem(("controller", "repository"), str(error))
-
-
-def experience_of(settings: ControllerSettings) -> repository.Contents | None:
-    """None unless the controller is `experience`, or a class derived from it. Raises InputError."""
-    if settings.kind != "experience" and (settings.kind in BUILT_IN or only_on_nodes(settings)):
-        return None
-    kind = controller_class(settings.kind)
-    return repository.read(settings.repository or [SHIPPED], kind.own) if issubclass(kind, Experience) else None
-
-
-def _discerner_of(settings: ControllerSettings) -> bytes | None:
-    """Raises ModelError."""
-    content = read_model(settings.model) if settings.model else None
-    weights_of(content)
-    return content
-
-
-def params_of(settings: ControllerSettings) -> dict[str, Any]:
-    """The keyword arguments that each agent is made with."""
-    if contents := experience_of(settings):
-        return settings.params | {"repository": contents.packed(), "model": _discerner_of(settings)}
-    return settings.params | ({"model": model_of(settings)} if settings.kind in LEARNED else {})
-
-
-def model_of(settings: ControllerSettings) -> bytes:
-    """Of a kind that is LEARNED."""
-    if settings.model:
-        return read_model(settings.model)
-    if settings.kind in OBJECTNETS:
-        return shipped_model()
-    return for_machines.shipped_model("dhp-exciter" if settings.params.get("governor") is False else settings.kind)
-
-
-def recipe_of(settings: ControllerSettings) -> dict[str, Any]:
-    """Raises ModelError if the model cannot be run."""
-    if settings.kind in OBJECTNETS:
-        return open_model(model_of(settings)).recipe
-    model = open_weights(model_of(settings), settings.kind)
-    model.shaped(controller_class(settings.kind).shapes, for_machines.OPTIONAL)  # type: ignore[attr-defined]
-    return model.recipe
-
-
-def read_model(path: str) -> bytes:
-    try:
-        if Path(path).stat().st_size > MAX_MODEL_BYTES:
-            raise ModelError(f"it is larger than the limit of {MAX_MODEL_BYTES // 2**20} MiB")
-        return Path(path).read_bytes()
-    except OSError as error:
-        raise ModelError(f"it cannot be read: {error.strerror}") from error
-
-
-def only_on_nodes(settings: ControllerSettings) -> bool:
-    """Whether it is a class that the run neither has nor needs."""
-    if settings.kind in BUILT_IN or settings.transport == "inproc" or OWN in settings.placement:
-        return False
-    try:
-        controller_class(settings.kind)
-    except ControllerError as error:
-        return isinstance(error.__cause__, NotInstalled)
-    return False
-
-
-def declared_class(settings: ControllerSettings) -> type[Controller]:
-    """The class that declares what the controller needs. For one that only nodes have, the interface's defaults."""
-    return Controller if only_on_nodes(settings) else controller_class(settings.kind)
 
 
 def filled_controller(scenario: Scenario, model: GridModel, problems: list[Problem]) -> tuple[ControllerSettings, int]:

@@ -8,14 +8,16 @@ import pyarrow.parquet as pq
 from threadpoolctl import threadpool_limits
 
 from cosim.core.errors import InputError
-from cosim.diagnosis.diagnosis_log import TABLE, DiagnosisLog
+from cosim.diagnosis.diagnosis_log import DiagnosisLog
 from cosim.diagnosis.replay import recorded_steps, world_of
-from cosim.diagnosis.settings import DiagnosisSettings
 from cosim.report.diagnosis import write_diagnosis_report
 from cosim.results import setpoints
-from cosim.results.folder import Result, claim_folder
+from cosim.results.diagnosis_table import TABLE
+from cosim.results.folder import claim_folder
 from cosim.results.recorder import events_table
+from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.scenario.loading import Override, dump_scenario, open_document
+from cosim.simulation.result import Result
 from cosim.simulation.stepper import Progress
 
 

@@ -1,15 +1,9 @@
-"""The scenario's `dynamics:`, and which grids it applies to."""
-
-import re
-import zipfile
-from contextlib import suppress
-from pathlib import Path
+"""The scenario's `dynamics:`, and the numbers that it adds to the summary."""
 
 from pydantic import Field
 
 from agents.config.base import FilePath, Seconds, Settings
 
-LIBRARY = "andes:"
 FIGURES = (
     "swing_hz2_s",
     "voltage_error_pu2_s",
@@ -37,18 +31,3 @@ class DynamicsSettings(Settings):
     """A factor on every machine's inertia."""
     events: bool = False
     """Whether the trips, faults and changes that are built into the case take place."""
-
-
-def is_dynamic(grid: str) -> bool:
-    """ANDES and pandapower both write .json and .xlsx, but only ANDES begins its tables' names with a capital."""
-    suffix = Path(grid).suffix.lower()
-    if grid.startswith(LIBRARY) or suffix in (".raw", ".dyr"):
-        return True
-    with suppress(Exception):  # What is wrong with a file is for its reader to say.
-        if suffix == ".json" and Path(grid).is_file():
-            with open(grid, "rb") as file:
-                return bool(re.match(rb'\s*\{\s*"([A-Z]\w*|_config)"\s*:\s*\[', file.read(400)))
-        if suffix == ".xlsx" and Path(grid).is_file():
-            with zipfile.ZipFile(grid) as book, book.open("xl/workbook.xml") as sheets:
-                return b'name="Bus"' in sheets.read(2**20)
-    return False

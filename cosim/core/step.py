@@ -1,0 +1,38 @@
+"""The data that pass through one step: its conditions, the commands for the devices, and its outcome."""
+
+from dataclasses import dataclass, field
+
+from agents.grid.arrays import Bools, Floats, Signals
+from cosim.core.events import RunEvent
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the profiles and the disturbances give in one step, before any control.
+
+    `values` has an array of shape (elements,) for each `table.column`, in the unit that the column's name gives.
+    """
+
+    step: int
+    values: Signals
+    events: list[RunEvent]
+
+
+@dataclass(frozen=True)
+class Commands:
+    """What the controllers give in one step. Each array has the shape (elements,), under its `table.column`."""
+
+    setpoints: dict[str, Floats] = field(default_factory=dict)
+    """What reached the devices, for the whole grid, with NaN where nothing did."""
+    events: list[RunEvent] = field(default_factory=list)
+    estimates: dict[str, Floats] = field(default_factory=dict)
+    released: dict[str, Bools] = field(default_factory=dict)
+    """The set-points that expire at once."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The solved grid in one step: an array of shape (elements,) for each `table.column`, and the step's events."""
+
+    values: Signals
+    events: list[RunEvent]

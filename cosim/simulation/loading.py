@@ -1,0 +1,37 @@
+"""Loads a scenario and checks it against its grid. Every problem is reported at once, each with its line."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from cosim.core.errors import InputError
+from cosim.scenario.loading import read_draft
+from cosim.scenario.model import Scenario
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
+
+
+def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a scenario file, or an example by name, and check it against its grid.
+
+    `overrides` are values by dotted key, as with `--set`. Raises InputError with every problem.
+    """
+    return _load(source, overrides)[0]
+
+
+def load_resolved(source: str | Path, overrides: Mapping[str, Any] | None = None) -> ResolvedScenario:
+    """As `load_scenario`, but it returns the grid, the profiles and the clock that the check has made."""
+    return _load(source, overrides)[1]
+
+
+def _load(source: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Scenario, ResolvedScenario]:
+    draft = read_draft(source, overrides)
+    if (scenario := draft.scenario) is None:
+        raise draft.error()
+    try:
+        resolved = resolve_scenario(scenario)
+    except InputError as error:
+        raise draft.error(error.problems) from None
+    if draft.problems:
+        raise draft.error()
+    scenario._document = resolved.scenario._document = draft.document
+    return scenario, resolved

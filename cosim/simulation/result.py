@@ -1,0 +1,22 @@
+"""The result of a run, read from its folder."""
+
+from pathlib import Path
+
+from cosim.results import journal
+from cosim.results.folder import RunFolder
+from cosim.simulation.recovery import recover
+
+
+class Result(RunFolder):
+    """A run's finished steps. The folder of a run that was killed is completed from its journal."""
+
+    def __init__(self, folder: str | Path) -> None:
+        super().__init__(folder, recover(Path(folder)) if journal.exists(Path(folder)) else None)
+
+
+class RunFailed(Exception):
+    """The run stopped early: exit code 1. `result` has every step that finished."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result.summary["error"])
+        self.result = result
