@@ -12,7 +12,7 @@ from agents.grid.arrays import Complexes, Floats, Signals
 from agents.powerflow.equilibrium import DroopEquilibrium, InverterFlow
 
 UNIT_PU, UNIT_PERCENT = 0.001, 1.0
-"""What counts as an excess of 1."""
+"""The voltage and the loading beyond a limit that count as an excess of 1."""
 CURVE_TOLERANCE = 3e-3
 """How far, as a share of its rating, an inverter may be from its curve."""
 
@@ -28,8 +28,10 @@ class PredictedExcess(NamedTuple):
 
 
 class Lookahead:
-    def __init__(self, twin: MeasurementModel) -> None:
-        self._twin, grid = twin, twin.grid
+    """Predicts limit violations by a power flow for each horizon of `AHEAD_S`."""
+
+    def __init__(self, model: MeasurementModel) -> None:
+        self._model, grid = model, model.grid
         tables = ("bus", "line", "trafo", *["trafo3w"] * 3)
         self._targets = [name for name in tables for _ in range(len(grid[name]))]
         self._rows = np.concatenate([np.arange(len(grid[name])) for name in tables])
@@ -37,8 +39,8 @@ class Lookahead:
         self._equilibria = [DroopEquilibrium(grid.sgen.sn_mva, CURVE_TOLERANCE) for _ in AHEAD_S]
 
     def excess(self, vm_pu: Floats, loading_percent: Floats) -> PredictedExcess:
-        """`loading_percent` is of the first branches of the circuit: lines, transformers, and perhaps windings."""
-        bus = self._twin.grid.bus
+        """The largest excess. `loading_percent` is of the lines, the transformers and, optionally, the windings."""
+        bus = self._model.grid.bus
         outside = np.maximum(vm_pu - bus.max_vm_pu, bus.min_vm_pu - vm_pu) / UNIT_PU
         # A bus that a source holds exactly at its limit is within it.
         outside[np.abs(outside) < 1e-6] = np.nan
@@ -49,11 +51,14 @@ class Lookahead:
         return PredictedExcess(float(sizes[worst]), self._targets[worst], int(self._rows[worst]), float(value))
 
     def ahead(self, present: Signals, held: Signals, hour: Floats) -> list[PredictedExcess]:
-        """One for each horizon that has a solution. `hour` is (profiled sensors, horizons)."""
-        twin, found, hours = self._twin, [], AHEAD_S[0] / 3600
-        rules, at, branches = twin.rules, twin.channels.at, len(self._max_loading)
+        """The largest excess at each horizon that has a solution.
+
+        `held` has the set-points in force. `hour` has the predicted powers, as (profiled sensors, horizons).
+        """
+        model, found, hours = self._model, [], AHEAD_S[0] / 3600
+        rules, at, branches = model.rules, model.channels.at, len(self._max_loading)
         point, soc_percent = {**present, **rules.sources(present, held)}, present["storage.soc_percent"]
-        flow = twin.flow_of(point)
+        flow = model.flow_of(point)
         point["storage.p_mw"] = rules.batteries(point, held, soc_percent, hours)
         # Each horizon starts from the voltages that the one after it had a quarter of an hour ago.
         for earlier, later in pairwise(self._equilibria):

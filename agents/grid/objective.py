@@ -29,7 +29,7 @@ POWER_BOUND = 10
 
 @dataclass(frozen=True)
 class Objective:
-    """The terms that do not change with time. Limits are in the grid's tables."""
+    """The prices of the objective that do not change with time. Limits are in the grid's tables."""
 
     wear_eur_per_kwh: float
     stored_eur_per_kwh: float
@@ -86,12 +86,12 @@ def marginal_eur_per_mwh(table: Inverters | Sources, p_mw: Floats) -> Floats:
 
 
 def at_tariff(table: Sources) -> Bools:
-    """The slacks that have no cost of their own, and so pay the import and export prices."""
+    """For each source, whether it is a slack with no cost of its own, whose energy is paid at the tariff."""
     return table.slack & np.isnan(table.cost[:, 0])
 
 
 def pays_tariff(grid: Grid) -> bool:
-    """False if there are slacks in service, and each has a cost of its own."""
+    """Whether the import and export prices apply. They do not if every slack in service has a cost of its own."""
     unpriced = np.concatenate([at_tariff(table)[table.slack & table.in_service] for table in (grid.ext_grid, grid.gen)])
     return bool(unpriced.any() or not len(unpriced))
 
@@ -112,10 +112,12 @@ def _prices(step: Signals) -> tuple[Floats, Floats]:
 
 
 def overload_pu(loading_percent: Array, max_loading_percent: Array) -> Array:
+    """How far each loading is above its limit, in pu of the branch's rating; 0 within the limit."""
     return (loading_percent - max_loading_percent).clip(min=0) / 100
 
 
 def excess_vm_pu(vm_pu: Array, min_vm_pu: Array, max_vm_pu: Array) -> Array:
+    """How far each voltage is above or below its band, without sign; 0 within the band."""
     return (vm_pu - max_vm_pu).clip(min=0) + (min_vm_pu - vm_pu).clip(min=0)
 
 
@@ -149,7 +151,7 @@ class Excess:
 
     @classmethod
     def of(cls, grid: Grid, step: Signals) -> Self:
-        """The active power of a generator that keeps its schedule is not judged, as no controller decides it."""
+        """The excesses of `step`. The P of a generator on a fixed schedule is left out, as no controller sets it."""
         vm_pu, sources = step["bus.vm_pu"], []
         for name, in_service in (("ext_grid", grid.ext_grid.in_service), ("gen", step["gen.in_service"] > 0)):
             table = getattr(grid, name)

@@ -1,4 +1,4 @@
-"""A grid whose equipment has worn: batteries that hold less and lose more, and lines of higher impedance."""
+"""Degraded equipment: batteries of lower capacity and efficiency, and lines of higher impedance."""
 
 from dataclasses import replace
 
@@ -11,14 +11,14 @@ _SERIES = np.array([[1, -1], [-1, 1]])
 
 
 def degraded(storage: Batteries, capacity: Floats, efficiency: Floats) -> Batteries:
-    """`capacity` is the share of each one's energy that is left. Their rated power stays."""
+    """The batteries with the share `capacity` of their rated energy and a new one-way `efficiency`, both 0 to 1."""
     return replace(
         storage, min_e_mwh=storage.min_e_mwh * capacity, max_e_mwh=storage.max_e_mwh * capacity, efficiency=efficiency
     )
 
 
 def with_impedance(grid: Grid, factor: Floats) -> Grid:
-    """Each line's series resistance and reactance times its factor. Its capacitance and its rating stay."""
+    """The grid with each line's series impedance times its `factor`. Capacitances and ratings do not change."""
     if (factor == 1).all():
         return grid
     circuit, line, count = grid.circuit, grid.line, len(grid.line)

@@ -1,4 +1,10 @@
-"""The power flow of one grid: from device powers to voltages, loadings, losses and what the sources give."""
+"""The power flow of one grid: from device powers to voltages, loadings, losses and the sources' powers.
+
+Values are per unit on 1 MVA, so a power in pu is a power in MW. `s` is the complex power that is injected at each node,
+and `v` the complex voltage of each node. A *source* is an external grid or a generator. A `point` is an operating
+point: the signals of all devices, with pandapower's signs (positive when a load or a battery draws power, and when an
+inverter or a generator feeds it in).
+"""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
@@ -16,11 +22,14 @@ if TYPE_CHECKING:
     from agents.powerflow.newton import Newton
 
 KEPT_TOPOLOGIES = 64
-_DEAD = np.array([complex(np.nan, np.nan)])
+_UNSUPPLIED = np.array([complex(np.nan, np.nan)])
 
 
 class PowerFlow:
-    """One switching state. Node arrays have a last, extra entry for all that is not supplied."""
+    """The AC power flow of a grid in the switching state `topology`, which has the signals of `TOPOLOGY`.
+
+    Node arrays have one extra, last entry, which stands for all that is not supplied. Its voltage is NaN.
+    """
 
     def __init__(self, grid: Grid, topology: Signals) -> None:
         self.grid = grid
@@ -33,10 +42,10 @@ class PowerFlow:
         self._device_node = np.concatenate(
             [self.node["load"], self.node["storage"], network.source_node[len(grid.ext_grid) :]]
         )
-        self._gen_follows = ~grid.gen.slack
+        self._gen_is_scheduled = ~grid.gen.slack
         self._storage_has_q = bool(grid.storage.q_mvar.any())
         self.p_share, self.q_share, self._q_offset = _shares(grid, network.source_node, network.size)
-        self._turn = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
+        self._source_phasor = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
         self._ends = np.ascontiguousarray(network.ends.T)
         self._y = np.ascontiguousarray(network.y.transpose(2, 1, 0))
         self._percent = np.ascontiguousarray(grid.circuit.percent.T)
@@ -44,6 +53,7 @@ class PowerFlow:
 
     @cached_property
     def zbus(self) -> ZBus:
+        """The Z-bus solver, which is factorised on first use."""
         return ZBus(self.network)
 
     @cached_property
@@ -54,11 +64,12 @@ class PowerFlow:
 
     @cached_property
     def limits(self) -> Limits:
+        """The operating limits that apply in this switching state."""
         return Limits(self.grid, self.network)
 
     @cached_property
     def admittance_rows(self) -> tuple[Ints, Ints, Complexes]:
-        """The admittance matrix by rows: where each starts, then the columns and the values. Repeated entries add."""
+        """The admittance matrix in compressed sparse rows: row starts, columns and values. Repeated entries add."""
         rows, columns, values = self.network.entries()
         order = np.argsort(rows, kind="stable")
         return np.searchsorted(rows[order], np.arange(self.network.size + 1)), columns[order], values[order]
@@ -69,10 +80,10 @@ class PowerFlow:
         return np.concatenate([*(self.node[name] for name in ("sgen", "load", "storage", "charger")), gens])
 
     def injection(self, point: Signals) -> Complexes:
-        """Power into each node from everything but the inverters."""
+        """The power injected at each node, in MVA, without inverters, slacks and the generators' reactive power."""
         s = self.network.fixed_mva.copy()
         load = point["load.p_mw"] + 1j * point["load.q_mvar"]
-        powers = np.concatenate([load, point["storage.p_mw"], -point["gen.p_mw"] * self._gen_follows])
+        powers = np.concatenate([load, point["storage.p_mw"], -point["gen.p_mw"] * self._gen_is_scheduled])
         np.subtract.at(s, self._device_node, powers)
         storage = self.grid.storage
         if self._storage_has_q and "storage.in_service" in point:
@@ -81,6 +92,7 @@ class PowerFlow:
         return s
 
     def with_inverters(self, s: Complexes, sgen_mva: Complexes) -> Complexes:
+        """The injections `s`, plus what the inverters feed in (p + jq for each)."""
         s = s.copy()
         np.add.at(s, self.node["sgen"], sgen_mva)
         return s
@@ -93,23 +105,27 @@ class PowerFlow:
         return s
 
     def held(self, point: Signals) -> Complexes:
-        """The voltages of the nodes that a source holds. An external grid has the last word."""
+        """The voltage set-points of the PV and slack nodes, in pu. At a shared node, the external grid's applies."""
         v = self.network.held_vm_pu.astype(complex)
-        wanted = np.concatenate([point["ext_grid.vm_pu"], point["gen.vm_pu"]]) * self._turn
-        v[self.network.source_node[::-1]] = wanted[::-1]
+        setpoints = np.concatenate([point["ext_grid.vm_pu"], point["gen.vm_pu"]]) * self._source_phasor
+        v[self.network.source_node[::-1]] = setpoints[::-1]
         return v[self.network.pq : -1]
 
     def voltages(
         self, s: Complexes, held: Complexes, start: Complexes | None = None, tolerance_pu: float = TOLERANCE_PU
     ) -> Complexes | None:
-        """Each node's voltage, or None if there is no solution. Call it with NumPy's warnings off."""
+        """Each node's voltage in pu, or None if there is no solution. Call it with NumPy's warnings off.
+
+        `held` comes from the method of that name, and `start` is an earlier solution. A grid without PV nodes is
+        solved by the Z-bus method. Newton-Raphson solves all others, and those on which that method fails.
+        """
         network = self.network
         if network.pq + network.pv == 0:
-            return np.concatenate([held, _DEAD])
+            return np.concatenate([held, _UNSUPPLIED])
         if not network.pv and (free := self.zbus.solve(s, held, start, tolerance_pu)) is not None:
-            return np.concatenate([free, held, _DEAD])
+            return np.concatenate([free, held, _UNSUPPLIED])
         v = self._newton.solve(s, held, start)
-        return None if v is None else np.concatenate([v, _DEAD])
+        return None if v is None else np.concatenate([v, _UNSUPPLIED])
 
     def solve(self, point: Signals, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
         """The injections and the voltages of a whole operating point, with its chargers if it has them."""
@@ -119,11 +135,12 @@ class PowerFlow:
             return s, self.voltages(s, self.held(point), start)
 
     def currents(self, v: Complexes) -> Complexes:
-        """(2, branches): the current into each end."""
+        """The current into each end of each branch, in pu, as (2, branches)."""
         at = v[self._ends]
         return self._y[0] * at[0] + self._y[1] * at[1]
 
     def loading_percent(self, v: Complexes) -> Floats:
+        """The loading of each branch of `Circuit`, at the end where it is higher."""
         loading = np.abs(self.currents(v)) * self._percent
         return np.maximum(loading[0], loading[1])
 
@@ -133,18 +150,18 @@ class PowerFlow:
         return np.add.reduceat(values * v[columns], starts[:-1])
 
     def losses_mw(self, v: Complexes) -> float:
-        """Of all branches and shunts."""
+        """The active losses of all branches and shunts together."""
         return float(np.vdot(self.node_currents(v), v[:-1]).real)
 
     def excess(self, s: Complexes, v: Complexes) -> Floats:
-        """How far a solution is beyond each of `limits`."""
+        """How far a solution is beyond each of `limits`, in that limit's `unit`; negative within the limit."""
         quantities = np.abs(v[:-1]), self.loading_percent(v) / 100
         return self.limits.excess(*quantities, *(self.source_power(s, v) if self.limits.of_sources else ()))
 
     def source_power(self, s: Complexes, v: Complexes) -> tuple[Floats, Floats]:
-        """The MW that each slack gives, and the Mvar that each source gives: external grids, then generators."""
-        given = np.append(v[:-1] * self.node_currents(v).conj() - s[:-1], 0)[self.network.source_node]
-        return given.real * self.p_share, given.imag * self.q_share + self._q_offset
+        """The MW (0 unless it is a slack) and the Mvar that each source feeds in: external grids, then generators."""
+        balance = np.append(v[:-1] * self.node_currents(v).conj() - s[:-1], 0)[self.network.source_node]
+        return balance.real * self.p_share, balance.imag * self.q_share + self._q_offset
 
     def results(self, point: Signals, s: Complexes, v: Complexes) -> dict[str, Floats]:
         """pandapower's result columns for buses, branches and sources."""
@@ -156,9 +173,9 @@ class PowerFlow:
 
         p, q = self.source_power(s, v)
         lines, trafos, windings, impedances = self._cuts
-        outer = len(grid.ext_grid)
+        ext_grids = len(grid.ext_grid)
         at_bus = v[network.bus_node]
-        running = network.source_node[outer:] < network.size
+        running = network.source_node[ext_grids:] < network.size
         results = {
             "bus.vm_pu": np.abs(at_bus),
             "bus.va_degree": np.angle(at_bus, deg=True),
@@ -169,10 +186,10 @@ class PowerFlow:
             "trafo3w.loading_percent": loading[:0],
             "trafo3w.pl_mw": loss[:0],
             "impedance.pl_mw": loss[windings:impedances],
-            "ext_grid.p_mw": p[:outer],
-            "ext_grid.q_mvar": q[:outer],
-            "gen.p_mw": p[outer:] + point["gen.p_mw"] * (self._gen_follows & running),
-            "gen.q_mvar": q[outer:],
+            "ext_grid.p_mw": p[:ext_grids],
+            "ext_grid.q_mvar": q[:ext_grids],
+            "gen.p_mw": p[ext_grids:] + point["gen.p_mw"] * (self._gen_is_scheduled & running),
+            "gen.q_mvar": q[ext_grids:],
         }
         if windings > trafos:
             results["trafo3w.loading_percent"] = loading[trafos:windings].reshape(3, -1).max(axis=0)
@@ -180,17 +197,20 @@ class PowerFlow:
         return results
 
 
-def _shares(grid: Grid, node: Ints, dead: int) -> tuple[Floats, Floats, Floats]:
-    """How sources on one node split its power, as pandapower does: P by slack weight, Q by range."""
+def _shares(grid: Grid, node: Ints, unsupplied: int) -> tuple[Floats, Floats, Floats]:
+    """Each source's share of its node's P, its share of the Q, and an offset in Mvar.
+
+    As in pandapower, sources on one node split P by their slack weights and Q by their reactive ranges.
+    """
 
     def total(values: Floats) -> Floats:
-        return np.bincount(node, values, dead + 1)[node]
+        return np.bincount(node, values, unsupplied + 1)[node]
 
     def share(weights: Floats, among: Floats) -> Floats:
         weights = np.where(total(weights * among) > 0, weights, 1.0) * among
         return weights / np.maximum(total(weights), 1e-300)
 
-    running = (node < dead).astype(float)
+    running = (node < unsupplied).astype(float)
     slack = np.concatenate([grid.ext_grid.slack, grid.gen.slack]) * running
     none = np.zeros(len(grid.ext_grid))
     low = np.concatenate([none, grid.gen.q_split_mvar[:, 0].clip(min=-1e9)])
@@ -200,7 +220,7 @@ def _shares(grid: Grid, node: Ints, dead: int) -> tuple[Floats, Floats, Floats]:
 
 
 def flows_by_topology(grid: Grid) -> Callable[[Signals], PowerFlow]:
-    """A function from signals to the power flow of their switching state, which keeps recent ones."""
+    """A function from signals to the `PowerFlow` of their switching state. It caches the most recent states."""
     cuts = np.cumsum([len(grid[key.split(".")[0]]) for key in TOPOLOGY])[:-1]
 
     @lru_cache(KEPT_TOPOLOGIES)

@@ -1,8 +1,8 @@
 """Solves Y·v = i for a feeder's sparse Y with NumPy alone, since a light node has no SciPy.
 
-Nodes with at most two neighbours are eliminated (Kron reduction) in sweeps of nodes that do not touch, so
-that a sweep is a few array operations. A radial grid shrinks by about half in each, with no fill-in. The
-small core that is left is inverted densely.
+Nodes with at most two neighbours are eliminated (Kron reduction) in sweeps. No two nodes of a sweep are
+neighbours, so that a sweep is a few array operations. Each sweep about halves a radial grid, with no fill-in. The
+small matrix that is left is inverted as a dense one.
 """
 
 from collections.abc import Callable
@@ -17,14 +17,20 @@ DENSE_NODES = 160
 
 @dataclass(frozen=True)
 class _Sweep:
+    """Nodes that are eliminated together. `neighbours`, `row` and `column` are (2, nodes)."""
+
     nodes: Ints
     neighbours: Ints
     inverse: Complexes
+    """1 / Y[node, node]."""
     row: Complexes
+    """Y[node, neighbour] / Y[node, node]; `column` is the same for Y[neighbour, node]."""
     column: Complexes
 
 
 class KronSolver:
+    """The factorisation of a sparse admittance matrix of `size` nodes."""
+
     def __init__(self, size: int, rows: Ints, columns: Ints, values: Complexes) -> None:
         """Factorise the matrix with these entries. Its pattern must be symmetric; repeated entries add."""
         matrix: dict[int, dict[int, complex]] = {node: {node: 0j} for node in range(size)}
@@ -58,10 +64,10 @@ class KronSolver:
 
 def _eliminate(matrix: dict[int, dict[int, complex]], spare: int) -> _Sweep | None:
     """Remove one sweep's nodes from `matrix`. A missing neighbour is the node `spare`, with weight 0."""
-    touched: set[int] = set()
+    adjacent: set[int] = set()
     done = []
     for node in list(matrix):
-        if node in touched or len(matrix[node]) > 3:
+        if node in adjacent or len(matrix[node]) > 3:
             continue
         entries = matrix.pop(node)
         inverse = 1 / entries.pop(node)
@@ -69,7 +75,7 @@ def _eliminate(matrix: dict[int, dict[int, complex]], spare: int) -> _Sweep | No
         for other, weight in zip(entries, column, strict=True):
             for third, value in entries.items():
                 matrix[other][third] = matrix[other].get(third, 0j) - weight * value
-        touched.update(entries)
+        adjacent.update(entries)
         pad = 2 - len(entries)
         row = [value * inverse for value in entries.values()]
         done.append((node, [*entries] + [spare] * pad, inverse, row + [0j] * pad, column + [0j] * pad))

@@ -21,7 +21,9 @@ SOURCE_UNIT = 0.01
 
 
 class Limits:
-    """Each attribute has one entry a limit. A quantity with an upper and a lower limit has two.
+    """The limits on voltages, loadings and sources' powers.
+
+    Each array has one entry for each limit, so a quantity with an upper and a lower limit has two.
 
     An *excess* is how far a quantity is beyond its limit, and is negative within it. Its `unit` makes the kinds
     comparable: 0.1 pu of voltage counts as much as 100 points of loading.
@@ -63,6 +65,7 @@ class Limits:
         self.sign: Floats = table[:, 2]
         """1 for an upper limit, -1 for a lower one."""
         self.bound: Floats = table[:, 3]
+        """The limit itself, in pu, MW or Mvar."""
         source_unit, source_tolerance = SOURCE_UNIT * grid.supply_mva, source_tolerance_mva(grid)
         self.unit: Floats = np.array([0.1, 1.0, source_unit, source_unit])[self.kind]
         tolerances = [VOLTAGE_TOLERANCE_PU, LOADING_TOLERANCE_PU, source_tolerance, source_tolerance]
@@ -73,21 +76,21 @@ class Limits:
         """A run's penalty for an excess of 1."""
         self.regulated = (self.kind == VOLTAGE) & (self.place >= network.pq)
         """Limits on a voltage that a source regulates."""
-        # A source may be set to its very limit, and a range of no width leaves no room for a margin.
+        # A source may be set to exactly its limit, and a range of no width leaves no room for a margin.
         room = (high - low)[origin].clip(min=0) / self.unit / 2
         self.margin: Floats = np.minimum(self.tolerance / 10, room) * ~self.regulated
-        """How far within the limit the safety step aims."""
+        """The margin that the safety step keeps from the limit, in `unit`."""
         self.of_sources = bool((self.kind >= SOURCE_P).any())
         starts = np.cumsum([0, network.size, len(network.on), len(network.source_node)])
         self._quantity = starts[self.kind] + self.place
         self._scale = self.sign / self.unit
 
     def excess(self, *quantities: Floats) -> Floats:
-        """From the values of all nodes, branches and, if `of_sources`, the sources' P and Q."""
+        """Each limit's excess, from node voltages and branch loadings in pu and, if `of_sources`, sources' P and Q."""
         return (np.concatenate(quantities)[self._quantity] - self.bound) * self._scale
 
     def is_peak(self, excess: Floats) -> np.ndarray:
-        """False for a voltage limit that has a worse one on the same side at a neighbouring node."""
+        """For each limit, True unless it is a voltage limit whose excess is larger at a neighbouring node."""
         voltage, ends = np.flatnonzero(self.kind == VOLTAGE), self._network.ends[self._network.on]
         at = (self.sign[voltage] > 0).astype(np.int64), self.place[voltage]
         worst = np.full((2, self._network.size), -np.inf)

@@ -13,6 +13,8 @@ MAX_ITERATIONS = 30
 
 
 class Newton:
+    """The Newton-Raphson power flow of one switching state."""
+
     def __init__(self, circuit: Circuit, network: Network) -> None:
         self._circuit, self._network = circuit, network
         rows, columns, values = network.entries()
@@ -26,7 +28,10 @@ class Newton:
         self._tolerance_mva = max(1e-8, 1e-13 * float(np.abs(values).max()))
 
     def solve(self, s: Complexes, held: Complexes, start: Complexes | None) -> Complexes | None:
-        """The voltages of all nodes: from `start` if that works, else from where `runpp` starts."""
+        """The voltages of all supplied nodes in pu, or None. The arguments are those of `PowerFlow.voltages`.
+
+        If it does not converge from `start`, it starts again as `runpp` does, from the angles of a DC power flow.
+        """
         size, pq, pv = self._network.size, self._network.pq, self._network.pv
         if start is not None:
             v = np.concatenate([start[:pq], held])
@@ -37,7 +42,7 @@ class Newton:
         return self._iterate(s[:size], vm * np.exp(1j * self._dc_angles(s[:size].real, np.angle(held[pv:]))))
 
     def _iterate(self, s: Complexes, v: Complexes) -> Complexes | None:
-        # A new solver each time: one that is kept reuses its pivots, and rounds by its history.
+        # A new solver each time: one that is kept reuses its pivots, so its rounding depends on earlier calls.
         solver = NRSing_KLU()
         nodes = self._slacks, self._weights, self._pv, self._pq
         solved = solver.compute_pf(self._y, v, s, *nodes, MAX_ITERATIONS, self._tolerance_mva)

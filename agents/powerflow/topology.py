@@ -19,24 +19,31 @@ def own_topology(grid: Grid) -> dict[str, np.ndarray]:
 
 @dataclass(frozen=True)
 class Network:
-    """Nodes are numbered: first `pq` that hold nothing, then `pv` that hold their voltage, then the slacks.
+    """The bus-branch model of one switching state, per unit on 1 MVA. Buses that switches couple are one node.
 
-    Whatever is not supplied sits at the extra node `size`.
+    The `size` supplied nodes are numbered in this order: `pq` PQ nodes, `pv` PV nodes, then the slacks. All that is
+    not supplied is at one extra node, whose number is `size`.
     """
 
     size: int
     pq: int
     pv: int
     bus_node: Ints
+    """The node of each bus."""
     source_node: Ints
-    """External grids, then generators."""
+    """The node of each external grid, then of each generator; `size` if it is out of service."""
     ends: Ints
+    """(branches, 2): the nodes at the ends of each branch of `Circuit`."""
     y: Complexes
+    """(branches, 2, 2): each branch's admittance matrix, at the present tap positions."""
     on: Bools
-    """Branches that carry a voltage."""
+    """Whether each branch is energised."""
     shunt: Complexes
+    """The shunt admittance at each node."""
     fixed_mva: Complexes
+    """The constant injection at each node."""
     held_vm_pu: Floats
+    """The voltage set-point of an extended ward or a DC line at each node; NaN where there is none."""
 
     def entries(self) -> tuple[Ints, Ints, Complexes]:
         """The admittance matrix as rows, columns and values; repeated entries add."""
@@ -56,6 +63,7 @@ class Network:
 
 
 def assemble(grid: Grid, topology: Signals) -> Network:
+    """The `Network` in the switching state `topology`. A node is supplied if it is connected to a slack."""
     circuit = grid.circuit
     closed = topology["switch.closed"].astype(bool)
     couples = circuit.switch_branch < 0
@@ -64,14 +72,14 @@ def assemble(grid: Grid, topology: Signals) -> Network:
 
     switched = np.concatenate([topology["line.in_service"], topology["trafo.in_service"]]).astype(bool)
     on = np.concatenate([switched, circuit.in_service[len(switched) :]])
-    loose = np.zeros(circuit.ends.shape, bool)
-    loose[circuit.switch_branch[~couples & ~closed], circuit.switch_at[~couples & ~closed, 0]] = True
+    open_end = np.zeros(circuit.ends.shape, bool)
+    open_end[circuit.switch_branch[~couples & ~closed], circuit.switch_at[~couples & ~closed, 0]] = True
     # As in pandapower, a line to a bus that is out of service stays charged from its other end.
-    loose[: len(grid.line)] |= ~circuit.live[circuit.ends[: len(grid.line)]]
-    on &= (circuit.live[circuit.ends] | loose).all(axis=1)
+    open_end[: len(grid.line)] |= ~circuit.live[circuit.ends[: len(grid.line)]]
+    on &= (circuit.live[circuit.ends] | open_end).all(axis=1)
     ends = fused[circuit.ends]
-    ends[loose] = len(fused) + np.arange(loose.sum())
-    count = len(fused) + int(loose.sum())
+    ends[open_end] = len(fused) + np.arange(open_end.sum())
+    count = len(fused) + int(open_end.sum())
 
     source_row = grid.bus.rows(np.concatenate([grid.ext_grid.bus, grid.gen.bus]))
     running = np.concatenate([grid.ext_grid.in_service, topology["gen.in_service"].astype(bool)])
@@ -80,6 +88,7 @@ def assemble(grid: Grid, topology: Signals) -> Network:
     island = components(count, ends[on])
     supplied = np.isin(island, island[slacks])
 
+    # 0: PQ, 1: PV, 2: slack, 3: not supplied.
     role = np.zeros(count, int)
     role[fused[source_row[running]]] = 1
     role[fused[~np.isnan(circuit.held_vm_pu)]] = 1
@@ -115,7 +124,7 @@ def assemble(grid: Grid, topology: Signals) -> Network:
 
 
 def _tapped(grid: Grid, tap_pos: Floats) -> Complexes:
-    """A moved tap is an ideal transformer in front of the tapped winding."""
+    """The branch admittances at these tap positions. A tap change acts as an ideal transformer at its winding."""
     trafo = grid.trafo
     step = trafo.tap_step_percent / 100
     ratio = (1 + (tap_pos - trafo.tap_neutral) * step) / (1 + (trafo.tap_pos - trafo.tap_neutral) * step)

@@ -1,4 +1,4 @@
-"""The Z-bus fixed point: v ← v₀ + Z·conj(s / v), on one factorisation. Every free node must be PQ."""
+"""The Z-bus power flow: the fixed-point iteration v ← v₀ + Z·conj(s / v), for grids without PV nodes."""
 
 from functools import cached_property
 
@@ -9,11 +9,13 @@ from agents.powerflow.kron import KronSolver
 from agents.powerflow.topology import Network
 
 TOLERANCE_PU = 2e-8
-"""On the last change of all voltages together. What is left of the error is some thirty times smaller."""
+"""On the Euclidean norm of the voltages' last change. The remaining error is about thirty times smaller."""
 MAX_ITERATIONS = 60
 
 
 class ZBus:
+    """The Z-bus solver of one switching state. `z.solve` multiplies by Z, the inverse of the PQ nodes' admittances."""
+
     def __init__(self, network: Network) -> None:
         self._pq = pq = network.pq
         rows, columns, values = network.entries()
@@ -25,11 +27,12 @@ class ZBus:
 
     @cached_property
     def z_transposed(self) -> KronSolver:
+        """The transpose of Z, which differs from Z where transformers shift the phase."""
         rows, columns, values = self._inner
         return KronSolver(self._pq, columns, rows, values)
 
     def no_load(self, held: Complexes) -> Complexes:
-        """v₀, the free nodes' voltages when nothing is drawn and the others are at `held`."""
+        """v₀: the PQ nodes' voltages in pu at no load, with the slack nodes at the voltages `held`."""
         if self._no_load[0] != (key := held.tobytes()):
             rows, columns, values = self._edge
             i = np.zeros(self._pq, complex)
@@ -38,12 +41,12 @@ class ZBus:
         return self._no_load[1]
 
     def solve(self, s: Complexes, held: Complexes, start: Complexes | None, tolerance_pu: float) -> Complexes | None:
-        """The voltages of the free nodes, or None if the iteration does not settle."""
+        """The voltages of the PQ nodes in pu, or None if it does not converge. See `PowerFlow.voltages`."""
         v0, z = self.no_load(held), self.z.solve
         s = s[: self._pq]
         v = v0 if start is None else start[: self._pq]
         for _ in range(MAX_ITERATIONS):
-            # A test costs as much as an iteration, so it comes after every second one.
+            # The convergence test costs as much as an iteration, so it comes after every second one.
             before = v0 + z((s / v).conj())
             v = v0 + z((s / before).conj())
             change = v - before
