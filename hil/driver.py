@@ -54,9 +54,14 @@ class Driver(Generic[S]):
     confirms: bool = True
     """False where the protocol cannot show that a value has arrived, as with plain UDP."""
     fetched: Mapping[Point, float] = {}
-    """Of a driver that serves: the last value of each point that a client has read."""
+    """Of a driver that serves: the last value of each point that a client has read.
+
+    Where several clients poll a point, it is the value of the one whose last read is the oldest.
+    """
     lost: Callable[[str], None] = staticmethod(lambda why: None)
     """A driver that serves calls it, from any thread, when its client is gone. On a trip, it calls `write` at once."""
+    stop_source_lost: Callable[[], None] = staticmethod(lambda: None)
+    """A driver that serves calls it, from any thread, when the client that wrote its emergency stop is gone."""
 
     def __init__(
         self,
@@ -105,6 +110,10 @@ class Driver(Generic[S]):
         It returns only when they are confirmed, as far as the protocol allows, and else raises DeviceError.
         """
         self.write(safe)
+
+    def rest_one(self, point: Point, raw: float) -> None:
+        """Leave a `startup` point on its safe value. It is called after each `rest`, and confirms as that does."""
+        self.write_one(point, raw)
 
     def release(self) -> None:
         """Hand the device back to its own control: lift limits and restore modes.

@@ -18,7 +18,7 @@ def make_safe(scenario: Scenario) -> OrderReply:
 def release(scenario: Scenario) -> OrderReply:
     """Hand all its devices back to their own control."""
     failures = (bench := _armed_bench(scenario)).release()
-    return OrderReply(not failures, release_report(bench.devices, failures))
+    return OrderReply(not failures, release_report(bench, failures))
 
 
 def _armed_bench(scenario: Scenario) -> Bench:

@@ -55,9 +55,9 @@ class Supervisor:
             with suppress(TimeoutError):
                 for number in filter(self._interrupts.catches, self._signals.recv(64)):
                     name = next((each.name for each in signal.Signals if each == number), number)
-                    self._bench.alarm(f"the run got the signal {name}")
+                    self._bench.halt(f"the run got the signal {name}")
             if self._watchdog is not None and self._watchdog.failure:
-                self._bench.alarm(self._watchdog.failure)
+                self._bench.halt(self._watchdog.failure)
             if orders.take(self._folder, orders.RESET):
                 self._reset()
             if orders.take(self._folder, orders.ESTOP):
@@ -65,7 +65,7 @@ class Supervisor:
                 longest_s = max((panel.timeout_s for panel in self._bench.panels), default=0.0)
                 self._estop_due_s = time.monotonic() + longest_s + CONNECT_S
             if orders.take(self._folder, orders.STOP):
-                self._bench.alarm("`gridloop hil stop`")
+                self._bench.halt("`gridloop hil stop`")
                 self._stop_ordered = True
                 self._interrupts.request()
             if self._estop_due_s is not None:

@@ -135,6 +135,12 @@ class Mqtt(Driver[MqttSettings]):
         self._last: dict[str, bytes] = {}
         self._wills: dict[str, tuple[Client, MqttMessage]] = {}
         self._publisher: Client | None = None
+        self._resting: Mapping[Point, float] = {}
+        self._safe_startups: Mapping[Point, float] = {
+            point: point.raw_of(point.safe)
+            for point in self.outgoing
+            if point.name == STARTUP and point.safe is not None
+        }
         self._unconfirmed: dict[str, bytes] = {}
         self._confirmed = threading.Event()
         self._offline = self._was_offline = False
@@ -154,7 +160,7 @@ class Mqtt(Driver[MqttSettings]):
     def arm(self, safe: Mapping[Point, float]) -> None:
         """A connection has one last will, so each topic gets a connection. Its set-points cannot overtake its will."""
         tripped = {point: point.raw_of(1.0) for point in self.outgoing if point.name == TRIPPED}
-        for will in self._safe_messages({**safe, **tripped}):
+        for will in self._safe_messages({**safe, **self._safe_startups, **tripped}):
             if will.qos and will.topic not in self._wills:
                 self._wills[will.topic] = self._connect([], will=will), will
         self._publish(self._safe_messages(safe))
@@ -170,14 +176,21 @@ class Mqtt(Driver[MqttSettings]):
         self._publish([MqttMessage(topic, payload_of(points, {point: raw})) for topic, points in self._given([point])])
 
     def rest(self, safe: Mapping[Point, float]) -> None:
+        self._resting = safe
         self._publish(self._safe_messages(safe))
         self._live = False
-        if self._offline:
-            raise LinkLost(f"the device is offline, says {self.settings.status_topic}; only the broker has the values")
+        self._check_online()
+
+    def rest_one(self, point: Point, raw: float) -> None:
+        assert isinstance(point, MqttPoint)
+        messages = self._safe_messages({**self._resting, point: raw})
+        self._publish([message for message in messages if message.topic == point.topic])
+        self._check_online()
 
     def release(self) -> None:
         """Deletes the retained safe values, which MQTT does by an empty message."""
-        held = self._safe_messages({point: 0.0 for point in self.outgoing if point.name != STARTUP})
+        regular = {point: 0.0 for point in self.outgoing if point.name != STARTUP}
+        held = self._safe_messages({**regular, **self._safe_startups})
         self._publish([message._replace(payload=b"") for message in held if message.retain])
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
@@ -203,9 +216,12 @@ class Mqtt(Driver[MqttSettings]):
         return _by_topic(point for point in self.settings.points if point in points).items()
 
     def _safe_messages(self, safe: Mapping[Point, float]) -> list[MqttMessage]:
-        """A topic with no safe value, such as that of a heartbeat, stays at QoS 0 and is not retained."""
-        messages = []
-        for topic, points in self._given(safe):
+        """A topic with no safe value, such as that of a heartbeat, stays at QoS 0 and is not retained.
+
+        The broker retains one message a topic, so each also has the safe `startup` values of its topic.
+        """
+        messages, topics, safe = [], dict(self._given(safe)), {**self._safe_startups, **safe}
+        for topic, points in (each for each in self._given(safe) if each[0] in topics):
             kept = any(point.safe is not None or point.name not in (HEARTBEAT, TIME, CONSTANT) for point in points)
             messages.append(MqttMessage(topic, payload_of(points, safe), int(kept), kept and self.settings.retain))
         return messages
@@ -220,6 +236,10 @@ class Mqtt(Driver[MqttSettings]):
         for client in self._clients:
             client.tried.wait(deadline_s - time.monotonic())
         self._check_connections()
+
+    def _check_online(self) -> None:
+        if self._offline:
+            raise LinkLost(f"the device is offline, says {self.settings.status_topic}; only the broker has the values")
 
     def _check_connections(self) -> None:
         for client in self._clients:

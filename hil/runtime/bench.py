@@ -1,5 +1,6 @@
 """All devices of a run, from locking them to leaving them safe."""
 
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -17,8 +18,11 @@ class Bench:
     def __init__(self, wirings: Sequence[DeviceWiring], step_s: float, armed: bool) -> None:
         """`step_s` is on the wall clock. Raises DeviceError."""
         self.armed, self.journal, self._held = armed, ExchangeLog(), ExitStack()
+        self._alarm_lock, self._last_alarm, self._is_halted = threading.Lock(), "", False
         self.notes: list[str] = []
         self.devices: list[Device] = []
+        self.released: list[Device] = []
+        """The devices that `release` has handed back."""
         self.points: list[tuple[DeviceState, Point]] = []
         for wiring in wirings:
             panel = DeviceState(wiring, self.journal, step_s, self.alarm)
@@ -95,18 +99,25 @@ class Bench:
 
     def alarm(self, why: str | None) -> str:
         """Trips every device, or with None resets them. Returns why a reset is refused, if it is."""
-        if why is None and (objection := self._objection()):
-            return self._refuse_reset("", objection)
-        refusals = []
-        for device in self.devices:
-            was = device.panel.tripped
-            if why is not None:
-                device.panel.trip(why)
-            elif cause := device.panel.reset(time.monotonic()):
-                refusals.append(f"{device.name}: {self._refuse_reset(device.name, cause)}")
-            if device.panel.tripped != was:
-                device.nudge()
-        return "; ".join(refusals)
+        with self._alarm_lock:
+            if why is None and (objection := "the run is ending" if self._is_halted else self._objection()):
+                return self._refuse_reset("", objection)
+            self._last_alarm = why or self._last_alarm
+            refusals = []
+            for device in self.devices:
+                was = device.panel.tripped
+                if why is not None:
+                    device.panel.trip(why)
+                elif cause := device.panel.reset(time.monotonic()):
+                    refusals.append(f"{device.name}: {self._refuse_reset(device.name, cause)}")
+                if device.panel.tripped != was:
+                    device.nudge()
+            return "; ".join(refusals)
+
+    def halt(self, why: str) -> None:
+        """Trips every device because the run is ending. From now on, each reset is refused."""
+        self._is_halted = True
+        self.alarm(why)
 
     def close(self) -> list[str]:
         """Returns a sentence for each armed device that could not be put on its safe values."""
@@ -121,7 +132,8 @@ class Bench:
     def release(self) -> list[str]:
         """In place of `open` and a run: hands the devices back to their own control. Returns as `make_safe` does.
 
-        That can let power flow, so every emergency stop must first be heard as released.
+        That can let power flow, so no emergency stop may be pressed or silent. If one is before the last device is
+        released, all get their safe values again.
         """
         chosen = [device for device in self.devices if _can_release(device.panel)]
         sources = [device for device in self.devices if chosen and device.panel.own_stops]
@@ -133,8 +145,32 @@ class Bench:
         while (why := self._objection() if chosen else "") and time.monotonic() < deadline_s:
             time.sleep(0.01)
         if why:
-            return [*failures, *self._end([], "release"), f"nothing was released: {why}"]
-        return failures + self._end([device for device in chosen if device in held], "release")
+            return [*failures, *self._end([], "nothing"), f"nothing was released: {why}"]
+        chosen = [device for device in chosen if device in held]
+        if why := self._release_while_permitted(chosen):
+            unsafe = self._end([device for device in chosen if device.panel.guarded], "safe")
+            return [*failures, *unsafe, f"the release was ended, and the safe values were sent again: {why}"]
+        outcomes = {device: device.release_outcome for device in chosen}
+        self._end([], "nothing")
+        self.released = [device for device, outcome in outcomes.items() if outcome == ""]
+        return failures + [_failure(each, "released", cause) for each, cause in outcomes.items() if cause != ""]
+
+    def _release_while_permitted(self, devices: Sequence[Device]) -> str:
+        """Returns when all are done, or at once with the cause if an emergency stop is pressed or silent."""
+        if not devices:
+            return ""
+        # A stop that was pressed during the wait for it has tripped the devices.
+        self._last_alarm = ""
+        if self.tripped:
+            self.alarm(None)
+        deadline_s = time.monotonic() + max(map(_ending_limit_s, devices))
+        for device in devices:
+            device.release()
+        while True:
+            is_over = all(device.release_outcome is not None for device in devices) or time.monotonic() > deadline_s
+            if (why := self._last_alarm or self._objection()) or is_over:
+                return why
+            time.sleep(0.01)
 
     def _hold(self, devices: Sequence[Device]) -> tuple[list[Device], list[str]]:
         """Locks each device and starts its emulator. Returns those that are ours, and a sentence for each other."""
@@ -157,14 +193,9 @@ class Bench:
         for device in devices:
             device.start()
         for device in self.devices:
-            device.join(began_s + (2 * LEAVE_TRIES + 1) * device.panel.timeout_s + 2 * CONNECT_S - time.monotonic())
+            device.join(began_s + _ending_limit_s(device) - time.monotonic())
         self._held.close()
-        aim = "released" if ending == "release" else "put on its safe values"
-        return [
-            f"{device.name} could not be {aim} ({device.trouble or 'it hangs'}); see to it by hand"
-            for device in devices
-            if not device.ended_well
-        ]
+        return [_failure(each, "put on its safe values", each.trouble) for each in devices if not each.ended_well]
 
     def _objection(self) -> str:
         """Why not every emergency stop counts as released. Empty if all do."""
@@ -193,6 +224,15 @@ class Bench:
                 problems.append(f"{device.name}: cannot be armed, as {device.panel.mismatch}")
         if problems:
             raise DeviceError("\n".join(problems))
+
+
+def _ending_limit_s(device: Device) -> float:
+    """How long the safe values or the release of a device may take, with all attempts."""
+    return (2 * LEAVE_TRIES + 1) * device.panel.timeout_s + 2 * CONNECT_S
+
+
+def _failure(device: Device, aim: str, cause: str | None) -> str:
+    return f"{device.name} could not be {aim} ({cause or 'it hangs'}); see to it by hand"
 
 
 def _can_release(panel: DeviceState) -> bool:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -21,8 +21,8 @@ REFRESH_S = 1.1
 LEAVE_TRIES = 3
 CONNECT_S = 3.0
 """How long a device has to answer, or to connect to our server, beside its own timeout."""
-Ending = Literal["run", "safe", "release", "nothing"]
-"""What the thread writes last: safe values if a run drove the device, safe values in any case, or its release."""
+Ending = Literal["run", "safe", "nothing"]
+"""What the thread writes last: safe values if a run drove the device, safe values in any case, or nothing."""
 
 
 def explain(error: BaseException) -> str:
@@ -39,8 +39,8 @@ class Device:
         self._numbers = {point: first + place for place, point in enumerate(settings.wired)}
         self.armed, self.writes = armed, armed and bool(panel.outlets) and not settings.serves
         self.driver = settings.driver()(settings, self._heard, self._warn, panel.wiring.simulated)
-        self.driver.lost = self._client_lost
-        self._writer, self._written = DeviceWriter(self.driver, self._wrote), dict[Point, float]()
+        self.driver.lost, self.driver.stop_source_lost = self._client_lost, self._stop_source_lost
+        self._writer, self._written = DeviceWriter(self.driver, self._wrote, self._is_permitted), dict[Point, float]()
         self.round_trip_ms, self.errors = LatencyHistogram(), 0
         self.withheld: dict[str, tuple[float, float, float]] = {}
         """Unarmed: the least, the greatest and the last value that each point would have been given."""
@@ -50,6 +50,9 @@ class Device:
         """Whether its driver has a check before arming that has not passed yet."""
         self.rested = False
         """Whether the last values that went out, or are served, are the safe ones."""
+        self.release_outcome: str | None = None
+        """None until a `release` is over. Then empty if it has worked, and else the cause of its failure."""
+        self._release_due = False
         self._poll_s = min(settings.period_s or 0.1, settings.timeout_s / 3)
         self._is_open = self._is_driven = False
         self._ending: Ending | None = None
@@ -77,6 +80,12 @@ class Device:
         if values and now_s - self._written_s >= self._settings.period_s:
             self._wake.set()
 
+    def release(self) -> None:
+        """Has the thread hand the device back to its own control. It then goes on reading, until `stop`."""
+        self.unchecked, self._release_due = False, True
+        self.start()
+        self.nudge()
+
     def stop(self, ending: Ending = "run") -> None:
         self._ending = self._ending or ending
         self._wake.set()
@@ -99,6 +108,17 @@ class Device:
             if self.panel.tripped and not self.rested:
                 self._send()
 
+    def _stop_source_lost(self) -> None:
+        if not self._ending:
+            self.panel.withdraw_stops(time.monotonic())
+
+    def _is_permitted(self) -> bool:
+        """Whether the next write may let power flow. A stop of the device itself is read first, as no other can."""
+        if self.panel.own_stops:
+            self._read(driven=False)
+        self.panel.watch(now_s := time.monotonic())
+        return not (self._ending or self.panel.tripped or any(stop.objection(now_s) for stop in self.panel.stops))
+
     def _warn(self, words: str) -> None:
         self._journal.note("dropped", self.name, words, "")
 
@@ -107,6 +127,9 @@ class Device:
 
     def _run(self) -> None:
         while not self._ending:
+            if self._release_due:
+                self._release()
+                continue
             began_s = time.monotonic()
             try:
                 wait_s = self._cycle()
@@ -138,11 +161,8 @@ class Device:
             panel.watch(time.monotonic())
         if panel.tripped and not self.rested:
             self._send()
-        if (now_s := time.monotonic()) - self._read_s >= self._poll_s:
-            self._read_s = now_s
-            if readings := self.driver.read():
-                self._timed("read", readings, now_s)
-                panel.take(readings, now_s, self._is_driven)
+        if time.monotonic() - self._read_s >= self._poll_s:
+            self._read(self._is_driven)
         # Asked first, as nothing trips before the first step, and its values must not go out unwatched.
         has_begun = panel.offered is not None
         panel.watch(time.monotonic())
@@ -157,6 +177,12 @@ class Device:
         self.trouble, panel.failing_s = "", math.inf
         self.opened.set()
         return max(min(self._read_s + self._poll_s, due_s) - time.monotonic(), 0.001 * bool(period_s))
+
+    def _read(self, driven: bool) -> None:
+        self._read_s = now_s = time.monotonic()
+        if readings := self.driver.read():
+            self._timed("read", readings, now_s)
+            self.panel.take(readings, now_s, driven)
 
     def _send(self, leaving: bool = False) -> None:
         with self._sending:
@@ -182,8 +208,7 @@ class Device:
             else:
                 for outlet in panel.outlets.values():
                     outlet.note_write(began_s, panel.timeout_s)
-                self._writer.drive(raws, raws | panel.safe_raws())
-                self._is_driven = True
+                self._is_driven = self._writer.drive(raws, raws | panel.safe_raws())
             self.rested = resting
 
     def _serve(self, raws: Raws) -> None:
@@ -230,8 +255,7 @@ class Device:
         try:
             if isinstance(error, LinkLost | ConnectionError):
                 panel.lose_link(cause)
-                for stop in panel.own_stops.values():
-                    stop.withdraw(time.monotonic())
+                panel.withdraw_stops(time.monotonic())
             panel.watch(time.monotonic())
         except Exception as second:
             self._note_fault(second)
@@ -240,47 +264,74 @@ class Device:
 
     def _leave(self) -> None:
         driven = self.panel.offered is not None and self.panel.guarded and (self.writes or self._settings.serves)
-        if self._ending in ("safe", "release") or (self._ending == "run" and driven):
-            for _ in range(LEAVE_TRIES):
-                began_s = time.monotonic()
-                try:
-                    self._open()
-                    self._serve_last() if self._settings.serves else self._write_last()
-                except BaseException as error:
-                    self._fail(error, began_s)
-                else:
-                    break
+        if self._ending == "safe" or (self._ending == "run" and driven):
+            self.ended_well = self._attempt(self._serve_safe if self._settings.serves else self._write_safe)
         with suppress(Exception):
             self.driver.close()
 
-    def _write_last(self) -> None:
-        panel = self.panel
-        unsafe = [point.title for point in panel.unlimited if point not in panel.safe_raws()]
-        if unsafe and (self._ending != "release" or any(point.release is not None for point in panel.outlets)):
+    def _release(self) -> None:
+        self._release_due = False
+        worked = self._attempt(self._serve_release if self._settings.serves else self._write_release)
+        if not self.panel.own_stops and not self._settings.serves:
+            # If the safe values must follow, the driver starts from what the device then holds.
+            self._is_open = False
+            with suppress(Exception):
+                self.driver.close()
+        self.release_outcome = "" if worked else self.trouble or "it was not permitted"
+
+    def _attempt(self, action: Callable[[], bool]) -> bool:
+        """Opens the driver and returns the result of `action`. After an exception it tries again, a few times."""
+        for _ in range(LEAVE_TRIES):
+            began_s = time.monotonic()
+            try:
+                self._open()
+                if worked := action():
+                    self.trouble = ""
+                return worked
+            except BaseException as error:
+                self._fail(error, began_s)
+        return False
+
+    def _require_safe_values(self) -> None:
+        if unsafe := [point.title for point in self.panel.unlimited if point not in self.panel.safe_raws()]:
             raise DeviceError(f"there is no `safe` value for {', '.join(unsafe)}")
-        if self._ending == "release":
-            self._writer.release(panel.idle_raws())
-        else:
-            self._writer.rest(panel.outputs(time.monotonic(), True) if panel.offered else panel.idle_raws())
-        self.ended_well = True
 
-    def _serve_last(self) -> None:
-        """Serves the last values for one timeout, and without a run until a client has connected and read them."""
-        panel, last = self.panel, self.panel.safe_raws()
-        if self._ending == "run":
-            self._send(leaving=True)
-            # A client that never read a point holds no value of ours.
-            last = {point: raw for point, raw in last.items() if point in self.driver.fetched and point.name != TRIPPED}
-        else:
-            if self._ending == "release":
-                last = {point: point.raw_of(point.release) for point in panel.outlets if point.release is not None}
-            self.driver.write(panel.idle_raws() | last)
-        deadline_s = time.monotonic() + panel.timeout_s + (0.0 if self._ending == "run" else CONNECT_S)
-        time.sleep(panel.timeout_s)
-        while (unread := _differing(last, self.driver.fetched)) and time.monotonic() < deadline_s:
+    def _write_safe(self) -> bool:
+        panel = self.panel
+        self._require_safe_values()
+        self._writer.rest(panel.outputs(time.monotonic(), True) if panel.offered else panel.idle_raws())
+        return True
+
+    def _write_release(self) -> bool:
+        if any(point.release is not None for point in self.panel.outlets):
+            self._require_safe_values()
+        return self._writer.release(self.panel.idle_raws())
+
+    def _serve_safe(self) -> bool:
+        safe = self.panel.safe_raws()
+        if self._ending != "run":
+            self.driver.write(self.panel.idle_raws())
+            return self._wait_until_fetched(safe, CONNECT_S)
+        self._send(leaving=True)
+        # A client that never read a point holds no value of ours.
+        held = {point: raw for point, raw in safe.items() if point in self.driver.fetched and point.name != TRIPPED}
+        return self._wait_until_fetched(held, 0.0)
+
+    def _serve_release(self) -> bool:
+        if not self._is_permitted():
+            return False
+        raws = {point: point.raw_of(point.release) for point in self.panel.outlets if point.release is not None}
+        self.driver.write(self.panel.idle_raws() | raws)
+        return self._wait_until_fetched(raws, CONNECT_S)
+
+    def _wait_until_fetched(self, raws: Raws, extra_s: float) -> bool:
+        """Serves for one timeout, and for up to `extra_s` more, and returns whether the clients have read `raws`."""
+        ending, least_s = self._ending, time.monotonic() + self.panel.timeout_s
+        while True:
+            unread = ", ".join(point.title for point, raw in raws.items() if self.driver.fetched.get(point) != raw)
+            if self._ending != ending or time.monotonic() >= least_s + (extra_s if unread else 0.0):
+                break
             time.sleep(0.02)
-        self.trouble, self.ended_well = f"no client has read {unread}" if unread else "", not unread
-
-
-def _differing(wanted: Raws, fetched: Mapping[Point, float]) -> str:
-    return ", ".join(point.title for point, raw in wanted.items() if fetched.get(point) != raw)
+        if unread:
+            self.trouble = f"{'a client has not' if self.driver.fetched else 'no client has'} read {unread}"
+        return not unread

@@ -127,6 +127,12 @@ class DeviceState:
         if self.offered is not None:
             self.trip(f"its link is lost: {why}")
 
+    def withdraw_stops(self, now_s: float) -> None:
+        """The source of its emergency stops is lost, so their last values count no longer."""
+        for stop in self.own_stops.values():
+            stop.withdraw(now_s)
+        self.watch(now_s)
+
     def trip(self, why: str) -> None:
         if self.guarded and not self.tripped:
             self.tripped, self.trips = why, self.trips + 1

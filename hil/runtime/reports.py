@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hil.driver import Driver
+from hil.runtime.bench import Bench
 from hil.runtime.device import Device
 
 
@@ -15,8 +16,9 @@ def safe_report(devices: Sequence[Device], failures: Iterable[str]) -> str:
     )
 
 
-def release_report(devices: Sequence[Device], failures: Iterable[str]) -> str:
-    """`devices` are all those of the bench, after its `release`."""
+def release_report(bench: Bench, failures: Iterable[str]) -> str:
+    """The sentences for a bench after its `release`, which has returned `failures`."""
+    devices = bench.devices
     able = [
         device
         for device in devices
@@ -24,7 +26,7 @@ def release_report(devices: Sequence[Device], failures: Iterable[str]) -> str:
     ]
     unable = [device for device in devices if device.panel.guarded and device not in able]
     return _sentences(
-        ("Handed back to their own control", [device for device in able if device.ended_well]),
+        ("Handed back to their own control", [device for device in able if device in bench.released]),
         ("Left as they are, as none of their points has a `release` value", unable),
         failures=failures,
     )

@@ -63,6 +63,9 @@ class ModbusClient(Driver[ModbusSettings]):
                 raise DeviceError(f"{point.title} reads back as {point.value_of(raw):.6g}, not as its safe value")
             time.sleep(CONFIRM_PAUSE_S)
 
+    def rest_one(self, point: Point, raw: float) -> None:
+        self.rest({point: raw})
+
     def close(self) -> None:
         self._link.close()
 

@@ -18,7 +18,7 @@ from agents.runtime.transports.credentials import parse_endpoint
 from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.pollers import Pollers
+from hil.drivers.modbus.pollers import Pollers, StopSource
 from hil.drivers.modbus.requests import RegisterStore, carry_out
 from hil.drivers.modbus.settings import ModbusLinkSettings
 from hil.points import Point, peer_allowed
@@ -33,7 +33,7 @@ class ModbusListener:
     def __init__(self, settings: ModbusLinkSettings, bank: "ServingDriver", warn: Callable[[str], None]) -> None:
         self._settings, self._bank, self._warn = settings, bank, warn
         self._units: Collection[int] = settings.units
-        self._pollers = Pollers(settings.timeout_s, bank.lost)
+        self._pollers, self._stop_source = Pollers(settings.timeout_s, bank.lost), StopSource(bank.stop_source_lost)
         bank.write(bank.first_values())
         self._decoder = DecodePDU(is_server=True)
         self._closing = threading.Event()
@@ -69,15 +69,21 @@ class ModbusListener:
         except Exception as error:
             self._failure = error
 
-    def _answer(self, connection: Hashable, unit: int, pdu: bytes) -> bytes:
+    def _answer(self, connection: Hashable, host: str, unit: int, pdu: bytes) -> bytes:
         self._pollers.check(now_s := time.monotonic())
         try:
             if unit not in self._units:
                 raise Refused(frames.NO_SUCH_UNIT, f"a request for unit {unit}, as we are {sorted(self._units)}")
             with self._bank.lock:
+                stop_writes = self._bank.stop_writes
                 answer, read = carry_out(self._bank, unit, pdu)
-                if read and self._bank.note_fetched(unit, *read):
-                    self._pollers.polled(connection, (unit, read), now_s)
+                # The first three bytes are the function and the address.
+                self._stop_source.requested(connection, (unit, pdu[:3]), self._bank.stop_writes > stop_writes)
+                if read:
+                    raws = self._bank.values_in(unit, *read)
+                    if guarded := {point: raw for point, raw in raws.items() if point.safe is not None}:
+                        self._pollers.polled(connection, host, (unit, read), guarded, now_s)
+                    self._bank.fetched = {**self._bank.fetched, **raws, **self._pollers.oldest_values()}
         except Refused as refusal:
             self._warn(f"refused {refusal}")
             return bytes([pdu[0] | 0x80, refusal.code])
@@ -91,7 +97,7 @@ class ModbusListener:
             frame, buffer = frames.split_rtu(buffer + chunk, self._units, self._decoder, ended=not chunk)
             # An exception is an answer, such as the echo of our own, and answering it would never end.
             if frame and frame[1] < 0x80:
-                answer = self._answer(None, frame[0], frame[1:])
+                answer = self._answer(None, "", frame[0], frame[1:])
                 time.sleep(frames.frame_gap_s(self._settings))
                 line.write(framer.encode(answer, frame[0], 0))
 
@@ -101,9 +107,10 @@ class ModbusListener:
 
         def drop(connection: socket.socket) -> None:
             buffers.pop(connection, None)
-            selector.unregister(connection)
+            host = selector.unregister(connection).data
             connection.close()
-            self._pollers.closed(connection)
+            self._pollers.closed(connection, host)
+            self._stop_source.closed(connection)
 
         with selectors.DefaultSelector() as selector, ExitStack() as closing:
             closing.callback(lambda: list(map(drop, list(buffers))))
@@ -152,7 +159,7 @@ class ModbusListener:
             transaction, unit, pdu, buffer = frame
             # Over TCP, 0 and 255 both mean the server itself.
             meant = self._settings.unit if unit in (0, 255) and unit not in self._units else unit
-            answer = self._answer(connection, meant, pdu)
+            answer = self._answer(connection, host, meant, pdu)
             connection.sendall(FramerSocket(self._decoder).encode(answer, unit, transaction))
 
 
@@ -161,6 +168,8 @@ class ServingDriver(Driver[S], RegisterStore):
 
     _service: ModbusListener | None = None
     _values: Mapping[Point, float] = {}
+    stop_writes = 0
+    """How often a client has written the emergency stop."""
 
     @cached_property
     def lock(self) -> threading.Lock:
@@ -176,11 +185,9 @@ class ServingDriver(Driver[S], RegisterStore):
         given = {point: point.value if point.safe is None else point.safe for point in self.outgoing}
         return {point: point.raw_of(value) for point, value in given.items() if value is not None}
 
-    def note_fetched(self, unit: int, table: str, address: int, count: int) -> bool:
-        """Returns whether a point with a safe value was among those read."""
-        points = self.sent_in(unit, table, address, count)
-        self.fetched = {**self.fetched, **{point: self._values.get(point, math.nan) for point in points}}
-        return any(point.safe is not None for point in points)
+    def values_in(self, unit: int, table: str, address: int, count: int) -> dict[Point, float]:
+        """The raw values that a read of these addresses gets."""
+        return {point: self._values.get(point, math.nan) for point in self.sent_in(unit, table, address, count)}
 
     def read(self) -> Readings:
         assert self._service is not None

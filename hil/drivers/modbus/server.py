@@ -50,6 +50,7 @@ class ModbusServer(ServingDriver[ModbusSettings]):
                 raise Refused(ILLEGAL_ADDRESS, f"a write of {asked}: it meets {point.name}, {why}")
             parts[point] = data[2 * start : 2 * (start + point.count)]
         self._written = {**self._written, **parts}
+        self.stop_writes += any(point.name == ESTOP for point in parts)
         self.heard({point: decode(point, part) for point, part in parts.items()})
 
     def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:

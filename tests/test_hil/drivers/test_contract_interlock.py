@@ -257,7 +257,7 @@ def test_a_device_is_made_safe_without_a_run(rig, case):
 
 def test_making_safe_names_what_failed_and_nothing_is_released_past_a_stop(rig, monkeypatch):
     for module in ("bench", "device"):
-        monkeypatch.setattr(f"hil.{module}.CONNECT_S", 0.0)
+        monkeypatch.setattr(f"hil.runtime.{module}.CONNECT_S", 0.0)
     there = rig.add("tcp client", MODE)
     rig.add("tcp client").stop()
     rig.add("tcp server", STOP).stop()

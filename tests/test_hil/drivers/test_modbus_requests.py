@@ -186,4 +186,4 @@ def test_a_plc_that_stops_reading_trips_although_another_client_reads_and_fails_
         until(lambda: all(ask(plc, reading(0, 1)) != b"\3\2\0\0" for _ in range(3)), 10)
         until(lambda: ask(display, reading(1, 1)) and bench.tripped, 10)
     assert "has not read the values within the `timeout`" in bench.panels[0].tripped
-    assert f"no client has read {OUT}" in bench.close()[0]
+    assert f"a client has not read {OUT}" in bench.close()[0]
