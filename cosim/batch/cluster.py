@@ -18,7 +18,7 @@ CONNECT_S = 15
 
 
 def check_scheduler(address: str, tls: str | Path | None) -> str:
-    """The address with its scheme."""
+    """A Dask scheduler's address with its scheme. Raises InputError if it is malformed or would not be safe."""
     try:
         check_bare(address)
     except ValueError as error:
@@ -39,6 +39,8 @@ def check_scheduler(address: str, tls: str | Path | None) -> str:
 
 
 class ClusterWorkers:
+    """The `Workers` of a Dask cluster."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._keys = (f"gridloop-{client.id[-12:]}-{number}" for number in count())
@@ -68,6 +70,7 @@ def _on_worker(job: Job, contents: dict[str, bytes] | None) -> JobResult:
 
 @contextmanager
 def cluster_workers(scheduler: str, tls: str | Path | None) -> Iterator[ClusterWorkers]:
+    """Connects to a scheduler. Raises InputError."""
     security = Security(require_encryption=True, tls_ca_file=str(tls), tls_client_cert=str(tls)) if tls else None
     try:
         client = Client(scheduler, security=security, timeout=CONNECT_S, set_as_default=False)

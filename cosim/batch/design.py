@@ -13,7 +13,7 @@ from scipy.stats import qmc
 from cosim.batch.study import MAX_CASES, MAX_RUNS, Sample, Study, numbers_of
 from cosim.core.errors import InputError, Key, Problem
 
-CHOOSING = ("controller", "controller.kind")
+CONTROLLER_KEYS = ("controller", "controller.kind")
 """Varying these makes the controllers that are compared."""
 
 
@@ -29,12 +29,12 @@ class UncheckedCase:
 
 
 def cell(value: Any) -> Any:
-    """As it stands in a table."""
+    """A value for a table: a number or a text as it is, and anything else as JSON."""
     return value if value is None or isinstance(value, int | float | str) else json.dumps(value, ensure_ascii=False)
 
 
-def drafts(study: Study) -> Iterator[UncheckedCase]:
-    """Raises InputError at once if there are too many."""
+def unchecked_cases(study: Study) -> Iterator[UncheckedCase]:
+    """All cases of a study. Raises InputError at once if there are too many."""
     _check(study)
     names = [Path(source).stem for source in study.scenario]
     names = names if len(set(names)) == len(names) else study.scenario
@@ -67,6 +67,7 @@ def _listed(study: Study, place: int, name: str) -> tuple[dict[str, tuple[Any, K
 
 
 def sampled(sample: Sample) -> Iterator[dict[str, Any]]:
+    """The points of a Latin hypercube or a Sobol sequence, each as values by dotted key."""
     engine = {"lhs": qmc.LatinHypercube, "sobol": qmc.Sobol}[sample.method](len(sample.ranges), seed=sample.seed)
     for shares in engine.random(sample.count).tolist():
         yield {key: _at(span, share) for (key, span), share in zip(sample.ranges.items(), shares, strict=True)}

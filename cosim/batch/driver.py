@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from cosim.batch.input_bundle import digest_of, edition
+from cosim.batch.input_bundle import digest_of, software_versions
 from cosim.batch.inputs import StudyInputs
 from cosim.batch.job import Job, JobResult
 from cosim.batch.local import local_workers
@@ -69,12 +69,12 @@ def run_study(
             except Stopped:
                 pass
             except (OSError, StudyStopped) as error:
-                trouble = _words(error, store)
+                trouble = _describe(error, store)
             store.tidy()
             try:
                 write_study_report(result := write_results(plan, store))
             except OSError as error:
-                raise StudyStopped(trouble or _words(error, store)) from error
+                raise StudyStopped(trouble or _describe(error, store)) from error
     if interrupts.requested:
         raise KeyboardInterrupt(result)
     if trouble:
@@ -95,15 +95,15 @@ def _choose_workers(
     return lambda runs: cluster_workers(address, tls)
 
 
-def _words(error: Exception, store: Store) -> str:
+def _describe(error: Exception, store: Store) -> str:
     return f"{store.folder} cannot be written: {error.strerror or error}" if isinstance(error, OSError) else str(error)
 
 
 def _to_do(plan: Plan, store: Store, retry: bool) -> Iterator[tuple[Case, int]]:
     """Cases that come to the same scenario share their runs."""
-    first = {case.mark: case for case in reversed(plan.cases)}
+    first = {case.input_hash: case for case in reversed(plan.cases)}
     for case, seed in plan.runs():
-        if first[case.mark] is case or seed not in first[case.mark].seeds:
+        if first[case.input_hash] is case or seed not in first[case.input_hash].seeds:
             summary = store.summary(case.run_name(seed))
             if summary is None or (retry and summary["status"] != "ok"):
                 yield case, seed
@@ -139,24 +139,24 @@ class _Dispatch:
         if (now_s := time.monotonic()) < self._counted_s + POLL_S:
             return
         self._threads, self._counted_s = self._workers.threads(), now_s
-        patience_s = self._plan.study.time_limit + 2 * START_S if self._threads else WORKERS_S
-        if now_s - self._alive_s > patience_s:
-            raise StudyStopped(f"{'no run has ended' if self._threads else 'there was no worker'} for {patience_s:g} s")
+        limit_s = self._plan.study.time_limit + 2 * START_S if self._threads else WORKERS_S
+        if now_s - self._alive_s > limit_s:
+            raise StudyStopped(f"{'no run has ended' if self._threads else 'there was no worker'} for {limit_s:g} s")
 
     def _submit(self, case: Case, seed: int, with_files: bool = False) -> None:
         plan, study = self._plan, self._plan.study
-        luggage = digest_of([str(study._folder), *(path + plan.marks[path] for path in case.files)])[:16]
+        bundle_id = digest_of([str(study._folder), *(path + plan.file_hashes[path] for path in case.files)])[:16]
         keeps = study.keep == "tables"
         job = Job(
             case.scenario,
             seed,
-            luggage,
+            bundle_id,
             list(case.files),
             str(study._folder),
             study.metrics,
             keeps,
             study.time_limit,
-            edition(),
+            software_versions(),
         )
         contents = {path: plan.contents[path] for path in case.files} if with_files else None
         future = self._workers.submit(job, contents)
@@ -166,7 +166,7 @@ class _Dispatch:
     def _take(self, future: Any) -> bool:
         (case, seed), self._alive_s = self._out.pop(future), time.monotonic()
         done = self._workers.result(future)
-        if done.needs_luggage:
+        if done.needs_bundle:
             self._submit(case, seed, with_files=True)
             return False
         if done.stop:

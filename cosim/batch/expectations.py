@@ -17,13 +17,18 @@ _WORDS = {"low": "lower 95 % bound", "high": "upper 95 % bound", "tail": "worst 
 
 @dataclass(frozen=True)
 class Verdict:
+    """One expectation of a study: its wording, what was found, and whether it is met."""
+
     name: str
     found: str
     passed: bool
 
 
 def judge(expect: Sequence[Expectation], rows: pd.DataFrame, scenarios_expect: bool) -> Iterator[Verdict]:
-    """The first is that every run has ended well. `scenarios_expect` is whether a scenario has its own `expect`."""
+    """A verdict for each expectation and controller, after one on whether every run has ended well.
+
+    `scenarios_expect` is whether a scenario has its own `expect`.
+    """
     failed, absent = (int((rows.status == status).sum()) for status in ("failed", "not run"))
     yield Verdict("every run ends well", f"{failed:,} of {len(rows):,} failed, {absent:,} not run", not failed + absent)
     if len(missed := runs_that_missed(rows)) or scenarios_expect:
@@ -50,8 +55,8 @@ def _verdict(each: Expectation, label: str, rows: pd.DataFrame) -> Verdict:
     if each.against:
         values = statistics.differences(own, rows[rows.label == each.against], each.metric)
     estimate = statistics.mean(values)
-    figures = {"tail": statistics.tail(values, each.metric), "min": values.min(), "max": values.max()}
-    value = (vars(estimate) | figures | {"chance": statistics.chance(values).mean})[each.of]
+    figures = {"tail": statistics.cvar(values, each.metric), "min": values.min(), "max": values.max()}
+    value = (vars(estimate) | figures | {"chance": statistics.probability(values).mean})[each.of]
     bounds = [
         f"{words} {bound:g}" for words, bound in (("at least", each.min), ("at most", each.max)) if bound is not None
     ]
@@ -65,6 +70,8 @@ def _verdict(each: Expectation, label: str, rows: pd.DataFrame) -> Verdict:
 
 
 def junit(name: str, verdicts: Sequence[Verdict]) -> bytes:
+    """The verdicts as a JUnit XML file, with one test suite of that name."""
+
     def text(words: str) -> str:
         return re.sub(r"[\x00-\x1f]", " ", words)
 

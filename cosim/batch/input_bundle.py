@@ -10,10 +10,11 @@ from agents.config.user_modules import PACKAGES
 from cosim.results.libraries import library_versions
 
 MAX_BYTES = 2**30
-_NO_RESULTS = {"report", "examples", "commands", "kit", "deploy"}
+_NO_RESULTS = {"report", "examples", "cli", "kit", "deploy"}
 
 
 def digest_of(parts: Iterable[bytes | str]) -> str:
+    """The SHA-256 of a sequence of parts, as 64 hexadecimal digits."""
     digest = hashlib.sha256()
     for part in parts:
         digest.update(hashlib.sha256(part.encode() if isinstance(part, str) else part).digest())
@@ -21,8 +22,8 @@ def digest_of(parts: Iterable[bytes | str]) -> str:
 
 
 @cache
-def edition() -> dict[str, str]:
-    """This install's code and shipped models, and the libraries that reach a result."""
+def software_versions() -> dict[str, str]:
+    """The versions that can change a result, by library. gridloop's has a hash of its code and shipped models."""
     top = Path(__file__).parents[2]
     paths = [path for name in PACKAGES for path in sorted((top / name).rglob("*"))]
     kept = (

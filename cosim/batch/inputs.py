@@ -21,12 +21,12 @@ class StudyInputs:
 
     def run_files(self, case: Case, seed: int) -> dict[str, bytes]:
         """A run's `scenario.yaml`, which names the copies, and its `inputs.json`. Copies what is not yet there."""
-        if case.mark not in self._cases:
-            shared = digest_of(path + self._plan.marks[path] for path in case.files)[:16]
+        if case.input_hash not in self._cases:
+            shared = digest_of(path + self._plan.file_hashes[path] for path in case.files)[:16]
             folder, copies = self._runs / case.run_name(seed), f"../../{FOLDER}/{shared}"
             data, files = store_inputs(json.loads(case.scenario), folder, copies, self._copy)
-            self._cases[case.mark] = dump_data(data), files
-        text, files = self._cases[case.mark]
+            self._cases[case.input_hash] = dump_data(data), files
+        text, files = self._cases[case.input_hash]
         return files | {"scenario.yaml": f"seed: {seed}\n{text}".encode()}
 
     def _copy(self, origin: str, target: Path) -> str:

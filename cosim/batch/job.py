@@ -5,14 +5,16 @@ from collections.abc import Iterable
 
 import msgspec
 
-from cosim.batch.input_bundle import edition
+from cosim.batch.input_bundle import software_versions
 
 
 class Job(msgspec.Struct, frozen=True):
+    """One run of a study, as a worker gets it."""
+
     scenario: str
     """As JSON, with the paths of the user's machine."""
     seed: int
-    luggage: str
+    bundle_id: str
     """Names its set of files."""
     paths: list[str]
     folder: str
@@ -20,12 +22,12 @@ class Job(msgspec.Struct, frozen=True):
     metrics: list[str]
     tables: bool
     time_limit_s: float
-    edition: dict[str, str]
+    software_versions: dict[str, str]
     """The versions of gridloop and its libraries on the user's machine."""
 
     def check_versions(self, names: Iterable[str]) -> "JobResult | None":
         """The answer that stops the study, if this machine has another version of one of these libraries."""
-        here, wanted = edition(), self.edition
+        here, wanted = software_versions(), self.software_versions
         differing = [
             f"{name} {here.get(name, 'missing')}, not {wanted[name]}"
             for name in sorted(names)
@@ -36,10 +38,12 @@ class Job(msgspec.Struct, frozen=True):
 
 
 class JobResult(msgspec.Struct, frozen=True):
+    """A worker's answer to a job. With `needs_bundle`, the job must be sent again with its files."""
+
     files: dict[str, bytes] = {}
     """The run's folder. The study adds its `scenario.yaml`."""
     error: str = ""
     """Why there is no such folder."""
     stop: bool = False
     """Whether that is the worker's fault and not the run's, so that the study cannot go on."""
-    needs_luggage: bool = False
+    needs_bundle: bool = False

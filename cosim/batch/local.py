@@ -13,6 +13,8 @@ from cosim.batch.worker import START_S, end_processes, perform
 
 
 class LocalWorkers:
+    """The `Workers` of this machine. `folder` is for their scratch files."""
+
     def __init__(self, threads: int, folder: str) -> None:
         self._threads, self._folder = threads, folder
         self._pool = ThreadPoolExecutor(threads, "worker")
@@ -40,7 +42,7 @@ class LocalWorkers:
 
 @contextmanager
 def local_workers(threads: int | None, runs: int) -> Iterator[LocalWorkers]:
-    """By default one for each core, and never more than there are runs."""
+    """Opens `threads` workers, by default one for each core, and never more than there are `runs`."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         closing(LocalWorkers(min(threads or CPU_COUNT, runs), folder)) as workers,

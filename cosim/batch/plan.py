@@ -11,8 +11,8 @@ from typing import Any
 
 from agents.config.suggestions import suggest
 from agents.interface.registry import BUILT_IN, load_function, wire_name
-from cosim.batch.design import CHOOSING, UncheckedCase, cell, drafts
-from cosim.batch.input_bundle import MAX_BYTES, digest_of, edition
+from cosim.batch.design import CONTROLLER_KEYS, UncheckedCase, cell, unchecked_cases
+from cosim.batch.input_bundle import MAX_BYTES, digest_of, software_versions
 from cosim.batch.study import Study
 from cosim.batch.user_code import imports_digest, references_in
 from cosim.core.errors import InputError, Problem
@@ -33,6 +33,8 @@ _ON_THIS_MACHINE: dict[str, Any] = {"live": None, "hardware": []} | {
 
 @dataclass(frozen=True)
 class Case:
+    """One checked scenario of a study, which runs once for each of its seeds. `columns` are its varied values."""
+
     columns: dict[str, Any]
     label: str
     """Its controller, as the statistics name it."""
@@ -42,24 +44,29 @@ class Case:
     """As JSON, with every default filled in, and with no seed."""
     seeds: Sequence[int]
     files: tuple[str, ...]
-    mark: str
+    input_hash: str
+    """Of all that decides its results: the scenario, its files, and the software."""
 
     def run_name(self, seed: int) -> str:
-        return f"{self.mark[:16]}-{seed}"
+        """The name of that run's folder."""
+        return f"{self.input_hash[:16]}-{seed}"
 
 
 @dataclass
 class Plan:
+    """A checked study: its cases, and the content and hash of their files by path."""
+
     study: Study
     cases: list[Case] = field(default_factory=list)
     contents: dict[str, bytes] = field(default_factory=dict)
     """Each file as it was when the study began."""
-    marks: dict[str, str] = field(default_factory=dict)
+    file_hashes: dict[str, str] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
     """For each class and function of the user's, a hash of what it imports."""
 
     @property
     def count(self) -> int:
+        """The number of runs."""
         return sum(len(case.seeds) for case in self.cases)
 
     @property
@@ -67,18 +74,19 @@ class Plan:
         return list(dict.fromkeys(case.label for case in self.cases))
 
     def runs(self) -> Iterator[tuple[Case, int]]:
+        """Each case and seed, in the order in which they are run."""
         for first in range(0, max(len(case.seeds) for case in self.cases), SEEDS_IN_A_ROW):
             for case in self.cases:
                 yield from ((case, seed) for seed in case.seeds[first : first + SEEDS_IN_A_ROW])
 
 
 def plan_study(study: Study, progress: Progress | None = None) -> Plan:
-    """Raises InputError with the problems of all cases."""
-    plan, every = Plan(study), list(drafts(study))
+    """Checks every case of a study, and reads its files. Raises InputError with the problems of all cases."""
+    plan, every = Plan(study), list(unchecked_cases(study))
     problems = [study._document.locate(problem) for problem in _check_own(study)]
-    for number, draft in enumerate(every):
+    for number, unchecked in enumerate(every):
         try:
-            plan.cases.append(_case(plan, draft))
+            plan.cases.append(_case(plan, unchecked))
         except InputError as error:
             problems += [problem for problem in error.problems if problem not in problems]
         if len(problems) >= MOST_PROBLEMS:
@@ -86,49 +94,51 @@ def plan_study(study: Study, progress: Progress | None = None) -> Plan:
         if progress is not None:
             progress(number + 1, len(every))
     if not problems:
-        _tell_apart(plan, every)
+        _make_labels_unique(plan, every)
         problems = [study._document.locate(problem) for problem in _check_names(plan)]
     if problems:
         raise InputError(problems)
     return plan
 
 
-def _case(plan: Plan, draft: UncheckedCase) -> Case:
+def _case(plan: Plan, unchecked: UncheckedCase) -> Case:
     study, places = plan.study, plan.study._document
     changes: dict[str, Any] = {
         key: Override(value, places.locate(Problem(where, "")).place, study._folder)
-        for key, (value, where) in sorted(draft.changes.items(), key=lambda item: item[0].count("."))
+        for key, (value, where) in sorted(unchecked.changes.items(), key=lambda item: item[0].count("."))
     }
-    whole = draft.changes.get("controller", (None,))[0]
+    whole = unchecked.changes.get("controller", (None,))[0]
     chosen = "controller.transport" in changes or (isinstance(whole, dict) and "transport" in whole)
     changes |= _ON_THIS_MACHINE | ({} if chosen else {"controller.transport": "inproc"})
-    scenario = resolve_scenario(load_scenario(draft.scenario, changes)).scenario
+    scenario = resolve_scenario(load_scenario(unchecked.scenario, changes)).scenario
     data = scenario.model_dump(mode="json", exclude_none=True, exclude={"seed"})
     for area in data["controller"].get("areas", ()):
         area.pop("node", None)
 
     files = tuple(files_of([data, study.metrics, study.files]))
-    for path in (path for path in files if path not in plan.marks):
+    for path in (path for path in files if path not in plan.file_hashes):
         if Path(path).stat().st_size + sum(map(len, plan.contents.values())) > MAX_BYTES:
             raise InputError(f"{path}: with it, the study's files pass the limit of {MAX_BYTES >> 30} GiB")
         plan.contents[path] = Path(path).read_bytes()
-        plan.marks[path] = digest_of([plan.contents[path]])
+        plan.file_hashes[path] = digest_of([plan.contents[path]])
     # Files count by their name and content, and folders by their place in the project, so that it can be moved.
-    placeless = with_paths(
-        [data, study.metrics, study.keep], lambda path: plan.marks.get(path) or _within(study._folder, path)
+    portable = with_paths(
+        [data, study.metrics, study.keep], lambda path: plan.file_hashes.get(path) or _within(study._folder, path)
     )
-    parts = [json.dumps([placeless, edition(), sys.version_info[:2]])]
-    parts += sorted(f"{Path(path).name} {plan.marks[path]}" for path in files)
+    parts = [json.dumps([portable, software_versions(), sys.version_info[:2]])]
+    parts += sorted(f"{Path(path).name} {plan.file_hashes[path]}" for path in files)
     for reference in references_in([data, study.metrics]):
         plan.imports[reference] = plan.imports.get(reference) or imports_digest(reference)
         parts.append(plan.imports[reference])
 
-    given = {key: value for key, (value, where) in draft.changes.items() if where[0] != "set"}
-    others = {key: value for key, value in draft.columns.items() if key not in (*CHOOSING, "case", "scenario")}
-    setting = digest_of([json.dumps([placeless[0] | {"controller": None, "name": None, "expect": None}, others])])
+    given = {key: value for key, (value, where) in unchecked.changes.items() if where[0] != "set"}
+    others = {
+        key: value for key, value in unchecked.columns.items() if key not in (*CONTROLLER_KEYS, "case", "scenario")
+    }
+    setting = digest_of([json.dumps([portable[0] | {"controller": None, "name": None, "expect": None}, others])])
     seeds = range(study.seeds) if isinstance(study.seeds, int) else study.seeds or [scenario.seed]
     label = _label(scenario.controller.kind, given.get("controller"))
-    return Case(draft.columns, label, setting[:12], json.dumps(data), seeds, files, digest_of(parts))
+    return Case(unchecked.columns, label, setting[:12], json.dumps(data), seeds, files, digest_of(parts))
 
 
 def _within(folder: Path, path: str) -> str:
@@ -142,16 +152,21 @@ def _label(kind: str, given: Any) -> str:
     words = ", ".join(f"{key}={cell(value)}" for key, value in more.items())
     name = wire_name(kind).rpartition(":")[2]
     # A class of the user's may be called like a built-in one.
-    return (wire_name(kind) if name.lower() in BUILT_IN else name) + f" ({words})" * bool(words)
+    name = wire_name(kind) if name.lower() in BUILT_IN else name
+    return f"{name} ({words})" if words else name
 
 
-def _tell_apart(plan: Plan, every: Sequence[UncheckedCase]) -> None:
+def _make_labels_unique(plan: Plan, every: Sequence[UncheckedCase]) -> None:
     """Cases of one setting and one controller's name differ in some other way, which then goes into the name."""
-    twins = Counter((case.label, case.setting) for case in plan.cases)
-    clashing = {label for (label, _), count in twins.items() if count > 1}
-    for number, (case, draft) in enumerate(zip(plan.cases, every, strict=True)):
+    counts = Counter((case.label, case.setting) for case in plan.cases)
+    clashing = {label for (label, _), count in counts.items() if count > 1}
+    for number, (case, unchecked) in enumerate(zip(plan.cases, every, strict=True)):
         if case.label in clashing:
-            words = (str(draft.columns[key]) for key in ("scenario", "case", *CHOOSING) if key in draft.columns)
+            words = (
+                str(unchecked.columns[key])
+                for key in ("scenario", "case", *CONTROLLER_KEYS)
+                if key in unchecked.columns
+            )
             plan.cases[number] = replace(case, label=f"{case.label} ({', '.join(w for w in words if w != case.label)})")
 
 

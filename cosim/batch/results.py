@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from cosim.batch.design import CHOOSING
+from cosim.batch.design import CONTROLLER_KEYS
 from cosim.batch.expectations import Verdict, judge
-from cosim.batch.input_bundle import edition
+from cosim.batch.input_bundle import software_versions
 from cosim.batch.notes import collect_notes
 from cosim.batch.plan import Plan
 from cosim.batch.store import Store
@@ -30,6 +30,8 @@ _FIRST = {"label": "", "seed": 0, "status": "", "error": ""}
 
 
 class StudyResult:
+    """A study's folder, for reading. `about` is its `study.json`. Raises InputError if it is damaged."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         try:
@@ -48,11 +50,12 @@ class StudyResult:
         return pq.ParquetFile(self.folder / "results.parquet").read(known or None, use_threads=False).to_pandas()
 
     def rows(self, *metrics: str) -> pd.DataFrame:
-        """Just what statistics of these metrics need."""
+        """A row for each run, with only the columns that statistics of these metrics need."""
         return self.table(*_FIRST, "setting", "run", "steps_diverged", "missed", *self.about["varied"], *metrics)
 
     @cached_property
     def verdicts(self) -> list[Verdict]:
+        """The study's expectations, judged."""
         expect = [Expectation.model_validate(each) for each in self.about["expect"]]
         rows = self.rows(*(each.metric for each in expect))
         return list(judge(expect, rows, self.about.get("scenarios_expect", False)))
@@ -63,6 +66,7 @@ class StudyResult:
         return collect_notes(self.table("label", "notes"))
 
     def command(self, run: str) -> str:
+        """The command line that repeats the run of that name alone."""
         return rerun_command(self.folder, run)
 
 
@@ -97,12 +101,12 @@ def _schema(plan: Plan, store: Store) -> pa.Schema:
 
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
-    """For CSV: a spreadsheet would take text with such a beginning for a formula."""
+    """The table for CSV, with an apostrophe before any text that a spreadsheet would take for a formula."""
     return frame.replace(r"^([=+@\t\r]|-(?![\d.]+$))", r"'\1", regex=True)
 
 
 def write_results(plan: Plan, store: Store) -> StudyResult:
-    """In chunks, so that memory stays flat. Results that are no part of the new ones are put aside first."""
+    """Writes a row for each run, in chunks so that memory stays flat. Outdated results go to `earlier/` first."""
     folder, schema, rows = store.folder, _schema(plan, store), _rows(plan, store)
     texts = [field.name for field in schema if field.type == pa.string()]
     with (
@@ -116,7 +120,7 @@ def write_results(plan: Plan, store: Store) -> StudyResult:
             frame = table.to_pandas(use_threads=False)
             frame.assign(**as_text(frame[texts].astype("string"))).to_csv(csv, header=not csv.tell(), index=False)
 
-    study, cases = plan.study, {case.mark[:16] for case in plan.cases}
+    study, cases = plan.study, {case.input_hash[:16] for case in plan.cases}
     if _outdated(folder):
         for name in OUTPUTS:
             store.put_aside(folder / name)
@@ -124,14 +128,14 @@ def write_results(plan: Plan, store: Store) -> StudyResult:
         "version": VERSION,
         "name": study.name,
         "varied": list(plan.cases[0].columns),
-        "plotted": [key for key in plan.cases[0].columns if key not in (*CHOOSING, "sample")],
+        "plotted": [key for key in plan.cases[0].columns if key not in (*CONTROLLER_KEYS, "sample")],
         "sampled": list(study.sample.ranges) if study.sample else [],
         "baseline": study.baseline or plan.labels[0],
         "expect": [each.model_dump(mode="json") for each in study.expect],
         "scenarios_expect": any(json.loads(case.scenario).get("expect") for case in plan.cases),
         "other_runs": sum(name.partition("-")[0] not in cases for name in os.listdir(store.runs)),
         "study": study.model_dump(mode="json", exclude_unset=True),
-        "versions": edition(),
+        "versions": software_versions(),
     }
     (folder / ".study.json").write_text(json.dumps(about, indent=2), "utf-8")
     for name in OUTPUTS[:3]:

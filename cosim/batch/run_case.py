@@ -35,7 +35,8 @@ def _prepared(scenario: str, root: Path) -> ResolvedScenario:
     return resolve_scenario(Scenario.model_validate(here))
 
 
-def attempt(job: Job, root: Path, out: Path) -> JobResult:
+def try_run(job: Job, root: Path, out: Path) -> JobResult:
+    """Runs a job into `out`, with its files under `root`. Any failure becomes the result's `error`."""
     try:
         done = perform(job, root, out)
     except Exception as error:

@@ -1,7 +1,7 @@
-"""Means and chances with 95 % intervals, and tails.
+"""Means and probabilities with 95 % confidence intervals, and the conditional value at risk.
 
-A study's cases are fixed, and its seeds are the sample. All cases of one seed share their luck, so they count as one
-observation; to count each run would make an interval too narrow.
+A study's cases are fixed, and its seeds are the sample. All cases of one seed share their random draws, so they count
+as one observation; to count each run would make an interval too narrow.
 """
 
 import math
@@ -27,7 +27,10 @@ HIGH_IS_GOOD = (
 
 @dataclass(frozen=True)
 class Estimate:
-    """NaN where there is too little to tell."""
+    """A mean or a probability, with its 95 % confidence interval from `low` to `high`; NaN with too few runs.
+
+    `runs` counts the runs that have a value, and `lacking` those that have none.
+    """
 
     mean: float
     low: float
@@ -49,12 +52,12 @@ def without(lacking: int) -> str:
 
 
 def differences(rows: pd.DataFrame, baseline: pd.DataFrame, metric: str) -> pd.Series:
-    """Of the runs that have the same setting and seed."""
+    """A metric in `rows` less that in `baseline`, for the runs that have the same setting and seed."""
     ours, theirs = by_case_and_seed(rows, metric).align(by_case_and_seed(baseline, metric), join="inner")
     return ours - theirs
 
 
-def _spread(values: pd.Series) -> tuple[float, float, int]:
+def _mean_and_error(values: pd.Series) -> tuple[float, float, int]:
     """The mean of the settings' means, its standard error, and the number of seeds."""
     known = values.dropna()
     settings = known.groupby(level=0)
@@ -67,15 +70,18 @@ def _spread(values: pd.Series) -> tuple[float, float, int]:
 
 
 def mean(values: pd.Series) -> Estimate:
-    """With Student's interval."""
-    centre, error, seeds = _spread(values)
+    """The mean of values from `by_case_and_seed`, with Student's interval."""
+    centre, error, seeds = _mean_and_error(values)
     half = error * stats.t.ppf((1 + LEVEL) / 2, seeds - 1) if seeds > 1 else math.nan
     return Estimate(centre, centre - half, centre + half, int(values.count()), int(values.isna().sum()))
 
 
-def chance(values: pd.Series) -> Estimate:
-    """That a run's value is above 0. Clopper and Pearson's interval, on Korn and Graubard's effective sample."""
-    share, error, seeds = _spread((values > 0).astype(float).where(values.notna()))
+def probability(values: pd.Series) -> Estimate:
+    """The probability that a run's value is above 0, from 0 to 1.
+
+    Its interval is Clopper and Pearson's, on Korn and Graubard's effective sample size.
+    """
+    share, error, seeds = _mean_and_error((values > 0).astype(float).where(values.notna()))
     runs, outside = int(values.count()), (1 - LEVEL) / 2
     size = float(runs if error == 0 and 0 < share < 1 else seeds)
     if error > 0:
@@ -87,8 +93,8 @@ def chance(values: pd.Series) -> Estimate:
     return Estimate(share, float(low), float(high), runs, len(values) - runs)
 
 
-def tail(values: pd.Series, metric: str) -> float:
-    """The mean of the worst 5 % of the runs, or the worst one if there are fewer than 20."""
+def cvar(values: pd.Series, metric: str) -> float:
+    """Conditional value at risk: the mean of the worst 5 % of the runs, or the worst one of fewer than 20."""
     sign = -1 if metric in HIGH_IS_GOOD else 1
     worst = -np.sort(-sign * values.dropna().to_numpy())
     weights = (TAIL * len(worst) - np.arange(len(worst))).clip(0, 1)

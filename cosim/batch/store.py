@@ -18,11 +18,13 @@ MARK = ".study"
 
 
 class Store:
+    """Writes the runs of a study's folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self.runs, self._partial = folder, folder / "runs", folder / ".partial"
 
     def summary(self, name: str) -> dict[str, Any] | None:
-        """None unless the run is there. After a power cut, its summary may be empty."""
+        """A finished run's summary, or None if it is missing or damaged, as after a power cut."""
         try:
             summary = json.loads((self.runs / name / "summary.json").read_bytes())
         except (OSError, ValueError):
@@ -30,6 +32,7 @@ class Store:
         return summary if isinstance(summary, dict) and summary.get("status") in ("ok", "failed") else None
 
     def add(self, name: str, files: Mapping[str, bytes]) -> None:
+        """Stores a run from the content of its files, by path."""
         for path, content in files.items():
             (file := unpacked(self._partial / name, path)).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
@@ -38,6 +41,7 @@ class Store:
         (self._partial / name).rename(self.runs / name)
 
     def put_aside(self, path: Path) -> None:
+        """Moves a file or a folder to `earlier/`."""
         if path.exists():
             (target := self.earlier / path.relative_to(self.folder)).parent.mkdir(parents=True, exist_ok=True)
             path.rename(target)
@@ -52,6 +56,7 @@ class Store:
 
 @contextmanager
 def claimed(out: str | Path) -> Iterator[Store]:
+    """Makes or opens a study's folder, and locks it against other commands. Raises InputError."""
     store = Store(folder := Path(out))
     try:
         folder.mkdir(parents=True, exist_ok=True)

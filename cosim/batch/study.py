@@ -160,6 +160,7 @@ class Study(Settings):
 
 
 def is_study(source: str | Path) -> bool:
+    """Whether a file, or the example of that name, is a study and not a scenario."""
     data = open_document(source)[0].data
     return isinstance(data, dict) and "scenario" in data and "grid" not in data
 

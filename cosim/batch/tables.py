@@ -47,13 +47,16 @@ EXTREMES = (
 
 
 class PrimaryMetric(NamedTuple):
-    """The figure that a study is judged by, and what may go wrong in a run."""
+    """The metric that a study is judged by, with its name and unit.
+
+    `risk` is the metric that is above 0 in a run with the unwanted `event`, and `share` is its title.
+    """
 
     metric: str
     name: str
     unit: str
     risk: str
-    mishap: str
+    event: str
     share: str
 
 
@@ -69,9 +72,11 @@ DYNAMIC = PrimaryMetric(
 
 
 class Tables:
+    """The statistics of a study's results. `groups` has the rows by controller, and `metrics` the titles by metric."""
+
     def __init__(self, result: StudyResult) -> None:
         own = {name: name.removeprefix("metrics.") for name in result.columns if name.startswith("metrics.")}
-        self.focus, known = (DYNAMIC, DYNAMIC_METRICS) if DYNAMIC.risk in result.columns else (STEADY, METRICS)
+        self.primary, known = (DYNAMIC, DYNAMIC_METRICS) if DYNAMIC.risk in result.columns else (STEADY, METRICS)
         self.metrics = {name: title for name, title in known.items() if name in result.columns} | own
         self.rows, self.baseline = result.rows(*self.metrics), result.about["baseline"]
         self.groups = dict(iter(self.rows.groupby("label", sort=False)))
@@ -99,18 +104,19 @@ class Tables:
         return pd.DataFrame(records.values())
 
     def means(self) -> pd.DataFrame:
+        """A row for each controller and metric, with the mean, its 95 % interval, and the mean of the worst 5 %."""
         records = []
         for label, rows in self.groups.items():
             for metric in self.metrics:
                 values = statistics.by_case_and_seed(rows, metric)
-                estimate = asdict(statistics.mean(values)) | {"worst_5_percent": statistics.tail(values, metric)}
+                estimate = asdict(statistics.mean(values)) | {"worst_5_percent": statistics.cvar(values, metric)}
                 records.append({"controller": label, "metric": metric, **estimate})
-            chance = statistics.chance(statistics.by_case_and_seed(rows, self.focus.risk))
+            chance = statistics.probability(statistics.by_case_and_seed(rows, self.primary.risk))
             records.append({"controller": label, "metric": "chance_of_violation", **asdict(chance)})
         return pd.DataFrame(records)
 
     def differences(self) -> pd.DataFrame:
-        """Each controller less the baseline, over the runs that met the same luck."""
+        """Each controller less the baseline, over the runs that have the same setting and seed."""
         records = []
         for label, rows in self.groups.items():
             for metric in self.metrics if label != self.baseline else ():
@@ -123,51 +129,54 @@ class Tables:
 
     def overview(self) -> pd.DataFrame:
         """The main figures, in words."""
-        means, focus = self.means().set_index(["metric", "controller"]), self.focus
-        paired, records = self.differences().query("metric == @focus.metric").set_index("controller"), []
+        means, primary = self.means().set_index(["metric", "controller"]), self.primary
+        paired, records = self.differences().query("metric == @primary.metric").set_index("controller"), []
         for label, rows in self.groups.items():
             good = int((rows.status == "ok").sum())
-            record = {"Controller": label, "Runs": f"{good:,}" + f" of {len(rows):,}" * (good < len(rows))}
+            record = {"Controller": label, "Runs": f"{good:,} of {len(rows):,}" if good < len(rows) else f"{good:,}"}
             if steps_diverged(self.rows):
                 record["Steps diverged"] = f"{steps_diverged(rows):,}"
-            if focus.metric in self.metrics:
+            if primary.metric in self.metrics:
                 # The column "Runs" already tells of the runs that have not ended well.
-                told = len(rows) - good
-                record[f"{focus.name}, {focus.unit}"] = interval(means.loc[focus.metric, label], told)
+                stated = len(rows) - good
+                record[f"{primary.name}, {primary.unit}"] = interval(means.loc[primary.metric, label], stated)
                 if len(paired):
-                    record[f"Less {self.baseline}"] = interval(paired.loc[label], told) if label in paired.index else ""
-                record["Worst 5 %"] = figure(means.loc[focus.metric, label].worst_5_percent)
+                    record[f"Less {self.baseline}"] = (
+                        interval(paired.loc[label], stated) if label in paired.index else ""
+                    )
+                record["Worst 5 %"] = figure(means.loc[primary.metric, label].worst_5_percent)
                 chance = means.loc["chance_of_violation", label]
                 words = "{:.0f} ({:.0f} to {:.0f})".format(*100 * chance[["mean", "low", "high"]])
-                record[f"Chance of {focus.mishap}, %"] = _with_lacking(
-                    words if chance.runs else "–", chance.lacking, told
+                record[f"Chance of {primary.event}, %"] = _with_lacking(
+                    words if chance.runs else "–", chance.lacking, stated
                 )
             records.append(record)
         return pd.DataFrame(records)
 
 
 def steps_diverged(rows: pd.DataFrame) -> int:
+    """The number of steps in these runs whose power flow did not converge."""
     return int(rows.steps_diverged.sum()) if "steps_diverged" in rows else 0
 
 
 def figure(value: float, places: int | None = None, digits: int = 4) -> str:
-    """To that many decimals, or else to that many digits."""
+    """A number as text, to `places` decimals or else to `digits` significant digits. NaN is a dash."""
     if pd.isna(value):
         return "–"
     places = _places(value, digits) if places is None else places
     return f"{round(value, places) + 0.0:,.{places}f}"
 
 
-def interval(estimate: pd.Series, told: int = 0) -> str:
-    """To two digits of its half-width. It says how many runs it lacks, unless the reader has been `told` that many."""
+def interval(estimate: pd.Series, stated: int = 0) -> str:
+    """An `Estimate` as "mean ± half-width". It says how many runs have no value, if more than `stated`."""
     mean, half = estimate["mean"], estimate["high"] - estimate["mean"]
     places = min(_places(half, 2), _places(mean, 5) if mean else 5) if half > 0 else None
     words = figure(mean) if places is None else f"{figure(mean, places)} ± {figure(half, places)}"
-    return _with_lacking(words, estimate["lacking"], told)
+    return _with_lacking(words, estimate["lacking"], stated)
 
 
-def _with_lacking(words: str, lacking: int, told: int = 0) -> str:
-    return f"{words} ({statistics.without(int(lacking))})" if lacking > told and words != "–" else words
+def _with_lacking(words: str, lacking: int, stated: int = 0) -> str:
+    return f"{words} ({statistics.without(int(lacking))})" if lacking > stated and words != "–" else words
 
 
 def _places(size: float, digits: int) -> int:

@@ -25,14 +25,17 @@ _processes: dict[tuple[str, int], "subprocess.Popen[bytes]"] = {}
 
 
 def perform(job: Job, contents: dict[str, bytes] | None, folder: str, worker: str) -> JobResult:
-    """Asks for the job's files the first time that it lacks them. `folder` is the scratch folder of this `worker`."""
-    if refusal := job.check_versions(job.edition.keys() - set(OPTIONAL)):
-        return refusal
-    root = Path(folder, "gridloop", job.luggage)
+    """Runs a job in this thread's child process. `folder` is the scratch folder of the worker named `worker`.
+
+    `contents` are the job's files by path; without them, the result asks for them if the worker has no copy.
+    """
+    if mismatch := job.check_versions(job.software_versions.keys() - set(OPTIONAL)):
+        return mismatch
+    root = Path(folder, "gridloop", job.bundle_id)
     try:
         if not root.exists():
             if contents is None and job.paths:
-                return JobResult(needs_luggage=True)
+                return JobResult(needs_bundle=True)
             _unpack(root, job, contents or {})
         return _in_own_process(job, root, worker)
     except OSError as error:
@@ -52,7 +55,7 @@ def _unpack(root: Path, job: Job, contents: dict[str, bytes]) -> None:
 
 
 def end_processes(folder: str) -> None:
-    """For good: those of the workers whose own folders are within this one."""
+    """Kills the child processes of the workers whose scratch folders are within this one, with no retry."""
     for place, process in list(_processes.items()):
         if place[0].startswith(folder):
             del _processes[place]

@@ -20,7 +20,7 @@ def _listen(pipe: IO[bytes], messages: "queue.SimpleQueue[bytes]") -> None:
 
 
 def main() -> None:
-    attempt = import_without_gc("cosim.batch.run_case").attempt
+    try_run = import_without_gc("cosim.batch.run_case").try_run
     # A controller may print, or read its input, without harm to the pipes.
     incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -30,7 +30,7 @@ def main() -> None:
     send(outgoing, b"")
     while True:
         job, root, out = msgspec.msgpack.decode(messages.get(), type=tuple[Job, str, str])
-        done = attempt(job, Path(root), Path(out))
+        done = try_run(job, Path(root), Path(out))
         send(outgoing, msgspec.msgpack.encode(done))
 
 

@@ -79,13 +79,13 @@ def _failed(failures: dict[str, str]) -> int:
 def _up(lab: Lab, options: Namespace) -> int:
     from cosim.deploy.rollout import up
 
-    visits = up(lab, _log, options.dry_run, options.replace_keys, options.wait)
-    for visit in visits:
-        if not visit.failure and not (visit.changed and options.dry_run):
-            visit.say("up" if visit.changed else "nothing to change")
-    failures = {visit.host.name: visit.failure for visit in visits if visit.failure}
+    rollouts = up(lab, _log, options.dry_run, options.replace_keys, options.wait)
+    for rollout in rollouts:
+        if not rollout.failure and not (rollout.changed and options.dry_run):
+            rollout.say("up" if rollout.changed else "nothing to change")
+    failures = {rollout.host.name: rollout.failure for rollout in rollouts if rollout.failure}
     if _failed(failures):
-        warn(f"{len(failures)} of {len(visits)} hosts failed. Once that is mended, run: {lab.up}")
+        warn(f"{len(failures)} of {len(rollouts)} hosts failed. Once that is fixed, run: {lab.up}")
     return FAILED if failures else 0
 
 
@@ -96,7 +96,7 @@ def _fetch(lab: Lab, options: Namespace) -> int:
     failures = {}
     for host in lab.inventory.hosts:
         try:
-            if (known := lab.memory.hosts.get(host.name)) is None or known.platform is None:
+            if (known := lab.state.hosts.get(host.name)) is None or known.platform is None:
                 raise HostError(f"its kind of machine is not known yet; run once: {lab.up}")
             _log(
                 f"{host.name}: {len(Release(lab.inventory, host, known.platform).wheels())} wheels for {known.platform}"
@@ -107,11 +107,11 @@ def _fetch(lab: Lab, options: Namespace) -> int:
 
 
 def _status(lab: Lab, options: Namespace) -> int:
-    from cosim.batch.input_bundle import edition
+    from cosim.batch.input_bundle import software_versions
     from cosim.deploy import status
     from cosim.deploy.session import printable
 
-    rows, ours = status.status(lab), edition()["gridloop"]
+    rows, ours = status.status(lab), software_versions()["gridloop"]
     print_table(["host", "service", "version", "health", "round trip, ms", "clock, ms"], list(map(_row, rows)))
     if stale := dict.fromkeys(row.host for row in rows if row.version not in ("", ours)):
         say(f"Note: this machine has gridloop {ours}, unlike {', '.join(stale)}; run: {lab.up}")
@@ -128,7 +128,7 @@ def _row(row: status.Health) -> list[str]:
     from cosim.deploy.session import printable
 
     finding = row.finding
-    health = "down" if finding.trouble else f"running; {finding.unasked}" if finding.unasked else "ok"
+    health = "down" if finding.trouble else f"running; {finding.skip_reason}" if finding.skip_reason else "ok"
     trip = "–" if finding.round_trip_s is None else f"{finding.round_trip_s * 1000:.1f}"
     clock = "–" if row.clock_offset_s is None else f"{round(row.clock_offset_s * 1000):+,}"
     return [row.host, row.service, printable(row.version) or "–", health, trip, clock]

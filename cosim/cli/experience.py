@@ -138,7 +138,7 @@ def _list(options: Namespace) -> int:
     contents = repository.read([options.folder])
     entries = sorted(contents.entries.values(), key=lambda entry: [entry.context[name] for name in UNITS])
     if options.json:
-        print("[\n" + ",\n".join(json.dumps(entry.sealed()) for entry in entries) + "\n]")
+        print("[\n" + ",\n".join(json.dumps(entry.to_json()) for entry in entries) + "\n]")
     else:
         _show(entries)
         say(f"Entries: {len(entries):,} ({_counted(entries)})")

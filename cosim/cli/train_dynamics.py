@@ -47,8 +47,8 @@ def applies(options: Namespace) -> bool:
             raise InputError(f"--{name.replace('_', '-')}: is for {', '.join(methods)} on a dynamic grid; remove it")
     for name, default in _OF_OBJECTNETS.items():
         if ours and getattr(options, name) != default:
-            remedy = "give --updates" if name == "minutes" else "remove it"
-            raise InputError(f"--{'from' if name == 'start' else name}: is for ObjectNet agents; {remedy}")
+            hint = "give --updates" if name == "minutes" else "remove it"
+            raise InputError(f"--{'from' if name == 'start' else name}: is for ObjectNet agents; {hint}")
     return ours
 
 
@@ -101,7 +101,7 @@ def main(options: Namespace) -> int:
     if "least_damping_percent" in found:
         say(f"The least damped mode has {found['least_damping_percent']:.1f} %")
     if (decay := found.get("slowest_decay_per_s")) is not None:
-        restless = "It does not come to rest; give more --updates, or try another --seed"
-        say(f"The slowest mode decays at {decay:.2f}/s" if decay > 0 else restless)
+        unstable = "It does not come to rest; give more --updates, or try another --seed"
+        say(f"The slowest mode decays at {decay:.2f}/s" if decay > 0 else unstable)
     say(f"model: {options.out}")
     return 0

@@ -26,7 +26,7 @@ SETTINGS: dict[str, object] = {
 
 
 def security(file: str) -> Security:
-    """The file has a key and the certificate that it signed itself, which is the only one trusted."""
+    """Dask's settings for mutual TLS. `file` has a key and its self-signed certificate, the only one trusted."""
     own = {f"tls_{role}_cert": file for role in ("client", "scheduler", "worker")}
     return Security(require_encryption=True, tls_ca_file=file, **own)
 

@@ -13,19 +13,19 @@ def update_keys(lab: Lab, folder: Path, replaced: Collection[str]) -> bool:
 
     Returns whether any key was withdrawn.
     """
-    inventory, holders = lab.inventory, lab.memory.holders
+    inventory, holders = lab.inventory, lab.state.holders
     agents = [host.name for host in inventory.having("agent")]
     now = {
         "cluster": [host.name for host in inventory.hosts if host.in_cluster],
         "broker": [host.name for host in inventory.having("broker")],
     }
-    spent = {what for what, names in holders.items() if any(n in replaced or n not in now[what] for n in names)}
+    withdrawn = {what for what, names in holders.items() if any(n in replaced or n not in now[what] for n in names)}
     gone = [path for path in folder.glob("*.key") if path.stem in replaced or path.stem not in (RUN, *agents)]
-    for path in gone + [folder / CLUSTER] * ("cluster" in spent):
+    for path in gone + [folder / CLUSTER] * ("cluster" in withdrawn):
         path.unlink(missing_ok=True)
-    if "broker" in spent and folder.exists():
+    if "broker" in withdrawn and folder.exists():
         renew_authority(folder)
-    viewers = [None, *(host for host in inventory.hosts if host.name in lab.memory.hosts)]
+    viewers = [None, *(host for host in inventory.hosts if host.name in lab.state.hosts)]
     make_keys(folder, agents, sorted({address for host in viewers if (address := lab.address("broker", host))}))
-    lab.memory.holders = now
-    return bool(gone or spent)
+    lab.state.holders = now
+    return bool(gone or withdrawn)

@@ -27,11 +27,13 @@ _PROBE = "probe"
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one service's health check. `round_trip_s` is None unless it answered."""
+
     round_trip_s: float | None = None
     trouble: str = ""
-    """Why it is down."""
-    unasked: str = ""
-    """Why it could not be asked, which is no fault of its own."""
+    """Why the service is down; empty if it is not."""
+    skip_reason: str = ""
+    """Why the service could not be checked, such as that its broker is down."""
 
 
 Findings = dict[tuple[str, str], Finding]
@@ -39,7 +41,7 @@ Findings = dict[tuple[str, str], Finding]
 
 
 def probe(lab: Lab, wanted: Collection[tuple[str, str]], wait_s: float) -> Findings:
-    """Returns as soon as all have answered."""
+    """Checks each (host, service) for up to `wait_s`. Returns as soon as all have answered."""
 
     def hosts(service: str) -> list[str]:
         return [host for host, name in wanted if name == service]
@@ -68,18 +70,18 @@ def _zeromq(lab: Lab, hosts: list[str], wait_s: float) -> Findings:
             silent = f"does not reach this machine's port {port}; open that port, or set the inventory's `address`"
             return _all(hosts, ZMQ, Finding(trouble=silent)) | _agents(link, hosts, ZMQ, time.monotonic() + wait_s)
     except Timeout:
-        return _all(hosts, ZMQ, Finding(unasked="a run has the port"))
+        return _all(hosts, ZMQ, Finding(skip_reason="a run has the port"))
     except TransportError:
         busy = f"cannot be asked, as port {port} of this machine is in use; free it, or change `ports.run`"
         return _all(hosts, ZMQ, Finding(trouble=busy))
 
 
 def _mqtt(lab: Lab, brokers: list[str], hosts: list[str], wait_s: float) -> Findings:
-    found = _all(hosts, MQTT, Finding(unasked="the broker is down"))
+    found = _all(hosts, MQTT, Finding(skip_reason="the broker is down"))
     if not (brokers or hosts) or (url := lab.url(BROKER)) is None:
         return found
     deadline_s = time.monotonic() + wait_s
-    # It hears every run, as a node that is at work says no Hello.
+    # It subscribes to every run, as a node that is in a run sends no Hello.
     with closing(RunLink(broker_access(url, read_key(lab.run_key)), "+")) as link:
         connected, began = link.connected.wait(wait_s if brokers else ASK_S), time.monotonic()
         if not connected or not _echoes(link):
@@ -123,7 +125,7 @@ def _agents(link: Link, hosts: list[str], service: str, deadline_s: float) -> Fi
 
 
 def _dask(lab: Lab, schedulers: list[str], workers: list[str], wait_s: float) -> Findings:
-    found = _all(workers, WORKER, Finding(unasked="the scheduler is down"))
+    found = _all(workers, WORKER, Finding(skip_reason="the scheduler is down"))
     if not (schedulers or workers) or (url := lab.url(SCHEDULER)) is None:
         return found
     from distributed.core import rpc
@@ -145,7 +147,7 @@ def _dask(lab: Lab, schedulers: list[str], workers: list[str], wait_s: float) ->
         async with rpc(url, connection_args=access, timeout=ASK_S) as scheduler:
             joined = (await asyncio.wait_for(scheduler.identity(n_workers=-1), ASK_S))["workers"]
             found.update(_all(schedulers, SCHEDULER, await timed(scheduler.identity(n_workers=0))))
-            found.update(_all([host for host in workers if found[host, WORKER].unasked], WORKER, silent))
+            found.update(_all([host for host in workers if found[host, WORKER].skip_reason], WORKER, silent))
             for address, about in joined.items():
                 if found.get((about["name"], WORKER)) is silent:
                     question = scheduler.broadcast(msg={"op": "identity"}, workers=[address])

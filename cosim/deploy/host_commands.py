@@ -10,8 +10,8 @@ SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SERVICE_USER = "gridloop"
 
 
-class HostRefusal(Exception):
-    """Gives the cause and the remedy."""
+class RemoteHelperError(Exception):
+    """A request that failed on the host. The message gives the cause, and what to do."""
 
 
 def find(program: str) -> str | None:
@@ -28,7 +28,7 @@ def was_root() -> bool:
 
 
 def call(*command: str | Path, within_s: float = 60, as_root: bool = False, given: str = "") -> str:
-    """Its output. Raises HostRefusal with the last thing that it said."""
+    """Runs a program, and returns its output. Raises RemoteHelperError with the last line of its errors."""
     words = list(map(str, command))
     name, regain = Path(words[0]).name, as_root and was_root()
     if as_root:
@@ -45,20 +45,22 @@ def call(*command: str | Path, within_s: float = 60, as_root: bool = False, give
             preexec_fn=(lambda: os.setresuid(0, 0, 0)) if regain else None,
         )
     except subprocess.TimeoutExpired:
-        raise HostRefusal(f"{name} did not end within {within_s:g} s") from None
+        raise RemoteHelperError(f"{name} did not end within {within_s:g} s") from None
     except OSError as error:
-        raise HostRefusal(f"{name} does not start: {error.strerror}") from None
+        raise RemoteHelperError(f"{name} does not start: {error.strerror}") from None
     if done.returncode:
         last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2][-400:]
-        raise HostRefusal(last or f"{name} ended with code {done.returncode}")
+        raise RemoteHelperError(last or f"{name} ended with code {done.returncode}")
     return done.stdout
 
 
 def account(wanted: str | None, create: bool) -> pwd.struct_passwd:
-    """Whom the services run as. One that does not exist yet has root's numbers."""
+    """The user that the services run as. Without `create`, one that does not exist yet has the ids of root."""
     if os.getuid() != 0:
         if wanted not in (None, (own := pwd.getpwuid(os.getuid())).pw_name):
-            raise HostRefusal(f"the login is {own.pw_name}, not {wanted}; log in as {wanted} or root, or remove `user`")
+            raise RemoteHelperError(
+                f"the login is {own.pw_name}, not {wanted}; log in as {wanted} or root, or remove `user`"
+            )
         return own
     name = wanted or SERVICE_USER
     try:
@@ -70,11 +72,13 @@ def account(wanted: str | None, create: bool) -> pwd.struct_passwd:
         options = "--system", "--user-group", "--create-home", "--home-dir", home, "--shell", "/usr/sbin/nologin"
         try:
             call("useradd", *options, name, as_root=True)
-        except HostRefusal as error:
-            raise HostRefusal(f"the user {name} cannot be made ({error}); make it, or name another as `user`") from None
+        except RemoteHelperError as error:
+            raise RemoteHelperError(
+                f"the user {name} cannot be made ({error}); make it, or name another as `user`"
+            ) from None
         return pwd.getpwnam(name)
     if found.pw_uid == 0:
-        raise HostRefusal(f"{name} has root's rights; name an unprivileged `user`")
+        raise RemoteHelperError(f"{name} has root's rights; name an unprivileged `user`")
     return found
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from cosim.batch.input_bundle import edition
+from cosim.batch.input_bundle import software_versions
 from cosim.deploy import preflight
 from cosim.deploy.health_checks import Findings
 from cosim.deploy.inventory import LOCAL, Host
@@ -19,6 +19,7 @@ _PLACE = {"name", "ssh", "roles", "dir", "python", "user"}
 
 
 def enter(lab: Lab, host: Host, create: bool = False, lock: bool = False, ipv4: bool = False) -> Session:
+    """Connects to a host, as the services' user and in the host's folder. Raises HostError."""
     session = Session(host, lab.inventory.ssh_config, ipv4)
     try:
         session.ask("enter", name=host.name, folder=host.folder, user=host.user, create=create, lock=lock)
@@ -29,6 +30,11 @@ def enter(lab: Lab, host: Host, create: bool = False, lock: bool = False, ipv4: 
 
 
 class HostRollout:
+    """The steps of `up` on one host, in order: `check`, `install`, `switch`, `verify`.
+
+    `failure` says why the host failed, or is empty. `changed` is whether it needed a change.
+    """
+
     def __init__(self, lab: Lab, host: Host, say: Callable[[str], None], dry_run: bool) -> None:
         self.lab, self.host, self._dry_run = lab, host, dry_run
         self.say: Callable[[str], None] = lambda words: say(f"{host.name}: {words}")
@@ -42,8 +48,9 @@ class HostRollout:
         return self.session.ask(*request, **arguments)
 
     def check(self) -> None:
+        """Connects, and makes the preflight checks."""
         lab, host, change = self.lab, self.host, not self._dry_run
-        known = lab.memory.hosts.get(host.name)
+        known = lab.state.hosts.get(host.name)
         if known and known.roles and (known.host.folder, known.host.user) != (host.folder, host.user):
             raise HostError(f"it runs in {known.host.folder}; before `dir` or `user` changes, run `down` for it")
         for ipv4 in (False, True):
@@ -67,7 +74,7 @@ class HostRollout:
         settings = host.model_dump(include=_PLACE)
         platform = Platform(facts["python"].rstrip("+"), facts["machine"], facts["glibc"])
         roles = known.roles if known else []
-        lab.memory.hosts[host.name] = HostState(settings, ends[1], ends[0], roles, platform if facts["glibc"] else None)
+        lab.state.hosts[host.name] = HostState(settings, ends[1], ends[0], roles, platform if facts["glibc"] else None)
 
         assert self.session is not None
         offset_s = self.session.clock_offset_s()
@@ -77,13 +84,14 @@ class HostRollout:
             self.say(f"note: {note}")
         self._release = Release(lab.inventory, host, platform, facts["interpreter"])
 
-    def _does(self, words: str) -> bool:
+    def _announce(self, words: str) -> bool:
         """Announces a change, and says whether to make it."""
         self.changed = True
         self.say(f"would {words}" if self._dry_run else words)
         return not self._dry_run
 
     def install(self) -> None:
+        """Installs the libraries and the release that the host lacks, beside what it runs."""
         release, facts = self._release, self._facts
         has_libraries = release.libraries in facts["libraries"]
         if has_libraries and release.name in facts["releases"]:
@@ -92,22 +100,23 @@ class HostRollout:
             raise HostError(lack)
         assert self.session is not None
         kind = "full" if self.host.in_cluster else "light"
-        if not has_libraries and self._does(f"install the {kind} libraries, for {facts['machine']}"):
+        if not has_libraries and self._announce(f"install the {kind} libraries, for {facts['machine']}"):
             release.install_libraries(self.session)
-        if self._does(f"install gridloop {edition()['gridloop']}"):
+        if self._announce(f"install gridloop {software_versions()['gridloop']}"):
             release.install(self.session)
 
     def switch(self, keys: Path) -> None:
-        release, old, keeper = self._release, self._setup["services"], self._facts["keeper"]
+        """Starts the new services, with the keys from the folder `keys`, and stops those that they replace."""
+        release, old, service_manager = self._release, self._setup["services"], self._facts["keeper"]
         self.services = plan_services(
             self.lab, self.host, keys, release, self._facts["mosquitto"], self._facts["machine"]
         )
-        running = [each["folder"] for each in old.values() if each["pid"] and self._setup["keeper"] == keeper]
+        running = [each["folder"] for each in old.values() if each["pid"] and self._setup["keeper"] == service_manager]
         fresh = [service.name for service in self.services if service.folder not in running]
         if spare := [name for name in old if name not in (service.name for service in self.services)]:
-            self._does(f"stop {', '.join(spare)}")
+            self._announce(f"stop {', '.join(spare)}")
         if fresh:
-            self._does(f"start {', '.join(fresh)} under {keeper}")
+            self._announce(f"start {', '.join(fresh)} under {service_manager}")
         if self._dry_run or not (fresh or spare):
             return
         ports = {role: self.lab.port(role) for role in (BROKER, SCHEDULER)}
@@ -115,17 +124,18 @@ class HostRollout:
             each.name: {"name": each.name, "folder": each.folder, "release": release.name, "port": ports.get(each.name)}
             for each in self.services
         }
-        setup = {"version": edition()["gridloop"], "libraries": release.libraries, "release": release.name}
+        setup = {"version": software_versions()["gridloop"], "libraries": release.libraries, "release": release.name}
         files = {each.folder: each.files for each in self.services}
         self._switched = True
         self._ask("switch", SWITCH_S, setup=setup | {"services": services}, files=files, templates=templates())
 
-    def settle(self, findings: Findings) -> None:
+    def verify(self, findings: Findings) -> None:
+        """Confirms the switch if every service has passed its health check."""
         now, troubles = self._ask("setup")["services"], []
         for name in (service.name for service in self.services):
             finding = findings[self.host.name, name]
             # One whose broker or scheduler is away may be just between two tries.
-            if finding.trouble or not (now[name]["pid"] or (finding.unasked and name in HUBS)):
+            if finding.trouble or not (now[name]["pid"] or (finding.skip_reason and name in HUBS)):
                 said = self._ask("logs", lines=1, read={}).get(name, (0, []))[1]
                 cause = finding.trouble if now[name]["pid"] else "does not stay up; see `gridloop deploy logs`"
                 troubles.append(f"{name} {cause}" + "".join(f" (its log ends: {line[-200:]})" for line in said))
@@ -134,12 +144,13 @@ class HostRollout:
         if self.services:
             self._ask("confirm")
         self._switched = False
-        self.lab.memory.hosts[self.host.name].roles = list(self.host.roles)
+        self.lab.state.hosts[self.host.name].roles = list(self.host.roles)
         planned = [service.name for service in self.services]
         if missing := [name for name in service_names(self.lab, self.host) if name not in planned]:
             self.say(f"note: {', '.join(missing)} will start once the {HUBS[missing[0]]}'s host has been reached")
 
     def fail(self, why: str) -> None:
+        """Records the failure, and reverts a switch that was not confirmed."""
         self.failure = why
         if self.changed and not self._dry_run:
             try:

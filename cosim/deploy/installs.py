@@ -10,39 +10,44 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from cosim.deploy.host_commands import HostRefusal, call
+from cosim.deploy.host_commands import RemoteHelperError, call
 
 INCOMING, LIBRARIES, RELEASES = Path("incoming"), Path("libraries"), Path("releases")
 INSTALL_S = 1800
-_WHOLE = "whole"
+_COMPLETE = "whole"
 _SITE = "lib/python{}.{}/site-packages".format(*sys.version_info)
 
 
-def whole(kind: Path) -> list[str]:
-    """Those that were finished, and whose Python is still there."""
-    return [path.parent.name for path in kind.glob(f"*/{_WHOLE}") if (path.parent / "bin/python").exists()]
+def complete_installs(kind: Path) -> list[str]:
+    """The names of the finished installs under LIBRARIES or RELEASES whose Python still exists."""
+    return [path.parent.name for path in kind.glob(f"*/{_COMPLETE}") if (path.parent / "bin/python").exists()]
 
 
 def install_libraries(name: str, pip: str, wheels: Sequence[str]) -> None:
     _environment(LIBRARIES / name, pip, wheels)
-    (LIBRARIES / name / _WHOLE).touch()
+    (LIBRARIES / name / _COMPLETE).touch()
 
 
 def install_release(
-    name: str, libraries: str, pip: str, wheels: Sequence[str], files: Mapping[str, bytes], trial: Sequence[str]
+    name: str,
+    libraries: str,
+    pip: str,
+    wheels: Sequence[str],
+    files: Mapping[str, bytes],
+    smoke_test_arguments: Sequence[str],
 ) -> None:
     _environment(folder := RELEASES / name, pip, wheels)
     borrowed = os.path.relpath(LIBRARIES / libraries / _SITE, folder / _SITE)
     (folder / _SITE / "libraries.pth").write_text(f"{borrowed}\n")
     write_files(folder, files)
     try:
-        call(folder / "bin/python", "-P", "-m", "cosim.deploy.smoke_test", *trial, within_s=INSTALL_S)
-    except HostRefusal as error:
+        call(folder / "bin/python", "-P", "-m", "cosim.deploy.smoke_test", *smoke_test_arguments, within_s=INSTALL_S)
+    except RemoteHelperError as error:
         shutil.rmtree(folder)
-        raise HostRefusal(
-            f"the new version does not work there: {error}; mend that, or add what it lacks to `packages`"
+        raise RemoteHelperError(
+            f"the new version does not work there: {error}; fix that, or add what it lacks to `packages`"
         ) from None
-    (folder / _WHOLE).touch()
+    (folder / _COMPLETE).touch()
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -64,9 +69,9 @@ def _environment(folder: Path, pip: str, wheels: Sequence[str]) -> None:
         call(base_python(), "-I", "-m", "venv", "--without-pip", folder)
         paths = [INCOMING / wheel for wheel in wheels]
         call(folder / "bin/python", "-I", INCOMING / pip / "pip", "install", *options, *paths, within_s=INSTALL_S)
-    except HostRefusal as error:
+    except RemoteHelperError as error:
         shutil.rmtree(folder, ignore_errors=True)
-        raise HostRefusal(f"the install failed: {error}; mend that, and try again") from None
+        raise RemoteHelperError(f"the install failed: {error}; fix that, and try again") from None
 
 
 def base_python() -> str:

@@ -121,6 +121,8 @@ Role = Annotated[Literal["agent", "broker", "scheduler", "worker"], AnyCase]
 
 
 class Host(Settings):
+    """One entry of `hosts`: a machine, how to reach it, and its roles."""
+
     name: Annotated[str, AfterValidator(check_node_name)]
     ssh: Annotated[str, AfterValidator(_ssh)]
     roles: Annotated[list[Role], BeforeValidator(_roles), Field(min_length=1)]
@@ -148,6 +150,8 @@ class PortSettings(Settings):
 
 
 class Inventory(Settings):
+    """A lab's YAML file: its hosts, its ports, and the user's code to install."""
+
     version: Annotated[int, AfterValidator(_version)] = VERSION
     hosts: list[Host] = Field(min_length=1, max_length=MAX_HOSTS)
     address: Address | None = None
@@ -170,7 +174,7 @@ class Inventory(Settings):
 
 
 def load_inventory(path: str | Path) -> Inventory:
-    """Raises InputError with every problem."""
+    """Reads and checks an inventory file. Raises InputError with every problem."""
     document = read_document(path := Path(path), str(path))
     if not isinstance(data := document.data, dict) or ("hosts" not in data and {"grid", "scenario"} & set(data)):
         raise InputError(f"{path}:1  an inventory lists `hosts`; to see one, run: gridloop deploy example")

@@ -17,14 +17,16 @@ LOOPBACK = "127.0.0.1"
 
 
 class HostState(msgspec.Struct):
+    """What the last `up` has found out about one host."""
+
     settings: dict[str, object]
-    """Enough of its entry to find it again."""
+    """Enough of the host's entry in the inventory to reach it again."""
     address: str
-    """Its own end of the SSH connection."""
-    desk: str
+    """The host's end of the SSH connection."""
+    deployer_address: str = msgspec.field(name="desk")
     """The other end: the deploying machine, as this host sees it."""
     roles: list[str] = []
-    """Those that have answered."""
+    """The roles whose services answered after the last `up`."""
     platform: Platform | None = None
 
     @property
@@ -33,6 +35,8 @@ class HostState(msgspec.Struct):
 
 
 class LabState(msgspec.Struct):
+    """The content of `lab.json`: the hosts that were reached, and the ports in use by role."""
+
     hosts: dict[str, HostState] = {}
     ports: dict[str, int] = {}
     holders: dict[str, list[str]] = {}
@@ -40,6 +44,8 @@ class LabState(msgspec.Struct):
 
 
 class Lab:
+    """An inventory, with the stored state and the keys of its deployment."""
+
     def __init__(self, inventory: Inventory | str | Path) -> None:
         """Raises InputError."""
         self.inventory = inventory if isinstance(inventory, Inventory) else load_inventory(inventory)
@@ -48,21 +54,23 @@ class Lab:
         self.keys, self._file = self.folder / "keys", self.folder / "lab.json"
         self.run_key, self.cluster_key = self.keys / f"{RUN}.key", self.keys / CLUSTER
         try:
-            self.memory = msgspec.json.decode(self._file.read_bytes(), type=LabState)
+            self.state = msgspec.json.decode(self._file.read_bytes(), type=LabState)
         except FileNotFoundError:
-            self.memory = LabState()
+            self.state = LabState()
         except (OSError, msgspec.DecodeError) as error:
             raise InputError(f"{self._file}: cannot be read ({error}); delete it, and run: {self.up}") from error
 
     @property
     def up(self) -> str:
-        """The command that is the remedy for most things."""
+        """The `gridloop deploy up` command for this lab, for use in messages."""
         return f"gridloop deploy up {self.path}"
 
     def save(self) -> None:
-        write_secret(self._file, msgspec.json.format(msgspec.json.encode(self.memory)).decode() + "\n")
+        """Writes `state` to `lab.json`."""
+        write_secret(self._file, msgspec.json.format(msgspec.json.encode(self.state)).decode() + "\n")
 
     def lock(self, name: str) -> FileLock:
+        """The file lock of that name in the lab's private folder, which is made if need be. It is not yet held."""
         try:
             for folder in (self.folder.parent, self.folder):
                 folder.mkdir(0o700, exist_ok=True)
@@ -73,7 +81,8 @@ class Lab:
         return FileLock(self.folder / f"{name}.lock", mode=0o600)
 
     @contextmanager
-    def alone(self, name: str, wait_s: float, otherwise: str) -> Iterator[None]:
+    def exclusively(self, name: str, wait_s: float, otherwise: str) -> Iterator[None]:
+        """Holds the lock of that name. Raises InputError with the text `otherwise` if it is not free in `wait_s`."""
         try:
             held = self.lock(name).acquire(wait_s)
         except Timeout:
@@ -82,41 +91,49 @@ class Lab:
             yield
 
     def changing(self) -> AbstractContextManager[None]:
-        return self.alone("deploy", 0, "another `up` or `down` is at work on this lab; wait for its end")
+        """Keeps any other `up` or `down` off this lab."""
+        return self.exclusively("deploy", 0, "another `up` or `down` is at work on this lab; wait for its end")
 
     def port(self, of: str) -> int:
-        """The one that the last `up` gave out."""
-        return self.memory.ports.get(of) or getattr(self.inventory.ports, of)
+        """The TCP port of "run", "broker" or "scheduler": the one that the last `up` used, else the inventory's."""
+        return self.state.ports.get(of) or getattr(self.inventory.ports, of)
 
     def deployed(self, role: str) -> list[Host]:
-        known = self.memory.hosts
+        """The hosts on which this role has come up."""
+        known = self.state.hosts
         return [host for host in self.inventory.having(role) if host.name in known and role in known[host.name].roles]
 
-    def desk(self, seen_from: Host) -> str:
-        """This machine's address."""
+    def deployer_address(self, seen_from: Host) -> str:
+        """The address at which that host reaches this machine."""
         if seen_from.ssh == LOCAL:
             return LOOPBACK
-        return self.inventory.address or self.memory.hosts[seen_from.name].desk
+        return self.inventory.address or self.state.hosts[seen_from.name].deployer_address
 
     def address(self, role: str, seen_from: Host | None = None) -> str | None:
-        """That of the broker or the scheduler, if it was ever reached. With no `seen_from`, for this machine."""
+        """The address of the broker's or the scheduler's host, as `seen_from` or else this machine reaches it.
+
+        None if that host was never reached.
+        """
         host = next(iter(self.inventory.having(role)), None)
-        if host is None or (known := self.memory.hosts.get(host.name)) is None:
+        if host is None or (known := self.state.hosts.get(host.name)) is None:
             return None
         if host == seen_from or (host.ssh == LOCAL and seen_from is None):
             return LOOPBACK
         if host.address is None and seen_from is not None and is_loopback(known.address):
-            return self.desk(seen_from)
+            return self.deployer_address(seen_from)
         return host.address or known.address
 
     def url(self, role: str, seen_from: Host | None = None) -> str | None:
+        """The URL of the broker or the scheduler; see `address`."""
         scheme, address = {"broker": "mqtts", "scheduler": "tls"}[role], self.address(role, seen_from)
         return address and f"{scheme}://{bracketed(address)}:{self.port(role)}"
 
     @property
     def listen(self) -> str:
-        """Where a run listens for the agents."""
-        desks = [self.desk(host) for host in self.inventory.having("agent") if host.name in self.memory.hosts]
-        if all(desk == LOOPBACK for desk in desks):
+        """The address on which a run listens for the agents."""
+        addresses = [
+            self.deployer_address(host) for host in self.inventory.having("agent") if host.name in self.state.hosts
+        ]
+        if all(deployer_address == LOOPBACK for deployer_address in addresses):
             return LOOPBACK
-        return "[::]" if any(":" in desk for desk in desks) else "0.0.0.0"
+        return "[::]" if any(":" in deployer_address for deployer_address in addresses) else "0.0.0.0"

@@ -86,12 +86,12 @@ def using(lab: Lab, scenario: Scenario) -> Iterator[None]:
     with ExitStack() as stack:
         if scenario.controller.transport == "zmq":
             busy = "another run, or an `up`, has the agents over ZeroMQ; wait for its end, or use --transport mqtt"
-            stack.enter_context(lab.alone("run", PORT_WAIT_S, busy))
+            stack.enter_context(lab.exclusively("run", PORT_WAIT_S, busy))
         yield
 
 
 def lab_cluster(lab: Lab) -> dict[str, Any]:
-    """The `scheduler` and `tls` of `run_study`."""
+    """The arguments `scheduler` and `tls` of `run_study` for the lab's workers. Raises InputError."""
     if not lab.inventory.having("worker"):
         raise InputError(f"{lab.path}: no host has the role worker; add it, and run: {lab.up}")
     if not (lab.deployed("scheduler") and lab.deployed("worker")):

@@ -1,4 +1,4 @@
-"""Whether a host is fit for its roles, from what the steward has found."""
+"""Whether a host is fit for its roles, from what the remote helper has found."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +12,7 @@ CLOCK_NOTE_S, CLOCK_LIMIT_S = 2.0, 5 * 365 * 86400.0
 
 
 def faults(host: Host, facts: Mapping[str, Any], ports: Mapping[int, str], offset_s: float) -> Iterator[str]:
-    """`ports` are those that it must have free, with their roles."""
+    """Why the host cannot take its roles, if so. `ports` are those that it must have free, with their roles."""
     if facts["machine"] not in MACHINES or facts["bits"] != 64:
         has = f"{facts['bits']}-bit Python on {facts['machine']}"
         yield f"it has {has}, for which there is no ONNX Runtime; install a 64-bit system"

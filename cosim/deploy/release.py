@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from cosim.deploy.inventory import Host, Inventory
 from cosim.deploy.platforms import Platform
 from cosim.deploy.session import HostError, Session
-from cosim.deploy.wheel_builder import mark, own_files, pack_own
+from cosim.deploy.wheel_builder import content_hash, own_files, pack_own
 from cosim.deploy.wheelhouse import Wheelhouse, read_wheel
 from cosim.scenario.paths import files_of
 
@@ -22,30 +22,34 @@ _ONLY_FOR_DEPLOYING = ("pip",)
 
 
 class Release:
+    """The wheels and controller files of one host. `libraries` and `name` are hashes of its two installs."""
+
     def __init__(self, inventory: Inventory, host: Host, platform: Platform, interpreter: str = "") -> None:
-        self._house, self._platform = Wheelhouse(), platform
+        self._wheelhouse, self._platform = Wheelhouse(), platform
         computes = host.in_cluster or "agent" in host.roles
         packages = list(dict.fromkeys([*inventory.packages * computes, *host.packages]))
-        self._own = [self._house.own_package(Path(each), platform) for each in packages if Path(each).is_absolute()]
+        self._own = [
+            self._wheelhouse.own_package(Path(each), platform) for each in packages if Path(each).is_absolute()
+        ]
         given = {Requirement(read_wheel(wheel).name).name.lower() for wheel in self._own}
         wanted = [*_requirements(host), *(each for each in packages if not Path(each).is_absolute())]
         wanted += [each for wheel in self._own for each in read_wheel(wheel).requires or ()]
-        self._libraries = self._house.libraries(
+        self._libraries = self._wheelhouse.libraries(
             [w for w in wanted if Requirement(w).name.lower() not in given], platform
         )
-        self.libraries = mark(interpreter, platform.machine, *(library.pin for library in self._libraries))
+        self.libraries = content_hash(interpreter, platform.machine, *(library.pin for library in self._libraries))
 
         classes = inventory.controllers if "agent" in host.roles else []
         self._files, self._roles = _controller_files(classes), ",".join(sorted(set(host.roles)))
         own = {wheel.name: wheel.read_bytes() for wheel in self._own}
         names = [Path(each).name for each in classes]
-        self.name = mark(self.libraries, own_files(), own, self._files, self._roles, *names)
+        self.name = content_hash(self.libraries, own_files(), own, self._files, self._roles, *names)
         self.controllers = [f"releases/{self.name}/controllers/{each}" if ".py:" in each else each for each in names]
         """As the host's nodes name them."""
 
     def wheels(self) -> list[Path]:
-        """Those of the libraries, from the cache or into it."""
-        return [self._house.wheel(library, self._platform) for library in self._libraries]
+        """The libraries' wheels, which are built or downloaded if the cache lacks them."""
+        return [self._wheelhouse.wheel(library, self._platform) for library in self._libraries]
 
     def install_libraries(self, session: Session) -> None:
         wheels = self.wheels()
@@ -55,13 +59,19 @@ class Release:
         with tempfile.TemporaryDirectory() as folder:
             sent = self._send(session, [pack_own(Path(folder)), *self._own])
         texts = {name: base64.b64encode(content).decode() for name, content in self._files.items()}
-        trial = [self._roles, *self.controllers]
+        smoke_test_arguments = [self._roles, *self.controllers]
         session.ask(
-            "install_release", INSTALL_S, name=self.name, libraries=self.libraries, files=texts, trial=trial, **sent
+            "install_release",
+            INSTALL_S,
+            name=self.name,
+            libraries=self.libraries,
+            files=texts,
+            smoke_test_arguments=smoke_test_arguments,
+            **sent,
         )
 
     def _send(self, session: Session, wheels: Sequence[Path]) -> dict[str, Any]:
-        pip = self._house.wheel(self._house.libraries(["pip"], self._platform)[0], self._platform)
+        pip = self._wheelhouse.wheel(self._wheelhouse.libraries(["pip"], self._platform)[0], self._platform)
         upload = list(dict.fromkeys([pip, *wheels]))
         session.ask("receive", SEND_S, upload, sizes={path.name: path.stat().st_size for path in upload})
         return {"pip": pip.name, "wheels": [wheel.name for wheel in wheels]}

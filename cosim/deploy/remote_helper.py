@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from cosim.deploy import installs, supervision
-from cosim.deploy.host_commands import HostRefusal, account, drop_privileges, find
+from cosim.deploy.host_commands import RemoteHelperError, account, drop_privileges, find
 from cosim.deploy.installs import INCOMING, LIBRARIES, RELEASES
 from cosim.deploy.supervision import LOGS, PIDS, SERVICES
 
@@ -29,15 +29,20 @@ _IN_A_UNIT = ("name", "folder", "release")
 
 
 class RemoteHelper:
-    """A *setup* is a host's `version`, `keeper`, `libraries`, `release`, and `services` by name."""
+    """Each public method is one request of `Session.ask`.
+
+    A *setup* is what a host runs: its `version`, `libraries`, `release`, its `services` by name, and their service
+    manager (systemd or supervisor) under the key `keeper`.
+    """
 
     def __init__(self) -> None:
-        self._there, self._keeper = False, ""
+        self._has_folder, self._service_manager = False, ""
         self._templates: dict[str, str] = {}
         self._before: dict[str, Any] | None = None
         """The setup to go back to, while a switch is not confirmed."""
 
     def clock(self) -> float:
+        """The host's time, in seconds since 1970."""
         return time.time()
 
     def enter(self, name: str, folder: str, user: str | None, create: bool, lock: bool) -> None:
@@ -45,7 +50,7 @@ class RemoteHelper:
         self._user = owner = account(user, create)
         self._root = root = Path(owner.pw_dir, folder.removeprefix("~/"))
         if not (root / MARKER).exists() and root.exists() and any(root.iterdir()):
-            raise HostRefusal(
+            raise RemoteHelperError(
                 f"{root} has files that are not gridloop's; give the host a new or empty folder as its `dir`"
             )
         # Root makes the folder only where the user may not, so that it follows no link which the user has laid.
@@ -57,7 +62,7 @@ class RemoteHelper:
         python = installs.base_python()
         drop_privileges(owner)
         if not os.access(python, os.X_OK):
-            raise HostRefusal(
+            raise RemoteHelperError(
                 f"{owner.pw_name} may not run {python}; name a Python for all users as the host's `python`"
             )
         if create and not (root / MARKER).exists():
@@ -68,18 +73,19 @@ class RemoteHelper:
             return
         os.chdir(root)
         if (other := MARKER.read_text()) != name:
-            raise HostRefusal(f"{root} is the folder of the host {other}; give this one another `dir`")
-        self._there = True
+            raise RemoteHelperError(f"{root} is the folder of the host {other}; give this one another `dir`")
+        self._has_folder = True
         if lock:
             try:
                 fcntl.flock(os.open(MARKER, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise HostRefusal("another `up` or `down` is at work there; wait for its end") from None
+                raise RemoteHelperError("another `up` or `down` is at work there; wait for its end") from None
             for path in (LOGS, PIDS, Path("work")):
                 path.mkdir(exist_ok=True)
 
     def survey(self, supervisor: bool, ports: list[int], change: bool) -> dict[str, Any]:
-        self._keeper = supervision.choose(supervisor, self._user.pw_name, change)
+        """Facts about the host, for the preflight checks. `busy` has those of `ports` that are in use."""
+        self._service_manager = supervision.choose(supervisor, self._user.pw_name, change)
         return {
             "python": platform.python_version(),
             "interpreter": f"{installs.base_python()} {sysconfig.get_config_var('SOABI')}",
@@ -90,19 +96,19 @@ class RemoteHelper:
             "connection": os.environ.get("SSH_CONNECTION", "").split()[::2],
             "mosquitto": find("mosquitto"),
             "busy": [port for port in ports if _is_busy(port)],
-            "keeper": self._keeper,
+            "keeper": self._service_manager,
             "has_systemd": supervision.BOOTED_BY_SYSTEMD.is_dir(),
-            "libraries": installs.whole(LIBRARIES) if self._there else [],
-            "releases": installs.whole(RELEASES) if self._there else [],
+            "libraries": installs.complete_installs(LIBRARIES) if self._has_folder else [],
+            "releases": installs.complete_installs(RELEASES) if self._has_folder else [],
         }
 
     def setup(self) -> dict[str, Any]:
-        """The present one. Each service has its `pid`, if it runs."""
-        setup = json.loads(CURRENT.read_bytes()) if self._there and CURRENT.exists() else {"services": {}}
+        """The setup that is installed on this host. Each service has its `pid`, if it runs."""
+        setup = json.loads(CURRENT.read_bytes()) if self._has_folder and CURRENT.exists() else {"services": {}}
         for name, service in setup["services"].items():
             # The services can write to this file, and its words go into units that root installs.
             if not all(re.fullmatch("[a-z0-9-]+", word) for word in (name, *map(service.get, _IN_A_UNIT))):
-                raise HostRefusal(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
+                raise RemoteHelperError(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
             service["pid"] = supervision.running(setup["keeper"], name)
         return setup
 
@@ -138,11 +144,11 @@ class RemoteHelper:
             shutil.rmtree(INCOMING, ignore_errors=True)
 
     def switch(self, setup: dict[str, Any], files: dict[str, dict[str, str]], templates: dict[str, str]) -> None:
-        """`files` are by the folder of their service."""
+        """Starts a new setup's services, until `confirm` or `revert`. `files` are by the folder of their service."""
         for folder, texts in files.items():
             installs.write_files(SERVICES / folder, {name: text.encode() for name, text in texts.items()})
         self._before, self._templates = self.setup(), templates
-        self._apply(setup | {"keeper": self._keeper})
+        self._apply(setup | {"keeper": self._service_manager})
 
     def _apply(self, setup: dict[str, Any]) -> None:
         old, services = self.setup(), setup["services"]
@@ -161,6 +167,7 @@ class RemoteHelper:
                 supervision.start(setup["keeper"], service, self._templates)
 
     def confirm(self) -> None:
+        """Keeps the new setup, and deletes the installs that it does not use."""
         self._before, setup = None, self.setup()
         installs.keep_only(SERVICES, [service["folder"] for service in setup["services"].values()])
         installs.keep_only(RELEASES, [setup["release"]])
@@ -171,17 +178,17 @@ class RemoteHelper:
         before, self._before = self._before, None
         if before is None:
             return
-        self._apply({"keeper": self._keeper} | before)
+        self._apply({"keeper": self._service_manager} | before)
         deadline_s = time.monotonic() + BACK_S
         while not all(map(supervision.alive, before["services"])):
             if time.monotonic() > deadline_s:
-                raise HostRefusal("the earlier services do not start either")
+                raise RemoteHelperError("the earlier services do not start either")
             time.sleep(0.05)
 
     def down(self) -> list[str]:
-        """The services that it stopped. Their keys go too; installs, logs and work stay."""
+        """Stops all services, and returns their names. Their keys are deleted; installs, logs and work stay."""
         setup = self.setup()
-        if self._there:
+        if self._has_folder:
             supervision.stop(setup.get("keeper", ""), list(setup["services"]))
             CURRENT.unlink(missing_ok=True)
             installs.keep_only(SERVICES, [])
@@ -190,7 +197,7 @@ class RemoteHelper:
     def logs(self, lines: int, read: dict[str, int]) -> dict[str, tuple[int, list[str]]]:
         """By service, how far its log is now read, and the lines after `read`, or else the last ones."""
         found = {}
-        for path in sorted(LOGS.glob("*.log")) if self._there else ():
+        for path in sorted(LOGS.glob("*.log")) if self._has_folder else ():
             size, start = path.stat().st_size, read.get(path.stem, 0)
             start = max(start if start <= size else 0, size - MOST_LOG_BYTES)
             with path.open("rb") as file:
@@ -224,9 +231,10 @@ def _reply(**answer: Any) -> None:
 
 
 def serve() -> None:
+    """Answers requests, a line of JSON each, until standard input closes. Then reverts an unconfirmed switch."""
     if sys.platform != "linux":
         return _reply(error=f"it runs {platform.system()}, and hosts need Linux; start `gridloop node` there yourself")
-    steward = RemoteHelper()
+    helper = RemoteHelper()
     for number in (signal.SIGHUP, signal.SIGINT):
         # The end of the input follows, and nothing may cut short the way back.
         signal.signal(number, lambda *_: None)
@@ -235,13 +243,13 @@ def serve() -> None:
         for line in sys.stdin.buffer:
             request, arguments = json.loads(line)
             try:
-                answer = {"value": getattr(steward, request)(**arguments)}
-            except HostRefusal as error:
+                answer = {"value": getattr(helper, request)(**arguments)}
+            except RemoteHelperError as error:
                 answer = {"error": str(error)}
             except OSError as error:
-                remedy = "free some space" if error.errno == errno.ENOSPC else "mend that, or choose another `dir`"
-                answer = {"error": f"{error.filename or 'its folder'}: {error.strerror}; {remedy}"}
+                hint = "free some space" if error.errno == errno.ENOSPC else "fix that, or choose another `dir`"
+                answer = {"error": f"{error.filename or 'its folder'}: {error.strerror}; {hint}"}
             _reply(**answer)
     finally:
-        steward.revert()
+        helper.revert()
     return None

@@ -21,13 +21,16 @@ Step = Callable[[HostRollout], None]
 
 
 def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[str], wait_s: float) -> list[HostRollout]:
-    """Each host's visit has its `failure`, if any, and whether anything `changed`. `replace` gives hosts new keys."""
+    """Brings every host to what the inventory says, and returns each host's rollout with its `failure`, if any.
+
+    `say` gets a line for each change. The hosts in `replace` get new keys. Services have `wait_s` to answer.
+    """
     names = [host.name for host in lab.inventory.hosts]
     for name in replace:
         if name not in names:
             raise InputError(f"--replace-keys {name}: {lab.path} has no such host; {suggest(name, names)}")
-    visits = [HostRollout(lab, host, say, dry_run) for host in lab.inventory.hosts]
-    hubs = [visit for visit in visits if {BROKER, SCHEDULER} & set(visit.host.roles)]
+    rollouts = [HostRollout(lab, host, say, dry_run) for host in lab.inventory.hosts]
+    hubs = [rollout for rollout in rollouts if {BROKER, SCHEDULER} & set(rollout.host.roles)]
     with ExitStack() as stack:
         keys = lab.keys
         if dry_run:
@@ -36,11 +39,11 @@ def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[st
                 shutil.copytree(lab.keys, keys)
         else:
             stack.enter_context(lab.changing())
-        for visit in visits:
-            stack.callback(visit.close)
-        ports, lab.memory.ports = lab.memory.ports, lab.inventory.ports.model_dump()
+        for rollout in rollouts:
+            stack.callback(rollout.close)
+        ports, lab.state.ports = lab.state.ports, lab.inventory.ports.model_dump()
 
-        _across(visits, HostRollout.check)
+        _across(rollouts, HostRollout.check)
         try:
             withdrawn = update_keys(lab, keys, replace)
         except (ValueError, OSError) as error:
@@ -48,22 +51,28 @@ def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[st
         if not dry_run:
             stack.callback(lab.save)
             # A run must find the ports that are in use, which are the old ones if no host takes up the new.
-            stack.callback(lambda: all(visit.failure for visit in visits) and lab.memory.ports.update(ports))
+            stack.callback(lambda: all(rollout.failure for rollout in rollouts) and lab.state.ports.update(ports))
             lab.save()
-        _across(visits, HostRollout.install)
+        _across(rollouts, HostRollout.install)
         # The others would be refused by a broker or a scheduler that does not know their keys yet.
-        for group in (hubs, [visit for visit in visits if visit not in hubs]):
-            _across(group, lambda visit: visit.switch(keys))
+        for group in (hubs, [rollout for rollout in rollouts if rollout not in hubs]):
+            _across(group, lambda rollout: rollout.switch(keys))
         if not dry_run:
-            wanted = [(visit.host.name, each.name) for visit in visits if not visit.failure for each in visit.services]
+            wanted = [
+                (rollout.host.name, each.name)
+                for rollout in rollouts
+                if not rollout.failure
+                for each in rollout.services
+            ]
             findings = probe(lab, wanted, wait_s)
-            _across(visits, lambda visit: visit.settle(findings))
-    for visit in hubs:
-        visit.failure += ". Until `up` succeeds there, it still admits the old keys" * bool(visit.failure and withdrawn)
-    for name in sorted(lab.memory.hosts.keys() - names):
-        if lab.memory.hosts[name].roles:
+            _across(rollouts, lambda rollout: rollout.verify(findings))
+    for rollout in hubs:
+        if rollout.failure and withdrawn:
+            rollout.failure += ". Until `up` succeeds there, it still admits the old keys"
+    for name in sorted(lab.state.hosts.keys() - names):
+        if lab.state.hosts[name].roles:
             say(f"{name}: note: has left the inventory; to stop it, run: gridloop deploy down {lab.path} --host {name}")
-    return visits
+    return rollouts
 
 
 def _across(rollouts: Sequence[HostRollout], step: Step) -> None:

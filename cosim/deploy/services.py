@@ -13,13 +13,13 @@ from agents.runtime.transports.credentials import bracketed
 from cosim.deploy.inventory import Host
 from cosim.deploy.lab import Lab
 from cosim.deploy.release import Release
-from cosim.deploy.wheel_builder import mark
+from cosim.deploy.wheel_builder import content_hash
 from cosim.keys import mosquitto
 from cosim.keys.keyring import CLUSTER
 
 ZMQ, MQTT, BROKER, SCHEDULER, WORKER = "agent-zmq", "agent-mqtt", "broker", "scheduler", "worker"
 HUBS = {MQTT: BROKER, WORKER: SCHEDULER}
-"""What a service cannot answer without."""
+"""By service, the service that it connects to."""
 KERNELS = "OPENBLAS_CORETYPE"
 """Chooses the routines of linear algebra, which round differently.
 
@@ -28,17 +28,19 @@ Hosts of this machine's architecture get its value."""
 
 @dataclass(frozen=True)
 class Service:
+    """One program that a host keeps running, with the text of its files by name."""
+
     name: str
     folder: str
-    """Named after all that is in it, so it is another whenever the service must start anew."""
+    """Its name has a hash of its content, so it changes whenever the service must restart."""
     files: dict[str, str]
 
 
 def templates() -> dict[str, str]:
-    return {name: _from_kit(name) for name in ("gridloop.service", "supervisord.conf")}
+    return {name: _template(name) for name in ("gridloop.service", "supervisord.conf")}
 
 
-def _from_kit(name: str) -> str:
+def _template(name: str) -> str:
     return (files("cosim.kit") / name).read_text("utf-8")
 
 
@@ -48,14 +50,14 @@ def service_names(lab: Lab, host: Host) -> list[str]:
 
 
 def environment(here: Mapping[str, str], machine: str) -> dict[str, str]:
-    """What a service on a host of that architecture gets, given this machine's variables."""
+    """The environment variables of a service on a host of the architecture `machine`, given this machine's."""
     return ONE_THREAD | ({KERNELS: here[KERNELS]} if KERNELS in here and machine == platform.machine() else {})
 
 
 def plan_services(
     lab: Lab, host: Host, keys: Path, release: Release, mosquitto_path: str, machine: str
 ) -> list[Service]:
-    """Leaves out those whose broker or scheduler was never reached."""
+    """A host's services, without those whose broker or scheduler was never reached."""
     python, services = [f"{{root}}/releases/{release.name}/bin/python", "-P", "-m"], []
     for name in service_names(lab, host):
         hub = lab.url(HUBS[name], host) if name in HUBS else None
@@ -72,12 +74,12 @@ def plan_services(
             command += ["--folder", "{root}/work", "--threads", str(host.threads or 0)] * (name == WORKER)
             own = {CLUSTER: (keys / CLUSTER).read_text()}
         else:
-            address = hub or f"tcp://{bracketed(lab.desk(host))}:{lab.port('run')}"
+            address = hub or f"tcp://{bracketed(lab.deployer_address(host))}:{lab.port('run')}"
             command = [*python, "cosim", "node", "--connect", address, "--key", "node.key"]
             for kind in release.controllers:
                 command += ["--controller", f"{{root}}/{kind}" if ".py:" in kind else kind]
             own = {"node.key": (keys / f"{host.name}.key").read_text()}
         described = {"name": name, "command": command, "environment": environment(os.environ, machine)}
-        own |= {"service.json": json.dumps(described), "launch.py": _from_kit("launch.py")}
-        services.append(Service(name, f"{name}-{mark(release.name, own, templates())}", own))
+        own |= {"service.json": json.dumps(described), "launch.py": _template("launch.py")}
+        services.append(Service(name, f"{name}-{content_hash(release.name, own, templates())}", own))
     return services

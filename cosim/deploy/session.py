@@ -64,10 +64,12 @@ _FAULTS = {
 
 
 class HostError(Exception):
-    """Gives the cause and the remedy, but not the host's name."""
+    """A failure on one host. The message gives the cause and what to do, but not the host's name."""
 
 
 class Session:
+    """A connection to the remote helper on one host: over SSH, or a child process for this machine."""
+
     def __init__(self, host: Host, ssh_config: str | None, ipv4: bool = False) -> None:
         """Raises HostError, as every request does."""
         self._python = host.python or (sys.executable if host.ssh == LOCAL else "python3")
@@ -151,9 +153,8 @@ class Session:
         for pattern, words in _FAULTS.items():
             if code == 255 and re.search(pattern, said):
                 return words.format(ssh=self._ssh, last=last.rpartition(": ")[2])
-        return f"the connection ended ({last or f'code {code}'}); try again" + f", or try `{self._ssh}`" * bool(
-            self._ssh
-        )
+        by_hand = f", or try `{self._ssh}`" if self._ssh else ""
+        return f"the connection ended ({last or f'code {code}'}); try again{by_hand}"
 
     def _end(self, wait_s: float) -> int:
         with suppress(OSError, ValueError):
@@ -178,7 +179,7 @@ class Session:
 
 
 def printable(text: str) -> str:
-    """What a host says cannot steer the terminal."""
+    """The text with spaces for its control characters, so that a host's output cannot control the terminal."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 

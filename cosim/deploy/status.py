@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Health:
+    """One row of `gridloop deploy status`. `clock_offset_s` is positive if the host's clock is ahead."""
+
     host: str
     service: str
     version: str
@@ -44,7 +46,7 @@ def _each(hosts: Sequence[Host], work: Callable[[Host], T]) -> dict[str, T | Hos
 
 def _hosts(lab: Lab, names: Sequence[str]) -> list[Host]:
     """Each in the folder where `up` put it, even if the inventory has since moved or dropped it."""
-    hosts = {name: known.host for name, known in lab.memory.hosts.items() if known.roles}
+    hosts = {name: known.host for name, known in lab.state.hosts.items() if known.roles}
     for host in lab.inventory.hosts:
         place = hosts[host.name].model_dump(include={"dir", "user"}) if host.name in hosts else {}
         hosts[host.name] = host.model_copy(update=place)
@@ -55,6 +57,8 @@ def _hosts(lab: Lab, names: Sequence[str]) -> list[Host]:
 
 
 def status(lab: Lab) -> list[Health]:
+    """The health of every service that the inventory asks for."""
+
     def look(host: Host) -> tuple[dict[str, Any], float]:
         with enter(lab, host) as session:
             return session.ask("setup"), session.clock_offset_s()
@@ -81,7 +85,10 @@ def status(lab: Lab) -> list[Health]:
 
 
 def logs(lab: Lab, names: Sequence[str], lines: int, follow: bool, say: Callable[[str], None]) -> dict[str, str]:
-    """Returns the failures by host. While it follows, each is also said at once."""
+    """Passes the last `lines` of each service's log to `say`, for the hosts in `names` or else all.
+
+    With `follow` it goes on until interrupted. Returns the failures by host.
+    """
     ended, in_turn = threading.Event(), threading.Lock()
 
     def read(host: Host) -> None:
@@ -109,13 +116,13 @@ def logs(lab: Lab, names: Sequence[str], lines: int, follow: bool, say: Callable
 
 
 def down(lab: Lab, names: Sequence[str] = ()) -> dict[str, list[str] | HostError]:
-    """By host, the services that were stopped."""
+    """Stops the services of the hosts in `names`, or else of all. Returns by host those stopped, or the error."""
 
     def stop(host: Host) -> list[str]:
         with enter(lab, host, lock=True) as session:
             stopped = session.ask("down", SWITCH_S)
-        if host.name in lab.memory.hosts:
-            lab.memory.hosts[host.name].roles = []
+        if host.name in lab.state.hosts:
+            lab.state.hosts[host.name].roles = []
         return stopped
 
     with lab.changing():

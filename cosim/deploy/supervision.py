@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
-from cosim.deploy.host_commands import HostRefusal, call, environment, find, was_root
+from cosim.deploy.host_commands import RemoteHelperError, call, environment, find, was_root
 
 SERVICES, PIDS, LOGS = Path("services"), Path("pids"), Path("logs")
 BOOTED_BY_SYSTEMD, SYSTEM_UNITS = Path("/run/systemd/system"), Path("/etc/systemd/system")
@@ -34,6 +34,7 @@ def _identity(pid: int) -> str | None:
 
 
 def alive(name: str) -> int | None:
+    """The process id recorded under this name, if that process still runs."""
     with suppress(OSError, ValueError, IndexError):
         written = (PIDS / name).read_text()
         if _identity(pid := int(written.split()[0])) == written:
@@ -42,14 +43,14 @@ def alive(name: str) -> int | None:
 
 
 def choose(supervisor: bool, user: str, change: bool) -> str:
-    """The best that this login is allowed."""
+    """The best service manager that this login may use: systemd, else systemd --user, else supervisor."""
     if supervisor or not BOOTED_BY_SYSTEMD.is_dir():
         return SUPERVISOR
-    with suppress(HostRefusal):
+    with suppress(RemoteHelperError):
         if was_root() or call("systemctl", "--version", as_root=True):
             return SYSTEM
     # Without lingering, a user's services end with the login and do not start at boot.
-    with suppress(HostRefusal):
+    with suppress(RemoteHelperError):
         loginctl = find("loginctl") or "loginctl"
         if change and "yes" not in call(loginctl, "show-user", user, "--property=Linger"):
             call(loginctl, "--no-ask-password", "enable-linger")
@@ -59,7 +60,7 @@ def choose(supervisor: bool, user: str, change: bool) -> str:
 
 
 def unit_text(template: str, folder: str, service: Mapping[str, str], user: str | None) -> str:
-    """With no `user`, it is for that user's own systemd."""
+    """A service's systemd unit. With no `user`, it is for the login's own systemd."""
     return Template(template).substitute(
         service,
         root=folder.replace("%", "%%"),
@@ -72,22 +73,29 @@ def unit_name(name: str) -> str:
     return f"gridloop-{name}-{hashlib.sha256(bytes(Path.cwd())).hexdigest()[:8]}.service"
 
 
-def _systemctl(keeper: str, *words: str) -> None:
+def _systemctl(service_manager: str, *words: str) -> None:
     try:
-        call(find("systemctl") or "systemctl", *["--user"] * (keeper == USER), *words, as_root=keeper == SYSTEM)
-    except HostRefusal as error:
-        raise HostRefusal(f"systemctl {words[0]} failed: {error}; mend that, or set `services: supervisor`") from None
+        call(
+            find("systemctl") or "systemctl",
+            *["--user"] * (service_manager == USER),
+            *words,
+            as_root=service_manager == SYSTEM,
+        )
+    except RemoteHelperError as error:
+        raise RemoteHelperError(
+            f"systemctl {words[0]} failed: {error}; fix that, or set `services: supervisor`"
+        ) from None
 
 
-def _unit_path(keeper: str, name: str) -> Path:
+def _unit_path(service_manager: str, name: str) -> Path:
     own = Path(pwd.getpwuid(os.getuid()).pw_dir, ".config/systemd/user")
-    return (SYSTEM_UNITS if keeper == SYSTEM else own) / unit_name(name)
+    return (SYSTEM_UNITS if service_manager == SYSTEM else own) / unit_name(name)
 
 
-def start(keeper: str, service: Mapping[str, str], templates: Mapping[str, str]) -> None:
-    """`service` has its `name`, its `folder` under SERVICES, and its `release`."""
+def start(service_manager: str, service: Mapping[str, str], templates: Mapping[str, str]) -> None:
+    """Starts a service, which has its `name`, its `folder` under SERVICES, and its `release`."""
     name = service["name"]
-    if keeper == SUPERVISOR:
+    if service_manager == SUPERVISOR:
         # Each service has a supervisor of its own, which needs no socket to be told anything.
         configuration = SERVICES / service["folder"] / "supervisord.conf"
         configuration.write_text(Template(templates["supervisord.conf"]).substitute(service))
@@ -103,29 +111,33 @@ def start(keeper: str, service: Mapping[str, str], templates: Mapping[str, str])
             )
         (PIDS / f"{name}.{SUPERVISOR}").write_text(_identity(process.pid) or "")
         return
-    path, user = _unit_path(keeper, name), pwd.getpwuid(os.getuid()).pw_name if keeper == SYSTEM else None
+    path, user = (
+        _unit_path(service_manager, name),
+        pwd.getpwuid(os.getuid()).pw_name if service_manager == SYSTEM else None,
+    )
     text = unit_text(templates["gridloop.service"], str(Path.cwd()), service, user)
-    if keeper == SYSTEM:
+    if service_manager == SYSTEM:
         call("tee", path, given=text, as_root=True)
         call("chmod", "644", path, as_root=True)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
-    _systemctl(keeper, "daemon-reload")
-    _systemctl(keeper, "enable", "--now", path.name)
+    _systemctl(service_manager, "daemon-reload")
+    _systemctl(service_manager, "enable", "--now", path.name)
 
 
-def running(keeper: str, name: str) -> int | None:
-    """Its process, if that is there and would be started again."""
-    return alive(name) if keeper != SUPERVISOR or alive(f"{name}.{SUPERVISOR}") else None
+def running(service_manager: str, name: str) -> int | None:
+    """A service's process id, if it runs and its service manager would restart it."""
+    return alive(name) if service_manager != SUPERVISOR or alive(f"{name}.{SUPERVISOR}") else None
 
 
-def stop(keeper: str, names: list[str]) -> None:
-    for name in names if keeper != SUPERVISOR else ():
-        if (path := _unit_path(keeper, name)).exists():
-            _systemctl(keeper, "disable", "--now", path.name)
-            call("rm", "-f", path, as_root=keeper == SYSTEM)
-            _systemctl(keeper, "daemon-reload")
+def stop(service_manager: str, names: list[str]) -> None:
+    """Stops these services, and removes their units."""
+    for name in names if service_manager != SUPERVISOR else ():
+        if (path := _unit_path(service_manager, name)).exists():
+            _systemctl(service_manager, "disable", "--now", path.name)
+            call("rm", "-f", path, as_root=service_manager == SYSTEM)
+            _systemctl(service_manager, "daemon-reload")
     _end([f"{name}.{SUPERVISOR}" for name in names])
     _end(names)
 
@@ -139,6 +151,6 @@ def _end(records: list[str]) -> None:
         while any(map(alive, records)) and time.monotonic() < deadline_s:
             time.sleep(0.02)
     if left := [record for record in records if alive(record)]:
-        raise HostRefusal(f"{', '.join(left)} cannot be stopped; restart the machine")
+        raise RemoteHelperError(f"{', '.join(left)} cannot be stopped; restart the machine")
     for record in records:
         (PIDS / record).unlink(missing_ok=True)

@@ -25,7 +25,7 @@ def _stem(package: Distribution) -> str:
 
 @cache
 def own_files() -> dict[str, bytes]:
-    """The same from a checkout as from an installed wheel, except that only the latter holds the kit."""
+    """The files of gridloop's wheel, by path. From a checkout they lack the deployment templates."""
     folders = {name: name for name in ("agents", "cosim", "hil")} | {"cosim/examples": "cosim.examples"}
     found = {}
     for place, package in folders.items():
@@ -53,7 +53,10 @@ def pack_own(folder: Path) -> Path:
 
 
 def tags_of(package: Distribution) -> frozenset[Tag]:
-    """None if it did not come as a wheel. conda's builds, for one, need libraries from outside their folder."""
+    """An installed package's wheel tags; empty if it did not come as a wheel.
+
+    conda's builds, for one, need libraries from outside their folder.
+    """
     if (package.read_text("INSTALLER") or "").strip() == "conda" or not package.read_text("RECORD"):
         return frozenset()
     lines = (package.read_text("WHEEL") or "").splitlines()
@@ -61,7 +64,7 @@ def tags_of(package: Distribution) -> frozenset[Tag]:
 
 
 def repack(package: Distribution, tag: Tag, folder: Path) -> Path:
-    """Uncompressed, as unpacking would cost a small host more than a lab's network saves."""
+    """An installed package as a wheel in `folder`. It is not compressed, as a small host is slow to unpack."""
     path, rows, info = folder / f"{_stem(package)}-{tag}.whl", [], ""
     with zipfile.ZipFile(path, "w") as wheel:
         for row in filter(None, csv.reader((package.read_text("RECORD") or "").splitlines())):
@@ -84,8 +87,8 @@ def _record(wheel: zipfile.ZipFile, info: str, rows: list[list[str]]) -> None:
     wheel.writestr(f"{info}/RECORD", text.getvalue())
 
 
-def mark(*parts: str | bytes | Mapping[str, bytes] | Mapping[str, str]) -> str:
-    """A short name for this content."""
+def content_hash(*parts: str | bytes | Mapping[str, bytes] | Mapping[str, str]) -> str:
+    """12 hexadecimal digits of the SHA-256 of all parts."""
     digest = hashlib.sha256()
     for part in parts:
         for piece in [x for pair in sorted(part.items()) for x in pair] if isinstance(part, Mapping) else [part]:

@@ -22,7 +22,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from cosim.deploy.platforms import Platform
 from cosim.deploy.session import HostError
-from cosim.deploy.wheel_builder import mark, repack, tags_of
+from cosim.deploy.wheel_builder import content_hash, repack, tags_of
 from cosim.results.libraries import library_versions
 
 PIP_S = 1800
@@ -87,7 +87,7 @@ class Wheelhouse:
         origin = json.loads(package.read_text("direct_url.json") or "{}")
         if origin.get("dir_info", {}).get("editable"):
             raise HostError(f"{package.name} is an editable install here; list its folder in `packages`")
-        own = mark(package.read_text("RECORD") or "") if origin else ""
+        own = content_hash(package.read_text("RECORD") or "") if origin else ""
         return Library(f"{package.name}=={package.version} {own}", package)
 
     def _newest(self, requirement: Requirement, platform: Platform) -> Library:
@@ -101,13 +101,15 @@ class Wheelhouse:
         if not (fitting := tags_of(package) & platform.tags):
             return self._download(f"{package.name}=={package.version}", platform)
         tag = min(fitting, key=str)
-        return self._cached(f"{package.name}-{mark(library.pin, str(tag))}", lambda to: repack(package, tag, to))
+        return self._cached(
+            f"{package.name}-{content_hash(library.pin, str(tag))}", lambda to: repack(package, tag, to)
+        )
 
     def own_package(self, path: Path, platform: Platform) -> Path:
         """The wheel of a user's project, or that wheel itself."""
         if path.is_dir():
             sources = {str(file): file.read_bytes() for file in _sources(path)}
-            path = self._cached(f"project-{mark(sources)}", lambda to: _build(path, to))
+            path = self._cached(f"project-{content_hash(sources)}", lambda to: _build(path, to))
         with suppress(ValueError):
             if parse_wheel_filename(path.name)[3] & platform.tags:
                 return path
@@ -131,7 +133,7 @@ class Wheelhouse:
                     " if it has no internet now, run `gridloop deploy fetch` where it has"
                 )
 
-        kind = mark(requirement, str(platform))
+        kind = content_hash(requirement, str(platform))
         return self._cached(f"{Requirement(requirement).name}-{kind}", download)
 
     def _cached(self, name: str, make: Callable[[Path], object]) -> Path:

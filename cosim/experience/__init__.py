@@ -1,1 +1,1 @@
-"""Fills a repository of experience, and trains the network that discerns a context."""
+"""A repository of experience on disk: its entries, and how runs fill it."""

@@ -16,7 +16,7 @@ Factor = Annotated[float, Meta(gt=0, le=1e6)]
 
 
 class CorruptEntryError(ValueError):
-    """The message gives the cause."""
+    """An entry or its model is damaged. The message gives the cause."""
 
 
 class PlantModel(Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,6 +30,8 @@ class PlantModel(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class StoredController(Struct, frozen=True, forbid_unknown_fields=True):
+    """The controller of an entry."""
+
     kind: Annotated[str, Meta(pattern=r"^\w{1,100}$")]
     """A built-in kind, or the bare name of a class."""
     params: dict[str, Any] = {}
@@ -38,13 +40,16 @@ class StoredController(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def label(self) -> str:
-        words = [f"{key}={value}" for key, value in self.params.items()] + [f"model {self.model!s:.8}"] * bool(
-            self.model
-        )
-        return self.kind + f" ({', '.join(words)})" * bool(words)
+        """The kind, with its parameters and its model, for tables and messages."""
+        words = [f"{key}={value}" for key, value in self.params.items()]
+        if self.model:
+            words.append(f"model {self.model:.8}")
+        return f"{self.kind} ({', '.join(words)})" if words else self.kind
 
 
 class Score(Struct, frozen=True, forbid_unknown_fields=True):
+    """How an entry's controller did in its context. `violation_share` is of the steps, from 0 to 1."""
+
     eur_per_day: float
     violation_share: float
     days: float
@@ -54,6 +59,8 @@ class Score(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
+    """A context, by the names in `UNITS`, with the plant that it was tried on and its best controller."""
+
     context: dict[str, Annotated[float, Meta(ge=-1e6, le=1e6)]]
     plant: PlantModel
     controller: StoredController
@@ -65,34 +72,36 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def name(self) -> str:
-        """The same for the same controller in the same context, so that filling again adds nothing."""
+        """A hash of the context, the plant and the controller, so that filling again adds nothing."""
         return _checksum(_plain([self.context, self.plant, self.controller]))[:12]
 
-    def sealed(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
+        """The entry as its file's JSON data, with the format number and the checksum."""
         content = _plain(self)
         return {"format": FORMAT, "sha256": _checksum(content), **content}
 
 
 def parsed(content: bytes) -> Any:
+    """The JSON data in a file's content. Raises CorruptEntryError."""
     try:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise CorruptEntryError(f"it is cut off, or not JSON ({error!s:.80})") from error
 
 
-def unsealed(data: Any) -> Entry:
-    """Raises Damaged."""
+def from_json(data: Any) -> Entry:
+    """The entry that `Entry.to_json` gave this data for. Raises CorruptEntryError."""
     if not isinstance(data, dict) or "format" not in data:
         raise CorruptEntryError("it is not an entry")
     content = dict(data)
     if (found := content.pop("format")) != FORMAT:
         raise CorruptEntryError(f"it has format {found!r:.20}, and this release reads format {FORMAT}")
-    seal = content.pop("sha256", None)
+    stated = content.pop("sha256", None)
     try:
         entry = msgspec.convert(content, Entry, str_keys=True)
     except (msgspec.ValidationError, RecursionError) as error:
         raise CorruptEntryError(f"it is not a whole entry ({error!s:.160})") from error
-    if seal != _checksum(_plain(entry)):
+    if stated != _checksum(_plain(entry)):
         raise CorruptEntryError("its content does not match its checksum")
     return entry
 

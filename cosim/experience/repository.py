@@ -24,7 +24,7 @@ from agents.objectnet.model import open_model
 from cosim.core.atomic import replacing
 from cosim.core.errors import InputError
 from cosim.core.names import SHIPPED
-from cosim.experience.entry import MAX_BYTES, CorruptEntryError, Entry, parsed, unsealed
+from cosim.experience.entry import MAX_BYTES, CorruptEntryError, Entry, from_json, parsed
 
 ENTRIES, MODELS = "entries", "models"
 NAMED_IN_NOTES = 5
@@ -32,6 +32,8 @@ NAMED_IN_NOTES = 5
 
 @dataclass
 class Contents:
+    """What `read` found: the sound entries, the content of their models by hash, and what it skipped."""
+
     entries: dict[str, Entry] = field(default_factory=dict)
     """By name."""
     models: dict[str, bytes] = field(default_factory=dict)
@@ -45,7 +47,7 @@ class Contents:
         return self.skipped[:NAMED_IN_NOTES] + rest
 
     def packed(self) -> dict[str, Any]:
-        """As `agents.experience.catalogue.Catalogue` takes it."""
+        """The entries as the plain data that `agents.experience.catalogue.Catalogue` takes."""
         places: dict[str, int] = {}
         controllers, uses = [], []
         for entry in self.entries.values():
@@ -60,11 +62,12 @@ class Contents:
 
 
 def is_repository(folder: Path) -> bool:
+    """Whether the folder has the folder of entries."""
     return (folder / ENTRIES).is_dir()
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Without those that a write has not finished."""
+    """A repository's entry and model files, without those that a write has not finished."""
     return [path for pattern in (f"{ENTRIES}/[!.]*.json", f"{MODELS}/[!.]*") for path in sorted(folder.glob(pattern))]
 
 
@@ -75,10 +78,10 @@ def read(sources: Sequence[str], own: Sequence[type[Controller]] | None = None) 
     """
     contents = Contents()
     for source in sources:
-        model_of = cache(lambda mark, folder=Path(source): _model(folder / MODELS / f"{mark}.onnx", mark))
+        model_of = cache(lambda sha256, folder=Path(source): _model(folder / MODELS / f"{sha256}.onnx", sha256))
         for place, load in _stored(source):
             try:
-                entry = unsealed(load())
+                entry = from_json(load())
                 if own is not None:
                     class_named(entry.controller.kind, own)
                 if entry.controller.model:
@@ -114,9 +117,9 @@ def _bytes(path: Path, most: int, name: str) -> bytes:
         raise CorruptEntryError(f"{name} cannot be read ({error.strerror})") from error
 
 
-def _model(path: Path, mark: str) -> bytes:
+def _model(path: Path, sha256: str) -> bytes:
     content = _bytes(path, MAX_MODEL_BYTES, name := f"its model {MODELS}/{path.name}")
-    if hashlib.sha256(content).hexdigest() != mark:
+    if hashlib.sha256(content).hexdigest() != sha256:
         raise CorruptEntryError(f"{name} does not match its checksum")
     try:
         open_model(content)
@@ -126,7 +129,7 @@ def _model(path: Path, mark: str) -> bytes:
 
 
 def claim(folder: Path) -> None:
-    """Makes it a repository if it is new or empty. Raises InputError."""
+    """Makes a new or empty folder a repository. Raises InputError if it holds something else."""
     try:
         if folder.is_dir() and not is_repository(folder) and any(folder.iterdir()):
             raise InputError(f"{folder}: holds something else than a repository; choose a new folder")
@@ -136,12 +139,12 @@ def claim(folder: Path) -> None:
 
 
 def store(folder: Path, entry: Entry, model: bytes | None = None) -> bool:
-    """Whether the entry is new. It also mends a damaged copy of the entry, or of its model. Raises InputError."""
+    """Writes an entry and its model, also over a damaged copy. Returns whether it is new. Raises InputError."""
     new = not (path := folder / ENTRIES / f"{entry.name}.json").exists()
     try:
         if model is not None:
             _write(folder / MODELS / f"{entry.controller.model}.onnx", model)
-        _write(path, json.dumps(entry.sealed(), indent=1).encode() + b"\n")
+        _write(path, json.dumps(entry.to_json(), indent=1).encode() + b"\n")
     except OSError as error:
         raise InputError(
             f"{folder}: cannot be written: {error.strerror}; what it held is kept, so try again"

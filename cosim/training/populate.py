@@ -38,6 +38,8 @@ _TARGETS = {"capacity": "storage", "efficiency": "storage", "impedance": "line"}
 
 @dataclass(frozen=True)
 class PopulateResult:
+    """The entries that `fill` stored, how many of them are `new`, and the page of its study."""
+
     entries: list[Entry]
     new: int
     failures: list[str]
@@ -52,7 +54,11 @@ def study_over(
     controllers: Sequence[str],
     changes: Mapping[str, Any],
 ) -> Study:
-    """Of a scenario whose batteries and lines are all worn alike, within these ranges."""
+    """A study of `count` contexts in which all batteries and lines are degraded alike, under each controller.
+
+    `ranges` has the lowest and highest "capacity", "efficiency" and "impedance". `changes` are overrides of the
+    scenario.
+    """
     scenario = load_scenario(source, changes)
     grid, fixed, sampled = resolve_scenario(scenario).grid, dict(changes), {}
     present = [name for name in ranges if len(grid[_TARGETS[name]])]
@@ -122,10 +128,8 @@ def _problems(scenario: Scenario) -> Iterator[Problem]:
     for number, each in enumerate(scenario.disturbances):
         changes = each.kind in ("degrade", "tariff")
         if changes and (each.at or each.rate or each.duration or not each.reported):  # type: ignore[attr-defined]
-            remedy = "give it `reported: true`, and no `at`, `rate` or `duration`"
-            yield Problem(
-                ("disturbances", number), f"an entry is for one context, which its controller knows; {remedy}"
-            )
+            hint = "give it `reported: true`, and no `at`, `rate` or `duration`"
+            yield Problem(("disturbances", number), f"an entry is for one context, which its controller knows; {hint}")
 
 
 def _entry(
@@ -146,9 +150,9 @@ def _entry(
         "forecast": world.scenario.forecast.model_copy(update={"error": 0.0}),
         "controller": settings.model_copy(update={"agents": 1, "areas": None}),
     }
-    calm = replace(world, scenario=world.scenario.model_copy(update=exact))
-    area, switching = replace(calm.areas()[0], grid=grid), switching_of(grid, first)
-    forecaster = Forecaster(calm, [area], [FORECASTS])
+    exact_world = replace(world, scenario=world.scenario.model_copy(update=exact))
+    area, switching = replace(exact_world.areas()[0], grid=grid), switching_of(grid, first)
+    forecaster = Forecaster(exact_world, [area], [FORECASTS])
     daily = [
         context_of(area, plant, switching, forecaster.issue(ms)[0])
         for ms in range(clock.start_ms, clock.end_ms, DAY_MS)

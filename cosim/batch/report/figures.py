@@ -17,7 +17,7 @@ COLOURS = (GREY, *PALETTE[:6], "black", "#8c6d31")
 
 
 def draw_study(tables: Tables, keys: Sequence[str], sampled: Sequence[str]) -> Iterator[tuple[str, Figure]]:
-    if tables.focus.metric not in tables.metrics:
+    if tables.primary.metric not in tables.metrics:
         return
     yield "controllers", _controllers(tables)
     for key in keys:
@@ -32,7 +32,7 @@ def _style(number: int) -> dict[str, object]:
 def _name(tables: Tables, label: str) -> str:
     """A controller's name in a plot, with the number of its runs that the plot leaves out."""
     rows = tables.groups[label]
-    own = (statistics.by_case_and_seed(rows, metric) for metric in (tables.focus.metric, tables.focus.risk))
+    own = (statistics.by_case_and_seed(rows, metric) for metric in (tables.primary.metric, tables.primary.risk))
     lacking = max(int(values.isna().sum()) for values in (*own, _cost(tables, rows, tables.rows)))
     return label[:40] + (f"\n({statistics.without(lacking)})" if lacking else "")
 
@@ -45,8 +45,8 @@ def _bars(estimates: Sequence[statistics.Estimate], factor: float = 1.0) -> tupl
 def _cost(tables: Tables, rows: pd.DataFrame, among: pd.DataFrame) -> pd.Series:
     """Less the baseline's, if there is one to pair with, as that takes out what all controllers share."""
     if _is_paired(tables):
-        return statistics.differences(rows, among[among.label == tables.baseline], tables.focus.metric)
-    return statistics.by_case_and_seed(rows, tables.focus.metric)
+        return statistics.differences(rows, among[among.label == tables.baseline], tables.primary.metric)
+    return statistics.by_case_and_seed(rows, tables.primary.metric)
 
 
 def _is_paired(tables: Tables) -> bool:
@@ -56,29 +56,29 @@ def _is_paired(tables: Tables) -> bool:
 
 def _cost_title(tables: Tables) -> str:
     less = f" less that of {tables.baseline[:24]}" * _is_paired(tables)
-    return f"{tables.focus.name}{less}, {tables.focus.unit}"
+    return f"{tables.primary.name}{less}, {tables.primary.unit}"
 
 
 def _controllers(tables: Tables) -> Figure:
     figure = Figure(figsize=(11.5, 1.2 + 0.36 * len(tables.groups)), layout="constrained")
     each, paired, risk = figure.subplots(1, 3, sharey=True)
     for row, rows in enumerate(tables.groups.values()):
-        cost, style = statistics.by_case_and_seed(rows, tables.focus.metric), _style(row)
+        cost, style = statistics.by_case_and_seed(rows, tables.primary.metric), _style(row)
         # Evenly spaced ranks stand for all runs, the extremes among them.
         ranked = np.sort(cost.dropna().to_numpy())
         dots = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_DOTS)).round().astype(int)]
         jitter = np.random.default_rng(0).uniform(-0.25, 0.25, len(dots))
         each.plot(dots, row + jitter, ".", color=style["color"], alpha=0.5, markersize=4, markeredgewidth=0)
-        chance = statistics.chance(statistics.by_case_and_seed(rows, tables.focus.risk))
+        chance = statistics.probability(statistics.by_case_and_seed(rows, tables.primary.risk))
         for ax, bars in (
             (paired, _bars([statistics.mean(_cost(tables, rows, tables.rows))])),
             (risk, _bars([chance], 100)),
         ):
             ax.errorbar(bars[0], [row], xerr=bars[1], capsize=3, **style)
     each.set_yticks(range(len(tables.groups)), [_name(tables, label) for label in tables.groups])
-    each.set(title=f"{tables.focus.name} of each run, {tables.focus.unit}", ylim=(len(tables.groups) - 0.5, -0.5))
+    each.set(title=f"{tables.primary.name} of each run, {tables.primary.unit}", ylim=(len(tables.groups) - 0.5, -0.5))
     paired.set(title=_cost_title(tables))
-    risk.set(title=f"Chance of {tables.focus.mishap} in a run, %", xlim=(-3, 103))
+    risk.set(title=f"Chance of {tables.primary.event} in a run, %", xlim=(-3, 103))
     return figure
 
 
@@ -96,7 +96,7 @@ def _by_key(tables: Tables, key: str, is_sampled: bool) -> Figure:
     cost, violations = axes = figure.subplots(1, 2)
     for number, label in enumerate(tables.groups):
         own = [(part[part.label == label], part) for _, part in parts]
-        shares = [statistics.mean(statistics.by_case_and_seed(mine, tables.focus.risk)) for mine, _ in own]
+        shares = [statistics.mean(statistics.by_case_and_seed(mine, tables.primary.risk)) for mine, _ in own]
         costs = [statistics.mean(_cost(tables, mine, part)) for mine, part in own]
         x = places + width * ((number + 0.5) / len(tables.groups) - 0.5)
         for ax, (mean, errors) in ((cost, _bars(costs)), (violations, _bars(shares, 100))):
@@ -109,7 +109,7 @@ def _by_key(tables: Tables, key: str, is_sampled: bool) -> Figure:
                 label=_name(tables, label),
                 **_style(number),
             )
-    for ax, title in zip(axes, (_cost_title(tables), f"{tables.focus.share}, %"), strict=True):
+    for ax, title in zip(axes, (_cost_title(tables), f"{tables.primary.share}, %"), strict=True):
         ax.set(title=title, xlabel=key + shown)
         if not numeric:
             _name_levels(ax, [str(level)[:24] for level, _ in parts])

@@ -35,8 +35,8 @@ def write_study_report(result: StudyResult) -> Path:
 
     rows, keys = tables.rows, ["label", *about["plotted"], "seed"]
     good, failed = rows[rows.status == "ok"], rows[rows.status == "failed"]
-    metric = tables.focus.metric
-    shown = list(dict.fromkeys([*keys, metric, tables.focus.risk, "run"]))
+    metric = tables.primary.metric
+    shown = list(dict.fromkeys([*keys, metric, tables.primary.risk, "run"]))
     worst = good.nlargest(WORST, metric)[shown] if metric in good else good.head(0)
     diverged = rows[rows.steps_diverged > 0] if "steps_diverged" in rows else rows.head(0)
     lists = (

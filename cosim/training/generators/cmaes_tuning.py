@@ -131,11 +131,11 @@ def evolve_ctrnn(
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
         return ctrnn_control(ctrnn_of(genes, governor), ensemble)
 
-    def restless(genes: Floats) -> float:
+    def unstable(genes: Floats) -> float:
         short = (DECAY_PER_S - decays_per_s(plants, ctrnn_of(genes, governor), LOOP_GAINS)).clip(min=0)
         return RESTLESS_WEIGHT_S * float(np.log1p(short.sum() / len(plants) / len(LOOP_GAINS)))
 
-    costs = _Trials(world, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, restless)
+    costs = _Trials(world, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, unstable)
     start = np.zeros(sum(np.prod(shape) for shape in ctrnn.SHAPES.values()))
     best = ctrnn_of(evolve(costs, start, 0.5, POPULATION, generations, seed)[0], governor)
     return best, {"slowest_decay_per_s": round(float(decays_per_s(plants, best).min()), 3), "curve": costs.curve}

@@ -71,12 +71,13 @@ def _world(
     sources: Sequence[str | Path], overrides: Mapping[str, Any] | None, recipe: GeneratorRecipe
 ) -> ResolvedScenario:
     if len(sources) != 1 or Path(sources[0]).is_dir():
-        raise InputError(f"{recipe.method} takes one scenario{', or run folders' * (recipe.method == 'identify')}")
+        or_folders = ", or run folders" if recipe.method == "identify" else ""
+        raise InputError(f"{recipe.method} takes one scenario{or_folders}")
     idle = {"controller": {"kind": "none"}, "network": {}, "hardware": []}
     world = resolve_scenario(load_scenario(sources[0], {**(overrides or {}), **idle}))
     if not isinstance(world.model, DynamicModel):
-        remedy = "run it, and name the run's folder" if recipe.method == "identify" else "use one such as andes:kundur"
-        raise InputError(f"{sources[0]}: {recipe.method} cannot work on {world.model.title}; {remedy}")
+        hint = "run it, and name the run's folder" if recipe.method == "identify" else "use one such as andes:kundur"
+        raise InputError(f"{sources[0]}: {recipe.method} cannot work on {world.model.title}; {hint}")
     if world.scenario.simulators or (world.scenario.dynamics and world.scenario.dynamics.events):
         raise InputError(f"{sources[0]}: training knows no `simulators` or `dynamics.events`; use `disturbances`")
     if max(recipe.episodes or 0, 200) * world.clock.steps * len(world.grid.bus) > MOST_VALUES:

@@ -17,7 +17,7 @@ from lab import call, namespaces, until
 from support import GRIDLOOP, LV, NOON, program, wide
 
 import cosim
-from cosim.batch.design import drafts
+from cosim.batch.design import unchecked_cases
 from cosim.batch.plan import plan_study
 from cosim.cli import main
 from cosim.keys.keyring import make_keys
@@ -259,7 +259,9 @@ def command_line(process):
 def test_samples_fill_each_range_evenly_and_every_controller_gets_them_all(write, method):
     ranges = "{network.loss: [0, 1], network.delay: [0ms, 16s], controller.agents: {integers: [1, 4]}}"
     text = f"scenario: rural-feeder\nsample: {{method: {method}, count: 16, ranges: {ranges}}}\n"
-    cases = pd.DataFrame(d.columns for d in drafts(cosim.load_study(write(text + "vary: {controller.kind: [a, b]}"))))
+    cases = pd.DataFrame(
+        d.columns for d in unchecked_cases(cosim.load_study(write(text + "vary: {controller.kind: [a, b]}")))
+    )
     for _, own in cases.groupby("controller.kind"):
         assert (
             sorted((16 * own["network.loss"]).astype(int)) == sorted(own["network.delay"].astype(int)) == [*range(16)]

@@ -34,12 +34,12 @@ def test_intervals_cover_a_known_mean_at_their_rate_although_cases_share_their_s
 def test_the_chance_of_a_violation_is_covered_at_least_at_its_rate():
     chance = np.random.default_rng(2)
     draws = (chance.normal(0, 0.8, 15) + chance.normal(0, 0.6, (4, 15)) - 1 for _ in range(TRIALS))
-    assert 0.93 <= covers([statistics.chance(series(values)) for values in draws], stats.norm.cdf(-1)) <= 0.995
+    assert 0.93 <= covers([statistics.probability(series(values)) for values in draws], stats.norm.cdf(-1)) <= 0.995
 
 
 def test_one_setting_gives_the_textbook_intervals():
     values = np.random.default_rng(3).normal(size=20)
-    mean, chance = statistics.mean(series([values])), statistics.chance(series([values]))
+    mean, chance = statistics.mean(series([values])), statistics.probability(series([values]))
     assert (mean.low, mean.high) == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
     exact = stats.binomtest(int((values > 0).sum()), 20).proportion_ci()
     assert (chance.low, chance.high) == pytest.approx(tuple(exact))
@@ -53,5 +53,5 @@ def test_one_seed_gives_no_interval_and_lacking_runs_are_counted():
 
 def test_the_tail_is_the_mean_of_the_worst_twentieth():
     values = series([np.arange(1.0, 51)])
-    assert statistics.tail(values, "cost_eur.total") == pytest.approx((50 + 49 + 48 / 2) / 2.5)
-    assert statistics.tail(values, "vm_pu.min") == pytest.approx((1 + 2 + 3 / 2) / 2.5)
+    assert statistics.cvar(values, "cost_eur.total") == pytest.approx((50 + 49 + 48 / 2) / 2.5)
+    assert statistics.cvar(values, "vm_pu.min") == pytest.approx((1 + 2 + 3 / 2) / 2.5)

@@ -18,7 +18,7 @@ from bs4 import BeautifulSoup
 import cosim
 from agents.config.user_modules import distributions_by_module
 from cosim.batch.expectations import judge
-from cosim.batch.input_bundle import edition
+from cosim.batch.input_bundle import software_versions
 from cosim.batch.job import Job
 from cosim.batch.notes import collect_notes
 from cosim.batch.plan import plan_study
@@ -163,7 +163,7 @@ def site(tmp_path, monkeypatch):
 
     def forget():
         importlib.invalidate_caches()
-        for cached in (edition, library_versions, distributions_by_module):
+        for cached in (software_versions, library_versions, distributions_by_module):
             cached.cache_clear()
 
     (tmp_path / "site").mkdir()
@@ -183,13 +183,13 @@ def test_another_version_of_a_library_gives_a_run_another_name(site, library):
 
 
 def test_a_summary_has_the_versions_that_name_its_run(done):
-    versions = {name: done["rows"][f"versions.{name}"][0] for name in edition() if name != "gridloop"}
+    versions = {name: done["rows"][f"versions.{name}"][0] for name in software_versions() if name != "gridloop"}
     assert versions == {name: version(name) for name in versions}
     assert {"pandas", "daqp", "casadi"} <= set(versions)
 
 
 def test_a_worker_with_another_version_stops_the_study():
-    job = Job("", 0, "", [], "", [], False, 1.0, edition() | {"torch": "999"})
+    job = Job("", 0, "", [], "", [], False, 1.0, software_versions() | {"torch": "999"})
     assert job.check_versions(["numpy", "pandas"]) is None
     refusal = job.check_versions(["numpy", "torch"])
     assert refusal.stop and "not 999; install the same there" in refusal.error

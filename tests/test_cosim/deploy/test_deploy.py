@@ -13,7 +13,7 @@ import pytest
 from lab import call
 from support import ROOT, program
 
-from cosim.batch.input_bundle import edition
+from cosim.batch.input_bundle import software_versions
 from cosim.deploy import preflight
 from cosim.deploy.inventory import Host
 from cosim.deploy.platforms import Platform
@@ -32,18 +32,18 @@ def house(tmp_path, monkeypatch):
     return Wheelhouse()
 
 
-def test_the_wheel_of_what_runs_is_the_same_edition_and_can_be_packed_again(tmp_path):
+def test_the_wheel_of_what_runs_is_the_same_version_and_can_be_packed_again(tmp_path):
     with zipfile.ZipFile(first := pack_own(tmp_path)) as wheel:
         wheel.extractall(site := tmp_path / "site")
     code = (
-        "import cosim, pathlib; from cosim.batch.input_bundle import edition;"
+        "import cosim, pathlib; from cosim.batch.input_bundle import software_versions;"
         "from cosim.deploy.wheel_builder import pack_own;"
-        "print(cosim.__file__, edition()['gridloop'], pack_own(pathlib.Path('site')), sep='\\n')"
+        "print(cosim.__file__, software_versions()['gridloop'], pack_own(pathlib.Path('site')), sep='\\n')"
     )
     file, theirs, second = call(
         sys.executable, "-c", code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}
     ).splitlines()
-    assert file.startswith(str(site)) and theirs == edition()["gridloop"]
+    assert file.startswith(str(site)) and theirs == software_versions()["gridloop"]
     with zipfile.ZipFile(first) as one, zipfile.ZipFile(tmp_path / second) as other:
         assert sorted(one.namelist()) == sorted(other.namelist())
         assert {"agents/objectnet/objectnet.onnx", "cosim/examples/rural-feeder.yaml"} <= set(one.namelist())

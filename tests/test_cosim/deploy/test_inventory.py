@@ -86,7 +86,7 @@ def lab(write):
     made = Lab(write(json.dumps({"hosts": [hub, *hosts]}), "lab.yaml"))
     for k, host in enumerate(made.inventory.hosts):
         ends = (f"10.0.{k}.2", f"10.0.{k}.1") if k else ("127.0.0.1", "127.0.0.1")
-        made.memory.hosts[host.name] = HostState(host.model_dump(), *ends, list(host.roles))
+        made.state.hosts[host.name] = HostState(host.model_dump(), *ends, list(host.roles))
     with made.changing():
         update_keys(made, made.keys, ())
     return made
