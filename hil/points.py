@@ -2,15 +2,12 @@
 
 import ipaddress
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from agents.config.base import AnyCase, Seconds, Settings
 from agents.runtime.transports.credentials import check_name, is_loopback, parse_endpoint
-
-if TYPE_CHECKING:
-    from hil.driver import Driver
 
 ROLES = ("send", "command", "measure")
 _NUMBERS = ("min", "safe", "max", "value", "release")
@@ -145,10 +142,6 @@ class DeviceSettings(Settings):
     emulate: bool = False
     """Start a process that plays the device, on loopback."""
     points: Sequence[Point] = ()
-
-    def driver(self) -> type["Driver"]:
-        """Imported only when it is asked for."""
-        raise NotImplementedError
 
     @property
     def wired(self) -> Sequence[Point]:

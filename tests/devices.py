@@ -12,7 +12,7 @@ from lab import until
 from pydantic import TypeAdapter
 from support import program
 
-from hil.drivers import AnyDevice
+from hil.drivers import AnyDevice, driver_class
 
 SETTINGS = TypeAdapter(AnyDevice)
 
@@ -24,7 +24,7 @@ def settings(protocol="modbus", **keys):
 def driver_of(made, simulated=None):
     """It keeps what it hears in `.news`, and its warnings in `.warnings`."""
     news, warnings = [], []
-    driver = made.driver()(made, news.append, warnings.append, simulated)
+    driver = driver_class(made)(made, news.append, warnings.append, simulated)
     driver.news, driver.warnings = news, warnings
     return driver
 

@@ -1,15 +1,17 @@
-"""The protocols. A new one is a model of its settings, a driver, and one entry here."""
+"""The protocols. A new one has a settings model, a driver, and an entry in `PROTOCOLS` and `driver_class`."""
 
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationError, ValidationInfo
 
 from agents.config.suggestions import suggest
+from agents.interface.registry import load_class
+from hil.driver import Driver
 from hil.drivers.custom import OwnSettings
 from hil.drivers.modbus.settings import ModbusSettings
-from hil.drivers.mqtt import MqttSettings
+from hil.drivers.mqtt import Mqtt, MqttSettings
 from hil.drivers.sunspec.settings import SunSpecSettings
-from hil.drivers.udp import UdpSettings
+from hil.drivers.udp import EmulatedUdp, EmulatedUdpSettings, Udp, UdpSettings
 from hil.points import DeviceSettings
 
 PROTOCOLS: dict[str, type[DeviceSettings]] = {
@@ -18,6 +20,28 @@ PROTOCOLS: dict[str, type[DeviceSettings]] = {
     "mqtt": MqttSettings,
     "udp": UdpSettings,
 }
+
+
+def driver_class(settings: DeviceSettings) -> type[Driver]:
+    """The driver for a device. The Modbus and SunSpec libraries are slow to import, so that waits until now."""
+    match settings:
+        case ModbusSettings():
+            from hil.drivers.modbus.client import ModbusClient
+            from hil.drivers.modbus.server import ModbusServer
+
+            return ModbusServer if settings.serves else ModbusClient
+        case SunSpecSettings():
+            from hil.drivers.sunspec.client import SunSpecClient
+            from hil.drivers.sunspec.server import ServedSunSpec
+
+            return ServedSunSpec if settings.serves else SunSpecClient
+        case MqttSettings():
+            return Mqtt
+        case EmulatedUdpSettings():
+            return EmulatedUdp
+        case UdpSettings():
+            return Udp
+    return load_class(settings.protocol, Driver)
 
 
 def _of_its_protocol(value: Any, info: ValidationInfo) -> DeviceSettings:

@@ -21,9 +21,6 @@ class OwnSettings(DeviceSettings):
     """For your driver."""
     points: list[OwnPoint] = Field(min_length=1)
 
-    def driver(self) -> type[Driver]:
-        return load_class(self.protocol, Driver)
-
     @property
     def holds(self) -> Sequence[str]:
         return [f"{wire_name(self.protocol)} {sorted(self.params.items())} at {point.address}" for point in self.points]

@@ -51,9 +51,6 @@ class MqttSettings(DeviceSettings):
     """Where the device's own last will appears. `offline`, `false` or `0` there is a lost link."""
     points: list[MqttPoint] = Field(min_length=1)
 
-    def driver(self) -> type[Driver]:
-        return Mqtt
-
     @property
     def holds(self) -> Sequence[str]:
         host, port, _ = parse_broker(self.broker.address, self.broker.plain)

@@ -48,9 +48,6 @@ class UdpSettings(DeviceSettings):
     """The type of a counter that begins each datagram, both ways. One that is not newer is dropped."""
     points: list[UdpPoint] = Field(min_length=1, max_length=MAX_BYTES // 8 - 1)
 
-    def driver(self) -> type[Driver]:
-        return Udp
-
     @property
     def sends_all(self) -> bool:
         return True
@@ -199,8 +196,7 @@ class Udp(Driver[UdpSettings]):
 
 
 class EmulatedUdpSettings(UdpSettings):
-    def driver(self) -> type[Driver]:
-        return EmulatedUdp
+    """The settings of the device's end of a UDP link, for the emulator."""
 
 
 class EmulatedUdp(Udp):

@@ -9,6 +9,7 @@ from typing import Literal
 
 from agents.interface.registry import format_exception
 from hil.driver import CannotListen, DeviceError, Driver, LinkLost, Readings
+from hil.drivers import driver_class
 from hil.points import TRIPPED, Point
 from hil.runtime.device_state import DeviceState
 from hil.runtime.journal import ExchangeLog
@@ -38,7 +39,7 @@ class Device:
         settings = self._settings = panel.settings
         self._numbers = {point: first + place for place, point in enumerate(settings.wired)}
         self.armed, self.writes = armed, armed and bool(panel.outlets) and not settings.serves
-        self.driver = settings.driver()(settings, self._heard, self._warn, panel.wiring.simulated)
+        self.driver = driver_class(settings)(settings, self._heard, self._warn, panel.wiring.simulated)
         self.driver.lost, self.driver.stop_source_lost = self._client_lost, self._stop_source_lost
         self._writer, self._written = DeviceWriter(self.driver, self._wrote, self._is_permitted), dict[Point, float]()
         self.round_trip_ms, self.errors = LatencyHistogram(), 0

@@ -15,9 +15,10 @@ from pathlib import Path
 
 from agents.runtime.processes import ChildProcess, end_with_parent, stop
 from hil.driver import CannotListen, DeviceError, Readings
-from hil.packing import pack_wiring, unpack_wiring
+from hil.drivers import driver_class
 from hil.points import HEARTBEAT
 from hil.runtime.device_state import DeviceWiring
+from hil.runtime.packing import pack_wiring, unpack_wiring
 
 VARIABLE = "GRIDLOOP_EMULATE"
 CYCLE_S, LAG_S, START_S = 0.05, 0.3, 60.0
@@ -52,7 +53,7 @@ class Emulated:
         self._wiring, self._heard = wiring, dict[str, float]()
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
         settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})
-        self.driver = settings.driver()(settings, self.hear, lambda words: None, wiring.simulated)
+        self.driver = driver_class(settings)(settings, self.hear, lambda words: None, wiring.simulated)
         self._values = {point.name: self._wanted(point.name) for point in self.driver.outgoing}
 
     def hear(self, readings: Readings) -> None:

@@ -23,9 +23,10 @@ from pydantic import ValidationError
 
 from agents.runtime.processes import ChildProcess, describe_exit, stop
 from hil.driver import DeviceError
-from hil.packing import pack_wiring, unpack_wiring
+from hil.drivers import driver_class
 from hil.runtime.bench import Bench
 from hil.runtime.device_state import DeviceWiring
+from hil.runtime.packing import pack_wiring, unpack_wiring
 from hil.runtime.reports import safe_report
 from hil.safety.locks import reserving
 from hil.safety.signals import unhandled_signals
@@ -129,7 +130,7 @@ def main() -> None:
         sys.exit(f"{error.errors()[0]['msg']}. The watchdog needs a driver's class in a file or module of its own.")
     with ExitStack() as reserved:
         for settings in (wiring.settings for wiring in wirings):
-            settings.driver()
+            driver_class(settings)
             reserved.enter_context(reserving(settings.name, settings.holds))
         logging.warning("%s for %s, beside process %d.", READY, ", ".join(w.settings.name for w in wirings), run.pid)
         if not (cause := _await_death(run)):

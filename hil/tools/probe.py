@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from hil.driver import Driver, Nameplate, Readings
+from hil.drivers import driver_class
 from hil.points import Point
 from hil.runtime.device import explain
 from hil.runtime.device_state import DeviceState, DeviceWiring
@@ -48,7 +49,7 @@ def probe(wiring: DeviceWiring, wait_s: float) -> DeviceProbe:
     def warn(words: str) -> None:
         survey.problems += [words] * (words not in survey.problems and len(survey.problems) < 5)
 
-    driver = settings.driver()(settings, hear, warn, wiring.simulated)
+    driver = driver_class(settings)(settings, hear, warn, wiring.simulated)
     try:
         driver.open()
         panel.learn(driver.nameplate, driver.limits)

@@ -10,7 +10,6 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from agents.config.base import AnyCase, lowered
 from agents.runtime.transports.credentials import is_loopback, parse_endpoint
-from hil.driver import Driver
 from hil.drivers.codec import check_fits, size_of
 from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, mirrored
 from hil.safety.locks import place_of
@@ -148,12 +147,6 @@ class ModbusSettings(ModbusLinkSettings):
     rewrite: bool = False
     """A client writes every period, also what has not changed, for a device with a watchdog on its set-points."""
     points: list[ModbusPoint] = Field(min_length=1)
-
-    def driver(self) -> type[Driver]:
-        from hil.drivers.modbus.client import ModbusClient
-        from hil.drivers.modbus.server import ModbusServer
-
-        return ModbusServer if self.serves else ModbusClient
 
     @property
     def units(self) -> set[int]:

@@ -9,7 +9,6 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from agents.config.base import AnyCase, Seconds, written
 from agents.config.suggestions import suggest
-from hil.driver import Driver
 from hil.drivers.modbus.settings import ModbusLinkSettings
 from hil.points import HEARTBEAT, ROLES, Point
 
@@ -69,12 +68,6 @@ class SunSpecSettings(ModbusLinkSettings):
     """Write the enable point again after each set-point. Default: only in model 123 of a Fronius inverter."""
     points: list[Point] = Field(default_factory=list)
     """Changes to the limits or the scale of the element's points."""
-
-    def driver(self) -> type[Driver]:
-        from hil.drivers.sunspec.client import SunSpecClient
-        from hil.drivers.sunspec.server import ServedSunSpec
-
-        return ServedSunSpec if self.serves else SunSpecClient
 
     @property
     def table(self) -> str:
