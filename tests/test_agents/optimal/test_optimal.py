@@ -65,13 +65,14 @@ def test_a_battery_on_a_meshed_grid_moves_generation_away_from_the_peak(simulate
 
 @pytest.mark.parametrize("kind", ["mpc", "oracle"])
 def test_a_battery_fills_while_power_is_cheap_and_empties_while_it_is_dear(simulate, one_battery, kind):
-    objective = {"import_eur_per_kwh": {"00:00": 0.1, "02:00": 0.5}}
+    # `mpc` plans past the end of the run. With the price there at the credit for stored energy, both agree.
+    objective = {"import_eur_per_kwh": {"00:00": 0.1, "02:00": 0.5, "04:00": 0.2}, "stored_eur_per_kwh": 0.2}
     time = {"start": "2016-01-11 00:00", "step": "1h", "duration": "4h"}
     result = simulate(one_battery, time=time, objective=objective, controller=kind)
     bought, sold = 50 / 0.95, 100 * 0.95
     best = 0.1 * (200 + bought) + 0.5 * (200 - sold) + 0.02 * (bought + sold) + 0.2 * 50
-    assert wide(result, "storage.soc_percent")[1, 0] == pytest.approx(100)
-    assert kind == "mpc" or total(result) == pytest.approx(best, abs=1e-3)
+    assert wide(result, "storage.soc_percent")[[1, 3], 0] == pytest.approx([100, 0], abs=1e-4)
+    assert total(result) == pytest.approx(best, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", KINDS)

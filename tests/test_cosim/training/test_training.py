@@ -53,7 +53,7 @@ def agents(path):
         "--method clone --updates 200 --expert-days 2",
     ],
 )
-def test_every_method_gives_a_model_that_runs_and_all_but_the_briefest_beat_balance(study, tmp_path, simulate, options):
+def test_every_method_improves_on_its_untrained_model_and_beats_balance(study, tmp_path, simulate, options):
     out = tmp_path / "mine.onnx"
     assert main(["train", str(study), "--out", str(out), *options.split()]) == 0
     model = ObjectNetModel(out.read_bytes())
@@ -61,9 +61,10 @@ def test_every_method_gives_a_model_that_runs_and_all_but_the_briefest_beat_bala
     assert model.recipe["weeks"] == ["2023-W23"]
     assert "<svg" in out.with_suffix(".svg").read_text()
     assert str(study.parent).encode() not in out.read_bytes()
-    ours = cost(simulate, study, agents(out))
-    assert np.isfinite(ours)
-    assert model.recipe["method"] in ("hdp", "bptt") or ours < cost(simulate, study, "balance")
+    # With the safety step, even a barely trained model beats `balance` here. Only the curve shows that it learned.
+    untrained, *later = (point["validation_eur_per_day"] for point in model.recipe["curve"])
+    assert min(later) < untrained
+    assert cost(simulate, study, agents(out)) < cost(simulate, study, "balance")
 
 
 def test_a_recorded_run_can_be_cloned(study, tmp_path, simulate):
