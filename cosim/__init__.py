@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from cosim.batch.driver import run_study
     from cosim.batch.results import StudyResult
     from cosim.batch.study import load_study
-    from cosim.core.errors import InputError, StudyStopped
+    from cosim.core.errors import InputError, RunFailed, StudyStopped
     from cosim.hardware.realtime import run_hardware
     from cosim.hardware.replay import replay
     from cosim.running.controller_checker import check_controller
@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from cosim.running.runner import run
     from cosim.scenario.model import Scenario
     from cosim.simulation.loading import load_scenario
-    from cosim.simulation.result import Result, RunFailed
+    from cosim.simulation.result import Result
 
 _HOMES = {
     "InputError": "core.errors",
     "Result": "simulation.result",
-    "RunFailed": "simulation.result",
+    "RunFailed": "core.errors",
     "Scenario": "scenario.model",
     "StudyResult": "batch.results",
     "StudyStopped": "core.errors",

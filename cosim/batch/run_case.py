@@ -13,13 +13,13 @@ from typing import Any
 
 from agents.interface.registry import format_exception, load_function
 from cosim.batch.job import Job, JobResult
-from cosim.core.errors import InputError, full_disk_advice
+from cosim.core.errors import InputError, RunFailed, full_disk_advice
 from cosim.results.libraries import OPTIONAL
 from cosim.running.runner import execute
 from cosim.scenario.model import Scenario
 from cosim.scenario.paths import unpacked, with_paths
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.result import Result, RunFailed
+from cosim.simulation.result import Result
 from cosim.simulation.stepper import Simulation
 
 _SLIM = ("summary.json", "traceback.txt", "events")

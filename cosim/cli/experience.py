@@ -13,8 +13,7 @@ from cosim.cli.batch import AGAIN, SHOWN_FAILURES
 from cosim.cli.command import FAILED, Commands, add_actions, add_command
 from cosim.cli.options import add_set, settings
 from cosim.cli.terminal import print_table, progress_bar, say, warn
-from cosim.core.errors import InputError, StudyStopped
-from cosim.simulation.result import RunFailed
+from cosim.core.errors import InputError, RunFailed, StudyStopped
 
 if TYPE_CHECKING:
     from cosim.experience.entry import Entry

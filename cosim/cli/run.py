@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from cosim.cli.command import FAILED, Commands, add_command
 from cosim.cli.options import add_run_folder, add_scenario, chosen_scenario, overrides
 from cosim.cli.terminal import print_table, progress_bar, say, warn
-from cosim.simulation.result import RunFailed
+from cosim.core.errors import RunFailed
 
 if TYPE_CHECKING:
     from cosim.scenario.model import Scenario

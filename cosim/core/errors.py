@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Key: TypeAlias = tuple[str | int, ...]
 
@@ -52,3 +52,11 @@ class SimulatorFailed(RunStopped):
 
 class StudyStopped(Exception):
     """A study could not go on: exit code 1. Its finished runs are kept."""
+
+
+class RunFailed(Exception):
+    """The run stopped early: exit code 1. `result` is a `cosim.Result` with every step that finished."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__(result.summary["error"])
+        self.result = result

@@ -10,7 +10,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from agents.config.base import show_seconds
-from cosim.core.errors import InputError, SimulatorFailed
+from cosim.core.errors import InputError, RunFailed, SimulatorFailed
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
 from cosim.coupling.overrides import SimulatorOverrides, note
@@ -22,7 +22,7 @@ from cosim.simulation.build import resolve_scenario
 from cosim.simulation.controller_setup import declared_class
 from cosim.simulation.loading import load_scenario
 from cosim.simulation.notes import without_hardware
-from cosim.simulation.result import Result, RunFailed
+from cosim.simulation.result import Result
 from cosim.simulation.stepper import Simulation
 from cosim.simulation.validation.simulators import NO_FUTURE
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from cosim.core.errors import InputError
+from cosim.core.errors import InputError, RunFailed
 from cosim.core.interrupts import Interrupts
 from cosim.coupling.mosaik_loop import cosimulate
 from cosim.report.page import write_report
@@ -13,7 +13,7 @@ from cosim.results.folder import claim_folder
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.notes import without_hardware
-from cosim.simulation.result import Result, RunFailed
+from cosim.simulation.result import Result
 from cosim.simulation.stepper import Progress, Simulation
 
 

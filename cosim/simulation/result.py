@@ -12,11 +12,3 @@ class Result(RunFolder):
 
     def __init__(self, folder: str | Path) -> None:
         super().__init__(folder, recover(Path(folder)) if journal.exists(Path(folder)) else None)
-
-
-class RunFailed(Exception):
-    """The run stopped early: exit code 1. `result` has every step that finished."""
-
-    def __init__(self, result: Result) -> None:
-        super().__init__(result.summary["error"])
-        self.result = result
