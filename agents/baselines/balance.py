@@ -1,4 +1,4 @@
-"""`balance`: a good central rule, and the baseline that learning has to beat."""
+"""`balance`: a central rule-based controller, and the baseline for the learned ones."""
 
 from collections.abc import Sequence
 
@@ -30,15 +30,15 @@ class Balance(Controller):
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         grid = self.area.grid
-        picture = last_valid(state, observation)
-        flow = self._flows(picture)
-        charge, discharge = np.array(battery_room_mw(grid, picture, self.area.period_s / 3600))
+        estimate = last_valid(state, observation)
+        flow = self._flows(estimate)
+        charge, discharge = np.array(battery_room_mw(grid, estimate, self.area.period_s / 3600))
         charge, discharge = charge * flow.supplied["storage"], discharge * flow.supplied["storage"]
         plan = {
-            **picture,
-            "sgen.p_mw": picture["sgen.p_available_mw"],
-            "sgen.q_mvar": grid.sgen.q_mvar * picture["sgen.in_service"],
-            "charger.p_mw": picture["charger.max_p_mw"],
+            **estimate,
+            "sgen.p_mw": estimate["sgen.p_available_mw"],
+            "sgen.q_mvar": grid.sgen.q_mvar * estimate["sgen.in_service"],
+            "charger.p_mw": estimate["charger.max_p_mw"],
             "storage.p_mw": np.zeros(len(grid.storage)),
         }
         v = None
@@ -52,4 +52,4 @@ class Balance(Controller):
             room = charge if wanted > 0 else discharge
             plan["storage.p_mw"] = room * np.clip(wanted / max(room.sum(), 1e-12), -1, 1)
         events: list[Event] = []
-        return Decision(picture, setpoints=make_safe(self.area, self._flows, plan, events), events=events)
+        return Decision(estimate, setpoints=make_safe(self.area, self._flows, plan, events), events=events)

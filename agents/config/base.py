@@ -1,4 +1,4 @@
-"""A block of settings, and the plainest values in one, read as people type them."""
+"""The base class of all blocks of settings, and the types of durations and paths in them."""
 
 import re
 from pathlib import Path
@@ -33,10 +33,10 @@ LONGEST_S = 100 * 365 * 86400.0
 
 
 class UnknownKey:
-    """Stands in for the value of an unknown key, and carries the remedy to the error."""
+    """Stands in for the value of an unknown key, and carries a hint to the error."""
 
-    def __init__(self, remedy: str) -> None:
-        self.remedy = remedy
+    def __init__(self, hint: str) -> None:
+        self.hint = hint
 
 
 class Settings(BaseModel):
@@ -68,6 +68,7 @@ class Settings(BaseModel):
 
 
 def parse_seconds(value: Any) -> float:
+    """The seconds in a duration such as `15min` or `1h 30min`. Raises ValueError for anything else."""
     text = str(value).strip().lower()[:100]
     if text in ("0", "0.0"):
         return 0.0
@@ -83,21 +84,27 @@ def parse_seconds(value: Any) -> float:
 
 
 def show_seconds(seconds: float) -> str:
+    """A duration as text, in the largest unit that gives a whole number."""
     ms = round(seconds * 1000)
     unit = next(unit for unit, size in _UNITS_S.items() if ms % round(size * 1000) == 0)
     return f"{ms // round(_UNITS_S[unit] * 1000)}{unit}"
 
 
 def written(text: str) -> Any:
-    """A default as a scenario file would give it. It is parsed like any other value."""
+    """Marks a default that is given as text, as in a scenario file, so that type checkers accept it."""
     return text
 
 
 def lowered(value: Any) -> Any:
+    """Text in lower case and without surrounding spaces. Any other value stays as it is."""
     return value.strip().lower() if isinstance(value, str) else value
 
 
 def resolve_path(value: str, info: ValidationInfo) -> str:
+    """The absolute path.
+
+    A relative one starts at the `folder` of the validation context, or else the working folder.
+    """
     if re.match(r"\w{2,}://", value):
         # The message leaves it out, as it may hold a password.
         raise ValueError("is a URL, and gridloop downloads nothing; save the file, and give its path")
@@ -112,6 +119,7 @@ def resolve_class(value: str, info: ValidationInfo) -> str:
 
 
 def as_text(title: str, example: str) -> WithJsonSchema:
+    """The JSON Schema of a value that is written as text."""
     return WithJsonSchema({"type": "string", "x-kind": title, "examples": [example]})
 
 

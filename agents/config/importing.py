@@ -17,7 +17,7 @@ Versions: TypeAlias = dict[str, tuple[Path, str]]
 _imported: dict[str, tuple[str, Versions]] = {}
 """For each file or module: its name in `sys.modules`, and what it needed when it was imported."""
 _folders: list[str] = []
-"""Those that were added to `sys.path`."""
+"""The folders that were added to `sys.path`."""
 
 
 def import_current(reference: str) -> ModuleType:

@@ -26,7 +26,7 @@ class Imports(NamedTuple):
 
 
 def imports_of(reference: str, known: Collection[str] = ()) -> Imports:
-    """For `file.py:NAME` or `module:NAME`. The top-level modules `known` are left out."""
+    """The imports of `file.py:NAME` or `module:NAME`. The top-level modules `known` are left out."""
     where = reference.rpartition(":")[0]
     found, waiting = Imports({}, {}, []), [where.partition(".")[0]]
     if where.endswith(".py"):

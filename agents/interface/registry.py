@@ -1,4 +1,4 @@
-"""From a controller's kind to its class."""
+"""The registry of built-in controllers, and the loading of a user's class or function by name."""
 
 import sys
 import traceback
@@ -28,6 +28,7 @@ BUILT_IN = {
     "ctrnn": "agents.generators.ctrnn:Ctrnn",
 }
 FOR_MACHINES = ("avr", "pss", "dhp", "ctrnn")
+"""The kinds that control the machines of a dynamic grid."""
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ class NotInstalled(ValueError):
 
 
 def controller_class(kind: str) -> type[Controller]:
-    """`kind` is built in, or the user's `file.py:Class` or `module:Class`. Never pass one from the wire."""
+    """The class of a built-in kind, `file.py:Class` or `module:Class`. Never pass a kind that came over the network."""
     try:
         return load_class(BUILT_IN.get(kind, kind), Controller)  # type: ignore[type-abstract]
     except ValueError as error:
@@ -90,10 +91,10 @@ def format_exception(error: BaseException) -> str:
 def place_in(frames: traceback.StackSummary) -> str:
     """The last file and line of a stack that is in the user's own code, in brackets after a space."""
     package = Path(__file__).parents[1]
-    ours = (str(package), str(package.with_name("cosim")), "<")
+    own_paths = (str(package), str(package.with_name("cosim")), "<")
     libraries = (sys.prefix, sys.base_prefix) if sys.prefix != "/" else ()
-    theirs = [frame for frame in frames if not frame.filename.startswith(ours + libraries)] or frames
-    return f" ({theirs[-1].filename}:{theirs[-1].lineno})" if theirs else ""
+    user_frames = [frame for frame in frames if not frame.filename.startswith(own_paths + libraries)] or frames
+    return f" ({user_frames[-1].filename}:{user_frames[-1].lineno})" if user_frames else ""
 
 
 def wire_name(kind: str) -> str:
@@ -103,7 +104,7 @@ def wire_name(kind: str) -> str:
 
 
 def fingerprint(reference: str) -> str:
-    """A hash of the file that defines a class or function of the user's. Empty if it is not to be had here."""
+    """A hash of the file that defines a class or function of the user's. Empty if this machine does not have it."""
     try:
         path = sys.modules[load_function(reference).__module__].__file__
         return source_checksum(Path(path)) if path else ""

@@ -1,4 +1,4 @@
-"""From the actor's outputs to set-points. Whatever the outputs are, every device can follow the result."""
+"""Turns the actor's outputs into set-points. For any outputs, the set-points are within the devices' limits."""
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate
@@ -15,8 +15,8 @@ from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, sp
 
 FOLLOW, MORE, LESS, CURTAIL, Q_NEAR, Q_SHARED, Q_OWN, CHARGE, DISPATCH = range(OUTPUTS := 9)
 TAP_MOVES = (0, -1, 1)
-"""What the choice among the last outputs for the whole feeder means, in steps that lift the voltage."""
-WHOLE = MEMORY + len(TAP_MOVES)
+"""The tap move that each of the last feeder-wide outputs stands for, in steps. Positive raises the voltage."""
+FEEDER_OUTPUTS = MEMORY + len(TAP_MOVES)
 REDISPATCH = 0.3
 """How far, as a share of its range, a generator may be moved from the merit order."""
 
@@ -25,66 +25,81 @@ def setpoints(
     xp: ModuleType,
     area: Area,
     grid: Elements,
-    seen: Mapping[str, Array],
+    signals: Mapping[str, Array],
     fleet: Mapping[str, Array],
     total: Mapping[str, Array],
     outputs: Array,
 ) -> dict[str, Array]:
-    """For the whole feeder, from (..., generators, OUTPUTS)."""
+    """The set-points of the whole feeder by signal key, from the actor's (..., generators, OUTPUTS) outputs.
+
+    Each is (..., elements) in MW or Mvar. Batteries and chargers are positive when they charge; inverters and
+    generators when they inject. `fleet` and `total` come from `features.batteries` and `features.totals`.
+    """
     edges = [0, *accumulate(len(grid[table]) for table in GENERATORS)]
     sgen, storage, charger, gen = (outputs[..., edges[k] : edges[k + 1], :] for k in range(4))
 
     def fraction(output: Array) -> Array:
         return 0.5 + 0.5 * xp.tanh(output / 2)
 
-    cars, surplus = seen["charger.min_p_mw"], total["surplus_mw"]
+    charger_mw, surplus = signals["charger.min_p_mw"], total["surplus_mw"]
     if len(grid.charger):
-        cars = cars + fraction(charger[..., CHARGE] + 4 * urgency(xp, seen)[0]) * (seen["charger.max_p_mw"] - cars)
-        surplus = surplus - cars.sum(-1)[..., None]
+        charger_mw = charger_mw + fraction(charger[..., CHARGE] + 4 * urgency(xp, signals)[0]) * (
+            signals["charger.max_p_mw"] - charger_mw
+        )
+        surplus = surplus - charger_mw.sum(-1)[..., None]
 
     # A battery takes a fraction of its share of the feeder's surplus or deficit, and always its share of what
-    # the supply could not carry. It adds fractions of the room that it has left either way.
+    # the supply could not carry. It adds fractions of its remaining power range in each direction.
     def shared(p_mw: Array) -> Array:
         charge = (p_mw / (total["charge_mw"] + TINY)).clip(0, 1)
         discharge = (-p_mw / (total["discharge_mw"] + TINY)).clip(0, 1)
         return fleet["charge_mw"] * charge - fleet["discharge_mw"] * discharge
 
     supply = area.supply_limit_mva
-    least, part = shared(surplus - surplus.clip(-supply, supply)), fraction(storage)
-    p = least + part[..., FOLLOW] * (shared(surplus) - least)
+    min_mw, part = shared(surplus - surplus.clip(-supply, supply)), fraction(storage)
+    p = min_mw + part[..., FOLLOW] * (shared(surplus) - min_mw)
     p = p + part[..., MORE] * (fleet["charge_mw"] - p) - part[..., LESS] * (fleet["discharge_mw"] + p)
 
-    # Curtailing pays only at a negative price. Limits are the safety step's business.
+    # Curtailing pays only at a negative price. The safety step holds the limits.
     spare = ((surplus - p.sum(-1)[..., None]) / (total["sgen_mw"] + TINY)).clip(0, 1)
-    reach = xp.where(seen["price.import_eur_per_kwh"] < 0, 1.0, spare * (seen["price.export_eur_per_kwh"] < 0))
+    curtailable = xp.where(
+        signals["price.import_eur_per_kwh"] < 0, 1.0, spare * (signals["price.export_eur_per_kwh"] < 0)
+    )
 
     # An inverter covers parts of the reactive power of the loads at its bus and of the whole feeder, and adds some.
-    free, most = grid.sgen.controllable, xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar)
-    wide = total["load_mvar"] / ((most * free).sum(-1)[..., None] + TINY)
-    near = seen["sgen.near_mvar"] / (most + TINY)
-    q = wide * (0.3 + 0.3 * sgen[..., Q_SHARED]) + near * (0.4 + 0.3 * sgen[..., Q_NEAR]) + 0.1 * sgen[..., Q_OWN]
-    q = (q * most).clip(grid.sgen.min_q_mvar, grid.sgen.max_q_mvar)
-    dispatch = seen["gen.merit_mw"]
+    free, max_mvar = grid.sgen.controllable, xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar)
+    feeder_share = total["load_mvar"] / ((max_mvar * free).sum(-1)[..., None] + TINY)
+    near = signals["sgen.near_mvar"] / (max_mvar + TINY)
+    q = (
+        feeder_share * (0.3 + 0.3 * sgen[..., Q_SHARED])
+        + near * (0.4 + 0.3 * sgen[..., Q_NEAR])
+        + 0.1 * sgen[..., Q_OWN]
+    )
+    q = (q * max_mvar).clip(grid.sgen.min_q_mvar, grid.sgen.max_q_mvar)
+    dispatch = signals["gen.merit_mw"]
     if len(grid.gen):
         span = xp.asarray(span_mw(area.grid.gen), dtype=dispatch.dtype)
         moved = (dispatch + REDISPATCH * span * xp.tanh(gen[..., DISPATCH])).clip(grid.gen.min_p_mw, grid.gen.max_p_mw)
         dispatch = xp.where(span > 0, moved, dispatch)
     return {
         "storage.p_mw": p,
-        "charger.p_mw": cars,
+        "charger.p_mw": charger_mw,
         "gen.p_mw": dispatch,
-        "sgen.p_mw": seen["sgen.p_available_mw"] * (1 - fraction(sgen[..., CURTAIL] + 4) * reach * free),
+        "sgen.p_mw": signals["sgen.p_available_mw"] * (1 - fraction(sgen[..., CURTAIL] + 4) * curtailable * free),
         "sgen.q_mvar": xp.where(free, q, grid.sgen.q_mvar),
     }
 
 
-def remember(xp: ModuleType, memory: Array, whole: Array) -> Array:
-    """The time-lagged memory, a period later."""
-    return memory + xp.asarray(MEMORY_RATES, dtype=memory.dtype) * (xp.tanh(whole[..., :MEMORY]) - memory)
+def next_memory(xp: ModuleType, memory: Array, feeder_outputs: Array) -> Array:
+    """The (..., MEMORY) time-lagged memory of the next period, from the actor's feeder-wide outputs."""
+    return memory + xp.asarray(MEMORY_RATES, dtype=memory.dtype) * (xp.tanh(feeder_outputs[..., :MEMORY]) - memory)
 
 
 def merit_order(grid: Grid, demand_mw: Floats, schedule_mw: Floats, running: Floats, buy: Floats) -> Floats:
-    """(..., gens): the cheapest dispatch of a grid without limits or losses. `demand_mw` and `buy` are (..., 1)."""
+    """The cheapest dispatch of a grid without limits or losses, (..., generators) in MW.
+
+    `demand_mw` and the import price `buy`, in EUR/kWh, are (..., 1).
+    """
     if not len(grid.gen) or not (free := span_mw(grid.gen) > 0).any():
         return schedule_mw * running
     slacks = [(table, table.slack & table.in_service) for table in (grid.ext_grid, grid.gen)]

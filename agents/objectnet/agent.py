@@ -1,12 +1,12 @@
 """`objectnet`: one agent, which evaluates the objects of its own area.
 
-Round 0        tell the others this area's report
-Round 1 to n   one pass of the network each, then swap the field at the borders and its pooled part;
-               after the last, swap the outputs instead
+Round 0        send this area's report to the others
+Round 1 to n   one pass of the network each, then exchange the hidden field at the borders and its pooled sum;
+               after the last, exchange the outputs instead
 Round n + 1    turn all outputs into a plan and make it safe; each agent keeps its own share of that
 
-What does not come is taken from the period before. An agent that sees packets being lost turns wary: it repeats
-its report in every round, tells what its devices were last told, and hedges its set-points.
+A missing message is replaced by that of the period before. An agent that detects packet loss enters loss-tolerant
+mode: it repeats its report in every round, sends its devices' last set-points, and adds safety margins.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -33,7 +33,7 @@ from agents.limits import make_safe
 from agents.objectnet import actions, features
 from agents.objectnet.area_state import AreaReports
 from agents.objectnet.features import GENERATORS, MEMORY
-from agents.objectnet.forecast_features import Fleet, charging_hours, outlook
+from agents.objectnet.forecast_features import Fleet, charging_hours, summarise_forecast
 from agents.objectnet.loss_scenarios import PacketLossScenario
 from agents.objectnet.mailbox import Mailbox, stamp
 from agents.objectnet.model import open_model, shipped_model
@@ -45,17 +45,17 @@ PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 VALUE = "storage.value_eur_per_kwh"
 UNIT_EUR_PER_KWH = 0.1
 """What an output of 1 from the critic adds to the cost of a stored kWh."""
-WARY_LOSS, MOST_LOSS = 0.015, 0.5
-"""The share of lost packets above which an agent is wary, and the most that it hedges for."""
+LOSS_THRESHOLD, MAX_LOSS = 0.015, 0.5
+"""The share of lost packets above which an agent is in loss-tolerant mode, and the largest that it allows for."""
 FIRST_PERIODS = 3
-"""It starts as if it had missed nothing for this long, and repeats its first reports, which have no stand-in."""
+"""The loss estimate starts with this many periods without loss. The first reports are also sent repeatedly."""
 LOSS_PERIODS = 100
-"""About how long it remembers a loss."""
-BLIND_PERIODS = 8
-"""After this long without a measurement, the devices' local rule is better than the agent's guess."""
+"""The time constant of the loss estimate, in periods."""
+MAX_UNMEASURED_PERIODS = 8
+"""After this long without a measurement, the agent leaves its devices to their local control."""
 _NEEDS_SUPPLY = {"load": ("p_mw", "q_mvar"), "sgen": ("p_available_mw",), "storage": ("in_service",)}
 _MEASURED = ("bus.vm_pu", "line.loading_percent", "trafo.loading_percent")
-_READ = {
+_NETWORK_INPUTS = {
     "load": ("p_mw", "q_mvar"),
     "sgen": ("p_available_mw", "near_mvar"),
     "line": ("in_service",),
@@ -63,35 +63,37 @@ _READ = {
     "charger": ("min_p_mw", "need_mwh", "plug_mw", "departure_h", "cheaper_h", "as_cheap_h"),
     "gen": ("merit_mw",),
 }
-"""What the networks read of an area's own elements."""
+"""The signals of an area's own elements that the networks read."""
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Feeder:
-    """What an agent makes of all reports."""
+class _FeederState:
+    """The state estimate of the whole feeder from all reports, with its sums and forecasts."""
 
     key: Hashable
-    seen: dict[str, Floats]
+    signals: dict[str, Floats]
     fleet: dict[str, Floats]
     total: dict[str, Floats]
     forecasts: Floats
 
 
-class _Memo(Generic[T]):
-    """The last result, which the next round needs again unless something new has come."""
+class _LastResult(Generic[T]):
+    """A cache of one result, which the next round needs again unless a new message has arrived."""
 
     def __init__(self) -> None:
         self._last: tuple[Hashable, T] | None = None
 
-    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
         if self._last is None or self._last[0] != key:
-            self._last = key, make()
+            self._last = key, compute()
         return self._last[1]
 
 
 class ObjectNetAgent(Controller):
+    """The agent of one area. `model` is the content of a model file; the default is the shipped model."""
+
     distributed = True
     forecasts = TOTAL_FORECASTS + PRICES
 
@@ -100,25 +102,25 @@ class ObjectNetAgent(Controller):
         grid = area.grid
         self._model = open_model(shipped_model() if model is None else model)
         self.rounds = self._model.passes + 1
-        self._wires = wires = features.wiring(area)
+        self._graph = graph = features.object_graph(area)
         # For the sums, an area's losses count as those of one wire.
-        self._whole_wires = replace(wires, counts_losses=np.ones(area.count), tap_weight=features.tap_weight(grid))
+        self._feeder_graph = replace(graph, counts_losses=np.ones(area.count), tap_weight=features.tap_weight(grid))
         self._near_mvar = actions.near_mvar(grid)
         self._flows = flows_by_topology(grid)
         self._supply_taps = features.supply_taps(grid) * np.sign(grid.trafo.lift_pu)
         self._fleet = fleet_of(area, np.zeros(()), np.zeros(()))
-        self._fixed = {name: getattr(wires, name) for name in ("load_at", "generator_at", "wire_at")}
+        self._fixed = {name: getattr(graph, name) for name in ("load_at", "generator_at", "wire_at")}
         for kind in ("load", "generator", "wire", "bus"):
-            self._fixed[f"{kind}_weight"] = getattr(wires, f"{kind}_weight").astype(np.float32)[:, None]
+            self._fixed[f"{kind}_weight"] = getattr(graph, f"{kind}_weight").astype(np.float32)[:, None]
         self._own_rows = {
             f"{table}.{column}": area.rows[table]
-            for table, columns in _READ.items()
+            for table, columns in _NETWORK_INPUTS.items()
             for column in columns
             if table not in ("charger", "gen") or len(area.own[table])
         }
         self._reports = lru_cache(1)(partial(AreaReports, area))
-        self._orders = SetpointTracker(area)
-        self._feeder_memo, self._inputs_memo = _Memo[_Feeder](), _Memo[dict[str, Floats]]()
+        self._setpoint_tracker = SetpointTracker(area)
+        self._feeder_cache, self._inputs_cache = _LastResult[_FeederState](), _LastResult[dict[str, Floats]]()
         self._lay_out_field()
         self._lay_out_outputs()
 
@@ -127,14 +129,14 @@ class ObjectNetAgent(Controller):
         area, hidden = self.area, self._model.hidden
         borders = [_border(area, number) for number in range(area.count)]
         self._field = Mailbox([hidden * (1 + len(border)) for border in borders])
-        self._pooled = np.array([self._field.places(number, hidden) for number in range(area.count)])
+        self._pooled = np.array([self._field.positions(number, hidden) for number in range(area.count)])
         self._own_border = np.searchsorted(area.rows["bus"], borders[area.number])
-        # The far end of a wire is looked up in the board, followed by the area's own field.
+        # The far end of a wire is looked up in the mailbox, followed by the area's own field.
         first = np.zeros(len(area.grid.bus), np.int64)
         for start, border in zip(self._field.starts, borders, strict=True):
             first[border] = start + hidden * (1 + np.arange(len(border)))
         first[area.rows["bus"]] = self._field.slots[-1].stop + hidden * np.arange(len(area.own.bus))
-        self._far = first[self._wires.wire_far, None] + np.arange(hidden)
+        self._far = first[self._graph.wire_far, None] + np.arange(hidden)
         shapes = {"y": (len(area.own.bus), hidden), "y_far": self._far.shape, "pooled": (hidden,)}
         self._no_field = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
 
@@ -145,103 +147,111 @@ class ObjectNetAgent(Controller):
         self._outputs = Mailbox(sizes)
         self._output_places = np.zeros((len(owner), width), np.int64)
         for number, size in enumerate(sizes):
-            self._output_places[owner == number] = self._outputs.places(number, size).reshape(-1, width)
+            self._output_places[owner == number] = self._outputs.positions(number, size).reshape(-1, width)
 
     @cached_property
-    def _caution(self) -> ContingencyMargins:
+    def _margins(self) -> ContingencyMargins:
         return ContingencyMargins(self.area)
 
     def initial_state(self) -> dict[str, Floats]:
-        """`loss` is the share of packets that it has missed, and the number of periods that this is taken from."""
-        boards = {"field": self._field, "outputs": self._outputs, "orders": self._orders.board}
-        return {key: board.blank() for key, board in boards.items()} | {
+        """Empty mailboxes and memory.
+
+        `loss` is the share of lost packets, and the number of periods that it averages.
+        """
+        mailboxes = {"field": self._field, "outputs": self._outputs, "orders": self._setpoint_tracker.mailbox}
+        return {key: mailbox.blank() for key, mailbox in mailboxes.items()} | {
             "memory": np.zeros(MEMORY),
             "loss": np.array([0.0, FIRST_PERIODS]),
         }
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         reports, number = self._reports(len(observation.forecast[PRICES[0]])), self.area.number
-        boards = {"report": reports.board, "field": self._field, "outputs": self._outputs, "orders": self._orders.board}
+        mailboxes = {
+            "report": reports.mailbox,
+            "field": self._field,
+            "outputs": self._outputs,
+            "orders": self._setpoint_tracker.mailbox,
+        }
         state = dict(state) if "report" in state else {**state, "report": reports.blank()}
         for message in inbox:
             for key, values in message.data.items():
-                state[key] = boards[key].posted(state[key], message.sender, values)
+                state[key] = mailboxes[key].with_message(state[key], message.sender, values)
         if observation.round == 1:
             state["loss"] = self._loss(reports, state, observation)
-        loss, told = self._agreed_loss(reports, state), {}
+        loss, sent = self._agreed_loss(reports, state), {}
 
-        def tell(key: str, values: Floats) -> None:
-            state[key], told[key] = boards[key].posted(state[key], number, values), values
+        def send(key: str, values: Floats) -> None:
+            state[key], sent[key] = mailboxes[key].with_message(state[key], number, values), values
 
-        if observation.round == 0 or reports.has_news(state["report"], observation):
-            tell("report", self._report(reports, state, observation))
+        if observation.round == 0 or reports.has_new_measurement(state["report"], observation):
+            send("report", self._report(reports, state, observation))
             if loss:
                 fresh = reports.taken_s(observation) == observation.time_s
-                tell("orders", self._orders.write(state["orders"], observation, fresh))
+                send("orders", self._setpoint_tracker.write(state["orders"], observation, fresh))
         elif loss or state["loss"][1] < 2 * FIRST_PERIODS:
-            told = {key: state[key][boards[key].slots[number]] for key in ("report", "orders")}
+            sent = {key: state[key][mailboxes[key].slots[number]] for key in ("report", "orders")}
         if observation.round == 0:
-            return Decision(state, outbox={EVERYONE: told})
+            return Decision(state, outbox={EVERYONE: sent})
 
         feeder = self._feeder(reports, state, observation)
         if observation.round == self.rounds:
-            return self._act(reports, state, observation, feeder, loss)
-        y, pooled, outputs, whole = self._one_pass(state, observation, feeder)
+            return self._decide(reports, state, observation, feeder, loss)
+        y, pooled, outputs, feeder_outputs = self._one_pass(state, observation, feeder)
         if observation.round < self._model.passes:
-            tell("field", np.concatenate([(stamp(observation),), pooled, y[self._own_border].ravel()]))
-            return Decision(state | {"y": y}, outbox={EVERYONE: told})
-        tell("outputs", np.concatenate([(stamp(observation),), outputs.ravel()]))
+            send("field", np.concatenate([(stamp(observation),), pooled, y[self._own_border].ravel()]))
+            return Decision(state | {"y": y}, outbox={EVERYONE: sent})
+        send("outputs", np.concatenate([(stamp(observation),), outputs.ravel()]))
         state.pop("y", None)
         estimates = {VALUE: self._value(self.area.own, outputs)} if self._model.gives_costate else {}
-        state |= {"choice": whole[MEMORY:], "memory": actions.remember(np, state["memory"], whole)}
-        return Decision(state, outbox={EVERYONE: told}, estimates=estimates)
+        state |= {"choice": feeder_outputs[MEMORY:], "memory": actions.next_memory(np, state["memory"], feeder_outputs)}
+        return Decision(state, outbox={EVERYONE: sent}, estimates=estimates)
 
     def _loss(self, reports: AreaReports, state: State, observation: Observation) -> Floats:
-        """By now, one packet should have come from each other agent, and one from the area's own devices."""
+        """The updated loss estimate. By round 1, a packet is due from each other agent and from the own devices."""
         area, (loss, periods) = self.area, state["loss"]
-        missed = np.count_nonzero(reports.board.ages_s(state["report"], observation.time_s))
+        missed = np.count_nonzero(reports.mailbox.ages_s(state["report"], observation.time_s))
         missed += reports.taken_s(observation) < observation.time_s
         periods = min(periods + 1, LOSS_PERIODS)
         return np.array([loss + (missed / area.count - loss) / periods, periods])
 
     def _agreed_loss(self, reports: AreaReports, state: State) -> float:
-        """0 unless it is wary. All agents take the mean of their counts, so that they hedge alike."""
-        loss = sum(reports.missed(state["report"]).tolist()) / self.area.count or state["loss"][0]
-        return min(loss, MOST_LOSS) if loss > WARY_LOSS else 0.0
+        """The mean of all agents' loss estimates, so that all use the same margins; 0 below LOSS_THRESHOLD."""
+        loss = sum(reports.loss_share(state["report"]).tolist()) / self.area.count or state["loss"][0]
+        return min(loss, MAX_LOSS) if loss > LOSS_THRESHOLD else 0.0
 
     def _report(self, reports: AreaReports, state: State, observation: Observation) -> Floats:
         losses = np.concatenate([observation["line.pl_mw"], observation["trafo.pl_mw"]])
-        losses_mw = np.where(np.isnan(losses), 0.0, losses) @ self._wires.counts_losses
-        storage_mw = self._orders.storage_mw(state["orders"])
+        losses_mw = np.where(np.isnan(losses), 0.0, losses) @ self._graph.counts_losses
+        storage_mw = self._setpoint_tracker.storage_mw(state["orders"])
         return reports.write(state["report"], observation, losses_mw, state["loss"][0], storage_mw)
 
-    def _feeder(self, reports: AreaReports, state: State, observation: Observation) -> _Feeder:
-        area, storage_mw = self.area, self._orders.storage_mw(state["orders"])
+    def _feeder(self, reports: AreaReports, state: State, observation: Observation) -> _FeederState:
+        area, storage_mw = self.area, self._setpoint_tracker.storage_mw(state["orders"])
         buy, sell = (observation.forecast[key] for key in PRICES)
         key = observation.time_s, state["report"].tobytes(), storage_mw.tobytes(), buy.tobytes(), sell.tobytes()
 
-        def make() -> _Feeder:
-            seen, forecasts = reports.picture(state["report"], observation.time_s, storage_mw)
-            if not (flow := self._flows(seen)).supplies_all:
+        def compute() -> _FeederState:
+            signals, forecasts = reports.estimate(state["report"], observation.time_s, storage_mw)
+            if not (flow := self._flows(signals)).supplies_all:
                 for table, columns in _NEEDS_SUPPLY.items():
-                    seen |= {f"{table}.{c}": seen[f"{table}.{c}"] * flow.supplied[table] for c in columns}
-            seen |= {PRICES[0]: buy[:1], PRICES[1]: sell[:1], "wire.pl_mw": reports.losses_mw(state["report"])}
-            fleet = features.batteries(area.grid, seen, area.period_s / 3600)
-            total = features.totals(features.partial_sums(np, self._whole_wires, seen, fleet), area.grid.supply_mva)
-            seen["gen.merit_mw"] = actions.merit_order(
-                area.grid, -total["surplus_mw"], seen["gen.p_mw"], seen["gen.in_service"], buy[:1]
+                    signals |= {f"{table}.{c}": signals[f"{table}.{c}"] * flow.supplied[table] for c in columns}
+            signals |= {PRICES[0]: buy[:1], PRICES[1]: sell[:1], "wire.pl_mw": reports.losses_mw(state["report"])}
+            fleet = features.batteries(area.grid, signals, area.period_s / 3600)
+            total = features.totals(features.partial_sums(np, self._feeder_graph, signals, fleet), area.grid.supply_mva)
+            signals["gen.merit_mw"] = actions.merit_order(
+                area.grid, -total["surplus_mw"], signals["gen.p_mw"], signals["gen.in_service"], buy[:1]
             )
-            seen["sgen.near_mvar"] = self._near_mvar(seen["load.q_mvar"])
+            signals["sgen.near_mvar"] = self._near_mvar(signals["load.q_mvar"])
             if len(area.grid.charger):
-                seen |= charging_hours(seen["charger.departure_h"], buy, area.forecast_step_s / 3600)
-            return _Feeder(key, seen, fleet, total, forecasts)
+                signals |= charging_hours(signals["charger.departure_h"], buy, area.forecast_step_s / 3600)
+            return _FeederState(key, signals, fleet, total, forecasts)
 
-        return self._feeder_memo.get(key, make)
+        return self._feeder_cache.get(key, compute)
 
-    def _one_pass(self, state: State, observation: Observation, feeder: _Feeder) -> list[Floats]:
+    def _one_pass(self, state: State, observation: Observation, feeder: _FeederState) -> list[Floats]:
         measured = np.concatenate([observation[key] for key in _MEASURED])
         key = feeder.key, measured.tobytes(), state["memory"].tobytes()
-        inputs = self._inputs_memo.get(key, lambda: self._inputs(feeder, measured, state["memory"], observation))
+        inputs = self._inputs_cache.get(key, lambda: self._inputs(feeder, measured, state["memory"], observation))
         if observation.round == 1:
             return self._model.one_pass(inputs | self._no_field)
         known = np.concatenate([state["field"], state["y"].ravel()], dtype=np.float32)
@@ -249,20 +259,22 @@ class ObjectNetAgent(Controller):
             inputs | {"y": state["y"], "y_far": known[self._far], "pooled": known[self._pooled].sum(0)}
         )
 
-    def _inputs(self, feeder: _Feeder, measured: Floats, memory: Floats, observation: Observation) -> dict[str, Floats]:
-        """What the networks read, with harmless values in place of missing measurements."""
+    def _inputs(
+        self, feeder: _FeederState, measured: Floats, memory: Floats, observation: Observation
+    ) -> dict[str, Floats]:
+        """The networks' inputs, with neutral values in place of missing measurements."""
         area, total, buses = self.area, feeder.total, len(self.area.own.bus)
-        seen = {key: feeder.seen[key][rows] for key, rows in self._own_rows.items()}
+        signals = {key: feeder.signals[key][rows] for key, rows in self._own_rows.items()}
         missing, forecast = np.isnan(measured), feeder.forecasts.sum(0)
         forecast[0] += total["losses_mw"]
-        seen |= {
-            **{key: feeder.seen[key] for key in PRICES},
+        signals |= {
+            **{key: feeder.signals[key] for key in PRICES},
             "bus.vm_pu": np.where(missing[:buses], 1.0, measured[:buses]),
             "wire.loading_percent": np.where(missing[buses:], 0.0, measured[buses:]),
-            "wire.in_service": np.concatenate([seen["line.in_service"], seen["trafo.in_service"]]),
+            "wire.in_service": np.concatenate([signals["line.in_service"], signals["trafo.in_service"]]),
             "year": np.array([observation.time_s / features.YEAR_S % 1]),
             "memory": memory,
-            "outlook": outlook(
+            "outlook": summarise_forecast(
                 replace(self._fleet, power_mw=total["power_mw"][0], capacity_mwh=total["capacity_mwh"][0]),
                 np.concatenate([total["load_mw"] + total["losses_mw"], total["sgen_mw"]]),
                 forecast,
@@ -271,46 +283,56 @@ class ObjectNetAgent(Controller):
             ),
         }
         fleet = {name: values[area.rows["storage"]] for name, values in feeder.fleet.items()}
-        x = features.objects(np, area.own, self._wires, seen, fleet, total["soc"])
-        x["feeder"] = features.feeder(np, area, seen, total)
+        x = features.objects(np, area.own, self._graph, signals, fleet, total["soc"])
+        x["feeder"] = features.feeder(np, area, signals, total)
         return {kind: values.astype(np.float32, order="C") for kind, values in x.items()} | self._fixed
 
     def _value(self, elements: Elements, outputs: Floats) -> Floats:
-        """EUR for a kWh in each battery, by the critic if there is one."""
+        """The value of stored energy in each battery in EUR/kWh, from the critic if the model has one."""
         costate = outputs[len(elements.sgen) :][: len(elements.storage), -1].astype(float) * self._model.gives_costate
         return self.area.objective.stored_eur_per_kwh - UNIT_EUR_PER_KWH * costate
 
-    def _act(
-        self, reports: AreaReports, state: dict[str, Floats], observation: Observation, feeder: _Feeder, loss: float
+    def _decide(
+        self,
+        reports: AreaReports,
+        state: dict[str, Floats],
+        observation: Observation,
+        feeder: _FeederState,
+        loss: float,
     ) -> Decision:
         area, trafo, outputs = self.area, self.area.grid.trafo, state["outputs"][self._output_places]
-        if observation.time_s - reports.measured_s(state["report"])[area.number] > BLIND_PERIODS * area.period_s:
-            return Decision(state | {"orders": self._orders.board.blank()})
+        if (
+            observation.time_s - reports.measured_s(state["report"])[area.number]
+            > MAX_UNMEASURED_PERIODS * area.period_s
+        ):
+            return Decision(state | {"orders": self._setpoint_tracker.mailbox.blank()})
         if not np.isfinite(outputs).all():
             outputs = np.nan_to_num(outputs)
-        plan = feeder.seen | actions.setpoints(np, area, area.grid, feeder.seen, feeder.fleet, feeder.total, outputs)
+        plan = feeder.signals | actions.setpoints(
+            np, area, area.grid, feeder.signals, feeder.fleet, feeder.total, outputs
+        )
         if move := actions.TAP_MOVES[state["choice"].argmax()]:
             moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
-        plan["gen.p_scheduled_mw"] = feeder.seen["gen.p_mw"]
+        plan["gen.p_scheduled_mw"] = feeder.signals["gen.p_mw"]
         events: list[Event] = []
         safe = make_safe(area, self._flows, plan, events)
         if loss:
-            doubts = self._doubts(reports, state, observation, feeder, plan)
+            scenario = self._loss_scenario(reports, state, observation, feeder, plan)
             plan |= {key: np.where(np.isnan(values), plan[key], values) for key, values in safe.items()}
-            safe |= self._caution.hedged(self._flows(plan), plan, doubts)
-            state["orders"] = self._orders.planned(observation, safe, loss)
+            safe |= self._margins.with_margins(self._flows(plan), plan, scenario)
+            state["orders"] = self._setpoint_tracker.planned(observation, safe, loss)
         own = {key: values[area.rows[key.partition(".")[0]]] for key, values in safe.items() if len(values)}
         return Decision(state, setpoints=own, events=events)
 
-    def _doubts(
-        self, reports: AreaReports, state: State, observation: Observation, feeder: _Feeder, plan: Signals
+    def _loss_scenario(
+        self, reports: AreaReports, state: State, observation: Observation, feeder: _FeederState, plan: Signals
     ) -> PacketLossScenario:
         values = self._value(self.area.grid, np.nan_to_num(state["outputs"][self._output_places]))
         return PacketLossScenario(
             loss=self._agreed_loss(reports, state),
-            held=self._orders.setpoints(state["orders"]),
-            arrived=self._orders.arrived(state["orders"], observation.time_s),
+            held=self._setpoint_tracker.setpoints(state["orders"]),
+            arrived=self._setpoint_tracker.arrived(state["orders"], observation.time_s),
             stale=reports.measured_s(state["report"]) < observation.time_s,
             forecast_mw=feeder.forecasts[:, 1, :2].max(-1),
             exchange_mw=plan["storage.p_mw"].sum() + plan["charger.p_mw"].sum() - feeder.total["surplus_mw"][0],
@@ -319,6 +341,7 @@ class ObjectNetAgent(Controller):
 
 
 def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
+    """An area's batteries as one equivalent battery with this power and usable capacity."""
     storage, objective = area.grid.storage, area.objective
     return Fleet(
         power_mw=power_mw,

@@ -1,7 +1,7 @@
-"""What the networks read.
+"""The inputs of the networks.
 
-Everything is per rating, so that it means the same on every grid. `xp` is NumPy in a run and torch in
-training; values are (..., elements), with the batch in front.
+They are relative to ratings, so that they mean the same on every grid. `xp` is NumPy in a run and torch in training;
+values are (..., elements), with the batch in front.
 """
 
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from agents.grid.tables import Elements, Grid, Sources
 from agents.objectnet import forecast_features
 
 MEMORY_RATES = (0.5, 0.2, 0.06, 0.02)
-"""How far each number of the actor's memory moves to its new value in a period."""
+"""For each element of the actor's memory, the share of the way to its new value that it moves in a period."""
 MEMORY = len(MEMORY_RATES)
 SIZES = {
     "bus": 3,
@@ -37,7 +37,7 @@ TINY = 1e-9
 
 @dataclass(frozen=True)
 class ObjectGraph:
-    """How an area's objects touch. Each wire is listed once for each of its ends in the area.
+    """The connections of an area's objects. A wire (line or transformer) is listed once for each end in the area.
 
     `*_at` are rows of the area's own bus table.
     """
@@ -51,17 +51,19 @@ class ObjectGraph:
     bus_weight: Array
     """Each bus's share of the whole feeder's rating."""
     wire_row: Array
-    """Its row among the area's lines and transformers."""
+    """Each wire's row among the area's lines and transformers."""
     wire_far: Array
-    """The row of its other end in the whole grid's bus table."""
+    """The row of each wire's other end in the whole grid's bus table."""
     wire_constants: Array
     counts_losses: Array
     """False for a line or transformer whose losses the area at its other end reports."""
     tap_weight: Array
-    """Turns the transformers' positions into this area's part of how far the supply's taps lift the voltage."""
+    """The voltage rise in pu per tap step of each transformer, as its part of the mean over the supply's transformers.
+    """
 
 
-def wiring(area: Area) -> ObjectGraph:
+def object_graph(area: Area) -> ObjectGraph:
+    """The connections and weights of an area's objects."""
     grid, own = area.grid, area.own
     total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.sn_mva.sum()
     total_mva += grid.charger.sn_mva.sum() + span_mw(grid.gen).sum() + TINY
@@ -101,7 +103,7 @@ def wiring(area: Area) -> ObjectGraph:
 
 
 def supply_taps(grid: Grid) -> np.ndarray:
-    """The controllable transformers that lead down from an external grid. The actor moves them as one."""
+    """The mask of the controllable transformers that an external grid feeds. The actor moves their taps together."""
     side = grid.circuit.busbars(grid.switch.closed)
     return grid.trafo.controllable & np.isin(
         side[grid.bus.rows(grid.trafo.bus)], side[grid.bus.rows(grid.ext_grid.bus)]
@@ -109,26 +111,30 @@ def supply_taps(grid: Grid) -> np.ndarray:
 
 
 def tap_weight(grid: Grid) -> np.ndarray:
+    """Each supply transformer's voltage rise per tap step in pu, divided by their number; 0 for the others."""
     supply = supply_taps(grid)
     return supply / max(supply.sum(), 1) * grid.trafo.lift_pu
 
 
 def span_mw(gen: Sources) -> np.ndarray:
-    """How far each generator can be dispatched. One with no cost or no limits keeps to its schedule."""
+    """The width of each generator's dispatch range.
+
+    It is 0 for one without cost or limits, which keeps its schedule.
+    """
     span = np.nan_to_num(gen.max_p_mw - gen.min_p_mw, posinf=0)
     return span * (gen.controllable & ~gen.slack & ~np.isnan(gen.cost[:, 0]))
 
 
 def _columns(xp: ModuleType, columns: list[Array]) -> Array:
-    """Side by side. A run has no batch, and there `np.stack` would take longer than making the columns."""
+    """Stacks columns on the last axis. Without a batch, `np.stack` would take longer than computing them."""
     return np.array(columns).T if xp is np else xp.stack(columns, -1)
 
 
-def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[str, Array]:
-    """The state of the batteries that the agents can use; all zero for the others."""
+def batteries(own: Elements, signals: Mapping[str, Array], hours: float) -> dict[str, Array]:
+    """The FLEET quantities of each battery, (..., batteries), for a period of `hours`; 0 if it is not controllable."""
     storage = own.storage
-    usable = storage.controllable * seen["storage.in_service"]
-    e_mwh = seen["storage.soc_percent"] / 100 * storage.max_e_mwh
+    usable = storage.controllable * signals["storage.in_service"]
+    e_mwh = signals["storage.soc_percent"] / 100 * storage.max_e_mwh
     charge, discharge = power_limits_mw(storage, e_mwh, hours)
     return {
         "charge_mw": charge * usable,
@@ -139,15 +145,15 @@ def batteries(own: Elements, seen: Mapping[str, Array], hours: float) -> dict[st
     }
 
 
-def partial_sums(xp: ModuleType, wires: ObjectGraph, seen: Mapping[str, Array], fleet: Mapping[str, Array]) -> Array:
-    """(..., SUMS + FLEET): this area's part of the feeder-wide sums."""
+def partial_sums(xp: ModuleType, graph: ObjectGraph, signals: Mapping[str, Array], fleet: Mapping[str, Array]) -> Array:
+    """This area's part of the feeder-wide sums, (..., SUMS + FLEET)."""
     parts = {
-        "load_mw": seen["load.p_mw"],
-        "load_mvar": seen["load.q_mvar"],
-        "sgen_mw": seen["sgen.p_available_mw"],
-        "losses_mw": seen["wire.pl_mw"] * wires.counts_losses,
-        "cars_mw": seen["charger.max_p_mw"],
-        "lift_pu": seen["trafo.tap_pos"] * wires.tap_weight,
+        "load_mw": signals["load.p_mw"],
+        "load_mvar": signals["load.q_mvar"],
+        "sgen_mw": signals["sgen.p_available_mw"],
+        "losses_mw": signals["wire.pl_mw"] * graph.counts_losses,
+        "cars_mw": signals["charger.max_p_mw"],
+        "lift_pu": signals["trafo.tap_pos"] * graph.tap_weight,
         **fleet,
     }
     return _columns(xp, [parts[name].sum(-1) for name in SUMS + FLEET])
@@ -163,13 +169,13 @@ def totals(sums: Array, supply_mva: float) -> dict[str, Array]:
     return total
 
 
-def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping[str, Array]) -> Array:
-    """What every object is told of the whole feeder."""
+def feeder(xp: ModuleType, area: Area, signals: Mapping[str, Array], total: Mapping[str, Array]) -> Array:
+    """The feeder-wide input that every object gets, (..., SIZES["feeder"])."""
     supply, stored = area.grid.supply_mva, area.objective.stored_eur_per_kwh
     step = total["power_mw"] * (area.period_s / 3600) / total["capacity_mwh"]
-    ahead, season = seen["outlook"], seen["year"] * (2 * np.pi)
-    wanted = ahead[..., : forecast_features.LEVELS] - total["soc"]
-    lasts = ahead[..., -1:]
+    forecast, season = signals["outlook"], signals["year"] * (2 * np.pi)
+    wanted = forecast[..., : forecast_features.LEVELS] - total["soc"]
+    price_slots = forecast[..., -1:]
     columns = [
         xp.tanh(total["surplus_mw"] / total["power_mw"]),
         xp.tanh(total["surplus_mw"] / total["power_mw"] * 20),
@@ -180,18 +186,18 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
         total["charge_mw"] / total["power_mw"],
         total["discharge_mw"] / total["power_mw"],
         xp.tanh(4 * step),
-        xp.tanh((seen["price.import_eur_per_kwh"] - stored) * 4),
-        xp.tanh((seen["price.export_eur_per_kwh"] - stored) * 4),
+        xp.tanh((signals["price.import_eur_per_kwh"] - stored) * 4),
+        xp.tanh((signals["price.export_eur_per_kwh"] - stored) * 4),
         xp.sin(season),
         xp.cos(season),
         2 * wanted,
         xp.tanh(wanted / step),
-        xp.tanh(wanted[..., 4:8:3] / (step * lasts) * 2),
-        ahead[..., forecast_features.LEVELS : -1],
-        xp.log(lasts) / 3,
+        xp.tanh(wanted[..., 4:8:3] / (step * price_slots) * 2),
+        forecast[..., forecast_features.LEVELS : -1],
+        xp.log(price_slots) / 3,
         xp.tanh(total["cars_mw"] / total["power_mw"]),
         total["lift_pu"] * 20,
-        seen["memory"],
+        signals["memory"],
     ]
     return xp.concatenate(columns, -1)
 
@@ -199,42 +205,42 @@ def feeder(xp: ModuleType, area: Area, seen: Mapping[str, Array], total: Mapping
 def objects(
     xp: ModuleType,
     own: Elements,
-    wires: ObjectGraph,
-    seen: Mapping[str, Array],
+    graph: ObjectGraph,
+    signals: Mapping[str, Array],
     fleet: Mapping[str, Array],
     soc: Array,
 ) -> dict[str, Array]:
-    """(..., objects, SIZES) for each type. `soc` is the whole feeder's."""
-    vm, low, high = seen["bus.vm_pu"], own.bus.min_vm_pu, own.bus.max_vm_pu
+    """The inputs of each type of object, (..., objects, SIZES[type]). `soc` is the feeder's state of charge, 0 to 1."""
+    vm, low, high = signals["bus.vm_pu"], own.bus.min_vm_pu, own.bus.max_vm_pu
     bus = [
         xp.tanh((vm - 1) * 10),
         xp.exp((vm - high).clip(max=0.02) * 50),
         xp.exp((low - vm).clip(max=0.02) * 50),
     ]
-    on = seen["wire.in_service"][..., wires.wire_row]
-    wire = _columns(xp, [xp.tanh(seen["wire.loading_percent"][..., wires.wire_row] / 100), on])
-    load = [xp.tanh(seen[key] / (own.load.sn_mva + TINY) * 2) for key in ("load.p_mw", "load.q_mvar")]
+    on = signals["wire.in_service"][..., graph.wire_row]
+    wire = _columns(xp, [xp.tanh(signals["wire.loading_percent"][..., graph.wire_row] / 100), on])
+    load = [xp.tanh(signals[key] / (own.load.sn_mva + TINY) * 2) for key in ("load.p_mw", "load.q_mvar")]
 
     own_soc, power = fleet["stored_mwh"] / (fleet["capacity_mwh"] + TINY), fleet["power_mw"] + TINY
     generators = {
         "sgen": [
-            2 * (seen["sgen.p_available_mw"] / (own.sgen.sn_mva + TINY)).clip(-1, 1),
-            xp.tanh(5 * seen["sgen.near_mvar"] / (own.sgen.sn_mva + TINY)),
-            xp.zeros_like(seen["sgen.near_mvar"]) + 2 * wires.generator_weight[: len(own.sgen)] - 1,
+            2 * (signals["sgen.p_available_mw"] / (own.sgen.sn_mva + TINY)).clip(-1, 1),
+            xp.tanh(5 * signals["sgen.near_mvar"] / (own.sgen.sn_mva + TINY)),
+            xp.zeros_like(signals["sgen.near_mvar"]) + 2 * graph.generator_weight[: len(own.sgen)] - 1,
         ],
         "storage": [own_soc, 3 * (own_soc - soc), fleet["charge_mw"] / power, fleet["discharge_mw"] / power],
     }
     if len(own.charger):
         need = [
-            seen["charger.need_mwh"] / CAR_MWH,
-            seen["charger.departure_h"] / 8,
-            seen["charger.min_p_mw"] * _per_plug(seen),
+            signals["charger.need_mwh"] / CAR_MWH,
+            signals["charger.departure_h"] / 8,
+            signals["charger.min_p_mw"] * _per_plug(signals),
         ]
-        generators["charger"] = [*map(xp.tanh, need), *urgency(xp, seen)]
+        generators["charger"] = [*map(xp.tanh, need), *urgency(xp, signals)]
     if len(own.gen):
         # A generator without limits counts as being at its least.
         least_mw, most_mw = own.gen.min_p_mw.clip(min=-1e12), own.gen.max_p_mw
-        share = (seen["gen.merit_mw"] - least_mw) / (most_mw - least_mw + TINY)
+        share = (signals["gen.merit_mw"] - least_mw) / (most_mw - least_mw + TINY)
         generators["gen"] = [2 * share.clip(0, 1) - 1]
     rows = []
     for table, columns in generators.items():
@@ -243,18 +249,22 @@ def objects(
         rows.append(_columns(xp, [*kind, *columns, *[zero] * (5 - len(columns))]))
     return {
         "bus": _columns(xp, bus),
-        "wire": xp.concatenate([wire, wires.wire_constants * on[..., None]], -1),
+        "wire": xp.concatenate([wire, graph.wire_constants * on[..., None]], -1),
         "load": _columns(xp, load),
         "generator": xp.concatenate(rows, -2),
     }
 
 
-def urgency(xp: ModuleType, seen: Mapping[str, Array]) -> list[Array]:
-    """Above 0 if a car needs more time than its stay has at lower prices; and the same for prices no higher."""
-    need_h = seen["charger.need_mwh"] * _per_plug(seen)
-    return [xp.tanh(4 * (need_h - seen[f"charger.{kind}_h"])) for kind in ("cheaper", "as_cheap")]
+def urgency(xp: ModuleType, signals: Mapping[str, Array]) -> list[Array]:
+    """Two (..., chargers) values from -1 to 1.
+
+    The first is positive if a car needs more charging time than remains at lower prices, and the second if it needs
+    more than remains at prices no higher.
+    """
+    need_h = signals["charger.need_mwh"] * _per_plug(signals)
+    return [xp.tanh(4 * (need_h - signals[f"charger.{kind}_h"])) for kind in ("cheaper", "as_cheap")]
 
 
-def _per_plug(seen: Mapping[str, Array]) -> Array:
-    """One over the plugged-in power, but 0 with no car, where a derivative must not blow up."""
-    return (seen["charger.plug_mw"] > 0) / seen["charger.plug_mw"].clip(min=CAR_MWH / 10)
+def _per_plug(signals: Mapping[str, Array]) -> Array:
+    """The inverse of the connected car's power; 0 without a car, so that derivatives stay finite."""
+    return (signals["charger.plug_mw"] > 0) / signals["charger.plug_mw"].clip(min=CAR_MWH / 10)

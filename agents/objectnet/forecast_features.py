@@ -1,4 +1,4 @@
-"""The forecast in few numbers, which mean the same on every feeder and under every tariff."""
+"""A summary of the forecast in a few numbers, which mean the same on every feeder and under every tariff."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +12,7 @@ LEVELS = 20
 SIZE = LEVELS + 3 * len(WINDOWS_H) + 3
 PERSISTENCE_H = 8.0
 
-# Each level is read five ways: leaving to later what costs the same then; doing it now; and the first of these
+# Each level has five variants: postponing what costs the same later; doing it now; and the first of these
 # with less generation, with more, and with the forecast's present error slowly fading.
 _TIE = np.array([1e-4, -1e-4, 1e-4, 1e-4, 1e-4], np.float32)[:, None]
 _GENERATION = np.array([1.0, 1.0, 0.75, 1.25], np.float32)[:, None]
@@ -20,7 +20,7 @@ _GENERATION = np.array([1.0, 1.0, 0.75, 1.25], np.float32)[:, None]
 
 @dataclass(frozen=True)
 class Fleet:
-    """A feeder's batteries taken as one. Arrays have the shape of the batch, which may be ()."""
+    """A feeder's batteries as one equivalent battery. Arrays have the shape of the batch, which may be ()."""
 
     power_mw: Floats
     capacity_mwh: Floats
@@ -30,8 +30,9 @@ class Fleet:
     stored_eur_per_kwh: float
 
 
-def outlook(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, hours: float) -> Floats:
-    """(..., SIZE): the levels, the energies ahead, the forecast's present errors, and the slots that this price lasts.
+def summarise_forecast(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, hours: float) -> Floats:
+    """(..., SIZE) features: the target levels of charge, the coming energy surplus and deficit, the forecast's present
+    errors, and the number of slots for which the present price lasts.
 
     `now_mw` is (2, ...), the feeder's load and generation. `forecast_mw` is the same (2, ..., slots), and `prices`
     is import and export. A slot lasts `hours`.
@@ -45,10 +46,10 @@ def outlook(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, h
     error = ((now_mw - forecast_mw[..., 0]) / (np.abs(forecast_mw[..., 0]) + 0.02 * fleet.power_mw)).clip(-0.6, 0.6)
     fading = np.exp(-np.arange(surplus.shape[-1]) * hours / PERSISTENCE_H)
     likely_load, likely_sgen = forecast_mw * (1 + error[..., None] * fading)
-    readings = [sgen[..., None, :] * _GENERATION - load[..., None, :], (likely_sgen - likely_load)[..., None, :]]
-    levels = _levels(fleet, np.concatenate(readings, -2, dtype=np.float32)[..., None, :], prices[0], prices[1], hours)
-    lasts = np.cumprod(np.abs(prices[0] - prices[0][..., :1]) < 1e-3, -1).sum(-1)
-    return np.concatenate([levels, np.log1p(energies), 3 * error.T, lasts[..., None]], -1)
+    variants = [sgen[..., None, :] * _GENERATION - load[..., None, :], (likely_sgen - likely_load)[..., None, :]]
+    levels = _levels(fleet, np.concatenate(variants, -2, dtype=np.float32)[..., None, :], prices[0], prices[1], hours)
+    price_slots = np.cumprod(np.abs(prices[0] - prices[0][..., :1]) < 1e-3, -1).sum(-1)
+    return np.concatenate([levels, np.log1p(energies), 3 * error.T, price_slots[..., None]], -1)
 
 
 def _levels(fleet: Fleet, surplus_mw: Floats, buy: Floats, sell: Floats, hours: float) -> Floats:
@@ -60,12 +61,12 @@ def _levels(fleet: Fleet, surplus_mw: Floats, buy: Floats, sell: Floats, hours: 
     """
 
     terms = fleet.efficiency, fleet.wear_eur_per_kwh, fleet.stored_eur_per_kwh
-    pays = (
-        _pays(*terms, buy, sell)
+    profitable = (
+        _profitable(*terms, buy, sell)
         if buy.ndim > 1
-        else _pays_in_a_run(*terms, *(x.astype(float).tobytes() for x in (buy, sell)))
+        else _profitable_cached(*terms, *(x.astype(float).tobytes() for x in (buy, sell)))
     )
-    from_grid, from_surplus, from_overload, to_grid, to_loads, left_full = pays
+    from_grid, from_surplus, from_overload, to_grid, to_loads, left_full = profitable
     eta, surplus, supply = fleet.efficiency, surplus_mw[..., 1:], np.float32(fleet.supply_mva)
     power, capacity = (np.asarray(x, np.float32)[..., None, None, None] for x in (fleet.power_mw, fleet.capacity_mwh))
     offers = np.array([supply + surplus, surplus, surplus - supply, supply - surplus, -surplus])
@@ -82,25 +83,25 @@ def _levels(fleet: Fleet, surplus_mw: Floats, buy: Floats, sell: Floats, hours: 
     return levels.reshape(*levels.shape[:-2], LEVELS)
 
 
-def _pays(eta: float, wear: float, stored: float, buy: Floats, sell: Floats) -> tuple[Bools, ...]:
-    """For each reading, π and later slot, whether it pays to charge from the grid, a surplus and an overload, and to
+def _profitable(eta: float, wear: float, stored: float, buy: Floats, sell: Floats) -> tuple[Bools, ...]:
+    """For each variant, π and later slot, whether it pays to charge from the grid, a surplus and an overload, and to
     discharge to the grid and the loads; and whether it pays to end full."""
     buy, sell = (np.asarray(values, np.float32)[..., None, None, :] for values in (buy, sell))
     even = (buy + wear) / eta, (sell + wear) / eta, (buy - wear) * eta, (sell - wear) * eta
-    worth = (np.concatenate([value[..., 0] for value in even], -1) + _TIE)[..., None]
+    value_eur_per_kwh = (np.concatenate([value[..., 0] for value in even], -1) + _TIE)[..., None]
     import_in, export_in, import_out, export_out = (value[..., 1:] for value in even)
-    charging = worth > import_in, worth > export_in, worth > wear / eta
-    return *charging, worth < export_out, worth < import_out, worth < stored
+    charging = value_eur_per_kwh > import_in, value_eur_per_kwh > export_in, value_eur_per_kwh > wear / eta
+    return *charging, value_eur_per_kwh < export_out, value_eur_per_kwh < import_out, value_eur_per_kwh < stored
 
 
 @lru_cache(128)
-def _pays_in_a_run(eta: float, wear: float, stored: float, buy: bytes, sell: bytes) -> tuple[Bools, ...]:
-    """A tariff shows the same prices every day."""
-    return _pays(eta, wear, stored, np.frombuffer(buy), np.frombuffer(sell))
+def _profitable_cached(eta: float, wear: float, stored: float, buy: bytes, sell: bytes) -> tuple[Bools, ...]:
+    """`_profitable` without a batch. It is cached because a tariff has the same prices every day."""
+    return _profitable(eta, wear, stored, np.frombuffer(buy), np.frombuffer(sell))
 
 
 def charging_hours(departure_h: Floats, buy: Floats, hours: float) -> dict[str, Floats]:
-    """For each car, (..., cars): how long it stays after this slot at a lower price, and at one no higher."""
+    """For each car, (..., cars): the hours that it stays after this slot at a lower price, and at one no higher."""
     stays_h = (departure_h[..., None] - np.arange(1, buy.shape[-1]) * hours).clip(0, hours)
     rise = (buy[..., 1:] - buy[..., :1])[..., None, :]
     return {

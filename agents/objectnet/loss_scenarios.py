@@ -35,7 +35,7 @@ class PacketLossScenario:
     """The value of stored energy."""
 
     @property
-    def chances(self) -> Floats:
+    def probabilities(self) -> Floats:
         """(2, areas): the probabilities of holding the last set-points, and of following the local rule."""
         return self.loss * np.array([self.arrived, 1 - self.arrived])
 

@@ -1,6 +1,6 @@
 """The newest message of one kind from each area, side by side in one vector.
 
-A message starts with a stamp, so that one which is late or repeated never replaces a newer one.
+A message starts with a time stamp, so that one which is late or repeated never replaces a newer one.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ def stamp(observation: Observation) -> float:
 
 
 class Mailbox:
+    """The layout of that vector. It holds no messages itself: they are in the agent's state."""
+
     def __init__(self, sizes: Sequence[int]) -> None:
         """`sizes` are those of each area's message, without its stamp."""
         edges = [0, *accumulate(size + 1 for size in sizes)]
@@ -29,16 +31,17 @@ class Mailbox:
         self._size = edges[-1]
 
     def blank(self) -> Floats:
+        """The vector before any message."""
         values = np.zeros(self._size)
         values[self.starts - 1] = -_ROUNDS * 2.0**46
         return values
 
-    def places(self, area: int, count: int, skip: int = 0) -> Ints:
-        """Of `count` numbers of an area's content, after the first `skip`."""
+    def positions(self, area: int, count: int, skip: int = 0) -> Ints:
+        """The positions of `count` numbers of an area's content, after the first `skip`."""
         return self.starts[area] + skip + np.arange(count)
 
-    def posted(self, values: Floats, area: int, message: Floats) -> Floats:
-        """`values` with this message, if it is news."""
+    def with_message(self, values: Floats, area: int, message: Floats) -> Floats:
+        """`values` with this message in the area's slot, unless the one there is as new or newer."""
         slot = self.slots[area]
         if message[0] > values[slot.start]:
             values = values.copy()

@@ -1,4 +1,4 @@
-"""The networks, in torch. Objects are the first axis; a batch, if there is one, comes after them."""
+"""The ObjectNet's networks in torch. Objects are the first axis; a batch, if there is one, comes after them."""
 
 from collections.abc import Mapping
 
@@ -48,19 +48,19 @@ class ObjectNet(nn.Module):
             nn.init.zeros_(last.bias)
 
     def gather(self, kind: str, messages: Tensor, at: Tensor, like: Tensor) -> Tensor:
-        """What each bus reads of the objects of one kind that touch it, whatever their order."""
+        """For each bus, the sum of the messages from its objects of one kind."""
         return torch.zeros_like(like).index_add(0, at, messages)
 
     def one_pass(self, x: Mapping[str, Tensor], context: Tensor, y: Tensor, y_far: Tensor) -> Tensor:
         """F: each bus's new field. `y_far` is the field at each wire's other end."""
 
-        def touching(kind: str, *more: Tensor) -> Tensor:
+        def from_objects(kind: str, *more: Tensor) -> Tensor:
             at = x[f"{kind}_at"]
             messages = getattr(self, kind)(context, x[kind], y.index_select(0, at), *more)
             return self.gather(kind, messages * x[f"{kind}_weight"], at, y)
 
-        heard = touching("load"), touching("generator"), touching("wire", y_far)
-        return torch.tanh(self.bus(context, x["bus"], y, *heard))
+        received = from_objects("load"), from_objects("generator"), from_objects("wire", y_far)
+        return torch.tanh(self.bus(context, x["bus"], y, *received))
 
     def outputs(self, x: Mapping[str, Tensor], context: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         return self.readout(context, x["generator"], y.index_select(0, x["generator_at"])), self.whole(context)

@@ -1,1 +1,1 @@
-"""The yardsticks: the optimum of one step, of the forecast, and of the true future."""
+"""Optimal controllers: for one step (`opf`), for the forecast (`mpc`) and for the true future (`oracle`)."""

@@ -20,30 +20,35 @@ OPTIONS: dict[str, Any] = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter
 
 
 class AcOpf:
+    """The AC optimal power flow of a grid. `branch_limit` says whether a rating limits the current or the power."""
+
     def __init__(self, area: Area, branch_limit: str = "current") -> None:
         if branch_limit not in ("current", "power"):
             raise ValueError(f"branch_limit must be current or power, not {branch_limit!r}")
         self._program = lru_cache(KEPT_PROGRAMS)(lambda flow: _Program(area, flow, branch_limit == "current"))
 
-    def solve(self, flow: PowerFlow, point: Signals, stores_held: bool = False) -> dict[str, Floats] | None:
-        """`point` with the best set-points, or None if IPOPT finds none."""
-        return self._program(flow).solve(point, stores_held) if flow.network.size else None
+    def solve(self, flow: PowerFlow, point: Signals, storage_fixed: bool = False) -> dict[str, Floats] | None:
+        """The operating point with optimal set-points, or None if IPOPT finds none.
+
+        With `storage_fixed`, batteries and chargers keep their powers in `point`.
+        """
+        return self._program(flow).solve(point, storage_fixed) if flow.network.size else None
 
 
 class _Program:
-    """One switching state. Powers are in units of a tenth of the supply."""
+    """The nonlinear program of one switching state. Powers are in units of a tenth of the supply's rating."""
 
     def __init__(self, area: Area, flow: PowerFlow, by_current: bool) -> None:
         self._area, self._flow, self._unit = area, flow, area.grid.supply_mva / 10
         grid, network, objective, unit = area.grid, flow.network, area.objective, self._unit
         n, sources = network.size, len(network.source_node)
-        lit, on = np.flatnonzero(network.bus_node < n), np.flatnonzero(network.on)
+        energised, on = np.flatnonzero(network.bus_node < n), np.flatnonzero(network.on)
         rated = on[grid.circuit.percent[on].any(axis=1) & np.isfinite(grid.max_loading_percent[on])]
         priced = grid.ext_grid, grid.gen, grid.sgen
         kinks = np.vstack([table.cost_kinks.reshape(-1, 2) for table in priced])
         kinks_each = np.concatenate([np.full(len(table), table.cost_kinks.shape[1]) for table in priced])
         convex, concave = np.flatnonzero(kinks[:, 1] > 0), np.flatnonzero(kinks[:, 1] < 0)
-        sizes = {"vm": n, "va": n, "source_p": sources, "source_q": sources, "bill": 1, "excess": len(lit)}
+        sizes = {"vm": n, "va": n, "source_p": sources, "source_q": sources, "bill": 1, "excess": len(energised)}
         sizes |= {"p": len(grid.sgen), "q": len(grid.sgen), "charge": len(grid.storage), "overload": len(rated)}
         self._sizes = sizes = sizes | {
             "discharge": len(grid.storage),
@@ -72,7 +77,7 @@ class _Program:
         p += storage @ (x["discharge"] - x["charge"])
         q = fixed_q + source @ source_q + sgen @ x["q"]
         ward = np.where(np.isnan(network.held_vm_pu[:n]), 0, np.inf)
-        vm = pick(network.bus_node[lit]) @ x["vm"]
+        vm = pick(network.bus_node[energised]) @ x["vm"]
         exchange = ca.dot(np.append(at_tariff(grid.ext_grid), at_tariff(grid.gen)).astype(float), source_p)
         generated, kinked = ca.vertcat(source_p, x["p"]), np.arange(len(kinks_each)).repeat(kinks_each)
 
@@ -83,8 +88,8 @@ class _Program:
         constraints: list[Any] = [
             (e * re + f * im - p, 0, 0),
             (f * re - e * im - q, -ward, ward),
-            (vm - x["excess"], -np.inf, grid.bus.max_vm_pu[lit]),
-            (vm + x["excess"], grid.bus.min_vm_pu[lit], np.inf),
+            (vm - x["excess"], -np.inf, grid.bus.max_vm_pu[energised]),
+            (vm + x["excess"], grid.bus.min_vm_pu[energised], np.inf),
             (x["p"] ** 2 + x["q"] ** 2, -np.inf, (grid.sgen.sn_mva / unit) ** 2 + 1e-9),
             (x["bill"] - prices * exchange, 0, np.inf),
             (x["kink"] - past(convex), 0, np.inf),
@@ -97,12 +102,12 @@ class _Program:
 
         eta = grid.storage.efficiency
         stored = ca.dot(eta, x["charge"]) - ca.dot(1 / eta, x["discharge"]) + ca.sum1(x["charger"])
-        worn = ca.sum1(x["charge"] + x["discharge"])
+        throughput = ca.sum1(x["charge"] + x["discharge"])
         cost = np.nan_to_num(np.vstack([table.cost for table in priced]))
         total = x["bill"] + ca.dot(cost[:, 1], generated) + ca.dot(cost[:, 2] * unit, generated**2)
         # An optimum never lies on a concave kink, so only a convex one needs a variable to stay differentiable.
         total += ca.dot(kinks[convex, 1], x["kink"]) + ca.dot(kinks[concave, 1], ca.fmax(past(concave), 0))
-        total += KWH_PER_MWH * (objective.wear_eur_per_kwh * worn - objective.stored_eur_per_kwh * stored)
+        total += KWH_PER_MWH * (objective.wear_eur_per_kwh * throughput - objective.stored_eur_per_kwh * stored)
         total += 10 * (VOLTAGE_EUR_PER_PU * ca.sum1(x["excess"]) + OVERLOAD_EUR_PER_PU * ca.sum1(x["overload"]))
         total += SOURCE_EUR_PER_MVAH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
         problem = {"x": ca.vertcat(*x.values()), "p": ca.vertcat(fixed_p, fixed_q, prices), "f": total}
@@ -110,14 +115,14 @@ class _Program:
         self._solver = ca.nlpsol("opf", "ipopt", problem, {"ipopt": OPTIONS, "print_time": False})
         self._sides = [np.concatenate([np.broadcast_to(c[k], c[0].numel()) for c in constraints]) for k in (1, 2)]
 
-    def solve(self, point: Signals, stores_held: bool) -> dict[str, Floats] | None:
-        network, unit, outer = self._flow.network, self._unit, len(self._area.grid.ext_grid)
+    def solve(self, point: Signals, storage_fixed: bool) -> dict[str, Floats] | None:
+        network, unit, external = self._flow.network, self._unit, len(self._area.grid.ext_grid)
         idle = {key: 0 * point[key] for key in ("storage.p_mw", "gen.p_mw")}
         fixed = self._flow.injection({**point, **idle})[:-1] / unit
         prices = [KWH_PER_MWH * point[f"price.{side}_eur_per_kwh"] for side in ("import", "export")]
         parameters = np.concatenate([fixed.real, fixed.imag, *prices])
-        bounds = self._bounds(point, stores_held)
-        # The angles of a flow that works spare IPOPT the search through transformers' phase shifts.
+        bounds = self._bounds(point, storage_fixed)
+        # Starting from the angles of a solved power flow, IPOPT need not find the transformers' phase shifts.
         empty = {key: 0 * values for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
         v = self._flow.solve(point)[1]
         if v is None and (v := self._flow.solve({**point, **empty})[1]) is None:
@@ -144,41 +149,41 @@ class _Program:
             "sgen.q_mvar": x["q"] * unit,
             "storage.p_mw": (x["charge"] - x["discharge"]) * unit,
             "charger.p_mw": x["charger"] * unit,
-            "gen.p_mw": x["source_p"][outer:] * unit,
-            "gen.vm_pu": vm[outer:],
-            "ext_grid.vm_pu": vm[:outer],
+            "gen.p_mw": x["source_p"][external:] * unit,
+            "gen.vm_pu": vm[external:],
+            "ext_grid.vm_pu": vm[:external],
         }
 
     def _stacked(self, values: dict[str, Any]) -> Floats:
         return np.concatenate([np.broadcast_to(values.get(name, 0.0), size) for name, size in self._sizes.items()])
 
-    def _bounds(self, point: Signals, stores_held: bool) -> dict[str, tuple[Any, Any]]:
+    def _bounds(self, point: Signals, storage_fixed: bool) -> dict[str, tuple[Any, Any]]:
         grid, flow, network = self._area.grid, self._flow, self._flow.network
 
         def sources(column: str) -> np.ndarray:
             return np.append(getattr(grid.ext_grid, column), getattr(grid.gen, column))
 
         count, free, running = len(grid.sgen), sources("regulates"), network.source_node < network.size
-        plants = dispatchable_units_of(grid, {key: values[None] for key, values in point.items()})
-        low_q, high_q = plants.low_mvar[0, :count], plants.high_mvar[0, :count]
-        top = plants.p_mw(np.ones(()), np.zeros(()).clip(plants.low_mvar, plants.high_mvar))[0, :count]
+        units = dispatchable_units_of(grid, {key: values[None] for key, values in point.items()})
+        low_q, high_q = units.low_mvar[0, :count], units.high_mvar[0, :count]
+        top = units.p_mw(np.ones(()), np.zeros(()).clip(units.low_mvar, units.high_mvar))[0, :count]
         p, q = (np.array([sources(f"min_{name}"), sources(f"max_{name}")]) for name in ("p_mw", "q_mvar"))
         # As in pandapower, the generators at an external grid's bus give all the reactive power there.
-        outer = np.arange(len(running)) < len(grid.ext_grid)
-        gives_q = running & ~(outer & np.isin(network.source_node, network.source_node[~outer]))
+        external = np.arange(len(running)) < len(grid.ext_grid)
+        gives_q = running & ~(external & np.isin(network.source_node, network.source_node[~external]))
         follows = np.flatnonzero(~grid.gen.slack)
-        p[:, len(grid.ext_grid) + follows] = plants.low_mw[0, count + follows], plants.high_mw[0, count + follows]
+        p[:, len(grid.ext_grid) + follows] = units.low_mw[0, count + follows], units.high_mw[0, count + follows]
         charge, discharge = battery_room_mw(grid, point, self._area.period_s / 3600)
-        kept = stores_held | ~grid.storage.controllable
+        kept = storage_fixed | ~grid.storage.controllable
         cars, planned = (point["charger.min_p_mw"], point["charger.max_p_mw"]), point["storage.p_mw"]
         powers = {
-            "p": np.array([np.minimum(plants.low_mw[0, :count], top), top]) * flow.supplied["sgen"],
+            "p": np.array([np.minimum(units.low_mw[0, :count], top), top]) * flow.supplied["sgen"],
             "q": np.array([low_q, high_q]) * flow.supplied["sgen"],
             "source_p": np.where(running, p, 0),
             "source_q": np.where(gives_q, q, 0),
             "charge": np.where(kept, planned.clip(min=0), [0 * charge, charge]),
             "discharge": np.where(kept, (-planned).clip(min=0), [0 * discharge, discharge]),
-            "charger": np.array([point["charger.p_mw"]] * 2 if stores_held else cars),
+            "charger": np.array([point["charger.p_mw"]] * 2 if storage_fixed else cars),
         }
         for name in ("charge", "discharge"):
             powers[name] = powers[name] * flow.supplied["storage"]
@@ -193,7 +198,7 @@ class _Program:
         others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf)} | dict.fromkeys(
             ("excess", "overload", "kink"), (0, np.inf)
         )
-        # A limit that cannot be held is broken at the run's penalty.
+        # A limit that cannot be held may be violated, at the penalty of the run's cost.
         for name, soft, limits in (("p", running & sources("slack"), p), ("q", gives_q, q)):
             for side, limit in zip(("under", "over"), limits, strict=True):
                 others[f"{name}_{side}"] = 0, np.where(soft & np.isfinite(limit), np.inf, 0)

@@ -1,4 +1,4 @@
-"""Inverters and generators as one kind of device: whatever is set anew in each step."""
+"""Inverters and generators as one kind of device, whose power in a step does not depend on other steps."""
 
 from dataclasses import dataclass, replace
 
@@ -14,9 +14,9 @@ GRADIENT_STEPS = 40
 
 @dataclass(frozen=True)
 class DispatchableUnits:
-    """Inverters, then generators. Limits have a row a step.
+    """The limits of the inverters, then the generators. They are (steps, units), and positive when injecting.
 
-    A plant's state is its reactive power and its `share` of the active range that this leaves, so that every
+    A unit's state is its reactive power and its `share`, 0 to 1, of the active range that this leaves, so that every
     state is within the rating.
     """
 
@@ -36,7 +36,7 @@ class DispatchableUnits:
         return (1 - (top - p_mw) / (top - self.low_mw).clip(min=1e-12)).clip(0, 1)
 
     def eur_per_h(self, p_mw: Floats) -> Floats:
-        """The cost of each plant at `p_mw`; 0 where it has none."""
+        """The cost of each unit at `p_mw`; 0 where it has none."""
         inverters, generators = np.hsplit(p_mw, [len(self.grid.sgen)])
         costs = cost_eur_per_h(self.grid.sgen, inverters), cost_eur_per_h(self.grid.gen, generators)
         return np.nan_to_num(np.hstack(costs))
@@ -46,21 +46,24 @@ class DispatchableUnits:
         return replace(self, **{name: getattr(self, name)[steps] for name in limits})
 
     def towards_least_losses(self, p_mw: Floats, q_mvar: Floats, slope: Floats, resistance: Floats) -> Floats:
-        """The x that minimises slope·x + xᵀ·R·x and costs no active power, by accelerated projected gradients."""
+        """The change x of reactive power that minimises the losses slope·x + xᵀ·R·x without curtailment.
+
+        It is found by accelerated projected gradients.
+        """
         spare = np.sqrt((self.sn_mva**2 - p_mw**2).clip(min=0))
         low = (np.maximum(self.low_mvar, -spare) - q_mvar).clip(max=0)
         high = (np.minimum(self.high_mvar, spare) - q_mvar).clip(min=0)
         size = (high - low).max(axis=0, initial=0)
-        pace = size / (2 * resistance @ size + 1e-12)
+        step_size = size / (2 * resistance @ size + 1e-12)
         x = y = np.zeros(q_mvar.shape)
         for k in range(GRADIENT_STEPS):
-            before, x = x, np.minimum(np.maximum(y - pace * (slope + 2 * y @ resistance), low), high)
+            before, x = x, np.minimum(np.maximum(y - step_size * (slope + 2 * y @ resistance), low), high)
             y = x + k / (k + 3) * (x - before)
         return x
 
 
 def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
-    """A generator with no limit of its own may move by the whole supply."""
+    """Each generator's lowest and highest power. Without limits, it may deviate by the rating of the whole supply."""
     gen = grid.gen
     ends = (gen.min_p_mw, gen.p_mw - grid.supply_mva), (gen.max_p_mw, gen.p_mw + grid.supply_mva)
     low, high = (np.where(np.isfinite(own), own, otherwise) for own, otherwise in ends)
@@ -68,6 +71,7 @@ def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
 
 
 def dispatchable_units_of(grid: Grid, plan: Signals) -> DispatchableUnits:
+    """The limits of a grid's inverters and generators in each step of a plan."""
     sgen, gen = grid.sgen, grid.gen
     running = plan["sgen.in_service"]
     available = np.minimum(plan["sgen.p_available_mw"], sgen.max_p_mw) * running

@@ -1,4 +1,4 @@
-"""How close devices are electrically, and which of them a plan moves together."""
+"""The electrical distance between devices, and the groups of them that a plan moves together."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,7 +13,7 @@ from agents.grid.tables import Grid
 from agents.powerflow.topology import assemble, own_topology
 
 DAMPING = 0.7
-"""Of a bound on the losses of a change. Below 0.5, rounds could swing without end; near it, they are fewest."""
+"""A factor on the bound of the losses of a change. Below 0.5 the iterations may oscillate; near 0.5 they are fewest."""
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,9 @@ class Groups:
     """If the groups change their active power by x, losses grow by no more than about Σ active·x²."""
 
     members: Floats
-    """(devices, groups) of 0 and 1."""
+    """The (devices, groups) membership matrix of 0 and 1."""
     weights: Floats
-    """The same, as shares of each group's size."""
+    """`members`, with each device's share of its group's size in place of 1."""
     size: Floats
     active: Floats
     reactive: Floats
@@ -52,17 +52,19 @@ def shared_resistance(grid: Grid, bus: Ints) -> Floats:
     return z[np.minimum(network.bus_node[bus], free)].real.clip(min=0)
 
 
-def cluster(resistance: Floats, size: Floats, traits: Floats, count: int) -> Floats:
+def cluster(resistance: Floats, size: Floats, attributes: Floats, count: int) -> Floats:
     """(devices, groups) of 0 and 1, by Ward's method on the resistance between two devices.
 
-    Large devices are kept apart longer. So are those that differ in `traits`: a difference of 1 counts
+    Large devices are kept apart longer. So are those that differ in `attributes`: a difference of 1 counts
     as much as the two farthest devices.
     """
     if len(size) <= count:
         return np.eye(len(size))
     own = resistance.diagonal()
-    apart = (own[:, None] + own - 2 * resistance).clip(min=0)
-    apart = apart / max(apart.max(), 1e-12) + sum((trait[:, None] - trait) ** 2 for trait in traits)
-    apart *= size[:, None] * size / (size[:, None] + size + 1e-12)
-    label = fcluster(linkage(np.sqrt(apart[np.triu_indices(len(size), 1)]), "ward"), count, "maxclust")
+    distance = (own[:, None] + own - 2 * resistance).clip(min=0)
+    distance = distance / max(distance.max(), 1e-12) + sum(
+        (attribute[:, None] - attribute) ** 2 for attribute in attributes
+    )
+    distance *= size[:, None] * size / (size[:, None] + size + 1e-12)
+    label = fcluster(linkage(np.sqrt(distance[np.triu_indices(len(size), 1)]), "ward"), count, "maxclust")
     return (label[:, None] == np.unique(label)).astype(float)

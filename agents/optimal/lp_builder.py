@@ -35,12 +35,14 @@ class LpBuilder:
         return np.where(kept, first + kept.cumsum().reshape(kept.shape) - 1, -1)
 
     def rows(self, low: ArrayLike, high: ArrayLike) -> Ints:
+        """New constraints low ≤ row·x ≤ high, numbered in the arguments' shape."""
         parts = np.array(np.broadcast_arrays(low, high), float)
         first = sum(block.shape[1] for block in self._rows)
         self._rows.append(parts.reshape(2, -1))
         return first + np.arange(parts[0].size).reshape(parts[0].shape)
 
     def add(self, rows: Ints, columns: Ints, values: ArrayLike) -> None:
+        """Enters coefficients in the constraint matrix. The arguments are broadcast."""
         parts = np.broadcast_arrays(rows, columns, values)
         kept = (parts[1] >= 0) & (np.abs(parts[2]) > 1e-8)
         self._entries.append([part[kept] for part in parts])
@@ -54,14 +56,14 @@ class LpBuilder:
 
     def solve(self) -> tuple[Floats, Floats] | None:
         """The variables, with a last 0 for those left out, and the rows' prices. None if there is no optimum."""
-        highs = self._highs = self._highs or self._passed()
+        highs = self._highs = self._highs or self._to_highs()
         highs.run()
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:
             return None
         solution = highs.getSolution()
         return np.append(solution.col_value, 0.0) * self._unit, np.array(solution.row_dual)
 
-    def _passed(self) -> highspy.Highs:
+    def _to_highs(self) -> highspy.Highs:
         cost, low, high = np.hstack(self._columns)
         sides = np.hstack(self._rows) / self._unit
         rows, columns, values = map(np.concatenate, zip(*self._entries, strict=True))

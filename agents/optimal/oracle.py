@@ -32,21 +32,21 @@ class Oracle(Controller):
         self._time_s, day = future["time_s"], round(86400 / area.period_s)
         self._window, overlap = max(WINDOW_STEPS, day), max(OVERLAP_STEPS, day)
         self._plans: list[dict[str, Floats]] = []
-        start = dispatch.first_priced_picture(area)
+        start = dispatch.default_state_with_prices(area)
         start |= {f"charger.{name}": np.zeros(len(area.grid.charger)) for name in CARS}
         for first in range(0, max(len(self._time_s) - overlap, 1), self._window):
             if self._plans:
                 self._plans[-1] = {key: rows[: self._window].copy() for key, rows in self._plans[-1].items()}
                 start |= self._state_after(self._plans[-1])
             steps = slice(first, first + self._window + overlap)
-            self._plans.append(self._planned(_picture(start, {key: rows[steps] for key, rows in future.items()})))
+            self._plans.append(self._planned(_true_signals(start, {key: rows[steps] for key, rows in future.items()})))
 
-    def _planned(self, picture: Signals) -> dict[str, Floats]:
+    def _planned(self, estimate: Signals) -> dict[str, Floats]:
         area, planner = self.area, self._planner
-        plan, hours = planner.unplanned(picture), np.full(len(picture["load.p_mw"]), area.period_s / 3600)
-        if self._dispatches and not dispatch.has_memory(area):
+        plan, hours = planner.initial_plan(estimate), np.full(len(estimate["load.p_mw"]), area.period_s / 3600)
+        if self._dispatches and not dispatch.couples_steps(area):
             return plan
-        plan, taps = dispatch.with_voltages(planner, plan), picture["trafo.tap_pos"][0]
+        plan, taps = dispatch.with_voltages(planner, plan), estimate["trafo.tap_pos"][0]
         for _ in range(TAP_ROUNDS if area.grid.trafo.controllable.any() else 0):
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, taps)
         plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
@@ -68,7 +68,7 @@ class Oracle(Controller):
     def _correct(self, plan: dict[str, Floats], hours: Floats) -> None:
         storage = self.area.grid.storage
         e_mwh = start_mwh(storage, plan)
-        missed = np.logical_or(*dispatch.misses(self._planner, plan, self._planner.flows(plan)))
+        missed = np.logical_or(*dispatch.deviations(self._planner, plan, self._planner.flows(plan)))
         for step, h in enumerate(hours):
             # An earlier correction may have left a battery with less room than the plan counted on.
             planned, (charge, discharge) = plan["storage.p_mw"][step], power_limits_mw(storage, e_mwh, h)
@@ -90,7 +90,7 @@ class Oracle(Controller):
         return Decision(setpoints=dispatch.setpoints(self.area.grid, point))
 
 
-def _picture(start: Signals, future: Signals) -> dict[str, Floats]:
+def _true_signals(start: Signals, future: Signals) -> dict[str, Floats]:
     """The true values of some steps. What the future does not decide stays as it is at the `start`."""
-    picture = {key: future.get(key, np.tile(first, (len(future["time_s"]), 1))) for key, first in start.items()}
-    return picture | {"sgen.p_available_mw": picture["sgen.p_available_mw"] * picture["sgen.in_service"]}
+    estimate = {key: future.get(key, np.tile(first, (len(future["time_s"]), 1))) for key, first in start.items()}
+    return estimate | {"sgen.p_available_mw": estimate["sgen.p_available_mw"] * estimate["sgen.in_service"]}

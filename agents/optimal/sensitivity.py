@@ -30,7 +30,11 @@ class _Batch:
 
 
 class Flows:
-    """`plan` has a row a step. Limits are numbered: buses too high, buses too low, then branches."""
+    """The power flow of each step of a plan. `exchange_mw` is (steps,), and positive for an import.
+
+    `excess_pu` is (steps, limits), and positive where a limit is violated. Limits are numbered: the buses' upper
+    voltage limits, their lower ones, then the branches' loadings.
+    """
 
     def __init__(self, area: Area, flow_of: Callable[[Signals], PowerFlow], plan: Signals) -> None:
         self._grid = grid = area.grid
@@ -80,25 +84,25 @@ class Flows:
 
         `step` is sorted. One adjoint solution, Jᵀ·λ = ∂f/∂(θ, |v|), gives a function's gradient at all nodes.
         """
-        of_exchange = np.zeros((len(self.solved), len(bus)), complex)
+        exchange_gradient = np.zeros((len(self.solved), len(bus)), complex)
         of_limits = np.zeros((len(step), len(bus)), complex)
         column = 1 + np.arange(len(step)) - np.searchsorted(step, step)
         for batch in self._batches:
             network, mine = batch.flow.network, np.flatnonzero(np.isin(step, batch.steps))
             at, free = np.searchsorted(batch.steps, step[mine]), network.pq + network.pv
-            wanted = np.zeros((len(batch.steps), network.size + 1, 2, column[mine].max(initial=0) + 1))
-            jacobian, wanted[..., 0] = _jacobian(batch)
+            right_side = np.zeros((len(batch.steps), network.size + 1, 2, column[mine].max(initial=0) + 1))
+            jacobian, right_side[..., 0] = _jacobian(batch)
             nodes, slopes = self._slopes(batch, at, limit[mine])
             for end in range(2):
-                wanted[at, nodes[:, end], :, column[mine]] += slopes[:, end]
+                right_side[at, nodes[:, end], :, column[mine]] += slopes[:, end]
             factors = splu(jacobian, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01, relax=1, panel_size=1)
-            found = factors.solve(wanted.reshape(-1, wanted.shape[-1]), "T").reshape(wanted.shape)
+            found = factors.solve(right_side.reshape(-1, right_side.shape[-1]), "T").reshape(right_side.shape)
             found[:, free:, 0], found[:, network.pq :, 1] = 0, 0
             found[:, free:-1, 0, 0] = -1
             found = found[:, network.bus_node[bus]]
-            of_exchange[batch.steps] = found[:, :, 0, 0] + 1j * found[:, :, 1, 0]
+            exchange_gradient[batch.steps] = found[:, :, 0, 0] + 1j * found[:, :, 1, 0]
             of_limits[mine] = found[at, :, 0, column[mine]] + 1j * found[at, :, 1, column[mine]]
-        return of_exchange, of_limits
+        return exchange_gradient, of_limits
 
     def _slopes(self, batch: _Batch, at: Ints, limit: Ints) -> tuple[Ints, Floats]:
         """The two nodes that each limit depends on, and its derivatives by their θ and |v|."""
@@ -110,9 +114,9 @@ class Flows:
         at, branch = at[~is_bus], limit[~is_bus] - 2 * buses
         i = batch.currents[at, branch] * self._grid.circuit.percent[branch]
         end = np.abs(i).argmax(axis=1)
-        turn = np.exp(-1j * np.angle(i[np.arange(len(end)), end])) * self._grid.circuit.percent[branch, end] / 100
+        rotation = np.exp(-1j * np.angle(i[np.arange(len(end)), end])) * self._grid.circuit.percent[branch, end] / 100
         v = np.nan_to_num(batch.v[at[:, None], network.ends[branch]], nan=1.0)
-        terms = turn[:, None] * network.y[branch, end] * v
+        terms = rotation[:, None] * network.y[branch, end] * v
         nodes[~is_bus], slopes[~is_bus] = network.ends[branch], np.stack([-terms.imag, terms.real / np.abs(v)], -1)
         return nodes, slopes
 
@@ -129,8 +133,8 @@ def _jacobian(batch: _Batch) -> tuple[sparse.csc_matrix, Floats]:
     terms = v[:, rows] * (merged.data * v[:, columns]).conj()
     s = np.add.reduceat(terms, np.searchsorted(rows, nodes), axis=1)
     own = s[:, rows] * (rows == columns)
-    by_angle, by_size = 1j * (own - terms), (own + terms) / np.abs(v[:, columns])
-    values = np.hstack([by_angle.real, by_size.real, by_angle.imag, by_size.imag])
+    by_angle, by_magnitude = 1j * (own - terms), (own + terms) / np.abs(v[:, columns])
+    values = np.hstack([by_angle.real, by_magnitude.real, by_angle.imag, by_magnitude.imag])
     rows = np.concatenate([2 * rows + part for part in (0, 0, 1, 1)])
     columns = np.concatenate([2 * columns + part for part in (0, 1, 0, 1)])
     held = (np.arange(network.size + 1)[:, None] >= [network.pq + network.pv, network.pq]).ravel()

@@ -11,14 +11,17 @@ from agents.grid.tables import Batteries, Grid
 
 @dataclass(frozen=True)
 class StorageUnits:
-    """Batteries, then chargers, whose energy is minus what they have deferred. Limits have a row a step."""
+    """The limits of the batteries, then the chargers. They are (steps, units), and power is positive when charging.
+
+    A charger's energy is minus the energy that it has deferred.
+    """
 
     start_mwh: Floats
     efficiency: Floats
     low_mw: Floats
     high_mw: Floats
     low_mwh: Floats
-    """At the step's end."""
+    """The lowest energy at the end of each step."""
     high_mwh: Floats
     drain_mw: Floats
 
@@ -55,10 +58,10 @@ def start_mwh(storage: Batteries, plan: Signals) -> Floats:
     return (plan["storage.soc_percent"][0] / 100 * storage.max_e_mwh).clip(storage.min_e_mwh, storage.max_e_mwh)
 
 
-def stores_of(grid: Grid, plan: Signals, live: Bools, hours: Floats) -> StorageUnits:
-    """`live` is (steps, stores): where a store is supplied."""
+def storage_units_of(grid: Grid, plan: Signals, supplied: Bools, hours: Floats) -> StorageUnits:
+    """The limits of a grid's batteries and chargers in a plan. `supplied` is (steps, units)."""
     storage, batteries = grid.storage, len(grid.storage)
-    running, free = plan["storage.in_service"] * live[:, :batteries], storage.controllable
+    running, free = plan["storage.in_service"] * supplied[:, :batteries], storage.controllable
     start = start_mwh(storage, plan)
     # A battery that is not controllable follows its own set-point until it is full or empty.
     gain_mwh = energy_after_mwh(storage, 0.0, storage.p_mw * running, 1.0) * hours[:, None]

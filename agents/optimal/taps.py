@@ -18,53 +18,55 @@ def parallel_sets(grid: Grid) -> list[Bools]:
 
 
 def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> Floats:
-    """(steps, transformers), from the positions `start`. Each set is chosen with the others where they are.
+    """The best (steps, transformers) tap positions, from `start`. Each parallel set is chosen with the others fixed.
 
-    A position is judged by its losses, and by how much of the plants' present help with the voltage it needs.
+    A position is judged by its losses, and by how much of the inverters' present voltage support it needs.
     """
     grid, taps = planner.area.grid, plan["trafo.tap_pos"]
     trafo, prices = grid.trafo, (plan["price.import_eur_per_kwh"], plan["price.export_eur_per_kwh"])
-    unaided = {key: values for key, values in planner.unplanned(plan).items() if key.startswith("sgen.")}
+    without_support = {key: values for key, values in planner.initial_plan(plan).items() if key.startswith("sgen.")}
 
     def excess(vm_pu: Floats) -> Floats:
         return np.nansum(excess_vm_pu(vm_pu, grid.bus.min_vm_pu, grid.bus.max_vm_pu), axis=1)
 
     for members in parallel_sets(grid):
         first = members.argmax()
-        way = members * np.where(trafo.lift_pu * trafo.lift_pu[first] < 0, -1, 1)
-        reach = np.sort([(trafo.tap_min - start) * way, (trafo.tap_max - start) * way], axis=0)[:, members]
-        offsets = np.arange(min(np.ceil(reach[0].max()), 0), max(np.floor(reach[1].min()), 0) + 1)
-        down, now, up = (planner.flows({**plan, "trafo.tap_pos": taps + k * way}) for k in (-1, 0, 1))
-        bare = planner.flows({**plan, **unaided, "trafo.tap_pos": taps})
+        direction = members * np.where(trafo.lift_pu * trafo.lift_pu[first] < 0, -1, 1)
+        offset_range = np.sort([(trafo.tap_min - start) * direction, (trafo.tap_max - start) * direction], axis=0)[
+            :, members
+        ]
+        offsets = np.arange(min(np.ceil(offset_range[0].max()), 0), max(np.floor(offset_range[1].min()), 0) + 1)
+        down, now, up = (planner.flows({**plan, "trafo.tap_pos": taps + k * direction}) for k in (-1, 0, 1))
+        unsupported = planner.flows({**plan, **without_support, "trafo.tap_pos": taps})
         known = down.solved & now.solved & up.solved
-        lift = np.nan_to_num(up.vm_pu - down.vm_pu) / 2
+        rise_pu = np.nan_to_num(up.vm_pu - down.vm_pu) / 2
         slope = (up.exchange_mw - down.exchange_mw) / 2
-        bend = (up.exchange_mw + down.exchange_mw) / 2 - now.exchange_mw
-        worth = KWH_PER_MWH * np.abs(np.where(now.exchange_mw > 0, prices[0][:, 0], prices[1][:, 0]))
-        helped = (excess(bare.vm_pu) - excess(now.vm_pu)).clip(min=0)
-        help_eur = worth * (now.exchange_mw - bare.exchange_mw).clip(min=0) * (helped > 1e-6)
+        curvature = (up.exchange_mw + down.exchange_mw) / 2 - now.exchange_mw
+        eur_per_mwh = KWH_PER_MWH * np.abs(np.where(now.exchange_mw > 0, prices[0][:, 0], prices[1][:, 0]))
+        support_pu = (excess(unsupported.vm_pu) - excess(now.vm_pu)).clip(min=0)
+        support_eur = eur_per_mwh * (now.exchange_mw - unsupported.exchange_mw).clip(min=0) * (support_pu > 1e-6)
         costs = []
         for offset in offsets:
             k = offset - (taps[:, first] - start[first])
-            exchange = (now.exchange_mw + k * slope + k**2 * bend)[:, None]
-            aided, alone = (excess(flows.vm_pu + k[:, None] * lift) for flows in (now, bare))
-            left = np.where(bare.solved, np.minimum(aided, alone), aided)
-            needed = np.where(bare.solved, (alone / helped.clip(min=1e-6)).clip(max=1), 1)
-            cost = exchange_eur_per_h(exchange, *prices)[:, 0] + help_eur * needed
+            exchange = (now.exchange_mw + k * slope + k**2 * curvature)[:, None]
+            with_support, taps_only = (excess(flows.vm_pu + k[:, None] * rise_pu) for flows in (now, unsupported))
+            left = np.where(unsupported.solved, np.minimum(with_support, taps_only), with_support)
+            needed = np.where(unsupported.solved, (taps_only / support_pu.clip(min=1e-6)).clip(max=1), 1)
+            cost = exchange_eur_per_h(exchange, *prices)[:, 0] + support_eur * needed
             costs.append((cost + VOLTAGE_EUR_PER_PU * grid.supply_mva * left) * hours * known)
         move_eur = planner.area.objective.tap_eur_per_move * members.sum()
         chosen = offsets[_cheapest_path(np.array(costs).T, offsets, move_eur)]
-        taps = np.where(members, start + chosen[:, None] * way, taps)
+        taps = np.where(members, start + chosen[:, None] * direction, taps)
     return taps
 
 
 def _cheapest_path(costs: Floats, offsets: Floats, move_eur: float) -> Ints:
     """One column of (steps, positions) for each step, from the offset 0. Of equal paths, that with fewer moves."""
     moves = (move_eur + 1e-9) * np.abs(offsets[:, None] - offsets)
-    ahead, choices = np.zeros(len(offsets)), []
+    cost_to_go, choices = np.zeros(len(offsets)), []
     for cost in costs[::-1]:
-        options = moves + cost + ahead
-        ahead = options.min(axis=1)
+        options = moves + cost + cost_to_go
+        cost_to_go = options.min(axis=1)
         choices.append(options.argmin(axis=1))
     path = [int(np.abs(offsets).argmin())]
     for choice in reversed(choices):
@@ -73,8 +75,8 @@ def _cheapest_path(costs: Floats, offsets: Floats, move_eur: float) -> Ints:
 
 
 def with_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> dict[str, Floats]:
-    """The plan with the best taps. Where one has moved, the inverters start anew."""
+    """The plan with the best taps. In a step in which one has moved, the inverters return to the initial plan."""
     taps = best_taps(planner, plan, hours, start)
-    moved, fresh = (taps != plan["trafo.tap_pos"]).any(axis=1, keepdims=True), planner.unplanned(plan)
+    moved, fresh = (taps != plan["trafo.tap_pos"]).any(axis=1, keepdims=True), planner.initial_plan(plan)
     inverters = {key: np.where(moved, fresh[key], plan[key]) for key in ("sgen.p_mw", "sgen.q_mvar")}
     return {**plan, **inverters, "trafo.tap_pos": taps}

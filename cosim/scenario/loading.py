@@ -196,7 +196,7 @@ def _original(key: Key, origins: Mapping[str, list[int]]) -> Key:
 def explain(error: ErrorDetails) -> str:
     given, kind = error["input"], error["type"]
     if isinstance(given, UnknownKey):
-        return f"unknown key; {given.remedy}"
+        return f"unknown key; {given.hint}"
     if kind == "missing":
         return "is required; add it"
     if kind == "value_error":

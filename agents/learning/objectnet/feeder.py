@@ -30,7 +30,7 @@ from agents.objectnet import features
 from agents.objectnet.actions import TAP_MOVES, merit_order, near_mvar
 from agents.objectnet.agent import PRICES, UNIT_EUR_PER_KWH, fleet_of
 from agents.objectnet.features import CAR_MWH, MEMORY
-from agents.objectnet.forecast_features import charging_hours, outlook
+from agents.objectnet.forecast_features import charging_hours, summarise_forecast
 from agents.powerflow.flow import PowerFlow
 
 RESCALED = {"load": (0.4, 2.0), "sgen": (0.25, 1.4), "energy": (0.3, 2.0), "power": (0.6, 1.7)}
@@ -60,7 +60,7 @@ class Feeder:
         """Without `rng` it has only the scenario's own situations, from `start_at`."""
         self.history, self.area, self._rng = history, history.area, rng
         grid, self.hours = self.area.grid, self.area.period_s / 3600
-        self.wires = tensors(features.wiring(self.area))
+        self.wires = tensors(features.object_graph(self.area))
         self._tables: Any = Elements(**{name: tensors(grid[name]) for name in TABLES})  # type: ignore[arg-type]
         self._gen_costs = tensors(replace(grid.gen, cost=np.nan_to_num(grid.gen.cost)))
         slacks = (table.take(np.flatnonzero(table.slack & table.in_service)[:1]) for table in (grid.ext_grid, grid.gen))
@@ -288,7 +288,7 @@ class Feeder:
         demand = (now[0] - now[1])[:, None]
         ahead = {
             **{key: values[:, :1] for key, values in zip(PRICES, prices, strict=True)},
-            "outlook": outlook(
+            "outlook": summarise_forecast(
                 fleet_of(self.area, power, capacity), now, forecast + losses[..., None], prices, self.hours
             ),
             "gen.merit_mw": merit_order(

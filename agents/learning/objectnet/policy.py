@@ -48,7 +48,7 @@ class FeederActor(_OnFeeder):
         action = actions.setpoints(torch, self.feeder.area, own, seen, fleet, total, outputs)
         q = action["sgen.q_mvar"]
         action["sgen.q_mvar"] = q.detach() + Q_ATTENTION * (q - q.detach())
-        action["memory"] = actions.remember(torch, seen["memory"], whole)
+        action["memory"] = actions.next_memory(torch, seen["memory"], whole)
         action["regulariser"] = 1e-5 * (outputs.abs() - SATURATED).clip(min=0).square().sum(-1).mean(-1)
         if self.feeder.choices > 1:
             action["choice"] = whole[:, MEMORY:]
@@ -73,7 +73,7 @@ class ValueCritic(_OnFeeder):
 
 def new_actor(passes: int = 2) -> ObjectNet:
     """It starts out as the balancing rule, roughly: follow the surplus, keep the taps, and do little more."""
-    net = ObjectNet(features.SIZES, actions.OUTPUTS, actions.WHOLE, passes=passes)
+    net = ObjectNet(features.SIZES, actions.OUTPUTS, actions.FEEDER_OUTPUTS, passes=passes)
     net.readout.out.bias.data[[actions.FOLLOW, actions.MORE, actions.LESS]] = torch.tensor([1.5, -2.5, -3.5])
     net.whole.bias.data[MEMORY] = 1.0
     torch.nn.init.normal_(net.whole.weight[:MEMORY], std=0.3)

@@ -21,11 +21,11 @@ CARS = {
 
 
 def test_a_late_or_repeated_message_never_replaces_a_newer_one():
-    board = Mailbox([1, 2])
-    values = board.posted(board.blank(), 1, np.array([5.0, 1, 2]))
+    mailbox = Mailbox([1, 2])
+    values = mailbox.with_message(mailbox.blank(), 1, np.array([5.0, 1, 2]))
     for stamp in (4.0, 5.0):
-        assert board.posted(values, 1, np.array([stamp, 8, 9])) is values
-    assert board.posted(values, 1, np.array([6.0, 8, 9]))[board.places(1, 2)].tolist() == [8, 9]
+        assert mailbox.with_message(values, 1, np.array([stamp, 8, 9])) is values
+    assert mailbox.with_message(values, 1, np.array([6.0, 8, 9]))[mailbox.positions(1, 2)].tolist() == [8, 9]
 
 
 def test_repeated_messages_change_nothing(simulate):
@@ -60,9 +60,11 @@ def test_a_lost_measurement_is_reckoned_from_the_forecast(simulate, monkeypatch)
             observation = replace(observation, values=last[self.area.number], ages_s=ages_s)
         return step(self, state, observation, inbox)
 
-    seen, act = [], ObjectNetAgent._act
+    seen, act = [], ObjectNetAgent._decide
     monkeypatch.setattr(ObjectNetAgent, "step", every_other_lost)
-    monkeypatch.setattr(ObjectNetAgent, "_act", lambda *given: seen.append(given[4].total["sgen_mw"][0]) or act(*given))
+    monkeypatch.setattr(
+        ObjectNetAgent, "_decide", lambda *given: seen.append(given[4].total["sgen_mw"][0]) or act(*given)
+    )
     true = wide(simulate(**keys), "sgen.p_available_mw").sum(axis=1)
     assert np.abs(seen[3::6] - true[1::2]).mean() < 0.2 * np.abs(true[::2] - true[1::2]).mean()
 

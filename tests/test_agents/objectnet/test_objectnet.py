@@ -10,7 +10,7 @@ from support import LV, MV, NOON, wide
 
 import cosim
 import cosim.simulation.build
-from agents.objectnet.forecast_features import Fleet, outlook
+from agents.objectnet.forecast_features import Fleet, summarise_forecast
 from agents.objectnet.model import ObjectNetModel, shipped_model
 from cosim.grids.library import open_grid
 
@@ -79,6 +79,6 @@ def test_the_outlook_level_is_the_backward_recursion(seed):
             power = np.clip(sgen[t] - load[t], -0.5, 0.5)
         level = np.clip(level - power * (eta if power > 0 else 1 / eta) * 0.25 / 0.8, 0, 1)
     fleet = Fleet(np.array(0.5), np.array(0.8), eta, 100.0, wear, 0.2)
-    assert outlook(fleet, np.zeros(2), np.array([load, sgen]), np.array([buy, sell]), 0.25)[0] == pytest.approx(
-        level, abs=1e-5
-    )
+    assert summarise_forecast(fleet, np.zeros(2), np.array([load, sgen]), np.array([buy, sell]), 0.25)[
+        0
+    ] == pytest.approx(level, abs=1e-5)

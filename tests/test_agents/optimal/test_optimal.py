@@ -8,7 +8,7 @@ import pytest
 from support import LV, MV, NOON, wide, world
 
 import cosim
-from agents.optimal.dispatch import as_plan, first_priced_picture
+from agents.optimal.dispatch import as_plan, default_state_with_prices
 from agents.optimal.planner import Planner
 from agents.optimal.taps import _cheapest_path
 from cosim.simulation.environment import true_future
@@ -145,8 +145,8 @@ def test_a_car_waits_for_the_night_tariff_and_leaves_full(simulate, kind):
 def test_gradients_match_finite_differences(grid, table):
     made = world(grid, time=NOON)
     planner, future = Planner(made.areas()[0], 1), true_future(made)
-    point = {key: future[key][0] if key in future else x for key, x in first_priced_picture(planner.area).items()}
-    plan = planner.unplanned(as_plan(point | {"charger.early_mw": np.zeros(0)}))
+    point = {key: future[key][0] if key in future else x for key, x in default_state_with_prices(planner.area).items()}
+    plan = planner.initial_plan(as_plan(point | {"charger.early_mw": np.zeros(0)}))
     flows, bus = planner.flows(plan), made.grid.bus.rows(made.grid[table].bus[:1])
     limits = np.arange(flows.excess_pu.shape[1])
     of_exchange, of_limits = flows.gradients(0 * limits, limits, bus)
