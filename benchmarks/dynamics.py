@@ -2,13 +2,12 @@
 
 python benchmarks/dynamics.py [PART...]
 
-The parts are swing, network, loading, clearing, inertia, rest, online, identification, hebbian and speed.
+The parts are swing, network, loading, clearing, inertia, rest, online, identification and speed.
 
 The figures on the held-out faults are from ordinary runs, with the agents in the loop and a solver step of 5 ms.
 """
 
 import functools
-import json
 import sys
 import tempfile
 import time
@@ -21,7 +20,6 @@ import cosim
 from agents.generators.model import shipped_model
 from agents.interface.controller import SIGNALS
 from agents.interface.model_file import open_weights
-from agents.learning.generators import hebbian as task
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.running.runner import execute
 from cosim.simulation.build import resolve_scenario
@@ -212,14 +210,6 @@ def identification() -> None:
             row("one-step" if one_step else "pure robust", recipe.updates, *errors)
 
 
-def hebbian() -> None:
-    genes = task.evolve_hebbian(generations=300, seed=0)
-    found = task.correlations(genes[None], trials=200, seed=1)
-    table("Fitness in 200 new trials", "wanted r²", "unwanted r²")
-    row(float(task.fitness(found)[0]), *(found[0] ** 2).mean(axis=1).tolist())
-    print(json.dumps(genes.round(3).tolist()))
-
-
 def speed() -> None:
     """Processor time, so that other work on the machine counts less. The paced run needs an idle one."""
     keys = {"controller": "dhp", "dynamics": {}, "disturbances": [{"kind": "load_noise", "sigma": 0.005, "tau": "5s"}]}
@@ -236,6 +226,6 @@ def speed() -> None:
 
 
 if __name__ == "__main__":
-    parts = swing, network, loading, clearing, inertia, rest, online, identification, hebbian, speed
+    parts = swing, network, loading, clearing, inertia, rest, online, identification, speed
     for name in sys.argv[1:] or [part.__name__ for part in parts]:
         {part.__name__: part for part in parts}[name]()

@@ -29,7 +29,7 @@ from agents.experience.catalogue import Catalogue
 from agents.experience.context import UNITS
 from agents.experience.context_estimator import METHODS, judge_of, weights_of
 from agents.experience.loop import fit
-from agents.learning.experience.synthetic_data import LESSONS, POLE_JUMP_STEPS, errors
+from agents.learning.experience.synthetic_data import TASKS, errors
 from cosim.experience import repository
 
 _WEEKS = {"LV": (36, 20, 8, 12, 28, 44, 40, 16), "MV": (28, 16, 24, 20, 48, 32, 44, 36)}
@@ -220,21 +220,11 @@ def soon() -> None:
 
 def networks() -> None:
     """On elements with a seed that training never had."""
-    lessons = {name: make(np.random.default_rng(2016), 1000) for name, make in LESSONS.items()}
-    found = {
-        (name, m): errors(name, judge_of(weights_of(), name, m), lessons[name]) for name in lessons for m in METHODS
-    }
     table("networks: the mean error of a coordinate", "Subject", "Network", "Least squares")
-    for name in lessons:
-        row(name, *(f"{np.abs(found[name, method]).mean():.4f}" for method in METHODS))
-    steps = 1, 2, 3, 5, 10
-    table(
-        "pole-cart: % of 3,000 jumps with length and mass within 5 % from this step on", "", *map(str, steps), "Worst"
-    )
-    for method in METHODS:
-        off = np.abs(np.expm1(found["pole_cart", method][1::2])).max(axis=-1).reshape(-1, POLE_JUMP_STEPS, 1000)
-        shares = [f"{100 * (off[:, step - 1 :].max(axis=1) <= 0.05).mean():.1f}" for step in steps]
-        row(method, *shares, f"{100 * off[:, steps[-1] - 1 :].max():.1f} % off")
+    for name, task in TASKS.items():
+        data = task.draw(np.random.default_rng(2016), 1000)
+        found = (errors(task.subject, judge_of(weights_of(), name, method), data) for method in METHODS)
+        row(name, *(f"{np.abs(each).mean():.4f}" for each in found))
 
 
 def selection() -> None:

@@ -16,10 +16,6 @@ EFFICIENCY_SCALE = 2.0
 """A battery's second coordinate is the logarithm of its round trip."""
 STATE_NOISE = 0.1
 
-GRAVITY, CART_KG, USUAL_LENGTH_M, USUAL_MASS_KG = 9.81, 1.0, 1.0, 0.3
-ACCELERATION_NOISE = 0.002
-_NUDGE = 1e-5
-
 
 @dataclass(frozen=True)
 class Subject:
@@ -43,31 +39,8 @@ def direct(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:
     return (reading[:, :1] - c) * reading[:, 1:], reading[:, 1:]
 
 
-def accelerations(xp: ModuleType, c: Array, motion: Array) -> Array:
-    """Of the pole and of the cart, without friction. `motion` is the pole's angle, its rate, and the force."""
-    half, mass = USUAL_LENGTH_M / 2 * xp.exp(c[:, :1]), USUAL_MASS_KG * xp.exp(c[:, 1:])
-    sin, cos, rate, force = xp.sin(motion[:, :1]), xp.cos(motion[:, :1]), motion[:, 1:2], motion[:, 2:3]
-    push = (force + mass * half * rate**2 * sin) / (CART_KG + mass)
-    pole = (GRAVITY * sin - cos * push) / (half * (4 / 3 - mass * cos**2 / (CART_KG + mass)))
-    return xp.concatenate([pole, push - mass * half * pole * cos / (CART_KG + mass)], -1)
-
-
-def pole_cart(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:
-    """c: the logarithms of the pole's length and mass, over the usual ones. Read: the motion, whether this is the
-    cart's acceleration (1) or the pole's (0), and that acceleration."""
-
-    def predicted(at: Array) -> Array:
-        both = accelerations(xp, at, reading)
-        return xp.where(reading[:, 3:4] > 0, both[:, 1:], both[:, :1]) / ACCELERATION_NOISE
-
-    here = predicted(c)
-    slopes = [(predicted(c + nudge) - here) / _NUDGE for nudge in _NUDGE * xp.eye(2, dtype=c.dtype)]
-    return reading[:, 4:] / ACCELERATION_NOISE - here, xp.concatenate(slopes, -1)
-
-
 SUBJECTS = {
     "battery": Subject(2, battery),
     "line": Subject(1, direct),
     "switch": Subject(1, direct),
-    "pole_cart": Subject(2, pole_cart),
 }

@@ -1,1 +1,1 @@
-"""Training of the context-discerning network, in torch."""
+"""Training of the context estimator's networks, in torch."""

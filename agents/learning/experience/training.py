@@ -1,7 +1,7 @@
-"""Trains the discerning networks by DHP: the higher-level learning algorithm.
+"""Trains the context estimator's networks by DHP.
 
-The state is an element's belief, the action is the correction, and the cost of a cycle is the error that is left.
-The critic's λ says what each part of the belief will cost in later cycles, so the network learns to need few.
+The state is an element's estimate, the action is the correction, and the cost of a cycle is the error that is left.
+The critic's λ says what each part of the estimate will cost in later cycles, so the network learns to need few.
 Only the critic sees the true coordinates.
 """
 
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from agents.experience.context_estimator import KIND, ContextEstimate, cycle, features, judge_of, least_squares, network
-from agents.experience.measurement_models import SUBJECTS
+from agents.experience.measurement_models import Subject
 from agents.grid.arrays import Floats
 from agents.interface.model_file import WeightsFile
-from agents.learning.experience.synthetic_data import CYCLES, LESSONS, TrainingSet, errors
+from agents.learning.experience.synthetic_data import CYCLES, TASKS, Task, TrainingSet, errors
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.learner import Learner, LearnerSettings, TrainingStream
 from agents.learning.methods.plant import State, Trajectories
@@ -25,18 +25,18 @@ GAMMA, UPDATES, WIDTH, BATCH = 0.8, 3000, 24, 512
 ELEMENTS, VALIDATION_ELEMENTS, VALIDATIONS = 4000, 300, 6
 FINE = 0.005
 """An error below this counts less than in proportion."""
-HONESTY = 0.005
-"""The weight of P being the size of the error, which noticing relies on."""
+CONSISTENCY_WEIGHT = 0.005
+"""The weight on the covariance P matching the actual error. The detection of a change relies on that."""
 RULES = tuple(itertools.product((5.0, 20.0, 100.0, 1000.0), (2.0, 3.0, 4.5, 8.0, 1e9), (0.1, 0.3, 1.0)))
 """The settings of least squares that are tried, on the same validation elements."""
 
 
-class Discerning:
-    """A subject's lessons as a plant."""
+class EstimationPlant:
+    """The estimation of a training set's coordinates, as a `Plant`."""
 
-    def __init__(self, subject: str, lesson: TrainingSet) -> None:
-        self._subject, self.n = SUBJECTS[subject], SUBJECTS[subject].coordinates
-        self._truth, self._readings = torch.tensor(lesson.truth), torch.tensor(lesson.readings)
+    def __init__(self, subject: Subject, data: TrainingSet) -> None:
+        self._subject, self.n = subject, subject.coordinates
+        self._truth, self._readings = torch.tensor(data.truth), torch.tensor(data.readings)
 
     def start(self, count: int) -> State:
         state = {"cycle": torch.randint(CYCLES // 2, (count,)), "element": torch.randint(ELEMENTS, (count,))}
@@ -49,12 +49,14 @@ class Discerning:
         return self._truth[state["cycle"], state["element"]]
 
     def seen(self, state: State) -> tuple[ContextEstimate, Tensor, Tensor]:
-        belief = ContextEstimate.unpacked(torch, state["x"], self.n)
-        return belief, *self._subject.mismatch(torch, belief.c, self._readings[state["cycle"], state["element"]])
+        estimate = ContextEstimate.unpacked(torch, state["x"], self.n)
+        return estimate, *self._subject.mismatch(torch, estimate.c, self._readings[state["cycle"], state["element"]])
 
     def step(self, state: State, action: ContextEstimate) -> tuple[Tensor, State]:
         error, variance = action.c - self.truth(state), action.covariance.diagonal(dim1=1, dim2=2) + FINE**2
-        cost = (error**2 + FINE**2).sqrt() + HONESTY * (variance.log() / 2 + 2 * torch.log1p(error**2 / variance / 3))
+        cost = (error**2 + FINE**2).sqrt() + CONSISTENCY_WEIGHT * (
+            variance.log() / 2 + 2 * torch.log1p(error**2 / variance / 3)
+        )
         over = (state["cycle"] >= CYCLES - 2) | (error.abs().amax(-1) > 4)
         return cost.sum(-1), state | {"x": action.packed(torch), "cycle": state["cycle"] + 1, "over": over}
 
@@ -62,11 +64,11 @@ class Discerning:
         return torch.tensor([1.0] * self.n + [0.02] * (state["x"].shape[1] - self.n), dtype=torch.float64)
 
     def for_the_critic(self, state: State) -> Tensor:
-        belief, r, slope = self.seen(state)
-        error = belief.c - self.truth(state)
-        spread = belief.covariance.diagonal(dim1=1, dim2=2).sqrt()
+        estimate, r, slope = self.seen(state)
+        error = estimate.c - self.truth(state)
+        spread = estimate.covariance.diagonal(dim1=1, dim2=2).sqrt()
         more = [torch.asinh(error / FINE) / 3, torch.asinh(error / spread) / 2, torch.tanh(state["x"][:, self.n :])]
-        return torch.cat([features(torch, belief, r, slope), *more], -1)
+        return torch.cat([features(torch, estimate, r, slope), *more], -1)
 
 
 def _layers(*sizes: int) -> nn.ModuleList:
@@ -76,11 +78,11 @@ def _layers(*sizes: int) -> nn.ModuleList:
     return layers
 
 
-def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float = GAMMA) -> dict[str, Floats]:
+def train_task(task: Task, seed: int, updates: int = UPDATES, gamma: float = GAMMA) -> dict[str, Floats]:
     """The network's weights and the rule of least squares that do best on the validation elements."""
     torch.manual_seed(seed)
-    rng = np.random.default_rng([seed, list(LESSONS).index(subject)])
-    plant, validation = Discerning(subject, LESSONS[subject](rng, ELEMENTS)), LESSONS[subject](rng, VALIDATION_ELEMENTS)
+    rng = np.random.default_rng([seed, task.stream])
+    plant, validation = EstimationPlant(task.subject, task.draw(rng, ELEMENTS)), task.draw(rng, VALIDATION_ELEMENTS)
     first = plant.start(1)
     actor = _layers(features(torch, *plant.seen(first)).shape[1], WIDTH, WIDTH, plant.n + 1)
     critic = _layers(plant.for_the_critic(first).shape[1], 2 * WIDTH, 2 * WIDTH, first["x"].shape[1])
@@ -100,15 +102,16 @@ def train_subject(subject: str, seed: int, updates: int = UPDATES, gamma: float 
     for update in range(1, updates + 1):
         learner.update([stream], update / updates)
         if update * VALIDATIONS % updates < VALIDATIONS:
-            kept.append({f"{subject}.{key}": values.numpy().copy() for key, values in actor.state_dict().items()})
-    best = min(kept, key=lambda weights: np.abs(errors(subject, judge_of(weights, subject), validation)).mean())
-    rule = min(RULES, key=lambda rule: np.abs(errors(subject, least_squares(*rule), validation)).mean())
-    return best | {f"{subject}.least_squares": np.array(rule)}
+            kept.append({f"{task.name}.{key}": values.numpy().copy() for key, values in actor.state_dict().items()})
+    best = min(kept, key=lambda weights: np.abs(errors(task.subject, judge_of(weights, task.name), validation)).mean())
+    rule = min(RULES, key=lambda rule: np.abs(errors(task.subject, least_squares(*rule), validation)).mean())
+    return best | {f"{task.name}.least_squares": np.array(rule)}
 
 
 def train(seed: int = 0, updates: int = UPDATES, progress: Callable[[int, int], None] = lambda *_: None) -> WeightsFile:
+    """The weights of all tasks. `progress` gets how many are done, and of how many."""
     weights: dict[str, Floats] = {}
-    for number, subject in enumerate(LESSONS):
-        weights |= train_subject(subject, seed, updates)
-        progress(number + 1, len(LESSONS))
+    for number, task in enumerate(TASKS.values()):
+        weights |= train_task(task, seed, updates)
+        progress(number + 1, len(TASKS))
     return WeightsFile(KIND, weights, {"method": "dhp", "seed": seed, "updates": updates, "gamma": GAMMA})

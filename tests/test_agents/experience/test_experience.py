@@ -14,7 +14,7 @@ from agents.experience.parameter_tracker import ParameterTracker
 from agents.experience.plant import ContextPlant
 from agents.grid.state import default_state
 from agents.learning.experience import training
-from agents.learning.experience.synthetic_data import LESSONS, errors
+from agents.learning.experience.synthetic_data import TASKS, errors
 from agents.powerflow.degradation import degraded
 
 NOISE = [{"kind": "sensor", "fault": "noise", "target": "bus", "sigma": 0.003}] + [
@@ -43,19 +43,15 @@ def found(result, quantity):
     return [float(values[0]), float(values[-1])]
 
 
-def test_the_pole_and_its_mass_are_found_within_5_percent_in_ten_steps_after_each_jump():
-    lesson = LESSONS["pole_cart"](np.random.default_rng(5), 40)
-    off = np.abs(np.expm1(errors("pole_cart", judge_of(weights_of(), "pole_cart"), lesson)))[1::2].reshape(3, 50, -1)
-    assert off[:, 0].max() > 0.5 and off[:, 9:].max() < 0.05
-
-
 def test_dhp_teaches_a_network_to_follow_jumps(monkeypatch):
     for name, value in {"ELEMENTS": 200, "VALIDATION_ELEMENTS": 10, "VALIDATIONS": 1, "BATCH": 128}.items():
         monkeypatch.setattr(training, name, value)
     monkeypatch.setattr(training, "RULES", training.RULES[:1])
-    weights, lesson = training.train_subject("line", 0, 120), LESSONS["line"](np.random.default_rng(5), 50)
+    weights, lesson = training.train_task(line := TASKS["line"], 0, 120), line.draw(np.random.default_rng(5), 50)
     untrained = weights | {"line.2.weight": 0 * weights["line.2.weight"], "line.2.bias": np.full(2, -0.4)}
-    after, before = (np.abs(errors("line", judge_of(each, "line"), lesson)).mean() for each in (weights, untrained))
+    after, before = (
+        np.abs(errors(line.subject, judge_of(each, "line"), lesson)).mean() for each in (weights, untrained)
+    )
     assert after < 0.6 * before
 
 

@@ -4,7 +4,6 @@ import json
 import socket
 import struct
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +18,6 @@ from agents.generators.model import SHIPPED, shipped_model
 from agents.generators.pss import stabilise
 from agents.interface.controller import SIGNALS
 from agents.interface.model_file import open_weights
-from agents.learning.generators import hebbian
 from cosim.cli import main
 from cosim.models.dynamic.case import read_case
 from cosim.models.dynamic.linear import linearise
@@ -278,14 +276,6 @@ def test_the_shipped_models_were_made_on_the_same_faults():
     recipes = [json.loads(shipped_model(name))["recipe"] for name in SHIPPED]
     assert all(each[key] == recipes[0][key] for each in recipes for key in ("disturbances", "loadings", "seed"))
     assert 1.0 not in recipes[0]["loadings"]
-
-
-def test_six_evolved_nodes_follow_only_what_was_driven_alike():
-    """The genes are those that `benchmarks/dynamics.py hebbian` prints."""
-    genes = np.array(json.loads(Path(__file__).with_name("hebbian.json").read_text()))
-    fitness = hebbian.fitness(hebbian.correlations(np.array([genes, 0 * genes]), trials=40, seed=7))
-    assert fitness[0] > 0.8
-    assert abs(fitness[1]) < 0.2
 
 
 def test_every_method_makes_a_model_that_runs(write, tmp_path, simulate, capsys):

@@ -183,7 +183,7 @@ def test_each_fault_is_named_with_its_remedy_and_the_other_hosts_finish(lab):
     lab.write()
 
     said = failures(done)
-    assert said.keys() == {HUB, *faulty}
+    assert said.keys() == {HUB, *faulty}, done.err
     for name, (_, cause, remedy) in (faulty | {HUB: (None, "port 8883 is in use", "ports.broker")}).items():
         assert cause in said[name] and remedy in said[name]
     assert f"{PLAIN}: up" in done.out and f"{SYSTEMD}: up" in done.out

@@ -1,7 +1,12 @@
 """Hebbian behaviour from fixed weights: a CTRNN whose node B follows A only after both were driven alike.
 
 Each trial starts from random activations, and has one lesson and one test, so that no network can pass by the clock.
+This evolves a network and prints its genes, which are those in `hebbian.json`:
+
+    python benchmarks/classic/hebbian.py
 """
+
+import json
 
 import numpy as np
 
@@ -26,10 +31,10 @@ def network(genes: Floats) -> Neurons:
     return Neurons(weights, bias, 0.2 + np.exp((parts[:, NODES + 1 :] + slowness).clip(max=4)))
 
 
-def correlations(genes: Floats, trials: int, seed: int, tolerance: float = 1e-5, hum: float = 0.0) -> Floats:
+def correlations(genes: Floats, trials: int, seed: int, tolerance: float = 1e-5, noise: float = 0.0) -> Floats:
     """(networks, 2, trials): of A's and B's outputs in the test, after the same period and after different ones.
 
-    `hum` is a noise on the outputs, under which a faint response counts as none.
+    `noise` is a noise on the outputs, under which a faint response counts as none.
     """
     rng, neurons = np.random.default_rng(seed), network(genes)
     pairs = rng.uniform(*PERIODS_S, (20 * trials, 2))
@@ -43,7 +48,7 @@ def correlations(genes: Floats, trials: int, seed: int, tolerance: float = 1e-5,
     y = neurons.run(y, lambda t: AMPLITUDE * np.sin(rates * t), times_s, tolerance)
     outputs = neurons.outputs(np.moveaxis(y, -1, 0))[..., :2]
     a, b = np.moveaxis(outputs - outputs.mean(axis=0), -1, 0)
-    spread = np.sqrt((a.var(axis=0) + hum**2) * (b.var(axis=0) + hum**2))
+    spread = np.sqrt((a.var(axis=0) + noise**2) * (b.var(axis=0) + noise**2))
     return ((a * b).mean(axis=0) / np.maximum(spread, 1e-300)).reshape(-1, 2, trials)
 
 
@@ -53,11 +58,23 @@ def fitness(correlation: Floats) -> Floats:
 
 
 def evolve_hebbian(generations: int, seed: int, population: int = 48) -> Floats:
-    """The hum fades to nothing, as it only shows the way."""
+    """The best genes. The output noise only guides the search, and falls to zero after 60 % of the generations."""
 
     def costs(genes: Floats, generation: int) -> Floats:
-        hum = 0.1 * max(1 - generation / (0.6 * generations), 0.0) ** 2
-        found = correlations(genes, 6, 10_000 * (seed + 1) + generation, 3e-3, hum)
+        noise = 0.1 * max(1 - generation / (0.6 * generations), 0.0) ** 2
+        found = correlations(genes, 6, 10_000 * (seed + 1) + generation, 3e-3, noise)
         return 1e-3 * (genes**2).mean(axis=1) - fitness(found)
 
     return evolve(costs, np.zeros(GENES), 0.8, population, generations, seed)[1]
+
+
+def main() -> None:
+    genes = evolve_hebbian(generations=300, seed=0)
+    found = correlations(genes[None], trials=200, seed=1)
+    wanted, unwanted = (found[0] ** 2).mean(axis=1)
+    print(f"In 200 new trials: fitness {fitness(found)[0]:.3f}, wanted r² {wanted:.3f}, unwanted r² {unwanted:.3f}")
+    print(json.dumps(genes.round(3).tolist()))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,9 @@
 """The generalised maze: from the obstacles and the goal, an ObjectNet gives every cell's distance to the goal.
 
-Cells are buses, neighbours are joined by wires, and one generator a cell carries the readout.
+Cells are buses, neighbours are joined by wires, and one generator a cell carries the readout. The benchmark
+compares the recurrent network with its feed-forward form, on mazes that neither has seen:
+
+    python benchmarks/classic/maze.py
 """
 
 from dataclasses import dataclass
@@ -17,6 +20,9 @@ from agents.objectnet.network import ObjectNet
 OBSTACLE_SHARE = 0.3
 GAMMA = 0.85
 """The net learns γ^distance, which is bounded, and 0 where there is no path."""
+SEED, UPDATES = 0, 1400
+TRAINING_SIDE, TRAINING_MAZES = 7, 2000
+SIDES, MAZES = (7, 10, 14, 20), 200
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ def distances(obstacle: Bools, goal: int, side: int) -> Floats:
 
 
 def random_mazes(side: int, count: int, rng: np.random.Generator) -> Mazes:
-    """In each, at least half of all cells have a path to the goal, so that none is solved by luck."""
+    """In each, at least half of all cells have a path to the goal, so that none is solved by chance."""
     kept: list[tuple[Bools, Floats]] = []
     while len(kept) < count:
         obstacle = rng.random(side * side) < OBSTACLE_SHARE
@@ -128,7 +134,7 @@ def train(mazes: Mazes, updates: int, seed: int, recurrent: bool = True, batch: 
 
 
 def solve(net: MazeNet, mazes: Mazes) -> Floats:
-    """Estimates of γ^distance. News moves one cell a pass, and hardly any path is longer than the perimeter."""
+    """Estimates of γ^distance. Information moves one cell a pass, and hardly any path is longer than the perimeter."""
     with torch.no_grad():
         return net.values(mazes, 4 * mazes.side).double().numpy()
 
@@ -144,3 +150,23 @@ def score(values: Floats, mazes: Mazes) -> MazeScore:
     estimate = np.log(values.clip(GAMMA ** (4 * mazes.side), 1)) / np.log(GAMMA)
     error = np.abs(estimate - mazes.distance)[asked].mean()
     return MazeScore(float(1 - wrong[asked].mean()), float(1 - (wrong & asked).any(axis=0).mean()), float(error))
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(SEED)
+    seen = random_mazes(TRAINING_SIDE, TRAINING_MAZES, rng)
+    nets = {"recurrent": train(seen, UPDATES, SEED), "feed-forward": train(seen, UPDATES, SEED, recurrent=False)}
+    print(f"{UPDATES} updates on mazes of {TRAINING_SIDE} × {TRAINING_SIDE}; {MAZES} unseen mazes of each size.\n")
+    print("| Maze | Mean distance | Net | Right moves | Mazes solved | Distance error |\n|---|---|---|---|---|---|")
+    for side in SIDES:
+        unseen = random_mazes(side, MAZES, rng)
+        mean = unseen.distance[unseen.asked].mean()
+        for name, net in nets.items():
+            result = score(solve(net, unseen), unseen)
+            shares = f"{100 * result.right_moves:.1f} % | {100 * result.solved:.1f} %"
+            print(f"| {side} × {side} | {mean:.1f} | {name} | {shares} | {result.distance_error:.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -6,8 +6,7 @@ import networkx as nx
 import numpy as np
 import pytest
 import torch
-
-from agents.learning.maze import GAMMA, Mazes, distances, random_mazes, score, solve, train
+from maze import GAMMA, Mazes, distances, random_mazes, score, solve, train
 
 torch.set_num_threads(1)
 
