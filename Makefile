@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint reference model diagnoser experience generator-models
+.PHONY: demo test lint docs reference model diagnoser experience generator-models
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -18,6 +18,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The variable turns off the theme's notice about MkDocs 2, which pyproject.toml excludes.
+docs: .venv/.dev
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 reference: .venv/.plain
 	$(BIN)/gridloop schema > docs/scenario.schema.json
@@ -76,5 +80,5 @@ generator-models: $(addprefix $(MADE)/,pss.json ctrnn.json dhp.json dhp-exciter.
 
 .venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing gridloop with its training and test tools into .venv; this takes a few minutes."
-	@$(INSTALL) '.[train,dynamics,dev]' --no-compile
+	@$(INSTALL) '.[train,dynamics,dev,docs]' --no-compile
 	@touch $@ .venv/.plain
