@@ -129,5 +129,5 @@ class Driver(Generic[S]):
         return None
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
-        """For the probe, after a `read`: the point as it is on the wire, and a remedy if that is not plausible."""
+        """For the probe, after a `read`: the point as it is on the wire, and a hint if that is not plausible."""
         return "", ""

@@ -80,18 +80,18 @@ def _recover(options: Namespace) -> int:
 
 
 def _probe(options: Namespace) -> int:
-    from cosim.hardware.probe import survey
+    from cosim.hardware.probe import probe_devices
     from cosim.simulation.loading import load_scenario
 
-    surveys = survey(load_scenario(options.scenario, overrides(options)), options.wait)
-    for each in surveys:
+    probes = probe_devices(load_scenario(options.scenario, overrides(options)), options.wait)
+    for each in probes:
         plate = {name: value for name, value in vars(each.nameplate).items() if value > 0} if each.nameplate else {}
         say(each.name + "".join(f"  {name} {value:g}" for name, value in plate.items()))
         for problem in each.problems:
             say(f"  {problem}")
         if each.findings:
             print_table(["point", "on the wire", "raw", "value", ""], list(map(_row, each.findings)))
-    return 0 if all(each.passed for each in surveys) else FAILED
+    return 0 if all(each.passed for each in probes) else FAILED
 
 
 def _row(finding: PointProbe) -> list[str]:

@@ -43,10 +43,10 @@ class _Entry(NamedTuple):
     lines: list[Text]
 
 
-def _columns(point: str, wanted: str, actual: str, state: str, style: str) -> Text:
+def _columns(point: str, wanted: str, actual: str, status: str, style: str) -> Text:
     name = Text(point)
     name.truncate(POINT_WIDTH, overflow="ellipsis", pad=True)
-    return Text.assemble(name, f"{wanted:>13}{actual:>14}  ", (state, style))
+    return Text.assemble(name, f"{wanted:>13}{actual:>14}  ", (status, style))
 
 
 HEADER = _columns("", "to send", "at the device", "state", "")
@@ -60,70 +60,70 @@ def device_section(device: Device) -> Section:
     delivered = device.delivered
     points = [
         _sent_row(device, point, delivered) if point.send else _received_row(device, point)
-        for point in device.panel.settings.wired
+        for point in device.state.settings.wired
     ]
-    state, style = _device_state(device, any(row.trouble for row in points))
-    head = Text.assemble((device.name, "bold"), "  ", (" ".join(state.split()), style))
+    status, style = _device_state(device, any(row.trouble for row in points))
+    head = Text.assemble((device.name, "bold"), "  ", (" ".join(status.split()), style))
     return Section(
         "device", Row(head, style in ("bold red", "yellow")), sorted(points, key=lambda row: not row.trouble)
     )
 
 
 def _device_state(device: Device, points_in_trouble: bool) -> tuple[str, str]:
-    panel = device.panel
-    if panel.tripped:
-        also = f"; {device.trouble}" if device.trouble not in panel.tripped else ""
-        return f"TRIPPED: {panel.tripped}{also}", "bold red"
-    if device.trouble:
-        return device.trouble, "yellow"
-    if panel.waiting:
-        return f"waiting until {panel.waiting} is heard as released", "yellow"
+    state = device.state
+    if state.tripped:
+        also = f"; {device.last_error}" if device.last_error not in state.tripped else ""
+        return f"TRIPPED: {state.tripped}{also}", "bold red"
+    if device.last_error:
+        return device.last_error, "yellow"
+    if state.waiting:
+        return f"waiting until {state.waiting} is heard as released", "yellow"
     if points_in_trouble:
         return "some points are not up to date", "yellow"
-    if panel.outlets and (why := _why_unconfirmed(device)):
+    if state.output_channels and (why := _why_unconfirmed(device)):
         return why, "cyan"
-    trip = device.round_trip_ms.summary()["p50"]
-    return "ok" if trip is None else f"ok, round trip {trip:g} ms", "green"
+    round_trip_ms = device.round_trip_ms.summary()["p50"]
+    return "ok" if round_trip_ms is None else f"ok, round trip {round_trip_ms:g} ms", "green"
 
 
 def _why_unconfirmed(device: Device) -> str:
     """Empty if a value that is delivered is known to be at the device."""
     if not device.driver.confirms:
         return "the protocol cannot confirm what is sent"
-    return "only the broker confirms what is sent" if device.panel.settings.protocol == "mqtt" else ""
+    return "only the broker confirms what is sent" if device.state.settings.protocol == "mqtt" else ""
 
 
 def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) -> Row:
-    panel, actual, trouble = device.panel, delivered.get(point, math.nan), False
-    wanted, safe = panel.outlets[point].value, panel.outlets[point].limits.safe
-    resting = bool(panel.tripped) and math.isfinite(safe)
-    if panel.settings.serves:
+    state, actual, trouble = device.state, delivered.get(point, math.nan), False
+    wanted, safe = state.output_channels[point].value, state.output_channels[point].limits.safe
+    resting = bool(state.tripped) and math.isfinite(safe)
+    if state.settings.serves:
         unfetched = resting and not math.isclose(actual, safe, abs_tol=1e-12)
-        state = "not fetched" if unfetched or point not in delivered else "last fetched"
+        status = "not fetched" if unfetched or point not in delivered else "last fetched"
         trouble = unfetched or not delivered
     elif not device.writes:
-        state = "would be written"
-    elif device.trouble or (panel.tripped and not device.rested):
-        state, trouble, actual = "NOT DELIVERED", True, math.nan
+        status = "would be written"
+    elif device.last_error or (state.tripped and not device.rested):
+        status, trouble, actual = "NOT DELIVERED", True, math.nan
     elif point not in delivered:
-        state = "not written yet"
+        status = "not written yet"
     elif _why_unconfirmed(device):
-        state, actual = "at the broker" if device.driver.confirms else "sent, unconfirmed", math.nan
+        status, actual = "at the broker" if device.driver.confirms else "sent, unconfirmed", math.nan
     else:
-        state = "written"
+        status = "written"
     wanted = safe if resting else wanted
-    text = _columns(f"  send {point.title}", _number(wanted), _number(actual), state, "yellow" if trouble else "dim")
+    text = _columns(f"  send {point.title}", _number(wanted), _number(actual), status, "yellow" if trouble else "dim")
     return Row(text, trouble)
 
 
 def _received_row(device: Device, point: Point) -> Row:
-    inlet, now_s = device.panel.inlets[point], time.monotonic()
-    (value, at_s), trouble = inlet.reading, device.panel.is_stale(inlet, now_s)
-    state = f"{'stale' if trouble else 'fresh'}, {now_s - at_s:.2f} s" if at_s > -math.inf else "never heard"
+    channel, now_s = device.state.input_channels[point], time.monotonic()
+    (value, at_s), trouble = channel.reading, device.state.is_stale(channel, now_s)
+    status = f"{'stale' if trouble else 'fresh'}, {now_s - at_s:.2f} s" if at_s > -math.inf else "never heard"
     if point.name == ESTOP and abs(value) > 0:
-        state, trouble = "PRESSED", True
+        status, trouble = "PRESSED", True
     return Row(
-        _columns(f"  {point.role} {point.title}", "", _number(value), state, "yellow" if trouble else "dim"), trouble
+        _columns(f"  {point.role} {point.title}", "", _number(value), status, "yellow" if trouble else "dim"), trouble
     )
 
 
@@ -132,12 +132,12 @@ def agent_section(number: int, misses: Misses, period: int) -> Section:
     trouble = misses.periods > 0 and period - misses.last_period < RECENT_PERIODS
     count = f"{misses.periods:,} of {period:,} control periods"
     if trouble:
-        state, style = f"LATE: missed its deadline in {count}", "yellow"
+        status, style = f"LATE: missed its deadline in {count}", "yellow"
     elif misses.periods:
-        state, style = f"on time again, after missing {count}", "cyan"
+        status, style = f"on time again, after missing {count}", "cyan"
     else:
-        state, style = ("ok", "green") if period > 2 else ("starting", "cyan")
-    return Section("agent", Row(Text.assemble((f"agent {number}", "bold"), "  ", (state, style)), trouble))
+        status, style = ("ok", "green") if period > 2 else ("starting", "cyan")
+    return Section("agent", Row(Text.assemble((f"agent {number}", "bold"), "  ", (status, style)), trouble))
 
 
 def fitted(sections: Sequence[Section], console: Console, room: int) -> list[Text]:

@@ -55,7 +55,7 @@ def _log(run: RealTime, ended: threading.Event) -> None:
 
 def _status(run: RealTime) -> str:
     clock, late = run.world.clock, run.pacer.late_ms.summary()
-    agents = f"  agents' missed deadlines: {run._hurried.missed}" if run._hurried else ""
+    agents = f"  agents' missed deadlines: {run.deadlines.missed}" if run.deadlines else ""
     return (
         f"{to_datetime(run.time_ms, clock.zone):%Y-%m-%d %H:%M:%S}  step {run.step + 1:,} of {clock.steps:,}, "
         f"each {1000 * run.pacer.step_s:g} ms  late: p99 {late['p99'] or 0:g} ms, max {late['max'] or 0:g} ms  "
@@ -64,13 +64,13 @@ def _status(run: RealTime) -> str:
 
 
 def _event(wall_s: float, notice: Notice) -> str:
-    words = ": ".join(filter(None, [notice.device, notice.kind, notice.detail]))
-    return f"{time.strftime('%H:%M:%S', time.localtime(wall_s))}  {' '.join(words.split())}"
+    message = ": ".join(filter(None, [notice.device, notice.kind, notice.detail]))
+    return f"{time.strftime('%H:%M:%S', time.localtime(wall_s))}  {' '.join(message.split())}"
 
 
 def _screen(run: RealTime) -> Group:
     """Each line is cut at the terminal's width, and the last line of the terminal stays free."""
-    bench, agents = run.bench, run._hurried
+    bench, agents = run.bench, run.deadlines
     armed = Text("ARMED", "bold red") if bench.armed else Text("not armed: nothing is written", "cyan")
     top = [*Text(_status(run)).wrap(err, err.width), armed, *([HEADER.copy()] if bench.devices else [])]
     bottom = (

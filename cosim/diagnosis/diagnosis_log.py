@@ -20,7 +20,7 @@ from cosim.results.recorder import rows_table
 from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.validation.diagnosis import parts_of
-from hil.runtime.journal import drained
+from hil.runtime.journal import drain
 
 FILE = "diagnosis.json"
 VERSION = 1
@@ -52,7 +52,7 @@ class DiagnosisLog:
 
     def table(self) -> pa.Table:
         """The rows since it was last called."""
-        return rows_table(SCHEMA, list(drained(self.rows)))
+        return rows_table(SCHEMA, list(drain(self.rows)))
 
     def summary(self) -> dict[str, Any]:
         return self.score.summary() | {"novel_share": self._novel / self._mapped if self._mapped else None}

@@ -98,7 +98,7 @@ class DeadlineTransport(Transport):
         self._remote.close()
 
 
-class Replayed(Transport):
+class ReplayTransport(Transport):
     def __init__(self, agents: Transport, outside: Collection[int], record: Iterator[AgentRow]) -> None:
         self._agents, self._outside, self._record = agents, outside, record
         self._exchanges, self._next = 0, next(record, None)

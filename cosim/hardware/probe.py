@@ -10,7 +10,7 @@ from cosim.simulation.build import resolve_scenario
 from hil.driver import DeviceError
 from hil.runtime.device_state import DeviceWiring
 from hil.runtime.emulator import emulating
-from hil.safety.locks import holding
+from hil.safety.locks import locking
 from hil.tools.probe import DeviceProbe, probe
 
 
@@ -21,12 +21,12 @@ def wirings_of(scenario: Scenario) -> list[DeviceWiring]:
     return [wiring_of(device, site) for device in scenario.hardware]
 
 
-def survey(scenario: Scenario, wait_s: float) -> list[DeviceProbe]:
+def probe_devices(scenario: Scenario, wait_s: float) -> list[DeviceProbe]:
     wirings = wirings_of(scenario)
     with ExitStack() as stack:
         try:
             for device in scenario.hardware:
-                stack.enter_context(holding(device.name, device.holds))
+                stack.enter_context(locking(device.name, device.holds))
             stack.enter_context(emulating([wiring for wiring in wirings if wiring.settings.emulate]))
         except DeviceError as error:
             raise InputError(str(error)) from error

@@ -29,11 +29,11 @@ from cosim.simulation.stepper import Progress, Simulation
 from hil.driver import DeviceError
 from hil.points import HEARTBEAT, TIME, TRIPPED
 from hil.runtime.bench import Bench
-from hil.runtime.journal import drained
+from hil.runtime.journal import drain
 from hil.runtime.pacer import Pacer, realtime_context
 from hil.runtime.watchdog import Watchdog
 
-OVERRUNS_TOLD = 20
+OVERRUNS_LOGGED = 20
 """Past this many, only one in a while is an event. The table `pace` has them all."""
 SHORTEST_STEP_S = 1e-4
 AGENTS_SHARE, LONGEST_DEADLINE_S = 0.7, 10.0
@@ -80,25 +80,25 @@ class RealTime(Simulation):
         progress: Progress | None,
         watch: Callable[["RealTime"], AbstractContextManager[Any]],
     ) -> None:
-        self._patch, self._recording = HardwareOverrides(world.scenario.hardware, world.site), Recording(bench)
+        self._overrides, self._recording = HardwareOverrides(world.scenario.hardware, world.site), Recording(bench)
         background = ThreadPoolExecutor(1, "background")
         super().__init__(world, folder, Interrupts(every_signal=True), progress, background, recording=self._recording)
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
         self.notes += bench.notes
         self._scales_in, self._scales_out = (
-            [panel.settings.power_scale if point.is_power else 1.0 for panel, point in points]
+            [state.settings.power_scale if point.is_power else 1.0 for state, point in points]
             for points in (bench.incoming, bench.outgoing)
         )
-        self._carried = [k for k, (_, point) in enumerate(bench.incoming) if "." in point.name]
+        self._quantities = [k for k, (_, point) in enumerate(bench.incoming) if "." in point.name]
         self._stale: set[int] = set()
         self._stale_steps, self._work_s, self._behind = 0, 0.0, False
-        self._hurried: DeadlineTransport | None = None
+        self.deadlines: DeadlineTransport | None = None
         self._watchdog: Watchdog | None = None
         self._supervisor: Supervisor | None = None
 
     def open(self) -> None:
         # An emulated device ends with the run.
-        real = [panel.wiring for panel in self.bench.panels if panel.guarded and not panel.settings.emulate]
+        real = [state.wiring for state in self.bench.states if state.can_trip and not state.settings.emulate]
         if real and self.bench.armed:
             self._watchdog = Watchdog(real, self.pacer.step_s, self.folder)
         self._supervisor = Supervisor(self.bench, self.folder, self.interrupts, self._watchdog)
@@ -113,8 +113,8 @@ class RealTime(Simulation):
             return transport
         scenario = self.world.scenario
         budget_s = scenario.realtime.deadline or min(AGENTS_SHARE * self.pacer.step_s, LONGEST_DEADLINE_S)
-        self._hurried = DeadlineTransport(transport, budget_s, outside_agents(scenario), self._recording.agents)
-        return self._hurried
+        self.deadlines = DeadlineTransport(transport, budget_s, outside_agents(scenario), self._recording.agents)
+        return self.deadlines
 
     def conditions(self, step: int) -> Conditions:
         conditions = super().conditions(step)
@@ -124,17 +124,17 @@ class RealTime(Simulation):
         self._inputs = [value * scale for (value, _), scale in zip(latched, self._scales_in, strict=True)]
         self._ages_s = [age_s for _, age_s in latched]
         self._note_staleness()
-        return self._patch.conditions(conditions, self._inputs)
+        return self._overrides.conditions(conditions, self._inputs)
 
     def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
-        return self._patch.commands(super().decide(conditions, previous), self._inputs)
+        return self._overrides.commands(super().decide(conditions, previous), self._inputs)
 
     def solve(self, conditions: Conditions, commands: Commands) -> Outcome:
         outcome, bench, step = super().solve(conditions, commands), self.bench, conditions.step
         if any((event.source, event.kind) == ("grid", "diverged") for event in outcome.events):
-            bench.alarm("the step diverged")
+            bench.trip_all("the step diverged")
         signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.world.clock.step_ms / 1000}
-        outputs = self._patch.outputs(outcome.values, signals)
+        outputs = self._overrides.outputs(outcome.values, signals)
         if self._watchdog is not None:
             if self._watchdog.failure:
                 raise RunStopped(self._watchdog.failure)
@@ -147,8 +147,8 @@ class RealTime(Simulation):
         self._recording.points.append((time_ns, self._inputs + outputs, self._ages_s))
         self._recording.pace.append((time_ns, self._late_ms, 1000 * work_s, self._behind))
         if self._behind and not was_behind:
-            words = f"began {self._late_ms:.1f} ms late, and took {1000 * work_s:.1f} ms"
-            bench.journal.note("overrun", "", words, "" if self.pacer.missed > OVERRUNS_TOLD else None)
+            message = f"began {self._late_ms:.1f} ms late, and took {1000 * work_s:.1f} ms"
+            bench.journal.note("overrun", "", message, "" if self.pacer.missed > OVERRUNS_LOGGED else None)
         self._take_notices()
         return outcome
 
@@ -168,10 +168,10 @@ class RealTime(Simulation):
             self._watchdog.dismiss()
         if self._supervisor is not None:
             self._supervisor.close(unsafe)
-        for words in unsafe:
-            self.bench.journal.note("unsafe", "", words)
+        for message in unsafe:
+            self.bench.journal.note("unsafe", "", message)
         self._take_notices()
-        self.notes += [f"{words}." for words in unsafe] + self._arming_notes()
+        self.notes += [f"{message}." for message in unsafe] + self._arming_notes()
         causes = [*filter(None, [self.bench.fault]), *unsafe]
         if self.bench.waiting and self.bench.armed and error is None:
             causes.append(f"{self.bench.waiting} was never heard as released")
@@ -186,11 +186,11 @@ class RealTime(Simulation):
             "wall_step_ms": 1000 * self.pacer.step_s,
             "missed": self.pacer.missed,
             "wall_start_ns": self.pacer.wall_start_ns,
-            "agents_missed": self._hurried.missed if self._hurried else 0,
+            "agents_missed": self.deadlines.missed if self.deadlines else 0,
         }
         hardware = {
             "armed": self.bench.armed,
-            "trips": sum(device.panel.trips for device in devices),
+            "trips": sum(device.state.trips for device in devices),
             "errors": sum(device.errors for device in devices),
             "stale_share": self._stale_steps / max(steps, 1),
             "devices": [],
@@ -201,7 +201,7 @@ class RealTime(Simulation):
         figures = super().figures()
         figures["timing"]["late_ms"] = self.pacer.late_ms.summary()
         figures["hardware"]["devices"] = [
-            {"name": d.name, "trips": d.panel.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
+            {"name": d.name, "trips": d.state.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
             | {"withheld": d.withheld}
             for d in self.bench.devices
         ]
@@ -210,32 +210,36 @@ class RealTime(Simulation):
     def _arming_notes(self) -> list[str]:
         bench = self.bench
         written, served = (
-            ", ".join(panel.name for panel in bench.panels if panel.guarded and panel.settings.serves == serves)
+            ", ".join(state.name for state in bench.states if state.can_trip and state.settings.serves == serves)
             for serves in (False, True)
         )
-        unconfirmed = ", ".join(d.name for d in bench.devices if d.ended_well and not d.driver.confirms)
+        unconfirmed = ", ".join(d.name for d in bench.devices if d.made_safe and not d.driver.confirms)
         notes = [
             (written and not bench.armed, f"Not armed, so nothing was written to {written}."),
             (served and not bench.armed, f"Not armed, so points with a `safe` value were served that value: {served}."),
             (bench.waiting, f"Nothing was driven, as {bench.waiting} was never heard as released."),
             (unconfirmed, f"The safe values were sent to {unconfirmed}, but the protocol cannot confirm them."),
         ]
-        return [words for applies, words in notes if applies]
+        return [message for applies, message in notes if applies]
 
     def _note_staleness(self) -> None:
         incoming = self.bench.incoming
         # A command that its controller has withdrawn is NaN, but not stale.
-        missing = (k for k in self._carried if math.isnan(self._inputs[k]))
-        stale = {k for k in missing if incoming[k][0].is_stale(incoming[k][0].inlets[incoming[k][1]], time.monotonic())}
+        missing = (k for k in self._quantities if math.isnan(self._inputs[k]))
+        stale = {
+            k
+            for k in missing
+            if incoming[k][0].is_stale(incoming[k][0].input_channels[incoming[k][1]], time.monotonic())
+        }
         for number in sorted(stale ^ self._stale):
-            panel, point = incoming[number]
+            state, point = incoming[number]
             instead = "the local rule" if point.command else "the model"
-            kind, words = ("stale", f"is stale; {instead} stands in") if number in stale else ("fresh", "is fresh")
-            self.bench.journal.note(kind, panel.name, f"{point.name} {words}")
+            kind, message = ("stale", f"is stale; {instead} stands in") if number in stale else ("fresh", "is fresh")
+            self.bench.journal.note(kind, state.name, f"{point.name} {message}")
         self._stale, self._stale_steps = stale, self._stale_steps + bool(stale)
 
     def _take_notices(self) -> None:
         if notices := self.bench.journal.notices:
             self._writer.note(
-                [RunEvent(self.time_ms, "hardware", n.kind, n.device or None, None, n.detail) for n in drained(notices)]
+                [RunEvent(self.time_ms, "hardware", n.kind, n.device or None, None, n.detail) for n in drain(notices)]
             )

@@ -25,7 +25,7 @@ class Recording:
             "points": self.points,
             "exchanges": bench.journal.exchanges,
         }
-        place = {(panel.name, point): k for k, (panel, point) in enumerate([*bench.incoming, *bench.outgoing])}
+        place = {(state.name, point): k for k, (state, point) in enumerate([*bench.incoming, *bench.outgoing])}
         self.described: list[tuple[str, str, str, int]] = [
             (p.name, point.role, point.name, place[p.name, point]) for p, point in bench.points
         ]

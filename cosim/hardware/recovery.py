@@ -12,7 +12,7 @@ from hil.runtime.reports import release_report, safe_report
 def make_safe(scenario: Scenario) -> OrderReply:
     """Write or serve the safe values of all its devices."""
     failures = (bench := _armed_bench(scenario)).make_safe()
-    return OrderReply(not failures, safe_report([device for device in bench.devices if device.ended_well], failures))
+    return OrderReply(not failures, safe_report([device for device in bench.devices if device.made_safe], failures))
 
 
 def release(scenario: Scenario) -> OrderReply:
@@ -26,6 +26,6 @@ def _armed_bench(scenario: Scenario) -> Bench:
         bench = Bench(wirings_of(scenario), step_s=0.0, armed=True)
     except DeviceError as error:
         raise InputError(str(error)) from error
-    if not any(panel.guarded for panel in bench.panels):
+    if not any(state.can_trip for state in bench.states):
         raise InputError("no device of the scenario is written to, or is served a `safe` value; nothing was done")
     return bench

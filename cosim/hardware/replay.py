@@ -10,7 +10,7 @@ from agents.runtime.transports.inproc import InProcessTransport
 from cosim.core.errors import InputError, Problem
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.step import Commands, Conditions, Outcome
-from cosim.hardware.deadlines import Replayed
+from cosim.hardware.deadlines import ReplayTransport
 from cosim.hardware.differences import why_it_differs
 from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.realtime import outside_agents
@@ -61,9 +61,9 @@ def _without_keys(path: Path) -> dict[str, Any]:
 class _Replay(Simulation):
     def __init__(self, world: ResolvedScenario, folder: Path, recorded: Result, progress: Progress | None) -> None:
         super().__init__(world, folder, Interrupts(), progress)
-        self._recorded, self._patch = recorded, HardwareOverrides(world.scenario.hardware, world.site)
+        self._recorded, self._overrides = recorded, HardwareOverrides(world.scenario.hardware, world.site)
         count = sum(not point.send for device in world.scenario.hardware for point in device.wired)
-        self._coming = recorded_inputs(recorded, count) if count else itertools.repeat([])
+        self._recorded_inputs = recorded_inputs(recorded, count) if count else itertools.repeat([])
         self.notes.append(f"A replay of {recorded.folder}, from what its devices sent.")
         if recorded.summary["status"] == "unfinished":
             self.notes.append(f"That run did not end; its {recorded.summary['steps']:,} finished steps are repeated.")
@@ -71,20 +71,20 @@ class _Replay(Simulation):
     def connect(self) -> Transport:
         scenario = self.world.scenario
         agents = InProcessTransport(scenario.controller.agents or 1, scenario.controller.kind)
-        return Replayed(
+        return ReplayTransport(
             watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._recorded)
         )
 
     def conditions(self, step: int) -> Conditions:
         if step == self._recorded.summary["steps"]:
             raise Stopped
-        if (inputs := next(self._coming, None)) is None:
+        if (inputs := next(self._recorded_inputs, None)) is None:
             raise InputError(f"the table `points` of {self._recorded.folder} ends early")
         self._inputs = inputs
-        return self._patch.conditions(super().conditions(step), inputs)
+        return self._overrides.conditions(super().conditions(step), inputs)
 
     def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
-        return self._patch.commands(super().decide(conditions, previous), self._inputs)
+        return self._overrides.commands(super().decide(conditions, previous), self._inputs)
 
     def last_notes(self) -> list[str]:
         recorded = self._recorded.summary

@@ -45,7 +45,7 @@ class Supervisor:
         self._closed.set()
         self._thread.join(CONNECT_S)
         self._opened.close()
-        report = self._report([device for device in self._bench.devices if device.ended_well], unsafe)
+        report = self._report([device for device in self._bench.devices if device.made_safe], unsafe)
         for order, waits in ((orders.STOP, self._stop_ordered), (orders.ESTOP, self._estop_due_s is not None)):
             if waits:
                 orders.answer(self._folder, order, not unsafe, f"The run has stopped.\n{report}".strip())
@@ -61,8 +61,8 @@ class Supervisor:
             if orders.take(self._folder, orders.RESET):
                 self._reset()
             if orders.take(self._folder, orders.ESTOP):
-                self._bench.alarm("the emergency stop from `gridloop hil estop`")
-                longest_s = max((panel.timeout_s for panel in self._bench.panels), default=0.0)
+                self._bench.trip_all("the emergency stop from `gridloop hil estop`")
+                longest_s = max((state.timeout_s for state in self._bench.states), default=0.0)
                 self._estop_due_s = time.monotonic() + longest_s + CONNECT_S
             if orders.take(self._folder, orders.STOP):
                 self._bench.halt("`gridloop hil stop`")
@@ -72,14 +72,15 @@ class Supervisor:
                 self._confirm_estop(self._estop_due_s)
 
     def _reset(self) -> None:
-        refusal = "no reset: the run is ending" if self._interrupts.requested else self._bench.alarm(None)
-        text = f"The run has refused; {refusal}." if refusal else "The run has taken the reset."
-        orders.answer(self._folder, orders.RESET, not refusal, text)
+        error = "no reset: the run is ending" if self._interrupts.requested else self._bench.reset()
+        text = f"The run has refused; {error}." if error else "The run has taken the reset."
+        orders.answer(self._folder, orders.RESET, not error, text)
 
     def _confirm_estop(self, due_s: float) -> None:
-        driven = [device for device in self._bench.devices if device.panel.guarded and device.panel.offered]
+        driven = [device for device in self._bench.devices if device.state.can_trip and device.state.offered]
         unsafe = {
-            device: f"{device.name} has not taken its safe values ({device.trouble or 'no answer'}); see to it by hand"
+            device: f"{device.name} has not taken its safe values ({device.last_error or 'no answer'}); "
+            "see to it by hand"
             for device in driven
             if self._bench.armed and not _is_safe(device)
         }
@@ -95,5 +96,5 @@ class Supervisor:
 
 def _is_safe(device: Device) -> bool:
     """A device that fetches its values holds the safe ones only when it has read them."""
-    fetched, safe = device.driver.fetched, device.panel.safe_raws()
+    fetched, safe = device.driver.fetched, device.state.safe_raws()
     return device.rested and all(raw == safe[point] for point, raw in fetched.items() if point in safe)

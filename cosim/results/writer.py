@@ -17,7 +17,7 @@ from cosim.core.step import Outcome
 from cosim.results.folder import part_path
 from cosim.results.journal import Journal, Record
 from cosim.results.recorder import Recorder
-from hil.runtime.journal import drained
+from hil.runtime.journal import drain
 
 FLUSH_S = 3.0
 FLUSH_VALUES = 500_000
@@ -82,7 +82,7 @@ class Writer:
         self._store(self._batch, self._records)
 
     def _gather(self, figures: dict[str, Any], values: bytes = b"", traffic: list[int] | None = None) -> Record:
-        rows = {name: list(drained(queue)) for name, queue in self._queues.items() if queue}
+        rows = {name: list(drain(queue)) for name, queue in self._queues.items() if queue}
         record, self._events = Record(self.steps, figures, values, self._events, traffic, rows), []
         self._records.append(record)
         return record

@@ -20,7 +20,7 @@ from hil.safety.locks import place_of
 
 MAX_BYTES = 65_507
 POLL_S = 0.1
-REFUSAL_S = 0.02
+ICMP_WAIT_S = 0.02
 """How long a safe value waits for the answer that the port is closed."""
 
 
@@ -132,7 +132,7 @@ class Udp(Driver[UdpSettings]):
         # A datagram may be lost, and this one may be the last.
         for _ in range(3):
             self.write(safe)
-        self._check_port(REFUSAL_S)
+        self._check_port(ICMP_WAIT_S)
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         if not self._last or point not in self.incoming:

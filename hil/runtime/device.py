@@ -19,34 +19,34 @@ from hil.runtime.writer import DeviceWriter, Raws
 RETRY_S = 0.25
 REFRESH_S = 1.1
 """Between slow steps, heartbeats and ramps go on at this pace."""
-LEAVE_TRIES = 3
+ATTEMPTS = 3
 CONNECT_S = 3.0
 """How long a device has to answer, or to connect to our server, beside its own timeout."""
 Ending = Literal["run", "safe", "nothing"]
 """What the thread writes last: safe values if a run drove the device, safe values in any case, or nothing."""
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     if isinstance(error, DeviceError):
         return str(error)
     return error.strerror if isinstance(error, OSError) and error.strerror else format_exception(error)
 
 
 class Device:
-    def __init__(self, panel: DeviceState, journal: ExchangeLog, armed: bool, first: int) -> None:
+    def __init__(self, state: DeviceState, journal: ExchangeLog, armed: bool, first: int) -> None:
         """Its points are numbered from `first`."""
-        self.panel, self._journal, self.name = panel, journal, panel.name
-        settings = self._settings = panel.settings
+        self.state, self._journal, self.name = state, journal, state.name
+        settings = self._settings = state.settings
         self._numbers = {point: first + place for place, point in enumerate(settings.wired)}
-        self.armed, self.writes = armed, armed and bool(panel.outlets) and not settings.serves
-        self.driver = driver_class(settings)(settings, self._heard, self._warn, panel.wiring.simulated)
+        self.armed, self.writes = armed, armed and bool(state.output_channels) and not settings.serves
+        self.driver = driver_class(settings)(settings, self._received, self._warn, state.wiring.simulated)
         self.driver.lost, self.driver.stop_source_lost = self._client_lost, self._stop_source_lost
         self._writer, self._written = DeviceWriter(self.driver, self._wrote, self._is_permitted), dict[Point, float]()
         self.round_trip_ms, self.errors = LatencyHistogram(), 0
         self.withheld: dict[str, tuple[float, float, float]] = {}
         """Unarmed: the least, the greatest and the last value that each point would have been given."""
-        self.trouble, self.fatal = "it has not answered yet", False
-        self.opened, self.ended_well = threading.Event(), False
+        self.last_error, self.fatal = "it has not answered yet", False
+        self.opened, self.made_safe = threading.Event(), False
         self.unchecked = self.writes and type(self.driver).check_arming is not Driver.check_arming
         """Whether its driver has a check before arming that has not passed yet."""
         self.rested = False
@@ -73,11 +73,11 @@ class Device:
         if self._thread.ident is None:
             self._thread.start()
 
-    def nudge(self) -> None:
+    def wake(self) -> None:
         self._wake.set()
 
     def offer(self, values: list[float], now_s: float) -> None:
-        self.panel.offered = values, now_s
+        self.state.offered = values, now_s
         if values and now_s - self._written_s >= self._settings.period_s:
             self._wake.set()
 
@@ -85,7 +85,7 @@ class Device:
         """Has the thread hand the device back to its own control. It then goes on reading, until `stop`."""
         self.unchecked, self._release_due = False, True
         self.start()
-        self.nudge()
+        self.wake()
 
     def stop(self, ending: Ending = "run") -> None:
         self._ending = self._ending or ending
@@ -95,33 +95,33 @@ class Device:
         if self._thread.is_alive():
             self._thread.join(max(timeout_s, 0))
 
-    def _heard(self, readings: Readings) -> None:
+    def _received(self, readings: Readings) -> None:
         try:
             self._journal.record(self.name, "heard", self._numbered(readings))
-            self.panel.take(readings, time.monotonic())
+            self.state.receive(readings, time.monotonic())
         except Exception as error:
             self._note_fault(error)
 
     def _client_lost(self, why: str) -> None:
         """The safe values are served before this returns, so a client that connects again reads no live value."""
         if not self._ending:
-            self.panel.lose_link(why)
-            if self.panel.tripped and not self.rested:
+            self.state.lose_link(why)
+            if self.state.tripped and not self.rested:
                 self._send()
 
     def _stop_source_lost(self) -> None:
         if not self._ending:
-            self.panel.withdraw_stops(time.monotonic())
+            self.state.withdraw_stops(time.monotonic())
 
     def _is_permitted(self) -> bool:
         """Whether the next write may let power flow. A stop of the device itself is read first, as no other can."""
-        if self.panel.own_stops:
+        if self.state.own_stops:
             self._read(driven=False)
-        self.panel.watch(now_s := time.monotonic())
-        return not (self._ending or self.panel.tripped or any(stop.objection(now_s) for stop in self.panel.stops))
+        self.state.watch(now_s := time.monotonic())
+        return not (self._ending or self.state.tripped or any(stop.trip_cause(now_s) for stop in self.state.stops))
 
-    def _warn(self, words: str) -> None:
-        self._journal.note("dropped", self.name, words, "")
+    def _warn(self, message: str) -> None:
+        self._journal.note("dropped", self.name, message, "")
 
     def _numbered(self, raws: Readings) -> dict[int, float | None]:
         return {self._numbers[point]: None if raw is None else float(raw) for point, raw in raws.items()}
@@ -141,41 +141,41 @@ class Device:
                 time.sleep(RETRY_S / 2)
             self._wake.wait(wait_s)
             self._wake.clear()
-        self._leave()
+        self._shut_down()
 
     def _open(self) -> None:
         if not self._is_open:
             self.driver.open()
-            self.panel.learn(self.driver.nameplate, self.driver.limits)
+            self.state.apply_nameplate(self.driver.nameplate, self.driver.limits)
             self._writer.reset()
             self._is_open, self._read_s = True, -math.inf
 
     def _cycle(self) -> float:
         """Returns how long there is nothing to do."""
-        panel, period_s = self.panel, self._settings.period_s
+        state, period_s = self.state, self._settings.period_s
         self._open()
-        if self.unchecked and not panel.unlimited:
-            self._writer.check_arming(panel.idle_raws())
+        if self.unchecked and not state.points_without_limits:
+            self._writer.check_arming(state.idle_raws())
             self.unchecked = False
         # A trip goes before all else, and does not wait for the period.
-        if not panel.tripped:
-            panel.watch(time.monotonic())
-        if panel.tripped and not self.rested:
+        if not state.tripped:
+            state.watch(time.monotonic())
+        if state.tripped and not self.rested:
             self._send()
         if time.monotonic() - self._read_s >= self._poll_s:
             self._read(self._is_driven)
         # Asked first, as nothing trips before the first step, and its values must not go out unwatched.
-        has_begun = panel.offered is not None
-        panel.watch(time.monotonic())
+        has_begun = state.offered is not None
+        state.watch(time.monotonic())
         due_s = math.inf
-        if has_begun and panel.outlets:
-            pause_s = period_s if panel.offered is not self._sent_offer else max(period_s, REFRESH_S)
-            if time.monotonic() - self._written_s >= pause_s or (panel.tripped and not self.rested):
+        if has_begun and state.output_channels:
+            pause_s = period_s if state.offered is not self._sent_offer else max(period_s, REFRESH_S)
+            if time.monotonic() - self._written_s >= pause_s or (state.tripped and not self.rested):
                 self._send()
             due_s = self._written_s + (period_s if time.monotonic() < self._written_s + period_s else REFRESH_S)
-        if self.trouble and self.opened.is_set():
+        if self.last_error and self.opened.is_set():
             self._journal.note("connected", self.name, "it answers again")
-        self.trouble, panel.failing_s = "", math.inf
+        self.last_error, state.failing_s = "", math.inf
         self.opened.set()
         return max(min(self._read_s + self._poll_s, due_s) - time.monotonic(), 0.001 * bool(period_s))
 
@@ -183,37 +183,38 @@ class Device:
         self._read_s = now_s = time.monotonic()
         if readings := self.driver.read():
             self._timed("read", readings, now_s)
-            self.panel.take(readings, now_s, driven)
+            self.state.receive(readings, now_s, driven)
 
     def _send(self, leaving: bool = False) -> None:
         with self._sending:
-            panel, began_s = self.panel, time.monotonic()
-            if panel.offered is None:
+            state, began_s = self.state, time.monotonic()
+            if state.offered is None:
                 return
             if self.writes and (
-                why := panel.mismatch or next((f"{p.title} has no limits" for p in panel.unlimited), "")
+                why := state.rating_mismatch
+                or next((f"{p.title} has no limits" for p in state.points_without_limits), "")
             ):
-                panel.trip(why)
-            resting = bool(panel.tripped or panel.waiting) or leaving
-            self._sent_offer, self._written_s, self.rested = panel.offered, began_s, self.rested and resting
-            raws = panel.outputs(began_s, resting)
+                state.trip(why)
+            resting = bool(state.tripped or state.waiting) or leaving
+            self._sent_offer, self._written_s, self.rested = state.offered, began_s, self.rested and resting
+            raws = state.outputs(began_s, resting)
             if self._settings.serves:
                 self._serve(raws)
             elif not self.writes:
                 self._withhold(raws)
-            elif panel.unlimited:
+            elif state.points_without_limits:
                 return
             elif resting:
                 self._is_driven = False
                 self._writer.rest(raws)
             else:
-                for outlet in panel.outlets.values():
-                    outlet.note_write(began_s, panel.timeout_s)
-                self._is_driven = self._writer.drive(raws, raws | panel.safe_raws())
+                for channel in state.output_channels.values():
+                    channel.note_write(began_s, state.timeout_s)
+                self._is_driven = self._writer.drive(raws, raws | state.safe_raws())
             self.rested = resting
 
     def _serve(self, raws: Raws) -> None:
-        if not self.armed and (safe := self.panel.safe_raws()):
+        if not self.armed and (safe := self.state.safe_raws()):
             self._withhold({point: raws[point] for point in safe})
             raws = {**raws, **safe}
         self.driver.write(raws)
@@ -222,7 +223,7 @@ class Device:
     def _withhold(self, raws: Raws) -> None:
         self._journal.record(self.name, "withheld", self._numbered(raws))
         for point in raws:
-            if math.isfinite(value := self.panel.outlets[point].value):
+            if math.isfinite(value := self.state.output_channels[point].value):
                 least, most, _ = self.withheld.get(point.title, (value, value, value))
                 self.withheld[point.title] = min(least, value), max(most, value), value
 
@@ -235,83 +236,83 @@ class Device:
         self._journal.record(self.name, kind, self._numbered(raws), ms)
 
     def _note_fault(self, error: BaseException) -> None:
-        self.panel.fault = self.panel.fault or f"an error in its driver or in gridloop: {format_exception(error)}"
-        self._journal.note("error", self.name, self.panel.fault, "")
-        self.panel.trip(self.panel.fault)
-        self.nudge()
+        self.state.fault = self.state.fault or f"an error in its driver or in gridloop: {format_exception(error)}"
+        self._journal.note("error", self.name, self.state.fault, "")
+        self.state.trip(self.state.fault)
+        self.wake()
 
     def _fail(self, error: BaseException, began_s: float) -> None:
         """The link counts as failing from `began_s`, as a request may have waited a whole timeout for its answer."""
-        panel, cause = self.panel, explain(error)
+        state, cause = self.state, describe_error(error)
         self.errors, self._is_open, self.rested = self.errors + 1, False, False
         # The link is sound again only when a write has worked too.
         self._written_s = -math.inf
         self._journal.record(self.name, "error", {}, None, cause)
         if not isinstance(error, DeviceError | OSError):
             self._note_fault(error)
-        elif panel.failing_s == math.inf and self.opened.is_set():
+        elif state.failing_s == math.inf and self.opened.is_set():
             self._journal.note("disconnected", self.name, cause)
-        self.trouble, self.fatal = panel.fault or cause, isinstance(error, CannotListen) or bool(panel.fault)
-        panel.failing_s = min(panel.failing_s, began_s)
+        self.last_error, self.fatal = state.fault or cause, isinstance(error, CannotListen) or bool(state.fault)
+        state.failing_s = min(state.failing_s, began_s)
         try:
             if isinstance(error, LinkLost | ConnectionError):
-                panel.lose_link(cause)
-                panel.withdraw_stops(time.monotonic())
-            panel.watch(time.monotonic())
+                state.lose_link(cause)
+                state.withdraw_stops(time.monotonic())
+            state.watch(time.monotonic())
         except Exception as second:
             self._note_fault(second)
         with suppress(Exception):
             self.driver.close()
 
-    def _leave(self) -> None:
-        driven = self.panel.offered is not None and self.panel.guarded and (self.writes or self._settings.serves)
+    def _shut_down(self) -> None:
+        driven = self.state.offered is not None and self.state.can_trip and (self.writes or self._settings.serves)
         if self._ending == "safe" or (self._ending == "run" and driven):
-            self.ended_well = self._attempt(self._serve_safe if self._settings.serves else self._write_safe)
+            self.made_safe = self._attempt(self._serve_safe if self._settings.serves else self._write_safe)
         with suppress(Exception):
             self.driver.close()
 
     def _release(self) -> None:
         self._release_due = False
         worked = self._attempt(self._serve_release if self._settings.serves else self._write_release)
-        if not self.panel.own_stops and not self._settings.serves:
+        if not self.state.own_stops and not self._settings.serves:
             # If the safe values must follow, the driver starts from what the device then holds.
             self._is_open = False
             with suppress(Exception):
                 self.driver.close()
-        self.release_outcome = "" if worked else self.trouble or "it was not permitted"
+        self.release_outcome = "" if worked else self.last_error or "it was not permitted"
 
     def _attempt(self, action: Callable[[], bool]) -> bool:
         """Opens the driver and returns the result of `action`. After an exception it tries again, a few times."""
-        for _ in range(LEAVE_TRIES):
+        for _ in range(ATTEMPTS):
             began_s = time.monotonic()
             try:
                 self._open()
                 if worked := action():
-                    self.trouble = ""
+                    self.last_error = ""
                 return worked
             except BaseException as error:
                 self._fail(error, began_s)
         return False
 
     def _require_safe_values(self) -> None:
-        if unsafe := [point.title for point in self.panel.unlimited if point not in self.panel.safe_raws()]:
+        if unsafe := [point.title for point in self.state.points_without_limits if point not in self.state.safe_raws()]:
             raise DeviceError(f"there is no `safe` value for {', '.join(unsafe)}")
 
     def _write_safe(self) -> bool:
-        panel = self.panel
+        state = self.state
         self._require_safe_values()
-        self._writer.rest(panel.outputs(time.monotonic(), True) if panel.offered else panel.idle_raws())
+        self._writer.rest(state.outputs(time.monotonic(), True) if state.offered else state.idle_raws())
         return True
 
     def _write_release(self) -> bool:
-        if any(point.release is not None for point in self.panel.outlets):
+        if any(point.release is not None for point in self.state.output_channels):
             self._require_safe_values()
-        return self._writer.release(self.panel.idle_raws())
+        return self._writer.release(self.state.idle_raws())
 
     def _serve_safe(self) -> bool:
-        safe = self.panel.safe_raws()
+        safe = self.state.safe_raws()
         if self._ending != "run":
-            self.driver.write(self.panel.idle_raws())
+            self.driver.write(self.state.idle_raws())
             return self._wait_until_fetched(safe, CONNECT_S)
         self._send(leaving=True)
         # A client that never read a point holds no value of ours.
@@ -321,18 +322,18 @@ class Device:
     def _serve_release(self) -> bool:
         if not self._is_permitted():
             return False
-        raws = {point: point.raw_of(point.release) for point in self.panel.outlets if point.release is not None}
-        self.driver.write(self.panel.idle_raws() | raws)
+        raws = {point: point.raw_of(point.release) for point in self.state.output_channels if point.release is not None}
+        self.driver.write(self.state.idle_raws() | raws)
         return self._wait_until_fetched(raws, CONNECT_S)
 
     def _wait_until_fetched(self, raws: Raws, extra_s: float) -> bool:
         """Serves for one timeout, and for up to `extra_s` more, and returns whether the clients have read `raws`."""
-        ending, least_s = self._ending, time.monotonic() + self.panel.timeout_s
+        ending, least_s = self._ending, time.monotonic() + self.state.timeout_s
         while True:
             unread = ", ".join(point.title for point, raw in raws.items() if self.driver.fetched.get(point) != raw)
             if self._ending != ending or time.monotonic() >= least_s + (extra_s if unread else 0.0):
                 break
             time.sleep(0.02)
         if unread:
-            self.trouble = f"{'a client has not' if self.driver.fetched else 'no client has'} read {unread}"
+            self.last_error = f"{'a client has not' if self.driver.fetched else 'no client has'} read {unread}"
         return not unread

@@ -11,7 +11,7 @@ from hil.runtime.journal import ExchangeLog
 from hil.safety.estop import EmergencyStop
 from hil.safety.interlock import InputChannel, OutputChannel, PointLimits
 
-SMALLER = 1.05
+RATING_TOLERANCE = 1.05
 """How far the simulated rating may pass the scaled nameplate."""
 
 
@@ -26,25 +26,37 @@ class DeviceWiring:
 
 
 class DeviceState:
+    """The channels, emergency stops and trip of one device. Times are monotonic seconds."""
+
     def __init__(
-        self, wiring: DeviceWiring, journal: ExchangeLog, step_s: float, alarm: Callable[[str | None], object]
+        self,
+        wiring: DeviceWiring,
+        journal: ExchangeLog,
+        step_s: float,
+        trip_all: Callable[[str], object] = lambda why: None,
+        reset_all: Callable[[], object] = lambda: None,
     ) -> None:
-        """`alarm` is told of an emergency stop, and with None of a reset."""
-        self.wiring, self._journal, self._step_s, self._alarm = wiring, journal, step_s, alarm
+        """`trip_all` is called on an emergency stop, with its cause, and `reset_all` on a `reset` point."""
+        self.wiring, self._journal, self._step_s = wiring, journal, step_s
+        self._trip_all, self._reset_all = trip_all, reset_all
         self.settings = settings = wiring.settings
         self.name, self.timeout_s = settings.name, settings.timeout_s
-        self.inlets = {p: InputChannel(p, self._incoming(p, 1.0), self.timeout_s) for p in settings.wired if not p.send}
-        self.outlets = {p: OutputChannel(p, PointLimits.of(p, PointLimits())) for p in settings.wired if p.send}
-        self._heartbeats = [inlet for inlet in self.inlets.values() if inlet.point.name == HEARTBEAT]
+        self.input_channels = {
+            p: InputChannel(p, self._incoming(p, 1.0), self.timeout_s) for p in settings.wired if not p.send
+        }
+        self.output_channels = {p: OutputChannel(p, PointLimits.of(p, PointLimits())) for p in settings.wired if p.send}
+        self._heartbeats = [channel for channel in self.input_channels.values() if channel.point.name == HEARTBEAT]
         self.watched: list[tuple[DeviceState, InputChannel]] = []
         """The readings that it must not be without."""
         self.own_stops = {
-            p: EmergencyStop(settings, i, self._heartbeats) for p, i in self.inlets.items() if p.name == ESTOP
+            p: EmergencyStop(settings, i, self._heartbeats) for p, i in self.input_channels.items() if p.name == ESTOP
         }
         self.stops = list(self.own_stops.values())
         """The emergency stops of all devices."""
-        self.guarded = bool(self.outlets) and (not settings.serves or any(p.safe is not None for p in self.outlets))
-        self.tripped, self.trips, self.mismatch = "", 0, ""
+        self.can_trip = bool(self.output_channels) and (
+            not settings.serves or any(p.safe is not None for p in self.output_channels)
+        )
+        self.tripped, self.trips, self.rating_mismatch = "", 0, ""
         self.offered: tuple[Sequence[float], float] | None = None
         self.failing_s = math.inf
         """Since when its link has not worked."""
@@ -52,64 +64,66 @@ class DeviceState:
         """The first error in the code of its driver or of gridloop. Its trip cannot be reset."""
         self._beats = 0
 
-    def learn(self, nameplate: Nameplate | None, limits: Callable[[Point], tuple[float, float, float] | None]) -> None:
+    def apply_nameplate(
+        self, nameplate: Nameplate | None, limits: Callable[[Point], tuple[float, float, float] | None]
+    ) -> None:
         """What the device says of itself. The file can narrow its limits, but not widen them."""
-        for point, outlet in self.outlets.items():
+        for point, channel in self.output_channels.items():
             if (raws := limits(point)) is not None:
                 low, safe, high = sorted(map(point.value_of, raws))
                 plate = PointLimits(low, high, safe)
                 given = PointLimits.of(point, plate)
                 bounds = PointLimits(plate.clip(given.min), plate.clip(given.max))
-                outlet.limits = PointLimits(bounds.min, bounds.max, bounds.clip(given.safe), given.rate)
+                channel.limits = PointLimits(bounds.min, bounds.max, bounds.clip(given.safe), given.rate)
         simulated, scale = self.wiring.simulated, self.settings.power_scale
         if nameplate is not None and simulated is not None and nameplate.max_w > 0:
             ratio = simulated.max_w / nameplate.max_w
-            self.mismatch = (
+            self.rating_mismatch = (
                 f"{self.settings.simulated} is rated {scale * simulated.max_w / 1000:.4g} kW, but the nameplate's "
                 f"{nameplate.max_w / 1000:.4g} kW make only {scale * nameplate.max_w / 1000:.4g} kW at a power_scale "
                 f"of {scale:g}; raise that to {scale * ratio:.3g}"
-            ) * (ratio > SMALLER)
-            for point, inlet in self.inlets.items():
-                inlet.limits = self._incoming(point, 1 / ratio if point.is_power and 0 < ratio < 1 else 1.0)
+            ) * (ratio > RATING_TOLERANCE)
+            for point, incoming in self.input_channels.items():
+                incoming.limits = self._incoming(point, 1 / ratio if point.is_power and 0 < ratio < 1 else 1.0)
 
     @property
-    def unlimited(self) -> list[Point]:
+    def points_without_limits(self) -> list[Point]:
         """The points that keep it from being armed."""
-        written = () if self.settings.serves else self.outlets.values()
+        written = () if self.settings.serves else self.output_channels.values()
         return [each.point for each in written if each.point.name not in SIGNALS["send"] and not each.limits.complete]
 
     @property
     def waiting(self) -> str:
         """The emergency stop that has not yet been heard as released, if any. Until it is, the device is at rest."""
-        return next((stop.name for stop in self.stops if self.guarded and not stop.was_released), "")
+        return next((stop.name for stop in self.stops if self.can_trip and not stop.was_cleared), "")
 
-    def take(self, readings: Readings, at_s: float, driven: bool = False) -> None:
+    def receive(self, readings: Readings, at_s: float, driven: bool = False) -> None:
         """`driven` says whether the device holds live values of ours, with which its read-backs must agree."""
         wants_reset = False
         for point, raw in readings.items():
             value = None if raw is None else point.value_of(float(raw))
-            if (inlet := self.inlets.get(point)) is None:
+            if (channel := self.input_channels.get(point)) is None:
                 compare = driven and not self.tripped and value is not None
-                if compare and self.outlets[point].read_back(value or 0.0, at_s) > self.timeout_s:
+                if compare and self.output_channels[point].read_back(value or 0.0, at_s) > self.timeout_s:
                     self.trip(f"{point.title} reads back as {value:.6g}, not as it was written")
                 continue
-            before = inlet.reading[0]
-            if wrong := inlet.take(value, at_s):
+            before = channel.reading[0]
+            if wrong := channel.receive(value, at_s):
                 self._journal.note("rejected", self.name, f"{point.title} {wrong}", point.name)
             if point.name == ESTOP and value != 0:
-                self._alarm(self.own_stops[point].objection(at_s) or self.own_stops[point].name)
+                self._trip_all(self.own_stops[point].trip_cause(at_s) or self.own_stops[point].name)
             elif point.name == RESET and value and not wrong and before == 0:
                 wants_reset = True
         # Last, as the same message may press the emergency stop.
         if wants_reset:
-            self._alarm(None)
+            self._reset_all()
 
-    def is_stale(self, inlet: InputChannel, now_s: float) -> bool:
+    def is_stale(self, channel: InputChannel, now_s: float) -> bool:
         """A device whose heartbeat stands still is frozen, whatever it answers."""
-        return inlet.is_stale(now_s) or any(beat.is_stale(now_s) for beat in self._heartbeats)
+        return channel.is_stale(now_s) or any(beat.is_stale(now_s) for beat in self._heartbeats)
 
     def latch(self, now_s: float) -> list[tuple[float, float]]:
-        latched = [inlet.latch(now_s) for inlet in self.inlets.values()]
+        latched = [channel.latch(now_s) for channel in self.input_channels.values()]
         if self._heartbeats and any(beat.is_stale(now_s) for beat in self._heartbeats):
             return [(math.nan, age_s) for _, age_s in latched]
         return latched
@@ -117,8 +131,8 @@ class DeviceState:
     def watch(self, now_s: float) -> None:
         """Trips the device if it must, and all devices if an emergency stop is no longer released."""
         for stop in self.stops:
-            if (why := stop.objection(now_s)) and stop.was_released and self.offered is not None:
-                self._alarm(why)
+            if (why := stop.trip_cause(now_s)) and stop.was_cleared and self.offered is not None:
+                self._trip_all(why)
         if not self.tripped and (why := self._cause_to_trip(now_s, self.timeout_s)):
             self.trip(why)
 
@@ -134,7 +148,7 @@ class DeviceState:
         self.watch(now_s)
 
     def trip(self, why: str) -> None:
-        if self.guarded and not self.tripped:
+        if self.can_trip and not self.tripped:
             self.tripped, self.trips = why, self.trips + 1
             self._journal.note("tripped", self.name, why)
 
@@ -152,41 +166,41 @@ class DeviceState:
         assert self.offered is not None
         stalled = self._stalled(now_s)
         self._beats += not stalled
-        for (point, outlet), value in zip(self.outlets.items(), self.offered[0], strict=True):
+        for (point, channel), value in zip(self.output_channels.items(), self.offered[0], strict=True):
             if point.name == TRIPPED:
-                outlet.value = float(value or resting)
-            elif resting and (point.name == STARTUP or not math.isnan(outlet.limits.safe)):
-                outlet.rest(now_s)
+                channel.value = float(value or resting)
+            elif resting and (point.name == STARTUP or not math.isnan(channel.limits.safe)):
+                channel.rest(now_s)
             elif point.name == HEARTBEAT:
-                outlet.value = self._beats % _wraps_at(point)
+                channel.value = self._beats % _wraps_at(point)
             elif point.value is not None:
-                outlet.value = point.value
+                channel.value = point.value
             elif stalled and self.settings.serves:
-                outlet.rest(now_s)
-            elif wrong := outlet.pass_on(value, now_s):
+                channel.rest(now_s)
+            elif wrong := channel.pass_on(value, now_s):
                 self._journal.note("limited", self.name, f"{point.title} {wrong}", point.name)
-        return {point: point.raw_of(outlet.value) for point, outlet in self.outlets.items()}
+        return {point: point.raw_of(channel.value) for point, channel in self.output_channels.items()}
 
     def safe_raws(self) -> dict[Point, float]:
         """The raw safe value of each point that has one."""
-        safe = {point: outlet.limits.safe for point, outlet in self.outlets.items()}
+        safe = {point: channel.limits.safe for point, channel in self.output_channels.items()}
         return {point: point.raw_of(value) for point, value in safe.items() if not math.isnan(value)}
 
     def idle_raws(self) -> dict[Point, float]:
         """The raw numbers for a device at rest when there is no step to take values from."""
         unknown = math.nan if self.settings.serves else 0.0
-        idle = {p: 1.0 if p.name == TRIPPED else unknown if p.value is None else p.value for p in self.outlets}
+        idle = {p: 1.0 if p.name == TRIPPED else unknown if p.value is None else p.value for p in self.output_channels}
         return {point: point.raw_of(value) for point, value in idle.items()} | self.safe_raws()
 
     def _cause_to_trip(self, now_s: float, link_grace_s: float) -> str:
-        if self.offered is None or not self.guarded:
+        if self.offered is None or not self.can_trip:
             return ""
         if self._stalled(now_s):
             return "the run has stalled"
         if now_s - self.failing_s > link_grace_s:
             return "its link is lost"
-        stale = ((panel, inlet) for panel, inlet in self.watched if panel.is_stale(inlet, now_s))
-        return next((f"{inlet.point.title} from {panel.name} is stale" for panel, inlet in stale), "")
+        stale = ((state, channel) for state, channel in self.watched if state.is_stale(channel, now_s))
+        return next((f"{channel.point.title} from {state.name} is stale" for state, channel in stale), "")
 
     def _stalled(self, now_s: float) -> bool:
         return self.offered is not None and now_s - self.offered[1] > self._step_s + self.timeout_s

@@ -34,35 +34,35 @@ def emulating(wirings: Sequence[DeviceWiring]) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             for number, wiring in enumerate(wirings):
-                job = {"wiring": pack_wiring(wiring), "word": f"{folder}/{number}"}
+                job = {"wiring": pack_wiring(wiring), "status_file": f"{folder}/{number}"}
                 children.append(ChildProcess.python(__name__, environment={VARIABLE: json.dumps(job)}))
             deadline_s = time.monotonic() + START_S
             for number, (wiring, child) in enumerate(zip(wirings, children, strict=True)):
-                word = Path(folder, str(number))
-                while not word.exists() and not child.ended() and time.monotonic() < deadline_s:
+                status_file = Path(folder, str(number))
+                while not status_file.exists() and not child.ended() and time.monotonic() < deadline_s:
                     time.sleep(0.02)
-                if trouble := word.read_text("utf-8") if word.exists() else "it did not start":
-                    raise DeviceError(f"the emulator of {wiring.settings.name}: {trouble}")
+                if failure := status_file.read_text("utf-8") if status_file.exists() else "it did not start":
+                    raise DeviceError(f"the emulator of {wiring.settings.name}: {failure}")
             yield
         finally:
             stop(children)
 
 
-class Emulated:
+class EmulatedDevice:
     def __init__(self, wiring: DeviceWiring) -> None:
-        self._wiring, self._heard = wiring, dict[str, float]()
+        self._wiring, self._received = wiring, dict[str, float]()
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
         settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})
-        self.driver = driver_class(settings)(settings, self.hear, lambda words: None, wiring.simulated)
+        self.driver = driver_class(settings)(settings, self.receive, lambda message: None, wiring.simulated)
         self._values = {point.name: self._wanted(point.name) for point in self.driver.outgoing}
 
-    def hear(self, readings: Readings) -> None:
+    def receive(self, readings: Readings) -> None:
         for point, raw in readings.items():
             if not point.send:
-                self._heard[point.name] = 0.0 if raw is None or math.isnan(raw) else point.value_of(raw)
+                self._received[point.name] = 0.0 if raw is None or math.isnan(raw) else point.value_of(raw)
 
     def cycle(self) -> None:
-        self.hear(self.driver.read())
+        self.receive(self.driver.read())
         values, plate = self._values, self._wiring.simulated
         for name, value in values.items():
             if name == HEARTBEAT:
@@ -81,9 +81,9 @@ class Emulated:
             self._wiring.ranges.get(name, (0, 0))[1],
         )
         if name not in self._commanded:
-            return self._heard.get(name, {"soc_percent": 50.0, "vm_pu": 1.0}.get(column, 0.0))
+            return self._received.get(name, {"soc_percent": 50.0, "vm_pu": 1.0}.get(column, 0.0))
         if column == "q_mvar":
-            vm_pu = max((value for key, value in self._heard.copy().items() if key.endswith(".vm_pu")), default=0.0)
+            vm_pu = max((value for key, value in self._received.copy().items() if key.endswith(".vm_pu")), default=0.0)
             return -Q_OF_RANGE * highest * min(max((vm_pu - DROOP_PU[0]) / (DROOP_PU[1] - DROOP_PU[0]), 0), 1)
         return 1.0 if column == "vm_pu" else highest / 1.5 if table == "sgen" else 0.0
 
@@ -91,30 +91,30 @@ class Emulated:
 def main() -> None:
     end_with_parent()
     job = json.loads(os.environ[VARIABLE])
-    device = Emulated(unpack_wiring(job["wiring"]))
-    word = Path(job["word"])
+    device = EmulatedDevice(unpack_wiring(job["wiring"]))
+    status_file = Path(job["status_file"])
     while True:
-        trouble = ""
+        failure = ""
         try:
             device.driver.open()
             while True:
                 device.cycle()
-                _say(word, "")
+                _report_start(status_file, "")
                 time.sleep(CYCLE_S)
         except (DeviceError, OSError) as error:
             # As a client it starts before there is a server.
-            trouble = str(error) if isinstance(error, CannotListen) else ""
-        _say(word, trouble)
+            failure = str(error) if isinstance(error, CannotListen) else ""
+        _report_start(status_file, failure)
         with suppress(Exception):
             device.driver.close()
         time.sleep(4 * CYCLE_S)
 
 
-def _say(word: Path, trouble: str) -> None:
+def _report_start(status_file: Path, failure: str) -> None:
     """Once, for the run that waits for it."""
-    if not word.exists():
-        word.with_suffix(".new").write_text(trouble, "utf-8")
-        word.with_suffix(".new").replace(word)
+    if not status_file.exists():
+        status_file.with_suffix(".new").write_text(failure, "utf-8")
+        status_file.with_suffix(".new").replace(status_file)
 
 
 if __name__ == "__main__":

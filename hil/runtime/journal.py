@@ -31,14 +31,14 @@ class ExchangeLog:
         self.notices: deque[Notice] = deque()
         self.recent: deque[tuple[float, Notice]] = deque(maxlen=100)
         self.exchanges: deque[Exchange] = deque()
-        self._said_s: dict[tuple[str, str, str], float] = {}
+        self._logged_s: dict[tuple[str, str, str], float] = {}
 
     def note(self, kind: str, device: str, detail: str, topic: str | None = None) -> None:
         """Of one `topic`, only one notice in a while is kept."""
         if topic is not None:
-            if time.monotonic() < self._said_s.get((kind, device, topic), -REPEAT_S) + REPEAT_S:
+            if time.monotonic() < self._logged_s.get((kind, device, topic), -REPEAT_S) + REPEAT_S:
                 return
-            self._said_s[kind, device, topic] = time.monotonic()
+            self._logged_s[kind, device, topic] = time.monotonic()
         self.notices.append(notice := Notice(kind, device, detail))
         self.recent.append((time.time(), notice))
 
@@ -53,6 +53,6 @@ class ExchangeLog:
         self.exchanges.append(Exchange(time.time_ns(), device, kind, raws, round_trip_ms, error))
 
 
-def drained(queue: deque[T]) -> Iterator[T]:
+def drain(queue: deque[T]) -> Iterator[T]:
     """What is in it now. Other threads may go on adding."""
     return (queue.popleft() for _ in range(len(queue)))

@@ -22,9 +22,10 @@ def release_report(bench: Bench, failures: Iterable[str]) -> str:
     able = [
         device
         for device in devices
-        if type(device.driver).release is not Driver.release or any(p.release is not None for p in device.panel.outlets)
+        if type(device.driver).release is not Driver.release
+        or any(p.release is not None for p in device.state.output_channels)
     ]
-    unable = [device for device in devices if device.panel.guarded and device not in able]
+    unable = [device for device in devices if device.state.can_trip and device not in able]
     return _sentences(
         ("Handed back to their own control", [device for device in able if device in bench.released]),
         ("Left as they are, as none of their points has a `release` value", unable),
@@ -34,4 +35,4 @@ def release_report(bench: Bench, failures: Iterable[str]) -> str:
 
 def _sentences(*groups: tuple[str, Sequence[Device]], failures: Iterable[str]) -> str:
     listed = [f"{title}: {', '.join(device.name for device in devices)}" for title, devices in groups if devices]
-    return "\n".join(f"{words}." for words in (*listed, *failures))
+    return "\n".join(f"{message}." for message in (*listed, *failures))

@@ -57,7 +57,7 @@ class Watchdog:
         # On the pipe, as a driver's `params` may hold a password, and other users can read a command line.
         job = {"run": os.getpid(), "path": list(map(str, sys.path)), "step_s": step_s}
         job["wirings"] = list(map(pack_wiring, wirings))
-        self._thread = threading.Thread(target=self._attend, args=(job,), daemon=True, name="watchdog process")
+        self._thread = threading.Thread(target=self._monitor, args=(job,), daemon=True, name="watchdog process")
         self._thread.start()
 
     @property
@@ -92,11 +92,11 @@ class Watchdog:
 
     def _send(self, data: bytes) -> None:
         assert self._child.process.stdin is not None
-        with suppress(OSError):  # If it has ended, `_attend` reports that.
+        with suppress(OSError):  # If it has ended, `_monitor` reports that.
             self._child.process.stdin.write(data)
             self._child.process.stdin.flush()
 
-    def _attend(self, job: dict[str, Any]) -> None:
+    def _monitor(self, job: dict[str, Any]) -> None:
         process = self._child.process
         self._send(json.dumps(job).encode() + b"\n")
         while not self._dismissed.wait(CHECK_S):

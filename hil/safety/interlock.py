@@ -48,7 +48,7 @@ class InputChannel:
         """How many readings were taken, and since when it has not been stale."""
         self._ramp = math.nan, 0.0
 
-    def take(self, value: float | None, at_s: float) -> str:
+    def receive(self, value: float | None, at_s: float) -> str:
         """Returns what is wrong with it, if anything."""
         (last, last_s), limits = self.reading, self.limits
         if value is None:

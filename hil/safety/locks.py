@@ -28,7 +28,7 @@ def place_of(endpoint: str) -> str:
 
 
 @contextmanager
-def holding(device: str, things: Iterable[str]) -> Iterator[None]:
+def locking(device: str, things: Iterable[str]) -> Iterator[None]:
     """Raises DeviceError if another run, or the watchdog of one, has any of these things."""
     with ExitStack() as held:
         for thing in sorted(set(things) - _reserved):

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from hil.driver import Driver, Nameplate, Readings
 from hil.drivers import driver_class
 from hil.points import Point
-from hil.runtime.device import explain
+from hil.runtime.device import describe_error
 from hil.runtime.device_state import DeviceState, DeviceWiring
 from hil.runtime.journal import ExchangeLog
 
-SPECK = 1e-9
+IMPLAUSIBLY_SMALL = 1e-9
 """A share of its range so small that a value which is not zero is more likely a float with its bytes mixed up."""
 
 
@@ -40,55 +40,59 @@ class DeviceProbe:
 
 def probe(wiring: DeviceWiring, wait_s: float) -> DeviceProbe:
     """A device that sends by itself gets `wait_s` to do so."""
-    settings, survey, got = wiring.settings, DeviceProbe(wiring.settings.name), dict[Point, float | None]()
-    panel = DeviceState(wiring, ExchangeLog(), math.inf, lambda why: None)
+    settings, result, received = wiring.settings, DeviceProbe(wiring.settings.name), dict[Point, float | None]()
+    state = DeviceState(wiring, ExchangeLog(), math.inf)
 
-    def hear(readings: Readings) -> None:
-        got.update(readings)
+    def receive(readings: Readings) -> None:
+        received.update(readings)
 
-    def warn(words: str) -> None:
-        survey.problems += [words] * (words not in survey.problems and len(survey.problems) < 5)
+    def warn(message: str) -> None:
+        result.problems += [message] * (message not in result.problems and len(result.problems) < 5)
 
-    driver = driver_class(settings)(settings, hear, warn, wiring.simulated)
+    driver = driver_class(settings)(settings, receive, warn, wiring.simulated)
     try:
         driver.open()
-        panel.learn(driver.nameplate, driver.limits)
-        survey.nameplate, deadline_s = driver.nameplate, time.monotonic() + wait_s
-        survey.problems += [panel.mismatch] * bool(panel.mismatch)
+        state.apply_nameplate(driver.nameplate, driver.limits)
+        result.nameplate, deadline_s = driver.nameplate, time.monotonic() + wait_s
+        result.problems += [state.rating_mismatch] * bool(state.rating_mismatch)
         try:
-            hear(driver.read())
-            while not got.keys() >= panel.inlets.keys() and time.monotonic() < deadline_s:
+            receive(driver.read())
+            while not received.keys() >= state.input_channels.keys() and time.monotonic() < deadline_s:
                 time.sleep(0.02)
         except Exception as error:
-            warn(explain(error))
-        survey.findings = [_judge(driver, point, got, _plausibility(panel, point)) for point in settings.wired]
+            warn(describe_error(error))
+        result.findings = [
+            _check_point(driver, point, received, _plausibility_check(state, point)) for point in settings.wired
+        ]
     except Exception as error:
-        warn(explain(error))
+        warn(describe_error(error))
     finally:
         with suppress(Exception):
             driver.close()
-    return survey
+    return result
 
 
-def _plausibility(panel: DeviceState, point: Point) -> Callable[[float], bool]:
-    limits = (panel.inlets.get(point) or panel.outlets[point]).limits
-    low, high = panel.wiring.ranges.get(point.name, (-1e15, 1e15))
+def _plausibility_check(state: DeviceState, point: Point) -> Callable[[float], bool]:
+    limits = (state.input_channels.get(point) or state.output_channels[point]).limits
+    low, high = state.wiring.ranges.get(point.name, (-1e15, 1e15))
     low, high = (limits.min if limits.min > -math.inf else low), (limits.max if limits.max < math.inf else high)
 
     def plausible(raw: float) -> bool:
         if point.send and raw == 0:
             return True
-        return low <= point.value_of(raw) <= high and not 0 < abs(raw * point.scale) < SPECK * min(high - low, 1)
+        return low <= point.value_of(raw) <= high and not 0 < abs(raw * point.scale) < IMPLAUSIBLY_SMALL * min(
+            high - low, 1
+        )
 
     return plausible
 
 
-def _judge(driver: Driver, point: Point, got: Readings, plausible: Callable[[float], bool]) -> PointProbe:
-    wire, remedy = "", ""
+def _check_point(driver: Driver, point: Point, received: Readings, plausible: Callable[[float], bool]) -> PointProbe:
+    wire, hint = "", ""
     with suppress(Exception):
-        wire, remedy = driver.inspect(point, plausible)
-    if (raw := got.get(point)) is None:
-        verdict = "" if point.send or point in got else "nothing came"
+        wire, hint = driver.inspect(point, plausible)
+    if (raw := received.get(point)) is None:
+        verdict = "" if point.send or point in received else "nothing came"
     else:
         verdict = "" if plausible(raw) else "not a number" if math.isnan(raw) else "implausible"
-    return PointProbe(point, wire, raw, "; ".join(filter(None, [verdict, remedy])))
+    return PointProbe(point, wire, raw, "; ".join(filter(None, [verdict, hint])))

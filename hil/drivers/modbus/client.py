@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
 from hil.driver import DeviceError, Driver, Readings
-from hil.drivers.modbus.diagnostics import remedy
+from hil.drivers.modbus.diagnostics import suggest_fix
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, ModbusLink
-from hil.drivers.modbus.registers import decode, encode, shown
+from hil.drivers.modbus.registers import decode, encode, to_hex
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
 from hil.points import Point
 from hil.safety.interlock import PointLimits, read_back_tolerance
@@ -84,11 +84,11 @@ class ModbusClient(Driver[ModbusSettings]):
         try:
             self._link.open()
             data = self._link.read(unit, point.table, point.register, count)
-        except Refused as refusal:
-            return "", remedy(point, None, plausible, read) or str(refusal)
+        except Refused as error:
+            return "", suggest_fix(point, None, plausible, read) or str(error)
         except DeviceError as error:
             return "", str(error)
-        return shown(data), "" if plausible(decode(point, data)) else remedy(point, data, plausible, read)
+        return to_hex(data), "" if plausible(decode(point, data)) else suggest_fix(point, data, plausible, read)
 
     def _read(self, runs: Iterable[list[ModbusPoint]]) -> dict[Point, float]:
         readings: dict[Point, float] = {}
@@ -112,18 +112,18 @@ class ModbusClient(Driver[ModbusSettings]):
                 due[point] = data
             else:
                 self._sent[point] = data, values[point]
-        refusals = []
+        errors = []
         # A safe value that is refused must not keep the others from the device, so each goes alone.
         for run in self._runs(due, 1 if insist else MOST_WRITTEN):
             try:
                 self._link.write(*self.settings.address_of(run[0]), b"".join(due[point] for point in run))
-            except Refused as refusal:
-                refusals.append(refusal)
+            except Refused as error:
+                errors.append(error)
                 continue
             for point in run:
                 self._known[point], self._sent[point] = due[point], (due[point], values[point])
-        if refusals:
-            raise refusals[0]
+        if errors:
+            raise errors[0]
 
     def _runs(self, points: Iterable[ModbusPoint], most: int) -> list[list[ModbusPoint]]:
         """Whole neighbours, of `most` addresses together. Never across a gap, as many devices refuse that."""

@@ -7,7 +7,7 @@ from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint
 
 _NOTATIONS = ((40_001, "holding"), (30_001, "input"), (10_001, "discrete"))
 """The number that manuals give to each table's first address."""
-_DUST = 1e-20
+_IMPLAUSIBLY_SMALL = 1e-20
 """A float with its bytes out of order is often this close to 0, which most ranges would let pass."""
 
 
@@ -16,7 +16,11 @@ def _orders(point: ModbusPoint, data: bytes, plausible: Callable[[float], bool])
     values: dict[float, str] = {}
     for order in (point.order, *ORDERS):
         values.setdefault(decode(point, data, order), order)
-    return [order for raw, order in values.items() if not 0 < abs(raw) < _DUST and raw == raw and plausible(raw)]
+    return [
+        order
+        for raw, order in values.items()
+        if not 0 < abs(raw) < _IMPLAUSIBLY_SMALL and raw == raw and plausible(raw)
+    ]
 
 
 def _advice(point: ModbusPoint, data: bytes, order: str, keys: list[str]) -> str:
@@ -40,7 +44,7 @@ def _places(point: ModbusPoint) -> Iterator[tuple[str, int]]:
         yield "input" if point.table == "holding" else "holding", point.register
 
 
-def remedy(
+def suggest_fix(
     point: ModbusPoint, data: bytes | None, plausible: Callable[[float], bool], read: Callable[[str, int], bytes | None]
 ) -> str:
     """`data` is what is at the point's address, and `read` gives what is at another. Both are None if refused."""

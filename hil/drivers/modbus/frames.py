@@ -40,11 +40,11 @@ class Refused(DeviceError):
         self.code = code
 
 
-def words(data: bytes) -> list[int]:
+def to_registers(data: bytes) -> list[int]:
     return list(struct.unpack(f">{len(data) // 2}H", data))
 
 
-def joined(registers: Sequence[int]) -> bytes:
+def to_bytes(registers: Sequence[int]) -> bytes:
     return struct.pack(f">{len(registers)}H", *registers)
 
 

@@ -11,7 +11,7 @@ from pymodbus.pdu import DecodePDU, ModbusPDU, bit_message, register_message
 from agents.runtime.transports.credentials import parse_endpoint
 from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus import frames
-from hil.drivers.modbus.settings import BIT_TABLES, ModbusLinkSettings, where
+from hil.drivers.modbus.settings import BIT_TABLES, ModbusLinkSettings, describe_address
 
 MOST_READ, MOST_WRITTEN = 125, 123
 """Registers in one request."""
@@ -21,7 +21,7 @@ _READS: dict[str, type[ModbusPDU]] = {
     "coil": bit_message.ReadCoilsRequest,
     "discrete": bit_message.ReadDiscreteInputsRequest,
 }
-_REMEDIES = {
+_HINTS = {
     frames.ILLEGAL_FUNCTION: "; check `table`, and for a write try `single_writes`",
     frames.ILLEGAL_ADDRESS: "; check the address, which counts from 0, and the table",
     frames.ILLEGAL_VALUE: "; check the type, the scale and the limits",
@@ -59,16 +59,16 @@ class ModbusLink:
 
     def read(self, unit: int, table: str, address: int, count: int) -> bytes:
         """Two bytes for each address."""
-        what = f"reading {where(unit, table, address, count)}"
+        what = f"reading {describe_address(unit, table, address, count)}"
         answer, size = self._ask(_READS[table](dev_id=unit, address=address, count=count), what)
         bits = table in BIT_TABLES
         values = answer.bits[:count] if bits else answer.registers
         if len(values) != count or size != 2 + ((count + 7) // 8 if bits else 2 * count):
             raise DeviceError(f"{what}: {self.place} answered with the wrong number of values")
-        return frames.joined(values)
+        return frames.to_bytes(values)
 
     def write(self, unit: int, table: str, address: int, data: bytes) -> None:
-        values = frames.words(data)
+        values = frames.to_registers(data)
         lone = len(values) == 1 and (table == "coil" or self._settings.single_writes)
         request: ModbusPDU
         if table == "coil":
@@ -78,7 +78,7 @@ class ModbusLink:
             request = register_message.WriteSingleRegisterRequest(dev_id=unit, address=address, registers=values)
         else:
             request = register_message.WriteMultipleRegistersRequest(dev_id=unit, address=address, registers=values)
-        what = f"writing {where(unit, table, address, len(values))}"
+        what = f"writing {describe_address(unit, table, address, len(values))}"
         answer, _ = self._ask(request, what)
         if answer.address != address or not (lone or answer.count == len(values)):
             raise DeviceError(f"{what}: {self.place} confirmed another write than ours")
@@ -100,7 +100,7 @@ class ModbusLink:
         if answer.isError():
             code = answer.exception_code
             name = frames.EXCEPTIONS.get(code, "not in the standard")
-            raise frames.Refused(code, f"{what}: {self.place} sent exception {code} ({name}){_REMEDIES.get(code, '')}")
+            raise frames.Refused(code, f"{what}: {self.place} sent exception {code} ({name}){_HINTS.get(code, '')}")
         return answer, len(pdu)
 
     def _explain(self, error: Exception) -> str:

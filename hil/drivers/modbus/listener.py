@@ -1,4 +1,4 @@
-"""A server's end: one thread that answers a port or a serial line from a bank of registers."""
+"""The Modbus server's thread, which answers requests on a port or a serial line from a register store."""
 
 import math
 import selectors
@@ -19,7 +19,7 @@ from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.pollers import Pollers, StopSource
-from hil.drivers.modbus.requests import RegisterStore, carry_out
+from hil.drivers.modbus.requests import RegisterStore, execute_request
 from hil.drivers.modbus.settings import ModbusLinkSettings
 from hil.points import Point, peer_allowed
 
@@ -30,11 +30,11 @@ POLL_S = 0.05
 class ModbusListener:
     """It serves from when it is made until `close`."""
 
-    def __init__(self, settings: ModbusLinkSettings, bank: "ServingDriver", warn: Callable[[str], None]) -> None:
-        self._settings, self._bank, self._warn = settings, bank, warn
+    def __init__(self, settings: ModbusLinkSettings, store: "ServingDriver", warn: Callable[[str], None]) -> None:
+        self._settings, self._store, self._warn = settings, store, warn
         self._units: Collection[int] = settings.units
-        self._pollers, self._stop_source = Pollers(settings.timeout_s, bank.lost), StopSource(bank.stop_source_lost)
-        bank.write(bank.first_values())
+        self._pollers, self._stop_source = Pollers(settings.timeout_s, store.lost), StopSource(store.stop_source_lost)
+        store.write(store.first_values())
         self._decoder = DecodePDU(is_server=True)
         self._closing = threading.Event()
         self._failure: Exception | None = None
@@ -74,19 +74,19 @@ class ModbusListener:
         try:
             if unit not in self._units:
                 raise Refused(frames.NO_SUCH_UNIT, f"a request for unit {unit}, as we are {sorted(self._units)}")
-            with self._bank.lock:
-                stop_writes = self._bank.stop_writes
-                answer, read = carry_out(self._bank, unit, pdu)
+            with self._store.lock:
+                stop_writes = self._store.stop_writes
+                answer, read = execute_request(self._store, unit, pdu)
                 # The first three bytes are the function and the address.
-                self._stop_source.requested(connection, (unit, pdu[:3]), self._bank.stop_writes > stop_writes)
+                self._stop_source.requested(connection, (unit, pdu[:3]), self._store.stop_writes > stop_writes)
                 if read:
-                    raws = self._bank.values_in(unit, *read)
+                    raws = self._store.values_in(unit, *read)
                     if guarded := {point: raw for point, raw in raws.items() if point.safe is not None}:
                         self._pollers.polled(connection, host, (unit, read), guarded, now_s)
-                    self._bank.fetched = {**self._bank.fetched, **raws, **self._pollers.oldest_values()}
-        except Refused as refusal:
-            self._warn(f"refused {refusal}")
-            return bytes([pdu[0] | 0x80, refusal.code])
+                    self._store.fetched = {**self._store.fetched, **raws, **self._pollers.oldest_values()}
+        except Refused as error:
+            self._warn(f"refused {error}")
+            return bytes([pdu[0] | 0x80, error.code])
         return answer
 
     def _serve_line(self, line: serial.Serial) -> None:
@@ -122,7 +122,7 @@ class ModbusListener:
                     ready: Any = key.fileobj
                     if ready in buffers:
                         try:
-                            buffers[ready] = self._converse(ready, buffers.pop(ready), key.data)
+                            buffers[ready] = self._handle_requests(ready, buffers.pop(ready), key.data)
                         except OSError:
                             drop(ready)
                     elif ready is listener and (accepted := self._accept(listener)):
@@ -143,7 +143,7 @@ class ModbusListener:
             connection.close()
         return None
 
-    def _converse(self, connection: socket.socket, buffer: bytes, host: str) -> bytes:
+    def _handle_requests(self, connection: socket.socket, buffer: bytes, host: str) -> bytes:
         """Returns the start of the next request. Raises OSError to hang up, as on a client that reads no answers."""
         if not (chunk := connection.recv(512)):
             raise ConnectionError

@@ -38,5 +38,5 @@ def decode(point: ModbusPoint, data: bytes, order: str | None = None) -> float:
     return math.nan if is_quantity(point) and data == pack(kind, math.nan) else unpack(kind, data)
 
 
-def shown(data: bytes) -> str:
+def to_hex(data: bytes) -> str:
     return data.hex(" ", 2).upper()

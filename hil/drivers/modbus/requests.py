@@ -8,7 +8,7 @@ from typing import Protocol
 
 from pymodbus.pdu.utils import pack_bitstring, unpack_bitstring
 
-from hil.drivers.modbus.frames import ILLEGAL_FUNCTION, ILLEGAL_VALUE, Refused, joined, words
+from hil.drivers.modbus.frames import ILLEGAL_FUNCTION, ILLEGAL_VALUE, Refused, to_bytes, to_registers
 from hil.drivers.modbus.settings import BIT_TABLES
 
 READS = {1: "coil", 2: "discrete", 3: "holding", 4: "input"}
@@ -24,7 +24,7 @@ class RegisterStore(Protocol):
     def store(self, unit: int, table: str, address: int, data: bytes) -> None: ...
 
 
-def carry_out(bank: RegisterStore, unit: int, pdu: bytes) -> tuple[bytes, tuple[str, int, int] | None]:
+def execute_request(store: RegisterStore, unit: int, pdu: bytes) -> tuple[bytes, tuple[str, int, int] | None]:
     """Returns the answer's PDU, and the table, address and count of what it has read, if anything. Raises Refused."""
 
     def require(sound: bool) -> None:
@@ -48,34 +48,34 @@ def carry_out(bank: RegisterStore, unit: int, pdu: bytes) -> tuple[bytes, tuple[
         require(len(pdu) == 5)
         table = READS[function]
         address, count = span(1, 2000 if table in BIT_TABLES else 125)
-        data = bank.fetch(unit, table, address, count)
-        data = pack_bitstring(list(map(bool, words(data)))) if table in BIT_TABLES else data
+        data = store.fetch(unit, table, address, count)
+        data = pack_bitstring(list(map(bool, to_registers(data)))) if table in BIT_TABLES else data
         return bytes([function, len(data)]) + data, (table, address, count)
     if function == 23:
         (address, count), (target, written) = span(1, 125), span(5, 121)
         data = payload(9, 2 * written)
         # The standard reads after it writes, so the read is tried first.
-        bank.fetch(unit, "holding", address, count)
-        bank.store(unit, "holding", target, data)
-        return bytes([function, 2 * count]) + bank.fetch(unit, "holding", address, count), ("holding", address, count)
+        store.fetch(unit, "holding", address, count)
+        store.store(unit, "holding", target, data)
+        return bytes([function, 2 * count]) + store.fetch(unit, "holding", address, count), ("holding", address, count)
     address, echo = int.from_bytes(pdu[1:3]), pdu[:5]
     if function == 5:
         require(pdu[3:] in COIL_STATES)
-        table, data = "coil", joined([COIL_STATES[pdu[3:]]])
+        table, data = "coil", to_bytes([COIL_STATES[pdu[3:]]])
     elif function == 6:
         require(len(pdu) == 5)
         table, data = "holding", pdu[3:]
     elif function == 15:
         _, count = span(1, 1968)
-        table, data = "coil", joined(unpack_bitstring(payload(5, (count + 7) // 8))[:count])
+        table, data = "coil", to_bytes(unpack_bitstring(payload(5, (count + 7) // 8))[:count])
     elif function == 16:
         _, count = span(1, 123)
         table, data = "holding", payload(5, 2 * count)
     elif function == 22:
         require(len(pdu) == 7)
-        held, and_mask, or_mask = words(bank.fetch(unit, "holding", address, 1) + pdu[3:])
-        table, data, echo = "holding", joined([held & and_mask | or_mask & ~and_mask]), pdu
+        held, and_mask, or_mask = to_registers(store.fetch(unit, "holding", address, 1) + pdu[3:])
+        table, data, echo = "holding", to_bytes([held & and_mask | or_mask & ~and_mask]), pdu
     else:
         raise Refused(ILLEGAL_FUNCTION, f"function {function}, which is not served")
-    bank.store(unit, table, address, data)
+    store.store(unit, table, address, data)
     return echo, None

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from hil.drivers.modbus.diagnostics import other_order
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, Refused
 from hil.drivers.modbus.listener import ModbusListener, ServingDriver
-from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, shown
-from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, where
+from hil.drivers.modbus.registers import OFF, decode, encode, is_quantity, to_hex
+from hil.drivers.modbus.settings import ADDRESSES, ModbusPoint, ModbusSettings, describe_address
 from hil.points import ESTOP, Point
 
 
@@ -26,10 +26,13 @@ class ModbusServer(ServingDriver[ModbusSettings]):
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         assert isinstance(point, ModbusPoint)
         if point.send:
-            return shown(self._held(point, self._values)), ""
+            return to_hex(self._held(point, self._values)), ""
         if (data := self._written.get(point)) is None:
-            return "", self._fault or f"nobody has written {where(*self.settings.address_of(point), point.count)}"
-        return shown(data), "" if plausible(decode(point, data)) else other_order(point, data, plausible)
+            return (
+                "",
+                self._fault or f"nobody has written {describe_address(*self.settings.address_of(point), point.count)}",
+            )
+        return to_hex(data), "" if plausible(decode(point, data)) else other_order(point, data, plausible)
 
     def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
         values, data = self._values, bytearray(2 * count)
@@ -44,9 +47,9 @@ class ModbusServer(ServingDriver[ModbusSettings]):
         for point in self._touched("a write", unit, table, address, count):
             start = point.register - address
             if point.send or not 0 <= start <= count - point.count:
-                whole = where(unit, table, point.register, point.count)
+                whole = describe_address(unit, table, point.register, point.count)
                 why = "which we send" if point.send else f"which must be written whole, as {whole}"
-                asked = where(unit, table, address, count)
+                asked = describe_address(unit, table, address, count)
                 raise Refused(ILLEGAL_ADDRESS, f"a write of {asked}: it meets {point.name}, {why}")
             parts[point] = data[2 * start : 2 * (start + point.count)]
         self._written = {**self._written, **parts}
@@ -60,7 +63,9 @@ class ModbusServer(ServingDriver[ModbusSettings]):
         spans = self._tables.get((unit, table), ())
         points = [point for start, end, point in spans if start < address + count and address < end]
         if not points or address + count > ADDRESSES:
-            raise Refused(ILLEGAL_ADDRESS, f"{what} of {where(unit, table, address, count)}, where there is no point")
+            raise Refused(
+                ILLEGAL_ADDRESS, f"{what} of {describe_address(unit, table, address, count)}, where there is no point"
+            )
         return points
 
     def _held(self, point: ModbusPoint, values: Mapping[Point, float]) -> bytes:

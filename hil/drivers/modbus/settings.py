@@ -29,7 +29,7 @@ def _parity(value: Any) -> Any:
     return {"n": "none", "e": "even", "o": "odd"}.get(lowered(str(value)), lowered(value))
 
 
-def where(unit: int, table: str, address: int, count: int = 1) -> str:
+def describe_address(unit: int, table: str, address: int, count: int = 1) -> str:
     span = f"s {address} to {address + count - 1}" if count > 1 else f" {address}"
     return f"{NOUNS[table]}{span} of unit {unit}"
 
@@ -173,7 +173,7 @@ class ModbusSettings(ModbusLinkSettings):
             one, other = self.address_of(first), self.address_of(second)
             if one[:2] == other[:2] and first.register + first.count > second.register:
                 raise ValueError(
-                    f"{first.name} and {second.name} overlap at {where(*other)}; "
+                    f"{first.name} and {second.name} overlap at {describe_address(*other)}; "
                     f"the next free address is {first.register + first.count}"
                 )
         return self

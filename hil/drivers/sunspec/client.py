@@ -7,7 +7,7 @@ from functools import cached_property
 
 from hil.driver import DeviceError, Driver, LinkLost, Nameplate, Readings
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.registers import shown
+from hil.drivers.modbus.registers import to_hex
 from hil.drivers.sunspec.controls import CONTROLS, Window
 from hil.drivers.sunspec.models import METERS, ModelBlock, family_of
 from hil.drivers.sunspec.outputs import HYBRID_MODELS, OUTPUTS, OutputFields, hybrid_powers, output_of
@@ -143,20 +143,20 @@ class SunSpecClient(Driver[SunSpecSettings]):
     def _finish(self, what: str, act: Callable[[Point, Setpoint], None], confirm: Callable[[Setpoint], bool]) -> None:
         """Acts on every set-point, even if one is refused, and waits up to `timeout` for the device to show it."""
         self._engaged, self._driving = {}, False
-        waiting, refusals = {}, []
+        waiting, errors = {}, []
         for point, each in self._setpoints.items():
             try:
                 self._refresh(each.blocks)
                 act(point, each)
                 waiting[point] = each
-            except Refused as refusal:
-                refusals.append(refusal)
+            except Refused as error:
+                errors.append(error)
         deadline_s = time.monotonic() + self.settings.timeout_s
         while True:
             zeros = self._refresh(block for each in waiting.values() for block in each.blocks)
             waiting = {p: each for p, each in waiting.items() if zeros.intersection(each.blocks) or not confirm(each)}
-            if refusals:
-                raise refusals[0]
+            if errors:
+                raise errors[0]
             if not waiting:
                 return
             if time.monotonic() > deadline_s:
@@ -239,6 +239,6 @@ class SunSpecClient(Driver[SunSpecSettings]):
 
 def _described(block: ModelBlock, name: str) -> str:
     """A field as it is on the wire."""
-    text = f"model {block.model} {name} = {shown(block.bytes_of(name))}"
+    text = f"model {block.model} {name} = {to_hex(block.bytes_of(name))}"
     factor = block.fields[name].factor
     return f"{text} × 10^{block.get(factor):.0f}" if factor and block.has(factor) else text

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hil.driver import DeviceError, LinkLost
-from hil.drivers.modbus.frames import Refused, words
+from hil.drivers.modbus.frames import Refused, to_registers
 from hil.drivers.modbus.link import MOST_READ, ModbusLink
 from hil.drivers.modbus.settings import ADDRESSES
 from hil.drivers.sunspec.models import BASES, END, HEADER, INVERTERS, MARKER, REPEATING, ModelBlock
@@ -84,7 +84,7 @@ class RemoteDevice:
         ends, data = [field.end for field in block.fields.values() if field.end <= most], b""
         while (start := len(data) // 2) < ends[-1]:
             data += self._read(block.address + start, max(end for end in ends if end <= start + MOST_READ) - start)
-        if any(data) and words(data)[:HEADER] != [block.model, block.length]:
+        if any(data) and to_registers(data)[:HEADER] != [block.model, block.length]:
             raise LinkLost(f"model {block.model} is no longer at register {block.address}; the device has restarted")
         if _is_all_zeros(block, data):
             raise AllZeros(f"{self.link.place} answered with all zeros for model {block.model}")
@@ -102,14 +102,14 @@ class RemoteDevice:
         address = block.address + block.fields[next(iter(values))].offset
         try:
             self.link.write(self._settings.unit, "holding", address, data)
-        except Refused as refusal:
-            raise Refused(refusal.code, f"model {block.model} {', '.join(values)}: {refusal}") from refusal
+        except Refused as error:
+            raise Refused(error.code, f"model {block.model} {', '.join(values)}: {error}") from error
 
-    def store(self, block: ModelBlock, values: Mapping[str, float], doubted: bool = False) -> bool:
+    def store(self, block: ModelBlock, values: Mapping[str, float], output_disagrees: bool = False) -> bool:
         """Writes those parameters that must change, as the device may keep them in flash. Returns whether any did.
 
         A value that the device does not take is tried again after `timeout`, and then half as often each time.
-        One that cannot be read is written once, and again only if it is `doubted`.
+        One that cannot be read is written once, and again only if it is `output_disagrees`.
         """
         changed = False
         for name, value in values.items():
@@ -119,7 +119,7 @@ class RemoteDevice:
                     continue
             elif last.data == data:
                 wait_s = min(math.ldexp(self._settings.timeout_s, min(last.tries - 1, 32)), LONGEST_RETRY_S)
-                if time.monotonic() - last.at_s < wait_s or not (block.has(name) or doubted):
+                if time.monotonic() - last.at_s < wait_s or not (block.has(name) or output_disagrees):
                     continue
                 tries = last.tries
             self.write(block, {name: value})
@@ -153,10 +153,10 @@ class RemoteDevice:
             try:
                 # Zeros end the list only if they come twice.
                 header = self._read(address, HEADER)
-                model, length = words(header if any(header) else self._read(address, HEADER))
+                model, length = to_registers(header if any(header) else self._read(address, HEADER))
             # Some devices have no end model, or only its id.
-            except Refused as refusal:
-                if refusal.code > 3:
+            except Refused as error:
+                if error.code > 3:
                     raise
                 break
             if model in (0, END) or address + length + 2 * HEADER > ADDRESSES:

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Mapping
 
 from hil.driver import Readings
-from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, ILLEGAL_VALUE, Refused, joined
+from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, ILLEGAL_VALUE, Refused, to_bytes
 from hil.drivers.modbus.listener import ModbusListener, ServingDriver
-from hil.drivers.modbus.settings import where
+from hil.drivers.modbus.settings import describe_address
 from hil.drivers.sunspec.controls import CONTROLS, ControlFields, Window
 from hil.drivers.sunspec.models import BASES, END, MARKER, ModelBlock, family_of
 from hil.drivers.sunspec.ratings import ratings_of
@@ -88,14 +88,14 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
             self._image.measure({quantity_of(point): raw for point, raw in values.items()})
             self._shown = values
         self._report()
-        data = b"".join([MARKER, *(block.data for block in self._blocks.values()), joined([END, 0])])
+        data = b"".join([MARKER, *(block.data for block in self._blocks.values()), to_bytes([END, 0])])
         return data[2 * (address - BASE) :][: 2 * count]
 
     def store(self, unit: int, table: str, address: int, data: bytes) -> None:
         """All is checked on a copy, so that a refused write changes nothing."""
         count = len(data) // 2
         self._begin("a write", unit, table, address, count)
-        asked = f"a write of {where(unit, table, address, count)}"
+        asked = f"a write of {describe_address(unit, table, address, count)}"
         inside = (b for b in self._blocks.values() if 0 <= address - b.address <= len(b.data) // 2 - count)
         if (block := next(inside, None)) is None:
             raise Refused(ILLEGAL_ADDRESS, f"{asked}, which is not within one model")
@@ -123,8 +123,10 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
 
     def _begin(self, what: str, unit: int, table: str, address: int, count: int) -> None:
         if table != "holding" or not BASE <= address <= self._end - count:
-            served = where(unit, "holding", BASE, self._end - BASE)
-            raise Refused(ILLEGAL_ADDRESS, f"{what} of {where(unit, table, address, count)}, outside {served}")
+            served = describe_address(unit, "holding", BASE, self._end - BASE)
+            raise Refused(
+                ILLEGAL_ADDRESS, f"{what} of {describe_address(unit, table, address, count)}, outside {served}"
+            )
         self._run_timers()
 
     def _run_timers(self) -> set[ControlFields]:

@@ -135,12 +135,14 @@ class Setpoint:
         """Writes what is missing for the device to stay on `safe` for good."""
         block, values = self.block, self._stating(safe)
         self._note(safe)
-        doubted = self.check is not None and not self.check.agrees(settled=True)
-        lacking = doubted or self._differs(values) or self._is_due(False) if self.check else not block.holds(values)
+        output_disagrees = self.check is not None and not self.check.agrees(settled=True)
+        lacking = (
+            output_disagrees or self._differs(values) or self._is_due(False) if self.check else not block.holds(values)
+        )
         if lacking:
             self._send(values)
         self._sent, self._starting, self._awaited = values, True, {}
-        self._remote.store(block, self._enabling(), doubted)
+        self._remote.store(block, self._enabling(), output_disagrees)
         # The timer goes after the value, so that it still covers a kill in between.
         if self._remote.store(block, self._timer(0)):
             self._remote.refresh(block)

@@ -117,8 +117,8 @@ class SunSpecSettings(ModbusLinkSettings):
         for role in ROLES:
             for quantity in getattr(self, role) or ():
                 if quantity not in (offered := self._offered(role)):
-                    remedy = suggest(quantity, offered) if offered else f"remove `{role}`"
-                    raise ValueError(f"{self.element} has no {quantity} to `{role}` here; {remedy}")
+                    hint = suggest(quantity, offered) if offered else f"remove `{role}`"
+                    raise ValueError(f"{self.element} has no {quantity} to `{role}` here; {hint}")
         known = [f"{point.role}: {point.name}" for point in self.wired]
         if not known:
             raise ValueError("has all its points left out; keep one")

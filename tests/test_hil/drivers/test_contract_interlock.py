@@ -119,10 +119,10 @@ class Rig(ExitStack):
 
     def trip(self):
         """Waits for it, and returns its cause."""
-        return until(lambda: self.bench.panels[0].tripped, 10, "a trip")
+        return until(lambda: self.bench.states[0].tripped, 10, "a trip")
 
     def reset(self):
-        until(lambda: not self.bench.alarm(None), 10, "a reset")
+        until(lambda: not self.bench.reset(), 10, "a reset")
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +155,7 @@ def test_a_stop_must_be_heard_as_released_and_trips_when_it_is_pressed_or_silent
 
     source.says = {"estop": 1}
     assert "device1 is pressed" in rig.trip()
-    assert "no reset" in bench.alarm(None) and device.gets_only(SAFE)
+    assert "no reset" in bench.reset() and device.gets_only(SAFE)
     source.says = {"estop": 0}
     rig.reset()
     device.holds(LIVE)
@@ -164,7 +164,7 @@ def test_a_stop_must_be_heard_as_released_and_trips_when_it_is_pressed_or_silent
     if case == "own":
         source.driver.path(source.driver.outgoing[0]).unlink()
     assert "the emergency stop of device1" in rig.trip()
-    assert "no reset" in bench.alarm(None) and device.gets_only(SAFE)
+    assert "no reset" in bench.reset() and device.gets_only(SAFE)
 
 
 @pytest.mark.parametrize("case", CLIENTS + SERVERS)
@@ -203,7 +203,7 @@ def test_an_error_in_a_driver_trips_for_good_and_is_no_lost_link(rig, case):
 
     driver.read = slip
     assert "AttributeError: a slip" in rig.trip()
-    assert device.holds(SAFE) and "a slip" in bench.alarm(None) and "device0" in bench.fault
+    assert device.holds(SAFE) and "a slip" in bench.reset() and "device0" in bench.fault
     assert "disconnected" not in [notice.kind for notice in bench.journal.notices]
 
 
@@ -241,7 +241,7 @@ def test_a_start_up_point_follows_arming_trips_the_end_and_the_release(rig, case
     if case not in (*SERVERS, "own", "udp"):
         until(lambda: sum(each.kind == "written" for each in list(bench.journal.exchanges)) > 5)
         assert device.got["startup"] == [7]
-    bench.alarm("a test")
+    bench.trip_all("a test")
     assert device.holds(SAFE) and device.holds(2, "startup")
     rig.reset()
     assert device.holds(LIVE) and device.holds(7, "startup")

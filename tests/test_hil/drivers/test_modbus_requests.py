@@ -126,7 +126,7 @@ def test_a_device_that_restarts_well_within_its_timeout_trips(slave, bench_of, c
     else:
         slave.put(0, bytes(2))
     assert ("link is lost" if connection == "is closed" else "reads back as 0") in until(
-        lambda: bench.panels[0].tripped, 10
+        lambda: bench.states[0].tripped, 10
     )
     bench.step(1300)
     until(lambda: bench.devices[0].rested, 10)
@@ -137,7 +137,7 @@ def test_a_write_that_is_always_refused_trips_although_reads_work(slave, bench_o
     slave.locked = {0}
     bench = bench_of(**slave.keys, timeout="1s", period="1s", points=[POWER | {"read_back": False}])
     bench.step(1200)
-    assert "link is lost" in until(lambda: bench.panels[0].tripped, 10)
+    assert "link is lost" in until(lambda: bench.states[0].tripped, 10)
 
 
 def test_a_safe_value_that_is_confirmed_but_not_taken_is_a_failure(slave):
@@ -164,7 +164,7 @@ def test_start_up_points_go_in_the_files_order_also_to_a_device_that_refuses_set
 
 def test_a_plc_that_connects_again_at_once_reads_the_safe_value_but_short_connections_do_not_trip(bench_of):
     bench = bench_of(listen=loopback(), timeout="1500ms", points=[POWER])
-    made, live = bench.panels[0].settings, b"\3\2" + struct.pack(">h", 1200)
+    made, live = bench.states[0].settings, b"\3\2" + struct.pack(">h", 1200)
 
     def read_once():
         with connect(made) as plc:
@@ -174,7 +174,7 @@ def test_a_plc_that_connects_again_at_once_reads_the_safe_value_but_short_connec
     until(lambda: read_once() == live, 10)
     with connect(made) as plc:
         assert [read_once() for _ in range(5)] == [ask(plc, reading(0, 1)) for _ in range(5)] == [live] * 5
-    assert read_once() == b"\3\2\0\0" and "closed the connection" in bench.panels[0].tripped
+    assert read_once() == b"\3\2\0\0" and "closed the connection" in bench.states[0].tripped
 
 
 def test_a_plc_that_stops_reading_trips_although_another_client_reads_and_fails_the_end(bench_of):
@@ -182,8 +182,8 @@ def test_a_plc_that_stops_reading_trips_although_another_client_reads_and_fails_
         listen=loopback(), timeout="500ms", points=[POWER, POWER | {"send": "sgen.2.q_mvar", "register": 1}]
     )
     bench.step(1200)
-    with connect(bench.panels[0].settings) as plc, connect(bench.panels[0].settings) as display:
+    with connect(bench.states[0].settings) as plc, connect(bench.states[0].settings) as display:
         until(lambda: all(ask(plc, reading(0, 1)) != b"\3\2\0\0" for _ in range(3)), 10)
         until(lambda: ask(display, reading(1, 1)) and bench.tripped, 10)
-    assert "has not read the values within the `timeout`" in bench.panels[0].tripped
+    assert "has not read the values within the `timeout`" in bench.states[0].tripped
     assert f"a client has not read {OUT}" in bench.close()[0]

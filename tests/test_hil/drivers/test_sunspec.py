@@ -542,7 +542,7 @@ def test_a_device_that_ignores_a_limit_which_cannot_be_read_back_trips(bench):
     try:
         ours.open()
         until(lambda: ours.offer([0.001], time.monotonic()) or ours.tripped, 30)
-        assert "0.00321" in ours.panels[0].tripped
+        assert "0.00321" in ours.states[0].tripped
     finally:
         (failure,) = ours.close()
     assert "in its output" in failure
@@ -757,7 +757,7 @@ def test_our_device_serves_a_safe_value_unless_it_is_armed_and_has_not_tripped(s
     ours.open()
     (theirs := SunSpecModbusClientDeviceTCP(ipport=port, timeout=5)).scan()
     if tripped:
-        ours.alarm("a test")
+        ours.trip_all("a test")
     ours.offer([0.05, 0.01], time.monotonic())
     until(lambda: look(theirs, 701, "Var") == [10e3], 20)
     assert look(theirs, 701, "W") == [watts]

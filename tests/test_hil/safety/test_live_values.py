@@ -112,7 +112,7 @@ def test_a_safe_start_up_value_is_written_again_only_when_the_device_has_lost_it
     inverter = stack.enter_context(Inverter(0, 0))
     bench = running(stack, modbus("a", SETPOINT, ENABLE, **inverter.keys))
     until(lambda: inverter.value(0) == LIVE)
-    bench.alarm("a test")
+    bench.trip_all("a test")
     until(lambda: inverter.value(10) == 0)
     inverter.set(10, 1)
     until(lambda: inverter.value(10) == 0, 10)
@@ -174,7 +174,7 @@ def test_all_devices_trip_when_the_client_that_wrote_the_stop_closes_its_connect
     monkeypatch.setattr("hil.runtime.bench.CONNECT_S", -20.0)
     inverter, served = stack.enter_context(Inverter(0)), modbus("plc", *points, listen=loopback())
     bench = running(stack, modbus("a", SETPOINT, **inverter.keys), served)
-    until(lambda: not bench.devices[1].trouble)
+    until(lambda: not bench.devices[1].last_error)
     stack.callback(monkeypatch.setattr, bench.devices[1], "_serve_safe", lambda: True)
     for reconnects in (True, False):
         plc = stack.enter_context(closing(Plc(served, reconnects=reconnects)))
@@ -184,7 +184,7 @@ def test_all_devices_trip_when_the_client_that_wrote_the_stop_closes_its_connect
         assert not bench.tripped
     plc.close()
     until(lambda: inverter.value(0) == SAFE, 10)
-    assert "emergency stop of plc" in bench.alarm(None)
+    assert "emergency stop of plc" in bench.reset()
 
 
 @pytest.mark.parametrize(("host", "reconnects"), [("127.0.0.1", False), ("127.0.0.2", True)])
