@@ -27,7 +27,7 @@ from agents.diagnosis.channels import SCHEDULED
 from agents.diagnosis.hopfield import Hopfield
 from agents.diagnosis.model import Parts, open_parts, shipped_model
 from cosim.diagnosis.diagnosis_log import DiagnosisLog
-from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
+from cosim.diagnosis.fault_injection import random_faults, sensor_noise, with_disturbances
 from cosim.diagnosis.replay import RecordedStep, recorded_steps
 from cosim.diagnosis.score import IN_TIME_STEPS, delay_of
 from cosim.scenario.diagnosis import DiagnosisSettings
@@ -79,7 +79,7 @@ def week_of(grid: str, week: int, controller: str = "local", **keys: Any) -> Res
     named = MESHED if grid == "case39" else {"grid": f"simbench:1-{grid}-{'' if grid == LARGE else '-'}2-sw"}
     keys = {"time": {"start": str(start), "duration": "8d"}, "controller": {"kind": controller, "agents": 1}} | keys
     world = resolve_scenario(cosim.Scenario(**named, seed=1000 + week, disturbances=[LOAD_NOISE, CLOUDS], **keys))
-    return disturbed(world, sensor_noise(world))
+    return with_disturbances(world, sensor_noise(world))
 
 
 def steps_of(world: ResolvedScenario) -> list[RecordedStep]:
@@ -99,7 +99,7 @@ def diagnosed(
 ) -> DiagnosisLog:
     logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
     if on_forecast:
-        predictor = logbook.watch.diagnoser.predictor
+        predictor = logbook.online.diagnoser.predictor
         step = predictor.step
         predictor.step = lambda *given: step(*given)._replace(hour=predictor.forecast)
     for _ in watched(logbook, steps):
@@ -142,7 +142,7 @@ def faults(cases: Cases, parts: Parts) -> None:
             own.update(weeks=1, false=len(diagnosed(healthy, steps, parts).score.alarms))
             own.update(wls_false=int(np.sum(np.diff(flags, prepend=False) & flags)))
 
-            world = disturbed(healthy, drill(healthy, list(KINDS.values()), 104, 8, 4, week))
+            world = with_disturbances(healthy, random_faults(healthy, list(KINDS.values()), 104, 8, 4, week))
             steps = steps_of(world)
             score, plain = (
                 diagnosed(world, steps, each).score for each in (parts, without(parts, "predictor", "classifier"))
@@ -229,7 +229,7 @@ def prediction(cases: Cases, parts: Parts) -> None:
     for grid in cases.faults:
         steps = steps_of(world := week_of(grid, cases.weeks[-1]))
         logbook, rows = DiagnosisLog(world, DiagnosisSettings(), parts), []
-        diagnoser = logbook.watch.diagnoser
+        diagnoser = logbook.online.diagnoser
         predictor, predict, channels = diagnoser.predictor, diagnoser.predictor.step, diagnoser.channels
         predictor.step = lambda *given, predict=predict, rows=rows: rows.append(made := predict(*given)) or made
         readings, forecasts, kept = [], [], []
@@ -302,10 +302,10 @@ def map_(cases: Cases, parts: Parts) -> None:
         marked = []
         for grid in [grid for grid in cases.faults if grid != "case39"]:
             world = week_of(grid, cases.weeks[-1], time={"start": "2016-07-11", "duration": "1d"})
-            world = disturbed(world, [disturbance] if disturbance else [])
+            world = with_disturbances(world, [disturbance] if disturbance else [])
             logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
             for _ in watched(logbook, steps_of(world)):
-                if (found := logbook.watch.findings).state is not None:
+                if (found := logbook.online.findings).state is not None:
                     outside = np.maximum(found.state - nodes.max(axis=0), nodes.min(axis=0) - found.state).max()
                     marked.append((found.novelty > 1, outside > radius))
         rows.append([name, *(share(each, 1) for each in np.mean(marked, axis=0))])
@@ -336,7 +336,7 @@ def replacement(cases: Cases, parts: Parts, model: Path | None = None) -> None:
         for replace in (False, True):
             settings = DiagnosisSettings(replace=replace, model=model and str(model))
             with tempfile.TemporaryDirectory() as folder:
-                scenario = disturbed(base, more).scenario.model_copy(update={"diagnosis": settings})
+                scenario = with_disturbances(base, more).scenario.model_copy(update={"diagnosis": settings})
                 summary = cosim.run(scenario, folder, report=False).summary
             row += [f"{summary['cost_eur']['total']:.2f}", share(summary["violation_share"], 1)]
         rows.append(row)

@@ -17,7 +17,7 @@ from agents.grid.objective import COSTS
 from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
 from agents.objectnet.agent import ObjectNetAgent
 from cosim.core.step import Commands
-from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.disturbances.degrade import degraded_batteries, impedance_factors
 from cosim.models.steady_state.ports import PREVIOUS, before_the_start
 from cosim.results.metrics import Metrics
 from cosim.results.recorder import PRICES
@@ -120,7 +120,7 @@ class Case:
     @cached_property
     def truth(self) -> ContextPlant:
         grid, now = self.world.grid, self.conditions[self.at].values
-        storage = worn_batteries(grid.storage, now)
+        storage = degraded_batteries(grid.storage, now)
         switched = connected(grid, now) * 1.0 - connected(grid, self.conditions[0].values)
         capacity = storage.max_e_mwh / grid.storage.max_e_mwh
         return ContextPlant(capacity, storage.efficiency, impedance_factors(grid, now), switched, np.zeros(1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.diagnosis.causes import Cause
 from agents.diagnosis.channels import CHARGE, DEVICES
-from agents.diagnosis.measurement_model import CHARGE_DOUBT_PERCENT
+from agents.diagnosis.measurement_model import CHARGE_STD_PERCENT
 from agents.diagnosis.residuals import ResidualGenerator, Residuals
 
 AGREES_SIGMAS = 1.5
@@ -39,7 +39,7 @@ def persisting(generator: ResidualGenerator, causes: Sequence[Cause], residuals:
             persists = np.isnan(snapshot.reading[channel])
         else:
             # While its sensor is faulty, a battery's state of charge is only integrated from its power.
-            tolerance = CHARGE_DOUBT_PERCENT * (channels.place(channel)[0] == CHARGE)
+            tolerance = CHARGE_STD_PERCENT * (channels.place(channel)[0] == CHARGE)
             persists = not deviation[channel] < AGREES_SIGMAS * std[channel] + tolerance
         if persists:
             yield cause

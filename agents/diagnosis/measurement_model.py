@@ -14,11 +14,11 @@ from agents.powerflow.flow import KEPT_TOPOLOGIES, PowerFlow, flows_by_topology
 
 IMPEDANCE = "line.impedance"
 """Among the states: a factor on each line's own."""
-SOURCE_DOUBT = "source.doubt_pu"
+SOURCE_STD = "source.std_pu"
 """Among the states: how far the sources' voltages may be off."""
-VM_DOUBT_PU, CHARGE_DOUBT_PERCENT = 0.002, 2.0
+VM_STD_PU, CHARGE_STD_PERCENT = 0.002, 2.0
 """How far the voltage and the charge that a device goes by may be from those that we reckon with."""
-STORED_DOUBT = 0.03
+CHARGE_CHANGE_STD = 0.03
 LEAST_BUSES = 3
 
 
@@ -38,7 +38,7 @@ class MeasurementModel:
         self.grid = grid = channels.grid
         self.rules = Rules(grid)
         self._flows = lru_cache(8)(lambda factors: flows_by_topology(with_impedance(grid, np.frombuffer(factors))))
-        self.squared_distribution_factors, self._drive = (
+        self.squared_distribution_factors, self._current_std = (
             lru_cache(KEPT_TOPOLOGIES)(each) for each in (squared_distribution_factors, current_std)
         )
         lines = len(grid.line)
@@ -61,42 +61,42 @@ class MeasurementModel:
             return None
         self._last = flow, v
         mean = values.copy()
-        should = channels.unpack(mean)
+        expected = channels.unpack(mean)
         results = flow.results(point, s, v)
         for key in FLOWS:
-            should[key][:] = results[key] if key == "bus.vm_pu" else np.where(np.isnan(results[key]), 0, results[key])
+            expected[key][:] = results[key] if key == "bus.vm_pu" else np.where(np.isnan(results[key]), 0, results[key])
 
         # The noise of the source's voltage sensor moves all buses alike, and their median takes it out.
-        vm = should["bus.vm_pu"]
+        vm = expected["bus.vm_pu"]
         off = np.sort(point["bus.vm_pu"] - vm)
         if (count := np.count_nonzero(~np.isnan(off))) >= LEAST_BUSES:
             shift = (off[count // 2] + off[(count - 1) // 2]) / 2
             vm += shift
-            should["ext_grid.vm_pu"] += shift
+            expected["ext_grid.vm_pu"] += shift
 
         known = np.zeros(channels.size)
-        doubt, at_inverters, supplied = channels.unpack(known), vm[self._sgen_bus], flow.supplied["storage"]
-        should["sgen.p_mw"][:], should["sgen.q_mvar"][:] = rules.inverters(point, held, at_inverters)
-        high, low = (rules.inverters(point, held, at_inverters + x) for x in (VM_DOUBT_PU, -VM_DOUBT_PU))
-        doubt["sgen.p_mw"][:], doubt["sgen.q_mvar"][:] = np.subtract(high, low) / 2
-        shifts = np.array([[0.0], [CHARGE_DOUBT_PERCENT], [-CHARGE_DOUBT_PERCENT]])
+        std, at_inverters, supplied = channels.unpack(known), vm[self._sgen_bus], flow.supplied["storage"]
+        expected["sgen.p_mw"][:], expected["sgen.q_mvar"][:] = rules.inverters(point, held, at_inverters)
+        high, low = (rules.inverters(point, held, at_inverters + x) for x in (VM_STD_PU, -VM_STD_PU))
+        std["sgen.p_mw"][:], std["sgen.q_mvar"][:] = np.subtract(high, low) / 2
+        shifts = np.array([[0.0], [CHARGE_STD_PERCENT], [-CHARGE_STD_PERCENT]])
         middle, full, empty = rules.batteries(point, held, soc_percent + shifts, hours) * supplied
-        should["storage.p_mw"][:], doubt["storage.p_mw"][:] = middle, (full - empty) / 2
-        should[CHARGE][:] = rules.charge_after(soc_percent, point["storage.p_mw"], hours)
-        doubt[CHARGE][:] = STORED_DOUBT * (should[CHARGE] - soc_percent)
+        expected["storage.p_mw"][:], std["storage.p_mw"][:] = middle, (full - empty) / 2
+        expected[CHARGE][:] = rules.charge_after(soc_percent, point["storage.p_mw"], hours)
+        std[CHARGE][:] = CHARGE_CHANGE_STD * (expected[CHARGE] - soc_percent)
         if flow.network.size - flow.network.pq > 1:
-            driven, given = (each * states[SOURCE_DOUBT] for each in self._drive(flow))
+            current, reactive = (each * states[SOURCE_STD] for each in self._current_std(flow))
             for name, rows in self._branches.items():
-                carried = should[f"{name}.loading_percent"] / self._percent[rows].clip(min=1e-9)
-                doubt[f"{name}.loading_percent"][:] = driven[rows] * self._percent[rows]
-                doubt[f"{name}.pl_mw"][:] = driven[rows] * (2 * carried + driven[rows]) * getattr(self.grid, name).r_pu
-            outer = len(self.grid.ext_grid)
-            doubt["ext_grid.q_mvar"][:], doubt["gen.q_mvar"][:] = given[:outer], given[outer:]
+                carried = expected[f"{name}.loading_percent"] / self._percent[rows].clip(min=1e-9)
+                std[f"{name}.loading_percent"][:] = current[rows] * self._percent[rows]
+                std[f"{name}.pl_mw"][:] = current[rows] * (2 * carried + current[rows]) * getattr(self.grid, name).r_pu
+            ext_grids = len(self.grid.ext_grid)
+            std["ext_grid.q_mvar"][:], std["gen.q_mvar"][:] = reactive[:ext_grids], reactive[ext_grids:]
         return ExpectedReadings(mean, self._size(flow, point, held, mean), known**2, flow)
 
     def _size(self, flow: PowerFlow, point: Signals, held: Signals, mean: Floats) -> Floats:
         """The variance of each residual, if every power's sensor had a relative noise of 1."""
-        grid, size, should = self.grid, mean**2, self.channels.unpack(mean)
+        grid, size, expected = self.grid, mean**2, self.channels.unpack(mean)
         of = self.channels.unpack(size)
         nodes = np.concatenate([flow.node["load"], flow.node["sgen"], flow.node["storage"]])
         p, q = (
@@ -110,7 +110,7 @@ class MeasurementModel:
         through = self.squared_distribution_factors(flow) @ (p + q)
         for name, rows in self._branches.items():
             table = getattr(grid, name)
-            carried = should[f"{name}.loading_percent"] / 100 * table.sn_mva
+            carried = expected[f"{name}.loading_percent"] / 100 * table.sn_mva
             of[f"{name}.loading_percent"] += through[rows] * self._percent[rows] ** 2
             of[f"{name}.pl_mw"] += through[rows] * (2 * table.r_pu * carried) ** 2
         of["ext_grid.p_mw"] += p.sum()
@@ -119,8 +119,8 @@ class MeasurementModel:
         of["sgen.p_mw"] *= 2
         # A battery on its local rule follows its bus's sensors, unless it is full, empty or at its rating.
         local = self.rules.at_batteries(point["sgen.p_available_mw"] ** 2, point["load.p_mw"] ** 2)
-        follows = (self.rules.wish(point, held) - should["storage.p_mw"]) ** 2 < 0.01 * local
+        follows = (self.rules.wish(point, held) - expected["storage.p_mw"]) ** 2 < 0.01 * local
         of["storage.p_mw"] += np.isnan(held["storage.p_mw"]) * follows * local
-        of["bus.vm_pu"][:] = np.nan_to_num(should["bus.vm_pu"] - np.abs(flow.held(point)).mean()) ** 2 / 4
+        of["bus.vm_pu"][:] = np.nan_to_num(expected["bus.vm_pu"] - np.abs(flow.held(point)).mean()) ** 2 / 4
         of["ext_grid.vm_pu"][:] = 0
         return size

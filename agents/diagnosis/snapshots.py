@@ -3,7 +3,7 @@
 import numpy as np
 
 from agents.diagnosis.channels import CHARGE, DEVICES, Channels
-from agents.diagnosis.measurement_model import IMPEDANCE, SOURCE_DOUBT
+from agents.diagnosis.measurement_model import IMPEDANCE, SOURCE_STD
 from agents.diagnosis.predictor import Prediction
 from agents.diagnosis.residuals import HypothesisFit, Snapshot
 from agents.diagnosis.switching import SwitchStateEstimator
@@ -90,7 +90,7 @@ class Snapshots:
         std = self.prior_std * np.where(faulty, FAULTY_STD_FACTOR, 1)
         self._open = self._reading, predictor_input, prior, std
         self.states = (
-            {key: readings[key] for key in _STATES} | self._as_built | {SOURCE_DOUBT: self._voltage_filter.std()}
+            {key: readings[key] for key in _STATES} | self._as_built | {SOURCE_STD: self._voltage_filter.std()}
         )
         self.soc_percent = np.where(np.isnan(soc := trusted[channels.at[CHARGE]]), self.soc_percent, soc)
         self.prior = np.nan_to_num(predictor_input)

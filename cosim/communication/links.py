@@ -64,7 +64,7 @@ class Links:
         if quality[:, 1].any():
             draws[:, 0] = np.where(quality[:, 1], self._blackouts(senders, receivers, quality, at_ms), draws[:, 0])
 
-        for packet, link, values, chance in zip(packets, links, quality.tolist(), draws.tolist(), strict=True):
+        for packet, link, values, uniform in zip(packets, links, quality.tolist(), draws.tolist(), strict=True):
             loss, _, delay_s, jitter_s, duplicate, reorder, bandwidth = values
             leaves_ms = at_ms
             if bandwidth:
@@ -72,12 +72,12 @@ class Links:
                     lost.append(packet)
                     continue
                 leaves_ms = self._busy_ms[link] = leaves_ms + 8000 * packet.size / bandwidth
-            if chance[0] < loss:
+            if uniform[0] < loss:
                 lost.append(packet)
-            elif chance[1] < reorder and link not in self._held:
+            elif uniform[1] < reorder and link not in self._held:
                 self._held[link] = packet
             else:
-                for draw in chance[3 : 5 if chance[2] < duplicate else 4]:
+                for draw in uniform[3 : 5 if uniform[2] < duplicate else 4]:
                     arrivals.append((leaves_ms + 1000 * max(delay_s + jitter_s * (2 * draw - 1), 0), packet))
                 if link in self._held:
                     arrivals.append((arrivals[-1][0], self._held.pop(link)))

@@ -13,7 +13,7 @@ from agents.config.base import show_seconds
 from cosim.core.errors import InputError, RunFailed, SimulatorFailed
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
-from cosim.coupling.overrides import SimulatorOverrides, note
+from cosim.coupling.overrides import SimulatorOverrides, override_note
 from cosim.report.page import write_report
 from cosim.results.folder import claim_folder
 from cosim.scenario.model import Scenario
@@ -73,20 +73,20 @@ class EmbeddedRun:
     def open(self) -> None:
         self._simulation = Simulation(self._world, claim_folder(self._out, self._world.scenario.name))
         self._simulation.notes += without_hardware(self._world.scenario)
-        self._splice = SimulatorOverrides(self._simulation)
+        self._overrides = SimulatorOverrides(self._simulation)
         self._guarded(self._simulation.open)
 
     def step(self, inputs: Inputs) -> None:
         if self._simulation is None:
             raise InputError(f"the scenario ends at the world's time {self.until}; run until then, or lengthen it")
-        self._guarded(self._splice.begin)
-        self._guarded(lambda: self._splice.complete(self._take(inputs)))
+        self._guarded(self._overrides.begin)
+        self._guarded(lambda: self._overrides.complete(self._take(inputs)))
         # mosaik ends a process soon after its last step, so the folder cannot wait for `finalize`.
-        if self._splice.steps == self._world.clock.steps:
+        if self._overrides.steps == self._world.clock.steps:
             self._finish(None)
 
     def read(self, entity: str, column: str) -> float:
-        return self._splice.read(self._quantity(entity, column))
+        return self._overrides.read(self._quantity(entity, column))
 
     def stop(self) -> None:
         if self._simulation is not None:
@@ -126,7 +126,7 @@ class EmbeddedRun:
         simulation, self._simulation = self._simulation, None
         assert simulation is not None
         if self._held:
-            simulation.notes.append(note("A mosaik script", self._held))
+            simulation.notes.append(override_note("A mosaik script", self._held))
         # mosaik sends SIGTERM to a process that is still in `finalize`.
         with Interrupts():
             result = simulation.finish(error, self._setup_s)

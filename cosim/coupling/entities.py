@@ -10,15 +10,15 @@ from cosim.coupling.simulator_proxy import SimulatorProxy
 
 
 class Entities:
-    def __init__(self, guest: SimulatorProxy, factory: AsyncModelFactory) -> None:
-        self.guest, self.factory = guest, factory
+    def __init__(self, proxy: SimulatorProxy, factory: AsyncModelFactory) -> None:
+        self.proxy, self.factory = proxy, factory
         self._created: list[Entity] = []
 
     async def create(self, keys: dict[str, Any]) -> None:
         """`keys` are one entry of the settings' `entity`."""
-        params, models, failure = dict(keys), self.factory.meta["models"], self.guest.failure
+        params, models, failure = dict(keys), self.factory.meta["models"], self.proxy.failure
         public = [name for name, about in models.items() if about.get("public", True)]
-        name, num = params.pop("model", self.guest.settings.model), params.pop("num", 1)
+        name, num = params.pop("model", self.proxy.settings.model), params.pop("num", 1)
         if name is None and len(public) != 1:
             raise failure(f"has the models {_listed(public)}; name one as its `model`")
         if name is not None and name not in public:
@@ -32,7 +32,7 @@ class Entities:
         self._created += await model.create(num, **params)
 
     def find(self, which: int | str | None, attribute: str, way: Literal["input", "output"]) -> Entity:
-        everything, failure = list(_with_children(self._created)), self.guest.failure
+        everything, failure = list(_with_children(self._created)), self.proxy.failure
         if isinstance(which, int):
             if not (among := self._created[which : which + 1]):
                 raise failure(f"has no entity {which}; {len(self._created)} were created, and they count from 0")

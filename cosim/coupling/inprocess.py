@@ -16,8 +16,8 @@ from cosim.scenario.simulators import SimulatorSettings
 
 
 class InProcessSimulator:
-    def __init__(self, settings: SimulatorSettings, patience: Timeout) -> None:
-        self._settings, self._patience = settings, patience
+    def __init__(self, settings: SimulatorSettings, timeout: Timeout) -> None:
+        self._settings, self._timeout = settings, timeout
         self._jobs = SimpleQueue[Callable[[], Any] | None]()
         self._answers = SimpleQueue[tuple[Any, BaseException | None]]()
         self._simulator: Any = None
@@ -41,7 +41,7 @@ class InProcessSimulator:
         return answer
 
     def close(self) -> None:
-        self._patience = self._patience.for_stopping()
+        self._timeout = self._timeout.for_stopping()
         try:
             if self._initialised and not self._busy:
                 self._do(self._simulator.finalize)
@@ -67,7 +67,7 @@ class InProcessSimulator:
         with contextlib.chdir(self._settings.folder):
             self._busy = True
             self._jobs.put(job)
-            for wait_s in self._patience.polls():
+            for wait_s in self._timeout.polls():
                 with contextlib.suppress(Empty):
                     answer, error = self._answers.get(timeout=wait_s)
                     break

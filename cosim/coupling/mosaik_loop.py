@@ -15,7 +15,7 @@ import mosaik_api_v3
 from mosaik.async_scenario import AsyncWorld
 from mosaik.starters import PythonStarter
 
-from cosim.coupling.wiring import Wiring
+from cosim.coupling.wiring import CoupledWorld
 from cosim.simulation.stepper import Simulation
 
 
@@ -63,7 +63,7 @@ def cosimulate(simulation: Simulation) -> None:
         finally:
             await world.shutdown()
 
-    whole = Wiring(simulation).run if simulation.world.scenario.simulators else run
+    whole = CoupledWorld(simulation).run if simulation.world.scenario.simulators else run
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -52,8 +52,10 @@ class SimulatorOverrides:
         return self._rows(quantity.table)[quantity.element]
 
 
-def note(giver: str, quantities: Iterable[Quantity], most: int = 6) -> str:
+def override_note(provider: str, quantities: Iterable[Quantity], most: int = 6) -> str:
     """For the summary, whose reader would otherwise put these values down to the scenario."""
     ordered = sorted(quantities, key=lambda quantity: (TABLES.index(quantity.table), quantity))
     listed = ", ".join(map(str, ordered[:most])) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
-    return f"{giver} gives {listed}, in place of any profile, disturbance or controller. Forecasts do not know of it."
+    return (
+        f"{provider} gives {listed}, in place of any profile, disturbance or controller. Forecasts do not know of it."
+    )

@@ -14,7 +14,7 @@ from agents.config.base import show_seconds
 from cosim.core.interrupts import Interrupts, Stopped
 
 POLL_S = 0.05
-HASTY_STOP_S = 2.0
+INTERRUPTED_STOP_S = 2.0
 
 
 class PeerError(Exception):
@@ -36,7 +36,7 @@ class Timeout:
 
     def for_stopping(self) -> "Timeout":
         """A simulator may save its results even after Ctrl-C, if it is quick."""
-        return Timeout(min(self._timeout_s, HASTY_STOP_S), Interrupts()) if self._interrupts.requested else self
+        return Timeout(min(self._timeout_s, INTERRUPTED_STOP_S), Interrupts()) if self._interrupts.requested else self
 
 
 class Peer(Protocol):

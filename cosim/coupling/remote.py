@@ -16,30 +16,30 @@ from cosim.scenario.simulators import SimulatorSettings, host_and_port
 
 MAX_MESSAGE_BYTES = 2**27
 _REQUESTS = ("get_progress", "get_related_entities", "get_data", "set_data", "set_event")
-_FOREIGN = "sent something that is not mosaik's protocol"
+_NOT_MOSAIK = "sent something that is not mosaik's protocol"
 
 
 class RemoteSimulator:
     """One that waits at an address. It may be started before or after the run."""
 
-    def __init__(self, settings: SimulatorSettings, patience: Timeout) -> None:
-        self._settings, self._patience = settings, patience
+    def __init__(self, settings: SimulatorSettings, timeout: Timeout) -> None:
+        self._settings, self._timeout = settings, timeout
         self._socket: socket.socket | None = None
         self._numbers = itertools.count()
         self._busy = False
 
     def open(self, mosaik: MosaikProxy) -> None:
-        self._mosaik, self._socket = mosaik, self._reach()
+        self._mosaik, self._socket = mosaik, self._connect_socket()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     async def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        self._busy, polls, number = True, self._patience.polls(), next(self._numbers)
+        self._busy, polls, number = True, self._timeout.polls(), next(self._numbers)
         self._send([REQUEST, number, [method, args, kwargs]], polls)
         while (message := self._receive(polls))[0] == REQUEST:
             self._send(await self._serve(*message[1:]), polls)
         kind, answered, content = message
         if answered != number or kind not in (SUCCESS, FAILURE):
-            raise PeerError(_FOREIGN)
+            raise PeerError(_NOT_MOSAIK)
         self._busy = False
         if kind == FAILURE:
             cause = ": ".join(map(str, content[:2])) if isinstance(content, list) else content
@@ -51,11 +51,11 @@ class RemoteSimulator:
             return
         with self._socket, contextlib.suppress(PeerError):
             if not self._busy:
-                self._send([REQUEST, next(self._numbers), ["stop", [], {}]], self._patience.for_stopping().polls())
+                self._send([REQUEST, next(self._numbers), ["stop", [], {}]], self._timeout.for_stopping().polls())
 
-    def _reach(self) -> socket.socket:
+    def _connect_socket(self) -> socket.socket:
         address = host_and_port(self._settings.connect or "")
-        polls = self._patience.polls(f"could not be reached at {self._settings.connect}")
+        polls = self._timeout.polls(f"could not be reached at {self._settings.connect}")
         while True:
             wait_s = next(polls)
             try:
@@ -95,11 +95,11 @@ class RemoteSimulator:
 
     def _receive(self, polls: Iterator[float]) -> tuple[Any, Any, Any]:
         if (size := int.from_bytes(self._read(4, polls), "big")) > MAX_MESSAGE_BYTES:
-            raise PeerError(_FOREIGN)
+            raise PeerError(_NOT_MOSAIK)
         try:
             kind, number, content = json.loads(self._read(size, polls))
         except (ValueError, TypeError, RecursionError) as error:
-            raise PeerError(_FOREIGN) from error
+            raise PeerError(_NOT_MOSAIK) from error
         return kind, number, content
 
     def _read(self, size: int, polls: Iterator[float]) -> bytearray:

@@ -31,7 +31,7 @@ class SimulatorProxy(BaseProxy):
         self._ticks = round(settings.time_resolution * 1000) // tick_ms
         """How many of the world's units of time make one of its own."""
         self._time = 0
-        self.promises: dict[tuple[str, str], OutputRequirement] = {}
+        self.requirements: dict[tuple[str, str], OutputRequirement] = {}
         """By entity and attribute."""
 
     @property
@@ -92,15 +92,15 @@ class SimulatorProxy(BaseProxy):
             if not isinstance(answer, dict) or not all(isinstance(answer.get(entity, {}), dict) for entity in wanted):
                 raise PeerError(f"gave {answer!r:.60}, but must give attributes by entity")
             data: dict[str, Any] = {}
-            for (entity, attribute), promise in self.promises.items():
+            for (entity, attribute), requirement in self.requirements.items():
                 value, port = answer.get(entity, {}).get(attribute), f"{attribute} of {entity}"
                 if value is None:
-                    if promise.persistent and not promise.may_be_absent:
+                    if requirement.persistent and not requirement.may_be_absent:
                         raise PeerError(f"gave no value for {port}")
-                elif (promise.numeric or isinstance(value, Real)) and not _passes(value, promise.numeric):
+                elif (requirement.numeric or isinstance(value, Real)) and not _passes(value, requirement.numeric):
                     raise PeerError(f"gave {value!s:.60} for {port}, which is not a finite number")
                 else:
-                    data.setdefault(entity, {})[attribute], promise.may_be_absent = value, False
+                    data.setdefault(entity, {})[attribute], requirement.may_be_absent = value, False
             if "time" in answer:
                 data["time"] = self._in_ticks(answer["time"], self._time, "the time of its outputs")
             return data
@@ -125,12 +125,12 @@ def _passes(value: Any, numeric: bool) -> bool:
 class ProxyStarter(Starter):
     api_version = None
 
-    def __init__(self, guest: SimulatorProxy) -> None:
-        self._guest = guest
+    def __init__(self, proxy: SimulatorProxy) -> None:
+        self._proxy = proxy
 
     async def start(self, sim_id: str, mosaik_remote: Any, mosaik_config: Any) -> SimulatorProxy:
-        self._guest.open(mosaik_remote)
-        return self._guest
+        self._proxy.open(mosaik_remote)
+        return self._proxy
 
     @classmethod
     def from_starter_config(cls, starter_config: Any) -> None:

@@ -11,13 +11,13 @@ from cosim.coupling.peer import PeerError, Timeout
 from cosim.coupling.remote import RemoteSimulator
 from cosim.scenario.simulators import SimulatorSettings
 
-DYING_S = 2.0
+EXIT_WAIT_S = 2.0
 """How long after its connection is lost a process is given to show its exit code."""
 
 
 class SubprocessSimulator(RemoteSimulator):
-    def __init__(self, settings: SimulatorSettings, patience: Timeout, log: Path) -> None:
-        super().__init__(settings, patience)
+    def __init__(self, settings: SimulatorSettings, timeout: Timeout, log: Path) -> None:
+        super().__init__(settings, timeout)
         self._log = log
         self._child: ChildProcess | None = None
 
@@ -27,7 +27,7 @@ class SubprocessSimulator(RemoteSimulator):
         try:
             super().close()
             if self._socket is not None and not self._busy:
-                for wait_s in self._patience.for_stopping().polls("did not end"):
+                for wait_s in self._timeout.for_stopping().polls("did not end"):
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         if child.process.wait(wait_s):
                             raise self._lost()
@@ -35,10 +35,10 @@ class SubprocessSimulator(RemoteSimulator):
         finally:
             child.kill_group()
 
-    def _reach(self) -> socket.socket:
+    def _connect_socket(self) -> socket.socket:
         with socket.create_server(("127.0.0.1", 0)) as server:
             self._child = child = self._start(f"127.0.0.1:{server.getsockname()[1]}")
-            polls = self._patience.polls("did not connect")
+            polls = self._timeout.polls("did not connect")
             while True:
                 server.settimeout(next(polls))
                 with contextlib.suppress(TimeoutError):
@@ -66,7 +66,7 @@ class SubprocessSimulator(RemoteSimulator):
     def _lost(self) -> PeerError:
         assert self._child is not None
         try:
-            code = self._child.process.wait(DYING_S)
+            code = self._child.process.wait(EXIT_WAIT_S)
             what = f"was ended by signal {-code}" if code < 0 else f"ended with exit code {code}"
         except subprocess.TimeoutExpired:
             what = "closed its connection"

@@ -23,7 +23,7 @@ from cosim.core.errors import SimulatorFailed
 from cosim.core.quantities import Quantity
 from cosim.coupling.entities import Entities
 from cosim.coupling.inprocess import InProcessSimulator
-from cosim.coupling.overrides import SimulatorOverrides, note
+from cosim.coupling.overrides import SimulatorOverrides, override_note
 from cosim.coupling.peer import Peer, Timeout
 from cosim.coupling.remote import RemoteSimulator
 from cosim.coupling.simulator_proxy import OutputRequirement, ProxyStarter, SimulatorProxy
@@ -31,7 +31,7 @@ from cosim.coupling.subprocess_simulator import SubprocessSimulator
 from cosim.scenario.simulators import OWN_NAME, Input, SimulatorSettings, Wire
 from cosim.simulation.stepper import Simulation
 
-_TURN = "turn"
+_SYNC = "turn"
 """The entity through which the meters and the grid wait for each other."""
 
 
@@ -55,9 +55,9 @@ class Terminals(mosaik_api_v3.Simulator):
         return {name: {"value": self._values.get(name)} for name in outputs}
 
 
-class Wiring:
+class CoupledWorld:
     def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self._splice = simulation, SimulatorOverrides(simulation)
+        self._simulation, self._overrides = simulation, SimulatorOverrides(simulation)
         self._settings, clock = simulation.world.scenario.simulators, simulation.world.clock
         spans_s = [each.time_resolution for each in self._settings]
         spans_s += [wire.delay for each in self._settings for wire in each.inputs if wire.delay]
@@ -70,17 +70,17 @@ class Wiring:
         self._entities: dict[str, Entities] = {}
 
     async def run(self) -> None:
-        # Each guest keeps its own deadline.
+        # Each simulator's proxy keeps its own deadline.
         self._world = world = AsyncWorld(None, {"start_timeout": 1e9}, self._tick_ms / 1000, cache=False)
-        with ExitStack() as guests:
+        with ExitStack() as proxies:
             try:
                 with warnings.catch_warnings():
                     # Advice on mosaik's own calls is of no use to the author of a scenario file.
                     warnings.filterwarnings("ignore", module="mosaik[.]")
                     for settings in self._settings:
-                        guest = SimulatorProxy(settings, self._peer(settings), self._tick_ms)
-                        guests.push(partial(_close, guest))
-                        self._entities[settings.name] = await self._join(guest)
+                        proxy = SimulatorProxy(settings, self._peer(settings), self._tick_ms)
+                        proxies.push(partial(_close, proxy))
+                        self._entities[settings.name] = await self._join(proxy)
                     await self._connect()
                 until = self._simulation.world.clock.steps * self._step_ticks
                 await world.run(until=until, print_progress=False, lazy_stepping=True)
@@ -90,33 +90,37 @@ class Wiring:
                 await world.shutdown()
 
     def _peer(self, settings: SimulatorSettings) -> Peer:
-        patience = Timeout(settings.timeout, self._simulation.interrupts)
+        timeout = Timeout(settings.timeout, self._simulation.interrupts)
         if settings.command:
-            return SubprocessSimulator(settings, patience, self._simulation.folder / f"simulator-{settings.name}.log")
-        return (InProcessSimulator if settings.python else RemoteSimulator)(settings, patience)
+            return SubprocessSimulator(settings, timeout, self._simulation.folder / f"simulator-{settings.name}.log")
+        return (InProcessSimulator if settings.python else RemoteSimulator)(settings, timeout)
 
-    async def _join(self, guest: SimulatorProxy) -> Entities:
-        settings = guest.settings
+    async def _join(self, proxy: SimulatorProxy) -> Entities:
+        settings = proxy.settings
         try:
-            factory = await self._world.start(ProxyStarter(guest), settings.name, **self._filled(settings.params))
-            entities = Entities(guest, factory)
+            factory = await self._world.start(
+                ProxyStarter(proxy), settings.name, **self._with_start_time(settings.params)
+            )
+            entities = Entities(proxy, factory)
             for keys in settings.entity if isinstance(settings.entity, list) else [settings.entity]:
-                await entities.create(self._filled(keys))
+                await entities.create(self._with_start_time(keys))
         except SimulatorFailed:
             raise
         except Exception as error:
-            raise guest.failure(f"does not keep to mosaik's interface ({type(error).__name__}: {error})") from error
+            raise proxy.failure(f"does not keep to mosaik's interface ({type(error).__name__}: {error})") from error
         if factory.type == "event-based" and not any(wire.delay is None for wire in settings.inputs):
             self._world.set_initial_event(settings.name)
         if settings.outputs:
-            self._simulation.notes.append(note(f"Simulator {settings.name}", (w.quantity for w in settings.outputs)))
+            self._simulation.notes.append(
+                override_note(f"Simulator {settings.name}", (w.quantity for w in settings.outputs))
+            )
         return entities
 
-    def _filled(self, value: Any) -> Any:
+    def _with_start_time(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._filled(inner) for key, inner in value.items()}
+            return {key: self._with_start_time(inner) for key, inner in value.items()}
         if isinstance(value, list):
-            return [self._filled(inner) for inner in value]
+            return [self._with_start_time(inner) for inner in value]
         return value.replace("%(start)s", self._start) if isinstance(value, str) else value
 
     async def _connect(self) -> None:
@@ -125,11 +129,13 @@ class Wiring:
         solving, grid = await self._terminals(
             f"{OWN_NAME} grid", self._complete, [wire.to for _, _, wire in self._outputs]
         )
-        world.connect_one(meters[_TURN], grid[_TURN], "value")
-        world.connect_one(grid[_TURN], meters[_TURN], "value", time_shifted=self._step_ticks, initial_data=None)
+        world.connect_one(meters[_SYNC], grid[_SYNC], "value")
+        world.connect_one(grid[_SYNC], meters[_SYNC], "value", time_shifted=self._step_ticks, initial_data=None)
         for name, _, output in self._outputs:
-            giver = self._giver(name, output.entity, output.attribute, output, numeric=True)
-            world.connect_one(giver, grid[output.to], output.attribute, "value", transform=partial(_carry, output))
+            provider = self._source_entity(name, output.entity, output.attribute, output, numeric=True)
+            world.connect_one(
+                provider, grid[output.to], output.attribute, "value", transform=partial(_transform, output)
+            )
         for settings in self._settings:
             entities = self._entities[settings.name]
             # The only way to make a simulator wait for another without giving it an input.
@@ -142,32 +148,38 @@ class Wiring:
         self, name: str, function: Callable[[Any], Any], names: list[str]
     ) -> tuple[AsyncModelFactory, dict[str, Entity]]:
         factory = await self._world.start(PythonStarter(Terminals, args=(function, self._step_ticks)), name)
-        return factory, {each: await factory.Terminal(name=each) for each in (_TURN, *names)}
+        return factory, {each: await factory.Terminal(name=each) for each in (_SYNC, *names)}
 
-    def _giver(self, name: str, which: int | str | None, attribute: str, wire: Wire, numeric: bool) -> Entity:
+    def _source_entity(self, name: str, which: int | str | None, attribute: str, wire: Wire, numeric: bool) -> Entity:
         entities = self._entities[name]
         entity = entities.find(which, attribute, "output")
-        promise = entities.guest.promises.setdefault(
+        requirement = entities.proxy.requirements.setdefault(
             (entity.eid, attribute), OutputRequirement(entity.is_persistent(attribute))
         )
-        promise.numeric |= numeric
-        promise.may_be_absent &= wire.default is not None
+        requirement.numeric |= numeric
+        requirement.may_be_absent &= wire.default is not None
         return entity
 
-    def _feed(self, taker: Entity, wire: Input, meters: dict[str, Entity]) -> None:
+    def _feed(self, receiver: Entity, wire: Input, meters: dict[str, Entity]) -> None:
         if wire.quantity:
-            giver, attribute = meters[str(wire.quantity)], "value"
+            provider, attribute = meters[str(wire.quantity)], "value"
         else:
             name, attribute = wire.source
-            giver = self._giver(name, wire.from_entity, attribute, wire, numeric=wire.scale != 1)
+            provider = self._source_entity(name, wire.from_entity, attribute, wire, numeric=wire.scale != 1)
         ticks = round((wire.delay or 0) * 1000) // self._tick_ms
         self._world.connect_one(
-            giver, taker, attribute, wire.attribute, ticks, initial_data=wire.default, transform=partial(_carry, wire)
+            provider,
+            receiver,
+            attribute,
+            wire.attribute,
+            ticks,
+            initial_data=wire.default,
+            transform=partial(_transform, wire),
         )
 
     def _begin(self, given: dict[str, Any]) -> dict[str, float]:
-        self._splice.begin()
-        values = {name: self._splice.read(quantity) for name, quantity in self._metered.items()}
+        self._overrides.begin()
+        values = {name: self._overrides.read(quantity) for name, quantity in self._metered.items()}
         # JSON has no NaN, so a value that does not exist is not sent.
         return {name: value for name, value in values.items() if not math.isnan(value)}
 
@@ -177,21 +189,21 @@ class Wiring:
                 value = self._held.get(quantity, wire.default)
             if value is None:
                 cause = f"has given no {wire.attribute} for {wire.to} yet"
-                raise self._entities[name].guest.failure(f"{cause}; give that output a `default`")
+                raise self._entities[name].proxy.failure(f"{cause}; give that output a `default`")
             self._held[quantity] = value
-        self._splice.complete(self._held)
+        self._overrides.complete(self._held)
 
 
-def _carry(wire: Wire, value: Any) -> Any:
+def _transform(wire: Wire, value: Any) -> Any:
     if value is None:
         return wire.default
     return value if wire.scale == 1 else float(value) * wire.scale
 
 
-def _close(guest: SimulatorProxy, kind: object, earlier: BaseException | None, traceback: object) -> None:
+def _close(proxy: SimulatorProxy, kind: object, earlier: BaseException | None, traceback: object) -> None:
     """A failure to stop must not hide what ended the run."""
     try:
-        guest.close()
+        proxy.close()
     except SimulatorFailed:
         if earlier is None:
             raise

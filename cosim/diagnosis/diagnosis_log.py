@@ -31,7 +31,7 @@ class DiagnosisLog:
 
     def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
         self._clock, self._parts = world.clock, parts or parts_of(settings)
-        self.watch, self.score = OnlineDiagnosis(world, settings, self._parts), DiagnosisScore(world)
+        self.online, self.score = OnlineDiagnosis(world, settings, self._parts), DiagnosisScore(world)
         self.rows: deque[tuple[int, float, float, float, int]] = deque()
         self._mapped = self._novel = 0
 
@@ -39,15 +39,15 @@ class DiagnosisLog:
         self, conditions: Conditions, previous: Signals, seen: Signals
     ) -> tuple[dict[str, Floats], list[RunEvent]]:
         """From the sensors' readings to what the controller is given, and the diagnoser's events."""
-        mended, events = self.watch.read(conditions.step, seen)
+        corrected, events = self.online.read(conditions.step, seen)
         self.score.book(conditions, previous, seen, events)
-        found, time_ms = self.watch.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
+        found, time_ms = self.online.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
         self.rows.append((time_ms * 1_000_000, found.sigmas, found.excess, found.novelty, found.node))
         self._mapped, self._novel = self._mapped + (found.node >= 0), self._novel + (found.novelty > 1)
-        return mended, events
+        return corrected, events
 
     def settle(self, step: int, commands: Commands, outcome: Signals) -> None:
-        self.watch.diagnoser.expected_setpoints.give(commands.setpoints, commands.released)
+        self.online.diagnoser.expected_setpoints.give(commands.setpoints, commands.released)
         self.score.outcome(step, outcome)
 
     def table(self) -> pa.Table:
@@ -58,7 +58,7 @@ class DiagnosisLog:
         return self.score.summary() | {"novel_share": self._novel / self._mapped if self._mapped else None}
 
     def notes(self) -> list[str]:
-        recalibrator = self.watch.diagnoser.recalibrator
+        recalibrator = self.online.diagnoser.recalibrator
         words = f"had {recalibrator.healthy} of the {recalibrator.needed} healthy steps that it calibrates itself on"
         reason = recalibrator.failure_reason
         why = f" In earlier steps {reason}; check that the loads are metered." if reason else ""

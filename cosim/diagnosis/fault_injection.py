@@ -27,24 +27,26 @@ def sensor_noise(world: ResolvedScenario, vm_pu: float = 0.003, share: float = 0
     ]
 
 
-def disturbed(world: ResolvedScenario, more: Sequence[dict[str, Any]]) -> ResolvedScenario:
+def with_disturbances(world: ResolvedScenario, more: Sequence[dict[str, Any]]) -> ResolvedScenario:
     written = world.scenario.model_dump(mode="json", exclude_none=True)
     return resolve_scenario(Scenario.model_validate(written | {"disturbances": [*written["disturbances"], *more]}))
 
 
-def drill(
-    world: ResolvedScenario, kinds: Sequence[str], first_step: int, lasts: int, rests: int, seed: int
+def random_faults(
+    world: ResolvedScenario, kinds: Sequence[str], first_step: int, fault_steps: int, pause_steps: int, seed: int
 ) -> list[dict[str, Any]]:
     """Disturbances as a scenario has them. The kinds take turns; `lasts` and `rests` are in steps."""
     random, grid, channels, clock = np.random.default_rng(seed), world.grid, Channels(world.grid), world.clock
     kinds = [kind for kind in kinds if len(grid[{"outage": "line", "dead": "sgen"}.get(kind, "bus")])]
     sensors = [key for key, at in channels.at.items() if at.stop > at.start and key != "switch.closed"]
     # Each quantity comes up, and those with many sensors more often.
-    chances = np.sqrt([channels.at[key].stop - channels.at[key].start for key in sensors])
+    weights = np.sqrt([channels.at[key].stop - channels.at[key].start for key in sensors])
     faults = []
-    for number, step in enumerate(range(first_step, clock.steps - lasts - rests, lasts + rests)):
+    for number, step in enumerate(
+        range(first_step, clock.steps - fault_steps - pause_steps, fault_steps + pause_steps)
+    ):
         kind, sign = kinds[(number + seed) % len(kinds)], float(random.choice([-1, 1]))
-        key = "bus.vm_pu" if kind == "bias" else str(random.choice(sensors, p=chances / chances.sum()))
+        key = "bus.vm_pu" if kind == "bias" else str(random.choice(sensors, p=weights / weights.sum()))
         target, quantity = key.split(".")
         fault: dict[str, Any] = {"kind": "sensor", "quantity": quantity, "fault": kind}
         if kind in ("outage", "dead"):
@@ -61,7 +63,7 @@ def drill(
             ][random.integers(3)]
         times = {
             "at": show_seconds(step * clock.step_ms / 1000),
-            "duration": show_seconds(lasts * clock.step_ms / 1000),
+            "duration": show_seconds(fault_steps * clock.step_ms / 1000),
         }
         faults.append({**fault, "target": target, "index": int(grid[target].index[row]), **times})
     return faults

@@ -43,7 +43,7 @@ class Fault:
     """Whether its element carried power, and how many buses were dead, when it began."""
 
 
-def injected(event: RunEvent, site: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
+def injected_faults(event: RunEvent, site: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
     """Those of a disturbance's event. What controllers are told of is no fault, and neither is noise from the start."""
     clock, target = site.clock, str(event.target)
     if event.source != "disturbance" or event.kind not in ("sensor", "outage", "switch", "actuator", "degrade"):
@@ -68,7 +68,7 @@ def _carries(site: GridContext, target: str, row: Ints, outcome: Signals) -> boo
     return target not in _CARRIES or bool(abs(outcome[key][row]) >= VISIBLE_RATING * rating(site.grid, key)[row])
 
 
-def shows(
+def is_visible(
     fault: Fault, step: int, site: GridContext, seen: Signals, present: Signals, before: Signals, previous: Signals
 ) -> bool:
     """Whether the readings `seen` in this step show it. `before` were the conditions of the outcome `previous`."""
@@ -86,12 +86,12 @@ def shows(
     if fault.kind != "outage":
         return True
     if fault.target == "sgen":
-        lit = not np.isnan(previous["bus.vm_pu"][site.grid.bus.rows(site.grid.sgen.bus[row])])
-        return lit and before["sgen.p_available_mw"][row] >= VISIBLE_RATING * site.grid.sgen.sn_mva[row]
+        energised = not np.isnan(previous["bus.vm_pu"][site.grid.bus.rows(site.grid.sgen.bus[row])])
+        return energised and before["sgen.p_available_mw"][row] >= VISIBLE_RATING * site.grid.sgen.sn_mva[row]
     return fault.before[0] or np.isnan(previous["bus.vm_pu"]).sum() > fault.before[1]
 
 
-def is_at(alarm: RunEvent, fault: Fault, site: GridContext) -> bool:
+def locates(alarm: RunEvent, fault: Fault, site: GridContext) -> bool:
     """An open switch cannot be told from an outage of its branch, so either places the other."""
     places = {(alarm.target, alarm.index)}
     places |= {(key.split(".")[0], int(key.split(".")[1])) for key in json.loads(alarm.detail).get("found", ())}

@@ -12,7 +12,7 @@ from agents.grid.objective import Excess
 from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.events import RunEvent
 from cosim.core.step import Conditions
-from cosim.diagnosis.faults import Fault, injected, is_at, names_cause, shows
+from cosim.diagnosis.faults import Fault, injected_faults, is_visible, locates, names_cause
 from cosim.simulation.build import ResolvedScenario
 
 IN_TIME_STEPS = 4
@@ -39,11 +39,11 @@ class DiagnosisScore:
         if any(event.kind == "calibrated" for event in findings):
             self.calibrated_at = step
         calibrated = self.calibrated_at is not None
-        new = [each for event in conditions.events for each in injected(event, self._site, calibrated, previous)]
+        new = [each for event in conditions.events for each in injected_faults(event, self._site, calibrated, previous)]
         self.faults += new
         self._recent = [fault for fault in self._recent if step <= fault.end + IN_TIME_STEPS] + new
         for fault in self._recent:
-            if fault.visible is None and shows(
+            if fault.visible is None and is_visible(
                 fault, step, self._site, seen, conditions.values, self._before, previous
             ):
                 fault.visible = step
@@ -75,7 +75,7 @@ class DiagnosisScore:
                 for fault in faults:
                     fault.cleared = step
                 return
-            there = [fault for fault in self._recent if fault.start <= step and is_at(event, fault, self._site)]
+            there = [fault for fault in self._recent if fault.start <= step and locates(event, fault, self._site)]
             for fault in there:
                 if fault.placed is None:
                     fault.placed, fault.cause = step, detail["cause"]

@@ -142,7 +142,7 @@ class Disturbance(Settings):
         table = site.table(self.target)
         return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
 
-    def struck(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
+    def affected_rows(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
         """Which of its rows one episode hits."""
         return rows
 

@@ -58,17 +58,17 @@ class Degrade(Disturbance):
     def apply(self, block: Block, episode: Episode) -> None:
         active = episode.active(block)
         hit, since_s = np.ix_(active, episode.rows), (block.edges_ms[:-1][active, None] - episode.start_ms) / 1000
-        way = np.minimum(since_s / self.ramp, 1) if self.ramp else 1.0
+        progress = np.minimum(since_s / self.ramp, 1) if self.ramp else 1.0
         for key, factor in ((CAPACITY, self.capacity), (IMPEDANCE, self.impedance)):
             if factor is not None:
                 values = block.extra(key, self.target, 1.0)
-                values[hit] = (values[hit] * (1 + (factor - 1) * way)).clip(LEAST_CAPACITY, MOST_IMPEDANCE)
+                values[hit] = (values[hit] * (1 + (factor - 1) * progress)).clip(LEAST_CAPACITY, MOST_IMPEDANCE)
         if self.efficiency is not None:
             own, values = block.site.grid.storage.efficiency[episode.rows], block.extra(EFFICIENCY, "storage", 1.0)
-            values[hit] = np.minimum(values[hit], own * (1 - way) + self.efficiency * way)
+            values[hit] = np.minimum(values[hit], own * (1 - progress) + self.efficiency * progress)
 
 
-def worn_batteries(storage: Batteries, conditions: Signals) -> Batteries:
+def degraded_batteries(storage: Batteries, conditions: Signals) -> Batteries:
     """As they are in one step."""
     whole = np.ones(len(storage))
     efficiency = np.minimum(storage.efficiency, conditions.get(EFFICIENCY, whole))
@@ -79,6 +79,6 @@ def impedance_factors(grid: Grid, conditions: Signals) -> Floats:
     return conditions.get(IMPEDANCE, np.ones(len(grid.line)))
 
 
-def worn_grid(grid: Grid, conditions: Signals) -> Grid:
-    worn = replace(grid, storage=worn_batteries(grid.storage, conditions))
+def degraded_grid(grid: Grid, conditions: Signals) -> Grid:
+    worn = replace(grid, storage=degraded_batteries(grid.storage, conditions))
     return with_impedance(worn, impedance_factors(grid, conditions))

@@ -46,14 +46,18 @@ class EvCharging(Disturbance):
         charging = replace(episode, end_ms=min(episode.end_ms, full_ms))
         grid = block.site.grid
         mw = self.power_kw / 1000 * grid.load.in_service[episode.rows]
-        told = np.isin(episode.index, grid.charger.index)
-        block["load.p_mw"][:, episode.rows[~told]] += mw[~told] * charging.share(block)
-        if told.any():
-            self._offer(
-                block, episode, charging.end_ms - episode.start_ms, grid.charger.rows(episode.index[told]), mw[told]
+        controllable = np.isin(episode.index, grid.charger.index)
+        block["load.p_mw"][:, episode.rows[~controllable]] += mw[~controllable] * charging.share(block)
+        if controllable.any():
+            self._add_flexibility(
+                block,
+                episode,
+                charging.end_ms - episode.start_ms,
+                grid.charger.rows(episode.index[controllable]),
+                mw[controllable],
             )
 
-    def _offer(self, block: Block, stay: Episode, takes_ms: int, rows: Ints, mw: Floats) -> None:
+    def _add_flexibility(self, block: Block, stay: Episode, takes_ms: int, rows: Ints, mw: Floats) -> None:
         """A controllable car may be anywhere between charging at once and charging as late as it can."""
         edges, step_ms = block.edges_ms[:, None], block.site.clock.step_ms
         early_h = (edges - stay.start_ms).clip(0, takes_ms) / HOUR_MS

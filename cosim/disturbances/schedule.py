@@ -113,7 +113,7 @@ class Schedule:
                 continue
             drawn = disturbance.drawn(stream, element, start_ms)
             end_ms = FOREVER_MS if drawn.lasts_s is None else start_ms + round(drawn.lasts_s * 1000)
-            hit = disturbance.struck(rows, stream, start_ms)
+            hit = disturbance.affected_rows(rows, stream, start_ms)
             yield drawn, Episode(start_ms, end_ms, hit, index[hit], stream)
 
     def _events(self, drawn: Disturbance, episode: Episode) -> list[RunEvent]:

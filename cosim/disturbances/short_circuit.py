@@ -22,7 +22,7 @@ class ShortCircuit(Disturbance):
     x_pu: float = Field(1e-4, ge=1e-5, le=1e3)
     """Its reactance."""
 
-    def struck(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
+    def affected_rows(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
         return rows[[int(stream.child("bus").uniform(start_ms) * len(rows))]]
 
     def apply(self, block: Block, episode: Episode) -> None:

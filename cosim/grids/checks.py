@@ -54,7 +54,7 @@ PRICED = {name: name for name in ("gen", "sgen", "ext_grid", "load", "storage", 
 def check_net(net: pp.pandapowerNet) -> None:
     """Raises ValueError for the first fault, with its table and element. The network is left as it is."""
     with wrap_errors("not a usable pandapower network", "check it with pandapower.runpp"):
-        _whole(net)
+        _network_settings(net)
         used = [name for name in ELEMENTS if len(net[name])]
         for name in used:
             twice = net[name].index.duplicated()
@@ -84,7 +84,7 @@ def _refuse(table: pd.DataFrame, name: str, bad: ArrayLike, message: str, column
         raise GridFileError(f"{name} {table.index[rows[0]]}{more}: {text}")
 
 
-def _whole(net: pp.pandapowerNet) -> None:
+def _network_settings(net: pp.pandapowerNet) -> None:
     if not len(net.bus):
         raise GridFileError("the grid has no buses; save it with its bus table")
     for key in ("sn_mva", "f_hz"):

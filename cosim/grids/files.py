@@ -28,8 +28,8 @@ def read_grid(path: str | Path) -> pp.pandapowerNet:
         reader = _reader(path.suffix.lower())
         net = reader(_content(path))
         check_net(net)
-    except GridFileError as refusal:
-        raise GridFileError(f"{path}: {refusal}") from refusal
+    except GridFileError as error:
+        raise GridFileError(f"{path}: {error}") from error
     return net
 
 

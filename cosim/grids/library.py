@@ -39,24 +39,24 @@ class StandardProfiles:
 
 def open_grid(name: str) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
     """A new copy of the network, and the profiles that come with it. Raises ValueError with the remedy."""
-    net, shapes = _open(name, edition_of(name))
-    return copy.deepcopy(net), shapes
+    net, profiles = _open(name, file_version(name))
+    return copy.deepcopy(net), profiles
 
 
-def edition_of(name: str) -> object:
+def file_version(name: str) -> object:
     """Changes when a grid's file does."""
     status = os.stat(name) if os.path.isfile(name) else None
     return status and (status.st_size, status.st_mtime_ns)
 
 
 @lru_cache(4)
-def _open(name: str, edition: object) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
+def _open(name: str, file_state: object) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
     library, _, code = name.partition(":")
     if library == "simbench":
-        return _simbench(_spelt(code, simbench.collect_all_simbench_codes(), "SimBench"))
+        return _simbench(_exact_name(code, simbench.collect_all_simbench_codes(), "SimBench"))
     if library == "pandapower":
         with warnings.catch_warnings(action="ignore"):
-            net = bundled_networks()[_spelt(code, list(bundled_networks()), "pandapower")]()
+            net = bundled_networks()[_exact_name(code, list(bundled_networks()), "pandapower")]()
         check_net(net)
         return net, None
     net = read_grid(Path(name))
@@ -65,10 +65,10 @@ def _open(name: str, edition: object) -> tuple[pp.pandapowerNet, StandardProfile
         return net, None
     if len(table) != _SIMBENCH_STEPS or table.isna().any(axis=None):
         raise ValueError(f"{name}: its `profiles` are not SimBench's whole year; delete them, and use `profiles:`")
-    return net, _shapes(table)
+    return net, _standard_profiles(table)
 
 
-def _spelt(code: str, codes: list[str], library: str, what: str = "grid") -> str:
+def _exact_name(code: str, codes: list[str], library: str, what: str = "grid") -> str:
     for known in codes:
         if known.lower() == code.lower():
             return known
@@ -103,10 +103,10 @@ def _simbench(code: str) -> tuple[pp.pandapowerNet, StandardProfiles]:
         write_cached(profile_file, profiles)
         write_cached(grid_file, text)
     # The first start too reads what it wrote, so that it rounds like every later one.
-    return parse_json(text), _shapes(pd.read_parquet(io.BytesIO(profiles)))
+    return parse_json(text), _standard_profiles(pd.read_parquet(io.BytesIO(profiles)))
 
 
-def _shapes(table: pd.DataFrame) -> StandardProfiles:
+def _standard_profiles(table: pd.DataFrame) -> StandardProfiles:
     edges = _SIMBENCH_START_MS + np.arange(len(table) + 1) * _SIMBENCH_STEP_MS
     columns = {name: number for number, name in enumerate(table.columns)}
     return StandardProfiles(columns, Series(edges, np.ascontiguousarray(table.to_numpy(float))))
@@ -137,8 +137,8 @@ def _standard_columns(loads: bool) -> list[str]:
 
 
 @lru_cache(16)
-def _standard_shapes(loads: bool, columns: tuple[str, ...]) -> StandardProfiles:
-    return _shapes(pd.read_csv(_standard_file(loads), sep=";", usecols=list(columns), engine="pyarrow"))
+def _read_standard_profiles(loads: bool, columns: tuple[str, ...]) -> StandardProfiles:
+    return _standard_profiles(pd.read_csv(_standard_file(loads), sep=";", usecols=list(columns), engine="pyarrow"))
 
 
 def profile_name(name: str, table: str, own: StandardProfiles | None) -> str:
@@ -147,11 +147,11 @@ def profile_name(name: str, table: str, own: StandardProfiles | None) -> str:
     of_loads = [column.removesuffix("_pload") for column in columns if column.endswith("_pload")]
     of_sources = [column for column in columns if not column.endswith(("_pload", "_qload"))]
     names = {"load": of_loads, "sgen": of_sources, "gen": of_sources + of_loads}.get(table, [])
-    return _spelt(name, [NO_PROFILE, *names], "SimBench", f"{table} profile")
+    return _exact_name(name, [NO_PROFILE, *names], "SimBench", f"{table} profile")
 
 
-def shapes_for(names: Iterable[object], suffix: str, own: StandardProfiles | None) -> list[StandardProfiles]:
+def standard_profiles_for(names: Iterable[object], suffix: str, own: StandardProfiles | None) -> list[StandardProfiles]:
     """Where these profiles are found: among the grid's own, or else among the standard ones."""
     wanted = {f"{name}{suffix}" for name in names} - set(own.columns if own else ())
     standard = tuple(sorted(wanted.intersection(_standard_columns(bool(suffix))))) if wanted else ()
-    return ([own] if own else []) + ([_standard_shapes(bool(suffix), standard)] if standard else [])
+    return ([own] if own else []) + ([_read_standard_profiles(bool(suffix), standard)] if standard else [])

@@ -69,13 +69,13 @@ def _verify(kind: int, body: memoryview, order: str, depth: int) -> None:
     flags = struct.unpack_from(f"{order}I", parts[0][1])[0]
     array, pieces = flags & 0xFF, 2 if flags & 0x800 else 1
     data = sum(kind in _DATA_TYPES for kind, _ in parts)
-    sound = len(parts[0][1]) == 8
+    valid = len(parts[0][1]) == 8
     if array in (*_CONTAINERS, _TEXT):
         shape = struct.unpack(f"{order}{len(parts[1][1]) // 4}I", parts[1][1])
-        sound &= len(shape) >= 2 and math.prod(shape) <= len(body)
+        valid &= len(shape) >= 2 and math.prod(shape) <= len(body)
     if array in (_TEXT, _SPARSE, *_NUMBERS):
-        sound &= data == len(parts) == 3 + pieces + 2 * (array == _SPARSE)
-    if not sound:
+        valid &= data == len(parts) == 3 + pieces + 2 * (array == _SPARSE)
+    if not valid:
         raise GridFileError(f"an array in the file is damaged; {SAVE_AGAIN}")
     for kind, part in parts:
         if kind not in _DATA_TYPES:

@@ -47,7 +47,7 @@ _WITHOUT_EFFECT: tuple[str, ...] = (
     "om",
 )
 _WITHOUT_EFFECT += ("mu", "var", "lin", "nle", "nli", "qdc", "raw", "internal")
-_MAY_BE_OPEN = {
+_MAY_BE_UNSET = {
     "area",
     "Vm",
     "zone",
@@ -175,7 +175,7 @@ def _table(case: dict[str, Any], name: str) -> pd.DataFrame:
     columns = _COLUMNS[name].split()
     table = pd.DataFrame(_matrix(case, name, len(columns))[:, : len(columns)], columns=columns)
     for column in columns:
-        if column not in _MAY_BE_OPEN:
+        if column not in _MAY_BE_UNSET:
             _refuse(name, ~np.isfinite(table[column]), "; give it a finite number", table[column])
     return table.where(np.isfinite(table))
 

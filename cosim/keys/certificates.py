@@ -45,7 +45,7 @@ def issue(name: str, authority: Identity | None = None, hosts: Sequence[str] = (
     return Identity(builder.sign(signer, hashes.SHA256()).public_bytes(pem).decode(), private.decode())
 
 
-def is_for(certificate: str, hosts: Sequence[str]) -> bool:
+def names_hosts(certificate: str, hosts: Sequence[str]) -> bool:
     """Whether it names these hosts, and no others."""
     extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
     return set(extensions.get_extension_for_class(x509.SubjectAlternativeName).value) == set(map(_host_name, hosts))

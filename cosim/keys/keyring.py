@@ -12,7 +12,7 @@ import zmq
 from agents.runtime.protocol.node_pool import OWN_PREFIX
 from agents.runtime.transports.credentials import RUN, Key, check_name, parse_endpoint, read_key
 from cosim.keys import mosquitto
-from cosim.keys.certificates import Identity, is_for, issue
+from cosim.keys.certificates import Identity, issue, names_hosts
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.model import Scenario
 
@@ -63,7 +63,7 @@ def make_keys(
         cluster = issue("cluster")
         write_secret(folder / CLUSTER, cluster.certificate + cluster.private_key)
     certificate, names = broker / "certificate.pem", [*(hosts or [platform.node()]), "localhost", "127.0.0.1"]
-    if not certificate.exists() or (hosts and not is_for(certificate.read_text(), names)):
+    if not certificate.exists() or (hosts and not names_hosts(certificate.read_text(), names)):
         identity = issue("broker", authority, names)
         write_secret(broker / "private.pem", identity.private_key)
         write_secret(certificate, identity.certificate)

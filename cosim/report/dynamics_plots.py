@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from agents.grid.arrays import Floats
-from cosim.models.dynamic.metrics import apart_hz
+from cosim.models.dynamic.metrics import frequency_deviation_hz
 from cosim.report.downsample import Reducer
 from cosim.report.style import GREY, PALETTE, RED
 
@@ -17,9 +17,13 @@ MOST_MACHINES, MOST_MARKS = 7, 40
 """Of more machines than this, only the range is drawn."""
 
 
-def draw_swings(reducer: Reducer, machines: list[int], f_hz: float, events: pd.DataFrame) -> Figure:
+def draw_dynamics(reducer: Reducer, machines: list[int], f_hz: float, events: pd.DataFrame) -> Figure:
     panels: list[tuple[str, str, Callable[[Floats], Floats]]] = [
-        ("Frequency less the machines' mean, mHz", "speed_pu", lambda x: 1000 * apart_hz(x, f_hz) + 0 * x),
+        (
+            "Frequency less the machines' mean, mHz",
+            "speed_pu",
+            lambda x: 1000 * frequency_deviation_hz(x, f_hz) + 0 * x,
+        ),
         ("Frequency, Hz", "speed_pu", lambda x: x * f_hz),
         ("Rotor angle from the mean, degrees", "delta_degree", np.asarray),
         ("Terminal voltage, pu", "vm_pu", np.asarray),

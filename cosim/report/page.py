@@ -14,7 +14,7 @@ from cosim.core.clock import show, to_ms
 from cosim.core.errors import InputError
 from cosim.report.diagnosis import diagnosis_section
 from cosim.report.downsample import Reducer
-from cosim.report.dynamics_plots import draw_swings
+from cosim.report.dynamics_plots import draw_dynamics
 from cosim.report.gaps import Gaps
 from cosim.report.gridmap import draw_grid, worst_voltages
 from cosim.report.realtime import draw_realtime
@@ -49,7 +49,7 @@ def write_report(result: Result) -> Path:
             worst = worst_voltages(reducer, np.array(layout["band_pu"]))
             if "machines" in layout:
                 grid = draw_grid(layout, worst, np.zeros(len(worst), bool))
-                timeline = draw_swings(reducer, layout["machines"], layout["f_hz"], events)
+                timeline = draw_dynamics(reducer, layout["machines"], layout["f_hz"], events)
             else:
                 gaps = Gaps.of(reducer)
                 grid = draw_grid(layout, worst, gaps.dead_buses)

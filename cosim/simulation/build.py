@@ -18,11 +18,11 @@ from agents.interface.registry import BUILT_IN
 from cosim.core.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.core.errors import InputError, Problem, within
 from cosim.disturbances.base import Block
-from cosim.disturbances.degrade import worn_grid
+from cosim.disturbances.degrade import degraded_grid
 from cosim.disturbances.schedule import schedules
 from cosim.grids.columns import numbers
 from cosim.grids.context import GridContext
-from cosim.grids.library import StandardProfiles, edition_of, shapes_for
+from cosim.grids.library import StandardProfiles, file_version, standard_profiles_for
 from cosim.grids.tables import DEFAULT_LOADING_PERCENT
 from cosim.models.base import GridModel, Physics, PhysicsSetup
 from cosim.models.equipment import check_profiled, sized_for, write_back
@@ -127,7 +127,7 @@ class ResolvedScenario:
         told = schedules(scenario.disturbances, scenario.seed, self.site, lambda x: x.kind == "degrade" and x.reported)
         for schedule in told:
             schedule.apply(block)
-        return worn_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if told else self.grid
+        return degraded_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if told else self.grid
 
     def degrades(self, target: str) -> bool:
         return any(each.kind == "degrade" and each.target == target for each in self.scenario.disturbances)
@@ -209,7 +209,7 @@ def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
 
 def _opened(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
     """The last one is kept, as a command checks before it runs, and a study's cases mostly share theirs."""
-    editions = [edition_of(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
+    editions = [file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
     limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent
     key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, limits))
     if (kept := _last_opened.get(key)) is None:
@@ -264,7 +264,7 @@ def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: StandardProfiles | 
         names = net[table].reindex(columns=["profile"])["profile"]
         left = names.notna().to_numpy().copy()
         for suffix in suffixes:
-            for source in shapes_for(names[left], suffix, shapes):
+            for source in standard_profiles_for(names[left], suffix, shapes):
                 columns = np.array([source.columns.get(f"{name}{suffix}", -1) for name in names], int)
                 rows = np.flatnonzero(left & (columns >= 0))
                 profiles.bind(key, Binding(source.series, rows, columns[rows], own[rows]))

@@ -17,12 +17,12 @@ from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import InputError, Problem
 from cosim.core.series import Series
 from cosim.grids.columns import numbers
-from cosim.timeseries.coverage import uncovered
+from cosim.timeseries.coverage import coverage_problems
 from cosim.timeseries.gaps import filled
 from cosim.timeseries.profiles import Binding, Profiles
 from cosim.timeseries.readings import Readings, read
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import refusal
+from cosim.timeseries.table import input_error
 from cosim.timeseries.typical import year_of
 from cosim.timeseries.units import rate_of
 
@@ -68,7 +68,7 @@ class Profile:
     def check(self, clock: Clock) -> list[Problem]:
         """What keeps the series from covering the run."""
         try:
-            return list(uncovered(self.settings, self._during(clock), clock))
+            return list(coverage_problems(self.settings, self._during(clock), clock))
         except InputError as error:
             return error.problems
 
@@ -125,7 +125,7 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     if settings.target == "ext_grid":
         low = np.fmin.reduce(data.values)[columns] * scale
         if (low < PLAUSIBLE_PU[0]).any() or (peak > PLAUSIBLE_PU[1]).any():
-            raise refusal("unit", _no_voltage(settings, np.nanmin(low), np.nanmax(peak)))
+            raise input_error("unit", _no_voltage(settings, np.nanmin(low), np.nanmax(peak)))
         return Profile(settings, data, read_for, index[live], rows[live], columns[live], scale[live], description)
     if settings.target == "sgen":
         if np.nansum(data.values, axis=0).min() < 0 and np.nanmin(data.values) < -np.nanmax(data.values):
@@ -133,7 +133,7 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
                 f"{Path(settings.file).name} is mostly negative, but generation is positive; set `scale: "
                 f"{-settings.scale:g}` if the values are generation, or list a mark for no value in `missing`"
             )
-            raise refusal("scale", message)
+            raise input_error("scale", message)
         if (data.values < 0).any():
             description += "; negative values count as zero"
     q_per_p = None
@@ -173,7 +173,7 @@ def _bases(
             f"{settings.target} {spans(table.index[rows])} has no rating to take a share of; give it one in the grid, "
             "or, if its `scaling` is 0, set `scaling` under `devices`"
         )
-        raise refusal("unit", message)
+        raise input_error("unit", message)
     return bases
 
 

@@ -13,7 +13,7 @@ _PLAUSIBLE = 20
 
 
 @dataclass(frozen=True)
-class Gains:
+class CounterEnergy:
     """One counter's energy from each row to the next, NaN where it is not known."""
 
     energy: Floats
@@ -37,7 +37,9 @@ def looks_like_counter(times_ms: Ints, energies: Floats) -> bool:
     return bool((high and len(rises) >= 5 * shallow) or (for_long and len(rises) >= max(4 * deep, 20 * shallow)))
 
 
-def gains_of(table: CellTable, rows: Ints, times_ms: Ints, days: Floats, readings: Floats, spread: bool) -> Gains:
+def energy_from_counter(
+    table: CellTable, rows: Ints, times_ms: Ints, days: Floats, readings: Floats, spread: bool
+) -> CounterEnergy:
     """`rows` are the table's rows in the order of time, and `days` their calendar days.
 
     With `spread`, the energy counted across missing and faulty readings is spread evenly; otherwise it is NaN.
@@ -52,16 +54,16 @@ def gains_of(table: CellTable, rows: Ints, times_ms: Ints, days: Floats, reading
         raise table.error("counter", message, rows[known[twice.argmax() + 1]])
     rate = _fastest_rise(times_ms[known], readings[known])
     faulty = _faulty(times_ms[known], days[known], readings[known], rate)
-    sound = known[~faulty]
-    spans_ms = np.diff(times_ms[sound])
-    gains = _between(spans_ms, readings[sound], rate)
+    valid = known[~faulty]
+    spans_ms = np.diff(times_ms[valid])
+    gains = _between(spans_ms, readings[valid], rate)
 
     energy = np.full(len(readings) - 1, np.nan)
     if len(gains):
-        pair = np.repeat(np.arange(len(gains)), np.diff(sound))
-        share = np.diff(times_ms)[sound[0] : sound[-1]] / spans_ms[pair]
-        energy[sound[0] : sound[-1]] = np.where((share == 1) | spread, gains[pair] * share, np.nan)
-    return Gains(energy, rows[known[faulty]], rows[sound[1:][np.diff(readings[sound]) < 0]])
+        pair = np.repeat(np.arange(len(gains)), np.diff(valid))
+        share = np.diff(times_ms)[valid[0] : valid[-1]] / spans_ms[pair]
+        energy[valid[0] : valid[-1]] = np.where((share == 1) | spread, gains[pair] * share, np.nan)
+    return CounterEnergy(energy, rows[known[faulty]], rows[valid[1:][np.diff(readings[valid]) < 0]])
 
 
 def _fastest_rise(times_ms: Ints, values: Floats) -> float:

@@ -17,7 +17,7 @@ SHORT_GAP_MS = 3 * HOUR_MS
 """A straight line is suggested only for gaps up to this length, since it misses the course of the day."""
 
 
-def uncovered(settings: ProfileSettings, data: Readings, clock: Clock) -> Iterator[Problem]:
+def coverage_problems(settings: ProfileSettings, data: Readings, clock: Clock) -> Iterator[Problem]:
     """What keeps the series from covering the run."""
     name, edges, missing = Path(settings.file).name, data.edges_ms, np.isnan(data.values)
     run = f"the run goes from {_span(clock.start_ms, clock.end_ms, clock)}"

@@ -20,9 +20,9 @@ import pyarrow.parquet as pq
 from cosim.core.errors import InputError
 from cosim.timeseries.layout import Rows, check_size, table_of, timed_rows
 from cosim.timeseries.nem12 import nem12_start, read_nem12
-from cosim.timeseries.table import SAMPLE, CellTable, folded, quoted, refusal
+from cosim.timeseries.table import SAMPLE, CellTable, input_error, normalised, quoted
 from cosim.timeseries.weather import epw_start, read_epw, read_tmy3, tmy3_start
-from cosim.timeseries.wide import row_of_dates, transposed, unfolded
+from cosim.timeseries.wide import row_of_dates, stack_daily_rows, transposed
 
 MAX_BYTES = 256 * 2**20
 """Of a file, and of what it unpacks to."""
@@ -33,7 +33,7 @@ _FORMATS = ((nem12_start, read_nem12), (epw_start, read_epw), (tmy3_start, read_
 
 def read_table(path: Path, sheet: str | None) -> CellTable:
     """A table with a row for each time. Raises InputError or OSError."""
-    return unfolded(_as_stored(path, sheet))
+    return stack_daily_rows(_as_stored(path, sheet))
 
 
 def _as_stored(path: Path, sheet: str | None) -> CellTable:
@@ -42,11 +42,11 @@ def _as_stored(path: Path, sheet: str | None) -> CellTable:
     with path.open("rb") as file:
         magic = file.read(4)
     if not magic:
-        raise refusal("file", f"{path.name} is empty; export it again")
+        raise input_error("file", f"{path.name} is empty; export it again")
     if magic == b"\xd0\xcf\x11\xe0":
-        raise refusal("file", f"{path.name} is an old or protected Excel file; save it as .xlsx with no password")
+        raise input_error("file", f"{path.name} is an old or protected Excel file; save it as .xlsx with no password")
     if sheet and magic != b"PK\x03\x04":
-        raise refusal("sheet", f"{path.name} is not an Excel file, so it has no sheets; remove the key")
+        raise input_error("sheet", f"{path.name} is not an Excel file, so it has no sheets; remove the key")
     if magic not in (b"PK\x03\x04", b"PAR1"):
         return _csv(path)
     try:
@@ -55,12 +55,16 @@ def _as_stored(path: Path, sheet: str | None) -> CellTable:
         raise
     except Exception as error:  # The libraries raise almost anything on a damaged file.
         kind = "Parquet" if magic == b"PAR1" else "Excel (.xlsx)"
-        raise refusal("file", f"{path.name} is not a sound {kind} file ({error!s:.150}); export it again") from error
+        raise input_error(
+            "file", f"{path.name} is not a sound {kind} file ({error!s:.150}); export it again"
+        ) from error
 
 
 def _check_bytes(path: Path, size: int, verb: str = "unpacks to") -> None:
     if size > MAX_BYTES:
-        raise refusal("file", f"{path.name} {verb} more than the limit of {MAX_BYTES >> 20} MiB; export a part of it")
+        raise input_error(
+            "file", f"{path.name} {verb} more than the limit of {MAX_BYTES >> 20} MiB; export a part of it"
+        )
 
 
 def _sheet(name: str, numbered: Rows, separator: str = "") -> CellTable:
@@ -91,7 +95,7 @@ def _csv(path: Path) -> CellTable:
                 line = reader.line_num + 1
         except csv.Error:
             message = f"{path.name}, line {line}: a quote is not closed, or a cell is far too long; correct the row"
-            raise refusal("file", message) from None
+            raise input_error("file", message) from None
 
     def fit(separator: str) -> int:
         head = []
@@ -111,7 +115,7 @@ def _excel(path: Path, wanted: str | None) -> CellTable:
     with zipfile.ZipFile(path) as archive:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
         if "[Content_Types].xml" not in archive.namelist():
-            raise refusal(
+            raise input_error(
                 "file", f"{path.name} is a ZIP archive and no Excel (.xlsx) file; unpack it, or save it as .xlsx"
             )
     with (
@@ -119,13 +123,13 @@ def _excel(path: Path, wanted: str | None) -> CellTable:
         path.open("rb") as file,
         closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
     ):
-        sheets = [sheet for sheet in book.worksheets if not wanted or folded(sheet.title) == folded(wanted)]
+        sheets = [sheet for sheet in book.worksheets if not wanted or normalised(sheet.title) == normalised(wanted)]
         if not sheets:
-            raise refusal("sheet", f'{path.name} has no sheet "{wanted}"; use one of {quoted(book.sheetnames)}')
+            raise input_error("sheet", f'{path.name} has no sheet "{wanted}"; use one of {quoted(book.sheetnames)}')
         timed = [sheet for sheet in sheets if _has_times([row for _, row in islice(_rows(sheet), SAMPLE)])]
         if len(timed) > 1:
             titles = quoted([sheet.title for sheet in timed])
-            raise refusal("sheet", f"{path.name} has several sheets with times; add `sheet` with one of {titles}")
+            raise input_error("sheet", f"{path.name} has several sheets with times; add `sheet` with one of {titles}")
         sheet = (timed or sheets)[0]
         return _sheet(f'{path.name}, sheet "{sheet.title}"', _rows(sheet))
 
@@ -171,7 +175,7 @@ def _parquet(path: Path) -> CellTable:
             _check_bytes(path, size := size + batch.nbytes)
         data = pa.Table.from_batches(batches, file.schema_arrow)
     if not len(data):
-        raise refusal("file", f"{path.name} has no rows; export it again")
+        raise input_error("file", f"{path.name} has no rows; export it again")
     columns, names = [], []
     for name, chunks in zip(data.column_names, data.columns, strict=True):
         column = chunks.combine_chunks()

@@ -58,7 +58,7 @@ def offsets_of_numbered(ends: Floats, days: Floats, offset: Floats, zone: tzinfo
     return np.where((counted == length) & (length != DAY_MS), days - midnight, offset)
 
 
-def strays(times: Floats) -> Bools:
+def outliers(times: Floats) -> Bools:
     """In a file that is in order, the rows that are weeks away from both their neighbours, which are close."""
     before, after = np.diff(times)[:-1], np.diff(times)[1:]
     far = np.minimum(abs(before), abs(after)) > np.maximum(FAR_MS, 10 * abs(before + after))

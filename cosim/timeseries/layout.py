@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from agents.grid.arrays import Ints
 from cosim.timeseries.numbers import NUMBER, is_numeric
-from cosim.timeseries.table import SAMPLE, CellTable, refusal
+from cosim.timeseries.table import SAMPLE, CellTable, input_error
 from cosim.timeseries.timestamps import parts_of
 from cosim.timeseries.units import unit_in, unit_named
 
@@ -27,7 +27,7 @@ _DATA = r"^\d+[-/.: ]*\d"
 def check_size(name: str, rows: int, columns: int, cells: int) -> None:
     for count, most, what in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns"), (cells, MAX_CELLS, "cells")):
         if count > most:
-            raise refusal("file", f"{name} has more than the limit of {most:,} {what}; export a part of it")
+            raise input_error("file", f"{name} has more than the limit of {most:,} {what}; export a part of it")
 
 
 def timed_rows(rows: Sequence[Sequence[str]]) -> tuple[int, list[int]]:
@@ -56,7 +56,7 @@ def table_of(name: str, numbered: Rows, separator: str = "", all_header: bool = 
         message = (
             f"{name} has no rows with a date and a value; it needs times such as 2024-01-31 13:00 beside its values"
         )
-        raise refusal("file", message)
+        raise input_error("file", message)
 
     def has_number(row: list[str]) -> bool:
         return any(NUMBER.fullmatch(cell[:60]) and not parts_of(cell) for cell in row[:at] + row[at + 1 :])

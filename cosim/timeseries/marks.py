@@ -37,7 +37,7 @@ def without_words(table: CellTable, words: Sequence[str] | None, times: Collecti
     return replace(table, columns=columns)
 
 
-def marked(values: Floats, settings: ProfileSettings) -> Bools:
+def is_missing_marker(values: Floats, settings: ProfileSettings) -> Bools:
     """Which values of one column are the entry's `missing` numbers, or else usual marks far from all other values."""
     if settings.missing is not None:
         numbers = []

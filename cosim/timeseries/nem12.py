@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from agents.grid.arrays import Floats
 from cosim.timeseries.layout import Rows, check_size
-from cosim.timeseries.table import CellTable, refusal
+from cosim.timeseries.table import CellTable, input_error
 from cosim.timeseries.units import unit_named
 
 _DAY_MINUTES = 1440
@@ -49,7 +49,7 @@ def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> CellTab
     """Channels with longer intervals than others are split evenly."""
     days = _latest(name, _days(name, islice(numbered, start, None)))
     if not days:
-        raise refusal("file", f"{name} has no interval data (300 records); export it again")
+        raise input_error("file", f"{name} has no interval data (300 records); export it again")
     step = gcd(*(_DAY_MINUTES // len(day.values) for day in days))
     count = _DAY_MINUTES // step
     dates = {date: at for at, date in enumerate(sorted({day.date for day in days}))}
@@ -64,7 +64,7 @@ def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> CellTab
             factor *= own.factor / shown.factor
         elif day.unit.lower() != units[day.channel].lower():
             message = f"{' '.join(day.channel)} is in {day.unit} here, and later in {units[day.channel]}; correct it"
-            raise refusal("file", f"{name}, line {day.line}: {message}")
+            raise input_error("file", f"{name}, line {day.line}: {message}")
         values[day.channel][dates[day.date]] = np.repeat(day.values, parts) * factor
         lines[dates[day.date]] = day.line
 
@@ -94,7 +94,7 @@ def _days(name: str, numbered: Rows) -> list[_Day]:
         try:
             if row[0] == "100" and row[1].upper() == "NEM13":
                 message = f"{name} is a NEM13 file, with only a total for each billing period; ask for NEM12 data"
-                raise refusal("file", message)
+                raise input_error("file", message)
             if row[0] == "200":
                 channel = nem_reader.parse_200_row(row)
                 if channel.interval_length < 1 or _DAY_MINUTES % channel.interval_length:
@@ -109,7 +109,7 @@ def _days(name: str, numbered: Rows) -> list[_Day]:
                 raise ValueError(f'a record "{row[0]:.20}" does not belong here')
         except ValueError as error:
             message = f"{name}, line {line}: this is no valid NEM12 record ({error!s:.100}); export the file again"
-            raise refusal("file", message) from None
+            raise input_error("file", message) from None
     return days
 
 
@@ -145,5 +145,5 @@ def _latest(name: str, days: list[_Day]) -> list[_Day]:
             latest[day.channel, day.date] = day if day.updated > other.updated else other
         elif not np.array_equal(day.values, other.values, equal_nan=True):
             message = f"line {other.line} has other values for the same channel and day; remove the outdated record"
-            raise refusal("file", f"{name}, line {day.line}: {message}")
+            raise input_error("file", f"{name}, line {day.line}: {message}")
     return list(latest.values())

@@ -10,7 +10,7 @@ import pandas as pd
 
 from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import HOUR_MS
-from cosim.timeseries.intervals import ends_to_utc, strays, to_utc
+from cosim.timeseries.intervals import ends_to_utc, outliers, to_utc
 from cosim.timeseries.numbers import is_numeric
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import CellTable, quoted
@@ -34,9 +34,11 @@ def in_order(
 ) -> tuple[Ints, Ints, list[Skipped]]:
     """The table's rows and their times in UTC, rising, without those at times that the clocks skip."""
     rows = np.arange(len(values))[:: -1 if np.sign(np.diff(wall.time)).sum() < 0 else 1]
-    if (far := strays(wall.time[rows])).any():
+    if (far := outliers(wall.time[rows])).any():
         row = rows[far.argmax()]
-        raise table.error("file", f'"{_stamp(table, wall, row)}" is far from the rows around it; correct its date', row)
+        raise table.error(
+            "file", f'"{_timestamp(table, wall, row)}" is far from the rows around it; correct its date', row
+        )
     times = (ends_to_utc if ends else to_utc)(wall.time[rows], wall.offset[rows], zone)
     absent = np.isnan(times)
     # Exports with the same number of rows each day have an empty cell or a zero in the skipped hour.
@@ -47,20 +49,20 @@ def in_order(
         changes = local[filled].tz_localize(zone, nonexistent="shift_forward").as_unit("ms").asi8
         for change_ms, first in zip(*np.unique(changes, return_index=True), strict=True):
             row = rows[filled][first]
-            cause = f'{table.places}{table.lines[row]}: the clocks in {zone} skip "{_stamp(table, wall, row)}"'
+            cause = f'{table.places}{table.lines[row]}: the clocks in {zone} skip "{_timestamp(table, wall, row)}"'
             if_fixed = f"add `zone: {standard_time(zone, change_ms)}` if the file's clock has no summer time"
             skipped[change_ms] = Skipped(int(change_ms), cause, if_fixed)
         repeated = local.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna()
         once = repeated.any() and len(np.unique(times[repeated])) == local[repeated].nunique()
         if absent.all() or (once and not settings.zone):
             remedy = if_fixed + f", or `zone: {zone}` if it has" * bool(once)
-            message = f'the clocks in {zone} skip "{_stamp(table, wall, row)}"'
+            message = f'the clocks in {zone} skip "{_timestamp(table, wall, row)}"'
             raise table.error("zone", f"{message}{', and no hour repeats in autumn' * bool(once)}; {remedy}", row)
     order = np.argsort(times, kind="stable")[: np.count_nonzero(~absent)]
     return rows[order], times[order].astype(np.int64), list(skipped.values())
 
 
-def once_each(
+def combine_duplicates(
     table: CellTable, settings: ProfileSettings, wall: WallTimes, rows: Ints, times: Ints, values: Floats
 ) -> tuple[Ints, Ints, Floats]:
     """Rows with the same time are combined as the entry says, or else must be copies of each other."""
@@ -88,7 +90,7 @@ def once_each(
     # The column with the fewest distinct labels most likely tells import from export.
     column = min(differing, key=lambda at: (differing[at], holds_values(at), len(table.text(at).unique())))
     row, other = later[differing[column]], earlier[differing[column]]
-    cause = f'"{_stamp(table, wall, row)}" is also the time in {table.place} {table.lines[other]}'
+    cause = f'"{_timestamp(table, wall, row)}" is also the time in {table.place} {table.lines[other]}'
     repeats = wall.time[later]
     hours = len(np.unique(repeats // HOUR_MS))
     if np.isnan(wall.offset[later]).all() and 2 * len(later) < len(rows) and hours < 50 and clocks_may_change(repeats):
@@ -121,5 +123,5 @@ def _one_series(table: CellTable, column: int, rows: Ints, times: Ints) -> list[
     return chosen
 
 
-def _stamp(table: CellTable, wall: WallTimes, row: int) -> str:
+def _timestamp(table: CellTable, wall: WallTimes, row: int) -> str:
     return " ".join(table.cell(column, row) for column in wall.columns)

@@ -12,16 +12,16 @@ import pandas as pd
 
 from agents.grid.arrays import Bools, Floats, Ints
 from cosim.core.clock import DAY_MS, HOUR_MS
-from cosim.timeseries.counters import gains_of, looks_like_counter
+from cosim.timeseries.counters import energy_from_counter, looks_like_counter
 from cosim.timeseries.files import read_table
 from cosim.timeseries.intervals import lengths_of, offsets_of_numbered, usual_step
 from cosim.timeseries.layout import check_size
-from cosim.timeseries.marks import marked, without_words
+from cosim.timeseries.marks import is_missing_marker, without_words
 from cosim.timeseries.numbers import read_numbers
-from cosim.timeseries.ordering import Skipped, in_order, once_each
+from cosim.timeseries.ordering import Skipped, combine_duplicates, in_order
 from cosim.timeseries.selection import chosen_columns, chosen_rows, units_of
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import CellTable, quoted, refusal
+from cosim.timeseries.table import CellTable, input_error, quoted
 from cosim.timeseries.timecolumns import WallTimes, read_times, stated_zone
 from cosim.timeseries.typical import in_years, is_typical, year_of
 from cosim.timeseries.units import Unit
@@ -73,10 +73,10 @@ def read(
     try:
         about = path.stat()
         if not S_ISREG(about.st_mode):
-            raise refusal("file", f"{path} is not a file; name a CSV, Excel or Parquet file")
+            raise input_error("file", f"{path} is not a file; name a CSV, Excel or Parquet file")
         return _read((about.st_size, about.st_mtime_ns), settings.model_dump_json(), zone, names, wanted, years)
     except OSError as error:
-        raise refusal("file", f"{path} cannot be read: {error.strerror}; check the path") from error
+        raise input_error("file", f"{path} cannot be read: {error.strerror}; check the path") from error
 
 
 @lru_cache(maxsize=2)
@@ -102,7 +102,7 @@ def _read(
     values, in_cells = read_numbers(table, columns, settings.decimal)
     units, note = units_of(table, settings, columns, in_cells)
     headers = [table.headers[at] for at in columns]
-    values, notes = _without_marks(table, settings, headers, values)
+    values, notes = _without_missing_markers(table, settings, headers, values)
 
     if local := bool(np.isnan(wall.offset).any()):
         zone = zone_named(settings.zone or "") or stated_zone(table, wall.columns) or zone
@@ -125,7 +125,7 @@ def _read(
     if settings.fill == "zero" and several and not settings.counter:
         # One empty part must not take the others with it.
         values = np.nan_to_num(values)
-    rows, times, values = once_each(table, settings, wall, rows, times, values)
+    rows, times, values = combine_duplicates(table, settings, wall, rows, times, values)
 
     step_ms = round(settings.step * 1000) if settings.step else None
     if ends:
@@ -179,11 +179,11 @@ def _read(
     )
 
 
-def _without_marks(
+def _without_missing_markers(
     table: CellTable, settings: ProfileSettings, headers: list[str], values: Floats
 ) -> tuple[Floats, list[str]]:
     """The values with NaN for numbers that mark a missing one, and a note if the entry did not list them."""
-    marks = np.column_stack([marked(column, settings) for column in values.T])
+    marks = np.column_stack([is_missing_marker(column, settings) for column in values.T])
     notes = []
     if marks.any() and settings.missing is None:
         row, column = np.argwhere(marks)[0]
@@ -231,7 +231,7 @@ def _differences(
     if len(times) < 2:
         raise table.error("counter", "a counter needs two readings or more; export a longer period")
     days, spread = wall.time[rows] // DAY_MS, bool(settings.fill)
-    gains = [gains_of(table, rows, times, days, column, spread) for column in readings.T]
+    gains = [energy_from_counter(table, rows, times, days, column, spread) for column in readings.T]
     events = {
         "the reading leaves the counter's course, and is taken as missing": [each.faulty for each in gains],
         "the counter restarts": [each.restarts for each in gains],

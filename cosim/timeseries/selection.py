@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from cosim.timeseries.numbers import is_numeric
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import CellTable, folded, quoted
+from cosim.timeseries.table import CellTable, normalised, quoted
 from cosim.timeseries.units import Unit, unit_in, unit_named
 
 _UNIT_HEADER = re.compile(r"units?|uom|unit of measure(ment)?|einheit|eenheid|unité")
@@ -22,9 +22,9 @@ def chosen_rows(table: CellTable, where: dict[str, list[str]] | None) -> CellTab
         cells = table.text(table.find(header, "where"))
         labels, kept = cells.unique().to_pylist(), []
         for text in wanted:
-            words = re.compile(rf"(?<!\w){re.escape(folded(text))}(?!\w)")
-            found = [label for label in labels if folded(label) == folded(text)]
-            if not (found := found or [label for label in labels if words.search(folded(label))]):
+            words = re.compile(rf"(?<!\w){re.escape(normalised(text))}(?!\w)")
+            found = [label for label in labels if normalised(label) == normalised(text)]
+            if not (found := found or [label for label in labels if words.search(normalised(label))]):
                 raise table.error("where", f'no row has "{text}" in "{header}"; use one of {quoted(labels)}')
             kept += found
         table = table.take(np.flatnonzero(pc.is_in(cells, pa.array(kept)).to_numpy(zero_copy_only=False)))
@@ -45,7 +45,7 @@ def chosen_columns(
     taken = taken | {table.find(name, "ignore") for name in settings.ignore or ()}
     by_name: dict[str, list[int]] = {}
     for row, name in enumerate(names):
-        by_name.setdefault(folded(name), []).append(row)
+        by_name.setdefault(normalised(name), []).append(row)
     free = [at for at in range(len(table.headers)) if at not in taken]
     owners = {at: [row for name in table.names(at) for row in by_name.get(name, ())] for at in free}
     numeric = [at for at in free if owners[at] or (is_numeric(table, at) and (table.labels[at] or table.sample(at)))]
@@ -103,9 +103,9 @@ def _stated_unit(table: CellTable, column: int) -> Unit | None:
     """From the header, else from a note about the column."""
     if unit := next(filter(None, map(unit_in, reversed(table.labels[column]))), None):
         return unit
-    name = folded(table.headers[column])
+    name = normalised(table.headers[column])
     for row, below in zip(table.notes, [*table.notes[1:], []], strict=False):
-        for at, cell in enumerate(map(folded, row)):
+        for at, cell in enumerate(map(normalised, row)):
             if cell.startswith(f"{name}:"):
                 return unit_in(" ".join(row[at:]))
             if cell in (f"{name} unit", f"{name} units"):
@@ -115,7 +115,7 @@ def _stated_unit(table: CellTable, column: int) -> Unit | None:
 
 def _row_unit(table: CellTable, fitting: Sequence[str]) -> Unit | None:
     """The unit of all rows, from a column of units or a note such as `Unit: kW`."""
-    columns = [at for at, header in enumerate(table.headers) if _UNIT_HEADER.fullmatch(folded(header))]
+    columns = [at for at, header in enumerate(table.headers) if _UNIT_HEADER.fullmatch(normalised(header))]
     if len(columns) == 1:
         texts = table.text(columns[0]).unique().to_pylist()
         units = {unit_named(text) for text in texts if text}
@@ -128,6 +128,6 @@ def _row_unit(table: CellTable, fitting: Sequence[str]) -> Unit | None:
         return next(iter(units), None)
     for row in table.notes:
         label, _, rest = ":".join(filter(None, row)).partition(":")
-        if _UNIT_HEADER.fullmatch(folded(label.lstrip("#"))):
+        if _UNIT_HEADER.fullmatch(normalised(label.lstrip("#"))):
             return unit_named(rest.strip(": "))
     return None

@@ -16,11 +16,11 @@ SAMPLE = 300
 """How many rows are looked at to tell what a column holds, or where the data starts."""
 
 
-def refusal(key: str, message: str) -> InputError:
+def input_error(key: str, message: str) -> InputError:
     return InputError([Problem((key,), message)])
 
 
-def folded(text: str) -> str:
+def normalised(text: str) -> str:
     return " ".join(normalize("NFKC", text).casefold().split())
 
 
@@ -51,7 +51,7 @@ class CellTable:
         return f"{self.name}, {self.place} "
 
     def error(self, key: str, message: str, row: int | None = None) -> InputError:
-        return refusal(key, f"{self.name if row is None else self.places + str(self.lines[row])}: {message}")
+        return input_error(key, f"{self.name if row is None else self.places + str(self.lines[row])}: {message}")
 
     def text(self, column: int, rows: int | None = None) -> pa.Array:
         return pc.fill_null(self.columns[column][:rows].cast(pa.string()), "")
@@ -68,15 +68,15 @@ class CellTable:
     def names(self, column: int) -> set[str]:
         """What a column may be called in full."""
         texts = [self.headers[column], *self.labels[column]]
-        return {folded(name) for text in texts for name in (text, without_unit(text))} - {""}
+        return {normalised(name) for text in texts for name in (text, without_unit(text))} - {""}
 
     def find(self, wanted: str, key: str) -> int:
         """The column with this header, else the only one with this part in its header."""
-        part, every = folded(wanted), range(len(self.headers))
+        part, every = normalised(wanted), range(len(self.headers))
         found = (
             [at for at in every if self.headers[at] == wanted]
             or [at for at in every if part in self.names(at)]
-            or [at for at in every if part in folded(" ".join(self.labels[at]))]
+            or [at for at in every if part in normalised(" ".join(self.labels[at]))]
         )
         if len(found) == 1 and not self._cuts_number(part, found[0]):
             return found[0]
@@ -86,5 +86,5 @@ class CellTable:
 
     def _cuts_number(self, part: str, column: int) -> bool:
         """`Load 1` is not a part of `Load 12`."""
-        text = folded(" ".join([self.headers[column], *self.labels[column]]))
+        text = normalised(" ".join([self.headers[column], *self.labels[column]]))
         return part[-1].isdigit() and not re.search(re.escape(part) + r"(?!\d)", text)

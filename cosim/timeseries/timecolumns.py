@@ -13,8 +13,14 @@ from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.timeseries.layout import TIME_HEADER
 from cosim.timeseries.numbers import read_numbers
 from cosim.timeseries.settings import ProfileSettings
-from cosim.timeseries.table import CellTable, folded
-from cosim.timeseries.timestamps import Stamps, counted_stamps, parts_of, read_stamps, refuse
+from cosim.timeseries.table import CellTable, normalised
+from cosim.timeseries.timestamps import (
+    Timestamps,
+    parts_of,
+    read_timestamps,
+    reject_invalid_times,
+    timestamps_from_counts,
+)
 from cosim.timeseries.zones import MENTION, UNCLEAR, zone_named
 
 _FIELDS = {
@@ -65,13 +71,13 @@ def read_times(table: CellTable, settings: ProfileSettings) -> WallTimes:
         field: at
         for at in reversed(allowed)
         for field, pattern in _FIELDS.items()
-        if at not in kinds and re.fullmatch(pattern, folded(table.headers[at]))
+        if at not in kinds and re.fullmatch(pattern, normalised(table.headers[at]))
     }
     period = fields.pop("period", None)
     used = {*kinds, *fields.values(), *(at for at in every if settings.time and kind_of(table, at))}
 
-    def stamps(at: int) -> Stamps:
-        return read_stamps(table, at, settings.dates, settings.zone is not None)
+    def stamps(at: int) -> Timestamps:
+        return read_timestamps(table, at, settings.dates, settings.zone is not None)
 
     def ends(at: int) -> bool:
         return bool(_END.search(table.headers[at]))
@@ -90,16 +96,16 @@ def read_times(table: CellTable, settings: ProfileSettings) -> WallTimes:
         columns = [fields[field] for field in ("year", "month", "day")]
         start = _from_fields(table, columns)
     else:
-        columns = [_counted_column(table, allowed, bool(settings.time))]
-        start = counted_stamps(read_numbers(table, columns, settings.decimal)[0][:, 0])
-    refuse(table, columns[0], np.isnan(start.day))
+        columns = [_epoch_column(table, allowed, bool(settings.time))]
+        start = timestamps_from_counts(read_numbers(table, columns, settings.decimal)[0][:, 0])
+    reject_invalid_times(table, columns[0], np.isnan(start.day))
 
     numbered = False
     if not np.nan_to_num(start.clock).any():
         if clocks:
             columns.append(clocks[0])
             start = replace(stamps(clocks[0]), day=start.day)
-            refuse(table, clocks[0], np.isnan(start.clock))
+            reject_invalid_times(table, clocks[0], np.isnan(start.clock))
         elif "hour" in fields:
             columns += [fields[field] for field in _FIELDS_MS if field in fields]
             start = replace(start, clock=_clock_of_fields(table, fields))
@@ -110,7 +116,9 @@ def read_times(table: CellTable, settings: ProfileSettings) -> WallTimes:
     clock = np.nan_to_num(start.clock)
     if np.sign(np.diff(start.day + clock)).sum() > 0:
         # A midnight that follows the evening of its own date is the end of that day.
-        clock[1:][(clock[1:] == 0) & (clock[:-1] > DAY_MS / 2) & (np.diff(start.day) == 0) & _turns(start.day)] = DAY_MS
+        clock[1:][
+            (clock[1:] == 0) & (clock[:-1] > DAY_MS / 2) & (np.diff(start.day) == 0) & _precedes_next_day(start.day)
+        ] = DAY_MS
 
     end_day, end_clock = start.end_day, start.end_clock
     is_end = any(map(ends, columns))
@@ -140,11 +148,11 @@ def _ends_of_periods(table: CellTable, column: int) -> Floats | None:
     count = intervals_a_day(np.nanmax(numbers, initial=0))
     if count is None or np.nanmin(numbers) != 1:
         return None
-    refuse(table, column, np.isnan(numbers))
+    reject_invalid_times(table, column, np.isnan(numbers))
     return numbers * (DAY_MS // count)
 
 
-def _turns(days: Floats) -> Bools:
+def _precedes_next_day(days: Floats) -> Bools:
     """From the second row on: whether the next row, if there is one, is of the next day."""
     return np.diff(days[1:], append=days[-1] + DAY_MS) == DAY_MS
 
@@ -162,15 +170,15 @@ def kind_of(table: CellTable, column: int) -> str | None:
     return "stamp" if any(found.get("clock", "").strip("0:.") for found in parts) else "date"
 
 
-def _from_fields(table: CellTable, columns: list[int]) -> Stamps:
+def _from_fields(table: CellTable, columns: list[int]) -> Timestamps:
     values = read_numbers(table, columns, "point")[0]
-    sound = ((values >= (1900, 1, 1)) & (values <= (2100, 12, 31)) & (values % 1 == 0)).all(axis=1)
-    frame = pd.DataFrame(np.where(sound[:, None], values, 0), columns=["year", "month", "day"])
+    valid = ((values >= (1900, 1, 1)) & (values <= (2100, 12, 31)) & (values % 1 == 0)).all(axis=1)
+    frame = pd.DataFrame(np.where(valid[:, None], values, 0), columns=["year", "month", "day"])
     days = pd.to_datetime(frame, errors="coerce").to_numpy("datetime64[ms]")
     if np.isnat(days).any():
         raise table.error("file", "the year, month and day are no date; correct the row", int(np.isnat(days).argmax()))
     nothing = np.full(len(days), np.nan)
-    return Stamps(days.astype(float), nothing, nothing, nothing, nothing)
+    return Timestamps(days.astype(float), nothing, nothing, nothing, nothing)
 
 
 def _clock_of_fields(table: CellTable, fields: dict[str, int]) -> Floats:
@@ -178,12 +186,12 @@ def _clock_of_fields(table: CellTable, fields: dict[str, int]) -> Floats:
     for field, (size_ms, most) in _FIELDS_MS.items():
         if field in fields:
             values = read_numbers(table, [fields[field]], None)[0][:, 0]
-            refuse(table, fields[field], ~((values >= 0) & (values <= most)))
+            reject_invalid_times(table, fields[field], ~((values >= 0) & (values <= most)))
             clock += np.round(values * size_ms)
     return clock
 
 
-def _counted_column(table: CellTable, allowed: list[int] | range, named: bool) -> int:
+def _epoch_column(table: CellTable, allowed: list[int] | range, named: bool) -> int:
     for at in allowed:
         counts = re.fullmatch(r"([3-6]\d{4}|\d{9,10}|\d{12,13}|\d{16}|\d{19})([.,]\d+)?(e0)?", table.cell(at, 0))
         if counts and (named or TIME_HEADER.search(table.headers[at])):

@@ -59,7 +59,7 @@ _NAMED = parser.parser(_Months(dayfirst=True))
 
 
 @dataclass(frozen=True)
-class Stamps:
+class Timestamps:
     """One entry a row, in milliseconds. NaN is a part that the cell does not have."""
 
     day: Floats
@@ -88,14 +88,14 @@ def parts_of(cell: str) -> dict[str, str]:
     return parts if re.search("[:hMm]", parts.get("clock", "")) else {}
 
 
-def read_stamps(table: CellTable, column: int, dates: str | None, zone_given: bool) -> Stamps:
+def read_timestamps(table: CellTable, column: int, dates: str | None, zone_given: bool) -> Timestamps:
     """Every cell must be a date, a time of day, or both, or an interval of them."""
     cells = pc.replace_substring_regex(table.text(column), r"[\s\pZ]{2,}|[\x{a0}\x{202f}]", " ")
     if any(_with_minutes(cell) != cell for cell in cells[:SAMPLE].to_pylist()):
         coded = cells.dictionary_encode()
         cells = pa.array(map(_with_minutes, coded.dictionary.to_pylist()), pa.string()).take(coded.indices)
     found = pc.extract_regex(cells, _PARTS)
-    refuse(table, column, found.is_null().to_numpy(zero_copy_only=False))
+    reject_invalid_times(table, column, found.is_null().to_numpy(zero_copy_only=False))
     day, clock, zone, end_day, end_clock = found.flatten()
     if sum(bool(re.fullmatch(r" ?-\d\d?:?\d\d", text)) for text in zone.unique().to_pylist()) > 2:
         # No zone has this many offsets: 00:00-00:15 is an interval.
@@ -104,7 +104,9 @@ def read_stamps(table: CellTable, column: int, dates: str | None, zone_given: bo
 
     def convert(texts: pa.Array, one: Callable[[str], float | None], remedy: str = _CORRECT) -> Floats:
         values = _each(texts, one)
-        refuse(table, column, np.isnan(values) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False), remedy)
+        reject_invalid_times(
+            table, column, np.isnan(values) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False), remedy
+        )
         return values
 
     offset = _each(zone, offset_ms)
@@ -114,10 +116,10 @@ def read_stamps(table: CellTable, column: int, dates: str | None, zone_given: bo
         raise table.error("zone", f'"{zone[row]}" {UNCLEAR}', row)
     remedy = f"check `dates: {dates}`, or {_CORRECT}" if dates else _CORRECT
     days = [convert(texts, lambda text: _day_ms(text, order), remedy) for texts in (day, end_day)]
-    return Stamps(days[0], convert(clock, _clock_ms), offset, days[1], convert(end_clock, _clock_ms))
+    return Timestamps(days[0], convert(clock, _clock_ms), offset, days[1], convert(end_clock, _clock_ms))
 
 
-def counted_stamps(counts: Floats) -> Stamps:
+def timestamps_from_counts(counts: Floats) -> Timestamps:
     """From Excel's days since 1900, or from seconds or a fraction of them since 1970 in UTC."""
     nothing, usual = np.full(len(counts), np.nan), np.median(np.nan_to_num(counts))
     if usual < 1e5:
@@ -125,10 +127,10 @@ def counted_stamps(counts: Floats) -> Stamps:
     else:
         time, offset = np.round(counts * 1000.0 ** (1 - np.floor(np.log10(usual / 1e8) / 3))), np.zeros(len(counts))
     time[(time < 0) | (time > 131 * 365 * DAY_MS)] = np.nan
-    return Stamps(time - time % DAY_MS, time % DAY_MS, offset, nothing, nothing)
+    return Timestamps(time - time % DAY_MS, time % DAY_MS, offset, nothing, nothing)
 
 
-def refuse(table: CellTable, column: int, bad: Bools, remedy: str = _CORRECT) -> None:
+def reject_invalid_times(table: CellTable, column: int, bad: Bools, remedy: str = _CORRECT) -> None:
     if bad.any():
         row = int(bad.argmax())
         cell = table.cell(column, row)

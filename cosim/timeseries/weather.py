@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cosim.timeseries.layout import Rows, check_size, table_of
-from cosim.timeseries.table import CellTable, folded, refusal
+from cosim.timeseries.table import CellTable, input_error, normalised
 from cosim.timeseries.zones import offset_name
 
 _TMY3_DATE, _TMY3_TIME = "date (mm/dd/yyyy)", "time (hh:mm)"
@@ -35,7 +35,7 @@ def epw_start(head: Sequence[Sequence[str]]) -> int | None:
 
 def tmy3_start(head: Sequence[Sequence[str]]) -> int | None:
     """The row with the station of a TMY3 file, if this is one."""
-    top = next((at for at, row in enumerate(head) if {_TMY3_DATE, _TMY3_TIME} <= set(map(folded, row[:100]))), 0)
+    top = next((at for at, row in enumerate(head) if {_TMY3_DATE, _TMY3_TIME} <= set(map(normalised, row[:100]))), 0)
     return next((at for at, row in enumerate(head[:top]) if len(row) >= 7 and row[0].strip().isdigit()), None)
 
 
@@ -44,7 +44,7 @@ def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> CellTabl
     rows = islice(numbered, start, None)
     zone = _zone_note(name, *next(rows), 3)
     table = table_of(name, rows, separator)
-    headers = [f"{header} end" if folded(header) == _TMY3_TIME else header for header in table.headers]
+    headers = [f"{header} end" if normalised(header) == _TMY3_TIME else header for header in table.headers]
     return replace(table, headers=headers, notes=[zone])
 
 
@@ -62,22 +62,26 @@ def read_epw(name: str, numbered: Rows, start: int, separator: str) -> CellTable
     for line, row in rows:
         # Old files end after the 32nd field.
         if len(row) < 32 or any(row[35:]):
-            raise refusal("file", f"{name}, line {line}: the row has {len(row)} cells, not the 35 of EPW; correct it")
+            raise input_error(
+                "file", f"{name}, line {line}: the row has {len(row)} cells, not the 35 of EPW; correct it"
+            )
         check_size(name, line, 0, 35 * len(lines))
         lines.append(line)
         texts.append(",".join(re.sub(r'["\r\n]', "", cell).replace(",", ".") for cell in row[:35]))
     if not lines:
-        raise refusal("file", f"{name} has no rows below its header; export it again")
+        raise input_error("file", f"{name} has no rows below its header; export it again")
     if (data := _parsed(texts)) is None:
         bad = bisect_left(range(len(texts)), True, key=lambda last: _parsed(texts[: last + 1]) is None)
-        raise refusal("file", f"{name}, line {lines[bad]}: the year, month, day and hour are no time; correct the row")
+        raise input_error(
+            "file", f"{name}, line {lines[bad]}: the year, month, day and hour are no time; correct the row"
+        )
 
     # pvlib gives all rows of an hour the hour's start.
     starts, hours = data.index.tz_localize(None), data.groupby(level=0)
     if per_hour > 1:
         if (odd := hours["hour"].transform("size").to_numpy() != per_hour).any():
             message = f"the hour does not have the {per_hour} rows that DATA PERIODS states; complete it"
-            raise refusal("file", f"{name}, line {lines[odd.argmax()]}: {message}")
+            raise input_error("file", f"{name}, line {lines[odd.argmax()]}: {message}")
         starts += pd.to_timedelta(hours.cumcount().to_numpy() * 3600 // per_hour, "s")
     ends = starts + pd.Timedelta(seconds=3600 // per_hour)
     labels = [["Start"], ["End"]]
@@ -108,5 +112,5 @@ def _zone_note(name: str, line: int, row: Sequence[str], at: int) -> list[str]:
     text = "".join(row[at : at + 1]).strip().replace(",", ".")
     if not re.fullmatch(r"[-+]?\d\d?(\.\d*)?(e0)?", text) or abs(float(text)) > 14:
         message = f'"{text:.40}" in cell {at + 1} is not the time zone in hours from UTC; correct the row'
-        raise refusal("file", f"{name}, line {line}: {message}")
+        raise input_error("file", f"{name}, line {line}: {message}")
     return [f"Time zone: {offset_name(round(float(text) * 60))}"]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from cosim.timeseries.layout import Rows, check_size, table_of
 from cosim.timeseries.numbers import MISSING, NUMBER
-from cosim.timeseries.table import CellTable, folded, refusal
+from cosim.timeseries.table import CellTable, input_error, normalised
 from cosim.timeseries.timecolumns import intervals_a_day, kind_of
 from cosim.timeseries.timestamps import parts_of
 from cosim.timeseries.units import unit_in, without_unit
@@ -53,7 +53,9 @@ def transposed(name: str, numbered: Rows, top: int, separator: str) -> CellTable
         if row[0].startswith("#") or row == header or not any(row[max(first, 1) :]):
             notes.append(row)
         elif separator and (len(row) <= last or any(row[len(header) :])):
-            raise refusal("file", f"{name}, line {line}: the row has {len(row)} cells, not {len(header)}; correct it")
+            raise input_error(
+                "file", f"{name}, line {line}: the row has {len(row)} cells, not {len(header)}; correct it"
+            )
         else:
             series.append(row + [""] * (len(header) - len(row)))
     columns = [(at + 1, list(column)) for at, column in enumerate(zip(*series, strict=False))]
@@ -61,12 +63,12 @@ def transposed(name: str, numbered: Rows, top: int, separator: str) -> CellTable
     return replace(table, notes=notes + table.notes, separator=separator, place="column")
 
 
-def unfolded(table: CellTable) -> CellTable:
+def stack_daily_rows(table: CellTable) -> CellTable:
     """The table with a row for each value, if it has a row for each day and a column for each time of day."""
     times, title = _times_of_day(table)
     others = [at for at in range(len(table.headers)) if at not in times]
     kinds = {kind_of(table, at) for at in others} if times else set()
-    dated = "date" in kinds or {"year", "month", "day"} <= {folded(table.headers[at]) for at in others}
+    dated = "date" in kinds or {"year", "month", "day"} <= {normalised(table.headers[at]) for at in others}
     if not times or not dated or (title == "Period" and kinds & {"stamp", "clock"}):
         return table
     days, count = len(table.lines), len(times)

@@ -16,7 +16,7 @@ from agents.learning.diagnosis.fitting import Cases, HealthySequence, fit_classi
 from cosim.core.clock import DAY_MS, to_datetime
 from cosim.core.errors import InputError
 from cosim.diagnosis.diagnosis_log import DiagnosisLog
-from cosim.diagnosis.fault_injection import disturbed, drill, sensor_noise
+from cosim.diagnosis.fault_injection import random_faults, sensor_noise, with_disturbances
 from cosim.diagnosis.replay import recorded_steps
 from cosim.models.dynamic.detection import is_dynamic
 from cosim.running.runner import run
@@ -103,7 +103,7 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
             changes["controller"] = ControllerSettings(kind="local")
         world, size = resolve_scenario(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
         noisy = any(getattr(each, "fault", None) == "noise" for each in lasting)
-        yield world if noisy else disturbed(world, sensor_noise(world, 0.003 * size, 0.02 * size))
+        yield world if noisy else with_disturbances(world, sensor_noise(world, 0.003 * size, 0.02 * size))
 
 
 def _watched(world: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
@@ -119,12 +119,12 @@ def _watched(world: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
 def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np.ndarray]:
     rows, trends, states = [], [], []
     for logbook in _watched(world, parts):
-        diagnoser = logbook.watch.diagnoser
+        diagnoser = logbook.online.diagnoser
         predictor, residuals, channels = diagnoser.predictor, diagnoser.residuals, diagnoser.channels
         z = np.full(channels.size, np.nan)
         if residuals is not None and diagnoser.recalibrator.calibrated:
             z = np.where(channels.judged & ~residuals.fit.free, residuals.z, np.nan)
-            states.append(logbook.watch.findings.state)
+            states.append(logbook.online.findings.state)
         rows.append((predictor.features, predictor.forecast, predictor.readings, z))
         trends.append(predictor.trend)
     if not states:
@@ -139,12 +139,14 @@ def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np
 
 
 def _faulty(world: ResolvedScenario, parts: Parts) -> Cases | None:
-    world = disturbed(world, drill(world, FAULTS, DAY_MS // world.clock.step_ms + 4, 2, 2, world.scenario.seed))
+    world = with_disturbances(
+        world, random_faults(world, FAULTS, DAY_MS // world.clock.step_ms + 4, 2, 2, world.scenario.seed)
+    )
     windows, labels = [], []
     for step, logbook in enumerate(_watched(world, parts)):
-        if (window := logbook.watch.diagnoser.isolation.window) is None:
+        if (window := logbook.online.diagnoser.isolation.window) is None:
             continue
-        channels = logbook.watch.diagnoser.channels
+        channels = logbook.online.diagnoser.channels
         label = np.zeros((channels.size, classifier.OUTPUTS), np.float32)
         for fault in logbook.score.faults[-2:]:
             if fault.start <= step <= fault.end + 1 and fault.placed in (None, step):
@@ -157,4 +159,4 @@ def _faulty(world: ResolvedScenario, parts: Parts) -> Cases | None:
         if label.sum() == 1:
             windows.append(window)
             labels.append(label)
-    return Cases(logbook.watch.diagnoser.objects, np.array(windows), np.array(labels)) if windows else None
+    return Cases(logbook.online.diagnoser.objects, np.array(windows), np.array(labels)) if windows else None

@@ -20,7 +20,7 @@ from cosim.batch.plan import Case, Plan
 from cosim.batch.study import Study
 from cosim.core.clock import DAY_MS
 from cosim.core.errors import InputError, Problem
-from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.disturbances.degrade import degraded_batteries, impedance_factors
 from cosim.experience import repository
 from cosim.experience.entry import Entry, PlantModel, Score, StoredController
 from cosim.running.runner import run
@@ -138,7 +138,7 @@ def _entry(
     """The context is that of the run's first step, with the mean of its days' forecasts."""
     grid, clock, settings = world.grid, world.clock, world.scenario.controller
     first = {key: rows[0] for key, rows in Environment(world).next_block()[0].items()}
-    storage, own = worn_batteries(grid.storage, first), ContextPlant.of(grid)
+    storage, own = degraded_batteries(grid.storage, first), ContextPlant.of(grid)
     plant = ContextPlant(
         storage.max_e_mwh / grid.storage.max_e_mwh,
         storage.efficiency,

@@ -66,15 +66,15 @@ class Feeder:
         slacks = (table.take(np.flatnonzero(table.slack & table.in_service)[:1]) for table in (grid.ext_grid, grid.gen))
         self._slack: Any = tensors(next(slack for slack in slacks if len(slack)))
         self._exchange_range_mw = exchange_range_mw(grid).tolist()
-        picture = default_state(grid) | dict(topology or {})
-        flow = PowerFlow(grid, picture)
+        point = default_state(grid) | dict(topology or {})
+        flow = PowerFlow(grid, point)
         self._supplied = {name: tensor(mask * 1.0) for name, mask in flow.supplied.items()}
-        self._lit = tensor(flow.network.bus_node < flow.network.size)
+        self._energised = tensor(flow.network.bus_node < flow.network.size)
         self._series = {key: tensor(values) for key, values in history.series.items()}
-        self._flow = MeshFlow(grid, picture | self._typical()) if flow.network.pv else ACFlow(grid, picture)
+        self._flow = MeshFlow(grid, point | self._typical()) if flow.network.pv else ACFlow(grid, point)
         self._wire_mva = tensor(np.append(grid.line.sn_mva, grid.trafo.sn_mva))
         self._wire_percent = tensor(np.append(grid.line.max_loading_percent, grid.trafo.max_loading_percent))
-        self._wire_on = tensor(np.append(picture["line.in_service"], picture["trafo.in_service"]))
+        self._wire_on = tensor(np.append(point["line.in_service"], point["trafo.in_service"]))
         self._cuts = [len(grid.storage), len(grid.charger), MEMORY]
         self._size_mwh = float(grid.storage.max_e_mwh.sum()) or grid.supply_mva
         self.unit_eur = UNIT_EUR_PER_KWH * KWH_PER_MWH * self._size_mwh
@@ -105,7 +105,7 @@ class Feeder:
             scale=np.exp(rng.uniform(low, high, (count, len(low))) * varied["sizes"][:, None]),
             tariff=np.where(varied["tariff"], rng.integers(0, TARIFFS, count), -1),
             working=1.0 - (rng.random((count, batteries)) < 0.3 * varied["outage"][:, None]),
-            luck=rng.integers(0, 365, count) * round(24 / self.hours),
+            forecast_offset=rng.integers(0, 365, count) * round(24 / self.hours),
         )
 
     def start_at(self, steps: Ints, soc: Floats | None = None, **given: np.ndarray) -> State:
@@ -118,7 +118,7 @@ class Feeder:
             "scale": np.ones((count, len(RESCALED))),
             "tariff": np.full(count, -1),
             "working": np.ones(soc.shape),
-            "luck": np.zeros(count, int),
+            "forecast_offset": np.zeros(count, int),
             "trafo.tap_pos": np.tile(grid.trafo.tap_pos, (count, 1)),
             "bus.vm_pu": np.ones((count, len(grid.bus))),
             "wire.loading_percent": np.zeros((count, wires)),
@@ -212,7 +212,7 @@ class Feeder:
             "x": torch.cat([after / own.storage.max_e_mwh, deferred + put_off / CAR_MWH, action["memory"]], -1),
             "step": state["step"] + 1,
             "trafo.tap_pos": taps,
-            "bus.vm_pu": torch.where(self._lit, solved.vm_pu.detach(), 1.0),
+            "bus.vm_pu": torch.where(self._energised, solved.vm_pu.detach(), 1.0),
             "wire.loading_percent": solved.loading_percent.detach()[:, :wires],
             "wire.pl_mw": solved.losses_mw[:, :wires],
         }
@@ -248,7 +248,7 @@ class Feeder:
         exchange_mw = solved.exchange_mw[:, None]
         slack_mw = (exchange_mw - exchange_mw.clip(*self._exchange_range_mw)).abs()
         if isinstance(flow, MeshFlow):
-            excess = excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit
+            excess = excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._energised
             return limit_penalty_eur_per_h(supply_mva, excess, overload, slack_mw)
         absorb, inject = -own.sgen.min_q_mvar * own.sgen.controllable, own.sgen.max_q_mvar * own.sgen.controllable
         # Not all of the reactive power is counted on, because using it has losses of its own.
@@ -272,10 +272,12 @@ class Feeder:
         def array(values: Tensor) -> np.ndarray:
             return values.cpu().numpy()
 
-        step, luck, tariff, size = (array(state[key]) for key in ("step", "luck", "tariff", "scale"))
+        step, forecast_offset, tariff, size = (
+            array(state[key]) for key in ("step", "forecast_offset", "tariff", "scale")
+        )
         slots = np.minimum(step[:, None] + np.arange(history.slots), len(history.day) - 1)
         step = slots[:, 0]
-        factor = history.forecast_factor[(step + luck) % len(history.day)]
+        factor = history.forecast_factor[(step + forecast_offset) % len(history.day)]
         factor = np.take_along_axis(factor, (history.day[slots] - history.day[step, None])[:, None], -1)
         losses = np.array([1.0, 0.0])[:, None] * array(state["wire.pl_mw"].sum(-1))
         forecast = history.calm_mw[slots].transpose(2, 0, 1) * factor.transpose(1, 0, 2) * size.T[:2, :, None]

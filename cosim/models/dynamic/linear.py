@@ -9,7 +9,7 @@ from scipy.linalg import block_diag, expm
 from agents.grid.arrays import Complexes, Floats
 from cosim.models.dynamic.plant import DynamicPlant
 
-STILL = 1e-3
+SLOWEST_MODE_PER_S = 1e-3
 """A mode slower than this, in 1/s, is the angle's free choice of zero, or a state that nothing reads."""
 
 
@@ -30,8 +30,8 @@ class DiscreteStateSpace(NamedTuple):
         """
         own, rest = slice(order), slice(order, None)
         a, b, c, d = (block_diag(*(each[i, j] for each in controllers)) for i in (own, rest) for j in (own, rest))
-        signals, heard = controllers[0][rest, rest].shape
-        drive, sense = self.b[..., :signals].reshape(len(self.a), -1), self.c[:, :heard].reshape(-1, len(self.a))
+        signals, readings = controllers[0][rest, rest].shape
+        drive, sense = self.b[..., :signals].reshape(len(self.a), -1), self.c[:, :readings].reshape(-1, len(self.a))
         return np.block([[self.a + drive @ d @ sense, drive @ c], [b @ sense, a]])
 
 
@@ -62,7 +62,7 @@ def modes(matrix: Floats, period_s: float) -> Complexes:
     """Of a sampled system, in 1/s, the least damped first. Those that are gone within a period are left out."""
     poles = np.linalg.eigvals(matrix).astype(complex)
     rates = np.log(poles[np.abs(poles) > 1e-6]) / period_s
-    rates = rates[(np.abs(rates) > STILL) & (rates.imag >= 0)]
+    rates = rates[(np.abs(rates) > SLOWEST_MODE_PER_S) & (rates.imag >= 0)]
     return rates[np.argsort(damping_percent(rates))]
 
 

@@ -18,7 +18,7 @@ RINGDOWN_S = (1.0, 21.0)
 """The time after the last switching that the damping is fitted to. In the first second, limits still bind."""
 
 
-def apart_hz(speed_pu: Floats, f_hz: float) -> Floats:
+def frequency_deviation_hz(speed_pu: Floats, f_hz: float) -> Floats:
     """Along the last axis, each running machine's frequency less their mean. The others' is 0."""
     running = ~np.isnan(speed_pu)
     mean = np.nansum(speed_pu, axis=-1, keepdims=True) / running.sum(axis=-1, keepdims=True).clip(min=1)
@@ -42,16 +42,16 @@ class DynamicMetrics(Metrics):
     def book(self, steps: Signals) -> dict[str, Floats]:
         ended = self.steps + 1 + np.arange(len(speed := steps["gen.speed_pu"]))
         # An infinite bus is one more machine, which keeps its speed.
-        stiff = 1 + 0 * steps["ext_grid.vm_pu"]
-        apart, faulted = (
-            apart_hz(np.hstack([speed, stiff]), self._f_hz),
+        infinite = 1 + 0 * steps["ext_grid.vm_pu"]
+        deviation_hz, faulted = (
+            frequency_deviation_hz(np.hstack([speed, infinite]), self._f_hz),
             steps["bus.short_circuit_share"].max(axis=1) > 0,
         )
         errors = (steps["gen.vm_pu"] - self._machines.vm_pu) * steps["gen.in_service"] * ~faulted[:, None]
-        squares = np.column_stack([(apart**2).sum(axis=1), np.nansum(errors**2, axis=1)]) * self._step_s
+        squares = np.column_stack([(deviation_hz**2).sum(axis=1), np.nansum(errors**2, axis=1)]) * self._step_s
         self._squares = np.cumsum(np.vstack([self._squares, squares]), axis=0)[-1]
 
-        delta = np.hstack([steps["gen.delta_degree"], steps["bus.va_degree"][:, self._stiff_rows]])
+        delta = np.hstack([steps["gen.delta_degree"], steps["bus.va_degree"][:, self._infinite_rows]])
         spread = np.fmax.reduce(delta, axis=1) - np.fmin.reduce(delta, axis=1)
         self._spread_degree = np.fmax.reduce(spread, initial=self._spread_degree)
         self._lowest_pu = np.fmin.reduce(speed, axis=None, initial=self._lowest_pu)
@@ -62,16 +62,16 @@ class DynamicMetrics(Metrics):
         if (switched := faulted | np.diff(status, axis=0, prepend=self._status).any(axis=1)).any():
             self._switched, self._ringdown = int(ended[switched][-1]), []
         self._status = status[-1:]
-        self._unsettled = int(ended[np.abs(apart).max(axis=1) > SETTLED_HZ].max(initial=self._unsettled))
+        self._unsettled = int(ended[np.abs(deviation_hz).max(axis=1) > SETTLED_HZ].max(initial=self._unsettled))
         if not self._switched and self._unsettled:  # A load step switches nothing, and shows by its effect.
-            self._switched = int(ended[np.abs(apart).max(axis=1) > SETTLED_HZ][0])
+            self._switched = int(ended[np.abs(deviation_hz).max(axis=1) > SETTLED_HZ][0])
         since_s = (ended - self._switched) * self._step_s
         if self._switched:
-            self._ringdown += list(apart[(since_s > RINGDOWN_S[0]) & (since_s <= RINGDOWN_S[1])])
+            self._ringdown += list(deviation_hz[(since_s > RINGDOWN_S[0]) & (since_s <= RINGDOWN_S[1])])
         return super().book(steps)
 
     @property
-    def _stiff_rows(self) -> np.ndarray:
+    def _infinite_rows(self) -> np.ndarray:
         return self._grid.bus.rows(self._grid.ext_grid.bus)
 
     def summary(self) -> dict[str, object]:

@@ -84,8 +84,8 @@ class DynamicModel(GridModel):
             with wrap_errors("it cannot be written as a pandapower network", "check its branches and rated voltages"):
                 net = net_of(plant)
                 grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
-        except GridFileError as refusal:
-            raise InputError([Problem(("grid",), str(refusal))]) from refusal
+        except GridFileError as error:
+            raise InputError([Problem(("grid",), str(error))]) from error
         replaced = grid.load.index[np.array(plant.system.PQ.ue.v) == 0]
         # The docs say what the grids of the library hold.
         notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))

@@ -20,8 +20,8 @@ def case_notes(case: DynamicCase, plant: DynamicPlant, events: bool) -> Iterator
     yield from case.notes
     yield from unread_values(case)
     bus = numbered(plant.system.Bus.idx.v)
-    if len(plant.stiff_bus):
-        yield f"The slack at bus {spans(bus[plant.stiff_bus])} has no machine, so it is an infinite bus."
+    if len(plant.infinite_bus):
+        yield f"The slack at bus {spans(bus[plant.infinite_bus])} has no machine, so it is an infinite bus."
     if len(beyond := _beyond_q_limits(plant)):
         yield (
             f"gen {spans(beyond)} is beyond its reactive power limits, which ANDES's power flow holds only with the "

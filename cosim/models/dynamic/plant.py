@@ -16,7 +16,7 @@ from cosim.models.dynamic.case import DynamicCase
 from cosim.models.dynamic.system import LoadingPoint, assemble
 from cosim.models.dynamic.trapezoid import Trapezoid
 
-JUMP_S = 1e-4
+SWITCHING_STEP_S = 1e-4
 """The short step in which the network follows a switching, as in ANDES."""
 SHORTEST_S = 2e-5
 OUT_OF_STEP_DEGREE = 180.0
@@ -64,7 +64,7 @@ class DynamicPlant:
             idx for idx in system.StaticGen.uid if idx not in taken and system.StaticGen.get("u", idx, "vin")
         ]
         """The static generators that no machine stands for."""
-        self.stiff_bus = self.bus_rows([system.Slack.get("bus", k) for k in self.others if k in system.Slack.uid])
+        self.infinite_bus = self.bus_rows([system.Slack.get("bus", k) for k in self.others if k in system.Slack.uid])
         self.jumpers = np.array([self.bus_rows(system.Jumper.bus1.v), self.bus_rows(system.Jumper.bus2.v)])
         self._at_rest = self._unfaulted = self.solver.values
         self.loads_at_rest = system.PQ.Ppf.v.copy(), system.PQ.Qpf.v.copy()
@@ -92,20 +92,20 @@ class DynamicPlant:
         self.solver.shunt[:] = 0.0
         self.solver.put(self._at_rest)
         self._find_islands()
-        self._jumped = False
+        self._discontinuity = False
 
     def set_references(self, exciter_pu: Floats, governor_mw: Floats) -> None:
         """What is added to their values at rest."""
         self.exciters.shift(exciter_pu)
         self.governors.shift(governor_mw / self.base_mva)
 
-    def set_loads(self, more_mw: Floats | float, more_mvar: Floats | float) -> None:
+    def set_loads(self, added_mw: Floats | float, added_mvar: Floats | float) -> None:
         """What each draws beyond its power at rest, at its voltage at rest."""
         pq = self.system.PQ
-        sides = (("Ppf", "Ipeq", "Req"), more_mw), (("Qpf", "Iqeq", "Xeq"), more_mvar)
-        for (names, more), at_rest in zip(sides, self.loads_at_rest, strict=True):
+        sides = (("Ppf", "Ipeq", "Req"), added_mw), (("Qpf", "Iqeq", "Xeq"), added_mvar)
+        for (names, added), at_rest in zip(sides, self.loads_at_rest, strict=True):
             for exponent, name in enumerate(names if pq.n else ()):
-                getattr(pq, name).v[:] = (at_rest + more / self.base_mva) / pq.v0.v**exponent
+                getattr(pq, name).v[:] = (at_rest + added / self.base_mva) / pq.v0.v**exponent
 
     def switch(self, branches: Bools, machines: Bools) -> None:
         """Only a change of the wish acts, so that it does not undo the case's own events."""
@@ -115,20 +115,20 @@ class DynamicPlant:
         ):
             for row in np.flatnonzero(wanted != self._wanted[table]):
                 self.system.set_status(group, names[row], float(wanted[row]))
-                self._rewired = self._jumped = True
+                self._topology_changed = self._discontinuity = True
             self._wanted[table] = wanted
 
     def advance(self, dt_s: float, faults: Signals) -> Floats:
         """`faults` has the `bus.fault_*` of the step. Returns the share of it that each bus was short-circuited."""
         begins, ends = faults["bus.fault_from_s"], faults["bus.fault_until_s"]
-        start_s, faulted_s, struck = self.time_s, np.zeros(len(begins)), ends > begins
+        start_s, faulted_s, faulted = self.time_s, np.zeros(len(begins)), ends > begins
         due = [time - start_s for time in self._event_times if time < start_s + dt_s]
-        edges = np.unique(np.round([0.0, dt_s, *begins[struck], *ends[struck], *due], 9).clip(0, dt_s))
+        edges = np.unique(np.round([0.0, dt_s, *begins[faulted], *ends[faulted], *due], 9).clip(0, dt_s))
         for first, last in zip(edges[:-1].tolist(), edges[1:].tolist(), strict=True):
             on = (begins <= (middle := (first + last) / 2)) & (middle < ends)
             shunt = np.where(on, faults["bus.fault_g_pu"] + 1j * faults["bus.fault_b_pu"], 0.0)
             if (shunt != self.solver.shunt).any():
-                self._strike(shunt)
+                self._apply_faults(shunt)
             self._case_events(start_s + first)
             if self.system.Fault.n:
                 on[self.bus_rows(self.system.Fault.bus.v)[self.system.Fault.uf.v > 0]] = True
@@ -162,7 +162,7 @@ class DynamicPlant:
         ends = np.array([line.a1.e + 1j * line.v1.e, line.a2.e + 1j * line.v2.e])
         return ends * self.base_mva, (pq.a.e + 1j * pq.v.e) * self.base_mva
 
-    def unexplained_mva(self) -> Complexes:
+    def other_injection_mva(self) -> Complexes:
         """For each bus, what feeds its branches, loads, shunts and short circuit beside its machines."""
         (ends, loads), shunt, values = self.powers_mva(), self.system.Shunt, self.solver.values
         total = self.solver.shunt.conj() * values[self.solver.magnitude] ** 2 * self.base_mva
@@ -182,12 +182,12 @@ class DynamicPlant:
 
     def _rotors(self, values: Floats) -> tuple[Ints, Floats]:
         """The island and the angle of each running machine and each infinite bus."""
-        buses = np.concatenate([self.machine_bus[self.running], self.stiff_bus])
+        buses = np.concatenate([self.machine_bus[self.running], self.infinite_bus])
         return self._island[buses], values[
-            np.concatenate([self.delta[self.running], self.solver.angle[self.stiff_bus]])
+            np.concatenate([self.delta[self.running], self.solver.angle[self.infinite_bus]])
         ]
 
-    def _strike(self, shunt: Complexes) -> None:
+    def _apply_faults(self, shunt: Complexes) -> None:
         """Where a fault is cleared, the solver's first guess is the network before it, turned with the rotors."""
         solver, values = self.solver, self.solver.values
         faulted, cleared = (
@@ -200,7 +200,7 @@ class DynamicPlant:
             guess[solver.angle] += self._by_island(islands, turned)
             cleared[: self.system.dae.n] = False
             solver.put(np.where(cleared, guess, values))
-        solver.shunt, self._jumped = shunt, True
+        solver.shunt, self._discontinuity = shunt, True
 
     def _by_island(self, islands: Ints, values: Floats) -> Floats:
         """For each bus, the mean of its island's."""
@@ -212,7 +212,7 @@ class DynamicPlant:
         while self._event_times and self._event_times[0] < time_s + 1e-8:
             system.dae.t[...] = time = self._event_times.pop(0)
             system.switch_action(system.switch_dict[time])
-            self._rewired = self._jumped = True
+            self._topology_changed = self._discontinuity = True
 
     def _find_islands(self) -> None:
         """An island with no machine running and no infinite bus is dead."""
@@ -227,22 +227,22 @@ class DynamicPlant:
             values[solver.magnitude[bus]] = 1.0
             values[solver.angle[bus]] = values[solver.angle[(self._island == self._island[bus]) & ~self.dead]].mean()
         values[solver.magnitude[dead]] = DEAD_PU
-        self.dead, self._rewired = dead, False
+        self.dead, self._topology_changed = dead, False
         solver.frozen = np.isin(solver.part, solver.part[solver.angle[self.ended]])
         solver.frozen[solver.angle[dead]] = solver.frozen[solver.magnitude[dead]] = True
         solver.put(values)
-        solver.forget()
+        solver.reset_history()
 
     def _integrate(self, span_s: float) -> None:
-        if self._rewired:
+        if self._topology_changed:
             self._find_islands()
         count = math.ceil(span_s / self._solver_step_s - 1e-6)
         steps_s = [round(span_s / count, 12)] * count
-        if self._jumped:
-            self.solver.forget()
-            self._step(jump_s := min(JUMP_S, steps_s[0]))
-            self.solver.forget()
-            steps_s[0], self._jumped = steps_s[0] - jump_s, False
+        if self._discontinuity:
+            self.solver.reset_history()
+            self._step(jump_s := min(SWITCHING_STEP_S, steps_s[0]))
+            self.solver.reset_history()
+            steps_s[0], self._discontinuity = steps_s[0] - jump_s, False
         for h_s in steps_s:
             if h_s > 1e-9:
                 self._step(h_s)
@@ -252,7 +252,7 @@ class DynamicPlant:
             if h_s > SHORTEST_S:
                 self._step(h_s / 2)
                 return self._step(h_s / 2)
-            if not self._end(np.flatnonzero(self.solver.unsettled)).any():
+            if not self._end(np.flatnonzero(self.solver.unconverged)).any():
                 self._end(self.solver.angle)
         return self.system.b_update(self.system.exist.pflow_tds)
 

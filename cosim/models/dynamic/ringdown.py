@@ -9,8 +9,8 @@ from agents.grid.arrays import Floats
 
 BAND_HZ = (0.1, 3.0)
 SAMPLE_S, SHORTEST_S = 0.06, 2.0
-MOST_MODES, MOST_SIGNALS, FAINTEST = 14, 8, 2e-3
-LARGEST_MISFIT = 0.2
+MOST_MODES, MOST_SIGNALS, MIN_SINGULAR_RATIO = 14, 8, 2e-3
+MAX_RELATIVE_ERROR = 0.2
 
 
 class Mode(NamedTuple):
@@ -28,7 +28,7 @@ def dominant_mode(response: Floats, step_s: float) -> Mode | None:
     samples = (left * sizes)[:, :MOST_SIGNALS]
     width = len(samples) // 3
     _, sizes, right = np.linalg.svd(sliding_window_view(samples, width + 1, axis=0).reshape(-1, width + 1), False)
-    basis = right[: min((sizes > FAINTEST * sizes[0]).sum(), MOST_MODES, width)].T
+    basis = right[: min((sizes > MIN_SINGULAR_RATIO * sizes[0]).sum(), MOST_MODES, width)].T
     poles = np.linalg.eigvals(np.linalg.lstsq(basis[:-1], basis[1:])[0]).astype(complex)
     shapes = poles ** np.arange(len(samples))[:, None]
     shapes /= np.linalg.norm(shapes, axis=0)
@@ -36,7 +36,7 @@ def dominant_mode(response: Floats, step_s: float) -> Mode | None:
     rates = np.log(poles) / sample_s
     hz = rates.imag / (2 * np.pi)
     energy = (np.abs(amplitudes) ** 2).sum(axis=1) * (hz > BAND_HZ[0]) * (hz < BAND_HZ[1])
-    if not energy.any() or np.linalg.norm(shapes @ amplitudes - samples) > LARGEST_MISFIT * np.linalg.norm(samples):
+    if not energy.any() or np.linalg.norm(shapes @ amplitudes - samples) > MAX_RELATIVE_ERROR * np.linalg.norm(samples):
         return None
     rate = rates[energy.argmax()]
     return Mode(float(rate.imag / (2 * np.pi)), float(-100 * rate.real / abs(rate)))

@@ -50,7 +50,7 @@ def scheduled_of(grid: Grid, loads: Mapping[str, Floats]) -> dict[str, Floats]:
 class DynamicStepper:
     def __init__(self, model: GridModel, setup: PhysicsSetup, plant: DynamicPlant) -> None:
         self._plant, self._clock, grid = plant, setup.clock, model.grid
-        self._drive = InputApplier(plant, scheduled_of(grid, model.net.load))
+        self._inputs = InputApplier(plant, scheduled_of(grid, model.net.load))
         self._valid_steps = VALID_PERIODS * setup.period_steps
         self._held = {key: np.zeros(len(grid.gen)) for key in SIGNALS}
         self._until = {key: np.zeros(len(grid.gen), int) for key in SIGNALS}
@@ -78,7 +78,7 @@ class DynamicStepper:
             self._held[key][given], self._until[key][given] = signal[given], step + self._valid_steps
         exciter_pu, governor_pu = (np.where(self._until[key] > step, self._held[key], 0.0) for key in SIGNALS)
         had_ended = plant.ended.all()
-        measured = self._drive.step(conditions.values, exciter_pu, governor_pu, clock.step_ms / 1000)
+        measured = self._inputs.step(conditions.values, exciter_pu, governor_pu, clock.step_ms / 1000)
         values = self._absent | dict(conditions.values) | measured | self._flows(measured)
         values["load.p_demand_mw"], values["gen.in_service"] = conditions.values["load.p_mw"], plant.running * 1.0
         values["gen.out_of_step"] = plant.out_of_step[plant.machine_bus] * 1.0
@@ -86,7 +86,7 @@ class DynamicStepper:
         return Outcome(values, conditions.events + commands.events + events)
 
     def _flows(self, measured: Signals) -> dict[str, Floats]:
-        plant, vm, transformer = self._plant, measured["bus.vm_pu"], self._drive.transformer
+        plant, vm, transformer = self._plant, measured["bus.vm_pu"], self._inputs.transformer
         solved = np.nan if plant.ended.all() else 1.0
         ends_mva, load_mva = (powers * solved for powers in plant.powers_mva())
         loading = 100 * (np.abs(ends_mva) / vm[plant.ends]).max(axis=0) / self._ratings_mva
@@ -97,7 +97,7 @@ class DynamicStepper:
         flows["trafo.tap_pos"] = np.zeros(transformer.sum())
         if plant.others:
             # All that is neither a machine, a load nor a shunt is put down to the other sources of its bus.
-            rest_mva = plant.unexplained_mva() * solved / self._others_at
+            rest_mva = plant.other_injection_mva() * solved / self._others_at
             for table, buses in self._others.items():
                 flows[f"{table}.p_mw"], flows[f"{table}.q_mvar"] = rest_mva[buses].real, rest_mva[buses].imag
             flows["sgen.p_available_mw"], flows["ext_grid.vm_pu"] = flows["sgen.p_mw"], vm[self._others["ext_grid"]]

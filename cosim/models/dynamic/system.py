@@ -47,7 +47,7 @@ def assemble(case: DynamicCase, points: Sequence[LoadingPoint], events: bool = F
             raise GridFileError("it has no synchronous machine; add their data, such as GENROU or GENCLS")
         audit.check_devices(tables)
         helpers = [finder.default_model for model in tables for finder in model.services_fnd.values()]
-        _give_code(system, {model.class_name for model in tables}.union(filter(None, helpers)))
+        _load_generated_code(system, {model.class_name for model in tables}.union(filter(None, helpers)))
         if not system.setup():
             raise GridFileError("a device refers to one that the case lacks; mend it until ANDES itself runs it")
         powerflow.solve(system, case.hold_q_limits)
@@ -106,7 +106,7 @@ def _copy(row: dict[str, Any], model: Any, point: LoadingPoint, mark: str) -> di
     return row
 
 
-def _give_code(system: Any, names: Iterable[str]) -> None:
+def _load_generated_code(system: Any, names: Iterable[str]) -> None:
     """ANDES would generate the code of all its models, which takes ten times as long as that of one case."""
     code = {name: _code(system.models[name].__class__) for name in names}
     system.codegen._expand_pycode(SimpleNamespace(**code))

@@ -65,7 +65,7 @@ def net_of(plant: DynamicPlant) -> pp.pandapowerNet:
     slack = [idx in system.Slack.uid for idx in system.SynGen.get("gen", plant.machines)]
     columns = {"sn_mva": machines.sn_mva, "index": machines.index, "in_service": machines.in_service, "slack": slack}
     pp.create_gens(net, machines.bus, machines.p_mw, machines.vm_pu, **columns)
-    rows, rest_mva = plant.bus_rows([static.get("bus", idx) for idx in plant.others]), plant.unexplained_mva()
+    rows, rest_mva = plant.bus_rows([static.get("bus", idx) for idx in plant.others]), plant.other_injection_mva()
     for idx, row in zip(plant.others, rows, strict=True):
         own_mva = rest_mva[row] / (rows == row).sum()
         if idx in system.Slack.uid:

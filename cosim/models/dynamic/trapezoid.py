@@ -15,9 +15,9 @@ from agents.grid.arrays import Bools, Floats
 
 TOLERANCE = 1e-4
 MAX_ITERATIONS = 25
-SLOW = 0.2
+SLOW_CONVERGENCE = 0.2
 """If an iteration leaves more than this share of the error, the Jacobian is made anew."""
-LARGEST_TURN_RAD = 0.6
+MAX_ANGLE_STEP_RAD = 0.6
 
 
 class Trapezoid:
@@ -32,7 +32,7 @@ class Trapezoid:
         """The admittance of each bus's short circuit, in pu."""
         self.frozen = np.zeros(self.size, bool)
         """The variables that keep their values."""
-        self.unsettled = np.zeros(self.size, bool)
+        self.unconverged = np.zeros(self.size, bool)
         """Those that had not converged when a step failed."""
         self._slope = np.zeros(self.size)
         self._factors: Any = None
@@ -63,7 +63,7 @@ class Trapezoid:
         system.TDS.niter = iteration
         system.TDS.fg_update(self._models)
 
-    def forget(self) -> None:
+    def reset_history(self) -> None:
         """After a jump, neither the trend nor the Jacobian holds any more."""
         self._slope[:], self._factors = 0.0, None
 
@@ -82,23 +82,23 @@ class Trapezoid:
                 residual[held] = 0.0
                 self._klu.solve(self._matrix, self._ordering, self._factors, solution := self._dense(residual))
             except ArithmeticError:
-                self.unsettled = ~self.frozen
+                self.unconverged = ~self.frozen
                 break
             change = np.asarray(solution).ravel()
-            self.unsettled = ~(np.abs(change) < TOLERANCE)
+            self.unconverged = ~(np.abs(change) < TOLERANCE)
             if not np.isfinite(size := np.abs(change).max()):
                 break
             self._move(change, iteration)
             if size < TOLERANCE:
                 self._slope = (self.values - start) / h_s
                 return True
-            if size > SLOW * last or size > 1:
+            if size > SLOW_CONVERGENCE * last or size > 1:
                 self._factors = None
             last = size
         dae.t -= h_s
         self.put(start)
         dae.f[:] = f_start
-        self.forget()
+        self.reset_history()
         return False
 
     def jacobian(self) -> csc_array:
@@ -109,7 +109,7 @@ class Trapezoid:
     def _move(self, change: Floats, iteration: int) -> None:
         before = self.values
         after = before - change
-        after[self.angle] = before[self.angle] - change[self.angle].clip(-LARGEST_TURN_RAD, LARGEST_TURN_RAD)
+        after[self.angle] = before[self.angle] - change[self.angle].clip(-MAX_ANGLE_STEP_RAD, MAX_ANGLE_STEP_RAD)
         after[self.magnitude] = np.maximum(after[self.magnitude], 0.02 * before[self.magnitude])
         self.put(after, iteration)
 

@@ -9,7 +9,7 @@ from agents.interface.controller import ESTIMATES
 from cosim.core.elements import spans
 from cosim.core.events import RunEvent
 from cosim.core.step import Commands, Conditions, Outcome
-from cosim.disturbances.degrade import impedance_factors, worn_batteries
+from cosim.disturbances.degrade import degraded_batteries, impedance_factors
 from cosim.models.base import PhysicsSetup
 from cosim.models.steady_state.devices import Devices, with_actuals
 from cosim.models.steady_state.runpp_solver import RunppSolver
@@ -72,7 +72,7 @@ class SteadyStateStepper:
         return Outcome(values, events)
 
     def _wear(self, conditions: Signals) -> None:
-        self._devices.fade(worn_batteries(self._own.storage, conditions))
+        self._devices.fade(degraded_batteries(self._own.storage, conditions))
         if not np.array_equal(factors := impedance_factors(self._own, conditions), self._impedance):
             self._impedance = factors
             self._solver.scale_lines(factors)

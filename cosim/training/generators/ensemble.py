@@ -10,7 +10,7 @@ from agents.grid.arrays import Floats, Signals
 from cosim.core.errors import InputError
 from cosim.disturbances.short_circuit import KEYS as FAULT
 from cosim.grids.errors import GridFileError
-from cosim.models.dynamic.metrics import apart_hz
+from cosim.models.dynamic.metrics import frequency_deviation_hz
 from cosim.models.dynamic.model import DynamicModel
 from cosim.models.dynamic.stepper import InputApplier, scheduled_of
 from cosim.models.dynamic.system import LoadingPoint
@@ -64,7 +64,7 @@ class Ensemble:
 
     def scores(self, record: Signals) -> tuple[Floats, Floats]:
         """Each episode's swing and voltage error, as in the summary. Infinite if it was not followed to its end."""
-        swing = (apart_hz(record["gen.speed_pu"], self._plant.f_hz) ** 2).sum(axis=(1, 2))
+        swing = (frequency_deviation_hz(record["gen.speed_pu"], self._plant.f_hz) ** 2).sum(axis=(1, 2))
         counted = record["gen.in_service"] * ~record["bus.short_circuit_share"].any(axis=2, keepdims=True)
         voltage = np.nansum(((record["gen.vm_pu"] - self.machines.vm_pu[:, None]) * counted) ** 2, axis=(1, 2))
         ended = np.where(np.isnan(record["bus.vm_pu"][:, -1]).all(axis=1), np.inf, 0.0)

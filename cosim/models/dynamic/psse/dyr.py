@@ -26,7 +26,7 @@ def dynamic_tables(path: Path, network: RawNetwork) -> dict[str, list[Row]]:
         tables[model] = [_event(PsseRecord(*each, layout), layout) for each in records[name]]
     for key, generator in network.generators.items():
         if generator.row["u"] and not generator.is_swing and not devices.has_source(key):
-            raise generator.record.refusal(
+            raise generator.record.error(
                 f"generator {key[1]!r} at bus {key[0]} has no record of a machine in {path.name}",
                 "add one, such as GENROU or GENCLS, or make the generator a negative load",
             )
@@ -85,13 +85,13 @@ class _Devices:
         record, fields = PsseRecord(place, values, f"BUS MODEL ID {layout}"), layout.split()
         if len(values) - 3 != len(fields):
             cause = f"{model} has {len(values) - 3} values after its ID, and takes {len(fields)}"
-            raise record.refusal(cause, "correct them, and end the record with `/`")
+            raise record.error(cause, "correct them, and end the record with `/`")
         key = self._generator(record, "BUS", "ID")
         whose, generator = f"generator {key[1]!r} at bus {key[0]}", self._network.generators[key]
         if (key, kind.name) in self._names or (kind.parent is None and self.has_source(key)):
-            raise record.refusal(f"{model} is the second {kind.name} of {whose}", "remove one")
+            raise record.error(f"{model} is the second {kind.name} of {whose}", "remove one")
         if kind.parent and (key, kind.parent) not in self._names:
-            raise record.refusal(f"{model} belongs to {whose}, which has no {kind.parent}", "add one, or remove this")
+            raise record.error(f"{model} belongs to {whose}, which has no {kind.parent}", "add one, or remove this")
 
         row: Row = {field: record[field] for field in fields if field not in ("-", *_TEXTS)}
         row |= {"idx": f"{model}_{key[0]}_{key[1]}", "u": generator.row["u"]}
@@ -112,7 +112,7 @@ class _Devices:
 
     def _generator(self, record: PsseRecord, bus: str, name: str) -> tuple[int, str]:
         if (key := (int(record[bus]), record.text(name).upper())) not in self._network.generators:
-            raise record.refusal(
+            raise record.error(
                 f"the .raw file has no generator {key[1]!r} at bus {key[0]}", "correct the bus or the ID"
             )
         return key
@@ -120,7 +120,7 @@ class _Devices:
     def _complete_machine(self, model: str, row: Row, record: PsseRecord, generator: Generator) -> None:
         if row["H"] <= 0:
             remedy = "give its inertia; a generator at the swing bus with no record is an infinite bus"
-            raise record.refusal(f"{model} has no inertia (H is {row['H']:g}), which is not modelled", remedy)
+            raise record.error(f"{model} has no inertia (H is {row['H']:g}), which is not modelled", remedy)
         self._machines += 1
         row |= {"idx": f"{model}_{self._machines}", "Vn": generator.row["Vn"], "ra": generator.record["ZR"]}
         row |= {"M": 2 * row.pop("H")} | ({"xd1": generator.record["ZX"]} if model == "GENCLS" else {"xq2": row["xd2"]})
@@ -128,12 +128,12 @@ class _Devices:
     def _complete_control(self, model: str, row: Row, record: PsseRecord) -> None:
         if model == "IEEEG1" and row.pop("JBUS"):
             if (second := (self._generator(record, "JBUS", "JID"), MACHINE.name)) not in self._names:
-                raise record.refusal("the second generator of IEEEG1 has no machine", "add one, or set JBUS to 0")
+                raise record.error("the second generator of IEEEG1 has no machine", "add one, or set JBUS to 0")
             row["syn2"] = self._names[second]
         elif model == "REECA1":
             if row["Kqv"] and min(row["Iqh1"], -row["Iql1"]) < row["Imax"]:
                 cause = "REECA1 limits its reactive current injection (Iqh1, Iql1), which is not modelled"
-                raise record.refusal(cause, "use REECB1, or widen those limits to Imax")
+                raise record.error(cause, "use REECB1, or widen those limits to Imax")
             row["Vref1"] = row["Vref1"] or None  # A constant bias, which ANDES's initialisation cancels.
         elif model == "WTTQA1":
             row["Tn"] = row["Tn"] or None  # 0 stands for the generator's MBASE.
@@ -143,5 +143,5 @@ class _Devices:
                 cause = "REPCA1 measures circuit {2!r} from bus {0} to bus {1}, which the .raw file lacks".format(
                     *branch
                 )
-                raise record.refusal(cause, "name a branch, with its buses in the order of the .raw file")
+                raise record.error(cause, "name a branch, with its buses in the order of the .raw file")
             row |= {"line": self._network.lines[branch], "PLflag": 1}

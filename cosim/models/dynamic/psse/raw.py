@@ -73,7 +73,7 @@ class RawNetwork:
     def bus(self, record: PsseRecord, field: str) -> int:
         """The bus that this field names. A minus sign only marks a branch's metered end."""
         if abs(record[field]) not in self._buses:
-            raise record.refusal(f"there is no bus {record[field]:g}", f"correct {field}")
+            raise record.error(f"there is no bus {record[field]:g}", f"correct {field}")
         return int(abs(record[field]))
 
     def rated_kv(self, bus: int) -> float:
@@ -81,7 +81,7 @@ class RawNetwork:
 
     def _add_bus(self, record: PsseRecord) -> None:
         if (bus := int(record["I"])) in self._buses:
-            raise record.refusal(f"bus {bus} is there twice", "give each its own number")
+            raise record.error(f"bus {bus} is there twice", "give each its own number")
         record.code("IDE", _LOAD_BUS, _GENERATOR_BUS, _SWING_BUS, _ISOLATED_BUS)
         self._buses[bus] = record
         voltage = {"v0": record["VM"] or 1.0, "a0": math.radians(record["VA"])}
@@ -101,10 +101,10 @@ class RawNetwork:
         load = f"load {record.text('ID')!r} at bus {row['bus']}"
         if row["u"] and any(record[field] for field in ("IP", "IQ", "YP", "YQ")):
             cause = f"{load} has a constant-current or constant-admittance part (IP, IQ, YP, YQ), which is not modelled"
-            raise record.refusal(cause, "add its power at the solved voltage to PL and QL")
+            raise record.error(cause, "add its power at the solved voltage to PL and QL")
         if row["u"] and record["DGENM"] and (record["DGENP"] or record["DGENQ"]):
             cause = f"{load} has distributed generation (DGENP, DGENQ), which is not modelled"
-            raise record.refusal(cause, "subtract it from PL and QL, or make it a generator")
+            raise record.error(cause, "subtract it from PL and QL, or make it a generator")
         powers = {"p0": record["PL"] / self.base_mva, "q0": record["QL"] / self.base_mva}
         self.tables["PQ"].append({"idx": f"PQ_{len(self.tables['PQ']) + 1}"} | row | powers)
 
@@ -117,7 +117,7 @@ class RawNetwork:
         row = self._at_bus(record, "STAT")
         bus, name = row["bus"], record.text("ID").upper()
         if (bus, name) in self.generators:
-            raise record.refusal(f"generator {name!r} at bus {bus} is there twice", "give each its own ID")
+            raise record.error(f"generator {name!r} at bus {bus} is there twice", "give each its own ID")
         if row["u"]:
             self._check_generator(record, bus)
         powers = {"p0": "PG", "q0": "QG", "pmax": "PT", "pmin": "PB", "qmax": "QT", "qmin": "QB"}
@@ -131,20 +131,20 @@ class RawNetwork:
     def _check_generator(self, record: PsseRecord, bus: int) -> None:
         generator = f"generator {record.text('ID')!r} at bus {bus}"
         if self._buses[bus]["IDE"] == _LOAD_BUS:
-            raise record.refusal(f"{generator} is in service at a load bus", "give the bus IDE 2, or set STAT to 0")
+            raise record.error(f"{generator} is in service at a load bus", "give the bus IDE 2, or set STAT to 0")
         if record["IREG"] not in (0, bus):
-            raise record.refusal(
+            raise record.error(
                 f"{generator} has remote voltage control of bus {record['IREG']:g} (IREG), which is not modelled",
                 "set IREG to 0, and VS to the solved voltage of its own bus",
             )
         if record["RT"] or record["XT"]:
             cause = f"{generator} includes a step-up transformer (RT, XT), which is not modelled"
-            raise record.refusal(cause, "give the transformer a record and a bus of its own")
+            raise record.error(cause, "give the transformer a record and a bus of its own")
         if record["WMOD"] not in (0, 1):
             cause = f"the reactive power of {generator} follows from a power factor (WMOD), which is not modelled"
-            raise record.refusal(cause, "set WMOD to 1, and give its limits as QT and QB")
+            raise record.error(cause, "set WMOD to 1, and give its limits as QT and QB")
         if self._set_points_pu.setdefault(bus, record["VS"]) != record["VS"]:
-            raise record.refusal(f"the generators at bus {bus} have different voltage set-points", "give them one VS")
+            raise record.error(f"the generators at bus {bus} have different voltage set-points", "give them one VS")
 
     def _add_line(self, record: PsseRecord, values: Branch) -> None:
         self._add_between_buses(record, {"u": record.code("ST", 0, 1), "x": record["X"]} | values | ratings(record))
@@ -184,9 +184,9 @@ def _refuse_what_is_not_modelled(sections: Sections) -> None:
         for record in sections[section]:
             if status is None or record[status]:
                 cause = f"{section} {record.text('NAME')!r:.20} is not modelled"
-                raise record.refusal(cause, "remove it, and give its solved powers as loads at its buses")
+                raise record.error(cause, "remove it, and give its solved powers as loads at its buses")
     for record in sections["substation"]:
-        raise record.refusal("the nodes and switches of substations are not modelled", "save a bus-branch case")
+        raise record.error("the nodes and switches of substations are not modelled", "save a bus-branch case")
 
 
 def _controls_held(sections: Sections) -> list[str]:

@@ -51,13 +51,13 @@ class PsseRecord:
     def __getitem__(self, field: str) -> float:
         """The field's number."""
         if not (text := self._values[field]):
-            raise self.refusal(f"{field} is missing", "give it")
+            raise self.error(f"{field} is missing", "give it")
         try:
             if math.isfinite(number := float(text)):
                 return number
         except ValueError:
             pass
-        raise self.refusal(f"{field} is {shown(text)}", "give a number")
+        raise self.error(f"{field} is {shown(text)}", "give a number")
 
     def text(self, field: str) -> str:
         return self._values[field]
@@ -65,10 +65,10 @@ class PsseRecord:
     def code(self, field: str, *allowed: int) -> int:
         """The number of a field that chooses among the `allowed` ones."""
         if self[field] not in allowed:
-            raise self.refusal(f"{field} is {self[field]:g}", f"give one of {', '.join(map(str, allowed))}")
+            raise self.error(f"{field} is {self[field]:g}", f"give one of {', '.join(map(str, allowed))}")
         return int(self[field])
 
-    def refusal(self, cause: str, remedy: str) -> GridFileError:
+    def error(self, cause: str, remedy: str) -> GridFileError:
         return GridFileError(f"{self.place}: {cause}; {remedy}")
 
 

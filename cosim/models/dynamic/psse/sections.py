@@ -87,20 +87,20 @@ class Sections:
     def _continued(self, first: PsseRecord, kind: str) -> PsseRecord:
         for place, values in self._lines:
             return PsseRecord(place, values, self._layouts[kind])
-        raise first.refusal("the file ends within this record", "copy it again")
+        raise first.error("the file ends within this record", "copy it again")
 
 
 def _header(line: Line) -> PsseRecord:
     header = PsseRecord(line.place, line.split()[0], "IC=0 SBASE=100 REV=0 XFRRAT NXFRAT BASFRQ=0")
     remedy = f"versions {VERSIONS[0]} to {VERSIONS[-1]} are read, so save it as one of those"
     if not header.text("IC").isdigit() or not line.text.strip():
-        raise header.refusal("this is not the first line of a PSS/E case", "it should begin like `0, 100.0, 33`")
+        raise header.error("this is not the first line of a PSS/E case", "it should begin like `0, 100.0, 33`")
     if not header["REV"]:
-        raise header.refusal("no version follows the base power, as in PSS/E version 30 and older", remedy)
+        raise header.error("no version follows the base power, as in PSS/E version 30 and older", remedy)
     if header["REV"] not in VERSIONS:
-        raise header.refusal(f"this is PSS/E version {header['REV']:g}", remedy)
+        raise header.error(f"this is PSS/E version {header['REV']:g}", remedy)
     if header["IC"]:
-        raise header.refusal("IC is not 0, so the file holds only changes to another case", "save the whole case")
+        raise header.error("IC is not 0, so the file holds only changes to another case", "save the whole case")
     if header["SBASE"] <= 0 or header["BASFRQ"] < 0:
-        raise header.refusal("the base power or the base frequency is not positive", "correct it")
+        raise header.error("the base power or the base frequency is not positive", "correct it")
     return header

@@ -42,7 +42,7 @@ def ratings(record: PsseRecord) -> Branch:
 
 def _branch(winding: PsseRecord, z_pu: complex, y_pu: complex, ratio: float, in_service: int) -> Branch:
     if in_service and winding["TAB"]:
-        raise winding.refusal(
+        raise winding.error(
             f"this transformer has impedance correction table {winding['TAB']:g}, which is not modelled",
             "multiply its impedance by the table's factor at its present tap, and set TAB to 0",
         )
@@ -62,7 +62,7 @@ def _ratio(first: PsseRecord, winding: PsseRecord, base_kv: float) -> float:
 def _per_unit(winding: PsseRecord, field: str, base_kv: float) -> float:
     """A voltage in kV, of which 0 stands for the bus's base voltage."""
     if winding[field] and not base_kv:
-        raise winding.refusal(f"{field} is in kV, and the winding's bus has no base voltage", "give the bus's BASKV")
+        raise winding.error(f"{field} is in kV, and the winding's bus has no base voltage", "give the bus's BASKV")
     return winding[field] / base_kv if winding[field] else 1.0
 
 
@@ -87,5 +87,5 @@ def _magnetising(
 
 def _from_loss(record: PsseRecord, loss_pu: float, magnitude_pu: float) -> complex:
     if abs(magnitude_pu) < loss_pu:
-        raise record.refusal("the loss is more than the impedance or the exciting current allows", "give it in W")
+        raise record.error("the loss is more than the impedance or the exciting current allows", "give it in W")
     return complex(loss_pu, math.sqrt(magnitude_pu**2 - loss_pu**2))
