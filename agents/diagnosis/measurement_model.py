@@ -1,4 +1,4 @@
-"""What each sensor should read if the others are right, and how much of their noise reaches it."""
+"""The measurement model: each sensor's expected reading, given the other sensors, and the variance of its residual."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,18 +13,23 @@ from agents.powerflow.degradation import with_impedance
 from agents.powerflow.flow import KEPT_TOPOLOGIES, PowerFlow, flows_by_topology
 
 IMPEDANCE = "line.impedance"
-"""Among the states: a factor on each line's own."""
+"""A key of `states`: the factor on each line's nominal impedance."""
 SOURCE_STD = "source.std_pu"
-"""Among the states: how far the sources' voltages may be off."""
+"""A key of `states`: the standard deviation of the sources' voltages."""
 VM_STD_PU, CHARGE_STD_PERCENT = 0.002, 2.0
-"""How far the voltage and the charge that a device goes by may be from those that we reckon with."""
+"""The standard deviations between the voltage and the charge that a device acts on, and those in this model."""
 CHARGE_CHANGE_STD = 0.03
+"""The standard deviation of a step's change of charge, as a share of that change."""
 LEAST_BUSES = 3
 
 
 @dataclass(frozen=True)
 class ExpectedReadings:
-    """Vectors of all channels. A sensor's variance is a + r · `size` + `known`, with its calibrated a and r."""
+    """The expected readings and their variances, with one entry for each channel.
+
+    A residual's variance is a + r · `size` + `known`, where a and r are the sensor's calibrated absolute and relative
+    variances. `known` is the part that comes from the model's own uncertainty.
+    """
 
     mean: Floats
     size: Floats
@@ -33,6 +38,8 @@ class ExpectedReadings:
 
 
 class MeasurementModel:
+    """Predicts the readings of a step of `hours` by a power flow and the devices' rules."""
+
     def __init__(self, channels: Channels, hours: float) -> None:
         self.channels, self._hours = channels, hours
         self.grid = grid = channels.grid
@@ -48,10 +55,15 @@ class MeasurementModel:
         self._last: tuple[PowerFlow | None, Complexes | None] = None, None
 
     def flow_of(self, point: Signals) -> PowerFlow:
+        """The power flow for the switching state and the line impedances in `point`."""
         return self._flows(point[IMPEDANCE].tobytes())(point)
 
     def expect(self, values: Floats, states: Signals, held: Signals, soc_percent: Floats) -> ExpectedReadings | None:
-        """None if the power flow has no solution. `values` has no gaps among its inputs."""
+        """The expected readings, or None if the power flow has no solution.
+
+        `values` has all channels, with no NaN among the power flow's inputs. `held` has the set-points in force, and
+        `soc_percent` the batteries' charge before the step.
+        """
         channels, rules, hours = self.channels, self.rules, self._hours
         point = {**states, **channels.unpack(values)}
         point |= rules.sources(point, held)

@@ -5,6 +5,6 @@ MEASUREMENTS, MESSAGES, SETPOINTS = range(len(KINDS))
 COUNTS = ("sent", "lost", "late", "bytes")
 SENT, LOST, LATE, BYTES = range(len(COUNTS))
 COLUMNS = (*(f"{kind}_{count}" for kind in KINDS for count in COUNTS), "areas_fallen_back")
-"""Of the table `network`."""
+"""The columns of the table `network`."""
 NUMBERS = (*COUNTS, *(f"{kind}.{count}" for kind in KINDS for count in COUNTS), "fallback_share", "dropped_frames")
-"""Of the summary's `network`."""
+"""The numbers in the summary's `network`."""

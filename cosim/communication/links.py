@@ -18,6 +18,8 @@ DEVICES = -1
 
 @dataclass(slots=True)
 class Packet:
+    """One transmission. `sender` and `receiver` are agents' numbers, or `DEVICES`."""
+
     sender: int
     receiver: int
     size: int
@@ -32,6 +34,8 @@ class Packet:
 
 
 class Links:
+    """The loss, delay, duplication, reordering and bandwidth of each directed link."""
+
     def __init__(self, settings: NetworkSettings, agents: int, seed: int, backlog_ms: float) -> None:
         """A message that would have to queue for longer than `backlog_ms` is lost."""
         self._stream, self._backlog_ms = Stream(seed, "network"), backlog_ms
@@ -51,7 +55,10 @@ class Links:
     def carry(
         self, packets: Sequence[Packet], time_ms: int, at_ms: float, phase: int
     ) -> tuple[list[tuple[float, Packet]], list[Packet]]:
-        """The arrivals with their times, and what is lost. `time_ms` and `phase` address the draws."""
+        """Sends packets at `at_ms`. Returns those that arrive, each with its time, and those that are lost.
+
+        `time_ms` and `phase` identify the random draws.
+        """
         arrivals: list[tuple[float, Packet]] = []
         lost: list[Packet] = []
         links = [(packet.sender, packet.receiver) for packet in packets]
@@ -84,7 +91,7 @@ class Links:
         return arrivals, lost
 
     def _blackouts(self, senders: np.ndarray, receivers: np.ndarray, quality: np.ndarray, at_ms: float) -> np.ndarray:
-        """One draw for each slot of time and both directions. A run of dark slots has a mean of 1 / (1 − loss)."""
+        """One random draw for each time slot and both directions. A burst lasts 1 / (1 − loss) slots on average."""
         stream, pair = self._stream.child("burst"), (np.minimum(senders, receivers), np.maximum(senders, receivers))
         slot_ms = np.maximum(1000 * quality[:, 1] * (1 - quality[:, 0]), 1e-3)
         return stream.uniform(*pair, np.floor(at_ms / slot_ms + stream.uniform(*pair)))

@@ -21,6 +21,7 @@ BACKLOG_PERIODS = 2
 
 
 def size_of(arrays: Mapping[str, np.ndarray]) -> int:
+    """The size of a packet with these arrays, in bytes."""
     return sum([array.nbytes for array in arrays.values()])
 
 
@@ -69,7 +70,7 @@ class PacketRouter:
                 cut[:count, DEVICES] = cut[DEVICES, :count] = devices[:count] > 0
 
     def send(self, kind: int, packets: Sequence[Packet], phase: int, due: tuple[int, int] | None = None) -> None:
-        """They leave as that phase opens, and are due in it, unless `due` names another step and phase."""
+        """Sends packets as `phase` opens. They are due in that phase, unless `due` names another step and phase."""
         copies = 1 if kind == MESSAGES else self._copies
         if copies > 1 and self._links is not None:
             packets, copies = [copy.copy(packet) for packet in packets for _ in range(copies)], 1
@@ -86,7 +87,7 @@ class PacketRouter:
         if self._links is None or not packets:
             under_way += [(at_ms, next(self._order), packet) for packet in packets]
             return
-        # Set-points have one address whatever the number of rounds, so that controllers meet the same luck.
+        # The draws for set-points do not depend on the number of rounds, so all controllers meet the same losses.
         time_ms = self._clock.start_ms + self._step * self._clock.step_ms
         arrivals, lost = self._links.carry(packets, time_ms, at_ms, phase if kind == MESSAGES else 0)
         counts[LOST] += len(lost)
@@ -94,7 +95,7 @@ class PacketRouter:
             heapq.heappush(under_way, (arrives_ms, next(self._order), packet))
 
     def receive(self, kind: int, phase: int) -> list[Packet]:
-        """What has arrived when that phase closes, in order of arrival. A crashed agent gets nothing."""
+        """The packets that have arrived when `phase` closes, in order of arrival. A crashed agent gets nothing."""
         under_way, counts, closes_ms, arrived = self._under_way[kind], self.counts[kind], self._opens_ms(phase + 1), []
         while under_way and under_way[0][0] <= closes_ms + 1e-6:
             packet = heapq.heappop(under_way)[2]
@@ -107,7 +108,7 @@ class PacketRouter:
         return arrived
 
     def age_s(self, sent_step: int, due_phase: int, phase: int) -> float:
-        """Whole steps if it is of an earlier step, else the windows by which it is late."""
+        """A packet's age in seconds: whole steps if it is from an earlier step, else the windows that it is late."""
         steps = self._step - sent_step
         return (steps * self._clock.step_ms if steps else (phase - due_phase) * self.window_ms) / 1000
 

@@ -71,13 +71,13 @@ class NetworkSettings(Settings):
     delay: Seconds = Field(written("0ms"), le=LONGEST_DELAY_S)
     """How long a message takes."""
     jitter: Seconds = Field(written("0ms"), le=LONGEST_DELAY_S)
-    """The delay varies evenly by this much either way, but not below zero."""
+    """The delay varies uniformly by this much either way, but not below zero."""
     duplicate: Share = 0.0
     """The share of messages that arrives twice."""
     reorder: Share = 0.0
     """The share of messages that is held back until the next one on its link has arrived."""
     bandwidth: Bandwidth | None = None
-    """Messages queue for it. Default: no limit."""
+    """The bit rate of a link. Messages queue for it. Default: no limit."""
     copies: int | None = Field(None, ge=1, le=MAX_COPIES)
     """How many times measurements and set-points are sent. Default: 1, unless a controller of your own asks for
     more."""
@@ -88,6 +88,7 @@ class NetworkSettings(Settings):
 
     @property
     def perfect(self) -> bool:
+        """Whether every message arrives at once, in order and only once."""
         return not any(getattr(each, name) for each in (self, *self.links) for name in QUALITIES if name != "burst")
 
     def check(self, agents: int) -> Iterator[Problem]:

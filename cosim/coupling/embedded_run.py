@@ -1,4 +1,4 @@
-"""A run whose steps are called by somebody else's mosaik world."""
+"""A run whose steps are called by a user's own mosaik script."""
 
 import math
 import time
@@ -31,6 +31,8 @@ Inputs = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
 
 class EmbeddedRun:
+    """The run behind `GridLoop`. `step_ticks` and `until` are in units of the script's `time_resolution_s`."""
+
     def __init__(
         self,
         time_resolution_s: float,
@@ -62,6 +64,7 @@ class EmbeddedRun:
         self._setup_s = time.perf_counter() - began
 
     def elements(self) -> list[dict[str, Any]]:
+        """The grid's elements and the price, as mosaik's child entities."""
         elements: list[dict[str, Any]] = [{"eid": "price", "type": "price"}]
         for name in (name for name in TABLES if name != "price"):
             table = self._world.grid[name]
@@ -77,6 +80,7 @@ class EmbeddedRun:
         self._guarded(self._simulation.open)
 
     def step(self, inputs: Inputs) -> None:
+        """Simulates one step with these inputs, and finishes the run's folder after the last step."""
         if self._simulation is None:
             raise InputError(f"the scenario ends at the world's time {self.until}; run until then, or lengthen it")
         self._guarded(self._overrides.begin)
@@ -86,6 +90,7 @@ class EmbeddedRun:
             self._finish(None)
 
     def read(self, entity: str, column: str) -> float:
+        """An element's value in the last finished step; NaN if there is none."""
         return self._overrides.read(self._quantity(entity, column))
 
     def stop(self) -> None:
@@ -100,7 +105,7 @@ class EmbeddedRun:
         return {quantity: math.fsum(values.values()) for quantity, values in self._held.items()}
 
     def _hold(self, quantity: Quantity, source: str, value: Any) -> None:
-        """A source that sends events gives nothing between them, so its last value holds."""
+        """Checks and keeps an input. An event-based source sends nothing between events, so its last value holds."""
         others = self._held.get(quantity, {})
         if source not in others:
             if value is None and quantity.key in COMMANDED:
@@ -116,7 +121,7 @@ class EmbeddedRun:
 
     def _guarded(self, work: Callable[[], None]) -> None:
         try:
-            # The digest takes single-threaded kernels. Between steps, the script's other simulators have theirs.
+            # Reproducible results need single-threaded BLAS. Between steps, the script's own setting applies.
             with self._threads.limit(limits=1):
                 work()
         except Exception as error:

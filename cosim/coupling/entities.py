@@ -10,12 +10,14 @@ from cosim.coupling.simulator_proxy import SimulatorProxy
 
 
 class Entities:
+    """The entities of one coupled simulator."""
+
     def __init__(self, proxy: SimulatorProxy, factory: AsyncModelFactory) -> None:
         self.proxy, self.factory = proxy, factory
         self._created: list[Entity] = []
 
     async def create(self, keys: dict[str, Any]) -> None:
-        """`keys` are one entry of the settings' `entity`."""
+        """Creates the entities of one entry of the settings' `entity`."""
         params, models, failure = dict(keys), self.factory.meta["models"], self.proxy.failure
         public = [name for name, about in models.items() if about.get("public", True)]
         name, num = params.pop("model", self.proxy.settings.model), params.pop("num", 1)
@@ -32,6 +34,7 @@ class Entities:
         self._created += await model.create(num, **params)
 
     def find(self, which: int | str | None, attribute: str, way: Literal["input", "output"]) -> Entity:
+        """The one entity with this input or output. `which` is its number or its id, or None to search all."""
         everything, failure = list(_with_children(self._created)), self.proxy.failure
         if isinstance(which, int):
             if not (among := self._created[which : which + 1]):

@@ -1,4 +1,4 @@
-"""A simulator in this process. It has a thread of its own, so that the run can give up on it."""
+"""A simulator in this process. It has its own thread, so that the run can stop waiting for it at a deadline."""
 
 import contextlib
 import inspect
@@ -16,6 +16,8 @@ from cosim.scenario.simulators import SimulatorSettings
 
 
 class InProcessSimulator:
+    """The `Peer` for a simulator that is given as a Python class."""
+
     def __init__(self, settings: SimulatorSettings, timeout: Timeout) -> None:
         self._settings, self._timeout = settings, timeout
         self._jobs = SimpleQueue[Callable[[], Any] | None]()
@@ -63,7 +65,7 @@ class InProcessSimulator:
                 raise PeerError(f"made a request that mosaik refused ({error})") from error
 
     def _do(self, job: Callable[[], Any]) -> Any:
-        # The folder is the process's, but the run does nothing else meanwhile.
+        # This changes the working folder of the whole process, but the run does nothing else meanwhile.
         with contextlib.chdir(self._settings.folder):
             self._busy = True
             self._jobs.put(job)

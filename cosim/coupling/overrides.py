@@ -1,4 +1,4 @@
-"""A step in which other simulators give some of the quantities."""
+"""A step in which other simulators provide some of the quantities."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,6 +12,8 @@ from cosim.simulation.stepper import Simulation
 
 
 class SimulatorOverrides:
+    """Runs each step in two halves, `begin` and `complete`, between which the other simulators take their step."""
+
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._site = simulation, simulation.world.site
         self._rows = cache(lambda table: {index: row for row, index in enumerate(self._site.table(table).index)})
@@ -20,14 +22,16 @@ class SimulatorOverrides:
         """How many are finished."""
 
     def read(self, quantity: Quantity) -> float:
-        """Of the last finished step. NaN where there is none."""
+        """The quantity's value in the last finished step; NaN if there is none."""
         values = self._outcome.values.get(quantity.key)
         return np.nan if values is None else float(values[self._row(quantity)])
 
     def begin(self) -> None:
+        """Computes the next step's profiles and disturbances."""
         self._conditions = self._simulation.conditions(self.steps)
 
     def complete(self, given: Mapping[Quantity, float]) -> None:
+        """Finishes the step, with the `given` values in place of the profiles and the controller's set-points."""
         simulation, values = self._simulation, dict(self._conditions.values)
         for key in {quantity.key for quantity in given}.intersection(PROFILED):
             values[key] = values[key].copy()
@@ -53,7 +57,7 @@ class SimulatorOverrides:
 
 
 def override_note(provider: str, quantities: Iterable[Quantity], most: int = 6) -> str:
-    """For the summary, whose reader would otherwise put these values down to the scenario."""
+    """The summary's note that these quantities came from `provider`, and not from the scenario."""
     ordered = sorted(quantities, key=lambda quantity: (TABLES.index(quantity.table), quantity))
     listed = ", ".join(map(str, ordered[:most])) + (f" and {len(ordered) - most} more" if len(ordered) > most else "")
     return (

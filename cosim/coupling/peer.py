@@ -1,4 +1,4 @@
-"""What it takes to call a simulator, wherever it runs.
+"""The interface for calling another simulator, in this process, in a child process or over a socket.
 
 A call blocks mosaik's event loop until it is answered. So simulators take their turns in one order however they
 were started, and the deadline of one never runs while another is at work.
@@ -18,10 +18,12 @@ INTERRUPTED_STOP_S = 2.0
 
 
 class PeerError(Exception):
-    """The message goes on from the simulator's name, as in "closed its connection"."""
+    """A simulator's failure. The message is written to follow its name, as in "closed its connection"."""
 
 
 class Timeout:
+    """The deadline of each call to a simulator. Ctrl-C also ends a wait."""
+
     def __init__(self, timeout_s: float, interrupts: Interrupts) -> None:
         self._timeout_s, self._interrupts = timeout_s, interrupts
 
@@ -35,17 +37,17 @@ class Timeout:
         raise PeerError(f"{missed} within its `timeout` of {show_seconds(self._timeout_s)}")
 
     def for_stopping(self) -> "Timeout":
-        """A simulator may save its results even after Ctrl-C, if it is quick."""
+        """The timeout for stopping. After Ctrl-C, a simulator gets a short time to save its results."""
         return Timeout(min(self._timeout_s, INTERRUPTED_STOP_S), Interrupts()) if self._interrupts.requested else self
 
 
 class Peer(Protocol):
-    """Each method raises PeerError."""
+    """The connection to another simulator. Each method may raise PeerError."""
 
     def open(self, mosaik: MosaikProxy) -> None:
-        """`mosaik` answers the simulator's own requests."""
+        """Starts or connects to the simulator. `mosaik` answers the simulator's own requests."""
 
     async def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any: ...
 
     def close(self) -> None:
-        """Let it finalize if it still answers, and leave nothing of it behind."""
+        """Calls the simulator's `finalize` if it still answers, and frees its thread, socket or process."""

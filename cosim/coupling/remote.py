@@ -20,7 +20,7 @@ _NOT_MOSAIK = "sent something that is not mosaik's protocol"
 
 
 class RemoteSimulator:
-    """One that waits at an address. It may be started before or after the run."""
+    """The `Peer` for a simulator that listens at an address. It may be started before or after the run."""
 
     def __init__(self, settings: SimulatorSettings, timeout: Timeout) -> None:
         self._settings, self._timeout = settings, timeout

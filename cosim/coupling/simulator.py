@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class GridLoop(mosaik_api_v3.Simulator):
-    """One `Grid`, whose children are its elements, such as `bus.4`, and `price`."""
+    """The mosaik simulator. It has one entity `Grid`, whose children are its elements, such as `bus.4`, and `price`."""
 
     def __init__(self) -> None:
         models: dict[str, Any] = {"Grid": {"public": True, "params": [], "attrs": []}}

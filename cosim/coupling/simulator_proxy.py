@@ -1,4 +1,4 @@
-"""Stands between mosaik and another simulator: converts its time, checks its answers, and names it in a failure."""
+"""The proxy between mosaik and another simulator: converts its time, checks its answers, and names it in errors."""
 
 import contextlib
 from collections.abc import Iterator
@@ -26,6 +26,8 @@ class OutputRequirement:
 
 
 class SimulatorProxy(BaseProxy):
+    """mosaik's proxy for one coupled simulator. `tick_ms` is the unit of time of the mosaik world."""
+
     def __init__(self, settings: SimulatorSettings, peer: Peer, tick_ms: int) -> None:
         self.settings, self._peer = settings, peer
         self._ticks = round(settings.time_resolution * 1000) // tick_ms
@@ -62,7 +64,7 @@ class SimulatorProxy(BaseProxy):
             return await self._peer.call(method, args, kwargs)
 
     async def stop(self) -> None:
-        """mosaik would not stop one whose start failed, so whoever made it calls `close`."""
+        """Does nothing. mosaik would not stop a simulator whose start failed, so the proxy's owner calls `close`."""
 
     def close(self) -> None:
         with self._naming("on stopping"):
@@ -123,6 +125,8 @@ def _passes(value: Any, numeric: bool) -> bool:
 
 
 class ProxyStarter(Starter):
+    """Lets mosaik start a `SimulatorProxy` that exists already."""
+
     api_version = None
 
     def __init__(self, proxy: SimulatorProxy) -> None:

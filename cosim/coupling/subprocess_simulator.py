@@ -16,6 +16,8 @@ EXIT_WAIT_S = 2.0
 
 
 class SubprocessSimulator(RemoteSimulator):
+    """The `Peer` for a simulator that is given as a command. Its output goes to the file `log`."""
+
     def __init__(self, settings: SimulatorSettings, timeout: Timeout, log: Path) -> None:
         super().__init__(settings, timeout)
         self._log = log

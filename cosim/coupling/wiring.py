@@ -36,7 +36,7 @@ _SYNC = "turn"
 
 
 class Terminals(mosaik_api_v3.Simulator):
-    """An entity for each wired quantity. `function` makes their outputs of their inputs, once a step."""
+    """A mosaik simulator with an entity for each wired quantity. Once a step, `function` maps inputs to outputs."""
 
     def __init__(self, function: Callable[[dict[str, Any]], dict[str, Any] | None], ticks: int) -> None:
         model: Any = {"public": True, "params": ["name"], "attrs": ["value"]}
@@ -56,6 +56,8 @@ class Terminals(mosaik_api_v3.Simulator):
 
 
 class CoupledWorld:
+    """Starts a scenario's other simulators, connects their wires, and runs all steps with them."""
+
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._overrides = simulation, SimulatorOverrides(simulation)
         self._settings, clock = simulation.world.scenario.simulators, simulation.world.clock
@@ -201,7 +203,7 @@ def _transform(wire: Wire, value: Any) -> Any:
 
 
 def _close(proxy: SimulatorProxy, kind: object, earlier: BaseException | None, traceback: object) -> None:
-    """A failure to stop must not hide what ended the run."""
+    """Closes a proxy. A failure to stop must not hide the `earlier` error that ended the run."""
     try:
         proxy.close()
     except SimulatorFailed:

@@ -1,4 +1,4 @@
-"""A run's diagnosis from its first step to its files."""
+"""Runs the diagnoser through a run, scores it, and writes its table and `diagnosis.json`."""
 
 import json
 from collections import deque
@@ -27,7 +27,7 @@ VERSION = 1
 
 
 class DiagnosisLog:
-    """In each step, call `read` and then `settle`."""
+    """The diagnosis of one run. In each step, call `read` and then `settle`."""
 
     def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
         self._clock, self._parts = world.clock, parts or parts_of(settings)
@@ -38,7 +38,7 @@ class DiagnosisLog:
     def read(
         self, conditions: Conditions, previous: Signals, seen: Signals
     ) -> tuple[dict[str, Floats], list[RunEvent]]:
-        """From the sensors' readings to what the controller is given, and the diagnoser's events."""
+        """Diagnoses the readings `seen`. Returns the readings for the controller, and the diagnoser's events."""
         corrected, events = self.online.read(conditions.step, seen)
         self.score.book(conditions, previous, seen, events)
         found, time_ms = self.online.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
@@ -47,11 +47,12 @@ class DiagnosisLog:
         return corrected, events
 
     def settle(self, step: int, commands: Commands, outcome: Signals) -> None:
+        """Ends the step: gives its set-points to the diagnoser, and its true outcome to the score."""
         self.online.diagnoser.expected_setpoints.give(commands.setpoints, commands.released)
         self.score.outcome(step, outcome)
 
     def table(self) -> pa.Table:
-        """The rows since it was last called."""
+        """The rows of the table `diagnosis` since the last call."""
         return rows_table(SCHEMA, list(drain(self.rows)))
 
     def summary(self) -> dict[str, Any]:

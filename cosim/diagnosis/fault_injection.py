@@ -12,12 +12,12 @@ from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 KINDS = ("bias", "stuck", "outage", "dead", "wrong", "dropout")
 """A voltage sensor's bias, any stuck sensor, an unreported outage of a line, a dead inverter, any other sensor
-that reads wrong, and one that falls silent."""
+that reads wrong, and a sensor that gives no reading."""
 BIAS_PU = (0.015, 0.04)
 
 
 def sensor_noise(world: ResolvedScenario, vm_pu: float = 0.003, share: float = 0.02) -> list[dict[str, Any]]:
-    """Disturbances that put noise on every sensor of a voltage, and on every one of a power or a loading."""
+    """Disturbances that put noise on all sensors: a standard deviation of `vm_pu` on voltages, else of `share`."""
     sensors = [key.split(".") for key in KEYS if key not in (CHARGE, "switch.closed")]
     return [
         {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity}
@@ -28,6 +28,7 @@ def sensor_noise(world: ResolvedScenario, vm_pu: float = 0.003, share: float = 0
 
 
 def with_disturbances(world: ResolvedScenario, more: Sequence[dict[str, Any]]) -> ResolvedScenario:
+    """The scenario with `more` disturbances, which are written as in a scenario file."""
     written = world.scenario.model_dump(mode="json", exclude_none=True)
     return resolve_scenario(Scenario.model_validate(written | {"disturbances": [*written["disturbances"], *more]}))
 
@@ -35,7 +36,7 @@ def with_disturbances(world: ResolvedScenario, more: Sequence[dict[str, Any]]) -
 def random_faults(
     world: ResolvedScenario, kinds: Sequence[str], first_step: int, fault_steps: int, pause_steps: int, seed: int
 ) -> list[dict[str, Any]]:
-    """Disturbances as a scenario has them. The kinds take turns; `lasts` and `rests` are in steps."""
+    """Faults at random elements, as a scenario's disturbances. The `kinds` (see `KINDS`) take turns."""
     random, grid, channels, clock = np.random.default_rng(seed), world.grid, Channels(world.grid), world.clock
     kinds = [kind for kind in kinds if len(grid[{"outage": "line", "dead": "sgen"}.get(kind, "bus")])]
     sensors = [key for key, at in channels.at.items() if at.stop > at.start and key != "switch.closed"]

@@ -20,7 +20,7 @@ _CARRIES = {"line": "loading_percent", "trafo": "loading_percent", "storage": "p
 
 @dataclass
 class Fault:
-    """Times are steps. A reading counts at the step in which it arrives."""
+    """An injected fault and its detection. Times are steps; a reading counts in the step in which it arrives."""
 
     kind: str
     target: str
@@ -31,6 +31,7 @@ class Fault:
     counted: bool
     """False for one that began before the diagnoser was calibrated."""
     visible: int | None = None
+    """The first step in which the readings show it."""
     placed: int | None = None
     """The first alarm at its element, whatever cause that names."""
     found: int | None = None
@@ -44,7 +45,7 @@ class Fault:
 
 
 def injected_faults(event: RunEvent, site: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
-    """Those of a disturbance's event. What controllers are told of is no fault, and neither is noise from the start."""
+    """The faults of a disturbance's event. A reported change is none, nor is noise from before the calibration."""
     clock, target = site.clock, str(event.target)
     if event.source != "disturbance" or event.kind not in ("sensor", "outage", "switch", "actuator", "degrade"):
         return
@@ -71,7 +72,7 @@ def _carries(site: GridContext, target: str, row: Ints, outcome: Signals) -> boo
 def is_visible(
     fault: Fault, step: int, site: GridContext, seen: Signals, present: Signals, before: Signals, previous: Signals
 ) -> bool:
-    """Whether the readings `seen` in this step show it. `before` were the conditions of the outcome `previous`."""
+    """Whether this step's readings `seen` show the fault. `before` were the conditions of the outcome `previous`."""
     row = site.grid[fault.target].rows(np.array(fault.index))
     if fault.quantity is not None:
         key = f"{fault.target}.{fault.quantity}"
@@ -92,7 +93,7 @@ def is_visible(
 
 
 def locates(alarm: RunEvent, fault: Fault, site: GridContext) -> bool:
-    """An open switch cannot be told from an outage of its branch, so either places the other."""
+    """Whether the alarm is at the fault's element. An open switch and an outage of its branch count as one place."""
     places = {(alarm.target, alarm.index)}
     places |= {(key.split(".")[0], int(key.split(".")[1])) for key in json.loads(alarm.detail).get("found", ())}
     if fault.target == "switch":

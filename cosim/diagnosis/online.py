@@ -1,4 +1,4 @@
-"""The diagnoser in a run, or on a recording of one. It is handed the readings alone; the score sees the truth."""
+"""The diagnoser in a run or on a recording. It gets only the readings; the true state goes to the score alone."""
 
 from dataclasses import replace
 
@@ -18,6 +18,8 @@ HORIZON_S = 3600.0
 
 
 class OnlineDiagnosis:
+    """A `Diagnoser` for the whole grid, with its own forecast of the next hour."""
+
     def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
         self._clock, self._replace = world.clock, settings.replace
         area = replace(world.areas()[0], owner=np.zeros(len(world.grid.bus), int))
@@ -31,7 +33,7 @@ class OnlineDiagnosis:
         self.findings = Findings([], {})
 
     def read(self, step: int, seen: Signals) -> tuple[dict[str, Floats], list[RunEvent]]:
-        """What the controller is to see, and the step's events."""
+        """The readings for the controller, which are corrected if `replace` is set, and the step's events."""
         time_ms = self._clock.start_ms + step * self._clock.step_ms
         self.findings = found = self.diagnoser.read(seen, self._forecaster.issue(time_ms)[0])
         events = [RunEvent(time_ms, "diagnosis", e.kind, e.target, e.index, e.detail) for e in found.events]

@@ -1,4 +1,4 @@
-"""A finished run step by step, as its sensors read it. The tables have the truth, and the scenario the faults."""
+"""Replays a finished run as its sensors read it: true values from its tables, sensor faults from its scenario."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -19,6 +19,8 @@ from cosim.simulation.sensors import Sensors
 
 
 class RecordedStep(NamedTuple):
+    """One step of a finished run. `previous` is the outcome of the step before, and `seen` has the readings."""
+
     conditions: Conditions
     previous: Signals
     seen: Signals
@@ -27,7 +29,7 @@ class RecordedStep(NamedTuple):
 
 
 def world_of(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
-    """Without its controller, devices and other simulators, none of which is needed, or loaded."""
+    """A finished run's scenario, without its controller, hardware and other simulators, which are not loaded."""
     path = result.folder / "scenario.yaml"
     data = open_document(path)[0].data
     controller = data.get("controller", {}) if isinstance(data, dict) else {}
@@ -36,6 +38,7 @@ def world_of(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
 
 
 def recorded_steps(result: Result, world: ResolvedScenario) -> Iterator[RecordedStep]:
+    """The run's steps in order. Raises InputError if its tables do not fit `world`."""
     grid, environment = world.grid, Environment(world)
     sensors, previous = Sensors(grid, world.clock.step_h), world.model.before_the_start()
     tables = [
@@ -60,7 +63,7 @@ def recorded_steps(result: Result, world: ResolvedScenario) -> Iterator[Recorded
 
 
 def _as_recorded(world: ResolvedScenario, values: Signals, outcome: Signals) -> dict[str, Floats]:
-    """A device or another simulator may have given these in the place of the profiles."""
+    """The conditions with the recorded powers, which a device or another simulator may have provided."""
     grid, demand = world.grid, outcome["load.p_demand_mw"].copy()
     demand[grid.load.rows(grid.charger.index)] -= outcome["charger.p_mw"]
     supplied = ~np.isnan(outcome["bus.vm_pu"][grid.bus.rows(grid.load.bus)])

@@ -1,4 +1,4 @@
-"""The diagnoser's alarms beside the injected faults, and its warnings beside the true violations."""
+"""Scores the diagnoser: its alarms against the injected faults, and its warnings against the true violations."""
 
 import json
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ Span = list[int]
 
 
 class DiagnosisScore:
+    """Collects a run's faults, alarms, warnings and violations step by step."""
+
     def __init__(self, world: ResolvedScenario) -> None:
         self._world, self._site, self._clock = world, world.site, world.clock
         self.faults: list[Fault] = []
@@ -35,6 +37,7 @@ class DiagnosisScore:
         self._steps = 0
 
     def book(self, conditions: Conditions, previous: Signals, seen: Signals, findings: Sequence[RunEvent]) -> None:
+        """Adds a step's injected faults and the diagnoser's `findings`."""
         step = conditions.step
         if any(event.kind == "calibrated" for event in findings):
             self.calibrated_at = step
@@ -52,7 +55,7 @@ class DiagnosisScore:
         self._before, self._steps = conditions.values, step + 1
 
     def outcome(self, step: int, values: Signals) -> None:
-        """Violations of voltage or loading, and steps with no solution. Those less than an hour apart are one."""
+        """Adds a step's violation of voltage or loading, or its divergence. Those under an hour apart count as one."""
         grid = self._world.grid
         excess = replace(Excess.of(grid, values), source_mva=np.zeros(0))
         if excess.violated(grid) or np.isnan(values["bus.vm_pu"]).all():
@@ -89,7 +92,10 @@ class DiagnosisScore:
             self._open[identity] = alarm, faults
 
     def summary(self) -> dict[str, Any]:
-        """A rate of nothing is None. A fault that showed only in the run's last steps is not held against it."""
+        """The summary's `diagnosis`. A rate with no cases is None.
+
+        A fault that became visible only in the run's last steps, and was not found, is not counted.
+        """
         seen = [each for each in self.faults if each.counted and each.visible is not None]
         seen = [each for each in seen if each.found is not None or (each.visible or 0) + IN_TIME_STEPS < self._steps]
         delays = [delay for each in seen if (delay := delay_of(each)) is not None]
@@ -116,6 +122,7 @@ class DiagnosisScore:
 
 
 def delay_of(fault: Fault) -> int | None:
+    """The steps from when a fault became visible to its alarm. None if it was not found."""
     return (
         None if fault.found is None else max(fault.found - (fault.found if fault.visible is None else fault.visible), 0)
     )

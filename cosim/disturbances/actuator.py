@@ -1,3 +1,5 @@
+"""The disturbance `actuator`: an inverter or a battery is stuck, or follows its set-point with a lag."""
+
 from typing import Annotated, Literal, Self
 
 import numpy as np

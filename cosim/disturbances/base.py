@@ -1,4 +1,4 @@
-"""What all disturbances share: when they happen, whom they hit, and how they change the environment."""
+"""The base class of all disturbances: their timing, the elements that they affect, and how they are applied."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from cosim.grids.context import GridContext
 
 MAX_EPISODES = 1_000_000
 EVERY_ELEMENT = -1
-"""The address of a draw that is not one element's own."""
+"""In place of an element's index, for a random draw that all elements share."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Block:
         return self.values[key]
 
     def extra(self, key: str, table: str, fill: float = 0.0) -> np.ndarray:
-        """An array for a table that only some blocks have."""
+        """The (steps, elements) array `key` for `table`. It is created, with the value `fill`, on first use."""
         if key not in self.values:
             self.values[key] = np.full((len(self.edges_ms) - 1, len(self.site.table(table))), fill)
         return self.values[key]
@@ -63,22 +63,26 @@ class Episode:
     rows: Ints
     """The rows of the target's table that it hits."""
     index: Ints
-    """Their pandapower indices, by which draws are addressed."""
+    """Their pandapower indices, which identify their random draws."""
     stream: Stream
     memory: dict[str, Any] = field(default_factory=dict)
     """Carried from one block to the next."""
 
     def share(self, block: Block, delay_ms: Floats | float = 0.0) -> Floats:
-        """(steps, 1 or rows): how much of each step the episode covers. Use it for what has an energy."""
+        """The share of each step that the episode covers, as (steps, 1 or rows). Use it for powers and prices."""
         edges = block.edges_ms[:, None] - delay_ms
         return np.diff(edges.clip(self.start_ms, self.end_ms), axis=0) / block.site.clock.step_ms
 
     def active(self, block: Block) -> Bools:
-        """The steps that start within the episode. Use it for what is either on or off."""
+        """For each step, whether it starts within the episode. Use it for states that are either on or off."""
         return (block.edges_ms[:-1] >= self.start_ms) & (block.edges_ms[:-1] < self.end_ms)
 
     def wander(self, block: Block, tau_s: float, correlation: float = 0.0) -> Floats:
-        """(active steps, rows): mean-reverting noise of variance 1, which goes on from the block before."""
+        """Mean-reverting (Ornstein-Uhlenbeck) noise of variance 1, as (active steps, rows).
+
+        `tau_s` is its time constant, and `correlation` holds between any two elements. It continues from the block
+        before.
+        """
         times = block.edges_ms[:-1][self.active(block), None]
         shocks = np.sqrt(1 - correlation) * self.stream.normal(self.index, times)
         shocks += np.sqrt(correlation) * self.stream.normal(EVERY_ELEMENT, times)
@@ -100,11 +104,12 @@ class Disturbance(Settings):
     whole_steps: ClassVar[bool] = False
     """Whether it acts only on the steps that start within an episode, although its episodes may overlap."""
     ends_by_itself: ClassVar[bool] = False
+    """Whether `lasts_s` gives an episode an end, so that a `rate` needs no `duration`."""
 
     kind: str
     """One of the kinds below, or your own as `file.py:Class` or `module:Class`."""
     name: str | None = None
-    """Addresses its random draws. Default: its kind, target and index."""
+    """Identifies its random draws. Default: its kind, target and index."""
     target: Annotated[str, AnyCase] = ""
     """The table that it hits."""
     index: Indices | None = None
@@ -122,6 +127,7 @@ class Disturbance(Settings):
 
     @property
     def lasts_s(self) -> float | None:
+        """The length of an episode in seconds. None if it lasts to the end of the run."""
         return self.duration
 
     @property
@@ -131,6 +137,7 @@ class Disturbance(Settings):
 
     @property
     def needs_step_start(self) -> bool:
+        """Whether it acts only on the steps that start within an episode."""
         return self.on_or_off or self.whole_steps
 
     def acts(self, episode: Episode, clock: Clock) -> bool:
@@ -139,19 +146,20 @@ class Disturbance(Settings):
         return bool(len(episode.rows)) and episode.start_ms + wait_ms < min(episode.end_ms, clock.end_ms)
 
     def rows(self, site: GridContext) -> Ints:
+        """The rows of the target's table that it may affect."""
         table = site.table(self.target)
         return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
 
     def affected_rows(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
-        """Which of its rows one episode hits."""
+        """Those of `rows` that the episode at `start_ms` affects. By default, all of them."""
         return rows
 
     def arrivals(self, stream: Stream, element: int, per_day: float, site: GridContext) -> Ints:
-        """When episodes begin, with a `rate`."""
+        """The start times of the episodes at a `rate`, in milliseconds since 1970. By default, a Poisson process."""
         return arrivals(stream, element, per_day / 86400, site.clock.start_ms, site.clock.end_ms)
 
     def check(self, site: GridContext) -> Iterator[Problem]:
-        """What does not fit this grid and this time."""
+        """The problems that it has with this grid and this clock."""
         clock, table = site.clock, site.table(self.target)
         yield from missing_elements(self.target, table.index, self.index)
         try:
@@ -173,6 +181,7 @@ class Disturbance(Settings):
             yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
 
     def start_ms(self, site: GridContext) -> int:
+        """The time of `at`, or else the start of the run, in milliseconds since 1970."""
         if isinstance(self.at, datetime):
             return to_ms(self.at, site.clock.zone)
         return site.clock.start_ms + round((self.at or 0) * 1000)
@@ -224,5 +233,6 @@ class Disturbance(Settings):
 
 
 def is_number(annotation: Any) -> bool:
+    """Whether a field's type annotation admits a float, and so a distribution."""
     parts = () if get_origin(annotation) is dict else get_args(annotation)
     return annotation is float or any(is_number(part) for part in parts)

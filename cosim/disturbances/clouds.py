@@ -1,3 +1,5 @@
+"""The disturbance `clouds`: passing shade on PV inverters."""
+
 from collections.abc import Iterator
 
 import numpy as np

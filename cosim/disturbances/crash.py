@@ -1,10 +1,12 @@
+"""The disturbance `crash`: an agent stops for a time."""
+
 import numpy as np
 
 from cosim.disturbances.base import Block, Disturbance, Episode
 
 
 class Crash(Disturbance):
-    """An agent is down: it hears, decides and sends nothing. With a `rate`, each crashes on its own."""
+    """An agent is down: it receives, decides and sends nothing. With a `rate`, each crashes on its own."""
 
     targets = ("agent",)
     each_element = on_or_off = True

@@ -1,3 +1,5 @@
+"""The disturbance `degrade`: batteries lose capacity or efficiency, and lines gain impedance."""
+
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
@@ -19,7 +21,7 @@ _SIZES = {"storage": ("capacity", "efficiency"), "line": ("impedance",)}
 
 
 class Degrade(Disturbance):
-    """A battery or a line is no longer as the grid's data say. Controllers keep those data."""
+    """A battery or a line differs from the grid's data. Controllers still work with those data."""
 
     targets = tuple(_SIZES)
     on_or_off = True
@@ -27,11 +29,11 @@ class Degrade(Disturbance):
     capacity: float | None = Field(None, ge=LEAST_CAPACITY, le=1)
     """The share of a battery's capacity that is left. What was stored in the rest is lost."""
     efficiency: float | None = Field(None, ge=0.1, le=1)
-    """A battery's efficiency each way falls to this."""
+    """A battery's one-way efficiency falls to this."""
     impedance: float | None = Field(None, ge=0.1, le=MOST_IMPEDANCE)
     """A factor on a line's resistance and reactance."""
     ramp: Seconds | None = Field(None, gt=0)
-    """The time in which it gets there, at an even pace. Default: at once."""
+    """The time over which it degrades, linearly. Default: at once."""
     reported: bool = False
     """Whether the controllers' model of the grid has it too. It must then hold for the whole run."""
 
@@ -47,6 +49,7 @@ class Degrade(Disturbance):
 
     @property
     def throughout(self) -> bool:
+        """Whether it holds at its full size for the whole run."""
         return not (self.at or self.duration or self.ramp) and self.rate is None
 
     def check(self, site: GridContext) -> Iterator[Problem]:
@@ -69,16 +72,18 @@ class Degrade(Disturbance):
 
 
 def degraded_batteries(storage: Batteries, conditions: Signals) -> Batteries:
-    """As they are in one step."""
+    """The batteries with the capacity and the efficiency that they have in one step's `conditions`."""
     whole = np.ones(len(storage))
     efficiency = np.minimum(storage.efficiency, conditions.get(EFFICIENCY, whole))
     return degraded(storage, conditions.get(CAPACITY, whole), efficiency)
 
 
 def impedance_factors(grid: Grid, conditions: Signals) -> Floats:
+    """The factor on each line's impedance in one step's `conditions`; 1 for a line that is not degraded."""
     return conditions.get(IMPEDANCE, np.ones(len(grid.line)))
 
 
 def degraded_grid(grid: Grid, conditions: Signals) -> Grid:
+    """The grid with its batteries and lines as they are in one step's `conditions`."""
     worn = replace(grid, storage=degraded_batteries(grid.storage, conditions))
     return with_impedance(worn, impedance_factors(grid, conditions))

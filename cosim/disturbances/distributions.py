@@ -1,4 +1,4 @@
-"""A number of a disturbance that is drawn anew for each episode."""
+"""Probability distributions for the numbers of a disturbance, which are drawn anew for each episode."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ FORMS = {
 
 @dataclass(frozen=True)
 class Distribution:
+    """One of `FORMS` with its arguments, in the unit of the key that it stands for."""
+
     name: str
     arguments: tuple[float, ...]
 

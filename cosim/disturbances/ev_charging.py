@@ -1,3 +1,5 @@
+"""The disturbance `ev_charging`: electric cars arrive at loads and charge."""
+
 from dataclasses import replace
 from typing import Annotated
 
@@ -22,7 +24,7 @@ class EvCharging(Disturbance):
     power_kw: float = Field(11.0, gt=0, le=1e5)
     """The charging power."""
     energy_kwh: float = Field(15.0, gt=0, le=1e5)
-    """What a car wants."""
+    """The energy that a car needs."""
     between: tuple[Annotated[str, AfterValidator(time_of_day)], Annotated[str, AfterValidator(time_of_day)]] | None = (
         None
     )
@@ -58,7 +60,7 @@ class EvCharging(Disturbance):
             )
 
     def _add_flexibility(self, block: Block, stay: Episode, takes_ms: int, rows: Ints, mw: Floats) -> None:
-        """A controllable car may be anywhere between charging at once and charging as late as it can."""
+        """Adds a controllable car, whose energy may lie between charging at once and charging as late as possible."""
         edges, step_ms = block.edges_ms[:, None], block.site.clock.step_ms
         early_h = (edges - stay.start_ms).clip(0, takes_ms) / HOUR_MS
         late_h = (edges - stay.end_ms + takes_ms).clip(0, takes_ms) / HOUR_MS

@@ -1,3 +1,5 @@
+"""The disturbance `load_noise`: mean-reverting random variation of loads."""
+
 import numpy as np
 from pydantic import Field
 
@@ -7,7 +9,7 @@ from cosim.disturbances.base import Block, Disturbance, Episode
 
 
 class LoadNoise(Disturbance):
-    """Each load wanders around its profile and comes back. Its mean and its power factor stay."""
+    """Each load varies at random around its profile, and reverts to it. Its mean and power factor do not change."""
 
     targets = ("load",)
     whole_steps = True

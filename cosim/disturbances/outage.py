@@ -1,3 +1,5 @@
+"""The disturbance `outage`: a branch, a generator, an inverter or a battery is out of service."""
+
 from cosim.disturbances.base import Block, Disturbance, Episode
 
 
@@ -8,7 +10,7 @@ class Outage(Disturbance):
     each_element = on_or_off = True
 
     reported: bool = True
-    """Whether controllers are told."""
+    """Whether it is reported to the controllers."""
 
     def apply(self, block: Block, episode: Episode) -> None:
         block.switch(f"{self.target}.in_service", episode, 0.0, self.reported)

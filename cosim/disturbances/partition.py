@@ -1,3 +1,5 @@
+"""The disturbance `partition`: the communication network splits."""
+
 import numpy as np
 
 from cosim.disturbances.base import Block, Disturbance, Episode
@@ -14,8 +16,9 @@ class Partition(Disturbance):
 
     def apply(self, block: Block, episode: Episode) -> None:
         hit = np.ix_(episode.active(block), episode.rows)
-        # Agents talk if their sides are equal. A sum of random marks keeps that true when partitions overlap.
-        marks = episode.stream.uniform(episode.index if self.index is None else 0)
-        block.extra("agent.side", "agent")[hit] += marks
+        # Two agents can communicate if their `side` is equal. Adding random labels keeps that true when partitions
+        # overlap.
+        labels = episode.stream.uniform(episode.index if self.index is None else 0)
+        block.extra("agent.side", "agent")[hit] += labels
         if self.devices:
             block.extra("agent.unplugged", "agent")[hit] = 1.0

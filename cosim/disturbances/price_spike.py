@@ -1,3 +1,5 @@
+"""The disturbance `price_spike`: a change of price that no forecast shows."""
+
 from typing import Self
 
 from pydantic import Field, model_validator

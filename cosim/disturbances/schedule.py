@@ -22,7 +22,7 @@ _TIMING = {"kind", "name", "target", "index", "at", "rate", "duration"}
 
 
 def names(disturbances: Sequence[Disturbance]) -> list[str]:
-    """Each one's own name, else its kind, target and index; numbered if that repeats."""
+    """Each disturbance's `name`, or else its kind, target and index. A repeated name gets a number."""
     seen: Counter[str] = Counter()
     result = []
     for each in disturbances:
@@ -35,12 +35,14 @@ def names(disturbances: Sequence[Disturbance]) -> list[str]:
 def schedules(
     disturbances: Sequence[Disturbance], seed: int, site: GridContext, chosen: Callable[[Any], bool] = lambda each: True
 ) -> list["Schedule"]:
-    """In the order in which they apply: tariffs first, so that a price spike comes on top of them."""
+    """A schedule for each `chosen` disturbance. Tariffs come first, so that a price spike adds to them."""
     named = sorted(zip(disturbances, names(disturbances), strict=True), key=lambda pair: pair[0].kind != "tariff")
     return [Schedule(each, Stream(seed, name), site) for each, name in named if chosen(each)]
 
 
 class Schedule:
+    """The episodes of one disturbance in a run, drawn from its own random stream."""
+
     def __init__(self, disturbance: Disturbance, stream: Stream, site: GridContext) -> None:
         self._stream, self._site = stream, site
         self._disturbance = disturbance.drawn(stream, 0, only=("at", "rate"))
@@ -49,7 +51,7 @@ class Schedule:
         self._running: list[tuple[Disturbance, Episode]] = []
 
     def apply(self, block: Block) -> list[RunEvent]:
-        """Returns the events of the episodes that begin in this block, and that act on a step of the run."""
+        """Changes the block. Returns the events of the episodes that begin in it and act on a step of the run."""
         events = []
         while self._next is not None and self._next[1].start_ms < block.edges_ms[-1]:
             self._running.append(self._next)
@@ -66,7 +68,7 @@ class Schedule:
         return events
 
     def episodes(self) -> Iterator[tuple[Disturbance, Episode]]:
-        """In the order in which they begin."""
+        """Each episode with its drawn numbers, in the order in which they begin."""
         rows = self._disturbance.rows(self._site)
         if not self._disturbance.each_element or self._disturbance.rate is None:
             return self._on(rows, EVERY_ELEMENT)
@@ -75,7 +77,7 @@ class Schedule:
         return heapq.merge(*each, key=lambda pair: pair[1].start_ms)
 
     def notes(self) -> Iterator[str]:
-        """Why episodes have no effect, or last longer than the scenario says."""
+        """Notes for the user on episodes that have no effect, or that last longer than the scenario says."""
         disturbance, clock, subject = self._disturbance, self._site.clock, f'The disturbance "{self._stream.name}"'
         if not len(disturbance.rows(self._site)):
             yield f"{subject} has no effect, as the grid has no {disturbance.target}."

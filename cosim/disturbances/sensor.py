@@ -1,3 +1,5 @@
+"""The disturbance `sensor`: noise, bias, drift, a stuck value or a dropout in a measurement."""
+
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
@@ -25,7 +27,7 @@ _NEEDS = {"noise": "sigma", "bias": "value", "drift": "value"}
 
 
 class Sensor(Disturbance):
-    """What controllers see of a quantity is wrong. The grid and the recorded tables are not affected."""
+    """A measurement that controllers receive is wrong. The grid and the recorded tables are not affected."""
 
     targets = tuple(QUANTITIES)
     on_or_off = True

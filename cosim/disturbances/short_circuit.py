@@ -1,3 +1,5 @@
+"""The disturbance `short_circuit`: a three-phase fault at a bus of a dynamic grid."""
+
 import numpy as np
 from pydantic import Field
 

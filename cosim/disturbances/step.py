@@ -1,3 +1,5 @@
+"""The disturbance `step`: a step change of load or generation."""
+
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -8,7 +10,7 @@ _SCALED = {"load": ("load.p_mw", "load.q_mvar"), "sgen": ("sgen.p_available_mw",
 
 
 class Step(Disturbance):
-    """A load or a generation jumps."""
+    """A step change in the power of a load, an inverter or a generator."""
 
     targets = tuple(_SCALED)
 

@@ -1,3 +1,5 @@
+"""The disturbance `switch`: a switch opens or closes."""
+
 from cosim.disturbances.base import Block, Disturbance, Episode
 
 
@@ -10,7 +12,7 @@ class Switch(Disturbance):
     closed: bool | None = None
     """The position that it takes. Default: the opposite of the grid's own."""
     reported: bool = True
-    """Whether controllers are told."""
+    """Whether it is reported to the controllers."""
 
     def apply(self, block: Block, episode: Episode) -> None:
         closed = ~block.site.grid.switch.closed[episode.rows] if self.closed is None else self.closed

@@ -1,3 +1,5 @@
+"""The disturbance `tariff`: new prices come into force during a run."""
+
 from typing import Self
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The disturbance `voltage_sag`: a sag or a swell of the external grid's voltage."""
+
 from pydantic import Field
 
 from cosim.disturbances.base import Block, Disturbance, Episode

@@ -1,3 +1,5 @@
+"""The disturbance `wind`: mean-reverting random variation of the wind speed."""
+
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,7 +14,7 @@ from cosim.grids.context import GridContext
 
 
 class Wind(Disturbance):
-    """The wind speed wanders around its profile. Power follows its cube, up to the rating."""
+    """The wind speed varies at random around its profile. Power follows its cube, up to the rating."""
 
     targets = ("sgen",)
     whole_steps = True

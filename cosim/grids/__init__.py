@@ -1,1 +1,1 @@
-"""Where grids come from, and how a pandapower network becomes plain arrays."""
+"""Grid readers and libraries, and the conversion of a pandapower network to plain arrays."""

@@ -1,4 +1,4 @@
-"""pandapower 2 keeps tap-dependent impedances in objects. They become the plain table that replaced them."""
+"""Converts pandapower 2's objects for tap-dependent impedances to the table that pandapower 3 uses."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ _VOLTAGES = {
 
 
 def tabulate_characteristics(net: pp.pandapowerNet, curves: pd.DataFrame) -> None:
-    """`curves.object` holds each object's attributes as a dict, with its class under `_class`."""
+    """Writes `net.trafo_characteristic_table` from the file's table `characteristic`, given as `curves`.
+
+    `curves.object` holds each object's attributes as a dict, with its class under `_class`.
+    """
     for name, voltages in _VOLTAGES.items():
         table = net[name]
         # runpp ignores the objects once a table has the newer column.

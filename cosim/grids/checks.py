@@ -75,7 +75,7 @@ def check_net(net: pp.pandapowerNet) -> None:
 
 
 def _refuse(table: pd.DataFrame, name: str, bad: ArrayLike, message: str, column: str = "") -> None:
-    """`message` has `{}` where the first bad row's value of `column` goes."""
+    """Raises GridFileError if any row is `bad`. In `message`, `{}` stands for that row's value of `column`."""
     rows = np.flatnonzero(bad)
     if len(rows):
         value = table[column].iloc[rows[0]] if column else None
@@ -149,7 +149,7 @@ def _impedances(net: pp.pandapowerNet) -> None:
 
 
 def _tap_words(net: pp.pandapowerNet) -> None:
-    """pandapower silently ignores a tap changer whose keyword is in another letter case."""
+    """Checks the keywords of tap changers. pandapower silently ignores one that is in another letter case."""
     for name in ("trafo", "trafo3w"):
         for column in net[name].columns.intersection(list(_TAP_WORDS)):
             words, given = _TAP_WORDS[column], net[name][column].astype(str)

@@ -9,7 +9,7 @@ from agents.grid.arrays import Bools, Floats
 
 
 def numbers(frame: pd.DataFrame, column: str, default: Any = np.nan) -> Floats:
-    """A column, with `default` where it or a value is missing."""
+    """A column as floats, with `default` where the column or a value is missing."""
     if column not in frame:
         return np.full(len(frame), default, float)
     values = pd.to_numeric(frame[column], errors="coerce").to_numpy(float, na_value=np.nan)
@@ -17,6 +17,7 @@ def numbers(frame: pd.DataFrame, column: str, default: Any = np.nan) -> Floats:
 
 
 def flags(frame: pd.DataFrame, column: str, default: bool) -> Bools:
+    """A column as booleans, with `default` where the column or a value is missing."""
     return numbers(frame, column, default) > 0
 
 

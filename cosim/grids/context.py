@@ -1,4 +1,4 @@
-"""Where and when a run takes place."""
+"""The grid and the clock of a run, without its controller or disturbances."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -17,7 +17,7 @@ TAP_BAND = ["vm_lower_pu", "vm_upper_pu"]
 
 
 def movable_taps(net: pp.pandapowerNet) -> Bools:
-    """Where a transformer has a ratio tap changer without a phase shift, and with data for all of its positions."""
+    """For each transformer, whether it has a ratio tap changer with no phase shift and data for all positions."""
     trafo = net.trafo
     low, high = numbers(trafo, "tap_min"), numbers(trafo, "tap_max")
     movable = trafo.tap_changer_type.isin(["Ratio"]).to_numpy() & (numbers(trafo, "tap_step_degree", 0.0) == 0)

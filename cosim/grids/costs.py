@@ -44,7 +44,7 @@ def _segments(points: object) -> Floats | None:
 
 
 def _only_upstream_is_priced(net: pp.pandapowerNet) -> bool:
-    """If so, the external grid is the connection of a feeder, which pays the tariff and not its `poly_cost`."""
+    """Whether no generator has a cost. The external grid then pays the tariff, and not its `poly_cost`."""
     return not (net.poly_cost.et.isin(["gen", "sgen"]).any() or net.pwl_cost.et.isin(PRICED).any())
 
 
@@ -56,7 +56,7 @@ def has_placeholder_slack(net: pp.pandapowerNet) -> bool:
 
 
 def cost_notes(net: pp.pandapowerNet) -> Iterator[str]:
-    """What the file says of the external grid that a run does not use."""
+    """Notes on the external grid's cost and limits in the file, where a run does not use them."""
     if has_placeholder_slack(net):
         yield "The slack's cost and min_p_mw are MATPOWER's placeholders, so it pays the tariff and may export."
     elif _only_upstream_is_priced(net) and (net.poly_cost.et == "ext_grid").any():

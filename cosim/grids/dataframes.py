@@ -29,7 +29,7 @@ def _empty_net() -> pp.pandapowerNet:
 
 
 def empty_net() -> pp.pandapowerNet:
-    """A copy takes a fraction of the time of a new one."""
+    """An empty pandapower network. It is a copy, which takes a fraction of the time of creating one."""
     return copy.deepcopy(_empty_net())
 
 
@@ -40,13 +40,16 @@ def standard_columns(name: str) -> dict[str, str]:
 
 
 def is_dropped(name: str) -> bool:
-    """Results, caches and objects that are made from other tables, none of which is an input of plain `runpp`."""
+    """Whether a table is a result, a cache or derived from other tables, and so is no input of `runpp`."""
     objects = ("output_writer", "q_capability_characteristic")
     return name.startswith(("_", "res_")) or name in (*objects, "q_capability_curve_characteristic")
 
 
 def frame(name: str, index: Sequence[Any], columns: Mapping[Any, Any], declared: Mapping[str, str]) -> pd.DataFrame:
-    """Types each column of cells. `astype` would read "false" and a blank as true, and bus 1.5 as bus 1."""
+    """The table `name` from its cells, with pandapower's column types or else the `declared` ones.
+
+    `astype` is not used, as it would read "false" and a blank as true, and bus 1.5 as bus 1.
+    """
     standard = standard_columns(name)
     labels = _index(name, index, strict=name in ELEMENTS)
     typed = {}
@@ -118,7 +121,7 @@ def _column(name: str, column: str, index: pd.Index, cells: np.ndarray, kind: st
 
 
 def assemble(entries: dict[str, Any]) -> pp.pandapowerNet:
-    """`entries` holds a file's tables and settings by their names in the network."""
+    """The network from `entries`, which holds a file's tables and settings by their names in the network."""
     net = empty_net()
     for name, value in entries.items():
         for kind, word in ((pd.DataFrame, "table"), (dict, "mapping")):
@@ -164,7 +167,7 @@ def assemble(entries: dict[str, Any]) -> pp.pandapowerNet:
 
 
 def _format(entries: dict[str, Any]) -> Version:
-    """Units and signs depend on it, so it is never guessed."""
+    """The version of the file's format. Units and signs depend on it, so it is never guessed."""
     try:
         release = Version(Version(str(entries.get("version"))).base_version)
         version = min(release, Version(str(entries.get("format_version") or release)))

@@ -1,4 +1,4 @@
-"""How the grid readers say no: in one line, with nothing else escaping from the libraries that they call."""
+"""The error of the grid readers, and the conversion of other libraries' exceptions to it."""
 
 import logging
 import reprlib
@@ -10,7 +10,7 @@ MAX_BYTES = 256 * 2**20
 
 
 class GridFileError(ValueError):
-    """The place, the cause and the remedy. `read_grid` puts the file's name in front."""
+    """A fault in a grid file, as one line with place, cause and remedy. `read_grid` adds the file's name."""
 
     def __init__(self, message: str) -> None:
         super().__init__("".join(c if c.isprintable() else " " for c in message))
@@ -24,6 +24,7 @@ def shown(value: object) -> str:
 
 
 def limit_size(size: int, what: str) -> None:
+    """Raises GridFileError if `size`, in bytes, is over the limit. `what` is the subject of the message."""
     if size > MAX_BYTES:
         raise GridFileError(
             f"{what} is over the limit of {MAX_BYTES // 2**20} MiB; save it without results and profiles"
@@ -32,7 +33,10 @@ def limit_size(size: int, what: str) -> None:
 
 @contextmanager
 def wrap_errors(cause: str, remedy: str) -> Iterator[None]:
-    """Libraries meet a damaged file with any kind of exception, and a sound one with warnings."""
+    """Turns any exception into a GridFileError, and silences warnings and logging meanwhile.
+
+    Libraries raise any kind of exception for a damaged file, and often warn about a valid one.
+    """
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

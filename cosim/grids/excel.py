@@ -33,6 +33,8 @@ Rows = dict[int, list[Any]]
 
 @dataclass(frozen=True)
 class Sheet:
+    """The table on one sheet: its index, and the cells of each column by its heading."""
+
     index: list[Any]
     columns: dict[Any, list[Any]]
 
@@ -45,7 +47,7 @@ class Sheet:
 
 
 def parse_excel(content: bytes) -> pp.pandapowerNet:
-    """A formula counts as the value that the spreadsheet last stored for it."""
+    """The network in an .xlsx file. A formula counts as the value that the spreadsheet last stored for it."""
     with wrap_errors("not a readable Excel workbook", _AGAIN):
         sheets = _workbook(content)
     with wrap_errors("not a pandapower workbook", _AGAIN):
@@ -142,7 +144,7 @@ def _sheet(name: str, rows: Rows, declared: Iterable[str] = ()) -> Sheet:
 
 
 def _enter(entries: dict[str, Any], name: str, rows: Rows, declared: dict[str, dict[str, str]]) -> None:
-    """Sheets that are no part of the network, such as notes, are passed over."""
+    """Adds one sheet's content to `entries`. Sheets that are no part of the network, such as notes, are skipped."""
     if name == "parameters":
         sheet = _sheet(name, rows)
         # Early releases list them downwards.

@@ -22,7 +22,7 @@ READERS: dict[str, Callable[[bytes], pp.pandapowerNet]] = {
 
 
 def read_grid(path: str | Path) -> pp.pandapowerNet:
-    """Checked, and in the installed pandapower's format. Raises ValueError with the place, cause and remedy."""
+    """The checked network in a file, in the installed pandapower's format. Raises GridFileError, a ValueError."""
     path = Path(path)
     try:
         reader = _reader(path.suffix.lower())

@@ -18,7 +18,7 @@ _NESTED = {dict, list}
 
 
 def parse_json(content: bytes) -> pp.pandapowerNet:
-    """Each float is the one nearest to the file's digits. Raises ValueError; does not call `check_net`."""
+    """The network in a pandapower JSON file, with floats at full precision. Does not call `check_net`."""
     limit_size(len(content), "the file")
     with wrap_errors("not a pandapower network", _AGAIN):
         saved = _loads(content, "")
@@ -59,7 +59,7 @@ def _entry(name: str, value: Any) -> Any:
 
 
 def plain(value: Any, name: str, depth: int = 1) -> Any:
-    """Numbers, text, containers and tables. Of any other object at most the class's name is kept, never its module."""
+    """A JSON value as numbers, text, containers and tables. Of any other object, at most the class name is kept."""
     if type(value) not in _NESTED:
         return value
     if depth > MAX_DEPTH:

@@ -1,4 +1,4 @@
-"""Where each bus is drawn."""
+"""The coordinates at which buses are drawn, and the content of a run's `layout.json`."""
 
 import json
 from typing import Any
@@ -12,7 +12,7 @@ from agents.grid.tables import Grid, Machines
 
 
 def coordinates(net: pp.pandapowerNet) -> Floats | None:
-    """(buses, 2) as the grid gives them, if it places every bus and not all at one point."""
+    """The grid's own coordinates as (buses, 2). None if a bus has none, or if all are at one point."""
     try:
         xy = np.array([json.loads(point)["coordinates"][:2] for point in net.bus["geo"]], float)
     except (KeyError, TypeError, ValueError):
@@ -21,7 +21,7 @@ def coordinates(net: pp.pandapowerNet) -> Floats | None:
 
 
 def tree(grid: Grid) -> Floats:
-    """Each bus one step to the right of its parent, and level with the middle of the leaves that it feeds."""
+    """Coordinates as (buses, 2) that draw the grid as a tree, with the source on the left."""
     order, parent = spanning_tree(grid)
     leaves = np.zeros(len(order) + 1)
     for bus in reversed(order):

@@ -44,7 +44,7 @@ def open_grid(name: str) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
 
 
 def file_version(name: str) -> object:
-    """Changes when a grid's file does."""
+    """The size and the modification time of a grid's file, as a cache key. None for a library's grid."""
     status = os.stat(name) if os.path.isfile(name) else None
     return status and (status.st_size, status.st_mtime_ns)
 
@@ -91,6 +91,7 @@ def bundled_networks() -> dict[str, Callable[[], pp.pandapowerNet]]:
 
 
 def cache_folder() -> Path:
+    """The folder that holds the extracted SimBench grids, for the installed versions of the libraries."""
     return cache_root() / f"simbench-{version('simbench')}-pandapower-{version('pandapower')}"
 
 
@@ -102,7 +103,7 @@ def _simbench(code: str) -> tuple[pp.pandapowerNet, StandardProfiles]:
         profiles = table.to_parquet()
         write_cached(profile_file, profiles)
         write_cached(grid_file, text)
-    # The first start too reads what it wrote, so that it rounds like every later one.
+    # The first run also reads from the cached text, so that its rounding equals that of later runs.
     return parse_json(text), _standard_profiles(pd.read_parquet(io.BytesIO(profiles)))
 
 
@@ -151,7 +152,10 @@ def profile_name(name: str, table: str, own: StandardProfiles | None) -> str:
 
 
 def standard_profiles_for(names: Iterable[object], suffix: str, own: StandardProfiles | None) -> list[StandardProfiles]:
-    """Where these profiles are found: among the grid's own, or else among the standard ones."""
+    """The sets of profiles that hold these names: the grid's `own`, then SimBench's standard ones.
+
+    `suffix` is `_pload` or `_qload` for loads, and empty for generation.
+    """
     wanted = {f"{name}{suffix}" for name in names} - set(own.columns if own else ())
     standard = tuple(sorted(wanted.intersection(_standard_columns(bool(suffix))))) if wanted else ()
     return ([own] if own else []) + ([_read_standard_profiles(bool(suffix), standard)] if standard else [])

@@ -1,4 +1,4 @@
-"""MATLAB's binary files. SciPy reads them, after a check of the sizes and types that it would take on trust."""
+"""MATLAB's binary files. SciPy reads them, after a check of the sizes and types, which it does not validate."""
 
 import io
 import math

@@ -82,12 +82,14 @@ _PQ, _PV, _REFERENCE, _ISOLATED = 1, 2, 3, 4
 
 
 def parse_m(content: bytes) -> pp.pandapowerNet:
+    """The network in a MATPOWER case that is saved as a MATLAB script. The script is parsed, and not executed."""
     with wrap_errors("not a MATPOWER case", "save it with MATPOWER's savecase"):
         # Other encodings differ only in comments and names.
         return _network(matlab.case_fields(content.decode("utf-8-sig", errors="replace")))
 
 
 def parse_mat(content: bytes) -> pp.pandapowerNet:
+    """The network in a MATPOWER case that is saved as a binary MAT-file."""
     with wrap_errors("not a readable MATPOWER case", matfile.SAVE_AGAIN):
         return _network(matfile.case_fields(content))
 
@@ -171,7 +173,7 @@ def _matrix(case: dict[str, Any], name: str, width: int) -> Floats:
 
 
 def _table(case: dict[str, Any], name: str) -> pd.DataFrame:
-    """An infinite limit becomes NaN, which is pandapower's word for none."""
+    """A matrix of the case with named columns. An infinite limit becomes NaN, which in pandapower means none."""
     columns = _COLUMNS[name].split()
     table = pd.DataFrame(_matrix(case, name, len(columns))[:, : len(columns)], columns=columns)
     for column in columns:
@@ -327,7 +329,7 @@ def _add_transformers(net: pp.pandapowerNet, trafo: dict[str, np.ndarray]) -> No
 
 
 def _add_generators(net: pp.pandapowerNet, bus: pd.DataFrame, gen: pd.DataFrame) -> pd.DataFrame:
-    """The table (`et`) and the index (`element`) that each row became."""
+    """Adds the rows of `mpc.gen`. Returns the pandapower table (`et`) and index (`element`) of each."""
     gen = gen.astype({"bus": np.int64})
     kind = gen.bus.map(bus.type)
     live = (gen.status > 0) & (kind != _ISOLATED)
@@ -359,7 +361,7 @@ def _add_generators(net: pp.pandapowerNet, bus: pd.DataFrame, gen: pd.DataFrame)
 
 
 def _add_costs(net: pp.pandapowerNet, units: pd.DataFrame, costs: Floats) -> None:
-    """A second block of rows prices reactive power."""
+    """Adds the rows of `mpc.gencost`. A second block of rows, if there is one, prices reactive power."""
     if len(costs) not in (0, len(units), 2 * len(units)):
         raise GridFileError(f"mpc.gencost has {len(costs)} rows for {len(units)} generators; give each one row, or two")
     model, count = costs[:, 0], costs[:, 3]

@@ -17,7 +17,7 @@ from agents.grid.circuit import Circuit
 
 
 def circuit_of(net: pp.pandapowerNet) -> Circuit:
-    """Converts a copy with everything connected, since switching is left to `agents.powerflow.topology`."""
+    """The network's `Circuit`, with every branch connected. `agents.powerflow.topology` applies the switching."""
     couples = (net.switch.et == "b").to_numpy()
     resistive = couples & (net.switch.z_ohm > 0).to_numpy()
     whole = copy.deepcopy(net)
@@ -84,7 +84,7 @@ def _dc_terminals(net: pp.pandapowerNet) -> list[tuple[pd.Series, Floats, pd.Ser
 
 
 def _percent(net: pp.pandapowerNet, base_kv: Floats) -> Floats:
-    """pandapower's loading by current. A three-winding transformer's is taken at its outer ends."""
+    """(branches, 2): the loading in percent for 1 pu of current at each end, by pandapower's definition."""
     line, trafo, three = net.line, net.trafo, net.trafo3w
     per_ka = np.zeros_like(base_kv)
     rated = [np.tile((line.max_i_ka * line.df * line.parallel).to_numpy(float), (2, 1)).T]

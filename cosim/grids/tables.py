@@ -32,7 +32,9 @@ from cosim.grids.ppc import circuit_of
 DEFAULT_BAND_PU = (0.95, 1.05)
 DEFAULT_LOADING_PERCENT = 100.0
 Q_SHARE = 0.44
+"""An inverter's default reactive limit, as a share of its rating (IEEE 1547-2018, category B)."""
 EFFICIENCY = 0.95
+"""A battery's default one-way efficiency."""
 START_SOC_PERCENT = 50.0
 TAP_DEADBAND = 0.75
 """In tap steps, either way. It is more than half a step, so that a move never calls for its reverse."""
@@ -42,7 +44,7 @@ VOLT_WATT = ((1.06, 1.10), (1.0, 0.0))
 
 
 def fold_scaling(net: pp.pandapowerNet) -> None:
-    """Afterwards `p_mw` and `q_mvar` are what is drawn, as in the recorded tables."""
+    """Multiplies `p_mw` and `q_mvar` by `scaling` and sets that to 1, so that they are the actual powers."""
     for name in ("load", "sgen", "storage", "gen"):
         table = net[name]
         for column in table.columns.intersection(["p_mw", "q_mvar"]):
@@ -51,7 +53,7 @@ def fold_scaling(net: pp.pandapowerNet) -> None:
 
 
 def treat_as_simbench(net: pp.pandapowerNet) -> None:
-    """Blanks what SimBench states for its own storage profiles and its own studies, so that the defaults apply."""
+    """Clears the limits and battery states that SimBench gives for its own studies, so that our defaults apply."""
     limits = ["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]
     of_storage = [*limits, "soc_percent", "efficiency_percent", "self-discharge_percent_per_day"]
     blanked = {"storage": of_storage, "sgen": limits, "ext_grid": limits, "trafo": ["max_loading_percent"]}
@@ -63,13 +65,13 @@ def treat_as_simbench(net: pp.pandapowerNet) -> None:
 
 
 def without_reactive_limits(grid: Grid) -> Grid:
-    """For SimBench, whose power plants keep their voltage set-points far beyond their reactive ranges."""
+    """The grid with no reactive limits on generators. SimBench's voltage set-points need far more than them."""
     unlimited = np.full(len(grid.gen), np.inf)
     return replace(grid, gen=replace(grid.gen, min_q_mvar=-unlimited, max_q_mvar=unlimited))
 
 
 def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
-    """`band` and `loading` are the objective's `vm_pu` and `max_loading_percent`."""
+    """The network as a `Grid`. `band` and `loading` are the objective's `vm_pu` and `max_loading_percent`."""
     circuit = circuit_of(net)
     lines = len(net.line)
     line = _branches(net.line, "from_bus", "to_bus", circuit, slice(0, lines))
@@ -150,7 +152,7 @@ def _taps(net: pp.pandapowerNet) -> dict[str, Any]:
 
 
 def _inverters(net: pp.pandapowerNet) -> Inverters:
-    """The limits always admit the grid's own set-point, so that `none` gives what `runpp` gives."""
+    """The table `sgen`. Its limits always include the grid's own set-point, so that `none` agrees with `runpp`."""
     sgen = net.sgen
     p_mw, q_mvar, costs = numbers(sgen, "p_mw"), numbers(sgen, "q_mvar"), cost_curves(net, "sgen")
     max_p_mw = np.maximum(numbers(sgen, "max_p_mw", np.inf), p_mw)
@@ -192,7 +194,7 @@ def q_range_mvar(sgen: pd.DataFrame, sn_mva: Floats) -> tuple[Floats, Floats]:
 
 
 def _batteries(storage: pd.DataFrame) -> Batteries:
-    """The limits always admit the grid's own set-point, and standing idle. One with no rating has a power of 0."""
+    """The table `storage`. Its limits always include 0 and the grid's own set-point."""
     p_mw, q_mvar, rated = (numbers(storage, column, 0.0) for column in ("p_mw", "q_mvar", "sn_mva"))
     largest = np.max([_size(storage, column) for column in ("max_p_mw", "min_p_mw", "p_mw")], axis=0)
     most = np.where(rated > 0, np.sqrt((rated**2 - q_mvar**2).clip(min=0)), largest)
@@ -233,7 +235,7 @@ def _sources(net: pp.pandapowerNet, name: str) -> Sources:
 
 
 def _supply_mva(net: pp.pandapowerNet, circuit: Circuit) -> float:
-    """The rating of the transformers that lead down from the external grid, else the peak load."""
+    """The rating of the transformers that the external grid feeds directly, else the total load."""
     side = circuit.busbars(net.switch.closed.to_numpy(bool))
     upstream = side[net.bus.index.get_indexer(net.ext_grid.bus[net.ext_grid.in_service])]
 

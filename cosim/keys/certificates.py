@@ -17,12 +17,14 @@ VALID_FOR = timedelta(days=3650)
 
 @dataclass(frozen=True)
 class Identity:
+    """A certificate and its private key, both as PEM text."""
+
     certificate: str
     private_key: str
 
 
 def issue(name: str, authority: Identity | None = None, hosts: Sequence[str] = ()) -> Identity:
-    """A certificate for these host names and addresses. With no `authority`, it is one itself."""
+    """A new certificate for these host names and addresses. With no `authority`, it is a self-signed authority."""
     key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
     signer, issuer, is_authority = key, subject, authority is None
     if authority is not None:
@@ -46,7 +48,7 @@ def issue(name: str, authority: Identity | None = None, hosts: Sequence[str] = (
 
 
 def names_hosts(certificate: str, hosts: Sequence[str]) -> bool:
-    """Whether it names these hosts, and no others."""
+    """Whether the certificate names these hosts, and no others."""
     extensions = x509.load_pem_x509_certificate(certificate.encode()).extensions
     return set(extensions.get_extension_for_class(x509.SubjectAlternativeName).value) == set(map(_host_name, hosts))
 

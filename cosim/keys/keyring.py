@@ -20,6 +20,7 @@ CLUSTER = "cluster.pem"
 
 
 def check_node_name(name: str) -> str:
+    """Returns the name if a node may have it, and raises ValueError otherwise."""
     if check_name(name).lower() in (RUN, OWN, ANY) or name.startswith(OWN_PREFIX):
         raise ValueError(f"{name} is a name that gridloop uses itself; choose another")
     return name
@@ -32,7 +33,7 @@ def make_keys(
     replace: bool = False,
     scenario: Scenario | None = None,
 ) -> list[str]:
-    """Add what the folder lacks. Returns the nodes that got a new key. Raises ValueError or OSError."""
+    """Creates the keys that the folder lacks. Returns the nodes that got a new key. Raises ValueError or OSError."""
     nodes = list(dict.fromkeys(map(check_node_name, nodes)))
     hosts = [parse_endpoint(f"[{host}]:1" if host.count(":") > 1 else f"{host}:1")[0].strip("[]") for host in hosts]
     run_path, broker = folder / f"{RUN}.key", folder / "broker"
@@ -59,7 +60,7 @@ def make_keys(
     _write_key(folder, msgspec.structs.replace(run, peers={key.name: _public(key) for key in known}))
 
     if not (folder / CLUSTER).exists():
-        # It signs itself, so that neither the broker's certificate nor a node's key opens the cluster.
+        # It is self-signed, so that neither the broker's certificate nor a node's key gives access to the cluster.
         cluster = issue("cluster")
         write_secret(folder / CLUSTER, cluster.certificate + cluster.private_key)
     certificate, names = broker / "certificate.pem", [*(hosts or [platform.node()]), "localhost", "127.0.0.1"]
@@ -77,11 +78,12 @@ def make_keys(
 
 
 def password_path(folder: Path, device: str) -> Path:
+    """The file in a folder of keys that holds an MQTT device's password."""
     return folder / f"{device}.password"
 
 
 def _device_logins(folder: Path, scenario: Scenario | None) -> list[Key]:
-    """Those of all devices that have a password in the folder. The scenario's MQTT devices get one if they lack it."""
+    """The logins of all devices that have a password in the folder. The scenario's MQTT devices get one first."""
     for device in mosquitto.mqtt_devices(scenario) if scenario else ():
         if not (path := password_path(folder, device.name)).exists():
             write_secret(path, secrets.token_urlsafe(24) + "\n")
@@ -97,7 +99,7 @@ def _device_logins(folder: Path, scenario: Scenario | None) -> list[Key]:
 
 
 def renew_authority(folder: Path) -> None:
-    """Nobody trusts the broker's certificate any more. `make_keys` issues the next."""
+    """Replaces the certificate authority, which revokes the broker's certificate. `make_keys` issues a new one."""
     authority = issue("gridloop")
     (folder / "broker/certificate.pem").unlink(missing_ok=True)
     write_secret(folder / "authority.pem", authority.private_key)

@@ -15,7 +15,7 @@ DEVICE_SUFFIX = "@device"
 
 
 def _node_rules(prefix: str) -> list[str]:
-    """They hold for every user, with %u as its name."""
+    """The ACL rules for nodes. They hold for every user, with %u as its name."""
     rules = ("read {}/node/%u/+", "write {}/idle/%u/+", "write {}/run/+/%u/+", "read {}/live/#")
     return [f"pattern {rule.format(prefix)}" for rule in rules]
 
@@ -25,6 +25,7 @@ TOPICS = "\n".join([*_node_rules("gridloop"), "", f"user {RUN}", "topic readwrit
 
 
 def mqtt_devices(scenario: Scenario) -> list[MqttSettings]:
+    """The entries of the scenario's `hardware` that use MQTT."""
     return [device for device in scenario.hardware if isinstance(device, MqttSettings)]
 
 
@@ -46,7 +47,7 @@ def with_topics_of(scenario: Scenario, acl: str) -> str:
 
 
 def configuration(port: int = 8883) -> str:
-    """Its paths are relative, so that the folder can be copied to the broker's machine."""
+    """The text of `mosquitto.conf`. Its paths are relative, so that the folder can be copied to the broker."""
     return f"""\
 # Start it from this folder: mosquitto -c mosquitto.conf
 listener {port}
@@ -61,7 +62,7 @@ set_tcp_nodelay true
 
 
 def passwords(keys: Iterable[Key]) -> str:
-    """In mosquitto's own format, PBKDF2 with SHA-512. The same keys give the same file."""
+    """The text of mosquitto's password file (PBKDF2 with SHA-512). The same keys give the same text."""
     lines = []
     for key in keys:
         salt = hashlib.sha256((key.secret or key.username).encode()).digest()[:12]

@@ -1,1 +1,1 @@
-"""Pages and plots."""
+"""The HTML reports of runs, studies and diagnoses, and their plots."""

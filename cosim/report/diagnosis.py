@@ -27,13 +27,14 @@ _SHOWN_FEATURES = {"load": 100, "generation": 100, "loading": 100}
 
 
 def write_diagnosis_report(folder: Path) -> Path:
-    """Of a folder from `gridloop diagnose`."""
+    """Writes `report.html` into a folder from `gridloop diagnose`, and returns its path."""
     page = TEMPLATES.get_template("diagnosed.html").render(diagnosis=diagnosis_section(folder))
     (folder / "report.html").write_text(page, "utf-8")
     return folder / "report.html"
 
 
 def diagnosis_section(folder: Path) -> dict[str, Any]:
+    """The values and the figures that the template needs for the diagnosis in `folder`."""
     try:
         about, steps = json.loads((folder / FILE).read_bytes()), pd.read_parquet(folder / TABLE)
         if about["version"] != VERSION:
@@ -45,7 +46,7 @@ def diagnosis_section(folder: Path) -> dict[str, Any]:
     clock, zone = about["clock"], ZoneInfo(about["clock"]["zone"])
 
     def when(step: int | None) -> str:
-        form = "%m-%d %H:%M" + ":%S" * (clock["step_ms"] < 60_000)
+        form = "%m-%d %H:%M" + (":%S" if clock["step_ms"] < 60_000 else "")
         return "" if step is None else f"{to_datetime(clock['start_ms'] + step * clock['step_ms'], zone):{form}}"
 
     figures = {}
@@ -68,7 +69,7 @@ def diagnosis_section(folder: Path) -> dict[str, Any]:
 
 def _verdict(fault: dict[str, Any]) -> str:
     if fault["found"] is not None:
-        return f"after {fault['delay']} step{'s' * (fault['delay'] != 1)}" if fault["delay"] else "at once"
+        return f"after {fault['delay']} step{'' if fault['delay'] == 1 else 's'}" if fault["delay"] else "at once"
     if fault["cause"]:
         return "wrong cause"
     return "not visible" if fault["visible"] is None else "missed" if fault["counted"] else "began before calibration"

@@ -11,7 +11,7 @@ BUCKETS = 1000
 
 
 class Envelope:
-    """The least, the mean and the most of one quantity in each bucket of time."""
+    """The minimum, the mean and the maximum of one quantity in each bucket of time."""
 
     def __init__(self, buckets: int) -> None:
         self.low, self.high = np.full((2, buckets), np.nan)
@@ -34,6 +34,8 @@ class Envelope:
 
 
 class Reducer:
+    """Reads a run's tables part by part, and reduces them to at most `BUCKETS` equal spans of time (buckets)."""
+
     def __init__(self, result: Result, start_ms: int, step_ms: int) -> None:
         self._result, steps = result, result.summary["steps"]
         self.tables = result.tables
@@ -42,7 +44,7 @@ class Reducer:
         self.edges_ms = start_ms + firsts * step_ms
 
     def blocks(self, table: str, column: str) -> Iterator[tuple[Ints, Floats]]:
-        """Each part's buckets, and its values as (steps, elements)."""
+        """For each stored part of a table: the bucket of each step, and the column as (steps, elements)."""
         first = 0
         for part in self._result.parts(table, ["time", column]):
             if part.num_rows:
@@ -52,14 +54,16 @@ class Reducer:
                 first += len(values)
 
     def new(self) -> Envelope:
+        """An empty envelope with this run's buckets."""
         return Envelope(len(self.edges_ms) - 1)
 
     def over(self, table: str, column: str, of: Callable[[Floats], Floats] = lambda values: values) -> Envelope:
+        """The envelope of a column over all elements, after `of` is applied to its (steps, elements) values."""
         envelope = self.new()
         for bucket, values in self.blocks(table, column):
             envelope.add(bucket, of(values))
         return envelope
 
     def total(self, table: str, column: str) -> Envelope:
-        """Of the sum over the table's elements."""
+        """The envelope of a column's sum over the table's elements."""
         return self.over(table, column, lambda values: values.sum(axis=1, keepdims=True))

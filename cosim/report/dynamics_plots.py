@@ -18,6 +18,7 @@ MOST_MACHINES, MOST_MARKS = 7, 40
 
 
 def draw_dynamics(reducer: Reducer, machines: list[int], f_hz: float, events: pd.DataFrame) -> Figure:
+    """The figure of a dynamic run. `machines` are the generators' indices, and `f_hz` the rated frequency."""
     panels: list[tuple[str, str, Callable[[Floats], Floats]]] = [
         (
             "Frequency less the machines' mean, mHz",

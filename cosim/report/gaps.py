@@ -11,6 +11,8 @@ from cosim.report.downsample import Reducer
 
 @dataclass(frozen=True)
 class Gaps:
+    """When a run's plots have no values, or values of only a part of the grid."""
+
     diverged: Bools
     """For each bucket of time, whether a step in it had no solution."""
     cut_off: Bools

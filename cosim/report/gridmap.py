@@ -19,7 +19,7 @@ FULL_SCALE_PU = 0.3
 
 
 def worst_voltages(reducer: Reducer, bands: Floats) -> Floats:
-    """Each bus's voltage that came nearest to a limit, or went furthest past it."""
+    """Each bus's voltage in pu that came nearest to a limit, or went furthest past it. `bands` is (buses, 2)."""
     low, high = np.full((2, len(bands)), np.nan)
     for _, vm in reducer.blocks("bus", "vm_pu"):
         low, high = np.fmin(low, np.fmin.reduce(vm)), np.fmax(high, np.fmax.reduce(vm))
@@ -34,7 +34,7 @@ def _labelled_height(xy: Floats) -> float:
 
 
 def draw_grid(layout: Mapping[str, Any], worst: Floats, cut_off: Bools) -> Figure:
-    """`cut_off` marks the buses that had no supply in some step."""
+    """The map of the grid, coloured by `worst_voltages`. `cut_off` marks buses that had no supply in some step."""
     xy, area, bands = (np.array(layout[key]) for key in ("xy", "area", "band_pu"))
     edges, many = np.array(layout["edges"], int).reshape(-1, 2), len(xy) > RASTER_BUSES
     size = float(np.clip(9000 / len(xy), 3, 150))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def draw_curve(curve: Sequence["CurvePoint"], path: Path) -> None:
+    """Saves a figure of the validation cost and the training error against the number of updates."""
     with styled():
         figure = Figure(figsize=(9, 3.2), layout="constrained")
         cost, error = figure.subplots(1, 2, sharex=True)

@@ -29,6 +29,7 @@ LISTED_EVENTS = 200
 
 
 def write_report(result: Result) -> Path:
+    """Writes `report.html` into the run's folder, and returns its path."""
     # The scenario is read as plain data: loading it would import the classes that it names.
     path = result.folder / "scenario.yaml"
     if result.folder.resolve().parent.name == "runs" and result.tables == ["events"]:

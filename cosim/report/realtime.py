@@ -1,4 +1,4 @@
-"""A run in real time against the wall clock: lateness, round trips, and each real device beside what it was sent."""
+"""The plots of a real-time run: lateness, round trips, and each real device's readings beside its set-points."""
 
 from collections import defaultdict
 
@@ -17,6 +17,7 @@ SLICES = 300
 
 
 def draw_realtime(result: Result, reducer: Reducer) -> Figure:
+    """The figure of a real-time run, against the wall clock."""
     step_ms, steps = result.summary["timing"]["wall_step_ms"], result.summary["steps"]
     edges_s = np.append(np.arange(0, steps, reducer.steps_a_bucket), steps) * step_ms / 1000
     trips, shown = _round_trips(result, edges_s[-1]), _incoming(result)

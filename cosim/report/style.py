@@ -30,6 +30,7 @@ PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW)
 
 @contextmanager
 def styled() -> Iterator[None]:
+    """A context in which Matplotlib draws with the reports' style."""
     settings: Any = {
         "font.size": 9,
         "axes.titlesize": 10,
@@ -52,7 +53,7 @@ def styled() -> Iterator[None]:
 
 
 def time_axis(ax: Axes, days: Any, zone: ZoneInfo) -> None:
-    """`days` are the first and the last of Matplotlib's dates."""
+    """Labels the x axis with local times. `days` are its two ends, as Matplotlib dates."""
     locator = mdates.AutoDateLocator(tz=zone)
     ax.xaxis.set_major_locator(locator)
     ax.xaxis.set_major_formatter(mdates.ConciseDateFormatter(locator, tz=zone))
@@ -60,7 +61,7 @@ def time_axis(ax: Axes, days: Any, zone: ZoneInfo) -> None:
 
 
 def to_svg(figure: Figure) -> str:
-    """As an element of a page, which names nothing outside itself."""
+    """The figure as an SVG element for a page, with no reference to anything outside it."""
     text = io.StringIO()
     figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = text.getvalue()

@@ -30,6 +30,8 @@ NETWORK_SLICES = 120
 
 
 class Timeline:
+    """The figure of a steady-state run: one panel for each quantity, on a shared time axis."""
+
     def __init__(self, reducer: Reducer, layout: Mapping[str, Any], gaps: Gaps, limits: Mapping[str, Any]) -> None:
         """`limits` has the highest allowed loading in percent for each table of branches: one number, or one each."""
         self._reducer, self._layout, self._gaps, self._limits = reducer, layout, gaps, limits

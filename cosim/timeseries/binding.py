@@ -1,4 +1,4 @@
-"""An entry of `profiles:`, read and tied to the grid's elements."""
+"""Reads an entry of `profiles:`, and assigns its series to the grid's elements."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,10 @@ PLAUSIBLE_PU = (0.7, 1.3)
 
 @dataclass(frozen=True, eq=False)
 class Profile:
-    """These `rows` of the target's table follow these `columns` of the readings, each times its `scale`."""
+    """An entry of `profiles:` that has been read.
+
+    The `rows` of the target's table follow the `columns` of the readings, each times its `scale`.
+    """
 
     settings: ProfileSettings
     readings: Readings
@@ -47,6 +50,7 @@ class Profile:
 
     @property
     def span_ms(self) -> tuple[int, int]:
+        """The start of the first interval and the end of the last, in milliseconds since 1970 in UTC."""
         return int(self.readings.edges_ms[0]), int(self.readings.edges_ms[-1])
 
     @property
@@ -56,7 +60,7 @@ class Profile:
 
     @property
     def notes(self) -> list[str]:
-        """Sentences on what was not taken as it stands in the file."""
+        """Notes for the user on the values that were changed or left out."""
         return self.readings.notes
 
     def _during(self, clock: Clock) -> Readings:
@@ -66,14 +70,14 @@ class Profile:
         return self.read_for(range(year_of(clock.start_ms - DAY_MS), year_of(clock.end_ms + 7 * DAY_MS) + 1))
 
     def check(self, clock: Clock) -> list[Problem]:
-        """What keeps the series from covering the run."""
+        """The problems that keep the series from covering the run."""
         try:
             return list(coverage_problems(self.settings, self._during(clock), clock))
         except InputError as error:
             return error.problems
 
     def bind(self, profiles: Profiles, clock: Clock, own_q: Sequence[int] = ()) -> None:
-        """Loads keep their power factor, except those whose index is in `own_q`."""
+        """Adds the series to `profiles`. Loads keep their power factor, except those whose index is in `own_q`."""
         data, target = self._during(clock), self.settings.target
         edges_ms, values = filled(data.edges_ms, data.values, data.step_ms, self.settings.fill, clock)
         series = Series(edges_ms, values.clip(min=0) if target == "sgen" else values, smooth=target != "price")
@@ -85,7 +89,7 @@ class Profile:
 
 
 def bind_all(profiles_read: Sequence[Profile], profiles: Profiles, clock: Clock) -> list[Problem]:
-    """Checks every entry, and binds the sound ones. A problem's key starts with the number of its entry."""
+    """Checks every entry, and binds the valid ones. A problem's key starts with the number of its entry."""
     own_q = [int(i) for profile in profiles_read if profile.settings.signal == "load.q_mvar" for i in profile.index]
     problems: list[Problem] = []
     owners: dict[tuple[str, int], int] = {}
@@ -103,7 +107,7 @@ def bind_all(profiles_read: Sequence[Profile], profiles: Profiles, clock: Clock)
 
 
 def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone: ZoneInfo) -> Profile:
-    """Raises InputError, with keys relative to the entry. `zone` is the scenario's."""
+    """Reads one entry. Raises InputError, with keys relative to the entry. `zone` is the scenario's time zone."""
     if settings.target == "price":
         read_for = partial(read, settings, zone, ("",), None)
         data, one = read_for(None), np.zeros(1, np.int64)
@@ -156,7 +160,7 @@ def _no_voltage(settings: ProfileSettings, low_pu: float, peak_pu: float) -> str
 def _bases(
     settings: ProfileSettings, data: Readings, net: pandapowerNet, grid: Grid, rows: Ints, columns: Ints
 ) -> Floats:
-    """What a reading of 1 is for each element, in the signal's unit."""
+    """For each element, the factor from a reading to the signal's unit: the rating for a share, else mostly 1."""
     kinds = np.array([unit.kind for unit in data.units])[columns]
     table, frame = grid[settings.target], net[settings.target]
     if settings.target == "ext_grid":
@@ -178,7 +182,7 @@ def _bases(
 
 
 def _source(settings: ProfileSettings, data: Readings, zone: ZoneInfo) -> str:
-    headers = ", ".join(f'"{header}"' for header in data.headers[:3]) + ", …" * (len(data.headers) > 3)
+    headers = ", ".join(f'"{header}"' for header in data.headers[:3]) + (", …" if len(data.headers) > 3 else "")
     return (
         f"from {Path(settings.file).name}, {headers} {data.note}, every {show_seconds(data.step_ms / 1000)}, "
         f"{show(data.edges_ms[0], zone)} to {show(data.edges_ms[-1], zone)} ({zone}), {_extremes(data)}"
@@ -192,4 +196,6 @@ def _extremes(data: Readings) -> str:
     unit = rate_of(data.units[0])
     low, peak = np.nanmin(data.values) / unit.factor, np.nanmax(data.values) / unit.factor
     gaps = int((np.diff(missing.any(axis=1).astype(int), prepend=0) > 0).sum())
-    return f"lowest {low:.6g} and peak {peak:.6g} {unit.name}" + f", {gaps} gap{'s' * (gaps > 1)}" * bool(gaps)
+    return f"lowest {low:.6g} and peak {peak:.6g} {unit.name}" + (
+        f", {gaps} gap{'s' if gaps > 1 else ''}" if gaps else ""
+    )

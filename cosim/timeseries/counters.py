@@ -1,4 +1,4 @@
-"""Running meter readings as the energy of each interval."""
+"""Converts cumulative meter readings (a counter) to the energy of each interval."""
 
 from dataclasses import dataclass
 
@@ -40,9 +40,10 @@ def looks_like_counter(times_ms: Ints, energies: Floats) -> bool:
 def energy_from_counter(
     table: CellTable, rows: Ints, times_ms: Ints, days: Floats, readings: Floats, spread: bool
 ) -> CounterEnergy:
-    """`rows` are the table's rows in the order of time, and `days` their calendar days.
+    """The energy between consecutive `readings` of one counter, in the readings' unit.
 
-    With `spread`, the energy counted across missing and faulty readings is spread evenly; otherwise it is NaN.
+    `rows` are the table's rows in the order of time, and `days` their calendar days. With `spread`, the energy counted
+    across missing and faulty readings is spread evenly; otherwise it is NaN.
     """
     known = np.flatnonzero(~np.isnan(readings))
     falls = np.diff(readings[known]) < 0
@@ -75,7 +76,7 @@ def _fastest_rise(times_ms: Ints, values: Floats) -> float:
 
 
 def _faulty(times_ms: Ints, days: Floats, values: Floats, rate: float) -> Bools:
-    """The readings that leave the counter's course by a jump and return to it by another."""
+    """For each reading, whether it is an outlier: the counter jumps away from its trend, and later jumps back."""
     faulty = np.zeros(len(values), bool)
     # Between two falls the values rise, so they can be searched.
     bounds = [0, *(np.flatnonzero(np.diff(values) < 0) + 1), len(values)]
@@ -102,7 +103,7 @@ def _faulty(times_ms: Ints, days: Floats, values: Floats, rate: float) -> Bools:
 
 
 def _between(spans_ms: Ints, values: Floats, rate: float) -> Floats:
-    """The energy between consecutive sound readings. After a restart it is the new reading."""
+    """The energy between consecutive valid readings. After a restart it is the new reading."""
     gains, after = np.diff(values), values[1:]
     falls, rises = gains < 0, np.pad(gains > 0, 1, constant_values=(False, True))
     from_zero = falls & (after >= 0) & (after <= values[:-1] / 2) & (after <= 2 * rate * spans_ms)

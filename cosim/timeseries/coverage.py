@@ -18,7 +18,7 @@ SHORT_GAP_MS = 3 * HOUR_MS
 
 
 def coverage_problems(settings: ProfileSettings, data: Readings, clock: Clock) -> Iterator[Problem]:
-    """What keeps the series from covering the run."""
+    """The problems that keep the series from covering the run, each with the key that would solve it."""
     name, edges, missing = Path(settings.file).name, data.edges_ms, np.isnan(data.values)
     run = f"the run goes from {_span(clock.start_ms, clock.end_ms, clock)}"
     for row in data.skipped:
@@ -42,7 +42,9 @@ def coverage_problems(settings: ProfileSettings, data: Readings, clock: Clock) -
         return
     if missing.all(axis=0).any():
         header = data.headers[missing.all(axis=0).argmax()]
-        remedy = "choose another column" + ", or add `fill: zero` if that means no power" * settings.is_power
+        remedy = "choose another column"
+        if settings.is_power:
+            remedy += ", or add `fill: zero` if that means no power"
         yield Problem(("fill",), f'{name}: "{header}" has no values; {remedy}')
         return
     if settings.fill == "hold":
@@ -64,7 +66,7 @@ def coverage_problems(settings: ProfileSettings, data: Readings, clock: Clock) -
         column = int(missing[at].argmax())
         until = at + int(np.append(missing[at:, column], False).argmin())
         starts, stops = edges[np.flatnonzero(np.diff(gaps, prepend=False, append=False))].reshape(-1, 2).T
-        more = f", and {len(starts) - 1} more in the run" * (len(starts) > 1)
+        more = f", and {len(starts) - 1} more in the run" if len(starts) > 1 else ""
         remedy = _zone_remedy(data, edges[at], edges[until]) or _gap_rule(settings, data, (stops - starts).max())
         message = (
             f'{data.places}{data.lines[at]}: "{data.headers[column]}" has a gap from '

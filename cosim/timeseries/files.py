@@ -37,7 +37,7 @@ def read_table(path: Path, sheet: str | None) -> CellTable:
 
 
 def _as_stored(path: Path, sheet: str | None) -> CellTable:
-    """The content decides the format, since exports are often misnamed."""
+    """The file's table in its own layout. The content decides the format, since exports are often misnamed."""
     _check_bytes(path, path.stat().st_size, "is")
     with path.open("rb") as file:
         magic = file.read(4)
@@ -151,7 +151,7 @@ def _text(cell: Any) -> str:
         percent = "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format)
         text = repr(value * 100 if percent else value)
         # The exponent says that the point is no thousands mark.
-        return text + "e0" * ("." in text and "e" not in text) + "%" * percent
+        return text + ("e0" if "." in text and "e" not in text else "") + ("%" if percent else "")
     if isinstance(value, datetime):
         # Excel counts in fractions of a day, which drift by a few milliseconds when filled down.
         near = (value + timedelta(milliseconds=20)).replace(microsecond=0)

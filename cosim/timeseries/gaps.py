@@ -1,4 +1,4 @@
-"""Readings as a series with no holes."""
+"""Fills the gaps of a series by the entry's `fill` rule."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ MOST_PIECES = 96
 
 
 def filled(edges_ms: Ints, values: Floats, step_ms: int, rule: str | None, clock: Clock) -> tuple[Ints, Floats]:
-    """Intervals that cover the run, with no NaN. With no rule, gaps are outside the run and only forecasts see them."""
+    """The edges and the (intervals, columns) values of a series that covers the run, with no NaN.
+
+    With no `rule`, all gaps are outside the run. They are interpolated, and only forecasts see them.
+    """
     void = np.isnan(values).all(axis=1)
     keep = np.append(True, ~(void[1:] & void[:-1]))
     edges_ms, values, void = edges_ms[np.append(keep, True)], values[keep], void[keep]

@@ -1,4 +1,4 @@
-"""From times on the wall clock to the interval, in UTC, that each row stands for."""
+"""Converts local times to the interval, in UTC, that each row stands for. Times are in milliseconds."""
 
 from datetime import tzinfo
 
@@ -16,14 +16,14 @@ STEADY_ROWS = 8
 
 
 def usual_step(times: Floats | Ints) -> int:
-    """Zero if there is only one time."""
+    """The median distance between distinct times. It is 0 if there is only one time."""
     distances = np.diff(np.sort(times))
     distances = distances[distances > 0]
     return int(np.quantile(distances, 0.5, method="lower")) if len(distances) else 0
 
 
 def to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
-    """For rows in the order of time. NaN where the clocks skip the time."""
+    """Local times, in rising order, as UTC. NaN where summer time skips one. `offset` is NaN where `zone` applies."""
     if not np.isnan(offset).any():
         return wall - offset
     # Clocks change only on a quarter of an hour, and each look-up in a zone is slow.
@@ -43,7 +43,7 @@ def to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
 
 
 def ends_to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
-    """At a clock change, some meters write an interval's end on the new clock and some on the old."""
+    """`to_utc` for the ends of intervals. At a clock change, meters write these on either the new or the old clock."""
     step = usual_step(wall)
     readings = to_utc(wall, offset, zone), to_utc(wall - step, offset, zone) + step
     return max(readings, key=lambda times: pd.Series(times).nunique())
@@ -59,7 +59,7 @@ def offsets_of_numbered(ends: Floats, days: Floats, offset: Floats, zone: tzinfo
 
 
 def outliers(times: Floats) -> Bools:
-    """In a file that is in order, the rows that are weeks away from both their neighbours, which are close."""
+    """For each row of an ordered file, whether it is weeks away from both neighbours, which are close together."""
     before, after = np.diff(times)[:-1], np.diff(times)[1:]
     far = np.minimum(abs(before), abs(after)) > np.maximum(FAR_MS, 10 * abs(before + after))
     ordered = np.count_nonzero(np.diff(times) < 0) <= max(1, len(times) // 20)

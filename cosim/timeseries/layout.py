@@ -25,6 +25,7 @@ _DATA = r"^\d+[-/.: ]*\d"
 
 
 def check_size(name: str, rows: int, columns: int, cells: int) -> None:
+    """Raises InputError if the file `name` has more rows, columns or cells than the limits allow."""
     for count, most, what in ((rows, MAX_ROWS, "rows"), (columns, MAX_COLUMNS, "columns"), (cells, MAX_CELLS, "cells")):
         if count > most:
             raise input_error("file", f"{name} has more than the limit of {most:,} {what}; export a part of it")
@@ -48,7 +49,10 @@ def timed_rows(rows: Sequence[Sequence[str]]) -> tuple[int, list[int]]:
 
 
 def table_of(name: str, numbered: Rows, separator: str = "", all_header: bool = False) -> CellTable:
-    """Only a title, a footer, comments and repeated headers are left out. With `all_header` there is no title."""
+    """The table in a sheet's rows, without title, footer, comments and repeated headers.
+
+    With `all_header`, all rows above the data are the header.
+    """
     rows, lines = _gather(name, numbered)
     head = rows[:SAMPLE].to_pylist()
     at, timed = timed_rows(head)

@@ -38,7 +38,7 @@ def without_words(table: CellTable, words: Sequence[str] | None, times: Collecti
 
 
 def is_missing_marker(values: Floats, settings: ProfileSettings) -> Bools:
-    """Which values of one column are the entry's `missing` numbers, or else usual marks far from all other values."""
+    """For each value of a column, whether it is listed in `missing`, or is a usual marker far from all others."""
     if settings.missing is not None:
         numbers = []
         for text in settings.missing:

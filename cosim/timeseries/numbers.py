@@ -1,4 +1,4 @@
-"""Numbers as files spell them."""
+"""Parses numbers with decimal points or commas, thousands separators and units."""
 
 import re
 from collections.abc import Sequence
@@ -46,7 +46,7 @@ def is_numeric(table: CellTable, column: int) -> bool:
 
 
 def read_numbers(table: CellTable, columns: Sequence[int], decimal: str | None) -> tuple[Floats, list[Unit | None]]:
-    """(rows, columns) with NaN for an empty cell, and the unit that each column's cells carry, if any."""
+    """The values as (rows, columns), with NaN for an empty cell, and the unit in each column's cells, if any."""
     values = np.empty((len(table.lines), len(columns)))
     units: list[Unit | None] = [None] * len(columns)
     texts = {}
@@ -68,7 +68,7 @@ def read_numbers(table: CellTable, columns: Sequence[int], decimal: str | None) 
             _refuse(table, columns[at], bad, cause, remedy)
         values[:, at] = _floats(text, mark)
         if not decimal and counts["."] == counts[","]:
-            # Where commas part the cells, a point is the decimal mark, unless 1.020 stands among values like 980.
+            # Where commas separate the cells, a point is the decimal mark, unless 1.020 stands among values like 980.
             pointed = table.separator == "," and not _matches(text, r"^-?\d{3}$").any()
             unclear = _matches(text, r"^[^eE]*,[^eE]*$" if pointed else r"^[^eE]*[.,][^eE]*$")
             remedy = "add `decimal: point` or `decimal: comma`"

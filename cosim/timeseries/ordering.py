@@ -55,9 +55,9 @@ def in_order(
         repeated = local.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna()
         once = repeated.any() and len(np.unique(times[repeated])) == local[repeated].nunique()
         if absent.all() or (once and not settings.zone):
-            remedy = if_fixed + f", or `zone: {zone}` if it has" * bool(once)
+            remedy = if_fixed + (f", or `zone: {zone}` if it has" if once else "")
             message = f'the clocks in {zone} skip "{_timestamp(table, wall, row)}"'
-            raise table.error("zone", f"{message}{', and no hour repeats in autumn' * bool(once)}; {remedy}", row)
+            raise table.error("zone", f"{message}{', and no hour repeats in autumn' if once else ''}; {remedy}", row)
     order = np.argsort(times, kind="stable")[: np.count_nonzero(~absent)]
     return rows[order], times[order].astype(np.int64), list(skipped.values())
 
@@ -65,7 +65,10 @@ def in_order(
 def combine_duplicates(
     table: CellTable, settings: ProfileSettings, wall: WallTimes, rows: Ints, times: Ints, values: Floats
 ) -> tuple[Ints, Ints, Floats]:
-    """Rows with the same time are combined as the entry says, or else must be copies of each other."""
+    """The rows, times and values with one row for each time.
+
+    Rows with the same time are combined as the entry's `combine` says, or else must be copies of each other.
+    """
     new = np.append(True, np.diff(times) > 0)
     if settings.combine:
         firsts = np.flatnonzero(new)
@@ -103,7 +106,7 @@ def combine_duplicates(
         key, remedy = "time", "no column has a time of day; write it like 13:00, or choose rows with `where`"
     else:
         key, remedy = "combine", "choose rows with `where`, or add `combine: mean` if they measure the same thing"
-        remedy += ", or `combine: sum` if they are parts of one total" * settings.is_power
+        remedy += ", or `combine: sum` if they are parts of one total" if settings.is_power else ""
     raise table.error(key, f"{cause}; {remedy}", row)
 
 

@@ -1,4 +1,4 @@
-"""The undisturbed course of loads, generation and prices."""
+"""The time series of loads, generation and prices, before any disturbance."""
 
 from dataclasses import dataclass, field
 
@@ -12,7 +12,7 @@ from cosim.core.series import Series
 
 @dataclass(frozen=True)
 class Binding:
-    """These rows of a table follow these columns of a series, each times its scale."""
+    """Assigns a series to elements: `rows` of a table follow `columns` of the series, each times its `scale`."""
 
     series: Series
     rows: Ints
@@ -22,16 +22,18 @@ class Binding:
 
 @dataclass
 class Profiles:
-    """Each quantity has the grid's own value, except where a binding gives it a series. Later ones win."""
+    """The profiles of a run. Each signal is `constant` unless a binding gives it a series; the last binding applies."""
 
     constant: dict[str, Floats]
     bindings: dict[str, list[Binding]] = field(default_factory=dict)
 
     def bind(self, key: str, binding: Binding) -> None:
+        """Adds a binding for the signal `key`."""
         if len(binding.rows):
             self.bindings.setdefault(key, []).append(binding)
 
     def without_series(self, key: str) -> Ints:
+        """The rows of the elements whose signal `key` is constant."""
         bound = [row for binding in self.bindings.get(key, ()) for row in binding.rows]
         return np.setdiff1d(np.arange(len(self.constant[key])), bound)
 
@@ -44,13 +46,14 @@ class Profiles:
         return peak
 
     def sample(self, key: str, edges_ms: Ints) -> Floats:
-        """(intervals, elements), as a new array."""
+        """The mean of the signal `key` between consecutive edges, as a new array of (intervals, elements)."""
         values = np.tile(self.constant[key], (len(edges_ms) - 1, 1))
         for binding in self.bindings.get(key, ()):
             values[:, binding.rows] = binding.series.means(edges_ms)[:, binding.columns] * binding.scale
         return values
 
     def prices(self, edges_ms: Ints) -> dict[str, Floats]:
+        """Both prices in EUR/kWh, as (intervals, 1). The export price is capped at the import price."""
         buy = self.sample("price.import_eur_per_kwh", edges_ms)
         sell = np.minimum(self.sample("price.export_eur_per_kwh", edges_ms), buy)
         return {"price.import_eur_per_kwh": buy, "price.export_eur_per_kwh": sell}

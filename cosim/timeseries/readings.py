@@ -1,4 +1,4 @@
-"""An entry's file as means over consecutive intervals."""
+"""Reads the file of an entry of `profiles:` as mean values over consecutive intervals."""
 
 from dataclasses import dataclass, replace
 from datetime import tzinfo
@@ -30,7 +30,7 @@ from cosim.timeseries.zones import zone_named
 
 @dataclass(frozen=True, eq=False)
 class Readings:
-    """`values[k]` holds from `edges_ms[k]` to `edges_ms[k + 1]`. A gap of any length is NaN."""
+    """A file's series. `values[k]` holds from `edges_ms[k]` to `edges_ms[k + 1]`. A gap of any length is NaN."""
 
     edges_ms: Ints
     values: Floats
@@ -39,17 +39,17 @@ class Readings:
     headers: list[str]
     units: list[Unit]
     column_of: dict[int, int]
-    """For the row of each element that follows the file."""
+    """The column of `values`, by the row of each element that follows the file."""
     places: str
     lines: Ints
     """Each interval's line in the file, or the line before a gap."""
     note: str
     """How units and times were understood."""
     notes: list[str]
-    """Sentences on what was not taken as it stands in the file."""
+    """Notes for the user on the values that were changed or left out."""
     skipped: list[Skipped]
     zone: tzinfo | None
-    """That of the file's times, or None if all have their own offsets."""
+    """The time zone of the file's times, or None if all have their own offsets."""
     assumed_starts: bool
     """Neither the file nor the entry says which end of its interval a time is."""
     irregular: bool
@@ -65,9 +65,10 @@ def read(
     wanted: tuple[int, ...] | None = None,
     years: range | None = None,
 ) -> Readings:
-    """`names` are those of the target's elements, and `wanted` the rows of those that the entry lists.
+    """The readings of one entry. Raises InputError.
 
-    A typical year is repeated in each of `years`, and by default has the year of its first row.
+    `names` are those of the target's elements, and `wanted` the rows of those that the entry lists. A typical year is
+    repeated in each of `years`, and by default has the year of its first row.
     """
     path = Path(settings.file)
     try:
@@ -108,7 +109,7 @@ def _read(
         zone = zone_named(settings.zone or "") or stated_zone(table, wall.columns) or zone
     note += f", times in {zone}" if local else ", times with their own offsets"
     ends = not settings.counter and _stamps_are_ends(table, settings, wall, zone)
-    note += " at the end of each interval" * ends
+    note += " at the end of each interval" if ends else ""
     # The midnight that ends a month belongs to that month.
     if typical := is_typical(wall.time - ends):
         year = year_of(wall.time[0] - ends)

@@ -1,4 +1,4 @@
-"""The rows and columns that an entry means, and their units."""
+"""Selects the rows and columns of a table that an entry refers to, and finds their units."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _UNIT_HEADER = re.compile(r"units?|uom|unit of measure(ment)?|einheit|eenheid|un
 
 
 def chosen_rows(table: CellTable, where: dict[str, list[str]] | None) -> CellTable:
-    """A wanted text is the whole cell, or else whole words of it."""
+    """The rows that match the entry's `where`. A text matches a whole cell, or else whole words of a cell."""
     for header, wanted in (where or {}).items():
         cells = table.text(table.find(header, "where"))
         labels, kept = cells.unique().to_pylist(), []
@@ -95,8 +95,8 @@ def units_of(
         if stated and stated != unit:
             overruled.add(stated.name)
     note = f"in {' and '.join(dict.fromkeys(unit.name for unit in units))}"
-    note += f" (the file says {' and '.join(sorted(overruled))})" * bool(overruled)
-    return units, note + " as a counter" * bool(settings.counter)
+    note += f" (the file says {' and '.join(sorted(overruled))})" if overruled else ""
+    return units, note + (" as a counter" if settings.counter else "")
 
 
 def _stated_unit(table: CellTable, column: int) -> Unit | None:

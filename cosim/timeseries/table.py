@@ -17,19 +17,24 @@ SAMPLE = 300
 
 
 def input_error(key: str, message: str) -> InputError:
+    """An InputError about the key `key` of an entry of `profiles:`."""
     return InputError([Problem((key,), message)])
 
 
 def normalised(text: str) -> str:
+    """The text in the form in which names are compared: lower case, single spaces and Unicode NFKC."""
     return " ".join(normalize("NFKC", text).casefold().split())
 
 
 def quoted(texts: Sequence[str], most: int = 12) -> str:
-    return ", ".join(f'"{text:.80}"' for text in texts[:most]) + ", …" * (len(texts) > most)
+    """The first `most` texts, in quotes, for a message."""
+    return ", ".join(f'"{text:.80}"' for text in texts[:most]) + (", …" if len(texts) > most else "")
 
 
 @dataclass(frozen=True, eq=False)
 class CellTable:
+    """A file's table, as columns of cells. `lines` has each row's number in the file, for messages."""
+
     name: str
     headers: list[str]
     labels: list[list[str]]
@@ -47,7 +52,7 @@ class CellTable:
 
     @property
     def places(self) -> str:
-        """What a row's number follows in a message."""
+        """The start of a message about a row, such as `meter.csv, line `."""
         return f"{self.name}, {self.place} "
 
     def error(self, key: str, message: str, row: int | None = None) -> InputError:

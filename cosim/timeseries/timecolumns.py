@@ -1,4 +1,4 @@
-"""Which columns give a row's time, and what they say."""
+"""Finds the columns that give each row's time, and reads them."""
 
 import re
 from collections import Counter
@@ -64,6 +64,7 @@ class WallTimes:
 
 
 def read_times(table: CellTable, settings: ProfileSettings) -> WallTimes:
+    """Each row's local time, from the columns that the entry names or else from those that hold times."""
     every = range(len(table.headers))
     allowed = [table.find(name, "time") for name in settings.time] if settings.time else every
     kinds = {at: kind for at in allowed if (kind := kind_of(table, at))}

@@ -1,4 +1,4 @@
-"""Dates and times of day as files spell them, turned into milliseconds on the wall clock."""
+"""Parses dates and times of day in their many spellings, to milliseconds of local time."""
 
 import re
 from collections.abc import Callable
@@ -60,7 +60,7 @@ _NAMED = parser.parser(_Months(dayfirst=True))
 
 @dataclass(frozen=True)
 class Timestamps:
-    """One entry a row, in milliseconds. NaN is a part that the cell does not have."""
+    """The parts of a column's times in milliseconds, one entry a row. A part that a cell lacks is NaN."""
 
     day: Floats
     clock: Floats
@@ -79,7 +79,7 @@ def _with_minutes(cell: str) -> str:
 
 
 def parts_of(cell: str) -> dict[str, str]:
-    """The `date`, `clock` and further parts that a cell has. None if it is no time."""
+    """The `date`, `clock` and further parts that a cell has. It is empty if the cell is no time."""
     match = _PATTERN.match(_with_minutes(" ".join(cell.split()))) if len(cell) < 100 else None
     parts = {name: text for name, text in match.groupdict().items() if text} if match else {}
     if "date" in parts:
@@ -89,7 +89,7 @@ def parts_of(cell: str) -> dict[str, str]:
 
 
 def read_timestamps(table: CellTable, column: int, dates: str | None, zone_given: bool) -> Timestamps:
-    """Every cell must be a date, a time of day, or both, or an interval of them."""
+    """The times in a column. Every cell must be a date, a time of day, both, or an interval of them."""
     cells = pc.replace_substring_regex(table.text(column), r"[\s\pZ]{2,}|[\x{a0}\x{202f}]", " ")
     if any(_with_minutes(cell) != cell for cell in cells[:SAMPLE].to_pylist()):
         coded = cells.dictionary_encode()
@@ -120,7 +120,7 @@ def read_timestamps(table: CellTable, column: int, dates: str | None, zone_given
 
 
 def timestamps_from_counts(counts: Floats) -> Timestamps:
-    """From Excel's days since 1900, or from seconds or a fraction of them since 1970 in UTC."""
+    """Times from Excel's days since 1900, or from Unix time in seconds or a fraction of them."""
     nothing, usual = np.full(len(counts), np.nan), np.median(np.nan_to_num(counts))
     if usual < 1e5:
         time, offset = np.round((counts - _EXCEL_EPOCH_DAYS) * 86400) * 1000, nothing
@@ -131,6 +131,7 @@ def timestamps_from_counts(counts: Floats) -> Timestamps:
 
 
 def reject_invalid_times(table: CellTable, column: int, bad: Bools, remedy: str = _CORRECT) -> None:
+    """Raises InputError for the first row that is `bad`, and quotes its cell."""
     if bad.any():
         row = int(bad.argmax())
         cell = table.cell(column, row)

@@ -1,4 +1,4 @@
-"""Typical years, whose months come from different years."""
+"""Typical meteorological years, whose months come from different years."""
 
 from calendar import isleap
 
@@ -10,6 +10,7 @@ from cosim.timeseries.intervals import FAR_MS, usual_step
 
 
 def year_of(time_ms: float) -> int:
+    """The calendar year of a time in milliseconds since 1970."""
     return int(np.datetime64(int(time_ms), "ms").astype("datetime64[Y]").astype(int)) + 1970
 
 

@@ -10,6 +10,8 @@ Kind: TypeAlias = Literal["power", "reactive", "irradiance", "share", "price", "
 
 @dataclass(frozen=True)
 class Unit:
+    """A unit in which a file may give its values."""
+
     name: str
     kind: Kind
     factor: float

@@ -40,7 +40,7 @@ def tmy3_start(head: Sequence[Sequence[str]]) -> int | None:
 
 
 def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> CellTable:
-    """Below its station, a TMY3 file is a plain table."""
+    """The table of a TMY3 file, which is a plain one below the row `start` that describes the station."""
     rows = islice(numbered, start, None)
     zone = _zone_note(name, *next(rows), 3)
     table = table_of(name, rows, separator)
@@ -49,6 +49,7 @@ def read_tmy3(name: str, numbered: Rows, start: int, separator: str) -> CellTabl
 
 
 def read_epw(name: str, numbered: Rows, start: int, separator: str) -> CellTable:
+    """The irradiance, temperature and wind speed of an EPW file that begins at the row `start`."""
     rows = islice(numbered, start, None)
     line, location = next(rows)
     zone = _zone_note(name, line, location, 8)

@@ -1,4 +1,4 @@
-"""A grid as a plant. Its state is the batteries' charge, what chargers have put off, and the actor's memory."""
+"""A grid as a differentiable plant for training. Its state is the batteries' charge, deferred charging and memory."""
 
 from dataclasses import fields, replace
 from typing import Any, TypeVar
@@ -50,11 +50,15 @@ def tensors(table: T) -> T:
 
 
 def tensor(values: np.ndarray) -> Tensor:
+    """An array as a tensor, with floats in single precision."""
     return torch.tensor(values, dtype=torch.float32 if values.dtype.kind == "f" else None)
 
 
 class Feeder:
-    """In one switching state. Costs are counted in a unit that grows with the batteries, so that all weigh alike."""
+    """The plant of one grid in one switching state. Tensors have the batch of trajectories along their first axis.
+
+    Costs are in units of `eur`, which grows with the batteries' capacity, so that all grids have the same weight.
+    """
 
     def __init__(self, history: History, rng: np.random.Generator | None, topology: Signals | None = None) -> None:
         """Without `rng` it has only the scenario's own situations, from `start_at`."""
@@ -94,6 +98,7 @@ class Feeder:
         return mean | inverters | {"gen.p_mw": dispatch, "storage.p_mw": np.zeros(len(grid.storage))}
 
     def start(self, count: int) -> State:
+        """`count` random initial states, some with other sizes, tariffs or batteries in service."""
         rng, batteries = self._rng, self._cuts[0]
         assert rng is not None
         # Generators are not rescaled with the load, so a grid that has them keeps its size.
@@ -159,6 +164,7 @@ class Feeder:
         return seen | charger_limits(state, deferred * CAR_MWH, self.hours)
 
     def unit(self, state: State) -> Tensor:
+        """The scale of each entry of the state `x`, as (batch, entries)."""
         cars = (CAR_MWH / self._size_mwh / state["scale"][:, 2:3]).expand(-1, self._cuts[1])
         batteries = (self._tables.storage.max_e_mwh / self._size_mwh).expand(len(cars), -1)
         return torch.cat([batteries, cars, torch.full((len(cars), MEMORY), MEMORY_UNIT)], -1)
@@ -168,7 +174,10 @@ class Feeder:
         return self.unit_eur * state["scale"][:, 2]
 
     def step(self, state: State, action: dict[str, Any]) -> tuple[Tensor, State]:
-        """The cost leaves out `state["idle"]`, which no action changes, so that a critic has less to learn."""
+        """The cost of a step in units of `eur`, and the next state.
+
+        The cost leaves out `state["idle"]`, which no action changes, so that a critic has less to learn.
+        """
         own, objective = self.elements(state), self.area.objective
         seen = self.seen(state | {key: action[key] for key in ("twist",) if key in action})
         soc, deferred, _ = state["x"].split(self._cuts, -1)
@@ -242,7 +251,11 @@ class Feeder:
         return cost_eur_per_h(self._slack, exchange_mw[:, None])[:, 0], generation.sum(-1)
 
     def _limits_eur_per_h(self, state: State, own: Any, solved: FlowSolution, q: Tensor) -> Tensor:
-        """On a feeder the safety step mends a broken limit, so that costs the power which it would move."""
+        """The penalty on broken limits. On a meshed grid it is the run's own.
+
+        On a feeder, the safety step corrects a broken limit, so the penalty is the price of the power that it would
+        move.
+        """
         flow, supply_mva = self._flow, self.area.grid.supply_mva
         overload = overload_pu(solved.loading_percent[:, : len(self._wire_mva)], self._wire_percent)
         exchange_mw = solved.exchange_mw[:, None]

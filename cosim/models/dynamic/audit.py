@@ -43,7 +43,7 @@ def checked_rows(model: Any, rows: Rows) -> Rows:
 
 
 def check_devices(tables: Mapping[Any, Rows]) -> None:
-    """Of the rows of each ANDES model: each device has its own name, and each generator but a slack has dynamics."""
+    """Raises GridFileError if two devices share a name, or if a generator other than a slack has no dynamics."""
     names = Counter((model.group, row["idx"]) for model, rows in tables.items() for row in rows if "idx" in row)
     for (group, name), count in names.items():
         if count > 1:
@@ -59,7 +59,7 @@ def check_devices(tables: Mapping[Any, Rows]) -> None:
 
 
 def base_frequency_hz(case: DynamicCase, machines: Rows) -> float:
-    """That of the machines and of the case's settings, which must agree. ANDES writes 60 Hz wherever none is given."""
+    """The rated frequency, on which machines and settings must agree. ANDES writes 60 Hz wherever none is given."""
     of_machines, of_case = {row["fn"] for row in machines if "fn" in row}, case.setting("System.freq")
     given = of_machines | ({of_case} if of_case not in (None, 60) else set())
     if len(given) > 1:

@@ -27,6 +27,8 @@ Rows = list[dict[str, Any]]
 
 @dataclass(frozen=True)
 class DynamicCase:
+    """The data of a dynamic grid, as rows for each of ANDES's models."""
+
     tables: dict[str, Rows]
     """By the name of ANDES's model."""
     options: list[str]
@@ -43,7 +45,7 @@ class DynamicCase:
 
 
 def read_case(grid: str, dyr: str | None = None) -> DynamicCase:
-    """Raises GridFileError with the cause and the remedy."""
+    """The case of a library name (`andes:kundur`) or a file. A .raw file needs its `dyr`. Raises GridFileError."""
     if find_spec("andes") is None:
         raise GridFileError("needs ANDES, which is under the GPL; in gridloop's folder, run: pip install '.[dynamics]'")
     path = _bundled(grid.removeprefix(LIBRARY)) if grid.startswith(LIBRARY) else Path(grid)
@@ -87,7 +89,7 @@ def _psse(raw: Path, dyr: Path) -> DynamicCase:
 
 
 def _is_of_the_grid(row: dict[str, Any]) -> bool:
-    """Those of the solvers and of the program itself are left out."""
+    """Whether a setting describes the grid, and not ANDES's solvers or the program itself."""
     section = str(row["section"])
     if section in ("Runtime", "TDS", "PFlow", "CPF", "EIG", "SE") or (section == "System" and row["key"] not in _BASES):
         return False
@@ -102,6 +104,6 @@ def _without_gaps(tables: dict[str, Rows]) -> dict[str, Rows]:
 
 
 def _given(row: dict[str, Any]) -> dict[str, Any]:
-    """A column with gaps reads as floats, and would no longer match the whole numbers that it refers to."""
+    """The row without its blanks. pandas reads a column with blanks as floats, so whole numbers become ints again."""
     values = {key: value for key, value in row.items() if key != "uid" and value is not None and value == value}
     return {key: int(x) if isinstance(x, float) and x.is_integer() else x for key, x in values.items()}

@@ -1,4 +1,4 @@
-"""A plant at rest, linearised from its machines' signals to their readings, and the damping of its modes."""
+"""The small-signal model of a dynamic grid in steady state, and the damping of its modes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from agents.grid.arrays import Complexes, Floats
 from cosim.models.dynamic.plant import DynamicPlant
 
 SLOWEST_MODE_PER_S = 1e-3
-"""A mode slower than this, in 1/s, is the angle's free choice of zero, or a state that nothing reads."""
+"""A slower mode is the arbitrary angle reference, or a state that affects nothing."""
 
 
 class DiscreteStateSpace(NamedTuple):
-    """x' = a x + b u and y = c x, with u held through a period."""
+    """x[k+1] = a x[k] + b u[k] and y[k] = c x[k], with u held constant through each period."""
 
     a: Floats
     b: Floats
@@ -24,9 +24,10 @@ class DiscreteStateSpace(NamedTuple):
     period_s: float
 
     def closed(self, controllers: Sequence[Floats], order: int) -> Floats:
-        """The whole state's matrix. Each machine's controller gives (z', u) from (z, y), and z has `order` values.
+        """The closed loop's state matrix, over the plant's states and then the controllers'.
 
-        It may leave out the last of the signals and of the readings.
+        Each machine's controller is a matrix that gives (z[k+1], u[k]) from (z[k], y[k]), where its state z has `order`
+        values. It may leave out the last of the signals and of the readings.
         """
         own, rest = slice(order), slice(order, None)
         a, b, c, d = (block_diag(*(each[i, j] for each in controllers)) for i in (own, rest) for j in (own, rest))
@@ -36,6 +37,7 @@ class DiscreteStateSpace(NamedTuple):
 
 
 def linearise(plant: DynamicPlant, period_s: float) -> DiscreteStateSpace:
+    """The plant's small-signal model at its present, steady state, sampled every `period_s`."""
     solver, dae, count = plant.solver, plant.system.dae, 2 * len(plant.machines)
     at_rest, residuals = solver.values, []
     for signals in np.vstack([1e-6 * np.eye(count), np.zeros(count)]):
@@ -59,7 +61,10 @@ def linearise(plant: DynamicPlant, period_s: float) -> DiscreteStateSpace:
 
 
 def modes(matrix: Floats, period_s: float) -> Complexes:
-    """Of a sampled system, in 1/s, the least damped first. Those that are gone within a period are left out."""
+    """The continuous-time eigenvalues of a sampled system in 1/s, the least damped first.
+
+    Of a complex pair, one is kept. Modes that vanish within a period, or that are almost constant, are left out.
+    """
     poles = np.linalg.eigvals(matrix).astype(complex)
     rates = np.log(poles[np.abs(poles) > 1e-6]) / period_s
     rates = rates[(np.abs(rates) > SLOWEST_MODE_PER_S) & (rates.imag >= 0)]
@@ -67,4 +72,5 @@ def modes(matrix: Floats, period_s: float) -> Complexes:
 
 
 def damping_percent(rates: Complexes) -> Floats:
+    """The damping ratio of each eigenvalue, in percent. It is negative for an unstable mode."""
     return -100 * rates.real / np.abs(rates)

@@ -1,4 +1,4 @@
-"""Stage 5 on a dynamic grid: swing, voltage error, nadir, settling time and damping, in bounded memory."""
+"""The metrics of a dynamic run: swing, voltage error, nadir, settling time and damping, in bounded memory."""
 
 from dataclasses import replace
 
@@ -12,20 +12,22 @@ from cosim.results.metrics import Metrics
 from cosim.scenario.dynamics import FIGURES
 
 SETTLED_HZ = 0.01
-"""No machine's frequency is further than this from their mean."""
+"""The machines have settled once no frequency is further than this from their mean, for `SETTLED_FOR_S`."""
 SETTLED_FOR_S = 1.0
 RINGDOWN_S = (1.0, 21.0)
 """The time after the last switching that the damping is fitted to. In the first second, limits still bind."""
 
 
 def frequency_deviation_hz(speed_pu: Floats, f_hz: float) -> Floats:
-    """Along the last axis, each running machine's frequency less their mean. The others' is 0."""
+    """Each running machine's frequency less the machines' mean, along the last axis. It is 0 for the others."""
     running = ~np.isnan(speed_pu)
     mean = np.nansum(speed_pu, axis=-1, keepdims=True) / running.sum(axis=-1, keepdims=True).clip(min=1)
     return np.where(running, speed_pu - mean, 0.0) * f_hz
 
 
 class DynamicMetrics(Metrics):
+    """`Metrics`, and the summary's `dynamics`."""
+
     def __init__(self, grid: Grid, machines: Machines, objective: Objective, step_s: float) -> None:
         # The power flow's slack is a machine like the others here, and buys nothing at the tariff.
         priced = replace(grid, gen=replace(grid.gen, slack=np.zeros(len(grid.gen), bool)))

@@ -48,6 +48,8 @@ _GIVABLE = ("load.p_mw", "load.q_mvar", "gen.p_mw")
 
 @dataclass(frozen=True, kw_only=True)
 class DynamicModel(GridModel):
+    """The `GridModel` of an ANDES or PSS/E case."""
+
     case: DynamicCase
     passive_loads: np.ndarray
     """The indices of the loads whose place a dynamic device has taken."""
@@ -129,7 +131,7 @@ class DynamicModel(GridModel):
         return {key: np.full(len(self.grid[key.split(".")[0]]), np.nan) for key in _PREVIOUS}
 
     def plant(self, settings: DynamicsSettings | None, points: Sequence[LoadingPoint] = ()) -> DynamicPlant:
-        """At rest, at the scenario's own point unless others are given."""
+        """A new plant in steady state, at the scenario's loading and inertia, or with one copy for each of `points`."""
         assert settings is not None and settings.solver_step is not None
         own = LoadingPoint(settings.loading, settings.inertia)
         return DynamicPlant(self.case, points or [own], settings.solver_step, settings.events)
@@ -142,7 +144,7 @@ class DynamicModel(GridModel):
         return DynamicMetrics(self.grid, self.machines, objective, clock.step_ms / 1000)
 
     def own_areas(self) -> list[list[int]]:
-        """One for each bus with machines, with the buses that are nearest to it."""
+        """The bus indices of each default area: a bus with machines, and the buses that are nearest to it."""
         grid, ends = self.grid, connections(self.grid)
         graph = coo_array((np.ones(len(ends)), tuple(ends.T.astype(np.int32))), (len(grid.bus),) * 2)
         homes = list(dict.fromkeys(grid.bus.rows(grid.gen.bus).tolist()))

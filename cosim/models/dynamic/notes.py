@@ -1,4 +1,4 @@
-"""What a user should know of a dynamic case: what in it has no effect, and what stands in for missing data."""
+"""Notes for the user on a dynamic case: data that have no effect, and assumptions made for missing data."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ _EVENTS = ("Toggle", "Toggler", "Fault", "Alter")
 
 
 def case_notes(case: DynamicCase, plant: DynamicPlant, events: bool) -> Iterator[str]:
-    """`plant` is the case at rest. `events` is whether those that are built into it take place."""
+    """The notes on a case. `plant` is the case in steady state, and `events` whether its built-in events take place."""
     yield from case.notes
     yield from unread_values(case)
     bus = numbered(plant.system.Bus.idx.v)
@@ -32,7 +32,7 @@ def case_notes(case: DynamicCase, plant: DynamicPlant, events: bool) -> Iterator
 
 
 def _beyond_q_limits(plant: DynamicPlant) -> Ints:
-    """The indices of such machines, but for a slack, which has no limit."""
+    """The indices of the machines whose reactive power is beyond its limits. A slack has no limit."""
     system, q_pu = plant.system, plant.measure()["gen.q_mvar"] / plant.base_mva
     static = system.SynGen.get("gen", plant.machines)
     least, most = (np.array(system.StaticGen.get(limit, static), float) for limit in ("qmin", "qmax"))

@@ -1,4 +1,4 @@
-"""A case in motion: its machines, what is done to them in a step, and what can be measured at its end.
+"""The time-domain simulation of a case: its inputs in a step, and its measurements at the end of the step.
 
 It may hold many unconnected copies of the case. Every array then has the elements of one copy after another.
 """
@@ -38,11 +38,14 @@ class References:
             self.present[rows] |= model.u.v > 0
 
     def shift(self, by: Floats) -> None:
+        """Sets each machine's reference to its steady-state value plus `by`, in pu."""
         for values, at_rest, rows in self.parts:
             values[:] = at_rest + by[rows]
 
 
 class DynamicPlant:
+    """The time-domain simulation of a case, with one copy for each of `points`. It starts in steady state (at rest)."""
+
     def __init__(
         self, case: DynamicCase, points: Sequence[LoadingPoint], solver_step_s: float, events: bool = False
     ) -> None:
@@ -75,13 +78,14 @@ class DynamicPlant:
         self.reset()
 
     def of_machines(self, name: str, attribute: str = "v") -> Floats:
+        """An ANDES parameter or variable of each machine: its value (`v`) or its address (`a`)."""
         return np.array(self.system.SynGen.get(name, self.machines, attribute), float)
 
     def bus_rows(self, names: Sequence[Any]) -> Ints:
         return np.array([self.system.Bus.uid[name] for name in names], int)
 
     def reset(self) -> None:
-        """Back to rest."""
+        """Returns to the initial steady state, at time 0."""
         self.switch(self.own_status["branch"], self.own_status["gen"])
         self.set_loads(0.0, 0.0)
         self.set_references(np.zeros(len(self.machines)), np.zeros(len(self.machines)))
@@ -95,12 +99,12 @@ class DynamicPlant:
         self._discontinuity = False
 
     def set_references(self, exciter_pu: Floats, governor_mw: Floats) -> None:
-        """What is added to their values at rest."""
+        """Sets what is added to each machine's steady-state voltage reference and power reference."""
         self.exciters.shift(exciter_pu)
         self.governors.shift(governor_mw / self.base_mva)
 
     def set_loads(self, added_mw: Floats | float, added_mvar: Floats | float) -> None:
-        """What each draws beyond its power at rest, at its voltage at rest."""
+        """Sets what each load draws beyond its steady-state power, at its steady-state voltage."""
         pq = self.system.PQ
         sides = (("Ppf", "Ipeq", "Req"), added_mw), (("Qpf", "Iqeq", "Xeq"), added_mvar)
         for (names, added), at_rest in zip(sides, self.loads_at_rest, strict=True):
@@ -108,7 +112,10 @@ class DynamicPlant:
                 getattr(pq, name).v[:] = (at_rest + added / self.base_mva) / pq.v0.v**exponent
 
     def switch(self, branches: Bools, machines: Bools) -> None:
-        """Only a change of the wish acts, so that it does not undo the case's own events."""
+        """Sets which branches and machines are in service.
+
+        Only a change from the last call has an effect, so that this does not undo the case's own events.
+        """
         for table, group, names, wanted in (
             ("branch", "Line", self.system.Line.idx.v, branches),
             ("gen", "SynGen", self.machines, machines),
@@ -119,7 +126,10 @@ class DynamicPlant:
             self._wanted[table] = wanted
 
     def advance(self, dt_s: float, faults: Signals) -> Floats:
-        """`faults` has the `bus.fault_*` of the step. Returns the share of it that each bus was short-circuited."""
+        """Integrates over `dt_s`. Returns the share of that time for which each bus was short-circuited.
+
+        `faults` has the step's `bus.fault_*` signals.
+        """
         begins, ends = faults["bus.fault_from_s"], faults["bus.fault_until_s"]
         start_s, faulted_s, faulted = self.time_s, np.zeros(len(begins)), ends > begins
         due = [time - start_s for time in self._event_times if time < start_s + dt_s]
@@ -141,7 +151,7 @@ class DynamicPlant:
         return (faulted_s / dt_s).round(9)
 
     def measure(self) -> dict[str, Floats]:
-        """NaN where there is no such value. Angles are from the mean rotor angle of the island."""
+        """The signals of buses and machines; NaN where there is none. Angles are from the island's mean rotor angle."""
         values, running = self.solver.values, np.where(self.running, 1.0, np.nan)
         alive = np.where(self.ended, np.nan, 1.0)
         vm, here = np.where(self.dead, np.nan, values[self.solver.magnitude]) * alive, alive[self.machine_bus]
@@ -157,13 +167,13 @@ class DynamicPlant:
         }
 
     def powers_mva(self) -> tuple[Complexes, Complexes]:
-        """What flows into each branch at its two ends, and into each load."""
+        """The complex power into the ends of the branches, as (2, branches), and into each load."""
         line, pq = self.system.Line, self.system.PQ
         ends = np.array([line.a1.e + 1j * line.v1.e, line.a2.e + 1j * line.v2.e])
         return ends * self.base_mva, (pq.a.e + 1j * pq.v.e) * self.base_mva
 
     def other_injection_mva(self) -> Complexes:
-        """For each bus, what feeds its branches, loads, shunts and short circuit beside its machines."""
+        """The complex power that sources other than machines feed into each bus, from the bus's power balance."""
         (ends, loads), shunt, values = self.powers_mva(), self.system.Shunt, self.solver.values
         total = self.solver.shunt.conj() * values[self.solver.magnitude] ** 2 * self.base_mva
         np.add.at(total, self.ends, ends)
@@ -173,7 +183,7 @@ class DynamicPlant:
         return total
 
     def spread_degree(self) -> Floats:
-        """For each island, between its foremost rotor and its last."""
+        """For each island, the largest difference between two rotor angles."""
         islands, angles = self._rotors(self.solver.values)
         high, low = np.full(len(self._island), -np.inf), np.full(len(self._island), np.inf)
         np.maximum.at(high, islands, angles)
@@ -188,7 +198,7 @@ class DynamicPlant:
         ]
 
     def _apply_faults(self, shunt: Complexes) -> None:
-        """Where a fault is cleared, the solver's first guess is the network before it, turned with the rotors."""
+        """Sets the fault admittances. After a clearing, the solver starts from the pre-fault voltages, rotated."""
         solver, values = self.solver, self.solver.values
         faulted, cleared = (
             np.isin(solver.part, solver.part[solver.angle[buses]])

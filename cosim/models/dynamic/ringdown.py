@@ -14,12 +14,14 @@ MAX_RELATIVE_ERROR = 0.2
 
 
 class Mode(NamedTuple):
+    """An oscillation's frequency and damping ratio."""
+
     hz: float
     damping_percent: float
 
 
 def dominant_mode(response: Floats, step_s: float) -> Mode | None:
-    """Of (steps, signals), the electromechanical mode with the most energy. None if it is no sum of a few modes."""
+    """The electromechanical mode with the most energy in a (steps, signals) response. None if the fit is poor."""
     every = max(round(SAMPLE_S / step_s), 1)
     samples, sample_s = response[::every], every * step_s
     if len(samples) * sample_s < SHORTEST_S or len(samples) < 12 or not samples.any():

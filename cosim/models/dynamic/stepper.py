@@ -1,4 +1,4 @@
-"""Stages 3 and 4 on a dynamic grid. What is recorded of a step is the state at its end."""
+"""One step of a dynamic grid. The recorded values are the state at the end of the step."""
 
 from collections.abc import Mapping
 
@@ -18,7 +18,7 @@ from cosim.models.steady_state.devices import VALID_PERIODS
 
 
 class InputApplier:
-    """Puts a step's conditions and signals to a plant that is at rest when this is made."""
+    """Applies each step's conditions and control signals to a plant, which must start in steady state."""
 
     def __init__(self, plant: DynamicPlant, scheduled: Signals) -> None:
         """`scheduled` has the loads' and the generators' powers with no profile or disturbance."""
@@ -26,6 +26,7 @@ class InputApplier:
         self._no_faults = dict.fromkeys(FAULT, np.zeros(len(plant.ended)))
 
     def step(self, given: Signals, exciter_pu: Floats, governor_pu: Floats, dt_s: float) -> dict[str, Floats]:
+        """Advances by `dt_s`, and returns the measurements and the signals as applied, within their limits."""
         plant, more = self._plant, {key: given[key] - own for key, own in self._scheduled.items()}
         branches = np.empty(len(self.transformer), bool)
         branches[~self.transformer], branches[self.transformer] = given["line.in_service"], given["trafo.in_service"]
@@ -42,12 +43,15 @@ class InputApplier:
 
 
 def scheduled_of(grid: Grid, loads: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The powers of generators and loads without profiles or disturbances, in MW and Mvar."""
     return {"gen.p_mw": grid.gen.p_mw * grid.gen.in_service} | {
         f"load.{column}": np.array(loads[column], float) for column in ("p_mw", "q_mvar")
     }
 
 
 class DynamicStepper:
+    """Advances a dynamic grid by one step, from its conditions and the controllers' signals to its outcome."""
+
     def __init__(self, model: GridModel, setup: PhysicsSetup, plant: DynamicPlant) -> None:
         self._plant, self._clock, grid = plant, setup.clock, model.grid
         self._inputs = InputApplier(plant, scheduled_of(grid, model.net.load))

@@ -1,4 +1,4 @@
-"""A case as an initialised ANDES system. It leans on ANDES's inner interfaces, so the extra pins its minor version."""
+"""A case as an initialised ANDES system. It uses ANDES's internal interfaces, so its minor version is pinned."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -34,7 +34,7 @@ def assemble(case: DynamicCase, points: Sequence[LoadingPoint], events: bool = F
     """
     import andes
 
-    with wrap_errors("ANDES cannot set it up", "mend it until ANDES itself runs it"), np.errstate(all="ignore"):
+    with wrap_errors("ANDES cannot set it up", "correct it until ANDES itself runs it"), np.errstate(all="ignore"):
         system = andes.System(default_config=True, no_undill=True, no_output=True, config_option=case.options)
         correct_limits(system)
         tables = _tables(system, case, events)
@@ -49,7 +49,7 @@ def assemble(case: DynamicCase, points: Sequence[LoadingPoint], events: bool = F
         helpers = [finder.default_model for model in tables for finder in model.services_fnd.values()]
         _load_generated_code(system, {model.class_name for model in tables}.union(filter(None, helpers)))
         if not system.setup():
-            raise GridFileError("a device refers to one that the case lacks; mend it until ANDES itself runs it")
+            raise GridFileError("a device refers to one that the case lacks; correct it until ANDES itself runs it")
         powerflow.solve(system, case.hold_q_limits)
         system.TDS.config.criteria = 0
         system.TDS.init()
@@ -83,7 +83,7 @@ def _set_defaults(system: Any, case: DynamicCase, machines: Rows) -> None:
 
 
 def _model(system: Any, name: str, events: bool) -> Any:
-    """None for one that is left out."""
+    """ANDES's model of this name, or None if it is left out of the simulation."""
     model = system.models.get(name, system.model_aliases.get(name))
     if model is None:
         raise GridFileError(f"ANDES has no model {name!r:.40}; {suggest(name, list(system.models), 5)}")
@@ -107,7 +107,7 @@ def _copy(row: dict[str, Any], model: Any, point: LoadingPoint, mark: str) -> di
 
 
 def _load_generated_code(system: Any, names: Iterable[str]) -> None:
-    """ANDES would generate the code of all its models, which takes ten times as long as that of one case."""
+    """Loads the code of these models only. ANDES would generate that of all, which takes ten times as long."""
     code = {name: _code(system.models[name].__class__) for name in names}
     system.codegen._expand_pycode(SimpleNamespace(**code))
     system.with_calls = True
@@ -115,7 +115,7 @@ def _load_generated_code(system: Any, names: Iterable[str]) -> None:
 
 @cache
 def _code(kind: type) -> ModuleType:
-    """It comes from the equations of ANDES's class, and has nothing of any case."""
+    """The code that ANDES generates from the equations of one of its model classes. It contains no case data."""
     import andes
 
     kept = cache_root() / f"andes-{andes.__version__}" / f"{code_name(kind.__name__)}.py"

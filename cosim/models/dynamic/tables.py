@@ -13,23 +13,25 @@ from cosim.models.dynamic.plant import DynamicPlant
 
 
 def numbered(names: Sequence[Any]) -> Ints:
-    """The numbers that the names end in, as in `Line_8`. Unless each has its own, their places from 0."""
+    """An index for each name: the number that it ends in, as in `Line_8`, if all differ; else its position."""
     endings = [re.search(r"\d{1,12}$", str(name)) for name in names]
     numbers = [int(found[0]) for found in endings if found]
     return np.array(numbers if len(set(numbers)) == len(names) else range(len(names)), np.int64)
 
 
 def is_transformer(plant: DynamicPlant) -> Bools:
-    """ANDES has lines and transformers in one table."""
+    """For each row of ANDES's table `Line`, which holds both kinds of branch, whether it is a transformer."""
     line, (start, end) = plant.system.Line, plant.system.Bus.Vn.v[plant.ends]
     return (start != end) | (line.tap.v != 1) | (line.phi.v != 0)
 
 
 def ratings_mva(plant: DynamicPlant) -> Floats:
+    """The rating of each branch; NaN where it has none."""
     return np.where((rating := np.array(plant.system.Line.rate_a.v, float)) > 0, rating, np.nan)
 
 
 def machines_of(plant: DynamicPlant, bus_index: Ints) -> Machines:
+    """The table of the plant's machines, with their steady-state values."""
     at_rest = plant.measure()
     return Machines(
         index=numbered(plant.machines),
@@ -45,7 +47,10 @@ def machines_of(plant: DynamicPlant, bus_index: Ints) -> Machines:
 
 
 def net_of(plant: DynamicPlant) -> pp.pandapowerNet:
-    """A branch's own shunts, but for a line's charging, are shunts at its buses. The dynamic devices are not in it."""
+    """The case's steady state as a pandapower network, without the dynamic devices.
+
+    A branch's own shunts, except for a line's charging, become shunts at its buses.
+    """
     system, mva = plant.system, plant.base_mva
     net, bus = pp.create_empty_network(sn_mva=mva, f_hz=plant.f_hz), numbered(system.Bus.idx.v)
     limits = {"min_vm_pu": system.Bus.vmin.v, "max_vm_pu": system.Bus.vmax.v}

@@ -21,6 +21,8 @@ MAX_ANGLE_STEP_RAD = 0.6
 
 
 class Trapezoid:
+    """The integrator of an initialised ANDES system. `angle` and `magnitude` index each bus's voltage in `values`."""
+
     def __init__(self, system: Any) -> None:
         from kvxopt import klu, matrix, spmatrix  # It comes with ANDES.
 
@@ -48,11 +50,11 @@ class Trapezoid:
         self._matrix = spmatrix(1.0, matrix(at_rows), matrix(at_columns), (self.size, self.size))
         self._ordering = klu.symbolic(self._matrix)
         self.part = connected_components(coo_array((np.ones(len(places)), (at_rows, at_columns))), directed=False)[1]
-        """For each variable, which of the systems that have nothing to do with each other it belongs to."""
+        """For each variable, the number of the independent subsystem that it belongs to."""
 
     @property
     def values(self) -> Floats:
-        """x, then y."""
+        """The states x, then the algebraic variables y."""
         return np.concatenate([self._system.dae.x, self._system.dae.y])
 
     def put(self, values: Floats, iteration: int = 0) -> None:
@@ -64,11 +66,11 @@ class Trapezoid:
         system.TDS.fg_update(self._models)
 
     def reset_history(self) -> None:
-        """After a jump, neither the trend nor the Jacobian holds any more."""
+        """Drops the predictor's slope and the factorised Jacobian, which a discontinuity makes invalid."""
         self._slope[:], self._factors = 0.0, None
 
     def step(self, h_s: float) -> bool:
-        """False, with nothing changed, if it does not converge."""
+        """Advances by `h_s` seconds. Returns False, with nothing changed, if it does not converge."""
         dae, start = self._system.dae, self.values
         f_start, last = dae.f.copy(), np.inf
         dae.t += h_s
