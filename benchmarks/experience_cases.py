@@ -18,7 +18,7 @@ from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Ob
 from agents.objectnet.agent import ObjectNetAgent
 from cosim.core.step import Commands
 from cosim.disturbances.degrade import degraded_batteries, impedance_factors
-from cosim.models.steady_state.ports import PREVIOUS, before_the_start
+from cosim.models.steady_state.ports import before_the_start
 from cosim.results.metrics import Metrics
 from cosim.results.recorder import PRICES
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
@@ -138,7 +138,7 @@ class Case:
         for conditions in self.conditions[:until]:
             time_ms, ages_s = (
                 world.clock.start_ms + conditions.step * world.clock.step_ms,
-                dict.fromkeys(PREVIOUS, 900.0),
+                dict.fromkeys(world.model.ports.previous, 900.0),
             )
             seen = sensors.read(conditions.values, outcomes[-1])
             decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0]))

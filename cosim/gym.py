@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import COSTS
+from agents.grid.signals import PRICES
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import TOTAL_FORECASTS
@@ -21,15 +22,13 @@ from cosim.core.errors import InputError
 from cosim.core.step import Commands
 from cosim.disturbances.sensor import QUANTITIES
 from cosim.models.dynamic.detection import is_dynamic
-from cosim.models.steady_state.ports import PREVIOUS, before_the_start
 from cosim.results.metrics import Metrics
-from cosim.results.recorder import PRICES
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.loading import load_scenario
-from cosim.simulation.sensors import Sensors
+from cosim.simulation.sensors import CHARGERS, Sensors
 
 VM_SPAN_PU = 0.05
 """How far a full action moves a source's voltage from its schedule."""
@@ -40,9 +39,15 @@ _ACTIONS = (
     *("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "charger.p_mw", "trafo.tap_pos"),
     *("gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu"),
 )
-"""The order of the action vector, on which trained learners depend."""
-_PRICES = tuple(f"price.{column}" for column in PRICES)
-_FALLIBLE = {*PREVIOUS, *(f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns)}
+_OBSERVATIONS = (
+    *("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "sgen.in_service", "storage.in_service", "gen.in_service"),
+    *("gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu", "line.in_service", "trafo.in_service", "switch.closed", *PRICES),
+    *("storage.soc_percent", "trafo.tap_pos", "bus.vm_pu", "line.loading_percent", "line.pl_mw"),
+    *("trafo.loading_percent", "trafo.pl_mw", "sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "gen.q_mvar"),
+    *("ext_grid.p_mw", "ext_grid.q_mvar", *CHARGERS),
+)
+"""The order of the two vectors, on which trained learners depend. Other signals of the signal table come after."""
+_FALLIBLE = {f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns}
 _FALLIBLE -= {"switch.closed"}
 
 Vector = NDArray[np.float32]
@@ -67,7 +72,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         self._world = world = resolve_scenario(
             scenario.model_copy(update={"controller": central, "network": NetworkSettings()})
         )
-        self._rows = _controllable(world.grid)
+        self._rows = _controllable(world.grid, world.model.ports.setpoints)
         if not self._rows:
             raise InputError(
                 f"{scenario.grid} has nothing to control; add PV or a battery under `add`, "
@@ -121,16 +126,17 @@ class _Episode:
         self._world, grid, hours = world, world.grid, world.clock.step_h
         self._environment, self._sensors, self._physics = (
             Environment(world),
-            Sensors(grid, hours),
+            Sensors(grid, hours, world.model.ports),
             world.physics(),
         )
-        self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + _PRICES])
+        self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + PRICES])
         self._ledger = Metrics(grid, world.objective, hours)
-        self._booked = [f"{table}.{name}" for table, names in world.recorded_columns().items() for name in names] + [
-            *_PRICES
-        ]
+        ports, recorded = world.model.ports, world.recorded_columns()
+        self._booked = [*(f"{table}.{name}" for table, names in recorded.items() for name in names), *PRICES]
+        self._observed = _in_order(ports.present + ports.carried + ports.previous, _OBSERVATIONS)
+        self._fallible = [key for key in self._observed if key in _FALLIBLE or key in ports.previous]
         self._known = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
-        self._begin(0, before_the_start(grid))
+        self._begin(0, world.model.before_the_start())
 
     @property
     def over(self) -> bool:
@@ -145,11 +151,11 @@ class _Episode:
         return self._ledger.book({key: np.array([outcome[key] for outcome in outcomes]) for key in self._booked})
 
     def observe(self) -> dict[str, Floats]:
-        clock, seen = self._world.clock, self._seen
+        clock, seen = self._world.clock, {key: self._seen[key] for key in self._observed}
         time_ms = clock.start_ms + self.conditions.step * clock.step_ms
         # A gap repeats the last reading, as a zero among voltages near 1 would ruin a learner's scaling.
         self._known = {key: np.where(np.isnan(new), self._known.get(key, 0.0), new) for key, new in seen.items()}
-        parts = self._known | {f"missing.{key}": np.isnan(seen[key]).astype(float) for key in seen if key in _FALLIBLE}
+        parts = self._known | {f"missing.{key}": np.isnan(seen[key]).astype(float) for key in self._fallible}
         for key, slots in self._forecaster.issue(time_ms)[0].items():
             windows = np.array_split(slots, min(FORECAST_WINDOWS, len(slots)))
             parts[f"forecast.{key}"] = np.array([window.mean() for window in windows])
@@ -164,10 +170,14 @@ class _Episode:
         self._seen = self._sensors.read(self.conditions.values, previous)
 
 
-def _controllable(grid: Grid) -> dict[str, Ints]:
+def _in_order(keys: tuple[str, ...], first: tuple[str, ...]) -> list[str]:
+    return sorted(keys, key=(*first, *keys).index)
+
+
+def _controllable(grid: Grid, setpoints: tuple[str, ...]) -> dict[str, Ints]:
     """For each set-point that has any, the rows of the elements that obey it."""
     rows = {}
-    for key in _ACTIONS:
+    for key in _in_order(setpoints, _ACTIONS):
         table = grid[key.split(".")[0]]
         free = table.in_service & getattr(table, "controllable", True)
         rows[key] = np.flatnonzero(free & ~grid.gen.slack if key == "gen.p_mw" else free)
@@ -175,7 +185,7 @@ def _controllable(grid: Grid) -> dict[str, Ints]:
 
 
 def _ranges(grid: Grid, conditions: Signals) -> dict[str, tuple[Floats, Floats, Floats]]:
-    """Each set-point at the actions -1, 0 and 1. At 0 a device does as under the controller `none`."""
+    """Each set-point at the actions -1, 0 and 1. At 0 a built-in device does as under the controller `none`."""
     sgen, trafo, gen = grid.sgen, grid.trafo, grid.gen
     storage, plug_mw, planned_mw = grid.storage, conditions["charger.plug_mw"], conditions["gen.p_mw"]
     least_mw = np.where(np.isfinite(gen.min_p_mw), gen.min_p_mw, planned_mw - np.abs(planned_mw))
@@ -190,6 +200,7 @@ def _ranges(grid: Grid, conditions: Signals) -> dict[str, tuple[Floats, Floats, 
         "trafo.tap_pos": (trafo.tap_min, trafo.tap_pos, trafo.tap_max),
         "gen.p_mw": (least_mw, planned_mw, most_mw),
         **{key: (vm_pu - VM_SPAN_PU, vm_pu, vm_pu + VM_SPAN_PU) for key, vm_pu in voltages.items()},
+        **{f"{name}.p_mw": (-own.sn_mva, 0 * own.sn_mva, own.sn_mva) for name, own in grid.custom.items()},
     }
 
 

@@ -1,7 +1,10 @@
-"""Which quantities a grid model has."""
+"""Which quantities a grid model has, as read from the signal table."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
+
+from agents.grid.signals import PRICES, SIGNAL_TABLE, Signal, Use, columns_by_table, keys_with
 
 
 @dataclass(frozen=True)
@@ -9,7 +12,7 @@ class Ports:
     """A model's quantities, as `table.column`."""
 
     recorded: Mapping[str, tuple[str, ...]]
-    """Each table's columns."""
+    """The columns of each table of elements. The prices are always recorded too."""
     present: tuple[str, ...]
     """What controllers see of this step's environment."""
     carried: tuple[str, ...]
@@ -19,5 +22,34 @@ class Ports:
     setpoints: tuple[str, ...]
     readable: tuple[str, ...]
     """What a device can be sent."""
-    givable: tuple[str, ...]
-    """What a device's measurement, or another simulator's value, can take the place of."""
+    measured: tuple[str, ...]
+    """The simulated devices' values that a real device's measurement can take the place of."""
+    profiled: tuple[str, ...]
+    """The profiles that a measurement, or another simulator's value, can take the place of."""
+
+    @classmethod
+    def of(cls, signals: Sequence[Signal] = SIGNAL_TABLE, dynamic: bool = False) -> Self:
+        """The ports of a steady-state grid with these signals, or of a `dynamic` one."""
+
+        def keys(use: Use) -> tuple[str, ...]:
+            return keys_with(use, signals, dynamic)
+
+        return cls(
+            recorded=columns_by_table(key for key in keys(Use.RECORDED) if key not in PRICES),
+            present=keys(Use.OBSERVED_NOW),
+            carried=keys(Use.OBSERVED_STATE),
+            previous=keys(Use.OBSERVED_BEFORE),
+            setpoints=keys(Use.COMMANDED),
+            readable=keys(Use.SENT),
+            measured=keys(Use.MEASURED),
+            profiled=keys(Use.PROFILED),
+        )
+
+    @property
+    def givable(self) -> tuple[str, ...]:
+        """All that a value from outside can take the place of."""
+        return self.measured + self.profiled
+
+
+STEADY_PORTS, DYNAMIC_PORTS = Ports.of(), Ports.of(dynamic=True)
+"""With the built-in devices only."""

@@ -5,33 +5,17 @@ from numbers import Real
 from typing import Any, NamedTuple, Self
 
 from agents.config.suggestions import suggest
-from agents.interface.controller import SETPOINTS, SIGNALS
+from agents.grid.signals import PRICES as PRICES
+from agents.grid.signals import SETPOINTS, Use, columns_by_table, keys_with
 
-PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 POWERS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
-PROFILED = (*POWERS, "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu", *PRICES)
+PROFILED = keys_with(Use.PROFILED)
 """A given value takes the profile's place."""
 COMMANDED = tuple(key for key in SETPOINTS if key not in PROFILED)
 """A given value is a set-point, which the device follows as far as it can."""
 WRITABLE = PROFILED + COMMANDED
-ACTUAL = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.soc_percent")
-"""A measured value takes the place of the simulated device's."""
-OF_MACHINES = ("gen.speed_pu", "gen.delta_degree", *SIGNALS)
-"""What only a dynamic grid has."""
-_RESULTS = {
-    "bus": ("vm_pu", "va_degree"),
-    "line": ("loading_percent", "pl_mw", "in_service"),
-    "trafo": ("loading_percent", "pl_mw", "in_service", "tap_pos"),
-    "trafo3w": ("loading_percent", "pl_mw"),
-    "load": ("p_mw", "q_mvar", "p_demand_mw"),
-    "sgen": ("p_mw", "q_mvar", "p_available_mw", "in_service"),
-    "storage": ("p_mw", "soc_percent"),
-    "charger": ("p_mw", "deferred_mwh"),
-    "gen": ("p_mw", "q_mvar", "vm_pu", "in_service"),
-    "ext_grid": ("p_mw", "q_mvar", "vm_pu"),
-}
-READABLE = tuple(f"{table}.{column}" for table, columns in _RESULTS.items() for column in columns) + PRICES
-TABLES = (*_RESULTS, "price")
+READABLE = keys_with(Use.SENT)
+TABLES = tuple(columns_by_table(READABLE))
 
 
 class Quantity(NamedTuple):
@@ -49,7 +33,7 @@ class Quantity(NamedTuple):
         if len(middle) != 1 or not middle[0].isdecimal():
             raise ValueError(f"{text!r:.60} is not a quantity; write TABLE.INDEX.COLUMN, such as load.3.p_mw")
         if not (columns := columns_of(table, among)):
-            tables = [other for other in TABLES if columns_of(other, among)]
+            tables = list(columns_by_table(among))
             raise ValueError(f"{table!r:.60} is not a table that can be wired this way; {suggest(table, tables)}")
         if column not in columns:
             raise ValueError(f"a {table} has no {column!r:.60} that can be wired this way; {suggest(column, columns)}")
@@ -64,7 +48,8 @@ class Quantity(NamedTuple):
 
 
 def columns_of(table: str, keys: tuple[str, ...]) -> list[str]:
-    return list(dict.fromkeys(key.partition(".")[2] for key in keys if key.startswith(f"{table}.")))
+    """The columns of one table among `table.column` keys."""
+    return list(columns_by_table(keys).get(table, ()))
 
 
 def is_number(value: Any) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from agents.grid.arrays import Bools, Signals
-from cosim.core.quantities import ACTUAL, PRICES
+from cosim.core.quantities import PRICES
 from cosim.core.step import Commands, Conditions
 from cosim.grids.context import GridContext
 from cosim.hardware.wiring import row_of
@@ -17,8 +17,8 @@ from hil.points import DeviceSettings
 
 class HardwareOverrides:
     def __init__(self, devices: Sequence[DeviceSettings], site: GridContext) -> None:
-        self._site = site
-        points = [(device, point, quantity_of(point)) for device in devices for point in device.wired]
+        self._site, self._actual = site, site.ports.measured
+        points = [(device, point, quantity_of(point, site.ports)) for device in devices for point in device.wired]
         incoming = [(point, quantity) for _, point, quantity in points if not point.send]
         self._measures, self._commands = (
             [
@@ -28,7 +28,7 @@ class HardwareOverrides:
             ]
             for role in ("measure", "command")
         )
-        self._real = any(key in ACTUAL for _, key, _ in self._measures)
+        self._real = any(key in self._actual for _, key, _ in self._measures)
         measured = {(key, row) for _, key, row in self._measures}
         outgoing = [point for _, point, _ in points if point.send]
         self._fixed = {k: point.value for k, point in enumerate(outgoing) if point.value is not None}
@@ -42,7 +42,7 @@ class HardwareOverrides:
             else:
                 # A real device is told what the model would do, and not its own output.
                 place = quantity.key, row_of(quantity, site)
-                is_target = place in measured and quantity.key != "storage.soc_percent"
+                is_target = place in measured and quantity.key not in site.ports.carried
                 self._sends.append((f"target.{place[0]}" if is_target else place[0], place[1]))
 
     def conditions(self, conditions: Conditions, inputs: Sequence[float]) -> Conditions:
@@ -51,12 +51,12 @@ class HardwareOverrides:
             return conditions
         values = dict(conditions.values)
         if self._real:
-            values |= {f"actual.{key}": self._nothing(key) for key in ACTUAL}
-        for key in {key for _, key, _ in self._measures}.difference(ACTUAL):
+            values |= {f"actual.{key}": self._nothing(key) for key in self._actual}
+        for key in {key for _, key, _ in self._measures}.difference(self._actual):
             values[f"target.{key}"], values[key] = values[key], values[key].copy()
         for number, key, row in self._measures:
             if not math.isnan(inputs[number]):
-                values[f"actual.{key}" if key in ACTUAL else key][row] = inputs[number]
+                values[f"actual.{key}" if key in self._actual else key][row] = inputs[number]
         buy, sell = PRICES
         values[sell] = np.minimum(values[sell], values[buy])
         return replace(conditions, values=values)

@@ -2,6 +2,7 @@
 
 import math
 
+from agents.grid.tables import Batteries, CustomTable, Inverters
 from cosim.core.quantities import PRICES, Quantity
 from cosim.grids.context import GridContext
 from cosim.simulation.validation.hardware import quantity_of
@@ -11,6 +12,7 @@ from hil.runtime.device_state import DeviceWiring
 
 OVERLOAD = 1.5
 """A measured power past this many times the rating is taken for garbage."""
+LARGEST_STATE = 1e12
 
 
 def row_of(quantity: Quantity, site: GridContext) -> int:
@@ -20,7 +22,7 @@ def row_of(quantity: Quantity, site: GridContext) -> int:
 def wiring_of(device: DeviceSettings, site: GridContext) -> DeviceWiring:
     ranges = {}
     for point in device.wired:
-        if quantity := quantity_of(point):
+        if quantity := quantity_of(point, site.ports):
             low, high = _plausible(quantity, site)
             scale = device.power_scale if point.is_power else 1.0
             ranges[point.name] = low / scale, high / scale
@@ -30,9 +32,16 @@ def wiring_of(device: DeviceSettings, site: GridContext) -> DeviceWiring:
 def _plausible(quantity: Quantity, site: GridContext) -> tuple[float, float]:
     grid, row, column = site.grid, row_of(quantity, site), quantity.column
     if column.endswith(("_mw", "_mvar")):
-        rating = {"sgen": grid.sgen.sn_mva, "storage": grid.storage.sn_mva}.get(quantity.table)
-        most = float(OVERLOAD * rating[row] if rating is not None else 10 * grid.supply_mva)
+        rated: dict[str, Inverters | Batteries | CustomTable] = {
+            "sgen": grid.sgen,
+            "storage": grid.storage,
+            **grid.custom,
+        }
+        table = rated.get(quantity.table)
+        most = float(10 * grid.supply_mva if table is None else OVERLOAD * table.sn_mva[row])
         return -most, most
+    if quantity.table in grid.custom:  # The range of a state of a user's kind is unknown.
+        return -LARGEST_STATE, LARGEST_STATE
     if quantity.key in PRICES:
         return -100.0, 100.0
     return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))

@@ -10,6 +10,7 @@ from typing import ClassVar, Protocol
 
 import pandapower as pp
 
+from agents.devices.custom import DeviceGroup
 from agents.grid.arrays import Floats, Ints
 from agents.grid.objective import Objective
 from agents.grid.tables import Grid, Machines
@@ -59,14 +60,20 @@ class GridModel(ABC):
     """What a user should know of how the grid was read."""
     zero_scaled: Mapping[str, Ints] = field(default_factory=dict)
     """By table, the elements that the grid's own `scaling` of 0 has left without power."""
+    custom: tuple[DeviceGroup, ...] = ()
+    """The devices of the user's own kinds."""
 
     title: ClassVar[str]
     """Such as "a steady-state grid", for messages."""
-    ports: ClassVar[Ports]
     controllers: ClassVar[tuple[str, ...]]
     """The built-in ones that work on it. The first changes nothing, and stands for `none`."""
     lacks: ClassVar[tuple[str, ...]]
     """The built-in disturbances that mean nothing on it."""
+
+    @property
+    @abstractmethod
+    def ports(self) -> Ports:
+        """The quantities that it has."""
 
     @classmethod
     def with_defaults(cls, scenario: Scenario) -> Scenario:

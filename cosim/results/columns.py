@@ -16,15 +16,7 @@ RESULTS = {
     **dict.fromkeys(FIXED_LOADS, ("p_mw", "q_mvar")),
     "dcline": ("p_from_mw", "pl_mw"),
 }
+"""What a steady-state power flow gives. The signal table declares these columns, and the other recorded ones."""
 
-_MORE = {
-    "line": ("in_service",),
-    "trafo": ("in_service", "tap_pos"),
-    "load": ("p_demand_mw",),
-    "sgen": ("p_available_mw", "in_service"),
-    "storage": ("soc_percent", "value_eur_per_kwh"),
-    "gen": ("vm_pu", "in_service"),
-    "ext_grid": ("vm_pu",),
-}
-COLUMNS = {table: columns + _MORE.get(table, ()) for table, columns in RESULTS.items()}
-COLUMNS["charger"] = ("p_mw", "deferred_mwh")
+OTHER_TABLES = ("events", "cost", "network", "setpoint", "diagnosis", "pace", "agents", "points", "exchanges")
+"""The tables of a run folder that are neither of grid elements nor of the prices."""

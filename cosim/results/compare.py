@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cosim.results.columns import COLUMNS
+from cosim.results.columns import OTHER_TABLES
 from cosim.results.folder import RunFolder, flatten
 from cosim.scenario import realtime
 
@@ -105,7 +105,7 @@ class Difference:
 def largest_differences(first: RunFolder, second: RunFolder) -> list[Difference]:
     """For each column that differs, its largest difference among the times and elements that both runs have."""
     found = []
-    for name in sorted({*COLUMNS, "price"}.intersection(first.tables, second.tables)):
+    for name in sorted(set(first.tables).intersection(second.tables).difference(OTHER_TABLES)):
         a, b = first.table(name), second.table(name)
         keys = [key for key in ("time", "index") if key in a]
         a, b = a.set_index(keys).align(b.set_index(keys), join="inner")

@@ -42,6 +42,8 @@ class Header(msgspec.Struct):
     """The summary's keys that do not depend on the steps."""
     points: list[tuple[str, str, str, int]] = []
     """Of a hardware run: each point's device, role and name, and its place in a step's values."""
+    custom: dict[str, int] = {}
+    """How many devices each table of a user's own kind has."""
 
 
 class Record(msgspec.Struct, array_like=True):

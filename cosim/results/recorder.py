@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from agents.grid import signals
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import COSTS
+from agents.grid.signals import columns_by_table
 from cosim.communication import counts
 from cosim.core.events import RunEvent
 from cosim.grids.context import GridContext
 from cosim.results.journal import Record
 from cosim.results.metrics import Metrics
 
-PRICES = ("import_eur_per_kwh", "export_eur_per_kwh")
+PRICES = columns_by_table(signals.PRICES)["price"]
 TIME = pa.timestamp("ns", "UTC")
 TableMaker = Callable[[Sequence[Any]], pa.Table]
 _EVENTS = pa.schema(
@@ -45,7 +47,7 @@ class Recorder:
         self._site, self._columns, self._more_tables, self._only_events = site, columns, more_tables, only_events
         self.ledger = ledger
         keys = [f"{table}.{name}" for table, names in {**columns, "price": PRICES}.items() for name in names]
-        self.sizes = {key: 1 if key.startswith("price") else len(site.grid[key.split(".")[0]]) for key in keys}
+        self.sizes = {key: len(site.table(key.split(".")[0])) for key in keys}
         """How many of a step's values each `table.column` has, in their order."""
         self._hash = hashlib.sha256()
 

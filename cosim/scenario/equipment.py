@@ -1,20 +1,34 @@
 """The scenario's `add:` and `devices:` entries."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
-from agents.config.base import AnyCase, Settings
+from agents.config.base import AnyCase, Settings, resolve_class
+from agents.config.suggestions import suggest
 from cosim.core.values import Indices
 
 _ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
+
+_KINDS = ("pv", "wind", "battery", "load", "charger")
+_KIND_SCHEMA = {"anyOf": [{"enum": list(_KINDS), "type": "string"}, {"type": "string", "pattern": ":"}]}
+
+
+def _built_in_or_class(kind: str, info: ValidationInfo) -> str:
+    """A class is not imported here, so that a stored scenario can be read without running its code."""
+    if ":" in (kind := kind.strip()):
+        return resolve_class(kind, info)
+    if kind.lower() not in _KINDS:
+        raise ValueError(f"there is no device kind {kind!r:.60}; {suggest(kind, _KINDS)}")
+    return kind.lower()
 
 
 class Addition(Settings):
     """New elements. They get the next free indices of their table, in the order of their buses."""
 
-    kind: Annotated[Literal["pv", "wind", "battery", "load", "charger"], AnyCase]
-    """`pv` and `wind` join `sgen`, `battery` joins `storage`, and the others `load`."""
+    kind: Annotated[str, AfterValidator(_built_in_or_class), WithJsonSchema(_KIND_SCHEMA)]
+    """`pv` and `wind` join `sgen`, `battery` joins `storage`, and the others `load`. `file.py:Class` or `module:Class`
+    is [a kind of your own](adding-a-device.md)."""
     buses: Indices | None = None
     """One at each of these buses."""
     share: float | None = Field(None, gt=0, le=1)
@@ -29,11 +43,26 @@ class Addition(Settings):
     """A load's, inductive. Default: 0.93."""
     profile: str | None = None
     """A SimBench profile, or `none` for constant power. Default: PV3, WP4, H0-A, and HLS_A_11.0 for a charger."""
+    params: dict[str, Any] | None = None
+    """The settings of a kind of your own."""
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether its kind is a user's class."""
+        return self.kind not in _KINDS
+
+    def as_loads(self) -> Self:
+        """The entry for the loads that carry the power of a user's kind. They draw nothing of their own."""
+        return self.model_copy(update={"kind": "load", "p_mw": 0.0, "profile": "none", "params": None})
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
         if (self.buses is None) == (self.share is None):
             raise ValueError("give either `buses` or `share`")
+        if self.params is not None and not self.is_custom:
+            raise ValueError(f"a {self.kind} has no `params`; remove it")
+        if "p_mw" in (self.params or {}):
+            raise ValueError("`p_mw` belongs beside `params`, and not in it")
         for key, kinds in _ADDED_KEYS.items():
             if getattr(self, key) is not None and self.kind not in kinds:
                 raise ValueError(f"a {self.kind} has no `{key}`; remove it")

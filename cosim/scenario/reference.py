@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from agents.grid.signals import SIGNAL_TABLE, Use
 from cosim.disturbances import KINDS, Disturbance
 from cosim.disturbances.base import is_number
 from cosim.disturbances.distributions import FORMS
@@ -18,6 +19,17 @@ from hil.points import DeviceSettings, Point
 _BOUNDS = {"minimum": "≥", "ge": "≥", "exclusiveMinimum": ">", "gt": ">", "maximum": "≤", "le": "≤"}
 _DEVICES: dict[str, type[DeviceSettings]] = {**PROTOCOLS, "file.py:Class": OwnSettings}
 _SHARED = [key for key in Disturbance.model_fields if key != "target"]
+_USES = {
+    Use.OBSERVED_NOW: ("observed", "controllers see its value in this step."),
+    Use.OBSERVED_STATE: ("state", "controllers see its value at the start of this step."),
+    Use.OBSERVED_BEFORE: ("delayed", "controllers see its value in the step before."),
+    Use.COMMANDED: ("commanded", "it is a set-point."),
+    Use.ESTIMATED: ("estimated", "a controller can report its estimate of it."),
+    Use.RECORDED: ("recorded", "it is a column of the results."),
+    Use.SENT: ("sent", "it can go to hardware or to another simulator."),
+    Use.MEASURED: ("measured", "a hardware measurement can replace the simulated device's value."),
+    Use.PROFILED: ("profiled", "hardware or another simulator can replace its profile."),
+}
 
 
 def json_schema() -> dict[str, Any]:
@@ -54,7 +66,12 @@ def json_schema() -> dict[str, Any]:
 
 def reference_page() -> str:
     schema = json_schema()
-    lines = ["# Reference", "", "Every key of a scenario file. `gridloop schema --markdown` generates this page.", ""]
+    lines = [
+        "# Reference",
+        "",
+        "Every key of a scenario file, and every signal. `gridloop schema --markdown` generates this page.",
+        "",
+    ]
     blocks = {
         key: name
         for key, about in schema["properties"].items()
@@ -75,7 +92,19 @@ def reference_page() -> str:
         targets = ", ".join(f"`{target}`" for target in model.targets)
         lines += [f"### `{kind}`", "", f"{block['description']} Its `target`: {targets}.", ""]
         lines += _table({k: v for k, v in block["properties"].items() if k not in Disturbance.model_fields}, block)
-    return "\n".join([*lines, *_hardware(schema["$defs"])])
+    return "\n".join([*lines, *_hardware(schema["$defs"]), *_signals()])
+
+
+def _signals() -> Iterator[str]:
+    def uses(use: Use) -> str:
+        return ", ".join(word for each, (word, _) in _USES.items() if each in use)
+
+    yield from ["## Signals", "", "Every quantity of a run. The uses mean:", ""]
+    yield from [*(f"- **{word}**: {meaning}" for word, meaning in _USES.values()), ""]
+    yield from ["| Signal | Unit | Meaning | On a steady-state grid | On a dynamic grid |", "|---|---|---|---|---|"]
+    for signal in SIGNAL_TABLE:
+        yield f"| `{signal.key}` | {signal.unit} | {signal.meaning} | {uses(signal.steady)} | {uses(signal.dynamic)} |"
+    yield ""
 
 
 def _hardware(models: dict[str, Any]) -> Iterator[str]:

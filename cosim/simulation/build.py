@@ -95,7 +95,9 @@ class ResolvedScenario:
     def has_controls(self) -> bool:
         grid = self.grid
         tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
-        return bool(len(grid.charger)) or any((table.controllable & table.in_service).any() for table in tables)
+        return bool(len(grid.charger) or grid.custom) or any(
+            (table.controllable & table.in_service).any() for table in tables
+        )
 
     @property
     def has_imperfect_network(self) -> bool:
@@ -212,7 +214,8 @@ def _opened(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) 
     editions = [file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
     limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent
     key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, limits))
-    if (kept := _last_opened.get(key)) is None:
+    # The file of a user's device kind may have changed.
+    if (kept := _last_opened.get(key)) is None or any(entry.is_custom for entry in scenario.add):
         found: list[Problem] = []
         try:
             kept = kind.open(scenario, found), found

@@ -9,6 +9,7 @@ import numpy as np
 from agents.config.base import show_seconds
 from agents.generators.gain_schedule import gain_at, loading_pu
 from agents.interface.model_file import open_weights
+from agents.interface.registry import BUILT_IN
 from cosim.core.clock import DAY_MS
 from cosim.core.elements import spans
 from cosim.disturbances.schedule import schedules
@@ -34,6 +35,8 @@ def notes(world: ResolvedScenario) -> Iterator[str]:
         yield from contents.notes
     if declared.knows_future and any(x.kind == "degrade" and not x.reported for x in disturbances):
         yield f"{settings.kind} plans on the grid's data, without `degrade`, so it is no bound here; see `reported`."
+    if declared.uses_network and settings.kind in BUILT_IN and (custom := ", ".join(world.grid.custom)):
+        yield f"{settings.kind} does not know of {custom}: it gives it no set-point, and plans without its power."
     if declared.uses_network and not world.has_controls:  # Fixed settings are not meant to change anything.
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:

@@ -1,12 +1,14 @@
 """Completes the tables and the summary of a run that did not end, from its journal."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from agents.grid.arrays import Floats
+from agents.grid.tables import CustomTable
 from cosim.core.errors import InputError
 from cosim.results import journal
 from cosim.results.folder import Recovered, part_number, part_path, part_paths, read_part
@@ -14,8 +16,8 @@ from cosim.results.recorder import Recorder
 from cosim.results.summary import summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import write_parts
+from cosim.scenario.loading import read_draft
 from cosim.simulation.build import resolve_scenario
-from cosim.simulation.loading import load_scenario
 
 _WITHOUT_USER_CODE: dict[str, Any] = {
     "controller": {},
@@ -55,8 +57,7 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
         header, batch, records = journal.read(folder)
     except (OSError, ValueError) as error:
         raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
-    world = resolve_scenario(load_scenario(folder / "scenario.yaml", _WITHOUT_USER_CODE))
-    recorder = recorder_for(world.site, world.metrics(), header)
+    recorder = _recorder(folder, header)
     try:
         for number in range(batch):
             recorder.book(_stored_rows(folder, number, recorder))
@@ -69,6 +70,20 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
     note = f"The run {state}. These are its {steps:,} finished steps."
     about = header.about | {"notes": [note, *header.about["notes"]]}
     return Recovered(summary_of({"status": "unfinished"}, about, recorder, records[-1].figures, {}), batch, tables)
+
+
+def _recorder(folder: Path, header: journal.Header) -> Recorder:
+    """A recorder like the run's. Of a user's device kind it needs only the loads, and the number of devices."""
+    draft = read_draft(folder / "scenario.yaml", _WITHOUT_USER_CODE)
+    if draft.scenario is None or draft.problems:
+        raise draft.error()
+    add = [entry.as_loads() if entry.is_custom else entry for entry in draft.scenario.add]
+    try:
+        world = resolve_scenario(draft.scenario.model_copy(update={"add": add}))
+    except InputError as error:
+        raise draft.error(error.problems) from None
+    custom = {name: CustomTable(np.arange(count), *np.zeros((4, count))) for name, count in header.custom.items()}
+    return recorder_for(replace(world.site, grid=replace(world.grid, custom=custom)), world.metrics(), header)
 
 
 def _stored_rows(folder: Path, number: int, recorder: Recorder) -> Floats:

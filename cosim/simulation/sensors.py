@@ -4,18 +4,20 @@ import numpy as np
 
 from agents.devices.charger import charger_limits
 from agents.grid.arrays import Floats, Signals
+from agents.grid.state import CHARGER_SIGNALS
 from agents.grid.tables import Grid
-from cosim.core.ports import Ports
-from cosim.models.steady_state.ports import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS
+from cosim.core.ports import STEADY_PORTS, Ports
+
+CHARGERS = tuple(f"charger.{name}" for name in CHARGER_SIGNALS)
+"""These follow from the chargers' state and this step's cars."""
 
 
 class Sensors:
-    def __init__(self, grid: Grid, hours: float, ports: Ports | None = None) -> None:
-        """Without `ports`, those of a steady-state grid."""
-        self._grid, self._hours = grid, hours
-        self._present = ports.present if ports else PRESENT
-        earlier = ports.carried + ports.previous if ports else DEVICE_STATES + PREVIOUS
-        self._earlier = [key for key in earlier if key not in CHARGERS]
+    """Makes the readings of the observed signals, with the scenario's sensor faults."""
+
+    def __init__(self, grid: Grid, hours: float, ports: Ports = STEADY_PORTS) -> None:
+        self._grid, self._hours, self._present = grid, hours, ports.present
+        self._earlier = [key for key in ports.carried + ports.previous if key not in CHARGERS]
         self._no_cars = dict.fromkeys(CHARGERS, np.zeros(0))
         self._last: Signals = {}
 

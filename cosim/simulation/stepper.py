@@ -77,8 +77,9 @@ class Simulation:
         if self._logbook:
             self._queues[diagnosis_table.TABLE] = self._logbook.rows
         self._journal = journal.Journal(folder) if self._standalone else None
+        custom = {name: len(table) for name, table in world.grid.custom.items()}
         self._header = journal.Header(
-            world.recorded_columns(), list(self._queues), about_run(world.scenario, []), points
+            world.recorded_columns(), list(self._queues), about_run(world.scenario, []), points, custom
         )
         self._recorder = recorder_for(world.site, world.metrics(), self._header, only_events=not tables)
         self._writer = Writer(self._recorder, folder, self._queues, self._journal, background)

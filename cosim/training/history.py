@@ -36,6 +36,8 @@ def whole_span(scenario: Scenario) -> ResolvedScenario:
     grid, name, zone = world.grid, scenario.name, world.clock.zone
     if world.span_ms is None:
         raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
+    if custom := ", ".join(grid.custom):
+        raise InputError(f"{name}: training does not know of {custom}; remove it from `add`")
     if not world.has_controls:
         raise InputError(f"{name}: has nothing to control, so there is nothing to learn")
     step_ms, (first, last) = world.forecast_step_ms, world.span_ms

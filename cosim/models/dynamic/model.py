@@ -13,13 +13,11 @@ from agents.config.base import show_seconds
 from agents.grid.areas import connections
 from agents.grid.arrays import Floats
 from agents.grid.objective import Objective
-from agents.interface.controller import SIGNALS
 from agents.interface.registry import FOR_MACHINES
 from cosim.core.clock import Clock
 from cosim.core.elements import spans
 from cosim.core.errors import InputError, Problem
-from cosim.core.ports import Ports
-from cosim.core.quantities import OF_MACHINES, READABLE
+from cosim.core.ports import DYNAMIC_PORTS, Ports
 from cosim.grids.context import GridContext
 from cosim.grids.errors import GridFileError, wrap_errors
 from cosim.grids.tables import grid_of
@@ -32,18 +30,10 @@ from cosim.models.dynamic.plant import DynamicPlant
 from cosim.models.dynamic.stepper import DynamicStepper
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.models.dynamic.tables import machines_of, net_of
-from cosim.results.columns import COLUMNS
 from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.model import Scenario
 
 STEP_S, DURATION_S, LONGEST_STEP_S = 0.02, 10.0, 0.05
-_MORE = {"bus": ("short_circuit_share",), "gen": (*(key.partition(".")[2] for key in OF_MACHINES), "out_of_step")}
-_PRESENT = ("line.in_service", "trafo.in_service", "gen.in_service", "sgen.in_service", "sgen.p_available_mw")
-_PREVIOUS = (
-    *("bus.vm_pu", "line.pl_mw", "line.loading_percent", "load.p_mw", "load.q_mvar"),
-    *("gen.speed_pu", "gen.delta_degree", "gen.vm_pu", "gen.p_mw", "gen.q_mvar"),
-)
-_GIVABLE = ("load.p_mw", "load.q_mvar", "gen.p_mw")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,17 +45,12 @@ class DynamicModel(GridModel):
     """The indices of the loads whose place a dynamic device has taken."""
 
     title = "a dynamic grid"
-    ports = Ports(
-        {table: columns + _MORE.get(table, ()) for table, columns in COLUMNS.items() if table != "shunt"},
-        _PRESENT,
-        (),
-        _PREVIOUS,
-        SIGNALS,
-        READABLE + OF_MACHINES,
-        _GIVABLE,
-    )
     controllers = (*FOR_MACHINES, "local")
     lacks = ("clouds", "wind", "switch", "degrade", "ev_charging", "price_spike", "tariff", "voltage_sag", "actuator")
+
+    @property
+    def ports(self) -> Ports:
+        return DYNAMIC_PORTS
 
     @classmethod
     def with_defaults(cls, scenario: Scenario) -> Scenario:
@@ -122,13 +107,13 @@ class DynamicModel(GridModel):
                     "{0}.{2}".format(
                         *output.to.split("."),
                     )
-                    not in _GIVABLE
+                    not in self.ports.givable
                 ):
-                    message = f"{self.title} does not take {output.to}; it takes {', '.join(_GIVABLE)}"
+                    message = f"{self.title} does not take {output.to}; it takes {', '.join(self.ports.givable)}"
                     yield Problem(("simulators", number, "outputs"), message)
 
     def before_the_start(self) -> dict[str, Floats]:
-        return {key: np.full(len(self.grid[key.split(".")[0]]), np.nan) for key in _PREVIOUS}
+        return {key: np.full(len(self.grid[key.split(".")[0]]), np.nan) for key in self.ports.previous}
 
     def plant(self, settings: DynamicsSettings | None, points: Sequence[LoadingPoint] = ()) -> DynamicPlant:
         """A new plant in steady state, at the scenario's loading and inertia, or with one copy for each of `points`."""

@@ -1,18 +1,19 @@
 """The steady-state grid model: a pandapower network with its devices, solved anew in each step."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
+from agents.devices.custom import DeviceGroup, custom_tables, initial_states
 from agents.grid.arrays import Floats
 from agents.grid.objective import Objective
-from agents.interface.controller import SETPOINTS
+from agents.grid.signals import SIGNAL_TABLE
 from agents.interface.registry import BUILT_IN, FOR_MACHINES
 from cosim.core.clock import Clock
 from cosim.core.elements import spans
 from cosim.core.errors import InputError, Problem, within
 from cosim.core.ports import Ports
-from cosim.core.quantities import ACTUAL, PROFILED, READABLE
 from cosim.grids.context import GridContext
 from cosim.grids.costs import cost_notes
 from cosim.grids.library import open_grid
@@ -21,18 +22,17 @@ from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without
 from cosim.grids.unused import unused_note
 from cosim.models.base import GridModel, PhysicsSetup
 from cosim.models.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
-from cosim.models.steady_state.ports import CHARGERS, DEVICE_STATES, PRESENT, PREVIOUS, before_the_start
+from cosim.models.steady_state.custom_kinds import add_custom
+from cosim.models.steady_state.ports import before_the_start
 from cosim.models.steady_state.prices import check_prices
 from cosim.models.steady_state.runpp_solver import why_runpp
 from cosim.models.steady_state.stepper import SteadyStateStepper
-from cosim.results.columns import COLUMNS
 from cosim.results.metrics import Metrics
 from cosim.scenario.model import Scenario
 
 
 class SteadyModel(GridModel):
     title = "a steady-state grid"
-    ports = Ports(COLUMNS, PRESENT, DEVICE_STATES + CHARGERS, PREVIOUS, SETPOINTS, READABLE, ACTUAL + PROFILED)
     controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
     lacks = ("short_circuit",)
 
@@ -52,8 +52,10 @@ class SteadyModel(GridModel):
                 "The grid has SimBench's profiles, so the default limits replace its own, and its batteries start "
                 "idle and half full; see `devices`."
             )
-        for number, addition in enumerate(scenario.add):
-            problems += within(("add", number), add(net, addition, shapes))
+        custom: list[DeviceGroup] = []
+        for number, entry in enumerate(scenario.add):
+            found = add_custom(net, entry, custom) if entry.is_custom else add(net, entry, shapes)
+            problems += within(("add", number), found)
         for number, device in enumerate(scenario.devices):
             problems += within(("devices", number), adjust_net(net, device, shapes))
         scaled_to_zero = zero_scaled(net, scenario.devices)
@@ -68,7 +70,13 @@ class SteadyModel(GridModel):
         if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
             message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
             problems.append(Problem(("devices",), message))
-        return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero)
+        grid = replace(grid, custom=custom_tables(custom))
+        return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero, custom=tuple(custom))
+
+    @cached_property
+    def ports(self) -> Ports:
+        kinds = dict.fromkeys(type(group.kind) for group in self.custom)
+        return Ports.of([*SIGNAL_TABLE, *(signal for kind in kinds for signal in kind.signals())])
 
     def check(self, scenario: Scenario, site: GridContext) -> Iterator[Problem]:
         yield from check_prices(scenario, site)
@@ -84,10 +92,10 @@ class SteadyModel(GridModel):
         return why_runpp(self.net, self.grid)
 
     def before_the_start(self) -> dict[str, Floats]:
-        return before_the_start(self.grid)
+        return before_the_start(self.grid, self.ports) | initial_states(self.custom)
 
     def physics(self, setup: PhysicsSetup) -> SteadyStateStepper:
-        return SteadyStateStepper(self.net, self.grid, setup, self.why_runpp)
+        return SteadyStateStepper(self.net, self.grid, setup, self.why_runpp, self.custom)
 
     def metrics(self, objective: Objective, clock: Clock) -> Metrics:
         return Metrics(self.grid, objective, clock.step_h)

@@ -1,8 +1,11 @@
 """Stages 3 and 4 together: from conditions and set-points to what physically happens in a step."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandapower as pp
 
+from agents.devices.custom import CustomDevices, DeviceGroup
 from agents.grid.arrays import Bools, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import ESTIMATES
@@ -17,10 +20,18 @@ from cosim.models.steady_state.solver import NativeSolver, Solver, SteadyGrid
 
 
 class SteadyStateStepper:
-    def __init__(self, net: pp.pandapowerNet, grid: Grid, setup: PhysicsSetup, why_runpp: str | None) -> None:
+    def __init__(
+        self,
+        net: pp.pandapowerNet,
+        grid: Grid,
+        setup: PhysicsSetup,
+        why_runpp: str | None,
+        custom: Sequence[DeviceGroup] = (),
+    ) -> None:
         """With `why_runpp`, pandapower solves the grid, and the notes give that reason."""
         self._clock = setup.clock
         self._devices = Devices(grid, setup.clock.step_h, setup.period_steps, setup.is_instant)
+        self._custom = CustomDevices(grid, custom, setup.clock.step_h, setup.period_steps) if custom else None
         solver: Solver = RunppSolver(net, grid) if why_runpp else NativeSolver(grid)
         self._grid, self._solver, self._own = SteadyGrid(grid, solver), solver, grid
         self._degrades, self._impedance = (
@@ -41,8 +52,11 @@ class SteadyStateStepper:
         clock, events = self._clock, conditions.events + commands.events
         if self._degrades:
             self._wear(conditions.values)
+        time_ms, given = clock.start_ms + conditions.step * clock.step_ms, conditions.values
+        if self._custom is not None:
+            given = self._custom.act(conditions.step, time_ms / 1000, given, commands.setpoints, commands.released)
         self._devices.release(commands.released)
-        point, respond = self._devices.act(conditions.step, conditions.values, commands.setpoints)
+        point, respond = self._devices.act(conditions.step, given, commands.setpoints)
         model = None
         if "actual.sgen.p_mw" in point:
             model, respond = respond, with_actuals(point, respond)
@@ -67,8 +81,10 @@ class SteadyStateStepper:
             point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
         )
         values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
+        if self._custom is not None:
+            values |= self._custom.settle(given, results["bus.vm_pu"])
         if dead.tobytes() != self._dead.tobytes():
-            events += self._supply_events(clock.start_ms + conditions.step * clock.step_ms, dead)
+            events += self._supply_events(time_ms, dead)
         return Outcome(values, events)
 
     def _wear(self, conditions: Signals) -> None:

@@ -22,6 +22,9 @@ def check_diagnosis(settings: DiagnosisSettings, model: GridModel, site: GridCon
     if model.machines is not None:
         yield Problem((), f"does not work on {site.model_title}; remove it, or use a steady-state grid")
         return
+    if custom := ", ".join(site.grid.custom):
+        yield Problem((), f"does not know of {custom}, whose power it would take for a fault; remove one of the two")
+        return
     step_s, steps = site.clock.step_ms / 1000, site.clock.steps
     if steps <= (needed := steps_needed(settings.calibration, step_s)) + 1:
         yield Problem(

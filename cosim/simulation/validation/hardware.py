@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from agents.config.suggestions import suggest
-from agents.interface.controller import SETPOINTS
-from agents.interface.controller import SIGNALS as MACHINE_SIGNALS
 from cosim.core.elements import missing_elements
 from cosim.core.errors import Key, Problem
-from cosim.core.quantities import ACTUAL, OF_MACHINES, PROFILED, READABLE, Quantity
+from cosim.core.ports import DYNAMIC_PORTS, STEADY_PORTS, Ports
+from cosim.core.quantities import Quantity
 from cosim.grids.context import GridContext
 from cosim.scenario.model import Scenario
 from cosim.scenario.simulators import unusable
@@ -15,21 +14,21 @@ from hil.points import SIGNALS, Point
 
 AT_BUS = ("sgen.vm_pu", "storage.vm_pu", "load.vm_pu")
 """The voltage at the element's bus."""
-ALLOWED = {
-    "send": READABLE + OF_MACHINES + AT_BUS,
-    "command": SETPOINTS + MACHINE_SIGNALS,
-    "measure": ACTUAL + PROFILED,
-}
 
 
-def quantity_of(point: Point) -> Quantity | None:
-    """None for a signal. Raises ValueError."""
+def _wired_keys(ports: Ports, role: str) -> tuple[str, ...]:
+    return {"send": ports.readable + AT_BUS, "command": ports.setpoints, "measure": ports.givable}[role]
+
+
+def quantity_of(point: Point, ports: Ports) -> Quantity | None:
+    """The point's quantity among `ports` or those of any grid model. None for a signal. Raises ValueError."""
     if point.name in SIGNALS[point.role]:
         return None
     if "." not in point.name:
         remedy = suggest(point.name, SIGNALS[point.role])
         raise ValueError(f"{point.name!r:.60} is neither a quantity, such as bus.4.vm_pu, nor a signal; {remedy}")
-    return Quantity.parse(point.name, ALLOWED[point.role])
+    known = (key for each in (ports, STEADY_PORTS, DYNAMIC_PORTS) for key in _wired_keys(each, point.role))
+    return Quantity.parse(point.name, tuple(known))
 
 
 def check_hardware(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
@@ -57,15 +56,11 @@ def check_hardware(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
 
 def _misfit(point: Point, site: GridContext, givers: dict[tuple[str, str], str], device: str) -> str | None:
     try:
-        if (quantity := quantity_of(point)) is None:
+        if (quantity := quantity_of(point, site.ports)) is None:
             return None
     except ValueError as error:
         return str(error)
-    ports = site.ports
-    if (
-        quantity.key
-        not in {"send": ports.readable + AT_BUS, "command": ports.setpoints, "measure": ports.givable}[point.role]
-    ):
+    if quantity.key not in _wired_keys(site.ports, point.role):
         return f"{site.model_title} has no {quantity.key} to {point.role}; choose another quantity, or another grid"
     for problem in missing_elements(quantity.table, site.table(quantity.table).index, [quantity.element]):
         return problem.message

@@ -16,8 +16,8 @@ from mosaik_components.pv.pvsimulator import PVSimulator
 from support import ROOT, assert_matches_runpp, scenario, wide
 
 import cosim
+from cosim.core.ports import STEADY_PORTS
 from cosim.core.quantities import PRICES, READABLE
-from cosim.results.columns import COLUMNS
 from cosim.simulation.validation.controller import check_controller
 from cosim.simulation.validation.simulators import check_simulators
 
@@ -338,7 +338,8 @@ def test_simulators_are_checked_against_each_other_and_the_oracle(puppet):
 
 
 def test_every_readable_quantity_is_a_recorded_one():
-    assert set(READABLE) <= {f"{table}.{column}" for table in COLUMNS for column in COLUMNS[table]} | set(PRICES)
+    recorded = STEADY_PORTS.recorded
+    assert set(READABLE) <= {f"{table}.{column}" for table in recorded for column in recorded[table]} | set(PRICES)
 
 
 @pytest.fixture
