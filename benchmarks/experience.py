@@ -28,7 +28,7 @@ from agents.experience.agent import Experience
 from agents.experience.catalogue import Catalogue
 from agents.experience.context import UNITS
 from agents.experience.context_estimator import METHODS, judge_of, weights_of
-from agents.experience.loop import fit
+from agents.experience.loop import instantiate
 from agents.learning.experience.synthetic_data import TASKS, errors
 from cosim.experience import repository
 
@@ -149,7 +149,7 @@ def frozen_experience(kind: str, grid: str, week: int) -> list[float]:
     @cache
     def cost(text: str) -> float:
         installed, log = map(np.array, json.loads(text))
-        return _frozen(case, fit(stock, case.world.areas()[0], installed), log)
+        return _frozen(case, instantiate(stock, case.world.areas()[0], installed), log)
 
     had = adapted(kind, grid, week, METHODS[0])["had"]
     return [cost(json.dumps([installed, log if installed[-1] else []])) for installed, log in had]

@@ -1,4 +1,4 @@
-"""A controller on a plant model: it is made with that model's grid, and its reports are put right by it."""
+"""A controller on a plant model: it is built with that model's grid, and its observations are corrected by it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,6 +14,8 @@ from agents.interface.controller import Controller, Decision, Message, Observati
 
 
 class AdaptedController:
+    """A controller of the class `kind`, built for the grid as `plant` models it."""
+
     def __init__(self, area: Area, kind: type[Controller], params: Mapping[str, Any], plant: ContextPlant) -> None:
         self.controller = kind(replace(area, grid=plant.grid(area.grid)), **params)
         forced = forced_states(area.grid, plant.switched) if plant.switched.any() else {}
@@ -23,29 +25,29 @@ class AdaptedController:
     def initial_state(self) -> State:
         return _arrays(self.controller.initial_state())
 
-    def shown(self, observation: Observation, log: Floats) -> Observation:
-        """What the controller is to see. `log` is that of the prices."""
+    def adapted(self, observation: Observation, price_log: Floats) -> Observation:
+        """The observation with the model's switching state and prices. `price_log` is an array of `PriceLog`."""
         forecast = observation.forecast
         if self._prices is not None:
-            forecast = self._prices.corrected(log, observation.time_s, forecast)
+            forecast = self._prices.corrected(price_log, observation.time_s, forecast)
         values = with_overrides(observation.values, self._forced) if self._forced else observation.values
         forecast = {key: forecast[key] for key in self.controller.forecasts}
         return Observation(observation.time_s, observation.round, values, observation.ages_s, forecast)
 
-    def step(self, state: State, shown: Observation, number: int, inbox: Sequence[Message] = ()) -> Decision:
-        """Round `number` of the controller's own."""
-        observation = Observation(shown.time_s, number, shown.values, shown.ages_s, shown.forecast)
+    def step(self, state: State, adapted: Observation, number: int, inbox: Sequence[Message] = ()) -> Decision:
+        """Runs round `number` of the controller."""
+        observation = Observation(adapted.time_s, number, adapted.values, adapted.ages_s, adapted.forecast)
         return self.controller.step(_arrays(state), observation, inbox)
 
-    def period(self, state: State, observation: Observation, log: Floats) -> Decision:
-        """All rounds, as the only agent. Each set-point has a value for each element."""
-        shown, decisions = self.shown(observation, log), [Decision(state)]
+    def period(self, state: State, observation: Observation, price_log: Floats) -> Decision:
+        """Runs all rounds of a period as the only agent. Each set-point has a value for each element."""
+        adapted, decisions = self.adapted(observation, price_log), [Decision(state)]
         for number in range(self.controller.rounds + 1):
-            decisions.append(self.step(_arrays(decisions[-1].state), shown, number))
+            decisions.append(self.step(_arrays(decisions[-1].state), adapted, number))
 
-        def merged(part: str) -> dict[str, Floats]:
+        def merged(strip_prefix: str) -> dict[str, Floats]:
             given, grid = (
-                {key: x for each in decisions for key, x in getattr(each, part).items()},
+                {key: x for each in decisions for key, x in getattr(each, strip_prefix).items()},
                 self.controller.area.grid,
             )
             return {key: np.full(len(grid[key.partition(".")[0]]), values, float) for key, values in given.items()}

@@ -1,10 +1,10 @@
 """`experience`: agents that choose their controller by context.
 
 Round 0     each area sends its readings to agent 0
-Round 1     agent 0 runs the loop, and tells all which controller is in place, on which plant model
+Round 1     agent 0 runs the loop, and broadcasts which controller is in place, on which plant model
 From 2 on   the rounds of that controller: a distributed one runs in every area, and a central one at agent 0
 
-An agent that does not hear from agent 0 goes on with what it has. A single agent does it all in one round.
+An agent that receives nothing from agent 0 keeps its controller. A single agent does it all in one round.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from agents.experience.adapted_controller import AdaptedController
 from agents.experience.aggregation import Aggregation
 from agents.experience.catalogue import LOCAL, Catalogue
 from agents.experience.context_estimator import METHODS, weights_of
-from agents.experience.loop import Installed, Loop, fit, naming_failures, part, under
+from agents.experience.loop import Installed, Loop, add_prefix, instantiate, naming_failures, strip_prefix
 from agents.experience.parameter_tracker import ParameterTracker
 from agents.experience.plant import ContextPlant
 from agents.experience.prices import PriceLog
@@ -41,6 +41,8 @@ LEADER, OWN_ROUNDS = 0, 2
 
 
 class Experience(Controller):
+    """Identifies the grid's context, and installs the stored controller that costs least in a simulation of it."""
+
     distributed = True
     forecasts = FORECASTS + TOTAL_FORECASTS
     own: ClassVar[tuple[type[Controller], ...]] = ()
@@ -55,133 +57,155 @@ class Experience(Controller):
         far: float = 1.0,
         trial_h: float = 48.0,
     ) -> None:
-        """Beyond the distance `far` from every entry it falls back to `local`. A trial simulates `trial_h` hours."""
+        """`repository` holds the stored contexts and controllers, and `discerner` names the context estimator.
+
+        If the context is further than `far` from every entry, the agent falls back to `local`. Each candidate is
+        simulated for `trial_h` hours.
+        """
         super().__init__(area)
-        self._stock = stock = Catalogue(repository, self.own)
-        self._whole = whole = replace(area, number=LEADER, owner=np.zeros_like(area.owner))
-        self._gathering, self._prices = Aggregation(area), PriceLog(area)
-        self._loop = Loop(whole, stock, ParameterTracker(whole, weights_of(model), discerner), far, trial_h)
-        self._fitted = lru_cache(2)(self._fit)
+        self._catalogue = catalogue = Catalogue(repository, self.own)
+        self._whole_grid = whole_grid = replace(area, number=LEADER, owner=np.zeros_like(area.owner))
+        self._aggregation, self._prices = Aggregation(area), PriceLog(area)
+        self._loop = Loop(
+            whole_grid, catalogue, ParameterTracker(whole_grid, weights_of(model), discerner), far, trial_h
+        )
+        self._adapted_controller = lru_cache(2)(self._instantiate)
         self.rounds = OWN_ROUNDS + self._most_rounds() if area.count > 1 else 0
 
     @staticmethod
-    def misfits(params: Mapping[str, Any]) -> list[tuple[str, str]]:
-        """Each parameter that is wrong, with the cause and the remedy."""
-        found = [("discerner", f"must be {' or '.join(METHODS)}")] * (
-            params.get("discerner", METHODS[0]) not in METHODS
-        )
+    def invalid_params(params: Mapping[str, Any]) -> list[tuple[str, str]]:
+        """The name of each invalid parameter, with the value that it needs."""
+        found = []
+        if params.get("discerner", METHODS[0]) not in METHODS:
+            found.append(("discerner", f"must be {' or '.join(METHODS)}"))
         for name, most in (("far", np.inf), ("trial_h", 14 * 24)):
             if type(value := params.get(name, 1)) not in (int, float) or not 0 < value <= most:
-                found.append((name, "must be a number above 0" + f" and at most {most}" * (most < np.inf)))
+                found.append((name, "must be a number above 0" + (f" and at most {most}" if most < np.inf else "")))
         return found
 
     def _most_rounds(self) -> int:
         rounds, plant = [0], ContextPlant.of(self.area.grid)
-        for number, kind in enumerate(self._stock.classes):
+        for number, kind in enumerate(self._catalogue.classes):
             if kind.distributed:
-                with naming_failures(self._stock.label(number)):
-                    rounds.append(fit(self._stock, self.area, Installed(number, plant).packed()).controller.rounds)
+                with naming_failures(self._catalogue.label(number)):
+                    rounds.append(
+                        instantiate(self._catalogue, self.area, Installed(number, plant).packed()).controller.rounds
+                    )
         return max(rounds)
 
-    def _fit(self, installed: bytes) -> AdaptedController:
-        return fit(self._stock, self._whole if self._is_central(each := np.frombuffer(installed)) else self.area, each)
+    def _instantiate(self, installed: bytes) -> AdaptedController:
+        return instantiate(
+            self._catalogue, self._whole_grid if self._is_central(each := np.frombuffer(installed)) else self.area, each
+        )
 
     def _is_central(self, installed: Floats) -> bool:
-        return self.area.count == 1 or not self._stock.classes[int(installed[0])].distributed
+        return self.area.count == 1 or not self._catalogue.classes[int(installed[0])].distributed
 
     def initial_state(self) -> dict[str, Floats]:
         installed = Installed(LOCAL, ContextPlant.of(self.area.grid)).packed()
-        word = {"time_s": np.array(-np.inf), "installed": installed, "asked": np.ones(())}
+        broadcast = {"time_s": np.array(-np.inf), "installed": installed, "asked": np.ones(())}
         loop = self._loop.initial_state() if self.area.number == LEADER else {}
-        return {"prices": self._prices.blank(), "inner_of": np.array(-1), **under("word", word), **under("loop", loop)}
+        return {
+            "prices": self._prices.blank(),
+            "inner_of": np.array(-1),
+            **add_prefix("word", broadcast),
+            **add_prefix("loop", loop),
+        }
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         new, leads = dict(state), self.area.number == LEADER
         for message in inbox:
-            self._file(new, message)
+            self._store(new, message)
         if observation.round == 0:
-            new["prices"] = self._prices.noted(new["prices"], observation)
-            report = self._gathering.report(observation, bool(new["word.asked"]))
+            new["prices"] = self._prices.recorded(new["prices"], observation)
+            report = self._aggregation.report(observation, bool(new["word.asked"]))
             if not leads:
-                return Decision(new, outbox={LEADER: under("report", report)})
-            _put(new, f"report{LEADER}", report)
+                return Decision(new, outbox={LEADER: add_prefix("report", report)})
+            _replace_prefixed(new, f"report{LEADER}", report)
         if leads and observation.round == min(self.rounds, 1):
             return self._lead(new, observation)
         if observation.round < OWN_ROUNDS:
             return Decision(new)
         if self._is_central(new["word.installed"]):
-            _put(new, "mail", {})
-            return self._obey(new, observation) if observation.round == self.rounds else Decision(new)
-        return self._take_part(new, observation)
+            _replace_prefixed(new, "mail", {})
+            return self._own_setpoints(new, observation) if observation.round == self.rounds else Decision(new)
+        return self._run_distributed(new, observation)
 
-    def _file(self, state: dict[str, Floats], message: Message) -> None:
-        """The newest report and word are kept. The controller's own messages wait for its next round."""
-        for name, shelf in (("report", f"report{message.sender}"), ("word", "word")):
-            if (data := part(message.data, name)) and data["time_s"] > state.get(f"{shelf}.time_s", -np.inf):
-                _put(state, shelf, data)
-        if data := part(message.data, "inner"):
+    def _store(self, state: dict[str, Floats], message: Message) -> None:
+        """Keeps the newest report and broadcast. Messages of the installed controller wait for its next round."""
+        for name, prefix in (("report", f"report{message.sender}"), ("word", "word")):
+            if (data := strip_prefix(message.data, name)) and data["time_s"] > state.get(f"{prefix}.time_s", -np.inf):
+                _replace_prefixed(state, prefix, data)
+        if data := strip_prefix(message.data, "inner"):
             count = int(state.get("mail.count", 0))
-            head = np.array([message.sender, message.age_s, message["of"]])
-            state |= under(f"mail.{count}", data) | {f"mail.head{count}": head, "mail.count": np.array(count + 1)}
+            header = np.array([message.sender, message.age_s, message["of"]])
+            state |= add_prefix(f"mail.{count}", data) | {
+                f"mail.head{count}": header,
+                "mail.count": np.array(count + 1),
+            }
 
     def _lead(self, state: dict[str, Floats], observation: Observation) -> Decision:
-        reports = {k: report for k in range(self.area.count) if (report := part(state, f"report{k}"))}
-        now, whole = self._gathering.whole(observation, reports)
-        loop, events = self._loop.period(part(state, "loop"), now, whole, state["prices"])
-        word = {"time_s": np.array(now.time_s), "installed": loop["installed"], "asked": loop["asked"]}
+        reports = {k: report for k in range(self.area.count) if (report := strip_prefix(state, f"report{k}"))}
+        now, complete = self._aggregation.combine(observation, reports)
+        loop, events = self._loop.period(strip_prefix(state, "loop"), now, complete, state["prices"])
+        broadcast = {"time_s": np.array(now.time_s), "installed": loop["installed"], "asked": loop["asked"]}
         if self._is_central(loop["installed"]):
-            fitted = self._fitted(loop["installed"].tobytes())
-            word["asked"] = np.maximum(word["asked"], any(key in POWERS for key in fitted.controller.forecasts))
-            if all(key in now.forecast for key in fitted.controller.forecasts):
-                decision = fitted.period(_inner(state, fitted, loop["installed"]), now, state["prices"])
-                _put(state, "inner", decision.state)
-                word |= under(
+            active = self._adapted_controller(loop["installed"].tobytes())
+            broadcast["asked"] = np.maximum(
+                broadcast["asked"], any(key in POWERS for key in active.controller.forecasts)
+            )
+            if all(key in now.forecast for key in active.controller.forecasts):
+                decision = active.period(_inner_state(state, active, loop["installed"]), now, state["prices"])
+                _replace_prefixed(state, "inner", decision.state)
+                broadcast |= add_prefix(
                     "order", {key: np.asarray(x) for key, x in {**decision.setpoints, **decision.estimates}.items()}
                 )
                 events += decision.events
-        _put(state, "word", word)
-        state |= under("loop", loop)
+        _replace_prefixed(state, "word", broadcast)
+        state |= add_prefix("loop", loop)
         if self.area.count == 1:
-            return replace(self._obey(state, observation), events=events)
-        return Decision(state, outbox={EVERYONE: under("word", word)}, events=events)
+            return replace(self._own_setpoints(state, observation), events=events)
+        return Decision(state, outbox={EVERYONE: add_prefix("word", broadcast)}, events=events)
 
-    def _obey(self, state: dict[str, Floats], observation: Observation) -> Decision:
+    def _own_setpoints(self, state: dict[str, Floats], observation: Observation) -> Decision:
         """This area's share of what a central controller has decided in this period."""
-        orders = part(state, "word.order") if state["word.time_s"] == observation.time_s else {}
-        own = {key: values[self.area.rows[key.partition(".")[0]]] for key, values in orders.items()}
+        commands = strip_prefix(state, "word.order") if state["word.time_s"] == observation.time_s else {}
+        own = {key: values[self.area.rows[key.partition(".")[0]]] for key, values in commands.items()}
         estimates = {key: own.pop(key) for key in ESTIMATES if key in own}
         return Decision(state, setpoints=own, estimates=estimates)
 
-    def _take_part(self, state: dict[str, Floats], observation: Observation) -> Decision:
+    def _run_distributed(self, state: dict[str, Floats], observation: Observation) -> Decision:
         installed, number = state["word.installed"], observation.round - OWN_ROUNDS
-        fitted = self._fitted(installed.tobytes())
-        # If it is new here in the middle of a period, it waits for the next.
-        if number > fitted.controller.rounds or (number and state["inner_of"] != installed[0]):
+        active = self._adapted_controller(installed.tobytes())
+        # A controller that is installed in the middle of a period starts in the next one.
+        if number > active.controller.rounds or (number and state["inner_of"] != installed[0]):
             return Decision(state)
-        heads = [state[f"mail.head{k}"] for k in range(int(state.get("mail.count", 0)))]
+        headers = [state[f"mail.head{k}"] for k in range(int(state.get("mail.count", 0)))]
         inbox = [
-            Message(int(sender), float(age_s), part(state, f"mail.{k}"))
-            for k, (sender, age_s, of) in enumerate(heads)
+            Message(int(sender), float(age_s), strip_prefix(state, f"mail.{k}"))
+            for k, (sender, age_s, of) in enumerate(headers)
             if of == installed[0]
         ]
-        shown = fitted.shown(observation, state["prices"])
-        decision = fitted.step(_inner(state, fitted, installed), shown, number, sorted(inbox, key=lambda x: x.sender))
-        _put(state, "mail", {})
-        _put(state, "inner", decision.state)
-        outbox = {to: under("inner", data) | {"of": installed[0]} for to, data in decision.outbox.items()}  # type: ignore[arg-type]
+        adapted = active.adapted(observation, state["prices"])
+        decision = active.step(
+            _inner_state(state, active, installed), adapted, number, sorted(inbox, key=lambda x: x.sender)
+        )
+        _replace_prefixed(state, "mail", {})
+        _replace_prefixed(state, "inner", decision.state)
+        outbox = {to: add_prefix("inner", data) | {"of": installed[0]} for to, data in decision.outbox.items()}  # type: ignore[arg-type]
         return replace(decision, state=state, outbox=outbox)
 
 
-def _put(state: dict[str, Floats], name: str, values: Mapping[str, Any]) -> None:
-    """In place of all that it holds under `name.`."""
+def _replace_prefixed(state: dict[str, Floats], name: str, values: Mapping[str, Any]) -> None:
+    """Replaces all entries of the state whose key begins with `name.`."""
     for key in [key for key in state if key.startswith(f"{name}.")]:
         del state[key]
-    state |= under(name, values)
+    state |= add_prefix(name, values)
 
 
-def _inner(state: dict[str, Floats], fitted: AdaptedController, installed: Floats) -> State:
-    """A controller keeps its memory when only its plant model changes."""
+def _inner_state(state: dict[str, Floats], active: AdaptedController, installed: Floats) -> State:
+    """The installed controller's state. It is kept when only the plant model changes."""
     if state["inner_of"] == installed[0]:
-        return part(state, "inner")
+        return strip_prefix(state, "inner")
     state["inner_of"] = np.array(int(installed[0]))
-    return fitted.initial_state()
+    return active.initial_state()

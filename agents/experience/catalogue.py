@@ -21,13 +21,15 @@ NEIGHBOURS = 3
 
 @dataclass(frozen=True)
 class Choice:
+    """A controller's number, the name of its nearest entry, and that entry's distance from the context."""
+
     controller: int
     entry: str
     distance: float
 
 
 def class_named(kind: str, own: Sequence[type[Controller]]) -> type[Controller]:
-    """An entry's kind is only ever looked up, among the built-in ones and `own`. Nothing that it names is imported."""
+    """The class of an entry's kind, among the built-in ones and `own`. Nothing that an entry names is imported."""
     if kind in STORABLE:
         return controller_class(kind)
     for each in own:
@@ -37,6 +39,8 @@ def class_named(kind: str, own: Sequence[type[Controller]]) -> type[Controller]:
 
 
 class Catalogue:
+    """The entries of a repository, searchable by context. Controllers are numbered, and LOCAL is `local`."""
+
     def __init__(self, packed: Mapping[str, Any], own: Sequence[type[Controller]] = ()) -> None:
         """`packed` has the entries' `names`, `contexts` and `uses`, which are places among its `controllers`."""
         self._controllers: list[Any] = [{"kind": "local", "params": {}, "label": "local"}, *packed["controllers"]]

@@ -1,4 +1,7 @@
-"""A context's coordinates. Each is a ratio, so that it means the same on any grid."""
+"""The coordinates of a context: the condition of the grid, its generation and its prices.
+
+Each is a ratio, so that it means the same on any grid.
+"""
 
 from dataclasses import replace
 
@@ -21,13 +24,13 @@ UNITS = {
     "spread": 1.2,
     "export": 1.5,
 }
-"""How far contexts are apart in each when that alone makes them strangers. That of impedance is a logarithm."""
+"""For each coordinate, the difference that counts as a distance of 1. That of the impedance is logarithmic."""
 FORECASTS = TOTAL_FORECASTS + PRICES
 _TINY = 1e-12
 
 
 def context_of(area: Area, plant: ContextPlant, switching: float, forecast: Signals) -> Floats:
-    """In the order of UNITS. `forecast` has the FORECASTS of the whole grid."""
+    """The coordinates of a context, in the order of UNITS. `forecast` has the FORECASTS of the whole grid."""
     storage, line, objective = area.grid.storage, area.grid.line, area.objective
     load, generation = (np.abs(forecast[key]).sum() for key in TOTAL_FORECASTS)
     buy, sell = (forecast[key] for key in PRICES)
@@ -47,7 +50,7 @@ def context_of(area: Area, plant: ContextPlant, switching: float, forecast: Sign
 
 
 def position(contexts: Floats) -> Floats:
-    """The point, or the points, at which a distance of 1 is far."""
+    """Contexts of the shape (..., UNITS), scaled so that the Euclidean distance compares them. 1 is far."""
     points, impedance = np.array(contexts, float), list(UNITS).index("impedance")
     points[..., impedance] = np.log(points[..., impedance])
     return points / list(UNITS.values())

@@ -1,8 +1,8 @@
-"""Gives a battery's efficiency the benefit of the doubt.
+"""An optimistic estimate of a battery's efficiency: the highest that its readings allow.
 
 A battery that only discharges shows a lost capacity just as it shows a lost efficiency. A controller that takes it for
 efficiency stops charging it, and so never finds out. A fall of efficiency therefore counts only as far as the
-readings of both directions bear it out, and the rest is put down to capacity.
+readings of both directions confirm it, and the rest is attributed to capacity.
 
 A *gain* is the logarithm of the change of charge over what the grid's data predict. The record has a row for each
 battery: its gain when it last charged and when it last discharged, its round trip when it last charged, and the sign of
@@ -23,7 +23,11 @@ def blank_record(count: int) -> Floats:
 
 
 def recorded(record: Floats, c: Floats, predicted: Floats) -> Floats:
-    """`c` are the coordinates after the readings, for which the grid's data `predicted` these changes of charge."""
+    """The updated (batteries, 4) record.
+
+    `c` holds the coordinates after the readings, and `predicted` the changes of charge that the nominal data predict,
+    as shares of the capacity.
+    """
     record, charges, discharges = record.copy(), predicted > LEAST_CHANGE, predicted < -LEAST_CHANGE
     gain = np.sign(predicted) * c[:, 1] / EFFICIENCY_SCALE - c[:, 0]
     record[charges, 0], record[discharges, 1], record[charges, 2] = gain[charges], gain[discharges], c[charges, 1]
@@ -33,9 +37,9 @@ def recorded(record: Floats, c: Floats, predicted: Floats) -> Floats:
 
 def optimistic_efficiency(record: Floats, c: Floats) -> Floats:
     """The coordinates with the best efficiency that the record allows, and the same gain in the last direction."""
-    charging, discharging, when_charging, way = record.T
+    charging, discharging, when_charging, direction = record.T
     best = np.maximum((charging - discharging) * EFFICIENCY_SCALE / 2, when_charging)
     # A battery that gains less than its data say has lost efficiency, as it cannot have grown.
     best = np.minimum(best, charging * EFFICIENCY_SCALE).clip(max=0)
-    lift = (best - c[:, 1]).clip(min=0)
-    return c + np.column_stack([way * lift / EFFICIENCY_SCALE, lift])
+    increase = (best - c[:, 1]).clip(min=0)
+    return c + np.column_stack([direction * increase / EFFICIENCY_SCALE, increase])

@@ -1,4 +1,4 @@
-"""The words of the agents' events."""
+"""The text of the events that the `experience` agents record."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from agents.grid.tables import Grid
 from agents.interface.controller import Event
 
 LISTED = 6
-WORTH_SAYING = {("storage", "capacity"): 0.025, ("storage", "efficiency"): 0.012, ("line", "impedance"): 0.025}
+MIN_REPORTED_CHANGE = {("storage", "capacity"): 0.025, ("storage", "efficiency"): 0.012, ("line", "impedance"): 0.025}
 
 
 def _named(table: str, index: Ints) -> str:
@@ -20,8 +20,8 @@ def _named(table: str, index: Ints) -> str:
 
 
 def changes(grid: Grid, old: ContextPlant, new: ContextPlant) -> Iterator[Event]:
-    """An event for each quantity in which the two differ. Its index is that of the element that moved most."""
-    for (table, name), least in WORTH_SAYING.items():
+    """An event for each quantity in which two plant models differ. Its index is the element that changed most."""
+    for (table, name), least in MIN_REPORTED_CHANGE.items():
         before, after, index = getattr(old, name), getattr(new, name), grid[table].index
         if (moved := (gap := np.abs(np.log(after / before))) > least).any():
             span = " to ".join(dict.fromkeys(f"{value:.2f}" for value in (after[moved].min(), after[moved].max())))
@@ -43,4 +43,5 @@ def changes(grid: Grid, old: ContextPlant, new: ContextPlant) -> Iterator[Event]
 
 
 def described(context: Floats) -> str:
+    """A context's coordinates as text."""
     return ", ".join(f"{name} {value:.2f}" for name, value in zip(UNITS, context, strict=True))

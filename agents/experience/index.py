@@ -9,7 +9,7 @@ import numpy as np
 from agents.grid.arrays import Floats, Ints
 
 LEAF = 48
-_NOWHERE = 1e30
+_PADDING = 1e30
 
 
 def _leaves(points: Floats, rows: Ints) -> list[Ints]:
@@ -20,6 +20,8 @@ def _leaves(points: Floats, rows: Ints) -> list[Ints]:
 
 
 class Index:
+    """A nearest-neighbour index with the Euclidean distance."""
+
     def __init__(self, points: Floats) -> None:
         """`points` is (count, dimensions), with at least one."""
         leaves = _leaves(points, np.arange(len(points)))
@@ -32,7 +34,7 @@ class Index:
             np.zeros((len(leaves), widest), int),
             np.zeros((len(leaves), widest, points.shape[1] + 1)),
         )
-        self._terms[..., -1] = _NOWHERE
+        self._terms[..., -1] = _PADDING
         for number, rows in enumerate(leaves):
             self._rows[number, : len(rows)] = rows
             self._terms[number, : len(rows)] = np.column_stack([-2 * points[rows], (points[rows] ** 2).sum(axis=1)])

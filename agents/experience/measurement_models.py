@@ -1,4 +1,4 @@
-"""What can be discerned: for each kind of element, its coordinates, and the mismatch of a reading with its model.
+"""The measurement models of the context estimator: for each kind of element, its coordinates and a reading's mismatch.
 
 Each function takes (batch, n) coordinates and (batch, ...) readings. It gives the mismatch (batch, 1) and the
 model's slope (batch, n), in units of the reading's noise.
@@ -11,7 +11,7 @@ from types import ModuleType
 from agents.grid.arrays import Array
 
 POWER_NOISE, CHARGE_NOISE = 0.02, 0.001
-"""What is assumed of a power, as a share of it, and of a change of charge, as a share of the capacity."""
+"""Standard deviations: of a power, as a share of it, and of a change of charge, as a share of the capacity."""
 EFFICIENCY_SCALE = 2.0
 """A battery's second coordinate is the logarithm of its round trip."""
 STATE_NOISE = 0.1
@@ -19,6 +19,8 @@ STATE_NOISE = 0.1
 
 @dataclass(frozen=True)
 class Subject:
+    """A kind of element whose parameters are estimated: the number of its coordinates, and its measurement model."""
+
     coordinates: int
     mismatch: Callable[[ModuleType, Array, Array], tuple[Array, Array]]
 
@@ -26,11 +28,11 @@ class Subject:
 def battery(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:
     """c: the logarithms of capacity and round trip, over the grid's data. Read: the change of charge that those
     data predict, and the one that was seen. Both are taken on a scale on which their noise is even."""
-    way, knee = xp.sign(reading[:, :1]), CHARGE_NOISE / POWER_NOISE
-    predicted = reading[:, :1] * xp.exp(way * c[:, 1:] / EFFICIENCY_SCALE - c[:, :1]) / knee
+    direction, knee = xp.sign(reading[:, :1]), CHARGE_NOISE / POWER_NOISE
+    predicted = reading[:, :1] * xp.exp(direction * c[:, 1:] / EFFICIENCY_SCALE - c[:, :1]) / knee
     slope = predicted / xp.sqrt(1 + predicted**2) / POWER_NOISE
     mismatch = (xp.asinh(reading[:, 1:] / knee) - xp.asinh(predicted)) / POWER_NOISE
-    return mismatch, xp.concatenate([-slope, way * slope / EFFICIENCY_SCALE], -1)
+    return mismatch, xp.concatenate([-slope, direction * slope / EFFICIENCY_SCALE], -1)
 
 
 def direct(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Keeps the beliefs of a grid's batteries, lines and switching state up to date, and makes a plant model of them."""
+"""Tracks the parameters of a grid's batteries and lines and its switching state, and makes a plant model of them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -21,84 +21,98 @@ from agents.powerflow.flow import PowerFlow, flows_by_topology
 
 VOLTAGE_NOISE_PU = 0.003
 LOSS_NOISE = 5**0.5 * POWER_NOISE
-"""Of a loss over the square of a current."""
-SURPRISING, SURE, LIKELY = 5.0, 3.5, 1.0
-"""In standard deviations: a mismatch that is noticed, an error that calls for a new model, and one that it takes in."""
-WITNESSES = 3
-MOST_CAPACITY = 1.2
+"""The relative standard deviation of a line's loss divided by the square of its current."""
+UNEXPECTED_SIGMAS, CERTAIN_SIGMAS, LIKELY_SIGMAS = 5.0, 3.5, 1.0
+"""Thresholds: for a reading's mismatch, for an error that needs a new model, and for one that the new model adopts."""
+MIN_CONFIRMING = 3
+MAX_CAPACITY = 1.2
 TOLERANCES = {"battery": np.array([0.04, 0.03]), "line": np.array([0.03])}
-"""A coordinate that is off by less than this does not count, however sure it is."""
+"""A smaller error of a coordinate is ignored, however certain it is."""
 FIRST_TOLERANCE = 2.5
-"""A factor on those for an element that is as its data say so far, as there are many such."""
+"""A factor on TOLERANCES for an element that still has its nominal data, as there are many of those."""
 HELD = ("load.p_mw", "load.q_mvar", "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu")
-DONE = ("sgen.q_mvar", "storage.p_mw")
-STRETCH = 1.5
+MEASURED = ("sgen.q_mvar", "storage.p_mw")
+IMPEDANCE_PERTURBATION = 1.5
 
 
 class ParameterTracker:
-    """Its state is a packed belief for each subject, and of the last step: whether a reading `surprised` it, the
-    median error `misfit_pu` of the model's voltages, and whether the model says that it `strained` a limit."""
+    """Runs the context estimator on all batteries, lines and switches.
+
+    Its state holds a packed `ContextEstimate` for each subject, and three results of the last step: whether a reading
+    was unexpected (`surprised`), the median error of the model's voltages (`misfit_pu`), and whether the model shows a
+    violated limit (`strained`).
+    """
 
     def __init__(self, area: Area, weights: Mapping[str, Floats], method: str) -> None:
         self._grid = grid = area.grid
         self._hours, self._switching = area.period_s / 3600, SwitchingRule(grid)
-        self._judges = {name: judge_of(weights, name, method) for name in ("battery", "line", "switch")}
+        self._noise_models = {name: judge_of(weights, name, method) for name in ("battery", "line", "switch")}
         y, percent = grid.circuit.y[: len(grid.line)], grid.circuit.percent[: len(grid.line)]
         self._leak_mw, self._per_percent = y.sum(axis=(1, 2)).real, 1 / percent.max(axis=1).clip(min=1e-12)
-        self._best = np.log([np.full(len(grid.storage), MOST_CAPACITY), grid.storage.efficiency**-EFFICIENCY_SCALE]).T
+        self._upper_bounds = np.log(
+            [np.full(len(grid.storage), MAX_CAPACITY), grid.storage.efficiency**-EFFICIENCY_SCALE]
+        ).T
         self._flows_with: Callable[[bytes], Callable[[Signals], PowerFlow]] = lru_cache(4)(
             lambda factors: flows_by_topology(with_impedance(grid, np.frombuffer(factors)))
         )
 
-    def initial_state(self, picture: Signals) -> dict[str, Floats]:
+    def initial_state(self, estimate: Signals) -> dict[str, Floats]:
         first = self._coordinates(ContextPlant.of(self._grid)) | {
-            "switch": connected(self._grid, picture)[:, None] * 1.0
+            "switch": connected(self._grid, estimate)[:, None] * 1.0
         }
-        beliefs = {name: ContextEstimate.at(c).packed(np) for name, c in first.items()}
+        posteriors = {name: ContextEstimate.at(c).packed(np) for name, c in first.items()}
         flags = dict.fromkeys(("surprised", "misfit_pu", "strained"), np.zeros(()))
         readings = np.full((2, len(self._grid.line)), np.nan)
-        return beliefs | flags | {"line_readings": readings, "battery_record": blank_record(len(self._grid.storage))}
+        return posteriors | flags | {"line_readings": readings, "battery_record": blank_record(len(self._grid.storage))}
 
-    def _belief(self, state: State, name: str) -> ContextEstimate:
-        belief = ContextEstimate.unpacked(np, state[name], SUBJECTS[name].coordinates)
+    def _posterior(self, state: State, name: str) -> ContextEstimate:
+        posterior = ContextEstimate.unpacked(np, state[name], SUBJECTS[name].coordinates)
         return (
-            replace(belief, c=optimistic_efficiency(state["battery_record"], belief.c)) if name == "battery" else belief
+            replace(posterior, c=optimistic_efficiency(state["battery_record"], posterior.c))
+            if name == "battery"
+            else posterior
         )
 
-    def _cycle(self, state: dict[str, Floats], name: str, *columns: Floats, together: bool = False) -> None:
-        """An element with a NaN among its readings stays as it is.
+    def _update(self, state: dict[str, Floats], name: str, *columns: Floats, together: bool = False) -> None:
+        """Updates one subject's estimates. An element with a NaN among its readings stays as it is.
 
-        The network doubts a surprising reading until the next agrees. Elements that are surprised `together`, and
-        the same way, bear each other out, so their readings count twice.
+        The network gives an unexpected reading little weight until the next agrees. With `together`, elements whose
+        readings deviate in the same direction confirm each other, so their readings count twice.
         """
-        reading, subject, judge = np.column_stack(columns), SUBJECTS[name], self._judges[name]
+        reading, subject, noise_model = np.column_stack(columns), SUBJECTS[name], self._noise_models[name]
         if not len(rows := np.flatnonzero(np.isfinite(reading).all(axis=1))):
             return
-        belief, state[name] = ContextEstimate.unpacked(np, state[name][rows], subject.coordinates), state[name].copy()
-        mismatch = subject.mismatch(np, belief.c, reading[rows])
-        sigmas, belief = surprise(np, belief, *mismatch)[0][:, 0], cycle(np, judge, belief, *mismatch)
-        state[name][rows] = belief.packed(np)
-        state["surprised"] = np.array(state["surprised"] or (np.abs(sigmas) > SURPRISING).any())
-        alike = sigmas * np.sign(sigmas.sum()) > SURPRISING
-        if together and alike.sum() >= max(WITNESSES, len(rows) / 3):
-            again = cycle(np, judge, belief, *subject.mismatch(np, belief.c, reading[rows]))
+        posterior, state[name] = (
+            ContextEstimate.unpacked(np, state[name][rows], subject.coordinates),
+            state[name].copy(),
+        )
+        mismatch = subject.mismatch(np, posterior.c, reading[rows])
+        sigmas, posterior = surprise(np, posterior, *mismatch)[0][:, 0], cycle(np, noise_model, posterior, *mismatch)
+        state[name][rows] = posterior.packed(np)
+        state["surprised"] = np.array(state["surprised"] or (np.abs(sigmas) > UNEXPECTED_SIGMAS).any())
+        alike = sigmas * np.sign(sigmas.sum()) > UNEXPECTED_SIGMAS
+        if together and alike.sum() >= max(MIN_CONFIRMING, len(rows) / 3):
+            again = cycle(np, noise_model, posterior, *subject.mismatch(np, posterior.c, reading[rows]))
             state[name][rows[alike]] = again.packed(np)[alike]
 
     def updated(
-        self, old: State, before: Signals, now: Observation, model: ContextPlant, heard: bool
+        self, old: State, before: Signals, now: Observation, model: ContextPlant, complete: bool
     ) -> dict[str, Floats]:
-        """`before` is the picture of the period before, with NaN for a charge that was not read then. A power flow
-        needs all areas to have been `heard`, then and now."""
+        """The state after this period's readings.
+
+        `before` is the state estimate of the period before, with NaN for a charge that was not read then. Lines and
+        switches are updated only if the reports of both periods are `complete`.
+        """
         read, one_step = now.values, now.ages_s.get("storage.p_mw", 0.0) / 3600 >= self._hours
         state = {**old, "surprised": np.zeros(())}
         with np.errstate(all="ignore"):
             self._read_batteries(state, before, read, one_step)
-            if not heard or np.isnan(read["bus.vm_pu"]).all():
+            if not complete or np.isnan(read["bus.vm_pu"]).all():
                 return state
             point, flows = _last_step(before, read, one_step), self._flows_with(model.impedance.tobytes())
             on, results = self._switching.explained(flows, point, read, state["switch"][:, 0] > 0.5)
             if results:
-                self._cycle(state, "switch", on * 1.0, np.full(len(on), 1 / STATE_NOISE))
+                self._update(state, "switch", on * 1.0, np.full(len(on), 1 / STATE_NOISE))
                 self._read_lines(state, point, read, model, on, results)
                 errors = np.abs(read["bus.vm_pu"] - results["bus.vm_pu"])
                 state["misfit_pu"] = (
@@ -114,10 +128,10 @@ class ParameterTracker:
         return bool((excess > VOLTAGE_NOISE_PU).any() or (overload > POWER_NOISE).any())
 
     def reported(self, state: State, before: Signals, now: Signals) -> Floats:
-        """The belief of the switching state, which follows a report when that changes."""
-        on, belief = connected(self._grid, now), state["switch"].copy()
-        belief[:, 0] = np.where(on == connected(self._grid, before), belief[:, 0], on)
-        return belief
+        """The estimate of the switching state, which follows a report when that changes."""
+        on, posterior = connected(self._grid, now), state["switch"].copy()
+        posterior[:, 0] = np.where(on == connected(self._grid, before), posterior[:, 0], on)
+        return posterior
 
     def _read_batteries(self, state: dict[str, Floats], before: Signals, read: Signals, one_step: bool) -> None:
         storage, soc = self._grid.storage, read["storage.soc_percent"]
@@ -127,8 +141,8 @@ class ParameterTracker:
         at_an_end = (soc > 99) | (soc < 100 * storage.min_e_mwh / storage.max_e_mwh + 1)
         stuck = (change == 0) & (np.abs(predicted) > 0.01)
         predicted[(at_an_end & (not one_step)) | stuck | (np.abs(predicted) < 1e-4)] = np.nan
-        self._cycle(state, "battery", predicted, change, together=True)
-        state["battery"] = np.hstack([np.minimum(state["battery"][:, :2], self._best), state["battery"][:, 2:]])
+        self._update(state, "battery", predicted, change, together=True)
+        state["battery"] = np.hstack([np.minimum(state["battery"][:, :2], self._upper_bounds), state["battery"][:, 2:]])
         state["battery_record"] = recorded(state["battery_record"], state["battery"][:, :2], predicted + 0 * change)
 
     def _read_lines(
@@ -141,21 +155,21 @@ class ParameterTracker:
         loading, loss_mw = np.where(np.not_equal(*(readings == state["line_readings"])), np.nan, readings)
         state["line_readings"], charging = readings, self._switching.idle_percent[: len(line)] / loading
         # Part of a cable's current only charges it. The power flow tells how much, as far as it is right.
-        missed = np.log(loading / results["line.loading_percent"])
-        near = (np.abs(missed) < 0.2) & (charging < 0.6)
-        by_flow = (results["line.pl_mw"] - self._leak_mw) / model.impedance * np.exp(2 * missed)
+        log_error = np.log(loading / results["line.loading_percent"])
+        near = (np.abs(log_error) < 0.2) & (charging < 0.6)
+        by_flow = (results["line.pl_mw"] - self._leak_mw) / model.impedance * np.exp(2 * log_error)
         c = np.log((loss_mw - self._leak_mw) / np.where(near, by_flow, line.r_pu * (loading * self._per_percent) ** 2))
-        charging = np.where(near, charging * (0.05 + np.abs(missed)), charging)
+        charging = np.where(near, charging * (0.05 + np.abs(log_error)), charging)
         noise = np.where((charging < 0.1) & (loading > 0.1), np.hypot(LOSS_NOISE, 2 * charging), np.nan)
         if (unread := np.isnan(loading + loss_mw) & (results["line.loading_percent"] > 0)).any():
-            flows = self._flows_with((model.impedance * np.where(unread, STRETCH, 1)).tobytes())
-            if stretched := self._switching.solved(flows, point, on):
-                error, slope = (values["bus.vm_pu"] - results["bus.vm_pu"] for values in (read, stretched))
-                slope = np.where(np.isnan(error), np.nan, slope / (STRETCH - 1))
+            flows = self._flows_with((model.impedance * np.where(unread, IMPEDANCE_PERTURBATION, 1)).tobytes())
+            if perturbed := self._switching.solved(flows, point, on):
+                error, slope = (values["bus.vm_pu"] - results["bus.vm_pu"] for values in (read, perturbed))
+                slope = np.where(np.isnan(error), np.nan, slope / (IMPEDANCE_PERTURBATION - 1))
                 factor = max(1 + np.nansum(slope * error) / (weight := np.nansum(slope**2)), 0.3)
-                doubt = np.hypot(VOLTAGE_NOISE_PU / np.sqrt(weight), LOSS_NOISE)
-                c[unread], noise[unread] = np.log(model.impedance[unread] * factor), doubt if doubt < 0.4 else np.nan
-        self._cycle(state, "line", c, 1 / noise)
+                std = np.hypot(VOLTAGE_NOISE_PU / np.sqrt(weight), LOSS_NOISE)
+                c[unread], noise[unread] = np.log(model.impedance[unread] * factor), std if std < 0.4 else np.nan
+        self._update(state, "line", c, 1 / noise)
 
     def _coordinates(self, plant: ContextPlant) -> dict[str, Floats]:
         round_trip = EFFICIENCY_SCALE * np.log(plant.efficiency / self._grid.storage.efficiency)
@@ -164,33 +178,35 @@ class ParameterTracker:
             "line": np.log(plant.impedance)[:, None],
         }
 
-    def _off(self, belief: ContextEstimate, name: str, c: Floats, sigmas: float) -> Bools:
-        """The elements that are not at `c`."""
+    def _deviating(self, posterior: ContextEstimate, name: str, c: Floats, sigmas: float) -> Bools:
+        """The mask of the elements whose estimate differs from `c` by more than `sigmas` and the tolerance."""
         tolerance = TOLERANCES[name] * np.where((c == 0).all(axis=1, keepdims=True), FIRST_TOLERANCE, 1)
-        spread = belief.covariance * sigmas**2 + np.eye(c.shape[1]) * tolerance[:, None, :] ** 2
-        gap = (belief.c - c)[:, :, None]
-        return (gap * np.linalg.solve(spread, gap)).sum(axis=(1, 2)) > 1
+        covariance = posterior.covariance * sigmas**2 + np.eye(c.shape[1]) * tolerance[:, None, :] ** 2
+        gap = (posterior.c - c)[:, :, None]
+        return (gap * np.linalg.solve(covariance, gap)).sum(axis=(1, 2)) > 1
 
-    def switched(self, state: State, picture: Signals) -> Floats:
-        return (state["switch"][:, 0] > 0.5) * 1.0 - connected(self._grid, picture)
+    def switched(self, state: State, estimate: Signals) -> Floats:
+        return (state["switch"][:, 0] > 0.5) * 1.0 - connected(self._grid, estimate)
 
-    def gap(self, state: State, picture: Signals, model: ContextPlant) -> float:
+    def gap(self, state: State, estimate: Signals, model: ContextPlant) -> float:
         """The largest error of a coordinate, of those that the readings have shown to be wrong in this model."""
-        gaps = [np.abs(self.switched(state, picture) - model.switched).max(initial=0)]
+        gaps = [np.abs(self.switched(state, estimate) - model.switched).max(initial=0)]
         for name, c in self._coordinates(model).items():
-            belief = self._belief(state, name)
-            gaps.append(np.abs(belief.c - c)[self._off(belief, name, c, SURE)].max(initial=0))
+            posterior = self._posterior(state, name)
+            gaps.append(np.abs(posterior.c - c)[self._deviating(posterior, name, c, CERTAIN_SIGMAS)].max(initial=0))
         return float(max(gaps))
 
-    def plant(self, state: State, picture: Signals, model: ContextPlant, own_prices: bool) -> ContextPlant:
-        """The best model, after this one. An element is as the grid's data say wherever that fits the readings."""
+    def plant(self, state: State, estimate: Signals, model: ContextPlant, own_prices: bool) -> ContextPlant:
+        """The best plant model, starting from `model`. An element keeps its nominal data if those fit the readings."""
         c = {}
         for name, before in self._coordinates(model).items():
-            belief = self._belief(state, name)
-            worn, moved = (self._off(belief, name, at, LIKELY)[:, None] for at in (0 * before, before))
-            c[name] = np.where(worn, belief.c, np.where(moved, 0.0, before))
+            posterior = self._posterior(state, name)
+            changed, moved = (
+                self._deviating(posterior, name, at, LIKELY_SIGMAS)[:, None] for at in (0 * before, before)
+            )
+            c[name] = np.where(changed, posterior.c, np.where(moved, 0.0, before))
         efficiency = (self._grid.storage.efficiency * np.exp(c["battery"][:, 1] / EFFICIENCY_SCALE)).clip(max=1)
-        switched = self.switched(state, picture)
+        switched = self.switched(state, estimate)
         return ContextPlant(
             np.exp(c["battery"][:, 0]), efficiency, np.exp(c["line"][:, 0]), switched, np.array([own_prices * 1.0])
         )
@@ -198,7 +214,11 @@ class ParameterTracker:
 
 def _last_step(before: Signals, read: Signals, one_step: bool) -> dict[str, Floats]:
     """The operating point at which the grid was measured. In a long period that is nearer to now than to `before`."""
-    point = {**before, **{key: np.nan_to_num(read[key]) for key in DONE}, "charger.p_mw": before["charger.max_p_mw"]}
+    point = {
+        **before,
+        **{key: np.nan_to_num(read[key]) for key in MEASURED},
+        "charger.p_mw": before["charger.max_p_mw"],
+    }
     point["sgen.p_mw"] = before["sgen.p_available_mw"]
     for key in ("sgen.p_mw", "trafo.tap_pos", *(() if one_step else HELD)):
         point[key] = np.where(np.isnan(read[key]), point[key], read[key])

@@ -12,11 +12,14 @@ from agents.powerflow.degradation import degraded, with_impedance
 
 @dataclass(frozen=True)
 class ContextPlant:
+    """The estimated condition of a grid's batteries, lines and switches, relative to its nominal data."""
+
     capacity: Floats
-    """Each battery's, as a share of what the grid's data say."""
+    """Each battery's capacity, as a share of the nominal one."""
     efficiency: Floats
+    """Each battery's one-way efficiency, from 0 to 1."""
     impedance: Floats
-    """Each line's factor."""
+    """The factor on each line's nominal impedance."""
     switched: Floats
     """For each line, then each transformer: 1 if it is connected whatever is reported, −1 if it is not, else 0."""
     own_prices: Floats
@@ -24,7 +27,7 @@ class ContextPlant:
 
     @classmethod
     def of(cls, grid: Grid) -> Self:
-        """Just as its data say."""
+        """The model of a grid that equals its nominal data."""
         branches = len(grid.line) + len(grid.trafo)
         whole = np.ones(len(grid.storage)), grid.storage.efficiency, np.ones(len(grid.line))
         return cls(*whole, np.zeros(branches), np.zeros(1))
@@ -38,6 +41,7 @@ class ContextPlant:
         return np.concatenate([getattr(self, field.name) for field in fields(self)])
 
     def grid(self, own: Grid) -> Grid:
+        """The grid `own` with this model's capacities, efficiencies and impedances."""
         return with_impedance(
             replace(own, storage=degraded(own.storage, self.capacity, self.efficiency)), self.impedance
         )
@@ -63,4 +67,5 @@ def forced_states(grid: Grid, switched: Floats) -> dict[str, Floats]:
 
 
 def with_overrides(values: Signals, forced: Signals) -> dict[str, Floats]:
+    """`values` with each element of `forced` that is not NaN in place of its own."""
     return {**values, **{key: np.where(np.isnan(new), values[key], new) for key, new in forced.items()}}

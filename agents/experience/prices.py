@@ -1,4 +1,4 @@
-"""The prices of the last day where the forecast had them wrong, as it does under a tariff that nobody reported."""
+"""A record of the last day's prices where the forecast was wrong, as it is under a tariff that was not reported."""
 
 import numpy as np
 
@@ -14,7 +14,11 @@ TARIFF_SHARE = 0.2
 
 
 class PriceLog:
-    """A log is (3, slots of a day): both prices, NaN where the forecast was right, and whether they came twice."""
+    """Keeps and reads a log of the shape (3, slots of a day).
+
+    Its rows are the import and export prices in EUR/kWh, NaN where the forecast was right, and whether the same price
+    occurred a day before.
+    """
 
     def __init__(self, area: Area) -> None:
         self._step_s, self._period_s = area.forecast_step_s, area.period_s
@@ -26,15 +30,15 @@ class PriceLog:
     def _slots_from(self, time_s: float, count: int) -> Ints:
         return (int(time_s // self._step_s) + np.arange(count)) % self._slots
 
-    def noted(self, log: Floats, observation: Observation) -> Floats:
-        """With the first price of each slot. A forecast is the slot's mean, so a later one would say no more."""
+    def recorded(self, log: Floats, observation: Observation) -> Floats:
+        """The log with the first price of each slot. A forecast is the slot's mean, so later prices add nothing."""
         if observation.time_s % self._step_s >= self._period_s:
             return log
-        seen = np.array([observation[key][0] for key in PRICES])
-        wrong = np.abs(seen - [observation.forecast[key][0] for key in PRICES]) > ALIKE_EUR_PER_KWH
+        actual = np.array([observation[key][0] for key in PRICES])
+        wrong = np.abs(actual - [observation.forecast[key][0] for key in PRICES]) > ALIKE_EUR_PER_KWH
         log, (slot,) = log.copy(), self._slots_from(observation.time_s, 1)
-        twice = (wrong & (np.abs(seen - log[:2, slot]) <= ALIKE_EUR_PER_KWH)).any()
-        log[:, slot] = *np.where(wrong, seen, np.nan), twice
+        twice = (wrong & (np.abs(actual - log[:2, slot]) <= ALIKE_EUR_PER_KWH)).any()
+        log[:, slot] = *np.where(wrong, actual, np.nan), twice
         return log
 
     @staticmethod
@@ -42,8 +46,9 @@ class PriceLog:
         return bool(np.isfinite(log[:2]).any(axis=0).mean() > TARIFF_SHARE or (log[2] == 1).any())
 
     def corrected(self, log: Floats, time_s: float, forecast: Signals) -> dict[str, Floats]:
+        """The forecast with the logged prices in place of its own, if the log shows a tariff."""
         if not self.shows_a_tariff(log):
             return dict(forecast)
-        seen = log[:2, self._slots_from(time_s, len(forecast[PRICES[0]]))]
-        buy, sell = np.where(np.isnan(seen), [forecast[key] for key in PRICES], seen)
+        actual = log[:2, self._slots_from(time_s, len(forecast[PRICES[0]]))]
+        buy, sell = np.where(np.isnan(actual), [forecast[key] for key in PRICES], actual)
         return {**forecast, PRICES[0]: buy, PRICES[1]: np.minimum(sell, buy)}

@@ -10,14 +10,16 @@ from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Grid
 from agents.powerflow.flow import PowerFlow
 
-MOST_SUSPECTS = 5
+MAX_SUSPECTS = 5
 IDLE_MARGIN, IDLE_PERCENT = 1.3, 0.02
 CHANGE_COST = 1.0
-"""A branch is taken to have switched only if that lessens the misfit by this."""
+"""A branch is taken to have switched only if that lowers the mismatch by this much."""
 LOADINGS = ("line.loading_percent", "trafo.loading_percent")
 
 
 class SwitchingRule:
+    """Estimates which lines and transformers are connected. Masks list the lines, then the transformers."""
+
     def __init__(self, grid: Grid) -> None:
         self._grid, count = grid, len(grid.line) + len(grid.trafo)
         y, percent = grid.circuit.y[:count], grid.circuit.percent[:count]
@@ -39,30 +41,30 @@ class SwitchingRule:
         """The branches that are connected, and the power flow with them. `on` are those that were believed to be."""
         if not (results := self.solved(flows, point, on)):
             return on, results
-        suspects, best = self._suspects(results, read, on), (self._misfit(results, read), on, results)
+        suspects, best = self._suspects(results, read, on), (self._mismatch(results, read), on, results)
         for count in range(1, len(suspects) + 1):
             for some in itertools.combinations(suspects, count):
                 other = on ^ np.isin(np.arange(len(on)), some)
                 if results := self.solved(flows, point, other):
-                    tried = self._misfit(results, read) + CHANGE_COST * count, other, results
+                    tried = self._mismatch(results, read) + CHANGE_COST * count, other, results
                     best = min(best, tried, key=lambda each: each[0])
         return best[1:]
 
     def _suspects(self, results: Signals, read: Signals, on: Bools) -> list[int]:
-        """Those that carry current and should not, or should and do not, and those at the edge of the supply."""
-        expected, seen = (np.concatenate([values[key] for key in LOADINGS]) for values in (results, read))
+        """The branches whose current contradicts their assumed state, and those at the edge of the supplied part."""
+        expected, measured = (np.concatenate([values[key] for key in LOADINGS]) for values in (results, read))
         idle = IDLE_MARGIN * self.idle_percent + IDLE_PERCENT
-        lit, should = (~np.isnan(values["bus.vm_pu"])[self._ends] for values in (read, results))
-        stopped = (seen <= idle) | (np.isnan(seen) & (lit.sum(axis=1) == 1))
+        energised, expected_energised = (~np.isnan(values["bus.vm_pu"])[self._ends] for values in (read, results))
+        stopped = (measured <= idle) | (np.isnan(measured) & (energised.sum(axis=1) == 1))
         opened = on & stopped & (expected > 2 * idle)
-        closed = ~on & ((seen > idle) | (lit & ~should).any(axis=1))
-        size = np.where(opened, expected, np.where(closed, 100 + np.nan_to_num(seen), 0))
-        return [row for row in np.argsort(-size, kind="stable")[:MOST_SUSPECTS].tolist() if size[row]]
+        closed = ~on & ((measured > idle) | (energised & ~expected_energised).any(axis=1))
+        size = np.where(opened, expected, np.where(closed, 100 + np.nan_to_num(measured), 0))
+        return [row for row in np.argsort(-size, kind="stable")[:MAX_SUSPECTS].tolist() if size[row]]
 
-    def _misfit(self, results: Signals, read: Signals) -> float:
-        """No single sensor can outweigh the others. One that reads nothing says nothing, as it may have failed."""
-        expected, seen = (np.concatenate([values[key] for key in LOADINGS]) for values in (results, read))
+    def _mismatch(self, results: Signals, read: Signals) -> float:
+        """A robust sum of squared loading errors. Missing readings are left out, as their sensors may have failed."""
+        expected, measured = (np.concatenate([values[key] for key in LOADINGS]) for values in (results, read))
         expected = np.nan_to_num(expected)
-        errors = (expected - seen) / (0.03 * (expected + seen) + self.idle_percent + 0.1)
-        alive = np.isnan(results["bus.vm_pu"]) & ~np.isnan(read["bus.vm_pu"])
-        return float(np.nansum(np.log1p(errors**2)) + 10 * CHANGE_COST * alive.sum())
+        errors = (expected - measured) / (0.03 * (expected + measured) + self.idle_percent + 0.1)
+        unexpected_voltage = np.isnan(results["bus.vm_pu"]) & ~np.isnan(read["bus.vm_pu"])
+        return float(np.nansum(np.log1p(errors**2)) + 10 * CHANGE_COST * unexpected_voltage.sum())

@@ -1,1 +1,1 @@
-"""Generator control on a dynamic grid. It runs on NumPy, and `ctrnn` on SciPy too; `learning` makes its models."""
+"""Generator control on a dynamic grid. It needs NumPy, and `ctrnn` also SciPy; `agents.learning` trains its models."""

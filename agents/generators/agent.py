@@ -13,7 +13,7 @@ from agents.interface.controller import Controller, ControllerError
 from agents.interface.model_file import open_weights
 
 UNITS = np.array([0.003, 0.15, 0.05, 0.15])
-"""Of the readings, in pu: about what a severe fault leaves of each."""
+"""The base values of the four readings, in pu: about the size of each after a severe fault."""
 WASHOUT_S = 5.0
 """A deviation that lasts longer than this is the new operating point, and calls for no signal."""
 
@@ -30,18 +30,18 @@ def readings(measured: Signals, machines: Machines) -> Floats:
 
 
 def share_of(period_s: float, tau_s: Any) -> Any:
-    """How much of the way to its input a first-order lag goes in one period."""
+    """The share of the way to its input that a first-order lag moves in one period."""
     return -np.expm1(-period_s / np.asarray(tau_s))
 
 
 class MachineAgent(Controller):
-    """Commands the machines of its area, which by default has one."""
+    """The base class of the generator controllers. It commands the machines of its area, by default one."""
 
     distributed = True
     forecasts = ()
     kind: ClassVar[str]
     shapes: ClassVar[Mapping[str, tuple[int, ...]]]
-    """Of its model's weights."""
+    """The shape of each weight in its model file."""
 
     def __init__(self, area: Area, model: bytes | None = None) -> None:
         super().__init__(area)
@@ -51,6 +51,6 @@ class MachineAgent(Controller):
         self.weights = open_weights(model or shipped_model(self.kind), self.kind).shaped(self.shapes, OPTIONAL)
 
     @classmethod
-    def misfits(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-        """Each parameter whose value cannot be used, with the remedy."""
+    def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        """The name of each invalid parameter, with the value that it needs."""
         return iter(())

@@ -1,4 +1,4 @@
-"""A continuous-time recurrent network for each machine, whose weights never change. It hears its own machine alone."""
+"""`ctrnn`: a continuous-time recurrent network with fixed weights for each machine, on local measurements only."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -11,25 +11,29 @@ from agents.generators.ctrnn_ode import Neurons
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS, Decision, Message, Observation, State
 
-NODES, HEARD = 4, 3
-"""It hears speed, power and voltage."""
+NODES, INPUTS = 4, 3
+"""The inputs are speed, active power and voltage."""
 SHAPES = {
     "weights": (NODES, NODES),
     "bias": (1, NODES),
     "tau_s": (1, NODES),
-    "inputs": (HEARD, NODES),
+    "inputs": (INPUTS, NODES),
     "outputs": (NODES, len(SIGNALS)),
 }
 
 
 def at_rest(*shape: int) -> dict[str, Floats]:
-    return {"y": np.zeros((*shape, NODES)), "usual": np.zeros((*shape, HEARD))}
+    """The state of networks at rest. `shape` gives the leading axes."""
+    return {"y": np.zeros((*shape, NODES)), "usual": np.zeros((*shape, INPUTS))}
 
 
 def respond(weights: Signals, state: State, reading: Floats, period_s: float) -> tuple[dict[str, Floats], Floats]:
-    """One period, with the reading held. Returns the state, and the (..., 2) signals."""
+    """One period, with the (..., 4) reading held.
+
+    Returns the state, and the (..., 2) exciter and governor signals in pu.
+    """
     neurons, idle = Neurons(weights["weights"], weights["bias"], weights["tau_s"]), expit(weights["bias"])
-    change = np.nan_to_num(reading[..., :HEARD] - state["usual"])
+    change = np.nan_to_num(reading[..., :INPUTS] - state["usual"])
     # The constant part of the input makes y = 0 the network's rest.
     inputs = change @ weights["inputs"] - idle @ weights["weights"]
     y = neurons.run(state["y"], lambda _: inputs, np.array([0.0, period_s]), tolerance=1e-3)[..., 0]
@@ -38,6 +42,8 @@ def respond(weights: Signals, state: State, reading: Floats, period_s: float) ->
 
 
 class Ctrnn(MachineAgent):
+    """The agent that runs this network for each of its machines."""
+
     kind = "ctrnn"
     shapes: ClassVar[Mapping[str, tuple[int, ...]]] = SHAPES
 

@@ -11,7 +11,7 @@ from agents.grid.arrays import Floats
 
 @dataclass(frozen=True)
 class Neurons:
-    """Activations are (..., copies, nodes). Leading axes, if there are any, hold different networks."""
+    """The parameters of such networks. Activations are (..., copies, nodes); leading axes hold different networks."""
 
     weights: Floats
     """(..., from, to)"""

@@ -1,4 +1,7 @@
-"""The DHP-trained controller: one agent a machine, all with the same weights, telling each other what they measure."""
+"""`dhp`: the controller trained by dual heuristic programming.
+
+Each machine has one agent. All have the same weights, and exchange their measurements.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -14,7 +17,10 @@ from agents.interface.controller import EVERYONE, SIGNAL_LIMIT_PU, SIGNALS, Deci
 
 
 class Dhp(MachineAgent):
-    """With `governor` false it commands the exciter alone. `learn` is the rate of online learning, up to `limit`."""
+    """The agent of `dhp`. With `governor` false it commands only the exciter.
+
+    `learn` is the rate of online learning, and `limit` bounds each weight that is learned online.
+    """
 
     kind = "dhp"
     shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
@@ -35,7 +41,7 @@ class Dhp(MachineAgent):
         self._adaptation = Adaptation(self.weights, area.period_s, learn, limit) if learn else None
 
     @classmethod
-    def misfits(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         if not isinstance(params.get("governor", True), bool):
             yield "governor", "write true or false"
         for name in params.keys() & {"learn", "limit"}:
@@ -61,29 +67,31 @@ class Dhp(MachineAgent):
         own = np.where(valid, reading - state["usual"], 0.0)
         # The freshest measurement is one step old, and only what is older counts as delayed.
         own_age_s = max(observation.ages_s["gen.speed_pu"] - period_s, 0.0)
-        mine = np.append(own.sum(axis=0), valid.sum())
+        own_sums = np.append(own.sum(axis=0), valid.sum())
 
-        told, told_age_s = state["told"].copy(), state["told_age_s"] + period_s
+        received, received_age_s = state["told"].copy(), state["told_age_s"] + period_s
         for message in inbox:
-            if (age_s := message.age_s - period_s + float(message["age_s"])) < told_age_s[message.sender] + 1e-9:
-                told[message.sender], told_age_s[message.sender] = message["sums"], age_s
-        fresh = told_age_s < actor.OLDEST_S
+            if (age_s := message.age_s - period_s + float(message["age_s"])) < received_age_s[message.sender] + 1e-9:
+                received[message.sender], received_age_s[message.sender] = message["sums"], age_s
+        fresh = received_age_s < actor.OLDEST_S
         # The other machines of its own area are peers too.
-        others = told[fresh].sum(axis=0) + mine - np.hstack([own, valid])
-        peers, heard = others[:, :-1] / others[:, -1:].clip(min=1), others[:, -1] > 0
-        context = actor.context_of(self._nameplate, own_age_s, told_age_s[fresh].mean() if fresh.any() else 0.0, heard)
+        others = received[fresh].sum(axis=0) + own_sums - np.hstack([own, valid])
+        peers, has_peers = others[:, :-1] / others[:, -1:].clip(min=1), others[:, -1] > 0
+        context = actor.context_of(
+            self._nameplate, own_age_s, received_age_s[fresh].mean() if fresh.any() else 0.0, has_peers
+        )
 
-        net = actor.primed(np, self.weights, context)
-        lags, logits = actor.think(np, net, state["lags"], self._shares, own, peers, state["last"])
+        net = actor.with_context_bias(np, self.weights, context)
+        lags, logits = actor.forward(np, net, state["lags"], self._shares, own, peers, state["last"])
         learned: dict[str, Floats] = {}
         if self._adaptation:
-            trusted = valid & heard[:, None] & (own_age_s == 0)
+            trusted = valid & has_peers[:, None] & (own_age_s == 0)
             learned, logits = self._adaptation.step(state, own, peers, logits, trusted)
         signals = np.tanh(logits) * self._commanded * (valid & (own_age_s < actor.OLDEST_S))
         gain = gain_schedule.scheduled_gain(self.weights.get("schedule"), self._loading_pu, state["usual"])
         after = {"usual": state["usual"] + self._washout * own, "lags": lags, "last": signals}
         return Decision(
-            after | {"told": told, "told_age_s": told_age_s} | learned,
-            {EVERYONE: {"sums": mine, "age_s": own_age_s}} if self.area.count > 1 else {},
+            after | {"told": received, "told_age_s": received_age_s} | learned,
+            {EVERYONE: {"sums": own_sums, "age_s": own_age_s}} if self.area.count > 1 else {},
             dict(zip(SIGNALS, SIGNAL_LIMIT_PU * (gain * signals).T, strict=True)),
         )

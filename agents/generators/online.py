@@ -15,6 +15,8 @@ RATE_PER_S = 20.0
 
 
 class Adaptation:
+    """Learns the correction W at the `rate`, with each weight within ±`limit`."""
+
     def __init__(self, weights: Signals, period_s: float, rate: float, limit: float) -> None:
         trained, step_s = weights["response"], float(weights["response_step_s"])
         known_s = step_s * np.arange(1, len(trained) + 1)
@@ -31,9 +33,9 @@ class Adaptation:
         self, state: Signals, own: Floats, peers: Floats, logits: Floats, trusted: Bools
     ) -> tuple[dict[str, Floats], Floats]:
         """Returns the state and the corrected logits. It learns only where the readings are `trusted`."""
-        ahead = own[:, :1] - peers[:, :1]
-        features = np.hstack([ahead, own[:, 1:2]]).clip(-1, 1)[..., None] * trusted[..., None]
-        gradient = (ahead * trusted)[..., None] * np.einsum("ko,kmfo->mfo", self._response, state["traces"])
+        relative_speed = own[:, :1] - peers[:, :1]
+        features = np.hstack([relative_speed, own[:, 1:2]]).clip(-1, 1)[..., None] * trusted[..., None]
+        gradient = (relative_speed * trusted)[..., None] * np.einsum("ko,kmfo->mfo", self._response, state["traces"])
         correction = (state["correction"] - self._rate * gradient).clip(-self._limit, self._limit)
         logits = logits + (features * correction).sum(axis=1)
         trace = features * (1 - np.tanh(logits) ** 2)[:, None]

@@ -28,6 +28,8 @@ def stabilise(memory: Floats, slip_pu: Floats, gain: Floats, times_s: Floats, pe
 
 
 class Pss(MachineAgent):
+    """The agent that runs this stabiliser for each of its machines."""
+
     kind = "pss"
     shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {"gain": (-1,), "times_s": (-1, 5)}
 

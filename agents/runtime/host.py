@@ -1,4 +1,4 @@
-"""Runs one agent for a run: keeps its state, and holds what it answers to the interface."""
+"""Runs one agent: keeps its state, and checks that its answers follow the controller interface."""
 
 import traceback
 from asyncio import CancelledError
@@ -41,6 +41,8 @@ MAX_EVENT_CHARACTERS = 1_000_000
 
 
 class AgentHost:
+    """Holds one controller and its state, and executes the run's orders on it."""
+
     controller: Controller
     state: State
     _observation: Observation
@@ -51,7 +53,7 @@ class AgentHost:
         self.state = {}
 
     def handle(self, order: Order, state: State | None = None) -> Answer:
-        """`state` takes the place of the initial one, after a Setup."""
+        """Executes an order. An exception becomes a Failure. With a Setup, `state` replaces the initial state."""
         try:
             return self._turn(order) if isinstance(order, Turn) else self._setup(order, state)
         except ControllerError as error:
@@ -94,7 +96,7 @@ class AgentHost:
 
 
 def check_answer(answer: Answer, area: Area) -> None:
-    """Raises ControllerError if it does not fit the area. A node in another language has had no other check."""
+    """Raises ControllerError if an answer does not fit the area. A node in another language has had no other check."""
     if isinstance(answer, Ready):
         if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS}:
             known = ", ".join(FORECASTS + TOTAL_FORECASTS)
@@ -178,6 +180,7 @@ def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area) ->
 
 
 def plain_arrays(values: Any, what: str) -> dict[str, np.ndarray]:
+    """A mapping as read-only arrays that the wire carries. `what` names it in the ControllerError."""
     if not isinstance(values, Mapping):
         raise ControllerError(f"a {what} must be a dict of arrays, not {type(values).__name__}")
     arrays = {}

@@ -1,4 +1,4 @@
-"""The node: a process that is one agent of one run after another."""
+"""The node: a process that runs one agent at a time, for one run after another."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -15,31 +15,33 @@ ABANDONED_S = 60.0
 
 
 class Node:
-    def __init__(self, link: Link, boot: str, own_kinds: Sequence[str], say: Callable[[str], None]) -> None:
-        self._link, self._own_kinds, self._say = link, own_kinds, say
+    """Joins a link, the protocol's state machine and an agent. `boot` is a token that is new at each start."""
+
+    def __init__(self, link: Link, boot: str, own_kinds: Sequence[str], log: Callable[[str], None]) -> None:
+        self._link, self._own_kinds, self._log = link, own_kinds, log
         self._host = AgentHost(own_kinds)
-        self._member = NodeSession(boot, list(self._host.kinds), f"gridloop {version('gridloop')}")
-        self._now, self._tick_s, self._wanted_s = UptimeClock(), 0.0, 0.0
-        self._attendant = HeartbeatThread(self._attend)
+        self._session = NodeSession(boot, list(self._host.kinds), f"gridloop {version('gridloop')}")
+        self._now, self._tick_s, self._last_run_s = UptimeClock(), 0.0, 0.0
+        self._heartbeat = HeartbeatThread(self._keep_alive)
 
     def serve(self, patience_s: float | None = None) -> None:
-        """Returns after `patience_s` without a run, or if the link is refused for good."""
-        member, lock = self._member, self._attendant.lock
-        self._attendant.start()
+        """Serves runs. Returns after `patience_s` without one, or if the link is refused permanently."""
+        session, lock = self._session, self._heartbeat.lock
+        self._heartbeat.start()
         try:
             while True:
                 with lock:
-                    while (job := member.job) is None:
-                        self._pump(TICK_S)
-                        if self._link.fatal or (patience_s and self._now() - self._wanted_s > patience_s):
+                    while (job := session.job) is None:
+                        self._poll(TICK_S)
+                        if self._link.fatal or (patience_s and self._now() - self._last_run_s > patience_s):
                             return
                 state = dict(self._host.state) if job.save else None
                 answer = self._work(job)
                 with lock:
-                    member.done(answer, state)
+                    session.done(answer, state)
                     self._flush()
         finally:
-            self._attendant.stop()
+            self._heartbeat.stop()
             self._link.close()
 
     def _work(self, job: Request) -> Answer:
@@ -47,45 +49,45 @@ class Node:
             self._host = AgentHost(self._own_kinds)
         answer = self._host.handle(job.order, job.state)
         if isinstance(answer, Failure):
-            self._say(f"failed: {answer.reason}")
+            self._log(f"failed: {answer.reason}")
         return answer
 
-    def _attend(self) -> None:
+    def _keep_alive(self) -> None:
         for _ in range(100):
-            if not self._pump(0.0):
+            if not self._poll(0.0):
                 break
-        if self._member.job is not None and self._now() - self._wanted_s > ABANDONED_S:
-            self._say(f"the agent is still at work {ABANDONED_S:g} s after its run has left; ending")
+        if self._session.job is not None and self._now() - self._last_run_s > ABANDONED_S:
+            self._log(f"the agent is still at work {ABANDONED_S:g} s after its run has left; ending")
             os._exit(1)
 
-    def _pump(self, timeout_s: float) -> bool:
-        member, link = self._member, self._link
+    def _poll(self, timeout_s: float) -> bool:
+        session, link = self._session, self._link
         got, now_s = link.receive(timeout_s), self._now()
         if got is not None:
             try:
-                member.receive(decode(got[1]), now_s)
+                session.receive(decode(got[1]), now_s)
             except ValueError as error:
                 link.dropped += 1
                 if link.dropped.bit_count() == 1:
-                    self._say(f"dropped a malformed frame ({link.dropped} so far): {error!s:.200}")
-        if member.run is not None:
-            self._wanted_s = now_s
-        if now_s >= self._tick_s or member.run is None:
+                    self._log(f"dropped a malformed frame ({link.dropped} so far): {error!s:.200}")
+        if session.run is not None:
+            self._last_run_s = now_s
+        if now_s >= self._tick_s or session.run is None:
             self._tick_s = now_s + TICK_S
-            member.tick(now_s)
-            while member.log or link.news:
-                self._say(member.log.pop(0) if member.log else link.news.popleft()[1])
+            session.tick(now_s)
+            while session.log or link.news:
+                self._log(session.log.pop(0) if session.log else link.news.popleft()[1])
         self._flush()
         return got is not None
 
     def _flush(self) -> None:
-        while self._member.outgoing:
-            frame = self._member.outgoing.pop(0)
+        while self._session.outgoing:
+            frame = self._session.outgoing.pop(0)
             if len(data := encode(frame)) > MAX_FRAME_BYTES and isinstance(frame, Response):
                 failure = Failure(f"its answer and state are past the limit of {MAX_FRAME_BYTES >> 20} MiB")
                 data = encode(Response(frame.run, frame.session, frame.seq, failure))
             messages = [data]
-            if isinstance(frame, Response) and self._link.limits_size and self._member.run_takes_parts:
+            if isinstance(frame, Response) and self._link.limits_size and self._session.run_takes_parts:
                 messages = split(frame, data)
             for message in messages:
                 self._link.send("" if isinstance(frame, Hello) else frame.run, message)

@@ -34,11 +34,11 @@ def open_transport(world: ResolvedScenario) -> Transport:
     # Nobody else can guess these names, which only the nodes' environment holds.
     own = {k: OWN_PREFIX + secrets.token_hex(16) for k, place in enumerate(settings.placement) if place == OWN}
     wanted = [own.get(number, None if place == ANY else place) for number, place in enumerate(settings.placement)]
-    roster = NodePool(secrets.token_hex(6), wanted, settings.timeout, settings.wait)
-    return (_over_zeromq if settings.transport == "zmq" else _over_mqtt)(settings, roster, own)
+    pool = NodePool(secrets.token_hex(6), wanted, settings.timeout, settings.wait)
+    return (_over_zeromq if settings.transport == "zmq" else _over_mqtt)(settings, pool, own)
 
 
-def _over_zeromq(settings: ControllerSettings, roster: NodePool, own: dict[int, str]) -> RemoteTransport:
+def _over_zeromq(settings: ControllerSettings, pool: NodePool, own: dict[int, str]) -> RemoteTransport:
     host, port = parse_endpoint(settings.listen) if settings.listen else ("127.0.0.1", None)
     key = read_key(settings.key)
     if key is None and all(place == OWN for place in settings.placement):
@@ -50,10 +50,10 @@ def _over_zeromq(settings: ControllerSettings, roster: NodePool, own: dict[int, 
         run, pairs = {RUN: zmq.curve_public(key.secret.encode()).decode()}, {k: zmq.curve_keypair() for k in own}
         keys = {k: Key(version=1, name=own[k], secret=secret.decode(), peers=run) for k, (_, secret) in pairs.items()}
         link = Router(host, port, key.secret, key.peers | {own[k]: pair[0].decode() for k, pair in pairs.items()})
-    return RemoteTransport(roster, link, {k: _start_node(settings, each, link.address) for k, each in keys.items()})
+    return RemoteTransport(pool, link, {k: _start_node(settings, each, link.address) for k, each in keys.items()})
 
 
-def _over_mqtt(settings: ControllerSettings, roster: NodePool, own: dict[int, str]) -> RemoteTransport:
+def _over_mqtt(settings: ControllerSettings, pool: NodePool, own: dict[int, str]) -> RemoteTransport:
     if settings.broker is None:
         broker = Broker("127.0.0.1", free_port(), username=RUN, password=secrets.token_urlsafe(24))
         embedded = ChildProcess.python(
@@ -65,7 +65,7 @@ def _over_mqtt(settings: ControllerSettings, roster: NodePool, own: dict[int, st
     login = {"ca": broker.ca, "username": broker.username, "password": broker.password}
     keys = {number: Key(version=1, name=name, **login) for number, name in own.items()}  # type: ignore[arg-type]
     nodes = {number: _start_node(settings, key, str(broker), *options) for number, key in keys.items()}
-    return RemoteTransport(roster, RunLink(broker, roster.run), nodes, embedded)
+    return RemoteTransport(pool, RunLink(broker, pool.run), nodes, embedded)
 
 
 def _start_node(settings: ControllerSettings, key: Key, address: str, *options: str) -> ChildProcess:

@@ -43,7 +43,7 @@ class MultiAgentActor(nn.Module):
         return {name: torch.tensor(array, dtype=torch.float32) for name, array in values.items()}
 
     def primed(self, links: Memory) -> Memory:
-        return actor.primed(torch, dict(self.weights.items()), links["context"]) | {
+        return actor.with_context_bias(torch, dict(self.weights.items()), links["context"]) | {
             name: links[name] for name in ("own_link", "peer_link")
         }
 
@@ -59,7 +59,7 @@ class MultiAgentActor(nn.Module):
         own = (readings * net["own_link"]).sum(1) - memory["usual"]
         told = (memory["messages"] * net["peer_link"]).sum(1)
         peers = (told.sum(1, keepdim=True) - told) / max(told.shape[1] - 1, 1)
-        lags, logits = actor.think(torch, net, memory["lags"], self._shares, own, peers, memory["orders"][:, 0])
+        lags, logits = actor.forward(torch, net, memory["lags"], self._shares, own, peers, memory["orders"][:, 0])
         orders = pushed("orders", (logits if nudge is None else logits + nudge).tanh() * self.commanded)
         after = {"usual": memory["usual"].add(own, alpha=self._washout), "lags": lags, "readings": readings}
         after |= {"messages": pushed("messages", own), "orders": orders}

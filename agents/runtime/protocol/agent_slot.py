@@ -1,4 +1,4 @@
-"""One agent's place in a run: which node holds it, and all that another would need to take over."""
+"""One agent's slot in a run: which node runs it, and all that another node needs to take over."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ SAVE_S = 1.0
 
 
 @dataclass
-class _Entry:
+class _LoggedOrder:
     order: Order
     save: bool = False
     answer: Answer | None = None
     state: Arrays | None = None
-    """The agent's, before the order."""
+    """The agent's state before the order."""
 
 
 class ReplayMismatch(Exception):
@@ -23,7 +23,7 @@ class ReplayMismatch(Exception):
 
 
 class AgentSlot:
-    """It keeps the orders since the saved state before last. A new node repeats them, which tests the state."""
+    """Keeps the orders since the last saved state but one. A new node repeats them, which verifies the state."""
 
     def __init__(self, number: int, wanted: str | None) -> None:
         self.number, self.wanted = number, wanted
@@ -31,13 +31,13 @@ class AgentSlot:
         self.session = ""
         self.parts, self.takes_parts = Assembler(), False
         self.request: Request | None = None
-        """The one that is not yet answered."""
+        """The request that is not yet answered."""
         self.seq, self.restarts, self.silent = -1, 0, False
-        self.heard_s = self.beat_s = self.asked_s = self.deadline_s = self._saved_s = 0.0
-        self.setup: _Entry | None = None
-        self._log: deque[_Entry] = deque()
-        self._to_do: deque[_Entry] = deque()
-        self._asked: _Entry | None = None
+        self.received_s = self.beat_s = self.asked_s = self.deadline_s = self._saved_s = 0.0
+        self.setup: _LoggedOrder | None = None
+        self._log: deque[_LoggedOrder] = deque()
+        self._to_do: deque[_LoggedOrder] = deque()
+        self._asked: _LoggedOrder | None = None
 
     @property
     def answer(self) -> Answer | None:
@@ -52,7 +52,7 @@ class AgentSlot:
         return self.setup.order.kind if self.setup and isinstance(self.setup.order, Setup) else ""
 
     def ask(self, order: Order, now_s: float) -> None:
-        self._asked, self.restarts = _Entry(order), 0
+        self._asked, self.restarts = _LoggedOrder(order), 0
         self._to_do.append(self._asked)
         if isinstance(order, Turn):
             # Within a period, an agent also holds the observation, which is no part of its state.
@@ -62,13 +62,13 @@ class AgentSlot:
         else:
             self.setup, self._saved_s = self._asked, now_s
 
-    def fill(self, peer: str, session: str, now_s: float) -> None:
+    def assign(self, peer: str, session: str, now_s: float) -> None:
         assert self.setup is not None
         self.peer, self.session, self.seq, self.request, self.silent = peer, session, -1, None, False
-        self.heard_s = self.beat_s = now_s
+        self.received_s = self.beat_s = now_s
         self._to_do = deque([self.setup, *self._log])
 
-    def vacate(self) -> None:
+    def release(self) -> None:
         self.peer, self.request, self.parts = None, None, Assembler()
 
     def next_request(self, run: str) -> Request | None:
@@ -81,7 +81,7 @@ class AgentSlot:
         return self.request
 
     def take(self, response: Response) -> bool:
-        """True if with this a new node has repeated all that the one before it did."""
+        """Records a response. True if a new node has now repeated all orders of the node that it replaces."""
         entry, self.request = self._to_do.popleft(), None
         if entry.answer is not None:
             if encode(entry.answer) != encode(response.answer):

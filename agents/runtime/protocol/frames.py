@@ -1,4 +1,4 @@
-"""What a run and a node say to each other, and its encoding. docs/protocol.md describes both."""
+"""The frames that a run and a node exchange, and their encoding. docs/protocol.md describes both."""
 
 from typing import Annotated, Any, TypeAlias
 
@@ -20,7 +20,10 @@ Arrays: TypeAlias = dict[str, np.ndarray]
 
 
 class Setup(msgspec.Struct, tag=True):
-    """What to be. If the run has the class, `fingerprint` is its file's checksum, and `modules` has its imports'."""
+    """The order to create an agent.
+
+    If the run has the class, `fingerprint` is the checksum of its file, and `modules` has those of its imports.
+    """
 
     kind: str
     area: Area
@@ -30,7 +33,7 @@ class Setup(msgspec.Struct, tag=True):
 
 
 class Turn(msgspec.Struct, tag=True):
-    """One round. With no observation, it is that of the round before. `reset` first wipes the state."""
+    """The order to run one round. Without an observation, the last one is used. `reset` first clears the state."""
 
     observation: Observation | None
     inbox: list[Message]
@@ -38,13 +41,17 @@ class Turn(msgspec.Struct, tag=True):
 
 
 class Ready(msgspec.Struct, tag=True):
+    """The answer to a Setup: the number of message rounds, and the forecasts that the agent needs."""
+
     rounds: int = 0
     forecasts: tuple[str, ...] = ()
     copies: Annotated[int, msgspec.Meta(ge=0)] = 0
-    """0 leaves it to the run."""
+    """How many times each packet is sent. With 0, the run decides."""
 
 
 class Reply(msgspec.Struct, tag=True):
+    """The answer to a Turn: a `Decision` without its state."""
+
     outbox: dict[int, Arrays] = {}
     setpoints: Arrays = {}
     events: list[Event] = []
@@ -52,6 +59,8 @@ class Reply(msgspec.Struct, tag=True):
 
 
 class Failure(msgspec.Struct, tag=True):
+    """The answer of an agent that raised an exception or broke the interface."""
+
     reason: str
     traceback: str = ""
 
@@ -85,6 +94,8 @@ class Request(msgspec.Struct, tag=True, omit_defaults=True):
 
 
 class Response(msgspec.Struct, tag=True, omit_defaults=True):
+    """A node's answer to the Request with the same `seq`. It has the `state` if the Request asked for it."""
+
     run: str
     session: str
     seq: int
@@ -167,11 +178,12 @@ _order_decoder = msgspec.msgpack.Decoder(Order, ext_hook=_unpack, dec_hook=_expe
 
 
 def encode(frame: Frame | Order | Answer) -> bytes:
+    """A frame, order or answer as MessagePack."""
     return _encoder.encode(frame)
 
 
 def decode(data: bytes) -> Frame:
-    """Raises ValueError if `data` is not a frame."""
+    """The frame in `data`. Raises ValueError if it is none."""
     if len(data) > MAX_FRAME_BYTES:
         raise ValueError(f"it is larger than {MAX_FRAME_BYTES} bytes")
     try:
@@ -186,4 +198,5 @@ def as_sent(order: Order) -> Order:
 
 
 def decode_answer(data: bytes) -> Answer:
+    """The answer that `encode` has encoded."""
     return _answer_decoder.decode(data)

@@ -21,11 +21,13 @@ from agents.runtime.protocol.frames import (
 from agents.runtime.protocol.parts import Assembler
 
 HELLO_S = 0.5
-PATIENCE_S = 10.0
-"""Leaving early costs little, as a run that still wants the node hands it its state again."""
+RUN_TIMEOUT_S = 10.0
+"""A node leaves a run that is silent for this long. If the run still needs it, it restores the state."""
 
 
 class NodeSession:
+    """A node's state machine. It takes frames and times, and queues the frames to send in `outgoing`."""
+
     def __init__(self, boot: str, kinds: Sequence[str], software: str = "") -> None:
         """`boot` must be new each time that the node starts, so that no session is ever offered twice."""
         self._boot, self._kinds, self._software = boot, list(kinds), software
@@ -40,7 +42,7 @@ class NodeSession:
         self._sessions += 1
         self.session = f"{self._boot}-{self._sessions}"
         self.run: str | None = None
-        self._seq, self._heard_s, self._hello_s = -1, 0.0, float("-inf")
+        self._seq, self._received_s, self._hello_s = -1, 0.0, float("-inf")
         self._response: Response | None = None
         self._parts, self.run_takes_parts = Assembler(), False
 
@@ -52,7 +54,7 @@ class NodeSession:
             if not isinstance(frame, Bye):
                 self.outgoing.append(Bye(frame.run, frame.session))
             return
-        self._heard_s = now_s
+        self._received_s = now_s
         if isinstance(frame, Beat):
             self.outgoing.append(Beat(frame.run, frame.session, frame.seq, self.job is not None))
         elif isinstance(frame, Part):
@@ -62,7 +64,8 @@ class NodeSession:
                 self.receive(whole, now_s)
         elif isinstance(frame, Bye):
             said = f"run {frame.run} has ended" if self.run else f"run {frame.run} turned this node down"
-            self.log += [f"{said}: {frame.reason}"] if frame.reason else [said] * bool(self.run)
+            if frame.reason or self.run:
+                self.log.append(f"{said}: {frame.reason}" if frame.reason else said)
             self._become_idle()
             self._hello_s = now_s if frame.reason else self._hello_s
         elif frame.seq == self._seq and self._response is not None:
@@ -80,8 +83,8 @@ class NodeSession:
             self.outgoing.append(self._response)
 
     def tick(self, now_s: float) -> None:
-        if self.run is not None and now_s - self._heard_s > PATIENCE_S:
-            self.log.append(f"run {self.run} has been silent for {PATIENCE_S:g} s")
+        if self.run is not None and now_s - self._received_s > RUN_TIMEOUT_S:
+            self.log.append(f"run {self.run} has been silent for {RUN_TIMEOUT_S:g} s")
             self._become_idle()
         if self.run is None and self.job is None and now_s - self._hello_s >= HELLO_S:
             self._hello_s = now_s

@@ -8,12 +8,14 @@ from agents.runtime.protocol.frames import Answer, Order
 
 
 class TransportError(Exception):
-    """An agent stayed away or could not be restored, or the link could not be opened."""
+    """An agent did not answer or could not be restored, or the link could not be opened."""
 
 
 class Transport(ABC):
+    """The connection from a run to all its agents."""
+
     dropped_frames = 0
-    """How many could not be read."""
+    """The number of received frames that could not be decoded."""
     notes: Sequence[str] = ()
 
     @abstractmethod
@@ -25,4 +27,4 @@ class Transport(ABC):
         return ()
 
     def close(self) -> None:  # noqa: B027
-        """Dismiss the agents."""
+        """Releases the agents."""

@@ -43,6 +43,8 @@ class Key(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Broker:
+    """The address and the credentials of an MQTT broker. `prefix` begins every topic, and `ca` is a PEM certificate."""
+
     host: str
     port: int
     tls: bool = False
@@ -59,22 +61,26 @@ class Broker:
 
 
 def check_name(name: str) -> str:
+    """Returns the name of a node or host. Raises ValueError if it is not valid."""
     if not re.fullmatch(NAME, name):
         raise ValueError(f"{name!r:.70} is not a name; use up to 63 letters, digits, dots, dashes and underscores")
     return name
 
 
 def check_prefix(prefix: str) -> str:
+    """Returns a topic prefix without outer slashes. Raises ValueError if it is not valid."""
     if not re.fullmatch(rf"{NAME}(/{NAME}){{0,7}}", prefix := prefix.strip("/")):
         raise ValueError(f"{prefix!r:.70} is not a topic; use letters, digits, dots, dashes, underscores and slashes")
     return prefix
 
 
 def bracketed(host: str) -> str:
+    """A host as it stands in a URL: an IPv6 address gets brackets."""
     return f"[{host}]" if ":" in host else host
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host is `localhost` or a loopback address. Names are not resolved."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -145,7 +151,7 @@ def read_key(path: str | Path | None) -> Key | None:
         key = msgspec.json.decode(
             os.environ[KEY_VARIABLE] if path is None else _read(path).decode("utf-8-sig"), type=Key
         )
-        curve = [*key.peers.values(), *[key.secret] * bool(key.secret)]
+        curve = [*key.peers.values(), *([key.secret] if key.secret else [])]
         if key.version == 1 and all(re.fullmatch(r"[!-}]{40}", each) for each in curve):
             return key
     except (msgspec.DecodeError, UnicodeDecodeError):
@@ -164,7 +170,7 @@ def broker_access(
     plain: bool = False,
     prefix: str = "gridloop",
 ) -> Broker:
-    """A broker with its secrets. What is given by name goes before what the key has."""
+    """A broker with its secrets read. The keyword arguments take precedence over what `key` holds."""
     host, port, tls = parse_broker(address, plain)
     if not username:
         if password_file:

@@ -8,6 +8,8 @@ from agents.runtime.transports import Transport
 
 
 class InProcessTransport(Transport):
+    """Calls `count` agents of one kind directly, without sockets."""
+
     def __init__(self, count: int, kind: str) -> None:
         self._hosts = [AgentHost([kind]) for _ in range(count)]
 

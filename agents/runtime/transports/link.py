@@ -10,18 +10,21 @@ TICK_S = 0.1
 
 
 class Link(ABC):
-    """It never blocks a sender, and mends its connection by itself."""
+    """A connection that carries whole messages and may lose some.
+
+    It never blocks a sender, and reconnects by itself.
+    """
 
     limits_size = False
     """Whether a broker on the way may refuse a large message."""
 
     def __init__(self) -> None:
         self.news: deque[tuple[str, str]] = deque(maxlen=100)
-        """What has happened to it, as a kind and a sentence."""
+        """The link's recent events, each as a kind and a message."""
         self.trouble = ""
-        """Why it may not be getting through at present."""
+        """Why messages may not be arriving at present; empty if no cause is known."""
         self.fatal = False
-        """Whether waiting cannot mend that."""
+        """Whether that cause is permanent."""
         self.dropped = 0
 
     @abstractmethod
@@ -30,15 +33,18 @@ class Link(ABC):
 
     @abstractmethod
     def receive(self, timeout_s: float) -> tuple[str, bytes] | None:
-        """A run is also told the peer, whose name the link vouches for as far as it is secured."""
+        """The sender and the bytes of the next message, or None after `timeout_s`.
+
+        For a run the sender is the peer, whose name is authenticated if the link is secured.
+        """
 
     @abstractmethod
     def close(self) -> None:
-        """What is still to be sent gets a moment to leave."""
+        """Closes the link, after a short wait for messages that are still to be sent."""
 
 
 class UptimeClock:
-    """Seconds in which this process was running, so that one that was suspended does not blame its peers."""
+    """A clock in seconds that stops while this process is suspended, so that its peers do not seem to time out."""
 
     def __init__(self) -> None:
         self._last, self._total_s = time.monotonic(), 0.0
@@ -50,20 +56,20 @@ class UptimeClock:
 
 
 class HeartbeatThread:
-    """Calls `attend` from a thread whenever nobody holds `lock`, which guards the link and the state machine."""
+    """Calls `keep_alive` from a thread whenever nobody holds `lock`, which guards the link and the state machine."""
 
-    def __init__(self, attend: Callable[[], None]) -> None:
+    def __init__(self, keep_alive: Callable[[], None]) -> None:
         self.lock, self._stop = threading.Lock(), threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(attend,), daemon=True, name="heartbeat")
+        self._thread = threading.Thread(target=self._run, args=(keep_alive,), daemon=True, name="heartbeat")
 
     def start(self) -> None:
         self._thread.start()
 
-    def _run(self, attend: Callable[[], None]) -> None:
+    def _run(self, keep_alive: Callable[[], None]) -> None:
         while not self._stop.wait(2 * TICK_S):
             if self.lock.acquire(blocking=False):
                 try:
-                    attend()
+                    keep_alive()
                 finally:
                     self.lock.release()
 

@@ -23,15 +23,17 @@ KEEPALIVE_S = 10
 WILL_KEEPALIVE_S = 4
 """A broker publishes the last will of a client that has been silent for 1.5 times as long."""
 BACKLOG = 10_000
-_REFUSALS = re.compile("not authori[sz]ed|bad user ?name|certificate|wrong version number", re.IGNORECASE)
+_LOGIN_ERRORS = re.compile("not authori[sz]ed|bad user ?name|certificate|wrong version number", re.IGNORECASE)
 _QUIET = logging.Logger("aiomqtt", logging.CRITICAL)
 
 
 class SubscriptionRefused(Exception):
-    """Its text is the topic."""
+    """The broker refused a subscription. The exception's text is the topic."""
 
 
 class MqttMessage(NamedTuple):
+    """A message to publish."""
+
     topic: str
     payload: bytes
     qos: int = 0
@@ -42,26 +44,26 @@ class Client(Link):
     """An MQTT client in a thread of its own. Addresses are topics."""
 
     limits_size = True
-    _doubt = ""
+    _trouble_while_connected = ""
     """The `trouble` while it is connected."""
 
     def __init__(
         self,
         broker: Broker,
         topics: Sequence[str],
-        heard: Callable[[str, bytes], None] | None = None,
+        on_message: Callable[[str, bytes], None] | None = None,
         *,
         retained: Callable[[str, bytes], None] | None = None,
         will: MqttMessage | None = None,
         reconnects: bool = True,
     ) -> None:
-        """What comes on `topics` is given to `heard` in that thread, or else kept for `receive`.
+        """What comes on `topics` is given to `on_message` in that thread, or else kept for `receive`.
 
         A message that the broker had retained goes only to `retained`. The broker publishes `will` if the connection
         ends without `close`.
         """
         super().__init__()
-        self._broker, self._topics, self._heard = broker, topics, heard or self._keep
+        self._broker, self._topics, self._on_message = broker, topics, on_message or self._enqueue
         self._retained, self._will, self._reconnects = retained, will, reconnects
         self.connected, self.tried = threading.Event(), threading.Event()
         """`tried` is set once the first attempt to connect and subscribe has succeeded or failed."""
@@ -100,18 +102,18 @@ class Client(Link):
         with suppress(asyncio.CancelledError):
             self._loop.run_until_complete(self._task)
 
-    def _keep(self, topic: str, data: bytes) -> None:
+    def _enqueue(self, topic: str, data: bytes) -> None:
         if self._inbox.qsize() < BACKLOG:
             self._inbox.put((topic, data))
 
     async def _stay_connected(self) -> None:
         while True:
             try:
-                return await self._converse()
+                return await self._run_connection()
             except SubscriptionRefused as error:
                 self._fail(f"refused the subscription to {error}; allow it in the broker's ACL", refused=True)
             except (aiomqtt.MqttError, OSError) as error:
-                refused = bool(_REFUSALS.search(str(error)))
+                refused = bool(_LOGIN_ERRORS.search(str(error)))
                 cause = "it went away" if self.connected.is_set() else str(error)
                 self._fail(f"{'refused the login' if refused else 'cannot be reached'} ({cause})", refused)
             if not self._reconnects:
@@ -126,14 +128,14 @@ class Client(Link):
         self.connected.clear()
         self.tried.set()
 
-    async def _converse(self) -> None:
-        broker, heard, retained = self._broker, self._heard, self._retained
+    async def _run_connection(self) -> None:
+        broker, on_message, retained = self._broker, self._on_message, self._retained
 
         class AtOnce(asyncio.Queue[aiomqtt.Message]):
             """Hands each message on as it is read, which saves a task and three turns of the loop."""
 
             def put_nowait(self, message: aiomqtt.Message) -> None:
-                if take := retained if message.retain else heard:
+                if take := retained if message.retain else on_message:
                     take(message.topic.value, bytes(message.payload))
 
         async with aiomqtt.Client(
@@ -156,7 +158,7 @@ class Client(Link):
                     raise SubscriptionRefused(topic)
             if self._was_connected:
                 self.news.append(("broker_back", f"the broker {broker} is back"))
-            self.trouble, self.fatal, self._was_connected = self._doubt, False, True
+            self.trouble, self.fatal, self._was_connected = self._trouble_while_connected, False, True
             self.connected.set()
             self.tried.set()
             tasks = [asyncio.create_task(self._read(client)), asyncio.create_task(self._write(client))]
@@ -173,7 +175,7 @@ class Client(Link):
         await anext(client.messages)
 
     async def _write(self, client: aiomqtt.Client) -> None:
-        """What waits together leaves together."""
+        """Publishes the queued messages, all that are waiting at once."""
         while True:
             items = [await self._outbox.get(), *(self._outbox.get_nowait() for _ in range(self._outbox.qsize()))]
             sending = [client.publish(*item, timeout=CONNECT_S if item.qos else math.inf) for item in items if item]
@@ -183,23 +185,29 @@ class Client(Link):
 
 
 class RunLink(Client):
+    """A run's link. It subscribes to the offers of idle nodes, and to the frames for this run."""
+
     def __init__(self, broker: Broker, run: str) -> None:
         # mosquitto grants a subscription that its ACL forbids, and then sends nothing.
-        self._doubt = f"no node was heard on {broker}; its ACL must allow the run and the nodes on {broker.prefix}/"
+        self._trouble_while_connected = (
+            f"no node was heard on {broker}; its ACL must allow the run and the nodes on {broker.prefix}/"
+        )
         super().__init__(broker, [f"{broker.prefix}/run/{run}/+/+", f"{broker.prefix}/idle/+/+"])
 
     def send(self, address: str, data: bytes) -> None:
         super().send(f"{self._broker.prefix}/node/{address}", data)
 
-    def _keep(self, topic: str, data: bytes) -> None:
+    def _enqueue(self, topic: str, data: bytes) -> None:
         if peer := re.search(rf"/({NAME}/[0-9a-f]{{8,32}})\Z", topic):
-            self._doubt = self.trouble = ""
-            super()._keep(peer[1], data)
+            self._trouble_while_connected = self.trouble = ""
+            super()._enqueue(peer[1], data)
         else:
             self.dropped += 1
 
 
 class NodeLink(Client):
+    """A node's link. It subscribes to the frames for this peer, NAME/BOOT."""
+
     def __init__(self, broker: Broker, peer: str) -> None:
         self._peer = peer
         super().__init__(broker, [f"{broker.prefix}/node/{peer}"])

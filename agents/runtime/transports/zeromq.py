@@ -39,7 +39,7 @@ class _Socket(Link):
             return self._socket.recv(copy=False)
         except zmq.Again:
             while self._monitor.poll(0):
-                self._shaken(recv_monitor_message(self._monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED)
+                self._on_handshake(recv_monitor_message(self._monitor)["event"] == zmq.EVENT_HANDSHAKE_SUCCEEDED)
             return None
 
     def _rest(self, part: zmq.Frame) -> list[zmq.Frame]:
@@ -48,7 +48,7 @@ class _Socket(Link):
             parts.append(part := self._socket.recv(copy=False))
         return parts
 
-    def _shaken(self, well: bool) -> None:
+    def _on_handshake(self, succeeded: bool) -> None:
         raise NotImplementedError
 
     def close(self) -> None:
@@ -57,11 +57,13 @@ class _Socket(Link):
 
 
 class Router(_Socket):
+    """A run's link. It listens on a port, or with None on a free one."""
+
     def __init__(self, host: str, port: int | None, secret: str = "", peers: Mapping[str, str] | None = None) -> None:
         """With a `secret`, it admits only the public keys of `peers`, each under its own name."""
         super().__init__(zmq.ROUTER, host)
         self._socket.router_handover = True
-        self._gate = _gate(self._context, peers or {}) if secret else None
+        self._authenticator = _authenticator(self._context, peers or {}) if secret else None
         if secret:
             self._socket.curve_server, self._socket.curve_secretkey = True, secret.encode()
         try:
@@ -85,23 +87,25 @@ class Router(_Socket):
         parts, peer = self._rest(first), first.bytes
         if len(parts) == 1 and _PEER.fullmatch(peer):
             name = peer.decode().partition("/")[0]
-            if self._gate is None or parts[0]["User-Id"] == name:
+            if self._authenticator is None or parts[0]["User-Id"] == name:
                 return peer.decode(), parts[0].bytes
         self.dropped += 1
         return None
 
-    def _shaken(self, well: bool) -> None:
-        if not well and not self.trouble:
+    def _on_handshake(self, succeeded: bool) -> None:
+        if not succeeded and not self.trouble:
             self.trouble = "a connection was refused, as it did not have a key of this run's set"
             self.news.append(("refused", self.trouble))
 
     def close(self) -> None:
-        if self._gate is not None:
-            self._gate.stop()
+        if self._authenticator is not None:
+            self._authenticator.stop()
         super().close()
 
 
 class Dealer(_Socket):
+    """A node's link. It connects to a run as `peer`, NAME/BOOT."""
+
     def __init__(self, host: str, port: int, peer: str, key: Key | None) -> None:
         super().__init__(zmq.DEALER, host)
         socket, self._address, self._retry_s = self._socket, f"tcp://{host}:{port}", 0.0
@@ -126,33 +130,33 @@ class Dealer(_Socket):
             return None
         return "", part.bytes
 
-    def _shaken(self, well: bool) -> None:
-        trouble = "" if well else f"{self._address} refused the connection; is this node's key of the run's set?"
+    def _on_handshake(self, succeeded: bool) -> None:
+        trouble = "" if succeeded else f"{self._address} refused the connection; is this node's key of the run's set?"
         if trouble and not self.trouble:
             self.news.append(("refused", trouble))
         self.trouble = trouble
-        if not well and not self._retry_s:
+        if not succeeded and not self._retry_s:
             # ZeroMQ gives up for good after some refusals, but the next run there may know this key.
             with suppress(zmq.ZMQError):
                 self._socket.disconnect(self._address)
             self._retry_s = time.monotonic() + RETRY_S
 
 
-def _gate(context: zmq.Context, peers: Mapping[str, str]) -> Any:
+def _authenticator(context: zmq.Context, peers: Mapping[str, str]) -> Any:
     # Imported here, as it would cost a node the memory of asyncio.
     from zmq.auth.thread import ThreadAuthenticator
     from zmq.utils import z85
 
     names = {public.encode(): name for name, public in peers.items()}
 
-    class Gate(ThreadAuthenticator):
+    class KeyAuthenticator(ThreadAuthenticator):
         def callback(self, domain: str, key: bytes) -> bool:
             return key in names
 
         def curve_user_id(self, client_public_key: bytes) -> str:
             return names[z85.encode(client_public_key)]
 
-    gate = Gate(context)
-    gate.configure_curve_callback("*", gate)
-    gate.start()
-    return gate
+    authenticator = KeyAuthenticator(context)
+    authenticator.configure_curve_callback("*", authenticator)
+    authenticator.start()
+    return authenticator

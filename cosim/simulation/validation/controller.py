@@ -74,7 +74,7 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         except ModelError as error:
             yield Problem(("controller", "model"), f"{settings.model}: {error}")
     if settings.kind in TUNED or issubclass(kind, Experience):
-        for name, message in kind.misfits(settings.params):  # type: ignore[attr-defined]
+        for name, message in kind.invalid_params(settings.params):  # type: ignore[attr-defined]
             yield Problem(("controller", "params", name), message)
 
 

@@ -115,9 +115,9 @@ def ctrnn_control(weights: Signals, ensemble: Ensemble) -> Control:
 
 def decays_per_s(plants: Sequence[DiscreteStateSpace], weights: Signals, gains: Sequence[float] = (1.0,)) -> Floats:
     """Of every mode of each plant with this `ctrnn` near rest, at each of the gains. Negative if it grows."""
-    order, period_s, small = ctrnn.NODES + ctrnn.HEARD, plants[0].period_s, 1e-6
-    y, usual, heard = np.split(small * np.eye(order + ctrnn.HEARD), [ctrnn.NODES, order], axis=1)
-    after, signals = ctrnn.respond(weights, {"y": y, "usual": usual}, heard / UNITS[: ctrnn.HEARD], period_s)
+    order, period_s, small = ctrnn.NODES + ctrnn.INPUTS, plants[0].period_s, 1e-6
+    y, usual, heard = np.split(small * np.eye(order + ctrnn.INPUTS), [ctrnn.NODES, order], axis=1)
+    after, signals = ctrnn.respond(weights, {"y": y, "usual": usual}, heard / UNITS[: ctrnn.INPUTS], period_s)
     networks = [np.hstack([after["y"], after["usual"], gain * signals]).T / small for gain in gains]
     loops = (plant.closed([network] * len(plant.c), order) for plant in plants for network in networks)
     return -np.concatenate([modes(loop, period_s).real for loop in loops])

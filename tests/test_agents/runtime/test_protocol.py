@@ -28,7 +28,7 @@ from agents.runtime.protocol.frames import (
     encode,
 )
 from agents.runtime.protocol.node_pool import NodePool
-from agents.runtime.protocol.node_session import PATIENCE_S, NodeSession
+from agents.runtime.protocol.node_session import RUN_TIMEOUT_S, NodeSession
 
 PRIME = 2**31 - 1
 
@@ -84,7 +84,7 @@ class Schedule:
             self.at(chance.uniform(0, 3), self.boot, name)
         wanted = [chance.choice([name, None]) for name in names[: self.agents]]
         self.runs = [
-            SimpleNamespace(roster=NodePool(f"r{k}", wanted, 600, 3000), orders=orders_of(k, self.agents), got=[])
+            SimpleNamespace(pool=NodePool(f"r{k}", wanted, 600, 3000), orders=orders_of(k, self.agents), got=[])
             for k in range(chance.randint(1, 2))
         ]
         self.seen = Counter()
@@ -112,7 +112,7 @@ class Schedule:
 
     def to_run(self, run, peer, frame):
         if run.orders:
-            run.roster.receive(peer, frame, self.now)
+            run.pool.receive(peer, frame, self.now)
             self.drive(run)
 
     def serve(self, peer, node):
@@ -122,7 +122,7 @@ class Schedule:
         while node.member.outgoing:
             frame = node.member.outgoing.pop(0)
             for run in self.runs:
-                if isinstance(frame, Hello) or frame.run == run.roster.run or self.chance.random() < self.stray:
+                if isinstance(frame, Hello) or frame.run == run.pool.run or self.chance.random() < self.stray:
                     self.post(self.to_run, run, peer, frame)
 
     def finish(self, peer, node):
@@ -137,18 +137,18 @@ class Schedule:
                 self.serve(peer, node)
 
     def drive(self, run):
-        roster = run.roster
-        assert roster.failure is None
-        if (answers := roster.answers()) is not None:
+        pool = run.pool
+        assert pool.failure is None
+        if (answers := pool.answers()) is not None:
             run.got.append(answers)
             if orders := next(run.orders, None):
-                roster.ask(orders, self.now)
+                pool.ask(orders, self.now)
             else:
                 run.orders = None
-                roster.close()
-                self.seen.update(event.kind for event in roster.incidents)
-        while roster.outgoing:
-            peer, frame = roster.outgoing.pop(0)
+                pool.close()
+                self.seen.update(event.kind for event in pool.incidents)
+        while pool.outgoing:
+            peer, frame = pool.outgoing.pop(0)
             self.post(self.to_node, peer, frame)
             if self.nodes and self.chance.random() < self.stray:
                 self.post(self.to_node, self.chance.choice(list(self.nodes)), frame)
@@ -159,13 +159,13 @@ class Schedule:
             self.serve(peer, node)
         for run in self.runs:
             if run.orders:
-                run.roster.tick(self.now)
+                run.pool.tick(self.now)
                 self.drive(run)
         self.at(0.5, self.tick)
 
     def play(self):
         for run in self.runs:
-            run.roster.ask(next(run.orders), self.now)
+            run.pool.ask(next(run.orders), self.now)
         self.tick()
         while any(run.orders for run in self.runs):
             self.now, _, action, arguments = heapq.heappop(self.queue)
@@ -184,12 +184,12 @@ def test_a_thousand_schedules_of_loss_reordering_and_restarts_give_the_answers_o
 
 
 def seated(timeout_s=5):
-    roster = NodePool("r", ["pi"], timeout_s, 20)
-    roster.ask({0: setup(0)}, 0)
-    roster.receive("pi/1", Hello(VERSION, "s1"), 0)
-    roster.receive("pi/1", Response("r", "s1", 0, Ready()), 0)
-    assert roster.answers() == {0: Ready()}
-    return roster
+    pool = NodePool("r", ["pi"], timeout_s, 20)
+    pool.ask({0: setup(0)}, 0)
+    pool.receive("pi/1", Hello(VERSION, "s1"), 0)
+    pool.receive("pi/1", Response("r", "s1", 0, Ready()), 0)
+    assert pool.answers() == {0: Ready()}
+    return pool
 
 
 @pytest.mark.parametrize(
@@ -197,49 +197,49 @@ def seated(timeout_s=5):
     [(False, "agent 0 on pi did not answer within 5 s, and has no heartbeat"), (True, "raise controller.timeout")],
 )
 def test_a_frozen_node_is_told_from_a_slow_one_at_the_deadline(beating, words):
-    roster = seated()
-    roster.ask({0: turn(1)}, 0)
+    pool = seated()
+    pool.ask({0: turn(1)}, 0)
     for now_s in np.arange(0, 5.6, 0.5):
-        assert roster.failure is None
+        assert pool.failure is None
         if beating:
-            roster.receive("pi/1", Beat("r", "s1", 1, busy=True), now_s)
-        roster.tick(now_s)
-    assert words in roster.failure
+            pool.receive("pi/1", Beat("r", "s1", 1, busy=True), now_s)
+        pool.tick(now_s)
+    assert words in pool.failure
 
 
 def test_an_agent_that_decides_differently_after_a_restart_fails_the_run():
-    roster = seated()
-    roster.ask({0: turn(1)}, 0)
-    roster.receive("pi/1", Response("r", "s1", 1, Reply(setpoints={"x": 1})), 0)
-    roster.ask({0: turn(2)}, 0)
-    roster.receive("pi/1", Bye("r", "s1"), 0)
-    roster.receive("pi/2", Hello(VERSION, "s2"), 0)
-    roster.receive("pi/2", Response("r", "s2", 0, Ready()), 0)
-    roster.receive("pi/2", Response("r", "s2", 1, Reply(setpoints={"x": 7})), 0)
-    assert "agent 0 on pi could not be restored: it decides differently" in roster.failure
+    pool = seated()
+    pool.ask({0: turn(1)}, 0)
+    pool.receive("pi/1", Response("r", "s1", 1, Reply(setpoints={"x": 1})), 0)
+    pool.ask({0: turn(2)}, 0)
+    pool.receive("pi/1", Bye("r", "s1"), 0)
+    pool.receive("pi/2", Hello(VERSION, "s2"), 0)
+    pool.receive("pi/2", Response("r", "s2", 0, Ready()), 0)
+    pool.receive("pi/2", Response("r", "s2", 1, Reply(setpoints={"x": 7})), 0)
+    assert "agent 0 on pi could not be restored: it decides differently" in pool.failure
 
 
 def test_what_a_run_keeps_for_a_restart_does_not_grow():
-    roster = seated()
+    pool = seated()
     for seq in range(1, 500):
-        roster.ask({0: turn(seq)}, now_s := seq / 10)
-        roster.receive("pi/1", Response("r", "s1", seq, Reply(), {"x": seq}), now_s)
-    assert 10 <= len(roster.seats[0]._log) <= 23
+        pool.ask({0: turn(seq)}, now_s := seq / 10)
+        pool.receive("pi/1", Response("r", "s1", seq, Reply(), {"x": seq}), now_s)
+    assert 10 <= len(pool.slots[0]._log) <= 23
 
 
 def test_a_node_of_another_version_is_refused_with_both_versions():
-    roster = NodePool("r", ["pi"], 5, 20)
-    roster.ask({0: setup(0)}, 0)
-    roster.receive("pi/1", decode(msgspec.msgpack.encode({"type": "Hello", "version": 9, "session": "s", "x": 1})), 0)
-    assert f"pi speaks version 9 of the protocol, and this run version {VERSION}" in roster.failure
+    pool = NodePool("r", ["pi"], 5, 20)
+    pool.ask({0: setup(0)}, 0)
+    pool.receive("pi/1", decode(msgspec.msgpack.encode({"type": "Hello", "version": 9, "session": "s", "x": 1})), 0)
+    assert f"pi speaks version 9 of the protocol, and this run version {VERSION}" in pool.failure
 
 
 def test_a_node_whose_run_falls_silent_offers_a_new_session_and_obeys_the_old_one_no_more():
     member = NodeSession("b", [])
     member.receive(first := Request("r", member.session, 0, setup(0)), 0)
     member.done(Ready(), None)
-    member.tick(PATIENCE_S + 1)
-    member.receive(first, PATIENCE_S + 1)
+    member.tick(RUN_TIMEOUT_S + 1)
+    member.receive(first, RUN_TIMEOUT_S + 1)
     assert member.job is None
     assert member.outgoing[1:] == [Hello(VERSION, member.session, parts=True), Bye("r", first.session)]
 
