@@ -36,6 +36,9 @@ plugins:
             show_root_heading: true
             show_source: false
             show_bases: false
+            show_labels: false
+            show_attribute_values: false
+            merge_init_into_class: true
             show_if_no_docstring: true
             members_order: source
             filters: ["!^_"]
