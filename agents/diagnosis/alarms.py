@@ -66,11 +66,9 @@ class Alarms:
     def suspect(self, cause: Cause, certain: bool, details: Mapping[str, Any]) -> None:
         """Enters evidence for a cause. If it is `certain`, the alarm is raised in this step."""
         hypothesis = self._hypotheses.setdefault(cause.identity, Hypothesis(cause, {}, DIPOLE.steady(np.zeros(1))))
-        hypothesis.cause, hypothesis.details, hypothesis.signal = (
-            cause,
-            dict(details),
-            CERTAIN_SIGNAL if certain or hypothesis.raised else LIKELY_SIGNAL,
-        )
+        hypothesis.cause = cause
+        hypothesis.details = dict(details)
+        hypothesis.signal = CERTAIN_SIGNAL if certain or hypothesis.raised else LIKELY_SIGNAL
 
     def step(self) -> Iterator[tuple[str, Hypothesis]]:
         """Advances the dipoles, and yields each "alarm" and "clear".

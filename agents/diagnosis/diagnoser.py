@@ -68,12 +68,10 @@ class Diagnoser:
 
     def read(self, readings: Signals, forecast: Signals) -> Findings:
         """Takes the readings and the forecast at the start of a step, and diagnoses the step before."""
-        channels, snapshots, isolation, elapsed_s = (
-            self.channels,
-            self._snapshots,
-            self.isolation,
-            self._step * self._step_s,
-        )
+        channels = self.channels
+        snapshots = self._snapshots
+        isolation = self.isolation
+        elapsed_s = self._step * self._step_s
         self._step += 1
         if (snapshot := snapshots.close(readings, self.expected_setpoints.held)) is None:
             snapshots.prior[channels.profiled] = self.predictor.forecast_now(forecast)

@@ -70,11 +70,9 @@ def _upstream(model: MeasurementModel, residuals: Residuals, sigmas: Floats) -> 
 def _other_causes(channels: Channels, residuals: Residuals, channel: int) -> Iterator[Cause]:
     """The causes, other than its own fault, that would change the residual of this channel."""
     (key, row), grid = channels.place(channel), channels.grid
-    target, reading, mean = (
-        key.split(".")[0],
-        residuals.snapshot.reading[channel],
-        residuals.fit.expectation.mean[channel],
-    )
+    target = key.split(".")[0]
+    reading = residuals.snapshot.reading[channel]
+    mean = residuals.fit.expectation.mean[channel]
     if np.isnan(reading):
         return
     if key in DEVICES:

@@ -69,10 +69,8 @@ class Snapshots:
             )
             # A prediction is corrected by the estimate of the step before, from the other sensors. If it was made from
             # a reading that has now been found wrong, the estimate replaces it.
-            (read, predictor_input, *_), at = (
-                self._open,
-                [channel for channel in fit.estimate_std if channels.scheduled[channel]],
-            )
+            (read, predictor_input, *_) = self._open
+            at = [channel for channel in fit.estimate_std if channels.scheduled[channel]]
             predicted[at] = fit.values[at] + (predicted[at] - predictor_input[at]) * (predictor_input[at] != read[at])
             available = predicted[channels.at["sgen.p_available_mw"]]
             available.clip(0, channels.grid.sgen.sn_mva, out=available)

@@ -53,11 +53,9 @@ class SwitchStateEstimator:
         circuit, closed, states = grid.circuit, residuals.fit.values[at[_KEY]], residuals.fit.states
         lines, count = len(grid.line), len(grid.line) + len(grid.trafo)
         loading = np.r_[at["line.loading_percent"], at["trafo.loading_percent"]]
-        reading, z, mean = (
-            residuals.snapshot.reading[loading],
-            residuals.z[loading],
-            residuals.fit.expectation.mean[loading],
-        )
+        reading = residuals.snapshot.reading[loading]
+        z = residuals.z[loading]
+        mean = residuals.fit.expectation.mean[loading]
         de_energised = np.zeros(len(circuit.live), bool)
         de_energised[: len(grid.bus)] = (residuals.fit.lost & np.isnan(residuals.snapshot.reading))[at["bus.vm_pu"]]
 

@@ -45,11 +45,9 @@ class AdaptedController:
         for number in range(self.controller.rounds + 1):
             decisions.append(self.step(_arrays(decisions[-1].state), adapted, number))
 
-        def merged(strip_prefix: str) -> dict[str, Floats]:
-            given, grid = (
-                {key: x for each in decisions for key, x in getattr(each, strip_prefix).items()},
-                self.controller.area.grid,
-            )
+        def merged(field: str) -> dict[str, Floats]:
+            given = {key: x for each in decisions for key, x in getattr(each, field).items()}
+            grid = self.controller.area.grid
             return {key: np.full(len(grid[key.partition(".")[0]]), values, float) for key, values in given.items()}
 
         events = [event for each in decisions for event in each.events]

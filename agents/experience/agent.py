@@ -102,6 +102,10 @@ class Experience(Controller):
         return self.area.count == 1 or not self._catalogue.classes[int(installed[0])].distributed
 
     def initial_state(self) -> dict[str, Floats]:
+        """The state before the first period.
+
+        `word.*` is the leader's last broadcast, and `loop.*` its adaptation loop.
+        """
         installed = Installed(LOCAL, ContextPlant.of(self.area.grid)).packed()
         broadcast = {"time_s": np.array(-np.inf), "installed": installed, "asked": np.ones(())}
         loop = self._loop.initial_state() if self.area.number == LEADER else {}

@@ -19,6 +19,7 @@ LEAST_CHANGE = 0.003
 
 
 def blank_record(count: int) -> Floats:
+    """The (batteries, 4) record before any reading."""
     return np.zeros((count, 4))
 
 

@@ -30,10 +30,8 @@ class Index:
             np.array([end(points[rows], axis=0) for rows in leaves]).T.copy() for end in (np.min, np.max)
         )
         # |p − q|² − |q|² is one product, of (−2p, |p|²) with (q, 1).
-        self._rows, self._terms = (
-            np.zeros((len(leaves), widest), int),
-            np.zeros((len(leaves), widest, points.shape[1] + 1)),
-        )
+        self._rows = np.zeros((len(leaves), widest), int)
+        self._terms = np.zeros((len(leaves), widest, points.shape[1] + 1))
         self._terms[..., -1] = _PADDING
         for number, rows in enumerate(leaves):
             self._rows[number, : len(rows)] = rows

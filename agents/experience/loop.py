@@ -94,6 +94,12 @@ class Loop:
         )
 
     def initial_state(self) -> dict[str, Floats]:
+        """The state before the first period.
+
+        `picture.*` is the state estimate, `survey.*` the parameter tracker's state, `misfit_pu` the smoothed voltage
+        error of the model, `fallen` 1 during a fallback, and `unheard` the periods since all areas last reported. Times
+        are in s, and `tried_at` is the position of the context at the last trial.
+        """
         estimate, plant = default_state(self._area.grid), ContextPlant.of(self._area.grid)
         numbers = {"time_s": -np.inf, "whole_s": -np.inf, "asked": 1, "due_s": -np.inf, "wait_s": FIRST_WAIT_S}
         numbers |= {"tried_s": -np.inf, "trials": TRIALS_AT_ONCE, "fallen": 0, "misfit_pu": 0, "unheard": 0}
@@ -156,9 +162,8 @@ class Loop:
             both = complete and state["whole_s"] == state["time_s"]
             then = before | {"storage.soc_percent": state["soc_percent"]}
             tracked = self._tracker.updated(tracked, then, now, ContextPlant.unpacked(area.grid, state["model"]), both)
-        state |= add_prefix("picture", estimate) | add_prefix(
-            "survey", tracked | {"switch": self._tracker.reported(tracked, before, estimate)}
-        )
+        switches = {"switch": self._tracker.reported(tracked, before, estimate)}
+        state |= add_prefix("picture", estimate) | add_prefix("survey", tracked | switches)
         state["misfit_pu"] = (
             state["misfit_pu"]
             + (min(tracked["misfit_pu"], 2 * MAX_VOLTAGE_ERROR_PU) - state["misfit_pu"]) / ERROR_PERIODS

@@ -26,8 +26,12 @@ class Subject:
 
 
 def battery(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:
-    """c: the logarithms of capacity and round trip, over the grid's data. Read: the change of charge that those
-    data predict, and the one that was seen. Both are taken on a scale on which their noise is even."""
+    """The measurement model of a battery.
+
+    `c` holds the logarithms of capacity and round-trip efficiency, relative to the nominal data. A reading holds the
+    change of charge that the nominal data predict, and the measured one. Both are transformed to a scale on which their
+    noise is constant.
+    """
     direction, knee = xp.sign(reading[:, :1]), CHARGE_NOISE / POWER_NOISE
     predicted = reading[:, :1] * xp.exp(direction * c[:, 1:] / EFFICIENCY_SCALE - c[:, :1]) / knee
     slope = predicted / xp.sqrt(1 + predicted**2) / POWER_NOISE
@@ -36,8 +40,11 @@ def battery(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:
 
 
 def direct(xp: ModuleType, c: Array, reading: Array) -> tuple[Array, Array]:
-    """c: the logarithm of a line's impedance factor, or 1 for a branch that is connected and 0 for one that is not.
-    Read: the c that would explain this step, and one over its noise."""
+    """The measurement model of a coordinate that is measured directly.
+
+    `c` is the logarithm of a line's impedance factor, or 1 for a connected branch and 0 for an open one. A reading
+    holds the `c` that would explain this step, and the inverse of its standard deviation.
+    """
     return (reading[:, :1] - c) * reading[:, 1:], reading[:, 1:]
 
 

@@ -82,10 +82,8 @@ class ParameterTracker:
         reading, subject, noise_model = np.column_stack(columns), SUBJECTS[name], self._noise_models[name]
         if not len(rows := np.flatnonzero(np.isfinite(reading).all(axis=1))):
             return
-        posterior, state[name] = (
-            ContextEstimate.unpacked(np, state[name][rows], subject.coordinates),
-            state[name].copy(),
-        )
+        posterior = ContextEstimate.unpacked(np, state[name][rows], subject.coordinates)
+        state[name] = state[name].copy()
         mismatch = subject.mismatch(np, posterior.c, reading[rows])
         sigmas, posterior = surprise(np, posterior, *mismatch)[0][:, 0], cycle(np, noise_model, posterior, *mismatch)
         state[name][rows] = posterior.packed(np)

@@ -45,7 +45,7 @@ def with_context_bias(xp: Any, weights: Mapping[str, Array], context: Array) -> 
     """The weights, with the terms that depend only on the context computed in advance."""
     bias = context @ weights["context"] + weights["first_bias"]
     at_rest = {"first_at_rest": xp.tanh(bias), "second_at_rest": xp.tanh(weights["second_bias"])}
-    return {**weights, **at_rest, "first_bias": bias, "heard": 2 - 2 * context[..., -1:]}
+    return {**weights, **at_rest, "first_bias": bias, "has_peers": 2 - 2 * context[..., -1:]}
 
 
 def forward(
@@ -57,7 +57,7 @@ def forward(
 
     Each layer gives the difference from what it gives at rest, so a grid at rest gets no signal whatever the weights.
     """
-    relative_speed = (own - peers)[..., :1] * net["heard"]
+    relative_speed = (own - peers)[..., :1] * net["has_peers"]
     sensed = SQUASH * xp.tanh(xp.concatenate([own, peers, relative_speed, last], axis=-1) / SQUASH)
     lags = lags + shares * (sensed[..., None, :] - lags)
     inputs = xp.concatenate([sensed, lags.reshape(*sensed.shape[:-1], len(LAGS_S) * SENSED)], axis=-1)

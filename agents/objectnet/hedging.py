@@ -60,11 +60,9 @@ class BatteryHedge:
         self, controls: ControlVariables, plan: Signals, scenario: PacketLossScenario, fallback: Floats
     ) -> Floats:
         """For each draw, how much more than planned the feeder imports."""
-        count, active, probabilities = (
-            self._area.count,
-            slice(controls.batteries.start, None),
-            scenario.probabilities[..., None],
-        )
+        count = self._area.count
+        active = slice(controls.batteries.start, None)
+        probabilities = scenario.probabilities[..., None]
         missing = (controls.planned - fallback)[:, active]
         held, local = (np.bincount(self._control_owner[active], each, count)[:, None] for each in missing)
         failed = np.where(self._loss_draws < probabilities[0], held, local * (self._loss_draws < scenario.loss))

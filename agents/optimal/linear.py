@@ -116,10 +116,8 @@ class LinearProgram:
         self._storage = columns = program.columns(cost, low, high)
         self._storage_segments = at, low, high, middle > 0
 
-        linearisation, mine = (
-            self._linearisation,
-            slice(self._linearisation.exchange_gradient.shape[1] - len(members), None),
-        )
+        linearisation = self._linearisation
+        mine = slice(self._linearisation.exchange_gradient.shape[1] - len(members), None)
         exchange_gradient, excess_gradient = (
             -g[:, mine].real @ groups.weights for g in (linearisation.exchange_gradient, linearisation.excess_gradient)
         )

@@ -75,8 +75,8 @@ class Node:
         if now_s >= self._tick_s or session.run is None:
             self._tick_s = now_s + TICK_S
             session.tick(now_s)
-            while session.log or link.news:
-                self._log(session.log.pop(0) if session.log else link.news.popleft()[1])
+            while session.log or link.events:
+                self._log(session.log.pop(0) if session.log else link.events.popleft()[1])
         self._flush()
         return got is not None
 

@@ -19,6 +19,8 @@ from agents.runtime.transports.credentials import PASSWORD_VARIABLE
 
 
 class RunPassword(BaseAuthPlugin):
+    """The amqtt plugin that admits only clients with the run's password."""
+
     @dataclass
     class Config:
         """amqtt needs this class, also for a plugin with no settings."""
@@ -29,6 +31,7 @@ class RunPassword(BaseAuthPlugin):
 
 
 async def serve(port: int) -> None:
+    """Runs the broker on this loopback port until the process ends."""
     config = {
         "listeners": {"default": {"type": "tcp", "bind": f"127.0.0.1:{port}"}},
         "plugins": {f"{__name__}.{RunPassword.__name__}": {}},

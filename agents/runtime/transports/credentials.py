@@ -1,4 +1,4 @@
-"""Addresses, key files and credentials. Every ValueError here gives the cause and the remedy, and no secret."""
+"""Addresses, key files and credentials. Every ValueError here gives the cause and a hint, and no secret."""
 
 import ipaddress
 import os

@@ -19,7 +19,7 @@ class Link(ABC):
     """Whether a broker on the way may refuse a large message."""
 
     def __init__(self) -> None:
-        self.news: deque[tuple[str, str]] = deque(maxlen=100)
+        self.events: deque[tuple[str, str]] = deque(maxlen=100)
         """The link's recent events, each as a kind and a message."""
         self.trouble = ""
         """Why messages may not be arriving at present; empty if no cause is known."""

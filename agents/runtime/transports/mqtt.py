@@ -123,7 +123,7 @@ class Client(Link):
     def _fail(self, what: str, refused: bool) -> None:
         trouble = f"the broker {self._broker} {what}"
         if self.connected.is_set() or (not self._was_connected and trouble != self.trouble):
-            self.news.append(("broker_lost", trouble))
+            self.events.append(("broker_lost", trouble))
         self.trouble, self.fatal = trouble, refused and not self._was_connected
         self.connected.clear()
         self.tried.set()
@@ -157,7 +157,7 @@ class Client(Link):
                 if any(getattr(code, "is_failure", True) for code in await client.subscribe(topic)):
                     raise SubscriptionRefused(topic)
             if self._was_connected:
-                self.news.append(("broker_back", f"the broker {broker} is back"))
+                self.events.append(("broker_back", f"the broker {broker} is back"))
             self.trouble, self.fatal, self._was_connected = self._trouble_while_connected, False, True
             self.connected.set()
             self.tried.set()

@@ -102,7 +102,7 @@ class RemoteTransport(Transport):
             except ValueError as error:
                 self._link.dropped += 1
                 if self._link.dropped <= 10:
-                    self._link.news.append(("malformed", f"a frame from {got[0]} was dropped: {error!s:.200}"))
+                    self._link.events.append(("malformed", f"a frame from {got[0]} was dropped: {error!s:.200}"))
         if now_s >= self._tick_s:
             self._tick_s = now_s + TICK_S
             self._supervise(now_s)
@@ -128,8 +128,8 @@ class RemoteTransport(Transport):
 
     def _supervise(self, now_s: float) -> None:
         pool = self._pool
-        while self._link.news:
-            kind, detail = self._link.news.popleft()
+        while self._link.events:
+            kind, detail = self._link.events.popleft()
             # The run's own broker takes a moment to start.
             if self._started or not kind.startswith("broker"):
                 pool.incidents.append(Event(kind, detail=detail))

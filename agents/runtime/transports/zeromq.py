@@ -95,7 +95,7 @@ class Router(_Socket):
     def _on_handshake(self, succeeded: bool) -> None:
         if not succeeded and not self.trouble:
             self.trouble = "a connection was refused, as it did not have a key of this run's set"
-            self.news.append(("refused", self.trouble))
+            self.events.append(("refused", self.trouble))
 
     def close(self) -> None:
         if self._authenticator is not None:
@@ -133,7 +133,7 @@ class Dealer(_Socket):
     def _on_handshake(self, succeeded: bool) -> None:
         trouble = "" if succeeded else f"{self._address} refused the connection; is this node's key of the run's set?"
         if trouble and not self.trouble:
-            self.news.append(("refused", trouble))
+            self.events.append(("refused", trouble))
         self.trouble = trouble
         if not succeeded and not self._retry_s:
             # ZeroMQ gives up for good after some refusals, but the next run there may know this key.
