@@ -20,10 +20,11 @@ import cosim
 from agents.generators.model import shipped_model
 from agents.interface.controller import SIGNALS
 from agents.interface.model_file import open_weights
+from cosim.hooks.standard import standard_hooks
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.running.runner import execute
 from cosim.simulation.build import resolve_scenario
-from cosim.simulation.stepper import Simulation
+from cosim.simulation.run import Simulation
 from cosim.training.generators.cmaes_tuning import ctrnn_control
 from cosim.training.generators.dhp_training import control_of, team_of
 from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
@@ -76,7 +77,8 @@ def scenario(fault: tuple[int, int, float], seconds: float, inertia: float = 1.0
 
 def figures(made: cosim.Scenario, progress: Any = None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        simulation = Simulation(resolve_scenario(made), Path(folder), progress=progress, tables=False)
+        world = resolve_scenario(made)
+        simulation = Simulation(world, Path(folder), standard_hooks(world, progress), tables=False)
         return execute(simulation, time.perf_counter(), report=False).summary["dynamics"]
 
 

@@ -22,12 +22,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import cosim
-from cosim.models.steady_state.ports import before_the_start
 from cosim.results.folder import flatten
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import Control
-from cosim.simulation.environment import Environment
 from cosim.simulation.open_transport import open_transport
+from cosim.simulation.stepper import Stepper
 
 TRAINED = ("LV-rural1", "LV-semiurb4", "MV-rural")
 UNSEEN = ("LV-rural3", "LV-semiurb5", "MV-semiurb", "MV-comm")
@@ -122,13 +121,13 @@ def decision_ms(code: str, controller: Any, steps: int) -> tuple[int, float]:
     """The grid's buses, and the median time of a decision around noon in August."""
     span = {"start": "2016-08-10 09:00", "duration": f"{15 * steps}min"}
     world = resolve_scenario(cosim.Scenario(grid=f"simbench:1-{code}-sw", time=span, controller=controller))
-    environment, physics, control = Environment(world), world.physics(), Control(world, open_transport(world))
-    previous, times = before_the_start(world.grid), []
+    stepper, control = Stepper(world), Control(world, open_transport(world))
+    previous, times = world.initial_outcome(), []
     for step in range(steps):
-        conditions, began = environment.conditions(step), time.perf_counter()
-        commands = control.decide(conditions, previous)
+        conditions, began = stepper.conditions(step), time.perf_counter()
+        commands = stepper.decide(conditions, stepper.read(conditions, previous), control.decide)
         times.append(time.perf_counter() - began)
-        previous = dict(physics.advance(conditions, commands).values)
+        previous = stepper.advance(conditions, commands)
     return len(world.grid.bus), 1000 * float(np.median(times))
 
 

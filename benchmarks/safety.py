@@ -17,8 +17,8 @@ import cosim
 from agents.grid.objective import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU, Excess, source_tolerance_mva
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.control import Control
-from cosim.simulation.environment import Environment
 from cosim.simulation.open_transport import open_transport
+from cosim.simulation.stepper import Stepper
 
 KINDS = ("balance", "objectnet")
 GRIDS = {
@@ -82,12 +82,12 @@ def placement(name: str, random: np.random.Generator) -> dict[str, Any]:
 
 def outcomes(world: ResolvedScenario, steps: list[int]) -> Iterator[Outcome]:
     """Each step starts from the devices' initial state, so that all controllers meet the same one."""
-    grid, environment, before = world.grid, Environment(world), world.model.before_the_start()
+    grid, stepper, before = world.grid, Stepper(world), world.initial_outcome()
     with closing(open_transport(world)) as transport:
         control = Control(world, transport)
         for step in steps:
-            conditions, began = environment.conditions(step), time.process_time()
-            commands = control.decide(conditions, before)
+            conditions, began = stepper.conditions(step), time.process_time()
+            commands = control.decide(conditions, stepper.read(conditions, before))
             cpu_s = time.process_time() - began
             values = world.physics().advance(conditions, commands).values
             excess = Excess.of(grid, values)

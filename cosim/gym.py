@@ -19,16 +19,15 @@ from agents.interface.controller import TOTAL_FORECASTS
 from cosim.communication.settings import NetworkSettings
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
-from cosim.core.step import Commands
+from cosim.core.step import Commands, Outcome
 from cosim.disturbances.sensor import QUANTITIES
 from cosim.models.dynamic.detection import is_dynamic
-from cosim.results.metrics import Metrics
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.loading import load_scenario
-from cosim.simulation.sensors import CHARGERS, Sensors
+from cosim.simulation.sensors import CHARGERS
+from cosim.simulation.stepper import Stepper
 
 VM_SPAN_PU = 0.05
 """How far a full action moves a source's voltage from its schedule."""
@@ -120,23 +119,18 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
 
 
 class _Episode:
-    """The stages of a run, halted before each decision."""
+    """A run that pauses before each decision. The learner's action takes the place of `Stepper.decide`."""
 
     def __init__(self, world: ResolvedScenario) -> None:
-        self._world, grid, hours = world, world.grid, world.clock.step_h
-        self._environment, self._sensors, self._physics = (
-            Environment(world),
-            Sensors(grid, hours, world.model.ports),
-            world.physics(),
-        )
+        self._world, self._stepper, grid = world, Stepper(world), world.grid
         self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + PRICES])
-        self._ledger = Metrics(grid, world.objective, hours)
+        self._ledger = world.metrics()
         ports, recorded = world.model.ports, world.recorded_columns()
         self._booked = [*(f"{table}.{name}" for table, names in recorded.items() for name in names), *PRICES]
         self._observed = _in_order(ports.present + ports.carried + ports.previous, _OBSERVATIONS)
         self._fallible = [key for key in self._observed if key in _FALLIBLE or key in ports.previous]
         self._known = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
-        self._begin(0, world.model.before_the_start())
+        self._begin(0, world.initial_outcome())
 
     @property
     def over(self) -> bool:
@@ -146,8 +140,9 @@ class _Episode:
         """Run a control period. Returns what the ledger books for each of its steps."""
         outcomes: list[Signals] = []
         while len(outcomes) < self._world.period_steps and not self.over:
-            outcomes.append(self._physics.advance(self.conditions, Commands({} if outcomes else setpoints)).values)
-            self._begin(self.conditions.step + 1, outcomes[-1])
+            outcome = self._stepper.advance(self.conditions, Commands({} if outcomes else setpoints))
+            outcomes.append(outcome.values)
+            self._begin(self.conditions.step + 1, outcome)
         return self._ledger.book({key: np.array([outcome[key] for outcome in outcomes]) for key in self._booked})
 
     def observe(self) -> dict[str, Floats]:
@@ -165,9 +160,9 @@ class _Episode:
             parts[key] = np.array([np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)])
         return {key: values for key, values in parts.items() if len(values)}
 
-    def _begin(self, step: int, previous: Signals) -> None:
-        self.conditions = self._environment.conditions(step)
-        self._seen = self._sensors.read(self.conditions.values, previous)
+    def _begin(self, step: int, previous: Outcome) -> None:
+        self.conditions = self._stepper.conditions(step)
+        self._seen = self._stepper.read(self.conditions, previous).values
 
 
 def _in_order(keys: tuple[str, ...], first: tuple[str, ...]) -> list[str]:

@@ -22,7 +22,7 @@ from cosim.batch.worker import START_S
 from cosim.core.errors import StudyStopped
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.results.folder import VERSION
-from cosim.simulation.stepper import Progress
+from cosim.simulation.hooks import Progress
 
 POLL_S = 1.0
 WORKERS_S = 1800.0

@@ -20,8 +20,8 @@ from cosim.scenario.figures import NUMBERS
 from cosim.scenario.loading import Override
 from cosim.scenario.paths import files_of, with_paths
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.hooks import Progress
 from cosim.simulation.loading import load_scenario
-from cosim.simulation.stepper import Progress
 
 MOST_PROBLEMS = 20
 SEEDS_IN_A_ROW = 16

@@ -14,13 +14,14 @@ from typing import Any
 from agents.interface.registry import format_exception, load_function
 from cosim.batch.job import Job, JobResult
 from cosim.core.errors import InputError, RunFailed, full_disk_advice
+from cosim.hooks.standard import standard_hooks
 from cosim.results.libraries import OPTIONAL
 from cosim.running.runner import execute
 from cosim.scenario.model import Scenario
 from cosim.scenario.paths import unpacked, with_paths
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.result import Result
-from cosim.simulation.stepper import Simulation
+from cosim.simulation.run import Simulation
 
 _SLIM = ("summary.json", "traceback.txt", "events")
 
@@ -54,7 +55,9 @@ def perform(job: Job, root: Path, out: Path) -> JobResult:
     world = _prepared(job.scenario, root)
     world = replace(world, scenario=world.scenario.model_copy(update={"seed": job.seed}))
     try:
-        simulation = Simulation(world, out, tables=job.tables or bool(job.metrics), standalone=False)
+        simulation = Simulation(
+            world, out, standard_hooks(world), tables=job.tables or bool(job.metrics), standalone=False
+        )
         result = execute(simulation, began, report=False)
     except RunFailed as failure:
         if full_disk_advice(failure.__cause__):

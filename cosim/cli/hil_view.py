@@ -21,10 +21,12 @@ err = console(stderr=True)
 
 
 @contextmanager
-def viewing(run: RealTime) -> Iterator[None]:
-    err.print(f"Running into {run.folder}; Ctrl-C ends it safely.")
+def viewing(real_time: RealTime) -> Iterator[None]:
+    err.print(f"Running into {real_time.run.folder}; Ctrl-C ends it safely.")
     ended = threading.Event()
-    thread = threading.Thread(target=_draw if err.is_terminal else _log, args=(run, ended), daemon=True, name="view")
+    thread = threading.Thread(
+        target=_draw if err.is_terminal else _log, args=(real_time, ended), daemon=True, name="view"
+    )
     thread.start()
     try:
         yield
@@ -33,33 +35,34 @@ def viewing(run: RealTime) -> Iterator[None]:
         thread.join(2.0)
 
 
-def _draw(run: RealTime, ended: threading.Event) -> None:
+def _draw(real_time: RealTime, ended: threading.Event) -> None:
     with Live(console=err, auto_refresh=False) as live:
         while not ended.wait(REDRAW_S):
-            live.update(_screen(run), refresh=True)
-        live.update(_screen(run), refresh=True)
+            live.update(_screen(real_time), refresh=True)
+        live.update(_screen(real_time), refresh=True)
 
 
-def _log(run: RealTime, ended: threading.Event) -> None:
+def _log(real_time: RealTime, ended: threading.Event) -> None:
     shown_s, due_s, last = 0.0, 0.0, False
     while not last:
         last = ended.wait(REDRAW_S)
-        for wall_s, notice in run.bench.journal.recent.copy():
+        for wall_s, notice in real_time.bench.journal.recent.copy():
             if wall_s > shown_s:
                 shown_s = wall_s
                 err.print(_event(wall_s, notice))
         if time.monotonic() > due_s:
             due_s = time.monotonic() + PLAIN_PROGRESS_S
-            err.print(_status(run))
+            err.print(_status(real_time))
 
 
-def _status(run: RealTime) -> str:
-    clock, late = run.world.clock, run.pacer.late_ms.summary()
-    agents = f"  agents' missed deadlines: {run.deadlines.missed}" if run.deadlines else ""
+def _status(real_time: RealTime) -> str:
+    run = real_time.run
+    clock, late = run.world.clock, real_time.pacer.late_ms.summary()
+    agents = f"  agents' missed deadlines: {real_time.deadlines.missed}" if real_time.deadlines else ""
     return (
         f"{to_datetime(run.time_ms, clock.zone):%Y-%m-%d %H:%M:%S}  step {run.step + 1:,} of {clock.steps:,}, "
-        f"each {1000 * run.pacer.step_s:g} ms  late: p99 {late['p99'] or 0:g} ms, max {late['max'] or 0:g} ms  "
-        f"missed: {run.pacer.missed}{agents}"
+        f"each {1000 * real_time.pacer.step_s:g} ms  late: p99 {late['p99'] or 0:g} ms, max {late['max'] or 0:g} ms  "
+        f"missed: {real_time.pacer.missed}{agents}"
     )
 
 
@@ -68,13 +71,13 @@ def _event(wall_s: float, notice: Notice) -> str:
     return f"{time.strftime('%H:%M:%S', time.localtime(wall_s))}  {' '.join(message.split())}"
 
 
-def _screen(run: RealTime) -> Group:
+def _screen(real_time: RealTime) -> Group:
     """Each line is cut at the terminal's width, and the last line of the terminal stays free."""
-    bench, agents = run.bench, run.deadlines
+    bench, agents = real_time.bench, real_time.deadlines
     armed = Text("ARMED", "bold red") if bench.armed else Text("not armed: nothing is written", "cyan")
-    top = [*Text(_status(run)).wrap(err, err.width), armed, *([HEADER.copy()] if bench.devices else [])]
+    top = [*Text(_status(real_time)).wrap(err, err.width), armed, *([HEADER.copy()] if bench.devices else [])]
     bottom = (
-        list(Text(f"To reset: gridloop hil reset {run.folder}", "bold red").wrap(err, err.width))
+        list(Text(f"To reset: gridloop hil reset {real_time.run.folder}", "bold red").wrap(err, err.width))
         if bench.tripped
         else []
     )

@@ -1,6 +1,8 @@
 """The data that pass through one step: its conditions, the commands for the devices, and its outcome."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from agents.grid.arrays import Bools, Floats, Signals
 from cosim.core.events import RunEvent
@@ -16,6 +18,14 @@ class Conditions:
     step: int
     values: Signals
     events: list[RunEvent]
+
+
+class Readings(NamedTuple):
+    """What the controllers can see of a step before it is solved, and the events from checking it."""
+
+    values: Signals
+    """An array of shape (elements,) for each `table.column`, with NaN where there is no measurement."""
+    events: Sequence[RunEvent] = ()
 
 
 @dataclass(frozen=True)

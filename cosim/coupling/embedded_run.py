@@ -14,6 +14,7 @@ from cosim.core.errors import InputError, RunFailed, SimulatorFailed
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
 from cosim.coupling.overrides import SimulatorOverrides, override_note
+from cosim.hooks.standard import standard_hooks
 from cosim.report.page import write_report
 from cosim.results.folder import claim_folder
 from cosim.scenario.model import Scenario
@@ -23,7 +24,7 @@ from cosim.simulation.controller_setup import declared_class
 from cosim.simulation.loading import load_scenario
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
-from cosim.simulation.stepper import Simulation
+from cosim.simulation.run import Simulation
 from cosim.simulation.validation.simulators import NO_FUTURE
 
 Inputs = Mapping[str, Mapping[str, Mapping[str, Any]]]
@@ -74,7 +75,8 @@ class EmbeddedRun:
         return elements
 
     def open(self) -> None:
-        self._simulation = Simulation(self._world, claim_folder(self._out, self._world.scenario.name))
+        folder = claim_folder(self._out, self._world.scenario.name)
+        self._simulation = Simulation(self._world, folder, standard_hooks(self._world))
         self._simulation.notes += without_hardware(self._world.scenario)
         self._overrides = SimulatorOverrides(self._simulation)
         self._guarded(self._simulation.open)

@@ -16,7 +16,7 @@ from mosaik.async_scenario import AsyncWorld
 from mosaik.starters import PythonStarter
 
 from cosim.coupling.wiring import CoupledWorld
-from cosim.simulation.stepper import Simulation
+from cosim.simulation.run import Simulation
 
 
 class Stage(mosaik_api_v3.Simulator):
@@ -57,7 +57,11 @@ def cosimulate(simulation: Simulation) -> None:
             world.connect(first, second, ("output", "input"))
             world.connect(second, third, ("output", "input"))
             world.connect(
-                third, first, ("output", "input"), time_shifted=True, initial_data={"output": simulation.before}
+                third,
+                first,
+                ("output", "input"),
+                time_shifted=True,
+                initial_data={"output": simulation.world.initial_outcome()},
             )
             await world.run(until=steps, print_progress=False, lazy_stepping=False)
         finally:

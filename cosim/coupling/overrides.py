@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.interface.controller import SETPOINTS
 from cosim.core.quantities import PRICES, PROFILED, TABLES, Quantity
-from cosim.simulation.stepper import Simulation
+from cosim.simulation.run import Simulation
 
 
 class SimulatorOverrides:
@@ -17,7 +17,7 @@ class SimulatorOverrides:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._site = simulation, simulation.world.site
         self._rows = cache(lambda table: {index: row for row, index in enumerate(self._site.table(table).index)})
-        self._outcome = simulation.before
+        self._outcome = simulation.world.initial_outcome()
         self.steps = 0
         """How many are finished."""
 

@@ -29,7 +29,7 @@ from cosim.coupling.remote import RemoteSimulator
 from cosim.coupling.simulator_proxy import OutputRequirement, ProxyStarter, SimulatorProxy
 from cosim.coupling.subprocess_simulator import SubprocessSimulator
 from cosim.scenario.simulators import OWN_NAME, Input, SimulatorSettings, Wire
-from cosim.simulation.stepper import Simulation
+from cosim.simulation.run import Simulation
 
 _SYNC = "turn"
 """The entity through which the meters and the grid wait for each other."""

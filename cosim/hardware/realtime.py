@@ -19,13 +19,15 @@ from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.recording import Recording
 from cosim.hardware.supervisor import Supervisor
 from cosim.hardware.wiring import wiring_of
+from cosim.hooks.standard import standard_hooks
 from cosim.results.folder import claim_folder
 from cosim.running.runner import execute
 from cosim.scenario.controller import OWN
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.hooks import Progress, Run, RunHook
 from cosim.simulation.result import Result
-from cosim.simulation.stepper import Progress, Simulation
+from cosim.simulation.run import Simulation, connect_agents
 from hil.driver import DeviceError
 from hil.points import HEARTBEAT, TIME, TRIPPED
 from hil.runtime.bench import Bench
@@ -60,7 +62,16 @@ def run_hardware(
             bench.open()
         except DeviceError as error:
             raise InputError(str(error)) from error
-        simulation = RealTime(world, claim_folder(out, scenario.name), bench, step_s, progress, watch)
+        folder, real_time = claim_folder(out, scenario.name), RealTime(world, bench, step_s, watch)
+        simulation = Simulation(
+            world,
+            folder,
+            # The last hook is the first to be stopped, and it makes the devices safe.
+            [*standard_hooks(world, progress), real_time],
+            interrupts=Interrupts(every_signal=True),
+            connect=real_time.connect,
+            background=ThreadPoolExecutor(1, "background"),
+        )
         stack.pop_all()
     return execute(simulation, began, report)
 
@@ -70,21 +81,19 @@ def outside_agents(scenario: Scenario) -> set[int]:
     return {k for k, place in enumerate(controller.placement) if place != OWN and controller.transport != "inproc"}
 
 
-class RealTime(Simulation):
+class RealTime(RunHook):
+    """Keeps a run to the wall clock, and exchanges values with its devices in each step."""
+
     def __init__(
         self,
         world: ResolvedScenario,
-        folder: Path,
         bench: Bench,
         step_s: float,
-        progress: Progress | None,
         watch: Callable[["RealTime"], AbstractContextManager[Any]],
     ) -> None:
         self._overrides, self._recording = HardwareOverrides(world.scenario.hardware, world.site), Recording(bench)
-        background = ThreadPoolExecutor(1, "background")
-        super().__init__(world, folder, Interrupts(every_signal=True), progress, background, recording=self._recording)
+        self.queues, self.points = self._recording.queues, self._recording.described
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
-        self.notes += bench.notes
         self._scales_in, self._scales_out = (
             [state.settings.power_scale if point.is_power else 1.0 for state, point in points]
             for points in (bench.incoming, bench.outgoing)
@@ -96,29 +105,34 @@ class RealTime(Simulation):
         self._watchdog: Watchdog | None = None
         self._supervisor: Supervisor | None = None
 
+    def attach(self, run: Run) -> None:
+        super().attach(run)
+        run.notes += self.bench.notes
+
     def open(self) -> None:
         # An emulated device ends with the run.
         real = [state.wiring for state in self.bench.states if state.can_trip and not state.settings.emulate]
         if real and self.bench.armed:
-            self._watchdog = Watchdog(real, self.pacer.step_s, self.folder)
-        self._supervisor = Supervisor(self.bench, self.folder, self.interrupts, self._watchdog)
-        super().open()
-        if self._watchdog is not None:
-            self.interrupts.during(self._watchdog.wait_until_ready)
-        self._opened.enter_context(self._watch(self))
-        self._opened.enter_context(realtime_context())
+            self._watchdog = Watchdog(real, self.pacer.step_s, self.run.folder)
+        self._supervisor = Supervisor(self.bench, self.run.folder, self.run.interrupts, self._watchdog)
 
-    def connect(self) -> Transport:
-        if not isinstance(transport := super().connect(), RemoteTransport):
+    def start(self, opened: ExitStack) -> None:
+        if self._watchdog is not None:
+            self.run.interrupts.during(self._watchdog.wait_until_ready)
+        opened.enter_context(self._watch(self))
+        opened.enter_context(realtime_context())
+
+    def connect(self, world: ResolvedScenario) -> Transport:
+        """The scenario's transport, with a deadline for the agents in other processes."""
+        if not isinstance(transport := connect_agents(world), RemoteTransport):
             return transport
-        scenario = self.world.scenario
+        scenario = world.scenario
         budget_s = scenario.realtime.deadline or min(AGENTS_SHARE * self.pacer.step_s, LONGEST_DEADLINE_S)
         self.deadlines = DeadlineTransport(transport, budget_s, outside_agents(scenario), self._recording.agents)
         return self.deadlines
 
-    def conditions(self, step: int) -> Conditions:
-        conditions = super().conditions(step)
-        self._late_ms = self.interrupts.during(self.pacer.wait, step)
+    def conditions(self, conditions: Conditions) -> Conditions:
+        self._late_ms = self.run.interrupts.during(self.pacer.wait, conditions.step)
         self._began_s = time.perf_counter()
         latched = self.bench.latch(time.monotonic())
         self._inputs = [value * scale for (value, _), scale in zip(latched, self._scales_in, strict=True)]
@@ -126,14 +140,14 @@ class RealTime(Simulation):
         self._note_staleness()
         return self._overrides.conditions(conditions, self._inputs)
 
-    def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
-        return self._overrides.commands(super().decide(conditions, previous), self._inputs)
+    def commands(self, commands: Commands) -> Commands:
+        return self._overrides.commands(commands, self._inputs)
 
-    def solve(self, conditions: Conditions, commands: Commands) -> Outcome:
-        outcome, bench, step = super().solve(conditions, commands), self.bench, conditions.step
+    def solved(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
+        bench, step = self.bench, conditions.step
         if any((event.source, event.kind) == ("grid", "diverged") for event in outcome.events):
             bench.trip_all("the step diverged")
-        signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.world.clock.step_ms / 1000}
+        signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.run.world.clock.step_ms / 1000}
         outputs = self._overrides.outputs(outcome.values, signals)
         if self._watchdog is not None:
             if self._watchdog.failure:
@@ -141,7 +155,7 @@ class RealTime(Simulation):
             self._watchdog.drive()
         bench.offer([value / scale for value, scale in zip(outputs, self._scales_out, strict=True)], time.monotonic())
 
-        work_s, time_ns = time.perf_counter() - self._began_s, self.time_ms * 1_000_000
+        work_s, time_ns = time.perf_counter() - self._began_s, self.run.time_ms * 1_000_000
         was_behind, self._behind = self._behind, self.pacer.done(step, self._late_ms)
         self._work_s += work_s
         self._recording.points.append((time_ns, self._inputs + outputs, self._ages_s))
@@ -150,19 +164,16 @@ class RealTime(Simulation):
             message = f"began {self._late_ms:.1f} ms late, and took {1000 * work_s:.1f} ms"
             bench.journal.note("overrun", "", message, "" if self.pacer.missed > OVERRUNS_LOGGED else None)
         self._take_notices()
-        return outcome
 
-    def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
-        outcome = super().advance(conditions, commands)
+    def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
         if self.bench.fault:
             raise RunStopped(self.bench.fault)
-        if self._behind and self.world.scenario.realtime.overrun == "stop":
+        if self._behind and self.run.world.scenario.realtime.overrun == "stop":
             raise RunStopped(f"the step overran its {1000 * self.pacer.step_s:g} ms, and realtime.overrun says stop")
-        if conditions.step + 1 == self.world.clock.steps:
-            self.interrupts.during(self.pacer.wait, conditions.step + 1)
-        return outcome
+        if conditions.step + 1 == self.run.world.clock.steps:
+            self.run.interrupts.during(self.pacer.wait, conditions.step + 1)
 
-    def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
+    def stop(self, error: BaseException | None) -> BaseException | None:
         unsafe = self.bench.close()
         if self._watchdog is not None:
             self._watchdog.dismiss()
@@ -171,13 +182,13 @@ class RealTime(Simulation):
         for message in unsafe:
             self.bench.journal.note("unsafe", "", message)
         self._take_notices()
-        self.notes += [f"{message}." for message in unsafe] + self._arming_notes()
+        self.run.notes += [f"{message}." for message in unsafe] + self._arming_notes()
         causes = [*filter(None, [self.bench.fault]), *unsafe]
         if self.bench.waiting and self.bench.armed and error is None:
             causes.append(f"{self.bench.waiting} was never heard as released")
         if causes and (error is None or isinstance(error, Stopped)):
             error = RunStopped("; ".join(causes))
-        return super().finish(error, setup_s)
+        return error
 
     def running_figures(self, steps: int) -> dict[str, Any]:
         devices = self.bench.devices
@@ -195,17 +206,15 @@ class RealTime(Simulation):
             "stale_share": self._stale_steps / max(steps, 1),
             "devices": [],
         }
-        return super().running_figures(steps) | {"timing": timing, "hardware": hardware}
+        return {"timing": timing, "hardware": hardware}
 
-    def figures(self) -> dict[str, Any]:
-        figures = super().figures()
+    def finish(self, figures: dict[str, Any]) -> None:
         figures["timing"]["late_ms"] = self.pacer.late_ms.summary()
         figures["hardware"]["devices"] = [
             {"name": d.name, "trips": d.state.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
             | {"withheld": d.withheld}
             for d in self.bench.devices
         ]
-        return figures
 
     def _arming_notes(self) -> list[str]:
         bench = self.bench
@@ -240,6 +249,9 @@ class RealTime(Simulation):
 
     def _take_notices(self) -> None:
         if notices := self.bench.journal.notices:
-            self._writer.note(
-                [RunEvent(self.time_ms, "hardware", n.kind, n.device or None, None, n.detail) for n in drain(notices)]
+            self.run.add_events(
+                [
+                    RunEvent(self.run.time_ms, "hardware", n.kind, n.device or None, None, n.detail)
+                    for n in drain(notices)
+                ]
             )

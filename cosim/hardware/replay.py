@@ -8,13 +8,14 @@ from typing import Any
 from agents.runtime.transports import Transport
 from agents.runtime.transports.inproc import InProcessTransport
 from cosim.core.errors import InputError, Problem
-from cosim.core.interrupts import Interrupts, Stopped
-from cosim.core.step import Commands, Conditions, Outcome
+from cosim.core.interrupts import Stopped
+from cosim.core.step import Commands, Conditions
 from cosim.hardware.deadlines import ReplayTransport
 from cosim.hardware.differences import why_it_differs
 from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.realtime import outside_agents
 from cosim.hardware.recording import recorded_entries, recorded_inputs
+from cosim.hooks.standard import standard_hooks
 from cosim.results.folder import claim_folder
 from cosim.results.summary import versions
 from cosim.running.runner import execute
@@ -22,9 +23,10 @@ from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import open_document
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.controller_timeout import watched
+from cosim.simulation.hooks import Progress, Run, RunHook
 from cosim.simulation.loading import load_scenario
 from cosim.simulation.result import Result
-from cosim.simulation.stepper import Progress, Simulation
+from cosim.simulation.run import Simulation
 
 
 def replay(
@@ -42,9 +44,10 @@ def replay(
             raise
         why = f"The recording is of gridloop {release}. If that accepted this input, install it for the replay."
         raise InputError([*error.problems, Problem((), why)]) from error
-    return execute(
-        _Replay(world, claim_folder(out, f"{world.scenario.name}-replay"), recorded, progress), began, report
-    )
+    hook = _Replay(world, recorded)
+    target = claim_folder(out, f"{world.scenario.name}-replay")
+    simulation = Simulation(world, target, [*standard_hooks(world, progress), hook], connect=hook.connect)
+    return execute(simulation, began, report)
 
 
 def _without_keys(path: Path) -> dict[str, Any]:
@@ -58,35 +61,40 @@ def _without_keys(path: Path) -> dict[str, Any]:
     return {f"controller.{key}": value for key, value in changed.items()}
 
 
-class _Replay(Simulation):
-    def __init__(self, world: ResolvedScenario, folder: Path, recorded: Result, progress: Progress | None) -> None:
-        super().__init__(world, folder, Interrupts(), progress)
-        self._recorded, self._overrides = recorded, HardwareOverrides(world.scenario.hardware, world.site)
+class _Replay(RunHook):
+    """Gives each step what the devices and the agents in other processes sent in the recorded run."""
+
+    def __init__(self, world: ResolvedScenario, recorded: Result) -> None:
+        self._original, self._overrides = recorded, HardwareOverrides(world.scenario.hardware, world.site)
         count = sum(not point.send for device in world.scenario.hardware for point in device.wired)
         self._recorded_inputs = recorded_inputs(recorded, count) if count else itertools.repeat([])
-        self.notes.append(f"A replay of {recorded.folder}, from what its devices sent.")
-        if recorded.summary["status"] == "unfinished":
-            self.notes.append(f"That run did not end; its {recorded.summary['steps']:,} finished steps are repeated.")
 
-    def connect(self) -> Transport:
-        scenario = self.world.scenario
+    def attach(self, run: Run) -> None:
+        super().attach(run)
+        summary = self._original.summary
+        run.notes.append(f"A replay of {self._original.folder}, from what its devices sent.")
+        if summary["status"] == "unfinished":
+            run.notes.append(f"That run did not end; its {summary['steps']:,} finished steps are repeated.")
+
+    def connect(self, world: ResolvedScenario) -> Transport:
+        scenario = world.scenario
         agents = InProcessTransport(scenario.controller.agents or 1, scenario.controller.kind)
         return ReplayTransport(
-            watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._recorded)
+            watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._original)
         )
 
-    def conditions(self, step: int) -> Conditions:
-        if step == self._recorded.summary["steps"]:
+    def conditions(self, conditions: Conditions) -> Conditions:
+        if conditions.step == self._original.summary["steps"]:
             raise Stopped
         if (inputs := next(self._recorded_inputs, None)) is None:
-            raise InputError(f"the table `points` of {self._recorded.folder} ends early")
+            raise InputError(f"the table `points` of {self._original.folder} ends early")
         self._inputs = inputs
-        return self._overrides.conditions(super().conditions(step), inputs)
+        return self._overrides.conditions(conditions, inputs)
 
-    def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
-        return self._overrides.commands(super().decide(conditions, previous), self._inputs)
+    def commands(self, commands: Commands) -> Commands:
+        return self._overrides.commands(commands, self._inputs)
 
-    def last_notes(self) -> list[str]:
-        recorded = self._recorded.summary
-        differs = self._writer.steps == recorded["steps"] and self._recorder.digest != recorded["digest"]
-        return super().last_notes() + (why_it_differs(recorded, self.world) if differs else [])
+    def finish(self, figures: dict[str, Any]) -> None:
+        run, summary = self.run, self._original.summary
+        if run.finished_steps == summary["steps"] and run.digest != summary["digest"]:
+            run.notes += why_it_differs(summary, run.world)

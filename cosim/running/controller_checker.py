@@ -2,19 +2,23 @@
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from agents.grid.arrays import Signals
 from agents.interface.controller import Controller, ControllerError
 from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import Answer, Failure, Order, Setup, as_sent, encode
 from agents.runtime.transports import Transport
+from cosim.core.step import Conditions, Readings
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import AgentFailed, Control
-from cosim.simulation.environment import Environment
+from cosim.simulation.hooks import StepHook
 from cosim.simulation.loading import load_scenario
+from cosim.simulation.stepper import Stepper
 
 STEPS = 96
 
@@ -38,19 +42,30 @@ def check_controller(
         "simulators": [],
     }
     world = resolve_scenario(load_scenario(scenario, changes))
-    environment, physics = Environment(world), world.physics()
-    previous = nothing = world.model.before_the_start()
-    step = 0
+    stepper, step = Stepper(world, [_MissingMeasurements(world.model.ports.previous)]), 0
     try:
         control = Control(world, _Doubled(world.scenario.controller.kind))
-        for step in range(min(STEPS, world.clock.steps)):
-            # Now and then the grid's measurements are missing, as after a step that diverged.
-            missing = {key: nothing[key] for key in world.model.ports.previous} if step % 16 == 15 else {}
-            conditions = environment.conditions(step)
-            previous = dict(physics.advance(conditions, control.decide(conditions, previous | missing)).values)
+        for _ in islice(stepper.steps(control.decide), STEPS):
+            step += 1
     except AgentFailed as failure:
-        cause = " (its grid measurements were NaN)" if step % 16 == 15 or step == 0 else ""
+        cause = " (its grid measurements were NaN)" if _lacks_measurements(step) or step == 0 else ""
         raise ControllerError(f"in step {step}{cause}, {failure}") from None
+
+
+def _lacks_measurements(step: int) -> bool:
+    return step % 16 == 15
+
+
+class _MissingMeasurements(StepHook):
+    """Now and then the grid's measurements are missing, as after a step that diverged."""
+
+    def __init__(self, keys: Sequence[str]) -> None:
+        self._keys = keys
+
+    def readings(self, conditions: Conditions, previous: Signals, readings: Readings) -> Readings:
+        if not _lacks_measurements(conditions.step):
+            return readings
+        return Readings({**readings.values, **{key: np.full(len(readings.values[key]), np.nan) for key in self._keys}})
 
 
 def _reference(controller: type[Controller]) -> str:

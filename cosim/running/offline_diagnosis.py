@@ -17,8 +17,8 @@ from cosim.results.folder import claim_folder
 from cosim.results.recorder import events_table
 from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.scenario.loading import Override, dump_scenario, open_document
+from cosim.simulation.hooks import Progress
 from cosim.simulation.result import Result
-from cosim.simulation.stepper import Progress
 
 
 def diagnose(

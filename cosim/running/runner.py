@@ -6,15 +6,16 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from cosim.core.errors import InputError, RunFailed
-from cosim.core.interrupts import Interrupts
 from cosim.coupling.mosaik_loop import cosimulate
+from cosim.hooks.standard import standard_hooks
 from cosim.report.page import write_report
 from cosim.results.folder import claim_folder
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import resolve_scenario
+from cosim.simulation.hooks import Progress
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
-from cosim.simulation.stepper import Progress, Simulation
+from cosim.simulation.run import Simulation
 
 
 def run(
@@ -31,7 +32,7 @@ def run(
     """
     began = time.perf_counter()
     world = resolve_scenario(scenario)
-    simulation = Simulation(world, claim_folder(out, scenario.name), Interrupts(), progress)
+    simulation = Simulation(world, claim_folder(out, scenario.name), standard_hooks(world, progress))
     simulation.notes += without_hardware(scenario)
     return execute(simulation, began, report)
 

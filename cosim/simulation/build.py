@@ -17,6 +17,7 @@ from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
 from cosim.core.clock import DAY_MS, Clock, show, to_datetime, to_ms
 from cosim.core.errors import InputError, Problem, within
+from cosim.core.step import Outcome
 from cosim.disturbances.base import Block
 from cosim.disturbances.degrade import degraded_grid
 from cosim.disturbances.schedule import schedules
@@ -109,6 +110,10 @@ class ResolvedScenario:
         degrades = self.degrades("storage") or self.degrades("line")
         setup = PhysicsSetup(self.clock, self.period_steps, self.is_instant, degrades, self.scenario.dynamics)
         return self.model.physics(setup)
+
+    def initial_outcome(self) -> Outcome:
+        """Stands in for the outcome of the step before the first: no measurements, and the devices as they begin."""
+        return Outcome(self.model.before_the_start(), [])
 
     def metrics(self) -> Metrics:
         """The sums of cost, energy and violations, all at zero."""

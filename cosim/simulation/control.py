@@ -1,6 +1,6 @@
 """Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -16,17 +16,14 @@ from cosim.communication.links import DEVICES, Packet
 from cosim.communication.router import PacketRouter, size_of
 from cosim.communication.settings import MAX_COPIES
 from cosim.core.events import RunEvent
-from cosim.core.step import Commands, Conditions
+from cosim.core.step import Commands, Conditions, Readings
 from cosim.models.steady_state.devices import VALID_PERIODS
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import declared_class, params_of
 from cosim.simulation.environment import true_future
 from cosim.simulation.forecast import Forecaster
-from cosim.simulation.sensors import Sensors
 
 Answer = TypeVar("Answer", Ready, Reply)
-MeasurementFilter = Callable[[Conditions, Signals, Signals], tuple[dict[str, Floats], list[RunEvent]]]
-"""From a step's conditions, the outcome before it and the readings, to the readings for the agents, and events."""
 
 
 class AgentFailed(Exception):
@@ -50,11 +47,12 @@ class _Station:
 
 
 class Control:
-    def __init__(self, world: ResolvedScenario, transport: Transport, mend: MeasurementFilter | None = None) -> None:
-        self._mend = mend
+    """A run's side of its agents: it starts them, and carries their data over the simulated network."""
+
+    def __init__(self, world: ResolvedScenario, transport: Transport) -> None:
         self._world, self._transport, self.areas = world, transport, world.areas()
         ports = world.model.ports
-        self._period_steps, self._sensors = world.period_steps, Sensors(world.grid, world.clock.step_h, ports)
+        self._period_steps = world.period_steps
         self._prices = [key for key in ports.present if key.startswith("price.")]
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
         settings = world.scenario.controller
@@ -102,20 +100,16 @@ class Control:
         elif only_nan and settings.kind not in BUILT_IN:  # These give NaN for the devices that they leave alone.
             yield f"{name} gave only NaN for {only_nan} in the whole run, so the local rule held there. {cause}"
 
-    def decide(self, conditions: Conditions, previous: Signals) -> Commands:
-        """`previous` is the outcome of the step before."""
-        step, clock, commands = conditions.step, self._world.clock, Commands()
+    def decide(self, conditions: Conditions, readings: Readings) -> Commands:
+        """What reaches the devices in this step. Call it in every step, also between two decisions."""
+        step, clock, commands = conditions.step, self._world.clock, Commands(events=list(readings.events))
         time_ms = clock.start_ms + step * clock.step_ms
-        seen = self._sensors.read(conditions.values, previous)
-        if self._mend is not None:
-            seen, findings = self._mend(conditions, previous, seen)
-            commands.events.extend(findings)
         self.relay.begin(step, conditions.values)
         if (wiped := conditions.values.get("agent.wiped")) is not None:
             for station, forgets in zip(self._stations, wiped, strict=False):
                 station.forgets |= bool(forgets)
         if not step % self._period_steps:
-            self._period(step, time_ms, seen, commands)
+            self._period(step, time_ms, readings.values, commands)
         self._deliver(step, time_ms, commands)
         commands.events.extend(network_events(self._transport, time_ms))
         return commands

@@ -29,8 +29,8 @@ from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.controller_setup import read_model
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
+from cosim.simulation.hooks import Progress
 from cosim.simulation.loading import load_scenario
-from cosim.simulation.stepper import Progress
 
 STUDIES = "studies"
 _TARGETS = {"capacity": "storage", "efficiency": "storage", "impedance": "line"}

@@ -43,7 +43,7 @@ def test_a_scenario_gets_its_topics_and_its_device_a_login(processes, write, tmp
 
 
 def test_an_acl_that_discards_live_values_or_frames_is_named(simulate, processes, write, monkeypatch):
-    monkeypatch.setattr("cosim.simulation.live.CONNECT_S", 2.0)
+    monkeypatch.setattr("cosim.hooks.live.CONNECT_S", 2.0)
     port, acl = free_port(), write("topic readwrite other/#\n", "acl")
     broker = processes.mosquitto(port, f"listener {port} 127.0.0.1\nallow_anonymous true\nacl_file {acl}\n")
     controller = {"kind": "balance", "transport": "mqtt", "broker": broker.address, "wait": "2s", "timeout": "2s"}

@@ -2,28 +2,31 @@
 
 import threading
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import msgspec
 import numpy as np
 
-from agents.grid.arrays import Signals
 from agents.runtime.transports.mqtt import CONNECT_S, Client
 from cosim.core.names import safe_name
+from cosim.core.step import Commands, Conditions, Outcome
 from cosim.results.recorder import PRICES
-from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.hooks import RunHook
 from cosim.simulation.validation.access import live_broker
 
 MOST_NUMBERS = 40_000
 """In one message. With its index, each takes under 48 bytes, so that it fits mosquitto's limit of 2 MB."""
 
 
-class Live:
-    def __init__(self, world: ResolvedScenario, notes: list[str]) -> None:
-        """If values are lost, it says so in `notes` as it closes."""
+class LiveHook(RunHook):
+    """Publishes the recorded values. If some are lost, the run's notes say so."""
+
+    def start(self, opened: ExitStack) -> None:
+        world = self.run.world
         broker, settings = live_broker(world.scenario), world.scenario.live
         assert broker is not None and settings is not None
-        self._world, self._notes, self._every_s, self._due = world, notes, settings.every, 0.0
+        self._world, self._every_s, self._due = world, settings.every, 0.0
         self._topic = f"{broker.prefix}/live/{safe_name(world.scenario.name)}"
         self._broker, self._trouble, self._published, self._echoed = broker, "", False, threading.Event()
         self._client = Client(broker, [])
@@ -31,8 +34,10 @@ class Live:
         self._listener = Client(broker, [f"{self._topic}/summary"], lambda topic, payload: self._echoed.set())
         if self._client.connected.wait(CONNECT_S):
             self._listener.tried.wait(CONNECT_S)
+        opened.callback(self._close)
 
-    def publish(self, step: int, values: Signals) -> None:
+    def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
+        step, values = conditions.step, outcome.values
         clock, grid = self._world.clock, self._world.grid
         if time.monotonic() < self._due and step + 1 < clock.steps:
             return
@@ -58,14 +63,14 @@ class Live:
         self._client.send(f"{self._topic}/summary", msgspec.json.encode(summary))
         self._published = True
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._client.close()
         discarded = self._published and not self._trouble and not self._echoed.wait(CONNECT_S)
         self._listener.close()
         if discarded:
-            self._notes.append(
+            self.run.notes.append(
                 f"The live values may not have been published, as none came back from the broker {self._broker}; "
                 f"check that its ACL lets the run write and read {self._topic}/#."
             )
         if self._trouble:
-            self._notes.append(f"Some live values were not published, as {self._trouble}.")
+            self.run.notes.append(f"Some live values were not published, as {self._trouble}.")

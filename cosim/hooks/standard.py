@@ -1,0 +1,28 @@
+"""The hooks that every kind of run has."""
+
+from cosim.core.step import Commands, Conditions, Outcome
+from cosim.diagnosis.diagnosis_log import DiagnosisLog
+from cosim.hooks.diagnosis import DiagnosisHook
+from cosim.hooks.live import LiveHook
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.hooks import Progress, RunHook
+
+
+def standard_hooks(world: ResolvedScenario, progress: Progress | None = None) -> list[RunHook]:
+    """Those that the scenario asks for, and one that calls `progress` after each step."""
+    hooks: list[RunHook] = []
+    if world.scenario.diagnosis is not None:
+        hooks.append(DiagnosisHook(DiagnosisLog(world, world.scenario.diagnosis)))
+    if world.scenario.live is not None:
+        hooks.append(LiveHook())
+    if progress is not None:
+        hooks.append(_ProgressHook(progress))
+    return hooks
+
+
+class _ProgressHook(RunHook):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
+        self._progress(conditions.step + 1, self.run.world.clock.steps)

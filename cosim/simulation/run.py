@@ -1,0 +1,225 @@
+"""A run with a folder: the stepper, the agents and the recorder, from the first file to the summary."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import pandapower as pp
+
+from agents.runtime.transports import Transport, TransportError
+from agents.runtime.transports.inproc import InProcessTransport
+from cosim.communication.traffic import Traffic
+from cosim.core.atomic import write_whole
+from cosim.core.clock import show
+from cosim.core.errors import RunStopped, full_disk_advice
+from cosim.core.events import RunEvent
+from cosim.core.interrupts import Interrupts, Stopped
+from cosim.core.step import Commands, Conditions, Outcome
+from cosim.grids.layout import layout
+from cosim.results import journal, setpoints
+from cosim.results.summary import about_run, summary_of, write_summary
+from cosim.results.tables import recorder_for
+from cosim.results.writer import Writer
+from cosim.scenario.areas import owners
+from cosim.scenario.loading import dump_scenario
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.control import AgentFailed, Control, network_events
+from cosim.simulation.controller_timeout import watched
+from cosim.simulation.hooks import RunHook
+from cosim.simulation.notes import notes
+from cosim.simulation.open_transport import open_transport
+from cosim.simulation.result import Result
+from cosim.simulation.stepper import Stepper
+
+
+def connect_agents(world: ResolvedScenario) -> Transport:
+    """The scenario's transport. Agents in this process get the controller's timeout."""
+    transport = open_transport(world)
+    return watched(transport, world.scenario.controller) if isinstance(transport, InProcessTransport) else transport
+
+
+class Simulation:
+    """A run that is recorded in a folder.
+
+    Call `open`, then `conditions`, `decide` and `advance` for each step, and `finish` whatever has happened.
+    """
+
+    def __init__(
+        self,
+        world: ResolvedScenario,
+        folder: Path,
+        hooks: Sequence[RunHook],
+        *,
+        interrupts: Interrupts | None = None,
+        connect: Callable[[ResolvedScenario], Transport] = connect_agents,
+        background: Executor | None = None,
+        tables: bool = True,
+        standalone: bool = True,
+    ) -> None:
+        """`hooks` begins with those that the scenario asks for, from `cosim.hooks.standard`.
+
+        With `background`, which has one thread, the tables and the environment's next block are made there.
+        Without `tables`, only the summary and the events are written. A folder with tables that is `standalone`,
+        as a study's runs are not, also gets a journal and copies of the input files.
+        """
+        self.tables, self._standalone = tables, tables and standalone
+        self.world, self.folder, self._hooks, self._connect = world, folder, hooks, connect
+        self.interrupts = interrupts or Interrupts()
+        self.notes = [*world.scenario._document.notes, *notes(world)]
+        self._traffic, self._opened, self._background = Traffic(world.has_imperfect_network), ExitStack(), background
+        self.made = self._started = self._ended = time.perf_counter()
+        self.step = 0
+        self.error: BaseException | None = None
+        """What ended the run early. `finish` sets it."""
+        self._queues: dict[str, deque[Any]] = {setpoints.TABLE: deque()}
+        for hook in hooks:
+            self._queues |= hook.queues
+        points = [point for hook in hooks for point in hook.points]
+        self._journal = journal.Journal(folder) if self._standalone else None
+        about, custom = about_run(world.scenario, []), {name: len(table) for name, table in world.grid.custom.items()}
+        self._header = journal.Header(world.recorded_columns(), list(self._queues), about, points, custom)
+        self._recorder = recorder_for(world.site, world.metrics(), self._header, only_events=not tables)
+        self._writer = Writer(self._recorder, folder, self._queues, self._journal, background)
+        for hook in hooks:
+            hook.attach(self)
+
+    def open(self) -> None:
+        """Write the folder's first files, and start the agents."""
+        world, folder = self.world, self.folder
+        for hook in self._hooks:
+            hook.open()
+        if self.tables:
+            text = dump_scenario(world.scenario, folder if self._standalone else None)
+            write_whole(folder / "scenario.yaml", text.encode())
+            write_whole(folder / "grid.json", pp.to_json(world.net).encode())
+            drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid), world.model.machines)
+            write_whole(folder / "layout.json", json.dumps(drawing).encode())
+        if self._journal is not None:
+            self._journal.open()
+            self._writer.begin(self._running_figures(0))
+            self._describe(self._journal)
+        self._transport = self._opened.enter_context(closing(self._connect(world)))
+        self._opened.callback(self._last_incidents)
+        self._stepper = Stepper(world, self._hooks, self._background)
+        self.notes += self._stepper.notes
+        self._control = self.interrupts.during(Control, world, self._transport)
+        for hook in self._hooks:
+            hook.start(self._opened)
+        self._opened.callback(lambda: self.notes.extend(self._control.notes()))
+
+    def conditions(self, step: int) -> Conditions:
+        """Begin a step. Steps come in order."""
+        if step == 0:
+            self._started = self._ended = time.perf_counter()
+        self.step = step
+        return self._stepper.conditions(step)
+
+    def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
+        """Read the sensors and ask the agents. A signal ends the run here."""
+        readings = self.interrupts.during(self._stepper.read, conditions, previous)
+        return self.interrupts.during(self._stepper.decide, conditions, readings, self._control.decide)
+
+    def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
+        """Solve the step and record it."""
+        outcome = self._stepper.advance(conditions, commands)
+        if self.tables and commands.setpoints:
+            self._queues[setpoints.TABLE].append(setpoints.row_of(conditions.step, commands))
+        traffic, figures = self._traffic.book(self._control.relay.counts, self._control.fallen_back), {}
+        if self._journal is not None:
+            figures = self._running_figures(conditions.step + 1)
+        self._writer.record(outcome, traffic, figures)
+        if self._journal is not None and self.notes != self._header.about["notes"]:
+            self._describe(self._journal)
+        for hook in self._hooks:
+            hook.recorded(conditions, commands, outcome)
+        self._ended = time.perf_counter()
+        return outcome
+
+    def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
+        """Write the last steps and the summary. `setup_s` is what was spent before this object was made."""
+        for hook in reversed(self._hooks):
+            error = hook.stop(error)
+        self.error = error
+        self._opened.close()
+        try:
+            self._complete_folder(setup_s)
+        except OSError as failure:
+            if not journal.exists(self.folder):
+                raise
+            self.error = self.error or failure
+        finally:
+            if self._background is not None:
+                self._background.shutdown(cancel_futures=True)
+            if self._journal is not None:
+                self._journal.unlock()
+        if (self.folder / "summary.json").exists():
+            journal.remove(self.folder)
+        result = Result(self.folder)
+        # Where not even the summary could be written, the journal has the steps but not the cause.
+        result.summary |= self._ending()
+        return result
+
+    @property
+    def time_ms(self) -> int:
+        """The start of the step under way, in milliseconds since 1970."""
+        return self.world.clock.start_ms + self.step * self.world.clock.step_ms
+
+    @property
+    def finished_steps(self) -> int:
+        return self._writer.steps
+
+    @property
+    def digest(self) -> str:
+        return self._recorder.digest
+
+    def add_events(self, events: Sequence[RunEvent]) -> None:
+        self._writer.note(events)
+
+    def _running_figures(self, steps: int) -> dict[str, Any]:
+        """The summary's figures after these steps, other than the metrics, as far as they are quick to compute."""
+        step_ms = 1000 * (time.perf_counter() - self._started) / steps if steps else 0.0
+        figures = {"network": self._traffic.summary(), "timing": {"step_ms": step_ms}}
+        for hook in self._hooks:
+            figures |= hook.running_figures(steps)
+        return figures
+
+    def _complete_folder(self, setup_s: float) -> None:
+        setup_s += self._started - self.made
+        # The time that it took to dismiss the agents is no part of a step's.
+        self._started += time.perf_counter() - self._ended
+        self._writer.close()
+        figures = self._running_figures(self._writer.steps)
+        figures["timing"]["setup_s"] = setup_s
+        if isinstance(self.error, AgentFailed) and self.error.traceback:
+            write_whole(self.folder / "traceback.txt", self.error.traceback.encode())
+        scenario = self.world.scenario
+        for hook in self._hooks:
+            hook.finish(figures)
+        about = about_run(scenario, self.notes)
+        write_summary(self.folder, summary_of(self._ending(), about, self._recorder, figures, scenario.expect))
+
+    def _describe(self, into: journal.Journal) -> None:
+        self._header.about["notes"] = list(self.notes)
+        into.describe(self._header)
+
+    def _ending(self) -> dict[str, Any]:
+        if isinstance(self.error, Stopped | KeyboardInterrupt):
+            return {"status": "interrupted"}
+        return {"status": "ok"} if self.error is None else {"status": "failed", "error": self._explain(self.error)}
+
+    def _last_incidents(self) -> None:
+        self._writer.note(network_events(self._transport, self.time_ms))
+        self._traffic.dropped_frames = self._transport.dropped_frames
+        self.notes += self._transport.notes
+
+    def _explain(self, error: BaseException) -> str:
+        known = isinstance(error, AgentFailed | TransportError | RunStopped)
+        cause = str(error) if known else f"{type(error).__name__}: {error}"
+        if advice := full_disk_advice(error):
+            cause = f"{self.folder} cannot be written: {advice}"
+        return f"at {show(self.time_ms, self.world.clock.zone)} (step {self.step}), {cause}"
