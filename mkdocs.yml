@@ -99,4 +99,5 @@ nav:
       - benchmarks.md
   - Contributing:
       - contributing.md
+      - adding-a-device.md
       - architecture.md
