@@ -53,7 +53,9 @@ Vector = NDArray[np.float32]
 
 
 class GridEnv(gymnasium.Env[Vector, Vector]):
-    """A step is a control period, and its reward is minus its cost in EUR. The learner replaces the controller.
+    """A scenario as a Gymnasium environment.
+
+    A step is a control period, and its reward is minus its cost in EUR. The learner replaces the controller.
 
     `observation_slices` and `action_slices` name the parts of the two vectors, and `action_index` has the
     pandapower index of each element that is acted on. Raises InputError if the scenario does not fit.

@@ -19,9 +19,8 @@ from cosim.core.errors import InputError, Problem
 from cosim.scenario.figures import NUMBERS
 from cosim.scenario.loading import Override
 from cosim.scenario.paths import files_of, with_paths
-from cosim.simulation.build import resolve_scenario
 from cosim.simulation.hooks import Progress
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 
 MOST_PROBLEMS = 20
 SEEDS_IN_A_ROW = 16
@@ -110,7 +109,7 @@ def _case(plan: Plan, unchecked: UncheckedCase) -> Case:
     whole = unchecked.changes.get("controller", (None,))[0]
     chosen = "controller.transport" in changes or (isinstance(whole, dict) and "transport" in whole)
     changes |= _ON_THIS_MACHINE | ({} if chosen else {"controller.transport": "inproc"})
-    scenario = resolve_scenario(load_scenario(unchecked.scenario, changes)).scenario
+    scenario = load_resolved(unchecked.scenario, changes).scenario
     data = scenario.model_dump(mode="json", exclude_none=True, exclude={"seed"})
     for area in data["controller"].get("areas", ()):
         area.pop("node", None)

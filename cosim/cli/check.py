@@ -24,14 +24,12 @@ def main(options: Namespace) -> int:
     from cosim.core.clock import show
     from cosim.core.elements import spans
     from cosim.scenario.controller import OWN
-    from cosim.simulation.build import resolve_scenario
     from cosim.simulation.notes import notes, without_hardware
 
     if is_study(options.scenario):
         return _check_study(options)
-    with chosen_scenario(options, to_run=False) as chosen:
-        world = resolve_scenario(chosen)
-    scenario, grid, clock = world.scenario, world.grid, world.clock
+    with chosen_scenario(options, to_run=False) as world:
+        scenario, grid, clock = world.scenario, world.grid, world.clock
     counts = ", ".join(
         f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "sgen", "storage", "gen") if len(grid[t])
     )

@@ -114,14 +114,14 @@ def _fill(options: Namespace) -> int:
 
 
 def _add(options: Namespace) -> int:
-    from cosim.simulation.loading import load_scenario
+    from cosim.simulation.loading import load_resolved
     from cosim.training.populate import add
 
     chosen = {"controller.kind": options.controller} if options.controller else {}
-    scenario = load_scenario(options.source, settings(options.set) | chosen)
+    world = load_resolved(options.source, settings(options.set) | chosen)
     try:
         with progress_bar("run") as show:
-            entry, new = add(scenario, options.out, show)
+            entry, new = add(world, options.out, show)
     except RunFailed as failure:
         warn(f"Nothing was added, as the run failed {failure}")
         return FAILED

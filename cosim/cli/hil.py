@@ -57,33 +57,33 @@ def register(commands: Commands) -> None:
 @reported
 def _run(options: Namespace) -> int:
     from cosim.cli.hil_view import viewing
-    from cosim.hardware.realtime import run_hardware
+    from cosim.hardware.realtime import run_resolved_hardware
 
-    with chosen_scenario(options) as scenario:
-        result = run_hardware(scenario, options.out, arm=options.arm, watch=viewing)
+    with chosen_scenario(options) as world:
+        result = run_resolved_hardware(world, options.out, arm=options.arm, watch=viewing)
     devices = result.summary["hardware"]["devices"]
     rows = [[d["name"], name, *(f"{x:.6g}" for x in span)] for d in devices for name, span in d["withheld"].items()]
     if rows:
         say("With --arm, these would have been written:")
         print_table(["device", "point", "least", "most", "last"], rows)
-    return show_results([scenario], [result])
+    return show_results([world.given], [result])
 
 
 def _recover(options: Namespace) -> int:
     from cosim.hardware.recovery import make_safe, release
-    from cosim.simulation.loading import load_scenario
+    from cosim.simulation.loading import load_resolved
 
-    scenario = load_scenario(options.scenario, overrides(options))
+    world = load_resolved(options.scenario, overrides(options))
     if not options.arm:
         raise InputError(f"Nothing was written. `hil {options.action}` writes to the devices, so it needs --arm.")
-    return _show_reply({"safe": make_safe, "release": release}[options.action](scenario))
+    return _show_reply({"safe": make_safe, "release": release}[options.action](world))
 
 
 def _probe(options: Namespace) -> int:
     from cosim.hardware.probe import probe_devices
-    from cosim.simulation.loading import load_scenario
+    from cosim.simulation.loading import load_resolved
 
-    probes = probe_devices(load_scenario(options.scenario, overrides(options)), options.wait)
+    probes = probe_devices(load_resolved(options.scenario, overrides(options)), options.wait)
     for each in probes:
         plate = {name: value for name, value in vars(each.nameplate).items() if value > 0} if each.nameplate else {}
         say(each.name + "".join(f"  {name} {value:g}" for name, value in plate.items()))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from cosim.core.errors import InputError
 
 if TYPE_CHECKING:
-    from cosim.scenario.model import Scenario
+    from cosim.simulation.build import ResolvedScenario
 
 
 def add_set(parser: ArgumentParser) -> None:
@@ -63,17 +63,17 @@ def overrides(options: Namespace) -> dict[str, Any]:
 
 
 @contextmanager
-def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[Scenario]:
+def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[ResolvedScenario]:
     """The scenario with its overrides. With `--inventory` its agents are the lab's, which `to_run` reserves."""
-    from cosim.simulation.loading import load_scenario
+    from cosim.simulation.loading import load_resolved
 
     if options.inventory is None:
-        yield load_scenario(options.scenario, overrides(options))
+        yield load_resolved(options.scenario, overrides(options))
         return
     from cosim.deploy.lab import Lab
     from cosim.deploy.lab_runs import lab_scenario, using
 
     lab = Lab(options.inventory)
-    scenario = lab_scenario(options.scenario, lab, overrides(options), lambda note: print(note, file=sys.stderr))
-    with using(lab, scenario) if to_run else nullcontext():
-        yield scenario
+    world = lab_scenario(options.scenario, lab, overrides(options), lambda note: print(note, file=sys.stderr))
+    with using(lab, world.given) if to_run else nullcontext():
+        yield world

@@ -14,6 +14,7 @@ from cosim.core.errors import RunFailed
 
 if TYPE_CHECKING:
     from cosim.scenario.model import Scenario
+    from cosim.simulation.build import ResolvedScenario
     from cosim.simulation.result import Result
 
 
@@ -43,15 +44,15 @@ def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
 
 @reported
 def main(options: Namespace) -> int:
-    with chosen_scenario(options) as scenario:
+    with chosen_scenario(options) as world:
         baselines = _baselines(options)
-        results = [_run(scenario, options.out)]
-    results += [_run(baseline, results[0].folder / "against" / _label(baseline)) for baseline in baselines]
-    return show_results([scenario, *baselines], results)
+        results = [_run(world, options.out)]
+    results += [_run(baseline, results[0].folder / "against" / _label(baseline.given)) for baseline in baselines]
+    return show_results([each.given for each in (world, *baselines)], results)
 
 
-def _baselines(options: Namespace) -> list[Scenario]:
-    from cosim.simulation.loading import load_scenario
+def _baselines(options: Namespace) -> list[ResolvedScenario]:
+    from cosim.simulation.loading import load_resolved
 
     shared = {
         key: value
@@ -59,7 +60,7 @@ def _baselines(options: Namespace) -> list[Scenario]:
         if not key.startswith(("controller.model", "controller.params"))
     }
     return [
-        load_scenario(
+        load_resolved(
             options.scenario,
             shared | {"controller.kind": kind, "controller.transport": "inproc", "expect": {}, "live": None},
         )
@@ -95,11 +96,11 @@ def _label(scenario: Scenario) -> str:
     return scenario.controller.kind.rpartition(":")[2]
 
 
-def _run(scenario: Scenario, folder: Path | None) -> Result:
-    from cosim.running.runner import run
+def _run(world: ResolvedScenario, folder: Path | None) -> Result:
+    from cosim.running.runner import run_resolved
 
-    with progress_bar(_label(scenario)) as show:
-        return run(scenario, folder, progress=show)
+    with progress_bar(_label(world.given)) as show:
+        return run_resolved(world, folder, progress=show)
 
 
 def _kept(result: Result) -> str:

@@ -21,7 +21,7 @@ from cosim.scenario.model import Scenario
 from cosim.scenario.simulators import unusable
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.controller_setup import declared_class
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
 from cosim.simulation.run import Simulation
@@ -43,13 +43,12 @@ class EmbeddedRun:
         report: bool = True,
     ) -> None:
         began = time.perf_counter()
-        if not isinstance(scenario, Scenario):
-            scenario = load_scenario(scenario, overrides)
-        elif overrides:
+        if isinstance(scenario, Scenario) and overrides:
             raise InputError("`overrides` apply to a scenario file; give its path, or pass them to `load_scenario`")
-        if scenario.simulators:
+        world = resolve_scenario(scenario) if isinstance(scenario, Scenario) else load_resolved(scenario, overrides)
+        if world.scenario.simulators:
             raise InputError("the scenario has `simulators` of its own; remove them, and start them in the script")
-        self._world, self._out, self._report = resolve_scenario(scenario), out, report
+        self._world, self._out, self._report = world, out, report
         step_s = self._world.clock.step_ms / 1000
         self.step_ticks = round(step_s / time_resolution_s)
         if not math.isclose(self.step_ticks * time_resolution_s, step_s):

@@ -12,8 +12,8 @@ from cosim.deploy.lab import Lab
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import Override, open_document
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import resolve_scenario
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.loading import load_resolved
 
 PORT_WAIT_S = 10.0
 """Longer than `status` listens on the run's port."""
@@ -21,7 +21,7 @@ PORT_WAIT_S = 10.0
 
 def lab_scenario(
     source: str | Path, lab: Lab, overrides: Mapping[str, Any] | None = None, say: Callable[[str], None] = print
-) -> Scenario:
+) -> ResolvedScenario:
     """The scenario with its agents on the lab's hosts. Its areas, and so its results, stay as they are."""
     changes, hosts = dict(overrides or {}), [host.name for host in lab.deployed("agent")]
     if not lab.inventory.having("agent"):
@@ -43,8 +43,8 @@ def lab_scenario(
         changes |= given(transport=transport, listen=f"{lab.listen}:{lab.port('run')}")
     changes |= given(key=str(lab.run_key), nodes=ANY)
 
-    scenario = load_scenario(source, changes)
-    controller = resolve_scenario(scenario).scenario.controller
+    scenario = load_resolved(source, changes).scenario
+    controller = scenario.controller
     areas = [area.model_dump() for area in controller.areas or ()] or [{} for _ in range(controller.agents or 1)]
     named = [area["node"] for area in areas if area.get("node") not in (None, OWN)]
     if problems := list(_check_names(named, hosts, lab)):
@@ -59,7 +59,7 @@ def lab_scenario(
         say(f"Note: {', '.join(absent)} did not come up, and takes no part; run: {lab.up}")
     if short:
         say(f"Note: the lab has no host left for {short} of the {len(areas)} areas, which this machine runs itself.")
-    return load_scenario(source, changes | given(areas=areas, nodes=None))
+    return load_resolved(source, changes | given(areas=areas, nodes=None))
 
 
 def _transport(source: str | Path, changes: Mapping[str, Any]) -> Any:

@@ -11,9 +11,9 @@ from cosim.core.errors import InputError
 from cosim.core.step import Commands, Conditions
 from cosim.results.setpoints import recorded_commands
 from cosim.scenario.loading import open_document
-from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Environment
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.result import Result
 from cosim.simulation.sensors import Sensors
 
@@ -34,7 +34,7 @@ def world_of(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
     data = open_document(path)[0].data
     controller = data.get("controller", {}) if isinstance(data, dict) else {}
     alone = {"controller": {"kind": "local", "period": controller.get("period")}, "live": None, "expect": {}}
-    return resolve_scenario(load_scenario(path, {**alone, "hardware": [], "simulators": [], **overrides}))
+    return load_resolved(path, {**alone, "hardware": [], "simulators": [], **overrides})
 
 
 def recorded_steps(result: Result, world: ResolvedScenario) -> Iterator[RecordedStep]:

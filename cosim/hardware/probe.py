@@ -5,8 +5,7 @@ from contextlib import ExitStack
 
 from cosim.core.errors import InputError
 from cosim.hardware.wiring import wiring_of
-from cosim.scenario.model import Scenario
-from cosim.simulation.build import resolve_scenario
+from cosim.simulation.build import ResolvedScenario
 from hil.driver import DeviceError
 from hil.runtime.device_state import DeviceWiring
 from hil.runtime.emulator import emulating
@@ -14,18 +13,17 @@ from hil.safety.locks import locking
 from hil.tools.probe import DeviceProbe, probe
 
 
-def wirings_of(scenario: Scenario) -> list[DeviceWiring]:
-    if not scenario.hardware:
+def wirings_of(world: ResolvedScenario) -> list[DeviceWiring]:
+    if not world.scenario.hardware:
         raise InputError("the scenario has no `hardware`; add a device, as in the example lab-bench")
-    site = resolve_scenario(scenario).site
-    return [wiring_of(device, site) for device in scenario.hardware]
+    return [wiring_of(device, world.site) for device in world.scenario.hardware]
 
 
-def probe_devices(scenario: Scenario, wait_s: float) -> list[DeviceProbe]:
-    wirings = wirings_of(scenario)
+def probe_devices(world: ResolvedScenario, wait_s: float) -> list[DeviceProbe]:
+    wirings = wirings_of(world)
     with ExitStack() as stack:
         try:
-            for device in scenario.hardware:
+            for device in world.scenario.hardware:
                 stack.enter_context(locking(device.name, device.holds))
             stack.enter_context(emulating([wiring for wiring in wirings if wiring.settings.emulate]))
         except DeviceError as error:

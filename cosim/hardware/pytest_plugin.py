@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-import cosim
+from cosim.core.errors import InputError, RunFailed
 
 if TYPE_CHECKING:
     from cosim.simulation.result import Result
@@ -20,16 +20,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def hil_run(request: pytest.FixtureRequest, tmp_path: Path) -> Callable[..., "Result"]:
     """`hil_run(scenario, overrides)` runs it with its hardware, and fails the test if it misses an `expect`."""
+    # pytest loads this plugin in every project, so the simulator is imported only when the fixture is used.
+    from cosim.hardware.realtime import run_resolved_hardware
+    from cosim.simulation.loading import load_resolved
+
     numbers = count(1)
 
     def run(scenario: str | Path, overrides: Mapping[str, Any] | None = None) -> "Result":
         beside = request.path.parent / scenario
         try:
-            loaded = cosim.load_scenario(beside if beside.is_file() else scenario, overrides)
-            result = cosim.run_hardware(loaded, tmp_path / f"run-{next(numbers)}", arm=request.config.option.hil_arm)
-        except cosim.InputError as error:
+            world = load_resolved(beside if beside.is_file() else scenario, overrides)
+            result = run_resolved_hardware(world, tmp_path / f"run-{next(numbers)}", arm=request.config.option.hil_arm)
+        except InputError as error:
             problems = [str(error)]
-        except cosim.RunFailed as error:
+        except RunFailed as error:
             problems = [f"The run failed {error}", f"Report: {error.result.folder / 'report.html'}"]
         else:
             if not result.missed:

@@ -53,6 +53,21 @@ def run_hardware(
     """As `run`, in real time and with the scenario's hardware. Nothing is written to a device without `arm`."""
     began = time.perf_counter()
     world = resolve_scenario(scenario)
+    return run_resolved_hardware(world, out, arm=arm, report=report, progress=progress, watch=watch, began=began)
+
+
+def run_resolved_hardware(
+    world: ResolvedScenario,
+    out: str | Path | None = None,
+    *,
+    arm: bool = False,
+    report: bool = True,
+    progress: Progress | None = None,
+    watch: Callable[["RealTime"], AbstractContextManager[Any]] = nullcontext,
+    began: float | None = None,
+) -> Result:
+    """As `run_hardware`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
+    began, scenario = began or time.perf_counter(), world.scenario
     if (step_s := world.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
         raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which nothing holds; lower it")
     with ExitStack() as stack:

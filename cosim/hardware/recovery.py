@@ -3,27 +3,27 @@
 from cosim.core.errors import InputError
 from cosim.hardware.orders import OrderReply
 from cosim.hardware.probe import wirings_of
-from cosim.scenario.model import Scenario
+from cosim.simulation.build import ResolvedScenario
 from hil.driver import DeviceError
 from hil.runtime.bench import Bench
 from hil.runtime.reports import release_report, safe_report
 
 
-def make_safe(scenario: Scenario) -> OrderReply:
+def make_safe(world: ResolvedScenario) -> OrderReply:
     """Write or serve the safe values of all its devices."""
-    failures = (bench := _armed_bench(scenario)).make_safe()
+    failures = (bench := _armed_bench(world)).make_safe()
     return OrderReply(not failures, safe_report([device for device in bench.devices if device.made_safe], failures))
 
 
-def release(scenario: Scenario) -> OrderReply:
+def release(world: ResolvedScenario) -> OrderReply:
     """Hand all its devices back to their own control."""
-    failures = (bench := _armed_bench(scenario)).release()
+    failures = (bench := _armed_bench(world)).release()
     return OrderReply(not failures, release_report(bench, failures))
 
 
-def _armed_bench(scenario: Scenario) -> Bench:
+def _armed_bench(world: ResolvedScenario) -> Bench:
     try:
-        bench = Bench(wirings_of(scenario), step_s=0.0, armed=True)
+        bench = Bench(wirings_of(world), step_s=0.0, armed=True)
     except DeviceError as error:
         raise InputError(str(error)) from error
     if not any(state.can_trip for state in bench.states):

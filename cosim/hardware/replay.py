@@ -21,10 +21,10 @@ from cosim.results.summary import versions
 from cosim.running.runner import execute
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.loading import open_document
-from cosim.simulation.build import ResolvedScenario, resolve_scenario
+from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_timeout import watched
 from cosim.simulation.hooks import Progress, Run, RunHook
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.result import Result
 from cosim.simulation.run import Simulation
 
@@ -38,7 +38,7 @@ def replay(
         raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")
     path = recorded.folder / "scenario.yaml"
     try:
-        world = resolve_scenario(load_scenario(path, {"live": None, **_without_keys(path)}))
+        world = load_resolved(path, {"live": None, **_without_keys(path)})
     except InputError as error:
         if (release := recorded.summary["versions"]["gridloop"]) == versions()["gridloop"]:
             raise

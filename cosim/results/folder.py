@@ -46,10 +46,12 @@ class RunFolder:
 
     @property
     def tables(self) -> list[str]:
+        """The names of the recorded tables."""
         stored = {path.name for path in self.folder.iterdir() if any(path.glob("part-*.parquet"))}
         return sorted(stored.union(self._recovered.tables if self._recovered else ()))
 
     def table(self, name: str) -> pd.DataFrame:
+        """A recorded table, such as `bus`, with a row for each step and element."""
         return pa.concat_tables(self.parts(name)).to_pandas()
 
     def parts(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:

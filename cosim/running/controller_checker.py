@@ -14,10 +14,9 @@ from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import Answer, Failure, Order, Setup, as_sent, encode
 from agents.runtime.transports import Transport
 from cosim.core.step import Conditions, Readings
-from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import AgentFailed, Control
 from cosim.simulation.hooks import StepHook
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.stepper import Stepper
 
 STEPS = 96
@@ -41,7 +40,7 @@ def check_controller(
         "live": None,
         "simulators": [],
     }
-    world = resolve_scenario(load_scenario(scenario, changes))
+    world = load_resolved(scenario, changes)
     stepper, step = Stepper(world, [_MissingMeasurements(world.model.ports.previous)]), 0
     try:
         control = Control(world, _Doubled(world.scenario.controller.kind))

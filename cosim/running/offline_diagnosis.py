@@ -29,8 +29,9 @@ def diagnose(
     report: bool = True,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """Into the new folder `out`, by default `diagnosed` in the run's. Returns the figures, with `notes` and `folder`.
+    """Diagnose the finished run in `folder`, into the new folder `out` (by default `diagnosed` inside the run's).
 
+    Returns the diagnosis score, with `notes` and `folder`.
     `overrides` are keys of `diagnosis`, such as `diagnosis.calibration`. Raises InputError.
     """
     result = Result(folder)

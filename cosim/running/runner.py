@@ -11,7 +11,7 @@ from cosim.hooks.standard import standard_hooks
 from cosim.report.page import write_report
 from cosim.results.folder import claim_folder
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import resolve_scenario
+from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.hooks import Progress
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
@@ -31,7 +31,19 @@ def run(
     are written first, and then RunFailed or KeyboardInterrupt is raised.
     """
     began = time.perf_counter()
-    world = resolve_scenario(scenario)
+    return run_resolved(resolve_scenario(scenario), out, report=report, progress=progress, began=began)
+
+
+def run_resolved(
+    world: ResolvedScenario,
+    out: str | Path | None = None,
+    *,
+    report: bool = True,
+    progress: Progress | None = None,
+    began: float | None = None,
+) -> Result:
+    """As `run`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
+    began, scenario = began or time.perf_counter(), world.scenario
     simulation = Simulation(world, claim_folder(out, scenario.name), standard_hooks(world, progress))
     simulation.notes += without_hardware(scenario)
     return execute(simulation, began, report)

@@ -52,6 +52,8 @@ class ResolvedScenario:
 
     scenario: Scenario
     """With every default filled in."""
+    given: Scenario
+    """As it was passed to `resolve_scenario`."""
     model: GridModel
     site: GridContext
     profiles: Profiles
@@ -148,7 +150,7 @@ class ResolvedScenario:
 
 def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     """Raises InputError with all that does not fit."""
-    kind = model_class(scenario.grid)
+    given, kind = scenario, model_class(scenario.grid)
     scenario = kind.with_defaults(scenario)
     if scenario.controller.kind == "none":
         idle = scenario.controller.model_copy(update={"kind": kind.controllers[0]})
@@ -156,7 +158,7 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     problems = [*_check_kinds(scenario, kind), *check_controller(scenario)]
     problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
-        world = _build(_opened(kind, scenario, problems), scenario, problems)
+        world = _build(_opened(kind, scenario, problems), scenario, given, problems)
     except InputError as error:
         problems += error.problems
     if problems:
@@ -164,7 +166,7 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     return world
 
 
-def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> ResolvedScenario:
+def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list[Problem]) -> ResolvedScenario:
     net, grid = model.net, model.grid
     profiles = _own_profiles(net, grid, model.shapes)
     own_spans_of = {key: len(bindings) for key, bindings in profiles.bindings.items()}
@@ -206,7 +208,9 @@ def _build(model: GridModel, scenario: Scenario, problems: list[Problem]) -> Res
     single = scenario.time.duration is None and span is None and grid.storage.p_mw.any()
     time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
-    return ResolvedScenario(scenario.model_copy(update=filled), model, site, profiles, span, list(files.values()))
+    return ResolvedScenario(
+        scenario.model_copy(update=filled), given, model, site, profiles, span, list(files.values())
+    )
 
 
 def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:

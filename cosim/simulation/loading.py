@@ -15,15 +15,11 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
 
     `overrides` are values by dotted key, as with `--set`. Raises InputError with every problem.
     """
-    return _load(source, overrides)[0]
+    return load_resolved(source, overrides).given
 
 
 def load_resolved(source: str | Path, overrides: Mapping[str, Any] | None = None) -> ResolvedScenario:
-    """As `load_scenario`, but it returns the grid, the profiles and the clock that the check has made."""
-    return _load(source, overrides)[1]
-
-
-def _load(source: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Scenario, ResolvedScenario]:
+    """As `load_scenario`, with the grid, the profiles and the clock that the check has made, for a run to use."""
     draft = read_draft(source, overrides)
     if (scenario := draft.scenario) is None:
         raise draft.error()
@@ -34,4 +30,4 @@ def _load(source: str | Path, overrides: Mapping[str, Any] | None) -> tuple[Scen
     if draft.problems:
         raise draft.error()
     scenario._document = resolved.scenario._document = draft.document
-    return scenario, resolved
+    return resolved

@@ -23,14 +23,14 @@ from cosim.core.errors import InputError, Problem
 from cosim.disturbances.degrade import degraded_batteries, impedance_factors
 from cosim.experience import repository
 from cosim.experience.entry import Entry, PlantModel, Score, StoredController
-from cosim.running.runner import run
+from cosim.running.runner import run_resolved
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.controller_setup import read_model
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.hooks import Progress
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 
 STUDIES = "studies"
 _TARGETS = {"capacity": "storage", "efficiency": "storage", "impedance": "line"}
@@ -59,8 +59,8 @@ def study_over(
     `ranges` has the lowest and highest "capacity", "efficiency" and "impedance". `changes` are overrides of the
     scenario.
     """
-    scenario = load_scenario(source, changes)
-    grid, fixed, sampled = resolve_scenario(scenario).grid, dict(changes), {}
+    world = load_resolved(source, changes)
+    scenario, grid, fixed, sampled = world.given, world.grid, dict(changes), {}
     present = [name for name in ranges if len(grid[_TARGETS[name]])]
     for number, name in enumerate(present, len(scenario.disturbances)):
         low, high = ranges[name]
@@ -103,13 +103,13 @@ def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: An
     return PopulateResult(entries, new, failures, result.folder / "report.html")
 
 
-def add(scenario: Scenario, folder: Path, progress: Progress | None = None) -> tuple[Entry, bool]:
+def add(world: ResolvedScenario, folder: Path, progress: Progress | None = None) -> tuple[Entry, bool]:
     """Runs a scenario, and stores its controller for its context. Also returns whether that is new."""
-    _check(scenario)
+    _check(world.given)
     repository.claim(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        summary = run(scenario, scratch, report=False, progress=progress).summary
-    entry, model = _entry(resolve_scenario(scenario), summary["cost_eur"]["total"], summary["violation_share"], 1, {})
+        summary = run_resolved(world, scratch, report=False, progress=progress).summary
+    entry, model = _entry(world, summary["cost_eur"]["total"], summary["violation_share"], 1, {})
     return entry, repository.store(folder, entry, model)
 
 

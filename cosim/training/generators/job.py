@@ -9,8 +9,8 @@ from typing import Any
 from agents.interface.model_file import WeightsFile
 from cosim.core.errors import InputError
 from cosim.models.dynamic.model import DynamicModel
-from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.loading import load_resolved
 from cosim.training.driver import training_into
 from cosim.training.generators.recipe import EPISODES, UPDATES, GeneratorRecipe, episodes_of
 
@@ -74,7 +74,7 @@ def _world(
         or_folders = ", or run folders" if recipe.method == "identify" else ""
         raise InputError(f"{recipe.method} takes one scenario{or_folders}")
     idle = {"controller": {"kind": "none"}, "network": {}, "hardware": []}
-    world = resolve_scenario(load_scenario(sources[0], {**(overrides or {}), **idle}))
+    world = load_resolved(sources[0], {**(overrides or {}), **idle})
     if not isinstance(world.model, DynamicModel):
         hint = "run it, and name the run's folder" if recipe.method == "identify" else "use one such as andes:kundur"
         raise InputError(f"{sources[0]}: {recipe.method} cannot work on {world.model.title}; {hint}")

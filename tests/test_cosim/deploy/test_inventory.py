@@ -94,7 +94,7 @@ def lab(write):
 
 def placed(lab, write, overrides=None, **controller):
     path, notes = write(json.dumps({"grid": LV, "time": NOON, "controller": {"kind": "objectnet"} | controller})), []
-    return lab_scenario(path, lab, overrides, notes.append), notes
+    return lab_scenario(path, lab, overrides, notes.append).given, notes
 
 
 @pytest.mark.parametrize(

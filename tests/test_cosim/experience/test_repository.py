@@ -19,6 +19,7 @@ from cosim.batch.run_case import perform
 from cosim.cli import main
 from cosim.experience import repository
 from cosim.experience.entry import StoredController
+from cosim.simulation.loading import load_resolved
 from cosim.training.populate import add
 
 EVENING = f"grid: {LV}\ntime: {{start: 2016-01-27 17:00, duration: 1h}}\n"
@@ -81,7 +82,7 @@ def test_a_model_is_stored_once_and_travels_with_a_study(write, tmp_path):
     write(shipped_model(), "mine.onnx")
     source = write(EVENING + "controller: {kind: objectnet, model: mine.onnx, agents: 1}")
     for price in (0.3, 0.5):
-        add(cosim.load_scenario(source, {"objective.import_eur_per_kwh": price}), tmp_path / "known")
+        add(load_resolved(source, {"objective.import_eur_per_kwh": price}), tmp_path / "known")
     assert [path.parent.name for path in repository.files_in(tmp_path / "known")] == ["entries", "entries", "models"]
     study = write("scenario: study.yaml\nset: {controller: {kind: experience, repository: known}}", "over.yaml")
     assert len(plan_study(cosim.load_study(study)).contents) == 3
