@@ -26,7 +26,7 @@ from cosim.running.runner import execute
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.run import Simulation
 from cosim.training.generators.cmaes_tuning import ctrnn_control
-from cosim.training.generators.dhp_training import control_of, team_of
+from cosim.training.generators.dhp_training import actor_of, control_of
 from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.job import train
 from cosim.training.generators.recipe import UPDATES, GeneratorRecipe
@@ -122,7 +122,7 @@ def shipped_control(name: str, ensemble: Ensemble) -> Control:
     weights = open_weights(shipped_model(name), name.removesuffix("-exciter")).weights
     if name == "ctrnn":
         return ctrnn_control(weights, ensemble)
-    return control_of(team_of(weights, ensemble.step_s, name == "dhp"), ensemble, schedule=weights["schedule"])
+    return control_of(actor_of(weights, ensemble.step_s, name == "dhp"), ensemble, schedule=weights["schedule"])
 
 
 def loading() -> None:

@@ -115,6 +115,8 @@ def _expectations(value: Any) -> Any:
 
 
 class Study(Settings):
+    """A study file: the scenarios, what varies between their runs, the seeds, and the expectations."""
+
     version: int = VERSION
     name: str = "study"
     scenario: Annotated[

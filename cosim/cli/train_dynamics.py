@@ -64,6 +64,7 @@ def _is_of_a_dynamic_grid(source: str) -> bool:
 
 
 def main(options: Namespace) -> int:
+    """Trains, and prints what the training found."""
     from cosim.training.generators.job import train
     from cosim.training.generators.recipe import GeneratorRecipe
 

@@ -40,9 +40,10 @@ def train(
     updates: int = UPDATES,
     show: Show = lambda done, total, note: None,
 ) -> None:
-    """Each scenario gives `episodes` stretches of four days, with its own controller and disturbances.
+    """Trains the diagnoser, and writes it to the new file `out`. Raises InputError.
 
-    Every second one runs under `local`, and sensor noise is added to a scenario that has none.
+    Each scenario gives `episodes` runs of four days, with its own controller and disturbances. Every second one runs
+    under `local`, and sensor noise is added to a scenario that has none.
     """
     fixed: dict[str, Any] = {"time.step": "15min", "controller.transport": "inproc", "expect": {}}
     fixed |= {"diagnosis": None, "live": None}

@@ -62,7 +62,7 @@ def whole_span(scenario: Scenario) -> ResolvedScenario:
 
 
 def history_of(world: ResolvedScenario, hold_out: bool = True) -> History:
-    """Profiles too short to spare the test and validation weeks are used whole."""
+    """A scenario's time series for training. Profiles too short to spare test and validation weeks are used whole."""
     clock, grid, values = world.clock, world.grid, whole_run(world)
     series = {key: values[key].astype(np.float32) for key in _SERIES}
     series["sgen.p_available_mw"] = (values["sgen.p_available_mw"] * values["sgen.in_service"]).astype(np.float32)
@@ -79,12 +79,12 @@ def history_of(world: ResolvedScenario, hold_out: bool = True) -> History:
     training, validation = clear(~is_test_week(week) & ~is_validation_week(week)), clear(is_validation_week(week))
     if not (hold_out and training.any()):
         training, validation = np.ones(clock.steps, bool), np.zeros(clock.steps, bool)
-    calm = [world.profiles.sample(key, edges).sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")]
+    undisturbed = [world.profiles.sample(key, edges).sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")]
     return History(
         area=world.areas()[0],
         time_s=edges[:-1] / 1000,
         series=series,
-        calm_mw=np.column_stack(calm),
+        undisturbed_mw=np.column_stack(undisturbed),
         day=clock.local_day(edges[:-1]),
         forecast_factor=error_factors(world, edges[:-1]),
         slots=slots,

@@ -39,6 +39,8 @@ PASSES = {"feedforward": 1, "recurrent": 2}
 
 @dataclass(frozen=True)
 class Trained:
+    """A finished training: its learning curve, and the files that it wrote by their title."""
+
     curve: list[CurvePoint]
     files: dict[str, Path]
     diverged: str | None
@@ -56,8 +58,9 @@ def train(
     watch: Callable[[Training], None] = lambda training: None,
     forms: Mapping[str, str] | None = None,
 ) -> Trained:
-    """`sources` are scenarios or, for cloning, run folders. `start` is a model's file, or "shipped".
+    """Trains ObjectNet agents, and writes the model to the new file `out`. Raises InputError.
 
+    `sources` are scenarios or, for cloning, run folders. `start` is the file of a model to fine-tune, or "shipped".
     `forms` has a key of `PASSES` for the "actor" or the "critic", if the user has asked for one.
     """
     saved = out.with_suffix(".checkpoint")

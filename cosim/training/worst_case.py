@@ -1,11 +1,11 @@
-"""The worst case that the devil net found, as a scenario that anyone can run."""
+"""The worst case that the adversary found, as a scenario that anyone can run."""
 
 from itertools import groupby
 
 import torch
 
 from agents.config.base import show_seconds
-from agents.learning.methods.adversary import against
+from agents.learning.methods.adversary import with_adversary
 from agents.learning.objectnet.policy import FeederActor
 from agents.learning.objectnet.training import Training, episodes
 from cosim.core.clock import to_datetime
@@ -15,31 +15,30 @@ from cosim.simulation.build import ResolvedScenario
 
 
 def worst_case(training: Training, worlds: list[ResolvedScenario], model: str) -> Scenario:
-    """The validation episode to whose cost the devil adds most, with its doings as `step` disturbances."""
+    """The validation episode to whose cost the adversary adds most, with its factors as `step` disturbances."""
     cases = []
     for feeder, world in zip(training.feeders, worlds, strict=True):
         actor = FeederActor(training.best[0], feeder)  # type: ignore[arg-type]
-        starts, attacked, actions = episodes(feeder, against(training.devil, actor, 1.0))
+        starts, attacked, actions = episodes(feeder, with_adversary(training.adversary, actor, 1.0))
         harm = (attacked - episodes(feeder, actor)[1]) / feeder.unit_eur
-        twists = torch.stack([action["twist"][harm.argmax()] for action in actions]).cpu().numpy()
-        cases.append((harm.max(), world, int(starts[harm.argmax()]), twists))
-    _, world, first, twists = max(cases, key=lambda case: case[0])
+        scales = torch.stack([action["adversary_scale"][harm.argmax()] for action in actions]).cpu().numpy()
+        cases.append((harm.max(), world, int(starts[harm.argmax()]), scales))
+    _, world, first, scales = max(cases, key=lambda case: case[0])
 
     scenario, step_s = world.scenario, world.clock.step_ms / 1000
     disturbances = [each for each in scenario.disturbances if each.at is None]
-    for target, factors in zip(("load", "sgen"), twists.T.astype(float).round(2), strict=True):
+    for target, factors in zip(("load", "sgen"), scales.T.astype(float).round(2), strict=True):
         at = 0
         for scale, run in groupby(factors.tolist() if len(world.grid[target]) else ()):
             length = len(list(run))
             timing = {"at": show_seconds(at * step_s), "duration": show_seconds(length * step_s)}
-            disturbances += [Step.model_validate({"kind": "step", "target": target, "scale": scale, **timing})] * (
-                scale != 1
-            )
+            if scale != 1:
+                disturbances.append(Step.model_validate({"kind": "step", "target": target, "scale": scale, **timing}))
             at += length
     start = to_datetime(world.clock.start_ms + first * world.clock.step_ms, world.clock.zone)
     changes = {
         "name": f"{scenario.name}-worst-case",
-        "time": scenario.time.model_copy(update={"start": start, "duration": len(twists) * step_s}),
+        "time": scenario.time.model_copy(update={"start": start, "duration": len(scales) * step_s}),
         "disturbances": disturbances,
         "controller": ControllerSettings(kind="objectnet", model=model),
     }

@@ -39,7 +39,7 @@ class HealthySequence:
 
 @dataclass(frozen=True)
 class Cases:
-    """What the classifier was asked on one grid, and the right answers."""
+    """The classifier's input windows on one grid, with their labels."""
 
     objects: Objects
     windows: Floats
@@ -47,10 +47,12 @@ class Cases:
 
 
 def untrained(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Floats]:
+    """Weights of these shapes that are all zero."""
     return {name: np.zeros(shape) for name, shape in shapes.items()}
 
 
 def fit_predictor(stretches: Sequence[HealthySequence], updates: int, seed: int, watch: Watch) -> dict[str, Floats]:
+    """The predictor's weights by name, fitted to healthy sequences. `watch` gets each update's loss."""
     random, horizons = np.random.default_rng(seed), np.arange(1, len(predictor.AHEAD_S) + 1)
 
     def loss(w: Weights) -> Tensor:
@@ -61,32 +63,33 @@ def fit_predictor(stretches: Sequence[HealthySequence], updates: int, seed: int,
         coming = _tensor(one.readings[steps[..., None] + horizons]).transpose(-1, -2)
         log_spread = own[..., 1, None].clip(-3, 3) + torch.tensor(WIDER_AHEAD).log()
         error = (coming - predictor.ahead(own, trend, _tensor(one.forecast[steps]))) / trend.scale[..., None]
-        of_profiles = _surprise(error, log_spread, PROFILE_TAIL)
+        of_profiles = _negative_log_likelihood(error, log_spread, PROFILE_TAIL)
         # Generation is a small share of the sensors, and decides most violations.
         weight = trend.scale[..., None] ** 0.5
         shift, log_widen = predictor.correction(outputs)
         z = _tensor(one.z[steps])
-        of_sensors = _surprise(z.nan_to_num() - shift, log_widen, SENSOR_TAIL) * z.isfinite()
+        of_sensors = _negative_log_likelihood(z.nan_to_num() - shift, log_widen, SENSOR_TAIL) * z.isfinite()
         return (of_profiles * weight).mean() / weight.mean() + of_sensors.mean()
 
     return _descend(predictor.SHAPES, loss, updates, seed, watch)
 
 
 def fit_classifier(cases: Sequence[Cases], updates: int, seed: int, watch: Watch) -> dict[str, Floats]:
+    """The classifier's weights by name, fitted to labelled faults. `watch` gets each update's loss."""
     random = np.random.default_rng(seed)
 
     def loss(w: Weights) -> Tensor:
         one = cases[int(random.integers(len(cases)))]
         chosen = random.integers(len(one.windows), size=3 * BATCH)
         odds = _unroll(w, one.objects, one.windows[chosen].swapaxes(0, 1))[-1] - classifier.BASE_LOG_ODDS
-        heard = torch.from_numpy(one.objects.place >= 0)
+        measured = torch.from_numpy(one.objects.place >= 0)
         labels = _tensor(one.labels[chosen])
-        return binary_cross_entropy_with_logits(odds[:, heard], labels[:, heard], reduction="sum") / len(chosen)
+        return binary_cross_entropy_with_logits(odds[:, measured], labels[:, measured], reduction="sum") / len(chosen)
 
     return _descend(classifier.SHAPES, loss, updates, seed, watch)
 
 
-def _surprise(error: Tensor, log_spread: Tensor, tail: float) -> Tensor:
+def _negative_log_likelihood(error: Tensor, log_spread: Tensor, tail: float) -> Tensor:
     """Of Student's t, but for a constant."""
     return log_spread + (tail + 1) / 2 * torch.log1p((error * torch.exp(-log_spread)) ** 2 / tail)
 

@@ -3,8 +3,8 @@
 The state is the plant's with all the agents' memories. Its parts are much alike, so the critic works on its principal
 components, x, and what they leave out is carried along as a constant.
 
-One step of DHP is a stretch of STRETCH periods under the
-actor's feedback, as a period alone is so short that the critic would need thousands of updates to see a swing ahead.
+One step of DHP is a stretch of STRETCH periods under the actor's feedback, as a period alone is so short that the
+critic would need thousands of updates to see a swing ahead.
 """
 
 from dataclasses import dataclass
@@ -28,9 +28,9 @@ DRIFT_WEIGHT, EFFORT_PER_S, JERK_PER_S, SATURATION_PER_S, SENSOR_NOISE = 0.0005,
 STEAM_PER_S, PUSH_PER_S = 0.004, 0.03
 """On the governor's signal, and on its mean over a stretch. A lasting push damps nothing, and if it is free the actor
 drives a slow cycle of frequency and voltage that is longer than any episode."""
-CALM_SHARE, CALM_EFFORT_PER_S = 0.12, 0.05
-"""Some episodes have no fault, and in these any signal is dear. Otherwise the actor's gain grows until the loop rings
-at rest, which the wake of a fault hides for longer than an episode lasts."""
+FAULT_FREE_SHARE, FAULT_FREE_EFFORT_PER_S = 0.12, 0.05
+"""Some episodes have no fault, and in these any signal is costly. Otherwise the actor's gain grows until the loop
+rings at rest, which the transient of a fault hides for longer than an episode lasts."""
 RESPONSE_S = 1.5
 
 
@@ -38,7 +38,7 @@ RESPONSE_S = 1.5
 class Faults:
     """The episodes to train on, along each array's first axis."""
 
-    acting: Floats
+    exogenous_inputs: Floats
     """(episodes, steps, columns): the learned plant's X."""
     rest: Floats
     """Its Y at rest: speed, angle, voltage, power and reactive power, each of all machines."""
@@ -52,15 +52,15 @@ class Faults:
 
 
 class Swing:
-    """A `Plant` whose action is the team itself."""
+    """The machines' swing as a `Plant`. Its action is the actor itself, which it runs for `STRETCH` periods."""
 
     def __init__(
-        self, plant: Tlrn, team: MultiAgentActor, faults: Faults, voltage_weight: float, delayed_share: float
+        self, plant: Tlrn, agents: MultiAgentActor, faults: Faults, voltage_weight: float, delayed_share: float
     ) -> None:
-        self._plant, self._team, self._faults, self._delayed_share = plant, team, faults, delayed_share
+        self._plant, self._agents, self._faults, self._delayed_share = plant, agents, faults, delayed_share
         self._machines = count = faults.sn_mva.shape[1]
         w = plant.weights
-        self._acting = nn.functional.pad(_tensor(faults.acting) / w["x_unit"], (0, 0, 0, STRETCH))
+        self._exogenous_inputs = nn.functional.pad(_tensor(faults.exogenous_inputs) / w["x_unit"], (0, 0, 0, STRETCH))
         self._counted = nn.functional.pad(_tensor(faults.counted), (0, STRETCH), value=1.0)
         self._y_unit = w["y_unit"].reshape(5, count)
         rating = np.ones((count, len(UNITS)))
@@ -76,41 +76,41 @@ class Swing:
         self._weights = 1 / faults.swing_pu2_s, voltage_weight / faults.voltage_pu2_s
         kept = 7 * count + w["ceilings"].numel()
         self._at_rest = {"y": torch.zeros(1, 5 * count), "r": torch.zeros(1, len(w["shares"]), kept)}
-        self._at_rest |= team.at_rest(1, count)
+        self._at_rest |= agents.at_rest(1, count)
         self._size = sum(part.numel() for part in self._at_rest.values())
         self._expand = torch.zeros(COMPONENTS, self._size)
         self._find_components()
 
     def start(self, count: int, perfect: bool = False) -> State:
         """Of the networks that are not perfect, a third each loses all messages, delays them, or delays everything."""
-        episode, depth = torch.randint(len(self._acting), (count,)), self._team.depth
+        episode, depth = torch.randint(len(self._exogenous_inputs), (count,)), self._agents.depth
         kind = np.where(torch.rand(count).numpy() < self._delayed_share * (not perfect), torch.randint(3, (count,)), -1)
         late = torch.randint(1, depth + 2, (count,)).clamp(max=depth - 1).numpy()
-        links = self._team.links(
+        links = self._agents.links(
             self._faults.nameplates[episode.numpy()], late * (kind == 2), (late - 1) * (kind > 0), kind != 0
         )
         clock = {"step": torch.zeros(count, dtype=torch.long), "over": torch.zeros(count, dtype=torch.bool)}
         at_rest = {"x": torch.zeros(count, COMPONENTS), "rest": torch.zeros(count, self._size)}
-        calm = 1.0 * (torch.rand(count) < CALM_SHARE * (not perfect))
-        return at_rest | {"episode": episode, "calm": calm} | clock | links
+        fault_free = 1.0 * (torch.rand(count) < FAULT_FREE_SHARE * (not perfect))
+        return at_rest | {"episode": episode, "fault_free": fault_free} | clock | links
 
     def step(self, state: State, action: MultiAgentActor) -> tuple[Tensor, State]:
         steps = state["step"] + torch.arange(STRETCH)[:, None]
-        acting = self._acting[state["episode"], steps] * (1 - state["calm"][:, None])
-        whole, ys, signals, logits = self._run(state, acting, SENSOR_NOISE)
+        exogenous_inputs = self._exogenous_inputs[state["episode"], steps] * (1 - state["fault_free"][:, None])
+        whole, ys, signals, logits = self._run(state, exogenous_inputs, SENSOR_NOISE)
         speed, vm = (ys.unflatten(-1, (5, -1))[:, :, row] * self._y_unit[row] for row in (0, 2))
         drift = speed.mean(-1, keepdim=True)
         swing = (speed - drift).square().sum(-1) + DRIFT_WEIGHT * self._machines * drift[..., 0].square()
         voltage = vm.square().sum(-1) * self._counted[state["episode"], steps]
-        care = (EFFORT_PER_S + CALM_EFFORT_PER_S * state["calm"]) * signals.square().mean((0, 2, 3))
-        care = care + JERK_PER_S * signals.diff(dim=0).square().mean((0, 2, 3))
-        care = care + SATURATION_PER_S * (logits.abs() - 2.5).relu().square().mean((0, 2, 3))
+        effort = (EFFORT_PER_S + FAULT_FREE_EFFORT_PER_S * state["fault_free"]) * signals.square().mean((0, 2, 3))
+        effort = effort + JERK_PER_S * signals.diff(dim=0).square().mean((0, 2, 3))
+        effort = effort + SATURATION_PER_S * (logits.abs() - 2.5).relu().square().mean((0, 2, 3))
         steam = signals[..., 1]
-        care = care + STEAM_PER_S * steam.square().mean((0, 2)) + PUSH_PER_S * steam.mean(0).square().mean(1)
-        cost = (self._weights[0] * swing + self._weights[1] * voltage).sum(0) + care * STRETCH
+        effort = effort + STEAM_PER_S * steam.square().mean((0, 2)) + PUSH_PER_S * steam.mean(0).square().mean(1)
+        cost = (self._weights[0] * swing + self._weights[1] * voltage).sum(0) + effort * STRETCH
         x, step = whole @ self._reduce, state["step"] + STRETCH
-        over = step >= self._acting.shape[1] - STRETCH
-        return SCALE * self._team.period_s * cost, state | {
+        over = step >= self._exogenous_inputs.shape[1] - STRETCH
+        return SCALE * self._agents.period_s * cost, state | {
             "x": x,
             "rest": (whole - x @ self._expand).detach(),
             "step": step,
@@ -123,46 +123,46 @@ class Swing:
     @torch.no_grad()
     def response(self) -> Floats:
         """(steps, 2): of how much faster than its peers a machine turns, to a small pulse in one of its logits."""
-        count, steps, pulse = self._machines, round(RESPONSE_S / self._team.period_s), 0.05
+        count, steps, pulse = self._machines, round(RESPONSE_S / self._agents.period_s), 0.05
         nudge = torch.zeros(steps, 2 * count, count, 2)
         nudge[0] = pulse * torch.eye(2 * count).reshape(-1, count, 2)
-        quiet = torch.zeros(steps, 2 * count, self._acting.shape[2])
+        quiet = torch.zeros(steps, 2 * count, self._exogenous_inputs.shape[2])
         speed = self._run(self.start(2 * count, perfect=True), quiet, 0.0, nudge)[1][..., :count] * self._y_unit[0]
         ahead = (speed - speed.mean(-1, keepdim=True)).unflatten(1, (count, 2)).diagonal(dim1=1, dim2=3)
         return (ahead.mean(-1) / pulse / UNITS[0]).numpy()
 
     @torch.no_grad()
-    def cost_of(self, team: MultiAgentActor) -> float:
+    def cost_of(self, agents: MultiAgentActor) -> float:
         """Of the first two stretches on a perfect network, as a share of a whole episode's swing with no control."""
         with torch.random.fork_rng():
             torch.manual_seed(0)
-            first, state = self.step(self.start(32, perfect=True), team)
-            return float((first + self.step(state, team)[0]).mean()) / SCALE
+            first, state = self.step(self.start(32, perfect=True), agents)
+            return float((first + self.step(state, agents)[0]).mean()) / SCALE
 
     @torch.no_grad()
     def _find_components(self) -> None:
         """From episodes under random signals. Each component is in units of its spread."""
         state, seen = self.start(96), []
-        for steps in torch.arange(min(150, self._acting.shape[1])).split(10):
+        for steps in torch.arange(min(150, self._exogenous_inputs.shape[1])).split(10):
             nudge = torch.randn(96, self._machines, 2).expand(len(steps), -1, -1, -1)
-            state["rest"] = self._run(state, self._acting[state["episode"], steps[:, None]], 0.0, nudge)[0]
+            state["rest"] = self._run(state, self._exogenous_inputs[state["episode"], steps[:, None]], 0.0, nudge)[0]
             seen.append(state["rest"])
         _, sizes, directions = torch.linalg.svd(torch.cat(seen[1:]), full_matrices=False)
         spread = (sizes[:COMPONENTS, None] / len(torch.cat(seen[1:])) ** 0.5).clamp(min=1e-3)
         self._expand, self._reduce = directions[:COMPONENTS] * spread, (directions[:COMPONENTS] / spread).T
 
     def _run(
-        self, state: State, acting: Tensor, noise: float, nudges: Tensor | None = None
+        self, state: State, exogenous_inputs: Tensor, noise: float, nudges: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the whole state at the end, and each period's Y, signals and logits."""
         pieces = (state["x"] @ self._expand + state["rest"]).split([x.numel() for x in self._at_rest.values()], 1)
         memory = {k: x.reshape(-1, *part.shape[1:]) for (k, part), x in zip(self._at_rest.items(), pieces, strict=True)}
-        y, r, net = memory.pop("y"), memory.pop("r"), self._team.primed(state)
+        y, r, net = memory.pop("y"), memory.pop("r"), self._agents.primed(state)
         bias, rows = self._plant.bias(_tensor(self._faults.rest)[state["episode"]]), []
-        errors = noise * torch.randn(len(acting), len(y), self._to_readings.shape[1])
-        for step, (x, error) in enumerate(zip(acting, errors, strict=True)):
+        errors = noise * torch.randn(len(exogenous_inputs), len(y), self._to_readings.shape[1])
+        for step, (x, error) in enumerate(zip(exogenous_inputs, errors, strict=True)):
             reading = torch.addmm(error, y, self._to_readings).unflatten(1, (self._machines, -1))
-            memory, signals, logits = self._team.act(memory, net, reading, None if nudges is None else nudges[step])
+            memory, signals, logits = self._agents.act(memory, net, reading, None if nudges is None else nudges[step])
             y, r = self._plant.step(y, r, signals.transpose(1, 2).flatten(1) * self._per_limit, x, bias)
             rows.append((y, signals, logits))
         ys, all_signals, all_logits = (torch.stack(column) for column in zip(*rows, strict=True))

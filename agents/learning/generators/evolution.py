@@ -19,9 +19,10 @@ def evolve(
     seed: int,
     admit: Callable[[Floats], bool] = lambda genes: True,
 ) -> tuple[Floats, Floats]:
-    """`costs` takes (population, genes) and the generation's number. Only what `admit` passes is tried.
+    """Minimises `costs` by CMA-ES, from the genes `start` with the step size `sigma`.
 
-    Returns the best that was tried, and the centre of the last generation, the better guess if costs are noisy.
+    `costs` takes (population, genes) and the generation's number. Only what `admit` passes is tried. Returns the best
+    genes that were tried, and the mean of the last generation, which is the better estimate if costs are noisy.
     """
     search = CMA(start, sigma, population_size=population, seed=seed)
     best, least = start, np.inf

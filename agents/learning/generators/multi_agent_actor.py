@@ -13,6 +13,8 @@ Memory = dict[str, Tensor]
 
 
 class MultiAgentActor(nn.Module):
+    """The network that all machines' agents share. Without `governor` it commands only the exciters."""
+
     def __init__(self, period_s: float, governor: bool) -> None:
         super().__init__()
         sizes = {"first": 0.1, "context": 0.3, "first_bias": 0.3, "second": 0.15, "second_bias": 0.2, "last": 0.01}
@@ -31,14 +33,14 @@ class MultiAgentActor(nn.Module):
             **{name: torch.zeros(count, self.depth, machines, size) for name, size in queues.items()},
         }
 
-    def links(self, nameplates: Floats, own: np.ndarray, peers: np.ndarray, heard: np.ndarray) -> Memory:
+    def links(self, nameplates: Floats, own: np.ndarray, peers: np.ndarray, received: np.ndarray) -> Memory:
         """For each episode: the periods by which its devices' links and its messages are late, and if those come."""
         late = np.eye(self.depth)
         ages_s = own[:, None] * self.period_s, (own + peers)[:, None] * self.period_s
         values = {
-            "context": actor.context_of(nameplates, *ages_s, heard[:, None]),
+            "context": actor.context_of(nameplates, *ages_s, received[:, None]),
             "own_link": late[own][..., None, None],
-            "peer_link": late[peers][..., None, None] * heard[:, None, None, None],
+            "peer_link": late[peers][..., None, None] * received[:, None, None, None],
         }
         return {name: torch.tensor(array, dtype=torch.float32) for name, array in values.items()}
 
@@ -57,8 +59,8 @@ class MultiAgentActor(nn.Module):
 
         readings = pushed("readings", reading)
         own = (readings * net["own_link"]).sum(1) - memory["usual"]
-        told = (memory["messages"] * net["peer_link"]).sum(1)
-        peers = (told.sum(1, keepdim=True) - told) / max(told.shape[1] - 1, 1)
+        messages = (memory["messages"] * net["peer_link"]).sum(1)
+        peers = (messages.sum(1, keepdim=True) - messages) / max(messages.shape[1] - 1, 1)
         lags, logits = actor.forward(torch, net, memory["lags"], self._shares, own, peers, memory["orders"][:, 0])
         orders = pushed("orders", (logits if nudge is None else logits + nudge).tanh() * self.commanded)
         after = {"usual": memory["usual"].add(own, alpha=self._washout), "lags": lags, "readings": readings}

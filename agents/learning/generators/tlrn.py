@@ -33,7 +33,10 @@ Weights = Mapping[str, Tensor]
 
 
 class ProbingRecord(NamedTuple):
-    """(steps, columns) each, in their own units. `rest` is Y with nothing acting."""
+    """A plant's outputs Y, controls u and exogenous inputs X, (steps, columns) each, in their own units.
+
+    `rest` is Y in the steady state.
+    """
 
     y: Floats
     u: Floats
@@ -43,6 +46,8 @@ class ProbingRecord(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """What the columns of a learned plant's Y and u are."""
+
     integrated: Bools
     """The columns of Y that are states, whose change is predicted."""
     errors: Floats
@@ -50,7 +55,7 @@ class Layout:
 
 
 class Tlrn:
-    """On Y and u as deviations from rest in units of their spread."""
+    """A time-lagged recurrent network as a plant model. Y and u are deviations from rest, scaled by their spread."""
 
     def __init__(self, weights: Weights) -> None:
         self.weights = weights
@@ -136,7 +141,7 @@ class Data:
 
 @contextmanager
 def without_subnormals() -> Iterator[None]:
-    """They are slow. The setting holds for the whole thread, and must not reach a later run."""
+    """Flushes subnormal floats to zero, as they are slow. It holds for the whole thread, until the context ends."""
     torch.set_flush_denormal(True)
     try:
         yield

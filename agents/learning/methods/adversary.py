@@ -1,6 +1,6 @@
-"""The devil net: it learns the bounded disturbance that hurts most, and the actor learns against it.
+"""Adversarial training: a network learns the bounded disturbance that costs most, and the actor learns against it.
 
-the devil ascends     what the actor descends, by the same backward pass with its sign reversed
+the adversary ascends   what the actor descends, by the same backward pass with its sign reversed
 """
 
 from typing import Any
@@ -28,13 +28,13 @@ class Adversary(nn.Module):
         return 1 + self.bound * torch.tanh(self.net(x))
 
 
-def against(devil: Adversary, actor: Actor, share: float) -> Actor:
-    """The actor, with the devil at work on a `share` of each batch."""
+def with_adversary(adversary: Adversary, actor: Actor, share: float) -> Actor:
+    """The actor, with the adversary scaling load and generation in a `share` of each batch."""
 
     def act(state: State) -> Any:
-        twist = devil(state)
-        twist = 2 * twist.detach() - twist
-        twist = torch.where(torch.rand(len(twist), 1) < share, twist, 1.0)
-        return actor(state | {"twist": twist}) | {"twist": twist}
+        scale = adversary(state)
+        scale = 2 * scale.detach() - scale
+        scale = torch.where(torch.rand(len(scale), 1) < share, scale, 1.0)
+        return actor(state | {"adversary_scale": scale}) | {"adversary_scale": scale}
 
     return act

@@ -9,7 +9,7 @@ from torch import Tensor, nn, optim
 from agents.learning.methods.plant import Actor, Critic, Plant, Source, State
 
 Method = Callable[[Plant, Actor, Critic, State, float], tuple[Tensor, State]]
-WILD, MAX_FAILURES = 1e8, 20
+MAX_GRADIENT_NORM, MAX_FAILURES = 1e8, 20
 
 
 class TrainingDiverged(Exception):
@@ -18,6 +18,8 @@ class TrainingDiverged(Exception):
 
 @dataclass(frozen=True)
 class LearnerSettings:
+    """The discount factor of a step, `gamma`, and Adam's learning rates at the start of a training."""
+
     gamma: float = 1.0
     actor_rate: float = 3e-3
     critic_rate: float = 5e-3
@@ -36,6 +38,8 @@ class TrainingStream:
 
 
 class Learner:
+    """Updates an actor and a critic by one method, with Adam, clipped gradients and a cosine decay of the rates."""
+
     def __init__(self, method: Method, actor: nn.Module, critic: nn.Module, settings: LearnerSettings) -> None:
         self._method, self._settings = method, settings
         self.optimiser = optim.Adam([{"params": net.parameters()} for net in (actor, critic)], fused=True)
@@ -57,8 +61,8 @@ class Learner:
             stream.source.advance(after)
             total += float(error)
         norms = [nn.utils.clip_grad_norm_(group["params"], 1.0, foreach=True) for group in (actor, critic)]
-        # One wild batch is left out. Many in a row mean that the weights themselves have gone wild.
-        self._failures = 0 if all(norm < WILD for norm in norms) else self._failures + 1
+        # A batch with a huge gradient is skipped. Many in a row mean that the weights have diverged.
+        self._failures = 0 if all(norm < MAX_GRADIENT_NORM for norm in norms) else self._failures + 1
         if self._failures > MAX_FAILURES:
             raise TrainingDiverged(f"its gradients were not finite, or huge, in {self._failures} updates in a row")
         if not self._failures:

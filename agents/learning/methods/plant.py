@@ -16,6 +16,8 @@ Critic: TypeAlias = Callable[[State], Tensor]
 
 
 class Plant(Protocol):
+    """A differentiable model of what is controlled, which steps a batch of states."""
+
     def start(self, count: int) -> State:
         """Situations drawn at random."""
 

@@ -11,9 +11,12 @@ import torch
 from agents.learning.objectnet.export import set_weights, weights
 from agents.learning.objectnet.training import CurvePoint, Training
 
+_NETWORKS = {"actor": "actor", "critic": "critic", "devil": "adversary", "best": "best"}
+"""By its name in the file, each network's attribute of `Training`."""
+
 
 def save(training: Training, path: Path, inputs: str) -> None:
-    """`inputs` names what is trained on."""
+    """Writes the weights and the state of the optimiser. `inputs` is a hash of what is trained on."""
     about = {
         "recipe": asdict(training.recipe),
         "inputs": inputs,
@@ -21,7 +24,7 @@ def save(training: Training, path: Path, inputs: str) -> None:
         "minutes": training.minutes,
         "curve": [astuple(point) for point in training.curve],
     }
-    arrays = {name: weights(getattr(training, name)) for name in ("actor", "critic", "devil", "best")}
+    arrays = {name: weights(getattr(training, attribute)) for name, attribute in _NETWORKS.items()}
     for number, moments in training.learner.optimiser.state_dict()["state"].items():
         arrays |= {f"adam.{number}.{name}": values.cpu().numpy() for name, values in moments.items()}
     with (partial := path.with_name(f".{path.name}")).open("wb") as file:
@@ -30,14 +33,14 @@ def save(training: Training, path: Path, inputs: str) -> None:
 
 
 def load(training: Training, path: Path, inputs: str) -> None:
-    """Raises ValueError if it is damaged, or of another training."""
+    """Restores what `save` wrote. Raises ValueError if the file is damaged, or of another training."""
     try:
         with np.load(path, allow_pickle=False) as arrays:
             about = json.loads(str(arrays["about"]))
             if (about["recipe"], about["inputs"]) != (asdict(training.recipe), inputs):
                 raise ValueError("it is of another command; repeat that one with --resume")
-            for name in ("actor", "critic", "devil", "best"):
-                set_weights(getattr(training, name), arrays[name])
+            for name, attribute in _NETWORKS.items():
+                set_weights(getattr(training, attribute), arrays[name])
             state = training.learner.optimiser.state_dict()
             for _, number, name in (key.split(".") for key in arrays if key.startswith("adam.")):
                 state["state"].setdefault(int(number), {})[name] = torch.tensor(arrays[f"adam.{number}.{name}"])

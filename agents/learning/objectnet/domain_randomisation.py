@@ -1,4 +1,4 @@
-"""The noise wrapper: a feeder whose parameters, sensors and network are not quite what its actor is told."""
+"""Domain randomisation: a feeder with errors in its parameters and sensors, and with delayed or lost packets."""
 
 from typing import Any
 
@@ -17,18 +17,22 @@ DELAY_CHANCE = 0.1
 EFFICIENCY_SIGMA = 0.02
 AREAS = 3
 MAX_LOSS = 0.3
-"""Each noisy trajectory has its own chance, up to this, of losing an area's news, or its set-points, in a step."""
-NEWS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
+"""Each noisy trajectory has its own probability, up to this, of losing an area's readings or set-points in a step."""
+MEASUREMENTS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
 HELD = ("storage.p_mw", "sgen.q_mvar")
 
 
 class RandomisedPlant:
+    """A `Plant` that adds these errors to a feeder."""
+
     def __init__(self, feeder: Feeder, share: float = 0.25) -> None:
         """Only a `share` of the trajectories are noisy, so that the actor still learns to be exact."""
         self._feeder, self._share = feeder, share
         grid = feeder.area.grid
         owner = split(grid, min(AREAS, len(grid.bus)))
-        self._owner = {key: torch.tensor(owner[grid.bus.rows(grid[key.split(".")[0]].bus)]) for key in NEWS + HELD}
+        self._owner = {
+            key: torch.tensor(owner[grid.bus.rows(grid[key.split(".")[0]].bus)]) for key in MEASUREMENTS + HELD
+        }
 
     def start(self, count: int) -> State:
         state = self._feeder.start(count)
@@ -36,12 +40,12 @@ class RandomisedPlant:
         efficiency = 1 + EFFICIENCY_SIGMA * noisy * torch.randn(count, 1)
         state |= {"noisy": noisy, "efficiency": efficiency, "loss": MAX_LOSS * noisy * torch.rand(count, 1)}
         state |= {f"held.{key}": torch.zeros(count, len(self._owner[key])) for key in HELD}
-        state |= {f"heard.{key}": state[key].clone() for key in NEWS}
-        return self._misread(state | {"unheard": torch.zeros(count, AREAS, dtype=torch.bool)})
+        state |= {f"received.{key}": state[key].clone() for key in MEASUREMENTS}
+        return self._with_sensor_errors(state | {"setpoints_lost": torch.zeros(count, AREAS, dtype=torch.bool)})
 
     def step(self, state: State, action: Any) -> tuple[Tensor, State]:
         done = {
-            key: torch.where(state["unheard"][:, self._owner[key]], old, action[key])
+            key: torch.where(state["setpoints_lost"][:, self._owner[key]], old, action[key])
             for key, old in self._held(state).items()
         }
         cost, after = self._feeder.step(state, action | done)
@@ -49,10 +53,10 @@ class RandomisedPlant:
         late = torch.rand_like(state["noisy"]) < DELAY_CHANCE * state["noisy"]
         after |= {key: torch.where(late, state[key], after[key]) for key in DELAYED}
         # An area's measurement and its message about it are lost alike: the actor reads the last ones that came.
-        silent, after["unheard"] = torch.rand(2, len(late), AREAS) < state["loss"]
-        for key in NEWS:
-            after[f"heard.{key}"] = torch.where(silent[:, self._owner[key]], state[f"heard.{key}"], after[key])
-        return cost, self._misread(after)
+        silent, after["setpoints_lost"] = torch.rand(2, len(late), AREAS) < state["loss"]
+        for key in MEASUREMENTS:
+            after[f"received.{key}"] = torch.where(silent[:, self._owner[key]], state[f"received.{key}"], after[key])
+        return cost, self._with_sensor_errors(after)
 
     def unit(self, state: State) -> Tensor:
         return self._feeder.unit(state)
@@ -68,6 +72,6 @@ class RandomisedPlant:
             "sgen.q_mvar": state["held.sgen.q_mvar"],
         }
 
-    def _misread(self, state: State) -> State:
+    def _with_sensor_errors(self, state: State) -> State:
         errors = {key: sigma * state["noisy"] * torch.randn_like(state[key]) for key, sigma in SENSORS.items()}
         return state | {f"error.{key}": 1 + error for key, error in errors.items()}

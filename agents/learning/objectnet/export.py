@@ -45,6 +45,7 @@ def restore(model: ObjectNetModel) -> tuple[ObjectNet, ObjectNet]:
 
 
 def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Mapping[str, Any]) -> bytes:
+    """The content of a model's ONNX file, with recipe and checksum. With `gives_costate` it also runs the critic."""
     net = copy.deepcopy(AreaPass(actor, critic if gives_costate else None)).cpu().eval()
     counts = {"bus": 3, "wire": 4, "load": 5, "generator": 6}
     x = {"feeder": torch.zeros(SIZES["feeder"]), "pooled": torch.zeros(net.hidden)}

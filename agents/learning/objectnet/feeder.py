@@ -149,16 +149,16 @@ class Feeder:
         )
 
     def seen(self, state: State) -> dict[str, Tensor]:
-        """The true values of what the agents observe. `state["twist"]`, if there, scales load and generation."""
+        """The true values of what the agents observe. An `adversary_scale` scales load and generation."""
         soc, deferred, memory = state["x"].split(self._cuts, -1)
         seen = state | {
             "storage.soc_percent": 100 * soc,
             "memory": memory,
             "wire.in_service": self._wire_on.expand(len(soc), -1),
         }
-        if "twist" in state:
+        if "adversary_scale" in state:
             for key, column in (("load.p_mw", 0), ("load.q_mvar", 0), ("sgen.p_available_mw", 1)):
-                seen[key] = seen[key] * state["twist"][:, column, None]
+                seen[key] = seen[key] * state["adversary_scale"][:, column, None]
         if not self._cuts[1]:
             return seen | dict.fromkeys(("charger.min_p_mw", "charger.max_p_mw"), deferred)
         return seen | charger_limits(state, deferred * CAR_MWH, self.hours)
@@ -179,7 +179,7 @@ class Feeder:
         The cost leaves out `state["idle"]`, which no action changes, so that a critic has less to learn.
         """
         own, objective = self.elements(state), self.area.objective
-        seen = self.seen(state | {key: action[key] for key in ("twist",) if key in action})
+        seen = self.seen(state | {key: action[key] for key in ("adversary_scale",) if key in action})
         soc, deferred, _ = state["x"].split(self._cuts, -1)
         before = soc * own.storage.max_e_mwh
         charge, discharge = power_limits_mw(own.storage, before, self.hours)
@@ -293,7 +293,7 @@ class Feeder:
         factor = history.forecast_factor[(step + forecast_offset) % len(history.day)]
         factor = np.take_along_axis(factor, (history.day[slots] - history.day[step, None])[:, None], -1)
         losses = np.array([1.0, 0.0])[:, None] * array(state["wire.pl_mw"].sum(-1))
-        forecast = history.calm_mw[slots].transpose(2, 0, 1) * factor.transpose(1, 0, 2) * size.T[:2, :, None]
+        forecast = history.undisturbed_mw[slots].transpose(2, 0, 1) * factor.transpose(1, 0, 2) * size.T[:2, :, None]
         now = np.array([array(new[key].sum(-1)) for key in ("load.p_mw", "sgen.p_available_mw")]) + losses
         made_up = self._tariffs[tariff[:, None], :, slots % self._tariffs.shape[-1]].transpose(2, 0, 1)
         prices = np.where(tariff[:, None] < 0, [history.series[key][slots, 0] for key in PRICES], made_up)

@@ -1,4 +1,4 @@
-"""What a plant replays."""
+"""The time series on which a feeder is trained."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class History:
     time_s: Floats
     series: dict[str, Floats]
     """Loads, available generation, cars, schedules, upstream voltage and prices, with their disturbances."""
-    calm_mw: Floats
+    undisturbed_mw: Floats
     """(steps, 2): total load and generation without disturbances, which is what a forecast knows."""
     day: Ints
     forecast_factor: Floats

@@ -98,7 +98,7 @@ class NeuralMpc(Controller):
             key: values[rows].reshape(len(rows), -1) if key in PRICES else values[rows]
             for key, values in forecast.items()
         }
-        calm = np.column_stack([series[key].sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")])
+        undisturbed = np.column_stack([series[key].sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")])
         for key in ("load.p_mw", "load.q_mvar", "sgen.p_available_mw"):
             series[key][0] = picture[key]
         series["load.p_mw"][0, grid.load.rows(grid.charger.index)] += picture["charger.max_p_mw"]
@@ -113,5 +113,13 @@ class NeuralMpc(Controller):
         always = np.ones(len(rows), bool)
         time_s = observation.time_s + np.arange(len(rows)) * self.area.period_s
         return History(
-            self.area, time_s, series, calm, np.zeros(len(rows), int), np.ones((len(rows), 2, 1)), slots, always, always
+            self.area,
+            time_s,
+            series,
+            undisturbed,
+            np.zeros(len(rows), int),
+            np.ones((len(rows), 2, 1)),
+            slots,
+            always,
+            always,
         )

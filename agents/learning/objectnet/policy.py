@@ -17,6 +17,11 @@ Q_ATTENTION = 8.0
 """Scales the gradient of reactive power, whose effect on losses is small but sure. Its optimum stays the same."""
 
 
+def _with_prefix(state: State, prefix: str) -> State:
+    """The entries whose keys have the prefix, under their keys without it."""
+    return {key.removeprefix(prefix): values for key, values in state.items() if key.startswith(prefix)}
+
+
 class _OnFeeder:
     def __init__(self, net: ObjectNet, feeder: Feeder) -> None:
         self.net, self.feeder = net, feeder
@@ -28,9 +33,8 @@ class _OnFeeder:
     def _evaluate(self, state: State) -> tuple[Tensor, Tensor, tuple[Any, ...]]:
         """The outputs (batch, generators, n) and (batch, n), and what they were made from."""
         feeder, area = self.feeder, self.feeder.area
-        heard = {key[6:]: values for key, values in state.items() if key.startswith("heard.")}
-        own, seen = feeder.elements(state), feeder.seen(state | heard)
-        seen |= {key[6:]: seen[key[6:]] * error for key, error in state.items() if key.startswith("error.")}
+        own, seen = feeder.elements(state), feeder.seen(state | _with_prefix(state, "received."))
+        seen |= {key: seen[key] * error for key, error in _with_prefix(state, "error.").items()}
         fleet = features.batteries(own, seen, feeder.hours)
         total = features.totals(features.partial_sums(torch, feeder.wires, seen, fleet), area.grid.supply_mva)
         objects = features.objects(torch, own, feeder.wires, seen, fleet, total["soc"])
@@ -40,6 +44,8 @@ class _OnFeeder:
 
 
 class FeederActor(_OnFeeder):
+    """An ObjectNet as the `Actor` of a feeder: from a batch of states to the devices' set-points."""
+
     def __call__(self, state: State) -> dict[str, Tensor]:
         """`state["nudge"]`, if there, is added to every generator's outputs."""
         outputs, whole, (own, seen, fleet, total) = self._evaluate(state)
@@ -56,6 +62,8 @@ class FeederActor(_OnFeeder):
 
 
 class CostateCritic(_OnFeeder):
+    """An ObjectNet as the `Critic` of DHP, which gives λ = ∂J/∂x, (batch, n)."""
+
     def __call__(self, state: State) -> Tensor:
         """λ for each battery's charge, each charger's backlog and the memory."""
         outputs, whole, _ = self._evaluate(state)
@@ -72,7 +80,7 @@ class ValueCritic(_OnFeeder):
 
 
 def new_actor(passes: int = 2) -> ObjectNet:
-    """It starts out as the balancing rule, roughly: follow the surplus, keep the taps, and do little more."""
+    """An untrained actor. It starts close to the balancing rule: follow the surplus, and keep the taps."""
     net = ObjectNet(features.SIZES, actions.OUTPUTS, actions.FEEDER_OUTPUTS, passes=passes)
     net.readout.out.bias.data[[actions.FOLLOW, actions.MORE, actions.LESS]] = torch.tensor([1.5, -2.5, -3.5])
     net.whole.bias.data[MEMORY] = 1.0

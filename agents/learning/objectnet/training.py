@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from agents.learning.methods.adversary import Adversary, against
+from agents.learning.methods.adversary import Adversary, with_adversary
 from agents.learning.methods.bptt import bptt
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.gdhp import gdhp
@@ -38,11 +38,13 @@ VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
 EPISODE_H, EPISODES = 96, 14
 OBJECTS_A_BATCH = 10_000
 OUTAGE_SHARE = 0.08
-DEVIL_SHARE = 0.25
+ADVERSARY_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The options of `gridloop train` for ObjectNet agents. They are stored in the model and in a checkpoint."""
+
     method: str = "dhp"
     seed: int = 0
     updates: int | None = None
@@ -54,6 +56,7 @@ class Recipe:
     """A factor on the method's learning rates."""
     noise: bool = False
     devil: float = 0.0
+    """The share by which an adversary may scale load and generation. 0 is no adversary."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ class CurvePoint:
 
 
 class Training:
+    """One training of an actor and a critic. `best` has the two at the least validation cost so far."""
+
     def __init__(
         self,
         recipe: Recipe,
@@ -97,8 +102,8 @@ class Training:
         settings = replace(
             settings, actor_rate=settings.actor_rate * rate, critic_rate=settings.critic_rate * recipe.rate
         )
-        self.devil = Adversary(recipe.devil)
-        self.learner = Learner(method, nn.ModuleList([self.actor, self.devil]), self.critic, settings)
+        self.adversary = Adversary(recipe.devil)
+        self.learner = Learner(method, nn.ModuleList([self.actor, self.adversary]), self.critic, settings)
         self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
         self.curve: list[CurvePoint] = []
         self.minutes = 0.0
@@ -118,20 +123,21 @@ class Training:
         grid = feeder.area.grid
         objects = 3 * len(grid.bus) + len(grid.load) + len(grid.sgen) + len(grid.storage)
         actor: Actor = FeederActor(self.actor, feeder)
-        actor = against(self.devil, actor, DEVIL_SHARE) if self.recipe.devil else actor
+        actor = with_adversary(self.adversary, actor, ADVERSARY_SHARE) if self.recipe.devil else actor
         critic = (CostateCritic if self.gives_costate else ValueCritic)(self.critic, feeder)
         self._streams.append(TrainingStream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 128))))
         self._shares.append(share)
 
     @property
     def progress(self) -> float:
+        """From 0 to 1, by updates or by minutes."""
         recipe = self.recipe
         return min(
             max(self.learner.updates / (recipe.updates or np.inf), self.minutes / (recipe.minutes or np.inf)), 1.0
         )
 
     def run(self, after_update: Callable[[], None]) -> None:
-        """Raises Diverged. However it ends, `best` and `curve` hold what was reached."""
+        """Trains to the end. Raises TrainingDiverged. However it ends, `best` and `curve` hold what was reached."""
         began = time.monotonic() - 60 * self.minutes
         errors: list[float] = []
         shares = np.array(self._shares) / sum(self._shares)

@@ -16,6 +16,7 @@ WORST, MOST_LISTED, MOST_NOTES = 10, 50, 1000
 
 
 def write_study_report(result: StudyResult) -> Path:
+    """Writes a study's `report.html`, with its `figures/` and `tables/`, and returns the page's path."""
     folder, about, tables = result.folder, result.about, Tables(result)
     means, differences, overview = tables.means(), tables.differences(), tables.overview()
     for name in ("figures", "tables"):

@@ -24,7 +24,7 @@ OWN_SHARE = 0.5
 """A machine's own genes count this much beside those that all share, which lets the search move them together."""
 VOLTAGE_WEIGHT = 0.1
 WORST = 100.0
-DECAY_PER_S, RESTLESS_WEIGHT_S = 0.12, 3.0
+DECAY_PER_S, SLOW_MODE_WEIGHT_S = 0.12, 3.0
 """`ctrnn` pays for each mode that dies away more slowly. Episodes are too short to show a slow cycle that grows."""
 LOOP_GAINS = (0.25, 1.0, 1.5)
 """Its modes count at each. Signals at their limits act as a lower gain, and a lighter machine as a higher one."""
@@ -99,7 +99,7 @@ def ctrnn_of(genes: Floats, governor: bool) -> dict[str, Floats]:
 
 
 def ctrnn_control(weights: Signals, ensemble: Ensemble) -> Control:
-    """If the weights are of many networks, each takes an equal share of the episodes."""
+    """The `ctrnn` controller for an ensemble. Weights of many networks each take an equal share of the episodes."""
     networks = weights["weights"].shape[:-2]
     shape = (*networks, ensemble.machines.sn_mva.size // int(np.prod(networks)))
     state = ctrnn.at_rest(*shape)
@@ -116,8 +116,8 @@ def ctrnn_control(weights: Signals, ensemble: Ensemble) -> Control:
 def decays_per_s(plants: Sequence[DiscreteStateSpace], weights: Signals, gains: Sequence[float] = (1.0,)) -> Floats:
     """Of every mode of each plant with this `ctrnn` near rest, at each of the gains. Negative if it grows."""
     order, period_s, small = ctrnn.NODES + ctrnn.INPUTS, plants[0].period_s, 1e-6
-    y, usual, heard = np.split(small * np.eye(order + ctrnn.INPUTS), [ctrnn.NODES, order], axis=1)
-    after, signals = ctrnn.respond(weights, {"y": y, "usual": usual}, heard / UNITS[: ctrnn.INPUTS], period_s)
+    y, usual, inputs = np.split(small * np.eye(order + ctrnn.INPUTS), [ctrnn.NODES, order], axis=1)
+    after, signals = ctrnn.respond(weights, {"y": y, "usual": usual}, inputs / UNITS[: ctrnn.INPUTS], period_s)
     networks = [np.hstack([after["y"], after["usual"], gain * signals]).T / small for gain in gains]
     loops = (plant.closed([network] * len(plant.c), order) for plant in plants for network in networks)
     return -np.concatenate([modes(loop, period_s).real for loop in loops])
@@ -133,7 +133,7 @@ def evolve_ctrnn(
 
     def unstable(genes: Floats) -> float:
         short = (DECAY_PER_S - decays_per_s(plants, ctrnn_of(genes, governor), LOOP_GAINS)).clip(min=0)
-        return RESTLESS_WEIGHT_S * float(np.log1p(short.sum() / len(plants) / len(LOOP_GAINS)))
+        return SLOW_MODE_WEIGHT_S * float(np.log1p(short.sum() / len(plants) / len(LOOP_GAINS)))
 
     costs = _Trials(world, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, unstable)
     start = np.zeros(sum(np.prod(shape) for shape in ctrnn.SHAPES.values()))
@@ -155,7 +155,7 @@ class _Trials:
         penalty: Callable[[Floats], float] = lambda genes: 0.0,
     ) -> None:
         self._ensemble, self._control_of = Ensemble(world, [*episodes] * POPULATION), control_of
-        self._weights = np.array([1.0, voltage_weight]) / untouched(Ensemble(world, episodes))
+        self._weights = np.array([1.0, voltage_weight]) / uncontrolled_cost(Ensemble(world, episodes))
         self._generations, self._watch, self._penalty = generations, watch, penalty
         self.curve: list[float] = []
 
@@ -176,7 +176,7 @@ def _at_the_extremes(world: ResolvedScenario, episodes: Sequence[FaultEpisode]) 
     return [linearise(plant, world.clock.step_ms / 1000) for plant in plants]
 
 
-def untouched(ensemble: Ensemble, record: Signals | None = None) -> Floats:
+def uncontrolled_cost(ensemble: Ensemble, record: Signals | None = None) -> Floats:
     """The mean swing and voltage error with no signal, of the episodes that stay in step."""
     scores = np.array(ensemble.scores(record or ensemble.run()))
     kept = scores[:, np.isfinite(scores[0])]

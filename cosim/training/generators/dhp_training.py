@@ -22,10 +22,10 @@ from cosim.core.elements import spans
 from cosim.core.errors import InputError
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import read_model
-from cosim.training.generators.cmaes_tuning import Made, Watch, untouched
+from cosim.training.generators.cmaes_tuning import Made, Watch, uncontrolled_cost
 from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.gain_scheduling import measure_schedule
-from cosim.training.generators.identification import MEASURED, acting
+from cosim.training.generators.identification import MEASURED, exogenous_inputs
 from cosim.training.generators.recipe import GeneratorRecipe
 
 SETTINGS = LearnerSettings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
@@ -45,12 +45,12 @@ def train_dhp(
     torch.manual_seed(recipe.seed)
     learned, updates = _plant(path, world, recipe.governor), recipe.updates or 0
     plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
-    team, trial = MultiAgentActor(world.clock.step_ms / 1000, recipe.governor), Ensemble(world, validation)
-    swing = Swing(plant, team, _faults(world, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
-    critic, without = Critic(), untouched(trial)
+    agents, trial = MultiAgentActor(world.clock.step_ms / 1000, recipe.governor), Ensemble(world, validation)
+    swing = Swing(plant, agents, _faults(world, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
+    critic, without = Critic(), uncontrolled_cost(trial)
     learner, stream = (
-        Learner(dhp, team, critic, SETTINGS),
-        TrainingStream(Trajectories(swing, RUNNING, RESTART), lambda _: team, critic, BATCH),
+        Learner(dhp, agents, critic, SETTINGS),
+        TrainingStream(Trajectories(swing, RUNNING, RESTART), lambda _: agents, critic, BATCH),
     )
     curve, best, least = [], {}, np.inf
     for update in range(1, updates + 1):
@@ -61,17 +61,17 @@ def train_dhp(
                 f"{path}: training through it diverged, as {error}; identify it from more episodes"
             ) from error
         if update * STAGES // updates > (update - 1) * STAGES // updates:
-            shares = np.mean(trial.scores(trial.run(control_of(team, trial))), axis=1).clip(max=1e6) / without
+            shares = np.mean(trial.scores(trial.run(control_of(agents, trial))), axis=1).clip(max=1e6) / without
             curve.append(
                 {"update": update, "swing": round(float(shares[0]), 4), "voltage_error": round(float(shares[1]), 4)}
             )
             if (cost := shares @ [1, recipe.voltage_weight]) < least:
-                least, best = cost, {name: values.detach().numpy().copy() for name, values in team.weights.items()}
-                best |= {"response": swing.response(), "response_step_s": np.array(team.period_s)}
+                least, best = cost, {name: values.detach().numpy().copy() for name, values in agents.weights.items()}
+                best |= {"response": swing.response(), "response_step_s": np.array(agents.period_s)}
             watch(update / updates, "on ANDES, swing {:.3f} and voltage error {:.3f} of avr's".format(*shares))
         elif not update % 25:
-            watch(update / updates, f"cost {swing.cost_of(team):.3f} on the learned plant")
-    best["last"] *= team.commanded.numpy()
+            watch(update / updates, f"cost {swing.cost_of(agents):.3f} on the learned plant")
+    best["last"] *= agents.commanded.numpy()
     watch(1.0, "measuring its gain schedule at other loadings")
     best["schedule"] = schedule_of(best, world, episodes, validation, recipe)
     return best, {"curve": curve, "plant": learned.recipe}
@@ -88,38 +88,42 @@ def schedule_of(
     seeds = [episode.seed for episode in validation[: min(len(episodes), SCHEDULE_FAULTS)]]
 
     def control(ensemble: Ensemble) -> Control:
-        team = team_of(weights, ensemble.step_s, recipe.governor)
+        agents = actor_of(weights, ensemble.step_s, recipe.governor)
         network = np.arange(ensemble.count) % len(seeds) % 3
-        return control_of(team, ensemble, peers_delay=(team.depth - 2) * (network == 1), heard=network != 2)
+        return control_of(agents, ensemble, peers_delay=(agents.depth - 2) * (network == 1), received=network != 2)
 
     return measure_schedule(world, episodes, seeds, control)
 
 
-def team_of(weights: Signals, period_s: float, governor: bool) -> MultiAgentActor:
+def actor_of(weights: Signals, period_s: float, governor: bool) -> MultiAgentActor:
     """The agents with a model's weights."""
-    team = MultiAgentActor(period_s, governor)
-    team.weights.load_state_dict({key: torch.tensor(weights[key]) for key in team.weights})
-    return team
+    agents = MultiAgentActor(period_s, governor)
+    agents.weights.load_state_dict({key: torch.tensor(weights[key]) for key in agents.weights})
+    return agents
 
 
 def control_of(
-    team: MultiAgentActor,
+    agents: MultiAgentActor,
     ensemble: Ensemble,
     own_delay: int | Ints = 0,
     peers_delay: int | Ints = 0,
-    heard: bool | Bools = True,
+    received: bool | Bools = True,
     schedule: Floats | None = None,
 ) -> Control:
-    """The delays are in periods. They and `heard` are the same for all episodes, or given for each."""
+    """The `dhp` controller for an ensemble.
+
+    The delays are in periods. They and `received`, whether messages arrive, are the same for all episodes or given for
+    each.
+    """
     every, at_rest_pu = np.ones(ensemble.count, int), loading_pu(ensemble.machines)
-    links = team.links(nameplates(ensemble.machines), own_delay * every, peers_delay * every, heard & (every > 0))
-    memory, net = team.at_rest(*ensemble.machines.sn_mva.shape), team.primed(links)
+    links = agents.links(nameplates(ensemble.machines), own_delay * every, peers_delay * every, received & (every > 0))
+    memory, net = agents.at_rest(*ensemble.machines.sn_mva.shape), agents.primed(links)
 
     @torch.no_grad()
     def control(measured: Signals) -> Floats:
         reading = torch.tensor(np.nan_to_num(readings(measured, ensemble.machines)), dtype=torch.float32)
         gain = scheduled_gain(schedule, at_rest_pu, memory["usual"].numpy())
-        after, signals, _ = team.act(memory, net, reading)
+        after, signals, _ = agents.act(memory, net, reading)
         memory.update(after)
         return SIGNAL_LIMIT_PU * gain * signals.double().numpy()
 
@@ -148,10 +152,10 @@ def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> Weights
 def _faults(world: ResolvedScenario, episodes: Sequence[FaultEpisode], learned: WeightsFile) -> Faults:
     ensemble = Ensemble(world, episodes)
     record, machines, known = ensemble.run(), ensemble.machines, learned.weights["varies"] > 0
-    x = acting(record)
+    x = exogenous_inputs(record)
     if x.shape[2] != len(known) or x[..., ~known].any():
         raise InputError("the scenario has disturbances that the plant never met; identify it on this scenario")
-    swing_hz2_s, voltage_pu2_s = untouched(ensemble, record)
+    swing_hz2_s, voltage_pu2_s = uncontrolled_cost(ensemble, record)
     rest = [np.ones_like(machines.p_mw), machines.delta_degree, machines.vm_pu, machines.p_mw, machines.q_mvar]
     counted = record["bus.short_circuit_share"].max(axis=2) == 0
     swing_pu2_s = swing_hz2_s / machines.f_hz[0, 0] ** 2

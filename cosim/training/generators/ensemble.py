@@ -24,19 +24,23 @@ _GIVEN = ("load.p_mw", "load.q_mvar", "gen.p_mw", "line.in_service", "trafo.in_s
 
 
 class FaultEpisode(NamedTuple):
+    """One training episode: the seed of its disturbances, and the grid's loading and inertia."""
+
     seed: int
     point: LoadingPoint
 
 
 class Ensemble:
+    """Many episodes of a dynamic scenario, simulated together as one system. Raises InputError."""
+
     def __init__(self, world: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> None:
         model, self.count = world.model, len(episodes)
         assert isinstance(model, DynamicModel)
         self.step_s, self._steps = world.clock.step_ms / 1000, world.clock.steps
         try:
             self._plant = plant = model.plant(world.scenario.dynamics, [episode.point for episode in episodes])
-        except GridFileError as refusal:
-            raise InputError(f"{world.scenario.grid}, at one of the loadings: {refusal}") from refusal
+        except GridFileError as error:
+            raise InputError(f"{world.scenario.grid}, at one of the loadings: {error}") from error
         scheduled = scheduled_of(world.grid, world.net.load)
         self._drive = InputApplier(plant, {key: np.tile(values, self.count) for key, values in scheduled.items()})
         flat = machines_of(plant, np.tile(world.grid.bus.index, self.count))

@@ -17,13 +17,13 @@ from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.recipe import GeneratorRecipe
 
 MEASURED = ("gen.speed_pu", "gen.delta_degree", "gen.vm_pu", "gen.p_mw", "gen.q_mvar")
-ACTING = ("bus.short_circuit_share", "bus.faulted", "line.in_service", "trafo.in_service", "load.p_demand_mw")
+EXOGENOUS = ("bus.short_circuit_share", "bus.faulted", "line.in_service", "trafo.in_service", "load.p_demand_mw")
 _STEADY = {
     "y": ("bus.vm_pu", "storage.soc_percent"),
     "u": ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw"),
-    "x": ("load.p_mw", "load.q_mvar", "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu", "trafo.tap_pos", *ACTING[2:4]),
+    "x": ("load.p_mw", "load.q_mvar", "gen.p_mw", "gen.vm_pu", "ext_grid.vm_pu", "trafo.tap_pos", *EXOGENOUS[2:4]),
 }
-_DYNAMIC = {"y": MEASURED, "u": SIGNALS, "x": ACTING}
+_DYNAMIC = {"y": MEASURED, "u": SIGNALS, "x": EXOGENOUS}
 _STATES = ("gen.speed_pu", "gen.delta_degree", "storage.soc_percent")
 AHEAD_S, STEADY_STEPS_AHEAD, AT_ONCE, MOST_COLUMNS = 2.0, 8, 128, 600
 Watch = Callable[[float, str], None]
@@ -60,7 +60,7 @@ def from_folders(folders: Sequence[str | Path], recipe: GeneratorRecipe, watch: 
     return _learn(runs, kind, shapes.pop()[0], recipe, watch)
 
 
-def acting(record: Signals, keys: Sequence[str] = ACTING) -> Floats:
+def exogenous_inputs(record: Signals, keys: Sequence[str] = EXOGENOUS) -> Floats:
     """(..., steps, columns) of X, as deviations from the first step."""
     values = dict(record)
     if (share := values.get("bus.short_circuit_share")) is not None:
@@ -78,7 +78,7 @@ def _learn(
     recordings = []
     for run in runs:
         y, u = (np.hstack([run[key] for key in kind[part]]) for part in "yu")
-        x, u = acting(run, kind["x"]), u if kind is _DYNAMIC else u - u[0]
+        x, u = exogenous_inputs(run, kind["x"]), u if kind is _DYNAMIC else u - u[0]
         # It is used up to the first value that does not exist. What never exists counts as constant.
         y[:, np.isnan(y[0])] = 0.0
         length = int(np.append(np.isnan(np.hstack([y, u, x])).any(axis=1), True).argmax())

@@ -26,7 +26,10 @@ def train(
     plant: str | Path | None = None,
     watch: Any = lambda progress, words: None,
 ) -> WeightsFile:
-    """Writes the model to the new file `out`. `watch` is told the progress, 0 to 1, and how it goes."""
+    """Trains by the recipe, and writes the model to the new file `out`. Raises InputError.
+
+    `plant` is the file of the learned plant for `dhp`. `watch` gets the progress, 0 to 1, and a line of text.
+    """
     method, library = recipe.method, _NEEDS[recipe.method]
     if (method == "dhp") != (plant is not None):
         raise InputError("--plant: `--method dhp` needs it, and no other takes it; make one with `--method identify`")

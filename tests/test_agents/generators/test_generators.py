@@ -32,7 +32,7 @@ from cosim.training.generators.cmaes_tuning import (
     least_damping_percent,
     pss_control,
 )
-from cosim.training.generators.dhp_training import control_of, team_of
+from cosim.training.generators.dhp_training import actor_of, control_of
 from cosim.training.generators.ensemble import Ensemble, FaultEpisode
 
 KUNDUR = "andes:kundur"
@@ -61,7 +61,7 @@ def shipped(name):
 
 def shipped_control(ensemble, name, *links):
     if name.startswith("dhp"):
-        team = team_of(shipped(name), 0.02, governor=name == "dhp")
+        team = actor_of(shipped(name), 0.02, governor=name == "dhp")
         return control_of(team, ensemble, *links, schedule=shipped(name)["schedule"])
     if name == "avr":
         return lambda measured: np.zeros((ensemble.count, 4, 2))

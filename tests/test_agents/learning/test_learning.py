@@ -9,7 +9,7 @@ import torch
 from support import LV, MV, scenario, wide, world
 
 from agents.grid.state import default_state
-from agents.learning.methods.adversary import Adversary, against
+from agents.learning.methods.adversary import Adversary, with_adversary
 from agents.learning.objectnet.domain_randomisation import AREAS, MAX_LOSS, RandomisedPlant
 from agents.learning.objectnet.export import export, restore, weights
 from agents.learning.objectnet.feeder import Feeder
@@ -183,12 +183,12 @@ def test_the_noise_wrapper_loses_news_and_set_points_by_area(untrained, history)
     noisy, actor = RandomisedPlant(feeder, share=1.0), FeederActor(untrained[0], feeder)
     first = noisy.start(400)
     state = noisy.step(first, before := actor(first))[1]
-    old = state["heard.load.p_mw"] != state["load.p_mw"]
+    old = state["received.load.p_mw"] != state["load.p_mw"]
     # Many loads stand still from one step to the next, so count the trajectories in which any area's news is old.
     any_lost = 1 - np.mean((1 - np.linspace(0, MAX_LOSS)) ** AREAS)
     assert float(old.any(-1).float().mean()) == pytest.approx(any_lost, abs=0.06)
-    assert torch.equal(state["heard.load.p_mw"][old], first["load.p_mw"][old])
-    told = {key: values for key, values in state.items() if not key.startswith("heard.")}
+    assert torch.equal(state["received.load.p_mw"][old], first["load.p_mw"][old])
+    told = {key: values for key, values in state.items() if not key.startswith("received.")}
     differs = ((action := actor(state))["sgen.q_mvar"] != actor(told)["sgen.q_mvar"]).any(-1)
     assert differs[old.any(-1)].float().mean() > 0.9
 
@@ -201,7 +201,7 @@ def test_the_noise_wrapper_loses_news_and_set_points_by_area(untrained, history)
 def test_the_devil_learns_to_raise_the_cost_within_its_bound(untrained, history):
     torch.manual_seed(0)
     feeder, devil = Feeder(history, np.random.default_rng(0)), Adversary(0.2)
-    state, actor = feeder.start(32), against(devil, FeederActor(untrained[0], feeder), 1.0)
+    state, actor = feeder.start(32), with_adversary(devil, FeederActor(untrained[0], feeder), 1.0)
     optimiser, costs = torch.optim.Adam(devil.parameters(), 0.05), []
     for _ in range(20):
         optimiser.zero_grad()
