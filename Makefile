@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint docs reference model diagnoser experience generator-models
+.PHONY: demo check test lint docs reference model diagnoser experience generator-models
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -12,6 +12,10 @@ unexport PYTHONDONTWRITEBYTECODE
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# Lint, and the tests in tests/quick.txt: some of each layer, which need no system program and no training.
+check: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile @tests/quick.txt
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
