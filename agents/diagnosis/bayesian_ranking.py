@@ -49,7 +49,7 @@ def negative_log_likelihood(channels: Channels, residuals: Residuals) -> float:
 
 
 def rank(
-    generator: ResidualGenerator,
+    residual_generator: ResidualGenerator,
     history: Sequence[Residuals],
     main_channel: int,
     known: Sequence[Cause],
@@ -61,12 +61,12 @@ def rank(
 
     `known` causes are taken as true. `log_odds` is the classifier's output, and `frozen` marks repeating sensors.
     """
-    channels, evaluated, scores = generator.channels, [], []
+    channels, evaluated, scores = residual_generator.channels, [], []
     before = abs(sum(residuals.z[main_channel] for residuals in history))
     for cause in causes:
-        fits = [generator.explain(residuals.snapshot, [*known, cause]) for residuals in history]
+        fits = [residual_generator.explain(residuals.snapshot, [*known, cause]) for residuals in history]
         after = [
-            generator.residuals(residuals.snapshot, fit)
+            residual_generator.residuals(residuals.snapshot, fit)
             for residuals, fit in zip(history, fits, strict=True)
             if fit is not None
         ]

@@ -36,8 +36,7 @@ class Findings:
     sigmas: float = np.nan
     """The largest residual that no known fault explains, in standard deviations."""
     excess: float = np.nan
-    """The largest limit violation that is predicted for the next hour, in 0.001 pu or in percentage points of loading.
-    """
+    """The largest predicted limit violation of the next hour, in 0.001 pu or in percentage points of loading."""
     state: Floats | None = None
     node: int = -1
     novelty: float = np.nan
@@ -55,12 +54,12 @@ class Diagnoser:
         self.channels = channels = Channels(area.grid)
         self.objects, model = Objects.of(channels), MeasurementModel(channels, step_s / 3600)
         self.expected_setpoints = ExpectedSetpoints(area.grid, round(area.period_s / step_s))
-        self._generator = ResidualGenerator(model)
+        self._residual_generator = ResidualGenerator(model)
         self.predictor = Predictor(parts["predictor"], self.objects, channels, step_s, area.forecast_step_s)
-        self.recalibrator = Recalibrator(self._generator, steps_needed(calibration_s, step_s))
+        self.recalibrator = Recalibrator(self._residual_generator, steps_needed(calibration_s, step_s))
         switching = SwitchStateEstimator(channels, switching_states)
         self._snapshots = Snapshots(channels, switching)
-        self.isolation = FaultIsolation(self._generator, switching, self.objects, parts["classifier"])
+        self.isolation = FaultIsolation(self._residual_generator, switching, self.objects, parts["classifier"])
         self._lookahead, self._early_warning = Lookahead(model), EarlyWarning(area.grid)
         self._step = 0
         self.residuals: Residuals | None = None
@@ -77,7 +76,7 @@ class Diagnoser:
             snapshots.prior[channels.profiled] = self.predictor.forecast_now(forecast)
         fit = isolation.fit(snapshot) if snapshot else None
         predictor_input = snapshots.trusted(fit, isolation.faulty)
-        past, std = (fit.expectation, self._generator.std(fit.expectation)) if fit else (None, channels.floor)
+        past, std = (fit.expectation, self._residual_generator.std(fit.expectation)) if fit else (None, channels.floor)
         prediction = self.predictor.step(
             predictor_input[channels.profiled], forecast, elapsed_s % self._slot_s, past, std
         )
@@ -85,7 +84,7 @@ class Diagnoser:
         events, self.residuals = list[Event](), None
         if snapshot and fit:
             snapshot.shift, snapshot.std_factor = prediction.shift, prediction.std_factor
-            events, self.residuals = self._judge(self._generator.residuals(snapshot, fit))
+            events, self.residuals = self._judge(self._residual_generator.residuals(snapshot, fit))
         trusted = snapshots.trusted(self.residuals.fit if self.residuals else None, isolation.faulty)
         snapshots.open(readings, predictor_input, trusted, isolation.faulty, prediction)
         present, corrected = self._present(readings, trusted)

@@ -12,15 +12,15 @@ from agents.diagnosis.residuals import ResidualGenerator, Residuals
 AGREES_SIGMAS = 1.5
 
 
-def persisting(generator: ResidualGenerator, causes: Sequence[Cause], residuals: Residuals) -> Iterator[Cause]:
+def persisting(residual_generator: ResidualGenerator, causes: Sequence[Cause], residuals: Residuals) -> Iterator[Cause]:
     """The causes that this step does not show to be over.
 
     Those that change the power flow always persist here, because `FaultIsolation.fit` has already tested them.
     """
     if not causes:
         return
-    snapshot, fit, channels = residuals.snapshot, residuals.fit, generator.channels
-    mean, std = generator.predicted(snapshot, fit.expectation)
+    snapshot, fit, channels = residuals.snapshot, residuals.fit, residual_generator.channels
+    mean, std = residual_generator.predicted(snapshot, fit.expectation)
     idle = np.abs(mean) < 10 * channels.floor
     deviation = np.abs(snapshot.reading - mean)
     for cause in causes:

@@ -43,12 +43,16 @@ class FaultIsolation:
 
     def __init__(
         self,
-        generator: ResidualGenerator,
+        residual_generator: ResidualGenerator,
         switching: SwitchStateEstimator,
         objects: Objects,
         weights: Mapping[str, Floats],
     ) -> None:
-        self._generator, self._channels, self._switching = generator, generator.channels, switching
+        self._residual_generator, self._channels, self._switching = (
+            residual_generator,
+            residual_generator.channels,
+            switching,
+        )
         self._objects, self._weights, self._alarms = objects, weights, Alarms()
         # A missing branch reading distinguishes an outage from a sensor's dropout, so it is examined first.
         self._lost = _LOST + self._channels.among(["line.loading_percent", "trafo.loading_percent"])
@@ -62,36 +66,35 @@ class FaultIsolation:
 
     def fit(self, snapshot: Snapshot) -> HypothesisFit | None:
         """The fit of a snapshot under the known causes that persist. None without readings or a solution."""
-        generator, applied = self._generator, self._alarms.raised
+        residual_generator, applied = self._residual_generator, self._alarms.raised
         self.sigmas, self.window, self._gross_error = np.nan, None, None
         if np.isnan(snapshot.reading[self._channels.flows]).all():
             return None
-        if (fit := generator.explain(snapshot, applied)) is None:
+        if (fit := residual_generator.explain(snapshot, applied)) is None:
             deviation = np.nan_to_num(np.abs(snapshot.reading - snapshot.prior) / snapshot.prior_std)
             self._gross_error = Cause.sensor(
                 self._channels, int((deviation * (self._channels.inputs & ~self.faulty)).argmax())
             )
-            if (fit := generator.explain(snapshot, applied := [*applied, self._gross_error])) is None:
+            if (fit := residual_generator.explain(snapshot, applied := [*applied, self._gross_error])) is None:
                 return None
-        for cause in [
+        tested = [
             each for each in applied if each.changes or each.kind == "unknown" or each.channel in fit.estimate_std
-        ]:
+        ]
+        for cause in tested:
             others = [each for each in applied if each is not cause]
-            if (without := generator.explain(snapshot, others)) is not None and self._is_over(
-                cause, snapshot, fit, without
-            ):
+            without = residual_generator.explain(snapshot, others)
+            if without is not None and self._is_over(cause, snapshot, fit, without):
                 applied, fit = others, without
         self.applied = applied
         return fit
 
     def _is_over(self, cause: Cause, snapshot: Snapshot, fit: HypothesisFit, without: HypothesisFit) -> bool:
         """Whether a fault has ended. That needs evidence: at night, a failed inverter reads like a healthy one."""
-        channels, healthy = self._channels, self._generator.residuals(snapshot, without)
+        channels, healthy = self._channels, self._residual_generator.residuals(snapshot, without)
         if cause.kind == "unknown":
             return not self._symptoms([healthy], CLEARING_SIGMAS).strength.any()
-        gain = negative_log_likelihood(channels, self._generator.residuals(snapshot, fit)) - negative_log_likelihood(
-            channels, healthy
-        )
+        faulty = self._residual_generator.residuals(snapshot, fit)
+        gain = negative_log_likelihood(channels, faulty) - negative_log_likelihood(channels, healthy)
         if cause.kind == "sensor":
             return gain > -FITTED_NATS and not np.isnan(snapshot.reading[cause.channel])
         if self._alarms.is_ambiguous(cause):  # If it is the wrong branch, no step may ever show its repair.
@@ -105,7 +108,7 @@ class FaultIsolation:
         `repeating` marks the channels whose reading has just repeated, and `stuck` those that have done so for long
         enough to be faulty.
         """
-        for cause in persisting(self._generator, self.applied, residuals):
+        for cause in persisting(self._residual_generator, self.applied, residuals):
             self._alarms.sustain(cause)
         for cause, age in self._alarms.ages():
             if cause.kind == "sensor" and residuals.snapshot.repeats[cause.channel] >= age:
@@ -139,18 +142,15 @@ class FaultIsolation:
         return events
 
     def _symptoms(self, history: Sequence[Residuals], min_sigmas: float = ALARM_SIGMAS) -> Symptoms:
-        (sigmas, steps), lost = self._generator.sigmas(history), history[-1].fit.lost
+        (sigmas, steps), lost = self._residual_generator.sigmas(history), history[-1].fit.lost
         strength = np.where(lost, self._lost, sigmas * (sigmas >= min_sigmas))
         return Symptoms(strength, np.where(lost, 1, steps), float(sigmas.max(initial=0)))
 
     def _reevaluate(self, history: list[Residuals], causes: Sequence[Cause]) -> list[Residuals]:
         """The residuals of the last step under other causes. Earlier steps are dropped, as they are not comparable."""
         snapshot = history[-1].snapshot
-        return (
-            history
-            if (fit := self._generator.explain(snapshot, causes)) is None
-            else [self._generator.residuals(snapshot, fit)]
-        )
+        fit = self._residual_generator.explain(snapshot, causes)
+        return history if fit is None else [self._residual_generator.residuals(snapshot, fit)]
 
     def _suspect_sensors(
         self, channels: Bools, symptom: str, history: list[Residuals], known: list[Cause]
@@ -179,19 +179,11 @@ class FaultIsolation:
         while (symptoms := self._symptoms(history)).strength.any() and len(found) < MAX_NEW_CAUSES:
             main_channel, residuals = int(symptoms.strength.argmax()), history[-1]
             taken = {cause.identity for cause in known}
-            causes = candidate_causes(self._generator, history, symptoms.strength, log_odds, self._switching)
+            causes = candidate_causes(self._residual_generator, history, symptoms.strength, log_odds, self._switching)
             causes = [each for each in causes if each.identity not in taken]
-            if not (
-                posteriors := rank(
-                    self._generator,
-                    history[-symptoms.steps[main_channel] :],
-                    main_channel,
-                    known,
-                    causes,
-                    log_odds,
-                    repeating,
-                )
-            ):
+            recent = history[-symptoms.steps[main_channel] :]
+            posteriors = rank(self._residual_generator, recent, main_channel, known, causes, log_odds, repeating)
+            if not posteriors:
                 break
             best, silent = posteriors[0], residuals.fit.lost & np.isnan(residuals.snapshot.reading)
             if best.cause.kind == "sensor" and silent[main_channel]:

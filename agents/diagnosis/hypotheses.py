@@ -19,20 +19,20 @@ _NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_
 
 
 def candidate_causes(
-    generator: ResidualGenerator,
+    residual_generator: ResidualGenerator,
     history: Sequence[Residuals],
     strength: Floats,
     log_odds: Floats,
     switching: SwitchStateEstimator,
 ) -> list[Cause]:
     """The causes to rank. `strength` is that of each channel's symptom, and `log_odds` the classifier's output."""
-    channels, residuals, z = generator.channels, history[-1], np.array([each.z for each in history])
+    channels, residuals, z = residual_generator.channels, history[-1], np.array([each.z for each in history])
     found, sums = list(switching.candidate_causes(residuals)), np.abs(z.sum(axis=0)) / len(history) ** 0.5
     for channel in _largest(np.maximum(strength, sums * channels.judged)):
         found += [Cause.sensor(channels, channel), *_other_causes(channels, residuals, channel)]
     if strength[channels.flows].any() and not residuals.fit.lost.any():
-        found += _upstream(generator.model, residuals, sums)
-    found += island_outages(generator, residuals)
+        found += _upstream(residual_generator.model, residuals, sums)
+    found += island_outages(residual_generator, residuals)
     for flat in np.argsort(-log_odds, axis=None, kind="stable")[:PROPOSED].tolist():
         channel, is_out = divmod(flat, 2)
         key, row = channels.place(channel)

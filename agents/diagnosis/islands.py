@@ -13,20 +13,22 @@ MAX_ISLANDS = 8
 _BRANCH_SENSORS = tuple(f"{table}.{column}" for table in ("line", "trafo") for column in ("loading_percent", "pl_mw"))
 
 
-def island_outages(generator: ResidualGenerator, residuals: Residuals) -> list[Cause]:
+def island_outages(residual_generator: ResidualGenerator, residuals: Residuals) -> list[Cause]:
     """Outages of the branches that are the only supply of buses at which no sensor shows a voltage or a current.
 
     First come those with the most sensors downstream that read nothing or zero, and of these the ones
     whose buses draw the power that is missing from the import.
     """
-    channels, expectation, reading = generator.channels, residuals.fit.expectation, residuals.snapshot.reading
+    channels, expectation, reading = residual_generator.channels, residuals.fit.expectation, residuals.snapshot.reading
     flow, lines = expectation.flow, len(channels.grid.line)
-    shares = sparse.csr_array(generator.model.squared_distribution_factors(flow)[: lines + len(channels.grid.trafo)])
+    shares = sparse.csr_array(
+        residual_generator.model.squared_distribution_factors(flow)[: lines + len(channels.grid.trafo)]
+    )
     downstream = np.diff(shares.indptr)
     only_supply = (downstream > 0) & np.isclose(shares.sum(axis=1), downstream)
 
     expected = np.abs(expectation.mean)
-    fallen = (expected > ALARM_SIGMAS * generator.std(expectation)) & (np.abs(reading) < expected / 2)
+    fallen = (expected > ALARM_SIGMAS * residual_generator.std(expectation)) & (np.abs(reading) < expected / 2)
     as_expected = (np.abs(reading - expectation.mean) < expected / 2) & ~residuals.fit.free
     energised = _nodes_of(channels, flow, as_expected)
     dead = _nodes_of(channels, flow, (fallen & ~residuals.fit.free) | (residuals.fit.lost & np.isnan(reading)))

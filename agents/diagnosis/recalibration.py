@@ -24,8 +24,8 @@ def steps_needed(calibration_s: float, step_s: float) -> int:
 class Recalibrator:
     """Renews the calibration of a residual generator after each `needed` healthy steps."""
 
-    def __init__(self, generator: ResidualGenerator, needed: int) -> None:
-        self._generator, self._channels, self.needed = generator, generator.channels, needed
+    def __init__(self, residual_generator: ResidualGenerator, needed: int) -> None:
+        self._residual_generator, self._channels, self.needed = residual_generator, residual_generator.channels, needed
         self._stride = -(-needed // MAX_SAMPLES)
         self._samples: deque[CalibrationSample] = deque(maxlen=max(KEPT_DAYS * min(needed, 96), needed // self._stride))
         self.healthy, self.calibrated = 0, False
@@ -64,14 +64,16 @@ class Recalibrator:
             return []
         if self.calibrated:
             with suppress(Unhealthy):
-                self._generator.calibration = calibrate(channels, self._samples, self._generator.calibration.offset)
+                self._residual_generator.calibration = calibrate(
+                    channels, self._samples, self._residual_generator.calibration.offset
+                )
             return []
         return [self._first_calibration(int(snapshot.present[channels.judged].sum()))]
 
     def _first_calibration(self, sensors: int) -> Event:
         channels = self._channels
         try:
-            self._generator.calibration = calibration = calibrate(channels, self._samples)
+            self._residual_generator.calibration = calibration = calibrate(channels, self._samples)
         except Unhealthy as reason:
             self._samples.clear()
             self.healthy, self.failure_reason = 0, str(reason)

@@ -17,8 +17,7 @@ _STATES = (
     "charger.max_p_mw",
 )
 VM_STEP_PU, POWER_STEP = 0.02, 0.3
-"""The standard deviation of the change in one step of an input without a forecast; a power's is a share of its rating.
-"""
+"""The standard deviation of one step's change of an input without a forecast; for a power, as a share of rating."""
 FAULTY_STD_FACTOR = 4.0
 
 
@@ -69,7 +68,7 @@ class Snapshots:
             )
             # A prediction is corrected by the estimate of the step before, from the other sensors. If it was made from
             # a reading that has now been found wrong, the estimate replaces it.
-            (read, predictor_input, *_) = self._open
+            read, predictor_input, *_ = self._open
             at = [channel for channel in fit.estimate_std if channels.scheduled[channel]]
             predicted[at] = fit.values[at] + (predicted[at] - predictor_input[at]) * (predictor_input[at] != read[at])
             available = predicted[channels.at["sgen.p_available_mw"]]

@@ -34,7 +34,7 @@ class Section(NamedTuple):
     points: Sequence[Row] = ()
 
 
-class _Entry(NamedTuple):
+class _ScreenItem(NamedTuple):
     fine: bool
     line: int
     """Within its section, whose head is 0."""
@@ -146,8 +146,10 @@ def fitted(sections: Sequence[Section], console: Console, room: int) -> list[Tex
     entries = []
     for place, (kind, head, points) in enumerate(sections):
         lines = list(head.text.wrap(console, console.width))[:MOST_STATE_LINES]
-        entries.append(_Entry(not head.trouble, 0, place, kind, lines))
-        entries += [_Entry(not row.trouble, line, place, "point", [row.text]) for line, row in enumerate(points, 1)]
+        entries.append(_ScreenItem(not head.trouble, 0, place, kind, lines))
+        entries += [
+            _ScreenItem(not row.trouble, line, place, "point", [row.text]) for line, row in enumerate(points, 1)
+        ]
     entries.sort(key=lambda entry: (entry.fine, entry.line, entry.section))
     ends = list(accumulate(len(entry.lines) for entry in entries))
     count = len(entries) if not ends or ends[-1] <= room else bisect_right(ends, room - 1)

@@ -46,7 +46,7 @@ class Ready(msgspec.Struct, tag=True):
     rounds: int = 0
     forecasts: tuple[str, ...] = ()
     copies: Annotated[int, msgspec.Meta(ge=0)] = 0
-    """How many times each packet is sent. With 0, the run decides."""
+    """How many times its measurements and set-points are sent. With 0, the run decides."""
 
 
 class Reply(msgspec.Struct, tag=True):

@@ -20,7 +20,7 @@ def dynamic_tables(path: Path, network: RawNetwork) -> dict[str, list[Row]]:
     for place, values in _records(path):
         records[_model_of(place, values)].append((place, values))
     _refuse_unknown({name: found[0][0] for name, found in records.items() if name not in MODELS | EVENTS})
-    devices = _Devices(network)
+    devices = _DeviceRowBuilder(network)
     tables = {name: [devices.row(name, *each) for each in records[name]] for name in MODELS if name in records}
     for name, (model, layout) in EVENTS.items():
         tables[model] = [_event(PsseRecord(*each, layout), layout) for each in records[name]]
@@ -69,7 +69,7 @@ def _event(record: PsseRecord, layout: str) -> Row:
     return {k: (int(x) if x.isdigit() else x) if k in ("model", "dev") else record[k] for k, x in texts.items()}
 
 
-class _Devices:
+class _DeviceRowBuilder:
     """Makes the rows, and attaches each to its generator's other devices."""
 
     def __init__(self, network: RawNetwork) -> None:
