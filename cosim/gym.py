@@ -82,16 +82,18 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         self.action_index = {key: world.grid[key.split(".")[0]].index[rows] for key, rows in self._rows.items()}
         self.action_slices = _slices(self._rows)
         self.action_space = gymnasium.spaces.Box(-1, 1, (sum(map(len, self._rows.values())),))
-        parts = _Episode(world).observe()
+        parts = _GymEpisode(world).observe()
         self.observation_slices = _slices(parts)
         self.observation_space = gymnasium.spaces.Box(-LARGEST, LARGEST, _vector(parts).shape)
-        self._episode: _Episode | None = None
+        self._episode: _GymEpisode | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict[str, Any]]:
         """`seed` becomes the scenario's. Without one it is drawn, and `info["seed"]` tells which."""
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**63)) if seed is None else seed
-        self._episode = _Episode(replace(self._world, scenario=self._world.scenario.model_copy(update={"seed": seed})))
+        self._episode = _GymEpisode(
+            replace(self._world, scenario=self._world.scenario.model_copy(update={"seed": seed}))
+        )
         return _vector(self._episode.observe()), {"seed": seed}
 
     def step(self, action: ArrayLike) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
@@ -120,7 +122,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         return setpoints
 
 
-class _Episode:
+class _GymEpisode:
     """A run that pauses before each decision. The learner's action takes the place of `Stepper.decide`."""
 
     def __init__(self, world: ResolvedScenario) -> None:

@@ -34,7 +34,7 @@ class Large(Controller):
         return Decision(setpoints={"storage.p_mw": got * 1e-10})
 """
 WITHOUT_PARTS = """
-from agents import node
+from agents.runtime import node
 from agents.runtime.protocol.frames import Hello, encode
 from cosim.cli import main
 
