@@ -27,7 +27,7 @@ from threadpoolctl import threadpool_limits
 from agents.experience.agent import Experience
 from agents.experience.catalogue import Catalogue
 from agents.experience.context import UNITS
-from agents.experience.context_estimator import METHODS, judge_of, weights_of
+from agents.experience.context_estimator import METHODS, noise_model_of, weights_of
 from agents.experience.loop import instantiate
 from agents.learning.experience.synthetic_data import TASKS, errors
 from cosim.experience import repository
@@ -223,7 +223,7 @@ def networks() -> None:
     table("networks: the mean error of a coordinate", "Subject", "Network", "Least squares")
     for name, task in TASKS.items():
         data = task.draw(np.random.default_rng(2016), 1000)
-        found = (errors(task.subject, judge_of(weights_of(), name, method), data) for method in METHODS)
+        found = (errors(task.subject, noise_model_of(weights_of(), name, method), data) for method in METHODS)
         row(name, *(f"{np.abs(each).mean():.4f}" for each in found))
 
 

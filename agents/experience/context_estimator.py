@@ -1,12 +1,12 @@
-"""The context-discerning network, and least squares beside it. One cycle takes one reading of each of many elements.
+"""The context estimator: a Kalman filter with learned noise terms. A cycle takes one reading of each element.
 
 An element has coordinates c, and a model that predicts its reading from them. With the mismatch r and the
 model's slope J = ∂(prediction)/∂c, both in units of the reading's noise, the correction is
 
     P ← P + diag(q²)        Δc = P·J·r / (Jᵀ·P·J + R)        P ← P − P·J·Jᵀ·P / (Jᵀ·P·J + R)
 
-So it is zero when the mismatch is. The network gives q, how far each coordinate may have jumped, and R, how far
-this reading is to be doubted. Least squares has a rule for them. `xp` is NumPy in a run and torch in training.
+So it is zero when the mismatch is. A network gives the process noise q of each coordinate and the variance R of this
+reading; recursive least squares has a fixed rule for them. `xp` is NumPy in a run and torch in training.
 """
 
 from collections.abc import Callable, Mapping
@@ -23,128 +23,143 @@ from agents.interface.model_file import ModelError, open_weights
 KIND = "discerner"
 METHODS = ("network", "least_squares")
 LAYERS = 3
-FIRST_DOUBT, LEAST_DOUBT, MOST_DOUBT = 0.02, 1e-4, 1.5
-"""Of a coordinate: at the start, and the range of q."""
-MOST_CORRECTION, FURTHEST = 1.5, 5.0
+INITIAL_STD, MIN_PROCESS_STD, MAX_PROCESS_STD = 0.02, 1e-4, 1.5
+"""The standard deviation of a coordinate at the start, and the range of q."""
+MAX_CORRECTION, MAX_COORDINATE = 1.5, 5.0
 _TINY = 1e-12
 
 
 @dataclass(frozen=True)
 class ContextEstimate:
-    """Of a batch of elements with n coordinates each."""
+    """The estimated (batch, n) coordinates `c` of a batch of elements, with their uncertainty."""
 
     c: Array
     covariance: Array
     """P, (batch, n, n)."""
     drift: Array
-    """The way in which the last mismatches pointed."""
-    unrest: Array
+    """(batch, n): the mean direction of the recent mismatches."""
+    mismatch_level: Array
     """(batch, 1): how large the mismatches have been for some time, from 0 to 1."""
 
     @classmethod
     def at(cls, c: Floats) -> Self:
         count, n = c.shape
-        return cls(c, np.tile(FIRST_DOUBT**2 * np.eye(n), (count, 1, 1)), 0 * c, np.full((count, 1), 0.1))
+        return cls(c, np.tile(INITIAL_STD**2 * np.eye(n), (count, 1, 1)), 0 * c, np.full((count, 1), 0.1))
 
     @classmethod
     def unpacked(cls, xp: ModuleType, x: Array, n: int) -> Self:
-        spread, eye = x[:, n : n + n * n].reshape(-1, n, n), xp.eye(n, dtype=x.dtype)
-        root = (xp.tril(spread, -1) + eye) * xp.exp((spread * eye).sum(-1))[:, None, :]
+        factor, eye = x[:, n : n + n * n].reshape(-1, n, n), xp.eye(n, dtype=x.dtype)
+        root = (xp.tril(factor, -1) + eye) * xp.exp((factor * eye).sum(-1))[:, None, :]
         return cls(x[:, :n], root @ root.swapaxes(1, 2), x[:, -n - 1 : -1], x[:, -1:])
 
     def packed(self, xp: ModuleType) -> Array:
         """A row an element, with P as the logarithms and ratios of its Cholesky factor, which a critic can learn on."""
         root, eye = xp.linalg.cholesky(self.covariance), xp.eye(self.c.shape[1], dtype=self.c.dtype)
         sizes = (root * eye).sum(-1)[:, None, :]
-        spread = xp.tril(root / sizes, -1) + eye * xp.log(sizes)
-        return xp.concatenate([self.c, spread.reshape(len(root), len(eye) ** 2), self.drift, self.unrest], -1)
+        factor = xp.tril(root / sizes, -1) + eye * xp.log(sizes)
+        return xp.concatenate([self.c, factor.reshape(len(root), len(eye) ** 2), self.drift, self.mismatch_level], -1)
 
 
-Judge: TypeAlias = Callable[[ModuleType, ContextEstimate, Array, Array], tuple[Array, Array]]
-"""From the belief, r (batch, 1) and J (batch, n) to q (batch, n) and R (batch, 1)."""
+NoiseModel: TypeAlias = Callable[[ModuleType, ContextEstimate, Array, Array], tuple[Array, Array]]
+"""A function from the estimate, r (batch, 1) and J (batch, n) to q (batch, n) and R (batch, 1)."""
 
 
-def surprise(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array, Array]:
-    """The mismatch in standard deviations of what was expected, and the slope's direction and size."""
-    expected = (slope[:, None, :] @ belief.covariance @ slope[:, :, None])[:, 0] + 1
+def normalised_innovation(
+    xp: ModuleType, estimate: ContextEstimate, r: Array, slope: Array
+) -> tuple[Array, Array, Array]:
+    """The mismatch in its expected standard deviations, and the slope's direction and magnitude."""
+    expected = (slope[:, None, :] @ estimate.covariance @ slope[:, :, None])[:, 0] + 1
     size = xp.sqrt((slope**2).sum(-1)[:, None] + _TINY)
     return r / xp.sqrt(expected), slope / size, size
 
 
-def cycle(xp: ModuleType, judge: Judge, belief: ContextEstimate, r: Array, slope: Array) -> ContextEstimate:
-    """`r` is (batch, 1). An element without a reading has a slope of zero, and stays as it is."""
-    z, way, size = surprise(xp, belief, r, slope)
-    q, doubt = judge(xp, belief, r, slope)
-    heard = size**2 / (size**2 + 1)
+def cycle(
+    xp: ModuleType, noise_model: NoiseModel, estimate: ContextEstimate, r: Array, slope: Array
+) -> ContextEstimate:
+    """The estimate after one reading with the (batch, 1) mismatch `r`.
+
+    An element with a slope of zero stays as it is.
+    """
+    z, direction, size = normalised_innovation(xp, estimate, r, slope)
+    q, reading_variance = noise_model(xp, estimate, r, slope)
+    information = size**2 / (size**2 + 1)
     eye = xp.eye(q.shape[1], dtype=q.dtype)
-    covariance = belief.covariance + eye * (heard * q**2 + _TINY)[:, None, :]
-    pull = (covariance @ slope[:, :, None])[:, :, 0]
-    gain = pull / ((pull * slope).sum(-1)[:, None] + doubt)
+    covariance = estimate.covariance + eye * (information * q**2 + _TINY)[:, None, :]
+    cross_covariance = (covariance @ slope[:, :, None])[:, :, 0]
+    gain = cross_covariance / ((cross_covariance * slope).sum(-1)[:, None] + reading_variance)
     # Joseph's form, in which rounding cannot make P negative.
     left = eye - gain[:, :, None] * slope[:, None, :]
     return ContextEstimate(
-        c=(belief.c + (gain * r).clip(-MOST_CORRECTION, MOST_CORRECTION)).clip(-FURTHEST, FURTHEST),
-        covariance=left @ covariance @ left.swapaxes(1, 2) + gain[:, :, None] * (gain * doubt)[:, None, :],
-        drift=belief.drift + 0.4 * heard * (way * xp.tanh(z / 3) - belief.drift),
-        unrest=belief.unrest + 0.1 * heard * (xp.tanh(xp.sqrt(z**2 + _TINY) / 4) - belief.unrest),
+        c=(estimate.c + (gain * r).clip(-MAX_CORRECTION, MAX_CORRECTION)).clip(-MAX_COORDINATE, MAX_COORDINATE),
+        covariance=left @ covariance @ left.swapaxes(1, 2) + gain[:, :, None] * (gain * reading_variance)[:, None, :],
+        drift=estimate.drift + 0.4 * information * (direction * xp.tanh(z / 3) - estimate.drift),
+        mismatch_level=estimate.mismatch_level
+        + 0.1 * information * (xp.tanh(xp.sqrt(z**2 + _TINY) / 4) - estimate.mismatch_level),
     )
 
 
-def features(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> Array:
-    """(batch, 7 + 5 n). All are ratios, so one network serves elements of any size."""
-    z, way, size = surprise(xp, belief, r, slope)
-    variance, sure = (belief.covariance * xp.eye(way.shape[1], dtype=way.dtype)).sum(-1), xp.tanh(z / 3)
+def features(xp: ModuleType, estimate: ContextEstimate, r: Array, slope: Array) -> Array:
+    """The network's (batch, 7 + 5 n) inputs. All are ratios, so one network serves elements of any size."""
+    z, direction, size = normalised_innovation(xp, estimate, r, slope)
+    variance, bounded_z = (
+        (estimate.covariance * xp.eye(direction.shape[1], dtype=direction.dtype)).sum(-1),
+        xp.tanh(z / 3),
+    )
     columns = [
         xp.log1p(z**2) / 3,
-        sure**2,
+        bounded_z**2,
         xp.log((r / size) ** 2 + 1e-4).clip(max=2) / 4,
         xp.log1p(size) / 2,
         xp.log1p(r**2) / 3,
-        3 * sure * (belief.drift * way).sum(-1)[:, None],
-        xp.log(belief.unrest + 0.01) + 2,
-        way,
-        way * sure,
+        3 * bounded_z * (estimate.drift * direction).sum(-1)[:, None],
+        xp.log(estimate.mismatch_level + 0.01) + 2,
+        direction,
+        direction * bounded_z,
         xp.log(variance) / 4 + 2,
-        2 * belief.c,
-        3 * belief.drift,
+        2 * estimate.c,
+        3 * estimate.drift,
     ]
     return xp.concatenate(columns, -1)
 
 
-def network(layers: list[tuple[Array, Array]]) -> Judge:
-    def judge(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array]:
-        x = features(xp, belief, r, slope)
+def network(layers: list[tuple[Array, Array]]) -> NoiseModel:
+    """The noise model of a network with these weights and biases."""
+
+    def noise_model(xp: ModuleType, estimate: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array]:
+        x = features(xp, estimate, r, slope)
         for weight, bias in layers[:-1]:
             x = xp.tanh(x @ weight.T + bias)
         x = xp.tanh(x @ layers[-1][0].T + layers[-1][1])
-        return LEAST_DOUBT * (MOST_DOUBT / LEAST_DOUBT) ** (0.5 + x[:, :-1] / 2), xp.exp(4 + 8 * x[:, -1:])
+        return MIN_PROCESS_STD * (MAX_PROCESS_STD / MIN_PROCESS_STD) ** (0.5 + x[:, :-1] / 2), xp.exp(4 + 8 * x[:, -1:])
 
-    return judge
+    return noise_model
 
 
-def least_squares(memory: float, threshold: float, reset: float) -> Judge:
-    """Recursive, over about `memory` readings. A mismatch of over `threshold` deviations resets the doubt."""
+def least_squares(memory: float, threshold: float, reset: float) -> NoiseModel:
+    """Recursive least squares over about `memory` readings. A mismatch above `threshold` sigmas sets q to `reset`."""
 
-    def judge(xp: ModuleType, belief: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array]:
-        variance = np.einsum("bii->bi", belief.covariance).clip(max=reset**2)
-        jumped = np.abs(surprise(xp, belief, r, slope)[0]) > threshold
+    def noise_model(xp: ModuleType, estimate: ContextEstimate, r: Array, slope: Array) -> tuple[Array, Array]:
+        variance = np.einsum("bii->bi", estimate.covariance).clip(max=reset**2)
+        jumped = np.abs(normalised_innovation(xp, estimate, r, slope)[0]) > threshold
         return np.where(jumped, reset, np.sqrt(variance / memory)), np.ones_like(r)
 
-    return judge
+    return noise_model
 
 
 def shipped_discerner() -> bytes:
+    """The content of the shipped model file."""
     return files("agents.experience").joinpath(f"{KIND}.json").read_bytes()
 
 
-def judge_of(weights: Mapping[str, Floats], subject: str, method: str = METHODS[0]) -> Judge:
+def noise_model_of(weights: Mapping[str, Floats], subject: str, method: str = METHODS[0]) -> NoiseModel:
+    """The noise model of one subject, by one of METHODS."""
     if method == "least_squares":
         return least_squares(*weights[f"{subject}.least_squares"].tolist())
     return network([(weights[f"{subject}.{k}.weight"], weights[f"{subject}.{k}.bias"]) for k in range(LAYERS)])
 
 
 def weights_of(content: bytes | None = None) -> Mapping[str, Floats]:
-    """Of a file from `gridloop experience train`, or the shipped ones. Raises ModelError."""
+    """The weights in a file from `gridloop experience train`, or the shipped ones. Raises ModelError."""
     shapes = {name: values.shape for name, values in open_weights(shipped_discerner(), KIND).weights.items()}
     try:
         return open_weights(content or shipped_discerner(), KIND).shaped(shapes)

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from agents.devices.battery import energy_after_mwh
-from agents.experience.context_estimator import ContextEstimate, cycle, judge_of, surprise
+from agents.experience.context_estimator import ContextEstimate, cycle, noise_model_of, normalised_innovation
 from agents.experience.efficiency_bound import blank_record, optimistic_efficiency, recorded
 from agents.experience.measurement_models import EFFICIENCY_SCALE, POWER_NOISE, STATE_NOISE, SUBJECTS
 from agents.experience.plant import ContextPlant, connected
@@ -46,7 +46,7 @@ class ParameterTracker:
     def __init__(self, area: Area, weights: Mapping[str, Floats], method: str) -> None:
         self._grid = grid = area.grid
         self._hours, self._switching = area.period_s / 3600, SwitchingRule(grid)
-        self._noise_models = {name: judge_of(weights, name, method) for name in ("battery", "line", "switch")}
+        self._noise_models = {name: noise_model_of(weights, name, method) for name in ("battery", "line", "switch")}
         y, percent = grid.circuit.y[: len(grid.line)], grid.circuit.percent[: len(grid.line)]
         self._leak_mw, self._per_percent = y.sum(axis=(1, 2)).real, 1 / percent.max(axis=1).clip(min=1e-12)
         self._upper_bounds = np.log(
@@ -85,7 +85,10 @@ class ParameterTracker:
         posterior = ContextEstimate.unpacked(np, state[name][rows], subject.coordinates)
         state[name] = state[name].copy()
         mismatch = subject.mismatch(np, posterior.c, reading[rows])
-        sigmas, posterior = surprise(np, posterior, *mismatch)[0][:, 0], cycle(np, noise_model, posterior, *mismatch)
+        sigmas, posterior = (
+            normalised_innovation(np, posterior, *mismatch)[0][:, 0],
+            cycle(np, noise_model, posterior, *mismatch),
+        )
         state[name][rows] = posterior.packed(np)
         state["surprised"] = np.array(state["surprised"] or (np.abs(sigmas) > UNEXPECTED_SIGMAS).any())
         alike = sigmas * np.sign(sigmas.sum()) > UNEXPECTED_SIGMAS

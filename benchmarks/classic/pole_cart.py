@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 from numpy.random import Generator
 
-from agents.experience.context_estimator import KIND, METHODS, judge_of
+from agents.experience.context_estimator import KIND, METHODS, noise_model_of
 from agents.experience.measurement_models import Subject
 from agents.grid.arrays import Array, Floats
 from agents.interface.model_file import WeightsFile, open_weights
@@ -75,7 +75,7 @@ TASK = Task("pole_cart", Subject(2, pole_cart), pole_carts, stream=3)
 def log_errors(data: TrainingSet, method: str = METHODS[0]) -> Floats:
     """(cycles, elements, 2): the logarithm of the estimated over the true length and mass."""
     weights = open_weights(WEIGHTS.read_bytes(), KIND).weights
-    return errors(TASK.subject, judge_of(weights, TASK.name, method), data)
+    return errors(TASK.subject, noise_model_of(weights, TASK.name, method), data)
 
 
 def after_jumps(found: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from agents.experience import measurement_models
-from agents.experience.context_estimator import ContextEstimate, Judge, cycle
+from agents.experience.context_estimator import ContextEstimate, NoiseModel, cycle
 from agents.experience.measurement_models import SUBJECTS, Subject
 from agents.grid.arrays import Bools, Floats
 
@@ -90,10 +90,10 @@ TASKS = {
 }
 
 
-def errors(subject: Subject, judge: Judge, data: TrainingSet) -> Floats:
+def errors(subject: Subject, noise_model: NoiseModel, data: TrainingSet) -> Floats:
     """(cycles, elements, n): the estimate less the truth, after each cycle."""
     estimate, found = ContextEstimate.at(0 * data.truth[0]), []
     for reading in data.readings:
-        estimate = cycle(np, judge, estimate, *subject.mismatch(np, estimate.c, reading))
+        estimate = cycle(np, noise_model, estimate, *subject.mismatch(np, estimate.c, reading))
         found.append(estimate.c)
     return np.array(found) - data.truth

@@ -12,7 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from agents.experience.context_estimator import KIND, ContextEstimate, cycle, features, judge_of, least_squares, network
+from agents.experience.context_estimator import (
+    KIND,
+    ContextEstimate,
+    cycle,
+    features,
+    least_squares,
+    network,
+    noise_model_of,
+)
 from agents.experience.measurement_models import Subject
 from agents.grid.arrays import Floats
 from agents.interface.model_file import WeightsFile
@@ -88,7 +96,7 @@ def train_task(task: Task, seed: int, updates: int = UPDATES, gamma: float = GAM
     critic = _layers(plant.for_the_critic(first).shape[1], 2 * WIDTH, 2 * WIDTH, first["x"].shape[1])
     nn.init.constant_(list(actor.parameters())[-1], -0.4)
     parameters = list(actor.parameters())
-    judge = network(list(zip(parameters[::2], parameters[1::2], strict=True)))
+    noise_model = network(list(zip(parameters[::2], parameters[1::2], strict=True)))
 
     def costate(state: State) -> Tensor:
         x = plant.for_the_critic(state)
@@ -98,12 +106,17 @@ def train_task(task: Task, seed: int, updates: int = UPDATES, gamma: float = GAM
 
     learner = Learner(dhp, actor, critic, LearnerSettings(gamma, actor_rate=5e-3, critic_rate=8e-3, critic_first=50))
     source = Trajectories(plant, 4 * BATCH, restart=0.0)
-    stream, kept = TrainingStream(source, lambda state: cycle(torch, judge, *plant.seen(state)), costate, BATCH), []
+    stream, kept = (
+        TrainingStream(source, lambda state: cycle(torch, noise_model, *plant.seen(state)), costate, BATCH),
+        [],
+    )
     for update in range(1, updates + 1):
         learner.update([stream], update / updates)
         if update * VALIDATIONS % updates < VALIDATIONS:
             kept.append({f"{task.name}.{key}": values.numpy().copy() for key, values in actor.state_dict().items()})
-    best = min(kept, key=lambda weights: np.abs(errors(task.subject, judge_of(weights, task.name), validation)).mean())
+    best = min(
+        kept, key=lambda weights: np.abs(errors(task.subject, noise_model_of(weights, task.name), validation)).mean()
+    )
     rule = min(RULES, key=lambda rule: np.abs(errors(task.subject, least_squares(*rule), validation)).mean())
     return best | {f"{task.name}.least_squares": np.array(rule)}
 

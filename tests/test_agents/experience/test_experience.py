@@ -8,7 +8,7 @@ from support import LV, MV, wide, world
 
 import cosim
 from agents.devices.battery import energy_after_mwh
-from agents.experience.context_estimator import judge_of, weights_of
+from agents.experience.context_estimator import noise_model_of, weights_of
 from agents.experience.index import Index
 from agents.experience.parameter_tracker import ParameterTracker
 from agents.experience.plant import ContextPlant
@@ -50,7 +50,7 @@ def test_dhp_teaches_a_network_to_follow_jumps(monkeypatch):
     weights, lesson = training.train_task(line := TASKS["line"], 0, 120), line.draw(np.random.default_rng(5), 50)
     untrained = weights | {"line.2.weight": 0 * weights["line.2.weight"], "line.2.bias": np.full(2, -0.4)}
     after, before = (
-        np.abs(errors(line.subject, judge_of(each, "line"), lesson)).mean() for each in (weights, untrained)
+        np.abs(errors(line.subject, noise_model_of(each, "line"), lesson)).mean() for each in (weights, untrained)
     )
     assert after < 0.6 * before
 
