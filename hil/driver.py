@@ -1,4 +1,4 @@
-"""The one interface of every protocol, built in or the user's own."""
+"""The interface that every protocol's driver implements, built in or the user's own."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -32,7 +32,7 @@ class CannotListen(DeviceError):
 
 @dataclass(frozen=True)
 class Nameplate:
-    """NaN where it is not known."""
+    """A device's ratings, as positive numbers in W, var, VA, Wh and V. A rating that is not known is NaN."""
 
     max_w: float = math.nan
     max_var: float = math.nan
@@ -43,7 +43,9 @@ class Nameplate:
 
 
 class Driver(Generic[S]):
-    """All methods are called from one thread, which is the device's own, so they may block, but not for ever.
+    """Moves raw numbers between gridloop and one device. Subclass it for a protocol of your own.
+
+    All methods are called from one thread, which is the device's own, so they may block, but not for ever.
 
     After any exception, `close` is called, and a little later `open` again. Numbers are raw: scaling, limits, ages
     and arming are not the driver's business. A driver never connects again by itself: it raises LinkLost.
@@ -96,13 +98,16 @@ class Driver(Generic[S]):
         self.write({point: raw})
 
     def check_arming(self, safe: Mapping[Point, float]) -> None:
-        """Called before an armed run starts. It may write the safe values, to see that they get through.
+        """Check, before an armed run starts, that the raw `safe` values get through. It may write them.
 
         If a driver has this method, the run starts only when `open` and it have both worked.
         """
 
     def arm(self, safe: Mapping[Point, float]) -> None:
-        """Called after each `open` or `rest`, before the next `write`, unless it serves: set the revert timer."""
+        """Set the device's revert timer. It is called after each `open` or `rest`, before the next `write`.
+
+        It is not called for a driver that serves.
+        """
 
     def rest(self, safe: Mapping[Point, float]) -> None:
         """Leave the device on these values. It is called each period during a trip, and at the end.
@@ -122,7 +127,7 @@ class Driver(Generic[S]):
         """
 
     def close(self) -> None:
-        """Must also work after an `open` that failed."""
+        """Disconnect, or stop listening. It must also work twice, and after an `open` that failed."""
 
     def limits(self, point: Point) -> tuple[float, float, float] | None:
         """The raw least, safe and greatest value of an outgoing point, if `open` has learnt them."""

@@ -42,12 +42,13 @@ Peers = Annotated[
 
 
 def check_listening(listen: str | None, peers: Sequence[str]) -> None:
+    """Raises ValueError if `listen` (HOST:PORT) is open to other machines and no `peers` are listed."""
     if listen and not peers and not is_loopback(parse_endpoint(listen)[0]):
         raise ValueError(f"{listen} is open to other machines, with no authentication; list the allowed `peers`")
 
 
 def peer_allowed(peers: Sequence[str], host: str) -> bool:
-    """With no list, only this machine."""
+    """Whether the IP address `host` is in one of the networks `peers`. An empty list allows only loopback."""
     address = ipaddress.ip_address(host.partition("%")[0])
     address = getattr(address, "ipv4_mapped", None) or address
     return any(address in ipaddress.ip_network(peer) for peer in peers) if peers else address.is_loopback
@@ -82,29 +83,35 @@ class Point(Settings):
 
     @property
     def role(self) -> Literal["send", "command", "measure"]:
+        """Which of the keys `send`, `command` and `measure` is given."""
         return "send" if self.send else "command" if self.command else "measure"
 
     @property
     def name(self) -> str:
+        """The quantity or signal that the point carries, such as `bus.4.vm_pu` or `estop`."""
         return self.send or self.command or self.measure or ""
 
     @property
     def title(self) -> str:
+        """The point's name in messages, with its `label`."""
         return f"{self.name} ({self.label})" if self.label else self.name
 
     @property
     def is_power(self) -> bool:
+        """Whether the quantity is a power or an energy, to which `power_scale` applies."""
         return self.name.endswith(POWERS)
 
     @property
     def raw_limits(self) -> dict[str, float]:
-        """Those of `min`, `safe`, `max`, `value` and `release` that are given."""
+        """Those of `min`, `safe`, `max`, `value` and `release` that are given, as raw numbers by key."""
         return {name: self.raw_of(value) for name in _NUMBERS if (value := getattr(self, name)) is not None}
 
     def value_of(self, raw: float) -> float:
+        """The value, in the quantity's unit at the real device, of a raw number on the wire."""
         return raw * self.scale + self.offset
 
     def raw_of(self, value: float) -> float:
+        """The raw number on the wire, not rounded, for a value in the quantity's unit at the real device."""
         return (value - self.offset) / self.scale
 
     @model_validator(mode="after")
@@ -115,7 +122,7 @@ class Point(Settings):
             raise ValueError("a `scale` of 0 would lose the value; remove it")
         limits = [limit for limit in (self.min, self.safe, self.max) if limit is not None]
         if limits != sorted(limits):
-            raise ValueError("`min`, `safe` and `max` must be in that order; mend them")
+            raise ValueError("`min`, `safe` and `max` must be in that order; correct them")
         if self.send in (CONSTANT, STARTUP):
             if self.value is None:
                 raise ValueError(f"a `{self.send}` point needs the `value` to send")
@@ -129,6 +136,8 @@ class Point(Settings):
 
 
 class DeviceSettings(Settings):
+    """The keys that a device has with every protocol."""
+
     name: Annotated[str, AfterValidator(check_name)]
     """Names it in messages and in the run folder."""
     protocol: str
@@ -145,12 +154,12 @@ class DeviceSettings(Settings):
 
     @property
     def wired(self) -> Sequence[Point]:
-        """All its points, with those that the protocol itself defines."""
+        """All points of the device: those of the file, and those that the protocol itself defines."""
         return self.points
 
     @property
     def serves(self) -> bool:
-        """Whether the device comes and fetches what is sent. Otherwise we write it, which takes arming."""
+        """Whether gridloop is the server, from which the device reads its values. Otherwise gridloop writes them."""
         return False
 
     @property
@@ -160,7 +169,7 @@ class DeviceSettings(Settings):
 
     @property
     def holds(self) -> Sequence[str]:
-        """Names for the real things that no second run may use meanwhile. Equal things must get equal names."""
+        """The names to lock during a run: one for each port, line or topic. Equal things must get equal names."""
         return ()
 
     @property
@@ -170,11 +179,12 @@ class DeviceSettings(Settings):
 
     @property
     def period_s(self) -> float:
-        """0 is every step."""
+        """The least time between two writes, in seconds of the wall clock. 0 means every step."""
         return self.period or 0.0
 
     @property
     def timeout_s(self) -> float:
+        """The age, in seconds of the wall clock, at which a reading is stale."""
         return self.timeout or max(3 * self.period_s, LEAST_TIMEOUT_S)
 
     def counterpart(self) -> "DeviceSettings":
@@ -192,6 +202,6 @@ class DeviceSettings(Settings):
 
 
 def mirrored(point: Point) -> Point:
-    """As the other end sees it, without limits."""
+    """The point as the device's end of the link sees it: in the opposite direction, and without limits."""
     roles = {"send": None, "measure": point.name} if point.send else {"send": point.name, "measure": None}
     return point.model_copy(update={**roles, **dict.fromkeys(("command", "min", "max", "safe", "rate", "release"))})

@@ -77,7 +77,7 @@ def _device_state(device: Device, points_in_trouble: bool) -> tuple[str, str]:
     if device.last_error:
         return device.last_error, "yellow"
     if state.waiting:
-        return f"waiting until {state.waiting} is heard as released", "yellow"
+        return f"waiting until {state.waiting} reports that it is not pressed", "yellow"
     if points_in_trouble:
         return "some points are not up to date", "yellow"
     if state.output_channels and (why := _why_unconfirmed(device)):
@@ -119,7 +119,7 @@ def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) ->
 def _received_row(device: Device, point: Point) -> Row:
     channel, now_s = device.state.input_channels[point], time.monotonic()
     (value, at_s), trouble = channel.reading, device.state.is_stale(channel, now_s)
-    status = f"{'stale' if trouble else 'fresh'}, {now_s - at_s:.2f} s" if at_s > -math.inf else "never heard"
+    status = f"{'stale' if trouble else 'fresh'}, {now_s - at_s:.2f} s" if at_s > -math.inf else "never received"
     if point.name == ESTOP and abs(value) > 0:
         status, trouble = "PRESSED", True
     return Row(

@@ -33,6 +33,8 @@ class Misses(NamedTuple):
 
 
 class DeadlineTransport(Transport):
+    """A transport that waits for the agents for at most `budget_s` seconds in each control period."""
+
     def __init__(
         self, remote: RemoteTransport, budget_s: float, outside: Collection[int], record: deque[AgentRow]
     ) -> None:
@@ -99,6 +101,8 @@ class DeadlineTransport(Transport):
 
 
 class ReplayTransport(Transport):
+    """A transport that repeats the recorded missed deadlines, and the recorded answers of outside agents."""
+
     def __init__(self, agents: Transport, outside: Collection[int], record: Iterator[AgentRow]) -> None:
         self._agents, self._outside, self._record = agents, outside, record
         self._exchanges, self._next = 0, next(record, None)

@@ -12,6 +12,8 @@ from cosim.simulation.build import ResolvedScenario
 
 
 class Correction(NamedTuple):
+    """A change in a release that can give the replay of an older recording another digest."""
+
     applies: Callable[[ResolvedScenario], object]
     """Whether it can change the steps of this scenario."""
     change: str
@@ -83,7 +85,7 @@ CORRECTIONS = {
         ),
         Correction(
             lambda w: w.scenario.diagnosis,
-            "the diagnoser, which can mend the controller's readings, finds islands from fewer sensors",
+            "the diagnoser, which can correct the controller's readings, finds islands from fewer sensors",
         ),
         Correction(
             lambda w: _grid_file(w, ".raw"),

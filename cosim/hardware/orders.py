@@ -16,13 +16,15 @@ POLL_S = 0.05
 
 
 class OrderReply(msgspec.Struct):
+    """The outcome of an order or a recovery command, with its `text` for the user."""
+
     done: bool
     """Whether the order has had all its effect."""
     text: str
 
 
 def give(folder: Path, order: str) -> OrderReply:
-    """Raises InputError if no run takes it."""
+    """Gives an order to the run in `folder`, and waits for its reply. Raises InputError if no run takes it."""
     if not (folder / "scenario.yaml").exists() or (folder / "summary.json").exists():
         raise InputError(f"{folder}: no run is under way there; name the folder that `gridloop hil run` printed")
     request, reply, began_s = folder / order, _reply(folder, order), time.monotonic()
@@ -57,6 +59,7 @@ def take(folder: Path, order: str) -> bool:
 
 
 def answer(folder: Path, order: str, done: bool, text: str) -> None:
+    """The run's side: writes the reply to an order."""
     with suppress(OSError):  # A full disk must not keep the run from the next order.
         write_whole(_reply(folder, order), msgspec.json.encode(OrderReply(done, text)))
 

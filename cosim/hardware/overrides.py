@@ -16,6 +16,8 @@ from hil.points import DeviceSettings
 
 
 class HardwareOverrides:
+    """Replaces a step's conditions and set-points by the devices' values, and picks the values to send to them."""
+
     def __init__(self, devices: Sequence[DeviceSettings], site: GridContext) -> None:
         self._site, self._actual = site, site.ports.measured
         points = [(device, point, quantity_of(point, site.ports)) for device in devices for point in device.wired]
@@ -40,13 +42,13 @@ class HardwareOverrides:
                 bus = site.table(quantity.table).bus[row_of(quantity, site)]
                 self._sends.append(("bus.vm_pu", int(site.grid.bus.rows(bus))))
             else:
-                # A real device is told what the model would do, and not its own output.
+                # A real device is sent what the model would do, and not its own output.
                 place = quantity.key, row_of(quantity, site)
                 is_target = place in measured and quantity.key not in site.ports.carried
                 self._sends.append((f"target.{place[0]}" if is_target else place[0], place[1]))
 
     def conditions(self, conditions: Conditions, inputs: Sequence[float]) -> Conditions:
-        """`inputs` has a value for each incoming point. Where one is NaN, the model stands in."""
+        """The conditions with the measured values. `inputs` has one for each incoming point; NaN leaves the model's."""
         if not self._measures:
             return conditions
         values = dict(conditions.values)
@@ -62,7 +64,7 @@ class HardwareOverrides:
         return replace(conditions, values=values)
 
     def commands(self, commands: Commands, inputs: Sequence[float]) -> Commands:
-        """A commanded quantity never obeys the agents. While its command is NaN, it follows its local rule."""
+        """The set-points with the devices' commands in place of the agents'. For NaN, the local rule applies."""
         if not self._commands:
             return commands
         setpoints, released = dict(commands.setpoints), dict[str, Bools]()
@@ -74,7 +76,7 @@ class HardwareOverrides:
         return replace(commands, setpoints=setpoints, released=released)
 
     def outputs(self, values: Signals, signals: dict[str, float]) -> list[float]:
-        """One for each outgoing point."""
+        """The value for each outgoing point, in the simulated grid's units and signs."""
         return [
             self._fixed[k] if k in self._fixed else signals[key] if key in signals else float(values[key][row])
             for k, (key, row) in enumerate(self._sends)

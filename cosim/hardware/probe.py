@@ -14,12 +14,14 @@ from hil.tools.probe import DeviceProbe, probe
 
 
 def wirings_of(world: ResolvedScenario) -> list[DeviceWiring]:
+    """The wiring of each device of a scenario. Raises InputError if it has no hardware."""
     if not world.scenario.hardware:
         raise InputError("the scenario has no `hardware`; add a device, as in the example lab-bench")
     return [wiring_of(device, world.site) for device in world.scenario.hardware]
 
 
 def probe_devices(world: ResolvedScenario, wait_s: float) -> list[DeviceProbe]:
+    """Reads every point of every device once. A device that sends by itself gets `wait_s` seconds to do so."""
     wirings = wirings_of(world)
     with ExitStack() as stack:
         try:

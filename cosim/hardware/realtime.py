@@ -92,6 +92,7 @@ def run_resolved_hardware(
 
 
 def outside_agents(scenario: Scenario) -> set[int]:
+    """The numbers of the agents on nodes that the run does not start. Their answers are recorded for a replay."""
     controller = scenario.controller
     return {k for k, place in enumerate(controller.placement) if place != OWN and controller.transport != "inproc"}
 
@@ -200,7 +201,7 @@ class RealTime(RunHook):
         self.run.notes += [f"{message}." for message in unsafe] + self._arming_notes()
         causes = [*filter(None, [self.bench.fault]), *unsafe]
         if self.bench.waiting and self.bench.armed and error is None:
-            causes.append(f"{self.bench.waiting} was never heard as released")
+            causes.append(f"{self.bench.waiting} never reported that it is not pressed")
         if causes and (error is None or isinstance(error, Stopped)):
             error = RunStopped("; ".join(causes))
         return error
@@ -241,7 +242,7 @@ class RealTime(RunHook):
         notes = [
             (written and not bench.armed, f"Not armed, so nothing was written to {written}."),
             (served and not bench.armed, f"Not armed, so points with a `safe` value were served that value: {served}."),
-            (bench.waiting, f"Nothing was driven, as {bench.waiting} was never heard as released."),
+            (bench.waiting, f"Nothing was driven, as {bench.waiting} never reported that it is not pressed."),
             (unconfirmed, f"The safe values were sent to {unconfirmed}, but the protocol cannot confirm them."),
         ]
         return [message for applies, message in notes if applies]

@@ -40,5 +40,6 @@ def recorded_inputs(result: Result, count: int) -> Iterator[list[float]]:
 
 
 def recorded_entries(result: Result) -> Iterator[AgentRow]:
+    """The rows of a recorded run's table `agents`, in order."""
     for part in result.parts("agents"):
         yield from (AgentRow(**row) for row in part.to_pylist())

@@ -10,13 +10,13 @@ from hil.runtime.reports import release_report, safe_report
 
 
 def make_safe(world: ResolvedScenario) -> OrderReply:
-    """Write or serve the safe values of all its devices."""
+    """Writes or serves the safe values of all devices of a scenario, as `gridloop hil safe` does."""
     failures = (bench := _armed_bench(world)).make_safe()
     return OrderReply(not failures, safe_report([device for device in bench.devices if device.made_safe], failures))
 
 
 def release(world: ResolvedScenario) -> OrderReply:
-    """Hand all its devices back to their own control."""
+    """Hands all devices of a scenario back to their own control, as `gridloop hil release` does."""
     failures = (bench := _armed_bench(world)).release()
     return OrderReply(not failures, release_report(bench, failures))
 

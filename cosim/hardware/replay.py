@@ -32,7 +32,10 @@ from cosim.simulation.run import Simulation
 def replay(
     folder: str | Path, out: str | Path | None = None, *, report: bool = True, progress: Progress | None = None
 ) -> Result:
-    """Into the new folder `out`. If its digest is not the recorded one, its notes say what can have caused that."""
+    """Repeat a hardware run from its recording, with no devices, into the new folder `out`.
+
+    If the digest differs from the recorded one, the notes say what can have caused that.
+    """
     began, recorded = time.perf_counter(), Result(folder)
     if "hardware" not in recorded.summary:
         raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")

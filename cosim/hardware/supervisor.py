@@ -22,7 +22,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class Supervisor:
-    """It works in a thread of its own, so it trips the devices also while a step is held up in compiled code."""
+    """Trips the devices on a signal, an order or the loss of the watchdog.
+
+    It has a thread of its own, so it also works while a step is held up in compiled code.
+    """
 
     def __init__(self, bench: Bench, folder: Path, interrupts: Interrupts, watchdog: Watchdog | None) -> None:
         self._bench, self._folder, self._interrupts, self._watchdog = bench, folder, interrupts, watchdog
@@ -41,7 +44,10 @@ class Supervisor:
         self._thread.start()
 
     def close(self, unsafe: Sequence[str]) -> None:
-        """After the bench is closed. `unsafe` has a sentence for each device that did not take its safe values."""
+        """Ends the thread, and answers the orders that wait. Call it after the bench is closed.
+
+        `unsafe` has a sentence for each device that did not take its safe values.
+        """
         self._closed.set()
         self._thread.join(CONNECT_S)
         self._opened.close()

@@ -11,15 +11,17 @@ from hil.points import DeviceSettings
 from hil.runtime.device_state import DeviceWiring
 
 OVERLOAD = 1.5
-"""A measured power past this many times the rating is taken for garbage."""
+"""A measured power past this many times the rating is rejected as implausible."""
 LARGEST_STATE = 1e12
 
 
 def row_of(quantity: Quantity, site: GridContext) -> int:
+    """The position of the quantity's element in the arrays of its table."""
     return site.table(quantity.table).index.tolist().index(quantity.element)
 
 
 def wiring_of(device: DeviceSettings, site: GridContext) -> DeviceWiring:
+    """The device with its element's ratings and its points' plausible ranges, with powers divided by `power_scale`."""
     ranges = {}
     for point in device.wired:
         if quantity := quantity_of(point, site.ports):

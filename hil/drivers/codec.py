@@ -1,4 +1,4 @@
-"""Numbers as devices pack them."""
+"""Converts raw numbers to and from the integer and floating-point types that devices use."""
 
 import math
 import struct
@@ -25,6 +25,7 @@ _LARGEST_FLOAT32 = 3.4028234e38
 
 
 def size_of(kind: str) -> int:
+    """The size in bytes of a number type, such as `int16`."""
     return struct.calcsize(f"<{FORMATS[kind]}")
 
 
@@ -37,7 +38,10 @@ def span_of(kind: str) -> tuple[float, float]:
 
 
 def pack(kind: str, raw: float, endian: str = ">") -> bytes:
-    """It saturates, and never wraps. In a whole number, NaN is SunSpec's "not implemented": 0x80… or 0xFF…."""
+    """The bytes of `raw` as the type `kind`. A number out of range saturates, and never wraps.
+
+    In an integer type, NaN becomes SunSpec's "not implemented": 0x80… if it is signed, and else 0xFF….
+    """
     low, high = span_of(kind)
     if kind.startswith("float"):
         number = raw if math.isnan(raw) else min(max(raw, low), high)
@@ -49,6 +53,7 @@ def pack(kind: str, raw: float, endian: str = ">") -> bytes:
 
 
 def unpack(kind: str, data: bytes, endian: str = ">") -> float:
+    """The raw number in `data`, of the type `kind`. `endian` is `>` for big-endian, or `<`."""
     return float(struct.unpack(endian + FORMATS[kind], data)[0])
 
 

@@ -12,11 +12,15 @@ from hil.points import DeviceSettings, Point
 
 
 class OwnPoint(Point):
+    """A point of a device with a driver of your own."""
+
     address: int | str | None = None
     """Where it is, in your driver's terms."""
 
 
 class OwnSettings(DeviceSettings):
+    """A device with a driver of your own, whose class is named as the `protocol`."""
+
     params: dict[str, Any] = Field(default_factory=dict)
     """For your driver."""
     points: list[OwnPoint] = Field(min_length=1)

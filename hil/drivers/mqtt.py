@@ -33,6 +33,8 @@ Topic = Annotated[str, AfterValidator(_one_topic)]
 
 
 class MqttPoint(Point):
+    """A point on an MQTT topic."""
+
     topic: Topic
     """With no wildcard."""
     field: str | None = None
@@ -78,7 +80,7 @@ class MqttSettings(DeviceSettings):
 
 
 def number_in(payload: bytes, field: str | None) -> float | None:
-    """NaN if what is there is no number. None if this payload has no such field."""
+    """The number in a payload, or in its JSON `field`. NaN if it is no number, and None if the field is missing."""
     try:
         value: Any = msgspec.json.decode(payload) if field else payload.decode().strip().strip('"')
     except (ValueError, RecursionError):
@@ -117,9 +119,10 @@ def _by_topic(points: Iterable[MqttPoint]) -> dict[str, list[MqttPoint]]:
 
 
 class Mqtt(Driver[MqttSettings]):
-    """A message counts as published when the broker has sent it back, as a broker may acknowledge one that it discards.
+    """The MQTT driver. A message counts as published only when the broker has sent it back.
 
-    Set-points go at QoS 0 and are not retained, so that the broker keeps none for a device that is offline.
+    A broker may acknowledge a message that it discards. Set-points go at QoS 0 and are not retained, so that the
+    broker keeps none for a device that is offline.
     """
 
     _clients: Sequence[Client] = ()

@@ -25,6 +25,8 @@ ICMP_WAIT_S = 0.02
 
 
 class UdpPoint(Point):
+    """A number in a UDP datagram."""
+
     type: NumberType = "float64"
     """Those that are sent make one datagram, and the others one, each in this order and without padding."""
 
@@ -80,7 +82,7 @@ def _address(endpoint: str) -> tuple[socket.AddressFamily, tuple]:
 
 
 class Udp(Driver[UdpSettings]):
-    """Nothing confirms a datagram. A closed port shows only by the ICMP message that its host sends back."""
+    """The UDP driver. Nothing confirms a datagram, and a closed port shows only by its host's ICMP message."""
 
     confirms = False
     _in: socket.socket | None = None
@@ -141,7 +143,7 @@ class Udp(Driver[UdpSettings]):
         data, other = self._last[self._edges[place] : self._edges[place + 1]], "<" if self._endian == ">" else ">"
         swapped = not plausible(unpack(self._types[point], data, self._endian))
         swapped = swapped and plausible(unpack(self._types[point], data, other))
-        return data.hex(" "), f"try endian: {'little' if other == '<' else 'big'}" * swapped
+        return data.hex(" "), f"try endian: {'little' if other == '<' else 'big'}" if swapped else ""
 
     def close(self) -> None:
         sockets, self._in, self._out = (self._in, self._out), None, None

@@ -15,8 +15,13 @@ from hil.safety.locks import locking
 
 
 class Bench:
+    """All devices of a run. Call `open`, then `latch` and `offer` in each step, and at last `close`.
+
+    Values are in the points' units at the real device, so without `power_scale`. `now_s` is `time.monotonic()`.
+    """
+
     def __init__(self, wirings: Sequence[DeviceWiring], step_s: float, armed: bool) -> None:
-        """`step_s` is on the wall clock. Raises DeviceError."""
+        """`step_s` is the length of a step on the wall clock. Raises DeviceError if a driver cannot be made."""
         self.armed, self.journal, self._held = armed, ExchangeLog(), ExitStack()
         self._trip_lock, self._last_trip, self._is_halted = threading.Lock(), "", False
         self.notes: list[str] = []
@@ -50,11 +55,11 @@ class Bench:
 
     @property
     def waiting(self) -> str:
-        """The emergency stop that has not yet been heard as released, if a device is at rest for that."""
+        """The name of an emergency stop that has never been clear, if a device is on its safe values for that."""
         return next((state.waiting for state in self.states if state.waiting), "")
 
     def open(self) -> None:
-        """Nothing is written yet. Raises DeviceError if the run must not start; `close` is still to be called."""
+        """Locks and connects the devices. Raises DeviceError if the run must not start; call `close` even then."""
         self._check_arming([device for device in self.devices if type(device.driver).limits is Driver.limits])
         for state in self.states:
             self._held.enter_context(locking(state.name, state.settings.holds))
@@ -81,7 +86,7 @@ class Bench:
             self.notes.append(f"{message[0].upper()}{message[1:]}.")
 
     def latch(self, now_s: float) -> list[tuple[float, float]]:
-        """For each of `incoming`, its value at the device, or NaN, and its age."""
+        """The inputs of a step: for each point of `incoming`, its value (NaN if stale) and its age in seconds."""
         for device in self.devices:
             was = device.state.tripped
             device.state.watch(now_s)
@@ -90,13 +95,14 @@ class Bench:
         return [latched for state in self.states for latched in state.latch(now_s)]
 
     def offer(self, values: list[float], now_s: float) -> None:
-        """One for each of `outgoing`."""
+        """Gives the devices' threads the outputs of a step, one for each point of `outgoing`. It does not wait."""
         first = 0
         for device in self.devices:
             device.offer(values[first : (first := first + len(device.state.output_channels))], now_s)
 
     @property
     def tripped(self) -> bool:
+        """Whether any device is tripped."""
         return any(state.tripped for state in self.states)
 
     def trip_all(self, why: str) -> None:
@@ -127,7 +133,7 @@ class Bench:
         self.trip_all(why)
 
     def close(self) -> list[str]:
-        """Returns a sentence for each armed device that could not be put on its safe values."""
+        """Puts the armed devices on their safe values, and disconnects. Returns a sentence for each failure."""
         driven = [
             each for each in self.devices if each.armed and each.state.can_trip and each.state.offered is not None
         ]
@@ -207,7 +213,7 @@ class Bench:
         return [_failure(each, "put on its safe values", each.last_error) for each in devices if not each.made_safe]
 
     def _stop_trip_cause(self) -> str:
-        """Why not every emergency stop counts as released. Empty if all do."""
+        """Why an emergency stop is not clear, as a sentence. Empty if all are clear."""
         return next(filter(None, [stop.trip_cause(time.monotonic()) for stop in self._stops]), "")
 
     def _refuse_reset(self, device: str, why: str) -> str:
@@ -229,9 +235,7 @@ class Bench:
         problems = []
         for device in (device for device in devices if device.writes):
             if names := ", ".join(point.name for point in device.state.points_without_limits):
-                why = f" (it cannot tell its own: {device.last_error})" * (
-                    device.errors > 0 and bool(device.last_error)
-                )
+                why = f" (it cannot tell its own: {device.last_error})" if device.errors and device.last_error else ""
                 problems.append(f"{device.name}: cannot be armed; give `min`, `max` and `safe` for {names}{why}")
             if device.state.rating_mismatch:
                 problems.append(f"{device.name}: cannot be armed, as {device.state.rating_mismatch}")

@@ -27,14 +27,17 @@ Ending = Literal["run", "safe", "nothing"]
 
 
 def describe_error(error: BaseException) -> str:
+    """An exception as a short text for the user."""
     if isinstance(error, DeviceError):
         return str(error)
     return error.strerror if isinstance(error, OSError) and error.strerror else format_exception(error)
 
 
 class Device:
+    """One device in a run: its driver, its `state`, and the thread that reads and writes it."""
+
     def __init__(self, state: DeviceState, journal: ExchangeLog, armed: bool, first: int) -> None:
-        """Its points are numbered from `first`."""
+        """In the exchange log, the device's points are numbered from `first`."""
         self.state, self._journal, self.name = state, journal, state.name
         settings = self._settings = state.settings
         self._numbers = {point: first + place for place, point in enumerate(settings.wired)}
@@ -45,8 +48,13 @@ class Device:
         self.round_trip_ms, self.errors = LatencyHistogram(), 0
         self.withheld: dict[str, tuple[float, float, float]] = {}
         """Unarmed: the least, the greatest and the last value that each point would have been given."""
-        self.last_error, self.fatal = "it has not answered yet", False
-        self.opened, self.made_safe = threading.Event(), False
+        self.last_error = "it has not answered yet"
+        """Empty while the link works."""
+        self.fatal = False
+        """Whether the last error keeps a run from starting."""
+        self.opened = threading.Event()
+        self.made_safe = False
+        """Whether the thread has ended with the device on its safe values."""
         self.unchecked = self.writes and type(self.driver).check_arming is not Driver.check_arming
         """Whether its driver has a check before arming that has not passed yet."""
         self.rested = False
@@ -70,13 +78,16 @@ class Device:
         return {point: point.value_of(raw) for point, raw in raws.items()}
 
     def start(self) -> None:
+        """Starts the thread, unless it has been started."""
         if self._thread.ident is None:
             self._thread.start()
 
     def wake(self) -> None:
+        """Has the thread look at the state now, and not at the end of its period."""
         self._wake.set()
 
     def offer(self, values: list[float], now_s: float) -> None:
+        """Hands over a step's values, one for each outgoing point. `now_s` is `time.monotonic()`."""
         self.state.offered = values, now_s
         if values and now_s - self._written_s >= self._settings.period_s:
             self._wake.set()
@@ -88,10 +99,12 @@ class Device:
         self.wake()
 
     def stop(self, ending: Ending = "run") -> None:
+        """Asks the thread to write what `ending` says, and then to end. Only the first call counts."""
         self._ending = self._ending or ending
         self._wake.set()
 
     def join(self, timeout_s: float) -> None:
+        """Waits up to `timeout_s` for the thread to end."""
         if self._thread.is_alive():
             self._thread.join(max(timeout_s, 0))
 
@@ -114,7 +127,7 @@ class Device:
             self.state.withdraw_stops(time.monotonic())
 
     def _is_permitted(self) -> bool:
-        """Whether the next write may let power flow. A stop of the device itself is read first, as no other can."""
+        """Whether the next write may let power flow. The device's own stops are read first: only this thread can."""
         if self.state.own_stops:
             self._read(driven=False)
         self.state.watch(now_s := time.monotonic())
@@ -151,7 +164,7 @@ class Device:
             self._is_open, self._read_s = True, -math.inf
 
     def _cycle(self) -> float:
-        """Returns how long there is nothing to do."""
+        """Reads, checks and writes whatever is due. Returns the seconds until the next thing is due."""
         state, period_s = self.state, self._settings.period_s
         self._open()
         if self.unchecked and not state.points_without_limits:
@@ -242,7 +255,10 @@ class Device:
         self.wake()
 
     def _fail(self, error: BaseException, began_s: float) -> None:
-        """The link counts as failing from `began_s`, as a request may have waited a whole timeout for its answer."""
+        """Handles an exception of the driver, and closes it.
+
+        The link counts as failing from `began_s`, as a request may have waited a whole timeout for its answer.
+        """
         state, cause = self.state, describe_error(error)
         self.errors, self._is_open, self.rested = self.errors + 1, False, False
         # The link is sound again only when a write has worked too.

@@ -1,4 +1,4 @@
-"""All that is known of one device, and what follows from it. It does no I/O, and is told the time."""
+"""The state of one device: its readings, its set-points, and when it must trip. It does no I/O and reads no clock."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ RATING_TOLERANCE = 1.05
 
 @dataclass(frozen=True)
 class DeviceWiring:
-    """A device, and what the simulated grid says of it. Powers are the real device's."""
+    """A device's settings, with the ratings and ranges of its simulated element. Powers are the real device's."""
 
     settings: DeviceSettings
     simulated: Nameplate | None = None
@@ -56,8 +56,14 @@ class DeviceState:
         self.can_trip = bool(self.output_channels) and (
             not settings.serves or any(p.safe is not None for p in self.output_channels)
         )
-        self.tripped, self.trips, self.rating_mismatch = "", 0, ""
+        """Whether the device is written to, or is served a point with a safe value."""
+        self.tripped = ""
+        """The cause of its trip. Empty while it is not tripped."""
+        self.trips = 0
+        self.rating_mismatch = ""
+        """Why the real device is too small for the simulated element. Empty if it is not."""
         self.offered: tuple[Sequence[float], float] | None = None
+        """The last step's values for the outgoing points, and their time. None before the first step."""
         self.failing_s = math.inf
         """Since when its link has not worked."""
         self.fault = ""
@@ -67,7 +73,7 @@ class DeviceState:
     def apply_nameplate(
         self, nameplate: Nameplate | None, limits: Callable[[Point], tuple[float, float, float] | None]
     ) -> None:
-        """What the device says of itself. The file can narrow its limits, but not widen them."""
+        """Takes the ratings and limits that the device reports. The scenario can narrow them, but not widen them."""
         for point, channel in self.output_channels.items():
             if (raws := limits(point)) is not None:
                 low, safe, high = sorted(map(point.value_of, raws))
@@ -78,27 +84,33 @@ class DeviceState:
         simulated, scale = self.wiring.simulated, self.settings.power_scale
         if nameplate is not None and simulated is not None and nameplate.max_w > 0:
             ratio = simulated.max_w / nameplate.max_w
-            self.rating_mismatch = (
-                f"{self.settings.simulated} is rated {scale * simulated.max_w / 1000:.4g} kW, but the nameplate's "
-                f"{nameplate.max_w / 1000:.4g} kW make only {scale * nameplate.max_w / 1000:.4g} kW at a power_scale "
-                f"of {scale:g}; raise that to {scale * ratio:.3g}"
-            ) * (ratio > RATING_TOLERANCE)
+            if ratio > RATING_TOLERANCE:
+                self.rating_mismatch = (
+                    f"{self.settings.simulated} is rated {scale * simulated.max_w / 1000:.4g} kW, but the nameplate's "
+                    f"{nameplate.max_w / 1000:.4g} kW make only {scale * nameplate.max_w / 1000:.4g} kW at a "
+                    f"power_scale of {scale:g}; raise that to {scale * ratio:.3g}"
+                )
+            else:
+                self.rating_mismatch = ""
             for point, incoming in self.input_channels.items():
                 incoming.limits = self._incoming(point, 1 / ratio if point.is_power and 0 < ratio < 1 else 1.0)
 
     @property
     def points_without_limits(self) -> list[Point]:
-        """The points that keep it from being armed."""
+        """The written points that lack `min`, `safe` or `max`, and so keep the device from being armed."""
         written = () if self.settings.serves else self.output_channels.values()
         return [each.point for each in written if each.point.name not in SIGNALS["send"] and not each.limits.complete]
 
     @property
     def waiting(self) -> str:
-        """The emergency stop that has not yet been heard as released, if any. Until it is, the device is at rest."""
+        """The name of an emergency stop that has never been clear, if any. Until then, safe values go out."""
         return next((stop.name for stop in self.stops if self.can_trip and not stop.was_cleared), "")
 
     def receive(self, readings: Readings, at_s: float, driven: bool = False) -> None:
-        """`driven` says whether the device holds live values of ours, with which its read-backs must agree."""
+        """Checks and stores raw readings, and acts on an emergency stop or a reset among them.
+
+        `driven` says whether the device holds live set-points, with which its read-backs must agree.
+        """
         wants_reset = False
         for point, raw in readings.items():
             value = None if raw is None else point.value_of(float(raw))
@@ -119,17 +131,18 @@ class DeviceState:
             self._reset_all()
 
     def is_stale(self, channel: InputChannel, now_s: float) -> bool:
-        """A device whose heartbeat stands still is frozen, whatever it answers."""
+        """Whether a reading is too old. All readings are while the device's heartbeat stands still."""
         return channel.is_stale(now_s) or any(beat.is_stale(now_s) for beat in self._heartbeats)
 
     def latch(self, now_s: float) -> list[tuple[float, float]]:
+        """For each incoming point, its value (NaN if stale) and its age in seconds."""
         latched = [channel.latch(now_s) for channel in self.input_channels.values()]
         if self._heartbeats and any(beat.is_stale(now_s) for beat in self._heartbeats):
             return [(math.nan, age_s) for _, age_s in latched]
         return latched
 
     def watch(self, now_s: float) -> None:
-        """Trips the device if it must, and all devices if an emergency stop is no longer released."""
+        """Trips the device if it must, and all devices if an emergency stop is no longer clear."""
         for stop in self.stops:
             if (why := stop.trip_cause(now_s)) and stop.was_cleared and self.offered is not None:
                 self._trip_all(why)
@@ -137,7 +150,7 @@ class DeviceState:
             self.trip(why)
 
     def lose_link(self, why: str) -> None:
-        """Before the first step nothing is driven, and nothing trips."""
+        """Trips the device for a lost link. Before the first step it holds no live value, and does not trip."""
         if self.offered is not None:
             self.trip(f"its link is lost: {why}")
 
@@ -148,12 +161,13 @@ class DeviceState:
         self.watch(now_s)
 
     def trip(self, why: str) -> None:
+        """Latches a trip with the cause `why`, if the device can trip and is not tripped yet."""
         if self.can_trip and not self.tripped:
             self.tripped, self.trips = why, self.trips + 1
             self._journal.note("tripped", self.name, why)
 
     def reset(self, now_s: float) -> str:
-        """Returns why it stays tripped, if it does."""
+        """Clears the trip. Returns why the device stays tripped, or an empty string."""
         if not self.tripped:
             return ""
         if not (why := self.fault or self._cause_to_trip(now_s, 0.0)):
@@ -206,7 +220,7 @@ class DeviceState:
         return self.offered is not None and now_s - self.offered[1] > self._step_s + self.timeout_s
 
     def _incoming(self, point: Point, wider: float) -> PointLimits:
-        """A command needs no range of ours, as the simulated device clips it."""
+        """The limits of an incoming point. A command gets no default range, as the simulated device clips it."""
         low, high = self.wiring.ranges.get(point.name if point.measure else "", (-math.inf, math.inf))
         return PointLimits.of(point, PointLimits(low * wider, high * wider))
 

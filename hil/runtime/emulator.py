@@ -29,7 +29,7 @@ Q_OF_RANGE = 0.44 / 1.5
 
 @contextmanager
 def emulating(wirings: Sequence[DeviceWiring]) -> Iterator[None]:
-    """Raises DeviceError if one does not start."""
+    """Runs one emulator process for each device, during the `with` block. Raises DeviceError if one fails."""
     children: list[ChildProcess] = []
     with tempfile.TemporaryDirectory() as folder:
         try:
@@ -49,6 +49,8 @@ def emulating(wirings: Sequence[DeviceWiring]) -> Iterator[None]:
 
 
 class EmulatedDevice:
+    """The device's end of a link, with a first-order lag on its outputs and a volt-var droop as its commands."""
+
     def __init__(self, wiring: DeviceWiring) -> None:
         self._wiring, self._received = wiring, dict[str, float]()
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
@@ -111,7 +113,7 @@ def main() -> None:
 
 
 def _report_start(status_file: Path, failure: str) -> None:
-    """Once, for the run that waits for it."""
+    """Tells the waiting run, once, that the emulator has started. `failure` is empty if that has worked."""
     if not status_file.exists():
         status_file.with_suffix(".new").write_text(failure, "utf-8")
         status_file.with_suffix(".new").replace(status_file)

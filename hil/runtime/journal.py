@@ -1,4 +1,4 @@
-"""What the devices' threads have to tell: events, and every exchange."""
+"""The events and exchanges that the devices' threads report to the run."""
 
 import time
 from collections import deque
@@ -10,12 +10,16 @@ REPEAT_S = 10.0
 
 
 class Notice(NamedTuple):
+    """An event of a device, such as a trip. `device` is empty if it concerns none in particular."""
+
     kind: str
     device: str
     detail: str
 
 
 class Exchange(NamedTuple):
+    """One read, write or error of a device, as a row of the table `exchanges`."""
+
     wall_ns: int
     device: str
     kind: str
@@ -27,6 +31,8 @@ class Exchange(NamedTuple):
 
 
 class ExchangeLog:
+    """Queues of events and exchanges. Any thread may add to them, and the run takes them out."""
+
     def __init__(self) -> None:
         self.notices: deque[Notice] = deque()
         self.recent: deque[tuple[float, Notice]] = deque(maxlen=100)
@@ -34,7 +40,7 @@ class ExchangeLog:
         self._logged_s: dict[tuple[str, str, str], float] = {}
 
     def note(self, kind: str, device: str, detail: str, topic: str | None = None) -> None:
-        """Of one `topic`, only one notice in a while is kept."""
+        """Adds an event. Of those with the same kind, device and `topic`, one in `REPEAT_S` seconds is kept."""
         if topic is not None:
             if time.monotonic() < self._logged_s.get((kind, device, topic), -REPEAT_S) + REPEAT_S:
                 return
@@ -50,9 +56,10 @@ class ExchangeLog:
         round_trip_ms: float | None = None,
         error: str | None = None,
     ) -> None:
+        """Adds an exchange, with the present time. `raws` has raw numbers by the point's number."""
         self.exchanges.append(Exchange(time.time_ns(), device, kind, raws, round_trip_ms, error))
 
 
 def drain(queue: deque[T]) -> Iterator[T]:
-    """What is in it now. Other threads may go on adding."""
+    """Takes out the items that are in the queue now. Other threads may go on adding."""
     return (queue.popleft() for _ in range(len(queue)))

@@ -14,7 +14,7 @@ SWITCH_S = 0.0001
 
 
 class LatencyHistogram:
-    """Percentiles of many times, to three digits, in little memory."""
+    """Counts durations in ms, rounded to three digits, so that percentiles need little memory."""
 
     def __init__(self) -> None:
         self._counts: Counter[float] = Counter()
@@ -23,6 +23,7 @@ class LatencyHistogram:
         self._counts[float(f"{round(ms, 3):.3g}")] += 1
 
     def summary(self) -> dict[str, float | None]:
+        """The median (`p50`), the 99th percentile (`p99`) and the `max`, in ms. Each is None with no data."""
         counts = sorted(self._counts.copy().items())
         total, passed = sum(count for _, count in counts), 0
         found: dict[str, float | None] = dict.fromkeys(("p50", "p99", "max"))
@@ -35,6 +36,8 @@ class LatencyHistogram:
 
 
 class Pacer:
+    """Starts each step at its time on the wall clock, `step_s` seconds apart, and counts those that overrun."""
+
     def __init__(self, step_s: float) -> None:
         self.step_s = step_s
         self.late_ms = LatencyHistogram()
@@ -42,7 +45,7 @@ class Pacer:
         self._zero_s: float | None = None
 
     def wait(self, step: int) -> float:
-        """Until that step is due. Returns by how many ms it is late. Step 0, which warms up, starts at once."""
+        """Waits until the step is due, and returns by how many ms it is late. Step 0 warms up, and starts at once."""
         if self._zero_s is None:
             return 0.0
         due_s = self._zero_s + step * self.step_s
@@ -53,7 +56,7 @@ class Pacer:
         return 1000 * (now_s - due_s)
 
     def done(self, step: int, late_ms: float) -> bool:
-        """Whether it has run into the next step's time."""
+        """Notes the end of a step, and returns whether it has run into the next step's time."""
         if self._zero_s is None:
             self._zero_s, self.wall_start_ns = time.perf_counter(), time.time_ns()
             return False
@@ -65,7 +68,7 @@ class Pacer:
 
 @contextmanager
 def realtime_context() -> Iterator[None]:
-    """Keeps the garbage collector off all that exists by now, and other threads' turns short."""
+    """Lowers latency: the garbage collector skips all existing objects, and threads switch more often."""
     before_s = sys.getswitchinterval()
     gc.freeze()
     sys.setswitchinterval(SWITCH_S)

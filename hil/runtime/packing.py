@@ -1,4 +1,4 @@
-"""A device's wiring as one word of text, for another process. It is plain data, and is validated when it is read."""
+"""Passes a device's wiring to another process, as plain data that is validated when it is read."""
 
 from base64 import b64decode, b64encode
 from dataclasses import asdict
@@ -12,12 +12,13 @@ from hil.runtime.device_state import DeviceWiring
 
 
 def pack_wiring(wiring: DeviceWiring) -> str:
+    """The wiring as Base64 text."""
     # Not JSON, which would change a driver's `params` that hold NaN, or numbers as keys.
     data = wiring.settings.model_dump(exclude_none=True), wiring.simulated and asdict(wiring.simulated), wiring.ranges
     return b64encode(msgspec.msgpack.encode(data, enc_hook=str)).decode()
 
 
 def unpack_wiring(word: str) -> DeviceWiring:
-    """Raises pydantic's ValidationError, as for a driver that this process cannot load."""
+    """The inverse of `pack_wiring`. Raises pydantic's ValidationError, as for a driver that cannot be loaded."""
     settings, simulated, ranges = msgspec.msgpack.decode(b64decode(word))
     return DeviceWiring(TypeAdapter(AnyDevice).validate_python(settings), simulated and Nameplate(**simulated), ranges)

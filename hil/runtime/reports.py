@@ -1,4 +1,4 @@
-"""What the user is told after devices were given their safe values, or were released. It claims only what is known."""
+"""The reports for the user after devices were made safe or released. They claim only what is confirmed."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,7 +8,7 @@ from hil.runtime.device import Device
 
 
 def safe_report(devices: Sequence[Device], failures: Iterable[str]) -> str:
-    """`devices` are those to which the safe values went out without an error."""
+    """The sentences on `devices`, whose safe values went out without an error, and then the `failures`."""
     return _sentences(
         ("Now on their safe values", [device for device in devices if device.driver.confirms]),
         ("Sent their safe values, with no confirmation", [device for device in devices if not device.driver.confirms]),

@@ -46,7 +46,7 @@ LAST_S, LAST_TIMEOUTS = 60.0, 20
 
 
 class Watchdog:
-    """The run's side. The process starts at once, and writes nothing unless the run dies after `drive`."""
+    """The run's handle on its watchdog process, which starts at once. It writes only if the run dies after `drive`."""
 
     def __init__(self, wirings: Sequence[DeviceWiring], step_s: float, folder: Path) -> None:
         self._log = folder.resolve() / LOG_FILE
@@ -62,11 +62,11 @@ class Watchdog:
 
     @property
     def failure(self) -> str:
-        """Why it no longer protects the devices, as a sentence. Empty while it does."""
+        """Why the watchdog no longer protects the devices, as a sentence. Empty while it does."""
         return self._failure and f"the watchdog process {self._failure}; see {self._log}"
 
     def wait_until_ready(self) -> None:
-        """Or until there is a `failure`."""
+        """Waits until the watchdog has loaded its drivers and locked the devices, or there is a `failure`."""
         deadline_s = time.monotonic() + START_S
         while not self._failure and READY.encode() not in self._log.read_bytes():
             if time.monotonic() > deadline_s:
@@ -74,13 +74,13 @@ class Watchdog:
             time.sleep(0.02)
 
     def drive(self) -> None:
-        """Call it before any value is offered to the devices."""
+        """Tells the watchdog that live values follow. Call it before any value is offered to the devices."""
         if not self._driving:
             self._driving = True
             self._send(DRIVING)
 
     def dismiss(self) -> None:
-        """The run has seen to the devices itself."""
+        """Ends the watchdog with no write, as the run has written the safe values itself."""
         self._dismissed.set()
         self._thread.join(1.0)
         if self._child.process.poll() is None and not self._thread.is_alive():

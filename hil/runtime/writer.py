@@ -14,6 +14,8 @@ Raws = Mapping[Point, float]
 
 
 class DeviceWriter:
+    """Calls a driver's write methods in the right order, with the start-up points apart from the set-points."""
+
     def __init__(
         self, driver: Driver, record: Callable[[str, Raws, float], None], is_permitted: Callable[[], bool]
     ) -> None:

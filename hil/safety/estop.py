@@ -1,4 +1,4 @@
-"""An emergency stop, which counts as released only while its source keeps saying so. Times are monotonic seconds."""
+"""An emergency stop. It is clear (not pressed) only while its source keeps sending 0. Times are monotonic seconds."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ from hil.safety.interlock import InputChannel
 
 
 class EmergencyStop:
+    """One `estop` point, judged by its last value, the age of that value, and its source's heartbeat."""
+
     def __init__(self, source: DeviceSettings, channel: InputChannel, heartbeats: Sequence[InputChannel]) -> None:
         """`heartbeats` are those of the device `source`, from which the stop comes."""
         self.name = f"the emergency stop of {source.name}"
@@ -17,22 +19,22 @@ class EmergencyStop:
         """Whether it has ever been clear. Until then nothing is driven. From then on, a `trip_cause` trips all."""
 
     def trip_cause(self, now_s: float) -> str:
-        """Why it does not count as released, as a sentence. Empty if it does."""
+        """Why the stop is not clear, as a sentence. Empty if it is clear."""
         value, received_s = self._channel.reading
         if received_s == -math.inf:
-            return f"{self.name} has not been heard"
+            return f"{self.name} has sent no value"
         if value != 0:
             return f"{self.name} {'has no valid value' if math.isnan(value) else 'is pressed'}"
         # One reading of a heartbeat may come from a program that has stopped.
         if any(beat.is_stale(now_s) or beat.taken < 2 for beat in self._heartbeats):
             return f"{self.name} is silent, as the device's heartbeat stands still"
         if self._channel.is_stale(now_s) and not self._is_confirmed_by_heartbeat(received_s):
-            return f"{self.name} is silent, as it was not heard within the `timeout` of {self._timeout_s:g} s"
+            return f"{self.name} is silent, as it was not sent within the `timeout` of {self._timeout_s:g} s"
         self.was_cleared = True
         return ""
 
     def withdraw(self, now_s: float) -> None:
-        """Its source's link is lost, so the last release holds no longer."""
+        """Discards a last value of 0, because the link to the stop's source is lost."""
         if self._channel.reading[0] == 0:
             self._channel.receive(None, now_s)
 

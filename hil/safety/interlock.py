@@ -12,6 +12,8 @@ READ_BACK_SHARE = 0.02
 
 @dataclass(frozen=True)
 class PointLimits:
+    """A point's range and safe value, in its unit, and its greatest rate of change, in that unit per second."""
+
     min: float = -math.inf
     max: float = math.inf
     safe: float = math.nan
@@ -19,19 +21,22 @@ class PointLimits:
 
     @classmethod
     def of(cls, point: Point, default: "PointLimits") -> "PointLimits":
-        """What the file says of the point, else the default."""
+        """The limits that the scenario gives for the point, with `default` for those that it leaves out."""
         return cls(
             **{name: getattr(default, name) if (own := getattr(point, name)) is None else own for name in vars(default)}
         )
 
     @property
     def complete(self) -> bool:
+        """Whether `min`, `safe` and `max` are all known, as arming requires."""
         return math.isfinite(self.min + self.safe + self.max)
 
     def clip(self, value: float) -> float:
+        """The value, held to the range."""
         return min(max(value, self.min), self.max)
 
     def slewed(self, last: float, value: float, elapsed_s: float) -> float:
+        """The value, held to what the rate allows in `elapsed_s` after the value `last`."""
         if self.rate == math.inf or math.isnan(last):
             return value
         return min(max(value, last - self.rate * elapsed_s), last + self.rate * elapsed_s)
@@ -49,13 +54,13 @@ class InputChannel:
         self._ramp = math.nan, 0.0
 
     def receive(self, value: float | None, at_s: float) -> str:
-        """Returns what is wrong with it, if anything."""
+        """Stores a reading if it passes the checks. Returns what is wrong with it, or an empty string."""
         (last, last_s), limits = self.reading, self.limits
         if value is None:
             if self.point.name != HEARTBEAT:
                 self.reading = math.nan, at_s
         elif self.point.name == ESTOP:
-            # A value that is not taken would leave the last release standing.
+            # A value that is not taken would leave the last 0 standing.
             self.reading = value, at_s
         elif not math.isfinite(value):
             return "is not a number"
@@ -70,6 +75,7 @@ class InputChannel:
         return ""
 
     def is_stale(self, now_s: float) -> bool:
+        """Whether the last good reading is older than the device's timeout."""
         return now_s - self.reading[1] > self._timeout_s
 
     def latch(self, now_s: float) -> tuple[float, float]:
@@ -97,7 +103,7 @@ class OutputChannel:
         """The times and values of the latest writes."""
 
     def pass_on(self, value: float, now_s: float) -> str:
-        """Sets `value`. Returns what was wrong with the given one, if anything."""
+        """Sets `value` to the given one, held to the limits. Returns what was wrong with it, or an empty string."""
         limits = self.limits
         if math.isnan(value):
             self.rest(now_s)
@@ -111,6 +117,7 @@ class OutputChannel:
         )
 
     def rest(self, now_s: float) -> None:
+        """Sets `value` to the safe value at once, whatever the rate limit."""
         self.value, self._at_s, self._differs_s, self._has_matched = self.limits.safe, now_s, math.inf, False
 
     def note_write(self, now_s: float, timeout_s: float) -> None:

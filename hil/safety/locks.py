@@ -29,7 +29,7 @@ def place_of(endpoint: str) -> str:
 
 @contextmanager
 def locking(device: str, things: Iterable[str]) -> Iterator[None]:
-    """Raises DeviceError if another run, or the watchdog of one, has any of these things."""
+    """Locks a device's ports, lines or topics. Raises DeviceError if another run, or its watchdog, has one."""
     with ExitStack() as held:
         for thing in sorted(set(things) - _reserved):
             _locked(device, thing, "watchdog").release()

@@ -9,7 +9,7 @@ _FAULTS = ("SIGABRT", "SIGBUS", "SIGEMT", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS
 
 
 def signals_named(*names: str) -> set[int]:
-    """Those that this operating system has."""
+    """The numbers of those of the named signals that this operating system has."""
     return {getattr(signal, name) for name in names if hasattr(signal, name)}
 
 

@@ -19,6 +19,8 @@ IMPLAUSIBLY_SMALL = 1e-9
 
 @dataclass(frozen=True)
 class PointProbe:
+    """What the probe found for one point: its bytes or text on the wire, its raw number, and any problem."""
+
     point: Point
     wire: str
     raw: float | None
@@ -28,6 +30,8 @@ class PointProbe:
 
 @dataclass
 class DeviceProbe:
+    """What the probe found for one device. `problems` are those of the link or the device as a whole."""
+
     name: str
     findings: list[PointProbe] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -35,11 +39,12 @@ class DeviceProbe:
 
     @property
     def passed(self) -> bool:
+        """Whether neither the device nor any of its points has a problem."""
         return not self.problems and not any(finding.verdict for finding in self.findings)
 
 
 def probe(wiring: DeviceWiring, wait_s: float) -> DeviceProbe:
-    """A device that sends by itself gets `wait_s` to do so."""
+    """Reads each point of a device once. A device that sends by itself gets `wait_s` seconds to do so."""
     settings, result, received = wiring.settings, DeviceProbe(wiring.settings.name), dict[Point, float | None]()
     state = DeviceState(wiring, ExchangeLog(), math.inf)
 
@@ -47,14 +52,16 @@ def probe(wiring: DeviceWiring, wait_s: float) -> DeviceProbe:
         received.update(readings)
 
     def warn(message: str) -> None:
-        result.problems += [message] * (message not in result.problems and len(result.problems) < 5)
+        if message not in result.problems and len(result.problems) < 5:
+            result.problems.append(message)
 
     driver = driver_class(settings)(settings, receive, warn, wiring.simulated)
     try:
         driver.open()
         state.apply_nameplate(driver.nameplate, driver.limits)
         result.nameplate, deadline_s = driver.nameplate, time.monotonic() + wait_s
-        result.problems += [state.rating_mismatch] * bool(state.rating_mismatch)
+        if state.rating_mismatch:
+            result.problems.append(state.rating_mismatch)
         try:
             receive(driver.read())
             while not received.keys() >= state.input_channels.keys() and time.monotonic() < deadline_s:

@@ -1,4 +1,4 @@
-"""We read and write the device's registers."""
+"""The Modbus client, which reads and writes a device's registers."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +17,8 @@ CONFIRM_PAUSE_S = 0.05
 
 
 class ModbusClient(Driver[ModbusSettings]):
+    """The driver for a device that is a Modbus server. It writes only what has changed, unless `rewrite` is set."""
+
     @cached_property
     def _link(self) -> ModbusLink:
         return ModbusLink(self.settings)
@@ -103,7 +105,10 @@ class ModbusClient(Driver[ModbusSettings]):
         return readings
 
     def _put(self, values: Mapping[Point, float], insist: bool) -> None:
-        """Unless it must `insist`, it leaves what somebody else has changed, so that the read-back shows it."""
+        """Writes the raw values that are due. Only with `insist` does it overwrite a change by another client.
+
+        Otherwise that change stays, so that the read-back shows it.
+        """
         due: dict[ModbusPoint, bytes] = {}
         for point in (point for point in self.settings.points if point in values):
             data = encode(point, values[point])

@@ -1,4 +1,4 @@
-"""The usual mistakes in a register map, tried one by one on a value that is not plausible."""
+"""Suggests the byte order or the address that would make an implausible Modbus value plausible."""
 
 from collections.abc import Callable, Iterator
 
@@ -12,7 +12,7 @@ _IMPLAUSIBLY_SMALL = 1e-20
 
 
 def _orders(point: ModbusPoint, data: bytes, plausible: Callable[[float], bool]) -> list[str]:
-    """Those that fit, with the point's own first, and one for each distinct value."""
+    """The byte orders that give a plausible value, one for each distinct value. The point's own comes first."""
     values: dict[float, str] = {}
     for order in (point.order, *ORDERS):
         values.setdefault(decode(point, data, order), order)
@@ -24,11 +24,12 @@ def _orders(point: ModbusPoint, data: bytes, plausible: Callable[[float], bool])
 
 
 def _advice(point: ModbusPoint, data: bytes, order: str, keys: list[str]) -> str:
-    keys = keys + [f"order: {order}"] * (order != point.order)
+    keys = keys if order == point.order else [*keys, f"order: {order}"]
     return f"{', '.join(keys)} (gives {point.value_of(decode(point, data, order)):.6g})"
 
 
 def other_order(point: ModbusPoint, data: bytes, plausible: Callable[[float], bool]) -> str:
+    """A hint that names the other byte orders in which `data` is plausible. Empty if there is none."""
     fitting = [_advice(point, data, order, []) for order in _orders(point, data, plausible) if order != point.order]
     return f"try {' or '.join(fitting)}" if fitting else ""
 
@@ -47,13 +48,16 @@ def _places(point: ModbusPoint) -> Iterator[tuple[str, int]]:
 def suggest_fix(
     point: ModbusPoint, data: bytes | None, plausible: Callable[[float], bool], read: Callable[[str, int], bytes | None]
 ) -> str:
-    """`data` is what is at the point's address, and `read` gives what is at another. Both are None if refused."""
+    """A hint that names the byte orders, registers or tables that give a plausible value. Empty if none does.
+
+    `data` is what is at the point's address, and `read` gives what is at another. Both are None if refused.
+    """
     one_mistake = [_advice(point, data, order, []) for order in _orders(point, data, plausible)] if data else []
     two_mistakes: list[str] = []
     for table, register in _places(point):
         if (there := read(table, register)) and (orders := _orders(point, there, plausible)):
-            keys = [f"register: {register}"] * (register != point.register)
-            keys += [f"table: {table}"] * (table != point.table)
+            keys = [f"register: {register}"] if register != point.register else []
+            keys += [f"table: {table}"] if table != point.table else []
             # Empty registers read as 0 in any order, so they say little.
             likely = orders[0] == point.order and any(there)
             (one_mistake if likely else two_mistakes).append(_advice(point, there, orders[0], keys))

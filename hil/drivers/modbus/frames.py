@@ -41,10 +41,12 @@ class Refused(DeviceError):
 
 
 def to_registers(data: bytes) -> list[int]:
+    """The unsigned 16-bit registers in big-endian bytes."""
     return list(struct.unpack(f">{len(data) // 2}H", data))
 
 
 def to_bytes(registers: Sequence[int]) -> bytes:
+    """The big-endian bytes of unsigned 16-bit registers."""
     return struct.pack(f">{len(registers)}H", *registers)
 
 
@@ -85,6 +87,7 @@ def frame_gap_s(settings: ModbusLinkSettings) -> float:
 
 
 def open_line(settings: ModbusLinkSettings, failure: type[DeviceError]) -> serial.Serial:
+    """Opens the device's serial line for this process alone. Raises `failure`, with the cause, if it cannot."""
     try:
         return serial.Serial(
             settings.serial,

@@ -30,6 +30,8 @@ _HINTS = {
 
 
 class ModbusLink:
+    """A Modbus client's TCP connection or serial line. A failed request raises DeviceError or a subclass."""
+
     def __init__(self, settings: ModbusLinkSettings) -> None:
         self._settings, self.place = settings, settings.connect or settings.serial
         self._decoder = DecodePDU(is_server=False)
@@ -39,7 +41,7 @@ class ModbusLink:
         self._transaction, self._quiet_until_s = 0, 0.0
 
     def open(self) -> None:
-        """Does nothing if it is open."""
+        """Connects, or opens the serial line. Does nothing if the link is open."""
         if self._socket or self._line:
             return
         if self._settings.connect is None:
@@ -58,7 +60,7 @@ class ModbusLink:
             end.close()
 
     def read(self, unit: int, table: str, address: int, count: int) -> bytes:
-        """Two bytes for each address."""
+        """Reads `count` registers or bits from `address`. Returns two big-endian bytes for each."""
         what = f"reading {describe_address(unit, table, address, count)}"
         answer, size = self._ask(_READS[table](dev_id=unit, address=address, count=count), what)
         bits = table in BIT_TABLES
@@ -68,6 +70,7 @@ class ModbusLink:
         return frames.to_bytes(values)
 
     def write(self, unit: int, table: str, address: int, data: bytes) -> None:
+        """Writes holding registers or coils from `address`. `data` has two big-endian bytes for each."""
         values = frames.to_registers(data)
         lone = len(values) == 1 and (table == "coil" or self._settings.single_writes)
         request: ModbusPDU

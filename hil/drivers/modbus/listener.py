@@ -28,7 +28,7 @@ POLL_S = 0.05
 
 
 class ModbusListener:
-    """It serves from when it is made until `close`."""
+    """Answers Modbus requests in a thread of its own, from when it is made until `close`."""
 
     def __init__(self, settings: ModbusLinkSettings, store: "ServingDriver", warn: Callable[[str], None]) -> None:
         self._settings, self._store, self._warn = settings, store, warn
@@ -164,7 +164,7 @@ class ModbusListener:
 
 
 class ServingDriver(Driver[S], RegisterStore):
-    """A driver that is a `RegisterStore`. Its `open` starts `_service`, and it answers requests from `_values`."""
+    """The base of the drivers that serve. Their `open` starts the listener, and they answer from `_values`."""
 
     _service: ModbusListener | None = None
     _values: Mapping[Point, float] = {}

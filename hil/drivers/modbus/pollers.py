@@ -93,6 +93,7 @@ class StopSource:
         self._requests: defaultdict[Hashable, _RepeatCounter] = defaultdict(_RepeatCounter)
 
     def requested(self, connection: Hashable, request: Hashable, wrote_stop: bool) -> None:
+        """Notes a request that was carried out, and whether it wrote the emergency stop."""
         self._requests[connection].add(request)
         if wrote_stop:
             self._connection = connection

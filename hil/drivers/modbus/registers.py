@@ -10,7 +10,7 @@ ON, OFF = b"\0\1", b"\0\0"
 
 
 def reordered(data: bytes, order: str) -> bytes:
-    """From big-endian to that order, and back: each order is its own inverse."""
+    """Converts big-endian bytes to the byte order `order`, or back: each order is its own inverse."""
     if order == "ABCD":
         return data
     if order == "DCBA":
@@ -21,17 +21,22 @@ def reordered(data: bytes, order: str) -> bytes:
 
 
 def is_quantity(point: ModbusPoint) -> bool:
-    """Otherwise it is a signal, in which every pattern is a number: counters wrap, and a PLC's true may be FFFF."""
+    """Whether the point carries a grid quantity, for which one bit pattern means NaN.
+
+    In a signal, every pattern is a number: counters wrap, and a PLC's true may be FFFF.
+    """
     return "." in point.name
 
 
 def encode(point: ModbusPoint, raw: float) -> bytes:
+    """The bytes of the point's registers for a raw number."""
     if (kind := point.kind) == "bit":
         return ON if raw >= 0.5 else OFF
     return reordered(pack(kind, raw), point.order)
 
 
 def decode(point: ModbusPoint, data: bytes, order: str | None = None) -> float:
+    """The raw number in the bytes of the point's registers. `order` replaces the point's own byte order."""
     if (kind := point.kind) == "bit":
         return float(data != OFF)
     data = reordered(data, order or point.order)
@@ -39,4 +44,5 @@ def decode(point: ModbusPoint, data: bytes, order: str | None = None) -> float:
 
 
 def to_hex(data: bytes) -> str:
+    """Registers as text, such as `3F80 0000`."""
     return data.hex(" ", 2).upper()

@@ -17,7 +17,10 @@ COIL_STATES = {b"\xff\0": 1, b"\0\0": 0}
 
 
 class RegisterStore(Protocol):
-    """Two bytes an address. Both calls come from the service's thread. One that raises Refused changes nothing."""
+    """The registers that a server holds, with two bytes for each address.
+
+    Both methods are called from the listener's thread. A call that raises Refused changes nothing.
+    """
 
     def fetch(self, unit: int, table: str, address: int, count: int) -> bytes: ...
 
@@ -25,7 +28,10 @@ class RegisterStore(Protocol):
 
 
 def execute_request(store: RegisterStore, unit: int, pdu: bytes) -> tuple[bytes, tuple[str, int, int] | None]:
-    """Returns the answer's PDU, and the table, address and count of what it has read, if anything. Raises Refused."""
+    """Executes one request. Returns the answer's PDU, and the table, address and count of what was read, if any.
+
+    Raises Refused.
+    """
 
     def require(sound: bool) -> None:
         if not sound:

@@ -1,4 +1,4 @@
-"""We serve the points, and the device reads and writes them."""
+"""The Modbus server, whose registers a device such as a PLC reads and writes."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +12,8 @@ from hil.points import ESTOP, Point
 
 
 class ModbusServer(ServingDriver[ModbusSettings]):
+    """The driver for a device that is a Modbus client. It refuses a request that meets no point."""
+
     _written: Mapping[ModbusPoint, bytes] = {}
     _fault = ""
 
@@ -74,7 +76,7 @@ class ModbusServer(ServingDriver[ModbusSettings]):
         if point in self._written:
             return self._written[point]
         # Were these 0, a client that writes only on change would never write 0, and one that writes back what it
-        # has read would release the emergency stop.
+        # has read would clear the emergency stop.
         if point.name == ESTOP:
             return encode(point, point.raw_of(1.0))
         return encode(point, math.nan) if is_quantity(point) else OFF * point.count

@@ -30,6 +30,7 @@ def _parity(value: Any) -> Any:
 
 
 def describe_address(unit: int, table: str, address: int, count: int = 1) -> str:
+    """A range of addresses as text, such as "holding registers 4 to 5 of unit 1", for messages."""
     span = f"s {address} to {address + count - 1}" if count > 1 else f" {address}"
     return f"{NOUNS[table]}{span} of unit {unit}"
 

@@ -1,4 +1,4 @@
-"""We find a real device's models, read its output and write its set-points."""
+"""The SunSpec client, which finds a real device's models, reads its output and writes its set-points."""
 
 import math
 import time
@@ -23,6 +23,8 @@ LEAST_FOR_VARS = 0.2
 
 
 class SunSpecClient(Driver[SunSpecSettings]):
+    """The driver for a real SunSpec inverter, battery or meter. Raw powers are in W and var."""
+
     _outputs: Mapping[Point, OutputFields] = {}
     _setpoints: Mapping[Point, Setpoint] = {}
     _engaged: Mapping[Point, set[str]] = {}

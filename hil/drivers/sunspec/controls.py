@@ -1,4 +1,4 @@
-"""How each model takes a set-point. Client and served device both go by this. Powers are positive into the grid."""
+"""The fields by which each model takes a set-point, for client and server. Powers are positive into the grid."""
 
 import math
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from hil.drivers.sunspec.ratings import Ratings
 
 @dataclass(frozen=True)
 class SetpointEncoding:
-    """One way to state a set-point."""
+    """One way in which a model states a set-point: in W or var, or as a percentage of a rating."""
 
     field: str
     of: str | None = None
@@ -20,7 +20,7 @@ class SetpointEncoding:
     """Whether it is the one to write if none can be read and none is selected."""
 
     def step(self, ratings: Ratings, sign: float) -> float:
-        """The W or var in one of its units, for a value of that sign."""
+        """The power, in W or var, of one unit of the field, for a set-point of the given sign."""
         if self.of is None:
             return 1.0
         return ratings["absorb" if self.of == "inject" and sign < 0 else self.of] / 100
@@ -28,7 +28,7 @@ class SetpointEncoding:
 
 @dataclass(frozen=True)
 class ControlFields:
-    """The names of one function's fields."""
+    """The names of the fields of one control function, such as the active power limit."""
 
     model: int
     enable: str
@@ -43,16 +43,16 @@ class ControlFields:
 
     @property
     def enable_after(self) -> str:
-        """Only the 700 series has it, like the other values that follow a revert."""
+        """The field that says whether the function stays enabled after a revert. Only the 700 series has it."""
         return f"{self.enable}Rvrt"
 
     @property
     def remaining(self) -> str:
-        """The time that is left until a revert. Only the 700 series has it."""
+        """The field with the time that is left until a revert. Only the 700 series has it."""
         return self.timer.replace("Tms", "Rem")
 
     def form_of(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
-        """The best form that can be read, or else one that can only be written.
+        """The preferred encoding that can be read back, or else one that can only be written.
 
         A write-only field reads as "not implemented", but its scale factor does not.
         """
@@ -65,17 +65,17 @@ class ControlFields:
         return forms[0] if forms and (block.has(self.enable) or self.mandatory) else None
 
     def selecting(self, block: ModelBlock, form: SetpointEncoding) -> dict[str, float]:
-        """What must be set for that form to count."""
+        """The field values that select an encoding."""
         if self.mode and form.mode and block.has(self.mode):
             return {self.mode: block.fields[self.mode].symbols[form.mode]}
         return {}
 
     def stating(self, block: ModelBlock, ratings: Ratings, form: SetpointEncoding, power: float) -> dict[str, float]:
-        """Neighbouring fields, in order, which go in one write."""
+        """The field values that state a set-point. They are neighbours, in order, and go in one write."""
         return {form.field: power / form.step(ratings, power)}
 
     def in_force(self, block: ModelBlock, ratings: Ratings) -> float | None:
-        """None if it is not enabled, and NaN if what is selected is not implemented."""
+        """The set-point in W or var. None if it is not enabled, and NaN if its encoding is not implemented."""
         if block.get(self.enable) != self.on:
             return None
         for form in self.forms:
@@ -85,7 +85,7 @@ class ControlFields:
 
 
 class Window(ControlFields):
-    """Model 124 has no set-point, only a limit each on discharge and charge. Closing the window makes one.
+    """Model 124's limits on discharge and charge. It has no set-point, so both are set to allow only one power.
 
     `OutWRte` is in percent of the greatest discharge, and `InWRte` of the greatest charge. A negative limit on one
     direction is a least power in the other.
@@ -108,7 +108,7 @@ class Window(ControlFields):
         return {name: most if name == limit else -least for name in steps_w}
 
     def in_force(self, block: ModelBlock, ratings: Ratings) -> float | None:
-        """The power in the window that is nearest to 0."""
+        """The power, in W, that is nearest to 0 among those that both limits allow."""
         if not block.has(self.enable) or not (bits := int(block.get(self.enable)) & self.on):
             return None
         steps_w = self._steps_w(block, ratings)

@@ -22,7 +22,7 @@ _KINDS = {"sunssf": "int16", "enum16": "uint16", "bitfield16": "uint16", "bitfie
 
 @dataclass(frozen=True)
 class Field:
-    """What SunSpec calls a point."""
+    """One value of a model, which SunSpec calls a point."""
 
     offset: int
     """In registers, from the model's id."""
@@ -66,6 +66,7 @@ def _repeats(model: int, length: int) -> int:
 
 
 def family_of(model: int) -> int:
+    """The series of a model: 700 for the DER models of IEEE 1547, and 100 for the older ones."""
     return 700 if model >= 700 else 100
 
 
@@ -109,14 +110,14 @@ class ModelBlock:
         return all(self.has(name) and self.encoded(name, each) == self.bytes_of(name) for name, each in values.items())
 
     def encoded(self, name: str, value: float) -> bytes:
-        """It saturates short of the number that means "not implemented"."""
+        """The bytes of a value in a field. It saturates short of the number that means "not implemented" there."""
         field = self.fields[name]
         if math.isnan(number := value / 10 ** self._power(field)):
             return field.missing
         return pack(field.kind, min(number, span_of(field.kind)[1] - 1))
 
     def update(self, values: Mapping[str, float | str]) -> None:
-        """A text is a string's, or the name of a symbol."""
+        """Sets fields by name. A text is the content of a string field, or the name of a symbol."""
         for name, value in values.items():
             field = self.fields[name]
             if field.kind == "string":

@@ -40,7 +40,10 @@ class OutputFields:
 
 
 def output_of(blocks: Mapping[int, ModelBlock], table: str, quantity: str) -> OutputFields | None:
-    """From the first model that implements it. An inverter that is asleep may implement nothing until it wakes."""
+    """The fields of a quantity, from the first model that implements it.
+
+    An inverter that is asleep may implement nothing until it wakes.
+    """
     present = [(blocks[model], name) for model, name in OUTPUTS[table, quantity] if model in blocks]
     return OutputFields((next((each for each in present if each[0].has(each[1])), present[0]),)) if present else None
 

@@ -1,4 +1,4 @@
-"""What a device can do, from whichever of its models says so."""
+"""Reads a SunSpec device's ratings from whichever of its models has them."""
 
 import math
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _OTHERWISE = {"absorb": "inject", "inject": "absorb", "charge": "w", "discharge"
 
 
 def ratings_of(blocks: Mapping[int, ModelBlock], family: int = 700) -> Ratings:
-    """That family's models are asked first."""
+    """The device's ratings. The models of the given series are asked first."""
     ratings = {}
     for key, sources in SOURCES.items():
         ordered = sorted(sources, key=lambda source: family_of(source[0]) != family)

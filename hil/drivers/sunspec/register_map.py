@@ -59,6 +59,8 @@ def adjustable(control: ControlFields, block: ModelBlock) -> list[str]:
 
 
 class RegisterMap:
+    """The SunSpec models that gridloop serves for one simulated element."""
+
     def __init__(self, settings: SunSpecSettings, plate: Nameplate | None, controls: Iterable[ControlFields]) -> None:
         served = [model for model in MODELS.get(settings.table, ()) if family_of(model) in settings.models]
         self.blocks = {model: ModelBlock(model) for model in (1, *(served or [METER]))}
@@ -80,7 +82,7 @@ class RegisterMap:
         ]
 
     def measure(self, raws: Mapping[str, float]) -> None:
-        """By quantity. What is not among them is not implemented."""
+        """Puts the simulated outputs, given by quantity, into the models. A missing one is not implemented."""
         watts, var, soc, beat = (raws.get(key, math.nan) for key in ("p_mw", "q_mvar", "soc_percent", HEARTBEAT))
         var = 0.0 if self._table == "storage" else var
         va, line_v = math.hypot(watts, var), raws.get("vm_pu", math.nan) * self._volts

@@ -35,7 +35,10 @@ def _has_no_effect(block: ModelBlock, name: str) -> bool:
 
 
 class ServedSunSpec(ServingDriver[SunSpecSettings]):
-    """The service's thread answers requests, and the device's own thread also lets revert timers run out."""
+    """The driver that serves a simulated element as a SunSpec device.
+
+    The listener's thread answers requests, and the device's own thread also lets revert timers run out.
+    """
 
     _shown: Mapping[Point, float] = {}
 
@@ -77,7 +80,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
         if self._asked_s == -math.inf:
             return "", f"no client has asked unit {self.settings.unit}"
         flags = " or ".join(f"{control.enable} of model {control.model}" for control in self._controls[point])
-        return "", f"no client has set {flags}" * (self._command(point) is None)
+        return "", f"no client has set {flags}" if self._command(point) is None else ""
 
     def sent_in(self, unit: int, table: str, address: int, count: int) -> list[Point]:
         return [point for point, places in self._addresses.items() if any(0 <= at - address < count for at in places)]

@@ -52,7 +52,10 @@ class OutputCheck:
 
 
 class Setpoint:
-    """Only the set-point itself is written again and again. All other fields go through `RemoteDevice.store`."""
+    """One set-point of a real device. Only its value is written repeatedly.
+
+    All other fields go through `RemoteDevice.store`, as the device may keep them in flash memory.
+    """
 
     def __init__(
         self,

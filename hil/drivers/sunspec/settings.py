@@ -29,6 +29,7 @@ Family = Literal[700, 100]
 
 
 def quantity_of(point: Point) -> str:
+    """The last part of a point's name, such as `p_mw`."""
     return point.name.rpartition(".")[2]
 
 

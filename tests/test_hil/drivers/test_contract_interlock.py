@@ -138,13 +138,13 @@ def rig(request, processes):
 
 
 @pytest.mark.parametrize("case", WITH_POINTS)
-def test_a_stop_must_be_heard_as_released_and_trips_when_it_is_pressed_or_silent(rig, case, monkeypatch):
+def test_a_stop_must_report_clear_and_trips_when_it_is_pressed_or_silent(rig, case, monkeypatch):
     monkeypatch.setattr("hil.runtime.bench.CONNECT_S", 0.0)
     device = rig.add("udp")
     source = rig.add(case, STOP, sends=False)
     source.stop()
     bench = rig.run()
-    assert "has not been heard" in bench.notes[-1]
+    assert "has sent no value" in bench.notes[-1]
     assert device.gets_only(SAFE) and bench.waiting and not bench.tripped
 
     source.says = {"estop": 0}
@@ -264,5 +264,5 @@ def test_making_safe_names_what_failed_and_nothing_is_released_past_a_stop(rig, 
     first, second = rig.new_bench().make_safe()
     assert "device1 could not be put on its safe values (cannot connect" in first
     assert f"device2 could not be put on its safe values (no client has read {OUT})" in second
-    assert rig.new_bench().release() == ["nothing was released: the emergency stop of device2 has not been heard"]
+    assert rig.new_bench().release() == ["nothing was released: the emergency stop of device2 has sent no value"]
     assert there.order == [(OUT, SAFE), ("startup", 2)]

@@ -79,7 +79,7 @@ def test_trouble_comes_first_and_hidden_points_are_counted(port):
         other.bind(("127.0.0.1", 0))
         with bench_of(udp(other, name="first", points=many), last) as bench:
             lines = screen(bench, agent_section(0, Misses(), 9), agent_section(1, Misses(3, 9), 9))
-    assert lines[:2] == ["last some points are not up to date", "command sgen.0.q_mvar – never heard"]
+    assert lines[:2] == ["last some points are not up to date", "command sgen.0.q_mvar – never received"]
     assert "agent 1 LATE: missed its deadline in 3 of 9 control periods" in lines and "agent 0 ok" in lines
     assert len(lines) == 17 and lines[-1] == f"Hidden: {61 - 12} points; none in trouble."
 

@@ -135,7 +135,7 @@ def test_a_stop_that_is_written_once_holds_only_while_the_heartbeat_has_no_gap()
     made.receive({BEAT: 8}, 4.9)
     assert "stands still" in stop.trip_cause(5.1)
     made.receive({BEAT: 9}, 5.2)
-    assert "was not heard" in stop.trip_cause(5.2)
+    assert "was not sent" in stop.trip_cause(5.2)
     made.receive({STOP: 0}, 5.3)
     assert not stop.trip_cause(5.3)
 
@@ -145,7 +145,7 @@ def test_a_heartbeat_does_not_vouch_for_a_stop_that_comes_by_another_way():
     made.receive({STOP: 0}, 0.0)
     for count in range(4):
         made.receive({BEAT: count}, count / 2)
-    assert "was not heard" in stop.trip_cause(1.5)
+    assert "was not sent" in stop.trip_cause(1.5)
 
 
 def test_a_small_range_with_no_type_is_read_back_too():

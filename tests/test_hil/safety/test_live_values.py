@@ -139,6 +139,13 @@ def test_an_mqtt_device_that_was_offline_gets_the_safe_start_up_value_until_the_
     assert bench_of(stack, device).release() == []
     assert retained() == b""
 
+    # A run that ends with no safe write leaves its last will.
+    with opened(device) as driver:
+        driver.arm({device.points[0]: SAFE})
+        driver.write_one(device.points[1], 1)
+        driver.write({device.points[0]: LIVE})
+    until(lambda: b'"enable":0' in retained(), 10)
+
 
 def test_a_refused_shutdown_write_does_not_keep_the_others_from_the_device(stack):
     inverter = stack.enter_context(Inverter(LIVE, 1, 7))
