@@ -14,7 +14,7 @@ from cosim.disturbances import KINDS
 from cosim.models.dynamic import case as cases
 from cosim.models.dynamic.linear import damping_percent, linearise, modes
 from cosim.models.dynamic.ringdown import dominant_mode
-from cosim.models.dynamic.system import LoadingPoint, _give_code
+from cosim.models.dynamic.system import LoadingPoint, _load_generated_code
 from cosim.simulation.build import resolve_scenario
 from cosim.training.generators.ensemble import Ensemble, FaultEpisode, _conditions
 
@@ -49,7 +49,7 @@ def test_with_no_signal_the_trajectory_is_that_of_andes_by_itself(simulate, x_pu
     )
     andes.io.parse(system)
     system.add("Fault", {"bus": 8, "tf": 0.103, "tc": 0.19, "xf": x_pu})
-    _give_code(system, [name for name, model in system.models.items() if model.n])
+    _load_generated_code(system, [name for name, model in system.models.items() if model.n])
     system.setup()
     system.PFlow.run()
     system.TDS.config.update(tf=0.02 * steps, tstep=solver_ms / 1000, no_tqdm=1)
