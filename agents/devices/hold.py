@@ -1,6 +1,7 @@
 """The set-point hold: a device keeps its last set-point for two control periods, and then follows its local rule."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -21,13 +22,18 @@ class SetpointHold:
     ) -> None:
         """An element that is not `controllable` ignores set-points. It keeps its value in `fixed`, else NaN."""
         self.controllable, self._valid_steps = controllable, VALID_PERIODS * period_steps
-        self._default = {
+        self.in_force: Signals = {
             key: np.where(rows, np.nan, (fixed or {}).get(key, np.nan)) for key, rows in controllable.items()
         }
-        self._until = {key: np.zeros(len(rows), np.int64) for key, rows in controllable.items()}
-        self._last: dict[str, Floats] = {}
-        self.in_force: Signals = self._default
         """What `update` last returned. Its arrays are never changed afterwards."""
+        # All keys share one array, so that one operation a step finds the set-points that have expired.
+        self._default = np.concatenate(list(self.in_force.values()))
+        self._last, self._until = self._default.copy(), np.zeros(len(self._default), np.int64)
+        ends = accumulate(len(rows) for rows in controllable.values())
+        self._parts = {
+            key: slice(end - len(controllable[key]), end) for key, end in zip(controllable, ends, strict=True)
+        }
+        self._commanded = False
 
     @classmethod
     def of_grid(cls, grid: Grid, period_steps: int) -> Self:
@@ -39,16 +45,18 @@ class SetpointHold:
 
     def release(self, released: Mapping[str, Bools]) -> None:
         """Let the set-points of the marked elements expire at the next `update`."""
-        for key in released.keys() & self._until.keys():
-            self._until[key][released[key]] = 0
+        for key, rows in released.items():
+            if key in self._parts:
+                self._until[self._parts[key]][rows] = 0
 
     def update(self, step: int, setpoints: Signals) -> Signals:
         """Take the set-points that arrive in this step, where NaN is none. Returns all that are then in force."""
-        for key in setpoints.keys() & self._until.keys():
-            given = self.controllable[key] & ~np.isnan(setpoints[key])
-            self._last[key] = np.where(given, setpoints[key], self._last.get(key, np.nan))
-            self._until[key][given] = step + self._valid_steps
-        self.in_force = self._default | {
-            key: np.where(self._until[key] > step, last, self._default[key]) for key, last in self._last.items()
-        }
+        for key, values in setpoints.items():
+            if (part := self._parts.get(key)) is not None:
+                given, self._commanded = self.controllable[key] & ~np.isnan(values), True
+                np.copyto(self._last[part], values, where=given)
+                self._until[part][given] = step + self._valid_steps
+        if self._commanded:
+            held = np.where(self._until > step, self._last, self._default)
+            self.in_force = {key: held[part] for key, part in self._parts.items()}
         return self.in_force

@@ -66,11 +66,14 @@ class Observation:
         return ~np.isnan(self[key])
 
     def age_s(self, key: str) -> Floats:
+        """How old each value of `key` is, in seconds."""
         return np.full(self[key].shape, self.ages_s.get(key, 0.0))
 
 
 @dataclass(frozen=True)
 class Message:
+    """What another agent sent in the round before. `message[name]` is one of its arrays."""
+
     sender: int
     age_s: float
     data: dict[str, np.ndarray]
@@ -91,7 +94,10 @@ class Event:
 
 @dataclass(frozen=True)
 class Decision:
-    """A set-point is one number for all own elements, or one each. NaN leaves an element as it is."""
+    """An agent's answer in one round: its next state, its messages and its set-points.
+
+    A set-point is one number for all own elements, or one each. NaN leaves an element as it is.
+    """
 
     state: Mapping[str, ArrayLike] = field(default_factory=dict)
     outbox: Mapping[int, Mapping[str, ArrayLike]] = field(default_factory=dict)
@@ -122,6 +128,7 @@ class Controller(ABC):
         self.area = area
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
+        """The state for the first call of `step`: arrays by name."""
         return {}
 
     @abstractmethod
