@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from agents.devices.hold import SetpointHold
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
@@ -14,7 +15,6 @@ from cosim.disturbances.short_circuit import KEYS as FAULT
 from cosim.models.base import GridModel, PhysicsSetup
 from cosim.models.dynamic.plant import OUT_OF_STEP_DEGREE, DynamicPlant
 from cosim.models.dynamic.tables import is_transformer, ratings_mva
-from cosim.models.steady_state.devices import VALID_PERIODS
 
 
 class InputApplier:
@@ -55,9 +55,7 @@ class DynamicStepper:
     def __init__(self, model: GridModel, setup: PhysicsSetup, plant: DynamicPlant) -> None:
         self._plant, self._clock, grid = plant, setup.clock, model.grid
         self._inputs = InputApplier(plant, scheduled_of(grid, model.net.load))
-        self._valid_steps = VALID_PERIODS * setup.period_steps
-        self._held = {key: np.zeros(len(grid.gen)) for key in SIGNALS}
-        self._until = {key: np.zeros(len(grid.gen), int) for key in SIGNALS}
+        self._hold = SetpointHold(dict.fromkeys(SIGNALS, np.ones(len(grid.gen), bool)), setup.period_steps)
         self._index, self._dead, self._ratings_mva = grid.bus.index, plant.dead, ratings_mva(plant)
         self._others = {table: grid.bus.rows(grid[table].bus) for table in ("sgen", "ext_grid")}
         self._others_at = np.bincount(np.concatenate(list(self._others.values())), minlength=len(grid.bus)).clip(min=1)
@@ -75,12 +73,9 @@ class DynamicStepper:
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         plant, clock, step = self._plant, self._clock, conditions.step
-        for key, rows in commands.released.items():
-            self._until[key][rows] = 0
-        for key, signal in commands.setpoints.items():
-            given = ~np.isnan(signal)
-            self._held[key][given], self._until[key][given] = signal[given], step + self._valid_steps
-        exciter_pu, governor_pu = (np.where(self._until[key] > step, self._held[key], 0.0) for key in SIGNALS)
+        self._hold.release(commands.released)
+        held = self._hold.update(step, commands.setpoints)
+        exciter_pu, governor_pu = (np.where(np.isnan(held[key]), 0.0, held[key]) for key in SIGNALS)
         had_ended = plant.ended.all()
         measured = self._inputs.step(conditions.values, exciter_pu, governor_pu, clock.step_ms / 1000)
         values = self._absent | dict(conditions.values) | measured | self._flows(measured)
