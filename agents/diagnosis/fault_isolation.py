@@ -48,11 +48,9 @@ class FaultIsolation:
         objects: Objects,
         weights: Mapping[str, Floats],
     ) -> None:
-        self._residual_generator, self._channels, self._switching = (
-            residual_generator,
-            residual_generator.channels,
-            switching,
-        )
+        self._residual_generator = residual_generator
+        self._channels = residual_generator.channels
+        self._switching = switching
         self._objects, self._weights, self._alarms = objects, weights, Alarms()
         # A missing branch reading distinguishes an outage from a sensor's dropout, so it is examined first.
         self._lost = _LOST + self._channels.among(["line.loading_percent", "trafo.loading_percent"])

@@ -101,10 +101,8 @@ def cycle(
 def features(xp: ModuleType, estimate: ContextEstimate, r: Array, slope: Array) -> Array:
     """The network's (batch, 7 + 5 n) inputs. All are ratios, so one network serves elements of any size."""
     z, direction, size = normalised_innovation(xp, estimate, r, slope)
-    variance, bounded_z = (
-        (estimate.covariance * xp.eye(direction.shape[1], dtype=direction.dtype)).sum(-1),
-        xp.tanh(z / 3),
-    )
+    variance = (estimate.covariance * xp.eye(direction.shape[1], dtype=direction.dtype)).sum(-1)
+    bounded_z = xp.tanh(z / 3)
     columns = [
         xp.log1p(z**2) / 3,
         bounded_z**2,

@@ -85,10 +85,8 @@ class ParameterTracker:
         posterior = ContextEstimate.unpacked(np, state[name][rows], subject.coordinates)
         state[name] = state[name].copy()
         mismatch = subject.mismatch(np, posterior.c, reading[rows])
-        sigmas, posterior = (
-            normalised_innovation(np, posterior, *mismatch)[0][:, 0],
-            cycle(np, noise_model, posterior, *mismatch),
-        )
+        sigmas = normalised_innovation(np, posterior, *mismatch)[0][:, 0]
+        posterior = cycle(np, noise_model, posterior, *mismatch)
         state[name][rows] = posterior.packed(np)
         state["surprised"] = np.array(state["surprised"] or (np.abs(sigmas) > UNEXPECTED_SIGMAS).any())
         alike = sigmas * np.sign(sigmas.sum()) > UNEXPECTED_SIGMAS

@@ -20,7 +20,7 @@ from cosim.grids.columns import numbers
 from cosim.timeseries.coverage import coverage_problems
 from cosim.timeseries.gaps import filled
 from cosim.timeseries.profiles import Binding, Profiles
-from cosim.timeseries.readings import Readings, read
+from cosim.timeseries.readings import FileSeries, read
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import input_error
 from cosim.timeseries.typical import year_of
@@ -37,8 +37,8 @@ class Profile:
     """
 
     settings: ProfileSettings
-    readings: Readings
-    read_for: Callable[[range | None], Readings]
+    readings: FileSeries
+    read_for: Callable[[range | None], FileSeries]
     """Reads a typical year again, for these years."""
     index: Ints
     rows: Ints
@@ -63,7 +63,7 @@ class Profile:
         """Notes for the user on the values that were changed or left out."""
         return self.readings.notes
 
-    def _during(self, clock: Clock) -> Readings:
+    def _during(self, clock: Clock) -> FileSeries:
         """The readings, with a typical year placed on the run and on the week that forecasts may look past it."""
         if not self.readings.typical:
             return self.readings
@@ -158,7 +158,7 @@ def _no_voltage(settings: ProfileSettings, low_pu: float, peak_pu: float) -> str
 
 
 def _bases(
-    settings: ProfileSettings, data: Readings, net: pandapowerNet, grid: Grid, rows: Ints, columns: Ints
+    settings: ProfileSettings, data: FileSeries, net: pandapowerNet, grid: Grid, rows: Ints, columns: Ints
 ) -> Floats:
     """For each element, the factor from a reading to the signal's unit: the rating for a share, else mostly 1."""
     kinds = np.array([unit.kind for unit in data.units])[columns]
@@ -181,7 +181,7 @@ def _bases(
     return bases
 
 
-def _source(settings: ProfileSettings, data: Readings, zone: ZoneInfo) -> str:
+def _source(settings: ProfileSettings, data: FileSeries, zone: ZoneInfo) -> str:
     headers = ", ".join(f'"{header}"' for header in data.headers[:3]) + (", …" if len(data.headers) > 3 else "")
     return (
         f"from {Path(settings.file).name}, {headers} {data.note}, every {show_seconds(data.step_ms / 1000)}, "
@@ -189,7 +189,7 @@ def _source(settings: ProfileSettings, data: Readings, zone: ZoneInfo) -> str:
     )
 
 
-def _extremes(data: Readings) -> str:
+def _extremes(data: FileSeries) -> str:
     missing = np.isnan(data.values)
     if missing.all():
         return "no values"

@@ -9,7 +9,7 @@ import numpy as np
 from cosim.core.clock import HOUR_MS, Clock, show
 from cosim.core.errors import Problem
 from cosim.timeseries.intervals import FAR_MS
-from cosim.timeseries.readings import Readings
+from cosim.timeseries.readings import FileSeries
 from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.zones import clocks_may_change, standard_time
 
@@ -17,7 +17,7 @@ SHORT_GAP_MS = 3 * HOUR_MS
 """A straight line is suggested only for gaps up to this length, since it misses the course of the day."""
 
 
-def coverage_problems(settings: ProfileSettings, data: Readings, clock: Clock) -> Iterator[Problem]:
+def coverage_problems(settings: ProfileSettings, data: FileSeries, clock: Clock) -> Iterator[Problem]:
     """The problems that keep the series from covering the run, each with the key that would solve it."""
     name, edges, missing = Path(settings.file).name, data.edges_ms, np.isnan(data.values)
     run = f"the run goes from {_span(clock.start_ms, clock.end_ms, clock)}"
@@ -79,7 +79,7 @@ def _span(first_ms: int, last_ms: int, clock: Clock) -> str:
     return f"{show(first_ms, clock.zone)} to {show(last_ms, clock.zone)}"
 
 
-def _constant_rule(settings: ProfileSettings, data: Readings, where: str) -> str:
+def _constant_rule(settings: ProfileSettings, data: FileSeries, where: str) -> str:
     if data.irregular and not data.units[0].energy:
         return "`fill: hold` if a row is written only when the value changes"
     if settings.is_power:
@@ -87,7 +87,7 @@ def _constant_rule(settings: ProfileSettings, data: Readings, where: str) -> str
     return f"`fill: hold` if the value did not change {where}"
 
 
-def _gap_rule(settings: ProfileSettings, data: Readings, longest_ms: int) -> str:
+def _gap_rule(settings: ProfileSettings, data: FileSeries, longest_ms: int) -> str:
     if settings.counter:
         return "`fill: interpolate` to spread the counted energy evenly where readings are missing, faulty or restart"
     constant = _constant_rule(settings, data, "in the gap")
@@ -96,7 +96,7 @@ def _gap_rule(settings: ProfileSettings, data: Readings, longest_ms: int) -> str
     return f"`fill: interpolate` for an estimate, or {constant}"
 
 
-def _zone_remedy(data: Readings, start_ms: int, stop_ms: int) -> str:
+def _zone_remedy(data: FileSeries, start_ms: int, stop_ms: int) -> str:
     """An hour that is missing at a change of the clocks points to the wrong zone, which no fill rule corrects."""
     if data.zone is None or stop_ms - start_ms != HOUR_MS:
         return ""

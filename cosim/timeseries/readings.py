@@ -29,7 +29,7 @@ from cosim.timeseries.zones import zone_named
 
 
 @dataclass(frozen=True, eq=False)
-class Readings:
+class FileSeries:
     """A file's series. `values[k]` holds from `edges_ms[k]` to `edges_ms[k + 1]`. A gap of any length is NaN."""
 
     edges_ms: Ints
@@ -64,7 +64,7 @@ def read(
     names: tuple[str, ...],
     wanted: tuple[int, ...] | None = None,
     years: range | None = None,
-) -> Readings:
+) -> FileSeries:
     """The readings of one entry. Raises InputError.
 
     `names` are those of the target's elements, and `wanted` the rows of those that the entry lists. A typical year is
@@ -93,7 +93,7 @@ def _read(
     names: tuple[str, ...],
     wanted: tuple[int, ...] | None,
     years: range | None,
-) -> Readings:
+) -> FileSeries:
     settings = ProfileSettings.model_validate_json(entry)
     table = chosen_rows(_table(settings.file, version, settings.sheet), settings.where)
     wall = read_times(table, settings)
@@ -161,7 +161,7 @@ def _read(
     stops = starts + lengths
     edges = np.sort(np.append(starts, stops[stops != np.append(starts[1:], -np.inf)]))
     source = np.searchsorted(starts, edges[:-1], "right") - 1
-    return Readings(
+    return FileSeries(
         edges_ms=edges,
         values=np.where((starts[source] == edges[:-1])[:, None], values[source], np.nan),
         step_ms=step_ms,
