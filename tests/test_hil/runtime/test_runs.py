@@ -176,7 +176,7 @@ def test_sigterm_leaves_the_device_safe_and_its_lock_lasts_as_long_as_its_owner(
     assert first.wait(60) == 130
     assert battery.told[-1] == LIMITS["safe"]
 
-    hold = "import sys; from hil.safety.locks import holding\n"
+    hold = "import sys; from hil.safety.locks import locking\n"
     hold += "with locking('', sys.argv[1:]): print('held', flush=True); input()"
     thing = f"udp {battery.settings['connect']}"
     holder = processes.start(sys.executable, "-c", hold, thing, stdin=-1)
