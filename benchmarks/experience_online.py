@@ -72,11 +72,9 @@ class Changed(Feeder):
         return new
 
     def _limits_eur_per_h(self, state: State, own: Any, solved: Any, q: torch.Tensor) -> torch.Tensor:
-        excess = (excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._lit).sum(-1)
+        excess = (excess_vm_pu(solved.vm_pu, own.bus.min_vm_pu, own.bus.max_vm_pu) * self._energised).sum(-1)
         loading = solved.loading_percent[:, : len(self._wire_mva)]
-        overload = overload_pu(loading, loading.new_tensor(self.area.grid.max_loading_percent[: loading.shape[1]])).sum(
-            -1
-        )
+        overload = overload_pu(loading, self._wire_percent).sum(-1)
         penalty = (VOLTAGE_EUR_PER_PU * excess + OVERLOAD_EUR_PER_PU * overload) * self.area.grid.supply_mva
         return super()._limits_eur_per_h(state, own, solved, q) + self._penalty * penalty
 
