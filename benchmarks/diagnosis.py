@@ -78,13 +78,13 @@ def week_of(grid: str, week: int, controller: str = "local", **keys: Any) -> Res
     start = date.fromisocalendar(2016, week, 1) - timedelta(1)
     named = MESHED if grid == "case39" else {"grid": f"simbench:1-{grid}-{'' if grid == LARGE else '-'}2-sw"}
     keys = {"time": {"start": str(start), "duration": "8d"}, "controller": {"kind": controller, "agents": 1}} | keys
-    world = resolve_scenario(cosim.Scenario(**named, seed=1000 + week, disturbances=[LOAD_NOISE, CLOUDS], **keys))
-    return with_disturbances(world, sensor_noise(world))
+    resolved = resolve_scenario(cosim.Scenario(**named, seed=1000 + week, disturbances=[LOAD_NOISE, CLOUDS], **keys))
+    return with_disturbances(resolved, sensor_noise(resolved))
 
 
-def steps_of(world: ResolvedScenario) -> list[RecordedStep]:
+def steps_of(resolved: ResolvedScenario) -> list[RecordedStep]:
     with tempfile.TemporaryDirectory() as folder:
-        return list(recorded_steps(cosim.run(world.scenario, folder, report=False), world))
+        return list(recorded_steps(cosim.run(resolved.scenario, folder, report=False), resolved))
 
 
 def watched(logbook: DiagnosisLog, steps: Sequence[RecordedStep]) -> Iterator[RecordedStep]:
@@ -95,9 +95,9 @@ def watched(logbook: DiagnosisLog, steps: Sequence[RecordedStep]) -> Iterator[Re
 
 
 def diagnosed(
-    world: ResolvedScenario, steps: Sequence[RecordedStep], parts: Parts, on_forecast: bool = False
+    resolved: ResolvedScenario, steps: Sequence[RecordedStep], parts: Parts, on_forecast: bool = False
 ) -> DiagnosisLog:
-    logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
+    logbook = DiagnosisLog(resolved, DiagnosisSettings(), parts)
     if on_forecast:
         predictor = logbook.online.diagnoser.predictor
         step = predictor.step
@@ -122,9 +122,9 @@ def share(part: float, whole: float) -> str:
     return f"{100 * part / whole:.1f}" if whole else "–"
 
 
-def estimated(world: ResolvedScenario, steps: Sequence[RecordedStep]) -> list[set[tuple[str, int]] | None]:
+def estimated(resolved: ResolvedScenario, steps: Sequence[RecordedStep]) -> list[set[tuple[str, int]] | None]:
     """What state estimation suspects in each step, from the same readings."""
-    estimator, found = Estimator(world.grid, 0.003, 0.02), [None]
+    estimator, found = Estimator(resolved.grid, 0.003, 0.02), [None]
     for before, now in pairwise(steps):
         earlier = {key: values for key, values in before.seen.items() if key in SCHEDULED or key.endswith("in_service")}
         found.append(estimator.suspects({**now.seen, **earlier}))
@@ -142,12 +142,12 @@ def faults(cases: Cases, parts: Parts) -> None:
             own.update(weeks=1, false=len(diagnosed(healthy, steps, parts).score.alarms))
             own.update(wls_false=int(np.sum(np.diff(flags, prepend=False) & flags)))
 
-            world = with_disturbances(healthy, random_faults(healthy, list(KINDS.values()), 104, 8, 4, week))
-            steps = steps_of(world)
+            resolved = with_disturbances(healthy, random_faults(healthy, list(KINDS.values()), 104, 8, 4, week))
+            steps = steps_of(resolved)
             score, plain = (
-                diagnosed(world, steps, each).score for each in (parts, without(parts, "predictor", "classifier"))
+                diagnosed(resolved, steps, each).score for each in (parts, without(parts, "predictor", "classifier"))
             )
-            suspected = estimated(world, steps)
+            suspected = estimated(resolved, steps)
             own.update(misplaced=sum(alarm["false"] for alarm in score.alarms))
             for fault, twin in zip(score.faults, plain.faults, strict=True):
                 if fault.visible is None:
@@ -188,9 +188,9 @@ def warnings(cases: Cases, parts: Parts) -> None:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for grid, (objective, weeks) in cases.warnings.items():
         for week in weeks:
-            steps = steps_of(world := week_of(grid, week, objective=objective))
+            steps = steps_of(resolved := week_of(grid, week, objective=objective))
             for way, (weights, on_forecast) in ways.items():
-                logbook = diagnosed(world, steps, weights, on_forecast)
+                logbook = diagnosed(resolved, steps, weights, on_forecast)
                 s, score = logbook.summary(), logbook.score
                 for each in (counts[grid], counts["all"]):
                     each[way + "warned"] += round((s["warned_rate"] or 0) * s["violations"])
@@ -227,8 +227,8 @@ def prediction(cases: Cases, parts: Parts) -> None:
     errors: dict[str, float] = Counter()
     zs = []
     for grid in cases.faults:
-        steps = steps_of(world := week_of(grid, cases.weeks[-1]))
-        logbook, rows = DiagnosisLog(world, DiagnosisSettings(), parts), []
+        steps = steps_of(resolved := week_of(grid, cases.weeks[-1]))
+        logbook, rows = DiagnosisLog(resolved, DiagnosisSettings(), parts), []
         diagnoser = logbook.online.diagnoser
         predictor, predict, channels = diagnoser.predictor, diagnoser.predictor.step, diagnoser.channels
         predictor.step = lambda *given, predict=predict, rows=rows: rows.append(made := predict(*given)) or made
@@ -301,10 +301,10 @@ def map_(cases: Cases, parts: Parts) -> None:
     for name, disturbance in odd.items():
         marked = []
         for grid in [grid for grid in cases.faults if grid != "case39"]:
-            world = week_of(grid, cases.weeks[-1], time={"start": "2016-07-11", "duration": "1d"})
-            world = with_disturbances(world, [disturbance] if disturbance else [])
-            logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
-            for _ in watched(logbook, steps_of(world)):
+            resolved = week_of(grid, cases.weeks[-1], time={"start": "2016-07-11", "duration": "1d"})
+            resolved = with_disturbances(resolved, [disturbance] if disturbance else [])
+            logbook = DiagnosisLog(resolved, DiagnosisSettings(), parts)
+            for _ in watched(logbook, steps_of(resolved)):
                 if (found := logbook.online.findings).state is not None:
                     outside = np.maximum(found.state - nodes.max(axis=0), nodes.min(axis=0) - found.state).max()
                     marked.append((found.novelty > 1, outside > radius))

@@ -77,8 +77,8 @@ def scenario(fault: tuple[int, int, float], seconds: float, inertia: float = 1.0
 
 def figures(made: cosim.Scenario, progress: Any = None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        world = resolve_scenario(made)
-        simulation = Simulation(world, Path(folder), standard_hooks(world, progress), tables=False)
+        resolved = resolve_scenario(made)
+        simulation = Simulation(resolved, Path(folder), standard_hooks(resolved, progress), tables=False)
         return execute(simulation, time.perf_counter(), report=False).summary["dynamics"]
 
 
@@ -133,8 +133,10 @@ def loading() -> None:
 
 
 def sweep(title: str, fault: dict[str, Any]) -> None:
-    world = resolve_scenario(scenario((5, 0, 1), 30.3, dynamics={}, disturbances=[fault]))
-    ensemble = Ensemble(world, [FaultEpisode(seed, LoadingPoint(factor)) for factor in SWEEP for seed in SWEEP_SEEDS])
+    resolved = resolve_scenario(scenario((5, 0, 1), 30.3, dynamics={}, disturbances=[fault]))
+    ensemble = Ensemble(
+        resolved, [FaultEpisode(seed, LoadingPoint(factor)) for factor in SWEEP for seed in SWEEP_SEEDS]
+    )
     avr, *swings = (
         ensemble.scores(ensemble.run(name and shipped_control(name, ensemble)))[0].reshape(len(SWEEP), -1)
         for name in (None, "dhp", "dhp-exciter")
@@ -182,8 +184,8 @@ def inertia() -> None:
 def rest() -> None:
     """With the three inertias in one ensemble, as in training, and at the default solver step."""
     table("The largest signal from 40 to 60 s after a fault, pu", "inertia × 0.7", "× 1", "× 1.3")
-    world = resolve_scenario(scenario((8, 130, 1), 60.3, dynamics={}))
-    ensemble = Ensemble(world, [FaultEpisode(0, LoadingPoint(inertia=factor)) for factor in (0.7, 1.0, 1.3)])
+    resolved = resolve_scenario(scenario((8, 130, 1), 60.3, dynamics={}))
+    ensemble = Ensemble(resolved, [FaultEpisode(0, LoadingPoint(inertia=factor)) for factor in (0.7, 1.0, 1.3)])
     for name in ("dhp", "dhp-exciter", "ctrnn"):
         record = ensemble.run(shipped_control(name, ensemble))
         largest = np.abs([record[key][:, -1000:] for key in SIGNALS]).max(axis=(0, 2, 3))

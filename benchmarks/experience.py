@@ -98,8 +98,8 @@ def yardsticks(kind: str, grid: str, week: int) -> list[list[float]]:
 def adapted(kind: str, grid: str, week: int, method: str) -> dict[str, Any]:
     """A whole run of `experience`, with what it had in place at each of the STOPS."""
     case = case_of(kind, grid, week)
-    agent, had, events, step = Experience(case.world.areas()[0], shipped(), discerner=method), [], [], -case.at
-    state, storage = agent.initial_state(), case.world.grid.storage
+    agent, had, events, step = Experience(case.resolved.areas()[0], shipped(), discerner=method), [], [], -case.at
+    state, storage = agent.initial_state(), case.resolved.grid.storage
     shown = np.inf if kind.startswith(("capacity", "efficiency")) else 0
 
     def decide(observation: Any) -> Any:
@@ -149,7 +149,7 @@ def frozen_experience(kind: str, grid: str, week: int) -> list[float]:
     @cache
     def cost(text: str) -> float:
         installed, log = map(np.array, json.loads(text))
-        return _frozen(case, instantiate(stock, case.world.areas()[0], installed), log)
+        return _frozen(case, instantiate(stock, case.resolved.areas()[0], installed), log)
 
     had = adapted(kind, grid, week, METHODS[0])["had"]
     return [cost(json.dumps([installed, log if installed[-1] else []])) for installed, log in had]

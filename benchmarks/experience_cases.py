@@ -49,9 +49,9 @@ TARIFF = {"06:00": 0.34, "09:00": 0.15, "14:00": 0.22, "17:00": 0.48, "22:00": 0
 Decide = Callable[[Observation], Decision]
 
 
-def _switching(world: ResolvedScenario, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+def _switching(resolved: ResolvedScenario, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
     """A loop is opened at another place. A grid without loops loses the supply behind a line."""
-    net, graph = world.net, create_nxgraph(world.net)
+    net, graph = resolved.net, create_nxgraph(resolved.net)
     ties = net.switch[~net.switch.closed & (net.switch.et == "l")]
     lines = net.line.index[net.line.from_bus.map(graph.degree) + net.line.to_bus.map(graph.degree) > 3]
     if len(ties):
@@ -65,8 +65,8 @@ def _switching(world: ResolvedScenario, rng: np.random.Generator) -> Iterator[di
     yield {"kind": "switch", "index": int(rng.choice(switches)), "reported": False}
 
 
-def _changes(kind: str, world: ResolvedScenario, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
-    batteries = np.array_split(rng.permutation(world.grid.storage.index), 2)
+def _changes(kind: str, resolved: ResolvedScenario, rng: np.random.Generator) -> Iterator[dict[str, Any]]:
+    batteries = np.array_split(rng.permutation(resolved.grid.storage.index), 2)
     match kind.split(",")[0]:
         case "capacity":
             for some, span in zip(batteries, ((0.3, 0.5), (0.5, 0.7)), strict=True):
@@ -80,10 +80,10 @@ def _changes(kind: str, world: ResolvedScenario, rng: np.random.Generator) -> It
                     "efficiency": rng.uniform(0.65, 0.8),
                 }
         case "impedance":
-            for some in np.array_split(rng.permutation(world.grid.line.index), 2):
+            for some in np.array_split(rng.permutation(resolved.grid.line.index), 2):
                 yield {"kind": "degrade", "target": "line", "index": some.tolist(), "impedance": rng.uniform(1.3, 2)}
         case "switching":
-            yield from _switching(world, rng)
+            yield from _switching(resolved, rng)
         case "tariff":
             yield {"kind": "tariff", "import_eur_per_kwh": TARIFF, "reported": kind == "tariff, reported"}
 
@@ -100,7 +100,7 @@ class Case:
         return int(np.random.default_rng([self.week, *self.grid.encode()]).integers(8, DAY))
 
     @cached_property
-    def world(self) -> ResolvedScenario:
+    def resolved(self) -> ResolvedScenario:
         days = 12 if self.kind == "tariff" else 7
         time = {"start": str(date.fromisocalendar(2016, self.week, 1)), "duration": f"{days}d"}
         keys = {"grid": f"simbench:1-{self.grid}--2-sw", "seed": self.week, "time": time}
@@ -114,12 +114,12 @@ class Case:
 
     @cached_property
     def conditions(self) -> list[Any]:
-        environment = Environment(self.world)
-        return [environment.conditions(step) for step in range(self.world.clock.steps)]
+        environment = Environment(self.resolved)
+        return [environment.conditions(step) for step in range(self.resolved.clock.steps)]
 
     @cached_property
     def truth(self) -> ContextPlant:
-        grid, now = self.world.grid, self.conditions[self.at].values
+        grid, now = self.resolved.grid, self.conditions[self.at].values
         storage = degraded_batteries(grid.storage, now)
         switched = connected(grid, now) * 1.0 - connected(grid, self.conditions[0].values)
         capacity = storage.max_e_mwh / grid.storage.max_e_mwh
@@ -127,38 +127,40 @@ class Case:
 
     def run(self, decide: Decide, until: int, told: bool = False) -> np.ndarray:
         """Each step's cost. `told` makes the forecasts have a new tariff from when it is in force."""
-        world, grid, hours = self.world, self.world.grid, self.world.clock.step_h
+        resolved, grid, hours = self.resolved, self.resolved.grid, self.resolved.clock.step_h
         known = [
             x.model_copy(update={"reported": True}) if told and x.kind == "tariff" else x
-            for x in world.scenario.disturbances
+            for x in resolved.scenario.disturbances
         ]
-        informed = replace(world, scenario=world.scenario.model_copy(update={"disturbances": known}))
-        forecaster = Forecaster(informed, world.areas(), [FORECASTS + TOTAL_FORECASTS])
-        sensors, physics, outcomes = Sensors(grid, hours), world.physics(), [before_the_start(grid)]
+        informed = replace(resolved, scenario=resolved.scenario.model_copy(update={"disturbances": known}))
+        forecaster = Forecaster(informed, resolved.areas(), [FORECASTS + TOTAL_FORECASTS])
+        sensors, physics, outcomes = Sensors(grid, hours), resolved.physics(), [before_the_start(grid)]
         for conditions in self.conditions[:until]:
             time_ms, ages_s = (
-                world.clock.start_ms + conditions.step * world.clock.step_ms,
-                dict.fromkeys(world.model.ports.previous, 900.0),
+                resolved.clock.start_ms + conditions.step * resolved.clock.step_ms,
+                dict.fromkeys(resolved.model.ports.previous, 900.0),
             )
             seen = sensors.read(conditions.values, outcomes[-1])
             decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0]))
             outcomes.append(physics.advance(conditions, Commands(dict(decision.setpoints))).values)
         keys = [
             f"{table}.{name}"
-            for table, names in (world.recorded_columns() | {"price": PRICES}).items()
+            for table, names in (resolved.recorded_columns() | {"price": PRICES}).items()
             for name in names
         ]
-        booked = Metrics(grid, world.objective, hours).book(
+        booked = Metrics(grid, resolved.objective, hours).book(
             {key: np.array([x[key] for x in outcomes[1:]]) for key in keys}
         )
         return sum(booked[f"{part}_eur"] for part in COSTS)
 
     def objectnet(self, plant: ContextPlant | None = None) -> AdaptedController:
-        return AdaptedController(self.world.areas()[0], ObjectNetAgent, {}, plant or ContextPlant.of(self.world.grid))
+        return AdaptedController(
+            self.resolved.areas()[0], ObjectNetAgent, {}, plant or ContextPlant.of(self.resolved.grid)
+        )
 
     def replaced(self, after: AdaptedController, log: np.ndarray | None = None) -> Decide:
         """The shipped agents until the change, and `after` from then on, which stays as it is."""
-        before, at_s = self.objectnet(), (self.world.clock.start_ms + self.at * self.world.clock.step_ms) / 1000
+        before, at_s = self.objectnet(), (self.resolved.clock.start_ms + self.at * self.resolved.clock.step_ms) / 1000
         state = before.initial_state()
 
         def decide(observation: Observation) -> Decision:

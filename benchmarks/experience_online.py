@@ -43,10 +43,10 @@ class Changed(Feeder):
     """The true plant and prices, under an actor that has the grid's data and the forecast's prices."""
 
     def __init__(self, case: Case, tuning: Tuning) -> None:
-        rng, history, now = np.random.default_rng(case.week), history_of(case.world, False), case.conditions[case.at]
-        clock, self._at = case.world.clock, case.at
+        rng, history, now = np.random.default_rng(case.week), history_of(case.resolved, False), case.conditions[case.at]
+        clock, self._at = case.resolved.clock, case.at
         self._paid = {key: torch.tensor(history.series[key]) for key in PRICES}
-        foreseen = case.world.profiles.prices(clock.edges_ms(0, clock.steps))
+        foreseen = case.resolved.profiles.prices(clock.edges_ms(0, clock.steps))
         self.view = Feeder(replace(history, series=history.series | foreseen), rng)
         true = replace(history, area=replace(history.area, grid=case.truth.grid(history.area.grid)))
         super().__init__(replace(true, series=history.series | foreseen), rng, {k: now.values[k] for k in TOPOLOGY[:3]})

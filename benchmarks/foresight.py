@@ -120,15 +120,15 @@ def study(name: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> 
 def decision_ms(code: str, controller: Any, steps: int) -> tuple[int, float]:
     """The grid's buses, and the median time of a decision around noon in August."""
     span = {"start": "2016-08-10 09:00", "duration": f"{15 * steps}min"}
-    world = resolve_scenario(cosim.Scenario(grid=f"simbench:1-{code}-sw", time=span, controller=controller))
-    stepper, control = Stepper(world), Control(world, open_transport(world))
-    previous, times = world.initial_outcome(), []
+    resolved = resolve_scenario(cosim.Scenario(grid=f"simbench:1-{code}-sw", time=span, controller=controller))
+    stepper, control = Stepper(resolved), Control(resolved, open_transport(resolved))
+    previous, times = resolved.initial_outcome(), []
     for step in range(steps):
         conditions, began = stepper.conditions(step), time.perf_counter()
         commands = stepper.decide(conditions, stepper.read(conditions, previous), control.decide)
         times.append(time.perf_counter() - began)
         previous = stepper.advance(conditions, commands)
-    return len(world.grid.bus), 1000 * float(np.median(times))
+    return len(resolved.grid.bus), 1000 * float(np.median(times))
 
 
 def decisions(model: str) -> None:

@@ -80,16 +80,16 @@ def placement(name: str, random: np.random.Generator) -> dict[str, Any]:
     return {"grid": grid, "seed": int(random.integers(1 << 30)), "time": week, **keys}
 
 
-def outcomes(world: ResolvedScenario, steps: list[int]) -> Iterator[Outcome]:
+def outcomes(resolved: ResolvedScenario, steps: list[int]) -> Iterator[Outcome]:
     """Each step starts from the devices' initial state, so that all controllers meet the same one."""
-    grid, stepper, before = world.grid, Stepper(world), world.initial_outcome()
-    with closing(open_transport(world)) as transport:
-        control = Control(world, transport)
+    grid, stepper, before = resolved.grid, Stepper(resolved), resolved.initial_outcome()
+    with closing(open_transport(resolved)) as transport:
+        control = Control(resolved, transport)
         for step in steps:
             conditions, began = stepper.conditions(step), time.process_time()
             commands = control.decide(conditions, stepper.read(conditions, before))
             cpu_s = time.process_time() - began
-            values = world.physics().advance(conditions, commands).values
+            values = resolved.physics().advance(conditions, commands).values
             excess = Excess.of(grid, values)
             broken = np.concatenate(
                 [
@@ -106,7 +106,7 @@ def outcomes(world: ResolvedScenario, steps: list[int]) -> Iterator[Outcome]:
                 yield Outcome(broken, float(excess.penalty_eur_per_h(grid)), lost_mw, cpu_s)
 
 
-def world_of(keys: dict[str, Any], kind: str) -> ResolvedScenario:
+def resolve(keys: dict[str, Any], kind: str) -> ResolvedScenario:
     return resolve_scenario(cosim.Scenario(**keys, controller={"kind": kind, "agents": 1}))
 
 
@@ -116,11 +116,11 @@ def overloaded_steps(name: str, seed: int, count: int) -> Iterator[tuple[dict[st
     while count > 0:
         keys = placement(name, random)
         tried = sorted(random.choice(WEEK_STEPS, 60, replace=False).tolist())
-        idle = dict(zip(tried, outcomes(world_of(keys, "none"), tried), strict=True))
+        idle = dict(zip(tried, outcomes(resolve(keys, "none"), tried), strict=True))
         broken = [step for step in tried if idle[step].broken.any()]
         steps = sorted(random.permutation(broken)[: min(STEPS_A_PLACEMENT, count)].tolist())
         count -= len(steps)
-        found = {kind: list(outcomes(world_of(keys, kind), steps)) for kind in ("opf", *KINDS) if steps}
+        found = {kind: list(outcomes(resolve(keys, kind), steps)) for kind in ("opf", *KINDS) if steps}
         for number, step in enumerate(steps):
             yield keys, step, {"none": idle[step]} | {kind: each[number] for kind, each in found.items()}
 
@@ -156,7 +156,7 @@ def print_times() -> None:
     for kind in KINDS:
         seconds = []
         for grid in ("case1354pegase", "case9241pegase"):
-            idle, ours = (next(outcomes(world_of({"grid": f"pandapower:{grid}"}, k), [0])) for k in ("none", kind))
+            idle, ours = (next(outcomes(resolve({"grid": f"pandapower:{grid}"}, k), [0])) for k in ("none", kind))
             seconds.append(ours.cpu_s)
             share = ours.penalty_eur_per_h / idle.penalty_eur_per_h
             broken = f"{ours.broken.sum()} of {idle.broken.sum()} limits still broken, {share:.2%} of the penalty left"

@@ -1,4 +1,4 @@
-"""The simulated world, and whatever starts a run.
+"""The simulated grid, and whatever starts a run.
 
 Names are imported when first used, so that `gridloop --help` is instant and a node needs no simulator.
 """

@@ -70,19 +70,19 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
                 f"{scenario.grid} is a dynamic grid, for which there is no environment; use a steady-state one"
             )
         central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
-        self._world = world = resolve_scenario(
+        self._resolved = resolved = resolve_scenario(
             scenario.model_copy(update={"controller": central, "network": NetworkSettings()})
         )
-        self._rows = _controllable(world.grid, world.model.ports.setpoints)
+        self._rows = _controllable(resolved.grid, resolved.model.ports.setpoints)
         if not self._rows:
             raise InputError(
                 f"{scenario.grid} has nothing to control; add PV or a battery under `add`, "
                 "or make a tap changer or a charger controllable under `devices`"
             )
-        self.action_index = {key: world.grid[key.split(".")[0]].index[rows] for key, rows in self._rows.items()}
+        self.action_index = {key: resolved.grid[key.split(".")[0]].index[rows] for key, rows in self._rows.items()}
         self.action_slices = _slices(self._rows)
         self.action_space = gymnasium.spaces.Box(-1, 1, (sum(map(len, self._rows.values())),))
-        parts = _GymEpisode(world).observe()
+        parts = _GymEpisode(resolved).observe()
         self.observation_slices = _slices(parts)
         self.observation_space = gymnasium.spaces.Box(-LARGEST, LARGEST, _vector(parts).shape)
         self._episode: _GymEpisode | None = None
@@ -92,7 +92,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**63)) if seed is None else seed
         self._episode = _GymEpisode(
-            replace(self._world, scenario=self._world.scenario.model_copy(update={"seed": seed}))
+            replace(self._resolved, scenario=self._resolved.scenario.model_copy(update={"seed": seed}))
         )
         return _vector(self._episode.observe()), {"seed": seed}
 
@@ -112,7 +112,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
             raise ValueError(f"the action has the shape {shares.shape}, but needs {self.action_space.shape}")
         if np.isnan(shares).any():
             raise ValueError(f"the action is NaN at {np.flatnonzero(np.isnan(shares)).tolist()}; give -1 to 1")
-        ranges, setpoints = _ranges(self._world.grid, conditions), {}
+        ranges, setpoints = _ranges(self._resolved.grid, conditions), {}
         for key, rows in self._rows.items():
             share, (low, rest, high) = shares[self.action_slices[key]].clip(-1, 1), np.array(ranges[key])[:, rows]
             setpoints[key] = np.full(len(ranges[key][0]), np.nan)
@@ -125,32 +125,32 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
 class _GymEpisode:
     """A run that pauses before each decision. The learner's action takes the place of `Stepper.decide`."""
 
-    def __init__(self, world: ResolvedScenario) -> None:
-        self._world, self._stepper, grid = world, Stepper(world), world.grid
-        self._forecaster = Forecaster(world, world.areas(), [TOTAL_FORECASTS + PRICES])
-        self._ledger = world.metrics()
-        ports, recorded = world.model.ports, world.recorded_columns()
+    def __init__(self, resolved: ResolvedScenario) -> None:
+        self._resolved, self._stepper, grid = resolved, Stepper(resolved), resolved.grid
+        self._forecaster = Forecaster(resolved, resolved.areas(), [TOTAL_FORECASTS + PRICES])
+        self._metrics = resolved.metrics()
+        ports, recorded = resolved.model.ports, resolved.recorded_columns()
         self._booked = [*(f"{table}.{name}" for table, names in recorded.items() for name in names), *PRICES]
         self._observed = _in_order(ports.present + ports.carried + ports.previous, _OBSERVATIONS)
         self._fallible = [key for key in self._observed if key in _FALLIBLE or key in ports.previous]
         self._known = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
-        self._begin(0, world.initial_outcome())
+        self._begin(0, resolved.initial_outcome())
 
     @property
     def over(self) -> bool:
-        return self.conditions.step == self._world.clock.steps
+        return self.conditions.step == self._resolved.clock.steps
 
     def advance(self, setpoints: dict[str, Floats]) -> dict[str, Floats]:
-        """Run a control period. Returns what the ledger books for each of its steps."""
+        """Run a control period. Returns the costs of each of its steps."""
         outcomes: list[Signals] = []
-        while len(outcomes) < self._world.period_steps and not self.over:
+        while len(outcomes) < self._resolved.period_steps and not self.over:
             outcome = self._stepper.advance(self.conditions, Commands({} if outcomes else setpoints))
             outcomes.append(outcome.values)
             self._begin(self.conditions.step + 1, outcome)
-        return self._ledger.book({key: np.array([outcome[key] for outcome in outcomes]) for key in self._booked})
+        return self._metrics.book({key: np.array([outcome[key] for outcome in outcomes]) for key in self._booked})
 
     def observe(self) -> dict[str, Floats]:
-        clock, seen = self._world.clock, {key: self._seen[key] for key in self._observed}
+        clock, seen = self._resolved.clock, {key: self._seen[key] for key in self._observed}
         time_ms = clock.start_ms + self.conditions.step * clock.step_ms
         # A gap repeats the last reading, as a zero among voltages near 1 would ruin a learner's scaling.
         self._known = {key: np.where(np.isnan(new), self._known.get(key, 0.0), new) for key, new in seen.items()}

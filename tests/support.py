@@ -27,7 +27,7 @@ def scenario(grid=LV, **keys):
     return cosim.Scenario(grid=str(grid), **keys)
 
 
-def world(grid=LV, **keys):
+def resolved(grid=LV, **keys):
     return resolve_scenario(scenario(grid, **keys))
 
 

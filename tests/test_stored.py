@@ -7,7 +7,7 @@ from support import ROOT, wide
 
 import cosim
 from cosim.cli import main
-from cosim.diagnosis.replay import recorded_steps, world_of
+from cosim.diagnosis.replay import recorded_steps, scenario_of_run
 from cosim.experience import repository
 from cosim.results.compare import largest_differences
 
@@ -24,7 +24,7 @@ def test_a_run_folder_of_format_1_opens_and_its_scenario_gives_the_same_results(
     again = simulate(cosim.load_scenario(folder / "scenario.yaml"))
     assert again.summary["cost_eur"]["total"] == pytest.approx(stored.summary["cost_eur"]["total"], abs=1e-6)
     assert all(difference.size < 1e-4 for difference in largest_differences(stored, again))
-    steps = list(recorded_steps(stored, world_of(stored, {})))
+    steps = list(recorded_steps(stored, scenario_of_run(stored, {})))
     assert [step.seen["bus.vm_pu"].tolist() for step in steps[1:]] == wide(stored, "bus.vm_pu")[:-1].tolist()
 
 

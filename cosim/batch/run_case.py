@@ -52,11 +52,11 @@ def perform(job: Job, root: Path, out: Path) -> JobResult:
     os.chdir(unpacked(root, job.folder))
     if any(path.endswith(".py") for path in job.paths):
         _forget_modules(root)
-    world = _prepared(job.scenario, root)
-    world = replace(world, scenario=world.scenario.model_copy(update={"seed": job.seed}))
+    resolved = _prepared(job.scenario, root)
+    resolved = replace(resolved, scenario=resolved.scenario.model_copy(update={"seed": job.seed}))
     try:
         simulation = Simulation(
-            world, out, standard_hooks(world), tables=job.tables or bool(job.metrics), standalone=False
+            resolved, out, standard_hooks(resolved), tables=job.tables or bool(job.metrics), standalone=False
         )
         result = execute(simulation, began, report=False)
     except RunFailed as failure:

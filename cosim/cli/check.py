@@ -28,8 +28,8 @@ def main(options: Namespace) -> int:
 
     if is_study(options.scenario):
         return _check_study(options)
-    with chosen_scenario(options, to_run=False) as world:
-        scenario, grid, clock = world.scenario, world.grid, world.clock
+    with chosen_scenario(options, to_run=False) as resolved:
+        scenario, grid, clock = resolved.scenario, resolved.grid, resolved.clock
     counts = ", ".join(
         f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "sgen", "storage", "gen") if len(grid[t])
     )
@@ -38,10 +38,10 @@ def main(options: Namespace) -> int:
     print(f"{options.scenario}: no problems")
     print(f"  grid          {scenario.grid}: {counts}")
     print(f"  time          {span}, {clock.steps:,} × {show_seconds(scenario.time.step)}")
-    for file in world.files:
+    for file in resolved.files:
         print(f"  profile       {file.description}")
     for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
-        if len(rows := world.profiles.without_series(key)):
+        if len(rows := resolved.profiles.without_series(key)):
             print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
@@ -50,7 +50,7 @@ def main(options: Namespace) -> int:
     if not scenario.network.perfect:
         given = scenario.network.model_dump(mode="json", exclude_defaults=True, exclude_unset=True)
         print(f"  network       {', '.join(f'{key} {value}' for key, value in given.items())}")
-    for note in [*notes(world), *without_hardware(scenario)]:
+    for note in [*notes(resolved), *without_hardware(scenario)]:
         print(f"  note          {note}")
     return 0
 

@@ -118,10 +118,10 @@ def _add(options: Namespace) -> int:
     from cosim.training.populate import add
 
     chosen = {"controller.kind": options.controller} if options.controller else {}
-    world = load_resolved(options.source, settings(options.set) | chosen)
+    resolved = load_resolved(options.source, settings(options.set) | chosen)
     try:
         with progress_bar("run") as show:
-            entry, new = add(world, options.out, show)
+            entry, new = add(resolved, options.out, show)
     except RunFailed as failure:
         warn(f"Nothing was added, as the run failed {failure}")
         return FAILED

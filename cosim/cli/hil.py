@@ -59,24 +59,24 @@ def _run(options: Namespace) -> int:
     from cosim.cli.hil_view import viewing
     from cosim.hardware.realtime import run_resolved_hardware
 
-    with chosen_scenario(options) as world:
-        result = run_resolved_hardware(world, options.out, arm=options.arm, watch=viewing)
+    with chosen_scenario(options) as resolved:
+        result = run_resolved_hardware(resolved, options.out, arm=options.arm, watch=viewing)
     devices = result.summary["hardware"]["devices"]
     rows = [[d["name"], name, *(f"{x:.6g}" for x in span)] for d in devices for name, span in d["withheld"].items()]
     if rows:
         say("With --arm, these would have been written:")
         print_table(["device", "point", "least", "most", "last"], rows)
-    return show_results([world.given], [result])
+    return show_results([resolved.given], [result])
 
 
 def _recover(options: Namespace) -> int:
     from cosim.hardware.recovery import make_safe, release
     from cosim.simulation.loading import load_resolved
 
-    world = load_resolved(options.scenario, overrides(options))
+    resolved = load_resolved(options.scenario, overrides(options))
     if not options.arm:
         raise InputError(f"Nothing was written. `hil {options.action}` writes to the devices, so it needs --arm.")
-    return _show_reply({"safe": make_safe, "release": release}[options.action](world))
+    return _show_reply({"safe": make_safe, "release": release}[options.action](resolved))
 
 
 def _probe(options: Namespace) -> int:

@@ -57,7 +57,7 @@ def _log(real_time: RealTime, ended: threading.Event) -> None:
 
 def _status(real_time: RealTime) -> str:
     run = real_time.run
-    clock, late = run.world.clock, real_time.pacer.late_ms.summary()
+    clock, late = run.resolved.clock, real_time.pacer.late_ms.summary()
     agents = f"  agents' missed deadlines: {real_time.deadlines.missed}" if real_time.deadlines else ""
     return (
         f"{to_datetime(run.time_ms, clock.zone):%Y-%m-%d %H:%M:%S}  step {run.step + 1:,} of {clock.steps:,}, "

@@ -74,6 +74,6 @@ def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[Resolve
     from cosim.deploy.lab_runs import lab_scenario, using
 
     lab = Lab(options.inventory)
-    world = lab_scenario(options.scenario, lab, overrides(options), lambda note: print(note, file=sys.stderr))
-    with using(lab, world.given) if to_run else nullcontext():
-        yield world
+    resolved = lab_scenario(options.scenario, lab, overrides(options), lambda note: print(note, file=sys.stderr))
+    with using(lab, resolved.given) if to_run else nullcontext():
+        yield resolved

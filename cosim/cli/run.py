@@ -44,11 +44,11 @@ def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
 
 @reported
 def main(options: Namespace) -> int:
-    with chosen_scenario(options) as world:
+    with chosen_scenario(options) as resolved:
         baselines = _baselines(options)
-        results = [_run(world, options.out)]
+        results = [_run(resolved, options.out)]
     results += [_run(baseline, results[0].folder / "against" / _label(baseline.given)) for baseline in baselines]
-    return show_results([each.given for each in (world, *baselines)], results)
+    return show_results([each.given for each in (resolved, *baselines)], results)
 
 
 def _baselines(options: Namespace) -> list[ResolvedScenario]:
@@ -96,11 +96,11 @@ def _label(scenario: Scenario) -> str:
     return scenario.controller.kind.rpartition(":")[2]
 
 
-def _run(world: ResolvedScenario, folder: Path | None) -> Result:
+def _run(resolved: ResolvedScenario, folder: Path | None) -> Result:
     from cosim.running.runner import run_resolved
 
-    with progress_bar(_label(world.given)) as show:
-        return run_resolved(world, folder, progress=show)
+    with progress_bar(_label(resolved.given)) as show:
+        return run_resolved(resolved, folder, progress=show)
 
 
 def _kept(result: Result) -> str:

@@ -45,18 +45,18 @@ class EmbeddedRun:
         began = time.perf_counter()
         if isinstance(scenario, Scenario) and overrides:
             raise InputError("`overrides` apply to a scenario file; give its path, or pass them to `load_scenario`")
-        world = resolve_scenario(scenario) if isinstance(scenario, Scenario) else load_resolved(scenario, overrides)
-        if world.scenario.simulators:
+        resolved = resolve_scenario(scenario) if isinstance(scenario, Scenario) else load_resolved(scenario, overrides)
+        if resolved.scenario.simulators:
             raise InputError("the scenario has `simulators` of its own; remove them, and start them in the script")
-        self._world, self._out, self._report = world, out, report
-        step_s = self._world.clock.step_ms / 1000
+        self._resolved, self._out, self._report = resolved, out, report
+        step_s = self._resolved.clock.step_ms / 1000
         self.step_ticks = round(step_s / time_resolution_s)
         if not math.isclose(self.step_ticks * time_resolution_s, step_s):
             raise InputError(
                 f"the scenario's step of {show_seconds(step_s)} is not a whole number of the world's "
                 f"time_resolution of {time_resolution_s:g} s; change one of the two"
             )
-        self.until = self._world.clock.steps * self.step_ticks
+        self.until = self._resolved.clock.steps * self.step_ticks
         self._simulation: Simulation | None = None
         self._held: dict[Quantity, dict[str, float]] = {}
         self._quantity = cache(lambda entity, column: Quantity.parse(f"{entity}.{column}"))
@@ -67,16 +67,16 @@ class EmbeddedRun:
         """The grid's elements and the price, as mosaik's child entities."""
         elements: list[dict[str, Any]] = [{"eid": "price", "type": "price"}]
         for name in (name for name in TABLES if name != "price"):
-            table = self._world.grid[name]
+            table = self._resolved.grid[name]
             for index, bus in zip(table.index.tolist(), table.bus.tolist(), strict=True):
                 about = {"index": index, "bus": bus}
                 elements.append({"eid": f"{name}.{index}", "type": name, "extra_info": about})
         return elements
 
     def open(self) -> None:
-        folder = claim_folder(self._out, self._world.scenario.name)
-        self._simulation = Simulation(self._world, folder, standard_hooks(self._world))
-        self._simulation.notes += without_hardware(self._world.scenario)
+        folder = claim_folder(self._out, self._resolved.scenario.name)
+        self._simulation = Simulation(self._resolved, folder, standard_hooks(self._resolved))
+        self._simulation.notes += without_hardware(self._resolved.scenario)
         self._overrides = SimulatorOverrides(self._simulation)
         self._guarded(self._simulation.open)
 
@@ -87,7 +87,7 @@ class EmbeddedRun:
         self._guarded(self._overrides.begin)
         self._guarded(lambda: self._overrides.complete(self._take(inputs)))
         # mosaik ends a process soon after its last step, so the folder cannot wait for `finalize`.
-        if self._overrides.steps == self._world.clock.steps:
+        if self._overrides.steps == self._resolved.clock.steps:
             self._finish(None)
 
     def read(self, entity: str, column: str) -> float:
@@ -113,8 +113,8 @@ class EmbeddedRun:
                 return
             if others and quantity.key not in POWERS:
                 raise SimulatorFailed(f"{quantity} has one commander, but {source} and {min(others)} both give it")
-            knows_future = declared_class(self._world.scenario.controller).knows_future
-            if reason := NO_FUTURE if knows_future else unusable(quantity, self._world.site):
+            knows_future = declared_class(self._resolved.scenario.controller).knows_future
+            if reason := NO_FUTURE if knows_future else unusable(quantity, self._resolved.grid_context):
                 raise SimulatorFailed(f"{source} cannot give {quantity}: {reason}")
         if not is_number(value):
             raise SimulatorFailed(f"{source} gave {value!s:.60} for {quantity}, which is not a finite number")

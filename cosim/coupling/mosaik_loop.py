@@ -41,7 +41,7 @@ class Stage(mosaik_api_v3.Simulator):
 
 def cosimulate(simulation: Simulation) -> None:
     """Run all steps of an open simulation, with the scenario's other simulators if it has any."""
-    steps, step_s = simulation.world.clock.steps, simulation.world.clock.step_ms / 1000
+    steps, step_s = simulation.resolved.clock.steps, simulation.resolved.clock.step_ms / 1000
 
     async def run() -> None:
         # mosaik's cache and lazy stepping would add half to a step, and the loop below needs neither.
@@ -61,13 +61,13 @@ def cosimulate(simulation: Simulation) -> None:
                 first,
                 ("output", "input"),
                 time_shifted=True,
-                initial_data={"output": simulation.world.initial_outcome()},
+                initial_data={"output": simulation.resolved.initial_outcome()},
             )
             await world.run(until=steps, print_progress=False, lazy_stepping=False)
         finally:
             await world.shutdown()
 
-    whole = CoupledWorld(simulation).run if simulation.world.scenario.simulators else run
+    whole = CoupledWorld(simulation).run if simulation.resolved.scenario.simulators else run
     try:
         asyncio.get_running_loop()
     except RuntimeError:

@@ -15,9 +15,11 @@ class SimulatorOverrides:
     """Runs each step in two halves, `begin` and `complete`, between which the other simulators take their step."""
 
     def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self._site = simulation, simulation.world.site
-        self._rows = cache(lambda table: {index: row for row, index in enumerate(self._site.table(table).index)})
-        self._outcome = simulation.world.initial_outcome()
+        self._simulation, self._grid_context = simulation, simulation.resolved.grid_context
+        self._rows = cache(
+            lambda table: {index: row for row, index in enumerate(self._grid_context.table(table).index)}
+        )
+        self._outcome = simulation.resolved.initial_outcome()
         self.steps = 0
         """How many are finished."""
 

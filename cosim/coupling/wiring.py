@@ -60,7 +60,7 @@ class CoupledWorld:
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._overrides = simulation, SimulatorOverrides(simulation)
-        self._settings, clock = simulation.world.scenario.simulators, simulation.world.clock
+        self._settings, clock = simulation.resolved.scenario.simulators, simulation.resolved.clock
         spans_s = [each.time_resolution for each in self._settings]
         spans_s += [wire.delay for each in self._settings for wire in each.inputs if wire.delay]
         self._tick_ms = math.gcd(clock.step_ms, *(round(span_s * 1000) for span_s in spans_s))
@@ -84,7 +84,7 @@ class CoupledWorld:
                         proxies.push(partial(_close, proxy))
                         self._entities[settings.name] = await self._join(proxy)
                     await self._connect()
-                until = self._simulation.world.clock.steps * self._step_ticks
+                until = self._simulation.resolved.clock.steps * self._step_ticks
                 await world.run(until=until, print_progress=False, lazy_stepping=True)
             except (ScenarioError, SimulationError) as error:
                 raise SimulatorFailed(f"mosaik cannot run these simulators together: {error}") from error

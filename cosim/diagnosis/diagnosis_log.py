@@ -29,9 +29,9 @@ VERSION = 1
 class DiagnosisLog:
     """The diagnosis of one run. In each step, call `read` and then `settle`."""
 
-    def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
-        self._clock, self._parts = world.clock, parts or parts_of(settings)
-        self.online, self.score = OnlineDiagnosis(world, settings, self._parts), DiagnosisScore(world)
+    def __init__(self, resolved: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
+        self._clock, self._parts = resolved.clock, parts or parts_of(settings)
+        self.online, self.score = OnlineDiagnosis(resolved, settings, self._parts), DiagnosisScore(resolved)
         self.rows: deque[tuple[int, float, float, float, int]] = deque()
         self._mapped = self._novel = 0
 

@@ -16,28 +16,28 @@ that reads wrong, and a sensor that gives no reading."""
 BIAS_PU = (0.015, 0.04)
 
 
-def sensor_noise(world: ResolvedScenario, vm_pu: float = 0.003, share: float = 0.02) -> list[dict[str, Any]]:
+def sensor_noise(resolved: ResolvedScenario, vm_pu: float = 0.003, share: float = 0.02) -> list[dict[str, Any]]:
     """Disturbances that put noise on all sensors: a standard deviation of `vm_pu` on voltages, else of `share`."""
     sensors = [key.split(".") for key in KEYS if key not in (CHARGE, "switch.closed")]
     return [
         {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity}
         | ({"sigma": vm_pu} if quantity == "vm_pu" else {"sigma": share, "relative": True})
         for target, quantity in sensors
-        if len(world.grid[target])
+        if len(resolved.grid[target])
     ]
 
 
-def with_disturbances(world: ResolvedScenario, more: Sequence[dict[str, Any]]) -> ResolvedScenario:
+def with_disturbances(resolved: ResolvedScenario, more: Sequence[dict[str, Any]]) -> ResolvedScenario:
     """The scenario with `more` disturbances, which are written as in a scenario file."""
-    written = world.scenario.model_dump(mode="json", exclude_none=True)
+    written = resolved.scenario.model_dump(mode="json", exclude_none=True)
     return resolve_scenario(Scenario.model_validate(written | {"disturbances": [*written["disturbances"], *more]}))
 
 
 def random_faults(
-    world: ResolvedScenario, kinds: Sequence[str], first_step: int, fault_steps: int, pause_steps: int, seed: int
+    resolved: ResolvedScenario, kinds: Sequence[str], first_step: int, fault_steps: int, pause_steps: int, seed: int
 ) -> list[dict[str, Any]]:
     """Faults at random elements, as a scenario's disturbances. The `kinds` (see `KINDS`) take turns."""
-    random, grid, channels, clock = np.random.default_rng(seed), world.grid, Channels(world.grid), world.clock
+    random, grid, channels, clock = np.random.default_rng(seed), resolved.grid, Channels(resolved.grid), resolved.clock
     kinds = [kind for kind in kinds if len(grid[{"outage": "line", "dead": "sgen"}.get(kind, "bus")])]
     sensors = [key for key, at in channels.at.items() if at.stop > at.start and key != "switch.closed"]
     # Each quantity comes up, and those with many sensors more often.

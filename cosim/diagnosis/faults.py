@@ -44,9 +44,9 @@ class Fault:
     """Whether its element carried power, and how many buses were dead, when it began."""
 
 
-def injected_faults(event: RunEvent, site: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
+def injected_faults(event: RunEvent, grid_context: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
     """The faults of a disturbance's event. A reported change is none, nor is noise from before the calibration."""
-    clock, target = site.clock, str(event.target)
+    clock, target = grid_context.clock, str(event.target)
     if event.source != "disturbance" or event.kind not in ("sensor", "outage", "switch", "actuator", "degrade"):
         return
     detail = json.loads(event.detail)
@@ -58,46 +58,54 @@ def injected_faults(event: RunEvent, site: GridContext, calibrated: bool, previo
     )
     kind = f"{event.kind} {detail['fault']}" if "fault" in detail else event.kind
     quantity = detail.get("quantity", QUANTITIES[target][0]) if event.kind == "sensor" else None
-    table, dead = site.grid[target], int(np.isnan(previous["bus.vm_pu"]).sum())
+    table, dead = grid_context.grid[target], int(np.isnan(previous["bus.vm_pu"]).sum())
     for index in table.index.tolist() if event.index is None else [event.index]:
-        carried = _carries(site, target, table.rows(np.array(index)), previous)
+        carried = _carries(grid_context, target, table.rows(np.array(index)), previous)
         yield Fault(kind, target, index, quantity, start, end, calibrated, before=(carried, dead))
 
 
-def _carries(site: GridContext, target: str, row: Ints, outcome: Signals) -> bool:
+def _carries(grid_context: GridContext, target: str, row: Ints, outcome: Signals) -> bool:
     key = f"{target}.{_CARRIES.get(target)}"
-    return target not in _CARRIES or bool(abs(outcome[key][row]) >= VISIBLE_RATING * rating(site.grid, key)[row])
+    return target not in _CARRIES or bool(
+        abs(outcome[key][row]) >= VISIBLE_RATING * rating(grid_context.grid, key)[row]
+    )
 
 
 def is_visible(
-    fault: Fault, step: int, site: GridContext, seen: Signals, present: Signals, before: Signals, previous: Signals
+    fault: Fault,
+    step: int,
+    grid_context: GridContext,
+    seen: Signals,
+    present: Signals,
+    before: Signals,
+    previous: Signals,
 ) -> bool:
     """Whether this step's readings `seen` show the fault. `before` were the conditions of the outcome `previous`."""
-    row = site.grid[fault.target].rows(np.array(fault.index))
+    row = grid_context.grid[fault.target].rows(np.array(fault.index))
     if fault.quantity is not None:
         key = f"{fault.target}.{fault.quantity}"
         reading, true = seen[key][row], (present if key in SCHEDULED else previous)[key][row]
-        least = max(VISIBLE_SHARE * abs(true), VISIBLE_RATING * rating(site.grid, key)[row])
+        least = max(VISIBLE_SHARE * abs(true), VISIBLE_RATING * rating(grid_context.grid, key)[row])
         off = abs(reading - true) >= (VISIBLE_PU if key.endswith("vm_pu") else least)
         return fault.start <= step < fault.end and bool(off or np.isnan(reading) != np.isnan(true))
     if not fault.start < step <= fault.end:
         return False
     if fault.kind == "degrade":
-        return _carries(site, fault.target, row, previous)
+        return _carries(grid_context, fault.target, row, previous)
     if fault.kind != "outage":
         return True
     if fault.target == "sgen":
-        energised = not np.isnan(previous["bus.vm_pu"][site.grid.bus.rows(site.grid.sgen.bus[row])])
-        return energised and before["sgen.p_available_mw"][row] >= VISIBLE_RATING * site.grid.sgen.sn_mva[row]
+        energised = not np.isnan(previous["bus.vm_pu"][grid_context.grid.bus.rows(grid_context.grid.sgen.bus[row])])
+        return energised and before["sgen.p_available_mw"][row] >= VISIBLE_RATING * grid_context.grid.sgen.sn_mva[row]
     return fault.before[0] or np.isnan(previous["bus.vm_pu"]).sum() > fault.before[1]
 
 
-def locates(alarm: RunEvent, fault: Fault, site: GridContext) -> bool:
+def locates(alarm: RunEvent, fault: Fault, grid_context: GridContext) -> bool:
     """Whether the alarm is at the fault's element. An open switch and an outage of its branch count as one place."""
     places = {(alarm.target, alarm.index)}
     places |= {(key.split(".")[0], int(key.split(".")[1])) for key in json.loads(alarm.detail).get("found", ())}
     if fault.target == "switch":
-        grid = site.grid
+        grid = grid_context.grid
         branch = grid.circuit.switch_branch[grid.switch.rows(np.array(fault.index))]
         branches = [(table, int(index)) for table in ("line", "trafo") for index in grid[table].index]
         if 0 <= branch < len(branches) and branches[branch] in places:

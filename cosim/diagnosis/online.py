@@ -20,16 +20,16 @@ HORIZON_S = 3600.0
 class OnlineDiagnosis:
     """A `Diagnoser` for the whole grid, with its own forecast of the next hour."""
 
-    def __init__(self, world: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
-        self._clock, self._replace = world.clock, settings.replace
-        area = replace(world.areas()[0], owner=np.zeros(len(world.grid.bus), int))
-        states = [1.0 * ~np.isin(world.grid.switch.index, state) for state in settings.switching_states]
-        step_s = world.clock.step_ms / 1000
+    def __init__(self, resolved: ResolvedScenario, settings: DiagnosisSettings, parts: Parts | None = None) -> None:
+        self._clock, self._replace = resolved.clock, settings.replace
+        area = replace(resolved.areas()[0], owner=np.zeros(len(resolved.grid.bus), int))
+        states = [1.0 * ~np.isin(resolved.grid.switch.index, state) for state in settings.switching_states]
+        step_s = resolved.clock.step_ms / 1000
         self.diagnoser = Diagnoser(area, parts or parts_of(settings), step_s, settings.calibration, states)
-        horizon_s = min(world.scenario.forecast.horizon, HORIZON_S + 2 * area.forecast_step_s)
-        near = world.scenario.forecast.model_copy(update={"horizon": horizon_s})
-        world = replace(world, scenario=world.scenario.model_copy(update={"forecast": near}))
-        self._forecaster = Forecaster(world, [area], [PROFILED])
+        horizon_s = min(resolved.scenario.forecast.horizon, HORIZON_S + 2 * area.forecast_step_s)
+        near = resolved.scenario.forecast.model_copy(update={"horizon": horizon_s})
+        resolved = replace(resolved, scenario=resolved.scenario.model_copy(update={"forecast": near}))
+        self._forecaster = Forecaster(resolved, [area], [PROFILED])
         self.findings = Findings([], {})
 
     def read(self, step: int, seen: Signals) -> tuple[dict[str, Floats], list[RunEvent]]:

@@ -28,7 +28,7 @@ class RecordedStep(NamedTuple):
     outcome: Signals
 
 
-def world_of(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
+def scenario_of_run(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
     """A finished run's scenario, without its controller, hardware and other simulators, which are not loaded."""
     path = result.folder / "scenario.yaml"
     data = open_document(path)[0].data
@@ -37,34 +37,34 @@ def world_of(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
     return load_resolved(path, {**alone, "hardware": [], "simulators": [], **overrides})
 
 
-def recorded_steps(result: Result, world: ResolvedScenario) -> Iterator[RecordedStep]:
-    """The run's steps in order. Raises InputError if its tables do not fit `world`."""
-    grid, environment = world.grid, Environment(world)
-    sensors, previous = Sensors(grid, world.clock.step_h), world.model.before_the_start()
+def recorded_steps(result: Result, resolved: ResolvedScenario) -> Iterator[RecordedStep]:
+    """The run's steps in order. Raises InputError if its tables do not fit `resolved`."""
+    grid, environment = resolved.grid, Environment(resolved)
+    sensors, previous = Sensors(grid, resolved.clock.step_h), resolved.model.before_the_start()
     tables = [
         _rows(result, name, columns, len(grid[name]))
-        for name, columns in world.model.ports.recorded.items()
+        for name, columns in resolved.model.ports.recorded.items()
         # Older releases recorded fewer kinds of element, none of which has a sensor.
         if len(grid[name]) and name in result.tables
     ]
     nothing = {
-        f"{name}.{column}": np.zeros(0) for name, columns in world.model.ports.recorded.items() for column in columns
+        f"{name}.{column}": np.zeros(0) for name, columns in resolved.model.ports.recorded.items() for column in columns
     }
-    commands = recorded_commands(result, world.site)
+    commands = recorded_commands(result, resolved.grid_context)
     for step in range(result.summary["steps"]):
         rows = [next(table, None) for table in tables]
         if None in rows:
             raise InputError(f"{result.folder}: its tables end at step {step}, before its summary says; run it again")
         outcome = nothing | {key: values for row in rows for key, values in (row or {}).items()}
         conditions = environment.conditions(step)
-        conditions = replace(conditions, values=_as_recorded(world, conditions.values, outcome))
+        conditions = replace(conditions, values=_as_recorded(resolved, conditions.values, outcome))
         yield RecordedStep(conditions, previous, sensors.read(conditions.values, previous), next(commands), outcome)
         previous = outcome
 
 
-def _as_recorded(world: ResolvedScenario, values: Signals, outcome: Signals) -> dict[str, Floats]:
+def _as_recorded(resolved: ResolvedScenario, values: Signals, outcome: Signals) -> dict[str, Floats]:
     """The conditions with the recorded powers, which a device or another simulator may have provided."""
-    grid, demand = world.grid, outcome["load.p_demand_mw"].copy()
+    grid, demand = resolved.grid, outcome["load.p_demand_mw"].copy()
     demand[grid.load.rows(grid.charger.index)] -= outcome["charger.p_mw"]
     supplied = ~np.isnan(outcome["bus.vm_pu"][grid.bus.rows(grid.load.bus)])
     available = "sgen.p_available_mw"

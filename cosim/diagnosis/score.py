@@ -24,8 +24,8 @@ Span = list[int]
 class DiagnosisScore:
     """Collects a run's faults, alarms, warnings and violations step by step."""
 
-    def __init__(self, world: ResolvedScenario) -> None:
-        self._world, self._site, self._clock = world, world.site, world.clock
+    def __init__(self, resolved: ResolvedScenario) -> None:
+        self._resolved, self._grid_context, self._clock = resolved, resolved.grid_context, resolved.clock
         self.faults: list[Fault] = []
         self._recent: list[Fault] = []
         self.alarms: list[dict[str, Any]] = []
@@ -42,12 +42,16 @@ class DiagnosisScore:
         if any(event.kind == "calibrated" for event in findings):
             self.calibrated_at = step
         calibrated = self.calibrated_at is not None
-        new = [each for event in conditions.events for each in injected_faults(event, self._site, calibrated, previous)]
+        new = [
+            each
+            for event in conditions.events
+            for each in injected_faults(event, self._grid_context, calibrated, previous)
+        ]
         self.faults += new
         self._recent = [fault for fault in self._recent if step <= fault.end + IN_TIME_STEPS] + new
         for fault in self._recent:
             if fault.visible is None and is_visible(
-                fault, step, self._site, seen, conditions.values, self._before, previous
+                fault, step, self._grid_context, seen, conditions.values, self._before, previous
             ):
                 fault.visible = step
         for event in findings:
@@ -56,7 +60,7 @@ class DiagnosisScore:
 
     def outcome(self, step: int, values: Signals) -> None:
         """Adds a step's violation of voltage or loading, or its divergence. Those under an hour apart count as one."""
-        grid = self._world.grid
+        grid = self._resolved.grid
         excess = replace(Excess.of(grid, values), source_mva=np.zeros(0))
         if excess.violated(grid) or np.isnan(values["bus.vm_pu"]).all():
             if self.violations and (step - self.violations[-1][1]) * self._clock.step_ms < HOUR_MS:
@@ -78,7 +82,9 @@ class DiagnosisScore:
                 for fault in faults:
                     fault.cleared = step
                 return
-            there = [fault for fault in self._recent if fault.start <= step and locates(event, fault, self._site)]
+            there = [
+                fault for fault in self._recent if fault.start <= step and locates(event, fault, self._grid_context)
+            ]
             for fault in there:
                 if fault.placed is None:
                     fault.placed, fault.cause = step, detail["cause"]

@@ -30,7 +30,7 @@ EVERY_ELEMENT = -1
 class Block:
     """Some consecutive steps of the environment, which disturbances change in place."""
 
-    site: GridContext
+    grid_context: GridContext
     edges_ms: Ints
     values: dict[str, np.ndarray]
     """(steps, elements) for each key."""
@@ -43,7 +43,7 @@ class Block:
     def extra(self, key: str, table: str, fill: float = 0.0) -> np.ndarray:
         """The (steps, elements) array `key` for `table`. It is created, with the value `fill`, on first use."""
         if key not in self.values:
-            self.values[key] = np.full((len(self.edges_ms) - 1, len(self.site.table(table))), fill)
+            self.values[key] = np.full((len(self.edges_ms) - 1, len(self.grid_context.table(table))), fill)
         return self.values[key]
 
     def switch(self, key: str, episode: "Episode", state: ArrayLike, reported: bool) -> None:
@@ -71,7 +71,7 @@ class Episode:
     def share(self, block: Block, delay_ms: Floats | float = 0.0) -> Floats:
         """The share of each step that the episode covers, as (steps, 1 or rows). Use it for powers and prices."""
         edges = block.edges_ms[:, None] - delay_ms
-        return np.diff(edges.clip(self.start_ms, self.end_ms), axis=0) / block.site.clock.step_ms
+        return np.diff(edges.clip(self.start_ms, self.end_ms), axis=0) / block.grid_context.clock.step_ms
 
     def active(self, block: Block) -> Bools:
         """For each step, whether it starts within the episode. Use it for states that are either on or off."""
@@ -87,7 +87,9 @@ class Episode:
         shocks = np.sqrt(1 - correlation) * self.stream.normal(self.index, times)
         shocks += np.sqrt(correlation) * self.stream.normal(EVERY_ELEMENT, times)
         if len(times):
-            shocks = mean_reverting(shocks, np.exp(-block.site.clock.step_ms / 1000 / tau_s), self.memory.get("z"))
+            shocks = mean_reverting(
+                shocks, np.exp(-block.grid_context.clock.step_ms / 1000 / tau_s), self.memory.get("z")
+            )
             self.memory["z"] = shocks[-1]
         return shocks
 
@@ -145,30 +147,35 @@ class Disturbance(Settings):
         wait_ms = (clock.start_ms - episode.start_ms) % clock.step_ms if self.needs_step_start else 0
         return bool(len(episode.rows)) and episode.start_ms + wait_ms < min(episode.end_ms, clock.end_ms)
 
-    def rows(self, site: GridContext) -> Ints:
+    def rows(self, grid_context: GridContext) -> Ints:
         """The rows of the target's table that it may affect."""
-        table = site.table(self.target)
+        table = grid_context.table(self.target)
         return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
 
     def affected_rows(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
         """Those of `rows` that the episode at `start_ms` affects. By default, all of them."""
         return rows
 
-    def arrivals(self, stream: Stream, element: int, per_day: float, site: GridContext) -> Ints:
+    def arrivals(self, stream: Stream, element: int, per_day: float, grid_context: GridContext) -> Ints:
         """The start times of the episodes at a `rate`, in milliseconds since 1970. By default, a Poisson process."""
-        return arrivals(stream, element, per_day / 86400, site.clock.start_ms, site.clock.end_ms)
+        return arrivals(stream, element, per_day / 86400, grid_context.clock.start_ms, grid_context.clock.end_ms)
 
-    def check(self, site: GridContext) -> Iterator[Problem]:
+    def check(self, grid_context: GridContext) -> Iterator[Problem]:
         """The problems that it has with this grid and this clock."""
-        clock, table = site.clock, site.table(self.target)
+        clock, table = grid_context.clock, grid_context.table(self.target)
         yield from missing_elements(self.target, table.index, self.index)
         try:
-            if isinstance(self.at, float | datetime) and not clock.start_ms <= self.start_ms(site) < clock.end_ms:
+            if (
+                isinstance(self.at, float | datetime)
+                and not clock.start_ms <= self.start_ms(grid_context) < clock.end_ms
+            ):
                 span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)}"
                 yield Problem(("at",), f"is outside the run, which goes from {span}; move it or lengthen the run")
             elif self.on_or_off and self.rate is None and isinstance(self.duration, float):
                 wait_ms = (
-                    0 if isinstance(self.at, Distribution) else (clock.start_ms - self.start_ms(site)) % clock.step_ms
+                    0
+                    if isinstance(self.at, Distribution)
+                    else (clock.start_ms - self.start_ms(grid_context)) % clock.step_ms
                 )
                 if wait_ms >= self.duration * 1000:
                     yield Problem(("duration",), "begins and ends between two steps; lengthen it, or shorten the step")
@@ -180,11 +187,11 @@ class Disturbance(Settings):
         if rate * clock.steps * clock.step_h / 24 > MAX_EPISODES:
             yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
 
-    def start_ms(self, site: GridContext) -> int:
+    def start_ms(self, grid_context: GridContext) -> int:
         """The time of `at`, or else the start of the run, in milliseconds since 1970."""
         if isinstance(self.at, datetime):
-            return to_ms(self.at, site.clock.zone)
-        return site.clock.start_ms + round((self.at or 0) * 1000)
+            return to_ms(self.at, grid_context.clock.zone)
+        return grid_context.clock.start_ms + round((self.at or 0) * 1000)
 
     def drawn(self, stream: Stream, *address: int, only: tuple[str, ...] = ()) -> Self:
         """A copy in which each distribution has become a number."""

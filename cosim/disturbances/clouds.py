@@ -28,19 +28,21 @@ class Clouds(Disturbance):
     def lingers_s(self) -> float:
         return self.crossing
 
-    def rows(self, site: GridContext) -> Ints:
-        return np.flatnonzero(site.solar) if self.index is None else super().rows(site)
+    def rows(self, grid_context: GridContext) -> Ints:
+        return np.flatnonzero(grid_context.solar) if self.index is None else super().rows(grid_context)
 
-    def check(self, site: GridContext) -> Iterator[Problem]:
-        yield from super().check(site)
-        if self.index is None and len(site.solar) and not site.solar.any():
+    def check(self, grid_context: GridContext) -> Iterator[Problem]:
+        yield from super().check(grid_context)
+        if self.index is None and len(grid_context.solar) and not grid_context.solar.any():
             yield Problem(("target",), "no sgen of the grid has the type PV; name those to shade with `index`")
 
     def apply(self, block: Block, episode: Episode) -> None:
-        site, angle = block.site, np.radians(self.direction_degree)
+        grid_context, angle = block.grid_context, np.radians(self.direction_degree)
         delay_ms: Floats | float = 0.0
         if self.crossing:
-            along = -site.bus_xy @ (np.sin(angle), np.cos(angle))
+            along = -grid_context.bus_xy @ (np.sin(angle), np.cos(angle))
             along = (along - along.min()) / max(np.ptp(along), 1e-12)
-            delay_ms = along[site.grid.bus.rows(site.grid.sgen.bus[episode.rows])] * self.crossing * 1000
+            delay_ms = (
+                along[grid_context.grid.bus.rows(grid_context.grid.sgen.bus[episode.rows])] * self.crossing * 1000
+            )
         block["sgen.p_available_mw"][:, episode.rows] *= 1 - self.depth * episode.share(block, delay_ms)

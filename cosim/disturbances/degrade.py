@@ -52,8 +52,8 @@ class Degrade(Disturbance):
         """Whether it holds at its full size for the whole run."""
         return not (self.at or self.duration or self.ramp) and self.rate is None
 
-    def check(self, site: GridContext) -> Iterator[Problem]:
-        yield from super().check(site)
+    def check(self, grid_context: GridContext) -> Iterator[Problem]:
+        yield from super().check(grid_context)
         if self.reported and not self.throughout:
             remedy = "remove this key, or `at`, `rate`, `duration` and `ramp`"
             yield Problem(("reported",), f"controllers get their model once, before the run; {remedy}")
@@ -67,7 +67,10 @@ class Degrade(Disturbance):
                 values = block.extra(key, self.target, 1.0)
                 values[hit] = (values[hit] * (1 + (factor - 1) * progress)).clip(LEAST_CAPACITY, MOST_IMPEDANCE)
         if self.efficiency is not None:
-            own, values = block.site.grid.storage.efficiency[episode.rows], block.extra(EFFICIENCY, "storage", 1.0)
+            own, values = (
+                block.grid_context.grid.storage.efficiency[episode.rows],
+                block.extra(EFFICIENCY, "storage", 1.0),
+            )
             values[hit] = np.minimum(values[hit], own * (1 - progress) + self.efficiency * progress)
 
 

@@ -34,19 +34,19 @@ class EvCharging(Disturbance):
     def lasts_s(self) -> float:
         return self.duration or self.energy_kwh / self.power_kw * 3600
 
-    def arrivals(self, stream: Stream, element: int, per_day: float, site: GridContext) -> Ints:
+    def arrivals(self, stream: Stream, element: int, per_day: float, grid_context: GridContext) -> Ints:
         if self.between is None:
-            return super().arrivals(stream, element, per_day, site)
+            return super().arrivals(stream, element, per_day, grid_context)
         first, last = ((int(text[:2]) * 60 + int(text[3:])) * 60_000 for text in self.between)
         open_ms = (last - first) % DAY_MS or DAY_MS
-        times = super().arrivals(stream, element, per_day * DAY_MS / open_ms, site)
-        local_ms = site.clock.local(times).tz_localize(None).to_numpy("datetime64[ms]").astype(np.int64)
+        times = super().arrivals(stream, element, per_day * DAY_MS / open_ms, grid_context)
+        local_ms = grid_context.clock.local(times).tz_localize(None).to_numpy("datetime64[ms]").astype(np.int64)
         return times[(local_ms - first) % DAY_MS < open_ms]
 
     def apply(self, block: Block, episode: Episode) -> None:
         full_ms = episode.start_ms + round(self.energy_kwh / self.power_kw * HOUR_MS)
         charging = replace(episode, end_ms=min(episode.end_ms, full_ms))
-        grid = block.site.grid
+        grid = block.grid_context.grid
         mw = self.power_kw / 1000 * grid.load.in_service[episode.rows]
         controllable = np.isin(episode.index, grid.charger.index)
         block["load.p_mw"][:, episode.rows[~controllable]] += mw[~controllable] * charging.share(block)
@@ -61,7 +61,7 @@ class EvCharging(Disturbance):
 
     def _add_flexibility(self, block: Block, stay: Episode, takes_ms: int, rows: Ints, mw: Floats) -> None:
         """Adds a controllable car, whose energy may lie between charging at once and charging as late as possible."""
-        edges, step_ms = block.edges_ms[:, None], block.site.clock.step_ms
+        edges, step_ms = block.edges_ms[:, None], block.grid_context.clock.step_ms
         early_h = (edges - stay.start_ms).clip(0, takes_ms) / HOUR_MS
         late_h = (edges - stay.end_ms + takes_ms).clip(0, takes_ms) / HOUR_MS
         present = stay.share(block)

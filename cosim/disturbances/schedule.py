@@ -33,18 +33,21 @@ def names(disturbances: Sequence[Disturbance]) -> list[str]:
 
 
 def schedules(
-    disturbances: Sequence[Disturbance], seed: int, site: GridContext, chosen: Callable[[Any], bool] = lambda each: True
+    disturbances: Sequence[Disturbance],
+    seed: int,
+    grid_context: GridContext,
+    chosen: Callable[[Any], bool] = lambda each: True,
 ) -> list["Schedule"]:
     """A schedule for each `chosen` disturbance. Tariffs come first, so that a price spike adds to them."""
     named = sorted(zip(disturbances, names(disturbances), strict=True), key=lambda pair: pair[0].kind != "tariff")
-    return [Schedule(each, Stream(seed, name), site) for each, name in named if chosen(each)]
+    return [Schedule(each, Stream(seed, name), grid_context) for each, name in named if chosen(each)]
 
 
 class Schedule:
     """The episodes of one disturbance in a run, drawn from its own random stream."""
 
-    def __init__(self, disturbance: Disturbance, stream: Stream, site: GridContext) -> None:
-        self._stream, self._site = stream, site
+    def __init__(self, disturbance: Disturbance, stream: Stream, grid_context: GridContext) -> None:
+        self._stream, self._grid_context = stream, grid_context
         self._disturbance = disturbance.drawn(stream, 0, only=("at", "rate"))
         self._coming = self.episodes()
         self._next = next(self._coming, None)
@@ -55,7 +58,7 @@ class Schedule:
         events = []
         while self._next is not None and self._next[1].start_ms < block.edges_ms[-1]:
             self._running.append(self._next)
-            if self._disturbance.acts(self._next[1], self._site.clock):
+            if self._disturbance.acts(self._next[1], self._grid_context.clock):
                 events += self._events(*self._next)
             self._next = next(self._coming, None)
         for drawn, episode in self._running:
@@ -69,17 +72,21 @@ class Schedule:
 
     def episodes(self) -> Iterator[tuple[Disturbance, Episode]]:
         """Each episode with its drawn numbers, in the order in which they begin."""
-        rows = self._disturbance.rows(self._site)
+        rows = self._disturbance.rows(self._grid_context)
         if not self._disturbance.each_element or self._disturbance.rate is None:
             return self._on(rows, EVERY_ELEMENT)
-        index = self._site.table(self._disturbance.target).index
+        index = self._grid_context.table(self._disturbance.target).index
         each = (self._on(rows[k : k + 1], int(index[row])) for k, row in enumerate(rows))
         return heapq.merge(*each, key=lambda pair: pair[1].start_ms)
 
     def notes(self) -> Iterator[str]:
         """Notes for the user on episodes that have no effect, or that last longer than the scenario says."""
-        disturbance, clock, subject = self._disturbance, self._site.clock, f'The disturbance "{self._stream.name}"'
-        if not len(disturbance.rows(self._site)):
+        disturbance, clock, subject = (
+            self._disturbance,
+            self._grid_context.clock,
+            f'The disturbance "{self._stream.name}"',
+        )
+        if not len(disturbance.rows(self._grid_context)):
             yield f"{subject} has no effect, as the grid has no {disturbance.target}."
             return
         once, may_be_short = disturbance.rate is None, not isinstance(disturbance.duration, float)
@@ -101,15 +108,19 @@ class Schedule:
             yield f"{subject} begins at {begins} and acts on no step of the run; move it, or lengthen the run."
 
     def _is_short(self, duration_s: float | None) -> bool:
-        return duration_s is not None and round(duration_s * 1000) < self._site.clock.step_ms
+        return duration_s is not None and round(duration_s * 1000) < self._grid_context.clock.step_ms
 
     def _on(self, rows: Ints, element: int) -> Iterator[tuple[Disturbance, Episode]]:
-        disturbance, stream, site = self._disturbance, self._stream, self._site
+        disturbance, stream, grid_context = self._disturbance, self._stream, self._grid_context
         if disturbance.rate is None:
-            starts = [disturbance.start_ms(site)]
+            starts = [disturbance.start_ms(grid_context)]
         else:
-            starts = disturbance.arrivals(stream, element, disturbance.rate, site).tolist() if disturbance.rate else []
-        index, end_ms = site.table(disturbance.target).index, -FOREVER_MS
+            starts = (
+                disturbance.arrivals(stream, element, disturbance.rate, grid_context).tolist()
+                if disturbance.rate
+                else []
+            )
+        index, end_ms = grid_context.table(disturbance.target).index, -FOREVER_MS
         for start_ms in starts:
             if disturbance.on_or_off and start_ms < end_ms:
                 continue
@@ -121,7 +132,7 @@ class Schedule:
     def _events(self, drawn: Disturbance, episode: Episode) -> list[RunEvent]:
         detail = {"name": self._stream.name, "duration_s": drawn.lasts_s}
         detail |= drawn.model_dump(mode="json", exclude=_TIMING, exclude_none=True)
-        some = len(episode.rows) < len(self._site.table(drawn.target))
+        some = len(episode.rows) < len(self._grid_context.table(drawn.target))
         named = some or drawn.index is not None or (drawn.each_element and drawn.rate is not None)
         kind, text = drawn.kind.rpartition(":")[2], json.dumps(detail)
         indices = episode.index.tolist() if named else [None]

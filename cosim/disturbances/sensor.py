@@ -65,11 +65,13 @@ class Sensor(Disturbance):
     def key(self) -> str:
         return f"{self.target}.{self.quantity or QUANTITIES[self.target][0]}"
 
-    def check(self, site: GridContext) -> Iterator[Problem]:
-        yield from super().check(site)
-        ports = site.ports
+    def check(self, grid_context: GridContext) -> Iterator[Problem]:
+        yield from super().check(grid_context)
+        ports = grid_context.ports
         if self.key not in ports.present + ports.carried + ports.previous:
-            yield Problem(("quantity",), f"on {site.model_title}, controllers do not see {self.key}; choose another")
+            yield Problem(
+                ("quantity",), f"on {grid_context.model_title}, controllers do not see {self.key}; choose another"
+            )
 
     def apply(self, block: Block, episode: Episode) -> None:
         key, active = f"sensor.{self.key}", episode.active(block)

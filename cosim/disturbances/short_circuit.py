@@ -28,7 +28,7 @@ class ShortCircuit(Disturbance):
         return rows[[int(stream.child("bus").uniform(start_ms) * len(rows))]]
 
     def apply(self, block: Block, episode: Episode) -> None:
-        firsts, step_ms = block.edges_ms[:-1], block.site.clock.step_ms
+        firsts, step_ms = block.edges_ms[:-1], block.grid_context.clock.step_ms
         begins, ends = ((time - firsts).clip(0, step_ms) / 1000 for time in (episode.start_ms, episode.end_ms))
         hit, row = ends > begins, episode.rows[0]
         from_s, until_s, g_pu, b_pu = (block.extra(key, "bus")[:, row] for key in KEYS)

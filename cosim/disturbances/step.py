@@ -31,4 +31,6 @@ class Step(Disturbance):
             for key in keys:
                 block[key][:, episode.rows] *= 1 + (self.scale - 1) * share
         if self.p_mw is not None:
-            block[keys[0]][:, episode.rows] += self.p_mw * share * block.site.grid[self.target].in_service[episode.rows]
+            block[keys[0]][:, episode.rows] += (
+                self.p_mw * share * block.grid_context.grid[self.target].in_service[episode.rows]
+            )

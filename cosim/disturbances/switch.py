@@ -15,5 +15,5 @@ class Switch(Disturbance):
     """Whether it is reported to the controllers."""
 
     def apply(self, block: Block, episode: Episode) -> None:
-        closed = ~block.site.grid.switch.closed[episode.rows] if self.closed is None else self.closed
+        closed = ~block.grid_context.grid.switch.closed[episode.rows] if self.closed is None else self.closed
         block.switch("switch.closed", episode, closed, self.reported)

@@ -41,7 +41,7 @@ class NewTariff(Disturbance):
 
     def apply(self, block: Block, episode: Episode) -> None:
         holds = episode.active(block)[:, None]
-        for key, prices in self.prices(block.site.clock, block.edges_ms).items():
+        for key, prices in self.prices(block.grid_context.clock, block.edges_ms).items():
             since_ms = block.extra(f"tariff.{key}.since_ms", "price", -np.inf)
             newest = holds & (since_ms <= episode.start_ms)
             block[key][newest], since_ms[newest] = prices[newest], episode.start_ms

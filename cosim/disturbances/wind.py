@@ -26,15 +26,15 @@ class Wind(Disturbance):
     correlation: float = Field(0.5, ge=0, le=1)
     """Between any two turbines."""
 
-    def rows(self, site: GridContext) -> Ints:
-        return np.flatnonzero(site.sources("wind|^wp")) if self.index is None else super().rows(site)
+    def rows(self, grid_context: GridContext) -> Ints:
+        return np.flatnonzero(grid_context.sources("wind|^wp")) if self.index is None else super().rows(grid_context)
 
-    def check(self, site: GridContext) -> Iterator[Problem]:
-        yield from super().check(site)
-        if self.index is None and len(site.grid.sgen) and not len(self.rows(site)):
+    def check(self, grid_context: GridContext) -> Iterator[Problem]:
+        yield from super().check(grid_context)
+        if self.index is None and len(grid_context.grid.sgen) and not len(self.rows(grid_context)):
             yield Problem(("target",), "no sgen of the grid has the type wind; name the turbines with `index`")
 
     def apply(self, block: Block, episode: Episode) -> None:
         speed = factor(episode.wander(block, self.tau, self.correlation), self.sigma)
         available, hit = block["sgen.p_available_mw"], np.ix_(episode.active(block), episode.rows)
-        available[hit] = np.minimum(available[hit] * speed**3, block.site.grid.sgen.sn_mva[episode.rows])
+        available[hit] = np.minimum(available[hit] * speed**3, block.grid_context.grid.sgen.sn_mva[episode.rows])

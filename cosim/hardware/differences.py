@@ -19,25 +19,25 @@ class Correction(NamedTuple):
     change: str
 
 
-def _kind(world: ResolvedScenario, *kinds: str) -> bool:
-    return world.scenario.controller.kind in kinds
+def _kind(resolved: ResolvedScenario, *kinds: str) -> bool:
+    return resolved.scenario.controller.kind in kinds
 
 
-def _grid_file(world: ResolvedScenario, *suffixes: str) -> bool:
-    return world.scenario.grid.lower().endswith(suffixes)
+def _grid_file(resolved: ResolvedScenario, *suffixes: str) -> bool:
+    return resolved.scenario.grid.lower().endswith(suffixes)
 
 
-def _steady(world: ResolvedScenario) -> bool:
-    return world.model.machines is None
+def _steady(resolved: ResolvedScenario) -> bool:
+    return resolved.model.machines is None
 
 
-def _own_grid(world: ResolvedScenario) -> bool:
+def _own_grid(resolved: ResolvedScenario) -> bool:
     """Whether it is a steady-state grid that is not SimBench's, whose treatment has not changed."""
-    return _steady(world) and not world.scenario.grid.startswith("simbench:")
+    return _steady(resolved) and not resolved.scenario.grid.startswith("simbench:")
 
 
-def _switched(world: ResolvedScenario) -> bool:
-    return any(each.kind in ("outage", "switch") for each in world.scenario.disturbances)
+def _switched(resolved: ResolvedScenario) -> bool:
+    return any(each.kind in ("outage", "switch") for each in resolved.scenario.disturbances)
 
 
 CORRECTIONS = {
@@ -101,18 +101,18 @@ CORRECTIONS = {
 """By release: each change that can give a recording of an earlier release another digest."""
 
 
-def why_it_differs(recorded: dict[str, Any], world: ResolvedScenario) -> list[str]:
+def why_it_differs(recorded: dict[str, Any], resolved: ResolvedScenario) -> list[str]:
     """Notes for a replay whose digest is not the one in the summary `recorded`."""
     then, now = recorded["versions"], versions()
     notes = [
         f"The recording is of gridloop {then['gridloop']}. Since {release}, {each.change}."
         for release, corrections in CORRECTIONS.items()
         for each in corrections
-        if Version(then["gridloop"]) < Version(release) and each.applies(world)
+        if Version(then["gridloop"]) < Version(release) and each.applies(resolved)
     ]
     if other := [f"{name} {then[name]} (here {now[name]})" for name in then if now.get(name, then[name]) != then[name]]:
         notes.append(f"The recording was made with {', '.join(other)}. Install those for an exact replay.")
-    if not notes and not world.scenario._document.notes:
+    if not notes and not resolved.scenario._document.notes:
         notes.append(
             "No version has changed, and no input is known to have. Check whether scenario.yaml was edited, and "
             "whether the controller reads a clock, a file or random numbers of its own."

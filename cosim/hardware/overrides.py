@@ -18,13 +18,15 @@ from hil.points import DeviceSettings
 class HardwareOverrides:
     """Replaces a step's conditions and set-points by the devices' values, and picks the values to send to them."""
 
-    def __init__(self, devices: Sequence[DeviceSettings], site: GridContext) -> None:
-        self._site, self._actual = site, site.ports.measured
-        points = [(device, point, quantity_of(point, site.ports)) for device in devices for point in device.wired]
+    def __init__(self, devices: Sequence[DeviceSettings], grid_context: GridContext) -> None:
+        self._grid_context, self._actual = grid_context, grid_context.ports.measured
+        points = [
+            (device, point, quantity_of(point, grid_context.ports)) for device in devices for point in device.wired
+        ]
         incoming = [(point, quantity) for _, point, quantity in points if not point.send]
         self._measures, self._commands = (
             [
-                (k, each.key, row_of(each, site))
+                (k, each.key, row_of(each, grid_context))
                 for k, (point, each) in enumerate(incoming)
                 if each and point.role == role
             ]
@@ -39,12 +41,12 @@ class HardwareOverrides:
             if isinstance(quantity, str):
                 self._sends.append((quantity, 0))
             elif quantity.key in AT_BUS:
-                bus = site.table(quantity.table).bus[row_of(quantity, site)]
-                self._sends.append(("bus.vm_pu", int(site.grid.bus.rows(bus))))
+                bus = grid_context.table(quantity.table).bus[row_of(quantity, grid_context)]
+                self._sends.append(("bus.vm_pu", int(grid_context.grid.bus.rows(bus))))
             else:
                 # A real device is sent what the model would do, and not its own output.
-                place = quantity.key, row_of(quantity, site)
-                is_target = place in measured and quantity.key not in site.ports.carried
+                place = quantity.key, row_of(quantity, grid_context)
+                is_target = place in measured and quantity.key not in grid_context.ports.carried
                 self._sends.append((f"target.{place[0]}" if is_target else place[0], place[1]))
 
     def conditions(self, conditions: Conditions, inputs: Sequence[float]) -> Conditions:
@@ -83,4 +85,4 @@ class HardwareOverrides:
         ]
 
     def _nothing(self, key: str) -> np.ndarray:
-        return np.full(len(self._site.table(key.partition(".")[0])), np.nan)
+        return np.full(len(self._grid_context.table(key.partition(".")[0])), np.nan)

@@ -13,19 +13,19 @@ from hil.safety.locks import locking
 from hil.tools.probe import DeviceProbe, probe
 
 
-def wirings_of(world: ResolvedScenario) -> list[DeviceWiring]:
+def wirings_of(resolved: ResolvedScenario) -> list[DeviceWiring]:
     """The wiring of each device of a scenario. Raises InputError if it has no hardware."""
-    if not world.scenario.hardware:
+    if not resolved.scenario.hardware:
         raise InputError("the scenario has no `hardware`; add a device, as in the example lab-bench")
-    return [wiring_of(device, world.site) for device in world.scenario.hardware]
+    return [wiring_of(device, resolved.grid_context) for device in resolved.scenario.hardware]
 
 
-def probe_devices(world: ResolvedScenario, wait_s: float) -> list[DeviceProbe]:
+def probe_devices(resolved: ResolvedScenario, wait_s: float) -> list[DeviceProbe]:
     """Reads every point of every device once. A device that sends by itself gets `wait_s` seconds to do so."""
-    wirings = wirings_of(world)
+    wirings = wirings_of(resolved)
     with ExitStack() as stack:
         try:
-            for device in world.scenario.hardware:
+            for device in resolved.scenario.hardware:
                 stack.enter_context(locking(device.name, device.holds))
             stack.enter_context(emulating([wiring for wiring in wirings if wiring.settings.emulate]))
         except DeviceError as error:

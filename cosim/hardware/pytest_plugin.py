@@ -29,8 +29,10 @@ def hil_run(request: pytest.FixtureRequest, tmp_path: Path) -> Callable[..., "Re
     def run(scenario: str | Path, overrides: Mapping[str, Any] | None = None) -> "Result":
         beside = request.path.parent / scenario
         try:
-            world = load_resolved(beside if beside.is_file() else scenario, overrides)
-            result = run_resolved_hardware(world, tmp_path / f"run-{next(numbers)}", arm=request.config.option.hil_arm)
+            resolved = load_resolved(beside if beside.is_file() else scenario, overrides)
+            result = run_resolved_hardware(
+                resolved, tmp_path / f"run-{next(numbers)}", arm=request.config.option.hil_arm
+            )
         except InputError as error:
             problems = [str(error)]
         except RunFailed as error:

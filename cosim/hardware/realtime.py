@@ -52,12 +52,12 @@ def run_hardware(
 ) -> Result:
     """As `run`, in real time and with the scenario's hardware. Nothing is written to a device without `arm`."""
     began = time.perf_counter()
-    world = resolve_scenario(scenario)
-    return run_resolved_hardware(world, out, arm=arm, report=report, progress=progress, watch=watch, began=began)
+    resolved = resolve_scenario(scenario)
+    return run_resolved_hardware(resolved, out, arm=arm, report=report, progress=progress, watch=watch, began=began)
 
 
 def run_resolved_hardware(
-    world: ResolvedScenario,
+    resolved: ResolvedScenario,
     out: str | Path | None = None,
     *,
     arm: bool = False,
@@ -67,22 +67,22 @@ def run_resolved_hardware(
     began: float | None = None,
 ) -> Result:
     """As `run_hardware`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
-    began, scenario = began or time.perf_counter(), world.scenario
-    if (step_s := world.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
+    began, scenario = began or time.perf_counter(), resolved.scenario
+    if (step_s := resolved.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
         raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which nothing holds; lower it")
     with ExitStack() as stack:
         try:
-            bench = Bench([wiring_of(device, world.site) for device in scenario.hardware], step_s, arm)
+            bench = Bench([wiring_of(device, resolved.grid_context) for device in scenario.hardware], step_s, arm)
             stack.callback(bench.close)
             bench.open()
         except DeviceError as error:
             raise InputError(str(error)) from error
-        folder, real_time = claim_folder(out, scenario.name), RealTime(world, bench, step_s, watch)
+        folder, real_time = claim_folder(out, scenario.name), RealTime(resolved, bench, step_s, watch)
         simulation = Simulation(
-            world,
+            resolved,
             folder,
             # The last hook is the first to be stopped, and it makes the devices safe.
-            [*standard_hooks(world, progress), real_time],
+            [*standard_hooks(resolved, progress), real_time],
             interrupts=Interrupts(every_signal=True),
             connect=real_time.connect,
             background=ThreadPoolExecutor(1, "background"),
@@ -102,12 +102,15 @@ class RealTime(RunHook):
 
     def __init__(
         self,
-        world: ResolvedScenario,
+        resolved: ResolvedScenario,
         bench: Bench,
         step_s: float,
         watch: Callable[["RealTime"], AbstractContextManager[Any]],
     ) -> None:
-        self._overrides, self._recording = HardwareOverrides(world.scenario.hardware, world.site), Recording(bench)
+        self._overrides, self._recording = (
+            HardwareOverrides(resolved.scenario.hardware, resolved.grid_context),
+            Recording(bench),
+        )
         self.queues, self.points = self._recording.queues, self._recording.described
         self.bench, self.pacer, self._watch = bench, Pacer(step_s), watch
         self._scales_in, self._scales_out = (
@@ -138,11 +141,11 @@ class RealTime(RunHook):
         opened.enter_context(self._watch(self))
         opened.enter_context(realtime_context())
 
-    def connect(self, world: ResolvedScenario) -> Transport:
+    def connect(self, resolved: ResolvedScenario) -> Transport:
         """The scenario's transport, with a deadline for the agents in other processes."""
-        if not isinstance(transport := connect_agents(world), RemoteTransport):
+        if not isinstance(transport := connect_agents(resolved), RemoteTransport):
             return transport
-        scenario = world.scenario
+        scenario = resolved.scenario
         budget_s = scenario.realtime.deadline or min(AGENTS_SHARE * self.pacer.step_s, LONGEST_DEADLINE_S)
         self.deadlines = DeadlineTransport(transport, budget_s, outside_agents(scenario), self._recording.agents)
         return self.deadlines
@@ -163,7 +166,11 @@ class RealTime(RunHook):
         bench, step = self.bench, conditions.step
         if any((event.source, event.kind) == ("grid", "diverged") for event in outcome.events):
             bench.trip_all("the step diverged")
-        signals = {HEARTBEAT: math.nan, TRIPPED: float(bench.tripped), TIME: step * self.run.world.clock.step_ms / 1000}
+        signals = {
+            HEARTBEAT: math.nan,
+            TRIPPED: float(bench.tripped),
+            TIME: step * self.run.resolved.clock.step_ms / 1000,
+        }
         outputs = self._overrides.outputs(outcome.values, signals)
         if self._watchdog is not None:
             if self._watchdog.failure:
@@ -184,9 +191,9 @@ class RealTime(RunHook):
     def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
         if self.bench.fault:
             raise RunStopped(self.bench.fault)
-        if self._behind and self.run.world.scenario.realtime.overrun == "stop":
+        if self._behind and self.run.resolved.scenario.realtime.overrun == "stop":
             raise RunStopped(f"the step overran its {1000 * self.pacer.step_s:g} ms, and realtime.overrun says stop")
-        if conditions.step + 1 == self.run.world.clock.steps:
+        if conditions.step + 1 == self.run.resolved.clock.steps:
             self.run.interrupts.during(self.pacer.wait, conditions.step + 1)
 
     def stop(self, error: BaseException | None) -> BaseException | None:

@@ -9,21 +9,21 @@ from hil.runtime.bench import Bench
 from hil.runtime.reports import release_report, safe_report
 
 
-def make_safe(world: ResolvedScenario) -> OrderReply:
+def make_safe(resolved: ResolvedScenario) -> OrderReply:
     """Writes or serves the safe values of all devices of a scenario, as `gridloop hil safe` does."""
-    failures = (bench := _armed_bench(world)).make_safe()
+    failures = (bench := _armed_bench(resolved)).make_safe()
     return OrderReply(not failures, safe_report([device for device in bench.devices if device.made_safe], failures))
 
 
-def release(world: ResolvedScenario) -> OrderReply:
+def release(resolved: ResolvedScenario) -> OrderReply:
     """Hands all devices of a scenario back to their own control, as `gridloop hil release` does."""
-    failures = (bench := _armed_bench(world)).release()
+    failures = (bench := _armed_bench(resolved)).release()
     return OrderReply(not failures, release_report(bench, failures))
 
 
-def _armed_bench(world: ResolvedScenario) -> Bench:
+def _armed_bench(resolved: ResolvedScenario) -> Bench:
     try:
-        bench = Bench(wirings_of(world), step_s=0.0, armed=True)
+        bench = Bench(wirings_of(resolved), step_s=0.0, armed=True)
     except DeviceError as error:
         raise InputError(str(error)) from error
     if not any(state.can_trip for state in bench.states):

@@ -41,15 +41,15 @@ def replay(
         raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")
     path = recorded.folder / "scenario.yaml"
     try:
-        world = load_resolved(path, {"live": None, **_without_keys(path)})
+        resolved = load_resolved(path, {"live": None, **_without_keys(path)})
     except InputError as error:
         if (release := recorded.summary["versions"]["gridloop"]) == versions()["gridloop"]:
             raise
         why = f"The recording is of gridloop {release}. If that accepted this input, install it for the replay."
         raise InputError([*error.problems, Problem((), why)]) from error
-    hook = _Replay(world, recorded)
-    target = claim_folder(out, f"{world.scenario.name}-replay")
-    simulation = Simulation(world, target, [*standard_hooks(world, progress), hook], connect=hook.connect)
+    hook = _Replay(resolved, recorded)
+    target = claim_folder(out, f"{resolved.scenario.name}-replay")
+    simulation = Simulation(resolved, target, [*standard_hooks(resolved, progress), hook], connect=hook.connect)
     return execute(simulation, began, report)
 
 
@@ -67,9 +67,9 @@ def _without_keys(path: Path) -> dict[str, Any]:
 class _Replay(RunHook):
     """Gives each step what the devices and the agents in other processes sent in the recorded run."""
 
-    def __init__(self, world: ResolvedScenario, recorded: Result) -> None:
-        self._original, self._overrides = recorded, HardwareOverrides(world.scenario.hardware, world.site)
-        count = sum(not point.send for device in world.scenario.hardware for point in device.wired)
+    def __init__(self, resolved: ResolvedScenario, recorded: Result) -> None:
+        self._original, self._overrides = recorded, HardwareOverrides(resolved.scenario.hardware, resolved.grid_context)
+        count = sum(not point.send for device in resolved.scenario.hardware for point in device.wired)
         self._recorded_inputs = recorded_inputs(recorded, count) if count else itertools.repeat([])
 
     def attach(self, run: Run) -> None:
@@ -79,8 +79,8 @@ class _Replay(RunHook):
         if summary["status"] == "unfinished":
             run.notes.append(f"That run did not end; its {summary['steps']:,} finished steps are repeated.")
 
-    def connect(self, world: ResolvedScenario) -> Transport:
-        scenario = world.scenario
+    def connect(self, resolved: ResolvedScenario) -> Transport:
+        scenario = resolved.scenario
         agents = InProcessTransport(scenario.controller.agents or 1, scenario.controller.kind)
         return ReplayTransport(
             watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._original)
@@ -100,4 +100,4 @@ class _Replay(RunHook):
     def finish(self, figures: dict[str, Any]) -> None:
         run, summary = self.run, self._original.summary
         if run.finished_steps == summary["steps"] and run.digest != summary["digest"]:
-            run.notes += why_it_differs(summary, run.world)
+            run.notes += why_it_differs(summary, run.resolved)

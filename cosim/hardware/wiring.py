@@ -15,24 +15,24 @@ OVERLOAD = 1.5
 LARGEST_STATE = 1e12
 
 
-def row_of(quantity: Quantity, site: GridContext) -> int:
+def row_of(quantity: Quantity, grid_context: GridContext) -> int:
     """The position of the quantity's element in the arrays of its table."""
-    return site.table(quantity.table).index.tolist().index(quantity.element)
+    return grid_context.table(quantity.table).index.tolist().index(quantity.element)
 
 
-def wiring_of(device: DeviceSettings, site: GridContext) -> DeviceWiring:
+def wiring_of(device: DeviceSettings, grid_context: GridContext) -> DeviceWiring:
     """The device with its element's ratings and its points' plausible ranges, with powers divided by `power_scale`."""
     ranges = {}
     for point in device.wired:
-        if quantity := quantity_of(point, site.ports):
-            low, high = _plausible(quantity, site)
+        if quantity := quantity_of(point, grid_context.ports):
+            low, high = _plausible(quantity, grid_context)
             scale = device.power_scale if point.is_power else 1.0
             ranges[point.name] = low / scale, high / scale
-    return DeviceWiring(device, _nameplate(device, site), ranges)
+    return DeviceWiring(device, _nameplate(device, grid_context), ranges)
 
 
-def _plausible(quantity: Quantity, site: GridContext) -> tuple[float, float]:
-    grid, row, column = site.grid, row_of(quantity, site), quantity.column
+def _plausible(quantity: Quantity, grid_context: GridContext) -> tuple[float, float]:
+    grid, row, column = grid_context.grid, row_of(quantity, grid_context), quantity.column
     if column.endswith(("_mw", "_mvar")):
         rated: dict[str, Inverters | Batteries | CustomTable] = {
             "sgen": grid.sgen,
@@ -49,12 +49,12 @@ def _plausible(quantity: Quantity, site: GridContext) -> tuple[float, float]:
     return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))
 
 
-def _nameplate(device: DeviceSettings, site: GridContext) -> Nameplate | None:
+def _nameplate(device: DeviceSettings, grid_context: GridContext) -> Nameplate | None:
     if device.simulated is None:
         return None
-    grid, element = site.grid, Quantity.parse(f"{device.simulated}.p_mw")
-    row, per_mega = row_of(element, site), 1e6 / device.power_scale
-    volts = 1000 * float(grid.bus.vn_kv[grid.bus.rows(site.table(element.table).bus[row])])
+    grid, element = grid_context.grid, Quantity.parse(f"{device.simulated}.p_mw")
+    row, per_mega = row_of(element, grid_context), 1e6 / device.power_scale
+    volts = 1000 * float(grid.bus.vn_kv[grid.bus.rows(grid_context.table(element.table).bus[row])])
     if element.table == "sgen":
         most_mvar = max(grid.sgen.max_q_mvar[row], -grid.sgen.min_q_mvar[row])
         va, var = per_mega * float(grid.sgen.sn_mva[row]), per_mega * float(most_mvar)

@@ -30,4 +30,4 @@ class DiagnosisHook(RunHook):
         figures["diagnosis"] = self._log.summary()
         self.run.notes += self._log.notes()
         if self.run.tables:
-            self._log.write(self.run.folder, self.run.world.scenario.name, [])
+            self._log.write(self.run.folder, self.run.resolved.scenario.name, [])

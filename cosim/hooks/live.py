@@ -23,11 +23,11 @@ class LiveHook(RunHook):
     """Publishes the recorded values. If some are lost, the run's notes say so."""
 
     def start(self, opened: ExitStack) -> None:
-        world = self.run.world
-        broker, settings = live_broker(world.scenario), world.scenario.live
+        resolved = self.run.resolved
+        broker, settings = live_broker(resolved.scenario), resolved.scenario.live
         assert broker is not None and settings is not None
-        self._world, self._every_s, self._due = world, settings.every, 0.0
-        self._topic = f"{broker.prefix}/live/{safe_name(world.scenario.name)}"
+        self._resolved, self._every_s, self._due = resolved, settings.every, 0.0
+        self._topic = f"{broker.prefix}/live/{safe_name(resolved.scenario.name)}"
         self._broker, self._trouble, self._published, self._echoed = broker, "", False, threading.Event()
         self._client = Client(broker, [])
         # A broker does not say that its ACL discards a message, so a second client listens for the summary.
@@ -38,12 +38,12 @@ class LiveHook(RunHook):
 
     def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
         step, values = conditions.step, outcome.values
-        clock, grid = self._world.clock, self._world.grid
+        clock, grid = self._resolved.clock, self._resolved.grid
         if time.monotonic() < self._due and step + 1 < clock.steps:
             return
         self._due, self._trouble = time.monotonic() + self._every_s, self._client.trouble or self._trouble
         head = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
-        for table, columns in self._world.model.ports.recorded.items():
+        for table, columns in self._resolved.model.ports.recorded.items():
             most = MOST_NUMBERS // max(len(columns), 1)
             for rows in (slice(first, first + most) for first in range(0, len(grid[table].index), most)):
                 index = grid[table].index[rows].tolist()

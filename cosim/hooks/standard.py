@@ -8,12 +8,12 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.hooks import Progress, RunHook
 
 
-def standard_hooks(world: ResolvedScenario, progress: Progress | None = None) -> list[RunHook]:
+def standard_hooks(resolved: ResolvedScenario, progress: Progress | None = None) -> list[RunHook]:
     """Those that the scenario asks for, and one that calls `progress` after each step."""
     hooks: list[RunHook] = []
-    if world.scenario.diagnosis is not None:
-        hooks.append(DiagnosisHook(DiagnosisLog(world, world.scenario.diagnosis)))
-    if world.scenario.live is not None:
+    if resolved.scenario.diagnosis is not None:
+        hooks.append(DiagnosisHook(DiagnosisLog(resolved, resolved.scenario.diagnosis)))
+    if resolved.scenario.live is not None:
         hooks.append(LiveHook())
     if progress is not None:
         hooks.append(_ProgressHook(progress))
@@ -25,4 +25,4 @@ class _ProgressHook(RunHook):
         self._progress = progress
 
     def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
-        self._progress(conditions.step + 1, self.run.world.clock.steps)
+        self._progress(conditions.step + 1, self.run.resolved.clock.steps)

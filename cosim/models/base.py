@@ -85,7 +85,7 @@ class GridModel(ABC):
         """Raises InputError if there is no grid to go on with."""
 
     @abstractmethod
-    def check(self, scenario: Scenario, site: GridContext) -> Iterator[Problem]:
+    def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
         """What else the scenario asks for that this model cannot do."""
 
     @abstractmethod

@@ -52,7 +52,7 @@ class Record(msgspec.Struct, array_like=True):
     steps: int
     """How many have finished."""
     figures: dict[str, Any]
-    """The summary's figures so far, other than the ledger's."""
+    """The summary's figures so far, other than the metrics."""
     values: bytes = b""
     """The recorded columns, as 64-bit floats."""
     events: list[RunEvent] = []

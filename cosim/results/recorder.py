@@ -1,4 +1,4 @@
-"""Stage 5: turns finished steps into tables, books them in the ledger, and hashes their values."""
+"""The recorder turns finished steps into tables, adds them to the metrics, and hashes their values."""
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
@@ -37,17 +37,22 @@ class Recorder:
 
     def __init__(
         self,
-        site: GridContext,
-        ledger: Metrics,
+        grid_context: GridContext,
+        metrics: Metrics,
         columns: Mapping[str, tuple[str, ...]],
         more_tables: Mapping[str, TableMaker],
         only_events: bool = False,
     ) -> None:
         """Each of `more_tables` makes its table from the records' rows of that name."""
-        self._site, self._columns, self._more_tables, self._only_events = site, columns, more_tables, only_events
-        self.ledger = ledger
+        self._grid_context, self._columns, self._more_tables, self._only_events = (
+            grid_context,
+            columns,
+            more_tables,
+            only_events,
+        )
+        self.metrics = metrics
         keys = [f"{table}.{name}" for table, names in {**columns, "price": PRICES}.items() for name in names]
-        self.sizes = {key: len(site.table(key.split(".")[0])) for key in keys}
+        self.sizes = {key: len(grid_context.table(key.split(".")[0])) for key in keys}
         """How many of a step's values each `table.column` has, in their order."""
         self._hash = hashlib.sha256()
 
@@ -56,7 +61,7 @@ class Recorder:
         return self._hash.hexdigest()
 
     def book(self, rows: Floats) -> tuple[Signals, Signals]:
-        """Add (steps, values) to the digest and the ledger. Returns them by key, and each step's costs."""
+        """Add (steps, values) to the digest and the metrics. Returns them by key, and each step's costs."""
         # Equal values must hash alike, so zero loses its sign and NaN its payload.
         rows = rows + 0.0
         np.copyto(rows, np.nan, where=np.isnan(rows))
@@ -64,12 +69,12 @@ class Recorder:
         cuts = np.cumsum(list(self.sizes.values()))[:-1]
         steps = dict(zip(self.sizes, np.split(rows, cuts, axis=1), strict=True))
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
-        return steps, self.ledger.book(steps) if len(rows) else no_costs
+        return steps, self.metrics.book(steps) if len(rows) else no_costs
 
     def tables(self, records: Sequence[Record]) -> dict[str, pa.Table]:
         """Book a batch, and return its rows of each table."""
         values = [record.values for record in records if record.values]
-        time_ns = self._site.clock.edges_ms(self.ledger.steps, len(values))[:-1] * 1_000_000
+        time_ns = self._grid_context.clock.edges_ms(self.metrics.steps, len(values))[:-1] * 1_000_000
         steps, costs = self.book(np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values())))
         tables = {"events": events_table([event for record in records for event in record.events])}
         if self._only_events:
@@ -84,7 +89,7 @@ class Recorder:
         return tables
 
     def _long(self, table: str, time_ns: Ints, steps: Signals) -> pa.Table:
-        index = self._site.grid[table].index
+        index = self._grid_context.grid[table].index
         columns = {"index": np.tile(index, len(time_ns))}
         for column in self._columns[table]:
             values = steps[f"{table}.{column}"].ravel()

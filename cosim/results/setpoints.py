@@ -21,9 +21,9 @@ def row_of(step: int, commands: Commands) -> Row:
     return step, given, {key: flags.tobytes() for key, flags in commands.released.items()}
 
 
-def setpoint_table(site: GridContext, given: Sequence[Row]) -> pa.Table:
+def setpoint_table(grid_context: GridContext, given: Sequence[Row]) -> pa.Table:
     """A set-point that was withdrawn has the value NaN."""
-    clock, parts = site.clock, [_SCHEMA.empty_table()]
+    clock, parts = grid_context.clock, [_SCHEMA.empty_table()]
     for key in sorted({key for _, setpoints, _ in given for key in setpoints}):
         own = [(step, setpoints[key], released.get(key)) for step, setpoints, released in given if key in setpoints]
         values = np.frombuffer(b"".join(content for _, content, _ in own)).reshape(len(own), -1)
@@ -33,21 +33,21 @@ def setpoint_table(site: GridContext, given: Sequence[Row]) -> pa.Table:
                 row |= np.frombuffer(released, bool)
         steps, rows = np.nonzero(told)
         time_ns = (clock.start_ms + np.array([step for step, _, _ in own]) * clock.step_ms) * 1_000_000
-        index = site.grid[key.split(".")[0]].index
+        index = grid_context.grid[key.split(".")[0]].index
         parts.append(pa.table([time_ns[steps], pa.repeat(key, len(rows)), index[rows], values[told]], schema=_SCHEMA))
     return pa.concat_tables(parts).sort_by("time")
 
 
-def recorded_commands(result: RunFolder, site: GridContext) -> Iterator[Commands]:
+def recorded_commands(result: RunFolder, grid_context: GridContext) -> Iterator[Commands]:
     """One for each step, without end."""
-    clock, step = site.clock, 0
+    clock, step = grid_context.clock, 0
     for part in result.parts(TABLE) if TABLE in result.tables else ():
         steps = (part["time"].to_numpy().astype("datetime64[ms]").astype(np.int64) - clock.start_ms) // clock.step_ms
         keys, index, values = (part[column].to_numpy() for column in ("point", "index", "value"))
         while len(steps) and step <= steps[-1]:
             commands, own = Commands(), slice(*np.searchsorted(steps, [step, step + 1]))
             for key in set(keys[own]):
-                table, told = site.grid[key.split(".")[0]], keys[own] == key
+                table, told = grid_context.grid[key.split(".")[0]], keys[own] == key
                 rows = table.rows(index[own][told])
                 commands.setpoints[key], commands.released[key] = (
                     np.full(len(table), np.nan),

@@ -51,7 +51,14 @@ def summary_of(
     expect: Mapping[str, Bounds],
 ) -> dict[str, Any]:
     """`ending` has the `status`, and the `error` of a run that failed."""
-    summary = {"version": VERSION, **ending, **about, **recorder.ledger.summary(), "digest": recorder.digest, **figures}
+    summary = {
+        "version": VERSION,
+        **ending,
+        **about,
+        **recorder.metrics.summary(),
+        "digest": recorder.digest,
+        **figures,
+    }
     summary["versions"] = summary.pop("versions")
     summary["missed"] = list(_missed(expect, flatten(summary))) if ending["status"] == "ok" else []
     return summary

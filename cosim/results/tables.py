@@ -10,11 +10,13 @@ from cosim.results.metrics import Metrics
 from cosim.results.recorder import Recorder, TableMaker, rows_table
 
 
-def recorder_for(site: GridContext, ledger: Metrics, header: Header, only_events: bool = False) -> Recorder:
+def recorder_for(grid_context: GridContext, metrics: Metrics, header: Header, only_events: bool = False) -> Recorder:
     """A recorder that makes the tables that `header` names."""
     makers: dict[str, TableMaker] = {
-        setpoints.TABLE: partial(setpoints.setpoint_table, site),
+        setpoints.TABLE: partial(setpoints.setpoint_table, grid_context),
         diagnosis_table.TABLE: partial(rows_table, diagnosis_table.SCHEMA),
         **hardware_tables(header.points),
     }
-    return Recorder(site, ledger, header.columns, {name: makers[name] for name in header.more_tables}, only_events)
+    return Recorder(
+        grid_context, metrics, header.columns, {name: makers[name] for name in header.more_tables}, only_events
+    )

@@ -40,10 +40,10 @@ def check_controller(
         "live": None,
         "simulators": [],
     }
-    world = load_resolved(scenario, changes)
-    stepper, step = Stepper(world, [_MissingMeasurements(world.model.ports.previous)]), 0
+    resolved = load_resolved(scenario, changes)
+    stepper, step = Stepper(resolved, [_MissingMeasurements(resolved.model.ports.previous)]), 0
     try:
-        control = Control(world, _Doubled(world.scenario.controller.kind))
+        control = Control(resolved, _Doubled(resolved.scenario.controller.kind))
         for _ in islice(stepper.steps(control.decide), STEPS):
             step += 1
     except AgentFailed as failure:

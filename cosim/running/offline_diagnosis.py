@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from cosim.core.errors import InputError
 from cosim.diagnosis.diagnosis_log import DiagnosisLog
-from cosim.diagnosis.replay import recorded_steps, world_of
+from cosim.diagnosis.replay import recorded_steps, scenario_of_run
 from cosim.report.diagnosis import write_diagnosis_report
 from cosim.results import setpoints
 from cosim.results.diagnosis_table import TABLE
@@ -41,32 +41,34 @@ def diagnose(
         raise InputError(f"--set {other[0]}: the run is over, so only keys of `diagnosis` can be set")
     data = open_document(result.folder / "scenario.yaml")[0].data
     own = data.get("diagnosis") if isinstance(data, dict) else None
-    world = world_of(result, {"diagnosis": Override(own or {}, str(folder), result.folder), **(overrides or {})})
+    resolved = scenario_of_run(
+        result, {"diagnosis": Override(own or {}, str(folder), result.folder), **(overrides or {})}
+    )
     logbook, events, steps = (
-        DiagnosisLog(world, world.scenario.diagnosis or DiagnosisSettings()),
+        DiagnosisLog(resolved, resolved.scenario.diagnosis or DiagnosisSettings()),
         [],
         result.summary["steps"],
     )
     if (target := Path(out or result.folder / "diagnosed")).is_dir() and any(target.iterdir()):
         claim_folder(target, "")
     with threadpool_limits(1):
-        for step in recorded_steps(result, world):
+        for step in recorded_steps(result, resolved):
             events += logbook.read(step.conditions, step.previous, step.seen)[1]
             logbook.settle(step.conditions.step, step.commands, step.outcome)
             if progress is not None:
                 progress(step.conditions.step + 1, steps)
 
     claim_folder(target, "")
-    (target / "scenario.yaml").write_text(dump_scenario(world.scenario), "utf-8")
+    (target / "scenario.yaml").write_text(dump_scenario(resolved.scenario), "utf-8")
     for name, table in ((TABLE, logbook.table()), ("events", events_table(events))):
         (target / name).mkdir()
         pq.write_table(table, target / name / "part-0000000.parquet")
-    notes = [*world.scenario._document.notes, *logbook.notes()]
+    notes = [*resolved.scenario._document.notes, *logbook.notes()]
     if result.summary["status"] == "unfinished":
         notes.append(f"The run did not end; its {steps:,} finished steps were diagnosed.")
     if setpoints.TABLE not in result.tables and result.summary["controller"] != "local":
         notes.append("The run has no record of its set-points, so a device that obeyed one may be blamed for it.")
-    logbook.write(target, world.scenario.name, notes)
+    logbook.write(target, resolved.scenario.name, notes)
     if report:
         write_diagnosis_report(target)
     return logbook.summary() | {"notes": notes, "folder": target}

@@ -35,7 +35,7 @@ def run(
 
 
 def run_resolved(
-    world: ResolvedScenario,
+    resolved: ResolvedScenario,
     out: str | Path | None = None,
     *,
     report: bool = True,
@@ -43,8 +43,8 @@ def run_resolved(
     began: float | None = None,
 ) -> Result:
     """As `run`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
-    began, scenario = began or time.perf_counter(), world.scenario
-    simulation = Simulation(world, claim_folder(out, scenario.name), standard_hooks(world, progress))
+    began, scenario = began or time.perf_counter(), resolved.scenario
+    simulation = Simulation(resolved, claim_folder(out, scenario.name), standard_hooks(resolved, progress))
     simulation.notes += without_hardware(scenario)
     return execute(simulation, began, report)
 

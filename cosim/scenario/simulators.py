@@ -46,9 +46,9 @@ def host_and_port(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def unusable(quantity: Quantity, site: GridContext) -> str | None:
+def unusable(quantity: Quantity, grid_context: GridContext) -> str | None:
     """Why a value given to this element would do nothing, with the remedy."""
-    table, element = site.table(quantity.table), f"{quantity.table} {quantity.element}"
+    table, element = grid_context.table(quantity.table), f"{quantity.table} {quantity.element}"
     row = table.index.tolist().index(quantity.element)
     if quantity.table == "load" and not table.in_service[row]:
         return f"{element} is out of service; choose another"
@@ -197,17 +197,17 @@ class SimulatorSettings(Settings):
             raise ValueError("give exactly one of `python`, `command` and `connect`")
         return self
 
-    def check(self, site: GridContext) -> Iterator[Problem]:
+    def check(self, grid_context: GridContext) -> Iterator[Problem]:
         """Starts nothing, so the simulator's models and attributes are known only to the run."""
         yield from self._check_start()
         for key, wires, end in (("outputs", self.outputs, "to"), ("inputs", self.inputs, "from")):
             for number, quantity in enumerate(wire.quantity for wire in wires):
                 if quantity is None:
                     continue
-                known = site.table(quantity.table).index
+                known = grid_context.table(quantity.table).index
                 if missing := next(missing_elements(quantity.table, known, [quantity.element]), None):
                     yield Problem((key, number, end), missing.message)
-                elif key == "outputs" and (reason := unusable(quantity, site)):
+                elif key == "outputs" and (reason := unusable(quantity, grid_context)):
                     yield Problem((key, number, end), reason)
 
     def _check_start(self) -> Iterator[Problem]:

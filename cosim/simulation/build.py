@@ -55,7 +55,7 @@ class ResolvedScenario:
     given: Scenario
     """As it was passed to `resolve_scenario`."""
     model: GridModel
-    site: GridContext
+    grid_context: GridContext
     profiles: Profiles
     span_ms: tuple[int, int] | None
     """The time that all profiles cover, if there are any."""
@@ -64,15 +64,15 @@ class ResolvedScenario:
 
     @property
     def net(self) -> pp.pandapowerNet:
-        return self.site.net
+        return self.grid_context.net
 
     @property
     def grid(self) -> Grid:
-        return self.site.grid
+        return self.grid_context.grid
 
     @property
     def clock(self) -> Clock:
-        return self.site.clock
+        return self.grid_context.clock
 
     @property
     def objective(self) -> Objective:
@@ -132,8 +132,10 @@ class ResolvedScenario:
 
     def known_grid(self) -> Grid:
         """As controllers have it: with the wear that is reported, and without the rest."""
-        scenario, block = self.scenario, Block(self.site, self.clock.edges_ms(0, 1), {})
-        told = schedules(scenario.disturbances, scenario.seed, self.site, lambda x: x.kind == "degrade" and x.reported)
+        scenario, block = self.scenario, Block(self.grid_context, self.clock.edges_ms(0, 1), {})
+        told = schedules(
+            scenario.disturbances, scenario.seed, self.grid_context, lambda x: x.kind == "degrade" and x.reported
+        )
         for schedule in told:
             schedule.apply(block)
         return degraded_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if told else self.grid
@@ -158,12 +160,12 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     problems = [*_check_kinds(scenario, kind), *check_controller(scenario)]
     problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
-        world = _build(_opened(kind, scenario, problems), scenario, given, problems)
+        resolved = _build(_opened(kind, scenario, problems), scenario, given, problems)
     except InputError as error:
         problems += error.problems
     if problems:
         raise InputError([scenario._document.locate(problem) for problem in problems])
-    return world
+    return resolved
 
 
 def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list[Problem]) -> ResolvedScenario:
@@ -193,14 +195,16 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
-    site = GridContext(net, grid, clock, agents, model.ports, model.title)
-    problems += model.check(scenario, site)
+    grid_context = GridContext(net, grid, clock, agents, model.ports, model.title)
+    problems += model.check(scenario, grid_context)
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
             if not any(problem.key == (key, number, "kind") for problem in problems):
-                problems += within((key, number), entry.check(site))
-    problems += check_hardware(scenario, site)
-    problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, model, site) if scenario.diagnosis else ())
+                problems += within((key, number), entry.check(grid_context))
+    problems += check_hardware(scenario, grid_context)
+    problems += within(
+        ("diagnosis",), check_diagnosis(scenario.diagnosis, model, grid_context) if scenario.diagnosis else ()
+    )
     problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)
@@ -209,7 +213,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
     return ResolvedScenario(
-        scenario.model_copy(update=filled), given, model, site, profiles, span, list(files.values())
+        scenario.model_copy(update=filled), given, model, grid_context, profiles, span, list(files.values())
     )
 
 

@@ -49,28 +49,28 @@ class _Station:
 class Control:
     """A run's side of its agents: it starts them, and carries their data over the simulated network."""
 
-    def __init__(self, world: ResolvedScenario, transport: Transport) -> None:
-        self._world, self._transport, self.areas = world, transport, world.areas()
-        ports = world.model.ports
-        self._period_steps = world.period_steps
+    def __init__(self, resolved: ResolvedScenario, transport: Transport) -> None:
+        self._resolved, self._transport, self.areas = resolved, transport, resolved.areas()
+        ports = resolved.model.ports
+        self._period_steps = resolved.period_steps
         self._prices = [key for key in ports.present if key.startswith("price.")]
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
-        settings = world.scenario.controller
+        settings = resolved.scenario.controller
         params, declared = params_of(settings), declared_class(settings)
         if declared.knows_future:
-            params["future"] = true_future(world)
+            params["future"] = true_future(resolved)
         kind, checksums = wire_name(settings.kind), (fingerprint(settings.kind), module_checksums(settings.kind))
         ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in self.areas}, Ready).values()
         self._rounds = max(answer.rounds for answer in ready)
-        self._forecaster = Forecaster(world, self.areas, [answer.forecasts for answer in ready])
+        self._forecaster = Forecaster(resolved, self.areas, [answer.forecasts for answer in ready])
         self._stations = [_Station(area, self._measured) for area in self.areas]
-        self._fresh_ages_s = dict.fromkeys(ports.previous, world.clock.step_ms / 1000)
+        self._fresh_ages_s = dict.fromkeys(ports.previous, resolved.clock.step_ms / 1000)
         self.relay = PacketRouter(
-            world.scenario.network,
-            world.clock,
-            seed=world.scenario.seed,
+            resolved.scenario.network,
+            resolved.clock,
+            seed=resolved.scenario.seed,
             agents=settings.agents or 1,
-            period_steps=world.period_steps,
+            period_steps=resolved.period_steps,
             rounds=self._rounds,
             copies=min(max(answer.copies for answer in ready), MAX_COPIES) or declared.copies,
             can_fail=declared.uses_network,
@@ -86,9 +86,9 @@ class Control:
 
     def notes(self) -> Iterator[str]:
         """After the last step: whether the controller left devices to their local rule for the whole run."""
-        settings = self._world.scenario.controller
+        settings = self._resolved.scenario.controller
         declared = declared_class(settings)
-        if not (self._answered and self._world.has_controls and declared.uses_network and declared.gives_setpoints):
+        if not (self._answered and self._resolved.has_controls and declared.uses_network and declared.gives_setpoints):
             return
         name = settings.kind.rpartition(":")[2]
         only_nan = ", ".join(sorted(key for key, gave in self._gave_number.items() if not gave))
@@ -102,7 +102,7 @@ class Control:
 
     def decide(self, conditions: Conditions, readings: Readings) -> Commands:
         """What reaches the devices in this step. Call it in every step, also between two decisions."""
-        step, clock, commands = conditions.step, self._world.clock, Commands(events=list(readings.events))
+        step, clock, commands = conditions.step, self._resolved.clock, Commands(events=list(readings.events))
         time_ms = clock.start_ms + step * clock.step_ms
         self.relay.begin(step, conditions.values)
         if (wiped := conditions.values.get("agent.wiped")) is not None:

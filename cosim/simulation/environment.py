@@ -33,41 +33,43 @@ _IN_SOME_BLOCKS = ("hidden.", "sensor.", "actuator.", "agent.", "worn.", "tariff
 class Environment:
     """Works a block of steps at a time. Blocks do not depend on the run's length, so neither does rounding."""
 
-    def __init__(self, world: ResolvedScenario, background: Executor | None = None) -> None:
+    def __init__(self, resolved: ResolvedScenario, background: Executor | None = None) -> None:
         """With `background`, each block is made there while the one before it is in use."""
         self._background, self._until = background, 0
         self._coming: Future[tuple[Signals, list[RunEvent]]] | None = None
-        self._world, grid, scenario = world, world.grid, world.scenario
+        self._resolved, grid, scenario = resolved, resolved.grid, resolved.scenario
         self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
-        self._schedules = schedules(scenario.disturbances, scenario.seed, world.site)
+        self._schedules = schedules(scenario.disturbances, scenario.seed, resolved.grid_context)
         self._made = 0
         self._values: Signals = {}
         self._events: dict[int, list[RunEvent]] = {}
 
     def next_block(self) -> tuple[Signals, list[RunEvent]]:
         """(block_steps, elements) for each key, and the events. The last block reaches past the run's end."""
-        world = self._world
-        edges = world.clock.edges_ms(self._made, self.block_steps)
+        resolved = self._resolved
+        edges = resolved.clock.edges_ms(self._made, self.block_steps)
         self._made += self.block_steps
-        values = {key: world.profiles.sample(key, edges) for key in PROFILED} | world.profiles.prices(edges)
+        values = {key: resolved.profiles.sample(key, edges) for key in PROFILED} | resolved.profiles.prices(edges)
         for key in STATES:
             table, column = key.split(".")
-            own = getattr(world.grid[table], column).astype(float)
+            own = getattr(resolved.grid[table], column).astype(float)
             values[key] = np.broadcast_to(own, (self.block_steps, len(own)))
-        values |= {key: np.zeros((self.block_steps, len(world.grid.charger))) for key in CARS}
-        block = Block(world.site, edges, values)
+        values |= {key: np.zeros((self.block_steps, len(resolved.grid.charger))) for key in CARS}
+        block = Block(resolved.grid_context, edges, values)
         events = [event for schedule in self._schedules for event in schedule.apply(block)]
         buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
         np.minimum(sell, buy, out=sell)
-        values["sgen.p_available_mw"] = np.minimum(values["sgen.p_available_mw"], world.grid.sgen.max_p_mw)
-        values["gen.p_mw"] = np.minimum(values["gen.p_mw"], np.maximum(world.grid.gen.max_p_mw, world.grid.gen.p_mw))
+        values["sgen.p_available_mw"] = np.minimum(values["sgen.p_available_mw"], resolved.grid.sgen.max_p_mw)
+        values["gen.p_mw"] = np.minimum(
+            values["gen.p_mw"], np.maximum(resolved.grid.gen.max_p_mw, resolved.grid.gen.p_mw)
+        )
         for array in values.values():
             array.flags.writeable = False
         return values, sorted(events, key=lambda event: event.time_ms)
 
     def conditions(self, step: int) -> Conditions:
         """Steps must be asked for in order."""
-        clock = self._world.clock
+        clock = self._resolved.clock
         if step >= self._until:
             self._values, events = self._coming.result(BLOCK_DEADLINE_S) if self._coming else self.next_block()
             self._until += self.block_steps
@@ -80,24 +82,24 @@ class Environment:
         return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
 
 
-def whole_run(world: ResolvedScenario) -> dict[str, np.ndarray]:
+def whole_run(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
     """(steps, elements) for each key that every block has."""
-    if world.scenario.simulators:
+    if resolved.scenario.simulators:
         raise InputError(
             "this needs the whole run ahead, which `simulators` cannot give; use `profiles` in their place"
         )
-    environment = Environment(world)
-    blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
+    environment = Environment(resolved)
+    blocks = [environment.next_block()[0] for _ in range(0, resolved.clock.steps, environment.block_steps)]
     keys = [key for key in blocks[0] if not key.startswith(_IN_SOME_BLOCKS)]
-    return {key: np.vstack([block[key] for block in blocks])[: world.clock.steps] for key in keys}
+    return {key: np.vstack([block[key] for block in blocks])[: resolved.clock.steps] for key in keys}
 
 
-def true_future(world: ResolvedScenario) -> dict[str, np.ndarray]:
+def true_future(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
     """A row for each control period: the mean of powers and prices, and the states as the period begins."""
-    firsts = np.arange(0, world.clock.steps, world.period_steps)
-    lengths = np.diff(firsts, append=world.clock.steps)
-    future = {"time_s": (world.clock.start_ms + firsts * world.clock.step_ms) / 1000}
-    for key, values in whole_run(world).items():
+    firsts = np.arange(0, resolved.clock.steps, resolved.period_steps)
+    lengths = np.diff(firsts, append=resolved.clock.steps)
+    future = {"time_s": (resolved.clock.start_ms + firsts * resolved.clock.step_ms) / 1000}
+    for key, values in whole_run(resolved).items():
         if key in STATES or key in ("charger.left_mwh", "charger.departure_h"):
             future[key] = values[firsts]
         elif key == "charger.deferrable_mwh":

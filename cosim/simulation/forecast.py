@@ -24,32 +24,34 @@ ISSUES_A_BLOCK = 96
 _TOTALS = {"load.total_p_mw": "load.p_mw", "sgen.total_p_available_mw": "sgen.p_available_mw"}
 
 
-def error_factors(world: ResolvedScenario, issue_ms: Ints) -> Floats:
+def error_factors(resolved: ResolvedScenario, issue_ms: Ints) -> Floats:
     """(issues, 2, days): the factors on load and on generation, for the day of issue and those after it."""
-    days = np.arange(round(world.scenario.forecast.horizon * 1000) // DAY_MS + 3)
-    day = world.clock.local_day(issue_ms)[:, None, None] + days
+    days = np.arange(round(resolved.scenario.forecast.horizon * 1000) // DAY_MS + 3)
+    day = resolved.clock.local_day(issue_ms)[:, None, None] + days
     # Each day's error turns smoothly from one independent draw to the next, and keeps its variance.
     knot, part = np.divmod(issue_ms[:, None, None], REVISION_MS)
     stream, kind, angle = (
-        Stream(world.scenario.seed, "forecast"),
+        Stream(resolved.scenario.seed, "forecast"),
         np.arange(2)[:, None],
         part / REVISION_MS * np.pi / 2,
     )
     z = np.cos(angle) * stream.normal(kind, day, knot) + np.sin(angle) * stream.normal(kind, day, knot + 1)
-    return factor(z, world.scenario.forecast.error)
+    return factor(z, resolved.scenario.forecast.error)
 
 
-def slots_of(world: ResolvedScenario) -> int:
-    return -(-round(world.scenario.forecast.horizon * 1000) // world.forecast_step_ms)
+def slots_of(resolved: ResolvedScenario) -> int:
+    return -(-round(resolved.scenario.forecast.horizon * 1000) // resolved.forecast_step_ms)
 
 
 class Forecaster:
-    def __init__(self, world: ResolvedScenario, areas: Sequence[Area], keys: Sequence[Sequence[str]]) -> None:
+    def __init__(self, resolved: ResolvedScenario, areas: Sequence[Area], keys: Sequence[Sequence[str]]) -> None:
         """`keys` are the forecasts that each area's agent reads."""
-        self._world, self._areas, self._keys = world, areas, keys
-        self._slots, self._block = slots_of(world), -1
-        scenario = world.scenario
-        told = schedules(scenario.disturbances, scenario.seed, world.site, lambda x: x.kind == "tariff" and x.reported)
+        self._resolved, self._areas, self._keys = resolved, areas, keys
+        self._slots, self._block = slots_of(resolved), -1
+        scenario = resolved.scenario
+        told = schedules(
+            scenario.disturbances, scenario.seed, resolved.grid_context, lambda x: x.kind == "tariff" and x.reported
+        )
         self._tariffs = sorted((pair for each in told for pair in each.episodes()), key=lambda pair: pair[1].start_ms)
         self._in_force: list[tuple[Any, Episode]] = []
 
@@ -57,7 +59,9 @@ class Forecaster:
         """Each area's forecast at this time."""
         if not any(self._keys):
             return [{} for _ in self._areas]
-        block, first = divmod((time_ms - self._world.clock.start_ms) // self._world.forecast_step_ms, ISSUES_A_BLOCK)
+        block, first = divmod(
+            (time_ms - self._resolved.clock.start_ms) // self._resolved.forecast_step_ms, ISSUES_A_BLOCK
+        )
         in_force = self._tariffs and [pair for pair in self._tariffs if pair[1].start_ms <= time_ms < pair[1].end_ms]
         if block != self._block or (self._tariffs and list(map(id, in_force)) != list(map(id, self._in_force))):
             self._in_force = in_force
@@ -71,17 +75,17 @@ class Forecaster:
         ]
 
     def _load(self, block: int) -> None:
-        world, self._block = self._world, block
+        resolved, self._block = self._resolved, block
         slots = block * ISSUES_A_BLOCK + np.arange(ISSUES_A_BLOCK + self._slots + 1)
-        edges = world.clock.start_ms + slots * world.forecast_step_ms
-        self._day, self._factors = world.clock.local_day(edges), error_factors(world, edges[:ISSUES_A_BLOCK])
-        prices = world.profiles.prices(edges)
+        edges = resolved.clock.start_ms + slots * resolved.forecast_step_ms
+        self._day, self._factors = resolved.clock.local_day(edges), error_factors(resolved, edges[:ISSUES_A_BLOCK])
+        prices = resolved.profiles.prices(edges)
         for tariff, episode in self._in_force:
-            for key, new in tariff.prices(world.clock, edges).items():
+            for key, new in tariff.prices(resolved.clock, edges).items():
                 prices[key] = np.where(edges[:-1, None] < episode.end_ms, new, prices[key])
         prices[PRICES[1]] = np.minimum(prices[PRICES[1]], prices[PRICES[0]])
         needed = {_TOTALS.get(key, key) for keys in self._keys for key in keys} - prices.keys()
-        whole = {key: world.profiles.sample(key, edges) for key in needed}
+        whole = {key: resolved.profiles.sample(key, edges) for key in needed}
 
         def calm(area: Area, key: str) -> Floats:
             if key in prices:

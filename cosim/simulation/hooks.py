@@ -39,7 +39,7 @@ class StepHook:
 class Run(Protocol):
     """What a hook can use of the run to which it is attached."""
 
-    world: ResolvedScenario
+    resolved: ResolvedScenario
     folder: Path
     interrupts: Interrupts
     tables: bool

@@ -18,26 +18,26 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 
 
-def notes(world: ResolvedScenario) -> Iterator[str]:
-    settings, clock = world.scenario.controller, world.clock
-    disturbances: list[Any] = world.scenario.disturbances
+def notes(resolved: ResolvedScenario) -> Iterator[str]:
+    settings, clock = resolved.scenario.controller, resolved.clock
+    disturbances: list[Any] = resolved.scenario.disturbances
     declared = declared_class(settings)
-    yield from world.model.notes
-    for file in world.files:
+    yield from resolved.model.notes
+    for file in resolved.files:
         yield from file.notes
-    sgen = world.grid.sgen
-    if (clipped := world.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
+    sgen = resolved.grid.sgen
+    if (clipped := resolved.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
-    for schedule in schedules(disturbances, world.scenario.seed, world.site):
+    for schedule in schedules(disturbances, resolved.scenario.seed, resolved.grid_context):
         yield from schedule.notes()
-    yield from _network_notes(world)
+    yield from _network_notes(resolved)
     if contents := experience_of(settings):
         yield from contents.notes
     if declared.knows_future and any(x.kind == "degrade" and not x.reported for x in disturbances):
         yield f"{settings.kind} plans on the grid's data, without `degrade`, so it is no bound here; see `reported`."
-    if declared.uses_network and settings.kind in BUILT_IN and (custom := ", ".join(world.grid.custom)):
+    if declared.uses_network and settings.kind in BUILT_IN and (custom := ", ".join(resolved.grid.custom)):
         yield f"{settings.kind} does not know of {custom}: it gives it no set-point, and plans without its power."
-    if declared.uses_network and not world.has_controls:  # Fixed settings are not meant to change anything.
+    if declared.uses_network and not resolved.has_controls:  # Fixed settings are not meant to change anything.
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:
         recipe = recipe_of(settings)
@@ -48,26 +48,26 @@ def notes(world: ResolvedScenario) -> Iterator[str]:
         if (period_s := recipe.get("period_s", settings.period)) != settings.period:
             trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
             yield f"The model was trained for a control period of {trained}, and this run's is {used}."
-    elif settings.kind in TUNED and (grid := recipe_of(settings).get("grid")) != Path(world.scenario.grid).name:
+    elif settings.kind in TUNED and (grid := recipe_of(settings).get("grid")) != Path(resolved.scenario.grid).name:
         remedy = f"`gridloop train --method {settings.kind}` makes one for this grid"
         yield f"The model of {settings.kind} was made for {grid}, and may do harm here; {remedy}."
-    if settings.kind == "dhp" and world.model.machines is not None:
+    if settings.kind == "dhp" and resolved.model.machines is not None:
         gains = open_weights(model_of(settings), "dhp").weights.get("schedule")
-        if (gain := gain_at(gains, loading_pu(world.model.machines))) < 1:
+        if (gain := gain_at(gains, loading_pu(resolved.model.machines))) < 1:
             yield (
                 f"At this loading, dhp's gain schedule scales its signals by {gain:.2g}; "
                 "to use them in full, train a model with these `--loadings`."
             )
 
 
-def _network_notes(world: ResolvedScenario) -> Iterator[str]:
-    settings, network = world.scenario.controller, world.scenario.network
+def _network_notes(resolved: ResolvedScenario) -> Iterator[str]:
+    settings, network = resolved.scenario.controller, resolved.scenario.network
     declared, name = declared_class(settings), settings.kind.rpartition(":")[2]
     if not declared.uses_network:
-        if world.has_imperfect_network:
+        if resolved.has_imperfect_network:
             yield f"{name} needs no communication, so `network`, partitions and crashes have no effect on it."
         return
-    if world.site.agents > (settings.agents or 1):
+    if resolved.grid_context.agents > (settings.agents or 1):
         yield f"{name} is central, and is agent 0. What the scenario says of other agents has no effect."
     if declared.copies > 1 and network.copies is None and not network.perfect:
         remedy = "set `network.copies` to compare them on equal terms"

@@ -27,8 +27,8 @@ from cosim.scenario.controller import ANY, OWN, ControllerSettings
 from cosim.simulation.build import ResolvedScenario
 
 
-def open_transport(world: ResolvedScenario) -> Transport:
-    settings = world.scenario.controller
+def open_transport(resolved: ResolvedScenario) -> Transport:
+    settings = resolved.scenario.controller
     if settings.transport == "inproc":
         return InProcessTransport(settings.agents or 1, settings.kind)
     # Nobody else can guess these names, which only the nodes' environment holds.

@@ -28,7 +28,7 @@ _WITHOUT_USER_CODE: dict[str, Any] = {
     "diagnosis": None,
     "live": None,
 }
-"""The ledger needs none of these, and opening a folder must not import the classes that its scenario names."""
+"""The metrics need none of these, and opening a folder must not import the classes that its scenario names."""
 
 
 def recover(folder: Path) -> Recovered | None:
@@ -64,7 +64,7 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
         tables = recorder.tables(records)
     except ValueError as error:
         raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
-    if (steps := recorder.ledger.steps) != records[-1].steps:
+    if (steps := recorder.metrics.steps) != records[-1].steps:
         raise InputError(f"{folder}: has {steps:,} of its {records[-1].steps:,} steps; run the scenario again")
     state = "is still under way" if under_way else "did not end: its process was killed, or could not write its folder"
     note = f"The run {state}. These are its {steps:,} finished steps."
@@ -79,11 +79,13 @@ def _recorder(folder: Path, header: journal.Header) -> Recorder:
         raise draft.error()
     add = [entry.as_loads() if entry.is_custom else entry for entry in draft.scenario.add]
     try:
-        world = resolve_scenario(draft.scenario.model_copy(update={"add": add}))
+        resolved = resolve_scenario(draft.scenario.model_copy(update={"add": add}))
     except InputError as error:
         raise draft.error(error.problems) from None
     custom = {name: CustomTable(np.arange(count), *np.zeros((4, count))) for name, count in header.custom.items()}
-    return recorder_for(replace(world.site, grid=replace(world.grid, custom=custom)), world.metrics(), header)
+    return recorder_for(
+        replace(resolved.grid_context, grid=replace(resolved.grid, custom=custom)), resolved.metrics(), header
+    )
 
 
 def _stored_rows(folder: Path, number: int, recorder: Recorder) -> Floats:

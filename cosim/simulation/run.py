@@ -37,10 +37,10 @@ from cosim.simulation.result import Result
 from cosim.simulation.stepper import Stepper
 
 
-def connect_agents(world: ResolvedScenario) -> Transport:
+def connect_agents(resolved: ResolvedScenario) -> Transport:
     """The scenario's transport. Agents in this process get the controller's timeout."""
-    transport = open_transport(world)
-    return watched(transport, world.scenario.controller) if isinstance(transport, InProcessTransport) else transport
+    transport = open_transport(resolved)
+    return watched(transport, resolved.scenario.controller) if isinstance(transport, InProcessTransport) else transport
 
 
 class Simulation:
@@ -51,7 +51,7 @@ class Simulation:
 
     def __init__(
         self,
-        world: ResolvedScenario,
+        resolved: ResolvedScenario,
         folder: Path,
         hooks: Sequence[RunHook],
         *,
@@ -68,10 +68,10 @@ class Simulation:
         as a study's runs are not, also gets a journal and copies of the input files.
         """
         self.tables, self._standalone = tables, tables and standalone
-        self.world, self.folder, self._hooks, self._connect = world, folder, hooks, connect
+        self.resolved, self.folder, self._hooks, self._connect = resolved, folder, hooks, connect
         self.interrupts = interrupts or Interrupts()
-        self.notes = [*world.scenario._document.notes, *notes(world)]
-        self._traffic, self._opened, self._background = Traffic(world.has_imperfect_network), ExitStack(), background
+        self.notes = [*resolved.scenario._document.notes, *notes(resolved)]
+        self._traffic, self._opened, self._background = Traffic(resolved.has_imperfect_network), ExitStack(), background
         self.made = self._started = self._ended = time.perf_counter()
         self.step = 0
         self.error: BaseException | None = None
@@ -81,33 +81,41 @@ class Simulation:
             self._queues |= hook.queues
         points = [point for hook in hooks for point in hook.points]
         self._journal = journal.Journal(folder) if self._standalone else None
-        about, custom = about_run(world.scenario, []), {name: len(table) for name, table in world.grid.custom.items()}
-        self._header = journal.Header(world.recorded_columns(), list(self._queues), about, points, custom)
-        self._recorder = recorder_for(world.site, world.metrics(), self._header, only_events=not tables)
+        about, custom = (
+            about_run(resolved.scenario, []),
+            {name: len(table) for name, table in resolved.grid.custom.items()},
+        )
+        self._header = journal.Header(resolved.recorded_columns(), list(self._queues), about, points, custom)
+        self._recorder = recorder_for(resolved.grid_context, resolved.metrics(), self._header, only_events=not tables)
         self._writer = Writer(self._recorder, folder, self._queues, self._journal, background)
         for hook in hooks:
             hook.attach(self)
 
     def open(self) -> None:
         """Write the folder's first files, and start the agents."""
-        world, folder = self.world, self.folder
+        resolved, folder = self.resolved, self.folder
         for hook in self._hooks:
             hook.open()
         if self.tables:
-            text = dump_scenario(world.scenario, folder if self._standalone else None)
+            text = dump_scenario(resolved.scenario, folder if self._standalone else None)
             write_whole(folder / "scenario.yaml", text.encode())
-            write_whole(folder / "grid.json", pp.to_json(world.net).encode())
-            drawing = layout(world.net, world.grid, owners(world.scenario.controller, world.grid), world.model.machines)
+            write_whole(folder / "grid.json", pp.to_json(resolved.net).encode())
+            drawing = layout(
+                resolved.net,
+                resolved.grid,
+                owners(resolved.scenario.controller, resolved.grid),
+                resolved.model.machines,
+            )
             write_whole(folder / "layout.json", json.dumps(drawing).encode())
         if self._journal is not None:
             self._journal.open()
             self._writer.begin(self._running_figures(0))
             self._describe(self._journal)
-        self._transport = self._opened.enter_context(closing(self._connect(world)))
+        self._transport = self._opened.enter_context(closing(self._connect(resolved)))
         self._opened.callback(self._last_incidents)
-        self._stepper = Stepper(world, self._hooks, self._background)
+        self._stepper = Stepper(resolved, self._hooks, self._background)
         self.notes += self._stepper.notes
-        self._control = self.interrupts.during(Control, world, self._transport)
+        self._control = self.interrupts.during(Control, resolved, self._transport)
         for hook in self._hooks:
             hook.start(self._opened)
         self._opened.callback(lambda: self.notes.extend(self._control.notes()))
@@ -167,7 +175,7 @@ class Simulation:
     @property
     def time_ms(self) -> int:
         """The start of the step under way, in milliseconds since 1970."""
-        return self.world.clock.start_ms + self.step * self.world.clock.step_ms
+        return self.resolved.clock.start_ms + self.step * self.resolved.clock.step_ms
 
     @property
     def finished_steps(self) -> int:
@@ -197,7 +205,7 @@ class Simulation:
         figures["timing"]["setup_s"] = setup_s
         if isinstance(self.error, AgentFailed) and self.error.traceback:
             write_whole(self.folder / "traceback.txt", self.error.traceback.encode())
-        scenario = self.world.scenario
+        scenario = self.resolved.scenario
         for hook in self._hooks:
             hook.finish(figures)
         about = about_run(scenario, self.notes)
@@ -222,4 +230,4 @@ class Simulation:
         cause = str(error) if known else f"{type(error).__name__}: {error}"
         if advice := full_disk_advice(error):
             cause = f"{self.folder} cannot be written: {advice}"
-        return f"at {show(self.time_ms, self.world.clock.zone)} (step {self.step}), {cause}"
+        return f"at {show(self.time_ms, self.resolved.clock.zone)} (step {self.step}), {cause}"

@@ -21,12 +21,12 @@ class Stepper:
     """
 
     def __init__(
-        self, world: ResolvedScenario, hooks: Sequence[StepHook] = (), background: Executor | None = None
+        self, resolved: ResolvedScenario, hooks: Sequence[StepHook] = (), background: Executor | None = None
     ) -> None:
         """With `background`, the environment's next block of steps is made there."""
-        self._world, self._hooks = world, hooks
-        self._environment, self._physics = Environment(world, background), world.physics()
-        self._sensors = Sensors(world.grid, world.clock.step_h, world.model.ports)
+        self._resolved, self._hooks = resolved, hooks
+        self._environment, self._physics = Environment(resolved, background), resolved.physics()
+        self._sensors = Sensors(resolved.grid, resolved.clock.step_h, resolved.model.ports)
         self.notes = self._physics.notes
 
     def conditions(self, step: int) -> Conditions:
@@ -59,8 +59,8 @@ class Stepper:
 
     def steps(self, control: Decide) -> Iterator[Outcome]:
         """Make each step of the run, when its outcome is asked for."""
-        outcome = self._world.initial_outcome()
-        for step in range(self._world.clock.steps):
+        outcome = self._resolved.initial_outcome()
+        for step in range(self._resolved.clock.steps):
             conditions = self.conditions(step)
             outcome = self.advance(conditions, self.decide(conditions, self.read(conditions, outcome), control))
             yield outcome

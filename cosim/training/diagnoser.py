@@ -58,19 +58,21 @@ def train(
         nonlocal done
         show(done := min(done + share, total), total, note)
 
-    def worlds(note: str) -> Iterator[ResolvedScenario]:
+    def resolved_scenarios(note: str) -> Iterator[ResolvedScenario]:
         for scenario in scenarios:
-            for world in _episodes(scenario, episodes, random):
-                yield world
+            for resolved in _episodes(scenario, episodes, random):
+                yield resolved
                 advance(1 / episodes / len(scenarios), note)
 
     with training_into(out, suffix=".json") as save:
-        stretches, states = zip(*(_healthy(world, parts) for world in worlds("healthy days")), strict=True)
+        stretches, states = zip(
+            *(_healthy(resolved, parts) for resolved in resolved_scenarios("healthy days")), strict=True
+        )
         parts["kohonen"] = kohonen.train_map(np.concatenate(states))
         parts["predictor"] = fit_predictor(
             stretches, updates, seed, lambda loss: advance(1 / updates, f"predictor {loss:.2f}")
         )
-        cases = [each for world in worlds("faults") if (each := _faulty(world, parts))]
+        cases = [each for resolved in resolved_scenarios("faults") if (each := _faulty(resolved, parts))]
         parts["classifier"] = fit_classifier(
             cases, updates, seed, lambda loss: advance(1 / updates, f"classifier {loss:.2f}")
         )
@@ -102,24 +104,24 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
         changes = {"time": time, "seed": int(random.integers(2**31)), "disturbances": lasting}
         if number % 2:
             changes["controller"] = ControllerSettings(kind="local")
-        world, size = resolve_scenario(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
+        resolved, size = resolve_scenario(scenario.model_copy(update=changes)), random.uniform(0.3, 1.4)
         noisy = any(getattr(each, "fault", None) == "noise" for each in lasting)
-        yield world if noisy else with_disturbances(world, sensor_noise(world, 0.003 * size, 0.02 * size))
+        yield resolved if noisy else with_disturbances(resolved, sensor_noise(resolved, 0.003 * size, 0.02 * size))
 
 
-def _watched(world: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
+def _watched(resolved: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
     """After each step of a run of it."""
-    logbook = DiagnosisLog(world, DiagnosisSettings(), parts)
+    logbook = DiagnosisLog(resolved, DiagnosisSettings(), parts)
     with tempfile.TemporaryDirectory() as folder:
-        for step in recorded_steps(run(world.scenario, folder, report=False), world):
+        for step in recorded_steps(run(resolved.scenario, folder, report=False), resolved):
             logbook.read(step.conditions, step.previous, step.seen)
             yield logbook
             logbook.settle(step.conditions.step, step.commands, step.outcome)
 
 
-def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np.ndarray]:
+def _healthy(resolved: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np.ndarray]:
     rows, trends, states = [], [], []
-    for logbook in _watched(world, parts):
+    for logbook in _watched(resolved, parts):
         diagnoser = logbook.online.diagnoser
         predictor, residuals, channels = diagnoser.predictor, diagnoser.residuals, diagnoser.channels
         z = np.full(channels.size, np.nan)
@@ -130,7 +132,7 @@ def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np
         trends.append(predictor.trend)
     if not states:
         raise InputError(
-            f"{world.scenario.name}: has no healthy day to calibrate on; remove its faults, which training adds"
+            f"{resolved.scenario.name}: has no healthy day to calibrate on; remove its faults, which training adds"
         )
     features, forecast, readings, z = (np.array(part, np.float32) for part in zip(*rows, strict=True))
     trend = Trend(*(np.array(part, np.float32) for part in zip(*trends, strict=True)))
@@ -139,19 +141,19 @@ def _healthy(world: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np
     )
 
 
-def _faulty(world: ResolvedScenario, parts: Parts) -> Cases | None:
-    world = with_disturbances(
-        world, random_faults(world, FAULTS, DAY_MS // world.clock.step_ms + 4, 2, 2, world.scenario.seed)
+def _faulty(resolved: ResolvedScenario, parts: Parts) -> Cases | None:
+    resolved = with_disturbances(
+        resolved, random_faults(resolved, FAULTS, DAY_MS // resolved.clock.step_ms + 4, 2, 2, resolved.scenario.seed)
     )
     windows, labels = [], []
-    for step, logbook in enumerate(_watched(world, parts)):
+    for step, logbook in enumerate(_watched(resolved, parts)):
         if (window := logbook.online.diagnoser.isolation.window) is None:
             continue
         channels = logbook.online.diagnoser.channels
         label = np.zeros((channels.size, classifier.OUTPUTS), np.float32)
         for fault in logbook.score.faults[-2:]:
             if fault.start <= step <= fault.end + 1 and fault.placed in (None, step):
-                row = int(world.grid[fault.target].rows(np.array(fault.index)))
+                row = int(resolved.grid[fault.target].rows(np.array(fault.index)))
                 key = f"{fault.target}.{fault.quantity}"
                 cause = (
                     Cause.sensor(channels, channels.of(key, row)) if fault.quantity else Cause.outage(fault.target, row)

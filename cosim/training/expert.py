@@ -30,9 +30,9 @@ def scenario_of(folder: Path) -> Scenario:
 
 
 def recorded(folder: Path) -> Recorded:
-    result, world = Result(folder), resolve_scenario(scenario_of(folder))
-    steps, grid = result.summary["steps"], world.grid
-    if steps < 2 or world.clock.step_ms != world.forecast_step_ms:
+    result, resolved = Result(folder), resolve_scenario(scenario_of(folder))
+    steps, grid = result.summary["steps"], resolved.grid
+    if steps < 2 or resolved.clock.step_ms != resolved.forecast_step_ms:
         raise InputError(f"{folder}: cloning needs a run of at least two steps, each of 15 minutes or more")
 
     def column(key: str) -> Floats:
@@ -65,16 +65,16 @@ def recorded(folder: Path) -> Recorded:
         state |= {key: tensor(values[solved]) for key, values in done.items()}
         return state | {f"size.{key}": tensor(np.tile(size + 1e-9, (len(solved), 1))) for key, size in sizes.items()}
 
-    return history_of(world, hold_out=False), states
+    return history_of(resolved, hold_out=False), states
 
 
-def demonstrations(world: ResolvedScenario, history: History, days: int) -> Iterator[Recorded]:
+def demonstrations(resolved: ResolvedScenario, history: History, days: int) -> Iterator[Recorded]:
     """Runs `mpc` for about this many days, in episodes spread over the training weeks."""
     starts, steps = stretches(history.training, round(min(EPISODE_DAYS, days) * 86400 / history.area.period_s))
-    count, scenario = max(days // EPISODE_DAYS, 1), world.scenario
+    count, scenario = max(days // EPISODE_DAYS, 1), resolved.scenario
     for start in starts[((np.arange(count) + 0.5) / count * len(starts)).astype(int)]:
         span = {
-            "start": to_datetime(round(history.time_s[start] * 1000), world.clock.zone),
+            "start": to_datetime(round(history.time_s[start] * 1000), resolved.clock.zone),
             "duration": steps * history.area.period_s,
         }
         changes = {

@@ -32,23 +32,23 @@ def is_validation_week(week: Ints) -> Bools:
 
 def whole_span(scenario: Scenario) -> ResolvedScenario:
     """The scenario over all that its profiles cover, one step a decision."""
-    world = resolve_scenario(scenario)
-    grid, name, zone = world.grid, scenario.name, world.clock.zone
-    if world.span_ms is None:
+    resolved = resolve_scenario(scenario)
+    grid, name, zone = resolved.grid, scenario.name, resolved.clock.zone
+    if resolved.span_ms is None:
         raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
     if custom := ", ".join(grid.custom):
         raise InputError(f"{name}: training does not know of {custom}; remove it from `add`")
-    if not world.has_controls:
+    if not resolved.has_controls:
         raise InputError(f"{name}: has nothing to control, so there is nothing to learn")
-    step_ms, (first, last) = world.forecast_step_ms, world.span_ms
-    first += (world.clock.start_ms - first) % step_ms
+    step_ms, (first, last) = resolved.forecast_step_ms, resolved.span_ms
+    first += (resolved.clock.start_ms - first) % step_ms
     steps = (last - first) // step_ms
     if len(grid.bus) > MAX_BUSES or steps * (len(grid.load) + len(grid.line) + len(grid.switch)) > MAX_VALUES:
         raise InputError(f"{name}: is too large to train on; use a part of it, as a model runs on any grid")
     span = {"start": to_datetime(first, zone), "duration": steps * step_ms / 1000, "step": step_ms / 1000}
     # A disturbance at an offset stays where the scenario's own start puts it.
     disturbances = [
-        each.model_copy(update={"at": to_datetime(each.start_ms(world.site), zone)})
+        each.model_copy(update={"at": to_datetime(each.start_ms(resolved.grid_context), zone)})
         if isinstance(each.at, float)
         else each
         for each in scenario.disturbances
@@ -61,14 +61,14 @@ def whole_span(scenario: Scenario) -> ResolvedScenario:
     return resolve_scenario(scenario.model_copy(update=changes))
 
 
-def history_of(world: ResolvedScenario, hold_out: bool = True) -> History:
+def history_of(resolved: ResolvedScenario, hold_out: bool = True) -> History:
     """A scenario's time series for training. Profiles too short to spare test and validation weeks are used whole."""
-    clock, grid, values = world.clock, world.grid, whole_run(world)
+    clock, grid, values = resolved.clock, resolved.grid, whole_run(resolved)
     series = {key: values[key].astype(np.float32) for key in _SERIES}
     series["sgen.p_available_mw"] = (values["sgen.p_available_mw"] * values["sgen.in_service"]).astype(np.float32)
     upstream = np.column_stack([values["ext_grid.vm_pu"] / grid.ext_grid.vm_pu, np.ones(clock.steps)])
     series["upstream"] = upstream[:, :1].astype(np.float32)
-    edges, slots = clock.edges_ms(0, clock.steps), slots_of(world)
+    edges, slots = clock.edges_ms(0, clock.steps), slots_of(resolved)
     week = clock.local(edges[:-1]).isocalendar().week.to_numpy(int)
 
     def clear(allowed: Bools) -> Bools:
@@ -79,33 +79,33 @@ def history_of(world: ResolvedScenario, hold_out: bool = True) -> History:
     training, validation = clear(~is_test_week(week) & ~is_validation_week(week)), clear(is_validation_week(week))
     if not (hold_out and training.any()):
         training, validation = np.ones(clock.steps, bool), np.zeros(clock.steps, bool)
-    undisturbed = [world.profiles.sample(key, edges).sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")]
+    undisturbed = [resolved.profiles.sample(key, edges).sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")]
     return History(
-        area=world.areas()[0],
+        area=resolved.areas()[0],
         time_s=edges[:-1] / 1000,
         series=series,
         undisturbed_mw=np.column_stack(undisturbed),
         day=clock.local_day(edges[:-1]),
-        forecast_factor=error_factors(world, edges[:-1]),
+        forecast_factor=error_factors(resolved, edges[:-1]),
         slots=slots,
         training=training,
         validation=validation,
-        outages=_outages(world, {key: values[key][training] for key in TOPOLOGY[:3]}),
+        outages=_outages(resolved, {key: values[key][training] for key in TOPOLOGY[:3]}),
     )
 
 
-def _outages(world: ResolvedScenario, states: Signals) -> tuple[Signals, ...]:
+def _outages(resolved: ResolvedScenario, states: Signals) -> tuple[Signals, ...]:
     """The most common switching states but the grid's own, among those that leave most of it supplied."""
-    own = own_topology(world.grid)
+    own = own_topology(resolved.grid)
     packed = np.hstack([values != own[key] for key, values in states.items()])
     first_of = {row.tobytes(): step for step, row in enumerate(packed) if row.any()}
     counts = Counter(row.tobytes() for row in packed if row.any())
     common = [{key: values[first_of[row]] for key, values in states.items()} for row, _ in counts.most_common(10)]
-    return tuple(state for state in common if assemble(world.grid, own | state).size > len(world.grid.bus) / 2)[
+    return tuple(state for state in common if assemble(resolved.grid, own | state).size > len(resolved.grid.bus) / 2)[
         :OUTAGES
     ]
 
 
-def weeks_used(world: ResolvedScenario, history: History) -> set[str]:
+def weeks_used(resolved: ResolvedScenario, history: History) -> set[str]:
     used = history.time_s[history.training | history.validation]
-    return world.clock.weeks((used * 1000).astype(np.int64))
+    return resolved.clock.weeks((used * 1000).astype(np.int64))

@@ -73,15 +73,17 @@ def train(
         scenarios = [load_scenario(source, overrides) for source in sources if not Path(source).is_dir()]
         first = _first_model(start)
         recipe = _shaped(recipe, first, forms or {})
-        worlds = [whole_span(scenario) for scenario in scenarios]
-        histories = [history_of(world) for world in worlds]
+        resolved_scenarios = [whole_span(scenario) for scenario in scenarios]
+        histories = [history_of(resolved) for resolved in resolved_scenarios]
         recordings = [recorded(folder) for folder in folders]
         if recipe.method == "clone":
             recordings += [
-                each for pair in zip(worlds, histories, strict=True) for each in demonstrations(*pair, expert_days)
+                each
+                for pair in zip(resolved_scenarios, histories, strict=True)
+                for each in demonstrations(*pair, expert_days)
             ]
         scenarios += [scenario_of(folder) for folder in folders]
-        worlds += [resolve_scenario(scenario) for scenario in scenarios[len(worlds) :]]
+        resolved_scenarios += [resolve_scenario(scenario) for scenario in scenarios[len(resolved_scenarios) :]]
         histories += [history for history, _ in recordings[: len(folders)]]
         inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
 
@@ -97,9 +99,11 @@ def train(
                 except ValueError as error:
                     raise InputError(f"{saved}: {error}") from error
             diverged = _run(training, lambda: checkpoint.save(training, saved, inputs), watch)
-            worst = worst_case(training, worlds, str(out.resolve())) if recipe.devil and not diverged else None
+            worst = (
+                worst_case(training, resolved_scenarios, str(out.resolve())) if recipe.devil and not diverged else None
+            )
 
-        weeks = {week for pair in zip(worlds, histories, strict=True) for week in weeks_used(*pair)}
+        weeks = {week for pair in zip(resolved_scenarios, histories, strict=True) for week in weeks_used(*pair)}
         about = {
             **asdict(recipe),
             "updates": training.learner.updates,

@@ -59,8 +59,8 @@ def study_over(
     `ranges` has the lowest and highest "capacity", "efficiency" and "impedance". `changes` are overrides of the
     scenario.
     """
-    world = load_resolved(source, changes)
-    scenario, grid, fixed, sampled = world.given, world.grid, dict(changes), {}
+    resolved = load_resolved(source, changes)
+    scenario, grid, fixed, sampled = resolved.given, resolved.grid, dict(changes), {}
     present = [name for name in ranges if len(grid[_TARGETS[name]])]
     for number, name in enumerate(present, len(scenario.disturbances)):
         low, high = ranges[name]
@@ -94,22 +94,22 @@ def fill(plan: Plan, folder: Path, progress: Progress | None = None, **where: An
             continue
         costs = {case.label: float(runs[case.label]["cost_eur.total"].mean()) for case in done}
         best = min(done, key=lambda case: costs[case.label])
-        world = resolve_scenario(Scenario.model_validate_json(best.scenario))
+        resolved = resolve_scenario(Scenario.model_validate_json(best.scenario))
         share = float(runs[best.label].violation_share.mean())
-        entry, model = _entry(world, costs.pop(best.label), share, len(best.seeds), costs)
+        entry, model = _entry(resolved, costs.pop(best.label), share, len(best.seeds), costs)
         new += repository.store(folder, entry, model)
         entries.append(entry)
     failures = [f"{row.label}: {row.error}" for row in rows[rows.status != "ok"].itertuples()]
     return PopulateResult(entries, new, failures, result.folder / "report.html")
 
 
-def add(world: ResolvedScenario, folder: Path, progress: Progress | None = None) -> tuple[Entry, bool]:
+def add(resolved: ResolvedScenario, folder: Path, progress: Progress | None = None) -> tuple[Entry, bool]:
     """Runs a scenario, and stores its controller for its context. Also returns whether that is new."""
-    _check(world.given)
+    _check(resolved.given)
     repository.claim(folder)
     with tempfile.TemporaryDirectory() as scratch:
-        summary = run_resolved(world, scratch, report=False, progress=progress).summary
-    entry, model = _entry(world, summary["cost_eur"]["total"], summary["violation_share"], 1, {})
+        summary = run_resolved(resolved, scratch, report=False, progress=progress).summary
+    entry, model = _entry(resolved, summary["cost_eur"]["total"], summary["violation_share"], 1, {})
     return entry, repository.store(folder, entry, model)
 
 
@@ -133,11 +133,11 @@ def _problems(scenario: Scenario) -> Iterator[Problem]:
 
 
 def _entry(
-    world: ResolvedScenario, cost_eur: float, violation_share: float, seeds: int, others: Mapping[str, float]
+    resolved: ResolvedScenario, cost_eur: float, violation_share: float, seeds: int, others: Mapping[str, float]
 ) -> tuple[Entry, bytes | None]:
     """The context is that of the run's first step, with the mean of its days' forecasts."""
-    grid, clock, settings = world.grid, world.clock, world.scenario.controller
-    first = {key: rows[0] for key, rows in Environment(world).next_block()[0].items()}
+    grid, clock, settings = resolved.grid, resolved.clock, resolved.scenario.controller
+    first = {key: rows[0] for key, rows in Environment(resolved).next_block()[0].items()}
     storage, own = degraded_batteries(grid.storage, first), ContextPlant.of(grid)
     plant = ContextPlant(
         storage.max_e_mwh / grid.storage.max_e_mwh,
@@ -147,12 +147,12 @@ def _entry(
         own.own_prices,
     )
     exact = {
-        "forecast": world.scenario.forecast.model_copy(update={"error": 0.0}),
+        "forecast": resolved.scenario.forecast.model_copy(update={"error": 0.0}),
         "controller": settings.model_copy(update={"agents": 1, "areas": None}),
     }
-    exact_world = replace(world, scenario=world.scenario.model_copy(update=exact))
-    area, switching = replace(exact_world.areas()[0], grid=grid), switching_of(grid, first)
-    forecaster = Forecaster(exact_world, [area], [FORECASTS])
+    with_exact_forecast = replace(resolved, scenario=resolved.scenario.model_copy(update=exact))
+    area, switching = replace(with_exact_forecast.areas()[0], grid=grid), switching_of(grid, first)
+    forecaster = Forecaster(with_exact_forecast, [area], [FORECASTS])
     daily = [
         context_of(area, plant, switching, forecaster.issue(ms)[0])
         for ms in range(clock.start_ms, clock.end_ms, DAY_MS)
@@ -169,7 +169,7 @@ def _entry(
     model, days = read_model(settings.model) if settings.model else None, clock.steps * clock.step_h / 24
     entry = Entry(
         dict(zip(UNITS, np.mean(daily, axis=0).round(4).tolist(), strict=True)),
-        PlantModel(Path(world.scenario.grid).name, closed=closed, **worn),
+        PlantModel(Path(resolved.scenario.grid).name, closed=closed, **worn),
         StoredController(
             settings.kind.rpartition(":")[2], settings.params, hashlib.sha256(model).hexdigest() if model else None
         ),

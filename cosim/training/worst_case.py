@@ -14,28 +14,28 @@ from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario
 
 
-def worst_case(training: Training, worlds: list[ResolvedScenario], model: str) -> Scenario:
+def worst_case(training: Training, resolved_scenarios: list[ResolvedScenario], model: str) -> Scenario:
     """The validation episode to whose cost the adversary adds most, with its factors as `step` disturbances."""
     cases = []
-    for feeder, world in zip(training.feeders, worlds, strict=True):
+    for feeder, resolved in zip(training.feeders, resolved_scenarios, strict=True):
         actor = FeederActor(training.best[0], feeder)  # type: ignore[arg-type]
         starts, attacked, actions = episodes(feeder, with_adversary(training.adversary, actor, 1.0))
         harm = (attacked - episodes(feeder, actor)[1]) / feeder.unit_eur
         scales = torch.stack([action["adversary_scale"][harm.argmax()] for action in actions]).cpu().numpy()
-        cases.append((harm.max(), world, int(starts[harm.argmax()]), scales))
-    _, world, first, scales = max(cases, key=lambda case: case[0])
+        cases.append((harm.max(), resolved, int(starts[harm.argmax()]), scales))
+    _, resolved, first, scales = max(cases, key=lambda case: case[0])
 
-    scenario, step_s = world.scenario, world.clock.step_ms / 1000
+    scenario, step_s = resolved.scenario, resolved.clock.step_ms / 1000
     disturbances = [each for each in scenario.disturbances if each.at is None]
     for target, factors in zip(("load", "sgen"), scales.T.astype(float).round(2), strict=True):
         at = 0
-        for scale, run in groupby(factors.tolist() if len(world.grid[target]) else ()):
+        for scale, run in groupby(factors.tolist() if len(resolved.grid[target]) else ()):
             length = len(list(run))
             timing = {"at": show_seconds(at * step_s), "duration": show_seconds(length * step_s)}
             if scale != 1:
                 disturbances.append(Step.model_validate({"kind": "step", "target": target, "scale": scale, **timing}))
             at += length
-    start = to_datetime(world.clock.start_ms + first * world.clock.step_ms, world.clock.zone)
+    start = to_datetime(resolved.clock.start_ms + first * resolved.clock.step_ms, resolved.clock.zone)
     changes = {
         "name": f"{scenario.name}-worst-case",
         "time": scenario.time.model_copy(update={"start": start, "duration": len(scales) * step_s}),

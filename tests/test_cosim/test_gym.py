@@ -6,7 +6,7 @@ import pandapower as pp
 import pandapower.networks as pn
 import pytest
 from gymnasium.utils.env_checker import check_env
-from support import NOON, commanding, details, scenario, wide, world
+from support import NOON, commanding, details, resolved, scenario, wide
 
 import cosim
 from cosim.gym import GridEnv
@@ -60,7 +60,7 @@ def test_all_zeros_cost_what_the_controller_none_does(simulate, case):
 
 
 def test_the_rewards_sum_to_minus_the_cost_of_a_run_with_the_same_setpoints(simulate, write):
-    keys, grid = CASES["taps and chargers"] | {"disturbances": [NOISE, CAR | {"at": "0s"}]}, world().grid
+    keys, grid = CASES["taps and chargers"] | {"disturbances": [NOISE, CAR | {"at": "0s"}]}, resolved().grid
     shares = {"storage.p_mw": 0.5, "sgen.p_mw": -0.75, "sgen.q_mvar": -1, "trafo.tap_pos": -1, "charger.p_mw": -0.5}
     setpoints = {
         "storage.p_mw": (grid.storage.max_p_mw / 2).tolist(),

@@ -78,7 +78,7 @@ class DynamicModel(GridModel):
         notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))
         return cls(net, grid, None, machines_of(plant, grid.bus.index), notes=notes, case=case, passive_loads=replaced)
 
-    def check(self, scenario: Scenario, site: GridContext) -> Iterator[Problem]:
+    def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
         if scenario.time.step > LONGEST_STEP_S:
             longest = show_seconds(LONGEST_STEP_S)
             yield Problem(("time", "step"), f"{self.title} needs one of at most {longest}; use 10ms or 20ms")
@@ -97,7 +97,9 @@ class DynamicModel(GridModel):
             elif each.kind == "outage" and each.target == "gen" and each.duration is not None:
                 yield Problem((*here, "duration"), f"{self.title} cannot synchronise a machine again; remove it")
             elif each.kind in ("step", "load_noise") and each.target == "load":
-                hit = np.intersect1d(self.passive_loads, site.grid.load.index if each.index is None else each.index)
+                hit = np.intersect1d(
+                    self.passive_loads, grid_context.grid.load.index if each.index is None else each.index
+                )
                 if len(hit):
                     message = f"load {spans(hit)} is off, or follows a model of the case; name others in `index`"
                     yield Problem(here, message)

@@ -78,8 +78,8 @@ class SteadyModel(GridModel):
         kinds = dict.fromkeys(type(group.kind) for group in self.custom)
         return Ports.of([*SIGNAL_TABLE, *(signal for kind in kinds for signal in kind.signals())])
 
-    def check(self, scenario: Scenario, site: GridContext) -> Iterator[Problem]:
-        yield from check_prices(scenario, site)
+    def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
+        yield from check_prices(scenario, grid_context)
         if scenario.dynamics is not None:
             yield Problem(("dynamics",), f"{self.title} has none; remove it, or use a grid such as andes:kundur")
         for key in scenario.expect:

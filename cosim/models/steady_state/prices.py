@@ -53,13 +53,13 @@ def with_prices(
     return profiles, given
 
 
-def check_prices(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
+def check_prices(scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
     """The file's costs that cannot be counted, and the scenario's prices that cannot act.
 
     A tariff that equals the default passes, as the scenario in a run's folder has all defaults written out.
     """
-    yield from (Problem(("grid",), message) for message in unusable_costs(site.net))
-    if pays_tariff(site.grid):
+    yield from (Problem(("grid",), message) for message in unusable_costs(grid_context.net))
+    if pays_tariff(grid_context.grid):
         return
     message = "cannot act, as the slack has its own cost in the grid file; remove this, or that cost"
     for key in ("import_eur_per_kwh", "export_eur_per_kwh"):

@@ -18,14 +18,14 @@ def parts_of(settings: DiagnosisSettings) -> Parts:
     return open_parts(read_model(settings.model) if settings.model else shipped_model())
 
 
-def check_diagnosis(settings: DiagnosisSettings, model: GridModel, site: GridContext) -> Iterator[Problem]:
+def check_diagnosis(settings: DiagnosisSettings, model: GridModel, grid_context: GridContext) -> Iterator[Problem]:
     if model.machines is not None:
-        yield Problem((), f"does not work on {site.model_title}; remove it, or use a steady-state grid")
+        yield Problem((), f"does not work on {grid_context.model_title}; remove it, or use a steady-state grid")
         return
-    if custom := ", ".join(site.grid.custom):
+    if custom := ", ".join(grid_context.grid.custom):
         yield Problem((), f"does not know of {custom}, whose power it would take for a fault; remove one of the two")
         return
-    step_s, steps = site.clock.step_ms / 1000, site.clock.steps
+    step_s, steps = grid_context.clock.step_ms / 1000, grid_context.clock.steps
     if steps <= (needed := steps_needed(settings.calibration, step_s)) + 1:
         yield Problem(
             (),
@@ -33,7 +33,7 @@ def check_diagnosis(settings: DiagnosisSettings, model: GridModel, site: GridCon
             f"{steps}; lengthen the run, or shorten diagnosis.calibration",
         )
     for number, state in enumerate(settings.switching_states):
-        for problem in missing_elements("switch", site.grid.switch.index, state) if state else ():
+        for problem in missing_elements("switch", grid_context.grid.switch.index, state) if state else ():
             yield Problem(("switching_states", number), problem.message.replace("choose another target", "remove it"))
     try:
         parts_of(settings) if settings.model else None

@@ -31,7 +31,7 @@ def quantity_of(point: Point, ports: Ports) -> Quantity | None:
     return Quantity.parse(point.name, tuple(known))
 
 
-def check_hardware(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
+def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
     givers = {("measure", output.to): each.name for each in scenario.simulators for output in each.outputs}
     givers |= {("command", to): name for (_, to), name in givers.items()}
     for number, device in enumerate(scenario.hardware):
@@ -49,24 +49,25 @@ def check_hardware(scenario: Scenario, site: GridContext) -> Iterator[Problem]:
         for point in device.wired:
             listed = not device.simulated and point in device.points
             key = (*here, "points", device.points.index(point), point.role) if listed else (*here, "element")
-            if (message := _misfit(point, site, givers, device.name)) and (key, message) not in said:
+            if (message := _misfit(point, grid_context, givers, device.name)) and (key, message) not in said:
                 said.add((key, message))
                 yield Problem(key, message)
 
 
-def _misfit(point: Point, site: GridContext, givers: dict[tuple[str, str], str], device: str) -> str | None:
+def _misfit(point: Point, grid_context: GridContext, givers: dict[tuple[str, str], str], device: str) -> str | None:
     try:
-        if (quantity := quantity_of(point, site.ports)) is None:
+        if (quantity := quantity_of(point, grid_context.ports)) is None:
             return None
     except ValueError as error:
         return str(error)
-    if quantity.key not in _wired_keys(site.ports, point.role):
-        return f"{site.model_title} has no {quantity.key} to {point.role}; choose another quantity, or another grid"
-    for problem in missing_elements(quantity.table, site.table(quantity.table).index, [quantity.element]):
+    if quantity.key not in _wired_keys(grid_context.ports, point.role):
+        remedy = "choose another quantity, or another grid"
+        return f"{grid_context.model_title} has no {quantity.key} to {point.role}; {remedy}"
+    for problem in missing_elements(quantity.table, grid_context.table(quantity.table).index, [quantity.element]):
         return problem.message
     if point.send:
         return None
     if (point.role, str(quantity)) in givers:
         return f"{quantity} is already given by {givers[point.role, str(quantity)]}; keep one"
     givers[point.role, str(quantity)] = device
-    return unusable(quantity, site) if point.command else None
+    return unusable(quantity, grid_context) if point.command else None

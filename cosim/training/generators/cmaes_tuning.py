@@ -61,10 +61,10 @@ def pss_control(weights: Signals, ensemble: Ensemble) -> Control:
 
 
 def tune_pss(
-    world: ResolvedScenario, episodes: Sequence[FaultEpisode], generations: int, seed: int, watch: Watch
+    resolved: ResolvedScenario, episodes: Sequence[FaultEpisode], generations: int, seed: int, watch: Watch
 ) -> Made:
     """The least swing among the settings that damp every mode well, at the lightest and the heaviest point."""
-    plants = _at_the_extremes(world, episodes)
+    plants = _at_the_extremes(resolved, episodes)
 
     def damping(genes: Floats) -> float:
         return least_damping_percent(plants, pss_of(genes))
@@ -72,17 +72,17 @@ def tune_pss(
     def undamped(genes: Floats, generation: int) -> Floats:
         return np.array([0.3 * (each**2).sum() - min(damping(each), 1.5 * WELL_DAMPED_PERCENT) for each in genes])
 
-    start = evolve(undamped, np.zeros(6 + 2 * len(world.grid.gen)), 0.5, POPULATION, 40, seed)[0]
+    start = evolve(undamped, np.zeros(6 + 2 * len(resolved.grid.gen)), 0.5, POPULATION, 40, seed)[0]
     if damping(start) < WELL_DAMPED_PERCENT:
         raise InputError(
-            f"{world.scenario.grid}: no stabiliser was found that gives every mode {WELL_DAMPED_PERCENT:g} % of "
+            f"{resolved.scenario.grid}: no stabiliser was found that gives every mode {WELL_DAMPED_PERCENT:g} % of "
             f"damping (the best gives {damping(start):.1f} %); check that it has exciters, or try another --seed"
         )
 
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
         return pss_control(pss_of(np.repeat(genes, len(episodes), axis=0)), ensemble)
 
-    costs = _Trials(world, episodes, control_of, 0.0, generations, watch)
+    costs = _Trials(resolved, episodes, control_of, 0.0, generations, watch)
     best = evolve(costs, start, 0.5, POPULATION, generations, seed, lambda x: damping(x) >= WELL_DAMPED_PERCENT)[0]
     return pss_of(best), {"least_damping_percent": round(damping(best), 2), "curve": costs.curve}
 
@@ -124,9 +124,14 @@ def decays_per_s(plants: Sequence[DiscreteStateSpace], weights: Signals, gains: 
 
 
 def evolve_ctrnn(
-    world: ResolvedScenario, episodes: Sequence[FaultEpisode], generations: int, seed: int, watch: Watch, governor: bool
+    resolved: ResolvedScenario,
+    episodes: Sequence[FaultEpisode],
+    generations: int,
+    seed: int,
+    watch: Watch,
+    governor: bool,
 ) -> Made:
-    plants = _at_the_extremes(world, episodes)
+    plants = _at_the_extremes(resolved, episodes)
 
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
         return ctrnn_control(ctrnn_of(genes, governor), ensemble)
@@ -135,7 +140,7 @@ def evolve_ctrnn(
         short = (DECAY_PER_S - decays_per_s(plants, ctrnn_of(genes, governor), LOOP_GAINS)).clip(min=0)
         return SLOW_MODE_WEIGHT_S * float(np.log1p(short.sum() / len(plants) / len(LOOP_GAINS)))
 
-    costs = _Trials(world, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, unstable)
+    costs = _Trials(resolved, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, unstable)
     start = np.zeros(sum(np.prod(shape) for shape in ctrnn.SHAPES.values()))
     best = ctrnn_of(evolve(costs, start, 0.5, POPULATION, generations, seed)[0], governor)
     return best, {"slowest_decay_per_s": round(float(decays_per_s(plants, best).min()), 3), "curve": costs.curve}
@@ -146,7 +151,7 @@ class _Trials:
 
     def __init__(
         self,
-        world: ResolvedScenario,
+        resolved: ResolvedScenario,
         episodes: Sequence[FaultEpisode],
         control_of: Callable[[Floats, Ensemble], Control],
         voltage_weight: float,
@@ -154,8 +159,8 @@ class _Trials:
         watch: Watch,
         penalty: Callable[[Floats], float] = lambda genes: 0.0,
     ) -> None:
-        self._ensemble, self._control_of = Ensemble(world, [*episodes] * POPULATION), control_of
-        self._weights = np.array([1.0, voltage_weight]) / uncontrolled_cost(Ensemble(world, episodes))
+        self._ensemble, self._control_of = Ensemble(resolved, [*episodes] * POPULATION), control_of
+        self._weights = np.array([1.0, voltage_weight]) / uncontrolled_cost(Ensemble(resolved, episodes))
         self._generations, self._watch, self._penalty = generations, watch, penalty
         self.curve: list[float] = []
 
@@ -168,12 +173,12 @@ class _Trials:
         return costs
 
 
-def _at_the_extremes(world: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> list[DiscreteStateSpace]:
+def _at_the_extremes(resolved: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> list[DiscreteStateSpace]:
     """The plant at the lightest and the heaviest point."""
-    model, points = world.model, sorted({episode.point for episode in episodes})
+    model, points = resolved.model, sorted({episode.point for episode in episodes})
     assert isinstance(model, DynamicModel)
-    plants = (model.plant(world.scenario.dynamics, [point]) for point in points[:1] + points[1:][-1:])
-    return [linearise(plant, world.clock.step_ms / 1000) for plant in plants]
+    plants = (model.plant(resolved.scenario.dynamics, [point]) for point in points[:1] + points[1:][-1:])
+    return [linearise(plant, resolved.clock.step_ms / 1000) for plant in plants]
 
 
 def uncontrolled_cost(ensemble: Ensemble, record: Signals | None = None) -> Floats:

@@ -35,7 +35,7 @@ SCHEDULE_FAULTS = 6
 
 @without_subnormals()
 def train_dhp(
-    world: ResolvedScenario,
+    resolved: ResolvedScenario,
     episodes: Sequence[FaultEpisode],
     validation: Sequence[FaultEpisode],
     path: str | Path,
@@ -43,10 +43,10 @@ def train_dhp(
     watch: Watch,
 ) -> Made:
     torch.manual_seed(recipe.seed)
-    learned, updates = _plant(path, world, recipe.governor), recipe.updates or 0
+    learned, updates = _plant(path, resolved, recipe.governor), recipe.updates or 0
     plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
-    agents, trial = MultiAgentActor(world.clock.step_ms / 1000, recipe.governor), Ensemble(world, validation)
-    swing = Swing(plant, agents, _faults(world, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
+    agents, trial = MultiAgentActor(resolved.clock.step_ms / 1000, recipe.governor), Ensemble(resolved, validation)
+    swing = Swing(plant, agents, _faults(resolved, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
     critic, without = Critic(), uncontrolled_cost(trial)
     learner, stream = (
         Learner(dhp, agents, critic, SETTINGS),
@@ -73,13 +73,13 @@ def train_dhp(
             watch(update / updates, f"cost {swing.cost_of(agents):.3f} on the learned plant")
     best["last"] *= agents.commanded.numpy()
     watch(1.0, "measuring its gain schedule at other loadings")
-    best["schedule"] = schedule_of(best, world, episodes, validation, recipe)
+    best["schedule"] = schedule_of(best, resolved, episodes, validation, recipe)
     return best, {"curve": curve, "plant": learned.recipe}
 
 
 def schedule_of(
     weights: Signals,
-    world: ResolvedScenario,
+    resolved: ResolvedScenario,
     episodes: Sequence[FaultEpisode],
     validation: Sequence[FaultEpisode],
     recipe: GeneratorRecipe,
@@ -92,7 +92,7 @@ def schedule_of(
         network = np.arange(ensemble.count) % len(seeds) % 3
         return control_of(agents, ensemble, peers_delay=(agents.depth - 2) * (network == 1), received=network != 2)
 
-    return measure_schedule(world, episodes, seeds, control)
+    return measure_schedule(resolved, episodes, seeds, control)
 
 
 def actor_of(weights: Signals, period_s: float, governor: bool) -> MultiAgentActor:
@@ -130,15 +130,15 @@ def control_of(
     return control
 
 
-def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> WeightsFile:
+def _plant(path: str | Path, resolved: ResolvedScenario, governor: bool) -> WeightsFile:
     try:
-        learned, count = open_weights(read_model(str(path)), "plant"), len(world.grid.gen)
+        learned, count = open_weights(read_model(str(path)), "plant"), len(resolved.grid.gen)
         found = learned.recipe["found"]
         if tuple(found["columns"]["y"]) != MEASURED or len(learned.weights["y_unit"]) != len(MEASURED) * count:
-            raise ModelError(f"it was learned on another grid than {world.scenario.grid}")
-        if abs(found["step_s"] * 1000 - world.clock.step_ms) > 0.01:
+            raise ModelError(f"it was learned on another grid than {resolved.scenario.grid}")
+        if abs(found["step_s"] * 1000 - resolved.clock.step_ms) > 0.01:
             raise ModelError(f"it was learned at a step of {found['step_s']:g} s, which is not the scenario's")
-        machines = world.model.machines
+        machines = resolved.model.machines
         assert machines is not None
         commanded = np.array([machines.has_exciter, machines.has_governor & governor])
         for key, idle in zip(SIGNALS, commanded & (learned.weights["u_unit"].reshape(2, -1) < STILL), strict=True):
@@ -149,8 +149,8 @@ def _plant(path: str | Path, world: ResolvedScenario, governor: bool) -> Weights
     return learned
 
 
-def _faults(world: ResolvedScenario, episodes: Sequence[FaultEpisode], learned: WeightsFile) -> Faults:
-    ensemble = Ensemble(world, episodes)
+def _faults(resolved: ResolvedScenario, episodes: Sequence[FaultEpisode], learned: WeightsFile) -> Faults:
+    ensemble = Ensemble(resolved, episodes)
     record, machines, known = ensemble.run(), ensemble.machines, learned.weights["varies"] > 0
     x = exogenous_inputs(record)
     if x.shape[2] != len(known) or x[..., ~known].any():

@@ -33,19 +33,19 @@ class FaultEpisode(NamedTuple):
 class Ensemble:
     """Many episodes of a dynamic scenario, simulated together as one system. Raises InputError."""
 
-    def __init__(self, world: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> None:
-        model, self.count = world.model, len(episodes)
+    def __init__(self, resolved: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> None:
+        model, self.count = resolved.model, len(episodes)
         assert isinstance(model, DynamicModel)
-        self.step_s, self._steps = world.clock.step_ms / 1000, world.clock.steps
+        self.step_s, self._steps = resolved.clock.step_ms / 1000, resolved.clock.steps
         try:
-            self._plant = plant = model.plant(world.scenario.dynamics, [episode.point for episode in episodes])
+            self._plant = plant = model.plant(resolved.scenario.dynamics, [episode.point for episode in episodes])
         except GridFileError as error:
-            raise InputError(f"{world.scenario.grid}, at one of the loadings: {error}") from error
-        scheduled = scheduled_of(world.grid, world.net.load)
+            raise InputError(f"{resolved.scenario.grid}, at one of the loadings: {error}") from error
+        scheduled = scheduled_of(resolved.grid, resolved.net.load)
         self._drive = InputApplier(plant, {key: np.tile(values, self.count) for key, values in scheduled.items()})
-        flat = machines_of(plant, np.tile(world.grid.bus.index, self.count))
+        flat = machines_of(plant, np.tile(resolved.grid.bus.index, self.count))
         self.machines = replace(flat, **{f.name: getattr(flat, f.name).reshape(self.count, -1) for f in fields(flat)})
-        by_seed = {seed: _conditions(world, seed) for seed in {episode.seed for episode in episodes}}
+        by_seed = {seed: _conditions(resolved, seed) for seed in {episode.seed for episode in episodes}}
         self._given = {key: np.hstack([by_seed[episode.seed][key] for episode in episodes]) for key in _GIVEN}
 
     def run(self, control: Control | None = None) -> dict[str, Floats]:
@@ -75,8 +75,8 @@ class Ensemble:
         return swing * self.step_s + ended, voltage * self.step_s + ended
 
 
-def _conditions(world: ResolvedScenario, seed: int) -> dict[str, Floats]:
-    environment = Environment(replace(world, scenario=world.scenario.model_copy(update={"seed": seed})))
-    blocks = [environment.next_block()[0] for _ in range(0, world.clock.steps, environment.block_steps)]
-    unfaulted = np.zeros((environment.block_steps, len(world.grid.bus)))
-    return {key: np.vstack([block.get(key, unfaulted) for block in blocks])[: world.clock.steps] for key in _GIVEN}
+def _conditions(resolved: ResolvedScenario, seed: int) -> dict[str, Floats]:
+    environment = Environment(replace(resolved, scenario=resolved.scenario.model_copy(update={"seed": seed})))
+    blocks = [environment.next_block()[0] for _ in range(0, resolved.clock.steps, environment.block_steps)]
+    unfaulted = np.zeros((environment.block_steps, len(resolved.grid.bus)))
+    return {key: np.vstack([block.get(key, unfaulted) for block in blocks])[: resolved.clock.steps] for key in _GIVEN}

@@ -29,7 +29,7 @@ RAMP_PU = 0.02
 
 
 def measure_schedule(
-    world: ResolvedScenario,
+    resolved: ResolvedScenario,
     trained: Sequence[FaultEpisode],
     seeds: Sequence[int],
     control_of: Callable[[Ensemble], Control],
@@ -40,11 +40,11 @@ def measure_schedule(
     scenario's disturbances and after a weak fault.
     """
     lightest, heaviest = (pick(episode.point for episode in trained) for pick in (min, max))
-    below, above = list(_initialising(world, lightest, -OFFSETS)), list(_initialising(world, heaviest, OFFSETS))
+    below, above = list(_initialising(resolved, lightest, -OFFSETS)), list(_initialising(resolved, heaviest, OFFSETS))
     points, middle = [*reversed(below), lightest, heaviest, *above], len(below) + 1
     trials = [
-        _Trial(_lengthened(world, disturbances), points, seeds)
-        for disturbances in ([ShortCircuit.model_validate(WEAK_FAULT)], world.scenario.disturbances)
+        _Trial(_lengthened(resolved, disturbances), points, seeds)
+        for disturbances in ([ShortCircuit.model_validate(WEAK_FAULT)], resolved.scenario.disturbances)
     ]
     gains = np.zeros(len(points))
     gains[middle - 1 : middle + 1] = 1.0
@@ -61,10 +61,10 @@ def measure_schedule(
 
 
 class _Trial:
-    """The disturbances of one world at each point, with the swing that they leave with no control."""
+    """The disturbances of one scenario at each point, with the swing that they leave with no control."""
 
-    def __init__(self, world: ResolvedScenario, points: Sequence[LoadingPoint], seeds: Sequence[int]) -> None:
-        self._world, self._points, self._seeds = world, points, seeds
+    def __init__(self, resolved: ResolvedScenario, points: Sequence[LoadingPoint], seeds: Sequence[int]) -> None:
+        self._resolved, self._points, self._seeds = resolved, points, seeds
         ensemble = self._ensemble(range(len(points)))
         whole, late = self._swings(ensemble, None)
         self._most = np.stack([whole, np.maximum(late, AT_REST_SHARE * whole)])
@@ -77,7 +77,7 @@ class _Trial:
         return np.asarray((swings <= self._most[:, rows]).all(axis=(0, 2)))
 
     def _ensemble(self, rows: Iterable[int]) -> Ensemble:
-        return Ensemble(self._world, [FaultEpisode(seed, self._points[row]) for row in rows for seed in self._seeds])
+        return Ensemble(self._resolved, [FaultEpisode(seed, self._points[row]) for row in rows for seed in self._seeds])
 
     def _swings(self, ensemble: Ensemble, control: Control | None) -> Floats:
         """(2, points, seeds): the swing of each whole episode, and that of its last quarter."""
@@ -94,22 +94,22 @@ def _outwards(loadings_pu: Floats, gains: Floats, ramp_pu: float) -> Iterator[tu
             yield from ((at_pu, gain), (at_pu + ramp_pu, next_gain))
 
 
-def _lengthened(world: ResolvedScenario, disturbances: Sequence[Any]) -> ResolvedScenario:
-    """The world with these disturbances and longer episodes. To save time, the solver takes the run's own step."""
-    assert world.scenario.dynamics is not None
-    dynamics = world.scenario.dynamics.model_copy(update={"solver_step": world.clock.step_ms / 1000})
-    scenario = world.scenario.model_copy(update={"dynamics": dynamics, "disturbances": disturbances})
-    clock = replace(world.clock, steps=LENGTH * world.clock.steps)
-    return replace(world, scenario=scenario, site=replace(world.site, clock=clock))
+def _lengthened(resolved: ResolvedScenario, disturbances: Sequence[Any]) -> ResolvedScenario:
+    """The scenario with these disturbances and longer episodes. To save time, the solver takes the run's own step."""
+    assert resolved.scenario.dynamics is not None
+    dynamics = resolved.scenario.dynamics.model_copy(update={"solver_step": resolved.clock.step_ms / 1000})
+    scenario = resolved.scenario.model_copy(update={"dynamics": dynamics, "disturbances": disturbances})
+    clock = replace(resolved.clock, steps=LENGTH * resolved.clock.steps)
+    return replace(resolved, scenario=scenario, grid_context=replace(resolved.grid_context, clock=clock))
 
 
-def _initialising(world: ResolvedScenario, start: LoadingPoint, offsets: Floats) -> Iterator[LoadingPoint]:
+def _initialising(resolved: ResolvedScenario, start: LoadingPoint, offsets: Floats) -> Iterator[LoadingPoint]:
     """The points at these offsets from the loading of `start`, for as long as the case initialises."""
-    assert isinstance(world.model, DynamicModel)
+    assert isinstance(resolved.model, DynamicModel)
     for loading in start.loading + offsets[start.loading + offsets > 0]:
         point = start._replace(loading=float(loading))
         try:
-            world.model.plant(world.scenario.dynamics, [point])
+            resolved.model.plant(resolved.scenario.dynamics, [point])
         except GridFileError:
             return
         yield point

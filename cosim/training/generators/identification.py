@@ -30,15 +30,15 @@ Watch = Callable[[float, str], None]
 
 
 def from_probing(
-    world: ResolvedScenario, episodes: Sequence[FaultEpisode], recipe: GeneratorRecipe, watch: Watch
+    resolved: ResolvedScenario, episodes: Sequence[FaultEpisode], recipe: GeneratorRecipe, watch: Watch
 ) -> Any:
     runs: list[Signals] = []
     for first in range(0, len(episodes), AT_ONCE):
         watch(0.0, f"probing episode {first + 1} of {len(episodes)}")
-        ensemble = Ensemble(world, episodes[first : first + AT_ONCE])
+        ensemble = Ensemble(resolved, episodes[first : first + AT_ONCE])
         record = ensemble.run(_probe(ensemble, np.random.default_rng([recipe.seed, first])))
         runs += [{key: values[number] for key, values in record.items()} for number in range(ensemble.count)]
-    return _learn(runs, _DYNAMIC, world.clock.step_ms / 1000, recipe, watch)
+    return _learn(runs, _DYNAMIC, resolved.clock.step_ms / 1000, recipe, watch)
 
 
 def from_folders(folders: Sequence[str | Path], recipe: GeneratorRecipe, watch: Watch) -> Any:

@@ -42,47 +42,47 @@ def train(
             weights, found = from_folders(sources, recipe, watch)
             about["episodes"] = None
         else:
-            world = _world(sources, overrides, recipe)
-            given = world.scenario.model_dump(mode="json", exclude_none=True, include={"time", "disturbances"})
-            dynamics = world.scenario.model_dump(mode="json", include={"dynamics": {"solver_step", "events"}})
-            about |= {"grid": Path(world.scenario.grid).name, "andes": version("andes"), **given, **dynamics}
-            weights, found = _on_episodes(world, recipe, plant, watch)
+            resolved = _resolved(sources, overrides, recipe)
+            given = resolved.scenario.model_dump(mode="json", exclude_none=True, include={"time", "disturbances"})
+            dynamics = resolved.scenario.model_dump(mode="json", include={"dynamics": {"solver_step", "events"}})
+            about |= {"grid": Path(resolved.scenario.grid).name, "andes": version("andes"), **given, **dynamics}
+            weights, found = _on_episodes(resolved, recipe, plant, watch)
         about |= {"gridloop": version("gridloop"), library: version(library), "found": found}
         model = WeightsFile("plant" if method == "identify" else method, weights, about)
         save(model.encode())
     return model
 
 
-def _on_episodes(world: ResolvedScenario, recipe: GeneratorRecipe, plant: str | Path | None, watch: Any) -> Any:
-    episodes, updates = episodes_of(world, recipe), recipe.updates or 0
+def _on_episodes(resolved: ResolvedScenario, recipe: GeneratorRecipe, plant: str | Path | None, watch: Any) -> Any:
+    episodes, updates = episodes_of(resolved, recipe), recipe.updates or 0
     if recipe.method == "identify":
         from cosim.training.generators.identification import from_probing
 
-        return from_probing(world, episodes, recipe, watch)
+        return from_probing(resolved, episodes, recipe, watch)
     if plant is not None:
         from cosim.training.generators.dhp_training import train_dhp
 
-        return train_dhp(world, episodes, episodes_of(world, recipe, 24, validation=True), plant, recipe, watch)
+        return train_dhp(resolved, episodes, episodes_of(resolved, recipe, 24, validation=True), plant, recipe, watch)
     from cosim.training.generators.cmaes_tuning import evolve_ctrnn, tune_pss
 
     if recipe.method == "pss":
-        return tune_pss(world, episodes, updates, recipe.seed, watch)
-    return evolve_ctrnn(world, episodes, updates, recipe.seed, watch, recipe.governor)
+        return tune_pss(resolved, episodes, updates, recipe.seed, watch)
+    return evolve_ctrnn(resolved, episodes, updates, recipe.seed, watch, recipe.governor)
 
 
-def _world(
+def _resolved(
     sources: Sequence[str | Path], overrides: Mapping[str, Any] | None, recipe: GeneratorRecipe
 ) -> ResolvedScenario:
     if len(sources) != 1 or Path(sources[0]).is_dir():
         or_folders = ", or run folders" if recipe.method == "identify" else ""
         raise InputError(f"{recipe.method} takes one scenario{or_folders}")
     idle = {"controller": {"kind": "none"}, "network": {}, "hardware": []}
-    world = load_resolved(sources[0], {**(overrides or {}), **idle})
-    if not isinstance(world.model, DynamicModel):
+    resolved = load_resolved(sources[0], {**(overrides or {}), **idle})
+    if not isinstance(resolved.model, DynamicModel):
         hint = "run it, and name the run's folder" if recipe.method == "identify" else "use one such as andes:kundur"
-        raise InputError(f"{sources[0]}: {recipe.method} cannot work on {world.model.title}; {hint}")
-    if world.scenario.simulators or (world.scenario.dynamics and world.scenario.dynamics.events):
+        raise InputError(f"{sources[0]}: {recipe.method} cannot work on {resolved.model.title}; {hint}")
+    if resolved.scenario.simulators or (resolved.scenario.dynamics and resolved.scenario.dynamics.events):
         raise InputError(f"{sources[0]}: training knows no `simulators` or `dynamics.events`; use `disturbances`")
-    if max(recipe.episodes or 0, 200) * world.clock.steps * len(world.grid.bus) > MOST_VALUES:
+    if max(recipe.episodes or 0, 200) * resolved.clock.steps * len(resolved.grid.bus) > MOST_VALUES:
         raise InputError(f"{sources[0]}: is too long or too large to train on; shorten it, or take fewer --episodes")
-    return world
+    return resolved

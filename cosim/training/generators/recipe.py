@@ -31,10 +31,10 @@ class GeneratorRecipe:
 
 
 def episodes_of(
-    world: ResolvedScenario, recipe: GeneratorRecipe, count: int | None = None, validation: bool = False
+    resolved: ResolvedScenario, recipe: GeneratorRecipe, count: int | None = None, validation: bool = False
 ) -> list[FaultEpisode]:
     """The episodes of a recipe. All methods get the same sequence, and validation gets other seeds."""
-    own = world.scenario.dynamics
+    own = resolved.scenario.dynamics
     assert own is not None
     points = itertools.cycle(itertools.product(recipe.loadings or [own.loading], recipe.inertias or [own.inertia]))
     first = 2 * _VALIDATION_SEEDS * recipe.seed + _VALIDATION_SEEDS * validation

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import LV, MV, wide, world
+from support import LV, MV, resolved, wide
 
 import agents.baselines.consensus
 import cosim
@@ -30,7 +30,7 @@ def test_it_removes_most_voltage_violations(result, uncontrolled):
 
 
 def test_all_inverters_share_the_burden_evenly(result):
-    used = wide(result, "sgen.q_mvar") / world(MV).grid.sgen.max_q_mvar
+    used = wide(result, "sgen.q_mvar") / resolved(MV).grid.sgen.max_q_mvar
     assert used.min() < -0.3
     assert np.ptp(used, axis=1).max() < 1e-9
 

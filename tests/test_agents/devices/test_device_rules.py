@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import world
+from support import resolved
 
 from agents.devices.hold import SetpointHold
 from agents.devices.models import Devices
@@ -24,7 +24,7 @@ def test_a_setpoint_holds_for_two_periods_unless_it_is_released():
 
 @pytest.fixture(scope="module")
 def grid():
-    return world().grid
+    return resolved().grid
 
 
 def test_the_diagnoser_expects_what_the_devices_do_at_their_limits(grid):

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import world
+from support import resolved
 
 from agents.diagnosis import kohonen, network, predictor
 from agents.diagnosis.calibration import CalibrationSample, Unhealthy, calibrate
@@ -15,7 +15,7 @@ from agents.diagnosis.voltage_filter import StepAwareMean
 
 @pytest.fixture(scope="module")
 def channels():
-    return Channels(world().grid)
+    return Channels(resolved().grid)
 
 
 def test_a_gated_dipole_overshoots_settles_at_its_steady_state_and_rebounds_at_offset():

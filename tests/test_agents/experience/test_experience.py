@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import LV, MV, wide, world
+from support import LV, MV, resolved, wide
 
 import cosim
 from agents.devices.battery import energy_after_mwh
@@ -89,7 +89,7 @@ def test_noise_a_glitch_and_stuck_sensors_change_nothing(simulate):
 
 def surveyed(ways, capacity, efficiency=0.95):
     """The plant model after each of five batteries has moved these ways by 1 %, worn like this."""
-    area = world(controller=FIXED).areas()[0]
+    area = resolved(controller=FIXED).areas()[0]
     survey, storage, picture = (
         ParameterTracker(area, weights_of(), "network"),
         area.grid.storage,

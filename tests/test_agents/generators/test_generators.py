@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from lab import until
 from scipy import signal
-from support import scenario, wide, world
+from support import resolved, scenario, wide
 
 import cosim
 from agents.generators.dhp import Dhp
@@ -86,7 +86,7 @@ def side_by_side(made, episodes, cases):
 
 @pytest.fixture(scope="module")
 def linear():
-    made = world(KUNDUR)
+    made = resolved(KUNDUR)
     return linearise(made.model.plant(made.scenario.dynamics), 0.02)
 
 
@@ -148,9 +148,9 @@ def test_dhp_is_no_worse_than_avr_far_from_the_loadings_of_its_training(x_pu):
 
 
 def test_an_agent_scales_its_signals_by_the_loading_and_lowers_them_after_a_lasting_rise_of_it():
-    made = world(KUNDUR, controller="dhp", dynamics={"loading": 1.15})
+    made = resolved(KUNDUR, controller="dhp", dynamics={"loading": 1.15})
     assert "scales its signals by 0.5;" in " ".join(notes(made))
-    assert not list(notes(world(KUNDUR, controller="dhp")))
+    assert not list(notes(resolved(KUNDUR, controller="dhp")))
     area = made.areas()[0]
     agent, machine = Dhp(area), area.machines.take(area.rows["gen"])
 
@@ -200,7 +200,7 @@ def test_each_is_pure_and_bears_missing_measurements(write, kind, params):
 
 def test_online_learning_descends_the_swing_and_keeps_its_limit():
     """On the plant that the model says it has: the machine's lead over its peers is a wave, plus the response."""
-    area = world(KUNDUR, controller="dhp").areas()[0]
+    area = resolved(KUNDUR, controller="dhp").areas()[0]
     response = shipped("dhp")["response"]
 
     def last_swing(limit):
@@ -269,7 +269,9 @@ def test_a_device_reads_the_speed_and_commands_the_exciter_and_the_run_replays(t
 )
 def test_a_faulty_model_is_named(write, spoil, words):
     with pytest.raises(cosim.InputError, match=words):
-        world(KUNDUR, controller={"kind": "pss", "model": str(write(spoil(shipped_model("pss").decode()), "m.json"))})
+        resolved(
+            KUNDUR, controller={"kind": "pss", "model": str(write(spoil(shipped_model("pss").decode()), "m.json"))}
+        )
 
 
 def test_the_shipped_models_were_made_on_the_same_faults():

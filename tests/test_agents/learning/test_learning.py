@@ -6,7 +6,7 @@ import numpy as np
 import pandapower as pp
 import pytest
 import torch
-from support import LV, MV, scenario, wide, world
+from support import LV, MV, resolved, scenario, wide
 
 from agents.grid.state import default_state
 from agents.learning.methods.adversary import Adversary, with_adversary
@@ -46,7 +46,7 @@ def injections(net, dtype=torch.complex64):
 
 @pytest.mark.parametrize("name", [LV, MV, "pandapower:case30"])
 def test_the_torch_model_agrees_with_pandapower(name):
-    made = world(name)
+    made = resolved(name)
     net, point = copy.deepcopy(made.net), default_state(made.grid)
     point |= {f"{t}.{c}": net[t][c].to_numpy().copy() for t in ("load", "sgen", "storage") for c in ("p_mw", "q_mvar")}
     flow = MeshFlow(made.grid, point) if len(net.gen) else ACFlow(made.grid, point)
@@ -63,7 +63,7 @@ def test_the_torch_model_agrees_with_pandapower(name):
 
 
 def test_its_gradients_agree_with_finite_differences():
-    made = world()
+    made = resolved()
     flow = ACFlow(made.grid, default_state(made.grid), dtype=torch.float64)
     s, upstream = injections(made.net, torch.complex128)
 
@@ -136,7 +136,7 @@ def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, his
 
 
 def test_training_never_sees_a_test_week_even_in_its_forecast(history):
-    week = world().clock.local((history.time_s * 1000).astype(int)).isocalendar().week.to_numpy(int)
+    week = resolved().clock.local((history.time_s * 1000).astype(int)).isocalendar().week.to_numpy(int)
     used = np.flatnonzero(history.training | history.validation)
     assert len(used) > 20_000
     assert (week[used[:, None] + np.arange(history.slots + 1)] % 4 != 0).all()

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandapower as pp
 import pytest
-from support import LV, MV, NOON, wide, world
+from support import LV, MV, NOON, resolved, wide
 
 import cosim
 from agents.optimal.dispatch import as_plan, default_state_with_prices
@@ -143,7 +143,7 @@ def test_a_car_waits_for_the_night_tariff_and_leaves_full(simulate, kind):
 
 @pytest.mark.parametrize(("grid", "table"), [(LV, "sgen"), ("pandapower:case9", "load")])
 def test_gradients_match_finite_differences(grid, table):
-    made = world(grid, time=NOON)
+    made = resolved(grid, time=NOON)
     planner, future = Planner(made.areas()[0], 1), true_future(made)
     point = {key: future[key][0] if key in future else x for key, x in default_state_with_prices(planner.area).items()}
     plan = planner.initial_plan(as_plan(point | {"charger.early_mw": np.zeros(0)}))

@@ -7,7 +7,7 @@ import numpy as np
 import pandapower as pp
 import pytest
 from scipy.optimize import brentq
-from support import world
+from support import resolved
 
 from agents.grid.state import default_state
 from agents.powerflow.equilibrium import DroopEquilibrium, InverterFlow
@@ -24,7 +24,7 @@ def weak_feeder(tmp_path_factory):
     pp.create_load(net, far, 0.01)
     pp.create_sgen(net, far, 0.08, sn_mva=0.1)
     pp.to_json(net, path := tmp_path_factory.mktemp("weak") / "grid.json")
-    return net, world(path).grid
+    return net, resolved(path).grid
 
 
 def flow_at(grid, load_mw):

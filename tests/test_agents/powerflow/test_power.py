@@ -5,7 +5,7 @@ import pandapower as pp
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MV, world
+from support import MV, resolved
 
 from agents.grid.circuit import components
 from agents.grid.state import default_state
@@ -50,7 +50,7 @@ def test_components_agree_with_scipy(edges):
 @pytest.mark.parametrize("name", [MV, "pandapower:example_multivoltage", "pandapower:case30"])
 @pytest.mark.parametrize("seed", range(3))
 def test_any_switching_state_and_tap_gives_what_runpp_gives(name, seed):
-    made, rng = world(name), np.random.default_rng(seed)
+    made, rng = resolved(name), np.random.default_rng(seed)
     net, grid = copy.deepcopy(made.net), made.grid
     point = own_point(net, grid)
     lines = net.switch.index[(net.switch.et != "b") | (net.bus.vn_kv[net.switch.bus].to_numpy() < 100)]

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 from lab import call, until
-from support import GRIDLOOP, LV, NOON, ROOT, program, wide, world
+from support import GRIDLOOP, LV, NOON, ROOT, program, resolved, wide
 
 import cosim
 from agents.runtime.host import AgentHost
@@ -45,7 +45,7 @@ def test_agents_see_only_their_own_area_and_hear_the_others(simulate, write, tra
     controller = {"kind": f"{write(GOSSIP, 'gossip.py')}:Gossip", "agents": 3, "transport": transport}
     result = simulate(time=NOON, controller=controller)
     assert wide(result, "storage.p_mw").sum(axis=1) == pytest.approx(-wide(result, "load.p_mw").sum(axis=1))
-    areas = world(controller=controller).areas()
+    areas = resolved(controller=controller).areas()
     last = result.table("events").tail(3)
     assert last.source.tolist() == ["agent"] * 3
     for area, detail in zip(areas, last.detail, strict=True):
@@ -104,7 +104,7 @@ def test_a_light_node_serves_one_run_after_another_and_may_start_first(simulate,
 
 def test_a_node_imports_no_class_that_only_the_wire_names(write):
     path = write("open(__file__ + '.ran', 'w')", "planted.py")
-    answer = AgentHost().handle(Setup(f"{path}:Planted", world().areas()[0], {}))
+    answer = AgentHost().handle(Setup(f"{path}:Planted", resolved().areas()[0], {}))
     assert "does not serve" in answer.reason
     assert not path.with_suffix(".py.ran").exists()
 

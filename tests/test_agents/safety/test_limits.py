@@ -1,7 +1,7 @@
 import numpy as np
 import pandapower as pp
 import pytest
-from support import LV, MV, NOON, assert_matches_runpp, wide, world
+from support import LV, MV, NOON, assert_matches_runpp, resolved, wide
 
 from agents.devices.inverter import within_rating
 from agents.grid.state import default_state
@@ -202,7 +202,7 @@ def random_plan(made, random):
 @pytest.mark.parametrize(("grid", "p_mw"), [("create_cigre_network_lv", 0.05), ("case33bw", 2.0), ("case30", 15.0)])
 def test_the_result_never_has_a_higher_penalty_than_the_plan(grid, p_mw):
     add = [{"kind": "pv", "share": 0.3, "p_mw": p_mw}, {"kind": "battery", "share": 0.1, "p_mw": p_mw}]
-    made, random = world(f"pandapower:{grid}", add=add, time=SUMMER_NOON), np.random.default_rng(0)
+    made, random = resolved(f"pandapower:{grid}", add=add, time=SUMMER_NOON), np.random.default_rng(0)
     flows, ratios = flows_by_topology(made.grid), []
 
     def penalty(point):
@@ -220,7 +220,7 @@ def test_the_result_never_has_a_higher_penalty_than_the_plan(grid, p_mw):
 
 
 def test_the_gradients_of_the_limits_are_those_of_the_power_flow():
-    made = world("pandapower:case33bw", add=[{"kind": "pv", "share": 0.3, "p_mw": 0.5}], time=SUMMER_NOON)
+    made = resolved("pandapower:case33bw", add=[{"kind": "pv", "share": 0.3, "p_mw": 0.5}], time=SUMMER_NOON)
     plan = random_plan(made, np.random.default_rng(1))
     flow = flows_by_topology(made.grid)(plan)
     s, v = flow.solve(plan)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import LV, NOON, wide, world
+from support import LV, NOON, resolved, wide
 
 import cosim
 from cosim.cli import main
@@ -156,10 +156,10 @@ def test_controllers_meet_the_same_losses_and_a_stored_scenario_repeats(simulate
 
 def test_areas_are_as_drawn_and_a_central_controller_drops_them():
     areas = [{"buses": ["0-3", 7]}, {"node": "pi"}, {"buses": 14}]
-    drawn = world(controller={"kind": "objectnet", "areas": areas}).areas()
+    drawn = resolved(controller={"kind": "objectnet", "areas": areas}).areas()
     assert [area.own.bus.index.tolist() for area in drawn] == [[0, 1, 2, 3, 7], [4, 5, 6, 8, 9, 10, 11, 12, 13], [14]]
     crash = {"kind": "crash", "index": 2}
-    assert len(world(controller={"kind": "balance", "areas": areas}, disturbances=[crash]).areas()) == 1
+    assert len(resolved(controller={"kind": "balance", "areas": areas}, disturbances=[crash]).areas()) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from support import wide, world
+from support import resolved, wide
 
 from cosim.core.random_streams import Stream, arrivals
 from cosim.simulation.forecast import Forecaster
@@ -38,7 +38,7 @@ def test_nothing_else_changes_a_disturbances_draws(simulate):
 
 def test_the_forecast_misses_a_days_energy_by_its_stated_error_and_knows_no_disturbance():
     def forecasts(error, **keys):
-        made = world(time={"duration": "360d"}, forecast={"error": error}, **keys)
+        made = resolved(time={"duration": "360d"}, forecast={"error": error}, **keys)
         forecaster = Forecaster(made, made.areas(), [["load.total_p_mw", "sgen.p_available_mw"]])
         times = made.clock.start_ms + np.arange(0, 360 * 24, 12) * 3_600_000
         return np.array([forecaster.issue(int(t))[0]["load.total_p_mw"] for t in times])

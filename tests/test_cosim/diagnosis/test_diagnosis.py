@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support import LV, MV, NOON, scenario, wide, world
+from support import LV, MV, NOON, resolved, scenario, wide
 
 import cosim
 from cosim.cli import main
@@ -19,7 +19,7 @@ LOAD_NOISE = {"kind": "load_noise"}
 
 
 def noisy(grid=LV):
-    return [LOAD_NOISE, *sensor_noise(world(grid))]
+    return [LOAD_NOISE, *sensor_noise(resolved(grid))]
 
 
 def found(folder, *kinds):
@@ -139,7 +139,7 @@ def test_an_island_with_few_sensors_raises_one_alarm_for_its_line(simulate, more
     ],
 )
 def test_only_an_alarm_with_the_right_cause_detects_a_fault(simulate, fault, detail, rate):
-    made = world(time=NOON, disturbances=[fault | {"target": "line", "index": 4, "at": "15min"}])
+    made = resolved(time=NOON, disturbances=[fault | {"target": "line", "index": 4, "at": "15min"}])
     score = DiagnosisScore(made)
     findings = {
         0: [RunEvent(0, "diagnosis", "calibrated")],
@@ -190,7 +190,7 @@ def test_the_controller_is_given_a_prediction_in_place_of_a_faulty_reading(simul
 
 
 def test_a_switching_that_is_only_half_reported_is_recovered_for_the_controller(simulate, write):
-    grid = world(MV).grid
+    grid = resolved(MV).grid
     circuit = grid.circuit
     tie = int(np.flatnonzero(~grid.switch.closed & (circuit.switch_branch >= 0))[0])
     beside = np.flatnonzero(np.isin(circuit.ends, circuit.ends[circuit.switch_branch[tie]]).any(axis=1))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandapower as pp
 import pytest
-from support import LV, NOON, commanding, scenario, solved_again, wide, world
+from support import LV, NOON, commanding, resolved, scenario, solved_again, wide
 
 import cosim
 from agents.experience.prices import PRICES
@@ -20,7 +20,7 @@ FADE = {"kind": "degrade", "target": "storage", "capacity": 0.5, "efficiency": 0
 def test_a_degraded_line_is_what_pandapower_makes_of_its_impedance(simulate, tmp_path, solver):
     grid = LV
     if solver == "runpp":
-        net = world().net
+        net = resolved().net
         net.load["const_z_p_percent"] = 0.001
         pp.to_json(net, grid := str(tmp_path / "grid.json"))
     result = simulate(grid, time=NOON | {"duration": "30min"}, disturbances=[LINES])
@@ -37,7 +37,7 @@ def test_a_degraded_line_is_what_pandapower_makes_of_its_impedance(simulate, tmp
 
 def test_a_faded_battery_loses_energy_with_its_capacity_and_gains_none_by_a_repair(simulate, write):
     result = simulate(time=NOON, disturbances=[FADE], controller=commanding(write, {"storage.p_mw": 0.002}))
-    size, energy = world().grid.storage.max_e_mwh, wide(result, "storage.e_mwh")
+    size, energy = resolved().grid.storage.max_e_mwh, wide(result, "storage.e_mwh")
     worn = np.isin(np.arange(8), range(2, 6))[:, None]
     before = np.vstack([size / 2, energy[:-1]]) * np.where(np.arange(8) == 2, 0.5, 1)[:, None]
     np.testing.assert_allclose(energy - before, np.where(worn, 0.8, 0.95) * 0.002 / 4 + 0 * energy)
@@ -49,12 +49,12 @@ def test_a_learner_is_charged_for_the_energy_that_a_fade_takes():
     env = GridEnv(scenario(time=NOON, disturbances=[FADE | {"at": "0s"}]))
     env.reset(seed=0)
     stored = env.step(np.zeros(env.action_space.shape))[-1]["cost_eur"]["stored"]
-    assert stored == pytest.approx(200 * world().grid.storage.max_e_mwh.sum() / 4)
+    assert stored == pytest.approx(200 * resolved().grid.storage.max_e_mwh.sum() / 4)
 
 
 def test_wear_ramps_and_adds_up_and_is_known_only_if_reported():
     fade = {"kind": "degrade", "target": "storage", "capacity": 0.5}
-    made = world(time=NOON, disturbances=[fade | {"reported": True}, fade | {"ramp": "1h"}], controller="oracle")
+    made = resolved(time=NOON, disturbances=[fade | {"reported": True}, fade | {"ramp": "1h"}], controller="oracle")
     capacity = Environment(made).next_block()[0]["worn.storage.capacity"]
     np.testing.assert_allclose(capacity[:6, 0], 0.5 * np.array([1, 0.875, 0.75, 0.625, 0.5, 0.5]))
     np.testing.assert_allclose(made.areas()[0].grid.storage.max_e_mwh, made.grid.storage.max_e_mwh / 2)
@@ -71,7 +71,7 @@ def test_forecasts_have_a_new_tariff_only_once_it_is_in_force_and_reported(repor
         "at": "30min",
         "reported": reported,
     }
-    made = world(time=NOON, disturbances=[spike, later, earlier])
+    made = resolved(time=NOON, disturbances=[spike, later, earlier])
     buy, sell = (Environment(made).next_block()[0][key][:10, 0] for key in PRICES)
     np.testing.assert_allclose(buy, [0.3, 0.3, 0.5, 0.5, 0.05, 0.05, 0.1, 0.05, 0.5, 0.6])
     assert sell[4] == 0.05

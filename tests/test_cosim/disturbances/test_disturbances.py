@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from scipy import stats
-from support import LV, MV, ROOT, world
+from support import LV, MV, ROOT, resolved
 
 import cosim
 from agents.interface.registry import load_class
@@ -19,7 +19,7 @@ steps = pytest.mark.parametrize("step", ["15min", "5min"])
 def course(disturbances, days=120, step="15min", grid=LV, **keys):
     """Each key's (steps, elements), and the events."""
     time = {"start": "2016-04-01", "duration": f"{days}d", "step": step}
-    made = world(grid, time=time, disturbances=disturbances, **keys)
+    made = resolved(grid, time=time, disturbances=disturbances, **keys)
     environment, blocks, events = Environment(made), [], []
     for _ in range(0, made.clock.steps, environment.block_steps):
         values, new = environment.next_block()
@@ -62,7 +62,7 @@ def test_clouds_have_their_rate_duration_and_depth(step):
 def test_a_cloud_shades_only_pv_and_only_while_it_lasts():
     cloud = {"kind": "clouds", "at": "12h", "duration": "20min", "depth": 0.6}
     factor, _ = ratio("sgen.p_available_mw", cloud, grid=MV, days=1)
-    is_pv = world(MV).net.sgen.type.isin(["PV_MV", "lv_RES"]).to_numpy()
+    is_pv = resolved(MV).net.sgen.type.isin(["PV_MV", "lv_RES"]).to_numpy()
     assert 0 < is_pv.sum() < len(is_pv)
     np.testing.assert_allclose(np.nanmean(factor[47:51, is_pv], axis=1), [1, 0.4, 0.8, 1])
     assert np.nanmin(factor[:, ~is_pv]) == 1
@@ -87,7 +87,7 @@ def test_a_moving_cloud_reaches_each_inverter_in_turn_and_shades_all_alike(direc
         "direction_degree": direction,
     }
     factor, _ = ratio("sgen.p_available_mw", cloud, days=1, step="1min")
-    net = world().net
+    net = resolved().net
     east = np.array([json.loads(point)["coordinates"][0] for point in net.bus.geo])
     along = (sign * east - (sign * east).min()) / np.ptp(east)
     shade = np.nan_to_num(1 - factor)
@@ -101,7 +101,7 @@ def test_wind_has_its_sigma_in_speed_and_keeps_to_the_rating(step):
     wind = {"kind": "wind", "sigma": 0.08, "correlation": 0.3}
     keys = {"grid": MV, "step": step, "days": 60}
     (windy, _), (calm, _) = (course(each, **keys) for each in ([wind], []))
-    windy, calm, sgen = windy["sgen.p_available_mw"], calm["sgen.p_available_mw"], world(MV).net.sgen
+    windy, calm, sgen = windy["sgen.p_available_mw"], calm["sgen.p_available_mw"], resolved(MV).net.sgen
     turbine, rating = (sgen.type == "Wind_MV").to_numpy(), sgen.sn_mva.to_numpy()
     assert np.array_equal(windy[:, ~turbine], calm[:, ~turbine])
     assert (windy <= rating)[:, turbine].all()
@@ -152,7 +152,7 @@ def test_steps_scale_and_add_the_same_energy_at_any_step_length(step):
 def test_cars_arrive_at_their_rate_and_hours_and_take_their_energy(step):
     cars = {"kind": "ev_charging", "rate": "0.5/d", "between": ["17:00", "20:00"], "energy_kwh": {"normal": [20, 4]}}
     (values, events), (calm, _) = course([cars], days=60, step=step), course([], days=60, step=step)
-    clock = world(time={"start": "2016-04-01", "duration": "60d"}).clock
+    clock = resolved(time={"start": "2016-04-01", "duration": "60d"}).clock
     events = [event for event in events if event.time_ms < clock.end_ms]
     wanted = np.array([json.loads(event.detail)["energy_kwh"] for event in events])
     assert len(events) == pytest.approx(0.5 * 60 * 28, rel=0.11)

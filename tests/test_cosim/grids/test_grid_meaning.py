@@ -8,7 +8,7 @@ import pandapower as pp
 import pandas as pd
 import pytest
 from pandapower.control import ConstControl, ContinuousTapControl, DiscreteTapControl
-from support import LV, commanding, net_of, wide, world
+from support import LV, commanding, net_of, resolved, wide
 
 import cosim
 from agents.grid.state import default_state
@@ -52,7 +52,7 @@ def assert_equals(result, reference, *keys):
 
 
 def noted(grid, **keys):
-    return " ".join(notes(world(grid, **keys)))
+    return " ".join(notes(resolved(grid, **keys)))
 
 
 @pytest.mark.parametrize(
@@ -83,21 +83,21 @@ def test_a_battery_has_the_files_limits_and_charge(net, saved, simulate, write):
 
 def test_the_scenario_wins_over_a_batterys_own_data(net, saved):
     pp.create_storage(net, 2, 0.0, 10.0, sn_mva=3.0, soc_percent=80, min_p_mw=-2.0, max_p_mw=1.0)
-    storage = world(saved(net), devices=[{"target": "storage", "max_p_mw": 5, "soc_percent": 10}]).grid.storage
+    storage = resolved(saved(net), devices=[{"target": "storage", "max_p_mw": 5, "soc_percent": 10}]).grid.storage
     assert (storage.min_p_mw.item(), storage.max_p_mw.item(), storage.soc_percent.item()) == (-5, 5, 10)
 
 
 def test_a_battery_without_a_rating_or_a_capacity_lasts_two_hours(net, saved):
     pp.create_storages(net, [2, 2, 3], 0.0, [2.0, 0.0, 1.0], sn_mva=[np.nan, 3.0, np.nan])
     net.storage["min_p_mw"] = net.storage["max_p_mw"] = [np.nan, np.nan, 0.0]
-    storage, text = world(saved(net)).grid.storage, noted(saved(net))
+    storage, text = resolved(saved(net)).grid.storage, noted(saved(net))
     assert (storage.sn_mva.tolist(), storage.max_e_mwh.tolist()) == ([1, 3, 0], [2, 6, 1])
     assert "storage 0 no power rating" in text and "storage 1 no capacity" in text
 
 
 def test_simbench_batteries_keep_the_defaults_and_the_grid_has_no_notes():
-    storage = world(LV).grid.storage
-    assert (storage.soc_percent == 50).all() and not storage.p_mw.any() and not world(LV).model.notes
+    storage = resolved(LV).grid.storage
+    assert (storage.soc_percent == 50).all() and not storage.p_mw.any() and not resolved(LV).model.notes
     assert (storage.max_p_mw > 0).all() and np.array_equal(storage.min_p_mw, -storage.max_p_mw)
 
 
@@ -122,7 +122,7 @@ def test_a_generators_schedule_rises_no_further_than_its_limit(net, saved, simul
 def test_branch_and_voltage_limits_come_from_the_scenario_else_from_the_file(net, saved):
     net.line["max_loading_percent"] = [50, np.nan]
     pp.create_gen(net, 3, 1.0, min_vm_pu=0.99, max_vm_pu=1.02)
-    own, set_by = world(saved(net)).grid, world(saved(net), objective={"max_loading_percent": 80}).grid
+    own, set_by = resolved(saved(net)).grid, resolved(saved(net), objective={"max_loading_percent": 80}).grid
     assert (own.max_loading_percent.tolist(), set_by.max_loading_percent.tolist()) == ([50, 100, 100], [80] * 3)
     assert (own.bus.min_vm_pu[2:].tolist(), own.bus.max_vm_pu[2:].tolist()) == ([0.95, 0.99], [1.05, 1.02])
 
@@ -170,7 +170,7 @@ def test_tap_controllers_are_read_from_workbooks_and_for_several_transformers(ne
     DiscreteTapControl(net, [0, 2], 1.0, 1.04)
     ContinuousTapControl(net, 1, 1.03)
     pp.to_excel(net, str(tmp_path / "grid.xlsx"))
-    trafo = world(tmp_path / "grid.xlsx").grid.trafo
+    trafo = resolved(tmp_path / "grid.xlsx").grid.trafo
     assert trafo.controllable.all()
     np.testing.assert_allclose([trafo.vm_pu, trafo.deadband_pu], [[1.02, 1.03, 1.02], [0.02, 0.75 * 0.015, 0.02]])
 
@@ -192,13 +192,13 @@ def test_content_that_runpp_ignores_too_is_listed(net, saved):
     text = noted(saved(net))
     for part in ("0 (ConstControl)", "1 (DiscreteTapControl; a tap", "'measurement'", "'own'", "load 1", "tap_pos"):
         assert part in text
-    assert "controller 2" not in text and not world(saved(net)).grid.trafo.controllable.any()
+    assert "controller 2" not in text and not resolved(saved(net)).grid.trafo.controllable.any()
 
 
 def test_a_stale_cost_row_is_listed_and_does_not_price_an_added_element(net, saved):
     pp.create_poly_cost(net, pp.create_sgen(net, 3, 1.0), "sgen", 30.0)
     net.sgen = net.sgen.iloc[:0]
-    added = world(saved(net), add=[{"kind": "pv", "buses": [3], "p_mw": 1, "profile": "none"}])
+    added = resolved(saved(net), add=[{"kind": "pv", "buses": [3], "p_mw": 1, "profile": "none"}])
     assert np.isnan(added.grid.sgen.cost).all() and "poly_cost 0 (there is no sgen 0)" in " ".join(notes(added))
 
 
@@ -228,7 +228,7 @@ def test_motors_wards_and_shunts_are_recorded_balance_and_count_as_unserved(net,
 @pytest.mark.parametrize("p_mw", [2.0, -0.5])
 def test_a_dc_line_is_in_the_losses_and_in_the_controllers_model(net, saved, simulate, p_mw):
     pp.create_dcline(net, 0, 3, p_mw, 2.0, 0.01, 1.0, 0.98)
-    result, reference, grid = simulate(saved(net), time=HOUR), solved(net), world(saved(net)).grid
+    result, reference, grid = simulate(saved(net), time=HOUR), solved(net), resolved(saved(net)).grid
     assert_equals(result, reference, "dcline.p_from_mw", "dcline.pl_mw")
     assert result.summary["energy_kwh"]["import"] == pytest.approx(6000 + result.summary["energy_kwh"]["losses"])
     point = default_state(grid) | {f"load.{column}": net.load[column].to_numpy() for column in ("p_mw", "q_mvar")}
@@ -242,13 +242,13 @@ def test_a_profile_on_a_scaling_of_zero_is_refused_until_the_scenario_sets_the_s
     pp.create_sgen(net, 3, 2.0, scaling=0.0)
     entry = {"target": "sgen", "profile": "PV3"}
     with pytest.raises(InputError, match=r"sgen 0 has a `scaling` of 0.*\{target: sgen, scaling: 1\}"):
-        world(saved(net), devices=[entry])
+        resolved(saved(net), devices=[entry])
     for scaling in (0, 0.5):
-        made = world(saved(net), devices=[entry, {"target": "sgen", "scaling": scaling}])
+        made = resolved(saved(net), devices=[entry, {"target": "sgen", "scaling": scaling}])
         assert made.profiles.bindings["sgen.p_available_mw"][0].scale.tolist() == [2 * scaling]
     net.sgen[["p_mw", "scaling"]] = [[0.0, 1.0]]
     with pytest.raises(InputError, match="own p_mw, which is 0"):
-        world(saved(net), devices=[entry])
+        resolved(saved(net), devices=[entry])
 
 
 @pytest.mark.parametrize(
@@ -262,7 +262,7 @@ def test_limits_that_nothing_can_hold_are_refused(net, saved, table, values, mes
     pp.create_storage(net, 2, 0.0, 1.0)
     net[table] = net[table].assign(**values)
     with pytest.raises(InputError, match=message):
-        world(saved(net))
+        resolved(saved(net))
 
 
 @pytest.mark.parametrize(("blackout", "p_kw", "lost_kwh"), [("3h", [0, 0, 0, 11, 11], 0), ("4h", [0, 0, 0, 0, 11], 11)])

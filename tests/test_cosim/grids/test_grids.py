@@ -4,7 +4,7 @@ import numpy as np
 import pandapower as pp
 import pandapower.networks as pn
 import pytest
-from support import NOON, assert_matches_runpp, simbench_feeder, wide, world
+from support import NOON, assert_matches_runpp, resolved, simbench_feeder, wide
 
 import cosim
 from cosim.grids.library import bundled_networks
@@ -55,7 +55,7 @@ def test_each_of_pandapowers_networks_gives_what_runpp_gives_on_the_fast_path(si
 
 def test_an_unbalanced_grid_is_refused_by_its_elements():
     with pytest.raises(cosim.InputError, match="asymmetric_load"):
-        world("pandapower:ieee_european_lv_asymmetric")
+        resolved("pandapower:ieee_european_lv_asymmetric")
 
 
 def second_slack(net):
@@ -148,7 +148,7 @@ def test_generators_and_the_slack_cost_their_polynomials(simulate):
 def test_add_places_by_its_own_seed_and_a_larger_share_includes_a_smaller():
     def buses(share, seed=0, **keys):
         return set(
-            world(
+            resolved(
                 "pandapower:case33bw", add=[{"kind": "pv", "share": share, "p_mw": 1, "seed": seed}], **keys
             ).grid.sgen.bus
         )
@@ -156,7 +156,7 @@ def test_add_places_by_its_own_seed_and_a_larger_share_includes_a_smaller():
     assert len(buses(0.25)) == 8
     assert buses(0.25) < buses(0.5) == buses(0.5, seed=0, time=NOON) != buses(0.5, seed=1)
     assert buses(0.5) == set(
-        world("pandapower:case33bw", seed=9, add=[{"kind": "pv", "share": 0.5, "p_mw": 1}]).grid.sgen.bus
+        resolved("pandapower:case33bw", seed=9, add=[{"kind": "pv", "share": 0.5, "p_mw": 1}]).grid.sgen.bus
     )
 
 
@@ -213,7 +213,7 @@ def test_devices_set_ratings_curves_and_what_may_be_controlled(simulate):
 )
 def test_what_does_not_fit_the_grid_is_named(keys, words):
     with pytest.raises(cosim.InputError, match=words):
-        world(**keys)
+        resolved(**keys)
 
 
 def test_an_unrated_inverter_carries_its_profile_and_a_rated_one_says_that_it_does_not(simulate, tmp_path, write):

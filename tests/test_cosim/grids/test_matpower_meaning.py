@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import wide, world
+from support import resolved, wide
 
 from cosim.core.errors import InputError
 from cosim.grids.matlab import case_fields
@@ -66,14 +66,14 @@ def test_a_dc_line_carries_its_power_and_holds_its_voltages(simulate, write, sen
 
 def test_a_dc_line_to_a_missing_bus_is_refused(write):
     with pytest.raises(InputError, match=r"mpc\.dcline, row 1: tbus is 9"):
-        world(write(CASE + "mpc.dcline = [2 9 1 5 0 0 0 1 1 -50 50 -20 20 -20 20 0 0];", "grid.m"))
+        resolved(write(CASE + "mpc.dcline = [2 9 1 5 0 0 0 1 1 -50 50 -20 20 -20 20 0 0];", "grid.m"))
 
 
 def test_an_idle_dc_line_and_other_unused_content_are_listed(simulate, write):
-    assert not world(write(CASE, "grid.m")).model.notes
+    assert not resolved(write(CASE, "grid.m")).model.notes
     more = "mpc.dcline = [1 3 1 0 0 0 0 1 1 -50 50 -20 20 -20 20 0 0];\nmpc.reserves.req = 60;"
     path = write(CASE.replace("-360 360", "-30 30") + more, "other.m")
-    (note,) = world(path).model.notes
+    (note,) = resolved(path).model.notes
     assert all(part in note for part in ("mpc.dcline, row 1", "angmin", "mpc.reserves"))
     np.testing.assert_allclose(generation_mva(simulate(path))[1], 0, atol=1e-4)
 

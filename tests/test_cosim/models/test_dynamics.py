@@ -7,7 +7,7 @@ import andes
 import numpy as np
 import pytest
 from scipy.interpolate import CubicSpline
-from support import commanding, scenario, wide, world
+from support import commanding, resolved, scenario, wide
 
 import cosim
 from cosim.disturbances import KINDS
@@ -69,7 +69,7 @@ def test_with_no_signal_the_trajectory_is_that_of_andes_by_itself(simulate, x_pu
 
 @pytest.mark.parametrize("grid", [KUNDUR, "andes:ieee14"])
 def test_no_bus_stays_at_zero_volts_after_its_fault(grid):
-    made = world(grid, **lasting("260ms", FAULT | {"index": None}))
+    made = resolved(grid, **lasting("260ms", FAULT | {"index": None}))
     seed_of_bus = {_conditions(made, seed)["bus.fault_until_s"].sum(axis=0).argmax(): seed for seed in range(60)}
     record = Ensemble(made, [FaultEpisode(seed, LoadingPoint()) for seed in seed_of_bus.values()]).run()
     assert record["bus.short_circuit_share"].any(axis=(0, 1)).all()
@@ -79,7 +79,7 @@ def test_no_bus_stays_at_zero_volts_after_its_fault(grid):
 
 def test_the_fitted_damping_agrees_with_the_eigenvalues_and_the_cases_own_trip_is_off(simulate):
     result = simulate(KUNDUR, report=True, **lasting("12s", FAULT))
-    made, fitted = world(KUNDUR), result.summary["dynamics"]
+    made, fitted = resolved(KUNDUR), result.summary["dynamics"]
     least = modes(linearise(made.model.plant(made.scenario.dynamics), 0.02).a, 0.02)[:1]
     assert (least.imag[0] / 2 / np.pi, damping_percent(least)[0]) == pytest.approx((0.647, 3.43), abs=0.005)
     assert fitted["mode_hz"] == pytest.approx(0.647, abs=0.004)
@@ -125,7 +125,7 @@ def test_more_load_and_a_lost_machine_lower_the_frequency_and_noise_follows_the_
 
 def test_a_bus_that_is_cut_off_is_dead_until_it_is_restored(simulate):
     cut = {"kind": "outage", "target": "line", "at": "40ms", "duration": "60ms"}
-    made = world("andes:ieee14")
+    made = resolved("andes:ieee14")
     cut["index"] = made.grid.line.index[(made.grid.line.bus == 14) | (made.grid.line.to_bus == 14)].tolist()
     result = simulate("andes:ieee14", **lasting("160ms", cut))
     vm = wide(result, "bus.vm_pu")
@@ -155,7 +155,7 @@ def test_psse_files_give_the_same_machines(simulate, tmp_path):
     with open(tmp_path / "mine.dyr", "a") as file:
         file.write("\n1 'NOSUCH' 1 0.5 /\n")
     with pytest.raises(cosim.InputError, match="ANDES has no model NOSUCH"):
-        world(tmp_path / "mine.raw")
+        resolved(tmp_path / "mine.raw")
 
 
 def test_a_slack_without_a_machine_is_an_infinite_bus(simulate, changed):
@@ -181,7 +181,7 @@ def test_a_slack_without_a_machine_is_an_infinite_bus(simulate, changed):
 )
 def test_a_faulty_case_is_named(changed, change, words):
     with pytest.raises(cosim.InputError, match=words):
-        world(changed(change))
+        resolved(changed(change))
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_what_a_grid_model_lacks_is_named_before_the_run(grid, keys, words):
 def test_every_kind_of_disturbance_is_either_known_to_work_or_refused():
     working = {"short_circuit", "outage", "step", "load_noise", "sensor", "partition", "crash"}
     built_in = {name for name, kind in KINDS.items() if kind.__module__.startswith("cosim.")}
-    assert built_in - working == set(world(KUNDUR).model.lacks)
+    assert built_in - working == set(resolved(KUNDUR).model.lacks)
 
 
 def test_without_andes_a_steady_run_works_and_a_dynamic_one_names_the_extra(tmp_path):

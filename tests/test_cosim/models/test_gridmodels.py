@@ -3,7 +3,7 @@
 import numpy as np
 import pandapower as pp
 import pytest
-from support import world
+from support import resolved
 
 from cosim.core.step import Commands
 from cosim.results.folder import flatten
@@ -22,7 +22,7 @@ def setting(request):
     grid, step_s, line, setpoint = MODELS[request.param]
     time = {"step": f"{step_s}s", "duration": f"{STEPS * step_s:g}s"}
     outage = {"kind": "outage", "target": "line", "index": line, "at": f"{8 * step_s:g}s"}
-    return world(grid, time=time, disturbances=[outage]), setpoint, line
+    return resolved(grid, time=time, disturbances=[outage]), setpoint, line
 
 
 def stepped(made, commands=lambda step: Commands()):
@@ -39,7 +39,7 @@ def test_an_outcome_has_a_value_for_each_element_of_all_that_the_model_declares(
     made, ports = setting[0], setting[0].model.ports
     recorded = [f"{table}.{column}" for table, columns in ports.recorded.items() for column in columns]
     for key in (*recorded, *ports.previous, *ports.present, *ports.readable):
-        assert outcomes[0][key].shape == (len(made.site.table(key.split(".")[0])),), key
+        assert outcomes[0][key].shape == (len(made.grid_context.table(key.split(".")[0])),), key
     assert all(np.isnan(made.model.before_the_start()[key]).all() for key in ports.previous)
 
 
@@ -75,9 +75,9 @@ def test_the_summary_does_not_depend_on_how_steps_are_grouped(setting, outcomes)
     made, summaries = setting[0], []
     keys = [key for key in outcomes[0] if all(key in outcome for outcome in outcomes)]
     for size in (STEPS, 1):
-        ledger = made.metrics()
+        metrics = made.metrics()
         for first in range(0, STEPS, size):
-            ledger.book({key: np.array([each[key] for each in outcomes[first : first + size]]) for key in keys})
-        summaries.append(flatten(ledger.summary()))
+            metrics.book({key: np.array([each[key] for each in outcomes[first : first + size]]) for key in keys})
+        summaries.append(flatten(metrics.summary()))
     assert summaries[0] == summaries[1]
     assert summaries[0].keys() <= set(NUMBERS)

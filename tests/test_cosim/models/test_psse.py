@@ -9,7 +9,7 @@ import numpy as np
 import pandapower as pp
 import pytest
 from andes.io import psse
-from support import commanding, net_of, wide, world
+from support import commanding, net_of, resolved, wide
 
 import cosim
 from cosim.models.dynamic.case import read_case
@@ -245,14 +245,14 @@ WITH_FIELD = f"1 {ROUND_ROTOR}2 {ROUND_ROTOR}"
 )
 def test_what_is_not_modelled_is_refused_by_name(case, change, words):
     with pytest.raises(cosim.InputError, match=words):
-        world(case(**change))
+        resolved(case(**change))
 
 
 def test_what_has_no_effect_in_psse_either_is_accepted_and_held_controls_are_noted(case):
     trafo = TRAFO.replace("\n1.0\n", "\n1.0,0,0,0,0,0,1\n")
     buses = BUSES.replace("33,1", "33,1,1,1,1,1,0,1.04,0.97")
     idle = {"dc": DC_LINE.format(0), "correction": "1,0.9,1.1,1.1,0.9", "facts": "'SVC',3,0,0", "zone": "1,'ALL'"}
-    made = world(case(MACHINES + "Line 'Toggle' Line_1 1 /", bus=buses, trafo=trafo, switched="3,1", **idle))
+    made = resolved(case(MACHINES + "Line 'Toggle' Line_1 1 /", bus=buses, trafo=trafo, switched="3,1", **idle))
     assert (made.grid.bus.min_vm_pu[3], made.grid.bus.max_vm_pu[3]) == (0.97, 1.04)
     said = " ".join(notes(made))
     assert all(words in said for words in ("port.raw:21: tap changers", "switched shunts keep", "dynamics.events"))
@@ -440,7 +440,7 @@ def test_an_andes_file_has_its_base_frequency_and_its_shunts_at_each_end(simulat
 )
 def test_what_andes_would_drop_or_replace_in_its_own_file_is_refused(andes_file, change, words):
     with pytest.raises(cosim.InputError, match=words):
-        world(andes_file(change))
+        resolved(andes_file(change))
 
 
 def test_the_manual_lists_every_model_that_is_read():

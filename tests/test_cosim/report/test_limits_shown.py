@@ -7,7 +7,7 @@ import numpy as np
 import pandapower as pp
 import pandapower.networks
 import pytest
-from support import NOON, wide, world
+from support import NOON, resolved, wide
 
 import cosim
 from cosim.report import page
@@ -85,7 +85,7 @@ def test_a_folder_with_no_limits_in_its_layout_has_the_scenarios(simulate, drawn
 
 def test_lines_without_a_rating_get_a_note():
     for grid, unrated in (("case33bw", True), ("case30", False)):
-        assert any("no rating" in note for note in world(f"pandapower:{grid}").model.notes) == unrated
+        assert any("no rating" in note for note in resolved(f"pandapower:{grid}").model.notes) == unrated
 
 
 def test_a_constant_marginal_cost_is_drawn_flat_and_voltage_labels_do_not_overlap(simulate, drawn, tmp_path):

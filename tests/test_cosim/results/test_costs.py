@@ -3,7 +3,7 @@
 import numpy as np
 import pandapower as pp
 import pytest
-from support import wide, world
+from support import resolved, wide
 
 import cosim
 from agents.optimal import oracle
@@ -84,7 +84,7 @@ def test_the_oracle_charges_a_battery_up_to_the_kink_of_the_slacks_cost(simulate
 def test_a_cost_that_cannot_be_counted_is_refused_by_name(stepped, tmp_path, add, message):
     add(stepped)
     with pytest.raises(cosim.InputError, match=message):
-        world(saved(stepped, tmp_path))
+        resolved(saved(stepped, tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -98,22 +98,22 @@ def test_a_cost_that_cannot_be_counted_is_refused_by_name(stepped, tmp_path, add
 )
 def test_a_price_that_cannot_act_is_refused(keys, place):
     with pytest.raises(cosim.InputError, match=f"{place}: .*cannot act"):
-        world("pandapower:case9", **keys)
-    world("pandapower:case33bw", **keys)
+        resolved("pandapower:case9", **keys)
+    resolved("pandapower:case33bw", **keys)
 
 
 def test_a_price_profile_that_cannot_act_is_refused(write):
     file = write("time,EUR/kWh\n2016-01-01 00:00,0.1\n2016-01-01 01:00,0.2\n2016-01-01 02:00,0.2\n", "prices.csv")
     with pytest.raises(cosim.InputError, match=r"profiles\[0\]: .*cannot act"):
-        world("pandapower:case9", profiles=[{"target": "price", "file": str(file)}])
+        resolved("pandapower:case9", profiles=[{"target": "price", "file": str(file)}])
 
 
 def test_a_scenario_with_its_defaults_written_out_runs_on_a_priced_grid(write):
-    filled = world("pandapower:case9").scenario
+    filled = resolved("pandapower:case9").scenario
     assert "import_eur_per_kwh" in (text := dump_scenario(filled))
     assert (
         cosim.simulation.build.resolve_scenario(cosim.load_scenario(write(text))).objective
-        == world("pandapower:case9").objective
+        == resolved("pandapower:case9").objective
     )
 
 
@@ -122,9 +122,9 @@ def test_prices_and_the_credit_are_the_marginal_cost_of_pandapowers_dc_optimum(s
     marginal = net.res_bus.lam_p[0] / 1000
     result = simulate("pandapower:case9", time=HOUR)
     assert result.table("price").iloc[0, 1:].tolist() == pytest.approx([marginal, marginal], rel=1e-4)
-    assert world("pandapower:case9").objective.stored_eur_per_kwh == pytest.approx(marginal, rel=1e-4)
-    assert world("pandapower:case9", objective={"stored_eur_per_kwh": 0.2}).objective.stored_eur_per_kwh == 0.2
-    assert world("pandapower:case33bw").objective.stored_eur_per_kwh == 0.2
+    assert resolved("pandapower:case9").objective.stored_eur_per_kwh == pytest.approx(marginal, rel=1e-4)
+    assert resolved("pandapower:case9", objective={"stored_eur_per_kwh": 0.2}).objective.stored_eur_per_kwh == 0.2
+    assert resolved("pandapower:case33bw").objective.stored_eur_per_kwh == 0.2
 
 
 def test_the_price_follows_the_load_along_the_cost_curves(simulate, stepped, tmp_path, write):

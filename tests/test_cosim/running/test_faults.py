@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import LV, NOON, assert_matches_runpp, wide, world
+from support import LV, NOON, assert_matches_runpp, resolved, wide
 
 from cosim.models.steady_state.model import SteadyModel
 from cosim.models.steady_state.ports import before_the_start
@@ -15,7 +15,7 @@ controllers = pytest.mark.parametrize("kind", [pytest.param(BRIEFLY.get(k, k), i
 
 def readings(faults, key="bus.vm_pu", step="15min", steps=96):
     """What is seen of each step, when the true voltage of step k is 1 + k / 1000."""
-    made = world(time={"start": "2016-06-01", "step": step, "duration": "30d"}, disturbances=faults)
+    made = resolved(time={"start": "2016-06-01", "step": step, "duration": "30d"}, disturbances=faults)
     environment, sensors, previous = Environment(made), Sensors(made.grid, 0.25), before_the_start(made.grid)
     seen = []
     for k in range(steps):
@@ -123,7 +123,7 @@ def test_a_step_that_diverges_is_nan_counted_charged_and_logged_and_the_next_is_
 def test_buses_that_are_cut_off_are_nan_and_their_load_is_unserved(simulate, kind, reported):
     outage = {"kind": "outage", "target": "line", "index": 2, "at": "30min", "duration": "30min", "reported": reported}
     result = simulate(time=NOON, disturbances=[outage], controller=kind)
-    grid, dead = world().grid, np.isnan(wide(result, "bus.vm_pu"))
+    grid, dead = resolved().grid, np.isnan(wide(result, "bus.vm_pu"))
     assert np.flatnonzero(dead.any(axis=1)).tolist() == [2, 3]
     assert sorted(grid.bus.index[dead[2]]) == [5, 6, 7, 12, 14]
     cut = {table: dead[2][grid.bus.rows(grid[table].bus)] for table in ("load", "sgen", "storage")}

@@ -20,7 +20,7 @@ SHORT = {"time.duration": "30min", "time.step": "15min", "controller": "local", 
 
 
 @pytest.fixture(scope="module")
-def world():
+def resolved():
     return load_resolved("rural-feeder", SHORT)
 
 
@@ -49,25 +49,25 @@ class Logged(RunHook):
         figures[self._name] = self.run.finished_steps
 
 
-def stepped(world, key, hooks=()):
-    outcomes = Stepper(world, hooks).steps(lambda conditions, readings: Commands())
+def stepped(resolved, key, hooks=()):
+    outcomes = Stepper(resolved, hooks).steps(lambda conditions, readings: Commands())
     return np.concatenate([outcome.values[key] for outcome in outcomes])
 
 
-def test_the_stepper_alone_gives_the_voltages_of_a_run_on_mosaik(world, tmp_path):
-    recorded = cosim.run(world.given, tmp_path / "run", report=False).table("bus").vm_pu
-    np.testing.assert_array_equal(stepped(world, "bus.vm_pu"), recorded)
+def test_the_stepper_alone_gives_the_voltages_of_a_run_on_mosaik(resolved, tmp_path):
+    recorded = cosim.run(resolved.given, tmp_path / "run", report=False).table("bus").vm_pu
+    np.testing.assert_array_equal(stepped(resolved, "bus.vm_pu"), recorded)
 
 
-def test_a_hook_changes_the_conditions_that_the_grid_is_solved_for(world):
-    plain = stepped(world, "load.p_mw")
+def test_a_hook_changes_the_conditions_that_the_grid_is_solved_for(resolved):
+    plain = stepped(resolved, "load.p_mw")
     assert plain.any()
-    np.testing.assert_allclose(stepped(world, "load.p_mw", [DoubledLoad()]), 2 * plain)
+    np.testing.assert_allclose(stepped(resolved, "load.p_mw", [DoubledLoad()]), 2 * plain)
 
 
-def test_hooks_are_stopped_in_reverse_order_after_an_error_and_the_recorded_step_is_kept(world, tmp_path):
+def test_hooks_are_stopped_in_reverse_order_after_an_error_and_the_recorded_step_is_kept(resolved, tmp_path):
     calls = []
-    simulation = Simulation(world, tmp_path, [Logged("a", calls), Logged("b", calls, fails=True)])
+    simulation = Simulation(resolved, tmp_path, [Logged("a", calls), Logged("b", calls, fails=True)])
     with pytest.raises(cosim.RunFailed, match="a hook has failed") as failure:
         execute(simulation, time.perf_counter(), report=False)
     assert calls == [

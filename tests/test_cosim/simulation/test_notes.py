@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import LV, NOON, commanding, wide, world
+from support import LV, NOON, commanding, resolved, wide
 
 from agents.interface.registry import BUILT_IN, controller_class
 from cosim.cli import main
@@ -42,8 +42,8 @@ def test_every_built_in_controller_sends_one_copy():
 def test_a_controller_that_asks_for_more_copies_is_pointed_out(write):
     source = "from agents.baselines.balance import Balance\nclass Thrice(Balance):\n  copies = 3\n"
     keys = {"controller": f"{write(source, 'thrice.py')}:Thrice", "time": NOON}
-    assert any("sends 3 copies" in note for note in notes(world(network={"loss": 0.1}, **keys)))
-    assert not list(notes(world(network={"loss": 0.1, "copies": 3}, **keys)))
+    assert any("sends 3 copies" in note for note in notes(resolved(network={"loss": 0.1}, **keys)))
+    assert not list(notes(resolved(network={"loss": 0.1, "copies": 3}, **keys)))
 
 
 @pytest.mark.parametrize(
@@ -93,10 +93,10 @@ def test_the_notes_of_a_baseline_reach_the_terminal_and_its_report(write, tmp_pa
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_an_episode_is_logged_exactly_if_it_changes_a_step(kind):
     """Five minutes at noon, within a step of one hour: either across the step's start or after it."""
-    plain = Environment(world(time=HOURLY)).next_block()[0]
+    plain = Environment(resolved(time=HOURLY)).next_block()[0]
     for at in ("718min", "730min"):
         episode = {"kind": kind, "at": {"choice": [at]}, "duration": "5min", **SETTINGS[kind]}
-        made = world(time=HOURLY, disturbances=[episode], controller="balance")
+        made = resolved(time=HOURLY, disturbances=[episode], controller="balance")
         values, events = Environment(made).next_block()
         changed = any(
             not np.array_equal(rows, plain.get(key, np.broadcast_to(rows[0], rows.shape)))

@@ -21,7 +21,7 @@ START_MS = START.value // 10**6
 
 
 @pytest.fixture(scope="module")
-def site():
+def grid_context():
     net = pp.create_empty_network()
     bus = pp.create_bus(net, 20)
     far = pp.create_bus(net, 20)
@@ -35,14 +35,14 @@ def site():
 
 
 @pytest.fixture
-def entry(site, tmp_path):
+def entry(grid_context, tmp_path):
     """An entry for a new file with these columns of hourly values."""
 
     def make(columns, target="load", times=None, **keys):
         frame, path = pd.DataFrame(columns), tmp_path / f"{len(list(tmp_path.iterdir()))}.csv"
         frame.index = pd.date_range(START, periods=len(frame), freq="h") if times is None else pd.to_datetime(times)
         frame.to_csv(path, index_label="Time")
-        return read_profile(ProfileSettings(target=target, file=str(path), **keys), *site, UTC)
+        return read_profile(ProfileSettings(target=target, file=str(path), **keys), *grid_context, UTC)
 
     return make
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import wide, world
+from support import resolved, wide
 
 FAULT = {"kind": "short_circuit", "index": 5, "at": "100ms"}
 LOOSE = {
@@ -38,7 +38,7 @@ def test_a_run_that_is_not_followed_to_its_end_misses_every_bound_and_costs_more
 
 
 def test_each_diverged_step_costs_more_than_any_solved_one_and_leaves_synchronism_unknown(runs):
-    made, lost = world("andes:kundur"), runs[1]
+    made, lost = resolved("andes:kundur"), runs[1]
     steps = {
         f"{table}.{name}": wide(lost, f"{table}.{name}")
         for table, names in made.model.ports.recorded.items()
@@ -47,7 +47,7 @@ def test_each_diverged_step_costs_more_than_any_solved_one_and_leaves_synchronis
     steps |= {f"price.{side}_eur_per_kwh": np.zeros((80, 1)) for side in ("import", "export")}
     # As if the equations had had no solution, with no rotors seen apart.
     steps["gen.out_of_step"] *= 0
-    ledger, diverged = made.metrics(), np.isnan(steps["bus.vm_pu"]).all(axis=1)
-    eur = sum(values for key, values in ledger.book(steps).items() if key.endswith("_eur"))
+    metrics, diverged = made.metrics(), np.isnan(steps["bus.vm_pu"]).all(axis=1)
+    eur = sum(values for key, values in metrics.book(steps).items() if key.endswith("_eur"))
     assert eur[diverged].min() > eur[~diverged].max()
-    assert set(ledger.summary()["dynamics"].values()) == {None}
+    assert set(metrics.summary()["dynamics"].values()) == {None}
