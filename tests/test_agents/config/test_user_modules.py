@@ -22,7 +22,8 @@ class Mine(Controller):
 
 @pytest.fixture(autouse=True)
 def own_imports(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    """Earlier tests' folders leave the search path, as they have modules of the same names."""
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if not each.startswith(str(tmp_path.parent))])
     monkeypatch.setattr(sys, "dont_write_bytecode", False)
     yield
     for name in ("tuning", "tuning.gains", "levels", "mine"):
