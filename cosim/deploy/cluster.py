@@ -48,6 +48,7 @@ class _Worker(_WithoutHttp, Worker):
 
 
 async def serve(options: argparse.Namespace) -> None:
+    """Runs the scheduler or the worker until SIGTERM, and then ends the process."""
     server: Scheduler | Worker
     if options.role == "scheduler":
         server = _Scheduler(host=options.address, security=security(options.tls), dashboard=False)

@@ -1,4 +1,4 @@
-"""Keeps a lab's keys in step with its inventory."""
+"""Creates and withdraws a lab's keys, so that they match its inventory."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -9,9 +9,9 @@ from cosim.keys.keyring import CLUSTER, make_keys, renew_authority
 
 
 def update_keys(lab: Lab, folder: Path, replaced: Collection[str]) -> bool:
-    """Whatever a replaced host held is made anew, and so is what a host held for a role that it has lost.
+    """Writes the lab's missing keys into `folder`. Returns whether any key was withdrawn.
 
-    Returns whether any key was withdrawn.
+    The keys that a host in `replaced` held are generated again. So are those of a role that a host has lost.
     """
     inventory, holders = lab.inventory, lab.state.holders
     agents = [host.name for host in inventory.having("agent")]

@@ -21,7 +21,7 @@ from agents.runtime.transports.zeromq import Router
 from cosim.deploy.lab import Lab
 from cosim.deploy.services import BROKER, MQTT, SCHEDULER, WORKER, ZMQ
 
-AGAIN_S, ASK_S = 0.25, 3.0
+RETRY_S, REPLY_TIMEOUT_S = 0.25, 3.0
 _PROBE = "probe"
 
 
@@ -41,7 +41,7 @@ Findings = dict[tuple[str, str], Finding]
 
 
 def probe(lab: Lab, wanted: Collection[tuple[str, str]], wait_s: float) -> Findings:
-    """Checks each (host, service) for up to `wait_s`. Returns as soon as all have answered."""
+    """Checks each (host, service) in `wanted` for up to `wait_s`. Returns as soon as all have answered."""
 
     def hosts(service: str) -> list[str]:
         return [host for host, name in wanted if name == service]
@@ -70,9 +70,9 @@ def _zeromq(lab: Lab, hosts: list[str], wait_s: float) -> Findings:
             silent = f"does not reach this machine's port {port}; open that port, or set the inventory's `address`"
             return _all(hosts, ZMQ, Finding(trouble=silent)) | _agents(link, hosts, ZMQ, time.monotonic() + wait_s)
     except Timeout:
-        return _all(hosts, ZMQ, Finding(skip_reason="a run has the port"))
+        return _all(hosts, ZMQ, Finding(skip_reason="a run is using the port"))
     except TransportError:
-        busy = f"cannot be asked, as port {port} of this machine is in use; free it, or change `ports.run`"
+        busy = f"cannot be checked, as port {port} of this machine is in use; free it, or change `ports.run`"
         return _all(hosts, ZMQ, Finding(trouble=busy))
 
 
@@ -83,7 +83,7 @@ def _mqtt(lab: Lab, brokers: list[str], hosts: list[str], wait_s: float) -> Find
     deadline_s = time.monotonic() + wait_s
     # It subscribes to every run, as a node that is in a run sends no Hello.
     with closing(RunLink(broker_access(url, read_key(lab.run_key)), "+")) as link:
-        connected, began = link.connected.wait(wait_s if brokers else ASK_S), time.monotonic()
+        connected, began = link.connected.wait(wait_s if brokers else REPLY_TIMEOUT_S), time.monotonic()
         if not connected or not _echoes(link):
             trouble = f"does not answer: {link.trouble or url}; open its port, or set the host's `address`"
             return found | _all(brokers, BROKER, Finding(trouble=trouble))
@@ -94,7 +94,7 @@ def _mqtt(lab: Lab, brokers: list[str], hosts: list[str], wait_s: float) -> Find
 
 def _echoes(link: RunLink) -> bool:
     """Whether the broker sends a message back. Its topic is one that no run listens to."""
-    peer, deadline_s = f"{_PROBE}/00000000", time.monotonic() + ASK_S
+    peer, deadline_s = f"{_PROBE}/00000000", time.monotonic() + REPLY_TIMEOUT_S
     link.publish(MqttMessage(f"gridloop/run/{_PROBE}/{peer}", b""))
     while (left_s := deadline_s - time.monotonic()) > 0:
         if link.receive(left_s) == (peer, b""):
@@ -103,7 +103,7 @@ def _echoes(link: RunLink) -> bool:
 
 
 def _agents(link: Link, hosts: list[str], service: str, deadline_s: float) -> Findings:
-    """A node returns a Bye for a frame of a session that it does not have, and carries on as before."""
+    """Checks each node with a heartbeat of an unknown session. A node answers that with a Bye, and is not disturbed."""
     found: Findings = {}
     asked: dict[str, float] = {}
     while len(found) < len(hosts) and time.monotonic() < deadline_s:
@@ -118,7 +118,7 @@ def _agents(link: Link, hosts: list[str], service: str, deadline_s: float) -> Fi
             found[name, service] = Finding(trouble=f"{versions}; run `up`")
         elif isinstance(frame, Bye) and frame.session == f"{_PROBE}-{asked.get(peer)}":
             found[name, service] = Finding(now_s - asked[peer])
-        elif now_s - asked.get(peer, -ASK_S) >= ASK_S / 2:
+        elif now_s - asked.get(peer, -REPLY_TIMEOUT_S) >= REPLY_TIMEOUT_S / 2:
             asked[peer] = now_s
             link.send(peer, encode(Beat(_PROBE, f"{_PROBE}-{now_s}", 0)))
     return found
@@ -133,19 +133,19 @@ def _dask(lab: Lab, schedulers: list[str], workers: list[str], wait_s: float) ->
     from cosim.deploy.cluster import security
 
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    mute = Finding(trouble=f"does not answer at {url}; open its port, or set the host's `address`")
-    found |= _all(schedulers, SCHEDULER, mute)
+    no_answer = Finding(trouble=f"does not answer at {url}; open its port, or set the host's `address`")
+    found |= _all(schedulers, SCHEDULER, no_answer)
     silent = Finding(trouble="has not joined; it and the scheduler must each reach the other, on any port")
 
     async def timed(question: Any) -> Finding:
         began = time.monotonic()
-        await asyncio.wait_for(question, ASK_S)
+        await asyncio.wait_for(question, REPLY_TIMEOUT_S)
         return Finding(time.monotonic() - began)
 
     async def ask() -> None:
         access = security(str(lab.cluster_key)).get_connection_args("client")
-        async with rpc(url, connection_args=access, timeout=ASK_S) as scheduler:
-            joined = (await asyncio.wait_for(scheduler.identity(n_workers=-1), ASK_S))["workers"]
+        async with rpc(url, connection_args=access, timeout=REPLY_TIMEOUT_S) as scheduler:
+            joined = (await asyncio.wait_for(scheduler.identity(n_workers=-1), REPLY_TIMEOUT_S))["workers"]
             found.update(_all(schedulers, SCHEDULER, await timed(scheduler.identity(n_workers=0))))
             found.update(_all([host for host in workers if found[host, WORKER].skip_reason], WORKER, silent))
             for address, about in joined.items():
@@ -160,4 +160,4 @@ def _dask(lab: Lab, schedulers: list[str], workers: list[str], wait_s: float) ->
             asyncio.run(ask())
         if not any(finding.trouble for finding in found.values()) or time.monotonic() > deadline_s:
             return found
-        time.sleep(AGAIN_S)
+        time.sleep(RETRY_S)

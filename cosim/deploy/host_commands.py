@@ -1,4 +1,4 @@
-"""Other programs on a host, and the user that they run as. Sent to the host: standard library only."""
+"""Runs programs on a host, and chooses the services' user. Sent to the host: standard library only."""
 
 import os
 import pwd
@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-SEARCHED = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SERVICE_USER = "gridloop"
 
 
@@ -15,20 +15,25 @@ class RemoteHelperError(Exception):
 
 
 def find(program: str) -> str | None:
-    return shutil.which(program) or shutil.which(program, path=SEARCHED)
+    """A program's path, from the login's PATH or the system's folders. None if it is not installed."""
+    return shutil.which(program) or shutil.which(program, path=SYSTEM_PATH)
 
 
 def environment() -> dict[str, str]:
-    """Nothing of the login's, such as a PYTHONPATH, reaches an install or a service."""
-    return {"PATH": SEARCHED, "LANG": "C.UTF-8", "HOME": str(Path.cwd() / "work")}
+    """The environment variables of an install or a service. The login's own, such as PYTHONPATH, are left out."""
+    return {"PATH": SYSTEM_PATH, "LANG": "C.UTF-8", "HOME": str(Path.cwd() / "work")}
 
 
 def was_root() -> bool:
+    """Whether this process started as root, and so can become root again after `drop_privileges`."""
     return os.getresuid()[2] == 0
 
 
-def call(*command: str | Path, within_s: float = 60, as_root: bool = False, given: str = "") -> str:
-    """Runs a program, and returns its output. Raises RemoteHelperError with the last line of its errors."""
+def call(*command: str | Path, within_s: float = 60, as_root: bool = False, input_text: str = "") -> str:
+    """Runs a program with `input_text` as its standard input, and returns its output.
+
+    Raises RemoteHelperError with the last line of its error output.
+    """
     words = list(map(str, command))
     name, regain = Path(words[0]).name, as_root and was_root()
     if as_root:
@@ -36,7 +41,7 @@ def call(*command: str | Path, within_s: float = 60, as_root: bool = False, give
     try:
         done = subprocess.run(
             words,
-            input=given,
+            input=input_text,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
@@ -83,7 +88,7 @@ def account(wanted: str | None, create: bool) -> pwd.struct_passwd:
 
 
 def drop_privileges(user: pwd.struct_passwd) -> None:
-    """Root stays only as the saved user, for systemd. A program that is started does not inherit it."""
+    """Changes to `user`. Root remains as the saved user ID, for systemd. Child processes do not inherit it."""
     if os.getuid() != user.pw_uid:
         os.initgroups(user.pw_name, user.pw_gid)
         os.setresgid(user.pw_gid, user.pw_gid, user.pw_gid)

@@ -1,4 +1,4 @@
-"""One host's part of an `up`, as steps that each raise HostError."""
+"""The steps of `gridloop deploy up` on one host. Each raises HostError if it fails."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +15,7 @@ from cosim.deploy.services import BROKER, HUBS, SCHEDULER, Service, plan_service
 from cosim.deploy.session import HostError, Session
 
 SWITCH_S = 300
-_PLACE = {"name", "ssh", "roles", "dir", "python", "user"}
+_STORED_FIELDS = {"name", "ssh", "roles", "dir", "python", "user"}
 
 
 def enter(lab: Lab, host: Host, create: bool = False, lock: bool = False, ipv4: bool = False) -> Session:
@@ -70,8 +70,10 @@ class HostRollout:
             [LOOPBACK, LOOPBACK] if host.ssh == LOCAL else facts["connection"] or [lab.inventory.address, host.address]
         )
         if None in ends:
-            raise HostError("its SSH server tells no addresses; set `address` for the host and for the inventory")
-        settings = host.model_dump(include=_PLACE)
+            raise HostError(
+                "its SSH server does not report the addresses; set `address` for the host and for the inventory"
+            )
+        settings = host.model_dump(include=_STORED_FIELDS)
         platform = Platform(facts["python"].rstrip("+"), facts["machine"], facts["glibc"])
         roles = known.roles if known else []
         lab.state.hosts[host.name] = HostState(settings, ends[1], ends[0], roles, platform if facts["glibc"] else None)
@@ -85,7 +87,7 @@ class HostRollout:
         self._release = Release(lab.inventory, host, platform, facts["interpreter"])
 
     def _announce(self, words: str) -> bool:
-        """Announces a change, and says whether to make it."""
+        """Reports a change. Returns whether to make it, which is False in a dry run."""
         self.changed = True
         self.say(f"would {words}" if self._dry_run else words)
         return not self._dry_run
@@ -113,11 +115,11 @@ class HostRollout:
         )
         running = [each["folder"] for each in old.values() if each["pid"] and self._setup["keeper"] == service_manager]
         fresh = [service.name for service in self.services if service.folder not in running]
-        if spare := [name for name in old if name not in (service.name for service in self.services)]:
-            self._announce(f"stop {', '.join(spare)}")
+        if obsolete := [name for name in old if name not in (service.name for service in self.services)]:
+            self._announce(f"stop {', '.join(obsolete)}")
         if fresh:
             self._announce(f"start {', '.join(fresh)} under {service_manager}")
-        if self._dry_run or not (fresh or spare):
+        if self._dry_run or not (fresh or obsolete):
             return
         ports = {role: self.lab.port(role) for role in (BROKER, SCHEDULER)}
         services = {
@@ -134,7 +136,7 @@ class HostRollout:
         now, troubles = self._ask("setup")["services"], []
         for name in (service.name for service in self.services):
             finding = findings[self.host.name, name]
-            # One whose broker or scheduler is away may be just between two tries.
+            # A service whose broker or scheduler is down may have no process, as it waits for its next restart.
             if finding.trouble or not (now[name]["pid"] or (finding.skip_reason and name in HUBS)):
                 said = self._ask("logs", lines=1, read={}).get(name, (0, []))[1]
                 cause = finding.trouble if now[name]["pid"] else "does not stay up; see `gridloop deploy logs`"

@@ -1,7 +1,7 @@
 """A host's environments. Sent to the host: standard library only, and paths are relative to the host's folder.
 
 `libraries/ID` has the large packages, which seldom change. `releases/ID` has gridloop and the user's code, and
-borrows the rest. So an upgrade is quick, and never touches what is running.
+imports the rest from `libraries/ID`. So an upgrade is quick, and never changes the files of a running service.
 """
 
 import os
@@ -24,6 +24,7 @@ def complete_installs(kind: Path) -> list[str]:
 
 
 def install_libraries(name: str, pip: str, wheels: Sequence[str]) -> None:
+    """Creates the environment `libraries/name`. `pip` and `wheels` are file names under INCOMING."""
     _environment(LIBRARIES / name, pip, wheels)
     (LIBRARIES / name / _COMPLETE).touch()
 
@@ -36,6 +37,7 @@ def install_release(
     files: Mapping[str, bytes],
     smoke_test_arguments: Sequence[str],
 ) -> None:
+    """Creates the environment `releases/name` on top of `libraries`. It is deleted if its smoke test fails."""
     _environment(folder := RELEASES / name, pip, wheels)
     borrowed = os.path.relpath(LIBRARIES / libraries / _SITE, folder / _SITE)
     (folder / _SITE / "libraries.pth").write_text(f"{borrowed}\n")
@@ -57,6 +59,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def keep_only(kind: Path, names: Iterable[str]) -> None:
+    """Deletes everything in the folder `kind`, except for `names`."""
     for path in set(kind.glob("*")) - {kind / name for name in names}:
         shutil.rmtree(path, ignore_errors=True)
 
@@ -75,4 +78,5 @@ def _environment(folder: Path, pip: str, wheels: Sequence[str]) -> None:
 
 
 def base_python() -> str:
+    """The path of this Python interpreter, outside any virtual environment."""
     return os.path.realpath(sys.executable)

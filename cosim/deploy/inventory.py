@@ -81,7 +81,7 @@ def _file(path: str, info: ValidationInfo) -> str:
 
 
 def _package(package: str, info: ValidationInfo) -> str:
-    """A requirement as it is, and a project's folder or a wheel as its whole path."""
+    """A checked entry of `packages`: a requirement unchanged, or the absolute path of a project or a wheel."""
     if check_no_password(package).isprintable() and "://" not in package:
         path = Path(resolve_path(package, info))
         if (path.suffix == ".whl" and path.is_file()) or any(map(Path.is_file, _projects(path))):
@@ -136,14 +136,18 @@ class Host(Settings):
 
     @property
     def folder(self) -> str:
+        """The folder on the host that holds its installs, services and logs."""
         return self.dir or f"~/.gridloop/{self.name}"
 
     @property
     def in_cluster(self) -> bool:
+        """Whether the host is part of the Dask cluster, and so needs the full install."""
         return "scheduler" in self.roles or "worker" in self.roles
 
 
 class PortSettings(Settings):
+    """The TCP ports. `run` is on the deploying machine, where a run listens for its agents over ZeroMQ."""
+
     run: Port = 5555
     broker: Port = 8883
     scheduler: Port = 8786
@@ -170,6 +174,7 @@ class Inventory(Settings):
         return self._path
 
     def having(self, role: str) -> list[Host]:
+        """The hosts that have this role."""
         return [host for host in self.hosts if role in host.roles]
 
 

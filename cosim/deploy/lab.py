@@ -1,4 +1,4 @@
-"""An inventory with what `up` has learnt of it, which is kept with the keys in a private folder beside the file."""
+"""A lab: its inventory, and the state and the keys that `up` stores in a private folder beside that file."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -47,7 +47,7 @@ class Lab:
     """An inventory, with the stored state and the keys of its deployment."""
 
     def __init__(self, inventory: Inventory | str | Path) -> None:
-        """Raises InputError."""
+        """Reads the inventory and the stored state. Raises InputError if either is invalid."""
         self.inventory = inventory if isinstance(inventory, Inventory) else load_inventory(inventory)
         self.path = self.inventory.path
         self.folder = self.path.resolve().parent / ".gridloop" / self.path.stem
@@ -91,8 +91,8 @@ class Lab:
             yield
 
     def changing(self) -> AbstractContextManager[None]:
-        """Keeps any other `up` or `down` off this lab."""
-        return self.exclusively("deploy", 0, "another `up` or `down` is at work on this lab; wait for its end")
+        """Holds the lock that allows only one `up` or `down` at a time on this lab."""
+        return self.exclusively("deploy", 0, "another `up` or `down` is running on this lab; wait until it ends")
 
     def port(self, of: str) -> int:
         """The TCP port of "run", "broker" or "scheduler": the one that the last `up` used, else the inventory's."""

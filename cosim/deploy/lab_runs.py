@@ -16,7 +16,7 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.loading import load_resolved
 
 PORT_WAIT_S = 10.0
-"""Longer than `status` listens on the run's port."""
+"""How long a run waits for its port. It is longer than `status` holds that port."""
 
 
 def lab_scenario(
@@ -82,10 +82,12 @@ def _check_names(named: list[str], hosts: list[str], lab: Lab) -> Iterator[Probl
 
 @contextmanager
 def using(lab: Lab, scenario: Scenario) -> Iterator[None]:
-    """Tells `status` and `up` that the run's port is taken by a run, and keeps them off it."""
+    """Holds the lock of the ZeroMQ port during a run, so that `status` and `up` do not open that port."""
     with ExitStack() as stack:
         if scenario.controller.transport == "zmq":
-            busy = "another run, or an `up`, has the agents over ZeroMQ; wait for its end, or use --transport mqtt"
+            busy = (
+                "another run, or an `up`, is using the agents over ZeroMQ; wait until it ends, or use --transport mqtt"
+            )
             stack.enter_context(lab.exclusively("run", PORT_WAIT_S, busy))
         yield
 

@@ -1,4 +1,4 @@
-"""Whether a host is fit for its roles, from what the remote helper has found."""
+"""Checks from the remote helper's `survey` whether a host can take its roles."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from cosim.deploy.inventory import Host
 
 MACHINES = ("x86_64", "aarch64")
 LIGHT_BYTES, FULL_BYTES, RELEASE_BYTES = 400e6, 3500e6, 50e6
-"""An install, and for a moment its wheels."""
+"""The disk space that each kind of install needs, including its wheels while they are installed."""
 CLOCK_NOTE_S, CLOCK_LIMIT_S = 2.0, 5 * 365 * 86400.0
 
 
@@ -27,6 +27,7 @@ def faults(host: Host, facts: Mapping[str, Any], ports: Mapping[int, str], offse
 
 
 def lack_of_space(host: Host, facts: Mapping[str, Any], has_libraries: bool) -> str | None:
+    """A message if the host has too little free disk space for the install, else None."""
     needed = RELEASE_BYTES if has_libraries else FULL_BYTES if host.in_cluster else LIGHT_BYTES
     if (free := facts["free_bytes"]) >= needed:
         return None
@@ -34,7 +35,8 @@ def lack_of_space(host: Host, facts: Mapping[str, Any], has_libraries: bool) -> 
 
 
 def notes(host: Host, facts: Mapping[str, Any], offset_s: float) -> Iterator[str]:
+    """Warnings that do not stop the deployment. `offset_s` is positive if the host's clock is ahead."""
     if abs(offset_s) > CLOCK_NOTE_S:
         yield f"its clock is {offset_s:+,.0f} s off, which shifts the times in its logs but changes no result"
     if facts["has_systemd"] and facts["keeper"] == "supervisor" and host.services == "auto":
-        yield "this login has neither sudo nor lingering, so nothing starts at boot; see `loginctl enable-linger`"
+        yield "without sudo or systemd's lingering, the services do not start at boot; see `loginctl enable-linger`"

@@ -1,4 +1,4 @@
-"""What one host installs, and the names by which it can tell that it has it."""
+"""The software that one host installs, named by content hashes so that an unchanged install is not repeated."""
 
 import base64
 import tempfile
@@ -45,17 +45,19 @@ class Release:
         names = [Path(each).name for each in classes]
         self.name = content_hash(self.libraries, own_files(), own, self._files, self._roles, *names)
         self.controllers = [f"releases/{self.name}/controllers/{each}" if ".py:" in each else each for each in names]
-        """As the host's nodes name them."""
+        """The controller classes, with file paths relative to the host's folder."""
 
     def wheels(self) -> list[Path]:
         """The libraries' wheels, which are built or downloaded if the cache lacks them."""
         return [self._wheelhouse.wheel(library, self._platform) for library in self._libraries]
 
     def install_libraries(self, session: Session) -> None:
+        """Uploads the libraries' wheels, and installs them on the host."""
         wheels = self.wheels()
         session.ask("install_libraries", INSTALL_S, name=self.libraries, **self._send(session, wheels))
 
     def install(self, session: Session) -> None:
+        """Uploads gridloop and the user's code, installs them on the host, and runs the smoke test."""
         with tempfile.TemporaryDirectory() as folder:
             sent = self._send(session, [pack_own(Path(folder)), *self._own])
         texts = {name: base64.b64encode(content).decode() for name, content in self._files.items()}
@@ -87,7 +89,7 @@ def _requirements(host: Host) -> list[str]:
 
 
 def _controller_files(classes: Sequence[str]) -> dict[str, bytes]:
-    """Each `file.py`, and what it imports from beside it."""
+    """The content of each controller's file and of the local files that it imports, by path on the host."""
     found: dict[str, bytes] = {}
     for reference in classes:
         for path in map(Path, files_of(reference)):

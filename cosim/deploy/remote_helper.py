@@ -1,4 +1,4 @@
-"""Does on a host what the deploying machine asks. Sent to the host with each connection: standard library only."""
+"""Carries out the deploying machine's requests on a host. Sent with each connection: standard library only."""
 
 import base64
 import errno
@@ -23,9 +23,9 @@ from cosim.deploy.installs import INCOMING, LIBRARIES, RELEASES
 from cosim.deploy.supervision import LOGS, PIDS, SERVICES
 
 MARKER, CURRENT = Path("gridloop-host"), Path("current.json")
-MOST_LOG_BYTES = 2**20
-BACK_S = 20
-_IN_A_UNIT = ("name", "folder", "release")
+MAX_LOG_BYTES = 2**20
+REVERT_TIMEOUT_S = 20
+_UNIT_FIELDS = ("name", "folder", "release")
 
 
 class RemoteHelper:
@@ -46,14 +46,14 @@ class RemoteHelper:
         return time.time()
 
     def enter(self, name: str, folder: str, user: str | None, create: bool, lock: bool) -> None:
-        """Become the services' user, in the host's folder."""
+        """Changes to the services' user and to the host's folder. With `create`, makes them if they are missing."""
         self._user = owner = account(user, create)
         self._root = root = Path(owner.pw_dir, folder.removeprefix("~/"))
         if not (root / MARKER).exists() and root.exists() and any(root.iterdir()):
             raise RemoteHelperError(
                 f"{root} has files that are not gridloop's; give the host a new or empty folder as its `dir`"
             )
-        # Root makes the folder only where the user may not, so that it follows no link which the user has laid.
+        # Root makes the folder only where the user may not, so that it follows no symbolic link of the user's.
         if create and os.getuid() == 0 and not (root / MARKER).exists() and _nearest(root).stat().st_uid == 0:
             os.umask(0o022)
             root.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ class RemoteHelper:
             try:
                 fcntl.flock(os.open(MARKER, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise RemoteHelperError("another `up` or `down` is at work there; wait for its end") from None
+                raise RemoteHelperError("another `up` or `down` is running there; wait until it ends") from None
             for path in (LOGS, PIDS, Path("work")):
                 path.mkdir(exist_ok=True)
 
@@ -106,14 +106,17 @@ class RemoteHelper:
         """The setup that is installed on this host. Each service has its `pid`, if it runs."""
         setup = json.loads(CURRENT.read_bytes()) if self._has_folder and CURRENT.exists() else {"services": {}}
         for name, service in setup["services"].items():
-            # The services can write to this file, and its words go into units that root installs.
-            if not all(re.fullmatch("[a-z0-9-]+", word) for word in (name, *map(service.get, _IN_A_UNIT))):
+            # The services can write to this file, and its values go into units that root installs.
+            if not all(re.fullmatch("[a-z0-9-]+", word) for word in (name, *map(service.get, _UNIT_FIELDS))):
                 raise RemoteHelperError(f"{self._root / CURRENT} was not written by gridloop; find out who changed it")
             service["pid"] = supervision.running(setup["keeper"], name)
         return setup
 
     def receive(self, sizes: dict[str, int]) -> None:
-        """The files follow the request. They are read to their end even if the disk is full."""
+        """Reads files of these `sizes` in bytes from standard input into INCOMING.
+
+        All bytes are read even if the disk is full, so that the next request can be read.
+        """
         shutil.rmtree(INCOMING, ignore_errors=True)
         failure = None
         for name, left in sizes.items():
@@ -174,12 +177,12 @@ class RemoteHelper:
         installs.keep_only(LIBRARIES, [setup["libraries"]])
 
     def revert(self) -> None:
-        """Go back to what there was before the switch, which may be nothing."""
+        """Restores the setup from before an unconfirmed switch. That setup may have no services."""
         before, self._before = self._before, None
         if before is None:
             return
         self._apply({"keeper": self._service_manager} | before)
-        deadline_s = time.monotonic() + BACK_S
+        deadline_s = time.monotonic() + REVERT_TIMEOUT_S
         while not all(map(supervision.alive, before["services"])):
             if time.monotonic() > deadline_s:
                 raise RemoteHelperError("the earlier services do not start either")
@@ -195,20 +198,24 @@ class RemoteHelper:
         return list(setup["services"])
 
     def logs(self, lines: int, read: dict[str, int]) -> dict[str, tuple[int, list[str]]]:
-        """By service, how far its log is now read, and the lines after `read`, or else the last ones."""
+        """By service: the byte offset reached in its log, and the lines after the offset in `read`.
+
+        For a service that is not in `read`, these are the last `lines` lines.
+        """
         found = {}
         for path in sorted(LOGS.glob("*.log")) if self._has_folder else ():
             size, start = path.stat().st_size, read.get(path.stem, 0)
-            start = max(start if start <= size else 0, size - MOST_LOG_BYTES)
+            start = max(start if start <= size else 0, size - MAX_LOG_BYTES)
             with path.open("rb") as file:
                 file.seek(start)
-                text = b"".join(file.read(MOST_LOG_BYTES).rpartition(b"\n")[:2])
+                text = b"".join(file.read(MAX_LOG_BYTES).rpartition(b"\n")[:2])
             new = text.decode(errors="replace").splitlines()
             found[path.stem] = start + len(text), new if path.stem in read else new[-lines:]
         return found
 
 
 def _nearest(path: Path) -> Path:
+    """The path if it exists, else its nearest parent that does."""
     return next(each for each in (path, *path.parents) if os.path.exists(each))
 
 
@@ -236,7 +243,7 @@ def serve() -> None:
         return _reply(error=f"it runs {platform.system()}, and hosts need Linux; start `gridloop node` there yourself")
     helper = RemoteHelper()
     for number in (signal.SIGHUP, signal.SIGINT):
-        # The end of the input follows, and nothing may cut short the way back.
+        # Standard input closes after these signals, and they must not interrupt the revert.
         signal.signal(number, lambda *_: None)
     try:
         _reply(value=None)

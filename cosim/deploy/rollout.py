@@ -16,7 +16,7 @@ from cosim.deploy.lab import Lab
 from cosim.deploy.services import BROKER, SCHEDULER
 from cosim.deploy.session import HostError
 
-AT_ONCE = 32
+MAX_PARALLEL_HOSTS = 32
 Step = Callable[[HostRollout], None]
 
 
@@ -43,7 +43,7 @@ def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[st
             stack.callback(rollout.close)
         ports, lab.state.ports = lab.state.ports, lab.inventory.ports.model_dump()
 
-        _across(rollouts, HostRollout.check)
+        _on_all_hosts(rollouts, HostRollout.check)
         try:
             withdrawn = update_keys(lab, keys, replace)
         except (ValueError, OSError) as error:
@@ -53,10 +53,10 @@ def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[st
             # A run must find the ports that are in use, which are the old ones if no host takes up the new.
             stack.callback(lambda: all(rollout.failure for rollout in rollouts) and lab.state.ports.update(ports))
             lab.save()
-        _across(rollouts, HostRollout.install)
+        _on_all_hosts(rollouts, HostRollout.install)
         # The others would be refused by a broker or a scheduler that does not know their keys yet.
         for group in (hubs, [rollout for rollout in rollouts if rollout not in hubs]):
-            _across(group, lambda rollout: rollout.switch(keys))
+            _on_all_hosts(group, lambda rollout: rollout.switch(keys))
         if not dry_run:
             wanted = [
                 (rollout.host.name, each.name)
@@ -65,7 +65,7 @@ def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[st
                 for each in rollout.services
             ]
             findings = probe(lab, wanted, wait_s)
-            _across(rollouts, lambda rollout: rollout.verify(findings))
+            _on_all_hosts(rollouts, lambda rollout: rollout.verify(findings))
     for rollout in hubs:
         if rollout.failure and withdrawn:
             rollout.failure += ". Until `up` succeeds there, it still admits the old keys"
@@ -75,7 +75,7 @@ def up(lab: Lab, say: Callable[[str], None], dry_run: bool, replace: Sequence[st
     return rollouts
 
 
-def _across(rollouts: Sequence[HostRollout], step: Step) -> None:
+def _on_all_hosts(rollouts: Sequence[HostRollout], step: Step) -> None:
     """Takes the step on all hosts that have not failed, in parallel. One that fails does not stop the others."""
 
     def attempt(rollout: HostRollout) -> None:
@@ -89,5 +89,5 @@ def _across(rollouts: Sequence[HostRollout], step: Step) -> None:
             rollout.failure = f"gridloop itself failed ({error!r}); please report this"
 
     # Unlike an executor, this pool does not wait for its threads when it is interrupted.
-    with ThreadPool(AT_ONCE) as pool:
+    with ThreadPool(MAX_PARALLEL_HOSTS) as pool:
         pool.map(attempt, [rollout for rollout in rollouts if not rollout.failure], chunksize=1)

@@ -21,7 +21,7 @@ ZMQ, MQTT, BROKER, SCHEDULER, WORKER = "agent-zmq", "agent-mqtt", "broker", "sch
 HUBS = {MQTT: BROKER, WORKER: SCHEDULER}
 """By service, the service that it connects to."""
 KERNELS = "OPENBLAS_CORETYPE"
-"""Chooses the routines of linear algebra, which round differently.
+"""The environment variable that chooses OpenBLAS's kernels, which differ in their rounding.
 
 Hosts of this machine's architecture get its value."""
 
@@ -37,6 +37,7 @@ class Service:
 
 
 def templates() -> dict[str, str]:
+    """The text of the templates for a systemd unit and for supervisor, by file name."""
     return {name: _template(name) for name in ("gridloop.service", "supervisord.conf")}
 
 
@@ -45,6 +46,7 @@ def _template(name: str) -> str:
 
 
 def service_names(lab: Lab, host: Host) -> list[str]:
+    """The names of the services that the host's roles need."""
     agents = [ZMQ, *[MQTT] * bool(lab.inventory.having(BROKER))] * ("agent" in host.roles)
     return [role for role in (BROKER, SCHEDULER, WORKER) if role in host.roles] + agents
 

@@ -47,7 +47,7 @@ _OPTIONS = (
     "ClearAllForwardings=yes",
     "RemoteCommand=none",
 )
-_FAULTS = {
+_SSH_ERRORS = {
     "IDENTIFICATION HAS CHANGED|host key for .* has changed": (
         "its host key has changed; if it was set up anew, remove the old key with `ssh-keygen -R`,"
         " and check the new one with `{ssh}`"
@@ -71,7 +71,7 @@ class Session:
     """A connection to the remote helper on one host: over SSH, or a child process for this machine."""
 
     def __init__(self, host: Host, ssh_config: str | None, ipv4: bool = False) -> None:
-        """Raises HostError, as every request does."""
+        """Connects, and starts the remote helper. Raises HostError if that fails."""
         self._python = host.python or (sys.executable if host.ssh == LOCAL else "python3")
         command, self._ssh = [self._python, "-I", "-c", _BOOT], ""
         if host.ssh != LOCAL:
@@ -103,7 +103,10 @@ class Session:
             self._answer()
 
     def ask(self, request: str, within_s: float = ANSWER_S, upload: Sequence[Path] = (), **arguments: Any) -> Any:
-        """Calls the remote helper's method of that name."""
+        """Calls the remote helper's method `request`, and returns its result. Raises HostError.
+
+        The files in `upload` are sent after the request.
+        """
         with self._within(within_s):
             self._to.write(json.dumps([request, arguments]).encode() + b"\n")
             for path in upload:
@@ -137,11 +140,11 @@ class Session:
         except (EOFError, OSError, ValueError) as error:
             if time.monotonic() - began >= seconds:
                 raise HostError(f"it did not answer within {seconds:g} s; check its load and its network") from error
-            raise HostError(self._why_it_ended()) from error
+            raise HostError(self._disconnect_reason()) from error
         finally:
             timer.cancel()
 
-    def _why_it_ended(self) -> str:
+    def _disconnect_reason(self) -> str:
         code = self._end(CONNECT_S)
         if self._errors.closed:
             return "it was interrupted"
@@ -150,7 +153,7 @@ class Session:
         last = printable(said.rpartition("\n")[2])[-200:]
         if code in (126, 127):
             return f"it has no {self._python}; install Python there, or name one as the host's `python`"
-        for pattern, words in _FAULTS.items():
+        for pattern, words in _SSH_ERRORS.items():
             if code == 255 and re.search(pattern, said):
                 return words.format(ssh=self._ssh, last=last.rpartition(": ")[2])
         by_hand = f", or try `{self._ssh}`" if self._ssh else ""
@@ -166,7 +169,7 @@ class Session:
             return self._process.wait(CONNECT_S)
 
     def close(self) -> None:
-        """The remote helper then takes back any switch that was not confirmed."""
+        """Ends the connection. The remote helper then reverts any switch that was not confirmed."""
         self._end(CLOSE_S)
         self._from.close()
         self._errors.close()

@@ -20,6 +20,7 @@ _NEEDED = {
 
 
 def main(roles: str, *controllers: str) -> str | None:
+    """Imports what the comma-separated `roles` and the controllers need. Returns the error's text, or None."""
     try:
         for module in ("supervisor.supervisord", "cosim.cli", *(m for role in roles.split(",") for m in _NEEDED[role])):
             import_module(module)

@@ -45,7 +45,10 @@ def _each(hosts: Sequence[Host], work: Callable[[Host], T]) -> dict[str, T | Hos
 
 
 def _hosts(lab: Lab, names: Sequence[str]) -> list[Host]:
-    """Each in the folder where `up` put it, even if the inventory has since moved or dropped it."""
+    """The hosts in `names`, or else all, with the folder and the user of the last `up`.
+
+    This includes hosts that have since been removed from the inventory.
+    """
     hosts = {name: known.host for name, known in lab.state.hosts.items() if known.roles}
     for host in lab.inventory.hosts:
         place = hosts[host.name].model_dump(include={"dir", "user"}) if host.name in hosts else {}

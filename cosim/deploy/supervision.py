@@ -24,7 +24,7 @@ STOP_S = 15
 
 
 def _identity(pid: int) -> str | None:
-    """Equal only for this very process, and not for a later one with its number. `launch.py` writes the same."""
+    """A process's ID, start time and boot ID, which no later process shares. `launch.py` writes the same text."""
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -70,6 +70,7 @@ def unit_text(template: str, folder: str, service: Mapping[str, str], user: str 
 
 
 def unit_name(name: str) -> str:
+    """The name of a service's systemd unit. It has a hash of the host's folder, as hosts may share a machine."""
     return f"gridloop-{name}-{hashlib.sha256(bytes(Path.cwd())).hexdigest()[:8]}.service"
 
 
@@ -117,7 +118,7 @@ def start(service_manager: str, service: Mapping[str, str], templates: Mapping[s
     )
     text = unit_text(templates["gridloop.service"], str(Path.cwd()), service, user)
     if service_manager == SYSTEM:
-        call("tee", path, given=text, as_root=True)
+        call("tee", path, input_text=text, as_root=True)
         call("chmod", "644", path, as_root=True)
     else:
         path.parent.mkdir(parents=True, exist_ok=True)

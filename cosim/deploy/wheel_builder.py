@@ -15,7 +15,7 @@ from pathlib import Path
 from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 
-_OF_THE_INSTALLER = ("INSTALLER", "REQUESTED", "RECORD", "direct_url.json")
+_INSTALLER_FILES = ("INSTALLER", "REQUESTED", "RECORD", "direct_url.json")
 _PURE = "Wheel-Version: 1.0\nGenerator: gridloop\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -41,6 +41,7 @@ def own_files() -> dict[str, bytes]:
 
 
 def pack_own(folder: Path) -> Path:
+    """Writes the wheel of the running gridloop into `folder`, and returns its path."""
     stem = _stem(distribution("gridloop"))
     with zipfile.ZipFile(path := folder / f"{stem}-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED) as wheel:
         rows = []
@@ -69,7 +70,7 @@ def repack(package: Distribution, tag: Tag, folder: Path) -> Path:
     with zipfile.ZipFile(path, "w") as wheel:
         for row in filter(None, csv.reader((package.read_text("RECORD") or "").splitlines())):
             top, _, rest = row[0].partition("/")
-            if top.endswith(".dist-info") and rest in _OF_THE_INSTALLER:
+            if top.endswith(".dist-info") and rest in _INSTALLER_FILES:
                 info = top
             elif top not in ("..", "") and "__pycache__" not in row[0]:
                 entry = zipfile.ZipInfo.from_file(

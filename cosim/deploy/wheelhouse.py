@@ -27,19 +27,22 @@ from cosim.results.libraries import library_versions
 
 PIP_S = 1800
 CACHE_VARIABLE = "GRIDLOOP_WHEELS"
-_BUILT = ("build", "dist", "runs", "__pycache__", "venv")
+_GENERATED_FOLDERS = ("build", "dist", "runs", "__pycache__", "venv")
 
 
 @dataclass(frozen=True)
 class Library:
+    """One third-party package that a host needs."""
+
     pin: str
-    """Equal only for the same files."""
+    """The name and the version, with a hash for a local build. Equal pins mean equal files."""
     package: Distribution
     wheel: Path | None = None
-    """Only if no version that the host can use is installed here."""
+    """A downloaded wheel, if no version that the host can use is installed on this machine."""
 
 
 def read_wheel(path: Path) -> Distribution:
+    """The metadata of a wheel file. Raises HostError if it is not a wheel."""
     try:
         return PathDistribution(next(p for p in zipfile.Path(path).iterdir() if p.name.endswith(".dist-info")))
     except (zipfile.BadZipFile, StopIteration):
@@ -47,6 +50,8 @@ def read_wheel(path: Path) -> Distribution:
 
 
 class Wheelhouse:
+    """The cache of wheels on this machine."""
+
     def __init__(self) -> None:
         self._folder = Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_path("gridloop") / "wheels")
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -95,6 +100,7 @@ class Wheelhouse:
         return Library(wheel.name, read_wheel(wheel), wheel)
 
     def wheel(self, library: Library, platform: Platform) -> Path:
+        """A library's wheel for that platform: repacked from this machine's install if that fits, else downloaded."""
         package = library.package
         if library.wheel is not None:
             return library.wheel
@@ -139,7 +145,7 @@ class Wheelhouse:
     def _cached(self, name: str, make: Callable[[Path], object]) -> Path:
         folder = self._folder / name
         with FileLock(self._folder / f"{name}.lock", timeout=2 * PIP_S):
-            if not any(map(_is_sound, folder.glob("*.whl"))):
+            if not any(map(_is_intact, folder.glob("*.whl"))):
                 with tempfile.TemporaryDirectory(dir=self._folder) as partial:
                     make(Path(partial))
                     shutil.rmtree(folder, ignore_errors=True)
@@ -149,7 +155,7 @@ class Wheelhouse:
         return next(folder.glob("*.whl"))
 
 
-def _is_sound(wheel: Path) -> bool:
+def _is_intact(wheel: Path) -> bool:
     """Whether every file in a wheel matches its checksum."""
     try:
         with zipfile.ZipFile(wheel) as archive:
@@ -159,7 +165,7 @@ def _is_sound(wheel: Path) -> bool:
 
 
 def _skipped(folder: str, names: Sequence[str]) -> list[str]:
-    return [name for name in names if name.startswith(".") or name.endswith(".egg-info") or name in _BUILT]
+    return [name for name in names if name.startswith(".") or name.endswith(".egg-info") or name in _GENERATED_FOLDERS]
 
 
 def _sources(project: Path) -> Iterable[Path]:
@@ -169,14 +175,14 @@ def _sources(project: Path) -> Iterable[Path]:
 
 
 def _build(project: Path, to: Path) -> None:
-    """From a copy, so that nothing is left in the user's folder, and no old build gets into the wheel."""
+    """Builds a project's wheel from a copy, so that the user's folder stays clean and no old build is included."""
     copy = shutil.copytree(project, to / "project", ignore=_skipped, ignore_dangling_symlinks=True)
     if said := _pip("wheel", "--no-deps", "--wheel-dir", str(to), str(copy)):
         raise HostError(f"{project} does not build ({said}); build its wheel yourself, and list that in `packages`")
 
 
 def _pip(*arguments: str) -> str:
-    """What went wrong, if anything."""
+    """Runs pip. Returns its last error line, or an empty text if it succeeded."""
     command = [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "--no-input", *arguments]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=PIP_S)

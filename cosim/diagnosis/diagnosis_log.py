@@ -40,7 +40,7 @@ class DiagnosisLog:
     ) -> tuple[dict[str, Floats], list[RunEvent]]:
         """Diagnoses the readings `seen`. Returns the readings for the controller, and the diagnoser's events."""
         corrected, events = self.online.read(conditions.step, seen)
-        self.score.book(conditions, previous, seen, events)
+        self.score.add_step(conditions, previous, seen, events)
         found, time_ms = self.online.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
         self.rows.append((time_ms * 1_000_000, found.sigmas, found.excess, found.novelty, found.node))
         self._mapped, self._novel = self._mapped + (found.node >= 0), self._novel + (found.novelty > 1)
@@ -56,9 +56,11 @@ class DiagnosisLog:
         return rows_table(SCHEMA, list(drain(self.rows)))
 
     def summary(self) -> dict[str, Any]:
+        """The run summary's `diagnosis`: the score, and the share of steps unlike any in the training data."""
         return self.score.summary() | {"novel_share": self._novel / self._mapped if self._mapped else None}
 
     def notes(self) -> list[str]:
+        """A note for the user if the diagnoser never finished its calibration."""
         recalibrator = self.online.diagnoser.recalibrator
         words = f"had {recalibrator.healthy} of the {recalibrator.needed} healthy steps that it calibrates itself on"
         reason = recalibrator.failure_reason
@@ -66,6 +68,7 @@ class DiagnosisLog:
         return [] if recalibrator.calibrated else [f"The diagnoser {words}, and so could raise no alarm.{why}"]
 
     def write(self, folder: Path, name: str, notes: list[str]) -> None:
+        """Writes `diagnosis.json` into `folder`. `name` and `notes` are for the report."""
         clock, trained = self._clock, self._parts["kohonen"]
         about = {
             "version": VERSION,

@@ -17,7 +17,10 @@ BIAS_PU = (0.015, 0.04)
 
 
 def sensor_noise(resolved: ResolvedScenario, vm_pu: float = 0.003, share: float = 0.02) -> list[dict[str, Any]]:
-    """Disturbances that put noise on all sensors: a standard deviation of `vm_pu` on voltages, else of `share`."""
+    """Disturbances that add noise to the sensors, except those of switches and of the state of charge.
+
+    The standard deviation is `vm_pu` for voltages, and the fraction `share` of the value for other quantities.
+    """
     sensors = [key.split(".") for key in KEYS if key not in (CHARGE, "switch.closed")]
     return [
         {"kind": "sensor", "fault": "noise", "target": target, "quantity": quantity}
@@ -36,7 +39,10 @@ def with_disturbances(resolved: ResolvedScenario, more: Sequence[dict[str, Any]]
 def random_faults(
     resolved: ResolvedScenario, kinds: Sequence[str], first_step: int, fault_steps: int, pause_steps: int, seed: int
 ) -> list[dict[str, Any]]:
-    """Faults at random elements, as a scenario's disturbances. The `kinds` (see `KINDS`) take turns."""
+    """Faults at random elements, as a scenario's disturbances. The `kinds` (see `KINDS`) take turns.
+
+    The first begins at `first_step`. Each lasts `fault_steps`, and is followed by `pause_steps` without a fault.
+    """
     random, grid, channels, clock = np.random.default_rng(seed), resolved.grid, Channels(resolved.grid), resolved.clock
     kinds = [kind for kind in kinds if len(grid[{"outage": "line", "dead": "sgen"}.get(kind, "bus")])]
     sensors = [key for key, at in channels.at.items() if at.stop > at.start and key != "switch.closed"]

@@ -14,7 +14,8 @@ from cosim.disturbances.sensor import QUANTITIES
 from cosim.grids.context import GridContext
 
 VISIBLE_PU, VISIBLE_SHARE, VISIBLE_RATING = 0.01, 0.1, 0.02
-"""A sensor's fault is visible once a voltage is this far off, or another reading by both of these shares."""
+"""A sensor's fault is visible once a voltage is wrong by VISIBLE_PU, or another reading by both VISIBLE_SHARE of
+its true value and VISIBLE_RATING of its element's rating."""
 _CARRIES = {"line": "loading_percent", "trafo": "loading_percent", "storage": "p_mw"}
 
 
@@ -33,19 +34,22 @@ class Fault:
     visible: int | None = None
     """The first step in which the readings show it."""
     placed: int | None = None
-    """The first alarm at its element, whatever cause that names."""
+    """The step of the first alarm at its element, whatever cause that names."""
     found: int | None = None
-    """The first alarm that also names its cause."""
+    """The step of the first alarm that also names its cause."""
     cleared: int | None = None
     alarms: int = 0
     cause: str | None = None
     """The cause that the alarm of `found` names, or else that of `placed`."""
     before: tuple[bool, int] = field(default=(False, 0), repr=False)
-    """Whether its element carried power, and how many buses were dead, when it began."""
+    """Whether its element carried power, and how many buses had no supply, when it began."""
 
 
 def injected_faults(event: RunEvent, grid_context: GridContext, calibrated: bool, previous: Signals) -> Iterator[Fault]:
-    """The faults of a disturbance's event. A reported change is none, nor is noise from before the calibration."""
+    """The faults that a disturbance's event injects, one for each element. `previous` is the last step's outcome.
+
+    A change that is reported to the controller is not a fault. Nor is noise or a dropout before the calibration.
+    """
     clock, target = grid_context.clock, str(event.target)
     if event.source != "disturbance" or event.kind not in ("sensor", "outage", "switch", "actuator", "degrade"):
         return
@@ -80,7 +84,10 @@ def is_visible(
     before: Signals,
     previous: Signals,
 ) -> bool:
-    """Whether this step's readings `seen` show the fault. `before` were the conditions of the outcome `previous`."""
+    """Whether this step's readings `seen` show the fault.
+
+    `present` has this step's true conditions. `before` and `previous` are the last step's conditions and outcome.
+    """
     row = grid_context.grid[fault.target].rows(np.array(fault.index))
     if fault.quantity is not None:
         key = f"{fault.target}.{fault.quantity}"

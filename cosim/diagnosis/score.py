@@ -16,6 +16,7 @@ from cosim.diagnosis.faults import Fault, injected_faults, is_visible, locates, 
 from cosim.simulation.build import ResolvedScenario
 
 IN_TIME_STEPS = 4
+"""A fault counts as detected if its alarm comes at most this many steps after it became visible."""
 LEAD_MS = HOUR_MS // 2
 Span = list[int]
 """A first step, and the step after the last."""
@@ -36,8 +37,11 @@ class DiagnosisScore:
         self._before: Signals = {}
         self._steps = 0
 
-    def book(self, conditions: Conditions, previous: Signals, seen: Signals, findings: Sequence[RunEvent]) -> None:
-        """Adds a step's injected faults and the diagnoser's `findings`."""
+    def add_step(self, conditions: Conditions, previous: Signals, seen: Signals, findings: Sequence[RunEvent]) -> None:
+        """Adds a step's injected faults and the diagnoser's `findings`.
+
+        `previous` is the true outcome of the step before, and `seen` has the sensors' readings.
+        """
         step = conditions.step
         if any(event.kind == "calibrated" for event in findings):
             self.calibrated_at = step
@@ -55,7 +59,7 @@ class DiagnosisScore:
             ):
                 fault.visible = step
         for event in findings:
-            self._take(step, event)
+            self._add_finding(step, event)
         self._before, self._steps = conditions.values, step + 1
 
     def outcome(self, step: int, values: Signals) -> None:
@@ -68,7 +72,7 @@ class DiagnosisScore:
             else:
                 self.violations.append([step, step + 1])
 
-    def _take(self, step: int, event: RunEvent) -> None:
+    def _add_finding(self, step: int, event: RunEvent) -> None:
         if event.kind == "warning":
             self.warnings.append([step, self._clock.steps])
         elif event.kind == "warning_over":
@@ -119,6 +123,7 @@ class DiagnosisScore:
         }
 
     def details(self) -> dict[str, Any]:
+        """The faults, alarms, warnings and violations for `diagnosis.json`. Times are step numbers."""
         faults = [
             {key: value for key, value in asdict(each).items() if key != "before"} | {"delay": delay_of(each)}
             for each in self.faults
@@ -135,10 +140,11 @@ def delay_of(fault: Fault) -> int | None:
 
 
 def score_warnings(warnings: Sequence[Span], violations: Sequence[Span], step_ms: int, steps: int) -> dict[str, Any]:
-    """A violation is warned of if a warning was in force half an hour before it began.
+    """Counts the violations and the warnings, the share of violations that were predicted, and the false warnings.
 
-    A warning is false if no violation begins while it lasts, or in the half hour after. One that is raised during a
-    violation is neither true nor false, and neither is one that the run's end cuts off.
+    A violation was predicted if a warning was active half an hour before it began. A warning is false if no violation
+    begins while it lasts, or in the half hour after. One that is raised during a violation is neither true nor false,
+    and neither is one that the run's end cuts off.
     """
     lead = -(-LEAD_MS // step_ms)
     warned, violated = np.zeros((2, steps + lead + 1), bool)

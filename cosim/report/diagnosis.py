@@ -1,4 +1,4 @@
-"""A diagnosis on a page: alarms beside the injected faults, warnings beside the violations, and the Kohonen map."""
+"""The report of a diagnosis: alarms and injected faults, warnings and violations, and the Kohonen map."""
 
 import json
 from pathlib import Path
@@ -22,7 +22,7 @@ from cosim.report.downsample import BUCKETS
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, TEMPLATES, styled, time_axis, to_svg
 from cosim.results.diagnosis_table import TABLE
 
-LISTED, MOST_LANES = 100, 14
+LISTED, MAX_EVENT_ROWS = 100, 14
 _SHOWN_FEATURES = {"load": 100, "generation": 100, "loading": 100}
 
 
@@ -76,6 +76,7 @@ def _verdict(fault: dict[str, Any]) -> str:
 
 
 def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Figure:
+    """The figure of faults and alarms, residuals, predicted limit violations and novelty against time."""
     clock, count = about["clock"], len(steps)
 
     def days(step: Any) -> Floats:
@@ -93,14 +94,14 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
         ax.plot(days(firsts), np.fmax.reduceat(steps[column].to_numpy(), firsts), color=colour, drawstyle="steps-post")
 
     places = list(dict.fromkeys(f"{each['target']} {each['index']}" for each in [*about["faults"], *about["alarms"]]))
-    by_table = len(places) > MOST_LANES
+    by_table = len(places) > MAX_EVENT_ROWS
 
     def lane(each: dict[str, Any]) -> str:
         return each["target"] + ("" if by_table else f" {each['index']}")
 
     lanes = list(dict.fromkeys(map(lane, [*about["faults"], *about["alarms"]])))
-    looked = steps.excess.notna().any()
-    heights = [0.4 + 0.26 * max(len(lanes), 1), 1.4, 1.4 if looked else 0.2, 1.1]
+    has_prediction = steps.excess.notna().any()
+    heights = [0.4 + 0.26 * max(len(lanes), 1), 1.4, 1.4 if has_prediction else 0.2, 1.1]
     figure = Figure(figsize=(11.5, sum(heights) + 1.9), layout="constrained")
     marks, residuals, outlook, novelty = axes = figure.subplots(4, sharex=True, height_ratios=heights)
     for row, name in enumerate(lanes):
@@ -128,13 +129,13 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
     residuals.set(title="The largest residual that no known fault explains", ylabel="σ", ylim=(0, 2.5 * ALARM_SIGMAS))
 
     highest(outlook, "excess", BLUE)
-    outlook.axhline(0, color=RED, linestyle="--", linewidth=0.9 * looked)
+    outlook.axhline(0, color=RED, linestyle="--", linewidth=0.9 * has_prediction)
     bars(outlook, about["warnings"], (0, 1), ORANGE, "warning", transform=outlook.get_xaxis_transform(), alpha=0.3)
     bars(outlook, about["violations"], (0, 0.07), RED, "true violation", transform=outlook.get_xaxis_transform())
-    if looked:
+    if has_prediction:
         outlook.set(title="The next hour's worst excess over a limit", ylabel="0.001 pu, or %")
     else:
-        outlook.set(title="No outlook, as the controller held the limits", yticks=[])
+        outlook.set(title="No prediction, as the controller held the limits", yticks=[])
 
     highest(novelty, "novelty", PURPLE)
     novelty.axhline(1, color=RED, linestyle="--", linewidth=0.9, label="never seen in training")
@@ -150,7 +151,7 @@ def _over_time(about: dict[str, Any], steps: pd.DataFrame, zone: ZoneInfo) -> Fi
 
 
 def _map(trained: dict[str, Any], steps: pd.DataFrame) -> Figure:
-    """The same map three times, each coloured by one feature."""
+    """The Kohonen map three times, each coloured by one feature, with the nodes that the run's steps fell on."""
     nodes, steps = np.array(trained["nodes"]), steps[steps.node >= 0]
     side = round(len(nodes) ** 0.5)
     figure = Figure(figsize=(11.5, 3.7), layout="constrained")

@@ -18,7 +18,7 @@ class Envelope:
         self.sum, self._count = np.zeros((2, buckets))
 
     def add(self, bucket: Ints, values: Floats) -> None:
-        """`values` is (steps, any number)."""
+        """Adds `values`, of shape (steps, elements), to the `bucket` of each step. NaN is ignored."""
         np.fmin.at(self.low, bucket, np.fmin.reduce(values, axis=1, initial=np.nan))
         np.fmax.at(self.high, bucket, np.fmax.reduce(values, axis=1, initial=np.nan))
         np.add.at(self.sum, bucket, np.nansum(values, axis=1))
@@ -30,6 +30,7 @@ class Envelope:
 
     @property
     def exists(self) -> bool:
+        """Whether any value other than NaN was added."""
         return bool(self._count.any())
 
 
@@ -39,8 +40,8 @@ class Reducer:
     def __init__(self, result: Result, start_ms: int, step_ms: int) -> None:
         self._result, steps = result, result.summary["steps"]
         self.tables = result.tables
-        self.steps_a_bucket = max(-(-steps // BUCKETS), 1)
-        firsts = np.append(np.arange(0, steps, self.steps_a_bucket), steps)
+        self.steps_per_bucket = max(-(-steps // BUCKETS), 1)
+        firsts = np.append(np.arange(0, steps, self.steps_per_bucket), steps)
         self.edges_ms = start_ms + firsts * step_ms
 
     def blocks(self, table: str, column: str) -> Iterator[tuple[Ints, Floats]]:
@@ -50,7 +51,7 @@ class Reducer:
             if part.num_rows:
                 times = part["time"].to_numpy()
                 values = part[column].to_numpy().astype(float).reshape(-1, int((times == times[0]).sum()))
-                yield np.arange(first, first + len(values)) // self.steps_a_bucket, values
+                yield np.arange(first, first + len(values)) // self.steps_per_bucket, values
                 first += len(values)
 
     def new(self) -> Envelope:

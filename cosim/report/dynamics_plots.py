@@ -13,15 +13,15 @@ from cosim.models.dynamic.metrics import frequency_deviation_hz
 from cosim.report.downsample import Reducer
 from cosim.report.style import GREY, PALETTE, RED
 
-MOST_MACHINES, MOST_MARKS = 7, 40
-"""Of more machines than this, only the range is drawn."""
+MAX_MACHINES, MAX_MARKS = 7, 40
+"""With more than MAX_MACHINES machines, only their mean and range are drawn. At most MAX_MARKS events are marked."""
 
 
 def draw_dynamics(reducer: Reducer, machines: list[int], f_hz: float, events: pd.DataFrame) -> Figure:
     """The figure of a dynamic run. `machines` are the generators' indices, and `f_hz` the rated frequency."""
     panels: list[tuple[str, str, Callable[[Floats], Floats]]] = [
         (
-            "Frequency less the machines' mean, mHz",
+            "Frequency minus the machines' mean, mHz",
             "speed_pu",
             lambda x: 1000 * frequency_deviation_hz(x, f_hz) + 0 * x,
         ),
@@ -36,25 +36,26 @@ def draw_dynamics(reducer: Reducer, machines: list[int], f_hz: float, events: pd
     figure = Figure(figsize=(11.5, 0.6 + 1.75 * len(panels)), layout="constrained")
     axes, ends_s = figure.subplots(len(panels), sharex=True), (reducer.edges_ms[1:] - reducer.edges_ms[0]) / 1000
     for ax, (title, column, shown) in zip(axes, panels, strict=True):
-        groups = np.arange(len(machines)).reshape((-1, 1) if len(machines) <= MOST_MACHINES else (1, -1))
+        groups = np.arange(len(machines)).reshape((-1, 1) if len(machines) <= MAX_MACHINES else (1, -1))
         envelopes = [reducer.new() for _ in groups]
         for bucket, values in reducer.blocks("gen", column):
             for rows, envelope in zip(groups, envelopes, strict=True):
                 envelope.add(bucket, shown(values)[:, rows])
         for number, envelope in enumerate(envelopes):
             label = f"gen {machines[number]}" if len(groups) == len(machines) else f"all {len(machines)} machines"
-            if reducer.steps_a_bucket > 1 or len(groups) < len(machines):
+            if reducer.steps_per_bucket > 1 or len(groups) < len(machines):
                 ax.fill_between(ends_s, envelope.low, envelope.high, color=PALETTE[number], alpha=0.35, linewidth=0)
             ax.plot(ends_s, envelope.mean, color=PALETTE[number], label=label)
         ax.set_title(title)
         _mark(ax, events, reducer.edges_ms[0], ax is axes[0])
-    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=MOST_MACHINES, borderaxespad=0)
+    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=MAX_MACHINES, borderaxespad=0)
     axes[-1].set(xlim=(0, ends_s[-1]), xlabel="seconds from the start")
     return figure
 
 
 def _mark(ax: Axes, events: pd.DataFrame, start_ms: int, named: bool) -> None:
-    marked = events[events.source.isin(["disturbance", "grid"])].drop_duplicates(["time", "kind"]).head(MOST_MARKS)
+    """Marks the times of disturbances and grid events on a panel, with their names if `named`."""
+    marked = events[events.source.isin(["disturbance", "grid"])].drop_duplicates(["time", "kind"]).head(MAX_MARKS)
     at_s = (marked.time.to_numpy("datetime64[ms]").astype(np.int64) - start_ms) / 1000
     for number, (time_s, source, kind, detail) in enumerate(
         zip(at_s, marked.source, marked.kind, marked.detail, strict=True)

@@ -22,6 +22,7 @@ class Gaps:
 
     @classmethod
     def of(cls, reducer: Reducer) -> Self:
+        """Finds the gaps in a run's tables of buses and loads."""
         diverged, cut_off = np.zeros((2, len(reducer.edges_ms) - 1), bool)
         dead_buses = np.zeros(1, bool)
         for bucket, vm_pu in reducer.blocks("bus", "vm_pu"):

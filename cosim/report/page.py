@@ -1,4 +1,4 @@
-"""`report.html`: one page that opens offline."""
+"""Writes a run's `report.html`, a single file that needs no network connection."""
 
 from collections.abc import Hashable
 from pathlib import Path
@@ -65,7 +65,7 @@ def write_report(result: Result) -> Path:
         scenario=scenario,
         scenario_text=path.read_text("utf-8"),
         span=[show(edge, zone) for edge in reducer.edges_ms[[0, -1]]],
-        steps_a_bucket=reducer.steps_a_bucket,
+        steps_per_bucket=reducer.steps_per_bucket,
         headlines=headlines([result]),
         figures=figures,
         diagnosis=diagnosis_section(result.folder) if "diagnosis" in result.summary else None,
@@ -79,7 +79,7 @@ def write_report(result: Result) -> Path:
 
 
 def _loading_limits(layout: dict[str, Any], scenario: dict[str, Any]) -> dict[str, Any]:
-    """In a folder whose layout has no limits, the scenario's number held for every branch."""
+    """The loading limits in percent by branch table. If the layout has none, the scenario's one limit applies."""
     return layout.get("max_loading_percent") or dict.fromkeys(BRANCHES, scenario["objective"]["max_loading_percent"])
 
 

@@ -12,14 +12,14 @@ from cosim.report.downsample import Envelope, Reducer
 from cosim.report.style import BLUE, GREY, ORANGE, PALETTE, RED
 from cosim.simulation.result import Result
 
-MOST_POINTS = 4
+MAX_POINTS = 4
 SLICES = 300
 
 
 def draw_realtime(result: Result, reducer: Reducer) -> Figure:
     """The figure of a real-time run, against the wall clock."""
     step_ms, steps = result.summary["timing"]["wall_step_ms"], result.summary["steps"]
-    edges_s = np.append(np.arange(0, steps, reducer.steps_a_bucket), steps) * step_ms / 1000
+    edges_s = np.append(np.arange(0, steps, reducer.steps_per_bucket), steps) * step_ms / 1000
     trips, shown = _round_trips(result, edges_s[-1]), _incoming(result)
     count = 1 + bool(trips) + len(shown)
     figure = Figure(figsize=(11.5, 1.9 * count + 0.4), layout="constrained")
@@ -29,7 +29,7 @@ def draw_realtime(result: Result, reducer: Reducer) -> Figure:
     for time, label, colour in (("work_ms", "work", BLUE), ("late_ms", "late start", ORANGE)):
         _stairs(ax, edges_s, reducer.over("pace", time).high.clip(min=1e-3), label, colour)
     ax.axhline(step_ms, color=RED, linestyle="--", linewidth=0.9, label="step")
-    ax.set(title="Each step", ylabel="ms", yscale="log")
+    ax.set(title="Computing time and lateness of each step", ylabel="ms", yscale="log")
     if trips:
         ax = next(axes)
         middles_s = (np.arange(SLICES) + 0.5) * edges_s[-1] / SLICES
@@ -70,7 +70,7 @@ def _round_trips(result: Result, total_s: float) -> dict[str, Envelope]:
 
 
 def _incoming(result: Result) -> dict[str, dict[str, int]]:
-    """The first few quantities that came from devices, each with the numbers of its points by label."""
+    """The first `MAX_POINTS` quantities read from devices, each with its rows of the table `points` by label."""
     head = next((part for part in result.parts("points") if part.num_rows), None)
     points = head.to_pandas().drop_duplicates("index") if head else None
     if points is None:
@@ -81,5 +81,5 @@ def _incoming(result: Result) -> dict[str, dict[str, int]]:
         name: {
             f"{words[row.role]} {row.device}": int(row["index"]) for _, row in points[points.point == name].iterrows()
         }
-        for name in names[:MOST_POINTS]
+        for name in names[:MAX_POINTS]
     }

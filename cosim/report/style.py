@@ -1,4 +1,4 @@
-"""The look that all pages and plots share."""
+"""The colours, Matplotlib settings and HTML templates that all reports share."""
 
 import io
 import re

@@ -21,11 +21,11 @@ from cosim.report.downsample import Reducer
 from cosim.report.gaps import Gaps
 from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY, time_axis
 
-MOST_BANDS, MOST_LIMITS = 3, 4
+MAX_BANDS, MAX_LIMITS = 3, 4
 BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}
-LEAST_PRICE_SPAN_EUR_PER_KWH = 0.002
+MIN_PRICE_SPAN_EUR_PER_KWH = 0.002
 """On a narrower axis, the rounding errors of a constant marginal cost would look like changes of price."""
-MOST_LANES = 16
+MAX_EVENT_ROWS = 16
 NETWORK_SLICES = 120
 
 
@@ -38,6 +38,7 @@ class Timeline:
         self._days = reducer.edges_ms / DAY_MS + mdates.date2num(np.datetime64(0, "ms"))
 
     def draw(self, events: pd.DataFrame, zone: ZoneInfo) -> Figure:
+        """The figure, with the run's table of `events` in its top panel and times in `zone`."""
         lanes = self._lanes(events)
         panels = [self._voltages, self._loading, self._power, self._charge, self._prices, self._cost]
         if not self._layout["storage"]:
@@ -75,7 +76,7 @@ class Timeline:
         ax.fill_between(np.repeat(self._days, 2)[1:-1], np.repeat(low, 2), np.repeat(high, 2), **style)
 
     def _shade(self, ax: Axes, named: bool) -> None:
-        """Marks the times of which the curves show nothing, or only the part of the grid that had a supply."""
+        """Shades the times at which the power flow had no solution, or load was cut off."""
         gaps = self._gaps
         for label, flags, colour in (("no solution", gaps.diverged, RED), ("load cut off", gaps.cut_off, GREY)):
             if flags.any():
@@ -99,7 +100,7 @@ class Timeline:
             span = np.array([time_ms, end if lasts_s is None else time_ms + 1000 * lasts_s])
             first, last = ((span - start) / (end - start) * 1500).clip(0, 1499).astype(int)
             lanes.setdefault(kind.rpartition(":")[2][:18], np.zeros(1500))[first : last + 1] += 1
-        lanes = dict(list(lanes.items())[:MOST_LANES])
+        lanes = dict(list(lanes.items())[:MAX_EVENT_ROWS])
         buckets = np.searchsorted(self._reducer.edges_ms, np.linspace(start, end, 1500, endpoint=False), "right") - 1
         for name, table, column in (("fallback", "network", "areas_fallen_back"), ("violation", "cost", "violation")):
             if table in self._reducer.tables and (high := np.nan_to_num(self._reducer.over(table, column).high)).any():
@@ -120,7 +121,7 @@ class Timeline:
         ax.grid(False, axis="y")
 
     def _network(self, ax: Axes) -> None:
-        """Stacked shares of all that was sent, over slices of several steps, as one step has few messages."""
+        """Plots lost and late messages in percent of all sent. Steps are grouped, as one step has few messages."""
         firsts = np.arange(0, len(self._days) - 1, -(-(len(self._days) - 1) // NETWORK_SLICES))
         edges = np.append(self._days[firsts], self._days[-1])
 
@@ -143,7 +144,7 @@ class Timeline:
 
     def _voltages(self, ax: Axes) -> None:
         bands = np.array(self._layout["band_pu"])
-        common = [band for band, _ in Counter(map(tuple, bands.tolist())).most_common(MOST_BANDS)]
+        common = [band for band, _ in Counter(map(tuple, bands.tolist())).most_common(MAX_BANDS)]
         groups = [(bands == band).all(axis=1) for band in common]
         labels = [
             f"{group.sum()} of {len(bands)} buses, band {a:g} to {b:g}"
@@ -162,10 +163,10 @@ class Timeline:
         ax.set(title="Voltage, lowest to highest", ylabel="pu")
 
     def _loading(self, ax: Axes) -> None:
-        """A curve for each table and limit. If those are many, each loading is divided by its own limit."""
+        """Plots the highest loading for each branch table and limit. With many limits, it is relative to each."""
         limits = {table: np.array(self._limits[table], float) for table in BRANCHES if table in self._reducer.tables}
         groups = [(table, limit) for table, own in limits.items() for limit in np.unique(own).tolist()]
-        relative = len(groups) > MOST_LIMITS
+        relative = len(groups) > MAX_LIMITS
         if relative:
             groups = [(table, 100.0) for table in limits]
         shared = {limit for _, limit in groups}
@@ -219,7 +220,7 @@ class Timeline:
         if (value := self._reducer.over("storage", "value_eur_per_kwh")).exists:
             self._line(ax, value.mean, color=GREEN, label="value of stored energy")
         low, high = ax.get_ylim()
-        margin = max(LEAST_PRICE_SPAN_EUR_PER_KWH - (high - low), 0) / 2
+        margin = max(MIN_PRICE_SPAN_EUR_PER_KWH - (high - low), 0) / 2
         ax.set(title="Prices", ylabel="EUR/kWh", ylim=(low - margin, high + margin))
 
     def _cost(self, ax: Axes) -> None:

@@ -34,7 +34,7 @@ def checked_rows(model: Any, rows: Rows) -> Rows:
             if key not in model.params:
                 remedy = suggest(str(key), list(model.params), 5)
                 raise GridFileError(f"{device} has a value {key!r:.40}, which ANDES's model lacks; {remedy}")
-            if (needed := _requirement(model, key, value)) and not _is_of_no_effect(model, key, checked[-1]):
+            if (needed := _requirement(model, key, value)) and not _has_no_effect(model, key, checked[-1]):
                 default = model.params[key].default
                 raise GridFileError(
                     f"{key} of {device} is {value:g}, which ANDES would replace by {default:g}; make it {needed}"
@@ -71,7 +71,7 @@ def base_frequency_hz(case: DynamicCase, machines: Rows) -> float:
 
 
 def unread_values(case: DynamicCase) -> Iterator[str]:
-    """Notes on the values that ANDES by itself ignores too."""
+    """Notes for the user on values in the case that no equation of ANDES uses."""
     for name, keys in _NEVER_READ.items():
         if given := [key for key in keys if any(key in row for row in case.tables.get(name, ()))]:
             yield f"ANDES's {name} does not use its {' and '.join(given)}."
@@ -86,5 +86,5 @@ def _requirement(model: Any, key: str, value: Any) -> str | None:
     return next((words[rule] for rule in broken if broken[rule] and model.params[key].get_property(rule)), None)
 
 
-def _is_of_no_effect(model: Any, key: str, row: dict[str, Any]) -> bool:
+def _has_no_effect(model: Any, key: str, row: dict[str, Any]) -> bool:
     return model.group == "Calculation" or any(row.get(gain) == 0 for gain in _FEEDBACK_GAINS.get(key, ()))

@@ -62,8 +62,8 @@ def read_case(grid: str, dyr: str | None = None) -> DynamicCase:
             return _psse(path, Path(dyr))
         tables = _workbook(path) if suffix == ".xlsx" else json.loads(path.read_bytes())
         settings = tables.pop("_config", [])
-        options = [f"{row['section']}.{row['key']}={row['value']}" for row in settings if _is_of_the_grid(row)]
-        return DynamicCase(_without_gaps(tables), options)
+        options = [f"{row['section']}.{row['key']}={row['value']}" for row in settings if _is_grid_setting(row)]
+        return DynamicCase(_without_blanks(tables), options)
 
 
 def _bundled(name: str) -> Path:
@@ -85,10 +85,10 @@ def _psse(raw: Path, dyr: Path) -> DynamicCase:
     network = RawNetwork(raw)
     tables = {**network.tables, **dynamic_tables(dyr, network)}
     options = [f"System.mva={network.base_mva}", f"System.freq={network.f_hz}"]
-    return DynamicCase(_without_gaps(tables), options, hold_q_limits=True, notes=network.notes)
+    return DynamicCase(_without_blanks(tables), options, hold_q_limits=True, notes=network.notes)
 
 
-def _is_of_the_grid(row: dict[str, Any]) -> bool:
+def _is_grid_setting(row: dict[str, Any]) -> bool:
     """Whether a setting describes the grid, and not ANDES's solvers or the program itself."""
     section = str(row["section"])
     if section in ("Runtime", "TDS", "PFlow", "CPF", "EIG", "SE") or (section == "System" and row["key"] not in _BASES):
@@ -99,7 +99,7 @@ def _is_of_the_grid(row: dict[str, Any]) -> bool:
         raise GridFileError(f"its setting {section}.{row['key']} is {shown(row['value'])}; give a number") from None
 
 
-def _without_gaps(tables: dict[str, Rows]) -> dict[str, Rows]:
+def _without_blanks(tables: dict[str, Rows]) -> dict[str, Rows]:
     return {name: [_given(row) for row in rows] for name, rows in tables.items() if rows}
 
 

@@ -22,7 +22,7 @@ _CORRECTIONS: dict[str, dict[str, tuple[str, str]]] = {
 }
 """By model and variable: a term of its equation, and what takes its place."""
 _INITIAL_VALUES = {"EXAC2": {"vref": ("VFE * KL", "VFE * KH")}}
-"""The same, of the expression for a variable's value at rest."""
+"""The same, for the expression of a variable's initial value."""
 _REGULATOR_LIMITS = {"ESDC1A": ("VRL", "VRU"), "EXAC2": ("VAMIN", "VAMAX")}
 """The lower and upper limits of these exciters' regulators. ANDES keeps those of the model that each derives from."""
 

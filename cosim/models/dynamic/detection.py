@@ -9,7 +9,10 @@ LIBRARY = "andes:"
 
 
 def is_dynamic(grid: str) -> bool:
-    """ANDES and pandapower both write .json and .xlsx, but only ANDES begins its tables' names with a capital."""
+    """Whether a scenario's `grid` is an ANDES or PSS/E case.
+
+    ANDES and pandapower both write .json and .xlsx, but only ANDES begins its tables' names with a capital.
+    """
     suffix = Path(grid).suffix.lower()
     if grid.startswith(LIBRARY) or suffix in (".raw", ".dyr"):
         return True

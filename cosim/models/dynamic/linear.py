@@ -39,10 +39,10 @@ class DiscreteStateSpace(NamedTuple):
 def linearise(plant: DynamicPlant, period_s: float) -> DiscreteStateSpace:
     """The plant's small-signal model at its present, steady state, sampled every `period_s`."""
     solver, dae, count = plant.solver, plant.system.dae, 2 * len(plant.machines)
-    at_rest, residuals = solver.values, []
+    initial, residuals = solver.values, []
     for signals in np.vstack([1e-6 * np.eye(count), np.zeros(count)]):
         plant.set_references(signals[::2], signals[1::2] * plant.sn_mva)
-        solver.put(at_rest)
+        solver.put(initial)
         residuals.append(dae.fg.copy())
     whole = np.hstack([solver.jacobian().toarray(), (np.array(residuals[:-1]) - residuals[-1]).T / 1e-6])
     # A state with no time constant is algebraic.

@@ -15,18 +15,21 @@ SETTLED_HZ = 0.01
 """The machines have settled once no frequency is further than this from their mean, for `SETTLED_FOR_S`."""
 SETTLED_FOR_S = 1.0
 RINGDOWN_S = (1.0, 21.0)
-"""The time after the last switching that the damping is fitted to. In the first second, limits still bind."""
+"""The time after the last switching that the damping is fitted to. In the first second, limiters are still active."""
 
 
 def frequency_deviation_hz(speed_pu: Floats, f_hz: float) -> Floats:
-    """Each running machine's frequency less the machines' mean, along the last axis. It is 0 for the others."""
+    """Each machine's frequency minus the mean of the running machines, in Hz. It is 0 for one that is not running.
+
+    `speed_pu` is (..., machines), with NaN for a machine that is not running. `f_hz` is the rated frequency.
+    """
     running = ~np.isnan(speed_pu)
     mean = np.nansum(speed_pu, axis=-1, keepdims=True) / running.sum(axis=-1, keepdims=True).clip(min=1)
     return np.where(running, speed_pu - mean, 0.0) * f_hz
 
 
 class DynamicMetrics(Metrics):
-    """`Metrics`, and the summary's `dynamics`."""
+    """The `Metrics` of a dynamic run, which add the section `dynamics` to the summary."""
 
     def __init__(self, grid: Grid, machines: Machines, objective: Objective, step_s: float) -> None:
         # The power flow's slack is a machine like the others here, and buys nothing at the tariff.
@@ -37,11 +40,12 @@ class DynamicMetrics(Metrics):
         self._lowest_pu, self._spread_degree = np.nan, np.nan
         self._lost_step: int | None = None
         self._switched = self._unsettled = 0
-        """The steps that had ended at the last switching, and when the machines were last apart."""
+        """The step counts at the last switching, and when a frequency deviation was last above `SETTLED_HZ`."""
         self._status = np.concatenate([table.in_service for table in (grid.line, grid.trafo, grid.gen)])[None] * 1.0
         self._ringdown: list[Floats] = []
 
     def book(self, steps: Signals) -> dict[str, Floats]:
+        """Adds consecutive steps to the metrics. Each signal of `steps` is (steps, elements)."""
         ended = self.steps + 1 + np.arange(len(speed := steps["gen.speed_pu"]))
         # An infinite bus is one more machine, which keeps its speed.
         infinite = 1 + 0 * steps["ext_grid.vm_pu"]
@@ -77,7 +81,7 @@ class DynamicMetrics(Metrics):
         return self._grid.bus.rows(self._grid.ext_grid.bus)
 
     def summary(self) -> dict[str, object]:
-        """A run that was not followed to its end has no sums and no extremes, as its worst steps are unknown."""
+        """The run's summary. If the simulation stopped early, the integrals and extremes in `dynamics` are None."""
         figures: dict[str, object] = dict.fromkeys(FIGURES)
         if self._lost_step is not None:
             figures["synchronism_lost"], figures["lost_at_s"] = True, round(self._lost_step * self._step_s, 3)

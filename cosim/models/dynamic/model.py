@@ -1,4 +1,4 @@
-"""The dynamic grid model: a case's machines with their exciters and governors, followed through time."""
+"""The dynamic grid model: time-domain simulation of a case's machines with their exciters and governors."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class DynamicModel(GridModel):
 
     case: DynamicCase
     passive_loads: np.ndarray
-    """The indices of the loads whose place a dynamic device has taken."""
+    """The indices of the loads that cannot be disturbed: those out of service, or replaced by a dynamic model."""
 
     title = "a dynamic grid"
     controllers = (*FOR_MACHINES, "local")

@@ -19,12 +19,17 @@ from cosim.models.dynamic.trapezoid import Trapezoid
 SWITCHING_STEP_S = 1e-4
 """The short step in which the network follows a switching, as in ANDES."""
 SHORTEST_S = 2e-5
+"""A solver step that does not converge is halved, down to this length."""
 OUT_OF_STEP_DEGREE = 180.0
 DEAD_PU = 1e-9
+"""The voltage of a bus without supply. It is not 0, as the solver divides by it."""
 
 
 class References:
-    """One reference of each machine's exciter or governor, where it has one."""
+    """The voltage references of the machines' exciters, or the power references of their governors.
+
+    `present` says for each machine whether it has such a device in service.
+    """
 
     def __init__(self, group: Any, name: str, machines: list[Any]) -> None:
         place = {idx: row for row, idx in enumerate(machines)}
@@ -39,12 +44,16 @@ class References:
 
     def shift(self, by: Floats) -> None:
         """Sets each machine's reference to its steady-state value plus `by`, in pu."""
-        for values, at_rest, rows in self.parts:
-            values[:] = at_rest + by[rows]
+        for values, initial, rows in self.parts:
+            values[:] = initial + by[rows]
 
 
 class DynamicPlant:
-    """The time-domain simulation of a case, with one copy for each of `points`. It starts in steady state (at rest)."""
+    """The time-domain simulation of a case, with one copy for each of `points`. It starts in steady state.
+
+    `speed`, `delta`, `p` and `q` are each machine's positions in `solver.values`. `machine_bus`, `load_bus` and
+    `infinite_bus` are bus rows, and `ends` has the two bus rows of each branch, as (2, branches).
+    """
 
     def __init__(
         self, case: DynamicCase, points: Sequence[LoadingPoint], solver_step_s: float, events: bool = False
@@ -53,7 +62,7 @@ class DynamicPlant:
         self.solver, self._solver_step_s = Trapezoid(system), solver_step_s
         self.copies, self.base_mva = len(points), float(system.config.mva)
         self.machines = list(system.SynGen.uid)
-        """ANDES's names for them."""
+        """The ANDES `idx` of each machine."""
         self.sn_mva, self.f_hz = self.of_machines("Sn"), float(self.of_machines("fn")[0])
         self.machine_bus = self.bus_rows(system.SynGen.get("bus", self.machines))
         self.exciters = References(system.Exciter, "vref0", self.machines)
@@ -66,11 +75,11 @@ class DynamicPlant:
         self.others = [
             idx for idx in system.StaticGen.uid if idx not in taken and system.StaticGen.get("u", idx, "vin")
         ]
-        """The static generators that no machine stands for."""
+        """The `idx` of the static generators without a synchronous machine: converters and infinite buses."""
         self.infinite_bus = self.bus_rows([system.Slack.get("bus", k) for k in self.others if k in system.Slack.uid])
         self.jumpers = np.array([self.bus_rows(system.Jumper.bus1.v), self.bus_rows(system.Jumper.bus2.v)])
-        self._at_rest = self._unfaulted = self.solver.values
-        self.loads_at_rest = system.PQ.Ppf.v.copy(), system.PQ.Qpf.v.copy()
+        self._initial = self._pre_fault = self.solver.values
+        self.initial_loads = system.PQ.Ppf.v.copy(), system.PQ.Qpf.v.copy()
         self.own_status = {"branch": system.Line.u.v > 0, "gen": self.of_machines("u") > 0}
         self._wanted = dict(self.own_status)
         # ANDES brackets each of a case's events with two more times, at which nothing happens.
@@ -82,6 +91,7 @@ class DynamicPlant:
         return np.array(self.system.SynGen.get(name, self.machines, attribute), float)
 
     def bus_rows(self, names: Sequence[Any]) -> Ints:
+        """The row in ANDES's table `Bus` of each bus `idx` in `names`."""
         return np.array([self.system.Bus.uid[name] for name in names], int)
 
     def reset(self) -> None:
@@ -94,7 +104,7 @@ class DynamicPlant:
         """The buses of the copies that fell out of step or have no solution, and are no longer integrated."""
         self.out_of_step, self.dead = self.ended.copy(), self.ended.copy()
         self.solver.shunt[:] = 0.0
-        self.solver.put(self._at_rest)
+        self.solver.put(self._initial)
         self._find_islands()
         self._discontinuity = False
 
@@ -107,9 +117,9 @@ class DynamicPlant:
         """Sets what each load draws beyond its steady-state power, at its steady-state voltage."""
         pq = self.system.PQ
         sides = (("Ppf", "Ipeq", "Req"), added_mw), (("Qpf", "Iqeq", "Xeq"), added_mvar)
-        for (names, added), at_rest in zip(sides, self.loads_at_rest, strict=True):
+        for (names, added), initial in zip(sides, self.initial_loads, strict=True):
             for exponent, name in enumerate(names if pq.n else ()):
-                getattr(pq, name).v[:] = (at_rest + added / self.base_mva) / pq.v0.v**exponent
+                getattr(pq, name).v[:] = (initial + added / self.base_mva) / pq.v0.v**exponent
 
     def switch(self, branches: Bools, machines: Bools) -> None:
         """Sets which branches and machines are in service.
@@ -151,7 +161,11 @@ class DynamicPlant:
         return (faulted_s / dt_s).round(9)
 
     def measure(self) -> dict[str, Floats]:
-        """The signals of buses and machines; NaN where there is none. Angles are from the island's mean rotor angle."""
+        """The signals of buses and machines. Angles are relative to the island's mean rotor angle.
+
+        A machine's power is positive when it generates. NaN marks a bus without supply, the speed and the angle of a
+        machine that is not running, and a copy that is no longer integrated.
+        """
         values, running = self.solver.values, np.where(self.running, 1.0, np.nan)
         alive = np.where(self.ended, np.nan, 1.0)
         vm, here = np.where(self.dead, np.nan, values[self.solver.magnitude]) * alive, alive[self.machine_bus]
@@ -204,16 +218,16 @@ class DynamicPlant:
             np.isin(solver.part, solver.part[solver.angle[buses]])
             for buses in (solver.shunt != 0, (solver.shunt != 0) & (shunt == 0))
         )
-        self._unfaulted = np.where(faulted, self._unfaulted, values)
+        self._pre_fault = np.where(faulted, self._pre_fault, values)
         if (cleared := cleared & ~solver.frozen).any():
-            guess, (islands, turned) = self._unfaulted.copy(), self._rotors(values - self._unfaulted)
+            guess, (islands, turned) = self._pre_fault.copy(), self._rotors(values - self._pre_fault)
             guess[solver.angle] += self._by_island(islands, turned)
             cleared[: self.system.dae.n] = False
             solver.put(np.where(cleared, guess, values))
         solver.shunt, self._discontinuity = shunt, True
 
     def _by_island(self, islands: Ints, values: Floats) -> Floats:
-        """For each bus, the mean of its island's."""
+        """For each bus, the mean of the `values` in its island. `islands` has the island of each value."""
         size = len(self._island)
         return (np.bincount(islands, values, size) / np.bincount(islands, minlength=size).clip(min=1))[self._island]
 
@@ -225,7 +239,7 @@ class DynamicPlant:
             self._topology_changed = self._discontinuity = True
 
     def _find_islands(self) -> None:
-        """An island with no machine running and no infinite bus is dead."""
+        """Finds the islands. One with no running machine and no infinite bus is de-energised (`dead`)."""
         system, solver, count = self.system, self.solver, self.system.Bus.n
         self.running = self.of_machines("ue") > 0
         ends = np.hstack([self.ends[:, system.Line.ue.v > 0], self.jumpers[:, np.array(system.Jumper.u.v) > 0]])
@@ -267,7 +281,7 @@ class DynamicPlant:
         return self.system.b_update(self.system.exist.pflow_tds)
 
     def _end(self, variables: Ints) -> Bools:
-        """Stop the copies that these belong to. Returns the buses that were not stopped already."""
+        """Stops integrating the copies that contain these variables. Returns a mask of the newly stopped buses."""
         solver = self.solver
         hit = np.isin(solver.part, solver.part[variables])
         copies = hit[solver.angle].reshape(self.copies, -1)

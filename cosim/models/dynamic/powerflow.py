@@ -7,18 +7,18 @@ import numpy as np
 from cosim.grids.errors import GridFileError
 
 TOLERANCE_PU = 1e-5
-MOST_ROUNDS = 30
+MAX_ROUNDS = 30
 
 
 def solve(system: Any, hold_q_limits: bool) -> None:
-    """Raises GridFileError if there is no solution.
+    """Solves the system's power flow in place. Raises GridFileError if there is no solution.
 
-    With `hold_q_limits`, a generator at a limit gives up its voltage set-point, and takes it up again if its voltage
-    passes the set-point. ANDES's own option for this never takes it up again. The slack has no limit.
+    With `hold_q_limits`, a generator at a reactive power limit changes from PV to PQ, and back to PV if its voltage
+    passes the set-point. ANDES's own option for this never changes back. The slack has no limit.
     """
     system.PFlow.config.report = 0
     pv = system.PV
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         if not system.PFlow.run():
             break
         if not hold_q_limits or not pv.n:

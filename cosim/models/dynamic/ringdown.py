@@ -9,7 +9,7 @@ from agents.grid.arrays import Floats
 
 BAND_HZ = (0.1, 3.0)
 SAMPLE_S, SHORTEST_S = 0.06, 2.0
-MOST_MODES, MOST_SIGNALS, MIN_SINGULAR_RATIO = 14, 8, 2e-3
+MAX_MODES, MAX_SIGNALS, MIN_SINGULAR_RATIO = 14, 8, 2e-3
 MAX_RELATIVE_ERROR = 0.2
 
 
@@ -27,10 +27,10 @@ def dominant_mode(response: Floats, step_s: float) -> Mode | None:
     if len(samples) * sample_s < SHORTEST_S or len(samples) < 12 or not samples.any():
         return None
     left, sizes, _ = np.linalg.svd(samples, full_matrices=False)
-    samples = (left * sizes)[:, :MOST_SIGNALS]
+    samples = (left * sizes)[:, :MAX_SIGNALS]
     width = len(samples) // 3
     _, sizes, right = np.linalg.svd(sliding_window_view(samples, width + 1, axis=0).reshape(-1, width + 1), False)
-    basis = right[: min((sizes > MIN_SINGULAR_RATIO * sizes[0]).sum(), MOST_MODES, width)].T
+    basis = right[: min((sizes > MIN_SINGULAR_RATIO * sizes[0]).sum(), MAX_MODES, width)].T
     poles = np.linalg.eigvals(np.linalg.lstsq(basis[:-1], basis[1:])[0]).astype(complex)
     shapes = poles ** np.arange(len(samples))[:, None]
     shapes /= np.linalg.norm(shapes, axis=0)

@@ -26,7 +26,11 @@ class InputApplier:
         self._no_faults = dict.fromkeys(FAULT, np.zeros(len(plant.ended)))
 
     def step(self, given: Signals, exciter_pu: Floats, governor_pu: Floats, dt_s: float) -> dict[str, Floats]:
-        """Advances by `dt_s`, and returns the measurements and the signals as applied, within their limits."""
+        """Advances by `dt_s`, and returns the measurements and the control signals as applied, within their limits.
+
+        `given` has the step's conditions. `exciter_pu` is added to each machine's voltage reference, and `governor_pu`,
+        in pu of the machine's rating, to its power reference.
+        """
         plant, more = self._plant, {key: given[key] - own for key, own in self._scheduled.items()}
         branches = np.empty(len(self.transformer), bool)
         branches[~self.transformer], branches[self.transformer] = given["line.in_service"], given["trafo.in_service"]
@@ -72,6 +76,7 @@ class DynamicStepper:
         ]
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
+        """Simulates one step, and returns the values at its end with its events."""
         plant, clock, step = self._plant, self._clock, conditions.step
         self._hold.release(commands.released)
         held = self._hold.update(step, commands.setpoints)
@@ -95,7 +100,7 @@ class DynamicStepper:
             flows[f"{table}.in_service"] = plant.system.Line.ue.v[rows]
         flows["trafo.tap_pos"] = np.zeros(transformer.sum())
         if plant.others:
-            # All that is neither a machine, a load nor a shunt is put down to the other sources of its bus.
+            # The rest of a bus's power balance is divided equally among its static generators and external grids.
             rest_mva = plant.other_injection_mva() * solved / self._others_at
             for table, buses in self._others.items():
                 flows[f"{table}.p_mw"], flows[f"{table}.q_mvar"] = rest_mva[buses].real, rest_mva[buses].imag
@@ -105,7 +110,7 @@ class DynamicStepper:
     def _events(self, time_ms: int) -> list[RunEvent]:
         plant = self._plant
         if plant.out_of_step.any():
-            detail = f"two rotors are over {OUT_OF_STEP_DEGREE:g}° apart; the grid is not followed further"
+            detail = f"two rotors are over {OUT_OF_STEP_DEGREE:g}° apart; the grid is not simulated further"
             return [RunEvent(time_ms, "grid", "synchronism_lost", detail=detail)]
         if plant.ended.any():
             return [RunEvent(time_ms, "grid", "diverged", detail="the equations have no solution from here on")]

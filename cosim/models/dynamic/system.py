@@ -28,7 +28,7 @@ class LoadingPoint(NamedTuple):
 
 
 def assemble(case: DynamicCase, points: Sequence[LoadingPoint], events: bool = False) -> Any:
-    """One unconnected copy of the case for each point, at rest. Raises GridFileError with the cause and the remedy.
+    """An ANDES system in steady state, with one unconnected copy of the case for each point. Raises GridFileError.
 
     ANDES evaluates all devices of a kind at once, so many copies cost little more than one.
     """
@@ -74,7 +74,7 @@ def _tables(system: Any, case: DynamicCase, events: bool) -> dict[Any, Rows]:
 
 
 def _set_defaults(system: Any, case: DynamicCase, machines: Rows) -> None:
-    """By itself, ANDES gives each device 60 Hz, and raises an upper limit that the state at rest is beyond."""
+    """Overrides two defaults of ANDES: 60 Hz for each device, and raising an upper limit to fit the initial state."""
     f_hz = audit.base_frequency_hz(case, machines)
     for name, model in system.models.items():
         if "fn" in model.num_params:

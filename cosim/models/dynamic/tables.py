@@ -1,4 +1,4 @@
-"""A case under pandapower's names: its elements as tables, and its power flow at rest as a network."""
+"""A dynamic case as pandapower tables: its elements, and its steady state as a network."""
 
 import re
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ def ratings_mva(plant: DynamicPlant) -> Floats:
 
 def machines_of(plant: DynamicPlant, bus_index: Ints) -> Machines:
     """The table of the plant's machines, with their steady-state values."""
-    at_rest = plant.measure()
+    initial = plant.measure()
     return Machines(
         index=numbered(plant.machines),
         bus=bus_index[plant.machine_bus],
@@ -42,7 +42,7 @@ def machines_of(plant: DynamicPlant, bus_index: Ints) -> Machines:
         f_hz=plant.of_machines("fn"),
         has_exciter=plant.exciters.present,
         has_governor=plant.governors.present,
-        **{name: np.nan_to_num(at_rest[f"gen.{name}"]) for name in ("p_mw", "q_mvar", "vm_pu", "delta_degree")},
+        **{name: np.nan_to_num(initial[f"gen.{name}"]) for name in ("p_mw", "q_mvar", "vm_pu", "delta_degree")},
     )
 
 
@@ -59,7 +59,7 @@ def net_of(plant: DynamicPlant) -> pp.pandapowerNet:
     for (start, end), closed in zip(bus[plant.jumpers].T, system.Jumper.u.v, strict=True):
         pp.create_switch(net, start, end, "b", closed=bool(closed))
     if system.PQ.n:
-        p_mw, q_mvar = (mva * power * (np.array(system.PQ.u.vin) > 0) for power in plant.loads_at_rest)
+        p_mw, q_mvar = (mva * power * (np.array(system.PQ.u.vin) > 0) for power in plant.initial_loads)
         pp.create_loads(net, bus[plant.load_bus], p_mw, q_mvar, index=numbered(system.PQ.idx.v))
     if (shunt := system.Shunt).n:
         at, on = bus[plant.bus_rows(shunt.bus.v)], shunt.u.v > 0

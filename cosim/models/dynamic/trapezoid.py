@@ -35,7 +35,7 @@ class Trapezoid:
         self.frozen = np.zeros(self.size, bool)
         """The variables that keep their values."""
         self.unconverged = np.zeros(self.size, bool)
-        """Those that had not converged when a step failed."""
+        """The variables that had not converged when a step failed."""
         self._slope = np.zeros(self.size)
         self._factors: Any = None
         self._factored_for: tuple[float, bytes] = (0.0, b"")
@@ -58,7 +58,7 @@ class Trapezoid:
         return np.concatenate([self._system.dae.x, self._system.dae.y])
 
     def put(self, values: Floats, iteration: int = 0) -> None:
-        """Take these values, and evaluate the equations there."""
+        """Sets the states and the algebraic variables to `values`, and evaluates the equations there."""
         system = self._system
         system.dae.x[:], system.dae.y[:] = values[: self._n], values[self._n :]
         system.vars_to_models()

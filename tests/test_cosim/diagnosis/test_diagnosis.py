@@ -146,7 +146,7 @@ def test_only_an_alarm_with_the_right_cause_detects_a_fault(simulate, fault, det
         2: [RunEvent(0, "diagnosis", "alarm", "line", 4, json.dumps(detail))],
     }
     for step in recorded_steps(simulate(made.scenario), made):
-        score.book(step.conditions, step.previous, step.seen, findings.get(step.conditions.step, []))
+        score.add_step(step.conditions, step.previous, step.seen, findings.get(step.conditions.step, []))
     figures = score.summary()
     assert (figures["faults"], figures["detection_rate"], figures["false_alarms"]) == (1, rate, 1 - rate)
 

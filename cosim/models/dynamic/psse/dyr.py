@@ -15,7 +15,10 @@ Row = dict[str, Any]
 
 
 def dynamic_tables(path: Path, network: RawNetwork) -> dict[str, list[Row]]:
-    """By the name of ANDES's model. Machines are numbered from 1: those of GENCLS in file order, then the others."""
+    """The rows of a .dyr file, by the name of ANDES's model. Raises GridFileError.
+
+    Machines are numbered from 1: those of GENCLS in file order, then the others.
+    """
     records: dict[str, list[tuple[str, list[str]]]] = defaultdict(list)
     for place, values in _records(path):
         records[_model_of(place, values)].append((place, values))
@@ -48,7 +51,7 @@ def _records(path: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def _model_of(place: str, values: list[str]) -> str:
-    """A user-written model, such as USRMDL, has its own name in the fourth value."""
+    """The name of a record's model. A user-written model, such as USRMDL, has it in the fourth value."""
     if len(values) < 4 or not values[1][0].isalpha():
         raise GridFileError(f"{place}: this is not a record like `1 'GENCLS' 1 4.0 0.0 /`; begin a comment with `/`")
     return values[3 if values[1].upper().startswith("USR") else 1].upper()[:20]
@@ -70,7 +73,7 @@ def _event(record: PsseRecord, layout: str) -> Row:
 
 
 class _DeviceRowBuilder:
-    """Makes the rows, and attaches each to its generator's other devices."""
+    """Converts .dyr records to ANDES rows, and links each device to the others of its generator."""
 
     def __init__(self, network: RawNetwork) -> None:
         self._network, self._machines = network, 0

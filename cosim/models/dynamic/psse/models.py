@@ -70,7 +70,7 @@ MODELS: dict[str, tuple[Kind, str]] = {
         "Tflag Kpp Kip Tp Twref Temax Temin p1 sp1 p2 sp2 p3 sp3 p4 sp4 Tn",
     ),
 }
-"""Each after the kind that it is attached to. A field `-` is of no effect in PSS/E's equations."""
+"""Each model's kind and fields, listed after the kind that it is attached to. A field `-` has no effect in PSS/E."""
 
 NEAREST = {
     "GENSAL": "GENROU",

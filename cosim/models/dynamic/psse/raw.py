@@ -1,4 +1,4 @@
-"""The network of a PSS/E .raw file as ANDES tables. What bears on the result and is not modelled is refused by name."""
+"""The network of a PSS/E .raw file as ANDES tables. Data that affect the result but are not modelled are refused."""
 
 import math
 from collections import defaultdict
@@ -28,6 +28,8 @@ _NOT_MODELLED = {
 
 
 class Generator(NamedTuple):
+    """A generator of a .raw file. `is_swing` says whether it is at a swing (slack) bus."""
+
     record: PsseRecord
     row: dict[str, Any]
     """Its row of the table `PV` or `Slack`."""
@@ -35,7 +37,10 @@ class Generator(NamedTuple):
 
 
 class RawNetwork:
-    """`tables` is by the name of ANDES's model. Loads, generators and branches are numbered from 1 in file order."""
+    """The network of a .raw file, with its rows in `tables` by the name of ANDES's model.
+
+    Loads, generators and branches are numbered from 1 in file order.
+    """
 
     def __init__(self, path: Path) -> None:
         sections = Sections(path)
@@ -91,7 +96,7 @@ class RawNetwork:
         )
 
     def _at_bus(self, record: PsseRecord, status: str) -> dict[str, Any]:
-        """What the rows of all devices at one bus have. Those at an isolated bus are out of service."""
+        """The columns `bus`, `Vn` and `u` (in service) of a device. One at an isolated bus is out of service."""
         bus = self.bus(record, "I")
         in_service = record.code(status, 0, 1) and self._buses[bus]["IDE"] != _ISOLATED_BUS
         return {"bus": bus, "Vn": self.rated_kv(bus), "u": int(in_service)}
@@ -171,7 +176,7 @@ class RawNetwork:
         self.lines[start, end, record.text("CKT").upper()] = self._add_branch(start, end, values)
 
     def _add_branch(self, start: int, end: int, values: Branch) -> str:
-        """Returns ANDES's name for it."""
+        """Adds a row to the table `Line`, and returns its `idx`."""
         isolated = _ISOLATED_BUS in (self._buses[start]["IDE"], self._buses[end]["IDE"])
         row = {"idx": f"Line_{len(self.tables['Line']) + 1}", "bus1": start, "bus2": end} | values
         row |= {"Sn": self.base_mva, "Vn1": self.rated_kv(start), "Vn2": self.rated_kv(end)}

@@ -32,7 +32,7 @@ class Line:
 
 
 def lines_of(path: Path) -> Iterator[Line]:
-    """All lines but the column headings, which begin with `@!`."""
+    """The lines of a PSS/E file, without the column headings, which begin with `@!`."""
     for number, text in enumerate(path.read_text("utf-8-sig", errors="replace").split("\n"), 1):
         if not text.lstrip().startswith("@!"):
             yield Line(f"{path.name}:{number}", text)
@@ -63,12 +63,13 @@ class PsseRecord:
         return self._values[field]
 
     def code(self, field: str, *allowed: int) -> int:
-        """The number of a field that chooses among the `allowed` ones."""
+        """The value of a field that holds an integer code. Raises GridFileError if it is not one of `allowed`."""
         if self[field] not in allowed:
             raise self.error(f"{field} is {self[field]:g}", f"give one of {', '.join(map(str, allowed))}")
         return int(self[field])
 
     def error(self, cause: str, remedy: str) -> GridFileError:
+        """An error that names this record's file and line, for the caller to raise."""
         return GridFileError(f"{self.place}: {cause}; {remedy}")
 
 

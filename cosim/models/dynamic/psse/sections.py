@@ -42,7 +42,10 @@ _LAYOUTS_34 = _LAYOUTS | {
 
 
 class Sections:
-    """`sections["bus"]` has the first line of each record. `transformers` has all lines of each transformer."""
+    """The records of a .raw file by section, such as `sections["bus"]`.
+
+    Of a record with several lines, that gives only the first. `transformers` has all lines of each transformer.
+    """
 
     def __init__(self, path: Path) -> None:
         lines = lines_of(path)

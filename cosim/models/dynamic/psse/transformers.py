@@ -16,7 +16,7 @@ _WINDINGS_IN_SERVICE = {0: (0, 0, 0), 1: (1, 1, 1), 2: (1, 0, 1), 3: (1, 1, 0), 
 
 
 def two_winding(records: Sequence[PsseRecord], base_kv: Sequence[float], base_mva: float) -> Branch:
-    """The branch's values but for its buses. `base_kv` has those of the two buses."""
+    """A two-winding transformer as an ANDES branch, without its buses. `base_kv` has their base voltages."""
     first, impedances, one, two = records
     second_ratio = _ratio(first, two, base_kv[1])
     z_pu = _impedance(first, impedances, "1-2", base_mva) * second_ratio**2
@@ -36,7 +36,7 @@ def three_winding(records: Sequence[PsseRecord], base_kv: Sequence[float], base_
 
 
 def ratings(record: PsseRecord) -> Branch:
-    """In MVA, of a winding or a line."""
+    """The three ratings of a winding or a line, in MVA."""
     return {"rate_a": record["RATE1"], "rate_b": record["RATE2"], "rate_c": record["RATE3"]}
 
 
@@ -52,7 +52,10 @@ def _branch(winding: PsseRecord, z_pu: complex, y_pu: complex, ratio: float, in_
 
 
 def _ratio(first: PsseRecord, winding: PsseRecord, base_kv: float) -> float:
-    """The winding's voltage, in pu of its bus's. By CW, WINDV is that, or is in kV, or in pu of NOMV."""
+    """The winding's ratio, in pu of its bus's base voltage.
+
+    WINDV is in that unit if CW is 1, in kV if CW is 2, and in pu of NOMV if CW is 3.
+    """
     code = first.code("CW", 1, 2, 3)
     if code == 2:
         return _per_unit(winding, "WINDV", base_kv)
@@ -60,14 +63,18 @@ def _ratio(first: PsseRecord, winding: PsseRecord, base_kv: float) -> float:
 
 
 def _per_unit(winding: PsseRecord, field: str, base_kv: float) -> float:
-    """A voltage in kV, of which 0 stands for the bus's base voltage."""
+    """A field in kV, converted to pu of the bus's base voltage. A field of 0 means 1 pu."""
     if winding[field] and not base_kv:
         raise winding.error(f"{field} is in kV, and the winding's bus has no base voltage", "give the bus's BASKV")
     return winding[field] / base_kv if winding[field] else 1.0
 
 
 def _impedance(first: PsseRecord, impedances: PsseRecord, pair: str, base_mva: float) -> complex:
-    """By CZ, R and X are on the system's base, or on the pair's own, or are the load loss in W and |Z| on its own."""
+    """The impedance between a pair of windings, in pu of the system's base.
+
+    R and X are on the system's base if CZ is 1, and on the pair's own if CZ is 2. If CZ is 3, they are the load loss in
+    W and |Z| on the pair's own base.
+    """
     code, r, x = first.code("CZ", 1, 2, 3), impedances[f"R{pair}"], impedances[f"X{pair}"]
     own_mva = impedances[f"SBASE{pair}"] or base_mva
     z_pu = _from_loss(impedances, r / 1e6 / own_mva, x) if code == 3 else complex(r, x)
@@ -77,7 +84,11 @@ def _impedance(first: PsseRecord, impedances: PsseRecord, pair: str, base_mva: f
 def _magnetising(
     first: PsseRecord, impedances: PsseRecord, winding: PsseRecord, base_kv: float, base_mva: float
 ) -> complex:
-    """By CM, MAG1 and MAG2 are G and B, or the no-load loss in W and the exciting current on the winding's own base."""
+    """The magnetising admittance, in pu of the system's base.
+
+    MAG1 and MAG2 are G and B if CM is 1. If CM is 2, they are the no-load loss in W and the exciting current in pu of
+    the winding's own base.
+    """
     if first.code("CM", 1, 2) == 1:
         return complex(first["MAG1"], first["MAG2"])
     own_mva = impedances["SBASE1-2"] or base_mva
