@@ -1,4 +1,4 @@
-"""What touches real devices: points, the interlock, protocol drivers and the pacer.
+"""Hardware in the loop: points, the interlock, protocol drivers and the pacer.
 
 A driver of your own derives from `hil.driver.Driver`.
 """

@@ -9,7 +9,7 @@ from hil.points import DeviceSettings, Point
 
 S = TypeVar("S", bound=DeviceSettings)
 Readings: TypeAlias = Mapping[Point, float | None]
-"""Raw numbers. NaN is a value that the device sent and that is no good. None withdraws a command."""
+"""Raw numbers by point, as on the wire. NaN is an invalid value that the device sent. None withdraws a command."""
 
 
 class DeviceError(Exception):
@@ -39,7 +39,7 @@ class Nameplate:
     max_va: float = math.nan
     max_wh: float = math.nan
     voltage_v: float = math.nan
-    """Between phases."""
+    """Line to line."""
 
 
 class Driver(Generic[S]):
@@ -47,12 +47,12 @@ class Driver(Generic[S]):
 
     All methods are called from one thread, which is the device's own, so they may block, but not for ever.
 
-    After any exception, `close` is called, and a little later `open` again. Numbers are raw: scaling, limits, ages
-    and arming are not the driver's business. A driver never connects again by itself: it raises LinkLost.
+    After any exception, `close` is called, and a little later `open` again. Numbers are raw, as on the wire:
+    gridloop does the scaling, limits, timeouts and arming. A driver never connects again by itself: it raises LinkLost.
     """
 
     nameplate: Nameplate | None = None
-    """The real device's, if `open` can read one."""
+    """The real device's ratings, if `open` can read them."""
     confirms: bool = True
     """False where the protocol cannot show that a value has arrived, as with plain UDP."""
     fetched: Mapping[Point, float] = {}
@@ -72,9 +72,10 @@ class Driver(Generic[S]):
         warn: Callable[[str], None],
         simulated: Nameplate | None = None,
     ) -> None:
-        """From any thread, `heard` takes what arrives unasked, and `warn` a sentence on what was dropped.
+        """Call `heard` with readings that the device sends by itself, and `warn` with why a message was dropped.
 
-        `simulated` is the rating of the element that the device stands for, divided by `power_scale`.
+        Any thread may call both. `simulated` has the ratings of the element that the device stands for, with powers
+        divided by `power_scale`.
         """
         self.settings, self.heard, self.warn, self.simulated = settings, heard, warn, simulated
         self.incoming = [point for point in settings.wired if point.role != "send"]
@@ -84,7 +85,7 @@ class Driver(Generic[S]):
         """Connect, or begin to listen. It must write nothing."""
 
     def read(self) -> Readings:
-        """Ask the device. An outgoing point in the result is its read-back. It must write nothing."""
+        """Poll the device. An outgoing point in the result is its read-back. It must write nothing."""
         return {}
 
     def write(self, values: Mapping[Point, float]) -> None:
@@ -110,7 +111,7 @@ class Driver(Generic[S]):
         """
 
     def rest(self, safe: Mapping[Point, float]) -> None:
-        """Leave the device on these values. It is called each period during a trip, and at the end.
+        """Put the device on these safe values. It is called each period during a trip, and at the end.
 
         It returns only when they are confirmed, as far as the protocol allows, and else raises DeviceError.
         """

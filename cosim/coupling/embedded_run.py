@@ -74,18 +74,19 @@ class EmbeddedRun:
         return elements
 
     def open(self) -> None:
+        """Creates the run's folder and opens the simulation. Call it once, before the first step."""
         folder = claim_folder(self._out, self._resolved.scenario.name)
         self._simulation = Simulation(self._resolved, folder, standard_hooks(self._resolved))
         self._simulation.notes += without_hardware(self._resolved.scenario)
         self._overrides = SimulatorOverrides(self._simulation)
-        self._guarded(self._simulation.open)
+        self._run_or_fail(self._simulation.open)
 
     def step(self, inputs: Inputs) -> None:
         """Simulates one step with these inputs, and finishes the run's folder after the last step."""
         if self._simulation is None:
             raise InputError(f"the scenario ends at the world's time {self.until}; run until then, or lengthen it")
-        self._guarded(self._overrides.begin)
-        self._guarded(lambda: self._overrides.complete(self._take(inputs)))
+        self._run_or_fail(self._overrides.begin)
+        self._run_or_fail(lambda: self._overrides.complete(self._sum_inputs(inputs)))
         # mosaik ends a process soon after its last step, so the folder cannot wait for `finalize`.
         if self._overrides.steps == self._resolved.clock.steps:
             self._finish(None)
@@ -95,10 +96,11 @@ class EmbeddedRun:
         return self._overrides.read(self._quantity(entity, column))
 
     def stop(self) -> None:
+        """Finishes the run's folder as stopped, if the script ends before the scenario does."""
         if self._simulation is not None:
             self._finish(Stopped())
 
-    def _take(self, inputs: Inputs) -> dict[Quantity, float]:
+    def _sum_inputs(self, inputs: Inputs) -> dict[Quantity, float]:
         for entity, attributes in inputs.items():
             for column, sources in attributes.items():
                 for source, value in sources.items():
@@ -120,7 +122,7 @@ class EmbeddedRun:
             raise SimulatorFailed(f"{source} gave {value!s:.60} for {quantity}, which is not a finite number")
         self._held.setdefault(quantity, {})[source] = value
 
-    def _guarded(self, work: Callable[[], None]) -> None:
+    def _run_or_fail(self, work: Callable[[], None]) -> None:
         try:
             # Reproducible results need single-threaded BLAS. Between steps, the script's own setting applies.
             with self._threads.limit(limits=1):

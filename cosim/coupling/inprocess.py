@@ -27,7 +27,7 @@ class InProcessSimulator:
 
     def open(self, mosaik: MosaikProxy) -> None:
         threading.Thread(target=self._work, name=f"simulator {self._settings.name}", daemon=True).start()
-        self._simulator = self._do(self._settings.simulator_class())
+        self._simulator = self._in_thread(self._settings.simulator_class())
         self._simulator.mosaik = mosaik
 
     async def call(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -38,7 +38,7 @@ class InProcessSimulator:
                 kwargs = {key: value for key, value in kwargs.items() if key != "time_resolution"}
         if method == "step" and len(inspect.signature(function).parameters) == 2:
             args = args[:2]
-        answer = await self._drive(self._do(partial(function, *args, **kwargs)))
+        answer = await self._serve_requests(self._in_thread(partial(function, *args, **kwargs)))
         self._initialised = True
         return answer
 
@@ -46,17 +46,17 @@ class InProcessSimulator:
         self._timeout = self._timeout.for_stopping()
         try:
             if self._initialised and not self._busy:
-                self._do(self._simulator.finalize)
+                self._in_thread(self._simulator.finalize)
         finally:
             self._jobs.put(None)
 
-    async def _drive(self, answer: Any) -> Any:
+    async def _serve_requests(self, answer: Any) -> Any:
         """A method with requests of its own to mosaik is a generator that yields them."""
         if not inspect.isgenerator(answer):
             return answer
         reply = None
         while True:
-            done, value = self._do(partial(_resume, answer, reply))
+            done, value = self._in_thread(partial(_resume, answer, reply))
             if done:
                 return value
             try:
@@ -64,7 +64,7 @@ class InProcessSimulator:
             except Exception as error:
                 raise PeerError(f"made a request that mosaik refused ({error})") from error
 
-    def _do(self, job: Callable[[], Any]) -> Any:
+    def _in_thread(self, job: Callable[[], Any]) -> Any:
         # This changes the working folder of the whole process, but the run does nothing else meanwhile.
         with contextlib.chdir(self._settings.folder):
             self._busy = True

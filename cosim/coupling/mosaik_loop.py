@@ -1,4 +1,4 @@
-"""The step on mosaik. Three thin simulators wrap the stages, and pass whole arrays around a ring:
+"""Runs the steps on mosaik. Three small simulators wrap the stages, and pass whole arrays around a ring:
 
     environment ──▶ control ──▶ grid ──▶ the next step's environment
 

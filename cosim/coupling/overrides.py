@@ -21,7 +21,7 @@ class SimulatorOverrides:
         )
         self._outcome = simulation.resolved.initial_outcome()
         self.steps = 0
-        """How many are finished."""
+        """The number of finished steps."""
 
     def read(self, quantity: Quantity) -> float:
         """The quantity's value in the last finished step; NaN if there is none."""

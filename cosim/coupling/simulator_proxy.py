@@ -22,7 +22,7 @@ class OutputRequirement:
     persistent: bool
     numeric: bool = False
     may_be_absent: bool = True
-    """Until its first value, if every wire has a default."""
+    """Whether the attribute may have no value: only before its first one, and if every wire has a default."""
 
 
 class SimulatorProxy(BaseProxy):
@@ -44,7 +44,7 @@ class SimulatorProxy(BaseProxy):
         return SimulatorFailed(f"simulator {self.settings.name} {what}")
 
     def open(self, mosaik: Any) -> None:
-        with self._naming("on starting"):
+        with self._named_errors("on starting"):
             self._peer.open(mosaik)
 
     async def init(self, sid: str, *, time_resolution: float, **params: Any) -> list[int]:
@@ -60,14 +60,14 @@ class SimulatorProxy(BaseProxy):
             return await self._step(*args)
         if method == "get_data":
             return await self._get_data(*args)
-        with self._naming(f"in `{method}`"):
+        with self._named_errors(f"in `{method}`"):
             return await self._peer.call(method, args, kwargs)
 
     async def stop(self) -> None:
         """Does nothing. mosaik would not stop a simulator whose start failed, so the proxy's owner calls `close`."""
 
     def close(self) -> None:
-        with self._naming("on stopping"):
+        with self._named_errors("on stopping"):
             self._peer.close()
 
     async def _step(self, time: int, inputs: dict[str, Any], *max_advance: int) -> int | None:
@@ -81,7 +81,7 @@ class SimulatorProxy(BaseProxy):
                 if values := {source: value for source, value in sources.items() if value is not None}:
                     given.setdefault(entity, {})[attribute] = values
         limit = [ticks // self._ticks for ticks in max_advance]
-        with self._naming(f"in `step` at its time {self._time}"):
+        with self._named_errors(f"in `step` at its time {self._time}"):
             following = await self._peer.call("step", (self._time, given, *limit), {})
             if following is None and self.meta.get("type", "time-based") != "time-based":
                 return None
@@ -89,7 +89,7 @@ class SimulatorProxy(BaseProxy):
 
     async def _get_data(self, wanted: dict[str, list[str]]) -> dict[str, Any]:
         wanted = {entity: list(dict.fromkeys(attributes)) for entity, attributes in wanted.items()}
-        with self._naming(f"in `get_data` at its time {self._time}"):
+        with self._named_errors(f"in `get_data` at its time {self._time}"):
             answer = await self._peer.call("get_data", (wanted,), {}) or {}
             if not isinstance(answer, dict) or not all(isinstance(answer.get(entity, {}), dict) for entity in wanted):
                 raise PeerError(f"gave {answer!r:.60}, but must give attributes by entity")
@@ -99,7 +99,9 @@ class SimulatorProxy(BaseProxy):
                 if value is None:
                     if requirement.persistent and not requirement.may_be_absent:
                         raise PeerError(f"gave no value for {port}")
-                elif (requirement.numeric or isinstance(value, Real)) and not _passes(value, requirement.numeric):
+                elif (requirement.numeric or isinstance(value, Real)) and not _is_valid_number(
+                    value, requirement.numeric
+                ):
                     raise PeerError(f"gave {value!s:.60} for {port}, which is not a finite number")
                 else:
                     data.setdefault(entity, {})[attribute], requirement.may_be_absent = value, False
@@ -113,14 +115,14 @@ class SimulatorProxy(BaseProxy):
         return int(time) * self._ticks
 
     @contextlib.contextmanager
-    def _naming(self, when: str) -> Iterator[None]:
+    def _named_errors(self, when: str) -> Iterator[None]:
         try:
             yield
         except PeerError as error:
             raise SimulatorFailed(f"simulator {self.settings.name}, {when}, {error}") from error
 
 
-def _passes(value: Any, numeric: bool) -> bool:
+def _is_valid_number(value: Any, numeric: bool) -> bool:
     return is_number(value) or (isinstance(value, bool) and not numeric)
 
 

@@ -2,8 +2,9 @@
 
     meters ──▶ other simulators ──▶ grid ──▶ the next step's meters
 
-The meters begin a step, and the grid completes it. No simulator runs ahead of the meters or behind the grid, so one
-that fails does so in the step that the run's error names, with every earlier step recorded.
+`meters` and `grid` are gridloop's own two mosaik simulators. The meters begin a step and output the last step's
+results. The grid takes the other simulators' outputs and completes the step. No simulator runs ahead of the meters or
+behind the grid, so one that fails does so in the step that the run's error names, with every earlier step recorded.
 """
 
 import math
@@ -82,7 +83,7 @@ class CoupledWorld:
                     for settings in self._settings:
                         proxy = SimulatorProxy(settings, self._peer(settings), self._tick_ms)
                         proxies.push(partial(_close, proxy))
-                        self._entities[settings.name] = await self._join(proxy)
+                        self._entities[settings.name] = await self._start_simulator(proxy)
                     await self._connect()
                 until = self._simulation.resolved.clock.steps * self._step_ticks
                 await world.run(until=until, print_progress=False, lazy_stepping=True)
@@ -97,7 +98,7 @@ class CoupledWorld:
             return SubprocessSimulator(settings, timeout, self._simulation.folder / f"simulator-{settings.name}.log")
         return (InProcessSimulator if settings.python else RemoteSimulator)(settings, timeout)
 
-    async def _join(self, proxy: SimulatorProxy) -> Entities:
+    async def _start_simulator(self, proxy: SimulatorProxy) -> Entities:
         settings = proxy.settings
         try:
             factory = await self._world.start(
@@ -144,7 +145,7 @@ class CoupledWorld:
             world.connect_async_requests(metering, entities.factory)
             world.connect_async_requests(entities.factory, solving)
             for wire in settings.inputs:
-                self._feed(entities.find(wire.entity, wire.attribute, "input"), wire, meters)
+                self._connect_input(entities.find(wire.entity, wire.attribute, "input"), wire, meters)
 
     async def _terminals(
         self, name: str, function: Callable[[Any], Any], names: list[str]
@@ -162,7 +163,7 @@ class CoupledWorld:
         requirement.may_be_absent &= wire.default is not None
         return entity
 
-    def _feed(self, receiver: Entity, wire: Input, meters: dict[str, Entity]) -> None:
+    def _connect_input(self, receiver: Entity, wire: Input, meters: dict[str, Entity]) -> None:
         if wire.quantity:
             provider, attribute = meters[str(wire.quantity)], "value"
         else:

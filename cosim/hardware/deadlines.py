@@ -1,6 +1,6 @@
-"""Agents on nodes in real time, and the same again from the record.
+"""Deadlines for agents on other nodes in a real-time run, and the replay of the deadlines that they missed.
 
-An agent that is late with an answer has it thrown away, and is left out until it has caught up and a period begins.
+A late answer is discarded. Its agent is left out until the first control period after it has finished its work.
 """
 
 import time
@@ -38,12 +38,12 @@ class DeadlineTransport(Transport):
     def __init__(
         self, remote: RemoteTransport, budget_s: float, outside: Collection[int], record: deque[AgentRow]
     ) -> None:
-        """The answers of the agents `outside` are recorded, as their machines are hardware too."""
+        """`outside` has the agents on nodes that the run does not start. Their answers go into `record`."""
         self._remote, self._budget_s, self._outside, self._record = remote, budget_s, outside, record
         self._exchanges, self._phases, self._phase, self._end_s = 0, 1, 0, 0.0
-        self._out: set[int] = set()
+        self._left_out: set[int] = set()
         self._incidents: list[Event] = []
-        self._warm, self.missed = False, 0
+        self._has_deadline, self.missed = False, 0
         self.period = 0
         """The present control period, from 1."""
         self.misses: dict[int, Misses] = {}
@@ -54,7 +54,7 @@ class DeadlineTransport(Transport):
         first, deadline_s = next(iter(orders.values()), None), None
         if isinstance(first, Turn):
             deadline_s = self._deadline_s(first)
-        given = {number: order for number, order in orders.items() if number not in self._out}
+        given = {number: order for number, order in orders.items() if number not in self._left_out}
         answers = self._remote.exchange(given, deadline_s)
         if isinstance(first, Setup):
             self.misses = dict.fromkeys(orders, Misses())
@@ -68,20 +68,23 @@ class DeadlineTransport(Transport):
         return answers
 
     def _deadline_s(self, turn: Turn) -> float | None:
-        """The first period has none, as it warms up. Later, each round leaves the others a little time."""
+        """The monotonic time by which this round must be answered, with some time reserved for the later rounds.
+
+        None in the first control period, which includes the agents' start-up.
+        """
         self._phase += 1
         if turn.observation is not None and turn.observation.round == 0:
-            self._warm, self._phase, self.period = self._end_s > 0, 1, self.period + 1
-            self._end_s, self._out = time.monotonic() + self._budget_s, self._remote.busy()
+            self._has_deadline, self._phase, self.period = self._end_s > 0, 1, self.period + 1
+            self._end_s, self._left_out = time.monotonic() + self._budget_s, self._remote.busy()
         reserve_s = self._budget_s * (self._phases - self._phase) / (2 * self._phases)
-        return self._end_s - reserve_s if self._warm else None
+        return self._end_s - reserve_s if self._has_deadline else None
 
     def _miss(self, number: int, late: bool) -> None:
         self.missed += late or self._phase == 1
         if (before := self.misses[number]).last_period != self.period:
             self.misses[number] = Misses(before.periods + 1, self.period)
         if late:
-            self._out.add(number)
+            self._left_out.add(number)
             self._incidents.append(Event("late", "agent", number, f"agent {number} missed its deadline"))
 
     def incidents(self) -> Sequence[Event]:

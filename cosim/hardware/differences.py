@@ -27,16 +27,16 @@ def _grid_file(resolved: ResolvedScenario, *suffixes: str) -> bool:
     return resolved.scenario.grid.lower().endswith(suffixes)
 
 
-def _steady(resolved: ResolvedScenario) -> bool:
+def _is_steady_state(resolved: ResolvedScenario) -> bool:
     return resolved.model.machines is None
 
 
-def _own_grid(resolved: ResolvedScenario) -> bool:
+def _is_users_grid(resolved: ResolvedScenario) -> bool:
     """Whether it is a steady-state grid that is not SimBench's, whose treatment has not changed."""
-    return _steady(resolved) and not resolved.scenario.grid.startswith("simbench:")
+    return _is_steady_state(resolved) and not resolved.scenario.grid.startswith("simbench:")
 
 
-def _switched(resolved: ResolvedScenario) -> bool:
+def _has_switching(resolved: ResolvedScenario) -> bool:
     return any(each.kind in ("outage", "switch") for each in resolved.scenario.disturbances)
 
 
@@ -56,23 +56,23 @@ CORRECTIONS = {
         ),
         Correction(lambda w: _kind(w, "none") and w.has_imperfect_network, "`none` does not use the network"),
         Correction(
-            lambda w: _own_grid(w) and (len(w.grid.sgen) or len(w.grid.gen) or w.grid.trafo.controllable.any()),
+            lambda w: _is_users_grid(w) and (len(w.grid.sgen) or len(w.grid.gen) or w.grid.trafo.controllable.any()),
             "the grid's own limits of inverters and generators bind, and its tap controllers act",
         ),
         Correction(
-            lambda w: _own_grid(w) and len(w.grid.storage),
+            lambda w: _is_users_grid(w) and len(w.grid.storage),
             "a battery has the grid's own charge, set-points and limits",
         ),
         Correction(
-            lambda w: _steady(w) and not pays_tariff(w.grid),
+            lambda w: _is_steady_state(w) and not pays_tariff(w.grid),
             "the price is the grid's marginal cost where its slack has a cost",
         ),
         Correction(
-            lambda w: _steady(w) and any(len(w.grid[name]) for name in (*FIXED_LOADS, "dcline")),
+            lambda w: _is_steady_state(w) and any(len(w.grid[name]) for name in (*FIXED_LOADS, "dcline")),
             "motors, wards, shunts and DC lines are recorded, and so are part of the digest",
         ),
         Correction(
-            lambda w: _switched(w) and (len(w.grid.charger) or w.grid.trafo.controllable.any()),
+            lambda w: _has_switching(w) and (len(w.grid.charger) or w.grid.trafo.controllable.any()),
             "a charger on a dead bus waits, and the taps of a transformer that is out stay",
         ),
         Correction(
@@ -92,7 +92,7 @@ CORRECTIONS = {
             "a PSS/E file's base frequency, winding ratios and line-end shunts are applied",
         ),
         Correction(
-            lambda w: not _steady(w),
+            lambda w: not _is_steady_state(w),
             "ANDES's equations of line-end shunts and of the IEEEG1, HYGOV, ESDC and EXAC models are corrected",
         ),
         Correction(lambda w: _kind(w, "dhp"), "the shipped model of `dhp` has a gain schedule"),

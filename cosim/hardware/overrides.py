@@ -32,7 +32,7 @@ class HardwareOverrides:
             ]
             for role in ("measure", "command")
         )
-        self._real = any(key in self._actual for _, key, _ in self._measures)
+        self._has_measured_outputs = any(key in self._actual for _, key, _ in self._measures)
         measured = {(key, row) for _, key, row in self._measures}
         outgoing = [point for _, point, _ in points if point.send]
         self._fixed = {k: point.value for k, point in enumerate(outgoing) if point.value is not None}
@@ -54,8 +54,8 @@ class HardwareOverrides:
         if not self._measures:
             return conditions
         values = dict(conditions.values)
-        if self._real:
-            values |= {f"actual.{key}": self._nothing(key) for key in self._actual}
+        if self._has_measured_outputs:
+            values |= {f"actual.{key}": self._all_nan(key) for key in self._actual}
         for key in {key for _, key, _ in self._measures}.difference(self._actual):
             values[f"target.{key}"], values[key] = values[key], values[key].copy()
         for number, key, row in self._measures:
@@ -71,18 +71,21 @@ class HardwareOverrides:
             return commands
         setpoints, released = dict(commands.setpoints), dict[str, Bools]()
         for key in {key for _, key, _ in self._commands}:
-            setpoints[key] = setpoints[key].copy() if key in setpoints else self._nothing(key)
+            setpoints[key] = setpoints[key].copy() if key in setpoints else self._all_nan(key)
             released[key] = np.zeros(len(setpoints[key]), bool)
         for number, key, row in self._commands:
             setpoints[key][row], released[key][row] = inputs[number], math.isnan(inputs[number])
         return replace(commands, setpoints=setpoints, released=released)
 
     def outputs(self, values: Signals, signals: dict[str, float]) -> list[float]:
-        """The value for each outgoing point, in the simulated grid's units and signs."""
+        """The value for each outgoing point, in the simulated grid's units and signs.
+
+        `values` are the step's results, and `signals` the values of `heartbeat`, `tripped` and `time_s`.
+        """
         return [
             self._fixed[k] if k in self._fixed else signals[key] if key in signals else float(values[key][row])
             for k, (key, row) in enumerate(self._sends)
         ]
 
-    def _nothing(self, key: str) -> np.ndarray:
+    def _all_nan(self, key: str) -> np.ndarray:
         return np.full(len(self._grid_context.table(key.partition(".")[0])), np.nan)

@@ -36,9 +36,10 @@ from hil.runtime.pacer import Pacer, realtime_context
 from hil.runtime.watchdog import Watchdog
 
 OVERRUNS_LOGGED = 20
-"""Past this many, only one in a while is an event. The table `pace` has them all."""
+"""After this many overruns, further ones give at most one event in 10 s. The table `pace` has them all."""
 SHORTEST_STEP_S = 1e-4
 AGENTS_SHARE, LONGEST_DEADLINE_S = 0.7, 10.0
+"""The agents' default deadline: this share of a step on the wall clock, and at most this long."""
 
 
 def run_hardware(
@@ -69,7 +70,7 @@ def run_resolved_hardware(
     """As `run_hardware`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
     began, scenario = began or time.perf_counter(), resolved.scenario
     if (step_s := resolved.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
-        raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which nothing holds; lower it")
+        raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which is too short; lower it")
     with ExitStack() as stack:
         try:
             bench = Bench([wiring_of(device, resolved.grid_context) for device in scenario.hardware], step_s, arm)
@@ -119,7 +120,7 @@ class RealTime(RunHook):
         )
         self._quantities = [k for k, (_, point) in enumerate(bench.incoming) if "." in point.name]
         self._stale: set[int] = set()
-        self._stale_steps, self._work_s, self._behind = 0, 0.0, False
+        self._stale_steps, self._work_s, self._overran = 0, 0.0, False
         self.deadlines: DeadlineTransport | None = None
         self._watchdog: Watchdog | None = None
         self._supervisor: Supervisor | None = None
@@ -179,11 +180,11 @@ class RealTime(RunHook):
         bench.offer([value / scale for value, scale in zip(outputs, self._scales_out, strict=True)], time.monotonic())
 
         work_s, time_ns = time.perf_counter() - self._began_s, self.run.time_ms * 1_000_000
-        was_behind, self._behind = self._behind, self.pacer.done(step, self._late_ms)
+        overran_before, self._overran = self._overran, self.pacer.done(step, self._late_ms)
         self._work_s += work_s
         self._recording.points.append((time_ns, self._inputs + outputs, self._ages_s))
-        self._recording.pace.append((time_ns, self._late_ms, 1000 * work_s, self._behind))
-        if self._behind and not was_behind:
+        self._recording.pace.append((time_ns, self._late_ms, 1000 * work_s, self._overran))
+        if self._overran and not overran_before:
             message = f"began {self._late_ms:.1f} ms late, and took {1000 * work_s:.1f} ms"
             bench.journal.note("overrun", "", message, "" if self.pacer.missed > OVERRUNS_LOGGED else None)
         self._take_notices()
@@ -191,7 +192,7 @@ class RealTime(RunHook):
     def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
         if self.bench.fault:
             raise RunStopped(self.bench.fault)
-        if self._behind and self.run.resolved.scenario.realtime.overrun == "stop":
+        if self._overran and self.run.resolved.scenario.realtime.overrun == "stop":
             raise RunStopped(f"the step overran its {1000 * self.pacer.step_s:g} ms, and realtime.overrun says stop")
         if conditions.step + 1 == self.run.resolved.clock.steps:
             self.run.interrupts.during(self.pacer.wait, conditions.step + 1)

@@ -13,7 +13,7 @@ from hil.runtime.bench import Bench
 
 
 class Recording:
-    """The rows that the loop and the devices add, until the run's writer takes them."""
+    """Queues of the rows that the steps and the devices' threads add, until the run's writer takes them."""
 
     def __init__(self, bench: Bench) -> None:
         self.pace: deque[tuple[int, float, float, bool]] = deque()
@@ -29,7 +29,7 @@ class Recording:
         self.described: list[tuple[str, str, str, int]] = [
             (p.name, point.role, point.name, place[p.name, point]) for p, point in bench.points
         ]
-        """As the journal's header has the points."""
+        """For each point: its device, role and name, and its position among a step's values, the incoming first."""
 
 
 def recorded_inputs(result: Result, count: int) -> Iterator[list[float]]:

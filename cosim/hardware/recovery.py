@@ -1,4 +1,4 @@
-"""A scenario's devices without a run: putting them on their safe values, and handing them back."""
+"""Puts a scenario's devices on their safe values, or hands them back to their own control, without a run."""
 
 from cosim.core.errors import InputError
 from cosim.hardware.orders import OrderReply

@@ -1,4 +1,4 @@
-"""What reaches a run in real time from outside: signals, orders from a second terminal, the loss of its watchdog."""
+"""Handles a real-time run's operating-system signals, orders from a second terminal, and loss of the watchdog."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""A scenario's `hardware:` laid on its grid: what each point means there, and its plausible range."""
+"""Finds, in a scenario's grid, the ratings of each device's element and the plausible range of each point."""
 
 import math
 
@@ -12,7 +12,7 @@ from hil.runtime.device_state import DeviceWiring
 
 OVERLOAD = 1.5
 """A measured power past this many times the rating is rejected as implausible."""
-LARGEST_STATE = 1e12
+LARGEST_CUSTOM_STATE = 1e12
 
 
 def row_of(quantity: Quantity, grid_context: GridContext) -> int:
@@ -25,13 +25,13 @@ def wiring_of(device: DeviceSettings, grid_context: GridContext) -> DeviceWiring
     ranges = {}
     for point in device.wired:
         if quantity := quantity_of(point, grid_context.ports):
-            low, high = _plausible(quantity, grid_context)
+            low, high = _plausible_range(quantity, grid_context)
             scale = device.power_scale if point.is_power else 1.0
             ranges[point.name] = low / scale, high / scale
     return DeviceWiring(device, _nameplate(device, grid_context), ranges)
 
 
-def _plausible(quantity: Quantity, grid_context: GridContext) -> tuple[float, float]:
+def _plausible_range(quantity: Quantity, grid_context: GridContext) -> tuple[float, float]:
     grid, row, column = grid_context.grid, row_of(quantity, grid_context), quantity.column
     if column.endswith(("_mw", "_mvar")):
         rated: dict[str, Inverters | Batteries | CustomTable] = {
@@ -43,7 +43,7 @@ def _plausible(quantity: Quantity, grid_context: GridContext) -> tuple[float, fl
         most = float(10 * grid.supply_mva if table is None else OVERLOAD * table.sn_mva[row])
         return -most, most
     if quantity.table in grid.custom:  # The range of a state of a user's kind is unknown.
-        return -LARGEST_STATE, LARGEST_STATE
+        return -LARGEST_CUSTOM_STATE, LARGEST_CUSTOM_STATE
     if quantity.key in PRICES:
         return -100.0, 100.0
     return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))

@@ -55,7 +55,7 @@ def make_keys(
     made = [name for name in nodes if replace or not (folder / f"{name}.key").exists()]
     for name in made:
         _write_key(folder, _new_key(name, authority, {RUN: _public(run)}))
-    # The folder's files say who is admitted, so deleting one and running this again shuts that node out.
+    # The folder's files say who is admitted, so deleting one and running this again revokes that node.
     known = [key for path in sorted(folder.glob("*.key")) if path != run_path and (key := read_key(path))]
     _write_key(folder, msgspec.structs.replace(run, peers={key.name: _public(key) for key in known}))
 
@@ -109,7 +109,7 @@ def renew_authority(folder: Path) -> None:
 
 
 def write_secret(path: Path, text: str) -> None:
-    """Only its owner can ever read it, and it is never half written."""
+    """Writes a file atomically. Only its owner can read it, also while it is being written."""
     partial = path.with_name(f".{path.name}.new")
     with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8") as file:
         file.write(text)

@@ -58,7 +58,7 @@ def unpack(kind: str, data: bytes, endian: str = ">") -> float:
 
 
 def check_fits(kind: str, raws: dict[str, float]) -> None:
-    """Raises ValueError if a limit, by its name, cannot be put into that type."""
+    """Raises ValueError if a raw number does not fit the type `kind`. `raws` has them by key, such as `max`."""
     low, high = span_of(kind)
     for name, raw in raws.items():
         if not low - 0.5 <= raw <= high + 0.5:

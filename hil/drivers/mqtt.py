@@ -135,7 +135,7 @@ class Mqtt(Driver[MqttSettings]):
         self._last: dict[str, bytes] = {}
         self._wills: dict[str, tuple[Client, MqttMessage]] = {}
         self._publisher: Client | None = None
-        self._resting: Mapping[Point, float] = {}
+        self._safe_values: Mapping[Point, float] = {}
         self._safe_startups: Mapping[Point, float] = {
             point: point.raw_of(point.safe)
             for point in self.outgoing
@@ -158,7 +158,10 @@ class Mqtt(Driver[MqttSettings]):
         return {}
 
     def arm(self, safe: Mapping[Point, float]) -> None:
-        """A connection has one last will, so each topic gets a connection. Its set-points cannot overtake its will."""
+        """Registers the safe values as last wills. A connection has one will, so each topic gets its own connection.
+
+        The topic's set-points use that connection too, so none can arrive after the will.
+        """
         tripped = {point: point.raw_of(1.0) for point in self.outgoing if point.name == TRIPPED}
         for will in self._safe_messages({**safe, **self._safe_startups, **tripped}):
             if will.qos and will.topic not in self._wills:
@@ -170,20 +173,22 @@ class Mqtt(Driver[MqttSettings]):
 
     def write(self, values: Mapping[Point, float]) -> None:
         self._live = True
-        self._publish([MqttMessage(topic, payload_of(points, values)) for topic, points in self._given(values)])
+        self._publish([MqttMessage(topic, payload_of(points, values)) for topic, points in self._topics_of(values)])
 
     def write_one(self, point: Point, raw: float) -> None:
-        self._publish([MqttMessage(topic, payload_of(points, {point: raw})) for topic, points in self._given([point])])
+        self._publish(
+            [MqttMessage(topic, payload_of(points, {point: raw})) for topic, points in self._topics_of([point])]
+        )
 
     def rest(self, safe: Mapping[Point, float]) -> None:
-        self._resting = safe
+        self._safe_values = safe
         self._publish(self._safe_messages(safe))
         self._live = False
         self._check_online()
 
     def rest_one(self, point: Point, raw: float) -> None:
         assert isinstance(point, MqttPoint)
-        messages = self._safe_messages({**self._resting, point: raw})
+        messages = self._safe_messages({**self._safe_values, point: raw})
         self._publish([message for message in messages if message.topic == point.topic])
         self._check_online()
 
@@ -206,13 +211,13 @@ class Mqtt(Driver[MqttSettings]):
     def close(self) -> None:
         clients, live, self._clients, self._live = self._clients, self._live, (), False
         if live:
-            # The broker drops the last will of a connection that is closed in order.
+            # The broker drops the last will of a connection that is closed normally.
             for client, will in self._wills.values():
                 client.publish(will)
         for client in clients:
             client.close()
 
-    def _given(self, points: Container[Point]) -> Iterable[tuple[str, list[MqttPoint]]]:
+    def _topics_of(self, points: Container[Point]) -> Iterable[tuple[str, list[MqttPoint]]]:
         return _by_topic(point for point in self.settings.points if point in points).items()
 
     def _safe_messages(self, safe: Mapping[Point, float]) -> list[MqttMessage]:
@@ -220,8 +225,8 @@ class Mqtt(Driver[MqttSettings]):
 
         The broker retains one message a topic, so each also has the safe `startup` values of its topic.
         """
-        messages, topics, safe = [], dict(self._given(safe)), {**self._safe_startups, **safe}
-        for topic, points in (each for each in self._given(safe) if each[0] in topics):
+        messages, topics, safe = [], dict(self._topics_of(safe)), {**self._safe_startups, **safe}
+        for topic, points in (each for each in self._topics_of(safe) if each[0] in topics):
             kept = any(point.safe is not None or point.name not in (HEARTBEAT, TIME, CONSTANT) for point in points)
             messages.append(MqttMessage(topic, payload_of(points, safe), int(kept), kept and self.settings.retain))
         return messages
@@ -249,7 +254,7 @@ class Mqtt(Driver[MqttSettings]):
     def _publish(self, messages: Sequence[MqttMessage]) -> None:
         """Returns when the broker has sent all of them back."""
         if self._publisher is None:
-            self._publisher = self._connect([topic for topic, _ in self._given(self.outgoing)], self._echo)
+            self._publisher = self._connect([topic for topic, _ in self._topics_of(self.outgoing)], self._echo)
         self._wait_for_connections()
         self._unconfirmed = {message.topic: message.payload for message in messages}
         for message in messages:

@@ -96,7 +96,7 @@ class Udp(Driver[UdpSettings]):
         self._endian = "<" if settings.endian == "little" else ">"
         self._types: dict[Point, str] = {point: point.type for point in settings.points}
         head = size_of(settings.sequence) if settings.sequence else 0
-        self._edges = list(accumulate((size_of(self._types[point]) for point in self.incoming), initial=head))
+        self._offsets = list(accumulate((size_of(self._types[point]) for point in self.incoming), initial=head))
         if settings.connect:
             family, address = _address(settings.connect)
             self._out = socket.socket(family, socket.SOCK_DGRAM)
@@ -140,7 +140,7 @@ class Udp(Driver[UdpSettings]):
         if not self._last or point not in self.incoming:
             return "", self._fault
         place = self.incoming.index(point)
-        data, other = self._last[self._edges[place] : self._edges[place + 1]], "<" if self._endian == ">" else ">"
+        data, other = self._last[self._offsets[place] : self._offsets[place + 1]], "<" if self._endian == ">" else ">"
         swapped = not plausible(unpack(self._types[point], data, self._endian))
         swapped = swapped and plausible(unpack(self._types[point], data, other))
         return data.hex(" "), f"try endian: {'little' if other == '<' else 'big'}" if swapped else ""
@@ -177,10 +177,10 @@ class Udp(Driver[UdpSettings]):
                 continue
             if not peer_allowed(self.settings.peers, sender[0]):
                 self._drop(f"a datagram came from {sender[0]}, which is not among the `peers`")
-            elif len(data) != self._edges[-1]:
-                self._drop(f"a datagram has {len(data)} bytes, but the points make {self._edges[-1]}")
-            elif self._is_newer(data[: self._edges[0]]):
-                self._last, fields = data, zip(self.incoming, self._edges, self._edges[1:], strict=False)
+            elif len(data) != self._offsets[-1]:
+                self._drop(f"a datagram has {len(data)} bytes, but the points make {self._offsets[-1]}")
+            elif self._is_newer(data[: self._offsets[0]]):
+                self._last, fields = data, zip(self.incoming, self._offsets, self._offsets[1:], strict=False)
                 self.heard({point: unpack(self._types[point], data[a:b], self._endian) for point, a, b in fields})
 
     def _drop(self, why: str) -> None:

@@ -15,7 +15,7 @@ from hil.safety.locks import locking
 
 
 class Bench:
-    """All devices of a run. Call `open`, then `latch` and `offer` in each step, and at last `close`.
+    """The test bench: all devices of a run. Call `open`, then `latch` and `offer` in each step, and at last `close`.
 
     Values are in the points' units at the real device, so without `power_scale`. `now_s` is `time.monotonic()`.
     """
@@ -55,7 +55,7 @@ class Bench:
 
     @property
     def waiting(self) -> str:
-        """The name of an emergency stop that has never been clear, if a device is on its safe values for that."""
+        """The name of an emergency stop that has never been clear, if that keeps a device on its safe values."""
         return next((state.waiting for state in self.states if state.waiting), "")
 
     def open(self) -> None:

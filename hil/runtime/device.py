@@ -18,7 +18,7 @@ from hil.runtime.writer import DeviceWriter, Raws
 
 RETRY_S = 0.25
 REFRESH_S = 1.1
-"""Between slow steps, heartbeats and ramps go on at this pace."""
+"""The interval at which values are written again between slow steps, so that heartbeats and ramps go on."""
 ATTEMPTS = 3
 CONNECT_S = 3.0
 """How long a device has to answer, or to connect to our server, beside its own timeout."""
@@ -47,7 +47,7 @@ class Device:
         self._writer, self._written = DeviceWriter(self.driver, self._wrote, self._is_permitted), dict[Point, float]()
         self.round_trip_ms, self.errors = LatencyHistogram(), 0
         self.withheld: dict[str, tuple[float, float, float]] = {}
-        """Unarmed: the least, the greatest and the last value that each point would have been given."""
+        """In an unarmed run: the least, the greatest and the last value that each point would have been given."""
         self.last_error = "it has not answered yet"
         """Empty while the link works."""
         self.fatal = False
@@ -208,23 +208,23 @@ class Device:
                 or next((f"{p.title} has no limits" for p in state.points_without_limits), "")
             ):
                 state.trip(why)
-            resting = bool(state.tripped or state.waiting) or leaving
-            self._sent_offer, self._written_s, self.rested = state.offered, began_s, self.rested and resting
-            raws = state.outputs(began_s, resting)
+            is_safe_write = bool(state.tripped or state.waiting) or leaving
+            self._sent_offer, self._written_s, self.rested = state.offered, began_s, self.rested and is_safe_write
+            raws = state.outputs(began_s, is_safe_write)
             if self._settings.serves:
                 self._serve(raws)
             elif not self.writes:
                 self._withhold(raws)
             elif state.points_without_limits:
                 return
-            elif resting:
+            elif is_safe_write:
                 self._is_driven = False
                 self._writer.rest(raws)
             else:
                 for channel in state.output_channels.values():
                     channel.note_write(began_s, state.timeout_s)
                 self._is_driven = self._writer.drive(raws, raws | state.safe_raws())
-            self.rested = resting
+            self.rested = is_safe_write
 
     def _serve(self, raws: Raws) -> None:
         if not self.armed and (safe := self.state.safe_raws()):
@@ -261,7 +261,7 @@ class Device:
         """
         state, cause = self.state, describe_error(error)
         self.errors, self._is_open, self.rested = self.errors + 1, False, False
-        # The link is sound again only when a write has worked too.
+        # The link counts as working again only when a write has worked too.
         self._written_s = -math.inf
         self._journal.record(self.name, "error", {}, None, cause)
         if not isinstance(error, DeviceError | OSError):

@@ -12,7 +12,7 @@ from hil.safety.estop import EmergencyStop
 from hil.safety.interlock import InputChannel, OutputChannel, PointLimits
 
 RATING_TOLERANCE = 1.05
-"""How far the simulated rating may pass the scaled nameplate."""
+"""The greatest ratio of the simulated rated power to the real device's, after `power_scale`."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class DeviceWiring:
     settings: DeviceSettings
     simulated: Nameplate | None = None
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
-    """What is plausible for each quantity."""
+    """The least and the greatest plausible value of each quantity, in its unit at the real device."""
 
 
 class DeviceState:
@@ -47,7 +47,7 @@ class DeviceState:
         self.output_channels = {p: OutputChannel(p, PointLimits.of(p, PointLimits())) for p in settings.wired if p.send}
         self._heartbeats = [channel for channel in self.input_channels.values() if channel.point.name == HEARTBEAT]
         self.watched: list[tuple[DeviceState, InputChannel]] = []
-        """The readings that it must not be without."""
+        """The readings, of any device, that trip this device when they go stale."""
         self.own_stops = {
             p: EmergencyStop(settings, i, self._heartbeats) for p, i in self.input_channels.items() if p.name == ESTOP
         }
@@ -65,7 +65,7 @@ class DeviceState:
         self.offered: tuple[Sequence[float], float] | None = None
         """The last step's values for the outgoing points, and their time. None before the first step."""
         self.failing_s = math.inf
-        """Since when its link has not worked."""
+        """Since when its link has not worked. Infinite while it works."""
         self.fault = ""
         """The first error in the code of its driver or of gridloop. Its trip cannot be reset."""
         self._beats = 0
@@ -175,15 +175,15 @@ class DeviceState:
             self._journal.note("reset", self.name, "it follows the run again")
         return why
 
-    def outputs(self, now_s: float, resting: bool) -> dict[Point, float]:
-        """The raw numbers to send now. At rest, a point with no safe value goes on as long as the run does."""
+    def outputs(self, now_s: float, use_safe: bool) -> dict[Point, float]:
+        """The raw numbers to send now. With `use_safe`, each point that has a safe value gets that."""
         assert self.offered is not None
         stalled = self._stalled(now_s)
         self._beats += not stalled
         for (point, channel), value in zip(self.output_channels.items(), self.offered[0], strict=True):
             if point.name == TRIPPED:
-                channel.value = float(value or resting)
-            elif resting and (point.name == STARTUP or not math.isnan(channel.limits.safe)):
+                channel.value = float(value or use_safe)
+            elif use_safe and (point.name == STARTUP or not math.isnan(channel.limits.safe)):
                 channel.rest(now_s)
             elif point.name == HEARTBEAT:
                 channel.value = self._beats % _wraps_at(point)
@@ -201,7 +201,7 @@ class DeviceState:
         return {point: point.raw_of(value) for point, value in safe.items() if not math.isnan(value)}
 
     def idle_raws(self) -> dict[Point, float]:
-        """The raw numbers for a device at rest when there is no step to take values from."""
+        """The raw numbers to send when there is no step: safe values and constants, and else 0, or NaN if served."""
         unknown = math.nan if self.settings.serves else 0.0
         idle = {p: 1.0 if p.name == TRIPPED else unknown if p.value is None else p.value for p in self.output_channels}
         return {point: point.raw_of(value) for point, value in idle.items()} | self.safe_raws()

@@ -1,7 +1,7 @@
 """An emulated device, as a process of its own at the other end of the link.
 
-What is measured follows what is sent under the same name, with a lag. What is commanded comes from a volt-var droop
-on the highest voltage that is sent.
+Each `measure` point follows the `send` point of the same name, with a first-order lag. A reactive power `command`
+comes from a volt-var droop on the highest voltage that is sent.
 """
 
 import json
@@ -23,8 +23,9 @@ from hil.runtime.packing import pack_wiring, unpack_wiring
 VARIABLE = "GRIDLOOP_EMULATE"
 CYCLE_S, LAG_S, START_S = 0.05, 0.3, 60.0
 DROOP_PU = (1.0, 1.04)
-"""From no reactive power to all of it."""
+"""The voltages at which the droop begins to absorb reactive power, and at which it absorbs the most."""
 Q_OF_RANGE = 0.44 / 1.5
+"""The most reactive power as a share of the plausible range: 0.44 of the rating, where the range is 1.5 times that."""
 
 
 @contextmanager
@@ -56,7 +57,7 @@ class EmulatedDevice:
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
         settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})
         self.driver = driver_class(settings)(settings, self.receive, lambda message: None, wiring.simulated)
-        self._values = {point.name: self._wanted(point.name) for point in self.driver.outgoing}
+        self._values = {point.name: self._target(point.name) for point in self.driver.outgoing}
 
     def receive(self, readings: Readings) -> None:
         for point, raw in readings.items():
@@ -73,11 +74,11 @@ class EmulatedDevice:
                 charged_wh = 1e6 * values.get(name.replace("soc_percent", "p_mw"), 0.0) * CYCLE_S / 3600
                 values[name] = min(max(value + 100 * charged_wh / plate.max_wh, 0), 100) if plate else value
             else:
-                values[name] += (self._wanted(name) - value) * CYCLE_S / LAG_S
+                values[name] += (self._target(name) - value) * CYCLE_S / LAG_S
         if values:
             self.driver.write({point: point.raw_of(values[point.name]) for point in self.driver.outgoing})
 
-    def _wanted(self, name: str) -> float:
+    def _target(self, name: str) -> float:
         (table, column), highest = (
             (name.partition(".")[0], name.rpartition(".")[2]),
             self._wiring.ranges.get(name, (0, 0))[1],

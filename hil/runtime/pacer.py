@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 SPIN_S = 0.0005
-"""A sleep may overshoot by about this much, so the rest of a wait is spun."""
+"""A sleep may overshoot by about this much, so a wait ends with a busy loop of this length."""
 SWITCH_S = 0.0001
-"""How long another thread may keep the interpreter from the loop. Python's own 5 ms is half a fast step."""
+"""The interpreter's thread switch interval. Python's default of 5 ms is half of a fast step."""
 
 
 class LatencyHistogram:
@@ -45,7 +45,7 @@ class Pacer:
         self._zero_s: float | None = None
 
     def wait(self, step: int) -> float:
-        """Waits until the step is due, and returns by how many ms it is late. Step 0 warms up, and starts at once."""
+        """Waits until the step is due, and returns by how many ms it is late. Step 0 starts at once, untimed."""
         if self._zero_s is None:
             return 0.0
         due_s = self._zero_s + step * self.step_s

@@ -38,7 +38,7 @@ CHECK_S, START_S = 0.1, 60.0
 SUSPENDED_S = 1.0
 """A run that is suspended for this long, as by SIGSTOP, is killed: it could write live values when it continues."""
 SILENT_S = 30.0
-"""So is one in which no thread runs for this long. A solver may keep Python's other threads waiting for seconds."""
+"""A run in which no thread runs for this long is killed. A solver may block Python's other threads for seconds."""
 RETRY_S = 10.0
 """For how long new attempts begin on a device that cannot be reached."""
 LAST_S, LAST_TIMEOUTS = 60.0, 20

@@ -1,6 +1,6 @@
 """The order in which one device is given its values: to arm it, to drive it, to make it safe and to release it.
 
-All values are raw. `resting` has each point's safe value, and its present value where it has no safe one.
+All values are raw. `safe` has each point's safe value, and its present value where it has no safe one.
 """
 
 import time
@@ -32,31 +32,31 @@ class DeviceWriter:
         """After the driver is opened, nothing is known of what the device holds."""
         self._is_armed = False
 
-    def check_arming(self, resting: Raws) -> None:
-        self._driver.check_arming(self._regular(resting))
+    def check_arming(self, safe: Raws) -> None:
+        self._driver.check_arming(self._without_startups(safe))
 
-    def drive(self, raws: Raws, resting: Raws) -> bool:
+    def drive(self, raws: Raws, safe: Raws) -> bool:
         """Writes live values, and returns whether it was permitted to. A device that is not armed is armed first."""
         if not self._is_armed:
-            self._driver.arm(self._regular(resting))
+            self._driver.arm(self._without_startups(safe))
             if self._startups:
-                self._write_safe_before_start_up(resting)
+                self._write_safe_before_start_up(safe)
             if not (self._write_startups({point: raws[point] for point in self._startups}) and self._is_permitted()):
                 return False
             self._is_armed = True
         self._write("written", self._driver.write, raws)
         return True
 
-    def rest(self, resting: Raws) -> None:
+    def rest(self, safe: Raws) -> None:
         """Writes the safe set-points, and then the safe values of the start-up points, last point first.
 
         A write that fails does not keep the later ones from the device. Its error is raised at the end.
         """
         self._is_armed = False
-        writes = [partial(self._write, "safe", self._driver.rest, resting)]
+        writes = [partial(self._write, "safe", self._driver.rest, safe)]
         if not self._driver.settings.sends_all:
             undone = (point for point in reversed(self._startups) if point.safe is not None)
-            writes += [partial(self._write_one, "safe", self._driver.rest_one, each, resting[each]) for each in undone]
+            writes += [partial(self._write_one, "safe", self._driver.rest_one, each, safe[each]) for each in undone]
         errors = []
         for write in writes:
             try:
@@ -67,7 +67,7 @@ class DeviceWriter:
             # An error in the code fails the run, so no error of the device may hide it.
             raise next((error for error in errors if not isinstance(error, DeviceError | OSError)), errors[0])
 
-    def release(self, resting: Raws) -> bool:
+    def release(self, safe: Raws) -> bool:
         """Writes the `release` values: those of the set-points, and then of the start-up points, last point first.
 
         Returns whether it was permitted to write all of them.
@@ -76,17 +76,17 @@ class DeviceWriter:
             return False
         self._driver.release()
         given = {point: point.raw_of(point.release) for point in self._driver.outgoing if point.release is not None}
-        self._last = resting
+        self._last = safe
         if setpoints := {point: raw for point, raw in given.items() if point.name != STARTUP}:
             if not self._is_permitted():
                 return False
-            self._write("written", self._driver.write, {**resting, **setpoints})
+            self._write("written", self._driver.write, {**safe, **setpoints})
         return self._write_startups({point: given[point] for point in reversed(self._startups) if point in given})
 
-    def _write_safe_before_start_up(self, resting: Raws) -> None:
+    def _write_safe_before_start_up(self, safe: Raws) -> None:
         """The safe values go first, so that a device does not enter its remote mode with an old set-point."""
         try:
-            self._write("safe", self._driver.write, resting)
+            self._write("safe", self._driver.write, safe)
         except LinkLost:
             raise
         except DeviceError:
@@ -100,14 +100,14 @@ class DeviceWriter:
             self._write_one("written", self._driver.write_one, point, raw)
         return True
 
-    def _regular(self, raws: Raws) -> Raws:
+    def _without_startups(self, raws: Raws) -> Raws:
         """Without the start-up points, unless the protocol cannot leave them out."""
         if not self._startups or self._driver.settings.sends_all:
             return raws
         return {point: raw for point, raw in raws.items() if point.name != STARTUP}
 
     def _write(self, kind: str, method: Callable[[Raws], None], raws: Raws) -> None:
-        if raws := self._regular(raws):
+        if raws := self._without_startups(raws):
             self._last, began_s = raws, time.monotonic()
             method(raws)
             self._record(kind, raws, 1000 * (time.monotonic() - began_s))

@@ -1,4 +1,4 @@
-"""The checks on each value, both ways. Values are the real device's, and times are seconds of the wall clock."""
+"""The checks on each incoming and outgoing value. Values are the real device's, and times are monotonic seconds."""
 
 import math
 from collections import deque
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hil.points import ESTOP, HEARTBEAT, Point
 
 READ_BACK_SHARE = 0.02
-"""Of a point's range: how far a device may round a value."""
+"""How far a read-back may differ from the written value, as a share of the point's range."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class OutputChannel:
             self._given.popleft()
 
     def read_back(self, value: float, now_s: float) -> float:
-        """For how long the device has reported something else than it was given.
+        """The seconds for which the device's read-back has differed from the written value. 0 if it agrees.
 
         Infinite if it had taken a value and has lost it, as in a restart: the next write would hide that.
         """

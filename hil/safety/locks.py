@@ -16,7 +16,7 @@ from hil.driver import DeviceError
 RESERVE_S = 5.0
 """How long a watchdog waits for its lock, which another run takes for a moment to test it."""
 _reserved: set[str] = set()
-"""In a watchdog's process, the things of its run. It may use them without the run's own locks."""
+"""In a watchdog's process, the resources of its run. It may use them without the run's own locks."""
 
 
 def place_of(endpoint: str) -> str:
@@ -28,36 +28,37 @@ def place_of(endpoint: str) -> str:
 
 
 @contextmanager
-def locking(device: str, things: Iterable[str]) -> Iterator[None]:
+def locking(device: str, resources: Iterable[str]) -> Iterator[None]:
     """Locks a device's ports, lines or topics. Raises DeviceError if another run, or its watchdog, has one."""
     with ExitStack() as held:
-        for thing in sorted(set(things) - _reserved):
-            _locked(device, thing, "watchdog").release()
-            held.callback(_locked(device, thing, "lock").release)
+        for resource in sorted(set(resources) - _reserved):
+            _locked(device, resource, "watchdog").release()
+            held.callback(_locked(device, resource, "lock").release)
         yield
 
 
 @contextmanager
-def reserving(device: str, things: Iterable[str]) -> Iterator[None]:
-    """A watchdog's second lock on what its run holds, so that nobody can take it between the two processes."""
+def reserving(device: str, resources: Iterable[str]) -> Iterator[None]:
+    """A watchdog's second lock on its run's resources, so that no other run can take them when its run dies."""
     with ExitStack() as held:
-        for thing in sorted(set(things)):
-            held.callback(_locked(device, thing, "watchdog", RESERVE_S).release)
-            _reserved.add(thing)
-            held.callback(_reserved.discard, thing)
+        for resource in sorted(set(resources)):
+            held.callback(_locked(device, resource, "watchdog", RESERVE_S).release)
+            _reserved.add(resource)
+            held.callback(_reserved.discard, resource)
         yield
 
 
-def _locked(device: str, thing: str, suffix: str, wait_s: float = 0.0) -> BaseFileLock:
+def _locked(device: str, resource: str, suffix: str, wait_s: float = 0.0) -> BaseFileLock:
     # Not the user's own temporary folder, as the other run may be another user's.
     folder = Path("/tmp" if os.name == "posix" else tempfile.gettempdir())
-    path = folder / f"gridloop-{hashlib.sha256(thing.encode()).hexdigest()[:24]}.{suffix}"
+    path = folder / f"gridloop-{hashlib.sha256(resource.encode()).hexdigest()[:24]}.{suffix}"
     lock = FileLock(path, mode=0o666, thread_local=False)
     try:
         lock.acquire(wait_s)
     except Timeout:
         raise DeviceError(
-            f"{device}: {thing} is held by another run; end that one first, or if it was killed, wait for its watchdog"
+            f"{device}: {resource} is held by another run; "
+            "end that one first, or if it was killed, wait for its watchdog"
         ) from None
     except OSError as error:
         raise DeviceError(f"{device}: cannot lock {path}: {error.strerror}") from error

@@ -14,7 +14,7 @@ from hil.runtime.device_state import DeviceState, DeviceWiring
 from hil.runtime.journal import ExchangeLog
 
 IMPLAUSIBLY_SMALL = 1e-9
-"""A share of its range so small that a value which is not zero is more likely a float with its bytes mixed up."""
+"""A value that is not zero, but below this share of its range, is probably a float in the wrong byte order."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class PointProbe:
     wire: str
     raw: float | None
     verdict: str
-    """Empty if it is plausible, or if there was nothing to read."""
+    """The problem, with a hint. Empty if the value is plausible, or if there was nothing to read."""
 
 
 @dataclass

@@ -7,7 +7,7 @@ from functools import cached_property
 from hil.driver import DeviceError, Driver, Readings
 from hil.drivers.modbus.diagnostics import suggest_fix
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.link import MOST_READ, MOST_WRITTEN, ModbusLink
+from hil.drivers.modbus.link import MAX_READ_REGISTERS, MAX_WRITE_REGISTERS, ModbusLink
 from hil.drivers.modbus.registers import decode, encode, to_hex
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
 from hil.points import Point
@@ -27,7 +27,9 @@ class ModbusClient(Driver[ModbusSettings]):
         self._known: dict[ModbusPoint, bytes] = {}
         """What the device holds, by the last read or write."""
         self._sent: dict[ModbusPoint, tuple[bytes, float]] = {}
-        self._polls = self._runs((each for each in self.settings.points if each.read_back or not each.send), MOST_READ)
+        self._polls = self._requests(
+            (each for each in self.settings.points if each.read_back or not each.send), MAX_READ_REGISTERS
+        )
         self._link.open()
 
     def read(self) -> Readings:
@@ -37,7 +39,7 @@ class ModbusClient(Driver[ModbusSettings]):
         self._sent.clear()
 
     def write(self, values: Mapping[Point, float]) -> None:
-        self._put(values, insist=False)
+        self._write_due(values, overwrite=False)
 
     def write_one(self, point: Point, raw: float) -> None:
         assert isinstance(point, ModbusPoint)
@@ -50,14 +52,14 @@ class ModbusClient(Driver[ModbusSettings]):
         points = [each for each in self.settings.points if each in safe and each.read_back and each.safe is not None]
 
         def differing() -> dict[Point, float]:
-            held = self._read(self._runs(points, MOST_READ))
+            held = self._read(self._requests(points, MAX_READ_REGISTERS))
             return {point: raw for point, raw in held.items() if not _agrees(point, raw, safe[point])}
 
-        self._put(safe, insist=True)
+        self._write_due(safe, overwrite=True)
         if not differing():
             return
         # A value was left out if the device held it at the last read, and it may have changed since.
-        self._put(safe, insist=True)
+        self._write_due(safe, overwrite=True)
         deadline_s = time.monotonic() + self.settings.timeout_s
         while wrong := differing():
             if time.monotonic() > deadline_s:
@@ -92,55 +94,60 @@ class ModbusClient(Driver[ModbusSettings]):
             return "", str(error)
         return to_hex(data), "" if plausible(decode(point, data)) else suggest_fix(point, data, plausible, read)
 
-    def _read(self, runs: Iterable[list[ModbusPoint]]) -> dict[Point, float]:
+    def _read(self, requests: Iterable[list[ModbusPoint]]) -> dict[Point, float]:
         readings: dict[Point, float] = {}
-        for run in runs:
-            first = run[0].register
-            data = self._link.read(*self.settings.address_of(run[0]), run[-1].register + run[-1].count - first)
-            for point in run:
+        for request in requests:
+            first = request[0].register
+            data = self._link.read(
+                *self.settings.address_of(request[0]), request[-1].register + request[-1].count - first
+            )
+            for point in request:
                 part = self._known[point] = data[2 * (point.register - first) :][: 2 * point.count]
                 sent, raw = self._sent.get(point, (b"", 0.0))
                 # Rounding to the register's type is no difference between what was written and what is read back.
                 readings[point] = raw if part == sent else decode(point, part)
         return readings
 
-    def _put(self, values: Mapping[Point, float], insist: bool) -> None:
-        """Writes the raw values that are due. Only with `insist` does it overwrite a change by another client.
+    def _write_due(self, values: Mapping[Point, float], overwrite: bool) -> None:
+        """Writes the raw values that are due. Only with `overwrite` does it overwrite a change by another client.
 
         Otherwise that change stays, so that the read-back shows it.
         """
         due: dict[ModbusPoint, bytes] = {}
         for point in (point for point in self.settings.points if point in values):
             data = encode(point, values[point])
-            repeated = not insist and point in self._sent and self._sent[point][0] == data
+            repeated = not overwrite and point in self._sent and self._sent[point][0] == data
             if self.settings.rewrite or not (repeated or self._known.get(point) == data):
                 due[point] = data
             else:
                 self._sent[point] = data, values[point]
         errors = []
         # A safe value that is refused must not keep the others from the device, so each goes alone.
-        for run in self._runs(due, 1 if insist else MOST_WRITTEN):
+        for request in self._requests(due, 1 if overwrite else MAX_WRITE_REGISTERS):
             try:
-                self._link.write(*self.settings.address_of(run[0]), b"".join(due[point] for point in run))
+                self._link.write(*self.settings.address_of(request[0]), b"".join(due[point] for point in request))
             except Refused as error:
                 errors.append(error)
                 continue
-            for point in run:
+            for point in request:
                 self._known[point], self._sent[point] = due[point], (due[point], values[point])
         if errors:
             raise errors[0]
 
-    def _runs(self, points: Iterable[ModbusPoint], most: int) -> list[list[ModbusPoint]]:
-        """Whole neighbours, of `most` addresses together. Never across a gap, as many devices refuse that."""
-        runs: list[list[ModbusPoint]] = []
+    def _requests(self, points: Iterable[ModbusPoint], most: int) -> list[list[ModbusPoint]]:
+        """Groups adjacent points into requests of at most `most` addresses, without splitting a point.
+
+        A request never spans a gap between points, as many devices refuse that.
+        """
+        requests: list[list[ModbusPoint]] = []
         following = None
         for point in sorted(points, key=self.settings.address_of):
             unit, table, start = address = self.settings.address_of(point)
-            if address != following or start + point.count - runs[-1][0].register > most:
-                runs.append([])
-            runs[-1].append(point)
+            if address != following or start + point.count - requests[-1][0].register > most:
+                requests.append([])
+            requests[-1].append(point)
             following = unit, table, start + point.count
-        return runs
+        return requests
 
 
 def _agrees(point: Point, held: float, wanted: float) -> bool:

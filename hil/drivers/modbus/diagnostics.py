@@ -34,7 +34,8 @@ def other_order(point: ModbusPoint, data: bytes, plausible: Callable[[float], bo
     return f"try {' or '.join(fitting)}" if fitting else ""
 
 
-def _places(point: ModbusPoint) -> Iterator[tuple[str, int]]:
+def _likely_addresses(point: ModbusPoint) -> Iterator[tuple[str, int]]:
+    """The tables and registers that the user may have meant: by a manual's numbering, off by one, the other table."""
     for first, table in _NOTATIONS:
         if 0 <= point.register - first < 9_999 and (table == "discrete") == (point.kind == "bit"):
             yield table, point.register - first
@@ -54,7 +55,7 @@ def suggest_fix(
     """
     one_mistake = [_advice(point, data, order, []) for order in _orders(point, data, plausible)] if data else []
     two_mistakes: list[str] = []
-    for table, register in _places(point):
+    for table, register in _likely_addresses(point):
         if (there := read(table, register)) and (orders := _orders(point, there, plausible)):
             keys = [f"register: {register}"] if register != point.register else []
             keys += [f"table: {table}"] if table != point.table else []

@@ -33,7 +33,7 @@ logging.getLogger("pymodbus").setLevel(logging.CRITICAL + 1)
 
 
 class Refused(DeviceError):
-    """A Modbus exception, sent or received. The link itself is sound."""
+    """A Modbus exception, sent or received. The link itself works."""
 
     def __init__(self, code: int, why: str) -> None:
         super().__init__(why)
@@ -51,7 +51,10 @@ def to_bytes(registers: Sequence[int]) -> bytes:
 
 
 def split_tcp(buffer: bytes) -> tuple[int, int, bytes, bytes] | None:
-    """The first frame's transaction, unit and PDU, and what follows it. Raises ValueError if it is not Modbus."""
+    """The first frame's transaction id, unit id and PDU, and the bytes after it. None if it is not complete yet.
+
+    Raises ValueError if the bytes are not Modbus TCP.
+    """
     if len(buffer) < _MBAP.size:
         return None
     transaction, protocol, length, unit = _MBAP.unpack_from(buffer)
@@ -62,7 +65,7 @@ def split_tcp(buffer: bytes) -> tuple[int, int, bytes, bytes] | None:
 
 
 def split_rtu(buffer: bytes, units: Collection[int], decoder: DecodePDU, ended: bool) -> tuple[bytes, bytes]:
-    """The first sound frame for those units, without its CRC, and what follows it.
+    """The first valid frame for those units, without its CRC, and what follows it.
 
     Noise is skipped. What may yet become a frame is waited for, unless the line has fallen silent (`ended`).
     """

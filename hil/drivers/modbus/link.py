@@ -13,8 +13,8 @@ from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.settings import BIT_TABLES, ModbusLinkSettings, describe_address
 
-MOST_READ, MOST_WRITTEN = 125, 123
-"""Registers in one request."""
+MAX_READ_REGISTERS, MAX_WRITE_REGISTERS = 125, 123
+"""The standard's limits for one request."""
 _READS: dict[str, type[ModbusPDU]] = {
     "holding": register_message.ReadHoldingRegistersRequest,
     "input": register_message.ReadInputRegistersRequest,
@@ -90,7 +90,7 @@ class ModbusLink:
         """The answer, and its length in bytes."""
         request.transaction_id = self._transaction = self._framer.next_transaction_id(self._transaction)
         try:
-            pdu = self._over_line(self._line, request) if self._line else self._over_socket(request)
+            pdu = self._exchange_rtu(self._line, request) if self._line else self._exchange_tcp(request)
             if pdu[0] & 0x7F != request.function_code:
                 raise ValueError("the answer to another request")
             answer = self._decoder.decode(pdu)
@@ -114,7 +114,7 @@ class ModbusLink:
             return f"lost {self.place}: {error.strerror or error}"
         return f"{self.place} sent {error if isinstance(error, ValueError) else 'an answer that is cut short'}"
 
-    def _over_socket(self, request: ModbusPDU) -> bytes:
+    def _exchange_tcp(self, request: ModbusPDU) -> bytes:
         if self._socket is None:
             raise ConnectionError("it is not open")
         deadline_s, buffer = time.monotonic() + self._settings.timeout_s, b""
@@ -133,7 +133,7 @@ class ModbusLink:
             raise ValueError("the answer to another request")
         return pdu
 
-    def _over_line(self, line: serial.Serial, request: ModbusPDU) -> bytes:
+    def _exchange_rtu(self, line: serial.Serial, request: ModbusPDU) -> bytes:
         time.sleep(max(frames.frame_gap_s(self._settings), self._quiet_until_s - time.monotonic()))
         deadline_s, buffer, noise = time.monotonic() + self._settings.timeout_s, b"", b""
         while line.in_waiting and time.monotonic() < deadline_s:

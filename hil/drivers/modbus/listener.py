@@ -23,7 +23,7 @@ from hil.drivers.modbus.requests import RegisterStore, execute_request
 from hil.drivers.modbus.settings import ModbusLinkSettings
 from hil.points import Point, peer_allowed
 
-MOST_CONNECTIONS = 32
+MAX_CONNECTIONS = 32
 POLL_S = 0.05
 
 
@@ -43,7 +43,7 @@ class ModbusListener:
         self._thread.start()
 
     def check(self) -> None:
-        """Raises what has ended the service, if anything has."""
+        """Raises the error that has ended the listener's thread, if there is one."""
         if isinstance(self._failure, OSError):
             raise LinkLost(f"lost {self._settings.serial or self._settings.listen}: {self._failure}")
         if self._failure is not None:
@@ -65,7 +65,7 @@ class ModbusListener:
     def _run(self, end: socket.socket | serial.Serial) -> None:
         try:
             with end:
-                self._serve_port(end) if isinstance(end, socket.socket) else self._serve_line(end)
+                self._serve_tcp(end) if isinstance(end, socket.socket) else self._serve_rtu(end)
         except Exception as error:
             self._failure = error
 
@@ -89,7 +89,7 @@ class ModbusListener:
             return bytes([pdu[0] | 0x80, error.code])
         return answer
 
-    def _serve_line(self, line: serial.Serial) -> None:
+    def _serve_rtu(self, line: serial.Serial) -> None:
         framer, buffer = FramerRTU(self._decoder), b""
         while not self._closing.is_set():
             self._pollers.check(time.monotonic())
@@ -101,7 +101,7 @@ class ModbusListener:
                 time.sleep(frames.frame_gap_s(self._settings))
                 line.write(framer.encode(answer, frame[0], 0))
 
-    def _serve_port(self, listener: socket.socket) -> None:
+    def _serve_tcp(self, listener: socket.socket) -> None:
         buffers: dict[socket.socket, bytes] = {}
         """The connection that has been silent longest comes first."""
 
@@ -127,7 +127,7 @@ class ModbusListener:
                             drop(ready)
                     elif ready is listener and (accepted := self._accept(listener)):
                         # A PLC that restarts leaves its old connection open, and must not be locked out by it.
-                        if len(buffers) >= MOST_CONNECTIONS:
+                        if len(buffers) >= MAX_CONNECTIONS:
                             drop(next(iter(buffers)))
                         buffers[accepted[0]] = b""
                         selector.register(accepted[0], selectors.EVENT_READ, accepted[1])
@@ -144,7 +144,7 @@ class ModbusListener:
         return None
 
     def _handle_requests(self, connection: socket.socket, buffer: bytes, host: str) -> bytes:
-        """Returns the start of the next request. Raises OSError to hang up, as on a client that reads no answers."""
+        """Returns the start of the next request. Raises OSError if the connection must be closed."""
         if not (chunk := connection.recv(512)):
             raise ConnectionError
         buffer += chunk
@@ -195,7 +195,7 @@ class ServingDriver(Driver[S], RegisterStore):
         return {}
 
     def write(self, values: Mapping[Point, float]) -> None:
-        # Packing waits until somebody asks.
+        # The values are encoded only when a client reads them.
         with self.lock:
             self._values = dict(values)
 

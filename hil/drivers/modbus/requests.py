@@ -33,8 +33,8 @@ def execute_request(store: RegisterStore, unit: int, pdu: bytes) -> tuple[bytes,
     Raises Refused.
     """
 
-    def require(sound: bool) -> None:
-        if not sound:
+    def require(valid: bool) -> None:
+        if not valid:
             raise Refused(ILLEGAL_VALUE, f"a malformed request ({pdu[:12].hex(' ')})")
 
     def span(start: int, most: int) -> tuple[int, int]:

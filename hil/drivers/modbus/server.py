@@ -12,7 +12,7 @@ from hil.points import ESTOP, Point
 
 
 class ModbusServer(ServingDriver[ModbusSettings]):
-    """The driver for a device that is a Modbus client. It refuses a request that meets no point."""
+    """The driver for a device that is a Modbus client. It refuses a request that addresses no point."""
 
     _written: Mapping[ModbusPoint, bytes] = {}
     _fault = ""
@@ -38,7 +38,7 @@ class ModbusServer(ServingDriver[ModbusSettings]):
 
     def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
         values, data = self._values, bytearray(2 * count)
-        for point in self._touched("a read", unit, table, address, count):
+        for point in self._points_in("a read", unit, table, address, count):
             start, end = max(point.register, address), min(point.register + point.count, address + count)
             part = self._held(point, values)[2 * (start - point.register) : 2 * (end - point.register)]
             data[2 * (start - address) : 2 * (end - address)] = part
@@ -46,7 +46,7 @@ class ModbusServer(ServingDriver[ModbusSettings]):
 
     def store(self, unit: int, table: str, address: int, data: bytes) -> None:
         count, parts = len(data) // 2, dict[ModbusPoint, bytes]()
-        for point in self._touched("a write", unit, table, address, count):
+        for point in self._points_in("a write", unit, table, address, count):
             start = point.register - address
             if point.send or not 0 <= start <= count - point.count:
                 whole = describe_address(unit, table, point.register, point.count)
@@ -59,9 +59,9 @@ class ModbusServer(ServingDriver[ModbusSettings]):
         self.heard({point: decode(point, part) for point, part in parts.items()})
 
     def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:
-        return [point for point in self._touched("a read", unit, table, address, count) if point.send]
+        return [point for point in self._points_in("a read", unit, table, address, count) if point.send]
 
-    def _touched(self, what: str, unit: int, table: str, address: int, count: int) -> list[ModbusPoint]:
+    def _points_in(self, what: str, unit: int, table: str, address: int, count: int) -> list[ModbusPoint]:
         spans = self._tables.get((unit, table), ())
         points = [point for start, end, point in spans if start < address + count and address < end]
         if not points or address + count > ADDRESSES:

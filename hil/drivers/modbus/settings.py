@@ -120,7 +120,7 @@ class ModbusLinkSettings(DeviceSettings):
         return [f"unit {unit} at {place_of(self.connect)}" for unit in sorted(self.units)] if self.connect else []
 
     def other_end(self) -> dict[str, object]:
-        """The keys in which a counterpart differs."""
+        """The settings in which the emulator's end of the link differs from this end."""
         address = self.listen or self.connect
         if address is None or not is_loopback(parse_endpoint(address)[0]):
             raise ValueError("an emulated device is on loopback; use `listen` or `connect` with 127.0.0.1")
@@ -158,7 +158,7 @@ class ModbusSettings(ModbusLinkSettings):
         return self.unit if point.unit is None else point.unit, point.table, point.register
 
     def counterpart(self) -> "ModbusSettings":
-        # Our server takes a controller that does not write for a dead one.
+        # Our server treats a controller that stops writing as failed.
         changes = {"rewrite": self.serves, "points": list(map(mirrored, self.points))}
         return self.model_copy(update=self.other_end() | changes)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from hil.driver import DeviceError, Driver, LinkLost, Nameplate, Readings
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.registers import to_hex
-from hil.drivers.sunspec.controls import CONTROLS, Window
+from hil.drivers.sunspec.controls import CONTROLS, StorageRateLimits
 from hil.drivers.sunspec.models import METERS, ModelBlock, family_of
 from hil.drivers.sunspec.outputs import HYBRID_MODELS, OUTPUTS, OutputFields, hybrid_powers, output_of
 from hil.drivers.sunspec.ratings import SOURCES, Ratings, ratings_of
@@ -18,7 +18,7 @@ from hil.drivers.sunspec.settings import SunSpecSettings, quantity_of
 from hil.points import Point
 
 CONFIRM_POLL_S = 0.1
-LEAST_FOR_VARS = 0.2
+MIN_POWER_SHARE_FOR_VARS = 0.2
 """Below this share of its rated power, IEEE 1547 lets an inverter give less reactive power than it is asked for."""
 
 
@@ -27,8 +27,8 @@ class SunSpecClient(Driver[SunSpecSettings]):
 
     _outputs: Mapping[Point, OutputFields] = {}
     _setpoints: Mapping[Point, Setpoint] = {}
-    _engaged: Mapping[Point, set[str]] = {}
-    """The settings of each set-point that the device has shown since it was last at rest, over any connection."""
+    _confirmed_settings: Mapping[Point, set[str]] = {}
+    """The settings of each set-point that the device has shown since its last safe values, over any connection."""
     _driving = False
 
     @cached_property
@@ -62,7 +62,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
         zeros = self._refresh(block for each in outputs for block in each.blocks if block not in controls)
         readings = {p: each.value if zeros.isdisjoint(each.blocks) else math.nan for p, each in self._outputs.items()}
         for point, each in self._setpoints.items():
-            self._check_engaged(point, each)
+            self._check_settings_kept(point, each)
             if (value := each.read_back()) is not None:
                 readings[point] = value
         return readings
@@ -80,7 +80,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
     def arm(self, safe: Mapping[Point, float]) -> None:
         for point, each in self._setpoints.items():
             self._remote.refresh(each.block)
-            self._check_engaged(point, each)
+            self._check_settings_kept(point, each)
             each.arm(safe[point])
             if self.settings.revert and not each.has_timer:
                 self.warn(f"it has no revert timer for {point.name}, so it keeps the last value if this run is killed")
@@ -106,7 +106,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         if each := self._setpoints.get(point):
-            text = _described(each.block, each.form.field)
+            text = _described(each.block, each.encoding.field)
             if each.check is not None:
                 return f"{text}, checked by its output", ""
             return text + (", not enabled" if each.control.in_force(each.block, each.ratings) is None else ""), ""
@@ -114,7 +114,7 @@ class SunSpecClient(Driver[SunSpecSettings]):
             return "", ""
         text = ", ".join(_described(block, name) for block, name in output.fields)
         if math.isnan(output.value):
-            return text, f"the device does not implement it, or is asleep; {self._leave_out(point)}"
+            return text, f"the device does not implement it, or is asleep; {self._how_to_leave_out(point)}"
         reverse = not plausible(output.value) and plausible(-output.value)
         return text, f"the sign may be the other way; try scale: {-point.scale:g}" if reverse else ""
 
@@ -131,20 +131,20 @@ class SunSpecClient(Driver[SunSpecSettings]):
                 zeros.add(block)
         return zeros
 
-    def _check_engaged(self, point: Point, each: Setpoint) -> None:
+    def _check_settings_kept(self, point: Point, each: Setpoint) -> None:
         """Behind a gateway or on a serial line, a restart shows only in that the device has lost its settings."""
-        if lost := self._engaged.get(point, set()) - each.engaged:
-            self._engaged, self._driving = {}, False
+        if lost := self._confirmed_settings.get(point, set()) - each.active_settings:
+            self._confirmed_settings, self._driving = {}, False
             raise LinkLost(
                 f"model {each.block.model} has lost its {' and '.join(sorted(lost))}: the device has restarted, "
                 "its revert timer has run out, or another client has written it"
             )
         if self._driving:
-            self._engaged = {**self._engaged, point: each.engaged}
+            self._confirmed_settings = {**self._confirmed_settings, point: each.active_settings}
 
     def _finish(self, what: str, act: Callable[[Point, Setpoint], None], confirm: Callable[[Setpoint], bool]) -> None:
         """Acts on every set-point, even if one is refused, and waits up to `timeout` for the device to show it."""
-        self._engaged, self._driving = {}, False
+        self._confirmed_settings, self._driving = {}, False
         waiting, errors = {}, []
         for point, each in self._setpoints.items():
             try:
@@ -168,21 +168,21 @@ class SunSpecClient(Driver[SunSpecSettings]):
 
     def _output(self, point: Point) -> OutputFields:
         if self._hybrid is not None and quantity_of(point) == "p_mw":
-            return self._part(point, self.settings.table)
-        return self._whole(point, quantity_of(point))
+            return self._hybrid_output(point, self.settings.table)
+        return self._device_output(point, quantity_of(point))
 
-    def _whole(self, point: Point, quantity: str) -> OutputFields:
+    def _device_output(self, point: Point, quantity: str) -> OutputFields:
         """A quantity of the whole device, which `point` needs."""
         if output := output_of(self._blocks, self.settings.table, quantity):
             return output
-        raise self._lacking(point, [model for model, _ in OUTPUTS[self.settings.table, quantity]])
+        raise self._missing_model_error(point, [model for model, _ in OUTPUTS[self.settings.table, quantity]])
 
-    def _part(self, point: Point, table: str) -> OutputFields:
+    def _hybrid_output(self, point: Point, table: str) -> OutputFields:
         """The power of a hybrid inverter's PV or battery, which `point` needs."""
         if self._hybrid:
             return self._hybrid[table]
         why = "it has both PV and a battery, and none of its models 160, 714 and 802 shows their powers apart"
-        raise self._cannot(point, why)
+        raise self._unsupported_error(point, why)
 
     def _setpoint(self, point: Point) -> Setpoint:
         controls = CONTROLS[self._key(point)]
@@ -191,26 +191,26 @@ class SunSpecClient(Driver[SunSpecSettings]):
         present = [c for c in (reversed(controls) if hybrid_battery else controls) if c.model in self._blocks]
         for readable, control in ((readable, control) for readable in (True, False) for control in present):
             block, ratings = self._blocks[control.model], ratings_of(self._blocks, family_of(control.model))
-            if isinstance(control, Window) and self._remote.is_fronius:
+            if isinstance(control, StorageRateLimits) and self._remote.is_fronius:
                 # Fronius refers both rates to WChaMax.
                 ratings = {**ratings, "discharge": ratings["charge"]}
-            if form := control.form_of(block, ratings, readable):
-                each = Setpoint(self._remote, self.settings, control, form, ratings)
-                if hybrid_battery and not isinstance(control, Window):
-                    self._pv = self._part(point, "sgen")
+            if encoding := control.choose_encoding(block, ratings, readable):
+                each = Setpoint(self._remote, self.settings, control, encoding, ratings)
+                if hybrid_battery and not isinstance(control, StorageRateLimits):
+                    self._pv = self._hybrid_output(point, "sgen")
                 if not (readable and block.has(control.enable) and self.settings.read_back):
-                    each.check = self._output_check(point, ratings, isinstance(control, Window))
+                    each.check = self._output_check(point, ratings, isinstance(control, StorageRateLimits))
                 return each
-        raise self._lacking(point, [control.model for control in controls])
+        raise self._missing_model_error(point, [control.model for control in controls])
 
     def _output_check(self, point: Point, ratings: Ratings, battery_only: bool) -> OutputCheck:
-        output = self._output(point) if battery_only else self._whole(point, quantity_of(point))
+        output = self._output(point) if battery_only else self._device_output(point, quantity_of(point))
         active = output_of(self._blocks, "sgen", "p_mw") if quantity_of(point) == "q_mvar" else None
 
         def allowed(power: float) -> tuple[float, float]:
             if self._key(point) == ("sgen", "p_mw"):
                 return -math.inf, power
-            running = active is not None and active.value >= LEAST_FOR_VARS * ratings["w"]
+            running = active is not None and active.value >= MIN_POWER_SHARE_FOR_VARS * ratings["w"]
             if active and running and math.hypot(active.value, power) <= max(ratings["w"], ratings["va"]):
                 return power, power
             # A battery may be full or empty, and an inverter asleep or at its rating.
@@ -221,20 +221,20 @@ class SunSpecClient(Driver[SunSpecSettings]):
         blocks = output.blocks + (active.blocks if active else [])
         return OutputCheck(output, allowed, tolerance, self.settings.timeout_s, blocks)
 
-    def _lacking(self, point: Point, models: list[int]) -> DeviceError:
+    def _missing_model_error(self, point: Point, models: list[int]) -> DeviceError:
         if present := [model for model in models if model in self._blocks]:
             why = f"its model {present[0]} does not implement that, or it gives no rating in 702, 120 or 121"
         else:
             has = ", ".join(map(str, self._remote.found)) or "none"
             why = f"that needs model {' or '.join(map(str, models))}, and it has {has}"
             why += ", but `models` rules some out" if any(model in self._remote.found for model in models) else ""
-        return self._cannot(point, why)
+        return self._unsupported_error(point, why)
 
-    def _cannot(self, point: Point, why: str) -> DeviceError:
+    def _unsupported_error(self, point: Point, why: str) -> DeviceError:
         place = self._remote.link.place
-        return DeviceError(f"cannot {point.role} {point.name} at {place}: {why}; {self._leave_out(point)}")
+        return DeviceError(f"cannot {point.role} {point.name} at {place}: {why}; {self._how_to_leave_out(point)}")
 
-    def _leave_out(self, point: Point) -> str:
+    def _how_to_leave_out(self, point: Point) -> str:
         others = [quantity_of(each) for each in self.settings.wired if each.role == point.role and each != point]
         return f"`{point.role}: [{', '.join(others)}]` leaves it out"
 

@@ -13,9 +13,9 @@ class SetpointEncoding:
 
     field: str
     of: str | None = None
-    """The rating of which it is a percentage. None is W or var."""
+    """The key in `Ratings` of the rating of which the field is a percentage. None if it is in W or var."""
     mode: str | None = None
-    """The symbol that selects it."""
+    """The symbol of the control's mode field that selects this encoding."""
     assumed: bool = False
     """Whether it is the one to write if none can be read and none is selected."""
 
@@ -33,8 +33,8 @@ class ControlFields:
     model: int
     enable: str
     timer: str
-    forms: tuple[SetpointEncoding, ...]
-    """The best first."""
+    encodings: tuple[SetpointEncoding, ...]
+    """The encodings of the set-point, the preferred first."""
     mode: str | None = None
     mandatory: bool = False
     """Whether every device with the model has the function, even one whose enable point cannot be read."""
@@ -51,40 +51,44 @@ class ControlFields:
         """The field with the time that is left until a revert. Only the 700 series has it."""
         return self.timer.replace("Tms", "Rem")
 
-    def form_of(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
+    def choose_encoding(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
         """The preferred encoding that can be read back, or else one that can only be written.
 
         A write-only field reads as "not implemented", but its scale factor does not.
         """
-        forms = [each for each in self.forms if not math.isnan(each.step(ratings, 1) + block.resolution(each.field))]
+        encodings = [
+            each for each in self.encodings if not math.isnan(each.step(ratings, 1) + block.resolution(each.field))
+        ]
         if readable:
-            forms = [each for each in forms if block.has(each.field)]
+            encodings = [each for each in encodings if block.has(each.field)]
         else:
-            selected = [each for each in forms if (mode := self.selecting(block, each)) and block.holds(mode)]
-            forms = selected or [each for each in forms if each.assumed]
-        return forms[0] if forms and (block.has(self.enable) or self.mandatory) else None
+            selected = [each for each in encodings if (mode := self.mode_fields(block, each)) and block.holds(mode)]
+            encodings = selected or [each for each in encodings if each.assumed]
+        return encodings[0] if encodings and (block.has(self.enable) or self.mandatory) else None
 
-    def selecting(self, block: ModelBlock, form: SetpointEncoding) -> dict[str, float]:
+    def mode_fields(self, block: ModelBlock, encoding: SetpointEncoding) -> dict[str, float]:
         """The field values that select an encoding."""
-        if self.mode and form.mode and block.has(self.mode):
-            return {self.mode: block.fields[self.mode].symbols[form.mode]}
+        if self.mode and encoding.mode and block.has(self.mode):
+            return {self.mode: block.fields[self.mode].symbols[encoding.mode]}
         return {}
 
-    def stating(self, block: ModelBlock, ratings: Ratings, form: SetpointEncoding, power: float) -> dict[str, float]:
-        """The field values that state a set-point. They are neighbours, in order, and go in one write."""
-        return {form.field: power / form.step(ratings, power)}
+    def setpoint_fields(
+        self, block: ModelBlock, ratings: Ratings, encoding: SetpointEncoding, power: float
+    ) -> dict[str, float]:
+        """The field values that state a set-point. They are adjacent, in order, and go in one write."""
+        return {encoding.field: power / encoding.step(ratings, power)}
 
     def in_force(self, block: ModelBlock, ratings: Ratings) -> float | None:
         """The set-point in W or var. None if it is not enabled, and NaN if its encoding is not implemented."""
         if block.get(self.enable) != self.on:
             return None
-        for form in self.forms:
-            if block.has(form.field) and block.holds(self.selecting(block, form)):
-                return (value := block.get(form.field)) * form.step(ratings, value)
+        for encoding in self.encodings:
+            if block.has(encoding.field) and block.holds(self.mode_fields(block, encoding)):
+                return (value := block.get(encoding.field)) * encoding.step(ratings, value)
         return math.nan
 
 
-class Window(ControlFields):
+class StorageRateLimits(ControlFields):
     """Model 124's limits on discharge and charge. It has no set-point, so both are set to allow only one power.
 
     `OutWRte` is in percent of the greatest discharge, and `InWRte` of the greatest charge. A negative limit on one
@@ -93,11 +97,13 @@ class Window(ControlFields):
 
     on = 0b11
 
-    def form_of(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
+    def choose_encoding(self, block: ModelBlock, ratings: Ratings, readable: bool) -> SetpointEncoding | None:
         usable = block.get("WChaMax") > 0 and (block.has("InWRte") or not readable)
-        return super().form_of(block, ratings, readable) if usable else None
+        return super().choose_encoding(block, ratings, readable) if usable else None
 
-    def stating(self, block: ModelBlock, ratings: Ratings, form: SetpointEncoding, power: float) -> dict[str, float]:
+    def setpoint_fields(
+        self, block: ModelBlock, ratings: Ratings, encoding: SetpointEncoding, power: float
+    ) -> dict[str, float]:
         steps_w, resolution = self._steps_w(block, ratings), block.resolution("OutWRte")
         limit, other = ("OutWRte", "InWRte") if power >= 0 else ("InWRte", "OutWRte")
         if power == 0 or math.isnan(resolution + sum(steps_w.values())):
@@ -152,7 +158,7 @@ CONTROLS: dict[tuple[str, str], tuple[ControlFields, ...]] = {
     ),
     ("storage", "p_mw"): (
         ControlFields(704, "WSetEna", "WSetRvrtTms", _WATTS_704, "WSetMod"),
-        Window(124, "StorCtl_Mod", "InOutWRte_RvrtTms", _RATES),
+        StorageRateLimits(124, "StorCtl_Mod", "InOutWRte_RvrtTms", _RATES),
     ),
 }
 """By table and quantity, the preferred first."""

@@ -13,7 +13,7 @@ FIELD = "ChaGriSet"
 
 
 class GridCharging:
-    """A file records that we have allowed it, so that another process can undo that after the run is killed."""
+    """Allows charging from the grid. A file records that, so that another process can undo it if the run is killed."""
 
     def __init__(self, remote: RemoteDevice, block: ModelBlock, settings: SunSpecSettings) -> None:
         self._remote, self._block, self._symbols = remote, block, block.fields[FIELD].symbols

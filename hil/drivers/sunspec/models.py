@@ -85,17 +85,20 @@ class ModelBlock:
         return bytes(self.data[2 * field.offset : 2 * field.end])
 
     def put(self, offset: int, data: bytes) -> None:
+        """Stores register bytes at `offset` registers from the model's id."""
         self.data[2 * offset : 2 * offset + len(data)] = data
 
     def get(self, name: str) -> float:
+        """A field's value, with its scale factor applied. NaN if it is not implemented."""
         if (field := self.fields.get(name)) is None or (data := self.bytes_of(name)) == field.missing:
             return math.nan
-        number, power = unpack(field.kind, data), self._power(field)
+        number, exponent = unpack(field.kind, data), self._exponent(field)
         # Dividing by a power of ten is exact where multiplying by its inverse is not.
-        value = number / 10**-power if power < 0 else number * 10**power
+        value = number / 10**-exponent if exponent < 0 else number * 10**exponent
         return value if math.isfinite(value) else math.nan
 
     def has(self, name: str) -> bool:
+        """Whether the field is implemented."""
         return not math.isnan(self.get(name))
 
     def text(self, name: str) -> str:
@@ -103,7 +106,7 @@ class ModelBlock:
 
     def resolution(self, name: str) -> float:
         """The least step of a field's value. NaN if its scale factor is not implemented."""
-        return 10 ** self._power(self.fields[name])
+        return 10 ** self._exponent(self.fields[name])
 
     def holds(self, values: Mapping[str, float]) -> bool:
         """Whether the fields have these values, after rounding."""
@@ -112,7 +115,7 @@ class ModelBlock:
     def encoded(self, name: str, value: float) -> bytes:
         """The bytes of a value in a field. It saturates short of the number that means "not implemented" there."""
         field = self.fields[name]
-        if math.isnan(number := value / 10 ** self._power(field)):
+        if math.isnan(number := value / 10 ** self._exponent(field)):
             return field.missing
         return pack(field.kind, min(number, span_of(field.kind)[1] - 1))
 
@@ -129,9 +132,9 @@ class ModelBlock:
         """Choose the finest scale factor with which that field holds `largest`, unless a coarser one is chosen."""
         field = self.fields[name]
         assert field.factor is not None
-        power = max(math.ceil(math.log10(max(largest, 1e-9) / (span_of(field.kind)[1] - 1))), -2)
-        self.update({field.factor: max(power, self.get(field.factor)) if self.has(field.factor) else power})
+        exponent = max(math.ceil(math.log10(max(largest, 1e-9) / (span_of(field.kind)[1] - 1))), -2)
+        self.update({field.factor: max(exponent, self.get(field.factor)) if self.has(field.factor) else exponent})
 
-    def _power(self, field: Field) -> float:
-        power = self.get(field.factor) if field.factor else 0.0
-        return power if -10 <= power <= 10 else math.nan
+    def _exponent(self, field: Field) -> float:
+        exponent = self.get(field.factor) if field.factor else 0.0
+        return exponent if -10 <= exponent <= 10 else math.nan

@@ -15,9 +15,9 @@ OUTPUTS = {
     ("load", "p_mw"): [(model, "W") for model in METERS],
     ("load", "q_mvar"): [(model, "VAR") for model in METERS],
 }
-"""Where each may be, the preferred first. The powers are those of the whole device."""
+"""By table and quantity: the models and fields that may show it, the preferred first. Powers are the whole device's."""
 HYBRID_MODELS = (160, 714, 124, 713, 802)
-"""Those that show whether a device has both PV and a battery, and the power of each."""
+"""The models that show whether a device has both PV and a battery, and the power of each."""
 _STORAGE = ((124, "WChaMax"), (713, "WHRtg"), (713, "SoC"), (802, "WHRtg"), (802, "SoC"))
 _SIGNS = {"DISCHARGING": 1.0, "CHARGING": -1.0}
 
@@ -94,11 +94,11 @@ def _ports(block: ModelBlock | None, kind: str) -> tuple[tuple[ModelBlock, str],
 
 
 def _total(*watts: float) -> float:
-    """An input that is not in use may be "not implemented"."""
+    """The sum of the DC inputs, in W. An input that is not in use may be "not implemented"."""
     known = [each for each in watts if not math.isnan(each)]
     return sum(known) if known else math.nan
 
 
 def _net(discharge: float, charge: float) -> float:
-    """While power flows one way, the other may be "not implemented"."""
+    """Discharge minus charge, in W. While power flows one way, the other may be "not implemented"."""
     return _total(discharge, -charge) if discharge > 0 or charge > 0 else discharge - charge

@@ -18,8 +18,11 @@ SOURCES = {
     "wh": ((713, "WHRtg"), (120, "WHRtg"), (802, "WHRtg")),
     "v": ((702, "VNom"), (702, "VNomRtg")),
 }
-"""A setting comes before the rating that it lowers, as percentages refer to it."""
-_OTHERWISE = {"absorb": "inject", "inject": "absorb", "charge": "w", "discharge": "w"}
+"""The models and fields of each rating. `inject` and `absorb` are reactive powers, `charge` and `discharge` active.
+
+A setting comes before the rating that it lowers, as percentages refer to the setting.
+"""
+_FALLBACKS = {"absorb": "inject", "inject": "absorb", "charge": "w", "discharge": "w"}
 
 
 def ratings_of(blocks: Mapping[int, ModelBlock], family: int = 700) -> Ratings:
@@ -29,4 +32,4 @@ def ratings_of(blocks: Mapping[int, ModelBlock], family: int = 700) -> Ratings:
         ordered = sorted(sources, key=lambda source: family_of(source[0]) != family)
         values = (abs(blocks[model].get(name)) for model, name in ordered if model in blocks)
         ratings[key] = next((value for value in values if value > 0), math.nan)
-    return ratings | {key: ratings[other] for key, other in _OTHERWISE.items() if math.isnan(ratings[key])}
+    return ratings | {key: ratings[other] for key, other in _FALLBACKS.items() if math.isnan(ratings[key])}

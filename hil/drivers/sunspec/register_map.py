@@ -1,4 +1,4 @@
-"""The models that a simulated element shows: its ratings, its controls at rest, and its output."""
+"""The models that a simulated element shows: its ratings, its disabled controls, and its output."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -42,8 +42,8 @@ def _rated(settings: SunSpecSettings, plate: Nameplate | None) -> dict[str, floa
     return rated | ({"charge": watts, "discharge": watts, "wh": plate.max_wh} if battery else {})
 
 
-def _state(block: ModelBlock, values: Mapping[str, float]) -> None:
-    """Sets them, with scale factors that hold them all."""
+def _set_scaled(block: ModelBlock, values: Mapping[str, float]) -> None:
+    """Sets the fields, and chooses scale factors with which all their values fit."""
     values = {name: value for name, value in values.items() if math.isfinite(value)}
     for name, value in values.items():
         block.fit(name, abs(value))
@@ -53,7 +53,7 @@ def _state(block: ModelBlock, values: Mapping[str, float]) -> None:
 def adjustable(control: ControlFields, block: ModelBlock) -> list[str]:
     """The fields that a client may write. The delays and ramps of the 100 series are kept, and have no effect."""
     names = [control.enable, control.enable_after, control.timer, control.mode]
-    names += [form.field + suffix for form in control.forms for suffix in ("", "Rvrt")]
+    names += [encoding.field + suffix for encoding in control.encodings for suffix in ("", "Rvrt")]
     names += [control.timer.replace("RvrtTms", suffix) for suffix in ("WinTms", "RmpTms")]
     return [name for name in names if name is not None and name in block.fields]
 
@@ -65,24 +65,27 @@ class RegisterMap:
         served = [model for model in MODELS.get(settings.table, ()) if family_of(model) in settings.models]
         self.blocks = {model: ModelBlock(model) for model in (1, *(served or [METER]))}
         identity = {"Mn": "gridloop", "Md": f"simulated {settings.table}", "SN": settings.element}
-        self._show({1: {**identity, "DA": settings.unit}, **_CONSTANTS})
+        self._set_fields({1: {**identity, "DA": settings.unit}, **_CONSTANTS})
         self._volts = math.nan
         if served:
-            self._rate(rated := _rated(settings, plate))
-            self._show({120: {"DERTyp": "PV" if settings.table == "sgen" else "PV_STOR"}})
+            self._set_ratings(rated := _rated(settings, plate))
+            self._set_fields({120: {"DERTyp": "PV" if settings.table == "sgen" else "PV_STOR"}})
             for control in controls:
-                self._offer(control, max(rated["w"], rated["va"]))
+                self._add_control(control, max(rated["w"], rated["va"]))
         self._table = settings.table
 
     def addresses_of(self, quantity: str) -> list[int]:
-        """Where the fields that show a simulated quantity begin."""
+        """The first register of each field that shows a simulated quantity."""
         fields = _OTHER_OUTPUTS.get(quantity) or OUTPUTS[self._table, quantity]
         return [
             block.address + block.fields[name].offset for model, name in fields if (block := self.blocks.get(model))
         ]
 
     def measure(self, raws: Mapping[str, float]) -> None:
-        """Puts the simulated outputs, given by quantity, into the models. A missing one is not implemented."""
+        """Puts the simulated outputs into the models. A missing one is served as not implemented.
+
+        `raws` is keyed by quantity, but its values are raw: `p_mw` is in W, and `q_mvar` in var.
+        """
         watts, var, soc, beat = (raws.get(key, math.nan) for key in ("p_mw", "q_mvar", "soc_percent", HEARTBEAT))
         var = 0.0 if self._table == "storage" else var
         va, line_v = math.hypot(watts, var), raws.get("vm_pu", math.nan) * self._volts
@@ -90,7 +93,7 @@ class RegisterMap:
         phase_a = va / (3 * phase_v) if phase_v > 0 else math.nan
         three = {"PPVphAB": line_v, "PPVphBC": line_v, "PPVphCA": line_v}
         three |= {f"{name}{phase}": each for name, each in (("Aph", phase_a), ("PhVph", phase_v)) for phase in "ABC"}
-        self._show(
+        self._set_fields(
             {
                 701: {"W": watts, "Var": var, "VA": va, "A": 3 * phase_a, "LLV": line_v, "LNV": phase_v},
                 713: {"SoC": soc},
@@ -103,11 +106,11 @@ class RegisterMap:
         if store := self.blocks.get(713):
             store.update({"WHAvail": store.get("WHRtg") * soc / 100})
 
-    def _show(self, values: Mapping[int, Mapping[str, float | str]]) -> None:
+    def _set_fields(self, values: Mapping[int, Mapping[str, float | str]]) -> None:
         for model in values.keys() & self.blocks.keys():
             self.blocks[model].update(values[model])
 
-    def _rate(self, rated: Mapping[str, float]) -> None:
+    def _set_ratings(self, rated: Mapping[str, float]) -> None:
         self._volts = rated["v"]
         phase_v, var = self._volts / math.sqrt(3), rated["inject"]
         amperes, most = rated["va"] / phase_v, max(rated["w"], rated["va"])
@@ -118,15 +121,15 @@ class RegisterMap:
         values.get(120, {}).update(VArRtgQ2=var, VArRtgQ3=-var, ARtg=amperes)
         values.get(121, {}).update(VRef=phase_v)
         for model, block in self.blocks.items():
-            _state(block, values[model])
+            _set_scaled(block, values[model])
         for model, voltage, reactive in ((701, "LLV", "Var"), (103, "PhVphA", "VAr")):
             largest = {"W": most, reactive: most, "VA": most, "A": amperes, voltage: self._volts}
             for name in largest if model in self.blocks else ():
                 self.blocks[model].fit(name, HEADROOM * largest[name])
 
-    def _offer(self, control: ControlFields, most_w: float) -> None:
+    def _add_control(self, control: ControlFields, most_w: float) -> None:
         block = self.blocks[control.model]
-        for form in control.forms:
-            block.fit(form.field, 100 if form.of else HEADROOM * most_w)
+        for encoding in control.encodings:
+            block.fit(encoding.field, 100 if encoding.of else HEADROOM * most_w)
         block.update({name: idle_value(name) for name in adjustable(control, block)})
-        block.update(control.selecting(block, control.forms[0]))
+        block.update(control.mode_fields(block, control.encodings[0]))

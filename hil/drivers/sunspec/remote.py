@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from hil.driver import DeviceError, LinkLost
 from hil.drivers.modbus.frames import Refused, to_registers
-from hil.drivers.modbus.link import MOST_READ, ModbusLink
+from hil.drivers.modbus.link import MAX_READ_REGISTERS, ModbusLink
 from hil.drivers.modbus.settings import ADDRESSES
 from hil.drivers.sunspec.models import BASES, END, HEADER, INVERTERS, MARKER, REPEATING, ModelBlock
 from hil.drivers.sunspec.settings import SunSpecSettings
 
-MOST_MODELS = 200
+MAX_MODELS = 200
 COMMON = 1
 LONGEST_RETRY_S = 3600.0
 _STATES = {701: ("InvSt", 6)} | dict.fromkeys(INVERTERS, ("St", 7))
@@ -36,7 +36,7 @@ class _Write:
 
 
 def _is_all_zeros(block: ModelBlock, data: bytes) -> bool:
-    """Whether an answer holds no values. An inverter may show a fault with it; one that sleeps does give 0 W."""
+    """Whether an answer holds no values. An inverter's zeros are real if its state is valid and not a fault."""
     if block.model not in _STATES or not any(data):
         return not any(data[2 * HEADER :])
     answer, (state, fault) = ModelBlock(block.model), _STATES[block.model]
@@ -80,10 +80,12 @@ class RemoteDevice:
     def refresh(self, block: ModelBlock) -> None:
         """Reads a model, in one request where it fits, so that values and scale factors belong together."""
         # Past one request, only the models with repeating groups have fields that are used.
-        most = HEADER + block.length if block.model in REPEATING else min(HEADER + block.length, MOST_READ)
+        most = HEADER + block.length if block.model in REPEATING else min(HEADER + block.length, MAX_READ_REGISTERS)
         ends, data = [field.end for field in block.fields.values() if field.end <= most], b""
         while (start := len(data) // 2) < ends[-1]:
-            data += self._read(block.address + start, max(end for end in ends if end <= start + MOST_READ) - start)
+            data += self._read(
+                block.address + start, max(end for end in ends if end <= start + MAX_READ_REGISTERS) - start
+            )
         if any(data) and to_registers(data)[:HEADER] != [block.model, block.length]:
             raise LinkLost(f"model {block.model} is no longer at register {block.address}; the device has restarted")
         if _is_all_zeros(block, data):
@@ -109,7 +111,7 @@ class RemoteDevice:
         """Writes those parameters that must change, as the device may keep them in flash. Returns whether any did.
 
         A value that the device does not take is tried again after `timeout`, and then half as often each time.
-        One that cannot be read is written once, and again only if it is `output_disagrees`.
+        One that cannot be read is written once, and again only if `output_disagrees` with the set-point.
         """
         changed = False
         for name, value in values.items():
@@ -136,7 +138,7 @@ class RemoteDevice:
             try:
                 if self._read(base, 2) == MARKER:
                     return base
-            # Some devices meet an address that they lack with silence.
+            # Some devices do not answer at all for an address that they lack.
             except DeviceError as error:
                 failures.append(error)
         if len(failures) == len(BASES) and not isinstance(failures[0], Refused):
@@ -149,7 +151,7 @@ class RemoteDevice:
     def _discover(self, base: int) -> dict[int, tuple[int, int]]:
         found: dict[int, tuple[int, int]] = {}
         address = base + len(MARKER) // 2
-        for _ in range(MOST_MODELS):
+        for _ in range(MAX_MODELS):
             try:
                 # Zeros end the list only if they come twice.
                 header = self._read(address, HEADER)

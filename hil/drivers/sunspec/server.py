@@ -8,7 +8,7 @@ from hil.driver import Readings
 from hil.drivers.modbus.frames import ILLEGAL_ADDRESS, ILLEGAL_VALUE, Refused, to_bytes
 from hil.drivers.modbus.listener import ModbusListener, ServingDriver
 from hil.drivers.modbus.settings import describe_address
-from hil.drivers.sunspec.controls import CONTROLS, ControlFields, Window
+from hil.drivers.sunspec.controls import CONTROLS, ControlFields, StorageRateLimits
 from hil.drivers.sunspec.models import BASES, END, MARKER, ModelBlock, family_of
 from hil.drivers.sunspec.ratings import ratings_of
 from hil.drivers.sunspec.register_map import RegisterMap, adjustable
@@ -16,10 +16,10 @@ from hil.drivers.sunspec.settings import SunSpecSettings, quantity_of
 from hil.points import Point
 
 BASE = BASES[0]
-_MOVING = ("RvrtRem", "ChaState")
-"""How the names end of the read-only fields among the controls that change by themselves. A write skips them."""
+_SELF_CHANGING = ("RvrtRem", "ChaState")
+"""The name endings of the read-only fields among the controls that change by themselves. A write skips them."""
 _OPTIONAL = ("Tms", "Rvrt")
-"""Likewise, of the times and revert values, which a write of "not implemented" leaves as they are."""
+"""The name endings of the times and revert values, which a write of "not implemented" leaves as they are."""
 _CONTROL_MODELS = (123, 124, 704)
 _FIXED = ("ID", "L", "Conn", "WChaMax", "VAChaMax", "MinRsvPct", "WRmp", "VarRmp")
 """Fields of those models that would act without an enable point."""
@@ -49,13 +49,13 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
             for point in self.incoming
         }
         self._all = [control for controls in self._controls.values() for control in controls]
-        self._image = RegisterMap(settings, self.simulated, self._all)
-        self._blocks = self._image.blocks
+        self._register_map = RegisterMap(settings, self.simulated, self._all)
+        self._blocks = self._register_map.blocks
         address = BASE + len(MARKER) // 2
         for block in self._blocks.values():
             block.address, address = address, address + len(block.data) // 2
         self._end = address + 2
-        self._addresses = {point: self._image.addresses_of(quantity_of(point)) for point in self.outgoing}
+        self._addresses = {point: self._register_map.addresses_of(quantity_of(point)) for point in self.outgoing}
         self._ratings = {model: ratings_of(self._blocks, family_of(model)) for model in self._blocks}
         self._owners = {(c.model, name): c for c in self._all for name in adjustable(c, self._blocks[c.model])}
         self._reverts_s: dict[ControlFields, float] = {}
@@ -88,7 +88,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
     def fetch(self, unit: int, table: str, address: int, count: int) -> bytes:
         self._begin("a read", unit, table, address, count)
         if (values := self._values) is not self._shown:
-            self._image.measure({quantity_of(point): raw for point, raw in values.items()})
+            self._register_map.measure({quantity_of(point): raw for point, raw in values.items()})
             self._shown = values
         self._report()
         data = b"".join([MARKER, *(block.data for block in self._blocks.values()), to_bytes([END, 0])])
@@ -111,7 +111,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
             if field.offset < offset or field.end > offset + count:
                 raise Refused(ILLEGAL_ADDRESS, f"{asked}: it is only a part of {name} of model {block.model}")
             # Clients write whole ranges, with what they read earlier or "not implemented" in the fields between.
-            if name.endswith(_MOVING) or (name.endswith(_OPTIONAL) and trial.bytes_of(name) == field.missing):
+            if name.endswith(_SELF_CHANGING) or (name.endswith(_OPTIONAL) and trial.bytes_of(name) == field.missing):
                 trial.put(field.offset, block.bytes_of(name))
             elif trial.bytes_of(name) != block.bytes_of(name):
                 self._check(trial, name, f"{asked}: {name} of model {block.model}")
@@ -142,7 +142,7 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
                 reverted.add(control)
                 block.update({control.enable: 0})
                 if control.enable_after in block.fields:
-                    names = (control.enable, *(form.field for form in control.forms))
+                    names = (control.enable, *(encoding.field for encoding in control.encodings))
                     block.update({name: block.get(f"{name}Rvrt") for name in names})
             if control.remaining in block.fields:
                 block.update({control.remaining: math.ceil(left_s) if 0 < left_s < math.inf else 0})
@@ -153,16 +153,19 @@ class ServedSunSpec(ServingDriver[SunSpecSettings]):
         if control is None and not _has_no_effect(trial, name):
             raise Refused(ILLEGAL_ADDRESS, f"{asked} cannot be changed")
         if control is None:
-            sound = not symbols or not trial.has(name) or value in symbols.values()
+            valid = not symbols or not trial.has(name) or value in symbols.values()
         elif name == control.mode:
-            sound = value in [symbols.get("NONE"), *(symbols[form.mode] for form in control.forms if form.mode)]
-        elif isinstance(control, Window) and name == control.enable:
-            sound = value <= control.on
-        elif any(form.of and name.removesuffix("Rvrt") == form.field for form in control.forms):
-            sound = abs(value) <= 100
+            valid = value in [
+                symbols.get("NONE"),
+                *(symbols[encoding.mode] for encoding in control.encodings if encoding.mode),
+            ]
+        elif isinstance(control, StorageRateLimits) and name == control.enable:
+            valid = value <= control.on
+        elif any(encoding.of and name.removesuffix("Rvrt") == encoding.field for encoding in control.encodings):
+            valid = abs(value) <= 100
         else:
-            sound = value in symbols.values() if symbols else trial.has(name)
-        if not sound:
+            valid = value in symbols.values() if symbols else trial.has(name)
+        if not valid:
             raise Refused(ILLEGAL_VALUE, f"{asked} cannot be {value:g}")
 
     def _in_force(self, control: ControlFields, block: ModelBlock) -> float | None:

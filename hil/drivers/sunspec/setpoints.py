@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from hil.drivers.sunspec.controls import ControlFields, SetpointEncoding, Window, idle_value
+from hil.drivers.sunspec.controls import ControlFields, SetpointEncoding, StorageRateLimits, idle_value
 from hil.drivers.sunspec.grid_charging import GridCharging
 from hil.drivers.sunspec.models import ModelBlock
 from hil.drivers.sunspec.outputs import OutputFields
@@ -30,7 +30,7 @@ class OutputCheck:
     tolerance: float
     settling_s: float
     blocks: list[ModelBlock]
-    """Those that must be read for it."""
+    """The models that must be read for the check."""
     _power: float = math.nan
     """NaN stands for the unknown set-point before our first."""
     _earlier: deque[tuple[float, float]] = field(default_factory=deque)
@@ -62,15 +62,15 @@ class Setpoint:
         remote: RemoteDevice,
         settings: SunSpecSettings,
         control: ControlFields,
-        form: SetpointEncoding,
+        encoding: SetpointEncoding,
         ratings: Ratings,
     ) -> None:
         self._remote, self._revert_s, self.block = remote, settings.revert, remote.blocks[control.model]
-        self.control, self.form, self.ratings = control, form, ratings
+        self.control, self.encoding, self.ratings = control, encoding, ratings
         self.check: OutputCheck | None = None
         """Set if the set-point cannot be read back."""
         self.power = math.nan
-        """The last that was asked for."""
+        """The last requested set-point, in W or var."""
         self._offset = 0.0
         self._sent: Mapping[str, float] = {}
         self._awaited: dict[str, float] = {}
@@ -78,7 +78,9 @@ class Setpoint:
         self._sent_s, self._restarted_s, self._starting = -math.inf, -math.inf, True
         by_maker = remote.is_fronius and control.model == 123
         self._rewrites_enable = by_maker if settings.rewrite_enable is None else settings.rewrite_enable
-        self._grid = GridCharging(remote, self.block, settings) if isinstance(control, Window) else None
+        self._grid_charging = (
+            GridCharging(remote, self.block, settings) if isinstance(control, StorageRateLimits) else None
+        )
 
     @property
     def blocks(self) -> list[ModelBlock]:
@@ -89,14 +91,14 @@ class Setpoint:
         return self.block.has(self.control.timer)
 
     @property
-    def engaged(self) -> set[str]:
+    def active_settings(self) -> set[str]:
         """Those of the enable point, the mode and the timer that the device shows as a run sets them."""
-        wanted = self._enabling() | self._timer(self._revert_s)
+        wanted = self._enable_fields() | self._timer_fields(self._revert_s)
         return {name for name, value in wanted.items() if self.block.holds({name: value})}
 
     def read_back(self) -> float | None:
         """The power that is in force. NaN if ours is not, and None if there is nothing to tell."""
-        if self._sent and not self._shows(self._enabling()):
+        if self._sent and not self._shows(self._enable_fields()):
             return math.nan
         if self.check is not None:
             return None if not self._sent else self.power if self.check.agrees() else self.check.output.value
@@ -108,24 +110,24 @@ class Setpoint:
 
     def arm(self, safe: float) -> None:
         """Sets the revert timer, and in the 700 series the value that follows it."""
-        block, control, name = self.block, self.control, self.form.field
-        values = self._timer(self._revert_s)
+        block, control, name = self.block, self.control, self.encoding.field
+        values = self._timer_fields(self._revert_s)
         if self._revert_s and block.has(f"{name}Rvrt") and block.has(control.enable_after):
-            values = {f"{name}Rvrt": self._stating(safe)[name], control.enable_after: control.on, **values}
+            values = {f"{name}Rvrt": self._setpoint_fields(safe)[name], control.enable_after: control.on, **values}
         self._remote.store(block, values)
         self._starting, self._awaited = True, values
 
     def write(self, power: float, offset: float = 0.0) -> None:
         """The device is sent `power` + `offset`, on change and to restart its timer."""
-        values = self._stating(power + offset)
+        values = self._setpoint_fields(power + offset)
         timed = bool(self._revert_s) and self.has_timer
-        if self._grid and power < 0:
-            self._grid.allow()
+        if self._grid_charging and power < 0:
+            self._grid_charging.allow()
         # What somebody else has changed is left until the renewal, so that the read-back shows it.
         if self._starting or self._is_due(timed) or self._differs(values):
             self._send(values)
         if self._starting:
-            self._awaited |= self._enabling()
+            self._awaited |= self._enable_fields()
         self._remote.store(self.block, self._awaited)
         self._awaited = {name: each for name, each in self._awaited.items() if not self._shows({name: each})}
         if timed and (now_s := time.monotonic()) - self._restarted_s >= self._revert_s / 2:
@@ -135,8 +137,8 @@ class Setpoint:
         self._note(power, offset)
 
     def rest(self, safe: float) -> None:
-        """Writes what is missing for the device to stay on `safe` for good."""
-        block, values = self.block, self._stating(safe)
+        """Writes what is missing for the device to stay on `safe`, with its revert timer off."""
+        block, values = self.block, self._setpoint_fields(safe)
         self._note(safe)
         output_disagrees = self.check is not None and not self.check.agrees(settled=True)
         lacking = (
@@ -145,55 +147,55 @@ class Setpoint:
         if lacking:
             self._send(values)
         self._sent, self._starting, self._awaited = values, True, {}
-        self._remote.store(block, self._enabling(), output_disagrees)
+        self._remote.store(block, self._enable_fields(), output_disagrees)
         # The timer goes after the value, so that it still covers a kill in between.
-        if self._remote.store(block, self._timer(0)):
+        if self._remote.store(block, self._timer_fields(0)):
             self._remote.refresh(block)
             self._send(values)
             self._check_timer(lambda left_s: left_s > 0)
-        if self._grid and safe < 0:
-            self._grid.allow()
-        self._remote.store(block, self._restoring(safe))
+        if self._grid_charging and safe < 0:
+            self._grid_charging.allow()
+        self._remote.store(block, self._restore_fields(safe))
 
     def confirm_rest(self) -> bool:
         """Whether the device, as last read, shows what `rest` has written."""
         follows = self.check.agrees(settled=True) if self.check else self.block.holds(self._sent)
-        restoring = self._restoring(self.power)
-        if self._grid and restoring and self.block.holds(restoring):
-            self._grid.forget()
-        return follows and self._shows(self._enabling() | self._timer(0) | restoring)
+        restoring = self._restore_fields(self.power)
+        if self._grid_charging and restoring and self.block.holds(restoring):
+            self._grid_charging.forget()
+        return follows and self._shows(self._enable_fields() | self._timer_fields(0) | restoring)
 
     def release(self) -> None:
         """Lifts the set-point, and disables the function and its revert values."""
-        idle = {name: idle_value(name) for name in self._stating(0)}
+        idle = {name: idle_value(name) for name in self._setpoint_fields(0)}
         # A limit is lifted before it is disabled, as some devices keep their last limit.
         if self.check is not None or not self.block.holds(idle):
             self._remote.write(self.block, idle)
-        self._remote.store(self.block, self._released())
+        self._remote.store(self.block, self._release_fields())
         self._sent, self._starting = {}, True
 
     def confirm_release(self) -> bool:
         """Whether the device, as last read, shows what `release` has written."""
-        if (released := self._shows(self._released())) and self._grid:
-            self._grid.forget()
+        if (released := self._shows(self._release_fields())) and self._grid_charging:
+            self._grid_charging.forget()
         return released
 
-    def _released(self) -> dict[str, float]:
-        after = (self.control.enable_after, f"{self.form.field}Rvrt")
+    def _release_fields(self) -> dict[str, float]:
+        after = (self.control.enable_after, f"{self.encoding.field}Rvrt")
         idle = {name: idle_value(name) for name in after if self.block.has(name)}
-        return {self.control.enable: 0, **self._timer(0), **idle, **self._restoring(0)}
+        return {self.control.enable: 0, **self._timer_fields(0), **idle, **self._restore_fields(0)}
 
-    def _stating(self, power: float) -> dict[str, float]:
-        return self.control.stating(self.block, self.ratings, self.form, power)
+    def _setpoint_fields(self, power: float) -> dict[str, float]:
+        return self.control.setpoint_fields(self.block, self.ratings, self.encoding, power)
 
-    def _enabling(self) -> dict[str, float]:
-        return {**self.control.selecting(self.block, self.form), self.control.enable: self.control.on}
+    def _enable_fields(self) -> dict[str, float]:
+        return {**self.control.mode_fields(self.block, self.encoding), self.control.enable: self.control.on}
 
-    def _timer(self, seconds: float) -> dict[str, float]:
+    def _timer_fields(self, seconds: float) -> dict[str, float]:
         return {self.control.timer: seconds} if self.has_timer else {}
 
-    def _restoring(self, power: float) -> dict[str, float]:
-        return self._grid.original() if self._grid and power >= 0 else {}
+    def _restore_fields(self, power: float) -> dict[str, float]:
+        return self._grid_charging.original() if self._grid_charging and power >= 0 else {}
 
     def _shows(self, values: Mapping[str, float]) -> bool:
         """Whether those of the fields that can be read hold these values."""
@@ -226,6 +228,6 @@ class Setpoint:
         block, name = self.block, self.control.remaining
         if wrong(block.get(name)):
             self._remote.refresh(block)
-            if wrong(block.get(name)) and self._shows(self._enabling()):
+            if wrong(block.get(name)) and self._shows(self._enable_fields()):
                 self._remote.write(block, {self.control.enable: self.control.on})
                 self._restarted_s = time.monotonic()

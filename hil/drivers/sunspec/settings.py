@@ -15,7 +15,7 @@ from hil.points import HEARTBEAT, ROLES, Point
 OUTPUTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw", "soc_percent"), "load": ("p_mw", "q_mvar")}
 SETPOINTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",), "load": ()}
 SERVED_TIMEOUT_S = 5.0
-"""A served device hears of its client only when that polls, which many do once a second or less."""
+"""The default timeout of a served device. It sees its client only by its polls, which may be seconds apart."""
 LONGEST_REVERT_S = 65_534
 """The 100 series counts it in 16 bits."""
 

@@ -177,11 +177,17 @@ def test_a_device_whose_link_was_lost_gets_its_safe_value_until_a_reset(rig, cas
     device.stop()
     (unplugged := tmp_path / "unplugged").touch()
     assert ("stale" if case == "mqtt" else "link is lost") in rig.trip()
+    if case == "own":  # Without its file, the device reads only what is written after the trip.
+        device.driver.path(device.driver.incoming[0]).unlink()
     unplugged.unlink()
-    if case != "own":  # Its file keeps the old value until it is written.
-        device.got.clear()
+    device.got.clear()
     device.start()
-    assert device.holds(SAFE) and (case in ("own", "rtu client") or set(device.got[OUT]) == {SAFE})
+    device.holds(SAFE)
+    got = list(device.got[OUT])
+    if case == "rtu client":  # The one request that was on the serial line at the trip may still arrive.
+        assert got[0] in (LIVE, SAFE) and set(got[1:]) <= {SAFE}
+    else:
+        assert set(got) == {SAFE}
     assert device.gets_only(SAFE)
     rig.reset()
     device.holds(LIVE)
