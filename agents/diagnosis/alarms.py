@@ -1,4 +1,4 @@
-"""Alarms with hysteresis: each fault hypothesis drives a gated dipole.
+"""Alarms with hysteresis: each fault hypothesis drives a gated dipole, a small neural circuit (see `dipole.py`).
 
 The dipole's overshoot raises the alarm once, and its rebound clears it.
 """
@@ -16,6 +16,7 @@ from agents.grid.arrays import Floats
 CERTAIN_SIGNAL, LIKELY_SIGNAL = 0.25, 0.16
 """Inputs of a dipole. With the first its output passes THRESHOLD in one step, and with the second in two."""
 THRESHOLD = 0.67
+"""The ON output of a dipole above which its alarm is raised."""
 DIPOLE = Dipole()
 
 

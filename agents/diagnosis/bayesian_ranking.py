@@ -24,7 +24,7 @@ PRIORS = {"sensor": 1.0, "outage": 1.0, "switching": 0.5, "capacity": 15.0, "act
 DEGREES_OF_FREEDOM, PROFILE_DEGREES_OF_FREEDOM = 10.0, 1.0
 """Of the Student's t distribution of a residual, and of the prediction error of a load or of generation."""
 FREE_NATS, LOST_NATS, REPEAT_NATS = 3.0, 8.0, 6.0
-"""Negative log-likelihoods of a reading: one that a cause leaves free, a missing one, and a noisy one that repeats."""
+"""Negative log-likelihoods of a reading: one that a cause invalidates, a missing one, and a noisy one that repeats."""
 UNEXPECTED_VOLTAGE_NATS = 60.0
 """The negative log-likelihood of a voltage reading on a bus that should be de-energised."""
 CLASSIFIER_WEIGHT, MAX_LOG_ODDS = 0.4, 8.0

@@ -125,7 +125,7 @@ def _offsets(channels: Channels, residual: Floats) -> Floats:
 
 
 def _noise(residual: Floats, size: Floats, known: Floats, floor: Floats) -> tuple[float, float]:
-    """The a and r that make a + r · size most likely as the variance, by reweighted least squares.
+    """The absolute and relative variances a and r of the noise model a + r · size, by reweighted least squares.
 
     `known` and `floor` are upper bounds, so they only set the weights. Subtracting them would hide real noise.
     """

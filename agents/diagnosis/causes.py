@@ -19,7 +19,7 @@ class Cause:
     target: str
     row: int
     channel: int = -1
-    """The channel whose reading says nothing under this fault, or -1."""
+    """The channel whose reading is invalid under this fault, or -1."""
     changes: tuple[tuple[str, int, float], ...] = ()
     """The states that differ from the reported ones: each a signal key, a row and the true value."""
 
@@ -51,5 +51,6 @@ class Cause:
         return named
 
     def event(self, channels: Channels, kind: str, details: Mapping[str, Any]) -> Event:
+        """The event of this `kind`, "alarm" or "clear", with the cause and the `details` as JSON."""
         named = self.named(channels)
         return Event(kind, named.pop("target"), named.pop("index"), json.dumps({**named, **details}))

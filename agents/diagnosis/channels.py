@@ -59,9 +59,11 @@ class Channels:
         return np.isin(self.kind, [KEYS.index(key) for key in keys])
 
     def pack(self, signals: Signals) -> Floats:
+        """The signals as one (channels,) vector."""
         return np.concatenate([signals[key] for key in KEYS], dtype=float)
 
     def unpack(self, values: Floats) -> dict[str, Floats]:
+        """A (channels,) vector by signal key. The arrays are views, so writing to them changes `values`."""
         return {key: values[at] for key, at in self.at.items()}
 
     def place(self, channel: int) -> tuple[str, int]:

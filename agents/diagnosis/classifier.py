@@ -45,7 +45,7 @@ def classify(weights: Mapping[str, Floats], objects: network.Objects, window: Fl
 def output_of(channels: Channels, cause: Cause) -> tuple[int, int] | None:
     """The channel and output at which the classifier rates this cause, if any.
 
-    A cause that leaves a reading free looks to the classifier like a fault of that sensor.
+    A cause that makes a reading invalid looks to the classifier like a fault of that sensor.
     """
     if cause.channel >= 0 and cause.target != "switch":
         return cause.channel, 0

@@ -108,6 +108,7 @@ class Diagnoser:
         )
 
     def _judge(self, residuals: Residuals) -> tuple[list[Event], Residuals]:
+        """The events of a step and its final residuals. Until the sensors are calibrated, no fault is isolated."""
         recalibrator, isolation = self.recalibrator, self.isolation
         if not recalibrator.calibrated:
             return recalibrator.take(residuals), residuals

@@ -10,7 +10,9 @@ from agents.interface.controller import Event
 TOLERANCE = 0.15
 """A warning is due if the predicted excess is above this."""
 HOLD_S, MEMORY_S = 1800.0, 86400.0
+"""How long a warning stays after it was last due, and how long a controller's failure to hold a limit counts."""
 CLEAR_EXCESS = 2.0
+"""A measured excess above this shows that the controller has failed to hold the limits."""
 
 
 class EarlyWarning:

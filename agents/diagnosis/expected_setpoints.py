@@ -62,7 +62,7 @@ class Rules:
         return s_mva.real, s_mva.imag
 
     def wish(self, point: Signals, held: Signals) -> Floats:
-        """The power that each battery would draw if it had no limits."""
+        """The power in MW that each battery would draw if it had no limits; positive is charging."""
         available = self._inverters.available_mw(point["sgen.p_available_mw"], point["sgen.in_service"])
         return self._self_consumption.wanted_mw(held["storage.p_mw"], available, point["load.p_mw"])
 
@@ -72,7 +72,7 @@ class Rules:
         return battery.within_limits_mw(self.wish(point, held), *limits) * point["storage.in_service"]
 
     def at_batteries(self, of_inverters: Floats, of_loads: Floats) -> Floats:
-        """For each battery, the sum over the inverters and the loads at its bus."""
+        """For each battery, the sum of these values over the inverters and the loads at its bus."""
         return self._self_consumption.surplus(of_inverters, -of_loads)
 
     def charge_after(self, soc_percent: Floats, p_mw: Floats, hours: float) -> Floats:

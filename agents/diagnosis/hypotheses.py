@@ -14,6 +14,7 @@ from agents.diagnosis.switching import SwitchStateEstimator
 from agents.grid.arrays import Floats
 
 STRONGEST, PROPOSED, MAX_NEARBY = 3, 4, 16
+"""How many to consider: of the strongest symptoms, of the classifier's proposals, and of the sensors near one."""
 NOTABLE_SIGMAS = 3.5
 _NEAR = {"load": ("p_mw", "q_mvar"), "sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",)}
 

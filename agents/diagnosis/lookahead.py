@@ -18,7 +18,10 @@ CURVE_TOLERANCE = 3e-3
 
 
 class PredictedExcess(NamedTuple):
-    """How far the worst element is past its limit. It is negative while all are within."""
+    """The worst limit violation, `ahead_s` from now, at the element in this `row` of the table `target`.
+
+    `size` is in units of UNIT_PU or UNIT_PERCENT, and negative within the limits. `value` is in pu or percent.
+    """
 
     size: float
     target: str

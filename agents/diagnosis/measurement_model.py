@@ -21,6 +21,7 @@ VM_STD_PU, CHARGE_STD_PERCENT = 0.002, 2.0
 CHARGE_CHANGE_STD = 0.03
 """The standard deviation of a step's change of charge, as a share of that change."""
 LEAST_BUSES = 3
+"""The number of voltage readings that is needed to remove their common offset."""
 
 
 @dataclass(frozen=True)

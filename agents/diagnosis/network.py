@@ -16,6 +16,7 @@ from agents.grid.arrays import Array, Floats, Ints
 HIDDEN = 16
 REAL = np.float32
 SLOTS = 3
+"""The largest number of sensors of one object."""
 TYPES: dict[str, dict[str, tuple[str, ...]]] = {
     "bus": {"bus": ("vm_pu",)},
     "wire": dict.fromkeys(("line", "trafo"), ("loading_percent", "pl_mw")),
@@ -32,12 +33,12 @@ ATTACHED = ("wire", "load", "generator")
 
 @dataclass(frozen=True)
 class Objects:
-    """A grid's objects, what they touch, and where their sensors are among the channels."""
+    """A grid's objects, the buses that they connect to, and where their sensors are among the channels."""
 
     slots: Mapping[str, Ints]
     """The channel in each slot, (objects, SLOTS). An empty slot holds the number of channels."""
     table: Mapping[str, Floats]
-    """(objects, 4): which of its type's tables an object is in."""
+    """(objects, 4), one-hot: which of its type's tables an object is in."""
     from_buses: Mapping[str, Array]
     to_buses: Mapping[str, Array]
     pool: Mapping[str, Array]
@@ -134,7 +135,7 @@ class RecurrentNet:
         self._objects, self._memory = objects, blank_memory(objects)
 
     def __call__(self, features: Floats) -> Floats:
-        """From (channels, features) to (channels, outputs). Those of a switch mean nothing."""
+        """From (channels, features) to (channels, outputs). The outputs of a switch's channel are undefined."""
         objects = self._objects
         outputs, self._memory = step(self._weights, objects, objects.inputs(features), self._memory, np.tanh)
         return (

@@ -15,6 +15,7 @@ ALARM_SIGMAS = 6.0
 WINDOW = 4
 """The alarm is on the residual of one step, or on the sum of up to this many."""
 JUMP_SHARE = 0.1
+"""The sudden change of a load or of generation that an estimate allows for, as a share of the rating."""
 MAX_ESTIMATED = 3
 """With more faulty sensors among the power flow's inputs, its results are not checked."""
 
@@ -51,7 +52,7 @@ class HypothesisFit:
     states: Signals
     expectation: ExpectedReadings
     free: Bools
-    """The channels whose reading says nothing under these causes."""
+    """The channels whose reading is invalid under these causes, and gives no residual."""
     lost: Bools
     """The channels that have no reading though one is expected, or the reverse."""
     estimate_std: dict[int, float]
@@ -77,6 +78,7 @@ class ResidualGenerator:
         self._devices, self._switches = self.channels.among(DEVICES), self.channels.among(["switch.closed"])
 
     def std(self, expectation: ExpectedReadings) -> Floats:
+        """The (channels,) standard deviation of the residuals, in each sensor's unit."""
         return self.calibration.std(expectation.size, expectation.known)
 
     def predicted(self, snapshot: Snapshot, expectation: ExpectedReadings) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
-"""Takes the noise out of the sources' voltage set-points, which seldom change.
+"""Filters the noise from the readings of the sources' voltage set-points, which seldom change.
 
-Between two generators, 0.003 pu of it would otherwise drive more reactive power than most loads draw.
+Between two generators, 0.003 pu of noise would otherwise drive more reactive power than most loads draw.
 """
 
 from collections import deque

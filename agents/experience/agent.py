@@ -1,10 +1,10 @@
 """`experience`: agents that choose their controller by context.
 
 Round 0     each area sends its readings to agent 0
-Round 1     agent 0 runs the loop, and broadcasts which controller is in place, on which plant model
+Round 1     agent 0 runs the loop, and broadcasts which controller is installed, on which plant model
 From 2 on   the rounds of that controller: a distributed one runs in every area, and a central one at agent 0
 
-An agent that receives nothing from agent 0 keeps its controller. A single agent does it all in one round.
+An agent that receives nothing from agent 0 keeps its controller. A single agent needs only one round.
 """
 
 from collections.abc import Mapping, Sequence
@@ -104,7 +104,8 @@ class Experience(Controller):
     def initial_state(self) -> dict[str, Floats]:
         """The state before the first period.
 
-        `word.*` is the leader's last broadcast, and `loop.*` its adaptation loop.
+        `word.*` is the leader's last broadcast, and `loop.*` its adaptation loop. `inner_of` is the number of the
+        controller whose state is in `inner.*`, and `mail.*` holds the messages that wait for that controller.
         """
         installed = Installed(LOCAL, ContextPlant.of(self.area.grid)).packed()
         broadcast = {"time_s": np.array(-np.inf), "installed": installed, "asked": np.ones(())}

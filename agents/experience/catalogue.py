@@ -15,7 +15,7 @@ from agents.interface.registry import controller_class
 STORABLE = ("none", "local", "balance", "consensus", "opf", "mpc", "objectnet")
 """The built-in kinds that an entry may name."""
 LOCAL = 0
-"""The number of the controller that is in place at first, and far from all contexts."""
+"""The number of `local`, which runs at the start and whenever the context is far from all stored ones."""
 NEIGHBOURS = 3
 
 
@@ -42,7 +42,7 @@ class Catalogue:
     """The entries of a repository, searchable by context. Controllers are numbered, and LOCAL is `local`."""
 
     def __init__(self, packed: Mapping[str, Any], own: Sequence[type[Controller]] = ()) -> None:
-        """`packed` has the entries' `names`, `contexts` and `uses`, which are places among its `controllers`."""
+        """`packed` has the entries' `names`, `contexts` and `uses`, which are positions in its `controllers`."""
         self._controllers: list[Any] = [{"kind": "local", "params": {}, "label": "local"}, *packed["controllers"]]
         numbers = np.array([LOCAL if each["kind"] == "local" else k for k, each in enumerate(self._controllers)][1:])
         self._names, self._uses = packed["names"], numbers[packed["uses"]]

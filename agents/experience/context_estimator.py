@@ -53,7 +53,7 @@ class ContextEstimate:
         return cls(x[:, :n], root @ root.swapaxes(1, 2), x[:, -n - 1 : -1], x[:, -1:])
 
     def packed(self, xp: ModuleType) -> Array:
-        """A row an element, with P as the logarithms and ratios of its Cholesky factor, which a critic can learn on."""
+        """One row per element, with P as the logarithms and ratios of its Cholesky factor, as a critic's input."""
         root, eye = xp.linalg.cholesky(self.covariance), xp.eye(self.c.shape[1], dtype=self.c.dtype)
         sizes = (root * eye).sum(-1)[:, None, :]
         factor = xp.tril(root / sizes, -1) + eye * xp.log(sizes)
@@ -150,7 +150,7 @@ def shipped_discerner() -> bytes:
 
 
 def noise_model_of(weights: Mapping[str, Floats], subject: str, method: str = METHODS[0]) -> NoiseModel:
-    """The noise model of one subject, by one of METHODS."""
+    """The noise model of one subject ("battery", "line" or "switch"), by one of METHODS."""
     if method == "least_squares":
         return least_squares(*weights[f"{subject}.least_squares"].tolist())
     return network([(weights[f"{subject}.{k}.weight"], weights[f"{subject}.{k}.bias"]) for k in range(LAYERS)])

@@ -1,8 +1,8 @@
 """An optimistic estimate of a battery's efficiency: the highest that its readings allow.
 
-A battery that only discharges shows a lost capacity just as it shows a lost efficiency. A controller that takes it for
-efficiency stops charging it, and so never finds out. A fall of efficiency therefore counts only as far as the
-readings of both directions confirm it, and the rest is attributed to capacity.
+While a battery only discharges, a loss of capacity and a loss of efficiency look the same. A controller that
+assumes low efficiency stops charging it, so the two are never told apart. A fall of efficiency therefore counts
+only as far as the readings of both directions confirm it, and the rest is attributed to capacity.
 
 A *gain* is the logarithm of the change of charge over what the grid's data predict. The record has a row for each
 battery: its gain when it last charged and when it last discharged, its round trip when it last charged, and the sign of

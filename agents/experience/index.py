@@ -1,4 +1,4 @@
-"""The nearest of many points, by the leaves of a k-d tree. It is in NumPy alone, since a light node has no SciPy.
+"""Nearest-neighbour search in the leaves of a k-d tree. It uses only NumPy, since a node may have no SciPy.
 
 A query takes the distances to all leaves' boxes at once. The nearest leaf bounds the search, and only the leaves
 within that bound are read, so the answer is exact.

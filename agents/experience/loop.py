@@ -28,8 +28,9 @@ MAX_VOLTAGE_ERROR_PU, ERROR_PERIODS = 0.015, 8
 FIRST_WAIT_S, LONGEST_WAIT_S = DAY_S / 4, 4 * DAY_S
 """A candidate that was not better is tried again, after twice as long each time."""
 TRIALS_AT_ONCE, TRIALS_A_DAY = 5.0, 3.0
+"""The rate limit on trials, as a token bucket: its size, and its refill per day."""
 LARGE_GAP, MIN_INTERVAL_S, SPARE_TRIALS = 0.2, 7200.0, 2
-"""A smaller error of the model waits this long after a trial, and leaves this many trials for a larger one."""
+"""A model error up to LARGE_GAP starts a trial only MIN_INTERVAL_S after the last, and if SPARE_TRIALS then remain."""
 _STATES = ("line.in_service", "trafo.in_service", "switch.closed")
 
 
@@ -79,7 +80,7 @@ def add_prefix(name: str, values: Mapping[str, Floats]) -> dict[str, Floats]:
 class Loop:
     """The adaptation loop of the leading agent. A trial is the simulation of the candidates on the best model.
 
-    In its state, `installed` is the controller in place with its plant model, and `model` is the best known model. The
+    In its state, `installed` is the running controller with its plant model, and `model` is the best known model. The
     areas send their loads' forecasts only when `asked`: after an unexpected reading, or when a trial is due. The trial
     runs in the next period if its reason still holds, so one wrong reading changes nothing.
     """
@@ -98,7 +99,8 @@ class Loop:
 
         `picture.*` is the state estimate, `survey.*` the parameter tracker's state, `misfit_pu` the smoothed voltage
         error of the model, `fallen` 1 during a fallback, and `unheard` the periods since all areas last reported. Times
-        are in s, and `tried_at` is the position of the context at the last trial.
+        are in s, and `tried_at` is the position of the context at the last trial. `whole_s` is when all areas last
+        reported, and `trials` the number of trials that the rate limit allows now.
         """
         estimate, plant = default_state(self._area.grid), ContextPlant.of(self._area.grid)
         numbers = {"time_s": -np.inf, "whole_s": -np.inf, "asked": 1, "due_s": -np.inf, "wait_s": FIRST_WAIT_S}

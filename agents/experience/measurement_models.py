@@ -13,8 +13,9 @@ from agents.grid.arrays import Array
 POWER_NOISE, CHARGE_NOISE = 0.02, 0.001
 """Standard deviations: of a power, as a share of it, and of a change of charge, as a share of the capacity."""
 EFFICIENCY_SCALE = 2.0
-"""A battery's second coordinate is the logarithm of its round trip."""
+"""A battery's second coordinate is the logarithm of its round-trip efficiency: this times that of the one-way one."""
 STATE_NOISE = 0.1
+"""The standard deviation of a reading of a branch's state, which is 1 for connected and 0 for open."""
 
 
 @dataclass(frozen=True)

@@ -147,8 +147,10 @@ class ParameterTracker:
     def _read_lines(
         self, state: dict[str, Floats], point: Signals, read: Signals, model: ContextPlant, on: Bools, results: Signals
     ) -> None:
-        """A line's loss over the square of its current is its resistance. Lines without those readings share one
-        factor, which the voltages tell."""
+        """Updates each line's impedance factor from its resistance, which is its loss over its squared current.
+
+        Lines without those readings share one factor, which is estimated from the voltages.
+        """
         line, readings = self._grid.line, np.array([read["line.loading_percent"], read["line.pl_mw"]])
         # If one of the two is just as it was and the other is not, its sensor is stuck.
         loading, loss_mw = np.where(np.not_equal(*(readings == state["line_readings"])), np.nan, readings)
@@ -185,6 +187,7 @@ class ParameterTracker:
         return (gap * np.linalg.solve(covariance, gap)).sum(axis=(1, 2)) > 1
 
     def switched(self, state: State, estimate: Signals) -> Floats:
+        """For each line, then each transformer: the estimated state minus the reported one, as −1, 0 or 1."""
         return (state["switch"][:, 0] > 0.5) * 1.0 - connected(self._grid, estimate)
 
     def gap(self, state: State, estimate: Signals, model: ContextPlant) -> float:

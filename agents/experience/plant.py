@@ -56,7 +56,7 @@ def connected(grid: Grid, states: Signals) -> Bools:
 
 
 def forced_states(grid: Grid, switched: Floats) -> dict[str, Floats]:
-    """The states that take the place of the reported ones, and NaN where those stand."""
+    """The switching states that override the reported ones, by signal key; NaN where the report is kept."""
     branch = grid.circuit.switch_branch
     on = np.where(switched == 0, np.nan, switched > 0)
     return {

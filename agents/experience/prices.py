@@ -10,7 +10,7 @@ PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 DAY_S = 86400.0
 ALIKE_EUR_PER_KWH = 1e-3
 TARIFF_SHARE = 0.2
-"""Prices that were wrong for more of a day than this are a tariff. So are any that were wrong alike a day before."""
+"""An unreported tariff is assumed if the forecast is wrong in a larger share of a day, or the same way on two days."""
 
 
 class PriceLog:

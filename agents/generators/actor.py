@@ -13,6 +13,7 @@ LAGS_S = (0.1, 0.6)
 SENSED = 2 * len(UNITS) + 3
 """The inputs: the machine's readings, its peers' mean, its speed relative to theirs, and its last two signals."""
 HIDDEN, CONTEXT, SQUASH, OLDEST_S = 32, 7, 3.0, 0.25
+"""The hidden layers' width, the number of context inputs, the soft limit of an input, and the largest usable delay."""
 SHAPES = {
     "first": (SENSED * (1 + len(LAGS_S)), HIDDEN),
     "context": (CONTEXT, HIDDEN),
@@ -53,7 +54,8 @@ def forward(
 ) -> tuple[Array, Array]:
     """One period of the network: the new lagged inputs, and the (..., machines, 2) signals before their tanh.
 
-    `net` comes from `with_context_bias`; `own` and `peers` are readings after the washout filter.
+    `net` comes from `with_context_bias`; `own` and `peers` are readings after the washout filter. `shares` are the
+    coefficients of the input lags, from `share_of`, and `last` the signals of the period before.
 
     Each layer gives the difference from what it gives at rest, so a grid at rest gets no signal whatever the weights.
     """

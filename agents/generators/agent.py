@@ -19,7 +19,7 @@ WASHOUT_S = 5.0
 
 
 def readings(measured: Signals, machines: Machines) -> Floats:
-    """(..., machines, 4): how far speed, power, voltage and reactive power are from rest, in UNITS."""
+    """(..., machines, 4): speed, power, voltage and reactive power minus their steady-state values, in UNITS."""
     deviations = (
         measured["gen.speed_pu"] - 1,
         (measured["gen.p_mw"] - machines.p_mw) / machines.sn_mva,
@@ -30,7 +30,7 @@ def readings(measured: Signals, machines: Machines) -> Floats:
 
 
 def share_of(period_s: float, tau_s: Any) -> Any:
-    """The share of the way to its input that a first-order lag moves in one period."""
+    """The coefficient 1 − exp(−T/τ) of a first-order lag with the time constant τ, sampled with the period T."""
     return -np.expm1(-period_s / np.asarray(tau_s))
 
 

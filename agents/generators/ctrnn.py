@@ -23,7 +23,7 @@ SHAPES = {
 
 
 def at_rest(*shape: int) -> dict[str, Floats]:
-    """The state of networks at rest. `shape` gives the leading axes."""
+    """The steady state: activations `y`, and the washout filter's state `usual`. `shape` gives the leading axes."""
     return {"y": np.zeros((*shape, NODES)), "usual": np.zeros((*shape, INPUTS))}
 
 
@@ -34,7 +34,7 @@ def respond(weights: Signals, state: State, reading: Floats, period_s: float) ->
     """
     neurons, idle = Neurons(weights["weights"], weights["bias"], weights["tau_s"]), expit(weights["bias"])
     change = np.nan_to_num(reading[..., :INPUTS] - state["usual"])
-    # The constant part of the input makes y = 0 the network's rest.
+    # The constant part of the input makes y = 0 the network's equilibrium.
     inputs = change @ weights["inputs"] - idle @ weights["weights"]
     y = neurons.run(state["y"], lambda _: inputs, np.array([0.0, period_s]), tolerance=1e-3)[..., 0]
     signals = SIGNAL_LIMIT_PU * np.tanh((neurons.outputs(y) - idle) @ weights["outputs"])

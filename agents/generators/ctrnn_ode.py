@@ -23,7 +23,7 @@ class Neurons:
         return expit(y + self.bias)
 
     def run(self, y: Floats, inputs: Callable[[float], Floats], times_s: Floats, tolerance: float = 1e-4) -> Floats:
-        """From the first time to each of the others, by adaptive Runge-Kutta 4(5). Time is the result's last axis."""
+        """The activations at `times_s[1:]` along a new last axis, from `y` at `times_s[0]`, by Runge-Kutta 4(5)."""
 
         def rates(time_s: float, flat: Floats) -> Floats:
             now = flat.reshape(y.shape)

@@ -49,6 +49,7 @@ class Dhp(MachineAgent):
                 yield name, "write a number from 0 to 100"
 
     def initial_state(self) -> dict[str, Floats]:
+        """`usual` is the washout filter's state, `last` the last signals, and `told` what the peers have sent."""
         count, peers = len(self.machines), self.area.count
         return {
             "usual": np.zeros((count, len(UNITS))),

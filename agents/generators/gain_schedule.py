@@ -19,7 +19,7 @@ def loading_pu(machines: Machines) -> Floats:
 
 
 def gain_at(schedule: Floats | None, loadings_pu: Floats) -> Floats:
-    """A model with no schedule has 1 at every loading."""
+    """The gain at each loading, by linear interpolation. Without a schedule it is 1."""
     return np.ones_like(loadings_pu) if schedule is None else np.asarray(np.interp(loadings_pu, *schedule.T))
 
 

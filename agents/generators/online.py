@@ -1,7 +1,7 @@
 """Online learning for `dhp`: a bounded correction to the actor, by gradient descent on the swing that is measured.
 
-The correction adds φ(t) W to the actor's logits, where φ is how much faster than its peers the machine turns, e,
-and its power. The model carries h, the learned plant's response of e to a pulse in a logit, so
+The correction adds φ(t) W to the actor's logits, where φ holds e, the machine's speed minus its peers' mean, and its
+power. The model file holds h, the learned plant's impulse response from a logit to e, so
 
     ∂(e²/2)/∂W = e(t) Σₖ h(k) φ(t − k) tanh′(t − k)
 """

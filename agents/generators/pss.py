@@ -17,7 +17,10 @@ SECTIONS = 3
 
 
 def stabilise(memory: Floats, slip_pu: Floats, gain: Floats, times_s: Floats, period_s: float) -> tuple[Floats, Floats]:
-    """One period, by Tustin's rule. `times_s` is (..., 5): Tw and T₁ to T₄. Returns the memory and the signal."""
+    """One period of the stabiliser, by Tustin's rule: the new (..., SECTIONS) filter states, and the signal in pu.
+
+    `slip_pu` is the speed minus 1 pu. `times_s` is (..., 5): Tw and T₁ to T₄.
+    """
     washout, lead1, lag1, lead2, lag2 = np.moveaxis(2 * times_s / period_s, -1, 0)
     signal, after = slip_pu, []
     for number, (steady, lead, lag) in enumerate(((0, washout, washout), (1, lead1, lag1), (1, lead2, lag2))):

@@ -20,7 +20,7 @@ class CorruptEntryError(ValueError):
 
 
 class PlantModel(Struct, frozen=True, forbid_unknown_fields=True):
-    """The plant that the controller was tried on: a grid, and its elements that were not as its data say."""
+    """The plant on which the controller was evaluated: a grid, and how its elements differ from their nominal data."""
 
     grid: str
     capacity: dict[int, Factor] = {}
@@ -53,9 +53,9 @@ class Score(Struct, frozen=True, forbid_unknown_fields=True):
     eur_per_day: float
     violation_share: float
     days: float
-    """Simulated, over all seeds."""
+    """The simulated days, summed over all seeds."""
     others: dict[str, float] = {}
-    """The EUR a day of the controllers that it beat."""
+    """The cost in EUR per day of each other controller that was evaluated."""
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
@@ -111,5 +111,5 @@ def _plain(value: Any) -> Any:
 
 
 def _checksum(content: Any) -> str:
-    """Of the values, so that it outlasts another indent, order of keys or line ending."""
+    """The SHA-256 of the values. It does not depend on indentation, the order of keys or line endings."""
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

@@ -32,7 +32,7 @@ NAMED_IN_NOTES = 5
 
 @dataclass
 class Contents:
-    """What `read` found: the sound entries, the content of their models by hash, and what it skipped."""
+    """What `read` found: the valid entries, the content of their models by hash, and what it skipped."""
 
     entries: dict[str, Entry] = field(default_factory=dict)
     """By name."""
@@ -42,6 +42,7 @@ class Contents:
 
     @property
     def notes(self) -> list[str]:
+        """Messages about the first skipped entries, and the number of the others."""
         more = len(self.skipped) - NAMED_IN_NOTES
         rest = [f"{more:,} more entries were skipped; `gridloop experience list` names them."] * (more > 0)
         return self.skipped[:NAMED_IN_NOTES] + rest
@@ -72,9 +73,9 @@ def files_in(folder: Path) -> list[Path]:
 
 
 def read(sources: Sequence[str], own: Sequence[type[Controller]] | None = None) -> Contents:
-    """Folders, or `shipped`. With `own`, an entry whose class is neither built in nor among them is skipped too.
+    """Reads the entries of these repositories, each a folder or `shipped`. Raises InputError for any other source.
 
-    Raises InputError if one is no repository.
+    Damaged entries are skipped. With `own`, so is an entry whose class is neither built in nor in `own`.
     """
     contents = Contents()
     for source in sources:

@@ -16,8 +16,9 @@ from agents.grid.arrays import Bools, Floats
 SPAN, WARM_UP, BATCH = 10, 3, 6
 RATE = 5e-3
 PROFILE_TAIL, SENSOR_TAIL = 2.0, 30.0
-"""Degrees of freedom. Loads and the sun have heavy tails, so that a passing cloud does not pull the prediction."""
+"""Student's t degrees of freedom. Profiles get heavy tails, so that a passing cloud does not bias the prediction."""
 WIDER_AHEAD = (1.0, 1.25, 1.4, 1.5)
+"""For each horizon, the factor on the standard deviation of the prediction."""
 Weights = dict[str, Tensor]
 Watch = Callable[[float], None]
 
@@ -32,9 +33,9 @@ class HealthySequence:
     trend: Trend
     forecast: Floats
     readings: Floats
-    """Of the profiled sensors."""
+    """The readings of the sensors that have a forecast."""
     z: Floats
-    """Of the judged ones, against the twin alone; NaN elsewhere."""
+    """The measurement model's residuals in standard deviations; NaN for a sensor that raises no alarm."""
 
 
 @dataclass(frozen=True)
@@ -51,24 +52,24 @@ def untrained(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Floats]:
     return {name: np.zeros(shape) for name, shape in shapes.items()}
 
 
-def fit_predictor(stretches: Sequence[HealthySequence], updates: int, seed: int, watch: Watch) -> dict[str, Floats]:
+def fit_predictor(sequences: Sequence[HealthySequence], updates: int, seed: int, watch: Watch) -> dict[str, Floats]:
     """The predictor's weights by name, fitted to healthy sequences. `watch` gets each update's loss."""
     random, horizons = np.random.default_rng(seed), np.arange(1, len(predictor.AHEAD_S) + 1)
 
     def loss(w: Weights) -> Tensor:
-        one = stretches[int(random.integers(len(stretches)))]
+        one = sequences[int(random.integers(len(sequences)))]
         steps = np.arange(SPAN)[:, None] + random.integers(len(one.features) - SPAN - horizons[-1], size=BATCH)
         outputs, steps = _unroll(w, one.objects, one.features[steps])[WARM_UP:], steps[WARM_UP:]
         own, trend = outputs[..., one.profiled, :], Trend(*(_tensor(part[steps]) for part in one.trend))
         coming = _tensor(one.readings[steps[..., None] + horizons]).transpose(-1, -2)
-        log_spread = own[..., 1, None].clip(-3, 3) + torch.tensor(WIDER_AHEAD).log()
+        log_std = own[..., 1, None].clip(-3, 3) + torch.tensor(WIDER_AHEAD).log()
         error = (coming - predictor.ahead(own, trend, _tensor(one.forecast[steps]))) / trend.scale[..., None]
-        of_profiles = _negative_log_likelihood(error, log_spread, PROFILE_TAIL)
+        of_profiles = _negative_log_likelihood(error, log_std, PROFILE_TAIL)
         # Generation is a small share of the sensors, and decides most violations.
         weight = trend.scale[..., None] ** 0.5
-        shift, log_widen = predictor.correction(outputs)
+        shift, log_std_factor = predictor.correction(outputs)
         z = _tensor(one.z[steps])
-        of_sensors = _negative_log_likelihood(z.nan_to_num() - shift, log_widen, SENSOR_TAIL) * z.isfinite()
+        of_sensors = _negative_log_likelihood(z.nan_to_num() - shift, log_std_factor, SENSOR_TAIL) * z.isfinite()
         return (of_profiles * weight).mean() / weight.mean() + of_sensors.mean()
 
     return _descend(predictor.SHAPES, loss, updates, seed, watch)
@@ -89,9 +90,9 @@ def fit_classifier(cases: Sequence[Cases], updates: int, seed: int, watch: Watch
     return _descend(classifier.SHAPES, loss, updates, seed, watch)
 
 
-def _negative_log_likelihood(error: Tensor, log_spread: Tensor, tail: float) -> Tensor:
-    """Of Student's t, but for a constant."""
-    return log_spread + (tail + 1) / 2 * torch.log1p((error * torch.exp(-log_spread)) ** 2 / tail)
+def _negative_log_likelihood(error: Tensor, log_std: Tensor, tail: float) -> Tensor:
+    """The negative log-likelihood of Student's t with `tail` degrees of freedom, up to a constant."""
+    return log_std + (tail + 1) / 2 * torch.log1p((error * torch.exp(-log_std)) ** 2 / tail)
 
 
 def _tensor(values: Floats) -> Tensor:

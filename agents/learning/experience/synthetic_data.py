@@ -35,7 +35,7 @@ def log_uniform(rng: Generator, low: float, high: float, shape: int | tuple[int,
 
 
 def _wear(rng: Generator, worst: float, jumps: Bools) -> Floats:
-    """A coordinate that jumps to anywhere up to `worst`, or back to 0. That of one element in ten creeps there."""
+    """A coordinate that jumps to anywhere up to `worst`, or back to 0. For one element in ten it drifts slowly."""
     goal = _held(worst * rng.random(jumps.shape) * (rng.random(jumps.shape) < 0.7), jumps)
     pace = np.where(rng.random(jumps.shape[1]) < 0.1, 0.01, 1.0)
     for k in range(1, len(goal)):
@@ -91,7 +91,7 @@ TASKS = {
 
 
 def errors(subject: Subject, noise_model: NoiseModel, data: TrainingSet) -> Floats:
-    """(cycles, elements, n): the estimate less the truth, after each cycle."""
+    """(cycles, elements, n): the estimate minus the true value, after each cycle."""
     estimate, found = ContextEstimate.at(0 * data.truth[0]), []
     for reading in data.readings:
         estimate = cycle(np, noise_model, estimate, *subject.mismatch(np, estimate.c, reading))

@@ -1,7 +1,7 @@
 """Trains the context estimator's networks by DHP.
 
 The state is an element's estimate, the action is the correction, and the cost of a cycle is the error that is left.
-The critic's λ says what each part of the estimate will cost in later cycles, so the network learns to need few.
+The critic's λ says what each part of the estimate will cost in later cycles, so the network converges in few.
 Only the critic sees the true coordinates.
 """
 
@@ -32,7 +32,7 @@ from agents.learning.methods.plant import State, Trajectories
 GAMMA, UPDATES, WIDTH, BATCH = 0.8, 3000, 24, 512
 ELEMENTS, VALIDATION_ELEMENTS, VALIDATIONS = 4000, 300, 6
 FINE = 0.005
-"""An error below this counts less than in proportion."""
+"""The cost of an error is quadratic below this size, and linear above it."""
 CONSISTENCY_WEIGHT = 0.005
 """The weight on the covariance P matching the actual error. The detection of a change relies on that."""
 RULES = tuple(itertools.product((5.0, 20.0, 100.0, 1000.0), (2.0, 3.0, 4.5, 8.0, 1e9), (0.1, 0.3, 1.0)))
@@ -87,7 +87,7 @@ def _layers(*sizes: int) -> nn.ModuleList:
 
 
 def train_task(task: Task, seed: int, updates: int = UPDATES, gamma: float = GAMMA) -> dict[str, Floats]:
-    """The network's weights and the rule of least squares that do best on the validation elements."""
+    """The network's weights and the least-squares settings that do best on the validation elements."""
     torch.manual_seed(seed)
     rng = np.random.default_rng([seed, task.stream])
     plant, validation = EstimationPlant(task.subject, task.draw(rng, ELEMENTS)), task.draw(rng, VALIDATION_ELEMENTS)

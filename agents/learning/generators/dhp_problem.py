@@ -1,7 +1,7 @@
 """DHP for the machines' swing, through a learned plant.
 
-The state is the plant's with all the agents' memories. Its parts are much alike, so the critic works on its principal
-components, x, and what they leave out is carried along as a constant.
+The state is that of the plant and of all agents. Its entries are strongly correlated, so the critic works on its
+principal components, x, and the remainder is treated as a constant.
 
 One step of DHP is a stretch of STRETCH periods under the actor's feedback, as a period alone is so short that the
 critic would need thousands of updates to see a swing ahead.
@@ -25,12 +25,12 @@ COSTATE_UNIT = 0.1
 SCALE = 10.0
 """The cost of an episode with no control."""
 DRIFT_WEIGHT, EFFORT_PER_S, JERK_PER_S, SATURATION_PER_S, SENSOR_NOISE = 0.0005, 0.0007, 0.004, 0.0002, 0.003
-STEAM_PER_S, PUSH_PER_S = 0.004, 0.03
-"""On the governor's signal, and on its mean over a stretch. A lasting push damps nothing, and if it is free the actor
+GOVERNOR_PER_S, OFFSET_PER_S = 0.004, 0.03
+"""Weights on the governor's signal and on its mean over a stretch. An offset damps nothing; at no cost, the actor
 drives a slow cycle of frequency and voltage that is longer than any episode."""
 FAULT_FREE_SHARE, FAULT_FREE_EFFORT_PER_S = 0.12, 0.05
 """Some episodes have no fault, and in these any signal is costly. Otherwise the actor's gain grows until the loop
-rings at rest, which the transient of a fault hides for longer than an episode lasts."""
+oscillates in the steady state, which the transient of a fault hides for longer than an episode lasts."""
 RESPONSE_S = 1.5
 
 
@@ -41,12 +41,12 @@ class Faults:
     exogenous_inputs: Floats
     """(episodes, steps, columns): the learned plant's X."""
     rest: Floats
-    """Its Y at rest: speed, angle, voltage, power and reactive power, each of all machines."""
+    """Y in the steady state: speed, angle, voltage, power and reactive power, each of all machines."""
     sn_mva: Floats
     nameplates: Floats
     swing_pu2_s: float
     voltage_pu2_s: float
-    """Their means with no control."""
+    """The mean integrals of the squared speed deviation (`swing_pu2_s`) and voltage error, without control."""
     counted: Floats
     """(episodes, steps): whether the voltage error counts."""
 
@@ -82,7 +82,10 @@ class Swing:
         self._find_components()
 
     def start(self, count: int, perfect: bool = False) -> State:
-        """Of the networks that are not perfect, a third each loses all messages, delays them, or delays everything."""
+        """`count` initial states. Unless `perfect`, a share of them has faulty communication.
+
+        Of those, a third loses all messages, a third delays them, and a third also delays readings and signals.
+        """
         episode, depth = torch.randint(len(self._exogenous_inputs), (count,)), self._agents.depth
         kind = np.where(torch.rand(count).numpy() < self._delayed_share * (not perfect), torch.randint(3, (count,)), -1)
         late = torch.randint(1, depth + 2, (count,)).clamp(max=depth - 1).numpy()
@@ -105,8 +108,10 @@ class Swing:
         effort = (EFFORT_PER_S + FAULT_FREE_EFFORT_PER_S * state["fault_free"]) * signals.square().mean((0, 2, 3))
         effort = effort + JERK_PER_S * signals.diff(dim=0).square().mean((0, 2, 3))
         effort = effort + SATURATION_PER_S * (logits.abs() - 2.5).relu().square().mean((0, 2, 3))
-        steam = signals[..., 1]
-        effort = effort + STEAM_PER_S * steam.square().mean((0, 2)) + PUSH_PER_S * steam.mean(0).square().mean(1)
+        governor = signals[..., 1]
+        effort = (
+            effort + GOVERNOR_PER_S * governor.square().mean((0, 2)) + OFFSET_PER_S * governor.mean(0).square().mean(1)
+        )
         cost = (self._weights[0] * swing + self._weights[1] * voltage).sum(0) + effort * STRETCH
         x, step = whole @ self._reduce, state["step"] + STRETCH
         over = step >= self._exogenous_inputs.shape[1] - STRETCH
@@ -122,7 +127,7 @@ class Swing:
 
     @torch.no_grad()
     def response(self) -> Floats:
-        """(steps, 2): of how much faster than its peers a machine turns, to a small pulse in one of its logits."""
+        """(steps, 2): the impulse response of a machine's speed, relative to the mean, to each of its two logits."""
         count, steps, pulse = self._machines, round(RESPONSE_S / self._agents.period_s), 0.05
         nudge = torch.zeros(steps, 2 * count, count, 2)
         nudge[0] = pulse * torch.eye(2 * count).reshape(-1, count, 2)
@@ -133,7 +138,7 @@ class Swing:
 
     @torch.no_grad()
     def cost_of(self, agents: MultiAgentActor) -> float:
-        """Of the first two stretches on a perfect network, as a share of a whole episode's swing with no control."""
+        """The cost of the first two stretches with perfect communication, relative to an episode without control."""
         with torch.random.fork_rng():
             torch.manual_seed(0)
             first, state = self.step(self.start(32, perfect=True), agents)
@@ -141,7 +146,7 @@ class Swing:
 
     @torch.no_grad()
     def _find_components(self) -> None:
-        """From episodes under random signals. Each component is in units of its spread."""
+        """Finds the principal components from episodes under random signals, each scaled to unit variance."""
         state, seen = self.start(96), []
         for steps in torch.arange(min(150, self._exogenous_inputs.shape[1])).split(10):
             nudge = torch.randn(96, self._machines, 2).expand(len(steps), -1, -1, -1)
@@ -171,7 +176,7 @@ class Swing:
 
 
 class Critic(nn.Module):
-    """λ(x). It is central, as only training needs it. Near rest J is quadratic, so λ has a linear part."""
+    """The critic λ(x), for all machines together. Near the steady state J is quadratic, so λ has a linear part."""
 
     def __init__(self, hidden: int = 64) -> None:
         super().__init__()

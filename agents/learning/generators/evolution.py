@@ -1,4 +1,4 @@
-"""CMA-ES, for what has no gradient."""
+"""The evolution strategy CMA-ES, which minimises a cost without its gradient."""
 
 from collections.abc import Callable
 

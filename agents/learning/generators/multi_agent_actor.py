@@ -25,7 +25,7 @@ class MultiAgentActor(nn.Module):
         self._washout = float(share_of(period_s, WASHOUT_S))
 
     def at_rest(self, count: int, machines: int) -> Memory:
-        """The queues hold what is under way in the network, the newest first."""
+        """The agents' steady state in `count` episodes. The queues hold the delayed values, the newest first."""
         queues = {"readings": len(UNITS), "messages": len(UNITS), "orders": 2}
         return {
             "usual": torch.zeros(count, machines, len(UNITS)),
@@ -34,7 +34,11 @@ class MultiAgentActor(nn.Module):
         }
 
     def links(self, nameplates: Floats, own: np.ndarray, peers: np.ndarray, received: np.ndarray) -> Memory:
-        """For each episode: the periods by which its devices' links and its messages are late, and if those come."""
+        """The communication links of each episode.
+
+        `own` and `peers` are the delays of the devices' links and of the messages, in periods. `received` is false
+        where all messages are lost.
+        """
         late = np.eye(self.depth)
         ages_s = own[:, None] * self.period_s, (own + peers)[:, None] * self.period_s
         values = {
@@ -45,6 +49,7 @@ class MultiAgentActor(nn.Module):
         return {name: torch.tensor(array, dtype=torch.float32) for name, array in values.items()}
 
     def primed(self, links: Memory) -> Memory:
+        """The weights and the links that `act` takes as `net`, with the terms of the context computed in advance."""
         return actor.with_context_bias(torch, dict(self.weights.items()), links["context"]) | {
             name: links[name] for name in ("own_link", "peer_link")
         }

@@ -1,7 +1,7 @@
 """Neuro-identification: a time-lagged recurrent network, Y(t), R(t) = N(Y(t−1), u(t), X(t), R(t−1)).
 
-Y is what is measured, u the control and X what else is known to act. The memory R is Y and u through a bank of
-first-order lags. N is linear plus two tanh layers, and is exactly at rest when all its inputs are.
+Y is what is measured, u the control and X the exogenous inputs. The memory R is Y and u through a bank of
+first-order lags. N is linear plus two tanh layers, and gives exactly zero deviation for zero inputs.
 
 *Pure robust* training feeds the network its own predictions, and descends the error of the whole trajectory.
 *One-step* training feeds it the measurements.
@@ -22,13 +22,14 @@ from agents.grid.arrays import Bools, Floats, Ints
 
 LAG_STEPS = np.array([4.0, 15.0, 60.0, 250.0])
 CEILINGS_PU = (0.15, 0.25)
-"""An exciter's ceiling is somewhere here, in its voltage error. The memory also holds the excess over each."""
+"""Voltage errors near which an exciter reaches its ceiling. The memory also holds the excess over each."""
 HIDDEN, RATE, WHITENING_FLOOR = 96, 2e-3, 3e-3
 HORIZONS_AN_UPDATE = 32
 """Every update of either training sees this much data, so the shorter its windows are, the more it has."""
 ONE_STEP_FIRST = 0.15
+"""The share of the updates, at the start, that use one-step training."""
 STILL = 1e-9
-"""A column whose unit is below this never moved."""
+"""A column whose root mean square is below this is constant."""
 Weights = Mapping[str, Tensor]
 
 
@@ -51,7 +52,7 @@ class Layout:
     integrated: Bools
     """The columns of Y that are states, whose change is predicted."""
     errors: Floats
-    """(columns of Y and u, exciters): what gives each one's voltage error."""
+    """(columns of Y and u, exciters): the linear map from Y and u to each exciter's voltage error."""
 
 
 class Tlrn:
@@ -125,7 +126,7 @@ class Data:
         return torch.cat([states, self.memory[rows].flatten(1), self.u[rows], self.x[rows]], -1)
 
     def errors(self, network: Tlrn, starts: Ints, steps: int, free: bool) -> Tensor:
-        """(steps, starts, columns). A `free` run is fed its own predictions."""
+        """(steps, starts, columns). These are the prediction errors. A `free` run is fed its own predictions."""
         rows, bias = torch.as_tensor(starts + np.arange(steps)[:, None]), network.bias(self.rest[starts])
         u, x = self.u[rows], self.x[rows]
         if not free:
@@ -179,7 +180,7 @@ def identify(
         progress = update / updates
         optimiser.param_groups[0]["lr"] = RATE * min(update / 50, 0.5 + 0.5 * math.cos(math.pi * progress))
         free = not one_step and progress >= ONE_STEP_FIRST
-        # The free runs grow longer as the network learns to stay on course.
+        # The free runs grow longer as the network becomes more accurate.
         steps = max(round(horizon * min(0.05 + 1.2 * progress**2, 1.0)), 1) if free else max(horizon // 2, 1)
         count = HORIZONS_AN_UPDATE * horizon // steps
         batch = np.concatenate([rng.choice(starts, count - count // 3), rng.choice(early, count // 3)])
@@ -212,7 +213,7 @@ def _split(data: Data, horizon: int) -> tuple[Ints, Ints, Ints, Ints]:
 
 
 def _first_guess(data: Data, rows: Ints) -> tuple[Tensor, dict[str, Tensor]]:
-    """The lags are much alike, so weights are learned on whitened inputs. The linear part starts as least squares."""
+    """The lags are correlated, so weights are learned on whitened inputs. The linear part starts as least squares."""
     inputs, outputs = data.inputs(rows).double(), data.after.shape[1]
     sizes, directions = torch.linalg.eigh(inputs.T @ inputs / len(inputs))
     whitening = directions / (sizes.clamp(min=0) + WHITENING_FLOOR).sqrt()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 State: TypeAlias = dict[str, Tensor]
-"""A batch of situations. `state["x"]`, (batch, n), is the part that actions change and gradients pass through.
+"""A batch of states. `state["x"]`, (batch, n), is the part that actions change and gradients pass through.
 `state["over"]`, if present, marks those from which no further step may be taken."""
 
 Actor: TypeAlias = Callable[[State], Any]
@@ -19,13 +19,13 @@ class Plant(Protocol):
     """A differentiable model of what is controlled, which steps a batch of states."""
 
     def start(self, count: int) -> State:
-        """Situations drawn at random."""
+        """`count` initial states, drawn at random."""
 
     def step(self, state: State, action: Any) -> tuple[Tensor, State]:
         """The cost U(x, u), (batch,), and the next state f(x, u, w). Both are differentiable."""
 
     def unit(self, state: State) -> Tensor:
-        """The natural size of ∂J/∂x, by which a critic's errors are measured."""
+        """The typical size of ∂J/∂x, by which a critic's errors are normalised."""
 
 
 class Source(Protocol):
@@ -51,7 +51,7 @@ class Trajectories:
         return {key: values[self._drawn] for key, values in self._states.items()}
 
     def advance(self, after: State) -> None:
-        """Put back what the last batch became. A few, and those that are over, start anew."""
+        """Stores the next states of the last batch. Trajectories that have ended restart, as do a few at random."""
         ended = (torch.rand(len(self._drawn)) < self._restart) | ~after["x"].isfinite().all(-1).cpu()
         if "over" in after:
             ended |= after["over"].cpu()

@@ -1,4 +1,4 @@
-"""A training as plain arrays on disk, to go on from. Its trajectories are not kept, and start anew."""
+"""A checkpoint from which a training resumes, as plain arrays. Trajectories are not stored, and restart."""
 
 import json
 import zipfile

@@ -1,4 +1,4 @@
-"""Cloning, which needs neither a model nor a critic.
+"""Behaviour cloning, which needs neither a model nor a critic.
 
 the actor descends    ‖A(x) − u‖² over an expert's recorded pairs (x, u)
 """
@@ -10,7 +10,7 @@ from agents.learning.methods.plant import Actor, Critic, Plant, State
 
 
 class ExpertRecording:
-    """Stands in for running trajectories. A state holds the expert's action as `expert.KEY`, and its `size.KEY`."""
+    """A `Source` of recorded states. Each holds the expert's action as `expert.KEY`, and its scale as `size.KEY`."""
 
     def __init__(self, plant: Plant, states: State) -> None:
         self.plant, self._states = plant, states

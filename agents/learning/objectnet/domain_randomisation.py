@@ -62,7 +62,7 @@ class RandomisedPlant:
         return self._feeder.unit(state)
 
     def _held(self, state: State) -> dict[str, Tensor]:
-        """What devices do without a new set-point. A battery stops when it is full, and λ has to know that."""
+        """The set-points that devices hold when none arrives. A battery's is limited by its charge, which λ needs."""
         storage = self._feeder.elements(state).storage
         charge, discharge = power_limits_mw(
             storage, state["x"][:, : len(storage)] * storage.max_e_mwh, self._feeder.hours

@@ -21,10 +21,12 @@ from agents.objectnet.network import AreaPass, ObjectNet
 
 
 def weights(net: nn.Module) -> np.ndarray:
+    """A network's parameters as one flat vector."""
     return parameters_to_vector(net.parameters()).detach().cpu().numpy()
 
 
 def set_weights(net: nn.Module, values: np.ndarray) -> None:
+    """Sets a network's parameters from a vector of `weights`. Raises ModelError if its size differs."""
     if values.shape != weights(net).shape:
         raise ModelError("its networks have another shape than this release's")
     with torch.no_grad():
@@ -74,7 +76,7 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
         )
     assert program is not None
     model: Any = program.model_proto
-    # The exporter notes stack traces, with the paths of this machine, on every part of the graph.
+    # The exporter notes stack traces, with local file paths, on every part of the graph.
     graph = model.graph
     for part in (
         model,

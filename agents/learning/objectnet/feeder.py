@@ -34,9 +34,9 @@ from agents.objectnet.forecast_features import charging_hours, summarise_forecas
 from agents.powerflow.flow import PowerFlow
 
 RESCALED = {"load": (0.4, 2.0), "sgen": (0.25, 1.4), "energy": (0.3, 2.0), "power": (0.6, 1.7)}
-"""A varied trajectory draws a factor from each of these ranges, to meet feeders other than the one at hand."""
+"""A varied trajectory draws a factor from each of these ranges, so that the actor generalises to other feeders."""
 VARIED = {"sizes": 0.75, "tariff": 0.35, "outage": 0.1}
-"""The shares of trajectories with other sizes, a made-up tariff, and some batteries out of service."""
+"""The shares of trajectories with other sizes, a random tariff, and some batteries out of service."""
 TARIFFS = 200
 MEMORY_UNIT = 0.01
 
@@ -61,7 +61,7 @@ class Feeder:
     """
 
     def __init__(self, history: History, rng: np.random.Generator | None, topology: Signals | None = None) -> None:
-        """Without `rng` it has only the scenario's own situations, from `start_at`."""
+        """Without `rng` nothing is randomised, and states come only from `start_at`."""
         self.history, self.area, self._rng = history, history.area, rng
         grid, self.hours = self.area.grid, self.area.period_s / 3600
         self.wires = tensors(features.object_graph(self.area))
@@ -114,7 +114,7 @@ class Feeder:
         )
 
     def start_at(self, steps: Ints, soc: Floats | None = None, **given: np.ndarray) -> State:
-        """Situations at these steps. Unless `given` says otherwise, they are the scenario's own."""
+        """The states at these steps. Unless `given` says otherwise, they are the scenario's own."""
         count, grid, wires = len(steps), self.area.grid, len(self._wire_mva)
         soc = np.tile(grid.storage.soc_percent / 100, (count, 1)) if soc is None else soc
         state = {
@@ -203,7 +203,7 @@ class Feeder:
         after = energy_after_mwh(
             own.storage, before, battery * state.get("efficiency", 1.0) ** battery.sign(), self.hours
         )
-        put_off = (state["charger.early_mw"] - cars) * self.hours
+        deferred_mwh = (state["charger.early_mw"] - cars) * self.hours
         energy, generation = self._supply_eur_per_h(state, solved.exchange_mw, gen)
         costs = objective.costs_eur(
             self.hours,
@@ -212,13 +212,13 @@ class Feeder:
             penalty_eur_per_h=self._limits_eur_per_h(state, own, solved, q),
             storage_p_mw=battery,
             tap_moves=taps - state["trafo.tap_pos"],
-            stored_gain_mwh=(after - before).sum(-1) - put_off.sum(-1),
+            stored_gain_mwh=(after - before).sum(-1) - deferred_mwh.sum(-1),
             unserved_mw=0.0,  # No action changes it.
         )
 
         wires = len(self._wire_mva)
         following = state | {
-            "x": torch.cat([after / own.storage.max_e_mwh, deferred + put_off / CAR_MWH, action["memory"]], -1),
+            "x": torch.cat([after / own.storage.max_e_mwh, deferred + deferred_mwh / CAR_MWH, action["memory"]], -1),
             "step": state["step"] + 1,
             "trafo.tap_pos": taps,
             "bus.vm_pu": torch.where(self._energised, solved.vm_pu.detach(), 1.0),
@@ -229,7 +229,7 @@ class Feeder:
         return cost, following | self._exogenous(following)
 
     def _tapped(self, state: State, action: dict[str, Any]) -> tuple[Tensor, Tensor]:
-        """The new positions, and the upstream voltage that has the same effect on the feeder."""
+        """The new tap positions, and the upstream voltage that has the same effect on the feeder."""
         taps, trafo = state["trafo.tap_pos"], self._tables.trafo
         if self.choices == 1:
             return taps, state["upstream"]
@@ -295,8 +295,8 @@ class Feeder:
         losses = np.array([1.0, 0.0])[:, None] * array(state["wire.pl_mw"].sum(-1))
         forecast = history.undisturbed_mw[slots].transpose(2, 0, 1) * factor.transpose(1, 0, 2) * size.T[:2, :, None]
         now = np.array([array(new[key].sum(-1)) for key in ("load.p_mw", "sgen.p_available_mw")]) + losses
-        made_up = self._tariffs[tariff[:, None], :, slots % self._tariffs.shape[-1]].transpose(2, 0, 1)
-        prices = np.where(tariff[:, None] < 0, [history.series[key][slots, 0] for key in PRICES], made_up)
+        synthetic = self._tariffs[tariff[:, None], :, slots % self._tariffs.shape[-1]].transpose(2, 0, 1)
+        prices = np.where(tariff[:, None] < 0, [history.series[key][slots, 0] for key in PRICES], synthetic)
         usable, least = array(new["storage.in_service"]) * grid.storage.controllable, 1e-4 * grid.supply_mva
         power = (usable @ grid.storage.sn_mva * size[:, 2] * size[:, 3]).clip(min=least)
         capacity = (usable @ (grid.storage.max_e_mwh - grid.storage.min_e_mwh) * size[:, 2]).clip(min=least)

@@ -30,7 +30,7 @@ class History:
 
 
 def stretches(allowed: Bools, steps: int) -> tuple[Ints, int]:
-    """Where `steps` allowed steps in a row begin, and that length, which is halved until there are some."""
+    """The first steps of all runs of `steps` allowed steps, and that length, which is halved until a run exists."""
     steps = min(steps, int(allowed.sum()))
     while not len(starts := np.flatnonzero(np.convolve(allowed, np.ones(steps), "valid") == steps)):
         steps //= 2

@@ -1,6 +1,6 @@
 """`neural_mpc`: the actor's plan, refined online through the model.
 
-descend    Σ U(xₜ, A(xₜ, δₜ)) + λ(x_H)ᵀ x_H    over the nudges δ, from 0; then do the first step
+descend    Σ U(xₜ, A(xₜ, δₜ)) + λ(x_H)ᵀ x_H    over offsets δ on the actor's outputs; then apply the first step
 """
 
 from collections.abc import Sequence
@@ -53,7 +53,10 @@ def refine(
 
 
 class NeuralMpc(Controller):
-    """Central, and slow: a decision takes some hundred passes of the network."""
+    """Central model predictive control that starts from the actor's plan of `horizon` periods.
+
+    It is slow: a decision takes some hundred passes of the network.
+    """
 
     def __init__(self, area: Area, model: bytes | None = None, horizon: int = 8, iterations: int = 4) -> None:
         super().__init__(area)
@@ -68,8 +71,8 @@ class NeuralMpc(Controller):
 
     def step(self, state: Memory, observation: Observation, inbox: Sequence[Message]) -> Decision:
         grid = self.area.grid
-        picture = last_valid({key: values for key, values in state.items() if key != "memory"}, observation)
-        feeder = Feeder(self._expected(picture, observation), None, picture)
+        estimate = last_valid({key: values for key, values in state.items() if key != "memory"}, observation)
+        feeder = Feeder(self._expected(estimate, observation), None, estimate)
         wires = {
             name: np.nan_to_num(np.append(observation[f"line.{name}"], observation[f"trafo.{name}"]))
             for name in ("pl_mw", "loading_percent")
@@ -77,19 +80,19 @@ class NeuralMpc(Controller):
         given = {f"wire.{name}": values[None] for name, values in wires.items()}
         given["bus.vm_pu"] = np.nan_to_num(observation["bus.vm_pu"], nan=1.0)[None]
         given["x"] = np.concatenate(
-            [picture["storage.soc_percent"] / 100, np.zeros(len(grid.charger)), state["memory"]]
+            [estimate["storage.soc_percent"] / 100, np.zeros(len(grid.charger)), state["memory"]]
         )[None]
         now = feeder.start_at(np.zeros(1, int), None, **given)
         critic = None if self._critic is None else CostateCritic(self._critic, feeder)
         nudges = torch.zeros(self._horizon, 1, OUTPUTS)
         action = refine(feeder, FeederActor(self._actor, feeder), critic, now, nudges, self._iterations, 0.7)
         plan = {key: values[0].detach().numpy().astype(float) for key, values in action.items()}
-        plan["charger.p_mw"], plan["gen.p_scheduled_mw"] = picture["charger.max_p_mw"], picture["gen.p_mw"]
+        plan["charger.p_mw"], plan["gen.p_scheduled_mw"] = estimate["charger.max_p_mw"], estimate["gen.p_mw"]
         events: list[Event] = []
-        safe = make_safe(self.area, self._flows, picture | plan, events)
-        return Decision(picture | {"memory": plan["memory"]}, setpoints=safe, events=events)
+        safe = make_safe(self.area, self._flows, estimate | plan, events)
+        return Decision(estimate | {"memory": plan["memory"]}, setpoints=safe, events=events)
 
-    def _expected(self, picture: Memory, observation: Observation) -> History:
+    def _expected(self, estimate: Memory, observation: Observation) -> History:
         """The present, then the forecast, which repeats. Cars are charged at once, and count as load."""
         grid, forecast = self.area.grid, observation.forecast
         slots = len(forecast[PRICES[0]])
@@ -100,9 +103,9 @@ class NeuralMpc(Controller):
         }
         undisturbed = np.column_stack([series[key].sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")])
         for key in ("load.p_mw", "load.q_mvar", "sgen.p_available_mw"):
-            series[key][0] = picture[key]
-        series["load.p_mw"][0, grid.load.rows(grid.charger.index)] += picture["charger.max_p_mw"]
-        held = {key: picture[key] for key in ("storage.in_service", "gen.in_service", "gen.p_mw")} | {
+            series[key][0] = estimate[key]
+        series["load.p_mw"][0, grid.load.rows(grid.charger.index)] += estimate["charger.max_p_mw"]
+        held = {key: estimate[key] for key in ("storage.in_service", "gen.in_service", "gen.p_mw")} | {
             "upstream": np.ones(1)
         }
         held |= {

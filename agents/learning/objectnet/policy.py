@@ -12,9 +12,9 @@ from agents.objectnet.features import MEMORY
 from agents.objectnet.network import ObjectNet
 
 SATURATED = 7.0
-"""Outputs past this size are lightly penalised, so that their gradients never vanish for good."""
-Q_ATTENTION = 8.0
-"""Scales the gradient of reactive power, whose effect on losses is small but sure. Its optimum stays the same."""
+"""Outputs past this size are lightly penalised, so that their gradients do not stay at zero."""
+Q_GRADIENT_SCALE = 8.0
+"""Scales the gradient of reactive power, whose effect on losses is small but steady. Its optimum stays the same."""
 
 
 def _with_prefix(state: State, prefix: str) -> State:
@@ -53,7 +53,7 @@ class FeederActor(_OnFeeder):
             outputs = outputs + state["nudge"][:, None]
         action = actions.setpoints(torch, self.feeder.area, own, seen, fleet, total, outputs)
         q = action["sgen.q_mvar"]
-        action["sgen.q_mvar"] = q.detach() + Q_ATTENTION * (q - q.detach())
+        action["sgen.q_mvar"] = q.detach() + Q_GRADIENT_SCALE * (q - q.detach())
         action["memory"] = actions.next_memory(torch, seen["memory"], whole)
         action["regulariser"] = 1e-5 * (outputs.abs() - SATURATED).clip(min=0).square().sum(-1).mean(-1)
         if self.feeder.choices > 1:
@@ -72,6 +72,8 @@ class CostateCritic(_OnFeeder):
 
 
 class ValueCritic(_OnFeeder):
+    """An ObjectNet as the `Critic` of HDP and GDHP, which gives the cost-to-go J, (batch,)."""
+
     def __call__(self, state: State) -> Tensor:
         """J: a part from each battery and charger by its size, and one from the feeder as a whole."""
         outputs, whole, _ = self._evaluate(state)
@@ -89,4 +91,5 @@ def new_actor(passes: int = 2) -> ObjectNet:
 
 
 def new_critic(passes: int = 1) -> ObjectNet:
+    """An untrained critic, for `CostateCritic` or `ValueCritic`."""
     return ObjectNet(features.SIZES, 1, MEMORY, passes=passes)

@@ -1,4 +1,4 @@
-"""Made-up tariffs, so that an actor learns to read prices and not the clock."""
+"""Random tariffs, so that an actor learns to respond to prices and not to the time of day."""
 
 import numpy as np
 

@@ -13,7 +13,10 @@ ITERATIONS = 10
 
 
 class MeshFlow:
-    """It works in double precision, since a mismatch is the small difference of large flows."""
+    """A batch of AC power flows with PV buses, called like `ACFlow`.
+
+    It works in double precision, since a mismatch is the small difference of large flows.
+    """
 
     def __init__(self, grid: Grid, point: Signals) -> None:
         """`point` is a typical operating point, at which the Jacobian is taken."""

@@ -13,7 +13,7 @@ from agents.powerflow.flow import PowerFlow
 
 @dataclass(frozen=True)
 class FlowSolution:
-    """Each is (batch, ...). Branches are those of the circuit."""
+    """Power flow results: (batch, buses), twice (batch, the circuit's branches), and the (batch,) import in MW."""
 
     vm_pu: Tensor
     loading_percent: Tensor
@@ -22,18 +22,21 @@ class FlowSolution:
 
 
 class ACFlow:
-    """Every result is a linear map of the injected currents. The maps are made in double precision, so
-    that single precision later loses nothing to the difference of two nearly equal voltages."""
+    """A batch of AC power flows of a grid without PV buses.
 
-    def __init__(self, grid: Grid, picture: Signals, iterations: int = 5, dtype: torch.dtype = torch.float32) -> None:
-        flow = PowerFlow(grid, picture)
+    Every result is a linear map of the injected currents. The maps are made in double precision, so that single
+    precision later loses nothing to the difference of two nearly equal voltages.
+    """
+
+    def __init__(self, grid: Grid, point: Signals, iterations: int = 5, dtype: torch.dtype = torch.float32) -> None:
+        flow = PowerFlow(grid, point)
         network, self._iterations = flow.network, iterations
         pq, size = network.pq, network.size
         y = network.dense()
         # The voltages, as a matrix on the currents at the free nodes and a last input that scales the slacks.
         v = np.zeros((size + 1, pq + 1), complex)
         v[:pq, :pq] = np.linalg.inv(y[:pq, :pq])
-        v[pq:size, pq] = flow.held(picture)
+        v[pq:size, pq] = flow.held(point)
         v[:pq, pq] = flow.zbus.no_load(v[pq:size, pq])
         currents = np.einsum("bij,bjn->ibn", network.y, v[network.ends]).reshape(-1, pq + 1)
         slack = v[pq:size, pq].conj() @ (y[pq:size] @ v)
@@ -51,9 +54,9 @@ class ACFlow:
         z = np.zeros((size + 1, size + 1), complex)
         z[:pq, :pq] = v[:pq, :pq] * np.outer(v[:pq, pq].conj(), v[:pq, pq]) / np.abs(np.outer(v[:pq, pq], v[:pq, pq]))
         self.dv_dp = tensor(z.diagonal().real[network.bus_node])
-        """How far 1 MW at a bus lifts that bus."""
+        """(buses,): the rise of a bus's voltage per active power injected there, in pu/MW."""
         self.dv_dq = tensor(z[np.ix_(network.bus_node, flow.node["sgen"])].imag.T)
-        """(inverters, buses): how far 1 Mvar from an inverter lifts each bus."""
+        """(inverters, buses): the rise of each bus's voltage per reactive power injected, in pu/Mvar."""
 
     def __call__(self, injection_mva: Tensor, upstream: Tensor) -> FlowSolution:
         """The injections are in the order of `PowerFlow.device_nodes`. `upstream` (batch, 1) scales the slacks."""

@@ -66,10 +66,10 @@ class CurvePoint:
     update: int
     minutes: float
     error: float
-    """The critic's, or for cloning the actor's."""
+    """The critic's mean training error, or for cloning the actor's."""
     validation_eur_per_day: float
     score: float
-    """The same in each grid's own unit, by which the best weights are chosen."""
+    """The validation cost in each grid's `Feeder.unit_eur`. The weights with the lowest score are kept."""
 
 
 class Training:
