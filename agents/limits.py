@@ -41,10 +41,10 @@ def hold_limits(area: Area, flow: PowerFlow, plan: Signals) -> dict[str, Floats]
 
 
 def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Floats]:
-    """An operating point as what to send to the devices.
+    """Converts the powers and voltages of an operating point into the set-points that are sent to the devices.
 
-    An inverter that is not curtailed gets no cap, so that it can follow the sun until the next step. A source that is
-    not the controller's to set gets no set-point, and so follows its schedule.
+    An inverter that is not curtailed gets no cap, so that it can follow its available power. A source that
+    the controller may not set gets no set-point, and so follows its schedule.
     """
     capped = setpoints["sgen.p_mw"] != state["sgen.p_available_mw"]
     commands = {**setpoints, "sgen.p_mw": np.where(capped, setpoints["sgen.p_mw"], np.inf)}
@@ -59,7 +59,7 @@ def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Flo
 def _corrected(
     area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None
 ) -> tuple[ControlVariables, Floats, list[Event]]:
-    """With `flows`, taps may move."""
+    """The control variables, their corrected vector, and an event for each limit not held. With `flows`, taps move."""
     controls, limits = ControlVariables(area, flow, plan), flow.limits
     solver_for(flow)  # If its library is missing, the first step says so, and not the first overload.
     s, v = controls.solve(controls.planned)
@@ -74,7 +74,7 @@ def _corrected(
     if (start := solvable_start(controls)) is None:
         return controls, controls.planned, no_solution_events(area)
     best = optimised(start) if flows is None else TapSearch(area, flows, start).best()
-    # Lower losses never pay for limits that are broken further.
+    # A solution with worse violations than the plan is rejected, even if its losses are lower.
     if v is not None and best.penalty > start.costs.weight @ excess.clip(min=0):
         return controls, controls.planned, limit_events(area, limits, excess)
     return best.controls, best.x, limit_events(area, best.controls.flow.limits, best.excess)

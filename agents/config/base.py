@@ -91,7 +91,7 @@ def show_seconds(seconds: float) -> str:
 
 
 def written(text: str) -> Any:
-    """Marks a default that is given as text, as in a scenario file, so that type checkers accept it."""
+    """A default that is given as text, as in a scenario file. It is typed `Any`, so that type checkers accept it."""
     return text
 
 
@@ -101,7 +101,7 @@ def lowered(value: Any) -> Any:
 
 
 def resolve_path(value: str, info: ValidationInfo) -> str:
-    """The absolute path.
+    """The absolute form of a path in a settings file. Raises ValueError for a URL.
 
     A relative one starts at the `folder` of the validation context, or else the working folder.
     """

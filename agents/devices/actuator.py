@@ -14,7 +14,7 @@ class Actuators:
         self._gains: tuple[Floats, Floats] | None = None
 
     def begin(self, tau_s: Floats | None) -> bool:
-        """Take this step's time constants. False if no device is faulty."""
+        """Sets this step's time constants in seconds, 0 for a healthy device. Returns whether any is faulty."""
         self._gains = None
         if tau_s is not None and tau_s.any():
             # The share of the way to the target that is made by the step's end, and on average over the step.
@@ -23,10 +23,12 @@ class Actuators:
         return self._gains is not None
 
     def output(self, target: Complexes) -> Complexes:
+        """Each device's mean output over the step, p + jq in MVA, while it moves towards `target`."""
         self._target = target
         return target if self._gains is None else self._state + self._gains[1] * (target - self._state)
 
     def settle(self, actual: Complexes) -> None:
+        """Advances the lag to the end of the step. `actual` is the solved output; NaN leaves the state as it is."""
         if np.isnan(actual).any():
             return
         if self._gains is None:

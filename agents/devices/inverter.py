@@ -79,7 +79,7 @@ class InverterModel:
         sgen = self._sgen
         if self._has_p_limits:
             least, most = (limit * running for limit in p_range_mw(sgen, available_mw))
-            # With an infinite set-point, a firm one keeps its schedule, even if that is below its least power.
+            # With an infinite set-point, a firm inverter keeps its schedule, even below its minimum power.
             scheduled = p_set_mw == np.inf
             p_set_mw = np.where(scheduled, available_mw, p_set_mw)
             least = np.where(scheduled, np.minimum(least, available_mw), least)

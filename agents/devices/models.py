@@ -20,7 +20,7 @@ class Devices:
     """
 
     def __init__(self, grid: Grid, hours: float, period_steps: int, instant: bool = False) -> None:
-        """In an `instant`, which is a single power flow, a battery has the energy for the grid's own set-point."""
+        """`instant` marks a run of one power flow, in which stored energy does not limit the grid's own set-points."""
         self._grid, self._hours, self._instant = grid, hours, instant
         self._hold = SetpointHold.of_grid(grid, period_steps)
         self._inverters, self._self_consumption = InverterModel(grid.sgen), battery.SelfConsumption(grid)
@@ -37,7 +37,10 @@ class Devices:
         self._tap_moves: Floats = np.zeros(len(grid.trafo))
 
     def fade(self, storage: Batteries) -> None:
-        """Replace the batteries' ratings. Lost capacity loses its share of the charge; restored capacity is empty."""
+        """Applies capacity fade: `storage` has the new ratings, and the stored energy falls with the capacity.
+
+        Capacity that is restored is empty.
+        """
         kept = np.minimum(storage.max_e_mwh / self._grid.storage.max_e_mwh, 1)
         self._e_mwh, self._grid = self._e_mwh * kept, replace(self._grid, storage=storage)
 
@@ -77,7 +80,7 @@ class Devices:
     def disconnect(self, point: Signals, cut_off: Bools) -> dict[str, Floats]:
         """The changes to this step's `point` if these chargers are on buses without supply. Call it before `settle`.
 
-        They draw nothing. What can wait is deferred. The rest stays in the load's demand, and so is unserved.
+        They draw nothing. Charging that can wait is deferred. The rest stays in the load's demand, as unserved.
         """
         waiting_mw = self._optional_mw * cut_off
         self._deferred_mwh = self._deferred_mwh + waiting_mw * self._hours

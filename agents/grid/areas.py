@@ -1,4 +1,4 @@
-"""An agent's share of the grid, and how a grid is split into such shares."""
+"""Control areas: the part of the grid that one agent controls, and the partition of a grid into areas."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Area:
     """The time between two decisions."""
     forecast_step_s: float
     machines: Machines | None = None
-    """All of them, on a dynamic grid."""
+    """The synchronous machines of the whole grid; None on a steady-state grid."""
 
     @cached_property
     def count(self) -> int:
@@ -51,7 +51,7 @@ class Area:
 
     @cached_property
     def supply_limit_mva(self) -> float:
-        """The grid's supply at the loading limit of the transformers that feed it, else at the scenario's."""
+        """`Grid.supply_mva` times the loading limit of the supply transformers, else that of the scenario."""
         grid, side = self.grid, self.grid.circuit.busbars(self.grid.switch.closed)
         upstream = side[grid.bus.rows(grid.ext_grid.bus[grid.ext_grid.in_service])]
         limits = np.concatenate(
@@ -79,7 +79,7 @@ class Area:
 
 
 def connections(grid: Grid) -> Ints:
-    """(n, 2) rows of the bus table that are joined in the grid's own switching state."""
+    """(n, 2) pairs of bus rows that a branch or a closed switch joins, in the switching state of the grid file."""
     circuit = grid.circuit
     couples, closed = circuit.switch_branch < 0, grid.switch.closed
     on = circuit.in_service.copy()
@@ -114,9 +114,9 @@ def spanning_tree(grid: Grid) -> tuple[list[int], list[int]]:
 
 
 def split(grid: Grid, count: int) -> Ints:
-    """An area number for each bus: `count` connected areas of like size. Area 0 has the first source.
+    """An area number for each bus: `count` connected areas of similar size. Area 0 has the first external grid.
 
-    The branch of the spanning tree that is closest to a fair share is cut off, again and again.
+    Each further area is the subtree of the spanning tree that is closest to an equal share of the remaining buses.
     """
     order, parent = spanning_tree(grid)
     owner = np.zeros(len(order), np.int64)

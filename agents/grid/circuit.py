@@ -9,7 +9,7 @@ from agents.grid.arrays import Bools, Complexes, Floats, Ints
 
 @dataclass(frozen=True)
 class Circuit:
-    """Everything is per unit on 1 MVA, so that a power in pu is a power in MW.
+    """The nodes, branches and switches of a grid, per unit on 1 MVA, so that a power in pu is a power in MW.
 
     Nodes are the rows of the bus table, then the inner nodes of three-winding transformers and wards.
     Branches are the lines, the transformers, the hv, mv and lv windings of three-winding transformers, then
@@ -17,7 +17,9 @@ class Circuit:
     """
 
     live: Bools
+    """Whether each node is in service."""
     shunt: Complexes
+    """The shunt admittance at each node."""
     fixed_mva: Complexes
     """Injection that never changes: wards, motors, DC lines and the reactive power of batteries."""
     held_vm_pu: Floats
@@ -39,7 +41,7 @@ class Circuit:
     """(switches, 2): the two nodes of a bus switch, or twice the end (0 or 1) of the branch."""
 
     def busbars(self, closed: Bools) -> Ints:
-        """For each node, the lowest one that these closed switches couple it to."""
+        """For each node, the number of its busbar: the lowest node that the `closed` bus switches couple it to."""
         return components(len(self.live), self.switch_at[(self.switch_branch < 0) & closed])
 
 

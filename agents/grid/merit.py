@@ -8,21 +8,26 @@ from agents.grid.arrays import Bools, Floats
 from agents.grid.objective import marginal_eur_per_mwh
 from agents.grid.tables import Inverters, Sources
 
-REACH = 10
-"""A unit with no limit of its own reaches this many times the grid's supply."""
+UNLIMITED_FACTOR = 10
+"""A unit's power limits are clipped to this many times `Grid.supply_mva`, so that they are finite."""
 LEAST_RISE_EUR_PER_MWH = 2e-3
 """A constant marginal cost is taken to rise by this much over its segment, so that equal units share the load."""
 BISECTIONS = 40
 
 
 class MeritOrder:
-    """The units are the marked elements of some tables, in this order. Their cost curves are cut at their kinks."""
+    """The merit order of `units`, which are pairs of a table and a mask of its rows.
+
+    Each cost curve is cut into segments at its breakpoints. The marginal cost is linear within a segment.
+    """
 
     def __init__(self, units: Sequence[tuple[Inverters | Sources, Bools]], supply_mva: float) -> None:
         lows, segments, counts = [], [], []
         for table, marked in units:
             own = table.take(np.flatnonzero(marked))
-            low, high = np.clip([own.min_p_mw, own.max_p_mw], -REACH * supply_mva, REACH * supply_mva)
+            low, high = np.clip(
+                [own.min_p_mw, own.max_p_mw], -UNLIMITED_FACTOR * supply_mva, UNLIMITED_FACTOR * supply_mva
+            )
             edges = np.sort(np.vstack([low, own.cost_kinks[..., 0].T, high]).clip(low, high), axis=0)
             width = np.diff(edges, axis=0)
             rise = np.fmax(2 * own.cost[:, 2] * width, LEAST_RISE_EUR_PER_MWH)
@@ -37,7 +42,7 @@ class MeritOrder:
         return len(self._low_mw)
 
     def dispatch_mw(self, eur_per_mwh: Floats) -> Floats:
-        """(..., units): the power at which each has this marginal cost, which is (..., 1)."""
+        """The (..., units) powers in MW at which each unit has the (..., 1) marginal cost `eur_per_mwh`."""
         used = ((eur_per_mwh - self._start) / self._rise).clip(0, 1) * self._width_mw
         return self._low_mw + np.add.reduceat(used, self._first_segment, axis=-1)
 

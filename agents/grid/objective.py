@@ -21,10 +21,10 @@ VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
 """A smaller excess has its penalty, but is no violation."""
 COSTS = ("energy", "generation", "wear", "taps", "stored", "unserved", "penalty")
-"""The parts of a step's cost."""
+"""The parts of a step's cost. `stored` is the credit for a gain of stored energy."""
 BRANCHES = ("line", "trafo", "trafo3w")
 POWER_BOUND = 10
-"""The powers of all sources and batteries of a solved step, without signs, sum to less than this many grid sizes."""
+"""An upper bound on the sum of |P| of all sources and batteries, as a multiple of the grid's size (see `Ceiling`)."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Objective:
     stored_eur_per_kwh: float
     unserved_eur_per_kwh: float
     max_loading_percent: float
-    """The scenario's, else 100. It is a scale for features; each branch has its own limit."""
+    """The scenario's loading limit, else 100. It only scales features; each branch has its own limit."""
     tap_eur_per_move: float
 
     def costs_eur(
@@ -68,7 +68,7 @@ class Objective:
 
 
 def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
-    """The bill for drawing `p_mw` from upstream; negative power is exported."""
+    """The cost of the exchange with the upstream grid. Positive `p_mw` is import, and negative is export."""
     return (p_mw.clip(min=0) * import_eur_per_kwh + p_mw.clip(max=0) * export_eur_per_kwh) * KWH_PER_MWH
 
 
@@ -205,7 +205,7 @@ class Ceiling:
     def penalty_eur_per_h(self, load_mw: Floats) -> Floats:
         """The cap on a solved step's penalty. `load_mw` is (..., loads).
 
-        It is that of every bus 1 pu outside its band, and of the most that sources give, all beyond their limits.
+        It is the penalty if every bus were 1 pu outside its band, and all power of the sources beyond their limits.
         """
         return (VOLTAGE_EUR_PER_PU * self._buses + SOURCE_EUR_PER_MVAH * POWER_BOUND) * self._size_mva(load_mw)
 
@@ -222,7 +222,7 @@ class Ceiling:
 
 @dataclass(frozen=True)
 class CostedStep:
-    """A step's cost and the findings that it rests on. Each array has one entry a step."""
+    """A step's cost, with its limit violations and its unserved load. Each array has one entry a step."""
 
     eur: dict[str, Floats]
     """For each part of `COSTS`."""

@@ -22,6 +22,7 @@ class Table:
         return len(self.index)
 
     def take(self, rows: Ints) -> Self:
+        """A table of only these rows."""
         return replace(self, **{column.name: getattr(self, column.name)[rows] for column in fields(self)})
 
     def rows(self, index: Ints) -> Ints:
@@ -52,7 +53,7 @@ class Branches(Table):
 
 @dataclass(frozen=True)
 class Transformers(Branches):
-    """A tap step changes the rated voltage of the tapped winding by `tap_step_percent`."""
+    """Two-winding transformers. A tap step changes the tapped winding's rated voltage by `tap_step_percent`."""
 
     tap_pos: Floats
     tap_min: Floats
@@ -62,13 +63,13 @@ class Transformers(Branches):
     tap_on_hv: Bools
     controllable: Bools
     vm_pu: Floats
-    """Where its local rule keeps the low-voltage side."""
+    """The voltage reference of its local rule, for the low-voltage side."""
     deadband_pu: Floats
     """How far from `vm_pu`, either way, that voltage may be before the local rule moves a tap."""
 
     @property
     def lift_pu(self) -> Floats:
-        """About how far one tap up moves the low-voltage side."""
+        """The approximate voltage rise on the low-voltage side, in pu, if `tap_pos` rises by 1. It may be negative."""
         return np.where(self.tap_on_hv, -1, 1) * self.tap_step_percent / 100
 
 
@@ -105,6 +106,8 @@ class FixedLoads(Table):
 
 @dataclass(frozen=True)
 class Shunts(FixedLoads):
+    """Shunt elements, including those that model the charging susceptance of a transformer."""
+
     trafo_row: Ints
     """The row of the transformer whose charging it stands for, and which it is switched with; -1 for none."""
 
@@ -119,7 +122,7 @@ class Inverters(Table):
 
     sn_mva: Floats
     min_p_mw: Floats
-    """It is never curtailed below this, as far as power is available."""
+    """The inverter is never curtailed below this power, as far as that much is available."""
     max_p_mw: Floats
     """The cap on its available power; inf where it has none."""
     firm: Bools
@@ -150,6 +153,7 @@ class Batteries(Table):
     min_e_mwh: Floats
     max_e_mwh: Floats
     efficiency: Floats
+    """The one-way efficiency, from 0 to 1. It applies to charging, and again to discharging."""
     soc_percent: Floats
     controllable: Bools
 
@@ -164,8 +168,8 @@ class Sources(Table):
     """Generators or external grids, which hold their bus's voltage.
 
     `cost` is (n, 3), in EUR an hour: the constant, linear and quadratic term in MW. It is NaN where the
-    grid gives none. `cost_kinks` is (n, kinks, 2), for piecewise-linear costs: a power in MW, and the EUR/MWh
-    that the marginal cost rises by above it.
+    grid gives none. `cost_kinks` is (n, breakpoints, 2), for piecewise-linear costs: each breakpoint's power in MW,
+    and the rise of the marginal cost there in EUR/MWh.
     """
 
     vm_pu: Floats
@@ -186,18 +190,18 @@ class Sources(Table):
 
     @property
     def regulates(self) -> Bools:
-        """Where built-in controllers may set the voltage: controllable and priced."""
+        """The mask of the sources whose voltage built-in controllers may set: controllable, and with a cost."""
         return self.controllable & ~np.isnan(self.cost[:, 0])
 
     @property
     def dispatchable(self) -> Bools:
-        """Where built-in controllers may move the active power: controllable, priced and not a slack."""
+        """The mask of the sources that built-in controllers may dispatch: controllable, with a cost, and no slack."""
         return self.regulates & ~self.slack
 
 
 @dataclass(frozen=True)
 class Machines(Table):
-    """The generators of a dynamic grid, in the order of `gen`, with their values at rest. `inertia_s` is H."""
+    """The generators of a dynamic grid, in the order of `gen`, in the initial steady state. `inertia_s` is H."""
 
     sn_mva: Floats
     inertia_s: Floats

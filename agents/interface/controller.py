@@ -21,7 +21,7 @@ SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command. `sgen.p_mw` is an upper limit. A user's own device kind adds `TABLE.p_mw`."""
 
 SIGNALS = keys_with(Use.COMMANDED, dynamic=True)
-"""What it may command on a dynamic grid: additions to the references, the governor's as a share of the rating."""
+"""The supplementary signals of a dynamic grid, added to the references. The governor's is a share of the rating."""
 SIGNAL_LIMIT_PU = 0.1
 
 ESTIMATES = keys_with(Use.ESTIMATED)
@@ -52,7 +52,7 @@ class Observation:
     """From 0 to `Controller.rounds`."""
     values: dict[str, np.ndarray]
     ages_s: dict[str, float]
-    """For the keys that were not measured just now."""
+    """The age in seconds of each delayed measurement. A key that is absent has the age 0."""
     forecast: dict[str, np.ndarray]
     """One row for each `area.forecast_step_s`. The first row covers the present."""
 
@@ -110,7 +110,7 @@ class Controller(ABC):
     """One agent. `step` must be pure: all that it remembers goes into the state that it returns."""
 
     distributed: ClassVar[bool] = False
-    """Whether the grid may be split among several of these."""
+    """Whether the grid may be split into several areas, each with an agent of this class."""
     rounds: int = 0
     """Message rounds in a control period. `step` is called once more than that."""
     copies: ClassVar[int] = 1
@@ -120,7 +120,7 @@ class Controller(ABC):
     gives_setpoints: ClassVar[bool] = True
     """False if it is meant to give none. Otherwise a run in which it gives none has a note."""
     knows_future: ClassVar[bool] = False
-    """Whether it is made with the keyword argument `future`: the true course of the whole run."""
+    """Whether `__init__` takes the keyword argument `future`: a perfect forecast of the whole run."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 
@@ -137,5 +137,5 @@ class Controller(ABC):
 
 
 def last_valid(known: Signals, observation: Observation) -> dict[str, Floats]:
-    """`known`, updated with what was validly measured."""
+    """The state estimate `known`, with each value replaced by its measurement unless that is NaN."""
     return {key: np.where(np.isnan(new := observation[key]), old, new) for key, old in known.items()}

@@ -14,6 +14,12 @@ from agents.grid.tables import Elements, Grid
 from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, span_mw, urgency
 
 FOLLOW, MORE, LESS, CURTAIL, Q_NEAR, Q_SHARED, Q_OWN, CHARGE, DISPATCH = range(OUTPUTS := 9)
+"""The positions of the actor's outputs for one generator object.
+
+A battery uses FOLLOW (the feeder's surplus), MORE and LESS (charging). An inverter uses CURTAIL, and for reactive
+power Q_NEAR (the loads at its bus), Q_SHARED (all loads) and Q_OWN (an offset). A charger uses CHARGE, and a
+synchronous generator DISPATCH.
+"""
 TAP_MOVES = (0, -1, 1)
 """The tap move that each of the last feeder-wide outputs stands for, in steps. Positive raises the voltage."""
 FEEDER_OUTPUTS = MEMORY + len(TAP_MOVES)

@@ -1,9 +1,11 @@
 """`objectnet`: one agent, which evaluates the objects of its own area.
 
 Round 0        send this area's report to the others
-Round 1 to n   one pass of the network each, then exchange the hidden field at the borders and its pooled sum;
+Round 1 to n   one pass of the network each, then exchange the hidden states of border buses and their pooled sum;
                after the last, exchange the outputs instead
 Round n + 1    turn all outputs into a plan and make it safe; each agent keeps its own share of that
+
+The *field* is the networks' hidden state at all buses. A *wire* is a line or a transformer.
 
 A missing message is replaced by that of the period before. An agent that detects packet loss enters loss-tolerant
 mode: it repeats its report in every round, sends its devices' last set-points, and adds safety margins.
@@ -125,7 +127,7 @@ class ObjectNetAgent(Controller):
         self._lay_out_outputs()
 
     def _lay_out_field(self) -> None:
-        """An area's message is its part of the pooled field, then the field at its border."""
+        """Lays out the `field` messages: an area's pooled hidden state, then those of its border buses."""
         area, hidden = self.area, self._model.hidden
         borders = [_border(area, number) for number in range(area.count)]
         self._field = Mailbox([hidden * (1 + len(border)) for border in borders])
@@ -156,7 +158,8 @@ class ObjectNetAgent(Controller):
     def initial_state(self) -> dict[str, Floats]:
         """Empty mailboxes and memory.
 
-        `loss` is the share of lost packets, and the number of periods that it averages.
+        `loss` is the share of lost packets, and the number of periods that it averages. `orders` holds each area's
+        last set-points.
         """
         mailboxes = {"field": self._field, "outputs": self._outputs, "orders": self._setpoint_tracker.mailbox}
         return {key: mailbox.blank() for key, mailbox in mailboxes.items()} | {
@@ -300,6 +303,7 @@ class ObjectNetAgent(Controller):
         feeder: _FeederState,
         loss: float,
     ) -> Decision:
+        """The last round: turns all areas' outputs into a plan, makes it safe, and keeps this area's set-points."""
         area, trafo, outputs = self.area, self.area.grid.trafo, state["outputs"][self._output_places]
         if (
             observation.time_s - reports.measured_s(state["report"])[area.number]

@@ -17,7 +17,7 @@ from agents.interface.controller import TOTAL_FORECASTS, Observation
 from agents.objectnet.features import TINY
 from agents.objectnet.mailbox import Mailbox, stamp
 
-_MEASURED_S, _LOSSES_MW, _MISSED, _SGEN_MW, _EXPECTED_MW, _HEADER_SIZE = range(6)
+_MEASURED_S, _LOSSES_MW, _PACKET_LOSS, _SGEN_MW, _EXPECTED_MW, _HEADER_SIZE = range(6)
 """Positions in a report's header. The last two hold the measured generation, and that expected a period before."""
 _SMALL_SHARE = 0.01
 """A forecast below this share of the rating says little about how a measured power will change."""
@@ -69,11 +69,12 @@ class AreaReports:
         return values[self.mailbox.starts + _MEASURED_S]
 
     def losses_mw(self, values: Floats) -> Floats:
+        """The active losses in each area's lines and transformers."""
         return values[self.mailbox.starts + _LOSSES_MW]
 
     def loss_share(self, values: Floats) -> Floats:
         """Each agent's estimate of the share of packets that are lost."""
-        return values[self.mailbox.starts + _MISSED]
+        return values[self.mailbox.starts + _PACKET_LOSS]
 
     def taken_s(self, observation: Observation) -> float:
         """The start of the period in which the observation was measured."""

@@ -29,8 +29,11 @@ SIZES = {
 GENERATORS = ("sgen", "storage", "charger", "gen")
 """The tables whose elements are generator objects, in their order."""
 SUMS = ("load_mw", "load_mvar", "sgen_mw", "losses_mw", "cars_mw", "lift_pu")
+"""The feeder-wide sums. `cars_mw` is the chargers' maximum power, and `lift_pu` the supply taps' voltage rise."""
 FLEET = ("charge_mw", "discharge_mw", "stored_mwh", "capacity_mwh", "power_mw")
+"""Of batteries: the present power limits (both >= 0), the usable energy and capacity, and the rated power."""
 CAR_MWH = 0.02
+"""The scale of the feature for the energy that a charger's cars still need."""
 YEAR_S = 365.25 * 86400
 TINY = 1e-9
 
@@ -238,7 +241,7 @@ def objects(
         ]
         generators["charger"] = [*map(xp.tanh, need), *urgency(xp, signals)]
     if len(own.gen):
-        # A generator without limits counts as being at its least.
+        # A generator without limits counts as being at its minimum power.
         least_mw, most_mw = own.gen.min_p_mw.clip(min=-1e12), own.gen.max_p_mw
         share = (signals["gen.merit_mw"] - least_mw) / (most_mw - least_mw + TINY)
         generators["gen"] = [2 * share.clip(0, 1) - 1]

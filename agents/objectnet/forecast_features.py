@@ -9,6 +9,7 @@ from agents.grid.arrays import Bools, Floats
 
 WINDOWS_H = np.array([3, 8, 16, 24])
 LEVELS = 20
+"""The number of target states of charge: four break-even values of stored energy, each in five variants."""
 SIZE = LEVELS + 3 * len(WINDOWS_H) + 3
 PERSISTENCE_H = 8.0
 

@@ -30,7 +30,7 @@ class PacketLossScenario:
     forecast_mw: Floats
     """For each area, the most generation that is forecast for this period and the next."""
     exchange_mw: float
-    """What the plan draws from outside."""
+    """The planned exchange with the upstream grid; positive is import."""
     value_eur_per_kwh: float
     """The value of stored energy."""
 

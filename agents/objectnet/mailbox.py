@@ -20,7 +20,7 @@ def stamp(observation: Observation) -> float:
 
 
 class Mailbox:
-    """The layout of that vector. It holds no messages itself: they are in the agent's state."""
+    """The layout of the vector of all areas' messages. The vector itself is in the agent's state."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
         """`sizes` are those of each area's message, without its stamp."""

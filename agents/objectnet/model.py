@@ -49,7 +49,7 @@ class ObjectNetModel:
             raise ModelError("it is an ONNX file, but not one that `gridloop train` made") from error
 
     def one_pass(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """The area's new field, its part of the pooled one, its generators' outputs, and those for the feeder."""
+        """One pass over an area: its buses' hidden states, their pooled sum, and the generator and feeder outputs."""
         return self._session.run(None, inputs)
 
 

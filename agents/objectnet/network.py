@@ -23,7 +23,7 @@ class TypeNet(nn.Module):
 
 
 class ObjectNet(nn.Module):
-    """The field y ← F(x, y) is repeated `passes` times, and the outputs are g(y).
+    """A graph network. The buses' hidden state, or *field*, is y ← F(x, y), `passes` times. The outputs are g(y).
 
     One pass is the feed-forward form; more make a simultaneous recurrent network. There are `outputs` for each
     generator, and `whole` for the feeder as a whole.
@@ -93,7 +93,7 @@ class AreaPass(nn.Module):
         parts = [x[name].chunk(len(self.nets), -1) for name in ("pooled", "y", "y_far")]
         net: ObjectNet
         for number, net in enumerate(self.nets):  # type: ignore[assignment]
-            # A feed-forward net starts afresh in each round.
+            # A feed-forward net starts from a zero hidden state in each round.
             pooled, y, y_far = (part[number] if net.passes > 1 else 0 * part[number] for part in parts)
             context = net.feeder(x["feeder"]) + net.pool(pooled)
             fields.append(net.one_pass(x, context, y, y_far))

@@ -24,16 +24,16 @@ MIN_PROBABILITY = 0.01
 """A less probable loss of set-points is not covered."""
 LOAD_UNCERTAINTY, SGEN_UNCERTAINTY = 0.3, 0.05
 """The margins for unpredictable changes, as shares of the powers, per unit of the probability of loss."""
-SPARE_PU = 0.01
+VOLTAGE_RESERVE_PU = 0.01
 """A further margin on voltages per unit of the probability of loss, as far as reactive power can give it."""
 GENERATION_FACTOR = 1.3
 """Generation may be higher or lower than measured or forecast by this factor."""
 MAX_LIMITS = MAX_FAILURES = 8
 MARGINS_PU = np.array([2e-4, 1e-3])
 """The least margin on a voltage, and on a loading."""
-WEAKEST_SHARE = 0.1
+MIN_RELATIVE_SENSITIVITY = 0.1
 """A device with less effect on a limit than this share of the strongest of its kind is left alone."""
-WEAKEST_EFFECT = 2e-3
+MIN_SENSITIVITY = 2e-3
 """A device is also left alone if, with the rating of the whole supply, it would move the limit by fewer pu."""
 DEVICES = ("sgen.q_mvar", "storage.p_mw", "charger.p_mw")
 _MAX_LINEARISATION_ERROR_PU = 0.05
@@ -56,7 +56,7 @@ class ContingencyMargins:
     def __init__(self, area: Area) -> None:
         self._area, self._fallback, sgen = area, FallbackSetpoints(area), area.grid.sgen
         self._owner, self._sgen_owner = self._fallback.owner, area.owner_of(sgen.bus)
-        self._weakest = WEAKEST_EFFECT / area.grid.supply_mva
+        self._min_sensitivity = MIN_SENSITIVITY / area.grid.supply_mva
         self._hedge = BatteryHedge(area, self._owner)
         self._share_of_area = sgen.sn_mva / np.bincount(self._sgen_owner, sgen.sn_mva)[self._sgen_owner].clip(min=1e-12)
 
@@ -137,11 +137,11 @@ class ContingencyMargins:
     def _secure(
         self, controls: ControlVariables, x: Floats, constraint: _Constraint, fallback: Floats, probabilities: Floats
     ) -> None:
-        """Move `x` so that the limit holds, and as far as that is cheap, so that it holds whichever area fails."""
+        """Moves `x` to hold the limit, and as far as possible without curtailment, also if any one area fails."""
         row, count, excess_pu = constraint.row, self._area.count, constraint.offset + constraint.row @ x
         for kind in constraint.kinds:
             excess_pu = self._relieve(controls, x, kind, row, excess_pu)
-        spare = SPARE_PU * probabilities[:, 0].sum() if constraint.kinds[0] == controls.reactive else 0.0
+        spare = VOLTAGE_RESERVE_PU * probabilities[:, 0].sum() if constraint.kinds[0] == controls.reactive else 0.0
         increase = np.array([np.bincount(self._owner, row * (values - x), count) for values in fallback])
         worst = np.argsort(-increase * (probabilities >= MIN_PROBABILITY), axis=None, kind="stable")[:MAX_FAILURES]
         for how, number in zip(*np.divmod(worst, count), strict=True):
@@ -158,7 +158,9 @@ class ContingencyMargins:
     def _caps(self, controls: ControlVariables, x: Floats, constraint: _Constraint) -> Floats:
         """The inverters' caps that together use up the limit's headroom, in proportion to their ratings."""
         p, effect, rating = x[controls.active], constraint.row[controls.active], self._area.grid.sgen.sn_mva
-        matters = controls.free_inverters & (effect > max(WEAKEST_SHARE * effect.max(initial=0), self._weakest))
+        matters = controls.free_inverters & (
+            effect > max(MIN_RELATIVE_SENSITIVITY * effect.max(initial=0), self._min_sensitivity)
+        )
         rise = max(-(constraint.offset + constraint.row @ x), 0.0) / max((effect * rating)[matters].sum(), 1e-12)
         return np.where(matters, p + rise * rating, np.inf)
 
@@ -175,7 +177,7 @@ class ContingencyMargins:
         elif kind == controls.active:
             size, high = p.clip(min=0), p
         room = np.where(row[kind] > 0, x[kind] - low, high - x[kind]).clip(min=0)
-        speed = size * (effect - max(WEAKEST_SHARE * effect.max(), self._weakest)).clip(min=0)
+        speed = size * (effect - max(MIN_RELATIVE_SENSITIVITY * effect.max(), self._min_sensitivity)).clip(min=0)
         used = np.flatnonzero((speed > 0) & (room > 0))
         if not len(used):
             return excess_pu

@@ -27,9 +27,11 @@ class SetpointTracker:
         self._places = dict(zip(KEYS, np.split(places, np.cumsum([len(each) for each in owners[:-1]])), strict=True))
 
     def setpoints(self, values: Floats) -> dict[str, Floats]:
+        """The last set-points of the whole grid, by key. `values` is the vector of `mailbox`."""
         return {key: values[places] for key, places in self._places.items()}
 
     def storage_mw(self, values: Floats) -> Floats:
+        """The last set-point of each battery; positive is charging."""
         return values[self._places["storage.p_mw"]]
 
     def arrived(self, values: Floats, time_s: float) -> Floats:

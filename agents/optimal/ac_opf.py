@@ -138,7 +138,7 @@ class _Program:
             both = np.minimum(x["charge"], x["discharge"]) > 1e-5
             if not both.any():
                 break
-            # A battery has one power: it keeps the direction that prevails.
+            # A battery cannot charge and discharge at once: it keeps the larger of the two.
             for name, other in (("charge", "discharge"), ("discharge", "charge")):
                 bounds[name] = 0, np.where(both & (x[name] <= x[other]), 0, bounds[name][1])
         vm = np.append(x["vm"], 1.0)[network.source_node]

@@ -28,10 +28,12 @@ class DispatchableUnits:
     high_mvar: Floats
 
     def p_mw(self, share: Floats, q_mvar: Floats) -> Floats:
+        """The active power at this `share`, 0 to 1, of the range that `q_mvar` leaves within the rating."""
         top = np.minimum(self.high_mw, np.sqrt((self.sn_mva**2 - q_mvar**2).clip(min=0)))
         return top - (1 - share) * (top - self.low_mw).clip(min=0)
 
     def share(self, p_mw: Floats, q_mvar: Floats) -> Floats:
+        """The inverse of `p_mw`: the share, 0 to 1, of the active range."""
         top = self.p_mw(np.ones(()), q_mvar)
         return (1 - (top - p_mw) / (top - self.low_mw).clip(min=1e-12)).clip(0, 1)
 
@@ -42,6 +44,7 @@ class DispatchableUnits:
         return np.nan_to_num(np.hstack(costs))
 
     def take(self, steps: Bools) -> "DispatchableUnits":
+        """The limits in only the marked steps."""
         limits = "low_mw", "high_mw", "low_mvar", "high_mvar"
         return replace(self, **{name: getattr(self, name)[steps] for name in limits})
 

@@ -18,7 +18,10 @@ DAMPING = 0.7
 
 @dataclass(frozen=True)
 class Groups:
-    """If the groups change their active power by x, losses grow by no more than about Σ active·x²."""
+    """Devices that move in groups. If the groups' active power changes by x, losses grow by up to about Σ active·x².
+
+    `reactive` has the same coefficients for reactive power, and `size` is each device's rating in MVA.
+    """
 
     members: Floats
     """The (devices, groups) membership matrix of 0 and 1."""
@@ -40,7 +43,7 @@ class Groups:
 
 
 def shared_resistance(grid: Grid, bus: Ints) -> Floats:
-    """R among the bus rows `bus`, such that injections p and q lose about pᵀ·R·p + qᵀ·R·q."""
+    """The resistive part R of the Z-bus among the bus rows `bus`, in pu. Injections lose about pᵀ·R·p + qᵀ·R·q."""
     network = assemble(grid, own_topology(grid))
     free, ends, y = network.pq + network.pv, network.ends[network.on], network.y[network.on, 0, 0]
     if not free or not len(bus):

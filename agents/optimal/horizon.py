@@ -17,7 +17,7 @@ def predicted_steps(estimate: Signals, forecast: Signals, hours: Floats) -> dict
     buy, sell = rows["price.import_eur_per_kwh"], rows["price.export_eur_per_kwh"]
     np.minimum(sell, buy, out=sell)
 
-    # All that a car still needs counts as deferred, and what it cannot get after a step is due by its end.
+    # All that a car still needs counts as deferred, and what later steps cannot deliver is due in this one.
     least, need = estimate["charger.min_p_mw"] * hours[0], estimate["charger.need_mwh"]
     ends = hours.cumsum()[:, None]
     stay = np.maximum(estimate["charger.departure_h"], 1e-9)

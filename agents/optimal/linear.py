@@ -26,9 +26,9 @@ from agents.optimal.lp_builder import LpBuilder
 from agents.optimal.storage_units import StorageUnits
 
 CUTS = np.array([-15, -3, -1, 0, 1, 3, 15])
-"""Where segments end, in resolutions from the plan."""
+"""The segments' ends, as distances from the plan in multiples of the resolution."""
 SHARE_CUTS = np.array([-1e4, -3, -1, 0, 1, 3, 1e4])
-"""Curtailment has its whole range in every round, as the last resort."""
+"""The same for the units' active power. Curtailment has its whole range in every iteration, as the last resort."""
 LEAST_EUR_PER_MWH = 5.0
 """The lowest price of losses. At zero, nothing would limit the size of a change."""
 SLACK_MARGIN = 0.02
@@ -138,7 +138,7 @@ class LinearProgram:
     def add_dispatchable_units(
         self, units: DispatchableUnits, groups: Groups, share: Floats, q_mvar: Floats, steps: Bools
     ) -> None:
-        """Variables for these `steps`, which must include all with a monitored limit."""
+        """Adds the inverters' and generators' variables in `steps`, which include all with a monitored limit."""
         linearisation, members, count = self._linearisation, groups.members, len(groups.members)
         units, share, q_mvar = units.take(steps), share[steps], q_mvar[steps]
         at = np.searchsorted(np.flatnonzero(steps), linearisation.step)
@@ -192,6 +192,7 @@ class LinearProgram:
         self._program.add(self._limits[:, None, None], monitored, excess_gradient * self._scale[:, None, None])
 
     def solve(self) -> "LpSolution | None":
+        """The optimal changes, or None if the program has no optimum."""
         at, low, high, charges = self._storage_segments
         while solution := self._program.solve():
             x, prices = solution
@@ -201,7 +202,7 @@ class LinearProgram:
             both = np.minimum(charge, discharge) > 1e-7 * self._area.grid.supply_mva
             if not both.any():
                 break
-            # Charging and discharging at once can pay, but a battery has one power: it keeps the larger.
+            # Charging and discharging at once can pay, but a battery cannot do both: it keeps the larger.
             barred = both[..., None] & (charges != (charge >= discharge)[..., None])
             self._program.fix(self._storage[barred], np.where(charges, low, high)[barred])
         else:

@@ -55,7 +55,7 @@ class LpBuilder:
         self._highs.changeColsBounds(len(at), columns[kept].astype(np.int32), at, at)
 
     def solve(self) -> tuple[Floats, Floats] | None:
-        """The variables, with a last 0 for those left out, and the rows' prices. None if there is no optimum."""
+        """The variables, with a last 0 for those left out, and the rows' dual values. None if there is no optimum."""
         highs = self._highs = self._highs or self._to_highs()
         highs.run()
         if highs.getModelStatus() != highspy.HighsModelStatus.kOptimal:

@@ -81,6 +81,7 @@ class Planner:
         return AcOpf(self.area)
 
     def flows(self, plan: Signals) -> Flows:
+        """The AC power flow of each step of a plan."""
         return Flows(self.area, self.flow_of, plan)
 
     def initial_plan(self, estimate: Signals) -> dict[str, Floats]:
@@ -159,7 +160,7 @@ class Planner:
             excess = flows.excess_pu[step, limit] + (excess_gradient.conj() * shift[step]).real.sum(axis=1)
             excess += np.where(self._is_voltage[limit], VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU)
 
-            # Reactive power ties no step to another, so each inverter can cut losses by itself, up to the limits.
+            # Reactive power does not couple the steps, so losses are minimised step by step, within the limits.
             change = units.towards_least_losses(
                 units.p_mw(share, q), q, exchange_gradient[:, :count].imag, self._resistance
             )
@@ -206,4 +207,5 @@ class Planner:
 
 
 def _with_singles(members: Floats, count: int) -> Floats:
+    """The membership matrix with `count` more devices, each in a group of its own."""
     return block_diag(members, np.eye(count)).reshape(len(members) + count, members.shape[1] + count)

@@ -24,6 +24,7 @@ class StorageUnits:
     """The lowest energy at the end of each step."""
     high_mwh: Floats
     drain_mw: Floats
+    """The rate at which the energy falls with no power drawn: for a charger, its power if cars charged at once."""
 
     def follow(self, p_mw: Floats, members: Floats, hours: Floats) -> tuple[Floats, Floats]:
         """The powers, and the energies after each step, that come closest to the groups' powers `p_mw`.

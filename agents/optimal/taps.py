@@ -10,7 +10,7 @@ from agents.optimal.planner import Planner
 
 
 def parallel_sets(grid: Grid) -> list[Bools]:
-    """The controllable transformers, in sets that feed the same lines."""
+    """A mask for each set of parallel controllable transformers, which are those that feed the same lines."""
     circuit, trafo = grid.circuit, grid.trafo
     joined = np.vstack([circuit.ends[: len(grid.line)], circuit.switch_at[circuit.switch_branch < 0]])
     fed = components(len(circuit.live), joined)[grid.bus.rows(trafo.to_bus)]

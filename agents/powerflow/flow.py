@@ -105,7 +105,7 @@ class PowerFlow:
         return s
 
     def held(self, point: Signals) -> Complexes:
-        """The voltage set-points of the PV and slack nodes, in pu. At a shared node, the external grid's applies."""
+        """The complex voltage set-points of the PV and slack nodes, in pu. An external grid's has priority."""
         v = self.network.held_vm_pu.astype(complex)
         setpoints = np.concatenate([point["ext_grid.vm_pu"], point["gen.vm_pu"]]) * self._source_phasor
         v[self.network.source_node[::-1]] = setpoints[::-1]

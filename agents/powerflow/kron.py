@@ -1,4 +1,4 @@
-"""Solves Y·v = i for a feeder's sparse Y with NumPy alone, since a light node has no SciPy.
+"""Solves Y·v = i for a feeder's sparse Y with NumPy alone, since an agent's small computer may have no SciPy.
 
 Nodes with at most two neighbours are eliminated (Kron reduction) in sweeps. No two nodes of a sweep are
 neighbours, so that a sweep is a few array operations. Each sweep about halves a radial grid, with no fill-in. The

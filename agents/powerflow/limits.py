@@ -26,7 +26,7 @@ class Limits:
     Each array has one entry for each limit, so a quantity with an upper and a lower limit has two.
 
     An *excess* is how far a quantity is beyond its limit, and is negative within it. Its `unit` makes the kinds
-    comparable: 0.1 pu of voltage counts as much as 100 points of loading.
+    comparable: 0.1 pu of voltage counts as much as 100 percentage points of loading.
     """
 
     def __init__(self, grid: Grid, network: Network) -> None:

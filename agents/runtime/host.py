@@ -86,7 +86,7 @@ class AgentHost:
         if turn.reset:
             self.state = plain_arrays(self.controller.initial_state(), "state")
         if turn.observation is not None:
-            # Off the wire they are read-only anyway, and a controller must work alike on every transport.
+            # Decoded arrays are read-only, and a controller must work alike on every transport.
             for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
                 values.setflags(write=False)
         self._observation = turn.observation or replace(self._observation, round=self._observation.round + 1)

@@ -7,7 +7,7 @@ import numpy as np
 from agents.grid.arrays import Floats, Ints
 from agents.safety.cost import Cost
 
-TOUCHING = 1e-3
+AT_RATING = 1e-3
 """An inverter within this share of its rating counts as being at it."""
 
 
@@ -23,9 +23,9 @@ class Tangents:
 
 
 class Columns:
-    """A control whose cost has a breakpoint at its reference has two columns, one for each side. Others have one.
+    """Maps the control variables to the columns (variables) of a quadratic program. Attributes have one entry a column.
 
-    Each attribute has one entry a column.
+    A control whose cost has a breakpoint at its reference has two columns, one for each side. Others have one.
     """
 
     def __init__(self, costs: Cost) -> None:
@@ -56,7 +56,7 @@ class Columns:
         return (least - now).clip(max=0), (ends.max(axis=0) - now).clip(min=0)
 
     def tangents(self, x: Floats) -> Tangents:
-        """One for each inverter and each sign of Q at which its rating can bind, at the nearest point where it does."""
+        """The tangents to P² + Q² = S² nearest to `x`, for each inverter and sign of Q at which the rating can bind."""
         controls, rating = self._controls, self._controls.area.grid.sgen.sn_mva
         (low, high), p, q = controls.bounds, x[controls.active], x[controls.reactive]
         first_q = np.sqrt((rating**2 - high[controls.active] ** 2).clip(min=0))
@@ -78,8 +78,11 @@ class Columns:
         return Tangents(inverter, (rows, columns, values), room)
 
     def rating_curvature(self, tangents: Tangents, multiplier: Floats) -> Floats:
-        """At its rating, an inverter loses Q²/2S of P. `multiplier` is each one's worth of its whole rating, in MW."""
-        controls, at = self._controls, tangents.inverter[tangents.room < TOUCHING]
+        """Each column's curvature from the apparent-power limit, at which an inverter loses Q²/2S of active power.
+
+        `multiplier` is the Lagrange multiplier of each inverter's rating, in MW.
+        """
+        controls, at = self._controls, tangents.inverter[tangents.room < AT_RATING]
         curvature = np.zeros(len(controls.planned))
         curvature[controls.reactive][at] = multiplier[at].clip(min=0)
         return curvature[self.control]

@@ -20,8 +20,10 @@ NEGLIGIBLE = 1e-6
 
 
 class ControlVariables:
-    """The vector has the generators' MW, the sources' voltages in pu, the inverters' Mvar, then the MW that
-    batteries, chargers and inverters feed in.
+    """The control variables of the safety step. Their vector `x` has these slices, all positive when feeding in.
+
+    `dispatch` has the generators' MW, `voltage` the sources' pu, `reactive` the inverters' Mvar, `batteries` and
+    `chargers` their MW, and `active` the inverters' MW.
 
     Most plans break no limit, so all but `planned` is worked out only when it is asked for.
     """

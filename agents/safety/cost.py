@@ -1,4 +1,4 @@
-"""What the safety step minimises. All of it is in MW of lost energy.
+"""What the safety step minimises. Every term is converted to an equivalent power loss: *MW of lost energy*.
 
 Losses and curtailment count in full, and a move of a battery, a charger or a generator off its plan by a tenth. Where
 the slack has a cost of its own, generators are dispatched by their costs instead: each priced source then adds what
@@ -19,9 +19,12 @@ PENALTY_FACTOR = 2.0
 MAX_OVERLOAD_MW = 3e5
 """The penalty on an overload of 1 pu grows with the grid. Above this it only makes the programs ill-conditioned."""
 DEVIATION = 0.1
+"""The cost of moving a battery, a charger or a generator 1 MW from its plan, in MW of lost energy."""
 
 
 class Cost:
+    """The objective of the safety step for one plan, and the penalty weights of its limits."""
+
     def __init__(self, controls: ControlVariables) -> None:
         area, grid, flow = controls.area, controls.area.grid, controls.flow
         self.controls, self._grid = controls, grid
@@ -47,7 +50,7 @@ class Cost:
         """The priced slacks, among external grids and then generators."""
 
     def of(self, x: Floats, s: Complexes, v: Complexes) -> float:
-        """Without penalties, for set-points and their power flow."""
+        """The cost of the controls `x` without penalties, in MW. `s` and `v` are their node injections and voltages."""
         controls, grid = self.controls, self._grid
         change = x - controls.reference
         cost = self.slopes[1] @ change.clip(min=0) - self.slopes[0] @ change.clip(max=0)

@@ -14,8 +14,10 @@ _NO_BOUND = 1e30
 
 
 class DenseSolver(QpSolver):
+    """The quadratic program in the control variables alone, with dense sensitivity matrices."""
+
     max_limits = 150
-    reach = 0.1
+    screening_distance = 0.1
 
     def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
         self._program, limits, count = program, len(program.weight), len(program.node)

@@ -14,7 +14,9 @@ ADJOINT_ITERATIONS = 6
 
 @dataclass(frozen=True)
 class Differentials:
-    """Of `count` real functions: df[row] is the sum of Re(by_voltage·dv[node] + by_injection·ds[node]).
+    """The differentials of `count` real functions.
+
+    df[row] is the sum of Re(by_voltage·dv[node] + by_injection·ds[node]).
 
     v is in pu and s in MVA. The four arrays have one entry a term.
     """
@@ -43,7 +45,7 @@ def stacked(parts: Sequence[Differentials]) -> Differentials:
 
 
 def of_limits(flow: PowerFlow, v: Complexes, limits: Ints) -> Differentials:
-    """Of the excess of these entries of `flow.limits`."""
+    """The differentials of the excess of these entries of `flow.limits`, at the node voltages `v`."""
     kind, place = flow.limits.kind[limits], flow.limits.place[limits]
     voltages, loadings, sources = (np.flatnonzero(k) for k in (kind == VOLTAGE, kind == LOADING, kind >= SOURCE_P))
     node = place[voltages]
@@ -60,7 +62,10 @@ def of_limits(flow: PowerFlow, v: Complexes, limits: Ints) -> Differentials:
 
 
 def of_currents(flow: PowerFlow, v: Complexes, branches: Ints, direction: complex = 1) -> Differentials:
-    """Of each branch's loading in pu, at its more loaded end. With `direction` 1j, of the current at right angles."""
+    """The differentials of each branch's loading in pu, at its more loaded end.
+
+    With `direction` 1j, they are those of the current's quadrature component.
+    """
     ends, rows = flow.network.ends[branches], np.arange(len(branches))
     y = flow.network.y[branches] * flow.grid.circuit.percent[branches, :, None] / 100
     current = (y * v[ends][:, None]).sum(axis=2)
@@ -70,7 +75,7 @@ def of_currents(flow: PowerFlow, v: Complexes, branches: Ints, direction: comple
 
 
 def of_node_powers(flow: PowerFlow, v: Complexes, nodes: Ints, factors: Complexes) -> Differentials:
-    """Of Re(factor · S), where S = v·conj(Y·v) − s is the MVA that a source at the node has to give."""
+    """The differentials of Re(factor · S), where S = v·conj(Y·v) − s is the MVA that a source at the node supplies."""
     starts, columns, values = flow.admittance_rows
     counts, own = starts[nodes + 1] - starts[nodes], np.arange(len(nodes))
     row = own.repeat(counts)
@@ -87,14 +92,14 @@ def of_node_powers(flow: PowerFlow, v: Complexes, nodes: Ints, factors: Complexe
 
 
 def of_losses(flow: PowerFlow, v: Complexes) -> Differentials:
-    """Of the grid's losses in MW, which are the sum of Re(v·conj(Y·v)) over all nodes."""
+    """The differential of the grid's losses in MW, which are the sum of Re(v·conj(Y·v)) over all nodes."""
     size = flow.network.size
     powers = of_node_powers(flow, v, np.arange(size), np.ones(size, complex))
     return Differentials(1, 0 * powers.row, powers.node, powers.by_voltage, 0 * powers.by_voltage)
 
 
 def by_injections(flow: PowerFlow, v: Complexes, functions: Differentials, s: Complexes | None = None) -> Complexes:
-    """(nodes + 1, functions): df = Re(result·ds), with the sources' complex voltages held.
+    """The (nodes + 1, functions) sensitivities to injections: df = Re(result·ds), at constant source voltages.
 
     It is the adjoint of dv = Z·conj(d(s / v)). Without the injections `s`, all other currents are taken as constant.
     """

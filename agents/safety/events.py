@@ -15,7 +15,7 @@ _QUANTITIES = (("vm_pu", 1), ("loading_percent", 100), ("p_mw", 1), ("q_mvar", 1
 
 
 def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
-    """For the worst violations, each from the agent of its element. A stretch of buses is named by its worst one."""
+    """Events for the worst violations in this agent's area. Adjacent buses share one, which names the worst."""
     broken = excess > limits.tolerance
     if not broken.any():
         return []
@@ -38,6 +38,7 @@ def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
 
 
 def no_solution_events(area: Area) -> list[Event]:
+    """The event for a step without a power-flow solution. Only agent 0 reports it."""
     detail = "no set-points were found for which the power flow has a solution"
     return [Event(KIND, detail=detail)] if area.number == 0 else []
 

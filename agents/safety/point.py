@@ -11,6 +11,8 @@ from agents.safety.cost import Cost
 
 @dataclass(frozen=True)
 class OperatingPoint:
+    """Values of the control variables, with their power-flow solution, their cost and their penalty."""
+
     costs: Cost
     x: Floats
     """The vector of `ControlVariables`."""
@@ -38,7 +40,7 @@ class OperatingPoint:
         return abs(self.controls.flow.losses_mw(self.v)) + float(curtailed)
 
     def converges_without_warm_start(self) -> bool:
-        """A solution that only a chain of warm starts finds may not be the one at which the grid settles."""
+        """Whether a cold start finds the same voltages. If not, the grid may settle at another solution."""
         v = self.controls.solve(self.x)[1]
         return v is not None and bool(np.abs(v - self.v)[:-1].max() < 1e-4)
 
@@ -53,8 +55,10 @@ def evaluated(costs: Cost, x: Floats, start: Complexes | None = None) -> Operati
 
 
 def solvable_start(controls: ControlVariables) -> OperatingPoint | None:
-    """The plan's point. If its power flow diverges, the first that solves on the way to idle devices and scheduled
-    generators, or else with all the power that the devices can feed in."""
+    """The first operating point whose power flow converges, as a start for the optimisation; None if none does.
+
+    It tries the plan, then points between that and idle devices with scheduled generators, then maximum feed-in.
+    """
     costs, planned = Cost(controls), controls.planned
     idle, support = planned.copy(), planned.copy()
     idle[controls.reactive.start :], support[controls.reactive.start :] = 0, np.inf

@@ -21,6 +21,8 @@ from agents.safety.differentials import Differentials
 
 @dataclass(frozen=True)
 class QuadraticProgram:
+    """The data of one quadratic program, named as in the equations at the top of this module."""
+
     node: Ints
     """For each column, where it acts."""
     injection: Complexes
@@ -42,6 +44,8 @@ class QuadraticProgram:
 
 @dataclass(frozen=True)
 class QpSolution:
+    """The optimal step d of a quadratic program, with its predicted effect and its Lagrange multipliers."""
+
     step: Floats
     cost_change: float
     """The objective without the slack variables."""
@@ -52,10 +56,12 @@ class QpSolution:
 
 
 class QpSolver(Protocol):
+    """The interface of the dense and the sparse solver."""
+
     max_limits: ClassVar[int]
-    """How many limits it takes as rows of their own."""
-    reach: ClassVar[float]
-    """It takes the limits whose excess is above minus this."""
+    """The largest number of limits that get a constraint row each."""
+    screening_distance: ClassVar[float]
+    """A limit enters the program if it is violated, or within this distance (in the unit of its excess)."""
 
     def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
         """`s` and `v` are the power flow at which the program is linearised."""

@@ -16,12 +16,14 @@ from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 FAR = 0.1
 """A limit that is further off than this only bounds the step. It needs no slack variable, which saves time."""
 USABLE = clarabel.SolverStatus.Solved, clarabel.SolverStatus.AlmostSolved, clarabel.SolverStatus.MaxIterations
-"""A solution that is not yet exact is still a step, which the power flow then judges."""
+"""A solution that is not yet exact is still a step, which the AC power flow then checks."""
 
 
 class SparseSolver(QpSolver):
+    """The quadratic program with the linearised power flow as sparse equality constraints."""
+
     max_limits = 6000
-    reach = 1.0
+    screening_distance = 1.0
 
     def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
         self._program, self._v, network = program, v[:-1], flow.network

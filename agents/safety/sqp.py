@@ -20,11 +20,11 @@ DENSE_DEVICES = 250
 """With more inverters, batteries and chargers than this, dense programs would be too slow."""
 MAX_ITERATIONS = 40
 LARGE_NODES, LARGE_ITERATIONS = 1000, 12
-"""On a larger grid it stops after this many, if by then it does not expect to hold all limits."""
+"""Above LARGE_NODES nodes, the search stops after LARGE_ITERATIONS if it does not expect to hold all limits."""
 ENERGY_GAIN, PENALTY_GAIN = 5e-4, 1e-5
-"""It stops when a step promises less than these shares of the lost energy and of the penalty."""
+"""The search stops when a step's predicted gain is less than these shares of the lost energy and of the penalty."""
 ACCEPTED_RATIO, GOOD_RATIO = 0.1, 0.7
-"""Of what a step gains to what its program promised."""
+"""Thresholds on the trust-region ratio: a step's actual gain over its predicted gain."""
 SMALLEST_RADIUS, LARGEST_RADIUS = 1e-5, 2.0
 PROXIMAL = 1e-4
 """A small cost on the square of each step, which shares a change evenly among devices of equal effect."""
@@ -33,7 +33,7 @@ MERIT_FACTOR = 1.5
 
 
 def solver_for(flow: PowerFlow) -> type[QpSolver]:
-    """Imports only the one that this grid needs: a node on a small feeder has no SciPy and no Clarabel."""
+    """The QP solver for this grid. Only that one is imported, as a small feeder's node has no SciPy and no Clarabel."""
     grid = flow.grid
     # The Z-bus cannot follow a source's voltage control.
     regulated = flow.network.pv or len(grid.gen) or grid.commanded_sources["ext_grid.vm_pu"].any()
@@ -78,6 +78,8 @@ class _Rows:
 
 
 class _Search:
+    """The state of one trust-region SQP search: its present point, its radius and its multipliers."""
+
     def __init__(self, start: OperatingPoint) -> None:
         self._point, self._costs, self._flow = start, start.costs, start.controls.flow
         self._limits, self._solver_class = self._flow.limits, solver_for(self._flow)
@@ -113,15 +115,15 @@ class _Search:
         factor = min(MERIT_FACTOR * max(paid.max(where=~given_up, initial=1e-9), needed), 1.0)
         row_weight = program.weight * np.where(given_up, 1.0, factor)
         weight = rows.shared_out(row_weight, self._costs.weight * factor)
-        promised, penalty = row_weight @ relief - solution.cost_change, weight @ excess.clip(min=0)
+        predicted_gain, penalty = row_weight @ relief - solution.cost_change, weight @ excess.clip(min=0)
         still_broken = (program.excess > rows.means(self._limits.tolerance) / 20) & ~given_up
-        if promised <= (0 if still_broken.any() else ENERGY_GAIN * point.lost_mw + PENALTY_GAIN * penalty):
+        if predicted_gain <= (0 if still_broken.any() else ENERGY_GAIN * point.lost_mw + PENALTY_GAIN * penalty):
             return False
 
         def ratio(trial: OperatingPoint | None) -> float:
             if trial is None:
                 return -np.inf
-            return (point.cost + penalty - trial.cost - weight @ (trial.excess + margin).clip(min=0)) / promised
+            return (point.cost + penalty - trial.cost - weight @ (trial.excess + margin).clip(min=0)) / predicted_gain
 
         trial = self._try(solution)
         if trial is not None and ratio(trial) < GOOD_RATIO:
@@ -145,7 +147,7 @@ class _Search:
         """The limits that are near. If they are too many: the active ones and the peaks first, then the worst."""
         worst, most = np.maximum(excess, self._highest), self._solver_class.max_limits
         self._highest = (self._highest + excess) / 2
-        near = np.flatnonzero(worst > -self._solver_class.reach)
+        near = np.flatnonzero(worst > -self._solver_class.screening_distance)
         if len(near) > most:
             first = (self._multiplier > 0) | (self._limits.is_peak(worst) & (worst > 0))
             near = near[np.lexsort((-worst[near], ~first[near]))]

@@ -17,13 +17,15 @@ from agents.safety.sqp import optimised
 REFINED_GROUPS = 4
 """How many groups are tried with a full optimisation at each position."""
 TAP_ENERGY_EUR_PER_MWH = 300.0
-"""What a lost MWh is weighed at against the wear of a tap changer: the default import price by day.
+"""The price of a lost MWh when it is compared with the wear of a tap changer: the default import price by day.
 
 It is above the price in `Cost`, as a tap that has moved goes on helping in later steps.
 """
 
 
 class TapSearch:
+    """A local search over the tap positions from `start`, with the other controls optimised at each position."""
+
     def __init__(self, area: Area, flows: Callable[[Signals], PowerFlow], start: OperatingPoint) -> None:
         self._area, self._flows, self._start = area, flows, start
         trafo, network = area.grid.trafo, start.controls.flow.network
@@ -35,41 +37,44 @@ class TapSearch:
         self._move_mw = area.objective.tap_eur_per_move / (TAP_ENERGY_EUR_PER_MWH * area.period_s / 3600)
 
     def best(self) -> OperatingPoint:
-        """Taps first move for as long as that lowers the penalty by itself. The other controls are then optimised,
-        and again with each tap a step further either way, for as long as that is cheaper."""
+        """The operating point with the best tap positions that the search finds.
+
+        Taps first move for as long as that alone lowers the penalty. The other controls are then optimised, and again
+        with each group one step higher or lower, for as long as that is cheaper.
+        """
         point = self._start
         for group in self._groups:
-            # Its own voltage level says which way to go. If that is fine, the other levels do.
-            beyond = self._beyond(point)
-            way = -np.sign(beyond[group] or beyond.sum())
-            while way and (moved := self._moved(point, group, way)) and moved.penalty < point.penalty - self._move_mw:
+            # Its own voltage level decides the direction; without a violation there, the other levels do.
+            violation = self._voltage_violation(point)
+            sign = -np.sign(violation[group] or violation.sum())
+            while sign and (moved := self._moved(point, group, sign)) and moved.penalty < point.penalty - self._move_mw:
                 point = moved
         first, point = _taps(point), optimised(point)
 
         def total(each: OperatingPoint) -> float:
             return each.total + self._move_mw * float(np.abs(_taps(each) - first).sum())
 
-        beyond = np.abs(self._beyond(self._start))
-        for group in sorted(self._groups, key=lambda group: -beyond[group])[:REFINED_GROUPS]:
-            for way in (1, -1):
+        violation = np.abs(self._voltage_violation(self._start))
+        for group in sorted(self._groups, key=lambda group: -violation[group])[:REFINED_GROUPS]:
+            for sign in (1, -1):
                 before = point
-                while (moved := self._moved(point, group, way)) and total(moved := optimised(moved)) < total(point):
+                while (moved := self._moved(point, group, sign)) and total(moved := optimised(moved)) < total(point):
                     point = moved
                 if point is not before:
                     break
         return point
 
-    def _beyond(self, point: OperatingPoint) -> Floats:
+    def _voltage_violation(self, point: OperatingPoint) -> Floats:
         """For each level, the sum of its overvoltages less that of its undervoltages."""
         limits = point.controls.flow.limits
         rows = limits.kind == VOLTAGE
         signed = limits.sign[rows] * (point.excess + limits.margin)[rows].clip(min=0)
         return np.bincount(self._level[limits.place[rows]], signed, len(self._level))
 
-    def _moved(self, point: OperatingPoint, group: int, way: float) -> OperatingPoint | None:
-        """The same set-points with a group's voltage a step higher (`way` 1) or lower. None if it cannot move."""
+    def _moved(self, point: OperatingPoint, group: int, sign: float) -> OperatingPoint | None:
+        """The same set-points with a group's voltage a step higher (`sign` 1) or lower. None if it cannot move."""
         trafo, taps = self._area.grid.trafo, _taps(point)
-        move = way * np.sign(trafo.lift_pu) * (trafo.controllable & (self._fed == group))
+        move = sign * np.sign(trafo.lift_pu) * (trafo.controllable & (self._fed == group))
         moved = np.where(move, (taps + move).clip(trafo.tap_min, trafo.tap_max), taps)
         if np.array_equal(moved, taps):
             return None

@@ -7,6 +7,7 @@ from agents.runtime.protocol.frames import Answer, Arrays, Order, Request, Respo
 from agents.runtime.protocol.parts import Assembler
 
 SAVE_S = 1.0
+"""The shortest wall-clock time between two checkpoints of an agent's state."""
 
 
 @dataclass
@@ -23,7 +24,7 @@ class ReplayMismatch(Exception):
 
 
 class AgentSlot:
-    """Keeps the orders since the last saved state but one. A new node repeats them, which verifies the state."""
+    """Logs an agent's orders since its second-last checkpoint. A new node replays them, which verifies the state."""
 
     def __init__(self, number: int, wanted: str | None) -> None:
         self.number, self.wanted = number, wanted
@@ -52,6 +53,7 @@ class AgentSlot:
         return self.setup.order.kind if self.setup and isinstance(self.setup.order, Setup) else ""
 
     def ask(self, order: Order, now_s: float) -> None:
+        """Queues an order for the agent, and logs it for a replay."""
         self._asked, self.restarts = _LoggedOrder(order), 0
         self._to_do.append(self._asked)
         if isinstance(order, Turn):
@@ -63,6 +65,7 @@ class AgentSlot:
             self.setup, self._saved_s = self._asked, now_s
 
     def assign(self, peer: str, session: str, now_s: float) -> None:
+        """Gives the slot to a node, and queues the Setup and the logged orders for it."""
         assert self.setup is not None
         self.peer, self.session, self.seq, self.request, self.silent = peer, session, -1, None, False
         self.received_s = self.beat_s = now_s
@@ -72,6 +75,7 @@ class AgentSlot:
         self.peer, self.request, self.parts = None, None, Assembler()
 
     def next_request(self, run: str) -> Request | None:
+        """The request to send now. None without a node or an order, or while a request is unanswered."""
         if self.peer is None or self.request is not None or not self._to_do:
             return None
         entry, self.seq = self._to_do[0], self.seq + 1

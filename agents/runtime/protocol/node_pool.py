@@ -24,6 +24,7 @@ BEAT_S = 0.5
 SILENT_S = 3.0
 """After this long without a frame, another node may take the slot."""
 OFFER_S = 3 * HELLO_S
+"""For how long a node counts as idle after its last Hello."""
 MAX_RESTARTS = 3
 """The restarts for one order after which its deadline is no longer extended."""
 OWN_PREFIX = "own-"
@@ -55,6 +56,7 @@ class NodePool:
         self._begun, self._pause_s, self._random = False, 0.0, random.Random(run)
 
     def ask(self, orders: Mapping[int, Order], now_s: float) -> None:
+        """Starts to send these orders, by agent number. `answers` gives the results."""
         self._asked = [self.slots[number] for number in orders]
         for slot, order in zip(self._asked, orders.values(), strict=True):
             slot.ask(order, now_s)
@@ -77,7 +79,7 @@ class NodePool:
         return given
 
     def receive(self, peer: str, frame: Frame, now_s: float) -> None:
-        """Raises ValueError for parts that make no frame."""
+        """Handles a frame from a node. Raises ValueError for parts that make no frame."""
         if isinstance(frame, Hello):
             return self._hello(peer, frame, now_s)
         if frame.run != self.run or (slot := self._by_session.get((peer, frame.session))) is None:
@@ -102,6 +104,7 @@ class NodePool:
         return (slot := self._by_session.get((peer, session))) is not None and slot.takes_parts
 
     def tick(self, now_s: float) -> None:
+        """Sends heartbeats, replaces silent nodes, and sets `failure` if an answer is past its deadline."""
         for slot in self.slots:
             if slot.peer is not None and now_s - max(slot.received_s, slot.beat_s) >= BEAT_S:
                 slot.beat_s = now_s
@@ -114,7 +117,7 @@ class NodePool:
             self.failure = self.failure or self._overdue(late, now_s)
 
     def died(self, number: int, how: str, now_s: float) -> None:
-        """The run saw the process of one of its own nodes end, and starts another."""
+        """Records that the process of a node which the run started has ended. The caller starts another."""
         slot = self.slots[number]
         self._offers = {peer: offer for peer, offer in self._offers.items() if name_of(peer) != slot.wanted}
         self._lose(slot, how)
@@ -123,6 +126,7 @@ class NodePool:
             self.failure = f"{self._label(slot)} {how}, {slot.restarts} times in a row"
 
     def close(self) -> None:
+        """Releases all nodes with a Bye."""
         for slot in self.slots:
             self._dismiss(slot)
 

@@ -47,7 +47,7 @@ class NodeSession:
         self._parts, self.run_takes_parts = Assembler(), False
 
     def receive(self, frame: Frame, now_s: float) -> None:
-        """Raises ValueError for parts that make no frame."""
+        """Handles a frame from a run. Raises ValueError for parts that make no frame."""
         if isinstance(frame, Hello | Response):
             return
         if frame.session != self.session or self.run not in (None, frame.run):
@@ -77,12 +77,14 @@ class NodeSession:
             self.run, self._seq, self._response, self.job = frame.run, frame.seq, None, frame
 
     def done(self, answer: Answer, state: Arrays | None) -> None:
+        """Queues the Response to `job`, unless its session has ended."""
         job, self.job = self.job, None
         if job is not None and job.session == self.session:
             self._response = Response(job.run, job.session, job.seq, answer, state)
             self.outgoing.append(self._response)
 
     def tick(self, now_s: float) -> None:
+        """Leaves a run that has timed out, and sends Hello while idle."""
         if self.run is not None and now_s - self._received_s > RUN_TIMEOUT_S:
             self.log.append(f"run {self.run} has been silent for {RUN_TIMEOUT_S:g} s")
             self._become_idle()

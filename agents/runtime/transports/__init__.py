@@ -20,7 +20,7 @@ class Transport(ABC):
 
     @abstractmethod
     def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
-        """Give these agents their orders, and return their answers in the same order. A Failure may come alone."""
+        """Sends the orders, and returns the answers in the same sequence. With a Failure, others may be missing."""
 
     def incidents(self) -> Sequence[Event]:
         """What has happened to the nodes since the last call."""

@@ -27,7 +27,7 @@ class BrokerSettings(Settings):
     password_file: FilePath | None = None
     """A file that holds the password."""
     password_variable: str = PASSWORD_VARIABLE
-    """Or the environment variable that does."""
+    """The environment variable that holds the password, if there is no `password_file`."""
     plain: bool = False
     """Allows a broker on another machine without TLS or credentials. Anyone on that network can then join in."""
     prefix: Annotated[str, AfterValidator(check_prefix)] = "gridloop"
@@ -44,5 +44,5 @@ class BrokerSettings(Settings):
         return self
 
     def open(self, key: Key | None = None) -> Broker:
-        """With its secrets read. Raises ValueError."""
+        """The broker's address and credentials, with the password and certificate read. Raises ValueError."""
         return broker_access(key=key, **self.model_dump())

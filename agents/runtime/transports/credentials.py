@@ -24,7 +24,7 @@ _PASSWORD_IN_QUERY = re.compile(
 
 
 class Key(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that one party needs to prove who it is, and to know the others."""
+    """The content of a key file: the credentials of one run or node, and the public keys of its peers."""
 
     version: int
     name: str
@@ -57,6 +57,7 @@ class Broker:
         return f"{'mqtts' if self.tls else 'mqtt'}://{bracketed(self.host)}:{self.port}"
 
     def tls_context(self) -> ssl.SSLContext | None:
+        """The TLS context that verifies the broker's certificate; None without TLS."""
         return ssl.create_default_context(cadata=self.ca or None) if self.tls else None
 
 

@@ -1,4 +1,4 @@
-"""What a run and a node share: a link that may lose bytes, and the thread that keeps their heartbeats going."""
+"""What a run and a node share: a link that may lose messages, and the thread that keeps their heartbeats going."""
 
 import threading
 import time

@@ -44,7 +44,7 @@ class RemoteTransport(Transport):
         ]
 
     def exchange(self, orders: Mapping[int, Order], deadline_s: float | None = None) -> dict[int, Answer]:
-        """With a deadline, by `time.monotonic`, it returns those that have answered by then."""
+        """Sends the orders and returns the answers; with `deadline_s`, by `time.monotonic`, those received by then."""
         pool, link = self._pool, self._link
         self._areas |= {number: order.area for number, order in orders.items() if isinstance(order, Setup)}
         with self._heartbeat.lock:
@@ -66,7 +66,7 @@ class RemoteTransport(Transport):
         return answers
 
     def busy(self) -> set[int]:
-        """The agents that still owe an answer."""
+        """The numbers of the agents that have not yet answered their last order."""
         with self._heartbeat.lock:
             if any(slot.waiting for slot in self._pool.slots):
                 self._keep_alive()
