@@ -25,7 +25,7 @@ class UncheckedCase:
     changes: dict[str, tuple[Any, Key]]
     """Each key's value, and where the study file gives it."""
     columns: dict[str, Any]
-    """What tells it from the other cases."""
+    """The varied values that distinguish it from the other cases."""
 
 
 def cell(value: Any) -> Any:

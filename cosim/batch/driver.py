@@ -19,7 +19,7 @@ from cosim.batch.results import StudyResult, write_results
 from cosim.batch.store import Store, claimed
 from cosim.batch.study import Study
 from cosim.batch.worker import START_S
-from cosim.core.errors import StudyStopped
+from cosim.core.errors import InputError, StudyStopped
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.results.folder import VERSION
 from cosim.simulation.hooks import Progress
@@ -87,6 +87,8 @@ def _choose_workers(
 ) -> Callable[[int], AbstractContextManager[Workers]]:
     """Checks the choice, and returns what opens the workers for a number of runs."""
     if not scheduler:
+        if tls:
+            raise InputError("--tls: is for a Dask cluster; add --scheduler, or leave this out")
         return partial(local_workers, threads)
     # Imported here, as Dask's client would slow the start of a local study.
     from cosim.batch.cluster import check_scheduler, cluster_workers
@@ -100,7 +102,7 @@ def _describe(error: Exception, store: Store) -> str:
 
 
 def _to_do(plan: Plan, store: Store, retry: bool) -> Iterator[tuple[Case, int]]:
-    """Cases that come to the same scenario share their runs."""
+    """The cases and seeds that are still to run. Cases with identical scenarios share their runs."""
     first = {case.input_hash: case for case in reversed(plan.cases)}
     for case, seed in plan.runs():
         if first[case.input_hash] is case or seed not in first[case.input_hash].seeds:
@@ -110,12 +112,12 @@ def _to_do(plan: Plan, store: Store, retry: bool) -> Iterator[tuple[Case, int]]:
 
 
 class _Dispatch:
-    """Only a few runs for each thread are out at a time, so that memory does not grow with the study."""
+    """Submits runs and stores their results. Few are pending at a time, so memory does not grow with the study."""
 
     def __init__(self, plan: Plan, store: Store, workers: Workers, interrupts: Interrupts) -> None:
         self._plan, self._store, self._workers, self._interrupts = plan, store, workers, interrupts
         self._inputs = StudyInputs(plan, store.runs)
-        self._out: dict[Any, tuple[Case, int]] = {}
+        self._pending: dict[Any, tuple[Case, int]] = {}
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._threads, self._counted_s, self._alive_s = 0, 0.0, time.monotonic()
 
@@ -123,15 +125,15 @@ class _Dispatch:
         done = 0
         while done < total:
             self._count_threads()
-            while len(self._out) < 3 * max(self._threads, 1) and (run := next(runs, None)):
+            while len(self._pending) < 3 * max(self._threads, 1) and (run := next(runs, None)):
                 self._submit(*run)
-            if not self._out:
+            if not self._pending:
                 return
             if progress is not None:
                 progress(done, total)
             with suppress(queue.Empty):
-                done += self._take(self._ended.get(timeout=POLL_S))
-            self._interrupts.during(int)
+                done += self._store_result(self._ended.get(timeout=POLL_S))
+            self._interrupts.during(int)  # Raises Stopped after Ctrl-C.
         if progress is not None:
             progress(total, total)
 
@@ -160,11 +162,11 @@ class _Dispatch:
         )
         contents = {path: plan.contents[path] for path in case.files} if with_files else None
         future = self._workers.submit(job, contents)
-        self._out[future] = case, seed
+        self._pending[future] = case, seed
         future.add_done_callback(self._ended.put)
 
-    def _take(self, future: Any) -> bool:
-        (case, seed), self._alive_s = self._out.pop(future), time.monotonic()
+    def _store_result(self, future: Any) -> bool:
+        (case, seed), self._alive_s = self._pending.pop(future), time.monotonic()
         done = self._workers.result(future)
         if done.needs_bundle:
             self._submit(case, seed, with_files=True)

@@ -1,4 +1,4 @@
-"""The files that travel with a run, and what makes two installs the same."""
+"""Hashes of the files that are sent to a worker, and the software versions that a worker must have."""
 
 import hashlib
 from collections.abc import Iterable

@@ -15,10 +15,10 @@ class Job(msgspec.Struct, frozen=True):
     """As JSON, with the paths of the user's machine."""
     seed: int
     bundle_id: str
-    """Names its set of files."""
+    """A hash that identifies the job's input files, under which a worker caches them."""
     paths: list[str]
     folder: str
-    """The study's own, which is the run's working folder."""
+    """The folder of the study file, which is the run's working folder."""
     metrics: list[str]
     tables: bool
     time_limit_s: float

@@ -1,4 +1,4 @@
-"""Messages between a worker and its own process, each after its length."""
+"""Messages between a worker and its child process. Each is prefixed with its length in bytes."""
 
 from typing import IO
 
@@ -9,6 +9,6 @@ def send(pipe: IO[bytes], message: bytes) -> None:
 
 
 def receive(pipe: IO[bytes]) -> bytes | None:
-    """None if the other side has ended."""
+    """The next message, or None if the other side has closed the pipe."""
     size = int.from_bytes(head := pipe.read(8), "little")
     return message if len(head) == 8 and len(message := pipe.read(size)) == size else None

@@ -23,7 +23,7 @@ from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.result import Result
 from cosim.simulation.run import Simulation
 
-_SLIM = ("summary.json", "traceback.txt", "events")
+_KEPT_WITHOUT_TABLES = ("summary.json", "traceback.txt", "events")
 
 
 @lru_cache(4)
@@ -48,6 +48,7 @@ def try_run(job: Job, root: Path, out: Path) -> JobResult:
 
 
 def perform(job: Job, root: Path, out: Path) -> JobResult:
+    """Runs a job in this process, and returns the files of the run's folder that the study keeps."""
     began = time.perf_counter()
     os.chdir(unpacked(root, job.folder))
     if any(path.endswith(".py") for path in job.paths):
@@ -68,7 +69,9 @@ def perform(job: Job, root: Path, out: Path) -> JobResult:
         summary |= _metrics(with_paths(job.metrics, lambda path: str(unpacked(root, path))), result)
     paths = (path for path in out.rglob("*") if path.is_file())
     files = {path.relative_to(out).as_posix(): path for path in paths}
-    kept = {name: path.read_bytes() for name, path in files.items() if job.tables or name.startswith(_SLIM)}
+    kept = {
+        name: path.read_bytes() for name, path in files.items() if job.tables or name.startswith(_KEPT_WITHOUT_TABLES)
+    }
     written = json.dumps(summary, indent=2, allow_nan=False).replace(json.dumps(str(root))[1:-1], "") + "\n"
     return JobResult(kept | {"summary.json": written.encode()})
 

@@ -52,7 +52,7 @@ def _range(value: Any) -> dict[str, list[Any]]:
 
 
 def numbers_of(ends: list[Any]) -> list[float]:
-    """Numbers, or durations in seconds."""
+    """The ends of a sampled range as numbers. Durations become seconds."""
     plain = all(isinstance(end, int | float) and abs(end) < 1e300 for end in ends)
     return [float(end) if plain else parse_seconds(end) for end in ends]
 
@@ -68,7 +68,7 @@ def _whole(value: Any) -> Any:
 
 
 def _controller(name: str) -> str:
-    """A built-in one may be in any letter case."""
+    """A controller's label. A built-in controller may be written in any letter case."""
     return name.lower() if name.lower() in BUILT_IN else name
 
 
@@ -108,7 +108,7 @@ class Expectation(Bounds):
 
 
 def _expectations(value: Any) -> Any:
-    """As in a scenario, they may be bounds by metric."""
+    """`expect` as a list. As in a scenario, it may be written as bounds by metric."""
     if not isinstance(value, dict) or "metric" in value:
         return as_list(value)
     return [{"metric": key, **bounds} if isinstance(bounds, dict) else bounds for key, bounds in value.items()]

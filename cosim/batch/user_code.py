@@ -25,7 +25,7 @@ def references_in(data: Any) -> Iterator[str]:
 
 
 def imports_digest(reference: str) -> str:
-    """A hash of what it imports, directly or not: installed libraries by their version, other modules by their code.
+    """A hash of all that a user's class or function imports: libraries by their version, other modules by their code.
 
     The modules beside a `file.py` are left out, as they are among the run's files. Nothing is imported here.
     """

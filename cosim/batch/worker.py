@@ -64,7 +64,7 @@ def end_processes(folder: str) -> None:
 
 
 def _in_own_process(job: Job, root: Path, worker: str) -> JobResult:
-    """A run whose process is killed from outside is tried again."""
+    """Runs a job in the thread's child process. If that is killed from outside, the run is tried again."""
     place = str(root.parent), threading.get_ident()
     for _ in range(TRIES):
         if (process := _processes.get(place)) is None or process.poll() is not None:
@@ -93,7 +93,7 @@ def _ask(process: "subprocess.Popen[bytes]", job: Job, root: Path) -> tuple[byte
 
 
 def _answer(process: "subprocess.Popen[bytes]", limit_s: float) -> tuple[bytes | None, bool]:
-    """Its next message, if there is one, and whether it was killed for being late."""
+    """The child process's next message, if any, and whether the process was killed for passing `limit_s`."""
     assert process.stdout is not None
     late = threading.Event()
 

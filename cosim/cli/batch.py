@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cosim.batch.plan import Plan
     from cosim.batch.results import StudyResult
 
-AGAIN = "Finished runs are kept; the same command goes on from there."
+RESUME_HINT = "Finished runs are kept; the same command goes on from there."
 SHOWN_FAILURES, SHOWN_NOTES = 3, 20
 
 
@@ -40,7 +40,8 @@ def register(commands: Commands) -> None:
     add_set(parser)
 
 
-def checked(source: str, options: Namespace) -> Plan:
+def checked_plan(source: str, options: Namespace) -> Plan:
+    """Loads a study with its `--set` values, and checks every case. Raises InputError."""
     from cosim.batch.plan import plan_study
     from cosim.batch.study import load_study
 
@@ -49,6 +50,7 @@ def checked(source: str, options: Namespace) -> Plan:
 
 
 def cluster_of(inventory: str) -> dict[str, Any]:
+    """The arguments `scheduler` and `tls` of `run_study`, for the lab of this inventory file."""
     from cosim.deploy.lab import Lab
     from cosim.deploy.lab_runs import lab_cluster
 
@@ -68,7 +70,7 @@ def main(options: Namespace) -> int:
         where = cluster_of(options.inventory)
         # Dask warns even of another patch release of Python. Each worker checks what can change a result.
         warnings.filterwarnings("ignore", "Mismatched versions found")
-    plan = checked(options.study, options)
+    plan = checked_plan(options.study, options)
     try:
         with progress_bar("runs") as show:
 
@@ -77,7 +79,7 @@ def main(options: Namespace) -> int:
 
             result = run_study(plan, options.out, retry=options.retry, progress=progress, **where)
     except StudyStopped as error:
-        warn(f"The study stopped, as {error}. {AGAIN}")
+        warn(f"The study stopped, as {error}. {RESUME_HINT}")
         return FAILED
     except InputError as error:
         if options.inventory and str(error).startswith("--scheduler "):
@@ -87,7 +89,7 @@ def main(options: Namespace) -> int:
             ) from error
         raise
     except KeyboardInterrupt:
-        warn(AGAIN)
+        warn(RESUME_HINT)
         raise
     _show(result)
     if options.junit:

@@ -2,9 +2,10 @@
 
 from argparse import Namespace
 
-from cosim.cli.batch import checked, cluster_of
+from cosim.cli.batch import checked_plan, cluster_of
 from cosim.cli.command import Commands, add_command
 from cosim.cli.options import add_scenario, chosen_scenario
+from cosim.core.errors import InputError
 
 
 def register(commands: Commands) -> None:
@@ -56,8 +57,11 @@ def main(options: Namespace) -> int:
 
 
 def _check_study(options: Namespace) -> int:
+    for name, key in (("seed", "seeds"), ("controller", "controller.kind"), ("transport", "controller.transport")):
+        if getattr(options, name) is not None:
+            raise InputError(f"--{name}: is for a scenario, and {options.scenario} is a study; use --set {key}=...")
     where = cluster_of(options.inventory) if options.inventory else {}
-    plan = checked(options.scenario, options)
+    plan = checked_plan(options.scenario, options)
     print(f"{options.scenario}: no problems")
     print(f"  runs          {plan.count:,}: {len(plan.cases):,} cases × {len(plan.cases[0].seeds):,} seeds")
     print(f"  varied        {', '.join(plan.cases[0].columns) or 'nothing'}")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosim.cli.batch import AGAIN, SHOWN_FAILURES
+from cosim.cli.batch import RESUME_HINT, SHOWN_FAILURES
 from cosim.cli.command import FAILED, Commands, add_actions, add_command
 from cosim.cli.options import add_set, settings
 from cosim.cli.terminal import print_table, progress_bar, say, warn
@@ -99,10 +99,10 @@ def _fill(options: Namespace) -> int:
                 **{key: getattr(options, key) for key in ("workers", "scheduler", "tls", "retry")},
             )
     except StudyStopped as error:
-        warn(f"The filling stopped, as {error}. {AGAIN}")
+        warn(f"Filling the repository stopped, as {error}. {RESUME_HINT}")
         return FAILED
     except KeyboardInterrupt:
-        warn(AGAIN)
+        warn(RESUME_HINT)
         raise
     say(
         f"{options.out}: {len(filled.entries):,} contexts, {filled.new:,} of them new. Best: {_counted(filled.entries)}"
@@ -126,7 +126,7 @@ def _add(options: Namespace) -> int:
         warn(f"Nothing was added, as the run failed {failure}")
         return FAILED
     _show([entry])
-    say(f"{'Added to' if new else 'Renewed in'} {options.out}.")
+    say(f"{'Added to' if new else 'Replaced in'} {options.out}.")
     return 0
 
 

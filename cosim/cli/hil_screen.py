@@ -22,6 +22,8 @@ POINT_WIDTH = 30
 
 
 class Row(NamedTuple):
+    """One line of the live view, and whether it shows a fault."""
+
     text: Text
     trouble: bool
 
@@ -57,6 +59,7 @@ def _number(value: float) -> str:
 
 
 def device_section(device: Device) -> Section:
+    """A device's state and a row for each of its points, with the faulty ones first."""
     delivered = device.delivered
     points = [
         _sent_row(device, point, delivered) if point.send else _received_row(device, point)
@@ -87,7 +90,7 @@ def _device_state(device: Device, points_in_trouble: bool) -> tuple[str, str]:
 
 
 def _why_unconfirmed(device: Device) -> str:
-    """Empty if a value that is delivered is known to be at the device."""
+    """Why a sent value is not known to have reached the device. Empty if the device confirms it."""
     if not device.driver.confirms:
         return "the protocol cannot confirm what is sent"
     return "only the broker confirms what is sent" if device.state.settings.protocol == "mqtt" else ""
@@ -96,9 +99,9 @@ def _why_unconfirmed(device: Device) -> str:
 def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) -> Row:
     state, actual, trouble = device.state, delivered.get(point, math.nan), False
     wanted, safe = state.output_channels[point].value, state.output_channels[point].limits.safe
-    resting = bool(state.tripped) and math.isfinite(safe)
+    on_safe_value = bool(state.tripped) and math.isfinite(safe)
     if state.settings.serves:
-        unfetched = resting and not math.isclose(actual, safe, abs_tol=1e-12)
+        unfetched = on_safe_value and not math.isclose(actual, safe, abs_tol=1e-12)
         status = "not fetched" if unfetched or point not in delivered else "last fetched"
         trouble = unfetched or not delivered
     elif not device.writes:
@@ -111,7 +114,7 @@ def _sent_row(device: Device, point: Point, delivered: Mapping[Point, float]) ->
         status, actual = "at the broker" if device.driver.confirms else "sent, unconfirmed", math.nan
     else:
         status = "written"
-    wanted = safe if resting else wanted
+    wanted = safe if on_safe_value else wanted
     text = _columns(f"  send {point.title}", _number(wanted), _number(actual), status, "yellow" if trouble else "dim")
     return Row(text, trouble)
 
@@ -128,7 +131,7 @@ def _received_row(device: Device, point: Point) -> Row:
 
 
 def agent_section(number: int, misses: Misses, period: int) -> Section:
-    """`period` is the present control period, from 1. The first has no deadline."""
+    """An agent's missed deadlines. `period` is the present control period, from 1; the first has no deadline."""
     trouble = misses.periods > 0 and period - misses.last_period < RECENT_PERIODS
     count = f"{misses.periods:,} of {period:,} control periods"
     if trouble:
@@ -141,7 +144,7 @@ def agent_section(number: int, misses: Misses, period: int) -> Section:
 
 
 def fitted(sections: Sequence[Section], console: Console, room: int) -> list[Text]:
-    """At most `room` lines, but one at least. If not all fit, the last says what is hidden."""
+    """The sections in at most `room` lines, but at least one. If not all fit, the last line says what is hidden."""
     sections = sorted(sections, key=lambda section: not section.head.trouble)
     entries = []
     for place, (kind, head, points) in enumerate(sections):

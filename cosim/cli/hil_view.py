@@ -22,6 +22,7 @@ err = console(stderr=True)
 
 @contextmanager
 def viewing(real_time: RealTime) -> Iterator[None]:
+    """Shows the run's state on standard error: a live screen on a terminal, and log lines elsewhere."""
     err.print(f"Running into {real_time.run.folder}; Ctrl-C ends it safely.")
     ended = threading.Event()
     thread = threading.Thread(

@@ -26,7 +26,7 @@ def register(commands: Commands) -> None:
 
 
 def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
-    """Says where the finished steps are if the command's run stops early."""
+    """Decorates a command, so that it says where the finished steps are if its run stops early."""
 
     def guarded(options: Namespace) -> int:
         try:
@@ -69,7 +69,7 @@ def _baselines(options: Namespace) -> list[ResolvedScenario]:
 
 
 def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:
-    """Returns the exit code, which the first decides."""
+    """Prints the runs' main figures. Returns the exit code, which is FAILED if the first missed an expectation."""
     from cosim.results.compare import headlines
 
     print_table(["", *map(_label, scenarios)], headlines(results))
@@ -83,7 +83,7 @@ def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> in
 
 
 def note_lines(labels: Sequence[str], results: Sequence[Result]) -> Iterator[str]:
-    """Each note once. One that only some of the runs have names them by their labels."""
+    """The runs' notes, each once. A note that only some of the runs have names them by their labels."""
     runs_of: dict[str, list[str]] = {}
     for label, result in zip(labels, results, strict=True):
         for note in dict.fromkeys(result.summary["notes"]):

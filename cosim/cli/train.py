@@ -10,6 +10,8 @@ from cosim.cli.options import add_set, settings
 from cosim.cli.terminal import print_table, progress_bar, say, warn
 from cosim.core.errors import InputError
 
+EXPERT_DAYS = 16
+
 
 def register(commands: Commands) -> None:
     summary = "train ObjectNet agents, a generator controller, a model of the plant, or the diagnoser"
@@ -26,9 +28,9 @@ def _add_arguments(parser: ArgumentParser) -> None:
         help="the training method, which also decides what is trained (default: dhp)",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="MODEL", help="a new .onnx or .json file")
-    parser.add_argument("--minutes", type=at_least(float, 0.01), metavar="M", help="how long (default: 5)")
+    parser.add_argument("--minutes", type=at_least(float, 0.01), metavar="M", help="the training time (default: 5)")
     parser.add_argument(
-        "--updates", type=at_least(int, 1), metavar="N", help="or this many updates, which repeats exactly"
+        "--updates", type=at_least(int, 1), metavar="N", help="or this many updates, for a reproducible result"
     )
     parser.add_argument(
         "--seed", type=at_least(int, 0), default=0, metavar="N", help="of all random draws (default: 0)"
@@ -49,7 +51,11 @@ def _add_arguments(parser: ArgumentParser) -> None:
         "--rate", type=at_least(float, 1e-6), default=1.0, metavar="X", help="a factor on the learning rates"
     )
     parser.add_argument(
-        "--expert-days", type=at_least(int, 1), default=16, metavar="N", help="days of mpc to clone from a scenario"
+        "--expert-days",
+        type=at_least(int, 1),
+        default=EXPERT_DAYS,
+        metavar="N",
+        help="days of mpc to clone from a scenario",
     )
     parser.add_argument("--episodes", type=at_least(int, 1), metavar="N", help="for diagnosis or on a dynamic grid")
     add_set(parser)
@@ -61,6 +67,8 @@ def main(options: Namespace) -> int:
 
     if options.method == "diagnosis":
         return _diagnoser(options)
+    if options.expert_days != EXPERT_DAYS and options.method != "clone":
+        raise InputError("--expert-days: is for --method clone; remove it")
     forms = {net: form for net in ("actor", "critic") if (form := getattr(options, net))}
     if train_dynamics.applies(options):
         if forms:

@@ -23,22 +23,28 @@ _OF_OBJECTNETS = {"minutes": None, "start": None, "resume": False, "noise": Fals
 def add_arguments(parser: ArgumentParser) -> None:
     """Adds the options that only a training on a dynamic grid takes."""
     machines = parser.add_argument_group("on a dynamic grid, whose models are .json files")
-    machines.add_argument("--plant", metavar="MODEL", help="what dhp trains through, from `--method identify`")
+    machines.add_argument("--plant", metavar="MODEL", help="the learned plant for dhp, from `--method identify`")
     for name in ("loadings", "inertias"):
         machines.add_argument(
             f"--{name}", type=at_least(float, 0.01), nargs="+", metavar="X", help="the episodes take these in turn"
         )
-    for name, about in (("exciter-only", "leave the governors alone"), ("one-step", "identify without free runs")):
+    for name, about in (
+        ("exciter-only", "control the exciters, and not the governors"),
+        ("one-step", "identify from one-step predictions only"),
+    ):
         machines.add_argument(f"--{name}", action="store_true", default=None, help=about)
     for name, about in (
-        ("voltage-weight", "of dhp's voltage error beside its swing (default: 0.02)"),
-        ("delayed-share", "of dhp's episodes that have delay or lose their messages (default: 0.4)"),
+        ("voltage-weight", "the weight of the voltage error in dhp's cost (default: 0.02)"),
+        ("delayed-share", "the share of dhp's episodes with delayed or lost messages (default: 0.4)"),
     ):
         machines.add_argument(f"--{name}", type=at_least(float, 0), metavar="X", help=about)
 
 
 def applies(options: Namespace) -> bool:
-    """Whether the command is for this module. Raises InputError for an option of the other kind of training."""
+    """Whether the options ask for a training that this module does.
+
+    Raises InputError for an option of the other kind of training.
+    """
     ours = options.method in METHODS or any(map(_is_of_a_dynamic_grid, options.scenarios))
     if ours and options.method not in (*METHODS, "dhp"):
         raise InputError(f"--method: {options.method} is for steady-state grids; use dhp, {', '.join(METHODS)}")

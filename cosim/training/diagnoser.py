@@ -18,12 +18,11 @@ from cosim.core.errors import InputError
 from cosim.diagnosis.diagnosis_log import DiagnosisLog
 from cosim.diagnosis.fault_injection import random_faults, sensor_noise, with_disturbances
 from cosim.diagnosis.replay import recorded_steps
-from cosim.models.dynamic.detection import is_dynamic
-from cosim.running.runner import run
+from cosim.running.runner import run_resolved
 from cosim.scenario.diagnosis import DiagnosisSettings
-from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.scenario.model import ControllerSettings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.training.driver import training_into
 
 EPISODES, UPDATES, DAYS = 4, 1500, 4
@@ -45,11 +44,7 @@ def train(
     Each scenario gives `episodes` runs of four days, with its own controller and disturbances. Every second one runs
     under `local`, and sensor noise is added to a scenario that has none.
     """
-    fixed: dict[str, Any] = {"time.step": "15min", "controller.transport": "inproc", "expect": {}}
-    fixed |= {"diagnosis": None, "live": None}
-    scenarios = [load_scenario(source, {**overrides, **fixed}) for source in sources]
-    if dynamic := [scenario.grid for scenario in scenarios if is_dynamic(scenario.grid)]:
-        raise InputError(f"{dynamic[0]}: diagnosis does not work on a dynamic grid; use a steady-state one")
+    scenarios = [_load(source, overrides) for source in sources]
     parts: Parts = {name: untrained(shapes) for name, shapes in PARTS.items()}
     parts["kohonen"]["radius"] = np.array(1.0)
     random, done, total = np.random.default_rng(seed), 0.0, 4.0
@@ -65,25 +60,36 @@ def train(
                 advance(1 / episodes / len(scenarios), note)
 
     with training_into(out, suffix=".json") as save:
-        stretches, states = zip(
+        sequences, states = zip(
             *(_healthy(resolved, parts) for resolved in resolved_scenarios("healthy days")), strict=True
         )
         parts["kohonen"] = kohonen.train_map(np.concatenate(states))
         parts["predictor"] = fit_predictor(
-            stretches, updates, seed, lambda loss: advance(1 / updates, f"predictor {loss:.2f}")
+            sequences, updates, seed, lambda loss: advance(1 / updates, f"predictor {loss:.2f}")
         )
         cases = [each for resolved in resolved_scenarios("faults") if (each := _faulty(resolved, parts))]
         parts["classifier"] = fit_classifier(
             cases, updates, seed, lambda loss: advance(1 / updates, f"classifier {loss:.2f}")
         )
-        grids = sorted({Path(scenario.grid).name for scenario in scenarios})
+        grids = sorted({Path(scenario.given.grid).name for scenario in scenarios})
         save(encode(parts, {"grids": grids, "seed": seed, "episodes": episodes, "updates": updates}))
 
 
-def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> Iterator[ResolvedScenario]:
-    """Spread over the profiles' span, and where it allows, outside the even ISO weeks, which are kept for tests."""
-    whole = resolve_scenario(scenario)
-    clock = whole.clock
+def _load(source: str | Path, overrides: Mapping[str, Any]) -> ResolvedScenario:
+    """The scenario at the diagnoser's step of 15 minutes, in one process. Raises InputError."""
+    fixed = {**overrides, "controller.transport": "inproc", "expect": {}, "diagnosis": None, "live": None}
+    try:
+        return load_resolved(source, fixed | {"time.step": "15min"})
+    except InputError:
+        # A dynamic grid refuses that step, which the user did not choose, so the message names the real cause.
+        if (model := load_resolved(source, fixed).model).machines is not None:
+            raise InputError(f"{source}: diagnosis does not work on {model.title}; use a steady-state one") from None
+        raise
+
+
+def _episodes(whole: ResolvedScenario, count: int, random: np.random.Generator) -> Iterator[ResolvedScenario]:
+    """Four-day episodes spread over the profiles' span. They avoid even ISO weeks (the test data) where possible."""
+    scenario, clock = whole.given, whole.clock
     first, last = whole.span_ms or (clock.start_ms, clock.start_ms + DAYS * DAY_MS)
     if last - first < DAYS * DAY_MS:
         raise InputError(
@@ -99,7 +105,7 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
     for number, place in enumerate((np.arange(count) + random.random(count)) / count):
         start = to_datetime(choices[int(place * len(choices))], clock.zone)
         time = scenario.time.model_copy(update={"start": start, "duration": timedelta(DAYS).total_seconds()})
-        # What is set for one moment has no place in another stretch.
+        # A disturbance at a fixed time is left out, since the episode covers other days.
         lasting = [each for each in scenario.disturbances if each.at is None]
         changes = {"time": time, "seed": int(random.integers(2**31)), "disturbances": lasting}
         if number % 2:
@@ -109,25 +115,26 @@ def _episodes(scenario: Scenario, count: int, random: np.random.Generator) -> It
         yield resolved if noisy else with_disturbances(resolved, sensor_noise(resolved, 0.003 * size, 0.02 * size))
 
 
-def _watched(resolved: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
-    """After each step of a run of it."""
-    logbook = DiagnosisLog(resolved, DiagnosisSettings(), parts)
+def _diagnosed_steps(resolved: ResolvedScenario, parts: Parts) -> Iterator[DiagnosisLog]:
+    """Runs the scenario, replays it to the diagnoser, and yields the diagnoser's log at each step."""
+    log = DiagnosisLog(resolved, DiagnosisSettings(), parts)
     with tempfile.TemporaryDirectory() as folder:
-        for step in recorded_steps(run(resolved.scenario, folder, report=False), resolved):
-            logbook.read(step.conditions, step.previous, step.seen)
-            yield logbook
-            logbook.settle(step.conditions.step, step.commands, step.outcome)
+        for step in recorded_steps(run_resolved(resolved, folder, report=False), resolved):
+            log.read(step.conditions, step.previous, step.seen)
+            yield log
+            log.settle(step.conditions.step, step.commands, step.outcome)
 
 
 def _healthy(resolved: ResolvedScenario, parts: Parts) -> tuple[HealthySequence, np.ndarray]:
+    """The predictor's training sequence and the Kohonen map's state vectors, from a run without faults."""
     rows, trends, states = [], [], []
-    for logbook in _watched(resolved, parts):
-        diagnoser = logbook.online.diagnoser
+    for log in _diagnosed_steps(resolved, parts):
+        diagnoser = log.online.diagnoser
         predictor, residuals, channels = diagnoser.predictor, diagnoser.residuals, diagnoser.channels
         z = np.full(channels.size, np.nan)
         if residuals is not None and diagnoser.recalibrator.calibrated:
             z = np.where(channels.judged & ~residuals.fit.free, residuals.z, np.nan)
-            states.append(logbook.online.findings.state)
+            states.append(log.online.findings.state)
         rows.append((predictor.features, predictor.forecast, predictor.readings, z))
         trends.append(predictor.trend)
     if not states:
@@ -142,16 +149,17 @@ def _healthy(resolved: ResolvedScenario, parts: Parts) -> tuple[HealthySequence,
 
 
 def _faulty(resolved: ResolvedScenario, parts: Parts) -> Cases | None:
+    """The classifier's labelled windows, from a run with random faults. None if there is no such window."""
     resolved = with_disturbances(
         resolved, random_faults(resolved, FAULTS, DAY_MS // resolved.clock.step_ms + 4, 2, 2, resolved.scenario.seed)
     )
     windows, labels = [], []
-    for step, logbook in enumerate(_watched(resolved, parts)):
-        if (window := logbook.online.diagnoser.isolation.window) is None:
+    for step, log in enumerate(_diagnosed_steps(resolved, parts)):
+        if (window := log.online.diagnoser.isolation.window) is None:
             continue
-        channels = logbook.online.diagnoser.channels
+        channels = log.online.diagnoser.channels
         label = np.zeros((channels.size, classifier.OUTPUTS), np.float32)
-        for fault in logbook.score.faults[-2:]:
+        for fault in log.score.faults[-2:]:
             if fault.start <= step <= fault.end + 1 and fault.placed in (None, step):
                 row = int(resolved.grid[fault.target].rows(np.array(fault.index)))
                 key = f"{fault.target}.{fault.quantity}"
@@ -162,4 +170,4 @@ def _faulty(resolved: ResolvedScenario, parts: Parts) -> Cases | None:
         if label.sum() == 1:
             windows.append(window)
             labels.append(label)
-    return Cases(logbook.online.diagnoser.objects, np.array(windows), np.array(labels)) if windows else None
+    return Cases(log.online.diagnoser.objects, np.array(windows), np.array(labels)) if windows else None

@@ -14,9 +14,9 @@ from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.running.runner import run
-from cosim.scenario.model import ControllerSettings, Scenario
-from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.loading import load_scenario
+from cosim.scenario.model import ControllerSettings
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.result import Result
 from cosim.training.history import history_of
 
@@ -24,13 +24,17 @@ Recorded = tuple[History, Callable[[Feeder], State]]
 EPISODE_DAYS = 2
 
 
-def scenario_of(folder: Path) -> Scenario:
+def scenario_of(folder: Path) -> ResolvedScenario:
     """A run's scenario, without its controller, which need not exist here."""
-    return load_scenario(Result(folder).folder / "scenario.yaml", {"controller": {}})
+    return load_resolved(Result(folder).folder / "scenario.yaml", {"controller": {}})
 
 
-def recorded(folder: Path) -> Recorded:
-    result, resolved = Result(folder), resolve_scenario(scenario_of(folder))
+def recorded(folder: Path, resolved: ResolvedScenario) -> Recorded:
+    """A run's time series, and a function that gives its states with the expert's set-points.
+
+    `resolved` is the run's scenario, from `scenario_of`.
+    """
+    result = Result(folder)
     steps, grid = result.summary["steps"], resolved.grid
     if steps < 2 or resolved.clock.step_ms != resolved.forecast_step_ms:
         raise InputError(f"{folder}: cloning needs a run of at least two steps, each of 15 minutes or more")
@@ -39,17 +43,17 @@ def recorded(folder: Path) -> Recorded:
         table, name = key.split(".")
         return result.table(table)[name].to_numpy(float).reshape(steps, len(grid[table]))
 
-    def wires(name: str) -> Floats:
+    def branches(name: str) -> Floats:
         return np.nan_to_num(np.hstack([column(f"line.{name}"), column(f"trafo.{name}")]))
 
-    # A step's state is what the step before left behind.
+    # The state at the start of a step is the result of the step before.
     x = [column("storage.soc_percent") / 100, column("charger.deferred_mwh") / CAR_MWH, np.zeros((steps, MEMORY))]
-    left = {
+    previous = {
         "x": np.hstack(x),
         "bus.vm_pu": np.nan_to_num(column("bus.vm_pu"), nan=1.0),
         "trafo.tap_pos": column("trafo.tap_pos"),
     }
-    left |= {f"wire.{name}": wires(name) for name in ("pl_mw", "loading_percent")}
+    previous |= {f"wire.{name}": branches(name) for name in ("pl_mw", "loading_percent")}
     sizes = {
         "storage.p_mw": grid.storage.sn_mva / 3,
         "sgen.p_mw": grid.sgen.sn_mva,
@@ -57,12 +61,12 @@ def recorded(folder: Path) -> Recorded:
         "charger.p_mw": np.full(len(grid.charger), CAR_MWH),
         "gen.p_mw": np.where(span_mw(grid.gen) > 0, span_mw(grid.gen), np.inf),
     }
-    done = {f"expert.{key}": column(key) for key in sizes}
+    setpoints = {f"expert.{key}": column(key) for key in sizes}
     solved = np.flatnonzero(~np.isnan(column("bus.vm_pu")[1:]).all(axis=1)) + 1
 
     def states(feeder: Feeder) -> State:
-        state = feeder.start_at(solved, None, **{key: values[solved - 1] for key, values in left.items()})
-        state |= {key: tensor(values[solved]) for key, values in done.items()}
+        state = feeder.start_at(solved, None, **{key: values[solved - 1] for key, values in previous.items()})
+        state |= {key: tensor(values[solved]) for key, values in setpoints.items()}
         return state | {f"size.{key}": tensor(np.tile(size + 1e-9, (len(solved), 1))) for key, size in sizes.items()}
 
     return history_of(resolved, hold_out=False), states
@@ -83,4 +87,5 @@ def demonstrations(resolved: ResolvedScenario, history: History, days: int) -> I
             "disturbances": [each for each in scenario.disturbances if each.at is None],
         }
         with tempfile.TemporaryDirectory() as folder:
-            yield recorded(run(scenario.model_copy(update=changes), folder, report=False).folder)
+            result = run(scenario.model_copy(update=changes), folder, report=False)
+            yield recorded(result.folder, scenario_of(result.folder))

@@ -1,4 +1,4 @@
-"""A scenario as the history that a plant replays, and which of its weeks may be learned from."""
+"""A scenario's time series for training, split into training, validation and test weeks."""
 
 from collections import Counter
 
@@ -10,7 +10,7 @@ from agents.objectnet.agent import PRICES
 from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
-from cosim.scenario.model import ControllerSettings, Scenario
+from cosim.scenario.model import ControllerSettings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.environment import CARS, whole_run
 from cosim.simulation.forecast import error_factors, slots_of
@@ -27,12 +27,13 @@ def is_test_week(week: Ints) -> Bools:
 
 
 def is_validation_week(week: Ints) -> Bools:
+    """ISO weeks on which the best model of a training is chosen."""
     return week % 8 == 2
 
 
-def whole_span(scenario: Scenario) -> ResolvedScenario:
-    """The scenario over all that its profiles cover, one step a decision."""
-    resolved = resolve_scenario(scenario)
+def whole_span(resolved: ResolvedScenario) -> ResolvedScenario:
+    """The scenario extended to all the time that its profiles cover, with one control decision in each step."""
+    scenario = resolved.given
     grid, name, zone = resolved.grid, scenario.name, resolved.clock.zone
     if resolved.span_ms is None:
         raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
@@ -107,5 +108,6 @@ def _outages(resolved: ResolvedScenario, states: Signals) -> tuple[Signals, ...]
 
 
 def weeks_used(resolved: ResolvedScenario, history: History) -> set[str]:
+    """The ISO weeks that training or validation uses."""
     used = history.time_s[history.training | history.validation]
     return resolved.clock.weeks((used * 1000).astype(np.int64))

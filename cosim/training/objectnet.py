@@ -23,9 +23,8 @@ from cosim.core.interrupts import Interrupts, Stopped
 from cosim.report.learning_curve import draw_curve
 from cosim.scenario.loading import dump_scenario
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import resolve_scenario
 from cosim.simulation.controller_setup import read_model
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.training.driver import training_into
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
@@ -70,24 +69,25 @@ def train(
         folders = [Path(source) for source in sources if Path(source).is_dir()]
         if folders and recipe.method != "clone":
             raise InputError(f"{folders[0]}: only --method clone learns from a run folder; name a scenario")
-        scenarios = [load_scenario(source, overrides) for source in sources if not Path(source).is_dir()]
+        loaded = [load_resolved(source, overrides) for source in sources if not Path(source).is_dir()]
         first = _first_model(start)
-        recipe = _shaped(recipe, first, forms or {})
-        resolved_scenarios = [whole_span(scenario) for scenario in scenarios]
+        recipe = _with_passes(recipe, first, forms or {})
+        resolved_scenarios = [whole_span(resolved) for resolved in loaded]
         histories = [history_of(resolved) for resolved in resolved_scenarios]
-        recordings = [recorded(folder) for folder in folders]
+        of_runs = [scenario_of(folder) for folder in folders]
+        recordings = [recorded(*pair) for pair in zip(folders, of_runs, strict=True)]
         if recipe.method == "clone":
             recordings += [
                 each
                 for pair in zip(resolved_scenarios, histories, strict=True)
                 for each in demonstrations(*pair, expert_days)
             ]
-        scenarios += [scenario_of(folder) for folder in folders]
-        resolved_scenarios += [resolve_scenario(scenario) for scenario in scenarios[len(resolved_scenarios) :]]
+        scenarios = [resolved.given for resolved in (*loaded, *of_runs)]
+        resolved_scenarios += of_runs
         histories += [history for history, _ in recordings[: len(folders)]]
         inputs = hashlib.sha256("".join([str(start), *map(dump_scenario, scenarios)]).encode()).hexdigest()
 
-        # A device's context sends every operation through Python, so the default device goes without one.
+        # Inside `torch.device(...)` every operation passes through Python, so it is used only for a GPU.
         with torch.device("cuda") if torch.cuda.is_available() else nullcontext():
             try:
                 training = Training(recipe, histories, first, recordings)
@@ -147,8 +147,8 @@ def _first_model(start: str | None) -> ObjectNetModel | None:
         raise InputError(f"{start}: {error}") from error
 
 
-def _shaped(recipe: Recipe, first: ObjectNetModel | None, forms: Mapping[str, str]) -> Recipe:
-    """The recipe with its networks' passes. A network that goes on from `first` keeps those that it has."""
+def _with_passes(recipe: Recipe, first: ObjectNetModel | None, forms: Mapping[str, str]) -> Recipe:
+    """The recipe with the message passes of actor and critic. A network fine-tuned from `first` keeps its own."""
     passes = {net: PASSES[form] for net, form in forms.items()}
     kept = {} if first is None else {"actor": first.passes}
     if first is not None and first.gives_costate and recipe.method == "dhp":
@@ -163,7 +163,7 @@ def _shaped(recipe: Recipe, first: ObjectNetModel | None, forms: Mapping[str, st
 
 
 def _run(training: Training, save: Callable[[], None], watch: Callable[[Training], None]) -> str | None:
-    """Returns why it diverged, if it did."""
+    """Runs the training, and saves checkpoints. Returns why it diverged, if it did."""
     due = time.monotonic() + CHECKPOINT_S
 
     def after_update() -> None:
@@ -186,7 +186,7 @@ def _run(training: Training, save: Callable[[], None], watch: Callable[[Training
 
 
 def _portable(scenario: Scenario) -> dict[str, Any]:
-    """For a model's recipe. Files keep only their names, since a model is passed around."""
+    """The scenario as a model file records it. Paths are cut to file names, since models are shared."""
 
     def stripped(value: Any) -> Any:
         if isinstance(value, dict | list):

@@ -1,4 +1,4 @@
-"""Makes entries from runs. A study's cases are the contexts, and the controllers that it varies are the candidates."""
+"""Fills an experience repository from runs. A study's cases are the contexts, and its controllers the candidates."""
 
 import hashlib
 import tempfile
@@ -135,7 +135,7 @@ def _problems(scenario: Scenario) -> Iterator[Problem]:
 def _entry(
     resolved: ResolvedScenario, cost_eur: float, violation_share: float, seeds: int, others: Mapping[str, float]
 ) -> tuple[Entry, bytes | None]:
-    """The context is that of the run's first step, with the mean of its days' forecasts."""
+    """A run's entry and model file. The context is that of the first step, with the mean of the daily forecasts."""
     grid, clock, settings = resolved.grid, resolved.clock, resolved.scenario.controller
     first = {key: rows[0] for key, rows in Environment(resolved).next_block()[0].items()}
     storage, own = degraded_batteries(grid.storage, first), ContextPlant.of(grid)
@@ -162,14 +162,14 @@ def _entry(
         rows = values != usual
         return dict(zip(grid[table].index[rows].tolist(), values[rows].round(4).tolist(), strict=True))
 
-    worn = {name: changed(table, getattr(plant, name), getattr(own, name)) for name, table in _TARGETS.items()}
+    degraded = {name: changed(table, getattr(plant, name), getattr(own, name)) for name, table in _TARGETS.items()}
     closed = {
         index: bool(state) for index, state in changed("switch", first["switch.closed"], grid.switch.closed).items()
     }
     model, days = read_model(settings.model) if settings.model else None, clock.steps * clock.step_h / 24
     entry = Entry(
         dict(zip(UNITS, np.mean(daily, axis=0).round(4).tolist(), strict=True)),
-        PlantModel(Path(resolved.scenario.grid).name, closed=closed, **worn),
+        PlantModel(Path(resolved.scenario.grid).name, closed=closed, **degraded),
         StoredController(
             settings.kind.rpartition(":")[2], settings.params, hashlib.sha256(model).hexdigest() if model else None
         ),

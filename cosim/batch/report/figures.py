@@ -17,6 +17,7 @@ COLOURS = (GREY, *PALETTE[:6], "black", "#8c6d31")
 
 
 def draw_study(tables: Tables, keys: Sequence[str], sampled: Sequence[str]) -> Iterator[tuple[str, Figure]]:
+    """The figures by name: one that compares the controllers, and one for each of the varied `keys`."""
     if tables.primary.metric not in tables.metrics:
         return
     yield "controllers", _controllers(tables)
@@ -43,7 +44,7 @@ def _bars(estimates: Sequence[statistics.Estimate], factor: float = 1.0) -> tupl
 
 
 def _cost(tables: Tables, rows: pd.DataFrame, among: pd.DataFrame) -> pd.Series:
-    """Less the baseline's, if there is one to pair with, as that takes out what all controllers share."""
+    """Each run's primary metric, minus the baseline's where runs can be paired, which removes common variation."""
     if _is_paired(tables):
         return statistics.differences(rows, among[among.label == tables.baseline], tables.primary.metric)
     return statistics.by_case_and_seed(rows, tables.primary.metric)

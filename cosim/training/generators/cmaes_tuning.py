@@ -1,4 +1,4 @@
-"""Makes `pss` and `ctrnn` by CMA-ES. A whole generation meets the training faults in one ensemble."""
+"""Tunes `pss` and `ctrnn` by CMA-ES. All candidates of a generation are simulated together, on the training faults."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,25 +23,28 @@ TIME_RANGE_S = (0.01, 20.0)
 OWN_SHARE = 0.5
 """A machine's own genes count this much beside those that all share, which lets the search move them together."""
 VOLTAGE_WEIGHT = 0.1
-WORST = 100.0
+LOST_SYNCHRONISM_COST = 100.0
 DECAY_PER_S, SLOW_MODE_WEIGHT_S = 0.12, 3.0
-"""`ctrnn` pays for each mode that dies away more slowly. Episodes are too short to show a slow cycle that grows."""
+"""`ctrnn` is penalised for each mode that decays more slowly. Episodes are too short to show a slow instability."""
 LOOP_GAINS = (0.25, 1.0, 1.5)
-"""Its modes count at each. Signals at their limits act as a lower gain, and a lighter machine as a higher one."""
+"""The modes of `ctrnn` are checked at each gain. Saturation acts as a lower gain, and less inertia as a higher one."""
 Watch = Callable[[float, str], None]
-Made = tuple[dict[str, Floats], dict[str, Any]]
-"""The weights, and what was found."""
+TrainedWeights = tuple[dict[str, Floats], dict[str, Any]]
+"""The controller's weights, and the training's figures for the model file."""
 
 
 def pss_of(genes: Floats) -> dict[str, Floats]:
-    """Logarithms: the gain and the five times that all machines share, then each one's own gain and leads."""
+    """Each stabiliser's gain and five time constants (s), from a CMA-ES parameter vector.
+
+    `genes` are logarithms: the gain and time constants that all machines share, then each one's own gain and leads.
+    """
     shared, own = genes[..., None, :6], OWN_SHARE * genes[..., 6:].reshape(*genes.shape[:-1], -1, 2)
     times_s = USUAL_TIMES_S * np.exp(shared[..., 1:] + own[..., 1:] * [0, 0.5, 0, 0.5, 0])
     return {"gain": USUAL_GAIN * np.exp(shared[..., 0] + own[..., 0]), "times_s": times_s.clip(*TIME_RANGE_S)}
 
 
 def least_damping_percent(plants: Sequence[DiscreteStateSpace], weights: Signals) -> float:
-    """Over every mode of each plant with these stabilisers, as they are sampled."""
+    """The lowest damping ratio (%) of any closed-loop mode of the plants, with these discrete-time stabilisers."""
     units, period_s, parts = np.eye(SECTIONS + 1), plants[0].period_s, []
     for gain, times_s in zip(weights["gain"], weights["times_s"], strict=True):
         memory, signal = stabilise(units[:, :-1], units[:, -1], gain, times_s, period_s)
@@ -50,6 +53,7 @@ def least_damping_percent(plants: Sequence[DiscreteStateSpace], weights: Signals
 
 
 def pss_control(weights: Signals, ensemble: Ensemble) -> Control:
+    """The `pss` controller for an ensemble. It acts on the exciters only."""
     memory = np.zeros((*ensemble.machines.sn_mva.shape, SECTIONS))
 
     def control(measured: Signals) -> Floats:
@@ -62,8 +66,8 @@ def pss_control(weights: Signals, ensemble: Ensemble) -> Control:
 
 def tune_pss(
     resolved: ResolvedScenario, episodes: Sequence[FaultEpisode], generations: int, seed: int, watch: Watch
-) -> Made:
-    """The least swing among the settings that damp every mode well, at the lightest and the heaviest point."""
+) -> TrainedWeights:
+    """Finds the stabiliser settings of least swing that damp every mode well, at the lowest and highest loading."""
     plants = _at_the_extremes(resolved, episodes)
 
     def damping(genes: Floats) -> float:
@@ -82,12 +86,13 @@ def tune_pss(
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
         return pss_control(pss_of(np.repeat(genes, len(episodes), axis=0)), ensemble)
 
-    costs = _Trials(resolved, episodes, control_of, 0.0, generations, watch)
+    costs = _GenerationCosts(resolved, episodes, control_of, 0.0, generations, watch)
     best = evolve(costs, start, 0.5, POPULATION, generations, seed, lambda x: damping(x) >= WELL_DAMPED_PERCENT)[0]
     return pss_of(best), {"least_damping_percent": round(damping(best), 2), "curve": costs.curve}
 
 
 def ctrnn_of(genes: Floats, governor: bool) -> dict[str, Floats]:
+    """The network's weights from a CMA-ES parameter vector. Without `governor`, its governor output is 0."""
     cuts = np.cumsum([np.prod(shape) for shape in ctrnn.SHAPES.values()])[:-1]
     parts = zip(ctrnn.SHAPES.items(), np.split(genes, cuts, axis=-1), strict=True)
     raw = {name: part.reshape(*genes.shape[:-1], *shape) for (name, shape), part in parts}
@@ -114,7 +119,7 @@ def ctrnn_control(weights: Signals, ensemble: Ensemble) -> Control:
 
 
 def decays_per_s(plants: Sequence[DiscreteStateSpace], weights: Signals, gains: Sequence[float] = (1.0,)) -> Floats:
-    """Of every mode of each plant with this `ctrnn` near rest, at each of the gains. Negative if it grows."""
+    """Decay rate (1/s) of each linearised closed-loop mode with this `ctrnn`, at each gain. Negative if unstable."""
     order, period_s, small = ctrnn.NODES + ctrnn.INPUTS, plants[0].period_s, 1e-6
     y, usual, inputs = np.split(small * np.eye(order + ctrnn.INPUTS), [ctrnn.NODES, order], axis=1)
     after, signals = ctrnn.respond(weights, {"y": y, "usual": usual}, inputs / UNITS[: ctrnn.INPUTS], period_s)
@@ -130,7 +135,8 @@ def evolve_ctrnn(
     seed: int,
     watch: Watch,
     governor: bool,
-) -> Made:
+) -> TrainedWeights:
+    """Finds the `ctrnn` weights of least swing and voltage error, with a penalty on slowly decaying modes."""
     plants = _at_the_extremes(resolved, episodes)
 
     def control_of(genes: Floats, ensemble: Ensemble) -> Control:
@@ -140,13 +146,13 @@ def evolve_ctrnn(
         short = (DECAY_PER_S - decays_per_s(plants, ctrnn_of(genes, governor), LOOP_GAINS)).clip(min=0)
         return SLOW_MODE_WEIGHT_S * float(np.log1p(short.sum() / len(plants) / len(LOOP_GAINS)))
 
-    costs = _Trials(resolved, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, unstable)
+    costs = _GenerationCosts(resolved, episodes, control_of, VOLTAGE_WEIGHT, generations, watch, unstable)
     start = np.zeros(sum(np.prod(shape) for shape in ctrnn.SHAPES.values()))
     best = ctrnn_of(evolve(costs, start, 0.5, POPULATION, generations, seed)[0], governor)
     return best, {"slowest_decay_per_s": round(float(decays_per_s(plants, best).min()), 3), "curve": costs.curve}
 
 
-class _Trials:
+class _GenerationCosts:
     """A generation's costs: swing and weighted voltage error, as shares of those with no signal, and any penalty."""
 
     def __init__(
@@ -166,7 +172,7 @@ class _Trials:
 
     def __call__(self, genes: Floats, generation: int) -> Floats:
         scores = np.array(self._ensemble.scores(self._ensemble.run(self._control_of(genes, self._ensemble))))
-        each = np.where(np.isfinite(scores[0]), self._weights @ np.nan_to_num(scores, posinf=0), WORST)
+        each = np.where(np.isfinite(scores[0]), self._weights @ np.nan_to_num(scores, posinf=0), LOST_SYNCHRONISM_COST)
         costs = each.reshape(len(genes), -1).mean(axis=1) + [self._penalty(one) for one in genes]
         self.curve.append(round(min([float(costs.min()), *self.curve]), 5))
         self._watch((generation + 1) / self._generations, f"cost {self.curve[-1]:.4f}")
@@ -174,7 +180,7 @@ class _Trials:
 
 
 def _at_the_extremes(resolved: ResolvedScenario, episodes: Sequence[FaultEpisode]) -> list[DiscreteStateSpace]:
-    """The plant at the lightest and the heaviest point."""
+    """The linearised plant at the episodes' lowest and highest loading."""
     model, points = resolved.model, sorted({episode.point for episode in episodes})
     assert isinstance(model, DynamicModel)
     plants = (model.plant(resolved.scenario.dynamics, [point]) for point in points[:1] + points[1:][-1:])
@@ -182,7 +188,7 @@ def _at_the_extremes(resolved: ResolvedScenario, episodes: Sequence[FaultEpisode
 
 
 def uncontrolled_cost(ensemble: Ensemble, record: Signals | None = None) -> Floats:
-    """The mean swing and voltage error with no signal, of the episodes that stay in step."""
+    """The mean swing (Hz²·s) and voltage error (pu²·s) with no control, over the episodes that keep synchronism."""
     scores = np.array(ensemble.scores(record or ensemble.run()))
     kept = scores[:, np.isfinite(scores[0])]
     if not kept.size:

@@ -1,4 +1,4 @@
-"""Trains `dhp` through a learned plant, and chooses among its stages on ANDES itself."""
+"""Trains `dhp` through a learned plant, and keeps the intermediate weights that do best on ANDES."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,7 @@ from cosim.core.elements import spans
 from cosim.core.errors import InputError
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import read_model
-from cosim.training.generators.cmaes_tuning import Made, Watch, uncontrolled_cost
+from cosim.training.generators.cmaes_tuning import TrainedWeights, Watch, uncontrolled_cost
 from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.gain_scheduling import measure_schedule
 from cosim.training.generators.identification import MEASURED, exogenous_inputs
@@ -41,7 +41,8 @@ def train_dhp(
     path: str | Path,
     recipe: GeneratorRecipe,
     watch: Watch,
-) -> Made:
+) -> TrainedWeights:
+    """Trains the agents through the learned plant in the file `path`, and measures their gain schedule."""
     torch.manual_seed(recipe.seed)
     learned, updates = _plant(path, resolved, recipe.governor), recipe.updates or 0
     plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
@@ -154,7 +155,9 @@ def _faults(resolved: ResolvedScenario, episodes: Sequence[FaultEpisode], learne
     record, machines, known = ensemble.run(), ensemble.machines, learned.weights["varies"] > 0
     x = exogenous_inputs(record)
     if x.shape[2] != len(known) or x[..., ~known].any():
-        raise InputError("the scenario has disturbances that the plant never met; identify it on this scenario")
+        raise InputError(
+            "the scenario has disturbances that are not in the learned plant's data; identify it on this scenario"
+        )
     swing_hz2_s, voltage_pu2_s = uncontrolled_cost(ensemble, record)
     rest = [np.ones_like(machines.p_mw), machines.delta_degree, machines.vm_pu, machines.p_mw, machines.q_mvar]
     counted = record["bus.short_circuit_share"].max(axis=2) == 0

@@ -49,7 +49,7 @@ class Ensemble:
         self._given = {key: np.hstack([by_seed[episode.seed][key] for episode in episodes]) for key in _GIVEN}
 
     def run(self, control: Control | None = None) -> dict[str, Floats]:
-        """From rest. Returns what a run would record, each (episodes, steps, elements)."""
+        """Simulates from steady state. Returns a run's recorded signals, each (episodes, steps, elements)."""
         self._plant.reset()
         measured, rows = self._plant.measure(), []
         signals = np.zeros((*self.machines.sn_mva.shape, 2))
@@ -67,7 +67,7 @@ class Ensemble:
         }
 
     def scores(self, record: Signals) -> tuple[Floats, Floats]:
-        """Each episode's swing and voltage error, as in the summary. Infinite if it was not followed to its end."""
+        """Each episode's swing (Hz²·s) and voltage error (pu²·s). Infinite if its simulation stopped early."""
         swing = (frequency_deviation_hz(record["gen.speed_pu"], self._plant.f_hz) ** 2).sum(axis=(1, 2))
         counted = record["gen.in_service"] * ~record["bus.short_circuit_share"].any(axis=2, keepdims=True)
         voltage = np.nansum(((record["gen.vm_pu"] - self.machines.vm_pu[:, None]) * counted) ** 2, axis=(1, 2))

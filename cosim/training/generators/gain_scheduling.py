@@ -21,7 +21,7 @@ OFFSETS = np.arange(0.05, 1.0, 0.1)
 LENGTH = 3
 """The episodes are this many times as long as those of training, so that a slowly growing swing shows."""
 WEAK_FAULT = {"kind": "short_circuit", "at": "0s", "duration": "20ms", "x_pu": 0.3}
-"""At any bus. It keeps the signals within their limits, which after a severe fault hide an unstable mode."""
+"""A fault at any bus. It keeps the signals within their limits, which after a severe fault hide an unstable mode."""
 AT_REST_SHARE = 0.003
 """Machines are at rest if the last quarter of an episode has less than this share of the swing with no control."""
 RAMP_PU = 0.02
@@ -40,7 +40,10 @@ def measure_schedule(
     scenario's disturbances and after a weak fault.
     """
     lightest, heaviest = (pick(episode.point for episode in trained) for pick in (min, max))
-    below, above = list(_initialising(resolved, lightest, -OFFSETS)), list(_initialising(resolved, heaviest, OFFSETS))
+    below, above = (
+        list(_feasible_points(resolved, lightest, -OFFSETS)),
+        list(_feasible_points(resolved, heaviest, OFFSETS)),
+    )
     points, middle = [*reversed(below), lightest, heaviest, *above], len(below) + 1
     trials = [
         _Trial(_lengthened(resolved, disturbances), points, seeds)
@@ -50,7 +53,7 @@ def measure_schedule(
     gains[middle - 1 : middle + 1] = 1.0
     for gain in GAINS:
         # Where the machines fall out of step with no control, nothing can be compared, and the gain stays 0.
-        rows = np.flatnonzero((gains == 0) & trials[0].in_step & trials[1].in_step)
+        rows = np.flatnonzero((gains == 0) & trials[0].synchronous & trials[1].synchronous)
         for trial in trials:
             rows = rows[trial.is_no_worse(rows, control_of, gain)] if len(rows) else rows
         gains[rows] = gain
@@ -68,7 +71,10 @@ class _Trial:
         ensemble = self._ensemble(range(len(points)))
         whole, late = self._swings(ensemble, None)
         self._most = np.stack([whole, np.maximum(late, AT_REST_SHARE * whole)])
-        self.in_step, self.loadings_pu = np.isfinite(whole).all(axis=1), loading_pu(ensemble.machines)[:: len(seeds)]
+        self.synchronous, self.loadings_pu = (
+            np.isfinite(whole).all(axis=1),
+            loading_pu(ensemble.machines)[:: len(seeds)],
+        )
 
     def is_no_worse(self, rows: Ints, control_of: Callable[[Ensemble], Control], gain: float) -> Bools:
         """For each of these points, whether this gain leaves no more swing, in all and in the last quarter."""
@@ -103,7 +109,7 @@ def _lengthened(resolved: ResolvedScenario, disturbances: Sequence[Any]) -> Reso
     return replace(resolved, scenario=scenario, grid_context=replace(resolved.grid_context, clock=clock))
 
 
-def _initialising(resolved: ResolvedScenario, start: LoadingPoint, offsets: Floats) -> Iterator[LoadingPoint]:
+def _feasible_points(resolved: ResolvedScenario, start: LoadingPoint, offsets: Floats) -> Iterator[LoadingPoint]:
     """The points at these offsets from the loading of `start`, for as long as the case initialises."""
     assert isinstance(resolved.model, DynamicModel)
     for loading in start.loading + offsets[start.loading + offsets > 0]:

@@ -32,6 +32,7 @@ Watch = Callable[[float, str], None]
 def from_probing(
     resolved: ResolvedScenario, episodes: Sequence[FaultEpisode], recipe: GeneratorRecipe, watch: Watch
 ) -> Any:
+    """Identifies a plant from episodes with random probing signals. Returns its weights and error figures."""
     runs: list[Signals] = []
     for first in range(0, len(episodes), AT_ONCE):
         watch(0.0, f"probing episode {first + 1} of {len(episodes)}")
@@ -42,6 +43,7 @@ def from_probing(
 
 
 def from_folders(folders: Sequence[str | Path], recipe: GeneratorRecipe, watch: Watch) -> Any:
+    """Identifies a plant from the tables of finished runs. Returns its weights and error figures."""
     results = [Result(folder) for folder in folders]
     kind = _DYNAMIC if "dynamics" in results[0].summary else _STEADY
     runs, shapes = [], set()
@@ -61,7 +63,7 @@ def from_folders(folders: Sequence[str | Path], recipe: GeneratorRecipe, watch: 
 
 
 def exogenous_inputs(record: Signals, keys: Sequence[str] = EXOGENOUS) -> Floats:
-    """(..., steps, columns) of X, as deviations from the first step."""
+    """The exogenous inputs (faults, outages, demand), (..., steps, columns), as deviations from the first step."""
     values = dict(record)
     if (share := values.get("bus.short_circuit_share")) is not None:
         goes_on = np.concatenate([share[..., 1:, :], 0 * share[..., :1, :]], axis=-2) > 0
@@ -73,13 +75,14 @@ def exogenous_inputs(record: Signals, keys: Sequence[str] = EXOGENOUS) -> Floats
 def _learn(
     runs: Sequence[Signals], kind: Mapping[str, Sequence[str]], step_s: float, recipe: GeneratorRecipe, watch: Watch
 ) -> Any:
+    """Fits the plant. `kind` names its outputs "y", its control inputs "u" and its exogenous inputs "x"."""
     horizon = round(AHEAD_S / step_s) if kind is _DYNAMIC else STEADY_STEPS_AHEAD
     names = {part: [(key, row) for key in kind[part] for row in range(runs[0][key].shape[1])] for part in "yu"}
     recordings = []
     for run in runs:
         y, u = (np.hstack([run[key] for key in kind[part]]) for part in "yu")
         x, u = exogenous_inputs(run, kind["x"]), u if kind is _DYNAMIC else u - u[0]
-        # It is used up to the first value that does not exist. What never exists counts as constant.
+        # A run is used up to its first NaN. An output that is NaN from the start counts as constant.
         y[:, np.isnan(y[0])] = 0.0
         length = int(np.append(np.isnan(np.hstack([y, u, x])).any(axis=1), True).argmax())
         recordings.append(ProbingRecord(y[:length], u[:length], x[:length], y[0]))
@@ -117,7 +120,7 @@ def _probe(ensemble: Ensemble, rng: np.random.Generator) -> Control:
     waiting = [True]
 
     def control(measured: Signals) -> Floats:
-        if waiting:  # The first row of a recording is its rest.
+        if waiting:  # The first row of a recording is the steady state.
             return noise * (not waiting.pop())
         noise[:] = np.where(rng.random(shape) < chance, size * rng.uniform(-1, 1, shape), noise)
         change = np.nan_to_num(readings(measured, ensemble.machines)) - usual

@@ -19,6 +19,7 @@ from agents.learning.objectnet.torch_zbus import ACFlow
 from agents.objectnet.features import MEMORY, SIZES
 from agents.objectnet.model import ObjectNetModel
 from agents.objectnet.network import AreaPass
+from cosim.simulation.build import resolve_scenario
 from cosim.training.history import history_of, whole_span
 
 torch.set_num_threads(1)
@@ -88,7 +89,7 @@ def untrained():
 
 @pytest.fixture(scope="module")
 def history():
-    return history_of(whole_span(scenario(time={"duration": "7d"}, **EQUIPPED)))
+    return history_of(whole_span(resolve_scenario(scenario(time={"duration": "7d"}, **EQUIPPED))))
 
 
 @pytest.mark.parametrize(("buses", "others"), [(2, 40), (7, 7), (1, 1), (3, 0)])
@@ -116,7 +117,7 @@ def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, his
     actor, critic, content = untrained
     controller = {"kind": "objectnet", "agents": 3, "model": str(write(content, "random.onnx"))}
     result = simulate(time={"start": "2016-01-06 10:00", "duration": "3h"}, controller=controller, **keys)
-    feeder = Feeder(history if keys is EQUIPPED else history_of(whole_span(scenario(**keys))), None)
+    feeder = Feeder(history if keys is EQUIPPED else history_of(whole_span(resolve_scenario(scenario(**keys)))), None)
     state, eur = feeder.start_at(np.array([5 * 96 + 40])), 0.0
     for step in range(12):
         with torch.no_grad():
@@ -151,7 +152,7 @@ def test_a_batch_holds_many_sizes_tariffs_and_outages(history):
     assert (state["price.export_eur_per_kwh"] <= state["price.import_eur_per_kwh"]).all()
     assert 0.01 < (state["storage.in_service"] == 0).float().mean() < 0.06
     outage = {"kind": "outage", "target": "line", "index": 2, "rate": "1/w", "duration": "2h"}
-    (topology,) = history_of(whole_span(scenario(disturbances=[outage]))).outages
+    (topology,) = history_of(whole_span(resolve_scenario(scenario(disturbances=[outage])))).outages
     assert np.flatnonzero(topology["line.in_service"] == 0).tolist() == [2]
 
 
