@@ -1,4 +1,4 @@
-"""The names of what is counted on the simulated network."""
+"""The names of the simulated network's packet counters."""
 
 KINDS = ("measurements", "messages", "setpoints")
 MEASUREMENTS, MESSAGES, SETPOINTS = range(len(KINDS))

@@ -1,4 +1,4 @@
-"""When each message arrives, if it does. Times are milliseconds of simulated time from the start of the run."""
+"""The model of the communication links. Times are milliseconds of simulated time from the start of the run."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cosim.communication.settings import QUALITIES, NetworkSettings
+from cosim.communication.settings import LINK_PARAMETERS, NetworkSettings
 from cosim.core.random_streams import Stream
 
 DEVICES = -1
@@ -31,6 +31,7 @@ class Packet:
     due: tuple[int, int] = (0, 0)
     """The step and the phase in which it arrives if it is on time."""
     counted: bool = False
+    """Whether it has arrived before, so that a duplicate is not counted as late or lost again."""
 
 
 class Links:
@@ -40,15 +41,15 @@ class Links:
         """A message that would have to queue for longer than `backlog_ms` is lost."""
         self._stream, self._backlog_ms = Stream(seed, "network"), backlog_ms
         # The last row and column are those of DEVICES.
-        self._quality = np.empty((agents + 1, agents + 1, len(QUALITIES)))
-        self._quality[:] = [getattr(settings, name) or 0.0 for name in QUALITIES]
+        self._parameters = np.empty((agents + 1, agents + 1, len(LINK_PARAMETERS)))
+        self._parameters[:] = [getattr(settings, name) or 0.0 for name in LINK_PARAMETERS]
         ends: dict[int | str, Sequence[int]] = {"agents": range(agents), "devices": [DEVICES]}
         for link in settings.links:
             first, second = (ends.get(end, [end] if end in range(agents) else []) for end in link.between)
-            for column, name in enumerate(QUALITIES):
+            for column, name in enumerate(LINK_PARAMETERS):
                 for way in ((first, second), (second, first))[: 1 if link.one_way else 2]:
                     if (value := getattr(link, name)) is not None:
-                        self._quality[..., column][np.ix_(*(np.array(end, int) for end in way))] = value
+                        self._parameters[..., column][np.ix_(*(np.array(end, int) for end in way))] = value
         self._busy_ms: dict[tuple[int, int], float] = {}
         self._held: dict[tuple[int, int], Packet] = {}
 
@@ -57,7 +58,7 @@ class Links:
     ) -> tuple[list[tuple[float, Packet]], list[Packet]]:
         """Sends packets at `at_ms`. Returns those that arrive, each with its time, and those that are lost.
 
-        `time_ms` and `phase` identify the random draws.
+        `time_ms`, the step's start in milliseconds since 1970, and `phase` only identify the random draws.
         """
         arrivals: list[tuple[float, Packet]] = []
         lost: list[Packet] = []
@@ -65,13 +66,15 @@ class Links:
         counters: dict[tuple[int, int], Iterator[int]] = defaultdict(itertools.count)
         nth = [next(counters[link]) for link in links]
         senders, receivers = np.array(links).T
-        quality = self._quality[senders, receivers]
+        parameters = self._parameters[senders, receivers]
         address = np.array([senders, receivers, nth])[..., None]
         draws = self._stream.uniform(time_ms, phase, *address, np.arange(5))
-        if quality[:, 1].any():
-            draws[:, 0] = np.where(quality[:, 1], self._blackouts(senders, receivers, quality, at_ms), draws[:, 0])
+        if parameters[:, 1].any():
+            draws[:, 0] = np.where(
+                parameters[:, 1], self._burst_draws(senders, receivers, parameters, at_ms), draws[:, 0]
+            )
 
-        for packet, link, values, uniform in zip(packets, links, quality.tolist(), draws.tolist(), strict=True):
+        for packet, link, values, uniform in zip(packets, links, parameters.tolist(), draws.tolist(), strict=True):
             loss, _, delay_s, jitter_s, duplicate, reorder, bandwidth = values
             leaves_ms = at_ms
             if bandwidth:
@@ -90,8 +93,10 @@ class Links:
                     arrivals.append((arrivals[-1][0], self._held.pop(link)))
         return arrivals, lost
 
-    def _blackouts(self, senders: np.ndarray, receivers: np.ndarray, quality: np.ndarray, at_ms: float) -> np.ndarray:
+    def _burst_draws(
+        self, senders: np.ndarray, receivers: np.ndarray, parameters: np.ndarray, at_ms: float
+    ) -> np.ndarray:
         """One random draw for each time slot and both directions. A burst lasts 1 / (1 − loss) slots on average."""
         stream, pair = self._stream.child("burst"), (np.minimum(senders, receivers), np.maximum(senders, receivers))
-        slot_ms = np.maximum(1000 * quality[:, 1] * (1 - quality[:, 0]), 1e-3)
+        slot_ms = np.maximum(1000 * parameters[:, 1] * (1 - parameters[:, 0]), 1e-3)
         return stream.uniform(*pair, np.floor(at_ms / slot_ms + stream.uniform(*pair)))

@@ -18,6 +18,7 @@ from cosim.communication.settings import NetworkSettings
 from cosim.core.clock import Clock
 
 BACKLOG_PERIODS = 2
+"""A packet that would queue for longer than this many control periods is lost."""
 
 
 def size_of(arrays: Mapping[str, np.ndarray]) -> int:
@@ -47,16 +48,16 @@ class PacketRouter:
         backlog_ms = BACKLOG_PERIODS * period_steps * self._clock.step_ms
         perfect = settings.perfect or not self._can_fail
         self._links = None if perfect else Links(settings, self._agents, seed, backlog_ms)
-        self._under_way: list[list[tuple[float, int, Packet]]] = [[] for _ in KINDS]
+        self._in_transit: list[list[tuple[float, int, Packet]]] = [[] for _ in KINDS]
         self._order = itertools.count()
         self.counts = [[0] * len(COUNTS) for _ in KINDS]
-        """For each kind, since the start."""
+        """The packet counters since the start of the run, indexed by `KINDS` and then by `COUNTS`."""
         self._step = 0
         self._cut: np.ndarray | None = None
         self.down: Sequence[bool] = [False] * self._agents
 
     def begin(self, step: int, conditions: Signals) -> None:
-        """Take a step's partitions and crashes."""
+        """Starts a step, with the network partitions and agent crashes in its `conditions`."""
         self._step, count = step, self._agents
         if not self._can_fail:
             return
@@ -76,7 +77,7 @@ class PacketRouter:
             packets, copies = [copy.copy(packet) for packet in packets for _ in range(copies)], 1
         for packet in packets:
             packet.due = due or (self._step, phase)
-        counts, under_way = self.counts[kind], self._under_way[kind]
+        counts, in_transit = self.counts[kind], self._in_transit[kind]
         counts[SENT] += copies * len(packets)
         counts[BYTES] += copies * sum([packet.size for packet in packets])
         if self._cut is not None:
@@ -85,20 +86,25 @@ class PacketRouter:
             counts[LOST] -= copies * len(packets)
         at_ms = self._opens_ms(phase)
         if self._links is None or not packets:
-            under_way += [(at_ms, next(self._order), packet) for packet in packets]
+            in_transit += [(at_ms, next(self._order), packet) for packet in packets]
             return
         # The draws for set-points do not depend on the number of rounds, so all controllers meet the same losses.
         time_ms = self._clock.start_ms + self._step * self._clock.step_ms
         arrivals, lost = self._links.carry(packets, time_ms, at_ms, phase if kind == MESSAGES else 0)
         counts[LOST] += len(lost)
         for arrives_ms, packet in arrivals:
-            heapq.heappush(under_way, (arrives_ms, next(self._order), packet))
+            heapq.heappush(in_transit, (arrives_ms, next(self._order), packet))
 
     def receive(self, kind: int, phase: int) -> list[Packet]:
         """The packets that have arrived when `phase` closes, in order of arrival. A crashed agent gets nothing."""
-        under_way, counts, closes_ms, arrived = self._under_way[kind], self.counts[kind], self._opens_ms(phase + 1), []
-        while under_way and under_way[0][0] <= closes_ms + 1e-6:
-            packet = heapq.heappop(under_way)[2]
+        in_transit, counts, closes_ms, arrived = (
+            self._in_transit[kind],
+            self.counts[kind],
+            self._opens_ms(phase + 1),
+            [],
+        )
+        while in_transit and in_transit[0][0] <= closes_ms + 1e-6:
+            packet = heapq.heappop(in_transit)[2]
             first, packet.counted = not packet.counted, True
             if packet.receiver != DEVICES and self.down[packet.receiver]:
                 counts[LOST] += first * (1 if kind == MESSAGES or self._links else self._copies)

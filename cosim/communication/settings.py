@@ -46,7 +46,7 @@ MAX_COPIES = 10
 
 
 class LinkSettings(Settings):
-    """What differs on some links. A key means the same as in `network`, and one that is left out stays as it is."""
+    """Settings for particular links. A key means the same as in `network`, and one that is left out is unchanged."""
 
     between: list[End] = Field(min_length=2, max_length=2)
     """Two of: an agent's number, `agents` for all of them, and `devices` for an agent's own."""
@@ -67,7 +67,7 @@ class NetworkSettings(Settings):
     loss: Share = 0.0
     """The share of messages that is lost."""
     burst: Seconds = written("0ms")
-    """With this, losses come in blackouts of this mean length."""
+    """The mean length of a burst of losses. With 0, each message is lost independently."""
     delay: Seconds = Field(written("0ms"), le=LONGEST_DELAY_S)
     """How long a message takes."""
     jitter: Seconds = Field(written("0ms"), le=LONGEST_DELAY_S)
@@ -84,14 +84,17 @@ class NetworkSettings(Settings):
     window: Seconds = Field(written("1s"), gt=0)
     """How long each phase of a control period waits for messages. It shrinks if the phases do not fit a step."""
     links: list[LinkSettings] = Field(default_factory=list)
-    """What differs on some links."""
+    """Other settings for particular links."""
 
     @property
     def perfect(self) -> bool:
         """Whether every message arrives at once, in order and only once."""
-        return not any(getattr(each, name) for each in (self, *self.links) for name in QUALITIES if name != "burst")
+        return not any(
+            getattr(each, name) for each in (self, *self.links) for name in LINK_PARAMETERS if name != "burst"
+        )
 
     def check(self, agents: int) -> Iterator[Problem]:
+        """The problems of `links` in a run with this number of agents."""
         for number, link in enumerate(self.links):
             key, (first, second) = ("links", number, "between"), link.between
             if wrong := [end for end in link.between if isinstance(end, int) and end not in range(agents)]:
@@ -100,4 +103,4 @@ class NetworkSettings(Settings):
                 yield Problem(key, "names one end twice; name two, such as [0, 1] or [0, devices]")
 
 
-QUALITIES = ("loss", "burst", "delay", "jitter", "duplicate", "reorder", "bandwidth")
+LINK_PARAMETERS = ("loss", "burst", "delay", "jitter", "duplicate", "reorder", "bandwidth")

@@ -7,24 +7,28 @@ from cosim.communication.counts import COLUMNS, COUNTS, KINDS
 
 
 class Traffic:
-    """Counts a run's packets step by step. Only if `tabled` does it give rows for the table."""
+    """Counts a run's packets step by step. With `keeps_table`, it also gives the rows of the table `network`."""
 
-    def __init__(self, tabled: bool) -> None:
-        self._tabled = tabled
+    def __init__(self, keeps_table: bool) -> None:
+        self._keeps_table = keeps_table
         self._totals = [0] * (len(COLUMNS) - 1)
         self._steps = self._fallbacks = 0
         self.dropped_frames = 0
 
     def book(self, totals: Sequence[Sequence[int]], fallen_back: Sequence[bool]) -> list[int] | None:
-        """Add a finished step, from the router's counts and a flag for each area. Returns its row, if tabled."""
+        """Adds a finished step, and returns its row of `COLUMNS`, or None without `keeps_table`.
+
+        `totals` are the router's `counts`. `fallen_back` says for each area whether it fell back to its local rules.
+        """
         before, self._totals = self._totals, [count for counts in totals for count in counts]
-        if not self._tabled:
+        if not self._keeps_table:
             return None
         fallen = sum(fallen_back)
         self._steps, self._fallbacks = self._steps + 1, self._fallbacks + bool(fallen)
         return [*(now - then for now, then in zip(self._totals, before, strict=True)), fallen]
 
     def summary(self) -> dict[str, Any]:
+        """The summary's `network`: the counters in total and by kind, and the share of steps with a fallback."""
         counts = iter(self._totals)
         kinds = {kind: {name: next(counts) for name in COUNTS} for kind in KINDS}
         return {

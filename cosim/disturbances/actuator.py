@@ -16,7 +16,7 @@ class Actuator(Disturbance):
     on_or_off = True
 
     fault: Annotated[Literal["stuck", "lag"], AnyCase]
-    """`stuck` keeps the power of the step before. `lag` follows with a first-order delay."""
+    """`stuck` keeps the power of the step before. `lag` follows with a first-order lag."""
     tau: Seconds | None = Field(None, gt=0)
     """The time constant of the `lag`."""
 

@@ -28,10 +28,11 @@ EVERY_ELEMENT = -1
 
 @dataclass(frozen=True)
 class Block:
-    """Some consecutive steps of the environment, which disturbances change in place."""
+    """The loads, generation, prices and element states of consecutive steps. Disturbances change them in place."""
 
     grid_context: GridContext
     edges_ms: Ints
+    """(steps + 1,): the start of each step and the end of the last, in milliseconds since 1970."""
     values: dict[str, np.ndarray]
     """(steps, elements) for each key."""
 
@@ -47,7 +48,7 @@ class Block:
         return self.values[key]
 
     def switch(self, key: str, episode: "Episode", state: ArrayLike, reported: bool) -> None:
-        """Set a state while the episode lasts. If it is not reported, controllers see the grid's own."""
+        """Sets the signal `key` to `state` during the episode. Unless `reported`, controllers see the normal state."""
         hit = np.ix_(episode.active(self), episode.rows)
         self[key][hit] = state
         if not reported:
@@ -56,17 +57,17 @@ class Block:
 
 @dataclass(frozen=True)
 class Episode:
-    """One occurrence of a disturbance."""
+    """One occurrence of a disturbance. Its start and end are in milliseconds since 1970."""
 
     start_ms: int
     end_ms: int
     rows: Ints
-    """The rows of the target's table that it hits."""
+    """The rows of the target's table that it affects."""
     index: Ints
     """Their pandapower indices, which identify their random draws."""
     stream: Stream
     memory: dict[str, Any] = field(default_factory=dict)
-    """Carried from one block to the next."""
+    """State that the disturbance keeps from one block to the next."""
 
     def share(self, block: Block, delay_ms: Floats | float = 0.0) -> Floats:
         """The share of each step that the episode covers, as (steps, 1 or rows). Use it for powers and prices."""
@@ -95,12 +96,12 @@ class Episode:
 
 
 class Disturbance(Settings):
-    """Always on, or once `at` a moment, or at a random `rate`. Any number may be a distribution."""
+    """A disturbance acts always, once `at` a time, or at random at a `rate`. Any number may be a distribution."""
 
     targets: ClassVar[tuple[str, ...]]
-    """The tables that it can hit. A single one is the default."""
+    """The tables that it can affect. If there is only one, it is the default `target`."""
     each_element: ClassVar[bool] = False
-    """Whether a `rate` is each element's own. Otherwise an episode hits them all at once."""
+    """Whether `rate` applies to each element independently. Otherwise an episode affects all elements at once."""
     on_or_off: ClassVar[bool] = False
     """Whether it acts only on the steps that start within an episode, and no episode begins during another."""
     whole_steps: ClassVar[bool] = False
@@ -113,9 +114,9 @@ class Disturbance(Settings):
     name: str | None = None
     """Identifies its random draws. Default: its kind, target and index."""
     target: Annotated[str, AnyCase] = ""
-    """The table that it hits."""
+    """The table of the elements that it affects."""
     index: Indices | None = None
-    """The elements that it hits. Default: all."""
+    """The elements that it affects. Default: all."""
     at: Moment | None = None
     """When it begins: an offset from the start, or a time."""
     rate: PerDay | None = Field(None, ge=0)
@@ -134,7 +135,7 @@ class Disturbance(Settings):
 
     @property
     def lingers_s(self) -> float:
-        """How long after an episode's end it still has an effect somewhere."""
+        """The time in seconds for which an episode still affects some element after its end."""
         return 0.0
 
     @property
@@ -143,7 +144,7 @@ class Disturbance(Settings):
         return self.on_or_off or self.whole_steps
 
     def acts(self, episode: Episode, clock: Clock) -> bool:
-        """Whether the episode hits any element in any step of the run."""
+        """Whether the episode affects any element in any step of the run."""
         wait_ms = (clock.start_ms - episode.start_ms) % clock.step_ms if self.needs_step_start else 0
         return bool(len(episode.rows)) and episode.start_ms + wait_ms < min(episode.end_ms, clock.end_ms)
 
@@ -161,7 +162,7 @@ class Disturbance(Settings):
         return arrivals(stream, element, per_day / 86400, grid_context.clock.start_ms, grid_context.clock.end_ms)
 
     def check(self, grid_context: GridContext) -> Iterator[Problem]:
-        """The problems that it has with this grid and this clock."""
+        """The problems of the disturbance's settings on this grid and in this run's time span."""
         clock, table = grid_context.clock, grid_context.table(self.target)
         yield from missing_elements(self.target, table.index, self.index)
         try:
@@ -194,7 +195,7 @@ class Disturbance(Settings):
         return grid_context.clock.start_ms + round((self.at or 0) * 1000)
 
     def drawn(self, stream: Stream, *address: int, only: tuple[str, ...] = ()) -> Self:
-        """A copy in which each distribution has become a number."""
+        """A copy with a sample in place of each distribution, or of those in `only`. `address` identifies the draw."""
         numbers = {}
         for name, value in vars(self).items():
             if isinstance(value, Distribution) and (name in only or not only):
@@ -223,7 +224,7 @@ class Disturbance(Settings):
 
     @field_validator("target")
     @classmethod
-    def _can_be_hit(cls, target: str) -> str:
+    def _valid_target(cls, target: str) -> str:
         if not target and len(cls.targets) == 1:
             return cls.targets[0]
         if target not in cls.targets:

@@ -13,12 +13,12 @@ from cosim.grids.context import GridContext
 
 
 class Clouds(Disturbance):
-    """A cloud takes a share of the sun. With no `index` it shades all PV, and no wind or other source."""
+    """A cloud reduces the available PV power. With no `index` it shades all PV, and no wind or other source."""
 
     targets = ("sgen",)
 
     depth: float = Field(0.7, ge=0, le=1)
-    """The share of the available power that it takes. Clouds that overlap multiply."""
+    """The share of the available power that is lost. The factors of overlapping clouds multiply."""
     crossing: Seconds = Field(written("0s"), ge=0)
     """The time that it takes to move across the grid. Each inverter is shaded for `duration`."""
     direction_degree: float = Field(270.0, ge=0, le=360)

@@ -16,21 +16,21 @@ from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.grids.context import GridContext
 
 CAPACITY, EFFICIENCY, IMPEDANCE = "worn.storage.capacity", "worn.storage.efficiency", "worn.line.impedance"
-LEAST_CAPACITY, MOST_IMPEDANCE = 0.01, 100.0
-_SIZES = {"storage": ("capacity", "efficiency"), "line": ("impedance",)}
+MIN_CAPACITY_FACTOR, MAX_IMPEDANCE_FACTOR = 0.01, 100.0
+_PARAMETERS = {"storage": ("capacity", "efficiency"), "line": ("impedance",)}
 
 
 class Degrade(Disturbance):
     """A battery or a line differs from the grid's data. Controllers still work with those data."""
 
-    targets = tuple(_SIZES)
+    targets = tuple(_PARAMETERS)
     on_or_off = True
 
-    capacity: float | None = Field(None, ge=LEAST_CAPACITY, le=1)
+    capacity: float | None = Field(None, ge=MIN_CAPACITY_FACTOR, le=1)
     """The share of a battery's capacity that is left. What was stored in the rest is lost."""
     efficiency: float | None = Field(None, ge=0.1, le=1)
     """A battery's one-way efficiency falls to this."""
-    impedance: float | None = Field(None, ge=0.1, le=MOST_IMPEDANCE)
+    impedance: float | None = Field(None, ge=0.1, le=MAX_IMPEDANCE_FACTOR)
     """A factor on a line's resistance and reactance."""
     ramp: Seconds | None = Field(None, gt=0)
     """The time over which it degrades, linearly. Default: at once."""
@@ -39,8 +39,8 @@ class Degrade(Disturbance):
 
     @model_validator(mode="after")
     def _fits_its_target(self) -> Self:
-        own = _SIZES[self.target]
-        given = [key for keys in _SIZES.values() for key in keys if getattr(self, key) is not None]
+        own = _PARAMETERS[self.target]
+        given = [key for keys in _PARAMETERS.values() for key in keys if getattr(self, key) is not None]
         if wrong := [key for key in given if key not in own]:
             raise ValueError(f"a {self.target} has no `{wrong[0]}` to degrade; it takes {' and '.join(own)}")
         if not given:
@@ -65,7 +65,9 @@ class Degrade(Disturbance):
         for key, factor in ((CAPACITY, self.capacity), (IMPEDANCE, self.impedance)):
             if factor is not None:
                 values = block.extra(key, self.target, 1.0)
-                values[hit] = (values[hit] * (1 + (factor - 1) * progress)).clip(LEAST_CAPACITY, MOST_IMPEDANCE)
+                values[hit] = (values[hit] * (1 + (factor - 1) * progress)).clip(
+                    MIN_CAPACITY_FACTOR, MAX_IMPEDANCE_FACTOR
+                )
         if self.efficiency is not None:
             own, values = (
                 block.grid_context.grid.storage.efficiency[episode.rows],

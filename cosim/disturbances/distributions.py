@@ -29,7 +29,7 @@ class Distribution:
 
     @classmethod
     def parse(cls, data: dict[str, Any], number: Callable[[Any], Any]) -> "Distribution":
-        """`number` reads one argument, with the unit and the bounds of the key that it stands for."""
+        """Reads `{name: arguments}`. `number` reads one argument, with the unit and the bounds of its key."""
         if len(data) != 1 or (name := str(next(iter(data))).lower()) not in FORMS:
             raise ValueError(f"expected a number or one distribution; {suggest(next(iter(data), ''), FORMS)}")
         given = next(iter(data.values()))

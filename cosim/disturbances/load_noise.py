@@ -19,7 +19,7 @@ class LoadNoise(Disturbance):
     tau: Seconds = Field(written("1h"), gt=0)
     """The time in which a deviation falls to 1/e."""
     correlation: float = Field(0.0, ge=0, le=1)
-    """Between any two loads."""
+    """The correlation coefficient between any two loads."""
 
     def apply(self, block: Block, episode: Episode) -> None:
         scale = factor(episode.wander(block, self.tau, self.correlation), self.sigma)

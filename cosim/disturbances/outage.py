@@ -4,7 +4,7 @@ from cosim.disturbances.base import Block, Disturbance, Episode
 
 
 class Outage(Disturbance):
-    """An element is out of service. With a `rate`, each fails on its own, and `duration` is its repair."""
+    """An element is out of service. With a `rate`, each fails on its own, and `duration` is its repair time."""
 
     targets = ("line", "trafo", "gen", "sgen", "storage")
     each_element = on_or_off = True

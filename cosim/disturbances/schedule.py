@@ -16,8 +16,8 @@ from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
 from cosim.grids.context import GridContext
 
 FOREVER_MS = 2**52
-MOST_EXAMINED = 2000
-"""Episodes of one disturbance that are looked at for its notes."""
+MAX_EXAMINED = 2000
+"""`Schedule.notes` examines at most this many episodes."""
 _TIMING = {"kind", "name", "target", "index", "at", "rate", "duration"}
 
 
@@ -74,9 +74,9 @@ class Schedule:
         """Each episode with its drawn numbers, in the order in which they begin."""
         rows = self._disturbance.rows(self._grid_context)
         if not self._disturbance.each_element or self._disturbance.rate is None:
-            return self._on(rows, EVERY_ELEMENT)
+            return self._episodes_of(rows, EVERY_ELEMENT)
         index = self._grid_context.table(self._disturbance.target).index
-        each = (self._on(rows[k : k + 1], int(index[row])) for k, row in enumerate(rows))
+        each = (self._episodes_of(rows[k : k + 1], int(index[row])) for k, row in enumerate(rows))
         return heapq.merge(*each, key=lambda pair: pair[1].start_ms)
 
     def notes(self) -> Iterator[str]:
@@ -92,11 +92,11 @@ class Schedule:
         once, may_be_short = disturbance.rate is None, not isinstance(disturbance.duration, float)
         if not once and not (disturbance.needs_step_start and (may_be_short or self._is_short(disturbance.duration))):
             return
-        episodes = list(itertools.islice(self.episodes(), MOST_EXAMINED))
+        episodes = list(itertools.islice(self.episodes(), MAX_EXAMINED))
         short = [episode for drawn, episode in episodes if drawn.needs_step_start and self._is_short(drawn.lasts_s)]
         if short:
             missed = sum(not disturbance.acts(episode, clock) for episode in short)
-            counted = f"{'the first ' if len(episodes) == MOST_EXAMINED else ''}{len(episodes):,}"
+            counted = f"{'the first ' if len(episodes) == MAX_EXAMINED else ''}{len(episodes):,}"
             yield (
                 f"{subject} has episodes shorter than the step of {show_seconds(clock.step_ms / 1000)} "
                 f"({len(short):,} of {counted}). {missed:,} of these fell between the starts of two steps, had no "
@@ -110,7 +110,7 @@ class Schedule:
     def _is_short(self, duration_s: float | None) -> bool:
         return duration_s is not None and round(duration_s * 1000) < self._grid_context.clock.step_ms
 
-    def _on(self, rows: Ints, element: int) -> Iterator[tuple[Disturbance, Episode]]:
+    def _episodes_of(self, rows: Ints, element: int) -> Iterator[tuple[Disturbance, Episode]]:
         disturbance, stream, grid_context = self._disturbance, self._stream, self._grid_context
         if disturbance.rate is None:
             starts = [disturbance.start_ms(grid_context)]

@@ -35,11 +35,11 @@ class Sensor(Disturbance):
     fault: Annotated[Literal["noise", "bias", "drift", "stuck", "dropout"], AnyCase]
     """`stuck` repeats the last reading, or shows `value`. `dropout` shows NaN."""
     quantity: Annotated[str, AnyCase] | None = None
-    """Default: a bus's voltage, a branch's loading, a battery's charge, or else the (available) active power."""
+    """Default: a bus's voltage, a branch's loading, a battery's state of charge, else the (available) active power."""
     sigma: float | None = Field(None, ge=0)
     """The standard deviation of `noise`, new in each reading."""
     value: float | None = None
-    """The `bias`, the `drift` in each `per`, or where it is `stuck`."""
+    """The size of the `bias`, the `drift` during the time `per`, or the reading at which it is `stuck`."""
     per: Seconds = Field(written("1h"), gt=0)
     """The time in which it drifts by `value`."""
     relative: bool = False
@@ -63,6 +63,7 @@ class Sensor(Disturbance):
 
     @property
     def key(self) -> str:
+        """The measured signal, such as `bus.vm_pu`."""
         return f"{self.target}.{self.quantity or QUANTITIES[self.target][0]}"
 
     def check(self, grid_context: GridContext) -> Iterator[Problem]:

@@ -10,7 +10,7 @@ class Switch(Disturbance):
     each_element = on_or_off = True
 
     closed: bool | None = None
-    """The position that it takes. Default: the opposite of the grid's own."""
+    """The position that it takes. Default: the opposite of its position in the grid's data."""
     reported: bool = True
     """Whether it is reported to the controllers."""
 

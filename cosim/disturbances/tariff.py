@@ -32,7 +32,7 @@ class NewTariff(Disturbance):
         return self
 
     def prices(self, clock: Clock, edges_ms: Ints) -> dict[str, Floats]:
-        """(intervals, 1) for each of the two prices that it gives."""
+        """The new prices in EUR/kWh by signal, each as (intervals, 1): the mean between consecutive edges."""
         return {
             f"price.{key}": tariff_series(tariff, clock, int(edges_ms[-1])).means(edges_ms)
             for key in ("import_eur_per_kwh", "export_eur_per_kwh")

@@ -24,7 +24,7 @@ class Wind(Disturbance):
     tau: Seconds = Field(written("30min"), gt=0)
     """The time in which a deviation falls to 1/e."""
     correlation: float = Field(0.5, ge=0, le=1)
-    """Between any two turbines."""
+    """The correlation coefficient between any two turbines."""
 
     def rows(self, grid_context: GridContext) -> Ints:
         return np.flatnonzero(grid_context.sources("wind|^wp")) if self.index is None else super().rows(grid_context)

@@ -71,11 +71,11 @@ def _rows(place: str, trafo: pd.Series, voltages: list[str], curves: pd.DataFram
 def _ratio(trafo: pd.Series, steps: Floats) -> np.ndarray:
     """The tap changer's complex ratio, which the table has to state as well."""
     settings = trafo.reindex(["tap_neutral", "tap_step_percent", "tap_step_degree"]).to_numpy(float)
-    away = np.nan_to_num(steps - settings[0])
+    from_neutral = np.nan_to_num(steps - settings[0])
     share, angle = np.nan_to_num(settings[1]) / 100, np.radians(np.nan_to_num(settings[2]))
     if trafo.get("tap_changer_type") == "Ideal":
-        return np.exp(1j * (away * angle if angle else 2 * np.arcsin(away * share / 2)))
-    return 1 + away * share * np.exp(1j * angle) * (trafo.get("tap_changer_type") in ("Ratio", "Symmetrical"))
+        return np.exp(1j * (from_neutral * angle if angle else 2 * np.arcsin(from_neutral * share / 2)))
+    return 1 + from_neutral * share * np.exp(1j * angle) * (trafo.get("tap_changer_type") in ("Ratio", "Symmetrical"))
 
 
 def _values(curve: dict[str, Any], steps: Floats) -> Floats:

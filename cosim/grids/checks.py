@@ -47,14 +47,14 @@ ELEMENTS = {
     "pwl_cost": ("", "", "element"),
 }
 _SWITCHED = {"b": "bus", "l": "line", "t": "trafo", "t3": "trafo3w"}
-_TAP_WORDS = {"tap_side": ("hv", "mv", "lv"), "tap_changer_type": ("Ratio", "Symmetrical", "Ideal", "Tabular")}
+_TAP_KEYWORDS = {"tap_side": ("hv", "mv", "lv"), "tap_changer_type": ("Ratio", "Symmetrical", "Ideal", "Tabular")}
 PRICED = {name: name for name in ("gen", "sgen", "ext_grid", "load", "storage", "dcline")}
 
 
 def check_net(net: pp.pandapowerNet) -> None:
-    """Raises ValueError for the first fault, with its table and element. The network is left as it is."""
+    """Raises ValueError for the first error in the data, with its table and element. The network is left as it is."""
     with wrap_errors("not a usable pandapower network", "check it with pandapower.runpp"):
-        _network_settings(net)
+        _check_network_settings(net)
         used = [name for name in ELEMENTS if len(net[name])]
         for name in used:
             twice = net[name].index.duplicated()
@@ -62,16 +62,16 @@ def check_net(net: pp.pandapowerNet) -> None:
         outside = (net.bus.index < 0) | (net.bus.index > MAX_BUS_INDEX)
         _refuse(net.bus, "bus", outside, f"the index is out of range; number the buses from 0 to {MAX_BUS_INDEX:,}")
         for name in used:
-            _parameters(net, name)
+            _check_parameters(net, name)
         for name, kinds in (("switch", _SWITCHED), ("poly_cost", PRICED), ("pwl_cost", PRICED)):
-            _elements(net, name, kinds)
-        _switch_ends(net)
-        _limits(net)
-        _impedances(net)
-        _tap_words(net)
-        _characteristics(net)
-        _balanced(net)
-        _slack(net)
+            _check_references(net, name, kinds)
+        _check_switch_ends(net)
+        _check_limits(net)
+        _check_impedances(net)
+        _check_tap_keywords(net)
+        _check_characteristics(net)
+        _check_balanced(net)
+        _check_slack(net)
 
 
 def _refuse(table: pd.DataFrame, name: str, bad: ArrayLike, message: str, column: str = "") -> None:
@@ -84,7 +84,7 @@ def _refuse(table: pd.DataFrame, name: str, bad: ArrayLike, message: str, column
         raise GridFileError(f"{name} {table.index[rows[0]]}{more}: {text}")
 
 
-def _network_settings(net: pp.pandapowerNet) -> None:
+def _check_network_settings(net: pp.pandapowerNet) -> None:
     if not len(net.bus):
         raise GridFileError("the grid has no buses; save it with its bus table")
     for key in ("sn_mva", "f_hz"):
@@ -92,7 +92,7 @@ def _network_settings(net: pp.pandapowerNet) -> None:
             raise GridFileError(f"the grid's {key} is {shown(net[key])}; give it a number above zero")
 
 
-def _parameters(net: pp.pandapowerNet, name: str) -> None:
+def _check_parameters(net: pp.pandapowerNet, name: str) -> None:
     table = net[name]
     buses, positive, finite = (columns.split() for columns in ELEMENTS[name])
     for column in buses + positive + finite:
@@ -107,7 +107,7 @@ def _parameters(net: pp.pandapowerNet, name: str) -> None:
             _refuse(table, name, unknown, f"{column} is {{}}, but there is no such bus; correct it or add one", column)
 
 
-def _elements(net: pp.pandapowerNet, name: str, kinds: dict[str, str]) -> None:
+def _check_references(net: pp.pandapowerNet, name: str, kinds: dict[str, str]) -> None:
     table = net[name]
     _refuse(table, name, ~table.et.isin(kinds), f"et is {{}}; use one of {', '.join(kinds)}", "et")
     for kind, target in kinds.items():
@@ -115,7 +115,7 @@ def _elements(net: pp.pandapowerNet, name: str, kinds: dict[str, str]) -> None:
         _refuse(table, name, unknown, f"there is no {target} {{}}; correct the element or remove the row", "element")
 
 
-def _switch_ends(net: pp.pandapowerNet) -> None:
+def _check_switch_ends(net: pp.pandapowerNet) -> None:
     for kind in ("l", "t", "t3"):
         switch, name = net.switch[net.switch.et == kind], _SWITCHED[kind]
         ends = net[name].loc[switch.element, ELEMENTS[name][0].split()].to_numpy()
@@ -123,7 +123,7 @@ def _switch_ends(net: pp.pandapowerNet) -> None:
         _refuse(switch, "switch", apart, f"its bus is not an end of {name} {{}}; correct bus or element", "element")
 
 
-def _limits(net: pp.pandapowerNet) -> None:
+def _check_limits(net: pp.pandapowerNet) -> None:
     for name in ("gen", "ext_grid", "sgen", "storage"):
         table = net[name]
         for column in ("p_mw", "q_mvar"):
@@ -138,7 +138,7 @@ def _limits(net: pp.pandapowerNet) -> None:
     _refuse(net.motor, "motor", numbers(net.motor, "cos_phi") > 1, "cos_phi is {}; give it at most 1", "cos_phi")
 
 
-def _impedances(net: pp.pandapowerNet) -> None:
+def _check_impedances(net: pp.pandapowerNet) -> None:
     line = net.line
     short = line.in_service & ((line.length_km == 0) | ((line.r_ohm_per_km == 0) & (line.x_ohm_per_km == 0)))
     _refuse(line, "line", short, "it has no impedance; give it one, or replace it with a closed switch")
@@ -148,16 +148,16 @@ def _impedances(net: pp.pandapowerNet) -> None:
         _refuse(table, name, bad, f"{vk} is {{}}; make it non-zero and at least {vkr}", vk)
 
 
-def _tap_words(net: pp.pandapowerNet) -> None:
+def _check_tap_keywords(net: pp.pandapowerNet) -> None:
     """Checks the keywords of tap changers. pandapower silently ignores one that is in another letter case."""
     for name in ("trafo", "trafo3w"):
-        for column in net[name].columns.intersection(list(_TAP_WORDS)):
-            words, given = _TAP_WORDS[column], net[name][column].astype(str)
+        for column in net[name].columns.intersection(list(_TAP_KEYWORDS)):
+            words, given = _TAP_KEYWORDS[column], net[name][column].astype(str)
             near = given.str.strip().str.lower().isin([word.lower() for word in words]) & ~given.isin(words)
             _refuse(net[name], name, near, f"{column} is {{}}; write one of {', '.join(words)}", column)
 
 
-def _characteristics(net: pp.pandapowerNet) -> None:
+def _check_characteristics(net: pp.pandapowerNet) -> None:
     """Where a step has no row, pandapower silently takes a short-circuit voltage of 1 % or leaves the shunt out."""
     for name, flag, step, source in (
         ("trafo", "tap_dependency_table", "tap_pos", "trafo_characteristic_table"),
@@ -172,7 +172,7 @@ def _characteristics(net: pp.pandapowerNet) -> None:
             _refuse(table, name, [pair not in known for pair in wanted], message, step)
 
 
-def _balanced(net: pp.pandapowerNet) -> None:
+def _check_balanced(net: pp.pandapowerNet) -> None:
     found = []
     for name in ("asymmetric_load", "asymmetric_sgen"):
         if len(index := net[name].index[net[name].in_service.to_numpy(bool)]):
@@ -185,7 +185,7 @@ def _balanced(net: pp.pandapowerNet) -> None:
         )
 
 
-def _slack(net: pp.pandapowerNet) -> None:
+def _check_slack(net: pp.pandapowerNet) -> None:
     live = net.bus.index[net.bus.in_service.to_numpy(bool)]
     sources = (net.ext_grid, net.gen[net.gen.slack.isin([True])])
     if not any((table.in_service & table.bus.isin(live)).any() for table in sources):

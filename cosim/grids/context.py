@@ -21,30 +21,30 @@ class GridContext:
     grid: Grid
     clock: Clock
     agents: int
-    """How many agents the scenario may speak of. A central controller is agent 0, and ignores the others."""
+    """The number of agents that the scenario may refer to. A central controller is agent 0, and ignores the others."""
     ports: Ports
     model_title: str
-    """Such as "a steady-state grid", for messages."""
+    """The kind of grid model, such as "a steady-state grid", for messages."""
 
     def table(self, target: str) -> Table:
-        """The price counts as a table of one row, and the agents as one of a row each."""
+        """The table that `target` names. `price` is a table of one row, and `agent` has one row for each agent."""
         if (rows := {"price": 1, "agent": self.agents}.get(target)) is None:
             return self.grid[target]
         return Table(np.arange(rows), np.zeros(rows, int), np.ones(rows, bool))
 
     @cached_property
     def bus_xy(self) -> Floats:
-        """(buses, 2): east and north, in whatever unit the grid has; its tree if it has no coordinates."""
+        """(buses, 2): the coordinates east and north, in the grid's unit. A tree layout if the grid has none."""
         xy = coordinates(self.net)
         return tree(self.grid) if xy is None else xy
 
     def sources(self, pattern: str) -> Bools:
-        """The inverters whose type or profile has a name that matches."""
+        """For each inverter, whether its type or profile name matches the regular expression, in any letter case."""
         names = self.net.sgen.reindex(columns=["type", "profile"]).astype(str)
         return np.any([names[column].str.contains(pattern, case=False).to_numpy(bool) for column in names], axis=0)
 
     @cached_property
     def solar(self) -> Bools:
-        """The inverters that clouds shade: PV, SimBench's sums of low-voltage PV, and those of no named source."""
+        """For each inverter, whether clouds shade it: PV, SimBench's aggregated low-voltage PV, or no stated type."""
         unnamed = self.net.sgen["type"].astype(str).str.lower().isin(["", "wye", "delta", "none", "nan", "<na>"])
         return self.sources("pv|solar|^lv_") | unnamed.to_numpy(bool)

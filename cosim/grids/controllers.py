@@ -51,10 +51,10 @@ def apply_controllers(net: pp.pandapowerNet, controllers: pd.DataFrame) -> Itera
 
 
 def _apply_tap_controller(trafo: pd.DataFrame, movable: pd.Index, stored: dict[str, Any]) -> str | None:
-    """Returns the reason if it cannot be applied. `movable` holds the transformers whose taps can be controlled."""
+    """Writes one controller's band into `trafo`, or returns why it cannot. `movable` lists the controllable taps."""
 
     def attribute(*names: str) -> Any:
-        """pandapower has renamed most of them."""
+        """The first of these attributes that is set. Their names differ between pandapower's releases."""
         return next((stored[name] for name in names if stored.get(name) is not None), None)
 
     if attribute("element", "trafotable") != "trafo":

@@ -16,7 +16,11 @@ PLACEHOLDER_COST = [0.0, 20.0, 0.0]
 
 
 def cost_curves(net: pp.pandapowerNet, name: str) -> dict[str, Floats]:
-    """The fields `cost` and `cost_kinks` of the table `name`. Several costs of one element add up."""
+    """The fields `cost` and `cost_kinks` of the table `name`. Several costs of one element add up.
+
+    `cost` is (elements, 3), as `ACTIVE_TERMS`, and NaN without a cost. `cost_kinks` is (elements, breakpoints, 2):
+    the power in MW, and the change of the marginal cost there in EUR/MWh.
+    """
     index, rows = net[name].index, net.poly_cost[(net.poly_cost.et == name) & (not _only_upstream_is_priced(net))]
     cost = rows.groupby("element")[ACTIVE_TERMS].sum().reindex(index).to_numpy(float, copy=True)
     kinks: list[list[tuple[float, float]]] = [[] for _ in index]
@@ -49,7 +53,7 @@ def _only_upstream_is_priced(net: pp.pandapowerNet) -> bool:
 
 
 def has_placeholder_slack(net: pp.pandapowerNet) -> bool:
-    """Whether it is one of MATPOWER's feeders, whose slack has a `min_p_mw` of 0 that is no limit on export."""
+    """Whether `net` is one of MATPOWER's feeders, whose slack has a `min_p_mw` of 0 that is no limit on export."""
     costs = net.poly_cost[ACTIVE_TERMS].to_numpy(float).tolist()
     at_zero = net.ext_grid.reindex(columns=["min_p_mw"]).min_p_mw.eq(0).tolist()
     return _only_upstream_is_priced(net) and costs == [PLACEHOLDER_COST] and at_zero == [True]

@@ -18,7 +18,7 @@ from cosim.grids.controllers import apply_controllers
 from cosim.grids.errors import GridFileError, shown, wrap_errors
 
 UNUSED = "unused_content"
-"""Under this key of a network, its reader lists what it has left out of it."""
+"""The key of a network under which the reader lists the file's content that it has left out."""
 _STATES = ("in_service", "closed")
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 

@@ -10,7 +10,7 @@ MAX_BYTES = 256 * 2**20
 
 
 class GridFileError(ValueError):
-    """A fault in a grid file, as one line with place, cause and remedy. `read_grid` adds the file's name."""
+    """An error in a grid file, as one line with place, cause and remedy. `read_grid` adds the file's name."""
 
     def __init__(self, message: str) -> None:
         super().__init__("".join(c if c.isprintable() else " " for c in message))

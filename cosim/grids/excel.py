@@ -1,4 +1,4 @@
-"""pandapower's Excel workbooks, read as data. Its own reader imports the modules that a cell names."""
+"""pandapower's Excel workbooks, read as data. pandapower's reader imports the modules that a cell names."""
 
 import io
 import json
@@ -18,7 +18,7 @@ from cosim.grids.errors import GridFileError, limit_size, wrap_errors
 from cosim.grids.jsonfile import plain
 
 MAX_CELLS = 20_000_000
-_AGAIN = "save it as .xlsx without a password, in the layout of pandapower.to_excel"
+_SAVE_AGAIN = "save it as .xlsx without a password, in the layout of pandapower.to_excel"
 _HEADINGS = {
     "parameters": ("version", "parameter"),
     "dtypes": ("element", "column", "dtype"),
@@ -48,22 +48,22 @@ class Sheet:
 
 def parse_excel(content: bytes) -> pp.pandapowerNet:
     """The network in an .xlsx file. A formula counts as the value that the spreadsheet last stored for it."""
-    with wrap_errors("not a readable Excel workbook", _AGAIN):
+    with wrap_errors("not a readable Excel workbook", _SAVE_AGAIN):
         sheets = _workbook(content)
-    with wrap_errors("not a pandapower workbook", _AGAIN):
+    with wrap_errors("not a pandapower workbook", _SAVE_AGAIN):
         declared: dict[str, dict[str, str]] = {}
         for row in _sheet("dtypes", sheets.pop("dtypes", {})).records().values():
             declared.setdefault(row.get("element", ""), {})[row.get("column", "")] = row.get("dtype", "")
         entries: dict[str, Any] = {}
         for name, rows in sheets.items():
-            with wrap_errors(f"sheet {name} is damaged", _AGAIN):
-                _enter(entries, name, rows, declared)
+            with wrap_errors(f"sheet {name} is damaged", _SAVE_AGAIN):
+                _add_sheet(entries, name, rows, declared)
         _refuse_renamed({name: rows for name, rows in sheets.items() if name not in entries}, declared, entries)
         return assemble(entries)
 
 
 def _refuse_renamed(unused: dict[str, Rows], declared: dict[str, dict[str, str]], entries: dict[str, Any]) -> None:
-    """A sheet may be deleted on purpose, but under another name its elements would be lost unnoticed."""
+    """Refuses an element table on a renamed sheet, whose elements would be lost unnoticed. A deleted one is valid."""
     for table in ELEMENTS:
         for name, rows in unused.items() if table in declared and table not in entries else ():
             if any(declared[table].keys() <= set(row) for row in rows.values()):
@@ -143,17 +143,17 @@ def _sheet(name: str, rows: Rows, declared: Iterable[str] = ()) -> Sheet:
     return Sheet(index, columns)
 
 
-def _enter(entries: dict[str, Any], name: str, rows: Rows, declared: dict[str, dict[str, str]]) -> None:
+def _add_sheet(entries: dict[str, Any], name: str, rows: Rows, declared: dict[str, dict[str, str]]) -> None:
     """Adds one sheet's content to `entries`. Sheets that are no part of the network, such as notes, are skipped."""
     if name == "parameters":
         sheet = _sheet(name, rows)
-        # Early releases list them downwards.
+        # Early releases of pandapower write one parameter in each row.
         listed = sheet.columns.get("parameter")
-        settings = dict(zip(sheet.index, listed, strict=True)) if listed else _first(sheet)
+        settings = dict(zip(sheet.index, listed, strict=True)) if listed else _first_row(sheet)
         for key, value in settings.items():
             entries.setdefault(str(key), value if key in ("name", "version", "format_version") else _decoded(value))
     elif name == "user_pf_options":
-        entries[name] = {key: _decoded(value) for key, value in _first(_sheet(name, rows)).items()}
+        entries[name] = {key: _decoded(value) for key, value in _first_row(_sheet(name, rows)).items()}
     elif name.endswith("_std_types"):
         entries.setdefault("std_types", {})[name.removesuffix("_std_types")] = {
             label: {key: _decoded(value) for key, value in row.items()}
@@ -166,7 +166,7 @@ def _enter(entries: dict[str, Any], name: str, rows: Rows, declared: dict[str, d
         entries[name] = _table(name, _sheet(name, rows, declared.get(name, ())), declared.get(name, {}))
 
 
-def _first(sheet: Sheet) -> dict[Any, Any]:
+def _first_row(sheet: Sheet) -> dict[Any, Any]:
     return next(iter(sheet.records().values()), {})
 
 
@@ -185,7 +185,7 @@ def _points(row: dict[Any, Any]) -> Iterable[tuple[float, float]]:
 
 
 def _decoded(cell: Any) -> Any:
-    """Lists, coordinates and objects are JSON in a cell, and a number or a flag may have been typed as text."""
+    """The cell parsed as JSON, if it is JSON: a list, coordinates, an object, or a number or flag typed as text."""
     if isinstance(cell, str):
         with suppress(ValueError):
             return json.loads(cell.lower() if cell.lower() in ("true", "false") else cell)

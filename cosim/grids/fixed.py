@@ -43,7 +43,7 @@ def _table(
 
 
 def _shunt_mva(net: pp.pandapowerNet) -> Complexes:
-    """What each shunt draws in its present step, at the rated voltage of its bus."""
+    """P + jQ that each shunt consumes at its present `step` and at the rated voltage of its bus, in MVA."""
     shunt = net.shunt
     s = _mva(shunt) * numbers(shunt, "step")
     if (tabulated := flags(shunt, "step_dependency_table", False)).any():

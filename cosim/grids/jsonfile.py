@@ -1,4 +1,4 @@
-"""pandapower's JSON, read as data. Its own reader imports the modules that a file names."""
+"""pandapower's JSON, read as data. pandapower's reader imports the modules that a file names."""
 
 import json
 from typing import Any
@@ -12,26 +12,26 @@ from cosim.grids.dataframes import assemble, frame, is_dropped, standard_columns
 from cosim.grids.errors import GridFileError, limit_size, wrap_errors
 
 MAX_DEPTH = 64
-_AGAIN = "save the grid again with pandapower.to_json"
-_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep; {_AGAIN}"
+_SAVE_AGAIN = "save the grid again with pandapower.to_json"
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep; {_SAVE_AGAIN}"
 _NESTED = {dict, list}
 
 
 def parse_json(content: bytes) -> pp.pandapowerNet:
     """The network in a pandapower JSON file, with floats at full precision. Does not call `check_net`."""
     limit_size(len(content), "the file")
-    with wrap_errors("not a pandapower network", _AGAIN):
+    with wrap_errors("not a pandapower network", _SAVE_AGAIN):
         saved = _loads(content, "")
         if isinstance(saved, dict) and saved.get("_class") == "pandapowerNet":
             saved = saved["_object"]
             # Up to release 2.0, the network is JSON inside a string.
             saved = _loads(saved, "the network's text, ") if isinstance(saved, str) else saved
         if not isinstance(saved, dict) or "bus" not in saved:
-            raise GridFileError(f"this JSON holds no pandapower network; {_AGAIN}")
+            raise GridFileError(f"this JSON holds no pandapower network; {_SAVE_AGAIN}")
         entries = {}
         for name, value in saved.items():
             if not is_dropped(name):
-                with wrap_errors(f"{name[:80]} is damaged", _AGAIN):
+                with wrap_errors(f"{name[:80]} is damaged", _SAVE_AGAIN):
                     entries[name] = _entry(name, value)
         entries.pop("dtypes", None)
         if "version" not in entries and "parameters" in entries:
@@ -49,7 +49,7 @@ def _loads(text: str | bytes, inside: str) -> Any:
         raise GridFileError(f"line {line}: the text is not UTF-8; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
         place = f"{inside}line {error.lineno}, column {error.colno}"
-        raise GridFileError(f"{place}: not valid JSON ({error.msg}); correct it, or {_AGAIN}") from None
+        raise GridFileError(f"{place}: not valid JSON ({error.msg}); correct it, or {_SAVE_AGAIN}") from None
 
 
 def _entry(name: str, value: Any) -> Any:
@@ -93,12 +93,12 @@ def _table(name: str, data: Any, header: dict[str, Any], depth: int) -> pd.DataF
     if header.get("orient", "split") == "columns":
         index = list(dict.fromkeys(label for cells in data.values() for label in cells))
         if any(len(cells) != len(index) for cells in data.values()):
-            raise GridFileError(f"table {name}: its columns differ in length; {_AGAIN}")
+            raise GridFileError(f"table {name}: its columns differ in length; {_SAVE_AGAIN}")
         names, columns = list(data), [tuple(cells[label] for label in index) for cells in data.values()]
     else:
         index, names, rows = data["index"], data["columns"], data["data"]
         if names and (len(rows) != len(index) or any(len(row) != len(names) for row in rows)):
-            raise GridFileError(f"table {name}: its rows do not match its index and columns; {_AGAIN}")
+            raise GridFileError(f"table {name}: its rows do not match its index and columns; {_SAVE_AGAIN}")
         columns = list(zip(*rows, strict=True)) if rows and names else [()] * len(names)
     if len(set(names)) < len(names) and standard_columns(name):
         raise GridFileError(f"table {name}: two columns have the same name; remove one")

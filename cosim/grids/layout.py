@@ -36,7 +36,7 @@ def tree(grid: Grid) -> Floats:
 
 
 def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints, machines: Machines | None = None) -> dict[str, Any]:
-    """All that the report needs of the grid. A radial one is drawn as a tree, which reads better than a map."""
+    """The content of `layout.json`, for the report. `owner` is each bus's area. A radial grid is drawn as a tree."""
     edges = np.unique(np.sort(connections(grid)), axis=0)
     edges = edges[edges[:, 0] != edges[:, 1]]
     xy = coordinates(net) if len(edges) > 1.05 * len(grid.bus) else None

@@ -31,7 +31,7 @@ NO_PROFILE = "none"
 
 @dataclass(frozen=True)
 class StandardProfiles:
-    """Named profiles, as shares of an element's own power."""
+    """Named profiles, in per unit of an element's own power. `columns` gives each name's column of `series`."""
 
     columns: dict[str, int]
     series: Series

@@ -76,7 +76,7 @@ def _without_comments(text: str) -> str:
 
 
 class _Script:
-    """Evaluates as it parses. Variables are kept by their dotted names."""
+    """A recursive-descent parser that evaluates a case file as it reads. Variables are kept by their dotted names."""
 
     def __init__(self, text: str) -> None:
         self.text, self.at = text, 0
@@ -113,7 +113,7 @@ class _Script:
         rest = self.text[self.at : self.at + 30].split("\n")[0].strip()
         if "\0" in rest or "\ufffd" in rest:
             self.fail("the text is not UTF-8", "save the file as UTF-8")
-        self.fail(f"cannot apply {rest!r}" if rest else "the statement stops short")
+        self.fail(f"cannot apply {rest!r}" if rest else "the statement is incomplete")
 
     def peek(self) -> str:
         """The next character after any spaces, or nothing at the end."""
@@ -135,7 +135,7 @@ class _Script:
         if not self.skip(character):
             self.unexpected()
 
-    def spend(self, count: float) -> None:
+    def count_numbers(self, count: float) -> None:
         self.numbers_left -= int(min(count, 1e18))
         if self.numbers_left < 0:
             self.fail("the statements compute far more numbers than the file holds")
@@ -168,7 +168,7 @@ class _Script:
 
     def assign(self, name: str, value: Any) -> None:
         if isinstance(value, np.ndarray):
-            self.spend(value.size)
+            self.count_numbers(value.size)
             value = value.copy()
         self.variables[name] = value
 
@@ -186,7 +186,7 @@ class _Script:
         return value
 
     def expression(self, listed: bool = False) -> Any:
-        """`listed`: directly inside brackets, where a space can part two elements."""
+        """An expression's value. `listed` is true directly inside brackets, where a space can separate elements."""
         parts = [self.sum(listed)]
         while len(parts) < 3 and self.skip(":"):
             parts.append(self.sum(listed))
@@ -196,7 +196,7 @@ class _Script:
             self.fail("a range needs whole numbers")
         first, last, step = parts[0].item(), parts[-1].item(), parts[1].item() if len(parts) == 3 else 1
         count = max((last - first) // step + 1, 0) if step else 0
-        self.spend(count)
+        self.count_numbers(count)
         return first + step * np.arange(count)[None]
 
     def sum(self, listed: bool) -> Any:
@@ -239,7 +239,7 @@ class _Script:
             self.fail(f"{symbol} between matrices is not supported", f"write .{symbol} if it is meant for each element")
         if not any(single) and left.shape != right.shape:
             self.fail(f"the two sides of {symbol} differ in size")
-        self.spend(max(left.size, right.size))
+        self.count_numbers(max(left.size, right.size))
         return _OPERATORS[symbol[-1]](left, right)
 
     def operand(self, listed: bool) -> Any:
@@ -267,7 +267,7 @@ class _Script:
             return matrix[self.subscripts(matrix)]
         if called and name in _FUNCTIONS:
             argument = self.numeric(self.operand(False))
-            self.spend(argument.size)
+            self.count_numbers(argument.size)
             return _FUNCTIONS[name](argument)
         if name == "end" and self.ends:
             return np.array([[self.ends[-1]]], float)
@@ -283,11 +283,11 @@ class _Script:
             chosen = np.arange(1.0, size + 1) if self.skip(":") else self.numeric(self.expression()).ravel("F")
             self.ends.pop()
             self.expect(after)
-            self.spend(len(chosen))
+            self.count_numbers(len(chosen))
             if not ((chosen >= 1) & (chosen <= size) & (chosen == np.round(chosen))).all():
                 self.fail(f"a subscript is not a whole number from 1 to {size}", "correct it")
             axes.append(chosen.astype(np.int64) - 1)
-        self.spend(len(axes[0]) * len(axes[1]))
+        self.count_numbers(len(axes[0]) * len(axes[1]))
         return np.ix_(*axes)
 
     def rows(self, closing: str) -> list[tuple[int, Any]]:
@@ -308,7 +308,7 @@ class _Script:
                 if row and not (self.text[self.at - 1].isspace() or self.text[self.at - 1] == ","):
                     self.unexpected()
                 row.append(self.expression(listed=True))
-                self.spend(len(row[-1]) if isinstance(row[-1], list) else 1)
+                self.count_numbers(len(row[-1]) if isinstance(row[-1], list) else 1)
                 self.skip(",")
             rows.append((begin, row))
         return rows
@@ -319,7 +319,7 @@ class _Script:
         end = self.at
         for self.at, row in rows:
             parts = [part for part in map(self.numeric, row) if part.size]
-            self.spend(sum(part.size for part in parts))
+            self.count_numbers(sum(part.size for part in parts))
             if len({len(part) for part in parts}) > 1:
                 self.fail("the parts of this row differ in height")
             if parts:

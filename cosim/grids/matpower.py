@@ -20,7 +20,7 @@ from cosim.grids.errors import GridFileError, shown, wrap_errors
 
 # Results in per unit do not depend on the base voltage.
 DEFAULT_BASE_KV = 100.0
-# pandapower's own stand-in, in MVA for a transformer and in kA for a line.
+# pandapower's rating for a branch that has none, in MVA for a transformer and in kA for a line.
 UNRATED = 99_999.0
 CHARGING_OF = "charging_of_trafo"
 """The column of `shunt` that names the transformer whose charging it stands for."""
@@ -218,7 +218,7 @@ def _add_buses(net: pp.pandapowerNet, bus: pd.DataFrame, names: Any) -> None:
 
 
 def _add_dc_lines(net: pp.pandapowerNet, bus: pd.DataFrame, gen: pd.DataFrame, links: pd.DataFrame) -> None:
-    """Those that carry power, as after MATPOWER's `toggle_dcline`.
+    """Adds the DC lines that carry power, as after MATPOWER's `toggle_dcline`.
 
     Each end holds its voltage, so it makes its bus in `bus` a PV bus, and sets the `Vg` of the `gen` there.
     """
@@ -286,7 +286,7 @@ def _add_lines(net: pp.pandapowerNet, line: dict[str, np.ndarray]) -> None:
 
 
 def _add_transformers(net: pp.pandapowerNet, trafo: dict[str, np.ndarray]) -> None:
-    """MATPOWER's ratio and shift sit at the from end, whichever voltage that has. The ratio becomes one fixed tap."""
+    """Adds the transformers. MATPOWER's ratio and shift are at the from end, HV or LV. The ratio is one fixed tap."""
     down = trafo["from_kv"] >= trafo["to_kv"]
     sn_mva, tap = np.nan_to_num(trafo["rateA"], nan=UNRATED), np.sign(trafo["ratio"] - 1)
     percent = 100 * sn_mva / net.sn_mva

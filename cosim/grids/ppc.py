@@ -18,8 +18,8 @@ from agents.grid.circuit import Circuit
 
 def circuit_of(net: pp.pandapowerNet) -> Circuit:
     """The network's `Circuit`, with every branch connected. `agents.powerflow.topology` applies the switching."""
-    couples = (net.switch.et == "b").to_numpy()
-    resistive = couples & (net.switch.z_ohm > 0).to_numpy()
+    bus_to_bus = (net.switch.et == "b").to_numpy()
+    resistive = bus_to_bus & (net.switch.z_ohm > 0).to_numpy()
     whole = copy.deepcopy(net)
     whole.switch = whole.switch[resistive].assign(closed=True)
     for table in ("bus", "line", "trafo"):
@@ -99,6 +99,7 @@ def _percent(net: pp.pandapowerNet, base_kv: Floats) -> Floats:
 
 
 def _switches(net: pp.pandapowerNet, ends: Ints, resistive: np.ndarray, first_resistive: int) -> tuple[Ints, Ints]:
+    """The fields `switch_branch` and `switch_at` of `Circuit`. A `resistive` bus-bus switch is a branch itself."""
     kind, element = net.switch.et.to_numpy(), net.switch.element.to_numpy(np.int64)
     node = net.bus.index.get_indexer(net.switch.bus)
     branch = np.full(len(kind), -1)

@@ -37,7 +37,7 @@ EFFICIENCY = 0.95
 """A battery's default one-way efficiency."""
 START_SOC_PERCENT = 50.0
 TAP_DEADBAND = 0.75
-"""In tap steps, either way. It is more than half a step, so that a move never calls for its reverse."""
+"""The default dead band in tap steps, on each side of the set-point. More than half a step prevents hunting."""
 # The defaults of IEEE 1547-2018 for category B: voltages in pu, then shares of the rating.
 VOLT_VAR = ((0.92, 0.98, 1.02, 1.08), (0.44, 0.0, 0.0, -0.44))
 VOLT_WATT = ((1.06, 1.10), (1.0, 0.0))
@@ -65,7 +65,7 @@ def treat_as_simbench(net: pp.pandapowerNet) -> None:
 
 
 def without_reactive_limits(grid: Grid) -> Grid:
-    """The grid with no reactive limits on generators. SimBench's voltage set-points need far more than them."""
+    """The grid with no reactive limits on generators. SimBench's voltage set-points need Q far beyond them."""
     unlimited = np.full(len(grid.gen), np.inf)
     return replace(grid, gen=replace(grid.gen, min_q_mvar=-unlimited, max_q_mvar=unlimited))
 
@@ -152,15 +152,15 @@ def _taps(net: pp.pandapowerNet) -> dict[str, Any]:
 
 
 def _inverters(net: pp.pandapowerNet) -> Inverters:
-    """The table `sgen`. Its limits always include the grid's own set-point, so that `none` agrees with `runpp`."""
+    """The table `sgen`. Its limits include the grid's own set-point, so that a run without control equals `runpp`."""
     sgen = net.sgen
     p_mw, q_mvar, costs = numbers(sgen, "p_mw"), numbers(sgen, "q_mvar"), cost_curves(net, "sgen")
     max_p_mw = np.maximum(numbers(sgen, "max_p_mw", np.inf), p_mw)
     firm = flags(sgen, "controllable", False) & ~np.isnan(costs["cost"][:, 0]) & np.isfinite(max_p_mw)
     min_p_mw = np.nan_to_num(numbers(sgen, "min_p_mw", p_mw.clip(max=0)), neginf=0)
-    # Without a rating of its own, it is large enough for its limits.
-    most_mvar = np.max([_size(sgen, column) for column in ("q_mvar", "min_q_mvar", "max_q_mvar")], axis=0)
-    needed_mva = np.hypot(np.where(firm, np.maximum(max_p_mw, -min_p_mw), p_mw), most_mvar)
+    # An inverter with no `sn_mva` gets the apparent power that its limits need.
+    largest_mvar = np.max([_magnitude(sgen, column) for column in ("q_mvar", "min_q_mvar", "max_q_mvar")], axis=0)
+    needed_mva = np.hypot(np.where(firm, np.maximum(max_p_mw, -min_p_mw), p_mw), largest_mvar)
     rated = numbers(sgen, "sn_mva", 0.0)
     sn_mva = np.where(rated > 0, np.maximum(rated, np.hypot(p_mw, q_mvar)), needed_mva)
     min_q_mvar, max_q_mvar = q_range_mvar(sgen, sn_mva)
@@ -180,13 +180,13 @@ def _inverters(net: pp.pandapowerNet) -> Inverters:
     )
 
 
-def _size(frame: pd.DataFrame, column: str) -> Floats:
+def _magnitude(frame: pd.DataFrame, column: str) -> Floats:
     """A column without its signs, and 0 where it is blank or infinite."""
     return np.nan_to_num(np.abs(numbers(frame, column)), posinf=0.0)
 
 
 def q_range_mvar(sgen: pd.DataFrame, sn_mva: Floats) -> tuple[Floats, Floats]:
-    """The inverters' own limits of reactive power, else `Q_SHARE` of these ratings, and never beyond the ratings."""
+    """Each inverter's lowest and highest Q (injection is positive): its own, else `Q_SHARE`, and within `sn_mva`."""
     q_mvar = numbers(sgen, "q_mvar")
     default = np.maximum(Q_SHARE * sn_mva, np.abs(q_mvar))
     low, high = numbers(sgen, "min_q_mvar", -default), numbers(sgen, "max_q_mvar", default)
@@ -196,16 +196,16 @@ def q_range_mvar(sgen: pd.DataFrame, sn_mva: Floats) -> tuple[Floats, Floats]:
 def _batteries(storage: pd.DataFrame) -> Batteries:
     """The table `storage`. Its limits always include 0 and the grid's own set-point."""
     p_mw, q_mvar, rated = (numbers(storage, column, 0.0) for column in ("p_mw", "q_mvar", "sn_mva"))
-    largest = np.max([_size(storage, column) for column in ("max_p_mw", "min_p_mw", "p_mw")], axis=0)
-    most = np.where(rated > 0, np.sqrt((rated**2 - q_mvar**2).clip(min=0)), largest)
+    largest = np.max([_magnitude(storage, column) for column in ("max_p_mw", "min_p_mw", "p_mw")], axis=0)
+    limit_mw = np.where(rated > 0, np.sqrt((rated**2 - q_mvar**2).clip(min=0)), largest)
     return Batteries(
         **common(storage),
         p_mw=p_mw,
         q_mvar=q_mvar,
-        min_p_mw=np.minimum(numbers(storage, "min_p_mw", -most).clip(-most, 0), p_mw),
-        max_p_mw=np.maximum(numbers(storage, "max_p_mw", most).clip(0, most), p_mw),
+        min_p_mw=np.minimum(numbers(storage, "min_p_mw", -limit_mw).clip(-limit_mw, 0), p_mw),
+        max_p_mw=np.maximum(numbers(storage, "max_p_mw", limit_mw).clip(0, limit_mw), p_mw),
         min_e_mwh=numbers(storage, "min_e_mwh", 0.0),
-        max_e_mwh=_size(storage, "max_e_mwh").clip(min=1e-12),
+        max_e_mwh=_magnitude(storage, "max_e_mwh").clip(min=1e-12),
         efficiency=np.full(len(storage), EFFICIENCY),
         soc_percent=numbers(storage, "soc_percent", START_SOC_PERCENT),
         controllable=np.ones(len(storage), bool),

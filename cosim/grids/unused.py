@@ -1,4 +1,4 @@
-"""What a grid holds that neither its own tool's plain power flow nor a run uses."""
+"""The note on grid data that neither a run nor a plain power flow in pandapower or MATPOWER uses."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from cosim.grids.errors import shown
 
 _DRAWING_AND_USED = ("_geodata", "_characteristic_table")
 _Q_LIMITS = [f"{end}_q_{side}_mvar" for end in ("min", "max") for side in ("from", "to")]
-# For each table, the columns that another study than a power flow would obey.
+# For each table, the columns that only other calculations use, such as an optimal power flow.
 _COLUMNS = {
     "storage": ["efficiency_percent", "self-discharge_percent_per_day"],
     "switch": ["in_ka"],
@@ -24,7 +24,7 @@ _COLUMNS = {
 
 
 def unused_note(net: pp.pandapowerNet) -> Iterator[str]:
-    """One note on all such content, if there is any. It takes the reader's own list out of the network."""
+    """Yields one note that lists the unused data, if there are any. Removes the key `UNUSED` from `net`."""
     if found := [*net.pop(UNUSED, ()), *_tables(net), *_columns(net)]:
         yield f"As in a plain power flow, this content of the grid is not used: {'; '.join(found)}."
 
@@ -55,7 +55,7 @@ def _columns(net: pp.pandapowerNet) -> Iterator[str]:
         moved = np.abs(numbers(net[name], "tap_pos") - numbers(net[name], "tap_neutral")) > 0
         untyped = net[name].reindex(columns=["tap_changer_type"]).tap_changer_type.isna().to_numpy()
         untyped = untyped & ~flags(net[name], "tap_dependency_table", False)
-        yield from listed(name, moved & untyped, "tap_pos, for want of a tap_changer_type,")
+        yield from listed(name, moved & untyped, "tap_pos, which has no effect without a tap_changer_type,")
     if not net.user_pf_options.get("consider_line_temperature"):
         heated = numbers(net.line, "temperature_degree_celsius", 20.0) != 20
         yield from listed("line", heated, "temperature_degree_celsius")

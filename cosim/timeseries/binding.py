@@ -46,7 +46,7 @@ class Profile:
     scale: Floats
     description: str
     q_per_p: Floats | None = None
-    """For a load's active power: the grid's own ratio, NaN where it has none."""
+    """For a series of load P: each load's Q/P in the grid's data, NaN where its P is 0."""
 
     @property
     def span_ms(self) -> tuple[int, int]:
@@ -123,19 +123,19 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     rows, columns = np.array(list(data.column_of)), np.array(list(data.column_of.values()))
     index, live = table.index[rows], table.in_service[rows]
 
-    scale = _bases(settings, data, net, grid, rows, columns)
+    scale = _base_values(settings, data, net, grid, rows, columns)
     peak = np.fmax.reduce(data.values)[columns] * scale
     description = f"{settings.signal} of {spans(index)} {_source(settings, data, zone)}"
     if settings.target == "ext_grid":
         low = np.fmin.reduce(data.values)[columns] * scale
         if (low < PLAUSIBLE_PU[0]).any() or (peak > PLAUSIBLE_PU[1]).any():
-            raise input_error("unit", _no_voltage(settings, np.nanmin(low), np.nanmax(peak)))
+            raise input_error("unit", _implausible_voltage(settings, np.nanmin(low), np.nanmax(peak)))
         return Profile(settings, data, read_for, index[live], rows[live], columns[live], scale[live], description)
     if settings.target == "sgen":
         if np.nansum(data.values, axis=0).min() < 0 and np.nanmin(data.values) < -np.nanmax(data.values):
             message = (
                 f"{Path(settings.file).name} is mostly negative, but generation is positive; set `scale: "
-                f"{-settings.scale:g}` if the values are generation, or list a mark for no value in `missing`"
+                f"{-settings.scale:g}` if the values are generation, or list a missing-value marker in `missing`"
             )
             raise input_error("scale", message)
         if (data.values < 0).any():
@@ -147,8 +147,8 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     return Profile(settings, data, read_for, index, rows, columns, scale * live, description, q_per_p)
 
 
-def _no_voltage(settings: ProfileSettings, low_pu: float, peak_pu: float) -> str:
-    """Why these extremes are no upstream voltage, and the remedy that fits them."""
+def _implausible_voltage(settings: ProfileSettings, low_pu: float, peak_pu: float) -> str:
+    """The message for a series whose extremes are implausible for the external grid's voltage, with a remedy."""
     remedy = "check `column` and `unit`, and that the voltage is that of the ext_grid's bus"
     if low_pu == 0:
         remedy = "add `missing: 0` if zero means no reading"
@@ -157,7 +157,7 @@ def _no_voltage(settings: ProfileSettings, low_pu: float, peak_pu: float) -> str
     return f"{Path(settings.file).name} gives {low_pu:.3g} to {peak_pu:.3g} pu, which is no upstream voltage; {remedy}"
 
 
-def _bases(
+def _base_values(
     settings: ProfileSettings, data: FileSeries, net: pandapowerNet, grid: Grid, rows: Ints, columns: Ints
 ) -> Floats:
     """For each element, the factor from a reading to the signal's unit: the rating for a share, else mostly 1."""

@@ -8,8 +8,8 @@ from agents.grid.arrays import Bools, Floats, Ints
 from cosim.core.clock import DAY_MS
 from cosim.timeseries.table import CellTable
 
-_PLAUSIBLE = 20
-"""A gain of more than this many times the counter's fastest other rise is no real energy."""
+_MAX_RATE_RATIO = 20
+"""A jump from zero at more than this many times the counter's highest normal rate is a reading error."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def energy_from_counter(
     faulty = _faulty(times_ms[known], days[known], readings[known], rate)
     valid = known[~faulty]
     spans_ms = np.diff(times_ms[valid])
-    gains = _between(spans_ms, readings[valid], rate)
+    gains = _energy_between(spans_ms, readings[valid], rate)
 
     energy = np.full(len(readings) - 1, np.nan)
     if len(gains):
@@ -68,7 +68,7 @@ def energy_from_counter(
 
 
 def _fastest_rise(times_ms: Ints, values: Floats) -> float:
-    """In energy a millisecond, leaving out rises from zero and those next to a fall. Infinite if there is none."""
+    """The counter's highest rate in energy per ms, without rises from zero or next to a fall. Infinite if none."""
     rates = np.diff(values) / np.diff(times_ms)
     falls = np.pad(rates < 0, 1)
     ordinary = rates[(rates > 0) & (values[:-1] != 0) & ~falls[:-2] & ~falls[2:]]
@@ -90,9 +90,9 @@ def _faulty(times_ms: Ints, days: Floats, values: Floats, rate: float) -> Bools:
             faulty[fall:back] = not (small and days[back] != days[fall - 1] and values[back] != before)
         elif after > 0 and above > start and values[above] - values[above - 1] > (before - after) / 2:
             faulty[above:fall] = values[above - 1] > 0
-    # Zeros before a jump to a high reading, as at the start of a file, are no readings either.
+    # Zeros before a jump to a high reading, as at the start of a file, are missing readings too.
     nonzero = np.flatnonzero(values)
-    jumps = (values[:-1] == 0) & (values[1:] > _PLAUSIBLE * rate * np.diff(times_ms))
+    jumps = (values[:-1] == 0) & (values[1:] > _MAX_RATE_RATIO * rate * np.diff(times_ms))
     for last in np.flatnonzero(jumps):
         earlier = np.searchsorted(nonzero, last)
         faulty[nonzero[earlier - 1] + 1 if earlier else 0 : last + 1] = True
@@ -102,7 +102,7 @@ def _faulty(times_ms: Ints, days: Floats, values: Floats, rate: float) -> Bools:
     return faulty
 
 
-def _between(spans_ms: Ints, values: Floats, rate: float) -> Floats:
+def _energy_between(spans_ms: Ints, values: Floats, rate: float) -> Floats:
     """The energy between consecutive valid readings. After a restart it is the new reading."""
     gains, after = np.diff(values), values[1:]
     falls, rises = gains < 0, np.pad(gains > 0, 1, constant_values=(False, True))

@@ -14,7 +14,7 @@ from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.zones import clocks_may_change, standard_time
 
 SHORT_GAP_MS = 3 * HOUR_MS
-"""A straight line is suggested only for gaps up to this length, since it misses the course of the day."""
+"""A straight line is suggested only for gaps up to this length, since it misses the daily load shape."""
 
 
 def coverage_problems(settings: ProfileSettings, data: FileSeries, clock: Clock) -> Iterator[Problem]:
@@ -97,7 +97,7 @@ def _gap_rule(settings: ProfileSettings, data: FileSeries, longest_ms: int) -> s
 
 
 def _zone_remedy(data: FileSeries, start_ms: int, stop_ms: int) -> str:
-    """An hour that is missing at a change of the clocks points to the wrong zone, which no fill rule corrects."""
+    """The remedy for a one-hour gap at a summer time change, which suggests a wrong zone. Empty for other gaps."""
     if data.zone is None or stop_ms - start_ms != HOUR_MS:
         return ""
     before, start, after = (datetime.fromtimestamp(start_ms / 1000 + 3600 * hours, data.zone) for hours in (-2, 0, 2))

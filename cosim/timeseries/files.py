@@ -25,10 +25,15 @@ from cosim.timeseries.weather import epw_start, read_epw, read_tmy3, tmy3_start
 from cosim.timeseries.wide import row_of_dates, stack_daily_rows, transposed
 
 MAX_BYTES = 256 * 2**20
-"""Of a file, and of what it unpacks to."""
+"""The limit on a file's size, before and after decompression."""
 _SEPARATORS = "\t;|,"
-_FORMATS = ((nem12_start, read_nem12), (epw_start, read_epw), (tmy3_start, read_tmy3), (row_of_dates, transposed))
-"""For each layout that is no plain table: what finds its first row, and what reads it."""
+_SPECIAL_LAYOUTS = (
+    (nem12_start, read_nem12),
+    (epw_start, read_epw),
+    (tmy3_start, read_tmy3),
+    (row_of_dates, transposed),
+)
+"""For each layout other than a plain table: the function that finds its first row, and the one that reads it."""
 
 
 def read_table(path: Path, sheet: str | None) -> CellTable:
@@ -56,7 +61,7 @@ def _as_stored(path: Path, sheet: str | None) -> CellTable:
     except Exception as error:  # The libraries raise almost anything on a damaged file.
         kind = "Parquet" if magic == b"PAR1" else "Excel (.xlsx)"
         raise input_error(
-            "file", f"{path.name} is not a sound {kind} file ({error!s:.150}); export it again"
+            "file", f"{path.name} is not a valid {kind} file ({error!s:.150}); export it again"
         ) from error
 
 
@@ -72,7 +77,7 @@ def _sheet(name: str, numbered: Rows, separator: str = "") -> CellTable:
     head = list(islice(filled, SAMPLE))
     cells, rows = [row for _, row in head], chain(head, filled)
     check_size(name, 0, max(map(len, cells), default=0), 0)
-    for start_of, read in _FORMATS:
+    for start_of, read in _SPECIAL_LAYOUTS:
         if (start := start_of(cells)) is not None:
             return read(name, rows, start, separator)
     return table_of(name, rows, separator)
@@ -116,7 +121,7 @@ def _excel(path: Path, wanted: str | None) -> CellTable:
         _check_bytes(path, sum(member.file_size for member in archive.infolist()))
         if "[Content_Types].xml" not in archive.namelist():
             raise input_error(
-                "file", f"{path.name} is a ZIP archive and no Excel (.xlsx) file; unpack it, or save it as .xlsx"
+                "file", f"{path.name} is a ZIP archive and not an Excel (.xlsx) file; unpack it, or save it as .xlsx"
             )
     with (
         warnings.catch_warnings(action="ignore"),
@@ -150,7 +155,7 @@ def _text(cell: Any) -> str:
     if isinstance(value, int | float) and not isinstance(value, bool):
         percent = "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format)
         text = repr(value * 100 if percent else value)
-        # The exponent says that the point is no thousands mark.
+        # The exponent says that the point is not a thousands separator.
         return text + ("e0" if "." in text and "e" not in text else "") + ("%" if percent else "")
     if isinstance(value, datetime):
         # Excel counts in fractions of a day, which drift by a few milliseconds when filled down.

@@ -5,7 +5,7 @@ import numpy as np
 from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import DAY_MS, Clock
 
-MOST_PIECES = 96
+MAX_PIECES = 96
 """A gap is filled in at most this many steps, so that a long one costs no more than a short one."""
 
 
@@ -14,12 +14,12 @@ def filled(edges_ms: Ints, values: Floats, step_ms: int, rule: str | None, clock
 
     With no `rule`, all gaps are outside the run. They are interpolated, and only forecasts see them.
     """
-    void = np.isnan(values).all(axis=1)
-    keep = np.append(True, ~(void[1:] & void[:-1]))
-    edges_ms, values, void = edges_ms[np.append(keep, True)], values[keep], void[keep]
+    all_missing = np.isnan(values).all(axis=1)
+    keep = np.append(True, ~(all_missing[1:] & all_missing[:-1]))
+    edges_ms, values, all_missing = edges_ms[np.append(keep, True)], values[keep], all_missing[keep]
     if rule is None:
-        # A forecast does better with the last day again than with a line across a long gap.
-        long = np.flatnonzero(void & (edges_ms[:-1] >= clock.end_ms) & (np.diff(edges_ms) > DAY_MS // 4))
+        # End the series at a long gap after the run: repeating the last day forecasts better than interpolation.
+        long = np.flatnonzero(all_missing & (edges_ms[:-1] >= clock.end_ms) & (np.diff(edges_ms) > DAY_MS // 4))
         if len(long):
             edges_ms, values = edges_ms[: long[0] + 1], values[: long[0]]
     nothing = np.full_like(values[:1], np.nan)
@@ -29,7 +29,7 @@ def filled(edges_ms: Ints, values: Floats, step_ms: int, rule: str | None, clock
         edges_ms, values = np.append(edges_ms, clock.end_ms), np.vstack([values, nothing])
 
     lengths = np.diff(edges_ms)
-    pieces = np.where(np.isnan(values).any(axis=1), np.clip(lengths // step_ms, 1, MOST_PIECES), 1)
+    pieces = np.where(np.isnan(values).any(axis=1), np.clip(lengths // step_ms, 1, MAX_PIECES), 1)
     source = np.repeat(np.arange(len(values)), pieces)
     piece = np.arange(len(source)) - (np.cumsum(pieces) - pieces)[source]
     edges_ms = np.append(edges_ms[source] + lengths[source] * piece // pieces[source], edges_ms[-1])

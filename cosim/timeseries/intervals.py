@@ -12,18 +12,21 @@ _QUARTER_MS = 900_000
 FAR_MS = 27 * DAY_MS
 """Rows that are further apart than this are in different months or years."""
 STEADY_ROWS = 8
-"""This many equal distances in a row are the file's step there, and not gaps."""
+"""If this many consecutive rows are equally spaced, that spacing is the file's time step there, and not a gap."""
 
 
 def usual_step(times: Floats | Ints) -> int:
-    """The median distance between distinct times. It is 0 if there is only one time."""
+    """The median spacing of the distinct times, in their unit. It is 0 if there is only one time."""
     distances = np.diff(np.sort(times))
     distances = distances[distances > 0]
     return int(np.quantile(distances, 0.5, method="lower")) if len(distances) else 0
 
 
 def to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
-    """Local times, in rising order, as UTC. NaN where summer time skips one. `offset` is NaN where `zone` applies."""
+    """The local (wall-clock) times `wall`, in rising order, as UTC. NaN where summer time skips one.
+
+    `offset` is each row's stated offset ahead of UTC, or NaN where `zone` applies.
+    """
     if not np.isnan(offset).any():
         return wall - offset
     # Clocks change only on a quarter of an hour, and each look-up in a zone is slow.
@@ -50,7 +53,7 @@ def ends_to_utc(wall: Floats, offset: Floats, zone: tzinfo) -> Floats:
 
 
 def offsets_of_numbered(ends: Floats, days: Floats, offset: Floats, zone: tzinfo) -> Floats:
-    """For intervals that are numbered through each day: midnight's offset on days numbered to 23 or 25 hours."""
+    """The UTC offsets of intervals that are numbered from midnight. A day of 23 or 25 hours keeps midnight's."""
     unknown = np.full(len(days), np.nan)
     midnight = to_utc(days, unknown, zone)
     length = to_utc(days + DAY_MS, unknown, zone) - midnight
@@ -67,7 +70,10 @@ def outliers(times: Floats) -> Bools:
 
 
 def lengths_of(starts: Ints, stated: Floats, step_ms: int | None) -> Ints:
-    """How long each row holds: until the next, unless that leaves room for a missing one. `starts` rise."""
+    """The length of each row's interval: up to the next of the rising `starts`, unless a row is missing there.
+
+    The expected length is `step_ms`, else the row's `stated` length (NaN for none), else the spacing of nearby rows.
+    """
     distances = np.diff(starts)
     if step_ms:
         own = np.full(len(starts), step_ms)
@@ -76,5 +82,5 @@ def lengths_of(starts: Ints, stated: Floats, step_ms: int | None) -> Ints:
         steady = np.append(np.where(np.bincount(run)[run] >= STEADY_ROWS, distances, np.nan), np.nan)
         known = pd.Series(np.where(stated > 0, stated, steady))
         own = known.ffill().bfill().fillna(usual_step(starts)).to_numpy(np.int64)
-    # Half a step of slack takes in a logger's jitter, long months, and days of 25 hours.
+    # A tolerance of half a step allows for a logger's jitter, long months, and days of 25 hours.
     return np.append(np.where(distances < 1.5 * own[:-1], distances, own[:-1]), own[-1])

@@ -124,7 +124,7 @@ def _is_data(row: list[str], at: int) -> bool:
 
 
 def _header_top(head: list[list[str]], lines: Ints, first: int, at: int) -> int:
-    """The header goes up from the data through rows of units, to the one that names the time column."""
+    """The first row of the header. It is found upwards from the data, past rows of units, at the column names."""
 
     def named(row: list[str]) -> bool:
         return any(row[:at] + row[at + 1 :])
@@ -141,7 +141,7 @@ def _header_top(head: list[list[str]], lines: Ints, first: int, at: int) -> int:
 
 
 def _headers(header: list[list[str]], labels: list[list[str]]) -> list[str]:
-    """The row that tells the columns apart best, with the unit if another row has it."""
+    """Each column's header, from the header row with the most distinct names, and with its unit from another row."""
     names = max(header, key=lambda row: len({cell for cell in row if cell and not unit_named(cell)}), default=[])
     headers = []
     for at, cells in enumerate(labels):
@@ -153,7 +153,7 @@ def _headers(header: list[list[str]], labels: list[list[str]]) -> list[str]:
 
 
 def _check_widths(table: CellTable, data: pa.ListArray, widths: Ints, usual: int) -> None:
-    """A cell too many or too few moves values into the wrong column."""
+    """Refuses a row with too many or too few cells, which would put values into the wrong column."""
     parents = data.value_parent_indices().to_numpy()
     place = np.arange(len(parents), dtype=np.int32) - data.offsets.to_numpy()[parents]
     filled = pc.not_equal(data.values, "").to_numpy(zero_copy_only=False)

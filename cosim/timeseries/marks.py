@@ -13,7 +13,7 @@ from cosim.timeseries.settings import ProfileSettings
 from cosim.timeseries.table import CellTable
 
 _NINES = [10.0**digits - last for digits in range(2, 10) for last in (1, 0.1, 0.01, 0.001)]
-_USUAL = np.array(
+_USUAL_MARKERS = np.array(
     [
         *(-value for value in _NINES),
         *(value for value in _NINES if value >= 9999),
@@ -46,9 +46,9 @@ def is_missing_marker(values: Floats, settings: ProfileSettings) -> Bools:
                 numbers.append(float(text))
         return np.isin(values, numbers)
     # Markets do clear at -99.99, and at their cap of 9999.
-    usual = np.isin(values, _USUAL[_USUAL <= -999] if settings.target == "price" else _USUAL)
+    usual = np.isin(values, _USUAL_MARKERS[_USUAL_MARKERS <= -999] if settings.target == "price" else _USUAL_MARKERS)
     others = values[~usual & ~np.isnan(values)]
     far = (values < 2 * others.min(initial=0)) | (values > 5 * others.max(initial=0))
-    # Among other negative values, -999 is a mark if it stands three times in a row.
+    # Among other negative values, -999 marks a missing value if it occurs in three consecutive rows.
     steady = values[2:][(values[2:] <= -999) & (values[2:] == values[1:-1]) & (values[2:] == values[:-2])]
     return usual & (far | np.isin(values, steady))

@@ -46,7 +46,7 @@ def nem12_start(head: Sequence[Sequence[str]]) -> int | None:
 
 
 def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> CellTable:
-    """Channels with longer intervals than others are split evenly."""
+    """The table of a NEM12 file that begins at the row `start`. Longer intervals are split evenly to a common step."""
     days = _latest(name, _days(name, islice(numbered, start, None)))
     if not days:
         raise input_error("file", f"{name} has no interval data (300 records); export it again")
@@ -83,7 +83,7 @@ def read_nem12(name: str, numbered: Rows, start: int, separator: str) -> CellTab
 
 
 def _days(name: str, numbered: Rows) -> list[_Day]:
-    """Record by record, because nemreader's reader of whole files passes over damaged records."""
+    """The file's 300 records. Each is parsed alone, because nemreader's file reader skips damaged records."""
     from nemreader import nem_reader
 
     days: list[_Day] = []
@@ -108,7 +108,7 @@ def _days(name: str, numbered: Rows) -> list[_Day]:
             elif row[0] not in ("100", "500", "900") and (any(row[1:]) or row[0].isdigit()):
                 raise ValueError(f'a record "{row[0]:.20}" does not belong here')
         except ValueError as error:
-            message = f"{name}, line {line}: this is no valid NEM12 record ({error!s:.100}); export the file again"
+            message = f"{name}, line {line}: this is not a valid NEM12 record ({error!s:.100}); export the file again"
             raise input_error("file", message) from None
     return days
 
@@ -137,7 +137,7 @@ def _day(line: int, row: list[str], channel: Any) -> _Day:
 
 
 def _latest(name: str, days: list[_Day]) -> list[_Day]:
-    """Where a day was sent again, the record that was updated last."""
+    """One record for each channel and day. Of several, the one that was updated last."""
     latest: dict[tuple[tuple[str, str], datetime], _Day] = {}
     for day in days:
         other = latest.setdefault((day.channel, day.date), day)

@@ -12,7 +12,7 @@ from cosim.timeseries.table import CellTable
 from cosim.timeseries.units import Unit, unit_named
 
 NUMBER = re.compile(r"[-+−(]?(€ ?)?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-)]?( ?[%€A-Za-z][A-Za-z/²2]{0,7})?")
-"""Roughly, for telling data from text."""
+"""A loose pattern of a number, only for telling data from text."""
 MISSING = (
     r"(?i)^(|-+|–|—|\?+|\*+|\.{1,3}|-?nan|n/?a|<na>|n/e|n\. ?[av]\.|k\. ?a\.|#n/a|#nv|null|nil|none|\\n"
     r"|unavailable|unknown|undefined|missing|invalid|offline|no data|no value|not available)$"
@@ -37,7 +37,7 @@ _TIDYING = {
 
 
 def is_numeric(table: CellTable, column: int) -> bool:
-    """Whether a column holds numbers rather than labels. One with no values at all does."""
+    """Whether a column holds numbers rather than labels. An empty column counts as numeric."""
     cells = table.columns[column]
     if not pa.types.is_string(cells.type):
         return True
@@ -83,7 +83,7 @@ def _matches(cells: pa.Array, pattern: str) -> Bools:
 
 
 def _tidy(table: CellTable, column: int) -> tuple[pa.Array, Unit | None]:
-    """Only signs, digits and marks are left, and null where there is no value."""
+    """A column's cells with only signs, digits and separators (null for no value), and the unit that they had."""
     cells, unit = table.columns[column], None
     cells = pc.if_else(_matches(cells, MISSING), None, cells)
     if not _matches(cells, r"[^-\d.,]|\d-").any():

@@ -20,7 +20,7 @@ from cosim.timeseries.zones import clocks_may_change, standard_time
 
 @dataclass(frozen=True)
 class Skipped:
-    """A value that was left out, because the clocks skip its time."""
+    """A value that was left out, because its local time does not exist at the start of summer time."""
 
     change_ms: int
     """When the clocks change, in UTC."""

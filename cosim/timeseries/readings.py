@@ -41,6 +41,7 @@ class FileSeries:
     column_of: dict[int, int]
     """The column of `values`, by the row of each element that follows the file."""
     places: str
+    """The start of a message about a row, such as `meter.csv, line `."""
     lines: Ints
     """Each interval's line in the file, or the line before a gap."""
     note: str
@@ -124,7 +125,7 @@ def _read(
     notes += [f"{row.cause}, so its value is left out; {row.if_fixed}." for row in skipped[:1]]
     several = settings.combine == "sum" or len(settings.column or ()) > 1
     if settings.fill == "zero" and several and not settings.counter:
-        # One empty part must not take the others with it.
+        # A missing term of a sum counts as zero, so that the other terms are kept.
         values = np.nan_to_num(values)
     rows, times, values = combine_duplicates(table, settings, wall, rows, times, values)
 
@@ -134,7 +135,7 @@ def _read(
     else:
         lengths = lengths_of(times, wall.length[rows], step_ms)
     if not lengths.all():
-        raise table.error("step", "one row does not show how long it holds; add `step` with its interval's length")
+        raise table.error("step", "a single row does not show the time step; add `step` with its interval's length")
     step_ms, starts = int(np.quantile(lengths, 0.5, method="lower")), times - lengths * ends
     stated = bool((wall.length > 0).any())
     irregular = not stated and 2 * np.count_nonzero(abs(np.diff(times) - step_ms) > step_ms / 10) > len(times)
@@ -234,7 +235,7 @@ def _differences(
     days, spread = wall.time[rows] // DAY_MS, bool(settings.fill)
     gains = [energy_from_counter(table, rows, times, days, column, spread) for column in readings.T]
     events = {
-        "the reading leaves the counter's course, and is taken as missing": [each.faulty for each in gains],
+        "the counter's reading is an outlier, and is taken as missing": [each.faulty for each in gains],
         "the counter restarts": [each.restarts for each in gains],
     }
     notes = [

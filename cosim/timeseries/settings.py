@@ -47,7 +47,7 @@ class ProfileSettings(Settings):
     """A time series from a file of your own."""
 
     target: Annotated[Literal["load", "sgen", "gen", "ext_grid", "price"], AnyCase]
-    """What follows the series."""
+    """The table whose elements follow the series, or the price."""
     index: Indices | None = None
     """Which elements. Default: all, or with a column for each element, those that have one."""
     quantity: Annotated[Literal["p_mw", "q_mvar", "vm_pu", "import", "export"], AnyCase] | None = None
@@ -63,7 +63,7 @@ class ProfileSettings(Settings):
     where: dict[Text, Texts] | None = None
     """Only the rows with these words in these columns, such as `{Register: Import}`."""
     combine: Annotated[Literal["sum", "mean"], AnyCase] | None = None
-    """What to make of several rows with the same time. Default: they are an error, unless they are copies."""
+    """How to combine several rows with the same time. Default: they are an error, unless they are copies."""
     unit: Annotated[str, AfterValidator(_unit)] | None = None
     """Such as kW, kvar, kWh, W/m2, pu, %, EUR/MWh, ct/kWh or kV. Default: the one that the file states."""
     counter: bool | None = None
@@ -85,12 +85,13 @@ class ProfileSettings(Settings):
     stamp: Annotated[Literal["start", "end"], AnyCase] | None = None
     """Which end of its interval a row's time is. Default: the start, unless the file shows otherwise."""
     step: Seconds | None = Field(None, gt=0)
-    """How long a row holds. Default: until its stated end, else the usual distance between rows."""
+    """The length of a row's interval. Default: until its stated end, else the usual distance between rows."""
     fill: Annotated[Literal["zero", "hold", "interpolate"], AnyCase] | None = None
     """Fills gaps; `zero` and `hold` also before and after the data. Default: a gap inside the run is an error."""
 
     @property
     def signal(self) -> str:
+        """The signal that the series sets, such as `load.p_mw`."""
         return self._meaning[0]
 
     @property
@@ -100,7 +101,7 @@ class ProfileSettings(Settings):
 
     @property
     def units(self) -> list[str]:
-        """Those that fit the quantity."""
+        """The names of the units that fit the quantity."""
         return [unit.name for unit in UNITS if unit.kind in self._meaning[1]]
 
     @property

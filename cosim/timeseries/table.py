@@ -71,7 +71,7 @@ class CellTable:
         return replace(self, columns=[column.take(rows) for column in self.columns], lines=self.lines[rows])
 
     def names(self, column: int) -> set[str]:
-        """What a column may be called in full."""
+        """A column's full names, normalised: its header and its header cells, each with and without the unit."""
         texts = [self.headers[column], *self.labels[column]]
         return {normalised(name) for text in texts for name in (text, without_unit(text))} - {""}
 
@@ -90,6 +90,6 @@ class CellTable:
         raise self.error(key, f'"{wanted}" fits {quoted([self.headers[at] for at in found])}; write more of one')
 
     def _cuts_number(self, part: str, column: int) -> bool:
-        """`Load 1` is not a part of `Load 12`."""
+        """Whether `part` ends inside a number of the column's header, as `Load 1` does in `Load 12`."""
         text = normalised(" ".join([self.headers[column], *self.labels[column]]))
         return part[-1].isdigit() and not re.search(re.escape(part) + r"(?!\d)", text)

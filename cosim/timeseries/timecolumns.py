@@ -42,7 +42,10 @@ _ZONE_NOTE = re.compile(r"(?i)(?:time ?zone|zeitzone|times(?:tamps)? (?:are )?in
 
 @dataclass(frozen=True)
 class WallTimes:
-    """Milliseconds on the wall clock, one entry a row. `offset` and `length` are NaN where a row states none."""
+    """Each row's local (wall-clock) time, in milliseconds since 1970.
+
+    `offset` (ahead of UTC) and `length` (of the row's interval) are in milliseconds, and NaN where a row states none.
+    """
 
     time: Floats
     offset: Floats
@@ -50,16 +53,16 @@ class WallTimes:
     ends: bool
     """The file shows that these are the ends of their intervals."""
     columns: list[int]
-    """Those that `time` came from."""
+    """The columns that `time` came from."""
     used: set[int]
-    """All that hold times."""
+    """All columns that hold times."""
     only_dates: bool
     """No column gives a time of day."""
     day: Floats | None = None
     """Each row's midnight, if the file numbers the intervals of a day from 1."""
 
     def moved(self, rows: Ints, time: Floats) -> "WallTimes":
-        """These rows, at other times."""
+        """The selected `rows`, with `time` as their new times."""
         return replace(self, time=time, offset=self.offset[rows], length=self.length[rows], day=None)
 
 
@@ -84,7 +87,7 @@ def read_times(table: CellTable, settings: ProfileSettings) -> WallTimes:
         return bool(_END.search(table.headers[at]))
 
     def rank(at: int) -> tuple[bool, ...]:
-        """Starts go before ends, and a column that states its zone before one that does not."""
+        """The sort key of a time column: start times before end times, and with a stated zone before without."""
         sample = table.sample(at)
         zoned = "zone" in parts_of(sample[0]) or MENTION.search(table.headers[at])
         return len(set(sample)) == 1 and kinds[at] == "stamp", ends(at), sample[0].isdigit(), not zoned
@@ -142,7 +145,7 @@ def intervals_a_day(highest: float) -> int | None:
 
 
 def _ends_of_periods(table: CellTable, column: int) -> Floats | None:
-    """From midnight, for intervals that are numbered from 1. None if the column holds something else."""
+    """The ends of intervals that are numbered from 1, in ms after midnight. None if the column holds other data."""
     if not all(cell.isdecimal() for cell in table.sample(column)):
         return None
     numbers = read_numbers(table, [column], "point")[0][:, 0]
@@ -159,7 +162,7 @@ def _precedes_next_day(days: Floats) -> Bools:
 
 
 def kind_of(table: CellTable, column: int) -> str | None:
-    """What most cells are: a `stamp`, a `date` with at most midnight, or a `clock` alone."""
+    """The kind of a time column: `stamp` (date and time), `date` (at most 00:00) or `clock` (time of day), or None."""
     sample = table.sample(column)
     if not any(map(parts_of, sample[:3] + sample[-3:])):
         return None
@@ -177,7 +180,9 @@ def _from_fields(table: CellTable, columns: list[int]) -> Timestamps:
     frame = pd.DataFrame(np.where(valid[:, None], values, 0), columns=["year", "month", "day"])
     days = pd.to_datetime(frame, errors="coerce").to_numpy("datetime64[ms]")
     if np.isnat(days).any():
-        raise table.error("file", "the year, month and day are no date; correct the row", int(np.isnat(days).argmax()))
+        raise table.error(
+            "file", "the year, month and day are not a valid date; correct the row", int(np.isnat(days).argmax())
+        )
     nothing = np.full(len(days), np.nan)
     return Timestamps(days.astype(float), nothing, nothing, nothing, nothing)
 

@@ -21,8 +21,8 @@ _DATE = (
     rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.] ?\d\d?[-/.] ?(?:\d{{4}}|\d\d)|(?:19|20)\d\d[01]\d[0-3]\d"
     rf"|{_NTH}[-./ ]*{_WORD}[-,/ ]*(?:\d{{4}}|\d\d)|{_WORD} {_NTH},? \d{{4}}|\d{{4}}[- ]{_WORD}[- ]\d\d?"
 )
-_HALF = r" ?[AaPp]\.?[Mm]\.?"
-_CLOCK = rf"\d\d?[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:{_HALF})?|\d\d?{_HALF}"
+_AM_PM = r" ?[AaPp]\.?[Mm]\.?"
+_CLOCK = rf"\d\d?[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:{_AM_PM})?|\d\d?{_AM_PM}"
 _ZONE = r"(?:UTC|GMT)? ?[-+]\d\d?(?::?\d\d)?|Z|[A-Z]{3,4}"
 _WEEKDAY = r"(?:[A-Za-z]{2,10}\.?,? )??"
 _PARTS = (
@@ -103,13 +103,13 @@ def read_timestamps(table: CellTable, column: int, dates: str | None, zone_given
     order = dates or _order(table, column, day)
 
     def convert(texts: pa.Array, one: Callable[[str], float | None], remedy: str = _CORRECT) -> Floats:
-        values = _each(texts, one)
+        values = _parse_each(texts, one)
         reject_invalid_times(
             table, column, np.isnan(values) & pc.not_equal(texts, "").to_numpy(zero_copy_only=False), remedy
         )
         return values
 
-    offset = _each(zone, offset_ms)
+    offset = _parse_each(zone, offset_ms)
     unclear = np.isnan(offset) & pc.not_equal(zone, "").to_numpy(zero_copy_only=False)
     if unclear.any() and not zone_given:
         row = int(unclear.argmax())
@@ -138,8 +138,8 @@ def reject_invalid_times(table: CellTable, column: int, bad: Bools, remedy: str 
         raise table.error("file", f'"{cell:.60}" is not a valid time; {remedy}', row)
 
 
-def _each(texts: pa.Array, one: Callable[[str], float | None]) -> Floats:
-    """A year has few distinct dates and times of day, so each is parsed once."""
+def _parse_each(texts: pa.Array, one: Callable[[str], float | None]) -> Floats:
+    """The function `one` applied to each text, with NaN for None. Each distinct text is parsed only once."""
     coded = texts.dictionary_encode()
     values = np.array([one(text) if text else None for text in coded.dictionary.to_pylist()], float)
     return values[coded.indices.to_numpy()]
@@ -153,7 +153,7 @@ def _order(table: CellTable, column: int, days: pa.Array) -> str:
     row = pc.index(short, True).as_py()
     example = days[row].as_py()
     orders = list(_ORDERS)[: 3 if re.fullmatch(r"\d\d-\d\d-\d\d", example) else 2]
-    readings = {order: _each(days, lambda text, order=order: _day_ms(text, order)) for order in orders}  # type: ignore[misc]
+    readings = {order: _parse_each(days, lambda text, order=order: _day_ms(text, order)) for order in orders}  # type: ignore[misc]
     fewest = min(np.isnan(reading).sum() for reading in readings.values())
     best = [order for order in orders if np.isnan(readings[order]).sum() == fewest]
     same = all(np.array_equal(readings[best[0]], readings[order], equal_nan=True) for order in best)
@@ -186,7 +186,7 @@ def _day_ms(text: str, order: str) -> float | None:
 
 
 def _clock_ms(text: str) -> float | None:
-    """Up to 24:00, the end of the day."""
+    """A time of day in milliseconds after midnight, up to 24:00. None if it is not valid."""
     match = re.match(r"(\d\d?)[:.h]?(\d\d)?[:.]?(\d\d(?:[.,]\d+)?)? ?([ap])?", text.lower())
     assert match
     hour, minute, second = int(match[1]), int(match[2] or 0), float((match[3] or "0").replace(",", "."))

@@ -51,7 +51,7 @@ def in_years(wall_ms: Floats, years: range) -> tuple[Ints, Floats]:
 
 
 def _months(time_ms: Floats) -> Ints:
-    """Counted from January 1970."""
+    """The month of each time, counted from 0 for January 1970."""
     return time_ms.astype(np.int64).astype("datetime64[ms]").astype("datetime64[M]").astype(np.int64)
 
 

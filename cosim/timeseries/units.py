@@ -15,9 +15,9 @@ class Unit:
     name: str
     kind: Kind
     factor: float
-    """To MW, Mvar, a share of the rating, EUR/kWh or kV."""
+    """Multiplies a value to give MW, Mvar, a share of the rating, EUR/kWh or kV."""
     energy: bool = False
-    """A value is the total of its interval, in hours times the unit of its kind."""
+    """Whether a value is the energy of its interval, such as kWh. `factor` then gives MWh in place of MW."""
 
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "M": 1.0, "G": 1e3}

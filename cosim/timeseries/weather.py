@@ -24,7 +24,7 @@ _EPW_COLUMNS = {
     "temp_air": ("Temperature (°C)", "Dry bulb temperature", 99.9),
     "wind_speed": ("Wind speed (m/s)", "Wind speed", 999),
 }
-"""By pvlib's name: the header, the format's own name, and the value from which on it means that there is none."""
+"""By pvlib's name: the header, the format's own name, and the lowest value that means missing data."""
 
 
 def epw_start(head: Sequence[Sequence[str]]) -> int | None:
@@ -74,7 +74,7 @@ def read_epw(name: str, numbered: Rows, start: int, separator: str) -> CellTable
     if (data := _parsed(texts)) is None:
         bad = bisect_left(range(len(texts)), True, key=lambda last: _parsed(texts[: last + 1]) is None)
         raise input_error(
-            "file", f"{name}, line {lines[bad]}: the year, month, day and hour are no time; correct the row"
+            "file", f"{name}, line {lines[bad]}: the year, month, day and hour are not a valid time; correct the row"
         )
 
     # pvlib gives all rows of an hour the hour's start.

@@ -32,7 +32,7 @@ MENTION = re.compile(
     r"(?<![A-Za-z])((?i:UTC|GMT)(?: ?[-+−]\d\d?(?::?\d\d)?)?|(?i:CES?T|MES?Z|EES?T)|WES?T|(?!DST)[A-Z]{1,2}[SD]T"
     r"|(?:Africa|America|Asia|Atlantic|Australia|Europe|Pacific|Etc|US)/[-+\w/]+)(?![A-Za-z])"
 )
-"""What looks like a zone in a longer text, whether or not it is one clear zone."""
+"""The pattern of a time zone's name in a longer text, ambiguous names included."""
 
 
 @cache
@@ -60,7 +60,7 @@ def zone_named(text: str) -> tzinfo | None:
 
 
 def offset_name(minutes: int) -> str:
-    """Such as UTC-6 or UTC+5:30."""
+    """The name of an offset in minutes ahead of UTC, such as UTC-6 or UTC+5:30."""
     hours, rest = divmod(abs(minutes), 60)
     return f"UTC{'-' if minutes < 0 else '+'}{hours}" + (f":{rest:02}" if rest else "")
 
