@@ -1,4 +1,4 @@
-"""The simulated grid, and whatever starts a run.
+"""The co-simulation: scenarios, grid models, runs, studies and their results.
 
 Names are imported when first used, so that `gridloop --help` is instant and a node needs no simulator.
 """
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cosim.simulation.loading import load_scenario
     from cosim.simulation.result import Result
 
-_HOMES = {
+_MODULE_OF = {
     "InputError": "core.errors",
     "Result": "simulation.result",
     "RunFailed": "core.errors",
@@ -55,6 +55,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'cosim' has no attribute {name!r}")
-    return getattr(import_module(f"cosim.{_HOMES[name]}"), name)
+    return getattr(import_module(f"cosim.{_MODULE_OF[name]}"), name)

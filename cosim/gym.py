@@ -21,18 +21,17 @@ from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.core.step import Commands, Outcome
 from cosim.disturbances.sensor import QUANTITIES
-from cosim.models.dynamic.detection import is_dynamic
 from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.forecast import Forecaster
-from cosim.simulation.loading import load_scenario
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.sensors import CHARGERS
 from cosim.simulation.stepper import Stepper
 
 VM_SPAN_PU = 0.05
 """How far a full action moves a source's voltage from its schedule."""
 FORECAST_WINDOWS = 24
-LARGEST = 1e9
+OBSERVATION_BOUND = 1e9
 """Gymnasium wants finite bounds, and a faulty sensor has none."""
 _ACTIONS = (
     *("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "charger.p_mw", "trafo.tap_pos"),
@@ -46,8 +45,8 @@ _OBSERVATIONS = (
     *("ext_grid.p_mw", "ext_grid.q_mvar", *CHARGERS),
 )
 """The order of the two vectors, on which trained learners depend. Other signals of the signal table come after."""
-_FALLIBLE = {f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns}
-_FALLIBLE -= {"switch.closed"}
+_SENSOR_FAULT_KEYS = {f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns}
+_SENSOR_FAULT_KEYS -= {"switch.closed"}
 
 Vector = NDArray[np.float32]
 
@@ -62,17 +61,16 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
     """
 
     def __init__(self, scenario: Scenario | str | Path) -> None:
-        scenario = scenario if isinstance(scenario, Scenario) else load_scenario(scenario)
-        if scenario.simulators:
-            raise InputError("an environment cannot step the scenario's `simulators`; use `profiles` in their place")
-        if is_dynamic(scenario.grid):
+        if isinstance(scenario, Scenario):
+            resolved = resolve_scenario(_for_learner(scenario))
+        else:
+            resolved = load_resolved(scenario, adapt=_for_learner)
+        self._resolved, scenario = resolved, resolved.scenario
+        # The reward is a cost in EUR, so the grid model must be one whose controllers see the prices.
+        if not set(PRICES) <= set(resolved.model.ports.present):
             raise InputError(
-                f"{scenario.grid} is a dynamic grid, for which there is no environment; use a steady-state one"
+                f"{scenario.grid} is {resolved.model.title}, for which there is no environment; use a steady-state one"
             )
-        central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
-        self._resolved = resolved = resolve_scenario(
-            scenario.model_copy(update={"controller": central, "network": NetworkSettings()})
-        )
         self._rows = _controllable(resolved.grid, resolved.model.ports.setpoints)
         if not self._rows:
             raise InputError(
@@ -84,11 +82,11 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         self.action_space = gymnasium.spaces.Box(-1, 1, (sum(map(len, self._rows.values())),))
         parts = _GymEpisode(resolved).observe()
         self.observation_slices = _slices(parts)
-        self.observation_space = gymnasium.spaces.Box(-LARGEST, LARGEST, _vector(parts).shape)
+        self.observation_space = gymnasium.spaces.Box(-OBSERVATION_BOUND, OBSERVATION_BOUND, _vector(parts).shape)
         self._episode: _GymEpisode | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict[str, Any]]:
-        """`seed` becomes the scenario's. Without one it is drawn, and `info["seed"]` tells which."""
+        """Start an episode with `seed` as the scenario's seed. Without one, it is drawn and given in `info["seed"]`."""
         super().reset(seed=seed)
         seed = int(self.np_random.integers(2**63)) if seed is None else seed
         self._episode = _GymEpisode(
@@ -97,13 +95,14 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         return _vector(self._episode.observe()), {"seed": seed}
 
     def step(self, action: ArrayLike) -> tuple[Vector, float, bool, bool, dict[str, Any]]:
+        """Run one control period. `action` has a value from -1 to 1 for each set-point; see `action_slices`."""
         episode = self._episode
         if episode is None or episode.over:
             raise gymnasium.error.ResetNeeded("no episode is running; call reset()")
         setpoints = self._setpoints(action, episode.conditions.values)
-        booked = episode.advance(setpoints)
-        costs = {part: float(booked[f"{part}_eur"].sum()) for part in COSTS}
-        info = {"cost_eur": costs, "violation": bool(booked["violation"].any())}
+        step_costs = episode.advance(setpoints)
+        costs = {part: float(step_costs[f"{part}_eur"].sum()) for part in COSTS}
+        info = {"cost_eur": costs, "violation": bool(step_costs["violation"].any())}
         return _vector(episode.observe()), -sum(costs.values()), False, episode.over, info
 
     def _setpoints(self, action: ArrayLike, conditions: Signals) -> dict[str, Floats]:
@@ -114,9 +113,9 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
             raise ValueError(f"the action is NaN at {np.flatnonzero(np.isnan(shares)).tolist()}; give -1 to 1")
         ranges, setpoints = _ranges(self._resolved.grid, conditions), {}
         for key, rows in self._rows.items():
-            share, (low, rest, high) = shares[self.action_slices[key]].clip(-1, 1), np.array(ranges[key])[:, rows]
+            share, (low, default, high) = shares[self.action_slices[key]].clip(-1, 1), np.array(ranges[key])[:, rows]
             setpoints[key] = np.full(len(ranges[key][0]), np.nan)
-            setpoints[key][rows] = rest + np.abs(share) * (np.where(share < 0, low, high) - rest)
+            setpoints[key][rows] = default + np.abs(share) * (np.where(share < 0, low, high) - default)
             if key == "charger.p_mw":  # A car may arrive later in the period.
                 setpoints[key][rows[share >= 0]] = np.inf
         return setpoints
@@ -130,10 +129,10 @@ class _GymEpisode:
         self._forecaster = Forecaster(resolved, resolved.areas(), [TOTAL_FORECASTS + PRICES])
         self._metrics = resolved.metrics()
         ports, recorded = resolved.model.ports, resolved.recorded_columns()
-        self._booked = [*(f"{table}.{name}" for table, names in recorded.items() for name in names), *PRICES]
+        self._recorded_keys = [*(f"{table}.{name}" for table, names in recorded.items() for name in names), *PRICES]
         self._observed = _in_order(ports.present + ports.carried + ports.previous, _OBSERVATIONS)
-        self._fallible = [key for key in self._observed if key in _FALLIBLE or key in ports.previous]
-        self._known = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
+        self._may_be_missing = [key for key in self._observed if key in _SENSOR_FAULT_KEYS or key in ports.previous]
+        self._last_valid = default_state(grid) | {"bus.vm_pu": np.ones(len(grid.bus))}
         self._begin(0, resolved.initial_outcome())
 
     @property
@@ -147,26 +146,41 @@ class _GymEpisode:
             outcome = self._stepper.advance(self.conditions, Commands({} if outcomes else setpoints))
             outcomes.append(outcome.values)
             self._begin(self.conditions.step + 1, outcome)
-        return self._metrics.book({key: np.array([outcome[key] for outcome in outcomes]) for key in self._booked})
+        return self._metrics.book(
+            {key: np.array([outcome[key] for outcome in outcomes]) for key in self._recorded_keys}
+        )
 
     def observe(self) -> dict[str, Floats]:
-        clock, seen = self._resolved.clock, {key: self._seen[key] for key in self._observed}
+        """The parts of the observation vector, by name."""
+        clock, readings = self._resolved.clock, {key: self._readings[key] for key in self._observed}
         time_ms = clock.start_ms + self.conditions.step * clock.step_ms
         # A gap repeats the last reading, as a zero among voltages near 1 would ruin a learner's scaling.
-        self._known = {key: np.where(np.isnan(new), self._known.get(key, 0.0), new) for key, new in seen.items()}
-        parts = self._known | {f"missing.{key}": np.isnan(seen[key]).astype(float) for key in self._fallible}
+        self._last_valid = {
+            key: np.where(np.isnan(new), self._last_valid.get(key, 0.0), new) for key, new in readings.items()
+        }
+        parts = self._last_valid | {
+            f"missing.{key}": np.isnan(readings[key]).astype(float) for key in self._may_be_missing
+        }
         for key, slots in self._forecaster.issue(time_ms)[0].items():
             windows = np.array_split(slots, min(FORECAST_WINDOWS, len(slots)))
             parts[f"forecast.{key}"] = np.array([window.mean() for window in windows])
         now = to_datetime(time_ms, clock.zone)
         day = (now.hour * 3600 + now.minute * 60 + now.second) / 86400
-        for key, turns in {"time.day": day, "time.week": (now.weekday() + day) / 7}.items():
-            parts[key] = np.array([np.sin(2 * np.pi * turns), np.cos(2 * np.pi * turns)])
+        for key, fraction in {"time.day": day, "time.week": (now.weekday() + day) / 7}.items():
+            parts[key] = np.array([np.sin(2 * np.pi * fraction), np.cos(2 * np.pi * fraction)])
         return {key: values for key, values in parts.items() if len(values)}
 
     def _begin(self, step: int, previous: Outcome) -> None:
         self.conditions = self._stepper.conditions(step)
-        self._seen = self._stepper.read(self.conditions, previous).values
+        self._readings = self._stepper.read(self.conditions, previous).values
+
+
+def _for_learner(scenario: Scenario) -> Scenario:
+    """The scenario without its controller and its communication network. The control period is kept."""
+    if scenario.simulators:
+        raise InputError("an environment cannot step the scenario's `simulators`; use `profiles` in their place")
+    central = ControllerSettings().model_copy(update={"period": scenario.controller.period})
+    return scenario.model_copy(update={"controller": central, "network": NetworkSettings()})
 
 
 def _in_order(keys: tuple[str, ...], first: tuple[str, ...]) -> list[str]:
@@ -178,8 +192,8 @@ def _controllable(grid: Grid, setpoints: tuple[str, ...]) -> dict[str, Ints]:
     rows = {}
     for key in _in_order(setpoints, _ACTIONS):
         table = grid[key.split(".")[0]]
-        free = table.in_service & getattr(table, "controllable", True)
-        rows[key] = np.flatnonzero(free & ~grid.gen.slack if key == "gen.p_mw" else free)
+        controllable = table.in_service & getattr(table, "controllable", True)
+        rows[key] = np.flatnonzero(controllable & ~grid.gen.slack if key == "gen.p_mw" else controllable)
     return {key: at for key, at in rows.items() if len(at)}
 
 
@@ -209,7 +223,7 @@ def _slices(parts: Mapping[str, np.ndarray]) -> dict[str, slice]:
 
 
 def _vector(parts: Signals) -> Vector:
-    return np.concatenate(list(parts.values())).clip(-LARGEST, LARGEST).astype(np.float32)
+    return np.concatenate(list(parts.values())).clip(-OBSERVATION_BOUND, OBSERVATION_BOUND).astype(np.float32)
 
 
 gymnasium.register("gridloop/Grid-v0", "cosim.gym:GridEnv")

@@ -18,5 +18,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
+    """Write `content` to `path` atomically, so that no reader finds a partial file."""
     with replacing(path) as partial:
         partial.write_bytes(content)

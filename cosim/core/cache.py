@@ -13,6 +13,7 @@ CACHE_VARIABLE = "GRIDLOOP_CACHE"
 
 
 def cache_root() -> Path:
+    """The cache folder: `GRIDLOOP_CACHE`, or else the user's cache folder."""
     return Path(os.environ.get(CACHE_VARIABLE) or platformdirs.user_cache_dir("gridloop"))
 
 
@@ -26,7 +27,7 @@ def read_cached(path: Path) -> bytes | None:
 
 
 def write_cached(path: Path, content: bytes) -> None:
-    """Several runs may write the same file at once. A cache that cannot be written only costs time."""
+    """Store a file and its checksum. Several runs may do so at once. Write errors are ignored."""
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, content)

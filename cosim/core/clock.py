@@ -16,6 +16,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Clock:
+    """The time axis of a run: `steps` steps of `step_ms` from `start_ms`, and the scenario's time zone."""
+
     start_ms: int
     step_ms: int
     steps: int
@@ -30,10 +32,11 @@ class Clock:
         return self.step_ms / HOUR_MS
 
     def edges_ms(self, first: int, count: int) -> Ints:
-        """The starts of these steps, and the end of the last."""
+        """(count + 1,): the start of each step from number `first` on, and the end of the last."""
         return self.start_ms + np.arange(first, first + count + 1) * self.step_ms
 
     def local(self, time_ms: Ints) -> pd.DatetimeIndex:
+        """These times in the scenario's zone."""
         return pd.to_datetime(time_ms, unit="ms", utc=True).tz_convert(self.zone)
 
     def weeks(self, time_ms: Ints) -> set[str]:
@@ -47,7 +50,10 @@ class Clock:
 
 
 def to_ms(moment: datetime, zone: ZoneInfo) -> int:
-    """A time with no zone of its own is in `zone`. Raises ValueError if the clocks skip or repeat it."""
+    """Milliseconds since 1970. A time with no zone is in `zone`.
+
+    Raises ValueError if a clock change skips or repeats that time.
+    """
     if moment.tzinfo is None:
         first, second = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
         if first.utcoffset() != second.utcoffset():
@@ -60,8 +66,10 @@ def to_ms(moment: datetime, zone: ZoneInfo) -> int:
 
 
 def to_datetime(time_ms: int, zone: ZoneInfo) -> datetime:
+    """Milliseconds since 1970 as a date and time in `zone`."""
     return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(zone)
 
 
 def show(time_ms: int, zone: ZoneInfo) -> str:
+    """A time as text for messages, such as `2016-08-08 06:00`."""
     return f"{to_datetime(time_ms, zone):%Y-%m-%d %H:%M}"

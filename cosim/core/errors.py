@@ -1,4 +1,4 @@
-"""Errors, sorted by whose fault they are."""
+"""The errors of bad input, of a failed run and of a stopped study."""
 
 import errno
 import os
@@ -24,6 +24,7 @@ class Problem:
 
 
 def within(key: Key, problems: Iterable[Problem]) -> list[Problem]:
+    """The problems with `key` put in front of each one's own key."""
     return [replace(problem, key=key + problem.key) for problem in problems]
 
 

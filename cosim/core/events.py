@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RunEvent:
+    """Something that happened in a run. `target` and `index` name the table and the element, if there is one."""
+
     time_ms: int
     source: str
     kind: str

@@ -6,7 +6,10 @@ from types import ModuleType
 
 
 def import_without_gc(name: str) -> ModuleType:
-    """The collector would go through the libraries' objects again and again: as they load, in the run and at exit."""
+    """Import a module with the garbage collector paused, and exclude the loaded objects from later collections.
+
+    Otherwise the collector scans them many times: as they load, in the run and at exit.
+    """
     gc.disable()
     try:
         return import_module(name)

@@ -13,38 +13,41 @@ _TERMINAL_ACCESS = signals_named("SIGTTIN", "SIGTTOU")
 
 
 class Stopped(BaseException):
-    """Not an Exception, so that a controller's `except Exception` lets it pass; not a KeyboardInterrupt,
-    which asyncio treats in its own way."""
+    """Raised when a signal ends the run.
+
+    It is not an Exception, so that a controller's `except Exception` lets it pass. It is not a KeyboardInterrupt,
+    which asyncio treats in its own way.
+    """
 
 
 def _ending_signals() -> list[int]:
-    """A closed terminal ends a run too, unless it was started with nohup."""
+    """SIGINT, SIGTERM and, unless the run was started with nohup, SIGHUP."""
     hangup = getattr(signal, "SIGHUP", None)
     return [signal.SIGINT, signal.SIGTERM, *([hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else [])]
 
 
 class Interrupts:
-    """A signal is only noted, until the run next asks its controller."""
+    """A context that catches the signals that end a run. A signal sets `requested`, and raises only in `during`."""
 
     def __init__(self, every_signal: bool = False) -> None:
         """With `every_signal`, all that would end or suspend the process end the run, such as Ctrl-Z and SIGUSR1."""
-        self.requested = self._at_once = False
+        self.requested = self._raise_at_once = False
         self._every_signal = every_signal
-        self._before: dict[int, Any] = {}
+        self._previous_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             numbers = {*_ending_signals(), *(unhandled_signals() if self._every_signal else ())}
-            self._before = {number: signal.signal(number, self._note) for number in numbers}
+            self._previous_handlers = {number: signal.signal(number, self._on_signal) for number in numbers}
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, handler)
 
     def catches(self, number: int) -> bool:
         """Whether this signal now ends the run. A controller may have taken it for a purpose of its own."""
-        return signal.getsignal(number) == self._note
+        return signal.getsignal(number) == self._on_signal
 
     def request(self) -> None:
         """End the run from another thread, as a signal does."""
@@ -56,17 +59,17 @@ class Interrupts:
     def during(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call something that may hang and writes nothing, and so may be stopped at any point."""
         try:
-            self._at_once = threading.current_thread() is threading.main_thread()
+            self._raise_at_once = threading.current_thread() is threading.main_thread()
             if self.requested:
                 raise Stopped
             return function(*arguments)
         finally:
-            self._at_once = False
+            self._raise_at_once = False
 
-    def _note(self, number: int, frame: FrameType | None) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
         self.requested = True
         if number in _TERMINAL_ACCESS:
             # A background job gets it again at each attempt to use the terminal, unless it is ignored.
             signal.signal(number, signal.SIG_IGN)
-        if self._at_once:
+        if self._raise_at_once:
             raise Stopped

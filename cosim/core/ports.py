@@ -14,14 +14,15 @@ class Ports:
     recorded: Mapping[str, tuple[str, ...]]
     """The columns of each table of elements. The prices are always recorded too."""
     present: tuple[str, ...]
-    """What controllers see of this step's environment."""
+    """The conditions of the present step that controllers see, such as loads, availability and prices."""
     carried: tuple[str, ...]
-    """The devices' states that they see."""
+    """The devices' states at the start of the step that controllers see, such as the state of charge."""
     previous: tuple[str, ...]
-    """What they see of the step before."""
+    """The results of the previous step that controllers see, such as voltages."""
     setpoints: tuple[str, ...]
+    """The quantities that controllers can command."""
     readable: tuple[str, ...]
-    """What a device can be sent."""
+    """The quantities that can be sent to hardware or to another simulator."""
     measured: tuple[str, ...]
     """The simulated devices' values that a real device's measurement can take the place of."""
     profiled: tuple[str, ...]
@@ -47,7 +48,7 @@ class Ports:
 
     @property
     def givable(self) -> tuple[str, ...]:
-        """All that a value from outside can take the place of."""
+        """The quantities that hardware or another simulator can replace."""
         return self.measured + self.profiled
 
 

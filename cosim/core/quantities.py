@@ -19,7 +19,7 @@ TABLES = tuple(columns_by_table(READABLE))
 
 
 class Quantity(NamedTuple):
-    """Such as `bus.4.vm_pu`. The price is a table of one row, and is written without an index."""
+    """One column of one element, such as `bus.4.vm_pu`. A price is written without an index."""
 
     table: str
     element: int
@@ -27,7 +27,7 @@ class Quantity(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, among: tuple[str, ...] = READABLE + WRITABLE) -> Self:
-        """Raises ValueError with the cause and the remedy."""
+        """Read `table.index.column`, whose `table.column` must be in `among`. Raises ValueError with the remedy."""
         table, *middle, column = text.split(".") if "." in text else (text, "")
         middle = middle or ["0"] * (table == "price")
         if len(middle) != 1 or not middle[0].isdecimal():
@@ -53,4 +53,5 @@ def columns_of(table: str, keys: tuple[str, ...]) -> list[str]:
 
 
 def is_number(value: Any) -> bool:
+    """Whether it is a finite real number, and not a boolean."""
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,4 +1,4 @@
-"""Random draws that are addressed, not consumed: by the seed, a name, an element and a time.
+"""Counter-based random numbers: each draw is a function of the seed, a name and an address (element, time).
 
 No draw depends on which others were made, so nothing but its own address can change it.
 """
@@ -24,10 +24,13 @@ def _mix(x: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Stream:
+    """A named source of random numbers. Each draw is a hash of the seed, the name and the draw's address."""
+
     seed: int
     name: str
 
     def child(self, name: str) -> "Stream":
+        """An independent stream with the same seed."""
         return Stream(self.seed, f"{self.name}/{name}")
 
     def uniform(self, *address: ArrayLike) -> Floats:
@@ -40,6 +43,7 @@ class Stream:
         return ((x >> np.uint64(12)) + 0.5) * 2.0**-52
 
     def normal(self, *address: ArrayLike) -> Floats:
+        """Standard normal draws, addressed as in `uniform`."""
         return ndtri(self.uniform(*address))
 
 
@@ -61,7 +65,10 @@ def factor(z: Floats, sigma: float) -> Floats:
 
 
 def arrivals(stream: Stream, element: int, per_s: float, start_ms: int, end_ms: int) -> Ints:
-    """The times of a Poisson process. It is drawn in slots of absolute time that expect one arrival each."""
+    """The times in ms of a Poisson process with the rate `per_s`, from `start_ms` to before `end_ms`.
+
+    It is drawn in slots of absolute time that expect one arrival each.
+    """
     slot_ms = 1000 / per_s
     slots = np.arange(int(start_ms // slot_ms), int(end_ms // slot_ms) + 1)
     at_most = np.cumsum(np.cumprod(np.append(np.exp(-1), 1 / np.arange(1, 20))))

@@ -21,11 +21,11 @@ class Series:
 
     @cached_property
     def extremes(self) -> Floats:
-        """(2, columns)."""
+        """(2, columns): the minimum and the maximum of each column."""
         return np.array([self.values.min(axis=0), self.values.max(axis=0)])
 
     def means(self, edges_ms: Ints) -> Floats:
-        """The mean over each of these intervals. Past its end, the series repeats its last day."""
+        """(intervals, columns): the mean between each two of `edges_ms`. Past its end, the last day repeats."""
         start, end = int(self.edges_ms[0]), int(self.edges_ms[-1])
         if edges_ms[-1] > end or edges_ms[0] < start:
             return self._padded(int(edges_ms[0]), int(edges_ms[-1])).means(edges_ms)
@@ -39,7 +39,10 @@ class Series:
         return np.where((at[1:] - first == 1)[:, None], self.values[first], self._from_energy(at, edges_ms))
 
     def _from_energy(self, at: Ints, edges_ms: Ints) -> Floats:
-        """Interpolating the cumulative energy keeps it. A monotone cubic adds no steps and no change of sign."""
+        """Interval means from the interpolated cumulative energy, so that the energy is conserved.
+
+        A monotone cubic adds no steps and no change of sign.
+        """
         low, high = max(at[0] - 3, 0), min(at[-1] + 3, len(self.values))
         knots, wanted = self.edges_ms[low : high + 1] - edges_ms[0], edges_ms - edges_ms[0]
         energy = np.cumsum(self.values[low:high] * np.diff(knots)[:, None], axis=0)

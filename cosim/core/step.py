@@ -36,8 +36,9 @@ class Commands:
     """What reached the devices, for the whole grid, with NaN where nothing did."""
     events: list[RunEvent] = field(default_factory=list)
     estimates: dict[str, Floats] = field(default_factory=dict)
+    """The controllers' estimates of quantities, with NaN where there is none."""
     released: dict[str, Bools] = field(default_factory=dict)
-    """The set-points that expire at once."""
+    """True for each element whose set-point is withdrawn in this step."""
 
 
 @dataclass(frozen=True)

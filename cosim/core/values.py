@@ -29,6 +29,7 @@ def _parse_rate(value: Any) -> float:
 
 
 def parse_timestamp(value: Any) -> datetime:
+    """A date and time as people type it. Raises ValueError if it is incomplete or ambiguous."""
     if isinstance(value, date):
         return value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
     text = str(value).strip()[:100]
@@ -50,6 +51,7 @@ def show_timestamp(moment: datetime) -> str:
 
 
 def time_of_day(value: Any) -> str:
+    """A time of day as `HH:MM`. Raises ValueError."""
     match = re.fullmatch(r"(\d\d?)(?::(\d\d))?(?::00)?", str(value).strip())
     if not match or int(match[1]) > 23 or int(match[2] or 0) > 59:
         raise ValueError(f'{value!r:.60} is not a time of day; write it like "06:00", and midnight as "00:00"')
@@ -81,6 +83,7 @@ def _parse_zone(value: str) -> str:
 
 
 def as_list(value: Any) -> Any:
+    """A single value as a list of one. A list or a tuple is returned as it is."""
     return value if isinstance(value, list | tuple) else [value]
 
 

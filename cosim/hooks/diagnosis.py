@@ -10,7 +10,7 @@ from cosim.simulation.hooks import RunHook
 
 
 class DiagnosisHook(RunHook):
-    """Gives the diagnoser the readings, and the controller what the diagnoser makes of them."""
+    """Passes the readings to the diagnoser, which may replace faulty ones before the controller gets them."""
 
     def __init__(self, log: DiagnosisLog) -> None:
         self._log, self.queues = log, {TABLE: log.rows}

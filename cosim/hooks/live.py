@@ -28,7 +28,7 @@ class LiveHook(RunHook):
         assert broker is not None and settings is not None
         self._resolved, self._every_s, self._due = resolved, settings.every, 0.0
         self._topic = f"{broker.prefix}/live/{safe_name(resolved.scenario.name)}"
-        self._broker, self._trouble, self._published, self._echoed = broker, "", False, threading.Event()
+        self._broker, self._connection_error, self._published, self._echoed = broker, "", False, threading.Event()
         self._client = Client(broker, [])
         # A broker does not say that its ACL discards a message, so a second client listens for the summary.
         self._listener = Client(broker, [f"{self._topic}/summary"], lambda topic, payload: self._echoed.set())
@@ -41,8 +41,11 @@ class LiveHook(RunHook):
         clock, grid = self._resolved.clock, self._resolved.grid
         if time.monotonic() < self._due and step + 1 < clock.steps:
             return
-        self._due, self._trouble = time.monotonic() + self._every_s, self._client.trouble or self._trouble
-        head = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
+        self._due, self._connection_error = (
+            time.monotonic() + self._every_s,
+            self._client.trouble or self._connection_error,
+        )
+        stamp = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
         for table, columns in self._resolved.model.ports.recorded.items():
             most = MOST_NUMBERS // max(len(columns), 1)
             for rows in (slice(first, first + most) for first in range(0, len(grid[table].index), most)):
@@ -50,7 +53,7 @@ class LiveHook(RunHook):
                 by_index = {
                     name: dict(zip(index, values[f"{table}.{name}"][rows].tolist(), strict=True)) for name in columns
                 }
-                self._client.send(f"{self._topic}/{table}", msgspec.json.encode(head | by_index))
+                self._client.send(f"{self._topic}/{table}", msgspec.json.encode(stamp | by_index))
         loading = np.concatenate([values[f"{table}.loading_percent"] for table in ("line", "trafo", "trafo3w")])
         figures = {
             "min_vm_pu": np.fmin.reduce(values["bus.vm_pu"]),
@@ -59,18 +62,18 @@ class LiveHook(RunHook):
             **{f"{table}_p_mw": values[f"{table}.p_mw"].sum() for table in ("ext_grid", "load", "sgen", "storage")},
             **{name: values[f"price.{name}"][0] for name in PRICES},
         }
-        summary = head | {name: float(value) for name, value in figures.items()}
+        summary = stamp | {name: float(value) for name, value in figures.items()}
         self._client.send(f"{self._topic}/summary", msgspec.json.encode(summary))
         self._published = True
 
     def _close(self) -> None:
         self._client.close()
-        discarded = self._published and not self._trouble and not self._echoed.wait(CONNECT_S)
+        discarded = self._published and not self._connection_error and not self._echoed.wait(CONNECT_S)
         self._listener.close()
         if discarded:
             self.run.notes.append(
                 f"The live values may not have been published, as none came back from the broker {self._broker}; "
                 f"check that its ACL lets the run write and read {self._topic}/#."
             )
-        if self._trouble:
-            self.run.notes.append(f"Some live values were not published, as {self._trouble}.")
+        if self._connection_error:
+            self.run.notes.append(f"Some live values were not published, as {self._connection_error}.")

@@ -9,7 +9,7 @@ from cosim.simulation.hooks import Progress, RunHook
 
 
 def standard_hooks(resolved: ResolvedScenario, progress: Progress | None = None) -> list[RunHook]:
-    """Those that the scenario asks for, and one that calls `progress` after each step."""
+    """The hooks that the scenario asks for, and one that calls `progress` after each step."""
     hooks: list[RunHook] = []
     if resolved.scenario.diagnosis is not None:
         hooks.append(DiagnosisHook(DiagnosisLog(resolved, resolved.scenario.diagnosis)))

@@ -1,6 +1,6 @@
 """The interface of a grid model, such as steady-state power flows or the machines' dynamics.
 
-A model says which quantities there are, and makes the stages that depend on them. All else in a run is shared.
+A model says which quantities there are, and provides the physics and the metrics. The rest of a run is shared.
 """
 
 from abc import ABC, abstractmethod
@@ -55,7 +55,9 @@ class GridModel(ABC):
     net: pp.pandapowerNet
     grid: Grid
     shapes: StandardProfiles | None = None
+    """The SimBench profiles that come with the grid, if any."""
     machines: Machines | None = None
+    """The synchronous machines' data, if the model simulates their dynamics."""
     notes: tuple[str, ...] = ()
     """What a user should know of how the grid was read."""
     zero_scaled: Mapping[str, Ints] = field(default_factory=dict)
@@ -66,23 +68,24 @@ class GridModel(ABC):
     title: ClassVar[str]
     """Such as "a steady-state grid", for messages."""
     controllers: ClassVar[tuple[str, ...]]
-    """The built-in ones that work on it. The first changes nothing, and stands for `none`."""
+    """The built-in controllers that work on this model. The first changes nothing, and stands for `none`."""
     lacks: ClassVar[tuple[str, ...]]
-    """The built-in disturbances that mean nothing on it."""
+    """The built-in disturbances that this model cannot simulate."""
 
     @property
     @abstractmethod
     def ports(self) -> Ports:
-        """The quantities that it has."""
+        """The quantities that this model records, shows to controllers and takes as set-points."""
 
     @classmethod
     def with_defaults(cls, scenario: Scenario) -> Scenario:
+        """The scenario with this model's own defaults, such as the length of a step."""
         return scenario
 
     @classmethod
     @abstractmethod
     def open(cls, scenario: Scenario, problems: list[Problem]) -> "GridModel":
-        """Raises InputError if there is no grid to go on with."""
+        """Read the scenario's grid, and append what is wrong to `problems`. Raises InputError if it is unusable."""
 
     @abstractmethod
     def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
@@ -90,7 +93,7 @@ class GridModel(ABC):
 
     @abstractmethod
     def before_the_start(self) -> dict[str, Floats]:
-        """What stands in for the outcome of the step before the first."""
+        """The values that stand in for the outcome of the step before the first, by `table.column`."""
 
     @abstractmethod
     def physics(self, setup: PhysicsSetup) -> Physics:

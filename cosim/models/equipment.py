@@ -25,17 +25,17 @@ _TABLES = {"pv": "sgen", "wind": "sgen", "battery": "storage", "load": "load", "
 _PROFILES = {"pv": "PV3", "wind": "WP4", "battery": NO_PROFILE, "load": "H0-A", "charger": "HLS_A_11.0"}
 
 
-def add(net: pp.pandapowerNet, entry: Addition, own: StandardProfiles | None) -> Iterator[Problem]:
-    """Add one entry's elements, or yield why not."""
+def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles | None) -> Iterator[Problem]:
+    """Add the elements of one `add:` entry to `net`, or yield the problems that prevent it."""
     table = _TABLES[entry.kind]
     problems = list(missing_elements("bus", net.bus.index.to_numpy(), entry.buses, "buses"))
     try:
-        profile = profile_name(entry.profile or _PROFILES[entry.kind], table, own)
+        profile = profile_name(entry.profile or _PROFILES[entry.kind], table, grid_profiles)
     except ValueError as error:
         problems.append(Problem(("profile",), str(error)))
         profile = NO_PROFILE
     yield from problems
-    buses = entry.buses or _placed(net, entry).tolist()
+    buses = entry.buses or _buses_for_share(net, entry).tolist()
     if any(problem.key == ("buses",) for problem in problems):
         return
     common = {"name": [f"{entry.kind} at bus {bus}" for bus in buses], "type": entry.kind}
@@ -50,11 +50,11 @@ def add(net: pp.pandapowerNet, entry: Addition, own: StandardProfiles | None) ->
     _set_profile(net, table, np.asarray(new), profile)
 
 
-def _placed(net: pp.pandapowerNet, entry: Addition) -> Ints:
-    """The first buses in a seeded order, so that a larger share includes a smaller one."""
-    live = net.bus.index[net.bus.in_service]
+def _buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
+    """The buses for an entry's `share`: the first in a seeded order, so a larger share includes a smaller one."""
+    in_service = net.bus.index[net.bus.in_service]
     own_loads = net.load.bus[~net.load["type"].isin(["load", "charger"])]
-    buses = np.intersect1d(live, own_loads) if len(own_loads) else np.setdiff1d(live, net.ext_grid.bus)
+    buses = np.intersect1d(in_service, own_loads) if len(own_loads) else np.setdiff1d(in_service, net.ext_grid.bus)
     order = np.argsort(Stream(entry.seed, "placement").uniform(buses))
     return np.sort(buses[order[: max(round((entry.share or 0) * len(buses)), 1)]]).astype(np.int64)
 
@@ -64,7 +64,9 @@ def _set_profile(net: pp.pandapowerNet, table: str, index: Ints, profile: str) -
     net[table].loc[index, "profile"] = None if profile == NO_PROFILE else profile
 
 
-def adjust_net(net: pp.pandapowerNet, entry: ElementSettings, own: StandardProfiles | None) -> Iterator[Problem]:
+def adjust_net(
+    net: pp.pandapowerNet, entry: ElementSettings, grid_profiles: StandardProfiles | None
+) -> Iterator[Problem]:
     """The part of a `devices:` entry that must be in the network before it becomes arrays."""
     table = net[entry.target]
     if problems := list(missing_elements(entry.target, table.index.to_numpy(), entry.index)):
@@ -79,7 +81,7 @@ def adjust_net(net: pp.pandapowerNet, entry: ElementSettings, own: StandardProfi
         table.loc[index, "max_e_mwh"] = entry.max_e_mwh
     if entry.profile is not None:
         try:
-            _set_profile(net, entry.target, index, profile_name(entry.profile, entry.target, own))
+            _set_profile(net, entry.target, index, profile_name(entry.profile, entry.target, grid_profiles))
         except ValueError as error:
             yield Problem(("profile",), str(error))
     wants_taps = entry.target == "trafo" and entry.controllable
@@ -158,7 +160,7 @@ def check_profiled(
 
 
 def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[ElementSettings]) -> Grid:
-    """The ratings and curves of all `devices:` entries."""
+    """A copy of `grid` with the ratings and curves of all `devices:` entries."""
     columns = {name: {key: values.copy() for key, values in vars(grid[name]).items()} for name in DEVICE_KEYS}
     columns["load"]["controllable"] = np.zeros(len(grid.load), bool)
     sgen = columns["sgen"]
@@ -185,7 +187,10 @@ def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[ElementSett
 
 
 def sized_for(net: pp.pandapowerNet, grid: Grid, profiles: Profiles, entries: Sequence[ElementSettings]) -> Grid:
-    """An inverter that nobody has rated is large enough for its profile. One with a profile is not firm."""
+    """A copy of `grid` in which each inverter without a rating is rated for the peak of its profile.
+
+    An inverter with a profile is marked as not firm (not dispatchable).
+    """
     sgen, key = grid.sgen, "sgen.p_available_mw"
     unrated = ~(numbers(net.sgen, "sn_mva") > 0)
     sn_mva = np.where(unrated, np.maximum(sgen.sn_mva, np.minimum(profiles.peak(key), sgen.max_p_mw)), sgen.sn_mva)
@@ -199,7 +204,7 @@ def _padded(curves: Floats, length: int) -> Floats:
 
 
 def write_back(net: pp.pandapowerNet, grid: Grid) -> None:
-    """Make the network say what is simulated."""
+    """Copy the ratings and limits of `grid` into `net`, so that the stored network is the one that is simulated."""
     sgen, storage, trafo = grid.sgen, grid.storage, grid.trafo
     net.sgen = net.sgen.assign(sn_mva=sgen.sn_mva, min_q_mvar=sgen.min_q_mvar, max_q_mvar=sgen.max_q_mvar)
     columns = ("min_p_mw", "max_p_mw", "min_e_mwh", "max_e_mwh", "soc_percent")

@@ -1,4 +1,4 @@
-"""Runs side by side."""
+"""Compares runs: their main figures, and the largest differences between their tables."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -76,6 +76,7 @@ _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 
 def shown(form: str, value: object) -> str:
+    """A figure as text in the format `form`: a dash for None, and yes or no for a boolean."""
     return "–" if value is None else ("no", "yes")[value] if isinstance(value, bool) else form.format(value)
 
 
@@ -95,6 +96,8 @@ def headlines(results: Sequence[RunFolder]) -> list[list[str]]:
 
 @dataclass(frozen=True)
 class Difference:
+    """The largest absolute difference between two runs in one `table.column`, with its time and element."""
+
     key: str
     size: float
     """Infinite where only one of the two runs has a value."""

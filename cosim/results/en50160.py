@@ -16,12 +16,14 @@ LONGEST_STEP_MS = 3_600_000
 
 
 class VoltageQuality:
+    """Accumulates the EN 50160 statistics of each bus up to 36 kV, as the steps come in."""
+
     def __init__(self, vn_kv: Floats, step_ms: int) -> None:
         self._rows = np.flatnonzero((vn_kv <= 36) & (step_ms <= LONGEST_STEP_MS))
         self._low_voltage, self._step_ms = vn_kv[self._rows] <= 1, step_ms
         self._elapsed_ms = self._unjudged_ms = 0
         self._applies, self._diverged = bool((vn_kv <= 36).any()), False
-        self._open = np.zeros(len(self._rows))
+        self._partial_window = np.zeros(len(self._rows))
         """The integral of v² over the window that is not yet full."""
         self._week = np.zeros((3, len(self._rows)))
         """This week's windows: all, those above +10 % and those below −10 %."""
@@ -39,9 +41,9 @@ class VoltageQuality:
         windows = np.arange(start // WINDOW_MS + 1, end // WINDOW_MS + 1) * WINDOW_MS
         cuts = np.union1d(np.arange(start, end + 1, self._step_ms), windows)
         pieces = np.square(vm_pu[:, self._rows])[(cuts[:-1] - start) // self._step_ms] * np.diff(cuts)[:, None]
-        pieces[0] += self._open
+        pieces[0] += self._partial_window
         sums = np.add.reduceat(pieces, np.searchsorted(cuts, np.append(start, windows[windows < end])))
-        self._open = sums[-1] * 1.0 if end % WINDOW_MS else np.zeros(len(self._rows))
+        self._partial_window = sums[-1] * 1.0 if end % WINDOW_MS else np.zeros(len(self._rows))
         rms = np.sqrt(sums[: len(windows)] / WINDOW_MS)
         for part in np.split(np.arange(len(windows)), np.flatnonzero(windows % (WINDOW_MS * WINDOWS_A_WEEK) == 0) + 1):
             if len(part):
@@ -51,26 +53,27 @@ class VoltageQuality:
         self._week += [(~np.isnan(rms)).sum(axis=0), (rms > 1.1).sum(axis=0), (rms < 0.9).sum(axis=0)]
         self._extremes = np.fmax(self._extremes, [-np.fmin.reduce(rms), np.fmax.reduce(rms)])
         if week_ends:
-            self._worst_share, self._weeks_pass = self._judged()
+            self._worst_share, self._weeks_pass = self._weekly_verdict()
             self._week[:] = 0
 
-    def _judged(self) -> tuple[float, bool]:
+    def _weekly_verdict(self) -> tuple[float, bool]:
+        """Over all weeks so far: the lowest share of values within ±10 %, and whether each week has passed."""
         above, below = self._week[1:] / self._week[0].clip(min=1)
         passes = np.where(self._low_voltage, above + below <= 0.05, np.maximum(above, below) <= 0.01)
         return min(self._worst_share, float(1 - (above + below).max())), self._weeks_pass and bool(passes.all())
 
     def summary(self) -> dict[str, float | bool | None]:
-        """A last week that is not whole is judged on what there is of it."""
+        """The summary's `en50160` figures. An incomplete last week is judged on the values that it has."""
         figures: dict[str, float | bool | None] = dict.fromkeys(("min_pu", "max_pu", "within_10_percent", "passed"))
         figures["unjudged_share"] = self._unjudged_ms / max(self._elapsed_ms, 1)
         if self._diverged and self._applies:
             return figures | {"passed": False}
         if np.isnan(self._extremes).all():
             return figures
-        share, weeks_pass = self._judged()
+        share, weeks_pass = self._weekly_verdict()
         lowest, highest = -self._extremes[0], self._extremes[1]
-        never = (lowest < 0.85) | (highest > np.where(self._low_voltage, 1.1, 1.15))
-        passed = weeks_pass and not never.any()
+        outside_absolute_limits = (lowest < 0.85) | (highest > np.where(self._low_voltage, 1.1, 1.15))
+        passed = weeks_pass and not outside_absolute_limits.any()
         return figures | {
             "min_pu": float(np.nanmin(lowest)),
             "max_pu": float(np.nanmax(highest)),

@@ -1,4 +1,4 @@
-"""A run folder, as Python sees it."""
+"""Reads a run folder's summary and tables, and reserves a new folder."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -72,11 +72,12 @@ class RunFolder:
 
 
 def part_path(folder: Path, table: str, number: int) -> Path:
+    """The Parquet file that holds batch `number` of a table."""
     return folder / table / f"part-{number:07}.parquet"
 
 
 def part_paths(folder: Path, table: str) -> list[Path]:
-    """In order of time. The table `*` stands for all."""
+    """The Parquet files of a table, in order of time. The table `*` stands for all."""
     return sorted(folder.glob(f"{table}/part-*.parquet"))
 
 
@@ -100,7 +101,7 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def claim_folder(out: str | Path | None, name: str) -> Path:
-    """A new or empty folder, which no other run can then take."""
+    """Reserve a new or empty run folder: `out`, or by default runs/NAME-TIME. Raises InputError if it is in use."""
     if out is None:
         stem = f"{safe_name(name).strip('-.') or 'run'}-{datetime.now():%Y%m%d-%H%M%S}"
         taken = len(list(Path("runs").glob(f"{stem}*")))

@@ -27,6 +27,7 @@ _EXCHANGES = pa.schema(
 
 
 def hardware_tables(points: Sequence[tuple[str, str, str, int]]) -> dict[str, TableMaker]:
+    """By table name, the function that makes it from its rows. `points` is as in the journal's `Header`."""
     return {
         "pace": partial(rows_table, _PACE),
         "agents": partial(rows_table, _AGENTS),

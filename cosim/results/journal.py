@@ -50,7 +50,7 @@ class Record(msgspec.Struct, array_like=True):
     """A finished step. One without `values` is no step, and only carries the other fields."""
 
     steps: int
-    """How many have finished."""
+    """The number of finished steps."""
     figures: dict[str, Any]
     """The summary's figures so far, other than the metrics."""
     values: bytes = b""
@@ -69,7 +69,7 @@ _encoder, _decoder = msgspec.msgpack.Encoder(enc_hook=_plain), msgspec.msgpack.D
 
 
 class Journal:
-    """The writing side. It also holds back enough disk space to turn a batch into tables when the disk is full."""
+    """Writes the journal. It also reserves enough disk space to turn a batch into tables when the disk is full."""
 
     def __init__(self, run_folder: Path) -> None:
         self._run_folder, self._folder = run_folder, run_folder / FOLDER
@@ -82,9 +82,11 @@ class Journal:
         self._lock.acquire()
 
     def describe(self, header: Header) -> None:
+        """Write or replace the header."""
         write_whole(self._folder / _HEADER, json.dumps(msgspec.to_builtins(header)).encode())
 
     def begin(self, batch: int) -> None:
+        """Start the file of this batch."""
         if self._file is not None:
             self._file.close()
         self._file, self._batch_bytes = FileIO(self._path(batch), "x"), 0
@@ -102,7 +104,7 @@ class Journal:
             self._reserved_bytes += _RESERVE_FILE_BYTES
 
     def drop(self, batch: int) -> None:
-        """Call it when the batch is in the tables."""
+        """Delete the file of a batch, once that batch is in the tables."""
         self._path(batch).unlink(missing_ok=True)
 
     def stop(self) -> None:
@@ -119,7 +121,7 @@ class Journal:
 
 
 def lock_of(run_folder: Path) -> BaseFileLock:
-    """The run holds it for as long as its process lives."""
+    """The journal's file lock, which a run holds for as long as its process lives."""
     return FileLock(run_folder / FOLDER / "lock", timeout=0, thread_local=False)
 
 

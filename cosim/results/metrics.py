@@ -1,4 +1,4 @@
-"""Stage 5: cost, energy and violations, summed as the run goes."""
+"""The metrics of a run: cost, energy and limit violations, summed step by step."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ from cosim.scenario.figures import ENERGIES
 
 
 class Metrics:
-    """Sums run step by step in a fixed order, so that they do not depend on how steps are grouped."""
+    """Accumulates a run's cost, energy and violations. `hours` is the length of a step.
+
+    Sums are taken step by step in a fixed order, so that they do not depend on how steps are grouped.
+    """
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         self._grid, self._hours = grid, hours
@@ -19,10 +22,11 @@ class Metrics:
         self._sums = dict.fromkeys([*(f"cost_eur.{c}" for c in COSTS), *(f"energy_kwh.{e}" for e in ENERGIES)], 0.0)
         self._sums |= dict.fromkeys(("violation.pu_hours", "reactive_kvarh"), 0.0)
         self._sgen_mwh = np.zeros((2, len(grid.sgen)))
-        """Delivered, and available."""
+        """(2, sgens): the energy that each has delivered, and the energy that was available to it."""
         self._tap_pos = grid.trafo.tap_pos[None]
         self.steps = self._diverged = self._cut_off = self._violating = 0
         self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0, 0.0])
+        """Maxima: −voltage, voltage, loading, and the excess of voltage, of loading and of a source's power."""
         self._step_cost = StepCost(grid, objective, hours)
         self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
 
@@ -40,24 +44,28 @@ class Metrics:
         stored = steps.get("storage.e_mwh", steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
         stored -= total("charger.deferred_mwh")
         tap_moves = np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)
-        costed = self._step_cost(steps, steps["load.p_demand_mw"], tap_moves, np.diff(stored, prepend=self._stored_mwh))
-        costs, excess, unserved, diverged = costed.eur, costed.excess, costed.unserved_mw, costed.diverged
+        step_cost = self._step_cost(
+            steps, steps["load.p_demand_mw"], tap_moves, np.diff(stored, prepend=self._stored_mwh)
+        )
+        costs, excess, unserved, diverged = step_cost.eur, step_cost.excess, step_cost.unserved_mw, step_cost.diverged
         interrupted = (unserved > 0) & ~diverged
         violating = diverged | interrupted | excess.violated(grid)
         # A firm generator that is turned down keeps its fuel, so it is not curtailed.
-        lit = ~np.isnan(vm[:, grid.bus.rows(grid.sgen.bus)]) & ~grid.sgen.firm
+        curtailable = ~np.isnan(vm[:, grid.bus.rows(grid.sgen.bus)]) & ~grid.sgen.firm
         powers = {
             "import": exchange.clip(min=0),
             "export": (-exchange).clip(min=0),
             "losses": sum(total(f"{table}.pl_mw") for table in (*BRANCHES, "impedance", "dcline")),
-            "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * lit, axis=1),
+            "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * curtailable, axis=1),
             "unserved": unserved,
         }
         terms = {f"cost_eur.{part}": values for part, values in costs.items()}
         terms |= {f"energy_kwh.{part}": values * hours * KWH_PER_MWH for part, values in powers.items()}
         terms["violation.pu_hours"] = excess.voltage_pu.sum(axis=1) * hours
         terms["reactive_kvarh"] = np.nansum(np.abs(steps["sgen.q_mvar"]), axis=1) * hours * KWH_PER_MWH
-        energies = np.nan_to_num(np.stack([steps["sgen.p_mw"], steps["sgen.p_available_mw"]], 1) * lit[:, None] * hours)
+        energies = np.nan_to_num(
+            np.stack([steps["sgen.p_mw"], steps["sgen.p_available_mw"]], 1) * curtailable[:, None] * hours
+        )
         self._sgen_mwh = np.cumsum(np.concatenate([self._sgen_mwh[None], energies]), axis=0)[-1]
         for key, values in terms.items():
             self._sums[key] = float(np.cumsum(np.append(self._sums[key], values))[-1])
@@ -68,13 +76,13 @@ class Metrics:
         self._diverged += int(diverged.sum())
         self._cut_off += int(interrupted.sum())
         self._violating += int(violating.sum())
-        judged = -vm, vm, loading, excess.voltage_pu, excess.overload_pu, excess.source_mva
-        highs = [np.fmax.reduce(values, axis=None, initial=np.nan) for values in judged]
-        self._extremes = np.fmax(self._extremes, highs)
+        tracked = -vm, vm, loading, excess.voltage_pu, excess.overload_pu, excess.source_mva
+        maxima = [np.fmax.reduce(values, axis=None, initial=np.nan) for values in tracked]
+        self._extremes = np.fmax(self._extremes, maxima)
         return {f"{part}_eur": values for part, values in costs.items()} | {"violation": violating}
 
     def summary(self) -> dict[str, object]:
-        """Once a step has diverged, the worst voltages and loadings are unknown, and so they are None."""
+        """The summary's figures so far. Once a step has diverged, the worst voltages and loadings are None."""
         extremes = np.append(self._extremes * (-1, 1, 1, 1, 100, 1), self._sums["violation.pu_hours"])
         lowest, highest, loading, depth, overload, source, pu_hours = (
             None if self._diverged or np.isnan(x) else float(x) for x in extremes

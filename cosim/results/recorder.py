@@ -33,7 +33,7 @@ _EVENTS = pa.schema(
 
 
 class Recorder:
-    """It takes batches of steps in their order, and touches no file."""
+    """Turns batches of steps, in their order, into tables, metrics and the digest. It writes no file."""
 
     def __init__(
         self,
@@ -58,6 +58,7 @@ class Recorder:
 
     @property
     def digest(self) -> str:
+        """The SHA-256 of all values recorded so far."""
         return self._hash.hexdigest()
 
     def book(self, rows: Floats) -> tuple[Signals, Signals]:
@@ -72,7 +73,7 @@ class Recorder:
         return steps, self.metrics.book(steps) if len(rows) else no_costs
 
     def tables(self, records: Sequence[Record]) -> dict[str, pa.Table]:
-        """Book a batch, and return its rows of each table."""
+        """Add a batch to the digest and the metrics, and return its rows of each table."""
         values = [record.values for record in records if record.values]
         time_ns = self._grid_context.clock.edges_ms(self.metrics.steps, len(values))[:-1] * 1_000_000
         steps, costs = self.book(np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values())))
@@ -104,7 +105,7 @@ def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
 
 
 def rows_table(schema: pa.Schema, rows: Sequence[Sequence[object]]) -> pa.Table:
-    """Each row has its values in the order of the schema's columns."""
+    """A table from rows, each with its values in the order of the schema's columns."""
     return pa.table([[row[column] for row in rows] for column in range(len(schema))], schema=schema)
 
 

@@ -1,4 +1,4 @@
-"""`summary.json`."""
+"""Builds and writes a run's `summary.json`, and checks the scenario's `expect:` against it."""
 
 import json
 import platform
@@ -20,12 +20,16 @@ from cosim.scenario.model import Bounds, Scenario
 
 @cache
 def versions() -> dict[str, str]:
+    """The versions of Python, gridloop and the libraries that affect a result, and NumPy's BLAS kernels."""
     libraries = {"gridloop": version("gridloop")} | library_versions()
     return {"python": platform.python_version(), **libraries, "kernels": numpy_kernels(threadpool_info())}
 
 
 def numpy_kernels(pools: list[dict[str, Any]]) -> str:
-    """Other packages load older copies of OpenBLAS, which may not know the processor and choose other kernels."""
+    """The names of the BLAS kernels that NumPy uses, from threadpoolctl's list of `pools`.
+
+    Other packages load older copies of OpenBLAS, which may not know the processor and choose other kernels.
+    """
     blas = [pool for pool in pools if pool["user_api"] == "blas"]
     own = [pool for pool in blas if Path(pool["filepath"]).parent.name.startswith("numpy")]
     return ", ".join(sorted({str(pool.get("architecture") or pool["internal_api"]) for pool in own or blas}))
@@ -50,7 +54,7 @@ def summary_of(
     figures: dict[str, Any],
     expect: Mapping[str, Bounds],
 ) -> dict[str, Any]:
-    """`ending` has the `status`, and the `error` of a run that failed."""
+    """The content of `summary.json`. `ending` has the `status`, and the `error` of a run that failed."""
     summary = {
         "version": VERSION,
         **ending,

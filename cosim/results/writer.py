@@ -28,6 +28,8 @@ _REPEATING = ["time", "index", "device", "role", "point", "kind"]
 
 
 class Writer:
+    """Writes a run's finished steps to its journal and, in batches, to its Parquet tables."""
+
     def __init__(
         self,
         recorder: Recorder,
@@ -56,6 +58,7 @@ class Writer:
             self._journal.append(Record(self.steps, figures))
 
     def note(self, events: Sequence[RunEvent]) -> None:
+        """Add events to the next record."""
         self._events += events
 
     def record(self, outcome: Outcome, traffic: list[int] | None, figures: dict[str, Any]) -> None:
@@ -63,7 +66,7 @@ class Writer:
         values = np.concatenate([outcome.values[key] for key in self._recorder.sizes], dtype=float).tobytes()
         self.steps += 1
         self._events += outcome.events
-        record = self._gather(figures, values, traffic)
+        record = self._new_record(figures, values, traffic)
         if self._journal is not None:
             self._journal.append(record)
         if len(self._records) == self._capacity or time.monotonic() > self._due:
@@ -78,10 +81,10 @@ class Writer:
             error = self._pending.popleft().exception(WRITE_DEADLINE_S)
             if error is not None and not isinstance(error, OSError):
                 raise error
-        self._gather({})
+        self._new_record({})
         self._store(self._batch, self._records)
 
-    def _gather(self, figures: dict[str, Any], values: bytes = b"", traffic: list[int] | None = None) -> Record:
+    def _new_record(self, figures: dict[str, Any], values: bytes = b"", traffic: list[int] | None = None) -> Record:
         rows = {name: list(drain(queue)) for name, queue in self._queues.items() if queue}
         record, self._events = Record(self.steps, figures, values, self._events, traffic, rows), []
         self._records.append(record)

@@ -43,7 +43,7 @@ def check_controller(
     resolved = load_resolved(scenario, changes)
     stepper, step = Stepper(resolved, [_MissingMeasurements(resolved.model.ports.previous)]), 0
     try:
-        control = Control(resolved, _Doubled(resolved.scenario.controller.kind))
+        control = Control(resolved, _PurityCheck(resolved.scenario.controller.kind))
         for _ in islice(stepper.steps(control.decide), STEPS):
             step += 1
     except AgentFailed as failure:
@@ -74,30 +74,30 @@ def _reference(controller: type[Controller]) -> str:
     return f"{controller.__module__}:{controller.__name__}"
 
 
-class _Doubled(Transport):
-    """Puts each turn to the running agent, and to a new one that has only its state."""
+class _PurityCheck(Transport):
+    """Sends each turn to the running agent and to one restarted from its state, and compares their answers."""
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._agents: dict[int, tuple[AgentHost, Setup]] = {}
 
     def exchange(self, orders: Mapping[int, Order]) -> dict[int, Answer]:
-        return {number: self._both(number, as_sent(order)) for number, order in orders.items()}
+        return {number: self._compare(number, as_sent(order)) for number, order in orders.items()}
 
-    def _both(self, number: int, turn: Order) -> Answer:
+    def _compare(self, number: int, turn: Order) -> Answer:
         if isinstance(turn, Setup):
             self._agents[number] = AgentHost([self._kind]), turn
             return self._agents[number][0].handle(turn)
         host, setup = self._agents[number]
-        twin = copy.copy(host)
-        twin.handle(setup, host.state)
-        answer, other = host.handle(turn), twin.handle(turn)
+        restarted = copy.copy(host)
+        restarted.handle(setup, host.state)
+        answer, restarted_answer = host.handle(turn), restarted.handle(turn)
         if isinstance(answer, Failure):
             return answer
-        same_state = host.state.keys() == twin.state.keys() and all(
-            np.array_equal(values, twin.state[key], equal_nan=True) for key, values in host.state.items()
+        same_state = host.state.keys() == restarted.state.keys() and all(
+            np.array_equal(values, restarted.state[key], equal_nan=True) for key, values in host.state.items()
         )
-        if encode(answer) != encode(other) or not same_state:
+        if encode(answer) != encode(restarted_answer) or not same_state:
             return Failure(
                 "it is not pure: started anew from its state, it decides differently. "
                 "Keep what changes in the state, not on self, and seed what is random"

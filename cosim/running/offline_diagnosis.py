@@ -40,35 +40,35 @@ def diagnose(
     if other := [key for key in overrides or {} if not key.startswith("diagnosis.")]:
         raise InputError(f"--set {other[0]}: the run is over, so only keys of `diagnosis` can be set")
     data = open_document(result.folder / "scenario.yaml")[0].data
-    own = data.get("diagnosis") if isinstance(data, dict) else None
+    stored_settings = data.get("diagnosis") if isinstance(data, dict) else None
     resolved = scenario_of_run(
-        result, {"diagnosis": Override(own or {}, str(folder), result.folder), **(overrides or {})}
+        result, {"diagnosis": Override(stored_settings or {}, str(folder), result.folder), **(overrides or {})}
     )
-    logbook, events, steps = (
+    diagnosis_log, events, steps = (
         DiagnosisLog(resolved, resolved.scenario.diagnosis or DiagnosisSettings()),
         [],
         result.summary["steps"],
     )
     if (target := Path(out or result.folder / "diagnosed")).is_dir() and any(target.iterdir()):
-        claim_folder(target, "")
+        claim_folder(target, "")  # Raises InputError now, before the slow part.
     with threadpool_limits(1):
         for step in recorded_steps(result, resolved):
-            events += logbook.read(step.conditions, step.previous, step.seen)[1]
-            logbook.settle(step.conditions.step, step.commands, step.outcome)
+            events += diagnosis_log.read(step.conditions, step.previous, step.seen)[1]
+            diagnosis_log.settle(step.conditions.step, step.commands, step.outcome)
             if progress is not None:
                 progress(step.conditions.step + 1, steps)
 
     claim_folder(target, "")
     (target / "scenario.yaml").write_text(dump_scenario(resolved.scenario), "utf-8")
-    for name, table in ((TABLE, logbook.table()), ("events", events_table(events))):
+    for name, table in ((TABLE, diagnosis_log.table()), ("events", events_table(events))):
         (target / name).mkdir()
         pq.write_table(table, target / name / "part-0000000.parquet")
-    notes = [*resolved.scenario._document.notes, *logbook.notes()]
+    notes = [*resolved.scenario._document.notes, *diagnosis_log.notes()]
     if result.summary["status"] == "unfinished":
         notes.append(f"The run did not end; its {steps:,} finished steps were diagnosed.")
     if setpoints.TABLE not in result.tables and result.summary["controller"] != "local":
         notes.append("The run has no record of its set-points, so a device that obeyed one may be blamed for it.")
-    logbook.write(target, resolved.scenario.name, notes)
+    diagnosis_log.write(target, resolved.scenario.name, notes)
     if report:
         write_diagnosis_report(target)
-    return logbook.summary() | {"notes": notes, "folder": target}
+    return diagnosis_log.summary() | {"notes": notes, "folder": target}

@@ -25,7 +25,7 @@ def run(
     report: bool = True,
     progress: Progress | None = None,
 ) -> Result:
-    """Simulate into the new folder `out`. `progress` is told the finished steps and their total.
+    """Simulate into the new folder `out`. `progress` is called with the finished and the total steps.
 
     Raises InputError before anything is written. If the run stops early, its finished steps and its summary
     are written first, and then RunFailed or KeyboardInterrupt is raised.
@@ -50,9 +50,12 @@ def run_resolved(
 
 
 def execute(simulation: Simulation, began: float, report: bool) -> Result:
-    """From opening it to its report. `began` is the `time.perf_counter` at which its set-up began."""
+    """Open the simulation, run all its steps, finish its folder and, with `report`, write its report.
+
+    `began` is the `time.perf_counter` at which its set-up began.
+    """
     with simulation.interrupts as interrupts, threadpool_limits(1):
-        setup_s, cause = simulation.made - began, None
+        setup_s, cause = simulation.created_at - began, None
         try:
             simulation.open()
             cosimulate(simulation)
@@ -69,7 +72,7 @@ def execute(simulation: Simulation, began: float, report: bool) -> Result:
 
 
 def _write_report(result: Result, run_error: BaseException | None) -> None:
-    """If the disk has already ended the run, that is the error to tell, and not the page that could not be made."""
+    """Write the report. If a disk error has already ended the run, a failure here does not hide that error."""
     try:
         write_report(result)
     except (OSError, InputError) as error:

@@ -18,6 +18,8 @@ _TYPED = {f"tag:yaml.org,2002:{name}" for name in ("null", "bool", "int", "float
 
 @dataclass
 class Document:
+    """A parsed YAML file: its `data`, and in `places` the file and line of each key."""
+
     name: str
     data: Any = None
     places: dict[Key, str] = field(default_factory=dict)
@@ -55,6 +57,7 @@ class Document:
 
 
 def read_document(path: Path, name: str) -> Document:
+    """Read a YAML file. `name` stands for it in messages. Raises InputError."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -66,7 +69,7 @@ def read_document(path: Path, name: str) -> Document:
 
 
 def parse_document(content: bytes | str, name: str) -> Document:
-    """YAML 1.2, where `22:00` and `no` are text and `1e-3` is a number. Dates stay text too."""
+    """Parse YAML 1.2, where `22:00` and `no` are text and `1e-3` is a number. Dates stay text too."""
     document = Document(name)
     try:
         with warnings.catch_warnings(action="ignore"):

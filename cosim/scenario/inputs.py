@@ -1,7 +1,7 @@
 """A run folder's copies of its input files, so that it can be run again anywhere.
 
-The copies lie in `inputs/` as their originals lay to one another, and `inputs.json` has the origin and the checksum of
-each. Only files of known purpose or of a data format are copied, so that no key or password is.
+The copies in `inputs/` keep the relative paths between their originals. `inputs.json` has the origin and the checksum
+of each. Only files of known purpose or of a data format are copied, so that no key or password is.
 """
 
 import hashlib
@@ -55,13 +55,15 @@ def store_inputs(
     Returns the data with the new paths, and the files that the run folder needs beside it, by name. `copy` takes the
     place of `copy_file`.
     """
-    named = _Named(data)
-    files = set(files_of(named.inputs)) - named.secrets
-    left = named.others | {path for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
-    files -= left
-    inputs = Inputs(not_copied={path: os.stat(path).st_mtime_ns for path in sorted(left)}, modules=named.modules)
-    inputs.imports = {reference: module_checksums(reference) for reference in named.modules}
-    repositories = [path for path in named.inputs if any(file.startswith(path + os.sep) for file in files)]
+    referenced = _ReferencedFiles(data)
+    files = set(files_of(referenced.inputs)) - referenced.secrets
+    not_copied = referenced.others | {path for path in files if os.path.getsize(path) > MAX_COPY_BYTES}
+    files -= not_copied
+    inputs = Inputs(
+        not_copied={path: os.stat(path).st_mtime_ns for path in sorted(not_copied)}, modules=referenced.modules
+    )
+    inputs.imports = {reference: module_checksums(reference) for reference in referenced.modules}
+    repositories = [path for path in referenced.inputs if any(file.startswith(path + os.sep) for file in files)]
     working = [each["folder"] for each in data["simulators"] if os.path.isdir(each["folder"])]
     places = _places(files, [*repositories, *working], copies)
     for origin, place in places.items():
@@ -74,13 +76,13 @@ def store_inputs(
 
 
 def copy_file(origin: str, target: Path) -> str:
-    """Returns the copy's checksum."""
+    """Copy a file atomically, and return the copy's checksum."""
     with replacing(target) as partial:
         shutil.copyfile(origin, partial)
     return _checksum(target)
 
 
-class _Named:
+class _ReferencedFiles:
     """The paths and modules that a scenario names, sorted by whether they may be copied."""
 
     def __init__(self, data: dict[str, Any]) -> None:
@@ -90,9 +92,9 @@ class _Named:
         self.others: set[str] = set()
         """Files of unknown purpose."""
         self.modules: dict[str, str] = {}
-        _mapped(data | {"name": ""}, self._sort)
+        _mapped(data | {"name": ""}, self._classify)
 
-    def _sort(self, key: Key, text: str) -> str:
+    def _classify(self, key: Key, text: str) -> str:
         names = [part for part in key if isinstance(part, str)]
         known = not _FREE_FORM_KEYS.intersection(names)
         path = match[1] if (match := CLASS_FILE.fullmatch(text)) else text
@@ -155,7 +157,7 @@ def with_stored_inputs(data: dict[str, Any], folder: Path) -> tuple[dict[str, An
 
 
 def _read(folder: Path) -> Inputs:
-    """It is empty for a folder that is not a run's."""
+    """The folder's `inputs.json`. It is empty for a folder that is not a run's."""
     if not (folder / LIST).is_file() or not any((folder / name).is_file() for name in _RUN_FILES):
         return Inputs()
     try:
@@ -186,7 +188,7 @@ def _checksum(path: Path) -> str:
 
 
 def _mapped(data: Any, change: Callable[[Key, str], str], key: Key = ()) -> Any:
-    """A copy in which each text has gone through `change`, which is also told its key."""
+    """A copy in which each text has gone through `change`, which is also given its key."""
     if isinstance(data, dict):
         return {name: _mapped(value, change, (*key, name)) for name, value in data.items()}
     if isinstance(data, list):

@@ -44,7 +44,7 @@ class Override(NamedTuple):
 
 
 def open_document(source: str | Path) -> tuple[Document, Path]:
-    """A file, or an example by name."""
+    """Read a scenario file, or an example by name. Returns the document and its path."""
     path = Path(source) if Path(source).is_file() else examples().get(str(source))
     if path is None:
         raise InputError(f"{source}: there is no such file or example; {suggest(source, examples())}")
@@ -85,7 +85,7 @@ def read_draft(source: str | Path, overrides: Mapping[str, Any] | None = None) -
 
 
 def dump_scenario(scenario: Scenario, run_folder: Path | None = None) -> str:
-    """With `run_folder`, the input files are copied there, and the text names the copies."""
+    """The scenario as YAML. With `run_folder`, the input files are copied there, and the text names the copies."""
     data = scenario.model_dump(mode="json", exclude_none=True)
     if run_folder is not None:
         data, files = store_inputs(data, run_folder)
@@ -95,6 +95,7 @@ def dump_scenario(scenario: Scenario, run_folder: Path | None = None) -> str:
 
 
 def dump_data(data: Mapping[str, Any]) -> str:
+    """Plain data as YAML, with the keys in their order."""
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda data: True
@@ -194,6 +195,7 @@ def _original(key: Key, origins: Mapping[str, list[int]]) -> Key:
 
 
 def explain(error: ErrorDetails) -> str:
+    """One of pydantic's validation errors as a message with the cause and the remedy."""
     given, kind = error["input"], error["type"]
     if isinstance(given, UnknownKey):
         return f"unknown key; {given.hint}"

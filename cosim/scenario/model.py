@@ -146,6 +146,8 @@ def _summary_key(key: str) -> str:
 
 
 class Scenario(Settings):
+    """The settings of one run: its grid, time, profiles, disturbances, controller and objective."""
+
     version: int = VERSION
     """The version of this format."""
     name: str = "scenario"

@@ -25,7 +25,7 @@ def with_paths(data: Any, change: Callable[[str], str]) -> Any:
 
 
 def files_of(data: Any) -> list[str]:
-    """The files that it names, those beside a Python file that this imports, and those of a repository."""
+    """The files that a scenario's data name, the local modules that they import, and the files of a repository."""
     named: list[str] = []
     with_paths(data, lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
     found = set[Path]()

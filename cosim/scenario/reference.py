@@ -33,6 +33,7 @@ _USES = {
 
 
 def json_schema() -> dict[str, Any]:
+    """The JSON Schema of a scenario file."""
     models = [(model, "validation") for model in (Scenario, *KINDS.values(), *_DEVICES.values())]
     parts = models_json_schema(models)[1]["$defs"]  # type: ignore[arg-type]
     parts["Distribution"] = {
@@ -65,6 +66,7 @@ def json_schema() -> dict[str, Any]:
 
 
 def reference_page() -> str:
+    """The reference of all scenario keys and signals, as Markdown."""
     schema = json_schema()
     lines = [
         "# Reference",

@@ -39,6 +39,7 @@ def _split(command: Any) -> Any:
 
 
 def host_and_port(address: str) -> tuple[str, int]:
+    """Split `HOST:PORT`. Raises ValueError."""
     check_bare(address)
     host, _, port = address.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
@@ -198,7 +199,7 @@ class SimulatorSettings(Settings):
         return self
 
     def check(self, grid_context: GridContext) -> Iterator[Problem]:
-        """Starts nothing, so the simulator's models and attributes are known only to the run."""
+        """The problems that show without starting the simulator. Only the run checks its models and attributes."""
         yield from self._check_start()
         for key, wires, end in (("outputs", self.outputs, "to"), ("inputs", self.inputs, "from")):
             for number, quantity in enumerate(wire.quantity for wire in wires):
@@ -226,7 +227,7 @@ class SimulatorSettings(Settings):
             yield Problem(("command",), f"there is no program {self.command[0]}; install it, or give its path")
 
     def simulator_class(self) -> type:
-        """Raises ValueError with the cause."""
+        """Import the class that `python` names. Raises ValueError with the cause."""
         try:
             return load_class(self.python or "", mosaik_api_v3.Simulator)
         except ValueError as error:

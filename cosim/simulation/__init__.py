@@ -1,1 +1,1 @@
-"""A scenario made concrete, and the stages of its steps."""
+"""Resolves a scenario against its grid, and steps it: conditions, readings, control and physics."""

@@ -1,4 +1,4 @@
-"""A scenario made concrete: its grid, its profiles and its clock, checked against each other."""
+"""Resolves a scenario: opens its grid, reads its profiles, sets its clock, and checks them against each other."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -88,14 +88,17 @@ class ResolvedScenario:
 
     @property
     def period_steps(self) -> int:
+        """The number of steps in a control period."""
         return round((self.scenario.controller.period or 0) * 1000) // self.clock.step_ms
 
     @property
     def forecast_step_ms(self) -> int:
+        """The length of a forecast interval: the control period, but at least 15 minutes."""
         return max(self.period_steps * self.clock.step_ms, FINEST_FORECAST_MS)
 
     @property
     def has_controls(self) -> bool:
+        """Whether any device can take a set-point."""
         grid = self.grid
         tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
         return bool(len(grid.charger) or grid.custom) or any(
@@ -131,19 +134,21 @@ class ResolvedScenario:
         return columns
 
     def known_grid(self) -> Grid:
-        """As controllers have it: with the wear that is reported, and without the rest."""
+        """The grid as the controllers know it: with the degradation that is `reported`, and without the rest."""
         scenario, block = self.scenario, Block(self.grid_context, self.clock.edges_ms(0, 1), {})
-        told = schedules(
+        reported = schedules(
             scenario.disturbances, scenario.seed, self.grid_context, lambda x: x.kind == "degrade" and x.reported
         )
-        for schedule in told:
+        for schedule in reported:
             schedule.apply(block)
-        return degraded_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if told else self.grid
+        return degraded_grid(self.grid, {key: rows[0] for key, rows in block.values.items()}) if reported else self.grid
 
     def degrades(self, target: str) -> bool:
+        """Whether a `degrade` disturbance acts on the table `target`."""
         return any(each.kind == "degrade" and each.target == target for each in self.scenario.disturbances)
 
     def areas(self) -> list[Area]:
+        """Each agent's area of the grid."""
         owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
         known = self.known_grid(), self.objective, *times_s, self.model.machines
@@ -151,7 +156,7 @@ class ResolvedScenario:
 
 
 def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
-    """Raises InputError with all that does not fit."""
+    """Open the scenario's grid, read its profiles and fill in its defaults. Raises InputError with every problem."""
     given, kind = scenario, model_class(scenario.grid)
     scenario = kind.with_defaults(scenario)
     if scenario.controller.kind == "none":
@@ -160,7 +165,7 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     problems = [*_check_kinds(scenario, kind), *check_controller(scenario)]
     problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
-        resolved = _build(_opened(kind, scenario, problems), scenario, given, problems)
+        resolved = _build(_open_model(kind, scenario, problems), scenario, given, problems)
     except InputError as error:
         problems += error.problems
     if problems:
@@ -171,12 +176,12 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
 def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list[Problem]) -> ResolvedScenario:
     net, grid = model.net, model.grid
     profiles = _own_profiles(net, grid, model.shapes)
-    own_spans_of = {key: len(bindings) for key, bindings in profiles.bindings.items()}
+    own_binding_counts = {key: len(bindings) for key, bindings in profiles.bindings.items()}
     files = _read_profiles(scenario, net, grid, problems)
     own_spans = [binding.series.edges_ms[[0, -1]] for bindings in profiles.bindings.values() for binding in bindings]
-    of_files = [file.span_ms for file in files.values() if not file.fills or not own_spans]
+    file_spans = [file.span_ms for file in files.values() if not file.fills or not own_spans]
     # Where the files and the grid's own profiles share no time, the files decide.
-    span = _shared([*own_spans, *of_files]) or _shared(of_files) or next(iter(of_files), None)
+    span = _overlap([*own_spans, *file_spans]) or _overlap(file_spans) or next(iter(file_spans), None)
     clock = _clock(scenario, span, problems)
 
     until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
@@ -184,10 +189,10 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         series = tariff_series(getattr(scenario.objective, f"{side}_eur_per_kwh"), clock, until_ms)
         profiles.bind(f"price.{side}_eur_per_kwh", Binding(series, np.zeros(1, int), np.zeros(1, int), np.ones(1)))
 
-    numbers_of = list(files)
+    entry_numbers = list(files)
     for problem in bind_all(list(files.values()), profiles, clock):
-        problems.append(replace(problem, key=("profiles", numbers_of[int(problem.key[0])], *problem.key[1:])))
-    problems += _check_own_span(profiles, own_spans_of, clock)
+        problems.append(replace(problem, key=("profiles", entry_numbers[int(problem.key[0])], *problem.key[1:])))
+    problems += _check_own_span(profiles, own_binding_counts, clock)
     problems += check_profiled(grid, profiles, scenario.devices, model.zero_scaled)
 
     grid = sized_for(net, grid, profiles, scenario.devices)
@@ -217,27 +222,30 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     )
 
 
-def _shared(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
+def _overlap(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
+    """The interval that all of these cover, or None."""
     first, last = max((span[0] for span in spans_ms), default=0), min((span[1] for span in spans_ms), default=0)
     return (int(first), int(last)) if first < last else None
 
 
-def _opened(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
-    """The last one is kept, as a command checks before it runs, and a study's cases mostly share theirs."""
-    editions = [file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name]
+def _open_model(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
+    """A copy of the scenario's grid model. The last model is cached, as a study's cases mostly share their grid."""
+    file_versions = [
+        file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name
+    ]
     limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent
-    key = repr((scenario.grid, editions, scenario.dynamics, scenario.add, scenario.devices, limits))
+    key = repr((scenario.grid, file_versions, scenario.dynamics, scenario.add, scenario.devices, limits))
     # The file of a user's device kind may have changed.
-    if (kept := _last_opened.get(key)) is None or any(entry.is_custom for entry in scenario.add):
+    if (cached := _last_opened.get(key)) is None or any(entry.is_custom for entry in scenario.add):
         found: list[Problem] = []
         try:
-            kept = kind.open(scenario, found), found
+            cached = kind.open(scenario, found), found
         except InputError:
             problems += found
             raise
         _last_opened.clear()
-        _last_opened[key] = kept
-    model, found = kept
+        _last_opened[key] = cached
+    model, found = cached
     problems += found
     net, grid = copy.deepcopy((model.net, model.grid))
     return replace(model, net=net, grid=grid)

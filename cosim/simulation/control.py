@@ -1,4 +1,4 @@
-"""Stage 2: a control period. Measurements go to the agents, they talk, and their set-points go to the devices."""
+"""A control period: the agents get measurements, exchange messages, and send set-points to the devices."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -27,13 +27,15 @@ Answer = TypeVar("Answer", Ready, Reply)
 
 
 class AgentFailed(Exception):
+    """An agent raised an error, timed out or gave an invalid answer. `traceback` is the agent's own."""
+
     def __init__(self, message: str, traceback: str) -> None:
         super().__init__(message)
         self.traceback = traceback
 
 
-class _Station:
-    """What the run keeps of one area: the newest that has reached its agent, and its devices."""
+class _AreaState:
+    """One area's communication state: the newest measurements at its agent, and the newest set-points' age."""
 
     def __init__(self, area: Area, measured: list[str]) -> None:
         self.area = area
@@ -41,8 +43,8 @@ class _Station:
         self.measured = {key: np.full(len(rows), np.nan) for key, rows in self.rows.items()}
         self.size = size_of(self.measured)
         self.measured_step, self.measured_phase = -1, 0
-        self.forgets = False
-        self.commands = self.fallen_back = False
+        self.lost_state = False
+        self.sends_setpoints = self.fallen_back = False
         self.commanded_step, self.expires_step = -1, 0
 
 
@@ -63,7 +65,7 @@ class Control:
         ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in self.areas}, Ready).values()
         self._rounds = max(answer.rounds for answer in ready)
         self._forecaster = Forecaster(resolved, self.areas, [answer.forecasts for answer in ready])
-        self._stations = [_Station(area, self._measured) for area in self.areas]
+        self._area_states = [_AreaState(area, self._measured) for area in self.areas]
         self._fresh_ages_s = dict.fromkeys(ports.previous, resolved.clock.step_ms / 1000)
         self.relay = PacketRouter(
             resolved.scenario.network,
@@ -82,7 +84,7 @@ class Control:
     @property
     def fallen_back(self) -> list[bool]:
         """For each area, whether its devices follow their local rule because no set-point reaches them."""
-        return [station.fallen_back for station in self._stations]
+        return [state.fallen_back for state in self._area_states]
 
     def notes(self) -> Iterator[str]:
         """After the last step: whether the controller left devices to their local rule for the whole run."""
@@ -97,7 +99,7 @@ class Control:
             gave = f"only NaN for {only_nan}" if only_nan else "no set-point"
             result = f"{name} gave {gave} in the whole run, so the results are those of the devices' local rules."
             yield f"{result} {cause}" if only_nan else result
-        elif only_nan and settings.kind not in BUILT_IN:  # These give NaN for the devices that they leave alone.
+        elif only_nan and settings.kind not in BUILT_IN:  # Built-in ones give NaN for devices that they leave alone.
             yield f"{name} gave only NaN for {only_nan} in the whole run, so the local rule held there. {cause}"
 
     def decide(self, conditions: Conditions, readings: Readings) -> Commands:
@@ -106,50 +108,50 @@ class Control:
         time_ms = clock.start_ms + step * clock.step_ms
         self.relay.begin(step, conditions.values)
         if (wiped := conditions.values.get("agent.wiped")) is not None:
-            for station, forgets in zip(self._stations, wiped, strict=False):
-                station.forgets |= bool(forgets)
+            for state, lost_state in zip(self._area_states, wiped, strict=False):
+                state.lost_state |= bool(lost_state)
         if not step % self._period_steps:
-            self._period(step, time_ms, readings.values, commands)
+            self._run_period(step, time_ms, readings.values, commands)
         self._deliver(step, time_ms, commands)
         commands.events.extend(network_events(self._transport, time_ms))
         return commands
 
-    def _period(self, step: int, time_ms: int, seen: Signals, commands: Commands) -> None:
+    def _run_period(self, step: int, time_ms: int, readings: Signals, commands: Commands) -> None:
         relay, last = self.relay, self._rounds
         packets = [
-            Packet(DEVICES, number, station.size, {key: seen[key][at] for key, at in station.rows.items()}, step, 0)
-            for number, station in enumerate(self._stations)
+            Packet(DEVICES, number, state.size, {key: readings[key][at] for key, at in state.rows.items()}, step, 0)
+            for number, state in enumerate(self._area_states)
         ]
         relay.send(MEASUREMENTS, packets, 0)
         forecasts = self._forecaster.issue(time_ms)
         running = [number for number, down in enumerate(relay.down) if not down]
         setpoints: dict[int, dict[str, Floats]] = {number: {} for number in running}
         for phase in range(last + 1):
-            informed, inboxes = self._take_measurements(phase), self._take_messages(phase)
+            updated, inboxes = self._take_measurements(phase), self._take_messages(phase)
             turns: dict[int, Order] = {}
             for number in running:
-                station, observation = self._stations[number], None
-                if phase == 0 or number in informed:
-                    known = station.measured | {key: seen[key].copy() for key in self._prices}
-                    ages_s = self._ages_s(station, step)
-                    observation = Observation(time_ms / 1000, phase, known, ages_s, forecasts[number])
-                turns[number] = Turn(observation, inboxes[number], station.forgets)
-                station.forgets = False
+                state, observation = self._area_states[number], None
+                if phase == 0 or number in updated:
+                    values_now = state.measured | {key: readings[key].copy() for key in self._prices}
+                    ages_s = self._ages_s(state, step)
+                    observation = Observation(time_ms / 1000, phase, values_now, ages_s, forecasts[number])
+                turns[number] = Turn(observation, inboxes[number], state.lost_state)
+                state.lost_state = False
             replies = self._ask(turns, Reply)
             # What is sent in the last round is due in the next period.
-            self._post(replies, step, phase + 1)
+            self._send_messages(replies, step, phase + 1)
             for number, reply in replies.items():
                 for key, values in reply.setpoints.items():
                     earlier = setpoints[number].get(key)
                     setpoints[number][key] = values if earlier is None else np.where(np.isnan(values), earlier, values)
-                _spread(reply.estimates, self.areas[number], commands.estimates)
+                _scatter(reply.estimates, self.areas[number], commands.estimates)
                 commands.events.extend(
                     RunEvent(time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
                 )
         # In real time, an agent that missed a deadline has not answered the last round.
         setpoints = {number: setpoints[number] for number in replies}
         for number, values_by_key in setpoints.items():
-            self._stations[number].commands, self._answered = bool(values_by_key), True
+            self._area_states[number].sends_setpoints, self._answered = bool(values_by_key), True
             for key, values in values_by_key.items():
                 if values.size and not self._gave_number.get(key):
                     self._gave_number[key] = not np.isnan(values).all()
@@ -157,16 +159,17 @@ class Control:
         relay.send(SETPOINTS, packets, last + 1)
 
     def _take_measurements(self, phase: int) -> set[int]:
-        """Returns the agents that now have newer ones."""
-        informed = set()
+        """Receive the measurements that arrive in this round. Returns the agents that now have newer ones."""
+        updated = set()
         for packet in self.relay.receive(MEASUREMENTS, phase):
-            if packet.step > (station := self._stations[packet.receiver]).measured_step:
-                station.measured, station.measured_step, station.measured_phase = packet.content, packet.step, phase
-                informed.add(packet.receiver)
-        return informed
+            if packet.step > (state := self._area_states[packet.receiver]).measured_step:
+                state.measured, state.measured_step, state.measured_phase = packet.content, packet.step, phase
+                updated.add(packet.receiver)
+        return updated
 
-    def _ages_s(self, station: _Station, step: int) -> dict[str, float]:
-        if not (age_s := self.relay.age_s(station.measured_step, 0, station.measured_phase)):
+    def _ages_s(self, state: _AreaState, step: int) -> dict[str, float]:
+        """The age in seconds of an agent's measurements, by `table.column`."""
+        if not (age_s := self.relay.age_s(state.measured_step, 0, state.measured_phase)):
             return self._fresh_ages_s
         return {key: age_s + self._fresh_ages_s.get(key, 0.0) for key in self._measured}
 
@@ -177,7 +180,7 @@ class Control:
             inboxes[packet.receiver].append(Message(packet.sender, age_s, dict(packet.content)))
         return inboxes
 
-    def _post(self, replies: dict[int, Reply], step: int, phase: int) -> None:
+    def _send_messages(self, replies: dict[int, Reply], step: int, phase: int) -> None:
         packets = []
         for sender, reply in replies.items():
             for address, data in reply.outbox.items():
@@ -189,13 +192,13 @@ class Control:
 
     def _deliver(self, step: int, time_ms: int, commands: Commands) -> None:
         for packet in self.relay.receive(SETPOINTS, self._rounds + 1):
-            if packet.step > (station := self._stations[packet.sender]).commanded_step:
-                station.commanded_step, station.expires_step = packet.step, step + VALID_PERIODS * self._period_steps
-                _spread(packet.content, station.area, commands.setpoints)
-        for number, station in enumerate(self._stations):
-            if (fallen := station.commands and step >= station.expires_step) != station.fallen_back:
-                station.fallen_back = fallen
-                kind, detail = ("fallback", "follow their local rule") if fallen else ("resumed", "obey it again")
+            if packet.step > (state := self._area_states[packet.sender]).commanded_step:
+                state.commanded_step, state.expires_step = packet.step, step + VALID_PERIODS * self._period_steps
+                _scatter(packet.content, state.area, commands.setpoints)
+        for number, state in enumerate(self._area_states):
+            if (in_fallback := state.sends_setpoints and step >= state.expires_step) != state.fallen_back:
+                state.fallen_back = in_fallback
+                kind, detail = ("fallback", "follow their local rule") if in_fallback else ("resumed", "obey it again")
                 commands.events.append(RunEvent(time_ms, "network", kind, "agent", number, f"its devices {detail}"))
 
     def _ask(self, orders: dict[int, Order], expected: type[Answer]) -> dict[int, Answer]:
@@ -214,13 +217,13 @@ def network_events(transport: Transport, time_ms: int) -> list[RunEvent]:
     return [RunEvent(time_ms, "network", e.kind, e.target, e.index, e.detail) for e in transport.incidents()]
 
 
-def _spread(own: Signals, area: Area, whole: dict[str, Floats]) -> None:
-    """Put an area's values, but for NaN, in their places among the whole grid's."""
-    for key, values in own.items():
+def _scatter(area_values: Signals, area: Area, grid_values: dict[str, Floats]) -> None:
+    """Copy an area's values into the arrays of the whole grid. NaN values are skipped."""
+    for key, values in area_values.items():
         table = key.split(".")[0]
-        if key not in whole:
-            whole[key] = np.full(len(area.grid[table]), np.nan)
+        if key not in grid_values:
+            grid_values[key] = np.full(len(area.grid[table]), np.nan)
         given = ~np.isnan(values)
         if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
             given &= area.owner_of(area.own.trafo.bus) == area.number
-        whole[key][area.rows[table][given]] = values[given]
+        grid_values[key][area.rows[table][given]] = values[given]

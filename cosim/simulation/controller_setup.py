@@ -19,7 +19,7 @@ LEARNED = OBJECTNETS + TUNED
 
 
 def experience_of(settings: ControllerSettings) -> repository.Contents | None:
-    """None unless the controller is `experience`, or a class derived from it. Raises InputError."""
+    """The repository of an `experience` controller, or of a subclass. None for others. Raises InputError."""
     if settings.kind != "experience" and (settings.kind in BUILT_IN or only_on_nodes(settings)):
         return None
     kind = controller_class(settings.kind)
@@ -27,7 +27,7 @@ def experience_of(settings: ControllerSettings) -> repository.Contents | None:
 
 
 def context_estimator_of(settings: ControllerSettings) -> bytes | None:
-    """Raises ModelError."""
+    """The checked content of the `model` file of `experience`, or None for the shipped one. Raises ModelError."""
     content = read_model(settings.model) if settings.model else None
     weights_of(content)
     return content
@@ -41,7 +41,7 @@ def params_of(settings: ControllerSettings) -> dict[str, Any]:
 
 
 def model_of(settings: ControllerSettings) -> bytes:
-    """Of a kind that is LEARNED."""
+    """The content of the model file of a controller in `LEARNED`: the scenario's, or else the shipped one."""
     if settings.model:
         return read_model(settings.model)
     if settings.kind in OBJECTNETS:
@@ -50,7 +50,7 @@ def model_of(settings: ControllerSettings) -> bytes:
 
 
 def recipe_of(settings: ControllerSettings) -> dict[str, Any]:
-    """Raises ModelError if the model cannot be run."""
+    """The training recipe that is stored in the controller's model. Raises ModelError if the model cannot be run."""
     if settings.kind in OBJECTNETS:
         return open_model(model_of(settings)).recipe
     model = open_weights(model_of(settings), settings.kind)
@@ -59,6 +59,7 @@ def recipe_of(settings: ControllerSettings) -> dict[str, Any]:
 
 
 def read_model(path: str) -> bytes:
+    """The content of a model file. Raises ModelError if it is too large or cannot be read."""
     try:
         if Path(path).stat().st_size > MAX_MODEL_BYTES:
             raise ModelError(f"it is larger than the limit of {MAX_MODEL_BYTES // 2**20} MiB")
@@ -68,7 +69,7 @@ def read_model(path: str) -> bytes:
 
 
 def only_on_nodes(settings: ControllerSettings) -> bool:
-    """Whether it is a class that the run neither has nor needs."""
+    """Whether the controller's class is not installed here, and only remote nodes have to run it."""
     if settings.kind in BUILT_IN or settings.transport == "inproc" or OWN in settings.placement:
         return False
     try:

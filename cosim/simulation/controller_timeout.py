@@ -22,13 +22,13 @@ from agents.runtime.transports import Transport
 from cosim.scenario.controller import ControllerSettings
 
 CHECKS, LONGEST_CHECK_S = 10, 0.5
-"""How often in a timeout the agent is looked at, at the least, and the longest time between two looks."""
+"""The least number of checks within one timeout, and the longest time between two checks."""
 GRACE_S = 0.5
 """For an interrupted agent's `finally` blocks, before it is interrupted again."""
 WARN_AFTER = 10
-"""Interruptions that had no effect."""
+"""The number of interruptions without effect after which a warning is printed."""
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_", "debugpy")
-"""The beginnings of the names of their modules."""
+"""The prefixes of the debuggers' module names."""
 
 
 class _Overdue(BaseException):
@@ -36,7 +36,10 @@ class _Overdue(BaseException):
 
 
 def watched(agents: Transport, settings: ControllerSettings) -> Transport:
-    """`oracle` has no limit, as it plans the whole run at once, in a time that grows with the run."""
+    """The transport with `controller.timeout` applied to its agents.
+
+    `oracle` has no limit, as it plans the whole run at once, in a time that grows with the run.
+    """
     return (
         agents if settings.kind == "oracle" else ControllerTimeout(agents, wire_name(settings.kind), settings.timeout)
     )
@@ -85,11 +88,11 @@ class ControllerTimeout(Transport):
         return Failure(f"{reason}; raise controller.timeout if it needs longer", "".join(stack.format()))
 
     def _ask(self, call: dict[int, Order]) -> dict[int, Answer]:
-        """Its frame marks where the agent's part of a stack begins."""
+        """Call the agents. This method's frame marks where the agent's part of a stack begins."""
         return self._agents.exchange(call)
 
     def _waited_s(self, thread: int, before_s: float) -> float:
-        """After one more check. Checks are counted, as the clock also runs while the process is suspended."""
+        """The time waited after one more check. Checks are counted, as the clock runs on in a suspended process."""
         frames = _agent_frames(sys._current_frames().get(thread))
         if any(str(frame.f_globals.get("__name__")).startswith(_DEBUGGERS) for frame in frames):
             return 0.0

@@ -1,4 +1,4 @@
-"""Stage 1: what the profiles and the disturbances make of each step."""
+"""The conditions of each step: loads, generation, prices and outages, from the profiles and the disturbances."""
 
 from collections import defaultdict
 from concurrent.futures import Executor, Future
@@ -31,29 +31,32 @@ _IN_SOME_BLOCKS = ("hidden.", "sensor.", "actuator.", "agent.", "worn.", "tariff
 
 
 class Environment:
-    """Works a block of steps at a time. Blocks do not depend on the run's length, so neither does rounding."""
+    """Computes the conditions of a run, a block of steps at a time.
+
+    Blocks do not depend on the run's length, so neither does rounding.
+    """
 
     def __init__(self, resolved: ResolvedScenario, background: Executor | None = None) -> None:
         """With `background`, each block is made there while the one before it is in use."""
-        self._background, self._until = background, 0
-        self._coming: Future[tuple[Signals, list[RunEvent]]] | None = None
+        self._background, self._block_end = background, 0
+        self._prefetched: Future[tuple[Signals, list[RunEvent]]] | None = None
         self._resolved, grid, scenario = resolved, resolved.grid, resolved.scenario
         self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
         self._schedules = schedules(scenario.disturbances, scenario.seed, resolved.grid_context)
-        self._made = 0
+        self._next_block_start = 0
         self._values: Signals = {}
         self._events: dict[int, list[RunEvent]] = {}
 
     def next_block(self) -> tuple[Signals, list[RunEvent]]:
         """(block_steps, elements) for each key, and the events. The last block reaches past the run's end."""
         resolved = self._resolved
-        edges = resolved.clock.edges_ms(self._made, self.block_steps)
-        self._made += self.block_steps
+        edges = resolved.clock.edges_ms(self._next_block_start, self.block_steps)
+        self._next_block_start += self.block_steps
         values = {key: resolved.profiles.sample(key, edges) for key in PROFILED} | resolved.profiles.prices(edges)
         for key in STATES:
             table, column = key.split(".")
-            own = getattr(resolved.grid[table], column).astype(float)
-            values[key] = np.broadcast_to(own, (self.block_steps, len(own)))
+            initial = getattr(resolved.grid[table], column).astype(float)
+            values[key] = np.broadcast_to(initial, (self.block_steps, len(initial)))
         values |= {key: np.zeros((self.block_steps, len(resolved.grid.charger))) for key in CARS}
         block = Block(resolved.grid_context, edges, values)
         events = [event for schedule in self._schedules for event in schedule.apply(block)]
@@ -68,13 +71,13 @@ class Environment:
         return values, sorted(events, key=lambda event: event.time_ms)
 
     def conditions(self, step: int) -> Conditions:
-        """Steps must be asked for in order."""
+        """The conditions of one step. Steps must be asked for in order."""
         clock = self._resolved.clock
-        if step >= self._until:
-            self._values, events = self._coming.result(BLOCK_DEADLINE_S) if self._coming else self.next_block()
-            self._until += self.block_steps
-            if self._background is not None and self._until < clock.steps:
-                self._coming = self._background.submit(self.next_block)
+        if step >= self._block_end:
+            self._values, events = self._prefetched.result(BLOCK_DEADLINE_S) if self._prefetched else self.next_block()
+            self._block_end += self.block_steps
+            if self._background is not None and self._block_end < clock.steps:
+                self._prefetched = self._background.submit(self.next_block)
             self._events = defaultdict(list)
             for event in events:
                 self._events[max((event.time_ms - clock.start_ms) // clock.step_ms, 0)].append(event)
@@ -83,7 +86,7 @@ class Environment:
 
 
 def whole_run(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
-    """(steps, elements) for each key that every block has."""
+    """The conditions of the whole run: (steps, elements) for each key that every block has."""
     if resolved.scenario.simulators:
         raise InputError(
             "this needs the whole run ahead, which `simulators` cannot give; use `profiles` in their place"

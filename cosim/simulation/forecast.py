@@ -40,23 +40,28 @@ def error_factors(resolved: ResolvedScenario, issue_ms: Ints) -> Floats:
 
 
 def slots_of(resolved: ResolvedScenario) -> int:
+    """The number of forecast intervals in the horizon."""
     return -(-round(resolved.scenario.forecast.horizon * 1000) // resolved.forecast_step_ms)
 
 
 class Forecaster:
+    """Issues each area's forecasts of load, generation and prices."""
+
     def __init__(self, resolved: ResolvedScenario, areas: Sequence[Area], keys: Sequence[Sequence[str]]) -> None:
         """`keys` are the forecasts that each area's agent reads."""
         self._resolved, self._areas, self._keys = resolved, areas, keys
         self._slots, self._block = slots_of(resolved), -1
         scenario = resolved.scenario
-        told = schedules(
+        reported = schedules(
             scenario.disturbances, scenario.seed, resolved.grid_context, lambda x: x.kind == "tariff" and x.reported
         )
-        self._tariffs = sorted((pair for each in told for pair in each.episodes()), key=lambda pair: pair[1].start_ms)
+        self._tariffs = sorted(
+            (pair for each in reported for pair in each.episodes()), key=lambda pair: pair[1].start_ms
+        )
         self._in_force: list[tuple[Any, Episode]] = []
 
     def issue(self, time_ms: int) -> list[dict[str, Floats]]:
-        """Each area's forecast at this time."""
+        """Each area's forecast at this time, by key: (intervals, elements), or (intervals,) for a total or a price."""
         if not any(self._keys):
             return [{} for _ in self._areas]
         block, first = divmod(
@@ -65,16 +70,16 @@ class Forecaster:
         in_force = self._tariffs and [pair for pair in self._tariffs if pair[1].start_ms <= time_ms < pair[1].end_ms]
         if block != self._block or (self._tariffs and list(map(id, in_force)) != list(map(id, self._in_force))):
             self._in_force = in_force
-            self._load(block)
+            self._compute_block(block)
         window = slice(first, first + self._slots)
         load, sgen = self._factors[first][:, self._day[window] - self._day[first]]
         errors = {"load": load, "sgen": sgen, "price": 1.0}
         return [
-            {key: (values[window].T * errors[key.split(".")[0]]).T for key, values in calm.items()}
-            for calm in self._calm
+            {key: (values[window].T * errors[key.split(".")[0]]).T for key, values in undisturbed.items()}
+            for undisturbed in self._undisturbed
         ]
 
-    def _load(self, block: int) -> None:
+    def _compute_block(self, block: int) -> None:
         resolved, self._block = self._resolved, block
         slots = block * ISSUES_A_BLOCK + np.arange(ISSUES_A_BLOCK + self._slots + 1)
         edges = resolved.clock.start_ms + slots * resolved.forecast_step_ms
@@ -85,14 +90,14 @@ class Forecaster:
                 prices[key] = np.where(edges[:-1, None] < episode.end_ms, new, prices[key])
         prices[PRICES[1]] = np.minimum(prices[PRICES[1]], prices[PRICES[0]])
         needed = {_TOTALS.get(key, key) for keys in self._keys for key in keys} - prices.keys()
-        whole = {key: resolved.profiles.sample(key, edges) for key in needed}
+        grid_profiles = {key: resolved.profiles.sample(key, edges) for key in needed}
 
-        def calm(area: Area, key: str) -> Floats:
+        def undisturbed(area: Area, key: str) -> Floats:
             if key in prices:
                 return prices[key][:, 0]
-            own = whole[_TOTALS.get(key, key)][:, area.rows[key.split(".")[0]]]
-            return own.sum(axis=1) if key in _TOTALS else np.ascontiguousarray(own)
+            in_area = grid_profiles[_TOTALS.get(key, key)][:, area.rows[key.split(".")[0]]]
+            return in_area.sum(axis=1) if key in _TOTALS else np.ascontiguousarray(in_area)
 
-        self._calm = [
-            {key: calm(area, key) for key in keys} for area, keys in zip(self._areas, self._keys, strict=True)
+        self._undisturbed = [
+            {key: undisturbed(area, key) for key in keys} for area, keys in zip(self._areas, self._keys, strict=True)
         ]

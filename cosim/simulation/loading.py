@@ -1,6 +1,6 @@
 """Loads a scenario and checks it against its grid. Every problem is reported at once, each with its line."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,18 @@ def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None
     return load_resolved(source, overrides).given
 
 
-def load_resolved(source: str | Path, overrides: Mapping[str, Any] | None = None) -> ResolvedScenario:
-    """As `load_scenario`, with the grid, the profiles and the clock that the check has made, for a run to use."""
+def load_resolved(
+    source: str | Path, overrides: Mapping[str, Any] | None = None, adapt: Callable[[Scenario], Scenario] | None = None
+) -> ResolvedScenario:
+    """As `load_scenario`, with the grid, the profiles and the clock that the check has made, for a run to use.
+
+    `adapt` returns a changed copy of the file's scenario, which is checked and resolved in its place.
+    """
     draft = read_draft(source, overrides)
     if (scenario := draft.scenario) is None:
         raise draft.error()
+    if adapt is not None:
+        scenario = adapt(scenario)
     try:
         resolved = resolve_scenario(scenario)
     except InputError as error:

@@ -19,6 +19,7 @@ from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class,
 
 
 def notes(resolved: ResolvedScenario) -> Iterator[str]:
+    """The notes for a run's summary that are known before its first step."""
     settings, clock = resolved.scenario.controller, resolved.clock
     disturbances: list[Any] = resolved.scenario.disturbances
     declared = declared_class(settings)
@@ -42,8 +43,10 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     elif settings.kind in OBJECTNETS:
         recipe = recipe_of(settings)
         weeks = clock.weeks(np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1))
-        if seen := sorted(weeks.intersection(recipe.get("weeks", ()))):
-            named = ", ".join(seen[:4]) + (f" and {len(seen) - 4} more" if len(seen) > 4 else "")
+        if training_weeks := sorted(weeks.intersection(recipe.get("weeks", ()))):
+            named = ", ".join(training_weeks[:4]) + (
+                f" and {len(training_weeks) - 4} more" if len(training_weeks) > 4 else ""
+            )
             yield f"The run's dates overlap the model's training ({named}); for a fair test, use other weeks."
         if (period_s := recipe.get("period_s", settings.period)) != settings.period:
             trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
@@ -75,5 +78,6 @@ def _network_notes(resolved: ResolvedScenario) -> Iterator[str]:
 
 
 def without_hardware(scenario: Scenario) -> list[str]:
+    """A note that the scenario's hardware is not used, if it has any."""
     names = ", ".join(device.name for device in scenario.hardware)
-    return [f"The hardware ({names}) is not used; only `gridloop hil run` opens it."] * bool(names)
+    return [f"The hardware ({names}) is not used; only `gridloop hil run` opens it."] if names else []

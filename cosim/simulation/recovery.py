@@ -32,7 +32,10 @@ _WITHOUT_USER_CODE: dict[str, Any] = {
 
 
 def recover(folder: Path) -> Recovered | None:
-    """None if the run has ended. The folder is completed too, unless its run is under way or it cannot be written."""
+    """The summary and the last rows of an unfinished run, from its journal. None if the run has ended.
+
+    The folder is completed too, unless its run is under way or it cannot be written.
+    """
     if (folder / "summary.json").exists():
         return None
     with ExitStack() as stack:

@@ -72,7 +72,7 @@ class Simulation:
         self.interrupts = interrupts or Interrupts()
         self.notes = [*resolved.scenario._document.notes, *notes(resolved)]
         self._traffic, self._opened, self._background = Traffic(resolved.has_imperfect_network), ExitStack(), background
-        self.made = self._started = self._ended = time.perf_counter()
+        self.created_at = self._started = self._ended = time.perf_counter()
         self.step = 0
         self.error: BaseException | None = None
         """What ended the run early. `finish` sets it."""
@@ -100,19 +100,19 @@ class Simulation:
             text = dump_scenario(resolved.scenario, folder if self._standalone else None)
             write_whole(folder / "scenario.yaml", text.encode())
             write_whole(folder / "grid.json", pp.to_json(resolved.net).encode())
-            drawing = layout(
+            grid_layout = layout(
                 resolved.net,
                 resolved.grid,
                 owners(resolved.scenario.controller, resolved.grid),
                 resolved.model.machines,
             )
-            write_whole(folder / "layout.json", json.dumps(drawing).encode())
+            write_whole(folder / "layout.json", json.dumps(grid_layout).encode())
         if self._journal is not None:
             self._journal.open()
             self._writer.begin(self._running_figures(0))
-            self._describe(self._journal)
+            self._write_header(self._journal)
         self._transport = self._opened.enter_context(closing(self._connect(resolved)))
-        self._opened.callback(self._last_incidents)
+        self._opened.callback(self._record_transport_incidents)
         self._stepper = Stepper(resolved, self._hooks, self._background)
         self.notes += self._stepper.notes
         self._control = self.interrupts.during(Control, resolved, self._transport)
@@ -142,7 +142,7 @@ class Simulation:
             figures = self._running_figures(conditions.step + 1)
         self._writer.record(outcome, traffic, figures)
         if self._journal is not None and self.notes != self._header.about["notes"]:
-            self._describe(self._journal)
+            self._write_header(self._journal)
         for hook in self._hooks:
             hook.recorded(conditions, commands, outcome)
         self._ended = time.perf_counter()
@@ -197,8 +197,8 @@ class Simulation:
         return figures
 
     def _complete_folder(self, setup_s: float) -> None:
-        setup_s += self._started - self.made
-        # The time that it took to dismiss the agents is no part of a step's.
+        setup_s += self._started - self.created_at
+        # The time that it took to stop the agents is no part of a step's.
         self._started += time.perf_counter() - self._ended
         self._writer.close()
         figures = self._running_figures(self._writer.steps)
@@ -211,7 +211,7 @@ class Simulation:
         about = about_run(scenario, self.notes)
         write_summary(self.folder, summary_of(self._ending(), about, self._recorder, figures, scenario.expect))
 
-    def _describe(self, into: journal.Journal) -> None:
+    def _write_header(self, into: journal.Journal) -> None:
         self._header.about["notes"] = list(self.notes)
         into.describe(self._header)
 
@@ -220,7 +220,7 @@ class Simulation:
             return {"status": "interrupted"}
         return {"status": "ok"} if self.error is None else {"status": "failed", "error": self._explain(self.error)}
 
-    def _last_incidents(self) -> None:
+    def _record_transport_incidents(self) -> None:
         self._writer.note(network_events(self._transport, self.time_ms))
         self._traffic.dropped_frames = self._transport.dropped_frames
         self.notes += self._transport.notes

@@ -10,6 +10,7 @@ from support import NOON, commanding, details, resolved, scenario, wide
 
 import cosim
 from cosim.gym import GridEnv
+from cosim.simulation import build
 
 NOISE = {"kind": "load_noise", "sigma": 0.1}
 CAR = {"kind": "ev_charging", "index": 0, "at": "20min", "duration": "6h", "energy_kwh": 22}
@@ -161,3 +162,22 @@ def test_a_malformed_action_and_a_step_outside_an_episode_are_refused():
     assert env.step(np.zeros(5))[3]
     with pytest.raises(gymnasium.error.ResetNeeded):
         env.step(np.zeros(5))
+
+
+def test_a_scenario_file_is_resolved_once(tmp_path, monkeypatch):
+    (path := tmp_path / "case9.yaml").write_text("grid: pandapower:case9\n")
+    built, original = [], build._build
+    monkeypatch.setattr(build, "_build", lambda *arguments: built.append(1) or original(*arguments))
+    assert GridEnv(path).action_space.shape == (5,)
+    assert len(built) == 1
+
+
+def test_a_problem_in_a_scenario_file_is_reported_with_its_line(tmp_path):
+    (path := tmp_path / "case9.yaml").write_text("grid: pandapower:case9\nadd: [{kind: pv, buses: 99, p_mw: 1}]\n")
+    with pytest.raises(cosim.InputError, match=r"case9.yaml:2 .*no bus 99"):
+        GridEnv(path)
+
+
+def test_a_dynamic_grid_is_refused():
+    with pytest.raises(cosim.InputError, match="andes:kundur is a dynamic grid, for which there is no environment"):
+        GridEnv(scenario("andes:kundur"))

@@ -1,4 +1,4 @@
-"""Stage 3: the devices' models, which agents also simulate on, and real devices in their place."""
+"""The device models of a steady-state grid, and their replacement by measurements of real devices."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ __all__ = ["VALID_PERIODS", "Devices", "Response", "with_actuals"]
 
 
 def with_actuals(point: dict[str, Floats], respond: Response) -> Response:
-    """Puts real devices' measured powers in place of the models', in `point` and in the response that it returns."""
+    """Replace the simulated powers by those measured on real devices.
+
+    It changes the batteries' powers in `point`, and returns the inverters' response with the measurements in it.
+    """
     battery = point["actual.storage.p_mw"] * point["storage.in_service"]
     point["target.storage.p_mw"] = point["storage.p_mw"]
     point["storage.p_mw"] = np.where(np.isnan(battery), point["storage.p_mw"], battery)

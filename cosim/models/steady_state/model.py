@@ -32,6 +32,8 @@ from cosim.scenario.model import Scenario
 
 
 class SteadyModel(GridModel):
+    """The `GridModel` of a pandapower network."""
+
     title = "a steady-state grid"
     controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
     lacks = ("short_circuit",)
@@ -54,8 +56,8 @@ class SteadyModel(GridModel):
             )
         custom: list[DeviceGroup] = []
         for number, entry in enumerate(scenario.add):
-            found = add_custom(net, entry, custom) if entry.is_custom else add(net, entry, shapes)
-            problems += within(("add", number), found)
+            entry_problems = add_custom(net, entry, custom) if entry.is_custom else add(net, entry, shapes)
+            problems += within(("add", number), entry_problems)
         for number, device in enumerate(scenario.devices):
             problems += within(("devices", number), adjust_net(net, device, shapes))
         scaled_to_zero = zero_scaled(net, scenario.devices)

@@ -9,8 +9,8 @@ from cosim.core.ports import STEADY_PORTS, Ports
 
 def before_the_start(grid: Grid, ports: Ports = STEADY_PORTS) -> dict[str, Floats]:
     """What stands in for the step before the first: no measurements, and the devices as they begin."""
-    nothing = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ports.previous}
-    return nothing | {
+    no_measurements = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ports.previous}
+    return no_measurements | {
         "storage.soc_percent": grid.storage.soc_percent,
         "trafo.tap_pos": grid.trafo.tap_pos,
         "charger.deferred_mwh": np.zeros(len(grid.charger)),

@@ -1,4 +1,4 @@
-"""`runpp` itself as the solver, for grids that the fast path cannot express."""
+"""pandapower's `runpp` as the solver, for grids with features that gridloop's own power flow lacks."""
 
 import copy
 import warnings
@@ -23,14 +23,16 @@ _STATES = ("line.in_service", "trafo.in_service", "gen.in_service", "switch.clos
 
 
 class RunppSolver:
+    """The `Solver` on pandapower's `runpp`. It works on its own copy of the network."""
+
     def __init__(self, net: pp.pandapowerNet, grid: Grid) -> None:
         self._net, self._grid = copy.deepcopy(net), grid
         self._sgen_bus = grid.bus.rows(grid.sgen.bus)
-        self._own_taps = numbers(net.trafo, "tap_pos")
-        self._own_ohms = {column: numbers(net.line, column) for column in ("r_ohm_per_km", "x_ohm_per_km")}
+        self._initial_taps = numbers(net.trafo, "tap_pos")
+        self._initial_ohms = {column: numbers(net.line, column) for column in ("r_ohm_per_km", "x_ohm_per_km")}
 
     def scale_lines(self, factor: Floats) -> None:
-        for column, own in self._own_ohms.items():
+        for column, own in self._initial_ohms.items():
             self._net.line[column] = own * factor
 
     def begin(self, point: Signals) -> None:
@@ -42,7 +44,7 @@ class RunppSolver:
         if len(self._net.dcline):
             self._align_dc_lines()
         taps = point["trafo.tap_pos"]
-        self._net.trafo["tap_pos"] = np.where(taps == self._grid.trafo.tap_pos, self._own_taps, taps)
+        self._net.trafo["tap_pos"] = np.where(taps == self._grid.trafo.tap_pos, self._initial_taps, taps)
 
     def _align_dc_lines(self) -> None:
         """runpp refuses two voltage set-points at one bus, so the end of a DC line follows a source that is there."""
@@ -70,11 +72,11 @@ class RunppSolver:
 
 
 def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:
-    """None if the fast solver can do this grid."""
-    return _inexpressible(net, grid) or _disagreement(net, grid)
+    """The reason why this grid needs `runpp`, or None if `NativeSolver` can solve it."""
+    return _unsupported_feature(net, grid) or _disagreement(net, grid)
 
 
-def _inexpressible(net: pp.pandapowerNet, grid: Grid) -> str | None:
+def _unsupported_feature(net: pp.pandapowerNet, grid: Grid) -> str | None:
     if net.load.filter(regex="^const_[zi]_").fillna(0).to_numpy(float).any():
         return "it has voltage-dependent loads"
     if used := [name for name in _CONVERTERS if name in net and len(net[name]) and net[name].in_service.any()]:
@@ -87,7 +89,7 @@ def _inexpressible(net: pp.pandapowerNet, grid: Grid) -> str | None:
 
 
 def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
-    """A net under all that the list above has not foreseen: both solve the grid's own set-points."""
+    """Solve the grid's own set-points with both solvers, to detect an unsupported feature that is not listed."""
     point = default_state(grid) | {key: numbers(net.load, key[5:]) * grid.load.in_service for key in _INPUTS[:2]}
     point["storage.p_mw"] = np.zeros(len(grid.storage))
     sgen_mva = (numbers(net.sgen, "p_mw") + 1j * numbers(net.sgen, "q_mvar")) * grid.sgen.in_service
@@ -96,9 +98,11 @@ def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
         solver.begin(point)
         with np.errstate(all="ignore"):
             results.append(None if solver.solve(sgen_mva) is None else solver.results())
-    theirs, ours = results
-    if theirs is None:
+    by_runpp, by_native = results
+    if by_runpp is None:
         return None
-    if ours is None or not np.allclose(ours["bus.vm_pu"], theirs["bus.vm_pu"], 0, AGREEMENT_PU, equal_nan=True):
+    if by_native is None or not np.allclose(
+        by_native["bus.vm_pu"], by_runpp["bus.vm_pu"], 0, AGREEMENT_PU, equal_nan=True
+    ):
         return "the fast solver does not reproduce its voltages"
     return None

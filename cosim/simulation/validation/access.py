@@ -10,6 +10,7 @@ from cosim.scenario.model import Scenario
 
 
 def live_broker(scenario: Scenario) -> Broker | None:
+    """The broker for the scenario's `live:` values, or None if it publishes none. Raises ValueError."""
     if scenario.live is None:
         return None
     if (settings := scenario.live.broker or scenario.controller.broker) is None:
@@ -31,7 +32,10 @@ def passwords_in(data: Any, key: Key = ()) -> Iterator[Problem]:
 
 
 def check_access(scenario: Scenario) -> Iterator[Problem]:
-    """Only the keys and brokers that this run will use are read, so that the same file runs in process anywhere."""
+    """The problems with passwords, keys and brokers.
+
+    Only those keys and brokers that this run will use are read, so that the same file runs in process anywhere.
+    """
     yield from passwords_in(scenario.model_dump())
     if scenario.controller.transport != "inproc":
         for name, message in _check_nodes(scenario.controller):

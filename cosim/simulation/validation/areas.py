@@ -9,6 +9,7 @@ from cosim.scenario.controller import ControllerSettings
 
 
 def check_areas(settings: ControllerSettings, grid: Grid) -> Iterator[Problem]:
+    """The problems with `controller.areas`: buses that are unknown, in two areas or in none."""
     areas, key = settings.areas or [], ("controller", "areas")
     if areas and settings.agents not in (None, len(areas)):
         yield Problem(("controller", "agents"), f"is {settings.agents}, but there are {len(areas)} areas; remove it")

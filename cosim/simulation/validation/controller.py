@@ -29,6 +29,7 @@ DEFAULT_AGENTS = 3
 
 
 def check_controller(scenario: Scenario) -> Iterator[Problem]:
+    """The problems with the controller's class, period, parameters and model."""
     settings = scenario.controller
     if round((settings.period or 0) * 1000) % round(scenario.time.step * 1000):
         step = show_seconds(scenario.time.step)
@@ -88,23 +89,25 @@ def _check_repository(settings: ControllerSettings) -> Iterator[Problem]:
 
 
 def filled_controller(scenario: Scenario, model: GridModel, problems: list[Problem]) -> tuple[ControllerSettings, int]:
-    """With its defaults, and how many agents the rest of the scenario may speak of."""
+    """The controller's settings with their defaults, and the number of agents that the scenario may refer to."""
     settings, grid = scenario.controller, model.grid
     if any(problem.key[:2] == ("controller", "kind") for problem in problems):
         return settings, MAX_AGENTS
     problems += check_areas(settings, grid)
-    areas, natural = settings.areas, model.own_areas()
-    if natural and len(natural) <= MAX_AGENTS and settings.agents in (None, len(natural)):
-        undrawn = areas or [AreaSettings()] * len(natural)
-        if len(undrawn) == len(natural) and not any(area.buses for area in undrawn):
-            areas = [area.model_copy(update={"buses": buses}) for area, buses in zip(undrawn, natural, strict=True)]
-    agents = spoken_of = len(areas) if areas else settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
+    areas, model_areas = settings.areas, model.own_areas()
+    if model_areas and len(model_areas) <= MAX_AGENTS and settings.agents in (None, len(model_areas)):
+        given_areas = areas or [AreaSettings()] * len(model_areas)
+        if len(given_areas) == len(model_areas) and not any(area.buses for area in given_areas):
+            areas = [
+                area.model_copy(update={"buses": buses}) for area, buses in zip(given_areas, model_areas, strict=True)
+            ]
+    agents = addressable = len(areas) if areas else settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
     if not only_on_nodes(settings) and not controller_class(settings.kind).distributed:
         named = [k for each in scenario.disturbances if each.target == "agent" for k in each.index or ()]
         named += [end for link in scenario.network.links for end in link.between if isinstance(end, int)]
-        agents, spoken_of = 1, min(max([0, *named]) + 1, MAX_AGENTS)
+        agents, addressable = 1, min(max([0, *named]) + 1, MAX_AGENTS)
         areas = settings.areas and [AreaSettings(node=settings.areas[0].node)]
     if agents > len(grid.bus):
         problems.append(Problem(("controller", "agents"), f"the grid has only {len(grid.bus)} buses; use fewer"))
     filled = {"agents": agents, "areas": areas, "period": settings.period or scenario.time.step}
-    return settings.model_copy(update=filled), spoken_of
+    return settings.model_copy(update=filled), addressable

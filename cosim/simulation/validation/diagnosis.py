@@ -15,10 +15,12 @@ from cosim.simulation.controller_setup import read_model
 
 
 def parts_of(settings: DiagnosisSettings) -> Parts:
+    """The diagnoser's model: the scenario's, or else the shipped one. Raises ModelError."""
     return open_parts(read_model(settings.model) if settings.model else shipped_model())
 
 
 def check_diagnosis(settings: DiagnosisSettings, model: GridModel, grid_context: GridContext) -> Iterator[Problem]:
+    """The problems that keep diagnosis from working on this grid and in a run of this length."""
     if model.machines is not None:
         yield Problem((), f"does not work on {grid_context.model_title}; remove it, or use a steady-state grid")
         return

@@ -32,8 +32,9 @@ def quantity_of(point: Point, ports: Ports) -> Quantity | None:
 
 
 def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
-    givers = {("measure", output.to): each.name for each in scenario.simulators for output in each.outputs}
-    givers |= {("command", to): name for (_, to), name in givers.items()}
+    """The problems with the devices' names and points, such as a quantity that has two sources."""
+    sources = {("measure", output.to): each.name for each in scenario.simulators for output in each.outputs}
+    sources |= {("command", to): name for (_, to), name in sources.items()}
     for number, device in enumerate(scenario.hardware):
         here: Key = ("hardware", number)
         if device.name in (other.name for other in scenario.hardware[:number]):
@@ -45,16 +46,21 @@ def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Pr
                 device.counterpart()
             except ValueError as error:
                 yield Problem((*here, "emulate"), str(error))
-        said = set()
+        reported = set()
         for point in device.wired:
             listed = not device.simulated and point in device.points
             key = (*here, "points", device.points.index(point), point.role) if listed else (*here, "element")
-            if (message := _misfit(point, grid_context, givers, device.name)) and (key, message) not in said:
-                said.add((key, message))
+            if (message := _point_problem(point, grid_context, sources, device.name)) and (
+                key,
+                message,
+            ) not in reported:
+                reported.add((key, message))
                 yield Problem(key, message)
 
 
-def _misfit(point: Point, grid_context: GridContext, givers: dict[tuple[str, str], str], device: str) -> str | None:
+def _point_problem(
+    point: Point, grid_context: GridContext, sources: dict[tuple[str, str], str], device: str
+) -> str | None:
     try:
         if (quantity := quantity_of(point, grid_context.ports)) is None:
             return None
@@ -67,7 +73,7 @@ def _misfit(point: Point, grid_context: GridContext, givers: dict[tuple[str, str
         return problem.message
     if point.send:
         return None
-    if (point.role, str(quantity)) in givers:
-        return f"{quantity} is already given by {givers[point.role, str(quantity)]}; keep one"
-    givers[point.role, str(quantity)] = device
+    if (point.role, str(quantity)) in sources:
+        return f"{quantity} is already given by {sources[point.role, str(quantity)]}; keep one"
+    sources[point.role, str(quantity)] = device
     return unusable(quantity, grid_context) if point.command else None

@@ -12,6 +12,7 @@ NO_FUTURE = "`oracle` needs the true future, which another simulator gives only 
 
 
 def check_simulators(scenario: Scenario) -> Iterator[Problem]:
+    """The problems among simulators: repeated names or outputs, unknown sources, and loops without a delay."""
     names = [simulator.name for simulator in scenario.simulators]
     givers: dict[str, str] = {}
     waits_for = TopologicalSorter[str]()
