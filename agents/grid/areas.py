@@ -25,6 +25,8 @@ class Area:
     forecast_step_s: float
     machines: Machines | None = None
     """The synchronous machines of the whole grid; None on a steady-state grid."""
+    end_s: float = np.inf
+    """When the run ends, in seconds since 1970, UTC. It is infinite if the run has no end."""
 
     @cached_property
     def count(self) -> int:

@@ -151,7 +151,7 @@ class ResolvedScenario:
         """Each agent's area of the grid."""
         owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
-        known = self.known_grid(), self.objective, *times_s, self.model.machines
+        known = self.known_grid(), self.objective, *times_s, self.model.machines, self.clock.end_ms / 1000
         return [Area(number, owner, *known) for number in range(owner.max() + 1)]
 
 
