@@ -91,7 +91,7 @@ class CustomDevices:
                 wanted = np.where(local, group.array(kind.local_rule_mw(state, inputs), "local_rule_mw"), wanted)
             least, most = (group.array(limit, "limits_mw") for limit in kind.limits_mw(state, self._hours))
             target[name][rows] = wanted.clip(least, most)
-            p_mw[name][rows] = _measured_or(target[name], conditions, f"{name}.p_mw")[rows]
+            p_mw[name][rows] = measured_or(target[name], conditions, f"{name}.p_mw")[rows]
             q_mvar[name][rows] = group.array(kind.reactive_mvar(p_mw[name][rows]), "reactive_mvar")
         loads = {key: conditions[key].copy() for key in ("load.p_mw", "load.q_mvar")}
         for name, rows in self._load.items():
@@ -118,13 +118,14 @@ class CustomDevices:
             after = group.kind.next_state(self._state_of(group, rows), p_mw, self._hours)
             for column, values in group.state(after, "next_state").items():
                 states[f"{group.kind.table}.{column}"][rows] = values
-        self._states = {key: _measured_or(values, conditions, key) for key, values in states.items()}
+        self._states = {key: measured_or(values, conditions, key) for key, values in states.items()}
         return results | self._states
 
     def _state_of(self, group: DeviceGroup, rows: Ints) -> dict[str, Floats]:
         return {each.column: self._states[f"{group.kind.table}.{each.column}"][rows] for each in group.kind.states}
 
 
-def _measured_or(modelled: Floats, conditions: Signals, key: str) -> Floats:
+def measured_or(modelled: Floats, conditions: Signals, key: str) -> Floats:
+    """The model's values of `key`, but those of real devices where the conditions have them."""
     measured = conditions.get(f"actual.{key}")
     return modelled if measured is None else np.where(np.isnan(measured), modelled, measured)

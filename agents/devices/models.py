@@ -7,10 +7,14 @@ import numpy as np
 
 from agents.devices import battery, charger, generator, tap_changer
 from agents.devices.actuator import Actuators
+from agents.devices.buildings import Buildings
 from agents.devices.hold import SetpointHold
 from agents.devices.inverter import InverterModel, Response
 from agents.grid.arrays import Bools, Complexes, Floats, Signals
+from agents.grid.state import HEAT_PUMP_SIGNALS
 from agents.grid.tables import Batteries, Grid
+
+_NO_HEAT_PUMPS = dict.fromkeys(("heat_pump.p_mw", *HEAT_PUMP_SIGNALS), np.zeros(0))
 
 
 class Devices:
@@ -31,6 +35,7 @@ class Devices:
         self._charger_load = grid.load.rows(grid.charger.index)
         self._deferred_mwh: Floats = np.zeros(len(grid.charger))
         self._optional_mw: Floats = np.zeros(len(grid.charger))
+        self._buildings = Buildings(grid, hours) if len(grid.heat_pump) else None
         self._has_tap_changers, self._regulated_bus = grid.trafo.controllable.any(), grid.bus.rows(grid.trafo.to_bus)
         self._tap_pos = grid.trafo.tap_pos
         self._regulating: Bools | None = None
@@ -64,6 +69,8 @@ class Devices:
             point[key] = generator.output(held[key], conditions[key], *limits)
         if len(self._charger_load):
             point |= self._chargers(conditions, held["charger.p_mw"])
+        if self._buildings is not None:
+            point["load.p_mw"] = self._buildings.act(point, held["heat_pump.p_mw"])
         point["storage.p_mw"] = self._batteries(point, held["storage.p_mw"])
         return point, self._response(point, held)
 
@@ -103,6 +110,10 @@ class Devices:
             "storage.soc_percent": self._e_mwh / storage.max_e_mwh * 100,
             "charger.deferred_mwh": self._deferred_mwh,
         }
+
+    def settle_buildings(self, point: Signals, vm_pu: Floats) -> Signals:
+        """Advance the buildings' temperatures. Returns the heat pumps' signals; see `Buildings.settle`."""
+        return _NO_HEAT_PUMPS if self._buildings is None else self._buildings.settle(point, vm_pu)
 
     def _set_taps(self, conditions: Signals, setpoint: Floats) -> None:
         trafo = self._grid.trafo

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from agents.grid.arrays import Array, Bools, Floats, Signals
-from agents.grid.tables import Grid, Inverters, Sources
+from agents.grid.tables import Grid, HeatPumps, Inverters, Sources
 
 KWH_PER_MWH = 1000.0
 VOLTAGE_EUR_PER_PU = 12_500.0
@@ -20,7 +20,7 @@ SOURCE_EUR_PER_MVAH = 10_000.0
 VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
 """A smaller excess has its penalty, but is no violation."""
-COSTS = ("energy", "generation", "wear", "taps", "stored", "unserved", "penalty")
+COSTS = ("energy", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
 """The parts of a step's cost. `stored` is the credit for a gain of stored energy."""
 BRANCHES = ("line", "trafo", "trafo3w")
 POWER_BOUND = 10
@@ -49,6 +49,7 @@ class Objective:
         tap_moves: Array,
         stored_gain_mwh: Array,
         unserved_mw: Array,
+        discomfort_eur_per_h: Array = 0.0,
     ) -> dict[str, Array]:
         """The cost of a step of `hours`, for each part of `COSTS`. It takes NumPy arrays or torch tensors.
 
@@ -62,6 +63,7 @@ class Objective:
             "wear": abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh) * hours,
             "taps": abs(tap_moves).sum(-1) * self.tap_eur_per_move,
             "stored": -stored_gain_mwh * KWH_PER_MWH * self.stored_eur_per_kwh,
+            "comfort": discomfort_eur_per_h * hours,
             "unserved": unserved_mw * hours * KWH_PER_MWH * self.unserved_eur_per_kwh,
             "penalty": penalty_eur_per_h * hours,
         }
@@ -70,6 +72,11 @@ class Objective:
 def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
     """The cost of the exchange with the upstream grid. Positive `p_mw` is import, and negative is export."""
     return (p_mw.clip(min=0) * import_eur_per_kwh + p_mw.clip(max=0) * export_eur_per_kwh) * KWH_PER_MWH
+
+
+def discomfort_eur_per_h(pumps: HeatPumps, temperature_c: Array) -> Array:
+    """The cost of all buildings that are below their comfort band. Nothing cools them, so a warm one costs nothing."""
+    return ((pumps.min_temperature_c - temperature_c).clip(min=0) * pumps.discomfort_eur_per_k_h).sum(-1)
 
 
 def cost_eur_per_h(table: Inverters | Sources, p_mw: Array) -> Array:
@@ -250,6 +257,9 @@ class StepCost:
         if diverged.any():
             penalty = np.where(diverged, self._ceiling.diverged_eur_per_h(demand_mw, step), penalty)
         energy, generation = supply_eur_per_h(grid, step)
+        pumps, discomfort = grid.heat_pump, np.zeros(diverged.shape)
+        if len(pumps):
+            discomfort = discomfort_eur_per_h(pumps, step["heat_pump.temperature_c"])
         eur = self._objective.costs_eur(
             self._hours,
             energy_eur_per_h=energy,
@@ -259,5 +269,6 @@ class StepCost:
             tap_moves=tap_moves,
             stored_gain_mwh=stored_gain_mwh,
             unserved_mw=unserved_mw,
+            discomfort_eur_per_h=discomfort,
         )
         return CostedStep(eur, excess, unserved_mw, diverged)

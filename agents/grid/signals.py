@@ -135,6 +135,15 @@ SIGNAL_TABLE = (
     Signal("charger.plug_mw", "MW", "The rated power of the cars that are plugged in.", _STATE),
     Signal("charger.departure_h", "h", "The time until departure.", _STATE),
 
+    Signal("heat_pump.p_mw", "MW", "Active power; positive is consumption. It is part of its load's.",
+           _OUTPUT | _COMMANDED | _MEASURED),
+    Signal("heat_pump.temperature_c", "°C", "The indoor temperature.", _OUTPUT | _STATE | _MEASURED),
+    Signal("heat_pump.outdoor_c", "°C", "The outdoor temperature.", _OUTPUT | _STATE),
+    Signal("heat_pump.cop", "", "The heat that it gives for each unit of electricity.", _OUTPUT | _STATE),
+    Signal("heat_pump.min_p_mw", "MW", "The least power that holds the comfort band. It may be set lower.", _STATE),
+    Signal("heat_pump.thermostat_p_mw", "MW", "The power that it draws without a set-point.", _STATE),
+    Signal("heat_pump.max_p_mw", "MW", "The most power, by its rating, dimming and the comfort band.", _STATE),
+
     Signal("price.import_eur_per_kwh", "EUR/kWh", "Paid for imported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
     Signal("price.export_eur_per_kwh", "EUR/kWh", "Earned for exported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
 )

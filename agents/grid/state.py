@@ -7,6 +7,7 @@ from agents.grid.signals import Use, keys_with
 from agents.grid.tables import Elements
 
 CHARGER_SIGNALS = tuple(key.partition(".")[2] for key in keys_with(Use.OBSERVED_STATE) if key.startswith("charger."))
+HEAT_PUMP_SIGNALS = tuple(key for key in keys_with(Use.OBSERVED_STATE) if key.startswith("heat_pump."))
 
 
 def default_state(own: Elements) -> dict[str, Floats]:
@@ -19,6 +20,9 @@ def default_state(own: Elements) -> dict[str, Floats]:
         "storage.soc_percent": own.storage.soc_percent,
         "storage.in_service": own.storage.in_service.astype(float),
         **{f"charger.{name}": np.zeros(len(own.charger)) for name in CHARGER_SIGNALS},
+        **{key: np.zeros(len(own.heat_pump)) for key in HEAT_PUMP_SIGNALS},
+        "heat_pump.temperature_c": own.heat_pump.temperature_c,
+        "heat_pump.cop": np.ones(len(own.heat_pump)),
         "gen.p_mw": own.gen.p_mw,
         "gen.vm_pu": own.gen.vm_pu,
         "gen.in_service": own.gen.in_service.astype(float),

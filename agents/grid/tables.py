@@ -164,6 +164,33 @@ class Batteries(Table):
 
 
 @dataclass(frozen=True)
+class HeatPumps(Table):
+    """Heat pumps with their buildings. `sn_mva` is the electrical rating; the power factor is 1."""
+
+    load: Ints
+    """The index of the load that carries its power."""
+    sn_mva: Floats
+    controllable: Bools
+    supply_temperature_c: Floats
+    """The heating water's, at the design outdoor temperature."""
+    carnot_share: Floats
+    loss_mw_per_k: Floats
+    """The building's heat loss for each kelvin between indoors and outdoors."""
+    time_constant_h: Floats
+    """The building's thermal capacity divided by its heat loss."""
+    gains_mw: Floats
+    """The heat from people, appliances and the sun."""
+    temperature_c: Floats
+    """Indoors, at the start."""
+    setpoint_c: Floats
+    min_temperature_c: Floats
+    max_temperature_c: Floats
+    """The comfort band."""
+    discomfort_eur_per_k_h: Floats
+    """The cost of an hour at 1 K below the band."""
+
+
+@dataclass(frozen=True)
 class Sources(Table):
     """Generators or external grids, which hold their bus's voltage.
 
@@ -236,6 +263,7 @@ class Elements:
     load: Loads
     charger: Loads
     """The loads whose cars may be told when to charge."""
+    heat_pump: HeatPumps
     sgen: Inverters
     storage: Batteries
     gen: Sources

@@ -104,4 +104,4 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
 
 def setpoints(grid: Grid, point: Signals) -> dict[str, Floats]:
     """The commands that make the devices run at this operating point."""
-    return as_commands(grid, {key: point[key] for key in SETPOINTS}, point)
+    return as_commands(grid, {key: point[key] for key in SETPOINTS if key in point}, point)

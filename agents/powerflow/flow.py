@@ -35,7 +35,8 @@ class PowerFlow:
         self.grid = grid
         self.network = network = assemble(grid, topology)
         self.node = {
-            name: network.bus_node[grid.bus.rows(grid[name].bus)] for name in ("load", "charger", "sgen", "storage")
+            name: network.bus_node[grid.bus.rows(grid[name].bus)]
+            for name in ("load", "charger", "heat_pump", "sgen", "storage")
         }
         self.supplied = {name: node < network.size for name, node in self.node.items()}
         self.supplies_all = all(mask.all() for mask in self.supplied.values())
@@ -98,10 +99,17 @@ class PowerFlow:
         return s
 
     def with_chargers(self, s: Complexes, point: Signals) -> Complexes:
-        """The injections `s`, less what the chargers draw if `point` has that apart from the loads' power."""
+        """The injections `s`, less what chargers and heat pumps draw if `point` has that apart from the loads' power.
+
+        Heat pumps for which it has no power follow their thermostats.
+        """
         if "charger.p_mw" in point:
             s = s.copy()
             np.subtract.at(s, self.node["charger"], point["charger.p_mw"])
+        heating_mw = point.get("heat_pump.p_mw", point.get("heat_pump.thermostat_p_mw", ()))
+        if len(heating_mw):
+            s = s.copy()
+            np.subtract.at(s, self.node["heat_pump"], heating_mw)
         return s
 
     def held(self, point: Signals) -> Complexes:

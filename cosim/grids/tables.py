@@ -26,6 +26,7 @@ from cosim.grids.columns import common, flags, numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.costs import cost_curves, has_placeholder_slack
 from cosim.grids.fixed import fixed_loads
+from cosim.grids.heat_pumps import heat_pumps_of
 from cosim.grids.matpower import UNRATED
 from cosim.grids.ppc import circuit_of
 
@@ -89,6 +90,7 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
         switch=Switches(**common(net.switch), closed=flags(net.switch, "closed", True)),
         load=loads,
         charger=loads.take(np.zeros(0, int)),
+        heat_pump=heat_pumps_of(net),
         sgen=_inverters(net),
         storage=_batteries(net.storage),
         gen=_sources(net, "gen"),

@@ -14,15 +14,17 @@ from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream
 from cosim.grids.columns import numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
+from cosim.grids.heat_pumps import create_heat_pumps, heat_pump_frame
 from cosim.grids.library import NO_PROFILE, StandardProfiles, profile_name
 from cosim.grids.tables import q_range_mvar
+from cosim.scenario.building import BUILDING_KEYS
 from cosim.scenario.equipment import DEVICE_KEYS, Addition, ElementSettings
 from cosim.timeseries.profiles import Profiles
 
 BATTERY_HOURS = 2.0
 POWER_FACTOR = 0.93
-_TABLES = {"pv": "sgen", "wind": "sgen", "battery": "storage", "load": "load", "charger": "load"}
-_PROFILES = {"pv": "PV3", "wind": "WP4", "battery": NO_PROFILE, "load": "H0-A", "charger": "HLS_A_11.0"}
+_TABLES = {"pv": "sgen", "wind": "sgen", "battery": "storage", "load": "load", "charger": "load", "heat_pump": "load"}
+_PROFILES = {"pv": "PV3", "wind": "WP4", "load": "H0-A", "charger": "HLS_A_11.0"}
 
 
 def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles | None) -> Iterator[Problem]:
@@ -30,7 +32,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     table = _TABLES[entry.kind]
     problems = list(missing_elements("bus", net.bus.index.to_numpy(), entry.buses, "buses"))
     try:
-        profile = profile_name(entry.profile or _PROFILES[entry.kind], table, grid_profiles)
+        profile = profile_name(entry.profile or _PROFILES.get(entry.kind, NO_PROFILE), table, grid_profiles)
     except ValueError as error:
         problems.append(Problem(("profile",), str(error)))
         profile = NO_PROFILE
@@ -44,6 +46,10 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     elif table == "storage":
         capacity = entry.e_mwh or BATTERY_HOURS * entry.p_mw
         new = pp.create_storages(net, buses, p_mw=0.0, max_e_mwh=capacity, sn_mva=entry.p_mw, **common)
+    elif entry.kind == "heat_pump":
+        new = pp.create_loads(net, buses, p_mw=0.0, **common)
+        given = entry.model_dump(include=set(BUILDING_KEYS), exclude_none=True)
+        create_heat_pumps(net, np.asarray(new), entry.p_mw, entry.seed, given)
     else:
         angle = np.arccos(1.0 if entry.kind == "charger" else entry.power_factor or POWER_FACTOR)
         new = pp.create_loads(net, buses, p_mw=entry.p_mw, q_mvar=entry.p_mw * np.tan(angle), **common)
@@ -53,7 +59,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
 def _buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
     """The buses for an entry's `share`: the first in a seeded order, so a larger share includes a smaller one."""
     in_service = net.bus.index[net.bus.in_service]
-    own_loads = net.load.bus[~net.load["type"].isin(["load", "charger"])]
+    own_loads = net.load.bus[~net.load["type"].isin(["load", "charger", "heat_pump"])]
     buses = np.intersect1d(in_service, own_loads) if len(own_loads) else np.setdiff1d(in_service, net.ext_grid.bus)
     order = np.argsort(Stream(entry.seed, "placement").uniform(buses))
     return np.sort(buses[order[: max(round((entry.share or 0) * len(buses)), 1)]]).astype(np.int64)
@@ -68,11 +74,15 @@ def adjust_net(
     net: pp.pandapowerNet, entry: ElementSettings, grid_profiles: StandardProfiles | None
 ) -> Iterator[Problem]:
     """The part of a `devices:` entry that must be in the network before it becomes arrays."""
-    table = net[entry.target]
+    table = heat_pump_frame(net) if entry.target == "heat_pump" else net[entry.target]
     if problems := list(missing_elements(entry.target, table.index.to_numpy(), entry.index)):
         yield from problems
         return
     index = np.array(entry.index or table.index)
+    if entry.target == "heat_pump":
+        for key, value in entry.given.items():
+            table[key] = numbers(table, key)
+            table.loc[index, key] = float(value)  # type: ignore[arg-type]
     if entry.scaling is not None:
         table.loc[index, "scaling"] = entry.scaling
     if entry.max_p_mw is not None:
@@ -120,6 +130,14 @@ def complete_batteries(net: pp.pandapowerNet) -> Iterator[str]:
     ):
         if len(index := storage.index[rows & storage.in_service]):
             yield f"The grid gives storage {spans(index)} {lack}; set {keys} under `devices`."
+
+
+def check_comfort_bands(grid: Grid) -> Iterator[Problem]:
+    """A problem if a thermostat's set-point is outside its building's comfort band."""
+    pumps = grid.heat_pump
+    if (wrong := (pumps.setpoint_c < pumps.min_temperature_c) | (pumps.setpoint_c > pumps.max_temperature_c)).any():
+        message = "needs min_temperature_c <= setpoint_c <= max_temperature_c; correct these under `add` or `devices`"
+        yield Problem(("add",), f"heat_pump {spans(pumps.index[wrong])} {message}")
 
 
 def zero_scaled(net: pp.pandapowerNet, entries: Sequence[ElementSettings]) -> dict[str, Ints]:

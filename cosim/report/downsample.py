@@ -46,6 +46,8 @@ class Reducer:
 
     def blocks(self, table: str, column: str) -> Iterator[tuple[Ints, Floats]]:
         """For each stored part of a table: the bucket of each step, and the column as (steps, elements)."""
+        if table not in self.tables:  # A run of an earlier release lacks the newer tables.
+            return
         first = 0
         for part in self._result.parts(table, ["time", column]):
             if part.num_rows:
@@ -53,6 +55,10 @@ class Reducer:
                 values = part[column].to_numpy().astype(float).reshape(-1, int((times == times[0]).sum()))
                 yield np.arange(first, first + len(values)) // self.steps_per_bucket, values
                 first += len(values)
+
+    def columns(self, table: str) -> list[str]:
+        """The names of a table's columns."""
+        return next((part.column_names for part in self._result.parts(table)), [])
 
     def new(self) -> Envelope:
         """An empty envelope with this run's buckets."""

@@ -19,12 +19,14 @@ from cosim.communication.counts import KINDS
 from cosim.core.clock import DAY_MS
 from cosim.report.downsample import Reducer
 from cosim.report.gaps import Gaps
-from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY, time_axis
+from cosim.report.style import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED, SKY, YELLOW, time_axis
 
 MAX_BANDS, MAX_LIMITS = 3, 4
 BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}
 MIN_PRICE_SPAN_EUR_PER_KWH = 0.002
 """On a narrower axis, the rounding errors of a constant marginal cost would look like changes of price."""
+COST_COLOURS = {"energy": BLUE, "generation": PURPLE, "wear": ORANGE, "taps": GREY, "stored": GREEN}
+COST_COLOURS |= {"comfort": "saddlebrown", "unserved": SKY, "penalty": RED}
 MAX_EVENT_ROWS = 16
 NETWORK_SLICES = 120
 
@@ -40,9 +42,11 @@ class Timeline:
     def draw(self, events: pd.DataFrame, zone: ZoneInfo) -> Figure:
         """The figure, with the run's table of `events` in its top panel and times in `zone`."""
         lanes = self._lanes(events)
-        panels = [self._voltages, self._loading, self._power, self._charge, self._prices, self._cost]
+        panels = [self._voltages, self._loading, self._power, self._charge, self._indoors, self._prices, self._cost]
         if not self._layout["storage"]:
             panels.remove(self._charge)
+        if not self._reducer.over("heat_pump", "temperature_c").exists:
+            panels.remove(self._indoors)
         if "network" in self._reducer.tables:
             panels.insert(0, self._network)
         heights = [
@@ -188,6 +192,7 @@ class Timeline:
             "inverters": (total("sgen", "p_mw"), ORANGE),
             "generators": (total("gen", "p_mw"), PURPLE),
             "batteries, charging": (total("storage", "p_mw"), GREEN),
+            "heat pumps, of the load": (total("heat_pump", "p_mw"), "saddlebrown"),
             "import": (total("ext_grid", "p_mw"), BLUE),
         }
         shown = {label: (envelope.mean, colour) for label, (envelope, colour) in series.items() if envelope.exists}
@@ -214,6 +219,12 @@ class Timeline:
         self._line(ax, together.mean, color=GREEN, label="all together")
         ax.set(title="Battery charge", ylabel="%", ylim=(-3, 103))
 
+    def _indoors(self, ax: Axes) -> None:
+        indoors = self._reducer.over("heat_pump", "temperature_c")
+        self._band(ax, indoors.low, indoors.high, color=ORANGE, alpha=0.25, linewidth=0, label="coldest to warmest")
+        self._line(ax, indoors.mean, color=ORANGE, label="mean")
+        ax.set(title="Indoor temperature", ylabel="°C")
+
     def _prices(self, ax: Axes) -> None:
         for side, colour in (("import", BLUE), ("export", ORANGE)):
             self._line(ax, self._reducer.over("price", f"{side}_eur_per_kwh").mean, color=colour, label=side)
@@ -224,10 +235,12 @@ class Timeline:
         ax.set(title="Prices", ylabel="EUR/kWh", ylim=(low - margin, high + margin))
 
     def _cost(self, ax: Axes) -> None:
-        parts = {part: np.append(0, self._reducer.over("cost", f"{part}_eur").sum.cumsum()) for part in COSTS}
-        for (part, values), colour in zip(parts.items(), (BLUE, PURPLE, ORANGE, GREY, GREEN, SKY, RED), strict=True):
+        columns = self._reducer.columns("cost")
+        recorded = [part for part in COSTS if f"{part}_eur" in columns]
+        parts = {part: np.append(0, self._reducer.over("cost", f"{part}_eur").sum.cumsum()) for part in recorded}
+        for part, values in parts.items():
             if values.any():
-                ax.plot(self._days, values, color=colour, label=part)
+                ax.plot(self._days, values, color=COST_COLOURS.get(part, YELLOW), label=part)
         ax.plot(self._days, sum(parts.values()), color="black", linewidth=1.6, label="total")
         ax.set(title="Cost so far", ylabel="EUR")
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from agents.devices.heat_pump import missing_heat_eur
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost
 from agents.grid.tables import Grid
@@ -23,6 +24,7 @@ class Metrics:
         self._sums |= dict.fromkeys(("violation.pu_hours", "reactive_kvarh"), 0.0)
         self._sgen_mwh = np.zeros((2, len(grid.sgen)))
         """(2, sgens): the energy that each has delivered, and the energy that was available to it."""
+        self._missing_heat_eur: Floats | None = None
         self._tap_pos = grid.trafo.tap_pos[None]
         self.steps = self._diverged = self._cut_off = self._violating = 0
         self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0, 0.0])
@@ -48,6 +50,8 @@ class Metrics:
             steps, steps["load.p_demand_mw"], tap_moves, np.diff(stored, prepend=self._stored_mwh)
         )
         costs, excess, unserved, diverged = step_cost.eur, step_cost.excess, step_cost.unserved_mw, step_cost.diverged
+        if len(grid.heat_pump):
+            costs["stored"] = costs["stored"] + self._heat_lost_eur(steps)
         interrupted = (unserved > 0) & ~diverged
         violating = diverged | interrupted | excess.violated(grid)
         # A firm generator that is turned down keeps its fuel, so it is not curtailed.
@@ -107,6 +111,16 @@ class Metrics:
             "reactive_kvarh": self._sums["reactive_kvarh"],
             "curtailment_fairness": self._fairness(),
         }
+
+    def _heat_lost_eur(self, steps: Signals) -> Floats:
+        """Each step's rise in the cost of the heat that buildings lack. A run's sum depends only on its two ends."""
+        pumps = self._grid.heat_pump
+        before = self._missing_heat_eur
+        if before is None:
+            before = missing_heat_eur(pumps, pumps.temperature_c, {key: rows[0] for key, rows in steps.items()})
+        missing = missing_heat_eur(pumps, steps["heat_pump.temperature_c"], steps)
+        self._missing_heat_eur = missing[-1]
+        return np.diff(missing, prepend=before)
 
     def _fairness(self) -> float | None:
         """Jain's index of the share of its available energy that each inverter delivered."""

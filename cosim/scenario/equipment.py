@@ -4,13 +4,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, WithJsonSchema, model_validator
 
-from agents.config.base import AnyCase, Settings, resolve_class
+from agents.config.base import AnyCase, resolve_class
 from agents.config.suggestions import suggest
 from cosim.core.values import Indices
+from cosim.scenario.building import BUILDING_KEYS, BuildingSettings
 
 _ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
+_ADDED_KEYS |= dict.fromkeys(BUILDING_KEYS, ("heat_pump",))
 
-_KINDS = ("pv", "wind", "battery", "load", "charger")
+_KINDS = ("pv", "wind", "battery", "load", "charger", "heat_pump")
 _KIND_SCHEMA = {"anyOf": [{"enum": list(_KINDS), "type": "string"}, {"type": "string", "pattern": ":"}]}
 
 
@@ -23,12 +25,12 @@ def _built_in_or_class(kind: str, info: ValidationInfo) -> str:
     return kind.lower()
 
 
-class Addition(Settings):
+class Addition(BuildingSettings):
     """New elements. They get the next free indices of their table, in the order of their buses."""
 
     kind: Annotated[str, AfterValidator(_built_in_or_class), WithJsonSchema(_KIND_SCHEMA)]
-    """`pv` and `wind` join `sgen`, `battery` joins `storage`, and the others `load`. `file.py:Class` or `module:Class`
-    is [a kind of your own](adding-a-device.md)."""
+    """`pv` and `wind` join `sgen`, `battery` joins `storage`, and the others `load`. A `heat_pump` also joins the
+    table of that name. `file.py:Class` or `module:Class` is [a kind of your own](adding-a-device.md)."""
     buses: Indices | None = None
     """One at each of these buses."""
     share: float | None = Field(None, gt=0, le=1)
@@ -36,7 +38,7 @@ class Addition(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     """Picks the buses of a `share`, whatever the scenario's seed. Entries with the same seed pick in the same order."""
     p_mw: float = Field(gt=0, le=1e5)
-    """The rated power of each."""
+    """The rated power of each. A heat pump's is electrical."""
     e_mwh: float | None = Field(None, gt=0, le=1e6)
     """A battery's capacity. Default: two hours at its rated power."""
     power_factor: float | None = Field(None, gt=0, le=1)
@@ -83,15 +85,16 @@ DEVICE_KEYS = {
     "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile", "scaling"),
     "storage": ("controllable", "max_p_mw", "max_e_mwh", "min_e_mwh", "efficiency", "soc_percent", "scaling"),
     "load": ("controllable", "profile", "scaling"),
+    "heat_pump": ("controllable", *BUILDING_KEYS),
     "gen": ("controllable", "profile", "scaling"),
     "trafo": ("controllable", "tap_pos", "vm_pu"),
 }
 
 
-class ElementSettings(Settings):
+class ElementSettings(BuildingSettings):
     """Ratings and behaviour of elements, added ones too. Later entries win."""
 
-    target: Annotated[Literal["sgen", "storage", "load", "gen", "trafo"], AnyCase]
+    target: Annotated[Literal["sgen", "storage", "load", "heat_pump", "gen", "trafo"], AnyCase]
     """The table."""
     index: Indices | None = None
     """The elements. Default: all."""

@@ -3,8 +3,9 @@
 import numpy as np
 
 from agents.devices.charger import charger_limits
+from agents.devices.heat_pump import heat_pump_limits
 from agents.grid.arrays import Floats, Signals
-from agents.grid.state import CHARGER_SIGNALS
+from agents.grid.state import CHARGER_SIGNALS, HEAT_PUMP_SIGNALS
 from agents.grid.tables import Grid
 from cosim.core.ports import STEADY_PORTS, Ports
 
@@ -17,8 +18,9 @@ class Sensors:
 
     def __init__(self, grid: Grid, hours: float, ports: Ports = STEADY_PORTS) -> None:
         self._grid, self._hours, self._present = grid, hours, ports.present
-        self._earlier = [key for key in ports.carried + ports.previous if key not in CHARGERS]
+        self._earlier = [key for key in ports.carried + ports.previous if key not in CHARGERS + HEAT_PUMP_SIGNALS]
         self._no_chargers = dict.fromkeys(CHARGERS, np.zeros(0))
+        self._no_heat_pumps = dict.fromkeys(HEAT_PUMP_SIGNALS, np.zeros(0))
         self._last: Signals = {}
 
     def read(self, conditions: Signals, previous: Signals) -> dict[str, Floats]:
@@ -31,6 +33,10 @@ class Sensors:
         readings |= (
             charger_limits(conditions, previous["charger.deferred_mwh"], self._hours) if chargers else self._no_chargers
         )
+        if len(pumps := self._grid.heat_pump):
+            readings |= heat_pump_limits(pumps, conditions, previous["heat_pump.temperature_c"], self._hours)
+        else:
+            readings |= self._no_heat_pumps
         for key, hidden in conditions.items():
             if key.startswith("hidden."):
                 _, table, column = key.split(".")

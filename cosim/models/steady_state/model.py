@@ -21,7 +21,7 @@ from cosim.grids.matpower import UNRATED
 from cosim.grids.tables import fold_scaling, grid_of, treat_as_simbench, without_reactive_limits
 from cosim.grids.unused import unused_note
 from cosim.models.base import GridModel, PhysicsSetup
-from cosim.models.equipment import add, adjust_grid, adjust_net, complete_batteries, zero_scaled
+from cosim.models.equipment import add, adjust_grid, adjust_net, check_comfort_bands, complete_batteries, zero_scaled
 from cosim.models.steady_state.custom_kinds import add_custom
 from cosim.models.steady_state.ports import before_the_start
 from cosim.models.steady_state.prices import check_prices
@@ -72,6 +72,7 @@ class SteadyModel(GridModel):
         if (full := grid.storage.min_e_mwh > grid.storage.max_e_mwh).any():
             message = f"storage {spans(grid.storage.index[full])} has a min_e_mwh above its max_e_mwh; lower it"
             problems.append(Problem(("devices",), message))
+        problems += check_comfort_bands(grid)
         grid = replace(grid, custom=custom_tables(custom))
         return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero, custom=tuple(custom))
 

@@ -12,6 +12,7 @@ def before_the_start(grid: Grid, ports: Ports = STEADY_PORTS) -> dict[str, Float
     no_measurements = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ports.previous}
     return no_measurements | {
         "storage.soc_percent": grid.storage.soc_percent,
+        "heat_pump.temperature_c": grid.heat_pump.temperature_c,
         "trafo.tap_pos": grid.trafo.tap_pos,
         "charger.deferred_mwh": np.zeros(len(grid.charger)),
     }

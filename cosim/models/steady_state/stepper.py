@@ -84,6 +84,7 @@ class SteadyStateStepper:
             point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
         )
         values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
+        values |= self._devices.settle_buildings(point, results["bus.vm_pu"])
         if self._custom is not None:
             values |= self._custom.settle(given, results["bus.vm_pu"])
         if deenergised.tobytes() != self._deenergised.tobytes():
