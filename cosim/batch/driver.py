@@ -57,7 +57,7 @@ def run_study(
     Raises InputError before anything is run. If it stops early, it writes the results so far, and raises
     StudyStopped or KeyboardInterrupt.
     """
-    open_workers = _choose_workers(workers, scheduler, tls)
+    open_workers = choose_workers(workers, scheduler, tls)
     plan = study if isinstance(study, Plan) else plan_study(study)
     with claimed(out) as store:
         trouble, left = "", sum(1 for _ in _to_do(plan, store, retry))
@@ -82,7 +82,7 @@ def run_study(
     return result
 
 
-def _choose_workers(
+def choose_workers(
     threads: int | None, scheduler: str | None, tls: str | Path | None
 ) -> Callable[[int], AbstractContextManager[Workers]]:
     """Checks the choice, and returns what opens the workers for a number of runs."""

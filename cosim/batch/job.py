@@ -24,6 +24,10 @@ class Job(msgspec.Struct, frozen=True):
     time_limit_s: float
     software_versions: dict[str, str]
     """The versions of gridloop and its libraries on the user's machine."""
+    task: str = ""
+    """`module:function`, which takes the place of the one run. It is called with the resolved scenario, a scratch
+    folder and `task_input`, and returns the files of the result."""
+    task_input: bytes = b""
 
     def check_versions(self, names: Iterable[str]) -> "JobResult | None":
         """The answer that stops the study, if this machine has another version of one of these libraries."""

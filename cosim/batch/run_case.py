@@ -55,6 +55,8 @@ def perform(job: Job, root: Path, out: Path) -> JobResult:
         _forget_modules(root)
     resolved = _prepared(job.scenario, root)
     resolved = replace(resolved, scenario=resolved.scenario.model_copy(update={"seed": job.seed}))
+    if job.task:
+        return JobResult(load_function(job.task)(resolved, out, job.task_input))
     try:
         simulation = Simulation(
             resolved, out, standard_hooks(resolved), tables=job.tables or bool(job.metrics), standalone=False
