@@ -48,6 +48,9 @@ def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Flo
     """
     capped = setpoints["sgen.p_mw"] != state["sgen.p_available_mw"]
     commands = {**setpoints, "sgen.p_mw": np.where(capped, setpoints["sgen.p_mw"], np.inf)}
+    if len(grid.heat_pump) and "heat_pump.p_mw" in commands:
+        # The most power is 0 until it is first measured. The thermostat then knows better than the controller.
+        commands["heat_pump.p_mw"] = np.where(state["heat_pump.max_p_mw"] > 0, commands["heat_pump.p_mw"], np.nan)
     for key, commanded in grid.commanded_sources.items():
         if commanded.any():
             commands[key] = np.where(commanded, commands[key], np.nan)

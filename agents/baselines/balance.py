@@ -5,19 +5,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from agents.devices.battery import battery_room_mw
+from agents.devices.heat_pump import holding_mw, planning_range_mw
 from agents.grid.areas import Area
-from agents.grid.arrays import Floats
+from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
 from agents.limits import make_safe
-from agents.powerflow.flow import flows_by_topology
+from agents.powerflow.flow import PowerFlow, flows_by_topology
 
 LOSS_PASSES = 3
 """The batteries change the losses that they cover, so the exchange is cancelled more than once."""
 
 
 class Balance(Controller):
-    """The batteries together cancel the feeder's exchange. The safety step then holds the limits."""
+    """The batteries together cancel the feeder's exchange, and heat pumps take the surplus that is left.
+
+    The safety step then holds the limits.
+    """
 
     forecasts = ()
 
@@ -46,10 +50,26 @@ class Balance(Controller):
             s, v = flow.solve(plan, v)
             if v is None:
                 break
-            results = flow.results(plan, s, v)
-            exchange = results["ext_grid.p_mw"].sum() + results["gen.p_mw"][grid.gen.slack].sum()
-            wanted = plan["storage.p_mw"].sum() - exchange
+            wanted = plan["storage.p_mw"].sum() - _exchange_mw(flow, plan, s, v)
             room = charge if wanted > 0 else discharge
             plan["storage.p_mw"] = room * np.clip(wanted / max(room.sum(), 1e-12), -1, 1)
+        if len(grid.heat_pump):
+            plan["heat_pump.p_mw"] = self._heating_mw(flow, plan, v)
         events: list[Event] = []
         return Decision(estimate, setpoints=make_safe(self.area, self._flows, plan, events), events=events)
+
+    def _heating_mw(self, flow: PowerFlow, plan: Signals, start: Complexes | None) -> Floats:
+        """The thermostats' power, plus what would be exported. Only buildings that need heating store it."""
+        pumps = self.area.grid.heat_pump
+        _, thermostat, most = planning_range_mw(pumps, plan, self.area.period_s / 3600)
+        s, v = flow.solve(plan, start)
+        if v is None:
+            return thermostat
+        room = (most - thermostat) * flow.supplied["heat_pump"] * (holding_mw(pumps, plan["heat_pump.outdoor_c"]) > 0)
+        return thermostat + room * np.clip(-_exchange_mw(flow, plan, s, v) / max(room.sum(), 1e-12), 0, 1)
+
+
+def _exchange_mw(flow: PowerFlow, plan: Signals, s: Complexes, v: Complexes) -> float:
+    """What all slacks together feed in."""
+    results = flow.results(plan, s, v)
+    return results["ext_grid.p_mw"].sum() + results["gen.p_mw"][flow.grid.gen.slack].sum()

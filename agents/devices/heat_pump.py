@@ -11,7 +11,7 @@ import numpy as np
 
 from agents.grid.arrays import Array, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH
-from agents.grid.tables import HeatPumps
+from agents.grid.tables import Elements, HeatPumps
 
 ZERO_CELSIUS_K = 273.15
 DESIGN_OUTDOOR_C, DESIGN_INDOOR_C = -12.0, 20.0
@@ -111,3 +111,27 @@ def missing_heat_eur(pumps: HeatPumps, temperature_c: Array, step: Signals) -> A
     charge, credit = heat_prices_eur_per_k(pumps, step["heat_pump.outdoor_c"], *prices)
     above_k = temperature_c.clip(max=pumps.max_temperature_c) - pumps.setpoint_c
     return -(above_k.clip(max=0) * charge + above_k.clip(min=0) * credit).sum(-1)
+
+
+def planning_range_mw(pumps: HeatPumps, state: Signals, hours: float) -> tuple[Floats, Floats, Floats]:
+    """`power_range_mw` for a control period, in a controller's state estimate.
+
+    For a heat pump that is not controllable, all three are its thermostat's power.
+    """
+    if not len(pumps):
+        return pumps.sn_mva, pumps.sn_mva, pumps.sn_mva
+    temperatures = state["heat_pump.temperature_c"], state["heat_pump.outdoor_c"]
+    free = power_range_mw(pumps, *temperatures, state["heat_pump.max_p_mw"], hours)
+    least, thermostat, most = np.where(pumps.controllable, free, state["heat_pump.thermostat_p_mw"])
+    return least, thermostat, most
+
+
+def shedding_eur_per_mwh(pumps: HeatPumps, outdoor_c: Array) -> Array:
+    """The discomfort from each MWh that is withheld at the bottom of the band, if it lasts for `THERMOSTAT_HOURS`."""
+    k_per_mwh = cop(pumps.supply_temperature_c, pumps.carnot_share, outdoor_c) / pumps.loss_mw_per_k
+    return pumps.discomfort_eur_per_k_h * THERMOSTAT_HOURS * k_per_mwh / pumps.time_constant_h
+
+
+def with_heat_pumps_mw(grid: Elements, load_mw: Floats, heating_mw: Floats) -> Floats:
+    """The power of each load, with that of the heat pump that it carries."""
+    return load_mw + np.bincount(grid.load.rows(grid.heat_pump.load), heating_mw, len(load_mw))

@@ -18,6 +18,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from agents.devices.heat_pump import with_heat_pumps_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.tables import Elements
@@ -55,7 +56,13 @@ LOSS_PERIODS = 100
 """The time constant of the loss estimate, in periods."""
 MAX_UNMEASURED_PERIODS = 8
 """After this long without a measurement, the agent leaves its devices to their local control."""
-_NEEDS_SUPPLY = {"load": ("p_mw", "q_mvar"), "sgen": ("p_available_mw",), "storage": ("in_service",)}
+_NEEDS_SUPPLY = {
+    "load": ("p_mw", "q_mvar"),
+    "sgen": ("p_available_mw",),
+    "storage": ("in_service",),
+    "heat_pump": ("thermostat_p_mw",),
+}
+_THERMOSTAT = "heat_pump.thermostat_p_mw"
 _MEASURED = ("bus.vm_pu", "line.loading_percent", "trafo.loading_percent")
 _NETWORK_INPUTS = {
     "load": ("p_mw", "q_mvar"),
@@ -235,6 +242,8 @@ class ObjectNetAgent(Controller):
 
         def compute() -> _FeederState:
             signals, forecasts = reports.estimate(state["report"], observation.time_s, storage_mw)
+            if len(area.grid.heat_pump):  # The networks take them for loads.
+                signals["load.p_mw"] = with_heat_pumps_mw(area.grid, signals["load.p_mw"], signals[_THERMOSTAT])
             if not (flow := self._flows(signals)).supplies_all:
                 for table, columns in _NEEDS_SUPPLY.items():
                     signals |= {f"{table}.{c}": signals[f"{table}.{c}"] * flow.supplied[table] for c in columns}
@@ -269,7 +278,7 @@ class ObjectNetAgent(Controller):
         area, total, buses = self.area, feeder.total, len(self.area.own.bus)
         signals = {key: feeder.signals[key][rows] for key, rows in self._own_rows.items()}
         missing, forecast = np.isnan(measured), feeder.forecasts.sum(0)
-        forecast[0] += total["losses_mw"]
+        forecast[0] += total["losses_mw"] + feeder.signals[_THERMOSTAT].sum()
         signals |= {
             **{key: feeder.signals[key] for key in PRICES},
             "bus.vm_pu": np.where(missing[:buses], 1.0, measured[:buses]),
@@ -319,6 +328,8 @@ class ObjectNetAgent(Controller):
             moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
         plan["gen.p_scheduled_mw"] = feeder.signals["gen.p_mw"]
+        if len(area.grid.heat_pump):  # The safety step has them apart from the loads.
+            plan["load.p_mw"] = with_heat_pumps_mw(area.grid, plan["load.p_mw"], -plan[_THERMOSTAT])
         events: list[Event] = []
         safe = make_safe(area, self._flows, plan, events)
         if loss:

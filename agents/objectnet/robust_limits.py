@@ -35,7 +35,7 @@ MIN_RELATIVE_SENSITIVITY = 0.1
 """A device with less effect on a limit than this share of the strongest of its kind is left alone."""
 MIN_SENSITIVITY = 2e-3
 """A device is also left alone if, with the rating of the whole supply, it would move the limit by fewer pu."""
-DEVICES = ("sgen.q_mvar", "storage.p_mw", "charger.p_mw")
+DEVICES = ("sgen.q_mvar", "storage.p_mw", "charger.p_mw", "heat_pump.p_mw")
 _MAX_LINEARISATION_ERROR_PU = 0.05
 """A loading further than this from its linearisation belongs to a flow in the other direction."""
 
@@ -81,7 +81,7 @@ class ContingencyMargins:
         for constraint in constraints:
             caps = np.minimum(caps, self._caps(controls, x, constraint))
         setpoints = controls.setpoints(x)
-        return {key: setpoints[key] for key in DEVICES} | {"sgen.p_mw": caps}
+        return {key: setpoints[key] for key in DEVICES if key in setpoints} | {"sgen.p_mw": caps}
 
     def _constraints(
         self,
@@ -110,7 +110,7 @@ class ContingencyMargins:
         covered = limits.kind <= LOADING
         margin_pu = np.where(covered & ~limits.regulated, MARGINS_PU[limits.kind * covered], -np.inf)
         planned_pu = flow.excess(s, v) * limits.unit + margin_pu
-        kinds = controls.reactive, slice(controls.batteries.start, active.start), active
+        kinds = controls.reactive, slice(controls.batteries.start, controls.shedding.start), active
         for extreme, estimate in ((high, plan), (high_generation, plan), (low_generation, {**plan, **high_load})):
             far_s, far = flow.solve({**estimate, **controls.setpoints(extreme)}, v)
             if far is None:

@@ -7,12 +7,13 @@ import numpy as np
 
 from agents.devices.battery import power_limits_mw
 from agents.devices.generator import VM_RANGE_PU
+from agents.devices.heat_pump import planning_range_mw
 from agents.devices.inverter import p_range_mw, within_rating
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.powerflow.flow import PowerFlow
 
-TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "charger", "sgen")
+TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "charger", "heat_pump", "heat_pump", "sgen")
 """The table of each part of the vector."""
 VM_SIZE_PU = 0.05
 NEGLIGIBLE = 1e-6
@@ -23,7 +24,8 @@ class ControlVariables:
     """The control variables of the safety step. Their vector `x` has these slices, all positive when feeding in.
 
     `dispatch` has the generators' MW, `voltage` the sources' pu, `reactive` the inverters' Mvar, `batteries` and
-    `chargers` their MW, and `active` the inverters' MW.
+    `chargers` their MW, and `active` the inverters' MW. A heat pump has two parts, which add up: `heating` is its MW
+    within the comfort band, and `shedding` is what is withheld below that.
 
     Most plans break no limit, so all but `planned` is worked out only when it is asked for.
     """
@@ -47,26 +49,35 @@ class ControlVariables:
         storage = np.minimum(np.maximum(-drawn, -charge), discharge)
         least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
         cars = plan.get("charger.p_mw", most).clip(least, most) if len(most) else most
+        comfort, heating, most = planning_range_mw(grid.heat_pump, plan, area.period_s / 3600)
+        self._heating_range = comfort, most
+        shed = heating
+        if len(heating):
+            wanted = plan.get("heat_pump.p_mw", heating)
+            wanted = np.where(grid.heat_pump.controllable & ~np.isnan(wanted), wanted, heating).clip(0, most)
+            heating, shed = np.maximum(wanted, comfort), (comfort - wanted).clip(min=0)
         gen = plan["gen.p_mw"]
         if len(gen):
             gen = np.where(grid.gen.dispatchable, gen.clip(grid.gen.min_p_mw, grid.gen.max_p_mw), gen)
-        parts = gen, plan["ext_grid.vm_pu"], plan["gen.vm_pu"], q * running, storage, -cars, p
+        parts = gen, plan["ext_grid.vm_pu"], plan["gen.vm_pu"], q * running, storage, -cars, -heating, shed, p
         self.planned = np.concatenate(parts)
         """The plan, within what each device can do."""
         edges = accumulate(map(len, parts), initial=0)
         self._parts = [slice(*edge) for edge in pairwise(edges)]
-        self.dispatch, _, _, self.reactive, self.batteries, self.chargers, self.active = self._parts
+        self.dispatch, _, _, self.reactive, self.batteries, self.chargers = self._parts[:6]
+        self.heating, self.shedding, self.active = self._parts[6:]
         self.voltage = slice(self.dispatch.stop, self.reactive.start)
 
     def setpoints(self, x: Floats) -> dict[str, Floats]:
         """The vector as set-points, for all devices."""
-        gen, ext_grid_vm, gen_vm, q, storage, cars, p = (x[part] for part in self._parts)
+        gen, ext_grid_vm, gen_vm, q, storage, cars, heating, shed, p = (x[part] for part in self._parts)
         if len(gen) and x is not self.planned:
             # Sources on one node move together.
             moved = (x - self.planned)[self.voltage][self._first_at_node]
             ext_grid_vm, gen_vm = np.split(self.planned[self.voltage] + moved, [len(ext_grid_vm)])
         sources = {"gen.p_mw": gen, "ext_grid.vm_pu": ext_grid_vm, "gen.vm_pu": gen_vm}
-        return sources | {"sgen.q_mvar": q, "storage.p_mw": -storage, "charger.p_mw": -cars, "sgen.p_mw": p}
+        devices = {"sgen.q_mvar": q, "storage.p_mw": -storage, "charger.p_mw": -cars, "sgen.p_mw": p}
+        return sources | devices | ({"heat_pump.p_mw": -heating - shed} if len(shed) else {})
 
     def solve(self, x: Floats, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
         """The nodes' injections and voltages under these set-points. The voltages are None without a solution."""
@@ -83,7 +94,7 @@ class ControlVariables:
         """Where each control acts."""
         sources, at = self.flow.network.source_node, self.flow.node
         gens = sources[len(self._grid.ext_grid) :]
-        return np.concatenate([gens, sources, at["sgen"], at["storage"], at["charger"], at["sgen"]])
+        return np.concatenate([gens, sources, *(at[table] for table in TABLES[3:])])
 
     @cached_property
     def injection(self) -> Complexes:
@@ -100,13 +111,14 @@ class ControlVariables:
         vm = np.ones(len(self._free_voltage))
         low = grid.gen.min_p_mw, VM_RANGE_PU[0] * vm, grid.sgen.min_q_mvar, -charge, -plan["charger.max_p_mw"]
         high = grid.gen.max_p_mw, VM_RANGE_PU[1] * vm, grid.sgen.max_q_mvar, discharge, -plan["charger.min_p_mw"]
-        cars = np.ones(len(grid.charger), bool)
-        movable = np.concatenate([dispatched, self._free_voltage, free, self._free_batteries, cars, free])
+        cars, pumps = np.ones(len(grid.charger), bool), grid.heat_pump.controllable
+        comfort, most = self._heating_range
+        movable = np.concatenate([dispatched, self._free_voltage, free, self._free_batteries, cars, pumps, pumps, free])
         movable &= self.node < self.flow.network.size
         low_p, high_p = self._p_range
         return (
-            np.where(movable, np.concatenate([*low, low_p]), self.planned),
-            np.where(movable, np.concatenate([*high, high_p]), self.planned),
+            np.where(movable, np.concatenate([*low, -most, 0 * comfort, low_p]), self.planned),
+            np.where(movable, np.concatenate([*high, -comfort, comfort, high_p]), self.planned),
         )
 
     @cached_property
@@ -117,6 +129,7 @@ class ControlVariables:
         size[self.voltage] = VM_SIZE_PU
         size[self.reactive] = size[self.active] = grid.sgen.sn_mva
         size[self.batteries], size[self.chargers] = grid.storage.sn_mva, self.plan["charger.plug_mw"]
+        size[self.heating] = size[self.shedding] = grid.heat_pump.sn_mva
         return size
 
     @cached_property

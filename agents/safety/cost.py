@@ -1,12 +1,14 @@
 """What the safety step minimises. Every term is converted to an equivalent power loss: *MW of lost energy*.
 
-Losses and curtailment count in full, and a move of a battery, a charger or a generator off its plan by a tenth. Where
-the slack has a cost of its own, generators are dispatched by their costs instead: each priced source then adds what
-it costs above the price of a lost MWh.
+Losses and curtailment count in full, and a move of a battery, a charger, a heat pump or a generator off its plan by a
+tenth. Power that a building lacks for its comfort band also counts at the price of the discomfort. Where the slack has
+a cost of its own, generators are dispatched by their costs instead: each priced source then adds what it costs above
+the price of a lost MWh.
 """
 
 import numpy as np
 
+from agents.devices.heat_pump import shedding_eur_per_mwh
 from agents.grid.arrays import Bools, Complexes, Floats
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, cost_eur_per_h, marginal_eur_per_mwh, pays_tariff
 from agents.grid.tables import Inverters, Sources
@@ -19,7 +21,7 @@ PENALTY_FACTOR = 2.0
 MAX_OVERLOAD_MW = 3e5
 """The penalty on an overload of 1 pu grows with the grid. Above this it only makes the programs ill-conditioned."""
 DEVIATION = 0.1
-"""The cost of moving a battery, a charger or a generator 1 MW from its plan, in MW of lost energy."""
+"""The cost of moving a battery, a charger, a heat pump or a generator 1 MW from its plan, in MW of lost energy."""
 
 
 class Cost:
@@ -40,6 +42,9 @@ class Cost:
         self._priced[controls.active] = self.by_merit & ~np.isnan(grid.sgen.cost[:, 0])
         slopes = np.full((2, len(controls.planned)), DEVIATION)
         slopes[0, controls.active] = 1
+        if len(grid.heat_pump):
+            discomfort = shedding_eur_per_mwh(grid.heat_pump, controls.plan["heat_pump.outdoor_c"])
+            slopes[1, controls.shedding] += discomfort / self._price
         if self.by_merit:
             slopes[:, controls.batteries] += area.objective.wear_eur_per_kwh * KWH_PER_MWH / self._price
         slopes[:, controls.voltage] = slopes[:, controls.reactive] = slopes[:, self._priced] = 0

@@ -17,7 +17,7 @@ from agents.safety.point import OperatingPoint, evaluated
 from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
 DENSE_DEVICES = 250
-"""With more inverters, batteries and chargers than this, dense programs would be too slow."""
+"""With more inverters, batteries, chargers and heat pumps than this, dense programs would be too slow."""
 MAX_ITERATIONS = 40
 LARGE_NODES, LARGE_ITERATIONS = 1000, 12
 """Above LARGE_NODES nodes, the search stops after LARGE_ITERATIONS if it does not expect to hold all limits."""
@@ -37,7 +37,7 @@ def solver_for(flow: PowerFlow) -> type[QpSolver]:
     grid = flow.grid
     # The Z-bus cannot follow a source's voltage control.
     regulated = flow.network.pv or len(grid.gen) or grid.commanded_sources["ext_grid.vm_pu"].any()
-    if regulated or len(grid.sgen) + len(grid.storage) + len(grid.charger) > DENSE_DEVICES:
+    if regulated or len(grid.sgen) + len(grid.storage) + len(grid.charger) + len(grid.heat_pump) > DENSE_DEVICES:
         from agents.safety.sparse import SparseSolver
 
         return SparseSolver
