@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from agents.devices import battery, charger, generator
+from agents.devices import battery, charger, generator, heat_pump
 from agents.devices.hold import SetpointHold
 from agents.devices.inverter import InverterModel
 from agents.grid.arrays import Bools, Floats, Signals
@@ -45,12 +45,13 @@ class Rules:
     def __init__(self, grid: Grid) -> None:
         self._storage, self._source_limits = grid.storage, generator.setpoint_limits(grid.gen)
         self._inverters, self._self_consumption = InverterModel(grid.sgen), battery.SelfConsumption(grid)
+        self._flexible_load = grid.load.rows(np.append(grid.charger.index, grid.heat_pump.load))
 
     def sources(self, point: Signals, held: Signals) -> dict[str, Floats]:
-        """The expected powers and voltages of generators, external grids and chargers."""
+        """The expected powers and voltages of generators, external grids, chargers and heat pumps."""
         outputs = {key: generator.output(held[key], point[key], *limits) for key, limits in self._source_limits.items()}
         charging_mw = charger.charging_mw(held["charger.p_mw"], point["charger.min_p_mw"], point["charger.max_p_mw"])
-        return outputs | {"charger.p_mw": charging_mw}
+        return outputs | {"charger.p_mw": charging_mw, "heat_pump.p_mw": heat_pump.heating_mw(held["heat_pump.p_mw"], point)}
 
     def inverters(self, point: Signals, held: Signals, vm_pu: Floats) -> tuple[Floats, Floats]:
         """The inverters' expected active and reactive power at these voltages, which are NaN without supply."""
@@ -64,7 +65,12 @@ class Rules:
     def wish(self, point: Signals, held: Signals) -> Floats:
         """The power in MW that each battery would draw if it had no limits; positive is charging."""
         available = self._inverters.available_mw(point["sgen.p_available_mw"], point["sgen.in_service"])
-        return self._self_consumption.wanted_mw(held["storage.p_mw"], available, point["load.p_mw"])
+        load_mw = point["load.p_mw"]
+        if len(self._flexible_load):
+            sources = self.sources(point, held)
+            flexible_mw = np.append(sources["charger.p_mw"], sources["heat_pump.p_mw"])
+            load_mw = load_mw + np.bincount(self._flexible_load, flexible_mw, len(load_mw))
+        return self._self_consumption.wanted_mw(held["storage.p_mw"], available, load_mw)
 
     def batteries(self, point: Signals, held: Signals, soc_percent: Floats, hours: float) -> Floats:
         """The batteries' expected power in a step of this length."""

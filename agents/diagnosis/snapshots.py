@@ -15,6 +15,8 @@ _STATES = (
     *(f"{table}.in_service" for table in ("line", "trafo", "sgen", "storage", "gen")),
     "charger.min_p_mw",
     "charger.max_p_mw",
+    "heat_pump.thermostat_p_mw",
+    "heat_pump.max_p_mw",
 )
 VM_STEP_PU, POWER_STEP = 0.02, 0.3
 """The standard deviation of one step's change of an input without a forecast; for a power, as a share of rating."""

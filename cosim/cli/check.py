@@ -32,7 +32,7 @@ def main(options: Namespace) -> int:
     with chosen_scenario(options, to_run=False) as resolved:
         scenario, grid, clock = resolved.scenario, resolved.grid, resolved.clock
     counts = ", ".join(
-        f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "sgen", "storage", "gen") if len(grid[t])
+        f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "heat_pump", "sgen", "storage", "gen") if len(grid[t])
     )
     span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)} ({clock.zone})"
     controller = scenario.controller

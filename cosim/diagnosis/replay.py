@@ -66,6 +66,8 @@ def _as_recorded(resolved: ResolvedScenario, values: Signals, outcome: Signals) 
     """The conditions with the recorded powers, which a device or another simulator may have provided."""
     grid, demand = resolved.grid, outcome["load.p_demand_mw"].copy()
     demand[grid.load.rows(grid.charger.index)] -= outcome["charger.p_mw"]
+    pumps = grid.load.rows(grid.heat_pump.load)
+    demand[pumps] = values["load.p_mw"][pumps]
     supplied = ~np.isnan(outcome["bus.vm_pu"][grid.bus.rows(grid.load.bus)])
     available = "sgen.p_available_mw"
     return {

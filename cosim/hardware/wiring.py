@@ -2,7 +2,7 @@
 
 import math
 
-from agents.grid.tables import Batteries, CustomTable, Inverters
+from agents.grid.tables import Batteries, CustomTable, HeatPumps, Inverters
 from cosim.core.quantities import PRICES, Quantity
 from cosim.grids.context import GridContext
 from cosim.simulation.validation.hardware import quantity_of
@@ -13,6 +13,7 @@ from hil.runtime.device_state import DeviceWiring
 OVERLOAD = 1.5
 """A measured power past this many times the rating is rejected as implausible."""
 LARGEST_CUSTOM_STATE = 1e12
+PLAUSIBLE_TEMPERATURE_C = (-60.0, 60.0)
 
 
 def row_of(quantity: Quantity, grid_context: GridContext) -> int:
@@ -34,9 +35,10 @@ def wiring_of(device: DeviceSettings, grid_context: GridContext) -> DeviceWiring
 def _plausible_range(quantity: Quantity, grid_context: GridContext) -> tuple[float, float]:
     grid, row, column = grid_context.grid, row_of(quantity, grid_context), quantity.column
     if column.endswith(("_mw", "_mvar")):
-        rated: dict[str, Inverters | Batteries | CustomTable] = {
+        rated: dict[str, Inverters | Batteries | HeatPumps | CustomTable] = {
             "sgen": grid.sgen,
             "storage": grid.storage,
+            "heat_pump": grid.heat_pump,
             **grid.custom,
         }
         table = rated.get(quantity.table)
@@ -44,6 +46,8 @@ def _plausible_range(quantity: Quantity, grid_context: GridContext) -> tuple[flo
         return -most, most
     if quantity.table in grid.custom:  # The range of a state of a user's kind is unknown.
         return -LARGEST_CUSTOM_STATE, LARGEST_CUSTOM_STATE
+    if column.endswith("_c"):
+        return PLAUSIBLE_TEMPERATURE_C
     if quantity.key in PRICES:
         return -100.0, 100.0
     return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))

@@ -37,8 +37,8 @@ def whole_span(resolved: ResolvedScenario) -> ResolvedScenario:
     grid, name, zone = resolved.grid, scenario.name, resolved.clock.zone
     if resolved.span_ms is None:
         raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
-    if custom := ", ".join(grid.custom):
-        raise InputError(f"{name}: training does not know of {custom}; remove it from `add`")
+    if unknown := ", ".join(table for table in ("heat_pump", *grid.custom) if len(grid[table])):
+        raise InputError(f"{name}: training does not know of {unknown}; remove it from `add`")
     if not resolved.has_controls:
         raise InputError(f"{name}: has nothing to control, so there is nothing to learn")
     step_ms, (first, last) = resolved.forecast_step_ms, resolved.span_ms

@@ -93,7 +93,7 @@ class NeuralMpc(Controller):
         return Decision(estimate | {"memory": plan["memory"]}, setpoints=safe, events=events)
 
     def _expected(self, estimate: Memory, observation: Observation) -> History:
-        """The present, then the forecast, which repeats. Cars are charged at once, and count as load."""
+        """The present, then the forecast, which repeats. Cars charge at once, and count as load, as do heat pumps."""
         grid, forecast = self.area.grid, observation.forecast
         slots = len(forecast[PRICES[0]])
         rows = np.arange(slots + self._horizon + 1) % slots
@@ -105,6 +105,7 @@ class NeuralMpc(Controller):
         for key in ("load.p_mw", "load.q_mvar", "sgen.p_available_mw"):
             series[key][0] = estimate[key]
         series["load.p_mw"][0, grid.load.rows(grid.charger.index)] += estimate["charger.max_p_mw"]
+        series["load.p_mw"][:, grid.load.rows(grid.heat_pump.load)] += estimate["heat_pump.thermostat_p_mw"]
         held = {key: estimate[key] for key in ("storage.in_service", "gen.in_service", "gen.p_mw")} | {
             "upstream": np.ones(1)
         }

@@ -94,6 +94,9 @@ def filled_controller(scenario: Scenario, model: GridModel, problems: list[Probl
     if any(problem.key[:2] == ("controller", "kind") for problem in problems):
         return settings, MAX_AGENTS
     problems += check_areas(settings, grid)
+    if len(grid.heat_pump) and not only_on_nodes(settings) and issubclass(controller_class(settings.kind), Experience):
+        message = f"{settings.kind} has no model of a heat_pump; use objectnet, or remove the heat pumps from `add`"
+        problems.append(Problem(("controller", "kind"), message))
     areas, model_areas = settings.areas, model.own_areas()
     if model_areas and len(model_areas) <= MAX_AGENTS and settings.agents in (None, len(model_areas)):
         given_areas = areas or [AreaSettings()] * len(model_areas)
