@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from agents.config.suggestions import suggest
 from cosim.core.errors import InputError
 from cosim.core.names import safe_name
+from cosim.grids.names import stored_names
 
 VERSION = 1
 
@@ -50,9 +51,27 @@ class RunFolder:
         stored = {path.name for path in self.folder.iterdir() if any(path.glob("part-*.parquet"))}
         return sorted(stored.union(self._recovered.tables if self._recovered else ()))
 
-    def table(self, name: str) -> pd.DataFrame:
-        """A recorded table, such as `bus`, with a row for each step and element."""
-        return pa.concat_tables(self.parts(name)).to_pandas()
+    def table(self, name: str, names: bool = False) -> pd.DataFrame:
+        """A recorded table, such as `bus`, with a row for each step and element.
+
+        With `names`, the column `name` after `index` has each element's name in the grid, or is blank if it has none.
+        """
+        frame = pa.concat_tables(self.parts(name)).to_pandas()
+        if names and "index" in frame and "name" not in frame:
+            tables = frame["point"].str.partition(".").get(0) if "point" in frame else frame.get("target")
+            targets = [(name, frame["index"])] if tables is None else frame["index"].groupby(tables)
+            column = pd.Series(None, frame.index, dtype=object)
+            for target, index in targets:
+                column[index.index] = index.map(self.names(str(target)))
+            frame.insert(list(frame).index("index") + 1, "name", column)
+        return frame
+
+    def names(self, table: str) -> dict[int, str]:
+        """The name of each element of a grid's table that has one, by its index."""
+        try:
+            return stored_names(self.read_json("grid.json"), table)
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
+            raise InputError(f"{self.folder / 'grid.json'}: is damaged ({error}); run the scenario again") from error
 
     def parts(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A table piece by piece, in order of time, for runs too long to hold in memory."""

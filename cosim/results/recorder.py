@@ -14,6 +14,7 @@ from agents.grid.signals import columns_by_table
 from cosim.communication import counts
 from cosim.core.events import RunEvent
 from cosim.grids.context import GridContext
+from cosim.results import bill, violations
 from cosim.results.journal import Record
 from cosim.results.metrics import Metrics
 
@@ -55,14 +56,19 @@ class Recorder:
         self.sizes = {key: len(grid_context.table(key.split(".")[0])) for key in keys}
         """How many of a step's values each `table.column` has, in their order."""
         self._hash = hashlib.sha256()
+        self._violations = violations.ViolationLog(grid_context.grid, grid_context.net, grid_context.clock)
+        self._bills = bill.Bills(grid_context.grid, grid_context.net, grid_context.clock.step_h)
 
     @property
     def digest(self) -> str:
         """The SHA-256 of all values recorded so far."""
         return self._hash.hexdigest()
 
-    def book(self, rows: Floats) -> tuple[Signals, Signals]:
-        """Add (steps, values) to the digest and the metrics. Returns them by key, and each step's costs."""
+    def book(self, rows: Floats, last: bool = False) -> tuple[Signals, Signals, dict[str, pa.Table]]:
+        """Add (steps, values) to the digest and the metrics. `last` says that the run has no further steps.
+
+        Returns the values by key, each step's costs, and the new rows of the tables `violations` and `bill`.
+        """
         # Equal values must hash alike, so zero loses its sign and NaN its payload.
         rows = rows + 0.0
         np.copyto(rows, np.nan, where=np.isnan(rows))
@@ -70,14 +76,24 @@ class Recorder:
         cuts = np.cumsum(list(self.sizes.values()))[:-1]
         steps = dict(zip(self.sizes, np.split(rows, cuts, axis=1), strict=True))
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
-        return steps, self.metrics.book(steps) if len(rows) else no_costs
+        costs = self.metrics.book(steps) if len(rows) else no_costs
+        if self._only_events:
+            return steps, costs, {}
+        self._bills.add(steps)
+        bills = self._bills.table() if last else bill.SCHEMA.empty_table()
+        return (
+            steps,
+            costs,
+            {violations.TABLE: self._violations.add(steps, costs["violation"], last), bill.TABLE: bills},
+        )
 
-    def tables(self, records: Sequence[Record]) -> dict[str, pa.Table]:
-        """Add a batch to the digest and the metrics, and return its rows of each table."""
+    def tables(self, records: Sequence[Record], last: bool = False) -> dict[str, pa.Table]:
+        """Add a batch to the digest and the metrics, and return its rows of each table. `last` is as for `book`."""
         values = [record.values for record in records if record.values]
         time_ns = self._grid_context.clock.edges_ms(self.metrics.steps, len(values))[:-1] * 1_000_000
-        steps, costs = self.book(np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values())))
-        tables = {"events": events_table([event for record in records for event in record.events])}
+        rows = np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values()))
+        steps, costs, tables = self.book(rows, last)
+        tables |= {"events": events_table([event for record in records for event in record.events])}
         if self._only_events:
             return tables
         tables |= {table: self._long(table, time_ns, steps) for table in self._columns}

@@ -82,7 +82,7 @@ class Writer:
             if error is not None and not isinstance(error, OSError):
                 raise error
         self._new_record({})
-        self._store(self._batch, self._records)
+        self._store(self._batch, self._records, last=True)
 
     def _new_record(self, figures: dict[str, Any], values: bytes = b"", traffic: list[int] | None = None) -> Record:
         rows = {name: list(drain(queue)) for name, queue in self._queues.items() if queue}
@@ -106,8 +106,8 @@ class Writer:
             while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
                 self._pending.popleft().result(WRITE_DEADLINE_S)
 
-    def _store(self, batch: int, records: list[Record]) -> None:
-        self._unwritten[batch] = self._recorder.tables(records)
+    def _store(self, batch: int, records: list[Record], last: bool = False) -> None:
+        self._unwritten[batch] = self._recorder.tables(records, last)
         self._write()
 
     def _write(self) -> None:

@@ -64,7 +64,7 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
     try:
         for number in range(batch):
             recorder.book(_stored_rows(folder, number, recorder))
-        tables = recorder.tables(records)
+        tables = recorder.tables(records, last=True)
     except ValueError as error:
         raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
     if (steps := recorder.metrics.steps) != records[-1].steps:

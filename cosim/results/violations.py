@@ -1,0 +1,141 @@
+"""The table `violations`: which limit was broken, when, and how badly.
+
+An *episode* is a run of consecutive steps in which one element is beyond one of its limits. The episodes cover exactly
+the steps that `violation_share` counts.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.objective import BRANCHES, LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU, Excess, source_tolerance_mva
+from agents.grid.tables import Grid
+from cosim.core.clock import Clock
+from cosim.grids.names import element_names
+
+TABLE = "violations"
+SCHEMA = pa.schema(
+    {
+        "target": pa.string(),
+        "index": pa.int64(),
+        "name": pa.string(),
+        "quantity": pa.string(),
+        "limit": pa.float64(),
+        "worst": pa.float64(),
+        "start": pa.timestamp("ns", "UTC"),
+        "end": pa.timestamp("ns", "UTC"),
+    }
+)
+UNSERVED, DIVERGED = "unserved_mw", "diverged"
+"""The quantities of a bus whose load is cut off, and of the whole grid in steps that have no solution."""
+
+
+class _Bound(NamedTuple):
+    """One side of the limits on a quantity, for all elements of a table."""
+
+    target: str
+    quantity: str
+    sign: int
+    """1 for an upper limit, -1 for a lower one."""
+    limit: Floats
+
+
+def _bounds(grid: Grid) -> list[_Bound]:
+    def both(target: str, quantity: str) -> list[_Bound]:
+        sides = (1, "max"), (-1, "min")
+        return [_Bound(target, quantity, sign, getattr(grid[target], f"{side}_{quantity}")) for sign, side in sides]
+
+    return [
+        *both("bus", "vm_pu"),
+        *(_Bound(name, "loading_percent", 1, getattr(grid, name).max_loading_percent) for name in BRANCHES),
+        *(bound for name in ("ext_grid", "gen") for quantity in ("p_mw", "q_mvar") for bound in both(name, quantity)),
+        _Bound("bus", UNSERVED, 1, np.zeros(len(grid.bus))),
+        _Bound("grid", DIVERGED, 1, np.full(1, np.nan)),
+    ]
+
+
+class ViolationLog:
+    """Finds the episodes in batches of consecutive steps. It keeps only those that have not ended.
+
+    Episodes come out in the order of their ends, so the table does not depend on how the steps are batched.
+    """
+
+    def __init__(self, grid: Grid, net: Mapping[str, object], clock: Clock) -> None:
+        """`net` is the pandapower network, for the elements' names."""
+        self._grid, self._clock, self._bounds = grid, clock, _bounds(grid)
+        self._load_bus, self._steps = grid.bus.rows(grid.load.bus), 0
+        names = {target: element_names(net, target) for target in {bound.target for bound in self._bounds}}
+        limits = [
+            (bound.target, index, names[bound.target].get(index), bound.quantity, limit)
+            for bound in self._bounds
+            for index, limit in zip(
+                [None] if bound.target == "grid" else grid[bound.target].index.tolist(), bound.limit, strict=True
+            )
+        ]
+        self._limits = pa.table(list(zip(*limits, strict=True)), schema=pa.schema(list(SCHEMA)[:5]))
+        self._sign = np.concatenate([np.full(len(bound.limit), bound.sign) for bound in self._bounds])
+        self._since = np.full(len(limits), -1)
+        """For each limit, the first step of its open episode; -1 if it has none."""
+        self._worst = np.full(len(limits), -np.inf)
+        """The worst value of that episode so far, times the limit's sign."""
+
+    def add(self, steps: Signals, violating: Bools, last: bool = False) -> pa.Table:
+        """The episodes that have ended with these steps, or all that are left if they are the run's `last`.
+
+        Each signal of `steps` is (steps, elements). `violating` is true for each step in which any limit is broken.
+        """
+        first_step, count = self._steps, len(violating)
+        self._steps += count
+        if not violating.any() and (self._since < 0).all():
+            return SCHEMA.empty_table()
+        rows = np.flatnonzero(violating)
+        values, broken = self._judge({key: block[rows] for key, block in steps.items()})
+        limit = np.flatnonzero(broken.any(axis=0) | (self._since >= 0))
+        # For each such limit: its open episode as one step, then these steps, then a step within the limit.
+        beyond, signed = np.zeros((len(limit), count + 2), bool), np.full((len(limit), count + 2), -np.inf)
+        beyond[:, 0], signed[:, 0] = self._since[limit] >= 0, self._worst[limit]
+        beyond[:, rows + 1], signed[:, rows + 1] = broken[:, limit].T, (values[:, limit] * self._sign[limit]).T
+        edges = np.flatnonzero(np.diff(beyond.ravel(), prepend=False))
+        worst = np.maximum.reduceat(signed.ravel(), edges)[::2]
+        limit, (start, end) = limit[edges[::2] // (count + 2)], (edges % (count + 2)).reshape(-1, 2).T - 1
+        start, end = np.where(start < 0, self._since[limit], first_step + start), first_step + end
+
+        is_open = (end == self._steps) & (not last)
+        self._since[:] = -1
+        self._since[limit[is_open]], self._worst[limit[is_open]] = start[is_open], worst[is_open]
+        ended = np.flatnonzero(~is_open)
+        ended = ended[np.lexsort((limit[ended], start[ended], end[ended]))]
+        times_ns = ((self._clock.start_ms + step[ended] * self._clock.step_ms) * 1_000_000 for step in (start, end))
+        columns = [*self._limits.take(limit[ended]).columns, (worst * self._sign[limit])[ended], *times_ns]
+        return pa.table(columns, schema=SCHEMA)
+
+    def _judge(self, steps: Signals) -> tuple[Floats, Bools]:
+        """Each limited quantity, and whether it is beyond its limit, both as (steps, limits)."""
+        grid, excess = self._grid, Excess.of(self._grid, steps)
+        sources = [(name, quantity) for name in ("ext_grid", "gen") for quantity in ("p_mw", "q_mvar")]
+        beyond = {}
+        for keys, is_beyond in (
+            ([("bus", "vm_pu")], excess.voltage_pu > VOLTAGE_TOLERANCE_PU),
+            ([(name, "loading_percent") for name in BRANCHES], excess.overload_pu > LOADING_TOLERANCE_PU),
+            (sources, excess.source_mva > source_tolerance_mva(grid)),
+        ):
+            cuts = np.cumsum([len(grid[target]) for target, _ in keys])[:-1]
+            beyond |= dict(zip(keys, np.split(is_beyond, cuts, axis=1), strict=True))
+
+        dead = np.isnan(steps["bus.vm_pu"])
+        diverged, demand_mw = dead.all(axis=1, keepdims=True), dead * grid.fixed_demand_mw
+        if dead.any():
+            np.add.at(demand_mw, (slice(None), self._load_bus), steps["load.p_demand_mw"].clip(min=0))
+        beyond["bus", UNSERVED], beyond["grid", DIVERGED] = dead & (demand_mw > 0) & ~diverged, diverged
+        steps = {**steps, f"bus.{UNSERVED}": demand_mw, f"grid.{DIVERGED}": np.full(diverged.shape, np.nan)}
+
+        values = [steps[f"{bound.target}.{bound.quantity}"] for bound in self._bounds]
+        # The comparison only tells the side, and is false for the NaN of a diverged step.
+        broken = [
+            beyond[bound.target, bound.quantity] & ~(bound.sign * value <= bound.sign * bound.limit)
+            for bound, value in zip(self._bounds, values, strict=True)
+        ]
+        return np.hstack(values), np.hstack(broken)
