@@ -35,6 +35,22 @@ def within_limits_mw(wanted_mw: Floats, charge_mw: Floats, discharge_mw: Floats)
     return np.minimum(np.maximum(wanted_mw, -discharge_mw), charge_mw)
 
 
+def within_rating(storage: Batteries, p_mw: Array, q_mvar: Array) -> tuple[Array, Array]:
+    """Active and reactive power, reduced to P² + Q² ≤ S². Reactive power has priority, as in an inverter.
+
+    Positive `q_mvar` is consumption. At the battery's own `q_mvar`, the rating leaves room for both power limits.
+    """
+    q_mvar = q_mvar.clip(storage.min_q_mvar, storage.max_q_mvar)
+    most = (storage.rating_mva**2 - q_mvar**2).clip(min=0) ** 0.5
+    most = most.clip(min=storage.sn_mva * (abs(q_mvar) <= abs(storage.q_mvar)))  # Against rounding.
+    return p_mw.clip(-most, most), q_mvar
+
+
+def wanted_mvar(storage: Batteries, setpoint_mvar: Floats) -> Floats:
+    """Each battery's set-point of reactive power, or the grid's own `q_mvar` where that is NaN."""
+    return np.where(np.isnan(setpoint_mvar), storage.q_mvar, setpoint_mvar)
+
+
 def energy_after_mwh(storage: Batteries, e_mwh: Array, p_mw: Array, hours: float) -> Array:
     """The energy in each battery after it has drawn `p_mw` for this long."""
     charge = p_mw.clip(min=0)

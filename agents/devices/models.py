@@ -32,8 +32,11 @@ class Devices:
         limits = generator.setpoint_limits(grid.gen)
         self._source_limits = {key: limits[key] for key in limits if self._hold.controllable[key].any()}
         self._e_mwh = battery.initial_energy_mwh(grid.storage)
+        self._battery_q_change: Complexes | complex = 0j
+        """j times the batteries' reactive power beyond the grid's own `q_mvar`. An actuator fault acts on that."""
         self._charger_load = grid.load.rows(grid.charger.index)
         self._deferred_mwh: Floats = np.zeros(len(grid.charger))
+        self._none_uncharged = np.zeros(len(grid.charger))
         self._optional_mw: Floats = np.zeros(len(grid.charger))
         self._buildings = Buildings(grid, hours) if len(grid.heat_pump) else None
         self._has_tap_changers, self._regulated_bus = grid.trafo.controllable.any(), grid.bus.rows(grid.trafo.to_bus)
@@ -64,6 +67,7 @@ class Devices:
             "sgen.p_available_mw": available,
             "trafo.tap_pos": self._tap_pos,
             "charger.drawn_mw": self._deferred_mwh,
+            "charger.uncharged_mwh": self._none_uncharged,
         }
         for key, limits in self._source_limits.items():
             point[key] = generator.output(held[key], conditions[key], *limits)
@@ -71,7 +75,7 @@ class Devices:
             point |= self._chargers(conditions, held["charger.p_mw"])
         if self._buildings is not None:
             point["load.p_mw"] = self._buildings.act(point, held["heat_pump.p_mw"])
-        point["storage.p_mw"] = self._batteries(point, held["storage.p_mw"])
+        point["storage.p_mw"], point["storage.q_mvar"] = self._batteries(point, held)
         return point, self._response(point, held)
 
     def regulate(self, vm_pu: Floats) -> Floats | None:
@@ -98,7 +102,7 @@ class Devices:
     def settle(self, results: Signals, measured_soc: Floats | None = None) -> dict[str, Floats]:
         """Advance the states by the solved powers, which count as 0 if the step diverged. Returns the states."""
         storage, p_mw = self._grid.storage, results["storage.p_mw"]
-        self._actuators["storage"].settle(p_mw)
+        self._actuators["storage"].settle(p_mw + self._battery_q_change)
         self._actuators["sgen"].settle(results["sgen.p_mw"] + 1j * results["sgen.q_mvar"])
         e_mwh = battery.energy_after_mwh(storage, self._e_mwh, np.where(np.isnan(p_mw), 0.0, p_mw), self._hours)
         if measured_soc is not None:
@@ -130,19 +134,35 @@ class Devices:
         self._optional_mw = p_mw - limits["charger.min_p_mw"]
         load_mw = conditions["load.p_mw"].copy()
         load_mw[self._charger_load] += p_mw
-        return {"charger.drawn_mw": p_mw, "load.p_mw": load_mw}
+        changes = {"charger.drawn_mw": p_mw, "load.p_mw": load_mw}
+        if "load.uncharged_mwh" in conditions:
+            lacking_mwh = charger.uncharged_mwh(self._deferred_mwh, conditions["charger.deferrable_mwh"])
+            self._deferred_mwh = self._deferred_mwh - lacking_mwh
+            changes["load.uncharged_mwh"] = of_loads = conditions["load.uncharged_mwh"].copy()
+            of_loads[self._charger_load] += lacking_mwh
+            changes["charger.uncharged_mwh"] = of_loads[self._charger_load]
+        return changes
 
-    def _batteries(self, point: Signals, setpoint_mw: Floats) -> Floats:
+    def _batteries(self, point: Signals, held: Signals) -> tuple[Floats, Floats]:
+        """The batteries' active and reactive power."""
         storage, actuators = self._grid.storage, self._actuators["storage"]
+        if not len(storage):
+            return storage.p_mw, storage.q_mvar
+        setpoint_mw, setpoint_mvar = held["storage.p_mw"], held["storage.q_mvar"]
         wanted = self._self_consumption.wanted_mw(setpoint_mw, point["sgen.p_available_mw"], point["load.p_mw"])
         charge, discharge = battery.power_limits_mw(storage, self._e_mwh, self._hours)
         if self._instant:
             own = storage.p_mw.clip(storage.min_p_mw, storage.max_p_mw)
             charge, discharge = np.maximum(charge, own), np.maximum(discharge, -own)
-        p_mw = battery.within_limits_mw(wanted, charge, discharge)
+        p_mw, q_mvar = battery.within_limits_mw(wanted, charge, discharge), storage.q_mvar
+        if (np.abs(setpoint_mvar - q_mvar) > 0).any():
+            p_mw, q_mvar = battery.within_rating(storage, p_mw, battery.wanted_mvar(storage, setpoint_mvar))
         if actuators.begin(point.get("actuator.storage.tau_s")):
-            p_mw = battery.within_limits_mw(actuators.output(p_mw).real, charge, discharge)
-        return p_mw * point["storage.in_service"]
+            output = actuators.output(p_mw + 1j * (q_mvar - storage.q_mvar))
+            p_mw, q_mvar = battery.within_limits_mw(output.real, charge, discharge), storage.q_mvar + output.imag
+        running = point["storage.in_service"]
+        self._battery_q_change = 0j if q_mvar is storage.q_mvar else 1j * (q_mvar - storage.q_mvar) * running
+        return p_mw * running, q_mvar * running
 
     def _response(self, point: Signals, held: Signals) -> Response:
         available, running, actuators = point["sgen.p_available_mw"], point["sgen.in_service"], self._actuators["sgen"]

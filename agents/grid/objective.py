@@ -239,6 +239,11 @@ class CostedStep:
     diverged: Bools
 
 
+def uncharged_mwh(step: Signals) -> Floats | float:
+    """The energy that all cars are found to lack in a step. It has the price of unserved load, but is no violation."""
+    return step["load.uncharged_mwh"].sum(-1) if "load.uncharged_mwh" in step else 0.0
+
+
 class StepCost:
     """The cost of a step of `hours` on `grid`, from its power-flow results. NaN results mean that it diverged."""
 
@@ -268,7 +273,7 @@ class StepCost:
             storage_p_mw=np.nan_to_num(step["storage.p_mw"]),
             tap_moves=tap_moves,
             stored_gain_mwh=stored_gain_mwh,
-            unserved_mw=unserved_mw,
+            unserved_mw=unserved_mw + uncharged_mwh(step) / self._hours,
             discomfort_eur_per_h=discomfort,
         )
         return CostedStep(eur, excess, unserved_mw, diverged)

@@ -145,7 +145,11 @@ class Batteries(Table):
     p_mw: Floats
     """The grid's own set-point, which it follows under `none` and if it is not controllable."""
     q_mvar: Floats
-    """The reactive power that it always draws while it is in service."""
+    """The reactive power that it draws while it is in service and has no set-point for it."""
+    rating_mva: Floats
+    """The limit of its apparent power."""
+    min_q_mvar: Floats
+    max_q_mvar: Floats
     min_p_mw: Floats
     """The limit of discharging, which is negative or 0."""
     max_p_mw: Floats

@@ -45,6 +45,7 @@ class PowerFlow:
         )
         self._gen_is_scheduled = ~grid.gen.slack
         self._storage_has_q = bool(grid.storage.q_mvar.any())
+        self._fixed_storage_mvar = grid.storage.q_mvar * grid.storage.in_service  # It is part of `fixed_mva`.
         self.p_share, self.q_share, self._q_offset = _shares(grid, network.source_node, network.size)
         self._source_phasor = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
         self._ends = np.ascontiguousarray(network.ends.T)
@@ -84,12 +85,13 @@ class PowerFlow:
         """The power injected at each node, in MVA, without inverters, slacks and the generators' reactive power."""
         s = self.network.fixed_mva.copy()
         load = point["load.p_mw"] + 1j * point["load.q_mvar"]
-        powers = np.concatenate([load, point["storage.p_mw"], -point["gen.p_mw"] * self._gen_is_scheduled])
+        storage, q_mvar = point["storage.p_mw"], point.get("storage.q_mvar")
+        if q_mvar is None and self._storage_has_q and "storage.in_service" in point:
+            q_mvar = self.grid.storage.q_mvar * point["storage.in_service"]
+        if q_mvar is not None and len(q_mvar):
+            storage = storage + 1j * (q_mvar - self._fixed_storage_mvar)
+        powers = np.concatenate([load, storage, -point["gen.p_mw"] * self._gen_is_scheduled])
         np.subtract.at(s, self._device_node, powers)
-        storage = self.grid.storage
-        if self._storage_has_q and "storage.in_service" in point:
-            # `fixed_mva` has the reactive power of the batteries that the grid itself has in service.
-            np.add.at(s, self.node["storage"], 1j * storage.q_mvar * (storage.in_service - point["storage.in_service"]))
         return s
 
     def with_inverters(self, s: Complexes, sgen_mva: Complexes) -> Complexes:

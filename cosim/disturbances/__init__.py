@@ -13,6 +13,7 @@ from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.disturbances.clouds import Clouds
 from cosim.disturbances.crash import Crash
 from cosim.disturbances.degrade import Degrade
+from cosim.disturbances.dimming import Dimming
 from cosim.disturbances.ev_charging import EvCharging
 from cosim.disturbances.load_noise import LoadNoise
 from cosim.disturbances.outage import Outage
@@ -36,6 +37,7 @@ KINDS: dict[str, type[Disturbance]] = {
     "degrade": Degrade,
     "step": Step,
     "ev_charging": EvCharging,
+    "dimming": Dimming,
     "price_spike": PriceSpike,
     "tariff": NewTariff,
     "voltage_sag": VoltageSag,

@@ -1,16 +1,16 @@
 """The disturbance `ev_charging`: electric cars arrive at loads and charge."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from agents.grid.arrays import Floats, Ints
+from agents.grid.arrays import Ints
 from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.random_streams import Stream
 from cosim.core.values import time_of_day
 from cosim.disturbances.base import Block, Disturbance, Episode
+from cosim.disturbances.stays import add_stays
 from cosim.grids.context import GridContext
 
 
@@ -44,30 +44,7 @@ class EvCharging(Disturbance):
         return times[(local_ms - first) % DAY_MS < open_ms]
 
     def apply(self, block: Block, episode: Episode) -> None:
-        full_ms = episode.start_ms + round(self.energy_kwh / self.power_kw * HOUR_MS)
-        charging = replace(episode, end_ms=min(episode.end_ms, full_ms))
-        grid = block.grid_context.grid
-        mw = self.power_kw / 1000 * grid.load.in_service[episode.rows]
-        controllable = np.isin(episode.index, grid.charger.index)
-        block["load.p_mw"][:, episode.rows[~controllable]] += mw[~controllable] * charging.share(block)
-        if controllable.any():
-            self._add_flexibility(
-                block,
-                episode,
-                charging.end_ms - episode.start_ms,
-                grid.charger.rows(episode.index[controllable]),
-                mw[controllable],
-            )
-
-    def _add_flexibility(self, block: Block, stay: Episode, takes_ms: int, rows: Ints, mw: Floats) -> None:
-        """Adds a controllable car, whose energy may lie between charging at once and charging as late as possible."""
-        edges, step_ms = block.edges_ms[:, None], block.grid_context.clock.step_ms
-        early_h = (edges - stay.start_ms).clip(0, takes_ms) / HOUR_MS
-        late_h = (edges - stay.end_ms + takes_ms).clip(0, takes_ms) / HOUR_MS
-        present = stay.share(block)
-        block["charger.early_mw"][:, rows] += mw * np.diff(early_h, axis=0) * HOUR_MS / step_ms
-        block["charger.plug_mw"][:, rows] += mw * present
-        block["charger.deferrable_mwh"][:, rows] += mw * (early_h - late_h)[1:]
-        block["charger.left_mwh"][:, rows] += mw * (takes_ms / HOUR_MS - early_h[:-1]) * (present > 0)
-        leaves_h = (stay.end_ms - edges[:-1]) / HOUR_MS * (present > 0)
-        block["charger.departure_h"][:, rows] = np.maximum(block["charger.departure_h"][:, rows], leaves_h)
+        takes_ms = min(round(self.energy_kwh / self.power_kw * HOUR_MS), episode.end_ms - episode.start_ms)
+        if len(episode.rows):
+            rated_mw = np.full(len(episode.rows), self.power_kw / 1000)
+            add_stays(block, episode.rows, rated_mw, episode.start_ms, episode.end_ms, takes_ms)

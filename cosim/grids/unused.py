@@ -47,8 +47,6 @@ def _columns(net: pp.pandapowerNet) -> Iterator[str]:
         what = ", ".join(column for column in columns if given[column].any())
         yield from listed(name, np.any(list(given.values()), axis=0), what)
     yield from listed("load", flags(net.load, "controllable", False), "controllable and the power limits")
-    q_range = numbers(net.storage, "max_q_mvar", 0.0) > numbers(net.storage, "min_q_mvar", 0.0)
-    yield from listed("storage", q_range, "the range of reactive power")
     for name in ("gen", "sgen"):
         yield from listed(name, flags(net[name], "reactive_capability_curve", False), "the reactive capability curve")
     for name in ("trafo", "trafo3w"):

@@ -21,6 +21,7 @@ from cosim.core.step import Commands, Conditions, Outcome
 from cosim.grids.context import GridContext
 from cosim.grids.library import StandardProfiles
 from cosim.results.metrics import Metrics
+from cosim.scenario.cars import Cars
 from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.model import Scenario
 
@@ -64,6 +65,8 @@ class GridModel(ABC):
     """By table, the elements that the grid's own `scaling` of 0 has left without power."""
     custom: tuple[DeviceGroup, ...] = ()
     """The devices of the user's own kinds."""
+    cars: tuple[tuple[Cars, Ints], ...] = ()
+    """The `cars` of each entry of `add` that has them, with the indices of its chargers."""
 
     title: ClassVar[str]
     """Such as "a steady-state grid", for messages."""

@@ -46,6 +46,8 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     elif table == "storage":
         capacity = entry.e_mwh or BATTERY_HOURS * entry.p_mw
         new = pp.create_storages(net, buses, p_mw=0.0, max_e_mwh=capacity, sn_mva=entry.p_mw, **common)
+    elif entry.cars is not None:
+        new, profile = pp.create_loads(net, buses, p_mw=0.0, sn_mva=entry.p_mw, **common), NO_PROFILE
     elif entry.kind == "heat_pump":
         new = pp.create_loads(net, buses, p_mw=0.0, **common)
         given = entry.model_dump(include=set(BUILDING_KEYS), exclude_none=True)
@@ -180,9 +182,10 @@ def check_profiled(
 def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[ElementSettings]) -> Grid:
     """A copy of `grid` with the ratings and curves of all `devices:` entries."""
     columns = {name: {key: values.copy() for key, values in vars(grid[name]).items()} for name in DEVICE_KEYS}
-    columns["load"]["controllable"] = np.zeros(len(grid.load), bool)
-    sgen = columns["sgen"]
+    columns["load"]["controllable"] = np.isin(grid.load.index, grid.charger.index)
+    sgen, storage = columns["sgen"], columns["storage"]
     sgen["q_share"] = np.full(len(grid.sgen), np.nan)
+    storage["q_share"], storage["sn_mva"] = np.full((2, len(grid.storage)), np.nan)
     for entry in entries:
         table = columns[entry.target]
         rows = np.isin(grid[entry.target].index, entry.index) if entry.index else slice(None)
@@ -193,15 +196,28 @@ def adjust_grid(net: pp.pandapowerNet, grid: Grid, entries: Sequence[ElementSett
                 table[key], value = _padded(table[key], length), _padded(points, length)
             if key in table:
                 table[key][rows] = value
-            if key == "max_p_mw":
+            if key == "max_p_mw" and entry.target == "storage":
                 table["min_p_mw"][rows] = -table[key][rows]
-    share = sgen.pop("q_share")
-    low, high = q_range_mvar(net.sgen, sgen["sn_mva"])
-    sgen["min_q_mvar"] = np.where(np.isnan(share), low, -share * sgen["sn_mva"])
-    sgen["max_q_mvar"] = np.where(np.isnan(share), high, share * sgen["sn_mva"])
+    _rate_batteries(storage)
+    for table, frame, rating in ((sgen, net.sgen, sgen["sn_mva"]), (storage, net.storage, storage["rating_mva"])):
+        share, (low, high) = table.pop("q_share"), q_range_mvar(frame, rating)
+        table["min_q_mvar"] = np.where(np.isnan(share), low, -share * rating)
+        table["max_q_mvar"] = np.where(np.isnan(share), high, share * rating)
+    # A battery without a set-point keeps the grid's own reactive power.
+    storage["min_q_mvar"] = np.minimum(storage["min_q_mvar"], storage["q_mvar"])
+    storage["max_q_mvar"] = np.maximum(storage["max_q_mvar"], storage["q_mvar"])
     chargers = np.flatnonzero(columns["load"].pop("controllable"))
     tables: dict[str, Any] = {name: replace(grid[name], **values) for name, values in columns.items()}
     return replace(grid, **tables, charger=grid.load.take(chargers))
+
+
+def _rate_batteries(storage: dict[str, Floats]) -> None:
+    """Turn the column `sn_mva`, NaN where it is not given, into the rating. The power limits must fit within it."""
+    given = np.maximum(storage.pop("sn_mva"), np.abs(storage["q_mvar"]))
+    most_mw = np.sqrt(given**2 - storage["q_mvar"] ** 2)
+    storage["rating_mva"] = np.where(np.isnan(given), storage["rating_mva"], given)
+    storage["min_p_mw"] = np.fmax(storage["min_p_mw"], -most_mw)
+    storage["max_p_mw"] = np.fmin(storage["max_p_mw"], most_mw)
 
 
 def sized_for(net: pp.pandapowerNet, grid: Grid, profiles: Profiles, entries: Sequence[ElementSettings]) -> Grid:
@@ -225,9 +241,9 @@ def write_back(net: pp.pandapowerNet, grid: Grid) -> None:
     """Copy the ratings and limits of `grid` into `net`, so that the stored network is the one that is simulated."""
     sgen, storage, trafo = grid.sgen, grid.storage, grid.trafo
     net.sgen = net.sgen.assign(sn_mva=sgen.sn_mva, min_q_mvar=sgen.min_q_mvar, max_q_mvar=sgen.max_q_mvar)
-    columns = ("min_p_mw", "max_p_mw", "min_e_mwh", "max_e_mwh", "soc_percent")
-    rating = np.hypot(storage.sn_mva, storage.q_mvar)
-    net.storage = net.storage.assign(sn_mva=rating, **{column: getattr(storage, column) for column in columns})
+    columns = ("min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar", "min_e_mwh", "max_e_mwh", "soc_percent")
+    own = {column: getattr(storage, column) for column in columns}
+    net.storage = net.storage.assign(sn_mva=storage.rating_mva, **own)
     net.gen["controllable"] = grid.gen.controllable
     for column, side in zip(TAP_BAND, (-1, 1), strict=True):
         net.trafo[column] = np.where(trafo.controllable, trafo.vm_pu + side * trafo.deadband_pu, np.nan)

@@ -4,7 +4,7 @@ import numpy as np
 
 from agents.devices.heat_pump import missing_heat_eur
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost
+from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost, uncharged_mwh
 from agents.grid.tables import Grid
 from cosim.results.en50160 import VoltageQuality
 from cosim.scenario.figures import ENERGIES
@@ -62,6 +62,7 @@ class Metrics:
             "losses": sum(total(f"{table}.pl_mw") for table in (*BRANCHES, "impedance", "dcline")),
             "curtailed": np.nansum((steps["sgen.p_available_mw"] - steps["sgen.p_mw"]) * curtailable, axis=1),
             "unserved": unserved,
+            "uncharged": uncharged_mwh(steps) / hours + np.zeros(len(vm)),
         }
         terms = {f"cost_eur.{part}": values for part, values in costs.items()}
         terms |= {f"energy_kwh.{part}": values * hours * KWH_PER_MWH for part, values in powers.items()}

@@ -8,9 +8,10 @@ from agents.config.base import AnyCase, resolve_class
 from agents.config.suggestions import suggest
 from cosim.core.values import Indices
 from cosim.scenario.building import BUILDING_KEYS, BuildingSettings
+from cosim.scenario.cars import OptionalCars
 
 _ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
-_ADDED_KEYS |= dict.fromkeys(BUILDING_KEYS, ("heat_pump",))
+_ADDED_KEYS |= dict.fromkeys(BUILDING_KEYS, ("heat_pump",)) | {"cars": ("charger",)}
 
 _KINDS = ("pv", "wind", "battery", "load", "charger", "heat_pump")
 _KIND_SCHEMA = {"anyOf": [{"enum": list(_KINDS), "type": "string"}, {"type": "string", "pattern": ":"}]}
@@ -45,6 +46,8 @@ class Addition(BuildingSettings):
     """A load's, inductive. Default: 0.93."""
     profile: str | None = None
     """A SimBench profile, or `none` for constant power. Default: PV3, WP4, H0-A, and HLS_A_11.0 for a charger."""
+    cars: OptionalCars = None
+    """`true` gives each charger a car in place of a profile, and makes it controllable. Keys change its habits."""
     params: dict[str, Any] | None = None
     """The settings of a kind of your own."""
 
@@ -63,6 +66,8 @@ class Addition(BuildingSettings):
             raise ValueError("give either `buses` or `share`")
         if self.params is not None and not self.is_custom:
             raise ValueError(f"a {self.kind} has no `params`; remove it")
+        if self.cars is not None and self.profile is not None:
+            raise ValueError("has both `cars` and a `profile`; keep one")
         if "p_mw" in (self.params or {}):
             raise ValueError("`p_mw` belongs beside `params`, and not in it")
         for key, kinds in _ADDED_KEYS.items():
@@ -83,7 +88,10 @@ def _rising(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
 Curve = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=32), AfterValidator(_rising)]
 DEVICE_KEYS = {
     "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile", "scaling"),
-    "storage": ("controllable", "max_p_mw", "max_e_mwh", "min_e_mwh", "efficiency", "soc_percent", "scaling"),
+    "storage": (
+        *("controllable", "max_p_mw", "sn_mva", "q_share"),
+        *("max_e_mwh", "min_e_mwh", "efficiency", "soc_percent", "scaling"),
+    ),
     "load": ("controllable", "profile", "scaling"),
     "heat_pump": ("controllable", *BUILDING_KEYS),
     "gen": ("controllable", "profile", "scaling"),
@@ -104,9 +112,9 @@ class ElementSettings(BuildingSettings):
     scaling: float | None = Field(None, ge=0, le=1e6)
     """The factor on the element's own `p_mw` and `q_mvar`. It replaces the grid's `scaling`."""
     sn_mva: float | None = Field(None, gt=0)
-    """An inverter's rating."""
+    """The apparent power of an inverter or a battery. A battery's default is its `max_p_mw`."""
     q_share: float | None = Field(None, ge=0, le=1)
-    """An inverter's most reactive power, as a share of its rating. Default: the grid's own limits, else 0.44."""
+    """The most reactive power of either, as a share of that rating. Default: the grid's own limits, else 0.44."""
     volt_var: Curve | None = None
     """An inverter's local curve, as points [pu, share of the rating]. `[[1, 0]]` turns it off."""
     volt_watt: Curve | None = None

@@ -4,7 +4,7 @@ from agents.grid.objective import COSTS
 from cosim.communication import counts
 from cosim.scenario import diagnosis, dynamics, realtime
 
-ENERGIES = ("import", "export", "losses", "curtailed", "unserved")
+ENERGIES = ("import", "export", "losses", "curtailed", "unserved", "uncharged")
 NUMBERS = (
     "steps",
     "steps_diverged",

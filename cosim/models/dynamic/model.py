@@ -46,7 +46,10 @@ class DynamicModel(GridModel):
 
     title = "a dynamic grid"
     controllers = (*FOR_MACHINES, "local")
-    lacks = ("clouds", "wind", "switch", "degrade", "ev_charging", "price_spike", "tariff", "voltage_sag", "actuator")
+    lacks = (
+        *("clouds", "wind", "switch", "degrade", "ev_charging", "dimming"),
+        *("price_spike", "tariff", "voltage_sag", "actuator"),
+    )
 
     @property
     def ports(self) -> Ports:

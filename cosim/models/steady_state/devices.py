@@ -7,7 +7,9 @@ from agents.devices.inverter import Response
 from agents.devices.models import Devices
 from agents.grid.arrays import Complexes, Floats
 
-__all__ = ["VALID_PERIODS", "Devices", "Response", "with_actuals"]
+__all__ = ["BATTERY_POWERS", "VALID_PERIODS", "Devices", "Response", "with_actuals"]
+
+BATTERY_POWERS = ("storage.p_mw", "storage.q_mvar")
 
 
 def with_actuals(point: dict[str, Floats], respond: Response) -> Response:
@@ -15,9 +17,9 @@ def with_actuals(point: dict[str, Floats], respond: Response) -> Response:
 
     It changes the batteries' powers in `point`, and returns the inverters' response with the measurements in it.
     """
-    battery = point["actual.storage.p_mw"] * point["storage.in_service"]
-    point["target.storage.p_mw"] = point["storage.p_mw"]
-    point["storage.p_mw"] = np.where(np.isnan(battery), point["storage.p_mw"], battery)
+    for key in BATTERY_POWERS:
+        battery, point[f"target.{key}"] = point[f"actual.{key}"] * point["storage.in_service"], point[key]
+        point[key] = np.where(np.isnan(battery), point[key], battery)
     p, q = (point[f"actual.sgen.{column}"] * point["sgen.in_service"] for column in ("p_mw", "q_mvar"))
     point["sgen.p_available_mw"] = np.fmax(point["sgen.p_available_mw"], p)
 

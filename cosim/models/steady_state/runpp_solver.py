@@ -39,7 +39,7 @@ class RunppSolver:
         for key in _INPUTS + _STATES:
             table, column = key.split(".")
             self._net[table][column] = point[key] > 0 if key in _STATES else point[key]
-        self._net.storage["q_mvar"] = self._grid.storage.q_mvar * point["storage.in_service"]
+        self._net.storage["q_mvar"] = point["storage.q_mvar"]
         self._net.shunt["in_service"] = self._grid.shunt.in_service & self._grid.shunt.connected(point)
         if len(self._net.dcline):
             self._align_dc_lines()
@@ -92,6 +92,7 @@ def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
     """Solve the grid's own set-points with both solvers, to detect an unsupported feature that is not listed."""
     point = default_state(grid) | {key: numbers(net.load, key[5:]) * grid.load.in_service for key in _INPUTS[:2]}
     point["storage.p_mw"] = np.zeros(len(grid.storage))
+    point["storage.q_mvar"] = grid.storage.q_mvar * grid.storage.in_service
     sgen_mva = (numbers(net.sgen, "p_mw") + 1j * numbers(net.sgen, "q_mvar")) * grid.sgen.in_service
     results = []
     for solver in (RunppSolver(net, grid), NativeSolver(grid)):

@@ -14,7 +14,7 @@ from cosim.core.events import RunEvent
 from cosim.core.step import Commands, Conditions, Outcome
 from cosim.disturbances.degrade import degraded_batteries, impedance_factors
 from cosim.models.base import PhysicsSetup
-from cosim.models.steady_state.devices import Devices, with_actuals
+from cosim.models.steady_state.devices import BATTERY_POWERS, Devices, with_actuals
 from cosim.models.steady_state.runpp_solver import RunppSolver
 from cosim.models.steady_state.solver import NativeSolver, Solver, SteadyGrid
 
@@ -47,7 +47,6 @@ class SteadyStateStepper:
         self._sgen_bus, self._storage_bus, self._charger_bus = (
             grid.bus.rows(grid[name].bus) for name in ("sgen", "storage", "charger")
         )
-        self._storage_has_q = bool(grid.storage.q_mvar.any())
         self._index, self._deenergised = grid.bus.index, ~grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
@@ -71,15 +70,16 @@ class SteadyStateStepper:
             # What the models would do, for the real devices to follow. On a de-energised bus that is NaN.
             targets = simulated_response(results["bus.vm_pu"][self._sgen_bus])
             point["target.sgen.p_mw"], point["target.sgen.q_mvar"] = targets.real, targets.imag
-            point["target.storage.p_mw"] = point["target.storage.p_mw"] + 0 * results["bus.vm_pu"][self._storage_bus]
+            for key in BATTERY_POWERS:
+                point[f"target.{key}"] = point[f"target.{key}"] + 0 * results["bus.vm_pu"][self._storage_bus]
         self._estimates |= commands.estimates
         deenergised = np.isnan(results["bus.vm_pu"])
         if len(self._charger_bus) and deenergised[self._charger_bus].any() and not deenergised.all():
             point |= self._devices.disconnect(point, deenergised[self._charger_bus])
-        if self._storage_has_q:
-            running = point["storage.in_service"] * ~deenergised[self._storage_bus]
+        if len(self._storage_bus):
             # Like all results, it is NaN in a step that diverged.
-            results["storage.q_mvar"] = self._tables.storage.q_mvar * running + 0 * results["storage.p_mw"]
+            supplied = ~deenergised[self._storage_bus]
+            results["storage.q_mvar"] = point["storage.q_mvar"] * supplied + 0 * results["storage.p_mw"]
         values = (
             point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
         )
