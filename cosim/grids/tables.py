@@ -200,10 +200,10 @@ def _batteries(storage: pd.DataFrame) -> Batteries:
     p_mw, q_mvar, rated = (numbers(storage, column, 0.0) for column in ("p_mw", "q_mvar", "sn_mva"))
     largest = np.max([_magnitude(storage, column) for column in ("max_p_mw", "min_p_mw", "p_mw")], axis=0)
     limit_mw = np.where(rated > 0, np.sqrt((rated**2 - q_mvar**2).clip(min=0)), largest)
-    min_p_mw = np.minimum(numbers(storage, "min_p_mw", -most).clip(-most, 0), p_mw)
-    max_p_mw = np.maximum(numbers(storage, "max_p_mw", most).clip(0, most), p_mw)
+    min_p_mw = np.minimum(numbers(storage, "min_p_mw", -limit_mw).clip(-limit_mw, 0), p_mw)
+    max_p_mw = np.maximum(numbers(storage, "max_p_mw", limit_mw).clip(0, limit_mw), p_mw)
     # Without a rating of its own, it is large enough for its limits.
-    most_mvar = np.maximum(_size(storage, "min_q_mvar"), _size(storage, "max_q_mvar")) * (rated <= 0)
+    most_mvar = np.maximum(_magnitude(storage, "min_q_mvar"), _magnitude(storage, "max_q_mvar")) * (rated <= 0)
     rating_mva = np.maximum(rated, np.hypot(np.maximum(max_p_mw, -min_p_mw), np.maximum(np.abs(q_mvar), most_mvar)))
     min_q_mvar, max_q_mvar = q_range_mvar(storage, rating_mva)
     return Batteries(
