@@ -8,6 +8,7 @@ from agents.experience.prices import PRICES
 from agents.experience.rollout import POWERS
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import GRID_WIDE
 from agents.interface.controller import TOTAL_FORECASTS, Observation
 
 OLDEST_FORECAST_PERIODS = 4
@@ -36,7 +37,7 @@ class Aggregation:
             for key in keys:
                 rows = self._rows[number][key.partition(".")[0]]
                 values[key][rows] = reports[number]["readings"][first : (first := first + len(rows))]
-        values |= {key: own[key] for key in PRICES}
+        values |= {key: own[key] for key in GRID_WIDE if key in own.values}
         return Observation(own.time_s, 0, values, own.ages_s, self._forecast(own, reports)), len(received) == area.count
 
     def _forecast(self, own: Observation, reports: Mapping[int, Signals]) -> dict[str, Floats]:
@@ -60,4 +61,4 @@ class Aggregation:
 
 
 def _measured(observation: Observation) -> list[str]:
-    return sorted(observation.values.keys() - set(PRICES))
+    return sorted(observation.values.keys() - set(GRID_WIDE))

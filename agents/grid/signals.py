@@ -146,6 +146,8 @@ SIGNAL_TABLE = (
 
     Signal("price.import_eur_per_kwh", "EUR/kWh", "Paid for imported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
     Signal("price.export_eur_per_kwh", "EUR/kWh", "Earned for exported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
+
+    Signal("weather.temperature_c", "°C", "The outdoor temperature. It is observed on a grid with heat pumps.", _NOW),
 )
 # fmt: on
 
@@ -168,3 +170,7 @@ SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command of the built-in devices on a steady-state grid."""
 PRICES = tuple(signal.key for signal in SIGNAL_TABLE if signal.key.startswith("price."))
 """The import price and the export price. `price` is a table of one row."""
+TEMPERATURE = "weather.temperature_c"
+"""The outdoor temperature. `weather` is a table of one row."""
+GRID_WIDE = (*PRICES, TEMPERATURE)
+"""The signals that belong to no element. Every agent knows them without a packet."""

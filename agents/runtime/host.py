@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from agents.grid.areas import Area
+from agents.grid.signals import TEMPERATURE
 from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
@@ -98,8 +99,8 @@ class AgentHost:
 def check_answer(answer: Answer, area: Area) -> None:
     """Raises ControllerError if an answer does not fit the area. A node in another language has had no other check."""
     if isinstance(answer, Ready):
-        if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS}:
-            known = ", ".join(FORECASTS + TOTAL_FORECASTS)
+        if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS, TEMPERATURE}:
+            known = ", ".join((*FORECASTS, *TOTAL_FORECASTS, TEMPERATURE))
             raise ControllerError(f"there is no forecast of {', '.join(sorted(unknown))}; there are {known}")
         if not 0 <= answer.rounds <= MAX_ROUNDS:
             raise ControllerError(f"it asks for {answer.rounds} rounds, but they must be 0 to {MAX_ROUNDS:,}")

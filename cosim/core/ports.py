@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from agents.grid.signals import PRICES, SIGNAL_TABLE, Signal, Use, columns_by_table, keys_with
+from agents.grid.signals import PRICES, SIGNAL_TABLE, TEMPERATURE, Signal, Use, columns_by_table, keys_with
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,18 @@ class Ports:
     """The profiles that a measurement, or another simulator's value, can take the place of."""
 
     @classmethod
-    def of(cls, signals: Sequence[Signal] = SIGNAL_TABLE, dynamic: bool = False) -> Self:
-        """The ports of a steady-state grid with these signals, or of a `dynamic` one."""
+    def of(cls, signals: Sequence[Signal] = SIGNAL_TABLE, dynamic: bool = False, weather: bool = False) -> Self:
+        """The ports of a steady-state grid with these signals, or of a `dynamic` one.
+
+        The outdoor temperature is observed only with `weather`.
+        """
 
         def keys(use: Use) -> tuple[str, ...]:
             return keys_with(use, signals, dynamic)
 
         return cls(
             recorded=columns_by_table(key for key in keys(Use.RECORDED) if key not in PRICES),
-            present=keys(Use.OBSERVED_NOW),
+            present=tuple(key for key in keys(Use.OBSERVED_NOW) if weather or key != TEMPERATURE),
             carried=keys(Use.OBSERVED_STATE),
             previous=keys(Use.OBSERVED_BEFORE),
             setpoints=keys(Use.COMMANDED),

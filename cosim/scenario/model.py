@@ -53,6 +53,16 @@ class Forecast(Settings):
     """How far ahead it reaches."""
     error: float = Field(0.15, ge=0, le=2)
     """The standard deviation of its error in a day's energy, as a share."""
+    profiles: list[ProfileSettings] = Field(default_factory=list)
+    """Your own forecasts, written like `profiles`. Controllers get them as they are, without `error`."""
+
+    @field_validator("profiles")
+    @classmethod
+    def _forecast_targets(cls, entries: list[ProfileSettings]) -> list[ProfileSettings]:
+        for entry in entries:
+            if entry.target in ("gen", "ext_grid"):
+                raise ValueError(f"{entry.target} has no forecast; use load, sgen, price or weather")
+        return entries
 
 
 class LiveSettings(Settings):

@@ -1,22 +1,22 @@
 """Resolves a scenario: opens its grid, reads its profiles, sets its clock, and checks them against each other."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from datetime import datetime
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandapower as pp
 
-from agents.config.base import show_seconds
 from agents.grid.areas import Area
 from agents.grid.objective import Objective
+from agents.grid.signals import GRID_WIDE, TEMPERATURE
 from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
-from cosim.core.clock import DAY_MS, Clock, show, to_datetime, to_ms
+from cosim.core.clock import Clock, to_datetime
 from cosim.core.errors import InputError, Problem, within
+from cosim.core.series import Series
 from cosim.core.step import Outcome
 from cosim.disturbances.base import Block
 from cosim.disturbances.degrade import degraded_grid
@@ -32,17 +32,19 @@ from cosim.models.steady_state.prices import with_prices
 from cosim.results.metrics import Metrics
 from cosim.scenario.areas import owners
 from cosim.scenario.model import Scenario
+from cosim.simulation.period import clock_and_span
 from cosim.simulation.validation.access import check_access
 from cosim.simulation.validation.controller import check_controller, filled_controller
 from cosim.simulation.validation.diagnosis import check_diagnosis
 from cosim.simulation.validation.hardware import check_hardware
 from cosim.simulation.validation.simulators import check_simulators
+from cosim.timeseries.alignment import standard_series, standard_span_ms
 from cosim.timeseries.binding import Profile, bind_all, read_profile
+from cosim.timeseries.climate import DefaultTemperature
 from cosim.timeseries.profiles import Binding, Profiles, tariff_series
+from cosim.timeseries.settings import ProfileSettings
 
-MAX_STEPS = 100_000_000
 FINEST_FORECAST_MS = 900_000
-_NO_PROFILES_START = datetime(2016, 1, 1)
 _last_opened: dict[str, tuple[GridModel, list[Problem]]] = {}
 
 
@@ -58,9 +60,13 @@ class ResolvedScenario:
     grid_context: GridContext
     profiles: Profiles
     span_ms: tuple[int, int] | None
-    """The time that all profiles cover, if there are any."""
+    """The time that all profiles cover, if there are any. Standard profiles count with their own year."""
     files: list[Profile]
-    """What was read of the scenario's `profiles`."""
+    """The entries of the scenario's `profiles`, as read."""
+    forecasts: Profiles
+    """The forecasts from files. They are zero for the elements that have none."""
+    forecast_files: list[Profile]
+    """The entries of `forecast.profiles`, as read."""
 
     @property
     def net(self) -> pp.pandapowerNet:
@@ -109,6 +115,15 @@ class ResolvedScenario:
     def has_imperfect_network(self) -> bool:
         """Whether packets can be lost or late, or a disturbance acts on the agents."""
         return not self.scenario.network.perfect or any(each.target == "agent" for each in self.scenario.disturbances)
+
+    def profiles_from(self, start_ms: int) -> dict[str, Any]:
+        """The scenario's `profiles` and `forecast` for a run that starts at `start_ms` and has the same data.
+
+        A time in `align` refers to the run's start, so it must move with it.
+        """
+        moved = [file.from_later_start(start_ms - self.clock.start_ms) for file in self.files + self.forecast_files]
+        forecast = self.given.forecast.model_copy(update={"profiles": moved[len(self.files) :]})
+        return {"profiles": moved[: len(self.files)], "forecast": forecast}
 
     def physics(self) -> Physics:
         """The devices and the grid in their initial state."""
@@ -176,23 +191,24 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
 def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list[Problem]) -> ResolvedScenario:
     net, grid = model.net, model.grid
     profiles = _own_profiles(net, grid, model.shapes)
-    own_binding_counts = {key: len(bindings) for key, bindings in profiles.bindings.items()}
-    files = _read_profiles(scenario, net, grid, problems)
-    own_spans = [binding.series.edges_ms[[0, -1]] for bindings in profiles.bindings.values() for binding in bindings]
-    file_spans = [file.span_ms for file in files.values() if not file.fills or not own_spans]
-    # Where the files and the grid's own profiles share no time, the files decide.
-    span = _overlap([*own_spans, *file_spans]) or _overlap(file_spans) or next(iter(file_spans), None)
-    clock = _clock(scenario, span, problems)
+    zone = ZoneInfo(scenario.time.zone)
+    files = _read_profiles(scenario.profiles, ("profiles",), model, zone, problems)
+    forecast_files = _read_profiles(scenario.forecast.profiles, ("forecast", "profiles"), model, zone, problems)
+    clock, span = clock_and_span(
+        scenario.time, standard_span_ms(zone) if profiles.bindings else None, list(files.values()), problems
+    )
+    _move_to_run(profiles, clock)
+    profiles.bind(TEMPERATURE, Binding.grid_wide(DefaultTemperature(zone)))
 
     until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
     for side in ("import", "export"):
         series = tariff_series(getattr(scenario.objective, f"{side}_eur_per_kwh"), clock, until_ms)
-        profiles.bind(f"price.{side}_eur_per_kwh", Binding(series, np.zeros(1, int), np.zeros(1, int), np.ones(1)))
+        profiles.bind(f"price.{side}_eur_per_kwh", Binding.grid_wide(series))
 
-    entry_numbers = list(files)
-    for problem in bind_all(list(files.values()), profiles, clock):
-        problems.append(replace(problem, key=("profiles", entry_numbers[int(problem.key[0])], *problem.key[1:])))
-    problems += _check_own_span(profiles, own_binding_counts, clock)
+    forecasts = Profiles({key: np.zeros_like(values) for key, values in profiles.constant.items()})
+    for place, read, bound in ((("profiles",), files, profiles), (("forecast", "profiles"), forecast_files, forecasts)):
+        for problem in bind_all(list(read.values()), bound, clock):
+            problems.append(replace(problem, key=(*place, list(read)[int(problem.key[0])], *problem.key[1:])))
     problems += check_profiled(grid, profiles, scenario.devices, model.zero_scaled)
 
     grid = sized_for(net, grid, profiles, scenario.devices)
@@ -218,14 +234,16 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
     return ResolvedScenario(
-        scenario.model_copy(update=filled), given, model, grid_context, profiles, span, list(files.values())
+        scenario.model_copy(update=filled),
+        given,
+        model,
+        grid_context,
+        profiles,
+        span,
+        list(files.values()),
+        forecasts,
+        list(forecast_files.values()),
     )
-
-
-def _overlap(spans_ms: Sequence[Any]) -> tuple[int, int] | None:
-    """The interval that all of these cover, or None."""
-    first, last = max((span[0] for span in spans_ms), default=0), min((span[1] for span in spans_ms), default=0)
-    return (int(first), int(last)) if first < last else None
 
 
 def _open_model(kind: type[GridModel], scenario: Scenario, problems: list[Problem]) -> GridModel:
@@ -262,14 +280,15 @@ def _check_kinds(scenario: Scenario, kind: type[GridModel]) -> Iterator[Problem]
 
 
 def _read_profiles(
-    scenario: Scenario, net: pp.pandapowerNet, grid: Grid, problems: list[Problem]
+    entries: list[ProfileSettings], place: tuple[str, ...], model: GridModel, zone: ZoneInfo, problems: list[Problem]
 ) -> dict[int, Profile]:
+    """The entries that can be read, by their number. `place` is the key of their list in the scenario."""
     files = {}
-    for number, entry in enumerate(scenario.profiles):
+    for number, entry in enumerate(entries):
         try:
-            files[number] = read_profile(entry, net, grid, ZoneInfo(scenario.time.zone))
+            files[number] = read_profile(entry, model.net, model.grid, zone)
         except InputError as error:
-            problems += within(("profiles", number), error.problems)
+            problems += within((*place, number), error.problems)
     return files
 
 
@@ -280,8 +299,7 @@ def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: StandardProfiles | 
         "sgen.p_available_mw": ("p_mw", [""]),
         "gen.p_mw": ("p_mw", ["", "_pload"]),
     }
-    prices = dict.fromkeys(("price.import_eur_per_kwh", "price.export_eur_per_kwh"), np.zeros(1))
-    profiles = Profiles({"ext_grid.vm_pu": grid.ext_grid.vm_pu, **prices})
+    profiles = Profiles({"ext_grid.vm_pu": grid.ext_grid.vm_pu, **dict.fromkeys(GRID_WIDE, np.zeros(1))})
     for key, (column, suffixes) in sources.items():
         table = key.split(".")[0]
         profiles.constant[key] = own = numbers(net[table], column) * grid[table].in_service
@@ -296,40 +314,7 @@ def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: StandardProfiles | 
     return profiles
 
 
-def _clock(scenario: Scenario, span: tuple[int, int] | None, problems: list[Problem]) -> Clock:
-    time, zone = scenario.time, ZoneInfo(scenario.time.zone)
-    step_ms = round(time.step * 1000)
-    start_ms = span[0] if span else to_ms(_NO_PROFILES_START, zone)
-    if time.start is not None:
-        try:
-            start_ms = to_ms(time.start, zone)
-        except ValueError as error:
-            problems.append(Problem(("time", "start"), str(error)))
-    if time.duration is None:
-        steps = max(min(DAY_MS, span[1] - start_ms) // step_ms, 1) if span else 1
-    else:
-        steps, rest = divmod(round(time.duration * 1000), step_ms)
-        if rest:
-            message = f"is not a whole number of steps of {show_seconds(time.step)}; change one of the two"
-            problems.append(Problem(("time", "duration"), message))
-    if steps > MAX_STEPS:
-        message = f"makes {steps:,} steps, past the limit of {MAX_STEPS:,}; shorten it or lengthen the step"
-        raise InputError([Problem(("time", "duration"), message)])
-    return Clock(start_ms, step_ms, max(steps, 1), zone)
-
-
-def _check_own_span(profiles: Profiles, own: dict[str, int], clock: Clock) -> Iterator[Problem]:
-    """The grid's own profiles, the first `own[key]` bindings, must cover the run wherever no file replaces them."""
-    for key, count in own.items():
-        bindings = profiles.bindings[key]
-        replaced = [row for binding in bindings[count:] for row in binding.rows]
-        for binding in bindings[:count]:
-            first, last = binding.series.edges_ms[[0, -1]].tolist()
-            if not np.isin(binding.rows, replaced).all() and not first <= clock.start_ms < clock.end_ms <= last:
-                zone = clock.zone
-                yield Problem(
-                    ("time", "duration" if first <= clock.start_ms < last else "start"),
-                    f"the run goes from {show(clock.start_ms, zone)} to {show(clock.end_ms, zone)}, but the profiles "
-                    f"cover only {show(first, zone)} to {show(last, zone)}; keep it within them",
-                )
-                return
+def _move_to_run(standard: Profiles, clock: Clock) -> None:
+    """Moves the standard profiles to the run's year and zone."""
+    for bindings in standard.bindings.values():
+        bindings[:] = [replace(each, series=standard_series(cast(Series, each.series), clock)) for each in bindings]

@@ -7,6 +7,7 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import GRID_WIDE
 from agents.interface.controller import EVERYONE, Message, Observation
 from agents.interface.registry import BUILT_IN, fingerprint, module_checksums, wire_name
 from agents.runtime.protocol.frames import Failure, Order, Ready, Reply, Setup, Turn
@@ -55,8 +56,8 @@ class Control:
         self._resolved, self._transport, self.areas = resolved, transport, resolved.areas()
         ports = resolved.model.ports
         self._period_steps = resolved.period_steps
-        self._prices = [key for key in ports.present if key.startswith("price.")]
-        self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._prices]
+        self._grid_wide = [key for key in ports.present if key in GRID_WIDE]
+        self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._grid_wide]
         settings = resolved.scenario.controller
         params, declared = params_of(settings), declared_class(settings)
         if declared.knows_future:
@@ -132,7 +133,7 @@ class Control:
             for number in running:
                 state, observation = self._area_states[number], None
                 if phase == 0 or number in updated:
-                    values_now = state.measured | {key: readings[key].copy() for key in self._prices}
+                    values_now = state.measured | {key: readings[key].copy() for key in self._grid_wide}
                     ages_s = self._ages_s(state, step)
                     observation = Observation(time_ms / 1000, phase, values_now, ages_s, forecasts[number])
                 turns[number] = Turn(observation, inboxes[number], state.lost_state)

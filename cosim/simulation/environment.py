@@ -6,6 +6,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from agents.grid.arrays import Signals
+from agents.grid.signals import TEMPERATURE
 from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
 from cosim.core.step import Conditions
@@ -16,7 +17,7 @@ from cosim.simulation.build import ResolvedScenario
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
 BLOCK_DEADLINE_S = 120.0
-PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu")
+PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu", TEMPERATURE)
 CARS = ("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", "charger.left_mwh", "charger.departure_h")
 STATES = (
     "line.in_service",

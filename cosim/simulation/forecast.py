@@ -2,6 +2,7 @@
 
 A calendar day has one error for all loads and one for all generation. It drifts from one issue to the next.
 Prices are known exactly, and those of a new tariff from when it is in force.
+What has a forecast from a file, under `forecast.profiles`, gets that as it is.
 """
 
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints
+from agents.grid.signals import GRID_WIDE
 from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.quantities import PRICES
 from cosim.core.random_streams import Stream, factor
@@ -73,31 +75,45 @@ class Forecaster:
             self._compute_block(block)
         window = slice(first, first + self._slots)
         load, sgen = self._factors[first][:, self._day[window] - self._day[first]]
-        errors = {"load": load, "sgen": sgen, "price": 1.0}
-        return [
+        errors = {"load": load, "sgen": sgen, "price": 1.0, "weather": 1.0}
+        issued = [
             {key: (values[window].T * errors[key.split(".")[0]]).T for key, values in undisturbed.items()}
             for undisturbed in self._undisturbed
         ]
+        for forecast, from_files in zip(issued, self._from_files, strict=True):
+            for key, values in from_files.items():
+                forecast[key] += values[window]
+        return issued
 
     def _compute_block(self, block: int) -> None:
         resolved, self._block = self._resolved, block
         slots = block * ISSUES_A_BLOCK + np.arange(ISSUES_A_BLOCK + self._slots + 1)
         edges = resolved.clock.start_ms + slots * resolved.forecast_step_ms
         self._day, self._factors = resolved.clock.local_day(edges), error_factors(resolved, edges[:ISSUES_A_BLOCK])
+        given = resolved.forecasts
         prices = resolved.profiles.prices(edges)
+        prices |= {key: given.sample(key, edges) for key in PRICES if key in given.bindings}
         for tariff, episode in self._in_force:
             for key, new in tariff.prices(resolved.clock, edges).items():
                 prices[key] = np.where(edges[:-1, None] < episode.end_ms, new, prices[key])
         prices[PRICES[1]] = np.minimum(prices[PRICES[1]], prices[PRICES[0]])
         needed = {_TOTALS.get(key, key) for keys in self._keys for key in keys} - prices.keys()
-        grid_profiles = {key: resolved.profiles.sample(key, edges) for key in needed}
+        from_files = {key: given.sample(key, edges) for key in needed if key in given.bindings}
+        undisturbed = {key: resolved.profiles.sample(key, edges) for key in needed} | prices
+        for key in from_files:
+            undisturbed[key] *= np.isin(np.arange(len(given.constant[key])), given.without_series(key))
+        self._undisturbed, self._from_files = self._by_area(undisturbed), self._by_area(from_files)
 
-        def undisturbed(area: Area, key: str) -> Floats:
-            if key in prices:
-                return prices[key][:, 0]
-            in_area = grid_profiles[_TOTALS.get(key, key)][:, area.rows[key.split(".")[0]]]
+    def _by_area(self, values: dict[str, Floats]) -> list[dict[str, Floats]]:
+        """Each area's part of these (intervals, elements) arrays, for the forecasts that its agent reads."""
+
+        def part(area: Area, key: str) -> Floats:
+            if key in GRID_WIDE:
+                return values[key][:, 0]
+            in_area = values[_TOTALS.get(key, key)][:, area.rows[key.split(".")[0]]]
             return in_area.sum(axis=1) if key in _TOTALS else np.ascontiguousarray(in_area)
 
-        self._undisturbed = [
-            {key: undisturbed(area, key) for key in keys} for area, keys in zip(self._areas, self._keys, strict=True)
+        return [
+            {key: part(area, key) for key in keys if _TOTALS.get(key, key) in values}
+            for area, keys in zip(self._areas, self._keys, strict=True)
         ]

@@ -24,8 +24,10 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     disturbances: list[Any] = resolved.scenario.disturbances
     declared = declared_class(settings)
     yield from resolved.model.notes
-    for file in resolved.files:
+    for file in resolved.files + resolved.forecast_files:
         yield from file.notes
+    if not len(resolved.grid.heat_pump) and any(entry.target == "weather" for entry in resolved.scenario.profiles):
+        yield "The grid has no heat pump, so the outdoor temperature changes nothing."
     sgen = resolved.grid.sgen
     if (clipped := resolved.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
@@ -42,12 +44,14 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:
         recipe = recipe_of(settings)
-        weeks = clock.weeks(np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1))
+        days = np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1)
+        weeks = clock.weeks(resolved.profiles.data_times(days))
         if training_weeks := sorted(weeks.intersection(recipe.get("weeks", ()))):
             named = ", ".join(training_weeks[:4]) + (
                 f" and {len(training_weeks) - 4} more" if len(training_weeks) > 4 else ""
             )
-            yield f"The run's dates overlap the model's training ({named}); for a fair test, use other weeks."
+            what = "dates" if weeks == clock.weeks(days) else "profile days"
+            yield f"The run's {what} overlap the model's training ({named}); for a fair test, use other weeks."
         if (period_s := recipe.get("period_s", settings.period)) != settings.period:
             trained, used = show_seconds(period_s or 0), show_seconds(settings.period or 0)
             yield f"The model was trained for a control period of {trained}, and this run's is {used}."

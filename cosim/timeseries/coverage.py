@@ -18,9 +18,14 @@ SHORT_GAP_MS = 3 * HOUR_MS
 
 
 def coverage_problems(settings: ProfileSettings, data: FileSeries, clock: Clock) -> Iterator[Problem]:
-    """The problems that keep the series from covering the run, each with the key that would solve it."""
+    """The problems that keep the series from covering the run, each with the key that would solve it.
+
+    For an aligned file, `clock` spans a part of the run, in the file's time.
+    """
     name, edges, missing = Path(settings.file).name, data.edges_ms, np.isnan(data.values)
-    run = f"the run goes from {_span(clock.start_ms, clock.end_ms, clock)}"
+    span = _span(clock.start_ms, clock.end_ms, clock)
+    run = f"with `align` the run needs it from {span}" if settings.align else f"the run goes from {span}"
+    other_dates = "change `align`" if settings.align else "change `time`, or add `align: season` to move the data"
     for row in data.skipped:
         if clock.start_ms < row.change_ms < clock.end_ms:
             yield Problem(("zone",), f"{row.cause}; {row.if_fixed}, or else empty the cell")
@@ -30,7 +35,7 @@ def coverage_problems(settings: ProfileSettings, data: FileSeries, clock: Clock)
     first, last = edges[0], edges[-1]
     inside = (edges[1:] > clock.start_ms) & (edges[:-1] < clock.end_ms)
     if not inside.any():
-        yield Problem(("file",), f"{name} covers {_span(first, last, clock)}, but {run}; change `time`")
+        yield Problem(("file",), f"{name} covers {_span(first, last, clock)}, but {run}; {other_dates}")
         return
     at = int(inside.argmax())
     start, stop = edges[at], edges[at + 1]

@@ -1,6 +1,7 @@
-"""The time series of loads, generation and prices, before any disturbance."""
+"""The time series of loads, generation, prices and weather, before any disturbance."""
 
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -8,16 +9,33 @@ import pandas as pd
 from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import Clock
 from cosim.core.series import Series
+from cosim.timeseries.alignment import MovedSeries
+
+
+class Source(Protocol):
+    """Columns of values over time, such as a `Series`."""
+
+    @property
+    def extremes(self) -> Floats:
+        """(2, columns): the lowest and the highest value."""
+
+    def means(self, edges_ms: Ints) -> Floats:
+        """The mean over each of these intervals, as (intervals, columns)."""
 
 
 @dataclass(frozen=True)
 class Binding:
     """Assigns a series to elements: `rows` of a table follow `columns` of the series, each times its `scale`."""
 
-    series: Series
+    series: Source
     rows: Ints
     columns: Ints
     scale: Floats
+
+    @classmethod
+    def grid_wide(cls, series: Source) -> "Binding":
+        """The binding of a signal that belongs to no element, such as a price."""
+        return cls(series, np.zeros(1, int), np.zeros(1, int), np.ones(1))
 
 
 @dataclass
@@ -51,6 +69,18 @@ class Profiles:
         for binding in self.bindings.get(key, ()):
             values[:, binding.rows] = binding.series.means(edges_ms)[:, binding.columns] * binding.scale
         return values
+
+    def data_times(self, time_ms: Ints) -> Ints:
+        """The times of the load and generation data that a run uses at these times."""
+        used = []
+        for key in ("load.p_mw", "sgen.p_available_mw"):
+            replaced: set[int] = set()
+            for binding in reversed(self.bindings.get(key, ())):
+                if not replaced.issuperset(binding.rows):
+                    series = binding.series
+                    used.append(series.times.data_times(time_ms) if isinstance(series, MovedSeries) else time_ms)
+                replaced.update(binding.rows)
+        return np.unique(np.concatenate(used or [time_ms]))
 
     def prices(self, edges_ms: Ints) -> dict[str, Floats]:
         """Both prices in EUR/kWh, as (intervals, 1). The export price is capped at the import price."""

@@ -34,7 +34,7 @@ class FileSeries:
 
     edges_ms: Ints
     values: Floats
-    """(intervals, columns), in MW, Mvar, shares, EUR/kWh or kV."""
+    """(intervals, columns), in MW, Mvar, shares, EUR/kWh, kV or °C."""
     step_ms: int
     headers: list[str]
     units: list[Unit]
@@ -157,7 +157,7 @@ def _read(
         if len({unit.kind for unit in units}) > 1:
             raise table.error("column", f"{quoted(headers)} are different quantities and cannot be added up")
         values, headers, units = values.sum(axis=1, keepdims=True), [" + ".join(headers)], units[:1]
-    values += (settings.offset * factors / hours)[:, : len(units)]
+    values += (settings.offset * factors / hours)[:, : len(units)] + [unit.zero for unit in units]
 
     stops = starts + lengths
     edges = np.sort(np.append(starts, stops[stops != np.append(starts[1:], -np.inf)]))

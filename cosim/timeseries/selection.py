@@ -14,6 +14,11 @@ from cosim.timeseries.table import CellTable, normalised, quoted
 from cosim.timeseries.units import Unit, unit_in, unit_named
 
 _UNIT_HEADER = re.compile(r"units?|uom|unit of measure(ment)?|einheit|eenheid|unité")
+_TEMPERATURE_HEADER = re.compile(r"temp(?!s\b|o)|dry.?bulb|\bt_?2m\b")
+_OTHER_TEMPERATURE_HEADER = re.compile(
+    r"dew|tau|wet|feel|apparent|soil|ground|boden|water|module|cell|panel|invert|sink|indoor|inside|innen|room|"
+    r"source|uncert|flag|(?<![a-z])m(in|ax)"
+)
 
 
 def chosen_rows(table: CellTable, where: dict[str, list[str]] | None) -> CellTable:
@@ -52,6 +57,8 @@ def chosen_columns(
     filled = [at for at in numeric if owners[at] or pc.any(pc.not_equal(table.text(at), "")).as_py()] or numeric
     if len(filled) == 1 and (len(rows) == 1 or (wanted and not owners[filled[0]])):
         return filled, dict.fromkeys(rows, 0)
+    if settings.target == "weather" and len(outdoor := [at for at in filled if _is_outdoor(table.headers[at])]) == 1:
+        return outdoor, dict.fromkeys(rows, 0)
     if not any(owners.values()):
         cause, keys = "say which column has the values", "`column`"
         if len(rows) > 1:
@@ -75,6 +82,12 @@ def chosen_columns(
     return [column_of[row] for row in kept], {row: place for place, row in enumerate(kept)}
 
 
+def _is_outdoor(header: str) -> bool:
+    """Whether a header names the temperature of the air."""
+    text = normalised(header)
+    return bool(_TEMPERATURE_HEADER.search(text)) and not _OTHER_TEMPERATURE_HEADER.search(text)
+
+
 def units_of(
     table: CellTable, settings: ProfileSettings, columns: list[int], in_cells: list[Unit | None]
 ) -> tuple[list[Unit], str]:
@@ -82,7 +95,7 @@ def units_of(
     given, of_rows = unit_named(settings.unit or ""), _row_unit(table, settings.units)
     units, overruled = [], set()
     for column, in_cell in zip(columns, in_cells, strict=True):
-        stated = in_cell or _stated_unit(table, column) or of_rows
+        stated = in_cell or _stated_unit(table, column, settings.target == "weather") or of_rows
         unit, header = in_cell or given or stated, table.headers[column]
         if unit is None:
             remedy = f"add `unit` with one of {', '.join(settings.units)}, and `scale` to convert from any other"
@@ -99,17 +112,18 @@ def units_of(
     return units, note + (" as a counter" if settings.counter else "")
 
 
-def _stated_unit(table: CellTable, column: int) -> Unit | None:
+def _stated_unit(table: CellTable, column: int, temperature: bool) -> Unit | None:
     """From the header, else from a note about the column."""
-    if unit := next(filter(None, map(unit_in, reversed(table.labels[column]))), None):
+    if unit := next(filter(None, (unit_in(label, temperature) for label in reversed(table.labels[column]))), None):
         return unit
     name = normalised(table.headers[column])
     for row, below in zip(table.notes, [*table.notes[1:], []], strict=False):
         for at, cell in enumerate(map(normalised, row)):
             if cell.startswith(f"{name}:"):
-                return unit_in(" ".join(row[at:]))
+                return unit_in(" ".join(row[at:]), temperature)
             if cell in (f"{name} unit", f"{name} units"):
-                return next(filter(None, map(unit_named, row[at + 1 : at + 2] + below[at : at + 1])), None)
+                beside = row[at + 1 : at + 2] + below[at : at + 1]
+                return next(filter(None, (unit_named(text, temperature) for text in beside)), None)
     return None
 
 

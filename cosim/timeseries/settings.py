@@ -1,12 +1,22 @@
 """One entry of a scenario's `profiles:` list."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StringConstraints,
+    model_validator,
+)
 
 from agents.config.base import AnyCase, FilePath, Seconds, Settings, lowered
 from agents.config.suggestions import suggest
-from cosim.core.values import Indices
+from agents.grid.signals import TEMPERATURE
+from cosim.core.values import Indices, as_text, parse_timestamp, show_timestamp
 from cosim.timeseries.units import UNITS, Kind, unit_named
 from cosim.timeseries.zones import zone_named
 
@@ -16,12 +26,13 @@ SIGNALS: dict[str, dict[str, tuple[str, tuple[Kind, ...]]]] = {
     "gen": {"p_mw": ("gen.p_mw", ("power", "irradiance", "share"))},
     "ext_grid": {"vm_pu": ("ext_grid.vm_pu", ("share", "voltage"))},
     "price": {side: (f"price.{side}_eur_per_kwh", ("price",)) for side in ("import", "export")},
+    "weather": {"temperature": (TEMPERATURE, ("temperature",))},
 }
 """For each target and quantity, the signal's key and the kinds of unit that fit. The first quantity is the default."""
 
 
 def _unit(text: str) -> str:
-    if not (unit := unit_named(text)):
+    if not (unit := unit_named(text, temperature=True)):
         raise ValueError(f"{text!r:.60} is not a known unit; {suggest(text, (unit.name for unit in UNITS), 40)}")
     return unit.name
 
@@ -36,6 +47,22 @@ def _mark(value: Any) -> Any:
     return {".": "point", ",": "comma"}.get(str(value), lowered(value))
 
 
+def _alignment(value: Any) -> str | datetime:
+    if lowered(value) == "season":
+        return "season"
+    try:
+        return parse_timestamp(value)
+    except ValueError:
+        remedy = "write `season`, or the file's time that is the run's start, such as 2021-06-07 00:00"
+        raise ValueError(f"{value!r:.60} is no alignment; {remedy}") from None
+
+
+Alignment = Annotated[
+    Literal["season"] | datetime,
+    PlainValidator(_alignment),
+    PlainSerializer(lambda align: show_timestamp(align) if isinstance(align, datetime) else align),
+    as_text("season or time", "season"),
+]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 _ONE_OR_MORE = BeforeValidator(
     lambda v: v if isinstance(v, list | tuple) else [v], json_schema_input_type=str | float | list[str | float]
@@ -46,12 +73,13 @@ Texts = Annotated[list[Text], Field(min_length=1), _ONE_OR_MORE]
 class ProfileSettings(Settings):
     """A time series from a file of your own."""
 
-    target: Annotated[Literal["load", "sgen", "gen", "ext_grid", "price"], AnyCase]
+    target: Annotated[Literal["load", "sgen", "gen", "ext_grid", "price", "weather"], AnyCase]
     """The table whose elements follow the series, or the price."""
     index: Indices | None = None
     """Which elements. Default: all, or with a column for each element, those that have one."""
-    quantity: Annotated[Literal["p_mw", "q_mvar", "vm_pu", "import", "export"], AnyCase] | None = None
-    """`p_mw` (the default), or a load's `q_mvar`; `vm_pu` for `ext_grid`; `import` (the default) or `export` price."""
+    quantity: Annotated[Literal["p_mw", "q_mvar", "vm_pu", "import", "export", "temperature"], AnyCase] | None = None
+    """`p_mw` (the default), or a load's `q_mvar`; `vm_pu` for `ext_grid`; `import` (the default) or `export` price;
+    `temperature` for `weather`."""
     file: FilePath
     """A CSV, Excel (.xlsx), Parquet, NEM12, EPW or TMY3 file."""
     sheet: Text | None = None
@@ -65,7 +93,7 @@ class ProfileSettings(Settings):
     combine: Annotated[Literal["sum", "mean"], AnyCase] | None = None
     """How to combine several rows with the same time. Default: they are an error, unless they are copies."""
     unit: Annotated[str, AfterValidator(_unit)] | None = None
-    """Such as kW, kvar, kWh, W/m2, pu, %, EUR/MWh, ct/kWh or kV. Default: the one that the file states."""
+    """Such as kW, kvar, kWh, W/m2, pu, %, EUR/MWh, ct/kWh, kV or °C. Default: the one that the file states."""
     counter: bool | None = None
     """True if the values are running meter readings, false if each is the energy of its own interval."""
     missing: Annotated[list[Text], _ONE_OR_MORE] | None = None
@@ -88,6 +116,9 @@ class ProfileSettings(Settings):
     """The length of a row's interval. Default: until its stated end, else the usual distance between rows."""
     fill: Annotated[Literal["zero", "hold", "interpolate"], AnyCase] | None = None
     """Fills gaps; `zero` and `hold` also before and after the data. Default: a gap inside the run is an error."""
+    align: Alignment | None = None
+    """Moves the data to the run's dates. `season` keeps the season, the weekday and the local time of day. A time is
+    the file's time that becomes the run's start. Default: the data stay at their own dates."""
 
     @property
     def signal(self) -> str:
@@ -96,8 +127,13 @@ class ProfileSettings(Settings):
 
     @property
     def is_power(self) -> bool:
-        """Whether zero and a sum make sense, which they do not for a price or a voltage."""
-        return self.target not in ("price", "ext_grid")
+        """Whether zero and a sum make sense, which they do not for a price, a voltage or a temperature."""
+        return self.target not in ("price", "ext_grid", "weather")
+
+    @property
+    def is_grid_wide(self) -> bool:
+        """Whether the series belongs to no element."""
+        return self.target in ("price", "weather")
 
     @property
     def units(self) -> list[str]:
@@ -117,10 +153,11 @@ class ProfileSettings(Settings):
         if self.unit and self.unit not in self.units:
             cause = f"the unit {self.unit} does not fit {self.signal}, which is in {', '.join(self.units)}"
             raise ValueError(f"{cause}; check `target`, `quantity` and `column`")
-        if self.target == "price" and self.index:
-            raise ValueError("a price has no `index`; remove it")
-        if self.target == "ext_grid" and self.fill == "zero":
-            raise ValueError("a voltage cannot be filled with zero; use `fill: hold` or `fill: interpolate`")
+        if self.is_grid_wide and self.index:
+            raise ValueError(f"{'a price' if self.target == 'price' else 'the weather'} has no `index`; remove it")
+        if self.target in ("ext_grid", "weather") and self.fill == "zero":
+            what = "a voltage" if self.target == "ext_grid" else "a temperature"
+            raise ValueError(f"{what} cannot be filled with zero; use `fill: hold` or `fill: interpolate`")
         if self.column and self.ignore:
             raise ValueError("`ignore` applies only without `column`; remove one of the two")
         return self

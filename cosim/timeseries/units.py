@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 from unicodedata import normalize
 
-Kind: TypeAlias = Literal["power", "reactive", "irradiance", "share", "price", "voltage"]
+Kind: TypeAlias = Literal["power", "reactive", "irradiance", "share", "price", "voltage", "temperature"]
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,11 @@ class Unit:
     name: str
     kind: Kind
     factor: float
-    """Multiplies a value to give MW, Mvar, a share of the rating, EUR/kWh or kV."""
+    """Multiplies a value to give MW, Mvar, a share of the rating, EUR/kWh, kV or °C."""
     energy: bool = False
     """Whether a value is the energy of its interval, such as kWh. `factor` then gives MWh in place of MW."""
+    zero: float = 0.0
+    """Is added after `factor`."""
 
 
 _PREFIXES = {"": 1e-6, "k": 1e-3, "M": 1.0, "G": 1e3}
@@ -44,9 +46,16 @@ UNITS = [
     Unit("ct/kWh", "price", 0.01),
     Unit("V", "voltage", 1e-3),
     Unit("kV", "voltage", 1.0),
+    Unit("°C", "temperature", 1.0),
+    Unit("°F", "temperature", 5 / 9, zero=-32 * 5 / 9),
+    Unit("kelvin", "temperature", 1.0, zero=-273.15),
 ]
 _BY_NAME = {unit.name.lower(): unit for unit in UNITS}
+_WITH_LETTERS = _BY_NAME | {"c": _BY_NAME["°c"], "f": _BY_NAME["°f"], "k": _BY_NAME["kelvin"]}
+"""A single letter is a unit only where a temperature is expected. Elsewhere it is a name, as in `Phase C`."""
 _SPELLINGS = {
+    r"(?:(?:° ?|(?<![a-z])(?:deg(?:rees?)?|grad)[ ._]*)c(?:elsius)?|(?<![a-z])(?:oc|celsius))(?![a-z])": " °c",
+    r"(?:(?:° ?|(?<![a-z])deg(?:rees?)?[ ._]*)f(?:ahrenheit)?|(?<![a-z])fahrenheit)(?![a-z])": " °f",
     r"[ _]per[ _]| ?/ ?": "/",
     r"€|euros?": "eur",
     r"\b(eur)?(cents?|c)(?=/)": "ct",
@@ -71,9 +80,9 @@ def _plain(text: str) -> str:
     return text
 
 
-def unit_named(text: str) -> Unit | None:
+def unit_named(text: str, temperature: bool = False) -> Unit | None:
     """The unit that the whole text is, with or without brackets."""
-    return _BY_NAME.get(_plain(text[:40].strip("[]() ")))
+    return (_WITH_LETTERS if temperature else _BY_NAME).get(_plain(text[:40].strip("[]() ")).strip())
 
 
 def rate_of(unit: Unit) -> Unit:
@@ -82,9 +91,9 @@ def rate_of(unit: Unit) -> Unit:
     return next((each for each in rates if each.factor == unit.factor), rates[0]) if unit.energy else unit
 
 
-def unit_in(header: str) -> Unit | None:
+def unit_in(header: str, temperature: bool = False) -> Unit | None:
     """The one unit that a header states, as in `Power (kW)` or `p_mw`. In `PV 10 kW` it is part of a name."""
-    text = _plain(header[:300])
+    text, by_name = _plain(header[:300]), _WITH_LETTERS if temperature else _BY_NAME
     bracketed = re.findall(r"[\[(](?:in )?([^\[\]()]*)[\])]", text)
     words = re.split(r"[\s_,:\[\]()]+", text.strip("[]() "))
     loose = [
@@ -94,7 +103,7 @@ def unit_in(header: str) -> Unit | None:
     ]
     after_slash = re.findall(r"^[a-z ]{4,}/(\w+)$", text)
     for candidates in (bracketed, loose, after_slash):
-        if found := {_BY_NAME[word.strip()] for word in candidates if word.strip() in _BY_NAME}:
+        if found := {by_name[word.strip()] for word in candidates if word.strip() in by_name}:
             return found.pop() if len(found) == 1 else None
     return None
 

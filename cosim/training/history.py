@@ -58,6 +58,8 @@ def whole_span(resolved: ResolvedScenario) -> ResolvedScenario:
         "time": scenario.time.model_copy(update=span),
         "controller": ControllerSettings(),
         "disturbances": disturbances,
+        **resolved.profiles_from(first),
+        "forecast": scenario.forecast.model_copy(update={"profiles": []}),
     }
     return resolve_scenario(scenario.model_copy(update=changes))
 
@@ -110,4 +112,4 @@ def _outages(resolved: ResolvedScenario, states: Signals) -> tuple[Signals, ...]
 def weeks_used(resolved: ResolvedScenario, history: History) -> set[str]:
     """The ISO weeks that training or validation uses."""
     used = history.time_s[history.training | history.validation]
-    return resolved.clock.weeks((used * 1000).astype(np.int64))
+    return resolved.clock.weeks(resolved.profiles.data_times((used * 1000).astype(np.int64)))

@@ -79,7 +79,8 @@ class SteadyModel(GridModel):
     @cached_property
     def ports(self) -> Ports:
         kinds = dict.fromkeys(type(group.kind) for group in self.custom)
-        return Ports.of([*SIGNAL_TABLE, *(signal for kind in kinds for signal in kind.signals())])
+        signals = [*SIGNAL_TABLE, *(signal for kind in kinds for signal in kind.signals())]
+        return Ports.of(signals, weather=len(self.grid.heat_pump) > 0)
 
     def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
         yield from check_prices(scenario, grid_context)
