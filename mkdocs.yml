@@ -66,6 +66,7 @@ nav:
           - profiles.md
           - disturbances.md
           - model.md
+          - heat-pumps.md
           - dynamics.md
           - results.md
           - studies.md

@@ -151,7 +151,9 @@ class Disturbance(Settings):
     def rows(self, grid_context: GridContext) -> Ints:
         """The rows of the target's table that it may affect."""
         table = grid_context.table(self.target)
-        return np.arange(len(table)) if self.index is None else table.rows(np.array(self.index))
+        if self.index is not None:
+            return table.rows(np.array(self.index))
+        return grid_context.grid.ordinary_load_rows if self.target == "load" else np.arange(len(table))
 
     def affected_rows(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
         """Those of `rows` that the episode at `start_ms` affects. By default, all of them."""
