@@ -51,7 +51,10 @@ class Rules:
         """The expected powers and voltages of generators, external grids, chargers and heat pumps."""
         outputs = {key: generator.output(held[key], point[key], *limits) for key, limits in self._source_limits.items()}
         charging_mw = charger.charging_mw(held["charger.p_mw"], point["charger.min_p_mw"], point["charger.max_p_mw"])
-        return outputs | {"charger.p_mw": charging_mw, "heat_pump.p_mw": heat_pump.heating_mw(held["heat_pump.p_mw"], point)}
+        return outputs | {
+            "charger.p_mw": charging_mw,
+            "heat_pump.p_mw": heat_pump.heating_mw(held["heat_pump.p_mw"], point),
+        }
 
     def inverters(self, point: Signals, held: Signals, vm_pu: Floats) -> tuple[Floats, Floats]:
         """The inverters' expected active and reactive power at these voltages, which are NaN without supply."""
@@ -75,7 +78,11 @@ class Rules:
     def batteries(self, point: Signals, held: Signals, soc_percent: Floats, hours: float) -> Floats:
         """The batteries' expected power in a step of this length."""
         limits = battery.power_limits_mw(self._storage, soc_percent / 100 * self._storage.max_e_mwh, hours)
-        return battery.within_limits_mw(self.wish(point, held), *limits) * point["storage.in_service"]
+        p_mw, _ = self._within_rating(battery.within_limits_mw(self.wish(point, held), *limits), held)
+        return p_mw * point["storage.in_service"]
+
+    def _within_rating(self, p_mw: Floats, held: Signals) -> tuple[Floats, Floats]:
+        return battery.within_rating(self._storage, p_mw, battery.wanted_mvar(self._storage, held["storage.q_mvar"]))
 
     def at_batteries(self, of_inverters: Floats, of_loads: Floats) -> Floats:
         """For each battery, the sum of these values over the inverters and the loads at its bus."""

@@ -57,8 +57,9 @@ class FallbackSetpoints:
         charger_mw = charging_mw(np.nan, plan["charger.min_p_mw"], plan["charger.max_p_mw"])
         heating = controls.planned[controls.heating], controls.planned[controls.shedding]
         thermostats = -plan["heat_pump.thermostat_p_mw"], 0 * heating[1]
-        old = [held["sgen.q_mvar"], -held["storage.p_mw"], -plan["charger.p_mw"], *heating, held["sgen.p_mw"]]
+        storage = controls.planned[controls.battery_reactive], -held["storage.p_mw"]
+        old = [held["sgen.q_mvar"], *storage, -plan["charger.p_mw"], *heating, held["sgen.p_mw"]]
         # The volt-watt curve is left out: the worst case for the voltage is that all available power is fed in.
-        local = [curves.imag, -storage_mw, -charger_mw, *thermostats, available]
+        local = [curves.imag, -controls.area.grid.storage.q_mvar, -storage_mw, -charger_mw, *thermostats, available]
         sources = controls.planned[: controls.reactive.start]
         return np.array([controls.feasible(np.concatenate([sources, *values])) for values in (old, local)])

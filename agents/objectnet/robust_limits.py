@@ -35,7 +35,7 @@ MIN_RELATIVE_SENSITIVITY = 0.1
 """A device with less effect on a limit than this share of the strongest of its kind is left alone."""
 MIN_SENSITIVITY = 2e-3
 """A device is also left alone if, with the rating of the whole supply, it would move the limit by fewer pu."""
-DEVICES = ("sgen.q_mvar", "storage.p_mw", "charger.p_mw", "heat_pump.p_mw")
+DEVICES = ("sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "charger.p_mw", "heat_pump.p_mw")
 _MAX_LINEARISATION_ERROR_PU = 0.05
 """A loading further than this from its linearisation belongs to a flow in the other direction."""
 

@@ -8,15 +8,15 @@ from agents.grid.arrays import Floats, Ints
 from agents.safety.cost import Cost
 
 AT_RATING = 1e-3
-"""An inverter within this share of its rating counts as being at it."""
+"""An inverter or a battery within this share of its rating counts as being at it."""
 
 
 @dataclass(frozen=True)
 class Tangents:
-    """Linear bounds in place of the inverters' ratings P² + Q² ≤ S², in shares of S: entries·step ≤ room."""
+    """Linear bounds in place of the ratings P² + Q² ≤ S², in shares of S: entries·step ≤ room."""
 
-    inverter: Ints
-    """For each tangent, its inverter."""
+    device: Ints
+    """For each tangent, its inverter or battery in `ControlVariables.circles`."""
     entries: tuple[Ints, Ints, Floats]
     """Rows, columns and values."""
     room: Floats
@@ -56,33 +56,38 @@ class Columns:
         return (least - now).clip(max=0), (ends.max(axis=0) - now).clip(min=0)
 
     def tangents(self, x: Floats) -> Tangents:
-        """The tangents to P² + Q² = S² nearest to `x`, for each inverter and sign of Q at which the rating can bind."""
-        controls, rating = self._controls, self._controls.area.grid.sgen.sn_mva
-        (low, high), p, q = controls.bounds, x[controls.active], x[controls.reactive]
-        first_q = np.sqrt((rating**2 - high[controls.active] ** 2).clip(min=0))
-        most_q = np.array([high[controls.reactive], -low[controls.reactive]])
-        side, inverter = np.nonzero((most_q > first_q) & (high > low)[controls.reactive] & (rating > 0))
-        sign, rating = 1 - 2 * side, rating[inverter]
-        sine = sign * np.maximum(sign * q[inverter], first_q[inverter]) / rating
-        cosine = np.sqrt((1 - sine**2).clip(min=0))
-        room = (1 - (cosine * p[inverter] + sine * q[inverter]) / rating).clip(min=0)
+        """The tangents to P² + Q² = S² nearest to `x`, for each device and sign of Q at which the rating can bind.
+
+        A battery's are on the side of its present active power.
+        """
+        controls = self._controls
+        (low, high), (p_at, q_at, rating) = controls.bounds, controls.circles
+        p, q = x[p_at], x[q_at]
+        charging = (p < 0) & (np.arange(len(p)) >= len(controls.area.grid.sgen))
+        first_q = np.sqrt((rating**2 - np.where(charging, low[p_at], high[p_at]) ** 2).clip(min=0))
+        most_q = np.array([high[q_at], -low[q_at]])
+        side, device = np.nonzero((most_q > first_q) & (high > low)[q_at] & (rating > 0))
+        sign, rating = 1 - 2 * side, rating[device]
+        sine = sign * np.maximum(sign * q[device], first_q[device]) / rating
+        cosine = np.sqrt((1 - sine**2).clip(min=0)) * np.where(charging[device], -1, 1)
+        room = (1 - (cosine * p[device] + sine * q[device]) / rating).clip(min=0)
 
         entries = []
         for direction in (self.unit > 0, self.unit < 0):
             column_of = np.full(len(x), -1)
             column_of[self.control[direction]] = np.flatnonzero(direction)
-            for part, factor in ((controls.active, cosine), (controls.reactive, sine)):
-                row = np.flatnonzero((column := column_of[part][inverter]) >= 0)
+            for places, factor in ((p_at, cosine), (q_at, sine)):
+                row = np.flatnonzero((column := column_of[places[device]]) >= 0)
                 entries.append((row, column[row], factor[row] * self.unit[column[row]] / rating[row]))
         rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
-        return Tangents(inverter, (rows, columns, values), room)
+        return Tangents(device, (rows, columns, values), room)
 
     def rating_curvature(self, tangents: Tangents, multiplier: Floats) -> Floats:
-        """Each column's curvature from the apparent-power limit, at which an inverter loses Q²/2S of active power.
+        """Each column's curvature from the apparent-power limit, at which a device loses Q²/2S of active power.
 
-        `multiplier` is the Lagrange multiplier of each inverter's rating, in MW.
+        `multiplier` is the Lagrange multiplier of each rating in `ControlVariables.circles`, in MW.
         """
-        controls, at = self._controls, tangents.inverter[tangents.room < AT_RATING]
+        controls, at = self._controls, tangents.device[tangents.room < AT_RATING]
         curvature = np.zeros(len(controls.planned))
-        curvature[controls.reactive][at] = multiplier[at].clip(min=0)
+        curvature[controls.circles[1][at]] = multiplier[at].clip(min=0)
         return curvature[self.control]

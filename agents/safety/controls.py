@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from agents.devices.battery import power_limits_mw
+from agents.devices import battery
 from agents.devices.generator import VM_RANGE_PU
 from agents.devices.heat_pump import planning_range_mw
 from agents.devices.inverter import p_range_mw, within_rating
@@ -13,7 +13,7 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.powerflow.flow import PowerFlow
 
-TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "charger", "heat_pump", "heat_pump", "sgen")
+TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "storage", "charger", "heat_pump", "heat_pump", "sgen")
 """The table of each part of the vector."""
 VM_SIZE_PU = 0.05
 NEGLIGIBLE = 1e-6
@@ -23,9 +23,9 @@ NEGLIGIBLE = 1e-6
 class ControlVariables:
     """The control variables of the safety step. Their vector `x` has these slices, all positive when feeding in.
 
-    `dispatch` has the generators' MW, `voltage` the sources' pu, `reactive` the inverters' Mvar, `batteries` and
-    `chargers` their MW, and `active` the inverters' MW. A heat pump has two parts, which add up: `heating` is its MW
-    within the comfort band, and `shedding` is what is withheld below that.
+    `dispatch` has the generators' MW, `voltage` the sources' pu, `reactive` the inverters' Mvar, `battery_reactive`
+    the batteries' Mvar, `batteries` and `chargers` their MW, and `active` the inverters' MW. A heat pump has two parts,
+    which add up: `heating` is its MW within the comfort band, and `shedding` is what is withheld below that.
 
     Most plans break no limit, so all but `planned` is worked out only when it is asked for.
     """
@@ -41,12 +41,15 @@ class ControlVariables:
         given = free & (plan["sgen.p_mw"] < np.inf) & (plan["sgen.p_mw"] != available)
         self._wanted_p = np.where(given, np.minimum(np.maximum(plan["sgen.p_mw"], low), high), available)
         p, q = within_rating(sgen, self._wanted_p, np.where(free, plan["sgen.q_mvar"], sgen.q_mvar))
-        battery = grid.storage
-        self._free_batteries = battery.controllable & (plan["storage.in_service"] > 0)
-        stored_mwh = plan["storage.soc_percent"] / 100 * battery.max_e_mwh
-        self._room = charge, discharge = power_limits_mw(battery, stored_mwh, area.period_s / 3600)
-        drawn = np.where(battery.controllable, plan["storage.p_mw"], battery.p_mw) * plan["storage.in_service"]
-        storage = np.minimum(np.maximum(-drawn, -charge), discharge)
+        storage, connected = grid.storage, plan["storage.in_service"]
+        self._free_batteries = storage.controllable & (connected > 0)
+        stored_mwh = plan["storage.soc_percent"] / 100 * storage.max_e_mwh
+        self._room = battery.power_limits_mw(storage, stored_mwh, area.period_s / 3600)
+        drawn = np.where(storage.controllable, plan["storage.p_mw"], storage.p_mw) * connected
+        drawn, drawn_mvar = battery.within_limits_mw(drawn, *self._room), storage.q_mvar
+        if "storage.q_mvar" in plan:
+            wanted_mvar = battery.wanted_mvar(storage, np.where(self._free_batteries, plan["storage.q_mvar"], np.nan))
+            drawn, drawn_mvar = battery.within_rating(storage, drawn, wanted_mvar)
         least, most = plan["charger.min_p_mw"], plan["charger.max_p_mw"]
         cars = plan.get("charger.p_mw", most).clip(least, most) if len(most) else most
         comfort, heating, most = planning_range_mw(grid.heat_pump, plan, area.period_s / 3600)
@@ -59,24 +62,27 @@ class ControlVariables:
         gen = plan["gen.p_mw"]
         if len(gen):
             gen = np.where(grid.gen.dispatchable, gen.clip(grid.gen.min_p_mw, grid.gen.max_p_mw), gen)
-        parts = gen, plan["ext_grid.vm_pu"], plan["gen.vm_pu"], q * running, storage, -cars, -heating, shed, p
+        sources = gen, plan["ext_grid.vm_pu"], plan["gen.vm_pu"]
+        parts = *sources, q * running, -drawn_mvar * connected, -drawn, -cars, -heating, shed, p
         self.planned = np.concatenate(parts)
         """The plan, within what each device can do."""
         edges = accumulate(map(len, parts), initial=0)
         self._parts = [slice(*edge) for edge in pairwise(edges)]
-        self.dispatch, _, _, self.reactive, self.batteries, self.chargers = self._parts[:6]
-        self.heating, self.shedding, self.active = self._parts[6:]
+        self.dispatch, _, _, self.reactive, self.battery_reactive, self.batteries, self.chargers = self._parts[:7]
+        self.heating, self.shedding, self.active = self._parts[7:]
         self.voltage = slice(self.dispatch.stop, self.reactive.start)
 
     def setpoints(self, x: Floats) -> dict[str, Floats]:
         """The vector as set-points, for all devices."""
-        gen, ext_grid_vm, gen_vm, q, storage, cars, heating, shed, p = (x[part] for part in self._parts)
+        gen, ext_grid_vm, gen_vm, q, storage_q, storage, cars, heating, shed, p = (x[part] for part in self._parts)
         if len(gen) and x is not self.planned:
             # Sources on one node move together.
             moved = (x - self.planned)[self.voltage][self._first_at_node]
             ext_grid_vm, gen_vm = np.split(self.planned[self.voltage] + moved, [len(ext_grid_vm)])
         sources = {"gen.p_mw": gen, "ext_grid.vm_pu": ext_grid_vm, "gen.vm_pu": gen_vm}
         devices = {"sgen.q_mvar": q, "storage.p_mw": -storage, "charger.p_mw": -cars, "sgen.p_mw": p}
+        if len(storage_q):
+            devices["storage.q_mvar"] = -storage_q
         return sources | devices | ({"heat_pump.p_mw": -heating - shed} if len(shed) else {})
 
     def solve(self, x: Floats, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
@@ -87,6 +93,7 @@ class ControlVariables:
         """The nearest set-points that the devices can follow."""
         x = np.where(np.abs(x - self.reference) < NEGLIGIBLE * self.size, self.reference, x).clip(*self.bounds)
         x[self.active], _ = within_rating(self._grid.sgen, x[self.active], x[self.reactive])
+        x[self.batteries] = -battery.within_rating(self._grid.storage, -x[self.batteries], -x[self.battery_reactive])[0]
         return x
 
     @cached_property
@@ -100,25 +107,30 @@ class ControlVariables:
     def injection(self) -> Complexes:
         """The MVA that a unit of each control feeds in at its node."""
         unit = np.ones(len(self.planned), complex)
-        unit[self.voltage], unit[self.reactive] = 0, 1j
+        unit[self.voltage], unit[self.reactive], unit[self.battery_reactive] = 0, 1j, 1j
         return unit
 
     @cached_property
     def bounds(self) -> tuple[Floats, Floats]:
-        """The lowest and the highest value of each control, leaving aside the inverters' apparent power."""
+        """The lowest and the highest value of each control, leaving aside the limits of apparent power."""
         grid, plan, free, (charge, discharge) = self._grid, self.plan, self.free_inverters, self._room
         dispatched = grid.gen.dispatchable
         vm = np.ones(len(self._free_voltage))
-        low = grid.gen.min_p_mw, VM_RANGE_PU[0] * vm, grid.sgen.min_q_mvar, -charge, -plan["charger.max_p_mw"]
-        high = grid.gen.max_p_mw, VM_RANGE_PU[1] * vm, grid.sgen.max_q_mvar, discharge, -plan["charger.min_p_mw"]
+        low = grid.gen.min_p_mw, VM_RANGE_PU[0] * vm, grid.sgen.min_q_mvar, -grid.storage.max_q_mvar, -charge
+        high = grid.gen.max_p_mw, VM_RANGE_PU[1] * vm, grid.sgen.max_q_mvar, -grid.storage.min_q_mvar, discharge
         cars, pumps = np.ones(len(grid.charger), bool), grid.heat_pump.controllable
         comfort, most = self._heating_range
-        movable = np.concatenate([dispatched, self._free_voltage, free, self._free_batteries, cars, pumps, pumps, free])
+        batteries = self._free_batteries
+        movable = np.concatenate([dispatched, self._free_voltage, free, batteries, batteries, cars, pumps, pumps, free])
         movable &= self.node < self.flow.network.size
         low_p, high_p = self._p_range
         return (
-            np.where(movable, np.concatenate([*low, -most, 0 * comfort, low_p]), self.planned),
-            np.where(movable, np.concatenate([*high, -comfort, comfort, high_p]), self.planned),
+            np.where(
+                movable, np.concatenate([*low, -plan["charger.max_p_mw"], -most, 0 * comfort, low_p]), self.planned
+            ),
+            np.where(
+                movable, np.concatenate([*high, -plan["charger.min_p_mw"], -comfort, comfort, high_p]), self.planned
+            ),
         )
 
     @cached_property
@@ -129,8 +141,19 @@ class ControlVariables:
         size[self.voltage] = VM_SIZE_PU
         size[self.reactive] = size[self.active] = grid.sgen.sn_mva
         size[self.batteries], size[self.chargers] = grid.storage.sn_mva, self.plan["charger.plug_mw"]
+        size[self.battery_reactive] = grid.storage.rating_mva
         size[self.heating] = size[self.shedding] = grid.heat_pump.sn_mva
         return size
+
+    @cached_property
+    def circles(self) -> tuple[Ints, Ints, Floats]:
+        """For the inverters and then the batteries: the places of P and of Q in the vector, and S in P² + Q² ≤ S²."""
+        places, grid = np.arange(len(self.planned)), self._grid
+        return (
+            np.append(places[self.active], places[self.batteries]),
+            np.append(places[self.reactive], places[self.battery_reactive]),
+            np.append(grid.sgen.sn_mva, grid.storage.rating_mva),
+        )
 
     @cached_property
     def reference(self) -> Floats:

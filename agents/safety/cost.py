@@ -47,7 +47,8 @@ class Cost:
             slopes[1, controls.shedding] += discomfort / self._price
         if self.by_merit:
             slopes[:, controls.batteries] += area.objective.wear_eur_per_kwh * KWH_PER_MWH / self._price
-        slopes[:, controls.voltage] = slopes[:, controls.reactive] = slopes[:, self._priced] = 0
+        slopes[:, controls.voltage] = slopes[:, self._priced] = 0
+        slopes[:, controls.reactive] = slopes[:, controls.battery_reactive] = 0
         self.slopes: Floats = slopes
         """(2, controls): the cost of a unit below and above `ControlVariables.reference`."""
         running = flow.network.source_node < flow.network.size

@@ -13,6 +13,7 @@ from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import LOADING
 from agents.safety import differentials
 from agents.safety.columns import Columns, Tangents
+from agents.safety.cost import DEVIATION
 from agents.safety.point import OperatingPoint, evaluated
 from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
@@ -89,7 +90,7 @@ class _Search:
         self.expects_to_hold_all = True
         self._radius = 1.0
         self._multiplier = np.zeros(len(start.excess))
-        self._rating_multiplier = self._flow.grid.sgen.sn_mva
+        self._rating_multiplier = np.append(self._flow.grid.sgen.sn_mva, DEVIATION * self._flow.grid.storage.rating_mva)
         self._highest = start.excess
         """Each limit's highest excess in recent trials, with older ones drawn towards the present."""
 
@@ -131,7 +132,9 @@ class _Search:
             corrected = solver.solve(rows.means(trial.excess + margin) - solution.excess_change, self._radius)
             trial = max(trial, None if corrected is None else self._try(corrected), key=ratio)
         self._multiplier = rows.shared_out(solution.multiplier * (paid > 1e-9), 0 * excess)
-        self._rating_multiplier = np.bincount(tangents.inverter, solution.tangent_multiplier, len(self._flow.grid.sgen))
+        self._rating_multiplier = np.bincount(
+            tangents.device, solution.tangent_multiplier, len(self._rating_multiplier)
+        )
         length = float(np.abs(solution.step).max())
         if trial is None or ratio(trial) < ACCEPTED_RATIO:
             # A limit that had no row explains a failure, and has one in the next program.
