@@ -148,7 +148,7 @@ class Devices:
         storage, actuators = self._grid.storage, self._actuators["storage"]
         if not len(storage):
             return storage.p_mw, storage.q_mvar
-        setpoint_mw, setpoint_mvar = held["storage.p_mw"], held.get("storage.q_mvar", storage.q_mvar)
+        setpoint_mw, setpoint_mvar = held["storage.p_mw"], held["storage.q_mvar"]
         wanted = self._self_consumption.wanted_mw(setpoint_mw, point["sgen.p_available_mw"], point["load.p_mw"])
         charge, discharge = battery.power_limits_mw(storage, self._e_mwh, self._hours)
         if self._instant:

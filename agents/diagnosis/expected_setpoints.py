@@ -48,10 +48,11 @@ class Rules:
         self._flexible_load = grid.load.rows(np.append(grid.charger.index, grid.heat_pump.load))
 
     def sources(self, point: Signals, held: Signals) -> dict[str, Floats]:
-        """The expected powers and voltages of generators, external grids, chargers and heat pumps."""
+        """The expected powers and voltages of generators, external grids, chargers and heat pumps, and batteries' Q."""
         outputs = {key: generator.output(held[key], point[key], *limits) for key, limits in self._source_limits.items()}
         charging_mw = charger.charging_mw(held["charger.p_mw"], point["charger.min_p_mw"], point["charger.max_p_mw"])
         return outputs | {
+            "storage.q_mvar": self._within_rating(0 * self._storage.p_mw, held)[1] * point["storage.in_service"],
             "charger.p_mw": charging_mw,
             "heat_pump.p_mw": heat_pump.heating_mw(held["heat_pump.p_mw"], point),
         }

@@ -25,6 +25,8 @@ class Use(Flag):
     """A controller can report its own estimate of it."""
     RECORDED = auto()
     """It is a column of the run's results."""
+    RECORDED_WITH_CARS = auto()
+    """It is such a column if cars can lack energy: with `dimming`, or with chargers that have their own `cars`."""
     SENT = auto()
     """It can be sent to hardware, or to another simulator."""
     MEASURED = auto()
@@ -89,6 +91,8 @@ SIGNAL_TABLE = (
     Signal("load.q_mvar", "Mvar", "Reactive power; positive is consumption.",
            _OUTPUT | _NOW | _PROFILED, _OUTPUT | _BEFORE | _PROFILED),
     Signal("load.p_demand_mw", "MW", "The active power that it would draw if it were supplied.", _OUTPUT, _OUTPUT),
+    Signal("load.uncharged_mwh", "MWh", "The energy that its cars will lack at departure, once that is unavoidable.",
+           Use.RECORDED_WITH_CARS),
 
     Signal("sgen.p_mw", "MW", "Active power; positive is generation. The set-point is an upper limit.",
            _ACTUATED, _OUTPUT),
@@ -101,6 +105,8 @@ SIGNAL_TABLE = (
     Signal("storage.soc_percent", "%", "State of charge.", _OUTPUT | _STATE | _MEASURED, _OUTPUT),
     Signal("storage.value_eur_per_kwh", "EUR/kWh", "The value of stored energy to the controller.",
            _RECORDED | Use.ESTIMATED, _RECORDED),
+    Signal("storage.q_mvar", "Mvar", "Reactive power; positive is consumption. It has priority over active power.",
+           _ACTUATED),
     Signal("storage.in_service", "", _IN_SERVICE, _NOW),
 
     Signal("gen.p_mw", "MW", "Active power; positive is generation.",
@@ -129,8 +135,9 @@ SIGNAL_TABLE = (
     Signal("charger.p_mw", "MW", "Active power; positive is charging. It is part of its load's.",
            _OUTPUT | _COMMANDED, _OUTPUT),
     Signal("charger.deferred_mwh", "MWh", "The energy by which it is behind charging at once.", _OUTPUT, _OUTPUT),
-    Signal("charger.min_p_mw", "MW", "The least power that still charges every car in time.", _STATE),
-    Signal("charger.max_p_mw", "MW", "The most power that its cars can take in this step.", _STATE),
+    Signal("charger.uncharged_mwh", "MWh", "The same as its load's.", Use.RECORDED_WITH_CARS),
+    Signal("charger.min_p_mw", "MW", "The least power that charges every car in time, within dimming.", _STATE),
+    Signal("charger.max_p_mw", "MW", "The most power that its cars can take in this step, within dimming.", _STATE),
     Signal("charger.need_mwh", "MWh", "The energy that its cars still need.", _STATE),
     Signal("charger.plug_mw", "MW", "The rated power of the cars that are plugged in.", _STATE),
     Signal("charger.departure_h", "h", "The time until departure.", _STATE),

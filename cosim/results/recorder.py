@@ -56,6 +56,9 @@ class Recorder:
         self.sizes = {key: len(grid_context.table(key.split(".")[0])) for key in keys}
         """How many of a step's values each `table.column` has, in their order."""
         self._hash = hashlib.sha256()
+        # These follow from what is hashed. Leaving them out keeps the digests of earlier recordings.
+        not_hashed = set() if grid_context.grid.storage.q_mvar.any() else {"storage.q_mvar"}
+        self._hashed = np.repeat([key not in not_hashed for key in self.sizes], list(self.sizes.values()))
         self._violations = violations.ViolationLog(grid_context.grid, grid_context.net, grid_context.clock)
         self._bills = bill.Bills(grid_context.grid, grid_context.net, grid_context.clock.step_h)
 
@@ -72,7 +75,7 @@ class Recorder:
         # Equal values must hash alike, so zero loses its sign and NaN its payload.
         rows = rows + 0.0
         np.copyto(rows, np.nan, where=np.isnan(rows))
-        self._hash.update(rows.tobytes())
+        self._hash.update(rows.compress(self._hashed, axis=1).tobytes())
         cuts = np.cumsum(list(self.sizes.values()))[:-1]
         steps = dict(zip(self.sizes, np.split(rows, cuts, axis=1), strict=True))
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}

@@ -26,6 +26,7 @@ _USES = {
     Use.COMMANDED: ("commanded", "it is a set-point."),
     Use.ESTIMATED: ("estimated", "a controller can report its estimate of it."),
     Use.RECORDED: ("recorded", "it is a column of the results."),
+    Use.RECORDED_WITH_CARS: ("recorded with cars", "the same, with `dimming` or with chargers that have `cars`."),
     Use.SENT: ("sent", "it can go to hardware or to another simulator."),
     Use.MEASURED: ("measured", "a hardware measurement can replace the simulated device's value."),
     Use.PROFILED: ("profiled", "hardware or another simulator can replace its profile."),

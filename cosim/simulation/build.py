@@ -11,7 +11,7 @@ import pandapower as pp
 
 from agents.grid.areas import Area
 from agents.grid.objective import Objective
-from agents.grid.signals import GRID_WIDE, TEMPERATURE
+from agents.grid.signals import GRID_WIDE, TEMPERATURE, Use, keys_with
 from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
 from cosim.core.clock import Clock, to_datetime
@@ -20,6 +20,7 @@ from cosim.core.series import Series
 from cosim.core.step import Outcome
 from cosim.disturbances.base import Block
 from cosim.disturbances.degrade import degraded_grid
+from cosim.disturbances.dimming import Dimming
 from cosim.disturbances.schedule import schedules
 from cosim.grids.columns import numbers
 from cosim.grids.context import GridContext
@@ -144,9 +145,20 @@ class ResolvedScenario:
         columns = dict(self.model.ports.recorded)
         if self.degrades("storage"):
             columns["storage"] += ("e_mwh",)
-        if self.grid.storage.q_mvar.any():
-            columns["storage"] += ("q_mvar",)
+        for key in keys_with(Use.RECORDED_WITH_CARS) if self.cars_can_lack else ():
+            table, column = key.split(".")
+            columns[table] += (column,)
         return columns
+
+    @property
+    def dims(self) -> bool:
+        """Whether the scenario has a `dimming` disturbance."""
+        return any(isinstance(each, Dimming) for each in self.scenario.disturbances)
+
+    @property
+    def cars_can_lack(self) -> bool:
+        """Whether a car can leave with less energy than it needs."""
+        return self.dims or bool(self.model.cars)
 
     def known_grid(self) -> Grid:
         """The grid as the controllers know it: with the degradation that is `reported`, and without the rest."""

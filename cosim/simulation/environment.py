@@ -12,13 +12,14 @@ from cosim.core.events import RunEvent
 from cosim.core.step import Conditions
 from cosim.disturbances.base import Block
 from cosim.disturbances.schedule import schedules
+from cosim.disturbances.stays import CARS
 from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.flexible_demand import UNCHARGED, Caps, OwnCars
 
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
 BLOCK_DEADLINE_S = 120.0
 PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu", TEMPERATURE)
-CARS = ("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", "charger.left_mwh", "charger.departure_h")
 STATES = (
     "line.in_service",
     "trafo.in_service",
@@ -44,6 +45,8 @@ class Environment:
         self._resolved, grid, scenario = resolved, resolved.grid, resolved.scenario
         self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
         self._schedules = schedules(scenario.disturbances, scenario.seed, resolved.grid_context)
+        self._cars = OwnCars(resolved.model.cars, scenario.seed, resolved.grid_context)
+        self._caps = Caps(resolved.grid_context, resolved.dims)
         self._next_block_start = 0
         self._values: Signals = {}
         self._events: dict[int, list[RunEvent]] = {}
@@ -58,9 +61,14 @@ class Environment:
             table, column = key.split(".")
             initial = getattr(resolved.grid[table], column).astype(float)
             values[key] = np.broadcast_to(initial, (self.block_steps, len(initial)))
-        values |= {key: np.zeros((self.block_steps, len(resolved.grid.charger))) for key in CARS}
+        values |= {f"charger.{column}": np.zeros((self.block_steps, len(resolved.grid.charger))) for column in CARS}
         block = Block(resolved.grid_context, edges, values)
+        if resolved.cars_can_lack:
+            block.extra(UNCHARGED, "load")
+        self._caps.prepare(block)
         events = [event for schedule in self._schedules for event in schedule.apply(block)]
+        self._cars.apply(block)
+        self._caps.apply(block)
         buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
         np.minimum(sell, buy, out=sell)
         values["sgen.p_available_mw"] = np.minimum(values["sgen.p_available_mw"], resolved.grid.sgen.max_p_mw)
@@ -108,6 +116,8 @@ def true_future(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
             future[key] = values[firsts]
         elif key == "charger.deferrable_mwh":
             future[key] = values[firsts + lengths - 1]
+        elif key.endswith(".cap_mw"):
+            future[key] = np.minimum.reduceat(values, firsts)
         else:
             future[key] = np.add.reduceat(values, firsts) / lengths[:, None]
     return future

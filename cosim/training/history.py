@@ -10,15 +10,24 @@ from agents.objectnet.agent import PRICES
 from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
+from cosim.disturbances.stays import CARS
 from cosim.scenario.model import ControllerSettings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
-from cosim.simulation.environment import CARS, whole_run
+from cosim.simulation.environment import whole_run
 from cosim.simulation.forecast import error_factors, slots_of
 
 MAX_BUSES = 2000
 MAX_VALUES = 100_000_000
 OUTAGES = 2
-_SERIES = ("load.p_mw", "load.q_mvar", "storage.in_service", "gen.in_service", "gen.p_mw", *PRICES, *CARS)
+_SERIES = (
+    "load.p_mw",
+    "load.q_mvar",
+    "storage.in_service",
+    "gen.in_service",
+    "gen.p_mw",
+    *PRICES,
+    *(f"charger.{column}" for column in CARS),
+)
 
 
 def is_test_week(week: Ints) -> Bools:

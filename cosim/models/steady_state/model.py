@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+
 from agents.devices.custom import DeviceGroup, custom_tables, initial_states
-from agents.grid.arrays import Floats
+from agents.grid.arrays import Floats, Ints
 from agents.grid.objective import Objective
 from agents.grid.signals import SIGNAL_TABLE
 from agents.interface.registry import BUILT_IN, FOR_MACHINES
@@ -28,6 +30,7 @@ from cosim.models.steady_state.prices import check_prices
 from cosim.models.steady_state.runpp_solver import why_runpp
 from cosim.models.steady_state.stepper import SteadyStateStepper
 from cosim.results.metrics import Metrics
+from cosim.scenario.cars import Cars
 from cosim.scenario.model import Scenario
 
 
@@ -55,9 +58,13 @@ class SteadyModel(GridModel):
                 "idle and half full; see `devices`."
             )
         custom: list[DeviceGroup] = []
+        cars: list[tuple[Cars, Ints]] = []
         for number, entry in enumerate(scenario.add):
+            loads_before = net.load.index
             entry_problems = add_custom(net, entry, custom) if entry.is_custom else add(net, entry, shapes)
             problems += within(("add", number), entry_problems)
+            if entry.cars is not None:
+                cars.append((entry.cars, net.load.index.difference(loads_before).to_numpy(np.int64)))
         for number, device in enumerate(scenario.devices):
             problems += within(("devices", number), adjust_net(net, device, shapes))
         scaled_to_zero = zero_scaled(net, scenario.devices)
@@ -65,6 +72,8 @@ class SteadyModel(GridModel):
         notes += complete_batteries(net)
         try:
             grid = grid_of(net, scenario.objective.vm_pu, scenario.objective.max_loading_percent)
+            chargers = np.isin(grid.load.index, [index for _, own in cars for index in own])
+            grid = replace(grid, charger=grid.load.take(np.flatnonzero(chargers)))
             grid = adjust_grid(net, grid if shapes is None else without_reactive_limits(grid), scenario.devices)
         except (ValueError, UserWarning, KeyError, IndexError, NotImplementedError) as error:
             message = f"pandapower cannot set it up ({error}); mend it until `runpp` solves it"
@@ -74,7 +83,9 @@ class SteadyModel(GridModel):
             problems.append(Problem(("devices",), message))
         problems += check_comfort_bands(grid)
         grid = replace(grid, custom=custom_tables(custom))
-        return cls(net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero, custom=tuple(custom))
+        return cls(
+            net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero, custom=tuple(custom), cars=tuple(cars)
+        )
 
     @cached_property
     def ports(self) -> Ports:
