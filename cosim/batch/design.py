@@ -12,6 +12,7 @@ from scipy.stats import qmc
 
 from cosim.batch.study import MAX_CASES, MAX_RUNS, Sample, Study, numbers_of
 from cosim.core.errors import InputError, Key, Problem
+from cosim.scenario.object_files import short_name
 
 CONTROLLER_KEYS = ("controller", "controller.kind")
 """Varying these makes the controllers that are compared."""
@@ -21,7 +22,7 @@ CONTROLLER_KEYS = ("controller", "controller.kind")
 class UncheckedCase:
     """A case before it is checked."""
 
-    scenario: str
+    scenario: str | dict[str, Any]
     changes: dict[str, tuple[Any, Key]]
     """Each key's value, and where the study file gives it."""
     columns: dict[str, Any]
@@ -30,14 +31,17 @@ class UncheckedCase:
 
 def cell(value: Any) -> Any:
     """A value for a table: a number or a text as it is, and anything else as JSON."""
-    return value if value is None or isinstance(value, int | float | str) else json.dumps(value, ensure_ascii=False)
+    if value is None or isinstance(value, int | float):
+        return value
+    return short_name(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
 def unchecked_cases(study: Study) -> Iterator[UncheckedCase]:
     """All cases of a study. Raises InputError at once if there are too many."""
     _check(study)
-    names = [Path(source).stem for source in study.scenario]
-    names = names if len(set(names)) == len(names) else study.scenario
+    names = [Path(each).stem if isinstance(each, str) else str(each.get("name", "")) for each in study.scenario]
+    if len(set(names)) < len(names) or not all(names):
+        names = [each if isinstance(each, str) else str(number + 1) for number, each in enumerate(study.scenario)]
     axes: list[list[tuple[dict[str, tuple[Any, Key]], dict[str, Any]]]] = [
         [({key: (value, ("set", key)) for key, value in study.set.items()}, {})]
     ]

@@ -3,9 +3,10 @@
 import json
 import queue
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,10 +18,12 @@ from cosim.batch.plan import Case, Plan, plan_study
 from cosim.batch.report.page import write_study_report
 from cosim.batch.results import StudyResult, write_results
 from cosim.batch.store import Store, claimed
-from cosim.batch.study import Study
+from cosim.batch.study import Study, load_study
 from cosim.batch.worker import START_S
+from cosim.core.arguments import check_argument, check_folder, check_progress
 from cosim.core.errors import InputError, StudyStopped
 from cosim.core.interrupts import Interrupts, Stopped
+from cosim.core.names import safe_name
 from cosim.results.folder import VERSION
 from cosim.simulation.hooks import Progress
 
@@ -43,8 +46,8 @@ class Workers(Protocol):
 
 
 def run_study(
-    study: Study | Plan,
-    out: str | Path,
+    study: Study | Plan | Mapping[str, Any] | str | Path,
+    out: str | Path | None = None,
     *,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -54,12 +57,16 @@ def run_study(
 ) -> StudyResult:
     """Does the runs that `out` lacks, and with `retry` also those that failed. `progress` counts only these.
 
+    `study` is a `Study`, or whatever `load_study` takes. `out` is by default `runs/NAME`.
+
     Raises InputError before anything is run. If it stops early, it writes the results so far, and raises
     StudyStopped or KeyboardInterrupt.
     """
+    check_folder("out", out, optional=True)
+    check_progress(progress)
     open_workers = choose_workers(workers, scheduler, tls)
-    plan = study if isinstance(study, Plan) else plan_study(study)
-    with claimed(out) as store:
+    plan = study if isinstance(study, Plan) else plan_study(study if isinstance(study, Study) else load_study(study))
+    with claimed(out or Path("runs", safe_name(plan.study.name).strip("-.") or "study")) as store:
         trouble, left = "", sum(1 for _ in _to_do(plan, store, retry))
         with Interrupts() as interrupts:
             try:
@@ -86,6 +93,11 @@ def choose_workers(
     threads: int | None, scheduler: str | None, tls: str | Path | None
 ) -> Callable[[int], AbstractContextManager[Workers]]:
     """Checks the choice, and returns what opens the workers for a number of runs."""
+    check_argument("workers", threads, Integral | None, "a whole number")
+    check_argument("scheduler", scheduler, str | None, "the address of a Dask scheduler")
+    check_folder("tls", tls, optional=True)
+    if threads is not None and threads < 1:
+        raise InputError(f"workers: got {threads}, but expected at least 1")
     if not scheduler:
         if tls:
             raise InputError("--tls: is for a Dask cluster; add --scheduler, or leave this out")

@@ -21,6 +21,7 @@ from cosim.batch.notes import collect_notes
 from cosim.batch.plan import Plan
 from cosim.batch.store import Store
 from cosim.batch.study import VERSION, Expectation
+from cosim.core.arguments import check_folder
 from cosim.core.errors import InputError
 from cosim.results.folder import flatten
 
@@ -33,6 +34,7 @@ class StudyResult:
     """A study's folder, for reading. `about` is its `study.json`. Raises InputError if it is damaged."""
 
     def __init__(self, folder: str | Path) -> None:
+        check_folder("folder", folder)
         self.folder = Path(folder)
         try:
             self.about = json.loads((self.folder / "study.json").read_bytes())

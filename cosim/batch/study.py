@@ -1,5 +1,7 @@
 """The study file, as typed models."""
 
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +9,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainValidator,
     PrivateAttr,
     ValidationError,
     ValidationInfo,
@@ -17,12 +20,14 @@ from pydantic import (
 from agents.config.base import AnyCase, FilePath, Seconds, Settings, parse_seconds, resolve_class, resolve_path, written
 from agents.config.suggestions import suggest
 from agents.interface.registry import BUILT_IN
+from cosim.core.arguments import check_argument, check_overrides
 from cosim.core.errors import InputError, Problem
 from cosim.core.values import as_list
 from cosim.scenario.document import Document
 from cosim.scenario.examples import examples
 from cosim.scenario.loading import explain, open_document
 from cosim.scenario.model import Bounds
+from cosim.scenario.objects import file_key, plain_settings
 from cosim.simulation.validation.access import passwords_in
 
 VERSION = 1
@@ -30,8 +35,13 @@ MAX_RUNS, MAX_CASES = 1_000_000, 20_000
 FORMS = ("uniform", "log", "integers", "choice")
 
 
-def _scenario(source: str, info: ValidationInfo) -> str:
-    if Path(path := resolve_path(source, info)).is_file():
+def _scenario(source: Any, info: ValidationInfo) -> str | dict[str, Any]:
+    """A scenario's file or an example's name. In a study that is given in Python, it may be a scenario's keys."""
+    if isinstance(source, dict) and not (info.context or {}).get("is_file"):
+        return source
+    if isinstance(source, dict | list):
+        raise ValueError("expected the path of a scenario file, or the name of an example")
+    if Path(path := resolve_path(source := str(source), info)).is_file():
         return path
     if source not in examples():
         raise ValueError(f"there is no file or example {source}; paths are relative to the study file")
@@ -120,7 +130,7 @@ class Study(Settings):
     version: int = VERSION
     name: str = "study"
     scenario: Annotated[
-        list[Annotated[str, AfterValidator(_scenario)]],
+        list[Annotated[Any, PlainValidator(_scenario, json_schema_input_type=str)]],
         BeforeValidator(as_list),
         AfterValidator(_values),
         Field(min_length=1),
@@ -167,22 +177,34 @@ def is_study(source: str | Path) -> bool:
     return isinstance(data, dict) and "scenario" in data and "grid" not in data
 
 
-def load_study(source: str | Path, overrides: dict[str, Any] | None = None) -> Study:
-    """Read a study file, or an example by name. `overrides` are its own keys, or else added to its `set`."""
-    document, path = open_document(source)
+def load_study(source: str | Path | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Study:
+    """Read a study from its file, an example's name or a dict. `overrides` are its own keys, or else added to `set`.
+
+    A dict may hold the same objects as for `load_scenario`. Its `scenario` may be a dict or a `Scenario`, and its
+    `metrics` may be functions.
+    """
+    check_argument("study", source, str | os.PathLike | Mapping, "a dict, a path or an example's name")
+    check_overrides(overrides)
+    if not isinstance(source, Mapping):
+        document, path = open_document(source)
+    elif "scenario" in source:
+        document, path = Document("", plain_settings(source)), Path.cwd() / "study.yaml"
+    else:
+        raise InputError('study: has no key "scenario"; write it like {"scenario": {"grid": ...}, "seeds": 5}')
     if not isinstance(data := document.data, dict) or ("grid" in data and "scenario" not in data):
         raise InputError(
             f"{source}:1  a study names its scenario; begin it with a line such as `scenario: feeder.yaml`"
         )
     data["name"] = data.get("name") or path.stem
-    for key, value in (overrides or {}).items():
+    for given, value in (overrides or {}).items():
+        key, value = file_key(given), plain_settings(value, tuple(given.split(".", 1)))
         if key.partition(".")[0] in Study.model_fields:
             document.set(key, value, f"--set {key}")
         elif isinstance(fixed := data.get("set") or {}, dict):
             data["set"], document.places["set", key] = fixed | {key: value}, f"--set {key}"
     document.problems += passwords_in(data)
     try:
-        study = Study.model_validate(data, context={"folder": path.parent})
+        study = Study.model_validate(data, context={"folder": path.parent, "is_file": bool(document.name)})
     except ValidationError as error:
         document.problems += [Problem(each["loc"], explain(each)) for each in error.errors()]
     if document.problems:

@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakSet
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from agents.config.suggestions import suggest
+from cosim.core.arguments import check_argument
 from cosim.core.errors import InputError
 from cosim.core.names import safe_name
 from cosim.grids.names import stored_names
@@ -31,11 +33,23 @@ class Recovered(NamedTuple):
 class RunFolder:
     """Reads a run's summary and tables. `Result` also completes the folder of a run that was killed."""
 
+    _opened: ClassVar[WeakSet["RunFolder"]] = WeakSet()
+
     def __init__(self, folder: str | Path, recovered: Recovered | None = None) -> None:
+        self._opened.add(self)
         self.folder, self._recovered = Path(folder), recovered
         self.summary = self._recovered.summary if self._recovered else self.read_json("summary.json")
         if self.summary.get("version") != VERSION or "cost_eur" not in self.summary:
             raise InputError(f"{folder}: is not a run folder of version {VERSION}, which this release reads")
+
+    @classmethod
+    def move(cls, folder: Path, target: Path) -> None:
+        """Rename a run's folder, given as a resolved path. The results that are open keep reading their own run."""
+        inside = [each for each in cls._opened if each.folder.resolve().is_relative_to(folder)]
+        places = [target / each.folder.resolve().relative_to(folder) for each in inside]
+        folder.rename(target)
+        for each, place in zip(inside, places, strict=True):
+            each.folder = place
 
     def read_json(self, name: str) -> dict[str, Any]:
         try:
@@ -75,6 +89,7 @@ class RunFolder:
 
     def parts(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """A table piece by piece, in order of time, for runs too long to hold in memory."""
+        check_argument("name", name, str, 'the name of a table, such as "bus"')
         if name not in (tables := self.tables):
             raise InputError(f"{self.folder}: has no table {name!r}; {suggest(name, tables)}")
         recovered = self._recovered

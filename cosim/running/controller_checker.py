@@ -1,7 +1,6 @@
 """The public checker for a user's own controller."""
 
 import copy
-import sys
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -13,7 +12,9 @@ from agents.interface.controller import Controller, ControllerError
 from agents.runtime.host import AgentHost
 from agents.runtime.protocol.frames import Answer, Failure, Order, Setup, as_sent, encode
 from agents.runtime.transports import Transport
+from cosim.core.arguments import check_argument
 from cosim.core.step import Conditions, Readings
+from cosim.scenario.loading import Source
 from cosim.simulation.control import AgentFailed, Control
 from cosim.simulation.hooks import StepHook
 from cosim.simulation.loading import load_resolved
@@ -24,7 +25,7 @@ STEPS = 96
 
 def check_controller(
     controller: type[Controller] | str,
-    scenario: str = "rural-feeder",
+    scenario: Source = "rural-feeder",
     params: Mapping[str, Any] | None = None,
 ) -> None:
     """Run a controller's class, or its `file.py:Class`, for the first 96 steps of a scenario.
@@ -32,9 +33,9 @@ def check_controller(
     Raises ControllerError if it breaks the interface, fails on missing measurements, or is not pure: an
     agent that is started anew from its state must decide exactly the same.
     """
-    kind = controller if isinstance(controller, str) else _reference(controller)
+    check_argument("params", params, Mapping | None, "a dict of keyword arguments")
     changes: dict[str, Any] = {
-        "controller.kind": kind,
+        "controller.kind": controller,
         "controller.params": dict(params or {}),
         "controller.transport": "inproc",
         "live": None,
@@ -65,13 +66,6 @@ class _MissingMeasurements(StepHook):
         if not _lacks_measurements(conditions.step):
             return readings
         return Readings({**readings.values, **{key: np.full(len(readings.values[key]), np.nan) for key in self._keys}})
-
-
-def _reference(controller: type[Controller]) -> str:
-    module = sys.modules.get(controller.__module__)
-    if getattr(module, controller.__name__, None) is not controller:
-        raise ControllerError(f"{controller.__name__} must be defined at the top level of its module")
-    return f"{controller.__module__}:{controller.__name__}"
 
 
 class _PurityCheck(Transport):

@@ -1,37 +1,49 @@
 """Runs a scenario into a run folder."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from cosim.core.arguments import check_argument, check_folder, check_progress
 from cosim.core.errors import InputError, RunFailed
 from cosim.coupling.mosaik_loop import cosimulate
 from cosim.hooks.standard import standard_hooks
 from cosim.report.page import write_report
 from cosim.results.folder import claim_folder
+from cosim.running.earlier_run import move_earlier_run
+from cosim.scenario.loading import Source
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.hooks import Progress
+from cosim.simulation.loading import load_resolved
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
 from cosim.simulation.run import Simulation
 
 
 def run(
-    scenario: Scenario,
+    scenario: Source,
     out: str | Path | None = None,
     *,
     report: bool = True,
     progress: Progress | None = None,
 ) -> Result:
-    """Simulate into the new folder `out`. `progress` is called with the finished and the total steps.
+    """Simulate a `Scenario`, or whatever `load_scenario` takes, into the folder `out`, by default `runs/NAME-TIME`.
+
+    An earlier run in `out` is moved to `OUT-earlier-N`. `progress` is called with the finished and the total steps.
 
     Raises InputError before anything is written. If the run stops early, its finished steps and its summary
     are written first, and then RunFailed or KeyboardInterrupt is raised.
     """
     began = time.perf_counter()
-    return run_resolved(resolve_scenario(scenario), out, report=report, progress=progress, began=began)
+    check_folder("out", out, optional=True)
+    check_argument("report", report, bool, "True or False")
+    check_progress(progress)
+    resolved = resolve_scenario(scenario) if isinstance(scenario, Scenario) else load_resolved(scenario)
+    moved = move_earlier_run(Path(out), resolved.scenario) if out is not None else []
+    return run_resolved(resolved, out, report=report, progress=progress, began=began, notes=moved)
 
 
 def run_resolved(
@@ -41,11 +53,15 @@ def run_resolved(
     report: bool = True,
     progress: Progress | None = None,
     began: float | None = None,
+    notes: Sequence[str] = (),
 ) -> Result:
-    """As `run`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
+    """As `run`, for a scenario that is already resolved, and into a folder that must be new or empty.
+
+    `began` is as for `execute`, and by default now. `notes` are added to the summary's.
+    """
     began, scenario = began or time.perf_counter(), resolved.scenario
     simulation = Simulation(resolved, claim_folder(out, scenario.name), standard_hooks(resolved, progress))
-    simulation.notes += without_hardware(scenario)
+    simulation.notes += [*without_hardware(scenario), *notes]
     return execute(simulation, began, report)
 
 

@@ -12,6 +12,7 @@ from agents.runtime.transports.broker_settings import BrokerSettings
 from agents.runtime.transports.credentials import check_name, parse_endpoint
 from cosim.core.names import SHIPPED
 from cosim.core.values import Index, as_list
+from cosim.scenario.array_params import ARRAY, read_array, with_arrays
 
 MAX_AGENTS = 256
 MAX_RANGE = 1_000_000
@@ -74,7 +75,7 @@ class ControllerSettings(Settings):
     period: Seconds | None = Field(None, gt=0)
     """The time between decisions, a whole number of steps. Default: one step."""
     params: dict[str, Any] = Field(default_factory=dict)
-    """Keyword arguments for the controller's class."""
+    """Keyword arguments for the controller's class. `{npy: FILE}` gives it the NumPy array in that file."""
     nodes: Annotated[Literal["own", "any"], AnyCase] | None = None
     """Who runs an area that names no node: a process that the run starts, or any idle node. Default: `own`,
     but `any` over ZeroMQ with `listen`."""
@@ -106,6 +107,13 @@ class ControllerSettings(Settings):
             remedy = f"add the class, as in {kind}:MyController" if kind.endswith(".py") else suggest(kind, BUILT_IN)
             raise ValueError(f"there is no controller {kind!r}; {remedy}")
         return kind.lower()
+
+    @field_validator("params")
+    @classmethod
+    def _arrays(cls, params: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        params = with_arrays(params, lambda path: {ARRAY: resolve_path(path, info)})
+        with_arrays(params, read_array)
+        return params
 
     @field_validator("listen")
     @classmethod

@@ -5,20 +5,23 @@ import io
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import pandapower as pp
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
 
 from agents.config.base import UnknownKey
 from agents.config.suggestions import suggest
+from cosim.core.arguments import check_argument, check_overrides
 from cosim.core.atomic import write_whole
 from cosim.core.errors import InputError, Key, Problem
 from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
+from cosim.scenario.objects import file_key, plain_settings
 
 _EXPECTED = {
     "model_type": "keys with values, such as {key: value}",
@@ -33,6 +36,9 @@ _EXPECTED = {
     "bool_parsing": "true or false",
 }
 _PATH_KEYS = ("grid", "controller", "kind", "model", "file", "key", "ca", "password_file", "dyr")
+
+Source: TypeAlias = str | Path | Mapping[str, Any] | Scenario
+"""A scenario file, an example's name, or the scenario's keys, which may hold Python objects."""
 
 
 class Override(NamedTuple):
@@ -68,9 +74,24 @@ class Draft(NamedTuple):
         return InputError(sorted(located, key=lambda problem: (len(problem.place), problem.place)))
 
 
-def read_draft(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Draft:
-    """Read a scenario file, or an example by name, and apply `overrides` by dotted key."""
-    document, path = open_document(source)
+def _open_source(source: Source) -> tuple[Document, Path]:
+    """As `open_document`. Keys that are given in Python stand for a file `scenario.yaml` in the working folder."""
+    if isinstance(source, pp.pandapowerNet):
+        raise InputError('scenario: got a network; make it the grid of a scenario, as in {"grid": net}')
+    check_argument("scenario", source, str | os.PathLike | Mapping | Scenario, "a dict, a path or an example's name")
+    if not isinstance(source, Mapping | Scenario):
+        return open_document(source)
+    document = Document("")
+    document.data = plain_settings(source, notes=document.notes)
+    if "scenario" in document.data and "grid" not in document.data:
+        raise InputError("scenario: this is a study; run it with cosim.run_study")
+    return document, Path.cwd() / "scenario.yaml"
+
+
+def read_draft(source: Source, overrides: Mapping[str, Any] | None = None) -> Draft:
+    """Read a scenario from its file, an example's name or its keys, and apply `overrides` by dotted key."""
+    check_overrides(overrides)
+    document, path = _open_source(source)
     if not isinstance(document.data, dict):
         raise InputError(f"{source}:1  a scenario is keys with values; begin with a line such as `grid: simbench:CODE`")
     if "scenario" in document.data and "grid" not in document.data:
@@ -78,7 +99,8 @@ def read_draft(source: str | Path, overrides: Mapping[str, Any] | None = None) -
     if document.data.get("name") is None:
         document.data["name"] = path.stem
     _override(document, overrides or {})
-    document.data, document.notes = with_stored_inputs(document.data, path.parent)
+    document.data, changed = with_stored_inputs(document.data, path.parent)
+    document.notes += changed
 
     scenario, problems, origins = _validate(document.data, path.parent)
     return Draft(document, scenario, document.problems + problems, origins)
@@ -108,6 +130,10 @@ def dump_data(data: Mapping[str, Any]) -> str:
 
 def _override(document: Document, overrides: Mapping[str, Any]) -> None:
     given = {k: v if isinstance(v, Override) else Override(v, f"--set {k}", Path.cwd()) for k, v in overrides.items()}
+    given = {
+        file_key(key): each._replace(value=plain_settings(each.value, (key,), document.notes))
+        for key, each in given.items()
+    }
     controller = _as_block(document.data)
     if (
         isinstance(controller, dict)

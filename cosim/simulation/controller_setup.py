@@ -12,6 +12,7 @@ from agents.interface.registry import BUILT_IN, NotInstalled, controller_class
 from agents.objectnet.model import open_model, shipped_model
 from cosim.core.names import SHIPPED
 from cosim.experience import repository
+from cosim.scenario.array_params import read_array, with_arrays
 from cosim.scenario.controller import OWN, ControllerSettings
 
 OBJECTNETS, TUNED = ("objectnet", "neural_mpc"), ("pss", "dhp", "ctrnn")
@@ -35,9 +36,10 @@ def context_estimator_of(settings: ControllerSettings) -> bytes | None:
 
 def params_of(settings: ControllerSettings) -> dict[str, Any]:
     """The keyword arguments that each agent is made with."""
+    params = with_arrays(settings.params, read_array)
     if contents := experience_of(settings):
-        return settings.params | {"repository": contents.packed(), "model": context_estimator_of(settings)}
-    return settings.params | ({"model": model_of(settings)} if settings.kind in LEARNED else {})
+        return params | {"repository": contents.packed(), "model": context_estimator_of(settings)}
+    return params | ({"model": model_of(settings)} if settings.kind in LEARNED else {})
 
 
 def model_of(settings: ControllerSettings) -> bytes:

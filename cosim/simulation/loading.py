@@ -1,25 +1,26 @@
 """Loads a scenario and checks it against its grid. Every problem is reported at once, each with its line."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from cosim.core.errors import InputError
-from cosim.scenario.loading import read_draft
+from cosim.scenario.loading import Source, read_draft
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 
-def load_scenario(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Scenario:
-    """Read a scenario file, or an example by name, and check it against its grid.
+def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a scenario and check it against its grid. `source` is a file, an example's name, a dict or a `Scenario`.
 
-    `overrides` are values by dotted key, as with `--set`. Raises InputError with every problem.
+    In a dict, `grid` may be a pandapower network, a profile's `data` a Series or a DataFrame, and `controller` a class.
+    They are copied as they are now. `overrides` are values by dotted key, as with `--set`. Raises InputError with
+    every problem.
     """
     return load_resolved(source, overrides).given
 
 
 def load_resolved(
-    source: str | Path, overrides: Mapping[str, Any] | None = None, adapt: Callable[[Scenario], Scenario] | None = None
+    source: Source, overrides: Mapping[str, Any] | None = None, adapt: Callable[[Scenario], Scenario] | None = None
 ) -> ResolvedScenario:
     """As `load_scenario`, with the grid, the profiles and the clock that the check has made, for a run to use.
 
