@@ -1,0 +1,220 @@
+"""A hosting folder: `summary.json`, `hosting.parquet`, and each controller's `limit.yaml`."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from agents.grid.objective import KWH_PER_MWH
+from cosim.core.atomic import write_whole
+from cosim.core.clock import show, to_datetime
+from cosim.core.errors import InputError
+from cosim.core.names import safe_name
+from cosim.hosting.question import Question
+from cosim.hosting.search import Capacity, Days, excess_of, shortfall_percent
+from cosim.hosting.trial import Limit, day_steps
+from cosim.results.summary import versions, write_summary
+from cosim.scenario.inputs import store_inputs
+from cosim.scenario.loading import dump_data
+
+VERSION = 1
+_UNITS = {"vm_pu": "pu", "loading_percent": "%", "p_mw": "MW", "q_mvar": "Mvar"}
+_QUANTITIES = {"vm_pu": "voltage", "loading_percent": "loading", "p_mw": "active power", "q_mvar": "reactive power"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What was found for one controller."""
+
+    before: Days
+    """The whole period without new devices."""
+    capacities: list[Capacity]
+    """For each placement."""
+    curve: Sequence[tuple[float, Days]]
+    """For the median placement, the whole period at some ratings up to its capacity."""
+
+
+class HostingResult:
+    """A hosting folder, for reading. `summary` is its `summary.json`. Raises InputError if it is damaged."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        try:
+            self.summary: dict[str, Any] = json.loads((self.folder / "summary.json").read_bytes())
+            if self.summary["version"] != VERSION or "capacity_mw" not in self.summary:
+                raise KeyError
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{folder}: is not a hosting folder of version {VERSION}") from error
+
+    @property
+    def capacity_mw(self) -> dict[str, float]:
+        """The `min`, `median` and `max` over the placements, under the first controller."""
+        return dict(self.summary["capacity_mw"])
+
+    def table(self) -> pd.DataFrame:
+        """A row for each controller and placement."""
+        return pd.read_parquet(self.folder / "hosting.parquet", use_threads=False)
+
+    @cached_property
+    def overview(self) -> pd.DataFrame:
+        """A row of text for each controller, as the command prints it."""
+        unit_mw, rows = self.summary["unit_mw"], []
+        unit, factor = self.power_unit
+        for label, each in self.summary["controllers"].items():
+            capacity = each["capacity_mw"]
+            row = {f"{key}, {unit}": f"{factor * value:,.{4 if value * factor < 1000 else 6}g}" for key, value in capacity.items()}
+            row[f"min, in devices of {1000 * unit_mw:g} kW"] = f"{int(capacity['min'] / unit_mw + 1e-9):,}"
+            row[f"{self.summary['shortfall']}, %"] = f"{each['shortfall_percent']['median']:.2f}"
+            rows.append({"controller": label} | row)
+        return pd.DataFrame(rows)
+
+    @property
+    def power_unit(self) -> tuple[str, float]:
+        """kW or MW, whichever suits the capacities, and how many of it make a MW."""
+        largest = max(each["capacity_mw"]["max"] for each in self.summary["controllers"].values())
+        return ("kW", 1000.0) if largest < 5 else ("MW", 1.0)
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the spread over the placements, and of the capacity against the shortfall."""
+        from cosim.hosting.figures import draw_hosting
+
+        return draw_hosting(self.summary, self.table(), *self.power_unit)
+
+    def _repr_html_(self) -> str:
+        limits = [each["binding"]["text"] for each in self.summary["controllers"].values()]
+        with pd.option_context("display.max_colwidth", None):
+            return self.overview.assign(**{"limit of the worst placement": limits}).to_html(index=False, border=0)
+
+    def __repr__(self) -> str:
+        return f"HostingResult({str(self.folder)!r})\n{self.overview.to_string(index=False)}"
+
+
+def write_results(question: Question, findings: Mapping[str, Findings], notes: list[str], folder: Path) -> HostingResult:
+    """Writes all but the report. The first controller's figures and `limit.yaml` stand at the top."""
+    clock, scenario = question.resolved.clock, question.resolved.scenario
+    rows = pd.DataFrame([row for label, each in findings.items() for row in _rows(question, label, each)])
+    rows = rows.astype({"index": "Int64", "limit": float, "worst": float, "target": "string", "name": "string"})
+    rows["time"] = pd.to_datetime(rows.time.astype("Int64"), unit="ms", utc=True)
+    rows.to_parquet(folder / "hosting.parquet", index=False)
+
+    controllers = {}
+    for number, (label, each) in enumerate(findings.items()):
+        own = rows[rows.controller == label]
+        worst = int(own.placement[own.capacity_mw.idxmin()])
+        place = Path("controllers", f"{number + 1}-{safe_name(label).strip('-.')}") if number else Path()
+        controllers[label] = {
+            "capacity_mw": _spread(own.capacity_mw),
+            "shortfall_percent": _spread(own.shortfall_percent),
+            "curtailed_kwh": _spread(own.curtailed_kwh),
+            "violated_before": bool(excess_of(each.before).max() > 0),
+            "placement": worst,
+            "binding": _binding(question, each.capacities[worst].binding),
+            "limit_file": (place / "limit.yaml").as_posix(),
+            "curve": [_at_rating(question, p_mw, days, each.before) for p_mw, days in each.curve],
+        }
+        _write_limit(question, label, worst, each, folder / place)
+        if number:
+            write_summary(folder / place, {"controller": label} | controllers[label])
+    first = next(iter(controllers))
+    summary = {
+        "version": VERSION,
+        "name": scenario.name,
+        "add": question.add,
+        "controller": first,
+        **{key: controllers[first][key] for key in ("capacity_mw", "binding", "violated_before")},
+        "placements": len(question.placements),
+        "devices": question.devices,
+        "unit_mw": question.kind.unit_mw,
+        "shortfall": question.kind.shortfall,
+        "max_shortfall_percent": question.max_shortfall_percent,
+        "start": show(clock.start_ms, clock.zone),
+        "end": show(clock.end_ms, clock.zone),
+        "zone": scenario.time.zone,
+        "seed": scenario.seed,
+        "controllers": controllers,
+        "notes": notes,
+        "versions": versions(),
+    }
+    write_summary(folder, summary)
+    return HostingResult(folder)
+
+
+def _spread(values: pd.Series) -> dict[str, float]:
+    return {"min": float(values.min()), "median": float(values.median()), "max": float(values.max())}
+
+
+def _at_rating(question: Question, p_mw: float, days: Days, before: Days) -> dict[str, float]:
+    return {
+        "capacity_mw": p_mw * question.devices,
+        "shortfall_percent": shortfall_percent(days, before),
+        "curtailed_kwh": sum(day.curtailed_kwh for day in days.values()),
+    }
+
+
+def _rows(question: Question, label: str, findings: Findings) -> Iterator[dict[str, Any]]:
+    clock = question.resolved.clock
+    for number, (placed, capacity) in enumerate(zip(question.placements, findings.capacities, strict=True)):
+        binding = _binding(question, capacity.binding)
+        starts_ms = (clock.start_ms + day * day_steps(clock) * clock.step_ms for day in capacity.critical)
+        yield {
+            "controller": label,
+            "placement": number,
+            **_at_rating(question, capacity.p_mw, capacity.days, findings.before),
+            "p_mw": capacity.p_mw,
+            "buses": placed["buses"],
+            "binding": binding.pop("text"),
+            **binding,
+            "time": capacity.binding.time_ms,
+            "critical_days": [show(start_ms, clock.zone)[:10] for start_ms in starts_ms],
+            "whole_runs": capacity.whole_runs,
+        }
+
+
+def _binding(question: Question, limit: Limit) -> dict[str, Any]:
+    """A limit as the columns of the table `violations`, and in words."""
+    zone, name = question.resolved.clock.zone, None
+    element = f"{limit.target} {limit.index}"
+    if limit.target is not None and isinstance(given := question.resolved.net[limit.target].name[limit.index], str):
+        name = given.strip() or None
+        element += f" ({name})" if name else ""
+    when = "" if limit.time_ms is None else f" at {show(limit.time_ms, zone)}"
+    if limit.quantity in _UNITS:
+        unit = _UNITS[limit.quantity]
+        text = f"the {_QUANTITIES[limit.quantity]} of {element} is {limit.worst:.5g} {unit}{when}; its limit is {limit.limit:g} {unit}"
+    elif limit.quantity == "shortfall_percent":
+        text = f"the {question.kind.shortfall} is {limit.worst:.3g} %; its bound is {limit.limit:g} %"
+    else:
+        text = {
+            "diverged": f"the power flow has no solution{when}",
+            "cut_off": f"the load at {element} has no supply{when}",
+            "none": "no limit was reached within the range of the search",
+        }[limit.quantity]
+    return {
+        "target": limit.target,
+        "index": limit.index,
+        "name": name,
+        "quantity": limit.quantity,
+        "limit": limit.limit,
+        "worst": limit.worst,
+        "time": None if limit.time_ms is None else to_datetime(limit.time_ms, zone).isoformat(),
+        "text": text,
+    }
+
+
+def _write_limit(question: Question, label: str, placement: int, findings: Findings, folder: Path) -> None:
+    """Writes the scenario of a placement at its capacity. It expects no violation, and no more than the shortfall."""
+    capacity = findings.capacities[placement]
+    data = question.with_devices(question.scenarios[label], placement, capacity.p_mw)
+    data |= {"name": f"{data['name']}-limit", "expect": {"violation_share": {"max": 0}}}
+    if question.kind.figure and capacity.p_mw:
+        lost_mwh = sum(day.lost for day in findings.before.values())
+        lost_mwh += question.max_shortfall_percent / 100 * sum(day.asked for day in capacity.days.values())
+        data["expect"][question.kind.figure] = {"max": round(lost_mwh * KWH_PER_MWH + 0.001, 3)}
+    folder.mkdir(parents=True, exist_ok=True)
+    data, files = store_inputs(data, folder)
+    for name, content in (files | {"limit.yaml": dump_data(data).encode()}).items():
+        write_whole(folder / name, content)
