@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from cosim.core.errors import InputError, RunFailed, StudyStopped
     from cosim.hardware.realtime import run_hardware
     from cosim.hardware.replay import replay
+    from cosim.hosting.driver import hosting_capacity
+    from cosim.hosting.results import HostingResult
     from cosim.running.controller_checker import check_controller
     from cosim.running.offline_diagnosis import diagnose
     from cosim.running.runner import run
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from cosim.simulation.result import Result
 
 _MODULE_OF = {
+    "HostingResult": "hosting.results",
+    "hosting_capacity": "hosting.driver",
     "InputError": "core.errors",
     "Result": "simulation.result",
     "RunFailed": "core.errors",
@@ -37,6 +41,7 @@ _MODULE_OF = {
     "run_hardware": "hardware.realtime",
 }
 __all__ = [
+    "HostingResult",
     "InputError",
     "Result",
     "RunFailed",
@@ -45,6 +50,7 @@ __all__ = [
     "StudyStopped",
     "check_controller",
     "diagnose",
+    "hosting_capacity",
     "load_scenario",
     "load_study",
     "replay",

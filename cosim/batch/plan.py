@@ -25,7 +25,7 @@ from cosim.simulation.loading import load_resolved
 MOST_PROBLEMS = 20
 SEEDS_IN_A_ROW = 16
 """A worker keeps a case's set-up between its seeds, and an unfinished study still has some of every case."""
-_ON_THIS_MACHINE: dict[str, Any] = {"live": None, "hardware": []} | {
+ON_THIS_MACHINE: dict[str, Any] = {"live": None, "hardware": []} | {
     f"controller.{key}": None for key in ("listen", "broker", "key", "nodes")
 }
 
@@ -108,7 +108,7 @@ def _case(plan: Plan, unchecked: UncheckedCase) -> Case:
     }
     whole = unchecked.changes.get("controller", (None,))[0]
     chosen = "controller.transport" in changes or (isinstance(whole, dict) and "transport" in whole)
-    changes |= _ON_THIS_MACHINE | ({} if chosen else {"controller.transport": "inproc"})
+    changes |= ON_THIS_MACHINE | ({} if chosen else {"controller.transport": "inproc"})
     scenario = load_resolved(unchecked.scenario, changes).scenario
     data = scenario.model_dump(mode="json", exclude_none=True, exclude={"seed"})
     for area in data["controller"].get("areas", ()):
@@ -136,7 +136,7 @@ def _case(plan: Plan, unchecked: UncheckedCase) -> Case:
     }
     setting = digest_of([json.dumps([portable[0] | {"controller": None, "name": None, "expect": None}, others])])
     seeds = range(study.seeds) if isinstance(study.seeds, int) else study.seeds or [scenario.seed]
-    label = _label(scenario.controller.kind, given.get("controller"))
+    label = controller_label(scenario.controller.kind, given.get("controller"))
     return Case(unchecked.columns, label, setting[:12], json.dumps(data), seeds, files, digest_of(parts))
 
 
@@ -145,7 +145,8 @@ def _within(folder: Path, path: str) -> str:
     return os.path.relpath(path, folder) if Path(path).drive == folder.drive else path
 
 
-def _label(kind: str, given: Any) -> str:
+def controller_label(kind: str, given: Any) -> str:
+    """A controller's name in tables. `given` is its entry, whose other keys are added in brackets."""
     more = {key: value for key, value in given.items() if key != "kind"} if isinstance(given, dict) else {}
     more = more.pop("params", None) or {} if list(more) == ["params"] else more
     words = ", ".join(f"{key}={cell(value)}" for key, value in more.items())

@@ -22,6 +22,7 @@ from cosim.cli import (
     examples,
     experience,
     hil,
+    hosting,
     keys,
     node,
     report,
@@ -33,7 +34,23 @@ from cosim.cli.command import BAD_INPUT, FAILED, INTERRUPTED
 from cosim.core.errors import InputError, full_disk_advice
 from cosim.core.imports import import_without_gc
 
-COMMANDS = (run, check, hil, batch, deploy, experience, examples, schema, report, diagnose, compare, train, node, keys)
+COMMANDS = (
+    run,
+    check,
+    hil,
+    batch,
+    hosting,
+    deploy,
+    experience,
+    examples,
+    schema,
+    report,
+    diagnose,
+    compare,
+    train,
+    node,
+    keys,
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -17,7 +17,11 @@ def register(commands: Commands) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     parser.add_argument("--placements", type=at_least(int, 1), default=20, metavar="N", help="(default: 20)")
     parser.add_argument(
-        "--controller", action="append", default=[], metavar="KIND", help="repeat it to compare (default: the scenario's)"
+        "--controller",
+        action="append",
+        default=[],
+        metavar="KIND",
+        help="repeat it to compare (default: the scenario's)",
     )
     parser.add_argument(
         "--max-shortfall",
@@ -28,7 +32,9 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--device", action="append", default=[], metavar="KEY=VALUE", help="a key of their `add` entry, as share=0.3"
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="of the placements and all draws (default: the scenario's)")
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="of the placements and all draws (default: the scenario's)"
+    )
     add_set(parser)
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--workers", type=at_least(int, 1), metavar="N", help="on this machine (default: one a core)")

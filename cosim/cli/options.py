@@ -36,16 +36,17 @@ def add_run_folder(parser: ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, metavar="DIR", help="a new folder (default: runs/NAME-TIME)")
 
 
-def settings(assignments: list[str]) -> dict[str, Any]:
-    """The values of all `--set KEY=VALUE`, by dotted key. Raises InputError."""
+def settings(assignments: list[str], option: str = "--set") -> dict[str, Any]:
+    """The values of all `--set KEY=VALUE`, or of another such `option`, by dotted key. Raises InputError."""
     from cosim.scenario.document import parse_document
 
     values = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
-            raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as time.duration=2d")
-        document = parse_document(text, f"--set {key}")
+            example = "time.duration=2d" if option == "--set" else "share=0.3"
+            raise InputError(f"{option} {assignment}: write it as KEY=VALUE, such as {example}")
+        document = parse_document(text, f"{option} {key}")
         if document.problems:
             raise InputError(document.problems)
         values[key.strip()] = document.data

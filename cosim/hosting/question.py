@@ -12,7 +12,7 @@ from cosim.batch.plan import ON_THIS_MACHINE, controller_label
 from cosim.core.clock import DAY_MS, to_datetime, to_ms
 from cosim.core.errors import InputError
 from cosim.hosting.kinds import KINDS, HostedKind, addition
-from cosim.models.equipment import buses_for_share
+from cosim.models.equipment import _buses_for_share as buses_for_share
 from cosim.scenario.equipment import Addition
 from cosim.scenario.loading import explain
 from cosim.scenario.model import Scenario
@@ -79,7 +79,11 @@ def checked_question(
 
     scenarios, every = {}, []
     for controller in controllers or [None]:
-        chosen = {} if controller is None else {"controller.kind" if isinstance(controller, str) else "controller": controller}
+        chosen = (
+            {}
+            if controller is None
+            else {"controller.kind" if isinstance(controller, str) else "controller": controller}
+        )
         changes = {**overrides, **chosen, **ON_THIS_MACHINE, "controller.transport": "inproc"}
         every.append(resolved := _whole_period(load_resolved(source, changes, with_entry)))
         data = resolved.scenario.model_dump(mode="json", exclude_none=True)

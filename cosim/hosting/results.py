@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from agents.grid.objective import KWH_PER_MWH
 from cosim.core.atomic import write_whole
 from cosim.core.clock import show, to_datetime
 from cosim.core.errors import InputError
 from cosim.core.names import safe_name
+from cosim.hosting.figures import draw_hosting
 from cosim.hosting.question import Question
 from cosim.hosting.search import Capacity, Days, excess_of, shortfall_percent
 from cosim.hosting.trial import Limit, day_steps
@@ -66,7 +68,10 @@ class HostingResult:
         unit, factor = self.power_unit
         for label, each in self.summary["controllers"].items():
             capacity = each["capacity_mw"]
-            row = {f"{key}, {unit}": f"{factor * value:,.{4 if value * factor < 1000 else 6}g}" for key, value in capacity.items()}
+            row = {
+                f"{key}, {unit}": f"{factor * value:,.{4 if value * factor < 1000 else 6}g}"
+                for key, value in capacity.items()
+            }
             row[f"min, in devices of {1000 * unit_mw:g} kW"] = f"{int(capacity['min'] / unit_mw + 1e-9):,}"
             row[f"{self.summary['shortfall']}, %"] = f"{each['shortfall_percent']['median']:.2f}"
             rows.append({"controller": label} | row)
@@ -78,10 +83,8 @@ class HostingResult:
         largest = max(each["capacity_mw"]["max"] for each in self.summary["controllers"].values())
         return ("kW", 1000.0) if largest < 5 else ("MW", 1.0)
 
-    def plot(self) -> Any:
+    def plot(self) -> Figure:
         """A Matplotlib figure of the spread over the placements, and of the capacity against the shortfall."""
-        from cosim.hosting.figures import draw_hosting
-
         return draw_hosting(self.summary, self.table(), *self.power_unit)
 
     def _repr_html_(self) -> str:
@@ -93,7 +96,9 @@ class HostingResult:
         return f"HostingResult({str(self.folder)!r})\n{self.overview.to_string(index=False)}"
 
 
-def write_results(question: Question, findings: Mapping[str, Findings], notes: list[str], folder: Path) -> HostingResult:
+def write_results(
+    question: Question, findings: Mapping[str, Findings], notes: list[str], folder: Path
+) -> HostingResult:
     """Writes all but the report. The first controller's figures and `limit.yaml` stand at the top."""
     clock, scenario = question.resolved.clock, question.resolved.scenario
     rows = pd.DataFrame([row for label, each in findings.items() for row in _rows(question, label, each)])

@@ -196,7 +196,13 @@ def _distances(grid: Grid, steps: Signals) -> Iterator[tuple[int, str, str, Floa
     yield 1, "bus", "vm_pu", bus.min_vm_pu, (bus.min_vm_pu - vm_pu - VOLTAGE_TOLERANCE_PU) / VOLTAGE_SCALE_PU
     for name in BRANCHES:
         limits = grid[name].max_loading_percent
-        yield 2, name, "loading_percent", limits, (steps[f"{name}.loading_percent"] - limits) / 100 - LOADING_TOLERANCE_PU
+        yield (
+            2,
+            name,
+            "loading_percent",
+            limits,
+            (steps[f"{name}.loading_percent"] - limits) / 100 - LOADING_TOLERANCE_PU,
+        )
     for name, in_service in (("ext_grid", grid.ext_grid.in_service), ("gen", steps["gen.in_service"] > 0)):
         table = grid[name]
         running = in_service & ~np.isnan(vm_pu[:, bus.rows(table.bus)])
