@@ -13,7 +13,7 @@ from cosim.hosting.report import write_hosting_report
 from cosim.hosting.results import Findings, HostingResult, write_results
 from cosim.hosting.search import Capacity, Days, Request, Screening, Search, Steps, level_of, shortfall_percent
 from cosim.results.folder import claim_folder
-from cosim.scenario.loading import dump_data
+from cosim.scenario.loading import Source, dump_data
 from cosim.simulation.hooks import Progress
 
 PROBE_SHARE, SMALLEST_SHARE, LARGEST_SHARE = 0.5, 1e-4, 1e3
@@ -24,7 +24,7 @@ CURVE_SHARES = (0.55, 0.7, 0.85)
 
 
 def hosting_capacity(
-    scenario: Any,
+    scenario: Source,
     add: str | Mapping[str, Any],
     out: str | Path | None = None,
     *,

@@ -29,7 +29,7 @@ class HostedKind:
     """From (steps, elements) outcomes, the number of new devices and the step's hours: for each step, the service that
     all devices of the kind lose, and the service that is asked of the new ones. These are the last of their table."""
     keys: tuple[str, ...] = ()
-    """The keys of the outcomes that `service` reads, other than those of inverters."""
+    """The keys of the outcomes that `service` reads, other than the powers of loads and inverters."""
     figure: str = ""
     """The figure of a run's summary that has the lost service in kWh, if there is one."""
 
@@ -50,14 +50,28 @@ def _building_hours(grid: Grid, steps: Signals, new: int, hours: float) -> tuple
     return cold.sum(axis=1) * hours, np.full(len(cold), new * hours)
 
 
+def _cars_mwh(grid: Grid, steps: Signals, new: int, hours: float) -> tuple[Floats, Floats]:
+    lacking = steps.get("load.uncharged_mwh", np.zeros_like(steps["load.p_demand_mw"]))
+    needed = steps["load.p_demand_mw"] * hours + lacking
+    return lacking.sum(axis=1), needed[:, len(grid.load) - new :].sum(axis=1)
+
+
 KINDS = {
     "pv": HostedKind("PV", 0.010, "curtailed energy", 3.0, _pv_mwh, figure="energy_kwh.curtailed"),
     "heat_pump": HostedKind(
         "heat pumps", 0.004, "time below the comfort band", 1.0, _building_hours, ("heat_pump.temperature_c",)
+    ),
+    "charger": HostedKind(
+        "chargers", 0.011, "energy that cars lack", 1.0, _cars_mwh, ("load.uncharged_mwh",), "energy_kwh.uncharged"
     ),
 }
 
 
 def addition(kind: str, given: Mapping[str, Any], p_mw: float) -> dict[str, Any]:
     """The `add` entry of devices that are rated `p_mw` each. `given` has its other keys."""
-    return {"kind": kind, **given, "p_mw": p_mw}
+    entry = {"kind": kind, **given, "p_mw": p_mw}
+    if kind == "charger" and "profile" not in given and (cars := given.get("cars", True)) is not False:
+        # A higher rating is more chargers with more cars, and not faster charging of the same cars.
+        habits = {} if cars is True else cars
+        entry["cars"] = {"unit_mw": KINDS[kind].unit_mw} | habits if isinstance(habits, dict) else habits
+    return entry

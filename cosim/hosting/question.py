@@ -7,14 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from agents.config.suggestions import suggest
-from agents.interface.registry import wire_name
 from cosim.batch.plan import ON_THIS_MACHINE, controller_label
 from cosim.core.clock import DAY_MS, to_datetime, to_ms
 from cosim.core.errors import InputError
 from cosim.hosting.kinds import KINDS, HostedKind, addition
 from cosim.models.equipment import _buses_for_share as buses_for_share
 from cosim.scenario.equipment import Addition
-from cosim.scenario.loading import explain
+from cosim.scenario.loading import Source, explain
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.loading import load_resolved
@@ -34,6 +33,8 @@ class Question:
     placements: list[dict[str, Any]]
     """The keys of each placement's `add` entry, other than its kind and its rating."""
     max_shortfall_percent: float
+    unit_mw: float
+    """The rating by which a capacity is also given as a number of devices."""
     resolved: ResolvedScenario
     """The first controller's scenario with the first placement."""
 
@@ -52,7 +53,7 @@ class Question:
 
 
 def checked_question(
-    source: Any,
+    source: Source,
     add: str | Mapping[str, Any],
     controllers: Sequence[Any],
     placements: int,
@@ -71,19 +72,14 @@ def checked_question(
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, ('add', *each['loc'])))}: {explain(each)}" for each in error.errors())
         raise InputError("\n".join(problems)) from None
-    if isinstance(source, Scenario):
-        source = source.model_dump(mode="json", exclude_unset=True)
 
     def with_entry(scenario: Scenario) -> Scenario:
         return scenario.model_copy(update={"add": [*scenario.add, entry]})
 
     scenarios, every = {}, []
     for controller in controllers or [None]:
-        chosen = (
-            {}
-            if controller is None
-            else {"controller.kind" if isinstance(controller, str) else "controller": controller}
-        )
+        key = "controller" if isinstance(controller, Mapping) else "controller.kind"
+        chosen = {} if controller is None else {key: controller}
         changes = {**overrides, **chosen, **ON_THIS_MACHINE, "controller.transport": "inproc"}
         every.append(resolved := _whole_period(load_resolved(source, changes, with_entry)))
         data = resolved.scenario.model_dump(mode="json", exclude_none=True)
@@ -91,7 +87,7 @@ def checked_question(
             area.pop("node", None)
         label = controller_label(resolved.scenario.controller.kind, controller)
         if label in scenarios:
-            raise InputError(f"the controller {wire_name(label)} is given twice; keep one")
+            raise InputError(f"the controller {label} is given twice; keep one")
         # The scenario's own expectations are those of the grid without the new devices.
         scenarios[label] = data | {"add": data["add"][:-1], "expect": {}}
 
@@ -105,7 +101,8 @@ def checked_question(
         net = load_resolved(source, overrides).net
         drawn = [buses_for_share(net, entry.model_copy(update={"seed": seed})).tolist() for seed in seeds]
         placed = [given | {"buses": buses, "seed": seed} for buses, seed in zip(drawn, seeds, strict=True)]
-    return Question(kind, scenarios, placed, float(bound), first)
+    unit_mw = (entry.cars and entry.cars.unit_mw) or KINDS[kind].unit_mw
+    return Question(kind, scenarios, placed, float(bound), unit_mw, first)
 
 
 def _kind_and_keys(add: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
@@ -119,15 +116,18 @@ def _kind_and_keys(add: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _whole_period(resolved: ResolvedScenario) -> ResolvedScenario:
-    """The scenario with a year as its default duration, as far as its profiles reach. A day would say too little."""
+    """The scenario with a year as its default duration, as far as its files reach. A day would say too little."""
     given, clock = resolved.given, resolved.clock
     if given.dynamics is not None or resolved.model.machines is not None:
         raise InputError(f"{given.grid}: is a dynamic grid; find the hosting capacity on a steady-state one")
-    if given.time.duration is not None or resolved.span_ms is None:
+    is_constant = resolved.span_ms is None and not len(resolved.grid.heat_pump) and not resolved.model.cars
+    if given.time.duration is not None or is_constant:
         return resolved
     start = to_datetime(clock.start_ms, clock.zone)
     leap_day = (start.month, start.day) == (2, 29)
     end_ms = clock.start_ms + 365 * DAY_MS if leap_day else to_ms(start.replace(year=start.year + 1), clock.zone)
-    steps = max((min(end_ms, resolved.span_ms[1]) - clock.start_ms) // clock.step_ms, 1)
+    if (span := resolved.span_ms) and clock.start_ms < span[1] and not all(file.fills for file in resolved.files):
+        end_ms = min(end_ms, span[1])
+    steps = max((end_ms - clock.start_ms) // clock.step_ms, 1)
     time = given.time.model_copy(update={"start": start, "duration": steps * clock.step_ms / 1000})
     return resolve_scenario(given.model_copy(update={"time": time}))

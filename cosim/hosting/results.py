@@ -15,17 +15,23 @@ from cosim.core.atomic import write_whole
 from cosim.core.clock import show, to_datetime
 from cosim.core.errors import InputError
 from cosim.core.names import safe_name
+from cosim.grids.names import element_names
 from cosim.hosting.figures import draw_hosting
 from cosim.hosting.question import Question
 from cosim.hosting.search import Capacity, Days, excess_of, shortfall_percent
 from cosim.hosting.trial import Limit, day_steps
 from cosim.results.summary import versions, write_summary
+from cosim.results.violations import DIVERGED, UNSERVED
 from cosim.scenario.inputs import store_inputs
 from cosim.scenario.loading import dump_data
 
 VERSION = 1
-_UNITS = {"vm_pu": "pu", "loading_percent": "%", "p_mw": "MW", "q_mvar": "Mvar"}
-_QUANTITIES = {"vm_pu": "voltage", "loading_percent": "loading", "p_mw": "active power", "q_mvar": "reactive power"}
+_QUANTITIES = {
+    "vm_pu": ("voltage", "pu"),
+    "loading_percent": ("loading", "%"),
+    "p_mw": ("active power", "MW"),
+    "q_mvar": ("reactive power", "Mvar"),
+}
 
 
 @dataclass(frozen=True)
@@ -68,10 +74,8 @@ class HostingResult:
         unit, factor = self.power_unit
         for label, each in self.summary["controllers"].items():
             capacity = each["capacity_mw"]
-            row = {
-                f"{key}, {unit}": f"{factor * value:,.{4 if value * factor < 1000 else 6}g}"
-                for key, value in capacity.items()
-            }
+            digits = 1 if unit == "kW" else 3
+            row = {f"{key}, {unit}": f"{factor * value:,.{digits}f}" for key, value in capacity.items()}
             row[f"min, in devices of {1000 * unit_mw:g} kW"] = f"{int(capacity['min'] / unit_mw + 1e-9):,}"
             row[f"{self.summary['shortfall']}, %"] = f"{each['shortfall_percent']['median']:.2f}"
             rows.append({"controller": label} | row)
@@ -133,7 +137,7 @@ def write_results(
         **{key: controllers[first][key] for key in ("capacity_mw", "binding", "violated_before")},
         "placements": len(question.placements),
         "devices": question.devices,
-        "unit_mw": question.kind.unit_mw,
+        "unit_mw": question.unit_mw,
         "shortfall": question.kind.shortfall,
         "max_shortfall_percent": question.max_shortfall_percent,
         "start": show(clock.start_ms, clock.zone),
@@ -181,21 +185,19 @@ def _rows(question: Question, label: str, findings: Findings) -> Iterator[dict[s
 
 def _binding(question: Question, limit: Limit) -> dict[str, Any]:
     """A limit as the columns of the table `violations`, and in words."""
-    zone, name = question.resolved.clock.zone, None
-    element = f"{limit.target} {limit.index}"
-    if limit.target is not None and isinstance(given := question.resolved.net[limit.target].name[limit.index], str):
-        name = given.strip() or None
-        element += f" ({name})" if name else ""
+    zone, net = question.resolved.clock.zone, question.resolved.net
+    name = None if limit.target is None or limit.index is None else element_names(net, limit.target).get(limit.index)
+    element = f"{limit.target} {limit.index}" + (f" ({name})" if name else "")
     when = "" if limit.time_ms is None else f" at {show(limit.time_ms, zone)}"
-    if limit.quantity in _UNITS:
-        unit = _UNITS[limit.quantity]
-        text = f"the {_QUANTITIES[limit.quantity]} of {element} is {limit.worst:.5g} {unit}{when}; its limit is {limit.limit:g} {unit}"
+    if limit.quantity in _QUANTITIES:
+        quantity, unit = _QUANTITIES[limit.quantity]
+        text = f"the {quantity} of {element} is {limit.worst:.5g} {unit}{when}; its limit is {limit.limit:g} {unit}"
     elif limit.quantity == "shortfall_percent":
         text = f"the {question.kind.shortfall} is {limit.worst:.3g} %; its bound is {limit.limit:g} %"
     else:
         text = {
-            "diverged": f"the power flow has no solution{when}",
-            "cut_off": f"the load at {element} has no supply{when}",
+            DIVERGED: f"the power flow has no solution{when}",
+            UNSERVED: f"the load at {element} has no supply{when}",
             "none": "no limit was reached within the range of the search",
         }[limit.quantity]
     return {

@@ -24,6 +24,7 @@ from cosim.core.errors import RunFailed, RunStopped
 from cosim.core.step import Commands, Conditions, Outcome
 from cosim.hooks.standard import standard_hooks
 from cosim.hosting.kinds import KINDS, curtailed_mw
+from cosim.results.violations import DIVERGED, UNSERVED
 from cosim.running.runner import execute
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.hooks import RunHook
@@ -143,7 +144,8 @@ class _DailyJudge(RunHook):
         grid, clock, step = self.run.resolved.grid, self.run.resolved.clock, self._first + conditions.step
         if step < self._judged:
             return
-        self._rows.append({key: outcome.values[key].copy() for key in (*_KEYS, *self._kind.keys)})
+        values = outcome.values
+        self._rows.append({key: values[key].copy() for key in (*_KEYS, *self._kind.keys) if key in values})
         if (step + 1) % day_steps(clock) and conditions.step + 1 < clock.steps:
             return
         steps = {key: np.array([row[key] for row in self._rows], float) for key in self._rows[0]}
@@ -172,10 +174,10 @@ def _worst(grid: Grid, steps: Signals, times_ms: list[int]) -> tuple[list[float]
     demand_mw = np.tile(grid.fixed_demand_mw, (len(dead), 1)).astype(float)
     np.add.at(demand_mw, (slice(None), grid.bus.rows(grid.load.bus)), steps["load.p_demand_mw"].clip(min=0))
     if (diverged := dead.all(axis=1)).any():
-        return [np.inf] * 4, Limit("diverged", time_ms=times_ms[diverged.argmax()])
+        return [np.inf] * 4, Limit(DIVERGED, "grid", time_ms=times_ms[diverged.argmax()])
     if (unserved := dead & (demand_mw > 0)).any():
         step, row = np.argwhere(unserved)[0]
-        return [np.inf] * 4, Limit("cut_off", "bus", int(grid.bus.index[row]), time_ms=times_ms[step])
+        return [np.inf] * 4, Limit(UNSERVED, "bus", int(grid.bus.index[row]), time_ms=times_ms[step])
     excess, nearest = [-np.inf] * 4, Limit("none")
     for group, target, quantity, limits, beyond in _distances(grid, steps):
         if (beyond := np.nan_to_num(beyond, nan=-np.inf, neginf=-np.inf)).size:

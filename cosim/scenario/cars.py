@@ -39,6 +39,9 @@ class Cars(Settings):
     """The same for the departure that follows."""
     energy_kwh: Annotated[tuple[float, float], BeforeValidator(_pair), AfterValidator(_ordered)] = (5.0, 25.0)
     """The least and the most that it needs. What the charger's rating cannot deliver within the stay is lacking."""
+    unit_mw: float | None = Field(None, ge=1e-6, le=1e5)
+    """The rating of one charger. With it, `p_mw` stands for `p_mw / unit_mw` chargers whose cars come and go together,
+    and `energy_kwh` is multiplied by that number."""
 
     @property
     def minutes(self) -> list[int]:

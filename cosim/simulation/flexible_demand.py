@@ -66,7 +66,7 @@ class OwnCars:
         arrival_ms = np.interp(arrives, (0, 1), bounds_ms[:2]).astype(np.int64)
         departure_ms = np.interp(departs, (0, 1), bounds_ms[2:]).astype(np.int64)
         rated_mw, need_mwh = self._load.sn_mva[rows], np.interp(needs, (0, 1), cars.energy_kwh) / KWH_PER_MWH
-        needs_ms = (need_mwh / rated_mw * HOUR_MS).round()
+        needs_ms = (need_mwh / (cars.unit_mw or rated_mw) * HOUR_MS).round()
         takes_ms = np.minimum(needs_ms, departure_ms - arrival_ms).astype(np.int64)
         add_stays(block, rows, rated_mw, arrival_ms, departure_ms, takes_ms)
         # What does not fit the stay is lacking in the step in which the car leaves.
