@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agents.baselines.peak_shaving import shaving_power_mw
 from agents.devices.battery import battery_room_mw
 from agents.devices.heat_pump import holding_mw, planning_range_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
+from agents.grid.signals import PEAK
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
 from agents.limits import make_safe
@@ -30,13 +32,16 @@ class Balance(Controller):
         self._flows = flows_by_topology(area.grid)
 
     def initial_state(self) -> dict[str, Floats]:
-        return default_state(self.area.grid)
+        grid = self.area.grid
+        return default_state(grid) | (
+            {PEAK: np.zeros(len(grid.ext_grid))} if self.area.objective.peak_eur_per_kw else {}
+        )
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
-        grid = self.area.grid
+        grid, hours = self.area.grid, self.area.period_s / 3600
         estimate = last_valid(state, observation)
         flow = self._flows(estimate)
-        charge, discharge = np.array(battery_room_mw(grid, estimate, self.area.period_s / 3600))
+        charge, discharge = np.array(battery_room_mw(grid, estimate, hours))
         charge, discharge = charge * flow.supplied["storage"], discharge * flow.supplied["storage"]
         plan = {
             **estimate,
@@ -51,6 +56,11 @@ class Balance(Controller):
             if v is None:
                 break
             wanted = plan["storage.p_mw"].sum() - _exchange_mw(flow, plan, s, v)
+            if PEAK in estimate:
+                usable, peak_mw = (charge > 0) | (discharge > 0), estimate[PEAK].max()
+                wanted = shaving_power_mw(
+                    grid.storage, estimate["storage.soc_percent"], usable, -wanted, peak_mw, hours
+                )
             room = charge if wanted > 0 else discharge
             plan["storage.p_mw"] = room * np.clip(wanted / max(room.sum(), 1e-12), -1, 1)
         if len(grid.heat_pump):

@@ -17,7 +17,8 @@ from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import PRICES, PriceLog
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
-from agents.grid.objective import BRANCHES, StepCost
+from agents.grid.objective import BRANCHES, StepCost, peak_import_mw
+from agents.grid.signals import PEAK
 from agents.interface.controller import Observation, State
 from agents.powerflow.equilibrium import DroopEquilibrium, InverterFlow
 from agents.powerflow.flow import flows_by_topology
@@ -68,6 +69,7 @@ class Rollout:
         state: State = controller.initial_state()
         equilibrium, v = DroopEquilibrium(grid.sgen.sn_mva, CURVE_TOLERANCE), None
         soc_percent = grid.storage.soc_percent
+        peak_mw = float(np.fmax.reduce(seen.get(PEAK, ()), initial=0.0))
         for step in range(self._steps):
             seen = seen | {key: values[step] for key, values in self._true.items()}
             ahead = {key: values[step : step + self._slots] for key, values in self._forecast.items()}
@@ -84,7 +86,11 @@ class Rollout:
                 soc_percent = devices.settle(results)["storage.soc_percent"]
             gain_mwh = (soc_percent - soc_before) / 100 @ grid.storage.max_e_mwh
             tap_moves = point["trafo.tap_pos"] - seen["trafo.tap_pos"]
-            costed = self._step_cost(point | (results or self._diverged), point["load.p_mw"], tap_moves, gain_mwh)
+            solved, peak_before = point | (results or self._diverged), peak_mw
+            peak_mw = float(peak_import_mw(peak_mw, solved["ext_grid.p_mw"]))
+            costed = self._step_cost(solved, point["load.p_mw"], tap_moves, gain_mwh, peak_mw - peak_before)
+            if PEAK in seen:
+                seen = seen | {PEAK: np.full(len(grid.ext_grid), peak_mw)}
             cost += float(sum(costed.eur.values()))
             seen = seen | {key: values for key, values in results.items() if key in now.ages_s}
             seen |= {"storage.soc_percent": soc_percent, "trafo.tap_pos": point["trafo.tap_pos"]}

@@ -20,7 +20,7 @@ SOURCE_EUR_PER_MVAH = 10_000.0
 VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
 """A smaller excess has its penalty, but is no violation."""
-COSTS = ("energy", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
+COSTS = ("energy", "peak", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
 """The parts of a step's cost. `stored` is the credit for a gain of stored energy."""
 BRANCHES = ("line", "trafo", "trafo3w")
 POWER_BOUND = 10
@@ -37,6 +37,8 @@ class Objective:
     max_loading_percent: float
     """The scenario's loading limit, else 100. It only scales features; each branch has its own limit."""
     tap_eur_per_move: float
+    peak_eur_per_kw: float = 0.0
+    """On the run's highest import. Each step is charged for what it adds to that peak."""
 
     def costs_eur(
         self,
@@ -50,15 +52,17 @@ class Objective:
         stored_gain_mwh: Array,
         unserved_mw: Array,
         discomfort_eur_per_h: Array = 0.0,
+        peak_rise_mw: Array = 0.0,
     ) -> dict[str, Array]:
         """The cost of a step of `hours`, for each part of `COSTS`. It takes NumPy arrays or torch tensors.
 
         `storage_p_mw` and `tap_moves` (the change of each position) are (..., elements), and their signs do not
         matter. All else is (...). `stored_gain_mwh` is the rise of the batteries' energy, less the rise of the
-        charging that cars have deferred; a gain is a negative cost.
+        charging that cars have deferred; a gain is a negative cost. `peak_rise_mw` is the rise of `peak_import_mw`.
         """
         return {
             "energy": energy_eur_per_h * hours,
+            "peak": peak_rise_mw * (KWH_PER_MWH * self.peak_eur_per_kw),
             "generation": generation_eur_per_h * hours,
             "wear": abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh) * hours,
             "taps": abs(tap_moves).sum(-1) * self.tap_eur_per_move,
@@ -72,6 +76,11 @@ class Objective:
 def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
     """The cost of the exchange with the upstream grid. Positive `p_mw` is import, and negative is export."""
     return (p_mw.clip(min=0) * import_eur_per_kwh + p_mw.clip(max=0) * export_eur_per_kwh) * KWH_PER_MWH
+
+
+def peak_import_mw(before_mw: Floats | float, ext_grid_p_mw: Floats) -> Floats:
+    """The highest import so far, after a step with these (..., external grids) powers. A diverged step keeps it."""
+    return np.fmax(before_mw, ext_grid_p_mw.sum(-1))
 
 
 def discomfort_eur_per_h(pumps: HeatPumps, temperature_c: Array) -> Array:
@@ -207,6 +216,7 @@ class Ceiling:
         offsets = sum(np.abs(table.cost_kinks.prod(-1)).sum() for table in tables)
         self._constant = terms[:, 0].sum() + offsets + taps
         self._linear = (terms[:, 1] + rises).max() + KWH_PER_MWH * (objective.wear_eur_per_kwh + stored)
+        self._linear += KWH_PER_MWH * objective.peak_eur_per_kw / hours
         self._quadratic = terms[:, 2].max()
 
     def penalty_eur_per_h(self, load_mw: Floats) -> Floats:
@@ -217,7 +227,7 @@ class Ceiling:
         return (VOLTAGE_EUR_PER_PU * self._buses + SOURCE_EUR_PER_MVAH * POWER_BOUND) * self._size_mva(load_mw)
 
     def diverged_eur_per_h(self, load_mw: Floats, step: Signals) -> Floats:
-        """A diverged step's penalty: that cap, and the most that energy, generation, batteries and taps can cost."""
+        """A diverged step's penalty: that cap, and the most that all power, the peak and the taps can cost."""
         p_mw, tariff = POWER_BOUND * self._size_mva(load_mw), KWH_PER_MWH * np.abs(_prices(step)).max(axis=0)
         return (
             self.penalty_eur_per_h(load_mw) + self._constant + (self._linear + tariff + self._quadratic * p_mw) * p_mw
@@ -252,8 +262,15 @@ class StepCost:
         self._ceiling, self._load_bus = Ceiling(grid, objective, hours), grid.bus.rows(grid.load.bus)
         self._fixed_demand_mw = grid.fixed_demand_mw
 
-    def __call__(self, step: Signals, demand_mw: Floats, tap_moves: Floats, stored_gain_mwh: Floats) -> CostedStep:
-        """`demand_mw` is what each load would draw if supplied. For the other two, see `Objective.costs_eur`."""
+    def __call__(
+        self,
+        step: Signals,
+        demand_mw: Floats,
+        tap_moves: Floats,
+        stored_gain_mwh: Floats,
+        peak_rise_mw: Floats | float = 0.0,
+    ) -> CostedStep:
+        """`demand_mw` is what each load would draw if supplied. For the others, see `Objective.costs_eur`."""
         grid, dead = self._grid, np.isnan(step["bus.vm_pu"])
         diverged, excess = np.asarray(dead.all(-1)), Excess.of(grid, step)
         unserved_mw = (demand_mw.clip(min=0) * dead[..., self._load_bus]).sum(-1)
@@ -275,5 +292,6 @@ class StepCost:
             stored_gain_mwh=stored_gain_mwh,
             unserved_mw=unserved_mw + uncharged_mwh(step) / self._hours,
             discomfort_eur_per_h=discomfort,
+            peak_rise_mw=peak_rise_mw,
         )
         return CostedStep(eur, excess, unserved_mw, diverged)

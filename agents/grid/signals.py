@@ -76,11 +76,16 @@ SIGNAL_TABLE = (
     Signal("line.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("line.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("line.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+    Signal("line.p_from_mw", "MW", "Active power; positive flows in at its `from_bus`.", _OUTPUT, _OUTPUT),
+    Signal("line.q_from_mvar", "Mvar", "Reactive power; positive flows in at its `from_bus`.", _OUTPUT, _OUTPUT),
+    Signal("line.i_ka", "kA", "Current, at the end where it is higher.", _OUTPUT, _OUTPUT),
 
     Signal("trafo.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT),
     Signal("trafo.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT),
     Signal("trafo.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
     Signal("trafo.tap_pos", "", "Tap position.", _OUTPUT | _STATE | _COMMANDED, _OUTPUT),
+    Signal("trafo.p_hv_mw", "MW", "Active power; positive flows in at its `hv_bus`.", _OUTPUT, _OUTPUT),
+    Signal("trafo.q_hv_mvar", "Mvar", "Reactive power; positive flows in at its `hv_bus`.", _OUTPUT, _OUTPUT),
     Signal("trafo3w.loading_percent", "%", _LOADING, _OUTPUT, _OUTPUT),
     Signal("trafo3w.pl_mw", "MW", "Losses.", _OUTPUT, _OUTPUT),
     Signal("impedance.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
@@ -123,6 +128,7 @@ SIGNAL_TABLE = (
 
     Signal("ext_grid.p_mw", "MW", "Active power; positive is import.", _OUTPUT | _BEFORE, _OUTPUT),
     Signal("ext_grid.q_mvar", "Mvar", "Reactive power; positive is import.", _OUTPUT | _BEFORE, _OUTPUT),
+    Signal("ext_grid.peak_mw", "MW", "The highest import of all together so far. Only with a peak charge.", _STATE),
     Signal("ext_grid.vm_pu", "pu", "The voltage that it holds.", _OUTPUT | _SCHEDULED, _OUTPUT),
 
     *_drawn_by("motor"),
@@ -175,6 +181,9 @@ def columns_by_table(keys: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command of the built-in devices on a steady-state grid."""
+PEAK = "ext_grid.peak_mw"
+BRANCH_FLOWS = ("line.p_from_mw", "line.q_from_mvar", "line.i_ka", "trafo.p_hv_mw", "trafo.q_hv_mvar")
+"""These follow from the recorded voltages, and so are not part of a run's digest."""
 PRICES = tuple(signal.key for signal in SIGNAL_TABLE if signal.key.startswith("price."))
 """The import price and the export price. `price` is a table of one row."""
 TEMPERATURE = "weather.temperature_c"

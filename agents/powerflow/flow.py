@@ -51,6 +51,7 @@ class PowerFlow:
         self._ends = np.ascontiguousarray(network.ends.T)
         self._y = np.ascontiguousarray(network.y.transpose(2, 1, 0))
         self._percent = np.ascontiguousarray(grid.circuit.percent.T)
+        self._line_base_ka = base_current_ka(grid.bus.vn_kv[grid.circuit.ends[: len(grid.line)].T])
         self._cuts = np.cumsum([len(grid.line), len(grid.trafo), 3 * len(grid.trafo3w), len(grid.impedance)]).tolist()
 
     @cached_property
@@ -178,19 +179,25 @@ class PowerFlow:
         grid, network = self.grid, self.network
         i = self.currents(v)
         flow = v[self._ends] * i.conj()
-        loading = np.abs(i) * self._percent
+        current = np.abs(i)
+        loading = current * self._percent
         loading, loss = np.maximum(loading[0], loading[1]), (flow[0] + flow[1]).real
 
         p, q = self.source_power(s, v)
         lines, trafos, windings, impedances = self._cuts
         ext_grids = len(grid.ext_grid)
-        at_bus = v[network.bus_node]
+        at_bus, line_ka = v[network.bus_node], current[:, :lines] * self._line_base_ka
         running = network.source_node[ext_grids:] < network.size
         results = {
             "bus.vm_pu": np.abs(at_bus),
             "bus.va_degree": np.angle(at_bus, deg=True),
             "line.loading_percent": loading[:lines],
             "line.pl_mw": loss[:lines],
+            "line.p_from_mw": flow.real[0, :lines],
+            "line.q_from_mvar": flow.imag[0, :lines],
+            "line.i_ka": np.maximum(line_ka[0], line_ka[1]),
+            "trafo.p_hv_mw": flow.real[0, lines:trafos],
+            "trafo.q_hv_mvar": flow.imag[0, lines:trafos],
             "trafo.loading_percent": loading[lines:trafos],
             "trafo.pl_mw": loss[lines:trafos],
             "trafo3w.loading_percent": loading[:0],
@@ -205,6 +212,11 @@ class PowerFlow:
             results["trafo3w.loading_percent"] = loading[trafos:windings].reshape(3, -1).max(axis=0)
             results["trafo3w.pl_mw"] = loss[trafos:windings].reshape(3, -1).sum(axis=0)
         return results
+
+
+def base_current_ka(vn_kv: Floats) -> Floats:
+    """The current of 1 pu, which carries 1 MVA at this rated voltage."""
+    return 1 / (np.sqrt(3) * vn_kv)
 
 
 def _shares(grid: Grid, node: Ints, unsupplied: int) -> tuple[Floats, Floats, Floats]:

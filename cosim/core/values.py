@@ -1,6 +1,7 @@
 """The kinds of value that a scenario holds, read as people type them."""
 
 import re
+from collections.abc import Callable
 from datetime import date, datetime
 from difflib import get_close_matches
 from functools import cache
@@ -14,6 +15,8 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    StringConstraints,
+    WrapValidator,
 )
 
 from agents.config.base import as_text, parse_seconds, show_seconds
@@ -113,6 +116,25 @@ Index = Annotated[int, Field(ge=0, lt=2**62)]
 Indices = Annotated[
     list[Index], BeforeValidator(as_list, json_schema_input_type=int | list[int]), AfterValidator(_distinct)
 ]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
+Names = Annotated[list[Name], Field(min_length=1), BeforeValidator(as_list, json_schema_input_type=str | list[str])]
+
+
+def _index_or_name(value: Any, read: Callable[[Any], Any]) -> Any:
+    """Text that is no number is a name."""
+    is_name = isinstance(value, str) and re.search(r"[^\d\s.+-]", value)
+    return value.strip() if is_name else read(value)
+
+
+IndexOrName = Annotated[
+    Index, WrapValidator(_index_or_name, json_schema_input_type=int | str), PlainSerializer(lambda value: value)
+]
+IndicesOrNames = Annotated[
+    list[IndexOrName],
+    BeforeValidator(as_list, json_schema_input_type=int | str | list[int | str]),
+    AfterValidator(_distinct),
+]
+"""Its entries are declared as indices, and are all indices once `NameIndex.indices` has replaced the names."""
 
 
 def _parse_tariff(value: Any) -> dict[str, float]:

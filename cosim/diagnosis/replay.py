@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import BRANCH_FLOWS
 from cosim.core.errors import InputError
 from cosim.core.step import Commands, Conditions
 from cosim.results.setpoints import recorded_commands
@@ -91,5 +92,7 @@ def _rows(result: Result, table: str, columns: tuple[str, ...], count: int) -> I
             raise InputError(
                 f"{result.folder}: its table {table} does not fit the grid, which has changed since the run"
             )
-        blocks = {f"{table}.{column}": part[column].to_numpy().astype(float).reshape(-1, count) for column in columns}
+        # Older releases did not record the branches' powers, which have no sensor.
+        kept = [column for column in columns if f"{table}.{column}" not in BRANCH_FLOWS]
+        blocks = {f"{table}.{column}": part[column].to_numpy().astype(float).reshape(-1, count) for column in kept}
         yield from ({key: block[row] for key, block in blocks.items()} for row in range(len(times) // count))

@@ -17,7 +17,7 @@ from cosim.core.clock import Clock, show, to_ms
 from cosim.core.elements import missing_elements
 from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream, arrivals, mean_reverting
-from cosim.core.values import Indices, Moment, PerDay
+from cosim.core.values import Indices, Moment, Name, PerDay
 from cosim.disturbances.distributions import Distribution
 from cosim.grids.context import GridContext
 
@@ -111,8 +111,9 @@ class Disturbance(Settings):
 
     kind: str
     """One of the kinds below, or your own as `file.py:Class` or `module:Class`."""
-    name: str | None = None
-    """Identifies its random draws. Default: its kind, target and index."""
+    name: str | Annotated[list[Name], Field(min_length=1)] | None = None
+    """In place of `index`, the names of elements. Any other single text names the disturbance itself, and identifies
+    its random draws. Default: its kind, target and index."""
     target: Annotated[str, AnyCase] = ""
     """The table of the elements that it affects."""
     index: Indices | None = None

@@ -60,10 +60,10 @@ class NameIndex:
         return _folded(name) in self._by_folded
 
     def similar(self, name: str, cutoff: float = 0.6) -> list[str]:
-        """Up to three names that are spelt like `name`, or that contain it as whole words. The closest is first."""
+        """Up to three names that are spelt like `name`, or that end with it. `cutoff` is difflib's, from 0 to 1."""
         wanted = _folded(name)
         close = get_close_matches(wanted, self._by_folded, 3, cutoff)
-        ends = [folded for folded in self._by_folded if folded.endswith(f" {wanted}")]
+        ends = [folded for folded in self._by_folded if " " in wanted and folded.endswith(f" {wanted}")]
         return [self._names[self._by_folded[folded][0]] for folded in dict.fromkeys(ends + close)][:3]
 
     def index_of(self, name: str) -> int:

@@ -16,9 +16,11 @@ from cosim.grids.columns import numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.heat_pumps import create_heat_pumps, heat_pump_frame
 from cosim.grids.library import NO_PROFILE, StandardProfiles, profile_name
+from cosim.grids.names import NameIndex
 from cosim.grids.tables import q_range_mvar
 from cosim.scenario.building import BUILDING_KEYS
 from cosim.scenario.equipment import DEVICE_KEYS, Addition, ElementSettings
+from cosim.scenario.limits import LIMIT_KEYS
 from cosim.timeseries.profiles import Profiles
 
 BATTERY_HOURS = 2.0
@@ -30,6 +32,11 @@ _PROFILES = {"pv": "PV3", "wind": "WP4", "load": "H0-A", "charger": "HLS_A_11.0"
 def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles | None) -> Iterator[Problem]:
     """Add the elements of one `add:` entry to `net`, or yield the problems that prevent it."""
     table = _TABLES[entry.kind]
+    try:
+        entry = entry.model_copy(update={"buses": entry.buses and NameIndex(net, "bus").indices(entry.buses)})
+    except ValueError as error:
+        yield Problem(("buses",), str(error))
+        return
     problems = list(missing_elements("bus", net.bus.index.to_numpy(), entry.buses, "buses"))
     try:
         profile = profile_name(entry.profile or _PROFILES.get(entry.kind, NO_PROFILE), table, grid_profiles)
@@ -87,7 +94,7 @@ def adjust_net(
             table.loc[index, key] = float(value)  # type: ignore[arg-type]
     if entry.scaling is not None:
         table.loc[index, "scaling"] = entry.scaling
-    if entry.max_p_mw is not None:
+    if entry.max_p_mw is not None and entry.target == "storage":
         table.loc[index, "sn_mva"] = np.hypot(entry.max_p_mw, table.q_mvar[index] * table.scaling[index])
     if entry.max_e_mwh is not None:
         table.loc[index, "max_e_mwh"] = entry.max_e_mwh
@@ -132,6 +139,21 @@ def complete_batteries(net: pp.pandapowerNet) -> Iterator[str]:
     ):
         if len(index := storage.index[rows & storage.in_service]):
             yield f"The grid gives storage {spans(index)} {lack}; set {keys} under `devices`."
+
+
+def check_limit_ranges(grid: Grid, entries: Sequence[ElementSettings]) -> Iterator[Problem]:
+    """A problem for each entry that leaves an element with a lower limit above its upper limit."""
+    for number, entry in enumerate(entries):
+        if (column := {"bus": "vm_pu", "ext_grid": "p_mw"}.get(entry.target)) is None:
+            continue
+        table = grid[entry.target]
+        low, high = getattr(table, f"min_{column}"), getattr(table, f"max_{column}")
+        if (wrong := (low > high) & np.isin(table.index, entry.index or table.index)).any():
+            message = (
+                f"{entry.target} {spans(table.index[wrong])} would have a min_{column} of {low[wrong][0]:g}, above "
+                f"its max_{column} of {high[wrong][0]:g}; change one of the two"
+            )
+            yield Problem(("devices", number), message)
 
 
 def check_comfort_bands(grid: Grid) -> Iterator[Problem]:
@@ -247,5 +269,7 @@ def write_back(net: pp.pandapowerNet, grid: Grid) -> None:
     net.gen["controllable"] = grid.gen.controllable
     for column, side in zip(TAP_BAND, (-1, 1), strict=True):
         net.trafo[column] = np.where(trafo.controllable, trafo.vm_pu + side * trafo.deadband_pu, np.nan)
-    for name in ("line", "trafo", "trafo3w"):
-        net[name]["max_loading_percent"] = getattr(grid, name).max_loading_percent
+    for name, keys in LIMIT_KEYS.items():
+        for key in keys:
+            limit = getattr(grid[name], key)
+            net[name][key] = np.where(np.isfinite(limit), limit, np.nan)

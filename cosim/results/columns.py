@@ -4,8 +4,8 @@ from agents.grid.tables import FIXED_LOADS
 
 RESULTS = {
     "bus": ("vm_pu", "va_degree"),
-    "line": ("loading_percent", "pl_mw"),
-    "trafo": ("loading_percent", "pl_mw"),
+    "line": ("loading_percent", "pl_mw", "p_from_mw", "q_from_mvar", "i_ka"),
+    "trafo": ("loading_percent", "pl_mw", "p_hv_mw", "q_hv_mvar"),
     "trafo3w": ("loading_percent", "pl_mw"),
     "impedance": ("pl_mw",),
     "load": ("p_mw", "q_mvar"),

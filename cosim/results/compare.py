@@ -13,6 +13,7 @@ from cosim.scenario import realtime
 HEADLINES = {
     "cost_eur.total": ("Total cost, EUR", "{:,.2f}"),
     "cost_eur.energy": ("  energy", "{:,.2f}"),
+    "cost_eur.peak": ("  peak import", "{:,.2f}"),
     "cost_eur.generation": ("  generation", "{:,.2f}"),
     "cost_eur.wear": ("  battery wear", "{:,.2f}"),
     "cost_eur.taps": ("  tap moves", "{:,.2f}"),
@@ -23,7 +24,7 @@ HEADLINES = {
     "vm_pu.min": ("Lowest voltage, pu", "{:.4f}"),
     "vm_pu.max": ("Highest voltage, pu", "{:.4f}"),
     "loading_percent.max": ("Highest loading, %", "{:.1f}"),
-    "violation.source_mva": ("Generator limit exceeded, MW or Mvar", "{:,.3f}"),
+    "violation.source_mva": ("Source limit exceeded, MW or Mvar", "{:,.3f}"),
     "en50160.passed": ("EN 50160 voltage met", "{}"),
     "energy_kwh.import": ("Import, kWh", "{:,.1f}"),
     "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
@@ -71,7 +72,7 @@ DIAGNOSIS_HEADLINES = {
 }
 _OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "violation.", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
-_ONLY_IF_ANY += ("dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
+_ONLY_IF_ANY += ("cost_eur.peak", "dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 

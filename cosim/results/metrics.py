@@ -4,7 +4,7 @@ import numpy as np
 
 from agents.devices.heat_pump import missing_heat_eur
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost, uncharged_mwh
+from agents.grid.objective import BRANCHES, COSTS, KWH_PER_MWH, Objective, StepCost, peak_import_mw, uncharged_mwh
 from agents.grid.tables import Grid
 from cosim.results.en50160 import VoltageQuality
 from cosim.scenario.figures import ENERGIES
@@ -25,7 +25,7 @@ class Metrics:
         self._sgen_mwh = np.zeros((2, len(grid.sgen)))
         """(2, sgens): the energy that each has delivered, and the energy that was available to it."""
         self._missing_heat_eur: Floats | None = None
-        self._tap_pos = grid.trafo.tap_pos[None]
+        self._tap_pos, self._peak_mw = grid.trafo.tap_pos[None], 0.0
         self.steps = self._diverged = self._cut_off = self._violating = 0
         self._extremes = np.array([np.nan, np.nan, np.nan, 0.0, 0.0, 0.0])
         """Maxima: −voltage, voltage, loading, and the excess of voltage, of loading and of a source's power."""
@@ -46,8 +46,10 @@ class Metrics:
         stored = steps.get("storage.e_mwh", steps["storage.soc_percent"] / 100 * grid.storage.max_e_mwh).sum(axis=1)
         stored -= total("charger.deferred_mwh")
         tap_moves = np.diff(steps["trafo.tap_pos"], axis=0, prepend=self._tap_pos)
+        peak_mw = np.maximum.accumulate(np.append(self._peak_mw, peak_import_mw(0.0, steps["ext_grid.p_mw"])))
+        self._peak_mw = peak_mw[-1]
         step_cost = self._step_cost(
-            steps, steps["load.p_demand_mw"], tap_moves, np.diff(stored, prepend=self._stored_mwh)
+            steps, steps["load.p_demand_mw"], tap_moves, np.diff(stored, prepend=self._stored_mwh), np.diff(peak_mw)
         )
         costs, excess, unserved, diverged = step_cost.eur, step_cost.excess, step_cost.unserved_mw, step_cost.diverged
         if len(grid.heat_pump):

@@ -58,6 +58,7 @@ class Recorder:
         self._hash = hashlib.sha256()
         # These follow from what is hashed. Leaving them out keeps the digests of earlier recordings.
         not_hashed = set() if grid_context.grid.storage.q_mvar.any() else {"storage.q_mvar"}
+        not_hashed |= set(signals.BRANCH_FLOWS)
         self._hashed = np.repeat([key not in not_hashed for key in self.sizes], list(self.sizes.values()))
         self._violations = violations.ViolationLog(grid_context.grid, grid_context.net, grid_context.clock)
         self._bills = bill.Bills(grid_context.grid, grid_context.net, grid_context.clock.step_h)

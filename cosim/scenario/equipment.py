@@ -6,9 +6,10 @@ from pydantic import AfterValidator, Field, ValidationInfo, WithJsonSchema, mode
 
 from agents.config.base import AnyCase, resolve_class
 from agents.config.suggestions import suggest
-from cosim.core.values import Indices
+from cosim.core.values import Indices, IndicesOrNames, Names
 from cosim.scenario.building import BUILDING_KEYS, BuildingSettings
 from cosim.scenario.cars import OptionalCars
+from cosim.scenario.limits import LIMIT_KEYS, LimitSettings
 
 _ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
 _ADDED_KEYS |= dict.fromkeys(BUILDING_KEYS, ("heat_pump",)) | {"cars": ("charger",)}
@@ -32,8 +33,8 @@ class Addition(BuildingSettings):
     kind: Annotated[str, AfterValidator(_built_in_or_class), WithJsonSchema(_KIND_SCHEMA)]
     """`pv` and `wind` join `sgen`, `battery` joins `storage`, and the others `load`. A `heat_pump` also joins the
     table of that name. `file.py:Class` or `module:Class` is [a kind of your own](adding-a-device.md)."""
-    buses: Indices | None = None
-    """One at each of these buses."""
+    buses: IndicesOrNames | None = None
+    """One at each of these buses, given by index or by name."""
     share: float | None = Field(None, gt=0, le=1)
     """Or one at this share of the buses that have a load."""
     seed: int = Field(0, ge=0, lt=2**63)
@@ -86,7 +87,7 @@ def _rising(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 
 Curve = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=32), AfterValidator(_rising)]
-DEVICE_KEYS = {
+DEVICE_KEYS: dict[str, tuple[str, ...]] = {
     "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile", "scaling"),
     "storage": (
         *("controllable", "max_p_mw", "sn_mva", "q_share"),
@@ -97,15 +98,20 @@ DEVICE_KEYS = {
     "gen": ("controllable", "profile", "scaling"),
     "trafo": ("controllable", "tap_pos", "vm_pu"),
 }
+DEVICE_KEYS |= {target: (*DEVICE_KEYS.get(target, ()), *keys) for target, keys in LIMIT_KEYS.items()}
 
 
-class ElementSettings(BuildingSettings):
-    """Ratings and behaviour of elements, added ones too. Later entries win."""
+class ElementSettings(LimitSettings, BuildingSettings):
+    """Ratings, limits and behaviour of elements, added ones too. Later entries win."""
 
-    target: Annotated[Literal["sgen", "storage", "load", "heat_pump", "gen", "trafo"], AnyCase]
+    target: Annotated[
+        Literal["sgen", "storage", "load", "heat_pump", "gen", "bus", "line", "trafo", "trafo3w", "ext_grid"], AnyCase
+    ]
     """The table."""
     index: Indices | None = None
     """The elements. Default: all."""
+    name: Names | None = None
+    """Or the elements by their names."""
     controllable: bool | None = None
     """If false, it acts as under `none`. Default: true, but the grid's own for a `gen`, and false for the cars at a
     `load` and for a `trafo` with no stored tap controller."""
@@ -119,8 +125,8 @@ class ElementSettings(BuildingSettings):
     """An inverter's local curve, as points [pu, share of the rating]. `[[1, 0]]` turns it off."""
     volt_watt: Curve | None = None
     """The same for its limit of active power. `[[1, 1]]` turns it off."""
-    max_p_mw: float | None = Field(None, gt=0)
-    """A battery's power, either way."""
+    max_p_mw: float | None = None
+    """A battery's power, either way, or the most that an external grid may import."""
     max_e_mwh: float | None = Field(None, gt=0)
     """A battery's capacity."""
     min_e_mwh: float | None = Field(None, ge=0)
@@ -138,10 +144,16 @@ class ElementSettings(BuildingSettings):
 
     @property
     def given(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if value is not None and key not in ("target", "index")}
+        return {
+            key: value
+            for key, value in vars(self).items()
+            if value is not None and key not in ("target", "index", "name")
+        }
 
     @model_validator(mode="after")
     def _fits_its_target(self) -> Self:
         if wrong := [key for key in self.given if key not in DEVICE_KEYS[self.target]]:
             raise ValueError(f"a {self.target} has no `{wrong[0]}`; it takes {', '.join(DEVICE_KEYS[self.target])}")
+        if self.target == "storage" and self.max_p_mw is not None and self.max_p_mw <= 0:
+            raise ValueError("a battery's `max_p_mw` must be greater than 0")
         return self

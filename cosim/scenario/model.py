@@ -109,6 +109,8 @@ class ObjectiveSettings(Settings):
     """The credit for the change in stored energy. Default: 0.20, or the marginal cost if the slack has a cost."""
     unserved_eur_per_kwh: float = Field(10.0, ge=0)
     """On load that is cut off, and on all load of a step that diverges."""
+    peak_eur_per_kw: float = Field(0.0, ge=0, le=1e6)
+    """On the highest import through the external grids in any step. It is charged once, however long the run is."""
     tap_eur_per_move: float = Field(0.5, ge=0)
     """For each step that a tap changer moves."""
     vm_pu: Band = "grid"

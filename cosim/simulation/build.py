@@ -27,11 +27,12 @@ from cosim.grids.context import GridContext
 from cosim.grids.library import StandardProfiles, file_version, standard_profiles_for
 from cosim.grids.tables import DEFAULT_LOADING_PERCENT
 from cosim.models.base import GridModel, Physics, PhysicsSetup
-from cosim.models.equipment import check_profiled, sized_for, write_back
+from cosim.models.equipment import check_limit_ranges, check_profiled, sized_for, write_back
 from cosim.models.factory import model_class
 from cosim.models.steady_state.prices import with_prices
 from cosim.results.metrics import Metrics
 from cosim.scenario.areas import owners
+from cosim.scenario.element_names import with_indices
 from cosim.scenario.model import Scenario
 from cosim.simulation.period import clock_and_span
 from cosim.simulation.validation.access import check_access
@@ -202,6 +203,7 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
 
 def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list[Problem]) -> ResolvedScenario:
     net, grid = model.net, model.grid
+    scenario = with_indices(scenario, net)
     profiles = _own_profiles(net, grid, model.shapes)
     zone = ZoneInfo(scenario.time.zone)
     files = _read_profiles(scenario.profiles, ("profiles",), model, zone, problems)
@@ -224,6 +226,9 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     problems += check_profiled(grid, profiles, scenario.devices, model.zero_scaled)
 
     grid = sized_for(net, grid, profiles, scenario.devices)
+    problems += check_limit_ranges(grid, scenario.devices)
+    if scenario.objective.peak_eur_per_kw and not grid.ext_grid.in_service.any():
+        problems.append(Problem(("objective", "peak_eur_per_kw"), "the grid has no ext_grid to import from; remove it"))
     write_back(net, grid)
     profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
@@ -263,7 +268,7 @@ def _open_model(kind: type[GridModel], scenario: Scenario, problems: list[Proble
     file_versions = [
         file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name
     ]
-    limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent
+    limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent, scenario.objective.peak_eur_per_kw > 0
     key = repr((scenario.grid, file_versions, scenario.dynamics, scenario.add, scenario.devices, limits))
     # The file of a user's device kind may have changed.
     if (cached := _last_opened.get(key)) is None or any(entry.is_custom for entry in scenario.add):

@@ -5,6 +5,8 @@ import numpy as np
 from agents.devices.charger import charger_limits
 from agents.devices.heat_pump import heat_pump_limits
 from agents.grid.arrays import Floats, Signals
+from agents.grid.objective import peak_import_mw
+from agents.grid.signals import PEAK
 from agents.grid.state import CHARGER_SIGNALS, HEAT_PUMP_SIGNALS
 from agents.grid.tables import Grid
 from cosim.core.ports import STEADY_PORTS, Ports
@@ -18,7 +20,10 @@ class Sensors:
 
     def __init__(self, grid: Grid, hours: float, ports: Ports = STEADY_PORTS) -> None:
         self._grid, self._hours, self._present = grid, hours, ports.present
-        self._earlier = [key for key in ports.carried + ports.previous if key not in CHARGERS + HEAT_PUMP_SIGNALS]
+        self._earlier = [
+            key for key in ports.carried + ports.previous if key not in (*CHARGERS, *HEAT_PUMP_SIGNALS, PEAK)
+        ]
+        self._peak_mw = 0.0 if PEAK in ports.carried else None
         self._no_chargers = dict.fromkeys(CHARGERS, np.zeros(0))
         self._no_heat_pumps = dict.fromkeys(HEAT_PUMP_SIGNALS, np.zeros(0))
         self._last: Signals = {}
@@ -37,6 +42,9 @@ class Sensors:
             readings |= heat_pump_limits(pumps, conditions, previous["heat_pump.temperature_c"], self._hours)
         else:
             readings |= self._no_heat_pumps
+        if self._peak_mw is not None:
+            self._peak_mw = float(peak_import_mw(self._peak_mw, previous["ext_grid.p_mw"]))
+            readings[PEAK] = np.full(len(self._grid.ext_grid), self._peak_mw)
         for key, hidden in conditions.items():
             if key.startswith("hidden."):
                 _, table, column = key.split(".")

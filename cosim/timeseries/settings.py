@@ -16,7 +16,7 @@ from pydantic import (
 from agents.config.base import AnyCase, FilePath, Seconds, Settings, lowered
 from agents.config.suggestions import suggest
 from agents.grid.signals import TEMPERATURE
-from cosim.core.values import Indices, as_text, parse_timestamp, show_timestamp
+from cosim.core.values import Indices, Names, as_text, parse_timestamp, show_timestamp
 from cosim.timeseries.units import UNITS, Kind, unit_named
 from cosim.timeseries.zones import zone_named
 
@@ -77,6 +77,8 @@ class ProfileSettings(Settings):
     """The table whose elements follow the series, or the price."""
     index: Indices | None = None
     """Which elements. Default: all, or with a column for each element, those that have one."""
+    name: Names | None = None
+    """Or the elements by their names."""
     quantity: Annotated[Literal["p_mw", "q_mvar", "vm_pu", "import", "export", "temperature"], AnyCase] | None = None
     """`p_mw` (the default), or a load's `q_mvar`; `vm_pu` for `ext_grid`; `import` (the default) or `export` price;
     `temperature` for `weather`."""
@@ -153,8 +155,10 @@ class ProfileSettings(Settings):
         if self.unit and self.unit not in self.units:
             cause = f"the unit {self.unit} does not fit {self.signal}, which is in {', '.join(self.units)}"
             raise ValueError(f"{cause}; check `target`, `quantity` and `column`")
-        if self.is_grid_wide and self.index:
-            raise ValueError(f"{'a price' if self.target == 'price' else 'the weather'} has no `index`; remove it")
+        if self.is_grid_wide and (self.index or self.name):
+            raise ValueError(
+                f"{'a price' if self.target == 'price' else 'the weather'} has no `index` or `name`; remove it"
+            )
         if self.target in ("ext_grid", "weather") and self.fill == "zero":
             what = "a voltage" if self.target == "ext_grid" else "a temperature"
             raise ValueError(f"{what} cannot be filled with zero; use `fill: hold` or `fill: interpolate`")

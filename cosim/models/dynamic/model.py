@@ -15,8 +15,8 @@ from agents.grid.arrays import Floats
 from agents.grid.objective import Objective
 from agents.interface.registry import FOR_MACHINES
 from cosim.core.clock import Clock
-from cosim.core.elements import spans
-from cosim.core.errors import InputError, Problem
+from cosim.core.elements import missing_elements, spans
+from cosim.core.errors import InputError, Problem, within
 from cosim.core.ports import DYNAMIC_PORTS, Ports
 from cosim.grids.context import GridContext
 from cosim.grids.errors import GridFileError, wrap_errors
@@ -31,6 +31,7 @@ from cosim.models.dynamic.stepper import DynamicStepper
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.models.dynamic.tables import machines_of, net_of
 from cosim.scenario.dynamics import DynamicsSettings
+from cosim.scenario.limits import LIMIT_KEYS
 from cosim.scenario.model import Scenario
 
 STEP_S, DURATION_S, LONGEST_STEP_S = 0.02, 10.0, 0.05
@@ -85,11 +86,15 @@ class DynamicModel(GridModel):
         if scenario.time.step > LONGEST_STEP_S:
             longest = show_seconds(LONGEST_STEP_S)
             yield Problem(("time", "step"), f"{self.title} needs one of at most {longest}; use 10ms or 20ms")
-        for key in ("add", "devices"):
-            if getattr(scenario, key):
-                yield Problem(
-                    (key,), f"{self.title} has just the devices of its case; remove this, and change the case"
-                )
+        fixed = f"{self.title} has just the devices of its case; remove this, and change the case"
+        if scenario.add:
+            yield Problem(("add",), fixed)
+        for number, entry in enumerate(scenario.devices):
+            if entry.target in LIMIT_KEYS and entry.given.keys() <= set(LIMIT_KEYS[entry.target]):
+                known = self.grid[entry.target].index
+                yield from within(("devices", number), missing_elements(entry.target, known, entry.index))
+            else:
+                yield Problem(("devices", number), fixed)
         for number, profile in enumerate(scenario.profiles):
             if profile.target not in ("load", "gen"):
                 yield Problem(("profiles", number, "target"), f"on {self.title}, only load and gen follow a profile")

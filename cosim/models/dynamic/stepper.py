@@ -8,6 +8,7 @@ from agents.devices.hold import SetpointHold
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
+from agents.powerflow.flow import base_current_ka
 from cosim.core.elements import spans
 from cosim.core.events import RunEvent
 from cosim.core.step import Commands, Conditions, Outcome
@@ -61,6 +62,8 @@ class DynamicStepper:
         self._inputs = InputApplier(plant, scheduled_of(grid, model.net.load))
         self._hold = SetpointHold(dict.fromkeys(SIGNALS, np.ones(len(grid.gen), bool)), setup.period_steps)
         self._index, self._dead, self._ratings_mva = grid.bus.index, plant.dead, ratings_mva(plant)
+        vn_kv = grid.bus.vn_kv[plant.ends]
+        self._base_ka, self._steps_up = base_current_ka(vn_kv), vn_kv[0] < vn_kv[1]
         self._others = {table: grid.bus.rows(grid[table].bus) for table in ("sgen", "ext_grid")}
         self._others_at = np.bincount(np.concatenate(list(self._others.values())), minlength=len(grid.bus)).clip(min=1)
         self._absent = {
@@ -93,11 +96,16 @@ class DynamicStepper:
         plant, vm, transformer = self._plant, measured["bus.vm_pu"], self._inputs.transformer
         solved = np.nan if plant.ended.all() else 1.0
         ends_mva, load_mva = (powers * solved for powers in plant.powers_mva())
-        loading = 100 * (np.abs(ends_mva) / vm[plant.ends]).max(axis=0) / self._ratings_mva
+        current_pu = np.abs(ends_mva) / vm[plant.ends]
+        loading = 100 * current_pu.max(axis=0) / self._ratings_mva
         flows = {"load.p_mw": load_mva.real, "load.q_mvar": load_mva.imag}
         for table, rows in (("line", ~transformer), ("trafo", transformer)):
             flows[f"{table}.loading_percent"], flows[f"{table}.pl_mw"] = loading[rows], ends_mva.real.sum(axis=0)[rows]
             flows[f"{table}.in_service"] = plant.system.Line.ue.v[rows]
+        from_mva, hv_mva = ends_mva[0, ~transformer], np.where(self._steps_up, *ends_mva[::-1])[transformer]
+        flows["line.p_from_mw"], flows["line.q_from_mvar"] = from_mva.real, from_mva.imag
+        flows["trafo.p_hv_mw"], flows["trafo.q_hv_mvar"] = hv_mva.real, hv_mva.imag
+        flows["line.i_ka"] = (current_pu * self._base_ka).max(axis=0)[~transformer]
         flows["trafo.tap_pos"] = np.zeros(transformer.sum())
         if plant.others:
             # The rest of a bus's power balance is divided equally among its static generators and external grids.

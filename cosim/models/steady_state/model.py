@@ -1,7 +1,7 @@
 """The steady-state grid model: a pandapower network with its devices, solved anew in each step."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,7 +10,7 @@ import numpy as np
 from agents.devices.custom import DeviceGroup, custom_tables, initial_states
 from agents.grid.arrays import Floats, Ints
 from agents.grid.objective import Objective
-from agents.grid.signals import SIGNAL_TABLE
+from agents.grid.signals import PEAK, SIGNAL_TABLE
 from agents.interface.registry import BUILT_IN, FOR_MACHINES
 from cosim.core.clock import Clock
 from cosim.core.elements import spans
@@ -31,11 +31,16 @@ from cosim.models.steady_state.runpp_solver import why_runpp
 from cosim.models.steady_state.stepper import SteadyStateStepper
 from cosim.results.metrics import Metrics
 from cosim.scenario.cars import Cars
+from cosim.scenario.element_names import with_device_indices
 from cosim.scenario.model import Scenario
 
 
+@dataclass(frozen=True, kw_only=True)
 class SteadyModel(GridModel):
     """The `GridModel` of a pandapower network."""
+
+    has_peak_charge: bool = False
+    """Whether controllers observe the highest import so far."""
 
     title = "a steady-state grid"
     controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
@@ -65,6 +70,7 @@ class SteadyModel(GridModel):
             problems += within(("add", number), entry_problems)
             if entry.cars is not None:
                 cars.append((entry.cars, net.load.index.difference(loads_before).to_numpy(np.int64)))
+        scenario = with_device_indices(scenario, net)
         for number, device in enumerate(scenario.devices):
             problems += within(("devices", number), adjust_net(net, device, shapes))
         scaled_to_zero = zero_scaled(net, scenario.devices)
@@ -84,13 +90,21 @@ class SteadyModel(GridModel):
         problems += check_comfort_bands(grid)
         grid = replace(grid, custom=custom_tables(custom))
         return cls(
-            net, grid, shapes, notes=tuple(notes), zero_scaled=scaled_to_zero, custom=tuple(custom), cars=tuple(cars)
+            net,
+            grid,
+            shapes,
+            notes=tuple(notes),
+            zero_scaled=scaled_to_zero,
+            custom=tuple(custom),
+            cars=tuple(cars),
+            has_peak_charge=scenario.objective.peak_eur_per_kw > 0,
         )
 
     @cached_property
     def ports(self) -> Ports:
         kinds = dict.fromkeys(type(group.kind) for group in self.custom)
         signals = [*SIGNAL_TABLE, *(signal for kind in kinds for signal in kind.signals())]
+        signals = [signal for signal in signals if signal.key != PEAK or self.has_peak_charge]
         return Ports.of(signals, weather=len(self.grid.heat_pump) > 0)
 
     def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
