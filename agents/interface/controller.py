@@ -55,6 +55,8 @@ class Observation:
     """The age in seconds of each delayed measurement. A key that is absent has the age 0."""
     forecast: dict[str, np.ndarray]
     """One row for each `area.forecast_step_s`. The first row covers the present."""
+    utc_offset_s: float = 0.0
+    """What to add to `time_s` for the local time in the scenario's zone."""
 
     def __getitem__(self, key: str) -> Floats:
         if key not in self.values:

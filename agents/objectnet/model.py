@@ -7,17 +7,11 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
-from agents.interface.model_file import ModelError, check_checksum, check_format, checksum
+from agents.interface.model_file import ModelError
+from agents.interface.onnx_file import description, open_session
 
 METADATA_KEY = "gridloop"
-CHECKSUM_KEY, CHECKSUM_PLACEHOLDER = "gridloop.sha256", b"-" * 64
-
-
-def with_checksum(content: bytes) -> bytes:
-    """The file with its own checksum in place of the placeholder."""
-    return content.replace(CHECKSUM_PLACEHOLDER, checksum(content).encode())
 
 
 def shipped_model() -> bytes:
@@ -29,19 +23,9 @@ class ObjectNetModel:
     """A trained ObjectNet, run by ONNX Runtime on one thread. Raises ModelError for any other content."""
 
     def __init__(self, content: bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = 4
+        self._session = open_session(content, "make one with `gridloop train`")
         try:
-            self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            raise ModelError("it is damaged, or not an ONNX file; make one with `gridloop train`") from error
-        try:
-            metadata = self._session.get_modelmeta().custom_metadata_map
-            self.about = about = json.loads(metadata[METADATA_KEY])
-            check_format(about["format"])
-            stated = metadata[CHECKSUM_KEY]
-            check_checksum(content.replace(stated.encode(), CHECKSUM_PLACEHOLDER), stated)
+            self.about = about = description(self._session, content, METADATA_KEY)
             self.gives_costate = bool(about["gives_costate"])
             self.hidden, self.passes = int(about["hidden"]), int(about["passes"])
             self.recipe: dict[str, Any] = about["recipe"]

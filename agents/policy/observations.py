@@ -55,7 +55,9 @@ class ObservationEncoder:
                 **initial,
                 **{f"missing.{key}": values for key, values in initial.items()},
                 **{f"forecast.{key}": windows for key in self._forecasts},
-                **{"time.day": range(2), "time.week": range(2), "measurement.age": range(1)},
+                "time.day": range(2),
+                "time.week": range(2),
+                "measurement.age": range(1),
                 **messages,
                 **missing_messages,
             }

@@ -6,7 +6,6 @@ takes their set-points to the devices. A message that misses its phase joins the
 
 import copy
 import heapq
-import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -49,7 +48,7 @@ class PacketRouter:
         perfect = settings.perfect or not self._can_fail
         self._links = None if perfect else Links(settings, self._agents, seed, backlog_ms)
         self._in_transit: list[list[tuple[float, int, Packet]]] = [[] for _ in KINDS]
-        self._order = itertools.count()
+        self._queued = 0
         self.counts = [[0] * len(COUNTS) for _ in KINDS]
         """The packet counters since the start of the run, indexed by `KINDS` and then by `COUNTS`."""
         self._step = 0
@@ -86,14 +85,14 @@ class PacketRouter:
             counts[LOST] -= copies * len(packets)
         at_ms = self._opens_ms(phase)
         if self._links is None or not packets:
-            in_transit += [(at_ms, next(self._order), packet) for packet in packets]
+            in_transit += [(at_ms, self._next_number(), packet) for packet in packets]
             return
         # The draws for set-points do not depend on the number of rounds, so all controllers meet the same losses.
         time_ms = self._clock.start_ms + self._step * self._clock.step_ms
         arrivals, lost = self._links.carry(packets, time_ms, at_ms, phase if kind == MESSAGES else 0)
         counts[LOST] += len(lost)
         for arrives_ms, packet in arrivals:
-            heapq.heappush(in_transit, (arrives_ms, next(self._order), packet))
+            heapq.heappush(in_transit, (arrives_ms, self._next_number(), packet))
 
     def receive(self, kind: int, phase: int) -> list[Packet]:
         """The packets that have arrived when `phase` closes, in order of arrival. A crashed agent gets nothing."""
@@ -117,6 +116,11 @@ class PacketRouter:
         """A packet's age in seconds: whole steps if it is from an earlier step, else the windows that it is late."""
         steps = self._step - sent_step
         return (steps * self._clock.step_ms if steps else (phase - due_phase) * self.window_ms) / 1000
+
+    def _next_number(self) -> int:
+        """A number that keeps packets with the same time of arrival in the order of their sending."""
+        self._queued += 1
+        return self._queued
 
     def _opens_ms(self, phase: int) -> float:
         return self._step * self._clock.step_ms + phase * self.window_ms

@@ -1,5 +1,6 @@
 """Turns one disturbance of a scenario into episodes, and applies them block by block."""
 
+import copy
 import heapq
 import itertools
 import json
@@ -52,6 +53,15 @@ class Schedule:
         self._coming = self.episodes()
         self._next = next(self._coming, None)
         self._running: list[tuple[Disturbance, Episode]] = []
+        self._taken = 1
+        """How many episodes have been taken from `_coming`."""
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Schedule":
+        """A generator cannot be copied, so the copy draws the same episodes anew and skips those that were taken."""
+        twin = copy.copy(self)
+        twin._next, twin._running = copy.deepcopy((self._next, self._running), memo)
+        twin._coming = itertools.islice(self.episodes(), self._taken, None)
+        return twin
 
     def apply(self, block: Block) -> list[RunEvent]:
         """Changes the block. Returns the events of the episodes that begin in it and act on a step of the run."""
@@ -60,7 +70,7 @@ class Schedule:
             self._running.append(self._next)
             if self._disturbance.acts(self._next[1], self._grid_context.clock):
                 events += self._events(*self._next)
-            self._next = next(self._coming, None)
+            self._next, self._taken = next(self._coming, None), self._taken + 1
         for drawn, episode in self._running:
             drawn.apply(block, episode)
         self._running = [

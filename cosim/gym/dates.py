@@ -11,7 +11,7 @@ from cosim.core.clock import to_datetime, to_ms
 from cosim.core.errors import InputError
 from cosim.core.random_streams import Stream
 from cosim.models.steady_state.prices import with_prices
-from cosim.scenario.model import Scenario, TimeSettings
+from cosim.scenario.model import Scenario, Time
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 RandomStart: TypeAlias = bool | Sequence[str | date]
@@ -30,9 +30,9 @@ class EpisodeDates:
         if self._starts_ms:
             clock, first_ms = resolved.clock, self._starts_ms[0]
             steps = -(-(self._starts_ms[-1] - first_ms) // clock.step_ms) + clock.steps
-            time = {"start": to_datetime(first_ms, clock.zone), "duration": steps * clock.step_ms / 1000}
+            scenario = self._starting_at(first_ms, steps * clock.step_ms / 1000)
             try:
-                self._whole_range = resolve_scenario(_at(resolved.given, time).model_copy(update={"disturbances": []}))
+                self._whole_range = resolve_scenario(scenario.model_copy(update={"disturbances": []}))
             except InputError as error:
                 raise InputError(f"random_start: the episodes do not fit the scenario: {error}") from None
 
@@ -50,11 +50,17 @@ class EpisodeDates:
             start_ms = self._starts_ms[int(Stream(seed, "episode start").uniform(0) * len(self._starts_ms))]
         covered = self._whole_range.clock
         if "duration" in time or not covered.start_ms <= start_ms <= covered.end_ms - clock.steps * clock.step_ms:
-            time = {"duration": resolved.scenario.time.duration, **time, "start": to_datetime(start_ms, clock.zone)}
-            resolved = resolve_scenario(_at(resolved.given, time))
+            duration_s = time.get("duration", resolved.scenario.time.duration)
+            resolved = resolve_scenario(self._starting_at(start_ms, duration_s))
         elif self._starts_ms:
             resolved = self._moved_to(start_ms)
         return replace(resolved, scenario=resolved.scenario.model_copy(update={"seed": seed}))
+
+    def _starting_at(self, start_ms: int, duration_s: float | None) -> Scenario:
+        """The given scenario for another time, with each profile's values at the same dates as before."""
+        resolved = self._resolved
+        time = {"start": to_datetime(start_ms, resolved.clock.zone), "duration": duration_s}
+        return _at(resolved.given, time).model_copy(update=resolved.profiles_from(start_ms))
 
     def _moved_to(self, start_ms: int) -> ResolvedScenario:
         resolved, clock = self._resolved, replace(self._resolved.clock, start_ms=start_ms)
@@ -66,6 +72,7 @@ class EpisodeDates:
             scenario=scenario.model_copy(update={"objective": objective}),
             grid_context=replace(resolved.grid_context, clock=clock),
             profiles=profiles,
+            forecasts=self._whole_range.forecasts,
         )
 
 
@@ -73,10 +80,10 @@ def _at(scenario: Scenario, time: Mapping[str, Any]) -> Scenario:
     return scenario.model_copy(update={"time": scenario.time.model_copy(update=time)})
 
 
-def _checked(time: TimeSettings, values: Mapping[str, Any], argument: str = "options") -> dict[str, Any]:
+def _checked(time: Time, values: Mapping[str, Any], argument: str = "options") -> dict[str, Any]:
     """The `values`, read as the scenario's `time` reads them."""
     try:
-        checked = TimeSettings.model_validate({"step": time.model_dump(mode="json")["step"], **values})
+        checked = Time.model_validate({"step": time.model_dump(mode="json")["step"], **values})
     except ValidationError as error:
         first = error.errors()[0]
         cause = first["msg"].removeprefix("Value error, ")
@@ -90,12 +97,18 @@ def _starts_ms(resolved: ResolvedScenario, random_start: RandomStart) -> list[in
     length_ms = clock.steps * clock.step_ms
     if random_start is True:
         year = tuple(to_ms(datetime(own.year + more, 1, 1), clock.zone) for more in (0, 1))
-        first_ms, end_ms = resolved.span_ms or year
+        # Standard profiles have the span of their own year, but serve any other.
+        span = resolved.span_ms
+        first_ms, end_ms = span if span and span[0] <= clock.start_ms < span[1] else year
         first, last = (to_datetime(each, clock.zone).date() for each in (first_ms, end_ms))
     elif isinstance(random_start, list | tuple) and len(random_start) == 2 and None not in random_start:
-        first, last = (_checked(resolved.given.time, {"start": x}, "random_start")["start"].date() for x in random_start)
+        first, last = (
+            _checked(resolved.given.time, {"start": x}, "random_start")["start"].date() for x in random_start
+        )
     else:
-        raise InputError('random_start: must be True, or the first and the last day, as in ("2016-05-01", "2016-08-31")')
+        raise InputError(
+            'random_start: must be True, or the first and last day, as in ("2016-05-01", "2016-08-31")'
+        )
     days = (first + timedelta(number) for number in range((last - first).days + 1))
     starts_ms = [to_ms(datetime.combine(day, own.time(), clock.zone), clock.zone) for day in days]
     if random_start is True:

@@ -15,11 +15,10 @@ from agents.grid.arrays import Floats
 from agents.interface.model_file import MAX_MODEL_BYTES, ModelError
 from agents.policy.learner import LearnerAgent
 from agents.policy.model import Normalisation, PolicyDescription, PolicyModel, TrainedArea
-from cosim.core.atomic import write_atomically
+from cosim.core.atomic import write_whole
 from cosim.core.errors import InputError
 from cosim.gym.onnx_graphs import policy_file
-from cosim.gym.parallel import agent_name
-from cosim.gym.task import LearningTask
+from cosim.gym.task import LearningTask, agent_name
 from cosim.simulation.controller_setup import read_model
 
 _CHANGING_WRAPPERS = (
@@ -60,7 +59,9 @@ def export_policy(env: Any, network: Any, path: str | Path, normalisation: Any =
     for agent in task.agents:
         given = scalings.get(agent_name(agent.area.number))
         areas.append(TrainedArea.of(agent, None if given is None else _normalisation(given, agent)))
-    about = PolicyDescription(Path(task.resolved.scenario.grid).name, task.agents[0].area.period_s, task.encoding, areas)
+    about = PolicyDescription(
+        Path(task.resolved.scenario.grid).name, task.agents[0].area.period_s, task.encoding, areas
+    )
     try:
         content = policy_file({x.area.number: _graph(networks[name], x) for name, x in agents.items()}, about)
         if len(content) > MAX_MODEL_BYTES:
@@ -71,7 +72,7 @@ def export_policy(env: Any, network: Any, path: str | Path, normalisation: Any =
     except ModelError as error:
         raise InputError(f"network: {error}") from None
     try:
-        write_atomically(Path(path), content)
+        write_whole(Path(path), content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}") from None
 
@@ -114,10 +115,12 @@ def _unwrapped(env: Any) -> tuple[LearningTask, tuple[Any, ...] | None]:
         elif makers := own.get("env_fns"):  # Its environments are in other processes, which keep their statistics.
             task, inside = _unwrapped(makers[0]())
             if inside:
-                raise InputError("env: each of its processes normalises on its own; wrap the vector environment instead")
+                raise InputError("env: each process normalises on its own; wrap the vector environment instead")
             return task, found
         elif "remotes" in own:
-            if any(env.env_is_wrapped(gymnasium.ObservationWrapper, 0) + env.env_is_wrapped(gymnasium.ActionWrapper, 0)):
+            if any(
+                env.env_is_wrapped(gymnasium.ObservationWrapper, 0) + env.env_is_wrapped(gymnasium.ActionWrapper, 0)
+            ):
                 raise InputError("env: a wrapper in its processes changes observations or actions; use VecNormalize")
             return env.get_attr("task", 0)[0], found
         else:

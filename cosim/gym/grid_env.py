@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from agents.policy.observations import Vector
 from cosim.gym.dates import RandomStart
 from cosim.gym.episode import LearnerEpisode
-from cosim.gym.task import LearningTask, ScenarioSource, draw_seed, observation_box, running
+from cosim.gym.task import LearningTask, draw_seed, observation_box, running
+from cosim.scenario.loading import Source
 
 
 class GridEnv(gymnasium.Env[Vector, Vector]):
@@ -32,7 +33,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
 
     def __init__(
         self,
-        scenario: ScenarioSource,
+        scenario: Source,
         *,
         random_start: RandomStart = False,
         safety: bool = False,

@@ -64,7 +64,7 @@ def _joined(networks: Mapping[int, onnx.ModelProto]) -> onnx.ModelProto:
 
 
 def _run(graph: onnx.GraphProto) -> onnx.GraphProto:
-    """The branch that gives `graph` the observation in its own shape and type, and gives its action as a flat vector."""
+    """The branch that gives `graph` the observation in its own shape and type, and flattens its action."""
     given, action = graph.input[0].name, graph.output[0].name
     tensor = graph.input[0].type.tensor_type
     shape = [-1] if len(tensor.shape.dim) == 1 else [1, -1]

@@ -13,7 +13,8 @@ from pettingzoo import ParallelEnv
 from agents.policy.observations import Vector
 from cosim.gym.dates import OPTIONS, RandomStart
 from cosim.gym.episode import LearnerEpisode
-from cosim.gym.task import LearningTask, ScenarioSource, draw_seed, observation_box, running, unknown_options
+from cosim.gym.task import LearningTask, agent_name, draw_seed, observation_box, running, unknown_options
+from cosim.scenario.loading import Source
 
 Infos = dict[str, dict[str, Any]]
 
@@ -32,7 +33,7 @@ class ParallelGridEnv(ParallelEnv):
 
     def __init__(
         self,
-        scenario: ScenarioSource,
+        scenario: Source,
         *,
         random_start: RandomStart = False,
         safety: bool = False,
@@ -117,11 +118,6 @@ class ParallelGridEnv(ParallelEnv):
         return {"crashed": self._episode is not None and self._numbers[name] not in self._episode.running}
 
 
-def agent_name(area: int) -> str:
-    """The name of an area's agent in the environment."""
-    return f"area_{area}"
-
-
-def parallel_env(scenario: ScenarioSource, **options: Any) -> ParallelGridEnv:
+def parallel_env(scenario: Source, **options: Any) -> ParallelGridEnv:
     """The scenario as a PettingZoo parallel environment. The `options` are the arguments of `ParallelGridEnv`."""
     return ParallelGridEnv(scenario, **options)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -19,13 +18,13 @@ from cosim.core.errors import InputError
 from cosim.gym.dates import OPTIONS, EpisodeDates, RandomStart
 from cosim.gym.episode import LearnerEpisode
 from cosim.scenario.controller import AreaSettings, ControllerSettings
+from cosim.scenario.loading import Source
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.forecast import slots_of
 from cosim.simulation.learner_encoding import encoding_for
 from cosim.simulation.loading import load_resolved
 
-ScenarioSource: TypeAlias = Scenario | str | Path | Mapping[str, Any]
 MAX_MESSAGE_SIZE = 1024
 
 
@@ -34,7 +33,7 @@ class LearningTask:
 
     def __init__(
         self,
-        scenario: ScenarioSource,
+        scenario: Source,
         *,
         distributed: bool,
         network: bool,
@@ -110,6 +109,11 @@ class LearningTask:
 def unknown_options(options: Mapping[str, Any] | None) -> list[str]:
     """A message for each key of `reset`'s options that has no meaning."""
     return [f"options: there is no {k!r:.60}; {suggest(str(k), OPTIONS)}" for k in options or () if k not in OPTIONS]
+
+
+def agent_name(area: int) -> str:
+    """The name of an area's agent in the environment."""
+    return f"area_{area}"
 
 
 def draw_seed(random: np.random.Generator) -> int:

@@ -14,9 +14,10 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from agents.interface.model_file import FORMAT, ModelError
+from agents.interface.onnx_file import CHECKSUM_KEY, CHECKSUM_PLACEHOLDER, with_checksum
 from agents.learning.objectnet.policy import new_actor, new_critic
 from agents.objectnet.features import SIZES
-from agents.objectnet.model import CHECKSUM_KEY, CHECKSUM_PLACEHOLDER, METADATA_KEY, ObjectNetModel, with_checksum
+from agents.objectnet.model import METADATA_KEY, ObjectNetModel
 from agents.objectnet.network import AreaPass, ObjectNet
 
 

@@ -1,0 +1,191 @@
+"""The simulated links of a control period: measurements to the agents, messages among them, set-points back."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import GRID_WIDE
+from agents.interface.controller import EVERYONE, Message, Observation
+from agents.runtime.protocol.frames import Ready, Reply, Turn
+from cosim.communication.counts import MEASUREMENTS, MESSAGES, SETPOINTS
+from cosim.communication.links import DEVICES, Packet
+from cosim.communication.router import PacketRouter, size_of
+from cosim.communication.settings import MAX_COPIES
+from cosim.core.clock import to_datetime
+from cosim.core.events import RunEvent
+from cosim.core.step import Commands, Conditions
+from cosim.models.steady_state.devices import VALID_PERIODS
+from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.forecast import Forecaster
+
+
+class _AreaState:
+    """One area's communication state: the newest measurements at its agent, and the newest set-points' age."""
+
+    def __init__(self, area: Area, measured: list[str]) -> None:
+        self.area = area
+        self.rows = {key: area.rows[key.split(".")[0]] for key in measured}
+        self.measured = {key: np.full(len(rows), np.nan) for key, rows in self.rows.items()}
+        self.size = size_of(self.measured)
+        self.measured_step, self.measured_phase = -1, 0
+        self.lost_state = False
+        self.sends_setpoints = self.fallen_back = False
+        self.commanded_step, self.expires_step = -1, 0
+
+
+class ControlLinks:
+    """Turns readings into each agent's observations, and their replies into commands, over the simulated network.
+
+    In every step, call `begin_step` first and `deliver` last. Between them, at the start of a control period, call
+    `begin_period`, and then `turns` and `take_replies` for each phase from 0 to `rounds`.
+    """
+
+    def __init__(
+        self, resolved: ResolvedScenario, areas: Sequence[Area], ready: Sequence[Ready], copies: int, can_fail: bool
+    ) -> None:
+        """`ready` has what each agent needs. `copies` applies if none asks. Without `can_fail`, links are perfect."""
+        self._clock, self._period_steps, self.areas = resolved.clock, resolved.period_steps, areas
+        ports = resolved.model.ports
+        self._grid_wide = [key for key in ports.present if key in GRID_WIDE]
+        self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._grid_wide]
+        self.rounds = max(answer.rounds for answer in ready)
+        self._forecaster = Forecaster(resolved, areas, [answer.forecasts for answer in ready])
+        self._area_states = [_AreaState(area, self._measured) for area in areas]
+        self._fresh_ages_s = dict.fromkeys(ports.previous, resolved.clock.step_ms / 1000)
+        self.relay = PacketRouter(
+            resolved.scenario.network,
+            resolved.clock,
+            seed=resolved.scenario.seed,
+            agents=resolved.scenario.controller.agents or 1,
+            period_steps=resolved.period_steps,
+            rounds=self.rounds,
+            copies=min(max(answer.copies for answer in ready), MAX_COPIES) or copies,
+            can_fail=can_fail,
+        )
+        self.setpoints: dict[int, dict[str, Floats]] = {}
+        """What each agent has given in this control period."""
+
+    @property
+    def fallen_back(self) -> list[bool]:
+        """For each area, whether its devices follow their local rule because no set-point reaches them."""
+        return [state.fallen_back for state in self._area_states]
+
+    def begin_step(self, conditions: Conditions) -> None:
+        """Starts a step, with its network partitions and agent crashes."""
+        self._step = conditions.step
+        self.time_ms = self._clock.start_ms + conditions.step * self._clock.step_ms
+        self.relay.begin(conditions.step, conditions.values)
+        if (wiped := conditions.values.get("agent.wiped")) is not None:
+            for state, lost_state in zip(self._area_states, wiped, strict=False):
+                state.lost_state |= bool(lost_state)
+
+    def begin_period(self, readings: Signals) -> None:
+        """Sends each area's readings to its agent, and issues the forecasts."""
+        step = self._step
+        packets = [
+            Packet(DEVICES, number, state.size, {key: readings[key][at] for key, at in state.rows.items()}, step, 0)
+            for number, state in enumerate(self._area_states)
+        ]
+        self.relay.send(MEASUREMENTS, packets, 0)
+        self._readings, self._forecasts = readings, self._forecaster.issue(self.time_ms)
+        offset = to_datetime(self.time_ms, self._clock.zone).utcoffset()
+        self._utc_offset_s = offset.total_seconds() if offset else 0.0
+        self.setpoints = {number: {} for number, down in enumerate(self.relay.down) if not down}
+
+    def turns(self, phase: int) -> dict[int, Turn]:
+        """What has reached each agent in this phase. One that has crashed has no turn."""
+        updated, inboxes = self._take_measurements(phase), self._take_messages(phase)
+        turns = {}
+        for number in self.setpoints:
+            state, observation = self._area_states[number], None
+            if phase == 0 or number in updated:
+                values = state.measured | {key: self._readings[key].copy() for key in self._grid_wide}
+                observation = Observation(
+                    self.time_ms / 1000, phase, values, self._ages_s(state), self._forecasts[number], self._utc_offset_s
+                )
+            turns[number] = Turn(observation, inboxes[number], state.lost_state)
+            state.lost_state = False
+        return turns
+
+    def take_replies(self, phase: int, replies: Mapping[int, Reply], commands: Commands) -> None:
+        """Sends the agents' messages, and after the last phase their set-points. `commands` gets their reports."""
+        step, setpoints = self._step, self.setpoints
+        # What is sent in the last round is due in the next period.
+        self._send_messages(replies, step, phase + 1)
+        for number, reply in replies.items():
+            for key, values in reply.setpoints.items():
+                earlier = setpoints[number].get(key)
+                setpoints[number][key] = values if earlier is None else np.where(np.isnan(values), earlier, values)
+            _scatter(reply.estimates, self.areas[number], commands.estimates)
+            commands.events.extend(
+                RunEvent(self.time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
+            )
+        if phase < self.rounds:
+            return
+        # In real time, an agent that missed a deadline has not answered the last round.
+        self.setpoints = setpoints = {number: setpoints[number] for number in replies}
+        for number, given in setpoints.items():
+            self._area_states[number].sends_setpoints = bool(given)
+        packets = [
+            Packet(k, DEVICES, size_of(given), given, step, phase + 1) for k, given in setpoints.items() if given
+        ]
+        self.relay.send(SETPOINTS, packets, phase + 1)
+
+    def deliver(self, commands: Commands) -> None:
+        """Puts the set-points that reach the devices in this step into `commands`."""
+        step, time_ms = self._step, self.time_ms
+        for packet in self.relay.receive(SETPOINTS, self.rounds + 1):
+            if packet.step > (state := self._area_states[packet.sender]).commanded_step:
+                state.commanded_step, state.expires_step = packet.step, step + VALID_PERIODS * self._period_steps
+                _scatter(packet.content, state.area, commands.setpoints)
+        for number, state in enumerate(self._area_states):
+            if (in_fallback := state.sends_setpoints and step >= state.expires_step) != state.fallen_back:
+                state.fallen_back = in_fallback
+                kind, detail = ("fallback", "follow their local rule") if in_fallback else ("resumed", "obey it again")
+                commands.events.append(RunEvent(time_ms, "network", kind, "agent", number, f"its devices {detail}"))
+
+    def _take_measurements(self, phase: int) -> set[int]:
+        """Receive the measurements that arrive in this round. Returns the agents that now have newer ones."""
+        updated = set()
+        for packet in self.relay.receive(MEASUREMENTS, phase):
+            if packet.step > (state := self._area_states[packet.receiver]).measured_step:
+                state.measured, state.measured_step, state.measured_phase = packet.content, packet.step, phase
+                updated.add(packet.receiver)
+        return updated
+
+    def _ages_s(self, state: _AreaState) -> dict[str, float]:
+        """The age in seconds of an agent's measurements, by `table.column`."""
+        if not (age_s := self.relay.age_s(state.measured_step, 0, state.measured_phase)):
+            return self._fresh_ages_s
+        return {key: age_s + self._fresh_ages_s.get(key, 0.0) for key in self._measured}
+
+    def _take_messages(self, phase: int) -> list[list[Message]]:
+        inboxes: list[list[Message]] = [[] for _ in self.areas]
+        for packet in sorted(self.relay.receive(MESSAGES, phase), key=lambda packet: packet.sender):
+            age_s = self.relay.age_s(packet.step, packet.phase, phase)
+            inboxes[packet.receiver].append(Message(packet.sender, age_s, dict(packet.content)))
+        return inboxes
+
+    def _send_messages(self, replies: Mapping[int, Reply], step: int, phase: int) -> None:
+        packets = []
+        for sender, reply in replies.items():
+            for address, data in reply.outbox.items():
+                size = size_of(data)
+                receivers = [k for k in range(len(self.areas)) if k != sender] if address == EVERYONE else [address]
+                packets += [Packet(sender, receiver, size, data, step, phase) for receiver in receivers]
+        if packets:
+            self.relay.send(MESSAGES, packets, phase, (step + self._period_steps, 0) if phase > self.rounds else None)
+
+
+def _scatter(area_values: Signals, area: Area, grid_values: dict[str, Floats]) -> None:
+    """Copy an area's values into the arrays of the whole grid. NaN values are skipped."""
+    for key, values in area_values.items():
+        table = key.split(".")[0]
+        if key not in grid_values:
+            grid_values[key] = np.full(len(area.grid[table]), np.nan)
+        given = ~np.isnan(values)
+        if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
+            given &= area.owner_of(area.own.trafo.bus) == area.number
+        grid_values[key][area.rows[table][given]] = values[given]
