@@ -21,6 +21,7 @@ BUILT_IN = {
     "oracle": "agents.optimal.oracle:Oracle",
     "neural_mpc": "agents.learning.objectnet.neural_mpc:NeuralMpc",
     "objectnet": "agents.objectnet.agent:ObjectNetAgent",
+    "policy": "agents.policy.controller:Policy",
     "experience": "agents.experience.agent:Experience",
     "avr": "agents.baselines.passive:Local",
     "pss": "agents.generators.pss:Pss",

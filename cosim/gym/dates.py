@@ -106,9 +106,7 @@ def _starts_ms(resolved: ResolvedScenario, random_start: RandomStart) -> list[in
             _checked(resolved.given.time, {"start": x}, "random_start")["start"].date() for x in random_start
         )
     else:
-        raise InputError(
-            'random_start: must be True, or the first and last day, as in ("2016-05-01", "2016-08-31")'
-        )
+        raise InputError('random_start: must be True, or the first and last day, as in ("2016-05-01", "2016-08-31")')
     days = (first + timedelta(number) for number in range((last - first).days + 1))
     starts_ms = [to_ms(datetime.combine(day, own.time(), clock.zone), clock.zone) for day in days]
     if random_start is True:

@@ -20,7 +20,6 @@ from cosim.gym.episode import LearnerEpisode
 from cosim.scenario.controller import AreaSettings, ControllerSettings
 from cosim.scenario.loading import Source
 from cosim.scenario.model import Scenario
-from cosim.simulation.build import resolve_scenario
 from cosim.simulation.forecast import slots_of
 from cosim.simulation.learner_encoding import encoding_for
 from cosim.simulation.loading import load_resolved
@@ -51,10 +50,7 @@ class LearningTask:
         self._uses_network, self.omits_network = network, False
         """`omits_network` says whether the scenario has losses, delays or crashes that the episodes leave out."""
         adapt = partial(self._for_learner, distributed)
-        if isinstance(scenario, Scenario):
-            self.resolved = resolved = resolve_scenario(adapt(scenario))
-        else:
-            self.resolved = resolved = load_resolved(scenario, adapt=adapt)
+        self.resolved = resolved = load_resolved(scenario, adapt=adapt)
         grid, ports = resolved.scenario.grid, resolved.model.ports
         # The reward is a cost in EUR, so the grid model must be one whose controllers see the prices.
         if not set(PRICES) <= set(ports.present):

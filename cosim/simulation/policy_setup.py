@@ -28,6 +28,14 @@ def policy_of(settings: ControllerSettings) -> PolicyModel:
     return open_policy(read_model(settings.model or ""))
 
 
+def trained_areas(settings: ControllerSettings) -> int | None:
+    """For how many areas the model file has networks. None if it cannot be used."""
+    try:
+        return policy_of(settings).areas
+    except ModelError:
+        return None
+
+
 def policy_params(settings: ControllerSettings, area: Area, ports: Ports, forecast_intervals: int) -> dict[str, Any]:
     """The arguments `GIVEN_BY_THE_RUN`."""
     content = read_model(settings.model or "")

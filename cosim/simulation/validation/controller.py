@@ -22,6 +22,7 @@ from cosim.simulation.controller_setup import (
     only_on_nodes,
     recipe_of,
 )
+from cosim.simulation.policy_setup import GIVEN_BY_THE_RUN, POLICY, check_policy_file, trained_areas
 from cosim.simulation.validation.areas import check_areas
 from cosim.simulation.validation.simulators import NO_FUTURE
 
@@ -51,6 +52,8 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if issubclass(kind, Experience):
         accepted.pop("repository", None)
         yield from _check_repository(settings)
+    if settings.kind == POLICY:
+        accepted = {name: parameter for name, parameter in accepted.items() if name not in GIVEN_BY_THE_RUN}
     if kind.knows_future:
         accepted.pop("future", None)
         if scenario.simulators:
@@ -64,10 +67,12 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
                 yield Problem(("controller", "params"), f"{kind.__name__} needs {name}; add it")
     if settings.kind == "neural_mpc" and (settings.period or scenario.time.step) < 900:
         yield Problem(("controller", "period"), "neural_mpc plans in the forecast's slots; give it 15min or more")
-    if settings.model is not None and not takes_model:
+    if settings.kind == POLICY:
+        yield from check_policy_file(settings)
+    elif settings.model is not None and not takes_model:
         yield Problem(
             ("controller", "model"),
-            f"applies only to {', '.join(LEARNED)} and experience, not to {settings.kind}; remove it",
+            f"applies only to {', '.join(LEARNED)}, policy and experience, not to {settings.kind}; remove it",
         )
     elif settings.model is not None:
         try:
@@ -104,8 +109,9 @@ def filled_controller(scenario: Scenario, model: GridModel, problems: list[Probl
             areas = [
                 area.model_copy(update={"buses": buses}) for area, buses in zip(given_areas, model_areas, strict=True)
             ]
-    agents = addressable = len(areas) if areas else settings.agents or min(DEFAULT_AGENTS, len(grid.bus))
-    if not only_on_nodes(settings) and not controller_class(settings.kind).distributed:
+    trained = trained_areas(settings) if settings.kind == POLICY else None
+    agents = addressable = len(areas) if areas else settings.agents or trained or min(DEFAULT_AGENTS, len(grid.bus))
+    if trained == 1 or (not only_on_nodes(settings) and not controller_class(settings.kind).distributed):
         named = [k for each in scenario.disturbances if each.target == "agent" for k in each.index or ()]
         named += [end for link in scenario.network.links for end in link.between if isinstance(end, int)]
         agents, addressable = 1, min(max([0, *named]) + 1, MAX_AGENTS)
