@@ -32,7 +32,9 @@ def main(options: Namespace) -> int:
     with chosen_scenario(options, to_run=False) as resolved:
         scenario, grid, clock = resolved.scenario, resolved.grid, resolved.clock
     counts = ", ".join(
-        f"{len(grid[t])} {t}" for t in ("bus", "line", "trafo", "load", "heat_pump", "sgen", "storage", "gen") if len(grid[t])
+        f"{len(grid[t])} {t}"
+        for t in ("bus", "line", "trafo", "load", "heat_pump", "sgen", "storage", "gen")
+        if len(grid[t])
     )
     span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)} ({clock.zone})"
     controller = scenario.controller
@@ -41,6 +43,10 @@ def main(options: Namespace) -> int:
     print(f"  time          {span}, {clock.steps:,} × {show_seconds(scenario.time.step)}")
     for file in resolved.files:
         print(f"  profile       {file.description}")
+    for file in resolved.forecast_files:
+        print(f"  forecast      {file.description}")
+    if len(grid.heat_pump) and not any(entry.target == "weather" for entry in scenario.profiles):
+        print("  weather       the default, a mean year in Potsdam with a cold spell in winter")
     for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
         if len(rows := resolved.profiles.without_series(key)):
             print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")

@@ -4,10 +4,11 @@ import copy
 import inspect
 import io
 import os
+import random
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from cosim.core.cache import cache_root, read_cached, write_cached
 from cosim.core.series import Series
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
+from cosim.grids.variants import VARIANTS
 
 # SimBench labels its rows in German local time. They are evenly spaced from this moment.
 _SIMBENCH_START_MS = int(pd.Timestamp("2016-01-01", tz="Europe/Berlin").timestamp() * 1000)
@@ -72,11 +74,12 @@ def _exact_name(code: str, codes: list[str], library: str, what: str = "grid") -
     for known in codes:
         if known.lower() == code.lower():
             return known
-    raise ValueError(f"{library} has no {what} {code!r}; {suggest(code, codes, 8)}")
+    listing = f"`gridloop list {what.split()[-1]}s` shows all"
+    raise ValueError(f"{library} has no {what} {code!r} ({listing}); {suggest(code, codes, 8)}")
 
 
 def bundled_networks() -> dict[str, Callable[[], pp.pandapowerNet]]:
-    """pandapower's functions that make a network without arguments. Those that draw it at random are left out."""
+    """A function that makes each of pandapower's networks, by the network's name. It gives the same one each time."""
 
     def makes_a_net(function: Callable[..., object]) -> bool:
         required = [
@@ -87,7 +90,22 @@ def bundled_networks() -> dict[str, Callable[[], pp.pandapowerNet]]:
         return function.__module__.startswith("pandapower.networks") and not required
 
     functions = inspect.getmembers(pandapower.networks, inspect.isfunction)
-    return {name: f for name, f in functions if makes_a_net(f) and "kerber" not in f.__module__ and name[0] != "_"}
+    return {
+        f"{name}-{variant}" if variant else name: partial(_repeatable, function, arguments)
+        for name, function in functions
+        if makes_a_net(function) and name[0] != "_"
+        for variant, arguments in {"": {}, **VARIANTS.get(name, {})}.items()
+    }
+
+
+def _repeatable(function: Callable[..., pp.pandapowerNet], arguments: dict[str, object]) -> pp.pandapowerNet:
+    """Kerber's networks draw their house connections' cables from Python's shared generator. It is seeded with 0."""
+    state = random.getstate()
+    random.seed(0)
+    try:
+        return function(**arguments)
+    finally:
+        random.setstate(state)
 
 
 def cache_folder() -> Path:

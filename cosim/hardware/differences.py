@@ -9,6 +9,7 @@ from agents.grid.objective import pays_tariff
 from agents.grid.tables import FIXED_LOADS
 from cosim.results.summary import versions
 from cosim.simulation.build import ResolvedScenario
+from cosim.timeseries.alignment import MovedSeries
 
 
 class Correction(NamedTuple):
@@ -38,6 +39,10 @@ def _is_users_grid(resolved: ResolvedScenario) -> bool:
 
 def _has_switching(resolved: ResolvedScenario) -> bool:
     return any(each.kind in ("outage", "switch") for each in resolved.scenario.disturbances)
+
+
+def _has_moved_profiles(resolved: ResolvedScenario) -> bool:
+    return any(isinstance(each.series, MovedSeries) for some in resolved.profiles.bindings.values() for each in some)
 
 
 CORRECTIONS = {
@@ -83,6 +88,7 @@ CORRECTIONS = {
             lambda w: w.scenario.profiles,
             "profiles with counters, typical years or marks for missing values, such as -999, are read correctly",
         ),
+        Correction(_has_moved_profiles, "standard profiles follow the local time and the season of `time.zone`"),
         Correction(
             lambda w: w.scenario.diagnosis,
             "the diagnoser, which can correct the controller's readings, finds islands from fewer sensors",

@@ -69,6 +69,9 @@ def check_prices(scenario: Scenario, grid_context: GridContext) -> Iterator[Prob
         for number, entry in enumerate(getattr(scenario, key)):
             if entry.target == "price":
                 yield Problem((key, number), f"a price {message}")
+    for number, entry in enumerate(scenario.forecast.profiles):
+        if entry.target == "price":
+            yield Problem(("forecast", "profiles", number), f"a price {message}")
     for number, simulator in enumerate(scenario.simulators):
         for place, output in enumerate(simulator.outputs):
             if output.to in PRICES:

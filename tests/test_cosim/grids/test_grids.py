@@ -1,3 +1,4 @@
+import random
 import warnings
 
 import numpy as np
@@ -19,6 +20,8 @@ LEFT_OUT = {
     "case2848rte",
     "case2888rte",
     "lv_schutterwald",
+    "lv_schutterwald-heat_pumps",
+    *(name for name in bundled_networks() if "dickert" in name and name.endswith(("_good", "_average"))),
 }
 UNBALANCED = {"ieee_european_lv_asymmetric"}
 
@@ -51,6 +54,16 @@ def test_each_of_pandapowers_networks_gives_what_runpp_gives_on_the_fast_path(si
     except pp.LoadflowNotConverged:
         assert name == "case11_iwamoto"
     assert not by_runpp(result)
+
+
+def test_kerbers_random_networks_are_the_same_each_time_and_leave_pythons_generator_alone():
+    make, cables = bundled_networks()["create_kerber_vorstadtnetz_kabel_1"], []
+    for seed in (1, 2):
+        random.seed(seed)
+        cables.append(make().line.std_type.tolist())
+        assert random.random() == random.Random(seed).random()
+    assert cables[0] == cables[1]
+    assert len(set(cables[0])) == 3
 
 
 def test_an_unbalanced_grid_is_refused_by_its_elements():

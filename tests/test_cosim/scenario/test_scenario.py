@@ -28,8 +28,8 @@ def test_every_problem_is_listed_with_file_line_key_and_remedy(write):
     assert done.returncode == 2
     assert done.stderr.splitlines() == [
         "study.yaml:3  seed: repeated key, first on line 2; keep one",
-        "study.yaml:4  time.start: the run goes from 2019-01-01 00:00 to 2019-01-02 00:00, but the profiles cover "
-        "only 2016-01-01 00:00 to 2017-01-01 00:00; keep it within them",
+        "study.yaml:4  time.start: 2019-03-31 02:30 is skipped or repeated by a clock change in Europe/Berlin; "
+        "add the offset, as in 2019-03-31 02:30+01:00",
         "study.yaml:6  disturbances[0].kind: there is no disturbance 'cloud'; did you mean \"clouds\"?",
         'study.yaml:7  disturbances[1].sigmaa: unknown key; did you mean "sigma"?',
         "study.yaml:7  disturbances[1].index: the grid has no load 40 (its loads are 0 to 27)",
@@ -86,7 +86,7 @@ def test_times_are_read_as_people_type_them(write, time):
         ("controller: {kind: objectnet, model: study.yaml}", "study.yaml: it is damaged, or not an ONNX file"),
         ("controller: {transport: zeromq}", 'did you mean "zmq"'),
         ("disturbances: [{kind: clouds, rate: 6/d}]", "has a `rate` but no `duration`"),
-        ("disturbances: [{kind: clouds, at: 2d}]", "is outside the run"),
+        ("disturbances: [{kind: clouds, at: 2015-01-01}]", "is before the run"),
         ("disturbances: [{kind: clouds, depth: {uniform: [0.9, 0.1]}}]", "{uniform: [low, high]}"),
         ("disturbances: {kind: clouds}", "expected a list"),
         ("objective: {vm_pu: [1.1, 0.9]}", "lower and upper limit"),
