@@ -75,7 +75,7 @@ def solved_again(result, step):
     inputs = {
         "load": ("p_mw", "q_mvar"),
         "sgen": ("p_mw", "q_mvar"),
-        "storage": ("p_mw",),
+        "storage": ("p_mw", "q_mvar"),
         "gen": ("p_mw", "vm_pu", "in_service"),
         "ext_grid": ("vm_pu",),
         "line": ("in_service",),

@@ -13,7 +13,10 @@ They are the power if each car charged at once, the rated power that is plugged 
 behind at the step's end, the energy that charging at once has still to deliver, and the time until the last departure.
 """
 UNCONTROLLED = "uncontrolled"
-"""Under `dimming`, a block has those columns under this name for each load whose cars are not controllable."""
+"""Under `dimming`, a block has those columns under this name for each load whose cars are not controllable.
+
+Their power joins the load's only once it is capped.
+"""
 PLUGGED_SHARE = "load.plugged_share"
 """Under `dimming`, a block has the sum of the shares of the step for which a load's cars are plugged in."""
 
@@ -53,9 +56,9 @@ def add_stays(
     controllable = np.isin(index, grid.charger.index)
     if controllable.any():
         add("charger", grid.charger.rows(index[controllable]), controllable)
-    if not controllable.all():
-        at_once_mw = mw * (np.diff(early_ms, axis=0) / step_ms)
-        block["load.p_mw"][steps, loads[~controllable]] += at_once_mw[:, ~controllable]
     if PLUGGED_SHARE in block.values:
         block[PLUGGED_SHARE][steps, loads] += present
         add(UNCONTROLLED, loads[~controllable], ~controllable)
+    elif not controllable.all():
+        at_once_mw = mw * (np.diff(early_ms, axis=0) / step_ms)
+        block["load.p_mw"][steps, loads[~controllable]] += at_once_mw[:, ~controllable]

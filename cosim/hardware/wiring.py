@@ -43,6 +43,8 @@ def _plausible_range(quantity: Quantity, grid_context: GridContext) -> tuple[flo
         }
         table = rated.get(quantity.table)
         most = float(10 * grid.supply_mva if table is None else OVERLOAD * table.sn_mva[row])
+        if quantity.key == "storage.q_mvar":
+            most = float(OVERLOAD * grid.storage.rating_mva[row])
         return -most, most
     if quantity.table in grid.custom:  # The range of a state of a user's kind is unknown.
         return -LARGEST_CUSTOM_STATE, LARGEST_CUSTOM_STATE
@@ -65,5 +67,9 @@ def _nameplate(device: DeviceSettings, grid_context: GridContext) -> Nameplate |
         return Nameplate(va, var, va, math.nan, volts)
     if element.table == "storage":
         watts = per_mega * float(grid.storage.sn_mva[row])
-        return Nameplate(watts, 0.0, watts, per_mega * float(grid.storage.max_e_mwh[row]), volts)
+        var, va = 0.0, watts
+        if any(point.name == f"{device.simulated}.q_mvar" for point in device.wired):
+            most_mvar = max(grid.storage.max_q_mvar[row], -grid.storage.min_q_mvar[row])
+            var, va = per_mega * float(most_mvar), per_mega * float(grid.storage.rating_mva[row])
+        return Nameplate(watts, var, va, per_mega * float(grid.storage.max_e_mwh[row]), volts)
     return Nameplate(voltage_v=volts)

@@ -27,7 +27,7 @@ _PROFILES = r"(?i)^(HLS|APLS|Air|Soil)_"
 def profiled_devices(net: pp.pandapowerNet) -> Bools:
     """For each load, whether its whole power is that of a charger or a heat pump, by its type or its profile."""
     names = net.load.reindex(columns=["type", "profile"]).astype(str)
-    return (names["type"].str.match(_TYPES) | names["profile"].str.match(_PROFILES)).to_numpy(bool)
+    return (names["type"].str.match(_TYPES) | names["profile"].str.match(_PROFILES)).to_numpy(bool, copy=True)
 
 
 class OwnCars:
@@ -110,18 +110,18 @@ class Caps:
         cap_mw, plugged = values.pop(CAP), values.pop(PLUGGED_SHARE)
         cars = {column: values.pop(f"{UNCONTROLLED}.{column}") for column in CARS}
         values["heat_pump.cap_mw"] = cap_mw[:, self._carrier["heat_pump"]]
-        cap_mw[:, self._profiled] -= self._dim_profiles(block, cap_mw, cars["early_mw"])
+        cap_mw[:, self._profiled] -= self._dim_profiles(block, cap_mw)
         # A step's power is its mean, and a car that stays for a part of the step draws only in that part.
         cap_mw = cap_mw.clip(min=0) * np.where(plugged > 0, plugged.clip(max=1), 1)
         values["charger.cap_mw"] = cap_mw[:, self._carrier["charger"]]
         p_mw, uncharged_mwh = self._local_rule("cars", cars, cap_mw)
-        block["load.p_mw"][:] += p_mw - cars["early_mw"]
+        block["load.p_mw"][:] += p_mw
         block[UNCHARGED][:] += uncharged_mwh
 
-    def _dim_profiles(self, block: Block, cap_mw: Floats, cars_mw: Floats) -> Floats:
+    def _dim_profiles(self, block: Block, cap_mw: Floats) -> Floats:
         """Cap the devices that follow a profile, at their power factor. Returns what they draw."""
         rows = self._profiled
-        wanted_mw = (block["load.p_mw"] - cars_mw)[:, rows].clip(min=0)
+        wanted_mw = block["load.p_mw"][:, rows].clip(min=0)
         none = np.zeros_like(wanted_mw)
         as_cars = dict.fromkeys(CARS, none) | {
             "early_mw": wanted_mw,

@@ -12,10 +12,13 @@ from agents.interface.model_file import open_weights
 from agents.interface.registry import BUILT_IN
 from cosim.core.clock import DAY_MS
 from cosim.core.elements import spans
-from cosim.disturbances.schedule import schedules
+from cosim.disturbances.dimming import Dimming
+from cosim.disturbances.ev_charging import EvCharging
+from cosim.disturbances.schedule import names, schedules
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
+from cosim.simulation.flexible_demand import profiled_devices
 
 
 def notes(resolved: ResolvedScenario) -> Iterator[str]:
@@ -33,6 +36,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
     for schedule in schedules(disturbances, resolved.scenario.seed, resolved.grid_context):
         yield from schedule.notes()
+    yield from _dimming_notes(resolved)
     yield from _network_notes(resolved)
     if contents := experience_of(settings):
         yield from contents.notes
@@ -64,6 +68,23 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
             yield (
                 f"At this loading, dhp's gain schedule scales its signals by {gain:.2g}; "
                 "to use them in full, train a model with these `--loadings`."
+            )
+
+
+def _dimming_notes(resolved: ResolvedScenario) -> Iterator[str]:
+    """A note for each `dimming` whose loads have no charger and no heat pump."""
+    if not resolved.dims:
+        return
+    context, disturbances = resolved.grid_context, resolved.scenario.disturbances
+    dimmable = profiled_devices(resolved.net)
+    for each in disturbances:
+        if isinstance(each, EvCharging):
+            dimmable[each.rows(context)] = True
+    for each, name in zip(disturbances, names(disturbances), strict=True):
+        if isinstance(each, Dimming) and not dimmable[each.rows(context)].any():
+            yield (
+                f'The disturbance "{name}" has no effect, as none of its loads is a charger or a heat pump; '
+                'add some, or give such loads the `type` "charger" or "heat_pump" in the grid.'
             )
 
 

@@ -45,6 +45,9 @@ class SunSpecClient(Driver[SunSpecSettings]):
         self._blocks = {model: block for model, block in self._remote.blocks.items() if model in usable}
         is_meter = self.settings.table == "load"
         self._hybrid = None if is_meter else hybrid_powers(self._remote.blocks, self._remote.is_fronius)
+        for point in self.settings.wired if self._hybrid is not None else ():
+            if self._key(point) == ("storage", "q_mvar"):
+                raise self._unsupported_error(point, "a hybrid inverter has one reactive power, which its sgen takes")
         self._pv: OutputFields | None = None
         """What is added to a battery's set-point, where the device takes only one for its total power."""
         self._outputs = {point: self._output(point) for point in self.incoming}

@@ -162,3 +162,4 @@ CONTROLS: dict[tuple[str, str], tuple[ControlFields, ...]] = {
     ),
 }
 """By table and quantity, the preferred first."""
+CONTROLS["storage", "q_mvar"] = CONTROLS["sgen", "q_mvar"]

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from hil.drivers.sunspec.models import INVERTERS, METERS, ModelBlock
 
 _WATTS = [(model, "W") for model in (701, *INVERTERS)]
+_VARS = [(701, "Var"), *((model, "VAr") for model in INVERTERS)]
 OUTPUTS = {
     ("sgen", "p_mw"): _WATTS,
-    ("sgen", "q_mvar"): [(701, "Var"), *((model, "VAr") for model in INVERTERS)],
+    ("sgen", "q_mvar"): _VARS,
     ("storage", "p_mw"): _WATTS,
+    ("storage", "q_mvar"): _VARS,
     ("storage", "soc_percent"): [(713, "SoC"), (124, "ChaState"), (802, "SoC")],
     ("load", "p_mw"): [(model, "W") for model in METERS],
     ("load", "q_mvar"): [(model, "VAR") for model in METERS],

@@ -62,7 +62,10 @@ class RegisterMap:
     """The SunSpec models that gridloop serves for one simulated element."""
 
     def __init__(self, settings: SunSpecSettings, plate: Nameplate | None, controls: Iterable[ControlFields]) -> None:
-        served = [model for model in MODELS.get(settings.table, ()) if family_of(model) in settings.models]
+        controls = list(controls)
+        # A battery has model 123 only if it takes a set-point of reactive power.
+        models = dict.fromkeys((*MODELS.get(settings.table, ()), *(control.model for control in controls)))
+        served = [model for model in models if family_of(model) in settings.models]
         self.blocks = {model: ModelBlock(model) for model in (1, *(served or [METER]))}
         identity = {"Mn": "gridloop", "Md": f"simulated {settings.table}", "SN": settings.element}
         self._set_fields({1: {**identity, "DA": settings.unit}, **_CONSTANTS})
@@ -87,7 +90,7 @@ class RegisterMap:
         `raws` is keyed by quantity, but its values are raw: `p_mw` is in W, and `q_mvar` in var.
         """
         watts, var, soc, beat = (raws.get(key, math.nan) for key in ("p_mw", "q_mvar", "soc_percent", HEARTBEAT))
-        var = 0.0 if self._table == "storage" else var
+        var = 0.0 if self._table == "storage" and "q_mvar" not in raws else var
         va, line_v = math.hypot(watts, var), raws.get("vm_pu", math.nan) * self._volts
         phase_v = line_v / math.sqrt(3)
         phase_a = va / (3 * phase_v) if phase_v > 0 else math.nan

@@ -12,8 +12,10 @@ from agents.config.suggestions import suggest
 from hil.drivers.modbus.settings import ModbusLinkSettings
 from hil.points import HEARTBEAT, ROLES, Point
 
-OUTPUTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw", "soc_percent"), "load": ("p_mw", "q_mvar")}
-SETPOINTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw",), "load": ()}
+OUTPUTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw", "soc_percent", "q_mvar"), "load": ("p_mw", "q_mvar")}
+SETPOINTS = {"sgen": ("p_mw", "q_mvar"), "storage": ("p_mw", "q_mvar"), "load": ()}
+ON_REQUEST = {("storage", "q_mvar")}
+"""The quantities that are wired only where they are listed, as many devices do not have them."""
 SERVED_TIMEOUT_S = 5.0
 """The default timeout of a served device. It sees its client only by its polls, which may be seconds apart."""
 LONGEST_REVERT_S = 65_534
@@ -52,7 +54,8 @@ class SunSpecSettings(ModbusLinkSettings):
     element: Annotated[str, AnyCase]
     """What it stands for: `sgen.N`, `storage.N` or `load.N`."""
     send: Quantities | None = None
-    """The quantities that go to the other end, such as `[p_mw]`, or `[]` for none. Default: all that it has."""
+    """The quantities that go to the other end, such as `[p_mw]`, or `[]` for none. Default: all that it has,
+    but for a battery's `q_mvar`."""
     measure: Quantities | None = None
     """Likewise, those that a client reads."""
     command: Quantities | None = None
@@ -93,7 +96,10 @@ class SunSpecSettings(ModbusLinkSettings):
             roles = {"send": self._chosen("command"), "measure": measure, "command": None}
         else:
             roles = {"send": None, "measure": None, "command": self._chosen("send")}
-        return self.model_copy(update={**self.other_end(), **roles, "points": []})
+        other = self.model_copy(update={**self.other_end(), **roles, "points": []})
+        if self.serves or self.table != "storage" or "q_mvar" not in self._chosen("measure"):
+            return other
+        return other.model_copy(update={"send": list(other._offered("send"))})
 
     def _offered(self, role: str) -> tuple[str, ...]:
         outputs, setpoints = OUTPUTS[self.table], SETPOINTS[self.table]
@@ -104,7 +110,9 @@ class SunSpecSettings(ModbusLinkSettings):
 
     def _chosen(self, role: str) -> list[str]:
         given = getattr(self, role)
-        return [quantity for quantity in self._offered(role) if given is None or quantity in given]
+        if given is None:
+            return [quantity for quantity in self._offered(role) if (self.table, quantity) not in ON_REQUEST]
+        return [quantity for quantity in self._offered(role) if quantity in given]
 
     @field_validator("element")
     @classmethod

@@ -252,6 +252,36 @@ def test_a_battery_charges_on_a_positive_set_point(bench, models):
 
 
 @BOTH
+def test_a_battery_absorbs_reactive_power_on_a_positive_set_point(bench, models):
+    client, slave = bench(models, "storage.0", send=["p_mw", "q_mvar"], measure=["q_mvar"])
+    inverter, _ = bench(models, send=["q_mvar"], measure=["q_mvar"])
+    p, q = client.outgoing
+    client.write({p: 0.0, q: q.raw_of(0.001)})
+    model, name = (704, "VarSet") if models is NEW else (123, "VArMaxPct")
+    assert slave.values(model, name)[0] < 0 and q.value_of(client.read()[q]) == pytest.approx(0.001)
+    ours, theirs = (each.incoming[0].value_of(each.read()[each.incoming[0]]) for each in (client, inverter))
+    assert ours == -theirs != 0
+    with pytest.raises(DeviceError, match="hybrid inverter has one reactive power"):
+        bench({**models, 160: GEN24}, "storage.0", send=["q_mvar"])
+
+
+@pytest.mark.parametrize(
+    ("model", "values"),
+    [
+        (704, {"VarSet": -2000, "VarSetMod": 4, "VarSetEna": 1}),
+        (123, {"VArWMaxPct": -2, "VArPct_Mod": 1, "VArPct_Ena": 1}),
+    ],
+)
+def test_our_battery_serves_reactive_power_on_request(served, model, values):
+    ours, theirs = served("storage.0", command=["q_mvar"], send=["p_mw", "q_mvar"])
+    command(theirs, model, **values)
+    ((point, raw),) = ours.news[-1].items()
+    assert (point.name, point.value_of(raw)) == ("storage.0.q_mvar", pytest.approx(0.002))
+    ours.write(sent(ours, 0, ours.outgoing[1].raw_of(0.002)))
+    assert look(theirs, 701, "Var") == [-2000]
+
+
+@BOTH
 def test_nothing_is_written_twice_and_the_read_back_shows_interference(bench, models):
     client, slave = bench(models)
     p, safe = client.outgoing[0], sent(client, 0, 0)
