@@ -334,7 +334,7 @@ class ObjectNetAgent(Controller):
         safe = make_safe(area, self._flows, plan, events)
         if loss:
             scenario = self._loss_scenario(reports, state, observation, feeder, plan)
-            plan |= {key: np.where(np.isnan(values), plan[key], values) for key, values in safe.items()}
+            plan |= {key: np.where(np.isnan(values), plan.get(key, values), values) for key, values in safe.items()}
             safe |= self._margins.with_margins(self._flows(plan), plan, scenario)
             state["orders"] = self._setpoint_tracker.planned(observation, safe, loss)
         own = {key: values[area.rows[key.partition(".")[0]]] for key, values in safe.items() if len(values)}

@@ -9,6 +9,7 @@ import pandas as pd
 from agents.devices.heat_pump import DESIGN_INDOOR_C, DESIGN_OUTDOOR_C, cop
 from agents.grid.arrays import Floats, Ints
 from agents.grid.tables import HeatPumps
+from cosim.core.elements import spans
 from cosim.core.random_streams import Stream
 from cosim.grids.columns import common, flags, numbers
 
@@ -40,8 +41,10 @@ def create_heat_pumps(net: pp.pandapowerNet, loads: Ints, p_mw: float, seed: int
 
 
 def heat_pumps_of(net: pp.pandapowerNet) -> HeatPumps:
-    """The table `heat_pump`, with all defaults filled in."""
+    """The table `heat_pump`, with all defaults filled in. Raises ValueError if a heat pump has lost its load."""
     frame = heat_pump_frame(net)
+    if len(frame) and (lost := net.load.bus[net.load.in_service].reindex(frame.load).to_numpy() != frame.bus).any():
+        raise ValueError(f"heat_pump {spans(frame.index[lost])} needs its load, in service and at its own bus")
     sn_mva, seed, bus = numbers(frame, "sn_mva"), frame.seed.to_numpy(np.int64), frame.bus.to_numpy(np.int64)
 
     def drawn(name: str, between: tuple[float, float]) -> Floats:

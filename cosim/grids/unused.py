@@ -11,6 +11,7 @@ from cosim.core.elements import spans
 from cosim.grids.columns import flags, numbers
 from cosim.grids.dataframes import UNUSED, standard_columns
 from cosim.grids.errors import shown
+from cosim.grids.heat_pumps import heat_pump_frame
 
 _DRAWING_AND_USED = ("_geodata", "_characteristic_table")
 _Q_LIMITS = [f"{end}_q_{side}_mvar" for end in ("min", "max") for side in ("from", "to")]
@@ -30,9 +31,10 @@ def unused_note(net: pp.pandapowerNet) -> Iterator[str]:
 
 
 def _tables(net: pp.pandapowerNet) -> Iterator[str]:
+    pumps = heat_pump_frame(net)
     for name, table in net.items():
         if isinstance(table, pd.DataFrame) and len(table) and not name.startswith(("_", "res_")):
-            foreign = not standard_columns(name) and not name.endswith(_DRAWING_AND_USED)
+            foreign = not standard_columns(name) and not name.endswith(_DRAWING_AND_USED) and table is not pumps
             if foreign or name in ("measurement", "group"):
                 yield f"the table {shown(name)}"
 

@@ -168,6 +168,8 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
         raise InputError(problems)
     names = tuple(frame["name"].astype("string").fillna(""))
     wanted = tuple(table.rows(np.array(settings.index)).tolist()) if settings.index else None
+    if wanted is None and settings.column and settings.target == "load":
+        wanted = tuple(grid.ordinary_load_rows.tolist())
     read_for = partial(read, settings, zone, names, wanted)
     data = read_for(None)
     rows, columns = np.array(list(data.column_of)), np.array(list(data.column_of.values()))
