@@ -6,7 +6,7 @@ from pathlib import Path
 from cosim.cli.command import FAILED, Commands, add_command, at_least
 from cosim.cli.options import add_set, settings
 from cosim.cli.terminal import print_table, progress_bar, say, warn
-from cosim.core.errors import StudyStopped
+from cosim.core.errors import InputError, StudyStopped
 
 
 def register(commands: Commands) -> None:
@@ -45,6 +45,8 @@ def register(commands: Commands) -> None:
 def main(options: Namespace) -> int:
     from cosim.hosting.driver import hosting_capacity
 
+    if options.out.is_dir() and any(options.out.iterdir()):
+        raise InputError(f"{options.out}: is already in use, and is never overwritten; choose another --out")
     try:
         with progress_bar("searches") as show:
             result = hosting_capacity(

@@ -13,13 +13,14 @@ from cosim.hosting.report import write_hosting_report
 from cosim.hosting.results import Findings, HostingResult, write_results
 from cosim.hosting.search import Capacity, Days, Request, Screening, Search, Steps, level_of, shortfall_percent
 from cosim.results.folder import claim_folder
-from cosim.scenario.loading import Source, dump_data
+from cosim.running.earlier_run import move_aside
+from cosim.scenario.loading import Source
 from cosim.simulation.hooks import Progress
 
 PROBE_SHARE, SMALLEST_SHARE, LARGEST_SHARE = 0.5, 1e-4, 1e3
 """The rating of all new devices in the screening, and the range of the search, as shares of the grid's supply."""
 MAX_RATING_MW = 9e4
-CURVE_SHARES = (0.55, 0.7, 0.85)
+CURVE_SHARES = (0.55, 0.7, 0.8, 0.9)
 """The shortfall of the median placement is also found at these shares of its capacity."""
 
 
@@ -42,30 +43,36 @@ def hosting_capacity(
     `scenario` and `overrides` are as for `load_scenario`. `add` is `pv`, `heat_pump` or `charger`, or an `add` entry
     without its `p_mw`. `controllers` are compared on the same placements; the default is the scenario's own.
     `max_shortfall_percent` bounds the curtailed energy, the time below the comfort band, or the energy that cars lack.
-    `workers`, `scheduler` and `tls` are as for `run_study`.
+    `workers`, `scheduler` and `tls` are as for `run_study`. An earlier search in `out` is renamed, not overwritten.
 
     Raises InputError for bad input, and StudyStopped if a run fails.
     """
     open_workers = choose_workers(workers, scheduler, tls)
     controllers = controllers if isinstance(controllers, list | tuple) else [controllers]
     question = checked_question(scenario, add, controllers, placements, max_shortfall_percent, overrides or {})
+    notes = [] if out is None else _move_earlier(Path(out), question)
     folder = claim_folder(out, f"{question.resolved.scenario.name}-hosting")
     labels, count = len(question.scenarios), len(question.placements)
-    total, done = 2 + labels * (count + 2), itertools.count(1)
+    total, done = labels * (count + 2) + (1 if "none" in question.scenarios else 2), itertools.count(1)
     try:
         with open_workers(labels * (count + 2)) as opened:
             dispatcher = Dispatcher(question, opened)
             findings = _find(question, dispatcher, lambda: progress(next(done), total) if progress else None)
-    except BaseException:
-        # The folder is left empty, so that the same command can be given again.
+        result = write_results(question, findings, [*notes, *dispatcher.notes], folder)
+    finally:
+        # This file has only reserved the folder. After a failure, the same command can so be given again.
         (folder / "scenario.yaml").unlink()
-        raise
-    (folder / "scenario.yaml").write_text(dump_data(next(iter(question.scenarios.values()))), "utf-8")
-    result = write_results(question, findings, list(dispatcher.notes), folder)
     write_hosting_report(result)
-    if progress is not None:
-        progress(total, total)
     return result
+
+
+def _move_earlier(folder: Path, question: Question) -> list[str]:
+    """Rename the folder if it holds a finished search, so that a notebook's cell can be run twice."""
+    try:
+        HostingResult(folder)
+    except InputError:
+        return []
+    return move_aside(folder, question.resolved.scenario)
 
 
 def _find(question: Question, dispatcher: Dispatcher, finished: Callable[[], None]) -> dict[str, Findings]:

@@ -26,6 +26,7 @@ from cosim.scenario.inputs import store_inputs
 from cosim.scenario.loading import dump_data
 
 VERSION = 1
+TABLE = "hosting.parquet"
 _QUANTITIES = {
     "vm_pu": ("voltage", "pu"),
     "loading_percent": ("loading", "%"),
@@ -55,6 +56,7 @@ class HostingResult:
             self.summary: dict[str, Any] = json.loads((self.folder / "summary.json").read_bytes())
             if self.summary["version"] != VERSION or "capacity_mw" not in self.summary:
                 raise KeyError
+            self._table = pd.read_parquet(self.folder / TABLE, use_threads=False)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"{folder}: is not a hosting folder of version {VERSION}") from error
 
@@ -65,7 +67,7 @@ class HostingResult:
 
     def table(self) -> pd.DataFrame:
         """A row for each controller and placement."""
-        return pd.read_parquet(self.folder / "hosting.parquet", use_threads=False)
+        return self._table.copy()
 
     @cached_property
     def overview(self) -> pd.DataFrame:
@@ -108,7 +110,7 @@ def write_results(
     rows = pd.DataFrame([row for label, each in findings.items() for row in _rows(question, label, each)])
     rows = rows.astype({"index": "Int64", "limit": float, "worst": float, "target": "string", "name": "string"})
     rows["time"] = pd.to_datetime(rows.time.astype("Int64"), unit="ms", utc=True)
-    rows.to_parquet(folder / "hosting.parquet", index=False)
+    rows.to_parquet(folder / TABLE, index=False)
 
     controllers = {}
     for number, (label, each) in enumerate(findings.items()):
@@ -194,6 +196,7 @@ def _binding(question: Question, limit: Limit) -> dict[str, Any]:
         text = f"the {quantity} of {element} is {limit.worst:.5g} {unit}{when}; its limit is {limit.limit:g} {unit}"
     elif limit.quantity == "shortfall_percent":
         text = f"the {question.kind.shortfall} is {limit.worst:.3g} %; its bound is {limit.limit:g} %"
+        text += f"; on the worst day, {element} is held at its limit{when}" if limit.target else ""
     else:
         text = {
             DIVERGED: f"the power flow has no solution{when}",
@@ -213,14 +216,14 @@ def _binding(question: Question, limit: Limit) -> dict[str, Any]:
 
 
 def _write_limit(question: Question, label: str, placement: int, findings: Findings, folder: Path) -> None:
-    """Writes the scenario of a placement at its capacity. It expects no violation, and no more than the shortfall."""
+    """Writes the scenario of a placement at its capacity. Where the shortfall binds, `expect` has its bound."""
     capacity = findings.capacities[placement]
     data = question.with_devices(question.scenarios[label], placement, capacity.p_mw)
-    data |= {"name": f"{data['name']}-limit", "expect": {"violation_share": {"max": 0}}}
-    if question.kind.figure and capacity.p_mw:
+    data |= {"name": f"{data['name']}-limit"}
+    if question.kind.figure and capacity.p_mw and capacity.binding.quantity == "shortfall_percent":
         lost_mwh = sum(day.lost for day in findings.before.values())
         lost_mwh += question.max_shortfall_percent / 100 * sum(day.asked for day in capacity.days.values())
-        data["expect"][question.kind.figure] = {"max": round(lost_mwh * KWH_PER_MWH + 0.001, 3)}
+        data["expect"] = {question.kind.figure: {"max": round(lost_mwh * KWH_PER_MWH + 0.001, 3)}}
     folder.mkdir(parents=True, exist_ok=True)
     data, files = store_inputs(data, folder)
     for name, content in (files | {"limit.yaml": dump_data(data).encode()}).items():

@@ -23,6 +23,8 @@ CRITICAL_DAYS = 3
 SAMPLE_DAYS = 8
 ESTIMATED_ROUNDS = 4
 """After this many confirmations, the critical days have proved a poor guide, and whole runs alone decide."""
+HELD_EXCESS = 0.05
+"""An element that comes this near to its limit on the day of the largest shortfall is named as its cause."""
 SAME_EXCESS, ROUNDING_PERCENT = 1e-6, 1e-6
 
 Days = Mapping[int, Day]
@@ -91,7 +93,9 @@ class Screening:
         ranked = [days[np.argsort(-excess[:, kind], kind="stable")] for kind in order]
         near = [ranking for ranking, kind in zip(ranked, order, strict=True) if shares[kind] <= 3 * abs(shares.min())]
         critical = sorted({int(day) for ranking in near for day in ranking[:CRITICAL_DAYS]})
-        strata = np.array_split(ranked[0], min(SAMPLE_DAYS, len(days)))
+        # Most of a shortfall comes from a few days, so the strata are narrow where the stress is high.
+        edges = np.unique((np.linspace(0, 1, SAMPLE_DAYS + 1) ** 2 * len(days)).round().astype(int))
+        strata = np.split(ranked[0], edges[1:-1])
         sample = {int(stratum[len(stratum) // 2]): float(len(stratum)) for stratum in strata}
         return cls(critical, sample, probe_mw * float(shares.min().clip(0.05, 20)))
 
@@ -203,7 +207,7 @@ class Search:
         return np.append(excess_of(days), (shortfall - self._bound - ROUNDING_PERCENT) / 100)
 
     def _sampled_shortfall(self, level: int) -> Steps[float]:
-        sample = self._screening.sample
+        sample = dict.fromkeys(self._critical, 1.0) | self._screening.sample
         return shortfall_percent((yield from self._days(level, sorted(sample))), self._before, sample)
 
     def _days(self, level: int, wanted: list[int]) -> Steps[Days]:
@@ -219,7 +223,7 @@ class Search:
         self._critical.update(day for day in worst if max(whole[day].excess) > 0)
         if self._saves_time and (true := shortfall_percent(whole, self._before)) > self._bound / 2 + ROUNDING_PERCENT:
             if true > self._bound:
-                self._critical.add(max(whole, key=lambda day: whole[day].lost - self._before[day].lost))
+                self._critical.add(self._most_lost(whole))
             if (sampled := (yield from self._sampled_shortfall(level))) > ROUNDING_PERCENT:
                 self._correction = true / sampled
 
@@ -242,7 +246,13 @@ class Search:
     def _binding(self, whole: Days) -> Limit:
         if excess_of(whole).max() > 0:
             return nearest_limit(whole)
-        return Limit("shortfall_percent", limit=self._bound, worst=shortfall_percent(whole, self._before))
+        day = whole[self._most_lost(whole)]
+        held = day.nearest if max(day.excess) > -HELD_EXCESS else Limit("none")
+        worst = shortfall_percent(whole, self._before)
+        return Limit("shortfall_percent", held.target, held.index, self._bound, worst, held.time_ms)
+
+    def _most_lost(self, whole: Days) -> int:
+        return max(whole, key=lambda day: whole[day].lost - self._before[day].lost)
 
 
 def _crossing(low: int, below: Floats, high: int, above: Floats) -> int:
