@@ -55,6 +55,7 @@ nav:
   - How-to guides:
       - how-to/own-grid.md
       - how-to/compare-controllers.md
+      - how-to/hosting-capacity.md
       - how-to/test-failures.md
       - how-to/train-agents.md
       - how-to/run-on-machines.md

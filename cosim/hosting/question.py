@@ -11,7 +11,7 @@ from cosim.batch.plan import ON_THIS_MACHINE, controller_label
 from cosim.core.clock import DAY_MS, to_datetime, to_ms
 from cosim.core.errors import InputError
 from cosim.hosting.kinds import KINDS, HostedKind, addition
-from cosim.models.equipment import _buses_for_share as buses_for_share
+from cosim.models.equipment import buses_for_share
 from cosim.scenario.equipment import Addition
 from cosim.scenario.loading import Source, explain
 from cosim.scenario.model import Scenario

@@ -44,7 +44,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
         problems.append(Problem(("profile",), str(error)))
         profile = NO_PROFILE
     yield from problems
-    buses = entry.buses or _buses_for_share(net, entry).tolist()
+    buses = entry.buses or buses_for_share(net, entry).tolist()
     if any(problem.key == ("buses",) for problem in problems):
         return
     common = {"name": [f"{entry.kind} at bus {bus}" for bus in buses], "type": entry.kind}
@@ -65,7 +65,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     _set_profile(net, table, np.asarray(new), profile)
 
 
-def _buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
+def buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
     """The buses for an entry's `share`: the first in a seeded order, so a larger share includes a smaller one."""
     in_service = net.bus.index[net.bus.in_service]
     own_loads = net.load.bus[~net.load["type"].isin(["load", "charger", "heat_pump"])]

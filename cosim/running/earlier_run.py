@@ -18,6 +18,11 @@ def move_earlier_run(folder: Path, scenario: Scenario) -> list[str]:
         RunFolder(folder)
     except InputError:
         return []
+    return move_aside(folder, scenario)
+
+
+def move_aside(folder: Path, scenario: Scenario) -> list[str]:
+    """Rename a folder of results to `NAME-earlier-N`, unless `scenario` needs it, and return a note that says so."""
     folder = folder.resolve()
     if any(Path(path).is_relative_to(folder) for path in (Path.cwd(), *files_of(scenario.model_dump(mode="json")))):
         raise InputError(f"{folder}: is already in use, and holds this run's inputs; choose another `out`")
