@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from cosim.simulation.build import ResolvedScenario
     from cosim.simulation.result import Result
 
+LISTED_VIOLATIONS = 8
+
 
 def register(commands: Commands) -> None:
     parser = add_command(commands, "run", "simulate a scenario", main, ["cosim.running.runner"])
@@ -71,8 +73,13 @@ def _baselines(options: Namespace) -> list[ResolvedScenario]:
 def show_results(scenarios: Sequence[Scenario], results: Sequence[Result]) -> int:
     """Prints the runs' main figures. Returns the exit code, which is FAILED if the first missed an expectation."""
     from cosim.results.compare import headlines
+    from cosim.results.worst_violations import HEADER, worst_violations
 
     print_table(["", *map(_label, scenarios)], headlines(results))
+    for scenario, result in zip(scenarios, results, strict=True):
+        if (worst := worst_violations(result, LISTED_VIOLATIONS)).rows:
+            say(f"{_label(scenario)}: {worst.caption}" if len(results) > 1 else worst.caption)
+            print_table(HEADER, worst.rows)
     for note in note_lines(list(map(_label, scenarios)), results):
         say(note)
     for result in results:

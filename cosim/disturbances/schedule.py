@@ -27,7 +27,8 @@ def names(disturbances: Sequence[Disturbance]) -> list[str]:
     seen: Counter[str] = Counter()
     result = []
     for each in disturbances:
-        name = each.name or " ".join([each.kind.rpartition(":")[2], each.target, *map(str, sorted(each.index or ()))])
+        label = each.name if isinstance(each.name, str) else ""
+        name = label or " ".join([each.kind.rpartition(":")[2], each.target, *map(str, sorted(each.index or ()))])
         seen[name] += 1
         result.append(name if seen[name] == 1 else f"{name} #{seen[name]}")
     return result
