@@ -10,7 +10,7 @@ from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import PriceLog
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
-from agents.interface.controller import Controller, Decision, Message, Observation, State
+from agents.interface.controller import ESTIMATES, Controller, Decision, Message, Observation, State
 
 
 class AdaptedController:
@@ -45,13 +45,14 @@ class AdaptedController:
         for number in range(self.controller.rounds + 1):
             decisions.append(self.step(_arrays(decisions[-1].state), adapted, number))
 
-        def merged(field: str) -> dict[str, Floats]:
-            given = {key: x for each in decisions for key, x in getattr(each, field).items()}
-            grid = self.controller.area.grid
-            return {key: np.full(len(grid[key.partition(".")[0]]), values, float) for key, values in given.items()}
+        def by_element(key: str, values: Any) -> Floats:
+            return np.full(len(self.controller.area.grid[key.partition(".")[0]]), values, float)
 
+        setpoints = {key: by_element(key, x) for each in decisions for key, x in each.setpoints.items()}
+        estimates = {key: x for each in decisions for key, x in each.estimates.items()}
+        estimates |= {key: by_element(key, estimates[key]) for key in ESTIMATES if key in estimates}
         events = [event for each in decisions for event in each.events]
-        return Decision(decisions[-1].state, {}, merged("setpoints"), events, merged("estimates"))
+        return Decision(decisions[-1].state, {}, setpoints, events, estimates)
 
 
 def _arrays(state: Mapping[str, Any]) -> State:

@@ -154,6 +154,7 @@ class Experience(Controller):
         now, complete = self._aggregation.combine(observation, reports)
         loop, events = self._loop.period(strip_prefix(state, "loop"), now, complete, state["prices"])
         broadcast = {"time_s": np.array(now.time_s), "installed": loop["installed"], "asked": loop["asked"]}
+        logged = {}
         if self._is_central(loop["installed"]):
             active = self._adapted_controller(loop["installed"].tobytes())
             broadcast["asked"] = np.maximum(
@@ -162,15 +163,19 @@ class Experience(Controller):
             if all(key in now.forecast for key in active.controller.forecasts):
                 decision = active.period(_inner_state(state, active, loop["installed"]), now, state["prices"])
                 _replace_prefixed(state, "inner", decision.state)
-                broadcast |= add_prefix(
-                    "order", {key: np.asarray(x) for key, x in {**decision.setpoints, **decision.estimates}.items()}
-                )
+                logged = {key: x for key, x in decision.estimates.items() if key not in ESTIMATES}
+                ordered = {
+                    **decision.setpoints,
+                    **{key: x for key, x in decision.estimates.items() if key in ESTIMATES},
+                }
+                broadcast |= add_prefix("order", {key: np.asarray(x) for key, x in ordered.items()})
                 events += decision.events
         _replace_prefixed(state, "word", broadcast)
         state |= add_prefix("loop", loop)
         if self.area.count == 1:
-            return replace(self._own_setpoints(state, observation), events=events)
-        return Decision(state, outbox={EVERYONE: add_prefix("word", broadcast)}, events=events)
+            own = self._own_setpoints(state, observation)
+            return replace(own, events=events, estimates={**own.estimates, **logged})
+        return Decision(state, outbox={EVERYONE: add_prefix("word", broadcast)}, events=events, estimates=logged)
 
     def _own_setpoints(self, state: dict[str, Floats], observation: Observation) -> Decision:
         """This area's share of what a central controller has decided in this period."""

@@ -25,7 +25,7 @@ SIGNALS = keys_with(Use.COMMANDED, dynamic=True)
 SIGNAL_LIMIT_PU = 0.1
 
 ESTIMATES = keys_with(Use.ESTIMATED)
-"""The estimates that a controller may report, to have them recorded."""
+"""The estimates that are recorded as columns of an element's table. Any other name goes into the table `signal`."""
 
 FORECASTS = (
     "load.p_mw",
@@ -98,7 +98,8 @@ class Event:
 class Decision:
     """An agent's answer in one round: its next state, its messages and its set-points.
 
-    A set-point is one number for all own elements, or one each. NaN leaves an element as it is.
+    A set-point is one number for all own elements, or one each. NaN leaves an element as it is. `estimates` are
+    logged: each is a number or an array under a name of your own, which the run's table `signal` and its report show.
     """
 
     state: Mapping[str, ArrayLike] = field(default_factory=dict)

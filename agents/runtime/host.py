@@ -33,6 +33,7 @@ from agents.interface.registry import (
     module_checksums,
     wire_name,
 )
+from agents.runtime.logged_signals import checked_signals
 from agents.runtime.protocol.frames import Answer, Arrays, Failure, Order, Ready, Reply, Setup, Turn, plain_array
 
 MAX_ROUNDS = 100_000
@@ -110,7 +111,7 @@ def check_answer(answer: Answer, area: Area) -> None:
         if answer.setpoints:
             answer.setpoints = _by_element(answer.setpoints, _commandable(area), "set-point", area)
         if answer.estimates:
-            answer.estimates = _by_element(answer.estimates, ESTIMATES, "estimate", area)
+            answer.estimates = _estimates(answer.estimates, area)
 
 
 def _commandable(area: Area) -> tuple[str, ...]:
@@ -132,11 +133,19 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
     _check_receivers(decision.outbox, area)
     outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
     setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), _commandable(area), "set-point", area)
-    estimates = _by_element(plain_arrays(decision.estimates, "estimate"), ESTIMATES, "estimate", area)
+    estimates = _estimates(plain_arrays(decision.estimates, "estimate"), area)
     if isinstance(decision.events, str | Event):
         raise ControllerError("events must be a list of Events")
     events = [_plain_event(event) for event in decision.events]
     return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates)
+
+
+def _estimates(arrays: Arrays, area: Area) -> Arrays:
+    """Those of `ESTIMATES` with a value for each element, and the controller's own signals."""
+    if not arrays:
+        return arrays
+    known = _by_element({key: arrays[key] for key in ESTIMATES if key in arrays}, ESTIMATES, "estimate", area)
+    return known | checked_signals({key: values for key, values in arrays.items() if key not in known})
 
 
 def _plain_event(event: Event) -> Event:

@@ -80,6 +80,16 @@ def stop(children: Iterable[ChildProcess]) -> None:
             child.process.wait(STOP_DEADLINE_S)
 
 
+def refuse_breakpoints(remedy: str) -> None:
+    """Makes `breakpoint()` raise an error with this remedy, in a child process that has no terminal to wait on."""
+
+    def refuse(*arguments: Any, **named: Any) -> None:
+        raise RuntimeError(f"breakpoint() has no terminal in this process; {remedy}")
+
+    if not os.environ.get("PYTHONBREAKPOINT"):
+        sys.breakpointhook = refuse
+
+
 def end_with_parent() -> None:
     """Exit when standard input closes, which the system sees to even if the parent is killed."""
 

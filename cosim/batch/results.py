@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -24,6 +24,9 @@ from cosim.batch.study import VERSION, Expectation
 from cosim.core.arguments import check_folder
 from cosim.core.errors import InputError
 from cosim.results.folder import flatten
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CHUNK = 500
 OUTPUTS = ("study.json", "results.parquet", "results.csv", "report.html", "figures", "tables")
@@ -70,6 +73,23 @@ class StudyResult:
     def command(self, run: str) -> str:
         """The command line that repeats the run of that name alone."""
         return rerun_command(self.folder, run)
+
+    def plot(self, key: str | None = None) -> "Figure":
+        """Draw the controllers side by side as the report does, or against a varied `key`. Returns the figure."""
+        from cosim.batch.report.notebook import plot_study
+
+        return plot_study(self, key)
+
+    def _overview(self, html: bool) -> str:
+        from cosim.batch.report.notebook import study_overview
+
+        return study_overview(self, html)
+
+    def __repr__(self) -> str:
+        return self._overview(html=False)
+
+    def _repr_html_(self) -> str:
+        return self._overview(html=True)
 
 
 def rerun_command(folder: Path, run: str) -> str:

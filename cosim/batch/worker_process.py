@@ -8,6 +8,7 @@ from typing import IO
 
 import msgspec
 
+from agents.runtime.processes import refuse_breakpoints
 from cosim.batch.job import Job
 from cosim.batch.pipes import receive, send
 from cosim.core.imports import import_without_gc
@@ -25,6 +26,7 @@ def main() -> None:
     incoming, outgoing = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    refuse_breakpoints("repeat this run alone, with its `command`")
     messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, messages), daemon=True).start()
     send(outgoing, b"")

@@ -44,11 +44,12 @@ def main(options: Namespace) -> int:
     from agents.interface.controller import ControllerError
     from agents.interface.registry import controller_class
     from agents.runtime.node import Node
-    from agents.runtime.processes import end_with_parent
+    from agents.runtime.processes import end_with_parent, refuse_breakpoints
     from agents.runtime.transports.credentials import read_key
 
     if options.child:
         end_with_parent()
+        refuse_breakpoints("add --transport inproc")
     boot = secrets.token_hex(8)
     try:
         for kind in options.controller if not options.child else ():

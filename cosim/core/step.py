@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.arrays import Bools, Floats, Ints, Signals
 from cosim.core.events import RunEvent
 
 
@@ -39,6 +39,8 @@ class Commands:
     """The controllers' estimates of quantities, with NaN where there is none."""
     released: dict[str, Bools] = field(default_factory=dict)
     """True for each element whose set-point is withdrawn in this step."""
+    logged: dict[tuple[int, str], tuple[Ints, Floats]] = field(default_factory=dict)
+    """The controllers' own signals, by the agent's number and the signal's name: the indices and the values."""
 
 
 @dataclass(frozen=True)

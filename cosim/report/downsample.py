@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from agents.grid.arrays import Floats, Ints
-from cosim.simulation.result import Result
+from cosim.results.folder import RunFolder
 
 BUCKETS = 1000
 
@@ -37,7 +37,7 @@ class Envelope:
 class Reducer:
     """Reads a run's tables part by part, and reduces them to at most `BUCKETS` equal spans of time (buckets)."""
 
-    def __init__(self, result: Result, start_ms: int, step_ms: int) -> None:
+    def __init__(self, result: RunFolder, start_ms: int, step_ms: int) -> None:
         self._result, steps = result, result.summary["steps"]
         self.tables = result.tables
         self.steps_per_bucket = max(-(-steps // BUCKETS), 1)

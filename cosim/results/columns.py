@@ -19,7 +19,7 @@ RESULTS = {
 """What a steady-state power flow gives. The signal table declares these columns, and the other recorded ones."""
 
 OTHER_TABLES = (
-    *("events", "violations", "bill", "cost", "network", "setpoint"),
+    *("events", "violations", "bill", "cost", "network", "setpoint", "signal"),
     *("diagnosis", "pace", "agents", "points", "exchanges"),
 )
 """The tables of a run folder that are neither of grid elements nor of the prices."""

@@ -3,7 +3,7 @@
 from functools import partial
 
 from cosim.grids.context import GridContext
-from cosim.results import diagnosis_table, setpoints
+from cosim.results import diagnosis_table, setpoints, signal_table
 from cosim.results.hardware_tables import hardware_tables
 from cosim.results.journal import Header
 from cosim.results.metrics import Metrics
@@ -14,6 +14,7 @@ def recorder_for(grid_context: GridContext, metrics: Metrics, header: Header, on
     """A recorder that makes the tables that `header` names."""
     makers: dict[str, TableMaker] = {
         setpoints.TABLE: partial(setpoints.setpoint_table, grid_context),
+        signal_table.TABLE: partial(signal_table.signal_table, grid_context.clock),
         diagnosis_table.TABLE: partial(rows_table, diagnosis_table.SCHEMA),
         **hardware_tables(header.points),
     }

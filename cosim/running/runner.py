@@ -15,12 +15,13 @@ from cosim.results.folder import claim_folder
 from cosim.running.earlier_run import move_earlier_run
 from cosim.scenario.loading import Source
 from cosim.scenario.model import Scenario
+from cosim.simulation.breakpoints import connect_in_process, debugging_notes
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.hooks import Progress
 from cosim.simulation.loading import load_resolved
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
-from cosim.simulation.run import Simulation
+from cosim.simulation.run import Simulation, connect_agents
 
 
 def run(
@@ -60,8 +61,12 @@ def run_resolved(
     `began` is as for `execute`, and by default now. `notes` are added to the summary's.
     """
     began, scenario = began or time.perf_counter(), resolved.scenario
-    simulation = Simulation(resolved, claim_folder(out, scenario.name), standard_hooks(resolved, progress))
-    simulation.notes += [*without_hardware(scenario), *notes]
+    debugging = debugging_notes(scenario.controller)
+    connect = connect_in_process if debugging else connect_agents
+    simulation = Simulation(
+        resolved, claim_folder(out, scenario.name), standard_hooks(resolved, progress), connect=connect
+    )
+    simulation.notes += [*without_hardware(scenario), *debugging, *notes]
     return execute(simulation, began, report)
 
 

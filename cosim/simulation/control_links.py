@@ -7,7 +7,8 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import GRID_WIDE
-from agents.interface.controller import EVERYONE, Message, Observation
+from agents.interface.controller import ESTIMATES, EVERYONE, Message, Observation
+from agents.runtime.logged_signals import signal_index
 from agents.runtime.protocol.frames import Ready, Reply, Turn
 from cosim.communication.counts import MEASUREMENTS, MESSAGES, SETPOINTS
 from cosim.communication.links import DEVICES, Packet
@@ -118,7 +119,11 @@ class ControlLinks:
             for key, values in reply.setpoints.items():
                 earlier = setpoints[number].get(key)
                 setpoints[number][key] = values if earlier is None else np.where(np.isnan(values), earlier, values)
-            _scatter(reply.estimates, self.areas[number], commands.estimates)
+            for name, values in reply.estimates.items():
+                if name in ESTIMATES:
+                    _scatter({name: values}, self.areas[number], commands.estimates)
+                else:
+                    commands.logged[number, name] = signal_index(name, values, self.areas[number]), values
             commands.events.extend(
                 RunEvent(self.time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
             )

@@ -21,7 +21,7 @@ from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.step import Commands, Conditions, Outcome
 from cosim.grids.layout import layout
-from cosim.results import journal, setpoints
+from cosim.results import journal, setpoints, signal_table
 from cosim.results.summary import about_run, summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import Writer
@@ -76,7 +76,7 @@ class Simulation:
         self.step = 0
         self.error: BaseException | None = None
         """What ended the run early. `finish` sets it."""
-        self._queues: dict[str, deque[Any]] = {setpoints.TABLE: deque()}
+        self._queues: dict[str, deque[Any]] = {setpoints.TABLE: deque(), signal_table.TABLE: deque()}
         for hook in hooks:
             self._queues |= hook.queues
         points = [point for hook in hooks for point in hook.points]
@@ -137,6 +137,8 @@ class Simulation:
         outcome = self._stepper.advance(conditions, commands)
         if self.tables and commands.setpoints:
             self._queues[setpoints.TABLE].append(setpoints.row_of(conditions.step, commands))
+        if self.tables and commands.logged:
+            self._queues[signal_table.TABLE].extend(signal_table.rows_of(conditions.step, commands))
         traffic, figures = self._traffic.book(self._control.relay.counts, self._control.fallen_back), {}
         if self._journal is not None:
             figures = self._running_figures(conditions.step + 1)
