@@ -68,6 +68,7 @@ nav:
           - disturbances.md
           - model.md
           - heat-pumps.md
+          - cars.md
           - dynamics.md
           - results.md
           - studies.md

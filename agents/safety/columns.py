@@ -90,4 +90,6 @@ class Columns:
         controls, at = self._controls, tangents.device[tangents.room < AT_RATING]
         curvature = np.zeros(len(controls.planned))
         curvature[controls.circles[1][at]] = multiplier[at].clip(min=0)
+        # A battery may be anywhere on its circle, also where that bends in the direction of P.
+        curvature[controls.batteries] = curvature[controls.battery_reactive]
         return curvature[self.control]

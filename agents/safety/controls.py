@@ -93,7 +93,14 @@ class ControlVariables:
         """The nearest set-points that the devices can follow."""
         x = np.where(np.abs(x - self.reference) < NEGLIGIBLE * self.size, self.reference, x).clip(*self.bounds)
         x[self.active], _ = within_rating(self._grid.sgen, x[self.active], x[self.reactive])
-        x[self.batteries] = -battery.within_rating(self._grid.storage, -x[self.batteries], -x[self.battery_reactive])[0]
+        if len(storage := self._grid.storage):
+            # Along the radius. With priority for Q, a battery at Q = S could never move back towards active power.
+            p_mw, q_mvar = -x[self.batteries], -x[self.battery_reactive]
+            apparent = np.hypot(p_mw, q_mvar)
+            outside = apparent > storage.rating_mva * (1 + 1e-12)
+            scale = np.divide(storage.rating_mva, apparent, out=np.ones(len(storage)), where=outside)
+            p_mw, q_mvar = battery.within_rating(storage, p_mw * scale, q_mvar * scale)
+            x[self.batteries], x[self.battery_reactive] = -p_mw, -q_mvar * self.plan["storage.in_service"]
         return x
 
     @cached_property

@@ -18,7 +18,7 @@ HEADLINES = {
     "cost_eur.wear": ("  battery wear", "{:,.2f}"),
     "cost_eur.taps": ("  tap moves", "{:,.2f}"),
     "cost_eur.stored": ("  stored energy", "{:,.2f}"),
-    "cost_eur.unserved": ("  unserved load", "{:,.2f}"),
+    "cost_eur.unserved": ("  unserved energy", "{:,.2f}"),
     "cost_eur.penalty": ("  penalties", "{:,.2f}"),
     "violation_share": ("Steps in violation", "{:.2%}"),
     "vm_pu.min": ("Lowest voltage, pu", "{:.4f}"),
@@ -30,6 +30,7 @@ HEADLINES = {
     "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
     "energy_kwh.losses": ("Losses, kWh", "{:,.1f}"),
     "energy_kwh.curtailed": ("Curtailed, kWh", "{:,.1f}"),
+    "energy_kwh.uncharged": ("Lacking in cars, kWh", "{:,.1f}"),
     "network.sent": ("Messages sent", "{:,}"),
     "network.lost": ("  lost", "{:,}"),
     "network.late": ("  late", "{:,}"),
@@ -73,6 +74,7 @@ DIAGNOSIS_HEADLINES = {
 _OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "violation.", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
 _ONLY_IF_ANY += ("cost_eur.peak", "dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
+_ONLY_IF_ANY += ("energy_kwh.uncharged",)
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 

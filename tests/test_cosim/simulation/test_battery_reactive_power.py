@@ -22,27 +22,30 @@ class Fixed(Controller):
 """
 
 
-def feeder(folder, load_mw=0.5, zip_share=0, **storage):
+def feeder(folder, load_mw=0.5, by_runpp=False, **storage):
     """A long 20 kV line with a load and a battery of 1 MVA at its end."""
     net = pp.create_empty_network()
     pp.create_buses(net, 2, 20)
     pp.create_ext_grid(net, 0)
     pp.create_line_from_parameters(net, 0, 1, 20, 0.2, 0.4, 0, 1)
-    pp.create_load(net, 1, load_mw, load_mw / 3, const_z_p_percent=zip_share)
+    pp.create_load(net, 1, load_mw, load_mw / 3)
+    if by_runpp:
+        pp.set_user_pf_options(net, trafo_loading="power")
     pp.create_storage(net, 1, **{"p_mw": 0, "max_e_mwh": 4, "sn_mva": 1, "soc_percent": 50} | storage)
     pp.to_json(net, str(folder / "feeder.json"))
     return folder / "feeder.json"
 
 
-@pytest.mark.parametrize("zip_share", [0, 50], ids=["own solver", "runpp"])
+@pytest.mark.parametrize("by_runpp", [False, True], ids=["own solver", "runpp"])
 @pytest.mark.parametrize("own_mvar", [0, 0.1])
-def test_the_setpoint_stays_in_the_circle_and_the_grid_equals_runpp(simulate, write, tmp_path, own_mvar, zip_share):
+def test_the_setpoint_stays_in_the_circle_and_the_grid_equals_runpp(simulate, write, tmp_path, own_mvar, by_runpp):
     controller = {"kind": f"{write(CONTROLLER, 'fixed.py')}:Fixed"}
     outage = {"kind": "outage", "target": "storage", "at": "45min"}
-    grid = feeder(tmp_path, zip_share=zip_share, q_mvar=own_mvar)
+    grid = feeder(tmp_path, by_runpp=by_runpp, q_mvar=own_mvar)
     result = simulate(grid, time=HOUR, controller=controller, disturbances=[outage])
     assert wide(result, "storage.q_mvar")[:, 0] == pytest.approx([-0.3, -0.3, -0.3, 0])
     assert wide(result, "storage.p_mw")[:3, 0] == pytest.approx([-np.sqrt(0.91)] * 3)
+    assert any("runpp" in note for note in result.summary["notes"]) == by_runpp
     for step in (0, 3):
         net = solved_again(result, step)
         assert wide(result, "bus.vm_pu")[step] == pytest.approx(net.res_bus.vm_pu.to_numpy(), abs=1e-8)
@@ -68,7 +71,7 @@ def test_the_ratings_come_from_the_scenario_then_the_file_then_the_defaults(tmp_
 @pytest.mark.parametrize("kind", ["balance", "objectnet"])
 def test_an_empty_battery_holds_the_voltage_with_reactive_power(simulate, tmp_path, kind):
     grid = feeder(tmp_path, load_mw=3.1, soc_percent=0)
-    keys = {"time": HOUR, "controller": {"kind": kind}, "diagnosis": {}}
+    keys = {"time": HOUR, "controller": {"kind": kind}}
     without = simulate(grid, devices=[{"target": "storage", "q_share": 0}], **keys)
     result = simulate(grid, **keys)
     assert without.summary["violation_share"] == 1 and result.summary["violation_share"] == 0
