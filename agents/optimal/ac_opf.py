@@ -8,14 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from agents.devices.battery import battery_room_mw
+from agents.devices.generator import VM_RANGE_PU
+from agents.devices.heat_pump import heat_prices_eur_per_k, thermal_response
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
-from agents.optimal.dispatchable_units import dispatchable_units_of
+from agents.grid.signals import PEAK, PRICES
+from agents.optimal.dispatchable_units import battery_range_mvar, dispatchable_units_of
 from agents.powerflow.flow import PowerFlow
 
 KEPT_PROGRAMS = 8
-SOURCE_RANGE_PU = (0.8, 1.2)
+HEATING = ("to_band", "to_setpoint", "to_top")
+"""The parts of a heat pump's power: up to the bottom of the comfort band, on to the set-point, and beyond it."""
 OPTIONS: dict[str, Any] = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter": 150, "bound_relax_factor": 1e-11}
 
 
@@ -30,7 +34,7 @@ class AcOpf:
     def solve(self, flow: PowerFlow, point: Signals, storage_fixed: bool = False) -> dict[str, Floats] | None:
         """The operating point with optimal set-points, or None if IPOPT finds none.
 
-        With `storage_fixed`, batteries and chargers keep their powers in `point`.
+        With `storage_fixed`, batteries, chargers and heat pumps keep their active powers in `point`.
         """
         return self._program(flow).solve(point, storage_fixed) if flow.network.size else None
 
@@ -54,10 +58,14 @@ class _Program:
             "discharge": len(grid.storage),
             "charger": len(grid.charger),
             "kink": len(convex),
+            "storage_q": len(grid.storage),
+            "peak_rise": int(objective.peak_eur_per_kw > 0),
+            **dict.fromkeys(HEATING, len(grid.heat_pump)),
         }
         sizes |= {f"{name}_{side}": sources for name in "pq" for side in ("over", "under")}
         x = {name: ca.SX.sym(name, size) for name, size in sizes.items()}
         fixed_p, fixed_q, prices = ca.SX.sym("fixed_p", n), ca.SX.sym("fixed_q", n), ca.SX.sym("prices", 2)
+        peak, heat_values = ca.SX.sym("peak"), ca.SX.sym("heat_values", len(HEATING) * len(grid.heat_pump))
 
         def pick(nodes: Ints) -> Any:
             return _matrix(np.arange(len(nodes)), nodes, np.ones(len(nodes)), len(nodes), n + 1)[:, :n]
@@ -75,7 +83,9 @@ class _Program:
         source_p, source_q = (x[f"source_{name}"] + x[f"{name}_over"] - x[f"{name}_under"] for name in "pq")
         p = fixed_p + source @ source_p + sgen @ x["p"] - charger @ x["charger"]
         p += storage @ (x["discharge"] - x["charge"])
-        q = fixed_q + source @ source_q + sgen @ x["q"]
+        p -= pick(flow.node["heat_pump"]).T @ sum(x[name] for name in HEATING)
+        q = fixed_q + source @ source_q + sgen @ x["q"] + storage @ x["storage_q"]
+        storage_squared = (x["charge"] - x["discharge"]) ** 2 + x["storage_q"] ** 2
         ward = np.where(np.isnan(network.held_vm_pu[:n]), 0, np.inf)
         vm = pick(network.bus_node[energised]) @ x["vm"]
         exchange = ca.dot(np.append(at_tariff(grid.ext_grid), at_tariff(grid.gen)).astype(float), source_p)
@@ -91,9 +101,14 @@ class _Program:
             (vm - x["excess"], -np.inf, grid.bus.max_vm_pu[energised]),
             (vm + x["excess"], grid.bus.min_vm_pu[energised], np.inf),
             (x["p"] ** 2 + x["q"] ** 2, -np.inf, (grid.sgen.sn_mva / unit) ** 2 + 1e-9),
+            (storage_squared, -np.inf, (grid.storage.rating_mva / unit) ** 2 + 1e-9),
             (x["bill"] - prices * exchange, 0, np.inf),
             (x["kink"] - past(convex), 0, np.inf),
         ]
+        if sizes["peak_rise"]:
+            # One step cannot weigh a lasting peak against a lasting cold, so comfort is never given up for the peak.
+            imported = ca.sum1(source_p[: len(grid.ext_grid), 0]) - ca.sum1(x["to_band"])
+            constraints.append((imported - x["peak_rise"] - peak, -np.inf, 0))
         for end in range(2):
             y = network.y[rated, end] * grid.circuit.percent[rated, end, None] / 100
             re, im = current(np.arange(len(rated)).repeat(2), network.ends[rated].ravel(), y.ravel(), len(rated))
@@ -110,18 +125,24 @@ class _Program:
         total += KWH_PER_MWH * (objective.wear_eur_per_kwh * throughput - objective.stored_eur_per_kwh * stored)
         total += 10 * (VOLTAGE_EUR_PER_PU * ca.sum1(x["excess"]) + OVERLOAD_EUR_PER_PU * ca.sum1(x["overload"]))
         total += SOURCE_EUR_PER_MVAH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
-        problem = {"x": ca.vertcat(*x.values()), "p": ca.vertcat(fixed_p, fixed_q, prices), "f": total}
+        total += KWH_PER_MWH * objective.peak_eur_per_kw * 3600 / area.period_s * ca.sum1(x["peak_rise"])
+        total -= ca.dot(heat_values, ca.vertcat(*(x[name] for name in HEATING)))
+        parameters = ca.vertcat(fixed_p, fixed_q, prices, peak, heat_values)
+        problem = {"x": ca.vertcat(*x.values()), "p": parameters, "f": total}
         problem["g"] = ca.densify(ca.vertcat(*(g for g, _, _ in constraints)))
         self._solver = ca.nlpsol("opf", "ipopt", problem, {"ipopt": OPTIONS, "print_time": False})
         self._sides = [np.concatenate([np.broadcast_to(c[k], c[0].numel()) for c in constraints]) for k in (1, 2)]
 
     def solve(self, point: Signals, storage_fixed: bool) -> dict[str, Floats] | None:
         network, unit, external = self._flow.network, self._unit, len(self._area.grid.ext_grid)
-        idle = {key: 0 * point[key] for key in ("storage.p_mw", "gen.p_mw")}
+        idle = {key: 0 * point[key] for key in ("storage.p_mw", "storage.q_mvar", "gen.p_mw")}
         fixed = self._flow.injection({**point, **idle})[:-1] / unit
         prices = [KWH_PER_MWH * point[f"price.{side}_eur_per_kwh"] for side in ("import", "export")]
-        parameters = np.concatenate([fixed.real, fixed.imag, *prices])
+        heating_mw, heat_values = self._heating(point, storage_fixed)
         bounds = self._bounds(point, storage_fixed)
+        bounds |= {name: (low, high) for name, (low, high) in zip(HEATING, heating_mw / unit, strict=True)}
+        peak = (np.maximum(point[PEAK].sum(), point.get("expected.peak_mw", 0.0)).clip(max=1e9) - heating_mw[0, 1].sum()) / unit
+        parameters = np.concatenate([fixed.real, fixed.imag, *prices, [peak], *heat_values])
         # Starting from the angles of a solved power flow, IPOPT need not find the transformers' phase shifts.
         empty = {key: 0 * values for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
         v = self._flow.solve(point)[1]
@@ -148,11 +169,25 @@ class _Program:
             "sgen.p_mw": point["sgen.p_available_mw"] - spare * (np.abs(spare) > 1e-7 * unit),
             "sgen.q_mvar": x["q"] * unit,
             "storage.p_mw": (x["charge"] - x["discharge"]) * unit,
+            "storage.q_mvar": -x["storage_q"] * unit,
             "charger.p_mw": x["charger"] * unit,
+            "heat_pump.p_mw": sum(x[name] for name in HEATING) * unit,
             "gen.p_mw": x["source_p"][external:] * unit,
             "gen.vm_pu": vm[external:],
             "ext_grid.vm_pu": vm[:external],
         }
+
+    def _heating(self, point: Signals, fixed: bool) -> tuple[Floats, Floats]:
+        """For each part of `HEATING`: its (2, heat pumps) lowest and highest power, and its value in EUR/MWh."""
+        pumps, hours, outdoor_c = self._area.grid.heat_pump, self._area.period_s / 3600, point["heat_pump.outdoor_c"]
+        kept, drift_c, k_per_mw = thermal_response(pumps, outdoor_c, hours)
+        free = pumps.controllable & (not fixed)
+        most_mw = np.where(free, point["heat_pump.max_p_mw"], point["heat_pump.p_mw"]) * self._flow.supplied["heat_pump"]
+        rises_k = np.array([pumps.min_temperature_c, pumps.setpoint_c]) - kept * point["heat_pump.temperature_c"] - drift_c
+        widths_mw = np.diff(np.vstack([(rises_k / k_per_mw).clip(0, most_mw), most_mw]), axis=0, prepend=0)
+        charge, credit = heat_prices_eur_per_k(pumps, outdoor_c, *(point[key] for key in PRICES))
+        eur_per_k = np.array([charge + pumps.discomfort_eur_per_k_h * hours, charge, credit])
+        return np.stack([widths_mw * ~free, widths_mw], axis=1), eur_per_k * k_per_mw / hours
 
     def _stacked(self, values: dict[str, Any]) -> Floats:
         return np.concatenate([np.broadcast_to(values.get(name, 0.0), size) for name, size in self._sizes.items()])
@@ -175,6 +210,7 @@ class _Program:
         p[:, len(grid.ext_grid) + follows] = units.low_mw[0, count + follows], units.high_mw[0, count + follows]
         charge, discharge = battery_room_mw(grid, point, self._area.period_s / 3600)
         kept = storage_fixed | ~grid.storage.controllable
+        batteries_mvar = battery_range_mvar(grid.storage, 0 * charge, point["storage.in_service"])
         cars, planned = (point["charger.min_p_mw"], point["charger.max_p_mw"]), point["storage.p_mw"]
         powers = {
             "p": np.array([np.minimum(units.low_mw[0, :count], top), top]) * flow.supplied["sgen"],
@@ -183,9 +219,10 @@ class _Program:
             "source_q": np.where(gives_q, q, 0),
             "charge": np.where(kept, planned.clip(min=0), [0 * charge, charge]),
             "discharge": np.where(kept, (-planned).clip(min=0), [0 * discharge, discharge]),
+            "storage_q": np.array(batteries_mvar),
             "charger": np.array([point["charger.p_mw"]] * 2 if storage_fixed else cars),
         }
-        for name in ("charge", "discharge"):
+        for name in ("charge", "discharge", "storage_q"):
             powers[name] = powers[name] * flow.supplied["storage"]
         powers["charger"] = np.where(flow.supplied["charger"], powers["charger"], powers["charger"][0])
 
@@ -193,10 +230,10 @@ class _Program:
         commanded = np.zeros(network.size + 1, bool)
         commanded[network.source_node[::-1]] = free[::-1]
         vm, va = np.tile([[0.3], [1.7]], network.size), np.tile([[-np.inf], [np.inf]], network.size)
-        vm[:, network.pq :] = np.where(commanded[network.pq : -1], np.c_[list(SOURCE_RANGE_PU)], np.abs(held))
+        vm[:, network.pq :] = np.where(commanded[network.pq : -1], np.c_[list(VM_RANGE_PU)], np.abs(held))
         va[:, slacks:] = np.angle(held[network.pv :])
         others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf)} | dict.fromkeys(
-            ("excess", "overload", "kink"), (0, np.inf)
+            ("excess", "overload", "kink", "peak_rise"), (0, np.inf)
         )
         # A limit that cannot be held may be violated, at the penalty of the run's cost.
         for name, soft, limits in (("p", running & sources("slack"), p), ("q", gives_q, q)):

@@ -5,12 +5,14 @@ import numpy as np
 from agents.devices.battery import battery_room_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.objective import exchange_range_mw
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits
+from agents.optimal.dispatchable_units import battery_range_mvar
 from agents.optimal.planner import RESOLUTIONS, Planner
-from agents.optimal.sensitivity import Flows
+from agents.optimal.sensitivity import PlanFlows
 
 TOLERANCE = 1e-6
 """The tolerance of a limit in pu, and of the exchange as a share of the supply's rating."""
@@ -30,11 +32,10 @@ def has_dispatch(area: Area) -> bool:
 
 
 def couples_steps(area: Area) -> bool:
-    """Whether a battery, a charger or a tap changer makes one step depend on the one before."""
+    """Whether a battery, a charger, a heat pump or a tap changer makes one step depend on the one before."""
     grid = area.grid
-    return bool(
-        grid.storage.controllable.any() or grid.storage.p_mw.any() or grid.trafo.controllable.any() or len(grid.charger)
-    )
+    batteries = grid.storage.controllable.any() or grid.storage.p_mw.any()
+    return bool(batteries or grid.trafo.controllable.any() or len(grid.charger) or len(grid.heat_pump))
 
 
 def with_voltages(planner: Planner, plan: Signals) -> dict[str, Floats]:
@@ -66,42 +67,52 @@ def as_plan(point: Signals) -> dict[str, Floats]:
     return {key: np.asarray(values)[None] for key, values in point.items()}
 
 
-def deviations(planner: Planner, plan: Signals, flows: Flows) -> tuple[Bools, Bools]:
-    """Two masks of steps: those with an exchange where none was planned, and those with an unplanned violation."""
-    none_mw = TOLERANCE * planner.area.grid.supply_mva
-    unbalanced = (np.abs(plan["expected.exchange_mw"]) < none_mw) & (np.abs(flows.exchange_mw) > none_mw)
+def deviations(planner: Planner, plan: Signals, flows: PlanFlows) -> tuple[Floats, Bools]:
+    """For each step, the import in MW that should be cancelled, and whether it has an unplanned violation.
+
+    An exchange should be cancelled where none was planned, and where it is beyond the planned peak or a cap.
+    """
+    grid, expected_mw = planner.area.grid, plan["expected.exchange_mw"]
+    none_mw, (least_mw, most_mw) = TOLERANCE * grid.supply_mva, exchange_range_mw(grid)
+    most_mw = np.minimum(np.fmax(most_mw, expected_mw), plan["expected.peak_mw"])
+    wanted_mw = np.where(np.abs(expected_mw) < none_mw, 0, flows.exchange_mw.clip(np.fmin(least_mw, expected_mw), most_mw))
+    error_mw = flows.exchange_mw - wanted_mw
     violated = flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
-    return unbalanced, violated | flows.breaks_source_limits(plan)
+    return np.where(np.abs(error_mw) > none_mw, error_mw, 0), violated
 
 
 def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
-    """The point after batteries have cancelled the remaining exchange, and dispatchable units any violation."""
+    """The point after batteries have cancelled an unplanned exchange, and dispatchable units any violation."""
     area, plan, hours = planner.area, as_plan(point), planner.area.period_s / 3600
-    charge, discharge = battery_room_mw(area.grid, point, hours)
+    storage, (charge, discharge) = area.grid.storage, battery_room_mw(area.grid, point, hours)
+    expected = {key: plan[key] for key in ("expected.excess_pu", "expected.peak_mw")}
     for resolution in FINE_RESOLUTIONS:
-        unbalanced, violated = deviations(planner, plan, flows := planner.flows(plan))
-        expected = {"expected.excess_pu": plan["expected.excess_pu"]}
-        if violated[0] and flows.breaks_source_limits(plan)[0]:
+        (error,), (violated,) = deviations(planner, plan, flows := planner.flows(plan))
+        p = plan["storage.p_mw"]
+        room = np.minimum(np.abs(p), p + discharge if error > 0 else charge - p).clip(min=0) * storage.controllable
+        cancels = bool(error) and room.sum() > TOLERANCE * area.grid.supply_mva
+        if (violated or not cancels) and flows.breaks_source_limits(plan)[0]:
             # The linear programs do not know the sources' reactive power.
             plan = as_plan(dispatched(planner, row(plan, 0))) | expected
             break
-        if violated[0]:
+        if violated:
             plan = planner.improve(plan, np.array([hours]), [resolution], storage_fixed=True) | expected
-        elif unbalanced[0]:
-            p, error = plan["storage.p_mw"], flows.exchange_mw[0]
-            room = np.minimum(np.abs(p), p + discharge if error > 0 else charge - p).clip(min=0)
-            room *= area.grid.storage.controllable
-            plan["storage.p_mw"] = p - room * np.clip(error / (room.sum() + 1e-15), -1, 1)
+        elif cancels:
+            plan["storage.p_mw"] = p = p - room * np.clip(error / room.sum(), -1, 1)
+            least, most = battery_range_mvar(storage, p, plan["storage.in_service"])
+            plan["storage.q_mvar"] = plan["storage.q_mvar"].clip(-most, -least)
         else:
             return row(plan, 0)
-    point = row(plan, 0)
-    if deviations(planner, plan, planner.flows(plan))[1][0]:
+    point, flows = row(plan, 0), planner.flows(plan)
+    if deviations(planner, plan, flows)[1][0] or flows.breaks_source_limits(plan)[0]:
         # The dispatchable units alone could not remove the violation, so the batteries leave their plan.
-        chargers = {f"charger.{end}_p_mw": point["charger.p_mw"] for end in ("min", "max")}
-        return point | hold_limits(area, planner.flow_of(point), point | chargers)
+        pinned = {
+            f"{table}.{end}_p_mw": point[f"{table}.p_mw"] for table in ("charger", "heat_pump") for end in ("min", "max")
+        }
+        return point | hold_limits(area, planner.flow_of(point), point | pinned)
     return point
 
 
 def setpoints(grid: Grid, point: Signals) -> dict[str, Floats]:
     """The commands that make the devices run at this operating point."""
-    return as_commands(grid, {key: point[key] for key in SETPOINTS if key in point}, point)
+    return as_commands(grid, {key: point[key] for key in SETPOINTS}, point)

@@ -1,4 +1,4 @@
-"""Inverters and generators as one kind of device, whose power in a step does not depend on other steps."""
+"""Inverters, generators and the batteries' reactive power as one kind of device, which does not couple the steps."""
 
 from dataclasses import dataclass, replace
 
@@ -7,17 +7,17 @@ import numpy as np
 from agents.devices.inverter import p_range_mw
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import cost_eur_per_h
-from agents.grid.tables import Grid
+from agents.grid.tables import Batteries, Grid
 
 GRADIENT_STEPS = 40
 
 
 @dataclass(frozen=True)
 class DispatchableUnits:
-    """The limits of the inverters, then the generators. They are (steps, units), and positive when injecting.
+    """The limits of the inverters, generators and batteries. They are (steps, units), and positive when injecting.
 
     A unit's state is its reactive power and its `share`, 0 to 1, of the active range that this leaves, so that every
-    state is within the rating.
+    state is within the rating. A battery has only reactive power here, within what its planned active power leaves.
     """
 
     grid: Grid
@@ -39,9 +39,16 @@ class DispatchableUnits:
 
     def eur_per_h(self, p_mw: Floats) -> Floats:
         """The cost of each unit at `p_mw`; 0 where it has none."""
-        inverters, generators = np.hsplit(p_mw, [len(self.grid.sgen)])
-        costs = cost_eur_per_h(self.grid.sgen, inverters), cost_eur_per_h(self.grid.gen, generators)
+        inverters, generators, batteries = by_table(self.grid, p_mw)
+        costs = cost_eur_per_h(self.grid.sgen, inverters), cost_eur_per_h(self.grid.gen, generators), 0 * batteries
         return np.nan_to_num(np.hstack(costs))
+
+    def with_battery_power(self, p_mw: Floats, running: Floats) -> "DispatchableUnits":
+        """The limits if the batteries, 1 in `running` where they are in service, have this active power."""
+        others = self.low_mvar.shape[1] - p_mw.shape[1]
+        least, most = battery_range_mvar(self.grid.storage, p_mw, running)
+        low, high = np.hstack([self.low_mvar[:, :others], least]), np.hstack([self.high_mvar[:, :others], most])
+        return replace(self, low_mvar=low, high_mvar=high)
 
     def take(self, steps: Bools) -> "DispatchableUnits":
         """The limits in only the marked steps."""
@@ -65,6 +72,20 @@ class DispatchableUnits:
         return x
 
 
+def by_table(grid: Grid, values: Floats) -> list[Floats]:
+    """(steps, units) values as those of the inverters, the generators and the batteries."""
+    inverters, generators = len(grid.sgen), len(grid.sgen) + len(grid.gen)
+    return [values[:, :inverters], values[:, inverters:generators], values[:, generators:]]
+
+
+def battery_range_mvar(storage: Batteries, p_mw: Floats, running: Floats) -> tuple[Floats, Floats]:
+    """The least and the most reactive power that each battery can feed in beside the active power `p_mw`."""
+    spare = np.sqrt((storage.rating_mva**2 - p_mw**2).clip(min=0))
+    ends = np.maximum(-storage.max_q_mvar, -spare), np.minimum(-storage.min_q_mvar, spare)
+    least, most = (np.where(storage.controllable, end, -storage.q_mvar) * running for end in ends)
+    return least, most
+
+
 def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
     """Each generator's lowest and highest power. Without limits, it may deviate by the rating of the whole supply."""
     gen = grid.gen
@@ -74,7 +95,7 @@ def generator_range_mw(grid: Grid) -> tuple[Floats, Floats]:
 
 
 def dispatchable_units_of(grid: Grid, plan: Signals) -> DispatchableUnits:
-    """The limits of a grid's inverters and generators in each step of a plan."""
+    """The limits of a grid's inverters, generators and batteries in each step of a plan."""
     sgen, gen = grid.sgen, grid.gen
     running = plan["sgen.in_service"]
     available = np.minimum(plan["sgen.p_available_mw"], sgen.max_p_mw) * running
@@ -83,11 +104,14 @@ def dispatchable_units_of(grid: Grid, plan: Signals) -> DispatchableUnits:
     own_q = sgen.q_mvar.clip(sgen.min_q_mvar, sgen.max_q_mvar) * running
     dispatched, scheduled = gen.dispatchable * plan["gen.in_service"] > 0, plan["gen.p_mw"]
     low, high = (np.where(dispatched, end, scheduled) for end in generator_range_mw(grid))
+    running_batteries = plan["storage.in_service"]
+    none = 0 * running_batteries
+    low_q, high_q = battery_range_mvar(grid.storage, plan.get("storage.p_mw", none), running_batteries)
     return DispatchableUnits(
         grid=grid,
-        sn_mva=np.append(sgen.sn_mva, np.full(len(gen), np.inf)),
-        low_mw=np.hstack([np.where(free, least, available), low]),
-        high_mw=np.hstack([np.where(free, most, available), high]),
-        low_mvar=np.hstack([np.where(free, sgen.min_q_mvar, own_q), 0 * low]),
-        high_mvar=np.hstack([np.where(free, sgen.max_q_mvar, own_q), 0 * low]),
+        sn_mva=np.append(sgen.sn_mva, np.full(len(gen) + len(grid.storage), np.inf)),
+        low_mw=np.hstack([np.where(free, least, available), low, none]),
+        high_mw=np.hstack([np.where(free, most, available), high, none]),
+        low_mvar=np.hstack([np.where(free, sgen.min_q_mvar, own_q), 0 * low, low_q]),
+        high_mvar=np.hstack([np.where(free, sgen.max_q_mvar, own_q), 0 * low, high_q]),
     )

@@ -4,6 +4,7 @@ Each change is cut into segments whose cost rises outwards, which stands for the
 square of power, and keeps the solution where the linearisation is valid.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -12,7 +13,6 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints
 from agents.grid.objective import (
-    KWH_PER_MWH,
     OVERLOAD_EUR_PER_PU,
     SOURCE_EUR_PER_MVAH,
     VOLTAGE_EUR_PER_PU,
@@ -98,49 +98,78 @@ class LinearProgram:
         self._exchange = self._program.columns(slope * self._hours + 2 * self._loss_eur * stiffness * change, low, high)
         self._program.add(self._balance[:, None], self._exchange, 1)
 
+    def add_peak_charge(self, peak_mw: float, eur_per_mw: float) -> None:
+        """Adds the price of the highest import above `peak_mw`. Call it after `add_exchange`."""
+        rows = self._program.rows(-np.inf, peak_mw - self._linearisation.exchange_mw)
+        self._program.add(rows[:, None], self._exchange, 1)
+        self._program.add(rows, self._program.columns([eur_per_mw], 0, np.inf), -1)
+
     def add_storage_units(
-        self, storage_units: StorageUnits, groups: Groups, p_mw: Floats, e_mwh: Floats, unserved: Bools
+        self, units: StorageUnits, groups: Groups, p_mw: Floats, e_mwh: Floats, forced_mvar: Callable[[Floats], Floats]
     ) -> None:
-        """Adds each group's energy balance: e(t) = e(t − 1) + h·(η·charge − discharge / η)."""
-        program, objective, members = self._program, self._area.objective, groups.members
-        hours, at = self._hours[..., None], (p_mw @ members)[..., None]
-        cuts = at + CUTS * self._resolution * (np.abs(storage_units.high_mw).max(axis=0) @ members)[:, None]
-        ends = (storage_units.low_mw @ members)[..., None], (storage_units.high_mw @ members)[..., None]
-        low, high, middle = _segments(
-            np.concatenate([cuts, (0 * at).clip(cuts[..., :1], cuts[..., -1:])], axis=-1).clip(*ends), at
-        )
-        is_battery = np.arange(len(members)) < len(self._area.grid.storage)
-        price = objective.wear_eur_per_kwh * is_battery + objective.unserved_eur_per_kwh * unserved
-        cost = (KWH_PER_MWH * price @ groups.weights)[..., None] * np.sign(middle) * hours
+        """Adds each group's power and its energy balance, around the units' powers `p_mw` and energies `e_mwh`.
+
+        `forced_mvar` gives the reactive power that the batteries feed in, at (..., steps, batteries) active powers.
+        """
+        members, hours, at = groups.members, self._hours[..., None], (p_mw @ groups.members)[..., None]
+        cuts = at + CUTS * self._resolution * (np.abs(units.high_mw).max(axis=0) @ members)[:, None]
+        ends = (units.low_mw @ members)[..., None], (units.high_mw @ members)[..., None]
+        cuts = np.concatenate([cuts, (0 * at).clip(cuts[..., :1], cuts[..., -1:])], axis=-1).clip(*ends)
+        low, high, middle = _segments(cuts, at)
+        cost = (units.throughput_eur_per_mwh @ groups.weights)[..., None] * np.sign(middle) * hours
         cost += 2 * (self._loss_eur * groups.active)[..., None] * (middle - at)
-        self._storage = columns = program.columns(cost, low, high)
+        self._storage = columns = self._program.columns(cost, low, high)
         self._storage_segments = at, low, high, middle > 0
 
         linearisation = self._linearisation
-        mine = slice(self._linearisation.exchange_gradient.shape[1] - len(members), None)
+        mine = slice(linearisation.exchange_gradient.shape[1] - len(members), None)
         exchange_gradient, excess_gradient = (
-            -g[:, mine].real @ groups.weights for g in (linearisation.exchange_gradient, linearisation.excess_gradient)
+            (-g[:, mine].real @ groups.weights)[..., None]
+            for g in (linearisation.exchange_gradient, linearisation.excess_gradient)
         )
-        self._connect(np.arange(len(at)), columns, exchange_gradient[..., None], excess_gradient[..., None])
+        if (count := len(self._area.grid.storage)) and len(linearisation.step):
+            # Within a battery's rating, more active power can leave less reactive power to hold a limit.
+            changes = np.moveaxis(np.sort(cuts) - at, -1, 0) @ groups.weights[:count].T
+            rises = np.diff(forced_mvar(p_mw[:, :count] + changes), axis=0)[:, linearisation.step]
+            effect = (linearisation.excess_gradient[:, mine][:, :count].imag * rises) @ members[:count]
+            excess_gradient = excess_gradient + np.moveaxis(effect, 0, -1) / (high - low + 1e-12)[linearisation.step]
+        self._connect(np.arange(len(at)), columns, exchange_gradient, excess_gradient)
+        efficiency = (units.efficiency @ groups.weights)[..., None]
+        self._add_energies(units, groups, e_mwh, hours * np.where(middle > 0, efficiency, 1 / efficiency))
 
-        credit = np.zeros(at.shape[:2])
-        credit[-1] = -KWH_PER_MWH * objective.stored_eur_per_kwh
-        room = (
-            (storage_units.low_mwh - e_mwh).clip(max=0) @ members,
-            (storage_units.high_mwh - e_mwh).clip(min=0) @ members,
-        )
-        energy, rows = program.columns(credit, *room), program.rows(0 * credit, 0)
-        efficiency = (storage_units.efficiency @ groups.weights)[:, None]
+    def _add_energies(self, units: StorageUnits, groups: Groups, e_mwh: Floats, mwh_per_mw: Floats) -> None:
+        """Adds e(t) = kept·e(t − 1) + `mwh_per_mw`·p, with the value at the end and the cost of discomfort."""
+        program, members = self._program, groups.members
+        heats, (below, above) = units.is_heat_pump @ members > 0, units.end_eur_per_mwh @ groups.weights
+        credit = np.zeros(mwh_per_mw.shape[:2])
+        credit[-1] = -above
+        low = np.where(heats, -np.inf, (units.low_mwh - e_mwh).clip(max=0) @ members)
+        energy = program.columns(credit, low, (units.high_mwh - e_mwh).clip(min=0) @ members)
+        rows = program.rows(0 * credit, 0)
         program.add(rows, energy, 1)
-        program.add(rows[1:], energy[:-1], -1)
-        program.add(rows[..., None], columns, -hours * np.where(middle > 0, efficiency, 1 / efficiency))
+        program.add(rows[1:], energy[:-1], -units.kept[1:] @ groups.weights)
+        program.add(rows[..., None], self._storage, -mwh_per_mw)
+
+        def shortfall(energy: Ints, least_mwh: Floats, eur_per_mwh: Floats) -> Ints:
+            """Variables for how far each change of energy is below `least_mwh`."""
+            rows, slack = program.rows(least_mwh, np.inf), program.columns(eur_per_mwh, 0, np.inf)
+            program.add(rows, energy, 1)
+            program.add(rows, slack, 1)
+            return slack
+
+        discomfort = self._hours * (units.discomfort_eur_per_mwh_h @ groups.weights)[heats]
+        self._discomfort = np.full(energy.shape, -1)
+        self._discomfort[:, heats] = shortfall(
+            energy[:, heats], (units.low_mwh - e_mwh) @ members[:, heats], discomfort
+        )
+        shortfall(energy[-1, heats], -e_mwh[-1] @ members[:, heats], (below - above).clip(min=0)[heats])
 
     def add_dispatchable_units(
         self, units: DispatchableUnits, groups: Groups, share: Floats, q_mvar: Floats, steps: Bools
     ) -> None:
-        """Adds the inverters' and generators' variables in `steps`, which include all with a monitored limit."""
+        """Adds the dispatchable units' variables in `steps`, which include all with a monitored limit."""
         linearisation, members, count = self._linearisation, groups.members, len(groups.members)
-        units, share, q_mvar = units.take(steps), share[steps], q_mvar[steps]
+        grid, units, share, q_mvar = units.grid, units.take(steps), share[steps], q_mvar[steps]
         at = np.searchsorted(np.flatnonzero(steps), linearisation.step)
         base = units.p_mw(share, q_mvar) + 1j * q_mvar
         shares = [((share + cut * self._resolution).clip(0, 1), q_mvar) for cut in SHARE_CUTS]
@@ -160,6 +189,7 @@ class LinearProgram:
         )
         # Where power has a negative price, losses cost nothing.
         loss_eur = np.where(self._price < 0, 0, self._loss_eur)
+        priced = np.nan_to_num(grid.sgen.cost).any() or grid.sgen.cost_kinks.any() or len(grid.gen)
         for states, part, stiffness, limit_stiffness in (
             (shares, np.real, self._loss_eur * groups.active, 0),
             (reactive, np.imag, loss_eur * groups.reactive, curvature),
@@ -168,10 +198,11 @@ class LinearProgram:
             for number, ((state, s), (next_state, next_s)) in enumerate(pairwise(points)):
                 move, width = next_s - s, part(next_s - s) @ members
                 per_mw = 1 / np.maximum(width, 1e-12)
-                fuel = units.eur_per_h(next_s.real) - units.eur_per_h(s.real)
-                cost = fuel @ members * per_mw * self._hours[steps]
                 square = part(s + next_s - 2 * base) @ members
-                cost += stiffness[steps] * square
+                cost = stiffness[steps] * square
+                if priced:
+                    fuel = units.eur_per_h(next_s.real) - units.eur_per_h(s.real)
+                    cost += fuel @ members * per_mw * self._hours[steps]
                 columns = self._program.columns(cost, *((-width, 0) if number < len(CUTS) // 2 else (0, width)))
                 exchange_gradient = (
                     (linearisation.exchange_gradient[steps, :count].conj() * move).real @ members * per_mw
@@ -212,6 +243,7 @@ class LinearProgram:
             changes[:, self._unit_steps] += (x[columns] * per_mw)[:, self._unit_group] * change
         return LpSolution(
             storage_mw=at[..., 0] + x[self._storage].sum(axis=-1),
+            cold=x[self._discomfort] > 1e-7 * self._area.grid.supply_mva,
             share=changes[0],
             q_mvar=changes[1],
             exchange_mw=self._linearisation.exchange_mw + x[self._exchange].sum(axis=-1),
@@ -225,6 +257,8 @@ class LpSolution:
     """For each step: the storage groups' new powers, the dispatchable units' changes, and their expected effect."""
 
     storage_mw: Floats
+    cold: Bools
+    """For each storage group, whether its buildings are below their comfort bands."""
     share: Floats
     q_mvar: Floats
     exchange_mw: Floats

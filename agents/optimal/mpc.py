@@ -5,16 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from agents.grid.areas import Area
-from agents.grid.arrays import Floats
-from agents.interface.controller import Controller, Decision, Message, Observation, State, last_valid
-from agents.optimal import dispatch
-from agents.optimal.horizon import predicted_steps
+from agents.grid.arrays import Floats, Signals
+from agents.grid.objective import pays_tariff
+from agents.grid.signals import TEMPERATURE
+from agents.interface.controller import FORECASTS, Controller, Decision, Message, Observation, State, last_valid
+from agents.optimal import dispatch, horizon
+from agents.optimal.forecast_correction import corrected_forecast, no_ratios, with_new_ratios
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
 
 WARM_RESOLUTIONS = (0.08, 0.02)
 """The resolutions of the iterations that start from the plan of the period before."""
-KEPT = ("sgen.q_mvar", "storage.p_mw", "charger.p_mw", "trafo.tap_pos")
+KEPT = ("sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "charger.p_mw", "heat_pump.p_mw", "trafo.tap_pos")
 
 
 class Mpc(Controller):
@@ -23,28 +25,28 @@ class Mpc(Controller):
     def __init__(self, area: Area, groups: int = 8) -> None:
         super().__init__(area)
         self._planner, self._dispatches = Planner(area, groups), dispatch.has_dispatch(area)
-        self._known = tuple(self.initial_state())
+        self._known = tuple(dispatch.default_state_with_prices(area))
+        if len(area.grid.heat_pump):
+            self.forecasts = (*FORECASTS, TEMPERATURE)
 
     def initial_state(self) -> dict[str, Floats]:
-        return dispatch.default_state_with_prices(self.area)
+        return dispatch.default_state_with_prices(self.area) | {"ratios": no_ratios(self.area.forecast_step_s)}
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
-        area, planner = self.area, self._planner
+        area, planner, now_s = self.area, self._planner, observation.time_s
         estimate = last_valid({key: state[key] for key in self._known}, observation)
-        hours = np.full(len(observation.forecast["load.p_mw"]), area.forecast_step_s / 3600)
-        began_s = float(state.get("slot_s", observation.time_s))
-        passed, into_s = divmod(round(observation.time_s - began_s, 3), area.forecast_step_s)
-        hours[0] = max(area.forecast_step_s - into_s, area.period_s) / 3600
-        plan = planner.initial_plan(predicted_steps(estimate, observation.forecast, hours))
-        kept: dict[str, Floats] = {}
+        passed, into_s = divmod(round(now_s - float(state.get("slot_s", now_s)), 3), area.forecast_step_s)
+        ratios = state["ratios"]
+        if observation.valid("load.p_mw").any() or observation.valid("sgen.p_available_mw").any():
+            ratios = with_new_ratios(ratios, int(passed), estimate, observation.forecast)
+        kept = {"ratios": ratios, "slot_s": np.array(now_s - into_s)}
+        steps, edges_s = self._predicted(estimate, observation, ratios, into_s)
+        hours = np.diff(edges_s) / 3600
+        plan = planner.initial_plan(steps, hours)
         if not self._dispatches or dispatch.couples_steps(area):
             plan = dispatch.with_voltages(planner, plan)
-            if "slot_s" in state:
-                slots = np.minimum(np.arange(len(hours)) + int(passed), len(hours) - 1)
-                plan |= {key: state[f"plan.{key}"][slots] for key in KEPT}
-                plan["sgen.p_mw"] = plan["sgen.p_mw"] * state["plan.share"][slots]
-                taps = np.where(area.grid.trafo.controllable, plan["trafo.tap_pos"], estimate["trafo.tap_pos"])
-                plan["trafo.tap_pos"] = taps
+            if "plan.edges_s" in state:
+                plan = self._continued(plan, state, edges_s)
             else:
                 plan = planner.improve(plan, hours, RESOLUTIONS[:2])
             if area.grid.trafo.controllable.any():
@@ -53,8 +55,38 @@ class Mpc(Controller):
             plan = planner.improve(plan, hours, WARM_RESOLUTIONS)
             available = plan["sgen.p_available_mw"]
             share = np.divide(plan["sgen.p_mw"], available, np.ones(available.shape), where=available > 0)
-            kept = {f"plan.{key}": plan[key] for key in KEPT}
-            kept |= {"plan.share": share, "slot_s": np.array(observation.time_s - into_s)}
+            kept |= {f"plan.{key}": plan[key] for key in KEPT} | {"plan.share": share, "plan.edges_s": edges_s}
         point = dispatch.row(plan, 0)
         point = dispatch.dispatched(planner, point) if self._dispatches else dispatch.corrected(planner, point)
         return Decision(estimate | kept, setpoints=dispatch.setpoints(area.grid, point))
+
+    def _predicted(
+        self, estimate: Signals, observation: Observation, ratios: Floats, into_s: float
+    ) -> tuple[dict[str, Floats], Floats]:
+        """The signals of each step up to the horizon or the end of the run, and the times between the steps.
+
+        `into_s` is how much of the forecast's first interval has passed.
+        """
+        area, now_s, forecast = self.area, observation.time_s, observation.forecast
+        ends_s = now_s - into_s + area.forecast_step_s * np.arange(1, len(forecast["load.p_mw"]) + 1)
+        ends_s += max(now_s + area.period_s - ends_s[0], 0)
+        forecast = corrected_forecast(ratios, estimate, forecast, np.append(0, ends_s[:-1] - now_s) / 3600)
+        end_s = max(area.end_s, now_s + area.period_s)
+        edges_s = np.append(now_s, ends_s[: np.searchsorted(ends_s, end_s - 1e-3) + 1].clip(max=end_s))
+        starts, hours = horizon.step_starts(edges_s), np.diff(edges_s) / 3600
+        means = {key: horizon.step_means(values, hours, starts) for key, values in forecast.items()}
+        edges_s = np.append(edges_s[starts], edges_s[-1])
+        steps = horizon.predicted_steps(area, estimate, means, np.diff(edges_s) / 3600)
+        ones = np.ones((len(starts), 1))
+        if edges_s[-1] < end_s - 1e-3 and pays_tariff(area.grid):
+            steps["price.stored_eur_per_kwh"] = ones * horizon.horizon_value_eur_per_kwh(forecast)
+        share = horizon.peak_share(hours.sum(), (end_s - now_s) / 3600)
+        return steps | {"price.peak_eur_per_kw": ones * share * area.objective.peak_eur_per_kw}, edges_s
+
+    def _continued(self, plan: Signals, state: State, edges_s: Floats) -> dict[str, Floats]:
+        """The initial `plan` with the set-points that the last plan had for the middle of each step."""
+        steps = np.searchsorted(state["plan.edges_s"][1:-1], (edges_s[1:] + edges_s[:-1]) / 2, "right")
+        last = {key: state[f"plan.{key}"][steps] for key in KEPT}
+        for table, key in (("trafo", "trafo.tap_pos"), ("heat_pump", "heat_pump.p_mw")):
+            last[key] = np.where(getattr(self.area.grid, table).controllable, last[key], plan[key])
+        return {**plan, **last, "sgen.p_mw": plan["sgen.p_mw"] * state["plan.share"][steps]}

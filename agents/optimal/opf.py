@@ -29,7 +29,7 @@ class Opf(Controller):
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         planner, estimate = self._planner, last_valid(state, observation)
         hours = np.array([self.area.period_s / 3600])
-        plan = planner.initial_plan(predicted_steps(estimate, {}, hours))
+        plan = planner.initial_plan(predicted_steps(self.area, estimate, {}, hours), hours)
         if self.area.grid.trafo.controllable.any():
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:3]), hours, estimate["trafo.tap_pos"])
         point = dispatch.row(plan, 0)

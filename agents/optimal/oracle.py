@@ -5,17 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from agents.devices.battery import energy_after_mwh, power_limits_mw
+from agents.devices.charger import deferred_after_mwh, uncharged_mwh
+from agents.devices.heat_pump import temperature_after_c
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import PEAK, TEMPERATURE
 from agents.interface.controller import Controller, Decision, Message, Observation, State
 from agents.optimal import dispatch
+from agents.optimal.horizon import peak_share
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.storage_units import start_mwh
 from agents.optimal.taps import with_taps
 
 TAP_ROUNDS = 2
 REPEATS = 8
-CARS = ("early_mw", "deferrable_mwh", "deferred_mwh")
+CARS = ("early_mw", "deferrable_mwh", "deferred_mwh", "cap_mw")
 WINDOW_STEPS, OVERLAP_STEPS = 672, 288
 """A long run is planned in windows, each of which looks this far into the next. Neither is shorter than a day."""
 
@@ -34,16 +38,21 @@ class Oracle(Controller):
         self._plans: list[dict[str, Floats]] = []
         start = dispatch.default_state_with_prices(area)
         start |= {f"charger.{name}": np.zeros(len(area.grid.charger)) for name in CARS}
+        start |= dict.fromkeys(("heat_pump.max_p_mw", "heat_pump.cap_mw"), area.grid.heat_pump.sn_mva)
         for first in range(0, max(len(self._time_s) - overlap, 1), self._window):
             if self._plans:
                 self._plans[-1] = {key: rows[: self._window].copy() for key, rows in self._plans[-1].items()}
                 start |= self._state_after(self._plans[-1])
             steps = slice(first, first + self._window + overlap)
-            self._plans.append(self._planned(_true_signals(start, {key: rows[steps] for key, rows in future.items()})))
+            signals = _true_signals(start, {key: rows[steps] for key, rows in future.items()})
+            count, period_h = len(signals["load.p_mw"]), area.period_s / 3600
+            share = peak_share(count * period_h, (len(self._time_s) - first) * period_h)
+            signals["price.peak_eur_per_kw"] = np.full((count, 1), share * area.objective.peak_eur_per_kw)
+            self._plans.append(self._planned(signals, np.full(count, period_h)))
 
-    def _planned(self, estimate: Signals) -> dict[str, Floats]:
+    def _planned(self, estimate: Signals, hours: Floats) -> dict[str, Floats]:
         area, planner = self.area, self._planner
-        plan, hours = planner.initial_plan(estimate), np.full(len(estimate["load.p_mw"]), area.period_s / 3600)
+        plan = planner.initial_plan(estimate, hours)
         if self._dispatches and not dispatch.couples_steps(area):
             return plan
         plan, taps = dispatch.with_voltages(planner, plan), estimate["trafo.tap_pos"][0]
@@ -55,20 +64,30 @@ class Oracle(Controller):
         return plan
 
     def _state_after(self, plan: Signals) -> dict[str, Floats]:
-        """What the batteries, chargers and taps carry from the end of a plan into the next."""
+        """What the devices and the peak charge carry from the end of a plan into the next."""
         storage, hours = self.area.grid.storage, self.area.period_s / 3600
         e_mwh = start_mwh(storage, plan) + energy_after_mwh(storage, 0.0, plan["storage.p_mw"], hours).sum(axis=0)
-        put_off_mwh = (plan["charger.early_mw"] - plan["charger.p_mw"]).sum(axis=0) * hours
+        deferred_mwh, temperature_c = plan["charger.deferred_mwh"][0], plan["heat_pump.temperature_c"][0]
+        for step in range(len(plan["load.p_mw"])):
+            at = dispatch.row(plan, step)
+            deferred_mwh = deferred_after_mwh(deferred_mwh, at["charger.early_mw"], at["charger.p_mw"], hours)
+            deferred_mwh = deferred_mwh - uncharged_mwh(deferred_mwh, at["charger.deferrable_mwh"])
+            heating = at["heat_pump.outdoor_c"], at["heat_pump.p_mw"], hours
+            temperature_c = temperature_after_c(self.area.grid.heat_pump, temperature_c, *heating)
+        peak_mw = np.fmax.reduce(plan.get("expected.exchange_mw", np.zeros(0)), initial=plan[PEAK][0].sum())
         return {
             "storage.soc_percent": 100 * e_mwh / storage.max_e_mwh,
-            "charger.deferred_mwh": plan["charger.deferred_mwh"][0] + put_off_mwh,
+            "charger.deferred_mwh": deferred_mwh,
+            "heat_pump.temperature_c": temperature_c,
+            PEAK: np.array([peak_mw]),
             "trafo.tap_pos": plan["trafo.tap_pos"][-1],
         }
 
     def _correct(self, plan: dict[str, Floats], hours: Floats) -> None:
         storage = self.area.grid.storage
         e_mwh = start_mwh(storage, plan)
-        missed = np.logical_or(*dispatch.deviations(self._planner, plan, self._planner.flows(plan)))
+        flows = self._planner.flows(plan)
+        missed = np.logical_or(*dispatch.deviations(self._planner, plan, flows)) | flows.breaks_source_limits(plan)
         for step, h in enumerate(hours):
             # An earlier correction may have left a battery with less room than the plan counted on.
             planned, (charge, discharge) = plan["storage.p_mw"][step], power_limits_mw(storage, e_mwh, h)
@@ -77,7 +96,7 @@ class Oracle(Controller):
                 plan["storage.p_mw"][step] = planned.clip(-discharge, charge)
                 point = dispatch.row(plan, step) | {"storage.soc_percent": 100 * e_mwh / storage.max_e_mwh}
                 point = dispatch.corrected(self._planner, point)
-                for key in ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw"):
+                for key in ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "heat_pump.p_mw"):
                     plan[key][step] = point[key]
             e_mwh = energy_after_mwh(storage, e_mwh, plan["storage.p_mw"][step], h)
 
@@ -93,4 +112,5 @@ class Oracle(Controller):
 def _true_signals(start: Signals, future: Signals) -> dict[str, Floats]:
     """The true values of some steps. What the future does not decide stays as it is at the `start`."""
     estimate = {key: future.get(key, np.tile(first, (len(future["time_s"]), 1))) for key, first in start.items()}
+    estimate["heat_pump.outdoor_c"] = future[TEMPERATURE] + 0 * estimate["heat_pump.outdoor_c"]
     return estimate | {"sgen.p_available_mw": estimate["sgen.p_available_mw"] * estimate["sgen.in_service"]}

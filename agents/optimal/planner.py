@@ -1,25 +1,27 @@
 """The best plan for a run of steps, by successive linear programs around the AC power flow.
 
-A plan holds the signals of the whole grid with its prices and set-points, each as (steps, elements).
+A plan holds the signals of the whole grid with its prices and set-points, each as (steps, elements). Two prices are its
+own: `price.stored_eur_per_kwh` values the energy after its last step, and `price.peak_eur_per_kw` its highest import.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from agents.devices.battery import power_limits_mw
 from agents.grid.areas import Area, connections
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
-from agents.optimal.dispatchable_units import dispatchable_units_of, generator_range_mw
-from agents.optimal.groups import DAMPING, Groups, cluster, shared_resistance
+from agents.grid.signals import PEAK
+from agents.grid.tables import Batteries
+from agents.optimal.dispatchable_units import DispatchableUnits, battery_range_mvar, by_table, dispatchable_units_of
+from agents.optimal.groups import DAMPING, dispatchable_groups, shared_resistance, storage_groups
 from agents.optimal.linear import Linearisation, LinearProgram
-from agents.optimal.sensitivity import Flows
-from agents.optimal.storage_units import storage_units_of
+from agents.optimal.sensitivity import PlanFlows
+from agents.optimal.storage_units import TABLES, storage_units_of, thermostat_mw
 from agents.powerflow.flow import flows_by_topology
 
 if TYPE_CHECKING:
@@ -40,30 +42,19 @@ class Planner:
     """Optimises the set-points of a whole grid over many steps."""
 
     def __init__(self, area: Area, groups: int) -> None:
-        """Batteries move in at most `groups` groups. Inverters, which are cheaper to plan, get three times as many."""
+        """Batteries and heat pumps each move in at most `groups` groups. Inverters get three times as many."""
         if groups < 1:
             raise ValueError(f"groups must be at least 1, not {groups}")
         self.area, self.flow_of, grid = area, flows_by_topology(area.grid), area.grid
-        sgen, storage = grid.sgen, grid.storage
-        self._bus = grid.bus.rows(np.concatenate([sgen.bus, grid.gen.bus, storage.bus, grid.charger.bus]))
-        self._count = count = len(sgen) + len(grid.gen)
+        sgen, tables = grid.sgen, ("sgen", "gen", "storage", *TABLES)
+        self._bus = grid.bus.rows(np.concatenate([grid[table].bus for table in tables]))
+        self._count = count = len(sgen) + len(grid.gen) + len(grid.storage)
         resistance = shared_resistance(grid, self._bus)
         self._common = float(resistance.min()) if resistance.size else 0.0
-        self._resistance, storage_resistance = resistance[:count, :count], resistance[count:, count:]
-
-        size = np.append(
-            sgen.sn_mva * sgen.controllable, np.ptp(generator_range_mw(grid), axis=0) * grid.gen.dispatchable
-        )
-        n, cost = len(sgen), np.nan_to_num(sgen.cost[:, 1])
-        members = cluster(resistance[:n, :n], size[:n], np.array([cost / 10, sgen.firm]), 3 * groups)
-        members = _with_singles(members, len(grid.gen))
-        self._units = Groups.of(members, size, self._resistance, self._common)
-
-        size = np.append(storage.sn_mva * storage.controllable, grid.charger.sn_mva)
-        n, span_h = len(storage), (storage.max_e_mwh - storage.min_e_mwh + 1e-9) / (storage.sn_mva + 1e-9)
-        traits = np.array([2 * np.log(span_h), 30 * storage.efficiency, storage.soc_percent / 100])
-        members = _with_singles(cluster(storage_resistance[:n, :n], size[:n], traits, groups), len(grid.charger))
-        self._storage = Groups.of(members, size, storage_resistance, self._common)
+        self._resistance = resistance[:count, :count]
+        self._units = dispatchable_groups(grid, self._resistance, self._common, groups)
+        self._storage = storage_groups(grid, resistance[count:, count:], self._common, groups)
+        self._table_ends = np.cumsum([len(grid[table]) for table in TABLES[:-1]])
 
         buses, edges = len(grid.bus), connections(grid)
         self._edges = np.vstack([edges, edges[:, ::-1], buses + edges, buses + edges[:, ::-1]])
@@ -80,26 +71,40 @@ class Planner:
 
         return AcOpf(self.area)
 
-    def flows(self, plan: Signals) -> Flows:
+    def flows(self, plan: Signals) -> PlanFlows:
         """The AC power flow of each step of a plan."""
-        return Flows(self.area, self.flow_of, plan)
+        return PlanFlows(self.area, self.flow_of, plan)
 
-    def initial_plan(self, estimate: Signals) -> dict[str, Floats]:
-        """The plan in which inverters give what is available, controllable batteries rest and cars charge at once."""
-        units, count = dispatchable_units_of(self.area.grid, estimate), len(self.area.grid.sgen)
+    def unsupported(self, plan: Signals) -> dict[str, Floats]:
+        """The set-points at which inverters give what is available, and no unit supports the voltage."""
+        grid = self.area.grid
+        units = dispatchable_units_of(grid, plan)
         q_mvar = np.zeros(()).clip(units.low_mvar, units.high_mvar)
-        storage = self.area.grid.storage
+        p_mw, (inverters_mvar, _, batteries_mvar) = units.p_mw(np.ones(()), q_mvar), by_table(grid, q_mvar)
+        return {
+            "sgen.p_mw": np.minimum(by_table(grid, p_mw)[0], plan["sgen.p_available_mw"]),
+            "sgen.q_mvar": inverters_mvar,
+            "storage.q_mvar": -batteries_mvar,
+        }
+
+    def initial_plan(self, estimate: Signals, hours: Floats) -> dict[str, Floats]:
+        """The plan in which controllable batteries rest, cars charge at once and heat pumps follow their thermostats.
+
+        `hours` is the length of each step. Unless `estimate` has the plan's own two prices, they are the objective's.
+        """
+        storage, objective, ones = self.area.grid.storage, self.area.objective, np.ones((len(hours), 1))
         room = power_limits_mw(
             storage, estimate["storage.soc_percent"] / 100 * storage.max_e_mwh, self.area.period_s / 3600
         )
+        own_mw = storage.p_mw.clip(-room[1], room[0]) * ~storage.controllable * estimate["storage.in_service"]
         return {
+            "price.stored_eur_per_kwh": ones * objective.stored_eur_per_kwh,
+            "price.peak_eur_per_kw": ones * objective.peak_eur_per_kw,
             **estimate,
-            "sgen.p_mw": np.minimum(units.p_mw(np.ones(()), q_mvar)[:, :count], estimate["sgen.p_available_mw"]),
-            "sgen.q_mvar": q_mvar[:, :count],
-            "storage.p_mw": storage.p_mw.clip(-room[1], room[0])
-            * ~storage.controllable
-            * estimate["storage.in_service"],
-            "charger.p_mw": estimate["charger.early_mw"],
+            **self.unsupported(estimate),
+            "storage.p_mw": own_mw,
+            "charger.p_mw": np.minimum(estimate["charger.early_mw"], estimate["charger.cap_mw"]),
+            "heat_pump.p_mw": thermostat_mw(self.area.grid.heat_pump, estimate, hours),
         }
 
     def improve(
@@ -108,13 +113,16 @@ class Planner:
         """The plan after one iteration for each resolution, with the `expected` exchange and excess of each step.
 
         `hours` is the length of each step. An iteration that causes an unplanned violation is repeated, up to `repeats`
-        times in all. With `storage_fixed`, batteries and chargers keep their planned powers.
+        times in all. With `storage_fixed`, batteries, chargers and heat pumps keep their planned active powers.
         """
         grid, count, groups = self.area.grid, self._count, self._storage
         units, plan = dispatchable_units_of(grid, plan), dict(plan)
-        q = np.hstack([plan["sgen.q_mvar"], 0 * plan["gen.p_mw"]]).clip(units.low_mvar, units.high_mvar)
-        share = units.share(np.hstack([plan["sgen.p_mw"], plan["gen.p_mw"]]), q)
-        p = np.hstack([plan["storage.p_mw"], plan["charger.p_mw"]])
+        q = np.hstack([plan["sgen.q_mvar"], 0 * plan["gen.p_mw"], -plan["storage.q_mvar"]])
+        q = q.clip(units.low_mvar, units.high_mvar)
+        share = units.share(np.hstack([plan["sgen.p_mw"], plan["gen.p_mw"], 0 * plan["storage.p_mw"]]), q)
+        p, running = np.hstack([plan[f"{table}.p_mw"] for table in TABLES]), plan["storage.in_service"]
+        batteries, reactive = slice(len(grid.storage)), slice(count - len(grid.storage), count)
+        peak_mw, peak_eur_per_mw = float(plan[PEAK][0].sum()), KWH_PER_MWH * plan["price.peak_eur_per_kw"][0, 0]
         buy, sell = (KWH_PER_MWH * plan[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
         # With no limit near, moving a unit pays only if it has a cost, power has none, or the slack has limits.
         priced = (sell[:, 0] <= 0) | self._units_always_move
@@ -122,11 +130,13 @@ class Planner:
         expected = np.array([np.nan * hours, 0 * hours])
 
         def planned() -> dict[str, Floats]:
-            inverters, generators = np.hsplit(units.p_mw(share, q), [len(grid.sgen)])
-            batteries, chargers = np.hsplit(p, [len(grid.storage)])
+            inverters, generators, _ = by_table(grid, units.p_mw(share, q))
+            drawn = {f"{table}.p_mw": part for table, part in zip(TABLES, np.hsplit(p, self._table_ends), strict=True)}
             powers = {"sgen.p_mw": inverters, "sgen.q_mvar": q[:, : len(grid.sgen)], "gen.p_mw": generators}
             expectations = {"expected.exchange_mw": expected[0], "expected.excess_pu": expected[1]}
-            return plan | powers | expectations | {"storage.p_mw": batteries, "charger.p_mw": chargers}
+            highest_mw = np.fmax.reduce(expected[0], initial=peak_mw) if peak_eur_per_mw else np.inf
+            expectations["expected.peak_mw"] = np.full(len(hours), highest_mw)
+            return plan | powers | expectations | drawn | {"storage.q_mvar": -q[:, reactive]}
 
         left, resolution = list(resolutions), np.inf
         while left or repeats:
@@ -148,10 +158,12 @@ class Planner:
             shift = np.zeros((len(hours), len(self._bus)), complex)
             if supplied is None or (supplied != ~np.isnan(flows.vm_pu[:, self._bus[count:]])).any():
                 supplied = ~np.isnan(flows.vm_pu[:, self._bus[count:]])
-                storage_units, before = storage_units_of(grid, plan, supplied, hours), p
+                storage_units, before = storage_units_of(self.area, plan, supplied, hours), p
                 storage_units = replace(storage_units, low_mw=p, high_mw=p) if storage_fixed else storage_units
                 p, e = storage_units.follow(p @ groups.members, groups.members, hours)
-                shift[:, count:] = before - p
+                units, before_mvar = units.with_battery_power(p[:, batteries], running), q
+                q = q.clip(units.low_mvar, units.high_mvar)
+                shift = np.hstack([1j * (q - before_mvar), before - p])
 
             monitored = (monitored | self._limits_to_monitor(flows.excess_pu, monitored)) & flows.solved[:, None]
             step, limit = np.nonzero(monitored)
@@ -169,7 +181,8 @@ class Planner:
             np.minimum.at(part, step, np.where(rise > 0, (-excess / rise.clip(min=1e-15)).clip(0, 1), 1))
             part[step[~self._is_voltage[limit] & (excess > -NEAR_LOADING_PU / 5)]] = 0
             change *= part[:, None]
-            q, shift[:, :count], curvature = q + change, 1j * change, change @ self._resistance
+            q, curvature = q + change, change @ self._resistance
+            shift[:, :count] += 1j * change
             exchange = (
                 flows.exchange_mw
                 + (exchange_gradient.conj() * shift).real.sum(axis=1)
@@ -182,15 +195,20 @@ class Planner:
 
             program = LinearProgram(self.area, linearisation, hours, price, resolution)
             program.add_exchange(buy, sell, DAMPING * self._common, groups.size.sum() or self._units.size.sum())
-            program.add_storage_units(storage_units, groups, p, e, ~supplied)
+            if peak_eur_per_mw:
+                program.add_peak_charge(peak_mw, peak_eur_per_mw)
+            wanted = _wanted_mvar(units, q, linearisation)[:, reactive]
+            forced_mvar = partial(_within_circle, grid.storage, wanted, running)
+            program.add_storage_units(storage_units, groups, p, e, forced_mvar)
             program.add_dispatchable_units(
                 units, self._units, share, q, priced | monitored.any(axis=1) | (share < 1).any(axis=1)
             )
             if (solution := program.solve()) is None:
                 break
+            p, e = storage_units.follow(solution.storage_mw, groups.members, hours, solution.cold)
+            units, q[:, reactive] = units.with_battery_power(p[:, batteries], running), forced_mvar(p[:, batteries])
             share, q = (share + solution.share).clip(0, 1), (q + solution.q_mvar).clip(units.low_mvar, units.high_mvar)
             share[share > 1 - 1e-9] = 1
-            p, e = storage_units.follow(solution.storage_mw, groups.members, hours)
             expected = np.array([solution.exchange_mw, solution.excess_pu])
         return planned()
 
@@ -206,6 +224,16 @@ class Planner:
         return new & (rank < NEW_LIMITS_PER_ITERATION)
 
 
-def _with_singles(members: Floats, count: int) -> Floats:
-    """The membership matrix with `count` more devices, each in a group of its own."""
-    return block_diag(members, np.eye(count)).reshape(len(members) + count, members.shape[1] + count)
+def _wanted_mvar(units: DispatchableUnits, q_mvar: Floats, linearisation: Linearisation) -> Floats:
+    """`q_mvar`, but infinite where a unit is at the end of its range and more would relieve a binding limit."""
+    near = np.where(linearisation.is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
+    binds, harm = linearisation.excess_pu > -near / 10, np.zeros(q_mvar.shape)
+    gradient = linearisation.excess_gradient[binds, : q_mvar.shape[1]].imag
+    np.add.at(harm, linearisation.step[binds], gradient / near[binds, None])
+    at_top, at_bottom = (harm < 0) & (q_mvar >= units.high_mvar - 1e-9), (harm > 0) & (q_mvar <= units.low_mvar + 1e-9)
+    return np.select([at_top, at_bottom], [np.inf, -np.inf], q_mvar)
+
+
+def _within_circle(storage: Batteries, wanted_mvar: Floats, running: Floats, p_mw: Floats) -> Floats:
+    """What the batteries feed in of the reactive power `wanted_mvar`, beside the active power `p_mw`."""
+    return wanted_mvar.clip(*battery_range_mvar(storage, p_mw, running))

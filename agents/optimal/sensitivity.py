@@ -29,7 +29,7 @@ class _Batch:
     """(steps, branches, 2)."""
 
 
-class Flows:
+class PlanFlows:
     """The power flow of each step of a plan. `exchange_mw` is (steps,), and positive for an import.
 
     `excess_pu` is (steps, limits), and positive where a limit is violated. Limits are numbered: the buses' upper

@@ -24,7 +24,7 @@ def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> 
     """
     grid, taps = planner.area.grid, plan["trafo.tap_pos"]
     trafo, prices = grid.trafo, (plan["price.import_eur_per_kwh"], plan["price.export_eur_per_kwh"])
-    without_support = {key: values for key, values in planner.initial_plan(plan).items() if key.startswith("sgen.")}
+    without_support = planner.unsupported(plan)
 
     def excess(vm_pu: Floats) -> Floats:
         return np.nansum(excess_vm_pu(vm_pu, grid.bus.min_vm_pu, grid.bus.max_vm_pu), axis=1)
@@ -77,6 +77,6 @@ def _cheapest_path(costs: Floats, offsets: Floats, move_eur: float) -> Ints:
 def with_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> dict[str, Floats]:
     """The plan with the best taps. In a step in which one has moved, the inverters return to the initial plan."""
     taps = best_taps(planner, plan, hours, start)
-    moved, fresh = (taps != plan["trafo.tap_pos"]).any(axis=1, keepdims=True), planner.initial_plan(plan)
-    inverters = {key: np.where(moved, fresh[key], plan[key]) for key in ("sgen.p_mw", "sgen.q_mvar")}
+    moved = (taps != plan["trafo.tap_pos"]).any(axis=1, keepdims=True)
+    inverters = {key: np.where(moved, fresh, plan[key]) for key, fresh in planner.unsupported(plan).items()}
     return {**plan, **inverters, "trafo.tap_pos": taps}
