@@ -13,8 +13,9 @@ from agents.devices.heat_pump import heat_prices_eur_per_k, thermal_response
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
-from agents.grid.signals import PEAK, PRICES
+from agents.grid.signals import PRICES
 from agents.optimal.dispatchable_units import battery_range_mvar, dispatchable_units_of
+from agents.optimal.horizon import peak_so_far_mw
 from agents.powerflow.flow import PowerFlow
 
 KEPT_PROGRAMS = 8
@@ -141,7 +142,8 @@ class _Program:
         heating_mw, heat_values = self._heating(point, storage_fixed)
         bounds = self._bounds(point, storage_fixed)
         bounds |= {name: (low, high) for name, (low, high) in zip(HEATING, heating_mw / unit, strict=True)}
-        peak = (np.maximum(point[PEAK].sum(), point.get("expected.peak_mw", 0.0)).clip(max=1e9) - heating_mw[0, 1].sum()) / unit
+        planned_mw = np.nan_to_num(point.get("expected.peak_mw", 0.0), posinf=0.0)
+        peak = (max(peak_so_far_mw(point), float(planned_mw)) - heating_mw[0, 1].sum()) / unit
         parameters = np.concatenate([fixed.real, fixed.imag, *prices, [peak], *heat_values])
         # Starting from the angles of a solved power flow, IPOPT need not find the transformers' phase shifts.
         empty = {key: 0 * values for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
@@ -182,8 +184,12 @@ class _Program:
         pumps, hours, outdoor_c = self._area.grid.heat_pump, self._area.period_s / 3600, point["heat_pump.outdoor_c"]
         kept, drift_c, k_per_mw = thermal_response(pumps, outdoor_c, hours)
         free = pumps.controllable & (not fixed)
-        most_mw = np.where(free, point["heat_pump.max_p_mw"], point["heat_pump.p_mw"]) * self._flow.supplied["heat_pump"]
-        rises_k = np.array([pumps.min_temperature_c, pumps.setpoint_c]) - kept * point["heat_pump.temperature_c"] - drift_c
+        most_mw = (
+            np.where(free, point["heat_pump.max_p_mw"], point["heat_pump.p_mw"]) * self._flow.supplied["heat_pump"]
+        )
+        rises_k = (
+            np.array([pumps.min_temperature_c, pumps.setpoint_c]) - kept * point["heat_pump.temperature_c"] - drift_c
+        )
         widths_mw = np.diff(np.vstack([(rises_k / k_per_mw).clip(0, most_mw), most_mw]), axis=0, prepend=0)
         charge, credit = heat_prices_eur_per_k(pumps, outdoor_c, *(point[key] for key in PRICES))
         eur_per_k = np.array([charge + pumps.discomfort_eur_per_k_h * hours, charge, credit])

@@ -11,6 +11,7 @@ from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits
 from agents.optimal.dispatchable_units import battery_range_mvar
+from agents.optimal.horizon import PEAK
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import PlanFlows
 
@@ -20,9 +21,10 @@ FINE_RESOLUTIONS = (0.01, 0.003, 0.001, 0.001)
 
 
 def default_state_with_prices(area: Area) -> dict[str, Floats]:
-    """The state estimate before any measurement: the grid's own data, and prices of zero."""
+    """The state estimate before any measurement: the grid's own data, and prices and a peak of zero."""
     prices = {f"price.{side}_eur_per_kwh": np.zeros(1) for side in ("import", "export")}
-    return default_state(area.grid) | prices
+    peak = {PEAK: np.zeros(len(area.grid.ext_grid))} if area.objective.peak_eur_per_kw else {}
+    return default_state(area.grid) | prices | peak
 
 
 def has_dispatch(area: Area) -> bool:
@@ -32,10 +34,11 @@ def has_dispatch(area: Area) -> bool:
 
 
 def couples_steps(area: Area) -> bool:
-    """Whether a battery, a charger, a heat pump or a tap changer makes one step depend on the one before."""
+    """Whether a battery, a charger, a heat pump, a tap changer or a peak charge makes one step depend on the one before."""
     grid = area.grid
     batteries = grid.storage.controllable.any() or grid.storage.p_mw.any()
-    return bool(batteries or grid.trafo.controllable.any() or len(grid.charger) or len(grid.heat_pump))
+    loads = len(grid.charger) or len(grid.heat_pump)
+    return bool(batteries or loads or grid.trafo.controllable.any() or area.objective.peak_eur_per_kw)
 
 
 def with_voltages(planner: Planner, plan: Signals) -> dict[str, Floats]:
@@ -75,7 +78,9 @@ def deviations(planner: Planner, plan: Signals, flows: PlanFlows) -> tuple[Float
     grid, expected_mw = planner.area.grid, plan["expected.exchange_mw"]
     none_mw, (least_mw, most_mw) = TOLERANCE * grid.supply_mva, exchange_range_mw(grid)
     most_mw = np.minimum(np.fmax(most_mw, expected_mw), plan["expected.peak_mw"])
-    wanted_mw = np.where(np.abs(expected_mw) < none_mw, 0, flows.exchange_mw.clip(np.fmin(least_mw, expected_mw), most_mw))
+    wanted_mw = np.where(
+        np.abs(expected_mw) < none_mw, 0, flows.exchange_mw.clip(np.fmin(least_mw, expected_mw), most_mw)
+    )
     error_mw = flows.exchange_mw - wanted_mw
     violated = flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
     return np.where(np.abs(error_mw) > none_mw, error_mw, 0), violated
@@ -107,7 +112,9 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
     if deviations(planner, plan, flows)[1][0] or flows.breaks_source_limits(plan)[0]:
         # The dispatchable units alone could not remove the violation, so the batteries leave their plan.
         pinned = {
-            f"{table}.{end}_p_mw": point[f"{table}.p_mw"] for table in ("charger", "heat_pump") for end in ("min", "max")
+            f"{table}.{end}_p_mw": point[f"{table}.p_mw"]
+            for table in ("charger", "heat_pump")
+            for end in ("min", "max")
         }
         return point | hold_limits(area, planner.flow_of(point), point | pinned)
     return point

@@ -68,7 +68,9 @@ def storage_groups(grid: Grid, resistance: Floats, common: float, count: int) ->
 
     free, mwh_per_k = pumps.controllable, pumps.loss_mw_per_k * pumps.time_constant_h
     band_k = pumps.max_temperature_c - pumps.min_temperature_c
-    traits = np.array([pumps.sn_mva / pumps.loss_mw_per_k, pumps.time_constant_h, pumps.discomfort_eur_per_k_h / mwh_per_k])
+    traits = np.array(
+        [pumps.sn_mva / pumps.loss_mw_per_k, pumps.time_constant_h, pumps.discomfort_eur_per_k_h / mwh_per_k]
+    )
     traits = np.log(np.vstack([traits + 1e-6, band_k + 1])) / 2
     rows = n + len(grid.charger) + np.flatnonzero(free)
     clusters = cluster(resistance[np.ix_(rows, rows)], pumps.sn_mva[free], traits[:, free], count)

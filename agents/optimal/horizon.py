@@ -11,6 +11,8 @@ STEP_LENGTHS_S = ((0.0, 900.0), (3600.0, 1800.0), (4 * 3600.0, 3600.0))
 """From each lead time on, the forecast's intervals are joined into steps of this length."""
 DIMMING_H = 2.0
 """How long a dimming is expected to last from now. German grid operators may dim as a precaution for this long a day."""
+PEAK = "ext_grid.peak_mw"
+"""The highest import so far. It is observed only under a peak charge."""
 LONGEST_PEAK_PERIOD_H = 8760.0
 
 
@@ -40,6 +42,11 @@ def horizon_value_eur_per_kwh(forecast: Signals) -> float:
     """
     buy, sell = (forecast[key] for key in PRICES)
     return max(float(np.quantile(buy, 0.25) + sell.mean()) / 2, 0.0)
+
+
+def peak_so_far_mw(signals: Signals) -> float:
+    """The highest import before an operating point, or before the first step of a plan."""
+    return float(np.max(signals.get(PEAK, 0.0), initial=0))
 
 
 def peak_share(planned_h: float, left_h: float) -> float:

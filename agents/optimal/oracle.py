@@ -9,10 +9,10 @@ from agents.devices.charger import deferred_after_mwh, uncharged_mwh
 from agents.devices.heat_pump import temperature_after_c
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.signals import PEAK, TEMPERATURE
+from agents.grid.signals import TEMPERATURE
 from agents.interface.controller import Controller, Decision, Message, Observation, State
 from agents.optimal import dispatch
-from agents.optimal.horizon import peak_share
+from agents.optimal.horizon import PEAK, peak_share, peak_so_far_mw
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.storage_units import start_mwh
 from agents.optimal.taps import with_taps
@@ -74,7 +74,7 @@ class Oracle(Controller):
             deferred_mwh = deferred_mwh - uncharged_mwh(deferred_mwh, at["charger.deferrable_mwh"])
             heating = at["heat_pump.outdoor_c"], at["heat_pump.p_mw"], hours
             temperature_c = temperature_after_c(self.area.grid.heat_pump, temperature_c, *heating)
-        peak_mw = np.fmax.reduce(plan.get("expected.exchange_mw", np.zeros(0)), initial=plan[PEAK][0].sum())
+        peak_mw = np.fmax.reduce(plan.get("expected.exchange_mw", np.zeros(0)), initial=peak_so_far_mw(plan))
         return {
             "storage.soc_percent": 100 * e_mwh / storage.max_e_mwh,
             "charger.deferred_mwh": deferred_mwh,

@@ -15,10 +15,10 @@ from agents.devices.battery import power_limits_mw
 from agents.grid.areas import Area, connections
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
-from agents.grid.signals import PEAK
 from agents.grid.tables import Batteries
 from agents.optimal.dispatchable_units import DispatchableUnits, battery_range_mvar, by_table, dispatchable_units_of
 from agents.optimal.groups import DAMPING, dispatchable_groups, shared_resistance, storage_groups
+from agents.optimal.horizon import peak_so_far_mw
 from agents.optimal.linear import Linearisation, LinearProgram
 from agents.optimal.sensitivity import PlanFlows
 from agents.optimal.storage_units import TABLES, storage_units_of, thermostat_mw
@@ -122,7 +122,7 @@ class Planner:
         share = units.share(np.hstack([plan["sgen.p_mw"], plan["gen.p_mw"], 0 * plan["storage.p_mw"]]), q)
         p, running = np.hstack([plan[f"{table}.p_mw"] for table in TABLES]), plan["storage.in_service"]
         batteries, reactive = slice(len(grid.storage)), slice(count - len(grid.storage), count)
-        peak_mw, peak_eur_per_mw = float(plan[PEAK][0].sum()), KWH_PER_MWH * plan["price.peak_eur_per_kw"][0, 0]
+        peak_mw, peak_eur_per_mw = peak_so_far_mw(plan), KWH_PER_MWH * plan["price.peak_eur_per_kw"][0, 0]
         buy, sell = (KWH_PER_MWH * plan[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
         # With no limit near, moving a unit pays only if it has a cost, power has none, or the slack has limits.
         priced = (sell[:, 0] <= 0) | self._units_always_move

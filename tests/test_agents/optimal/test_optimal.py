@@ -65,8 +65,8 @@ def test_a_battery_on_a_meshed_grid_moves_generation_away_from_the_peak(simulate
 
 @pytest.mark.parametrize("kind", ["mpc", "oracle"])
 def test_a_battery_fills_while_power_is_cheap_and_empties_while_it_is_dear(simulate, one_battery, kind):
-    # `mpc` plans past the end of the run. With the price there at the credit for stored energy, both agree.
-    objective = {"import_eur_per_kwh": {"00:00": 0.1, "02:00": 0.5, "04:00": 0.2}, "stored_eur_per_kwh": 0.2}
+    # The price after the end of the run must not make `mpc` keep its energy.
+    objective = {"import_eur_per_kwh": {"00:00": 0.1, "02:00": 0.5, "04:00": 2.0}, "stored_eur_per_kwh": 0.2}
     time = {"start": "2016-01-11 00:00", "step": "1h", "duration": "4h"}
     result = simulate(one_battery, time=time, objective=objective, controller=kind)
     bought, sold = 50 / 0.95, 100 * 0.95
@@ -146,7 +146,8 @@ def test_gradients_match_finite_differences(grid, table):
     made = resolved(grid, time=NOON)
     planner, future = Planner(made.areas()[0], 1), true_future(made)
     point = {key: future[key][0] if key in future else x for key, x in default_state_with_prices(planner.area).items()}
-    plan = planner.initial_plan(as_plan(point | {"charger.early_mw": np.zeros(0)}))
+    unused = dict.fromkeys(("charger.early_mw", "charger.cap_mw", "heat_pump.cap_mw"), np.zeros(0))
+    plan = planner.initial_plan(as_plan(point | unused), np.ones(1))
     flows, bus = planner.flows(plan), made.grid.bus.rows(made.grid[table].bus[:1])
     limits = np.arange(flows.excess_pu.shape[1])
     of_exchange, of_limits = flows.gradients(0 * limits, limits, bus)
