@@ -34,7 +34,7 @@ def has_dispatch(area: Area) -> bool:
 
 
 def couples_steps(area: Area) -> bool:
-    """Whether a battery, a charger, a heat pump, a tap changer or a peak charge makes one step depend on the one before."""
+    """Whether stored energy, a tap changer or a peak charge makes one step depend on the one before."""
     grid = area.grid
     batteries = grid.storage.controllable.any() or grid.storage.p_mw.any()
     loads = len(grid.charger) or len(grid.heat_pump)

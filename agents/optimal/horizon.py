@@ -10,7 +10,7 @@ from agents.grid.signals import PRICES, TEMPERATURE
 STEP_LENGTHS_S = ((0.0, 900.0), (3600.0, 1800.0), (4 * 3600.0, 3600.0))
 """From each lead time on, the forecast's intervals are joined into steps of this length."""
 DIMMING_H = 2.0
-"""How long a dimming is expected to last from now. German grid operators may dim as a precaution for this long a day."""
+"""How long a dimming is expected to last from the present."""
 PEAK = "ext_grid.peak_mw"
 """The highest import so far. It is observed only under a peak charge."""
 LONGEST_PEAK_PERIOD_H = 8760.0
@@ -50,7 +50,7 @@ def peak_so_far_mw(signals: Signals) -> float:
 
 
 def peak_share(planned_h: float, left_h: float) -> float:
-    """The share of the peak charge that a plan bears. A higher peak also serves the rest of the run, at no more cost."""
+    """The share of the peak charge that a plan bears. A higher peak also serves the rest of the run."""
     return min(planned_h / min(left_h, LONGEST_PEAK_PERIOD_H), 1.0)
 
 
