@@ -146,7 +146,7 @@ class _Program:
         peak = (max(peak_so_far_mw(point), float(planned_mw)) - heating_mw[0, 1].sum()) / unit
         parameters = np.concatenate([fixed.real, fixed.imag, *prices, [peak], *heat_values])
         # Starting from the angles of a solved power flow, IPOPT need not find the transformers' phase shifts.
-        empty = {key: 0 * values for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
+        empty = {key: np.zeros_like(values) for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
         v = self._flow.solve(point)[1]
         if v is None and (v := self._flow.solve({**point, **empty})[1]) is None:
             return None

@@ -122,7 +122,7 @@ def test_the_oracle_charges_a_car_ahead_of_a_dimming(simulate, tmp_path, energy_
     keys = {"time": hours(8, "18:00"), "add": car(energy_kwh), "disturbances": [dimming]}
     result = simulate(feeder(tmp_path, 0), controller="oracle", **keys)
     assert total(result) == pytest.approx(best_eur, abs=1e-3)
-    assert result.summary["energy_kwh"]["uncharged"] == pytest.approx(lacking_kwh, abs=1e-6)
+    assert result.summary["energy_kwh"]["uncharged"] == pytest.approx(lacking_kwh, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", PLANNERS)

@@ -45,4 +45,4 @@ def test_later_steps_are_whole_hours_and_keep_the_energy():
 
 def test_the_end_of_the_run_reaches_a_node():
     area = resolved(time={"start": "2016-05-02 00:00+00:00", "duration": "2h"}).areas()[0]
-    assert decode(encode(Request("run", 0, 0, Setup("mpc", area, {})))).order.area.end_s == 1462147200 + 7200
+    assert decode(encode(Request("run", "session", 0, Setup("mpc", area, {})))).order.area.end_s == 1462147200 + 7200
