@@ -20,6 +20,12 @@ class Encoding:
     message_size: int = 0
     """How many numbers each agent sends to its neighbours in a control period."""
 
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The observations that are signals of the grid."""
+        derived = "missing.", "forecast.", "time.", "measurement."
+        return tuple(key for key in self.observations if not key.startswith(derived))
+
     def named(self, prefix: str) -> tuple[str, ...]:
         """The observations that begin with `prefix`, without it."""
         return tuple(key.removeprefix(prefix) for key in self.observations if key.startswith(prefix))

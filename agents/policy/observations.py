@@ -17,8 +17,6 @@ Vector = NDArray[np.float32]
 FORECAST_WINDOWS = 24
 OBSERVATION_BOUND = 1e9
 """Gymnasium wants finite bounds, and a faulty sensor has none."""
-DERIVED = ("missing.", "forecast.", "time.", "measurement.")
-"""The prefixes of the observations that are not themselves measured."""
 MESSAGE = "message"
 _DAY_S = 86400
 _WEEKDAY_OF_1970 = 3
@@ -34,8 +32,7 @@ class ObservationEncoder:
         self._period_s, self._forecasts = area.period_s, encoding.named("forecast.")
         self._senders = area.neighbours if encoding.message_size else []
         self._message_size = encoding.message_size
-        measured = [key for key in encoding.observations if not key.startswith(DERIVED)]
-        initial = {key: np.zeros(_count(area, key)) for key in (*measured, *encoding.named("missing."))}
+        initial = {key: np.zeros(_count(area, key)) for key in (*encoding.measured, *encoding.named("missing."))}
         # The actions and the safety step read the state estimate, whether or not the learner observes it.
         initial |= default_state(area.own) | {"bus.vm_pu": np.ones(len(area.own.bus))}
         self._estimate = slices(initial)

@@ -54,6 +54,10 @@ class PowerFlow:
         self._line_base_ka = base_current_ka(grid.bus.vn_kv[grid.circuit.ends[: len(grid.line)].T])
         self._cuts = np.cumsum([len(grid.line), len(grid.trafo), 3 * len(grid.trafo3w), len(grid.impedance)]).tolist()
 
+    def __deepcopy__(self, memo: dict[int, object]) -> "PowerFlow":
+        """No solution changes it, so the copies of a running simulation share it."""
+        return self
+
     @cached_property
     def zbus(self) -> ZBus:
         """The Z-bus solver, which is factorised on first use."""

@@ -20,7 +20,6 @@ from cosim.gym.episode import LearnerEpisode
 from cosim.scenario.controller import AreaSettings, ControllerSettings
 from cosim.scenario.loading import Source
 from cosim.scenario.model import Scenario
-from cosim.simulation.forecast import slots_of
 from cosim.simulation.learner_encoding import encoding_for
 from cosim.simulation.loading import load_resolved
 
@@ -59,7 +58,7 @@ class LearningTask:
             )
         areas = resolved.areas()
         encoding = encoding_for(
-            areas[0], ports, slots_of(resolved), observations=observations, actions=actions, delayed=network
+            areas[0], ports, resolved.forecast_intervals, observations=observations, actions=actions, delayed=network
         )
         self.encoding = replace(encoding, safety=bool(safety), message_size=message_size)
         self.agents = [LearnerAgent(area, self.encoding) for area in areas]

@@ -35,6 +35,7 @@ from cosim.scenario.areas import owners
 from cosim.scenario.element_names import with_indices
 from cosim.scenario.model import Scenario
 from cosim.simulation.period import clock_and_span
+from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
 from cosim.simulation.validation.controller import check_controller, filled_controller
 from cosim.simulation.validation.diagnosis import check_diagnosis
@@ -103,6 +104,11 @@ class ResolvedScenario:
     def forecast_step_ms(self) -> int:
         """The length of a forecast interval: the control period, but at least 15 minutes."""
         return max(self.period_steps * self.clock.step_ms, FINEST_FORECAST_MS)
+
+    @property
+    def forecast_intervals(self) -> int:
+        """The number of forecast intervals in the horizon."""
+        return -(-round(self.scenario.forecast.horizon * 1000) // self.forecast_step_ms)
 
     @property
     def has_controls(self) -> bool:
@@ -194,6 +200,9 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
         resolved = _build(_open_model(kind, scenario, problems), scenario, given, problems)
+        if scenario.controller.kind == POLICY and not problems:
+            known = resolved.areas(), resolved.model.ports, resolved.forecast_intervals
+            problems += check_policy_fits(scenario.controller, *known)
     except InputError as error:
         problems += error.problems
     if problems:

@@ -14,7 +14,6 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control_links import ControlLinks
 from cosim.simulation.controller_setup import declared_class, params_of
 from cosim.simulation.environment import true_future
-from cosim.simulation.forecast import slots_of
 from cosim.simulation.policy_setup import POLICY, policy_params
 
 Answer = TypeVar("Answer", Ready, Reply)
@@ -37,7 +36,7 @@ class Control:
         settings = resolved.scenario.controller
         params, declared = params_of(settings), declared_class(settings)
         if settings.kind == POLICY:
-            params |= policy_params(settings, self.areas[0], resolved.model.ports, slots_of(resolved))
+            params |= policy_params(settings, self.areas[0], resolved.model.ports, resolved.forecast_intervals)
         if declared.knows_future:
             params["future"] = true_future(resolved)
         kind, checksums = wire_name(settings.kind), (fingerprint(settings.kind), module_checksums(settings.kind))

@@ -41,18 +41,13 @@ def error_factors(resolved: ResolvedScenario, issue_ms: Ints) -> Floats:
     return factor(z, resolved.scenario.forecast.error)
 
 
-def slots_of(resolved: ResolvedScenario) -> int:
-    """The number of forecast intervals in the horizon."""
-    return -(-round(resolved.scenario.forecast.horizon * 1000) // resolved.forecast_step_ms)
-
-
 class Forecaster:
     """Issues each area's forecasts of load, generation and prices."""
 
     def __init__(self, resolved: ResolvedScenario, areas: Sequence[Area], keys: Sequence[Sequence[str]]) -> None:
         """`keys` are the forecasts that each area's agent reads."""
         self._resolved, self._areas, self._keys = resolved, areas, keys
-        self._slots, self._block = slots_of(resolved), -1
+        self._slots, self._block = resolved.forecast_intervals, -1
         scenario = resolved.scenario
         reported = schedules(
             scenario.disturbances, scenario.seed, resolved.grid_context, lambda x: x.kind == "tariff" and x.reported

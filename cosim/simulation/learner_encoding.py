@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agents.config.suggestions import suggest
 from agents.grid.areas import Area
-from agents.grid.signals import PRICES, TEMPERATURE
+from agents.grid.signals import PEAK, PRICES, TEMPERATURE
 from agents.interface.controller import TOTAL_FORECASTS
 from agents.policy.actions import RANGES
 from agents.policy.encoding import Encoding
@@ -47,7 +47,7 @@ def encoding_for(
         actions = [key for key in dict.fromkeys((*RANGES, *ports.setpoints)) if key not in _ON_REQUEST]
     if observations is None:
         tables = {*area.grid.custom, "heat_pump"}
-        measured = [*_ALWAYS_OBSERVED, *(key for key in signals if key.partition(".")[0] in tables)]
+        measured = [*_ALWAYS_OBSERVED, *(key for key in signals if key.partition(".")[0] in tables or key == PEAK)]
         measured += [key for key in _ON_REQUEST if key in actions]
         missing = [f"missing.{key}" for key in measured if key in _SENSOR_FAULT_KEYS or key in ports.previous]
         forecast = forecasts if len(area.grid.heat_pump) else forecasts[: len(totals)]

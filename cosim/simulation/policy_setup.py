@@ -6,6 +6,7 @@ from typing import Any
 
 from agents.config.base import show_seconds
 from agents.grid.areas import Area
+from agents.grid.signals import PEAK
 from agents.interface.model_file import ModelError
 from agents.policy.encoding import Encoding
 from agents.policy.learner import LearnerAgent
@@ -68,6 +69,7 @@ def check_policy_fits(
                 return
             for trained, area in zip(about.areas, areas, strict=True):
                 _check_elements(about, trained, area)
+            _check_observed(encoding, ports)
         for area in areas:
             agent = LearnerAgent(area, encoding)
             if about:
@@ -112,6 +114,13 @@ def _check_elements(about: PolicyDescription, trained: TrainedArea, area: Area) 
                 f"it was trained on another grid or other devices ({about.grid:.100}): there, the table `{table}` of "
                 f"{where} had {difference}; use that grid with the same `add`, `devices` and areas, or train it again"
             )
+
+
+def _check_observed(encoding: Encoding, ports: Ports) -> None:
+    for key in (*encoding.measured, *encoding.named("missing.")):
+        if key not in ports.present + ports.carried + ports.previous:
+            remedy = "set `objective.peak_eur_per_kw`" if key == PEAK else "use the scenario of its training"
+            raise ModelError(f"it observes {key:.60}, which this scenario does not have; {remedy}")
 
 
 def _check_acted_on(trained: TrainedArea, found: TrainedArea) -> None:

@@ -14,7 +14,7 @@ from cosim.disturbances.stays import CARS
 from cosim.scenario.model import ControllerSettings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.environment import whole_run
-from cosim.simulation.forecast import error_factors, slots_of
+from cosim.simulation.forecast import error_factors
 
 MAX_BUSES = 2000
 MAX_VALUES = 100_000_000
@@ -80,7 +80,7 @@ def history_of(resolved: ResolvedScenario, hold_out: bool = True) -> History:
     series["sgen.p_available_mw"] = (values["sgen.p_available_mw"] * values["sgen.in_service"]).astype(np.float32)
     upstream = np.column_stack([values["ext_grid.vm_pu"] / grid.ext_grid.vm_pu, np.ones(clock.steps)])
     series["upstream"] = upstream[:, :1].astype(np.float32)
-    edges, slots = clock.edges_ms(0, clock.steps), slots_of(resolved)
+    edges, slots = clock.edges_ms(0, clock.steps), resolved.forecast_intervals
     week = clock.local(edges[:-1]).isocalendar().week.to_numpy(int)
 
     def clear(allowed: Bools) -> Bools:
