@@ -41,8 +41,8 @@ class Dispatcher:
         self._contents, self._folder = {path: Path(path).read_bytes() for path in paths}, str(Path.cwd())
         self._bundle_id = digest_of([self._folder, *paths, *self._contents.values()])[:16]
         self._limit_s = max(LEAST_TIME_LIMIT_S, TIME_LIMIT_S_PER_STEP * question.resolved.clock.steps)
-        self.notes: dict[str, None] = {}
-        """Those of the runs without new devices, in their order."""
+        self.notes: dict[str, list[str]] = {}
+        """For each controller, the notes of the last whole run of its first placement."""
 
     def run(self, tasks: Sequence[Task], finished: Callable[[], None]) -> list[Any]:
         """The result of each task. `finished` is called as each ends. Raises StudyStopped if a run fails."""
@@ -78,8 +78,8 @@ class Dispatcher:
             answer = Answer(error=done.error) if done.error else msgspec.msgpack.decode(done.files[ANSWER], type=Answer)
             if answer.error:
                 raise StudyStopped(f"{_described(tasks[number], request)} failed: {answer.error}")
-            if not request.p_mw and tasks[number].label in self._question.scenarios:
-                self.notes |= dict.fromkeys(answer.notes)
+            if request.days is None and tasks[number].placement == 0:
+                self.notes[tasks[number].label] = answer.notes
             resume(number, answer.days)
 
     def _job(self, task: Task, request: Request) -> Job:

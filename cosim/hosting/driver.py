@@ -58,7 +58,8 @@ def hosting_capacity(
         with open_workers(labels * (count + 2)) as opened:
             dispatcher = Dispatcher(question, opened)
             findings = _find(question, dispatcher, lambda: progress(next(done), total) if progress else None)
-        result = write_results(question, findings, [*notes, *dispatcher.notes], folder)
+        notes += dict.fromkeys(note for label in question.scenarios for note in dispatcher.notes[label])
+        result = write_results(question, findings, notes, folder)
     finally:
         # This file has only reserved the folder. After a failure, the same command can so be given again.
         (folder / "scenario.yaml").unlink()

@@ -17,7 +17,7 @@ from agents.grid.objective import LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU
 SUMMER = {"start": "2016-06-01", "duration": "14d", "step": "1h"}
 WINTER = {"start": "2026-01-12", "duration": "1d", "step": "1h"}
 HOURS = pd.date_range("2016-06-01", periods=14 * 24, freq="h", tz="Europe/Berlin")
-LOAD_MW = pd.Series(np.random.default_rng(0).uniform(0, 0.004, len(HOURS)), HOURS)
+LOAD_MW = pd.Series(np.random.default_rng(0).uniform(0, 0.004, len(HOURS)), HOURS, name="p_mw")
 
 
 def feeder():
@@ -131,11 +131,12 @@ def test_flexible_demand_holds_at_its_capacity_and_not_at_two_percent_more(kind,
 def test_the_command_names_a_violation_that_is_there_before_anything_is_added(tmp_path):
     pp.to_json(feeder(), str(tmp_path / "feeder.json"))
     sag = {"kind": "voltage_sag", "at": "5h", "duration": "1h", "depth": 0.1}
-    (tmp_path / "s.yaml").write_text(json.dumps({"grid": "feeder.json", "time": WINTER, "disturbances": [sag]}))
+    day = SUMMER | {"duration": "1d"}
+    (tmp_path / "s.yaml").write_text(json.dumps({"grid": "feeder.json", "time": day, "disturbances": [sag]}))
     done = gridloop("hosting", "s.yaml", "--add", "pv", "--out", "out", "--workers", "1", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "before anything is added: the voltage of bus 3" in done.stdout
-    assert "2026-01-12 05:00" in done.stdout
+    assert "2016-06-01 05:00" in done.stdout
     result = cosim.HostingResult(tmp_path / "out")
     assert result.capacity_mw == {"min": 0, "median": 0, "max": 0}
     assert len(result.table()) == 20
