@@ -97,13 +97,14 @@ def grids() -> dict[str, str]:
     for upper, (code, *subnets) in _SUBNETS.items():
         simbench |= {f"{code}-{subnet}": f"{_SIMBENCH[upper]}, with one grid below it" for subnet in subnets}
         simbench[f"{code}-all"] = f"{_SIMBENCH[upper]}, with all grids one level below"
-    simbench["EHVHVMVLV-mixed-all"] = "all four voltage levels"
-    simbench["complete_data-mixed-all"] = "the whole data set"
+    only_with_switches = {"EHVHVMVLV-mixed-all": "all four voltage levels", "complete_data-mixed-all": "all data"}
+    simbench |= only_with_switches
     listed = {
-        f"simbench:1-{code}-{number}-{switches}": f"{what}; {when}" + "; no bus-bus switches" * (switches == "no_sw")
+        f"simbench:1-{code}-{number}-{switches}": f"{what}; {when}" + "; no closed switches" * (switches == "no_sw")
         for (code, what), (number, when), switches in product(
             simbench.items(), enumerate(_SIMBENCH_SCENARIOS), ("sw", "no_sw")
         )
+        if switches == "sw" or code not in only_with_switches
     }
     for function, what in _PANDAPOWER.items():
         listed[f"pandapower:{function}"] = what

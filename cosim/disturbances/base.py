@@ -169,12 +169,10 @@ class Disturbance(Settings):
         clock, table = grid_context.clock, grid_context.table(self.target)
         yield from missing_elements(self.target, table.index, self.index)
         try:
-            if (
-                isinstance(self.at, float | datetime)
-                and not clock.start_ms <= self.start_ms(grid_context) < clock.end_ms
-            ):
-                span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)}"
-                yield Problem(("at",), f"is outside the run, which goes from {span}; move it or lengthen the run")
+            # One that begins after the end gets only a note, so that a run can be shortened.
+            if isinstance(self.at, float | datetime) and self.start_ms(grid_context) < clock.start_ms:
+                start = show(clock.start_ms, clock.zone)
+                yield Problem(("at",), f"is before the run, which starts at {start}; move it, or write it as an offset")
             elif self.on_or_off and self.rate is None and isinstance(self.duration, float):
                 wait_ms = (
                     0

@@ -47,7 +47,10 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     buses = entry.buses or buses_for_share(net, entry).tolist()
     if any(problem.key == ("buses",) for problem in problems):
         return
-    common = {"name": [f"{entry.kind} at bus {bus}" for bus in buses], "type": entry.kind}
+    common: dict[str, Any] = {"name": [f"{entry.kind} at bus {bus}" for bus in buses], "type": entry.kind}
+    if table != "load":
+        # In service, a rating of 0 would count as missing, and get a default.
+        common["in_service"] = entry.p_mw > 0
     if table == "sgen":
         new = pp.create_sgens(net, buses, p_mw=entry.p_mw, sn_mva=entry.p_mw, **common)
     elif table == "storage":
@@ -55,7 +58,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
         new = pp.create_storages(net, buses, p_mw=0.0, max_e_mwh=capacity, sn_mva=entry.p_mw, **common)
     elif entry.cars is not None:
         new, profile = pp.create_loads(net, buses, p_mw=0.0, sn_mva=entry.p_mw, **common), NO_PROFILE
-    elif entry.kind == "heat_pump":
+    elif entry.kind == "heat_pump" and entry.p_mw > 0:
         new = pp.create_loads(net, buses, p_mw=0.0, **common)
         given = entry.model_dump(include=set(BUILDING_KEYS), exclude_none=True)
         create_heat_pumps(net, np.asarray(new), entry.p_mw, entry.seed, given)

@@ -39,8 +39,8 @@ class Addition(BuildingSettings):
     """Or one at this share of the buses that have a load."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Picks the buses of a `share`, whatever the scenario's seed. Entries with the same seed pick in the same order."""
-    p_mw: float = Field(gt=0, le=1e5)
-    """The rated power of each. A heat pump's is electrical."""
+    p_mw: float = Field(ge=0, le=1e5)
+    """The rated power of each. A heat pump's is electrical. With 0, they keep their indices and do nothing."""
     e_mwh: float | None = Field(None, gt=0, le=1e6)
     """A battery's capacity. Default: two hours at its rated power."""
     power_factor: float | None = Field(None, gt=0, le=1)

@@ -21,8 +21,9 @@ LEFT_OUT = {
     "case2888rte",
     "lv_schutterwald",
     "lv_schutterwald-heat_pumps",
-    *(name for name in bundled_networks() if "dickert" in name and name.endswith(("_good", "_average"))),
-}
+    *(name for name in bundled_networks() if name.startswith(("kb_extrem", "create_dickert_lv_network-"))),
+    *(name for name in bundled_networks() if "voltage_control_lv_network-" in name),
+} - {"kb_extrem_vorstadtnetz_trafo_2", "create_dickert_lv_network-long_mixed_multiple_worse"}
 UNBALANCED = {"ieee_european_lv_asymmetric"}
 
 

@@ -16,7 +16,7 @@ def problems(path, overrides=None):
 def test_every_problem_is_listed_with_file_line_key_and_remedy(write):
     path = write(
         f"{HEAD}seed: 1\nseed: 2\n"
-        "time: {start: 2019-01-01 00:00, duration: 1d}\n"
+        "time: {start: 2019-03-31 02:30, duration: 1d}\n"
         "disturbances:\n"
         "  - {kind: cloud}\n"
         "  - {kind: load_noise, index: 40, sigmaa: 0.1}\n"

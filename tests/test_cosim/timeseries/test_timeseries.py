@@ -162,7 +162,7 @@ def test_a_series_must_cover_the_run(entry, fill, first_h):
 
 def test_no_fill_rule_hides_a_run_that_misses_the_data(entry):
     (problem,) = entry({"MW": [1, 2]}, index=7, fill="zero").check(clock(2, 48))
-    assert problem.message.endswith("change `time`")
+    assert problem.message.endswith("change `time`, or add `align: season` to move the data")
 
 
 @pytest.mark.parametrize(
