@@ -114,7 +114,7 @@ class ResolvedScenario:
     def has_controls(self) -> bool:
         """Whether any device can take a set-point."""
         grid = self.grid
-        tables = grid.sgen, grid.storage, grid.trafo, grid.gen, grid.ext_grid
+        tables = grid.sgen, grid.storage, grid.heat_pump, grid.trafo, grid.gen, grid.ext_grid
         return bool(len(grid.charger) or len(grid.heat_pump) or grid.custom) or any(
             (table.controllable & table.in_service).any() for table in tables
         )
