@@ -15,16 +15,18 @@ from cosim.report.run_plots import RunPlots
 from cosim.report.series_plots import MAX_PANELS, logged_names
 from cosim.report.style import TEMPLATES, styled, to_svg
 from cosim.results.compare import headlines
+from cosim.results.worst_violations import HEADER, element_label, worst_violations
 from cosim.simulation.result import Result
 
 LISTED_EVENTS = 200
+LISTED_VIOLATIONS = 25
 
 
 def write_report(result: Result) -> Path:
     """Writes `report.html` into the run's folder, and returns its path."""
     plots, figures = RunPlots(result), {}
-    scenario, time, zone, reducer, events = plots.scenario, plots.time, plots.zone, plots.reducer, plots.events
-    logged = logged_names(result)
+    scenario, time, zone, reducer = plots.scenario, plots.time, plots.zone, plots.reducer
+    events, logged = result.table("events", names=True), logged_names(result)
     if result.summary["steps"]:
         with styled():
             figures["grid"] = Markup(to_svg(plots.grid()))
@@ -42,6 +44,8 @@ def write_report(result: Result) -> Path:
         steps_per_bucket=reducer.steps_per_bucket,
         headlines=headlines([result]),
         figures=figures,
+        violations=worst_violations(result, LISTED_VIOLATIONS),
+        violations_header=HEADER,
         signals_not_shown=len(logged[MAX_PANELS:]),
         diagnosis=diagnosis_section(result.folder) if "diagnosis" in result.summary else None,
         events=_listed(events, zone, time.step),
@@ -57,6 +61,8 @@ def _listed(events: pd.DataFrame, zone: ZoneInfo, step_s: float) -> list[dict[Ha
     listed = events.head(LISTED_EVENTS)
     listed = listed.assign(
         time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S.%f").str[: -3 if step_s < 1 else -7],
-        index=listed["index"].astype("Int64"),
+        element=[
+            element_label(*each) for each in zip(listed.target.fillna(""), listed["index"], listed["name"], strict=True)
+        ],
     )
     return listed.astype(object).where(listed.notna(), "").to_dict("records")

@@ -78,14 +78,20 @@ def _row(limit: pd.Series, zone: tzinfo) -> list[str]:
         *("–" if np.isnan(value) else format(value, form) for value in (limit["limit"], limit["worst"])),
         start.tz_localize(None).isoformat(" ", timespec),
         f"{limit['episodes']:,}",
-        show_seconds(limit["duration"].total_seconds()),
+        _duration(limit["duration"].total_seconds()),
     ]
+
+
+def _duration(seconds: float) -> str:
+    """Such as "17h 45min"."""
+    hours, rest_s = divmod(seconds, 3600)
+    return " ".join(filter(None, [f"{hours:,.0f}h" if hours else "", show_seconds(round(rest_s, 3)) if rest_s else ""]))
 
 
 def element_label(target: str, index: float | None, name: str | None) -> str:
     """Such as "bus 4 (Farm)". Characters that cannot be printed are escaped, so that a name cannot steer a terminal."""
-    element = target if pd.isna(index) else f"{target} {int(index)}"
-    if pd.isna(name):
+    element = target if index is None or pd.isna(index) else f"{target} {int(index)}"
+    if not isinstance(name, str):
         return element
     shown = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name[:LONGEST_NAME])
     return f"{element} ({shown}{'…' if len(name) > LONGEST_NAME else ''})"

@@ -15,6 +15,7 @@ from cosim.core.elements import spans
 from cosim.disturbances.dimming import Dimming
 from cosim.disturbances.ev_charging import EvCharging
 from cosim.disturbances.schedule import names, schedules
+from cosim.scenario.element_names import label_notes
 from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
@@ -34,6 +35,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     sgen = resolved.grid.sgen
     if (clipped := resolved.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
+    yield from label_notes(resolved.scenario)
     for schedule in schedules(disturbances, resolved.scenario.seed, resolved.grid_context):
         yield from schedule.notes()
     yield from _dimming_notes(resolved)
