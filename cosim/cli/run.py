@@ -105,7 +105,10 @@ def _label(scenario: Scenario) -> str:
 
 def _run(resolved: ResolvedScenario, folder: Path | None) -> Result:
     from cosim.running.runner import run_resolved
+    from cosim.simulation.breakpoints import breakpoint_in
 
+    if breakpoint_in(resolved.scenario.controller):  # A progress bar would hide the debugger's prompt.
+        return run_resolved(resolved, folder)
     with progress_bar(_label(resolved.given)) as show:
         return run_resolved(resolved, folder, progress=show)
 
