@@ -77,6 +77,7 @@ nav:
           - training.md
           - network.md
           - gymnasium.md
+          - policy.md
           - mosaik.md
       - Several machines:
           - nodes.md

@@ -20,6 +20,7 @@ from cosim.scenario.model import Scenario
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 from cosim.simulation.flexible_demand import profiled_devices
+from cosim.simulation.policy_setup import POLICY
 
 
 def notes(resolved: ResolvedScenario) -> Iterator[str]:
@@ -44,7 +45,8 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
         yield from contents.notes
     if declared.knows_future and any(x.kind == "degrade" and not x.reported for x in disturbances):
         yield f"{settings.kind} plans on the grid's data, without `degrade`, so it is no bound here; see `reported`."
-    if declared.uses_network and settings.kind in BUILT_IN and (custom := ", ".join(resolved.grid.custom)):
+    knows_only_built_in = settings.kind in BUILT_IN and settings.kind != POLICY
+    if declared.uses_network and knows_only_built_in and (custom := ", ".join(resolved.grid.custom)):
         yield f"{settings.kind} does not know of {custom}: it gives it no set-point, and plans without its power."
     if declared.uses_network and not resolved.has_controls:  # Fixed settings are not meant to change anything.
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
