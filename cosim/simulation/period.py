@@ -6,7 +6,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from agents.config.base import show_seconds
-from cosim.core.clock import DAY_MS, Clock, to_ms
+from cosim.core.clock import DAY_MS, Clock, to_datetime, to_ms
 from cosim.core.errors import InputError, Problem
 from cosim.scenario.model import Time
 from cosim.timeseries.binding import Profile
@@ -20,7 +20,10 @@ Span = tuple[int, int]
 def clock_and_span(
     time: Time, standard: Span | None, files: Sequence[Profile], problems: list[Problem]
 ) -> tuple[Clock, Span | None]:
-    """The run's clock, and the time that all profiles cover. `standard` is the year of the standard profiles in use."""
+    """The run's clock, and the time that all profiles cover.
+
+    `standard` is the year of the standard profiles, if any are in use. They also cover the year in which the run starts.
+    """
     zone, step_ms = ZoneInfo(time.zone), round(time.step * 1000)
     span = _span(standard, files)
     start_ms = span[0] if span else _first_aligned_ms(files) or to_ms(_NO_PROFILES_START, zone)
@@ -47,6 +50,9 @@ def clock_and_span(
     if steps > MAX_STEPS:
         message = f"makes {steps:,} steps, past the limit of {MAX_STEPS:,}; shorten it or lengthen the step"
         raise InputError([Problem(("time", "duration"), message)])
+    if span and span == standard and not span[0] <= start_ms < span[1]:
+        year = to_datetime(start_ms, zone).year
+        span = to_ms(datetime(year, 1, 1), zone), to_ms(datetime(year + 1, 1, 1), zone)
     return Clock(start_ms, step_ms, max(steps, 1), zone), span
 
 
