@@ -22,7 +22,7 @@ def clock_and_span(
 ) -> tuple[Clock, Span | None]:
     """The run's clock, and the time that all profiles cover.
 
-    `standard` is the year of the standard profiles, if any are in use. They also cover the year in which the run starts.
+    `standard` is the year of the standard profiles, if any are in use. They also cover the year of the run's start.
     """
     zone, step_ms = ZoneInfo(time.zone), round(time.step * 1000)
     span = _span(standard, files)

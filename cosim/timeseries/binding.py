@@ -61,7 +61,7 @@ class Profile:
     @property
     def fills(self) -> bool:
         """Whether times outside `span_ms` have values too."""
-        return self.settings.fill in ("zero", "hold") or self.readings.typical
+        return self.settings.fill in ("zero", "hold") or self.readings.typical or self.settings.align == "season"
 
     @property
     def aligned_at_ms(self) -> int | None:
