@@ -191,17 +191,19 @@ class PowerFlow:
         lines, trafos, windings, impedances = self._cuts
         ext_grids = len(grid.ext_grid)
         at_bus, line_ka = v[network.bus_node], current[:, :lines] * self._line_base_ka
+        # Nothing flows in a branch that is out of service or cut off.
+        first_end = np.where(np.isnan(flow[0]), 0, flow[0])
         running = network.source_node[ext_grids:] < network.size
         results = {
             "bus.vm_pu": np.abs(at_bus),
             "bus.va_degree": np.angle(at_bus, deg=True),
             "line.loading_percent": loading[:lines],
             "line.pl_mw": loss[:lines],
-            "line.p_from_mw": flow.real[0, :lines],
-            "line.q_from_mvar": flow.imag[0, :lines],
-            "line.i_ka": np.maximum(line_ka[0], line_ka[1]),
-            "trafo.p_hv_mw": flow.real[0, lines:trafos],
-            "trafo.q_hv_mvar": flow.imag[0, lines:trafos],
+            "line.p_from_mw": first_end.real[:lines],
+            "line.q_from_mvar": first_end.imag[:lines],
+            "line.i_ka": np.fmax.reduce(line_ka, initial=0.0),
+            "trafo.p_hv_mw": first_end.real[lines:trafos],
+            "trafo.q_hv_mvar": first_end.imag[lines:trafos],
             "trafo.loading_percent": loading[lines:trafos],
             "trafo.pl_mw": loss[lines:trafos],
             "trafo3w.loading_percent": loading[:0],

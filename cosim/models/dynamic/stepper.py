@@ -105,7 +105,7 @@ class DynamicStepper:
         from_mva, hv_mva = ends_mva[0, ~transformer], np.where(self._steps_up, *ends_mva[::-1])[transformer]
         flows["line.p_from_mw"], flows["line.q_from_mvar"] = from_mva.real, from_mva.imag
         flows["trafo.p_hv_mw"], flows["trafo.q_hv_mvar"] = hv_mva.real, hv_mva.imag
-        flows["line.i_ka"] = (current_pu * self._base_ka).max(axis=0)[~transformer]
+        flows["line.i_ka"] = np.fmax.reduce(current_pu * self._base_ka, initial=0.0)[~transformer] * solved
         flows["trafo.tap_pos"] = np.zeros(transformer.sum())
         if plant.others:
             # The rest of a bus's power balance is divided equally among its static generators and external grids.

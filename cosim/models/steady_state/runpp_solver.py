@@ -8,6 +8,7 @@ import pandapower as pp
 import pandas as pd
 
 from agents.grid.arrays import Complexes, Floats, Signals
+from agents.grid.signals import BRANCH_FLOWS
 from agents.grid.state import default_state
 from agents.grid.tables import FIXED_LOADS, Grid
 from cosim.grids.columns import flags, numbers
@@ -63,9 +64,12 @@ class RunppSolver:
         return np.nan_to_num(self._net.res_bus.vm_pu.to_numpy()[self._sgen_bus], nan=1.0)
 
     def results(self) -> dict[str, Floats]:
-        blank = dict.fromkeys((*FIXED_LOADS, "dcline"), 0.0)
+        # These are 0 where pandapower has no value.
+        zero = (*FIXED_LOADS, "dcline", *BRANCH_FLOWS)
         return {
-            f"{name}.{column}": numbers(self._net[f"res_{name}"], column, blank.get(name, np.nan))
+            f"{name}.{column}": numbers(
+                self._net[f"res_{name}"], column, 0.0 if name in zero or f"{name}.{column}" in zero else np.nan
+            )
             for name, columns in RESULTS.items()
             for column in columns
         }
