@@ -54,8 +54,8 @@ def episodes_by_loop(result, key, low, high, tolerance):
 def test_the_episodes_are_those_of_the_recorded_steps(troubled):
     table = troubled.table("violations")
     expected = {
-        *episodes_by_loop(troubled, "bus.vm_pu", 0.99, 1.03, 1e-4),
-        *(each for each in episodes_by_loop(troubled, "bus.vm_pu", 0.993, 2, 1e-4) if each[1] == 5),
+        *(each for each in episodes_by_loop(troubled, "bus.vm_pu", 0.99, 1.03, 1e-4) if each[1] != 5),
+        *(each for each in episodes_by_loop(troubled, "bus.vm_pu", 0.993, 1.03, 1e-4) if each[1] == 5),
         *episodes_by_loop(troubled, "trafo.loading_percent", 0, 100, 0.1),
         *(each for each in episodes_by_loop(troubled, "line.loading_percent", 0, 20, 0.1) if each[1] == 2),
         *episodes_by_loop(troubled, "ext_grid.p_mw", -0.1, 0.03, 0.00016),
