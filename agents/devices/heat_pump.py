@@ -32,7 +32,7 @@ def cop(supply_temperature_c: Array, carnot_share: Array, outdoor_c: Array) -> A
     return (carnot_share * (condensing_c + ZERO_CELSIUS_K) / lift_k).clip(1, math.inf)
 
 
-def thermal_response(pumps: HeatPumps, outdoor_c: Array, hours: float) -> tuple[Array, Array, Array]:
+def thermal_response(pumps: HeatPumps, outdoor_c: Array, hours: Array) -> tuple[Array, Array, Array]:
     """`kept`, `drift_c` and `k_per_mw`: after this long at constant power, the indoor temperature is exactly
     `kept * temperature_c + drift_c + k_per_mw * p_mw`."""
     kept = math.e ** (-hours / pumps.time_constant_h)
