@@ -17,6 +17,11 @@ LOSSY = {
         {"kind": "sensor", "fault": "dropout", "target": "storage", "at": "30min", "duration": "30min"},
     ],
 }
+DIAGNOSED = {
+    "time": NOON | {"duration": "4h", "step": "5min"},
+    "disturbances": [{"kind": "sensor", "fault": "bias", "target": "bus", "index": 5, "value": 0.05, "at": "150min"}],
+    "diagnosis": {"replace": True, "calibration": 24},
+}
 
 
 def dense(inputs, outputs, seed=0, last="Tanh"):

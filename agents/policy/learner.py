@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
 from agents.interface.controller import EVERYONE, Decision, Event, Message, Observation, State
@@ -32,7 +34,10 @@ class LearnerAgent:
 
     def initial_state(self) -> State:
         """The state before the first control period."""
-        return self.observations.initial_state() | (self._safety.initial_state() if self._safety else {})
+        state = self.observations.initial_state()
+        if self._safety is not None:
+            state |= self._safety.initial_state() | {"action": np.zeros(self.actions.size)}
+        return state
 
     def observe(self, state: State, observation: Observation, inbox: Sequence[Message]) -> tuple[State, Vector]:
         """The next state, and the network's input."""

@@ -106,7 +106,9 @@ def _unwrapped(env: Any) -> tuple[LearningTask, tuple[Any, ...] | None]:
                 raise InputError("env: two of its wrappers normalise the observations; use one")
             if own.get("norm_obs", True):
                 found = env.obs_rms.mean, np.sqrt(env.obs_rms.var + env.epsilon), own.get("clip_obs")
-        elif "stacked_obs" in own or (isinstance(env, _CHANGING_WRAPPERS) and not isinstance(env, _UNCHANGING_WRAPPERS)):
+        elif "stacked_obs" in own or (
+            isinstance(env, _CHANGING_WRAPPERS) and not isinstance(env, _UNCHANGING_WRAPPERS)
+        ):
             raise InputError(
                 f"env: its wrapper {type(env).__name__} changes the observations or the actions, which a run would not "
                 "do; make that a part of the network, or choose with the arguments `observations` and `actions`"

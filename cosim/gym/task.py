@@ -80,9 +80,9 @@ class LearningTask:
         """A new episode, and the `info` of its start. Raises InputError for wrong `options`."""
         for problem in unknown_options(options):
             raise InputError(problem)
-        resolved, agents = self._dates.episode(seed, options or {}), self.agents
-        if self.encoding.safety:  # Its model of the grid and its prices can depend on the seed and on the date.
-            agents = [LearnerAgent(area, self.encoding) for area in resolved.areas()]
+        resolved = self._dates.episode(seed, options or {})
+        # What the agents know of the grid and of the prices can depend on the seed and on the date.
+        agents = [LearnerAgent(area, self.encoding) for area in resolved.areas()]
         start = to_datetime(resolved.clock.start_ms, resolved.clock.zone).isoformat(" ")
         return LearnerEpisode(resolved, agents, self._uses_network), {"seed": seed, "start": start}
 
@@ -95,6 +95,8 @@ class LearningTask:
             areas = given.areas and [AreaSettings(buses=area.buses) for area in given.areas]
             kept |= {"kind": "consensus", "agents": given.agents, "areas": areas}
         changed: dict[str, Any] = {"controller": ControllerSettings().model_copy(update=kept)}
+        if scenario.diagnosis and not scenario.diagnosis.replace:  # It would only watch.
+            changed["diagnosis"] = None
         if not self._uses_network:
             changed["network"] = NetworkSettings()
             self.omits_network = not scenario.network.perfect or any(x.target == "agent" for x in scenario.disturbances)

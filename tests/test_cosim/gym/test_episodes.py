@@ -7,7 +7,7 @@ from datetime import datetime
 import gymnasium
 import numpy as np
 import pytest
-from learners import CLOUDS, LOSSY, NOISE, cost_of, finish
+from learners import CLOUDS, DIAGNOSED, LOSSY, NOISE, cost_of, finish
 from support import NOON, commanding, scenario
 
 import cosim
@@ -112,7 +112,7 @@ def test_flexible_demand_caps_and_the_peak_charge_cost_what_they_do_in_a_run(sim
 
 def test_the_default_vectors_of_a_scenario_without_new_devices_keep_their_length():
     env = GridEnv("rural-feeder")
-    assert (env.observation_space.shape, env.action_space.shape) == ((0,), (21,))
+    assert (env.observation_space.shape, env.action_space.shape) == ((430,), (21,))
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
@@ -124,7 +124,9 @@ def test_a_copy_goes_on_as_the_original_does_and_does_not_disturb_it(make, dupli
     def policy(observation, gain=1.0):
         if make is GridEnv:
             return np.full(env.action_space.shape, np.sin(gain * observation.sum(dtype=float)))
-        return {k: np.full(env.action_space(k).shape, np.sin(gain * x.sum(dtype=float))) for k, x in observation.items()}
+        return {
+            k: np.full(env.action_space(k).shape, np.sin(gain * x.sum(dtype=float))) for k, x in observation.items()
+        }
 
     expected = finish(env, env.reset(seed=2)[0], policy)
     observation, _ = env.reset(seed=2)
@@ -143,6 +145,17 @@ def test_a_copy_meets_the_same_disturbances_in_later_blocks(monkeypatch):
     env.step(constant(env)(None))
     twin = copy.deepcopy(env)
     assert finish(twin, None, constant(env)) == finish(env, None, constant(env))
+
+
+def test_the_diagnosers_corrections_reach_the_learner_and_its_copies():
+    def last_voltage(**keys):
+        env = GridEnv(scenario(**DIAGNOSED | keys))
+        env.reset(seed=0)
+        for _ in range(40):
+            env.step(constant(env)(None))
+        return copy.deepcopy(env).step(constant(env)(None))[0][env.observation_slices["bus.vm_pu"]][5]
+
+    assert last_voltage(diagnosis=None) - last_voltage() == pytest.approx(0.05, abs=0.005)
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import onnx
 import pytest
-from learners import LOSSY, NOISE, cost_of, dense, networks_for
+from learners import DIAGNOSED, LOSSY, NOISE, cost_of, dense, networks_for
 from support import LV, NOON, ROOT, resolved, scenario
 
 import cosim
@@ -20,7 +20,6 @@ FLEXIBLE = {
     "devices": [{"target": "trafo", "controllable": True}],
     "objective": {"peak_eur_per_kw": 10},
 }
-BIASED = {"kind": "sensor", "fault": "bias", "target": "bus", "index": 5, "value": 0.05, "at": "30min"}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +37,7 @@ def policy(path, **keys):
     ("make", "options", "keys", "transport"),
     [
         (GridEnv, {"network": True, "safety": True}, LOSSY | FLEXIBLE, "inproc"),
-        (GridEnv, {}, {"time": NOON, "disturbances": [BIASED], "diagnosis": {"replace": True}}, "inproc"),
+        (GridEnv, {}, DIAGNOSED, "inproc"),
         (GridEnv, {}, {"grid": "pandapower:case9", "time": {"duration": "2h", "zone": "Asia/Kolkata"}}, "inproc"),
         (parallel_env, {"message_size": 2}, LOSSY | FLEXIBLE, "zmq"),
         (parallel_env, {"message_size": 1, "safety": True}, LOSSY | FLEXIBLE, "inproc"),
@@ -78,10 +77,19 @@ def test_the_statistics_of_a_normalising_wrapper_go_into_the_file(tmp_path, vect
     assert load_policy(tmp_path / "scaled.onnx")(raw.reset(seed=5)[0]) == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_plain_onnx_file_runs_on_the_default_vectors_and_in_a_study(simulate, central, tmp_path):
+def test_a_plain_onnx_file_runs_on_the_default_vectors(simulate, central, tmp_path):
     onnx.save(networks_for(env := GridEnv(scenario(**PLAIN))), plain := tmp_path / "plain.onnx")
     cost = cost_of(env, load_policy(central))
     assert simulate(controller=policy(plain, agents=3), **PLAIN).summary["cost_eur"]["total"] == pytest.approx(cost)
+
+
+def test_each_run_of_a_study_costs_what_the_episode_with_its_seed_did(central, tmp_path):
+    study = {"scenario": {"grid": LV, "controller": policy(central), **PLAIN}, "seeds": 2}
+    rows = cosim.run_study(study, tmp_path, workers=1).table()
+    env = GridEnv(scenario(**PLAIN))
+    expected = [cost_of(env, load_policy(central), int(seed)) for seed in rows["seed"]]
+    assert rows["cost_eur.total"].tolist() == pytest.approx(expected, rel=1e-12)
+    assert len(set(expected)) == 2
 
 
 def test_the_safety_step_can_be_added_in_a_run(simulate, central):
