@@ -56,6 +56,7 @@ nav:
       - how-to/own-grid.md
       - how-to/compare-controllers.md
       - how-to/hosting-capacity.md
+      - how-to/python.md
       - how-to/test-failures.md
       - how-to/train-agents.md
       - how-to/run-on-machines.md

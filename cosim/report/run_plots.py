@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from pydantic import ValidationError
 
+from agents.config.base import parse_seconds
 from cosim.core.clock import to_ms
 from cosim.core.errors import InputError
 from cosim.report.downsample import Reducer
@@ -57,7 +58,10 @@ class RunPlots:
 
     def series(self, names: Sequence[str]) -> Figure:
         """A panel for each logged signal or `table.column`."""
-        return draw_series(self._result, self.reducer, names, None if self._is_dynamic else self.zone)
+        period_s = parse_seconds(self.scenario["controller"].get("period", self.scenario["time"]["step"]))
+        return draw_series(
+            self._result, self.reducer, names, None if self._is_dynamic else self.zone, round(period_s / self.time.step)
+        )
 
     @cached_property
     def _gaps(self) -> Gaps:

@@ -1,6 +1,7 @@
 """Plots chosen columns of a run's tables, and the signals that its controller has logged, each in its own panel."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from zoneinfo import ZoneInfo
 
 import matplotlib.dates as mdates
@@ -32,10 +33,12 @@ def logged_names(result: RunFolder) -> list[str]:
     return sorted({name for part in parts for name in part["name"].unique().to_pylist()})
 
 
-def draw_series(result: RunFolder, reducer: Reducer, names: Sequence[str], zone: ZoneInfo | None) -> Figure:
+def draw_series(
+    result: RunFolder, reducer: Reducer, names: Sequence[str], zone: ZoneInfo | None, period_steps: int
+) -> Figure:
     """A panel for each name: a logged signal or a `table.column`. With no `zone`, time is in seconds from the start.
 
-    Raises InputError for any other name.
+    A logged value is drawn for the `period_steps` until the next decision. Raises InputError for any other name.
     """
     logged = logged_names(result)
     if unknown := [name for name in names if name not in logged]:
@@ -48,7 +51,9 @@ def draw_series(result: RunFolder, reducer: Reducer, names: Sequence[str], zone:
     days = reducer.edges_ms / DAY_MS + mdates.date2num(np.datetime64(0, "ms"))
     edges = days if zone else (reducer.edges_ms - reducer.edges_ms[0]) / 1000
     for ax, name in zip(axes, names, strict=True):
-        _draw_panel(ax, edges, *_reduced(_rows(result, name, name in logged), reducer))
+        held = -(-period_steps // reducer.steps_per_bucket) if name in logged else 1
+        together, each = _reduced(_rows(result, name, name in logged), reducer, held)
+        _draw_panel(ax, edges, together, each)
         ax.set(title=name[:60])
     if zone:
         time_axis(axes[-1], days[[0, -1]], zone)
@@ -74,18 +79,26 @@ def _rows(result: RunFolder, name: str, is_logged: bool) -> Iterator[pd.DataFram
         yield frame.reindex(columns=_NOT_VALUES, fill_value=0).assign(value=frame[column].astype(float))
 
 
-def _reduced(parts: Iterator[pd.DataFrame], reducer: Reducer) -> tuple[Envelope, dict[tuple[int, int], Envelope]]:
-    """The envelope of all values, and that of each agent and index. The latter stop at one more than are drawn."""
+def _reduced(
+    parts: Iterator[pd.DataFrame], reducer: Reducer, held: int
+) -> tuple[Envelope, dict[tuple[int, int], Envelope]]:
+    """The envelope of all values, and that of each agent and index. The latter stop at one more than are drawn.
+
+    Each value counts in `held` buckets.
+    """
     together, each = reducer.new(), dict[tuple[int, int], Envelope]()
     for frame in parts:
         times_ms = frame["time"].to_numpy("datetime64[ms]").astype(np.int64)
         buckets = np.searchsorted(reducer.edges_ms[1:-1], times_ms, "right")
         values = frame["value"].to_numpy()[:, None]
         values = np.where(np.abs(values) < 1e300, values, np.nan)
-        together.add(buckets, values)
+        chosen = [(together, np.arange(len(frame)))]
         for key, rows in frame.groupby(["agent", "index"]).indices.items():
             if len(each) <= MAX_LINES:
-                each.setdefault(key, reducer.new()).add(buckets[rows], values[rows])
+                chosen.append((each.setdefault(key, reducer.new()), rows))
+        for (envelope, rows), later in product(chosen, range(min(held, len(together.sum)))):
+            within = rows[buckets[rows] + later < len(together.sum)]
+            envelope.add(buckets[within] + later, values[within])
     return together, each
 
 
@@ -96,7 +109,7 @@ def _draw_panel(ax: Axes, edges: Floats, together: Envelope, each: dict[tuple[in
         words = [f"agent {agent}" if len(agents) > 1 else "", f"index {index}" if len(indices) > 1 else ""]
         lines[", ".join(filter(None, words))] = envelope
     for (label, envelope), colour in zip(lines.items(), PALETTE, strict=False):
-        ax.stairs(envelope.mean, edges, baseline=None, color=colour, linewidth=1.1, label=label or None)
+        ax.stairs(envelope.mean, edges, baseline=None, color=colour, linewidth=1.1, zorder=2, label=label or None)
         if (envelope.low < envelope.high).any():
             band = np.repeat(edges, 2)[1:-1], np.repeat(envelope.low, 2), np.repeat(envelope.high, 2)
             label = "lowest to highest" if envelope is together else "_"

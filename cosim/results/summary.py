@@ -16,6 +16,7 @@ from cosim.results.libraries import library_versions
 from cosim.results.recorder import Recorder
 from cosim.scenario import realtime
 from cosim.scenario.model import Bounds, Scenario
+from cosim.scenario.object_files import short_name
 
 
 @cache
@@ -37,7 +38,7 @@ def numpy_kernels(pools: list[dict[str, Any]]) -> str:
 
 def about_run(scenario: Scenario, notes: list[str]) -> dict[str, Any]:
     """The summary's keys that do not depend on the steps."""
-    controller = scenario.controller.kind
+    controller = short_name(scenario.controller.kind)
     return {
         "notes": notes,
         "name": scenario.name,

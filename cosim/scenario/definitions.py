@@ -23,9 +23,23 @@ def functions_in(member: Any) -> list[FunctionType]:
 
 def methods_of(owner: type) -> list[FunctionType]:
     """The functions that were written in the body of a class."""
-    members = filter(is_code, vars(owner).values())
-    found = (function for member in members for function in functions_in(member))
-    return [each for each in found if each.__code__.co_qualname.split(".")[-2:-1] == [owner.__name__]]
+    return [method for member in vars(owner).values() for method in methods_behind(member, owner)]
+
+
+def methods_behind(member: Any, owner: type) -> list[FunctionType]:
+    """The functions of a class's body that one of its members is, or that a decorator has enclosed in it."""
+    outer = functions_in(member) if is_code(member) else []
+    enclosed = (value for each in outer for value in closure_of(each).values() if isinstance(value, FunctionType))
+    return [each for each in (*outer, *enclosed) if each.__code__.co_qualname.split(".")[-2:-1] == [owner.__name__]]
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """The variables of enclosing functions that a function uses."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It has no value yet.
+            found[name] = cell.cell_contents
+    return found
 
 
 def is_code(member: Any) -> bool:

@@ -21,6 +21,7 @@ from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
+from cosim.scenario.object_files import short_name
 from cosim.scenario.objects import file_key, plain_settings
 
 _EXPECTED = {
@@ -69,7 +70,7 @@ class Draft(NamedTuple):
 
     def error(self, more: Iterable[Problem] = ()) -> InputError:
         """All its problems in the order of their lines, with `more` that were found in `scenario`."""
-        later = [Problem(_original(problem.key, self.origins), problem.message) for problem in more]
+        later = [Problem(_original(problem.key, self.origins), short_name(problem.message)) for problem in more]
         located = [self.document.locate(problem) for problem in self.problems + later]
         return InputError(sorted(located, key=lambda problem: (len(problem.place), problem.place)))
 

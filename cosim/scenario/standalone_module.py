@@ -24,7 +24,15 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from cosim.scenario.definitions import class_node, function_node, functions_in, is_code, methods_of
+from cosim.scenario.definitions import (
+    class_node,
+    closure_of,
+    function_node,
+    functions_in,
+    is_code,
+    methods_behind,
+    methods_of,
+)
 
 MAX_ARRAY_VALUES = 1_000_000
 
@@ -65,6 +73,8 @@ class _Module:
             return listed if kind is list else f"{kind.__name__}({listed})"
         if kind is dict:
             return "{" + ", ".join(f"{self.expression(k)}: {self.expression(v)}" for k, v in value.items()) + "}"
+        if kind in (staticmethod, classmethod):
+            return f"{kind.__name__}({self.expression(value.__func__)})"
         if isinstance(value, ModuleType):
             return self._imported(value.__name__)
         if self._is_own(value):
@@ -151,13 +161,13 @@ class _Module:
         """Adds a class or a function with all that it uses, and returns its name."""
         functions = methods_of(value) if isinstance(value, type) else functions_in(value)
         home = functions[0].__globals__ if functions else getattr(sys.modules.get(value.__module__), "__dict__", {})
-        scope = ChainMap(*map(_closure_of, functions), home)
+        scope = ChainMap(*map(closure_of, functions), home)
         name = value.__name__ if value.__name__.isidentifier() else "function"
         # One that was defined again since leaves its name to the new one, unless nothing else is known by it yet.
         while name in self._values or (self._defined and scope.get(name, value) is not value):
             name += "_"
         self._values[name], self._defined[id(value)] = value, name
-        node = self._class(value, name) if isinstance(value, type) else self._function(functions[0], name)
+        node = self._class(value, name) if isinstance(value, type) else self._function(value, name)
         source = ast.unparse(node)
         try:
             code = compile(f"from __future__ import annotations\n{source}", name, "exec")
@@ -179,12 +189,14 @@ class _Module:
         self._import_submodules(node, scope)
         return name
 
-    def _function(self, function: FunctionType, name: str) -> ast.AST:
-        node = function_node(function)
+    def _function(self, value: Any, name: str) -> ast.AST:
+        node = function_node(function := functions_in(value)[0])
         self._set_defaults(node, function)
         if isinstance(node, ast.Lambda):
             return ast.parse(f"{name} = {ast.unparse(node)}")
         node.name = name
+        if function is value:  # No decorator has wrapped this very object.
+            node.decorator_list = []
         return node
 
     def _class(self, owner: type, name: str) -> ast.AST:
@@ -195,6 +207,7 @@ class _Module:
         node.name = name
         if generated:
             return node
+        node.decorator_list = []  # What they did is among its attributes.
         node.bases = [self._node(base) for base in owner.__bases__ if base is not object]
         for statement in node.body:
             for method in methods if isinstance(statement, ast.FunctionDef) and not statement.decorator_list else ():
@@ -207,7 +220,7 @@ class _Module:
             if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
         } | {statement.name for statement in node.body if isinstance(statement, ast.ClassDef)}
         for key, value in vars(owner).items():
-            if key.startswith(("__", "_abc_")) or (is_code(value) and set(functions_in(value)) & set(methods)):
+            if methods_behind(value, owner) or (key.startswith(("__", "_abc_")) and not inspect.isfunction(value)):
                 continue
             if is_code(value) and (key in assigned or inspect.ismemberdescriptor(value)):
                 continue
@@ -254,14 +267,6 @@ _PLAIN = ("type", "ABCMeta")
 
 def _statement(source: str) -> Any:
     return ast.parse(source).body[0]
-
-
-def _closure_of(function: FunctionType) -> dict[str, Any]:
-    found = {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # It has no value yet.
-            found[name] = cell.cell_contents
-    return found
 
 
 def _names_read(code: CodeType, at_once: bool = True) -> Iterator[tuple[str, bool]]:

@@ -70,6 +70,13 @@ def test_a_signal_that_cannot_be_stored_fails_the_run_by_name(signals, words, tm
         failure.value.result.plot()
 
 
+def test_a_logged_value_is_drawn_until_the_next_decision(tmp_path):
+    keys = {"grid": LV, "time": NOON, "controller": {"kind": Logs, "period": "45min", "agents": 1}}
+    run = cosim.run(keys, tmp_path, report=False)
+    assert len(run.table("signal").query("name == 'round'")) == 3
+    assert list(run.plot("round").axes[0].patches[0].get_data().values) == [1] * 8
+
+
 def test_a_result_shows_its_main_figures_as_text_and_as_html(result):
     cost = f"{result.summary['cost_eur']['total']:,.2f}"
     assert cost in repr(result) and "<img src=x>" in repr(result)
