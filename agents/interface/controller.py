@@ -107,6 +107,8 @@ class Decision:
     setpoints: Mapping[str, ArrayLike] = field(default_factory=dict)
     events: Sequence[Event] = ()
     estimates: Mapping[str, ArrayLike] = field(default_factory=dict)
+    idle: bool = False
+    """True if it has nothing more to do in this control period, unless a message or a newer measurement arrives."""
 
 
 class Controller(ABC):
@@ -115,7 +117,7 @@ class Controller(ABC):
     distributed: ClassVar[bool] = False
     """Whether the grid may be split into several areas, each with an agent of this class."""
     rounds: int = 0
-    """Message rounds in a control period. `step` is called once more than that."""
+    """The most message rounds in a control period. `step` is called once more than that, unless it is `idle`."""
     copies: ClassVar[int] = 1
     """How many times its measurements and set-points are sent, unless the scenario's `network` says."""
     uses_network: ClassVar[bool] = True

@@ -91,7 +91,9 @@ class AgentHost:
             # Decoded arrays are read-only, and a controller must work alike on every transport.
             for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
                 values.setflags(write=False)
-        self._observation = turn.observation or replace(self._observation, round=self._observation.round + 1)
+        self._observation = turn.observation or replace(
+            self._observation, round=turn.round or self._observation.round + 1
+        )
         decision = self.controller.step(self.state, self._observation, turn.inbox)
         self.state, reply = checked(decision, self.controller.area)
         return reply
@@ -137,7 +139,9 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
     if isinstance(decision.events, str | Event):
         raise ControllerError("events must be a list of Events")
     events = [_plain_event(event) for event in decision.events]
-    return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates)
+    if not isinstance(decision.idle, bool | np.bool_):
+        raise ControllerError(f"idle must be True or False, not {decision.idle!r:.60}")
+    return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates, bool(decision.idle))
 
 
 def _estimates(arrays: Arrays, area: Area) -> Arrays:

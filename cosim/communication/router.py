@@ -96,13 +96,8 @@ class PacketRouter:
 
     def receive(self, kind: int, phase: int) -> list[Packet]:
         """The packets that have arrived when `phase` closes, in order of arrival. A crashed agent gets nothing."""
-        in_transit, counts, closes_ms, arrived = (
-            self._in_transit[kind],
-            self.counts[kind],
-            self._opens_ms(phase + 1),
-            [],
-        )
-        while in_transit and in_transit[0][0] <= closes_ms + 1e-6:
+        in_transit, counts, arrived = self._in_transit[kind], self.counts[kind], []
+        while self.arrives_by(kind, phase):
             packet = heapq.heappop(in_transit)[2]
             first, packet.counted = not packet.counted, True
             if packet.receiver != DEVICES and self.down[packet.receiver]:
@@ -111,6 +106,11 @@ class PacketRouter:
                 counts[LATE] += first and packet.due != (self._step, phase)
                 arrived.append(packet)
         return arrived
+
+    def arrives_by(self, kind: int, phase: int) -> bool:
+        """Whether a packet of this kind is under way that will have arrived when `phase` closes."""
+        in_transit = self._in_transit[kind]
+        return bool(in_transit) and in_transit[0][0] <= self._opens_ms(phase + 1) + 1e-6
 
     def age_s(self, sent_step: int, due_phase: int, phase: int) -> float:
         """A packet's age in seconds: whole steps if it is from an earlier step, else the windows that it is late."""

@@ -72,7 +72,7 @@ class DeadlineTransport(Transport):
 
         None in the first control period, which includes the agents' start-up.
         """
-        self._phase += 1
+        self._phase = self._phase + 1 if turn.round is None else turn.round + 1
         if turn.observation is not None and turn.observation.round == 0:
             self._has_deadline, self._phase, self.period = self._end_s > 0, 1, self.period + 1
             self._end_s, self._left_out = time.monotonic() + self._budget_s, self._remote.busy()

@@ -76,6 +76,8 @@ class Control:
             links.begin_period(readings.values)
             for phase in range(links.rounds + 1):
                 links.take_replies(phase, self._ask(links.turns(phase), Reply), commands)
+                if links.period_ended:
+                    break
             self._note_setpoints()
         links.deliver(commands)
         commands.events.extend(network_events(self._transport, links.time_ms))

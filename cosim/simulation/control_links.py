@@ -40,7 +40,7 @@ class ControlLinks:
     """Turns readings into each agent's observations, and their replies into commands, over the simulated network.
 
     In every step, call `begin_step` first and `deliver` last. Between them, at the start of a control period, call
-    `begin_period`, and then `turns` and `take_replies` for each phase from 0 to `rounds`.
+    `begin_period`, and then `turns` and `take_replies` for each phase from 0 on, until `period_ended`.
     """
 
     def __init__(
@@ -67,6 +67,11 @@ class ControlLinks:
         )
         self.setpoints: dict[int, dict[str, Floats]] = {}
         """What each agent has given in this control period."""
+        self.period_ended = True
+        self._idle: set[int] = set()
+        self._late: set[int] = set()
+        """The agents that have missed a real-time deadline in this control period."""
+        self._asked: set[int] = set()
 
     @property
     def fallen_back(self) -> list[bool]:
@@ -94,20 +99,24 @@ class ControlLinks:
         offset = to_datetime(self.time_ms, self._clock.zone).utcoffset()
         self._utc_offset_s = offset.total_seconds() if offset else 0.0
         self.setpoints = {number: {} for number, down in enumerate(self.relay.down) if not down}
+        self.period_ended, self._idle, self._late = False, set(), set()
 
     def turns(self, phase: int) -> dict[int, Turn]:
-        """What has reached each agent in this phase. One that has crashed has no turn."""
+        """What has reached each agent in this phase. One that has crashed, or is idle and got nothing, has no turn."""
         updated, inboxes = self._take_measurements(phase), self._take_messages(phase)
         turns = {}
         for number in self.setpoints:
+            if number in self._idle and not inboxes[number] and number not in updated:
+                continue
             state, observation = self._area_states[number], None
             if phase == 0 or number in updated:
                 values = state.measured | {key: self._readings[key].copy() for key in self._grid_wide}
                 observation = Observation(
                     self.time_ms / 1000, phase, values, self._ages_s(state), self._forecasts[number], self._utc_offset_s
                 )
-            turns[number] = Turn(observation, inboxes[number], state.lost_state)
+            turns[number] = Turn(observation, inboxes[number], state.lost_state, phase)
             state.lost_state = False
+        self._asked = set(turns)
         return turns
 
     def take_replies(self, phase: int, replies: Mapping[int, Reply], commands: Commands) -> None:
@@ -127,16 +136,27 @@ class ControlLinks:
             commands.events.extend(
                 RunEvent(self.time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
             )
-        if phase < self.rounds:
-            return
-        # In real time, an agent that missed a deadline has not answered the last round.
-        self.setpoints = setpoints = {number: setpoints[number] for number in replies}
-        for number, given in setpoints.items():
+        self._late |= self._asked - replies.keys()
+        self._idle = (self._idle - self._asked) | {number for number, reply in replies.items() if reply.idle}
+        self.period_ended = phase >= self.rounds or self._nothing_left()
+        if self.period_ended:
+            self._send_setpoints()
+
+    def _nothing_left(self) -> bool:
+        """Whether all agents that still answer are idle, and no packet can reach one in this control period."""
+        if not self._idle or len(self._idle | self._late) < len(self.setpoints):
+            return False
+        return not any(self.relay.arrives_by(kind, self.rounds) for kind in (MESSAGES, MEASUREMENTS))
+
+    def _send_setpoints(self) -> None:
+        """They always leave in the last phase, so that an early end changes no result."""
+        self.setpoints = {number: given for number, given in self.setpoints.items() if number not in self._late}
+        packets, phase = [], self.rounds + 1
+        for number, given in self.setpoints.items():
             self._area_states[number].sends_setpoints = bool(given)
-        packets = [
-            Packet(k, DEVICES, size_of(given), given, step, phase + 1) for k, given in setpoints.items() if given
-        ]
-        self.relay.send(SETPOINTS, packets, phase + 1)
+            if given:
+                packets.append(Packet(number, DEVICES, size_of(given), given, self._step, phase))
+        self.relay.send(SETPOINTS, packets, phase)
 
     def deliver(self, commands: Commands) -> None:
         """Puts the set-points that reach the devices in this step into `commands`."""

@@ -38,6 +38,8 @@ class Turn(msgspec.Struct, tag=True):
     observation: Observation | None
     inbox: list[Message]
     reset: bool = False
+    round: int | None = None
+    """The round's number, which may skip some after an `idle` Reply. None means the next one."""
 
 
 class Ready(msgspec.Struct, tag=True):
@@ -56,6 +58,7 @@ class Reply(msgspec.Struct, tag=True):
     setpoints: Arrays = {}
     events: list[Event] = []
     estimates: Arrays = {}
+    idle: bool = False
 
 
 class Failure(msgspec.Struct, tag=True):
