@@ -22,7 +22,7 @@ from agents.learning.objectnet.export import restore
 from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.policy import CostateCritic, FeederActor
 from agents.learning.objectnet.training import GAMMA
-from agents.objectnet.agent import PRICES
+from agents.objectnet.area_policy import PRICES
 from agents.objectnet.model import open_model, shipped_model
 from agents.objectnet.network import AreaPass
 from agents.powerflow.topology import TOPOLOGY

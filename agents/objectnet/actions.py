@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from itertools import accumulate
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,17 @@ REDISPATCH = 0.3
 """How far, as a share of its range, a generator may be moved from the merit order."""
 
 
+class Elsewhere(NamedTuple):
+    """Sums over the rest of the feeder: the planned power of chargers and batteries, and the inverters' Q range."""
+
+    charger_mw: float = 0.0
+    storage_mw: float = 0.0
+    controllable_mvar: float = 0.0
+
+
+WHOLE_FEEDER = Elsewhere()
+
+
 def setpoints(
     xp: ModuleType,
     area: Area,
@@ -35,8 +47,9 @@ def setpoints(
     fleet: Mapping[str, Array],
     total: Mapping[str, Array],
     outputs: Array,
+    elsewhere: Elsewhere = WHOLE_FEEDER,
 ) -> dict[str, Array]:
-    """The set-points of the whole feeder by signal key, from the actor's (..., generators, OUTPUTS) outputs.
+    """The set-points of an area's devices `grid` by signal key, from the actor's (..., generators, OUTPUTS) outputs.
 
     Each is (..., elements) in MW or Mvar. Batteries and chargers are positive when they charge; inverters and
     generators when they inject. `fleet` and `total` come from `features.batteries` and `features.totals`.
@@ -47,7 +60,7 @@ def setpoints(
     def fraction(output: Array) -> Array:
         return 0.5 + 0.5 * xp.tanh(output / 2)
 
-    charger_mw, surplus = signals["charger.min_p_mw"], total["surplus_mw"]
+    charger_mw, surplus = signals["charger.min_p_mw"], total["surplus_mw"] - elsewhere.charger_mw
     if len(grid.charger):
         charger_mw = charger_mw + fraction(charger[..., CHARGE] + 4 * urgency(xp, signals)[0]) * (
             signals["charger.max_p_mw"] - charger_mw
@@ -67,14 +80,16 @@ def setpoints(
     p = p + part[..., MORE] * (fleet["charge_mw"] - p) - part[..., LESS] * (fleet["discharge_mw"] + p)
 
     # Curtailing pays only at a negative price. The safety step holds the limits.
-    spare = ((surplus - p.sum(-1)[..., None]) / (total["sgen_mw"] + TINY)).clip(0, 1)
+    spare = ((surplus - p.sum(-1)[..., None] - elsewhere.storage_mw) / (total["sgen_mw"] + TINY)).clip(0, 1)
     curtailable = xp.where(
         signals["price.import_eur_per_kwh"] < 0, 1.0, spare * (signals["price.export_eur_per_kwh"] < 0)
     )
 
     # An inverter covers parts of the reactive power of the loads at its bus and of the whole feeder, and adds some.
     free, max_mvar = grid.sgen.controllable, xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar)
-    feeder_share = total["load_mvar"] / ((max_mvar * free).sum(-1)[..., None] + TINY)
+    feeder_share = total["load_mvar"] / (
+        controllable_mvar(xp, grid).sum(-1)[..., None] + elsewhere.controllable_mvar + TINY
+    )
     near = signals["sgen.near_mvar"] / (max_mvar + TINY)
     q = (
         feeder_share * (0.3 + 0.3 * sgen[..., Q_SHARED])
@@ -84,7 +99,7 @@ def setpoints(
     q = (q * max_mvar).clip(grid.sgen.min_q_mvar, grid.sgen.max_q_mvar)
     dispatch = signals["gen.merit_mw"]
     if len(grid.gen):
-        span = xp.asarray(span_mw(area.grid.gen), dtype=dispatch.dtype)
+        span = xp.asarray(span_mw(area.own.gen), dtype=dispatch.dtype)
         moved = (dispatch + REDISPATCH * span * xp.tanh(gen[..., DISPATCH])).clip(grid.gen.min_p_mw, grid.gen.max_p_mw)
         dispatch = xp.where(span > 0, moved, dispatch)
     return {
@@ -94,6 +109,11 @@ def setpoints(
         "sgen.p_mw": signals["sgen.p_available_mw"] * (1 - fraction(sgen[..., CURTAIL] + 4) * curtailable * free),
         "sgen.q_mvar": xp.where(free, q, grid.sgen.q_mvar),
     }
+
+
+def controllable_mvar(xp: ModuleType, grid: Elements) -> Array:
+    """The largest reactive power of each inverter; 0 if it is not controllable."""
+    return xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar) * grid.sgen.controllable
 
 
 def next_memory(xp: ModuleType, memory: Array, feeder_outputs: Array) -> Array:
@@ -121,7 +141,7 @@ def merit_order(grid: Grid, demand_mw: Floats, schedule_mw: Floats, running: Flo
     return dispatch * running
 
 
-def near_mvar(grid: Grid) -> Callable[[Floats], Floats]:
+def near_mvar(grid: Elements) -> Callable[[Floats], Floats]:
     """A function from the loads' reactive power to each inverter's share, by rating, of that at its own bus."""
     count, at_load, at_sgen = len(grid.bus), grid.bus.rows(grid.load.bus), grid.bus.rows(grid.sgen.bus)
     share = grid.sgen.sn_mva / (np.bincount(at_sgen, grid.sgen.sn_mva, count)[at_sgen] + TINY)

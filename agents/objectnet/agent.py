@@ -34,9 +34,10 @@ from agents.interface.controller import (
 )
 from agents.limits import make_safe
 from agents.objectnet import actions, features
+from agents.objectnet.area_policy import PRICES, UNIT_EUR_PER_KWH, fleet_of
 from agents.objectnet.area_state import AreaReports
 from agents.objectnet.features import GENERATORS, MEMORY
-from agents.objectnet.forecast_features import Fleet, charging_hours, summarise_forecast
+from agents.objectnet.forecast_features import charging_hours, summarise_forecast
 from agents.objectnet.loss_scenarios import PacketLossScenario
 from agents.objectnet.mailbox import Mailbox, stamp
 from agents.objectnet.model import open_model, shipped_model
@@ -44,10 +45,7 @@ from agents.objectnet.robust_limits import ContingencyMargins
 from agents.objectnet.setpoint_tracking import SetpointTracker
 from agents.powerflow.flow import flows_by_topology
 
-PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 VALUE = "storage.value_eur_per_kwh"
-UNIT_EUR_PER_KWH = 0.1
-"""What an output of 1 from the critic adds to the cost of a stored kWh."""
 LOSS_THRESHOLD, MAX_LOSS = 0.015, 0.5
 """The share of lost packets above which an agent is in loss-tolerant mode, and the largest that it allows for."""
 FIRST_PERIODS = 3
@@ -353,19 +351,6 @@ class ObjectNetAgent(Controller):
             exchange_mw=plan["storage.p_mw"].sum() + plan["charger.p_mw"].sum() - feeder.total["surplus_mw"][0],
             value_eur_per_kwh=values @ feeder.fleet["capacity_mwh"] / feeder.total["capacity_mwh"][0],
         )
-
-
-def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
-    """An area's batteries as one equivalent battery with this power and usable capacity."""
-    storage, objective = area.grid.storage, area.objective
-    return Fleet(
-        power_mw=power_mw,
-        capacity_mwh=capacity_mwh,
-        efficiency=float(storage.efficiency @ storage.max_e_mwh / storage.max_e_mwh.sum()) if len(storage) else 1.0,
-        supply_mva=area.supply_limit_mva,
-        wear_eur_per_kwh=objective.wear_eur_per_kwh,
-        stored_eur_per_kwh=objective.stored_eur_per_kwh,
-    )
 
 
 def _border(area: Area, number: int) -> np.ndarray:

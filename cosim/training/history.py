@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.grid.arrays import Bools, Ints, Signals
 from agents.learning.objectnet.history import History
-from agents.objectnet.agent import PRICES
+from agents.objectnet.area_policy import PRICES
 from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError

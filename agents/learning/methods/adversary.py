@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from agents.learning.methods.plant import Actor, State
 from agents.objectnet import forecast_features
-from agents.objectnet.agent import PRICES
+from agents.objectnet.area_policy import PRICES
 
 
 class Adversary(nn.Module):

@@ -28,7 +28,7 @@ from agents.learning.objectnet.torch_newton import MeshFlow
 from agents.learning.objectnet.torch_zbus import ACFlow, FlowSolution
 from agents.objectnet import features
 from agents.objectnet.actions import TAP_MOVES, merit_order, near_mvar
-from agents.objectnet.agent import PRICES, UNIT_EUR_PER_KWH, fleet_of
+from agents.objectnet.area_policy import PRICES, UNIT_EUR_PER_KWH, fleet_of
 from agents.objectnet.features import CAR_MWH, MEMORY
 from agents.objectnet.forecast_features import charging_hours, summarise_forecast
 from agents.powerflow.flow import PowerFlow

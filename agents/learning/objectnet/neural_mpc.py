@@ -21,7 +21,7 @@ from agents.learning.objectnet.history import History
 from agents.learning.objectnet.policy import CostateCritic, FeederActor
 from agents.limits import make_safe
 from agents.objectnet.actions import OUTPUTS
-from agents.objectnet.agent import PRICES
+from agents.objectnet.area_policy import PRICES
 from agents.objectnet.features import MEMORY
 from agents.objectnet.model import open_model, shipped_model
 from agents.powerflow.flow import flows_by_topology
