@@ -18,9 +18,9 @@ LOSSY = {
     ],
 }
 DIAGNOSED = {
-    "time": NOON | {"duration": "4h", "step": "5min"},
-    "disturbances": [{"kind": "sensor", "fault": "bias", "target": "bus", "index": 5, "value": 0.05, "at": "150min"}],
-    "diagnosis": {"replace": True, "calibration": 24},
+    "time": NOON | {"duration": "6h", "step": "5min"},
+    "disturbances": [{"kind": "sensor", "fault": "bias", "target": "bus", "index": 5, "value": 0.05, "at": "270min"}],
+    "diagnosis": {"replace": True, "calibration": "4h"},
 }
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from cosim.hosting.kinds import KINDS
+from cosim.hosting.figures import draw_hosting
 from cosim.hosting.results import HostingResult
 from cosim.report.style import TEMPLATES, styled, to_svg
 
@@ -28,7 +29,7 @@ def write_hosting_report(result: HostingResult) -> Path:
         }
         placements[label] = pd.DataFrame(columns)
     with styled():
-        figure = Markup(to_svg(result.plot()))
+        figure = Markup(to_svg(draw_hosting(result.summary, result.table(), *result.power_unit)))
     page = TEMPLATES.get_template("hosting.html").render(
         summary=summary, kind=KINDS[summary["add"]], overview=result.overview, figure=figure, placements=placements
     )

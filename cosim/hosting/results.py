@@ -20,6 +20,7 @@ from cosim.hosting.figures import draw_hosting
 from cosim.hosting.question import Question
 from cosim.hosting.search import Capacity, Days, excess_of, shortfall_percent
 from cosim.hosting.trial import Limit, day_steps
+from cosim.report.notebook import shown_once
 from cosim.results.summary import versions, write_summary
 from cosim.results.violations import DIVERGED, UNSERVED
 from cosim.scenario.inputs import store_inputs
@@ -91,7 +92,7 @@ class HostingResult:
 
     def plot(self) -> Figure:
         """A Matplotlib figure of the spread over the placements, and of the capacity against the shortfall."""
-        return draw_hosting(self.summary, self.table(), *self.power_unit)
+        return shown_once(draw_hosting(self.summary, self.table(), *self.power_unit))
 
     def _repr_html_(self) -> str:
         limits = [each["binding"]["text"] for each in self.summary["controllers"].values()]

@@ -49,13 +49,15 @@ def plot_run(result: RunFolder, names: Sequence[str]) -> Figure:
         raise InputError(f"{result.folder}: its controller has logged no signal; return some in Decision.estimates")
     with styled():
         chosen = [each for name in names for each in (logged if name == TABLE else [name])]
-        return shown_once(plots.series(chosen) if chosen else plots.timeline())
+        figure = plots.series(chosen) if chosen else plots.timeline()
+    return shown_once(figure)
 
 
 def shown_once(figure: Figure) -> Figure:
     """Hands a figure to pyplot, so that `pyplot.show` and the end of a cell show it.
 
-    As a cell's value it is shown too, and then leaves pyplot, so that it does not appear twice.
+    As a cell's value it is shown too, and then leaves pyplot, so that it does not appear twice. Call this outside
+    `styled`, whose end would undo the settings that pyplot makes for a notebook when it is first used.
     """
     from matplotlib import pyplot  # Imported here, as it chooses a graphical back end.
 

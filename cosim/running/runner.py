@@ -15,7 +15,7 @@ from cosim.results.folder import claim_folder
 from cosim.running.earlier_run import move_earlier_run
 from cosim.scenario.loading import Source
 from cosim.scenario.model import Scenario
-from cosim.simulation.breakpoints import connect_in_process, debugging_notes
+from cosim.simulation.breakpoints import connect_in_process, debugging_notes, working_breakpoints
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.hooks import Progress
 from cosim.simulation.loading import load_resolved
@@ -75,7 +75,7 @@ def execute(simulation: Simulation, began: float, report: bool) -> Result:
 
     `began` is the `time.perf_counter` at which its set-up began.
     """
-    with simulation.interrupts as interrupts, threadpool_limits(1):
+    with simulation.interrupts as interrupts, threadpool_limits(1), working_breakpoints():
         setup_s, cause = simulation.created_at - began, None
         try:
             simulation.open()

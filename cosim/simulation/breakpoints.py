@@ -2,7 +2,9 @@
 
 import ast
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from agents.config.user_modules import source_files
@@ -32,6 +34,21 @@ def debugging_notes(settings: ControllerSettings) -> list[str]:
     return [
         f"{place} starts a debugger, so the agents ran in the run's own process, and not over {settings.transport}."
     ]
+
+
+@contextmanager
+def working_breakpoints() -> Iterator[None]:
+    """A context in which `breakpoint()` stops in a notebook too.
+
+    Jupyter's kernel gives that call to debugpy, which ignores it unless the editor's own debugger is attached.
+    """
+    hook = sys.breakpointhook
+    if str(getattr(hook, "__module__", "")).startswith("debugpy") and not sys.modules["debugpy"].is_client_connected():
+        sys.breakpointhook = sys.__breakpointhook__
+    try:
+        yield
+    finally:
+        sys.breakpointhook = hook
 
 
 def connect_in_process(resolved: ResolvedScenario) -> Transport:

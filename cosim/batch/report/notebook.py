@@ -35,4 +35,4 @@ def plot_study(result: StudyResult, key: str | None) -> Figure:
             others = [each for each in about["plotted"] if each != key]
             remedy = suggest(key, others) if others else "leave the key out"
             raise InputError(f"{result.folder}: the study does not vary {key!r:.60}; {remedy}")
-        return shown_once(figures[name])
+    return shown_once(figures[name])

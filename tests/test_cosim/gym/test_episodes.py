@@ -151,7 +151,7 @@ def test_the_diagnosers_corrections_reach_the_learner_and_its_copies():
     def last_voltage(**keys):
         env = GridEnv(scenario(**DIAGNOSED | keys))
         env.reset(seed=0)
-        for _ in range(40):
+        for _ in range(64):
             env.step(constant(env)(None))
         return copy.deepcopy(env).step(constant(env)(None))[0][env.observation_slices["bus.vm_pu"]][5]
 

@@ -106,6 +106,9 @@ def test_the_learner_sees_what_a_controller_sees_and_is_told_what_is_missing(sim
     told = details(simulate(seed=4, controller=f"{write(WATCHER, 'watcher.py')}:Watcher", **keys), "seen")
     told = {key: np.array([step[key] for step in told]) for key in told[0]}
     seen, _, _ = play(GridEnv(scenario(**keys)), seed=4)
+    on_request = [key for key, values in told.items() if values.size and key not in (*seen, "forecast")]
+    assert on_request == ["storage.q_mvar"]
+    seen, _, _ = play(GridEnv(scenario(**keys), observations=[*seen, *on_request, "missing.storage.q_mvar"]), seed=4)
     hourly = told.pop("forecast").reshape(8, 24, 4).mean(axis=2)
     np.testing.assert_allclose(seen["forecast.load.total_p_mw"][:8], hourly, rtol=1e-6)
     for key, values in told.items():

@@ -26,6 +26,7 @@ class Mine(Controller):
 results.append(cosim.run(keys | {"controller": Mine}, "run", report=False))
 results[-1]
 """
+OWN_PLOT = "axes = results[-1].table('sgen').p_mw.plot()"
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def test_a_cell_runs_again_with_a_changed_class_and_each_result_keeps_its_own_ru
         assert "Total cost" in cell(source)[-1]["text/html"]
     printed = cell("print([(each.folder.name, float(each.table('sgen').p_mw.max())) for each in results[-3:]])")
     assert re.fullmatch(r"\[\('run-earlier-\d', 0.001\), \('run-earlier-\d', 0.001\), \('run', 0.002\)\]\n", printed[0])
-    for source in ("results[-1].plot('sgen.p_mw')", "figure = results[-1].plot('sgen.p_mw')"):
+    for source in ("results[-1].plot('sgen.p_mw')", "figure = results[-1].plot('sgen.p_mw')", OWN_PLOT):
         assert ["image/png" in each for each in cell(source)] == [True]
 
 
