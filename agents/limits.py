@@ -1,5 +1,6 @@
 """The safety step: corrects planned set-points so that the grid's limits hold, on the controller's own model of it."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -19,24 +20,27 @@ Flows = Callable[[Signals], PowerFlow]
 ROUNDING = 1e-9
 
 
-def make_safe(area: Area, flows: Flows, plan: Signals, events: list[Event] | None = None) -> dict[str, Floats]:
+def make_safe(
+    area: Area, flows: Flows, plan: Signals, events: list[Event] | None = None, margins: Floats | None = None
+) -> dict[str, Floats]:
     """Set-points for the whole grid: those of `plan` if they hold all limits, else the cheapest that do.
 
     `plan` is the present state of the whole grid with the planned set-points, and `flows` gives the power flow of a
     switching state. Limits that cannot be held are broken as little as possible, and are named in `events`.
+    `margins` tightens the limits. It has an entry for each of `flows(plan).limits`, in that limit's `unit`.
     """
     grid = area.grid
     moves_taps = bool(grid.trafo.controllable.any())
-    controls, x, not_held = _corrected(area, flows(plan), plan, flows if moves_taps else None)
+    controls, x, not_held = _corrected(area, flows(plan), plan, flows if moves_taps else None, margins)
     if events is not None:
         events += not_held
     taps = {"trafo.tap_pos": controls.plan["trafo.tap_pos"]} if moves_taps else {}
     return as_commands(grid, controls.setpoints(x), plan) | taps
 
 
-def hold_limits(area: Area, flow: PowerFlow, plan: Signals) -> dict[str, Floats]:
+def hold_limits(area: Area, flow: PowerFlow, plan: Signals, margins: Floats | None = None) -> dict[str, Floats]:
     """The operating point of every device after the safety step, with the taps where the plan has them."""
-    controls, x, _ = _corrected(area, flow, plan, None)
+    controls, x, _ = _corrected(area, flow, plan, None, margins)
     return controls.setpoints(x)
 
 
@@ -59,25 +63,45 @@ def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Flo
     return commands
 
 
+def tightened(flow: PowerFlow, margins: Floats | None) -> PowerFlow:
+    """The same power flow, with its `limits` moved inwards by `margins`."""
+    if margins is None:
+        return flow
+    tight = copy.copy(flow)
+    if not flow.network.pv and flow.network.pq:
+        tight.zbus = flow.zbus  # It is then factorised only once.
+    tight.limits = flow.limits.tightened(margins)
+    return tight
+
+
 def _corrected(
-    area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None
+    area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None, margins: Floats | None
 ) -> tuple[ControlVariables, Floats, list[Event]]:
     """The control variables, their corrected vector, and an event for each limit not held. With `flows`, taps move."""
-    controls, limits = ControlVariables(area, flow, plan), flow.limits
+    tight = tightened(flow, margins)
+    controls, limits = ControlVariables(area, tight, plan), tight.limits
+
+    def not_held(excess: Floats) -> list[Event]:
+        """To use up a margin is not to break a limit."""
+        return limit_events(area, flow.limits, excess - np.abs(limits.bound - flow.limits.bound) / limits.unit)
+
     solver_for(flow)  # If its library is missing, the first step says so, and not the first overload.
     s, v = controls.solve(controls.planned)
     if v is not None:
-        excess = flow.excess(s, v)
+        excess = tight.excess(s, v)
         if not (near := excess + limits.margin > ROUNDING).any():
             return controls, controls.planned, []
         # Nothing but its own set-point moves the voltage of a source.
         low, high = controls.bounds
         if limits.regulated[near].all() and not (high > low)[controls.voltage].any():
-            return controls, controls.planned, limit_events(area, limits, excess)
+            return controls, controls.planned, not_held(excess)
     if (start := solvable_start(controls)) is None:
         return controls, controls.planned, no_solution_events(area)
-    best = optimised(start) if flows is None else TapSearch(area, flows, start).best()
+    if flows is None:
+        best = optimised(start)
+    else:
+        best = TapSearch(area, lambda moved: tightened(flows(moved), margins), start).best()
     # A solution with worse violations than the plan is rejected, even if its losses are lower.
     if v is not None and best.penalty > start.costs.weight @ excess.clip(min=0):
-        return controls, controls.planned, limit_events(area, limits, excess)
-    return best.controls, best.x, limit_events(area, best.controls.flow.limits, best.excess)
+        return controls, controls.planned, not_held(excess)
+    return best.controls, best.x, not_held(best.excess)

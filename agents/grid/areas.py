@@ -27,6 +27,15 @@ class Area:
     """The synchronous machines of the whole grid; None on a steady-state grid."""
     end_s: float = np.inf
     """When the run ends, in seconds since 1970, UTC. It is infinite if the run has no end."""
+    step_s: float = np.inf
+    """The time between two changes of the grid's state. It is shorter than `period_s` if a period has several steps."""
+    lossy: bool = False
+    """Whether the communication network is known to lose packets, or to deliver them too late."""
+
+    @property
+    def setpoints_must_last(self) -> bool:
+        """Whether set-points may be in force in another state of the grid than the one that they were made for."""
+        return self.step_s < self.period_s or self.lossy
 
     @cached_property
     def count(self) -> int:

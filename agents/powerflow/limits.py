@@ -1,5 +1,7 @@
 """The operating limits of a grid in one switching state, as one list."""
 
+import copy
+
 import numpy as np
 
 from agents.grid.arrays import Floats, Ints
@@ -78,12 +80,22 @@ class Limits:
         """Limits on a voltage that a source regulates."""
         # A source may be set to exactly its limit, and a range of no width leaves no room for a margin.
         room = (high - low)[origin].clip(min=0) / self.unit / 2
+        self._room = np.where(self.regulated, 0.0, room)
         self.margin: Floats = np.minimum(self.tolerance / 10, room) * ~self.regulated
         """The margin that the safety step keeps from the limit, in `unit`."""
         self.of_sources = bool((self.kind >= SOURCE_P).any())
         starts = np.cumsum([0, network.size, len(network.on), len(network.source_node)])
         self._quantity = starts[self.kind] + self.place
         self._scale = self.sign / self.unit
+
+    def tightened(self, margins: Floats) -> "Limits":
+        """These limits, each moved inwards by its margin in `unit`, but not past the middle of its range.
+
+        A voltage that a source regulates keeps its limits.
+        """
+        tight = copy.copy(self)
+        tight.bound = self.bound - np.clip(margins, 0, self._room - self.margin) / self._scale
+        return tight
 
     def excess(self, *quantities: Floats) -> Floats:
         """Each limit's excess, from node voltages and branch loadings in pu and, if `of_sources`, sources' P and Q."""

@@ -93,6 +93,14 @@ class NetworkSettings(Settings):
             getattr(each, name) for each in (self, *self.links) for name in LINK_PARAMETERS if name != "burst"
         )
 
+    @property
+    def lossy(self) -> bool:
+        """Whether some link loses messages, holds them back, or delays them beyond the `window`."""
+        return any(
+            each.loss or each.reorder or (each.delay or 0) + (each.jitter or 0) > self.window
+            for each in (self, *self.links)
+        )
+
     def check(self, agents: int) -> Iterator[Problem]:
         """The problems of `links` in a run with this number of agents."""
         for number, link in enumerate(self.links):

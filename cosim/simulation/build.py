@@ -186,7 +186,8 @@ class ResolvedScenario:
         owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
         known = self.known_grid(), self.objective, *times_s, self.model.machines, self.clock.end_ms / 1000
-        return [Area(number, owner, *known) for number in range(owner.max() + 1)]
+        step_s, lossy = self.clock.step_ms / 1000, self.scenario.network.lossy
+        return [Area(number, owner, *known, step_s=step_s, lossy=lossy) for number in range(owner.max() + 1)]
 
 
 def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
