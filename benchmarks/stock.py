@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import mosaik
@@ -45,11 +46,11 @@ class Droop(mosaik_api_v3.Simulator):
 
 
 class Collector(mosaik_api_v3.Simulator):
-    def __init__(self, times: list[float]) -> None:
+    def __init__(self, times: list[float], clock: Callable[[], float]) -> None:
         model = {"public": True, "any_inputs": True, "params": [], "attrs": []}
         super().__init__({"type": "time-based", "models": {"Collector": model}})
         self.data: dict[tuple[str, str], list[float]] = defaultdict(list)
-        self.times = times
+        self.times, self.clock = times, clock
 
     def create(self, num: int, model: str) -> list[Any]:
         return [{"eid": "collector", "type": model}]
@@ -58,15 +59,15 @@ class Collector(mosaik_api_v3.Simulator):
         for attribute, values in inputs["collector"].items():
             for source, value in values.items():
                 self.data[source, attribute].append(value)
-        self.times.append(time.perf_counter())
+        self.times.append(self.clock())
         return step_time + STEP_S
 
     def get_data(self, outputs: Any) -> Any:
         return {}
 
 
-def stock_step_ms(code: str, steps: int) -> float:
-    """The mean wall time of a step, without set-up and the first step."""
+def stock_step_ms(code: str, steps: int, clock: Callable[[], float] = time.perf_counter) -> float:
+    """The mean time of a step by `clock`, without set-up and the first step."""
     logger.remove()
     # A year of absolute profiles would take gigabytes on a large grid, and plays no part in a step's time.
     load = simbench.get_simbench_net
@@ -85,7 +86,7 @@ def stock_step_ms(code: str, steps: int) -> float:
         finally:
             simbench.get_simbench_net = load
         droops = world.start(PythonStarter(Droop), "droop")
-        collector = world.start(PythonStarter(Collector, args=(times,)), "collector").Collector()
+        collector = world.start(PythonStarter(Collector, args=(times, clock)), "collector").Collector()
         buses = {element.extra_info["index"]: element for element in elements if element.type == "Bus"}
         for sgen in grid.get_net().sgen.itertuples():
             droop = droops.Droop(sn_mva=sgen.sn_mva)
