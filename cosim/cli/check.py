@@ -47,9 +47,11 @@ def main(options: Namespace) -> int:
         print(f"  forecast      {file.description}")
     if len(grid.heat_pump) and not any(entry.target == "weather" for entry in scenario.profiles):
         print("  weather       the default, a mean year in Potsdam with a cold spell in winter")
+    carriers = {*grid.heat_pump.load, *(index for _, chargers in resolved.model.cars for index in chargers)}
     for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
-        if len(rows := resolved.profiles.without_series(key)):
-            print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
+        constant = set(grid[table].index[resolved.profiles.without_series(key)])
+        if index := sorted(constant - carriers if table == "load" else constant):
+            print(f"  no profile    {table} {spans(index)}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
     if outside := [name for name in controller.placement if name != OWN and controller.transport != "inproc"]:

@@ -41,8 +41,12 @@ def create_heat_pumps(net: pp.pandapowerNet, loads: Ints, p_mw: float, seed: int
 
 
 def heat_pumps_of(net: pp.pandapowerNet) -> HeatPumps:
-    """The table `heat_pump`, with all defaults filled in. Raises ValueError if a heat pump has lost its load."""
+    """The table `heat_pump`, with all defaults filled in. Raises ValueError if a heat pump has lost its load.
+
+    One with a rating of 0 has no building, and is left out. The others keep their indices.
+    """
     frame = heat_pump_frame(net)
+    frame = frame[frame.sn_mva != 0]
     if len(frame) and (lost := net.load.bus[net.load.in_service].reindex(frame.load).to_numpy() != frame.bus).any():
         raise ValueError(f"heat_pump {spans(frame.index[lost])} needs its load, in service and at its own bus")
     sn_mva, seed, bus = numbers(frame, "sn_mva"), frame.seed.to_numpy(np.int64), frame.bus.to_numpy(np.int64)

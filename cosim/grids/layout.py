@@ -48,11 +48,19 @@ def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints, machines: Machines | 
         "max_loading_percent": {
             name: getattr(grid, name).max_loading_percent.tolist() for name in ("line", "trafo", "trafo3w")
         },
+        "exchange_limits_mw": _exchange_limits_mw(grid),
         "edges": edges.tolist(),
         **{name: grid.bus.rows(grid[name].bus).tolist() for name in ("ext_grid", "sgen", "storage")},
         "max_e_mwh": grid.storage.max_e_mwh.tolist(),
         **({} if machines is None else _of_machines(grid, machines)),
     }
+
+
+def _exchange_limits_mw(grid: Grid) -> list[float]:
+    """Those of the least and the most power of all external grids together that are finite."""
+    table = grid.ext_grid
+    sums = np.array([table.min_p_mw, table.max_p_mw])[:, table.in_service].sum(axis=1)
+    return sums[np.isfinite(sums) & table.in_service.any()].tolist()
 
 
 def _of_machines(grid: Grid, machines: Machines) -> dict[str, Any]:

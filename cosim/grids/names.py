@@ -10,7 +10,7 @@ import pandas as pd
 
 from cosim.core.elements import spans
 
-NAMED_AS = {"charger": "load", "heat_pump": "load"}
+NAMED_AS = {"charger": "load"}
 """The tables whose indices, and so whose names, are those of another table."""
 
 

@@ -58,7 +58,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
         new = pp.create_storages(net, buses, p_mw=0.0, max_e_mwh=capacity, sn_mva=entry.p_mw, **common)
     elif entry.cars is not None:
         new, profile = pp.create_loads(net, buses, p_mw=0.0, sn_mva=entry.p_mw, **common), NO_PROFILE
-    elif entry.kind == "heat_pump" and entry.p_mw > 0:
+    elif entry.kind == "heat_pump":
         new = pp.create_loads(net, buses, p_mw=0.0, **common)
         given = entry.model_dump(include=set(BUILDING_KEYS), exclude_none=True)
         create_heat_pumps(net, np.asarray(new), entry.p_mw, entry.seed, given)

@@ -18,7 +18,7 @@ from cosim.results.compare import headlines
 from cosim.results.worst_violations import HEADER, element_label, worst_violations
 from cosim.simulation.result import Result
 
-LISTED_EVENTS = 200
+LISTED_EVENTS = LISTED_BILLS = 200
 LISTED_VIOLATIONS = 25
 
 
@@ -35,6 +35,7 @@ def write_report(result: Result) -> Path:
                 figures["signals"] = Markup(to_svg(plots.series(logged[:MAX_PANELS])))
             if "pace" in reducer.tables:
                 figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))
+    bills = result.table("bill") if "bill" in result.tables else pd.DataFrame()
     said = events[events.source == "agent"]
     page = TEMPLATES.get_template("run.html").render(
         summary=result.summary,
@@ -46,6 +47,8 @@ def write_report(result: Result) -> Path:
         figures=figures,
         violations=worst_violations(result, LISTED_VIOLATIONS),
         violations_header=HEADER,
+        bills=_highest_bills(bills),
+        bill_count=len(bills),
         signals_not_shown=len(logged[MAX_PANELS:]),
         diagnosis=diagnosis_section(result.folder) if "diagnosis" in result.summary else None,
         events=_listed(events, zone, time.step),
@@ -55,6 +58,16 @@ def write_report(result: Result) -> Path:
     )
     (result.folder / "report.html").write_text(page, "utf-8")
     return result.folder / "report.html"
+
+
+def _highest_bills(bills: pd.DataFrame) -> list[list[str]]:
+    """Rows of the bus, its import, its export and what it pays."""
+    listed = bills.nlargest(LISTED_BILLS, "eur").to_dict("records") if len(bills) else []
+    forms = {"import_kwh": ",.1f", "export_kwh": ",.1f", "eur": ",.2f"}
+    return [
+        [element_label("bus", bill["index"], bill["name"]), *(format(bill[key], form) for key, form in forms.items())]
+        for bill in listed
+    ]
 
 
 def _listed(events: pd.DataFrame, zone: ZoneInfo, step_s: float) -> list[dict[Hashable, Any]]:

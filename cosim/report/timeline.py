@@ -68,7 +68,7 @@ class Timeline:
             panel(ax)
             self._shade(ax, named=panel == self._voltages)
             if ax.get_legend_handles_labels()[0]:
-                ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=6, borderaxespad=0, columnspacing=1.2)
+                ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=8, borderaxespad=0, columnspacing=1.0)
         time_axis(axes[-1], self._days[[0, -1]], zone)
         axes[0].tick_params(labelbottom=False)
         return figure
@@ -104,7 +104,9 @@ class Timeline:
             span = np.array([time_ms, end if lasts_s is None else time_ms + 1000 * lasts_s])
             first, last = ((span - start) / (end - start) * 1500).clip(0, 1499).astype(int)
             lanes.setdefault(kind.rpartition(":")[2][:18], np.zeros(1500))[first : last + 1] += 1
-        lanes = dict(list(lanes.items())[:MAX_EVENT_ROWS])
+        if len(lanes) > MAX_EVENT_ROWS:
+            others = [lanes.pop(kind) for kind in list(lanes)[MAX_EVENT_ROWS - 1 :]]
+            lanes[f"{len(others)} other kinds"] = np.sum(others, axis=0)
         buckets = np.searchsorted(self._reducer.edges_ms, np.linspace(start, end, 1500, endpoint=False), "right") - 1
         for name, table, column in (("fallback", "network", "areas_fallen_back"), ("violation", "cost", "violation")):
             if table in self._reducer.tables and (high := np.nan_to_num(self._reducer.over(table, column).high)).any():
@@ -189,10 +191,10 @@ class Timeline:
         total = self._reducer.total
         series = {
             "load": (total("load", "p_mw"), GREY),
+            "heat pumps (in load)": (total("heat_pump", "p_mw"), "saddlebrown"),
             "inverters": (total("sgen", "p_mw"), ORANGE),
             "generators": (total("gen", "p_mw"), PURPLE),
             "batteries, charging": (total("storage", "p_mw"), GREEN),
-            "heat pumps, of the load": (total("heat_pump", "p_mw"), "saddlebrown"),
             "import": (total("ext_grid", "p_mw"), BLUE),
         }
         shown = {label: (envelope.mean, colour) for label, (envelope, colour) in series.items() if envelope.exists}
@@ -208,6 +210,13 @@ class Timeline:
                 color=RED,
                 linewidth=0,
                 label="curtailed or cut off" if self._gaps.dead_buses.any() else "curtailed",
+            )
+        # A limit far from every curve would flatten them all.
+        reach = 2 * np.abs(ax.get_ylim()).max()
+        near = [limit for limit in self._layout.get("exchange_limits_mw", ()) if abs(limit * scale) <= reach]
+        for number, limit in enumerate(near):
+            ax.axhline(
+                limit * scale, color=BLUE, linestyle="--", linewidth=0.9, label=None if number else "exchange limit"
             )
         ax.set(title="Power", ylabel=unit)
 

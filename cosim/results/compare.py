@@ -18,6 +18,7 @@ HEADLINES = {
     "cost_eur.wear": ("  battery wear", "{:,.2f}"),
     "cost_eur.taps": ("  tap moves", "{:,.2f}"),
     "cost_eur.stored": ("  stored energy", "{:,.2f}"),
+    "cost_eur.comfort": ("  discomfort", "{:,.2f}"),
     "cost_eur.unserved": ("  unserved energy", "{:,.2f}"),
     "cost_eur.penalty": ("  penalties", "{:,.2f}"),
     "violation_share": ("Steps in violation", "{:.2%}"),
@@ -74,7 +75,7 @@ DIAGNOSIS_HEADLINES = {
 _OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "violation.", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
 _ONLY_IF_ANY += ("cost_eur.peak", "dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
-_ONLY_IF_ANY += ("energy_kwh.uncharged",)
+_ONLY_IF_ANY += ("cost_eur.comfort", "energy_kwh.uncharged")
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 

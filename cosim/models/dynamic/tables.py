@@ -22,7 +22,7 @@ def numbered(names: Sequence[Any]) -> Ints:
 def is_transformer(plant: DynamicPlant) -> Bools:
     """For each row of ANDES's table `Line`, which holds both kinds of branch, whether it is a transformer."""
     line, (start, end) = plant.system.Line, plant.system.Bus.Vn.v[plant.ends]
-    return (start != end) | (line.tap.v != 1) | (line.phi.v != 0)
+    return (line.trans.v != 0) | (start != end) | (line.tap.v != 1) | (line.phi.v != 0)
 
 
 def ratings_mva(plant: DynamicPlant) -> Floats:

@@ -1,5 +1,6 @@
 """Heat pumps and their buildings, against closed forms, a published range, and pandapower."""
 
+import json
 import re
 import socket
 
@@ -12,7 +13,10 @@ from support import LV, ROOT, assert_matches_runpp, commanding, resolved, wide
 
 import cosim
 from agents.devices import heat_pump
+from agents.grid.objective import COSTS
 from agents.grid.signals import TEMPERATURE
+from cosim.cli import main
+from cosim.results.compare import HEADLINES
 
 START = "2016-01-18 00:00"
 HOUSE = {"kind": "heat_pump", "buses": [1], "p_mw": 0.004, "loss_mw_per_k": 0.0002, "time_constant_h": 50}
@@ -236,3 +240,24 @@ def test_the_pages_scenario_has_its_settings(write):
 def test_a_mistake_is_refused_by_name(keys, words):
     with pytest.raises((cosim.InputError, ValueError), match=words):
         resolved(**keys)
+
+
+def test_a_heat_pump_has_its_own_name_and_one_of_no_power_keeps_its_index(simulate):
+    add = [HOUSE | {"p_mw": 0}, HOUSE | {"buses": [2, 3]}]
+    devices = [{"target": "heat_pump", "index": 0, "setpoint_c": 22}]
+    devices += [{"target": "heat_pump", "name": "heat_pump at bus 3", "setpoint_c": 18}]
+    result = simulate(time=FEEDER["time"], add=add, devices=devices, controller="local")
+    last = result.table("heat_pump", names=True).tail(2)
+    assert (last["index"].tolist(), last.name.tolist()) == ([1, 2], ["heat_pump at bus 2", "heat_pump at bus 3"])
+    np.testing.assert_allclose(last.temperature_c, [21, 18])
+    assert simulate(time=FEEDER["time"], add=add[:1], devices=devices[:1]).table("heat_pump").empty
+
+
+def test_every_part_of_the_cost_has_a_headline():
+    assert {f"cost_eur.{part}" for part in COSTS} <= set(HEADLINES)
+
+
+def test_check_does_not_call_heat_pumps_and_cars_constant(write, capsys):
+    cars = {"kind": "charger", "buses": [1], "p_mw": 0.011, "cars": True}
+    assert main(["check", str(write(json.dumps({"grid": "pandapower:case33bw", "add": [HOUSE, cars]})))]) == 0
+    assert "no profile    load 0 to 31: constant" in capsys.readouterr().out

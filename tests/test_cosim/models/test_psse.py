@@ -446,3 +446,10 @@ def test_what_andes_would_drop_or_replace_in_its_own_file_is_refused(andes_file,
 def test_the_manual_lists_every_model_that_is_read():
     manual = (Path(__file__).parents[3] / "docs/dynamics.md").read_text("utf-8")
     assert [name for name in MODELS if name not in manual] == []
+
+
+def test_a_transformer_between_equal_voltages_is_a_transformer(simulate, case):
+    result, net = simulate(case(bus=BUSES.replace("'DOCK',33", "'DOCK',132")), **AT_REST), by_pandapower()
+    net.bus.loc[3, "vn_kv"] = 132
+    assert_same_flow(result, add_trafo(net, lv_kv=132))
+    assert (len(net_of(result).line), len(net_of(result).trafo)) == (2, 1)

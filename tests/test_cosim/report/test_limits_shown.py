@@ -1,16 +1,19 @@
 """The report draws each branch's own limit, and hides no step that diverged or lost load."""
 
 import json
+import re
 from itertools import combinations
 
 import numpy as np
 import pandapower as pp
 import pandapower.networks
+import pandas as pd
 import pytest
-from support import NOON, resolved, wide
+from support import NOON, ROOT, resolved, wide
 
 import cosim
 from cosim.report import page
+from cosim.report.run_plots import RunPlots
 
 
 @pytest.fixture
@@ -104,3 +107,23 @@ def test_a_constant_marginal_cost_is_drawn_flat_and_voltage_labels_do_not_overla
 def test_the_transmission_example_holds_its_generators_limits(tmp_path):
     scenario = cosim.load_scenario("transmission", {"time.duration": "3h"})
     assert cosim.run(scenario, tmp_path / "run", report=False).summary["violation_share"] == 0
+
+
+def test_the_manuals_scenario_shows_its_caps_its_violations_and_its_bills(simulate, drawn, write):
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/limits.md").read_text("utf-8"), re.S)
+    result = simulate(cosim.load_scenario(write(text)))
+    text, axes, _ = drawn(result)
+    assert limits_of(axes["Power"]) == [-100, 250]
+    assert "ext_grid" in set(result.table("violations").target) and "bus 16 (Bus R15)" in text
+    highest = result.table("bill").nlargest(1, "eur").iloc[0]
+    assert f"({highest['name']})</td><td>{highest.import_kwh:,.1f}</td><td>0.0</td><td>{highest.eur:,.2f}<" in text
+
+
+def test_events_of_many_kinds_share_the_last_row(simulate):
+    plots = RunPlots(simulate(time=NOON))
+    times = pd.date_range(plots.time.start, periods=20, freq="5min", tz=plots.time.start.tzinfo or plots.zone)
+    kinds = [f"kind {number}" for number in range(20)]
+    plots.events = pd.DataFrame({"time": times.tz_convert("UTC"), "source": "agent", "kind": kinds, "detail": ""})
+    ax = plots.timeline().axes[0]
+    assert [label.get_text() for label in ax.get_yticklabels()][:16] == [*kinds[:15], "5 other kinds"]
+    assert len(ax.collections[15].get_paths()) == 5
