@@ -70,6 +70,7 @@ nav:
           - model.md
           - heat-pumps.md
           - cars.md
+          - limits.md
           - dynamics.md
           - results.md
           - studies.md
