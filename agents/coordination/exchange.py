@@ -1,0 +1,292 @@
+"""One agent's side of an exchange along a tree: sums go up, results come down, and parcels go from area to area.
+
+A control period has one or more *stages*. In each, every agent offers its part, the root gathers them and announces a
+result, and every agent gets it. That takes two messages for each edge of the tree, and two rounds for each level.
+
+A child repeats its part while the answer is overdue, and the parent answers each repeat. A parent goes on without a
+child that stays silent, and a child whose parent stays silent acts as the root. With `take_over` it also asks the
+agents with lower numbers, and follows the lowest that answers, until its own parent answers again.
+
+    exchange = Exchange(place, state, observation, inbox)
+    if exchange.wants_part:
+        exchange.offer(sums, parcels)
+    while True:
+        if gathered := exchange.gathered():
+            exchange.announce(values, parcels, last=...)
+        if not (result := exchange.result()) or result.last:
+            break
+        exchange.offer(sums, parcels)
+    outbox = exchange.close()
+    return Decision(state, outbox, idle=exchange.done)
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple
+
+import numpy as np
+
+from agents.coordination.messages import LAST, NOTHING, PART, PROBE, REPEAT, RESULT, WAIT, TreeMessage
+from agents.coordination.tree import ROOT, Tree
+from agents.grid.arrays import Floats
+from agents.interface.controller import Message, Observation
+
+KEY = "tree"
+"""The name of the exchange's array in a message. The names of its arrays in the state begin with it."""
+PATIENCE = 6
+"""For how many rounds an agent waits for a message that is overdue."""
+_NEVER = -1
+_NO_PARCELS: Mapping[int, Floats] = MappingProxyType({})
+
+
+@dataclass(frozen=True)
+class Place:
+    """An agent's place in a tree."""
+
+    tree: Tree
+    number: int
+    take_over: bool = False
+    """Whether it may follow another agent than its parent. Parents must then have lower numbers than their children."""
+
+    @cached_property
+    def preferred(self) -> list[int]:
+        """The agents that it would follow, the best first. The last is ROOT: it acts as the root itself."""
+        others = range(self.number) if self.take_over else ()
+        return list(dict.fromkeys([self.tree.parents[self.number], *others, ROOT]))
+
+    def rounds(self, stages: int, patient_stages: int) -> int:
+        """The rounds to allow for a period, if the root waits for overdue parts in `patient_stages` of its `stages`."""
+        return 2 * self.tree.height * (stages + patient_stages + 1) + PATIENCE * (patient_stages + 2)
+
+
+class Gathered(NamedTuple):
+    """What the root has of one stage."""
+
+    stage: int
+    sums: Floats
+    """The sum of all parts. A subtree that is missing counts with the last part that it gave in this stage."""
+    parcels: dict[int, Floats]
+    """Those addressed to ROOT in this period, by sender."""
+    areas: set[int]
+    """The areas that have taken part."""
+    complete: bool
+    """Whether `sums` has this period's part of every area."""
+
+
+class Result(NamedTuple):
+    """What an agent gets at the end of a stage."""
+
+    stage: int
+    values: Floats
+    parcels: dict[int, Floats]
+    """Those addressed to this agent, by sender. The sender of the one that was announced is ROOT."""
+    last: bool
+
+
+class Exchange:
+    """The exchange during one call of `Controller.step`. It keeps all that it must remember in `state`, in place."""
+
+    def __init__(
+        self, place: Place, state: dict[str, Floats], observation: Observation, inbox: Sequence[Message]
+    ) -> None:
+        self._place, self._tree, self._number, self._state = place, place.tree, place.number, state
+        self._time_s, self._round = observation.time_s, observation.round
+        self._read: dict[str, TreeMessage | None] = {}
+        self._answers: dict[int, int] = {}
+        """For each agent that is owed an answer in this round, the stage that it is at."""
+        self.late: list[tuple[int, Floats]] = []
+        """The parcels for ROOT that have just arrived from the first stage of an earlier period, with their senders."""
+        self._load()
+        for message in inbox:
+            if KEY in message.data:
+                self._receive(message.sender, message.data[KEY])
+        if self._sent != _NEVER and self.parent != ROOT and self._round >= max(self._heard, self._due) + PATIENCE:
+            self._become_root()
+
+    def _load(self) -> None:
+        """Reads the progress from the state. `_offered`, `_sent` and `_heard` are rounds of this period."""
+        saved = self._state[KEY].tolist() if KEY in self._state else None
+        if saved is None:
+            self.parent, present = self._place.preferred[0], self._tree.subtrees[self._number]
+        else:
+            self.parent, self.stage, self._offered, self._sent, self._heard, done, *sets = map(int, saved[1:])
+            senders, awaited = sets[:2]
+            self._senders, self._awaited = sets[2 : 2 + senders], set(sets[2 + senders : 2 + senders + awaited])
+            self._present = present = set(sets[2 + senders + awaited :])
+            self.done = bool(done)
+        if saved is None or saved[0] != self._time_s:
+            self.stage, self._offered, self._sent, self._heard, self.done = 0, _NEVER, _NEVER, 0, False
+            self._senders, self._awaited, self._present = [], set(present), {self._number}
+            if not self._place.take_over:
+                self.parent = self._place.preferred[0]
+
+    def _receive(self, sender: int, vector: Floats) -> None:
+        message, preferred = TreeMessage.unpacked(vector), self._place.preferred
+        if message.kind <= PROBE:
+            self._receive_part(sender, message, vector)
+        elif message.time_s == self._time_s and sender in preferred[: preferred.index(self.parent) + 1]:
+            if self.parent == ROOT:  # Those that followed it will follow the better one too.
+                self._awaited &= self._tree.subtrees[self._number]
+                self._present &= self._tree.subtrees[self._number]
+            self.parent, self._heard = sender, self._round
+            if not self.done and (message.kind == LAST or (message.kind == RESULT and message.stage == self.stage)):
+                self._keep(f"{KEY}.result.{self.stage}", message, vector)
+
+    def _receive_part(self, sender: int, message: TreeMessage, vector: Floats) -> None:
+        key = f"{KEY}.part.{message.stage}.{sender}"
+        if key not in self._state or message.time_s >= self._state[key][0]:
+            self._keep(key, message, vector)
+        if message.time_s != self._time_s:
+            if message.stage == 0:
+                self.late += [(origin, parcel) for (to, origin), parcel in message.parcels.items() if to == ROOT]
+            return
+        if sender not in self._senders:
+            self._senders.append(sender)
+        if message.kind != PROBE or self.parent == ROOT:
+            self._present.update(message.areas)
+        if message.kind != PART or message.stage < self.stage or self.done:
+            self._answers[sender] = message.stage
+
+    def _become_root(self) -> None:
+        """With `take_over` the period starts again, so that the new root gathers the first stage."""
+        if self.done or self._stored(f"{KEY}.result.{self.stage}"):
+            return
+        self.parent = ROOT
+        if self._place.take_over:
+            for stage in range(self.stage):
+                del self._state[f"{KEY}.result.{stage}"]
+            self.stage, self._offered, self._awaited = 0, self._round, set(range(self._tree.count))
+
+    @property
+    def wants_part(self) -> bool:
+        """Whether the present stage still lacks this agent's own part."""
+        return self._offered == _NEVER and not self.done
+
+    def offer(self, sums: Floats | None = None, parcels: Mapping[int, Floats] = _NO_PARCELS) -> None:
+        """Gives this agent's part of the present stage: its `sums`, and `parcels` by receiver, which may be ROOT.
+
+        `sums` has the same length in all areas. Without it, the root finds the stage not `complete`.
+        """
+        addressed = {(receiver, self._number): parcel for receiver, parcel in parcels.items()}
+        values = NOTHING if sums is None else sums
+        part = TreeMessage(self._time_s, PART, self.stage, values, addressed, [self._number], sums is not None)
+        self._keep(f"{KEY}.part.{self.stage}.{self._number}", part, part.packed())
+        self._offered = self._round
+
+    def gathered(self, patient: bool = True) -> Gathered | None:
+        """At the root, the present stage once it is ready. Unless `patient`, overdue parts are not waited for."""
+        if self.parent != ROOT or self.done or not self._ready(patient):
+            return None
+        total = self._subtree_part(PART)
+        parcels = {sender: parcel for (receiver, sender), parcel in total.parcels.items() if receiver == ROOT}
+        return Gathered(self.stage, total.values, parcels, set(total.areas), total.summed == self._tree.count)
+
+    def announce(self, values: Floats, parcels: Mapping[int, Floats] = _NO_PARCELS, *, last: bool = False) -> None:
+        """At the root, ends the present stage with `values` for all, and `parcels` by receiver."""
+        addressed = {(receiver, ROOT): parcel for receiver, parcel in parcels.items()}
+        result = TreeMessage(self._time_s, LAST if last else RESULT, self.stage, values, addressed)
+        self._keep(f"{KEY}.result.{self.stage}", result, result.packed())
+
+    def result(self) -> Result | None:
+        """The result of the present stage, once. The next stage then begins. The last result may come in any stage."""
+        if self.done or not (message := self._stored(f"{KEY}.result.{self.stage}")):
+            return None
+        stage, parts = self.stage, self._parts(self.stage)
+        parcels = {
+            sender: parcel
+            for each in (*parts.values(), message)
+            for (receiver, sender), parcel in each.parcels.items()
+            if receiver == self._number
+        }
+        self._answers |= dict.fromkeys([*self._tree.children[self._number], *self._senders], stage)
+        if message.kind == LAST:
+            self.done = True
+        else:
+            self._awaited = {area for part in parts.values() for area in part.areas} & self._present
+            self.stage, self._offered, self._sent = stage + 1, _NEVER, _NEVER
+        return Result(stage, message.values, parcels, self.done)
+
+    def close(self) -> dict[int, dict[str, Floats]]:
+        """Saves the progress in the state, and returns this round's messages by receiver."""
+        outbox = {receiver: {KEY: self._answer(receiver, stage)} for receiver, stage in self._answers.items()}
+        if not self.done and self._offered != _NEVER:
+            preferred = self._place.preferred
+            if self.stage == 0 and (better := preferred[: preferred.index(self.parent)]):
+                probe = self._subtree_part(PROBE).packed()
+                outbox |= {receiver: {KEY: probe} for receiver in better}
+            overdue = self._round >= self._due
+            if self.parent != ROOT and (self._ready(True) if self._sent == _NEVER else overdue):
+                outbox[self.parent] = {KEY: self._subtree_part(REPEAT if overdue else PART).packed()}
+                if self._sent == _NEVER:
+                    self._sent = self._heard = self._round
+        progress = self._time_s, self.parent, self.stage, self._offered, self._sent, self._heard, self.done
+        sets = len(self._senders), len(self._awaited), *self._senders, *sorted(self._awaited), *sorted(self._present)
+        self._state[KEY] = np.array([*progress, *sets], float)
+        return outbox
+
+    @property
+    def _due(self) -> int:
+        """The round in which the present stage's result arrives if nothing is lost."""
+        if self.stage:
+            return self._offered + 2 * self._tree.height
+        return self._offered + self._tree.height + self._tree.depths[self._number]
+
+    def _ready(self, patient: bool) -> bool:
+        """Whether the parts of the present stage are there, or have been waited for long enough."""
+        if self._offered == _NEVER:
+            return False
+        tree, waited, is_root = self._tree, self._round - self._offered, self.parent == ROOT
+        height = tree.height if is_root else tree.heights[self._number]
+        areas = {area for part in self._parts(self.stage).values() for area in part.areas}
+        # An agent that acts as the root leaves time for an answer to its probes.
+        stands_in = is_root and self._place.take_over and tree.parents[self._number] != ROOT
+        if self.stage == 0 and stands_in and waited < 2 * height + 1:
+            return False
+        # An area that was missing before is waited for no longer than a message takes.
+        if areas >= self._awaited and (self.stage or waited >= height or areas >= tree.subtrees[self._number]):
+            return True
+        # A child repeats after a round trip through the whole tree. Those lower down give up first.
+        return waited >= 2 * tree.height + (PATIENCE + 2 * height if patient else 0)
+
+    def _subtree_part(self, kind: int) -> TreeMessage:
+        """This agent's part with those that it has received. Only children in the tree count in the sums."""
+        parts, sums, summed = self._parts(self.stage), NOTHING, 0
+        for number in (self._number, *self._tree.children[self._number]):
+            part = self._stored(f"{KEY}.part.{self.stage}.{number}", any_period=True)
+            if part and len(part.values):
+                sums = sums + part.values if len(sums) else part.values
+            summed += parts[number].summed if number in parts else 0
+        areas = {area for part in parts.values() for area in part.areas}
+        below = areas | self._tree.subtrees[self._number]
+        parcels = {to: parcel for part in parts.values() for to, parcel in part.parcels.items() if to[0] not in below}
+        return TreeMessage(self._time_s, kind, self.stage, sums, parcels, sorted(areas), summed)
+
+    def _answer(self, receiver: int, stage: int) -> Floats:
+        """The result that an agent at this stage needs, with the parcels for its subtree."""
+        stage = self.stage if self.done else stage
+        if not (result := self._stored(f"{KEY}.result.{stage}")):
+            return TreeMessage(self._time_s, WAIT, stage).packed()
+        below = self._tree.subtrees[receiver]
+        if first := self._stored(f"{KEY}.part.0.{receiver}"):
+            below = below.union(first.areas)
+        sources = [part for sender, part in self._parts(stage).items() if sender != receiver]
+        parcels = {to: parcel for each in (*sources, result) for to, parcel in each.parcels.items() if to[0] in below}
+        return result._replace(parcels=parcels).packed()
+
+    def _parts(self, stage: int) -> dict[int, TreeMessage]:
+        """This period's parts of a stage by sender, with this agent's own."""
+        stored = ((sender, self._stored(f"{KEY}.part.{stage}.{sender}")) for sender in (self._number, *self._senders))
+        return {sender: part for sender, part in stored if part}
+
+    def _keep(self, key: str, message: TreeMessage, vector: Floats) -> None:
+        self._state[key], self._read[key] = vector, message
+
+    def _stored(self, key: str, any_period: bool = False) -> TreeMessage | None:
+        vector = self._state.get(key)
+        if vector is None or not (any_period or vector[0] == self._time_s):
+            return None
+        if key not in self._read:
+            self._read[key] = TreeMessage.unpacked(vector)
+        return self._read[key]
