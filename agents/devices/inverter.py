@@ -3,7 +3,7 @@
 Arrays have one value for each inverter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -35,6 +35,13 @@ def p_bounds_mw(setpoint_mw: Floats, available_mw: Floats, least_mw: Floats, mos
     local = np.isnan(setpoint_mw)
     high = np.where(local, available_mw, np.minimum(most_mw, np.maximum(setpoint_mw, least_mw)))
     return np.where(local, np.minimum(available_mw, np.maximum(least_mw, 0.0)), high), high
+
+
+def droop_mvar(
+    vm_pu: Floats, q_mvar: Floats, mvar_per_pu: Floats, at_vm_pu: Floats, least_mvar: Floats, most_mvar: Floats
+) -> Floats:
+    """The reactive power on a Q(V) droop: a line through (`at_vm_pu`, `q_mvar`), between two bounds."""
+    return np.minimum(np.maximum(q_mvar + mvar_per_pu * (at_vm_pu - vm_pu), least_mvar), most_mvar)
 
 
 class Curves:
@@ -74,8 +81,13 @@ class InverterModel:
         """The part of its source's power that each inverter can use. `running` is 1 in service, else 0."""
         return (np.minimum(source_mw, self._sgen.max_p_mw) if self._has_p_limits else source_mw) * running
 
-    def response(self, available_mw: Floats, running: Floats, p_set_mw: Floats, q_set_mvar: Floats) -> Response:
-        """The power as a function of the voltage. Where a set-point is NaN, the inverter follows that curve."""
+    def response(
+        self, available_mw: Floats, running: Floats, p_set_mw: Floats, q_set_mvar: Floats, droop: Sequence[Floats] = ()
+    ) -> Response:
+        """The power as a function of the voltage. Where a set-point is NaN, the inverter follows its own curve.
+
+        `droop` has the signals of `DROOP`. Without a slope or a voltage, the set-point of reactive power is constant.
+        """
         sgen = self._sgen
         if self._has_p_limits:
             least, most = (limit * running for limit in p_range_mw(sgen, available_mw))
@@ -90,11 +102,18 @@ class InverterModel:
         q_set_mvar = np.minimum(np.maximum(q_set_mvar, sgen.min_q_mvar), sgen.max_q_mvar)
         bounds[:, :, 1] = np.where(np.isnan(q_set_mvar), self._q_range, q_set_mvar) * running
         may_exceed = (high[:, 0] > self._p_at_full_q_mw).any()
+        settings: list[Floats] = []
+        if droop and (drooping := ~np.isnan(q_set_mvar + droop[0] + droop[1]) & (running > 0)).any():
+            least_mvar = np.fmax(droop[2], sgen.min_q_mvar).clip(max=sgen.max_q_mvar)
+            most_mvar = np.fmin(droop[3], sgen.max_q_mvar).clip(min=sgen.min_q_mvar)
+            settings = [each[drooping] for each in (q_set_mvar, droop[0], droop[1], least_mvar, most_mvar)]
 
         def respond(vm_pu: Floats) -> Complexes:
             s = self._curves(vm_pu)
             pq = s.view(float).reshape(-1, 2)
             np.minimum(np.maximum(pq, low, out=pq), high, out=pq)
+            if settings:
+                pq[drooping, 1] = droop_mvar(vm_pu[drooping], *settings)
             if may_exceed:
                 s.real = within_rating(sgen, s.real, s.imag)[0]
             return s

@@ -11,6 +11,7 @@ from agents.devices.buildings import Buildings
 from agents.devices.hold import SetpointHold
 from agents.devices.inverter import InverterModel, Response
 from agents.grid.arrays import Bools, Complexes, Floats, Signals
+from agents.grid.signals import DROOP
 from agents.grid.state import HEAT_PUMP_SIGNALS
 from agents.grid.tables import Batteries, Grid
 
@@ -166,7 +167,8 @@ class Devices:
 
     def _response(self, point: Signals, held: Signals) -> Response:
         available, running, actuators = point["sgen.p_available_mw"], point["sgen.in_service"], self._actuators["sgen"]
-        respond = self._inverters.response(available, running, held["sgen.p_mw"], held["sgen.q_mvar"])
+        droop = [held[key] for key in DROOP] if self._hold.has_droop else ()
+        respond = self._inverters.response(available, running, held["sgen.p_mw"], held["sgen.q_mvar"], droop)
 
         def respond_with_faults(vm_pu: Floats) -> Complexes:
             return self._inverters.limited(actuators.output(respond(vm_pu)), available, running)

@@ -8,6 +8,7 @@ from agents.devices import battery, charger, generator, heat_pump
 from agents.devices.hold import SetpointHold
 from agents.devices.inverter import InverterModel
 from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.signals import DROOP
 from agents.grid.tables import Grid
 
 
@@ -62,7 +63,8 @@ class Rules:
         supplied = ~np.isnan(vm_pu)
         running = point["sgen.in_service"] * supplied
         available = self._inverters.available_mw(point["sgen.p_available_mw"], running)
-        respond = self._inverters.response(available, running, held["sgen.p_mw"], held["sgen.q_mvar"])
+        droop = [held[key] for key in DROOP]
+        respond = self._inverters.response(available, running, held["sgen.p_mw"], held["sgen.q_mvar"], droop)
         s_mva = respond(np.where(supplied, vm_pu, 1.0))
         return s_mva.real, s_mva.imag
 

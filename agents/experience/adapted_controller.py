@@ -46,7 +46,9 @@ class AdaptedController:
             decisions.append(self.step(_arrays(decisions[-1].state), adapted, number))
 
         def by_element(key: str, values: Any) -> Floats:
-            return np.full(len(self.controller.area.grid[key.partition(".")[0]]), values, float)
+            return np.full(
+                (*np.shape(values)[:-1], len(self.controller.area.grid[key.partition(".")[0]])), values, float
+            )
 
         setpoints = {key: by_element(key, x) for each in decisions for key, x in each.setpoints.items()}
         estimates = {key: x for each in decisions for key, x in each.estimates.items()}

@@ -180,7 +180,7 @@ class Experience(Controller):
     def _own_setpoints(self, state: dict[str, Floats], observation: Observation) -> Decision:
         """This area's share of what a central controller has decided in this period."""
         commands = strip_prefix(state, "word.order") if state["word.time_s"] == observation.time_s else {}
-        own = {key: values[self.area.rows[key.partition(".")[0]]] for key, values in commands.items()}
+        own = {key: values[..., self.area.rows[key.partition(".")[0]]] for key, values in commands.items()}
         estimates = {key: own.pop(key) for key in ESTIMATES if key in own}
         return Decision(state, setpoints=own, estimates=estimates)
 

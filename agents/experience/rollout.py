@@ -12,6 +12,7 @@ import numpy as np
 
 from agents.devices.inverter import Response
 from agents.devices.models import Devices
+from agents.devices.schedule import present
 from agents.experience.adapted_controller import AdaptedController
 from agents.experience.plant import ContextPlant, forced_states, with_overrides
 from agents.experience.prices import PRICES, PriceLog
@@ -76,7 +77,7 @@ class Rollout:
             observation = Observation(now.time_s + step * self.area.period_s, 0, seen, {}, ahead)
             decision = controller.period(state, observation, self._log)
             state = decision.state  # type: ignore[assignment]
-            point, respond = devices.act(step, with_overrides(seen, self._forced), decision.setpoints)  # type: ignore[arg-type]
+            point, respond = devices.act(step, with_overrides(seen, self._forced), present(decision.setpoints))  # type: ignore[arg-type]
             results, v = self._solved(equilibrium, point, respond, v)
             while results and (taps := devices.regulate(results["bus.vm_pu"])) is not None:
                 point["trafo.tap_pos"] = taps

@@ -21,6 +21,8 @@ class Use(Flag):
     """Controllers see the result of the step before."""
     COMMANDED = auto()
     """It is a set-point, which a controller, a hardware point or another simulator can give."""
+    COMMANDED_DROOP = auto()
+    """A controller can send it with `sgen.q_mvar`, to make that set-point depend on the voltage."""
     ESTIMATED = auto()
     """A controller can report its own estimate of it."""
     RECORDED = auto()
@@ -53,6 +55,7 @@ class Signal:
 
 _NOW, _STATE, _BEFORE = Use.OBSERVED_NOW, Use.OBSERVED_STATE, Use.OBSERVED_BEFORE
 _COMMANDED, _RECORDED, _MEASURED, _PROFILED = Use.COMMANDED, Use.RECORDED, Use.MEASURED, Use.PROFILED
+_DROOP = Use.COMMANDED_DROOP
 _OUTPUT = Use.RECORDED | Use.SENT
 _SCHEDULED = _NOW | _PROFILED | _COMMANDED
 _ACTUATED = _OUTPUT | _BEFORE | _COMMANDED | _MEASURED
@@ -102,6 +105,10 @@ SIGNAL_TABLE = (
     Signal("sgen.p_mw", "MW", "Active power; positive is generation. The set-point is an upper limit.",
            _ACTUATED, _OUTPUT),
     Signal("sgen.q_mvar", "Mvar", "Reactive power; positive is generation.", _ACTUATED, _OUTPUT),
+    Signal("sgen.droop_mvar_per_pu", "Mvar/pu", "The rise of reactive power as the voltage falls; at least 0.", _DROOP),
+    Signal("sgen.droop_vm_pu", "pu", "The voltage at which the reactive power is the set-point `q_mvar`.", _DROOP),
+    Signal("sgen.droop_min_q_mvar", "Mvar", "The least reactive power that the droop may give.", _DROOP),
+    Signal("sgen.droop_max_q_mvar", "Mvar", "The most reactive power that the droop may give.", _DROOP),
     Signal("sgen.p_available_mw", "MW", "The active power that it could generate.",
            _OUTPUT | _NOW | _PROFILED, _OUTPUT | _NOW),
     Signal("sgen.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
@@ -181,6 +188,8 @@ def columns_by_table(keys: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command of the built-in devices on a steady-state grid."""
+DROOP, DROOP_SETPOINT = keys_with(Use.COMMANDED_DROOP), "sgen.q_mvar"
+"""The settings of an inverter's Q(V) droop, and the set-point with which they arrive and expire."""
 PEAK = "ext_grid.peak_mw"
 BRANCH_FLOWS = ("line.p_from_mw", "line.q_from_mvar", "line.i_ka", "trafo.p_hv_mw", "trafo.q_hv_mvar")
 """These follow from the recorded voltages, and so are not part of a run's digest."""

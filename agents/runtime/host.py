@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from agents.devices.schedule import MAX_PERIODS, with_droop_in_each_row
 from agents.grid.areas import Area
-from agents.grid.signals import TEMPERATURE
+from agents.grid.signals import DROOP, DROOP_SETPOINT, TEMPERATURE
 from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
@@ -111,7 +112,7 @@ def check_answer(answer: Answer, area: Area) -> None:
         _check_receivers(answer.outbox, area)
         answer.events = [_plain_event(event) for event in answer.events]
         if answer.setpoints:
-            answer.setpoints = _by_element(answer.setpoints, _commandable(area), "set-point", area)
+            answer.setpoints = _setpoints(answer.setpoints, area)
         if answer.estimates:
             answer.estimates = _estimates(answer.estimates, area)
 
@@ -119,7 +120,27 @@ def check_answer(answer: Answer, area: Area) -> None:
 def _commandable(area: Area) -> tuple[str, ...]:
     if area.machines is not None:
         return SIGNALS
-    return (*SETPOINTS, *(f"{table}.p_mw" for table in area.grid.custom))
+    return (*SETPOINTS, *DROOP, *(f"{table}.p_mw" for table in area.grid.custom))
+
+
+def _setpoints(arrays: Arrays, area: Area) -> Arrays:
+    """Set-points with a value for each element, or with a row of them for each period of a schedule."""
+    arrays = _by_element(arrays, _commandable(area), "set-point", area, MAX_PERIODS)
+    if arrays.keys().isdisjoint(DROOP):
+        return arrays
+    if missing := [key for key in (DROOP_SETPOINT, *DROOP[:2]) if key not in arrays]:
+        raise ControllerError(f"a droop needs {' and '.join(missing)} in the same decision")
+    periods = len(np.atleast_2d(arrays[DROOP_SETPOINT]))
+    if longer := [key for key in DROOP if key in arrays and len(np.atleast_2d(arrays[key])) > periods]:
+        raise ControllerError(f"{longer[0]} has more rows than {DROOP_SETPOINT}, which has {periods}")
+    slope, vm_pu, least, most = (with_droop_in_each_row(arrays).get(key, np.array(np.nan)) for key in DROOP)
+    if (slope < 0).any() or np.isinf(slope).any():
+        raise ControllerError(f"{DROOP[0]} must be finite and at least 0; reactive power falls as the voltage rises")
+    if np.isinf(vm_pu).any():
+        raise ControllerError(f"{DROOP[1]} must be finite")
+    if (least > most).any():
+        raise ControllerError(f"{DROOP[2]} is above {DROOP[3]}")
+    return arrays
 
 
 def _check_receivers(outbox: Mapping[int, Any], area: Area) -> None:
@@ -134,7 +155,7 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
         raise ControllerError(f"step must return a Decision, not {type(decision).__name__}")
     _check_receivers(decision.outbox, area)
     outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
-    setpoints = _by_element(plain_arrays(decision.setpoints, "set-point"), _commandable(area), "set-point", area)
+    setpoints = _setpoints(plain_arrays(decision.setpoints, "set-point"), area)
     estimates = _estimates(plain_arrays(decision.estimates, "estimate"), area)
     if isinstance(decision.events, str | Event):
         raise ControllerError("events must be a list of Events")
@@ -181,15 +202,18 @@ def _escaped(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area) -> Arrays:
+def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area, periods: int = 0) -> Arrays:
+    """`periods` is the most rows that an array may have."""
     for key, values in arrays.items():
         if key not in keys:
             raise ControllerError(f"{key} is not a {what}; there are {', '.join(keys)}")
         count = len(area.own[key.split(".")[0]])
-        if values.shape not in ((), (count,)) or values.dtype.kind == "c":
-            raise ControllerError(f"{key} needs one real number or {count}, not the shape {values.shape}")
+        is_schedule = values.shape[1:] == (count,) and 0 < len(values) <= periods
+        if not (is_schedule or values.shape in ((), (count,))) or values.dtype.kind == "c":
+            rows = f"; a schedule has up to {periods} rows of {count}" if periods and values.ndim > 1 else ""
+            raise ControllerError(f"{key} needs one real number or {count}, not the shape {values.shape}{rows}")
         if not values.shape or values.dtype != float:
-            arrays[key] = np.full(count, values, float)
+            arrays[key] = np.full(values.shape or count, values, float)
     return arrays
 
 

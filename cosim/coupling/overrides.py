@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from agents.devices.schedule import without_droop
+from agents.grid.signals import DROOP_SETPOINT
 from agents.interface.controller import SETPOINTS
 from cosim.core.quantities import PRICES, PROFILED, TABLES, Quantity
 from cosim.simulation.run import Simulation
@@ -45,7 +47,8 @@ class SimulatorOverrides:
         conditions = replace(self._conditions, values=values)
 
         commands = simulation.decide(conditions, self._outcome)
-        setpoints = {key: array.copy() for key, array in commands.setpoints.items()}
+        inverters = [self._row(quantity) for quantity in given if quantity.key == DROOP_SETPOINT]
+        setpoints = {key: array.copy() for key, array in without_droop(commands.setpoints, inverters).items()}
         for quantity, value in given.items():
             if quantity.key in SETPOINTS:
                 array = setpoints.setdefault(quantity.key, np.full(len(self._rows(quantity.table)), np.nan))

@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from agents.devices.schedule import without_droop
 from agents.grid.arrays import Bools, Signals
+from agents.grid.signals import DROOP_SETPOINT
 from cosim.core.quantities import PRICES
 from cosim.core.step import Commands, Conditions
 from cosim.grids.context import GridContext
@@ -69,7 +71,8 @@ class HardwareOverrides:
         """The set-points with the devices' commands in place of the agents'. For NaN, the local rule applies."""
         if not self._commands:
             return commands
-        setpoints, released = dict(commands.setpoints), dict[str, Bools]()
+        inverters = [row for _, key, row in self._commands if key == DROOP_SETPOINT]
+        setpoints, released = without_droop(commands.setpoints, inverters), dict[str, Bools]()
         for key in {key for _, key, _ in self._commands}:
             setpoints[key] = setpoints[key].copy() if key in setpoints else self._all_nan(key)
             released[key] = np.zeros(len(setpoints[key]), bool)

@@ -24,6 +24,7 @@ _USES = {
     Use.OBSERVED_STATE: ("state", "controllers see its value at the start of this step."),
     Use.OBSERVED_BEFORE: ("delayed", "controllers see its value in the step before."),
     Use.COMMANDED: ("commanded", "it is a set-point."),
+    Use.COMMANDED_DROOP: ("droop", "a controller can send it with `sgen.q_mvar`, which then depends on the voltage."),
     Use.ESTIMATED: ("estimated", "a controller can report its estimate of it."),
     Use.RECORDED: ("recorded", "it is a column of the results."),
     Use.RECORDED_WITH_CARS: ("recorded with cars", "the same, with `dimming` or with chargers that have `cars`."),

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from agents.devices.schedule import Schedule, merged
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import GRID_WIDE
@@ -34,6 +35,7 @@ class _AreaState:
         self.lost_state = False
         self.sends_setpoints = self.fallen_back = False
         self.commanded_step, self.expires_step = -1, 0
+        self.schedule: Schedule | None = None
 
 
 class ControlLinks:
@@ -125,9 +127,8 @@ class ControlLinks:
         # What is sent in the last round is due in the next period.
         self._send_messages(replies, step, phase + 1)
         for number, reply in replies.items():
-            for key, values in reply.setpoints.items():
-                earlier = setpoints[number].get(key)
-                setpoints[number][key] = values if earlier is None else np.where(np.isnan(values), earlier, values)
+            if reply.setpoints:
+                setpoints[number] = merged(setpoints[number], reply.setpoints)
             for name, values in reply.estimates.items():
                 if name in ESTIMATES:
                     _scatter({name: values}, self.areas[number], commands.estimates)
@@ -151,6 +152,9 @@ class ControlLinks:
     def _send_setpoints(self) -> None:
         """They always leave in the last phase, so that an early end changes no result."""
         self.setpoints = {number: given for number, given in self.setpoints.items() if number not in self._late}
+        for state in self._area_states if self._late else ():
+            # Real silence, unlike a simulated loss, ends the schedules: set-points then expire as they do without one.
+            state.schedule = None
         packets, phase = [], self.rounds + 1
         for number, given in self.setpoints.items():
             self._area_states[number].sends_setpoints = bool(given)
@@ -163,13 +167,20 @@ class ControlLinks:
         step, time_ms = self._step, self.time_ms
         for packet in self.relay.receive(SETPOINTS, self.rounds + 1):
             if packet.step > (state := self._area_states[packet.sender]).commanded_step:
-                state.commanded_step, state.expires_step = packet.step, step + VALID_PERIODS * self._period_steps
-                _scatter(packet.content, state.area, commands.setpoints)
+                state.commanded_step = packet.step
+                state.schedule = Schedule(packet.content, packet.step, self._period_steps)
+                self._follow_schedule(state, commands)
         for number, state in enumerate(self._area_states):
+            self._follow_schedule(state, commands)
             if (in_fallback := state.sends_setpoints and step >= state.expires_step) != state.fallen_back:
                 state.fallen_back = in_fallback
                 kind, detail = ("fallback", "follow their local rule") if in_fallback else ("resumed", "obey it again")
                 commands.events.append(RunEvent(time_ms, "network", kind, "agent", number, f"its devices {detail}"))
+
+    def _follow_schedule(self, state: _AreaState, commands: Commands) -> None:
+        if state.schedule is not None and (due := state.schedule.due(self._step)):
+            state.expires_step = self._step + VALID_PERIODS * self._period_steps
+            _scatter(due, state.area, commands.setpoints)
 
     def _take_measurements(self, phase: int) -> set[int]:
         """Receive the measurements that arrive in this round. Returns the agents that now have newer ones."""

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from devices import Slave
 from lab import call, until
-from support import GRIDLOOP, LV, program, scenario, wide
+from support import GRIDLOOP, LV, commanding, net_of, program, scenario, wide
 
 import cosim
 from cosim.cli import main
@@ -104,6 +104,27 @@ def test_a_real_device_gets_the_set_point_and_its_output_enters_the_power_flow(r
     until(lambda: battery.told[-1] == LIMITS["safe"], 5)
     assert wide(result, "storage.p_mw")[[0, -1], :2].tolist() == [[0, 0.008], [0.004, 0.008]]
     assert set(result.table("exchanges").kind) == {"heard", "written", "safe"}
+
+
+def test_a_real_inverter_gets_the_value_of_its_droop_and_schedule_and_a_command_ends_a_droop(run, battery, write):
+    droop = {"sgen.droop_mvar_per_pu": 0.1, "sgen.droop_vm_pu": 1.0}
+    controller = commanding(write, droop | {"sgen.q_mvar": [[0.001] * 8, [0.002] * 8, [0.003] * 8]}, "n == 10")
+    points = [{"send": "sgen.0.q_mvar", **LIMITS}, {"measure": "sgen.0.q_mvar"}, {"command": "sgen.1.q_mvar"}]
+    result = run(lab(battery.settings | {"points": points, "power_scale": 1}, steps=16, controller=controller))
+    vm_pu = wide(result, "bus.vm_pu")[10:14, net_of(result).sgen.bus[0]]
+    for expected in np.array([0.001, 0.002, 0.003, 0.003]) + 0.1 * (1 - vm_pu):
+        assert np.abs(np.array(battery.told) - expected).min() < 1e-9
+    assert not wide(result, "sgen.q_mvar")[10:14, 1].any()
+
+
+def test_a_schedule_ends_when_its_agent_misses_a_deadline(run, write):
+    controller = {"kind": commanding(write, {"storage.p_mw": [[0.001] * 5] * 16}), "transport": "zmq"}
+
+    def own(number):
+        return lambda: next(c for c in psutil.Process().children() if "--child" in c.cmdline()).send_signal(number)
+
+    result = run(lab(steps=9, step_ms=150, controller=controller), {3: own(signal.SIGSTOP), 8: own(signal.SIGCONT)})
+    assert (wide(result, "storage.p_mw")[:7, 0] == 0.001).tolist() == [True] * 4 + [False] * 3
 
 
 def test_without_arming_nothing_is_written_and_the_run_says_what_would_have_been(battery, charging, write, capsys):

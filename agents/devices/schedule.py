@@ -1,0 +1,70 @@
+"""Schedules of set-points: an array of shape (periods, elements) has a row for this control period and the next ones.
+
+Each row reaches the set-point hold at the start of its period, as a new set-point would, until a newer packet comes.
+"""
+
+import numpy as np
+
+from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import DROOP, DROOP_SETPOINT
+
+MAX_PERIODS = 16
+"""The most rows of a schedule."""
+
+
+class Schedule:
+    """The set-points of one packet, which was sent in the step `sent_step`, as the devices take them over time."""
+
+    def __init__(self, setpoints: Signals, sent_step: int, period_steps: int) -> None:
+        self._rows = {key: np.atleast_2d(values) for key, values in with_droop_in_each_row(setpoints).items()}
+        self._sent_step, self._period_steps = sent_step, period_steps
+        self._periods, self._taken = max(map(len, self._rows.values()), default=0), 0
+
+    def due(self, step: int) -> dict[str, Floats]:
+        """The set-points that begin in this step; empty if none does. Of rows that came late, the newest counts."""
+        reached = min((step - self._sent_step) // self._period_steps + 1, self._periods)
+        setpoints: dict[str, Floats] = {}
+        for period in range(self._taken, reached):
+            setpoints = merged(setpoints, {key: rows[period] for key, rows in self._rows.items() if period < len(rows)})
+        self._taken = reached
+        return setpoints
+
+
+def present(setpoints: Signals) -> dict[str, Floats]:
+    """The set-points of this control period alone."""
+    return {key: values[0] if np.ndim(values) == 2 else values for key, values in setpoints.items()}
+
+
+def with_droop_in_each_row(setpoints: Signals) -> Signals:
+    """The same set-points. A droop setting with fewer rows than its reactive power repeats its last row."""
+    if DROOP[0] not in setpoints or setpoints[DROOP_SETPOINT].ndim == 1:
+        return setpoints
+    periods = np.arange(len(setpoints[DROOP_SETPOINT]))
+    repeated = {key: np.atleast_2d(setpoints[key]).take(periods, 0, mode="clip") for key in DROOP if key in setpoints}
+    return {**setpoints, **repeated}
+
+
+def merged(earlier: Signals, later: Signals) -> dict[str, Floats]:
+    """Both together. An element for which `later` has a number loses its earlier set-point, schedule and droop."""
+    if not earlier:
+        return dict(later)
+    earlier, later = with_droop_in_each_row(earlier), with_droop_in_each_row(later)
+    result = {**later, **earlier}
+    for key in result:
+        if (leader := DROOP_SETPOINT if key in DROOP else key) in later:
+            given = ~np.isnan(np.atleast_2d(later[leader])).all(axis=0)
+            old, new = (np.atleast_2d(each.get(key, np.full(len(given), np.nan))) for each in (earlier, later))
+            both = np.full((2, max(len(old), len(new)), len(given)), np.nan)
+            both[0, : len(old)], both[1, : len(new)] = old, new
+            rows = np.where(given, both[1], both[0])
+            result[key] = rows if len(rows) > 1 else rows[0]
+    return result
+
+
+def without_droop(setpoints: Signals, rows: list[int]) -> dict[str, Floats]:
+    """The set-points of one step, without the droop of these inverters. Their reactive power is then constant."""
+    result = dict(setpoints)
+    for key in result.keys() & DROOP:
+        result[key] = result[key].copy()
+        result[key][rows] = np.nan
+    return result
