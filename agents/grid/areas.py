@@ -6,9 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from agents.grid.arrays import Ints
+from agents.grid.arrays import Bools, Ints
 from agents.grid.objective import Objective
 from agents.grid.tables import TABLES, Branches, Elements, Grid, Machines
+
+
+@dataclass(frozen=True)
+class Feeder:
+    """What an agent with an area-only model knows of the whole feeder."""
+
+    parents: Ints
+    """For each area, the one that feeds it. The root has -1, and is the parent of others with a source of their own."""
+    ties: Ints
+    """For each area, the branch that feeds it, as a branch of this area's `Circuit`; -1 if it is not among them."""
+    constants: dict[str, np.ndarray]
+    """What `Controller.feeder_constants` has returned."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,8 @@ class Area:
     """The time between two changes of the grid's state. It is shorter than `period_s` if a period has several steps."""
     lossy: bool = False
     """Whether the communication network is known to lose packets, or to deliver them too late."""
+    feeder: Feeder | None = None
+    """Only with an area-only model, where `grid` and `owner` cover just this area and the far ends of its branches."""
 
     @property
     def setpoints_must_last(self) -> bool:
@@ -40,7 +54,7 @@ class Area:
     @cached_property
     def count(self) -> int:
         """The number of areas."""
-        return int(self.owner.max()) + 1
+        return int(self.owner.max()) + 1 if self.feeder is None else len(self.feeder.parents)
 
     @cached_property
     def rows(self) -> dict[str, Ints]:
@@ -57,6 +71,9 @@ class Area:
     @cached_property
     def neighbours(self) -> list[int]:
         """The other areas that a branch or a switch joins this one to."""
+        if self.feeder is not None:
+            tied = np.flatnonzero(self.feeder.ties >= 0)
+            return sorted(np.where(tied == self.number, self.feeder.parents[self.number], tied).tolist())
         ends = self.owner[connections(self.grid)]
         return sorted(set(ends[(ends == self.number).any(axis=1)].ravel().tolist()) - {self.number})
 
@@ -124,21 +141,24 @@ def spanning_tree(grid: Grid) -> tuple[list[int], list[int]]:
     return order, parent
 
 
-def split(grid: Grid, count: int) -> Ints:
+def split(grid: Grid, count: int, can_begin: Bools | None = None) -> Ints:
     """An area number for each bus: `count` connected areas of similar size. Area 0 has the first external grid.
 
     Each further area is the subtree of the spanning tree that is closest to an equal share of the remaining buses.
+    With `can_begin`, only those bus rows may be the first of an area.
     """
     order, parent = spanning_tree(grid)
-    owner = np.zeros(len(order), np.int64)
+    owner, allowed = np.zeros(len(order), np.int64), [True] * len(order) if can_begin is None else can_begin.tolist()
     for number in range(count - 1, 0, -1):
         left = [bus for bus in order if owner[bus] == 0]
-        size = [1] * len(order)
+        size, beginnings = [1] * len(order), list(map(int, allowed))
         for bus in reversed(left):
             if parent[bus] >= 0:
                 size[parent[bus]] += size[bus]
+                beginnings[parent[bus]] += beginnings[bus]
         fair = len(left) / (number + 1)
-        cuts = [bus for bus in left[1:] if len(left) - size[bus] >= number]
+        free = sum(allowed[bus] for bus in left)
+        cuts = [bus for bus in left[1:] if allowed[bus] and free - beginnings[bus] >= number]
         owner[min(cuts, key=lambda bus: abs(size[bus] - fair))] = number
         for bus in left:
             if parent[bus] >= 0 and owner[parent[bus]] == number:

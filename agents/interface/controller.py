@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -131,6 +131,19 @@ class Controller(ABC):
 
     def __init__(self, area: Area) -> None:
         self.area = area
+
+    @classmethod
+    def area_only(cls, params: Mapping[str, Any]) -> bool:
+        """Whether, with these `params`, each agent is given only its own area's model. The grid must then be radial."""
+        return False
+
+    @classmethod
+    def feeder_constants(cls, whole: Area, params: Mapping[str, Any]) -> Mapping[str, ArrayLike]:
+        """With `area_only`: what the agents need to know of the feeder, such as sums of ratings.
+
+        The run calls it once with the whole grid as one area. Each agent gets the result as `area.feeder.constants`.
+        """
+        return {}
 
     def initial_state(self) -> Mapping[str, ArrayLike]:
         """The state for the first call of `step`: arrays by name."""

@@ -31,12 +31,13 @@ from cosim.models.equipment import check_limit_ranges, check_profiled, sized_for
 from cosim.models.factory import model_class
 from cosim.models.steady_state.prices import with_prices
 from cosim.results.metrics import Metrics
-from cosim.scenario.areas import owners
 from cosim.scenario.element_names import with_indices
 from cosim.scenario.model import Scenario
+from cosim.simulation.areas import owners
 from cosim.simulation.period import clock_and_span
 from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
+from cosim.simulation.validation.areas import check_area_only
 from cosim.simulation.validation.controller import check_controller, filled_controller
 from cosim.simulation.validation.diagnosis import check_diagnosis
 from cosim.simulation.validation.hardware import check_hardware
@@ -201,6 +202,8 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
         resolved = _build(_open_model(kind, scenario, problems), scenario, given, problems)
+        if not problems:
+            problems += check_area_only(resolved.scenario.controller, resolved.grid, bool(resolved.model.machines))
         if scenario.controller.kind == POLICY and not problems:
             known = resolved.areas(), resolved.model.ports, resolved.forecast_intervals
             problems += check_policy_fits(scenario.controller, *known)

@@ -10,6 +10,7 @@ from agents.runtime.protocol.frames import Failure, Order, Ready, Reply, Setup
 from agents.runtime.transports import Transport
 from cosim.core.events import RunEvent
 from cosim.core.step import Commands, Conditions, Readings
+from cosim.simulation.areas import as_given
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control_links import ControlLinks
 from cosim.simulation.controller_setup import declared_class, params_of
@@ -40,7 +41,8 @@ class Control:
         if declared.knows_future:
             params["future"] = true_future(resolved)
         kind, checksums = wire_name(settings.kind), (fingerprint(settings.kind), module_checksums(settings.kind))
-        ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in self.areas}, Ready).values()
+        given = as_given(settings, self.areas, params)
+        ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in given}, Ready).values()
         self._links = ControlLinks(resolved, self.areas, list(ready), declared.copies, declared.uses_network)
         self.relay = self._links.relay
         self._answered = False

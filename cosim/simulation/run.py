@@ -25,8 +25,8 @@ from cosim.results import journal, setpoints, signal_table
 from cosim.results.summary import about_run, summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import Writer
-from cosim.scenario.areas import owners
 from cosim.scenario.loading import dump_scenario
+from cosim.simulation.areas import owners
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control import AgentFailed, Control, network_events
 from cosim.simulation.controller_timeout import watched

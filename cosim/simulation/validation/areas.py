@@ -1,11 +1,13 @@
-"""Checks that the scenario's `controller.areas` give each bus to one area."""
+"""Checks that the scenario's `controller.areas` give each bus to one area, and suit an area-only controller."""
 
 from collections.abc import Iterator
 
+from agents.grid.radial import NotRadial, area_tree, check_radial
 from agents.grid.tables import Grid
 from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import Problem
 from cosim.scenario.controller import ControllerSettings
+from cosim.simulation.areas import is_area_only, owners
 
 
 def check_areas(settings: ControllerSettings, grid: Grid) -> Iterator[Problem]:
@@ -29,3 +31,23 @@ def check_areas(settings: ControllerSettings, grid: Grid) -> Iterator[Problem]:
         yield Problem(key, f"no area has bus {spans(rest)}; add it to one, or leave out one area's `buses`")
     elif open_areas and not rest:
         yield Problem(key, "no bus is left for the area without `buses`; remove it")
+
+
+def check_area_only(settings: ControllerSettings, grid: Grid, dynamic: bool) -> Iterator[Problem]:
+    """The problem, if each agent is to get only its own area's model and the grid or the areas are no tree."""
+    if not is_area_only(settings):
+        return
+    gives = f"{settings.kind.rpartition(':')[2]} gives each agent only its own area here"
+    if dynamic:
+        yield Problem(("controller",), f"{gives}, which needs a steady-state grid; use another controller")
+        return
+    try:
+        check_radial(grid)
+    except NotRadial as error:
+        yield Problem(("controller",), f"{gives}, which needs a radial grid, but {error}, or use another controller")
+        return
+    try:
+        area_tree(grid, owners(settings, grid))
+    except NotRadial as error:
+        drawn = any(area.buses for area in settings.areas or ())
+        yield Problem(("controller", "areas" if drawn else "agents"), f"{gives}, and {error}")
