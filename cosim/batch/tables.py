@@ -18,7 +18,7 @@ METRICS = {
     "violation.depth_pu": "Deepest voltage violation, pu",
     "violation.pu_hours": "Voltage violations, pu·h",
     "loading_percent.max": "Highest loading, %",
-    "violation.source_mva": "Generator limit exceeded, MW or Mvar",
+    "violation.source_mva": "Source limit exceeded, MW or Mvar",
     "steps_cut_off": "Steps with load cut off",
     "energy_kwh.losses": "Losses, kWh",
     "energy_kwh.curtailed": "Curtailed, kWh",

@@ -20,10 +20,13 @@ def register(commands: Commands) -> None:
 
 
 def main(options: Namespace) -> int:
+    import numpy as np
+
     from agents.config.base import show_seconds
     from cosim.batch.study import is_study
     from cosim.core.clock import show
     from cosim.core.elements import spans
+    from cosim.grids.carriers import ordinary_load_rows
     from cosim.scenario.controller import OWN
     from cosim.simulation.notes import notes, without_hardware
 
@@ -47,11 +50,10 @@ def main(options: Namespace) -> int:
         print(f"  forecast      {file.description}")
     if len(grid.heat_pump) and not any(entry.target == "weather" for entry in scenario.profiles):
         print("  weather       the default, a mean year in Potsdam with a cold spell in winter")
-    carriers = {*grid.heat_pump.load, *(index for _, chargers in resolved.model.cars for index in chargers)}
     for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
-        constant = set(grid[table].index[resolved.profiles.without_series(key)])
-        if index := sorted(constant - carriers if table == "load" else constant):
-            print(f"  no profile    {table} {spans(index)}: constant at the grid's own power")
+        rows = resolved.profiles.without_series(key)
+        if len(rows := np.intersect1d(rows, ordinary_load_rows(resolved.net, grid)) if table == "load" else rows):
+            print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
     if outside := [name for name in controller.placement if name != OWN and controller.transport != "inproc"]:

@@ -19,6 +19,7 @@ from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream, arrivals, mean_reverting
 from cosim.core.values import Indices, Moment, Name, PerDay
 from cosim.disturbances.distributions import Distribution
+from cosim.grids.carriers import ordinary_load_rows
 from cosim.grids.context import GridContext
 
 MAX_EPISODES = 1_000_000
@@ -154,7 +155,9 @@ class Disturbance(Settings):
         table = grid_context.table(self.target)
         if self.index is not None:
             return table.rows(np.array(self.index))
-        return grid_context.grid.ordinary_load_rows if self.target == "load" else np.arange(len(table))
+        if self.target == "load":
+            return ordinary_load_rows(grid_context.net, grid_context.grid)
+        return np.arange(len(table))
 
     def affected_rows(self, rows: Ints, stream: Stream, start_ms: int) -> Ints:
         """Those of `rows` that the episode at `start_ms` affects. By default, all of them."""

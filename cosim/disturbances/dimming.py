@@ -21,7 +21,7 @@ class Dimming(Disturbance):
     """The most that each may draw. The default is the 4.2 kW of Germany's section 14a EnWG."""
 
     def rows(self, grid_context: GridContext) -> Ints:
-        """By default all loads, also those that carry heat pumps."""
+        """By default all loads, also those that carry heat pumps or cars."""
         return np.arange(len(grid_context.grid.load)) if self.index is None else super().rows(grid_context)
 
     def apply(self, block: Block, episode: Episode) -> None:

@@ -83,9 +83,9 @@ class Dispatcher:
             resume(number, answer.days)
 
     def _job(self, task: Task, request: Request) -> Job:
-        question, scenario = self._question, task.scenario
-        if request.p_mw:
-            scenario = question.with_devices(scenario, task.placement, request.p_mw)
+        question = self._question
+        # The devices are added also with no power, as the scenario's profiles and disturbances may be meant for them.
+        scenario = question.with_devices(task.scenario, task.placement, request.p_mw)
         trial = Trial(question.add, question.devices if request.p_mw else 0, request.days)
         return Job(
             json.dumps(scenario),

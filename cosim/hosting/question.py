@@ -97,9 +97,7 @@ def checked_question(
     if entry.buses:
         placed = [given | {"buses": entry.buses, "seed": seeds[0]}]
     else:
-        # Which buses have customers is read from the grid as it is before the new devices.
-        net = load_resolved(source, overrides).net
-        drawn = [buses_for_share(net, entry.model_copy(update={"seed": seed})).tolist() for seed in seeds]
+        drawn = [buses_for_share(first.net, entry.model_copy(update={"seed": seed})).tolist() for seed in seeds]
         placed = [given | {"buses": buses, "seed": seed} for buses, seed in zip(drawn, seeds, strict=True)]
     unit_mw = (entry.cars and entry.cars.unit_mw) or KINDS[kind].unit_mw
     return Question(kind, scenarios, placed, float(bound), unit_mw, first)

@@ -196,7 +196,7 @@ def _binding(question: Question, limit: Limit) -> dict[str, Any]:
         quantity, unit = _QUANTITIES[limit.quantity]
         text = f"the {quantity} of {element} is {limit.worst:.5g} {unit}{when}; its limit is {limit.limit:g} {unit}"
     elif limit.quantity == "shortfall_percent":
-        text = f"the {question.kind.shortfall} is {limit.worst:.3g} %; its bound is {limit.limit:g} %"
+        text = f"the {question.kind.shortfall} is {limit.worst:.4g} %; its bound is {limit.limit:g} %"
         text += f"; on the worst day, {element} is held at its limit{when}" if limit.target else ""
     else:
         text = {

@@ -12,6 +12,7 @@ from agents.grid.tables import Grid
 from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream
+from cosim.grids.carriers import CAR_CHARGER
 from cosim.grids.columns import numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.heat_pumps import create_heat_pumps, heat_pump_frame
@@ -57,6 +58,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
         capacity = entry.e_mwh or BATTERY_HOURS * entry.p_mw
         new = pp.create_storages(net, buses, p_mw=0.0, max_e_mwh=capacity, sn_mva=entry.p_mw, **common)
     elif entry.cars is not None:
+        common["type"] = CAR_CHARGER
         new, profile = pp.create_loads(net, buses, p_mw=0.0, sn_mva=entry.p_mw, **common), NO_PROFILE
     elif entry.kind == "heat_pump":
         new = pp.create_loads(net, buses, p_mw=0.0, **common)
@@ -71,7 +73,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
 def buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
     """The buses for an entry's `share`: the first in a seeded order, so a larger share includes a smaller one."""
     in_service = net.bus.index[net.bus.in_service]
-    own_loads = net.load.bus[~net.load["type"].isin(["load", "charger", "heat_pump"])]
+    own_loads = net.load.bus[~net.load["type"].isin(["load", "charger", CAR_CHARGER, "heat_pump"])]
     buses = np.intersect1d(in_service, own_loads) if len(own_loads) else np.setdiff1d(in_service, net.ext_grid.bus)
     order = np.argsort(Stream(entry.seed, "placement").uniform(buses))
     return np.sort(buses[order[: max(round((entry.share or 0) * len(buses)), 1)]]).astype(np.int64)

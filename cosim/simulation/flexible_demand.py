@@ -19,7 +19,7 @@ from cosim.scenario.cars import Cars
 
 UNCHARGED = "load.uncharged_mwh"
 """The energy that the cars at each load lack, as far as no controller can change it."""
-_TYPES = r"(?i)^(charger|heat.?pump)$"
+_TYPES = r"(?i)^((car_)?charger|heat.?pump)$"
 _PROFILES = r"(?i)^(HLS|APLS|Air|Soil)_"
 """SimBench's profiles of chargers at home and at work, and of air-source and ground-source heat pumps."""
 

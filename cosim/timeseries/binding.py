@@ -17,6 +17,7 @@ from cosim.core.clock import DAY_MS, Clock, show, to_ms
 from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import InputError, Problem
 from cosim.core.series import Series
+from cosim.grids.carriers import ordinary_load_rows
 from cosim.grids.columns import numbers
 from cosim.timeseries.alignment import FixedShift, MovedSeries, SeasonMap
 from cosim.timeseries.coverage import coverage_problems
@@ -169,7 +170,7 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     names = tuple(frame["name"].astype("string").fillna(""))
     wanted = tuple(table.rows(np.array(settings.index)).tolist()) if settings.index else None
     if wanted is None and settings.column and settings.target == "load":
-        wanted = tuple(grid.ordinary_load_rows.tolist())
+        wanted = tuple(ordinary_load_rows(net, grid).tolist())
     read_for = partial(read, settings, zone, names, wanted)
     data = read_for(None)
     rows, columns = np.array(list(data.column_of)), np.array(list(data.column_of.values()))
@@ -224,7 +225,7 @@ def _base_values(
     else:
         rating = numbers(frame, settings.quantity or "p_mw", 0.0)
     bases = np.where(np.isin(kinds, ["share", "irradiance"]), rating[rows], 1.0)
-    if not bases.any() or not np.isfinite(bases).all():
+    if (table.in_service[rows].any() and not bases.any()) or not np.isfinite(bases).all():
         message = (
             f"{settings.target} {spans(table.index[rows])} has no rating to take a share of; give it one in the grid, "
             "or, if its `scaling` is 0, set `scaling` under `devices`"

@@ -128,6 +128,17 @@ def test_flexible_demand_holds_at_its_capacity_and_not_at_two_percent_more(kind,
     assert held["vm_pu"]["min"] == pytest.approx(0.95, abs=0.001)
 
 
+def test_a_profile_and_settings_may_be_meant_for_the_new_devices_alone(tmp_path):
+    day = {"grid": feeder(), "time": SUMMER | {"duration": "1d"}, "controller": "none"}
+    half_sun = {"target": "sgen", "data": pd.Series(500.0, HOURS, name="GHI"), "column": "GHI", "unit": "W/m2"}
+    day |= {"profiles": [half_sun], "devices": [{"target": "sgen", "q_share": 0.3}]}
+    result = cosim.hosting_capacity(day, {"kind": "pv", "buses": [3]}, tmp_path / "out", workers=1)
+    net = feeder()
+    pp.create_sgen(net, 3, result.capacity_mw["min"] / 2)
+    pp.runpp(net, numba=False)
+    assert net.res_bus.vm_pu.max() == pytest.approx(1.05, abs=0.0005)
+
+
 def test_the_command_names_a_violation_that_is_there_before_anything_is_added(tmp_path):
     pp.to_json(feeder(), str(tmp_path / "feeder.json"))
     sag = {"kind": "voltage_sag", "at": "5h", "duration": "1h", "depth": 0.1}

@@ -178,6 +178,14 @@ def test_what_acts_on_all_loads_leaves_out_those_of_heat_pumps(simulate, write):
     assert load_mw[-1, 0] == pytest.approx(0.002)
 
 
+@pytest.mark.parametrize("entry", [HOUSE | {"p_mw": 0}, {"kind": "charger", "buses": [1], "p_mw": 0.011, "cars": True}])
+def test_a_meter_for_all_loads_is_not_also_given_to_a_heat_pump_of_no_power_or_a_car(simulate, write, entry):
+    meter = write("time,p_kw\n2016-01-18 10:00,1\n2016-01-18 11:00,1\n", "meter.csv")
+    keys = {"profiles": [{"target": "load", "file": str(meter), "column": "p_kw"}], "add": [entry]}
+    result = simulate(time={"start": "2016-01-18 10:00", "duration": "15min"}, **keys)
+    assert wide(result, "load.p_mw")[0, -2:].tolist() == pytest.approx([0.001, 0])
+
+
 def test_diagnosis_does_not_take_heat_pumps_for_a_fault(simulate):
     keys = FEEDER | {"time": {"start": START, "duration": "2d"}, "add": [FEEDER["add"][0] | {"p_mw": 0.01}]}
     fault = {"kind": "sensor", "target": "bus", "index": 5, "fault": "bias", "value": 0.03, "at": "40h"}
