@@ -6,12 +6,12 @@ from agents.devices.battery import battery_room_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import exchange_range_mw
+from agents.grid.signals import PEAK
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits
 from agents.optimal.dispatchable_units import battery_range_mvar
-from agents.optimal.horizon import PEAK
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import PlanFlows
 

@@ -5,14 +5,12 @@ import numpy as np
 from agents.devices.heat_pump import power_range_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
-from agents.grid.signals import PRICES, TEMPERATURE
+from agents.grid.signals import PEAK, PRICES, TEMPERATURE
 
 STEP_LENGTHS_S = ((0.0, 900.0), (3600.0, 1800.0), (4 * 3600.0, 3600.0))
 """From each lead time on, the forecast's intervals are joined into steps of this length."""
 DIMMING_H = 2.0
 """How long a dimming is expected to last from the present."""
-PEAK = "ext_grid.peak_mw"
-"""The highest import so far. It is observed only under a peak charge."""
 LONGEST_PEAK_PERIOD_H = 8760.0
 
 

@@ -14,8 +14,8 @@ from agents.optimal.forecast_correction import corrected_forecast, no_ratios, wi
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
 
-WARM_RESOLUTIONS = (0.08, 0.02)
-"""The resolutions of the iterations that start from the plan of the period before."""
+WARM_RESOLUTIONS = (0.07, 0.02)
+"""The resolutions of the iterations that start from the plan of the period before. Most periods need only the first."""
 KEPT = ("sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "charger.p_mw", "heat_pump.p_mw", "trafo.tap_pos")
 
 
@@ -48,11 +48,13 @@ class Mpc(Controller):
             if "plan.edges_s" in state:
                 plan = self._continued(plan, state, edges_s)
             else:
-                plan = planner.improve(plan, hours, RESOLUTIONS[:2])
+                plan = planner.improve(plan, hours, RESOLUTIONS[:3])
             if area.grid.trafo.controllable.any():
                 plan = planner.improve(plan, hours, WARM_RESOLUTIONS[:1])
                 plan = with_taps(planner, plan, hours, estimate["trafo.tap_pos"])
-            plan = planner.improve(plan, hours, WARM_RESOLUTIONS)
+            plan = planner.improve(plan, hours, WARM_RESOLUTIONS[:1])
+            if self._misses_a_limit(plan):
+                plan = planner.improve(plan, hours, WARM_RESOLUTIONS[1:])
             available = plan["sgen.p_available_mw"]
             share = np.divide(plan["sgen.p_mw"], available, np.ones(available.shape), where=available > 0)
             kept |= {f"plan.{key}": plan[key] for key in KEPT} | {"plan.share": share, "plan.edges_s": edges_s}
@@ -82,6 +84,13 @@ class Mpc(Controller):
             steps["price.stored_eur_per_kwh"] = ones * horizon.horizon_value_eur_per_kwh(forecast)
         share = horizon.peak_share(hours.sum(), (end_s - now_s) / 3600)
         return steps | {"price.peak_eur_per_kw": ones * share * area.objective.peak_eur_per_kw}, edges_s
+
+    def _misses_a_limit(self, plan: Signals) -> bool:
+        """Whether the first step, on the AC model, breaks a limit or passes the peak or a cap against the plan."""
+        first = dispatch.as_plan(dispatch.row(plan, 0))
+        (error_mw,), (violated,) = dispatch.deviations(self._planner, first, self._planner.flows(first))
+        exchanges = abs(plan["expected.exchange_mw"][0]) >= dispatch.TOLERANCE * self.area.grid.supply_mva
+        return bool(violated or (error_mw and exchanges))
 
     def _continued(self, plan: Signals, state: State, edges_s: Floats) -> dict[str, Floats]:
         """The initial `plan` with the set-points that the last plan had for the middle of each step."""

@@ -9,10 +9,10 @@ from agents.devices.charger import deferred_after_mwh, uncharged_mwh
 from agents.devices.heat_pump import temperature_after_c
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.signals import TEMPERATURE
+from agents.grid.signals import PEAK, TEMPERATURE
 from agents.interface.controller import Controller, Decision, Message, Observation, State
 from agents.optimal import dispatch
-from agents.optimal.horizon import PEAK, peak_share, peak_so_far_mw
+from agents.optimal.horizon import peak_share, peak_so_far_mw
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.storage_units import start_mwh
 from agents.optimal.taps import with_taps

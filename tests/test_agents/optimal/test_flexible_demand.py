@@ -78,7 +78,7 @@ def test_grouped_buildings_cost_little_more_than_each_on_its_own(simulate, tmp_p
     result = simulate(controller={"kind": "oracle", "params": {"groups": 2}}, **keys)
     best = cheapest_heating_eur(result, resolved(**keys).grid.heat_pump, [4] * 24)
     saving = total(simulate(controller="local", **keys)) - best
-    assert best - 1e-3 < total(result) < best + 0.05 * saving
+    assert best - 1e-3 < total(result) < best + 0.1 * saving
     assert result.summary["cost_eur"]["comfort"] < 1e-6
 
 

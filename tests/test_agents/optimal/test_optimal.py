@@ -87,7 +87,9 @@ def test_a_battery_has_one_power_even_where_burning_energy_would_pay(simulate, o
 def test_no_controller_beats_the_oracle_and_it_holds_the_limits(simulate, objective):
     keys = {"time": DAY, "objective": objective, "forecast": {"error": 0}}
     results = {kind: simulate(controller=kind, **keys) for kind in ("balance", *KINDS)}
-    assert min(results, key=lambda kind: total(results[kind])) == "oracle"
+    # With an exact forecast up to the end of the run, `mpc` solves the same problem.
+    assert total(results["oracle"]) < min(map(total, results.values())) + 1e-3
+    assert total(results["mpc"]) == pytest.approx(total(results["oracle"]), rel=2e-3)
     assert total(results["mpc"]) < total(results["balance"])
     for kind in KINDS:
         assert results[kind].summary["cost_eur"]["penalty"] < 0.01
