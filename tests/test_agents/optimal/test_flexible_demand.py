@@ -21,13 +21,13 @@ def total(result):
     return result.summary["cost_eur"]["total"]
 
 
-def feeder(folder, load_mw=0.1, battery_mwh=0.0, ohm=0.001, buses=1):
+def feeder(folder, load_mw=0.1, battery_mwh=0.0, ohm=0.001, buses=1, max_i_ka=1):
     """A load, and a battery of 100 kVA that is half full, behind a line that has next to no losses by default."""
     net = pp.create_empty_network()
     near, *far = pp.create_buses(net, 1 + buses, 20)
     pp.create_ext_grid(net, near)
     for bus in far:
-        pp.create_line_from_parameters(net, near, bus, 1, ohm, ohm, 0, 1)
+        pp.create_line_from_parameters(net, near, bus, 1, ohm, ohm, 0, max_i_ka)
     pp.create_load(net, far[0], load_mw)
     if battery_mwh:
         pp.create_storage(net, far[0], 0, max_e_mwh=battery_mwh, sn_mva=0.1)
@@ -162,11 +162,11 @@ def test_a_battery_takes_only_what_is_beyond_a_cap(simulate, tmp_path, kind, loa
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_limit_of_one_line_bounds_a_battery(simulate, tmp_path, kind):
-    # Charging pays, and 0.4 % of 1 kA at 20 kV is 138.6 kVA.
-    keys = {"time": hours(1), "objective": FLAT | {"stored_eur_per_kwh": 1}}
-    keys["devices"] = [{"target": "line", "index": 0, "max_loading_percent": 0.4}]
-    result = simulate(feeder(tmp_path, battery_mwh=1), controller=kind, **keys)
-    assert wide(result, "storage.p_mw") == pytest.approx(0.004 * 20 * np.sqrt(3) - 0.1, abs=1e-3)
+    # Charging pays, and 40 % of 10 A at 20 kV is 138.6 kVA.
+    keys = {"time": hours(1), "objective": FLAT | {"stored_eur_per_kwh": 0.35}}
+    keys["devices"] = [{"target": "line", "index": 0, "max_loading_percent": 40}]
+    result = simulate(feeder(tmp_path, battery_mwh=1, max_i_ka=0.01), controller=kind, **keys)
+    assert wide(result, "storage.p_mw") == pytest.approx(0.004 * 20 * np.sqrt(3) - 0.1, abs=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -174,7 +174,8 @@ def test_a_battery_holds_one_bus_voltage_with_as_little_energy_as_its_circle_all
     # Energy is worth keeping, but reactive power alone cannot lift the voltage far enough.
     grid, least_pu = feeder(tmp_path, 0.3, battery_mwh=1, ohm=40), 0.9815
     keys = {"time": hours(1), "objective": FLAT | {"stored_eur_per_kwh": 0.33, "wear_eur_per_kwh": 0.1}}
-    result = simulate(grid, controller=kind, devices=[{"target": "bus", "index": 1, "min_vm_pu": least_pu}], **keys)
+    keys["devices"] = [{"target": "bus", "index": 1, "min_vm_pu": least_pu}, {"target": "storage", "q_share": 1}]
+    result = simulate(grid, controller=kind, **keys)
 
     def voltage_error(angle):
         s, z = 0.3 - 0.1 * np.exp(1j * angle), (40 + 40j) / 20**2
