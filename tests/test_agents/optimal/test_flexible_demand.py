@@ -205,7 +205,7 @@ def test_on_a_feeder_with_every_device_foresight_beats_the_forecast_which_beats_
         {"kind": "heat_pump", "share": 1, "p_mw": 0.005},
         {"kind": "charger", "share": 0.6, "p_mw": 0.011, "cars": True},
     ]
-    keys = {"time": hours(24, "12:00"), "add": add, "objective": {"peak_eur_per_kw": 1, "max_loading_percent": 60}}
+    keys = {"time": hours(36, "12:00"), "add": add, "objective": {"peak_eur_per_kw": 1, "max_loading_percent": 60}}
     keys["disturbances"] = [{"kind": "dimming", "at": "5h", "duration": "2h"}]
     results = [simulate(LV, controller=kind, **keys) for kind in ("oracle", "mpc", "balance", "local")]
     best, forecast, *rules = map(total, results)
