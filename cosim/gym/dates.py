@@ -12,6 +12,7 @@ from cosim.core.errors import InputError
 from cosim.core.random_streams import Stream
 from cosim.models.steady_state.prices import with_prices
 from cosim.scenario.model import Scenario, Time
+from cosim.scenario.objects import plain_settings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 
 RandomStart: TypeAlias = bool | Sequence[str | date]
@@ -26,6 +27,7 @@ class EpisodeDates:
 
     def __init__(self, resolved: ResolvedScenario, random_start: RandomStart) -> None:
         self._resolved, self._whole_range = resolved, resolved
+        random_start = plain_settings(random_start, ("random_start",))
         self._starts_ms = [] if random_start is False else _starts_ms(resolved, random_start)
         if self._starts_ms:
             clock, first_ms = resolved.clock, self._starts_ms[0]
@@ -39,7 +41,7 @@ class EpisodeDates:
     def episode(self, seed: int, options: Mapping[str, Any]) -> ResolvedScenario:
         """The scenario with this seed, at the `start` and of the `duration` in `options`. Raises InputError."""
         resolved, clock = self._resolved, self._resolved.clock
-        time = _checked(resolved.given.time, options) if options else {}
+        time = _checked(resolved.given.time, plain_settings(options, ("options",))) if options else {}
         start_ms = clock.start_ms
         if "start" in time:
             try:
@@ -101,7 +103,7 @@ def _starts_ms(resolved: ResolvedScenario, random_start: RandomStart) -> list[in
         span = resolved.span_ms
         first_ms, end_ms = span if span and span[0] <= clock.start_ms < span[1] else year
         first, last = (to_datetime(each, clock.zone).date() for each in (first_ms, end_ms))
-    elif isinstance(random_start, list | tuple) and len(random_start) == 2 and None not in random_start:
+    elif isinstance(random_start, list) and len(random_start) == 2 and None not in random_start:
         first, last = (
             _checked(resolved.given.time, {"start": x}, "random_start")["start"].date() for x in random_start
         )

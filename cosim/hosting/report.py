@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 from markupsafe import Markup
 
-from cosim.hosting.kinds import KINDS
 from cosim.hosting.figures import draw_hosting
+from cosim.hosting.kinds import KINDS
 from cosim.hosting.results import HostingResult
 from cosim.report.style import TEMPLATES, styled, to_svg
 

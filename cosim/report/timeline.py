@@ -26,7 +26,7 @@ BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"
 MIN_PRICE_SPAN_EUR_PER_KWH = 0.002
 """On a narrower axis, the rounding errors of a constant marginal cost would look like changes of price."""
 COST_COLOURS = {"energy": BLUE, "generation": PURPLE, "wear": ORANGE, "taps": GREY, "stored": GREEN}
-COST_COLOURS |= {"peak": "goldenrod", "comfort": "saddlebrown", "unserved": SKY, "penalty": RED}
+COST_COLOURS |= {"peak": "indigo", "comfort": "saddlebrown", "unserved": SKY, "penalty": RED}
 MAX_EVENT_ROWS = 16
 NETWORK_SLICES = 120
 

@@ -33,6 +33,7 @@ def check_controller(
     Raises ControllerError if it breaks the interface, fails on missing measurements, or is not pure: an
     agent that is started anew from its state must decide exactly the same.
     """
+    check_argument("controller", controller, type | str, "a class, or its file.py:Class")
     check_argument("params", params, Mapping | None, "a dict of keyword arguments")
     changes: dict[str, Any] = {
         "controller.kind": controller,

@@ -171,7 +171,7 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     wanted = tuple(table.rows(np.array(settings.index)).tolist()) if settings.index else None
     if wanted is None and settings.column and settings.target == "load":
         wanted = tuple(ordinary_load_rows(net, grid).tolist())
-    read_for = partial(read, settings, zone, names, wanted)
+    read_for = partial(read, settings, zone, names, wanted, indices=tuple(table.index.tolist()))
     data = read_for(None)
     rows, columns = np.array(list(data.column_of)), np.array(list(data.column_of.values()))
     index, live = table.index[rows], table.in_service[rows]

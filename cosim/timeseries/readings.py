@@ -65,18 +65,20 @@ def read(
     names: tuple[str, ...],
     wanted: tuple[int, ...] | None = None,
     years: range | None = None,
+    indices: tuple[int, ...] = (),
 ) -> FileSeries:
     """The readings of one entry. Raises InputError.
 
-    `names` are those of the target's elements, and `wanted` the rows of those that the entry lists. A typical year is
-    repeated in each of `years`, and by default has the year of its first row.
+    `names` and `indices` are those of the target's elements, and `wanted` the rows of those that the entry lists. A
+    typical year is repeated in each of `years`, and by default has the year of its first row.
     """
     path = Path(settings.file)
     try:
         about = path.stat()
         if not S_ISREG(about.st_mode):
             raise input_error("file", f"{path} is not a file; name a CSV, Excel or Parquet file")
-        return _read((about.st_size, about.st_mtime_ns), settings.model_dump_json(), zone, names, wanted, years)
+        version = about.st_size, about.st_mtime_ns
+        return _read(version, settings.model_dump_json(), zone, names, wanted, years, indices)
     except OSError as error:
         raise input_error("file", f"{path} cannot be read: {error.strerror}; check the path") from error
 
@@ -94,13 +96,14 @@ def _read(
     names: tuple[str, ...],
     wanted: tuple[int, ...] | None,
     years: range | None,
+    indices: tuple[int, ...],
 ) -> FileSeries:
     settings = ProfileSettings.model_validate_json(entry)
     table = chosen_rows(_table(settings.file, version, settings.sheet), settings.where)
     wall = read_times(table, settings)
     table = without_words(table, settings.missing, wall.used)
     taken = wall.used | table.descriptive | {table.find(header, "where") for header in settings.where or ()}
-    columns, column_of = chosen_columns(table, settings, taken, names, wanted)
+    columns, column_of = chosen_columns(table, settings, taken, names, wanted, indices)
     values, in_cells = read_numbers(table, columns, settings.decimal)
     units, note = units_of(table, settings, columns, in_cells)
     headers = [table.headers[at] for at in columns]

@@ -37,7 +37,12 @@ def chosen_rows(table: CellTable, where: dict[str, list[str]] | None) -> CellTab
 
 
 def chosen_columns(
-    table: CellTable, settings: ProfileSettings, taken: set[int], names: Sequence[str], wanted: Sequence[int] | None
+    table: CellTable,
+    settings: ProfileSettings,
+    taken: set[int],
+    names: Sequence[str],
+    wanted: Sequence[int] | None,
+    indices: Sequence[int],
 ) -> tuple[list[int], dict[int, int]]:
     """The columns to read, and for each element's row its place among them. `taken` columns hold no values."""
     rows = range(len(names)) if wanted is None else wanted
@@ -59,6 +64,8 @@ def chosen_columns(
         return filled, dict.fromkeys(rows, 0)
     if settings.target == "weather" and len(outdoor := [at for at in filled if _is_outdoor(table.headers[at])]) == 1:
         return outdoor, dict.fromkeys(rows, 0)
+    if not any(owners.values()) and (by_index := _columns_by_index(table, numeric, indices, wanted)):
+        return list(by_index.values()), {row: place for place, row in enumerate(by_index)}
     if not any(owners.values()):
         cause, keys = "say which column has the values", "`column`"
         if len(rows) > 1:
@@ -80,6 +87,19 @@ def chosen_columns(
         raise table.error("index", f"no column is called {quoted(lacking)}; add it, or take that element off `index`")
     kept = list(wanted or column_of)
     return [column_of[row] for row in kept], {row: place for place, row in enumerate(kept)}
+
+
+def _columns_by_index(
+    table: CellTable, columns: list[int], indices: Sequence[int], wanted: Sequence[int] | None
+) -> dict[int, int]:
+    """The column of each row, if the headers are exactly the indices of the wanted elements, or else of the first ones.
+
+    A looser match would shift columns that are merely numbered from 1 by one element.
+    """
+    headers, chosen = [table.headers[at] for at in columns], set(wanted or range(len(columns)))
+    rows = {str(index): row for row, index in enumerate(indices) if row in chosen}
+    fits = len(columns) > 1 and sorted(headers) == sorted(rows)
+    return {rows[header]: at for header, at in zip(headers, columns, strict=True)} if fits else {}
 
 
 def _is_outdoor(header: str) -> bool:

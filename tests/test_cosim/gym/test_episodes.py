@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import gymnasium
 import numpy as np
@@ -56,6 +56,9 @@ def test_options_set_the_start_and_the_duration_of_one_episode(simulate):
     env, time = GridEnv(scenario(**DAY)), {"start": "2016-03-27 00:00", "duration": "4h"}
     run = simulate(**DAY | {"time": time})
     assert cost_of(env, constant(env), options=time) == pytest.approx(run.summary["cost_eur"]["total"], rel=1e-9)
+    for duration in (timedelta(hours=4), np.timedelta64(4, "h")):
+        objects = {"start": datetime(2016, 3, 27), "duration": duration}
+        assert cost_of(env, constant(env), options=objects) == cost_of(env, constant(env), options=time)
     assert env.reset()[1]["start"] == "2016-08-13 11:00:00+02:00"
 
 

@@ -126,6 +126,22 @@ def test_a_series_is_read_in_each_of_its_usual_forms(net, data, tmp_path):
     np.testing.assert_allclose(wide(run, "load.p_mw")[:, 0], LOAD_KW / 1000)
 
 
+def test_columns_are_matched_by_index_only_where_no_other_reading_is_possible(net, tmp_path):
+    def loads_kw(columns, **keys):
+        data = pd.DataFrame(np.outer(LOAD_KW, [1, 2]), TIMES, columns)
+        profile = {"target": "load", "unit": "kW", "data": data, **keys}
+        added = {"kind": "charger", "buses": 3, "p_mw": 0.011, "cars": {"probability": 0}}
+        scenario = {"grid": net, "time": {"start": TIMES[0]}, "profiles": [profile], "add": [added]}
+        return 1000 * wide(cosim.run(scenario, tmp_path / "run", report=False), "load.p_mw")[0, :3]
+
+    net = copy.deepcopy(net)
+    pp.create_load(net, 3, 0.001)
+    assert loads_kw([1, 0]) == pytest.approx([10, 5, 1])
+    assert loads_kw([2, 1], index=[1, 2]) == pytest.approx([30, 10, 5])
+    with pytest.raises(cosim.InputError, match="no column has the name of a load"):
+        loads_kw([1, 2])
+
+
 def test_a_study_varies_objects_on_two_workers_and_keeps_its_runs(net, result, tmp_path):
     def peak_kw(run):
         return 1000 * run.table("load").query("index == 0").p_mw.max()
@@ -167,6 +183,7 @@ WRONG = [
     (lambda net: cosim.run_study({"grid": net}), 'no key "scenario"'),
     (lambda net: cosim.run_study(None), "study: got None"),
     (lambda net: cosim.run_study({"scenario": {"grid": net}}, workers=0), "workers"),
+    (lambda net: cosim.check_controller(Charges(None)), "controller: got a value of type Charges"),
     (lambda net: cosim.Result(None), "folder: got None"),
     (lambda net: cosim.StudyResult(3), "folder"),
 ]
