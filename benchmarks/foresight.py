@@ -43,7 +43,7 @@ EQUIPPED = {"cigre-lv": "CIGRE LV", "cigre-mv": "CIGRE MV", "oberrhein": "Oberrh
 """The grids that have a scenario file in the folder `foresight`, with added PV, batteries, heat pumps and chargers."""
 GRIDS = (*TRAINED, *UNSEEN, *EQUIPPED)
 TEST_WEEKS = tuple(range(4, 53, 4))
-RULE = {"kind": "objectnet", "agents": 1, "params": {"policy": "rule"}}
+RULE = {"kind": "objectnet", "agents": 1, "params": {"network": False}}
 """The ablation: the same agents, with a simple rule on the same features in place of the network."""
 
 CLOUDS = [
