@@ -7,13 +7,13 @@ import numpy as np
 from agents.baselines.peak_shaving import shaving_power_mw
 from agents.devices.battery import battery_room_mw
 from agents.devices.heat_pump import holding_mw, planning_range_mw
+from agents.estimation import StateEstimator
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.signals import PEAK
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
-from agents.limits import make_safe
-from agents.powerflow.flow import PowerFlow, flows_by_topology
+from agents.powerflow.flow import PowerFlow
 
 LOSS_PASSES = 3
 """The batteries change the losses that they cover, so the exchange is cancelled more than once."""
@@ -25,22 +25,22 @@ class Balance(Controller):
     The safety step then holds the limits.
     """
 
-    forecasts = ()
-
     def __init__(self, area: Area) -> None:
         super().__init__(area)
-        self._flows = flows_by_topology(area.grid)
+        self._estimator = StateEstimator(area)
+        self.forecasts = self._estimator.forecasts
+        self._unmeasured = default_state(area.grid)
+        if area.objective.peak_eur_per_kw:
+            self._unmeasured[PEAK] = np.zeros(len(area.grid.ext_grid))
 
     def initial_state(self) -> dict[str, Floats]:
-        grid = self.area.grid
-        return default_state(grid) | (
-            {PEAK: np.zeros(len(grid.ext_grid))} if self.area.objective.peak_eur_per_kw else {}
-        )
+        return self._unmeasured | self._estimator.initial_state()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         grid, hours = self.area.grid, self.area.period_s / 3600
-        estimate = last_valid(state, observation)
-        flow = self._flows(estimate)
+        present = self._estimator.update(state, observation)
+        estimate = last_valid({key: state[key] for key in self._unmeasured}, present.observation)
+        flow = present.flows(estimate)
         charge, discharge = np.array(battery_room_mw(grid, estimate, hours))
         charge, discharge = charge * flow.supplied["storage"], discharge * flow.supplied["storage"]
         plan = {
@@ -66,7 +66,8 @@ class Balance(Controller):
         if len(grid.heat_pump):
             plan["heat_pump.p_mw"] = self._heating_mw(flow, plan, v)
         events: list[Event] = []
-        return Decision(estimate, setpoints=make_safe(self.area, self._flows, plan, events), events=events)
+        setpoints = present.safe_setpoints(plan, events)
+        return Decision(estimate | present.state(setpoints), setpoints=setpoints, events=events)
 
     def _heating_mw(self, flow: PowerFlow, plan: Signals, start: Complexes | None) -> Floats:
         """The thermostats' power, plus what would be exported. Only buildings that need heating store it."""

@@ -1,7 +1,7 @@
 """Which quantities a grid model has, as read from the signal table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from agents.grid.signals import PRICES, SIGNAL_TABLE, TEMPERATURE, Signal, Use, columns_by_table, keys_with
@@ -27,6 +27,8 @@ class Ports:
     """The simulated devices' values that a real device's measurement can take the place of."""
     profiled: tuple[str, ...]
     """The profiles that a measurement, or another simulator's value, can take the place of."""
+    metered: tuple[str, ...] = ()
+    """Results that follow from what controllers see under complete metering, and so are measured only without it."""
 
     @classmethod
     def of(cls, signals: Sequence[Signal] = SIGNAL_TABLE, dynamic: bool = False, weather: bool = False) -> Self:
@@ -47,7 +49,12 @@ class Ports:
             readable=keys(Use.SENT),
             measured=keys(Use.MEASURED),
             profiled=keys(Use.PROFILED),
+            metered=keys(Use.METERED),
         )
+
+    def with_meters(self) -> Self:
+        """With the further results that controllers see under a scenario's `metering`."""
+        return replace(self, previous=self.previous + self.metered)
 
     @property
     def givable(self) -> tuple[str, ...]:

@@ -16,6 +16,7 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.loading import load_resolved
 from cosim.simulation.result import Result
+from cosim.simulation.meters import Meters
 from cosim.simulation.sensors import Sensors
 
 
@@ -42,6 +43,7 @@ def recorded_steps(result: Result, resolved: ResolvedScenario) -> Iterator[Recor
     """The run's steps in order. Raises InputError if its tables do not fit `resolved`."""
     grid, environment = resolved.grid, Environment(resolved)
     sensors, previous = Sensors(grid, resolved.clock.step_h), resolved.model.before_the_start()
+    meters = Meters(resolved.metering, resolved.grid_context)
     tables = [
         _rows(result, name, columns, len(grid[name]))
         for name, columns in resolved.model.ports.recorded.items()

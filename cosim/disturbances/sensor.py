@@ -14,8 +14,8 @@ from cosim.grids.context import GridContext
 
 QUANTITIES = {
     "bus": ("vm_pu",),
-    "line": ("loading_percent", "pl_mw"),
-    "trafo": ("loading_percent", "pl_mw"),
+    "line": ("loading_percent", "pl_mw", "p_from_mw", "q_from_mvar"),
+    "trafo": ("loading_percent", "pl_mw", "p_hv_mw", "q_hv_mvar"),
     "load": ("p_mw", "q_mvar"),
     "sgen": ("p_available_mw", "p_mw", "q_mvar"),
     "storage": ("soc_percent", "p_mw"),

@@ -26,6 +26,7 @@ from cosim.scenario.document import Document
 from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.equipment import Addition, ElementSettings
 from cosim.scenario.figures import NUMBERS
+from cosim.scenario.metering import MeteringSettings
 from cosim.scenario.realtime import RealtimeSettings
 from cosim.scenario.simulators import SimulatorSettings
 from cosim.timeseries.settings import ProfileSettings
@@ -179,6 +180,7 @@ class Scenario(Settings):
         ControllerSettings,
         BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
     ] = Field(default_factory=ControllerSettings)
+    metering: MeteringSettings = Field(default_factory=MeteringSettings)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     simulators: list[SimulatorSettings] = Field(default_factory=list)
     diagnosis: Annotated[

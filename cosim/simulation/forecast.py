@@ -2,6 +2,7 @@
 
 A calendar day has one error for all loads and one for all generation. It drifts from one issue to the next.
 Prices are known exactly, and those of a new tariff from when it is in force.
+A load or an inverter without a meter also has an error of its own, which changes from hour to hour.
 What has a forecast from a file, under `forecast.profiles`, gets that as it is.
 """
 
@@ -39,6 +40,20 @@ def error_factors(resolved: ResolvedScenario, issue_ms: Ints) -> Floats:
     )
     z = np.cos(angle) * stream.normal(kind, day, knot) + np.sin(angle) * stream.normal(kind, day, knot + 1)
     return factor(z, resolved.scenario.forecast.error)
+
+
+def unmetered_factors(resolved: ResolvedScenario, key: str, times_ms: Ints) -> Floats:
+    """(times, elements): the error in the forecast `key` of each element whose active power has no meter, else 1.
+
+    Without it, the forecast would give away the profile that no meter has ever recorded.
+    """
+    table, metering = key.split(".")[0], resolved.metering
+    index = resolved.grid[table].index
+    metered = metering.measures(f"{table}.p_mw", index) | metering.measures(key, index) * (table == "sgen")
+    knot, part = np.divmod(times_ms[:, None], HOUR_MS)
+    stream, angle = Stream(resolved.scenario.seed, f"forecast/{table}"), part / HOUR_MS * np.pi / 2
+    z = np.cos(angle) * stream.normal(index, knot) + np.sin(angle) * stream.normal(index, knot + 1)
+    return np.where(metered, 1.0, factor(z, resolved.scenario.forecast.error))
 
 
 class Forecaster:
@@ -95,6 +110,8 @@ class Forecaster:
         needed = {_TOTALS.get(key, key) for keys in self._keys for key in keys} - prices.keys()
         from_files = {key: given.sample(key, edges) for key in needed if key in given.bindings}
         undisturbed = {key: resolved.profiles.sample(key, edges) for key in needed} | prices
+        for key in needed - set(GRID_WIDE) if resolved.metering.unmeasured else ():
+            undisturbed[key] = undisturbed[key] * unmetered_factors(resolved, key, edges[:-1])
         for key in from_files:
             undisturbed[key] *= np.isin(np.arange(len(given.constant[key])), given.without_series(key))
         self._undisturbed, self._from_files = self._by_area(undisturbed), self._by_area(from_files)

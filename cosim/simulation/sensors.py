@@ -23,6 +23,7 @@ class Sensors:
         self._earlier = [
             key for key in ports.carried + ports.previous if key not in (*CHARGERS, *HEAT_PUMP_SIGNALS, PEAK)
         ]
+        self._not_yet = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ports.metered}
         self._peak_mw = 0.0 if PEAK in ports.carried else None
         self._no_chargers = dict.fromkeys(CHARGERS, np.zeros(0))
         self._no_heat_pumps = dict.fromkeys(HEAT_PUMP_SIGNALS, np.zeros(0))
@@ -33,7 +34,8 @@ class Sensors:
 
         Call it in every step, so that a stuck sensor repeats its latest reading.
         """
-        readings = {key: conditions[key] for key in self._present} | {key: previous[key] for key in self._earlier}
+        readings = {key: conditions[key] for key in self._present}
+        readings |= {key: previous[key] if key in previous else self._not_yet[key] for key in self._earlier}
         chargers = len(self._grid.charger)
         readings |= (
             charger_limits(conditions, previous["charger.deferred_mwh"], self._hours) if chargers else self._no_chargers

@@ -7,6 +7,7 @@ from cosim.core.step import Commands, Conditions, Outcome, Readings
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.hooks import StepHook
+from cosim.simulation.meters import Meters
 from cosim.simulation.sensors import Sensors
 
 Decide = Callable[[Conditions, Readings], Commands]
@@ -26,7 +27,8 @@ class Stepper:
         """With `background`, the environment's next block of steps is made there."""
         self._resolved, self._hooks = resolved, hooks
         self._environment, self._physics = Environment(resolved, background), resolved.physics()
-        self._sensors = Sensors(resolved.grid, resolved.clock.step_h, resolved.model.ports)
+        self._sensors = Sensors(resolved.grid, resolved.clock.step_h, resolved.grid_context.ports)
+        self._meters = Meters(resolved.metering, resolved.grid_context) if resolved.metering.partial else None
         self.notes = self._physics.notes
 
     def conditions(self, step: int) -> Conditions:
@@ -38,10 +40,11 @@ class Stepper:
 
     def read(self, conditions: Conditions, previous: Outcome) -> Readings:
         """What the sensors show of this step's conditions and of the outcome of the step before."""
-        readings = Readings(self._sensors.read(conditions.values, previous.values))
+        complete = self._sensors.read(conditions.values, previous.values)
+        readings = Readings(complete if self._meters is None else self._meters.read(complete))
         for hook in self._hooks:
             readings = hook.readings(conditions, previous.values, readings)
-        return readings
+        return readings._replace(values=complete) if self._resolved.controller_is_exempt else readings
 
     def decide(self, conditions: Conditions, readings: Readings, control: Decide) -> Commands:
         """What reaches the devices, from `control` and from the hooks."""

@@ -9,7 +9,7 @@ from agents.config.suggestions import suggest
 from agents.experience.agent import Experience
 from agents.interface.controller import ControllerError
 from agents.interface.model_file import ModelError
-from agents.interface.registry import controller_class
+from agents.interface.registry import BUILT_IN, controller_class
 from cosim.core.errors import InputError, Problem
 from cosim.models.base import GridModel
 from cosim.scenario.controller import MAX_AGENTS, AreaSettings, ControllerSettings
@@ -56,6 +56,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         accepted = {name: parameter for name, parameter in accepted.items() if name not in GIVEN_BY_THE_RUN}
     if kind.knows_future:
         accepted.pop("future", None)
+        if scenario.metering.partial and settings.kind not in BUILT_IN:
+            message = f"cannot bind {kind.__name__}, which has `knows_future`; remove one of the two"
+            yield Problem(("metering",), message)
         if scenario.simulators:
             yield Problem(("controller", "kind"), NO_FUTURE)
     if not any(parameter.kind == parameter.VAR_KEYWORD for parameter in accepted.values()):

@@ -1,0 +1,201 @@
+"""The state and parameter estimator: an extended Kalman filter on the controllers' own AC power flow."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from agents.estimation.causes import Causes, Effects
+from agents.estimation.device_states import present_states
+from agents.estimation.estimate import Estimate, Uncertainty
+from agents.estimation.history import FORECASTS, History
+from agents.estimation.kalman import AdaptiveKalmanFilter, Belief
+from agents.estimation.memory import Memory
+from agents.estimation.persistence import Persistence
+from agents.estimation.snapshot import Snapshot, sensor_stds
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.grid.state import default_state
+from agents.interface.controller import ControllerError, Observation, State, last_valid
+from agents.limits import Flows
+from agents.powerflow.degradation import with_impedance
+from agents.powerflow.flow import flows_by_topology
+
+AVAILABLE = "sgen.p_available_mw"
+IMPEDANCE_DRIFT = 0.002
+"""The share of its first variance by which an impedance's variance grows in a day."""
+IMPEDANCE_STEP, IMPEDANCE_RANGE = 0.02, 1.5
+"""The grid model is renewed when the logarithm of an impedance has moved by the first, within ± the second."""
+CEILING_FACTOR, CEILING_STDS = 1.15, 3.0
+"""An inverter's ceiling is this much above its best recent ratio to the forecast, or above its expected power."""
+SPARE_PERIODS = 4
+"""How much later than the metering's own delay a reading may be, and still meet the forecast of its time."""
+
+
+class StateEstimator:
+    """Estimates the present state of the whole grid, and its lines' impedances, from few and late measurements.
+
+    It keeps nothing between calls: its state is a part of the controller's. Under complete metering it does nothing.
+    """
+
+    def __init__(self, area: Area) -> None:
+        self._area, self._flows, self.active = area, flows_by_topology(area.grid), area.metering.partial
+        self.forecasts: tuple[str, ...] = FORECASTS if self.active else ()
+        """The forecasts that it reads. They must be among the controller's `forecasts`."""
+        if self.active:
+            self._causes = causes = Causes(area.grid)
+            self._filter = AdaptiveKalmanFilter(
+                causes.groups, causes.impedance_covariance, IMPEDANCE_DRIFT, sensor_stds(area.grid), area.period_s
+            )
+            self._model = lru_cache(2)(self._corrected_model)
+
+    def initial_state(self) -> dict[str, Floats]:
+        """Its part of the controller's initial state. The keys begin with `estimator.`."""
+        return self._initial().arrays() if self.active else {}
+
+    def update(self, state: State, observation: Observation) -> Estimate:
+        """The estimate for this period. `observation` is of the whole grid, and may have NaN and old values."""
+        if not self.active:
+            return Estimate(observation, self._area, self._flows, lambda setpoints: {})
+        self._check(state, observation)
+        area, now_s, before = self._area, observation.time_s, Memory.of(state)
+        finite = {key: np.where(np.isinf(values), np.nan, values) for key, values in observation.values.items()}
+        observation = replace(observation, values=finite)
+        since_s = now_s - area.metering.delay_s - SPARE_PERIODS * area.period_s
+        memory = replace(
+            before,
+            history=before.history.with_period(now_s, observation.forecast, since_s),
+            known=last_valid(before.known, observation),
+        )
+        memory = self._with_readings(memory, observation)
+        memory, results = self._filtered(memory, Snapshot(area, self._causes, before, memory, observation))
+
+        belief = self._filter.predicted(memory.belief, _since(memory.filtered_s, now_s))
+        powers, ceiling_mw, uncertainty = self._present_powers(memory, belief, observation)
+        present = memory.known | present_states(area, memory.known, observation, memory.history) | powers
+        memory = replace(memory, known=present, read=_readings(observation))
+
+        def kept(setpoints: Signals) -> dict[str, Floats]:
+            return replace(memory, history=memory.history.with_setpoints(setpoints)).arrays()
+
+        values = finite | last_valid({key: results[key] for key in results if key in finite}, observation) | present
+        ages_s = {key: age_s for key, age_s in observation.ages_s.items() if key not in present}
+        estimated = replace(observation, values=values, ages_s=ages_s)
+        return Estimate(estimated, *self._model(memory.log_impedance.tobytes()), kept, ceiling_mw, uncertainty)
+
+    def _initial(self) -> Memory:
+        grid = self._area.grid
+        known, never = default_state(grid), np.array(-np.inf)
+        return Memory(
+            belief=self._filter.initial(),
+            filtered_s=never,
+            log_impedance=np.zeros(self._causes.line_zones),
+            history=History.initial(grid),
+            trends={key: Persistence.initial(len(known[key])) for key in FORECASTS},
+            known=known,
+            read={"time_s": never, **{key: np.full(len(known[key]), np.nan) for key in FORECASTS}},
+            source_vm_variance=np.array(0.0),
+        )
+
+    def _check(self, state: State, observation: Observation) -> None:
+        if missing := [key for key in FORECASTS if key not in observation.forecast]:
+            raise ControllerError(f"the estimator needs the forecast of {missing[0]}; add its `forecasts` to yours")
+        if len(observation["bus.vm_pu"]) != len(self._area.grid.bus):
+            raise ControllerError("the estimator needs the observation of the whole grid, not that of one area")
+        if "estimator.filtered_s" not in state:
+            raise ControllerError("the estimator's state is lost; keep its `initial_state()` and `estimate.state(...)`")
+
+    def _corrected_model(self, log_impedance: bytes) -> tuple[Area, Flows]:
+        grid = with_impedance(self._area.grid, np.exp(np.frombuffer(log_impedance))[self._causes.line_zone])
+        return replace(self._area, grid=grid), flows_by_topology(grid)
+
+    def _with_readings(self, memory: Memory, observation: Observation) -> Memory:
+        """The memory with the readings of loads, of available power and of the sources' voltages."""
+        period_s, trends = self._area.period_s, dict(memory.trends)
+
+        def add(key: str, timed_as: str, reading: Floats) -> None:
+            time_s = observation.time_s - observation.ages_s.get(timed_as, 0.0)
+            then = memory.history.at(time_s)
+            scale = self._causes.scales(then)[key]
+            weight = np.abs(then[key]) / scale if key == AVAILABLE else np.ones(len(scale))
+            trends[key] = trends[key].with_readings(time_s, period_s, (reading - then[key]) / scale, scale, weight)
+
+        running = memory.known["sgen.in_service"] > 0
+        for key in FORECASTS:
+            add(key, key, np.where(running, observation[key], np.nan) if key == AVAILABLE else observation[key])
+        # An inverter below its cap gives all that it has. One at its cap has at least that.
+        time_s, output = observation.time_s - observation.ages_s.get("sgen.p_mw", 0.0), observation["sgen.p_mw"]
+        then = memory.history.at(time_s)
+        best = then[AVAILABLE] + self._causes.scales(then)[AVAILABLE] * trends[AVAILABLE].best
+        implied = np.where(output > 0.99 * then["sgen.p_mw"], np.maximum(output, best), output)
+        add(AVAILABLE, "sgen.p_mw", np.where(running & ~observation.valid(AVAILABLE), implied, np.nan))
+        return replace(memory, trends=trends)
+
+    def _filtered(self, memory: Memory, snapshot: Snapshot) -> tuple[Memory, Signals]:
+        """The memory after the filter's update, and the estimated voltages and flows at the time of the readings."""
+        seconds, parameters = _since(memory.filtered_s, snapshot.time_s), self._filter.parameters
+        memory = replace(memory, source_vm_variance=snapshot.source_vm_variance)
+        prior = self._filter.predicted(memory.belief, seconds).mean
+        offset = np.append(0 * prior[self._filter.states], prior[parameters] - memory.log_impedance)
+        linear = snapshot.linearised(self._model(memory.log_impedance.tobytes())[1], prior)
+        if linear is None:
+            return memory, {}
+        if snapshot.time_s > memory.filtered_s + 1e-4 and len(linear.sensors):
+            innovation = linear.innovation - linear.jacobian @ offset
+            belief = self._filter.updated(memory.belief, seconds, linear.sensors, innovation, linear.jacobian)
+            offset += belief.mean - prior
+            memory = replace(memory, belief=belief, filtered_s=np.array(snapshot.time_s))
+            estimated = belief.mean[parameters].clip(-IMPEDANCE_RANGE, IMPEDANCE_RANGE)
+            if np.abs(estimated - memory.log_impedance).max(initial=0) > IMPEDANCE_STEP:
+                memory = replace(memory, log_impedance=estimated)
+        return memory, linear.results(offset)
+
+    def _present_powers(
+        self, memory: Memory, belief: Belief, observation: Observation
+    ) -> tuple[dict[str, Floats], Floats, Uncertainty]:
+        """The loads and the available powers now, each inverter's ceiling, and the uncertainty of it all."""
+        area, causes, sgen, now_s = self._area, self._causes, self._area.grid.sgen, observation.time_s
+        forecast = memory.history.at(now_s)
+        scales, powers, stds = causes.scales(forecast), {}, {}
+        for key, trend in memory.trends.items():
+            deviation, std = trend.predicted(now_s, area.period_s)
+            timely = observation.valid(key) & (observation.age_s(key) == 0)
+            powers[key] = np.where(timely, observation[key], forecast[key] + scales[key] * deviation)
+            stds[key] = scales[key] * std * np.isfinite(trend.time_s)
+        loads, reactive = (1.0 * ~observation.valid(key) for key in ("load.p_mw", "load.q_mvar"))
+        running = memory.known["sgen.in_service"]
+        effects = causes.effects(forecast, loads, reactive, np.isinf(memory.trends[AVAILABLE].time_s) * running)
+        load_mva = effects.load_mva @ belief.mean
+        powers["load.p_mw"] = powers["load.p_mw"] + load_mva.real
+        powers["load.q_mvar"] = powers["load.q_mvar"] + load_mva.imag
+        most_mw = np.maximum(sgen.sn_mva, np.fmax(forecast[AVAILABLE], observation[AVAILABLE])) * running
+        powers[AVAILABLE] = available = (powers[AVAILABLE] + effects.sgen_mw @ belief.mean).clip(0, most_mw)
+
+        unmetered_std = np.sqrt((effects.sgen_mw**2) @ np.diag(belief.covariance))
+        best = forecast[AVAILABLE] + scales[AVAILABLE] * memory.trends[AVAILABLE].best
+        ceiling = np.maximum(CEILING_FACTOR * best, available + CEILING_STDS * (stds[AVAILABLE] + unmetered_std))
+
+        metered = stds["load.p_mw"] * (1 - loads) + 1j * stds["load.q_mvar"] * (1 - reactive)
+        common, varying = memory.trends["load.p_mw"].correlation, np.minimum(stds[AVAILABLE], ceiling) * running
+        further = [causes.independent(metered) * (1 - common) ** 0.5, metered * common**0.5] if metered.any() else []
+        of_loads = np.column_stack([effects.load_mva, *further, np.zeros((len(loads), 2))])
+        of_sgens = np.zeros((len(available), of_loads.shape[1]))
+        of_sgens[:, : causes.count] = effects.sgen_mw * ~sgen.controllable[:, None]
+        of_sgens[:, -2] = varying * ~sgen.controllable
+        of_sgens[:, -1] = -np.minimum(varying + unmetered_std, available) * sgen.controllable
+
+        offset = np.zeros(causes.count)
+        offset[self._filter.parameters] = belief.mean[self._filter.parameters] - memory.log_impedance
+        vm_variance = float(memory.source_vm_variance)
+        uncertainty = Uncertainty(causes, Effects(of_loads, of_sgens), offset, belief.covariance, vm_variance)
+        return powers, ceiling.clip(available, most_mw), uncertainty
+
+
+def _since(then_s: Floats, now_s: float) -> float:
+    """The seconds that have passed, or 0 if there was no earlier time."""
+    return max(now_s - float(then_s), 0.0) if np.isfinite(then_s) else 0.0
+
+
+def _readings(observation: Observation) -> dict[str, Floats]:
+    time_s = np.array(observation.time_s - observation.ages_s.get("load.p_mw", 0.0))
+    return {"time_s": time_s, **{key: observation[key] for key in FORECASTS}}
