@@ -5,13 +5,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from agents.estimation.causes import Causes, Effects
+from agents.estimation.causes import Causes
 from agents.estimation.device_states import present_states
-from agents.estimation.estimate import Estimate, Uncertainty
+from agents.estimation.estimate import Estimate
 from agents.estimation.history import FORECASTS, History
-from agents.estimation.kalman import AdaptiveKalmanFilter, Belief
+from agents.estimation.kalman import AdaptiveKalmanFilter
 from agents.estimation.memory import Memory
 from agents.estimation.persistence import Persistence
+from agents.estimation.powers import AVAILABLE, present_powers
 from agents.estimation.snapshot import Snapshot, sensor_stds
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
@@ -21,13 +22,10 @@ from agents.limits import Flows
 from agents.powerflow.degradation import with_impedance
 from agents.powerflow.flow import flows_by_topology
 
-AVAILABLE = "sgen.p_available_mw"
 IMPEDANCE_DRIFT = 0.002
 """The share of its first variance by which an impedance's variance grows in a day."""
 IMPEDANCE_STEP, IMPEDANCE_RANGE = 0.02, 1.5
 """The grid model is renewed when the logarithm of an impedance has moved by the first, within ± the second."""
-CEILING_FACTOR, CEILING_STDS = 1.15, 3.0
-"""An inverter's ceiling is this much above its best recent ratio to the forecast, or above its expected power."""
 SPARE_PERIODS = 4
 """How much later than the metering's own delay a reading may be, and still meet the forecast of its time."""
 
@@ -70,17 +68,28 @@ class StateEstimator:
         memory = self._with_readings(memory, observation)
         memory, results = self._filtered(memory, Snapshot(area, self._causes, before, memory, observation))
 
-        belief = self._filter.predicted(memory.belief, _since(memory.filtered_s, now_s))
-        powers, ceiling_mw, uncertainty = self._present_powers(memory, belief, observation)
-        present = memory.known | present_states(area, memory.known, observation, memory.history) | powers
-        memory = replace(memory, known=present, read=_readings(observation))
+        known = memory.known | present_states(area, memory.known, observation, memory.history)
+        values = finite | last_valid({key: results[key] for key in results if key in finite}, observation)
+        return self._estimate(replace(memory, known=known, read=_readings(observation)), replace(observation, values=values))
+
+    def recalled(self, state: State) -> Estimate:
+        """The last estimate again, from its state, as for a later round. Only under partial metering.
+
+        Its observation has only what a power flow needs.
+        """
+        memory = Memory.of(state)
+        return self._estimate(memory, Observation(float(memory.history.time_s[-1]), 0, {}, {}, {}))
+
+    def _estimate(self, memory: Memory, observation: Observation) -> Estimate:
+        belief = self._filter.predicted(memory.belief, _since(memory.filtered_s, observation.time_s))
+        powers, ceiling_mw, uncertainty = present_powers(self._area, self._causes, memory, belief)
+        memory = replace(memory, known=memory.known | powers)
 
         def kept(setpoints: Signals) -> dict[str, Floats]:
             return replace(memory, history=memory.history.with_setpoints(setpoints)).arrays()
 
-        values = finite | last_valid({key: results[key] for key in results if key in finite}, observation) | present
-        ages_s = {key: age_s for key, age_s in observation.ages_s.items() if key not in present}
-        estimated = replace(observation, values=values, ages_s=ages_s)
+        ages_s = {key: age_s for key, age_s in observation.ages_s.items() if key not in memory.known}
+        estimated = replace(observation, values=observation.values | memory.known, ages_s=ages_s)
         return Estimate(estimated, *self._model(memory.log_impedance.tobytes()), kept, ceiling_mw, uncertainty)
 
     def _initial(self) -> Memory:
@@ -149,46 +158,6 @@ class StateEstimator:
             if np.abs(estimated - memory.log_impedance).max(initial=0) > IMPEDANCE_STEP:
                 memory = replace(memory, log_impedance=estimated)
         return memory, linear.results(offset)
-
-    def _present_powers(
-        self, memory: Memory, belief: Belief, observation: Observation
-    ) -> tuple[dict[str, Floats], Floats, Uncertainty]:
-        """The loads and the available powers now, each inverter's ceiling, and the uncertainty of it all."""
-        area, causes, sgen, now_s = self._area, self._causes, self._area.grid.sgen, observation.time_s
-        forecast = memory.history.at(now_s)
-        scales, powers, stds = causes.scales(forecast), {}, {}
-        for key, trend in memory.trends.items():
-            deviation, std = trend.predicted(now_s, area.period_s)
-            timely = observation.valid(key) & (observation.age_s(key) == 0)
-            powers[key] = np.where(timely, observation[key], forecast[key] + scales[key] * deviation)
-            stds[key] = scales[key] * std * np.isfinite(trend.time_s)
-        loads, reactive = (1.0 * ~observation.valid(key) for key in ("load.p_mw", "load.q_mvar"))
-        running = memory.known["sgen.in_service"]
-        effects = causes.effects(forecast, loads, reactive, np.isinf(memory.trends[AVAILABLE].time_s) * running)
-        load_mva = effects.load_mva @ belief.mean
-        powers["load.p_mw"] = powers["load.p_mw"] + load_mva.real
-        powers["load.q_mvar"] = powers["load.q_mvar"] + load_mva.imag
-        most_mw = np.maximum(sgen.sn_mva, np.fmax(forecast[AVAILABLE], observation[AVAILABLE])) * running
-        powers[AVAILABLE] = available = (powers[AVAILABLE] + effects.sgen_mw @ belief.mean).clip(0, most_mw)
-
-        unmetered_std = np.sqrt((effects.sgen_mw**2) @ np.diag(belief.covariance))
-        best = forecast[AVAILABLE] + scales[AVAILABLE] * memory.trends[AVAILABLE].best
-        ceiling = np.maximum(CEILING_FACTOR * best, available + CEILING_STDS * (stds[AVAILABLE] + unmetered_std))
-
-        metered = stds["load.p_mw"] * (1 - loads) + 1j * stds["load.q_mvar"] * (1 - reactive)
-        common, varying = memory.trends["load.p_mw"].correlation, np.minimum(stds[AVAILABLE], ceiling) * running
-        further = [causes.independent(metered) * (1 - common) ** 0.5, metered * common**0.5] if metered.any() else []
-        of_loads = np.column_stack([effects.load_mva, *further, np.zeros((len(loads), 2))])
-        of_sgens = np.zeros((len(available), of_loads.shape[1]))
-        of_sgens[:, : causes.count] = effects.sgen_mw * ~sgen.controllable[:, None]
-        of_sgens[:, -2] = varying * ~sgen.controllable
-        of_sgens[:, -1] = -np.minimum(varying + unmetered_std, available) * sgen.controllable
-
-        offset = np.zeros(causes.count)
-        offset[self._filter.parameters] = belief.mean[self._filter.parameters] - memory.log_impedance
-        vm_variance = float(memory.source_vm_variance)
-        uncertainty = Uncertainty(causes, Effects(of_loads, of_sgens), offset, belief.covariance, vm_variance)
-        return powers, ceiling.clip(available, most_mw), uncertainty
 
 
 def _since(then_s: Floats, now_s: float) -> float:

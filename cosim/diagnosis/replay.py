@@ -61,7 +61,8 @@ def recorded_steps(result: Result, resolved: ResolvedScenario) -> Iterator[Recor
         outcome = nothing | {key: values for row in rows for key, values in (row or {}).items()}
         conditions = environment.conditions(step)
         conditions = replace(conditions, values=_as_recorded(resolved, conditions.values, outcome))
-        yield RecordedStep(conditions, previous, sensors.read(conditions.values, previous), next(commands), outcome)
+        seen = meters.read(sensors.read(conditions.values, previous))
+        yield RecordedStep(conditions, previous, seen, next(commands), outcome)
         previous = outcome
 
 

@@ -105,7 +105,8 @@ class Meters:
         """The readings that have arrived, with NaN where there is no meter and before the first arrives."""
         self._recent.appendleft(readings)
         passed = dict(readings)
-        for key, steps in self._late.items():
+        for key in self._late.keys() & readings.keys():
+            steps = self._late[key]
             passed[key] = self._recent[steps][key] if steps < len(self._recent) else np.nan * readings[key]
             if key in self._measured:
                 passed[key] = np.where(self._measured[key], passed[key], np.nan)
