@@ -43,7 +43,9 @@ def present_states(area: Area, known: Signals, observation: Observation, history
         undimmed_mw = power_range_mw(pumps, then_c, known["heat_pump.outdoor_c"], pumps.sn_mva, hours)[2]
         dimmed = observation["heat_pump.max_p_mw"] < 0.99 * undimmed_mw
         weather = {TEMPERATURE: outdoor_c, "heat_pump.cap_mw": np.where(dimmed, known["heat_pump.max_p_mw"], np.inf)}
-        states |= heat_pump_limits(pumps, weather, temperature_after_c(pumps, then_c, outdoor_c, mean_mw, total_h), hours)
+        states |= heat_pump_limits(
+            pumps, weather, temperature_after_c(pumps, then_c, outdoor_c, mean_mw, total_h), hours
+        )
     if grid.trafo.controllable.any() and len(history.time_s) > 1:
         # A reading is the position during the step that it is from, so only a later set-point can have changed it.
         read_s = observation.time_s - observation.ages_s.get("trafo.tap_pos", 0.0)

@@ -72,7 +72,9 @@ class Estimate:
     def std(self, plan: Signals) -> Floats:
         """The standard deviation of each of `flows(plan).limits` at `plan`, in that limit's `unit`."""
         flow = self.flows(plan)
-        return np.zeros(len(flow.limits.kind)) if self.uncertainty is None else self.uncertainty.of_limits(flow, plan)[1]
+        return (
+            np.zeros(len(flow.limits.kind)) if self.uncertainty is None else self.uncertainty.of_limits(flow, plan)[1]
+        )
 
     def margins(self, plan: Signals) -> Floats | None:
         """By how much to tighten each of those limits. None if nothing is uncertain."""

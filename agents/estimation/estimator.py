@@ -36,8 +36,9 @@ class StateEstimator:
     It keeps nothing between calls: its state is a part of the controller's. Under complete metering it does nothing.
     """
 
-    def __init__(self, area: Area) -> None:
-        self._area, self._flows, self.active = area, flows_by_topology(area.grid), area.metering.partial
+    def __init__(self, area: Area, always: bool = False) -> None:
+        """With `always` it works under complete metering too, as against lost packets or unreported degradation."""
+        self._area, self._flows, self.active = area, flows_by_topology(area.grid), always or area.metering.partial
         self.forecasts: tuple[str, ...] = FORECASTS if self.active else ()
         """The forecasts that it reads. They must be among the controller's `forecasts`."""
         if self.active:
@@ -70,10 +71,12 @@ class StateEstimator:
 
         known = memory.known | present_states(area, memory.known, observation, memory.history)
         values = finite | last_valid({key: results[key] for key in results if key in finite}, observation)
-        return self._estimate(replace(memory, known=known, read=_readings(observation)), replace(observation, values=values))
+        return self._estimate(
+            replace(memory, known=known, read=_readings(observation)), replace(observation, values=values)
+        )
 
     def recalled(self, state: State) -> Estimate:
-        """The last estimate again, from its state, as for a later round. Only under partial metering.
+        """The last estimate again, from its state, as for a later round. Only if it is `active`.
 
         Its observation has only what a power flow needs.
         """

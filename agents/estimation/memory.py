@@ -49,7 +49,9 @@ class Memory:
                     branch = branch.setdefault(part, {})
                 branch[name] = values
         trends = {key: Persistence(**arrays) for key, arrays in tree["trends"].items()}
-        return cls(**tree | {"belief": Belief(**tree["belief"]), "history": History(**tree["history"]), "trends": trends})
+        return cls(
+            **tree | {"belief": Belief(**tree["belief"]), "history": History(**tree["history"]), "trends": trends}
+        )
 
 
 def _flattened(prefix: str, parts: Any) -> dict[str, Floats]:

@@ -95,7 +95,9 @@ class Snapshot:
             "storage.p_mw": measured_or("storage.p_mw", set_or("storage.p_mw", 0.0) * known["storage.in_service"]),
             "storage.q_mvar": measured_or("storage.q_mvar", grid.storage.q_mvar * known["storage.in_service"]),
             "charger.p_mw": measured_or("charger.p_mw", np.fmin(then["charger.p_mw"], known["charger.max_p_mw"])),
-            "heat_pump.p_mw": measured_or("heat_pump.p_mw", set_or("heat_pump.p_mw", known["heat_pump.thermostat_p_mw"])),
+            "heat_pump.p_mw": measured_or(
+                "heat_pump.p_mw", set_or("heat_pump.p_mw", known["heat_pump.thermostat_p_mw"])
+            ),
         }
         for name, table in grid.custom.items():
             point["load.p_mw"][grid.load.rows(table.load)] += measured_or(f"{name}.p_mw", 0.0)
@@ -111,7 +113,10 @@ class Snapshot:
     def linearised(self, flows: Flows, mean: Floats) -> Linearised | None:
         """At the powers of the filter's state `mean`, on the grid of `flows`. None if that has no solution."""
         point, load_mva, seen = dict(self._point), self._effects.load_mva @ mean, self._observation.values
-        point["load.p_mw"], point["load.q_mvar"] = point["load.p_mw"] + load_mva.real, point["load.q_mvar"] + load_mva.imag
+        point["load.p_mw"], point["load.q_mvar"] = (
+            point["load.p_mw"] + load_mva.real,
+            point["load.q_mvar"] + load_mva.imag,
+        )
         point["sgen.p_mw"] = point["sgen.p_mw"] + self._effects.sgen_mw @ mean
         flow = flows(point)
         s, v = flow.solve(point)

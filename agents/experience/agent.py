@@ -43,6 +43,7 @@ LEADER, OWN_ROUNDS = 0, 2
 class Experience(Controller):
     """Identifies the grid's context, and installs the stored controller that costs least in a simulation of it."""
 
+    needs_complete_metering = True
     distributed = True
     forecasts = FORECASTS + TOTAL_FORECASTS
     own: ClassVar[tuple[type[Controller], ...]] = ()

@@ -1,12 +1,13 @@
 """Control areas: the part of the grid that one agent controls, and the partition of a grid into areas."""
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from agents.grid.arrays import Bools, Ints
+from agents.grid.metering import Metering
 from agents.grid.objective import Objective
 from agents.grid.tables import TABLES, Branches, Elements, Grid, Machines
 
@@ -45,11 +46,13 @@ class Area:
     """Whether the communication network is known to lose packets, or to deliver them too late."""
     feeder: Feeder | None = None
     """Only with an area-only model, where `grid` and `owner` cover just this area and the far ends of its branches."""
+    metering: Metering = field(default_factory=Metering)
+    """What is measured, and how late. `grid` has the impedances of the controllers' model."""
 
     @property
     def setpoints_must_last(self) -> bool:
         """Whether set-points may be in force in another state of the grid than the one that they were made for."""
-        return self.step_s < self.period_s or self.lossy
+        return self.step_s < self.period_s or self.lossy or self.metering.partial
 
     @cached_property
     def count(self) -> int:

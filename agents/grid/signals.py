@@ -19,6 +19,8 @@ class Use(Flag):
     """Controllers see the device's state at the start of the step."""
     OBSERVED_BEFORE = auto()
     """Controllers see the result of the step before."""
+    METERED = auto()
+    """They see that too, but only under a scenario's `metering`."""
     COMMANDED = auto()
     """It is a set-point, which a controller, a hardware point or another simulator can give."""
     COMMANDED_DROOP = auto()
@@ -59,6 +61,7 @@ _DROOP = Use.COMMANDED_DROOP
 _OUTPUT = Use.RECORDED | Use.SENT
 _SCHEDULED = _NOW | _PROFILED | _COMMANDED
 _ACTUATED = _OUTPUT | _BEFORE | _COMMANDED | _MEASURED
+_METERED = _OUTPUT | Use.METERED
 _IN_SERVICE = "1 in service, else 0."
 _LOADING = "Current as a share of the rating."
 
@@ -79,16 +82,16 @@ SIGNAL_TABLE = (
     Signal("line.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("line.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("line.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
-    Signal("line.p_from_mw", "MW", "Active power; positive flows in at its `from_bus`.", _OUTPUT, _OUTPUT),
-    Signal("line.q_from_mvar", "Mvar", "Reactive power; positive flows in at its `from_bus`.", _OUTPUT, _OUTPUT),
+    Signal("line.p_from_mw", "MW", "Active power; positive flows in at its `from_bus`.", _METERED, _OUTPUT),
+    Signal("line.q_from_mvar", "Mvar", "Reactive power; positive flows in at its `from_bus`.", _METERED, _OUTPUT),
     Signal("line.i_ka", "kA", "Current, at the end where it is higher.", _OUTPUT, _OUTPUT),
 
     Signal("trafo.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT),
     Signal("trafo.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT),
     Signal("trafo.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
     Signal("trafo.tap_pos", "", "Tap position.", _OUTPUT | _STATE | _COMMANDED, _OUTPUT),
-    Signal("trafo.p_hv_mw", "MW", "Active power; positive flows in at its `hv_bus`.", _OUTPUT, _OUTPUT),
-    Signal("trafo.q_hv_mvar", "Mvar", "Reactive power; positive flows in at its `hv_bus`.", _OUTPUT, _OUTPUT),
+    Signal("trafo.p_hv_mw", "MW", "Active power; positive flows in at its `hv_bus`.", _METERED, _OUTPUT),
+    Signal("trafo.q_hv_mvar", "Mvar", "Reactive power; positive flows in at its `hv_bus`.", _METERED, _OUTPUT),
     Signal("trafo3w.loading_percent", "%", _LOADING, _OUTPUT, _OUTPUT),
     Signal("trafo3w.pl_mw", "MW", "Losses.", _OUTPUT, _OUTPUT),
     Signal("impedance.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
@@ -146,7 +149,7 @@ SIGNAL_TABLE = (
     Signal("dcline.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
 
     Signal("charger.p_mw", "MW", "Active power; positive is charging. It is part of its load's.",
-           _OUTPUT | _COMMANDED, _OUTPUT),
+           _METERED | _COMMANDED, _OUTPUT),
     Signal("charger.deferred_mwh", "MWh", "The energy by which it is behind charging at once.", _OUTPUT, _OUTPUT),
     Signal("charger.uncharged_mwh", "MWh", "The same as its load's.", Use.RECORDED_WITH_CARS),
     Signal("charger.min_p_mw", "MW", "The least power that charges every car in time, within dimming.", _STATE),
@@ -156,7 +159,7 @@ SIGNAL_TABLE = (
     Signal("charger.departure_h", "h", "The time until departure.", _STATE),
 
     Signal("heat_pump.p_mw", "MW", "Active power; positive is consumption. It is part of its load's.",
-           _OUTPUT | _COMMANDED | _MEASURED),
+           _METERED | _COMMANDED | _MEASURED),
     Signal("heat_pump.temperature_c", "°C", "The indoor temperature.", _OUTPUT | _STATE | _MEASURED),
     Signal("heat_pump.outdoor_c", "°C", "The outdoor temperature.", _OUTPUT | _STATE),
     Signal("heat_pump.cop", "", "The heat that it gives for each unit of electricity.", _OUTPUT | _STATE),

@@ -126,6 +126,8 @@ class Controller(ABC):
     """False if it is meant to give none. Otherwise a run in which it gives none has a note."""
     knows_future: ClassVar[bool] = False
     """Whether `__init__` takes the keyword argument `future`: a perfect forecast of the whole run."""
+    needs_complete_metering: ClassVar[bool] = False
+    """Whether it works only with timely measurements of everything. A scenario with `metering` is then refused."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 

@@ -15,8 +15,8 @@ from cosim.scenario.loading import open_document
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.loading import load_resolved
-from cosim.simulation.result import Result
 from cosim.simulation.meters import Meters
+from cosim.simulation.result import Result
 from cosim.simulation.sensors import Sensors
 
 

@@ -23,6 +23,7 @@ _USES = {
     Use.OBSERVED_NOW: ("observed", "controllers see its value in this step."),
     Use.OBSERVED_STATE: ("state", "controllers see its value at the start of this step."),
     Use.OBSERVED_BEFORE: ("delayed", "controllers see its value in the step before."),
+    Use.METERED: ("metered", "the same, but only under `metering`."),
     Use.COMMANDED: ("commanded", "it is a set-point."),
     Use.COMMANDED_DROOP: ("droop", "a controller can send it with `sgen.q_mvar`, which then depends on the voltage."),
     Use.ESTIMATED: ("estimated", "a controller can report its estimate of it."),

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, cast
 from zoneinfo import ZoneInfo
 
@@ -10,10 +11,12 @@ import numpy as np
 import pandapower as pp
 
 from agents.grid.areas import Area
+from agents.grid.metering import Metering
 from agents.grid.objective import Objective
 from agents.grid.signals import GRID_WIDE, TEMPERATURE, Use, keys_with
 from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
+from agents.powerflow.degradation import with_impedance
 from cosim.core.clock import Clock, to_datetime
 from cosim.core.errors import InputError, Problem, within
 from cosim.core.series import Series
@@ -34,6 +37,8 @@ from cosim.results.metrics import Metrics
 from cosim.scenario.element_names import with_indices
 from cosim.scenario.model import Scenario
 from cosim.simulation.areas import owners
+from cosim.simulation.controller_setup import declared_class
+from cosim.simulation.meters import metering_of
 from cosim.simulation.period import clock_and_span
 from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
@@ -71,6 +76,7 @@ class ResolvedScenario:
     """The forecasts from files. They are zero for the elements that have none."""
     forecast_files: list[Profile]
     """The entries of `forecast.profiles`, as read."""
+    metering: Metering
 
     @property
     def net(self) -> pp.pandapowerNet:
@@ -182,13 +188,22 @@ class ResolvedScenario:
         """Whether a `degrade` disturbance acts on the table `target`."""
         return any(each.kind == "degrade" and each.target == target for each in self.scenario.disturbances)
 
-    def areas(self) -> list[Area]:
-        """Each agent's area of the grid."""
+    @cached_property
+    def controller_is_exempt(self) -> bool:
+        """Whether the scenario has a `metering` that does not bind its controller, which knows the future anyway."""
+        return self.metering.partial and declared_class(self.scenario.controller).knows_future
+
+    def areas(self, metered: bool = False) -> list[Area]:
+        """Each agent's area of the grid. With `metered`, the metering binds it whatever the controller is."""
+        grid, metering = self.known_grid(), Metering()
+        if metered or not self.controller_is_exempt:
+            grid = with_impedance(grid, np.full(len(grid.line), 1 / (1 + self.scenario.metering.model_error)))
+            metering = self.metering
         owner = owners(self.scenario.controller, self.grid)
         times_s = self.period_steps * self.clock.step_ms / 1000, self.forecast_step_ms / 1000
-        known = self.known_grid(), self.objective, *times_s, self.model.machines, self.clock.end_ms / 1000
+        known = grid, self.objective, *times_s, self.model.machines, self.clock.end_ms / 1000
         step_s, lossy = self.clock.step_ms / 1000, self.scenario.network.lossy
-        return [Area(number, owner, *known, step_s=step_s, lossy=lossy) for number in range(owner.max() + 1)]
+        return [Area(k, owner, *known, step_s=step_s, lossy=lossy, metering=metering) for k in range(owner.max() + 1)]
 
 
 def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
@@ -246,7 +261,9 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
-    grid_context = GridContext(net, grid, clock, agents, model.ports, model.title)
+    ports = model.ports.with_meters() if scenario.metering.partial else model.ports
+    grid_context = GridContext(net, grid, clock, agents, ports, model.title)
+    metering = metering_of(scenario.metering, grid_context, problems)
     problems += model.check(scenario, grid_context)
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
@@ -273,6 +290,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         list(files.values()),
         forecasts,
         list(forecast_files.values()),
+        metering,
     )
 
 

@@ -21,6 +21,7 @@ from cosim.core.step import Commands, Conditions
 from cosim.models.steady_state.devices import VALID_PERIODS
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.forecast import Forecaster
+from cosim.simulation.meters import reading_ages_s
 
 
 class _AreaState:
@@ -50,13 +51,13 @@ class ControlLinks:
     ) -> None:
         """`ready` has what each agent needs. `copies` applies if none asks. Without `can_fail`, links are perfect."""
         self._clock, self._period_steps, self.areas = resolved.clock, resolved.period_steps, areas
-        ports = resolved.model.ports
+        ports = resolved.grid_context.ports
         self._grid_wide = [key for key in ports.present if key in GRID_WIDE]
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._grid_wide]
         self.rounds = max(answer.rounds for answer in ready)
         self._forecaster = Forecaster(resolved, areas, [answer.forecasts for answer in ready])
         self._area_states = [_AreaState(area, self._measured) for area in areas]
-        self._fresh_ages_s = dict.fromkeys(ports.previous, resolved.clock.step_ms / 1000)
+        self._fresh_ages_s = reading_ages_s(areas[0].metering, ports, resolved.clock.step_ms / 1000)
         self.relay = PacketRouter(
             resolved.scenario.network,
             resolved.clock,

@@ -58,6 +58,8 @@ class NeuralMpc(Controller):
     It is slow: a decision takes some hundred passes of the network.
     """
 
+    needs_complete_metering = True
+
     def __init__(self, area: Area, model: bytes | None = None, horizon: int = 8, iterations: int = 4) -> None:
         super().__init__(area)
         torch.set_num_threads(1)

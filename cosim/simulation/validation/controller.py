@@ -54,6 +54,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         yield from _check_repository(settings)
     if settings.kind == POLICY:
         accepted = {name: parameter for name, parameter in accepted.items() if name not in GIVEN_BY_THE_RUN}
+    if kind.needs_complete_metering and scenario.metering.partial:
+        remedy = "remove `metering`, or use balance, mpc or objectnet"
+        yield Problem(("metering",), f"{kind.__name__} needs timely measurements of every load; {remedy}")
     if kind.knows_future:
         accepted.pop("future", None)
         if scenario.metering.partial and settings.kind not in BUILT_IN:
