@@ -60,7 +60,8 @@ class Consensus(Controller):
 
     def _wanted_change(self, observation: Observation) -> np.ndarray:
         """The change of the three shares that this area needs; positive where it is too near a limit."""
-        if (observation.age_s("bus.vm_pu") > self.area.period_s).any():
+        usual_age_s = max(self.area.period_s, self.area.metering.delay_s)
+        if (observation.age_s("bus.vm_pu") > usual_age_s).any():
             return np.zeros(3)  # This reading has been acted on already.
         bus, vm = self.area.own.bus, observation["bus.vm_pu"]
         high = self._gain_per_pu * (_highest(vm - bus.max_vm_pu) + self._margin_pu)
@@ -71,7 +72,8 @@ class Consensus(Controller):
         branches = {"line": self.area.own.line, "trafo": self.area.own.trafo}
         shares = [observation[f"{name}.loading_percent"] / own.max_loading_percent for name, own in branches.items()]
         over = _highest(np.concatenate(shares)) - TARGET_LOADING
-        return np.array([high, low, over if drawn.sum() < 0 else -np.inf])
+        # Until a late reading shows the effect of a change, the same error is read again in each period.
+        return np.array([high, low, over if np.nansum(drawn) < 0 else -np.inf]) * self.area.period_s / usual_age_s
 
     def _demand_mw(self, observation: Observation) -> np.ndarray:
         return np.concatenate([observation["load.p_mw"], observation["storage.p_mw"], -observation["sgen.p_mw"]])

@@ -46,7 +46,8 @@ class Causes:
         self.impedance_covariance = COMMON_IMPEDANCE_STD**2 + OWN_IMPEDANCE_STD**2 * np.eye(self.line_zones)
         self.is_exact = self.load_zones == len(grid.load) and self.line_zones == len(grid.line)
         """Whether each zone has only one element."""
-        self._ordinary = np.isin(np.arange(len(grid.load)), grid.ordinary_load_rows) & grid.load.in_service
+        carriers = np.concatenate([grid.heat_pump.load, *(table.load for table in grid.custom.values())])
+        self._ordinary = grid.load.in_service & ~np.isin(grid.load.index, carriers)
 
     def scales(self, forecast: Signals) -> dict[str, Floats]:
         """For each forecast, the power in MW or Mvar that a deviation of 1 stands for."""

@@ -38,11 +38,11 @@ class History:
         return type(self)(np.append(self.time_s[kept], time_s), rows)
 
     def with_setpoints(self, setpoints: Signals) -> Self:
-        """With the set-points of the newest period."""
+        """With the set-points of the newest period. Of a schedule, it takes the first row."""
         rows = dict(self.rows)
         for key in setpoints.keys() & SETPOINTS:
             rows[key] = rows[key].copy()
-            rows[key][-1] = setpoints[key]
+            rows[key][-1] = np.atleast_2d(setpoints[key])[0]
         return type(self)(self.time_s, rows)
 
     def row_at(self, time_s: float) -> int:

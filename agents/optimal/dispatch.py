@@ -3,6 +3,7 @@
 import numpy as np
 
 from agents.devices.battery import battery_room_mw
+from agents.estimation import Estimate
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import exchange_range_mw
@@ -14,6 +15,7 @@ from agents.limits import as_commands, hold_limits
 from agents.optimal.dispatchable_units import battery_range_mvar
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import PlanFlows
+from agents.robust import make_robust
 
 TOLERANCE = 1e-6
 """The tolerance of a limit in pu, and of the exchange as a share of the supply's rating."""
@@ -123,3 +125,10 @@ def corrected(planner: Planner, point: Signals) -> dict[str, Floats]:
 def setpoints(grid: Grid, point: Signals) -> dict[str, Floats]:
     """The commands that make the devices run at this operating point."""
     return as_commands(grid, {key: point[key] for key in SETPOINTS}, point)
+
+
+def robust_setpoints(estimate: Estimate, point: Signals) -> dict[str, Floats]:
+    """The same, with a margin from each limit if the estimate is uncertain, and safe until the next decision."""
+    if estimate.uncertainty is not None:
+        return estimate.safe_setpoints(point)
+    return make_robust(estimate.area, estimate.flows, point, setpoints(estimate.area.grid, point))

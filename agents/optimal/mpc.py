@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from agents.estimation import StateEstimator
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import pays_tariff
@@ -25,15 +26,20 @@ class Mpc(Controller):
     def __init__(self, area: Area, groups: int = 8) -> None:
         super().__init__(area)
         self._planner, self._dispatches = Planner(area, groups), dispatch.has_dispatch(area)
+        self._estimator, self._groups = StateEstimator(area), groups
         self._known = tuple(dispatch.default_state_with_prices(area))
         if len(area.grid.heat_pump):
             self.forecasts = (*FORECASTS, TEMPERATURE)
 
     def initial_state(self) -> dict[str, Floats]:
-        return dispatch.default_state_with_prices(self.area) | {"ratios": no_ratios(self.area.forecast_step_s)}
+        ratios = {"ratios": no_ratios(self.area.forecast_step_s)}
+        return dispatch.default_state_with_prices(self.area) | ratios | self._estimator.initial_state()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
-        area, planner, now_s = self.area, self._planner, observation.time_s
+        present = self._estimator.update(state, observation)
+        if present.area is not self._planner.area:
+            self._planner = Planner(present.area, self._groups)
+        area, planner, now_s, observation = self.area, self._planner, observation.time_s, present.observation
         estimate = last_valid({key: state[key] for key in self._known}, observation)
         passed, into_s = divmod(round(now_s - float(state.get("slot_s", now_s)), 3), area.forecast_step_s)
         ratios = state["ratios"]
@@ -60,7 +66,8 @@ class Mpc(Controller):
             kept |= {f"plan.{key}": plan[key] for key in KEPT} | {"plan.share": share, "plan.edges_s": edges_s}
         point = dispatch.row(plan, 0)
         point = dispatch.dispatched(planner, point) if self._dispatches else dispatch.corrected(planner, point)
-        return Decision(estimate | kept, setpoints=dispatch.setpoints(area.grid, point))
+        setpoints = dispatch.robust_setpoints(present, point)
+        return Decision(estimate | kept | present.state(setpoints), setpoints=setpoints)
 
     def _predicted(
         self, estimate: Signals, observation: Observation, ratios: Floats, into_s: float

@@ -24,6 +24,8 @@ class LearnerAgent:
         self.area, self._encoding, self.forecasts = area, encoding, encoding.named("forecast.")
         self.observations, self.actions = ObservationEncoder(area, encoding), ActionDecoder(area, encoding)
         self._safety = SafetyStep(area) if encoding.safety else None
+        if self._safety is not None:
+            self.forecasts = tuple(dict.fromkeys((*self.forecasts, *self._safety.estimator.forecasts)))
         self.rounds = int(encoding.safety and area.count > 1)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "LearnerAgent":
@@ -42,7 +44,7 @@ class LearnerAgent:
     def observe(self, state: State, observation: Observation, inbox: Sequence[Message]) -> tuple[State, Vector]:
         """The next state, and the network's input."""
         if self._safety is not None:
-            state = self._safety.merged(state, inbox)
+            state = self._safety.observed(self._safety.merged(state, inbox), observation)
         return self.observations.encode(state, observation, inbox)
 
     def act(self, state: State, shares: Floats) -> Decision:
@@ -61,8 +63,8 @@ class LearnerAgent:
         state, events = self._safety.merged(state, inbox), list[Event]()
         # The safety step does not know users' own device kinds, which keep their set-points.
         setpoints = self.actions.setpoints(state["action"], self.observations.estimate(state))
-        setpoints |= self._safety.corrected(state, events)
-        return Decision(state, self._outbox(state["action"]), setpoints, events)
+        state, safe = self._safety.corrected(state, events)
+        return Decision(state, self._outbox(state["action"]), setpoints | safe, events)
 
     def _outbox(self, shares: Floats) -> dict[int, dict[str, Floats]]:
         """The learner's own message. It leaves in the last round, and so is due in the next control period."""

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from agents.devices.tap_changer import commanded_position
+from agents.estimation import StateEstimator
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.state import default_state
-from agents.interface.controller import Event, Message, State
+from agents.interface.controller import Event, Message, Observation, State
 from agents.limits import make_safe
 from agents.policy.actions import RANGES, obeying_rows
 from agents.powerflow.flow import flows_by_topology
 
 _PLAN = "plan."
+NEEDS_ONE_AREA = "the safety step of a learner works under `metering` only with one area; use one, or no `safety`"
 
 
 class SafetyStep:
@@ -21,6 +23,7 @@ class SafetyStep:
 
     def __init__(self, area: Area) -> None:
         self._area, self._flows = area, flows_by_topology(area.grid)
+        self.estimator = StateEstimator(area)
         self._rows = [area.rows_of(number) for number in range(area.count)]
         self._measured = tuple(default_state(area.own))
         self._obeys = {key: obeying_rows(area, key) for key in RANGES}
@@ -30,7 +33,11 @@ class SafetyStep:
         grid = self._area.grid
         plan = default_state(grid)
         plan |= {key: at_action(grid, plan)[1] for key, at_action in RANGES.items()}
-        return {_PLAN + key: values.astype(float) for key, values in plan.items()}
+        return {_PLAN + key: values.astype(float) for key, values in plan.items()} | self.estimator.initial_state()
+
+    def observed(self, state: State, observation: Observation) -> State:
+        """The state after the estimator has seen this period's observation."""
+        return {**state, **self.estimator.update(state, observation).state({})} if self.estimator.active else state
 
     def own_plan(self, estimate: Signals, setpoints: Signals) -> dict[str, Floats]:
         """The area's plan, as it is sent to the others. A device without a set-point is planned at the action 0."""
@@ -56,10 +63,15 @@ class SafetyStep:
                     merged[key][rows[owned]] = values[owned]
         return merged
 
-    def corrected(self, state: State, events: list[Event]) -> dict[str, Floats]:
-        """The area's set-points that hold the limits. `events` gets those that cannot be held."""
+    def corrected(self, state: State, events: list[Event]) -> tuple[State, dict[str, Floats]]:
+        """The next state, and the area's set-points that hold the limits. `events` gets those that cannot be held."""
         area = self._area
         plan = {key.removeprefix(_PLAN): values for key, values in state.items() if key.startswith(_PLAN)}
+        if self.estimator.active:
+            estimate = self.estimator.recalled(state)
+            plan |= {key: values for key, values in estimate.observation.values.items() if key not in RANGES}
+            safe = estimate.safe_setpoints(plan, events)
+            return {**state, **estimate.state(safe)}, safe
         safe = make_safe(area, self._flows, plan, events if area.number == 0 else None)
         # A cap above the present available power still holds if that rises during the period.
         idle_cap = np.isinf(safe["sgen.p_mw"]) & (plan["sgen.p_mw"] >= plan["sgen.p_available_mw"])
@@ -72,4 +84,4 @@ class SafetyStep:
                 values = np.where(np.isnan(given := safe.get(key, plan[key])), plan[key], given)
                 setpoints[key] = np.full(len(rows), np.nan)
                 setpoints[key][obeying] = values[rows[obeying]]
-        return setpoints
+        return state, setpoints

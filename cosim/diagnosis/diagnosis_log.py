@@ -40,7 +40,7 @@ class DiagnosisLog:
     ) -> tuple[dict[str, Floats], list[RunEvent]]:
         """Diagnoses the readings `seen`. Returns the readings for the controller, and the diagnoser's events."""
         corrected, events = self.online.read(conditions.step, seen)
-        self.score.add_step(conditions, previous, seen, events)
+        self.score.add_step(conditions, previous, self.online.judged, events)
         found, time_ms = self.online.findings, self._clock.start_ms + conditions.step * self._clock.step_ms
         self.rows.append((time_ms * 1_000_000, found.sigmas, found.excess, found.novelty, found.node))
         self._mapped, self._novel = self._mapped + (found.node >= 0), self._novel + (found.novelty > 1)
@@ -48,7 +48,7 @@ class DiagnosisLog:
 
     def settle(self, step: int, commands: Commands, outcome: Signals) -> None:
         """Ends the step: gives its set-points to the diagnoser, and its true outcome to the score."""
-        self.online.diagnoser.expected_setpoints.give(commands.setpoints, commands.released)
+        self.online.settle(commands)
         self.score.outcome(step, outcome)
 
     def table(self) -> pa.Table:

@@ -1,12 +1,14 @@
 """Scores the diagnoser: its alarms against the injected faults, and its warnings against the true violations."""
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from agents.diagnosis.channels import KEYS
 from agents.grid.arrays import Signals
 from agents.grid.objective import Excess
 from cosim.core.clock import DAY_MS, HOUR_MS
@@ -34,13 +36,15 @@ class DiagnosisScore:
         self.warnings: list[Span] = []
         self.violations: list[Span] = []
         self.calibrated_at: int | None = None
-        self._before: Signals = {}
+        self._lag = round(resolved.metering.delay_s * 1000) // resolved.clock.step_ms
+        self._truth: deque[tuple[Signals, Signals]] = deque([({}, {})], self._lag + 2)
+        """The conditions of the last steps, each with the outcome of the step before it."""
         self._steps = 0
 
     def add_step(self, conditions: Conditions, previous: Signals, seen: Signals, findings: Sequence[RunEvent]) -> None:
         """Adds a step's injected faults and the diagnoser's `findings`.
 
-        `previous` is the true outcome of the step before, and `seen` has the sensors' readings.
+        `previous` is the true outcome of the step before, and `seen` has the readings that the diagnoser judged.
         """
         step = conditions.step
         if any(event.kind == "calibrated" for event in findings):
@@ -50,17 +54,25 @@ class DiagnosisScore:
             each
             for event in conditions.events
             for each in injected_faults(event, self._grid_context, calibrated, previous)
+            if each.quantity is None or self._is_read(each)
         ]
         self.faults += new
-        self._recent = [fault for fault in self._recent if step <= fault.end + IN_TIME_STEPS] + new
-        for fault in self._recent:
+        self._recent = [fault for fault in self._recent if step - self._lag <= fault.end + IN_TIME_STEPS] + new
+        self._truth.append((conditions.values, previous))
+        (before, _), (present, outcome) = self._truth[0], self._truth[1]
+        for fault in self._recent if seen else ():
             if fault.visible is None and is_visible(
-                fault, step, self._grid_context, seen, conditions.values, self._before, previous
+                fault, step - self._lag, self._grid_context, seen, present, before, outcome
             ):
                 fault.visible = step
         for event in findings:
             self._add_finding(step, event)
-        self._before, self._steps = conditions.values, step + 1
+        self._steps = step + 1
+
+    def _is_read(self, fault: Fault) -> bool:
+        """Whether the faulty sensor exists under the metering, and is one that the diagnoser reads."""
+        key = f"{fault.target}.{fault.quantity}"
+        return key in KEYS and bool(self._resolved.metering.measures(key, np.array(fault.index)))
 
     def outcome(self, step: int, values: Signals) -> None:
         """Adds a step's violation of voltage or loading, or its divergence. Those under an hour apart count as one."""

@@ -12,6 +12,7 @@ from agents.config.suggestions import suggest
 from agents.grid.signals import PRICES
 from agents.policy.learner import LearnerAgent
 from agents.policy.observations import OBSERVATION_BOUND
+from agents.policy.safety import NEEDS_ONE_AREA
 from cosim.communication.settings import NetworkSettings
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
@@ -57,6 +58,8 @@ class LearningTask:
                 f"{grid} is {resolved.model.title}, for which there is no environment; use a steady-state one"
             )
         areas = resolved.areas()
+        if safety and len(areas) > 1 and resolved.metering.partial:
+            raise InputError(f"safety: {NEEDS_ONE_AREA}")
         encoding = encoding_for(
             areas[0], ports, resolved.forecast_intervals, observations=observations, actions=actions, delayed=network
         )

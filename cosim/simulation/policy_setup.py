@@ -11,6 +11,7 @@ from agents.interface.model_file import ModelError
 from agents.policy.encoding import Encoding
 from agents.policy.learner import LearnerAgent
 from agents.policy.model import PolicyDescription, PolicyModel, TrainedArea, elements_of, open_policy
+from agents.policy.safety import NEEDS_ONE_AREA
 from cosim.core.elements import spans
 from cosim.core.errors import Problem
 from cosim.core.ports import Ports
@@ -62,6 +63,8 @@ def check_policy_fits(
     """The problems of running the network on these areas."""
     model = policy_of(settings)
     encoding = _encoding(model, areas[0], ports, forecast_intervals)
+    if settings.params.get("safety", encoding.safety) and len(areas) > 1 and areas[0].metering.partial:
+        yield Problem(("metering",), NEEDS_ONE_AREA)
     try:
         if about := model.about:
             if problem := _other_timing(about, areas[0], forecast_intervals) or _other_areas(about, areas):
