@@ -304,6 +304,12 @@ class Grid(Elements):
             np.add.at(demand, self.bus.rows(table.bus), (table.ps_mw + table.pz_mw).clip(min=0))
         return demand
 
+    @property
+    def ordinary_load_rows(self) -> Ints:
+        """The rows of `load` but those that only carry the power of a heat pump, or of a user's device kind."""
+        carriers = np.concatenate([self.heat_pump.load, *(table.load for table in self.custom.values())])
+        return np.flatnonzero(~np.isin(self.load.index, carriers))
+
     @cached_property
     def commanded_sources(self) -> dict[str, Bools]:
         """For each set-point of generators and external grids, the elements whose value built-in controllers set."""

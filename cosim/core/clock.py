@@ -1,7 +1,7 @@
 """Simulated time: whole milliseconds since 1970, UTC."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -49,7 +49,7 @@ class Clock:
         return self.local(time_ms).tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)
 
 
-def to_ms(moment: datetime, zone: ZoneInfo) -> int:
+def to_ms(moment: datetime, zone: tzinfo) -> int:
     """Milliseconds since 1970. A time with no zone is in `zone`.
 
     Raises ValueError if a clock change skips or repeats that time.

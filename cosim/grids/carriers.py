@@ -12,7 +12,7 @@ CAR_CHARGER = "car_charger"
 
 
 def ordinary_load_rows(net: pp.pandapowerNet, grid: Grid) -> Ints:
-    """The rows of `load` but those of heat pumps, of chargers with their own cars, and of users' device kinds."""
+    """`Grid.ordinary_load_rows`, less what only the network shows: chargers with cars, and heat pumps of no power."""
     chargers = net.load.index[net.load["type"].isin([CAR_CHARGER])]
-    carriers = np.concatenate([heat_pump_frame(net).load, chargers, *(table.load for table in grid.custom.values())])
-    return np.flatnonzero(~np.isin(grid.load.index, carriers))
+    rows = grid.ordinary_load_rows
+    return rows[~np.isin(grid.load.index[rows], [*heat_pump_frame(net).load, *chargers])]

@@ -18,7 +18,7 @@ def _text(name: object) -> str | None:
     """None for a blank name. A whole number that was stored as a float loses its decimal point."""
     if isinstance(name, float) and name.is_integer():
         name = int(name)
-    return None if pd.isna(name) is True else str(name).strip() or None  # type: ignore[call-overload]
+    return None if pd.isna(name) is True else str(name).strip() or None
 
 
 def element_names(net: Mapping[str, object], table: str) -> dict[int, str]:

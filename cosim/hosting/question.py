@@ -76,7 +76,8 @@ def checked_question(
     def with_entry(scenario: Scenario) -> Scenario:
         return scenario.model_copy(update={"add": [*scenario.add, entry]})
 
-    scenarios, every = {}, []
+    scenarios: dict[str, dict[str, Any]] = {}
+    every = []
     for controller in controllers or [None]:
         key = "controller" if isinstance(controller, Mapping) else "controller.kind"
         chosen = {} if controller is None else {key: controller}

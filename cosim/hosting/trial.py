@@ -172,7 +172,7 @@ def _worst(grid: Grid, steps: Signals, times_ms: list[int]) -> tuple[list[float]
     """`Day.excess` and `Day.nearest` of (steps, elements) outcomes."""
     dead = np.isnan(steps["bus.vm_pu"])
     demand_mw = np.tile(grid.fixed_demand_mw, (len(dead), 1)).astype(float)
-    np.add.at(demand_mw, (slice(None), grid.bus.rows(grid.load.bus)), steps["load.p_demand_mw"].clip(min=0))
+    np.add.at(demand_mw.T, grid.bus.rows(grid.load.bus), steps["load.p_demand_mw"].clip(min=0).T)
     if (diverged := dead.all(axis=1)).any():
         return [np.inf] * 4, Limit(DIVERGED, "grid", time_ms=times_ms[diverged.argmax()])
     if (unserved := dead & (demand_mw > 0)).any():
@@ -197,7 +197,7 @@ def _distances(grid: Grid, steps: Signals) -> Iterator[tuple[int, str, str, Floa
     yield 0, "bus", "vm_pu", bus.max_vm_pu, (vm_pu - bus.max_vm_pu - VOLTAGE_TOLERANCE_PU) / VOLTAGE_SCALE_PU
     yield 1, "bus", "vm_pu", bus.min_vm_pu, (bus.min_vm_pu - vm_pu - VOLTAGE_TOLERANCE_PU) / VOLTAGE_SCALE_PU
     for name in BRANCHES:
-        limits = grid[name].max_loading_percent
+        limits = getattr(grid, name).max_loading_percent
         yield (
             2,
             name,
@@ -206,7 +206,7 @@ def _distances(grid: Grid, steps: Signals) -> Iterator[tuple[int, str, str, Floa
             (steps[f"{name}.loading_percent"] - limits) / 100 - LOADING_TOLERANCE_PU,
         )
     for name, in_service in (("ext_grid", grid.ext_grid.in_service), ("gen", steps["gen.in_service"] > 0)):
-        table = grid[name]
+        table = getattr(grid, name)
         running = in_service & ~np.isnan(vm_pu[:, bus.rows(table.bus)])
         for column, judged in (("p_mw", running & (table.slack | table.dispatchable)), ("q_mvar", running)):
             for side, sign in (("max", 1), ("min", -1)):

@@ -5,7 +5,7 @@ the steps that `violation_share` counts.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -67,7 +67,7 @@ class ViolationLog:
         """`net` is the pandapower network, for the elements' names."""
         self._grid, self._clock, self._bounds = grid, clock, _bounds(grid)
         self._load_bus, self._steps = grid.bus.rows(grid.load.bus), 0
-        names = {target: element_names(net, target) for target in {bound.target for bound in self._bounds}}
+        names: dict[str, dict[Any, str]] = {bound.target: element_names(net, bound.target) for bound in self._bounds}
         limits = [
             (bound.target, index, names[bound.target].get(index), bound.quantity, limit)
             for bound in self._bounds
@@ -116,7 +116,7 @@ class ViolationLog:
         """Each limited quantity, and whether it is beyond its limit, both as (steps, limits)."""
         grid, excess = self._grid, Excess.of(self._grid, steps)
         sources = [(name, quantity) for name in ("ext_grid", "gen") for quantity in ("p_mw", "q_mvar")]
-        beyond = {}
+        beyond: dict[tuple[str, str], Bools] = {}
         for keys, is_beyond in (
             ([("bus", "vm_pu")], excess.voltage_pu > VOLTAGE_TOLERANCE_PU),
             ([(name, "loading_percent") for name in BRANCHES], excess.overload_pu > LOADING_TOLERANCE_PU),
@@ -128,7 +128,7 @@ class ViolationLog:
         dead = np.isnan(steps["bus.vm_pu"])
         diverged, demand_mw = dead.all(axis=1, keepdims=True), dead * grid.fixed_demand_mw
         if dead.any():
-            np.add.at(demand_mw, (slice(None), self._load_bus), steps["load.p_demand_mw"].clip(min=0))
+            np.add.at(demand_mw.T, self._load_bus, steps["load.p_demand_mw"].clip(min=0).T)
         beyond["bus", UNSERVED], beyond["grid", DIVERGED] = dead & (demand_mw > 0) & ~diverged, diverged
         steps = {**steps, f"bus.{UNSERVED}": demand_mw, f"grid.{DIVERGED}": np.full(diverged.shape, np.nan)}
 

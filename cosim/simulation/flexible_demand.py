@@ -63,8 +63,8 @@ class OwnCars:
         if not comes.any():
             return
         rows, (_, arrives, departs, needs) = rows[comes], draws[:, comes]
-        arrival_ms = np.interp(arrives, (0, 1), bounds_ms[:2]).astype(np.int64)
-        departure_ms = np.interp(departs, (0, 1), bounds_ms[2:]).astype(np.int64)
+        arrival_ms = np.asarray(np.interp(arrives, (0, 1), bounds_ms[:2]), np.int64)
+        departure_ms = np.asarray(np.interp(departs, (0, 1), bounds_ms[2:]), np.int64)
         rated_mw, need_mwh = self._load.sn_mva[rows], np.interp(needs, (0, 1), cars.energy_kwh) / KWH_PER_MWH
         needs_ms = (need_mwh / (cars.unit_mw or rated_mw) * HOUR_MS).round()
         takes_ms = np.minimum(needs_ms, departure_ms - arrival_ms).astype(np.int64)
@@ -137,7 +137,7 @@ class Caps:
         """The (steps, loads) power of chargers that draw as much as they can, and the energy that their cars lack."""
         early_mw, deferred_mwh = cars["early_mw"], self._deferred_mwh[name]
         p_mw, uncharged_mwh = early_mw.copy(), np.zeros_like(early_mw)
-        for step, capped in enumerate((early_mw > cap_mw).any(axis=1)):
+        for step, capped in enumerate(np.asarray((early_mw > cap_mw).any(axis=1))):
             if capped or deferred_mwh.any():
                 deferrable_mwh = cars["deferrable_mwh"][step]
                 _, p_mw[step] = charger.power_range_mw(

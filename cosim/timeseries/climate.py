@@ -28,7 +28,7 @@ _MID_MONTHS = (np.arange(12) + 0.5) * _YEAR_DAYS / 12
 
 
 def _by_month(values: tuple[float, ...], day: Floats | float) -> Floats:
-    return np.interp(day, _MID_MONTHS, values, period=_YEAR_DAYS)
+    return np.asarray(np.interp(day, _MID_MONTHS, values, period=_YEAR_DAYS))
 
 
 @dataclass(frozen=True)
