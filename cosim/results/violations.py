@@ -126,7 +126,7 @@ class ViolationLog:
             beyond |= dict(zip(keys, np.split(is_beyond, cuts, axis=1), strict=True))
 
         dead = np.isnan(steps["bus.vm_pu"])
-        diverged, demand_mw = dead.all(axis=1, keepdims=True), dead * grid.fixed_demand_mw
+        diverged, demand_mw = np.asarray(dead.all(axis=1, keepdims=True)), dead * grid.fixed_demand_mw
         if dead.any():
             np.add.at(demand_mw.T, self._load_bus, steps["load.p_demand_mw"].clip(min=0).T)
         beyond["bus", UNSERVED], beyond["grid", DIVERGED] = dead & (demand_mw > 0) & ~diverged, diverged
