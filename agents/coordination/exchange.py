@@ -180,8 +180,13 @@ class Exchange:
         if self.parent != ROOT or self.done or not self._ready(patient):
             return None
         total = self._subtree_part(PART)
-        parcels = {sender: parcel for (receiver, sender), parcel in total.parcels.items() if receiver == ROOT}
+        parcels = self.parcels_for_root(self.stage)
         return Gathered(self.stage, total.values, parcels, set(total.areas), total.summed == self._tree.count)
+
+    def parcels_for_root(self, stage: int) -> dict[int, Floats]:
+        """The parcels addressed to ROOT that have arrived for a stage of this period, by sender."""
+        parts = self._parts(stage).values()
+        return {sender: parcel for part in parts for (to, sender), parcel in part.parcels.items() if to == ROOT}
 
     def announce(self, values: Floats, parcels: Mapping[int, Floats] = _NO_PARCELS, *, last: bool = False) -> None:
         """At the root, ends the present stage with `values` for all, and `parcels` by receiver."""
