@@ -67,9 +67,9 @@ class Experience(Controller):
         self._catalogue = catalogue = Catalogue(repository, self.own)
         self._whole_grid = whole_grid = replace(area, number=LEADER, owner=np.zeros_like(area.owner))
         self._aggregation, self._prices = Aggregation(area), PriceLog(area)
-        self._loop = Loop(
-            whole_grid, catalogue, ParameterTracker(whole_grid, weights_of(model), discerner), far, trial_h
-        )
+        tracker = ParameterTracker(whole_grid, weights_of(model), discerner)
+        # No packet is lost in the simulations that compare the candidates.
+        self._loop = Loop(replace(whole_grid, lossy=False), catalogue, tracker, far, trial_h)
         self._adapted_controller = lru_cache(2)(self._instantiate)
         self.rounds = OWN_ROUNDS + self._most_rounds() if area.count > 1 else 0
 
@@ -134,7 +134,7 @@ class Experience(Controller):
             return Decision(new)
         if self._is_central(new["word.installed"]):
             _replace_prefixed(new, "mail", {})
-            return self._own_setpoints(new, observation) if observation.round == self.rounds else Decision(new)
+            return replace(self._own_setpoints(new, observation), idle=True)
         return self._run_distributed(new, observation)
 
     def _store(self, state: dict[str, Floats], message: Message) -> None:
@@ -190,7 +190,7 @@ class Experience(Controller):
         active = self._adapted_controller(installed.tobytes())
         # A controller that is installed in the middle of a period starts in the next one.
         if number > active.controller.rounds or (number and state["inner_of"] != installed[0]):
-            return Decision(state)
+            return Decision(state, idle=True)
         headers = [state[f"mail.head{k}"] for k in range(int(state.get("mail.count", 0)))]
         inbox = [
             Message(int(sender), float(age_s), strip_prefix(state, f"mail.{k}"))

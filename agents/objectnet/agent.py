@@ -19,7 +19,7 @@ import numpy as np
 from agents.coordination.exchange import PATIENCE, Exchange, Gathered, Place, Result
 from agents.coordination.messages import NOTHING
 from agents.coordination.tree import ROOT, Tree
-from agents.estimation import StateEstimator
+from agents.estimation.history import FORECASTS
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
 from agents.grid.state import default_state
@@ -46,7 +46,7 @@ class ObjectNetAgent(Controller):
         self._policy = AreaPolicy(area, open_model(shipped_model() if model is None else model))
         self._passes, self._last_stage = AreaPasses(self._policy), self._policy.model.passes
         self._place = Place(Tree.balanced(area.count, MOST_CHILDREN), area.number, take_over=True)
-        self._element_forecasts = StateEstimator(area).forecasts
+        self._element_forecasts = FORECASTS if area.metering.partial else ()
         self._state_keys = list(default_state(area.own))
         self._format: ReportFormat
         self.forecasts = self._policy.forecasts + self._element_forecasts
