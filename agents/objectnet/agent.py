@@ -100,7 +100,7 @@ class ObjectNetAgent(Controller):
         return Decision(state, outbox, setpoints, events, estimates, idle=True)
 
     def _keep_for_take_over(self, state: dict[str, Floats], inbox: Sequence[Message], exchange: Exchange) -> None:
-        """Keeps the newest record of the feeder, and each area's newest report that came too late. Both begin with a time."""
+        """Keeps the newest record of the feeder, and each area's newest late report. Both begin with their time."""
         arrived = [(RECORD, message[RECORD]) for message in inbox if RECORD in message.data]
         for key, vector in (*arrived, *((f"late.{sender}", report) for sender, report in exchange.late)):
             if key not in state or vector[0] > state[key][0]:

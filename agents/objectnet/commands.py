@@ -16,7 +16,7 @@ _ABSENT, _PLAIN = -1, 0
 
 
 class CommandCutter:
-    """Writes each area's vector: for each of KEYS whether it is absent, plain or a schedule of n rows; then the values."""
+    """Writes each area's vector: whether each of KEYS is absent, plain or a schedule of n rows; then the values."""
 
     def __init__(self, area: Area) -> None:
         self._grid, self._rows = area.grid, [area.rows_of(number) for number in range(area.count)]
