@@ -47,7 +47,9 @@ def corrected_forecast(ratios: Floats, estimate: Signals, forecast: Signals, lea
             error = (estimate[key] - unbiased[0]) * fading
             if key == "sgen.p_available_mw":
                 # The error of generation shrinks with it, so that none is left after sunset.
-                error *= np.divide(unbiased, unbiased[0], np.ones(error.shape), where=unbiased < unbiased[0])
-                error = error.clip(min=-unbiased)
+                # A wind turbine at rest can have a small negative forecast, which is its own consumption.
+                output = unbiased.clip(min=0)
+                error *= np.divide(output, output[0], np.ones(error.shape), where=output < output[0])
+                error = error.clip(min=-output)
             corrected[key] = unbiased + error
     return corrected

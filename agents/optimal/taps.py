@@ -5,7 +5,7 @@ import numpy as np
 from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.grid.circuit import components
 from agents.grid.objective import KWH_PER_MWH, VOLTAGE_EUR_PER_PU, excess_vm_pu, exchange_eur_per_h
-from agents.grid.tables import Grid
+from agents.grid.tables import Batteries, Grid
 from agents.optimal.planner import Planner
 
 
@@ -20,7 +20,7 @@ def parallel_sets(grid: Grid) -> list[Bools]:
 def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> Floats:
     """The best (steps, transformers) tap positions, from `start`. Each parallel set is chosen with the others fixed.
 
-    A position is judged by its losses, and by how much of the inverters' present voltage support it needs.
+    A position is judged by its losses, and by how much of the inverters' and batteries' voltage support it needs.
     """
     grid, taps = planner.area.grid, plan["trafo.tap_pos"]
     trafo, prices = grid.trafo, (plan["price.import_eur_per_kwh"], plan["price.export_eur_per_kwh"])
@@ -44,7 +44,8 @@ def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> 
         curvature = (up.exchange_mw + down.exchange_mw) / 2 - now.exchange_mw
         eur_per_mwh = KWH_PER_MWH * np.abs(np.where(now.exchange_mw > 0, prices[0][:, 0], prices[1][:, 0]))
         support_pu = (excess(unsupported.vm_pu) - excess(now.vm_pu)).clip(min=0)
-        support_eur = eur_per_mwh * (now.exchange_mw - unsupported.exchange_mw).clip(min=0) * (support_pu > 1e-6)
+        support_mw = (now.exchange_mw - unsupported.exchange_mw).clip(min=0) + _displaced_mw(grid.storage, plan)
+        support_eur = eur_per_mwh * support_mw * (support_pu > 1e-6)
         costs = []
         for offset in offsets:
             k = offset - (taps[:, first] - start[first])
@@ -58,6 +59,14 @@ def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> 
         chosen = offsets[_cheapest_path(np.array(costs).T, offsets, move_eur)]
         taps = np.where(members, start + chosen[:, None] * direction, taps)
     return taps
+
+
+def _displaced_mw(storage: Batteries, plan: Signals) -> Floats:
+    """For each step, the active power that batteries at their apparent-power rating give up for reactive power."""
+    p_mw = plan["storage.p_mw"]
+    at_rating = np.hypot(p_mw, plan["storage.q_mvar"]) > 0.999 * storage.sn_mva
+    most_mw = np.minimum(np.where(p_mw > 0, storage.max_p_mw, -storage.min_p_mw), storage.sn_mva)
+    return ((most_mw - np.abs(p_mw)).clip(min=0) * at_rating).sum(axis=1)
 
 
 def _cheapest_path(costs: Floats, offsets: Floats, move_eur: float) -> Ints:
