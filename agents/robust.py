@@ -29,7 +29,7 @@ LOAD_CHANGE, MAX_LOAD_CHANGE = 0.2, 0.4
 DROOP_PER_PU = 0.44 / 0.06
 """The slope of the droop, in shares of the rating. It is that of IEEE 1547's default volt-var curve."""
 PERIODS_AHEAD = 2
-"""The further rows of a schedule on a lossy network, if the controller has no plan for them."""
+"""The further rows of a schedule on a lossy network, unless the controller gives its own."""
 _DEMAND = ("batteries", "chargers", "heating")
 
 
@@ -50,40 +50,61 @@ def make_robust(
 
     `ceiling_mw` is the most that each inverter may have available in this period; by default, any may be under a cloud.
     `ahead` has, for each further period of the schedule, the powers and planned set-points that differ from `plan`.
-    `current` says that `plan` has this very step's measurements of all loads and inverters.
+    `current` says that `plan` has this very step's measurements of all loads and inverters. If a period is one step,
+    the first row is then `safe` itself.
     """
     if not area.setpoints_must_last:
         return dict(safe)
     taps = {key: safe[key] for key in safe.keys() & {"trafo.tap_pos"}}
-    flow, hours = tightened(flows({**plan, **taps}), margins), area.period_s / 3600
-    # The time from the measurements to the last step of this period.
-    lasts_s = area.period_s * ((area.step_s < area.period_s) + (margins is None and area.lossy and not current))
-    rows = [dict(safe) if current and not lasts_s else _for_one_period(area, flow, plan, safe, ceiling_mw, lasts_s)]
+    flow, state = tightened(flows({**plan, **taps}), margins), _operating_point(plan, safe)
+    # Without margins to allow for it, measurements that may have been lost count as one period old.
+    stale = area.lossy and margins is None and not current
+    lasts_s = area.period_s * ((area.step_s < area.period_s) + stale)
+    if current and not lasts_s:
+        rows = [dict(safe)]
+    else:
+        now = _a_period_later(area, state, safe) if stale else state
+        rows = [_for_one_period(area, flow, now, safe, ceiling_mw, lasts_s)]
     if not area.lossy:
         return rows[0]
 
-    storage, available_mw = area.grid.storage, plan["sgen.p_available_mw"]
-    state = {**plan, **taps, "sgen.p_mw": np.where(plan["sgen.p_mw"] < available_mw, plan["sgen.p_mw"], np.inf)}
-    state["sgen.p_mw"] = np.where(area.grid.sgen.firm, plan["sgen.p_mw"], state["sgen.p_mw"])
+    available_mw, state["sgen.p_mw"] = plan["sgen.p_available_mw"], _binding_caps_mw(area, plan)
     for number, changes in enumerate(ahead or [{}] * PERIODS_AHEAD, start=1):
-        stored_mwh = state["storage.soc_percent"] / 100 * storage.max_e_mwh
-        stored_mwh = energy_after_mwh(storage, stored_mwh, np.nan_to_num(rows[-1]["storage.p_mw"]), hours)
-        state["storage.soc_percent"] = (100 * stored_mwh / storage.max_e_mwh).clip(0, 100)
+        state = _a_period_later(area, state, rows[-1])
         later = {**state, **changes, **taps}
         held = as_commands(area.grid, hold_limits(area, flow, later), later)
         most_mw = None if ceiling_mw is None else ceiling_mw + (later["sgen.p_available_mw"] - available_mw).clip(min=0)
         commands = {key: held.get(key, values) for key, values in safe.items()}
+        later = _operating_point(later, commands)
         rows.append(_for_one_period(area, flow, later, commands, most_mw, lasts_s + number * area.period_s))
     none = np.full(len(area.grid.sgen), np.nan)
     return {key: np.array([row.get(key, none) for row in rows]) for key in {key: 0 for row in rows for key in row}}
 
 
+def _operating_point(plan: Signals, setpoints: Signals) -> dict[str, Floats]:
+    """The plan with these set-points. It keeps its own value for a device that gets none."""
+    return {**plan, **{key: np.where(np.isnan(x), plan.get(key, x), x) for key, x in setpoints.items()}}
+
+
+def _binding_caps_mw(area: Area, point: Signals) -> Floats:
+    """The set-points of active power, with inf for an inverter that is not curtailed by more than rounding."""
+    sgen, p_mw = area.grid.sgen, point["sgen.p_mw"]
+    return np.where(sgen.firm | (p_mw < point["sgen.p_available_mw"] - 1e-3 * sgen.sn_mva), p_mw, np.inf)
+
+
+def _a_period_later(area: Area, state: Signals, setpoints: Signals) -> dict[str, Floats]:
+    """The state with the batteries' charge after a period at these set-points. A full one then takes no surplus."""
+    storage = area.grid.storage
+    stored_mwh, p_mw = state["storage.soc_percent"] / 100 * storage.max_e_mwh, np.nan_to_num(setpoints["storage.p_mw"])
+    stored_mwh = energy_after_mwh(storage, stored_mwh, p_mw, area.period_s / 3600)
+    return {**state, "storage.soc_percent": (100 * stored_mwh / storage.max_e_mwh).clip(0, 100)}
+
+
 def _for_one_period(
-    area: Area, flow: PowerFlow, plan: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
+    area: Area, flow: PowerFlow, point: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
 ) -> dict[str, Floats]:
-    """The set-points `safe`, changed so that they also hold the limits in the two extreme states."""
-    given = {key: np.where(np.isnan(values), plan.get(key, values), values) for key, values in safe.items()}
-    point, load_change = {**plan, **given}, min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
+    """The set-points `safe` of the operating `point`, changed so that they hold the limits in both extreme states."""
+    load_change = min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
     changes = _for_little_sun(area, flow, _with_loads(point, 1 + load_change))
     if (area.grid.sgen.controllable & ~area.grid.sgen.firm).any():
         changes |= _for_much_sun(area, flow, _with_loads(point | changes, 1 - load_change), ceiling_mw)
@@ -113,7 +134,7 @@ def _for_much_sun(area: Area, flow: PowerFlow, point: Signals, ceiling_mw: Float
 
     def with_available(most_mw: Floats) -> SomeControls:
         """An inverter that is curtailed already keeps its cap, which may have an economic reason."""
-        caps_mw = np.where(adjustable & (point["sgen.p_mw"] >= available_mw), np.inf, point["sgen.p_mw"])
+        caps_mw = _binding_caps_mw(area, point)
         state = {**point, "sgen.p_available_mw": most_mw * point["sgen.in_service"], "sgen.p_mw": caps_mw}
         return SomeControls(area, flow, state, ("reactive", "active"))
 

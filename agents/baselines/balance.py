@@ -66,7 +66,7 @@ class Balance(Controller):
         if len(grid.heat_pump):
             plan["heat_pump.p_mw"] = self._heating_mw(flow, plan, v)
         events: list[Event] = []
-        setpoints = present.safe_setpoints(plan, events)
+        setpoints = present.safe_setpoints(plan, events, current=self.area.lossy and present.is_current)
         return Decision(estimate | present.state(setpoints), setpoints=setpoints, events=events)
 
     def _heating_mw(self, flow: PowerFlow, plan: Signals, start: Complexes | None) -> Floats:

@@ -83,10 +83,18 @@ class Estimate:
         mean, std = self.uncertainty.of_limits(self.flows(plan), plan)
         return (mean + MARGIN_STDS * std).clip(min=0)
 
+    @property
+    def is_current(self) -> bool:
+        """Whether `observation` has this very step's measurement of each load and each available power."""
+        observation, keys = self.observation, ("load.p_mw", "sgen.p_available_mw")
+        return self.uncertainty is None and all(
+            observation.ages_s.get(key, 0.0) < self.area.step_s and observation.valid(key).all() for key in keys
+        )
+
     def safe_setpoints(
-        self, plan: Signals, events: list[Event] | None = None, ahead: Sequence[Signals] = ()
+        self, plan: Signals, events: list[Event] | None = None, ahead: Sequence[Signals] = (), current: bool = False
     ) -> dict[str, Floats]:
         """The safety step with tightened limits, and its result as robust set-points for the whole grid."""
         margins = self.margins(plan)
         safe = make_safe(self.area, self.flows, plan, events, margins)
-        return make_robust(self.area, self.flows, plan, safe, margins, self.ceiling_mw, ahead)
+        return make_robust(self.area, self.flows, plan, safe, margins, self.ceiling_mw, ahead, current)

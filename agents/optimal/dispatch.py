@@ -1,5 +1,7 @@
 """Turns one step of a plan into set-points that have the planned effect on the AC grid."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from agents.devices.battery import battery_room_mw
@@ -127,8 +129,9 @@ def setpoints(grid: Grid, point: Signals) -> dict[str, Floats]:
     return as_commands(grid, {key: point[key] for key in SETPOINTS}, point)
 
 
-def robust_setpoints(estimate: Estimate, point: Signals) -> dict[str, Floats]:
+def robust_setpoints(estimate: Estimate, point: Signals, ahead: Sequence[Signals] = ()) -> dict[str, Floats]:
     """The same, with a margin from each limit if the estimate is uncertain, and safe until the next decision."""
     if estimate.uncertainty is not None:
-        return estimate.safe_setpoints(point)
-    return make_robust(estimate.area, estimate.flows, point, setpoints(estimate.area.grid, point))
+        return estimate.safe_setpoints(point, ahead=ahead)
+    safe = setpoints(estimate.area.grid, point)
+    return make_robust(estimate.area, estimate.flows, point, safe, ahead=ahead, current=estimate.is_current)

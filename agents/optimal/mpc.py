@@ -14,10 +14,12 @@ from agents.optimal import dispatch, horizon
 from agents.optimal.forecast_correction import corrected_forecast, no_ratios, with_new_ratios
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
+from agents.robust import PERIODS_AHEAD
 
 WARM_RESOLUTIONS = (0.07, 0.02)
 """The resolutions of the iterations that start from the plan of the period before. Most periods need only the first."""
 KEPT = ("sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "charger.p_mw", "heat_pump.p_mw", "trafo.tap_pos")
+SCHEDULED = (*KEPT, "sgen.p_mw", "sgen.p_available_mw", "load.p_mw", "load.q_mvar")
 
 
 class Mpc(Controller):
@@ -66,8 +68,13 @@ class Mpc(Controller):
             kept |= {f"plan.{key}": plan[key] for key in KEPT} | {"plan.share": share, "plan.edges_s": edges_s}
         point = dispatch.row(plan, 0)
         point = dispatch.dispatched(planner, point) if self._dispatches else dispatch.corrected(planner, point)
-        setpoints = dispatch.robust_setpoints(present, point)
+        setpoints = dispatch.robust_setpoints(present, point, self._ahead(plan, edges_s) if area.lossy else ())
         return Decision(estimate | kept | present.state(setpoints), setpoints=setpoints)
+
+    def _ahead(self, plan: Signals, edges_s: Floats) -> list[dict[str, Floats]]:
+        """The expected powers and the planned set-points of the next control periods."""
+        middles_s = edges_s[0] + self.area.period_s * (np.arange(PERIODS_AHEAD) + 1.5)
+        return [{key: plan[key][step] for key in SCHEDULED} for step in np.searchsorted(edges_s[1:-1], middles_s)]
 
     def _predicted(
         self, estimate: Signals, observation: Observation, ratios: Floats, into_s: float

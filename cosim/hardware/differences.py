@@ -59,6 +59,13 @@ CORRECTIONS = {
             lambda w: _kind(w, "objectnet", "neural_mpc", "experience") and w.has_imperfect_network,
             "controllers send one copy of a packet, not three, unless `network.copies` says otherwise",
         ),
+        Correction(
+            lambda w: (
+                _kind(w, "balance", "objectnet", "experience", "opf", "mpc")
+                and (w.period_steps > 1 or w.scenario.network.lossy)
+            ),
+            "set-points that must last for several steps, or may be lost, have caps, a droop and a schedule",
+        ),
         Correction(lambda w: _kind(w, "none") and w.has_imperfect_network, "`none` does not use the network"),
         Correction(
             lambda w: _is_users_grid(w) and (len(w.grid.sgen) or len(w.grid.gen) or w.grid.trafo.controllable.any()),
