@@ -104,7 +104,7 @@ class LearnerEpisode:
     def _answer(self, phase: int, decisions: Mapping[int, Decision]) -> None:
         replies = {}
         for number, decision in decisions.items():
-            self._states[number] = decision.state  # type: ignore[call-overload]
+            self._states[number] = decision.state  # type: ignore[assignment]
             replies[number] = Reply(decision.outbox, decision.setpoints)  # type: ignore[arg-type]
         self._links.take_replies(phase, replies, self._commands)
 

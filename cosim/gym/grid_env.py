@@ -57,7 +57,7 @@ class GridEnv(gymnasium.Env[Vector, Vector]):
         self.action_index, self.action_slices = agent.actions.index, agent.actions.slices
         self.action_space = gymnasium.spaces.Box(-1, 1, (agent.actions.size,))
         self.observation_slices = agent.observations.slices
-        self.observation_space = observation_box(agent.observations.size)
+        self.observation_space = observation_box(agent.observations.size)  # type: ignore[assignment]
         self._episode: LearnerEpisode | None = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Vector, dict[str, Any]]:

@@ -25,8 +25,8 @@ def policy_file(networks: Mapping[int, onnx.ModelProto], about: PolicyDescriptio
 def _remove_notes(graph: onnx.GraphProto) -> None:
     """Removes the stack traces, with their local file paths, that an exporter notes on each part of a graph."""
     for part in (graph, *graph.node, *graph.value_info, *graph.input, *graph.output, *graph.initializer):
-        del part.metadata_props[:]  # type: ignore[attr-defined]
-        part.doc_string = ""  # type: ignore[attr-defined]
+        del part.metadata_props[:]
+        part.doc_string = ""
     for attribute in (each for node in graph.node for each in node.attribute if each.HasField("g")):
         _remove_notes(attribute.g)
 

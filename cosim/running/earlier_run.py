@@ -24,7 +24,8 @@ def move_earlier_run(folder: Path, scenario: Scenario) -> list[str]:
 def move_aside(folder: Path, scenario: Scenario) -> list[str]:
     """Rename a folder of results to `NAME-earlier-N`, unless `scenario` needs it, and return a note that says so."""
     folder = folder.resolve()
-    if any(Path(path).is_relative_to(folder) for path in (Path.cwd(), *files_of(scenario.model_dump(mode="json")))):
+    needed = [Path.cwd(), *map(Path, files_of(scenario.model_dump(mode="json")))]
+    if any(path.is_relative_to(folder) for path in needed):
         raise InputError(f"{folder}: is already in use, and holds this run's inputs; choose another `out`")
     names = (folder.with_name(f"{folder.name}-earlier-{number}") for number in itertools.count(1))
     target = next(name for name in names if not name.exists())

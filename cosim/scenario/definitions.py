@@ -75,7 +75,7 @@ def _defines(node: ast.AST, code: CodeType) -> bool:
         return code.co_name == "<lambda>" and node.lineno == code.co_firstlineno
     if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
         return False
-    return min(each.lineno for each in (node, *node.decorator_list)) == code.co_firstlineno
+    return min([node.lineno, *(each.lineno for each in node.decorator_list)]) == code.co_firstlineno
 
 
 def _tree_of(code: CodeType) -> ast.Module:

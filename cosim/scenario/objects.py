@@ -4,7 +4,7 @@ import datetime
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import KeysView, Mapping, ValuesView
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -22,7 +22,7 @@ from cosim.scenario.definitions import NoSource
 from cosim.scenario.document import MAX_DEPTH, MAX_VALUES
 from cosim.scenario.object_files import array_file, network_file, reference_to, series_file
 
-_LISTS = (list, tuple, range, np.ndarray, pd.Index, pd.Series, type({}.keys()), type({}.values()))
+_LISTS = (list, tuple, range, np.ndarray, pd.Index, pd.Series, KeysView, ValuesView)
 
 
 def plain_settings(value: Any, key: Key = (), notes: list[str] | None = None) -> Any:
@@ -142,7 +142,7 @@ def _scalar(value: Any) -> Any:
         case None | bool():
             return value
         case datetime.timedelta() | np.timedelta64() | pd.offsets.Tick():
-            seconds = pd.Timedelta(value).total_seconds()  # type: ignore[arg-type]
+            seconds = pd.Timedelta(value).total_seconds()
             if seconds < 0 or abs(1000 * seconds - round(1000 * seconds)) > 1e-4:
                 raise ValueError(f"{value} is not a whole number of milliseconds from 0 up")
             return show_seconds(seconds) if seconds else "0s"

@@ -210,8 +210,8 @@ class _Module:
         node.decorator_list = []  # What they did is among its attributes.
         node.bases = [self._node(base) for base in owner.__bases__ if base is not object]
         for statement in node.body:
-            for method in methods if isinstance(statement, ast.FunctionDef) and not statement.decorator_list else ():
-                if method.__name__ == statement.name:
+            if isinstance(statement, ast.FunctionDef) and not statement.decorator_list:
+                for method in (each for each in methods if each.__name__ == statement.name):
                     self._set_defaults(statement, method)
         assigned = {
             each.id

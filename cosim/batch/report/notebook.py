@@ -28,7 +28,7 @@ def plot_study(result: StudyResult, key: str | None) -> Figure:
     """The figure of `StudyResult.plot`."""
     about = result.about
     with styled():
-        figures = dict(draw_study(Tables(result), [key] if key in about["plotted"] else [], about["sampled"]))
+        figures = dict(draw_study(Tables(result), [each for each in about["plotted"] if each == key], about["sampled"]))
         if not figures:
             raise InputError(f"{result.folder}: has no finished run to plot")
         if (name := "controllers" if key is None else str(key)) not in figures:
