@@ -1,7 +1,7 @@
 """Corrects the forecasts of load and generation by their measured errors.
 
-An error has two parts. The bias is a factor on all loads, or on all generation, and lasts for hours. The rest, such as
-a cloud or one load's noise, is each element's own and fades within about an hour.
+An error has two parts. The bias is a factor on all loads, or on all generation, and lasts for the rest of the day.
+The rest, such as a cloud or one load's noise, is each element's own and fades within about an hour.
 """
 
 import numpy as np
@@ -10,8 +10,6 @@ from agents.grid.arrays import Floats, Signals
 
 MEMORY_S = 3 * 3600.0
 """The bias is the median of the ratios of measurement to forecast in this time, so a passing cloud leaves it alone."""
-BIAS_LASTS_H = (8.0, 14.0)
-"""The bias applies fully up to the first lead time, and not at all from the second."""
 FADING_H = 0.75
 """The time constant with which the rest of an error fades."""
 LEAST_SHARE = 0.01
@@ -20,27 +18,44 @@ BIAS_RANGE = (0.25, 4.0)
 _KEYS = (("load.p_mw", "load.q_mvar"), ("sgen.p_available_mw",))
 
 
-def no_ratios(forecast_step_s: float) -> Floats:
-    """The empty history: (intervals, 2) ratios of the total load and the total generation, the newest first."""
-    return np.full((int(MEMORY_S // forecast_step_s) + 1, len(_KEYS)), np.nan)
+def no_history(forecast_step_s: float) -> dict[str, Floats]:
+    """The history before any measurement. Its two columns are the total load and the total generation.
+
+    `bias.ratios` has a row for each past interval, the newest first. `bias.totals` has the last forecast's first rows.
+    """
+    rows = np.full((int(MEMORY_S // forecast_step_s) + 1, len(_KEYS)), np.nan)
+    return {"bias.ratios": rows, "bias.totals": rows, "bias.day": np.array(np.nan)}
 
 
-def with_new_ratios(ratios: Floats, passed: int, estimate: Signals, forecast: Signals) -> Floats:
-    """The history after `passed` forecast intervals, with the present ratios in its first row."""
-    ratios = np.vstack([np.full_like(ratios[:passed], np.nan), ratios])[: len(ratios)]
+def with_measurement(history: Signals, passed: int, day: float, estimate: Signals, forecast: Signals) -> Signals:
+    """The history after `passed` forecast intervals, on the local `day`, with the present ratios in its first row."""
+    totals = np.full_like(history["bias.totals"], np.nan)
+    past = history["bias.ratios"] if day == history["bias.day"] else totals
+    ratios = np.vstack([totals[:passed], past])[: len(totals)]
+    before = history["bias.totals"][passed] if passed < len(totals) else np.full(len(_KEYS), np.nan)
     for column, (key, counts) in enumerate((("load.p_mw", 1.0), ("sgen.p_available_mw", estimate["sgen.in_service"]))):
-        totals = (forecast[key] * counts).sum(axis=1)
-        if totals[0] > LEAST_SHARE * np.abs(totals).max():
-            ratios[0, column] = (estimate[key] * counts).sum() / totals[0]
-    return ratios
+        issued = forecast[key].sum(axis=1)
+        totals[: len(issued), column] = issued[: len(totals)]
+        if before[column] > 0 and issued[0] > 0:
+            # Past ratios refer to earlier forecasts. What has been revised since is not corrected a second time.
+            ratios[:, column] *= before[column] / issued[0]
+        counted = (forecast[key] * counts).sum(axis=1)
+        if counted[0] > LEAST_SHARE * np.abs(counted).max():
+            ratios[0, column] = (estimate[key] * counts).sum() / counted[0]
+    return {"bias.ratios": ratios, "bias.totals": totals, "bias.day": np.array(day)}
 
 
-def corrected_forecast(ratios: Floats, estimate: Signals, forecast: Signals, lead_h: Floats) -> dict[str, Floats]:
-    """The forecast with both parts of the error added. `lead_h` is the time until each of its intervals begins."""
-    lasting, fading = np.interp(lead_h, BIAS_LASTS_H, (1, 0))[:, None], np.exp(-lead_h / FADING_H)[:, None]
+def corrected_forecast(
+    history: Signals, estimate: Signals, forecast: Signals, lead_h: Floats, today_h: float
+) -> dict[str, Floats]:
+    """The forecast with both parts of the error added.
+
+    `lead_h` is the time until each of its intervals begins, and `today_h` the time until local midnight.
+    """
+    lasting, fading = (lead_h < today_h - 1e-6)[:, None], np.exp(-lead_h / FADING_H)[:, None]
     corrected = dict(forecast)
-    for keys, history in zip(_KEYS, ratios.T, strict=True):
-        known = history[~np.isnan(history)]
+    for keys, ratios in zip(_KEYS, history["bias.ratios"].T, strict=True):
+        known = ratios[~np.isnan(ratios)]
         bias = np.clip(np.median(known), *BIAS_RANGE) if len(known) else 1.0
         for key in keys:
             unbiased = forecast[key] * (1 + (bias - 1) * lasting)
