@@ -27,18 +27,23 @@ def no_history(forecast_step_s: float) -> dict[str, Floats]:
     return {"bias.ratios": rows, "bias.totals": rows, "bias.day": np.array(np.nan)}
 
 
-def with_measurement(history: Signals, passed: int, day: float, estimate: Signals, forecast: Signals) -> Signals:
-    """The history after `passed` forecast intervals, on the local `day`, with the present ratios in its first row."""
+def with_measurement(
+    history: Signals, passed: int, day: float, estimate: Signals | None, forecast: Signals
+) -> dict[str, Floats]:
+    """The history after `passed` forecast intervals, on the local `day`, with the ratios of any `estimate`."""
     totals = np.full_like(history["bias.totals"], np.nan)
     past = history["bias.ratios"] if day == history["bias.day"] else totals
     ratios = np.vstack([totals[:passed], past])[: len(totals)]
     before = history["bias.totals"][passed] if passed < len(totals) else np.full(len(_KEYS), np.nan)
-    for column, (key, counts) in enumerate((("load.p_mw", 1.0), ("sgen.p_available_mw", estimate["sgen.in_service"]))):
+    for column, (key, *_) in enumerate(_KEYS):
         issued = forecast[key].sum(axis=1)
         totals[: len(issued), column] = issued[: len(totals)]
         if before[column] > 0 and issued[0] > 0:
             # Past ratios refer to earlier forecasts. What has been revised since is not corrected a second time.
             ratios[:, column] *= before[column] / issued[0]
+        if estimate is None:
+            continue
+        counts = estimate["sgen.in_service"] if key == "sgen.p_available_mw" else 1.0
         counted = (forecast[key] * counts).sum(axis=1)
         if counted[0] > LEAST_SHARE * np.abs(counted).max():
             ratios[0, column] = (estimate[key] * counts).sum() / counted[0]

@@ -11,11 +11,12 @@ from agents.grid.objective import pays_tariff
 from agents.grid.signals import TEMPERATURE
 from agents.interface.controller import FORECASTS, Controller, Decision, Message, Observation, State, last_valid
 from agents.optimal import dispatch, horizon
-from agents.optimal.forecast_correction import corrected_forecast, no_ratios, with_new_ratios
+from agents.optimal.forecast_correction import corrected_forecast, no_history, with_measurement
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
 from agents.robust import PERIODS_AHEAD
 
+DAY_S = 86400
 WARM_RESOLUTIONS = (0.07, 0.02)
 """The resolutions of the iterations that start from the plan of the period before. Most periods need only the first."""
 KEPT = ("sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "charger.p_mw", "heat_pump.p_mw", "trafo.tap_pos")
@@ -34,8 +35,8 @@ class Mpc(Controller):
             self.forecasts = (*FORECASTS, TEMPERATURE)
 
     def initial_state(self) -> dict[str, Floats]:
-        ratios = {"ratios": no_ratios(self.area.forecast_step_s)}
-        return dispatch.default_state_with_prices(self.area) | ratios | self._estimator.initial_state()
+        history = no_history(self.area.forecast_step_s)
+        return dispatch.default_state_with_prices(self.area) | history | self._estimator.initial_state()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         present = self._estimator.update(state, observation)
@@ -44,11 +45,11 @@ class Mpc(Controller):
         area, planner, now_s, observation = self.area, self._planner, observation.time_s, present.observation
         estimate = last_valid({key: state[key] for key in self._known}, observation)
         passed, into_s = divmod(round(now_s - float(state.get("slot_s", now_s)), 3), area.forecast_step_s)
-        ratios = state["ratios"]
-        if observation.valid("load.p_mw").any() or observation.valid("sgen.p_available_mw").any():
-            ratios = with_new_ratios(ratios, int(passed), estimate, observation.forecast)
-        kept = {"ratios": ratios, "slot_s": np.array(now_s - into_s)}
-        steps, edges_s = self._predicted(estimate, observation, ratios, into_s)
+        measured = observation.valid("load.p_mw").any() or observation.valid("sgen.p_available_mw").any()
+        day = (now_s + observation.utc_offset_s) // DAY_S
+        history = with_measurement(state, int(passed), day, estimate if measured else None, observation.forecast)
+        kept = history | {"slot_s": np.array(now_s - into_s)}
+        steps, edges_s = self._predicted(estimate, observation, history, into_s)
         hours = np.diff(edges_s) / 3600
         plan = planner.initial_plan(steps, hours)
         if not self._dispatches or dispatch.couples_steps(area):
@@ -77,7 +78,7 @@ class Mpc(Controller):
         return [{key: plan[key][step] for key in SCHEDULED} for step in np.searchsorted(edges_s[1:-1], middles_s)]
 
     def _predicted(
-        self, estimate: Signals, observation: Observation, ratios: Floats, into_s: float
+        self, estimate: Signals, observation: Observation, history: Signals, into_s: float
     ) -> tuple[dict[str, Floats], Floats]:
         """The signals of each step up to the horizon or the end of the run, and the times between the steps.
 
@@ -86,7 +87,8 @@ class Mpc(Controller):
         area, now_s, forecast = self.area, observation.time_s, observation.forecast
         ends_s = now_s - into_s + area.forecast_step_s * np.arange(1, len(forecast["load.p_mw"]) + 1)
         ends_s += max(now_s + area.period_s - ends_s[0], 0)
-        forecast = corrected_forecast(ratios, estimate, forecast, np.append(0, ends_s[:-1] - now_s) / 3600)
+        today_h = (DAY_S - (now_s + observation.utc_offset_s) % DAY_S) / 3600
+        forecast = corrected_forecast(history, estimate, forecast, np.append(0, ends_s[:-1] - now_s) / 3600, today_h)
         end_s = max(area.end_s, now_s + area.period_s)
         edges_s = np.append(now_s, ends_s[: np.searchsorted(ends_s, end_s - 1e-3) + 1].clip(max=end_s))
         starts, hours = horizon.step_starts(edges_s), np.diff(edges_s) / 3600
