@@ -27,7 +27,7 @@ RECORD = "record"
 """The name of the packed `FeederRecord`, in an agent's state and in a message."""
 MAX_UNMEASURED_PERIODS = 8
 """After this long without a measurement, an area's devices are left to their local rule."""
-SCHEDULED_PERIODS = 3
+SCHEDULED_PERIODS = 2
 """On a network that loses packets, for how many further periods the devices get set-points."""
 _NEEDS_SUPPLY = {
     "load": ("p_mw", "q_mvar"),
@@ -102,7 +102,7 @@ class Coordinator:
             restricted, plan = with_fixed_devices(estimate.area, *buses, record, present_state, plan)
             estimate = replace(estimate, area=restricted)
         events: list[Event] = []
-        setpoints = estimate.safe_setpoints(plan, events, ahead)
+        setpoints = estimate.safe_setpoints(plan, events, ahead, current=bool((record.measured_s == time_s).all()))
 
         now = present(setpoints)
         commanded_s = np.where(commanded, time_s, record.commanded_s)
