@@ -17,7 +17,7 @@ agents with lower numbers, and follows the lowest that answers, until its own pa
             break
         exchange.offer(sums, parcels)
     outbox = exchange.close()
-    return Decision(state, outbox, idle=exchange.done)
+    return Decision(state, outbox, idle=True, wake_round=exchange.wake_round)
 """
 
 from collections.abc import Mapping, Sequence
@@ -230,6 +230,17 @@ class Exchange:
         sets = len(self._senders), len(self._awaited), *self._senders, *sorted(self._awaited), *sorted(self._present)
         self._state[KEY] = np.array([*progress, *sets], float)
         return outbox
+
+    @property
+    def wake_round(self) -> int:
+        """After `close`: the next round in which there may be something to do without a message; 0 if there is none."""
+        if self.done:
+            return 0
+        tree, waits_until = self._tree, 0
+        if self._offered != _NEVER and self.parent == self._place.preferred[0]:
+            height = tree.heights[self._number]
+            waits_until = self._offered + height * (2 if self.stage else 1) if self._sent == _NEVER else self._due
+        return max(waits_until, self._round + 1)
 
     @property
     def _due(self) -> int:

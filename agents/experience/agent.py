@@ -204,7 +204,8 @@ class Experience(Controller):
         _replace_prefixed(state, "mail", {})
         _replace_prefixed(state, "inner", decision.state)
         outbox = {to: add_prefix("inner", data) | {"of": installed[0]} for to, data in decision.outbox.items()}  # type: ignore[arg-type]
-        return replace(decision, state=state, outbox=outbox)
+        wake_round = decision.wake_round + OWN_ROUNDS if decision.wake_round else 0
+        return replace(decision, state=state, outbox=outbox, wake_round=wake_round)
 
 
 def _replace_prefixed(state: dict[str, Floats], name: str, values: Mapping[str, Any]) -> None:

@@ -109,6 +109,8 @@ class Decision:
     estimates: Mapping[str, ArrayLike] = field(default_factory=dict)
     idle: bool = False
     """True if it has nothing more to do in this control period, unless a message or a newer measurement arrives."""
+    wake_round: int = 0
+    """With `idle`: a later round of this period in which it is called even if nothing arrives, as for a time-out."""
 
 
 class Controller(ABC):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from agents.objectnet.feeder_record import FeederRecord, FeederRecords, shifted
 from agents.objectnet.model import ObjectNetModel
 from agents.objectnet.passes import whole_grid_passes
 from agents.objectnet.reports import Report, ReportFormat
-from agents.objectnet.unreached import still_held, with_fixed_devices
+from agents.objectnet.unreached import ExtrapolationErrors, still_held, with_fixed_devices
 from agents.powerflow.flow import PowerFlow
 
 RECORD = "record"
@@ -68,6 +69,10 @@ class Coordinator:
         owner = np.concatenate([area.owner_of(area.grid[table].bus) for table in GENERATORS])
         self._output_rows = np.argsort(np.argsort(owner, kind="stable"))
 
+    @cached_property
+    def _extrapolation_errors(self) -> ExtrapolationErrors:
+        return ExtrapolationErrors(self._area.grid)
+
     def joined_outputs(self, outputs: Mapping[int, Floats]) -> Floats:
         """The outputs of the whole grid's generator objects, from the flat outputs of each area."""
         in_order = np.concatenate([outputs[number] for number in range(self._area.count)], dtype=np.float32)
@@ -102,7 +107,11 @@ class Coordinator:
             restricted, plan = with_fixed_devices(estimate.area, *buses, record, present_state, plan)
             estimate = replace(estimate, area=restricted)
         events: list[Event] = []
-        setpoints = estimate.safe_setpoints(plan, events, ahead, current=bool((record.measured_s == time_s).all()))
+        stale = record.measured_s < time_s
+        # On a lossy network, `make_robust` already allows for old measurements.
+        if stale.any() and estimate.uncertainty is None and not area.lossy:
+            estimate = replace(estimate, uncertainty=self._extrapolation_errors.of(stale[area.owner], present_state))
+        setpoints = estimate.safe_setpoints(plan, events, ahead, current=not (stale.any() or area.metering.partial))
 
         now = present(setpoints)
         commanded_s = np.where(commanded, time_s, record.commanded_s)

@@ -1,4 +1,4 @@
-"""The safety step's view of areas that the coordinator cannot command in this period."""
+"""The safety step's view of areas that the coordinator cannot measure or command in this period."""
 
 from dataclasses import replace
 
@@ -6,11 +6,32 @@ import numpy as np
 
 from agents.devices.battery import SelfConsumption
 from agents.devices.hold import VALID_PERIODS
+from agents.estimation.causes import Causes, Effects
+from agents.estimation.estimate import Uncertainty
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.tables import Grid
 from agents.objectnet.feeder_record import FeederRecord
 
 _TABLES = ("sgen", "storage", "heat_pump", "gen", "ext_grid", "trafo")
+LOAD_STD, GENERATION_STD = 0.1, 0.04
+"""The standard deviation of an extrapolated power, as a share of that power."""
+
+
+class ExtrapolationErrors:
+    """The uncertainty of extrapolated powers, from which the estimator's margins follow."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid, self._causes = grid, Causes(grid)
+
+    def of(self, buses: Bools, state: Signals) -> Uncertainty:
+        """At these buses, all loads have one common error, and all available powers another."""
+        grid, count = self._grid, self._causes.count
+        load_mva, sgen_mw = np.zeros((len(grid.load), count + 3), complex), np.zeros((len(grid.sgen), count + 3))
+        at_load, at_sgen = (buses[grid.bus.rows(table.bus)] for table in (grid.load, grid.sgen))
+        load_mva[:, count] = LOAD_STD * (state["load.p_mw"] + 1j * state["load.q_mvar"]) * at_load
+        sgen_mw[:, count + 1] = GENERATION_STD * state["sgen.p_available_mw"] * at_sgen
+        return Uncertainty(self._causes, Effects(load_mva, sgen_mw), np.zeros(count), np.zeros((count, count)), 0.0)
 
 
 def with_fixed_devices(

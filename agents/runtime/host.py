@@ -162,7 +162,10 @@ def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
     events = [_plain_event(event) for event in decision.events]
     if not isinstance(decision.idle, bool | np.bool_):
         raise ControllerError(f"idle must be True or False, not {decision.idle!r:.60}")
-    return plain_arrays(decision.state, "state"), Reply(outbox, setpoints, events, estimates, bool(decision.idle))
+    if not isinstance(decision.wake_round, int | np.integer) or not 0 <= decision.wake_round <= MAX_ROUNDS:
+        raise ControllerError(f"wake_round must be the number of a round, not {decision.wake_round!r:.60}")
+    reply = Reply(outbox, setpoints, events, estimates, bool(decision.idle), int(decision.wake_round))
+    return plain_arrays(decision.state, "state"), reply
 
 
 def _estimates(arrays: Arrays, area: Area) -> Arrays:

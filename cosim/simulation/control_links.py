@@ -72,6 +72,8 @@ class ControlLinks:
         """What each agent has given in this control period."""
         self.period_ended = True
         self._idle: set[int] = set()
+        self._wake_rounds: dict[int, int] = {}
+        """The idle agents that want to be called in a later round of this control period."""
         self._late: set[int] = set()
         """The agents that have missed a real-time deadline in this control period."""
         self._asked: set[int] = set()
@@ -102,15 +104,17 @@ class ControlLinks:
         offset = to_datetime(self.time_ms, self._clock.zone).utcoffset()
         self._utc_offset_s = offset.total_seconds() if offset else 0.0
         self.setpoints = {number: {} for number, down in enumerate(self.relay.down) if not down}
-        self.period_ended, self._idle, self._late = False, set(), set()
+        self.period_ended, self._idle, self._late, self._wake_rounds = False, set(), set(), {}
 
     def turns(self, phase: int) -> dict[int, Turn]:
         """What has reached each agent in this phase. One that has crashed, or is idle and got nothing, has no turn."""
         updated, inboxes = self._take_measurements(phase), self._take_messages(phase)
         turns = {}
         for number in self.setpoints:
-            if number in self._idle and not inboxes[number] and number not in updated:
+            is_due = inboxes[number] or number in updated or self._wake_rounds.get(number) == phase
+            if number in self._idle and not is_due:
                 continue
+            self._wake_rounds.pop(number, None)
             state, observation = self._area_states[number], None
             if phase == 0 or number in updated:
                 values = state.measured | {key: self._readings[key].copy() for key in self._grid_wide}
@@ -128,6 +132,8 @@ class ControlLinks:
         # What is sent in the last round is due in the next period.
         self._send_messages(replies, step, phase + 1)
         for number, reply in replies.items():
+            if reply.idle and phase < reply.wake_round <= self.rounds:
+                self._wake_rounds[number] = reply.wake_round
             if reply.setpoints:
                 setpoints[number] = merged(setpoints[number], reply.setpoints)
             for name, values in reply.estimates.items():
@@ -146,7 +152,7 @@ class ControlLinks:
 
     def _nothing_left(self) -> bool:
         """Whether all agents that still answer are idle, and no packet can reach one in this control period."""
-        if not self._idle or len(self._idle | self._late) < len(self.setpoints):
+        if self._wake_rounds or not self._idle or len(self._idle | self._late) < len(self.setpoints):
             return False
         return not any(self.relay.arrives_by(kind, self.rounds) for kind in (MESSAGES, MEASUREMENTS))
 

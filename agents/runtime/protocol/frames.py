@@ -59,6 +59,7 @@ class Reply(msgspec.Struct, tag=True):
     events: list[Event] = []
     estimates: Arrays = {}
     idle: bool = False
+    wake_round: int = 0
 
 
 class Failure(msgspec.Struct, tag=True):

@@ -22,13 +22,13 @@ class Network:
         self.states, self.time_s = [{} for _ in self.places], 0.0
 
     def period(self, lost=lambda sender, receiver: False, down=()):
-        self.time_s += 900
+        self.time_s, self.calls = self.time_s + 900, 0
         self.results, self.roots, self.links = {place.number: [] for place in self.places}, {}, []
-        inboxes, idle = {}, set()
+        inboxes, wakes = {}, {place.number: 0 for place in self.places if place.number not in down}
         for phase in range(self.places[0].rounds(STAGES, STAGES) + 1):
             self.round, arrived, inboxes = phase, inboxes, {}
             for place in self.places:
-                if (number := place.number) in down or (number in idle and number not in arrived):
+                if (number := place.number) not in arrived and wakes.get(number) != phase:
                     continue
                 observation = Observation(self.time_s, self.round, {}, {}, {})
                 exchange = Exchange(place, self.states[number], observation, arrived.get(number, []))
@@ -37,9 +37,8 @@ class Network:
                     self.links.append((number, receiver))
                     if not lost(number, receiver) and receiver not in down:
                         inboxes.setdefault(receiver, []).append(Message(number, 0.0, data))
-                if exchange.done:
-                    idle.add(number)
-            if not inboxes and len(idle) + len(down) == len(self.places):
+                wakes[number], self.calls = exchange.wake_round, self.calls + 1
+            if not inboxes and not any(wakes.values()):
                 break
         return self
 
@@ -81,6 +80,7 @@ def test_a_stage_takes_two_messages_an_edge_and_two_rounds_a_level(name):
     for _ in range(2):
         assert network.period().is_exact()
         assert len(network.links) == 2 * STAGES * (tree.count - 1)
+        assert network.calls <= tree.count + len(network.links)
         assert network.round == 2 * STAGES * tree.height
         assert all(tree.parents[a] == b or tree.parents[b] == a for a, b in network.links)
 

@@ -69,3 +69,25 @@ def test_an_early_end_changes_no_result_on_a_lossy_network(relay):
 
 def test_a_node_learns_the_number_of_a_round_after_skipped_ones(relay):
     assert rounds_called(relay(transport="zmq")) == [[0], [0, 1], [0, 2]]
+
+
+ALARM = """
+from agents import Controller, Decision, Event
+
+class Alarm(Controller):
+    distributed, rounds, forecasts = True, 20, ()
+
+    def step(self, state, observation, inbox):
+        number, now = self.area.number, observation.round
+        return Decision(events=[Event("called", "agent", number, str(now))], idle=True, wake_round=now + 8 * number)
+"""
+
+
+@pytest.mark.parametrize("transport", ["inproc", "zmq"])
+def test_an_idle_agent_is_called_in_the_round_that_it_asks_for(simulate, write, transport):
+    controller = {"kind": f"{write(ALARM, 'alarm.py')}:Alarm", "agents": 3, "transport": transport}
+    assert rounds_called(simulate(controller=controller, time=NOON | {"duration": "30min"})) == [
+        [0],
+        [0, 8, 16],
+        [0, 16],
+    ]
