@@ -22,7 +22,7 @@ WEATHER = [
 EXAMPLES = {"lv": "rural-feeder", "ieee33": "ieee33-solar", "mv": "windy-mv"}
 """The examples whose grids and devices are used."""
 STUDIES = {
-    "A decision every 15 steps of 1 min": ("1min", "2d", 0.0),
+    "A decision every 15 steps of 1 min": ("1min", "7d", 0.0),
     "20 % loss, steps of 15 min": ("15min", "4d", 0.2),
 }
 
