@@ -107,7 +107,7 @@ def _for_one_period(
     load_change = min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
     changes = _for_little_sun(area, flow, _with_loads(point, 1 + load_change))
     if (area.grid.sgen.controllable & ~area.grid.sgen.firm).any():
-        changes |= _for_much_sun(area, flow, _with_loads(point | changes, 1 - load_change), ceiling_mw)
+        changes |= _for_much_sun(area, flow, _with_loads({**point, **changes}, 1 - load_change), ceiling_mw)
     # A device that was left to its local rule stays so.
     return {**safe, **{key: x + 0 * np.sign(safe.get(key, 0)) for key, x in changes.items() if key in (*safe, *DROOP)}}
 
