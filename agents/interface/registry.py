@@ -17,6 +17,7 @@ BUILT_IN = {
     "balance": "agents.baselines.balance:Balance",
     "consensus": "agents.baselines.consensus:Consensus",
     "opf": "agents.optimal.opf:Opf",
+    "admm": "agents.admm.controller:Admm",
     "mpc": "agents.optimal.mpc:Mpc",
     "oracle": "agents.optimal.oracle:Oracle",
     "neural_mpc": "agents.learning.objectnet.neural_mpc:NeuralMpc",

@@ -9,8 +9,16 @@ the price of a lost MWh.
 import numpy as np
 
 from agents.devices.heat_pump import shedding_eur_per_mwh
+from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats
-from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, cost_eur_per_h, marginal_eur_per_mwh, pays_tariff
+from agents.grid.objective import (
+    KWH_PER_MWH,
+    OVERLOAD_EUR_PER_PU,
+    at_tariff,
+    cost_eur_per_h,
+    marginal_eur_per_mwh,
+    pays_tariff,
+)
 from agents.grid.tables import Inverters, Sources
 from agents.safety.controls import ControlVariables
 
@@ -27,12 +35,13 @@ DEVIATION = 0.1
 class Cost:
     """The objective of the safety step for one plan, and the penalty weights of its limits."""
 
-    def __init__(self, controls: ControlVariables) -> None:
+    def __init__(self, controls: ControlVariables, merit_price: float | None = None) -> None:
+        """With `merit_price`, a lost MWh costs that many EUR, and generators are dispatched by their costs."""
         area, grid, flow = controls.area, controls.area.grid, controls.flow
         self.controls, self._grid = controls, grid
-        self.by_merit = not pays_tariff(grid)
+        self.by_merit = merit_price is not None or not pays_tariff(grid)
         """Whether generators are dispatched by their costs."""
-        self._price = _marginal_price(controls) if self.by_merit else ENERGY_EUR_PER_MWH
+        self._price = merit_price or (marginal_price(area) if self.by_merit else ENERGY_EUR_PER_MWH)
         mw_per_eur_h = min(PENALTY_FACTOR / self._price, MAX_OVERLOAD_MW / (OVERLOAD_EUR_PER_PU * grid.supply_mva))
         self.weight: Floats = flow.limits.eur_per_h * mw_per_eur_h
         """For each limit, the penalty on an excess of 1."""
@@ -52,7 +61,8 @@ class Cost:
         self.slopes: Floats = slopes
         """(2, controls): the cost of a unit below and above `ControlVariables.reference`."""
         running = flow.network.source_node < flow.network.size
-        self.slacks = np.flatnonzero(np.append(grid.ext_grid.slack, grid.gen.slack) & running & self.by_merit)
+        priced = np.concatenate([table.slack & ~at_tariff(table) for table in (grid.ext_grid, grid.gen)])
+        self.slacks = np.flatnonzero(priced & running & self.by_merit)
         """The priced slacks, among external grids and then generators."""
 
     def of(self, x: Floats, s: Complexes, v: Complexes) -> float:
@@ -91,9 +101,9 @@ class Cost:
         return np.array([marginal_eur_per_mwh(table, p_mw) - self._price, curvature]) / self._price
 
 
-def _marginal_price(controls: ControlVariables) -> float:
+def marginal_price(area: Area) -> float:
     """EUR for a MWh on a grid with priced generators: the credit for stored energy, else their median marginal cost."""
-    grid, stored_eur_per_mwh = controls.area.grid, controls.area.objective.stored_eur_per_kwh * KWH_PER_MWH
+    grid, stored_eur_per_mwh = area.grid, area.objective.stored_eur_per_kwh * KWH_PER_MWH
     if stored_eur_per_mwh > 0:
         return stored_eur_per_mwh
     marginal = np.concatenate([marginal_eur_per_mwh(table, table.p_mw) for table in (grid.ext_grid, grid.gen)])

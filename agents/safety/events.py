@@ -9,6 +9,7 @@ from agents.interface.controller import Event
 from agents.powerflow.limits import LOADING, VOLTAGE, Limits
 
 KIND = "limit_not_held"
+NO_SOLUTION = "no set-points were found for which the power flow has a solution"
 MAX_EVENTS = 10
 """In one step."""
 _QUANTITIES = (("vm_pu", 1), ("loading_percent", 100), ("p_mw", 1), ("q_mvar", 1))
@@ -39,8 +40,7 @@ def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
 
 def no_solution_events(area: Area) -> list[Event]:
     """The event for a step without a power-flow solution. Only agent 0 reports it."""
-    detail = "no set-points were found for which the power flow has a solution"
-    return [Event(KIND, detail=detail)] if area.number == 0 else []
+    return [Event(KIND, detail=NO_SOLUTION)] if area.number == 0 else []
 
 
 def _element(grid: Grid, kind: int, row: int) -> tuple[str, int]:

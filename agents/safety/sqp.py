@@ -12,7 +12,7 @@ from agents.grid.arrays import Floats, Ints
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import LOADING
 from agents.safety import differentials
-from agents.safety.columns import Columns, Tangents
+from agents.safety.columns import Columns
 from agents.safety.cost import DEVIATION
 from agents.safety.point import OperatingPoint, evaluated
 from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
@@ -57,7 +57,7 @@ def optimised(start: OperatingPoint) -> OperatingPoint:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class Rows:
     """The limits of one program. Those in `own` have a row each. The `pooled` ones share a last row, for their mean."""
 
     own: Ints
@@ -90,7 +90,7 @@ class _Search:
         self.expects_to_hold_all = True
         self._radius = 1.0
         self._multiplier = np.zeros(len(start.excess))
-        self._rating_multiplier = np.append(self._flow.grid.sgen.sn_mva, DEVIATION * self._flow.grid.storage.rating_mva)
+        self._rating_multiplier = first_rating_multipliers(self._flow)
         self._highest = start.excess
         """Each limit's highest excess in recent trials, with older ones drawn towards the present."""
 
@@ -98,8 +98,8 @@ class _Search:
         """Linearise, and try one step. Returns whether to go on."""
         point, margin = self._point, self._limits.margin
         excess = point.excess + margin
-        rows, tangents = self._rows(excess), self.columns.tangents(point.x)
-        program = self._program(rows, excess, tangents)
+        rows = self._rows(excess)
+        program = quadratic_program(point, self.columns, rows, self._multiplier, self._rating_multiplier)
         solver = self._solver_class(self._flow, point.s, point.v, program)
         if (solution := solver.solve(program.excess, self._radius)) is None:
             self._radius /= 4
@@ -133,7 +133,7 @@ class _Search:
             trial = max(trial, None if corrected is None else self._try(corrected), key=ratio)
         self._multiplier = rows.shared_out(solution.multiplier * (paid > 1e-9), 0 * excess)
         self._rating_multiplier = np.bincount(
-            tangents.device, solution.tangent_multiplier, len(self._rating_multiplier)
+            program.tangents.device, solution.tangent_multiplier, len(self._rating_multiplier)
         )
         length = float(np.abs(solution.step).max())
         if trial is None or ratio(trial) < ACCEPTED_RATIO:
@@ -146,7 +146,7 @@ class _Search:
                 self._radius = min(max(2 * length, self._radius), LARGEST_RADIUS)
         return self._radius > SMALLEST_RADIUS
 
-    def _rows(self, excess: Floats) -> _Rows:
+    def _rows(self, excess: Floats) -> Rows:
         """The limits that are near. If they are too many: the active ones and the peaks first, then the worst."""
         worst, most = np.maximum(excess, self._highest), self._solver_class.max_limits
         self._highest = (self._highest + excess) / 2
@@ -156,7 +156,7 @@ class _Search:
             near = near[np.lexsort((-worst[near], ~first[near]))]
         pooled = near[most:][excess[near[most:]] > 0]
         weight = self._costs.weight[pooled]
-        return _Rows(near[:most], pooled, weight / (weight.sum() or 1.0))
+        return Rows(near[:most], pooled, weight / (weight.sum() or 1.0))
 
     def _try(self, solution: QpSolution) -> OperatingPoint | None:
         trial = evaluated(self._costs, self.columns.moved(self._point.x, solution.step), self._point.v)
@@ -166,40 +166,50 @@ class _Search:
                 self.improvements.append(trial)
         return trial
 
-    def _program(self, rows: _Rows, excess: Floats, tangents: Tangents) -> QuadraticProgram:
-        flow, limits, point, costs, v = self._flow, self._limits, self._point, self._costs, self._point.v
-        functions = [differentials.of_limits(flow, v, rows.own)]
-        if len(rows.pooled):
-            functions.append(differentials.of_limits(flow, v, rows.pooled).summed(rows.share))
-        loaded = rows.own[(limits.kind[rows.own] == LOADING) & (self._multiplier[rows.own] > 0)]
-        loading_pu = (limits.bound[loaded] + point.excess[loaded]).clip(min=0.1)
-        slack_slope, slack_curvature = costs.slack_derivatives(point.s, v)
-        slack_node, slack_share = flow.network.source_node[costs.slacks], flow.p_share[costs.slacks]
-        slack_mw = differentials.of_node_powers(flow, v, slack_node, slack_share.astype(complex))
-        functions += [
-            differentials.of_currents(flow, v, limits.place[loaded], 1j),
-            slack_mw,
-            differentials.stacked([differentials.of_losses(flow, v), slack_mw]).summed(np.append(1.0, slack_slope)),
-        ]
 
-        control, unit = self.columns.control, self.columns.unit
-        slope, curvature = costs.control_derivatives(point.x)[:, control]
-        injection = point.controls.injection[control] * unit
-        sets_voltage = injection == 0
-        mva = np.where(sets_voltage, np.abs(injection).mean() or flow.grid.supply_mva, np.abs(unit))
-        diagonal = PROXIMAL * mva + curvature * unit**2
-        lower, upper = self.columns.bounds(point.x)
-        return QuadraticProgram(
-            node=point.controls.node[control],
-            injection=injection,
-            vm_pu=unit * sets_voltage,
-            slope=self.columns.slope + slope * unit,
-            diagonal=diagonal + self.columns.rating_curvature(tangents, self._rating_multiplier),
-            lower=lower,
-            upper=upper,
-            functions=differentials.stacked(functions),
-            excess=rows.means(excess),
-            weight=rows.sums(costs.weight),
-            curvature=np.append(self._multiplier[loaded] / loading_pu, slack_curvature),
-            tangents=tangents,
-        )
+def first_rating_multipliers(flow: PowerFlow) -> Floats:
+    """A first guess of the Lagrange multiplier of each rating in `ControlVariables.circles`, in MW."""
+    return np.append(flow.grid.sgen.sn_mva, DEVIATION * flow.grid.storage.rating_mva)
+
+
+def quadratic_program(
+    point: OperatingPoint, columns: Columns, rows: Rows, multiplier: Floats, rating_multiplier: Floats
+) -> QuadraticProgram:
+    """The program at `point`. The multipliers of the limits and of the ratings weigh their curvature."""
+    flow, costs, v = point.controls.flow, point.costs, point.v
+    limits, excess, tangents = flow.limits, point.excess + flow.limits.margin, columns.tangents(point.x)
+    functions = [differentials.of_limits(flow, v, rows.own)]
+    if len(rows.pooled):
+        functions.append(differentials.of_limits(flow, v, rows.pooled).summed(rows.share))
+    loaded = rows.own[(limits.kind[rows.own] == LOADING) & (multiplier[rows.own] > 0)]
+    loading_pu = (limits.bound[loaded] + point.excess[loaded]).clip(min=0.1)
+    slack_slope, slack_curvature = costs.slack_derivatives(point.s, v)
+    slack_node, slack_share = flow.network.source_node[costs.slacks], flow.p_share[costs.slacks]
+    slack_mw = differentials.of_node_powers(flow, v, slack_node, slack_share.astype(complex))
+    functions += [
+        differentials.of_currents(flow, v, limits.place[loaded], 1j),
+        slack_mw,
+        differentials.stacked([differentials.of_losses(flow, v), slack_mw]).summed(np.append(1.0, slack_slope)),
+    ]
+
+    control, unit = columns.control, columns.unit
+    slope, curvature = costs.control_derivatives(point.x)[:, control]
+    injection = point.controls.injection[control] * unit
+    sets_voltage = injection == 0
+    mva = np.where(sets_voltage, np.abs(injection).sum() / max(len(unit), 1) or flow.grid.supply_mva, np.abs(unit))
+    diagonal = PROXIMAL * mva + curvature * unit**2
+    lower, upper = columns.bounds(point.x)
+    return QuadraticProgram(
+        node=point.controls.node[control],
+        injection=injection,
+        vm_pu=unit * sets_voltage,
+        slope=columns.slope + slope * unit,
+        diagonal=diagonal + columns.rating_curvature(tangents, rating_multiplier),
+        lower=lower,
+        upper=upper,
+        functions=differentials.stacked(functions),
+        excess=rows.means(excess),
+        weight=rows.sums(costs.weight),
+        curvature=np.append(multiplier[loaded] / loading_pu, slack_curvature),
+        tangents=tangents,
+    )
