@@ -49,7 +49,7 @@ class AreaProblem:
         self.flow = flow = model.flows(point)
         self.controls = ControlVariables(model.area, flow, point)
         self.closed &= model.nodes(flow) < flow.network.size
-        self.coupled = self.closed & np.append(energised and not leads, self.closed[1:])
+        self.coupled = np.append(model.has_tie[0] and energised and not leads, self.closed[1:])
         """The rows of the boundary values on which the area must agree with a neighbour."""
 
     @cached_property
