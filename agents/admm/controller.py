@@ -1,6 +1,6 @@
 """`admm`: the optimum of this step alone, as `opf` finds it, but by agents that know only their own areas."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Message, Observation, State, last_valid
 from agents.limits import as_commands
 
+MOST_ITERATIONS = 1000
 MEASUREMENT_ROUNDS = 5
 """For how many rounds an agent waits for this period's measurements, before it goes by older ones."""
 
@@ -28,6 +29,12 @@ class Admm(Controller):
         super().__init__(area)
         self._opf = DistributedOpf(area, step_cost, always=True, iterations=iterations, first_round=MEASUREMENT_ROUNDS)
         self.rounds, self._keys = self._opf.rounds, list(self.initial_state())
+
+    @classmethod
+    def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        iterations = params.get("iterations", MAX_ITERATIONS)
+        if type(iterations) is not int or not 1 <= iterations <= MOST_ITERATIONS:
+            yield "iterations", f"must be a whole number from 1 to {MOST_ITERATIONS:,}, not {iterations!r:.40}"
 
     @classmethod
     def area_only(cls, params: Mapping[str, Any]) -> bool:

@@ -24,7 +24,7 @@ from agents.admm.waves import PATIENCE, Waves
 from agents.coordination.tree import Tree
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.interface.controller import Event, Message, Observation
+from agents.interface.controller import MAX_ROUNDS, Event, Message, Observation
 from agents.safety.events import KIND, NO_SOLUTION, limit_events
 
 FLOW, TAPS, ITERATE, SEARCH, FINISH = range(5)
@@ -74,7 +74,7 @@ class DistributedOpf:
         self.area, self.objective, self.always, self.iterations = area, objective, always, iterations
         self.model, self.tree = BoundaryModel(area), Tree(area.feeder.parents.tolist())
         waves = iterations + 2 * MAX_SWEEPS + SEARCH_SWEEPS + 2
-        self.rounds = first_round + (2 * self.tree.height * waves + 3 * PATIENCE if self.tree.height else 0)
+        self.rounds = min(first_round + (2 * self.tree.height * waves + 3 * PATIENCE) * (area.count > 1), MAX_ROUNDS)
         """The most rounds that a control period takes."""
         self._kept: dict[str, tuple[Hashable, Any]] = {}
 

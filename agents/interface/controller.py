@@ -1,7 +1,7 @@
 """The one interface of every controller, built in or the user's own, central or distributed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,6 +16,7 @@ State: TypeAlias = Mapping[str, np.ndarray]
 
 EVERYONE = -1
 """As a key of `Decision.outbox`: all other agents."""
+MAX_ROUNDS = 100_000
 
 SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command. `sgen.p_mw` is an upper limit. A user's own device kind adds `TABLE.p_mw`."""
@@ -135,6 +136,11 @@ class Controller(ABC):
 
     def __init__(self, area: Area) -> None:
         self.area = area
+
+    @classmethod
+    def invalid_params(cls, params: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
+        """The name of each of the scenario's `params` whose value is wrong, with the cause and a remedy."""
+        return ()
 
     @classmethod
     def area_only(cls, params: Mapping[str, Any]) -> bool:

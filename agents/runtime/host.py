@@ -16,6 +16,7 @@ from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
     FORECASTS,
+    MAX_ROUNDS,
     SETPOINTS,
     SIGNALS,
     TOTAL_FORECASTS,
@@ -37,7 +38,6 @@ from agents.interface.registry import (
 from agents.runtime.logged_signals import checked_signals
 from agents.runtime.protocol.frames import Answer, Arrays, Failure, Order, Ready, Reply, Setup, Turn, plain_array
 
-MAX_ROUNDS = 100_000
 MAX_INDEX = 2**53
 """The largest whole number that stays exact in a table's column with gaps, which pandas reads as floats."""
 MAX_EVENT_CHARACTERS = 1_000_000

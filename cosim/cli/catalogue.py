@@ -172,6 +172,7 @@ def controllers() -> dict[str, str]:
         "none": "every device keeps the grid's own set-point",
         "local": "each device follows its local rule",
         "balance": "central: batteries balance the feeder, and the safety step holds the limits",
+        "admm": "the optimal power flow by ADMM, with agents that know only their own area",
         "consensus": "distributed voltage control by consensus between neighbouring areas",
         "opf": "the optimal power flow of each step",
         "mpc": "model predictive control over the forecast",

@@ -16,7 +16,6 @@ from cosim.scenario.controller import MAX_AGENTS, AreaSettings, ControllerSettin
 from cosim.scenario.model import Scenario
 from cosim.simulation.controller_setup import (
     LEARNED,
-    TUNED,
     context_estimator_of,
     experience_of,
     only_on_nodes,
@@ -57,6 +56,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if kind.needs_complete_metering and scenario.metering.partial:
         remedy = "remove `metering`, or use balance, mpc or objectnet"
         yield Problem(("metering",), f"{kind.__name__} needs timely measurements of every load; {remedy}")
+    elif kind.area_only(settings.params) and scenario.metering.partial:
+        cause = "an agent with only its own area's model cannot estimate the grid's state"
+        yield Problem(("metering",), f"{cause}; remove `metering`, or use a controller that has the whole grid")
     if kind.knows_future:
         accepted.pop("future", None)
         if scenario.metering.partial and settings.kind not in BUILT_IN:
@@ -85,9 +87,8 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
             context_estimator_of(settings) if issubclass(kind, Experience) else recipe_of(settings)
         except ModelError as error:
             yield Problem(("controller", "model"), f"{settings.model}: {error}")
-    if settings.kind in TUNED or issubclass(kind, Experience):
-        for name, message in kind.invalid_params(settings.params):  # type: ignore[attr-defined]
-            yield Problem(("controller", "params", name), message)
+    for name, message in kind.invalid_params(settings.params):
+        yield Problem(("controller", "params", name), message)
 
 
 def _check_repository(settings: ControllerSettings) -> Iterator[Problem]:
