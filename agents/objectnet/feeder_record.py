@@ -22,6 +22,8 @@ POWERS = {"load": "load.p_mw", "sgen": "sgen.p_available_mw"}
 _SMALL_SHARE = 0.01
 """A forecast below this share of the rating says little about how a measured power will change."""
 _MAX_GENERATION_RATIO = 5.0
+_MAX_AVAILABLE_SHARE = 2.0
+"""Of an inverter's rating. PV arrays are often larger than their inverters."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +167,7 @@ class FeederRecords:
         return self.with_state(record, {key: np.where(fresh, now[key], self._possible_mw(now[key] * ratio, now))})
 
     def _possible_mw(self, available_mw: Floats, state: Signals) -> Floats:
-        most_mw = np.maximum(self._area.grid.sgen.sn_mva, state[POWERS["sgen"]])
+        most_mw = np.maximum(_MAX_AVAILABLE_SHARE * self._area.grid.sgen.sn_mva, state[POWERS["sgen"]])
         return np.minimum(available_mw, most_mw) * state["sgen.in_service"]
 
     def _with_unmeasured_areas(self, record: FeederRecord, reports: Mapping[int, Report]) -> FeederRecord:

@@ -14,7 +14,7 @@ from agents.grid.tables import Grid
 from agents.objectnet.feeder_record import FeederRecord
 
 _TABLES = ("sgen", "storage", "heat_pump", "gen", "ext_grid", "trafo")
-LOAD_STD, GENERATION_STD = 0.1, 0.04
+LOAD_STD, GENERATION_STD = 0.2, 0.04
 """The standard deviation of an extrapolated power, as a share of that power."""
 
 
