@@ -9,6 +9,7 @@ import numpy as np
 
 from agents.devices.schedule import present
 from agents.estimation import Estimate, StateEstimator
+from agents.estimation.estimate import Uncertainty
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import GRID_WIDE
@@ -107,11 +108,9 @@ class Coordinator:
             restricted, plan = with_fixed_devices(estimate.area, *buses, record, present_state, plan)
             estimate = replace(estimate, area=restricted)
         events: list[Event] = []
-        stale = record.measured_s < time_s
-        # On a lossy network, `make_robust` already allows for old measurements.
-        if stale.any() and estimate.uncertainty is None and not area.lossy:
-            estimate = replace(estimate, uncertainty=self._extrapolation_errors.of(stale[area.owner], present_state))
-        setpoints = estimate.safe_setpoints(plan, events, ahead, current=not (stale.any() or area.metering.partial))
+        current = (record.measured_s == time_s).all() and not area.metering.partial
+        estimate = replace(estimate, uncertainty=estimate.uncertainty or self._uncertainty(record, present_state))
+        setpoints = estimate.safe_setpoints(plan, events, ahead, bool(current))
 
         now = present(setpoints)
         commanded_s = np.where(commanded, time_s, record.commanded_s)
@@ -142,6 +141,15 @@ class Coordinator:
         values = records.signals(measured) | {key: own[key] for key in GRID_WIDE if key in own.values}
         estimate = estimator.update(state, replace(own, values=values, ages_s=ages_s, forecast=forecast))
         return estimate, records.with_state(record, {key: estimate.observation[key] for key in self._format.keys})
+
+    def _uncertainty(self, record: FeederRecord, state: Signals) -> Uncertainty | None:
+        """Under complete metering: what the limits need margins for, if anything."""
+        area, stale = self._area, record.measured_s < record.time_s
+        if not area.lossy:
+            return self._extrapolation_errors.out_of_contact(stale[area.owner], state) if stale.any() else None
+        # Robust set-points allow for lost packets, but only with a feeder's devices.
+        has_generators = any(commanded.any() for commanded in area.grid.commanded_sources.values())
+        return self._extrapolation_errors.of_lost_packets(record, state) if has_generators else None
 
     def _observation(self, own: Observation, record: FeederRecord) -> Observation:
         """The observation of the whole grid at the time of the record."""

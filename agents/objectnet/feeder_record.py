@@ -22,6 +22,7 @@ POWERS = {"load": "load.p_mw", "sgen": "sgen.p_available_mw"}
 _SMALL_SHARE = 0.01
 """A forecast below this share of the rating says little about how a measured power will change."""
 _MAX_GENERATION_RATIO = 5.0
+_FIRST_LOAD_STD, _VARIANCE_PERIODS = 0.03, 24
 _MAX_AVAILABLE_SHARE = 2.0
 """Of an inverter's rating. PV arrays are often larger than their inverters."""
 
@@ -31,6 +32,8 @@ class FeederRecord:
     """What is known of the feeder at `time_s`. Other times are -inf if the event has not happened yet."""
 
     time_s: float
+    load_variance: float
+    """The recent variance of a load's error after one period of extrapolation, relative to the load squared."""
     measured_s: Floats
     """For each area, the time of its newest measurements."""
     commanded_s: Floats
@@ -47,7 +50,7 @@ class FeederRecord:
     def packed(self) -> Floats:
         """One vector, which begins with `time_s`."""
         parts = self.measured_s, self.commanded_s, self.forecasts.ravel(), self.values, self.storage_mw, self.sgen_mvar
-        return np.concatenate([(self.time_s,), *parts])
+        return np.concatenate([(self.time_s, self.load_variance), *parts])
 
 
 class FeederRecords:
@@ -71,7 +74,7 @@ class FeederRecords:
         self._owner = {table: area.owner_of(grid[table].bus) for table in (*POWERS, "storage")}
         ratings = [np.bincount(self._owner[table], grid[table].sn_mva, area.count) for table in POWERS]
         self._rating_mva = np.stack(ratings, 1)
-        sizes = 1, area.count, area.count, area.count * 2 * report_format.slots, edges[-1], len(grid.storage)
+        sizes = 2, area.count, area.count, area.count * 2 * report_format.slots, edges[-1], len(grid.storage)
         self._fields = [slice(*edge) for edge in pairwise([*accumulate(sizes, initial=0), None])]
 
     def unpacked(self, vector: Floats | None) -> FeederRecord:
@@ -80,9 +83,10 @@ class FeederRecords:
         if vector is None:
             never, forecasts = np.full(area.count, -np.inf), np.full((area.count, 2, self._format.slots), np.nan)
             powers = np.zeros(len(area.grid.storage)), np.zeros(len(area.grid.sgen))
-            return FeederRecord(-np.inf, never, never, forecasts, self._defaults, *powers)
-        time_s, measured_s, commanded_s, forecasts, *rest = (vector[field] for field in self._fields)
-        return FeederRecord(float(time_s[0]), measured_s, commanded_s, forecasts.reshape(area.count, 2, -1), *rest)
+            return FeederRecord(-np.inf, _FIRST_LOAD_STD**2, never, never, forecasts, self._defaults, *powers)
+        numbers, measured_s, commanded_s, forecasts, *rest = (vector[field] for field in self._fields)
+        time_s, load_variance = numbers.tolist()
+        return FeederRecord(time_s, load_variance, measured_s, commanded_s, forecasts.reshape(area.count, 2, -1), *rest)
 
     def signals(self, values: Floats) -> dict[str, Floats]:
         """The measured signals in `values` by key, as views."""
@@ -109,10 +113,11 @@ class FeederRecords:
     def updated(self, record: FeederRecord, reports: Mapping[int, Report], time_s: float) -> FeederRecord:
         """The record at `time_s`, given each area's newest report."""
         fresh = {number: report for number, report in reports.items() if report.measured_s == time_s}
-        if len(fresh) < self._area.count:
+        if len(fresh) < self._area.count or self._area.lossy:
             late = {k: each for k, each in reports.items() if record.measured_s[k] < each.measured_s < time_s}
             expected = self.extrapolated(self._with_measurements(record, late), time_s)
             record = self._following_generation(self._with_measurements(expected, fresh), expected, time_s)
+            record = replace(record, load_variance=self._load_variance(record, expected, time_s))
         else:
             record = self._with_measurements(record, fresh)
         forecasts = record.forecasts.copy()
@@ -165,6 +170,16 @@ class FeederRecords:
         measured_mw, expected_mw = (max(each @ compared, 0.0) for each in (now[key], expected.values[self._parts[key]]))
         ratio = min((measured_mw + floor_mw) / (expected_mw + floor_mw), _MAX_GENERATION_RATIO)
         return self.with_state(record, {key: np.where(fresh, now[key], self._possible_mw(now[key] * ratio, now))})
+
+    def _load_variance(self, record: FeederRecord, expected: FeederRecord, time_s: float) -> float:
+        """The running mean, with the loads that were measured in this period and in the one before."""
+        compared = (record.measured_s == time_s) & (time_s - expected.measured_s < 1.5 * self._area.period_s)
+        part, loads = self._parts[POWERS["load"]], compared[self._owner["load"]]
+        measured_mw, expected_mw = record.values[part][loads], expected.values[part][loads]
+        if not (size := measured_mw @ measured_mw + expected_mw @ expected_mw):
+            return record.load_variance
+        variance = 2 * float(((measured_mw - expected_mw) ** 2).sum() / size)
+        return record.load_variance + (variance - record.load_variance) / _VARIANCE_PERIODS
 
     def _possible_mw(self, available_mw: Floats, state: Signals) -> Floats:
         most_mw = np.maximum(_MAX_AVAILABLE_SHARE * self._area.grid.sgen.sn_mva, state[POWERS["sgen"]])

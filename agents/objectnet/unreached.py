@@ -9,13 +9,15 @@ from agents.devices.hold import VALID_PERIODS
 from agents.estimation.causes import Causes, Effects
 from agents.estimation.estimate import Uncertainty
 from agents.grid.areas import Area
-from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.arrays import Bools, Complexes, Floats, Signals
 from agents.grid.tables import Grid
 from agents.objectnet.feeder_record import FeederRecord
 
 _TABLES = ("sgen", "storage", "heat_pump", "gen", "ext_grid", "trafo")
+LOST_PERIODS = 2
+"""For how many periods of change in the loads a generator's set-point allows on a lossy network."""
 LOAD_STD, GENERATION_STD = 0.2, 0.04
-"""The standard deviation of an extrapolated power, as a share of that power."""
+"""The standard deviation of an area's powers while it is out of contact, as a share of those powers."""
 
 
 class ExtrapolationErrors:
@@ -24,14 +26,27 @@ class ExtrapolationErrors:
     def __init__(self, grid: Grid) -> None:
         self._grid, self._causes = grid, Causes(grid)
 
-    def of(self, buses: Bools, state: Signals) -> Uncertainty:
+    def out_of_contact(self, buses: Bools, state: Signals) -> Uncertainty:
         """At these buses, all loads have one common error, and all available powers another."""
-        grid, count = self._grid, self._causes.count
-        load_mva, sgen_mw = np.zeros((len(grid.load), count + 3), complex), np.zeros((len(grid.sgen), count + 3))
-        at_load, at_sgen = (buses[grid.bus.rows(table.bus)] for table in (grid.load, grid.sgen))
-        load_mva[:, count] = LOAD_STD * (state["load.p_mw"] + 1j * state["load.q_mvar"]) * at_load
-        sgen_mw[:, count + 1] = GENERATION_STD * state["sgen.p_available_mw"] * at_sgen
-        return Uncertainty(self._causes, Effects(load_mva, sgen_mw), np.zeros(count), np.zeros((count, count)), 0.0)
+        at_load, at_sgen = (buses[self._grid.bus.rows(table.bus)] for table in (self._grid.load, self._grid.sgen))
+        load_mva = LOAD_STD * _load_mva(state) * at_load
+        return self._of(load_mva[:, None], GENERATION_STD * state["sgen.p_available_mw"] * at_sgen)
+
+    def of_lost_packets(self, record: FeederRecord, state: Signals) -> Uncertainty:
+        """Any set-point may be one that was made for the loads of a few periods ago. Each load has its own error."""
+        load_mva = self._causes.independent(np.sqrt(LOST_PERIODS * record.load_variance) * _load_mva(state))
+        return self._of(load_mva, np.zeros(len(self._grid.sgen)))
+
+    def _of(self, load_mva: Complexes, sgen_mw: Floats) -> Uncertainty:
+        """The causes are the columns of `load_mva`, and one for all inverters. None is a part of the filter."""
+        count = self._causes.count
+        of_loads = np.pad(load_mva, ((0, 0), (count, 2)))
+        of_sgens = np.pad(sgen_mw[:, None], ((0, 0), (of_loads.shape[1] - 2, 1)))
+        return Uncertainty(self._causes, Effects(of_loads, of_sgens), np.zeros(count), np.zeros((count, count)), 0.0)
+
+
+def _load_mva(state: Signals) -> Complexes:
+    return state["load.p_mw"] + 1j * state["load.q_mvar"]
 
 
 def with_fixed_devices(
