@@ -5,7 +5,7 @@ import numpy as np
 from agents.grid.arrays import Complexes, Floats
 from agents.powerflow.flow import PowerFlow
 
-ITERATIONS = 3
+ITERATIONS = 4
 """Each takes in more of the response of the constant-power loads. The error falls about tenfold with each."""
 
 

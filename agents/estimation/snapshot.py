@@ -58,7 +58,8 @@ class Linearised:
     def results(self, change: Floats) -> dict[str, Floats]:
         """The voltages and flows after this change of the filter's state."""
         moved = {key: self.expected[key] + self.slopes[key] @ change for key in SENSORS}
-        return {key: np.abs(values) if key.endswith("percent") else values for key, values in moved.items()}
+        losses = {key: self.expected[key] for key in ("line.pl_mw", "trafo.pl_mw")}
+        return losses | {key: np.abs(values) if key.endswith("percent") else values for key, values in moved.items()}
 
 
 class Snapshot:
