@@ -78,6 +78,7 @@ nav:
           - controllers.md
           - training.md
           - network.md
+          - metering.md
           - gymnasium.md
           - policy.md
           - mosaik.md

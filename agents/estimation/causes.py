@@ -55,6 +55,11 @@ class Causes:
         floors = {"load.p_mw": load_floor, "load.q_mvar": load_floor, "sgen.p_available_mw": sgen_floor}
         return {key: np.abs(forecast[key]) + floor for key, floor in floors.items()}
 
+    def weights(self, forecast: Signals) -> dict[str, Floats]:
+        """For each forecast, the weight of a `Persistence`."""
+        loads, key = np.ones(len(self._ordinary)), "sgen.p_available_mw"
+        return {"load.p_mw": loads, "load.q_mvar": loads, key: np.abs(forecast[key]) / self.scales(forecast)[key]}
+
     def effects(self, forecast: Signals, loads: Floats, reactive: Floats, sgens: Floats) -> Effects:
         """`loads`, `reactive` and `sgens` are 1 where the filter estimates that power, and 0 where a meter gives it."""
         scales, zones = self.scales(forecast), self.load_zones

@@ -128,8 +128,7 @@ class StateEstimator:
         def add(key: str, timed_as: str, reading: Floats) -> None:
             time_s = observation.time_s - observation.ages_s.get(timed_as, 0.0)
             then = memory.history.at(time_s)
-            scale = self._causes.scales(then)[key]
-            weight = np.abs(then[key]) / scale if key == AVAILABLE else np.ones(len(scale))
+            scale, weight = self._causes.scales(then)[key], self._causes.weights(then)[key]
             trends[key] = trends[key].with_readings(time_s, period_s, (reading - then[key]) / scale, scale, weight)
 
         running = memory.known["sgen.in_service"] > 0
@@ -138,7 +137,7 @@ class StateEstimator:
         # An inverter below its cap gives all that it has. One at its cap has at least that.
         time_s, output = observation.time_s - observation.ages_s.get("sgen.p_mw", 0.0), observation["sgen.p_mw"]
         then = memory.history.at(time_s)
-        best = then[AVAILABLE] + self._causes.scales(then)[AVAILABLE] * trends[AVAILABLE].best
+        best = then[AVAILABLE] * (1 + trends[AVAILABLE].best)
         implied = np.where(output > 0.99 * then["sgen.p_mw"], np.maximum(output, best), output)
         add(AVAILABLE, "sgen.p_mw", np.where(running & ~observation.valid(AVAILABLE), implied, np.nan))
         return replace(memory, trends=trends)

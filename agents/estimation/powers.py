@@ -20,9 +20,9 @@ def present_powers(
     """The powers, each inverter's ceiling, and the uncertainty. `belief` is the filter's for the present."""
     sgen, read, now_s = area.grid.sgen, memory.read, float(memory.history.time_s[-1])
     forecast, running = memory.history.at(now_s), memory.known["sgen.in_service"]
-    scales, powers, stds = causes.scales(forecast), {}, {}
+    scales, weights, powers, stds = causes.scales(forecast), causes.weights(forecast), {}, {}
     for key, trend in memory.trends.items():
-        deviation, std = trend.predicted(now_s, area.period_s)
+        deviation, std = trend.predicted(now_s, area.period_s, weights[key])
         timely = ~np.isnan(read[key]) & (read["time_s"] == now_s)
         powers[key] = np.where(timely, read[key], forecast[key] + scales[key] * deviation)
         stds[key] = scales[key] * std * np.isfinite(trend.time_s)
@@ -35,7 +35,7 @@ def present_powers(
     powers[AVAILABLE] = available = (powers[AVAILABLE] + effects.sgen_mw @ belief.mean).clip(0, most_mw)
 
     sgen_std = (stds[AVAILABLE] + np.sqrt(effects.sgen_mw**2 @ np.diag(belief.covariance))) * running
-    best = forecast[AVAILABLE] + scales[AVAILABLE] * memory.trends[AVAILABLE].best
+    best = forecast[AVAILABLE] + scales[AVAILABLE] * memory.trends[AVAILABLE].best.clip(min=0)
     ceiling = np.maximum(CEILING_FACTOR * best * (sgen_std > 0), available + CEILING_STDS * sgen_std)
 
     metered = stds["load.p_mw"] * (1 - loads) + 1j * stds["load.q_mvar"] * (1 - reactive)

@@ -75,7 +75,7 @@ class Snapshot:
         earlier = abs(float(before.read["time_s"]) - time_s) < abs(lead_s)
         known, read = (before.known, before.read) if earlier else (memory.known, observation.values)
         then = memory.history.at(time_s)
-        scales = causes.scales(then)
+        scales, weights = causes.scales(then), causes.weights(then)
 
         def measured_or(key: str, other: Floats | float) -> Floats:
             reading = observation.values.get(key, np.nan)
@@ -86,7 +86,7 @@ class Snapshot:
 
         point = dict(known) | {"trafo.tap_pos": memory.known["trafo.tap_pos"]}
         for key, trend in memory.trends.items():
-            expected = then[key] + scales[key] * trend.predicted(time_s, area.period_s)[0]
+            expected = then[key] + scales[key] * trend.predicted(time_s, area.period_s, weights[key])[0]
             point[key] = np.where(np.isnan(read[key]), expected, read[key])
         running, available = known["sgen.in_service"], point["sgen.p_available_mw"].clip(min=0)
         cap_mw = np.where(grid.sgen.controllable, set_or("sgen.p_mw", np.inf), np.inf)

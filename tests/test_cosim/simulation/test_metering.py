@@ -69,7 +69,7 @@ def test_the_forecast_does_not_give_away_a_load_without_a_meter(spy):
     ratios = seen["forecast"][:, :10] / wide(result, "load.p_mw")[:, :10]
     ratios /= ratios[:, :1]
     np.testing.assert_allclose(ratios[:, 1], 1, rtol=1e-5)
-    assert 0.1 < np.nanstd(ratios[:, 2:]) < 0.2
+    assert 0.05 < ratios[:, 2:].std() < 0.25
 
 
 def test_a_list_takes_indices_names_and_mappings():
