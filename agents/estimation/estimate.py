@@ -97,4 +97,9 @@ class Estimate:
         """The safety step with tightened limits, and its result as robust set-points for the whole grid."""
         margins = self.margins(plan)
         safe = make_safe(self.area, self.flows, plan, events, margins)
-        return make_robust(self.area, self.flows, plan, safe, margins, self.ceiling_mw, ahead, current)
+        commands = make_robust(self.area, self.flows, plan, safe, margins, self.ceiling_mw, ahead, current)
+        if self.area.metering.delay_s:
+            # An inverter that is thought to be off may be back already. It waits until that is reported.
+            sgen, on = self.area.grid.sgen, self.flows(plan).supplied["sgen"] & (plan["sgen.in_service"] > 0)
+            commands["sgen.p_mw"] = np.where(on | sgen.firm, commands["sgen.p_mw"], 0.0)
+        return commands

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import SETPOINTS
 from agents.grid.tables import Grid
 
 FORECASTS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
-SETPOINTS = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "charger.p_mw", "heat_pump.p_mw", "trafo.tap_pos")
 
 
 @dataclass(frozen=True)

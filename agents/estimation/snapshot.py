@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from agents.devices import generator
 from agents.estimation.causes import Causes
 from agents.estimation.kalman import MEMORY
 from agents.estimation.memory import Memory
@@ -38,7 +39,7 @@ def sensor_stds(grid: Grid) -> Floats:
     def std(table: str, column: str) -> Floats | float:
         if column in ("vm_pu", "loading_percent"):
             return VOLTAGE_STD_PU if table == "bus" else 100 * RATING_SHARE
-        rating = getattr(grid[table], "sn_mva", np.inf)
+        rating = grid.gen.max_q_mvar - grid.gen.min_q_mvar if table == "gen" else getattr(grid[table], "sn_mva", np.inf)
         return RATING_SHARE * np.fmin(np.where(rating > 0, rating, np.inf), max(grid.supply_mva, 1e-6))
 
     return np.concatenate([np.full(len(grid[key.split(".")[0]]), std(*key.split("."))) for key in SENSORS])
@@ -89,17 +90,22 @@ class Snapshot:
             expected = then[key] + scales[key] * trend.predicted(time_s, area.period_s, weights[key])[0]
             point[key] = np.where(np.isnan(read[key]), expected, read[key])
         running, available = known["sgen.in_service"], point["sgen.p_available_mw"].clip(min=0)
+        connected = known["storage.in_service"]
         cap_mw = np.where(grid.sgen.controllable, set_or("sgen.p_mw", np.inf), np.inf)
         point |= {
             "sgen.p_mw": measured_or("sgen.p_mw", np.minimum(available, cap_mw) * running),
             "sgen.q_mvar": measured_or("sgen.q_mvar", set_or("sgen.q_mvar", grid.sgen.q_mvar) * running),
-            "storage.p_mw": measured_or("storage.p_mw", set_or("storage.p_mw", 0.0) * known["storage.in_service"]),
-            "storage.q_mvar": measured_or("storage.q_mvar", grid.storage.q_mvar * known["storage.in_service"]),
+            "storage.p_mw": measured_or("storage.p_mw", set_or("storage.p_mw", 0.0) * connected),
+            "storage.q_mvar": measured_or("storage.q_mvar", set_or("storage.q_mvar", grid.storage.q_mvar) * connected),
             "charger.p_mw": measured_or("charger.p_mw", np.fmin(then["charger.p_mw"], known["charger.max_p_mw"])),
             "heat_pump.p_mw": measured_or(
                 "heat_pump.p_mw", set_or("heat_pump.p_mw", known["heat_pump.thermostat_p_mw"])
             ),
         }
+        # A source reports its schedule, from which a set-point may have moved it.
+        for key, limits in generator.setpoint_limits(grid.gen).items():
+            obeys = grid.gen.controllable if key.startswith("gen") else grid.ext_grid.controllable
+            point[key] = generator.output(np.where(obeys, then[key], np.nan), known[key], *limits)
         for name, table in grid.custom.items():
             point["load.p_mw"][grid.load.rows(table.load)] += measured_or(f"{name}.p_mw", 0.0)
         unknown = ~observation.valid("sgen.p_mw") & np.isnan(read["sgen.p_available_mw"]) & (available < cap_mw)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import LV, MV, resolved, scenario
+from support import LV, MV, NOON, resolved, scenario, wide
 
 import cosim
 from agents.estimation import StateEstimator
@@ -167,3 +167,20 @@ def test_limits_are_held_with_few_late_meters_and_a_wrong_model(simulate, kind, 
     assert metered["violation_share"] <= 1 / metered["steps"] and metered["violation"]["depth_pu"] < 0.002
     lost = [sum(run["energy_kwh"][part] for part in ("curtailed", "losses")) for run in (informed, metered)]
     assert lost[1] - lost[0] < 0.03 * uncontrolled["energy_kwh"]["export"]
+
+
+def test_an_inverter_that_returns_after_an_outage_waits_until_that_is_reported(simulate):
+    outage = {"kind": "outage", "target": "trafo", "index": 0, "at": "30min", "duration": "30min"}
+    keys = {"time": NOON, "add": [{"kind": "pv", "share": 1, "p_mw": 0.02}], "disturbances": [outage]}
+    result = simulate(**keys, controller="balance", metering=METERING)
+    assert result.summary["loading_percent"]["max"] < 100
+    assert wide(result, "sgen.p_mw").sum(axis=1)[-1] > 0.15
+
+
+def test_the_set_points_of_generators_are_not_mistaken_for_wrong_impedances():
+    def setpoints(step):
+        return {"gen.p_mw": np.array([120.0 + 5 * step, 110.0]), "gen.vm_pu": np.array([1.03, 0.99])}
+
+    made, steps = estimated(setpoints, grid="pandapower:case9", time={"duration": "3h"})
+    np.testing.assert_allclose(steps[-1][0].area.grid.line.x_pu, made.grid.line.x_pu, rtol=0.12)
+    np.testing.assert_allclose(steps[-1][0].observation["bus.vm_pu"], steps[-1][2]["bus.vm_pu"], atol=0.01)
