@@ -95,6 +95,7 @@ nav:
       - methods/adaptive-critics.md
       - methods/safety-step.md
       - optimal.md
+      - admm.md
       - methods/generator-control.md
       - diagnosis.md
       - experience.md
