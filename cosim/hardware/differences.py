@@ -66,6 +66,10 @@ CORRECTIONS = {
             ),
             "set-points that must last for several steps, or may be lost, have caps, a droop and a schedule",
         ),
+        Correction(
+            lambda w: _kind(w, "objectnet", "experience"),
+            "the ObjectNet agents talk along a tree, and one coordinator decides for all",
+        ),
         Correction(lambda w: _kind(w, "none") and w.has_imperfect_network, "`none` does not use the network"),
         Correction(
             lambda w: _is_users_grid(w) and (len(w.grid.sgen) or len(w.grid.gen) or w.grid.trafo.controllable.any()),
