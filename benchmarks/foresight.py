@@ -59,8 +59,8 @@ NEW_TARIFF = {
     "import_eur_per_kwh": {"06:00": 0.34, "09:00": 0.15, "12:00": -0.04, "14:00": 0.12, "17:00": 0.48, "22:00": 0.24},
     "export_eur_per_kwh": {"06:00": 0.1, "09:00": 0.02, "11:00": -0.06, "15:00": 0.03, "17:00": 0.2, "22:00": 0.06},
 }
-TIMED = {"LV-rural1": 24, "MV-rural": 24, "LV-rural3": 24, "oberrhein": 24, "MVLV-rural-all": 3}
-"""The grids on which a decision is timed, each with the number of `mpc`'s decisions."""
+TIMED = ("LV-rural1", "MV-rural", "LV-rural3", "oberrhein", "MVLV-rural-all")
+"""The grids on which a decision is timed."""
 
 
 @dataclass(frozen=True)
@@ -215,8 +215,8 @@ def print_study(name: str, options: argparse.Namespace, pool: ProcessPoolExecuto
         print_row({"Grid": label(runs.grid), **row}, runs is of_grids[0])
 
 
-def decision_ms(grid: str, controller: Any, steps: int) -> tuple[int, float]:
-    """The grid's buses, and the mean CPU time of a decision from 09:00 in August, under clouds and load noise.
+def decision_ms(grid: str, controller: Any) -> tuple[int, float]:
+    """The grid's buses, and the mean CPU time of a decision from 09:00 to 15:00 in August, under clouds and load noise.
 
     The first decision, which loads libraries and has no plan to start from, is left out. The run's end is far away.
     """
@@ -224,7 +224,7 @@ def decision_ms(grid: str, controller: Any, steps: int) -> tuple[int, float]:
     resolved = resolve_scenario(cosim.Scenario(**week_of(grid, 32, controller, keys)))
     stepper, control = Stepper(resolved), Control(resolved, open_transport(resolved))
     previous, times = resolved.initial_outcome(), []
-    for step in range(steps + 1):
+    for step in range(25):
         conditions = stepper.conditions(step)
         readings, began = stepper.read(conditions, previous), time.process_time()
         commands = stepper.decide(conditions, readings, control.decide)
@@ -237,8 +237,8 @@ def print_decisions(options: argparse.Namespace) -> None:
     print("\ndecision\n")
     with threadpool_limits(1):
         for number, grid in enumerate(options.grids or TIMED):
-            buses, ours = decision_ms(grid, agents_with(options.models[0]), 24)
-            theirs = decision_ms(grid, "mpc", TIMED.get(grid, 24))[1]
+            buses, ours = decision_ms(grid, agents_with(options.models[0]))
+            theirs = decision_ms(grid, "mpc")[1]
             row = {
                 "Grid": label(grid),
                 "Buses": f"{buses:,}",
