@@ -30,6 +30,8 @@ class BoundaryModel:
         self.ties = ties = own.feeder.ties[np.append(own.number, np.flatnonzero(parents == own.number))]
         """The branch of each row of the boundary values; -1 where the two areas have none."""
         self.has_tie = ties >= 0
+        self.trafo_rows = ties - len(grid.line)
+        """Each tie's row among the transformers; negative if it is none."""
         ends = circuit.ends[: self._wires]
         far = own.owner[ends] != own.number
         self.near_row, far_row = np.zeros((2, len(ties)), np.int64)
@@ -58,7 +60,7 @@ class BoundaryModel:
             switch=_extended(grid.switch, grid.bus.index[ends[self._open, 0]]),
             ext_grid=_extended(grid.ext_grid, buses[: int(self._is_fed)], **source),
             load=_extended(grid.load, buses[1:]),
-            shunt=replace(grid.shunt, trafo_row=_without(grid.shunt.trafo_row, ties[1:] - len(grid.line))),
+            shunt=replace(grid.shunt, trafo_row=_without(grid.shunt.trafo_row, self.trafo_rows[1:])),
         )
         self.area = replace(own, grid=grid, owner=np.full_like(own.owner, own.number))
         self.flows = flows_by_topology(grid)

@@ -52,13 +52,16 @@ class Outcome(NamedTuple):
     """The powers, voltages and taps of its own devices; None if the agents have found none."""
     events: list[Event]
     iterations: int
+    signals: dict[str, float]
+    """For `Decision.estimates`. The root logs the number of iterations."""
 
 
 class Progress(NamedTuple):
     """The result of one round."""
 
     outbox: dict[int, dict[str, Floats]]
-    idle: bool
+    wake_round: int
+    """For `Decision`, which is always `idle`."""
     outcome: Outcome | None
     """Only in the round in which it is reached."""
 
@@ -74,7 +77,7 @@ class DistributedOpf:
         self.area, self.objective, self.always, self.iterations = area, objective, always, iterations
         self.model, self.tree = BoundaryModel(area), Tree(area.feeder.parents.tolist())
         waves = iterations + 2 * MAX_SWEEPS + SEARCH_SWEEPS + 2
-        self.rounds = min(first_round + (2 * self.tree.height * waves + 3 * PATIENCE) * (area.count > 1), MAX_ROUNDS)
+        self.rounds = min(first_round + 2 * self.tree.height * waves + 3 * PATIENCE, MAX_ROUNDS) * (area.count > 1)
         """The most rounds that a control period takes."""
         self._kept: dict[str, tuple[Hashable, Any]] = {}
 
@@ -101,7 +104,7 @@ class DistributedOpf:
                 break
             if (request := agent.next_request(answer)) is None:
                 break
-        return Progress(waves.close(), waves.idle, agent.outcome)
+        return Progress(waves.close(), waves.wake_round, agent.outcome)
 
     def kept(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
         """The result of `compute`, which is not computed again while `key` stays the same."""
@@ -149,7 +152,10 @@ class _Round:
     def requests(self, request: Floats) -> list[Floats]:
         """Takes this area's request, and returns its children's."""
         state, (task, argument), values = self._state, map(int, request[:2]), request[2:]
-        energised = not np.isnan(values[0]) if task == FLOW else state["admm.task"][2]
+        energised, rows = state["admm.task"][2] if task != FLOW else not np.isnan(values[0]), self._opf.model.trafo_rows
+        if task == FLOW and len(values) > 1:
+            state["admm.taps"] = np.where(np.arange(len(state["admm.taps"])) == rows[0], values[1], state["admm.taps"])
+            values = values[:1]
         before = state["admm.task"][0] if task == SEARCH else None
         state["admm.task"] = np.array([task, argument, energised], float)
         children = len(self._opf.model.ties) - 1
@@ -163,6 +169,11 @@ class _Round:
             if children:
                 boundary = self._boundaries(self._solutions(task, boundary))
                 sent = self._problem.sent_down(boundary)
+            if task == FLOW:  # The tap of a tie is where the parent has it.
+                sent = [
+                    np.append(vm_pu, state["admm.taps"][row] if row >= 0 else ())
+                    for vm_pu, row in zip(sent, rows[1:], strict=True)
+                ]
             state[key] = boundary.reshape(state[key].shape)
         elif task == ITERATE:
             if not argument:
@@ -250,7 +261,7 @@ class _Round:
     def _answer_taps(self, answers: Mapping[int, Floats]) -> Floats:
         """The subtree's worst overvoltage and undervoltage, how many of its taps have moved, and the tie's tap."""
         problem, before = self._problem, self._state["admm.taps"]
-        rows = problem.model.ties - len(problem.flow.grid.line)
+        rows = problem.model.trafo_rows
         below, moves, taps, worst = np.full((len(rows) - 1, 2), -np.inf), 0.0, before.copy(), np.full(2, -np.inf)
         for place, answer in answers.items():
             below[place], moves = answer[:2], moves + answer[2]
@@ -311,7 +322,7 @@ class _Round:
         state, problem, model = self._state, self._problem, self._opf.model
         Consensus.end(state, state["admm.boundary"] if candidate >= 0 else None)
         if candidate == NO_SETPOINTS:
-            return Outcome(None, [Event(KIND, detail=NEW_TIE)] if self._waves.is_root else [], 0)
+            return Outcome(None, [Event(KIND, detail=NEW_TIE)] if self._waves.is_root else [], 0, {})
         x, boundary = problem.controls.planned, state["admm.boundary"]
         if candidate != PLAN_STANDS:
             weights, points = line_search.WEIGHTS[candidate], self._points()
@@ -330,7 +341,8 @@ class _Round:
         point["ext_grid.vm_pu"] = point["ext_grid.vm_pu"][: len(self._opf.area.own.ext_grid)]
         if problem.flow.grid.trafo.controllable.any():
             point["trafo.tap_pos"] = state["admm.taps"]
-        return Outcome(point, events, int(state["admm.counts"][1]))
+        iterations = int(state["admm.counts"][1])
+        return Outcome(point, events, iterations, {"admm.iterations": iterations} if self._waves.is_root else {})
 
     def _keep(self, key: str, iterate: Iterate) -> None:
         self._state[key] = np.concatenate([each.ravel() for each in iterate])

@@ -60,7 +60,7 @@ class Waves:
                 self.wave, request = int(wave), vector[_HEADER:]
             elif wave == self.wave and request is None and not self.is_root:
                 self._outbox[self._parent] = self._packed(BUSY) if self._gathers else self._state[f"{KEY}.answer"]
-        if not self.wave and self._round >= self._begun + 2 * self._tree.depths[self._number] + PATIENCE:
+        if not self.wave and self._round >= self._orphan_round:
             self.is_root = True
         return request
 
@@ -93,9 +93,17 @@ class Waves:
         self._outbox[self._parent] = self._state[f"{KEY}.answer"] = self._packed(ANSWER, values)
 
     @property
-    def idle(self) -> bool:
-        """Whether only a message can give this agent more to do."""
-        return self.wave > 0 and not self._gathers
+    def wake_round(self) -> int:
+        """The next round in which there may be something to do without a message; 0 if there is none."""
+        if not self.wave:
+            return self._orphan_round
+        waiting = [due for status, due in zip(self._status, self._due, strict=True) if status == _WAITING]
+        return max(min(waiting), self._round + 1) if waiting else 0
+
+    @property
+    def _orphan_round(self) -> int:
+        """The round from which an agent that has had no request acts as the root."""
+        return self._begun + 2 * self._tree.depths[self._number] + PATIENCE
 
     def close(self) -> dict[int, dict[str, Floats]]:
         """Saves the progress in the state, and returns this round's messages by receiver."""

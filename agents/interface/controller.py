@@ -152,6 +152,7 @@ class Controller(ABC):
         """With `area_only`: what the agents need to know of the feeder, such as sums of ratings.
 
         The run calls it once with the whole grid as one area. Each agent gets the result as `area.feeder.constants`.
+        To refuse a grid before the start, raise ControllerError.
         """
         return {}
 

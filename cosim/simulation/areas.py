@@ -11,6 +11,8 @@ from agents.grid.areas import Area, split
 from agents.grid.arrays import Ints
 from agents.grid.radial import area_tree, radial_split
 from agents.grid.tables import Grid
+from agents.interface.controller import ControllerError
+from agents.interface.registry import format_exception
 from agents.runtime.host import plain_arrays
 from cosim.scenario.controller import ControllerSettings
 from cosim.simulation.controller_setup import declared_class
@@ -32,11 +34,21 @@ def owners(settings: ControllerSettings, grid: Grid) -> Ints:
     return owner
 
 
+def feeder_constants(settings: ControllerSettings, area: Area, params: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """What the controller's class computes from the whole grid of `area`. Raises ControllerError if that fails."""
+    try:
+        constants = declared_class(settings).feeder_constants(replace(area, owner=np.zeros_like(area.owner)), params)
+    except ControllerError:
+        raise
+    except Exception as error:
+        raise ControllerError(f"its feeder_constants failed: {format_exception(error)}") from error
+    return plain_arrays(constants, "feeder constant")
+
+
 def as_given(settings: ControllerSettings, areas: Sequence[Area], params: Mapping[str, Any]) -> Sequence[Area]:
     """The areas as their agents get them: with the whole grid, or with an area-only model. `params` are the agents'."""
     if not is_area_only(settings):
         return areas
     first = areas[0]
-    constants = declared_class(settings).feeder_constants(replace(first, owner=np.zeros_like(first.owner)), params)
-    tree, arrays = area_tree(first.grid, first.owner), plain_arrays(constants, "feeder constant")
+    tree, arrays = area_tree(first.grid, first.owner), feeder_constants(settings, first, params)
     return [area_only(area, tree, arrays) for area in areas]

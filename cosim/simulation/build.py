@@ -218,7 +218,8 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     try:
         resolved = _build(_open_model(kind, scenario, problems), scenario, given, problems)
         if not problems:
-            problems += check_area_only(resolved.scenario.controller, resolved.grid, bool(resolved.model.machines))
+            dynamic = resolved.model.machines is not None
+            problems += check_area_only(resolved.scenario.controller, resolved.grid, dynamic, resolved.areas)
         if scenario.controller.kind == POLICY and not problems:
             known = resolved.areas(), resolved.model.ports, resolved.forecast_intervals
             problems += check_policy_fits(scenario.controller, *known)

@@ -1,13 +1,16 @@
 """Checks that the scenario's `controller.areas` give each bus to one area, and suit an area-only controller."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from agents.grid.areas import Area
 from agents.grid.radial import NotRadial, area_tree, check_radial
 from agents.grid.tables import Grid
+from agents.interface.controller import ControllerError
 from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import Problem
 from cosim.scenario.controller import ControllerSettings
-from cosim.simulation.areas import is_area_only, owners
+from cosim.simulation.areas import feeder_constants, is_area_only
+from cosim.simulation.controller_setup import params_of
 
 
 def check_areas(settings: ControllerSettings, grid: Grid) -> Iterator[Problem]:
@@ -33,7 +36,9 @@ def check_areas(settings: ControllerSettings, grid: Grid) -> Iterator[Problem]:
         yield Problem(key, "no bus is left for the area without `buses`; remove it")
 
 
-def check_area_only(settings: ControllerSettings, grid: Grid, dynamic: bool) -> Iterator[Problem]:
+def check_area_only(
+    settings: ControllerSettings, grid: Grid, dynamic: bool, areas: Callable[[], list[Area]]
+) -> Iterator[Problem]:
     """The problem, if each agent is to get only its own area's model and the grid or the areas are no tree."""
     if not is_area_only(settings):
         return
@@ -47,7 +52,11 @@ def check_area_only(settings: ControllerSettings, grid: Grid, dynamic: bool) -> 
         yield Problem(("controller",), f"{gives}, which needs a radial grid, but {error}, or use another controller")
         return
     try:
-        area_tree(grid, owners(settings, grid))
+        first = areas()[0]
+        area_tree(grid, first.owner)
+        feeder_constants(settings, first, params_of(settings))
+    except ControllerError as error:
+        yield Problem(("controller",), f"{gives}, and {error}")
     except NotRadial as error:
         drawn = any(area.buses for area in settings.areas or ())
         yield Problem(("controller", "areas" if drawn else "agents"), f"{gives}, and {error}")

@@ -122,7 +122,8 @@ def test_areas_hold_their_own_limits_without_the_root(simulate, saved):
     keys = {"time": HOUR, "disturbances": [crash]}
     result = simulate(grid, controller=admm(3), **keys)
     assert wide(simulate(grid, controller="local", **keys), "bus.vm_pu").max() > 1.055
-    assert len(iterations(result)) == 1
+    roots = result.table("signal").groupby("time").agent.apply(list).tolist()
+    assert roots[0] == [0] and roots[1] and 0 not in roots[1]
     assert wide(result, "bus.vm_pu").max() < 1.0505
     assert wide(result, "sgen.p_mw").sum(axis=1).min() > 0.9 * wide(result, "sgen.p_mw")[0].sum()
 

@@ -1,0 +1,26 @@
+"""The state of its own area, from which an agent plans a control period."""
+
+import numpy as np
+
+from agents.grid.areas import Area
+from agents.grid.arrays import Floats, Signals
+from agents.interface.controller import Observation, last_valid
+
+MEASUREMENT_ROUNDS = 3
+"""For how many rounds an agent waits for this period's measurements, before it goes by older ones."""
+
+
+def area_state(
+    area: Area, unmeasured: Signals, state: dict[str, Floats], observation: Observation
+) -> dict[str, Floats] | None:
+    """The last valid value of each signal, or None while the agent waits for its measurements.
+
+    It stays the same for the rest of the period, and is kept in `state`. `unmeasured` has each signal's first value.
+    """
+    if state.get("state_s") != observation.time_s:
+        is_old = observation.ages_s.get("load.p_mw", 0.0) >= min(area.step_s, area.period_s)
+        if is_old and observation.round < MEASUREMENT_ROUNDS and area.count > 1:
+            return None
+        state |= last_valid({key: state.get(key, first) for key, first in unmeasured.items()}, observation)
+        state["state_s"] = np.array(observation.time_s)
+    return {key: state[key] for key in unmeasured}
