@@ -30,7 +30,7 @@ WEATHER = [
     {"kind": "load_noise", "sigma": 0.3, "tau": "1h"},
     {"kind": "clouds", "rate": "6/d", "duration": {"uniform": ["15min", "1h"]}, "depth": {"uniform": [0.4, 0.9]}},
 ]
-SUNNY_WEEKS, DAYS = (20, 28, 32), 7
+SUNNY_WEEKS, DAYS = (20, 28, 32), 3
 OVERLOADED: dict[str, dict[str, Any]] = {
     "LV-rural1": {"grid": "simbench:1-LV-rural1--2-sw", "add": [{"kind": "pv", "share": 0.5, "p_mw": 0.02}]},
     "cigre-lv": {

@@ -14,7 +14,7 @@ from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import VOLTAGE
 from agents.robust import make_robust
 
-MARGIN_STDS = 2.5
+MARGIN_STDS = 3.0
 """By how many standard deviations each limit is tightened."""
 
 
