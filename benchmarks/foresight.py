@@ -120,9 +120,11 @@ def summary(scenario: dict[str, Any], keep: Path) -> dict[str, Any]:
         named["controller"], kind = kind | {"model": agents_digest(kind.get("model"))}, kind["kind"]
     path = keep / f"{kind}-{hashlib.sha256(json.dumps(named, sort_keys=True).encode()).hexdigest()[:20]}.json"
     if not path.exists():
-        began = time.process_time()
+        began, given = time.process_time(), scenario["controller"]
+        # On a busy machine, `oracle` can need more than the default minute to plan a week.
+        controller = {"timeout": "1h"} | (given if isinstance(given, dict) else {"kind": given})
         with tempfile.TemporaryDirectory() as folder:
-            result = cosim.run(cosim.Scenario(**scenario), folder, report=False)
+            result = cosim.run(cosim.Scenario(**scenario | {"controller": controller}), folder, report=False)
         kept = {"scenario": named, "cpu_s": time.process_time() - began, **flatten(result.summary)}
         write_whole(path, json.dumps(kept).encode())
     return json.loads(path.read_text())
