@@ -1,119 +1,118 @@
-"""Turns the actor's outputs into set-points. For any outputs, the set-points are within the devices' limits."""
+"""The set-points of the scheduling rule, with the actor's outputs as corrections. Outputs of zero give the rule itself.
+
+For any outputs, the set-points are within the devices' limits.
+"""
 
 from collections.abc import Callable, Mapping
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from types import ModuleType
-from typing import NamedTuple
 
 import numpy as np
 
-from agents.grid.areas import Area
 from agents.grid.arrays import Array, Floats
 from agents.grid.merit import MeritOrder
 from agents.grid.objective import KWH_PER_MWH, pays_tariff
 from agents.grid.tables import Elements, Grid
-from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, span_mw, urgency
+from agents.objectnet.constants import FeederConstants, span_mw
+from agents.objectnet.equivalent_storage import REGIMES, best_power_mw, present_powers_mw, taken_shares
+from agents.objectnet.features import GENERATORS, MEMORY, MEMORY_RATES, TINY, stored_and_size_mwh
+from agents.objectnet.flexibility import FLEETS, shared_mw
 
-FOLLOW, MORE, LESS, CURTAIL, Q_NEAR, Q_SHARED, Q_OWN, CHARGE, DISPATCH = range(OUTPUTS := 9)
+Q_LOCAL, Q_SHARED, Q_OWN, DISPATCH = range(OUTPUTS := 4)
 """The positions of the actor's outputs for one generator object.
 
-A battery uses FOLLOW (the feeder's surplus), MORE and LESS (charging). An inverter uses CURTAIL, and for reactive
-power Q_NEAR (the loads at its bus), Q_SHARED (all loads) and Q_OWN (an offset). A charger uses CHARGE, and a
-synchronous generator DISPATCH.
+An inverter or a battery changes the reactive power that it gives for its own bus (Q_LOCAL) and for the rest of the
+feeder (Q_SHARED), and adds some (Q_OWN). A synchronous generator uses DISPATCH.
 """
 TAP_MOVES = (0, -1, 1)
-"""The tap move that each of the last feeder-wide outputs stands for, in steps. Positive raises the voltage."""
-FEEDER_OUTPUTS = MEMORY + len(TAP_MOVES)
+"""The tap move that each of the feeder-wide outputs TAPS stands for, in steps. Positive raises the voltage."""
+TAPS = slice(MEMORY, MEMORY + len(TAP_MOVES))
+SHIFTS = slice(TAPS.stop, TAPS.stop + len(FLEETS) * REGIMES)
+"""The feeder-wide outputs that move each fleet's levels in each regime."""
+OFFSET, FEEDER_OUTPUTS = SHIFTS.stop, SHIFTS.stop + 1
+"""The feeder-wide output that corrects the expected exchange, as the losses are those of the period before."""
+SHIFT = 0.3
+"""How far a level may be moved, as a share of the fleet's size."""
 REDISPATCH = 0.3
 """How far, as a share of its range, a generator may be moved from the merit order."""
 
 
-class Elsewhere(NamedTuple):
-    """Sums over the rest of the feeder: the planned power of chargers and batteries, and the inverters' Q range."""
-
-    charger_mw: float = 0.0
-    storage_mw: float = 0.0
-    controllable_mvar: float = 0.0
-
-
-WHOLE_FEEDER = Elsewhere()
-
-
 def setpoints(
     xp: ModuleType,
-    area: Area,
-    grid: Elements,
+    constants: FeederConstants,
+    own: Elements,
     signals: Mapping[str, Array],
-    fleet: Mapping[str, Array],
     total: Mapping[str, Array],
+    plan: Mapping[str, Array],
     outputs: Array,
-    elsewhere: Elsewhere = WHOLE_FEEDER,
+    feeder_outputs: Array,
 ) -> dict[str, Array]:
-    """The set-points of an area's devices `grid` by signal key, from the actor's (..., generators, OUTPUTS) outputs.
+    """The set-points of the devices `own` by signal key, from the actor's (..., generators, OUTPUTS) outputs.
 
-    Each is (..., elements) in MW or Mvar. Batteries and chargers are positive when they charge; inverters and
-    generators when they inject. `fleet` and `total` come from `features.batteries` and `features.totals`.
+    Each is (..., elements) in MW or Mvar, with pandapower's signs. `signals` come from `features.derived`, `total` from
+    `features.totals`, and `plan` from `schedule.parts`.
     """
-    edges = [0, *accumulate(len(grid[table]) for table in GENERATORS)]
-    sgen, storage, charger, gen = (outputs[..., edges[k] : edges[k + 1], :] for k in range(4))
+    shifts = SHIFT * xp.tanh(feeder_outputs[..., SHIFTS])
+    net_mw = plan["beside_mw"] - total["surplus_mw"] + total["losses_mw"] * xp.tanh(feeder_outputs[..., OFFSET, None])
+    gains = {"charger": 1 + 0 * net_mw, "heat_pump": plan["cop"], "storage": constants.efficiency + 0 * net_mw}
+    chosen = {"charger.p_mw": signals["charger.min_p_mw"], "storage.p_mw": signals["charge_mw"]}
+    for number, (table, (energy, size)) in enumerate(stored_and_size_mwh(constants, total).items()):
+        offered = total[table]
+        p_mw = low_mw = offered[..., :1]
+        if (offered[..., -1:] > low_mw).any():
+            limits = plan["import_limit_mw"], constants.export_limit_mw
+            powers = present_powers_mw(xp, net_mw, low_mw, offered[..., -1:], *limits)
+            levels = plan[table] + (size * shifts[..., number * REGIMES : (number + 1) * REGIMES])[..., None]
+            p_mw = best_power_mw(powers, taken_shares(xp, powers, levels, energy, gains[table], plan["hours"]))
+        if len(own[table]):
+            chosen[f"{table}.p_mw"] = shared_mw(signals[f"{table}.offers_mw"], offered, p_mw)
+        net_mw = net_mw + p_mw
 
-    def fraction(output: Array) -> Array:
-        return 0.5 + 0.5 * xp.tanh(output / 2)
-
-    charger_mw, surplus = signals["charger.min_p_mw"], total["surplus_mw"] - elsewhere.charger_mw
-    if len(grid.charger):
-        charger_mw = charger_mw + fraction(charger[..., CHARGE] + 4 * urgency(xp, signals)[0]) * (
-            signals["charger.max_p_mw"] - charger_mw
-        )
-        surplus = surplus - charger_mw.sum(-1)[..., None]
-
-    # A battery takes a fraction of its share of the feeder's surplus or deficit, and always its share of what
-    # the supply could not carry. It adds fractions of its remaining power range in each direction.
-    def shared(p_mw: Array) -> Array:
-        charge = (p_mw / (total["charge_mw"] + TINY)).clip(0, 1)
-        discharge = (-p_mw / (total["discharge_mw"] + TINY)).clip(0, 1)
-        return fleet["charge_mw"] * charge - fleet["discharge_mw"] * discharge
-
-    supply = area.supply_limit_mva
-    min_mw, part = shared(surplus - surplus.clip(-supply, supply)), fraction(storage)
-    p = min_mw + part[..., FOLLOW] * (shared(surplus) - min_mw)
-    p = p + part[..., MORE] * (fleet["charge_mw"] - p) - part[..., LESS] * (fleet["discharge_mw"] + p)
-
-    # Curtailing pays only at a negative price. The safety step holds the limits.
-    spare = ((surplus - p.sum(-1)[..., None] - elsewhere.storage_mw) / (total["sgen_mw"] + TINY)).clip(0, 1)
-    curtailable = xp.where(
-        signals["price.import_eur_per_kwh"] < 0, 1.0, spare * (signals["price.export_eur_per_kwh"] < 0)
-    )
-
-    # An inverter covers parts of the reactive power of the loads at its bus and of the whole feeder, and adds some.
-    free, max_mvar = grid.sgen.controllable, xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar)
-    feeder_share = total["load_mvar"] / (
-        controllable_mvar(xp, grid).sum(-1)[..., None] + elsewhere.controllable_mvar + TINY
-    )
-    near = signals["sgen.near_mvar"] / (max_mvar + TINY)
-    q = (
-        feeder_share * (0.3 + 0.3 * sgen[..., Q_SHARED])
-        + near * (0.4 + 0.3 * sgen[..., Q_NEAR])
-        + 0.1 * sgen[..., Q_OWN]
-    )
-    q = (q * max_mvar).clip(grid.sgen.min_q_mvar, grid.sgen.max_q_mvar)
-    dispatch = signals["gen.merit_mw"]
-    if len(grid.gen):
-        span = xp.asarray(span_mw(area.own.gen), dtype=dispatch.dtype)
-        moved = (dispatch + REDISPATCH * span * xp.tanh(gen[..., DISPATCH])).clip(grid.gen.min_p_mw, grid.gen.max_p_mw)
-        dispatch = xp.where(span > 0, moved, dispatch)
-    return {
-        "storage.p_mw": p,
-        "charger.p_mw": charger_mw,
-        "gen.p_mw": dispatch,
-        "sgen.p_mw": signals["sgen.p_available_mw"] * (1 - fraction(sgen[..., CURTAIL] + 4) * curtailable * free),
-        "sgen.q_mvar": xp.where(free, q, grid.sgen.q_mvar),
+    inverters, converters = len(own.sgen), len(own.sgen) + len(own.storage)
+    tuning, free = outputs[..., :converters, :], signals["free_mvar"]
+    shared = (total["uncovered_mvar"] / (total["free_mvar"] + TINY)).clip(-1, 1)
+    q = signals["local_mvar"] * (1 + 0.3 * tuning[..., Q_LOCAL])
+    q = (q + free * (shared * (1 + tuning[..., Q_SHARED]) + 0.05 * tuning[..., Q_OWN])).clip(-free, free)
+    # Reactive power has priority in a converter, so it gets only what the active power leaves.
+    spare = (own.storage.rating_mva**2 - chosen["storage.p_mw"] ** 2).clip(min=TINY**2) ** 0.5
+    storage_q = -q[..., inverters:].clip(-spare, spare)
+    return chosen | {
+        "gen.p_mw": dispatch_mw(xp, own, signals, by_table(own, outputs)[-1][..., DISPATCH]),
+        "sgen.p_mw": signals["sgen.p_available_mw"] - curtailed_mw(xp, own, signals, total, -net_mw),
+        "sgen.q_mvar": xp.where(free[..., :inverters] > 0, q[..., :inverters], own.sgen.q_mvar),
+        "storage.q_mvar": xp.where(free[..., inverters:] > 0, storage_q, own.storage.q_mvar),
     }
 
 
-def controllable_mvar(xp: ModuleType, grid: Elements) -> Array:
-    """The largest reactive power of each inverter; 0 if it is not controllable."""
-    return xp.maximum(grid.sgen.max_q_mvar, -grid.sgen.min_q_mvar) * grid.sgen.controllable
+def by_table(own: Elements, outputs: Array) -> list[Array]:
+    """The (..., elements, outputs) of each of GENERATORS."""
+    edges = accumulate((len(own[table]) for table in GENERATORS), initial=0)
+    return [outputs[..., first:last, :] for first, last in pairwise(edges)]
+
+
+def fraction(xp: ModuleType, output: Array) -> Array:
+    """The logistic function, from 0 to 1."""
+    return 0.5 + 0.5 * xp.tanh(output / 2)
+
+
+def curtailed_mw(
+    xp: ModuleType, own: Elements, signals: Mapping[str, Array], total: Mapping[str, Array], export_mw: Array
+) -> Array:
+    """What it pays each inverter to curtail: all at a negative import price, and the export at a negative export price.
+
+    The safety step holds the limits.
+    """
+    exported = (export_mw / (total["sgen_mw"] + TINY)).clip(0, 1) * (signals["price.export_eur_per_kwh"] < 0)
+    share = xp.where(signals["price.import_eur_per_kwh"] < 0, 1.0, exported)
+    return signals["sgen.p_available_mw"] * share * own.sgen.controllable
+
+
+def dispatch_mw(xp: ModuleType, own: Elements, signals: Mapping[str, Array], output: Array) -> Array:
+    """The generators' merit order, moved by the actor's `output` for each."""
+    merit, span = signals["gen.merit_mw"], signals["gen.span_mw"]
+    if not len(own.gen):
+        return merit
+    return xp.where(span > 0, (merit + REDISPATCH * span * xp.tanh(output)).clip(own.gen.min_p_mw, own.gen.max_p_mw), merit)
 
 
 def next_memory(xp: ModuleType, memory: Array, feeder_outputs: Array) -> Array:

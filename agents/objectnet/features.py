@@ -13,25 +13,29 @@ import numpy as np
 from agents.devices.battery import power_limits_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Array
-from agents.grid.tables import Elements, Grid, Sources
-from agents.objectnet import forecast_features
+from agents.grid.tables import Elements
+from agents.objectnet import flexibility, forecast_features
+from agents.objectnet.constants import FeederConstants, span_mw, supply_taps
 
 MEMORY_RATES = (0.5, 0.2, 0.06, 0.02)
 """For each element of the actor's memory, the share of the way to its new value that it moves in a period."""
 MEMORY = len(MEMORY_RATES)
-SIZES = {
+DIRECT_SIZES = {
     "bus": 3,
     "wire": 6,
     "load": 2,
     "generator": 9,
     "feeder": 17 + forecast_features.SIZE + forecast_features.LEVELS + MEMORY,
 }
+"""The inputs of a model from release 0.3.0. They are the first of SIZES."""
+SIZES = DIRECT_SIZES | {"generator": 11, "feeder": DIRECT_SIZES["feeder"] + 37}
 GENERATORS = ("sgen", "storage", "charger", "gen")
 """The tables whose elements are generator objects, in their order."""
 SUMS = ("load_mw", "load_mvar", "sgen_mw", "losses_mw", "cars_mw", "lift_pu")
 """The feeder-wide sums. `cars_mw` is the chargers' maximum power, and `lift_pu` the supply taps' voltage rise."""
 FLEET = ("charge_mw", "discharge_mw", "stored_mwh", "capacity_mwh", "power_mw")
 """Of batteries: the present power limits (both >= 0), the usable energy and capacity, and the rated power."""
+TOTALS = len(SUMS + FLEET) + flexibility.SIZE
 CAR_MWH = 0.02
 """The scale of the feature for the energy that a charger's cars still need."""
 YEAR_S = 365.25 * 86400
@@ -60,17 +64,19 @@ class ObjectGraph:
     wire_constants: Array
     counts_losses: Array
     """False for a line or transformer whose losses the area at its other end reports."""
+    storage_at: Array
+    span_mw: Array
+    """The width of each synchronous generator's dispatch range."""
     tap_weight: Array
     """The voltage rise in pu per tap step of each transformer, as its part of the mean over the supply's transformers.
     """
 
 
-def object_graph(area: Area) -> ObjectGraph:
+def object_graph(area: Area, feeder: FeederConstants) -> ObjectGraph:
     """The connections and weights of an area's objects."""
     grid, own = area.grid, area.own
-    total_mva = grid.load.sn_mva.sum() + grid.sgen.sn_mva.sum() + grid.storage.sn_mva.sum()
-    total_mva += grid.charger.sn_mva.sum() + span_mw(grid.gen).sum() + TINY
-    per_bus_mva = total_mva / len(grid.bus)
+    total_mva = feeder.rated_mva + TINY
+    per_bus_mva, tap_weight = total_mva / feeder.buses, supply_taps(grid) / max(feeder.supply_taps, 1) * grid.trafo.lift_pu
     load_at = own.bus.rows(own.load.bus)
     generator_at = own.bus.rows(np.concatenate([own[table].bus for table in GENERATORS]))
     generator_mva = np.concatenate([own.sgen.sn_mva, own.storage.sn_mva, own.charger.sn_mva, span_mw(own.gen)])
@@ -101,31 +107,10 @@ def object_graph(area: Area) -> ObjectGraph:
         wire_far=grid.bus.rows(far[mine]),
         wire_constants=np.stack(constants, -1)[row],
         counts_losses=mine[: len(near) // 2],
-        tap_weight=tap_weight(grid)[area.rows["trafo"]] * mine[len(own.line) : len(near) // 2],
+        storage_at=own.bus.rows(own.storage.bus),
+        span_mw=span_mw(own.gen),
+        tap_weight=tap_weight[area.rows["trafo"]] * mine[len(own.line) : len(near) // 2],
     )
-
-
-def supply_taps(grid: Grid) -> np.ndarray:
-    """The mask of the controllable transformers that an external grid feeds. The actor moves their taps together."""
-    side = grid.circuit.busbars(grid.switch.closed)
-    return grid.trafo.controllable & np.isin(
-        side[grid.bus.rows(grid.trafo.bus)], side[grid.bus.rows(grid.ext_grid.bus)]
-    )
-
-
-def tap_weight(grid: Grid) -> np.ndarray:
-    """Each supply transformer's voltage rise per tap step in pu, divided by their number; 0 for the others."""
-    supply = supply_taps(grid)
-    return supply / max(supply.sum(), 1) * grid.trafo.lift_pu
-
-
-def span_mw(gen: Sources) -> np.ndarray:
-    """The width of each generator's dispatch range.
-
-    It is 0 for one without cost or limits, which keeps its schedule.
-    """
-    span = np.nan_to_num(gen.max_p_mw - gen.min_p_mw, posinf=0)
-    return span * (gen.controllable & ~gen.slack & ~np.isnan(gen.cost[:, 0]))
 
 
 def _columns(xp: ModuleType, columns: list[Array]) -> Array:
@@ -148,8 +133,23 @@ def batteries(own: Elements, signals: Mapping[str, Array], hours: float) -> dict
     }
 
 
-def partial_sums(xp: ModuleType, graph: ObjectGraph, signals: Mapping[str, Array], fleet: Mapping[str, Array]) -> Array:
-    """This area's part of the feeder-wide sums, (..., SUMS + FLEET)."""
+def derived(
+    xp: ModuleType,
+    own: Elements,
+    graph: ObjectGraph,
+    converters: flexibility.Converters,
+    signals: Mapping[str, Array],
+    hours: float,
+) -> dict[str, Array]:
+    """`signals` with what follows from an area's own values: its `batteries`, its converters and its offers."""
+    fleet = batteries(own, signals, hours)
+    signals = {**signals, **fleet, "storage.vm_pu": signals["bus.vm_pu"][..., graph.storage_at]}
+    offers = flexibility.offers_mw(xp, own, signals, hours)
+    return signals | offers | converters(xp, own, signals) | {"gen.span_mw": graph.span_mw}
+
+
+def partial_sums(xp: ModuleType, own: Elements, graph: ObjectGraph, signals: Mapping[str, Array]) -> Array:
+    """This area's part of the feeder-wide sums, (..., TOTALS), from the `derived` signals."""
     parts = {
         "load_mw": signals["load.p_mw"],
         "load_mvar": signals["load.q_mvar"],
@@ -157,14 +157,16 @@ def partial_sums(xp: ModuleType, graph: ObjectGraph, signals: Mapping[str, Array
         "losses_mw": signals["wire.pl_mw"] * graph.counts_losses,
         "cars_mw": signals["charger.max_p_mw"],
         "lift_pu": signals["trafo.tap_pos"] * graph.tap_weight,
-        **fleet,
+        **{name: signals[name] for name in FLEET},
     }
-    return _columns(xp, [parts[name].sum(-1) for name in SUMS + FLEET])
+    sums = _columns(xp, [parts[name].sum(-1) for name in SUMS + FLEET])
+    return xp.concatenate([sums, flexibility.partial_totals(xp, own, signals)], -1)
 
 
 def totals(sums: Array, supply_mva: float) -> dict[str, Array]:
     """The feeder-wide sums by name, each (..., 1). A feeder with no battery counts as having a tiny one."""
     total = {name: sums[..., k : k + 1] for k, name in enumerate(SUMS + FLEET)}
+    total |= flexibility.totals(sums[..., len(SUMS + FLEET) :])
     for name in ("capacity_mwh", "power_mw"):
         total[name] = total[name].clip(min=1e-4 * supply_mva)
     total["surplus_mw"] = total["sgen_mw"] - total["load_mw"] - total["losses_mw"]
@@ -172,8 +174,25 @@ def totals(sums: Array, supply_mva: float) -> dict[str, Array]:
     return total
 
 
-def feeder(xp: ModuleType, area: Area, signals: Mapping[str, Array], total: Mapping[str, Array]) -> Array:
-    """The feeder-wide input that every object gets, (..., SIZES["feeder"])."""
+def stored_and_size_mwh(constants: FeederConstants, total: Mapping[str, Array]) -> dict[str, tuple[Array, Array]]:
+    """For each of `flexibility.FLEETS`, its energy as the schedule counts it, and the scale of that energy."""
+    band_mwh = float(constants.buildings[flexibility.BUILDINGS.index("band_mwh")])
+    return {
+        "charger": (-total["need_mwh"], total["need_mwh"] + TINY),
+        "heat_pump": (total["heat_mwh"], band_mwh + TINY + 0 * total["heat_mwh"]),
+        "storage": (total["stored_mwh"], total["capacity_mwh"]),
+    }
+
+
+def feeder(
+    xp: ModuleType,
+    area: Area,
+    constants: FeederConstants,
+    signals: Mapping[str, Array],
+    total: Mapping[str, Array],
+    plan: Mapping[str, Array],
+) -> Array:
+    """The feeder-wide input that every object gets, (..., SIZES["feeder"]). `plan` is from `schedule.parts`."""
     supply, stored = area.grid.supply_mva, area.objective.stored_eur_per_kwh
     step = total["power_mw"] * (area.period_s / 3600) / total["capacity_mwh"]
     forecast, season = signals["outlook"], signals["year"] * (2 * np.pi)
@@ -183,7 +202,7 @@ def feeder(xp: ModuleType, area: Area, signals: Mapping[str, Array], total: Mapp
         xp.tanh(total["surplus_mw"] / total["power_mw"]),
         xp.tanh(total["surplus_mw"] / total["power_mw"] * 20),
         xp.tanh(total["surplus_mw"] / supply),
-        xp.tanh(total["load_mvar"] / (0.1 * area.grid.sgen.sn_mva.sum() + TINY)),
+        xp.tanh(total["load_mvar"] / (0.1 * constants.inverters_mva + TINY)),
         xp.tanh(total["load_mw"] / total["power_mw"]),
         2 * total["soc"] - 1,
         total["charge_mw"] / total["power_mw"],
@@ -201,7 +220,26 @@ def feeder(xp: ModuleType, area: Area, signals: Mapping[str, Array], total: Mapp
         xp.tanh(total["cars_mw"] / total["power_mw"]),
         total["lift_pu"] * 20,
         signals["memory"],
+        xp.tanh(plan["left_h"] / 12),
+        xp.sin(signals["day"] * (2 * np.pi)),
+        xp.cos(signals["day"] * (2 * np.pi)),
+        xp.tanh(3 * (signals["bias"] - 1)),
+        xp.tanh((plan["import_limit_mw"] + total["surplus_mw"]) / total["power_mw"]),
+        xp.tanh(total["peak_mw"] / (plan["import_limit_mw"] + TINY)) * min(area.objective.peak_eur_per_kw, 1.0),
+        xp.tanh(4 * total["uncovered_mvar"] / (total["free_mvar"] + TINY)),
+        xp.tanh((plan["values"][..., 1:, 0] - stored) * 4),
     ]
+    for table, (energy, size) in stored_and_size_mwh(constants, total).items():
+        # A fleet that only consumes has levels in the last two regimes.
+        first = 0 if table == "storage" else 2
+        lacking = (plan[table][..., first:, :] - energy[..., None]) / size[..., None]
+        present = total[table][..., -1:] > total[table][..., :1]
+        columns += [xp.tanh(3 * lacking[..., end]) * present for end in (0, -1)]
+        if table == "storage":
+            columns.append(xp.tanh(lacking[..., 2] / step))
+        else:
+            columns += [xp.tanh(size / total["capacity_mwh"]), xp.tanh(total[table][..., -1:] / supply * 4)]
+    columns += [xp.tanh(total["heat_mwh"] / stored_and_size_mwh(constants, total)["heat_pump"][1]), plan["cop"] / 4]
     return xp.concatenate(columns, -1)
 
 
@@ -210,7 +248,6 @@ def objects(
     own: Elements,
     graph: ObjectGraph,
     signals: Mapping[str, Array],
-    fleet: Mapping[str, Array],
     soc: Array,
 ) -> dict[str, Array]:
     """The inputs of each type of object, (..., objects, SIZES[type]). `soc` is the feeder's state of charge, 0 to 1."""
@@ -224,14 +261,14 @@ def objects(
     wire = _columns(xp, [xp.tanh(signals["wire.loading_percent"][..., graph.wire_row] / 100), on])
     load = [xp.tanh(signals[key] / (own.load.sn_mva + TINY) * 2) for key in ("load.p_mw", "load.q_mvar")]
 
-    own_soc, power = fleet["stored_mwh"] / (fleet["capacity_mwh"] + TINY), fleet["power_mw"] + TINY
+    own_soc, power = signals["stored_mwh"] / (signals["capacity_mwh"] + TINY), signals["power_mw"] + TINY
     generators = {
         "sgen": [
             2 * (signals["sgen.p_available_mw"] / (own.sgen.sn_mva + TINY)).clip(-1, 1),
             xp.tanh(5 * signals["sgen.near_mvar"] / (own.sgen.sn_mva + TINY)),
             xp.zeros_like(signals["sgen.near_mvar"]) + 2 * graph.generator_weight[: len(own.sgen)] - 1,
         ],
-        "storage": [own_soc, 3 * (own_soc - soc), fleet["charge_mw"] / power, fleet["discharge_mw"] / power],
+        "storage": [own_soc, 3 * (own_soc - soc), signals["charge_mw"] / power, signals["discharge_mw"] / power],
     }
     if len(own.charger):
         need = [
@@ -250,11 +287,14 @@ def objects(
         zero = xp.zeros_like(columns[0])
         kind = [zero + 1 if table == other else zero for other in GENERATORS]
         rows.append(_columns(xp, [*kind, *columns, *[zero] * (5 - len(columns))]))
+    generator = xp.concatenate(rows, -2)
+    zero = xp.zeros_like(generator[..., 0])
+    used = xp.concatenate([signals["local_mvar"] / (signals["free_mvar"] + TINY), zero[..., len(own.sgen) + len(own.storage) :]], -1)
     return {
         "bus": _columns(xp, bus),
         "wire": xp.concatenate([wire, graph.wire_constants * on[..., None]], -1),
         "load": _columns(xp, load),
-        "generator": xp.concatenate(rows, -2),
+        "generator": xp.concatenate([generator, _columns(xp, [used, zero + graph.generator_weight])], -1),
     }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from agents.interface.model_file import ModelError
 from agents.interface.onnx_file import description, open_session
+from agents.objectnet.actions import FEEDER_OUTPUTS, OUTPUTS
 
 METADATA_KEY = "gridloop"
 
@@ -27,6 +28,8 @@ class ObjectNetModel:
         try:
             self.about = about = description(self._session, content, METADATA_KEY)
             self.gives_costate = bool(about["gives_costate"])
+            self.corrects_rule = bool(about.get("corrects_rule"))
+            """False for a model from release 0.3.0, whose outputs are `direct_actions`."""
             self.hidden, self.passes = int(about["hidden"]), int(about["passes"])
             self.recipe: dict[str, Any] = about["recipe"]
         except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -35,6 +38,21 @@ class ObjectNetModel:
     def one_pass(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         """One pass over an area: its buses' hidden states, their pooled sum, and the generator and feeder outputs."""
         return self._session.run(None, inputs)
+
+
+class NoNetwork:
+    """Stands for a model whose outputs are all zero, so that the agents follow the scheduling rule alone."""
+
+    hidden = passes = 1
+    gives_costate, corrects_rule = False, True
+
+    def one_pass(self, inputs: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        """Zeros, in the shapes of `ObjectNetModel.one_pass`."""
+        shapes = inputs["y"].shape, self.hidden, (len(inputs["generator_at"]), OUTPUTS), FEEDER_OUTPUTS
+        return [np.zeros(shape, np.float32) for shape in shapes]
+
+
+NO_NETWORK = NoNetwork()
 
 
 @lru_cache(4)
