@@ -1,7 +1,7 @@
 """What an agent decides for its own area. It sends no message: the caller carries the vectors between the areas.
 
 1. `partial_sums`: each area's part of the feeder-wide sums. The caller adds them up.
-2. `feeder`: the feeder-wide inputs from those sums. One agent computes them for all.
+2. `feeder`: the feeder's schedule and the feeder-wide inputs from those sums. One agent computes them for all.
 3. `inputs`, then `one_pass` for each pass of the network. Between two passes the caller adds up the pooled hidden
    states, and fetches the hidden states at the far ends of the wires (lines and transformers).
 4. `plan`: the set-points of the area's own devices, before the safety step.
@@ -9,26 +9,31 @@
 `state` is always the area's state estimate: the keys of `default_state(area.own)`, with no value missing.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from agents.devices.heat_pump import with_heat_pumps_mw
+from agents.devices.heat_pump import planning_range_mw, with_heat_pumps_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import PEAK, TEMPERATURE
 from agents.interface.controller import TOTAL_FORECASTS, Observation
-from agents.objectnet import actions, features
-from agents.objectnet.forecast_features import Fleet, charging_hours, summarise_forecast
-from agents.objectnet.model import ObjectNetModel
+from agents.objectnet import actions, direct_actions, features, flexibility, forecast_bias, schedule
+from agents.objectnet.constants import FeederConstants, supply_taps
+from agents.objectnet.features import MEMORY, TOTALS
+from agents.objectnet.forecast_features import charging_hours, fleet_of, summarise_forecast
+from agents.objectnet.model import NoNetwork, ObjectNetModel
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 UNIT_EUR_PER_KWH = 0.1
 """What an output of 1 from the critic adds to the cost of a stored kWh."""
 PLANNED = ("charger.p_mw", "storage.p_mw")
-"""The set-points whose feeder-wide sums `plan` reads. Batteries follow the first sum, and curtailment follows both."""
+"""The set-points whose feeder-wide sums the `plan` of a model from release 0.3.0 reads."""
+DAY_S = 86400
 _THERMOSTAT = "heat_pump.thermostat_p_mw"
-_TOTALS = len(features.SUMS + features.FLEET)
+_SCHEDULE = slice(TOTALS, TOTALS + schedule.SIZE)
+_MEMORY = slice(_SCHEDULE.stop, _SCHEDULE.stop + MEMORY + forecast_bias.SIZE)
+"""Parts of the `feeder` vector. It begins with the totals, and ends with the generators' dispatch and the inputs."""
 
 
 class Pass(NamedTuple):
@@ -47,17 +52,21 @@ class Pass(NamedTuple):
 class AreaPolicy:
     """The policy of one area, which may be the whole grid. All its methods are pure."""
 
-    forecasts = TOTAL_FORECASTS + PRICES
+    forecasts: tuple[str, ...] = TOTAL_FORECASTS + PRICES
     """The forecasts that it reads from an observation."""
 
-    def __init__(self, area: Area, model: ObjectNetModel) -> None:
+    def __init__(self, area: Area, model: ObjectNetModel | NoNetwork) -> None:
         self.area, self.model, grid = area, model, area.grid
-        self.outputs = actions.OUTPUTS + model.gives_costate
-        self.graph = graph = features.object_graph(area)
-        self._near_mvar = actions.near_mvar(area.own)
-        self._supply_taps = (features.supply_taps(grid) * np.sign(grid.trafo.lift_pu))[area.rows["trafo"]]
-        self._fleet = fleet_of(area, np.zeros(()), np.zeros(()))
-        self._mvar_elsewhere = actions.controllable_mvar(np, grid).sum() - actions.controllable_mvar(np, area.own).sum()
+        self.constants = (
+            FeederConstants.of(area) if area.feeder is None else FeederConstants.from_arrays(area.feeder.constants)
+        )
+        if self.constants.buildings.any():
+            self.forecasts = (*self.forecasts, TEMPERATURE)
+        self.outputs = (actions if model.corrects_rule else direct_actions).OUTPUTS + model.gives_costate
+        self.graph = graph = features.object_graph(area, self.constants)
+        self._near_mvar, self._converters = actions.near_mvar(area.own), flexibility.Converters(grid, area.own)
+        self._supply_taps = (supply_taps(grid) * np.sign(grid.trafo.lift_pu))[area.rows["trafo"]]
+        self._last: tuple[object, object, dict[str, Floats]] = (None, None, {})
         self._fixed = {name: getattr(graph, name) for name in ("load_at", "generator_at", "wire_at")}
         for kind in ("load", "generator", "wire", "bus"):
             self._fixed[f"{kind}_weight"] = getattr(graph, f"{kind}_weight").astype(np.float32)[:, None]
@@ -66,60 +75,79 @@ class AreaPolicy:
         self._no_field = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
 
     def initial_memory(self) -> Floats:
-        """The feeder's time-lagged memory before the first period."""
-        return np.zeros(features.MEMORY)
+        """The feeder's memory before the first period: the network's, then the recent errors of the forecast."""
+        return np.zeros(MEMORY + forecast_bias.SIZE)
 
-    def next_memory(self, memory: Floats, feeder_outputs: Floats) -> Floats:
+    def next_memory(self, feeder: Floats, feeder_outputs: Floats) -> Floats:
         """The memory for the next period."""
-        return actions.next_memory(np, memory, feeder_outputs)
+        memory = feeder[_MEMORY]
+        return np.append(actions.next_memory(np, memory[:MEMORY], feeder_outputs), memory[MEMORY:])
 
     def partial_sums(self, state: Signals, observation: Observation) -> Floats:
         """This area's part of the feeder-wide sums, with its forecasts. Its length is the same in every area."""
-        area = self.area
-        losses = np.concatenate([observation["line.pl_mw"], observation["trafo.pl_mw"]])
-        signals = self._signals(state) | {"wire.pl_mw": np.where(np.isnan(losses), 0.0, losses)}
-        sums = features.partial_sums(np, self.graph, signals, self._batteries(state))
+        area, signals = self.area, self._signals(state, observation)
         generators = np.zeros((2, len(area.grid.gen)))
         generators[:, area.rows["gen"]] = state["gen.p_mw"], state["gen.in_service"]
         load_mw, sgen_mw = (observation.forecast[key] for key in TOTAL_FORECASTS)
-        return np.concatenate([sums, generators.ravel(), load_mw + state[_THERMOSTAT].sum(), sgen_mw])
+        cars = np.zeros((3 * bool(self.constants.chargers), len(load_mw)))
+        if len(area.own.charger):
+            cars = flexibility.car_bounds_mwh(state, self._hours(observation))
+        sums = features.partial_sums(np, area.own, self.graph, signals)
+        return np.concatenate([sums, generators.ravel(), load_mw, sgen_mw, cars.ravel()])
 
     def feeder(self, sums: Floats, memory: Floats, observation: Observation) -> Floats:
-        """The vector that every area needs for `inputs` and `plan`. Of `observation` it reads the time and prices."""
-        area, generators = self.area, len(self.area.grid.gen)
-        total = features.totals(sums[:_TOTALS], area.grid.supply_mva)
-        schedule_mw, running = sums[_TOTALS:][: 2 * generators].reshape(2, generators)
-        forecast = sums[_TOTALS + 2 * generators :].reshape(2, -1).copy()
-        forecast[0] += total["losses_mw"]
+        """The vector that every area needs for `inputs` and `plan`.
+
+        Of `observation` it reads the time, and the forecasts of the prices and the weather.
+        """
+        area, generators, slot_h = self.area, len(self.area.grid.gen), self.area.forecast_step_s / 3600
+        total, hours = features.totals(sums[:TOTALS], area.grid.supply_mva), self._hours(observation)
+        schedule_mw, running = sums[TOTALS:][: 2 * generators].reshape(2, generators)
+        forecast, cars = np.split(sums[TOTALS + 2 * generators :].reshape(-1, len(hours)), [2])
         prices = np.array([observation.forecast[key] for key in PRICES])
+        merit_mw = actions.merit_order(area.grid, -total["surplus_mw"], schedule_mw, running, prices[0, :1])
+
+        # Losses and heat pumps are in no forecast, and are taken to stay as they are.
+        unforeseen = np.array([total["losses_mw"] + total["thermostat_mw"], [0.0]])
+        now_mw = np.concatenate([total["load_mw"] - total["thermostat_mw"], total["sgen_mw"]])
+        day_s = (observation.time_s + observation.utc_offset_s) % DAY_S
+        recent = forecast_bias.with_measurement(
+            memory[MEMORY:], now_mw, forecast, area.period_s / 3600, np.array([day_s < area.period_s])
+        )
+        bias, today = forecast_bias.bias(recent, forecast), hours.cumsum() - hours / 2 < (DAY_S - day_s) / 3600
+        load_mw, generation_mw = forecast_bias.corrected_mw(bias, now_mw, forecast, today, slot_h) + unforeseen
+        outdoor_c, left_h = observation.forecast.get(TEMPERATURE, 0 * hours), self._left_h(observation)
+        outlook = schedule.Outlook(load_mw, generation_mw, prices[0], prices[1], outdoor_c, hours, cars, left_h)
+        planned = schedule.schedule(area, self.constants, total, outlook, merit_mw[None] @ ~area.grid.gen.slack)
+        parts = [sums[:TOTALS], planned, memory[:MEMORY], recent, merit_mw]
+        if isinstance(self.model, NoNetwork):
+            return np.concatenate(parts)
+
+        fleet = fleet_of(area, self.constants, total["power_mw"][0], total["capacity_mwh"][0])
         signals = {
             **dict(zip(PRICES, prices[:, :1], strict=True)),
             "year": np.array([observation.time_s / features.YEAR_S % 1]),
-            "memory": memory,
-            "outlook": summarise_forecast(
-                replace(self._fleet, power_mw=total["power_mw"][0], capacity_mwh=total["capacity_mwh"][0]),
-                np.concatenate([total["load_mw"] + total["losses_mw"], total["sgen_mw"]]),
-                forecast,
-                prices,
-                area.forecast_step_s / 3600,
-            ),
+            "day": np.array([day_s / DAY_S]),
+            "bias": bias,
+            "memory": memory[:MEMORY],
+            "outlook": summarise_forecast(fleet, now_mw + unforeseen[:, 0], forecast + unforeseen, prices, slot_h),
         }
-        merit_mw = actions.merit_order(area.grid, -total["surplus_mw"], schedule_mw, running, prices[0, :1])
-        return np.concatenate([sums[:_TOTALS], merit_mw, features.feeder(np, area, signals, total)])
+        return np.concatenate([*parts, features.feeder(np, area, self.constants, signals, total, schedule.parts(planned))])
 
     def inputs(self, state: Signals, feeder: Floats, observation: Observation) -> dict[str, Floats]:
         """The network's inputs for all passes of this period, with neutral values in place of missing measurements."""
+        if isinstance(self.model, NoNetwork):
+            return {}
         signals, total = self._with_feeder(state, feeder, observation)
-        vm_pu = observation["bus.vm_pu"]
         loading = np.concatenate([observation["line.loading_percent"], observation["trafo.loading_percent"]])
         signals |= {
-            "bus.vm_pu": np.where(np.isnan(vm_pu), 1.0, vm_pu),
             "wire.loading_percent": np.where(np.isnan(loading), 0.0, loading),
             "wire.in_service": np.concatenate([state["line.in_service"], state["trafo.in_service"]]),
         }
-        x = features.objects(np, self.area.own, self.graph, signals, self._batteries(state), total["soc"])
-        x["feeder"] = feeder[_TOTALS + len(self.area.grid.gen) :]
-        return {kind: values.astype(np.float32, order="C") for kind, values in x.items()}
+        x = features.objects(np, self.area.own, self.graph, signals, total["soc"])
+        x["feeder"] = feeder[_MEMORY.stop + len(self.area.grid.gen) :]
+        sizes = features.SIZES if self.model.corrects_rule else features.DIRECT_SIZES
+        return {kind: values[..., : sizes[kind]].astype(np.float32, order="C") for kind, values in x.items()}
 
     def one_pass(self, inputs: Signals, field: Signals | None = None) -> Pass:
         """One pass of the network.
@@ -140,16 +168,19 @@ class AreaPolicy:
     ) -> dict[str, Floats]:
         """`state` with the planned set-points of this area's devices, as `make_safe` takes it.
 
-        `elsewhere_mw` holds the sums of PLANNED over all other areas. Of `observation` it reads the time and prices.
+        `elsewhere_mw` holds the sums of PLANNED over all other areas.
         """
-        area, trafo = self.area, self.area.own.trafo
+        own, trafo = self.area.own, self.area.own.trafo
         signals, total = self._with_feeder(state, feeder, observation)
-        if not np.isfinite(outputs).all():
-            outputs = np.nan_to_num(outputs)
-        elsewhere = actions.Elsewhere(*elsewhere_mw, self._mvar_elsewhere)
+        if not (np.isfinite(outputs).all() and np.isfinite(feeder_outputs).all()):
+            outputs, feeder_outputs = np.nan_to_num(outputs), np.nan_to_num(feeder_outputs)
         plan = {**state, "gen.p_scheduled_mw": state["gen.p_mw"], **{key: signals[key] for key in PRICES}}
-        plan |= actions.setpoints(np, area, area.own, signals, self._batteries(state), total, outputs, elsewhere)
-        if move := actions.TAP_MOVES[feeder_outputs[features.MEMORY :].argmax()]:
+        if self.model.corrects_rule:
+            planned = schedule.parts(feeder[_SCHEDULE])
+            plan |= actions.setpoints(np, self.constants, own, signals, total, planned, outputs, feeder_outputs)
+        else:
+            plan |= direct_actions.direct_setpoints(np, self.constants, own, signals, total, outputs, elsewhere_mw)
+        if move := actions.TAP_MOVES[feeder_outputs[actions.TAPS].argmax()]:
             moved = (plan["trafo.tap_pos"] + move * self._supply_taps).clip(trafo.tap_min, trafo.tap_max)
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
         return plan
@@ -162,37 +193,42 @@ class AreaPolicy:
         costate = outputs[len(own.sgen) :][: len(own.storage), -1].astype(float)
         return {"storage.value_eur_per_kwh": self.area.objective.stored_eur_per_kwh - UNIT_EUR_PER_KWH * costate}
 
-    def _batteries(self, state: Signals) -> dict[str, Floats]:
-        return features.batteries(self.area.own, state, self.area.period_s / 3600)
+    def _left_h(self, observation: Observation) -> Floats:
+        return np.array([(self.area.end_s - observation.time_s) / 3600])
 
-    def _signals(self, state: Signals) -> dict[str, Floats]:
-        """The state as the networks see it: they take heat pumps for loads."""
-        if not len(self.area.own.heat_pump):
-            return dict(state)
-        return {**state, "load.p_mw": with_heat_pumps_mw(self.area.own, state["load.p_mw"], state[_THERMOSTAT])}
+    def _hours(self, observation: Observation) -> Floats:
+        slots = len(observation.forecast[PRICES[0]])
+        return schedule.slot_hours(self.area, np.array([observation.time_s]), self._left_h(observation), slots)
+
+    def _signals(self, state: Signals, observation: Observation) -> dict[str, Floats]:
+        """The `features.derived` signals of the own elements. The steps of one period share them."""
+        if self._last[0] is state and self._last[1] is observation:
+            return self._last[2]
+        area, own, hours, vm_pu = self.area, self.area.own, self.area.period_s / 3600, observation["bus.vm_pu"]
+        losses = np.concatenate([observation["line.pl_mw"], observation["trafo.pl_mw"]])
+        # Each external grid shows the peak of all of them together.
+        peak_mw = np.nan_to_num(observation[PEAK]) if PEAK in observation.values else np.zeros(0)
+        signals = {
+            **state,
+            **{key: observation.forecast[key][:1] for key in PRICES},
+            "wire.pl_mw": np.where(np.isnan(losses), 0.0, losses),
+            "bus.vm_pu": np.where(np.isnan(vm_pu), 1.0, vm_pu),
+            "peak_mw": peak_mw / max(self.constants.ext_grids, 1),
+            "sgen.near_mvar": self._near_mvar(state["load.q_mvar"]),
+        }
+        if len(own.heat_pump):  # The networks take them for loads.
+            signals["load.p_mw"] = with_heat_pumps_mw(own, state["load.p_mw"], state[_THERMOSTAT])
+            least, _, most = planning_range_mw(own.heat_pump, state, hours)
+            signals |= {"heat_pump.min_p_mw": least, "heat_pump.max_p_mw": most}
+        if len(own.charger):
+            buy = observation.forecast[PRICES[0]]
+            signals |= charging_hours(state["charger.departure_h"], buy, area.forecast_step_s / 3600)
+        self._last = state, observation, features.derived(np, own, self.graph, self._converters, signals, hours)
+        return self._last[2]
 
     def _with_feeder(
         self, state: Signals, feeder: Floats, observation: Observation
     ) -> tuple[dict[str, Floats], dict[str, Floats]]:
         """The signals of the own elements, and the feeder-wide totals."""
-        area, signals = self.area, self._signals(state)
-        signals |= {key: observation.forecast[key][:1] for key in PRICES}
-        signals["gen.merit_mw"] = feeder[_TOTALS + area.rows["gen"]]
-        signals["sgen.near_mvar"] = self._near_mvar(state["load.q_mvar"])
-        if len(area.own.charger):
-            buy = observation.forecast[PRICES[0]]
-            signals |= charging_hours(state["charger.departure_h"], buy, area.forecast_step_s / 3600)
-        return signals, features.totals(feeder[:_TOTALS], area.grid.supply_mva)
-
-
-def fleet_of(area: Area, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
-    """The feeder's batteries as one equivalent battery with this power and usable capacity."""
-    storage, objective = area.grid.storage, area.objective
-    return Fleet(
-        power_mw=power_mw,
-        capacity_mwh=capacity_mwh,
-        efficiency=float(storage.efficiency @ storage.max_e_mwh / storage.max_e_mwh.sum()) if len(storage) else 1.0,
-        supply_mva=area.supply_limit_mva,
-        wear_eur_per_kwh=objective.wear_eur_per_kwh,
-        stored_eur_per_kwh=objective.stored_eur_per_kwh,
-    )
+        signals = self._signals(state, observation) | {"gen.merit_mw": feeder[_MEMORY.stop + self.area.rows["gen"]]}
+        return signals, features.totals(feeder[:TOTALS], self.area.grid.supply_mva)

@@ -32,6 +32,8 @@ class FeederConstants:
     controllable_mvar: float
     """The reactive range of all controllable inverters."""
     buses: float
+    chargers: float
+    ext_grids: float
     supply_taps: float
     """The number of `supply_taps`."""
     buildings: Floats
@@ -54,6 +56,8 @@ class FeederConstants:
             inverters_mva=float(sgen.sn_mva.sum()),
             controllable_mvar=float(np.maximum(sgen.max_q_mvar, -sgen.min_q_mvar) @ sgen.controllable),
             buses=len(grid.bus),
+            chargers=len(grid.charger),
+            ext_grids=len(grid.ext_grid),
             supply_taps=float(supply_taps(grid).sum()),
             buildings=flexibility.buildings(grid),
         )

@@ -5,7 +5,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats
+from agents.objectnet.constants import FeederConstants
 
 WINDOWS_H = np.array([3, 8, 16, 24])
 LEVELS = 20
@@ -29,6 +31,12 @@ class Fleet:
     supply_mva: float
     wear_eur_per_kwh: float
     stored_eur_per_kwh: float
+
+
+def fleet_of(area: Area, feeder: FeederConstants, power_mw: Floats, capacity_mwh: Floats) -> Fleet:
+    """The feeder's batteries as one equivalent battery with this power and usable capacity."""
+    prices = area.objective.wear_eur_per_kwh, area.objective.stored_eur_per_kwh
+    return Fleet(power_mw, capacity_mwh, feeder.efficiency, feeder.supply_limit_mva, *prices)
 
 
 def summarise_forecast(fleet: Fleet, now_mw: Floats, forecast_mw: Floats, prices: Floats, hours: float) -> Floats:
