@@ -56,7 +56,7 @@ class Changed(Feeder):
         """It may learn on the steps before this one, each at the newest price that was seen at its time of day."""
         for newest in range(max(self._at, step - DAY), step):
             for key, paid in self._paid.items():
-                self._series[key][newest % DAY :: DAY] = paid[newest]
+                self.conditions.series[key][newest % DAY :: DAY] = paid[newest]
         self.history.training[:] = np.arange(len(self.history.training)) < step - 1
         self._starts = np.flatnonzero(self.history.training)
 
@@ -66,9 +66,9 @@ class Changed(Feeder):
 
     def _exogenous(self, state: State) -> State:
         new, step = self.view._exogenous(state), state["step"].clip(max=len(self.history.training) - 1)
-        new |= {key: self._series[key][step] for key in PRICES}
+        new |= {key: self.conditions.series[key][step] for key in PRICES}
         for key in ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "storage.in_service"):
-            new[key] = new[key] * self._supplied[key.partition(".")[0]]
+            new[key] = new[key] * self.conditions.supplied[key.partition(".")[0]]
         return new
 
     def _limits_eur_per_h(self, state: State, own: Any, solved: Any, q: torch.Tensor) -> torch.Tensor:
@@ -85,6 +85,7 @@ class InTorch:
     def __init__(self, net: AreaPass) -> None:
         self._net, shipped = net, open_model(shipped_model())
         self.passes, self.hidden, self.gives_costate = shipped.passes, shipped.hidden, shipped.gives_costate
+        self.corrects_rule = shipped.corrects_rule
 
     @torch.no_grad()
     def one_pass(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:

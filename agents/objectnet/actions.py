@@ -112,7 +112,9 @@ def dispatch_mw(xp: ModuleType, own: Elements, signals: Mapping[str, Array], out
     merit, span = signals["gen.merit_mw"], signals["gen.span_mw"]
     if not len(own.gen):
         return merit
-    return xp.where(span > 0, (merit + REDISPATCH * span * xp.tanh(output)).clip(own.gen.min_p_mw, own.gen.max_p_mw), merit)
+    return xp.where(
+        span > 0, (merit + REDISPATCH * span * xp.tanh(output)).clip(own.gen.min_p_mw, own.gen.max_p_mw), merit
+    )
 
 
 def next_memory(xp: ModuleType, memory: Array, feeder_outputs: Array) -> Array:

@@ -21,7 +21,8 @@ from agents.interface.controller import TOTAL_FORECASTS, Observation
 from agents.objectnet import actions, direct_actions, features, flexibility, forecast_bias, schedule
 from agents.objectnet.constants import FeederConstants, supply_taps
 from agents.objectnet.features import MEMORY, TOTALS
-from agents.objectnet.forecast_features import charging_hours, fleet_of, summarise_forecast
+from agents.objectnet.forecast_features import charging_hours
+from agents.objectnet.look_ahead import DAY_S, Forecast, look_ahead
 from agents.objectnet.model import NoNetwork, ObjectNetModel
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
@@ -29,7 +30,6 @@ UNIT_EUR_PER_KWH = 0.1
 """What an output of 1 from the critic adds to the cost of a stored kWh."""
 PLANNED = ("charger.p_mw", "storage.p_mw")
 """The set-points whose feeder-wide sums the `plan` of a model from release 0.3.0 reads."""
-DAY_S = 86400
 _THERMOSTAT = "heat_pump.thermostat_p_mw"
 _SCHEDULE = slice(TOTALS, TOTALS + schedule.SIZE)
 _MEMORY = slice(_SCHEDULE.stop, _SCHEDULE.stop + MEMORY + forecast_bias.SIZE)
@@ -100,39 +100,22 @@ class AreaPolicy:
 
         Of `observation` it reads the time, and the forecasts of the prices and the weather.
         """
-        area, generators, slot_h = self.area, len(self.area.grid.gen), self.area.forecast_step_s / 3600
+        area, generators = self.area, len(self.area.grid.gen)
         total, hours = features.totals(sums[:TOTALS], area.grid.supply_mva), self._hours(observation)
         schedule_mw, running = sums[TOTALS:][: 2 * generators].reshape(2, generators)
-        forecast, cars = np.split(sums[TOTALS + 2 * generators :].reshape(-1, len(hours)), [2])
+        ahead_mw = sums[TOTALS + 2 * generators :].reshape(-1, len(hours))
         prices = np.array([observation.forecast[key] for key in PRICES])
         merit_mw = actions.merit_order(area.grid, -total["surplus_mw"], schedule_mw, running, prices[0, :1])
-
-        # Losses and heat pumps are in no forecast, and are taken to stay as they are.
-        unforeseen = np.array([total["losses_mw"] + total["thermostat_mw"], [0.0]])
-        now_mw = np.concatenate([total["load_mw"] - total["thermostat_mw"], total["sgen_mw"]])
-        day_s = (observation.time_s + observation.utc_offset_s) % DAY_S
-        recent = forecast_bias.with_measurement(
-            memory[MEMORY:], now_mw, forecast, area.period_s / 3600, np.array([day_s < area.period_s])
-        )
-        bias, today = forecast_bias.bias(recent, forecast), hours.cumsum() - hours / 2 < (DAY_S - day_s) / 3600
-        load_mw, generation_mw = forecast_bias.corrected_mw(bias, now_mw, forecast, today, slot_h) + unforeseen
-        outdoor_c, left_h = observation.forecast.get(TEMPERATURE, 0 * hours), self._left_h(observation)
-        outlook = schedule.Outlook(load_mw, generation_mw, prices[0], prices[1], outdoor_c, hours, cars, left_h)
-        planned = schedule.schedule(area, self.constants, total, outlook, merit_mw[None] @ ~area.grid.gen.slack)
-        parts = [sums[:TOTALS], planned, memory[:MEMORY], recent, merit_mw]
-        if isinstance(self.model, NoNetwork):
-            return np.concatenate(parts)
-
-        fleet = fleet_of(area, self.constants, total["power_mw"][0], total["capacity_mwh"][0])
-        signals = {
-            **dict(zip(PRICES, prices[:, :1], strict=True)),
-            "year": np.array([observation.time_s / features.YEAR_S % 1]),
-            "day": np.array([day_s / DAY_S]),
-            "bias": bias,
-            "memory": memory[:MEMORY],
-            "outlook": summarise_forecast(fleet, now_mw + unforeseen[:, 0], forecast + unforeseen, prices, slot_h),
-        }
-        return np.concatenate([*parts, features.feeder(np, area, self.constants, signals, total, schedule.parts(planned))])
+        outdoor_c, time_s = observation.forecast.get(TEMPERATURE, 0 * hours), np.array([observation.time_s])
+        times = self._left_h(observation), time_s, (time_s + observation.utc_offset_s) % DAY_S
+        forecast = Forecast(ahead_mw[:2], prices, outdoor_c, ahead_mw[2:], hours, *times)
+        generators_mw, has_network = merit_mw[None] @ ~area.grid.gen.slack, not isinstance(self.model, NoNetwork)
+        ahead = look_ahead(area, self.constants, total, forecast, memory[MEMORY:], generators_mw, has_network)
+        parts = [sums[:TOTALS], ahead["schedule"], memory[:MEMORY], ahead["recent_mwh"], merit_mw]
+        if has_network:
+            signals = ahead | dict(zip(PRICES, prices[:, :1], strict=True)) | {"memory": memory[:MEMORY]}
+            parts.append(features.feeder(np, area, self.constants, signals, total, schedule.parts(ahead["schedule"])))
+        return np.concatenate(parts)
 
     def inputs(self, state: Signals, feeder: Floats, observation: Observation) -> dict[str, Floats]:
         """The network's inputs for all passes of this period, with neutral values in place of missing measurements."""

@@ -134,7 +134,9 @@ def levels_mwh(store: Store, exchange: Exchange, low_mw: Floats, high_mw: Floats
     return levels, values
 
 
-def taken_shares(xp: ModuleType, powers_mw: Array, levels: Array, energy_mwh: Array, gain: Array, hours: Array) -> Array:
+def taken_shares(
+    xp: ModuleType, powers_mw: Array, levels: Array, energy_mwh: Array, gain: Array, hours: Array
+) -> Array:
     """(..., REGIMES, POINTS − 1): how much of each step from one of `present_powers_mw` to the next pays, from 0 to 1.
 
     `energy_mwh` is the store's energy now; it, `gain` and `hours` are (..., 1).

@@ -38,7 +38,6 @@ FLEET = ("charge_mw", "discharge_mw", "stored_mwh", "capacity_mwh", "power_mw")
 TOTALS = len(SUMS + FLEET) + flexibility.SIZE
 CAR_MWH = 0.02
 """The scale of the feature for the energy that a charger's cars still need."""
-YEAR_S = 365.25 * 86400
 TINY = 1e-9
 
 
@@ -76,7 +75,10 @@ def object_graph(area: Area, feeder: FeederConstants) -> ObjectGraph:
     """The connections and weights of an area's objects."""
     grid, own = area.grid, area.own
     total_mva = feeder.rated_mva + TINY
-    per_bus_mva, tap_weight = total_mva / feeder.buses, supply_taps(grid) / max(feeder.supply_taps, 1) * grid.trafo.lift_pu
+    per_bus_mva, tap_weight = (
+        total_mva / feeder.buses,
+        supply_taps(grid) / max(feeder.supply_taps, 1) * grid.trafo.lift_pu,
+    )
     load_at = own.bus.rows(own.load.bus)
     generator_at = own.bus.rows(np.concatenate([own[table].bus for table in GENERATORS]))
     generator_mva = np.concatenate([own.sgen.sn_mva, own.storage.sn_mva, own.charger.sn_mva, span_mw(own.gen)])
@@ -289,7 +291,9 @@ def objects(
         rows.append(_columns(xp, [*kind, *columns, *[zero] * (5 - len(columns))]))
     generator = xp.concatenate(rows, -2)
     zero = xp.zeros_like(generator[..., 0])
-    used = xp.concatenate([signals["local_mvar"] / (signals["free_mvar"] + TINY), zero[..., len(own.sgen) + len(own.storage) :]], -1)
+    used = xp.concatenate(
+        [signals["local_mvar"] / (signals["free_mvar"] + TINY), zero[..., len(own.sgen) + len(own.storage) :]], -1
+    )
     return {
         "bus": _columns(xp, bus),
         "wire": xp.concatenate([wire, graph.wire_constants * on[..., None]], -1),

@@ -57,7 +57,9 @@ def offers_mw(xp: ModuleType, own: Elements, signals: Mapping[str, Array], hours
 
 def shared_mw(offers: Array, summed_offers: Array, total_mw: Array) -> Array:
     """Each device's part of `total_mw` (..., 1), given its `offers_mw` and their feeder-wide (..., OFFERS) sum."""
-    taken = ((total_mw - summed_offers[..., :-1]) / (summed_offers[..., 1:] - summed_offers[..., :-1] + _TINY)).clip(0, 1)
+    taken = ((total_mw - summed_offers[..., :-1]) / (summed_offers[..., 1:] - summed_offers[..., :-1] + _TINY)).clip(
+        0, 1
+    )
     return offers[..., 0] + ((offers[..., 1:] - offers[..., :-1]) * taken[..., None, :]).sum(-1)
 
 
@@ -143,7 +145,9 @@ def partial_totals(xp: ModuleType, own: Elements, signals: Mapping[str, Array]) 
     }
     totals = xp.stack([parts[name].sum(-1) for name in TOTALS], -1)
     none = xp.zeros((*totals.shape[:-1], max(OFFERS.values())), dtype=totals.dtype)
-    summed = [signals[f"{table}.offers_mw"].sum(-2) if len(own[table]) else none[..., : OFFERS[table]] for table in FLEETS]
+    summed = [
+        signals[f"{table}.offers_mw"].sum(-2) if len(own[table]) else none[..., : OFFERS[table]] for table in FLEETS
+    ]
     return xp.concatenate([totals, *summed], -1)
 
 

@@ -31,7 +31,7 @@ class ObjectNet(nn.Module):
 
     def __init__(self, sizes: Mapping[str, int], outputs: int, whole: int, hidden: int = 8, passes: int = 2) -> None:
         super().__init__()
-        self.hidden, self.passes = hidden, passes
+        self.sizes, self.hidden, self.passes = dict(sizes), hidden, passes
         width = 2 * hidden
         self.feeder = nn.Sequential(
             nn.Linear(sizes["feeder"], 128), nn.SiLU(), nn.Linear(128, 96), nn.SiLU(), nn.Linear(96, CONTEXT)

@@ -94,10 +94,18 @@ def schedule(
             found = levels_mwh(store, exchange, total[table][..., :1], total[table][..., -1:])
             levels[..., number, :, :], levels[..., -1, :, :] = found
             if store.discharge_mw is None:
-                exchange = replace(exchange, net_mw=exchange.net_mw + planned_path_mw(store, exchange, energy_mwh[table]))
+                exchange = replace(
+                    exchange, net_mw=exchange.net_mw + planned_path_mw(store, exchange, energy_mwh[table])
+                )
     levels[..., 0, :, :] -= total["need_mwh"][..., None]
     present_cop = stores["heat_pump"].gain[..., :1] if "heat_pump" in stores else 1 + 0 * low_price
-    terms = [exchange.import_limit_mw, hours[..., :1], present_cop, beside_mw, np.minimum(outlook.left_h, LONGEST_RUN_H)]
+    terms = [
+        exchange.import_limit_mw,
+        hours[..., :1],
+        present_cop,
+        beside_mw,
+        np.minimum(outlook.left_h, LONGEST_RUN_H),
+    ]
     return np.concatenate([*terms, levels.reshape(*levels.shape[:-3], -1)], -1)
 
 
@@ -136,7 +144,9 @@ def _heat_pumps(building: Mapping[str, float], outlook: Outlook, end_price: Floa
     least = ((building["heat_mw"] - building["mw_per_k"] * outlook.outdoor_c) * growth * hours).cumsum(-1)
     end_gain = np.take_along_axis(gain, (hours > 0).sum(-1, keepdims=True) - 1, -1)
     end_mwh = (least + building["setpoint_mwh"] * growth)[..., -1:]
-    return Store(rated_mw + 0 * end_price, gain, least, least + building["band_mwh"] * growth, end_price / end_gain, end_mwh)
+    return Store(
+        rated_mw + 0 * end_price, gain, least, least + building["band_mwh"] * growth, end_price / end_gain, end_mwh
+    )
 
 
 def _peak_mw(

@@ -8,9 +8,11 @@ import numpy as np
 
 from agents.grid.arrays import Floats
 from agents.learning.methods.plant import State
-from agents.learning.objectnet.feeder import Feeder, tensor
+from agents.learning.objectnet.conditions import tensor
+from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.history import History, stretches
-from agents.objectnet.features import CAR_MWH, MEMORY, span_mw
+from agents.objectnet.constants import span_mw
+from agents.objectnet.features import CAR_MWH, MEMORY
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.running.runner import run
@@ -41,13 +43,22 @@ def recorded(folder: Path, resolved: ResolvedScenario) -> Recorded:
 
     def column(key: str) -> Floats:
         table, name = key.split(".")
+        if not len(grid[table]):
+            return np.zeros((steps, 0))
         return result.table(table)[name].to_numpy(float).reshape(steps, len(grid[table]))
 
     def branches(name: str) -> Floats:
         return np.nan_to_num(np.hstack([column(f"line.{name}"), column(f"trafo.{name}")]))
 
     # The state at the start of a step is the result of the step before.
-    x = [column("storage.soc_percent") / 100, column("charger.deferred_mwh") / CAR_MWH, np.zeros((steps, MEMORY))]
+    peak_mw = np.fmax.accumulate(column("ext_grid.p_mw").sum(-1, keepdims=True)).clip(min=0)
+    x = [
+        column("storage.soc_percent") / 100,
+        column("charger.deferred_mwh") / CAR_MWH,
+        column("heat_pump.temperature_c") - grid.heat_pump.setpoint_c,
+        np.nan_to_num(peak_mw) / grid.supply_mva * bool(resolved.scenario.objective.peak_eur_per_kw),
+        np.zeros((steps, MEMORY)),
+    ]
     previous = {
         "x": np.hstack(x),
         "bus.vm_pu": np.nan_to_num(column("bus.vm_pu"), nan=1.0),
@@ -59,13 +70,15 @@ def recorded(folder: Path, resolved: ResolvedScenario) -> Recorded:
         "sgen.p_mw": grid.sgen.sn_mva,
         "sgen.q_mvar": grid.sgen.sn_mva,
         "charger.p_mw": np.full(len(grid.charger), CAR_MWH),
+        "heat_pump.p_mw": grid.heat_pump.sn_mva,
         "gen.p_mw": np.where(span_mw(grid.gen) > 0, span_mw(grid.gen), np.inf),
     }
     setpoints = {f"expert.{key}": column(key) for key in sizes}
     solved = np.flatnonzero(~np.isnan(column("bus.vm_pu")[1:]).all(axis=1)) + 1
 
     def states(feeder: Feeder) -> State:
-        state = feeder.start_at(solved, None, **{key: values[solved - 1] for key, values in previous.items()})
+        given = {key: values[solved - 1] for key, values in previous.items()}
+        state = feeder.start_at(solved, None, left=steps - solved, **given)
         state |= {key: tensor(values[solved]) for key, values in setpoints.items()}
         return state | {f"size.{key}": tensor(np.tile(size + 1e-9, (len(solved), 1))) for key, size in sizes.items()}
 

@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 
 from agents.grid.arrays import Bools, Ints, Signals
+from agents.grid.signals import PRICES, TEMPERATURE
 from agents.learning.objectnet.history import History
-from agents.objectnet.area_policy import PRICES
 from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
@@ -22,12 +22,14 @@ OUTAGES = 2
 _SERIES = (
     "load.p_mw",
     "load.q_mvar",
+    "sgen.in_service",
     "storage.in_service",
     "gen.in_service",
     "gen.p_mw",
     *PRICES,
     *(f"charger.{column}" for column in CARS),
 )
+_CAPS = ("charger.cap_mw", "heat_pump.cap_mw")
 
 
 def is_test_week(week: Ints) -> Bools:
@@ -46,7 +48,7 @@ def whole_span(resolved: ResolvedScenario) -> ResolvedScenario:
     grid, name, zone = resolved.grid, scenario.name, resolved.clock.zone
     if resolved.span_ms is None:
         raise InputError(f"{name}: has no profiles to learn from; give it some with `profiles`, `add` or `devices`")
-    if unknown := ", ".join(table for table in ("heat_pump", *grid.custom) if len(grid[table])):
+    if unknown := ", ".join(table for table in grid.custom if len(grid[table])):
         raise InputError(f"{name}: training does not know of {unknown}; remove it from `add`")
     if not resolved.has_controls:
         raise InputError(f"{name}: has nothing to control, so there is nothing to learn")
@@ -77,11 +79,15 @@ def history_of(resolved: ResolvedScenario, hold_out: bool = True) -> History:
     """A scenario's time series for training. Profiles too short to spare test and validation weeks are used whole."""
     clock, grid, values = resolved.clock, resolved.grid, whole_run(resolved)
     series = {key: values[key].astype(np.float32) for key in _SERIES}
+    series |= {key: values[key].astype(np.float32) for key in _CAPS if key in values and np.isfinite(values[key]).any()}
+    if len(grid.heat_pump):
+        series[TEMPERATURE] = values[TEMPERATURE].astype(np.float32)
     series["sgen.p_available_mw"] = (values["sgen.p_available_mw"] * values["sgen.in_service"]).astype(np.float32)
     upstream = np.column_stack([values["ext_grid.vm_pu"] / grid.ext_grid.vm_pu, np.ones(clock.steps)])
     series["upstream"] = upstream[:, :1].astype(np.float32)
     edges, slots = clock.edges_ms(0, clock.steps), resolved.forecast_intervals
-    week = clock.local(edges[:-1]).isocalendar().week.to_numpy(int)
+    local = clock.local(edges[:-1])
+    week = local.isocalendar().week.to_numpy(int)
 
     def clear(allowed: Bools) -> Bools:
         """The steps whose next step's forecast, too, stays among the allowed ones."""
@@ -98,6 +104,7 @@ def history_of(resolved: ResolvedScenario, hold_out: bool = True) -> History:
         series=series,
         undisturbed_mw=np.column_stack(undisturbed),
         day=clock.local_day(edges[:-1]),
+        day_s=np.asarray(3600.0 * local.hour + 60 * local.minute + local.second),
         forecast_factor=error_factors(resolved, edges[:-1]),
         slots=slots,
         training=training,

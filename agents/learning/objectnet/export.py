@@ -15,8 +15,7 @@ from torch.nn.utils import parameters_to_vector
 
 from agents.interface.model_file import FORMAT, ModelError
 from agents.interface.onnx_file import CHECKSUM_KEY, CHECKSUM_PLACEHOLDER, with_checksum
-from agents.learning.objectnet.policy import new_actor, new_critic
-from agents.objectnet.features import SIZES
+from agents.learning.objectnet.policy import corrects_rule, new_actor, new_critic
 from agents.objectnet.model import METADATA_KEY, ObjectNetModel
 from agents.objectnet.network import AreaPass, ObjectNet
 
@@ -39,7 +38,8 @@ def set_weights(net: nn.Module, values: np.ndarray) -> None:
 def restore(model: ObjectNetModel) -> tuple[ObjectNet, ObjectNet]:
     """The actor and the critic in torch again, from the plain numbers that the file keeps of them."""
     try:
-        nets = new_actor(model.passes), new_critic(int(model.about["critic_passes"]))
+        direct = not model.corrects_rule
+        nets = new_actor(model.passes, direct), new_critic(int(model.about["critic_passes"]), direct)
         for net, text in zip(nets, model.about["weights"], strict=True):
             set_weights(net, np.frombuffer(base64.b64decode(text), "<f4"))
     except (KeyError, TypeError, ValueError) as error:
@@ -51,10 +51,10 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
     """The content of a model's ONNX file, with recipe and checksum. With `gives_costate` it also runs the critic."""
     net = copy.deepcopy(AreaPass(actor, critic if gives_costate else None)).cpu().eval()
     counts = {"bus": 3, "wire": 4, "load": 5, "generator": 6}
-    x = {"feeder": torch.zeros(SIZES["feeder"]), "pooled": torch.zeros(net.hidden)}
+    x = {"feeder": torch.zeros(actor.sizes["feeder"]), "pooled": torch.zeros(net.hidden)}
     along: dict[str, str] = {}
     for kind, count in counts.items():
-        inputs = {kind: torch.zeros(count, SIZES[kind]), f"{kind}_weight": torch.zeros(count, 1)}
+        inputs = {kind: torch.zeros(count, actor.sizes[kind]), f"{kind}_weight": torch.zeros(count, 1)}
         if kind != "bus":
             inputs[f"{kind}_at"] = torch.zeros(count, dtype=torch.int64)
         if kind in ("bus", "wire"):
@@ -94,6 +94,7 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
         "hidden": net.hidden,
         "passes": actor.passes,
         "critic_passes": critic.passes,
+        "corrects_rule": corrects_rule(actor),
         "gives_costate": gives_costate,
         "recipe": dict(recipe),
         "weights": [base64.b64encode(weights(each).astype("<f4").tobytes()).decode() for each in (actor, critic)],

@@ -15,10 +15,12 @@ class History:
     area: Area
     time_s: Floats
     series: dict[str, Floats]
-    """Loads, available generation, cars, schedules, upstream voltage and prices, with their disturbances."""
+    """Loads, available generation, cars, schedules, upstream voltage, weather, caps and prices, with their disturbances."""
     undisturbed_mw: Floats
     """(steps, 2): total load and generation without disturbances, which is what a forecast knows."""
     day: Ints
+    day_s: Floats
+    """The local day of each step, and its local time of day."""
     forecast_factor: Floats
     """(steps, 2, days): the error of each step's forecast of load and generation, by days ahead."""
     slots: int

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from agents.grid.areas import Area
+from agents.grid.signals import PEAK, PRICES, TEMPERATURE
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, last_valid
 from agents.interface.controller import State as Memory
@@ -20,9 +21,9 @@ from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.history import History
 from agents.learning.objectnet.policy import CostateCritic, FeederActor
 from agents.limits import make_safe
-from agents.objectnet.actions import OUTPUTS
-from agents.objectnet.area_policy import PRICES
+from agents.objectnet import forecast_bias
 from agents.objectnet.features import MEMORY
+from agents.objectnet.look_ahead import DAY_S
 from agents.objectnet.model import open_model, shipped_model
 from agents.powerflow.flow import flows_by_topology
 
@@ -67,13 +68,15 @@ class NeuralMpc(Controller):
         self._actor, critic = restore(opened)
         self._critic = critic if opened.gives_costate else None
         self._horizon, self._iterations, self._flows = horizon, iterations, flows_by_topology(area.grid)
+        if len(area.grid.heat_pump):
+            self.forecasts = (*self.forecasts, TEMPERATURE)
 
     def initial_state(self) -> dict[str, np.ndarray]:
-        return default_state(self.area.grid) | {"memory": np.zeros(MEMORY)}
+        return default_state(self.area.grid) | {"memory": np.zeros(MEMORY), "recent_mwh": np.zeros(forecast_bias.SIZE)}
 
     def step(self, state: Memory, observation: Observation, inbox: Sequence[Message]) -> Decision:
         grid = self.area.grid
-        estimate = last_valid({key: values for key, values in state.items() if key != "memory"}, observation)
+        estimate = last_valid({key: values for key, values in state.items() if "." in key}, observation)
         feeder = Feeder(self._expected(estimate, observation), None, estimate)
         wires = {
             name: np.nan_to_num(np.append(observation[f"line.{name}"], observation[f"trafo.{name}"]))
@@ -81,36 +84,39 @@ class NeuralMpc(Controller):
         }
         given = {f"wire.{name}": values[None] for name, values in wires.items()}
         given["bus.vm_pu"] = np.nan_to_num(observation["bus.vm_pu"], nan=1.0)[None]
-        given["x"] = np.concatenate(
-            [estimate["storage.soc_percent"] / 100, np.zeros(len(grid.charger)), state["memory"]]
-        )[None]
-        now = feeder.start_at(np.zeros(1, int), None, **given)
+        peak_mw = np.nan_to_num(observation.values.get(PEAK, np.zeros(1))).max(keepdims=True)
+        warmer_k = estimate["heat_pump.temperature_c"] - grid.heat_pump.setpoint_c
+        x = estimate["storage.soc_percent"] / 100, np.zeros(len(grid.charger)), warmer_k, peak_mw / grid.supply_mva
+        given |= {"x": np.concatenate([*x, state["memory"]])[None], "recent_mwh": state["recent_mwh"][None]}
+        left = int(np.clip(np.ceil((self.area.end_s - observation.time_s) / self.area.period_s), 1, 1e9))
+        now = feeder.start_at(np.zeros(1, int), None, left=np.array([left]), **given)
         critic = None if self._critic is None else CostateCritic(self._critic, feeder)
-        nudges = torch.zeros(self._horizon, 1, OUTPUTS)
+        nudges = torch.zeros(
+            min(self._horizon, left), 1, self._actor.readout.out.out_features + self._actor.whole.out_features
+        )
         action = refine(feeder, FeederActor(self._actor, feeder), critic, now, nudges, self._iterations, 0.7)
         plan = {key: values[0].detach().numpy().astype(float) for key, values in action.items()}
         plan["charger.p_mw"], plan["gen.p_scheduled_mw"] = estimate["charger.max_p_mw"], estimate["gen.p_mw"]
         events: list[Event] = []
         safe = make_safe(self.area, self._flows, estimate | plan, events)
-        return Decision(estimate | {"memory": plan["memory"]}, setpoints=safe, events=events)
+        kept = {"memory": plan["memory"], "recent_mwh": now["recent_mwh"][0].numpy().astype(float)}
+        return Decision(estimate | kept, setpoints=safe, events=events)
 
     def _expected(self, estimate: Memory, observation: Observation) -> History:
-        """The present, then the forecast, which repeats. Cars charge at once, and count as load, as do heat pumps."""
+        """The present, then the forecast, which repeats. Cars charge at once, and count as load."""
         grid, forecast = self.area.grid, observation.forecast
         slots = len(forecast[PRICES[0]])
         rows = np.arange(slots + self._horizon + 1) % slots
         series = {
-            key: values[rows].reshape(len(rows), -1) if key in PRICES else values[rows]
+            key: values[rows].reshape(len(rows), -1) if key in (*PRICES, TEMPERATURE) else values[rows]
             for key, values in forecast.items()
         }
         undisturbed = np.column_stack([series[key].sum(axis=1) for key in ("load.p_mw", "sgen.p_available_mw")])
         for key in ("load.p_mw", "load.q_mvar", "sgen.p_available_mw"):
             series[key][0] = estimate[key]
         series["load.p_mw"][0, grid.load.rows(grid.charger.index)] += estimate["charger.max_p_mw"]
-        series["load.p_mw"][:, grid.load.rows(grid.heat_pump.load)] += estimate["heat_pump.thermostat_p_mw"]
-        held = {key: estimate[key] for key in ("storage.in_service", "gen.in_service", "gen.p_mw")} | {
-            "upstream": np.ones(1)
-        }
+        kept = ("sgen.in_service", "storage.in_service", "gen.in_service", "gen.p_mw")
+        held = {key: estimate[key] for key in kept} | {"upstream": np.ones(1)}
         held |= {
             f"charger.{name}": np.zeros(len(grid.charger))
             for name in ("early_mw", "plug_mw", "deferrable_mwh", "left_mwh", "departure_h")
@@ -118,14 +124,6 @@ class NeuralMpc(Controller):
         series |= {key: np.tile(values, (len(rows), 1)) for key, values in held.items()}
         always = np.ones(len(rows), bool)
         time_s = observation.time_s + np.arange(len(rows)) * self.area.period_s
-        return History(
-            self.area,
-            time_s,
-            series,
-            undisturbed,
-            np.zeros(len(rows), int),
-            np.ones((len(rows), 2, 1)),
-            slots,
-            always,
-            always,
-        )
+        day, day_s = np.divmod(time_s + observation.utc_offset_s, DAY_S)
+        factors = np.ones((len(rows), 2, int(np.ptp(day)) + 1))
+        return History(self.area, time_s, series, undisturbed, day.astype(int), day_s, factors, slots, always, always)

@@ -4,15 +4,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from agents.learning.methods.plant import State
 from agents.learning.objectnet.feeder import Feeder
-from agents.objectnet import actions, features
+from agents.objectnet import actions, direct_actions, features, schedule
 from agents.objectnet.features import MEMORY
 from agents.objectnet.network import ObjectNet
 
 SATURATED = 7.0
 """Outputs past this size are lightly penalised, so that their gradients do not stay at zero."""
+FEEDER_STATES = 2
+"""Beside the memory, the critic has one feeder-wide output for the buildings' temperatures, and one for the peak."""
 Q_GRADIENT_SCALE = 8.0
 """Scales the gradient of reactive power, whose effect on losses is small but steady. Its optimum stays the same."""
 
@@ -35,29 +38,45 @@ class _OnFeeder:
         feeder, area = self.feeder, self.feeder.area
         own, seen = feeder.elements(state), feeder.seen(state | _with_prefix(state, "received."))
         seen |= {key: seen[key] * error for key, error in _with_prefix(state, "error.").items()}
-        fleet = features.batteries(own, seen, feeder.hours)
-        total = features.totals(features.partial_sums(torch, feeder.wires, seen, fleet), area.grid.supply_mva)
-        objects = features.objects(torch, own, feeder.wires, seen, fleet, total["soc"])
-        x = {kind: values.transpose(0, 1) for kind, values in objects.items()} | self._fixed
-        outputs, whole = self.net(x | {"feeder": features.feeder(torch, area, seen, total)})
-        return outputs.transpose(0, 1), whole, (own, seen, fleet, total)
+        signals, total = feeder.derived(own, seen)
+        plan, sizes = schedule.parts(state["schedule"]), self.net.sizes
+        objects = features.objects(torch, own, feeder.wires, signals, total["soc"])
+        x = {kind: values[..., : sizes[kind]].transpose(0, 1) for kind, values in objects.items()} | self._fixed
+        x["feeder"] = features.feeder(torch, area, feeder.constants, signals, total, plan)[:, : sizes["feeder"]]
+        outputs, whole = self.net(x)
+        return outputs.transpose(0, 1), whole, (own, signals, total, plan)
+
+    def _by_state(self, state: State) -> tuple[Tensor, Tensor]:
+        """A critic's output for each entry of `state["x"]`, and its feeder-wide outputs. All are 0 after the run's end."""
+        outputs, whole, _ = self._evaluate(state)
+        grid, going = self.feeder.area.grid, state["left"][:, None] > 0
+        devices = outputs[:, len(grid.sgen) :, 0][:, : len(grid.storage) + len(grid.charger)]
+        heat, peak = pad(whole, (0, MEMORY + FEEDER_STATES - whole.shape[-1]))[:, MEMORY:].split(1, -1)
+        return torch.cat(
+            [devices, heat.expand(-1, len(grid.heat_pump)), peak, whole[:, :MEMORY]], -1
+        ) * going, whole * going
 
 
 class FeederActor(_OnFeeder):
     """An ObjectNet as the `Actor` of a feeder: from a batch of states to the devices' set-points."""
 
     def __call__(self, state: State) -> dict[str, Tensor]:
-        """`state["nudge"]`, if there, is added to every generator's outputs."""
-        outputs, whole, (own, seen, fleet, total) = self._evaluate(state)
+        """`state["nudge"]`, if there, is added to every generator's outputs, and its rest to the feeder-wide ones."""
+        outputs, whole, (own, signals, total, plan) = self._evaluate(state)
         if "nudge" in state:
-            outputs = outputs + state["nudge"][:, None]
-        action = actions.setpoints(torch, self.feeder.area, own, seen, fleet, total, outputs)
-        q = action["sgen.q_mvar"]
-        action["sgen.q_mvar"] = q.detach() + Q_GRADIENT_SCALE * (q - q.detach())
-        action["memory"] = actions.next_memory(torch, seen["memory"], whole)
+            each, rest = state["nudge"].split([outputs.shape[-1], whole.shape[-1]], -1)
+            outputs, whole = outputs + each[:, None], whole + rest
+        constants = self.feeder.constants
+        if corrects_rule(self.net):
+            action = actions.setpoints(torch, constants, own, signals, total, plan, outputs, whole)
+        else:
+            action = direct_actions.direct_setpoints(torch, constants, own, signals, total, outputs)
+        for key in action.keys() & {"sgen.q_mvar", "storage.q_mvar"}:
+            action[key] = action[key].detach() + Q_GRADIENT_SCALE * (action[key] - action[key].detach())
+        action["memory"] = actions.next_memory(torch, signals["memory"], whole)
         action["regulariser"] = 1e-5 * (outputs.abs() - SATURATED).clip(min=0).square().sum(-1).mean(-1)
         if self.feeder.choices > 1:
-            action["choice"] = whole[:, MEMORY:]
+            action["choice"] = whole[:, actions.TAPS]
         return action
 
 
@@ -65,31 +84,36 @@ class CostateCritic(_OnFeeder):
     """An ObjectNet as the `Critic` of DHP, which gives λ = ∂J/∂x, (batch, n)."""
 
     def __call__(self, state: State) -> Tensor:
-        """λ for each battery's charge, each charger's backlog and the memory."""
-        outputs, whole, _ = self._evaluate(state)
-        stateful = outputs[:, len(self.feeder.area.grid.sgen) :, 0][:, : state["x"].shape[-1] - MEMORY]
-        return torch.cat([stateful, whole], -1) * self.feeder.unit(state)
+        """λ for each battery's charge, each charger's backlog, each building's temperature, the peak and the memory."""
+        return self._by_state(state)[0] * self.feeder.unit(state)
 
 
 class ValueCritic(_OnFeeder):
     """An ObjectNet as the `Critic` of HDP and GDHP, which gives the cost-to-go J, (batch,)."""
 
     def __call__(self, state: State) -> Tensor:
-        """J: a part from each battery and charger by its size, and one from the feeder as a whole."""
-        outputs, whole, _ = self._evaluate(state)
-        sizes = self.feeder.unit(state)[:, :-MEMORY]
-        return (outputs[:, len(self.feeder.area.grid.sgen) :, 0][:, : sizes.shape[-1]] * sizes).sum(-1) + whole[:, 0]
+        """J: a part from each battery, charger and building by its size, and one from the feeder as a whole."""
+        parts, whole = self._by_state(state)
+        return (parts * self.feeder.unit(state))[:, : -MEMORY - 1].sum(-1) + whole[:, 0]
 
 
-def new_actor(passes: int = 2) -> ObjectNet:
-    """An untrained actor. It starts close to the balancing rule: follow the surplus, and keep the taps."""
+def corrects_rule(net: ObjectNet) -> bool:
+    """False for a network from release 0.3.0, whose outputs are `direct_actions`."""
+    return net.sizes == features.SIZES
+
+
+def new_actor(passes: int = 2, direct: bool = False) -> ObjectNet:
+    """An untrained actor, which follows the scheduling rule. With `direct` it has the shape of release 0.3.0."""
+    if direct:
+        return ObjectNet(features.DIRECT_SIZES, direct_actions.OUTPUTS, actions.TAPS.stop, passes=passes)
     net = ObjectNet(features.SIZES, actions.OUTPUTS, actions.FEEDER_OUTPUTS, passes=passes)
-    net.readout.out.bias.data[[actions.FOLLOW, actions.MORE, actions.LESS]] = torch.tensor([1.5, -2.5, -3.5])
-    net.whole.bias.data[MEMORY] = 1.0
+    net.whole.bias.data[actions.TAPS.start] = 1.0
     torch.nn.init.normal_(net.whole.weight[:MEMORY], std=0.3)
     return net
 
 
-def new_critic(passes: int = 1) -> ObjectNet:
-    """An untrained critic, for `CostateCritic` or `ValueCritic`."""
-    return ObjectNet(features.SIZES, 1, MEMORY, passes=passes)
+def new_critic(passes: int = 1, direct: bool = False) -> ObjectNet:
+    """An untrained critic, for `CostateCritic` or `ValueCritic`. With `direct` it has the shape of release 0.3.0."""
+    if direct:
+        return ObjectNet(features.DIRECT_SIZES, 1, MEMORY, passes=passes)
+    return ObjectNet(features.SIZES, 1, MEMORY + FEEDER_STATES, passes=passes)

@@ -24,18 +24,18 @@ from agents.learning.objectnet.history import History, stretches
 from agents.learning.objectnet.policy import CostateCritic, FeederActor, ValueCritic, new_actor, new_critic
 from agents.objectnet.model import ObjectNetModel
 
-# A run may end at any step, and its objective then credits stored energy at a fixed price. γ is the chance that
-# it goes on. The cost includes that credit, so the discount draws a stored kWh's value to it, not to zero.
-GAMMA = 0.993
+# Each trajectory ends with its run, so λ needs no discount. One would draw a stored kWh's value to the objective's fixed
+# credit, and the agents would keep their batteries full. J would grow with the run's length, so it is discounted.
+GAMMA = 1.0
 METHODS: dict[str, tuple[Method, LearnerSettings]] = {
-    "dhp": (dhp, LearnerSettings(GAMMA, actor_rate=2e-3, critic_rate=4e-3)),
+    "dhp": (dhp, LearnerSettings(GAMMA, actor_rate=1e-3, critic_rate=4e-3)),
     "hdp": (hdp, LearnerSettings(0.99, actor_rate=1e-3)),
     "gdhp": (gdhp, LearnerSettings(0.99)),
     "bptt": (bptt, LearnerSettings(GAMMA, critic_first=0, actor_rate=5e-3)),
     "clone": (clone, LearnerSettings(critic_first=0)),
 }
 VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
-EPISODE_H, EPISODES = 96, 14
+EPISODE_H, EPISODES = 96, 7
 OBJECTS_A_BATCH = 10_000
 OUTAGE_SHARE = 0.08
 ADVERSARY_SHARE = 0.25
@@ -96,7 +96,7 @@ class Training:
             self.critic = (
                 critic
                 if self.gives_costate and start.gives_costate
-                else new_critic(min(recipe.critic_passes, start.passes))
+                else new_critic(min(recipe.critic_passes, start.passes), not start.corrects_rule)
             )
         rate = recipe.rate * (1.0 if start is None else 0.25)
         settings = replace(
@@ -125,7 +125,7 @@ class Training:
         actor: Actor = FeederActor(self.actor, feeder)
         actor = with_adversary(self.adversary, actor, ADVERSARY_SHARE) if self.recipe.devil else actor
         critic = (CostateCritic if self.gives_costate else ValueCritic)(self.critic, feeder)
-        self._streams.append(TrainingStream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 128))))
+        self._streams.append(TrainingStream(source, actor, critic, int(np.clip(OBJECTS_A_BATCH // objects, 24, 64))))
         self._shares.append(share)
 
     @property
@@ -166,18 +166,22 @@ class Training:
         self.curve.append(CurvePoint(self.learner.updates, self.minutes, error, eur, score))
 
 
-@torch.no_grad()
-def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list[dict[str, torch.Tensor]]]:
-    """Episodes spread over the validation weeks: their first steps, their EUR a day, and each step's actions."""
-    history = feeder.history
+def validation_episodes(history: History) -> tuple[np.ndarray, int]:
+    """The first steps of the episodes on which models are compared, spread over the validation weeks, and their length."""
     allowed = history.validation if history.validation.any() else history.training
-    starts, steps = stretches(allowed, round(EPISODE_H / feeder.hours))
+    starts, steps = stretches(allowed, round(EPISODE_H * 3600 / history.area.period_s))
     midnights = starts[np.diff(history.day, prepend=-1)[starts] != 0]
     starts = midnights if len(midnights) else starts
-    starts = starts[np.linspace(0, len(starts) - 1, EPISODES).astype(int)]
-    state, total, actions = feeder.start_at(starts), torch.zeros(EPISODES), []
+    return np.unique(starts[np.linspace(0, len(starts) - 1, EPISODES).astype(int)]), steps
+
+
+@torch.no_grad()
+def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list[dict[str, torch.Tensor]]]:
+    """The `validation_episodes`, each as a run with the safety step: their first steps, EUR a day and actions."""
+    starts, steps = validation_episodes(feeder.history)
+    state, total, actions = feeder.start_at(starts, left=np.full(len(starts), steps)), torch.zeros(len(starts)), []
     for _ in range(steps):
         actions.append(actor(state) | {"regulariser": 0.0})
-        cost, after = feeder.step(state, actions[-1])
+        cost, after = feeder.step(state, actions[-1], most_made_safe=None)
         total, state = total + cost + state["idle"], after
     return starts, total.cpu().numpy() * feeder.unit_eur * 24 / (steps * feeder.hours), actions
