@@ -27,7 +27,7 @@ from agents.interface.controller import Controller, Decision, Event, Message, Ob
 from agents.objectnet.area_policy import AreaPolicy
 from agents.objectnet.commands import read_commands
 from agents.objectnet.coordinator import RECORD, Coordinator, Evaluation, Outcome
-from agents.objectnet.model import open_model, shipped_model
+from agents.objectnet.model import NO_NETWORK, open_model, shipped_model
 from agents.objectnet.passes import AreaPasses
 from agents.objectnet.reports import Report, ReportFormat, measured_s
 
@@ -36,14 +36,18 @@ MOST_CHILDREN = 16
 
 
 class ObjectNetAgent(Controller):
-    """The agent of one area. `model` is the content of a model file; the default is the shipped model."""
+    """The agent of one area. `model` is the content of a model file; the default is the shipped model.
+
+    Without `network` no model is run, and the agents follow the scheduling rule that it would correct.
+    """
 
     distributed = True
     forecasts = AreaPolicy.forecasts
 
-    def __init__(self, area: Area, model: bytes | None = None) -> None:
+    def __init__(self, area: Area, model: bytes | None = None, network: bool = True) -> None:
         super().__init__(area)
-        self._policy = AreaPolicy(area, open_model(shipped_model() if model is None else model))
+        opened = open_model(shipped_model() if model is None else model) if network else NO_NETWORK
+        self._policy = AreaPolicy(area, opened)
         self._passes, self._last_stage = AreaPasses(self._policy), self._policy.model.passes
         self._place = Place(Tree.balanced(area.count, MOST_CHILDREN), area.number, take_over=True)
         self._element_forecasts = FORECASTS if area.metering.partial else ()

@@ -19,7 +19,7 @@ from agents.objectnet.area_policy import AreaPolicy
 from agents.objectnet.commands import CommandCutter
 from agents.objectnet.features import GENERATORS
 from agents.objectnet.feeder_record import FeederRecord, FeederRecords, shifted
-from agents.objectnet.model import ObjectNetModel
+from agents.objectnet.model import NoNetwork, ObjectNetModel
 from agents.objectnet.passes import whole_grid_passes
 from agents.objectnet.reports import Report, ReportFormat
 from agents.objectnet.unreached import ExtrapolationErrors, still_held, with_fixed_devices
@@ -61,7 +61,7 @@ class Outcome:
 class Coordinator:
     """Decides for all areas that it has heard. It keeps its record and its estimator's state in `state`, in place."""
 
-    def __init__(self, area: Area, model: ObjectNetModel, report_format: ReportFormat) -> None:
+    def __init__(self, area: Area, model: ObjectNetModel | NoNetwork, report_format: ReportFormat) -> None:
         self._area, self._format = area, report_format
         whole = replace(area, number=0, owner=np.zeros_like(area.owner))
         self._policy, self._estimator = AreaPolicy(whole, model), StateEstimator(whole)
@@ -97,7 +97,7 @@ class Coordinator:
         if evaluation is None or not flow.supplies_all:
             evaluation = self._evaluate(present_state, observation, memory)
         plan = self._policy.plan(present_state, *evaluation, observation)
-        memory = self._policy.next_memory(memory, evaluation.feeder_outputs)
+        memory = self._policy.next_memory(evaluation.feeder, evaluation.feeder_outputs)
 
         commanded = np.zeros(area.count, bool)
         commanded[[number for number, report in reports.items() if report.sent_s == time_s]] = True

@@ -176,5 +176,6 @@ def _peak_mw(
     planned_h = hours.sum(-1, keepdims=True)
     mean_price = (exchange.buy * hours).sum(-1, keepdims=True) / planned_h
     saving_eur_per_kw_h = ((mean_price - exchange.buy).clip(min=0) * hours).sum(-1, keepdims=True) / planned_h
-    pays = saving_eur_per_kw_h * np.minimum(left_h, LONGEST_RUN_H) > area.objective.peak_eur_per_kw
+    # A battery fills before the cheap hours end, so only about half of that saving is made.
+    pays = saving_eur_per_kw_h / 2 * np.minimum(left_h, LONGEST_RUN_H) > area.objective.peak_eur_per_kw
     return np.where(pays, highest, highest - batteries.charge_mw * held).clip(min=0)

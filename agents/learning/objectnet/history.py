@@ -15,7 +15,7 @@ class History:
     area: Area
     time_s: Floats
     series: dict[str, Floats]
-    """Loads, available generation, cars, schedules, upstream voltage, weather, caps and prices, with their disturbances."""
+    """Loads, generation, cars, schedules, upstream voltage, weather, caps and prices, with their disturbances."""
     undisturbed_mw: Floats
     """(steps, 2): total load and generation without disturbances, which is what a forecast knows."""
     day: Ints

@@ -47,7 +47,7 @@ class _OnFeeder:
         return outputs.transpose(0, 1), whole, (own, signals, total, plan)
 
     def _by_state(self, state: State) -> tuple[Tensor, Tensor]:
-        """A critic's output for each entry of `state["x"]`, and its feeder-wide outputs. All are 0 after the run's end."""
+        """A critic's output for each entry of `state["x"]`, and its feeder-wide ones; 0 after the run's end."""
         outputs, whole, _ = self._evaluate(state)
         grid, going = self.feeder.area.grid, state["left"][:, None] > 0
         devices = outputs[:, len(grid.sgen) :, 0][:, : len(grid.storage) + len(grid.charger)]

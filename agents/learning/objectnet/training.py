@@ -24,7 +24,7 @@ from agents.learning.objectnet.history import History, stretches
 from agents.learning.objectnet.policy import CostateCritic, FeederActor, ValueCritic, new_actor, new_critic
 from agents.objectnet.model import ObjectNetModel
 
-# Each trajectory ends with its run, so λ needs no discount. One would draw a stored kWh's value to the objective's fixed
+# Each trajectory ends with its run, so λ needs no discount. One would draw a stored kWh's value to the fixed
 # credit, and the agents would keep their batteries full. J would grow with the run's length, so it is discounted.
 GAMMA = 1.0
 METHODS: dict[str, tuple[Method, LearnerSettings]] = {
@@ -167,7 +167,7 @@ class Training:
 
 
 def validation_episodes(history: History) -> tuple[np.ndarray, int]:
-    """The first steps of the episodes on which models are compared, spread over the validation weeks, and their length."""
+    """The first steps of the episodes that compare models, spread over the validation weeks, and their length."""
     allowed = history.validation if history.validation.any() else history.training
     starts, steps = stretches(allowed, round(EPISODE_H * 3600 / history.area.period_s))
     midnights = starts[np.diff(history.day, prepend=-1)[starts] != 0]
