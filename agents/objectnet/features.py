@@ -63,7 +63,6 @@ class ObjectGraph:
     wire_constants: Array
     counts_losses: Array
     """False for a line or transformer whose losses the area at its other end reports."""
-    storage_at: Array
     span_mw: Array
     """The width of each synchronous generator's dispatch range."""
     tap_weight: Array
@@ -109,7 +108,6 @@ def object_graph(area: Area, feeder: FeederConstants) -> ObjectGraph:
         wire_far=grid.bus.rows(far[mine]),
         wire_constants=np.stack(constants, -1)[row],
         counts_losses=mine[: len(near) // 2],
-        storage_at=own.bus.rows(own.storage.bus),
         span_mw=span_mw(own.gen),
         tap_weight=tap_weight[area.rows["trafo"]] * mine[len(own.line) : len(near) // 2],
     )
@@ -145,7 +143,7 @@ def derived(
 ) -> dict[str, Array]:
     """`signals` with what follows from an area's own values: its `batteries`, its converters and its offers."""
     fleet = batteries(own, signals, hours)
-    signals = {**signals, **fleet, "storage.vm_pu": signals["bus.vm_pu"][..., graph.storage_at]}
+    signals = {**signals, **fleet}
     offers = flexibility.offers_mw(xp, own, signals, hours)
     return signals | offers | converters(xp, own, signals) | {"gen.span_mw": graph.span_mw}
 

@@ -18,8 +18,6 @@ FLEETS = ("charger", "heat_pump", "storage")
 OFFERS = {"charger": 3, "heat_pump": 7, "storage": 9}
 DURATIONS_H = (0.5, 2.0, 8.0)
 """A battery offers the powers that would fill or empty it in these times, so that all get there together."""
-VOLTAGE_WEIGHT = 40.0
-"""In 1/pu. A battery at a higher voltage charges sooner and discharges later, which lowers the losses."""
 TOTALS = ("thermostat_mw", "heat_mwh", "need_mwh", "other_mw", "peak_mw", "uncovered_mvar", "free_mvar")
 """The buildings' heat above the bottom of their bands, the cars' need, the batteries that are not controllable, the
 highest import so far, the reactive power that no converter covers at its own bus, and the converters' range for it."""
@@ -48,9 +46,8 @@ def offers_mw(xp: ModuleType, own: Elements, signals: Mapping[str, Array], hours
     if len(own.storage):
         charge, discharge, stored = (signals[name][..., None] for name in ("charge_mw", "discharge_mw", "stored_mwh"))
         rates = xp.asarray(1 / np.array(DURATIONS_H), dtype=stored.dtype)
-        weight = xp.exp(VOLTAGE_WEIGHT * (signals["storage.vm_pu"] - 1).clip(-0.1, 0.1))[..., None]
-        giving = xp.minimum(stored * rates / weight, discharge)
-        taking = xp.minimum((signals["capacity_mwh"][..., None] - stored).clip(min=0) * rates * weight, charge)
+        giving = xp.minimum(stored * rates, discharge)
+        taking = xp.minimum((signals["capacity_mwh"][..., None] - stored).clip(min=0) * rates, charge)
         offers["storage"] = xp.concatenate([-discharge, -giving, 0 * charge, taking[..., [2, 1, 0]], charge], -1)
     return {f"{table}.offers_mw": values for table, values in offers.items()}
 

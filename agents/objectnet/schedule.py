@@ -24,7 +24,7 @@ SHORTEST_TIME_CONSTANT_H = 6.0
 """Buildings that cool faster are planned as if they did not, which keeps the numbers finite."""
 PEAK_TRIALS = 9
 PEAK_RESERVE = 0.2
-"""The share of the batteries' energy that is kept for errors of the forecast when the peak is chosen."""
+"""Under a peak charge, the share of the batteries' capacity that is kept for errors of the forecast."""
 LONGEST_RUN_H = 8760.0
 
 
@@ -87,6 +87,8 @@ def schedule(
     if objective.peak_eur_per_kw:
         peak_mw = _peak_mw(area, exchange, stores, energy_mwh, outlook.left_h)
         exchange = replace(exchange, import_limit_mw=np.minimum(np.maximum(peak_mw, total["peak_mw"]), limit_mw))
+        reserve_mwh = PEAK_RESERVE * total["capacity_mwh"] * np.minimum(outlook.left_h / 24, 1)
+        stores["storage"] = replace(stores["storage"], least_mwh=reserve_mwh)
 
     levels = np.zeros((*low_price.shape[:-1], len(FLEETS) + 1, REGIMES, POINTS))
     for number, table in enumerate(FLEETS):
