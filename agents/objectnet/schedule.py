@@ -23,8 +23,6 @@ SIZE = len(TERMS) + (len(FLEETS) + 1) * REGIMES * POINTS
 SHORTEST_TIME_CONSTANT_H = 6.0
 """Buildings that cool faster are planned as if they did not, which keeps the numbers finite."""
 PEAK_TRIALS = 9
-PEAK_RESERVE = 0.2
-"""Under a peak charge, the share of the batteries' capacity that is kept for errors of the forecast."""
 LONGEST_RUN_H = 8760.0
 
 
@@ -87,8 +85,6 @@ def schedule(
     if objective.peak_eur_per_kw:
         peak_mw = _peak_mw(area, exchange, stores, energy_mwh, outlook.left_h)
         exchange = replace(exchange, import_limit_mw=np.minimum(np.maximum(peak_mw, total["peak_mw"]), limit_mw))
-        reserve_mwh = PEAK_RESERVE * total["capacity_mwh"] * np.minimum(outlook.left_h / 24, 1)
-        stores["storage"] = replace(stores["storage"], least_mwh=reserve_mwh)
 
     levels = np.zeros((*low_price.shape[:-1], len(FLEETS) + 1, REGIMES, POINTS))
     for number, table in enumerate(FLEETS):
@@ -171,8 +167,7 @@ def _peak_mw(
     efficiency = batteries.gain[..., None]
     drawn = (np.where(over > 0, over / efficiency, over * efficiency) * hours[..., None, :]).cumsum(-1)
     since_full = (drawn - np.minimum.accumulate(drawn, -1)).max(-1)
-    usable = 1 - PEAK_RESERVE
-    lacking = np.maximum(drawn.max(-1) - usable * energy_mwh["storage"], since_full - usable * batteries.most_mwh)
+    lacking = np.maximum(drawn.max(-1) - energy_mwh["storage"], since_full - batteries.most_mwh)
     held = (-lacking[..., :-1] / np.maximum(np.diff(lacking), 1e-12)).clip(0, 1).mean(-1, keepdims=True)
 
     planned_h = hours.sum(-1, keepdims=True)

@@ -48,8 +48,9 @@ VARIED = {"sizes": 0.6, "tariff": 0.25, "outage": 0.1}
 """The shares of trajectories with other sizes, a random tariff, and some batteries out of service."""
 LONGEST_RUN_H = 10 * 24
 """Each random trajectory belongs to a run that ends within this time."""
-MOST_MADE_SAFE = 2
-"""In an update, the safety step corrects no more trajectories than this, as it takes longer than all the rest."""
+DEVICES_MADE_SAFE = 30
+"""In an update, the safety step corrects trajectories with this many devices together, on average. One with 200 devices
+takes longer than the rest of the update."""
 MEMORY_UNIT = 0.01
 TYPICAL_COP = 3.0
 """Until a run ends, stored heat is credited like the electricity that would make it at this COP."""
@@ -96,6 +97,7 @@ class Feeder:
         self.choices = len(TAP_MOVES) if self._supply_taps.any() else 1
         self._starts = np.flatnonzero(history.training)
         pumps = grid.heat_pump
+        self._devices = max(len(grid.sgen) + len(grid.storage) + len(grid.charger) + len(pumps), 1)
         self._carriers = tensor(grid.load.rows(pumps.load))
         self._rated_heating_mw = tensor(pumps.sn_mva * pumps.in_service * flow.supplied["heat_pump"])
         self._heat_mwh_per_k = tensor(pumps.loss_mw_per_k * pumps.time_constant_h / TYPICAL_COP)
@@ -229,14 +231,12 @@ class Feeder:
         """The EUR in one unit of cost."""
         return self.unit_eur * state["scale"][:, 2]
 
-    def step(
-        self, state: State, action: dict[str, Any], most_made_safe: int | None = MOST_MADE_SAFE
-    ) -> tuple[Tensor, State]:
+    def step(self, state: State, action: dict[str, Any], all_safe: bool = False) -> tuple[Tensor, State]:
         """The cost of a step in units of `eur`, and the next state.
 
-        Where the plan breaks a limit of a feeder, they are those after the safety step. Their gradients are always
-        those of the plan, with `_limits_eur_per_h` as the price of its correction. The cost leaves out
-        `state["idle"]`, which no action changes, so that a critic has less to learn.
+        Where the plan breaks a limit of a feeder, they are those after the safety step: in `all_safe` trajectories, or
+        in a sample. Their gradients are always those of the plan, with `_limits_eur_per_h` as the price of its
+        correction. The cost leaves out `state["idle"]`, which no action changes, so that a critic has less to learn.
         """
         own = self.elements(state)
         seen = self.seen(state | {key: action[key] for key in ("adversary_scale",) if key in action})
@@ -247,7 +247,8 @@ class Feeder:
             "trafo.tap_pos": self._moved_taps(state, action),
         }
         eur, after, broken = self._outcome(own, seen, planned)
-        if isinstance(self._flow, ACFlow) and len(rows := broken.nonzero()[:most_made_safe, 0]):
+        sample = int(DEVICES_MADE_SAFE / self._devices + self._rng.random()) if self._rng else 0
+        if isinstance(self._flow, ACFlow) and len(rows := broken.nonzero()[: None if all_safe else sample, 0]):
             with torch.no_grad():
                 safe_eur, safe, _ = self._outcome(own, seen, self._safety_step(own, seen, planned, rows.tolist()), rows)
             eur = safe_eur + eur - eur.detach()

@@ -182,6 +182,6 @@ def episodes(feeder: Feeder, actor: Actor) -> tuple[np.ndarray, np.ndarray, list
     state, total, actions = feeder.start_at(starts, left=np.full(len(starts), steps)), torch.zeros(len(starts)), []
     for _ in range(steps):
         actions.append(actor(state) | {"regulariser": 0.0})
-        cost, after = feeder.step(state, actions[-1], most_made_safe=None)
+        cost, after = feeder.step(state, actions[-1], all_safe=True)
         total, state = total + cost + state["idle"], after
     return starts, total.cpu().numpy() * feeder.unit_eur * 24 / (steps * feeder.hours), actions
