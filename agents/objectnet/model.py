@@ -24,6 +24,7 @@ class ObjectNetModel:
     """A trained ObjectNet, run by ONNX Runtime on one thread. Raises ModelError for any other content."""
 
     def __init__(self, content: bytes) -> None:
+        self.content = content
         self._session = open_session(content, "make one with `gridloop train`")
         try:
             self.about = about = description(self._session, content, METADATA_KEY)

@@ -99,6 +99,9 @@ def main(options: Namespace) -> int:
     print_table(["Updates", "minutes", "validation, EUR a day"], rows)
     for name, path in trained.files.items():
         say(f"{name}: {path}")
+    if not trained.improved:
+        start = "the scheduling rule alone" if options.start is None else f"`{options.start}`"
+        warn(f"Nothing validated better than {start}, so the model acts as that does. Train for longer, or keep that.")
     if trained.diverged:
         warn(f"Training diverged {trained.diverged}. The model is the best one before that; try a lower --rate.")
     return FAILED if trained.diverged else 0

@@ -13,14 +13,13 @@ from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.history import History, stretches
 from agents.objectnet.constants import span_mw
 from agents.objectnet.features import CAR_MWH, MEMORY
-from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.running.runner import run
 from cosim.scenario.model import ControllerSettings
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.loading import load_resolved
 from cosim.simulation.result import Result
-from cosim.training.history import history_of
+from cosim.training.history import episode_of, history_of
 
 Recorded = tuple[History, Callable[[Feeder], State]]
 EPISODE_DAYS = 2
@@ -88,17 +87,9 @@ def recorded(folder: Path, resolved: ResolvedScenario) -> Recorded:
 def demonstrations(resolved: ResolvedScenario, history: History, days: int) -> Iterator[Recorded]:
     """Runs `mpc` for about this many days, in episodes spread over the training weeks."""
     starts, steps = stretches(history.training, round(min(EPISODE_DAYS, days) * 86400 / history.area.period_s))
-    count, scenario = max(days // EPISODE_DAYS, 1), resolved.scenario
+    count = max(days // EPISODE_DAYS, 1)
     for start in starts[((np.arange(count) + 0.5) / count * len(starts)).astype(int)]:
-        span = {
-            "start": to_datetime(round(history.time_s[start] * 1000), resolved.clock.zone),
-            "duration": steps * history.area.period_s,
-        }
-        changes = {
-            "time": scenario.time.model_copy(update=span),
-            "controller": ControllerSettings(kind="mpc"),
-            "disturbances": [each for each in scenario.disturbances if each.at is None],
-        }
+        episode = episode_of(resolved, history, start, steps, ControllerSettings(kind="mpc"))
         with tempfile.TemporaryDirectory() as folder:
-            result = run(scenario.model_copy(update=changes), folder, report=False)
+            result = run(episode, folder, report=False)
             yield recorded(result.folder, scenario_of(result.folder))

@@ -11,7 +11,7 @@ from agents.powerflow.topology import TOPOLOGY, assemble, own_topology
 from cosim.core.clock import to_datetime
 from cosim.core.errors import InputError
 from cosim.disturbances.stays import CARS
-from cosim.scenario.model import ControllerSettings
+from cosim.scenario.model import ControllerSettings, Scenario
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.environment import whole_run
 from cosim.simulation.forecast import error_factors
@@ -111,6 +111,23 @@ def history_of(resolved: ResolvedScenario, hold_out: bool = True) -> History:
         validation=validation,
         outages=_outages(resolved, {key: values[key][training] for key in TOPOLOGY[:3]}),
     )
+
+
+def episode_of(
+    resolved: ResolvedScenario, history: History, start: int, steps: int, controller: ControllerSettings
+) -> Scenario:
+    """The scenario of some steps of a `whole_span`, without the disturbances that have a fixed time."""
+    scenario = resolved.scenario
+    span = {
+        "start": to_datetime(round(history.time_s[start] * 1000), resolved.clock.zone),
+        "duration": steps * history.area.period_s,
+    }
+    changes = {
+        "time": scenario.time.model_copy(update=span),
+        "controller": controller,
+        "disturbances": [each for each in scenario.disturbances if each.at is None],
+    }
+    return scenario.model_copy(update=changes)
 
 
 def _outages(resolved: ResolvedScenario, states: Signals) -> tuple[Signals, ...]:

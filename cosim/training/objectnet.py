@@ -15,7 +15,7 @@ import torch
 from agents.interface.model_file import ModelError
 from agents.learning.methods.learner import TrainingDiverged
 from agents.learning.objectnet import checkpoint
-from agents.learning.objectnet.export import export
+from agents.learning.objectnet.export import export, restore
 from agents.learning.objectnet.training import CurvePoint, Recipe, Training
 from agents.objectnet.model import ObjectNetModel, open_model, shipped_model
 from cosim.core.errors import InputError
@@ -28,6 +28,7 @@ from cosim.simulation.loading import load_resolved
 from cosim.training.driver import training_into
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
+from cosim.training.validation_runs import validation_eur
 from cosim.training.worst_case import worst_case
 
 DEFAULT_MINUTES = 5.0
@@ -44,6 +45,8 @@ class Trained:
     files: dict[str, Path]
     diverged: str | None
     """Why it stopped early, if it did. The model is then the best one before that."""
+    improved: bool
+    """False if the model has the weights that the training started from, as none validated better."""
 
 
 def train(
@@ -118,14 +121,20 @@ def train(
             "versions": {name: version(name) for name in ("gridloop", "torch", "simbench")},
         }
         actor, critic = training.best
-        save(export(actor, critic, training.gives_costate, about))  # type: ignore[arg-type]
+        content = export(actor, critic, training.gives_costate, about)  # type: ignore[arg-type]
+        improved = any(point.score < training.curve[0].score for point in training.curve)
+        if first is not None and improved:
+            before, after = (validation_eur(each, resolved_scenarios, histories) for each in (first.content, content))
+            if not (improved := bool(np.sum((after - before) / [each.unit_eur for each in training.feeders]) < 0)):
+                content = export(*restore(first), first.gives_costate, about)
+        save(content)
     files = {"Model": out, "Learning curve": out.with_suffix(".svg")}
     draw_curve(training.curve, files["Learning curve"])
     if worst is not None:
         files["Worst case"] = out.with_name(f"{out.stem}-worst-case.yaml")
         files["Worst case"].write_text(dump_scenario(worst), "utf-8")
     saved.unlink(missing_ok=True)
-    return Trained(training.curve, files, diverged)
+    return Trained(training.curve, files, diverged, improved)
 
 
 def _check_checkpoint(out: Path, saved: Path, resume: bool) -> None:
