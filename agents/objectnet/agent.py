@@ -93,7 +93,7 @@ class ObjectNetAgent(Controller):
             self._make_pass(state, observation, exchange, result)
         outbox = exchange.close()
         if not result:
-            return Decision(state, outbox, idle=exchange.done)
+            return Decision(state, outbox, idle=True, wake_round=exchange.wake_round)
 
         events = self._role_events(state, outcome is not None)
         if outcome:

@@ -134,7 +134,7 @@ def partial_totals(xp: ModuleType, own: Elements, signals: Mapping[str, Array]) 
     parts = {
         "thermostat_mw": signals["heat_pump.thermostat_p_mw"],
         "heat_mwh": above_k * (pumps.loss_mw_per_k * pumps.time_constant_h * flexible),
-        "need_mwh": signals["charger.need_mwh"],
+        "need_mwh": signals["charger.need_mwh"] * (signals["charger.plug_mw"] > 0),
         "other_mw": signals["storage.in_service"] * (storage.p_mw * ~storage.controllable),
         "peak_mw": signals["peak_mw"],
         "uncovered_mvar": xp.concatenate([signals["needed_mvar"], -signals["local_mvar"]], -1),

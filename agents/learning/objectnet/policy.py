@@ -52,9 +52,11 @@ class _OnFeeder:
         grid, going = self.feeder.area.grid, state["left"][:, None] > 0
         devices = outputs[:, len(grid.sgen) :, 0][:, : len(grid.storage) + len(grid.charger)]
         heat, peak = pad(whole, (0, MEMORY + FEEDER_STATES - whole.shape[-1]))[:, MEMORY:].split(1, -1)
-        return torch.cat(
-            [devices, heat.expand(-1, len(grid.heat_pump)), peak, whole[:, :MEMORY]], -1
-        ) * going, whole * going
+        # A state that has no effect would keep any λ, as nothing discounts it.
+        batteries, cars = devices.split([len(grid.storage), len(grid.charger)], -1)
+        cars, peak = cars * (state["charger.plug_mw"] > 0), peak * bool(self.feeder.area.objective.peak_eur_per_kw)
+        parts = [batteries, cars, heat.expand(-1, len(grid.heat_pump)), peak, whole[:, :MEMORY]]
+        return torch.cat(parts, -1) * going, whole * going
 
 
 class FeederActor(_OnFeeder):

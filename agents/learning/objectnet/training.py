@@ -89,6 +89,7 @@ class Training:
             new_actor(recipe.actor_passes),
             new_critic(min(recipe.critic_passes, recipe.actor_passes)),
         )
+        self._untrained = start is None
         self.gives_costate = recipe.method == "dhp"
         method, settings = METHODS[recipe.method]
         if start is not None:
@@ -163,6 +164,8 @@ class Training:
             raise TrainingDiverged("its cost on the validation weeks is not finite")
         if all(score < point.score for point in self.curve):
             self.best = copy.deepcopy(nn.ModuleList([self.actor, self.critic]))
+        elif self._untrained and all(self.curve[0].score <= point.score for point in self.curve):
+            self.best[1] = copy.deepcopy(self.critic)  # The rule is still the best actor, and needs a trained critic.
         self.curve.append(CurvePoint(self.learner.updates, self.minutes, error, eur, score))
 
 

@@ -1,12 +1,13 @@
 """The differentiable plant, and what is exported of the networks."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandapower as pp
 import pytest
 import torch
-from support import LV, MV, resolved, scenario, wide
+from support import LV, MV, NOON, resolved, scenario, wide
 
 from agents.grid.state import default_state
 from agents.learning.methods.adversary import Adversary, with_adversary
@@ -16,6 +17,7 @@ from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.policy import CostateCritic, FeederActor, new_actor, new_critic
 from agents.learning.objectnet.torch_newton import MeshFlow
 from agents.learning.objectnet.torch_zbus import ACFlow
+from agents.objectnet.actions import TAPS
 from agents.objectnet.features import MEMORY, SIZES
 from agents.objectnet.model import ObjectNetModel
 from agents.objectnet.network import AreaPass
@@ -25,9 +27,12 @@ from cosim.training.history import history_of, whole_span
 torch.set_num_threads(1)
 EQUIPPED = {
     "forecast": {"error": 0},
+    "add": [{"kind": "heat_pump", "buses": [3, 5], "p_mw": 0.005}],
     "devices": [{"target": "load", "index": [0, 1], "controllable": True}, {"target": "trafo", "controllable": True}],
+    "objective": {"peak_eur_per_kw": 1},
     "disturbances": [
-        {"kind": "ev_charging", "index": [0, 1], "at": "2016-01-06 10:20", "duration": "2h", "energy_kwh": 12}
+        {"kind": "ev_charging", "index": [0, 1], "at": "2016-01-06 10:20", "duration": "2h", "energy_kwh": 12},
+        {"kind": "dimming", "at": "2016-01-06 11:00", "duration": "30min", "max_p_mw": 0.003},
     ],
 }
 MESHED = {
@@ -83,6 +88,7 @@ def untrained():
     actor, critic = new_actor(), new_critic()
     for net in (actor, critic):
         torch.nn.init.normal_(net.readout.out.weight)
+    torch.nn.init.normal_(actor.whole.weight[TAPS.stop :])
     actor.whole.bias.data[MEMORY + 1] = 9
     return actor, critic, export(actor, critic, True, {})
 
@@ -118,15 +124,15 @@ def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, his
     controller = {"kind": "objectnet", "agents": 3, "model": str(write(content, "random.onnx"))}
     result = simulate(time={"start": "2016-01-06 10:00", "duration": "3h"}, controller=controller, **keys)
     feeder = Feeder(history if keys is EQUIPPED else history_of(whole_span(resolve_scenario(scenario(**keys)))), None)
-    state, eur = feeder.start_at(np.array([5 * 96 + 40])), 0.0
+    state, eur = feeder.start_at(np.array([5 * 96 + 40]), left=np.array([12])), 0.0
     for step in range(12):
         with torch.no_grad():
             action = FeederActor(actor, feeder)(state) | {"regulariser": 0.0}
             costate = CostateCritic(critic, feeder)(state) / feeder.unit(state)
             cost, after = feeder.step(state, action)
         eur, state = eur + float((cost + state["idle"]) * feeder.eur(state)), after
-        for key in ("storage.p_mw", "sgen.q_mvar", "charger.p_mw", "gen.p_mw"):
-            if action[key].numel():
+        for key in ("storage.p_mw", "storage.q_mvar", "sgen.q_mvar", "charger.p_mw", "heat_pump.p_mw", "gen.p_mw"):
+            if key in action and action[key].numel():
                 np.testing.assert_allclose(action[key][0], wide(result, key)[step], rtol=1e-4, atol=2e-5, err_msg=key)
         if keys is EQUIPPED:
             assert state["trafo.tap_pos"].tolist() == [wide(result, "trafo.tap_pos")[step].tolist()] == [[2]]
@@ -134,6 +140,23 @@ def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, his
                 wide(result, "storage.value_eur_per_kwh")[step], 0.2 - 0.1 * costate[0, :5], atol=1e-3
             )
     assert eur == pytest.approx(result.summary["cost_eur"]["total"], rel=1e-3, abs=0.02)
+
+
+def test_the_plant_in_training_holds_the_limits_with_the_safety_step_of_a_run(history, simulate):
+    keys = EQUIPPED | {"objective": {"max_loading_percent": 40}}
+    result = simulate(time=NOON, controller={"kind": "objectnet", "params": {"network": False}}, **keys)
+    feeder = Feeder(replace(history, area=resolved(time=NOON, **keys).areas()[0]), None)
+    first = np.flatnonzero(history.time_s == resolved(time=NOON).clock.start_ms / 1000)
+    state, eur, actor = feeder.start_at(first, left=np.array([8])), 0.0, FeederActor(new_actor(), feeder)
+    assert feeder.step(state, actor(state))[1]["wire.loading_percent"].max() > 42
+    for step in range(8):
+        cost, after = feeder.step(state, actor(state), all_safe=True)
+        eur, state = eur + float(((cost + state["idle"]) * feeder.eur(state)).detach()), after
+        assert state["wire.loading_percent"].max() < 40.1
+        np.testing.assert_allclose(
+            100 * state["x"][0, :5].detach(), wide(result, "storage.soc_percent")[step], atol=0.5
+        )
+    assert eur == pytest.approx(result.summary["cost_eur"]["total"], abs=0.05)
 
 
 def test_training_never_sees_a_test_week_even_in_its_forecast(history):
