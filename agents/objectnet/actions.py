@@ -73,7 +73,7 @@ def setpoints(
     shared = (total["uncovered_mvar"] / (total["free_mvar"] + TINY)).clip(-1, 1)
     q = signals["local_mvar"] * (1 + 0.3 * tuning[..., Q_LOCAL])
     q = (q + free * (shared * (1 + tuning[..., Q_SHARED]) + 0.05 * tuning[..., Q_OWN])).clip(-free, free)
-    # Reactive power has priority in a converter, so it gets no more than the active power leaves: S − P²/S ≤ √(S² − P²).
+    # Reactive power has priority in a converter, so it gets only what the active power leaves: S − P²/S ≤ √(S² − P²).
     spare = (own.storage.rating_mva - chosen["storage.p_mw"] ** 2 / (own.storage.rating_mva + TINY)).clip(min=0)
     storage_q = -q[..., inverters:].clip(-spare, spare)
     return chosen | {

@@ -143,7 +143,7 @@ def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, his
 
 
 def test_the_plant_in_training_holds_the_limits_with_the_safety_step_of_a_run(history, simulate):
-    keys = EQUIPPED | {"objective": {"max_loading_percent": 40}}
+    keys = EQUIPPED | {"objective": {"max_loading_percent": 40}, "disturbances": []}
     result = simulate(time=NOON, controller={"kind": "objectnet", "params": {"network": False}}, **keys)
     feeder = Feeder(replace(history, area=resolved(time=NOON, **keys).areas()[0]), None)
     first = np.flatnonzero(history.time_s == resolved(time=NOON).clock.start_ms / 1000)
