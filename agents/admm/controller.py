@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from agents.admm.area_state import MEASUREMENT_ROUNDS, area_state
+from agents.admm.commands import area_commands
 from agents.admm.distributed_opf import MAX_ITERATIONS, DistributedOpf
 from agents.admm.objectives import cost_constants, step_cost
 from agents.grid.areas import Area
 from agents.grid.signals import PEAK, PRICES
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Message, Observation, State
-from agents.limits import as_commands
 
 MOST_ITERATIONS = 1000
 
@@ -57,5 +57,5 @@ class Admm(Controller):
         outbox, wake_round, outcome = self._opf.step(state, plan, observation, inbox)
         if outcome is None:
             return Decision(state, outbox, idle=True, wake_round=wake_round)
-        setpoints = {} if (point := outcome.operating_point) is None else as_commands(self.area.grid, point, plan)
+        setpoints = area_commands(self.area, plan, outcome)
         return Decision(state, outbox, setpoints, outcome.events, outcome.signals, idle=True, wake_round=wake_round)

@@ -41,6 +41,10 @@ TOLERANCE = 1e-3
 """ADMM stops when the root mean square of its scaled residuals is below this."""
 RELINEARISE = 5
 """After how many iterations an area linearises its power flow anew."""
+NEAR = 0.1
+"""In the unit of an excess: 0.01 pu of voltage, or 10 points of loading."""
+CHARGING = "admm.charging_mw"
+"""In the state: the batteries' last set-points."""
 NEW_TIE = "a branch between two areas has been closed, so the devices are left to their local rule"
 T = TypeVar("T")
 
@@ -51,7 +55,8 @@ class Outcome(NamedTuple):
     operating_point: dict[str, Floats] | None
     """The powers, voltages and taps of its own devices; None if the agents have found none."""
     events: list[Event]
-    iterations: int
+    limit_is_near: bool
+    """Whether the plan comes within NEAR of a limit anywhere in the feeder."""
     signals: dict[str, float]
     """For `Decision.estimates`. The root logs the number of iterations."""
 
@@ -119,6 +124,7 @@ class _Round:
     task       The present wave's task, its argument, and whether the area's tie is energised.
     boundary   The boundary values of the plan. `searched` has those of the line search's points.
     iterate    ADMM's variables, and `linearised` those at which the power flow is linearised.
+    excess     At the root, the plan's worst excess.
     taps       The tap positions.
     counts     How often taps have moved in this period, and how many iterations are done.
     settled    The boundary values of the last set-points, and `rise` the voltage rise along the area's tie.
@@ -143,6 +149,8 @@ class _Round:
 
     def root_request(self, task: int, argument: int) -> Floats:
         """What the root asks of itself. An area that has lost its parent goes by the voltage that it measures."""
+        if task == FINISH:
+            return np.array([task, argument, self._state["admm.excess"] > -NEAR], float)
         vm_pu, model = 1.0, self._opf.model
         if model.source is not None:
             measured = self._observation["bus.vm_pu"][self._opf.area.rows["bus"] == model.near_row[0]][0]
@@ -182,7 +190,7 @@ class _Round:
             consensus.take_request(values)
             sent = consensus.requests()
         elif task == FINISH:
-            self.outcome = self._finish(argument)
+            self.outcome, sent = self._finish(argument, bool(values[0])), [values] * children
         return [np.append(request[:2], each) for each in sent]
 
     def answer(self, answers: Mapping[int, Floats]) -> Floats:
@@ -204,6 +212,7 @@ class _Round:
         waves_left = (opf.rounds - self._observation.round) / waves.slowest if waves.slowest else np.inf
         if task == FLOW:
             excess, error_pu, new_ties, taps = answer[:4]
+            state["admm.excess"] = np.array(excess)
             if new_ties:
                 return self.root_request(FINISH, NO_SETPOINTS)
             if excess + EXCESS_PER_PU * error_pu < 0 and not opf.always:
@@ -318,11 +327,11 @@ class _Round:
         merits = line_search.merits(self._problem, self._points(), solutions)
         return np.append(boundary[:, 0, :V], sum((answer[powers:] for answer in answers.values()), merits))
 
-    def _finish(self, candidate: int) -> Outcome:
+    def _finish(self, candidate: int, limit_is_near: bool) -> Outcome:
         state, problem, model = self._state, self._problem, self._opf.model
         Consensus.end(state, state["admm.boundary"] if candidate >= 0 else None)
         if candidate == NO_SETPOINTS:
-            return Outcome(None, [Event(KIND, detail=NEW_TIE)] if self._waves.is_root else [], 0, {})
+            return Outcome(None, [Event(KIND, detail=NEW_TIE)] if self._waves.is_root else [], False, {})
         x, boundary = problem.controls.planned, state["admm.boundary"]
         if candidate != PLAN_STANDS:
             weights, points = line_search.WEIGHTS[candidate], self._points()
@@ -341,8 +350,9 @@ class _Round:
         point["ext_grid.vm_pu"] = point["ext_grid.vm_pu"][: len(self._opf.area.own.ext_grid)]
         if problem.flow.grid.trafo.controllable.any():
             point["trafo.tap_pos"] = state["admm.taps"]
-        iterations = int(state["admm.counts"][1])
-        return Outcome(point, events, iterations, {"admm.iterations": iterations} if self._waves.is_root else {})
+        state[CHARGING] = point["storage.p_mw"]
+        signals = {"admm.iterations": float(state["admm.counts"][1])} if self._waves.is_root else {}
+        return Outcome(point, events, limit_is_near, signals)
 
     def _keep(self, key: str, iterate: Iterate) -> None:
         self._state[key] = np.concatenate([each.ravel() for each in iterate])
