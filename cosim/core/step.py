@@ -1,6 +1,6 @@
-"""The data that pass through one step: its conditions, the commands for the devices, and its outcome."""
+"""The data that pass through a step, or a block of steps: the conditions, the devices' commands, and the outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -49,3 +49,44 @@ class Outcome:
 
     values: Signals
     events: list[RunEvent]
+
+
+@dataclass(frozen=True)
+class StepBlock:
+    """The conditions or the outcomes of `count` consecutive steps, from the step `first` on.
+
+    `values` has an array of shape (count, elements) for each `table.column`. One that is the same in all steps may be
+    a broadcast view. Nobody changes them.
+    """
+
+    first: int
+    count: int
+    values: Signals
+    events: Mapping[int, list[RunEvent]]
+    """By the number of the step, for the steps that have any."""
+
+    def row(self, step: int) -> dict[str, Floats]:
+        """The values of one step, each of the shape (elements,)."""
+        row = step - self.first
+        return {key: rows[row] for key, rows in self.values.items()}
+
+    def conditions(self, step: int) -> Conditions:
+        """One step of a block of conditions."""
+        return Conditions(step, self.row(step), self.events.get(step, []))
+
+    def outcome(self, step: int) -> Outcome:
+        """One step of a block of outcomes."""
+        return Outcome(self.row(step), self.events.get(step, []))
+
+
+@dataclass(frozen=True)
+class CommandBlock:
+    """What reaches the devices in a block of steps. Controllers answer only in its first step."""
+
+    setpoints: Signals
+    """(steps, elements) for each `table.column`, with NaN where nothing arrives. It may be a broadcast view."""
+    events: Mapping[int, list[RunEvent]]
+    """By the number of the step, for the steps that have any."""
+    estimates: dict[str, Floats] = field(default_factory=dict)
+    logged: dict[tuple[int, str], tuple[Ints, Floats]] = field(default_factory=dict)
+    """Both are those of the first step's `Commands`."""

@@ -8,6 +8,8 @@ REQUIRED = (
     "numpy",
     "scipy",
     "pandas",
+    "numba",
+    "llvmlite",
     # Grids and power flow
     "pandapower",
     "simbench",
@@ -31,7 +33,7 @@ REQUIRED = (
     "pytz",
     "tzdata",
 )
-OPTIONAL = ("torch", "andes", "kvxopt", "sympy", "numba")
+OPTIONAL = ("torch", "andes", "kvxopt", "sympy")
 """Only some installs have these, and only some runs use them. Each is imported by this name."""
 
 
