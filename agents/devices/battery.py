@@ -6,6 +6,7 @@ Arrays have the batteries along the last axis. Those typed `Array` may also be t
 import numpy as np
 
 from agents.grid.arrays import Array, Floats, Signals
+from agents.grid.portable import where
 from agents.grid.tables import Batteries, Elements
 
 
@@ -48,13 +49,28 @@ def within_rating(storage: Batteries, p_mw: Array, q_mvar: Array) -> tuple[Array
 
 def wanted_mvar(storage: Batteries, setpoint_mvar: Floats) -> Floats:
     """Each battery's set-point of reactive power, or the grid's own `q_mvar` where that is NaN."""
-    return np.where(np.isnan(setpoint_mvar), storage.q_mvar, setpoint_mvar)
+    return where(np.isnan(setpoint_mvar), storage.q_mvar, setpoint_mvar)
 
 
 def energy_after_mwh(storage: Batteries, e_mwh: Array, p_mw: Array, hours: float) -> Array:
     """The energy in each battery after it has drawn `p_mw` for this long."""
     charge = p_mw.clip(min=0)
     return e_mwh + (charge * storage.efficiency + (p_mw - charge) / storage.efficiency) * hours
+
+
+def wanted_mw(setpoint_mw: Floats, surplus_mw: Floats, share: Floats) -> Floats:
+    """Each battery's set-point or, where that is NaN, the local rule: its `share` of the surplus at its bus."""
+    return where(np.isnan(setpoint_mw), surplus_mw * share, setpoint_mw)
+
+
+def within_capacity_mwh(storage: Batteries, e_mwh: Floats, before_mwh: Floats) -> Floats:
+    """The energy `e_mwh` within each battery's limits. One is below its reserve only after a repair has raised that."""
+    return np.minimum(np.maximum(e_mwh, np.minimum(storage.min_e_mwh, before_mwh)), storage.max_e_mwh)
+
+
+def energy_after_fade_mwh(storage: Batteries, e_mwh: Floats, max_e_mwh: Floats) -> Floats:
+    """The energy once the capacity has become `max_e_mwh`. It falls with the capacity; restored capacity is empty."""
+    return e_mwh * np.minimum(max_e_mwh / storage.max_e_mwh, 1.0)
 
 
 class SelfConsumption:
@@ -66,7 +82,7 @@ class SelfConsumption:
             grid.bus.rows(table.bus) for table in (grid.load, grid.sgen, grid.storage)
         )
         rating = grid.storage.sn_mva * grid.storage.controllable
-        self._share = rating / np.maximum(np.bincount(self._storage_bus, rating, self._buses)[self._storage_bus], 1e-12)
+        self.share = rating / np.maximum(np.bincount(self._storage_bus, rating, self._buses)[self._storage_bus], 1e-12)
 
     def surplus(self, of_inverters: Floats, of_loads: Floats) -> Floats:
         """For each battery, the sum over the inverters at its bus, less the sum over the loads there."""
@@ -75,9 +91,8 @@ class SelfConsumption:
 
     def p_mw(self, available_mw: Floats, load_mw: Floats) -> Floats:
         """What each battery would draw without limits, given each inverter's available power and each load's."""
-        return self.surplus(available_mw, load_mw) * self._share
+        return self.wanted_mw(np.full(len(self.share), np.nan), available_mw, load_mw)
 
     def wanted_mw(self, setpoint_mw: Floats, available_mw: Floats, load_mw: Floats) -> Floats:
         """Each battery's set-point, or the local rule's `p_mw` where that is NaN."""
-        local = np.isnan(setpoint_mw)
-        return np.where(local, self.p_mw(available_mw, load_mw), setpoint_mw) if local.any() else setpoint_mw
+        return wanted_mw(setpoint_mw, self.surplus(available_mw, load_mw), self.share)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from agents.devices.hold import SetpointHold
 from agents.devices.kind import DeviceKind, LocalInputs
 from agents.grid.arrays import Bools, Floats, Ints, Signals
+from agents.grid.portable import where
 from agents.grid.signals import PRICES
 from agents.grid.tables import CustomTable, Grid
 
@@ -128,4 +129,9 @@ class CustomDevices:
 def measured_or(modelled: Floats, conditions: Signals, key: str) -> Floats:
     """The model's values of `key`, but those of real devices where the conditions have them."""
     measured = conditions.get(f"actual.{key}")
-    return modelled if measured is None else np.where(np.isnan(measured), modelled, measured)
+    return modelled if measured is None else unless_measured(modelled, measured)
+
+
+def unless_measured(modelled: Floats, measured: Floats) -> Floats:
+    """The model's values, but a real device's where `measured` is not NaN."""
+    return where(np.isnan(measured), modelled, measured)

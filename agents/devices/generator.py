@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from agents.grid.arrays import Floats
+from agents.grid.portable import where
 from agents.grid.tables import Sources
 
 VM_RANGE_PU = (0.8, 1.2)
@@ -18,4 +19,4 @@ def setpoint_limits(gen: Sources) -> dict[str, tuple[Any, Any]]:
 
 def output(setpoint: Floats, schedule: Floats, lowest: Floats | float, highest: Floats | float) -> Floats:
     """Each source's active power or voltage: its set-point within the limits, or its schedule where that is NaN."""
-    return np.where(np.isnan(setpoint), schedule, setpoint.clip(lowest, highest))
+    return where(np.isnan(setpoint), schedule, setpoint.clip(lowest, highest))

@@ -11,6 +11,7 @@ import numpy as np
 
 from agents.grid.arrays import Array, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH
+from agents.grid.portable import where
 from agents.grid.tables import Elements, HeatPumps
 
 ZERO_CELSIUS_K = 273.15
@@ -62,10 +63,15 @@ def power_range_mw(
     return least, ((aim_c - unheated_c) / k_per_mw).clip(least, most), most
 
 
+def rated_mw(pumps: HeatPumps, dimmed_mw: Floats | float) -> Floats:
+    """The most that each heat pump can draw by its rating, and by a dimming to `dimmed_mw`."""
+    return np.minimum(pumps.sn_mva * pumps.in_service, dimmed_mw)
+
+
 def heat_pump_limits(pumps: HeatPumps, conditions: Signals, temperature_c: Floats, hours: float) -> dict[str, Floats]:
     """The observed signals of each heat pump, for `hours` from now. `heat_pump.cap_mw` in `conditions` dims it."""
     outdoor_c = conditions["weather.temperature_c"] + np.zeros(len(pumps))
-    cap_mw = np.minimum(pumps.sn_mva * pumps.in_service, conditions.get("heat_pump.cap_mw", np.inf))
+    cap_mw = rated_mw(pumps, conditions.get("heat_pump.cap_mw", np.inf))
     least, thermostat, most = power_range_mw(pumps, temperature_c, outdoor_c, cap_mw, hours)
     return {
         "heat_pump.temperature_c": temperature_c,
@@ -77,10 +83,9 @@ def heat_pump_limits(pumps: HeatPumps, conditions: Signals, temperature_c: Float
     }
 
 
-def heating_mw(setpoint_mw: Floats | float, limits: Signals) -> Floats:
-    """The power that each heat pump draws, given `heat_pump_limits`. With a set-point of NaN its thermostat decides."""
-    wanted_mw = np.where(np.isnan(setpoint_mw), limits["heat_pump.thermostat_p_mw"], setpoint_mw)
-    return wanted_mw.clip(0, limits["heat_pump.max_p_mw"])
+def heating_mw(setpoint_mw: Floats | float, thermostat_mw: Floats, most_mw: Floats) -> Floats:
+    """The power that each heat pump draws, given its `power_range_mw`. With a set-point of NaN its thermostat decides."""
+    return where(np.isnan(setpoint_mw), thermostat_mw, setpoint_mw).clip(0, most_mw)
 
 
 def holding_mw(pumps: HeatPumps, outdoor_c: Array) -> Array:

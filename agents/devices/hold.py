@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.arrays import Array, Bools, Floats, Signals
+from agents.grid.portable import where
 from agents.grid.signals import DROOP, DROOP_SETPOINT, SETPOINTS
 from agents.grid.tables import Grid
 
@@ -14,28 +15,42 @@ VALID_PERIODS = 2
 """For how many control periods a set-point stays in force."""
 
 
+def renewed(last: Array, until: Array, given: Array, arriving: Array, expiry: int) -> tuple[Array, Array]:
+    """The last set-point and the step in which it expires, after a step in which one was `given` or not."""
+    return where(given, arriving, last), where(given, expiry, until)
+
+
+def in_force(last: Array, until: Array, default: Array, step: int) -> Array:
+    """The set-point that holds in this step."""
+    return where(until > step, last, default)
+
+
 class SetpointHold:
-    """The set-points in force, by key and element. NaN means that the element follows its local rule."""
+    """The set-points in force, by key and element. NaN means that the element follows its local rule.
+
+    Its arrays have a *slot* for each element of each key, in the order of the keys.
+    """
 
     def __init__(
         self, controllable: Mapping[str, Bools], period_steps: int, fixed: Mapping[str, Floats | float] | None = None
     ) -> None:
         """An element that is not `controllable` ignores set-points. It keeps its value in `fixed`, else NaN."""
-        self.controllable, self._valid_steps = controllable, VALID_PERIODS * period_steps
+        self.valid_steps = VALID_PERIODS * period_steps
         self.in_force: Signals = {
             key: np.where(rows, np.nan, (fixed or {}).get(key, np.nan)) for key, rows in controllable.items()
         }
         """What `update` last returned. Its arrays are never changed afterwards."""
-        # All keys share one array, so that one operation a step finds the set-points that have expired.
-        self._default = np.concatenate(list(self.in_force.values()))
-        self._last, self._until = self._default.copy(), np.zeros(len(self._default), np.int64)
+        self.controllable = np.concatenate(list(controllable.values()))
+        self.default = np.concatenate(list(self.in_force.values()))
+        self.last, self.until = self.default.copy(), np.zeros(len(self.default), np.int64)
         ends = accumulate(len(rows) for rows in controllable.values())
         self._parts = {
             key: slice(end - len(controllable[key]), end) for key, end in zip(controllable, ends, strict=True)
         }
-        self._commanded = False
-        self.has_droop = False
-        """Whether a droop has ever arrived. Most runs have none, and their steps are faster without it."""
+        slots = np.arange(len(self.default))
+        self.leader = np.concatenate([slots[self._parts[DROOP_SETPOINT if k in DROOP else k]] for k in self._parts])
+        """The slot with which each slot is replaced and expires. So no droop outlives its reactive power."""
+        self._used = 0
 
     @classmethod
     def of_grid(cls, grid: Grid, period_steps: int) -> Self:
@@ -48,23 +63,24 @@ class SetpointHold:
     def release(self, released: Mapping[str, Bools]) -> None:
         """Let the set-points of the marked elements expire at the next `update`."""
         for key, rows in released.items():
-            for each in self._held_with(key) if key in self._parts else ():
-                self._until[self._parts[each]][rows] = 0
+            if key in self._parts:
+                self.until[np.isin(self.leader, self._parts[key].start + np.flatnonzero(rows))] = 0
+
+    def arriving(self, setpoints: Signals, steps: tuple[int, ...] = ()) -> Floats:
+        """The set-points as (*steps, slots), with NaN for none. It ends after the last key that was ever given."""
+        given = [(self._parts[key], values) for key, values in setpoints.items() if key in self._parts]
+        self._used = max([self._used, *[part.stop for part, _ in given]])
+        slots = np.full((*steps, self._used), np.nan)
+        for part, values in given:
+            slots[..., part] = values
+        return slots
 
     def update(self, step: int, setpoints: Signals) -> Signals:
         """Take the set-points that arrive in this step, where NaN is none. Returns all that are then in force."""
-        self.has_droop = self.has_droop or DROOP[0] in setpoints
-        for key, values in setpoints.items():
-            if key in self._parts and key not in DROOP:
-                given, self._commanded = self.controllable[key] & ~np.isnan(values), True
-                for each in self._held_with(key):
-                    np.copyto(self._last[self._parts[each]], setpoints.get(each, np.nan), where=given)
-                    self._until[self._parts[each]][given] = step + self._valid_steps
-        if self._commanded:
-            held = np.where(self._until > step, self._last, self._default)
+        if used := len(arriving := self.arriving(setpoints)):
+            given = self.controllable[:used] & ~np.isnan(arriving[self.leader[:used]])
+            after = renewed(self.last[:used], self.until[:used], given, arriving, step + self.valid_steps)
+            self.last[:used], self.until[:used] = after
+            held = in_force(self.last, self.until, self.default, step)
             self.in_force = {key: held[part] for key, part in self._parts.items()}
         return self.in_force
-
-    def _held_with(self, key: str) -> tuple[str, ...]:
-        """The key, and those that are replaced and expire with it. So no droop outlives its reactive power."""
-        return (key, *DROOP) if key == DROOP_SETPOINT and self.has_droop else (key,)

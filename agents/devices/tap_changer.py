@@ -3,12 +3,13 @@
 import numpy as np
 
 from agents.grid.arrays import Bools, Floats
+from agents.grid.portable import where
 from agents.grid.tables import Transformers
 
 
 def commanded_position(trafo: Transformers, tap_pos: Floats, setpoint: Floats) -> Floats:
     """The position nearest to each set-point, or the present `tap_pos` where the set-point is NaN."""
-    return np.where(np.isnan(setpoint), tap_pos, setpoint.round().clip(trafo.tap_min, trafo.tap_max))
+    return where(np.isnan(setpoint), tap_pos, np.rint(setpoint).clip(trafo.tap_min, trafo.tap_max))
 
 
 def local_move(trafo: Transformers, tap_pos: Floats, vm_pu: Floats, regulating: Bools, moved: Floats) -> Floats:
@@ -17,5 +18,5 @@ def local_move(trafo: Transformers, tap_pos: Floats, vm_pu: Floats, regulating: 
     Only those that are `regulating` move. `moved` is the sum of this step's earlier moves, which none reverses.
     """
     error_pu = trafo.vm_pu - vm_pu
-    move = np.where(regulating & (np.abs(error_pu) > trafo.deadband_pu), np.sign(error_pu * trafo.lift_pu), 0.0)
-    return np.where(move * moved < 0, 0.0, (tap_pos + move).clip(trafo.tap_min, trafo.tap_max) - tap_pos) * regulating
+    move = where(regulating & (np.abs(error_pu) > trafo.deadband_pu), np.sign(error_pu * trafo.lift_pu), 0.0)
+    return where(move * moved < 0, 0.0, (tap_pos + move).clip(trafo.tap_min, trafo.tap_max) - tap_pos) * regulating

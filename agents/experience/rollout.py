@@ -10,8 +10,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from agents.devices import tap_changer
+from agents.devices.hold import SetpointHold
 from agents.devices.inverter import Response
-from agents.devices.models import Devices
+from agents.devices.rules import Rules
 from agents.devices.schedule import present
 from agents.experience.adapted_controller import AdaptedController
 from agents.experience.plant import ContextPlant, forced_states, with_overrides
@@ -55,9 +57,7 @@ class Rollout:
         self._true["load.p_mw"][0, grid.load.rows(grid.charger.index)] += now["charger.max_p_mw"]
         self._true["sgen.p_available_mw"] *= now["sgen.in_service"]
         self._no_cars = {key: 0 * values for key, values in now.values.items() if key.startswith("charger.")}
-        self._no_cars |= {
-            f"charger.{name}": np.zeros(len(grid.charger)) for name in ("early_mw", "deferrable_mwh", "left_mwh")
-        }
+        self._rules, self._regulated_bus = Rules(self._grid), grid.bus.rows(grid.trafo.to_bus)
         self._slots, self._step_cost = slots, StepCost(self._grid, area.objective, self._hours)
         keys = ["bus.vm_pu", "sgen.p_mw", "storage.p_mw", *(f"{name}.loading_percent" for name in BRANCHES)]
         keys += [f"{name}.{column}" for name in ("ext_grid", "gen") for column in ("p_mw", "q_mvar")]
@@ -66,7 +66,7 @@ class Rollout:
     def cost_eur(self, make: Callable[[Area], AdaptedController]) -> float:
         """The total cost under the controller that `make` builds for the area."""
         controller, now, grid = make(self.area), self._now, self._grid
-        devices, seen, cost = Devices(grid, self._hours, 1), now.values | self._no_cars, 0.0
+        hold, seen, cost = SetpointHold.of_grid(grid, 1), now.values | self._no_cars, 0.0
         state: State = controller.initial_state()
         equilibrium, v = DroopEquilibrium(grid.sgen.sn_mva, CURVE_TOLERANCE), None
         soc_percent = grid.storage.soc_percent
@@ -77,14 +77,14 @@ class Rollout:
             observation = Observation(now.time_s + step * self.area.period_s, 0, seen, {}, ahead)
             decision = controller.period(state, observation, self._log)
             state = decision.state  # type: ignore[assignment]
-            point, respond = devices.act(step, with_overrides(seen, self._forced), present(decision.setpoints))  # type: ignore[arg-type]
-            results, v = self._solved(equilibrium, point, respond, v)
-            while results and (taps := devices.regulate(results["bus.vm_pu"])) is not None:
-                point["trafo.tap_pos"] = taps
-                results, v = self._solved(equilibrium, point, respond, v)
+            held = hold.update(step, present(decision.setpoints))  # type: ignore[arg-type]
+            point = dict(with_overrides(seen, self._forced))
+            storage_mw = self._rules.batteries(point, held, soc_percent, self._hours)
+            point |= self._rules.sources(point, held) | {"storage.p_mw": storage_mw}
+            results, v = self._regulated(equilibrium, point, held, v)
             soc_before = soc_percent
             if results:
-                soc_percent = devices.settle(results)["storage.soc_percent"]
+                soc_percent = self._rules.charge_after(soc_percent, results["storage.p_mw"], self._hours)
             gain_mwh = (soc_percent - soc_before) / 100 @ grid.storage.max_e_mwh
             tap_moves = point["trafo.tap_pos"] - seen["trafo.tap_pos"]
             solved, peak_before = point | (results or self._diverged), peak_mw
@@ -96,6 +96,23 @@ class Rollout:
             seen = seen | {key: values for key, values in results.items() if key in now.ages_s}
             seen |= {"storage.soc_percent": soc_percent, "trafo.tap_pos": point["trafo.tap_pos"]}
         return cost
+
+    def _regulated(
+        self, equilibrium: DroopEquilibrium, point: dict[str, Floats], held: Signals, v: Complexes | None
+    ) -> tuple[dict[str, Floats], Complexes | None]:
+        """`_solved`, again and again until no tap moves. It puts the taps' positions into `point`."""
+        trafo, respond = self._grid.trafo, self._rules.response(point, held, point["sgen.in_service"])
+        regulating = np.isnan(held["trafo.tap_pos"]) & trafo.controllable & (point["trafo.in_service"] > 0)
+        first = taps = tap_changer.commanded_position(trafo, point["trafo.tap_pos"], held["trafo.tap_pos"])
+        while True:
+            point["trafo.tap_pos"] = taps
+            results, v = self._solved(equilibrium, point, respond, v)
+            if not (results and regulating.any()):
+                return results, v
+            vm_pu = results["bus.vm_pu"][self._regulated_bus]
+            if not (move := tap_changer.local_move(trafo, taps, vm_pu, regulating, taps - first)).any():
+                return results, v
+            taps = taps + move
 
     def _solved(
         self, equilibrium: DroopEquilibrium, point: Signals, respond: Response, v: Complexes | None

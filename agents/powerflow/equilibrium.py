@@ -3,14 +3,19 @@
 An inverter on a volt-var or volt-watt curve sets its power by its voltage, s = f(vm), and the power flow sets the
 voltages by the powers, vm = g(s). The equilibrium is the fixed point s = f(g(s)). Arrays have one entry an inverter.
 Powers are p + jq in MVA, positive when they are fed into the grid.
+
+The search asks for one power flow at a time, so that any power flow can serve it. The simulator compiles it into its
+kernel. Controllers run the same functions with NumPy, through `DroopEquilibrium`.
 """
 
 from collections.abc import Callable
-from typing import Protocol, TypeAlias
+from types import SimpleNamespace
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from agents.grid.arrays import Complexes, Floats, Signals
+from agents.grid.portable import add_scaled, assign, fill, inner, multiply
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.zbus import TOLERANCE_PU
 
@@ -21,8 +26,15 @@ COARSE_TOLERANCE_PU = 1e-3
 
 Droop: TypeAlias = Callable[[Floats], Complexes]
 """f: the inverters' powers at given voltages of their buses, in pu."""
-LinearSolver: TypeAlias = Callable[[Floats, Floats], Floats | None]
-"""Solves A·x = b for a small, symmetric, positive semidefinite A. It may return None if A is singular."""
+
+FOUND, NOT_FOUND, TRY_AGAIN = range(3)
+"""What `continue_search` answers."""
+SEARCH = np.dtype(
+    [(name, "f8") for name in ("tolerance", "flow_tolerance_pu", "damping")]
+    + [(name, "i8") for name in ("iterations", "failures")]
+    + [(name, "?") for name in ("ramping", "needed_iterations")],
+    align=True,
+)
 
 
 class InverterVoltages(Protocol):
@@ -57,76 +69,146 @@ class InverterFlow:
         return vm if flow.supplies_all else np.where(flow.supplied["sgen"], vm, 1.0)
 
 
-def _least_squares(matrix: Floats, right: Floats) -> Floats:
-    return np.linalg.lstsq(matrix, right, rcond=None)[0]
+def search_arrays(sn_mva: Floats, tolerance: float) -> dict[str, Any]:
+    """All that a search keeps. `tolerance` bounds the norm of the inverters' distances from their curves, in pu."""
+    search = np.zeros(1, SEARCH)
+    search["tolerance"] = tolerance
+    vectors = "trial", "response", "step", "residual", "iterate", "last_residual"
+    return {
+        "search": search,
+        "search.per_rating": 1 / np.maximum(sn_mva, 1e-12),
+        **{f"search.{name}": np.zeros(len(sn_mva), complex) for name in vectors},
+        **{f"search.{x}_changes": np.zeros(ANDERSON_MEMORY * len(sn_mva), complex) for x in ("iterate", "residual")},
+        **{f"search.{name}": np.zeros(ANDERSON_MEMORY**2) for name in ("gram", "cholesky", "weights")},
+    }
+
+
+def begin_search(arrays: Any) -> None:
+    """Begin at `search.response`. The caller then solves the power flow of `search.trial` to `flow_tolerance_pu`."""
+    search = arrays["search"][0]
+    search.iterations, search.ramping = 0, False
+    # If the last search needed iterations, this one probably does too, and its first power flow can be coarse.
+    search.flow_tolerance_pu = COARSE_TOLERANCE_PU if search.needed_iterations else 0.0
+    assign(arrays["search.trial"], arrays["search.response"])
+
+
+def continue_search(arrays: Any, solved: bool) -> int:
+    """Go on after the power flow of `search.trial`. If that was `solved`, `search.response` has f at its voltages."""
+    search, trial, residual = arrays["search"][0], arrays["search.trial"], arrays["search.residual"]
+    norm = np.inf
+    if solved:
+        add_scaled(arrays["search.step"], arrays["search.response"], -1.0, trial)
+        multiply(residual, arrays["search.step"], arrays["search.per_rating"])
+        norm = np.sqrt(inner(residual, residual))
+    if norm < search.tolerance:
+        if search.flow_tolerance_pu > 0:
+            search.flow_tolerance_pu = 0.0
+            return TRY_AGAIN
+        search.needed_iterations = search.iterations > 0
+        return FOUND
+    if search.ramping:
+        return _ramp(arrays, solved)
+    if norm < np.inf and search.iterations < ANDERSON_ITERATIONS:
+        search.flow_tolerance_pu = COARSE_TOLERANCE_PU * min(norm, 1.0)
+        _extrapolate(arrays)
+        return TRY_AGAIN
+    search.ramping, search.iterations, search.failures, search.damping = True, 0, 0, 0.2
+    search.flow_tolerance_pu = 0.0
+    fill(trial, 0.0)
+    fill(arrays["search.last_residual"], 0.0)
+    return TRY_AGAIN if len(trial) else NOT_FOUND
+
+
+def _extrapolate(arrays: Any) -> None:
+    """Anderson acceleration: the combination of past iterates for which that of their residuals is least."""
+    search, trial, residual = arrays["search"][0], arrays["search.trial"], arrays["search.residual"]
+    iterates, residuals = arrays["search.iterate_changes"], arrays["search.residual_changes"]
+    gram, weights, size = arrays["search.gram"], arrays["search.weights"], len(trial)
+    newest, count = search.iterations - 1, min(search.iterations, ANDERSON_MEMORY)
+    add_scaled(trial, trial, ANDERSON_DAMPING, arrays["search.step"])
+    if count:
+        add_scaled(_stored(iterates, newest, size), trial, -1.0, arrays["search.iterate"])
+        add_scaled(_stored(residuals, newest, size), residual, -1.0, arrays["search.last_residual"])
+    assign(arrays["search.iterate"], trial)
+    assign(arrays["search.last_residual"], residual)
+    # The Gram matrix has the newest change first, so each earlier entry moves down its diagonal.
+    for k in range(ANDERSON_MEMORY**2 - 1, ANDERSON_MEMORY, -1):
+        gram[k] = gram[k - ANDERSON_MEMORY - 1]
+    for age in range(count):
+        change = _stored(residuals, newest - age, size)
+        gram[age * ANDERSON_MEMORY] = inner(change, _stored(residuals, newest, size))
+        weights[age] = inner(change, residual)
+    _solve_normal_equations(gram, arrays["search.cholesky"], weights, count)
+    for age in range(count):
+        add_scaled(trial, trial, -weights[age], _stored(iterates, newest - age, size))
+    search.iterations += 1
+
+
+def _stored(changes: Complexes, iteration: int, size: int) -> Complexes:
+    first = iteration % ANDERSON_MEMORY * size
+    return changes[first : first + size]
+
+
+def _solve_normal_equations(gram: Floats, factor: Floats, x: Floats, count: int) -> None:
+    """x ← gram⁻¹·x by Cholesky's method, from the lower triangle. A change that newer ones span gets the weight 0.
+
+    The diagonal of `factor` holds the inverse pivots.
+    """
+    size = ANDERSON_MEMORY
+    for i in range(count):
+        for j in range(i + 1):
+            rest = gram[i * size + j]
+            for k in range(j):
+                rest -= factor[i * size + k] * factor[j * size + k]
+            if j < i:
+                factor[i * size + j] = rest * factor[j * size + j]
+                x[i] -= factor[i * size + j] * x[j]
+            else:
+                factor[i * size + i] = 1 / np.sqrt(rest) if rest > 1e-12 * gram[i * size + i] else 0.0
+        x[i] *= factor[i * size + i]
+    for i in range(count - 1, -1, -1):
+        for j in range(i + 1, count):
+            x[i] -= factor[j * size + i] * x[j]
+        x[i] *= factor[i * size + i]
+
+
+def _ramp(arrays: Any, solved: bool) -> int:
+    """Ramps the inverters up from zero, as real ones do. Steep curves on a weak grid overshoot in larger steps."""
+    search, step, last_step = arrays["search"][0], arrays["search.step"], arrays["search.last_residual"]
+    if solved:
+        search.damping = search.damping / 2 if inner(step, last_step) < 0 else min(search.damping * 1.1, 0.5)
+        search.iterations += 1
+        assign(arrays["search.iterate"], arrays["search.trial"])
+        assign(last_step, step)
+    else:
+        search.damping, search.failures = search.damping / 4, search.failures + 1
+    if not 0 < search.iterations <= DAMPED_ITERATIONS or search.failures > MAX_FAILED_FLOWS:
+        return NOT_FOUND
+    add_scaled(arrays["search.trial"], arrays["search.iterate"], search.damping, last_step)
+    return TRY_AGAIN
 
 
 class DroopEquilibrium:
     """Finds the equilibrium of one step after another. Each search starts from the voltages of the one before."""
 
-    def __init__(self, sn_mva: Floats, tolerance: float, linear_solver: LinearSolver = _least_squares) -> None:
+    def __init__(self, sn_mva: Floats, tolerance: float) -> None:
         """`tolerance` bounds the Euclidean norm of the inverters' distances from their curves, in pu of `sn_mva`."""
-        self._per_rating, self._tolerance = 1 / np.maximum(sn_mva, 1e-12), tolerance
-        self._linear_solver = linear_solver
+        self._arrays = search_arrays(sn_mva, tolerance)
+        # Python reads an object's attributes much faster than a record's fields.
+        self._search = SimpleNamespace(**dict(zip(SEARCH.names or (), self._arrays["search"].item(), strict=True)))
+        self._arrays["search"] = [self._search]
         self.vm_pu: Floats = np.ones(len(sn_mva))
         """The voltages at the inverters from which the next search starts."""
-        self._needed_iterations = False
 
     def solve(self, voltages: InverterVoltages, droop: Droop) -> bool:
         """Whether an equilibrium was found. If so, the last call of `voltages` was at that equilibrium."""
+        arrays, answer, vm_pu = self._arrays, TRY_AGAIN, None
         with np.errstate(all="ignore"):
-            vm = self._anderson_iteration(voltages, droop)
-            if vm is None and len(self.vm_pu):
-                vm = self._damped_iteration(voltages, droop)
-        self.vm_pu = np.ones_like(self.vm_pu) if vm is None else vm
-        return vm is not None
-
-    def _anderson_iteration(self, voltages: InverterVoltages, droop: Droop) -> Floats | None:
-        """The fixed-point iteration with Anderson acceleration, which usually needs a few power flows."""
-        s = droop(self.vm_pu)
-        history: list[tuple[Complexes, Complexes]] = []
-        # If the last search needed iterations, this one probably does too, and its first power flow can be coarse.
-        tolerance_pu = COARSE_TOLERANCE_PU if self._needed_iterations else 0.0
-        for _ in range(ANDERSON_ITERATIONS):
-            if (vm := voltages(s, tolerance_pu)) is None:
-                break
-            step = droop(vm) - s
-            residual = step * self._per_rating
-            if (norm := np.vdot(residual, residual).real ** 0.5) < self._tolerance:
-                self._needed_iterations = bool(history)
-                return voltages(s) if tolerance_pu else vm
-            if not np.isfinite(norm):
-                break
-            tolerance_pu = COARSE_TOLERANCE_PU * min(norm, 1.0)
-            history = [*history[-ANDERSON_MEMORY:], (s + ANDERSON_DAMPING * step, residual)]
-            s = self._extrapolated(history)
-        return None
-
-    def _extrapolated(self, history: list[tuple[Complexes, Complexes]]) -> Complexes:
-        """The linear combination of past iterates for which the same combination of their residuals is least."""
-        latest = history[-1][0]
-        if len(history) == 1:
-            return latest
-        past = np.array(history).view(float)
-        changes = past[-1] - past[:-1]
-        iterates, residuals = changes[:, 0], changes[:, 1]
-        weights = self._linear_solver(residuals.dot(residuals.T), residuals.dot(past[-1, 1]))
-        return latest if weights is None else latest - weights.dot(iterates).view(complex)
-
-    def _damped_iteration(self, voltages: InverterVoltages, droop: Droop) -> Floats | None:
-        """Ramps the inverters up from zero, as real ones do. Steep curves on a weak grid overshoot in larger steps."""
-        s = last_step = np.zeros(len(self.vm_pu), complex)
-        if (vm := voltages(s)) is None:
-            return None
-        damping, failures = 0.2, 0
-        for _ in range(DAMPED_ITERATIONS):
-            step = droop(vm) - s
-            if np.linalg.norm(step * self._per_rating) < self._tolerance:
-                return vm
-            damping = damping / 2 if np.vdot(step, last_step).real < 0 else min(damping * 1.1, 0.5)
-            while (vm := voltages(s + damping * step)) is None:
-                if (failures := failures + 1) > MAX_FAILED_FLOWS:
-                    return None
-                damping /= 4
-            s, last_step = s + damping * step, step
-        return None
+            arrays["search.response"][:] = droop(self.vm_pu)
+            begin_search(arrays)
+            while answer == TRY_AGAIN:
+                if (vm_pu := voltages(arrays["search.trial"].copy(), self._search.flow_tolerance_pu)) is not None:
+                    arrays["search.response"][:] = droop(vm_pu)
+                answer = continue_search(arrays, vm_pu is not None)
+        self.vm_pu = vm_pu if answer == FOUND and vm_pu is not None else np.ones_like(self.vm_pu)
+        return answer == FOUND

@@ -46,8 +46,8 @@ class PowerFlow:
         self._gen_is_scheduled = ~grid.gen.slack
         self._storage_has_q = bool(grid.storage.q_mvar.any())
         self._fixed_storage_mvar = grid.storage.q_mvar * grid.storage.in_service  # It is part of `fixed_mva`.
-        self.p_share, self.q_share, self._q_offset = _shares(grid, network.source_node, network.size)
-        self._source_phasor = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
+        self.p_share, self.q_share, self.q_offset = _shares(grid, network.source_node, network.size)
+        self.source_phasor = np.exp(1j * np.radians(np.concatenate([grid.ext_grid.va_degree, grid.gen.va_degree])))
         self._ends = np.ascontiguousarray(network.ends.T)
         self._y = np.ascontiguousarray(network.y.transpose(2, 1, 0))
         self._percent = np.ascontiguousarray(grid.circuit.percent.T)
@@ -64,7 +64,8 @@ class PowerFlow:
         return ZBus(self.network)
 
     @cached_property
-    def _newton(self) -> "Newton":
+    def newton(self) -> "Newton":
+        """The Newton-Raphson solver, which is imported on first use."""
         from agents.powerflow.newton import Newton
 
         return Newton(self.grid.circuit, self.network)
@@ -122,7 +123,7 @@ class PowerFlow:
     def held(self, point: Signals) -> Complexes:
         """The complex voltage set-points of the PV and slack nodes, in pu. An external grid's has priority."""
         v = self.network.held_vm_pu.astype(complex)
-        setpoints = np.concatenate([point["ext_grid.vm_pu"], point["gen.vm_pu"]]) * self._source_phasor
+        setpoints = np.concatenate([point["ext_grid.vm_pu"], point["gen.vm_pu"]]) * self.source_phasor
         v[self.network.source_node[::-1]] = setpoints[::-1]
         return v[self.network.pq : -1]
 
@@ -139,7 +140,7 @@ class PowerFlow:
             return np.concatenate([held, _UNSUPPLIED])
         if not network.pv and (free := self.zbus.solve(s, held, start, tolerance_pu)) is not None:
             return np.concatenate([free, held, _UNSUPPLIED])
-        v = self._newton.solve(s, held, start)
+        v = self.newton.solve(s, held, start)
         return None if v is None else np.concatenate([v, _UNSUPPLIED])
 
     def solve(self, point: Signals, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
@@ -176,7 +177,7 @@ class PowerFlow:
     def source_power(self, s: Complexes, v: Complexes) -> tuple[Floats, Floats]:
         """The MW (0 unless it is a slack) and the Mvar that each source feeds in: external grids, then generators."""
         balance = np.append(v[:-1] * self.node_currents(v).conj() - s[:-1], 0)[self.network.source_node]
-        return balance.real * self.p_share, balance.imag * self.q_share + self._q_offset
+        return balance.real * self.p_share, balance.imag * self.q_share + self.q_offset
 
     def results(self, point: Signals, s: Complexes, v: Complexes) -> dict[str, Floats]:
         """pandapower's result columns for buses, branches and sources."""

@@ -7,12 +7,16 @@ small matrix that is left is inverted as a dense one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from agents.grid.arrays import Complexes, Ints
 
 DENSE_NODES = 160
+
+SparseMatrix: TypeAlias = dict[int, dict[int, complex]]
+"""By row, and then by column."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +37,10 @@ class KronSolver:
 
     def __init__(self, size: int, rows: Ints, columns: Ints, values: Complexes) -> None:
         """Factorise the matrix with these entries. Its pattern must be symmetric; repeated entries add."""
-        matrix: dict[int, dict[int, complex]] = {node: {node: 0j} for node in range(size)}
-        for row, column, value in zip(rows.tolist(), columns.tolist(), values.tolist(), strict=True):
-            matrix[row][column] = matrix[row].get(column, 0j) + value
+        matrix = sparse_matrix(size, rows, columns, values)
         self._size = size
         self._sweeps: list[_Sweep] = []
-        while len(matrix) > DENSE_NODES and (sweep := _eliminate(matrix, spare=size)):
+        while len(matrix) > DENSE_NODES and (sweep := _eliminate_sweep(matrix, spare=size)):
             self._sweeps.append(sweep)
         self._core = np.array(list(matrix), dtype=np.int64)
         place = {node: k for k, node in enumerate(matrix)}
@@ -62,23 +64,36 @@ class KronSolver:
         return x[: self._size]
 
 
-def _eliminate(matrix: dict[int, dict[int, complex]], spare: int) -> _Sweep | None:
+def sparse_matrix(size: int, rows: Ints, columns: Ints, values: Complexes) -> SparseMatrix:
+    """The matrix with these entries, and with a whole diagonal. Repeated entries add."""
+    matrix: SparseMatrix = {node: {node: 0j} for node in range(size)}
+    for row, column, value in zip(rows.tolist(), columns.tolist(), values.tolist(), strict=True):
+        matrix[row][column] = matrix[row].get(column, 0j) + value
+    return matrix
+
+
+def eliminate(matrix: SparseMatrix, node: int) -> tuple[list[int], complex, list[complex], list[complex]]:
+    """Remove a node from `matrix`. Returns its neighbours, and the `inverse`, `row` and `column` of `_Sweep`."""
+    entries = matrix.pop(node)
+    inverse = 1 / entries.pop(node)
+    column = [matrix[other].pop(node) * inverse for other in entries]
+    for other, weight in zip(entries, column, strict=True):
+        for third, value in entries.items():
+            matrix[other][third] = matrix[other].get(third, 0j) - weight * value
+    return list(entries), inverse, [value * inverse for value in entries.values()], column
+
+
+def _eliminate_sweep(matrix: SparseMatrix, spare: int) -> _Sweep | None:
     """Remove one sweep's nodes from `matrix`. A missing neighbour is the node `spare`, with weight 0."""
     adjacent: set[int] = set()
     done = []
     for node in list(matrix):
         if node in adjacent or len(matrix[node]) > 3:
             continue
-        entries = matrix.pop(node)
-        inverse = 1 / entries.pop(node)
-        column = [matrix[other].pop(node) * inverse for other in entries]
-        for other, weight in zip(entries, column, strict=True):
-            for third, value in entries.items():
-                matrix[other][third] = matrix[other].get(third, 0j) - weight * value
-        adjacent.update(entries)
-        pad = 2 - len(entries)
-        row = [value * inverse for value in entries.values()]
-        done.append((node, [*entries] + [spare] * pad, inverse, row + [0j] * pad, column + [0j] * pad))
+        neighbours, inverse, row, column = eliminate(matrix, node)
+        adjacent.update(neighbours)
+        pad = 2 - len(neighbours)
+        done.append((node, neighbours + [spare] * pad, inverse, row + [0j] * pad, column + [0j] * pad))
     if not done:
         return None
     return _Sweep(*(np.ascontiguousarray(np.array(part).T) for part in zip(*done, strict=True)))

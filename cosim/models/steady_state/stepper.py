@@ -1,4 +1,4 @@
-"""One step of a steady-state grid: the devices follow their set-points, and the power flow is solved."""
+"""The steps of a steady-state grid: the compiled kernel, with users' own devices and the events of lost supply."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,12 @@ from agents.grid.tables import Grid
 from agents.interface.controller import ESTIMATES
 from cosim.core.elements import spans
 from cosim.core.events import RunEvent
-from cosim.core.step import Commands, Conditions, Outcome
-from cosim.disturbances.degrade import degraded_batteries, impedance_factors
+from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, StepBlock
+from cosim.disturbances.degrade import degraded_batteries
+from cosim.kernel.device_arrays import BATTERY_RATINGS
+from cosim.kernel.steps import CompiledSteps
 from cosim.models.base import PhysicsSetup
-from cosim.models.steady_state.devices import BATTERY_POWERS, Devices, with_actuals
 from cosim.models.steady_state.runpp_solver import RunppSolver
-from cosim.models.steady_state.solver import NativeSolver, Solver, SteadyGrid
 
 
 class SteadyStateStepper:
@@ -31,73 +31,59 @@ class SteadyStateStepper:
         custom: Sequence[DeviceGroup] = (),
     ) -> None:
         """With `why_runpp`, pandapower solves the grid, and the notes give that reason."""
-        self._clock = setup.clock
-        self._devices = Devices(grid, setup.clock.step_h, setup.period_steps, setup.is_instant)
+        self._clock, self._storage, self._degrades = setup.clock, grid.storage, setup.degrades
+        solver = RunppSolver(net, grid) if why_runpp else None
+        self._kernel = CompiledSteps(grid, setup.clock.step_h, setup.period_steps, setup.is_instant, solver)
         self._custom = CustomDevices(grid, custom, setup.clock.step_h, setup.period_steps) if custom else None
-        solver: Solver = RunppSolver(net, grid) if why_runpp else NativeSolver(grid)
-        self._grid, self._solver, self._tables = SteadyGrid(grid, solver), solver, grid
-        self._degrades, self._impedance = (
-            setup.degrades,
-            np.ones(len(grid.line)),
-        )
+        # Users' devices act in Python in every step. A block of runpp's steps would take too long to be interrupted.
+        self.takes_blocks = not (custom or why_runpp)
         self.notes = (
             [f"The grid is solved by pandapower's runpp, which is much slower, as {why_runpp}."] if why_runpp else []
         )
         self._estimates = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
-        self._sgen_bus, self._storage_bus, self._charger_bus = (
-            grid.bus.rows(grid[name].bus) for name in ("sgen", "storage", "charger")
-        )
         self._index, self._deenergised = grid.bus.index, ~grid.bus.in_service
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         """Apply the set-points, solve the power flow with the local controls, and update the devices' states."""
-        clock, events = self._clock, conditions.events + commands.events
-        if self._degrades:
-            self._apply_degradation(conditions.values)
-        time_ms, given = clock.start_ms + conditions.step * clock.step_ms, conditions.values
+        step, given = conditions.step, conditions.values
         if self._custom is not None:
-            given = self._custom.act(conditions.step, time_ms / 1000, given, commands.setpoints, commands.released)
-        self._devices.release(commands.released)
-        point, respond = self._devices.act(conditions.step, given, commands.setpoints)
-        simulated_response = None
-        if "actual.sgen.p_mw" in point:
-            simulated_response, respond = respond, with_actuals(point, respond)
-        results = self._grid.advance(point, respond, clock.step_ms / 1000)
-        while (taps := self._devices.regulate(results["bus.vm_pu"])) is not None:
-            point["trafo.tap_pos"] = taps
-            results = self._grid.advance(point, respond, 0.0)
-        if simulated_response is not None:
-            # What the models would do, for the real devices to follow. On a de-energised bus that is NaN.
-            targets = simulated_response(results["bus.vm_pu"][self._sgen_bus])
-            point["target.sgen.p_mw"], point["target.sgen.q_mvar"] = targets.real, targets.imag
-            for key in BATTERY_POWERS:
-                point[f"target.{key}"] = point[f"target.{key}"] + 0 * results["bus.vm_pu"][self._storage_bus]
+            given = self._custom.act(step, self._time_ms(step) / 1000, given, commands.setpoints, commands.released)
+        self._kernel.release(commands.released)
+        values = self._kernel.step(step, self._with_ratings(given), commands.setpoints)
         self._estimates |= commands.estimates
-        deenergised = np.isnan(results["bus.vm_pu"])
-        if len(self._charger_bus) and deenergised[self._charger_bus].any() and not deenergised.all():
-            point |= self._devices.disconnect(point, deenergised[self._charger_bus])
-        if len(self._storage_bus):
-            # Like all results, it is NaN in a step that diverged.
-            supplied = ~deenergised[self._storage_bus]
-            results["storage.q_mvar"] = point["storage.q_mvar"] * supplied + 0 * results["storage.p_mw"]
-        values = (
-            point | results | self._devices.settle(results, point.get("actual.storage.soc_percent")) | self._estimates
-        )
-        values["load.p_demand_mw"], values["charger.p_mw"] = point["load.p_mw"], point["charger.drawn_mw"]
-        values |= self._devices.settle_buildings(point, results["bus.vm_pu"])
+        values |= self._estimates
         if self._custom is not None:
-            values |= self._custom.settle(given, results["bus.vm_pu"])
-        if deenergised.tobytes() != self._deenergised.tobytes():
-            events += self._supply_events(time_ms, deenergised)
+            values |= self._custom.settle(given, values["bus.vm_pu"])
+        events = conditions.events + commands.events + self._supply_events(step, np.isnan(values["bus.vm_pu"]))
         return Outcome(values, events)
 
-    def _apply_degradation(self, conditions: Signals) -> None:
-        self._devices.fade(degraded_batteries(self._tables.storage, conditions))
-        if not np.array_equal(factors := impedance_factors(self._tables, conditions), self._impedance):
-            self._impedance = factors
-            self._solver.scale_lines(factors)
+    def advance_block(self, conditions: StepBlock, commands: CommandBlock) -> StepBlock:
+        """`advance` for each step of a block."""
+        first, count = conditions.first, conditions.count
+        values = self._kernel.block(first, count, self._with_ratings(conditions.values), commands.setpoints)
+        self._estimates |= commands.estimates
+        values |= {key: np.broadcast_to(row, (count, len(row))) for key, row in self._estimates.items()}
+        deenergised = np.isnan(values["bus.vm_pu"])
+        rows = 1 + np.flatnonzero((deenergised[1:] != deenergised[:-1]).any(axis=1) | deenergised[1:].all(axis=1))
+        supply = {first + row: self._supply_events(first + row, deenergised[row]) for row in (0, *rows.tolist())}
+        sources = conditions.events, commands.events, supply
+        steps = sorted({step for by_step in sources for step, events in by_step.items() if events})
+        return StepBlock(first, count, values, {k: [e for by_step in sources for e in by_step.get(k, ())] for k in steps})
 
-    def _supply_events(self, time_ms: int, deenergised: Bools) -> list[RunEvent]:
+    def _with_ratings(self, conditions: Signals) -> Signals:
+        """The conditions, with the batteries' ratings if they can degrade."""
+        if not self._degrades:
+            return conditions
+        worn, shape = degraded_batteries(self._storage, conditions), conditions["storage.in_service"].shape
+        return {**conditions, **{f"storage.{x}": np.broadcast_to(getattr(worn, x), shape) for x in BATTERY_RATINGS}}
+
+    def _time_ms(self, step: int) -> int:
+        return self._clock.start_ms + step * self._clock.step_ms
+
+    def _supply_events(self, step: int, deenergised: Bools) -> list[RunEvent]:
+        if deenergised.tobytes() == self._deenergised.tobytes():
+            return []
+        time_ms = self._time_ms(step)
         if deenergised.all():
             return [RunEvent(time_ms, "grid", "diverged", detail="the power flow has no solution")]
         changes, self._deenergised = (

@@ -1,0 +1,154 @@
+"""Runs the kernel on one grid, and does the stages that it leaves to Python."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from agents.devices.hold import SetpointHold
+from agents.grid.arrays import Bools, Complexes, Floats, Signals
+from agents.grid.tables import Grid
+from agents.powerflow.equilibrium import search_arrays
+from cosim.kernel import device_arrays, network_arrays, stages
+from cosim.kernel.device_arrays import ACTUALS, GIVEN, HELD, POINT, UNCHARGED, size_of
+from cosim.kernel.machine_code import compiled_stages
+from cosim.kernel.workspace import Columns, Workspace, records
+
+CURVE_TOLERANCE = 2e-5
+"""How far, as a share of its rating, an inverter may be from its curve."""
+
+
+class Solver(Protocol):
+    """A power flow in place of the kernel's own. It is solved again and again with only the inverters changed."""
+
+    def scale_lines(self, factor: Floats) -> None:
+        """From now on, each line has this many times the grid's own impedance."""
+
+    def begin(self, point: Signals) -> None:
+        """Take a step's operating point."""
+
+    def solve(self, sgen_mva: Complexes, tolerance_pu: float = 0.0) -> Floats | None:
+        """The power flow of that operating point with these inverter powers; see `InverterVoltages`."""
+
+    def results(self) -> dict[str, Floats]:
+        """The `RESULTS` of the last solution."""
+
+
+class CompiledSteps:
+    """The built-in devices and the grid of one run. A step gives the same bits alone and in any block."""
+
+    def __init__(
+        self, grid: Grid, hours: float, period_steps: int, is_instant: bool = False, solver: Solver | None = None
+    ) -> None:
+        """`is_instant` marks a run of one power flow, in which stored energy does not limit the grid's own set-points."""
+        self._run_stages, self._solver = compiled_stages(), solver
+        self._hold, self._networks = SetpointHold.of_grid(grid, period_steps), network_arrays.networks_by_state(grid)
+        self._defaults, self._impedance = device_arrays.default_conditions(grid), np.ones(len(grid.line))
+
+        def columns(keys: tuple[str, ...], prefix: str = "") -> Columns:
+            return Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, prefix)
+
+        self._given, self._outputs = columns(GIVEN, "given."), columns(network_arrays.OUTPUTS + device_arrays.OUTPUTS)
+        self._arrays = arrays = Workspace(stages.TYPES)
+        self._run = records(stages.RUN, 1, self._hold, hours=hours, is_instant=is_instant, other_solver=bool(solver))
+        arrays.bind({"run": self._run} | search_arrays(grid.sgen.sn_mva, CURVE_TOLERANCE))
+        arrays.bind(device_arrays.device_arrays(grid, self._hold) | network_arrays.before_the_first_network(grid))
+        arrays.bind_buffer(columns(HELD, "held."), arrays["hold.in_force"])
+
+    def release(self, released: Mapping[str, Bools]) -> None:
+        """Let the set-points of the marked elements expire at once."""
+        self._hold.release(released)
+
+    def step(self, step: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
+        """One step's conditions, with all that the devices and the power flow give. All arrays are (elements,)."""
+        given, buffer = {**self._defaults, **conditions}, np.empty(self._outputs.total)
+        self._arrays.bind_step(self._given, [given[key] for key in GIVEN])
+        self._arrays.bind_buffer(self._outputs, buffer)
+        self._arrays.bind({"hold.arriving": self._hold.arriving(setpoints)})
+        outputs = self._advance(step, 1, conditions, self._outputs.of_step(buffer))
+        return outputs if conditions.keys().isdisjoint(ACTUALS) else outputs | self._targets(outputs["bus.vm_pu"])
+
+    def block(self, first: int, count: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
+        """The same for `count` steps, with arrays of the shape (count, elements)."""
+        buffer = np.empty(self._outputs.total * count)
+        self._arrays.bind_block(self._given, {**self._defaults, **conditions}, count)
+        self._arrays.bind_buffer(self._outputs, buffer, count)
+        if all(rows.strides[0] == 0 or not rows.size for rows in setpoints.values()):
+            arriving = self._hold.arriving({key: rows[0] for key, rows in setpoints.items()})
+        else:
+            arriving = self._hold.arriving(setpoints, (count,))
+        self._arrays.bind({"hold.arriving": arriving})
+        return self._advance(first, count, conditions, self._outputs.of_block(buffer, count))
+
+    def _advance(self, first: int, count: int, conditions: Signals, outputs: dict[str, Floats]) -> dict[str, Floats]:
+        run, address = self._run[0], self._arrays.address
+        run["step"], run["end"], run["cars_can_lack"] = first, first + count, UNCHARGED in conditions
+        values, stage = {**conditions, **outputs}, stages.ACT
+        while (stage := self._run_stages(address, stage)) != stages.DONE:
+            if stage == stages.NEW_NETWORK:
+                stage = self._switch()
+            elif stage == stages.NEWTON:
+                stage = self._solve_by_newton()
+            else:
+                stage = self._other_stage(stage, _row(conditions, run["step"] - first), _row(outputs, run["step"] - first))
+        if UNCHARGED not in conditions:
+            del values[UNCHARGED]
+        return values
+
+    def _switch(self) -> int:
+        network = self._networks(self._arrays["switching_state"].tobytes())
+        self._flow = network.flow
+        self._arrays.bind(network.arrays())
+        return stages.INJECT
+
+    def _solve_by_newton(self) -> int:
+        """For a grid with PV nodes, and for a step on which the Z-bus method fails."""
+        arrays, state = self._arrays, self._arrays["network"][0]
+        held, start = arrays["node.held"][self._flow.network.pq : -1], arrays["node.v"] if state["is_solved"] else None
+        with np.errstate(all="ignore"):
+            v = self._flow.newton.solve(arrays["node.mva"], held, start)
+        state["is_solved"] = v is not None
+        if v is None:
+            return stages.FAILED
+        arrays["node.v"][:-1] = v
+        return stages.SOLVED
+
+    def _other_stage(self, stage: int, conditions: Signals, outputs: Signals) -> int:
+        arrays, solver = self._arrays, self._solver
+        if stage == stages.DIVERGED:
+            for key in network_arrays.OUTPUTS:
+                outputs[key][:] = np.nan
+            return stages.SETTLE_DIVERGED
+        assert solver is not None
+        if stage == stages.OTHER_PREPARE:
+            factors = {**self._defaults, **conditions}["worn.line.impedance"]
+            if not np.array_equal(factors, self._impedance):
+                self._impedance = factors
+                solver.scale_lines(factors)
+            point = {key: outputs[key].copy() for key in ("trafo.tap_pos", "gen.vm_pu", "ext_grid.vm_pu")}
+            point |= {key: arrays[f"point.{key}"].copy() for key in POINT}
+            solver.begin({**conditions, **point, "load.p_mw": outputs["load.p_demand_mw"].copy()})
+            return stages.SEARCH
+        with np.errstate(all="ignore"):
+            if stage == stages.OTHER_RESULTS:
+                for key, values in solver.results().items():
+                    outputs[key][:] = values
+                return stages.REGULATE
+            vm_pu = solver.solve(arrays["search.trial"].copy(), arrays["search"]["flow_tolerance_pu"][0])
+        if vm_pu is None:
+            return stages.FAILED
+        arrays["sgen.vm_pu"][:] = vm_pu
+        return stages.RESPOND
+
+    def _targets(self, vm_pu: Floats) -> dict[str, Floats]:
+        """What the models would do, for real devices to follow. It is NaN without supply, so they get a safe value."""
+        pumps = self._arrays["heat_pump"]
+        targets = {"target.heat_pump.p_mw": pumps["target_mw"] + 0 * vm_pu[pumps["bus"]]}
+        for name in ("sgen", "storage"):
+            s_mva, dead = self._arrays[name]["target_mva"], 0 * vm_pu[self._arrays[name]["bus"]]
+            targets |= {f"target.{name}.p_mw": s_mva.real + dead, f"target.{name}.q_mvar": s_mva.imag + dead}
+        return targets
+
+
+def _row(values: Signals, row: int) -> Signals:
+    return {key: array[row] if array.ndim == 2 else array for key, array in values.items()}

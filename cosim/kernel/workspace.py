@@ -1,0 +1,122 @@
+"""The named arrays on which the kernel works, and the table through which its machine code finds them."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from agents.grid.arrays import Floats, Signals
+
+ADDRESS, LENGTH, STRIDE = range(3)
+"""The rows of the table, which has a column for each array. The stride is the distance in bytes to the next step."""
+TABLE = {"table.address": np.dtype(np.int64), "table.stride": np.dtype(np.int64)}
+
+
+def record_type(floats: str = "", complexes: str = "", ints: str = "", nodes: str = "", bools: str = "") -> np.dtype:
+    """A record with these fields, whose names are separated by spaces. `nodes` are unsigned, which indexes faster."""
+    kinds = {"c16": complexes, "f8": floats, "i8": ints, "u4": nodes, "?": bools}
+    return np.dtype([(name, kind) for kind, names in kinds.items() for name in names.split()], align=True)
+
+
+def records(dtype: np.dtype, count: int, table: object = None, **columns: Any) -> np.ndarray:
+    """`count` records. Each field comes from `columns`, else from the attribute of `table`; without either it is 0."""
+    made = np.zeros(count, dtype)
+    for name in dtype.names or ():
+        made[name] = columns.pop(name) if name in columns else getattr(table, name, 0)
+    assert not columns, columns
+    return made
+
+
+def next_step(arrays: Any) -> None:
+    """Move each array of the shape (steps, elements) on to its next row."""
+    address, stride = arrays["table.address"], arrays["table.stride"]
+    for k in range(len(address)):
+        address[k] += stride[k]
+
+
+class Columns:
+    """Signals that lie one after another in one buffer, each with all its steps."""
+
+    def __init__(self, types: Mapping[str, np.dtype], sizes: Mapping[str, int], prefix: str = "") -> None:
+        """`sizes` has the number of elements for each key. The kernel knows a key by `prefix` + key."""
+        names, lengths = list(types), np.array(list(sizes.values()), np.int64)
+        assert all(types[prefix + key] == float for key in sizes)
+        self.prefix, self.sizes, self.total = prefix, sizes, int(lengths.sum())
+        self.slots = np.array([names.index(prefix + key) for key in sizes])
+        starts = lengths.cumsum() - lengths
+        self.table = np.array([8 * starts, lengths, 8 * lengths])
+        self._parts = [(key, slice(at, at + sizes[key])) for key, at in zip(sizes, starts.tolist(), strict=True)]
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self
+
+    def of_step(self, buffer: Floats) -> dict[str, Floats]:
+        """Views of the shape (elements,)."""
+        return {key: buffer[part] for key, part in self._parts}
+
+    def of_block(self, buffer: Floats, steps: int) -> dict[str, Floats]:
+        """Views of the shape (steps, elements)."""
+        return {key: buffer[at.start * steps : at.stop * steps].reshape(steps, -1) for key, at in self._parts}
+
+
+class Workspace:
+    """Arrays by name. In the kernel, `arrays[name]` is always a vector: of an array with steps, the present row.
+
+    The kernel checks no index, so each `bind` checks types and sizes. An array that is not bound is empty.
+    """
+
+    def __init__(self, types: Mapping[str, np.dtype]) -> None:
+        """`types` has the element type of every array, and begins with `TABLE`."""
+        self.types, self._slots = types, {name: slot for slot, name in enumerate(types)}
+        self._table = np.zeros((3, len(types)), np.int64)
+        self.address: int = self._table.ctypes.data
+        self._arrays: dict[str, np.ndarray] = {}
+        self._buffers: dict[Columns, tuple[Floats, int]] = {}
+        self.bind({"table.address": self._table[ADDRESS], "table.stride": self._table[STRIDE]})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Workspace":
+        twin = memo[id(self)] = Workspace(self.types)
+        twin.bind({name: copy.deepcopy(array, memo) for name, array in self._arrays.items() if name not in TABLE})
+        for columns, (buffer, steps) in self._buffers.items():
+            twin.bind_buffer(columns, copy.deepcopy(buffer, memo), steps)
+        return twin
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Workspace holds addresses of this process, and cannot be pickled")
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._arrays[name]
+
+    def bind(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Give the kernel these very arrays, each of the shape (elements,) or (steps, elements)."""
+        for name, array in arrays.items():
+            if array.dtype != self.types[name] or not _has_dense_rows(array):
+                raise TypeError(f"the kernel needs {name} as contiguous rows of {self.types[name]}")
+            self._arrays[name], stride = array, array.strides[0] if array.ndim == 2 else 0
+            self._table[:, self._slots[name]] = array.ctypes.data, array.shape[-1], stride
+
+    def bind_buffer(self, columns: Columns, buffer: Floats, steps: int = 1) -> None:
+        """Give the kernel a new, contiguous `buffer` of floats with the `columns` of this many steps."""
+        if buffer.shape != (columns.total * steps,):
+            raise ValueError(f"the kernel needs {columns.total * steps} values, but got {buffer.shape}")
+        self._buffers[columns] = buffer, steps
+        self._table[:, columns.slots] = columns.table
+        self._table[ADDRESS][columns.slots] = columns.table[ADDRESS] * steps + buffer.ctypes.data
+
+    def bind_step(self, columns: Columns, values: Sequence[Floats]) -> None:
+        """Give the kernel one step's values of the `columns`, in their order."""
+        self.bind_buffer(columns, np.concatenate(values, dtype=float))
+
+    def bind_block(self, columns: Columns, values: Signals, steps: int) -> None:
+        """Give the kernel the `columns` of this many steps. One of the shape (elements,) holds in all of them."""
+        arrays = {}
+        for key, size in columns.sizes.items():
+            if (array := np.asarray(values[key], float)).shape not in ((size,), (steps, size)):
+                raise ValueError(f"the kernel needs {key} in the shape {(steps, size)}, but got {array.shape}")
+            arrays[columns.prefix + key] = array if _has_dense_rows(array) else np.ascontiguousarray(array)
+        self.bind(arrays)
+
+
+def _has_dense_rows(array: np.ndarray) -> bool:
+    return array.size == 0 or array.shape[-1] == 1 or array.strides[-1] == array.itemsize
