@@ -7,11 +7,17 @@ from lab import Processes
 from support import LV, scenario
 
 import cosim
+from cosim.kernel.machine_code import compiled_stages
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 # With torch and pandapower loaded, a full collection stops a test with deadlines for most of a second.
 gc.set_threshold(20_000, 20, 1000)
+
+
+def pytest_sessionstart():
+    """The first compilation must not count against a test's deadline, or stand in its output."""
+    compiled_stages()
 
 
 @pytest.fixture(scope="session")

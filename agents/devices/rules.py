@@ -27,7 +27,9 @@ class Rules:
         return outputs | {
             "storage.q_mvar": self._within_rating(0 * self._storage.p_mw, held)[1] * point["storage.in_service"],
             "charger.p_mw": charging_mw,
-            "heat_pump.p_mw": heat_pump.heating_mw(held["heat_pump.p_mw"], point["heat_pump.thermostat_p_mw"], point["heat_pump.max_p_mw"]),
+            "heat_pump.p_mw": heat_pump.heating_mw(
+                held["heat_pump.p_mw"], point["heat_pump.thermostat_p_mw"], point["heat_pump.max_p_mw"]
+            ),
         }
 
     def response(self, point: Signals, held: Signals, running: Floats) -> Response:

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from agents.diagnosis.channels import CHARGE, FLOWS, Channels
 from agents.devices.rules import Rules
+from agents.diagnosis.channels import CHARGE, FLOWS, Channels
 from agents.diagnosis.sensitivities import current_std, squared_distribution_factors
 from agents.grid.arrays import Complexes, Floats, Signals
 from agents.powerflow.degradation import with_impedance

@@ -124,29 +124,25 @@ def _extrapolate(arrays: Any) -> None:
     search, trial, residual = arrays["search"][0], arrays["search.trial"], arrays["search.residual"]
     iterates, residuals = arrays["search.iterate_changes"], arrays["search.residual_changes"]
     gram, weights, size = arrays["search.gram"], arrays["search.weights"], len(trial)
-    newest, count = search.iterations - 1, min(search.iterations, ANDERSON_MEMORY)
+    # The last changes of the iterate and of its residual are kept in rings, in which `new` is where the newest begins.
+    count, new = min(search.iterations, ANDERSON_MEMORY), search.iterations * size % len(iterates)
     add_scaled(trial, trial, ANDERSON_DAMPING, arrays["search.step"])
-    if count:
-        add_scaled(_stored(iterates, newest, size), trial, -1.0, arrays["search.iterate"])
-        add_scaled(_stored(residuals, newest, size), residual, -1.0, arrays["search.last_residual"])
+    add_scaled(iterates[new : new + size], trial, -1.0, arrays["search.iterate"])
+    add_scaled(residuals[new : new + size], residual, -1.0, arrays["search.last_residual"])
     assign(arrays["search.iterate"], trial)
     assign(arrays["search.last_residual"], residual)
     # The Gram matrix has the newest change first, so each earlier entry moves down its diagonal.
     for k in range(ANDERSON_MEMORY**2 - 1, ANDERSON_MEMORY, -1):
         gram[k] = gram[k - ANDERSON_MEMORY - 1]
     for age in range(count):
-        change = _stored(residuals, newest - age, size)
-        gram[age * ANDERSON_MEMORY] = inner(change, _stored(residuals, newest, size))
-        weights[age] = inner(change, residual)
+        old = (new - age * size) % len(residuals)
+        gram[age * ANDERSON_MEMORY] = inner(residuals[old : old + size], residuals[new : new + size])
+        weights[age] = inner(residuals[old : old + size], residual)
     _solve_normal_equations(gram, arrays["search.cholesky"], weights, count)
     for age in range(count):
-        add_scaled(trial, trial, -weights[age], _stored(iterates, newest - age, size))
+        old = (new - age * size) % len(iterates)
+        add_scaled(trial, trial, -weights[age], iterates[old : old + size])
     search.iterations += 1
-
-
-def _stored(changes: Complexes, iteration: int, size: int) -> Complexes:
-    first = iteration % ANDERSON_MEMORY * size
-    return changes[first : first + size]
 
 
 def _solve_normal_equations(gram: Floats, factor: Floats, x: Floats, count: int) -> None:

@@ -18,7 +18,12 @@ from agents.grid.portable import assign, fill
 def act(arrays: Any) -> None:
     """Each device does what it can of its set-point, or follows its local rule if it has none."""
     _hold_setpoints(arrays)
-    _set_sources(arrays["ext_grid.vm_limits"], arrays["held.ext_grid.vm_pu"], arrays["given.ext_grid.vm_pu"], arrays["ext_grid.vm_pu"])
+    _set_sources(
+        arrays["ext_grid.vm_limits"],
+        arrays["held.ext_grid.vm_pu"],
+        arrays["given.ext_grid.vm_pu"],
+        arrays["ext_grid.vm_pu"],
+    )
     _set_sources(arrays["gen.vm_limits"], arrays["held.gen.vm_pu"], arrays["given.gen.vm_pu"], arrays["gen.vm_pu"])
     _set_sources(arrays["gen.p_limits"], arrays["held.gen.p_mw"], arrays["given.gen.p_mw"], arrays["point.gen.p_mw"])
     _set_taps(arrays)
@@ -120,12 +125,23 @@ def _set_batteries(arrays: Any) -> None:
     run, batteries, surplus_mw = arrays["run"][0], arrays["storage"], arrays["bus.surplus_mw"]
     summed = False
     for k in range(len(batteries)):
-        storage, setpoint_mw, setpoint_mvar = batteries[k], arrays["held.storage.p_mw"][k], arrays["held.storage.q_mvar"][k]
+        storage, setpoint_mw, setpoint_mvar = (
+            batteries[k],
+            arrays["held.storage.p_mw"][k],
+            arrays["held.storage.q_mvar"][k],
+        )
         if np.isnan(setpoint_mw) and not summed:
             summed = _sum_surplus(arrays)
-        if (max_e_mwh := arrays["given.storage.max_e_mwh"][k]) != storage.max_e_mwh:
-            storage.e_mwh, storage.max_e_mwh = battery.energy_after_fade_mwh(storage, storage.e_mwh, max_e_mwh), max_e_mwh
-        storage.min_e_mwh, storage.efficiency = arrays["given.storage.min_e_mwh"][k], arrays["given.storage.efficiency"][k]
+        max_e_mwh = arrays["given.storage.max_e_mwh"][k]
+        if max_e_mwh != storage.max_e_mwh:
+            storage.e_mwh, storage.max_e_mwh = (
+                battery.energy_after_fade_mwh(storage, storage.e_mwh, max_e_mwh),
+                max_e_mwh,
+            )
+        storage.min_e_mwh, storage.efficiency = (
+            arrays["given.storage.min_e_mwh"][k],
+            arrays["given.storage.efficiency"][k],
+        )
         charge, discharge = battery.power_limits_mw(storage, storage.e_mwh, run.hours)
         if run.is_instant:
             own_mw = storage.p_mw.clip(storage.min_p_mw, storage.max_p_mw)
@@ -187,7 +203,8 @@ def regulate(arrays: Any) -> bool:
     """Apply the tap changers' local rule once at the solved voltages. Returns whether any has moved."""
     trafos, any_moved = arrays["trafo"], False
     for k in range(len(trafos)):
-        if (trafo := trafos[k]).regulating:
+        trafo = trafos[k]
+        if trafo.regulating:
             move = tap_changer.local_move(trafo, trafo.tap_pos, arrays["bus.vm_pu"][trafo.to_bus], True, trafo.moved)
             trafo.tap_pos, trafo.moved, any_moved = trafo.tap_pos + move, trafo.moved + move, any_moved or abs(move) > 0
             arrays["trafo.tap_pos"][k] = trafo.tap_pos
@@ -201,8 +218,17 @@ def settle(arrays: Any, diverged: bool) -> None:
         for k in range(len(sgens)):
             _end_lag(sgens[k], complex(p_mw[k], q_mvar[k]))
     _settle_batteries(arrays, diverged)
-    _settle_chargers(arrays, diverged)
-    _settle_buildings(arrays, diverged)
+    no_voltages = all_nan(arrays["bus.vm_pu"])
+    _settle_chargers(arrays, no_voltages)
+    _settle_buildings(arrays, no_voltages)
+
+
+def all_nan(vm_pu: Floats) -> bool:
+    """Whether no bus has a voltage, which counts as divergence also where the grid has lost its last slack."""
+    k = 0
+    while k < len(vm_pu) and np.isnan(vm_pu[k]):
+        k += 1
+    return k == len(vm_pu)
 
 
 def _end_lag(device: Any, solved_mva: complex) -> None:

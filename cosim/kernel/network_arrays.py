@@ -13,8 +13,23 @@ from agents.powerflow.degradation import with_impedance
 from agents.powerflow.flow import KEPT_TOPOLOGIES, PowerFlow, base_current_ka
 from agents.powerflow.kron import eliminate, sparse_matrix
 from agents.powerflow.topology import TOPOLOGY, Network
-from cosim.core.quantities import RESULTS
 from cosim.kernel.workspace import record_type, records
+
+RESULTS = {
+    "bus": ("vm_pu", "va_degree"),
+    "line": ("loading_percent", "pl_mw", "p_from_mw", "q_from_mvar", "i_ka"),
+    "trafo": ("loading_percent", "pl_mw", "p_hv_mw", "q_hv_mvar"),
+    "trafo3w": ("loading_percent", "pl_mw"),
+    "impedance": ("pl_mw",),
+    "load": ("p_mw", "q_mvar"),
+    "sgen": ("p_mw", "q_mvar"),
+    "storage": ("p_mw",),
+    "gen": ("p_mw", "q_mvar"),
+    "ext_grid": ("p_mw", "q_mvar"),
+    **dict.fromkeys(FIXED_LOADS, ("p_mw", "q_mvar")),
+    "dcline": ("p_from_mw", "pl_mw"),
+}
+"""What a steady-state power flow gives. The signal table declares these columns, and the other recorded ones."""
 
 NETWORK = record_type(ints="size", bools="has_factors is_new is_solved")
 ENTRY = record_type(complexes="weight", nodes="to of")

@@ -90,7 +90,9 @@ class CompiledSteps:
             elif stage == stages.NEWTON:
                 stage = self._solve_by_newton()
             else:
-                stage = self._other_stage(stage, _row(conditions, run["step"] - first), _row(outputs, run["step"] - first))
+                stage = self._other_stage(
+                    stage, _row(conditions, run["step"] - first), _row(outputs, run["step"] - first)
+                )
         if UNCHARGED not in conditions:
             del values[UNCHARGED]
         return values

@@ -57,7 +57,8 @@ class Columns:
 
     def of_block(self, buffer: Floats, steps: int) -> dict[str, Floats]:
         """Views of the shape (steps, elements)."""
-        return {key: buffer[at.start * steps : at.stop * steps].reshape(steps, -1) for key, at in self._parts}
+        sizes = self.sizes
+        return {key: buffer[at.start * steps : at.stop * steps].reshape(steps, sizes[key]) for key, at in self._parts}
 
 
 class Workspace:

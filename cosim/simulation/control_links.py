@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from agents.devices.hold import VALID_PERIODS
 from agents.devices.schedule import Schedule, merged
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
@@ -18,7 +19,6 @@ from cosim.communication.settings import MAX_COPIES
 from cosim.core.clock import to_datetime
 from cosim.core.events import RunEvent
 from cosim.core.step import Commands, Conditions
-from cosim.models.steady_state.devices import VALID_PERIODS
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.meters import reading_ages_s

@@ -11,9 +11,9 @@ from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.signals import BRANCH_FLOWS
 from agents.grid.state import default_state
 from agents.grid.tables import FIXED_LOADS, Grid
+from agents.powerflow.flow import PowerFlow
 from cosim.grids.columns import flags, numbers
-from cosim.models.steady_state.solver import NativeSolver
-from cosim.results.columns import RESULTS
+from cosim.kernel.network_arrays import RESULTS
 
 AGREEMENT_PU = 1e-7
 _CONVERTERS = ("dcline", "svc", "ssc", "tcsc", "vsc", "vsc_stacked", "vsc_bipolar")
@@ -76,7 +76,7 @@ class RunppSolver:
 
 
 def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:
-    """The reason why this grid needs `runpp`, or None if `NativeSolver` can solve it."""
+    """The reason why this grid needs `runpp`, or None if gridloop's own power flow can solve it."""
     return _unsupported_feature(net, grid) or _disagreement(net, grid)
 
 
@@ -98,16 +98,13 @@ def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
     point["storage.p_mw"] = np.zeros(len(grid.storage))
     point["storage.q_mvar"] = grid.storage.q_mvar * grid.storage.in_service
     sgen_mva = (numbers(net.sgen, "p_mw") + 1j * numbers(net.sgen, "q_mvar")) * grid.sgen.in_service
-    results = []
-    for solver in (RunppSolver(net, grid), NativeSolver(grid)):
-        solver.begin(point)
-        with np.errstate(all="ignore"):
-            results.append(None if solver.solve(sgen_mva) is None else solver.results())
-    by_runpp, by_native = results
-    if by_runpp is None:
-        return None
-    if by_native is None or not np.allclose(
-        by_native["bus.vm_pu"], by_runpp["bus.vm_pu"], 0, AGREEMENT_PU, equal_nan=True
-    ):
+    solver, flow = RunppSolver(net, grid), PowerFlow(grid, point)
+    solver.begin(point)
+    with np.errstate(all="ignore"):
+        if solver.solve(sgen_mva) is None:
+            return None
+    _, v = flow.solve(point | {"sgen.p_mw": sgen_mva.real, "sgen.q_mvar": sgen_mva.imag})
+    by_runpp = solver.results()["bus.vm_pu"]
+    if v is None or not np.allclose(np.abs(v[flow.network.bus_node]), by_runpp, 0, AGREEMENT_PU, equal_nan=True):
         return "the fast solver does not reproduce its voltages"
     return None

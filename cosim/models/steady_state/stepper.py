@@ -68,7 +68,9 @@ class SteadyStateStepper:
         supply = {first + row: self._supply_events(first + row, deenergised[row]) for row in (0, *rows.tolist())}
         sources = conditions.events, commands.events, supply
         steps = sorted({step for by_step in sources for step, events in by_step.items() if events})
-        return StepBlock(first, count, values, {k: [e for by_step in sources for e in by_step.get(k, ())] for k in steps})
+        return StepBlock(
+            first, count, values, {k: [e for by_step in sources for e in by_step.get(k, ())] for k in steps}
+        )
 
     def _with_ratings(self, conditions: Signals) -> Signals:
         """The conditions, with the batteries' ratings if they can degrade."""

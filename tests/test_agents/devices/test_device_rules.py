@@ -7,9 +7,10 @@ import pytest
 from support import resolved
 
 from agents.devices.hold import SetpointHold
-from agents.devices.models import Devices
-from agents.diagnosis.expected_setpoints import ExpectedSetpoints, Rules
+from agents.devices.rules import Rules
+from agents.diagnosis.expected_setpoints import ExpectedSetpoints
 from agents.grid.state import default_state
+from cosim.kernel.steps import CompiledSteps
 
 
 def test_a_setpoint_holds_for_two_periods_unless_it_is_released():
@@ -33,9 +34,9 @@ def test_the_diagnoser_expects_what_the_devices_do_at_their_limits(grid):
     grid = replace(grid, ext_grid=replace(grid.ext_grid, controllable=np.ones(1, bool)))
     point = default_state(grid) | {"sgen.p_available_mw": sgen.sn_mva / 4}
     setpoints = {"sgen.p_mw": np.full(len(sgen), np.inf), "ext_grid.vm_pu": np.array([1.5])}
-    done, respond = Devices(grid, 0.25, 1).act(0, point, setpoints)
+    done = CompiledSteps(grid, 0.25, 1).step(0, point, setpoints)
     expected, rules, vm_pu = ExpectedSetpoints(grid, 1), Rules(grid), np.ones(len(sgen))
     expected.give(setpoints, {})
     assert rules.sources(point, expected.held)["ext_grid.vm_pu"] == done["ext_grid.vm_pu"] == 1.2
-    for p_mw in (respond(vm_pu).real, rules.inverters(point, expected.held, vm_pu)[0]):
+    for p_mw in (done["sgen.p_mw"], rules.inverters(point, expected.held, vm_pu)[0]):
         np.testing.assert_array_equal(p_mw, sgen.sn_mva / 4)

@@ -9,7 +9,7 @@ from support import NOON, assert_matches_runpp, resolved, simbench_feeder, wide
 
 import cosim
 from cosim.grids.library import bundled_networks
-from cosim.results.columns import RESULTS
+from cosim.kernel.network_arrays import RESULTS
 
 # Each is another operating point of a network that is tested, or takes many seconds to load.
 LEFT_OUT = {

@@ -7,9 +7,10 @@ import torch
 from support import resolved, solved_again, wide
 
 from agents.devices import battery
-from agents.devices.models import Devices
-from agents.diagnosis.expected_setpoints import ExpectedSetpoints, Rules
+from agents.devices.rules import Rules
+from agents.diagnosis.expected_setpoints import ExpectedSetpoints
 from agents.grid.state import default_state
+from cosim.kernel.steps import CompiledSteps
 
 HOUR = {"start": "2016-06-06 12:00", "duration": "1h"}
 CONTROLLER = """
@@ -93,7 +94,7 @@ def test_the_safety_step_finds_the_best_point_on_the_circle(simulate, tmp_path):
 def test_the_diagnoser_and_torch_expect_what_the_battery_does(tmp_path):
     grid = resolved(feeder(tmp_path)).grid
     point, setpoints = default_state(grid), {"storage.p_mw": np.array([2.0]), "storage.q_mvar": np.array([0.9])}
-    done, _ = Devices(grid, 0.25, 1).act(0, point, setpoints)
+    done = CompiledSteps(grid, 0.25, 1).step(0, point, setpoints)
     expected, rules = ExpectedSetpoints(grid, 1), Rules(grid)
     expected.give(setpoints, {})
     assert rules.sources(point, expected.held)["storage.q_mvar"] == done["storage.q_mvar"] == 0.44

@@ -7,8 +7,9 @@ from pandapower.control.controller.DERController import DERController, QModelQVC
 from support import commanding, resolved, solved_again, wide
 
 from agents.devices.hold import SetpointHold
+from agents.devices.rules import Rules
 from agents.devices.schedule import Schedule, merged
-from agents.diagnosis.expected_setpoints import ExpectedSetpoints, Rules
+from agents.diagnosis.expected_setpoints import ExpectedSetpoints
 from agents.interface.controller import ControllerError, Decision
 from agents.runtime.host import checked
 from cosim.diagnosis.replay import recorded_steps, scenario_of_run
