@@ -71,7 +71,11 @@ def _stored(paths: list[Path]) -> bytes | None:
 def _compile(key: str) -> bytes:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     # The compiler optimises the whole kernel at the end, which is quicker than each function on its own.
-    environment |= {"NUMBA_OPT": "0", "NUMBA_COLOR_SCHEME": "no_color", "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment |= {
+        "NUMBA_OPT": "0",
+        "NUMBA_COLOR_SCHEME": "no_color",
+        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+    }
     command = [sys.executable, "-P", "-m", "cosim.kernel.compiler"]
     _show("Compiling the simulation kernel. That is needed once, and takes about 10 seconds ")
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as compiler:

@@ -45,15 +45,15 @@ class CompiledSteps:
         self._hold, self._networks = SetpointHold.of_grid(grid, period_steps), network_arrays.networks_by_state(grid)
         self._defaults, self._impedance = device_arrays.default_conditions(grid), np.ones(len(grid.line))
 
-        def columns(keys: tuple[str, ...], prefix: str = "") -> Columns:
-            return Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, prefix)
+        def columns(keys: tuple[str, ...], prefix: str = "", by_step: bool = True) -> Columns:
+            return Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, prefix, by_step)
 
         self._given, self._outputs = columns(GIVEN, "given."), columns(network_arrays.OUTPUTS + device_arrays.OUTPUTS)
         self._arrays = arrays = Workspace(stages.TYPES)
         self._run = records(stages.RUN, 1, self._hold, hours=hours, is_instant=is_instant, other_solver=bool(solver))
         arrays.bind({"run": self._run} | search_arrays(grid.sgen.sn_mva, CURVE_TOLERANCE))
         arrays.bind(device_arrays.device_arrays(grid, self._hold) | network_arrays.before_the_first_network(grid))
-        arrays.bind_buffer(columns(HELD, "held."), arrays["hold.in_force"])
+        arrays.bind_buffer(columns(HELD, "held.", by_step=False), arrays["hold.in_force"])
 
     def release(self, released: Mapping[str, Bools]) -> None:
         """Let the set-points of the marked elements expire at once."""

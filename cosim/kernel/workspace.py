@@ -38,14 +38,19 @@ def next_step(arrays: Any) -> None:
 class Columns:
     """Signals that lie one after another in one buffer, each with all its steps."""
 
-    def __init__(self, types: Mapping[str, np.dtype], sizes: Mapping[str, int], prefix: str = "") -> None:
-        """`sizes` has the number of elements for each key. The kernel knows a key by `prefix` + key."""
+    def __init__(
+        self, types: Mapping[str, np.dtype], sizes: Mapping[str, int], prefix: str = "", by_step: bool = True
+    ) -> None:
+        """`sizes` has the number of elements for each key. The kernel knows a key by `prefix` + key.
+
+        Unless they are `by_step`, they have one row, which serves all steps.
+        """
         names, lengths = list(types), np.array(list(sizes.values()), np.int64)
         assert all(types[prefix + key] == float for key in sizes)
         self.prefix, self.sizes, self.total = prefix, sizes, int(lengths.sum())
         self.slots = np.array([names.index(prefix + key) for key in sizes])
         starts = lengths.cumsum() - lengths
-        self.table = np.array([8 * starts, lengths, 8 * lengths])
+        self.table = np.array([8 * starts, lengths, 8 * lengths if by_step else 0 * lengths])
         self._parts = [(key, slice(at, at + sizes[key])) for key, at in zip(sizes, starts.tolist(), strict=True)]
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
