@@ -92,6 +92,7 @@ nav:
           - recovery.md
   - Methods:
       - objectnet.md
+      - methods/scheduling-rule.md
       - methods/adaptive-critics.md
       - methods/safety-step.md
       - optimal.md
