@@ -52,7 +52,11 @@ def main(options: Namespace) -> int:
         print("  weather       the default, a mean year in Potsdam with a cold spell in winter")
     for table, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
         rows = resolved.profiles.without_series(key)
-        if len(rows := np.intersect1d(rows, ordinary_load_rows(resolved.net, grid)) if table == "load" else rows):
+        if len(
+            rows := np.intersect1d(rows, ordinary_load_rows(resolved.grid_context.net, grid))
+            if table == "load"
+            else rows
+        ):
             print(f"  no profile    {table} {spans(grid[table].index[rows])}: constant at the grid's own power")
     print(f"  disturbances  {', '.join(each.kind for each in scenario.disturbances) or 'none'}")
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")

@@ -1,18 +1,18 @@
 """The rows of `load` that only carry the power of a device, and are no customer's own demand."""
 
 import numpy as np
-import pandapower as pp
 
 from agents.grid.arrays import Ints
 from agents.grid.tables import Grid
-from cosim.grids.heat_pumps import heat_pump_frame
+from cosim.grids.columns import PlainNet, numbers, texts
 
 CAR_CHARGER = "car_charger"
 """The `type` of a load that was added as a charger with its own car."""
 
 
-def ordinary_load_rows(net: pp.pandapowerNet, grid: Grid) -> Ints:
+def ordinary_load_rows(net: PlainNet, grid: Grid) -> Ints:
     """`Grid.ordinary_load_rows`, less what only the network shows: chargers with cars, and heat pumps of no power."""
-    chargers = net.load.index[net.load["type"].isin([CAR_CHARGER])]
+    chargers = grid.load.index[np.array([kind == CAR_CHARGER for kind in texts(net["load"], "type")], bool)]
+    heat_pumps = numbers(net["heat_pump"], "load") if "heat_pump" in net else ()
     rows = grid.ordinary_load_rows
-    return rows[~np.isin(grid.load.index[rows], [*heat_pump_frame(net).load, *chargers])]
+    return rows[~np.isin(grid.load.index[rows], [*heat_pumps, *chargers])]

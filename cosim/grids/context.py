@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandapower as pp
 
 from agents.grid.arrays import Bools, Floats
 from agents.grid.tables import Grid, Table
 from cosim.core.clock import Clock
 from cosim.core.ports import Ports
+from cosim.grids.columns import PlainNet, matches
 from cosim.grids.layout import coordinates, tree
 
 
@@ -17,7 +17,7 @@ from cosim.grids.layout import coordinates, tree
 class GridContext:
     """A run's grid and clock, as disturbances, checks and the recorder need them."""
 
-    net: pp.pandapowerNet
+    net: PlainNet
     grid: Grid
     clock: Clock
     agents: int
@@ -40,11 +40,9 @@ class GridContext:
 
     def sources(self, pattern: str) -> Bools:
         """For each inverter, whether its type or profile name matches the regular expression, in any letter case."""
-        names = self.net.sgen.reindex(columns=["type", "profile"]).astype(str)
-        return np.any([names[column].str.contains(pattern, case=False).to_numpy(bool) for column in names], axis=0)
+        return matches(self.net["sgen"], "type", pattern) | matches(self.net["sgen"], "profile", pattern)
 
     @cached_property
     def solar(self) -> Bools:
         """For each inverter, whether clouds shade it: PV, SimBench's aggregated low-voltage PV, or no stated type."""
-        unnamed = self.net.sgen["type"].astype(str).str.lower().isin(["", "wye", "delta", "none", "nan", "<na>"])
-        return self.sources("pv|solar|^lv_") | unnamed.to_numpy(bool)
+        return self.sources("pv|solar|^lv_") | matches(self.net["sgen"], "type", "^(|wye|delta|none|nan|<na>)$")

@@ -4,17 +4,17 @@ import json
 from typing import Any
 
 import numpy as np
-import pandapower as pp
 
 from agents.grid.areas import connections, spanning_tree
 from agents.grid.arrays import Floats, Ints
 from agents.grid.tables import Grid, Machines
+from cosim.grids.columns import PlainNet, texts
 
 
-def coordinates(net: pp.pandapowerNet) -> Floats | None:
+def coordinates(net: PlainNet) -> Floats | None:
     """The grid's own coordinates as (buses, 2). None if a bus has none, or if all are at one point."""
     try:
-        xy = np.array([json.loads(point)["coordinates"][:2] for point in net.bus["geo"]], float)
+        xy = np.array([json.loads(point)["coordinates"][:2] for point in texts(net["bus"], "geo")], float)
     except (KeyError, TypeError, ValueError):
         return None
     return xy if np.isfinite(xy).all() and np.ptp(xy, axis=0).any() else None
@@ -35,7 +35,7 @@ def tree(grid: Grid) -> Floats:
     return xy[:-1]
 
 
-def layout(net: pp.pandapowerNet, grid: Grid, owner: Ints, machines: Machines | None = None) -> dict[str, Any]:
+def layout(net: PlainNet, grid: Grid, owner: Ints, machines: Machines | None = None) -> dict[str, Any]:
     """The content of `layout.json`, for the report. `owner` is each bus's area. A radial grid is drawn as a tree."""
     edges = np.unique(np.sort(connections(grid)), axis=0)
     edges = edges[edges[:, 0] != edges[:, 1]]

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from cosim.core.elements import spans
+from cosim.grids.columns import PlainTable
 
 NAMED_AS = {"charger": "load"}
 """The tables whose indices, and so whose names, are those of another table."""
@@ -24,6 +25,8 @@ def _text(name: object) -> str | None:
 def element_names(net: Mapping[str, object], table: str) -> dict[int, str]:
     """The name of each element of `table` that has one, by its index."""
     frame = net.get(NAMED_AS.get(table, table))
+    if isinstance(frame, PlainTable):
+        return frame.names
     if not isinstance(frame, pd.DataFrame) or "name" not in frame:
         return {}
     return {int(index): text for index, name in zip(frame.index, frame["name"], strict=True) if (text := _text(name))}

@@ -22,26 +22,24 @@ from agents.grid.tables import (
     ThreeWindingTransformers,
     Transformers,
 )
-from cosim.grids.columns import common, flags, numbers
+from cosim.grids.columns import PlainTable, common, flags, numbers, texts
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.costs import cost_curves, has_placeholder_slack
+from cosim.grids.defaults import (
+    DEFAULT_BAND_PU,
+    DEFAULT_LOADING_PERCENT,
+    EFFICIENCY,
+    START_SOC_PERCENT,
+    TAP_DEADBAND,
+    VOLT_VAR,
+    VOLT_WATT,
+    q_range_mvar,
+)
 from cosim.grids.fixed import fixed_loads
-from cosim.grids.heat_pumps import heat_pumps_of
+from cosim.grids.heat_pumps import heat_pump_frame, heat_pumps_of
 from cosim.grids.matpower import UNRATED
+from cosim.grids.names import element_names
 from cosim.grids.ppc import circuit_of
-
-DEFAULT_BAND_PU = (0.95, 1.05)
-DEFAULT_LOADING_PERCENT = 100.0
-Q_SHARE = 0.44
-"""An inverter's default reactive limit, as a share of its rating (IEEE 1547-2018, category B)."""
-EFFICIENCY = 0.95
-"""A battery's default one-way efficiency."""
-START_SOC_PERCENT = 50.0
-TAP_DEADBAND = 0.75
-"""The default dead band in tap steps, on each side of the set-point. More than half a step prevents hunting."""
-# The defaults of IEEE 1547-2018 for category B: voltages in pu, then shares of the rating.
-VOLT_VAR = ((0.92, 0.98, 1.02, 1.08), (0.44, 0.0, 0.0, -0.44))
-VOLT_WATT = ((1.06, 1.10), (1.0, 0.0))
 
 
 def fold_scaling(net: pp.pandapowerNet) -> None:
@@ -100,6 +98,25 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
         **fixed_loads(net),
         dcline=Table(**common(net.dcline, "from_bus")),
     )
+
+
+def plain_net(net: pp.pandapowerNet) -> dict[str, PlainTable]:
+    """What a run reads of the network beside its `Grid`: all names, the devices' columns and the buses' coordinates."""
+    frames, plain = {**net, "heat_pump": heat_pump_frame(net)}, {}
+    for name, frame in frames.items():
+        if isinstance(frame, pd.DataFrame) and frame.index.dtype.kind in "iu" and not name.startswith(("res_", "_")):
+            is_device = name in ("load", "sgen", "storage", "gen", "ext_grid", "heat_pump")
+            columns = {column: numbers(frame, column) for column in frame if is_device and isinstance(column, str)}
+            worded = ("name", "type", "profile") if is_device else ("geo",) if name == "bus" else ()
+            plain[name] = PlainTable(
+                frame.index.to_numpy(np.int64),
+                element_names(frames, name),
+                {column: values for column, values in columns.items() if not np.isnan(values).all()}
+                if is_device
+                else None,
+                {column: texts(frame, column) for column in worded},
+            )
+    return plain
 
 
 def _buses(net: pp.pandapowerNet, band: Any) -> Buses:
@@ -185,14 +202,6 @@ def _inverters(net: pp.pandapowerNet) -> Inverters:
 def _magnitude(frame: pd.DataFrame, column: str) -> Floats:
     """A column without its signs, and 0 where it is blank or infinite."""
     return np.nan_to_num(np.abs(numbers(frame, column)), posinf=0.0)
-
-
-def q_range_mvar(sgen: pd.DataFrame, sn_mva: Floats) -> tuple[Floats, Floats]:
-    """Each inverter's lowest and highest Q (injection is positive): its own, else `Q_SHARE`, and within `sn_mva`."""
-    q_mvar = numbers(sgen, "q_mvar")
-    default = np.maximum(Q_SHARE * sn_mva, np.abs(q_mvar))
-    low, high = numbers(sgen, "min_q_mvar", -default), numbers(sgen, "max_q_mvar", default)
-    return np.minimum(low, q_mvar).clip(-sn_mva, sn_mva), np.maximum(high, q_mvar).clip(-sn_mva, sn_mva)
 
 
 def _batteries(storage: pd.DataFrame) -> Batteries:

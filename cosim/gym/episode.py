@@ -111,7 +111,7 @@ class LearnerEpisode:
     def __deepcopy__(self, memo: dict[int, Any]) -> "LearnerEpisode":
         """The copy has its own state, and shares what no step changes."""
         resolved, areas = self.resolved, [agent.area for agent in self._agents]
-        shared = resolved, resolved.grid_context, resolved.grid, resolved.net, resolved.clock, *areas, *self._actions
+        shared = resolved, resolved.grid_context, resolved.grid, resolved.model, resolved.clock, *areas, *self._actions
         memo.update({id(each): each for each in shared})
         twin = object.__new__(type(self))
         vars(twin).update(copy.deepcopy(vars(self), memo))

@@ -1,8 +1,6 @@
 """The hooks that every kind of run has."""
 
 from cosim.core.step import Commands, Conditions, Outcome
-from cosim.diagnosis.diagnosis_log import DiagnosisLog
-from cosim.hooks.diagnosis import DiagnosisHook
 from cosim.hooks.live import LiveHook
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.hooks import Progress, RunHook
@@ -12,6 +10,9 @@ def standard_hooks(resolved: ResolvedScenario, progress: Progress | None = None)
     """The hooks that the scenario asks for, and one that calls `progress` after each step."""
     hooks: list[RunHook] = []
     if resolved.scenario.diagnosis is not None:
+        from cosim.diagnosis.diagnosis_log import DiagnosisLog
+        from cosim.hooks.diagnosis import DiagnosisHook
+
         hooks.append(DiagnosisHook(DiagnosisLog(resolved, resolved.scenario.diagnosis)))
     if resolved.scenario.live is not None:
         hooks.append(LiveHook())

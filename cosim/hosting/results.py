@@ -188,7 +188,7 @@ def _rows(question: Question, label: str, findings: Findings) -> Iterator[dict[s
 
 def _binding(question: Question, limit: Limit) -> dict[str, Any]:
     """A limit as the columns of the table `violations`, and in words."""
-    zone, net = question.resolved.clock.zone, question.resolved.net
+    zone, net = question.resolved.clock.zone, question.resolved.grid_context.net
     name = None if limit.target is None or limit.index is None else element_names(net, limit.target).get(limit.index)
     element = f"{limit.target} {limit.index}" + (f" ({name})" if name else "")
     when = "" if limit.time_ms is None else f" at {show(limit.time_ms, zone)}"

@@ -3,12 +3,12 @@
 A model says which quantities there are, and provides the physics and the metrics. The rest of a run is shared.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
-
-import pandapower as pp
+from functools import cached_property
+from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from agents.devices.custom import DeviceGroup
 from agents.grid.arrays import Floats, Ints
@@ -18,12 +18,16 @@ from cosim.core.clock import Clock
 from cosim.core.errors import Problem
 from cosim.core.ports import Ports
 from cosim.core.step import Commands, Conditions, Outcome
+from cosim.grids.columns import PlainNet
 from cosim.grids.context import GridContext
-from cosim.grids.library import StandardProfiles
+from cosim.grids.standard_profiles import StandardProfiles
 from cosim.results.metrics import Metrics
 from cosim.scenario.cars import Cars
 from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.model import Scenario
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Physics(Protocol):
 class GridModel(ABC):
     """One scenario's grid. Runs share it, so it never changes."""
 
-    net: pp.pandapowerNet
+    plain_net: PlainNet
     grid: Grid
     shapes: StandardProfiles | None = None
     """The SimBench profiles that come with the grid, if any."""
@@ -79,6 +83,25 @@ class GridModel(ABC):
     @abstractmethod
     def ports(self) -> Ports:
         """The quantities that this model records, shows to controllers and takes as set-points."""
+
+    @abstractmethod
+    def opened_net(self) -> "pandapowerNet":
+        """The network with the scenario's additions. Copies of the model share it, so nobody changes it."""
+
+    @cached_property
+    def net(self) -> "pandapowerNet":
+        """The network that is simulated, with the ratings and limits of `grid`. It is slow to make."""
+        from cosim.models.equipment import write_back
+
+        net = copy.deepcopy(self.opened_net())
+        write_back(net, self.grid)
+        return net
+
+    def net_json(self) -> bytes:
+        """`net` as pandapower's JSON."""
+        import pandapower as pp
+
+        return pp.to_json(self.net).encode()
 
     @classmethod
     def with_defaults(cls, scenario: Scenario) -> Scenario:

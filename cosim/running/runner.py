@@ -10,7 +10,6 @@ from cosim.core.arguments import check_argument, check_folder, check_progress
 from cosim.core.errors import InputError, RunFailed
 from cosim.coupling.mosaik_loop import cosimulate
 from cosim.hooks.standard import standard_hooks
-from cosim.report.page import write_report
 from cosim.results.folder import claim_folder
 from cosim.running.earlier_run import move_earlier_run
 from cosim.scenario.loading import Source
@@ -94,6 +93,8 @@ def execute(simulation: Simulation, began: float, report: bool) -> Result:
 
 def _write_report(result: Result, run_error: BaseException | None) -> None:
     """Write the report. If a disk error has already ended the run, a failure here does not hide that error."""
+    from cosim.report.page import write_report
+
     try:
         write_report(result)
     except (OSError, InputError) as error:

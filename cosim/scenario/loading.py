@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import pandapower as pp
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
@@ -21,7 +20,7 @@ from cosim.scenario.document import Document, read_document
 from cosim.scenario.examples import examples
 from cosim.scenario.inputs import store_inputs, with_stored_inputs
 from cosim.scenario.model import Scenario
-from cosim.scenario.object_files import short_name
+from cosim.scenario.object_files import is_network, short_name
 from cosim.scenario.objects import file_key, plain_settings
 
 _EXPECTED = {
@@ -77,7 +76,7 @@ class Draft(NamedTuple):
 
 def _open_source(source: Source) -> tuple[Document, Path]:
     """As `open_document`. Keys that are given in Python stand for a file `scenario.yaml` in the working folder."""
-    if isinstance(source, pp.pandapowerNet):
+    if is_network(source):
         raise InputError('scenario: got a network; make it the grid of a scenario, as in {"grid": net}')
     check_argument("scenario", source, str | os.PathLike | Mapping | Scenario, "a dict, a path or an example's name")
     if not isinstance(source, Mapping | Scenario):

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandapower as pp
 import pandas as pd
 
 from agents.config.user_modules import PACKAGES, imports_of
@@ -57,8 +56,15 @@ def _stored(stem: str, suffix: str, content: bytes, beside: Mapping[str, bytes] 
     return str(path)
 
 
-def network_file(net: pp.pandapowerNet) -> str:
+def is_network(value: object) -> bool:
+    """Whether it is a pandapower network. There can be one only if pandapower has been imported."""
+    return isinstance(value, getattr(sys.modules.get("pandapower"), "pandapowerNet", ()))
+
+
+def network_file(net: Any) -> str:
     """A network as pandapower's JSON, without the results of its last power flow."""
+    import pandapower as pp
+
     inputs = copy.copy(net)
     for key in [key for key in net if key.startswith("res_") or key in _NOT_INPUT]:
         del inputs[key]

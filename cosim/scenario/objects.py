@@ -9,7 +9,6 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandapower as pp
 import pandas as pd
 from pydantic import BaseModel
 
@@ -20,7 +19,7 @@ from cosim.core.values import show_timestamp
 from cosim.scenario.array_params import ARRAY
 from cosim.scenario.definitions import NoSource
 from cosim.scenario.document import MAX_DEPTH, MAX_VALUES
-from cosim.scenario.object_files import array_file, network_file, reference_to, series_file
+from cosim.scenario.object_files import array_file, is_network, network_file, reference_to, series_file
 
 _LISTS = (list, tuple, range, np.ndarray, pd.Index, pd.Series, KeysView, ValuesView)
 
@@ -84,7 +83,7 @@ class _Conversion:
             if isinstance(value, pd.Series | datetime.timedelta | np.timedelta64 | datetime.date):
                 raise ValueError(f"a {type(value).__name__} cannot be a parameter; give a number, text or an array")
         match value:
-            case pp.pandapowerNet():
+            case _ if is_network(value):
                 return network_file(value)
             case BaseModel():
                 return self.plain(value.model_dump(mode="json", exclude_unset=True), key)

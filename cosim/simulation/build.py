@@ -4,16 +4,15 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandapower as pp
 
 from agents.grid.areas import Area
 from agents.grid.metering import Metering
 from agents.grid.objective import Objective
-from agents.grid.signals import GRID_WIDE, TEMPERATURE, Use, keys_with
+from agents.grid.signals import TEMPERATURE, Use, keys_with
 from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
 from agents.powerflow.degradation import with_impedance
@@ -25,13 +24,13 @@ from cosim.disturbances.base import Block
 from cosim.disturbances.degrade import degraded_grid
 from cosim.disturbances.dimming import Dimming
 from cosim.disturbances.schedule import schedules
-from cosim.grids.columns import numbers
 from cosim.grids.context import GridContext
-from cosim.grids.library import StandardProfiles, file_version, standard_profiles_for
-from cosim.grids.tables import DEFAULT_LOADING_PERCENT
+from cosim.grids.defaults import DEFAULT_LOADING_PERCENT
+from cosim.grids.version import file_version
 from cosim.models.base import GridModel, Physics, PhysicsSetup
-from cosim.models.equipment import check_limit_ranges, check_profiled, sized_for, write_back
 from cosim.models.factory import model_class
+from cosim.models.own_profiles import own_profiles
+from cosim.models.ratings import check_limit_ranges, check_profiled, sized_for
 from cosim.models.steady_state.prices import with_prices
 from cosim.results.metrics import Metrics
 from cosim.scenario.element_names import with_indices
@@ -44,7 +43,6 @@ from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
 from cosim.simulation.validation.areas import check_area_only
 from cosim.simulation.validation.controller import check_controller, filled_controller
-from cosim.simulation.validation.diagnosis import check_diagnosis
 from cosim.simulation.validation.hardware import check_hardware
 from cosim.simulation.validation.simulators import check_simulators
 from cosim.timeseries.alignment import standard_series, standard_span_ms
@@ -52,6 +50,9 @@ from cosim.timeseries.binding import Profile, bind_all, read_profile
 from cosim.timeseries.climate import DefaultTemperature
 from cosim.timeseries.profiles import Binding, Profiles, tariff_series
 from cosim.timeseries.settings import ProfileSettings
+
+if TYPE_CHECKING:
+    from pandapower import pandapowerNet
 
 FINEST_FORECAST_MS = 900_000
 _last_opened: dict[str, tuple[GridModel, list[Problem]]] = {}
@@ -79,8 +80,9 @@ class ResolvedScenario:
     metering: Metering
 
     @property
-    def net(self) -> pp.pandapowerNet:
-        return self.grid_context.net
+    def net(self) -> "pandapowerNet":
+        """The network as it is simulated. A run reads `grid_context.net`, which needs no pandapower."""
+        return self.model.net
 
     @property
     def grid(self) -> Grid:
@@ -231,9 +233,9 @@ def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
 
 
 def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list[Problem]) -> ResolvedScenario:
-    net, grid = model.net, model.grid
+    net, grid = model.plain_net, model.grid
     scenario = with_indices(scenario, net)
-    profiles = _own_profiles(net, grid, model.shapes)
+    profiles = own_profiles(net, grid, model.shapes)
     zone = ZoneInfo(scenario.time.zone)
     files = _read_profiles(scenario.profiles, ("profiles",), model, zone, problems)
     forecast_files = _read_profiles(scenario.forecast.profiles, ("forecast", "profiles"), model, zone, problems)
@@ -258,7 +260,6 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     problems += check_limit_ranges(grid, scenario.devices)
     if scenario.objective.peak_eur_per_kw and not grid.ext_grid.in_service.any():
         problems.append(Problem(("objective", "peak_eur_per_kw"), "the grid has no ext_grid to import from; remove it"))
-    write_back(net, grid)
     profiles, objective = with_prices(profiles, grid, clock, scenario.objective)
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
@@ -271,9 +272,10 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
             if not any(problem.key == (key, number, "kind") for problem in problems):
                 problems += within((key, number), entry.check(grid_context))
     problems += check_hardware(scenario, grid_context)
-    problems += within(
-        ("diagnosis",), check_diagnosis(scenario.diagnosis, model, grid_context) if scenario.diagnosis else ()
-    )
+    if scenario.diagnosis:
+        from cosim.simulation.validation.diagnosis import check_diagnosis  # The diagnoser is slow to import.
+
+        problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, model, grid_context))
     problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)
@@ -314,8 +316,7 @@ def _open_model(kind: type[GridModel], scenario: Scenario, problems: list[Proble
         _last_opened[key] = cached
     model, found = cached
     problems += found
-    net, grid = copy.deepcopy((model.net, model.grid))
-    return replace(model, net=net, grid=grid)
+    return replace(model, grid=copy.deepcopy(model.grid))
 
 
 def _check_kinds(scenario: Scenario, kind: type[GridModel]) -> Iterator[Problem]:
@@ -335,32 +336,10 @@ def _read_profiles(
     files = {}
     for number, entry in enumerate(entries):
         try:
-            files[number] = read_profile(entry, model.net, model.grid, zone)
+            files[number] = read_profile(entry, model.plain_net, model.grid, zone)
         except InputError as error:
             problems += within((*place, number), error.problems)
     return files
-
-
-def _own_profiles(net: pp.pandapowerNet, grid: Grid, shapes: StandardProfiles | None) -> Profiles:
-    sources = {
-        "load.p_mw": ("p_mw", ["_pload"]),
-        "load.q_mvar": ("q_mvar", ["_qload"]),
-        "sgen.p_available_mw": ("p_mw", [""]),
-        "gen.p_mw": ("p_mw", ["", "_pload"]),
-    }
-    profiles = Profiles({"ext_grid.vm_pu": grid.ext_grid.vm_pu, **dict.fromkeys(GRID_WIDE, np.zeros(1))})
-    for key, (column, suffixes) in sources.items():
-        table = key.split(".")[0]
-        profiles.constant[key] = own = numbers(net[table], column) * grid[table].in_service
-        names = net[table].reindex(columns=["profile"])["profile"]
-        left = names.notna().to_numpy().copy()
-        for suffix in suffixes:
-            for source in standard_profiles_for(names[left], suffix, shapes):
-                columns = np.array([source.columns.get(f"{name}{suffix}", -1) for name in names], int)
-                rows = np.flatnonzero(left & (columns >= 0))
-                profiles.bind(key, Binding(source.series, rows, columns[rows], own[rows]))
-                left[rows] = False
-    return profiles
 
 
 def _move_to_run(standard: Profiles, clock: Clock) -> None:

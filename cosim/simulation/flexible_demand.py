@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 import numpy as np
-import pandapower as pp
 
 from agents.devices import charger
 from agents.grid.arrays import Bools, Floats, Ints
@@ -14,20 +13,20 @@ from cosim.core.random_streams import Stream
 from cosim.disturbances.base import Block
 from cosim.disturbances.dimming import CAP
 from cosim.disturbances.stays import CARS, PLUGGED_SHARE, UNCONTROLLED, add_stays
+from cosim.grids.columns import PlainNet, matches
 from cosim.grids.context import GridContext
 from cosim.scenario.cars import Cars
 
 UNCHARGED = "load.uncharged_mwh"
 """The energy that the cars at each load lack, as far as no controller can change it."""
-_TYPES = r"(?i)^((car_)?charger|heat.?pump)$"
-_PROFILES = r"(?i)^(HLS|APLS|Air|Soil)_"
+_TYPES = r"^((car_)?charger|heat.?pump)$"
+_PROFILES = r"^(HLS|APLS|Air|Soil)_"
 """SimBench's profiles of chargers at home and at work, and of air-source and ground-source heat pumps."""
 
 
-def profiled_devices(net: pp.pandapowerNet) -> Bools:
+def profiled_devices(net: PlainNet) -> Bools:
     """For each load, whether its whole power is that of a charger or a heat pump, by its type or its profile."""
-    names = net.load.reindex(columns=["type", "profile"]).astype(str)
-    return (names["type"].str.match(_TYPES) | names["profile"].str.match(_PROFILES)).to_numpy(bool, copy=True)
+    return matches(net["load"], "type", _TYPES) | matches(net["load"], "profile", _PROFILES)
 
 
 class OwnCars:

@@ -80,7 +80,7 @@ def _dimming_notes(resolved: ResolvedScenario) -> Iterator[str]:
     if not resolved.dims:
         return
     context, disturbances = resolved.grid_context, resolved.scenario.disturbances
-    dimmable = profiled_devices(resolved.net)
+    dimmable = profiled_devices(context.net)
     for each in disturbances:
         if isinstance(each, EvCharging):
             dimmable[each.rows(context)] = True

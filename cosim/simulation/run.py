@@ -9,8 +9,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-import pandapower as pp
-
 from agents.runtime.transports import Transport, TransportError
 from agents.runtime.transports.inproc import InProcessTransport
 from cosim.communication.traffic import Traffic
@@ -99,9 +97,9 @@ class Simulation:
         if self.tables:
             text = dump_scenario(resolved.scenario, folder if self._standalone else None)
             write_whole(folder / "scenario.yaml", text.encode())
-            write_whole(folder / "grid.json", pp.to_json(resolved.net).encode())
+            write_whole(folder / "grid.json", resolved.model.net_json())
             grid_layout = layout(
-                resolved.net,
+                resolved.grid_context.net,
                 resolved.grid,
                 owners(resolved.scenario.controller, resolved.grid),
                 resolved.model.machines,

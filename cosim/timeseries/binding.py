@@ -8,7 +8,6 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
-from pandapower import pandapowerNet
 
 from agents.config.base import show_seconds
 from agents.grid.arrays import Floats, Ints
@@ -18,7 +17,7 @@ from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import InputError, Problem
 from cosim.core.series import Series
 from cosim.grids.carriers import ordinary_load_rows
-from cosim.grids.columns import numbers
+from cosim.grids.columns import PlainNet, numbers, texts
 from cosim.timeseries.alignment import FixedShift, MovedSeries, SeasonMap
 from cosim.timeseries.coverage import coverage_problems
 from cosim.timeseries.gaps import filled
@@ -155,7 +154,7 @@ def bind_all(profiles_read: Sequence[Profile], profiles: Profiles, clock: Clock)
     return problems
 
 
-def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone: ZoneInfo) -> Profile:
+def read_profile(settings: ProfileSettings, net: PlainNet, grid: Grid, zone: ZoneInfo) -> Profile:
     """Reads one entry. Raises InputError, with keys relative to the entry. `zone` is the scenario's time zone."""
     if settings.is_grid_wide:
         read_for = partial(read, settings, zone, ("",), None)
@@ -167,7 +166,7 @@ def read_profile(settings: ProfileSettings, net: pandapowerNet, grid: Grid, zone
     table, frame = grid[settings.target], net[settings.target]
     if problems := list(missing_elements(settings.target, table.index, settings.index)):
         raise InputError(problems)
-    names = tuple(frame["name"].astype("string").fillna(""))
+    names = tuple(texts(frame, "name"))
     wanted = tuple(table.rows(np.array(settings.index)).tolist()) if settings.index else None
     if wanted is None and settings.column and settings.target == "load":
         wanted = tuple(ordinary_load_rows(net, grid).tolist())
@@ -211,7 +210,7 @@ def _implausible_voltage(settings: ProfileSettings, low_pu: float, peak_pu: floa
 
 
 def _base_values(
-    settings: ProfileSettings, data: FileSeries, net: pandapowerNet, grid: Grid, rows: Ints, columns: Ints
+    settings: ProfileSettings, data: FileSeries, net: PlainNet, grid: Grid, rows: Ints, columns: Ints
 ) -> Floats:
     """For each element, the factor from a reading to the signal's unit: the rating for a share, else mostly 1."""
     kinds = np.array([unit.kind for unit in data.units])[columns]

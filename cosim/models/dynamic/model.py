@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from pandapower import pandapowerNet
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 
@@ -20,7 +21,7 @@ from cosim.core.errors import InputError, Problem, within
 from cosim.core.ports import DYNAMIC_PORTS, Ports
 from cosim.grids.context import GridContext
 from cosim.grids.errors import GridFileError, wrap_errors
-from cosim.grids.tables import grid_of
+from cosim.grids.tables import grid_of, plain_net
 from cosim.models.base import GridModel, PhysicsSetup
 from cosim.models.dynamic.case import DynamicCase, read_case
 from cosim.models.dynamic.detection import LIBRARY
@@ -42,6 +43,7 @@ class DynamicModel(GridModel):
     """The `GridModel` of an ANDES or PSS/E case."""
 
     case: DynamicCase
+    case_net: pandapowerNet
     passive_loads: np.ndarray
     """The indices of the loads that cannot be disturbed: those out of service, or replaced by a dynamic model."""
 
@@ -80,7 +82,11 @@ class DynamicModel(GridModel):
         replaced = grid.load.index[np.array(plant.system.PQ.ue.v) == 0]
         # The docs say what the grids of the library hold.
         notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))
-        return cls(net, grid, None, machines_of(plant, grid.bus.index), notes=notes, case=case, passive_loads=replaced)
+        machines = machines_of(plant, grid.bus.index)
+        return cls(plain_net(net), grid, None, machines, notes=notes, case=case, case_net=net, passive_loads=replaced)
+
+    def opened_net(self) -> pandapowerNet:
+        return self.case_net
 
     def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
         if scenario.time.step > LONGEST_STEP_S:

@@ -13,7 +13,6 @@ from cosim.core.clock import Clock
 from cosim.core.errors import Problem
 from cosim.core.quantities import PRICES
 from cosim.grids.context import GridContext
-from cosim.grids.costs import unusable_costs
 from cosim.scenario.model import STORED_EUR_PER_KWH, ObjectiveSettings, Scenario
 from cosim.timeseries.profiles import Profiles
 
@@ -54,11 +53,10 @@ def with_prices(
 
 
 def check_prices(scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
-    """The file's costs that cannot be counted, and the scenario's prices that cannot act.
+    """The scenario's prices that cannot act.
 
     A tariff that equals the default passes, as the scenario in a run's folder has all defaults written out.
     """
-    yield from (Problem(("grid",), message) for message in unusable_costs(grid_context.net))
     if pays_tariff(grid_context.grid):
         return
     message = "cannot act, as the slack has its own cost in the grid file; remove this, or that cost"

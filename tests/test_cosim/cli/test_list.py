@@ -7,7 +7,8 @@ import simbench
 from agents.interface.registry import BUILT_IN
 from cosim.cli import main
 from cosim.disturbances import KINDS
-from cosim.grids.library import _standard_columns, bundled_networks
+from cosim.grids.library import bundled_networks
+from cosim.grids.standard_profiles import standard_columns
 from cosim.models.dynamic.case import BUNDLED
 from hil.drivers import PROTOCOLS
 
@@ -36,9 +37,9 @@ def test_the_grids_are_those_of_the_libraries(capsys):
 
 def test_the_profiles_are_simbenchs_and_name_their_table(capsys):
     tables = {name: what.partition(":")[0] for name, what in listed(capsys, "profiles").items() if name != "none"}
-    loads = {column.removesuffix("_pload") for column in _standard_columns(True) if column.endswith("_pload")}
+    loads = {column.removesuffix("_pload") for column in standard_columns(True) if column.endswith("_pload")}
     assert {name for name, table in tables.items() if "load" in table} == loads
-    assert {name for name, table in tables.items() if "sgen" in table} == set(_standard_columns(False))
+    assert {name for name, table in tables.items() if "sgen" in table} == set(standard_columns(False))
 
 
 def test_words_narrow_the_list(capsys):
