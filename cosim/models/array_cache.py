@@ -15,14 +15,14 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-import agents
-import cosim
 from cosim.core.cache import private_folder, read_cached, remove_cached, write_cached
 from cosim.results.libraries import library_versions
 
 MAX_BYTES = 2**30
 MAX_ENTRIES = 2000
 """Past either limit, the entries that were used longest ago are removed."""
+
+PACKAGES = [Path(__file__).parents[2] / name for name in ("agents", "cosim")]
 
 Value = TypeVar("Value")
 
@@ -69,8 +69,8 @@ def _prune(folder: Path) -> None:
 
 def _sources_hash() -> bytes:
     digest = hashlib.sha256()
-    for package in (agents, cosim):
-        for folder, inner, names in os.walk(package.__path__[0]):
+    for package in PACKAGES:
+        for folder, inner, names in os.walk(package):
             inner[:] = sorted(set(inner) - {"__pycache__"})
             for name in sorted(name for name in names if name.endswith(".py")):
                 with suppress(OSError), open(os.path.join(folder, name), "rb") as source:
