@@ -98,7 +98,12 @@ class SteadyModel(GridModel):
         return before_the_start(self.grid, self.ports) | initial_states(self.custom)
 
     def physics(self, setup: PhysicsSetup) -> SteadyStateStepper:
-        return SteadyStateStepper(self.net, self.grid, setup, self.why_runpp, self.custom)
+        solver = None
+        if self.why_runpp:
+            from cosim.models.steady_state.runpp_solver import RunppSolver
+
+            solver = RunppSolver(self.net, self.grid, self.why_runpp)
+        return SteadyStateStepper(self.grid, setup, solver, self.custom)
 
     def metrics(self, objective: Objective, clock: Clock) -> Metrics:
         return Metrics(self.grid, objective, clock.step_h)

@@ -26,8 +26,9 @@ _STATES = ("line.in_service", "trafo.in_service", "gen.in_service", "switch.clos
 class RunppSolver:
     """The `Solver` on pandapower's `runpp`. It works on its own copy of the network."""
 
-    def __init__(self, net: pp.pandapowerNet, grid: Grid) -> None:
-        self._net, self._grid = copy.deepcopy(net), grid
+    def __init__(self, net: pp.pandapowerNet, grid: Grid, reason: str = "") -> None:
+        """`reason` is what `why_runpp` gave."""
+        self._net, self._grid, self.reason = copy.deepcopy(net), grid, reason
         self._sgen_bus = grid.bus.rows(grid.sgen.bus)
         self._initial_taps = numbers(net.trafo, "tap_pos")
         self._initial_ohms = {column: numbers(net.line, column) for column in ("r_ohm_per_km", "x_ohm_per_km")}

@@ -1,9 +1,9 @@
 """The steps of a steady-state grid: the compiled kernel, with users' own devices and the events of lost supply."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandapower as pp
 
 from agents.devices.custom import CustomDevices, DeviceGroup
 from agents.grid.arrays import Bools, Signals
@@ -16,7 +16,9 @@ from cosim.disturbances.degrade import degraded_batteries
 from cosim.kernel.device_arrays import BATTERY_RATINGS
 from cosim.kernel.steps import CompiledSteps
 from cosim.models.base import PhysicsSetup
-from cosim.models.steady_state.runpp_solver import RunppSolver
+
+if TYPE_CHECKING:
+    from cosim.models.steady_state.runpp_solver import RunppSolver
 
 
 class SteadyStateStepper:
@@ -24,21 +26,19 @@ class SteadyStateStepper:
 
     def __init__(
         self,
-        net: pp.pandapowerNet,
         grid: Grid,
         setup: PhysicsSetup,
-        why_runpp: str | None,
+        solver: "RunppSolver | None",
         custom: Sequence[DeviceGroup] = (),
     ) -> None:
-        """With `why_runpp`, pandapower solves the grid, and the notes give that reason."""
+        """With a `solver`, pandapower solves the grid, and the notes say why."""
         self._clock, self._storage, self._degrades = setup.clock, grid.storage, setup.degrades
-        solver = RunppSolver(net, grid) if why_runpp else None
         self._kernel = CompiledSteps(grid, setup.clock.step_h, setup.period_steps, setup.is_instant, solver)
         self._custom = CustomDevices(grid, custom, setup.clock.step_h, setup.period_steps) if custom else None
         # Users' devices act in Python in every step. A block of runpp's steps would take too long to be interrupted.
-        self.takes_blocks = not (custom or why_runpp)
+        self.takes_blocks = not (custom or solver)
         self.notes = (
-            [f"The grid is solved by pandapower's runpp, which is much slower, as {why_runpp}."] if why_runpp else []
+            [f"The grid is solved by pandapower's runpp, which is much slower, as {solver.reason}."] if solver else []
         )
         self._estimates = {key: np.full(len(grid[key.split(".")[0]]), np.nan) for key in ESTIMATES}
         self._index, self._deenergised = grid.bus.index, ~grid.bus.in_service

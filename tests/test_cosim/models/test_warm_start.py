@@ -20,7 +20,7 @@ from cosim.simulation import build
 RUN = """
 import json, sys, cosim
 cosim.run(json.loads(sys.argv[1]), sys.argv[2], report=False)
-print(json.dumps(sorted({"pandapower", "simbench", "matplotlib", "scipy.signal", "numba"} & set(sys.modules))))
+print(json.dumps(sorted({"pandapower", "simbench", "matplotlib", "numba"} & set(sys.modules))))
 """
 
 
@@ -77,7 +77,7 @@ def test_a_warm_run_needs_no_pandapower_and_writes_the_same_folder(folder, tmp_p
         summary = json.loads(files.pop(next(path for path in files if path.name == "summary.json")))
         runs.append((imported, files, summary | {"timing": None}))
     (cold_imports, *cold), (warm_imports, *warm) = runs
-    assert "pandapower" in cold_imports and "simbench" not in warm_imports
+    assert ("pandapower" in cold_imports, warm_imports) == (True, [])
     assert warm == cold
     assert len(pp.from_json(tmp_path / "warm" / "grid.json").sgen) == 9
 
