@@ -84,7 +84,7 @@ def heat_pump_limits(pumps: HeatPumps, conditions: Signals, temperature_c: Float
 
 
 def heating_mw(setpoint_mw: Floats | float, thermostat_mw: Floats, most_mw: Floats) -> Floats:
-    """The power that each heat pump draws, given its `power_range_mw`. With a set-point of NaN its thermostat decides."""
+    """The power that each heat pump draws, given its `power_range_mw`. Without a set-point its thermostat decides."""
     return where(np.isnan(setpoint_mw), thermostat_mw, setpoint_mw).clip(0, most_mw)
 
 
@@ -113,9 +113,16 @@ def heat_prices_eur_per_k(
 def missing_heat_eur(pumps: HeatPumps, temperature_c: Array, step: Signals) -> Array:
     """The cost of bringing all buildings from `temperature_c` to their set-points, at `step`'s prices and weather."""
     prices = step["price.import_eur_per_kwh"], step["price.export_eur_per_kwh"]
-    charge, credit = heat_prices_eur_per_k(pumps, step["heat_pump.outdoor_c"], *prices)
+    return heat_deficit_eur(pumps, temperature_c, step["heat_pump.outdoor_c"], *prices).sum(-1)
+
+
+def heat_deficit_eur(
+    pumps: HeatPumps, temperature_c: Array, outdoor_c: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array
+) -> Array:
+    """The cost of bringing each building from `temperature_c` to its set-point; negative for one that is warmer."""
+    charge, credit = heat_prices_eur_per_k(pumps, outdoor_c, import_eur_per_kwh, export_eur_per_kwh)
     above_k = temperature_c.clip(max=pumps.max_temperature_c) - pumps.setpoint_c
-    return -(above_k.clip(max=0) * charge + above_k.clip(min=0) * credit).sum(-1)
+    return -(above_k.clip(max=0) * charge + above_k.clip(min=0) * credit)
 
 
 def planning_range_mw(pumps: HeatPumps, state: Signals, hours: float) -> tuple[Floats, Floats, Floats]:

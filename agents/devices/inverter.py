@@ -34,7 +34,7 @@ def usable_mw(sgen: Inverters, source_mw: Floats, running: Floats) -> Floats:
 
 
 def p_bounds_mw(sgen: Inverters, setpoint_mw: Floats, available_mw: Floats, running: Floats) -> tuple[Floats, Floats]:
-    """The bounds between which active power follows the volt-watt curve. A set-point that is not NaN makes them equal."""
+    """The bounds between which active power follows the volt-watt curve. A set-point, unless NaN, makes them equal."""
     least, most = p_range_mw(sgen, available_mw)
     least, most, local = least * running, most * running, np.isnan(setpoint_mw)
     # With an infinite set-point, a firm inverter keeps its schedule, even below its minimum power.
@@ -57,7 +57,7 @@ class ReactiveControl(NamedTuple):
 
 
 def reactive_control(sgen: Inverters, running: Floats, given: ReactiveControl) -> ReactiveControl:
-    """What each inverter makes of its set-point and its Q(V) droop, in which NaN stands for a setting that is not given.
+    """What each inverter makes of its set-point and its Q(V) droop, in which a setting that is not given is NaN.
 
     Without a slope or a voltage, the set-point is constant.
     """

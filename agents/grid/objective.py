@@ -60,17 +60,38 @@ class Objective:
         matter. All else is (...). `stored_gain_mwh` is the rise of the batteries' energy, less the rise of the
         charging that cars have deferred; a gain is a negative cost. `peak_rise_mw` is the rise of `peak_import_mw`.
         """
-        return {
-            "energy": energy_eur_per_h * hours,
-            "peak": peak_rise_mw * (KWH_PER_MWH * self.peak_eur_per_kw),
-            "generation": generation_eur_per_h * hours,
-            "wear": abs(storage_p_mw).sum(-1) * (KWH_PER_MWH * self.wear_eur_per_kwh) * hours,
-            "taps": abs(tap_moves).sum(-1) * self.tap_eur_per_move,
-            "stored": -stored_gain_mwh * KWH_PER_MWH * self.stored_eur_per_kwh,
-            "comfort": discomfort_eur_per_h * hours,
-            "unserved": unserved_mw * hours * KWH_PER_MWH * self.unserved_eur_per_kwh,
-            "penalty": penalty_eur_per_h * hours,
-        }
+        rates, moves = (energy_eur_per_h, generation_eur_per_h, penalty_eur_per_h), abs(tap_moves).sum(-1)
+        others = stored_gain_mwh, unserved_mw, discomfort_eur_per_h, peak_rise_mw
+        parts = cost_parts_eur(self, hours, *rates, abs(storage_p_mw).sum(-1), moves, *others, 0.0)
+        return dict(zip(COSTS, parts, strict=True))
+
+
+def cost_parts_eur(
+    objective: Objective,
+    hours: float,
+    energy_eur_per_h: Array,
+    generation_eur_per_h: Array,
+    penalty_eur_per_h: Array,
+    storage_mw: Array,
+    tap_moves: Array,
+    stored_gain_mwh: Array,
+    unserved_mw: Array,
+    discomfort_eur_per_h: Array,
+    peak_rise_mw: Array,
+    heat_lost_eur: Array,
+) -> tuple[Array, ...]:
+    """`Objective.costs_eur` in the order of `COSTS`, with the batteries' power and the tap moves already summed."""
+    return (
+        energy_eur_per_h * hours,
+        peak_rise_mw * (KWH_PER_MWH * objective.peak_eur_per_kw),
+        generation_eur_per_h * hours,
+        storage_mw * (KWH_PER_MWH * objective.wear_eur_per_kwh) * hours,
+        tap_moves * objective.tap_eur_per_move,
+        heat_lost_eur - stored_gain_mwh * KWH_PER_MWH * objective.stored_eur_per_kwh,
+        discomfort_eur_per_h * hours,
+        unserved_mw * hours * KWH_PER_MWH * objective.unserved_eur_per_kwh,
+        penalty_eur_per_h * hours,
+    )
 
 
 def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
@@ -91,8 +112,18 @@ def discomfort_eur_per_h(pumps: HeatPumps, temperature_c: Array) -> Array:
 def cost_eur_per_h(table: Inverters | Sources, p_mw: Array) -> Array:
     """The cost of each element of `gen`, `sgen` or `ext_grid` at `p_mw`; NaN where it has no cost."""
     cost, kinks = table.cost, table.cost_kinks
-    polynomial = cost[:, 0] + (cost[:, 1] + cost[:, 2] * p_mw) * p_mw
-    return polynomial + ((p_mw[..., None] - kinks[..., 0]).clip(min=0) * kinks[..., 1]).sum(-1)
+    at_kinks = kink_eur_per_h(kinks[..., 0], kinks[..., 1], p_mw[..., None])
+    return polynomial_eur_per_h(cost[:, 0], cost[:, 1], cost[:, 2], p_mw) + at_kinks.sum(-1)
+
+
+def polynomial_eur_per_h(constant: Array, linear: Array, quadratic: Array, p_mw: Array) -> Array:
+    """A quadratic cost at `p_mw`."""
+    return constant + (linear + quadratic * p_mw) * p_mw
+
+
+def kink_eur_per_h(at_mw: Array, rise_eur_per_mwh: Array, p_mw: Array) -> Array:
+    """What a breakpoint of a piecewise-linear cost adds at `p_mw`."""
+    return (p_mw - at_mw).clip(min=0) * rise_eur_per_mwh
 
 
 def marginal_eur_per_mwh(table: Inverters | Sources, p_mw: Floats) -> Floats:
@@ -137,6 +168,11 @@ def excess_vm_pu(vm_pu: Array, min_vm_pu: Array, max_vm_pu: Array) -> Array:
     return (vm_pu - max_vm_pu).clip(min=0) + (min_vm_pu - vm_pu).clip(min=0)
 
 
+def excess_mva(power: Array, least: Array, most: Array) -> Array:
+    """How far a source's MW or Mvar is outside its range, without sign."""
+    return abs(power - power.clip(least, most))
+
+
 def limit_penalty_eur_per_h(supply_mva: float, voltage_pu: Array, overload_pu: Array, source_mva: Array) -> Array:
     """The penalty on the excesses that `Excess` describes, each of them (..., limits)."""
     per_mva = VOLTAGE_EUR_PER_PU * voltage_pu.sum(-1) + OVERLOAD_EUR_PER_PU * overload_pu.sum(-1)
@@ -173,9 +209,8 @@ class Excess:
             table = getattr(grid, name)
             running = in_service & ~np.isnan(vm_pu[..., grid.bus.rows(table.bus)])
             for column, judged in (("p_mw", running & (table.slack | table.dispatchable)), ("q_mvar", running)):
-                power = step[f"{name}.{column}"]
-                within = power.clip(getattr(table, f"min_{column}"), getattr(table, f"max_{column}"))
-                sources.append(np.abs(power - within) * judged)
+                limits = getattr(table, f"min_{column}"), getattr(table, f"max_{column}")
+                sources.append(excess_mva(step[f"{name}.{column}"], *limits) * judged)
         overloads = [
             overload_pu(step[f"{name}.loading_percent"], getattr(grid, name).max_loading_percent) for name in BRANCHES
         ]
@@ -205,8 +240,8 @@ class Ceiling:
         gen, storage, trafo = grid.gen, grid.storage, grid.trafo
         gen_mw = np.nan_to_num(np.abs([gen.p_mw, gen.min_p_mw, gen.max_p_mw]), posinf=0.0).max(axis=0) * ~gen.slack
         ratings = gen_mw, grid.sgen.sn_mva, storage.sn_mva, grid.circuit.fixed_mva, grid.circuit.shunt
-        self._rated_mva = grid.supply_mva + sum(np.abs(rating).sum() for rating in ratings)
-        self._buses = len(grid.bus)
+        self.rated_mva = grid.supply_mva + sum(np.abs(rating).sum() for rating in ratings)
+        self.buses = len(grid.bus)
 
         tables = grid.ext_grid, gen, grid.sgen
         terms = np.nan_to_num(np.abs(np.vstack([table.cost for table in tables])))
@@ -214,27 +249,26 @@ class Ceiling:
         taps = objective.tap_eur_per_move * (trafo.tap_max - trafo.tap_min)[trafo.controllable].sum() / hours
         rises = np.concatenate([np.abs(table.cost_kinks[..., 1]).sum(-1) for table in tables])
         offsets = sum(np.abs(table.cost_kinks.prod(-1)).sum() for table in tables)
-        self._constant = terms[:, 0].sum() + offsets + taps
-        self._linear = (terms[:, 1] + rises).max() + KWH_PER_MWH * (objective.wear_eur_per_kwh + stored)
-        self._linear += KWH_PER_MWH * objective.peak_eur_per_kw / hours
-        self._quadratic = terms[:, 2].max()
+        self.constant = terms[:, 0].sum() + offsets + taps
+        self.linear = (terms[:, 1] + rises).max() + KWH_PER_MWH * (objective.wear_eur_per_kwh + stored)
+        self.linear += KWH_PER_MWH * objective.peak_eur_per_kw / hours
+        self.quadratic = terms[:, 2].max()
 
-    def penalty_eur_per_h(self, load_mw: Floats) -> Floats:
-        """The cap on a solved step's penalty. `load_mw` is (..., loads).
 
-        It is the penalty if every bus were 1 pu outside its band, and all power of the sources beyond their limits.
-        """
-        return (VOLTAGE_EUR_PER_PU * self._buses + SOURCE_EUR_PER_MVAH * POWER_BOUND) * self._size_mva(load_mw)
+def penalty_cap_eur_per_h(ceiling: Ceiling, load_mw: Array) -> Array:
+    """The cap on a solved step's penalty. `load_mw` is the sum of the loads' powers without their signs.
 
-    def diverged_eur_per_h(self, load_mw: Floats, step: Signals) -> Floats:
-        """A diverged step's penalty: that cap, and the most that all power, the peak and the taps can cost."""
-        p_mw, tariff = POWER_BOUND * self._size_mva(load_mw), KWH_PER_MWH * np.abs(_prices(step)).max(axis=0)
-        return (
-            self.penalty_eur_per_h(load_mw) + self._constant + (self._linear + tariff + self._quadratic * p_mw) * p_mw
-        )
+    It is the penalty if every bus were 1 pu outside its band, and all power of the sources beyond their limits.
+    """
+    return (VOLTAGE_EUR_PER_PU * ceiling.buses + SOURCE_EUR_PER_MVAH * POWER_BOUND) * (ceiling.rated_mva + load_mw)
 
-    def _size_mva(self, load_mw: Floats) -> Floats:
-        return self._rated_mva + np.abs(load_mw).sum(-1)
+
+def diverged_eur_per_h(ceiling: Ceiling, load_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
+    """A diverged step's penalty: that cap, and the most that all power, the peak and the taps can cost."""
+    tariff = KWH_PER_MWH * np.maximum(abs(import_eur_per_kwh), abs(export_eur_per_kwh))
+    p_mw = POWER_BOUND * (ceiling.rated_mva + load_mw)
+    most = polynomial_eur_per_h(ceiling.constant, ceiling.linear + tariff, ceiling.quadratic, p_mw)
+    return penalty_cap_eur_per_h(ceiling, load_mw) + most
 
 
 @dataclass(frozen=True)
@@ -255,7 +289,10 @@ def uncharged_mwh(step: Signals) -> Floats | float:
 
 
 class StepCost:
-    """The cost of a step of `hours` on `grid`, from its power-flow results. NaN results mean that it diverged."""
+    """The cost of a step of `hours` on `grid`, from its power-flow results. NaN results mean that it diverged.
+
+    It serves controllers' models. A run's kernel applies the same equations to one element at a time.
+    """
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         self._grid, self._objective, self._hours = grid, objective, hours
@@ -275,9 +312,10 @@ class StepCost:
         diverged, excess = np.asarray(dead.all(-1)), Excess.of(grid, step)
         unserved_mw = (demand_mw.clip(min=0) * dead[..., self._load_bus]).sum(-1)
         unserved_mw = unserved_mw + (dead * self._fixed_demand_mw).sum(-1)
-        penalty = np.minimum(excess.penalty_eur_per_h(grid), self._ceiling.penalty_eur_per_h(demand_mw))
+        load_mw = np.abs(demand_mw).sum(-1)
+        penalty = np.minimum(excess.penalty_eur_per_h(grid), penalty_cap_eur_per_h(self._ceiling, load_mw))
         if diverged.any():
-            penalty = np.where(diverged, self._ceiling.diverged_eur_per_h(demand_mw, step), penalty)
+            penalty = np.where(diverged, diverged_eur_per_h(self._ceiling, load_mw, *_prices(step)), penalty)
         energy, generation = supply_eur_per_h(grid, step)
         pumps, discomfort = grid.heat_pump, np.zeros(diverged.shape)
         if len(pumps):

@@ -26,6 +26,18 @@ from cosim.kernel.workspace import ADDRESS, LENGTH
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 """No memory management, and division by zero as in NumPy."""
 C_LIBRARY = {"atan2", "exp", "expm1", "pow", "rint", "sqrt"}
+# numba's own wrapper would report an error through Python's C API. This one returns -1.
+_C_FUNCTION = """
+define i64 @{symbol}(ptr %arrays, i64 %stage) {{
+  %result = alloca i64
+  %error = alloca ptr
+  %status = call i32 @"{name}"(ptr %result, ptr %error, ptr %arrays, i64 %stage)
+  %value = load i64, ptr %result
+  %ok = icmp eq i32 %status, 0
+  %answer = select i1 %ok, i64 %value, i64 -1
+  ret i64 %answer
+}}
+"""
 
 
 class WorkspaceType(types.Type):
@@ -123,9 +135,10 @@ def object_code() -> bytes:
     for function in sources.functions(run_stages)[1:]:  # type: ignore[arg-type]
         if function.__module__ != portable.__name__:
             register_jitable(**OPTIONS)(function)
-    compiled = numba.cfunc(types.int64(WORKSPACE, types.int64), _nrt=False, error_model="numpy")(run_stages)
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    module.get_function(compiled.native_name).name = SYMBOL
+    signature = WORKSPACE, types.int64
+    compiled = numba.njit(signature, **OPTIONS)(run_stages)
+    name = compiled.overloads[signature].fndesc.llvm_func_name
+    module = llvm.parse_assembly(compiled.inspect_llvm(signature) + _C_FUNCTION.format(symbol=SYMBOL, name=name))
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != SYMBOL:
             value.linkage = "internal"
@@ -134,7 +147,7 @@ def object_code() -> bytes:
     passes.getModulePassManager().run(module, passes)
     needed = {each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")}
     if needed - C_LIBRARY:
-        raise TypeError(f"the kernel calls {sorted(needed - C_LIBRARY)}; it must neither raise errors nor allocate")
+        raise TypeError(f"the kernel calls {sorted(needed - C_LIBRARY)}; it can only call the C math library")
     return machine.emit_object(module)
 
 

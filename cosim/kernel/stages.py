@@ -9,12 +9,14 @@ import numpy as np
 
 from agents.grid.portable import fill
 from agents.powerflow.equilibrium import FOUND, TRY_AGAIN, begin_search, continue_search, search_arrays
-from cosim.kernel import device_arrays, devices, network_arrays, power_flow
+from cosim.kernel import cost, cost_arrays, device_arrays, devices, network_arrays, power_flow
 from cosim.kernel.workspace import TABLE, next_step, record_type
 
 ACT, PREPARE, INJECT, SEARCH, SOLVE, SOLVED, RESPOND, FAILED, REGULATE, SETTLE, SETTLE_DIVERGED = range(11)
 DONE, NEW_NETWORK, NEWTON, DIVERGED, OTHER_PREPARE, OTHER_SOLVE, OTHER_RESULTS = range(11, 18)
 """The stages at which it returns. The last three are those of a power flow other than its own."""
+BOOK = 18
+"""The cost of solved steps. It is a call of its own, which may come much later."""
 
 RUN = record_type(floats="hours", ints="step end valid_steps", bools="is_instant cars_can_lack other_solver")
 TYPES = {
@@ -23,6 +25,7 @@ TYPES = {
     **{name: array.dtype for name, array in search_arrays(np.zeros(0), 0.0).items()},
     **device_arrays.TYPES,
     **network_arrays.TYPES,
+    **cost_arrays.TYPES,
 }
 """The element type of each array of the workspace."""
 
@@ -30,6 +33,12 @@ TYPES = {
 def run_stages(arrays: Any, stage: int) -> int:
     """Go on from `stage` until the step `run.end` is reached, or a stage needs Python. Returns that stage."""
     run = arrays["run"][0]
+    if stage == BOOK:
+        while run.step < run.end:
+            cost.book(arrays)
+            next_step(arrays)
+            run.step += 1
+        return DONE
     while stage < DONE:
         if stage == ACT:
             devices.act(arrays)

@@ -40,7 +40,7 @@ class CompiledSteps:
     def __init__(
         self, grid: Grid, hours: float, period_steps: int, is_instant: bool = False, solver: Solver | None = None
     ) -> None:
-        """`is_instant` marks a run of one power flow, in which stored energy does not limit the grid's own set-points."""
+        """`is_instant` marks a run of one power flow, in which no lack of energy limits the grid's own set-points."""
         self._run_stages, self._solver = compiled_stages(), solver
         self._hold, self._networks = SetpointHold.of_grid(grid, period_steps), network_arrays.networks_by_state(grid)
         self._defaults, self._impedance = device_arrays.default_conditions(grid), np.ones(len(grid.line))

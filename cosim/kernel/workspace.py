@@ -46,7 +46,7 @@ class Columns:
         Unless they are `by_step`, they have one row, which serves all steps.
         """
         names, lengths = list(types), np.array(list(sizes.values()), np.int64)
-        assert all(types[prefix + key] == float for key in sizes)
+        assert all(types[prefix + key] == np.dtype(float) for key in sizes)
         self.prefix, self.sizes, self.total = prefix, sizes, int(lengths.sum())
         self.slots = np.array([names.index(prefix + key) for key in sizes])
         starts = lengths.cumsum() - lengths

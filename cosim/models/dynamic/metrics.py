@@ -85,9 +85,9 @@ class DynamicMetrics(Metrics):
         figures: dict[str, object] = dict.fromkeys(FIGURES)
         if self._lost_step is not None:
             figures["synchronism_lost"], figures["lost_at_s"] = True, round(self._lost_step * self._step_s, 3)
-        elif not self._diverged:
+        elif not self.has_diverged:
             figures["synchronism_lost"] = False
-        if self.steps and not self._diverged:
+        if self.steps and not self.has_diverged:
             if not np.isnan(self._lowest_pu):
                 figures["nadir_hz"] = float(self._lowest_pu * self._f_hz)
                 figures["angle_spread_degree"] = float(self._spread_degree)

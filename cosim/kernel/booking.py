@@ -1,0 +1,45 @@
+"""Runs the kernel's cost stage on solved steps."""
+
+import numpy as np
+
+from agents.grid.arrays import Floats, Signals
+from agents.grid.objective import Objective
+from agents.grid.tables import Grid
+from cosim.kernel import stages
+from cosim.kernel.cost_arrays import BOOKED, FIGURES, cost_arrays
+from cosim.kernel.device_arrays import UNCHARGED, size_of
+from cosim.kernel.machine_code import compiled_stages
+from cosim.kernel.workspace import Columns, Workspace, records
+
+
+class CompiledCost:
+    """Sums cost, energies and violations step by step, so that nothing depends on how the steps are grouped.
+
+    `arrays` has the sums: `totals`, `summed_figures`, and each inverter's energies in `sgen.terms`.
+    """
+
+    def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
+        self._run_stages, self.arrays = compiled_stages(), Workspace(stages.TYPES)
+        self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in BOOKED}, "booked.")
+        self._defaults = {key: np.zeros(0) for key, size in self._booked.sizes.items() if not size}
+        self._defaults |= {UNCHARGED: np.zeros(len(grid.load)), "storage.e_mwh": np.full(len(grid.storage), np.nan)}
+        self._run = records(stages.RUN, 1)
+        self.arrays.bind(cost_arrays(grid, objective, hours) | {"run": self._run})
+
+    def step(self, values: Signals) -> Floats:
+        """Add one step. Returns its costs, in the order of `COSTS`, and then its flags; see `cost.VIOLATION`."""
+        defaults = self._defaults
+        self.arrays.bind_step(self._booked, [values[key] if key in values else defaults[key] for key in BOOKED])
+        return self._book(1)[0]
+
+    def block(self, values: Signals) -> Floats:
+        """The same for (steps, elements). Returns (steps, figures)."""
+        count = len(values["bus.vm_pu"])
+        self.arrays.bind_block(self._booked, {**self._defaults, **values}, count)
+        return self._book(count)
+
+    def _book(self, count: int) -> Floats:
+        self.arrays.bind({"step_figures": (figures := np.empty((count, FIGURES)))})
+        self._run["end"] += count
+        self._run_stages(self.arrays.address, stages.BOOK)
+        return figures
