@@ -22,7 +22,7 @@ MOST_POINTS_LOST = 1.0
 SUNNY_DAY = {"start": "2016-05-29 08:00", "duration": "8h"}
 
 
-def gap_row(grid: str, weeks: list[int], keep: Path) -> tuple[dict[str, str], float]:
+def gap_row(grid: str, weeks: list[int], keep: Path, params: dict[str, Any]) -> tuple[dict[str, str], float]:
     """A row of the table, and the most points of the gap that `safety: neighbours` loses."""
 
     def total(controller: Any, key: str = "cost_eur.total") -> float:
@@ -31,8 +31,8 @@ def gap_row(grid: str, weeks: list[int], keep: Path) -> tuple[dict[str, str], fl
     def closed_percent(controller: Any) -> float:
         return 100 * (total("balance") - total(controller)) / (total("balance") - total("oracle"))
 
-    coordinator = {"kind": "objectnet", "agents": 1}
-    neighbours = {count: {"kind": "objectnet", "agents": count, "params": {"safety": "neighbours"}} for count in AREAS}
+    coordinator = {"kind": "objectnet", "agents": 1, "params": params}
+    neighbours = {count: coordinator | {"agents": count, "params": params | {"safety": "neighbours"}} for count in AREAS}
     row = {"Grid": label(grid), "The coordinator closes, %": f"{closed_percent(coordinator):.1f}"}
     row |= {f"{count} areas": f"{closed_percent(each):.1f}" for count, each in neighbours.items()}
     shares = (100 * total(each, "violation_share") / len(weeks) for each in (coordinator, *neighbours.values()))
@@ -63,12 +63,13 @@ if __name__ == "__main__":
     parser.add_argument("--grids", nargs="+", choices=GRIDS, default=["LV-rural1", "MV-rural", "cigre-lv", "cigre-mv"])
     parser.add_argument("--weeks", nargs="+", type=int, default=[4, 16, 28, 40])
     parser.add_argument("--only", choices=["gap", "opf"])
+    parser.add_argument("--rule", action="store_true", help="plan by the scheduling rule alone, without the network")
     options = parser.parse_args()
     options.keep.mkdir(parents=True, exist_ok=True)
     lost = 0.0
     with threadpool_limits(1):
         for number, name in enumerate(options.grids if options.only != "opf" else ()):
-            cells, points = gap_row(name, options.weeks, options.keep)
+            cells, points = gap_row(name, options.weeks, options.keep, {"network": False} if options.rule else {})
             lost = max(lost, points)
             print_row(cells, number == 0)
         print()

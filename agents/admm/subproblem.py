@@ -13,6 +13,7 @@ from agents.admm.boundary import P, V
 from agents.admm.problem import AreaProblem
 from agents.grid.arrays import Bools, Complexes, Floats, Ints
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.limits import SOURCE_P
 from agents.safety import differentials
 from agents.safety.dense import DenseSolver
 from agents.safety.differentials import Differentials
@@ -23,7 +24,7 @@ from agents.safety.sqp import PROXIMAL, Rows, first_rating_multipliers, quadrati
 VOLTAGE_SCALE_PU = 0.03
 """The voltage drop that an area's share of the supply typically causes."""
 SCREENING_DISTANCE = 0.3
-"""A limit has a row if it is violated, or within this distance in the unit of its excess."""
+"""A limit has a row if it is violated, or within this distance in the unit of its excess. A source's always has."""
 RADIUS = 2.0
 
 
@@ -61,7 +62,8 @@ class Subproblem:
         if v is None:
             return
         excess, limits = flow.excess(s, v), len(flow.limits.bound)
-        near = np.flatnonzero((excess > -SCREENING_DISTANCE) & problem.movable_limits)
+        is_near = (excess > -SCREENING_DISTANCE) | (flow.limits.kind >= SOURCE_P)
+        near = np.flatnonzero(is_near & problem.movable_limits)
         self._rows = near[np.argsort(-excess[near], kind="stable")][: DenseSolver.max_limits]
         point, rows = OperatingPoint(costs, at.x, s, v, excess, 0.0, 0.0), Rows(self._rows, near[:0], excess[:0])
         program = quadratic_program(point, problem.columns, rows, *np.split(at.multiplier[:-1], [limits]))

@@ -11,8 +11,9 @@ If a measurement or a message is missing, the coordinator evaluates the network 
 with the set-points at once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,9 +29,11 @@ from agents.objectnet.area_policy import AreaPolicy
 from agents.objectnet.commands import read_commands
 from agents.objectnet.coordinator import RECORD, Coordinator, Evaluation, Outcome
 from agents.objectnet.model import NO_NETWORK, open_model, shipped_model
+from agents.objectnet.neighbours import NeighbourAgent, feeder_constants
 from agents.objectnet.passes import AreaPasses
 from agents.objectnet.reports import Report, ReportFormat, measured_s
 
+SAFETY = COORDINATOR, NEIGHBOURS = "coordinator", "neighbours"
 MOST_CHILDREN = 16
 """Each level of the tree adds two rounds to a stage, so the tree is kept low."""
 
@@ -38,13 +41,14 @@ MOST_CHILDREN = 16
 class ObjectNetAgent(Controller):
     """The agent of one area. `model` is the content of a model file; the default is the shipped model.
 
-    Without `network` no model is run, and the agents follow the scheduling rule that it would correct.
+    Without `network` no model is run, and the agents follow the scheduling rule that it would correct. With the
+    `safety` of neighbours there is no coordinator, and a `NeighbourAgent` does the work.
     """
 
     distributed = True
     forecasts = AreaPolicy.forecasts
 
-    def __init__(self, area: Area, model: bytes | None = None, network: bool = True) -> None:
+    def __init__(self, area: Area, model: bytes | None = None, network: bool = True, safety: str = COORDINATOR) -> None:
         super().__init__(area)
         opened = open_model(shipped_model() if model is None else model) if network else NO_NETWORK
         self._policy = AreaPolicy(area, opened)
@@ -55,6 +59,22 @@ class ObjectNetAgent(Controller):
         self._format: ReportFormat
         self.forecasts = self._policy.forecasts + self._element_forecasts
         self.rounds = self._place.rounds(self._last_stage + 1, patient_stages=1) if area.count > 1 else 0
+        self._neighbour_agent = NeighbourAgent(area, self._policy) if safety == NEIGHBOURS else None
+        if self._neighbour_agent:
+            self.rounds = self._neighbour_agent.rounds
+
+    @classmethod
+    def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        if (safety := params.get("safety", COORDINATOR)) not in SAFETY:
+            yield "safety", f"must be {COORDINATOR} or {NEIGHBOURS}, not {safety!r:.40}"
+
+    @classmethod
+    def area_only(cls, params: Mapping[str, Any]) -> bool:
+        return params.get("safety") == NEIGHBOURS
+
+    @classmethod
+    def feeder_constants(cls, whole: Area, params: Mapping[str, Any]) -> Mapping[str, Floats | float]:
+        return feeder_constants(whole)
 
     @cached_property
     def _coordinator(self) -> Coordinator:
@@ -71,6 +91,8 @@ class ObjectNetAgent(Controller):
         return {"memory": self._policy.initial_memory()} | {key: np.array(value) for key, value in numbers.items()}
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
+        if self._neighbour_agent:
+            return self._neighbour_agent.step(state, observation, inbox)
         state = dict(state)
         if not hasattr(self, "_format"):
             self._format = ReportFormat(observation, len(state["memory"]), self._element_forecasts)

@@ -42,6 +42,11 @@ class AreaPasses:
         """The field at this area's border, for each area that reads it."""
         return {other: result.y[rows].ravel() for other, rows in self._borders.items()}
 
+    def mirrored(self, state: Signals) -> dict[int, Floats]:
+        """A stand-in for each other area's border: this area's own field at the wires to it."""
+        y = state[_FIELD]
+        return {other: y[np.resize(rows, self._sizes[other])].ravel() for other, rows in self._borders.items()}
+
     def next(self, state: dict[str, Floats], pooled: Floats, borders: Mapping[int, Floats]) -> Pass:
         """A further pass, from the sum of all areas' `pooled` and the others' `borders`. A missing one counts as 0."""
         y = state[_FIELD]

@@ -91,6 +91,13 @@ def test_its_penalties_carry_over_to_other_feeders(simulate, saved, make, agents
     np.testing.assert_allclose(wide(result, "gen.p_mw"), wide(opf, "gen.p_mw"), atol=0.02)
 
 
+def test_it_holds_a_limit_on_the_export_as_opf_does(simulate):
+    devices = [{"target": "ext_grid", "min_p_mw": -0.03}, OVERLOADED["devices"][1]]
+    opf, result = (simulate(time=STEP, devices=devices, controller=each) for each in ("opf", admm()))
+    assert wide(result, "ext_grid.p_mw")[0, 0] == pytest.approx(-0.03, abs=1e-4) and violating(result) == 0
+    assert cost(result) == pytest.approx(cost(opf), rel=0.002)
+
+
 def test_a_warm_start_saves_iterations(simulate, saved):
     first, *later = iterations(simulate(saved(cigre_mv()), time=HOUR, controller=admm(4)))
     assert max(later) < first / 2
