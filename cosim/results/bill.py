@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
 
 from agents.grid.arrays import Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_eur_per_h
 from agents.grid.signals import PRICES
 from agents.grid.tables import Grid
 from cosim.grids.names import element_names
+from cosim.results.batches import slices
 
 TABLE = "bill"
 SCHEMA = pa.schema(
@@ -25,24 +25,30 @@ class Bills:
 
     def __init__(self, grid: Grid, net: Mapping[str, object], hours: float) -> None:
         """`net` is the pandapower network, for the buses' names. `hours` is the length of a step."""
-        self._signs, self._hours = {name: sign for name, sign in _CUSTOMERS.items() if len(grid[name])}, hours
         buses = np.concatenate([grid[name].bus for name in _CUSTOMERS])
-        self._index, meter = np.unique(buses, return_inverse=True)
-        signs = np.concatenate([np.full(len(grid[name]), sign) for name, sign in _CUSTOMERS.items()])
-        self._netting = csr_array((signs, (meter, np.arange(len(buses)))), (len(self._index), len(buses)))
-        self._names, self._sums = element_names(net, "bus"), np.zeros((3, len(self._index)))
+        self._signs, self._hours = np.repeat(list(_CUSTOMERS.values()), [len(grid[x]) for x in _CUSTOMERS]), hours
+        self._index, self._meter = np.unique(buses, return_inverse=True)
+        self._net, self._sums = net, np.zeros((3, len(self._index)))
+        """The sums over the steps of each meter's import in MW, its export in MW, and its cost in EUR/h."""
 
     def add(self, steps: Signals) -> None:
         """Each signal of `steps` is (steps, elements). The sums do not depend on how the steps are batched."""
-        if not self._signs or not len(steps[PRICES[0]]):
-            return
-        powers_mw = np.hstack([steps[f"{name}.p_mw"] for name in self._signs])
-        p_mw = (self._netting @ np.where(np.isnan(powers_mw), 0.0, powers_mw).T).T
-        eur_per_h = exchange_eur_per_h(p_mw, *(steps[key] for key in PRICES))
-        rates = np.stack([p_mw.clip(min=0) * KWH_PER_MWH, (-p_mw).clip(min=0) * KWH_PER_MWH, eur_per_h], axis=1)
-        self._sums = np.cumsum(np.concatenate([self._sums[None], rates * self._hours]), axis=0)[-1]
+        meters, places = len(self._index), None
+        for part in slices(len(steps[PRICES[0]]) if meters else 0, len(self._meter)):
+            powers_mw = np.concatenate([steps[f"{name}.p_mw"][part] for name in _CUSTOMERS], axis=1)
+            powers_mw *= self._signs
+            np.putmask(powers_mw, np.isnan(powers_mw), 0.0)
+            if places is None:
+                places = (np.arange(len(powers_mw))[:, None] * meters + self._meter).ravel()
+            p_mw = np.bincount(places[: powers_mw.size], powers_mw.ravel()).reshape(-1, meters)
+            rates = np.empty((len(p_mw), 3, meters))
+            np.subtract(np.maximum(p_mw, 0.0, out=rates[:, 0]), p_mw, out=rates[:, 1])
+            rates[:, 2] = exchange_eur_per_h(p_mw, *(steps[key][part] for key in PRICES))
+            rates[0] += self._sums
+            self._sums = rates.sum(axis=0)
 
     def table(self) -> pa.Table:
         """A row for each bus with customers. `eur` is positive if they pay."""
-        names = [self._names.get(index) for index in self._index.tolist()]
-        return pa.table([self._index, names, *self._sums + 0.0], schema=SCHEMA)
+        names = list(map(element_names(self._net, "bus").get, self._index.tolist()))
+        totals = self._sums * self._hours * [[KWH_PER_MWH], [KWH_PER_MWH], [1.0]] + 0.0
+        return pa.table([self._index, names, *totals], schema=SCHEMA)

@@ -9,6 +9,7 @@ can fail but cannot pass. A step that diverges fails.
 import numpy as np
 
 from agents.grid.arrays import Bools, Floats
+from cosim.results.batches import slices
 
 WINDOW_MS = 600_000
 WINDOWS_A_WEEK = 1008
@@ -36,22 +37,40 @@ class VoltageQuality:
         self._unjudged_ms += int(np.sum(diverged | cut_off)) * self._step_ms
         start, end = self._elapsed_ms, self._elapsed_ms + len(vm_pu) * self._step_ms
         self._elapsed_ms = end
-        if not len(self._rows):
+        if not len(self._rows) or not len(vm_pu):
             return
-        windows = np.arange(start // WINDOW_MS + 1, end // WINDOW_MS + 1) * WINDOW_MS
-        cuts = np.union1d(np.arange(start, end + 1, self._step_ms), windows)
-        pieces = np.square(vm_pu[:, self._rows])[(cuts[:-1] - start) // self._step_ms] * np.diff(cuts)[:, None]
-        pieces[0] += self._partial_window
-        sums = np.add.reduceat(pieces, np.searchsorted(cuts, np.append(start, windows[windows < end])))
-        self._partial_window = sums[-1] * 1.0 if end % WINDOW_MS else np.zeros(len(self._rows))
-        rms = np.sqrt(sums[: len(windows)] / WINDOW_MS)
-        for part in np.split(np.arange(len(windows)), np.flatnonzero(windows % (WINDOW_MS * WINDOWS_A_WEEK) == 0) + 1):
-            if len(part):
-                self._count(rms[part], week_ends=windows[part[-1]] % (WINDOW_MS * WINDOWS_A_WEEK) == 0)
+        first, complete = start // WINDOW_MS, end // WINDOW_MS
+        # A row for each window that these steps reach, with the steps in it and the time that each spends there.
+        edges = (np.arange(first, -(-end // WINDOW_MS) + 1) * WINDOW_MS).clip(start, end) - start
+        low, high = edges[:-1, None], edges[1:, None]
+        firsts, lasts = low // self._step_ms, (high - 1) // self._step_ms
+        steps = firsts + np.arange((lasts - firsts).max(initial=0) + 1)
+        times_ms = np.diff((np.hstack([steps, steps[:, -1:] + 1]) * self._step_ms).clip(low, high)).astype(float)
+        steps, squares = np.minimum(steps, lasts), np.empty((len(steps), len(self._rows)))
+        vm_pu = vm_pu if len(self._rows) == vm_pu.shape[1] else vm_pu.take(self._rows, axis=1)
+        for part in slices(len(steps), steps.shape[1] * len(self._rows)):
+            pieces = vm_pu.take(steps[part].T, axis=0)
+            pieces *= pieces
+            pieces *= times_ms[part].T[:, :, None]
+            if not part.start:
+                pieces[0, 0] += self._partial_window
+            pieces.sum(axis=0, out=squares[part])
+        self._partial_window = squares[-1].copy() if end % WINDOW_MS else np.zeros(len(self._rows))
+        while first < complete:
+            count = min(complete - first, WINDOWS_A_WEEK - first % WINDOWS_A_WEEK)
+            first += count
+            self._count(squares[:count], week_ends=first % WINDOWS_A_WEEK == 0)
+            squares = squares[count:]
 
-    def _count(self, rms: Floats, week_ends: bool) -> None:
-        self._week += [(~np.isnan(rms)).sum(axis=0), (rms > 1.1).sum(axis=0), (rms < 0.9).sum(axis=0)]
-        self._extremes = np.fmax(self._extremes, [-np.fmin.reduce(rms), np.fmax.reduce(rms)])
+    def _count(self, squares: Floats, week_ends: bool) -> None:
+        """`squares` is (windows, buses): the integral of v² over each window."""
+        lowest, highest = np.sqrt(np.array([np.fmin.reduce(squares), np.fmax.reduce(squares)]) / WINDOW_MS)
+        self._extremes = np.fmax(self._extremes, [-lowest, highest])
+        missing = np.isnan(squares)
+        self._week[0] += len(squares) - (missing.sum(axis=0) if missing.any() else 0)
+        outside = np.flatnonzero((highest > 1.1) | (lowest < 0.9))
+        rms = np.sqrt(squares[:, outside] / WINDOW_MS)
+        self._week[1:, outside] += [(rms > 1.1).sum(axis=0), (rms < 0.9).sum(axis=0)]
         if week_ends:
             self._worst_share, self._weeks_pass = self._weekly_verdict()
             self._week[:] = 0

@@ -47,18 +47,20 @@ class Header(msgspec.Struct):
 
 
 class Record(msgspec.Struct, array_like=True):
-    """A finished step. One without `values` is no step, and only carries the other fields."""
+    """Finished steps. A record without `values` has none, and only carries the other fields."""
 
     steps: int
     """The number of finished steps."""
     figures: dict[str, Any]
     """The summary's figures so far, other than the metrics."""
-    values: bytes = b""
-    """The recorded columns, as 64-bit floats."""
+    values: memoryview = memoryview(b"")
+    """The recorded columns one after another, each as (count, elements) 64-bit floats."""
     events: list[RunEvent] = []
     traffic: list[int] | None = None
-    """The row of the table `network`."""
+    """The rows of the table `network`, one after another."""
     rows: dict[str, list[Any]] = {}
+    count: int = 1
+    """The number of steps in `values`."""
 
 
 def _plain(value: Any) -> Any:
@@ -99,7 +101,11 @@ class Journal:
         self._batch_bytes += len(left)
         while left:
             left = left[self._file.write(left) :]
-        while self._reserved_bytes < self._batch_bytes + _RESERVE_MARGIN_BYTES:
+        self.reserve(0)
+
+    def reserve(self, more_bytes: int) -> None:
+        """Keep the space that the tables of this batch need, once it has grown by `more_bytes`."""
+        while self._reserved_bytes < self._batch_bytes + more_bytes + _RESERVE_MARGIN_BYTES:
             (self._folder / f"{self._reserved_bytes}.reserve").write_bytes(bytes(_RESERVE_FILE_BYTES))
             self._reserved_bytes += _RESERVE_FILE_BYTES
 
@@ -147,7 +153,7 @@ def read(run_folder: Path) -> tuple[Header, int, list[Record]]:
             batches[int(path.stem)] = path.read_bytes()
     records: list[Record] = []
     for record in (record for content in batches.values() for record in _records(content)):
-        if records and record.steps != records[-1].steps + bool(record.values):
+        if records and record.steps != records[-1].steps + (record.count if record.values else 0):
             break
         records.append(record)
     if not records:

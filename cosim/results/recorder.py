@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from agents.grid import signals
-from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.arrays import Ints, Signals
 from agents.grid.objective import COSTS
 from agents.grid.signals import columns_by_table
 from cosim.communication import counts
 from cosim.core.events import RunEvent
 from cosim.grids.context import GridContext
 from cosim.results import bill, violations
+from cosim.results.batches import Layout, slices
 from cosim.results.journal import Record
 from cosim.results.metrics import Metrics
 
@@ -53,13 +54,12 @@ class Recorder:
         )
         self.metrics = metrics
         keys = [f"{table}.{name}" for table, names in {**columns, "price": PRICES}.items() for name in names]
-        self.sizes = {key: len(grid_context.table(key.split(".")[0])) for key in keys}
-        """How many of a step's values each `table.column` has, in their order."""
+        self.layout = Layout({key: len(grid_context.table(key.split(".")[0])) for key in keys})
         self._hash = hashlib.sha256()
         # These follow from what is hashed. Leaving them out keeps the digests of earlier recordings.
         not_hashed = set() if grid_context.grid.storage.q_mvar.any() else {"storage.q_mvar"}
         not_hashed |= set(signals.BRANCH_FLOWS)
-        self._hashed = np.repeat([key not in not_hashed for key in self.sizes], list(self.sizes.values()))
+        self._hashed = {key: size for key, size in self.layout.sizes.items() if size and key not in not_hashed}
         self._violations = violations.ViolationLog(grid_context.grid, grid_context.net, grid_context.clock)
         self._bills = bill.Bills(grid_context.grid, grid_context.net, grid_context.clock.step_h)
 
@@ -68,43 +68,41 @@ class Recorder:
         """The SHA-256 of all values recorded so far."""
         return self._hash.hexdigest()
 
-    def book(self, rows: Floats, last: bool = False) -> tuple[Signals, Signals, dict[str, pa.Table]]:
-        """Add (steps, values) to the digest and the metrics. `last` says that the run has no further steps.
+    def book(self, steps: Signals, last: bool = False) -> tuple[Signals, dict[str, pa.Table]]:
+        """Add steps, as `Layout.unpack` gives them, to the digest and the metrics. `last` says that no more follow.
 
-        Returns the values by key, each step's costs, and the new rows of the tables `violations` and `bill`.
+        Returns each step's costs, and the new rows of the tables `violations` and `bill`.
         """
-        # Equal values must hash alike, so zero loses its sign and NaN its payload.
-        rows = rows + 0.0
-        np.copyto(rows, np.nan, where=np.isnan(rows))
-        self._hash.update(rows.compress(self._hashed, axis=1).tobytes())
-        cuts = np.cumsum(list(self.sizes.values()))[:-1]
-        steps = dict(zip(self.sizes, np.split(rows, cuts, axis=1), strict=True))
+        count = len(steps[signals.PRICES[0]])
+        for part in slices(count, sum(self._hashed.values())):
+            rows = np.concatenate([steps[key][part] for key in self._hashed], axis=1)
+            # Equal values must hash alike, so NaN loses its sign and payload.
+            np.putmask(rows, np.isnan(rows), np.nan)
+            self._hash.update(np.ascontiguousarray(rows).data)
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
-        costs = self.metrics.book(steps) if len(rows) else no_costs
+        costs = self.metrics.book(steps) if count else no_costs
         if self._only_events:
-            return steps, costs, {}
+            return costs, {}
         self._bills.add(steps)
         bills = self._bills.table() if last else bill.SCHEMA.empty_table()
-        return (
-            steps,
-            costs,
-            {violations.TABLE: self._violations.add(steps, costs["violation"], last), bill.TABLE: bills},
-        )
+        return costs, {violations.TABLE: self._violations.add(steps, costs["violation"], last), bill.TABLE: bills}
 
     def tables(self, records: Sequence[Record], last: bool = False) -> dict[str, pa.Table]:
         """Add a batch to the digest and the metrics, and return its rows of each table. `last` is as for `book`."""
-        values = [record.values for record in records if record.values]
-        time_ns = self._grid_context.clock.edges_ms(self.metrics.steps, len(values))[:-1] * 1_000_000
-        rows = np.frombuffer(b"".join(values)).reshape(len(values), sum(self.sizes.values()))
-        steps, costs, tables = self.book(rows, last)
+        steps, first = self.layout.unpack(records), self.metrics.steps
+        costs, tables = self.book(steps, last)
+        time_ns = self._grid_context.clock.edges_ms(first, self.metrics.steps - first)[:-1] * 1_000_000
         tables |= {"events": events_table([event for record in records for event in record.events])}
         if self._only_events:
             return tables
-        tables |= {table: self._long(table, time_ns, steps) for table in self._columns}
+        for table in self._columns:
+            if not first or len(self._grid_context.grid[table]):
+                tables[table] = self._long(table, time_ns, steps)
         tables["price"] = _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES})
         tables["cost"] = _wide(time_ns, costs)
-        if traffic := [record.traffic for record in records if record.traffic is not None]:
-            tables["network"] = _wide(time_ns, dict(zip(counts.COLUMNS, np.array(traffic).T, strict=True)))
+        if traffic := [count for record in records for count in record.traffic or ()]:
+            rows = np.array(traffic).reshape(-1, len(counts.COLUMNS))
+            tables["network"] = _wide(time_ns, dict(zip(counts.COLUMNS, rows.T, strict=True)))
         for name, make in self._more_tables.items():
             tables[name] = make([row for record in records for row in record.rows.get(name, ())])
         return tables

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from cosim.core.step import Commands
+from cosim.core.step import CommandBlock, Commands
 from cosim.grids.context import GridContext
 from cosim.results.folder import RunFolder
 from cosim.results.recorder import TIME
@@ -13,7 +13,7 @@ from cosim.results.recorder import TIME
 TABLE = "setpoint"
 _SCHEMA = pa.schema({"time": TIME, "point": pa.string(), "index": pa.int64(), "value": pa.float64()})
 Row = tuple[int, dict[str, bytes], dict[str, bytes]]
-"""A step, its set-points as floats, and which of them were withdrawn as booleans."""
+"""A step, the set-points of one or more steps from it on as floats, and which were withdrawn as booleans."""
 
 
 def row_of(step: int, commands: Commands) -> Row:
@@ -22,21 +22,32 @@ def row_of(step: int, commands: Commands) -> Row:
     return step, given, {key: flags.tobytes() for key, flags in commands.released.items()}
 
 
+def rows_of(first: int, commands: CommandBlock) -> list[Row]:
+    """The same for a block of steps from `first` on. It has no row if no set-point arrived."""
+    given = {}
+    for key, values in commands.setpoints.items():
+        if not np.isnan(values if values.strides[0] else values[0]).all():
+            given[key] = np.asarray(values, float).tobytes()
+    return [(first, given, {})] if given else []
+
+
 def setpoint_table(grid_context: GridContext, given: Sequence[Row]) -> pa.Table:
     """The table `setpoint` of these steps. A set-point that was withdrawn has the value NaN."""
     clock, parts = grid_context.clock, [_SCHEMA.empty_table()]
-    for key in sorted({key for _, setpoints, _ in given for key in setpoints}):
-        entries = [(step, setpoints[key], released.get(key)) for step, setpoints, released in given if key in setpoints]
-        values = np.frombuffer(b"".join(content for _, content, _ in entries)).reshape(len(entries), -1)
-        selected = ~np.isnan(values)
-        for row, (_, _, released) in zip(selected, entries, strict=True):
-            if released:
-                row |= np.frombuffer(released, bool)
-        steps, rows = np.nonzero(selected)
-        time_ns = (clock.start_ms + np.array([step for step, _, _ in entries]) * clock.step_ms) * 1_000_000
+    for key in sorted({key for _, setpoints, _ in given for key, content in setpoints.items() if content}):
         index = grid_context.grid[key.split(".")[0]].index
+        entries = [(step, setpoints[key], released.get(key)) for step, setpoints, released in given if key in setpoints]
+        firsts, contents, withdrawn = zip(*entries, strict=True)
+        values = np.frombuffer(b"".join(contents)).reshape(-1, len(index))
+        counts = np.array([len(content) for content in contents]) // (8 * len(index))
+        starts, selected = counts.cumsum() - counts, ~np.isnan(values)
+        for start, flags in zip(starts.tolist(), withdrawn, strict=True):
+            if flags:
+                selected[start] |= np.frombuffer(flags, bool)
+        steps = np.arange(len(values)) + np.repeat(np.array(firsts) - starts, counts)
+        time_ns, (rows, elements) = (clock.start_ms + steps * clock.step_ms) * 1_000_000, np.nonzero(selected)
         parts.append(
-            pa.table([time_ns[steps], pa.repeat(key, len(rows)), index[rows], values[selected]], schema=_SCHEMA)
+            pa.table([time_ns[rows], pa.repeat(key, len(rows)), index[elements], values[selected]], schema=_SCHEMA)
         )
     return pa.concat_tables(parts).sort_by("time")
 

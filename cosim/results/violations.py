@@ -67,6 +67,8 @@ class ViolationLog:
         """`net` is the pandapower network, for the elements' names."""
         self._grid, self._clock, self._bounds = grid, clock, _bounds(grid)
         self._load_bus, self._steps = grid.bus.rows(grid.load.bus), 0
+        limited = [f"{bound.target}.{bound.quantity}" for bound in self._bounds[:-2]]
+        self._keys = {*limited, "gen.in_service", "load.p_demand_mw"}
         names: dict[str, dict[Any, str]] = {bound.target: element_names(net, bound.target) for bound in self._bounds}
         limits = [
             (bound.target, index, names[bound.target].get(index), bound.quantity, limit)
@@ -92,7 +94,7 @@ class ViolationLog:
         if not violating.any() and (self._since < 0).all():
             return SCHEMA.empty_table()
         rows = np.flatnonzero(violating)
-        values, broken = self._judge({key: block[rows] for key, block in steps.items()})
+        values, broken = self._judge({key: steps[key][rows] for key in self._keys})
         limit = np.flatnonzero(broken.any(axis=0) | (self._since >= 0))
         # For each such limit: its open episode as one step, then these steps, then a step within the limit.
         beyond, signed = np.zeros((len(limit), count + 2), bool), np.full((len(limit), count + 2), -np.inf)

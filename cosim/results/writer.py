@@ -1,9 +1,10 @@
-"""Takes a run's steps to the disk: each one into the journal at once, and a batch every few seconds into the tables."""
+"""Takes a run's steps to the disk: each step or block into the journal at once, and a batch every few seconds into the tables."""
 
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 
 from cosim.core.atomic import replacing
 from cosim.core.events import RunEvent
-from cosim.core.step import Outcome
+from cosim.core.step import Outcome, StepBlock
 from cosim.results.folder import part_path
 from cosim.results.journal import Journal, Record
 from cosim.results.recorder import Recorder
@@ -21,10 +22,14 @@ from hil.runtime.journal import drain
 
 FLUSH_S = 3.0
 FLUSH_VALUES = 500_000
-FLUSH_STEPS = 1000
+FLUSH_STEPS = 960
 MOST_PENDING = 50
 WRITE_DEADLINE_S = 120.0
-_REPEATING = ["time", "index", "device", "role", "point", "kind"]
+_PARQUET = {
+    "use_dictionary": ["device", "role", "point", "kind"],
+    "write_statistics": ["time"],
+    "write_batch_size": 16_384,
+}
 
 
 class Writer:
@@ -41,8 +46,8 @@ class Writer:
         """`queues` has the new rows of each further table. With `background`, tables are made and written there."""
         self._recorder, self._folder, self._queues = recorder, folder, queues
         self._journal, self._background = journal, background
-        self._capacity = int(np.clip(FLUSH_VALUES // sum(recorder.sizes.values()), 16, FLUSH_STEPS))
-        self.steps = self._batch = 0
+        self._capacity = int(np.clip(FLUSH_VALUES // recorder.layout.total, 16, FLUSH_STEPS))
+        self.steps = self._batch = self._batch_start = 0
         self._records: list[Record] = []
         self._events: list[RunEvent] = []
         self._pending: deque[Future[None]] = deque()
@@ -63,13 +68,33 @@ class Writer:
 
     def record(self, outcome: Outcome, traffic: list[int] | None, figures: dict[str, Any]) -> None:
         """Add a finished step. `traffic` is its row of the table `network`, if the run has one."""
-        values = np.concatenate([outcome.values[key] for key in self._recorder.sizes], dtype=float).tobytes()
         self.steps += 1
         self._events += outcome.events
-        record = self._new_record(figures, values, traffic)
+        record = self._new_record(figures, self._recorder.layout.pack_step(outcome.values), traffic)
         if self._journal is not None:
             self._journal.append(record)
-        if len(self._records) == self._capacity or time.monotonic() > self._due:
+        if self._is_due():
+            self._flush(figures)
+
+    def record_block(self, outcomes: StepBlock, traffic: list[list[int]] | None, figures: dict[str, Any]) -> None:
+        """Add finished steps: all of them or, if the disk has no space for them, none. `traffic` has a row a step."""
+        values = self._recorder.layout.pack_block(outcomes.values, outcomes.count)
+        if self._journal is not None:
+            try:
+                self._journal.reserve(len(values))
+            except OSError:
+                for queue in self._queues.values():
+                    queue.clear()
+                raise
+        self.steps += outcomes.count
+        self._events += [event for step in sorted(outcomes.events) for event in outcomes.events[step]]
+        counts = None if traffic is None else list(chain.from_iterable(traffic))
+        record = self._new_record(figures, values, counts, outcomes.count)
+        is_due = self._is_due()
+        # A block that goes into the tables before the next step begins needs no copy in the journal.
+        if self._journal is not None and not (is_due and self._background is None):
+            self._journal.append(record)
+        if is_due:
             self._flush(figures)
 
     def close(self) -> None:
@@ -84,9 +109,18 @@ class Writer:
         self._new_record({})
         self._store(self._batch, self._records, last=True)
 
-    def _new_record(self, figures: dict[str, Any], values: bytes = b"", traffic: list[int] | None = None) -> Record:
+    def _is_due(self) -> bool:
+        return self.steps - self._batch_start >= self._capacity or time.monotonic() > self._due
+
+    def _new_record(
+        self,
+        figures: dict[str, Any],
+        values: memoryview = memoryview(b""),  # noqa: B008
+        traffic: list[int] | None = None,
+        count: int = 1,
+    ) -> Record:
         rows = {name: list(drain(queue)) for name, queue in self._queues.items() if queue}
-        record, self._events = Record(self.steps, figures, values, self._events, traffic, rows), []
+        record, self._events = Record(self.steps, figures, values, self._events, traffic, rows, count), []
         self._records.append(record)
         return record
 
@@ -99,6 +133,7 @@ class Writer:
         except OSError:
             self._batch, self._records = batch, records
             raise
+        self._batch_start = self.steps
         if self._background is None:
             self._store(batch, records)
         else:
@@ -125,7 +160,7 @@ def write_parts(folder: Path, batch: int, tables: Mapping[str, pa.Table]) -> Non
         for name, path in paths.items():
             path.parent.mkdir(exist_ok=True)
             with replacing(path) as partial:
-                pq.write_table(tables[name], partial, use_dictionary=_REPEATING, write_statistics=["time"])
+                pq.write_table(tables[name], partial, **_PARQUET)
     except OSError:
         for path in paths.values():
             path.unlink(missing_ok=True)

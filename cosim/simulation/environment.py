@@ -9,7 +9,7 @@ from agents.grid.arrays import Signals
 from agents.grid.signals import TEMPERATURE
 from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
-from cosim.core.step import Conditions
+from cosim.core.step import Conditions, StepBlock
 from cosim.disturbances.base import Block
 from cosim.disturbances.schedule import schedules
 from cosim.disturbances.stays import CARS
@@ -71,7 +71,8 @@ class Environment:
         self._caps.apply(block)
         buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
         np.minimum(sell, buy, out=sell)
-        values["sgen.p_available_mw"] = np.minimum(values["sgen.p_available_mw"], resolved.grid.sgen.max_p_mw)
+        available_mw = block["sgen.p_available_mw"]
+        np.minimum(available_mw, resolved.grid.sgen.max_p_mw, out=available_mw)
         values["gen.p_mw"] = np.minimum(
             values["gen.p_mw"], np.maximum(resolved.grid.gen.max_p_mw, resolved.grid.gen.p_mw)
         )
@@ -81,8 +82,20 @@ class Environment:
 
     def conditions(self, step: int) -> Conditions:
         """The conditions of one step. Steps must be asked for in order."""
-        clock = self._resolved.clock
+        row = self._row_of(step)
+        return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
+
+    def block(self, first: int, most: int) -> StepBlock:
+        """The conditions of 1 to `most` steps from `first` on. Calls of this and of `conditions` may alternate."""
+        row = self._row_of(first)
+        count = min(most, self.block_steps - row)
+        events = {step: events for step, events in self._events.items() if first <= step < first + count}
+        return StepBlock(first, count, {key: rows[row : row + count] for key, rows in self._values.items()}, events)
+
+    def _row_of(self, step: int) -> int:
+        """The step's row in the present block. At the end of that block, the next one takes its place."""
         if step >= self._block_end:
+            clock = self._resolved.clock
             self._values, events = self._prefetched.result(BLOCK_DEADLINE_S) if self._prefetched else self.next_block()
             self._block_end += self.block_steps
             if self._background is not None and self._block_end < clock.steps:
@@ -90,8 +103,7 @@ class Environment:
             self._events = defaultdict(list)
             for event in events:
                 self._events[max((event.time_ms - clock.start_ms) // clock.step_ms, 0)].append(event)
-        row = step % self.block_steps
-        return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
+        return step % self.block_steps
 
 
 def whole_run(resolved: ResolvedScenario) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.grid.arrays import Floats
+from agents.grid.arrays import Signals
 from agents.grid.tables import CustomTable
 from cosim.core.errors import InputError
 from cosim.results import journal
@@ -63,7 +63,7 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
     recorder = _recorder(folder, header)
     try:
         for number in range(batch):
-            recorder.book(_stored_rows(folder, number, recorder))
+            recorder.book(_stored_steps(folder, number, recorder))
         tables = recorder.tables(records, last=True)
     except ValueError as error:
         raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
@@ -91,12 +91,15 @@ def _recorder(folder: Path, header: journal.Header) -> Recorder:
     )
 
 
-def _stored_rows(folder: Path, number: int, recorder: Recorder) -> Floats:
-    """The (steps, values) of one complete batch, as the recorder was given them."""
-    keys = [key.split(".") for key, size in recorder.sizes.items() if size]
+def _stored_steps(folder: Path, number: int, recorder: Recorder) -> Signals:
+    """The (steps, elements) values of one complete batch, as the recorder was given them."""
+    sizes = recorder.layout.sizes
+    keys = [key.split(".") for key, size in sizes.items() if size]
     parts = {table: read_part(part_path(folder, table, number)) for table in {table for table, _ in keys}}
-    steps = parts["price"].num_rows
-    return np.hstack([parts[table][column].to_numpy().reshape(steps, -1) for table, column in keys], dtype=float)
+    buffer = np.concatenate([parts[table][column].to_numpy() for table, column in keys], dtype=float)
+    if len(buffer) != parts["price"].num_rows * recorder.layout.total:
+        raise ValueError("the tables have other elements than the grid")
+    return recorder.layout.columns(buffer)
 
 
 def _save(folder: Path, recovered: Recovered) -> None:

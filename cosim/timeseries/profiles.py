@@ -37,6 +37,12 @@ class Binding:
         """The binding of a signal that belongs to no element, such as a price."""
         return cls(series, np.zeros(1, int), np.zeros(1, int), np.ones(1))
 
+    def sample(self, edges_ms: Ints) -> Floats:
+        """The means between consecutive edges, as a new array of (intervals, rows)."""
+        values = self.series.means(edges_ms).take(self.columns, axis=1).astype(float, copy=False)
+        values *= self.scale
+        return values
+
 
 @dataclass
 class Profiles:
@@ -65,9 +71,13 @@ class Profiles:
 
     def sample(self, key: str, edges_ms: Ints) -> Floats:
         """The mean of the signal `key` between consecutive edges, as a new array of (intervals, elements)."""
-        values = np.tile(self.constant[key], (len(edges_ms) - 1, 1))
-        for binding in self.bindings.get(key, ()):
-            values[:, binding.rows] = binding.series.means(edges_ms)[:, binding.columns] * binding.scale
+        bindings, constant = self.bindings.get(key, []), self.constant[key]
+        if bindings and np.array_equal(bindings[0].rows, np.arange(len(constant))):
+            values, bindings = bindings[0].sample(edges_ms), bindings[1:]
+        else:
+            values = np.tile(constant, (len(edges_ms) - 1, 1))
+        for binding in bindings:
+            values[:, binding.rows] = binding.sample(edges_ms)
         return values
 
     def data_times(self, time_ms: Ints) -> Ints:
