@@ -8,8 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.signal import lfilter
-from scipy.special import ndtri
 
 from agents.grid.arrays import Floats, Ints
 
@@ -44,6 +42,8 @@ class Stream:
 
     def normal(self, *address: ArrayLike) -> Floats:
         """Standard normal draws, addressed as in `uniform`."""
+        from scipy.special import ndtri  # Slow to import, and many runs draw no such number.
+
         return ndtri(self.uniform(*address))
 
 
@@ -54,8 +54,11 @@ def mean_reverting(shocks: Floats, memory: float, last: Floats | None) -> Floats
     """
     shocks = shocks.copy()
     shocks[0 if last is not None else 1 :] *= np.sqrt(1 - memory**2)
-    before = np.zeros_like(shocks[:1]) if last is None else memory * last[None]
-    return lfilter([1.0], [1.0, -memory], shocks, axis=0, zi=before)[0]
+    before = np.zeros_like(shocks[0]) if last is None else last
+    for row in shocks:
+        row += memory * before
+        before = row
+    return shocks
 
 
 def factor(z: Floats, sigma: float) -> Floats:

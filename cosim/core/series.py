@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
 
 from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import DAY_MS
@@ -48,6 +47,8 @@ class Series:
         energy = np.cumsum(self.values[low:high] * np.diff(knots)[:, None], axis=0)
         energy = np.vstack([np.zeros_like(energy[:1]), energy])
         if self.smooth:
+            from scipy.interpolate import PchipInterpolator  # Slow to import, and most runs never get here.
+
             until = PchipInterpolator(knots, energy)(wanted)
         else:
             until = np.column_stack([np.interp(wanted, knots, column) for column in energy.T])
