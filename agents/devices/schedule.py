@@ -16,18 +16,25 @@ class Schedule:
     """The set-points of one packet, which was sent in the step `sent_step`, as the devices take them over time."""
 
     def __init__(self, setpoints: Signals, sent_step: int, period_steps: int) -> None:
-        self._rows = {key: np.atleast_2d(values) for key, values in with_droop_in_each_row(setpoints).items()}
-        self._sent_step, self._period_steps = sent_step, period_steps
-        self._periods, self._taken = max(map(len, self._rows.values()), default=0), 0
+        self._setpoints, self._sent_step, self._period_steps = (
+            with_droop_in_each_row(setpoints),
+            sent_step,
+            period_steps,
+        )
+        self._periods, self._taken = max([len(x) if x.ndim == 2 else 1 for x in setpoints.values()], default=0), 0
 
     def due(self, step: int) -> dict[str, Floats]:
         """The set-points that begin in this step; empty if none does. Of rows that came late, the newest counts."""
-        reached = min((step - self._sent_step) // self._period_steps + 1, self._periods)
         setpoints: dict[str, Floats] = {}
-        for period in range(self._taken, reached):
-            setpoints = merged(setpoints, {key: rows[period] for key, rows in self._rows.items() if period < len(rows)})
-        self._taken = reached
+        while self._taken < self._periods and step >= self._sent_step + self._taken * self._period_steps:
+            setpoints = merged(setpoints, self._row(self._taken))
+            self._taken += 1
         return setpoints
+
+    def _row(self, period: int) -> dict[str, Floats]:
+        if not period:
+            return {key: rows[0] if rows.ndim == 2 else rows for key, rows in self._setpoints.items()}
+        return {key: rows[period] for key, rows in self._setpoints.items() if rows.ndim == 2 and period < len(rows)}
 
 
 def present(setpoints: Signals) -> dict[str, Floats]:

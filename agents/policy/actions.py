@@ -20,7 +20,8 @@ Range = tuple[Floats, Floats, Floats]
 
 def _inverter_cap(own: Elements, estimate: Signals) -> Range:
     rated_mw = np.minimum(own.sgen.sn_mva, own.sgen.max_p_mw)
-    return own.sgen.min_p_mw, np.where(own.sgen.firm, estimate["sgen.p_available_mw"], rated_mw), rated_mw
+    planned_mw = estimate["sgen.p_available_mw"] if own.sgen.firm.any() else rated_mw
+    return own.sgen.min_p_mw, np.where(own.sgen.firm, planned_mw, rated_mw), rated_mw
 
 
 def _generator_power(own: Elements, estimate: Signals) -> Range:
@@ -79,24 +80,46 @@ class ActionDecoder:
         message = {MESSAGE: range(encoding.message_size)} if encoding.message_size else {}
         self.slices = slices({**self._rows, **message})
         self.size = sum(at.stop - at.start for at in self.slices.values())
+        # All set-points lie in one vector, in which `_places` are those of the elements that are acted on.
+        self._parts = slices({key: area.own[key.partition(".")[0]].index for key in self._rows})
+        places = [self._parts[key].start + rows for key, rows in self._rows.items()]
+        self._places = np.concatenate([np.zeros(0, int), *places])
+        self._unset = np.full(sum(at.stop - at.start for at in self._parts.values()), np.nan)
+        self._fixed, self._varying = np.zeros((3, len(self._places))), list[str]()
+        for key in self._rows:
+            try:
+                self._fixed[:, self.slices[key]] = self._spans(key, {})
+            except KeyError:  # Its range depends on a measurement.
+                self._varying.append(key)
+
+    @property
+    def needs_estimate(self) -> bool:
+        """Whether `setpoints` reads its `estimate`."""
+        return bool(self._varying)
 
     def checked(self, action: ArrayLike) -> Floats:
         """The action within -1 and 1. Raises ValueError for a wrong shape or a NaN."""
         shares = np.asarray(action, float)
         if shares.shape != (self.size,):
             raise ValueError(f"the action has the shape {shares.shape}, but needs {(self.size,)}")
-        if np.isnan(shares).any():
+        if np.count_nonzero(np.isnan(shares)):
             raise ValueError(f"the action is NaN at {np.flatnonzero(np.isnan(shares)).tolist()}; give -1 to 1")
-        return shares.clip(-1, 1)
+        return np.minimum(np.maximum(shares, -1.0), 1.0)
 
     def setpoints(self, shares: Floats, estimate: Signals) -> dict[str, Floats]:
         """The set-points of a `checked` action, for all own elements. Those that are not acted on have NaN."""
-        setpoints = {}
-        for key, rows in self._rows.items():
-            share, limits = shares[self.slices[key]], np.array(range_of(key, self._own, estimate))
-            low, default, high = limits[:, rows]
-            setpoints[key] = np.full(limits.shape[1], np.nan)
-            setpoints[key][rows] = default + np.abs(share) * (np.where(share < 0, low, high) - default)
-            if key == "charger.p_mw":  # A car may arrive later in the period.
-                setpoints[key][rows[share >= 0]] = np.inf
-        return setpoints
+        spans = self._fixed.copy() if self._varying else self._fixed
+        for key in self._varying:
+            spans[:, self.slices[key]] = self._spans(key, estimate)
+        shares = shares[: len(self._places)]
+        given = spans[1] + np.abs(shares) * np.where(shares < 0, spans[0], spans[2])
+        if at := self.slices.get("charger.p_mw"):  # A car may arrive later in the period.
+            given[at][shares[at] >= 0] = np.inf
+        setpoints = self._unset.copy()
+        setpoints[self._places] = given
+        return {key: setpoints[at] for key, at in self._parts.items()}
+
+    def _spans(self, key: str, estimate: Signals) -> Range:
+        """Of the elements that are acted on: the change at the action -1, the set-point at 0, and the change at 1."""
+        low, default, high = np.array(range_of(key, self._own, estimate))[:, self._rows[key]]
+        return low - default, default, high - default

@@ -49,7 +49,7 @@ class LearnerAgent:
 
     def act(self, state: State, shares: Floats) -> Decision:
         """The decision for an action that `actions.checked` has passed."""
-        estimate = self.observations.estimate(state)
+        estimate = self.observations.estimate(state) if self._safety or self.actions.needs_estimate else {}
         setpoints = self.actions.setpoints(shares, estimate)
         if self._safety is None:
             return Decision(state, self._outbox(shares), setpoints)

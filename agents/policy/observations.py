@@ -1,5 +1,6 @@
 """From what an agent observes to the observation vector of a learner."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -42,7 +43,7 @@ class ObservationEncoder:
         intervals = np.arange(encoding.forecast_intervals)
         windows = np.array_split(intervals, min(FORECAST_WINDOWS, len(intervals)))
         self._window_starts = np.array([window[0] for window in windows])
-        self._window_lengths = np.array([len(window) for window in windows])
+        self._window_lengths = np.array([len(window) for window in windows], float)
 
         # `encode` joins all that it knows in this order, and then picks the entries of the vector.
         messages = {f"{MESSAGE}.{sender}": range(encoding.message_size) for sender in self._senders}
@@ -78,14 +79,16 @@ class ObservationEncoder:
         readings = np.concatenate([observation.values[key] for key in self._measured], dtype=float)
         missing = np.isnan(readings)
         last_valid = np.where(missing, state["last_valid"], readings)
-        forecasts = [
-            np.add.reduceat(observation.forecast[key], self._window_starts) / self._window_lengths
-            for key in self._forecasts
-        ]
-        messages, unheard = self._messages(state["messages"], inbox)
-        age = [_age_s(observation.ages_s) / self._period_s]
-        known = np.concatenate([last_valid, missing, *forecasts, _time_features(observation), age, messages, unheard])
-        vector = known[self._picked].clip(-OBSERVATION_BOUND, OBSERVATION_BOUND).astype(np.float32)
+        forecasts = np.array([observation.forecast[key] for key in self._forecasts])
+        if self._forecasts:
+            forecasts = (np.add.reduceat(forecasts, self._window_starts, 1) / self._window_lengths).ravel()
+        times = *_time_features(observation), _age_s(observation.ages_s) / self._period_s
+        messages, known = state["messages"], [last_valid, missing, forecasts, times]
+        if self._senders:
+            messages, unheard = self._messages(messages, inbox)
+            known += messages, unheard
+        vector = np.concatenate(known).take(self._picked)
+        vector = np.minimum(np.maximum(vector, -OBSERVATION_BOUND), OBSERVATION_BOUND).astype(np.float32)
         return {**state, "last_valid": last_valid, "messages": messages}, vector
 
     def _messages(self, last: Floats, inbox: Sequence[Message]) -> tuple[Floats, Floats]:
@@ -109,9 +112,9 @@ def _age_s(ages_s: Mapping[str, float]) -> float:
     return ages_s.get("load.p_mw", 0.0)
 
 
-def _time_features(observation: Observation) -> Floats:
+def _time_features(observation: Observation) -> tuple[float, ...]:
     """The sine and the cosine of the local time of day, and then of the week."""
     days, seconds = divmod(int(observation.time_s + observation.utc_offset_s), _DAY_S)
-    day = 2 * np.pi * (seconds / _DAY_S)
-    week = 2 * np.pi * (((days + _WEEKDAY_OF_1970) % 7 + seconds / _DAY_S) / 7)
-    return np.array([np.sin(day), np.cos(day), np.sin(week), np.cos(week)])
+    day = 2 * math.pi * (seconds / _DAY_S)
+    week = 2 * math.pi * (((days + _WEEKDAY_OF_1970) % 7 + seconds / _DAY_S) / 7)
+    return math.sin(day), math.cos(day), math.sin(week), math.cos(week)

@@ -4,7 +4,7 @@ import traceback
 from asyncio import CancelledError
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,8 @@ from agents.runtime.protocol.frames import Answer, Arrays, Failure, Order, Ready
 MAX_INDEX = 2**53
 """The largest whole number that stays exact in a table's column with gaps, which pandas reads as floats."""
 MAX_EVENT_CHARACTERS = 1_000_000
+_NOTHING: State = {}
+_TEXT_OR_EVENT, _BOOL, _INTEGER = (str, Event), (bool, np.bool_), (int, np.integer)
 
 
 class AgentHost:
@@ -91,12 +93,16 @@ class AgentHost:
         if turn.observation is not None:
             # Decoded arrays are read-only, and a controller must work alike on every transport.
             for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
-                values.setflags(write=False)
-        self._observation = turn.observation or replace(
-            self._observation, round=turn.round or self._observation.round + 1
-        )
+                values.setflags(False)
+            self._observation = turn.observation
+        else:
+            last = self._observation
+            number = turn.round or last.round + 1
+            self._observation = Observation(
+                last.time_s, number, last.values, last.ages_s, last.forecast, last.utc_offset_s
+            )
         decision = self.controller.step(self.state, self._observation, turn.inbox)
-        self.state, reply = checked(decision, self.controller.area)
+        self.state, reply = checked(decision, self.controller.area, self.state)
         return reply
 
 
@@ -130,15 +136,15 @@ def _setpoints(arrays: Arrays, area: Area) -> Arrays:
         return arrays
     if missing := [key for key in (DROOP_SETPOINT, *DROOP[:2]) if key not in arrays]:
         raise ControllerError(f"a droop needs {' and '.join(missing)} in the same decision")
-    periods = len(np.atleast_2d(arrays[DROOP_SETPOINT]))
-    if longer := [key for key in DROOP if key in arrays and len(np.atleast_2d(arrays[key])) > periods]:
+    periods = len(arrays[DROOP_SETPOINT]) if arrays[DROOP_SETPOINT].ndim == 2 else 1
+    if longer := [key for key in DROOP if key in arrays and arrays[key].ndim == 2 and len(arrays[key]) > periods]:
         raise ControllerError(f"{longer[0]} has more rows than {DROOP_SETPOINT}, which has {periods}")
-    slope, vm_pu, least, most = (with_droop_in_each_row(arrays).get(key, np.array(np.nan)) for key in DROOP)
-    if (slope < 0).any() or np.isinf(slope).any():
+    slope, vm_pu, least, most = map(with_droop_in_each_row(arrays).get, DROOP, repeat(np.array(np.nan)))
+    if np.count_nonzero((slope < 0) | np.isinf(slope)):
         raise ControllerError(f"{DROOP[0]} must be finite and at least 0; reactive power falls as the voltage rises")
-    if np.isinf(vm_pu).any():
+    if np.count_nonzero(np.isinf(vm_pu)):
         raise ControllerError(f"{DROOP[1]} must be finite")
-    if (least > most).any():
+    if np.count_nonzero(least > most):
         raise ControllerError(f"{DROOP[2]} is above {DROOP[3]}")
     return arrays
 
@@ -149,23 +155,24 @@ def _check_receivers(outbox: Mapping[int, Any], area: Area) -> None:
             raise ControllerError(f"there is no agent {receiver} to send to (they are 0 to {area.count - 1})")
 
 
-def checked(decision: Decision, area: Area) -> tuple[State, Reply]:
-    """A decision as plain arrays. Raises ControllerError if it breaks the interface."""
+def checked(decision: Decision, area: Area, before: State = _NOTHING) -> tuple[State, Reply]:
+    """A decision as plain arrays. Raises ControllerError if it breaks the interface. `before` is the last state."""
     if not isinstance(decision, Decision):
         raise ControllerError(f"step must return a Decision, not {type(decision).__name__}")
     _check_receivers(decision.outbox, area)
     outbox = {int(receiver): plain_arrays(data, "message") for receiver, data in decision.outbox.items()}
-    setpoints = _setpoints(plain_arrays(decision.setpoints, "set-point"), area)
+    if setpoints := plain_arrays(decision.setpoints, "set-point"):
+        setpoints = _setpoints(setpoints, area)
     estimates = _estimates(plain_arrays(decision.estimates, "estimate"), area)
-    if isinstance(decision.events, str | Event):
+    if isinstance(decision.events, _TEXT_OR_EVENT):
         raise ControllerError("events must be a list of Events")
     events = [_plain_event(event) for event in decision.events]
-    if not isinstance(decision.idle, bool | np.bool_):
+    if not isinstance(decision.idle, _BOOL):
         raise ControllerError(f"idle must be True or False, not {decision.idle!r:.60}")
-    if not isinstance(decision.wake_round, int | np.integer) or not 0 <= decision.wake_round <= MAX_ROUNDS:
+    if not isinstance(decision.wake_round, _INTEGER) or not 0 <= decision.wake_round <= MAX_ROUNDS:
         raise ControllerError(f"wake_round must be the number of a round, not {decision.wake_round!r:.60}")
     reply = Reply(outbox, setpoints, events, estimates, bool(decision.idle), int(decision.wake_round))
-    return plain_arrays(decision.state, "state"), reply
+    return plain_arrays(decision.state, "state", before), reply
 
 
 def _estimates(arrays: Arrays, area: Area) -> Arrays:
@@ -210,7 +217,9 @@ def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area, pe
     for key, values in arrays.items():
         if key not in keys:
             raise ControllerError(f"{key} is not a {what}; there are {', '.join(keys)}")
-        count = len(area.own[key.split(".")[0]])
+        count = len(area.own[key.partition(".")[0]])
+        if values.shape == (count,) and values.dtype == float:
+            continue
         is_schedule = values.shape[1:] == (count,) and 0 < len(values) <= periods
         if not (is_schedule or values.shape in ((), (count,))) or values.dtype.kind == "c":
             rows = f"; a schedule has up to {periods} rows of {count}" if periods and values.ndim > 1 else ""
@@ -220,14 +229,17 @@ def _by_element(arrays: Arrays, keys: tuple[str, ...], what: str, area: Area, pe
     return arrays
 
 
-def plain_arrays(values: Any, what: str) -> dict[str, np.ndarray]:
-    """A mapping as read-only arrays that the wire carries. `what` names it in the ControllerError."""
-    if not isinstance(values, Mapping):
+def plain_arrays(values: Any, what: str, plain: State = _NOTHING) -> dict[str, np.ndarray]:
+    """A mapping as read-only arrays that the wire carries. `what` names it in the ControllerError.
+
+    Arrays that it has taken over from `plain`, an earlier result of this function, are not checked again.
+    """
+    if type(values) is not dict and not isinstance(values, Mapping):
         raise ControllerError(f"a {what} must be a dict of arrays, not {type(values).__name__}")
     arrays = {}
     for key, value in values.items():
         try:
-            arrays[str(key)] = plain_array(value)
+            arrays[str(key)] = value if plain.get(key, _NOTHING) is value else plain_array(value)
         except (TypeError, ValueError) as error:
             raise ControllerError(f"the {what} {key!r}: {error}") from error
     return arrays

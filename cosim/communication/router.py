@@ -60,7 +60,7 @@ class PacketRouter:
         self._step, count = step, self._agents
         if not self._can_fail:
             return
-        side, devices, down = (conditions.get(f"agent.{key}") for key in ("side", "unplugged", "crashed"))
+        side, devices, down = map(conditions.get, ("agent.side", "agent.unplugged", "agent.crashed"))
         self.down = [False] * count if down is None else (down[:count] > 0).tolist()
         self._cut = None
         if side is not None:
@@ -74,18 +74,19 @@ class PacketRouter:
         copies = 1 if kind == MESSAGES else self._copies
         if copies > 1 and self._links is not None:
             packets, copies = [copy.copy(packet) for packet in packets for _ in range(copies)], 1
-        for packet in packets:
-            packet.due = due or (self._step, phase)
-        counts, in_transit = self.counts[kind], self._in_transit[kind]
+        counts, in_transit, due = self.counts[kind], self._in_transit[kind], due or (self._step, phase)
         counts[SENT] += copies * len(packets)
-        counts[BYTES] += copies * sum([packet.size for packet in packets])
+        for packet in packets:
+            packet.due = due
+            counts[BYTES] += copies * packet.size
         if self._cut is not None:
             counts[LOST] += copies * len(packets)
             packets = [packet for packet in packets if not self._cut[packet.sender, packet.receiver]]
             counts[LOST] -= copies * len(packets)
         at_ms = self._opens_ms(phase)
         if self._links is None or not packets:
-            in_transit += [(at_ms, self._next_number(), packet) for packet in packets]
+            for packet in packets:
+                in_transit.append((at_ms, self._next_number(), packet))
             return
         # The draws for set-points do not depend on the number of rounds, so all controllers meet the same losses.
         time_ms = self._clock.start_ms + self._step * self._clock.step_ms
@@ -97,7 +98,7 @@ class PacketRouter:
     def receive(self, kind: int, phase: int) -> list[Packet]:
         """The packets that have arrived when `phase` closes, in order of arrival. A crashed agent gets nothing."""
         in_transit, counts, arrived = self._in_transit[kind], self.counts[kind], []
-        while self.arrives_by(kind, phase):
+        while in_transit and self.arrives_by(kind, phase):
             packet = heapq.heappop(in_transit)[2]
             first, packet.counted = not packet.counted, True
             if packet.receiver != DEVICES and self.down[packet.receiver]:

@@ -24,6 +24,8 @@ from cosim.simulation.build import ResolvedScenario
 REVISION_MS = 24 * HOUR_MS
 """In this time, an error turns into an independent one."""
 ISSUES_A_BLOCK = 96
+_ERRORS = {"load": 0, "sgen": 1}
+"""The row of `error_factors` for each table whose forecast has an error."""
 _TOTALS = {"load.total_p_mw": "load.p_mw", "sgen.total_p_available_mw": "sgen.p_available_mw"}
 
 
@@ -63,6 +65,7 @@ class Forecaster:
         """`keys` are the forecasts that each area's agent reads."""
         self._resolved, self._areas, self._keys = resolved, areas, keys
         self._slots, self._block = resolved.forecast_intervals, -1
+        self._is_read, self._step_ms = any(keys), resolved.forecast_step_ms
         scenario = resolved.scenario
         reported = schedules(
             scenario.disturbances, scenario.seed, resolved.grid_context, lambda x: x.kind == "tariff" and x.reported
@@ -74,21 +77,21 @@ class Forecaster:
 
     def issue(self, time_ms: int) -> list[dict[str, Floats]]:
         """Each area's forecast at this time, by key: (intervals, elements), or (intervals,) for a total or a price."""
-        if not any(self._keys):
+        if not self._is_read:
             return [{} for _ in self._areas]
-        block, first = divmod(
-            (time_ms - self._resolved.clock.start_ms) // self._resolved.forecast_step_ms, ISSUES_A_BLOCK
-        )
+        block, first = divmod((time_ms - self._resolved.clock.start_ms) // self._step_ms, ISSUES_A_BLOCK)
         in_force = self._tariffs and [pair for pair in self._tariffs if pair[1].start_ms <= time_ms < pair[1].end_ms]
         if block != self._block or (self._tariffs and list(map(id, in_force)) != list(map(id, self._in_force))):
             self._in_force = in_force
             self._compute_block(block)
         window = slice(first, first + self._slots)
-        load, sgen = self._factors[first][:, self._day[window] - self._day[first]]
-        errors = {"load": load, "sgen": sgen, "price": 1.0, "weather": 1.0}
+        errors = self._factors[first]
         issued = [
-            {key: (values[window].T * errors[key.split(".")[0]]).T for key, values in undisturbed.items()}
-            for undisturbed in self._undisturbed
+            {
+                key: values[window].copy() if kind is None else (values[window].T * errors[kind]).T
+                for key, values, kind in each
+            }
+            for each in self._undisturbed
         ]
         for forecast, from_files in zip(issued, self._from_files, strict=True):
             for key, values in from_files.items():
@@ -99,7 +102,10 @@ class Forecaster:
         resolved, self._block = self._resolved, block
         slots = block * ISSUES_A_BLOCK + np.arange(ISSUES_A_BLOCK + self._slots + 1)
         edges = resolved.clock.start_ms + slots * resolved.forecast_step_ms
-        self._day, self._factors = resolved.clock.local_day(edges), error_factors(resolved, edges[:ISSUES_A_BLOCK])
+        day, issues = resolved.clock.local_day(edges), np.arange(ISSUES_A_BLOCK)[:, None]
+        days_ahead = day[issues + np.arange(self._slots)] - day[issues]
+        self._factors = np.take_along_axis(error_factors(resolved, edges[:ISSUES_A_BLOCK]), days_ahead[:, None], axis=2)
+        """(issues, 2, intervals): the factors on load and on generation."""
         given = resolved.forecasts
         prices = resolved.profiles.prices(edges)
         prices |= {key: given.sample(key, edges) for key in PRICES if key in given.bindings}
@@ -114,7 +120,11 @@ class Forecaster:
             undisturbed[key] = undisturbed[key] * unmetered_factors(resolved, key, edges[:-1])
         for key in from_files:
             undisturbed[key] *= np.isin(np.arange(len(given.constant[key])), given.without_series(key))
-        self._undisturbed, self._from_files = self._by_area(undisturbed), self._by_area(from_files)
+        self._undisturbed = [
+            [(key, values, _ERRORS.get(key.partition(".")[0])) for key, values in each.items()]
+            for each in self._by_area(undisturbed)
+        ]
+        self._from_files = self._by_area(from_files)
 
     def _by_area(self, values: dict[str, Floats]) -> list[dict[str, Floats]]:
         """Each area's part of these (intervals, elements) arrays, for the forecasts that its agent reads."""

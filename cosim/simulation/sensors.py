@@ -1,5 +1,7 @@
 """The sensor readings that controllers get before a step is solved."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from agents.devices.charger import charger_limits
@@ -35,7 +37,8 @@ class Sensors:
         Call it in every step, so that a stuck sensor repeats its latest reading.
         """
         readings = {key: conditions[key] for key in self._present}
-        readings |= {key: previous[key] if key in previous else self._not_yet[key] for key in self._earlier}
+        for key in self._earlier:
+            readings[key] = previous[key] if key in previous else self._not_yet[key]
         chargers = len(self._grid.charger)
         readings |= (
             charger_limits(conditions, previous["charger.deferred_mwh"], self._hours) if chargers else self._no_chargers
@@ -47,14 +50,12 @@ class Sensors:
         if self._peak_mw is not None:
             self._peak_mw = float(peak_import_mw(self._peak_mw, previous["ext_grid.p_mw"]))
             readings[PEAK] = np.full(len(self._grid.ext_grid), self._peak_mw)
-        for key, hidden in conditions.items():
-            if key.startswith("hidden."):
-                _, table, column = key.split(".")
-                readings[f"{table}.{column}"] = np.where(
-                    hidden, getattr(self._grid[table], column), readings[f"{table}.{column}"]
-                )
+        hidden, faulty = _faults(tuple(conditions))
+        for table, column in hidden:
+            key, normal = f"{table}.{column}", getattr(self._grid[table], column)
+            readings[key] = np.where(conditions[f"hidden.{key}"], normal, readings[key])
         readings["sgen.p_available_mw"] = readings["sgen.p_available_mw"] * readings["sgen.in_service"]
-        for key in {key[7:].rpartition(".")[0] for key in conditions if key.startswith("sensor.")}:
+        for key in faulty:
             reading = readings[key] * (1 + conditions.get(f"sensor.{key}.share", 0.0))
             readings[key] = reading = reading + conditions.get(f"sensor.{key}.offset", 0.0)
             if (stuck := conditions.get(f"sensor.{key}.stuck")) is not None:
@@ -64,3 +65,10 @@ class Sensors:
                 readings[key] = np.where(stuck, np.where(np.isnan(stuck_at), last, stuck_at), reading)
         self._last = readings
         return readings
+
+
+@lru_cache(64)
+def _faults(keys: tuple[str, ...]) -> tuple[list[list[str]], set[str]]:
+    """Of conditions with these keys: the table and column of each hidden state, and the signals with a faulty sensor."""
+    hidden = [key.split(".")[1:] for key in keys if key.startswith("hidden.")]
+    return hidden, {key.removeprefix("sensor.").rpartition(".")[0] for key in keys if key.startswith("sensor.")}

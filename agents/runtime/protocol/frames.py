@@ -140,8 +140,10 @@ Frame: TypeAlias = Hello | Request | Response | Beat | Bye | Part
 
 def plain_array(value: Any) -> np.ndarray:
     """A read-only copy in a type that the wire carries, so that every transport hands over the same."""
-    frozen = type(value) is np.ndarray and value.base is None and not value.flags.writeable
-    if frozen and value.flags.c_contiguous and value.dtype in _NAMES:
+    if type(value) is np.ndarray and value.dtype in _NAMES:
+        if value.base is not None or (flags := value.flags).writeable or not flags.c_contiguous:
+            value = value.copy()
+            value.setflags(False)
         return value
     array = np.array(value, order="C")
     if array.dtype not in _NAMES:
@@ -149,22 +151,24 @@ def plain_array(value: Any) -> np.ndarray:
         if array.dtype.kind not in wider:
             raise TypeError(f"{value!r:.60} is not a number or an array of numbers")
         array = array.astype(wider[array.dtype.kind])
-    array.flags.writeable = False
+    array.setflags(False)
     return array
 
 
 def _pack(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    array = value if isinstance(value, np.ndarray) and value.dtype in _NAMES else plain_array(value)
-    return msgspec.msgpack.Ext(_ARRAY, _array_encoder.encode((_NAMES[array.dtype], array.shape, array.tobytes())))
+    if type(value) is not np.ndarray or value.dtype not in _NAMES:
+        if isinstance(value, np.generic):
+            return value.item()
+        value = plain_array(value)
+    return _Ext(_ARRAY, _array_encoder.encode((_NAMES[value.dtype], value.shape, value.tobytes())))
 
 
 def _unpack(code: int, data: memoryview) -> np.ndarray:
     dtype, shape, raw = _array_decoder.decode(data)
     if code != _ARRAY or dtype not in _DTYPES:
         raise ValueError(f"unknown array type {dtype!r:.20}")
-    return np.frombuffer(raw, _DTYPES[dtype]).reshape(shape)
+    array = np.frombuffer(raw, _DTYPES[dtype])
+    return array if array.shape == shape else array.reshape(shape)
 
 
 def _expect_array(kind: type, value: Any) -> np.ndarray:
@@ -173,6 +177,7 @@ def _expect_array(kind: type, value: Any) -> np.ndarray:
     return value
 
 
+_Ext = msgspec.msgpack.Ext
 _array_encoder = msgspec.msgpack.Encoder()
 _array_decoder = msgspec.msgpack.Decoder(tuple[str, tuple[int, ...], bytes])
 _encoder = msgspec.msgpack.Encoder(enc_hook=_pack)
