@@ -101,8 +101,9 @@ class AgentHost:
             self._observation = Observation(
                 last.time_s, number, last.values, last.ages_s, last.forecast, last.utc_offset_s
             )
+        before = dict(self.state)  # The controller may change the dict that it is given.
         decision = self.controller.step(self.state, self._observation, turn.inbox)
-        self.state, reply = checked(decision, self.controller.area, self.state)
+        self.state, reply = checked(decision, self.controller.area, before)
         return reply
 
 

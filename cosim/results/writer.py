@@ -1,4 +1,4 @@
-"""Takes a run's steps to the disk: each step or block into the journal at once, and a batch every few seconds into the tables."""
+"""Takes finished steps to the disk: into the journal at once, and a batch every few seconds into the tables."""
 
 import time
 from collections import deque

@@ -1,6 +1,7 @@
 """The simulated links of a control period: measurements to the agents, messages among them, set-points back."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -23,20 +24,50 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.meters import reading_ages_s
 
+_SENDER = attrgetter("sender")
+
 
 class _AreaState:
     """One area's communication state: the newest measurements at its agent, and the newest set-points' age."""
 
     def __init__(self, area: Area, measured: list[str]) -> None:
         self.area = area
-        self.rows = {key: area.rows[key.split(".")[0]] for key in measured}
-        self.measured = {key: np.full(len(rows), np.nan) for key, rows in self.rows.items()}
+        rows = {key: area.rows[key.split(".")[0]] for key in measured}
+        self.measured = self._unmeasured = {key: np.full(len(at), np.nan) for key, at in rows.items()}
+        self._rows = [(key, at) for key, at in rows.items() if len(at)]
+        # A transformer between two areas obeys the area of its high-voltage side.
+        self._other_trafos = np.flatnonzero(area.owner_of(area.own.trafo.bus) != area.number)
         self.size = size_of(self.measured)
         self.measured_step, self.measured_phase = -1, 0
         self.lost_state = False
         self.sends_setpoints = self.fallen_back = False
         self.commanded_step, self.expires_step = -1, 0
         self.schedule: Schedule | None = None
+
+    def share_of(self, readings: Signals) -> dict[str, Floats]:
+        """Copies of the area's part of the whole grid's readings."""
+        share = self._unmeasured.copy()
+        for key, rows in self._rows:
+            share[key] = readings[key][rows]
+        return share
+
+    def scatter(self, area_values: Signals, grid_values: dict[str, Floats]) -> None:
+        """Copy the area's values into the arrays of the whole grid. NaN values are skipped."""
+        area = self.area
+        for key, values in area_values.items():
+            table = key.partition(".")[0]
+            rows = area.rows[table]
+            if table == "trafo" and len(self._other_trafos):
+                values = values.copy()
+                values[self._other_trafos] = np.nan
+            if (whole := grid_values.get(key)) is not None:
+                given = ~np.isnan(values)
+                whole[rows[given]] = values[given]
+            elif len(rows) == (count := len(area.grid[table])):
+                grid_values[key] = values.astype(float)
+            else:
+                grid_values[key] = whole = np.full(count, np.nan)
+                whole[rows] = values
 
 
 class ControlLinks:
@@ -96,7 +127,7 @@ class ControlLinks:
         """Sends each area's readings to its agent, and issues the forecasts."""
         step = self._step
         packets = [
-            Packet(DEVICES, number, state.size, {key: readings[key][at] for key, at in state.rows.items()}, step, 0)
+            Packet(DEVICES, number, state.size, state.share_of(readings), step, 0)
             for number, state in enumerate(self._area_states)
         ]
         self.relay.send(MEASUREMENTS, packets, 0)
@@ -138,12 +169,11 @@ class ControlLinks:
                 setpoints[number] = merged(setpoints[number], reply.setpoints)
             for name, values in reply.estimates.items():
                 if name in ESTIMATES:
-                    _scatter({name: values}, self.areas[number], commands.estimates)
+                    self._area_states[number].scatter({name: values}, commands.estimates)
                 else:
                     commands.logged[number, name] = signal_index(name, values, self.areas[number]), values
-            commands.events.extend(
-                RunEvent(self.time_ms, "agent", e.kind, e.target, e.index, e.detail) for e in reply.events
-            )
+            for e in reply.events:
+                commands.events.append(RunEvent(self.time_ms, "agent", e.kind, e.target, e.index, e.detail))
         self._late |= self._asked - replies.keys()
         self._idle = (self._idle - self._asked) | {number for number, reply in replies.items() if reply.idle}
         self.period_ended = phase >= self.rounds or self._nothing_left()
@@ -187,7 +217,7 @@ class ControlLinks:
     def _follow_schedule(self, state: _AreaState, commands: Commands) -> None:
         if state.schedule is not None and (due := state.schedule.due(self._step)):
             state.expires_step = self._step + VALID_PERIODS * self._period_steps
-            _scatter(due, state.area, commands.setpoints)
+            state.scatter(due, commands.setpoints)
 
     def _take_measurements(self, phase: int) -> set[int]:
         """Receive the measurements that arrive in this round. Returns the agents that now have newer ones."""
@@ -206,7 +236,7 @@ class ControlLinks:
 
     def _take_messages(self, phase: int) -> list[list[Message]]:
         inboxes: list[list[Message]] = [[] for _ in self.areas]
-        for packet in sorted(self.relay.receive(MESSAGES, phase), key=lambda packet: packet.sender):
+        for packet in sorted(self.relay.receive(MESSAGES, phase), key=_SENDER):
             age_s = self.relay.age_s(packet.step, packet.phase, phase)
             inboxes[packet.receiver].append(Message(packet.sender, age_s, dict(packet.content)))
         return inboxes
@@ -220,15 +250,3 @@ class ControlLinks:
                 packets += [Packet(sender, receiver, size, data, step, phase) for receiver in receivers]
         if packets:
             self.relay.send(MESSAGES, packets, phase, (step + self._period_steps, 0) if phase > self.rounds else None)
-
-
-def _scatter(area_values: Signals, area: Area, grid_values: dict[str, Floats]) -> None:
-    """Copy an area's values into the arrays of the whole grid. NaN values are skipped."""
-    for key, values in area_values.items():
-        table = key.split(".")[0]
-        if key not in grid_values:
-            grid_values[key] = np.full(len(area.grid[table]), np.nan)
-        given = ~np.isnan(values)
-        if table == "trafo":  # One between two areas obeys the area of its high-voltage side.
-            given &= area.owner_of(area.own.trafo.bus) == area.number
-        grid_values[key][area.rows[table][given]] = values[given]

@@ -69,6 +69,6 @@ class Sensors:
 
 @lru_cache(64)
 def _faults(keys: tuple[str, ...]) -> tuple[list[list[str]], set[str]]:
-    """Of conditions with these keys: the table and column of each hidden state, and the signals with a faulty sensor."""
+    """Among these conditions: the table and column of each hidden state, and the signals with a faulty sensor."""
     hidden = [key.split(".")[1:] for key in keys if key.startswith("hidden.")]
     return hidden, {key.removeprefix("sensor.").rpartition(".")[0] for key in keys if key.startswith("sensor.")}
