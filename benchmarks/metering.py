@@ -32,7 +32,7 @@ WEATHER = [
 ]
 SUNNY_WEEKS, DAYS = (20, 28, 32), 3
 OVERLOADED: dict[str, dict[str, Any]] = {
-    "LV-rural1": {"grid": "simbench:1-LV-rural1--2-sw", "add": [{"kind": "pv", "share": 0.5, "p_mw": 0.02}]},
+    "LV-rural1": {"grid": "simbench:1-LV-rural1--2-sw", "add": [{"kind": "pv", "share": 0.5, "p_mw": 0.035}]},
     "cigre-lv": {
         "grid": "pandapower:create_cigre_network_lv",
         "add": [{"kind": "pv", "share": 1, "p_mw": 0.09}, {"kind": "battery", "share": 0.3, "p_mw": 0.02}],

@@ -27,7 +27,7 @@ IMPEDANCE_DRIFT = 0.002
 IMPEDANCE_STEP, IMPEDANCE_RANGE = 0.02, 1.5
 """The grid model is renewed when the logarithm of an impedance has moved by the first, within ± the second."""
 SPARE_PERIODS = 4
-"""How much later than the metering's own delay a reading may be, and still meet the forecast of its time."""
+"""How much later than the metering's own delay a reading may be, and still be used."""
 
 
 class StateEstimator:
@@ -58,12 +58,15 @@ class StateEstimator:
             return Estimate(observation, self._area, self._flows, lambda setpoints: {})
         self._check(state, observation)
         area, now_s, before = self._area, observation.time_s, Memory.of(state)
-        finite = {key: np.where(np.isinf(values), np.nan, values) for key, values in observation.values.items()}
+        oldest_s = area.metering.delay_s + SPARE_PERIODS * area.period_s
+        finite = {
+            key: np.where(np.isinf(values) | (observation.ages_s.get(key, 0.0) > oldest_s), np.nan, values)
+            for key, values in observation.values.items()
+        }
         observation = replace(observation, values=finite)
-        since_s = now_s - area.metering.delay_s - SPARE_PERIODS * area.period_s
         memory = replace(
             before,
-            history=before.history.with_period(now_s, observation.forecast, since_s),
+            history=before.history.with_period(now_s, observation.forecast, now_s - oldest_s),
             known=last_valid(before.known, observation),
         )
         memory = self._with_readings(memory, observation)

@@ -184,3 +184,16 @@ def test_the_set_points_of_generators_are_not_mistaken_for_wrong_impedances():
     made, steps = estimated(setpoints, grid="pandapower:case9", time={"duration": "3h"})
     np.testing.assert_allclose(steps[-1][0].area.grid.line.x_pu, made.grid.line.x_pu, rtol=0.12)
     np.testing.assert_allclose(steps[-1][0].observation["bus.vm_pu"], steps[-1][2]["bus.vm_pu"], atol=0.01)
+
+
+def test_wild_readings_and_a_long_silence_leave_no_lasting_error(simulate):
+    wild = {"kind": "sensor", "fault": "stuck", "index": 0, "duration": "30min"}
+    faults = [
+        wild | {"target": "ext_grid", "value": 1e6, "at": "1h"},
+        wild | {"target": "bus", "value": 0, "at": "2h"},
+        {"kind": "partition", "index": 0, "at": "3h", "duration": "2h"},
+    ]
+    keys = SOLAR | {"time": DAY, "controller": "balance", "metering": METERING}
+    healthy, faulty = (simulate(**keys, disturbances=[NOISE, *each]).summary for each in ([], faults))
+    assert faulty["violation_share"] == 0
+    assert 0 < faulty["energy_kwh"]["curtailed"] < 1.3 * healthy["energy_kwh"]["curtailed"]
