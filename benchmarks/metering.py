@@ -9,6 +9,7 @@ stays closed, and the estimator's CPU `time`. The estimator was tuned on `--week
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -48,11 +49,13 @@ OVERLOADED: dict[str, dict[str, Any]] = {
 }
 """Grids with so much PV that `none` breaks a limit in over a tenth of the steps."""
 AGENTS = {"kind": "objectnet", "agents": 1}
+GAP_WEEKS = {"calm": (4, 16, 28, 40), "clouds": (4, 20, 36)}
 TIMED = ("LV-rural1", "MV-rural", "MVLV-rural-all")
 
 
 def controller_of(kind: str) -> Any:
-    return AGENTS if kind == "objectnet" else kind
+    """`rule` is the agents without their network."""
+    return {"objectnet": AGENTS, "rule": foresight.RULE}.get(kind, {"kind": kind})
 
 
 def limits_of(grid: str, kind: str, metering: dict[str, Any], options: argparse.Namespace) -> dict[str, float]:
@@ -104,8 +107,8 @@ def print_gap(options: argparse.Namespace) -> None:
 
     first = True
     for name in options.studies:
-        study = foresight.STUDIES[name]
-        for grid in options.grids or ("LV-rural1", "LV-rural3", "MV-rural"):
+        study = replace(foresight.STUDIES[name], weeks=GAP_WEEKS[name])
+        for grid in options.grids or ("LV-rural1", "MV-rural"):
             for kind in options.controllers or ("objectnet",):
                 informed, metered = study.keys, study.keys | {"metering": METERING}
                 best, rule = (cost_eur(grid, each, informed, study.weeks) for each in ("oracle", "balance"))
@@ -157,7 +160,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--grids", nargs="+")
     parser.add_argument("--controllers", nargs="+")
-    parser.add_argument("--studies", nargs="+", choices=foresight.STUDIES, default=["calm", "clouds"])
+    parser.add_argument("--studies", nargs="+", choices=GAP_WEEKS, default=list(GAP_WEEKS))
     parser.add_argument("--weeks", nargs="+", type=int)
     parser.add_argument("--days", type=int, default=DAYS, help="of each week, for `limits`")
     arguments = parser.parse_args()

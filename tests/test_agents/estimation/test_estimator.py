@@ -196,4 +196,5 @@ def test_wild_readings_and_a_long_silence_leave_no_lasting_error(simulate):
     keys = SOLAR | {"time": DAY, "controller": "balance", "metering": METERING}
     healthy, faulty = (simulate(**keys, disturbances=[NOISE, *each]).summary for each in ([], faults))
     assert faulty["violation_share"] == 0
-    assert 0 < faulty["energy_kwh"]["curtailed"] < 1.3 * healthy["energy_kwh"]["curtailed"]
+    lost = [sum(run["energy_kwh"][part] for part in ("curtailed", "losses")) for run in (healthy, faulty)]
+    assert lost[1] == pytest.approx(lost[0], rel=0.1)
