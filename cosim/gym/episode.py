@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from agents.grid.arrays import Floats, Signals
-from agents.grid.objective import COSTS
-from agents.grid.signals import PRICES
+from agents.grid.arrays import Floats
 from agents.interface.controller import Decision
 from agents.policy.learner import LearnerAgent
 from agents.policy.observations import Vector
@@ -52,8 +50,7 @@ class LearnerEpisode:
         self._stepper, self._metrics = Stepper(resolved, self._hooks), resolved.metrics()
         needs = [Ready(agent.rounds, agent.forecasts, 1) for agent in agents]
         self._links = ControlLinks(resolved, [agent.area for agent in agents], needs, 1, uses_network)
-        recorded = resolved.recorded_columns()
-        self._recorded_keys = [*(f"{table}.{name}" for table, names in recorded.items() for name in names), *PRICES]
+        self._period_steps = resolved.period_steps
         self._states = [agent.initial_state() for agent in agents]
         self._actions: list[Mapping[int, Floats]] = []
         self.observations: list[Vector] = [np.zeros(agent.observations.size, np.float32) for agent in agents]
@@ -68,17 +65,18 @@ class LearnerEpisode:
         """Run a control period. `actions` has a checked action for each running area that has something to set."""
         self._actions.append(actions)
         self._decide(actions)
-        outcomes: list[Signals] = []
-        while len(outcomes) < self.resolved.period_steps and not self.over:
+        eur, violation, first = dict[str, float](), False, self._conditions.step
+        for step in range(first, min(first + self._period_steps, self.resolved.clock.steps)):
             self._links.deliver(self._commands)
             outcome = self._stepper.advance(self._conditions, self._commands)
             for hook in self._hooks:
                 hook.recorded(self._conditions, self._commands, outcome)
-            outcomes.append(outcome.values)
-            self._begin_step(self._conditions.step + 1, outcome)
+            costs, violated = self._metrics.book_step(outcome.values)
+            eur = {part: eur[part] + cost for part, cost in costs.items()} if eur else costs
+            violation |= violated
+            self._begin_step(step + 1, outcome)
         self._observe()
-        costs = self._metrics.book({key: np.array([each[key] for each in outcomes]) for key in self._recorded_keys})
-        return PeriodCost({part: float(costs[f"{part}_eur"].sum()) for part in COSTS}, bool(costs["violation"].any()))
+        return PeriodCost(eur, violation)
 
     def _begin_step(self, step: int, previous: Outcome) -> None:
         self._conditions, self._commands = self._stepper.conditions(step), Commands()

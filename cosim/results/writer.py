@@ -73,6 +73,7 @@ class Writer:
         record = self._new_record(figures, self._recorder.layout.pack_step(outcome.values), traffic)
         if self._journal is not None:
             self._journal.append(record)
+            record.figures = {}
         if self._is_due():
             self._flush(figures)
 
@@ -143,6 +144,8 @@ class Writer:
 
     def _store(self, batch: int, records: list[Record], last: bool = False) -> None:
         self._unwritten[batch] = self._recorder.tables(records, last)
+        while records:  # Freeing all in one call would hold up the thread of a run in real time.
+            records.pop()
         self._write()
 
     def _write(self) -> None:
