@@ -92,6 +92,11 @@ class Loads(Table):
     """Loads or chargers, with their rated power. Their actual power comes from profiles."""
 
     sn_mva: Floats
+    const_i_p: Floats
+    const_z_p: Floats
+    const_i_q: Floats
+    const_z_q: Floats
+    """The shares of P and Q, from 0 to 1, that have constant current (i) and constant impedance (z)."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from agents.grid.signals import PRICES
 from agents.optimal.dispatchable_units import battery_range_mvar, dispatchable_units_of
 from agents.optimal.horizon import peak_so_far_mw
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.voltage_dependence import zip_factor
 
 KEPT_PROGRAMS = 8
 HEATING = ("to_band", "to_setpoint", "to_top")
@@ -82,10 +83,16 @@ class _Program:
         sgen, storage, charger = (pick(flow.node[table]).T for table in ("sgen", "storage", "charger"))
         source = pick(network.source_node).T
         source_p, source_q = (x[f"source_{name}"] + x[f"{name}_over"] - x[f"{name}_under"] for name in "pq")
-        p = fixed_p + source @ source_p + sgen @ x["p"] - charger @ x["charger"]
+        p = fixed_p + sgen @ x["p"] - charger @ x["charger"]
         p += storage @ (x["discharge"] - x["charge"])
         p -= pick(flow.node["heat_pump"]).T @ sum(x[name] for name in HEATING)
-        q = fixed_q + source @ source_q + sgen @ x["q"] + storage @ x["storage_q"]
+        q = fixed_q + sgen @ x["q"] + storage @ x["storage_q"]
+        if shares := network.shares:
+            # As in the power flow, a power that a source balances at its own node does not depend on the voltage.
+            is_free = np.arange(n) < [[network.pq + network.pv], [network.pq]]
+            p *= zip_factor(ca.DM(shares.const_i_p * is_free[0]), ca.DM(shares.const_z_p * is_free[0]), x["vm"])
+            q *= zip_factor(ca.DM(shares.const_i_q * is_free[1]), ca.DM(shares.const_z_q * is_free[1]), x["vm"])
+        p, q = p + source @ source_p, q + source @ source_q
         storage_squared = (x["charge"] - x["discharge"]) ** 2 + x["storage_q"] ** 2
         ward = np.where(np.isnan(network.held_vm_pu[:n]), 0, np.inf)
         vm = pick(network.bus_node[energised]) @ x["vm"]

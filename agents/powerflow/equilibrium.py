@@ -58,11 +58,12 @@ class InverterFlow:
         """`start` has node voltages of the same switching state, from which the first solution begins."""
         self.flow, self.v = flow, start
         self._others, self._held = flow.with_chargers(flow.injection(point), point), flow.held(point)
+        self._gen_mw = flow.generation(point["gen.p_mw"])
 
     def __call__(self, sgen_mva: Complexes, tolerance_pu: float = 0.0) -> Floats | None:
         flow = self.flow
         self.sgen_mva, self.s = sgen_mva, flow.with_inverters(self._others, sgen_mva)
-        self.v = flow.voltages(self.s, self._held, self.v, max(tolerance_pu, TOLERANCE_PU))
+        self.v = flow.voltages(self.s, self._held, self.v, max(tolerance_pu, TOLERANCE_PU), self._gen_mw)
         if self.v is None:
             return None
         vm = np.abs(self.v[flow.node["sgen"]])

@@ -100,6 +100,13 @@ class PowerFlow:
         np.subtract.at(s, self._device_node, powers)
         return s
 
+    def generation(self, gen_p_mw: Floats) -> Floats | None:
+        """The generators' scheduled MW at each node. None unless there are voltage-dependent loads."""
+        if self.network.shares is None:
+            return None
+        nodes = self.network.source_node[len(self.grid.ext_grid) :]
+        return np.bincount(nodes, gen_p_mw * self._gen_is_scheduled, self.network.size + 1)
+
     def with_inverters(self, s: Complexes, sgen_mva: Complexes) -> Complexes:
         """The injections `s`, plus what the inverters feed in (p + jq for each)."""
         s = s.copy()
@@ -128,19 +135,26 @@ class PowerFlow:
         return v[self.network.pq : -1]
 
     def voltages(
-        self, s: Complexes, held: Complexes, start: Complexes | None = None, tolerance_pu: float = TOLERANCE_PU
+        self,
+        s: Complexes,
+        held: Complexes,
+        start: Complexes | None = None,
+        tolerance_pu: float = TOLERANCE_PU,
+        gen_mw: Floats | None = None,
     ) -> Complexes | None:
         """Each node's voltage in pu, or None if there is no solution. Call it with NumPy's warnings off.
 
         `held` comes from the method of that name, and `start` is an earlier solution. A grid without PV nodes is
         solved by the Z-bus method. Newton-Raphson solves all others, and those on which that method fails.
+
+        `s` is at rated voltage. Loads at PV nodes depend on the voltage only if `gen_mw`, from `generation`, is given.
         """
         network = self.network
         if network.pq + network.pv == 0:
             return np.concatenate([held, _UNSUPPLIED])
         if not network.pv and (free := self.zbus.solve(s, held, start, tolerance_pu)) is not None:
             return np.concatenate([free, held, _UNSUPPLIED])
-        v = self.newton.solve(s, held, start)
+        v = self.newton.solve(s, held, start, gen_mw)
         return None if v is None else np.concatenate([v, _UNSUPPLIED])
 
     def solve(self, point: Signals, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
@@ -148,7 +162,7 @@ class PowerFlow:
         s = self.with_inverters(self.injection(point), point["sgen.p_mw"] + 1j * point["sgen.q_mvar"])
         s = self.with_chargers(s, point)
         with np.errstate(all="ignore"):
-            return s, self.voltages(s, self.held(point), start)
+            return s, self.voltages(s, self.held(point), start, gen_mw=self.generation(point["gen.p_mw"]))
 
     def currents(self, v: Complexes) -> Complexes:
         """The current into each end of each branch, in pu, as (2, branches)."""

@@ -7,6 +7,7 @@ import numpy as np
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.grid.circuit import components
 from agents.grid.tables import Grid
+from agents.powerflow.voltage_dependence import NodeShares, node_shares
 
 TOPOLOGY = ("line.in_service", "trafo.in_service", "switch.closed", "gen.in_service", "trafo.tap_pos")
 """The signals that decide the admittance matrix."""
@@ -44,6 +45,8 @@ class Network:
     """The constant injection at each node."""
     held_vm_pu: Floats
     """The voltage set-point of an extended ward or a DC line at each node; NaN where there is none."""
+    shares: NodeShares | None
+    """How the nodes' injections depend on their voltages. None if they do not."""
 
     def entries(self) -> tuple[Ints, Ints, Complexes]:
         """The admittance matrix as rows, columns and values; repeated entries add."""
@@ -120,6 +123,7 @@ def assemble(grid: Grid, topology: Signals) -> Network:
         shunt=gather(shunt),
         fixed_mva=gather(circuit.fixed_mva),
         held_vm_pu=held,
+        shares=node_shares(grid, node[: len(grid.bus)], size),
     )
 
 

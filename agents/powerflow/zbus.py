@@ -18,6 +18,7 @@ class ZBus:
 
     def __init__(self, network: Network) -> None:
         self._pq = pq = network.pq
+        self._shares = network.shares
         rows, columns, values = network.entries()
         inner, edge = (rows < pq) & (columns < pq), (rows < pq) & (columns >= pq)
         self._inner = rows[inner], columns[inner], values[inner]
@@ -43,12 +44,12 @@ class ZBus:
     def solve(self, s: Complexes, held: Complexes, start: Complexes | None, tolerance_pu: float) -> Complexes | None:
         """The voltages of the PQ nodes in pu, or None if it does not converge. See `PowerFlow.voltages`."""
         v0, z = self.no_load(held), self.z.solve
-        s = s[: self._pq]
+        s, shares = s[: self._pq], self._shares
         v = v0 if start is None else start[: self._pq]
         for _ in range(MAX_ITERATIONS):
             # The convergence test costs as much as an iteration, so it comes after every second one.
-            before = v0 + z((s / v).conj())
-            v = v0 + z((s / before).conj())
+            before = v0 + z(((shares.at_voltage(s, np.abs(v)) if shares else s) / v).conj())
+            v = v0 + z(((shares.at_voltage(s, np.abs(before)) if shares else s) / before).conj())
             change = v - before
             if np.vdot(change, change).real < tolerance_pu**2:
                 return v

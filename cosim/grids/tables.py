@@ -22,6 +22,7 @@ from agents.grid.tables import (
     ThreeWindingTransformers,
     Transformers,
 )
+from agents.powerflow.voltage_dependence import SHARES
 from cosim.grids.columns import PlainTable, common, flags, numbers, texts
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.costs import cost_curves, has_placeholder_slack
@@ -76,7 +77,8 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
     line = _branches(net.line, "from_bus", "to_bus", circuit, slice(0, lines))
     trafo = _branches(net.trafo, "hv_bus", "lv_bus", circuit, slice(lines, lines + len(net.trafo)))
     load_mva = np.hypot(net.load.p_mw, net.load.q_mvar).to_numpy(float)
-    loads = Loads(**common(net.load), sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
+    shares = {name: numbers(net.load, f"{name}_percent", 0.0) / 100 for name in SHARES}
+    loads = Loads(**common(net.load), **shares, sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
     return Grid(
         bus=_buses(net, band),
         line=Branches(**line, max_loading_percent=_loading_limit(net.line, loading)),

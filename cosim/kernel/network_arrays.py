@@ -13,6 +13,7 @@ from agents.powerflow.degradation import with_impedance
 from agents.powerflow.flow import KEPT_TOPOLOGIES, PowerFlow, base_current_ka
 from agents.powerflow.kron import eliminate, sparse_matrix
 from agents.powerflow.topology import TOPOLOGY, Network
+from agents.powerflow.voltage_dependence import SHARES
 from cosim.kernel.workspace import record_type, records
 
 RESULTS = {
@@ -45,6 +46,7 @@ SOURCE = record_type(
     bools="is_scheduled holds_node",
 )
 FIXED_LOAD = record_type(complexes="constant_mva impedance_mva", ints="branch", nodes="node")
+ZIP_SHARES = record_type(floats=" ".join(SHARES))
 OUTPUTS = tuple(f"{table}.{column}" for table, columns in RESULTS.items() for column in columns)
 _OF_NODES = ("fixed_mva", "others_mva", "mva", "v", "held", "no_load", "current")
 TYPES = {
@@ -53,6 +55,7 @@ TYPES = {
     **dict.fromkeys(("bus.node", "load.node", "sgen.node", "storage.node"), np.dtype(np.uint32)),
     **dict.fromkeys(("zbus.forward", "zbus.backward", "zbus.couplings", "admittances"), ENTRY),
     **dict.fromkeys(FIXED_LOADS, FIXED_LOAD),
+    **dict.fromkeys(("node.shares", "load.shares"), ZIP_SHARES),
     "network": NETWORK,
     "branches": BRANCH,
     "sources": SOURCE,
@@ -112,6 +115,8 @@ def _elements(flow: PowerFlow, topology: Signals) -> dict[str, np.ndarray]:
         **{f"{name}.node": flow.node[name].astype(np.uint32) for name in ("load", "sgen", "storage")},
         **{name: _fixed_loads(flow, name, topology) for name in FIXED_LOADS},
         "node.fixed_mva": fixed_mva,
+        "node.shares": records(ZIP_SHARES, network.size if network.shares else 0, network.shares),
+        "load.shares": records(ZIP_SHARES, len(grid.load), grid.load) if network.shares else records(ZIP_SHARES, 0),
         "admittances": records(ENTRY, len(values), weight=values, of=columns),
         "branches": _branches(grid, network),
         "sources": _sources(flow),

@@ -11,6 +11,7 @@ import numpy as np
 
 from agents.grid.arrays import Complexes, Floats
 from agents.grid.portable import assign, fill
+from agents.powerflow.voltage_dependence import zip_factor
 from agents.powerflow.zbus import MAX_ITERATIONS, TOLERANCE_PU
 
 
@@ -81,6 +82,8 @@ def solve(arrays: Any) -> bool:
         for k in range(len(i)):
             product, scale = s[k].conjugate() * v[k], 1 / _squared(v[k])
             i[k] = complex(product.real * scale, product.imag * scale)
+        if len(arrays["node.shares"]):
+            _voltage_dependent_currents(arrays)
         _multiply_by_z(arrays, i)
         change = 0.0
         for k in range(len(i)):
@@ -92,6 +95,18 @@ def solve(arrays: Any) -> bool:
             return True
     network.is_solved = False
     return False
+
+
+def _voltage_dependent_currents(arrays: Any) -> None:
+    s, v, i, shares = arrays["node.mva"], arrays["node.v"], arrays["node.current"], arrays["node.shares"]
+    for k in range(len(i)):
+        i[k] = (_at_voltage(s[k], shares[k], v[k]) * v[k].conjugate()).conjugate() * (1 / _squared(v[k]))
+
+
+def _at_voltage(s: complex, shares: Any, v: complex) -> complex:
+    vm_pu = math.sqrt(_squared(v))
+    of_p = zip_factor(shares.const_i_p, shares.const_z_p, vm_pu)
+    return complex(s.real * of_p, s.imag * zip_factor(shares.const_i_q, shares.const_z_q, vm_pu))
 
 
 def _multiply_by_z(arrays: Any, x: Complexes) -> None:
@@ -128,6 +143,7 @@ def results(arrays: Any) -> None:
     size, trial, nodes = arrays["network"][0].size, arrays["search.trial"], arrays["sgen.node"]
     _if_supplied(arrays["load.p_mw"], arrays["load.p_demand_mw"], arrays["load.node"], size)
     _if_supplied(arrays["load.q_mvar"], arrays["given.load.q_mvar"], arrays["load.node"], size)
+    _voltage_dependent_loads(arrays)
     _if_supplied(arrays["storage.p_mw"], arrays["point.storage.p_mw"], arrays["storage.node"], size)
     p_mw, q_mvar = arrays["sgen.p_mw"], arrays["sgen.q_mvar"]
     for k in range(len(nodes)):
@@ -140,6 +156,14 @@ def results(arrays: Any) -> None:
     # This power flow serves a grid with DC lines only if they are out of service.
     fill(arrays["dcline.p_from_mw"], 0.0)
     fill(arrays["dcline.pl_mw"], 0.0)
+
+
+def _voltage_dependent_loads(arrays: Any) -> None:
+    p_mw, q_mvar, nodes, shares = arrays["load.p_mw"], arrays["load.q_mvar"], arrays["load.node"], arrays["load.shares"]
+    for k in range(len(shares)):
+        if nodes[k] < arrays["network"][0].size:
+            s = _at_voltage(complex(p_mw[k], q_mvar[k]), shares[k], arrays["node.v"][nodes[k]])
+            p_mw[k], q_mvar[k] = s.real, s.imag
 
 
 def _if_supplied(out: Floats, power: Floats, nodes: Any, size: int) -> None:

@@ -108,7 +108,9 @@ class CompiledSteps:
         arrays, state = self._arrays, self._arrays["network"][0]
         held, start = arrays["node.held"][self._flow.network.pq : -1], arrays["node.v"] if state["is_solved"] else None
         with np.errstate(all="ignore"):
-            v = self._flow.newton.solve(arrays["node.mva"], held, start)
+            v = self._flow.newton.solve(
+                arrays["node.mva"], held, start, self._flow.generation(arrays["point.gen.p_mw"])
+            )
         state["is_solved"] = v is not None
         if v is None:
             return stages.FAILED

@@ -29,6 +29,8 @@ class RunppSolver:
     def __init__(self, net: pp.pandapowerNet, grid: Grid, reason: str = "") -> None:
         """`reason` is what `why_runpp` gave."""
         self._net, self._grid, self.reason = copy.deepcopy(net), grid, reason
+        self.options: dict[str, float] = {}
+        """More arguments of `runpp`."""
         self._sgen_bus = grid.bus.rows(grid.sgen.bus)
         self._initial_taps = numbers(net.trafo, "tap_pos")
         self._initial_ohms = {column: numbers(net.line, column) for column in ("r_ohm_per_km", "x_ohm_per_km")}
@@ -59,7 +61,7 @@ class RunppSolver:
         self._net.sgen["p_mw"], self._net.sgen["q_mvar"] = sgen_mva.real, sgen_mva.imag
         try:
             with warnings.catch_warnings(action="ignore"):
-                pp.runpp(self._net, numba=False, lightsim2grid=False)
+                pp.runpp(self._net, numba=False, lightsim2grid=False, **self.options)
         except (pp.LoadflowNotConverged, UserWarning):  # The latter is how it says that no slack is left.
             return None
         return np.nan_to_num(self._net.res_bus.vm_pu.to_numpy()[self._sgen_bus], nan=1.0)
@@ -82,8 +84,6 @@ def why_runpp(net: pp.pandapowerNet, grid: Grid) -> str | None:
 
 
 def _unsupported_feature(net: pp.pandapowerNet, grid: Grid) -> str | None:
-    if net.load.filter(regex="^const_[zi]_").fillna(0).to_numpy(float).any():
-        return "it has voltage-dependent loads"
     if used := [name for name in _CONVERTERS if name in net and len(net[name]) and net[name].in_service.any()]:
         return f"it has {', '.join(used)} elements"
     if (grid.trafo.controllable & flags(net.trafo, "tap_dependency_table", False)).any():
@@ -105,7 +105,18 @@ def _disagreement(net: pp.pandapowerNet, grid: Grid) -> str | None:
         if solver.solve(sgen_mva) is None:
             return None
     _, v = flow.solve(point | {"sgen.p_mw": sgen_mva.real, "sgen.q_mvar": sgen_mva.imag})
-    by_runpp = solver.results()["bus.vm_pu"]
-    if v is None or not np.allclose(np.abs(v[flow.network.bus_node]), by_runpp, 0, AGREEMENT_PU, equal_nan=True):
-        return "the fast solver does not reproduce its voltages"
-    return None
+
+    def agree() -> bool:
+        by_runpp = solver.results()["bus.vm_pu"]
+        return v is not None and np.allclose(np.abs(v[flow.network.bus_node]), by_runpp, 0, AGREEMENT_PU, True)
+
+    if agree():
+        return None
+    # runpp's tolerance is per unit of the network's `sn_mva`, which can be far more than a small grid carries.
+    solver.options = {"tolerance_mva": 1e-9 / max(net.sn_mva, 1.0)}
+    with np.errstate(all="ignore"):
+        return (
+            None
+            if solver.solve(sgen_mva) is not None and agree()
+            else "the fast solver does not reproduce its voltages"
+        )

@@ -21,7 +21,7 @@ def test_a_degraded_line_is_what_pandapower_makes_of_its_impedance(simulate, tmp
     grid = LV
     if solver == "runpp":
         net = resolved().net
-        net.load["const_z_p_percent"] = 0.001
+        pp.set_user_pf_options(net, enforce_q_lims=True)
         pp.to_json(net, grid := str(tmp_path / "grid.json"))
     result = simulate(grid, time=NOON | {"duration": "30min"}, disturbances=[LINES])
     assert any("runpp" in note for note in result.summary["notes"]) == (solver == "runpp")

@@ -113,6 +113,22 @@ def voltage_dependent(net):
     net.load[["const_z_p_percent", "const_i_q_percent"]] = 40.0
 
 
+def mixed_voltage_dependent(net):
+    """Different shares at one bus and at coupled buses, beside an inverter, a battery and the slack."""
+    couplers(net)
+    for bus in (0, 17, 30):
+        pp.create_load(net, bus, 0.1, 0.05)
+    pp.create_sgen(net, 17, 0.05, 0.01)
+    pp.create_storage(net, 30, 0.05, 1.0)
+    shares = [f"const_{part}_{power}_percent" for power in "pq" for part in "iz"]
+    net.load[shares] = np.random.default_rng(0).uniform(0, 50, (len(net.load), 4))
+
+
+def voltage_dependent_at_generators(net):
+    mixed_voltage_dependent(net)
+    pp.create_gen(net, 17, 0.3, 0.97)
+
+
 def dc_link(net):
     pp.create_dcline(net, 1, 17, 0.2, 1.0, 0.001, 0.997, 0.95)
 
@@ -123,9 +139,10 @@ def reactive_limits(net):
 
 
 FAST = [second_slack, generators, slack_generator, scaling_and_service, shunts_and_wards, couplers]
+FAST += [voltage_dependent, mixed_voltage_dependent, voltage_dependent_at_generators]
 
 
-@pytest.mark.parametrize("change", [*FAST, voltage_dependent, dc_link, reactive_limits])
+@pytest.mark.parametrize("change", [*FAST, dc_link, reactive_limits])
 def test_whatever_runpp_solves_gives_the_same_answer(simulate, tmp_path, change):
     change(net := pn.case33bw())
     pp.to_json(net, str(tmp_path / "grid.json"))
@@ -238,3 +255,28 @@ def test_an_unrated_inverter_carries_its_profile_and_a_rated_one_says_that_it_do
     result = simulate(tmp_path / "grid.json", profiles=[{"target": "sgen", "file": str(file), "column": "power"}])
     np.testing.assert_allclose(wide(result, "sgen.p_mw"), [[0.05, 0.02], [0.04, 0.02]])
     assert "sgen 1 passes its rating" in " ".join(result.summary["notes"])
+
+
+def test_the_balanced_european_lv_grid_takes_the_fast_path(simulate, tmp_path):
+    net = pn.ieee_european_lv_asymmetric()
+    phases, net.asymmetric_load = net.asymmetric_load, net.asymmetric_load.iloc[:0]
+    pp.create_loads(net, phases.bus, *(phases.filter(regex=f"^{power}_[abc]_").sum(axis=1) for power in "pq"))
+    pp.to_json(net, str(tmp_path / "grid.json"))
+    result = simulate(tmp_path / "grid.json")
+    pp.runpp(net, numba=False, lightsim2grid=False)
+    np.testing.assert_allclose(wide(result, "bus.vm_pu")[0], net.res_bus.vm_pu, rtol=0, atol=1e-6)
+    assert not by_runpp(result)
+
+
+@pytest.mark.parametrize("controller", ["balance", "opf"])
+def test_controllers_know_voltage_dependent_loads(simulate, tmp_path, controller):
+    """At constant power they would expect a higher voltage than there is, and curtail too much or too little."""
+    net = pn.case33bw()
+    net.load["const_z_p_percent"] = net.load["const_z_q_percent"] = 100.0
+    net.poly_cost, net.bus["min_vm_pu"], net.bus["max_vm_pu"] = net.poly_cost.iloc[:0], 0.8, 1.05
+    net.ext_grid[["min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar"]] = np.nan
+    pp.create_sgen(net, 17, 4.0, sn_mva=4.0, min_q_mvar=0.0, max_q_mvar=0.0)
+    pp.to_json(net, str(tmp_path / "grid.json"))
+    result = simulate(tmp_path / "grid.json", controller=controller, time={"duration": "30min"})
+    assert not by_runpp(result)
+    assert 1.048 < result.summary["vm_pu"]["max"] < 1.0501
