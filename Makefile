@@ -34,7 +34,7 @@ reference: .venv/.plain
 # The recipe of the shipped model. benchmarks/foresight.py runs it with other seeds too.
 SEED ?= 0
 %.onnx: | .venv/.dev
-	$(BIN)/gridloop train $(sort $(wildcard benchmarks/training/*.yaml)) --method dhp --noise --updates 14000 --seed $(SEED) --out $@
+	$(BIN)/gridloop train $(sort $(wildcard benchmarks/training/*.yaml)) --method dhp --noise --updates 4000 --seed $(SEED) --out $@
 
 model:
 	rm -rf build/model

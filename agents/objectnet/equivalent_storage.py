@@ -49,9 +49,9 @@ class Exchange:
         """The rise of the marginal price for each MW of import, which the losses cause."""
         return np.maximum(np.abs(price), LEAST_PRICE_EUR_PER_KWH) * (MARGINAL_LOSS / self.supply_mva)
 
-    def cancelled_at(self, price: Floats, sell: Floats) -> Floats:
+    def cancelled_at(self, price: Floats, buy: Floats, sell: Floats) -> Floats:
         """The store's power at which the marginal price is `price`, (..., values, slots), within the limits."""
-        buy, sell = self.buy[..., None, :], sell[..., None, :]
+        buy, sell = buy[..., None, :], sell[..., None, :]
         imported = np.minimum(np.maximum((price - buy) / self.slope(buy), 0), self.import_limit_mw[..., None])
         exported = np.minimum(np.maximum((price - sell) / self.slope(sell), -self.export_limit_mw), 0)
         return imported + exported - self.net_mw[..., None, :]
@@ -78,15 +78,19 @@ class Store:
     discharge_mw: Floats | None = None
     """None if it only consumes. Otherwise `gain` is the efficiency of discharging too."""
     wear_eur_per_kwh: float = 0.0
+    rebate_eur_per_kwh: Floats | float = 0.0
+    """Taken off the import price of charging in later slots, to prefer some of those with equal prices."""
 
     def response(self, exchange: Exchange, values: Floats) -> tuple[Floats, Floats]:
         """The power and the gain of energy in each slot, (..., values, slots), if a stored kWh is worth `values`."""
         value, gain, wear = values[..., None], self.gain[..., None, :], self.wear_eur_per_kwh
-        p_mw = exchange.cancelled_at(value * gain - wear, exchange.surplus_price)
+        p_mw = exchange.cancelled_at(
+            value * gain - wear, exchange.buy - self.rebate_eur_per_kwh, exchange.surplus_price
+        )
         p_mw = np.minimum(np.maximum(p_mw, 0), self.charge_mw[..., None, :])
         gained_mw = p_mw * gain
         if self.discharge_mw is not None:
-            given_mw = exchange.cancelled_at(value / gain + wear, exchange.sell)
+            given_mw = exchange.cancelled_at(value / gain + wear, exchange.buy, exchange.sell)
             given_mw = np.maximum(np.minimum(given_mw, 0), -self.discharge_mw[..., None, :])
             p_mw, gained_mw = p_mw + given_mw, gained_mw + given_mw / gain
         return p_mw, gained_mw * exchange.hours[..., None, :]

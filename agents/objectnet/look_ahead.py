@@ -63,7 +63,7 @@ def look_ahead(
     buy, sell = forecast.prices
     load_mw, generation_mw = expected_mw.swapaxes(0, -2)
     outlook = Outlook(
-        load_mw, generation_mw, buy, sell, forecast.outdoor_c, hours, forecast.car_bounds_mwh, forecast.left_h
+        load_mw, generation_mw, buy, sell, forecast.outdoor_c, hours, forecast.car_bounds_mwh, forecast.left_h, today
     )
     ahead = {"schedule": schedule(area, constants, total, outlook, generators_mw), "recent_mwh": recent_mwh}
     if not with_features:

@@ -11,7 +11,7 @@ import numpy as np
 
 from agents.devices.heat_pump import cop
 from agents.grid.areas import Area
-from agents.grid.arrays import Array, Floats
+from agents.grid.arrays import Array, Bools, Floats
 from agents.objectnet.constants import FeederConstants
 from agents.objectnet.equivalent_storage import POINTS, REGIMES, Exchange, Store, levels_mwh, planned_path_mw
 from agents.objectnet.flexibility import BUILDINGS, FLEETS
@@ -22,6 +22,9 @@ generation of what is in none of the sums, and the time until the run ends."""
 SIZE = len(TERMS) + (len(FLEETS) + 1) * REGIMES * POINTS
 SHORTEST_TIME_CONSTANT_H = 6.0
 """Buildings that cool faster are planned as if they did not, which keeps the numbers finite."""
+POSTPONING = 0.01
+"""Batteries count imports after midnight as cheaper by this share of the spread of prices. So they wait until the new
+day has shown how wrong its forecast is."""
 PEAK_TRIALS = 9
 LONGEST_RUN_H = 8760.0
 
@@ -42,6 +45,8 @@ class Outlook:
     """The sum of `flexibility.car_bounds_mwh`."""
     left_h: Floats
     """(..., 1): the time until the run ends."""
+    today: Bools
+    """The slots for which the forecast's bias is known."""
 
 
 def slot_hours(area: Area, time_s: Floats, left_h: Floats, slots: int) -> Floats:
@@ -73,6 +78,7 @@ def schedule(
     # If the run goes on, a surplus is worth storing and stored energy worth using, but neither is worth trading.
     going_on = np.maximum(low_price + sell.mean(-1, keepdims=True), 0) / 2
     stores = {"storage": _batteries(area, constants, total, np.where(ends, objective.stored_eur_per_kwh, going_on))}
+    stores["storage"] = replace(stores["storage"], rebate_eur_per_kwh=POSTPONING * (buy - sell) * ~outlook.today)
     if outlook.car_bounds_mwh.any():
         stores["charger"] = _cars(outlook, np.where(ends, objective.stored_eur_per_kwh, low_price))
     if building["rated_mw"]:

@@ -14,8 +14,8 @@ from agents.objectnet.network import ObjectNet
 
 SATURATED = 7.0
 """Outputs past this size are lightly penalised, so that their gradients do not stay at zero."""
-RULE_WEIGHT = 2e-3
-"""On the square of each shift of the rule's levels. The critic is less exact than the rule, so only a steady gradient
+RULE_WEIGHT = 0.01
+"""On the size of each shift of the rule's levels. The critic is less exact than the rule, so only a steady gradient
 should move them."""
 FEEDER_STATES = 2
 """Beside the memory, the critic has one feeder-wide output for the buildings' temperatures, and one for the peak."""
@@ -80,7 +80,7 @@ class FeederActor(_OnFeeder):
             action[key] = action[key].detach() + Q_GRADIENT_SCALE * (action[key] - action[key].detach())
         action["memory"] = actions.next_memory(torch, signals["memory"], whole)
         action["regulariser"] = 1e-5 * (outputs.abs() - SATURATED).clip(min=0).square().sum(-1).mean(-1)
-        action["regulariser"] += RULE_WEIGHT * whole[:, actions.SHIFTS].square().sum(-1)
+        action["regulariser"] += RULE_WEIGHT * whole[:, actions.SHIFTS].abs().sum(-1)
         if self.feeder.choices > 1:
             action["choice"] = whole[:, actions.TAPS]
         return action

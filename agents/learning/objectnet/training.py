@@ -34,7 +34,7 @@ METHODS: dict[str, tuple[Method, LearnerSettings]] = {
     "bptt": (bptt, LearnerSettings(GAMMA, critic_first=0, actor_rate=5e-3)),
     "clone": (clone, LearnerSettings(critic_first=0)),
 }
-VALIDATE_AT = (0.0, 0.2, 0.5, 0.8, 1.0)
+VALIDATE_AT = (0.0, 0.4, 0.8, 1.0)
 EPISODE_H, EPISODES = 96, 7
 OBJECTS_A_BATCH = 10_000
 OUTAGE_SHARE = 0.08
