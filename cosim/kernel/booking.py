@@ -30,16 +30,17 @@ class CompiledCost:
         """Add one step. Returns its costs, in the order of `COSTS`, and then its flags; see `cost.VIOLATION`."""
         defaults = self._defaults
         self.arrays.bind_step(self._booked, [values[key] if key in values else defaults[key] for key in BOOKED])
-        return self._book(1)[0]
+        self.arrays.bind_row("step_figures", np.empty(FIGURES))
+        return self._book(1).copy()
 
     def block(self, values: Signals) -> Floats:
         """The same for (steps, elements). Returns (steps, figures)."""
         count = len(values["bus.vm_pu"])
         self.arrays.bind_block(self._booked, {**self._defaults, **values}, count)
+        self.arrays.bind({"step_figures": np.empty((count, FIGURES))})
         return self._book(count)
 
     def _book(self, count: int) -> Floats:
-        self.arrays.bind({"step_figures": (figures := np.empty((count, FIGURES)))})
-        self._run["end"] += count
+        self._run["end"][0] += count
         self._run_stages(self.arrays.address, stages.BOOK)
-        return figures
+        return self.arrays["step_figures"]

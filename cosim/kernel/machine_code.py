@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from llvmlite import binding as llvm
 
@@ -32,15 +31,13 @@ def compiled_stages() -> Entry:
     engine.finalize_object()
     # It keeps the GIL: on a short call, getting that back from a busy thread would take longer than the call.
     entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address(SYMBOL))
-    entry.engine = engine  # type: ignore[attr-defined]  # The engine owns the code's memory.
-    entry.errcheck = _checked
-    return entry
 
+    def run(address: int, stage: int, _owner_of_the_code: object = engine) -> int:
+        if (stage := entry(address, stage)) < 0:
+            raise RuntimeError("a function of the compiled kernel has raised an error")
+        return stage
 
-def _checked(stage: Any, *call: object) -> Any:
-    if stage < 0:
-        raise RuntimeError("a function of the compiled kernel has raised an error")
-    return stage
+    return run
 
 
 def target_machine() -> llvm.TargetMachine:

@@ -61,11 +61,11 @@ class CompiledSteps:
 
     def step(self, step: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
         """One step's conditions, with all that the devices and the power flow give. All arrays are (elements,)."""
-        given, buffer = {**self._defaults, **conditions}, np.empty(self._outputs.total)
+        given, buffer = {**self._defaults, **conditions}, self._arrays.step_buffer(self._outputs)
         self._arrays.bind_step(self._given, [given[key] for key in GIVEN])
-        self._arrays.bind_buffer(self._outputs, buffer)
-        self._arrays.bind({"hold.arriving": self._hold.arriving(setpoints)})
-        outputs = self._advance(step, 1, conditions, self._outputs.of_step(buffer))
+        self._arrays.bind_row("hold.arriving", self._hold.arriving(setpoints))
+        self._advance(step, 1, conditions, buffer)
+        outputs = _joined(conditions, self._outputs.of_step(buffer.copy()))
         return outputs if conditions.keys().isdisjoint(ACTUALS) else outputs | self._targets(outputs["bus.vm_pu"])
 
     def block(self, first: int, count: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
@@ -78,24 +78,21 @@ class CompiledSteps:
         else:
             arriving = self._hold.arriving(setpoints, (count,))
         self._arrays.bind({"hold.arriving": arriving})
-        return self._advance(first, count, conditions, self._outputs.of_block(buffer, count))
+        self._advance(first, count, conditions, buffer)
+        return _joined(conditions, self._outputs.of_block(buffer, count))
 
-    def _advance(self, first: int, count: int, conditions: Signals, outputs: dict[str, Floats]) -> dict[str, Floats]:
+    def _advance(self, first: int, count: int, conditions: Signals, buffer: Floats) -> None:
         run, address = self._run[0], self._arrays.address
         run["step"], run["end"], run["cars_can_lack"] = first, first + count, UNCHARGED in conditions
-        values, stage = {**conditions, **outputs}, stages.ACT
+        stage = stages.ACT
         while (stage := self._run_stages(address, stage)) != stages.DONE:
             if stage == stages.NEW_NETWORK:
                 stage = self._switch()
             elif stage == stages.NEWTON:
                 stage = self._solve_by_newton()
             else:
-                stage = self._other_stage(
-                    stage, _row(conditions, run["step"] - first), _row(outputs, run["step"] - first)
-                )
-        if UNCHARGED not in conditions:
-            del values[UNCHARGED]
-        return values
+                outputs, row = self._outputs.of_block(buffer, count), run["step"] - first
+                stage = self._other_stage(stage, _row(conditions, row), _row(outputs, row))
 
     def _switch(self) -> int:
         network = self._networks(self._arrays["switching_state"].tobytes())
@@ -152,6 +149,13 @@ class CompiledSteps:
             s_mva, dead = self._arrays[name]["target_mva"], 0 * vm_pu[self._arrays[name]["bus"]]
             targets |= {f"target.{name}.p_mw": s_mva.real + dead, f"target.{name}.q_mvar": s_mva.imag + dead}
         return targets
+
+
+def _joined(conditions: Signals, outputs: Signals) -> dict[str, Floats]:
+    values = {**conditions, **outputs}
+    if UNCHARGED not in conditions:
+        del values[UNCHARGED]
+    return values
 
 
 def _row(values: Signals, row: int) -> Signals:

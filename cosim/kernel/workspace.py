@@ -52,13 +52,17 @@ class Columns:
         starts = lengths.cumsum() - lengths
         self.table = np.array([8 * starts, lengths, 8 * lengths if by_step else 0 * lengths])
         self._parts = [(key, slice(at, at + sizes[key])) for key, at in zip(sizes, starts.tolist(), strict=True)]
+        self._filled, self._empty = [x for x in self._parts if sizes[x[0]]], dict.fromkeys(sizes, np.zeros(0))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
     def of_step(self, buffer: Floats) -> dict[str, Floats]:
         """Views of the shape (elements,)."""
-        return {key: buffer[part] for key, part in self._parts}
+        views = self._empty.copy()
+        for key, part in self._filled:
+            views[key] = buffer[part]
+        return views
 
     def of_block(self, buffer: Floats, steps: int) -> dict[str, Floats]:
         """Views of the shape (steps, elements)."""
@@ -79,6 +83,7 @@ class Workspace:
         self.address: int = self._table.ctypes.data
         self._arrays: dict[str, np.ndarray] = {}
         self._buffers: dict[Columns, tuple[Floats, int]] = {}
+        self._step_buffers: dict[Columns, Floats] = {}
         self.bind({"table.address": self._table[ADDRESS], "table.stride": self._table[STRIDE]})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Workspace":
@@ -107,12 +112,27 @@ class Workspace:
         if buffer.shape != (columns.total * steps,):
             raise ValueError(f"the kernel needs {columns.total * steps} values, but got {buffer.shape}")
         self._buffers[columns] = buffer, steps
+        self._step_buffers.pop(columns, None)
         self._table[:, columns.slots] = columns.table
         self._table[ADDRESS][columns.slots] = columns.table[ADDRESS] * steps + buffer.ctypes.data
 
+    def bind_row(self, name: str, row: np.ndarray) -> None:
+        """`bind` for a row that the caller gives up. It is copied into the one before if it can, which is quicker."""
+        if (bound := self._arrays.get(name)) is not None and bound.shape == row.shape:
+            bound[:] = row
+        else:
+            self.bind({name: row})
+
+    def step_buffer(self, columns: Columns) -> Floats:
+        """Give the kernel a buffer for one step of the `columns`. Step after step it is the same, and stays bound."""
+        if (buffer := self._step_buffers.get(columns)) is None:
+            self.bind_buffer(columns, buffer := np.empty(columns.total))
+            self._step_buffers[columns], self._table[STRIDE, columns.slots] = buffer, 0
+        return buffer
+
     def bind_step(self, columns: Columns, values: Sequence[Floats]) -> None:
         """Give the kernel one step's values of the `columns`, in their order."""
-        self.bind_buffer(columns, np.concatenate(values, dtype=float))
+        np.concatenate(values, out=self.step_buffer(columns))
 
     def bind_block(self, columns: Columns, values: Signals, steps: int) -> None:
         """Give the kernel the `columns` of this many steps. One of the shape (elements,) holds in all of them."""
@@ -122,6 +142,7 @@ class Workspace:
                 raise ValueError(f"the kernel needs {key} in the shape {(steps, size)}, but got {array.shape}")
             arrays[columns.prefix + key] = array if _has_dense_rows(array) else np.ascontiguousarray(array)
         self.bind(arrays)
+        self._step_buffers.pop(columns, None)
 
 
 def _has_dense_rows(array: np.ndarray) -> bool:

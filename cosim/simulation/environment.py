@@ -83,7 +83,10 @@ class Environment:
     def conditions(self, step: int) -> Conditions:
         """The conditions of one step. Steps must be asked for in order."""
         row = self._row_of(step)
-        return Conditions(step, {key: rows[row] for key, rows in self._values.items()}, self._events.get(step, []))
+        values = self._first_row.copy()
+        for key, rows in self._varying:
+            values[key] = rows[row]
+        return Conditions(step, values, self._events.get(step, []))
 
     def block(self, first: int, most: int) -> StepBlock:
         """The conditions of 1 to `most` steps from `first` on. Calls of this and of `conditions` may alternate."""
@@ -97,6 +100,8 @@ class Environment:
         if step >= self._block_end:
             clock = self._resolved.clock
             self._values, events = self._prefetched.result(BLOCK_DEADLINE_S) if self._prefetched else self.next_block()
+            self._first_row = {key: rows[0] for key, rows in self._values.items()}
+            self._varying = [(key, rows) for key, rows in self._values.items() if rows.size and rows.strides[0]]
             self._block_end += self.block_steps
             if self._background is not None and self._block_end < clock.steps:
                 self._prefetched = self._background.submit(self.next_block)
