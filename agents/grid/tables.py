@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.grid.circuit import Circuit
+from agents.grid.phases import PhaseNetwork
 
 
 @dataclass(frozen=True)
@@ -300,6 +301,8 @@ class Grid(Elements):
     xward: FixedLoads
     shunt: Shunts
     dcline: Table
+    phases: PhaseNetwork | None = field(default=None, kw_only=True)
+    """The grid phase by phase, if it is solved so. `circuit` is then only its balanced approximation."""
 
     @property
     def fixed_demand_mw(self) -> Floats:
