@@ -82,7 +82,7 @@ def print_limits(options: argparse.Namespace) -> None:
     first = True
     for grid in options.grids or OVERLOADED:
         uncontrolled = limits_of(grid, "none", {}, options)
-        for kind in options.controllers or ("balance", "opf", "mpc", "objectnet"):
+        for kind in options.controllers or ("balance", "mpc", "rule"):
             informed, metered = (limits_of(grid, kind, metering, options) for metering in ({}, METERING))
             row = {
                 "Grid": grid,
@@ -109,7 +109,7 @@ def print_gap(options: argparse.Namespace) -> None:
     for name in options.studies:
         study = replace(foresight.STUDIES[name], weeks=GAP_WEEKS[name])
         for grid in options.grids or ("LV-rural1", "MV-rural"):
-            for kind in options.controllers or ("objectnet",):
+            for kind in options.controllers or ("rule",):
                 informed, metered = study.keys, study.keys | {"metering": METERING}
                 best, rule = (cost_eur(grid, each, informed, study.weeks) for each in ("oracle", "balance"))
                 metered_rule = cost_eur(grid, {"kind": "balance"}, metered, study.weeks)

@@ -48,14 +48,13 @@ class Memory:
                 for part in path:
                     branch = branch.setdefault(part, {})
                 branch[name] = values
-        trends = {key: Persistence(**arrays) for key, arrays in tree["trends"].items()}
-        return cls(
-            **tree | {"belief": Belief(**tree["belief"]), "history": History(**tree["history"]), "trends": trends}
-        )
+        tree["trends"] = {key: Persistence(**arrays) for key, arrays in tree["trends"].items()}
+        tree["belief"], tree["history"] = Belief(**tree["belief"]), History(**tree["history"])
+        return cls(**tree)
 
 
 def _flattened(prefix: str, parts: Any) -> dict[str, Floats]:
-    arrays = {}
+    arrays: dict[str, Floats] = {}
     for name, part in (parts if isinstance(parts, dict) else vars(parts)).items():
         arrays |= {prefix + name: part} if isinstance(part, np.ndarray) else _flattened(f"{prefix}{name}/", part)
     return arrays
