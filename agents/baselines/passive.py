@@ -11,6 +11,7 @@ class NoControl(Controller):
     """Batteries, inverters and taps keep the grid's own set-points. Nothing is curtailed."""
 
     uses_network = False
+    is_constant = True
     forecasts = ()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
@@ -23,6 +24,7 @@ class Local(Controller):
     """Commands nothing, so that every device follows its own rule."""
 
     gives_setpoints = False
+    is_constant = True
     forecasts = ()
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:

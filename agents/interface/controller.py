@@ -127,6 +127,9 @@ class Controller(ABC):
     """False if it stands for fixed settings of the devices. Simulated loss, delay and crashes then do not affect it."""
     gives_setpoints: ClassVar[bool] = True
     """False if it is meant to give none. Otherwise a run in which it gives none has a note."""
+    is_constant: ClassVar[bool] = False
+    """True if every `Decision` has the same set-points and nothing else. A run may then ask only once. A subclass does
+    not inherit it."""
     knows_future: ClassVar[bool] = False
     """Whether `__init__` takes the keyword argument `future`: a perfect forecast of the whole run."""
     needs_complete_metering: ClassVar[bool] = False

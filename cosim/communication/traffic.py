@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from agents.grid.arrays import Ints
 from cosim.communication.counts import COLUMNS, COUNTS, KINDS
 
 
@@ -26,6 +29,15 @@ class Traffic:
         fallen = sum(fallen_back)
         self._steps, self._fallbacks = self._steps + 1, self._fallbacks + bool(fallen)
         return [*(now - then for now, then in zip(self._totals, before, strict=True)), fallen]
+
+    def book_block(self, packets: Ints) -> list[list[int]] | None:
+        """`book` for each step of a block, given its `CommandBlock.packets`."""
+        before, self._totals = self._totals, packets[-1, :-1].tolist()
+        if not self._keeps_table:
+            return None
+        self._steps += len(packets)
+        self._fallbacks += int(np.count_nonzero(packets[:, -1]))
+        return np.column_stack([np.diff(packets[:, :-1], axis=0, prepend=[before]), packets[:, -1]]).tolist()
 
     def summary(self) -> dict[str, Any]:
         """The summary's `network`: the counters in total and by kind, and the share of steps with a fallback."""

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from agents.grid.arrays import Bools, Floats, Ints, Signals
 from cosim.core.events import RunEvent
 
@@ -90,3 +92,5 @@ class CommandBlock:
     estimates: dict[str, Floats] = field(default_factory=dict)
     logged: dict[tuple[int, str], tuple[Ints, Floats]] = field(default_factory=dict)
     """Both are those of the first step's `Commands`."""
+    packets: Ints = field(default_factory=lambda: np.zeros((0, 0), np.int64))
+    """(steps, columns of the table `network`): the counters since the start of the run, and the areas fallen back."""

@@ -1,9 +1,9 @@
-"""Runs the steps on mosaik. Three small simulators wrap the stages, and pass whole arrays around a ring:
+"""Runs the steps on mosaik. Two small simulators wrap the stages, and pass whole arrays around a ring:
 
-    environment ──▶ control ──▶ grid ──▶ the next step's environment
+    control ──▶ grid ──▶ the next step's control
 
-Each hands on what the next needs, because every further connection would cost mosaik's scheduler more than
-a power flow does. The ring also keeps the environment from running ahead and filling the memory.
+`control` also fetches the step's conditions and hands them on, because every further simulator would cost mosaik's
+scheduler more than a power flow does. Where no controller has to answer, both advance by a block of steps at a time.
 """
 
 import asyncio
@@ -15,14 +15,20 @@ import mosaik_api_v3
 from mosaik.async_scenario import AsyncWorld
 from mosaik.starters import PythonStarter
 
+from cosim.core.step import Outcome
 from cosim.coupling.wiring import CoupledWorld
 from cosim.simulation.run import Simulation
 
+StageFunction = Callable[[int, Any], tuple[int, Any]]
+
 
 class Stage(mosaik_api_v3.Simulator):
-    """One entity, whose output is a function of the step's number and of its input."""
+    """One entity, whose output is a function of the step's number and of its input.
 
-    def __init__(self, function: Callable[[int, Any], Any]) -> None:
+    The function returns the number of steps that it has covered, and its output.
+    """
+
+    def __init__(self, function: StageFunction) -> None:
         model: Any = {"public": True, "params": [], "attrs": ["input", "output"]}
         super().__init__({"type": "time-based", "models": {"Stage": model}})
         self._function = function
@@ -32,11 +38,27 @@ class Stage(mosaik_api_v3.Simulator):
 
     def step(self, time: int, inputs: Any, max_advance: int) -> int:
         (given,) = inputs["all"]["input"].values()
-        self._value = self._function(time, given)
-        return time + 1
+        steps, self._value = self._function(time, given)
+        return time + steps
 
     def get_data(self, outputs: Any) -> Any:
         return {"all": {"output": self._value}}
+
+
+def _stages(simulation: Simulation) -> tuple[StageFunction, StageFunction]:
+    """The functions of `control` and of `grid`."""
+
+    def decide(step: int, previous: Outcome) -> tuple[int, Any]:
+        conditions = simulation.conditions(step)
+        return 1, (conditions, simulation.decide(conditions, previous))
+
+    def decide_block(step: int, previous: Outcome) -> tuple[int, Any]:
+        conditions = simulation.conditions_block(step)
+        return conditions.count, (conditions, simulation.decide_block(conditions, previous))
+
+    if simulation.takes_blocks:
+        return decide_block, lambda step, given: (given[0].count, simulation.advance_block(*given))
+    return decide, lambda step, given: (1, simulation.advance(*given))
 
 
 def cosimulate(simulation: Simulation) -> None:
@@ -47,22 +69,15 @@ def cosimulate(simulation: Simulation) -> None:
         # mosaik's cache and lazy stepping would add half to a step, and the loop below needs neither.
         world = AsyncWorld(time_resolution=step_s, cache=False, skip_greetings=True, configure_logging=False)
 
-        async def start(name: str, function: Callable[[int, Any], Any]) -> Any:
+        async def start(name: str, function: StageFunction) -> Any:
             return await (await world.start(PythonStarter(Stage, args=(function,)), name)).Stage()
 
         try:
-            first = await start("environment", lambda step, previous: (simulation.conditions(step), previous))
-            second = await start("control", lambda step, given: (given[0], simulation.decide(*given)))
-            third = await start("grid", lambda step, given: simulation.advance(*given))
-            world.connect(first, second, ("output", "input"))
-            world.connect(second, third, ("output", "input"))
-            world.connect(
-                third,
-                first,
-                ("output", "input"),
-                time_shifted=True,
-                initial_data={"output": simulation.resolved.initial_outcome()},
-            )
+            decide, advance = _stages(simulation)
+            control, grid = await start("control", decide), await start("grid", advance)
+            before = {"output": simulation.resolved.initial_outcome()}
+            world.connect(control, grid, ("output", "input"))
+            world.connect(grid, control, ("output", "input"), time_shifted=True, initial_data=before)
             await world.run(until=steps, print_progress=False, lazy_stepping=False)
         finally:
             await world.shutdown()

@@ -21,7 +21,7 @@ from agents.grid.objective import (
 from agents.grid.tables import Grid
 from cosim.core.clock import DAY_MS, Clock, to_datetime
 from cosim.core.errors import RunFailed, RunStopped
-from cosim.core.step import Commands, Conditions, Outcome
+from cosim.core.step import Commands, Conditions, Outcome, StepBlock
 from cosim.hooks.standard import standard_hooks
 from cosim.hosting.kinds import KINDS, curtailed_mw
 from cosim.results.violations import DIVERGED, UNSERVED
@@ -136,20 +136,32 @@ def _part(resolved: ResolvedScenario, first: int, end: int) -> ResolvedScenario:
 class _DailyJudge(RunHook):
     """Puts a `Day` into `days` for each day from step `judged` on. The run's step 0 is step `first` of the period."""
 
+    needs_each_step = False
+
     def __init__(self, trial: Trial, first: int, judged: int, days: dict[int, Day]) -> None:
         self._trial, self._first, self._judged, self._days = trial, first, judged, days
         self._kind, self._rows = KINDS[trial.kind], list[Signals]()
 
     def solved(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
-        grid, clock, step = self.run.resolved.grid, self.run.resolved.clock, self._first + conditions.step
-        if step < self._judged:
-            return
-        values = outcome.values
-        self._rows.append({key: values[key].copy() for key in (*_KEYS, *self._kind.keys) if key in values})
-        if (step + 1) % day_steps(clock) and conditions.step + 1 < clock.steps:
-            return
-        steps = {key: np.array([row[key] for row in self._rows], float) for key in self._rows[0]}
-        times_ms = clock.edges_ms(conditions.step + 1 - len(self._rows), len(self._rows))
+        values = {key: outcome.values[key][None] for key in (*_KEYS, *self._kind.keys) if key in outcome.values}
+        self.recorded_block(StepBlock(conditions.step, 1, values, {}))
+
+    def recorded_block(self, outcomes: StepBlock) -> None:
+        clock, keys = self.run.resolved.clock, [key for key in (*_KEYS, *self._kind.keys) if key in outcomes.values]
+        start, last = max(outcomes.first, self._judged - self._first), outcomes.first + outcomes.count
+        while start < last:
+            end_of_day = min(start + day_steps(clock) - (self._first + start) % day_steps(clock), clock.steps)
+            rows = slice(start - outcomes.first, end_of_day - outcomes.first)
+            self._rows.append({key: outcomes.values[key][rows].copy() for key in keys})
+            if end_of_day <= last:
+                self._judge(end_of_day)
+            start = end_of_day
+
+    def _judge(self, end: int) -> None:
+        """The day that ends before the run's step `end`."""
+        grid, clock, step = self.run.resolved.grid, self.run.resolved.clock, self._first + end - 1
+        steps = {key: np.concatenate([rows[key] for rows in self._rows], dtype=float) for key in self._rows[0]}
+        times_ms = clock.edges_ms(end - len(steps["bus.vm_pu"]), len(steps["bus.vm_pu"]))
         excess, nearest = _worst(grid, steps, times_ms.tolist())
         lost, asked = (float(x.sum()) for x in self._kind.service(grid, steps, self._trial.new, clock.step_h))
         new_inverters = self._trial.new if self._trial.kind == "pv" else 0

@@ -17,7 +17,7 @@ from agents.grid.tables import Grid, Machines
 from cosim.core.clock import Clock
 from cosim.core.errors import Problem
 from cosim.core.ports import Ports
-from cosim.core.step import Commands, Conditions, Outcome
+from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, StepBlock
 from cosim.grids.columns import PlainNet
 from cosim.grids.context import GridContext
 from cosim.grids.standard_profiles import StandardProfiles
@@ -48,9 +48,18 @@ class Physics(Protocol):
     """The devices and the grid of one run, with their state."""
 
     notes: list[str]
+    takes_blocks: bool
+    """Whether it is a `BlockPhysics`, and a run may give it blocks of steps."""
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
         """Steps come in order. The outcome has every recorded column, and all that the sensors read."""
+
+
+class BlockPhysics(Physics, Protocol):
+    """`Physics` that also advance by many steps in one call."""
+
+    def advance_block(self, conditions: StepBlock, commands: CommandBlock) -> StepBlock:
+        """The same bits as `advance` gives for each step. Blocks and single steps may alternate."""
 
 
 @dataclass(frozen=True)

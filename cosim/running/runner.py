@@ -32,7 +32,8 @@ def run(
 ) -> Result:
     """Simulate a `Scenario`, or whatever `load_scenario` takes, into the folder `out`, by default `runs/NAME-TIME`.
 
-    An earlier run in `out` is moved to `OUT-earlier-N`. `progress` is called with the finished and the total steps.
+    An earlier run in `out` is moved to `OUT-earlier-N`. `progress` is called with the finished and the total steps,
+    after each step or block of steps.
 
     Raises InputError before anything is written. If the run stops early, its finished steps and its summary
     are written first, and then RunFailed or KeyboardInterrupt is raised.

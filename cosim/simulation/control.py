@@ -5,11 +5,12 @@ from typing import TypeVar
 
 import numpy as np
 
+from agents.grid.arrays import Floats
 from agents.interface.registry import BUILT_IN, fingerprint, module_checksums, wire_name
 from agents.runtime.protocol.frames import Failure, Order, Ready, Reply, Setup
 from agents.runtime.transports import Transport
 from cosim.core.events import RunEvent
-from cosim.core.step import Commands, Conditions, Readings
+from cosim.core.step import CommandBlock, Commands, Conditions, Readings, StepBlock
 from cosim.simulation.areas import as_given
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control_links import ControlLinks
@@ -45,6 +46,13 @@ class Control:
         ready = self._ask({area.number: Setup(kind, area, params, *checksums) for area in given}, Ready).values()
         self._links = ControlLinks(resolved, self.areas, list(ready), declared.copies, declared.uses_network)
         self.relay = self._links.relay
+        # Over a network that can fail, or to another process, even a constant controller's packets are really sent.
+        is_unaffected = (
+            not (resolved.has_imperfect_network and declared.uses_network) and settings.transport == "inproc"
+        )
+        self.is_constant = is_unaffected and vars(declared).get("is_constant", False)
+        """Whether every control period is the same as the first, so that no controller has to answer again."""
+        self._first_period: tuple[Commands, list[int]] | None = None
         self._answered = False
         self._gave_number: dict[str, bool] = {}
         """For each kind of set-point that an agent has given, whether it was ever other than NaN."""
@@ -84,6 +92,46 @@ class Control:
         links.deliver(commands)
         commands.events.extend(network_events(self._transport, links.time_ms))
         return commands
+
+    def most_steps(self, first: int) -> int:
+        """The longest block that can begin at this step. It ends before the next decision, or with the run."""
+        left = self._resolved.clock.steps - first
+        return left if self.is_constant else min(left, self._period_steps - first % self._period_steps)
+
+    def decide_block(self, conditions: StepBlock, readings: Readings) -> CommandBlock:
+        """`decide` for each step of a block of at most `most_steps`. `readings` are those of its first step."""
+        if self.is_constant:
+            return self._repeat(conditions, readings)
+        first, count = conditions.first, conditions.count
+        of_agents = {key: rows for key, rows in conditions.values.items() if key.startswith("agent.")}
+        setpoints: dict[str, Floats] = {}
+        decided, packets = [], []
+        for row in range(count):
+            given = Conditions(first + row, {key: rows[row] for key, rows in of_agents.items()}, [])
+            decided.append(commands := self.decide(given, Readings({}) if row else readings))
+            packets.append(self._packets())
+            for key, values in commands.setpoints.items():
+                if key not in setpoints:
+                    setpoints[key] = np.full((count, len(values)), np.nan)
+                setpoints[key][row] = values
+        events = {first + row: commands.events for row, commands in enumerate(decided) if commands.events}
+        return CommandBlock(setpoints, events, decided[0].estimates, decided[0].logged, np.array(packets))
+
+    def _repeat(self, conditions: StepBlock, readings: Readings) -> CommandBlock:
+        """The first period's set-points and packets, in each period of the block."""
+        events = {}
+        if self._first_period is None:
+            self._first_period = self.decide(conditions.conditions(conditions.first), readings), self._packets()
+            events[conditions.first] = self._first_period[0].events
+        commands, packets = self._first_period
+        periods, within = np.divmod(conditions.first + np.arange(conditions.count), self._period_steps)
+        setpoints = {key: np.broadcast_to(row, (len(periods), len(row))) for key, row in commands.setpoints.items()}
+        if within.any():
+            setpoints = {key: np.where(within[:, None], np.nan, rows) for key, rows in setpoints.items()}
+        return CommandBlock(setpoints, events, packets=np.outer(periods + 1, packets))
+
+    def _packets(self) -> list[int]:
+        return [*(count for counts in self.relay.counts for count in counts), sum(self.fallen_back)]
 
     def _note_setpoints(self) -> None:
         for values_by_key in self._links.setpoints.values():

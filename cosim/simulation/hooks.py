@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from agents.grid.arrays import Signals
 from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts
-from cosim.core.step import Commands, Conditions, Outcome, Readings
+from cosim.core.step import Commands, Conditions, Outcome, Readings, StepBlock
 from cosim.simulation.build import ResolvedScenario
 
 Progress = Callable[[int, int], None]
@@ -19,6 +19,10 @@ Progress = Callable[[int, int], None]
 
 class StepHook:
     """Takes part in each step. The methods are in the order of their calls, and hooks in the order of their list."""
+
+    needs_each_step = True
+    """If no hook does, the run may advance in blocks. It then calls `RunHook.recorded_block`, and none of the methods
+    for single steps."""
 
     def conditions(self, conditions: Conditions) -> Conditions:
         """Return the step's conditions, or a changed copy."""
@@ -88,6 +92,9 @@ class RunHook(StepHook):
 
     def recorded(self, conditions: Conditions, commands: Commands, outcome: Outcome) -> None:
         """The step is recorded, so an error from here on does not lose it."""
+
+    def recorded_block(self, outcomes: StepBlock) -> None:
+        """A block of steps is solved and recorded. Only a hook without `needs_each_step` gets this call."""
 
     def running_figures(self, steps: int) -> dict[str, Any]:
         """Sections of the summary after that many steps. The journal takes them in each step, so keep it quick."""

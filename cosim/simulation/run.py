@@ -17,7 +17,7 @@ from cosim.core.clock import show
 from cosim.core.errors import RunStopped, full_disk_advice
 from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts, Stopped
-from cosim.core.step import Commands, Conditions, Outcome
+from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, StepBlock
 from cosim.grids.layout import layout
 from cosim.results import journal, setpoints, signal_table
 from cosim.results.summary import about_run, summary_of, write_summary
@@ -44,7 +44,8 @@ def connect_agents(resolved: ResolvedScenario) -> Transport:
 class Simulation:
     """A run that is recorded in a folder.
 
-    Call `open`, then `conditions`, `decide` and `advance` for each step, and `finish` whatever has happened.
+    Call `open`, then `conditions`, `decide` and `advance` for each step, and `finish` whatever has happened. With
+    `takes_blocks`, the three methods for blocks may take their place in all steps, and give the same folder.
     """
 
     def __init__(
@@ -120,9 +121,7 @@ class Simulation:
 
     def conditions(self, step: int) -> Conditions:
         """Begin a step. Steps come in order."""
-        if step == 0:
-            self._started = self._ended = time.perf_counter()
-        self.step = step
+        self._begin(step)
         return self._stepper.conditions(step)
 
     def decide(self, conditions: Conditions, previous: Outcome) -> Commands:
@@ -141,12 +140,43 @@ class Simulation:
         if self._journal is not None:
             figures = self._running_figures(conditions.step + 1)
         self._writer.record(outcome, traffic, figures)
-        if self._journal is not None and self.notes != self._header.about["notes"]:
-            self._write_header(self._journal)
+        self._update_header()
         for hook in self._hooks:
             hook.recorded(conditions, commands, outcome)
         self._ended = time.perf_counter()
         return outcome
+
+    @property
+    def takes_blocks(self) -> bool:
+        """Whether there are steps in which no controller has to answer, and nothing else needs each step."""
+        return self._stepper.takes_blocks and (self._control.is_constant or self.resolved.period_steps > 1)
+
+    def conditions_block(self, first: int) -> StepBlock:
+        """Begin a block of steps, which ends before the next decision at the latest."""
+        self._begin(first)
+        return self._stepper.conditions_block(first, self._control.most_steps(first))
+
+    def decide_block(self, conditions: StepBlock, previous: Outcome) -> CommandBlock:
+        """`decide` for each step of a block."""
+        readings = self.interrupts.during(self._stepper.read, conditions.conditions(conditions.first), previous)
+        return self.interrupts.during(self._control.decide_block, conditions, readings)
+
+    def advance_block(self, conditions: StepBlock, commands: CommandBlock) -> Outcome:
+        """Solve a block and record it. Returns the outcome of its last step."""
+        first, end = conditions.first, conditions.first + conditions.count
+        outcomes = self._stepper.advance_block(conditions, commands)
+        if not self._control.is_constant:
+            self._stepper.read_within(conditions, outcomes)
+        if self.tables:
+            self._queues[setpoints.TABLE].extend(setpoints.rows_of(first, commands))
+            self._queues[signal_table.TABLE].extend(signal_table.rows_of(first, Commands(logged=commands.logged)))
+        traffic = self._traffic.book_block(commands.packets)
+        self._writer.record_block(outcomes, traffic, {} if self._journal is None else self._running_figures(end))
+        self._update_header()
+        for hook in self._hooks:
+            hook.recorded_block(outcomes)
+        self.step, self._ended = end - 1, time.perf_counter()
+        return outcomes.outcome(end - 1)
 
     def finish(self, error: BaseException | None = None, setup_s: float = 0.0) -> Result:
         """Write the last steps and the summary. `setup_s` is what was spent before this object was made."""
@@ -187,6 +217,15 @@ class Simulation:
 
     def add_events(self, events: Sequence[RunEvent]) -> None:
         self._writer.note(events)
+
+    def _begin(self, step: int) -> None:
+        if step == 0:
+            self._started = self._ended = time.perf_counter()
+        self.step = step
+
+    def _update_header(self) -> None:
+        if self._journal is not None and self.notes != self._header.about["notes"]:
+            self._write_header(self._journal)
 
     def _running_figures(self, steps: int) -> dict[str, Any]:
         """The summary's figures after these steps, other than the metrics, as far as they are quick to compute."""

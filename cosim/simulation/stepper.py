@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from typing import cast
 
-from cosim.core.step import Commands, Conditions, Outcome, Readings
+from agents.grid.signals import PEAK
+from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, Readings, StepBlock
+from cosim.models.base import BlockPhysics
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.hooks import StepHook
@@ -19,6 +22,8 @@ class Stepper:
 
     A step is `conditions`, `read`, `decide` and `advance`, each called once. `steps` makes these calls. A caller that
     has to pause inside a step, as mosaik and Gymnasium do, makes them itself.
+
+    With `takes_blocks`, a block of steps is `conditions_block`, `read` for its first step, and `advance_block`.
     """
 
     def __init__(
@@ -30,6 +35,7 @@ class Stepper:
         self._sensors = Sensors(resolved.grid, resolved.clock.step_h, resolved.grid_context.ports)
         self._meters = Meters(resolved.metering, resolved.grid_context) if resolved.metering.partial else None
         self.notes = self._physics.notes
+        self.takes_blocks = self._physics.takes_blocks and not any(hook.needs_each_step for hook in hooks)
 
     def conditions(self, step: int) -> Conditions:
         """What the profiles and the disturbances give in that step. Steps must be asked for in order."""
@@ -59,6 +65,23 @@ class Stepper:
         for hook in self._hooks:
             hook.solved(conditions, commands, outcome)
         return outcome
+
+    def conditions_block(self, first: int, most: int) -> StepBlock:
+        """The conditions of 1 to `most` steps from `first` on."""
+        return self._environment.block(first, most)
+
+    def advance_block(self, conditions: StepBlock, commands: CommandBlock) -> StepBlock:
+        """`advance` for each step of a block."""
+        return cast(BlockPhysics, self._physics).advance_block(conditions, commands)
+
+    def read_within(self, conditions: StepBlock, outcomes: StepBlock) -> None:
+        """Let the sensors catch up with a solved block, so that later readings are those of a run step by step."""
+        steps = range(conditions.first + 1, conditions.first + conditions.count)
+        # Only these remember more than the step before.
+        remembers = self._meters is not None or PEAK in self._resolved.grid_context.ports.carried
+        remembers = remembers or any(key.startswith("sensor.") for key in conditions.values)
+        for step in steps if remembers else steps[-1:]:
+            self.read(conditions.conditions(step), outcomes.outcome(step - 1))
 
     def steps(self, control: Decide) -> Iterator[Outcome]:
         """Make each step of the run, when its outcome is asked for."""

@@ -72,6 +72,7 @@ class DynamicStepper:
             for column in columns
             if not len(grid[table])
         }
+        self.takes_blocks = False
         self.notes = [
             f"gen {spans(grid.gen.index[~has])} has no {what}, so a signal to it does nothing."
             for what, has in (("exciter", plant.exciters.present), ("governor", plant.governors.present))
