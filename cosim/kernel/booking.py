@@ -19,7 +19,8 @@ class CompiledCost:
     """
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
-        self._run_stages, self.arrays = compiled_stages(), Workspace(stages.TYPES)
+        compiled_stages()
+        self.arrays, self._figures = Workspace(stages.TYPES), np.zeros(0)
         self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in BOOKED}, "booked.")
         self._defaults = {key: np.zeros(0) for key, size in self._booked.sizes.items() if not size}
         self._defaults |= {UNCHARGED: np.zeros(len(grid.load)), "storage.e_mwh": np.full(len(grid.storage), np.nan)}
@@ -28,19 +29,20 @@ class CompiledCost:
 
     def step(self, values: Signals) -> Floats:
         """Add one step. Returns its costs, in the order of `COSTS`, and then its flags; see `cost.VIOLATION`."""
-        defaults = self._defaults
-        self.arrays.bind_step(self._booked, [values[key] if key in values else defaults[key] for key in BOOKED])
-        self.arrays.bind_row("step_figures", np.empty(FIGURES))
-        return self._book(1).copy()
+        row = [values[key] if key in values else self._defaults[key] for key in BOOKED]
+        np.concatenate(row, out=self.arrays.row(self._booked))
+        return self._book((FIGURES,), 1)
 
     def block(self, values: Signals) -> Floats:
         """The same for (steps, elements). Returns (steps, figures)."""
         count = len(values["bus.vm_pu"])
         self.arrays.bind_block(self._booked, {**self._defaults, **values}, count)
-        self.arrays.bind({"step_figures": np.empty((count, FIGURES))})
-        return self._book(count)
+        return self._book((count, FIGURES), count)
 
-    def _book(self, count: int) -> Floats:
-        self._run["end"][0] += count
-        self._run_stages(self.arrays.address, stages.BOOK)
-        return self.arrays["step_figures"]
+    def _book(self, shape: tuple[int, ...], count: int) -> Floats:
+        if len(shape) == 2 or self._figures.shape != shape:
+            self._figures = np.empty(shape)
+            self.arrays.bind({"step_figures": self._figures})
+        self._run[0]["end"] += count
+        compiled_stages()(self.arrays.address, stages.BOOK)
+        return self._figures.copy()

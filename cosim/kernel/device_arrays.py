@@ -120,7 +120,6 @@ def device_arrays(grid: Grid, hold: SetpointHold) -> dict[str, np.ndarray]:
         **{f"point.{key}": np.zeros(size_of(grid, key)) for key in POINT},
         **{f"hold.{name}": getattr(hold, name) for name in ("last", "until", "default", "controllable")},
         "hold.leader": hold.leader.astype(np.uint32),
-        "hold.in_force": hold.default.copy(),
         "load.bus": bus(grid.load.bus).astype(np.uint32),
         "bus.surplus_mw": np.zeros(len(grid.bus)),
         "sgen.vm_pu": np.ones(len(sgen)),

@@ -1,6 +1,7 @@
 """Runs the kernel on one grid, and does the stages that it leaves to Python."""
 
 from collections.abc import Mapping
+from operator import itemgetter
 from typing import Protocol
 
 import numpy as np
@@ -16,6 +17,7 @@ from cosim.kernel.workspace import Columns, Workspace, records
 
 CURVE_TOLERANCE = 2e-5
 """How far, as a share of its rating, an inverter may be from its curve."""
+_GIVEN = itemgetter(*GIVEN)
 
 
 class Solver(Protocol):
@@ -41,19 +43,21 @@ class CompiledSteps:
         self, grid: Grid, hours: float, period_steps: int, is_instant: bool = False, solver: Solver | None = None
     ) -> None:
         """`is_instant` marks a run of one power flow, in which no lack of energy limits the grid's own set-points."""
-        self._run_stages, self._solver = compiled_stages(), solver
+        self._solver, self._arriving = solver, np.zeros(0)
         self._hold, self._networks = SetpointHold.of_grid(grid, period_steps), network_arrays.networks_by_state(grid)
         self._defaults, self._impedance = device_arrays.default_conditions(grid), np.ones(len(grid.line))
 
-        def columns(keys: tuple[str, ...], prefix: str = "", by_step: bool = True) -> Columns:
-            return Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, prefix, by_step)
+        def columns(keys: tuple[str, ...], prefix: str = "") -> Columns:
+            return Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, prefix)
 
         self._given, self._outputs = columns(GIVEN, "given."), columns(network_arrays.OUTPUTS + device_arrays.OUTPUTS)
         self._arrays = arrays = Workspace(stages.TYPES)
         self._run = records(stages.RUN, 1, self._hold, hours=hours, is_instant=is_instant, other_solver=bool(solver))
         arrays.bind({"run": self._run} | search_arrays(grid.sgen.sn_mva, CURVE_TOLERANCE))
         arrays.bind(device_arrays.device_arrays(grid, self._hold) | network_arrays.before_the_first_network(grid))
-        arrays.bind_buffer(columns(HELD, "held.", by_step=False), arrays["hold.in_force"])
+        arrays.bind({"hold.in_force": arrays.row(columns(HELD, "held."))})
+        arrays["hold.in_force"][:] = self._hold.default
+        compiled_stages()
 
     def release(self, released: Mapping[str, Bools]) -> None:
         """Let the set-points of the marked elements expire at once."""
@@ -61,37 +65,43 @@ class CompiledSteps:
 
     def step(self, step: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
         """One step's conditions, with all that the devices and the power flow give. All arrays are (elements,)."""
-        given, buffer = {**self._defaults, **conditions}, self._arrays.step_buffer(self._outputs)
-        self._arrays.bind_step(self._given, [given[key] for key in GIVEN])
-        self._arrays.bind_row("hold.arriving", self._hold.arriving(setpoints))
+        given, buffer = {**self._defaults, **conditions}, self._arrays.row(self._outputs)
+        np.concatenate(_GIVEN(given), out=self._arrays.row(self._given))
+        self._take(self._hold.arriving(setpoints))
         self._advance(step, 1, conditions, buffer)
-        outputs = _joined(conditions, self._outputs.of_step(buffer.copy()))
+        outputs = _merged(conditions, self._outputs.of_step(buffer.copy()))
         return outputs if conditions.keys().isdisjoint(ACTUALS) else outputs | self._targets(outputs["bus.vm_pu"])
 
     def block(self, first: int, count: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
         """The same for `count` steps, with arrays of the shape (count, elements)."""
-        buffer = np.empty(self._outputs.total * count)
+        buffer = self._arrays.new_block(self._outputs, count)
         self._arrays.bind_block(self._given, {**self._defaults, **conditions}, count)
-        self._arrays.bind_buffer(self._outputs, buffer, count)
         if all(rows.strides[0] == 0 or not rows.size for rows in setpoints.values()):
             arriving = self._hold.arriving({key: rows[0] for key, rows in setpoints.items()})
         else:
             arriving = self._hold.arriving(setpoints, (count,))
-        self._arrays.bind({"hold.arriving": arriving})
+        self._take(arriving)
         self._advance(first, count, conditions, buffer)
-        return _joined(conditions, self._outputs.of_block(buffer, count))
+        return _merged(conditions, self._outputs.of_block(buffer, count))
+
+    def _take(self, arriving: Floats) -> None:
+        if arriving.shape == self._arriving.shape and arriving.ndim == 1:
+            self._arriving[:] = arriving
+        else:
+            self._arriving = arriving
+            self._arrays.bind({"hold.arriving": arriving})
 
     def _advance(self, first: int, count: int, conditions: Signals, buffer: Floats) -> None:
-        run, address = self._run[0], self._arrays.address
+        run, address, run_stages = self._run[0], self._arrays.address, compiled_stages()
         run["step"], run["end"], run["cars_can_lack"] = first, first + count, UNCHARGED in conditions
         stage = stages.ACT
-        while (stage := self._run_stages(address, stage)) != stages.DONE:
+        while (stage := run_stages(address, stage)) != stages.DONE:
             if stage == stages.NEW_NETWORK:
                 stage = self._switch()
             elif stage == stages.NEWTON:
                 stage = self._solve_by_newton()
             else:
-                outputs, row = self._outputs.of_block(buffer, count), run["step"] - first
+                row, outputs = run["step"] - first, self._outputs.of_block(buffer, count)
                 stage = self._other_stage(stage, _row(conditions, row), _row(outputs, row))
 
     def _switch(self) -> int:
@@ -151,11 +161,10 @@ class CompiledSteps:
         return targets
 
 
-def _joined(conditions: Signals, outputs: Signals) -> dict[str, Floats]:
-    values = {**conditions, **outputs}
+def _merged(conditions: Signals, outputs: dict[str, Floats]) -> dict[str, Floats]:
     if UNCHARGED not in conditions:
-        del values[UNCHARGED]
-    return values
+        del outputs[UNCHARGED]
+    return {**conditions, **outputs}
 
 
 def _row(values: Signals, row: int) -> Signals:

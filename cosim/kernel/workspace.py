@@ -1,7 +1,7 @@
 """The named arrays on which the kernel works, and the table through which its machine code finds them."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -38,31 +38,22 @@ def next_step(arrays: Any) -> None:
 class Columns:
     """Signals that lie one after another in one buffer, each with all its steps."""
 
-    def __init__(
-        self, types: Mapping[str, np.dtype], sizes: Mapping[str, int], prefix: str = "", by_step: bool = True
-    ) -> None:
-        """`sizes` has the number of elements for each key. The kernel knows a key by `prefix` + key.
-
-        Unless they are `by_step`, they have one row, which serves all steps.
-        """
+    def __init__(self, types: Mapping[str, np.dtype], sizes: Mapping[str, int], prefix: str = "") -> None:
+        """`sizes` has the number of elements for each key. The kernel knows a key by `prefix` + key."""
         names, lengths = list(types), np.array(list(sizes.values()), np.int64)
         assert all(types[prefix + key] == np.dtype(float) for key in sizes)
         self.prefix, self.sizes, self.total = prefix, sizes, int(lengths.sum())
         self.slots = np.array([names.index(prefix + key) for key in sizes])
         starts = lengths.cumsum() - lengths
-        self.table = np.array([8 * starts, lengths, 8 * lengths if by_step else 0 * lengths])
+        self.starts, self.lengths = starts, lengths
         self._parts = [(key, slice(at, at + sizes[key])) for key, at in zip(sizes, starts.tolist(), strict=True)]
-        self._filled, self._empty = [x for x in self._parts if sizes[x[0]]], dict.fromkeys(sizes, np.zeros(0))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
     def of_step(self, buffer: Floats) -> dict[str, Floats]:
         """Views of the shape (elements,)."""
-        views = self._empty.copy()
-        for key, part in self._filled:
-            views[key] = buffer[part]
-        return views
+        return {key: buffer[part] for key, part in self._parts}
 
     def of_block(self, buffer: Floats, steps: int) -> dict[str, Floats]:
         """Views of the shape (steps, elements)."""
@@ -82,15 +73,19 @@ class Workspace:
         self._table = np.zeros((3, len(types)), np.int64)
         self.address: int = self._table.ctypes.data
         self._arrays: dict[str, np.ndarray] = {}
-        self._buffers: dict[Columns, tuple[Floats, int]] = {}
-        self._step_buffers: dict[Columns, Floats] = {}
+        self._rows: dict[Columns, Floats] = {}
+        self._in_use: set[Columns] = set()
+        """The columns of which the kernel has the `row`, and not a block."""
         self.bind({"table.address": self._table[ADDRESS], "table.stride": self._table[STRIDE]})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Workspace":
         twin = memo[id(self)] = Workspace(self.types)
-        twin.bind({name: copy.deepcopy(array, memo) for name, array in self._arrays.items() if name not in TABLE})
-        for columns, (buffer, steps) in self._buffers.items():
-            twin.bind_buffer(columns, copy.deepcopy(buffer, memo), steps)
+        # Arrays with steps serve only one call of the kernel.
+        kept = {name: array for name, array in self._arrays.items() if name not in TABLE and array.ndim == 1}
+        twin.bind(copy.deepcopy(kept, memo))
+        for columns, row in self._rows.items():
+            twin._rows[columns] = copy.deepcopy(row, memo)
+            twin.row(columns)
         return twin
 
     def __reduce__(self) -> Any:
@@ -107,32 +102,22 @@ class Workspace:
             self._arrays[name], stride = array, array.strides[0] if array.ndim == 2 else 0
             self._table[:, self._slots[name]] = array.ctypes.data, array.shape[-1], stride
 
-    def bind_buffer(self, columns: Columns, buffer: Floats, steps: int = 1) -> None:
-        """Give the kernel a new, contiguous `buffer` of floats with the `columns` of this many steps."""
-        if buffer.shape != (columns.total * steps,):
-            raise ValueError(f"the kernel needs {columns.total * steps} values, but got {buffer.shape}")
-        self._buffers[columns] = buffer, steps
-        self._step_buffers.pop(columns, None)
-        self._table[:, columns.slots] = columns.table
-        self._table[ADDRESS][columns.slots] = columns.table[ADDRESS] * steps + buffer.ctypes.data
+    def row(self, columns: Columns) -> Floats:
+        """Give the kernel one row of the `columns` for all steps, and return it. It is the same array in each call."""
+        if columns not in self._in_use:
+            self._bind_buffer(columns, self._rows.setdefault(columns, np.zeros(columns.total)), 1, 0)
+            self._in_use.add(columns)
+        return self._rows[columns]
 
-    def bind_row(self, name: str, row: np.ndarray) -> None:
-        """`bind` for a row that the caller gives up. It is copied into the one before if it can, which is quicker."""
-        if (bound := self._arrays.get(name)) is not None and bound.shape == row.shape:
-            bound[:] = row
-        else:
-            self.bind({name: row})
+    def new_block(self, columns: Columns, steps: int) -> Floats:
+        """Give the kernel a new buffer in which it is to write the `columns` of this many steps, and return it."""
+        self._in_use.discard(columns)
+        return self._bind_buffer(columns, np.empty(columns.total * steps), steps, 1)
 
-    def step_buffer(self, columns: Columns) -> Floats:
-        """Give the kernel a buffer for one step of the `columns`. Step after step it is the same, and stays bound."""
-        if (buffer := self._step_buffers.get(columns)) is None:
-            self.bind_buffer(columns, buffer := np.empty(columns.total))
-            self._step_buffers[columns], self._table[STRIDE, columns.slots] = buffer, 0
+    def _bind_buffer(self, columns: Columns, buffer: Floats, steps: int, rows_a_step: int) -> Floats:
+        addresses = buffer.ctypes.data + columns.starts * (steps * buffer.itemsize)
+        self._table[:, columns.slots] = addresses, columns.lengths, columns.lengths * (rows_a_step * buffer.itemsize)
         return buffer
-
-    def bind_step(self, columns: Columns, values: Sequence[Floats]) -> None:
-        """Give the kernel one step's values of the `columns`, in their order."""
-        np.concatenate(values, out=self.step_buffer(columns))
 
     def bind_block(self, columns: Columns, values: Signals, steps: int) -> None:
         """Give the kernel the `columns` of this many steps. One of the shape (elements,) holds in all of them."""
@@ -141,8 +126,8 @@ class Workspace:
             if (array := np.asarray(values[key], float)).shape not in ((size,), (steps, size)):
                 raise ValueError(f"the kernel needs {key} in the shape {(steps, size)}, but got {array.shape}")
             arrays[columns.prefix + key] = array if _has_dense_rows(array) else np.ascontiguousarray(array)
+        self._in_use.discard(columns)
         self.bind(arrays)
-        self._step_buffers.pop(columns, None)
 
 
 def _has_dense_rows(array: np.ndarray) -> bool:

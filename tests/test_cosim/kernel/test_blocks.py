@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import LV, NOON, commanding, resolved
 
@@ -68,9 +68,16 @@ def by_step(made, setpoints):
     return [physics.advance(environment.conditions(step), commands[step]) for step in range(STEPS)]
 
 
-@settings(max_examples=8)
-@given(seed=st.integers(0, 1000), cuts=st.sets(st.integers(1, STEPS - 1), max_size=10))
-def test_any_blocks_give_the_bits_and_the_events_of_single_steps(made, seed, cuts):
+def test_any_blocks_give_the_bits_and_the_events_of_single_steps(made):
+    @settings(max_examples=8, phases=[Phase.generate])
+    @given(seed=st.integers(0, 1000), cuts=st.sets(st.integers(1, STEPS - 1), max_size=10))
+    def check(seed, cuts):
+        assert_blocks_are_steps(made, seed, cuts)
+
+    check()
+
+
+def assert_blocks_are_steps(made, seed, cuts):
     setpoints, edges = random_setpoints(made.grid, seed), [0, *sorted(cuts), STEPS]
     expected, environment, physics = by_step(made, setpoints), Environment(made), made.physics()
     of_steps, of_blocks = made.metrics(), made.metrics()
@@ -82,9 +89,8 @@ def test_any_blocks_give_the_bits_and_the_events_of_single_steps(made, seed, cut
         for step in range(first, end):
             outcome, single = block.outcome(step), expected[step]
             assert outcome.events == single.events
-            assert {key: x.tobytes() for key, x in outcome.values.items()} == {
-                key: x.tobytes() for key, x in single.values.items()
-            }
+            assert outcome.values.keys() == single.values.keys()
+            assert [key for key, x in outcome.values.items() if x.tobytes() != single.values[key].tobytes()] == []
             eur, violation = of_steps.book_step(single.values)
             assert [*eur.values(), violation] == [values[step - first] for values in costs.values()]
     kinds = {event.kind for outcome in expected for event in outcome.events}
@@ -107,7 +113,7 @@ def test_the_compiled_cost_is_the_one_that_controllers_compute_with_numpy(made):
 
 
 LOSSY = {"network": {"loss": 0.3, "delay": "20min", "jitter": "10min"}}
-SEEING = {"storage.p_mw": "observation['ext_grid.peak_mw'].sum() / 10 - np.nanmean(observation['load.p_mw'])"}
+SEEING = "{'storage.p_mw': observation['ext_grid.peak_mw'].sum() / 10 - observation['load.p_mw'].sum() / 5}"
 STUCK = {"kind": "sensor", "target": "load", "fault": "stuck", "at": "195min", "duration": "3h"}
 CRASH = {"kind": "crash", "at": "75min", "duration": "2h"}
 RUNS = {

@@ -71,7 +71,5 @@ def test_an_array_of_the_wrong_type_or_size_never_reaches_the_machine_code():
     for wrong in (np.zeros(3, np.float32), np.zeros(6)[::2]):
         with pytest.raises(TypeError, match="contiguous rows of float64"):
             arrays.bind({"given.load.p_mw": wrong})
-    with pytest.raises(ValueError, match="needs 3 values"):
-        arrays.bind_step(columns, [np.zeros(2)])
     with pytest.raises(ValueError, match=r"shape \(5, 3\)"):
         arrays.bind_block(columns, {"load.p_mw": np.zeros((4, 3))}, 5)
