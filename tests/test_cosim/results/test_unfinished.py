@@ -150,9 +150,9 @@ def test_a_killed_hardware_run_replays_to_its_digest(tmp_path, capsys):
 
 
 def test_a_full_disk_gives_one_line_and_a_folder_whose_tables_and_summary_agree(tmp_path):
-    (tmp_path / "s.yaml").write_text(f"grid: {LV}\ntime: {{start: 2016-08-08, duration: 60d}}\ncontroller: local")
+    (tmp_path / "s.yaml").write_text(f"grid: {LV}\ntime: {{start: 2016-08-08, duration: 120d}}\ncontroller: local")
     (tmp_path / "disk").mkdir()
-    script = 'mount -t tmpfs -o size=900k none disk || exit 77; "$@"; code=$?; cp -r disk/run run; exit $code'
+    script = 'mount -t tmpfs -o size=5m none disk || exit 77; "$@"; code=$?; cp -r disk/run run; exit $code'
     command = [program("unshare"), "-rm", "sh", "-c", script, "sh", *GRIDLOOP, "run", "s.yaml", "--out", "disk/run"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     if done.returncode == 77 or done.stderr.startswith("unshare"):
@@ -166,7 +166,7 @@ def test_a_full_disk_gives_one_line_and_a_folder_whose_tables_and_summary_agree(
 
 def test_steps_that_no_table_can_take_stay_in_the_journal_and_open(tmp_path, monkeypatch):
     """As when another program takes every byte that becomes free."""
-    scenario = cosim.load_scenario("rural-feeder", {"controller": "local", "time.duration": "12h"})
+    scenario = cosim.load_scenario("rural-feeder", {"controller": "balance", "time.duration": "12h"})
     monkeypatch.setattr("cosim.results.writer.FLUSH_STEPS", 16)
 
     def fill_the_disk(done, total):

@@ -83,7 +83,7 @@ def test_hooks_are_stopped_in_reverse_order_after_an_error_and_the_recorded_step
 def test_a_command_resolves_its_scenario_once(command, tmp_path, monkeypatch):
     built, original = [], build._build
     monkeypatch.setattr(build, "_build", lambda *arguments: built.append(1) or original(*arguments))
-    monkeypatch.setattr("cosim.running.runner.write_report", lambda result: None)
+    monkeypatch.setattr("cosim.report.page.write_report", lambda result: None)
     monkeypatch.chdir(tmp_path)
     assert main([*command.split(), "rural-feeder", *(f"--set={key}={value}" for key, value in SHORT.items())]) == 0
     assert len(built) == 1
