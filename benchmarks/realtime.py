@@ -5,6 +5,7 @@ python benchmarks/realtime.py [STEP_MS ...]
 
 import sys
 import tempfile
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -37,7 +38,13 @@ def measure(step_ms: int) -> None:
     print(f"| {step_ms} | {' | '.join(f'{x:.3f}' for x in figures)} | {'yes' if holds else 'no'} |", flush=True)
 
 
+def table(steps_ms: Sequence[int]) -> None:
+    print(
+        "\n| Step, ms | Work, ms | Late, ms: median | p99 | max | Missed, % | Drift, ms | Holds |\n" + "|---" * 8 + "|"
+    )
+    for step_ms in steps_ms:
+        measure(step_ms)
+
+
 if __name__ == "__main__":
-    print("| Step, ms | Work, ms | Late, ms: median | p99 | max | Missed, % | Drift, ms | Holds |\n" + "|---" * 8 + "|")
-    for step in sys.argv[1:] or (10, 5, 3, 2):
-        measure(int(step))
+    table([int(step) for step in sys.argv[1:]] or (10, 5, 3, 2))

@@ -5,14 +5,18 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import patch
 
 import mosaik
 import mosaik_api_v3
 import numpy as np
-import simbench
+import pandas as pd
 from loguru import logger
 from mosaik.starters import PythonStarter
 from mosaik_components.pandapower import Simulator
+
+import cosim
+from cosim.simulation.build import resolve_scenario
 
 STEP_S = 900
 RECORDED = {
@@ -69,22 +73,20 @@ class Collector(mosaik_api_v3.Simulator):
 def stock_step_ms(code: str, steps: int, clock: Callable[[], float] = time.perf_counter) -> float:
     """The mean time of a step by `clock`, without set-up and the first step."""
     logger.remove()
-    # A year of absolute profiles would take gigabytes on a large grid, and plays no part in a step's time.
-    load = simbench.get_simbench_net
-
-    def first_days(name: str) -> Any:
-        net = load(name)
-        net.profiles = {key: table.iloc[: steps + 1] for key, table in net.profiles.items()}
-        return net
-
+    # It gets the network and the absolute profiles from gridloop, as SimBench takes seconds and gigabytes for them.
+    period = {"start": "2016-06-06", "duration": f"{(steps + 1) * STEP_S}s"}
+    resolved = resolve_scenario(cosim.Scenario(grid=f"simbench:{code}", time=period))
+    net, edges_ms = resolved.net, resolved.clock.edges_ms(0, steps + 1)
+    keys = {("load", "p_mw"): "load.p_mw", ("load", "q_mvar"): "load.q_mvar", ("sgen", "p_mw"): "sgen.p_available_mw"}
+    profiles = {
+        (table, column): pd.DataFrame(resolved.profiles.sample(key, edges_ms), columns=net[table].index)
+        for (table, column), key in keys.items()
+    }
     times: list[float] = []
     with warnings.catch_warnings(action="ignore"), mosaik.World(skip_greetings=True, configure_logging=False) as world:
         grid = world.start(PythonStarter(Simulator), "grid", step_size=STEP_S)
-        simbench.get_simbench_net = first_days
-        try:
+        with patch("mosaik_components.pandapower.simulator.load_grid", return_value=(net, profiles)):
             elements = grid.Grid(simbench=code).children
-        finally:
-            simbench.get_simbench_net = load
         droops = world.start(PythonStarter(Droop), "droop")
         collector = world.start(PythonStarter(Collector, args=(times, clock)), "collector").Collector()
         buses = {element.extra_info["index"]: element for element in elements if element.type == "Bus"}
