@@ -109,5 +109,5 @@ def fine_tuned(case: Case, tuning: Tuning, stops: list[int]) -> Iterator[Adapted
             except TrainingDiverged:
                 break
         fitted = case.objectnet()
-        fitted.controller._model = InTorch(AreaPass(actor, critic))
+        fitted.controller._policy.model = InTorch(AreaPass(actor, critic))
         yield fitted

@@ -10,9 +10,9 @@ from agents.grid.arrays import Bools, Floats
 
 SIZE = 4
 """The numbers that are kept from one period to the next: the recent energy of both, as measured and as forecast."""
-MEMORY_H = 1.5
+MEMORY_H = 3.0
 """The time constant with which those are forgotten."""
-FADING_H = 0.75
+FADING_H = 0.5
 """The time constant with which the rest of an error fades."""
 LEAST_SHARE = 0.002
 """An hour below this share of the forecast's highest power, such as PV at dawn, says little about the bias."""
