@@ -32,7 +32,9 @@ def gap_row(grid: str, weeks: list[int], keep: Path, params: dict[str, Any]) -> 
         return 100 * (total("balance") - total(controller)) / (total("balance") - total("oracle"))
 
     coordinator = {"kind": "objectnet", "agents": 1, "params": params}
-    neighbours = {count: coordinator | {"agents": count, "params": params | {"safety": "neighbours"}} for count in AREAS}
+    neighbours = {
+        count: coordinator | {"agents": count, "params": params | {"safety": "neighbours"}} for count in AREAS
+    }
     row = {"Grid": label(grid), "The coordinator closes, %": f"{closed_percent(coordinator):.1f}"}
     row |= {f"{count} areas": f"{closed_percent(each):.1f}" for count, each in neighbours.items()}
     shares = (100 * total(each, "violation_share") / len(weeks) for each in (coordinator, *neighbours.values()))
