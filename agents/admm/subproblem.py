@@ -151,7 +151,8 @@ class Subproblem:
 def _coefficients(functions: Differentials, nodes: int) -> Complexes:
     """(2, functions, nodes): the factors on each node's change of voltage, and of injection."""
     dense = np.zeros((2, functions.count, nodes), complex)
-    np.add.at(dense, (slice(None), functions.row, functions.node), [functions.by_voltage, functions.by_injection])
+    np.add.at(dense[0], (functions.row, functions.node), functions.by_voltage)
+    np.add.at(dense[1], (functions.row, functions.node), functions.by_injection)
     return dense
 
 

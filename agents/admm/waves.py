@@ -33,7 +33,7 @@ class Waves:
         self._time_s, self._round = observation.time_s, observation.round
         self._parent, self._children = tree.parents[number], tree.children[number]
         self._outbox: dict[int, Floats] = {}
-        saved = state[KEY].tolist() if KEY in state else [None]
+        saved = state[KEY].tolist() if KEY in state else [np.nan]
         self.begins = saved[0] != self._time_s
         if self.begins:
             saved = [self._time_s, 0, self._round, 0, self._parent == ROOT, 0, *[_ANSWERED, 0] * len(self._children)]
