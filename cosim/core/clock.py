@@ -46,12 +46,17 @@ class Clock:
 
     def local_day(self, time_ms: Ints) -> Ints:
         """Calendar days since 1970, in the scenario's zone."""
-        if len(time_ms):
-            # No zone changes its offset and changes it back within a day.
-            samples = [*range(int(time_ms.min()), last := int(time_ms.max()), DAY_MS), last]
-            if len(offsets := {to_datetime(each, self.zone).utcoffset() or timedelta() for each in samples}) == 1:
-                return (time_ms + offsets.pop() // timedelta(milliseconds=1)) // DAY_MS
-        return self.local(time_ms).tz_localize(None).to_numpy().astype("datetime64[D]").astype(np.int64)
+        return local_ms(time_ms, self.zone) // DAY_MS
+
+
+def local_ms(time_ms: Ints, zone: ZoneInfo) -> Ints:
+    """What the clocks of `zone` show at these times, in milliseconds since they showed the start of 1970."""
+    if len(time_ms):
+        # No zone changes its offset and changes it back within a day.
+        samples = [*range(int(time_ms.min()), last := int(time_ms.max()), DAY_MS), last]
+        if len(offsets := {to_datetime(each, zone).utcoffset() or timedelta() for each in samples}) == 1:
+            return time_ms + offsets.pop() // timedelta(milliseconds=1)
+    return pd.to_datetime(time_ms, unit="ms", utc=True).tz_convert(zone).tz_localize(None).as_unit("ms").asi8
 
 
 def to_ms(moment: datetime, zone: tzinfo) -> int:

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 
 from agents.grid.arrays import Floats, Ints
-from cosim.core.clock import DAY_MS, HOUR_MS
-from cosim.core.series import Series
+from cosim.core.clock import DAY_MS, HOUR_MS, local_ms
 from cosim.timeseries.hemisphere import SOUTHERN_SHIFT_DAYS, is_southern
 
 MONTHLY_MEAN_C = (1.0, 1.9, 4.7, 9.2, 14.1, 16.7, 19.0, 18.6, 14.3, 9.5, 4.1, 0.9)
@@ -23,6 +21,8 @@ COLDEST_DAY_C = -9.4
 """The mean of January 20. Monthly means alone would never ask a heat pump for its full power."""
 _COLDEST_DAY, _COLD_SPELL_DAYS = 19.5, 2.0
 """The middle of the cold spell in days since New Year, and the standard deviation of its bell shape."""
+_SAMPLE_MS = HOUR_MS // 4
+"""The mean of a longer interval is taken over several times in it."""
 _YEAR_DAYS = 365.25
 _MID_MONTHS = (np.arange(12) + 0.5) * _YEAR_DAYS / 12
 
@@ -45,13 +45,14 @@ class DefaultTemperature:
 
     def means(self, edges_ms: Ints) -> Floats:
         """The mean over each of these intervals, as (intervals, 1)."""
-        hours_ms = np.arange(edges_ms[0] // HOUR_MS - 3, edges_ms[-1] // HOUR_MS + 5) * HOUR_MS
-        middles = pd.to_datetime(hours_ms[:-1] + HOUR_MS // 2, unit="ms", utc=True)
-        local = middles.tz_convert(self.zone).tz_localize(None).as_unit("ms").to_numpy()
+        lengths_ms = np.diff(edges_ms)[:, None]
+        samples = -(-int(lengths_ms.max()) // _SAMPLE_MS)
+        middles_ms = edges_ms[:-1, None] + lengths_ms * np.arange(1, 2 * samples, 2) // (2 * samples)
+        local = local_ms(middles_ms.ravel(), self.zone).astype("datetime64[ms]")
         if is_southern(self.zone):
             local = local + np.timedelta64(SOUTHERN_SHIFT_DAYS, "D")
         day = (local - local.astype("datetime64[Y]")).astype(np.int64) / DAY_MS
         depth_k = _by_month(MONTHLY_MEAN_C, _COLDEST_DAY) - COLDEST_DAY_C
         cold_spell = depth_k * np.exp(-(((day - _COLDEST_DAY) / _COLD_SPELL_DAYS) ** 2) / 2)
         daily = _by_month(DAILY_RANGE_K, day) / 2 * np.cos(2 * np.pi * (day - WARMEST_HOUR / 24))
-        return Series(hours_ms, (_by_month(MONTHLY_MEAN_C, day) - cold_spell + daily)[:, None]).means(edges_ms)
+        return (_by_month(MONTHLY_MEAN_C, day) - cold_spell + daily).reshape(-1, samples).mean(axis=1, keepdims=True)
