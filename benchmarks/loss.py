@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from foresight import CLOUDS, TEST_WEEKS, TRAINED, UNSEEN, summary, week_of
+from foresight import CLOUDS, RULE, TEST_WEEKS, TRAINED, UNSEEN, agents_with, summary, week_of
 
 import cosim
 from cosim.simulation.build import resolve_scenario
@@ -56,7 +56,7 @@ def row(case: str, options: argparse.Namespace, pool: ProcessPoolExecutor) -> No
         cost, penalty, violating = np.array([[job.result()[key] for job in jobs] for key in figures])
         return cost.sum(), (cost - penalty).sum(), 100 * violating
 
-    agents = {"kind": "objectnet", "agents": 3, "model": options.model}
+    agents = (RULE if options.rule else agents_with(options.model)) | {"agents": 3}
     # On a perfect network one agent does what three do, and sooner.
     rule, (lossless, lossless_bill, lossless_violating) = runs()[0], runs(controller=agents | {"agents": 1})
     for links, loss, copies in itertools.product(options.links, options.losses, options.copies):
@@ -76,6 +76,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keep", type=Path, required=True)
     parser.add_argument("--model", default=str(files("agents.objectnet") / "objectnet.onnx"))
+    parser.add_argument("--rule", action="store_true", help="the agents' scheduling rule, without a network")
     parser.add_argument("--grids", nargs="+", choices=list(dict.fromkeys((*GRIDS, *TRAINED, *UNSEEN))), default=GRIDS)
     parser.add_argument("--weeks", nargs="+", type=int, default=TEST_WEEKS[:12:3])
     parser.add_argument("--losses", nargs="+", type=float, default=[0.2])
