@@ -98,9 +98,9 @@ class ObjectNetAgent(Controller):
             self._format = ReportFormat(observation, len(state["memory"]), self._element_forecasts)
         if self.area.count == 1:
             reports = {0: self._format.read(self._report(state, observation))}
-            outcome = self._coordinator.decide(state, observation, reports, state["memory"], None)
-            setpoints, estimates = self._conclude(state, observation, outcome.memory, outcome.commands.get(0))
-            return Decision(state, {}, setpoints, outcome.events, estimates)
+            alone = self._coordinator.decide(state, observation, reports, state["memory"], None)
+            setpoints, estimates = self._conclude(state, observation, alone.memory, alone.commands.get(0))
+            return Decision(state, {}, setpoints, alone.events, estimates)
 
         exchange = Exchange(self._place, state, observation, inbox)
         self._keep_for_take_over(state, inbox, exchange)

@@ -72,7 +72,7 @@ class FeederRecords:
             self._defaults[self._parts[key]] = values
         self._is_state = ~np.isnan(self._defaults)
         self._owner = {table: area.owner_of(grid[table].bus) for table in (*POWERS, "storage")}
-        ratings = [np.bincount(self._owner[table], grid[table].sn_mva, area.count) for table in POWERS]
+        ratings = [np.bincount(self._owner[table], getattr(grid, table).sn_mva, area.count) for table in POWERS]
         self._rating_mva = np.stack(ratings, 1)
         sizes = 2, area.count, area.count, area.count * 2 * report_format.slots, edges[-1], len(grid.storage)
         self._fields = [slice(*edge) for edge in pairwise([*accumulate(sizes, initial=0), None])]
@@ -138,7 +138,7 @@ class FeederRecords:
         now, moved = self.signals(record.values), {}
         for column, (table, key) in enumerate(POWERS.items()):
             ratio = ratios[self._owner[table], column]
-            power_mw = now[key] * ratio + _SMALL_SHARE * grid[table].sn_mva * (ratio - 1)
+            power_mw = now[key] * ratio + _SMALL_SHARE * getattr(grid, table).sn_mva * (ratio - 1)
             moved[key] = np.maximum(power_mw, now[key].clip(max=0))
         moved["load.q_mvar"] = now["load.q_mvar"] * ratios[self._owner["load"], 0]
         moved[POWERS["sgen"]] = self._possible_mw(moved[POWERS["sgen"]], now)
@@ -193,7 +193,9 @@ class FeederRecords:
         now, guessed, shares = self.signals(record.values), {}, forecasts[..., 0] / (self._rating_mva + TINY)
         for column, (table, key) in enumerate(POWERS.items()):
             owner = self._owner[table]
-            guessed[key] = np.where(never[owner], self._area.grid[table].sn_mva * shares[owner, column], now[key])
+            guessed[key] = np.where(
+                never[owner], getattr(self._area.grid, table).sn_mva * shares[owner, column], now[key]
+            )
         return replace(self.with_state(record, guessed), forecasts=forecasts)
 
 

@@ -65,19 +65,20 @@ def with_fixed_devices(
     local_mw = SelfConsumption(grid).p_mw(state["sgen.p_available_mw"], state["load.p_mw"])
     storage_mw = np.where(at(held, "storage"), record.storage_mw, local_mw)
     sgen_mvar = np.where(at(held, "sgen"), record.sgen_mvar, grid.sgen.q_mvar)
+    tables = {name: getattr(grid, name) for name in _TABLES}
     tables = {
-        name: replace(grid[name], controllable=grid[name].controllable & ~at(unreached, name)) for name in _TABLES
-    }  # type: ignore[attr-defined, call-arg]
+        name: replace(each, controllable=each.controllable & ~at(unreached, name)) for name, each in tables.items()
+    }
     tables["storage"] = replace(
         tables["storage"], p_mw=np.where(grid.storage.controllable, storage_mw, grid.storage.p_mw)
-    )  # type: ignore[call-arg]
-    tables["sgen"] = replace(tables["sgen"], q_mvar=np.where(grid.sgen.controllable, sgen_mvar, grid.sgen.q_mvar))  # type: ignore[call-arg]
+    )
+    tables["sgen"] = replace(tables["sgen"], q_mvar=np.where(grid.sgen.controllable, sgen_mvar, grid.sgen.q_mvar))
     left_alone = {"charger.min_p_mw": "charger.max_p_mw", "gen.p_mw": "gen.p_mw", "trafo.tap_pos": "trafo.tap_pos"}
     fixed = {
         key: np.where(at(unreached, key.partition(".")[0]), state[source], plan[key])
         for key, source in left_alone.items()
     }
-    return replace(whole, grid=replace(grid, **tables)), {**plan, **fixed}  # type: ignore[arg-type]
+    return replace(whole, grid=replace(grid, **tables)), {**plan, **fixed}
 
 
 def still_held(area: Area, record: FeederRecord) -> Bools:

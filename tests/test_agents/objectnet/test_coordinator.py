@@ -131,3 +131,13 @@ def test_the_agents_go_on_over_a_rough_network(simulate, keys):
 def test_an_agent_under_loss_is_still_pure(write):
     text = f"grid: {LV}\ntime: {{start: 2016-07-26 10:00, duration: 2h}}\ncontroller: {AGENTS}\nnetwork: {ROUGH}\n"
     cosim.check_controller("objectnet", str(write(text)))
+
+
+def test_with_a_fifth_of_all_packets_lost_the_agents_keep_their_gain_and_the_limits(simulate):
+    time, agents = {"start": "2016-05-02 00:00", "duration": "2d"}, AGENTS | {"params": {"network": False}}
+    lossy = simulate(time=time, controller=agents, network={"loss": 0.2}).summary
+    rule, lossless = (simulate(time=time, controller=each).summary for each in ("balance", agents | {"agents": 1}))
+    assert lossy["network"]["lost"] / lossy["network"]["sent"] == pytest.approx(0.2, abs=0.02)
+    assert lossy["violation_share"] == 0
+    gain, kept = (rule["cost_eur"]["total"] - each["cost_eur"]["total"] for each in (lossless, lossy))
+    assert kept >= 0.7 * gain > 0
