@@ -51,7 +51,7 @@ _TAP_KEYWORDS = {"tap_side": ("hv", "mv", "lv"), "tap_changer_type": ("Ratio", "
 PRICED = {name: name for name in ("gen", "sgen", "ext_grid", "load", "storage", "dcline")}
 
 
-def check_net(net: pp.pandapowerNet) -> None:
+def check_net(net: pp.pandapowerNet, phases: int = 1) -> None:
     """Raises ValueError for the first error in the data, with its table and element. The network is left as it is."""
     with wrap_errors("not a usable pandapower network", "check it with pandapower.runpp"):
         _check_network_settings(net)
@@ -70,7 +70,8 @@ def check_net(net: pp.pandapowerNet) -> None:
         _check_impedances(net)
         _check_tap_keywords(net)
         _check_characteristics(net)
-        _check_balanced(net)
+        if phases == 1:
+            _check_balanced(net)
         _check_slack(net)
 
 
@@ -180,8 +181,8 @@ def _check_balanced(net: pp.pandapowerNet) -> None:
             found.append(f"{name} {', '.join(map(str, index[:10]))}{more}")
     if found:
         raise GridFileError(
-            f"{' and '.join(found)}: in service, but the model is balanced; "
-            "replace each with a load or sgen of its three phases' sum, or take it out of service"
+            f"{' and '.join(found)}: in service, but the model is balanced; set `phases: 3`, "
+            "or replace each with a load or sgen of its three phases' sum"
         )
 
 

@@ -10,6 +10,8 @@ from cosim.grids.errors import GridFileError, limit_size, wrap_errors
 from cosim.grids.excel import parse_excel
 from cosim.grids.jsonfile import parse_json
 from cosim.grids.matpower import parse_m, parse_mat
+from cosim.grids.opendss.detection import is_feeder
+from cosim.grids.opendss.reader import read_feeder
 
 __all__ = ["READERS", "check_net", "read_grid"]
 
@@ -21,16 +23,22 @@ READERS: dict[str, Callable[[bytes], pp.pandapowerNet]] = {
 }
 
 
-def read_grid(path: str | Path) -> pp.pandapowerNet:
+def read_grid(path: str | Path, phases: int = 1) -> pp.pandapowerNet:
     """The checked network in a file, in the installed pandapower's format. Raises GridFileError, a ValueError."""
     path = Path(path)
     try:
-        reader = _reader(path.suffix.lower())
-        net = reader(_content(path))
-        check_net(net)
+        net = _feeder(path, phases) if is_feeder(path.name) else _reader(path.suffix.lower())(_content(path))
+        check_net(net, phases)
     except GridFileError as error:
         raise GridFileError(f"{path}: {error}") from error
     return net
+
+
+def _feeder(path: Path, phases: int) -> pp.pandapowerNet:
+    if phases != 3:
+        raise GridFileError("an OpenDSS feeder is always solved phase by phase; set `phases: 3`")
+    with wrap_errors("not a usable OpenDSS feeder", "correct it until OpenDSS solves it"):
+        return read_feeder(path)
 
 
 def _reader(suffix: str) -> Callable[[bytes], pp.pandapowerNet]:
@@ -40,7 +48,9 @@ def _reader(suffix: str) -> Callable[[bytes], pp.pandapowerNet]:
             'pandapower.to_json(pandapower.from_pickle(FILE), "grid.json")'
         )
     if suffix not in READERS:
-        raise GridFileError("unknown kind of grid file; use pandapower's .json or .xlsx, or MATPOWER's .m or .mat")
+        raise GridFileError(
+            "unknown kind of grid file; use pandapower's .json or .xlsx, MATPOWER's .m or .mat, or OpenDSS's .dss"
+        )
     return READERS[suffix]
 
 

@@ -19,27 +19,34 @@ from cosim.core.cache import cache_root, read_cached, write_cached
 from cosim.grids.files import check_net, read_grid
 from cosim.grids.jsonfile import parse_json
 from cosim.grids.standard_profiles import SIMBENCH_STEPS, StandardProfiles, exact_name, profiles_of
+from cosim.grids.three_phase.asymmetric import fold_asymmetric
 from cosim.grids.variants import VARIANTS
 from cosim.grids.version import file_version
 
 
-def open_grid(name: str) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
-    """A new copy of the network, and the profiles that come with it. Raises ValueError with the remedy."""
-    net, profiles = _open(name, file_version(name))
-    return copy.deepcopy(net), profiles
+def open_grid(name: str, phases: int = 1) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
+    """A new copy of the network, and the profiles that come with it. Raises ValueError with the remedy.
+
+    With `phases` 3 it may be an OpenDSS feeder, and its asymmetric elements become ordinary ones with a `phase`.
+    """
+    net, profiles = _open(name, file_version(name), phases)
+    net = copy.deepcopy(net)
+    if phases == 3:
+        fold_asymmetric(net)
+    return net, profiles
 
 
 @lru_cache(4)
-def _open(name: str, file_state: object) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
+def _open(name: str, file_state: object, phases: int) -> tuple[pp.pandapowerNet, StandardProfiles | None]:
     library, _, code = name.partition(":")
     if library == "simbench":
         return _simbench(exact_name(code, simbench.collect_all_simbench_codes(), "SimBench"))
     if library == "pandapower":
         with warnings.catch_warnings(action="ignore"):
             net = bundled_networks()[exact_name(code, list(bundled_networks()), "pandapower")]()
-        check_net(net)
+        check_net(net, phases)
         return net, None
-    net = read_grid(Path(name))
+    net = read_grid(Path(name), phases)
     table = _profile_table(net.pop("profiles")) if "profiles" in net else None
     if table is None or table.empty:
         return net, None

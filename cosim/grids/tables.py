@@ -41,6 +41,7 @@ from cosim.grids.heat_pumps import heat_pump_frame, heat_pumps_of
 from cosim.grids.matpower import UNRATED
 from cosim.grids.names import element_names
 from cosim.grids.ppc import circuit_of
+from cosim.grids.three_phase.feeder import with_feeder_settings
 
 
 def fold_scaling(net: pp.pandapowerNet) -> None:
@@ -79,7 +80,7 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
     load_mva = np.hypot(net.load.p_mw, net.load.q_mvar).to_numpy(float)
     shares = {name: numbers(net.load, f"{name}_percent", 0.0) / 100 for name in SHARES}
     loads = Loads(**common(net.load), **shares, sn_mva=np.maximum(numbers(net.load, "sn_mva", 0.0), load_mva))
-    return Grid(
+    grid = Grid(
         bus=_buses(net, band),
         line=Branches(**line, max_loading_percent=_loading_limit(net.line, loading)),
         trafo=Transformers(**trafo, **_taps(net), max_loading_percent=_loading_limit(net.trafo, loading)),
@@ -100,6 +101,7 @@ def grid_of(net: pp.pandapowerNet, band: Any, loading: Any = "grid") -> Grid:
         **fixed_loads(net),
         dcline=Table(**common(net.dcline, "from_bus")),
     )
+    return with_feeder_settings(grid, net)
 
 
 def plain_net(net: pp.pandapowerNet) -> dict[str, PlainTable]:
