@@ -26,7 +26,7 @@ class Newton:
         self._weights = np.zeros(network.size)
         self._weights[self._slacks] = 1 / len(self._slacks)
         # A mismatch cannot be computed more finely than the rounding of its largest term.
-        self._tolerance_mva = max(1e-8, 1e-13 * float(np.abs(values).max()))
+        self.tolerance_mva = max(1e-8, 1e-13 * float(np.abs(values).max()))
 
     def solve(
         self, s: Complexes, held: Complexes, start: Complexes | None, gen_mw: Floats | None = None
@@ -66,7 +66,7 @@ class Newton:
         # A new solver each time: one that is kept reuses its pivots, so its rounding depends on earlier calls.
         solver = NRSing_KLU()
         nodes = self._slacks, self._weights, self._pv, self._pq
-        solved = solver.compute_pf(y, v, s, *nodes, MAX_ITERATIONS, self._tolerance_mva)
+        solved = solver.compute_pf(y, v, s, *nodes, MAX_ITERATIONS, self.tolerance_mva)
         return solver.get_V().copy() if solved else None
 
     def _dc_angles(self, p: Floats, slack_rad: Floats) -> Floats:

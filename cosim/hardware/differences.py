@@ -113,6 +113,10 @@ CORRECTIONS = {
             "ANDES's equations of line-end shunts and of the IEEEG1, HYGOV, ESDC and EXAC models are corrected",
         ),
         Correction(lambda w: _kind(w, "dhp"), "the shipped model of `dhp` has a gain schedule"),
+        Correction(
+            _is_steady_state,
+            "a step is solved by compiled code, which rounds differently; that alone moves a voltage by under 1e-6 pu",
+        ),
     ),
 }
 """By release: each change that can give a recording of an earlier release another digest."""

@@ -16,7 +16,7 @@ from cosim.kernel import sources
 from cosim.kernel.stages import TYPES, run_stages
 
 SYMBOL = "gridloop_run_stages"
-COMPILE_DEADLINE_S = 600
+PROGRESS_S, COMPILE_DEADLINE_S = 5, 600
 BESIDE_THE_SOURCE = Path(__file__).with_name("__pycache__")
 """A copy here serves every user of an install, such as a container image."""
 
@@ -65,7 +65,7 @@ def object_code() -> bytes:
         for path in paths:
             write_cached(path, code)
     if not _stored(paths):
-        _show(f"{paths[0].parent} cannot be written, so each start compiles; set {CACHE_VARIABLE} to another folder.\n")
+        _show(f"{paths[0].parent} cannot be written, so each start compiles; set {CACHE_VARIABLE} to another folder.")
     return code
 
 
@@ -82,13 +82,12 @@ def _compile(key: str) -> bytes:
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }
     command = [sys.executable, "-P", "-m", "cosim.kernel.compiler"]
-    _show("Compiling the simulation kernel. That is needed once, and takes about 10 seconds ")
+    _show("Compiling the simulation kernel. That is needed once, and takes about 10 seconds.")
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as compiler:
         try:
             output, errors = _with_progress(compiler)
         finally:
             compiler.kill()
-            _show("\n")
     if compiler.returncode:
         raise RuntimeError(f"the kernel could not be compiled:\n{errors.decode(errors='replace')}")
     if not output.startswith(key.encode()):
@@ -97,12 +96,13 @@ def _compile(key: str) -> bytes:
 
 
 def _with_progress(compiler: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
-    for _ in range(COMPILE_DEADLINE_S):
+    # Whole lines also suit a log, a notebook, and a terminal that already shows a progress bar.
+    for seconds in range(PROGRESS_S, COMPILE_DEADLINE_S + 1, PROGRESS_S):
         with suppress(subprocess.TimeoutExpired):
-            return compiler.communicate(timeout=1)
-        _show(".")
+            return compiler.communicate(timeout=PROGRESS_S)
+        _show(f"  still compiling after {seconds} s")
     raise TimeoutError(f"the kernel was not compiled within {COMPILE_DEADLINE_S} seconds")
 
 
 def _show(text: str) -> None:
-    print(text, end="", file=sys.stderr, flush=True)
+    print(text, file=sys.stderr, flush=True)

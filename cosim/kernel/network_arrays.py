@@ -32,7 +32,7 @@ RESULTS = {
 }
 """What a steady-state power flow gives. The signal table declares these columns, and the other recorded ones."""
 
-NETWORK = record_type(ints="size", bools="has_factors is_new is_solved")
+NETWORK = record_type(floats="tolerance_mva", ints="size failures", bools="has_factors has_jacobian is_new is_solved")
 ENTRY = record_type(complexes="weight", nodes="to of")
 """An entry of a sparse matrix, in the row `to` and the column `of`."""
 BRANCH = record_type(
@@ -41,7 +41,6 @@ BRANCH = record_type(
 SOURCE = record_type(
     complexes="phasor",
     floats="p_share q_share q_offset",
-    ints="first_entry end_entry",
     nodes="node",
     bools="is_scheduled holds_node",
 )
@@ -109,7 +108,7 @@ def _elements(flow: PowerFlow, topology: Signals) -> dict[str, np.ndarray]:
     # The kernel injects all of a battery's reactive power, and so takes the grid's own out of the constant injection.
     fixed_mva = network.fixed_mva.copy()
     np.add.at(fixed_mva, flow.node["storage"], 1j * grid.storage.q_mvar * grid.storage.in_service)
-    _, columns, values = flow.admittance_rows
+    starts, columns, values = flow.admittance_rows
     return {
         "bus.node": network.bus_node.astype(np.uint32),
         **{f"{name}.node": flow.node[name].astype(np.uint32) for name in ("load", "sgen", "storage")},
@@ -118,6 +117,7 @@ def _elements(flow: PowerFlow, topology: Signals) -> dict[str, np.ndarray]:
         "node.shares": records(ZIP_SHARES, network.size if network.shares else 0, network.shares),
         "load.shares": records(ZIP_SHARES, len(grid.load), grid.load) if network.shares else records(ZIP_SHARES, 0),
         "admittances": records(ENTRY, len(values), weight=values, of=columns),
+        "admittances.start": starts.astype(np.uint32),
         "branches": _branches(grid, network),
         "sources": _sources(flow),
     }
@@ -133,7 +133,7 @@ def _branches(grid: Grid, network: Network) -> np.ndarray:
 
 def _sources(flow: PowerFlow) -> np.ndarray:
     """The external grids, and then the generators. Of several at one node, the first sets its voltage."""
-    node, size, starts = flow.network.source_node, flow.network.size, flow.admittance_rows[0]
+    node, size = flow.network.source_node, flow.network.size
     is_first = np.isin(np.arange(len(node)), np.unique(node, return_index=True)[1])
     return records(
         SOURCE,
@@ -141,8 +141,6 @@ def _sources(flow: PowerFlow) -> np.ndarray:
         flow,
         phasor=flow.source_phasor,
         node=node,
-        first_entry=starts[node],
-        end_entry=starts[np.minimum(node + 1, size)],
         is_scheduled=np.append(np.zeros(len(flow.grid.ext_grid), bool), ~flow.grid.gen.slack) & (node < size),
         holds_node=is_first & (node < size),
     )

@@ -13,6 +13,8 @@ from agents.grid.arrays import Complexes, Floats
 from agents.grid.portable import assign, fill
 from agents.powerflow.voltage_dependence import zip_factor
 from agents.powerflow.zbus import MAX_ITERATIONS, TOLERANCE_PU
+from cosim.kernel import simplified_newton
+from cosim.kernel.substitution import squared, substitute
 
 
 def has_switched(arrays: Any) -> bool:
@@ -65,14 +67,14 @@ def inject(arrays: Any) -> None:
 
 
 def solve(arrays: Any) -> bool:
-    """Add the inverters' `search.trial`, and iterate v ← v₀ + Z·conj(s / v). False if that gives no solution."""
+    """Add the inverters' `search.trial`, and solve; without PV nodes by v ← v₀ + Z·conj(s / v). False if that fails."""
     network, s, v, i = arrays["network"][0], arrays["node.mva"], arrays["node.v"], arrays["node.current"]
     no_load, nodes, trial = arrays["node.no_load"], arrays["sgen.node"], arrays["search.trial"]
     assign(s, arrays["node.others_mva"])
     for k in range(len(nodes)):
         s[nodes[k]] += trial[k]
     if not network.has_factors:
-        return False
+        return simplified_newton.solve(arrays)
     for k in range(len(i), network.size):
         v[k] = arrays["node.held"][k]
     if not network.is_solved:
@@ -80,7 +82,7 @@ def solve(arrays: Any) -> bool:
     tolerance_pu = max(arrays["search"][0].flow_tolerance_pu, TOLERANCE_PU)
     for _ in range(2 * MAX_ITERATIONS):
         for k in range(len(i)):
-            product, scale = s[k].conjugate() * v[k], 1 / _squared(v[k])
+            product, scale = s[k].conjugate() * v[k], 1 / squared(v[k])
             i[k] = complex(product.real * scale, product.imag * scale)
         if len(arrays["node.shares"]):
             _voltage_dependent_currents(arrays)
@@ -88,7 +90,7 @@ def solve(arrays: Any) -> bool:
         change = 0.0
         for k in range(len(i)):
             after = no_load[k] + i[k]
-            change += _squared(after - v[k])
+            change += squared(after - v[k])
             v[k] = after
         if change < tolerance_pu**2:
             network.is_solved = True
@@ -100,35 +102,25 @@ def solve(arrays: Any) -> bool:
 def _voltage_dependent_currents(arrays: Any) -> None:
     s, v, i, shares = arrays["node.mva"], arrays["node.v"], arrays["node.current"], arrays["node.shares"]
     for k in range(len(i)):
-        i[k] = (_at_voltage(s[k], shares[k], v[k]) * v[k].conjugate()).conjugate() * (1 / _squared(v[k]))
+        i[k] = (_at_voltage(s[k], shares[k], v[k]) * v[k].conjugate()).conjugate() * (1 / squared(v[k]))
 
 
 def _at_voltage(s: complex, shares: Any, v: complex) -> complex:
-    vm_pu = math.sqrt(_squared(v))
+    vm_pu = math.sqrt(squared(v))
     of_p = zip_factor(shares.const_i_p, shares.const_z_p, vm_pu)
     return complex(s.real * of_p, s.imag * zip_factor(shares.const_i_q, shares.const_z_q, vm_pu))
 
 
 def _multiply_by_z(arrays: Any, x: Complexes) -> None:
     """x ← Z·x, by forward and backward substitution."""
-    forward, backward, inverse = arrays["zbus.forward"], arrays["zbus.backward"], arrays["zbus.inverse"]
-    for k in range(len(forward)):
-        x[forward[k].to] -= forward[k].weight * x[forward[k].of]
-    for k in range(len(x)):
-        x[k] *= inverse[k]
-    for k in range(len(backward)):
-        x[backward[k].to] -= backward[k].weight * x[backward[k].of]
-
-
-def _squared(x: complex) -> float:
-    return x.real * x.real + x.imag * x.imag
+    substitute(arrays["zbus.forward"], arrays["zbus.inverse"], arrays["zbus.backward"], x)
 
 
 def inverter_voltages(arrays: Any) -> None:
     """`sgen.vm_pu` of the last solution; 1 where there is no supply."""
     v, nodes, vm_pu, size = arrays["node.v"], arrays["sgen.node"], arrays["sgen.vm_pu"], arrays["network"][0].size
     for k in range(len(nodes)):
-        vm_pu[k] = math.sqrt(_squared(v[nodes[k]])) if nodes[k] < size else 1.0
+        vm_pu[k] = math.sqrt(squared(v[nodes[k]])) if nodes[k] < size else 1.0
 
 
 def results(arrays: Any) -> None:
@@ -136,7 +128,7 @@ def results(arrays: Any) -> None:
     v, nodes, vm_pu, va_degree = arrays["node.v"], arrays["bus.node"], arrays["bus.vm_pu"], arrays["bus.va_degree"]
     for k in range(len(nodes)):
         at = v[nodes[k]]
-        vm_pu[k], va_degree[k] = math.sqrt(_squared(at)), math.atan2(at.imag, at.real) * (180 / math.pi)
+        vm_pu[k], va_degree[k] = math.sqrt(squared(at)), math.atan2(at.imag, at.real) * (180 / math.pi)
     _branch_results(arrays)
     _source_results(arrays)
 
@@ -178,7 +170,7 @@ def _branch_flow(branch: Any, v: Complexes) -> tuple[float, float, complex, floa
     s_from, s_to = v_from * i_from.conjugate(), v_to * i_to.conjugate()
     if math.isnan(s_from.real):
         return np.nan, np.nan, 0j, 0.0
-    at_from, at_to = math.sqrt(_squared(i_from)), math.sqrt(_squared(i_to))
+    at_from, at_to = math.sqrt(squared(i_from)), math.sqrt(squared(i_to))
     loading = max(at_from * branch.from_percent, at_to * branch.to_percent)
     return loading, s_from.real + s_to.real, s_from, max(at_from * branch.from_ka, at_to * branch.to_ka)
 
@@ -215,7 +207,7 @@ def _source_results(arrays: Any) -> None:
         source, balance = sources[k], 0j
         if source.node < arrays["network"][0].size:
             current = 0j
-            for entry in range(source.first_entry, source.end_entry):
+            for entry in range(arrays["admittances.start"][source.node], arrays["admittances.start"][source.node + 1]):
                 current += admittances[entry].weight * v[admittances[entry].of]
             balance = v[source.node] * current.conjugate() - arrays["node.mva"][source.node]
         p_mw, q_mvar = balance.real * source.p_share, balance.imag * source.q_share + source.q_offset
@@ -232,7 +224,7 @@ def _fixed_load_results(arrays: Any, loads: Any, p_mw: Floats, q_mvar: Floats) -
     for k in range(len(loads)):
         load, s = loads[k], 0j
         if load.node < arrays["network"][0].size:
-            s = load.constant_mva + load.impedance_mva * _squared(v[load.node])
+            s = load.constant_mva + load.impedance_mva * squared(v[load.node])
             if load.branch >= 0:
                 s += _branch_flow(arrays["branches"][load.branch], v)[2]
         p_mw[k], q_mvar[k] = s.real, s.imag

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.grid.portable import fill
 from agents.powerflow.equilibrium import FOUND, TRY_AGAIN, begin_search, continue_search, search_arrays
-from cosim.kernel import cost, cost_arrays, device_arrays, devices, network_arrays, power_flow
+from cosim.kernel import cost, cost_arrays, device_arrays, devices, network_arrays, power_flow, simplified_newton
 from cosim.kernel.workspace import TABLE, next_step, record_type
 
 ACT, PREPARE, INJECT, SEARCH, SOLVE, SOLVED, RESPOND, FAILED, REGULATE, SETTLE, SETTLE_DIVERGED = range(11)
@@ -25,6 +25,7 @@ TYPES = {
     **{name: array.dtype for name, array in search_arrays(np.zeros(0), 0.0).items()},
     **device_arrays.TYPES,
     **network_arrays.TYPES,
+    **simplified_newton.TYPES,
     **cost_arrays.TYPES,
 }
 """The element type of each array of the workspace."""

@@ -13,6 +13,7 @@ from agents.powerflow.equilibrium import search_arrays
 from cosim.kernel import device_arrays, network_arrays, stages
 from cosim.kernel.device_arrays import ACTUALS, GIVEN, HELD, POINT, UNCHARGED, size_of
 from cosim.kernel.machine_code import compiled_stages
+from cosim.kernel.simplified_newton import jacobian_arrays
 from cosim.kernel.workspace import Columns, Workspace, records
 
 CURVE_TOLERANCE = 2e-5
@@ -111,7 +112,7 @@ class CompiledSteps:
         return stages.INJECT
 
     def _solve_by_newton(self) -> int:
-        """For a grid with PV nodes, and for a step on which the Z-bus method fails."""
+        """Where the kernel's own iterations fail, or have no Jacobian yet."""
         arrays, state = self._arrays, self._arrays["network"][0]
         held, start = arrays["node.held"][self._flow.network.pq : -1], arrays["node.v"] if state["is_solved"] else None
         with np.errstate(all="ignore"):
@@ -122,6 +123,12 @@ class CompiledSteps:
         if v is None:
             return stages.FAILED
         arrays["node.v"][:-1] = v
+        # A Jacobian costs several solutions. So it is renewed only after 2, 4, 8, ... failures in a row.
+        state["failures"] = failures = int(state["failures"]) + 1
+        network = self._flow.network
+        if network.pv and network.shares is None and failures > 1 and failures.bit_count() == 1:
+            arrays.bind(jacobian := jacobian_arrays(network, v) or {})
+            state["has_jacobian"], state["tolerance_mva"] = bool(jacobian), self._flow.newton.tolerance_mva
         return stages.SOLVED
 
     def _other_stage(self, stage: int, conditions: Signals, outputs: Signals) -> int:
