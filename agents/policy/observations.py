@@ -18,6 +18,7 @@ Vector = NDArray[np.float32]
 FORECAST_WINDOWS = 24
 OBSERVATION_BOUND = 1e9
 """Gymnasium wants finite bounds, and a faulty sensor has none."""
+_LEAST, _MOST = np.array(-OBSERVATION_BOUND), np.array(OBSERVATION_BOUND)
 MESSAGE = "message"
 _DAY_S = 86400
 _WEEKDAY_OF_1970 = 3
@@ -78,7 +79,7 @@ class ObservationEncoder:
         """The next state, and the observation vector."""
         readings = np.concatenate([observation.values[key] for key in self._measured], dtype=float)
         missing = np.isnan(readings)
-        last_valid = np.where(missing, state["last_valid"], readings)
+        last_valid = np.where(missing, state["last_valid"], readings) if np.count_nonzero(missing) else readings
         forecasts = np.array([observation.forecast[key] for key in self._forecasts])
         if self._forecasts:
             forecasts = (np.add.reduceat(forecasts, self._window_starts, 1) / self._window_lengths).ravel()
@@ -87,9 +88,9 @@ class ObservationEncoder:
         if self._senders:
             messages, unheard = self._messages(messages, inbox)
             known += messages, unheard
-        vector = np.concatenate(known).take(self._picked)
-        vector = np.minimum(np.maximum(vector, -OBSERVATION_BOUND), OBSERVATION_BOUND).astype(np.float32)
-        return {**state, "last_valid": last_valid, "messages": messages}, vector
+        vector = np.concatenate(known)[self._picked]
+        np.minimum(np.maximum(vector, _LEAST, out=vector), _MOST, out=vector)
+        return {**state, "last_valid": last_valid, "messages": messages}, vector.astype(np.float32)
 
     def _messages(self, last: Floats, inbox: Sequence[Message]) -> tuple[Floats, Floats]:
         """Each neighbour's latest message, and 1 for each from which none has just arrived."""

@@ -24,12 +24,13 @@ class CompiledCost:
         self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in BOOKED}, "booked.")
         self._defaults = {key: np.zeros(0) for key, size in self._booked.sizes.items() if not size}
         self._defaults |= {UNCHARGED: np.zeros(len(grid.load)), "storage.e_mwh": np.full(len(grid.storage), np.nan)}
+        self._filled = [key for key, size in self._booked.sizes.items() if size]
         self._run = records(stages.RUN, 1)
         self.arrays.bind(cost_arrays(grid, objective, hours) | {"run": self._run})
 
     def step(self, values: Signals) -> Floats:
         """Add one step. Returns its costs, in the order of `COSTS`, and then its flags; see `cost.VIOLATION`."""
-        row = [values[key] if key in values else self._defaults[key] for key in BOOKED]
+        row = [values[key] if key in values else self._defaults[key] for key in self._filled]
         np.concatenate(row, out=self.arrays.row(self._booked))
         return self._book((FIGURES,), 1)
 

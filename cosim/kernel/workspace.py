@@ -47,13 +47,17 @@ class Columns:
         starts = lengths.cumsum() - lengths
         self.starts, self.lengths = starts, lengths
         self._parts = [(key, slice(at, at + sizes[key])) for key, at in zip(sizes, starts.tolist(), strict=True)]
+        self._filled, self._empty = [x for x in self._parts if sizes[x[0]]], dict.fromkeys(sizes, np.zeros(0))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
     def of_step(self, buffer: Floats) -> dict[str, Floats]:
         """Views of the shape (elements,)."""
-        return {key: buffer[part] for key, part in self._parts}
+        views = self._empty.copy()
+        for key, part in self._filled:
+            views[key] = buffer[part]
+        return views
 
     def of_block(self, buffer: Floats, steps: int) -> dict[str, Floats]:
         """Views of the shape (steps, elements)."""

@@ -70,7 +70,7 @@ class RunFolder:
 
         With `names`, the column `name` after `index` has each element's name in the grid, or is blank if it has none.
         """
-        frame = pa.concat_tables(self.parts(name)).to_pandas()
+        frame = pa.concat_tables(self.parts(name), promote_options="default").to_pandas()
         if names and "index" in frame and "name" not in frame:
             tables = frame["point"].str.partition(".").get(0) if "point" in frame else frame.get("target")
             targets = [(name, frame["index"])] if tables is None else frame["index"].groupby(tables)

@@ -119,7 +119,10 @@ class Recorder:
 
 
 def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
-    return pa.table({"time": pa.array(time_ns, TIME), **columns})
+    arrays = {"time": pa.array(time_ns, TIME)} | {name: pa.array(values) for name, values in columns.items()}
+    # Parquet is quicker with columns that cannot have gaps. A missing value is NaN.
+    schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
+    return pa.Table.from_arrays(list(arrays.values()), schema=schema)
 
 
 def rows_table(schema: pa.Schema, rows: Sequence[Sequence[object]]) -> pa.Table:

@@ -23,7 +23,8 @@ from cosim.simulation.build import ResolvedScenario
 
 REVISION_MS = 24 * HOUR_MS
 """In this time, an error turns into an independent one."""
-ISSUES_A_BLOCK = 96
+BLOCK_VALUES, LEAST_ISSUES, MOST_ISSUES = 100_000, 96, 480
+"""Forecasts are prepared for as many issues at a time as have about that many values."""
 _ERRORS = {"load": 0, "sgen": 1}
 """The row of `error_factors` for each table whose forecast has an error."""
 _TOTALS = {"load.total_p_mw": "load.p_mw", "sgen.total_p_available_mw": "sgen.p_available_mw"}
@@ -65,6 +66,8 @@ class Forecaster:
         """`keys` are the forecasts that each area's agent reads."""
         self._resolved, self._areas, self._keys = resolved, areas, keys
         self._slots, self._block = resolved.forecast_intervals, -1
+        elements = len(resolved.grid.load) + len(resolved.grid.sgen) + 1
+        self._issues = min(max(BLOCK_VALUES // elements, LEAST_ISSUES), MOST_ISSUES)
         self._is_read, self._step_ms = any(keys), resolved.forecast_step_ms
         scenario = resolved.scenario
         reported = schedules(
@@ -79,7 +82,7 @@ class Forecaster:
         """Each area's forecast at this time, by key: (intervals, elements), or (intervals,) for a total or a price."""
         if not self._is_read:
             return [{} for _ in self._areas]
-        block, first = divmod((time_ms - self._resolved.clock.start_ms) // self._step_ms, ISSUES_A_BLOCK)
+        block, first = divmod((time_ms - self._resolved.clock.start_ms) // self._step_ms, self._issues)
         in_force = self._tariffs and [pair for pair in self._tariffs if pair[1].start_ms <= time_ms < pair[1].end_ms]
         if block != self._block or (self._tariffs and list(map(id, in_force)) != list(map(id, self._in_force))):
             self._in_force = in_force
@@ -100,11 +103,11 @@ class Forecaster:
 
     def _compute_block(self, block: int) -> None:
         resolved, self._block = self._resolved, block
-        slots = block * ISSUES_A_BLOCK + np.arange(ISSUES_A_BLOCK + self._slots + 1)
+        slots = block * self._issues + np.arange(self._issues + self._slots + 1)
         edges = resolved.clock.start_ms + slots * resolved.forecast_step_ms
-        day, issues = resolved.clock.local_day(edges), np.arange(ISSUES_A_BLOCK)[:, None]
+        day, issues = resolved.clock.local_day(edges), np.arange(self._issues)[:, None]
         days_ahead = day[issues + np.arange(self._slots)] - day[issues]
-        self._factors = np.take_along_axis(error_factors(resolved, edges[:ISSUES_A_BLOCK]), days_ahead[:, None], axis=2)
+        self._factors = np.take_along_axis(error_factors(resolved, edges[: self._issues]), days_ahead[:, None], axis=2)
         """(issues, 2, intervals): the factors on load and on generation."""
         given = resolved.forecasts
         prices = resolved.profiles.prices(edges)
