@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from agents.grid.arrays import Bools, Floats, Ints
-from cosim.core.clock import DAY_MS, HOUR_MS, Clock
+from cosim.core.clock import DAY_MS, HOUR_MS, Clock, local_ms
 from cosim.core.series import Series
 from cosim.timeseries.hemisphere import SOUTHERN_SHIFT_DAYS, is_southern
 
@@ -78,7 +78,7 @@ def _stretches(seasons: SeasonMap, chunk: int) -> list[Stretch]:
     """The stretches of the `chunk`th 52 weeks since 1970."""
     # The day before shows whether the chunk begins in an hour that the clocks repeat.
     slots = np.arange(chunk * _CHUNK_MS - DAY_MS, (chunk + 1) * _CHUNK_MS, SLOT_MS)
-    wall = _wall_ms(slots, seasons.zone)
+    wall = local_ms(slots, seasons.zone)
     first_pass = np.append(True, wall[1:] > np.maximum.accumulate(wall)[:-1])
     own = slice(DAY_MS // SLOT_MS, None)
     data_wall, covered = _data_wall_ms(seasons, wall[own])
@@ -94,7 +94,7 @@ def _stretches(seasons: SeasonMap, chunk: int) -> list[Stretch]:
 
 def _data_wall_ms(seasons: SeasonMap, wall_ms: Ints) -> tuple[Ints, Bools]:
     """For slots that start at these local times: their local times in the data, and whether the data have them."""
-    span = _wall_ms(np.array(seasons.data_span_ms), seasons.data_zone)
+    span = local_ms(np.array(seasons.data_span_ms), seasons.data_zone)
     (first, last), (first_year, last_year) = span, _years(span)
     wall_ms = wall_ms + SOUTHERN_SHIFT_DAYS * DAY_MS * seasons.other_hemisphere
     years = _years(wall_ms)
@@ -114,11 +114,6 @@ def _data_wall_ms(seasons: SeasonMap, wall_ms: Ints) -> tuple[Ints, Bools]:
         ((first - SLOT_MS - best) // DAY_MS + 1).clip(min=0),
     )
     return best + (days_early - days_late) * DAY_MS, (days_late == 0) & (days_early == 0)
-
-
-def _wall_ms(time_ms: Ints, zone: ZoneInfo) -> Ints:
-    """What the zone's clocks show, in milliseconds since they showed 1970."""
-    return pd.to_datetime(time_ms, unit="ms", utc=True).tz_convert(zone).tz_localize(None).as_unit("ms").asi8
 
 
 def _years(wall_ms: Ints) -> Ints:
