@@ -77,6 +77,7 @@ class Journal:
         self._run_folder, self._folder = run_folder, run_folder / FOLDER
         self._lock = lock_of(run_folder)
         self._file: FileIO | None = None
+        self._frame = bytearray(_FRAME.size)
         self._reserved_bytes = self._batch_bytes = 0
 
     def open(self) -> None:
@@ -96,11 +97,13 @@ class Journal:
     def append(self, record: Record) -> None:
         """Once this returns, the operating system has the record, and killing the process cannot lose it."""
         assert self._file is not None
-        content = _encoder.encode(record)
-        left = _FRAME.pack(len(content), zlib.crc32(content)) + content
-        self._batch_bytes += len(left)
-        while left:
-            left = left[self._file.write(left) :]
+        frame = self._frame
+        _encoder.encode_into(record, frame, _FRAME.size)
+        _FRAME.pack_into(frame, 0, len(frame) - _FRAME.size, zlib.crc32(memoryview(frame)[_FRAME.size :]))
+        self._batch_bytes += len(frame)
+        written = self._file.write(frame)
+        while written < len(frame):
+            written += self._file.write(frame[written:])
         self.reserve(0)
 
     def reserve(self, more_bytes: int) -> None:
