@@ -1,13 +1,14 @@
 """Whatever a controller returns, the run either goes on or fails as a controller error with its steps kept."""
 
+import numpy as np
 import pytest
-from support import LV, NOON
+from support import LV, NOON, resolved
 
 import cosim
-from agents import Event
+from agents import Decision, Event, Observation
 from agents.interface.controller import ControllerError
-from agents.runtime.host import check_answer
-from agents.runtime.protocol.frames import Reply, decode_answer, encode
+from agents.runtime.host import AgentHost, check_answer
+from agents.runtime.protocol.frames import Reply, Setup, Turn, decode_answer, encode
 from cosim.report.page import write_report
 
 ODD = """
@@ -74,3 +75,17 @@ def test_odd_values_that_can_be_stored_reach_the_tables_and_the_report(simulate,
 def test_an_event_from_a_node_in_another_language_is_checked_too():
     with pytest.raises(ControllerError, match="index must be a whole number"):
         check_answer(decode_answer(encode(Reply(events=[Event("a", "bus", 2**64 - 1)]))), None)
+
+
+def test_a_state_that_is_changed_in_place_is_checked_and_copied(monkeypatch):
+    host, turn, counts = AgentHost(), Turn(Observation(0.0, 0, {}, {}, {}), []), np.zeros(2)
+    host.handle(Setup("none", resolved().areas()[0], {}))
+
+    def keeping(value):
+        monkeypatch.setattr(host.controller, "step", lambda state, *_: Decision(state.update(kept=value) or state))
+        return host.handle(turn)
+
+    assert isinstance(keeping(counts), Reply)
+    counts += 1
+    assert (host.state["kept"].tolist(), host.state["kept"].flags.writeable) == ([0, 0], False)
+    assert "the state 'kept'" in keeping("text").reason
