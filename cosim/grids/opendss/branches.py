@@ -133,6 +133,9 @@ class Branches:
         if is_switched:
             if any(len(set(element[name])) > 1 for name in ("cuf", "r", "xl")):
                 raise GridFileError(f"{element.label} has a control and unequal steps; give each step a capacitor")
+            if element["conn"] == "delta" and len(element["states"]) > 1:
+                # OpenDSS gives such a bank more than its rating, since it counts each step again in the next.
+                raise GridFileError(f"{element.label} has a control and steps in delta; give each step a capacitor")
             steps, step = len(element["states"]), int(sum(element["states"])) * (not any(element.opened[0]))
         phase = np.append(self._buses.node_phase, NEUTRAL)[nodes.ravel()]
         v = np.exp(-2j * np.pi / 3 * phase) * (phase != NEUTRAL)

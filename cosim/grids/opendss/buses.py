@@ -26,7 +26,7 @@ class BusNodes:
         wired = self._wired(circuit)
         for row, (name, bus) in enumerate(circuit.buses.items()):
             live = {place for place, kv in bus.no_load_kv.items() if kv > LIVE_PU * bus.kv}
-            if beyond := sorted(live - {1, 2, 3}):
+            if beyond := sorted(place for place in live if place > 3 and (name, place) in wired):
                 raise GridFileError(f"bus {name} has a phase on node {beyond[0]}; use the nodes 1, 2 and 3 for phases")
             for place in sorted(bus.no_load_kv):
                 # A node from 1 to 3 without voltage is a neutral if it is the return of a winding or a device.

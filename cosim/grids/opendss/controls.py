@@ -53,11 +53,13 @@ class Controls:
         is_delta, volt_pu = trafo["conns"][winding] == "delta", ratio / (1000 * winding_kv(trafo, winding))
         # The volts that the compensator takes off for each pu of current and each volt of its setting.
         per_ct = 1000 / self._buses.kv[bus] / control["ctprim"] * volt_pu
+        phase = control["ptphase"]
         if control["bus"]:
             require(control, vlimit=0.0)
+            # At a remote bus, OpenDSS measures only the first node, or for a delta winding the first two.
             name, *places = control["bus"].lower().split(".")
-            given = [*map(int, places), *range(len(places) + 1, count + 1)][: max(count, 1 + is_delta)]
-            if len(given) <= is_delta or any((name, place) not in self._buses.number for place in given):
+            given, count, phase = [*map(int, places), *(1, 2)[len(places) :]][: 1 + is_delta], 1, "1"
+            if any((name, place) not in self._buses.number for place in given):
                 raise GridFileError(f"{control.label} watches {control['bus']}, which lacks a phase; correct its Bus")
             nodes = [*(self._buses.number[name, place] for place in given), GROUND]
             bus, ratio, per_ct = self._buses.row[name], control["remoteptratio"], 0.0
@@ -67,7 +69,7 @@ class Controls:
             lags = trafo["leadlag"].lower() in ("lag", "ansi")
             turn = 1 if trafo["conns"][0] == trafo["conns"][1] or first_is_delta != lags else -1
             pairs = [(nodes[k], nodes[(k + turn) % count if count > 1 else 1]) for k in range(count)]
-        sensors = self._sense(pairs, self._first[trafo.label] + winding * primitive.nodes.shape[1], control["ptphase"])
+        sensors = self._sense(pairs, self._first[trafo.label] + winding * primitive.nodes.shape[1], phase)
         step_pu = self._branches.rows["trafo"][primitive.row]["tap_step_percent"] / 100
         return {
             "trafo_row": primitive.row,
