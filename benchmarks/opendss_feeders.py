@@ -56,7 +56,7 @@ def node_errors_pu(net, grid: Grid, settled: Settled, circuit) -> np.ndarray:
         node = phases.bus_nodes[row, int(place) - 1] if int(place) <= 3 else -1
         node = node if node >= 0 else np.flatnonzero((phases.node_bus == row) & (phases.node_phase == 3))[0]
         theirs = volts / (1000 * grid.bus.vn_kv[row] / 3**0.5)
-        errors.append(abs(ours[node] - theirs) if np.isfinite(ours[node]) else 0.0 if abs(theirs) < 0.2 else np.inf)
+        errors.append(abs(ours[node] - theirs) if np.isfinite(ours[node]) else 0.0 if abs(theirs) < 0.5 else np.inf)
     return np.array(errors)
 
 

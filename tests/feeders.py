@@ -52,7 +52,9 @@ def random_feeder(seed):
         lines.append("New Transformer.r buses=[s b0] kvs=[12.47 12.47] kvas=[9000 9000] xhl=0.1 wdg=2 tap=0.95")
         lines.append(pick(["", "", "~ conns=[delta delta]\nNew Transformer.earthing buses=[b0 e] conns=[wye delta]"]))
         watched = pick([*settings, "bus=b2"]) + f" ptphase={pick(['max', 'min', 2])}"
-        lines.append(f"New RegControl.r transformer=r winding=2 vreg={u(119, 124)} band=2 ptratio={104 if lines[-1] else 60}")
+        lines.append(
+            f"New RegControl.r transformer=r winding=2 vreg={u(119, 124)} band=2 ptratio={104 if lines[-1] else 60}"
+        )
         lines.append(f"~ {watched}")
     for k in () if seed % 2 else (1, 2, 3):
         lines += [
@@ -68,7 +70,9 @@ def random_feeder(seed):
     buses = {"b0": "123"}
     for k in range(1, 12):
         parent = f"b{k - 1}" if k < 4 else pick(list(buses))
-        phases = buses[f"b{k}"] = "123" if k < 4 else "".join(draw.sample(buses[parent], draw.randint(1, len(buses[parent]))))
+        phases = buses[f"b{k}"] = (
+            "123" if k < 4 else "".join(draw.sample(buses[parent], draw.randint(1, len(buses[parent]))))
+        )
         at, geometry = ".".join(phases), ("one_phase", "two_phase", "three_phase")[len(phases) - 1]
         lines.append(f"New Line.l{k} bus1={parent}.{at} bus2=b{k}.{at} geometry={geometry} length={u(0.3, 2)} units=mi")
         lines += [f"New Load.w{k}{x} bus1=b{k}.{x} phases=1 kv=7.2 kw={u(20, 250)} {model()}" for x in phases]
@@ -77,7 +81,13 @@ def random_feeder(seed):
             lines.append(f"New Load.d{k} bus1=b{k}.{at} phases={count} conn=delta kv=12.47 kw={u(50, 200)} {model()}")
     bank = "numsteps=2 states=[0 0]", "numsteps=2 states=[1 0]", "numsteps=2", "conn=delta", "states=[0]"
     leg = buses["b11"][0]
-    control = pick(["type=kvar onsetting=300 offsetting=-300", "type=voltage onsetting=119 offsetting=126", "type=current onsetting=1.5 offsetting=0.5"])
+    control = pick(
+        [
+            "type=kvar onsetting=300 offsetting=-300",
+            "type=voltage onsetting=119 offsetting=126",
+            "type=current onsetting=1.5 offsetting=0.5",
+        ]
+    )
     lines += [
         f"New Capacitor.c bus1=b3 kv=12.47 kvar=600 {pick(bank)}",
         f"New CapControl.c capacitor=c element=Line.l3 ptphase=avg ctphase=max {control} delay={pick([1, 60])}",
@@ -104,4 +114,6 @@ def random_feeder(seed):
         "Set VoltageBases=[69 12.47 4.16 0.48 0.208]",
         "CalcVoltageBases",
     ]
-    return "\n".join([f"New Circuit.random basekv=69 pu={u(0.97, 1.03)} angle={u(-30, 30)} mvasc3=800 mvasc1=700", *lines])
+    return "\n".join(
+        [f"New Circuit.random basekv=69 pu={u(0.97, 1.03)} angle={u(-30, 30)} mvasc3=800 mvasc1=700", *lines]
+    )

@@ -1,13 +1,13 @@
 """The voltage dependence of a device's power, as `agents.grid.phases.Connections` describes it.
 
-The functions take arrays with NumPy, and the numbers of one connection in the compiled kernel.
+`admittance` takes arrays with NumPy, and the numbers of one connection in the compiled kernel.
 """
 
 from typing import Any
 
 import numpy as np
 
-from agents.grid.arrays import Array
+from agents.grid.arrays import Array, Floats, Ints
 from agents.grid.phases import Connections
 from agents.grid.portable import where
 
@@ -40,3 +40,12 @@ def admittance(model: Any, vm_pu: Array) -> Array:
     y = where(u <= model.min_pu, below, where(u > model.max_pu, model.at_max / model.max_pu**2, within))
     y = where(model.cutoff_pu > 0, y / (1 + np.exp(CUTOFF_SLOPE * (model.cutoff_pu - u))), y)
     return where(u <= model.low_pu, 1.0, y) / model.rated_pu**2
+
+
+def band_side(connections: Connections, vm_pu: Floats) -> Ints:
+    """-1 below and 1 above a connection's band, if its power jumps at that edge. It is 0 elsewhere."""
+    c, side = connections, np.zeros(len(vm_pu), int)
+    for sign, edge, outside in ((-1, c.min_pu[:, None], c.at_min), (1, c.max_pu[:, None], c.at_max)):
+        jumps = ~np.isclose(c.z * edge**2 + c.i * edge + c.p * edge**c.exponent, outside).all(axis=1)
+        side[jumps & (sign * (vm_pu / c.rated_pu - edge[:, 0]) > 0)] = sign
+    return side

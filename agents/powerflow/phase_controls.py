@@ -69,9 +69,7 @@ def wanted_tap(regulator: Any, tap_pos: float, v: Complexes, i: Complexes) -> fl
     needed = np.rint(boost_pu / regulator.step_pu)
     if needed == 0:
         return tap_pos
-    # The product is rounded as OpenDSS rounds it, which decides whether ten taps give a move of six or of seven.
-    step_pu = abs(regulator.step_pu)
-    taps = min(max(np.floor(SHARE_OF_THE_WAY * abs(needed * step_pu) / step_pu), 1.0), regulator.max_change)
+    taps = min(max(np.floor(SHARE_OF_THE_WAY * abs(needed)), 1.0), regulator.max_change)
     return min(max(tap_pos + (taps if needed > 0 else -taps), regulator.tap_min), regulator.tap_max)
 
 

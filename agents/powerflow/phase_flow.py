@@ -15,12 +15,14 @@ from scipy.sparse.linalg import splu
 from agents.grid.arrays import Complexes, Floats, Ints, Signals
 from agents.grid.phases import ABSENT, DEVICE_TABLES, ELEMENT_TABLES, NEUTRAL
 from agents.grid.tables import Grid
-from agents.powerflow.load_models import admittance, load_models
+from agents.powerflow.load_models import admittance, band_side, load_models
 from agents.powerflow.phase_topology import LEAKAGE, assemble_phases, conductor_phases, phases_of
 
 TOLERANCE_PU = 1e-9
 """On the largest change of a voltage in one iteration."""
 MAX_ITERATIONS = 100
+FREE_ITERATIONS = 40
+"""From then on, a load that still crosses a jump of its model keeps its admittance, as neither side is a solution."""
 MAX_FACTORISATIONS = 8
 _BEYOND = np.array([0, complex(np.nan, np.nan)])
 
@@ -148,9 +150,14 @@ class PhaseFlow:
     ) -> tuple[Complexes, bool]:
         no_load, ends = factors.solve(norton), np.concatenate([self.network.from_node, self.network.to_node])
         v = np.concatenate([no_load, _BEYOND]) if start is None else start.copy()
-        for _ in range(MAX_ITERATIONS):
+        y, last_side, is_held = base, None, np.zeros(len(s), bool)
+        for iteration in range(MAX_ITERATIONS):
             across = self.across(v)
-            i = (self.admittances(s, across) - base) * across
+            if iteration >= FREE_ITERATIONS:
+                side = band_side(self.phases.connections, np.abs(across))
+                is_held, last_side = is_held | (last_side is not None and side != last_side), side
+            y = np.where(is_held, y, self.admittances(s, across))
+            i = (y - base) * across
             after = no_load + factors.solve(self._into_nodes(ends, np.concatenate([-i, i])))
             change, v[:-2] = np.abs(after - v[:-2]).max(), after
             if not change >= tolerance:

@@ -94,7 +94,7 @@ def _bus_rows(script: Script, circuit: CompiledCircuit, buses: BusNodes) -> list
 
 def _notes(script: Script, circuit: CompiledCircuit, buses: BusNodes) -> Iterator[str]:
     if script.skipped:
-        yield f"These commands and classes of the feeder change no power flow, and are left out: {', '.join(script.skipped)}."
+        yield f"The feeder's reports and meters change no power flow, and are left out: {', '.join(script.skipped)}."
     if circuit.guessed_bases:
         yield (
             f"The feeder sets no base voltage for {_some(circuit.guessed_bases, 'bus')}, so the nearest rated voltage "

@@ -21,7 +21,7 @@ SINGLE_PHASE_MVA = 0.0046
 def connections_of(
     net: pp.pandapowerNet, grid: Grid, network: PhaseNetwork, seed: int
 ) -> tuple[list[Connection], list[str]]:
-    """All devices' connections, and a note on those that were drawn. Raises ValueError for a phase that is not there."""
+    """All devices' connections, and a note on those that were drawn. Raises ValueError for an absent phase."""
     feeder, found, notes = feeder_of(net), [], []
     of_feeder: dict[tuple[int, int], list[Connection]] = defaultdict(list)
     for each in feeder.connections if feeder else ():

@@ -169,7 +169,7 @@ def _transformers(net: pp.pandapowerNet, grid: Grid, notes: list[str]) -> tuple[
     magnetising, rx, hv_share = (numbers(trafo, name, typical) for name, typical in TYPICAL_TRANSFORMER.items())
     if (wrong := (np.abs(vkr) > np.abs(vk)) | (magnetising <= 0)).any():
         raise ValueError(
-            f"trafo {spans(trafo.index[wrong])} needs a vk0_percent of at least vkr0_percent, and mag0_percent above 0; correct them"
+            f"trafo {spans(trafo.index[wrong])} needs vk0_percent ≥ vkr0_percent and mag0_percent > 0; correct them"
         )
 
     # The complex ratio, and the rated voltage of the low-voltage winding at this tap in pu of its bus.
