@@ -8,6 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Flag, auto
 
+import numpy as np
+
+from agents.grid.arrays import Floats, Signals
+from agents.grid.phases import PHASES
+
 
 class Use(Flag):
     """What a run does with a quantity. Combine them with `|`."""
@@ -172,6 +177,48 @@ SIGNAL_TABLE = (
 
     Signal("weather.temperature_c", "°C", "The outdoor temperature. It is observed on a grid with heat pumps.", _NOW),
 )
+
+
+def by_phase(key: str) -> tuple[str, ...]:
+    """The keys of a signal's three phases: `bus.vm_a_pu` and so on for `bus.vm_pu`."""
+    table, _, column = key.partition(".")
+    quantity, separator, unit = column.partition("_")
+    return tuple(f"{table}.{quantity}_{phase}{separator}{unit}" for phase in PHASES)
+
+
+def _of_phases(key: str, unit: str, meaning: str, use: Use) -> list[Signal]:
+    return [Signal(each, unit, meaning.format(phase), use) for each, phase in zip(by_phase(key), PHASES, strict=True)]
+
+
+def _powers_of_phases(table: str, sign: str, use: Use = _OUTPUT) -> list[Signal]:
+    return [
+        *_of_phases(f"{table}.p_mw", "MW", f"Active power of phase {{}}; positive is {sign}.", use),
+        *_of_phases(f"{table}.q_mvar", "Mvar", f"Reactive power of phase {{}}; positive is {sign}.", use),
+    ]
+
+
+_PHASE_LOADING = "Current of phase {} as a share of the rating."
+_PHASE_CLOSED = "0 while phase {} is open in an outage, else 1."
+PHASE_SIGNALS = (
+    *_of_phases("bus.vm_pu", "pu", "Voltage of phase {} to neutral; NaN without supply.", _OUTPUT | _BEFORE),
+    *_of_phases("bus.va_degree", "degree", "Voltage angle of phase {}.", _OUTPUT),
+    Signal("bus.unbalance_percent", "%", "Negative- over positive-sequence voltage; NaN without three phases.",
+           _OUTPUT | _BEFORE),
+    *_of_phases("line.loading_percent", "%", _PHASE_LOADING, _OUTPUT | _BEFORE),
+    Signal("line.i_n_ka", "kA", "Current in the neutral, with that in the earth if the grid merges them.", _OUTPUT),
+    *_of_phases("line.closed", "", _PHASE_CLOSED, _NOW),
+    *_of_phases("trafo.loading_percent", "%", _PHASE_LOADING, _OUTPUT | _BEFORE),
+    Signal("trafo.i_n_ka", "kA", "Current in the neutral of its low-voltage side.", _OUTPUT),
+    *_of_phases("trafo.closed", "", _PHASE_CLOSED, _NOW),
+    *_of_phases("trafo3w.loading_percent", "%", _PHASE_LOADING, _OUTPUT),
+    *_powers_of_phases("load", "consumption"),
+    Signal("load.supplied_share", "", "The share of its demand that is on supplied phases.", _RECORDED),
+    *_powers_of_phases("sgen", "generation"),
+    *_powers_of_phases("storage", "consumption"),
+    *_powers_of_phases("ext_grid", "import", _OUTPUT | _BEFORE),
+    Signal("shunt.step", "", "The number of a switched capacitor's steps in service; 1 for any other.", _OUTPUT),
+)
+"""What a three-phase grid has beside `SIGNAL_TABLE`. Each is NaN for a phase that the element lacks."""
 # fmt: on
 
 
@@ -202,3 +249,10 @@ TEMPERATURE = "weather.temperature_c"
 """The outdoor temperature. `weather` is a table of one row."""
 GRID_WIDE = (*PRICES, TEMPERATURE)
 """The signals that belong to no element. Every agent knows them without a packet."""
+CLOSED_PHASES = (*by_phase("line.closed"), *by_phase("trafo.closed"))
+
+
+def closed_phases(signals: Signals) -> dict[str, Floats]:
+    """`line.closed_phases` and `trafo.closed_phases`, as (elements, 3), from those of `CLOSED_PHASES` that are given."""
+    keys = {f"{table}.closed_phases": by_phase(f"{table}.closed") for table in ("line", "trafo")}
+    return {name: np.column_stack([signals[key] for key in own]) for name, own in keys.items() if own[0] in signals}
