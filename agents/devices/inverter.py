@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from agents.grid.arrays import Complexes, Floats, Ints
+from agents.grid.arrays import Array, Complexes, Floats, Ints
 from agents.grid.portable import where
 from agents.grid.tables import Inverters
 
@@ -70,7 +70,7 @@ def reactive_control(sgen: Inverters, running: Floats, given: ReactiveControl) -
 
 
 def output(
-    sgen: Inverters, low_mw: Floats, high_mw: Floats, control: ReactiveControl, on_curves_mva: Complexes, vm_pu: Floats
+    sgen: Inverters, low_mw: Floats, high_mw: Floats, control: ReactiveControl, on_curves_mva: Array, vm_pu: Array
 ) -> tuple[Floats, Floats]:
     """Active and reactive power at the voltage `vm_pu`, at which the two curves give `on_curves_mva`."""
     on_line_mvar = control.q_mvar + control.mvar_per_pu * (control.at_vm_pu - vm_pu)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from agents.grid.arrays import Bools, Floats
+from agents.grid.arrays import Array, Floats
 from agents.grid.portable import where
 from agents.grid.tables import Transformers
 
@@ -12,7 +12,7 @@ def commanded_position(trafo: Transformers, tap_pos: Floats, setpoint: Floats) -
     return where(np.isnan(setpoint), tap_pos, np.rint(setpoint).clip(trafo.tap_min, trafo.tap_max))
 
 
-def local_move(trafo: Transformers, tap_pos: Floats, vm_pu: Floats, regulating: Bools, moved: Floats) -> Floats:
+def local_move(trafo: Transformers, tap_pos: Floats, vm_pu: Floats, regulating: Array, moved: Floats) -> Array:
     """The local rule: a move of -1, 0 or 1 that brings the low-voltage side's `vm_pu` towards its reference.
 
     Only those that are `regulating` move. `moved` is the sum of this step's earlier moves, which none reverses.

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.devices import heat_pump
 from agents.grid import objective
-from agents.grid.arrays import Floats
+from agents.grid.arrays import Array, Floats
 from agents.grid.objective import KWH_PER_MWH, LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU
 
 VIOLATION, DIVERGED, CUT_OFF = range(len(objective.COSTS), len(objective.COSTS) + 3)
@@ -92,7 +92,7 @@ def _number(value: float) -> float:
     return 0.0 if np.isnan(value) else value
 
 
-def _total(values: Floats) -> float:
+def _total(values: Floats) -> Array:
     total = 0.0
     for k in range(len(values)):
         total += _number(values[k])

@@ -10,7 +10,8 @@ from cosim.simulation.environment import Environment
 from cosim.simulation.sensors import Sensors
 
 BRIEFLY = {"neural_mpc": {"kind": "neural_mpc", "params": {"horizon": 3, "iterations": 2}}}
-controllers = pytest.mark.parametrize("kind", [pytest.param(BRIEFLY.get(k, k), id=k) for k in SteadyModel.controllers])
+WITHOUT_A_MODEL_FILE = [kind for kind in SteadyModel.controllers if kind != "policy"]
+controllers = pytest.mark.parametrize("kind", [pytest.param(BRIEFLY.get(k, k), id=k) for k in WITHOUT_A_MODEL_FILE])
 
 
 def readings(faults, key="bus.vm_pu", step="15min", steps=96):
