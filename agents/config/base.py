@@ -1,6 +1,10 @@
 """The base class of all blocks of settings, and the types of durations and paths in them."""
 
+import ast
+import inspect
 import re
+import textwrap
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +13,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    GetJsonSchemaHandler,
     PlainSerializer,
     ValidationInfo,
     WithJsonSchema,
@@ -47,7 +52,6 @@ class Settings(BaseModel):
         frozen=True,
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         validate_default=True,
     )
 
@@ -65,6 +69,32 @@ class Settings(BaseModel):
                 continue
             marked[key] = value
         return marked
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: GetJsonSchemaHandler, /) -> dict[str, Any]:
+        """Each field's docstring is its description. pydantic would read them at import, which doubles its time."""
+        schema = handler(core_schema)
+        described = {name: text for base in reversed(cls.__mro__) for name, text in _field_docstrings(base).items()}
+        properties = handler.resolve_ref_schema(schema).get("properties", {})
+        for name, field in cls.model_fields.items():
+            if described.get(name) and (about := properties.get(field.alias or name)) is not None:
+                about.setdefault("description", described[name])
+        return schema
+
+
+def _field_docstrings(cls: type) -> dict[str, str]:
+    """For each field that the class itself declares, the text below it."""
+    if not issubclass(cls, Settings):
+        return {}
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
+    except OSError:  # It was made by `create_model`.
+        return {}
+    found = {}
+    for statement, after in pairwise([*getattr(definition, "body", ()), ast.Pass()]):
+        if isinstance(statement, ast.AnnAssign):
+            found[ast.unparse(statement.target)] = ast.get_docstring(ast.Module([after], [])) or ""
+    return found
 
 
 def parse_seconds(value: Any) -> float:

@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from scipy.stats import qmc
-
 from cosim.batch.study import MAX_CASES, MAX_RUNS, Sample, Study, numbers_of
 from cosim.core.errors import InputError, Key, Problem
 from cosim.scenario.object_files import short_name
@@ -72,6 +70,8 @@ def _listed(study: Study, place: int, name: str) -> tuple[dict[str, tuple[Any, K
 
 def sampled(sample: Sample) -> Iterator[dict[str, Any]]:
     """The points of a Latin hypercube or a Sobol sequence, each as values by dotted key."""
+    from scipy.stats import qmc  # Slow to import.
+
     engine = {"lhs": qmc.LatinHypercube, "sobol": qmc.Sobol}[sample.method](len(sample.ranges), seed=sample.seed)
     for shares in engine.random(sample.count).tolist():
         yield {key: _at(span, share) for (key, span), share in zip(sample.ranges.items(), shares, strict=True)}

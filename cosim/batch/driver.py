@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import partial
+from importlib import import_module
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Protocol
@@ -15,7 +16,6 @@ from cosim.batch.inputs import StudyInputs
 from cosim.batch.job import Job, JobResult
 from cosim.batch.local import local_workers
 from cosim.batch.plan import Case, Plan, plan_study
-from cosim.batch.report.page import write_study_report
 from cosim.batch.results import StudyResult, write_results
 from cosim.batch.store import Store, claimed
 from cosim.batch.study import Study, load_study
@@ -78,6 +78,8 @@ def run_study(
             except (OSError, StudyStopped) as error:
                 trouble = _describe(error, store)
             store.tidy()
+            from cosim.batch.report.page import write_study_report
+
             try:
                 write_study_report(result := write_results(plan, store))
             except OSError as error:
@@ -143,6 +145,7 @@ class _Dispatch:
                 return
             if progress is not None:
                 progress(done, total)
+            import_module("cosim.batch.report.page")  # It takes a while, which the workers need for their start too.
             with suppress(queue.Empty):
                 done += self._store_result(self._ended.get(timeout=POLL_S))
             self._interrupts.during(int)  # Raises Stopped after Ctrl-C.

@@ -10,6 +10,7 @@ from dask.system import CPU_COUNT
 
 from cosim.batch.job import Job, JobResult
 from cosim.batch.worker import START_S, end_processes, perform
+from cosim.kernel.machine_code import object_code
 
 
 class LocalWorkers:
@@ -43,6 +44,7 @@ class LocalWorkers:
 @contextmanager
 def local_workers(threads: int | None, runs: int) -> Iterator[LocalWorkers]:
     """Opens `threads` workers, by default one for each core, and never more than there are `runs`."""
+    object_code()  # A first compilation shows its progress here, and counts against no run's time limit.
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
         closing(LocalWorkers(min(threads or CPU_COUNT, runs), folder)) as workers,

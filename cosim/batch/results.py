@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ from cosim.results.folder import flatten
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_FORMULA = re.compile(r"^([=+@\t\r]|-(?![\d.]+$))")
 CHUNK = 500
 OUTPUTS = ("study.json", "results.parquet", "results.csv", "report.html", "figures", "tables")
 _FIRST = {"label": "", "seed": 0, "status": "", "error": ""}
@@ -124,7 +126,9 @@ def _schema(plan: Plan, store: Store) -> pa.Schema:
 
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """The table for CSV, with an apostrophe before any text that a spreadsheet would take for a formula."""
-    return frame.replace(r"^([=+@\t\r]|-(?![\d.]+$))", r"'\1", regex=True)
+    cells = set(frame.select_dtypes(["object", "string"]).to_numpy(object).ravel().tolist())
+    has_formula = any(isinstance(cell, str) and _FORMULA.match(cell) for cell in cells)
+    return frame.replace(_FORMULA, r"'\1", regex=True) if has_formula else frame
 
 
 def write_results(plan: Plan, store: Store) -> StudyResult:

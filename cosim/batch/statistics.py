@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import betaincinv, stdtrit
 
 LEVEL, TAIL = 0.95, 0.05
 HIGH_IS_GOOD = (
@@ -72,7 +72,7 @@ def _mean_and_error(values: pd.Series) -> tuple[float, float, int]:
 def mean(values: pd.Series) -> Estimate:
     """The mean of values from `by_case_and_seed`, with Student's interval."""
     centre, error, seeds = _mean_and_error(values)
-    half = error * stats.t.ppf((1 + LEVEL) / 2, seeds - 1) if seeds > 1 else math.nan
+    half = error * stdtrit(seeds - 1, (1 + LEVEL) / 2) if seeds > 1 else math.nan
     return Estimate(centre, centre - half, centre + half, int(values.count()), int(values.isna().sum()))
 
 
@@ -85,11 +85,11 @@ def probability(values: pd.Series) -> Estimate:
     runs, outside = int(values.count()), (1 - LEVEL) / 2
     size = float(runs if error == 0 and 0 < share < 1 else seeds)
     if error > 0:
-        shrink = (stats.t.ppf(outside, runs - 1) / stats.t.ppf(outside, seeds - 1)) ** 2
+        shrink = (stdtrit(runs - 1, outside) / stdtrit(seeds - 1, outside)) ** 2
         size = min(max(share * (1 - share) / error**2 * shrink, seeds), runs)
     hits = share * size
-    low = stats.beta.ppf(outside, hits, size - hits + 1) if share != 0 else 0.0
-    high = stats.beta.ppf(1 - outside, hits + 1, size - hits) if share != 1 else 1.0
+    low = betaincinv(hits, size - hits + 1, outside) if share != 0 else 0.0
+    high = betaincinv(hits + 1, size - hits, 1 - outside) if share != 1 else 1.0
     return Estimate(share, float(low), float(high), runs, len(values) - runs)
 
 

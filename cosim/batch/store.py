@@ -33,12 +33,15 @@ class Store:
 
     def add(self, name: str, files: Mapping[str, bytes]) -> None:
         """Stores a run from the content of its files, by path."""
-        for path, content in files.items():
-            (file := unpacked(self._partial / name, path)).parent.mkdir(parents=True, exist_ok=True)
+        folder = self._partial / name
+        contents = {unpacked(folder, path): content for path, content in files.items()}
+        for parent in sorted({file.parent for file in contents}):
+            parent.mkdir(parents=True, exist_ok=True)
+        for file, content in contents.items():
             file.write_bytes(content)
         if (self.runs / name).exists():
             self.put_aside(self.runs / name)
-        (self._partial / name).rename(self.runs / name)
+        folder.rename(self.runs / name)
 
     def put_aside(self, path: Path) -> None:
         """Moves a file or a folder to `earlier/`."""

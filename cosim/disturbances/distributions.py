@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from agents.config.suggestions import suggest
 from agents.grid.arrays import Floats
@@ -45,6 +44,8 @@ class Distribution:
 
     def quantile(self, u: Floats, low: float, high: float) -> Floats:
         """The values at the probabilities `u`. A normal one is truncated to the bounds; others are clipped."""
+        from scipy.special import ndtr, ndtri  # Slow to import.
+
         a, b = self.arguments[0], self.arguments[-1]
         match self.name:
             case "uniform":

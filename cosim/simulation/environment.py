@@ -19,7 +19,7 @@ from cosim.simulation.flexible_demand import UNCHARGED, Caps, OwnCars
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
 BLOCK_DEADLINE_S = 120.0
-PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu", TEMPERATURE)
+PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", "ext_grid.vm_pu")
 STATES = (
     "line.in_service",
     "trafo.in_service",
@@ -48,6 +48,8 @@ class Environment:
         self._cars = OwnCars(resolved.model.cars, scenario.seed, resolved.grid_context)
         self._caps = Caps(resolved.grid_context, resolved.dims)
         self._next_block_start = 0
+        self.has_weather = bool(len(resolved.grid.heat_pump) or resolved.grid.custom)
+        """Without it, the outdoor temperature is NaN, which saves its interpolation."""
         self._values: Signals = {}
         self._events: dict[int, list[RunEvent]] = {}
 
@@ -57,6 +59,9 @@ class Environment:
         edges = resolved.clock.edges_ms(self._next_block_start, self.block_steps)
         self._next_block_start += self.block_steps
         values = {key: resolved.profiles.sample(key, edges) for key in PROFILED} | resolved.profiles.prices(edges)
+        values[TEMPERATURE] = np.full((self.block_steps, 1), np.nan)
+        if self.has_weather:
+            values[TEMPERATURE] = resolved.profiles.sample(TEMPERATURE, edges)
         for key in STATES:
             table, column = key.split(".")
             initial = getattr(resolved.grid[table], column).astype(float)
@@ -118,6 +123,7 @@ def whole_run(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
             "this needs the whole run ahead, which `simulators` cannot give; use `profiles` in their place"
         )
     environment = Environment(resolved)
+    environment.has_weather = True
     blocks = [environment.next_block()[0] for _ in range(0, resolved.clock.steps, environment.block_steps)]
     keys = [key for key in blocks[0] if not key.startswith(_IN_SOME_BLOCKS)]
     return {key: np.vstack([block[key] for block in blocks])[: resolved.clock.steps] for key in keys}

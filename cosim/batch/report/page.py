@@ -30,6 +30,7 @@ def write_study_report(result: StudyResult) -> Path:
     with styled():
         for name, drawn in draw_study(tables, about["plotted"], about["sampled"]):
             figures[name] = Markup(to_svg(drawn))
+            drawn.set_layout_engine("none")  # The other formats keep that layout, which took longer than drawing.
             stem = re.sub(r"[^\w-]+", "-", name)
             for suffix in ("pdf", "png"):
                 drawn.savefig(folder / "figures" / f"{stem}.{suffix}", dpi=150)
