@@ -20,7 +20,8 @@ from cosim.simulation import build
 RUN = """
 import json, sys, cosim
 cosim.run(json.loads(sys.argv[1]), sys.argv[2], report=False)
-print(json.dumps(sorted({"pandapower", "simbench", "matplotlib", "numba", "scipy.signal", "scipy.stats"} & set(sys.modules))))
+slow = {"pandapower", "simbench", "matplotlib", "numba", "scipy.signal", "scipy.stats"}
+print(json.dumps(sorted(slow & set(sys.modules))))
 """
 
 
