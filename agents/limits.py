@@ -1,23 +1,22 @@
 """The safety step: corrects planned set-points so that the grid's limits hold, on the controller's own model of it."""
 
-import copy
-from collections.abc import Callable
-
 import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import Event
-from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow, Flows
 from agents.safety.controls import ControlVariables
+from agents.safety.cost import Cost
 from agents.safety.events import limit_events, no_solution_events
-from agents.safety.point import solvable_start
+from agents.safety.point import OperatingPoint, evaluated, solvable_start
 from agents.safety.sqp import optimised, solver_for
 from agents.safety.taps import TapSearch
 
-Flows = Callable[[Signals], PowerFlow]
 ROUNDING = 1e-9
+REGULATOR_ROUNDS = 6
+"""How often set-points are made anew because regulators or switched capacitors would answer them."""
 
 
 def make_safe(
@@ -30,15 +29,15 @@ def make_safe(
     `margins` tightens the limits. It has an entry for each of `flows(plan).limits`, in that limit's `unit`.
     """
     grid = area.grid
-    moves_taps = bool(grid.trafo.controllable.any())
+    moves_taps = bool(grid.commanded_taps.any())
     controls, x, not_held = _corrected(area, flows(plan), plan, flows if moves_taps else None, margins)
     if events is not None:
         events += not_held
     taps = {"trafo.tap_pos": controls.plan["trafo.tap_pos"]} if moves_taps else {}
-    return as_commands(grid, controls.setpoints(x), plan) | taps
+    return as_commands(grid, {**controls.setpoints(x), **taps}, plan)
 
 
-def hold_limits(area: Area, flow: PowerFlow, plan: Signals, margins: Floats | None = None) -> dict[str, Floats]:
+def hold_limits(area: Area, flow: Flow, plan: Signals, margins: Floats | None = None) -> dict[str, Floats]:
     """The operating point of every device after the safety step, with the taps where the plan has them."""
     controls, x, _ = _corrected(area, flow, plan, None, margins)
     return controls.setpoints(x)
@@ -48,13 +47,16 @@ def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Flo
     """Converts the powers and voltages of an operating point into the set-points that are sent to the devices.
 
     An inverter that is not curtailed gets no cap, so that it can follow its available power. A source that
-    the controller may not set gets no set-point, and so follows its schedule.
+    the controller may not set gets no set-point, and so follows its schedule, as a regulator follows its rule.
     """
     capped = setpoints["sgen.p_mw"] != state["sgen.p_available_mw"]
     commands = {**setpoints, "sgen.p_mw": np.where(capped, setpoints["sgen.p_mw"], np.inf)}
     if len(grid.heat_pump) and "heat_pump.p_mw" in commands:
         # The most power is 0 until it is first measured. The thermostat then knows better than the controller.
         commands["heat_pump.p_mw"] = np.where(state["heat_pump.max_p_mw"] > 0, commands["heat_pump.p_mw"], np.nan)
+    if grid.phases and "trafo.tap_pos" in commands:
+        regulates = grid.trafo.controllable & ~grid.commanded_taps
+        commands["trafo.tap_pos"] = np.where(regulates, np.nan, commands["trafo.tap_pos"])
     for key, commanded in grid.commanded_sources.items():
         if commanded.any():
             commands[key] = np.where(commanded, commands[key], np.nan)
@@ -63,45 +65,65 @@ def as_commands(grid: Grid, setpoints: Signals, state: Signals) -> dict[str, Flo
     return commands
 
 
-def tightened(flow: PowerFlow, margins: Floats | None) -> PowerFlow:
+def tightened(flow: Flow, margins: Floats | None) -> Flow:
     """The same power flow, with its `limits` moved inwards by `margins`."""
-    if margins is None:
-        return flow
-    tight = copy.copy(flow)
-    if not flow.network.pv and flow.network.pq:
-        tight.zbus = flow.zbus  # It is then factorised only once.
-    tight.limits = flow.limits.tightened(margins)
-    return tight
+    return flow if margins is None else flow.with_limits(flow.limits.tightened(margins))
 
 
 def _corrected(
-    area: Area, flow: PowerFlow, plan: Signals, flows: Flows | None, margins: Floats | None
+    area: Area, flow: Flow, plan: Signals, flows: Flows | None, margins: Floats | None
 ) -> tuple[ControlVariables, Floats, list[Event]]:
     """The control variables, their corrected vector, and an event for each limit not held. With `flows`, taps move."""
-    tight = tightened(flow, margins)
-    controls, limits = ControlVariables(area, tight, plan), tight.limits
-
-    def not_held(excess: Floats) -> list[Event]:
-        """To use up a margin is not to break a limit."""
-        return limit_events(area, flow.limits, excess - np.abs(limits.bound - flow.limits.bound) / limits.unit)
-
+    controls = ControlVariables(area, tightened(flow, margins), plan)
     solver_for(flow)  # If its library is missing, the first step says so, and not the first overload.
+    moved: Flows | None = None if flows is None else lambda signals: tightened(flows(signals), margins)
+    if flow.has_controls:
+        controls, x, excess = _with_regulators(controls, moved)
+    else:
+        controls, x, excess = _at_one_state(controls, moved)
+    if excess is None:
+        return controls, x, no_solution_events(area)
+    # To use up a margin is not to break a limit.
+    used = 0.0 if margins is None else np.abs(controls.flow.limits.bound - flow.limits.bound) / flow.limits.unit
+    return controls, x, limit_events(area, flow.limits, excess - used)
+
+
+def _with_regulators(controls: ControlVariables, flows: Flows | None) -> tuple[ControlVariables, Floats, Floats | None]:
+    """`_at_one_state`, at the taps and capacitor steps to which the set-points lead from the present ones."""
+    assumed, tried = controls.settled(controls.planned), list[OperatingPoint]()
+    for _ in range(REGULATOR_ROUNDS):
+        found, x, excess = _at_one_state(assumed, flows)
+        if excess is None or (x is assumed.planned and not tried):
+            return found, x, excess
+        present = controls if flows is None else ControlVariables(controls.area, flows(found.plan), found.plan)
+        assumed = present.settled(x)
+        if (point := evaluated(Cost(assumed), x)) is None:
+            break
+        tried.append(point)
+        if (point.excess <= excess.clip(min=0) + ROUNDING).all():
+            break
+    if not tried:
+        return found, x, excess
+    best = min(tried, key=lambda each: each.total)
+    return best.controls, best.x, best.excess
+
+
+def _at_one_state(controls: ControlVariables, flows: Flows | None) -> tuple[ControlVariables, Floats, Floats | None]:
+    """The control variables, their corrected vector, and each limit's excess, which is None without a solution."""
+    limits = controls.flow.limits
     s, v = controls.solve(controls.planned)
     if v is not None:
-        excess = tight.excess(s, v)
+        excess = controls.flow.excess(s, v)
         if not (near := excess + limits.margin > ROUNDING).any():
-            return controls, controls.planned, []
+            return controls, controls.planned, excess
         # Nothing but its own set-point moves the voltage of a source.
         low, high = controls.bounds
         if limits.regulated[near].all() and not (high > low)[controls.voltage].any():
-            return controls, controls.planned, not_held(excess)
+            return controls, controls.planned, excess
     if (start := solvable_start(controls)) is None:
-        return controls, controls.planned, no_solution_events(area)
-    if flows is None:
-        best = optimised(start)
-    else:
-        best = TapSearch(area, lambda moved: tightened(flows(moved), margins), start).best()
+        return controls, controls.planned, None
+    best = optimised(start) if flows is None else TapSearch(controls.area, flows, start).best()
     # A solution with worse violations than the plan is rejected, even if its losses are lower.
     if v is not None and best.penalty > start.costs.weight @ excess.clip(min=0):
-        return controls, controls.planned, not_held(excess)
-    return best.controls, best.x, not_held(best.excess)
+        return controls, controls.planned, excess
+    return best.controls, best.x, best.excess

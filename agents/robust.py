@@ -12,8 +12,8 @@ from agents.devices.battery import energy_after_mwh
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import DROOP
-from agents.limits import ROUNDING, Flows, as_commands, hold_limits, tightened
-from agents.powerflow.flow import PowerFlow
+from agents.limits import ROUNDING, as_commands, hold_limits, tightened
+from agents.powerflow.interface import Flow, Flows
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 from agents.safety.headroom import HeadroomCost, SomeControls
@@ -55,7 +55,7 @@ def make_robust(
     """
     if not area.setpoints_must_last:
         return dict(safe)
-    taps = {key: safe[key] for key in safe.keys() & {"trafo.tap_pos"}}
+    taps = {key: np.where(np.isnan(safe[key]), plan[key], safe[key]) for key in safe.keys() & {"trafo.tap_pos"}}
     flow, state = tightened(flows({**plan, **taps}), margins), _operating_point(plan, safe)
     # Without margins to allow for it, measurements that may have been lost count as one period old.
     stale = area.lossy and margins is None and not current
@@ -101,7 +101,7 @@ def _a_period_later(area: Area, state: Signals, setpoints: Signals) -> dict[str,
 
 
 def _for_one_period(
-    area: Area, flow: PowerFlow, point: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
+    area: Area, flow: Flow, point: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
 ) -> dict[str, Floats]:
     """The set-points `safe` of the operating `point`, changed so that they hold the limits in both extreme states."""
     load_change = min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
@@ -112,18 +112,19 @@ def _for_one_period(
     return {**safe, **{key: x + 0 * np.sign(safe.get(key, 0)) for key, x in changes.items() if key in (*safe, *DROOP)}}
 
 
-def _for_little_sun(area: Area, flow: PowerFlow, point: Signals) -> dict[str, Floats]:
+def _for_little_sun(area: Area, flow: Flow, point: Signals) -> dict[str, Floats]:
     """Reactive power and flexible demand that hold the limits under a cloud. Empty if those of `point` do."""
     available_mw = point["sgen.p_available_mw"] * np.where(area.grid.sgen.firm, 1, CLOUD_SHARE)
     free = ("reactive", "battery_reactive", *_DEMAND)
     controls = SomeControls(area, flow, {**point, "sgen.p_available_mw": available_mw}, free)
+    controls = controls.settled(controls.planned)
     if _holds(controls) or (start := evaluated(Cost(controls), controls.planned)) is None:
         return {}
     setpoints = controls.setpoints(optimised(start).x)
     return {key: x for key, x in setpoints.items() if key != "sgen.p_mw" and key not in area.grid.commanded_sources}
 
 
-def _for_much_sun(area: Area, flow: PowerFlow, point: Signals, ceiling_mw: Floats | None) -> dict[str, Floats]:
+def _for_much_sun(area: Area, flow: Flow, point: Signals, ceiling_mw: Floats | None) -> dict[str, Floats]:
     """The inverters' caps, and the reactive power that holds the limits when all reach them, as a droop."""
     sgen, available_mw = area.grid.sgen, point["sgen.p_available_mw"]
     rating_mw = np.maximum(np.minimum(sgen.sn_mva, sgen.max_p_mw), available_mw)
@@ -136,7 +137,8 @@ def _for_much_sun(area: Area, flow: PowerFlow, point: Signals, ceiling_mw: Float
         """An inverter that is curtailed already keeps its cap, which may have an economic reason."""
         caps_mw = _binding_caps_mw(area, point)
         state = {**point, "sgen.p_available_mw": most_mw * point["sgen.in_service"], "sgen.p_mw": caps_mw}
-        return SomeControls(area, flow, state, ("reactive", "active"))
+        controls = SomeControls(area, flow, state, ("reactive", "active"))
+        return controls.settled(controls.planned)
 
     def caps(controls: ControlVariables, x: Floats) -> dict[str, Floats]:
         return {"sgen.p_mw": np.where(adjustable, x[controls.active], point["sgen.p_mw"])}
@@ -149,7 +151,7 @@ def _for_much_sun(area: Area, flow: PowerFlow, point: Signals, ceiling_mw: Float
     if (start := evaluated(HeadroomCost(controls, x[controls.active]), x)) is None:
         return caps(controls, x)
     best = optimised(start)
-    q_mvar, vm_pu = best.x[controls.reactive], np.abs(best.v[flow.node["sgen"]])
+    q_mvar, vm_pu = best.x[controls.reactive], flow.inverter_vm_pu(best.v)
     most_mvar = np.maximum(np.maximum(q_mvar, point["sgen.q_mvar"]), 0)
     droop = dict(zip(DROOP, (DROOP_PER_PU * sgen.sn_mva, vm_pu, q_mvar, most_mvar), strict=True))
     return caps(controls, best.x) | {"sgen.q_mvar": q_mvar} | droop

@@ -12,11 +12,11 @@ import numpy as np
 from agents.admm.boundary import P, V
 from agents.admm.problem import AreaProblem
 from agents.grid.arrays import Bools, Complexes, Floats, Ints
+from agents.powerflow.derivatives import of_node_powers
+from agents.powerflow.differentials import Differentials, stacked
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import SOURCE_P
-from agents.safety import differentials
 from agents.safety.dense import DenseSolver
-from agents.safety.differentials import Differentials
 from agents.safety.point import OperatingPoint
 from agents.safety.quadratic import QuadraticProgram
 from agents.safety.sqp import PROXIMAL, Rows, first_rating_multipliers, quadratic_program
@@ -104,13 +104,13 @@ class Subproblem:
         problem, tariff, flow = self._problem, self._problem.costs[1], self._problem.flow
         if not (len(sources := problem.importers) and (tariff.slope or len(tariff.rises))):
             return program
-        imported = differentials.of_node_powers(flow, v, flow.network.source_node[sources], flow.p_share[sources] + 0j)
+        imported = of_node_powers(flow, v, flow.network.source_node[sources], flow.p_share[sources] + 0j)
         imported, unit, kinks = imported.summed(np.ones(len(sources))), flow.grid.supply_mva, len(tariff.rises)
         count, limits = program.functions.count, len(program.weight)
         old = np.arange(count)
         places = np.concatenate([old + kinks * (old >= limits), limits + np.arange(kinks), [count + kinks - 1]])
         factors = np.concatenate([np.ones(count), np.full(kinks, 1 / unit), [tariff.slope]])
-        functions = differentials.stacked([program.functions, *[imported] * (kinks + 1)])
+        functions = stacked([program.functions, *[imported] * (kinks + 1)])
         return replace(
             program,
             functions=functions.combined(count + kinks, places, factors),
@@ -142,7 +142,7 @@ class Subproblem:
         gradients, below = np.zeros((len(nodes), 3, len(program.node))), np.flatnonzero(self._coupled[1:]) + 1
         gradients[below, V] = (np.exp(-1j * np.angle(v[nodes[below], None])) * dv[nodes[below]]).real
         if self._coupled[0]:
-            drawn = differentials.of_node_powers(problem.flow, v, nodes[[0, 0]], np.array([1, -1j]))
+            drawn = of_node_powers(problem.flow, v, nodes[[0, 0]], np.array([1, -1j]))
             gradients[0, :V] = _gradients(drawn, program, dv)
         gradients[tie, quantity, len(problem.columns.control) + np.arange(len(tie))] = scales(problem)[quantity]
         return gradients.reshape(len(nodes) * 3, -1)
@@ -167,7 +167,7 @@ def _voltage_changes(flow: PowerFlow, v: Complexes, program: QuadraticProgram) -
     network, v = flow.network, v[:-1]
     angles: Ints = np.arange(network.pq + network.pv)
     balanced, factors = np.append(angles, angles[: network.pq]), np.repeat([1, -1j], [len(angles), network.pq])
-    by_voltage, by_injection = _coefficients(differentials.of_node_powers(flow, v, balanced, factors), len(v))
+    by_voltage, by_injection = _coefficients(of_node_powers(flow, v, balanced, factors), len(v))
     # dv is v times (relative change of magnitude + j·change of angle).
     change = np.zeros((len(v), len(program.node)), complex)
     change[program.node, np.arange(len(program.node))] = program.vm_pu / np.abs(v[program.node])

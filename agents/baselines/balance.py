@@ -13,7 +13,7 @@ from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.signals import PEAK
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Event, Message, Observation, State, last_valid
-from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow
 
 LOSS_PASSES = 3
 """The batteries change the losses that they cover, so the exchange is cancelled more than once."""
@@ -55,7 +55,7 @@ class Balance(Controller):
             s, v = flow.solve(plan, v)
             if v is None:
                 break
-            wanted = plan["storage.p_mw"].sum() - _exchange_mw(flow, plan, s, v)
+            wanted = plan["storage.p_mw"].sum() - _exchange_mw(flow, s, v)
             if PEAK in estimate:
                 usable, peak_mw = (charge > 0) | (discharge > 0), estimate[PEAK].max()
                 wanted = shaving_power_mw(
@@ -69,7 +69,7 @@ class Balance(Controller):
         setpoints = present.safe_setpoints(plan, events, current=self.area.lossy and present.is_current)
         return Decision(estimate | present.state(setpoints), setpoints=setpoints, events=events)
 
-    def _heating_mw(self, flow: PowerFlow, plan: Signals, start: Complexes | None) -> Floats:
+    def _heating_mw(self, flow: Flow, plan: Signals, start: Complexes | None) -> Floats:
         """The thermostats' power, plus what would be exported. Only buildings that need heating store it."""
         pumps = self.area.grid.heat_pump
         _, thermostat, most = planning_range_mw(pumps, plan, self.area.period_s / 3600)
@@ -77,10 +77,10 @@ class Balance(Controller):
         if v is None:
             return thermostat
         room = (most - thermostat) * flow.supplied["heat_pump"] * (holding_mw(pumps, plan["heat_pump.outdoor_c"]) > 0)
-        return thermostat + room * np.clip(-_exchange_mw(flow, plan, s, v) / max(room.sum(), 1e-12), 0, 1)
+        return thermostat + room * np.clip(-_exchange_mw(flow, s, v) / max(room.sum(), 1e-12), 0, 1)
 
 
-def _exchange_mw(flow: PowerFlow, plan: Signals, s: Complexes, v: Complexes) -> float:
+def _exchange_mw(flow: Flow, s: Complexes, v: Complexes) -> float:
     """What all slacks together feed in."""
-    results = flow.results(plan, s, v)
-    return results["ext_grid.p_mw"].sum() + results["gen.p_mw"][flow.grid.gen.slack].sum()
+    outer, inner = np.split(flow.source_power(s, v)[0], [len(flow.grid.ext_grid)])
+    return outer.sum() + inner[flow.grid.gen.slack].sum()

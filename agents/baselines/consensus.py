@@ -17,6 +17,7 @@ import numpy as np
 
 from agents import Area, Controller, Decision, Message, Observation, State
 
+PHASE_VOLTAGES = ("bus.vm_a_pu", "bus.vm_b_pu", "bus.vm_c_pu")
 MAX_SHARES = np.array([2.0, 1.0, 1.0])
 TARGET_LOADING = 0.85
 """As a share of the limit. The rest is a margin for a rise of generation before the next reading."""
@@ -63,7 +64,8 @@ class Consensus(Controller):
         usual_age_s = max(self.area.period_s, self.area.metering.delay_s)
         if (observation.age_s("bus.vm_pu") > usual_age_s).any():
             return np.zeros(3)  # This reading has been acted on already.
-        bus, vm = self.area.own.bus, observation["bus.vm_pu"]
+        bus, voltages = self.area.own.bus, PHASE_VOLTAGES if self.area.grid.phases else ("bus.vm_pu",)
+        vm = np.array([observation[key] for key in voltages])
         high = self._gain_per_pu * (_highest(vm - bus.max_vm_pu) + self._margin_pu)
         low = self._gain_per_pu * (_highest(bus.min_vm_pu - vm) + self._margin_pu)
 

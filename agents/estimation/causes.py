@@ -5,6 +5,7 @@ of all generation that is not measured, and the logarithm of each zone's line im
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,6 +15,10 @@ from agents.estimation.zones import load_and_line_zones
 from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.tables import Grid
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow
+
+if TYPE_CHECKING:
+    from agents.estimation.phase_sensitivities import PhaseSensitivities
 
 LOAD_FLOOR, SGEN_FLOOR = 0.05, 0.02
 """A deviation is a share of the forecast plus this share of the rating, so that a forecast of 0 can be wrong too."""
@@ -81,12 +86,18 @@ class Causes:
         columns[np.arange(len(zone)), zone] = std_mva * share[zone]
         return columns
 
-    def sensitivities(self, flow: PowerFlow, s: Complexes, v: Complexes, effects: Effects) -> Sensitivities:
+    def sensitivities(
+        self, flow: Flow, s: Complexes, v: Complexes, effects: Effects
+    ) -> "Sensitivities | PhaseSensitivities":
         """To each cause. `effects` may have further columns after those of the filter's state."""
-        injected = np.zeros((len(v), effects.load_mva.shape[1]), complex)
+        injected = np.zeros((flow.ports, effects.load_mva.shape[1]), complex)
         for table, mva in (("load", -effects.load_mva), ("sgen", effects.sgen_mw)):
             rows, columns = np.nonzero(mva)
-            np.add.at(injected, (flow.node[table][rows], columns), mva[rows, columns])
+            np.add.at(injected, (flow.port[table][rows], columns), mva[rows, columns])
         log_impedance = np.zeros((len(self.line_zone), injected.shape[1]))
         log_impedance[np.arange(len(log_impedance)), self.count - self.line_zones + self.line_zone] = 1
-        return Sensitivities(flow, s, v, injected, log_impedance)
+        if isinstance(flow, PowerFlow):
+            return Sensitivities(flow, s, v, injected, log_impedance)
+        from agents.estimation.phase_sensitivities import PhaseSensitivities  # It needs SciPy.
+
+        return PhaseSensitivities(cast(Any, flow), s, v, injected, log_impedance)

@@ -9,8 +9,8 @@ from agents.estimation.causes import Causes, Effects
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import Event, Observation
-from agents.limits import Flows, make_safe
-from agents.powerflow.flow import PowerFlow
+from agents.limits import make_safe
+from agents.powerflow.interface import Flow, Flows
 from agents.powerflow.limits import VOLTAGE
 from agents.robust import make_robust
 
@@ -31,14 +31,12 @@ class Uncertainty:
     vm_variance: float
     """Added for every voltage, in pu²."""
 
-    def of_limits(self, flow: PowerFlow, plan: Signals) -> tuple[Floats, Floats]:
+    def of_limits(self, flow: Flow, plan: Signals) -> tuple[Floats, Floats]:
         """The mean and the standard deviation of the error of each limit's excess at `plan`."""
         limits, count = flow.limits, self.causes.count
         s, v = flow.solve(plan)
         if v is None:
-            s = 0 * s
-            with np.errstate(all="ignore"):
-                v = flow.voltages(s, flow.held(plan))
+            s, v = flow.unloaded(plan)
         if v is None:
             return np.zeros(len(limits.kind)), np.zeros(len(limits.kind))
         slopes = self.causes.sensitivities(flow, s, v, self.effects).of_limits()

@@ -18,9 +18,9 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.state import default_state
 from agents.interface.controller import ControllerError, Observation, State, last_valid
-from agents.limits import Flows
 from agents.powerflow.degradation import with_impedance
-from agents.powerflow.flow import flows_by_topology
+from agents.powerflow.interface import Flows
+from agents.powerflow.models import flows_of
 
 IMPEDANCE_DRIFT = 0.002
 """The share of its first variance by which an impedance's variance grows in a day."""
@@ -38,7 +38,7 @@ class StateEstimator:
 
     def __init__(self, area: Area, always: bool = False) -> None:
         """With `always` it works under complete metering too, as against lost packets or unreported degradation."""
-        self._area, self._flows, self.active = area, flows_by_topology(area.grid), always or area.metering.partial
+        self._area, self._flows, self.active = area, flows_of(area.grid), always or area.metering.partial
         self.forecasts: tuple[str, ...] = FORECASTS if self.active else ()
         """The forecasts that it reads. They must be among the controller's `forecasts`."""
         if self.active:
@@ -122,7 +122,7 @@ class StateEstimator:
 
     def _corrected_model(self, log_impedance: bytes) -> tuple[Area, Flows]:
         grid = with_impedance(self._area.grid, np.exp(np.frombuffer(log_impedance))[self._causes.line_zone])
-        return replace(self._area, grid=grid), flows_by_topology(grid)
+        return replace(self._area, grid=grid), flows_of(grid)
 
     def _with_readings(self, memory: Memory, observation: Observation) -> Memory:
         """The memory with the readings of loads, of available power and of the sources' voltages."""

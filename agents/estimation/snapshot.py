@@ -10,9 +10,10 @@ from agents.estimation.kalman import MEMORY
 from agents.estimation.memory import Memory
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.signals import by_phase
 from agents.grid.tables import Grid
 from agents.interface.controller import Observation
-from agents.limits import Flows
+from agents.powerflow.interface import Flows
 
 SENSORS = (
     "bus.vm_pu",
@@ -27,22 +28,31 @@ SENSORS = (
     "trafo.loading_percent",
 )
 """The readings that the filter compares with its power flow. Those of loads and devices go into that power flow."""
+BY_PHASE = ("bus.vm_pu", "ext_grid.p_mw", "ext_grid.q_mvar", "line.loading_percent", "trafo.loading_percent")
+"""On a three-phase grid, each phase of these is a sensor too. Where one has a reading, the total is not used."""
 VOLTAGE_STD_PU, RATING_SHARE = 0.002, 0.01
 """The starting values of the sensors' noise: for a voltage, and for a flow as a share of its rating."""
 LEAST_LOADING_PERCENT = 5.0
 """Below this, the direction of a current is too uncertain for its size to say anything."""
 
 
+def sensors_of(grid: Grid) -> tuple[str, ...]:
+    """The signals of all sensors."""
+    if not grid.phases:
+        return SENSORS
+    return *(key for key in SENSORS if key != "gen.q_mvar"), *(key for total in BY_PHASE for key in by_phase(total))
+
+
 def sensor_stds(grid: Grid) -> Floats:
-    """The starting value of each sensor's standard deviation, in the order of `SENSORS`."""
+    """The starting value of each sensor's standard deviation, in the order of `sensors_of`."""
 
     def std(table: str, column: str) -> Floats | float:
-        if column in ("vm_pu", "loading_percent"):
+        if column.endswith(("_pu", "_percent")):
             return VOLTAGE_STD_PU if table == "bus" else 100 * RATING_SHARE
         rating = grid.gen.max_q_mvar - grid.gen.min_q_mvar if table == "gen" else getattr(grid[table], "sn_mva", np.inf)
         return RATING_SHARE * np.fmin(np.where(rating > 0, rating, np.inf), max(grid.supply_mva, 1e-6))
 
-    return np.concatenate([np.full(len(grid[key.split(".")[0]]), std(*key.split("."))) for key in SENSORS])
+    return np.concatenate([np.full(len(grid[key.split(".")[0]]), std(*key.split("."))) for key in sensors_of(grid)])
 
 
 @dataclass(frozen=True)
@@ -52,13 +62,13 @@ class Linearised:
     expected: Signals
     slopes: Signals
     sensors: Ints
-    """Those that have a usable reading, by their place in `SENSORS`."""
+    """Those that have a usable reading, by their place in `sensors_of`."""
     innovation: Floats
     jacobian: Floats
 
     def results(self, change: Floats) -> dict[str, Floats]:
         """The voltages and flows after this change of the filter's state."""
-        moved = {key: self.expected[key] + self.slopes[key] @ change for key in SENSORS}
+        moved = {key: self.expected[key] + slopes @ change for key, slopes in self.slopes.items()}
         losses = {key: self.expected[key] for key in ("line.pl_mw", "trafo.pl_mw")}
         return losses | {key: np.abs(values) if key.endswith("percent") else values for key, values in moved.items()}
 
@@ -131,10 +141,14 @@ class Snapshot:
             return None
         expected = flow.results(point, s, v)
         slopes = self._causes.sensitivities(flow, s, v, self._effects).of_results()
-        errors = {key: seen.get(key, np.nan) - expected[key] for key in SENSORS}
+        errors = {key: seen.get(key, np.nan) - expected[key] for key in sensors_of(flow.grid)}
+        for total in BY_PHASE if flow.grid.phases else ():
+            errors[total][~np.isnan([errors[key] for key in by_phase(total)]).all(axis=0)] = np.nan
+            for key in by_phase(total) if total.endswith("percent") else ():
+                errors[key][~(expected[key] > LEAST_LOADING_PERCENT)] = np.nan
         for key, power in (("line.loading_percent", "line.p_from_mw"), ("trafo.loading_percent", "trafo.p_hv_mw")):
             errors[key][~np.isnan(errors[power]) | ~(expected[key] > LEAST_LOADING_PERCENT)] = np.nan
         innovation = np.concatenate(list(errors.values()))
-        jacobian = np.concatenate([slopes[key][~np.isnan(errors[key])] for key in SENSORS])
+        jacobian = np.concatenate([slopes[key][~np.isnan(errors[key])] for key in errors])
         sensors = np.flatnonzero(~np.isnan(innovation))
         return Linearised(expected, slopes, sensors, innovation[sensors], jacobian)

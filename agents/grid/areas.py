@@ -69,7 +69,7 @@ class Area:
         """This area's elements, in the order of its observations and set-points."""
         custom = {name: table.take(self.rows[name]) for name, table in self.grid.custom.items()}
         tables = {name: self.grid[name].take(self.rows[name]) for name in TABLES}
-        return Elements(**tables, custom=custom)  # type: ignore[arg-type]
+        return Elements(**tables, custom=custom, phases=self.grid.phases)  # type: ignore[arg-type]
 
     @cached_property
     def neighbours(self) -> list[int]:

@@ -14,11 +14,13 @@ from agents.grid.tables import Grid, HeatPumps, Inverters, Sources
 KWH_PER_MWH = 1000.0
 VOLTAGE_EUR_PER_PU = 12_500.0
 OVERLOAD_EUR_PER_PU = 1_250.0
+UNBALANCE_EUR_PER_PU = VOLTAGE_EUR_PER_PU
 """Penalties, for each hour and each MVA of `Grid.supply_mva`."""
 SOURCE_EUR_PER_MVAH = 10_000.0
 """The penalty on each MW or Mvar of a generator or an external grid beyond its limits, for each hour."""
 VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
+UNBALANCE_TOLERANCE_PU = VOLTAGE_TOLERANCE_PU
 """A smaller excess has its penalty, but is no violation."""
 COSTS = ("energy", "peak", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
 """The parts of a step's cost. `stored` is the credit for a gain of stored energy."""

@@ -189,3 +189,5 @@ class PhaseNetwork:
     regulators: Regulators
     capacitors: CapacitorControls
     inverters: InverterModes
+    max_unbalance_percent: float = float("inf")
+    """The limit of the negative over the positive sequence of the voltage, at each bus with three supplied phases."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from agents.grid.arrays import Floats
+from agents.grid.phases import PHASES
 from agents.grid.signals import Use, keys_with
 from agents.grid.tables import Elements
 
@@ -12,7 +13,8 @@ HEAT_PUMP_SIGNALS = tuple(key for key in keys_with(Use.OBSERVED_STATE) if key.st
 
 def default_state(own: Elements) -> dict[str, Floats]:
     """What to assume of each quantity until it is first measured."""
-    return {
+    closed = {f"{name}.closed_{phase}": np.ones(len(own[name])) for name in ("line", "trafo") for phase in PHASES}
+    return (closed if own.phases else {}) | {
         "load.p_mw": np.zeros(len(own.load)),
         "load.q_mvar": np.zeros(len(own.load)),
         "sgen.p_available_mw": np.zeros(len(own.sgen)),

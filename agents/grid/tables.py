@@ -280,12 +280,14 @@ class Elements:
     ext_grid: Sources
     custom: dict[str, CustomTable] = field(default_factory=dict, kw_only=True)
     """The tables of users' own device kinds, by name."""
+    phases: PhaseNetwork | None = field(default=None, kw_only=True)
+    """The whole grid phase by phase, if it is solved so. `Grid.circuit` is then only its balanced approximation."""
 
     def __getitem__(self, name: str) -> Table:
         return self.custom[name] if name in self.custom else getattr(self, name)
 
 
-TABLES = tuple(table.name for table in fields(Elements) if table.name != "custom")
+TABLES = tuple(table.name for table in fields(Elements) if table.name not in ("custom", "phases"))
 """The built-in tables of which an area has its share."""
 FIXED_LOADS = ("motor", "ward", "xward", "shunt")
 
@@ -301,8 +303,6 @@ class Grid(Elements):
     xward: FixedLoads
     shunt: Shunts
     dcline: Table
-    phases: PhaseNetwork | None = field(default=None, kw_only=True)
-    """The grid phase by phase, if it is solved so. `circuit` is then only its balanced approximation."""
 
     @property
     def fixed_demand_mw(self) -> Floats:
@@ -323,6 +323,12 @@ class Grid(Elements):
         """For each set-point of generators and external grids, the elements whose value built-in controllers set."""
         gen = self.gen
         return {"gen.p_mw": gen.dispatchable, "gen.vm_pu": gen.regulates, "ext_grid.vm_pu": self.ext_grid.regulates}
+
+    @cached_property
+    def commanded_taps(self) -> Bools:
+        """The transformers whose taps built-in controllers set. A feeder's voltage regulators follow their own rule."""
+        regulators = self.phases.regulators.trafo_row if self.phases else ()
+        return self.trafo.controllable & ~np.isin(np.arange(len(self.trafo)), regulators)
 
     @property
     def max_loading_percent(self) -> Floats:

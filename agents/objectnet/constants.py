@@ -76,9 +76,7 @@ class FeederConstants:
 def supply_taps(grid: Grid) -> np.ndarray:
     """The mask of the controllable transformers that an external grid feeds. The actor moves their taps together."""
     side = grid.circuit.busbars(grid.switch.closed)
-    return grid.trafo.controllable & np.isin(
-        side[grid.bus.rows(grid.trafo.bus)], side[grid.bus.rows(grid.ext_grid.bus)]
-    )
+    return grid.commanded_taps & np.isin(side[grid.bus.rows(grid.trafo.bus)], side[grid.bus.rows(grid.ext_grid.bus)])
 
 
 def span_mw(gen: Sources) -> np.ndarray:

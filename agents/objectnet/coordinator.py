@@ -23,7 +23,7 @@ from agents.objectnet.model import NoNetwork, ObjectNetModel
 from agents.objectnet.passes import whole_grid_passes
 from agents.objectnet.reports import Report, ReportFormat
 from agents.objectnet.unreached import ExtrapolationErrors, still_held, with_fixed_devices
-from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow
 
 RECORD = "record"
 """The name of the packed `FeederRecord`, in an agent's state and in a message."""
@@ -159,7 +159,7 @@ class Coordinator:
         values = self._records.signals(record.values) | {key: own[key] for key in GRID_WIDE if key in own.values}
         return Observation(record.time_s, 0, values, {}, forecast, own.utc_offset_s)
 
-    def _supplied(self, signals: Signals, flow: PowerFlow) -> dict[str, Floats]:
+    def _supplied(self, signals: Signals, flow: Flow) -> dict[str, Floats]:
         """The state estimate, in which devices without supply neither draw nor give power."""
         state = {key: signals[key] for key in self._state_keys}
         for table, columns in () if flow.supplies_all else _NEEDS_SUPPLY.items():
@@ -173,7 +173,7 @@ class Coordinator:
         return Evaluation(feeder, last.outputs, last.feeder_outputs)
 
     def _ahead(
-        self, own: Observation, record: FeederRecord, plan: Signals, memory: Floats, flow: PowerFlow
+        self, own: Observation, record: FeederRecord, plan: Signals, memory: Floats, flow: Flow
     ) -> list[Signals]:
         """The expected state and the plan of each of the next periods."""
         plans = [plan]

@@ -17,6 +17,7 @@ from agents.grid.signals import PRICES
 from agents.optimal.dispatchable_units import battery_range_mvar, dispatchable_units_of
 from agents.optimal.horizon import peak_so_far_mw
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow
 from agents.powerflow.voltage_dependence import zip_factor
 
 KEPT_PROGRAMS = 8
@@ -26,19 +27,19 @@ OPTIONS: dict[str, Any] = {"print_level": 0, "sb": "yes", "tol": 1e-8, "max_iter
 
 
 class AcOpf:
-    """The AC optimal power flow of a grid. `branch_limit` says whether a rating limits the current or the power."""
+    """The optimal power flow of a balanced grid. `branch_limit` says if a rating limits the current or the power."""
 
     def __init__(self, area: Area, branch_limit: str = "current") -> None:
         if branch_limit not in ("current", "power"):
             raise ValueError(f"branch_limit must be current or power, not {branch_limit!r}")
         self._program = lru_cache(KEPT_PROGRAMS)(lambda flow: _Program(area, flow, branch_limit == "current"))
 
-    def solve(self, flow: PowerFlow, point: Signals, storage_fixed: bool = False) -> dict[str, Floats] | None:
+    def solve(self, flow: Flow, point: Signals, storage_fixed: bool = False) -> dict[str, Floats] | None:
         """The operating point with optimal set-points, or None if IPOPT finds none.
 
         With `storage_fixed`, batteries, chargers and heat pumps keep their active powers in `point`.
         """
-        return self._program(flow).solve(point, storage_fixed) if flow.network.size else None
+        return self._program(flow).solve(point, storage_fixed) if flow.size else None
 
 
 class _Program:

@@ -15,6 +15,7 @@ from agents.grid.tables import Grid
 from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits
 from agents.optimal.dispatchable_units import battery_range_mvar
+from agents.optimal.phase_sensitivity import PhasePlanFlows
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.sensitivity import PlanFlows
 from agents.robust import make_robust
@@ -34,7 +35,7 @@ def default_state_with_prices(area: Area) -> dict[str, Floats]:
 def has_dispatch(area: Area) -> bool:
     """Whether there are generators to dispatch, which needs the AC optimal power flow of each step."""
     grid = area.grid
-    return bool(grid.gen.regulates.any() or grid.ext_grid.regulates.any() or grid.sgen.firm.any())
+    return not grid.phases and bool(grid.gen.regulates.any() or grid.ext_grid.regulates.any() or grid.sgen.firm.any())
 
 
 def couples_steps(area: Area) -> bool:
@@ -42,7 +43,7 @@ def couples_steps(area: Area) -> bool:
     grid = area.grid
     batteries = grid.storage.controllable.any() or grid.storage.p_mw.any()
     loads = len(grid.charger) or len(grid.heat_pump)
-    return bool(batteries or loads or grid.trafo.controllable.any() or area.objective.peak_eur_per_kw)
+    return bool(batteries or loads or grid.commanded_taps.any() or area.objective.peak_eur_per_kw)
 
 
 def with_voltages(planner: Planner, plan: Signals) -> dict[str, Floats]:
@@ -58,7 +59,9 @@ def with_voltages(planner: Planner, plan: Signals) -> dict[str, Floats]:
 
 def dispatched(planner: Planner, point: Signals) -> dict[str, Floats]:
     """The AC optimum with the planned storage powers, or the linear programs' result if IPOPT finds none."""
-    if best := planner.ac_opf.solve(planner.flow_of(point), point, storage_fixed=True):
+    if not planner.area.grid.phases and (
+        best := planner.ac_opf.solve(planner.flow_of(point), point, storage_fixed=True)
+    ):
         return best
     hours = np.array([planner.area.period_s / 3600])
     return row(planner.improve(as_plan(point), hours, RESOLUTIONS, storage_fixed=True), 0)
@@ -74,7 +77,7 @@ def as_plan(point: Signals) -> dict[str, Floats]:
     return {key: np.asarray(values)[None] for key, values in point.items()}
 
 
-def deviations(planner: Planner, plan: Signals, flows: PlanFlows) -> tuple[Floats, Bools]:
+def deviations(planner: Planner, plan: Signals, flows: PlanFlows | PhasePlanFlows) -> tuple[Floats, Bools]:
     """For each step, the import in MW that should be cancelled, and whether it has an unplanned violation.
 
     An exchange should be cancelled where none was planned, and where it is beyond the planned peak or a cap.

@@ -64,7 +64,7 @@ class DispatchableUnits:
         low = (np.maximum(self.low_mvar, -spare) - q_mvar).clip(max=0)
         high = (np.minimum(self.high_mvar, spare) - q_mvar).clip(min=0)
         size = (high - low).max(axis=0, initial=0)
-        step_size = size / (2 * resistance @ size + 1e-12)
+        step_size = size / (2 * np.abs(resistance) @ size + 1e-12)
         x = y = np.zeros(q_mvar.shape)
         for k in range(GRADIENT_STEPS):
             before, x = x, np.minimum(np.maximum(y - step_size * (slope + 2 * y @ resistance), low), high)

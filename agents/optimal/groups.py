@@ -38,7 +38,7 @@ class Groups:
         """`common` is the resistance that all share. Active power's losses in it are counted on the exchange."""
         total = size @ members + 1e-12
         active, reactive = (
-            DAMPING * (size * (r @ size)) @ members / total**2 for r in (resistance - common, resistance)
+            DAMPING * (size * (np.abs(r) @ size)) @ members / total**2 for r in (resistance - common, resistance)
         )
         weights = members * (size[:, None] + 1e-12)
         return cls(members, weights / weights.sum(axis=0), size, active, reactive)

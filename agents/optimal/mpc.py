@@ -58,7 +58,7 @@ class Mpc(Controller):
                 plan = self._continued(plan, state, edges_s)
             else:
                 plan = planner.improve(plan, hours, RESOLUTIONS[:3])
-            if area.grid.trafo.controllable.any():
+            if area.grid.commanded_taps.any():
                 plan = planner.improve(plan, hours, WARM_RESOLUTIONS[:1])
                 plan = with_taps(planner, plan, hours, estimate["trafo.tap_pos"])
             plan = planner.improve(plan, hours, WARM_RESOLUTIONS[:1])

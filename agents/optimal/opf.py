@@ -14,9 +14,14 @@ from agents.optimal.horizon import predicted_steps
 from agents.optimal.planner import RESOLUTIONS, Planner
 from agents.optimal.taps import with_taps
 
+REPEATS = 4
+
 
 class Opf(Controller):
-    """The AC optimal power flow, with the credit for stored energy. `branch_limit` is current or power."""
+    """The AC optimal power flow, with the credit for stored energy. `branch_limit` is current or power.
+
+    IPOPT solves it on a balanced grid, and successive linear programs do on a three-phase one.
+    """
 
     def __init__(self, area: Area, branch_limit: str = "current", groups: int = 24) -> None:
         super().__init__(area)
@@ -35,10 +40,15 @@ class Opf(Controller):
         planner, estimate = self._planner, last_valid({key: state[key] for key in self._known}, present.observation)
         hours = np.array([self.area.period_s / 3600])
         plan = planner.initial_plan(predicted_steps(self.area, estimate, {}, hours), hours)
-        if self.area.grid.trafo.controllable.any():
+        if self.area.grid.commanded_taps.any():
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:3]), hours, estimate["trafo.tap_pos"])
         point = dispatch.row(plan, 0)
-        best = self._ac_opf.solve(planner.flow_of(point), point)
-        best = best or dispatch.row(planner.improve(plan, hours, RESOLUTIONS), 0)
+        if self.area.grid.phases:
+            best = dispatch.corrected(
+                planner, dispatch.row(planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS), 0)
+            )
+        else:
+            best = self._ac_opf.solve(planner.flow_of(point), point)
+            best = best or dispatch.row(planner.improve(plan, hours, RESOLUTIONS), 0)
         setpoints = dispatch.robust_setpoints(present, best)
         return Decision(estimate | present.state(setpoints), setpoints=setpoints)

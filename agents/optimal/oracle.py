@@ -56,7 +56,7 @@ class Oracle(Controller):
         if self._dispatches and not dispatch.couples_steps(area):
             return plan
         plan, taps = dispatch.with_voltages(planner, plan), estimate["trafo.tap_pos"][0]
-        for _ in range(TAP_ROUNDS if area.grid.trafo.controllable.any() else 0):
+        for _ in range(TAP_ROUNDS if area.grid.commanded_taps.any() else 0):
             plan = with_taps(planner, planner.improve(plan, hours, RESOLUTIONS[:2]), hours, taps)
         plan = planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS)
         if not self._dispatches:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from agents.devices.battery import power_limits_mw
-from agents.grid.areas import Area, connections
+from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
 from agents.grid.tables import Batteries
@@ -20,9 +20,10 @@ from agents.optimal.dispatchable_units import DispatchableUnits, battery_range_m
 from agents.optimal.groups import DAMPING, dispatchable_groups, shared_resistance, storage_groups
 from agents.optimal.horizon import peak_so_far_mw
 from agents.optimal.linear import Linearisation, LinearProgram
-from agents.optimal.sensitivity import PlanFlows
+from agents.optimal.phase_sensitivity import PhasePlanFlows, phase_resistance
+from agents.optimal.sensitivity import PlanFlows, unit_buses
 from agents.optimal.storage_units import TABLES, storage_units_of, thermostat_mw
-from agents.powerflow.flow import flows_by_topology
+from agents.powerflow.models import flows_of
 
 if TYPE_CHECKING:
     from agents.optimal.ac_opf import AcOpf
@@ -45,22 +46,20 @@ class Planner:
         """Batteries and heat pumps each move in at most `groups` groups. Inverters get three times as many."""
         if groups < 1:
             raise ValueError(f"groups must be at least 1, not {groups}")
-        self.area, self.flow_of, grid = area, flows_by_topology(area.grid), area.grid
-        sgen, tables = grid.sgen, ("sgen", "gen", "storage", *TABLES)
-        self._bus = grid.bus.rows(np.concatenate([grid[table].bus for table in tables]))
+        self.area, self.flow_of, grid = area, flows_of(area.grid), area.grid
+        sgen, self._bus = grid.sgen, unit_buses(grid)
+        self._plan_flows = PhasePlanFlows if grid.phases else PlanFlows
         self._count = count = len(sgen) + len(grid.gen) + len(grid.storage)
-        resistance = shared_resistance(grid, self._bus)
-        self._common = float(resistance.min()) if resistance.size else 0.0
+        resistance = phase_resistance(grid) if grid.phases else shared_resistance(grid, self._bus)
+        self._common = max(float(resistance.min()), 0.0) if resistance.size else 0.0
         self._resistance = resistance[:count, :count]
         self._units = dispatchable_groups(grid, self._resistance, self._common, groups)
         self._storage = storage_groups(grid, resistance[count:, count:], self._common, groups)
         self._table_ends = np.cumsum([len(grid[table]) for table in TABLES[:-1]])
 
-        buses, edges = len(grid.bus), connections(grid)
-        self._edges = np.vstack([edges, edges[:, ::-1], buses + edges, buses + edges[:, ::-1]])
-        self._is_voltage = np.arange(2 * buses + len(grid.circuit.ends)) < 2 * buses
+        columns = self._plan_flows.columns(grid)
+        self._edges, self._is_voltage, self._max_loading_pu = columns.edges, columns.is_voltage, columns.max_loading_pu
         self._near = np.where(self._is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
-        self._max_loading_pu = np.append(np.ones(2 * buses), grid.max_loading_percent / 100)
         priced = np.nan_to_num(sgen.cost).any() or sgen.cost_kinks.any() or grid.gen.dispatchable.any()
         self._units_always_move = priced or np.isfinite(exchange_range_mw(grid)).any()
 
@@ -71,9 +70,9 @@ class Planner:
 
         return AcOpf(self.area)
 
-    def flows(self, plan: Signals) -> PlanFlows:
+    def flows(self, plan: Signals) -> PlanFlows | PhasePlanFlows:
         """The AC power flow of each step of a plan."""
-        return PlanFlows(self.area, self.flow_of, plan)
+        return self._plan_flows(self.area, self.flow_of, plan)
 
     def unsupported(self, plan: Signals) -> dict[str, Floats]:
         """The set-points at which inverters give what is available, and no unit supports the voltage."""
@@ -156,8 +155,8 @@ class Planner:
                 q[~flows.solved] = (q / 2).clip(units.low_mvar, units.high_mvar)[~flows.solved]
                 flows = self.flows(planned())
             shift = np.zeros((len(hours), len(self._bus)), complex)
-            if supplied is None or (supplied != ~np.isnan(flows.vm_pu[:, self._bus[count:]])).any():
-                supplied = ~np.isnan(flows.vm_pu[:, self._bus[count:]])
+            if supplied is None or (supplied != flows.supplied[:, count:]).any():
+                supplied = flows.supplied[:, count:]
                 storage_units, before = storage_units_of(self.area, plan, supplied, hours), p
                 storage_units = replace(storage_units, low_mw=p, high_mw=p) if storage_fixed else storage_units
                 p, e = storage_units.follow(p @ groups.members, groups.members, hours)
@@ -167,7 +166,7 @@ class Planner:
 
             monitored = (monitored | self._limits_to_monitor(flows.excess_pu, monitored)) & flows.solved[:, None]
             step, limit = np.nonzero(monitored)
-            exchange_gradient, excess_gradient = flows.gradients(step, limit, self._bus)
+            exchange_gradient, excess_gradient = flows.gradients(step, limit)
             price = solution.price if solution else np.where(flows.exchange_mw > 0, buy[:, 0], sell[:, 0])
             excess = flows.excess_pu[step, limit] + (excess_gradient.conj() * shift[step]).real.sum(axis=1)
             excess += np.where(self._is_voltage[limit], VOLTAGE_MARGIN_PU, LOADING_MARGIN_PU)

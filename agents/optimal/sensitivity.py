@@ -1,20 +1,45 @@
 """The AC power flows of many steps, and the exact gradients of their exchange and their limits."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self, cast
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from agents.grid.areas import Area
+from agents.grid.areas import Area, connections
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.grid.objective import Excess, source_tolerance_mva
+from agents.grid.tables import Grid
+from agents.optimal.storage_units import TABLES
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flows
 from agents.powerflow.topology import TOPOLOGY
 
 FAR_PU = -1.0
 """The excess of a limit that does not apply."""
+UNIT_TABLES = ("sgen", "gen", "storage", *TABLES)
+"""The tables of a plan's units: the dispatchable units, then the storage units."""
+
+
+def unit_buses(grid: Grid) -> Ints:
+    """The row of each unit's bus."""
+    return grid.bus.rows(np.concatenate([grid[table].bus for table in UNIT_TABLES]))
+
+
+@dataclass(frozen=True)
+class LimitColumns:
+    """What the columns of `excess_pu` are. Unbalance counts as a voltage."""
+
+    is_voltage: Bools
+    max_loading_pu: Floats
+    edges: Ints
+    """The pairs of limits of one kind at adjacent buses, each in both orders."""
+
+    @classmethod
+    def of(cls, voltages: int, max_loading_pu: Floats, edges: Ints) -> Self:
+        is_voltage = np.arange(voltages + len(max_loading_pu)) < voltages
+        return cls(is_voltage, np.append(np.ones(voltages), max_loading_pu), np.vstack([edges, edges[:, ::-1]]))
 
 
 @dataclass(frozen=True)
@@ -33,10 +58,10 @@ class PlanFlows:
     """The power flow of each step of a plan. `exchange_mw` is (steps,), and positive for an import.
 
     `excess_pu` is (steps, limits), and positive where a limit is violated. Limits are numbered: the buses' upper
-    voltage limits, their lower ones, then the branches' loadings.
+    voltage limits, their lower ones, then the branches' loadings. `supplied` is (steps, units).
     """
 
-    def __init__(self, area: Area, flow_of: Callable[[Signals], PowerFlow], plan: Signals) -> None:
+    def __init__(self, area: Area, flow_of: Flows, plan: Signals) -> None:
         self._grid = grid = area.grid
         count, buses = len(plan["load.p_mw"]), len(grid.bus)
         self.solved: Bools = np.zeros(count, bool)
@@ -48,7 +73,7 @@ class PlanFlows:
         for step, state in enumerate(np.hstack([plan[key] for key in TOPOLOGY])):
             states.setdefault(state.tobytes(), []).append(step)
         for members in states.values():
-            flow = flow_of({key: plan[key][members[0]] for key in TOPOLOGY})
+            flow = cast(PowerFlow, flow_of({key: plan[key][members[0]] for key in TOPOLOGY}))
             network, found, start = flow.network, [], None
             for step in members:
                 s, start = flow.solve({key: rows[step] for key, rows in plan.items()}, start)
@@ -68,6 +93,14 @@ class PlanFlows:
             self._batches.append(_Batch(flow, steps, s, v, i))
         excess = np.hstack([self.vm_pu - grid.bus.max_vm_pu, grid.bus.min_vm_pu - self.vm_pu, overload])
         self.excess_pu: Floats = np.fmax(excess, FAR_PU)
+        self._bus = unit_buses(grid)
+        self.supplied: Bools = ~np.isnan(self.vm_pu[:, self._bus])
+
+    @staticmethod
+    def columns(grid: Grid) -> LimitColumns:
+        """The columns of `excess_pu` on this grid."""
+        buses, edges = len(grid.bus), connections(grid)
+        return LimitColumns.of(2 * buses, grid.max_loading_percent / 100, np.vstack([edges, buses + edges]))
 
     def breaks_source_limits(self, plan: Signals) -> Bools:
         """For each step of the same `plan`, whether a source is beyond one of its limits."""
@@ -79,11 +112,12 @@ class PlanFlows:
                 worst[step] = Excess.of(grid, point | batch.flow.results(point, s, v)).source_mva.max()
         return worst > source_tolerance_mva(grid) / 10
 
-    def gradients(self, step: Ints, limit: Ints, bus: Ints) -> tuple[Complexes, Complexes]:
-        """∂/∂P + j·∂/∂Q of injections at the bus rows `bus`: of each step's exchange, and of the given limits.
+    def gradients(self, step: Ints, limit: Ints, bus: Ints | None = None) -> tuple[Complexes, Complexes]:
+        """∂/∂P + j·∂/∂Q of the units' injections, or of those at the rows `bus`: of the exchange and of limits.
 
         `step` is sorted. One adjoint solution, Jᵀ·λ = ∂f/∂(θ, |v|), gives a function's gradient at all nodes.
         """
+        bus = self._bus if bus is None else bus
         exchange_gradient = np.zeros((len(self.solved), len(bus)), complex)
         of_limits = np.zeros((len(step), len(bus)), complex)
         column = 1 + np.arange(len(step)) - np.searchsorted(step, step)

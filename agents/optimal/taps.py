@@ -14,7 +14,7 @@ def parallel_sets(grid: Grid) -> list[Bools]:
     circuit, trafo = grid.circuit, grid.trafo
     joined = np.vstack([circuit.ends[: len(grid.line)], circuit.switch_at[circuit.switch_branch < 0]])
     fed = components(len(circuit.live), joined)[grid.bus.rows(trafo.to_bus)]
-    return [trafo.controllable & (fed == level) for level in np.unique(fed[trafo.controllable])]
+    return [grid.commanded_taps & (fed == level) for level in np.unique(fed[grid.commanded_taps])]
 
 
 def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> Floats:
@@ -27,7 +27,8 @@ def best_taps(planner: Planner, plan: Signals, hours: Floats, start: Floats) -> 
     without_support = planner.unsupported(plan)
 
     def excess(vm_pu: Floats) -> Floats:
-        return np.nansum(excess_vm_pu(vm_pu, grid.bus.min_vm_pu, grid.bus.max_vm_pu), axis=1)
+        band = np.repeat([grid.bus.min_vm_pu, grid.bus.max_vm_pu], vm_pu.shape[1] // len(grid.bus), axis=1)
+        return np.nansum(excess_vm_pu(vm_pu, *band), axis=1)
 
     for members in parallel_sets(grid):
         first = members.argmax()

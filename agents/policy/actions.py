@@ -64,6 +64,8 @@ def obeying_rows(area: Area, key: str) -> Ints:
     table = area.own[key.partition(".")[0]]
     # A transformer between two areas obeys the area of its high-voltage side.
     obeys = table.in_service & getattr(table, "controllable", True) & (area.owner_of(table.bus) == area.number)
+    if key == "trafo.tap_pos":
+        obeys &= area.grid.commanded_taps[area.rows["trafo"]]
     return np.flatnonzero(obeys & ~area.own.gen.slack if key == "gen.p_mw" else obeys)
 
 

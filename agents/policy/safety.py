@@ -12,7 +12,7 @@ from agents.grid.state import default_state
 from agents.interface.controller import Event, Message, Observation, State
 from agents.limits import make_safe
 from agents.policy.actions import RANGES, obeying_rows
-from agents.powerflow.flow import flows_by_topology
+from agents.powerflow.models import flows_of
 
 _PLAN = "plan."
 NEEDS_ONE_AREA = "the safety step of a learner works under `metering` only with one area; use one, or no `safety`"
@@ -22,7 +22,7 @@ class SafetyStep:
     """Corrects one area's set-points. A *plan* is a state estimate together with a value for every set-point."""
 
     def __init__(self, area: Area) -> None:
-        self._area, self._flows = area, flows_by_topology(area.grid)
+        self._area, self._flows = area, flows_of(area.grid)
         self.estimator = StateEstimator(area)
         self._rows = [area.rows_of(number) for number in range(area.count)]
         self._measured = tuple(default_state(area.own))

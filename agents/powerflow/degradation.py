@@ -25,8 +25,13 @@ def with_impedance(grid: Grid, factor: Floats) -> Grid:
     y, susceptance = circuit.y.copy(), circuit.dc_susceptance.copy()
     y[:count] += (y[:count, 0, 1] * (1 - 1 / factor))[:, None, None] * _SERIES
     susceptance[:count] /= factor
+    if phases := grid.phases:
+        entries, by_element = phases.admittances, np.append(factor, np.ones(len(phases.element_row) - count))
+        scaled = entries.y / by_element[phases.conductors.element[entries.to]] ** entries.power
+        phases = replace(phases, admittances=replace(entries, y=scaled))
     return replace(
         grid,
+        phases=phases,
         line=replace(line, r_pu=line.r_pu * factor, x_pu=line.x_pu * factor),
         circuit=replace(circuit, y=y, dc_susceptance=susceptance),
     )

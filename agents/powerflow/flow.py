@@ -6,15 +6,16 @@ point: the signals of all devices, with pandapower's signs (positive when a load
 inverter or a generator feeds it in).
 """
 
+import copy
 from collections.abc import Callable
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from agents.grid.arrays import Complexes, Floats, Ints, Signals
 from agents.grid.tables import Grid
-from agents.powerflow.limits import Limits
+from agents.powerflow.limits import Limits, balanced_limits
 from agents.powerflow.topology import TOPOLOGY, assemble
 from agents.powerflow.zbus import TOLERANCE_PU, ZBus
 
@@ -28,8 +29,11 @@ _UNSUPPLIED = np.array([complex(np.nan, np.nan)])
 class PowerFlow:
     """The AC power flow of a grid in the switching state `topology`, which has the signals of `TOPOLOGY`.
 
-    Node arrays have one extra, last entry, which stands for all that is not supplied. Its voltage is NaN.
+    Node arrays have one extra, last entry, which stands for all that is not supplied. Its voltage is NaN. It implements
+    `Flow`, with the nodes as its ports.
     """
+
+    has_controls = False
 
     def __init__(self, grid: Grid, topology: Signals) -> None:
         self.grid = grid
@@ -38,6 +42,8 @@ class PowerFlow:
             name: network.bus_node[grid.bus.rows(grid[name].bus)]
             for name in ("load", "charger", "heat_pump", "sgen", "storage")
         }
+        self.port, self.source_port, self.ports = self.node, network.source_node, network.size + 1
+        self.size = network.size
         self.supplied = {name: node < network.size for name, node in self.node.items()}
         self.supplies_all = all(mask.all() for mask in self.supplied.values())
         self._device_node = np.concatenate(
@@ -73,7 +79,19 @@ class PowerFlow:
     @cached_property
     def limits(self) -> Limits:
         """The operating limits that apply in this switching state."""
-        return Limits(self.grid, self.network)
+        return balanced_limits(self.grid, self.network)
+
+    def with_limits(self, limits: Limits) -> Self:
+        """The same power flow with other bounds on the same limits."""
+        other = copy.copy(self)
+        if not self.network.pv and self.network.pq:
+            other.zbus = self.zbus  # It is then factorised only once.
+        other.limits = limits
+        return other
+
+    def settled(self, point: Signals) -> Self:
+        """This power flow, as a balanced grid has no regulators or switched capacitors."""
+        return self
 
     @cached_property
     def admittance_rows(self) -> tuple[Ints, Ints, Complexes]:
@@ -163,6 +181,16 @@ class PowerFlow:
         s = self.with_chargers(s, point)
         with np.errstate(all="ignore"):
             return s, self.voltages(s, self.held(point), start, gen_mw=self.generation(point["gen.p_mw"]))
+
+    def unloaded(self, point: Signals) -> tuple[Complexes, Complexes | None]:
+        """The same with no injection at any node."""
+        s = np.zeros(self.ports, complex)
+        with np.errstate(all="ignore"):
+            return s, self.voltages(s, self.held(point))
+
+    def inverter_vm_pu(self, v: Complexes) -> Floats:
+        """The voltage at each inverter."""
+        return np.abs(v[self.node["sgen"]])
 
     def currents(self, v: Complexes) -> Complexes:
         """The current into each end of each branch, in pu, as (2, branches)."""

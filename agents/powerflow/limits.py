@@ -1,14 +1,18 @@
 """The operating limits of a grid in one switching state, as one list."""
 
 import copy
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from agents.grid.arrays import Floats, Ints
+from agents.grid.arrays import Bools, Floats, Ints
 from agents.grid.objective import (
     LOADING_TOLERANCE_PU,
     OVERLOAD_EUR_PER_PU,
     SOURCE_EUR_PER_MVAH,
+    UNBALANCE_EUR_PER_PU,
+    UNBALANCE_TOLERANCE_PU,
     VOLTAGE_EUR_PER_PU,
     VOLTAGE_TOLERANCE_PU,
     source_tolerance_mva,
@@ -16,14 +20,28 @@ from agents.grid.objective import (
 from agents.grid.tables import Grid
 from agents.powerflow.topology import Network
 
-VOLTAGE, LOADING, SOURCE_P, SOURCE_Q = range(4)
-"""The kinds of limited quantity: a node's voltage in pu, a branch's loading in pu, a source's MW and its Mvar."""
+VOLTAGE, LOADING, SOURCE_P, SOURCE_Q, UNBALANCE = range(5)
+"""The kinds of limited quantity: a voltage and a loading in pu, a source's MW and Mvar, and an unbalance in pu."""
 SOURCE_UNIT = 0.01
 """The unit of a source's excess, as a share of `Grid.supply_mva`."""
 
 
+class Ranges(NamedTuple):
+    """The allowed ranges of some of the `size` quantities of one kind."""
+
+    size: int
+    place: Ints
+    """Which quantities these are."""
+    row: Ints
+    low: Floats | float
+    high: Floats | float
+    neighbours: Ints = np.zeros((0, 2), np.int64)
+    """The pairs of places that are next to each other."""
+    phase: Ints | int = -1
+
+
 class Limits:
-    """The limits on voltages, loadings and sources' powers.
+    """The limits on voltages, loadings, sources' powers and unbalance.
 
     Each array has one entry for each limit, so a quantity with an upper and a lower limit has two.
 
@@ -31,26 +49,13 @@ class Limits:
     comparable: 0.1 pu of voltage counts as much as 100 percentage points of loading.
     """
 
-    def __init__(self, grid: Grid, network: Network) -> None:
-        self._network = network
-        supplied = np.flatnonzero(network.bus_node < network.size)
-        rated = np.flatnonzero(network.on & grid.circuit.percent.any(axis=1))
-        running = np.flatnonzero(network.source_node < network.size)
-        loading = grid.max_loading_percent[rated] / 100
-        slacks = running[np.append(grid.ext_grid.slack, grid.gen.slack)[running]]
-
-        def of_sources(rows: Ints, *columns: str) -> tuple[np.ndarray, ...]:
-            return rows, *(np.append(getattr(grid.ext_grid, c), getattr(grid.gen, c))[rows] for c in columns)
-
-        ranges = [
-            (supplied, grid.bus.min_vm_pu[supplied], grid.bus.max_vm_pu[supplied]),
-            (rated, np.full(len(rated), -np.inf), loading),
-            of_sources(slacks, "min_p_mw", "max_p_mw"),
-            of_sources(running, "min_q_mvar", "max_q_mvar"),
-        ]
-        kind = np.repeat(range(4), [len(rows) for rows, _, _ in ranges])
-        row, low, high = map(np.concatenate, zip(*ranges, strict=True))
-        place = np.concatenate([network.bus_node[supplied], row[len(supplied) :]])
+    def __init__(self, grid: Grid, ranges: Sequence[Ranges], regulated: Bools) -> None:
+        """`ranges` has an entry for each kind. `regulated` says for each voltage whether a source holds it."""
+        kind = np.repeat(range(len(ranges)), [len(each.row) for each in ranges])
+        place, row, low, high, phase = (
+            np.concatenate([np.broadcast_to(getattr(each, name), len(each.row)) for each in ranges])
+            for name in ("place", "row", "low", "high", "phase")
+        )
         table = np.column_stack(
             [np.tile(kind, 2), np.tile(place, 2), np.repeat([1, -1], len(kind)), np.append(high, low)]
         )
@@ -61,30 +66,35 @@ class Limits:
 
         self.kind: Ints = kind[origin]
         self.place: Ints = place[origin]
-        """The node, the branch of `Circuit`, or the source (external grids, then generators)."""
+        """Its quantity among those of its kind. On a balanced grid that is a node, a branch or a source."""
         self.row: Ints = row[origin]
-        """As `place`, but the row of a bus in place of its node."""
+        """The row of a bus, the branch of `Circuit`, or the source (external grids, then generators)."""
+        self.phase: Ints = phase[origin]
+        """0, 1, 2 and 3 for the phases a, b, c and the neutral; -1 if the limit is not that of one phase."""
         self.sign: Floats = table[:, 2]
         """1 for an upper limit, -1 for a lower one."""
         self.bound: Floats = table[:, 3]
         """The limit itself, in pu, MW or Mvar."""
         source_unit, source_tolerance = SOURCE_UNIT * grid.supply_mva, source_tolerance_mva(grid)
-        self.unit: Floats = np.array([0.1, 1.0, source_unit, source_unit])[self.kind]
-        tolerances = [VOLTAGE_TOLERANCE_PU, LOADING_TOLERANCE_PU, source_tolerance, source_tolerance]
+        self.unit: Floats = np.array([0.1, 1.0, source_unit, source_unit, 0.1])[self.kind]
+        tolerances = [VOLTAGE_TOLERANCE_PU, LOADING_TOLERANCE_PU, *[source_tolerance] * 2, UNBALANCE_TOLERANCE_PU]
         self.tolerance: Floats = np.array(tolerances)[self.kind] / self.unit
         """The excess from which a run counts a violation."""
         penalties = [VOLTAGE_EUR_PER_PU * grid.supply_mva, OVERLOAD_EUR_PER_PU * grid.supply_mva]
-        self.eur_per_h: Floats = np.array([*penalties, *[SOURCE_EUR_PER_MVAH] * 2])[self.kind] * self.unit * count
+        penalties += [SOURCE_EUR_PER_MVAH, SOURCE_EUR_PER_MVAH, UNBALANCE_EUR_PER_PU * grid.supply_mva]
+        self.eur_per_h: Floats = np.array(penalties)[self.kind] * self.unit * count
         """A run's penalty for an excess of 1."""
-        self.regulated = (self.kind == VOLTAGE) & (self.place >= network.pq)
+        self.regulated = (self.kind == VOLTAGE) & np.isin(self.place, np.flatnonzero(regulated))
         """Limits on a voltage that a source regulates."""
         # A source may be set to exactly its limit, and a range of no width leaves no room for a margin.
         room = (high - low)[origin].clip(min=0) / self.unit / 2
         self._room = np.where(self.regulated, 0.0, room)
         self.margin: Floats = np.minimum(self.tolerance / 10, room) * ~self.regulated
         """The margin that the safety step keeps from the limit, in `unit`."""
-        self.of_sources = bool((self.kind >= SOURCE_P).any())
-        starts = np.cumsum([0, network.size, len(network.on), len(network.source_node)])
+        self.of_sources = bool(np.isin(self.kind, (SOURCE_P, SOURCE_Q)).any())
+        starts = np.cumsum([0, *(each.size for each in ranges)])
+        self._size = starts[-1]
+        self._neighbours = np.vstack([each.neighbours + start for each, start in zip(ranges, starts, strict=False)])
         self._quantity = starts[self.kind] + self.place
         self._scale = self.sign / self.unit
 
@@ -98,18 +108,39 @@ class Limits:
         return tight
 
     def excess(self, *quantities: Floats) -> Floats:
-        """Each limit's excess, from node voltages and branch loadings in pu and, if `of_sources`, sources' P and Q."""
+        """Each limit's excess, from the quantities of each kind. Last kinds that have no limits may be left out."""
         return (np.concatenate(quantities)[self._quantity] - self.bound) * self._scale
 
-    def is_peak(self, excess: Floats) -> np.ndarray:
-        """For each limit, True unless it is a voltage limit whose excess is larger at a neighbouring node."""
-        voltage, ends = np.flatnonzero(self.kind == VOLTAGE), self._network.ends[self._network.on]
-        at = (self.sign[voltage] > 0).astype(np.int64), self.place[voltage]
-        worst = np.full((2, self._network.size), -np.inf)
-        np.maximum.at(worst, at, excess[voltage])
+    def is_peak(self, excess: Floats) -> Bools:
+        """For each limit, True unless its excess is larger at a neighbour, which only a bus's limits have."""
+        at, ends = ((self.sign > 0).astype(np.int64), self._quantity), self._neighbours
+        worst = np.full((2, self._size), -np.inf)
+        np.maximum.at(worst, at, excess)
         nearby = worst.copy()
         for side in range(2):
             np.maximum.at(nearby[side], ends.ravel(), worst[side, ends[:, ::-1].ravel()])
-        peak = np.ones(len(excess), bool)
-        peak[voltage] = excess[voltage] >= nearby[at]
-        return peak
+        return excess >= nearby[at]
+
+
+def source_ranges(grid: Grid, running: Ints) -> list[Ranges]:
+    """The ranges of the MW of the slacks among these sources, and of the Mvar of them all."""
+
+    def column(name: str) -> np.ndarray:
+        return np.append(getattr(grid.ext_grid, name), getattr(grid.gen, name))
+
+    return [
+        Ranges(len(column("slack")), rows, rows, column(f"min_{name}")[rows], column(f"max_{name}")[rows])
+        for rows, name in ((running[column("slack")[running]], "p_mw"), (running, "q_mvar"))
+    ]
+
+
+def balanced_limits(grid: Grid, network: Network) -> Limits:
+    """The limits of a balanced grid in the switching state of `network`."""
+    bus, rated = np.flatnonzero(network.bus_node < network.size), network.on & grid.circuit.percent.any(axis=1)
+    band, branch = (grid.bus.min_vm_pu[bus], grid.bus.max_vm_pu[bus]), np.flatnonzero(rated)
+    ranges = [
+        Ranges(network.size, network.bus_node[bus], bus, *band, network.ends[network.on]),
+        Ranges(len(rated), branch, branch, -np.inf, grid.max_loading_percent[branch] / 100),
+        *source_ranges(grid, np.flatnonzero(network.source_node < network.size)),
+    ]
+    return Limits(grid, ranges, np.arange(network.size) >= network.pq)

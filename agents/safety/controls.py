@@ -1,7 +1,9 @@
 """The set-points that the safety step may change, as one vector."""
 
+import copy
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Self
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from agents.devices.inverter import p_range_mw, within_rating
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow
 
 TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "storage", "charger", "heat_pump", "heat_pump", "sgen")
 """The table of each part of the vector."""
@@ -30,7 +33,7 @@ class ControlVariables:
     Most plans break no limit, so all but `planned` is worked out only when it is asked for.
     """
 
-    def __init__(self, area: Area, flow: PowerFlow, plan: Signals) -> None:
+    def __init__(self, area: Area, flow: Flow, plan: Signals) -> None:
         self.area, self.flow, self.plan = area, flow, plan
         self._grid = grid = area.grid
         sgen, running = grid.sgen, plan["sgen.in_service"]
@@ -89,6 +92,14 @@ class ControlVariables:
         """The nodes' injections and voltages under these set-points. The voltages are None without a solution."""
         return self.flow.solve({**self.plan, **self.setpoints(x)}, start)
 
+    def settled(self, x: Floats) -> Self:
+        """The same variables, on the grid as its regulators and switched capacitors leave it under these set-points."""
+        if not self.flow.has_controls:
+            return self
+        other = copy.copy(self)
+        other.flow = self.flow.settled({**self.plan, **self.setpoints(x)})
+        return other
+
     def feasible(self, x: Floats) -> Floats:
         """The nearest set-points that the devices can follow."""
         x = np.where(np.abs(x - self.reference) < NEGLIGIBLE * self.size, self.reference, x).clip(*self.bounds)
@@ -105,14 +116,14 @@ class ControlVariables:
 
     @cached_property
     def node(self) -> Ints:
-        """Where each control acts."""
-        sources, at = self.flow.network.source_node, self.flow.node
+        """The port at which each control acts."""
+        sources, at = self.flow.source_port, self.flow.port
         gens = sources[len(self._grid.ext_grid) :]
         return np.concatenate([gens, sources, *(at[table] for table in TABLES[3:])])
 
     @cached_property
     def injection(self) -> Complexes:
-        """The MVA that a unit of each control feeds in at its node."""
+        """The MVA that a unit of each control feeds in at its port."""
         unit = np.ones(len(self.planned), complex)
         unit[self.voltage], unit[self.reactive], unit[self.battery_reactive] = 0, 1j, 1j
         return unit
@@ -129,7 +140,7 @@ class ControlVariables:
         comfort, most = self._heating_range
         batteries = self._free_batteries
         movable = np.concatenate([dispatched, self._free_voltage, free, batteries, batteries, cars, pumps, pumps, free])
-        movable &= self.node < self.flow.network.size
+        movable &= self.node < self.flow.ports - 1
         low_p, high_p = self._p_range
         return (
             np.where(
@@ -170,11 +181,13 @@ class ControlVariables:
     @cached_property
     def _first_at_node(self) -> Ints:
         """For each source, the one that decides the voltage of its node."""
-        _, first, which = np.unique(self.flow.network.source_node, return_index=True, return_inverse=True)
+        _, first, which = np.unique(self.flow.source_port, return_index=True, return_inverse=True)
         return first[which]
 
     @cached_property
     def _free_voltage(self) -> Bools:
+        if not isinstance(self.flow, PowerFlow):
+            return np.zeros(len(self.flow.source_port), bool)  # A three-phase grid's sources keep their schedule.
         grid, network, first = self._grid, self.flow.network, self._first_at_node
         fixed = ~np.append(grid.ext_grid.regulates, grid.gen.regulates)
         agreed = np.bincount(first, fixed, len(first)) == 0

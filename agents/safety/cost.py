@@ -60,7 +60,7 @@ class Cost:
         slopes[:, controls.reactive] = slopes[:, controls.battery_reactive] = 0
         self.slopes: Floats = slopes
         """(2, controls): the cost of a unit below and above `ControlVariables.reference`."""
-        running = flow.network.source_node < flow.network.size
+        running = flow.source_port < flow.ports - 1
         priced = np.concatenate([table.slack & ~at_tariff(table) for table in (grid.ext_grid, grid.gen)])
         self.slacks = np.flatnonzero(priced & running & self.by_merit)
         """The priced slacks, among external grids and then generators."""

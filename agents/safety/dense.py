@@ -3,9 +3,9 @@
 import daqp
 import numpy as np
 
-from agents.grid.arrays import Complexes, Floats, Ints
-from agents.powerflow.flow import PowerFlow
-from agents.safety.differentials import by_injections
+from agents.grid.arrays import Complexes, Floats
+from agents.powerflow.interface import Flow
+from agents.powerflow.models import derivatives_of
 from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
 SLACK_CURVATURE = 1e-3
@@ -21,7 +21,7 @@ class DenseSolver(QpSolver):
 
     def __init__(
         self,
-        flow: PowerFlow,
+        flow: Flow,
         s: Complexes,
         v: Complexes,
         program: QuadraticProgram,
@@ -29,10 +29,11 @@ class DenseSolver(QpSolver):
     ) -> None:
         """`derivatives` replaces those from the Z-bus: the gradients of the functions, and the losses' Hessian."""
         self._program, limits, count = program, len(program.weight), len(program.node)
-        gradients, self._hessian = derivatives or (
-            (by_injections(flow, v, program.functions, s)[program.node] * program.injection[:, None]).real.T,
-            _loss_hessian(flow, v, program.node, program.injection),
-        )
+        if derivatives is None:
+            at = derivatives_of(flow, s, v)
+            by_columns = at.by_injections(program.functions)[program.node] * program.injection[:, None]
+            derivatives = by_columns.real.T, at.loss_hessian(program.node, program.injection)
+        gradients, self._hessian = derivatives
         self._slope, self._effect, across = program.slope + gradients[-1], gradients[:limits], gradients[limits:-1]
         self._hessian += (across.T * program.curvature) @ across + np.diag(program.diagonal)
 
@@ -64,14 +65,3 @@ class DenseSolver(QpSolver):
         d, multipliers = found[:count], info["lam"][len(found) :] * self._scale
         cost_change = float((self._slope + self._hessian @ d / 2) @ d)
         return QpSolution(d, cost_change, self._effect @ d, multipliers[:limits], multipliers[limits:])
-
-
-def _loss_hessian(flow: PowerFlow, v: Complexes, node: Ints, injection: Complexes) -> Floats:
-    """The losses are about iᴴ·R·i, for the currents i that are fed in and the Hermitian part R of the Z-bus."""
-    nodes, which = np.unique(node, return_inverse=True)
-    free = np.flatnonzero(nodes < flow.network.pq)
-    units, z = np.zeros((flow.network.pq, len(nodes)), complex), np.zeros((len(nodes), len(nodes)), complex)
-    units[nodes[free], free] = 1
-    z[free] = flow.zbus.z.solve(units)[nodes[free]]
-    current = (injection / v[node]).conj()
-    return (current.conj()[:, None] * (z + z.conj().T)[np.ix_(which, which)] * current).real

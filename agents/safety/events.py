@@ -6,13 +6,14 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Floats
 from agents.grid.tables import Grid
 from agents.interface.controller import Event
-from agents.powerflow.limits import LOADING, VOLTAGE, Limits
+from agents.powerflow.limits import LOADING, UNBALANCE, VOLTAGE, Limits
 
 KIND = "limit_not_held"
 NO_SOLUTION = "no set-points were found for which the power flow has a solution"
 MAX_EVENTS = 10
 """In one step."""
-_QUANTITIES = (("vm_pu", 1), ("loading_percent", 100), ("p_mw", 1), ("q_mvar", 1))
+_QUANTITIES = (("vm_pu", 1), ("loading_percent", 100), ("p_mw", 1), ("q_mvar", 1), ("unbalance_percent", 100))
+_PHASES = (" of phase a", " of phase b", " of phase c", " of the neutral", "")
 
 
 def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
@@ -29,6 +30,7 @@ def limit_events(area: Area, limits: Limits, excess: Floats) -> list[Event]:
             (quantity, scale), bound, sign = _QUANTITIES[limits.kind[limit]], limits.bound[limit], limits.sign[limit]
             value = bound + sign * excess[limit] * limits.unit[limit]
             side = "above" if sign > 0 else "below"
+            quantity += _PHASES[limits.phase[limit]]
             detail = f"{quantity} is expected at {scale * value:.5g}, {side} its limit of {scale * bound:g}"
             if limit == named[0] and broken.sum() > len(named):
                 detail += f"; {broken.sum()} limits are broken in all"
@@ -45,7 +47,7 @@ def no_solution_events(area: Area) -> list[Event]:
 
 def _element(grid: Grid, kind: int, row: int) -> tuple[str, int]:
     """The table and the row of a limit's element."""
-    if kind == VOLTAGE:
+    if kind in (VOLTAGE, UNBALANCE):
         return "bus", row
     *first, last = ("line", "trafo", "trafo3w") if kind == LOADING else ("ext_grid", "gen")
     for table in first:

@@ -7,7 +7,7 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
-from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flow
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 
@@ -18,7 +18,7 @@ LEAST_WORTH = 0.1
 class SomeControls(ControlVariables):
     """Control variables of which only the slices named in `free`, such as `reactive`, may leave the plan."""
 
-    def __init__(self, area: Area, flow: PowerFlow, plan: Signals, free: Sequence[str]) -> None:
+    def __init__(self, area: Area, flow: Flow, plan: Signals, free: Sequence[str]) -> None:
         super().__init__(area, flow, plan)
         self._free = np.zeros(len(self.planned), bool)
         for name in free:

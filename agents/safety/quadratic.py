@@ -11,12 +11,11 @@ Costs are in MW of lost energy.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from agents.grid.arrays import Complexes, Floats, Ints
-from agents.powerflow.flow import PowerFlow
+from agents.powerflow.differentials import Differentials
 from agents.safety.columns import Tangents
-from agents.safety.differentials import Differentials
 
 
 @dataclass(frozen=True)
@@ -24,7 +23,7 @@ class QuadraticProgram:
     """The data of one quadratic program, named as in the equations at the top of this module."""
 
     node: Ints
-    """For each column, where it acts."""
+    """For each column, the port at which it acts."""
     injection: Complexes
     """For each column, the MVA that a step of 1 feeds in."""
     vm_pu: Floats
@@ -63,8 +62,8 @@ class QpSolver(Protocol):
     screening_distance: ClassVar[float]
     """A limit enters the program if it is violated, or within this distance (in the unit of its excess)."""
 
-    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
-        """`s` and `v` are the power flow at which the program is linearised."""
+    def __init__(self, flow: Any, s: Complexes, v: Complexes, program: QuadraticProgram) -> None:
+        """`s` and `v` are the solution at which the program is linearised, of a `flow` that it can solve."""
 
     def solve(self, excess: Floats, radius: float) -> QpSolution | None:
         """The optimum with no step longer than `radius`, or None if the solver fails."""

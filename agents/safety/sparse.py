@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from agents.grid.arrays import Complexes, Floats
+from agents.powerflow.derivatives import of_node_powers
+from agents.powerflow.differentials import Differentials
 from agents.powerflow.flow import PowerFlow
-from agents.safety.differentials import Differentials, of_node_powers
 from agents.safety.quadratic import QpSolution, QpSolver, QuadraticProgram
 
 FAR = 0.1

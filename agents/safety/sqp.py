@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.grid.arrays import Floats, Ints
+from agents.powerflow.differentials import stacked
 from agents.powerflow.flow import PowerFlow
-from agents.powerflow.limits import LOADING
-from agents.safety import differentials
+from agents.powerflow.interface import Flow
+from agents.powerflow.limits import LOADING, UNBALANCE
+from agents.powerflow.models import derivatives_of
 from agents.safety.columns import Columns
 from agents.safety.cost import DEVIATION
 from agents.safety.point import OperatingPoint, evaluated
@@ -33,12 +35,13 @@ MERIT_FACTOR = 1.5
 """A step is judged with penalties this many times the largest multiplier. Higher ones would refuse good steps."""
 
 
-def solver_for(flow: PowerFlow) -> type[QpSolver]:
+def solver_for(flow: Flow) -> type[QpSolver]:
     """The QP solver for this grid. Only that one is imported, as a small feeder's node has no SciPy and no Clarabel."""
     grid = flow.grid
+    devices = len(grid.sgen) + len(grid.storage) + len(grid.charger) + len(grid.heat_pump)
     # The Z-bus cannot follow a source's voltage control.
-    regulated = flow.network.pv or len(grid.gen) or grid.commanded_sources["ext_grid.vm_pu"].any()
-    if regulated or len(grid.sgen) + len(grid.storage) + len(grid.charger) + len(grid.heat_pump) > DENSE_DEVICES:
+    regulated = len(grid.gen) or grid.commanded_sources["ext_grid.vm_pu"].any()
+    if isinstance(flow, PowerFlow) and (flow.network.pv or regulated or devices > DENSE_DEVICES):
         from agents.safety.sparse import SparseSolver
 
         return SparseSolver
@@ -49,7 +52,7 @@ def solver_for(flow: PowerFlow) -> type[QpSolver]:
 
 def optimised(start: OperatingPoint) -> OperatingPoint:
     """The point of least cost and penalty that is found from `start`, which may be `start` itself."""
-    search, large = _Search(start), start.controls.flow.network.size > LARGE_NODES
+    search, large = _Search(start), start.controls.flow.size > LARGE_NODES
     for done in range(1, MAX_ITERATIONS + 1) if len(search.columns.control) else ():
         if not search.advance() or (large and done >= LARGE_ITERATIONS and not search.expects_to_hold_all):
             break
@@ -167,7 +170,7 @@ class _Search:
         return trial
 
 
-def first_rating_multipliers(flow: PowerFlow) -> Floats:
+def first_rating_multipliers(flow: Flow) -> Floats:
     """A first guess of the Lagrange multiplier of each rating in `ControlVariables.circles`, in MW."""
     return np.append(flow.grid.sgen.sn_mva, DEVIATION * flow.grid.storage.rating_mva)
 
@@ -178,18 +181,20 @@ def quadratic_program(
     """The program at `point`. The multipliers of the limits and of the ratings weigh their curvature."""
     flow, costs, v = point.controls.flow, point.costs, point.v
     limits, excess, tangents = flow.limits, point.excess + flow.limits.margin, columns.tangents(point.x)
-    functions = [differentials.of_limits(flow, v, rows.own)]
+    derivatives = derivatives_of(flow, point.s, v)
+    functions = [derivatives.of_limits(rows.own)]
     if len(rows.pooled):
-        functions.append(differentials.of_limits(flow, v, rows.pooled).summed(rows.share))
-    loaded = rows.own[(limits.kind[rows.own] == LOADING) & (multiplier[rows.own] > 0)]
-    loading_pu = (limits.bound[loaded] + point.excess[loaded]).clip(min=0.1)
+        functions.append(derivatives.of_limits(rows.pooled).summed(rows.share))
+    kind = limits.kind[rows.own]
+    curved = rows.own[((kind == LOADING) | (kind == UNBALANCE)) & (multiplier[rows.own] > 0)]
+    least = np.where(limits.kind[curved] == LOADING, 0.1, 0.01)
+    size = (limits.bound[curved] / limits.unit[curved] + point.excess[curved]).clip(min=least)
     slack_slope, slack_curvature = costs.slack_derivatives(point.s, v)
-    slack_node, slack_share = flow.network.source_node[costs.slacks], flow.p_share[costs.slacks]
-    slack_mw = differentials.of_node_powers(flow, v, slack_node, slack_share.astype(complex))
+    slack_mw = derivatives.of_source_mw(costs.slacks)
     functions += [
-        differentials.of_currents(flow, v, limits.place[loaded], 1j),
+        derivatives.across(curved),
         slack_mw,
-        differentials.stacked([differentials.of_losses(flow, v), slack_mw]).summed(np.append(1.0, slack_slope)),
+        stacked([derivatives.of_losses(), slack_mw]).summed(np.append(1.0, slack_slope)),
     ]
 
     control, unit = columns.control, columns.unit
@@ -207,9 +212,9 @@ def quadratic_program(
         diagonal=diagonal + columns.rating_curvature(tangents, rating_multiplier),
         lower=lower,
         upper=upper,
-        functions=differentials.stacked(functions),
+        functions=stacked(functions),
         excess=rows.means(excess),
         weight=rows.sums(costs.weight),
-        curvature=np.append(multiplier[loaded] / loading_pu, slack_curvature),
+        curvature=np.append(multiplier[curved] / size, slack_curvature),
         tangents=tangents,
     )

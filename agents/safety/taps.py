@@ -1,14 +1,14 @@
 """The safety step's search over tap positions. Transformers that feed one connected network move as a group."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from agents.grid.areas import Area
-from agents.grid.arrays import Floats, Signals
+from agents.grid.arrays import Floats
 from agents.grid.circuit import components
 from agents.powerflow.flow import PowerFlow
+from agents.powerflow.interface import Flows
 from agents.powerflow.limits import VOLTAGE
+from agents.powerflow.topology import assemble
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 from agents.safety.point import OperatingPoint, evaluated
@@ -26,14 +26,15 @@ It is above the price in `Cost`, as a tap that has moved goes on helping in late
 class TapSearch:
     """A local search over the tap positions from `start`, with the other controls optimised at each position."""
 
-    def __init__(self, area: Area, flows: Callable[[Signals], PowerFlow], start: OperatingPoint) -> None:
+    def __init__(self, area: Area, flows: Flows, start: OperatingPoint) -> None:
         self._area, self._flows, self._start = area, flows, start
-        trafo, network = area.grid.trafo, start.controls.flow.network
+        trafo, flow = area.grid.trafo, start.controls.flow
+        network = flow.network if isinstance(flow, PowerFlow) else assemble(area.grid, start.controls.plan)
         lines = network.ends[: len(area.grid.line)]
-        self._level = components(network.size + 1, lines[network.on[: len(lines)]])
-        """For each node, the part of the grid that lines alone connect it to."""
-        self._fed = self._level[network.bus_node[area.grid.bus.rows(trafo.to_bus)]]
-        self._groups = list(dict.fromkeys(self._fed[trafo.controllable].tolist()))
+        self._level = components(network.size + 1, lines[network.on[: len(lines)]])[network.bus_node]
+        """For each bus, the part of the grid that lines alone connect it to."""
+        self._levels, self._fed = network.size + 1, self._level[area.grid.bus.rows(trafo.to_bus)]
+        self._groups = list(dict.fromkeys(self._fed[area.grid.commanded_taps].tolist()))
         self._move_mw = area.objective.tap_eur_per_move / (TAP_ENERGY_EUR_PER_MWH * area.period_s / 3600)
 
     def best(self) -> OperatingPoint:
@@ -69,17 +70,17 @@ class TapSearch:
         limits = point.controls.flow.limits
         rows = limits.kind == VOLTAGE
         signed = limits.sign[rows] * (point.excess + limits.margin)[rows].clip(min=0)
-        return np.bincount(self._level[limits.place[rows]], signed, len(self._level))
+        return np.bincount(self._level[limits.row[rows]], signed, self._levels)
 
     def _moved(self, point: OperatingPoint, group: int, sign: float) -> OperatingPoint | None:
         """The same set-points with a group's voltage a step higher (`sign` 1) or lower. None if it cannot move."""
         trafo, taps = self._area.grid.trafo, _taps(point)
-        move = sign * np.sign(trafo.lift_pu) * (trafo.controllable & (self._fed == group))
+        move = sign * np.sign(trafo.lift_pu) * (self._area.grid.commanded_taps & (self._fed == group))
         moved = np.where(move, (taps + move).clip(trafo.tap_min, trafo.tap_max), taps)
         if np.array_equal(moved, taps):
             return None
         plan = {**point.controls.plan, "trafo.tap_pos": moved}
-        return evaluated(Cost(ControlVariables(self._area, self._flows(plan), plan)), point.x)
+        return evaluated(Cost(ControlVariables(self._area, self._flows(plan), plan).settled(point.x)), point.x)
 
 
 def _taps(point: OperatingPoint) -> Floats:

@@ -6,8 +6,8 @@ from support import LV, MV, NOON, assert_matches_runpp, resolved, wide
 from agents.devices.inverter import within_rating
 from agents.grid.state import default_state
 from agents.limits import make_safe
+from agents.powerflow import derivatives
 from agents.powerflow.flow import flows_by_topology
-from agents.safety import differentials
 
 KINDS = ["balance", "objectnet"]
 SUMMER_NOON = {"start": "2016-06-13 13:00", "duration": "15min"}
@@ -225,7 +225,7 @@ def test_the_gradients_of_the_limits_are_those_of_the_power_flow():
     flow = flows_by_topology(made.grid)(plan)
     s, v = flow.solve(plan)
     every = np.flatnonzero(~flow.limits.regulated)
-    gradients = differentials.by_injections(flow, v, differentials.of_limits(flow, v, every), s)
+    gradients = derivatives.by_injections(flow, v, derivatives.of_limits(flow, v, every), s)
     change = 1e-5 * np.random.default_rng(2).normal(size=(len(s), 2)).view(complex).ravel()
     moved = [flow.excess(s + ds, flow.voltages(s + ds, flow.held(plan), v, 1e-14)) for ds in (change, -change)]
     np.testing.assert_allclose((change @ gradients).real, (moved[0] - moved[1])[every] / 2, rtol=1e-3, atol=1e-9)

@@ -1,47 +1,39 @@
-"""First derivatives of the grid's quantities with respect to the nodes' voltages and injections, as sparse rows."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+"""First derivatives of the balanced power flow, with respect to the nodes' voltages and injections."""
 
 import numpy as np
 
 from agents.grid.arrays import Complexes, Floats, Ints
+from agents.powerflow.differentials import Differentials, row_entries, stacked
 from agents.powerflow.flow import PowerFlow
 from agents.powerflow.limits import LOADING, SOURCE_P, VOLTAGE
 
 ADJOINT_ITERATIONS = 6
 
 
-@dataclass(frozen=True)
-class Differentials:
-    """The differentials of `count` real functions.
+class BalancedDerivatives:
+    """The `Derivatives` of a `PowerFlow` at its solution `s` and `v`."""
 
-    df[row] is the sum of Re(by_voltage·dv[node] + by_injection·ds[node]).
+    def __init__(self, flow: PowerFlow, s: Complexes, v: Complexes) -> None:
+        self._flow, self._s, self._v = flow, s, v
 
-    v is in pu and s in MVA. The four arrays have one entry a term.
-    """
+    def of_limits(self, limits: Ints) -> Differentials:
+        return of_limits(self._flow, self._v, limits)
 
-    count: int
-    row: Ints
-    node: Ints
-    by_voltage: Complexes
-    by_injection: Complexes
+    def across(self, limits: Ints) -> Differentials:
+        return of_currents(self._flow, self._v, self._flow.limits.place[limits], 1j)
 
-    def combined(self, count: int, rows: Ints, factors: Floats) -> "Differentials":
-        """`count` new functions. Each old one, times its factor, is added to the one that `rows` names."""
-        factor = factors[self.row]
-        return Differentials(count, rows[self.row], self.node, self.by_voltage * factor, self.by_injection * factor)
+    def of_source_mw(self, sources: Ints) -> Differentials:
+        flow = self._flow
+        return of_node_powers(flow, self._v, flow.source_port[sources], flow.p_share[sources].astype(complex))
 
-    def summed(self, factors: Floats) -> "Differentials":
-        """One function: the sum of all, each times its factor."""
-        return self.combined(1, np.zeros(self.count, np.int64), factors)
+    def of_losses(self) -> Differentials:
+        return of_losses(self._flow, self._v)
 
+    def by_injections(self, functions: Differentials) -> Complexes:
+        return by_injections(self._flow, self._v, functions, self._s)
 
-def stacked(parts: Sequence[Differentials]) -> Differentials:
-    """The functions of all parts, in order."""
-    starts = np.cumsum([0, *(part.count for part in parts)])
-    terms = [(p.row + start, p.node, p.by_voltage, p.by_injection) for p, start in zip(parts, starts, strict=False)]
-    return Differentials(int(starts[-1]), *map(np.concatenate, zip(*terms, strict=True)))
+    def loss_hessian(self, port: Ints, injection: Complexes) -> Floats:
+        return _loss_hessian(self._flow, self._v, port, injection)
 
 
 def of_limits(flow: PowerFlow, v: Complexes, limits: Ints) -> Differentials:
@@ -77,9 +69,7 @@ def of_currents(flow: PowerFlow, v: Complexes, branches: Ints, direction: comple
 def of_node_powers(flow: PowerFlow, v: Complexes, nodes: Ints, factors: Complexes) -> Differentials:
     """The differentials of Re(factor · S), where S = v·conj(Y·v) − s is the MVA that a source at the node supplies."""
     starts, columns, values = flow.admittance_rows
-    counts, own = starts[nodes + 1] - starts[nodes], np.arange(len(nodes))
-    row = own.repeat(counts)
-    entry = np.arange(len(row)) + (starts[nodes] - (np.cumsum(counts) - counts))[row]
+    own, (row, entry) = np.arange(len(nodes)), row_entries(starts, nodes)
     return Differentials(
         len(nodes),
         np.concatenate([own, row]),
@@ -115,3 +105,14 @@ def by_injections(flow: PowerFlow, v: Complexes, functions: Differentials, s: Co
             adjoint = solve(weights - adjoint.conj() * response)
     result[:pq] += adjoint.conj() / free
     return result
+
+
+def _loss_hessian(flow: PowerFlow, v: Complexes, node: Ints, injection: Complexes) -> Floats:
+    """The losses are about iᴴ·R·i, for the currents i that are fed in and the Hermitian part R of the Z-bus."""
+    nodes, which = np.unique(node, return_inverse=True)
+    free = np.flatnonzero(nodes < flow.network.pq)
+    units, z = np.zeros((flow.network.pq, len(nodes)), complex), np.zeros((len(nodes), len(nodes)), complex)
+    units[nodes[free], free] = 1
+    z[free] = flow.zbus.z.solve(units)[nodes[free]]
+    current = (injection / v[node]).conj()
+    return (current.conj()[:, None] * (z + z.conj().T)[np.ix_(which, which)] * current).real
