@@ -68,9 +68,13 @@ class SetpointHold:
 
     def arriving(self, setpoints: Signals, steps: tuple[int, ...] = ()) -> Floats:
         """The set-points as (*steps, slots), with NaN for none. It ends after the last key that was ever given."""
-        given = [(self._parts[key], values) for key, values in setpoints.items() if key in self._parts]
-        self._used = max([self._used, *[part.stop for part, _ in given]])
-        slots = np.full((*steps, self._used), np.nan)
+        given = []
+        for key, values in setpoints.items():
+            if part := self._parts.get(key):
+                given.append((part, values))
+                self._used = max(self._used, part.stop)
+        slots = np.empty((*steps, self._used))
+        slots.fill(np.nan)
         for part, values in given:
             slots[..., part] = values
         return slots

@@ -39,6 +39,7 @@ class ObservationEncoder:
         initial |= default_state(area.own) | {"bus.vm_pu": np.ones(len(area.own.bus))}
         self._estimate = slices(initial)
         self._initial = np.concatenate(list(initial.values()), dtype=float)
+        self._none_missing = np.zeros(len(self._initial))
         self._measured = [key for key, values in initial.items() if len(values)]
 
         intervals = np.arange(encoding.forecast_intervals)
@@ -78,8 +79,9 @@ class ObservationEncoder:
     def encode(self, state: State, observation: Observation, inbox: Sequence[Message]) -> tuple[State, Vector]:
         """The next state, and the observation vector."""
         readings = np.concatenate([observation.values[key] for key in self._measured], dtype=float)
-        missing = np.isnan(readings)
-        last_valid = np.where(missing, state["last_valid"], readings) if np.count_nonzero(missing) else readings
+        last_valid, missing = readings, self._none_missing
+        if np.count_nonzero(invalid := np.isnan(readings)):
+            last_valid, missing = np.where(invalid, state["last_valid"], readings), invalid.astype(float)
         forecasts = np.array([observation.forecast[key] for key in self._forecasts])
         if self._forecasts:
             forecasts = (np.add.reduceat(forecasts, self._window_starts, 1) / self._window_lengths).ravel()
