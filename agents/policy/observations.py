@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,7 +87,8 @@ class ObservationEncoder:
         if self._forecasts:
             forecasts = (np.add.reduceat(forecasts, self._window_starts, 1) / self._window_lengths).ravel()
         times = *_time_features(observation), _age_s(observation.ages_s) / self._period_s
-        messages, known = state["messages"], [last_valid, missing, forecasts, times]
+        known: list[Any] = [last_valid, missing, forecasts, times]
+        messages = state["messages"]
         if self._senders:
             messages, unheard = self._messages(messages, inbox)
             known += messages, unheard

@@ -93,7 +93,7 @@ class AgentHost:
         if turn.observation is not None:
             # Decoded arrays are read-only, and a controller must work alike on every transport.
             for values in (*turn.observation.values.values(), *turn.observation.forecast.values()):
-                values.setflags(False)
+                values.setflags(write=False)
             self._observation = turn.observation
         else:
             last = self._observation
@@ -237,7 +237,7 @@ def plain_arrays(values: Any, what: str, plain: State = _NOTHING) -> dict[str, n
     """
     if type(values) is not dict and not isinstance(values, Mapping):
         raise ControllerError(f"a {what} must be a dict of arrays, not {type(values).__name__}")
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for key, value in values.items():
         try:
             arrays[str(key)] = value if plain.get(key, _NOTHING) is value else plain_array(value)

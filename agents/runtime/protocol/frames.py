@@ -143,7 +143,7 @@ def plain_array(value: Any) -> np.ndarray:
     if type(value) is np.ndarray and value.dtype in _NAMES:
         if value.base is not None or (flags := value.flags).writeable or not flags.c_contiguous:
             value = value.copy()
-            value.setflags(False)
+            value.setflags(write=False)
         return value
     array = np.array(value, order="C")
     if array.dtype not in _NAMES:
@@ -151,7 +151,7 @@ def plain_array(value: Any) -> np.ndarray:
         if array.dtype.kind not in wider:
             raise TypeError(f"{value!r:.60} is not a number or an array of numbers")
         array = array.astype(wider[array.dtype.kind])
-    array.setflags(False)
+    array.setflags(write=False)
     return array
 
 

@@ -52,7 +52,7 @@ def written(resolved, outcomes, folder, lengths):
     traffic = np.arange(len(outcomes) * len(COLUMNS)).reshape(len(outcomes), -1).tolist()
     for length in itertools.cycle(lengths):
         if (first := into.steps) == len(outcomes):
-            return into, recorder
+            break
         if not length:
             queue.append(setpoints.row_of(first, Commands({"sgen.p_mw": given[first]})))
             into.record(outcomes[first], traffic[first], {})
@@ -62,6 +62,7 @@ def written(resolved, outcomes, folder, lengths):
         events = {first + k: each.events for k, each in enumerate(steps) if each.events}
         queue.extend(setpoints.rows_of(first, CommandBlock({"sgen.p_mw": given[part]}, {})))
         into.record_block(StepBlock(first, len(steps), values, events), traffic[part], {})
+    return into, recorder
 
 
 @pytest.mark.parametrize("lengths", [[90], [7], [0, 0, 13, 1, 0, 40]])
