@@ -143,16 +143,18 @@ def test_the_plant_in_training_does_what_three_agents_do_in_a_run(untrained, his
 
 
 def test_the_plant_in_training_holds_the_limits_with_the_safety_step_of_a_run(history, simulate):
-    keys = EQUIPPED | {"objective": {"max_loading_percent": 40}, "disturbances": []}
+    # The rule holds the transformer's limit itself, but knows no line.
+    devices = [*EQUIPPED["devices"], {"target": "line", "max_loading_percent": 20}]
+    keys = EQUIPPED | {"objective": {}, "devices": devices, "disturbances": []}
     result = simulate(time=NOON, controller={"kind": "objectnet", "params": {"network": False}}, **keys)
     feeder = Feeder(replace(history, area=resolved(time=NOON, **keys).areas()[0]), None)
     first = np.flatnonzero(history.time_s == resolved(time=NOON).clock.start_ms / 1000)
     state, eur, actor = feeder.start_at(first, left=np.array([8])), 0.0, FeederActor(new_actor(), feeder)
-    assert feeder.step(state, actor(state))[1]["wire.loading_percent"].max() > 42
+    assert feeder.step(state, actor(state))[1]["wire.loading_percent"][:, :-1].max() > 22
     for step in range(8):
         cost, after = feeder.step(state, actor(state), all_safe=True)
         eur, state = eur + float(((cost + state["idle"]) * feeder.eur(state)).detach()), after
-        assert state["wire.loading_percent"].max() < 40.1
+        assert state["wire.loading_percent"][:, :-1].max() < 20.1
         np.testing.assert_allclose(
             100 * state["x"][0, :5].detach(), wide(result, "storage.soc_percent")[step], atol=0.5
         )

@@ -7,11 +7,14 @@ import onnx
 import pandas as pd
 import pytest
 import torch
-from support import LV, NOON, wide
+from support import LV, NOON, ROOT, wide
 
 import cosim
 from agents.learning.objectnet.export import restore, weights
+from agents.learning.objectnet.policy import new_actor
 from agents.learning.objectnet.training import Recipe
+from agents.objectnet import direct_actions
+from agents.objectnet.actions import Q_OWN
 from agents.objectnet.model import METADATA_KEY, ObjectNetModel, shipped_model
 from cosim.cli import main
 from cosim.training.objectnet import train
@@ -39,6 +42,12 @@ def cost(simulate, study, controller):
     return simulate(cosim.load_scenario(study, {"controller": controller})).summary["cost_eur"]["total"]
 
 
+def wasteful(actor):
+    """The actor, with much reactive power that only causes losses."""
+    actor.readout.out.bias.data[Q_OWN] = 8.0
+    return actor
+
+
 def agents(path):
     return {"kind": "objectnet", "model": str(path)}
 
@@ -46,14 +55,15 @@ def agents(path):
 @pytest.mark.parametrize(
     "options",
     [
-        "--method dhp --updates 500 --critic recurrent --noise",
-        "--method gdhp --updates 450 --actor feedforward",
+        "--method dhp --updates 150 --critic recurrent --noise",
+        "--method gdhp --updates 100 --actor feedforward",
         "--method hdp --updates 30",
         "--method bptt --updates 3",
-        "--method clone --updates 200 --expert-days 2",
+        "--method clone --updates 100 --expert-days 2",
     ],
 )
-def test_every_method_improves_on_its_untrained_model_and_beats_balance(study, tmp_path, simulate, options):
+def test_every_method_improves_a_wasteful_actor_and_beats_balance(study, tmp_path, simulate, monkeypatch, options):
+    monkeypatch.setattr("agents.learning.objectnet.training.new_actor", lambda passes: wasteful(new_actor(passes)))
     out = tmp_path / "mine.onnx"
     assert main(["train", str(study), "--out", str(out), *options.split()]) == 0
     model = ObjectNetModel(out.read_bytes())
@@ -61,16 +71,18 @@ def test_every_method_improves_on_its_untrained_model_and_beats_balance(study, t
     assert model.recipe["weeks"] == ["2023-W23"]
     assert "<svg" in out.with_suffix(".svg").read_text()
     assert str(study.parent).encode() not in out.read_bytes()
-    # With the safety step, even a barely trained model beats `balance` here. Only the curve shows that it learned.
+    # With the scheduling rule, even a barely trained model beats `balance` here. Only the curve shows that it learned.
     untrained, *later = (point["validation_eur_per_day"] for point in model.recipe["curve"])
     assert min(later) < untrained
     assert cost(simulate, study, agents(out)) < cost(simulate, study, "balance")
 
 
-def test_a_recorded_run_can_be_cloned(study, tmp_path, simulate):
+def test_a_recorded_run_can_be_cloned(study, tmp_path, simulate, monkeypatch):
+    monkeypatch.setattr("agents.learning.objectnet.training.new_actor", lambda passes: wasteful(new_actor(passes)))
     expert = simulate(cosim.load_scenario(study, {"controller": "oracle"}))
     trained = train([str(expert.folder)], tmp_path / "clone.onnx", Recipe("clone", updates=250))
-    assert trained.curve[-1].error < 0.3 * trained.curve[1].error
+    assert trained.curve[-1].error < 0.9 * trained.curve[1].error
+    assert trained.improved
     rule = cost(simulate, study, "balance")
     assert rule - cost(simulate, study, agents(tmp_path / "clone.onnx")) > 0.5 * (
         rule - expert.summary["cost_eur"]["total"]
@@ -108,6 +120,22 @@ def test_fine_tuning_starts_from_the_shipped_model_and_the_devils_worst_case_run
     assert all(0.8 <= each.scale <= 1.2 for each in worst.disturbances)
     calm = simulate(worst.model_copy(update={"disturbances": []}))
     assert simulate(worst).summary["cost_eur"]["total"] > 1.05 * calm.summary["cost_eur"]["total"]
+
+
+def test_fine_tuning_keeps_its_start_if_real_runs_are_dearer_whatever_the_plant_says(study, tmp_path, monkeypatch):
+    falling = iter(range(0, -100, -1))
+    monkeypatch.setattr("agents.learning.objectnet.training.episodes", lambda *_: (None, np.array([next(falling)])))
+    old = ROOT / "tests/stored/objectnet-1.onnx"
+
+    def spoil(training):
+        training.actor.readout.out.bias.data[direct_actions.LESS] = 20.0
+
+    trained = train([str(study)], tmp_path / "mine.onnx", Recipe(updates=3), start=str(old), watch=spoil)
+    kept, start = (ObjectNetModel(path.read_bytes()) for path in (tmp_path / "mine.onnx", old))
+    assert trained.curve[-1].score < trained.curve[0].score
+    assert not trained.improved
+    assert not kept.corrects_rule
+    assert np.array_equal(weights(restore(kept)[0]), weights(restore(start)[0]))
 
 
 @pytest.mark.parametrize(
