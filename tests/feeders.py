@@ -104,10 +104,12 @@ def random_feeder(seed):
         " kvas=[500 300 200] xhl=5 xht=6 xlt=4",
         "New Load.star bus1=t2.1.2.3.4 kv=4.16 kw=100 model=2",
         f"New Load.three_wire bus1=t3.1.2 phases=1 conn=delta kv=.48 kw={u(5, 40)} {model()}",
-        f"New PVSystem.pv bus1=b10.{buses['b10'][0]} phases=1 kv=7.2 pmpp={u(100, 400)} kva=500 pf={pick([-0.95, 0.95])}",
+        f"New PVSystem.pv bus1=b10.{buses['b10'][0]} phases=1 kv=7.2 pmpp={u(100, 400)} kva=500"
+        f" pf={pick([-0.95, 0.95])}",
         "New PVSystem.roof bus1=w.2.4 phases=1 kv=.277 pmpp=8 kva=10 kvar=-2 vmaxpu=1",
         f"New Generator.engine bus1=b3 conn=delta kv=12.47 kw={u(100, 400)} pf=0.9",
-        f"New Storage.battery bus1=b2 kv=12.47 kwrated=200 kva=250 kwhrated=500 %stored=50 pf=0.95 state={('idling', 'charging', 'discharging')[seed % 3]}",
+        f"New Storage.battery bus1=b2 kv=12.47 kwrated=200 kva=250 kwhrated=500 %stored=50 pf=0.95"
+        f" state={('idling', 'charging', 'discharging')[seed % 3]}",
         "New Line.tie bus1=b0 bus2=b3 switch=yes",
         pick(["Open Line.tie 2", "Disable Line.tie"]),
         f"Set LoadMult={u(0.4, 1.1)}",

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,18 @@ from cosim.grids.opendss.syntax import arguments, numbered_lines
 MAX_READS = 50_000
 
 
+def file_status(path: str | Path) -> object:
+    """A file's identity, size and times, which change with it. None if there is no such file."""
+    status = os.stat(path) if os.path.isfile(path) else None
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 class FeederFiles:
     """All the files of one feeder, which share one limit of size."""
 
     def __init__(self) -> None:
-        self.paths: dict[Path, None] = {}
+        self.versions: dict[Path, object] = {}
+        """The `file_status` of each file when it was read."""
         self._reads = self._bytes = 0
 
     def read(self, path: Path) -> bytes:
@@ -32,7 +40,7 @@ class FeederFiles:
             size = path.stat().st_size
             self._bytes += size
             limit_size(self._bytes, "the feeder with all its files")
-            self.paths[path] = None
+            self.versions[path] = file_status(path)
             with path.open("rb") as file:
                 return file.read(size)
         except OSError as error:
@@ -57,11 +65,17 @@ class FeederFiles:
 
 
 def _text_rows(name: str, content: bytes, columns: range, header: bool, is_alone: bool) -> Floats:
+    if columns == range(1) and not re.search(rb"[^-+.\deE\r\n]", content):
+        with suppress(ValueError):  # A plain column is the usual form, and a year of it has many lines.
+            return np.array(content.split()[header:], float)[:, None]
     rows = []
     for number, line in list(numbered_lines(content))[header:]:
         if line.startswith(("!", "//")) or not line.strip(","):
             continue
-        if is_alone and re.fullmatch(r"[-+]?\d+,\d+", line):
+        if ";" in line or ("\t" in line and re.search(r"\d,\d", line)):
+            remedy = "save it with commas between the columns, and decimal points"
+            raise GridFileError(f"{name}:{number}: {shown(line)} has a semicolon or a decimal comma; {remedy}")
+        if is_alone and re.fullmatch(r"[-+]?[\d ]*\d,\d+", line):
             remedy = "write a decimal point, or name the column with `col=`"
             raise GridFileError(f"{name}:{number}: {shown(line)} may have a decimal comma; {remedy}")
         fields = [each.value for each in arguments(line)] if '"' in line else re.split(r"\s*,\s*|\s+", line)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -16,7 +17,7 @@ import msgspec
 from agents.config.suggestions import suggest
 from cosim.grids.errors import GridFileError, shown
 from cosim.grids.opendss import vocabulary
-from cosim.grids.opendss.includes import FeederFiles, find
+from cosim.grids.opendss.includes import FeederFiles, file_status, find
 from cosim.grids.opendss.syntax import Argument, arguments, numbered_lines
 from cosim.grids.opendss.vocabulary import COMMANDS, FILE, OPTIONS, REFUSED, SKIPPED, Words
 
@@ -35,16 +36,18 @@ class Script:
     places: list[str] = field(default_factory=list)
     """The file and line of each command."""
     coordinates: dict[str, tuple[float, float]] = field(default_factory=dict)
+    has_coordinates: bool = False
+    """Whether it names any, even if they cannot be read."""
     shape_kind: str = "yearly"
     """Which of an element's shapes it follows first: that of the script's last time-series mode."""
     skipped: dict[str, None] = field(default_factory=dict)
     """The commands and classes that were left out."""
     files: tuple[Path, ...] = ()
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """A checksum of all that the feeder's files say."""
-        content = self.commands, self.coordinates, self.shape_kind, self.skipped
+        content = self.commands, self.coordinates, self.has_coordinates, self.shape_kind, self.skipped
         return hashlib.sha256(msgspec.msgpack.encode(content)).hexdigest()
 
 
@@ -52,12 +55,21 @@ class _Placed(GridFileError):
     """An error that already names its file and line."""
 
 
+_last: dict[Path, "_Reader"] = {}
+"""The script that was read last. A run asks for it several times."""
+
+
 def read_script(path: Path) -> Script:
     """Raises GridFileError, with the file and line, for anything that is not known to be harmless."""
-    reader = _Reader(path.parent)
-    reader.include(path)
-    reader.script.files = tuple(reader.files.paths)
-    return reader.script
+    path = path.absolute()
+    last = _last.get(path)
+    if last is None or any(file_status(file) != status for file, status in last.files.versions.items()):
+        last = _Reader(path.parent)
+        last.include(path)
+        last.script.files = tuple(last.files.versions)
+        _last.clear()
+        _last[path] = last
+    return last.script
 
 
 class _Reader:
@@ -67,6 +79,7 @@ class _Reader:
         self._open: list[Path] = []
         self._variables: dict[str, Argument] = {}
         self._settings: dict[tuple[str, str], dict[str, str]] = {}
+        self._defined = {'"vsource.source"', '"loadshape.default"'}
         self._kind = self._name = self._place = ""
         self._lines, self._is_snapshot = 0, True
 
@@ -148,7 +161,8 @@ class _Reader:
             self._variables |= {each.name.lower(): each for each in rest if each.name.startswith("@")}
         elif command in ("buscoords", "latlongcoords"):
             for _, line in numbered_lines(self.files.read(find(self._folder, value))):
-                self._locate([each.value for each in arguments(line.replace(";", ","))], command == "latlongcoords")
+                line = line.replace(",", ".").replace(";", ",") if ";" in line else line
+                self._locate([each.value for each in arguments(line)], command == "latlongcoords")
         elif command == "setbusxy":
             named = {name: each.value for name, each in _named(_XY, rest, "argument")}
             self._locate([named.get(name, "") for name in _XY.names], False)
@@ -161,8 +175,9 @@ class _Reader:
             self._emit(command)
 
     def _locate(self, fields: list[str], is_latitude_first: bool) -> None:
-        with suppress(ValueError):  # A title or a header.
-            bus, x, y = fields[:3]
+        self.script.has_coordinates = True
+        with suppress(ValueError):  # It may be a title or a header. A note names the buses that are left without.
+            bus, x, y = filter(None, fields)
             self.script.coordinates[bus.lower()] = (float(y), float(x)) if is_latitude_first else (float(x), float(y))
 
     def _set(self, given: list[Argument]) -> None:
@@ -205,7 +220,12 @@ class _Reader:
         target, texts = self._object(), []
         for name, argument in _named(vocabulary.properties(self._kind), given, f"{self._kind} property"):
             texts += self._property(name, argument)
-        self._emit(command, target, *texts)
+        if command == "new":
+            self._defined.add(target.lower())
+        if command == "batchedit" or target.lower() in self._defined or self._kind == "tcc_curve":
+            self._emit(command, target, *texts)
+        else:  # OpenDSS ignores it too.
+            self.script.skipped[f"an edit of the undefined {self._kind}.{self._name}"] = None
         self._name = "" if command == "batchedit" else self._name
 
     def _property(self, name: str, argument: Argument) -> list[str]:

@@ -188,10 +188,19 @@ def test_files_of_numbers_are_read_here_and_not_by_opendss(tmp_path):
     ]
     for content, message in (
         ("0,5\n0,7", "p.txt:1: '0,5' may have a decimal comma"),
+        ("1;0,5", "p.txt:1: '1;0,5' has a semicolon or a decimal comma"),
         ("1\nn/a", "p.txt:2: 'n/a' has no"),
     ):
         with pytest.raises(GridFileError, match=f"Master.dss:4: {message}"):
             commands(tmp_path, "New LoadShape.a mult=(file=p.txt)", **{"p.txt": content})
+
+
+def test_coordinates_may_have_a_header_and_decimal_commas_and_an_edit_of_nothing_is_listed(tmp_path):
+    assert not commands(
+        tmp_path, "BusCoords xy.csv\nEdit Load.typo kw=2", **{"xy.csv": "Bus;X;Y\nB;1,5;2\nc;1.000,5;2"}
+    )
+    script = read_script(tmp_path / "Master.dss")
+    assert script.coordinates == {"b": (1.5, 2)} and list(script.skipped) == ["an edit of the undefined load.typo"]
 
 
 def test_a_change_of_an_included_file_changes_the_cache_key(tmp_path):
