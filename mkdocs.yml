@@ -65,6 +65,7 @@ nav:
       - Simulating:
           - scenarios.md
           - grid-files.md
+          - opendss.md
           - profiles.md
           - disturbances.md
           - model.md

@@ -21,7 +21,9 @@ def load_models(connections: Connections) -> tuple[np.recarray, np.recarray]:
     """A record for each connection's active power, and one for its reactive power, for `admittance`."""
     both = [getattr(connections, name) for name in _BOTH]
     active, reactive = (
-        np.rec.fromarrays(both + [getattr(connections, name)[:, part] for name in _EACH], names=_BOTH + _EACH)
+        np.rec.fromarrays(
+            both + [getattr(connections, name)[:, part] for name in _EACH], formats=None, names=_BOTH + _EACH
+        )
         for part in range(2)
     )
     return active, reactive

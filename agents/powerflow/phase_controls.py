@@ -27,7 +27,7 @@ def control_records(grid: Grid) -> tuple[np.recarray, np.recarray]:
     trafo = grid.trafo.take(phases.regulators.trafo_row)
     settings = {name: getattr(trafo, name) for name in ("vm_pu", "deadband_pu", "tap_min", "tap_max")}
     regulators, capacitors = (
-        np.rec.fromarrays(list(columns.values()), names=list(columns), aligned=True)
+        np.rec.fromarrays(list(columns.values()), formats=None, names=list(columns), aligned=True)
         for columns in (vars(phases.regulators) | settings, vars(phases.capacitors))
     )
     return regulators, capacitors

@@ -22,7 +22,8 @@ class BusNodes:
         """Each bus's base voltage from line to neutral."""
         self.bus_nodes, self.bus_neutral = np.full((len(self.names), 3), ABSENT), np.full(len(self.names), GROUND)
         self.number: dict[tuple[str, int], int] = {}
-        buses, phases = [], []
+        buses: list[int] = []
+        phases = []
         wired = self._wired(circuit)
         for row, (name, bus) in enumerate(circuit.buses.items()):
             live = {place for place, kv in bus.no_load_kv.items() if kv > LIVE_PU * bus.kv}

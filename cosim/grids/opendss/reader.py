@@ -96,7 +96,7 @@ def _notes(script: Script, circuit: CompiledCircuit, buses: BusNodes) -> Iterato
     if script.skipped:
         yield f"This content of the feeder changes no power flow, and is left out: {', '.join([*script.skipped][:20])}."
     if script.has_coordinates and (unplaced := [name for name in buses.names if name not in script.coordinates]):
-        yield f"No line of a name and two numbers gives coordinates to {_some(unplaced, 'bus')}; a neighbour's are taken."
+        yield f"There are no coordinates for {_some(unplaced, 'bus')}; a neighbour's are taken."
     if circuit.guessed_bases:
         yield (
             f"The feeder sets no base voltage for {_some(circuit.guessed_bases, 'bus')}, so the nearest rated voltage "

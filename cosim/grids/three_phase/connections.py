@@ -1,6 +1,7 @@
 """Connects each device to the nodes of its bus: as its `phase` says, as its feeder does, or by a seeded draw."""
 
 from collections import Counter, defaultdict
+from typing import Any
 
 import numpy as np
 import pandapower as pp
@@ -78,11 +79,11 @@ def _pairs(network: PhaseNetwork, bus: int, phase: str, present: str, is_delta: 
     if len(phase) == 2:
         return [(nodes[phase[0]], nodes[phase[1]])]
     if phase == "abc" and (is_delta or network.ungrounded[bus]) and len(present) > 1:
-        return [(nodes[x], nodes[y]) for x, y in PHASE_NAMES[3:6] if x in present and y in present]  # type: ignore[misc, has-type]
+        return [(nodes[pair[0]], nodes[pair[1]]) for pair in PHASE_NAMES[3:6] if set(pair) <= set(present)]
     return [(nodes[x], int(network.bus_neutral[bus])) for x in phase if x in present]
 
 
-def _zip_models(net: pp.pandapowerNet) -> list[dict[str, LoadModel]]:
+def _zip_models(net: pp.pandapowerNet) -> list[dict[str, Any]]:
     """Each load's shares of constant impedance and constant current, as fields of `Connection`."""
     low, high = (Connection._field_defaults[name] for name in ("min_pu", "max_pu"))
     models = {}

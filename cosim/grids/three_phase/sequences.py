@@ -59,7 +59,7 @@ def network_of(net: pp.pandapowerNet, grid: Grid) -> tuple[PhaseNetwork, list[st
     switches = np.flatnonzero((net.switch.et == "b").to_numpy() & (circuit.switch_branch >= 0))
     branches = [("line", row, row) for row in range(lines)] + [("trafo", row, lines + row) for row in range(trafos)]
     branches += [("impedance", row, first + row) for row in range(len(grid.impedance))]
-    branches += [("switch", row, circuit.switch_branch[row]) for row in switches]
+    branches += [("switch", row, circuit.switch_branch[row]) for row in switches.tolist()]
 
     primitives = []
     # The negative sequence has the opposite phase shift, and so the transposed matrix.
