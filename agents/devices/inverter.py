@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from agents.grid.arrays import Array, Complexes, Floats, Ints
+from agents.grid.phases import InverterModes
 from agents.grid.portable import where
 from agents.grid.tables import Inverters
 
@@ -79,6 +80,18 @@ def output(
     return within_rating(sgen, on_curves_mva.real.clip(low_mw, high_mw), q_mvar)[0], q_mvar
 
 
+def in_modes(
+    sgen: Inverters, modes: InverterModes, shares: Complexes, low_mw: Floats, high_mw: Floats, available_mw: Floats
+) -> Complexes:
+    """`on_curves_mva` of inverters with the `modes` of an OpenDSS feeder. `shares` is p + jq on their two curves."""
+    p_mw = (shares.real * where(modes.watt_of_available, available_mw, sgen.sn_mva)).clip(low_mw, high_mw)
+    headroom_mvar = np.sqrt((sgen.sn_mva**2 - p_mw**2).clip(min=0))
+    q_mvar = shares.imag * where(modes.var_of_headroom, headroom_mvar, sgen.sn_mva)
+    q_mvar = q_mvar + where(np.isnan(modes.mvar_per_mw), 0.0, modes.mvar_per_mw * p_mw)
+    q_mvar = where(modes.watt_priority, q_mvar.clip(-headroom_mvar, headroom_mvar), q_mvar)
+    return p_mw + 1j * where(modes.var_needs_watts & (available_mw <= 0), 0.0, q_mvar)
+
+
 def possible_output(
     sgen: Inverters, p_mw: Floats, q_mvar: Floats, available_mw: Floats, running: Floats
 ) -> tuple[Floats, Floats]:
@@ -114,8 +127,8 @@ class Curves:
 class InverterModel:
     """What the inverters deliver, given their set-points and their available power. It has no state."""
 
-    def __init__(self, sgen: Inverters) -> None:
-        self._sgen, self._curves = sgen, Curves(sgen)
+    def __init__(self, sgen: Inverters, modes: InverterModes | None = None) -> None:
+        self._sgen, self._modes, self._curves = sgen, modes, Curves(sgen)
 
     def response(
         self, available_mw: Floats, running: Floats, p_set_mw: Floats, q_set_mvar: Floats, droop: Sequence[Floats]
@@ -128,7 +141,11 @@ class InverterModel:
         control = reactive_control(self._sgen, running, ReactiveControl(q_set_mvar, *droop))
 
         def respond(vm_pu: Floats) -> Complexes:
-            p_mw, q_mvar = output(self._sgen, low_mw, high_mw, control, self._curves(vm_pu), vm_pu)
+            on_curves_mva = self._curves(vm_pu)
+            if self._modes is not None:
+                shares = on_curves_mva / self._sgen.sn_mva.clip(min=1e-12)
+                on_curves_mva = in_modes(self._sgen, self._modes, shares, low_mw, high_mw, available_mw)
+            p_mw, q_mvar = output(self._sgen, low_mw, high_mw, control, on_curves_mva, vm_pu)
             return p_mw + 1j * q_mvar
 
         return respond

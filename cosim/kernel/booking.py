@@ -6,7 +6,7 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import Objective
 from agents.grid.tables import Grid
 from cosim.kernel import stages
-from cosim.kernel.cost_arrays import BOOKED, FIGURES, cost_arrays
+from cosim.kernel.cost_arrays import BOOKED, BOOKED_PHASES, FIGURES, cost_arrays
 from cosim.kernel.device_arrays import UNCHARGED, size_of
 from cosim.kernel.machine_code import compiled_stages
 from cosim.kernel.workspace import Columns, Workspace, records
@@ -19,9 +19,10 @@ class CompiledCost:
     """
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
-        compiled_stages()
+        compiled_stages(stages)
         self.arrays, self._figures = Workspace(stages.TYPES), np.zeros(0)
-        self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in BOOKED}, "booked.")
+        keys = BOOKED + BOOKED_PHASES if grid.phases else BOOKED
+        self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, "booked.")
         self._defaults = {key: np.zeros(0) for key, size in self._booked.sizes.items() if not size}
         self._defaults |= {UNCHARGED: np.zeros(len(grid.load)), "storage.e_mwh": np.full(len(grid.storage), np.nan)}
         self._filled = [key for key, size in self._booked.sizes.items() if size]
@@ -45,5 +46,5 @@ class CompiledCost:
             self._figures = np.empty(shape)
             self.arrays.bind({"step_figures": self._figures})
         self._run[0]["end"] += count
-        compiled_stages()(self.arrays.address, stages.BOOK)
+        compiled_stages(stages)(self.arrays.address, stages.BOOK)
         return self._figures.copy()

@@ -1,11 +1,13 @@
 """Compiles the kernel with numba into an object file that needs only the C math library. Run it as a program.
 
 It has a process of its own, so that a run never imports numba, and numba's settings there do not change the kernel.
-Floating-point operations are neither reordered nor fused.
+Floating-point operations are neither reordered nor fused. The argument is a module with `run_stages` and `TYPES`.
 """
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numba
@@ -18,10 +20,9 @@ from numba.core.typing.templates import AbstractTemplate, infer
 from numba.extending import lower_builtin, models, overload, overload_method, register_jitable, register_model
 
 from agents.grid import portable
-from cosim.kernel import sources
-from cosim.kernel.machine_code import SYMBOL, target_machine
-from cosim.kernel.stages import TYPES, run_stages
-from cosim.kernel.workspace import ADDRESS, LENGTH
+from cosim.kernel import sources, stages
+from cosim.kernel.machine_code import target_machine
+from cosim.kernel.workspace import ADDRESS, LENGTH, SLOTS
 
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 """No memory management, and division by zero as in NumPy."""
@@ -46,6 +47,8 @@ class WorkspaceType(types.Type):
 
 WORKSPACE = WorkspaceType("Workspace")
 register_model(WorkspaceType)(models.OpaqueModel)
+TYPES: dict[str, np.dtype] = {}
+"""Those of the kernel that is compiled."""
 
 
 @infer
@@ -62,7 +65,7 @@ class _ArrayByName(AbstractTemplate):
 @lower_builtin("static_getitem", WorkspaceType, types.StringLiteral)
 def _array_by_name(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     slot, table = list(TYPES).index(args[1]), builder.bitcast(args[0], ir.IntType(64).as_pointer())
-    address, length = (builder.load(cgutils.gep(builder, table, row * len(TYPES) + slot)) for row in (ADDRESS, LENGTH))
+    address, length = (builder.load(cgutils.gep(builder, table, row * SLOTS + slot)) for row in (ADDRESS, LENGTH))
     array = context.make_array(signature.return_type)(context, builder)
     size = context.get_constant(types.intp, TYPES[args[1]].itemsize)
     data = builder.inttoptr(address, array.data.type)
@@ -130,26 +133,38 @@ def _fill(out: Any, value: float) -> None:
         out[k] = value
 
 
-def object_code() -> bytes:
-    """The object file, whose function `SYMBOL` is `run_stages` with the C calling convention."""
-    for function in sources.functions(run_stages)[1:]:  # type: ignore[arg-type]
-        if function.__module__ != portable.__name__:
+_LINKED = types.ExternalFunction(stages.__name__, types.int64(WORKSPACE, types.int64))
+
+
+@_replaces(stages.run_stages)
+def _linked_stages(arrays: Any, stage: int) -> Any:
+    """Another kernel calls the machine code of the main one."""
+    return _LINKED(arrays, stage)
+
+
+def object_code(kernel: ModuleType) -> bytes:
+    """The object file. Its function has the module's name, and is `run_stages` with the C calling convention."""
+    run_stages, symbol = kernel.run_stages, kernel.__name__
+    TYPES.update(kernel.TYPES)
+    for function in sources.functions(run_stages)[1:]:
+        if function.__module__ != portable.__name__ and function is not stages.run_stages:
             register_jitable(**OPTIONS)(function)
     signature = WORKSPACE, types.int64
     compiled = numba.njit(signature, **OPTIONS)(run_stages)
     name = compiled.overloads[signature].fndesc.llvm_func_name
-    module = llvm.parse_assembly(compiled.inspect_llvm(signature) + _C_FUNCTION.format(symbol=SYMBOL, name=name))
+    module = llvm.parse_assembly(compiled.inspect_llvm(signature) + _C_FUNCTION.format(symbol=symbol, name=name))
     for value in (*module.functions, *module.global_variables):
-        if not value.is_declaration and value.name != SYMBOL:
+        if not value.is_declaration and value.name != symbol:
             value.linkage = "internal"
     machine = target_machine()
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(module, passes)
     needed = {each.name for each in module.functions if each.is_declaration and not each.name.startswith("llvm.")}
-    if needed - C_LIBRARY:
+    if needed - C_LIBRARY - {stages.__name__}:
         raise TypeError(f"the kernel calls {sorted(needed - C_LIBRARY)}; it can only call the C math library")
     return machine.emit_object(module)
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(sources.fingerprint(run_stages, TYPES).encode() + object_code())  # type: ignore[arg-type]
+    asked = import_module(sys.argv[1])
+    sys.stdout.buffer.write(sources.fingerprint(asked.run_stages, asked.TYPES).encode() + object_code(asked))

@@ -25,6 +25,7 @@ def book(arrays: Any) -> None:
         arrays["booked.price.export_eur_per_kwh"][0],
     )
     voltage_pu, deepest_pu, dead_buses = _voltages(arrays)
+    unbalance_pu, worst_unbalance_pu = _unbalances(arrays)
     line_pu, line_peak_pu = _overloads(
         totals, arrays["booked.line.loading_percent"], arrays["line.max_loading_percent"]
     )
@@ -39,11 +40,12 @@ def book(arrays: Any) -> None:
     sgen_eur_per_h, curtailed_mw, reactive_mvar = _inverters(arrays)
     diverged = dead_buses == len(arrays["booked.bus.vm_pu"])
     unserved_mw, uncharged_mw = (
-        _unserved_mw(arrays) if dead_buses else 0.0,
+        (_unserved_mw(arrays) if dead_buses else 0.0) + _unserved_on_phases_mw(arrays),
         _total(arrays["booked.load.uncharged_mwh"]) / hours,
     )
 
-    penalty = objective.limit_penalty_eur_per_h(terms.supply_mva, voltage_pu, line_pu + trafo_pu + three_pu, source_mva)
+    overload_pu = line_pu + trafo_pu + three_pu
+    penalty = objective.limit_penalty_eur_per_h(terms.supply_mva, voltage_pu + unbalance_pu, overload_pu, source_mva)
     if diverged or penalty > 0:
         ceiling, load_mw = arrays["ceiling"][0], _total_size(arrays["booked.load.p_demand_mw"])
         penalty = min(penalty, objective.penalty_cap_eur_per_h(ceiling, load_mw))
@@ -70,7 +72,7 @@ def book(arrays: Any) -> None:
     for k in range(VIOLATION):
         figures[k] = costs[k]
     figures[DIVERGED], figures[CUT_OFF] = diverged, unserved_mw > 0 and not diverged
-    exceeded = deepest_pu > VOLTAGE_TOLERANCE_PU or overload_peak_pu > LOADING_TOLERANCE_PU
+    exceeded = max(deepest_pu, worst_unbalance_pu) > VOLTAGE_TOLERANCE_PU or overload_peak_pu > LOADING_TOLERANCE_PU
     figures[VIOLATION] = diverged or unserved_mw > 0 or exceeded or source_peak_mva > terms.source_tolerance_mva
     for k in range(len(figures)):
         arrays["summed_figures"][k] += figures[k]
@@ -113,19 +115,41 @@ def _losses_mw(arrays: Any) -> float:
 
 
 def _voltages(arrays: Any) -> tuple[float, float, int]:
-    """The sum and the largest of the voltages' excesses in pu, and the number of buses without supply."""
+    """The sum and the largest of the voltages' excesses in pu, and the number of buses without supply.
+
+    With phases, a bus's excess is that of its worst phase.
+    """
     totals, vm_pu, buses = arrays["totals"][0], arrays["booked.bus.vm_pu"], arrays["bus.terms"]
     total, deepest, dead, lowest, highest = 0.0, 0.0, 0, totals.min_vm_pu, totals.max_vm_pu
+    a, b, c = arrays["booked.bus.vm_a_pu"], arrays["booked.bus.vm_b_pu"], arrays["booked.bus.vm_c_pu"]
     for k in range(len(vm_pu)):
         if np.isnan(vm_pu[k]):
             dead += 1
         else:
+            low = high = vm_pu[k]
             excess = objective.excess_vm_pu(vm_pu[k], buses[k].min_vm_pu, buses[k].max_vm_pu)
-            lowest, highest = vm_pu[k] if vm_pu[k] < lowest else lowest, vm_pu[k] if vm_pu[k] > highest else highest
+            if len(a):
+                low, high = np.fmin(np.fmin(a[k], b[k]), c[k]), np.fmax(np.fmax(a[k], b[k]), c[k])
+                for each in (low, high):
+                    excess = max(excess, objective.excess_vm_pu(each, buses[k].min_vm_pu, buses[k].max_vm_pu))
+            lowest, highest = low if low < lowest else lowest, high if high > highest else highest
             if excess > 0:
                 total, deepest = total + excess, max(deepest, excess)
     totals.min_vm_pu, totals.max_vm_pu = lowest, highest
     return total, deepest, dead
+
+
+def _unbalances(arrays: Any) -> tuple[float, float]:
+    """The sum and the largest of the excesses of voltage unbalance, in pu."""
+    totals, percent = arrays["totals"][0], arrays["booked.bus.unbalance_percent"]
+    total, worst, highest, limit = 0.0, 0.0, totals.max_unbalance_percent, arrays["cost_terms"][0].max_unbalance_percent
+    for k in range(len(percent)):
+        highest = percent[k] if percent[k] > highest else highest
+        if percent[k] > limit:
+            excess = objective.overload_pu(percent[k], limit)
+            total, worst = total + excess, max(worst, excess)
+    totals.max_unbalance_percent = highest
+    return total, worst
 
 
 def _overloads(totals: Any, loading_percent: Floats, limit_percent: Floats) -> tuple[float, float]:
@@ -147,6 +171,20 @@ def _unserved_mw(arrays: Any) -> float:
         total += demand_mw[k].clip(min=0) if np.isnan(vm_pu[load_bus[k]]) else 0.0
     for k in range(len(vm_pu)):
         total += arrays["bus.terms"][k].fixed_demand_mw if np.isnan(vm_pu[k]) else 0.0
+    return total
+
+
+def _unserved_on_phases_mw(arrays: Any) -> float:
+    """The demand on the lost phases of buses that still have others."""
+    vm_pu, share, total = arrays["booked.bus.vm_pu"], arrays["booked.load.supplied_share"], 0.0
+    for k in range(len(share)):
+        if share[k] < 1 and not np.isnan(vm_pu[arrays["load.bus"][k]]):
+            total += arrays["booked.load.p_demand_mw"][k].clip(min=0) * (1 - share[k])
+    a, b, c = arrays["booked.bus.vm_a_pu"], arrays["booked.bus.vm_b_pu"], arrays["booked.bus.vm_c_pu"]
+    for k in range(len(a)):
+        bus = arrays["bus.terms"][k]
+        if bus.fixed_demand_mw > 0 and not np.isnan(vm_pu[k]):
+            total += bus.fixed_demand_mw * (1 - (int(a[k] >= 0) + int(b[k] >= 0) + int(c[k] >= 0)) / bus.phases)
     return total
 
 

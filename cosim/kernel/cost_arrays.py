@@ -4,7 +4,7 @@ import numpy as np
 
 from agents.devices.battery import initial_energy_mwh
 from agents.grid.objective import BRANCHES, Ceiling, Objective, at_tariff, source_tolerance_mva
-from agents.grid.signals import PRICES
+from agents.grid.signals import PRICES, by_phase
 from agents.grid.tables import Grid
 from cosim.kernel.cost import CUT_OFF
 from cosim.kernel.device_arrays import heat_pump_records
@@ -18,19 +18,22 @@ BOOKED = (
     *("gen.in_service", "sgen.in_service", "sgen.p_available_mw"),
     *("storage.p_mw", "storage.soc_percent", "storage.e_mwh", "heat_pump.temperature_c", "heat_pump.outdoor_c"),
 )
+BOOKED_PHASES = (*by_phase("bus.vm_pu"), "bus.unbalance_percent", "load.supplied_share")
+"""These are empty on a balanced grid."""
 FIGURES = CUT_OFF + 1
 """The length of `step_figures`."""
 COST_TERMS = record_type(
     floats="wear_eur_per_kwh stored_eur_per_kwh unserved_eur_per_kwh tap_eur_per_move peak_eur_per_kw hours "
-    "supply_mva source_tolerance_mva"
+    "supply_mva source_tolerance_mva max_unbalance_percent"
 )
 CEILING = record_type(floats="rated_mva buses constant linear quadratic")
 TOTALS = record_type(
     floats="import_kwh export_kwh losses_kwh curtailed_kwh unserved_kwh uncharged_kwh reactive_kvarh pu_hours "
-    "min_vm_pu max_vm_pu max_loading_percent depth_pu overload_pu source_mva stored_mwh peak_mw missing_heat_eur",
+    "min_vm_pu max_vm_pu max_loading_percent depth_pu overload_pu source_mva stored_mwh peak_mw missing_heat_eur "
+    "max_unbalance_percent",
     ints="steps",
 )
-BUS = record_type(floats="min_vm_pu max_vm_pu fixed_demand_mw")
+BUS = record_type(floats="min_vm_pu max_vm_pu fixed_demand_mw phases")
 KINK = record_type(floats="p_mw rise")
 SOURCE = record_type(
     floats="constant linear quadratic min_p_mw max_p_mw min_q_mvar max_q_mvar in_service",
@@ -46,7 +49,7 @@ SGEN = record_type(
 )
 _FLOATS = ("step_figures", "summed_figures", "storage.rated_mwh", "trafo.tap_before")
 TYPES = {
-    **dict.fromkeys((*(f"booked.{key}" for key in BOOKED), *_FLOATS), np.dtype(float)),
+    **dict.fromkeys((*(f"booked.{key}" for key in BOOKED + BOOKED_PHASES), *_FLOATS), np.dtype(float)),
     **{f"{table}.max_loading_percent": np.dtype(float) for table in BRANCHES},
     "cost_terms": COST_TERMS,
     "ceiling": CEILING,
@@ -72,12 +75,15 @@ def cost_arrays(grid: Grid, objective: Objective, hours: float) -> dict[str, np.
         kinks = np.vstack([kinks, table.cost_kinks.reshape(-1, 2)])
     terms = {"hours": hours, "supply_mva": grid.supply_mva, "source_tolerance_mva": source_tolerance_mva(grid)}
     extremes = {"min_vm_pu": np.inf, "max_vm_pu": -np.inf, "max_loading_percent": -np.inf}
+    extremes["max_unbalance_percent"], phases = -np.inf, np.array(0)
+    if grid.phases:
+        terms["max_unbalance_percent"], phases = grid.phases.max_unbalance_percent, (grid.phases.bus_nodes >= 0).sum(1)
     return {
         "cost_terms": records(COST_TERMS, 1, objective, **terms),
         "ceiling": records(CEILING, 1, Ceiling(grid, objective, hours)),
         "totals": records(TOTALS, 1, stored_mwh=sum(initial_energy_mwh(grid.storage).tolist()), **extremes),
         "summed_figures": np.zeros(FIGURES),
-        "bus.terms": records(BUS, len(grid.bus), grid.bus, fixed_demand_mw=grid.fixed_demand_mw),
+        "bus.terms": records(BUS, len(grid.bus), grid.bus, fixed_demand_mw=grid.fixed_demand_mw, phases=phases),
         "kinks": records(KINK, len(kinks), p_mw=kinks[:, 0], rise=kinks[:, 1]),
         "source.terms": np.concatenate([units["ext_grid"], units["gen"]], dtype=SOURCE),
         "sgen.terms": units["sgen"],

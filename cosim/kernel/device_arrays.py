@@ -16,10 +16,10 @@ from cosim.kernel.workspace import record_type, records
 _ACTUATED = "aim_mva lag_mva target_mva"
 SGEN = record_type(
     floats="sn_mva min_p_mw max_p_mw min_q_mvar max_q_mvar running available_mw low_mw high_mw set_mvar mvar_per_pu "
-    "at_vm_pu least_mvar most_mvar mean_share end_share measured_mw measured_mvar",
+    "at_vm_pu least_mvar most_mvar mean_share end_share measured_mw measured_mvar mvar_per_mw",
     complexes=_ACTUATED,
     nodes="bus first_point last_point",
-    bools="firm",
+    bools="firm lacks_a_phase has_modes var_of_headroom watt_of_available watt_priority var_needs_watts",
 )
 CURVE_POINT = record_type(floats="vm_pu", complexes="share slope")
 STORAGE = record_type(
@@ -27,12 +27,14 @@ STORAGE = record_type(
     "e_mwh mean_share end_share",
     complexes=_ACTUATED,
     nodes="bus",
+    bools="lacks_a_phase",
 )
-CHARGER = record_type(floats="deferred_mwh optional_mw", nodes="bus load")
+CHARGER = record_type(floats="deferred_mwh optional_mw", nodes="bus load", bools="lacks_a_phase")
 HEAT_PUMP = record_type(
     floats="sn_mva in_service supply_temperature_c carnot_share loss_mw_per_k time_constant_h gains_mw setpoint_c "
     "min_temperature_c max_temperature_c discomfort_eur_per_k_h temperature_c target_mw",
     nodes="bus load",
+    bools="lacks_a_phase",
 )
 TRAFO = record_type(
     floats="tap_min tap_max vm_pu deadband_pu lift_pu tap_pos moved", nodes="to_bus", bools="controllable regulating"
@@ -106,8 +108,10 @@ def device_arrays(grid: Grid, hold: SetpointHold) -> dict[str, np.ndarray]:
     points, first, last = _curve_points(grid)
     share, e_mwh = battery.SelfConsumption(grid).share, battery.initial_energy_mwh(storage)
     limits = generator.setpoint_limits(grid.gen)
+    modes = {"has_modes": True, **vars(grid.phases.inverters)} if grid.phases else {}
+    modes = {name: values for name, values in modes.items() if name in (SGEN.names or ())}
     return {
-        "sgen": records(SGEN, len(sgen), sgen, bus=bus(sgen.bus), first_point=first, last_point=last),
+        "sgen": records(SGEN, len(sgen), sgen, bus=bus(sgen.bus), first_point=first, last_point=last, **modes),
         "curves": points,
         "storage": records(STORAGE, len(storage), storage, bus=bus(storage.bus), share=share, e_mwh=e_mwh),
         "charger": records(CHARGER, len(chargers), bus=bus(chargers.bus), load=grid.load.rows(chargers.index)),

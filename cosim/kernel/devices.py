@@ -180,7 +180,10 @@ def respond(arrays: Any) -> None:
     for k in range(len(sgens)):
         sgen, on_curves_mva = sgens[k], 0j
         if sgen.low_mw < sgen.high_mw or np.isnan(sgen.set_mvar):
-            on_curves_mva = _interpolate(points, sgen.first_point, sgen.last_point, vm_pu[k]) * sgen.sn_mva
+            shares = _interpolate(points, sgen.first_point, sgen.last_point, vm_pu[k])
+            on_curves_mva = shares * sgen.sn_mva
+            if sgen.has_modes:
+                on_curves_mva = inverter.in_modes(sgen, sgen, shares, sgen.low_mw, sgen.high_mw, sgen.available_mw)
         control = ReactiveControl(sgen.set_mvar, sgen.mvar_per_pu, sgen.at_vm_pu, sgen.least_mvar, sgen.most_mvar)
         p_mw, q_mvar = inverter.output(sgen, sgen.low_mw, sgen.high_mw, control, on_curves_mva, vm_pu[k])
         sgen.aim_mva = complex(p_mw, q_mvar)
@@ -231,6 +234,10 @@ def all_nan(vm_pu: Floats) -> bool:
     return k == len(vm_pu)
 
 
+def _lacks_supply(arrays: Any, device: Any) -> bool:
+    return device.lacks_a_phase or np.isnan(arrays["bus.vm_pu"][device.bus])
+
+
 def _end_lag(device: Any, solved_mva: complex) -> None:
     faulty = device.mean_share < 1
     device.lag_mva = actuator.lagged(device.lag_mva, device.aim_mva, device.end_share) if faulty else solved_mva
@@ -242,7 +249,7 @@ def _settle_batteries(arrays: Any, diverged: bool) -> None:
         storage, p_mw, q_mvar = batteries[k], 0.0, np.nan
         if not diverged:
             p_mw, q_mvar = arrays["storage.p_mw"][k], arrays["point.storage.q_mvar"][k]
-            q_mvar = 0.0 if np.isnan(arrays["bus.vm_pu"][storage.bus]) else q_mvar
+            q_mvar = 0.0 if _lacks_supply(arrays, storage) else q_mvar
             own_mvar = storage.q_mvar * arrays["given.storage.in_service"][k]
             _end_lag(storage, complex(p_mw, storage.target_mva.imag - own_mvar))
         measured_mwh = arrays["given.actual.storage.soc_percent"][k] / 100 * storage.max_e_mwh
@@ -256,7 +263,7 @@ def _settle_chargers(arrays: Any, diverged: bool) -> None:
     chargers = arrays["charger"]
     for k in range(len(chargers)):
         each = chargers[k]
-        if np.isnan(arrays["bus.vm_pu"][each.bus]) and not diverged:
+        if _lacks_supply(arrays, each) and not diverged:
             each.deferred_mwh += each.optional_mw * arrays["run"][0].hours
             arrays["load.p_demand_mw"][each.load] -= each.optional_mw
             arrays["charger.p_mw"][k] = 0.0
@@ -271,7 +278,7 @@ def _settle_buildings(arrays: Any, diverged: bool) -> None:
     pumps, hours = arrays["heat_pump"], arrays["run"][0].hours
     for k in range(len(pumps)):
         pump, outdoor_c, p_mw = pumps[k], arrays["heat_pump.outdoor_c"][k], arrays["heat_pump.p_mw"][k]
-        if np.isnan(arrays["bus.vm_pu"][pump.bus]):
+        if _lacks_supply(arrays, pump):
             if not diverged:
                 arrays["load.p_demand_mw"][pump.load] += heat_pump.holding_mw(pump, outdoor_c) - p_mw
             arrays["heat_pump.p_mw"][k], p_mw = np.nan if diverged else 0.0, 0.0

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 from llvmlite import binding as llvm
 
 from cosim.core.cache import CACHE_VARIABLE, cache_root, read_cached, write_cached
-from cosim.kernel import sources
-from cosim.kernel.stages import TYPES, run_stages
+from cosim.kernel import sources, stages
 
-SYMBOL = "gridloop_run_stages"
 PROGRESS_S, COMPILE_DEADLINE_S = 5, 600
 BESIDE_THE_SOURCE = Path(__file__).with_name("__pycache__")
 """A copy here serves every user of an install, such as a container image."""
@@ -24,13 +23,15 @@ Entry = Callable[[int, int], int]
 
 
 @cache
-def compiled_stages() -> Entry:
-    """`run_stages` as machine code, which takes a `Workspace.address`. The first call on a computer compiles it."""
+def compiled_stages(kernel: ModuleType = stages) -> Entry:
+    """A module's `run_stages` as machine code, for a `Workspace.address`. The first call on a computer compiles it."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
-    engine.add_object_file(llvm.ObjectFileRef.from_data(object_code()))
+    for each in dict.fromkeys((stages, kernel)):
+        engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(each)))
     engine.finalize_object()
     # It keeps the GIL: on a short call, getting that back from a busy thread would take longer than the call.
-    entry = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address(SYMBOL))
+    signature = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
+    entry = signature(engine.get_function_address(kernel.__name__))
 
     def run(address: int, stage: int, _owner_of_the_code: object = engine) -> int:
         if (stage := entry(address, stage)) < 0:
@@ -48,9 +49,9 @@ def target_machine() -> llvm.TargetMachine:
     return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=3, jit=True)
 
 
-def object_code() -> bytes:
+def object_code(kernel: ModuleType = stages) -> bytes:
     """The kernel's object file, from the cache if it is there. Of several processes, only one compiles it."""
-    key = sources.fingerprint(run_stages, TYPES)  # type: ignore[arg-type]
+    key = sources.fingerprint(kernel.run_stages, kernel.TYPES)
     paths = [folder / f"kernel-{key}.o" for folder in (cache_root() / "kernel", BESIDE_THE_SOURCE)]
     if code := _stored(paths):
         return code
@@ -61,7 +62,7 @@ def object_code() -> bytes:
             held.enter_context(FileLock(paths[0].with_suffix(".lock"), timeout=COMPILE_DEADLINE_S))
         if code := _stored(paths):
             return code
-        code = _compile(key)
+        code = _compile(key, kernel)
         for path in paths:
             write_cached(path, code)
     if not _stored(paths):
@@ -73,7 +74,7 @@ def _stored(paths: list[Path]) -> bytes | None:
     return next(filter(None, map(read_cached, paths)), None)
 
 
-def _compile(key: str) -> bytes:
+def _compile(key: str, kernel: ModuleType) -> bytes:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     # The compiler optimises the whole kernel at the end, which is quicker than each function on its own.
     environment |= {
@@ -81,8 +82,8 @@ def _compile(key: str) -> bytes:
         "NUMBA_COLOR_SCHEME": "no_color",
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
     }
-    command = [sys.executable, "-P", "-m", "cosim.kernel.compiler"]
-    _show("Compiling the simulation kernel. That is needed once, and takes about 10 seconds.")
+    command = [sys.executable, "-P", "-m", "cosim.kernel.compiler", kernel.__name__]
+    _show(f"Compiling the {kernel.TITLE}. That is needed once, and takes about 10 seconds.")
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as compiler:
         try:
             output, errors = _with_progress(compiler)

@@ -20,16 +20,17 @@ from cosim.kernel.substitution import squared, substitute
 def has_switched(arrays: Any) -> bool:
     """Bring `switching_state` up to date: the signals of `TOPOLOGY`, and then the lines' impedance factors."""
     state = arrays["switching_state"]
-    at, changes = _update(state, 0, 0, arrays["given.line.in_service"])
-    at, changes = _update(state, at, changes, arrays["given.trafo.in_service"])
-    at, changes = _update(state, at, changes, arrays["given.switch.closed"])
-    at, changes = _update(state, at, changes, arrays["given.gen.in_service"])
-    at, changes = _update(state, at, changes, arrays["trafo.tap_pos"])
-    at, changes = _update(state, at, changes, arrays["given.worn.line.impedance"])
+    at, changes = update_state(state, 0, 0, arrays["given.line.in_service"])
+    at, changes = update_state(state, at, changes, arrays["given.trafo.in_service"])
+    at, changes = update_state(state, at, changes, arrays["given.switch.closed"])
+    at, changes = update_state(state, at, changes, arrays["given.gen.in_service"])
+    at, changes = update_state(state, at, changes, arrays["trafo.tap_pos"])
+    at, changes = update_state(state, at, changes, arrays["given.worn.line.impedance"])
     return changes > 0 or arrays["network"][0].is_new
 
 
-def _update(state: Floats, at: int, changes: int, values: Floats) -> tuple[int, int]:
+def update_state(state: Floats, at: int, changes: int, values: Floats) -> tuple[int, int]:
+    """Write `values` into `state` from `at` on. Returns where they end, and the changes so far."""
     part = state[at:]
     for k in range(len(values)):
         changes += part[k] != values[k]

@@ -12,6 +12,7 @@ from agents.powerflow.equilibrium import FOUND, TRY_AGAIN, begin_search, continu
 from cosim.kernel import cost, cost_arrays, device_arrays, devices, network_arrays, power_flow, simplified_newton
 from cosim.kernel.workspace import TABLE, next_step, record_type
 
+TITLE = "simulation kernel"
 ACT, PREPARE, INJECT, SEARCH, SOLVE, SOLVED, RESPOND, FAILED, REGULATE, SETTLE, SETTLE_DIVERGED = range(11)
 DONE, NEW_NETWORK, NEWTON, DIVERGED, OTHER_PREPARE, OTHER_SOLVE, OTHER_RESULTS = range(11, 18)
 """The stages at which it returns. The last three are those of a power flow other than its own."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from operator import itemgetter
-from typing import Protocol
+from types import ModuleType
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -18,7 +19,6 @@ from cosim.kernel.workspace import Columns, Workspace, records
 
 CURVE_TOLERANCE = 2e-5
 """How far, as a share of its rating, an inverter may be from its curve."""
-_GIVEN = itemgetter(*GIVEN)
 
 
 class Solver(Protocol):
@@ -40,6 +40,11 @@ class Solver(Protocol):
 class CompiledSteps:
     """The built-in devices and the grid of one run. A step gives the same bits alone and in any block."""
 
+    kernel: ClassVar[ModuleType] = stages
+    given: ClassVar[tuple[str, ...]] = GIVEN
+    results: ClassVar[tuple[str, ...]] = network_arrays.OUTPUTS
+    """What the power flow gives."""
+
     def __init__(
         self, grid: Grid, hours: float, period_steps: int, is_instant: bool = False, solver: Solver | None = None
     ) -> None:
@@ -49,16 +54,17 @@ class CompiledSteps:
         self._defaults, self._impedance = device_arrays.default_conditions(grid), np.ones(len(grid.line))
 
         def columns(keys: tuple[str, ...], prefix: str = "") -> Columns:
-            return Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, prefix)
+            return Columns(self.kernel.TYPES, {key: size_of(grid, key) for key in keys}, prefix)
 
-        self._given, self._outputs = columns(GIVEN, "given."), columns(network_arrays.OUTPUTS + device_arrays.OUTPUTS)
-        self._arrays = arrays = Workspace(stages.TYPES)
+        self._given, self._outputs = columns(self.given, "given."), columns(self.results + device_arrays.OUTPUTS)
+        self._arrays = arrays = Workspace(self.kernel.TYPES)
         self._run = records(stages.RUN, 1, self._hold, hours=hours, is_instant=is_instant, other_solver=bool(solver))
         arrays.bind({"run": self._run} | search_arrays(grid.sgen.sn_mva, CURVE_TOLERANCE))
         arrays.bind(device_arrays.device_arrays(grid, self._hold) | network_arrays.before_the_first_network(grid))
         arrays.bind({"hold.in_force": arrays.row(columns(HELD, "held."))})
         arrays["hold.in_force"][:] = self._hold.default
-        compiled_stages()
+        self._in_order = itemgetter(*self.given)
+        compiled_stages(self.kernel)
 
     def release(self, released: Mapping[str, Bools]) -> None:
         """Let the set-points of the marked elements expire at once."""
@@ -67,7 +73,7 @@ class CompiledSteps:
     def step(self, step: int, conditions: Signals, setpoints: Signals) -> dict[str, Floats]:
         """One step's conditions, with all that the devices and the power flow give. All arrays are (elements,)."""
         given, buffer = {**self._defaults, **conditions}, self._arrays.row(self._outputs)
-        np.concatenate(_GIVEN(given), out=self._arrays.row(self._given))
+        np.concatenate(self._in_order(given), out=self._arrays.row(self._given))
         self._take(self._hold.arriving(setpoints))
         self._advance(step, 1, conditions, buffer)
         outputs = _merged(conditions, self._outputs.of_step(buffer.copy()))
@@ -93,7 +99,7 @@ class CompiledSteps:
             self._arrays.bind({"hold.arriving": arriving})
 
     def _advance(self, first: int, count: int, conditions: Signals, buffer: Floats) -> None:
-        run, address, run_stages = self._run[0], self._arrays.address, compiled_stages()
+        run, address, run_stages = self._run[0], self._arrays.address, compiled_stages(self.kernel)
         run["step"], run["end"], run["cars_can_lack"] = first, first + count, UNCHARGED in conditions
         stage = stages.ACT
         while (stage := run_stages(address, stage)) != stages.DONE:
@@ -134,7 +140,7 @@ class CompiledSteps:
     def _other_stage(self, stage: int, conditions: Signals, outputs: Signals) -> int:
         arrays, solver = self._arrays, self._solver
         if stage == stages.DIVERGED:
-            for key in network_arrays.OUTPUTS:
+            for key in self.results:
                 outputs[key][:] = np.nan
             return stages.SETTLE_DIVERGED
         assert solver is not None
@@ -160,10 +166,13 @@ class CompiledSteps:
 
     def _targets(self, vm_pu: Floats) -> dict[str, Floats]:
         """What the models would do, for real devices to follow. It is NaN without supply, so they get a safe value."""
-        pumps = self._arrays["heat_pump"]
-        targets = {"target.heat_pump.p_mw": pumps["target_mw"] + 0 * vm_pu[pumps["bus"]]}
+
+        def nan_without_supply(name: str) -> Floats:
+            return np.where(self._arrays[name]["lacks_a_phase"], np.nan, 0 * vm_pu[self._arrays[name]["bus"]])
+
+        targets = {"target.heat_pump.p_mw": self._arrays["heat_pump"]["target_mw"] + nan_without_supply("heat_pump")}
         for name in ("sgen", "storage"):
-            s_mva, dead = self._arrays[name]["target_mva"], 0 * vm_pu[self._arrays[name]["bus"]]
+            s_mva, dead = self._arrays[name]["target_mva"], nan_without_supply(name)
             targets |= {f"target.{name}.p_mw": s_mva.real + dead, f"target.{name}.q_mvar": s_mva.imag + dead}
         return targets
 

@@ -10,6 +10,8 @@ from agents.grid.arrays import Floats, Signals
 
 ADDRESS, LENGTH, STRIDE = range(3)
 """The rows of the table, which has a column for each array. The stride is the distance in bytes to the next step."""
+SLOTS = 512
+"""The columns of the table. It is fixed, so that a kernel with more arrays can call one with fewer."""
 TABLE = {"table.address": np.dtype(np.int64), "table.stride": np.dtype(np.int64)}
 
 
@@ -74,13 +76,14 @@ class Workspace:
     def __init__(self, types: Mapping[str, np.dtype]) -> None:
         """`types` has the element type of every array, and begins with `TABLE`."""
         self.types, self._slots = types, {name: slot for slot, name in enumerate(types)}
-        self._table = np.zeros((3, len(types)), np.int64)
+        self._table = np.zeros((3, SLOTS), np.int64)
         self.address: int = self._table.ctypes.data
         self._arrays: dict[str, np.ndarray] = {}
         self._rows: dict[Columns, Floats] = {}
         self._in_use: set[Columns] = set()
         """The columns of which the kernel has the `row`, and not a block."""
-        self.bind({"table.address": self._table[ADDRESS], "table.stride": self._table[STRIDE]})
+        used = self._table[:, : len(types)]
+        self.bind({"table.address": used[ADDRESS], "table.stride": used[STRIDE]})
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Workspace":
         twin = memo[id(self)] = Workspace(self.types)

@@ -43,7 +43,7 @@ def compilations(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setenv("GRIDLOOP_CACHE", str(tmp_path / "user"))
     monkeypatch.setattr(machine_code, "BESIDE_THE_SOURCE", tmp_path / "install")
-    monkeypatch.setattr(machine_code, "_compile", lambda key: (calls.append(key), time.sleep(0.2), b"code")[2])
+    monkeypatch.setattr(machine_code, "_compile", lambda key, kernel: (calls.append(key), time.sleep(0.2), b"code")[2])
     return calls
 
 

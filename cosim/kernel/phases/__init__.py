@@ -1,0 +1,1 @@
+"""The three-phase power flow of the kernel. It is compiled on its own, when a three-phase grid first runs."""
