@@ -102,17 +102,22 @@ class CustomDevices:
             self._powers[f"target.{name}.p_mw"] = target[name]
         return {**conditions, **loads}
 
-    def settle(self, conditions: Signals, vm_pu: Floats) -> dict[str, Floats]:
+    def settle(self, conditions: Signals, vm_pu: Floats, supplied_share: Floats | None = None) -> dict[str, Floats]:
         """Advance the states, given the solved bus voltages. Returns the devices' signals at the end of the step.
 
         A device without supply draws 0. In a step that diverged its power is NaN, and its state advances as with 0.
+        `supplied_share` is that of each load on a three-phase grid.
         """
         unsupplied, results = np.isnan(vm_pu), {}
         self._vm_pu = np.where(unsupplied, 1.0, vm_pu)
         for key, values in self._powers.items():
             # Like the targets of the built-in devices, this one is NaN without supply, so hardware gets a safe value.
             unknown = unsupplied.all() or key.startswith("target.")
-            results[key] = np.where(unsupplied[self._bus[key.split(".")[-2]]], np.nan if unknown else 0.0, values)
+            table = key.split(".")[-2]
+            stopped = unsupplied[self._bus[table]] | (
+                supplied_share is not None and supplied_share[self._load[table]] == 0
+            )
+            results[key] = np.where(stopped, np.nan if unknown else 0.0, values)
         states = {key: values.copy() for key, values in self._states.items()}
         for group, rows in self._groups:
             p_mw = np.nan_to_num(results[f"{group.kind.table}.p_mw"][rows])

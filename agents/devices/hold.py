@@ -25,6 +25,15 @@ def in_force(last: Array, until: Array, default: Array, step: int) -> Array:
     return where(until > step, last, default)
 
 
+def own_setpoints(grid: Grid) -> dict[str, Floats]:
+    """The grid's own set-points of inverters and batteries. They are NaN where its file has one follow a curve."""
+    p_mw, q_mvar = np.full(len(grid.sgen), np.inf), grid.sgen.q_mvar
+    if grid.phases is not None:
+        modes = grid.phases.inverters
+        p_mw, q_mvar = np.where(modes.volt_watt, np.nan, p_mw), np.where(modes.volt_var, np.nan, q_mvar)
+    return {"sgen.p_mw": p_mw, "sgen.q_mvar": q_mvar, "storage.p_mw": grid.storage.p_mw}
+
+
 class SetpointHold:
     """The set-points in force, by key and element. NaN means that the element follows its local rule.
 
@@ -57,8 +66,7 @@ class SetpointHold:
         """The hold of all built-in devices of a steady-state grid."""
         tables = {key: grid[key.partition(".")[0]] for key in (*SETPOINTS, *DROOP)}
         rows = {key: getattr(table, "controllable", np.ones(len(table), bool)) for key, table in tables.items()}
-        fixed: dict[str, Floats | float] = {"sgen.p_mw": np.inf, "sgen.q_mvar": grid.sgen.q_mvar}
-        return cls(rows, period_steps, fixed | {"storage.p_mw": grid.storage.p_mw})
+        return cls(rows, period_steps, own_setpoints(grid))
 
     def release(self, released: Mapping[str, Bools]) -> None:
         """Let the set-points of the marked elements expire at the next `update`."""

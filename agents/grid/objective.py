@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from agents.grid.arrays import Array, Bools, Floats, Signals
+from agents.grid.signals import by_phase
 from agents.grid.tables import Grid, HeatPumps, Inverters, Sources
 
 KWH_PER_MWH = 1000.0
@@ -25,6 +26,7 @@ UNBALANCE_TOLERANCE_PU = VOLTAGE_TOLERANCE_PU
 COSTS = ("energy", "peak", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
 """The parts of a step's cost. `stored` is the credit for a gain of stored energy."""
 BRANCHES = ("line", "trafo", "trafo3w")
+PHASE_VOLTAGES = by_phase("bus.vm_pu")
 POWER_BOUND = 10
 """An upper bound on the sum of |P| of all sources and batteries, as a multiple of the grid's size (see `Ceiling`)."""
 
@@ -197,11 +199,13 @@ class Excess:
     """How far a step is beyond each limit. It is 0 within the limit, and where nothing is supplied."""
 
     voltage_pu: Floats
-    """For each bus."""
+    """For each bus. With phases, it is that of the worst one."""
     overload_pu: Floats
     """For each element of `BRANCHES`."""
     source_mva: Floats
     """The active, then the reactive power of each external grid, then the same of each generator."""
+    unbalance_pu: Floats
+    """For each bus of a three-phase grid; empty on a balanced one."""
 
     @classmethod
     def of(cls, grid: Grid, step: Signals) -> Self:
@@ -217,19 +221,27 @@ class Excess:
             overload_pu(step[f"{name}.loading_percent"], getattr(grid, name).max_loading_percent) for name in BRANCHES
         ]
         voltages = excess_vm_pu(vm_pu, grid.bus.min_vm_pu, grid.bus.max_vm_pu)
-        return cls(*(np.fmax(np.concatenate(parts, axis=-1), 0) for parts in ([voltages], overloads, sources)))
+        unbalances = voltages[..., :0]
+        if grid.phases is not None and "bus.unbalance_percent" in step:
+            unbalances = overload_pu(step["bus.unbalance_percent"], grid.phases.max_unbalance_percent)
+        for key in filter(step.__contains__, PHASE_VOLTAGES):
+            voltages = np.fmax(voltages, excess_vm_pu(step[key], grid.bus.min_vm_pu, grid.bus.max_vm_pu))
+        kinds = [voltages], overloads, sources, [unbalances]
+        return cls(*(np.fmax(np.concatenate(parts, axis=-1), 0) for parts in kinds))
 
     def violated(self, grid: Grid) -> Bools:
         """Whether any excess is above its tolerance."""
         return np.asarray(
             (self.voltage_pu > VOLTAGE_TOLERANCE_PU).any(axis=-1)
+            | (self.unbalance_pu > UNBALANCE_TOLERANCE_PU).any(axis=-1)
             | (self.overload_pu > LOADING_TOLERANCE_PU).any(axis=-1)
             | (self.source_mva > source_tolerance_mva(grid)).any(axis=-1)
         )
 
     def penalty_eur_per_h(self, grid: Grid) -> Floats:
         """The penalty on all excesses together, without the cap of `Ceiling`."""
-        return limit_penalty_eur_per_h(grid.supply_mva, self.voltage_pu, self.overload_pu, self.source_mva)
+        voltage_pu = self.voltage_pu + self.unbalance_pu if self.unbalance_pu.size else self.voltage_pu
+        return limit_penalty_eur_per_h(grid.supply_mva, voltage_pu, self.overload_pu, self.source_mva)
 
 
 class Ceiling:

@@ -42,7 +42,7 @@ def main(options: Namespace) -> int:
     span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)} ({clock.zone})"
     controller = scenario.controller
     print(f"{options.scenario}: no problems")
-    print(f"  grid          {scenario.grid}: {counts}")
+    print(f"  grid          {scenario.grid}: {counts}{', in three phases' if grid.phases else ''}")
     print(f"  time          {span}, {clock.steps:,} × {show_seconds(scenario.time.step)}")
     for file in resolved.files:
         print(f"  profile       {file.description}")

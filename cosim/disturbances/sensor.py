@@ -1,6 +1,7 @@
 """The disturbance `sensor`: noise, bias, drift, a stuck value or a dropout in a measurement."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -8,6 +9,7 @@ from pydantic import Field, model_validator
 
 from agents.config.base import AnyCase, Seconds, written
 from agents.config.suggestions import suggest
+from agents.grid.signals import by_phase
 from cosim.core.errors import Problem
 from cosim.disturbances.base import Block, Disturbance, Episode
 from cosim.grids.context import GridContext
@@ -75,7 +77,17 @@ class Sensor(Disturbance):
             )
 
     def apply(self, block: Block, episode: Episode) -> None:
-        key, active = f"sensor.{self.key}", episode.active(block)
+        self._falsify(f"sensor.{self.key}", block, episode)
+        phases = [key for key in by_phase(self.key) if key in block.grid_context.ports.previous]
+        for key in phases:
+            # Each phase has its own noise. An error in a total power is shared among them.
+            share = 1 / len(phases) if self.target == "ext_grid" and not self.relative else 1.0
+            sizes = {name: size * share for name in ("sigma", "value") if (size := getattr(self, name)) is not None}
+            own = replace(episode, stream=episode.stream.child(key))
+            self.model_copy(update=sizes)._falsify(f"sensor.{key}", block, own)
+
+    def _falsify(self, key: str, block: Block, episode: Episode) -> None:
+        active = episode.active(block)
         hit, times = np.ix_(active, episode.rows), block.edges_ms[:-1][active, None]
         error = f"{key}.{'share' if self.relative else 'offset'}"
         match self.fault:

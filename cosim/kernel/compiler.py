@@ -146,6 +146,7 @@ def object_code(kernel: ModuleType) -> bytes:
     """The object file. Its function has the module's name, and is `run_stages` with the C calling convention."""
     run_stages, symbol = kernel.run_stages, kernel.__name__
     TYPES.update(kernel.TYPES)
+    llvm.add_symbol(stages.__name__, 1)  # numba links what it compiles, although nothing runs it here.
     for function in sources.functions(run_stages)[1:]:
         if function.__module__ != portable.__name__ and function is not stages.run_stages:
             register_jitable(**OPTIONS)(function)

@@ -21,6 +21,7 @@ from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, StepBlo
 from cosim.grids.columns import PlainNet
 from cosim.grids.context import GridContext
 from cosim.grids.standard_profiles import StandardProfiles
+from cosim.grids.three_phase.feeder import Shape
 from cosim.results.metrics import Metrics
 from cosim.scenario.cars import Cars
 from cosim.scenario.dynamics import DynamicsSettings
@@ -80,6 +81,8 @@ class GridModel(ABC):
     """The devices of the user's own kinds."""
     cars: tuple[tuple[Cars, Ints], ...] = ()
     """The `cars` of each entry of `add` that has them, with the indices of its chargers."""
+    load_shapes: tuple[Shape, ...] = ()
+    """Those of an OpenDSS feeder."""
 
     title: ClassVar[str]
     """Such as "a steady-state grid", for messages."""
@@ -87,6 +90,8 @@ class GridModel(ABC):
     """The built-in controllers that work on this model. The first changes nothing, and stands for `none`."""
     lacks: ClassVar[tuple[str, ...]]
     """The built-in disturbances that this model cannot simulate."""
+    has_phases: ClassVar[bool] = False
+    """Whether it solves each phase."""
 
     @property
     @abstractmethod

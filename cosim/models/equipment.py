@@ -65,6 +65,8 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
         angle = np.arccos(1.0 if entry.kind == "charger" else entry.power_factor or POWER_FACTOR)
         new = pp.create_loads(net, buses, p_mw=entry.p_mw, q_mvar=entry.p_mw * np.tan(angle), **common)
     _set_profile(net, table, np.asarray(new), profile)
+    if entry.phase is not None:
+        _set_text(net, table, np.asarray(new), "phase", entry.phase)
 
 
 def buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
@@ -77,8 +79,12 @@ def buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:
 
 
 def _set_profile(net: pp.pandapowerNet, table: str, index: Ints, profile: str) -> None:
-    net[table]["profile"] = net[table].reindex(columns=["profile"])["profile"].astype(object)
-    net[table].loc[index, "profile"] = None if profile == NO_PROFILE else profile
+    _set_text(net, table, index, "profile", None if profile == NO_PROFILE else profile)
+
+
+def _set_text(net: pp.pandapowerNet, table: str, index: Ints, column: str, text: str | None) -> None:
+    net[table][column] = net[table].reindex(columns=[column])[column].astype(object)
+    net[table].loc[index, column] = text
 
 
 def adjust_net(
@@ -98,6 +104,8 @@ def adjust_net(
         table.loc[index, "scaling"] = entry.scaling
     if entry.max_p_mw is not None and entry.target == "storage":
         table.loc[index, "sn_mva"] = np.hypot(entry.max_p_mw, table.q_mvar[index] * table.scaling[index])
+    if entry.phase is not None:
+        _set_text(net, entry.target, index, "phase", entry.phase)
     if entry.max_e_mwh is not None:
         table.loc[index, "max_e_mwh"] = entry.max_e_mwh
     if entry.profile is not None:

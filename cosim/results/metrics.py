@@ -2,11 +2,14 @@
 
 import math
 
+import numpy as np
+
 from agents.grid.arrays import Floats, Signals
-from agents.grid.objective import COSTS, Objective
+from agents.grid.objective import COSTS, PHASE_VOLTAGES, Objective
 from agents.grid.tables import Grid
 from cosim.kernel.booking import CompiledCost
 from cosim.kernel.cost import CUT_OFF, DIVERGED, VIOLATION
+from cosim.results.ansi_c84 import PhaseVoltageQuality
 from cosim.results.en50160 import VoltageQuality
 from cosim.scenario.figures import ENERGIES
 
@@ -19,7 +22,8 @@ class Metrics:
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         self._grid, self._cost = grid, CompiledCost(grid, objective, hours)
-        self._quality = VoltageQuality(grid.bus.vn_kv, round(hours * 3_600_000))
+        step_ms = round(hours * 3_600_000)
+        self._quality = PhaseVoltageQuality(grid, step_ms) if grid.phases else VoltageQuality(grid.bus.vn_kv, step_ms)
 
     @property
     def steps(self) -> int:
@@ -34,7 +38,8 @@ class Metrics:
     def book(self, steps: Signals) -> dict[str, Floats]:
         """Add (steps, elements) outcomes. Returns each step's cost by part, and whether it was in violation."""
         figures = self._cost.block(steps).T.copy()
-        self._quality.add(steps["bus.vm_pu"], figures[DIVERGED] > 0, figures[CUT_OFF] > 0)
+        vm_pu = np.hstack([steps[key] for key in PHASE_VOLTAGES]) if self._grid.phases else steps["bus.vm_pu"]
+        self._quality.add(vm_pu, figures[DIVERGED] > 0, figures[CUT_OFF] > 0)
         return {f"{part}_eur": figures[k] for k, part in enumerate(COSTS)} | {"violation": figures[VIOLATION] > 0}
 
     def book_step(self, outcome: Signals) -> tuple[dict[str, float], bool]:
@@ -53,6 +58,11 @@ class Metrics:
             return None if self.has_diverged or math.isinf(totals[name]) else float(totals[name]) * factor
 
         costs = {part: summed[k] + 0.0 for k, part in enumerate(COSTS)}
+        of_phases, violation = {}, {}
+        if isinstance(self._quality, PhaseVoltageQuality) and self._grid.phases:
+            unbalance, limit = worst("max_unbalance_percent"), self._grid.phases.max_unbalance_percent
+            of_phases = {"unbalance_percent": {"max": unbalance}, "ansi_c84": self._quality.ansi_summary()}
+            violation = {"unbalance_percent": None if self.has_diverged else max((unbalance or 0.0) - limit, 0.0)}
         return {
             "steps": self.steps,
             "steps_diverged": int(summed[DIVERGED]),
@@ -62,12 +72,14 @@ class Metrics:
             "vm_pu": {"min": worst("min_vm_pu"), "max": worst("max_vm_pu")},
             "loading_percent": {"max": worst("max_loading_percent")},
             "en50160": self._quality.summary(),
+            **of_phases,
             "violation_share": summed[VIOLATION] / max(self.steps, 1),
             "violation": {
                 "depth_pu": worst("depth_pu"),
                 "pu_hours": worst("pu_hours"),
                 "overload_percent": worst("overload_pu", 100),
                 "source_mva": worst("source_mva"),
+                **violation,
             },
             "reactive_kvarh": float(totals["reactive_kvarh"]),
             "curtailment_fairness": self._fairness(),

@@ -1,7 +1,7 @@
 """The table `violations`: which limit was broken, when, and how badly.
 
 An *episode* is a run of consecutive steps in which one element is beyond one of its limits. The episodes cover exactly
-the steps that `violation_share` counts.
+the steps that `violation_share` counts. On a three-phase grid, each phase of an element has its own episodes.
 """
 
 from collections.abc import Mapping
@@ -11,7 +11,17 @@ import numpy as np
 import pyarrow as pa
 
 from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.objective import BRANCHES, LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU, Excess, source_tolerance_mva
+from agents.grid.objective import (
+    BRANCHES,
+    LOADING_TOLERANCE_PU,
+    PHASE_VOLTAGES,
+    UNBALANCE_TOLERANCE_PU,
+    VOLTAGE_TOLERANCE_PU,
+    Excess,
+    source_tolerance_mva,
+)
+from agents.grid.phases import PHASES
+from agents.grid.signals import by_phase
 from agents.grid.tables import Grid
 from cosim.core.clock import Clock
 from cosim.grids.names import element_names
@@ -31,6 +41,10 @@ SCHEMA = pa.schema(
 )
 UNSERVED, DIVERGED = "unserved_mw", "diverged"
 """The quantities of a bus whose load is cut off, and of the whole grid in steps that have no solution."""
+UNBALANCE, PHASE = "unbalance_percent", pa.field("phase", pa.string())
+"""A three-phase run has this quantity too, and this last column: a, b, c, n for the neutral, or blank."""
+_OF_PHASES = {"vm_pu": (1.0, VOLTAGE_TOLERANCE_PU), "loading_percent": (100.0, LOADING_TOLERANCE_PU)}
+"""The quantities that are judged for each phase, with their value at 1 pu, and their tolerance."""
 
 
 class _Bound(NamedTuple):
@@ -41,6 +55,13 @@ class _Bound(NamedTuple):
     sign: int
     """1 for an upper limit, -1 for a lower one."""
     limit: Floats
+    phase: str | None = None
+
+    @property
+    def key(self) -> str:
+        """The signal that is limited. The neutral's loading is its branch's, where that is above all phases'."""
+        key = f"{self.target}.{self.quantity}"
+        return dict(zip(PHASES, by_phase(key), strict=True)).get(self.phase or "", key)
 
 
 def _bounds(grid: Grid) -> list[_Bound]:
@@ -48,9 +69,15 @@ def _bounds(grid: Grid) -> list[_Bound]:
         sides = (1, "max"), (-1, "min")
         return [_Bound(target, quantity, sign, getattr(grid[target], f"{side}_{quantity}")) for sign, side in sides]
 
+    voltages = both("bus", "vm_pu")
+    loadings = [_Bound(name, "loading_percent", 1, getattr(grid, name).max_loading_percent) for name in BRANCHES]
+    if grid.phases is not None:
+        voltages = [bound._replace(phase=phase) for bound in voltages for phase in PHASES]
+        voltages.append(_Bound("bus", UNBALANCE, 1, np.full(len(grid.bus), grid.phases.max_unbalance_percent)))
+        loadings = [bound._replace(phase=phase) for bound in loadings for phase in f"{PHASES}n"]
     return [
-        *both("bus", "vm_pu"),
-        *(_Bound(name, "loading_percent", 1, getattr(grid, name).max_loading_percent) for name in BRANCHES),
+        *voltages,
+        *loadings,
         *(bound for name in ("ext_grid", "gen") for quantity in ("p_mw", "q_mvar") for bound in both(name, quantity)),
         _Bound("bus", UNSERVED, 1, np.zeros(len(grid.bus))),
         _Bound("grid", DIVERGED, 1, np.full(1, np.nan)),
@@ -67,8 +94,10 @@ class ViolationLog:
         """`net` is the pandapower network, for the elements' names."""
         self._grid, self._clock, self._bounds = grid, clock, _bounds(grid)
         self._load_bus, self._steps = grid.bus.rows(grid.load.bus), 0
-        limited = [f"{bound.target}.{bound.quantity}" for bound in self._bounds[:-2]]
-        self._keys = {*limited, "gen.in_service", "load.p_demand_mw"}
+        self._keys = {*(bound.key for bound in self._bounds[:-2]), "bus.vm_pu", "gen.in_service", "load.p_demand_mw"}
+        self._keys |= {"load.supplied_share"} if grid.phases else set()
+        self._schema = SCHEMA.append(PHASE) if grid.phases else SCHEMA
+        self._phase = pa.array([bound.phase for bound in self._bounds for _ in bound.limit], PHASE.type)
         names: dict[str, dict[Any, str]] = {bound.target: element_names(net, bound.target) for bound in self._bounds}
         limits = [
             (bound.target, index, names[bound.target].get(index), bound.quantity, limit)
@@ -92,7 +121,7 @@ class ViolationLog:
         first_step, count = self._steps, len(violating)
         self._steps += count
         if not violating.any() and (self._since < 0).all():
-            return SCHEMA.empty_table()
+            return self._schema.empty_table()
         rows = np.flatnonzero(violating)
         values, broken = self._judge({key: steps[key][rows] for key in self._keys})
         limit = np.flatnonzero(broken.any(axis=0) | (self._since >= 0))
@@ -112,7 +141,8 @@ class ViolationLog:
         ended = ended[np.lexsort((limit[ended], start[ended], end[ended]))]
         times_ns = ((self._clock.start_ms + step[ended] * self._clock.step_ms) * 1_000_000 for step in (start, end))
         columns = [*self._limits.take(limit[ended]).columns, (worst * self._sign[limit])[ended], *times_ns]
-        return pa.table(columns, schema=SCHEMA)
+        columns += [self._phase.take(limit[ended])] if self._grid.phases else []
+        return pa.table(columns, schema=self._schema)
 
     def _judge(self, steps: Signals) -> tuple[Floats, Bools]:
         """Each limited quantity, and whether it is beyond its limit, both as (steps, limits)."""
@@ -128,16 +158,34 @@ class ViolationLog:
             beyond |= dict(zip(keys, np.split(is_beyond, cuts, axis=1), strict=True))
 
         dead = np.isnan(steps["bus.vm_pu"])
-        diverged, demand_mw = np.asarray(dead.all(axis=1, keepdims=True)), dead * grid.fixed_demand_mw
-        if dead.any():
-            np.add.at(demand_mw.T, self._load_bus, steps["load.p_demand_mw"].clip(min=0).T)
-        beyond["bus", UNSERVED], beyond["grid", DIVERGED] = dead & (demand_mw > 0) & ~diverged, diverged
+        diverged, demand_mw = np.asarray(dead.all(axis=1, keepdims=True)), self._unserved_mw(steps, dead)
+        beyond["bus", UNSERVED], beyond["grid", DIVERGED] = (demand_mw > 0) & ~diverged, diverged
+        beyond["bus", UNBALANCE] = excess.unbalance_pu > UNBALANCE_TOLERANCE_PU
         steps = {**steps, f"bus.{UNSERVED}": demand_mw, f"grid.{DIVERGED}": np.full(diverged.shape, np.nan)}
 
-        values = [steps[f"{bound.target}.{bound.quantity}"] for bound in self._bounds]
-        # The comparison only tells the side, and is false for the NaN of a diverged step.
-        broken = [
-            beyond[bound.target, bound.quantity] & ~(bound.sign * value <= bound.sign * bound.limit)
-            for bound, value in zip(self._bounds, values, strict=True)
-        ]
+        values, broken = [steps[bound.key] for bound in self._bounds], []
+        for bound, value in zip(self._bounds, values, strict=True):
+            is_beyond = beyond[bound.target, bound.quantity]
+            if bound.phase is None:
+                # The comparison only tells the side, and is false for the NaN of a diverged step.
+                is_beyond = is_beyond & ~(bound.sign * value <= bound.sign * bound.limit)
+            elif is_beyond.any() and bound.phase == "n":
+                is_beyond = is_beyond & (value > np.fmax.reduce([steps[key] for key in by_phase(bound.key)]))
+            elif is_beyond.any():
+                one_pu, tolerance_pu = _OF_PHASES[bound.quantity]
+                is_beyond = bound.sign * (value - bound.limit) / one_pu > tolerance_pu
+            broken.append(is_beyond)
         return np.hstack(values), np.hstack(broken)
+
+    def _unserved_mw(self, steps: Signals, dead: Bools) -> Floats:
+        """(steps, buses): the demand that has no supply."""
+        grid, of_buses, of_loads = self._grid, dead, dead[:, self._load_bus]
+        if grid.phases is not None:
+            of_loads = np.where(of_loads, 1.0, 1 - steps["load.supplied_share"])
+            if grid.fixed_demand_mw.any():
+                supplied = sum(~np.isnan(steps[key]) for key in PHASE_VOLTAGES)
+                of_buses = 1 - supplied / (grid.phases.bus_nodes >= 0).sum(axis=1).clip(min=1)
+        demand_mw = of_buses * grid.fixed_demand_mw
+        if of_loads.any():
+            np.add.at(demand_mw.T, self._load_bus, (steps["load.p_demand_mw"].clip(min=0) * of_loads).T)
+        return demand_mw

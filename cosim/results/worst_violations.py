@@ -9,7 +9,7 @@ import pandas as pd
 
 from agents.config.base import show_seconds
 from cosim.results.folder import RunFolder
-from cosim.results.violations import DIVERGED, TABLE, UNSERVED
+from cosim.results.violations import DIVERGED, TABLE, UNBALANCE, UNSERVED
 from cosim.scenario.document import parse_document
 
 HEADER = ("Element", "Quantity", "Limit", "Worst", "Worst episode began", "Episodes", "In all")
@@ -18,6 +18,7 @@ _QUANTITIES = {
     DIVERGED: ("no solution", ""),
     UNSERVED: ("load cut off, MW", ".4g"),
     "vm_pu": ("voltage, pu", ".4f"),
+    UNBALANCE: ("voltage unbalance, %", ".2f"),
     "loading_percent": ("loading, %", ".1f"),
     "p_mw": ("power, MW", ".4g"),
     "q_mvar": ("reactive power, Mvar", ".4g"),
@@ -58,8 +59,9 @@ def worst_violations(result: RunFolder, most: int) -> WorstViolations:
 def _worst_of_each(episodes: pd.DataFrame) -> pd.DataFrame:
     """Each limit's worst episode, with the number and the duration of all. The largest excess comes first."""
     episodes = episodes.sort_values("excess", ascending=False, kind="stable")
-    totals = episodes.groupby(_LIMIT, dropna=False)[["episodes", "duration"]].transform("sum")
-    return episodes.assign(**totals).drop_duplicates(_LIMIT)
+    limit = [*_LIMIT, "phase"] if "phase" in episodes else _LIMIT
+    totals = episodes.groupby(limit, dropna=False)[["episodes", "duration"]].transform("sum")
+    return episodes.assign(**totals).drop_duplicates(limit)
 
 
 def _zone_of(result: RunFolder) -> tzinfo:
@@ -70,6 +72,8 @@ def _zone_of(result: RunFolder) -> tzinfo:
 
 def _row(limit: pd.Series, zone: tzinfo) -> list[str]:
     label, form = _QUANTITIES[limit["quantity"]]
+    if isinstance(phase := limit.get("phase"), str):
+        label = label.replace(",", " of the neutral," if phase == "n" else f" of phase {phase},")
     start = limit["start"].tz_convert(zone)
     timespec = "milliseconds" if start.microsecond else "seconds" if start.second else "minutes"
     return [

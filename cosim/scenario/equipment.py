@@ -14,6 +14,7 @@ from cosim.scenario.limits import LIMIT_KEYS, LimitSettings
 _ADDED_KEYS = {"e_mwh": ("battery",), "power_factor": ("load",), "profile": ("pv", "wind", "load", "charger")}
 _ADDED_KEYS |= dict.fromkeys(BUILDING_KEYS, ("heat_pump",)) | {"cars": ("charger",)}
 
+Phase = Annotated[Literal["a", "b", "c", "ab", "bc", "ca", "abc", "random"], AnyCase]
 _KINDS = ("pv", "wind", "battery", "load", "charger", "heat_pump")
 _KIND_SCHEMA = {"anyOf": [{"enum": list(_KINDS), "type": "string"}, {"type": "string", "pattern": ":"}]}
 
@@ -49,6 +50,9 @@ class Addition(BuildingSettings):
     """A SimBench profile, or `none` for constant power. Default: PV3, WP4, H0-A, and HLS_A_11.0 for a charger."""
     cars: OptionalCars = None
     """`true` gives each charger a car in place of a profile, and makes it controllable. Keys change its habits."""
+    phase: Phase | None = None
+    """On a three-phase grid: from one phase to neutral, between two, on all that the bus has, or on a `random` one.
+    Default: `random` up to 4.6 kVA on low voltage, else `abc`."""
     params: dict[str, Any] | None = None
     """The settings of a kind of your own."""
 
@@ -88,12 +92,12 @@ def _rising(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 Curve = Annotated[list[tuple[float, float]], Field(min_length=1, max_length=32), AfterValidator(_rising)]
 DEVICE_KEYS: dict[str, tuple[str, ...]] = {
-    "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile", "scaling"),
+    "sgen": ("controllable", "sn_mva", "q_share", "volt_var", "volt_watt", "profile", "scaling", "phase"),
     "storage": (
         *("controllable", "max_p_mw", "sn_mva", "q_share"),
-        *("max_e_mwh", "min_e_mwh", "efficiency", "soc_percent", "scaling"),
+        *("max_e_mwh", "min_e_mwh", "efficiency", "soc_percent", "scaling", "phase"),
     ),
-    "load": ("controllable", "profile", "scaling"),
+    "load": ("controllable", "profile", "scaling", "phase"),
     "heat_pump": ("controllable", *BUILDING_KEYS),
     "gen": ("controllable", "profile", "scaling"),
     "trafo": ("controllable", "tap_pos", "vm_pu"),
@@ -137,6 +141,8 @@ class ElementSettings(LimitSettings, BuildingSettings):
     """A battery's charge at the start. Default: the grid's own, else 50."""
     profile: str | None = None
     """The SimBench profile that scales a `load`, `sgen` or `gen`, or `none`. A `gen` may follow a load's."""
+    phase: Phase | None = None
+    """The connection of a `load`, `sgen` or `storage` on a three-phase grid, as in `add`. Default: the grid's own."""
     tap_pos: int | None = None
     """A transformer's tap position at the start."""
     vm_pu: float | None = Field(None, gt=0.5, lt=1.5)

@@ -5,6 +5,13 @@ from cosim.communication import counts
 from cosim.scenario import diagnosis, dynamics, realtime
 
 ENERGIES = ("import", "export", "losses", "curtailed", "unserved", "uncharged")
+THREE_PHASE_NUMBERS = (
+    "unbalance_percent.max",
+    "violation.unbalance_percent",
+    "ansi_c84.within_range_a",
+    "ansi_c84.within_range_b",
+    "ansi_c84.passed",
+)
 NUMBERS = (
     "steps",
     "steps_diverged",
@@ -26,6 +33,7 @@ NUMBERS = (
     "en50160.within_10_percent",
     "en50160.unjudged_share",
     "en50160.passed",
+    *THREE_PHASE_NUMBERS,
     *(f"network.{name}" for name in counts.NUMBERS),
     *realtime.NUMBERS,
     *dynamics.NUMBERS,

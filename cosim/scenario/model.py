@@ -118,6 +118,8 @@ class ObjectiveSettings(Settings):
     """The voltage band. `grid` is each bus's own limits, else [0.95, 1.05]."""
     max_loading_percent: Loading = "grid"
     """The limit of lines and transformers. `grid` is each one's own `max_loading_percent`, else 100."""
+    max_unbalance_percent: float | None = Field(None, gt=0, le=100)
+    """The limit of each bus's voltage unbalance on a three-phase grid. EN 50160 has 2. Default: none."""
 
 
 class Bounds(Settings):
@@ -152,6 +154,12 @@ def _on_or_off(value: Any) -> Any:
     return {} if word in ("true", "yes", "on") else None if word in ("false", "no", "off") else value
 
 
+def _one_or_three(value: Any) -> Any:
+    if value is not None and str(value).strip() not in ("1", "3", "1.0", "3.0"):
+        raise ValueError("write 3 to solve the grid phase by phase, or 1 for a balanced one")
+    return value and int(float(value))
+
+
 def _summary_key(key: str) -> str:
     if key not in NUMBERS:
         raise ValueError(f"the summary has no such number; {suggest(key, NUMBERS)}")
@@ -168,7 +176,11 @@ class Scenario(Settings):
     seed: int = Field(0, ge=0, lt=2**63)
     """Decides every random draw."""
     grid: str
-    """`simbench:CODE`, `pandapower:NAME`, `andes:NAME`, or a .json, .xlsx, .m, .mat or .raw file."""
+    """`simbench:CODE`, `pandapower:NAME`, `andes:NAME`, or a .json, .xlsx, .m, .mat, .raw or OpenDSS .dss file."""
+    phases: Annotated[Literal[1, 3] | None, BeforeValidator(_one_or_three)] = None
+    """3 solves the grid [phase by phase](three-phase.md). Default: 3 for an OpenDSS feeder, else 1, which is balanced."""
+    phase_seed: int = Field(0, ge=0, lt=2**63)
+    """Draws the phase of each device that has `random` or none, whatever the scenario's `seed`."""
     time: Time = Field(default_factory=Time)
     dynamics: DynamicsSettings | None = None
     add: list[Addition] = Field(default_factory=list)

@@ -3,11 +3,15 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from agents.config.user_modules import local_files
 from cosim.experience.repository import files_in, is_repository
+from cosim.grids.errors import GridFileError
+from cosim.grids.opendss.detection import is_feeder
+from cosim.grids.opendss.script import read_script
 
 CLASS_FILE = re.compile(r"(.*\.py)(:\w+)")
 
@@ -25,13 +29,19 @@ def with_paths(data: Any, change: Callable[[str], str]) -> Any:
 
 
 def files_of(data: Any) -> list[str]:
-    """The files that a scenario's data name, the local modules that they import, and the files of a repository."""
+    """The files that a scenario's data name, with the modules, includes and repository files that these need."""
     named: list[str] = []
     with_paths(data, lambda path: named.append(path) or path)  # type: ignore[func-returns-value]
     found = set[Path]()
     for path in map(Path, named):
         if os.path.isfile(path):
             found |= local_files(path)
+            with suppress(
+                GridFileError
+            ):  # It may be another text file. A feeder's error is reported when it is opened.
+                found.update(
+                    Path(os.path.normpath(x)) for x in (read_script(path).files if is_feeder(str(path)) else ())
+                )
         elif is_repository(path):
             found.update(filter(os.path.isfile, files_in(path)))
     return sorted(map(str, found))

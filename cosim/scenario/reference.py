@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from agents.grid.signals import SIGNAL_TABLE, Use
+from agents.grid.signals import PHASE_SIGNALS, SIGNAL_TABLE, Use
 from cosim.disturbances import KINDS, Disturbance
 from cosim.disturbances.base import is_number
 from cosim.disturbances.distributions import FORMS
@@ -109,6 +109,10 @@ def _signals() -> Iterator[str]:
     yield from ["| Signal | Unit | Meaning | On a steady-state grid | On a dynamic grid |", "|---|---|---|---|---|"]
     for signal in SIGNAL_TABLE:
         yield f"| `{signal.key}` | {signal.unit} | {signal.meaning} | {uses(signal.steady)} | {uses(signal.dynamic)} |"
+    yield from ["", "A [three-phase grid](three-phase.md) has those of a steady-state grid, and these:", ""]
+    yield from ["| Signal | Unit | Meaning | Uses |", "|---|---|---|---|"]
+    for signal in PHASE_SIGNALS:
+        yield f"| `{signal.key}` | {signal.unit} | {signal.meaning} | {uses(signal.steady)} |"
     yield ""
 
 

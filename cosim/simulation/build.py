@@ -44,10 +44,12 @@ from cosim.simulation.validation.access import check_access
 from cosim.simulation.validation.areas import check_area_only
 from cosim.simulation.validation.controller import check_controller, filled_controller
 from cosim.simulation.validation.hardware import check_hardware
+from cosim.simulation.validation.phases import check_phases
 from cosim.simulation.validation.simulators import check_simulators
 from cosim.timeseries.alignment import standard_series, standard_span_ms
 from cosim.timeseries.binding import Profile, bind_all, read_profile
 from cosim.timeseries.climate import DefaultTemperature
+from cosim.timeseries.load_shapes import bind_load_shapes
 from cosim.timeseries.profiles import Binding, Profiles, tariff_series
 from cosim.timeseries.settings import ProfileSettings
 
@@ -210,12 +212,12 @@ class ResolvedScenario:
 
 def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
     """Open the scenario's grid, read its profiles and fill in its defaults. Raises InputError with every problem."""
-    given, kind = scenario, model_class(scenario.grid)
+    given, kind = scenario, model_class(scenario.grid, scenario.phases)
     scenario = kind.with_defaults(scenario)
     if scenario.controller.kind == "none":
         idle = scenario.controller.model_copy(update={"kind": kind.controllers[0]})
         scenario = scenario.model_copy(update={"controller": idle})
-    problems = [*_check_kinds(scenario, kind), *check_controller(scenario)]
+    problems = [*_check_kinds(scenario, kind), *check_phases(scenario, kind), *check_controller(scenario)]
     problems += [*check_access(scenario), *check_simulators(scenario)]
     try:
         resolved = _build(_open_model(kind, scenario, problems), scenario, given, problems)
@@ -243,6 +245,9 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         scenario.time, standard_span_ms(zone) if profiles.bindings else None, list(files.values()), problems
     )
     _move_to_run(profiles, clock)
+    # As in OpenDSS, a single power flow has the powers that the feeder gives its elements.
+    is_snapshot = scenario.time.duration is None and span is None
+    bind_load_shapes(profiles, () if is_snapshot else model.load_shapes, clock)
     profiles.bind(TEMPERATURE, Binding.grid_wide(DefaultTemperature(zone)))
 
     until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
@@ -280,7 +285,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
 
     start = to_datetime(clock.start_ms, clock.zone)
     # A single power flow keeps its blank duration where that matters, so that its stored scenario repeats it.
-    single = scenario.time.duration is None and span is None and grid.storage.p_mw.any()
+    single = is_snapshot and (grid.storage.p_mw.any() or bool(model.load_shapes))
     time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
     return ResolvedScenario(
@@ -303,7 +308,8 @@ def _open_model(kind: type[GridModel], scenario: Scenario, problems: list[Proble
         file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name
     ]
     limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent, scenario.objective.peak_eur_per_kw > 0
-    key = repr((scenario.grid, file_versions, scenario.dynamics, scenario.add, scenario.devices, limits))
+    phases = scenario.phases, scenario.phase_seed, scenario.objective.max_unbalance_percent
+    key = repr((scenario.grid, file_versions, scenario.dynamics, scenario.add, scenario.devices, limits, phases))
     # The file of a user's device kind may have changed.
     if (cached := _last_opened.get(key)) is None or any(entry.is_custom for entry in scenario.add):
         found: list[Problem] = []

@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from agents.grid.arrays import Signals
-from agents.grid.signals import TEMPERATURE
+from agents.grid.signals import CLOSED_PHASES, TEMPERATURE
 from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
 from cosim.core.step import Conditions, StepBlock
@@ -66,6 +66,9 @@ class Environment:
             table, column = key.split(".")
             initial = getattr(resolved.grid[table], column).astype(float)
             values[key] = np.broadcast_to(initial, (self.block_steps, len(initial)))
+        for key in CLOSED_PHASES if resolved.grid.phases else ():
+            closed = np.ones(len(resolved.grid[key.partition(".")[0]]))
+            values[key] = np.broadcast_to(closed, (self.block_steps, len(closed)))
         values |= {f"charger.{column}": np.zeros((self.block_steps, len(resolved.grid.charger))) for column in CARS}
         block = Block(resolved.grid_context, edges, values)
         if resolved.cars_can_lack:
@@ -135,7 +138,7 @@ def true_future(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
     lengths = np.diff(firsts, append=resolved.clock.steps)
     future = {"time_s": (resolved.clock.start_ms + firsts * resolved.clock.step_ms) / 1000}
     for key, values in whole_run(resolved).items():
-        if key in STATES or key in ("charger.left_mwh", "charger.departure_h"):
+        if key in STATES + CLOSED_PHASES or key in ("charger.left_mwh", "charger.departure_h"):
             future[key] = values[firsts]
         elif key == "charger.deferrable_mwh":
             future[key] = values[firsts + lengths - 1]

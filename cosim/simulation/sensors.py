@@ -8,7 +8,7 @@ from agents.devices.charger import charger_limits
 from agents.devices.heat_pump import heat_pump_limits
 from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import peak_import_mw
-from agents.grid.signals import PEAK
+from agents.grid.signals import CLOSED_PHASES, PEAK
 from agents.grid.state import CHARGER_SIGNALS, HEAT_PUMP_SIGNALS
 from agents.grid.tables import Grid
 from cosim.core.ports import STEADY_PORTS, Ports
@@ -52,7 +52,8 @@ class Sensors:
             readings[PEAK] = np.full(len(self._grid.ext_grid), self._peak_mw)
         hidden, faulty = _faults(tuple(conditions))
         for table, column in hidden:
-            key, normal = f"{table}.{column}", getattr(self._grid[table], column)
+            key = f"{table}.{column}"
+            normal = 1.0 if key in CLOSED_PHASES else getattr(self._grid[table], column)
             readings[key] = np.where(conditions[f"hidden.{key}"], normal, readings[key])
         readings["sgen.p_available_mw"] = readings["sgen.p_available_mw"] * readings["sgen.in_service"]
         for key in faulty:

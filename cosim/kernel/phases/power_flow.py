@@ -112,8 +112,12 @@ def inverter_voltages(arrays: Any) -> None:
     for row in range(len(sgens)):
         sgen, total = sgens[row], 0.0
         for k in range(sgen.first_connection, sgen.end_connection):
-            total += math.sqrt(squared(v[connections[k].from_node] - v[connections[k].to_node])) / connections[k].rated_pu
-        arrays["sgen.vm_pu"][row] = total / (sgen.end_connection - sgen.first_connection) if sgen.supplied_share else 1.0
+            total += (
+                math.sqrt(squared(v[connections[k].from_node] - v[connections[k].to_node])) / connections[k].rated_pu
+            )
+        arrays["sgen.vm_pu"][row] = (
+            total / (sgen.end_connection - sgen.first_connection) if sgen.supplied_share else 1.0
+        )
 
 
 def conductor_current(arrays: Any, conductor: Any) -> complex:

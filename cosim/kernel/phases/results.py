@@ -157,7 +157,11 @@ def _element_results(arrays: Any) -> None:
         s, first, i_ka, neutral_ka = _element_flow(arrays, element)
         loss_mw = s.real if element.energised else np.nan
         if table == LINE:
-            a, b, c = arrays["line.loading_a_percent"], arrays["line.loading_b_percent"], arrays["line.loading_c_percent"]
+            a, b, c = (
+                arrays["line.loading_a_percent"],
+                arrays["line.loading_b_percent"],
+                arrays["line.loading_c_percent"],
+            )
             _write_loadings(arrays, row, arrays["line.loading_percent"], a, b, c)
             arrays["line.p_from_mw"][row], arrays["line.q_from_mvar"][row] = first.real, first.imag
             arrays["line.pl_mw"][row], arrays["line.i_ka"][row], arrays["line.i_n_ka"][row] = loss_mw, i_ka, neutral_ka

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from agents.grid.arrays import Bools
 from agents.grid.signals import CLOSED_PHASES
 from agents.grid.tables import Grid
 from cosim.kernel import stages
@@ -53,12 +52,8 @@ class CompiledPhaseSteps(CompiledSteps):
         for name in ("sgen", "storage"):
             arrays[name]["lacks_a_phase"] = devices[f"{name}.device"]["supplied_share"] == 0
         for name in ("charger", "heat_pump"):
-            arrays[name]["lacks_a_phase"] = self.stopped_loads()[arrays[name]["load"]]
+            arrays[name]["lacks_a_phase"] = devices["load.device"]["supplied_share"][arrays[name]["load"]] == 0
         return stages.INJECT
-
-    def stopped_loads(self) -> Bools:
-        """The loads that drew nothing in the last step, for lack of supply."""
-        return self._arrays["load.device"]["supplied_share"] == 0
 
     def _solve_by_newton(self) -> int:
         """Where the kernel's iteration fails, `PhaseFlow` goes on with other factors."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from agents.grid.arrays import Ints
 from agents.grid.tables import Grid
 from cosim.grids.columns import PlainTable
+from cosim.grids.three_phase.feeder import Shape
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,4 @@ class GridArrays:
     """The indices of the chargers of each entry of `add` that has `cars`."""
     unusable_costs: tuple[str, ...]
     """A message for each kind of cost term in the network that a run cannot count."""
+    load_shapes: tuple[Shape, ...] = ()

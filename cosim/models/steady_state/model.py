@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from agents.devices.custom import initial_states
 from agents.grid.arrays import Floats
 from agents.grid.objective import Objective
-from agents.grid.signals import PEAK, SIGNAL_TABLE
+from agents.grid.signals import PEAK, SIGNAL_TABLE, Signal
 from agents.interface.registry import BUILT_IN, FOR_MACHINES
 from cosim.core.clock import Clock
 from cosim.core.errors import Problem
 from cosim.core.ports import Ports
 from cosim.grids.context import GridContext
+from cosim.kernel.steps import CompiledSteps
 from cosim.models.base import GridModel, PhysicsSetup
 from cosim.models.steady_state.ports import before_the_start
 from cosim.models.steady_state.prices import check_prices
@@ -39,10 +40,12 @@ class SteadyModel(GridModel):
     title = "a steady-state grid"
     controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
     lacks = ("short_circuit",)
+    signals: ClassVar[tuple[Signal, ...]] = SIGNAL_TABLE
+    source_class: ClassVar[type[GridSource]] = GridSource
 
     @classmethod
     def open(cls, scenario: Scenario, problems: list[Problem]) -> Self:
-        source = GridSource(scenario)
+        source = cls.source_class(scenario)
         try:
             arrays = source.arrays()
         finally:
@@ -56,6 +59,7 @@ class SteadyModel(GridModel):
             zero_scaled=arrays.zero_scaled,
             custom=source.opened.custom if any(entry.is_custom for entry in scenario.add) else (),
             cars=tuple(zip(cars, arrays.chargers, strict=True)),
+            load_shapes=arrays.load_shapes,
             source=source,
             unusable_costs=arrays.unusable_costs,
             has_peak_charge=scenario.objective.peak_eur_per_kw > 0,
@@ -70,7 +74,7 @@ class SteadyModel(GridModel):
     @cached_property
     def ports(self) -> Ports:
         kinds = dict.fromkeys(type(group.kind) for group in self.custom)
-        signals = [*SIGNAL_TABLE, *(signal for kind in kinds for signal in kind.signals())]
+        signals = [*self.signals, *(signal for kind in kinds for signal in kind.signals())]
         signals = [signal for signal in signals if signal.key != PEAK or self.has_peak_charge]
         return Ports.of(signals, weather=len(self.grid.heat_pump) > 0)
 
@@ -103,7 +107,8 @@ class SteadyModel(GridModel):
             from cosim.models.steady_state.runpp_solver import RunppSolver
 
             solver = RunppSolver(self.net, self.grid, self.why_runpp)
-        return SteadyStateStepper(self.grid, setup, solver, self.custom)
+        kernel = CompiledSteps(self.grid, setup.clock.step_h, setup.period_steps, setup.is_instant, solver)
+        return SteadyStateStepper(self.grid, setup, kernel, solver, self.custom)
 
     def metrics(self, objective: Objective, clock: Clock) -> Metrics:
         return Metrics(self.grid, objective, clock.step_h)

@@ -36,7 +36,7 @@ class OpenedGrid(NamedTuple):
 def open_with_pandapower(scenario: Scenario, problems: list[Problem]) -> OpenedGrid:
     """Append what is wrong with the grid to `problems`. Raises InputError if it is unusable."""
     try:
-        net, shapes = open_grid(scenario.grid)
+        net, shapes = open_grid(scenario.grid, scenario.phases or 1)
     except ValueError as error:
         raise InputError([Problem(("grid",), str(error))]) from error
     if shapes is not None:

@@ -29,17 +29,20 @@ class GridSource:
         # The code of a user's device kind may change at any time.
         self._cacheable = self._content is not None and not any(entry.is_custom for entry in scenario.add)
         settings = scenario.add, scenario.devices, scenario.objective.vm_pu, scenario.objective.max_loading_percent
-        self._key = self._content, repr(settings)
+        self._key = self._content, repr(settings), scenario.phases, scenario.phase_seed
 
     @cached_property
     def opened(self) -> "OpenedGrid":
         """Raises InputError if the grid is unusable, or if its file has changed since this object was made."""
-        from cosim.models.steady_state.opening import open_with_pandapower
-
-        opened = open_with_pandapower(self._scenario, self.problems)
+        opened = self._open()
         if content_key(self._scenario.grid) != self._content:
             raise InputError([Problem(("grid",), f"{self._scenario.grid} has changed while in use; start again")])
         return opened
+
+    def _open(self) -> "OpenedGrid":
+        from cosim.models.steady_state.opening import open_with_pandapower
+
+        return open_with_pandapower(self._scenario, self.problems)
 
     def derived(self, key: object, kind: Any, make: Callable[[], Value]) -> Value:
         """`cached`, for a value that depends only on this grid and on `key`."""

@@ -28,12 +28,13 @@ class SteadyStateStepper:
         self,
         grid: Grid,
         setup: PhysicsSetup,
-        solver: "RunppSolver | None",
+        kernel: CompiledSteps,
+        solver: "RunppSolver | None" = None,
         custom: Sequence[DeviceGroup] = (),
     ) -> None:
-        """With a `solver`, pandapower solves the grid, and the notes say why."""
+        """If the kernel has a `solver`, pandapower solves the grid, and the notes say why."""
         self._clock, self._storage, self._degrades = setup.clock, grid.storage, setup.degrades
-        self._kernel = CompiledSteps(grid, setup.clock.step_h, setup.period_steps, setup.is_instant, solver)
+        self._kernel = kernel
         self._custom = CustomDevices(grid, custom, setup.clock.step_h, setup.period_steps) if custom else None
         # Users' devices act in Python in every step. A block of runpp's steps would take too long to be interrupted.
         self.takes_blocks = not (custom or solver)
@@ -53,8 +54,8 @@ class SteadyStateStepper:
         self._estimates |= commands.estimates
         values |= self._estimates
         if self._custom is not None:
-            values |= self._custom.settle(given, values["bus.vm_pu"])
-        events = conditions.events + commands.events + self._supply_events(step, np.isnan(values["bus.vm_pu"]))
+            values |= self._custom.settle(given, values["bus.vm_pu"], values.get("load.supplied_share"))
+        events = conditions.events + commands.events + self._supply_events(step, self._without_supply(values))
         return Outcome(values, events)
 
     def advance_block(self, conditions: StepBlock, commands: CommandBlock) -> StepBlock:
@@ -63,7 +64,7 @@ class SteadyStateStepper:
         values = self._kernel.block(first, count, self._with_ratings(conditions.values), commands.setpoints)
         self._estimates |= commands.estimates
         values |= {key: np.broadcast_to(row, (count, len(row))) for key, row in self._estimates.items()}
-        deenergised = np.isnan(values["bus.vm_pu"])
+        deenergised = self._without_supply(values)
         rows = 1 + np.flatnonzero((deenergised[1:] != deenergised[:-1]).any(axis=1) | deenergised[1:].all(axis=1))
         supply = {first + row: self._supply_events(first + row, deenergised[row]) for row in (0, *rows.tolist())}
         sources = conditions.events, commands.events, supply
@@ -82,6 +83,9 @@ class SteadyStateStepper:
     def _time_ms(self, step: int) -> int:
         return self._clock.start_ms + step * self._clock.step_ms
 
+    def _without_supply(self, values: Signals) -> Bools:
+        return np.isnan(values["bus.vm_pu"])
+
     def _supply_events(self, step: int, deenergised: Bools) -> list[RunEvent]:
         if deenergised.tobytes() == self._deenergised.tobytes():
             return []
@@ -92,8 +96,13 @@ class SteadyStateStepper:
             {"cut_off": deenergised & ~self._deenergised, "restored": self._deenergised & ~deenergised},
             deenergised,
         )
-        return [
-            RunEvent(time_ms, "grid", kind, "bus", int(self._index[buses][0]), f"buses {spans(self._index[buses], 50)}")
-            for kind, buses in changes.items()
-            if buses.any()
-        ]
+        return [event for kind, changed in changes.items() for event in self._changes(time_ms, kind, changed)]
+
+    def _changes(self, time_ms: int, kind: str, changed: Bools, part: str = "") -> list[RunEvent]:
+        """The event of the buses whose supply has `changed`, if there are any."""
+        index = self._index[changed]
+        return (
+            [RunEvent(time_ms, "grid", kind, "bus", int(index[0]), f"{part}buses {spans(index, 50)}")]
+            if len(index)
+            else []
+        )

@@ -1,0 +1,1 @@
+"""The three-phase grid model: an OpenDSS feeder, or a pandapower network with `phases: 3`."""
