@@ -178,7 +178,7 @@ class Scenario(Settings):
     grid: str
     """`simbench:CODE`, `pandapower:NAME`, `andes:NAME`, or a .json, .xlsx, .m, .mat, .raw or OpenDSS .dss file."""
     phases: Annotated[Literal[1, 3] | None, BeforeValidator(_one_or_three)] = None
-    """3 solves the grid [phase by phase](three-phase.md). Default: 3 for an OpenDSS feeder, else 1, which is balanced."""
+    """3 solves the grid [phase by phase](three-phase.md). Default: 3 for an OpenDSS feeder, else 1."""
     phase_seed: int = Field(0, ge=0, lt=2**63)
     """Draws the phase of each device that has `random` or none, whatever the scenario's `seed`."""
     time: Time = Field(default_factory=Time)

@@ -36,15 +36,17 @@ def files_of(data: Any) -> list[str]:
     for path in map(Path, named):
         if os.path.isfile(path):
             found |= local_files(path)
-            with suppress(
-                GridFileError
-            ):  # It may be another text file. A feeder's error is reported when it is opened.
-                found.update(
-                    Path(os.path.normpath(x)) for x in (read_script(path).files if is_feeder(str(path)) else ())
-                )
+            found.update(_included(path))
         elif is_repository(path):
             found.update(filter(os.path.isfile, files_in(path)))
     return sorted(map(str, found))
+
+
+def _included(path: Path) -> list[Path]:
+    """The files of an OpenDSS feeder. Any other text file has none, and a feeder's errors show when it is opened."""
+    with suppress(GridFileError):
+        return [Path(os.path.normpath(each)) for each in read_script(path).files] if is_feeder(str(path)) else []
+    return []
 
 
 def unpacked(root: Path, path: str) -> Path:

@@ -35,7 +35,8 @@ CONNECTION = record_type(
 )
 """Its power is constant between two squared voltages. The rows are those of its nodes' currents in the factors."""
 LOAD_MODEL = record_type(floats="rated_pu low_pu min_pu max_pu cutoff_pu z i p exponent at_min at_max")
-ELEMENT = record_type(floats="base_ka", nodes="table row first_conductor end_conductor phases", bools="energised")
+ELEMENT = record_type(floats="base_ka", nodes="kind row first_conductor end_conductor phases", bools="energised")
+"""`kind` is the place of its table in `ELEMENT_TABLES`."""
 CONDUCTOR = record_type(
     complexes="emf_current",
     floats="percent",
@@ -188,7 +189,7 @@ def _elements(flow: PhaseFlow) -> dict[str, np.ndarray]:
         "elements": records(
             ELEMENT,
             count,
-            table=phases.element_table,
+            kind=phases.element_table,
             row=phases.element_row,
             first_conductor=edges[:-1],
             end_conductor=edges[1:],

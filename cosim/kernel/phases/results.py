@@ -151,7 +151,7 @@ def _element_results(arrays: Any) -> None:
     fill(arrays["shunt.p_mw"], 0.0)
     fill(arrays["shunt.q_mvar"], 0.0)
     for k in range(len(elements)):
-        element, table, row = elements[k], elements[k].table, elements[k].row
+        element, table, row = elements[k], elements[k].kind, elements[k].row
         if table == EXT_GRID:
             _begin_phases(arrays["phase.mva"], element.phases)
         s, first, i_ka, neutral_ka = _element_flow(arrays, element)
