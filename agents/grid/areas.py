@@ -9,7 +9,7 @@ import numpy as np
 from agents.grid.arrays import Bools, Ints
 from agents.grid.metering import Metering
 from agents.grid.objective import Objective
-from agents.grid.tables import TABLES, Branches, Elements, Grid, Machines
+from agents.grid.tables import TABLES, Branches, Elements, Grid, Machines, PhaseElements
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,10 @@ class Area:
         """This area's elements, in the order of its observations and set-points."""
         custom = {name: table.take(self.rows[name]) for name, table in self.grid.custom.items()}
         tables = {name: self.grid[name].take(self.rows[name]) for name in TABLES}
-        return Elements(**tables, custom=custom, phases=self.grid.phases)  # type: ignore[arg-type]
+        if phases := self.grid.phases:
+            shunt = self.grid.shunt.take(self.rows["shunt"])
+            return PhaseElements(**tables, shunt=shunt, custom=custom, phases=phases)  # type: ignore[arg-type]
+        return Elements(**tables, custom=custom)  # type: ignore[arg-type]
 
     @cached_property
     def neighbours(self) -> list[int]:
@@ -100,7 +103,7 @@ class Area:
     def rows_of(self, number: int) -> dict[str, Ints]:
         """For each table, the rows that an area measures. A branch between two areas is measured by both."""
         rows = {}
-        for name in (*TABLES, *self.grid.custom):
+        for name in (*TABLES, *self.grid.custom, *(["shunt"] if self.grid.phases else [])):
             table = self.grid[name]
             mine = self.owner_of(table.bus) == number
             if isinstance(table, Branches):

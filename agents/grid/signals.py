@@ -216,7 +216,8 @@ PHASE_SIGNALS = (
     *_powers_of_phases("sgen", "generation"),
     *_powers_of_phases("storage", "consumption"),
     *_powers_of_phases("ext_grid", "import", _OUTPUT | _BEFORE),
-    Signal("shunt.step", "", "The number of a switched capacitor's steps in service; 1 for any other.", _OUTPUT),
+    Signal("shunt.step", "", "The number of a switched capacitor's steps in service; 1 for any other.",
+           _OUTPUT | _BEFORE),
 )
 """What a three-phase grid has beside `SIGNAL_TABLE`. Each is NaN for a phase that the element lacks."""
 # fmt: on

@@ -3,9 +3,8 @@
 import numpy as np
 
 from agents.grid.arrays import Floats
-from agents.grid.phases import PHASES
-from agents.grid.signals import Use, keys_with
-from agents.grid.tables import Elements
+from agents.grid.signals import CLOSED_PHASES, Use, keys_with
+from agents.grid.tables import Elements, Grid
 
 CHARGER_SIGNALS = tuple(key.partition(".")[2] for key in keys_with(Use.OBSERVED_STATE) if key.startswith("charger."))
 HEAT_PUMP_SIGNALS = tuple(key for key in keys_with(Use.OBSERVED_STATE) if key.startswith("heat_pump."))
@@ -13,8 +12,7 @@ HEAT_PUMP_SIGNALS = tuple(key for key in keys_with(Use.OBSERVED_STATE) if key.st
 
 def default_state(own: Elements) -> dict[str, Floats]:
     """What to assume of each quantity until it is first measured."""
-    closed = {f"{name}.closed_{phase}": np.ones(len(own[name])) for name in ("line", "trafo") for phase in PHASES}
-    return (closed if own.phases else {}) | {
+    return _phase_state(own) | {
         "load.p_mw": np.zeros(len(own.load)),
         "load.q_mvar": np.zeros(len(own.load)),
         "sgen.p_available_mw": np.zeros(len(own.sgen)),
@@ -34,3 +32,13 @@ def default_state(own: Elements) -> dict[str, Floats]:
         "trafo.tap_pos": own.trafo.tap_pos,
         "switch.closed": own.switch.closed.astype(float),
     }
+
+
+def _phase_state(own: Elements) -> dict[str, Floats]:
+    """The further switching state of a three-phase grid."""
+    if not own.phases:
+        return {}
+    state = {key: np.ones(len(own[key.partition(".")[0]])) for key in (*CLOSED_PHASES, "shunt.step")}
+    if isinstance(own, Grid):
+        state["shunt.step"][own.phases.capacitors.shunt_row] = own.phases.capacitors.step
+    return state

@@ -293,6 +293,13 @@ FIXED_LOADS = ("motor", "ward", "xward", "shunt")
 
 
 @dataclass(frozen=True)
+class PhaseElements(Elements):
+    """The element tables of an area of a three-phase grid, which also measures its switched capacitors."""
+
+    shunt: Shunts
+
+
+@dataclass(frozen=True)
 class Grid(Elements):
     """A whole grid. `supply_mva` is the rating of the transformers that feed it, else its peak load."""
 

@@ -20,6 +20,7 @@ from agents.optimal.taps import with_taps
 TAP_ROUNDS = 2
 REPEATS = 8
 CARS = ("early_mw", "deferrable_mwh", "deferred_mwh", "cap_mw")
+SWITCHED_BY_RULE = ("trafo.tap_pos", "shunt.step")
 WINDOW_STEPS, OVERLAP_STEPS = 672, 288
 """A long run is planned in windows, each of which looks this far into the next. Neither is shorter than a day."""
 
@@ -80,7 +81,7 @@ class Oracle(Controller):
             "charger.deferred_mwh": deferred_mwh,
             "heat_pump.temperature_c": temperature_c,
             PEAK: np.array([peak_mw]),
-            "trafo.tap_pos": plan["trafo.tap_pos"][-1],
+            **{key: plan[key][-1] for key in SWITCHED_BY_RULE if key in plan},
         }
 
     def _correct(self, plan: dict[str, Floats], hours: Floats) -> None:
@@ -88,17 +89,27 @@ class Oracle(Controller):
         e_mwh = start_mwh(storage, plan)
         flows = self._planner.flows(plan)
         missed = np.logical_or(*dispatch.deviations(self._planner, plan, flows)) | flows.breaks_source_limits(plan)
+        switched = {key: plan[key][0] for key in SWITCHED_BY_RULE if key in plan}
+        has_controls = self._planner.flow_of(dispatch.row(plan, 0)).has_controls
+        commanded = self.area.grid.commanded_taps
         for step, h in enumerate(hours):
+            if has_controls:
+                # Where a regulator or a capacitor comes to rest depends on where it was in the step before.
+                plan["shunt.step"][step] = switched["shunt.step"]
+                plan["trafo.tap_pos"][step, ~commanded] = switched["trafo.tap_pos"][~commanded]
             # An earlier correction may have left a battery with less room than the plan counted on.
             planned, (charge, discharge) = plan["storage.p_mw"][step], power_limits_mw(storage, e_mwh, h)
             short = np.abs(planned - planned.clip(-discharge, charge)).sum()
-            if missed[step] or short > dispatch.TOLERANCE * self.area.grid.supply_mva:
+            if missed[step] or has_controls or short > dispatch.TOLERANCE * self.area.grid.supply_mva:
                 plan["storage.p_mw"][step] = planned.clip(-discharge, charge)
                 point = dispatch.row(plan, step) | {"storage.soc_percent": 100 * e_mwh / storage.max_e_mwh}
                 point = dispatch.corrected(self._planner, point)
                 for key in ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "heat_pump.p_mw"):
                     plan[key][step] = point[key]
             e_mwh = energy_after_mwh(storage, e_mwh, plan["storage.p_mw"][step], h)
+            if has_controls:
+                point = dispatch.row(plan, step)
+                switched = dict(self._planner.flow_of(point).settled(point).topology)
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         step = int(np.searchsorted(self._time_s, observation.time_s + self.area.period_s / 2)) - 1

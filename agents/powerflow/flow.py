@@ -36,7 +36,7 @@ class PowerFlow:
     has_controls = False
 
     def __init__(self, grid: Grid, topology: Signals) -> None:
-        self.grid = grid
+        self.grid, self.topology = grid, topology
         self.network = network = assemble(grid, topology)
         self.node = {
             name: network.bus_node[grid.bus.rows(grid[name].bus)]

@@ -17,6 +17,8 @@ class Flow(Protocol):
     """The AC power flow of a grid in one switching state. A `point` has the signals of all devices."""
 
     grid: Grid
+    topology: Signals
+    """The signals of its switching state."""
     size: int
     """The number of supplied nodes."""
     ports: int

@@ -12,7 +12,8 @@ from typing import Self, cast
 import numpy as np
 
 from agents.grid.arrays import Complexes, Floats, Ints, Signals
-from agents.grid.phases import BY_TIME, DEVICE_TABLES, ELEMENT_TABLES, PHASES
+from agents.grid.phases import BY_TIME, DEVICE_TABLES, ELEMENT_TABLES
+from agents.grid.signals import CLOSED_PHASES, closed_phases
 from agents.grid.tables import Grid
 from agents.powerflow.limits import Limits
 from agents.powerflow.phase_controls import settle
@@ -23,8 +24,7 @@ from agents.powerflow.phase_topology import own_steps, phases_of
 from agents.powerflow.topology import TOPOLOGY
 
 KEPT_TOPOLOGIES = 24
-CLOSED_PHASES = {table: tuple(f"{table}.closed_{phase}" for phase in PHASES) for table in ("line", "trafo")}
-PHASE_TOPOLOGY = (*TOPOLOGY, "shunt.step", *CLOSED_PHASES["line"], *CLOSED_PHASES["trafo"])
+PHASE_TOPOLOGY = (*TOPOLOGY, "shunt.step", *CLOSED_PHASES)
 """The signals that decide the admittance matrix. Those beyond `TOPOLOGY` may be absent."""
 
 
@@ -52,10 +52,7 @@ class ThreePhaseFlow:
 
     def __init__(self, grid: Grid, topology: Signals, flows: Callable[[Signals], "ThreePhaseFlow"]) -> None:
         self.grid, self.topology, self._flows = grid, topology, flows
-        closed = {
-            f"{x}.closed_phases": np.column_stack([topology[k] for k in keys]) for x, keys in CLOSED_PHASES.items()
-        }
-        self.solver = solver = PhaseFlow(grid, {**topology, **closed})
+        self.solver = solver = PhaseFlow(grid, {**topology, **closed_phases(topology)})
         phases, network = solver.phases, solver.network
         self.size, self._connections = network.size, len(network.connected)
 

@@ -95,6 +95,9 @@ def checked_question(
     first = every[0]
     seeds = [(first.scenario.seed * MAX_PLACEMENTS + number) % 2**63 for number in range(placements)]
     given.pop("share", None)
+    if first.grid.phases:
+        # Otherwise the rating would decide how a device is connected, and a larger one could do less harm.
+        given.setdefault("phase", "abc")
     if entry.buses:
         placed = [given | {"buses": entry.buses, "seed": seeds[0]}]
     else:

@@ -30,6 +30,8 @@ VERSION = 1
 TABLE = "hosting.parquet"
 _QUANTITIES = {
     "vm_pu": ("voltage", "pu"),
+    **{f"vm_{phase}_pu": (f"voltage of phase {phase}", "pu") for phase in "abc"},
+    "unbalance_percent": ("voltage unbalance", "%"),
     "loading_percent": ("loading", "%"),
     "p_mw": ("active power", "MW"),
     "q_mvar": ("reactive power", "Mvar"),

@@ -14,10 +14,12 @@ from agents.grid.objective import (
     BRANCHES,
     KWH_PER_MWH,
     LOADING_TOLERANCE_PU,
+    UNBALANCE_TOLERANCE_PU,
     VOLTAGE_TOLERANCE_PU,
     Excess,
     source_tolerance_mva,
 )
+from agents.grid.signals import by_phase
 from agents.grid.tables import Grid
 from cosim.core.clock import DAY_MS, Clock, to_datetime
 from cosim.core.errors import RunFailed, RunStopped
@@ -62,8 +64,9 @@ class Day(msgspec.Struct, frozen=True):
     """The outcome of 24 hours of a run."""
 
     excess: list[float]
-    """For high voltage, low voltage, loading and the power of sources: how far the worst element went beyond its limit
-    and the tolerance. It is negative within all limits, and infinite if load lost its supply."""
+    """For high voltage, low voltage, loading, the power of sources and, on a three-phase grid, unbalance: how far
+    the worst element went beyond its limit and the tolerance. It is negative within all limits, and infinite if load
+    lost its supply."""
     nearest: Limit
     """The limit with the largest excess."""
     lost: float
@@ -171,6 +174,9 @@ class _DailyJudge(RunHook):
 
 _KEYS = (
     "bus.vm_pu",
+    *by_phase("bus.vm_pu"),
+    "bus.unbalance_percent",
+    "load.supplied_share",
     *(f"{table}.loading_percent" for table in BRANCHES),
     *(f"{table}.{column}" for table in ("ext_grid", "gen") for column in ("p_mw", "q_mvar")),
     "gen.in_service",
@@ -182,15 +188,18 @@ _KEYS = (
 
 def _worst(grid: Grid, steps: Signals, times_ms: list[int]) -> tuple[list[float], Limit]:
     """`Day.excess` and `Day.nearest` of (steps, elements) outcomes."""
-    dead = np.isnan(steps["bus.vm_pu"])
+    dead, kinds = np.isnan(steps["bus.vm_pu"]), 5 if grid.phases else 4
     demand_mw = np.tile(grid.fixed_demand_mw, (len(dead), 1)).astype(float)
     np.add.at(demand_mw.T, grid.bus.rows(grid.load.bus), steps["load.p_demand_mw"].clip(min=0).T)
     if (diverged := dead.all(axis=1)).any():
-        return [np.inf] * 4, Limit(DIVERGED, "grid", time_ms=times_ms[diverged.argmax()])
+        return [np.inf] * kinds, Limit(DIVERGED, "grid", time_ms=times_ms[diverged.argmax()])
+    if grid.phases:
+        step, row = np.nonzero((steps["load.supplied_share"] < 1) & (steps["load.p_demand_mw"] > 0))
+        dead[step, grid.bus.rows(grid.load.bus[row])] = True
     if (unserved := dead & (demand_mw > 0)).any():
         step, row = np.argwhere(unserved)[0]
-        return [np.inf] * 4, Limit(UNSERVED, "bus", int(grid.bus.index[row]), time_ms=times_ms[step])
-    excess, nearest = [-np.inf] * 4, Limit("none")
+        return [np.inf] * kinds, Limit(UNSERVED, "bus", int(grid.bus.index[row]), time_ms=times_ms[step])
+    excess, nearest = [-np.inf] * kinds, Limit("none")
     for group, target, quantity, limits, beyond in _distances(grid, steps):
         if (beyond := np.nan_to_num(beyond, nan=-np.inf, neginf=-np.inf)).size:
             step, row = np.unravel_index(beyond.argmax(), beyond.shape)
@@ -206,8 +215,14 @@ def _worst(grid: Grid, steps: Signals, times_ms: list[int]) -> tuple[list[float]
 def _distances(grid: Grid, steps: Signals) -> Iterator[tuple[int, str, str, Floats, Floats]]:
     """For each kind of limit: its place in `Day.excess`, its table and column, the limits, and the signed excesses."""
     vm_pu, bus = steps["bus.vm_pu"], grid.bus
-    yield 0, "bus", "vm_pu", bus.max_vm_pu, (vm_pu - bus.max_vm_pu - VOLTAGE_TOLERANCE_PU) / VOLTAGE_SCALE_PU
-    yield 1, "bus", "vm_pu", bus.min_vm_pu, (bus.min_vm_pu - vm_pu - VOLTAGE_TOLERANCE_PU) / VOLTAGE_SCALE_PU
+    for key in by_phase("bus.vm_pu") if grid.phases else ["bus.vm_pu"]:
+        for group, sign, limits in ((0, 1, bus.max_vm_pu), (1, -1, bus.min_vm_pu)):
+            beyond_pu = sign * (steps[key] - limits) - VOLTAGE_TOLERANCE_PU
+            yield group, "bus", key.partition(".")[2], limits, beyond_pu / VOLTAGE_SCALE_PU
+    if grid.phases:
+        limits = np.full(len(bus), grid.phases.max_unbalance_percent)
+        beyond_pu = (steps["bus.unbalance_percent"] - limits) / 100 - UNBALANCE_TOLERANCE_PU
+        yield 4, "bus", "unbalance_percent", limits, beyond_pu / VOLTAGE_SCALE_PU
     for name in BRANCHES:
         limits = getattr(grid, name).max_loading_percent
         yield (

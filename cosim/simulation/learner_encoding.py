@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agents.config.suggestions import suggest
 from agents.grid.areas import Area
-from agents.grid.signals import PEAK, PRICES, TEMPERATURE
+from agents.grid.signals import CLOSED_PHASES, PEAK, PRICES, TEMPERATURE, by_phase
 from agents.interface.controller import TOTAL_FORECASTS
 from agents.policy.actions import RANGES
 from agents.policy.encoding import Encoding
@@ -21,6 +21,11 @@ _ALWAYS_OBSERVED = (
     *("charger.min_p_mw", "charger.max_p_mw", "charger.need_mwh", "charger.plug_mw", "charger.departure_h"),
 )
 """Trained learners depend on these and on their order. Another signal is a default only where it has a bearing."""
+_OBSERVED_BY_PHASE = (
+    *(key for total in ("bus.vm_pu", "ext_grid.p_mw", "ext_grid.q_mvar") for key in by_phase(total)),
+    *("bus.unbalance_percent", *CLOSED_PHASES),
+)
+"""The further defaults on a three-phase grid."""
 _ON_REQUEST = ("storage.q_mvar",)
 """The set-points that are actions only if they are asked for."""
 _SENSOR_FAULT_KEYS = {f"{table}.{column}" for table, columns in QUANTITIES.items() for column in columns}
@@ -48,6 +53,7 @@ def encoding_for(
     if observations is None:
         tables = {*area.grid.custom, "heat_pump"}
         measured = [*_ALWAYS_OBSERVED, *(key for key in signals if key.partition(".")[0] in tables or key == PEAK)]
+        measured += _OBSERVED_BY_PHASE if area.grid.phases else ()
         measured += [key for key in _ON_REQUEST if key in actions]
         missing = [f"missing.{key}" for key in measured if key in _SENSOR_FAULT_KEYS or key in ports.previous]
         forecast = forecasts if len(area.grid.heat_pump) else forecasts[: len(totals)]

@@ -23,6 +23,7 @@ from cosim.scenario.diagnosis import DiagnosisSettings
 from cosim.scenario.model import ControllerSettings
 from cosim.simulation.build import ResolvedScenario, resolve_scenario
 from cosim.simulation.loading import load_resolved
+from cosim.training.balanced import require_balanced
 from cosim.training.driver import training_into
 
 EPISODES, UPDATES, DAYS = 4, 1500, 4
@@ -79,12 +80,14 @@ def _load(source: str | Path, overrides: Mapping[str, Any]) -> ResolvedScenario:
     """The scenario at the diagnoser's step of 15 minutes, in one process. Raises InputError."""
     fixed = {**overrides, "controller.transport": "inproc", "expect": {}, "diagnosis": None, "live": None}
     try:
-        return load_resolved(source, fixed | {"time.step": "15min"})
+        resolved = load_resolved(source, fixed | {"time.step": "15min"})
     except InputError:
         # A dynamic grid refuses that step, which the user did not choose, so the message names the real cause.
         if (model := load_resolved(source, fixed).model).machines is not None:
             raise InputError(f"{source}: diagnosis does not work on {model.title}; use a steady-state one") from None
         raise
+    require_balanced(resolved, "diagnosis")
+    return resolved
 
 
 def _episodes(whole: ResolvedScenario, count: int, random: np.random.Generator) -> Iterator[ResolvedScenario]:

@@ -25,6 +25,7 @@ from cosim.scenario.loading import dump_scenario
 from cosim.scenario.model import Scenario
 from cosim.simulation.controller_setup import read_model
 from cosim.simulation.loading import load_resolved
+from cosim.training.balanced import require_balanced
 from cosim.training.driver import training_into
 from cosim.training.expert import demonstrations, recorded, scenario_of
 from cosim.training.history import history_of, weeks_used, whole_span
@@ -75,9 +76,11 @@ def train(
         loaded = [load_resolved(source, overrides) for source in sources if not Path(source).is_dir()]
         first = _first_model(start)
         recipe = _with_passes(recipe, first, forms or {})
+        of_runs = [scenario_of(folder) for folder in folders]
+        for resolved in (*loaded, *of_runs):
+            require_balanced(resolved, "training")
         resolved_scenarios = [whole_span(resolved) for resolved in loaded]
         histories = [history_of(resolved) for resolved in resolved_scenarios]
-        of_runs = [scenario_of(folder) for folder in folders]
         recordings = [recorded(*pair) for pair in zip(folders, of_runs, strict=True)]
         if recipe.method == "clone":
             recordings += [

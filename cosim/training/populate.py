@@ -31,6 +31,7 @@ from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.hooks import Progress
 from cosim.simulation.loading import load_resolved
+from cosim.training.balanced import require_balanced
 
 STUDIES = "studies"
 _TARGETS = {"capacity": "storage", "efficiency": "storage", "impedance": "line"}
@@ -60,6 +61,7 @@ def study_over(
     scenario.
     """
     resolved = load_resolved(source, changes)
+    require_balanced(resolved, "experience")
     scenario, grid, fixed, sampled = resolved.given, resolved.grid, dict(changes), {}
     present = [name for name in ranges if len(grid[_TARGETS[name]])]
     for number, name in enumerate(present, len(scenario.disturbances)):

@@ -100,6 +100,19 @@ def _check_repository(settings: ControllerSettings) -> Iterator[Problem]:
         yield Problem(("controller", "repository"), str(error))
 
 
+def _check_three_phase(settings: ControllerSettings) -> Iterator[Problem]:
+    """The problems of a controller that needs a balanced model of the grid."""
+    kind, cause = controller_class(settings.kind), "does not work on a three-phase grid"
+    if issubclass(kind, Experience):
+        yield Problem(("controller", "kind"), f"{settings.kind} {cause}; use objectnet")
+    elif settings.kind == "objectnet" and kind.area_only(settings.params):
+        yield Problem(("controller", "params", "safety"), f"neighbours {cause}; use coordinator")
+    elif kind.area_only(settings.params):
+        yield Problem(("controller", "kind"), f"{kind.__name__} has `area_only`, which {cause}; remove it")
+    elif settings.kind == "opf" and settings.params.get("branch_limit") == "power":
+        yield Problem(("controller", "params", "branch_limit"), f"power {cause}; use current")
+
+
 def filled_controller(scenario: Scenario, model: GridModel, problems: list[Problem]) -> tuple[ControllerSettings, int]:
     """The controller's settings with their defaults, and the number of agents that the scenario may refer to."""
     settings, grid = scenario.controller, model.grid
@@ -109,6 +122,8 @@ def filled_controller(scenario: Scenario, model: GridModel, problems: list[Probl
     if len(grid.heat_pump) and not only_on_nodes(settings) and issubclass(controller_class(settings.kind), Experience):
         message = f"{settings.kind} has no model of a heat_pump; use objectnet, or remove the heat pumps from `add`"
         problems.append(Problem(("controller", "kind"), message))
+    if grid.phases and not only_on_nodes(settings):
+        problems += _check_three_phase(settings)
     areas, model_areas = settings.areas, model.own_areas()
     if model_areas and len(model_areas) <= MAX_AGENTS and settings.agents in (None, len(model_areas)):
         given_areas = areas or [AreaSettings()] * len(model_areas)
