@@ -1,5 +1,7 @@
 """The safety step: corrects planned set-points so that the grid's limits hold, on the controller's own model of it."""
 
+import copy
+
 import numpy as np
 
 from agents.grid.areas import Area
@@ -90,18 +92,21 @@ def _corrected(
 
 def _with_regulators(controls: ControlVariables, flows: Flows | None) -> tuple[ControlVariables, Floats, Floats | None]:
     """`_at_one_state`, at the taps and capacitor steps to which the set-points lead from the present ones."""
-    assumed, tried = controls.settled(controls.planned), list[OperatingPoint]()
+    assumed, tried, margins = controls.settled(controls.planned), list[OperatingPoint](), 0 * controls.flow.limits.bound
     for _ in range(REGULATOR_ROUNDS):
         found, x, excess = _at_one_state(assumed, flows)
         if excess is None or (x is assumed.planned and not tried):
-            return found, x, excess
+            break
         present = controls if flows is None else ControlVariables(controls.area, flows(found.plan), found.plan)
-        assumed = present.settled(x)
-        if (point := evaluated(Cost(assumed), x)) is None:
+        if (point := evaluated(Cost(answered := present.settled(x)), x)) is None:
             break
         tried.append(point)
-        if (point.excess <= excess.clip(min=0) + ROUNDING).all():
+        if not (surprise := point.excess - (excess - margins).clip(min=0)).max() > ROUNDING:
             break
+        # If the taps keep following the set-points, the limits that they break get a margin.
+        margins = margins + surprise.clip(min=0) * (len(tried) > 1)
+        assumed = copy.copy(answered)
+        assumed.flow = tightened(answered.flow, margins)
     if not tried:
         return found, x, excess
     best = min(tried, key=lambda each: each.total)

@@ -254,6 +254,6 @@ CLOSED_PHASES = (*by_phase("line.closed"), *by_phase("trafo.closed"))
 
 
 def closed_phases(signals: Signals) -> dict[str, Floats]:
-    """`line.closed_phases` and `trafo.closed_phases`, as (elements, 3), from those of `CLOSED_PHASES` that are given."""
+    """`line.closed_phases` and `trafo.closed_phases`, as (elements, 3), from the given `CLOSED_PHASES`."""
     keys = {f"{table}.closed_phases": by_phase(f"{table}.closed") for table in ("line", "trafo")}
     return {name: np.column_stack([signals[key] for key in own]) for name, own in keys.items() if own[0] in signals}

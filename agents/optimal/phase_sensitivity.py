@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from agents.grid.areas import Area, connections
+from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.grid.objective import BRANCHES
 from agents.grid.phases import NEUTRAL, PHASES
+from agents.grid.skeleton import skeleton_of
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.optimal.sensitivity import FAR_PU, UNIT_TABLES, LimitColumns
@@ -58,11 +59,15 @@ class PhasePlanFlows:
 
     @staticmethod
     def columns(grid: Grid) -> LimitColumns:
-        starts, buses = _starts(grid), connections(grid)
-        of_phases = np.concatenate([len(PHASES) * buses + phase for phase in range(len(PHASES))])
-        edges = np.vstack([of_phases, starts[1] + of_phases, *[starts[2] + buses] * int(starts[3] > starts[2])])
-        loading_pu = grid.max_loading_percent.repeat(NEUTRAL + 1)[: starts[4] - starts[3]] / 100
-        return LimitColumns.of(starts[3], loading_pu, edges)
+        starts, skeleton = _starts(grid), skeleton_of(grid)
+        of_phases = np.concatenate([len(PHASES) * skeleton.edges + phase for phase in range(len(PHASES))])
+        edges, primary = [of_phases, starts[1] + of_phases], [skeleton.buses.repeat(len(PHASES))] * 2
+        if starts[3] > starts[2]:
+            edges.append(starts[2] + skeleton.edges)
+            primary.append(skeleton.buses)
+        primary.append(skeleton.branches.repeat(NEUTRAL + 1))
+        loading_pu = grid.max_loading_percent[: len(skeleton.branches)].repeat(NEUTRAL + 1) / 100
+        return LimitColumns.of(starts[3], loading_pu, np.vstack(edges), ~np.concatenate(primary))
 
     def breaks_source_limits(self, plan: Signals) -> Bools:
         return self._beyond_sources

@@ -59,6 +59,7 @@ class Planner:
 
         columns = self._plan_flows.columns(grid)
         self._edges, self._is_voltage, self._max_loading_pu = columns.edges, columns.is_voltage, columns.max_loading_pu
+        self._secondary = columns.secondary
         self._near = np.where(self._is_voltage, NEAR_VOLTAGE_PU, NEAR_LOADING_PU)
         priced = np.nan_to_num(sgen.cost).any() or sgen.cost_kinks.any() or grid.gen.dispatchable.any()
         self._units_always_move = priced or np.isfinite(exchange_range_mw(grid)).any()
@@ -219,6 +220,10 @@ class Planner:
         # A violated limit next to a worse one counts once that one is monitored and still violated.
         stuck = (monitored & (excess_pu > near / 10)).any(axis=1, keepdims=True)
         new = ~monitored & ((peak & (excess_pu > -near)) | (stuck & (excess_pu > 0)))
+        if self._secondary.any():
+            # It counts only where it is worse than every limit that it could repeat.
+            worst = np.max(excess_pu / near, axis=1, where=~self._secondary, initial=0, keepdims=True)
+            new &= ~self._secondary | (excess_pu / near > worst + 1e-4)
         rank = np.argsort(np.where(new, -excess_pu / near, np.inf), axis=1, kind="stable").argsort(axis=1)
         return new & (rank < NEW_LIMITS_PER_ITERATION)
 

@@ -35,11 +35,16 @@ class LimitColumns:
     max_loading_pu: Floats
     edges: Ints
     """The pairs of limits of one kind at adjacent buses, each in both orders."""
+    secondary: Bools
+    """As in `Limits`."""
 
     @classmethod
-    def of(cls, voltages: int, max_loading_pu: Floats, edges: Ints) -> Self:
+    def of(cls, voltages: int, max_loading_pu: Floats, edges: Ints, secondary: Bools | None = None) -> Self:
         is_voltage = np.arange(voltages + len(max_loading_pu)) < voltages
-        return cls(is_voltage, np.append(np.ones(voltages), max_loading_pu), np.vstack([edges, edges[:, ::-1]]))
+        secondary = np.zeros(len(is_voltage), bool) if secondary is None else secondary
+        return cls(
+            is_voltage, np.append(np.ones(voltages), max_loading_pu), np.vstack([edges, edges[:, ::-1]]), secondary
+        )
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ class Ranges(NamedTuple):
     neighbours: Ints = np.zeros((0, 2), np.int64)
     """The pairs of places that are next to each other."""
     phase: Ints | int = -1
+    secondary: Bools | bool = False
 
 
 class Limits:
@@ -52,9 +53,9 @@ class Limits:
     def __init__(self, grid: Grid, ranges: Sequence[Ranges], regulated: Bools) -> None:
         """`ranges` has an entry for each kind. `regulated` says for each voltage whether a source holds it."""
         kind = np.repeat(range(len(ranges)), [len(each.row) for each in ranges])
-        place, row, low, high, phase = (
+        place, row, low, high, phase, secondary = (
             np.concatenate([np.broadcast_to(getattr(each, name), len(each.row)) for each in ranges])
-            for name in ("place", "row", "low", "high", "phase")
+            for name in ("place", "row", "low", "high", "phase", "secondary")
         )
         table = np.column_stack(
             [np.tile(kind, 2), np.tile(place, 2), np.repeat([1, -1], len(kind)), np.append(high, low)]
@@ -71,6 +72,8 @@ class Limits:
         """The row of a bus, the branch of `Circuit`, or the source (external grids, then generators)."""
         self.phase: Ints = phase[origin]
         """0, 1, 2 and 3 for the phases a, b, c and the neutral; -1 if the limit is not that of one phase."""
+        self.secondary: Bools = secondary[origin]
+        """Limits that nearly repeat another, as they are outside the grid's `Skeleton`."""
         self.sign: Floats = table[:, 2]
         """1 for an upper limit, -1 for a lower one."""
         self.bound: Floats = table[:, 3]
@@ -112,14 +115,14 @@ class Limits:
         return (np.concatenate(quantities)[self._quantity] - self.bound) * self._scale
 
     def is_peak(self, excess: Floats) -> Bools:
-        """For each limit, True unless its excess is larger at a neighbour, which only a bus's limits have."""
+        """True unless its excess is larger at a neighbouring bus, or it is `secondary` and not the worst."""
         at, ends = ((self.sign > 0).astype(np.int64), self._quantity), self._neighbours
         worst = np.full((2, self._size), -np.inf)
         np.maximum.at(worst, at, excess)
         nearby = worst.copy()
         for side in range(2):
             np.maximum.at(nearby[side], ends.ravel(), worst[side, ends[:, ::-1].ravel()])
-        return excess >= nearby[at]
+        return np.where(self.secondary, excess >= excess.max(initial=0), excess >= nearby[at])
 
 
 def source_ranges(grid: Grid, running: Ints) -> list[Ranges]:

@@ -16,7 +16,7 @@ from agents.powerflow.limits import LOADING, SOURCE_P, SOURCE_Q, UNBALANCE, VOLT
 from agents.powerflow.phase_quantities import POSITIVE
 from agents.powerflow.three_phase_flow import ThreePhaseFlow
 
-MAX_ITERATIONS, TOLERANCE = 20, 1e-4
+MAX_ITERATIONS, TOLERANCE = 20, 1e-3
 """Of the fixed point. The tolerance is a share of each column's largest entry."""
 _VOLTAGE_STEP = 1e-6
 

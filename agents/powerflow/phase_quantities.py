@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from agents.grid.areas import connections
 from agents.grid.arrays import Complexes, Floats, Ints
 from agents.grid.objective import BRANCHES
 from agents.grid.phases import ELEMENT_TABLES, NEUTRAL, PHASES
 from agents.grid.signals import by_phase
+from agents.grid.skeleton import skeleton_of
 from agents.powerflow.limits import Limits, Ranges, source_ranges
 from agents.powerflow.phase_flow import PhaseFlow
 from agents.powerflow.phase_topology import conductor_phases
@@ -93,19 +93,19 @@ class PhaseQuantities:
     def limits(self) -> Limits:
         """The limits of each phase's voltage and loading, of the neutrals' loading, of sources, and of unbalance."""
         grid, phases, buses = self._grid, self._flow.phases, len(self._grid.bus)
-        voltages, edges = np.flatnonzero(self.has_voltage), connections(grid)
+        voltages, skeleton = np.flatnonzero(self.has_voltage), skeleton_of(grid)
         (bus, phase), (branch, conductor) = np.divmod(voltages, len(PHASES)), np.divmod(self._loaded, NEUTRAL + 1)
         running = self._flow.network.energised[phases.element_table == ELEMENT_TABLES.index("ext_grid")]
-        complete = np.flatnonzero(self.has_voltage.reshape(buses, -1).all(axis=1))
-        of_phases = np.concatenate([len(PHASES) * edges + each for each in range(len(PHASES))])
-        most_pu = grid.max_loading_percent[branch] / 100
+        whole = np.flatnonzero(self.has_voltage.reshape(buses, -1).all(axis=1))
+        edges = np.concatenate([len(PHASES) * skeleton.edges + each for each in range(len(PHASES))])
+        band = grid.bus.min_vm_pu[bus], grid.bus.max_vm_pu[bus]
+        loading, unbalance = (-np.inf, grid.max_loading_percent[branch] / 100), phases.max_unbalance_percent / 100
+        of_branches = {"phase": conductor, "secondary": ~skeleton.branches[branch]}
         ranges = [
-            Ranges(
-                len(PHASES) * buses, voltages, bus, grid.bus.min_vm_pu[bus], grid.bus.max_vm_pu[bus], of_phases, phase
-            ),
-            Ranges((NEUTRAL + 1) * self._branches, self._loaded, branch, -np.inf, most_pu, phase=conductor),
+            Ranges(len(PHASES) * buses, voltages, bus, *band, edges, phase, ~skeleton.buses[bus]),
+            Ranges((NEUTRAL + 1) * self._branches, self._loaded, branch, *loading, **of_branches),
             *source_ranges(grid, np.flatnonzero(running)),
-            Ranges(buses, complete, complete, -np.inf, phases.max_unbalance_percent / 100, edges),
+            Ranges(buses, whole, whole, -np.inf, unbalance, skeleton.edges, secondary=~skeleton.buses[whole]),
         ]
         at_source = np.isin(np.arange(buses), grid.bus.rows(grid.ext_grid.bus[running]))
         return Limits(grid, ranges, at_source.repeat(len(PHASES)))
