@@ -56,6 +56,11 @@ class Place:
         others = range(self.number) if self.take_over else ()
         return list(dict.fromkeys([self.tree.parents[self.number], *others, ROOT]))
 
+    @cached_property
+    def unpacked(self) -> dict[str, tuple[Floats, TreeMessage]]:
+        """For each key of the state, the vector last read from it and its message. It only saves unpacking again."""
+        return {}
+
     def rounds(self, stages: int, patient_stages: int) -> int:
         """The rounds to allow for a period, if the root waits for overdue parts in `patient_stages` of its `stages`."""
         return 2 * self.tree.height * (stages + patient_stages + 1) + PATIENCE * (patient_stages + 2)
@@ -93,7 +98,8 @@ class Exchange:
     ) -> None:
         self._place, self._tree, self._number, self._state = place, place.tree, place.number, state
         self._time_s, self._round = observation.time_s, observation.round
-        self._read: dict[str, TreeMessage | None] = {}
+        self._unpacked = place.unpacked
+        self._parts_by_stage: dict[int, dict[int, TreeMessage]] = {}
         self._answers: dict[int, int] = {}
         """For each agent that is owed an answer in this round, the stage that it is at."""
         self.late: list[tuple[int, Floats]] = []
@@ -132,12 +138,12 @@ class Exchange:
                 self._present &= self._tree.subtrees[self._number]
             self.parent, self._heard = sender, self._round
             if not self.done and (message.kind == LAST or (message.kind == RESULT and message.stage == self.stage)):
-                self._keep(f"{KEY}.result.{self.stage}", message, vector)
+                self._keep(f"{KEY}.result.{self.stage}", vector, message)
 
     def _receive_part(self, sender: int, message: TreeMessage, vector: Floats) -> None:
         key = f"{KEY}.part.{message.stage}.{sender}"
         if key not in self._state or message.time_s >= self._state[key][0]:
-            self._keep(key, message, vector)
+            self._keep(key, vector, message)
         if message.time_s != self._time_s:
             if message.stage == 0:
                 self.late += [(origin, parcel) for (to, origin), parcel in message.parcels.items() if to == ROOT]
@@ -172,7 +178,7 @@ class Exchange:
         addressed = {(receiver, self._number): parcel for receiver, parcel in parcels.items()}
         values = NOTHING if sums is None else sums
         part = TreeMessage(self._time_s, PART, self.stage, values, addressed, [self._number], sums is not None)
-        self._keep(f"{KEY}.part.{self.stage}.{self._number}", part, part.packed())
+        self._keep(f"{KEY}.part.{self.stage}.{self._number}", part.packed())
         self._offered = self._round
 
     def gathered(self, patient: bool = True) -> Gathered | None:
@@ -192,7 +198,7 @@ class Exchange:
         """At the root, ends the present stage with `values` for all, and `parcels` by receiver."""
         addressed = {(receiver, ROOT): parcel for receiver, parcel in parcels.items()}
         result = TreeMessage(self._time_s, LAST if last else RESULT, self.stage, values, addressed)
-        self._keep(f"{KEY}.result.{self.stage}", result, result.packed())
+        self._keep(f"{KEY}.result.{self.stage}", result.packed())
 
     def result(self) -> Result | None:
         """The result of the present stage, once. The next stage then begins. The last result may come in any stage."""
@@ -293,16 +299,24 @@ class Exchange:
 
     def _parts(self, stage: int) -> dict[int, TreeMessage]:
         """This period's parts of a stage by sender, with this agent's own."""
-        stored = ((sender, self._stored(f"{KEY}.part.{stage}.{sender}")) for sender in (self._number, *self._senders))
-        return {sender: part for sender, part in stored if part}
+        if stage not in self._parts_by_stage:
+            self._parts_by_stage[stage] = {
+                sender: part
+                for sender in (self._number, *self._senders)
+                if (part := self._stored(f"{KEY}.part.{stage}.{sender}"))
+            }
+        return self._parts_by_stage[stage]
 
-    def _keep(self, key: str, message: TreeMessage, vector: Floats) -> None:
-        self._state[key], self._read[key] = vector, message
+    def _keep(self, key: str, vector: Floats, message: TreeMessage | None = None) -> None:
+        """`message` is the vector unpacked, if that has been done."""
+        self._state[key] = vector
+        self._parts_by_stage.clear()
+        if message:
+            self._unpacked[key] = vector, message
 
     def _stored(self, key: str, any_period: bool = False) -> TreeMessage | None:
-        vector = self._state.get(key)
-        if vector is None or not (any_period or vector[0] == self._time_s):
+        if (vector := self._state.get(key)) is None:
             return None
-        if key not in self._read:
-            self._read[key] = TreeMessage.unpacked(vector)
-        return self._read[key]
+        if (known := self._unpacked.get(key)) is None or known[0] is not vector:
+            known = self._unpacked[key] = vector, TreeMessage.unpacked(vector)
+        return known[1] if any_period or known[1].time_s == self._time_s else None

@@ -57,6 +57,7 @@ class ObjectNetAgent(Controller):
         self._element_forecasts = FORECASTS if area.metering.partial else ()
         self._state_keys = list(default_state(area.own))
         self._format: ReportFormat
+        self._measured: tuple[dict[str, Floats], Observation] | None = None
         self.forecasts = self._policy.forecasts + self._element_forecasts
         self.rounds = self._place.rounds(self._last_stage + 1, patient_stages=1) if area.count > 1 else 0
         self._neighbour_agent = NeighbourAgent(area, self._policy) if safety == NEIGHBOURS else None
@@ -135,8 +136,8 @@ class ObjectNetAgent(Controller):
     def _has_waited_for_measurements(self, state: dict[str, Floats], observation: Observation) -> bool:
         """On a slow link, measurements are awaited until the round in which they came last time."""
         if measured_s(self.area, observation) < observation.time_s:
-            return bool(observation.round >= state["measured_round"])
-        if state.get("measured_s") != observation.time_s:
+            return observation.round >= float(state["measured_round"])
+        if float(state.get("measured_s", -np.inf)) != observation.time_s:
             state["measured_s"] = np.array(observation.time_s)
             state["measured_round"] = np.array(min(observation.round, PATIENCE))
         return True
@@ -148,13 +149,18 @@ class ObjectNetAgent(Controller):
         """None unless the area's present state is measured in full. Only the coordinator can estimate what is not."""
         if self.area.metering.partial or measured_s(self.area, observation) < observation.time_s:
             return None
-        own = self._own_state(observation)
-        return (
-            None if np.isnan(np.concatenate(list(own.values()))).any() else self._policy.partial_sums(own, observation)
-        )
+        own, first = self._own_state(observation)
+        return None if np.isnan(np.concatenate(list(own.values()))).any() else self._policy.partial_sums(own, first)
 
-    def _own_state(self, observation: Observation) -> dict[str, Floats]:
-        return {key: observation.values[key] for key in self._state_keys}
+    def _own_state(self, observation: Observation) -> tuple[dict[str, Floats], Observation]:
+        """The area's state, and the first observation with these measurements.
+
+        Both stay the same objects from round to round, so that the policy derives its signals from them only once.
+        """
+        last = self._measured
+        if last is None or last[1].values is not observation.values or last[1].time_s != observation.time_s:
+            last = self._measured = {key: observation.values[key] for key in self._state_keys}, observation
+        return last
 
     def _make_pass(
         self, state: dict[str, Floats], observation: Observation, exchange: Exchange, result: Result
@@ -162,9 +168,8 @@ class ObjectNetAgent(Controller):
         """Makes the pass that this stage's result allows, and offers this area's part of the next stage."""
         if result.stage == 0:
             state["feeder"] = result.values
-            done = self._passes.first(
-                state, self._policy.inputs(self._own_state(observation), result.values, observation)
-            )
+            own, first = self._own_state(observation)
+            done = self._passes.first(state, self._policy.inputs(own, result.values, first))
         else:
             done = self._passes.next(state, result.values, result.parcels)
         if exchange.stage < self._last_stage:

@@ -6,8 +6,10 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Signals
 from agents.objectnet.area_policy import AreaPolicy, Pass
+from agents.objectnet.features import SIZES
 
-_INPUTS, _FIELD = "pass.inputs.", "pass.y"
+_INPUTS = {kind: f"pass.inputs.{kind}" for kind in SIZES}
+_FIELD = "pass.y"
 
 
 class AreaPasses:
@@ -33,7 +35,7 @@ class AreaPasses:
 
     def first(self, state: dict[str, Floats], inputs: Signals) -> Pass:
         """The first pass of a period, from `AreaPolicy.inputs`."""
-        state |= {_INPUTS + kind: values for kind, values in inputs.items()}
+        state |= {_INPUTS[kind]: values for kind, values in inputs.items()}
         result = self._policy.one_pass(inputs)
         state[_FIELD] = result.y
         return result
@@ -50,9 +52,9 @@ class AreaPasses:
     def next(self, state: dict[str, Floats], pooled: Floats, borders: Mapping[int, Floats]) -> Pass:
         """A further pass, from the sum of all areas' `pooled` and the others' `borders`. A missing one counts as 0."""
         y = state[_FIELD]
-        theirs = [borders.get(other, np.zeros(size * y.shape[1])) for other, size in self._sizes.items()]
+        theirs = [borders[k] if k in borders else np.zeros(size * y.shape[1]) for k, size in self._sizes.items()]
         known = np.concatenate([y.ravel(), *theirs], dtype=np.float32).reshape(-1, y.shape[1])
-        inputs = {key.removeprefix(_INPUTS): values for key, values in state.items() if key.startswith(_INPUTS)}
+        inputs = {kind: state[key] for kind, key in _INPUTS.items() if key in state}
         result = self._policy.one_pass(inputs, {"y": y, "y_far": known[self._far], "pooled": pooled.astype(np.float32)})
         state[_FIELD] = result.y
         return result

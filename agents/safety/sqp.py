@@ -189,13 +189,14 @@ def quadratic_program(
     curved = rows.own[((kind == LOADING) | (kind == UNBALANCE)) & (multiplier[rows.own] > 0)]
     least = np.where(limits.kind[curved] == LOADING, 0.1, 0.01)
     size = (limits.bound[curved] / limits.unit[curved] + point.excess[curved]).clip(min=least)
-    slack_slope, slack_curvature = costs.slack_derivatives(point.s, v)
-    slack_mw = derivatives.of_source_mw(costs.slacks)
-    functions += [
-        derivatives.across(curved),
-        slack_mw,
-        stacked([derivatives.of_losses(), slack_mw]).summed(np.append(1.0, slack_slope)),
-    ]
+    if len(curved):
+        functions.append(derivatives.across(curved))
+    objective, slack_curvature = derivatives.of_losses(), np.zeros(0)
+    if len(costs.slacks):
+        slack_slope, slack_curvature = costs.slack_derivatives(point.s, v)
+        functions.append(derivatives.of_source_mw(costs.slacks))
+        objective = stacked([objective, functions[-1]]).summed(np.append(1.0, slack_slope))
+    functions.append(objective)
 
     control, unit = columns.control, columns.unit
     slope, curvature = costs.control_derivatives(point.x)[:, control]
