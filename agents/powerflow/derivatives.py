@@ -115,4 +115,5 @@ def _loss_hessian(flow: PowerFlow, v: Complexes, node: Ints, injection: Complexe
     units[nodes[free], free] = 1
     z[free] = flow.zbus.z.solve(units)[nodes[free]]
     current = (injection / v[node]).conj()
-    return (current.conj()[:, None] * (z + z.conj().T)[np.ix_(which, which)] * current).real
+    by_node = (z + z.conj().T)[:, which] * current
+    return current.real[:, None] * by_node.real[which] + current.imag[:, None] * by_node.imag[which]

@@ -7,6 +7,7 @@ small matrix that is left is inverted as a dense one.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ import numpy as np
 from agents.grid.arrays import Complexes, Ints
 
 DENSE_NODES = 160
+MATRIX_NODES = 320
+"""Up to this size, one product with the dense inverse is faster than sweeps for each column of a matrix."""
 
 SparseMatrix: TypeAlias = dict[int, dict[int, complex]]
 """By row, and then by column."""
@@ -51,7 +54,13 @@ class KronSolver:
         self.solve: Callable[[Complexes], Complexes] = self._by_sweeps if self._sweeps else self._z.dot
         """The voltages for a vector of currents, or for each column of a matrix."""
 
+    @cached_property
+    def _inverse(self) -> Complexes:
+        return np.column_stack([self._by_sweeps(unit) for unit in np.eye(self._size, dtype=complex)])
+
     def _by_sweeps(self, i: Complexes) -> Complexes:
+        if i.ndim == 2 and self._size <= MATRIX_NODES:
+            return self._inverse @ i
         if i.ndim == 2:
             return np.array([self._by_sweeps(column) for column in i.T]).reshape(i.shape[::-1]).T
         x = np.append(i, 0j)

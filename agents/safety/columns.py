@@ -1,6 +1,7 @@
 """The variables of the quadratic programs: steps of the controls, in shares of their ratings."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -72,15 +73,18 @@ class Columns:
         cosine = np.sqrt((1 - sine**2).clip(min=0)) * np.where(charging[device], -1, 1)
         room = (1 - (cosine * p[device] + sine * q[device]) / rating).clip(min=0)
 
-        entries = []
-        for direction in (self.unit > 0, self.unit < 0):
-            column_of = np.full(len(x), -1)
-            column_of[self.control[direction]] = np.flatnonzero(direction)
-            for places, factor in ((p_at, cosine), (q_at, sine)):
-                row = np.flatnonzero((column := column_of[places[device]]) >= 0)
-                entries.append((row, column[row], factor[row] * self.unit[column[row]] / rating[row]))
-        rows, columns, values = map(np.concatenate, zip(*entries, strict=True))
+        columns = self._of_circles[..., device]
+        _, part, rows = found = np.nonzero(columns >= 0)
+        columns = columns[found]
+        values = np.array([cosine, sine])[part, rows] * self.unit[columns] / rating[rows]
         return Tangents(device, (rows, columns, values), room)
+
+    @cached_property
+    def _of_circles(self) -> Ints:
+        """(2, 2, devices): the rising and the falling column of each of `circles`' P and Q; -1 where it has none."""
+        column_of = np.full((2, len(self._controls.planned)), -1)
+        column_of[(self.unit < 0).astype(np.int64), self.control] = np.arange(len(self.control))
+        return column_of[:, np.array(self._controls.circles[:2])]
 
     def rating_curvature(self, tangents: Tangents, multiplier: Floats) -> Floats:
         """Each column's curvature from the apparent-power limit, at which a device loses Q²/2S of active power.
