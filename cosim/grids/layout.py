@@ -52,6 +52,11 @@ def layout(net: PlainNet, grid: Grid, owner: Ints, machines: Machines | None = N
         "edges": edges.tolist(),
         **{name: grid.bus.rows(grid[name].bus).tolist() for name in ("ext_grid", "sgen", "storage")},
         "max_e_mwh": grid.storage.max_e_mwh.tolist(),
+        **(
+            {"max_unbalance_percent": limit}
+            if grid.phases and (limit := grid.phases.max_unbalance_percent) < np.inf
+            else {}
+        ),
         **({} if machines is None else _of_machines(grid, machines)),
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from agents.grid.arrays import Floats, Ints
+from agents.grid.signals import by_phase
 from cosim.results.folder import RunFolder
 
 BUCKETS = 1000
@@ -59,6 +60,11 @@ class Reducer:
     def columns(self, table: str) -> list[str]:
         """The names of a table's columns."""
         return next((part.column_names for part in self._result.parts(table)), [])
+
+    def phase_columns(self, table: str, column: str) -> list[str]:
+        """The columns of a quantity's three phases. It is empty in a balanced run."""
+        present = self.columns(table) if table in self.tables else []
+        return [name for key in by_phase(f"{table}.{column}") if (name := key.partition(".")[2]) in present]
 
     def new(self) -> Envelope:
         """An empty envelope with this run's buckets."""

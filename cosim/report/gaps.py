@@ -33,4 +33,8 @@ class Gaps:
         loads, demands = (reducer.blocks("load", column) for column in ("p_mw", "p_demand_mw"))
         for (bucket, served_mw), (_, demand_mw) in zip(loads, demands, strict=True):
             cut_off[bucket[((demand_mw > 0) & (served_mw == 0)).any(axis=1)]] = True
+        for bucket, share in (
+            reducer.blocks("load", "supplied_share") if "supplied_share" in reducer.columns("load") else ()
+        ):
+            cut_off[bucket[((share > 0) & (share < 1)).any(axis=1)]] = True
         return cls(diverged, cut_off, dead_buses)

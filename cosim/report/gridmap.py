@@ -21,8 +21,9 @@ FULL_SCALE_PU = 0.3
 def worst_voltages(reducer: Reducer, bands: Floats) -> Floats:
     """Each bus's voltage in pu that came nearest to a limit, or went furthest past it. `bands` is (buses, 2)."""
     low, high = np.full((2, len(bands)), np.nan)
-    for _, vm in reducer.blocks("bus", "vm_pu"):
-        low, high = np.fmin(low, np.fmin.reduce(vm)), np.fmax(high, np.fmax.reduce(vm))
+    for column in reducer.phase_columns("bus", "vm_pu") or ["vm_pu"]:
+        for _, vm in reducer.blocks("bus", column):
+            low, high = np.fmin(low, np.fmin.reduce(vm)), np.fmax(high, np.fmax.reduce(vm))
     return np.choose(high - bands[:, 1] > bands[:, 0] - low, [low, high])
 
 

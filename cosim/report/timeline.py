@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from agents.grid.arrays import Bools, Floats
 from agents.grid.objective import COSTS
+from agents.grid.phases import PHASES
 from cosim.communication.counts import KINDS
 from cosim.core.clock import DAY_MS
 from cosim.report.downsample import Reducer
@@ -27,6 +28,7 @@ MIN_PRICE_SPAN_EUR_PER_KWH = 0.002
 """On a narrower axis, the rounding errors of a constant marginal cost would look like changes of price."""
 COST_COLOURS = {"energy": BLUE, "generation": PURPLE, "wear": ORANGE, "taps": GREY, "stored": GREEN}
 COST_COLOURS |= {"peak": "indigo", "comfort": "saddlebrown", "unserved": SKY, "penalty": RED}
+PHASE_COLOURS = BLUE, ORANGE, GREEN
 MAX_EVENT_ROWS = 16
 NETWORK_SLICES = 120
 
@@ -47,6 +49,8 @@ class Timeline:
             panels.remove(self._charge)
         if not self._reducer.over("heat_pump", "temperature_c").exists:
             panels.remove(self._indoors)
+        if self._reducer.phase_columns("bus", "vm_pu"):
+            panels[1:2] = self._unbalance, self._loading, self._phase_loading, self._neutral
         if "network" in self._reducer.tables:
             panels.insert(0, self._network)
         heights = [
@@ -151,6 +155,8 @@ class Timeline:
     def _voltages(self, ax: Axes) -> None:
         bands = np.array(self._layout["band_pu"])
         common = [band for band, _ in Counter(map(tuple, bands.tolist())).most_common(MAX_BANDS)]
+        if columns := self._reducer.phase_columns("bus", "vm_pu"):
+            return self._phase_voltages(ax, columns, common)
         groups = [(bands == band).all(axis=1) for band in common]
         labels = [
             f"{group.sum()} of {len(bands)} buses, band {a:g} to {b:g}"
@@ -167,6 +173,35 @@ class Timeline:
             for limit in common[number] if number < len(common) else ():
                 ax.axhline(limit, color=PALETTE[number], linestyle="--", linewidth=0.9)
         ax.set(title="Voltage, lowest to highest", ylabel="pu")
+
+    def _phase_voltages(self, ax: Axes, columns: list[str], bands: list[tuple[float, ...]]) -> None:
+        for phase, column, colour in zip(PHASES, columns, PHASE_COLOURS, strict=True):
+            envelope = self._reducer.over("bus", column)
+            self._band(ax, envelope.low, envelope.high, color=colour, alpha=0.1, linewidth=0)
+            self._line(ax, envelope.low, color=colour, linewidth=1.0, label=f"phase {phase}")
+            self._line(ax, envelope.high, color=colour, linewidth=1.0)
+        for number, limit in enumerate(np.unique(bands)):
+            ax.axhline(limit, color=RED, linestyle="--", linewidth=0.9, label=None if number else "limits")
+        ax.set(title="Voltage, lowest to highest", ylabel="pu")
+
+    def _unbalance(self, ax: Axes) -> None:
+        self._line(ax, self._reducer.over("bus", "unbalance_percent").high, color=PURPLE)
+        if (limit := self._layout.get("max_unbalance_percent")) is not None:
+            ax.axhline(limit, color=RED, linestyle="--", linewidth=0.9, label="limit")
+        ax.set(title="Highest voltage unbalance", ylabel="%", ylim=(0, None))
+
+    def _phase_loading(self, ax: Axes) -> None:
+        for number, (phase, colour) in enumerate(zip(PHASES, PHASE_COLOURS, strict=True)):
+            columns = {table: self._reducer.phase_columns(table, "loading_percent")[number] for table in BRANCHES}
+            highest = np.fmax.reduce([self._reducer.over(table, column).high for table, column in columns.items()])
+            self._line(ax, highest, color=colour, linewidth=1.0, label=f"phase {phase}")
+        ax.set(title="Highest loading of each phase", ylabel="%", ylim=(0, None))
+
+    def _neutral(self, ax: Axes) -> None:
+        for table, colour in (("trafo", PURPLE), ("line", SKY)):
+            if (envelope := self._reducer.over(table, "i_n_ka")).exists:
+                self._line(ax, 1000 * envelope.high, color=colour, label=BRANCHES[table])
+        ax.set(title="Highest current in a neutral", ylabel="A", ylim=(0, None))
 
     def _loading(self, ax: Axes) -> None:
         """Plots the highest loading for each branch table and limit. With many limits, it is relative to each."""

@@ -9,6 +9,7 @@ import pandas as pd
 from cosim.results.columns import OTHER_TABLES
 from cosim.results.folder import RunFolder, flatten
 from cosim.scenario import realtime
+from cosim.scenario.figures import THREE_PHASE_NUMBERS
 
 HEADLINES = {
     "cost_eur.total": ("Total cost, EUR", "{:,.2f}"),
@@ -24,9 +25,11 @@ HEADLINES = {
     "violation_share": ("Steps in violation", "{:.2%}"),
     "vm_pu.min": ("Lowest voltage, pu", "{:.4f}"),
     "vm_pu.max": ("Highest voltage, pu", "{:.4f}"),
+    "unbalance_percent.max": ("Highest voltage unbalance, %", "{:.2f}"),
     "loading_percent.max": ("Highest loading, %", "{:.1f}"),
     "violation.source_mva": ("Source limit exceeded, MW or Mvar", "{:,.3f}"),
     "en50160.passed": ("EN 50160 voltage met", "{}"),
+    "ansi_c84.passed": ("ANSI C84.1 Range A met", "{}"),
     "energy_kwh.import": ("Import, kWh", "{:,.1f}"),
     "energy_kwh.export": ("Export, kWh", "{:,.1f}"),
     "energy_kwh.losses": ("Losses, kWh", "{:,.1f}"),
@@ -94,7 +97,7 @@ def headlines(results: Sequence[RunFolder]) -> list[list[str]]:
         [label, *(shown(form, summary.get(key)) for summary in summaries)]
         for key, (label, form) in ((DYNAMIC_HEADLINES if any(dynamic) else {}) | rows).items()
         if key not in _ONLY_IF_ANY or any(summary.get(key) for summary in summaries)
-        if key not in realtime.NUMBERS or any(key in summary for summary in summaries)
+        if key not in (*realtime.NUMBERS, *THREE_PHASE_NUMBERS) or any(key in summary for summary in summaries)
     ]
 
 

@@ -29,6 +29,8 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     disturbances: list[Any] = resolved.scenario.disturbances
     declared = declared_class(settings)
     yield from resolved.model.notes
+    if resolved.model.load_shapes and resolved.is_instant:
+        yield "This is one power flow at the feeder's own powers; with a `time.duration`, its load shapes apply."
     for file in resolved.files + resolved.forecast_files:
         yield from file.notes
     if not len(resolved.grid.heat_pump) and any(entry.target == "weather" for entry in resolved.scenario.profiles):
