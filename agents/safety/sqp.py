@@ -155,8 +155,9 @@ class _Search:
         self._highest = (self._highest + excess) / 2
         near = np.flatnonzero(worst > -self._solver_class.screening_distance)
         if len(near) > most:
-            first = (self._multiplier > 0) | (self._limits.is_peak(worst) & (worst > 0))
-            near = near[np.lexsort((-worst[near], ~first[near]))]
+            peak = self._limits.is_peak(worst)
+            first, last = (self._multiplier > 0) | (peak & (worst > 0)), self._limits.secondary & ~peak
+            near = near[np.lexsort((-worst[near], ~first[near], last[near]))]
         pooled = near[most:][excess[near[most:]] > 0]
         weight = self._costs.weight[pooled]
         return Rows(near[:most], pooled, weight / (weight.sum() or 1.0))
