@@ -100,7 +100,9 @@ def _loss_hessian(flow: PowerFlow) -> sparse.sparray:
     """A branch loses about its conductance times the squared differences of magnitude and angle between its ends."""
     network = flow.network
     ends, y = network.ends[network.on], network.y[network.on]
-    conductance = -(y[:, 0, 1] + y[:, 1, 0]).real.clip(max=0) / 2
+    # A transformer's phase shift turns its two mutual admittances in opposite directions, and cancels in their product.
+    series = np.sqrt(y[:, 0, 1] * y[:, 1, 0])
+    conductance = (series.real * np.sign((series * y[:, 0, 0].conj()).real)).clip(min=0)
     entries = np.tile([1.0, -1.0], len(ends)), (np.arange(len(ends)).repeat(2), ends.ravel())
     incidence = sparse.csr_array(entries, (len(ends), network.size))
     return incidence.T @ sparse.diags_array(2 * conductance) @ incidence

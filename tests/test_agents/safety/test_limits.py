@@ -8,6 +8,7 @@ from agents.grid.state import default_state
 from agents.limits import make_safe
 from agents.powerflow import derivatives
 from agents.powerflow.flow import flows_by_topology
+from agents.safety import sparse
 
 KINDS = ["balance", "objectnet"]
 SUMMER_NOON = {"start": "2016-06-13 13:00", "duration": "15min"}
@@ -229,3 +230,19 @@ def test_the_gradients_of_the_limits_are_those_of_the_power_flow():
     change = 1e-5 * np.random.default_rng(2).normal(size=(len(s), 2)).view(complex).ravel()
     moved = [flow.excess(s + ds, flow.voltages(s + ds, flow.held(plan), v, 1e-14)) for ds in (change, -change)]
     np.testing.assert_allclose((change @ gradients).real, (moved[0] - moved[1])[every] / 2, rtol=1e-3, atol=1e-9)
+
+
+@pytest.mark.parametrize("shift_degree", [0, 150])
+def test_the_sparse_program_has_a_transformers_losses_whatever_its_phase_shift(tmp_path, shift_degree):
+    net = pp.create_empty_network()
+    pp.create_buses(net, 2, [20.0, 0.4])
+    pp.create_ext_grid(net, 0)
+    pp.create_transformer_from_parameters(net, 0, 1, 0.4, 20.0, 0.4, 1.2, 6.0, 0.0, 0.0, shift_degree)
+    pp.create_load(net, 1, 0.02, 0.01)
+    pp.to_json(net, tmp_path / "grid.json")
+    pp.runpp(net, numba=False)
+    grid = resolved(tmp_path / "grid.json").grid
+    hessian = sparse._loss_hessian(flows_by_topology(grid)(default_state(grid)))
+
+    magnitude, angle = 1 - net.res_bus.vm_pu[1], np.radians(net.res_bus.va_degree[1] + shift_degree)
+    assert hessian.diagonal()[0] * (magnitude**2 + angle**2) / 2 == pytest.approx(net.res_trafo.pl_mw[0], rel=0.01)
