@@ -190,13 +190,13 @@ class AreaPolicy:
         area, own, hours, vm_pu = self.area, self.area.own, self.area.period_s / 3600, observation["bus.vm_pu"]
         losses = np.concatenate([observation["line.pl_mw"], observation["trafo.pl_mw"]])
         # Each external grid shows the peak of all of them together.
-        peak_mw = np.nan_to_num(observation[PEAK]) if PEAK in observation.values else np.zeros(0)
+        peak_mw = observation.values.get(PEAK, np.zeros(0))
         signals = {
             **state,
             **{key: observation.forecast[key][:1] for key in PRICES},
             "wire.pl_mw": np.where(np.isnan(losses), 0.0, losses),
             "bus.vm_pu": np.where(np.isnan(vm_pu), 1.0, vm_pu),
-            "peak_mw": peak_mw / max(self.constants.ext_grids, 1),
+            "peak_mw": np.where(np.isnan(peak_mw), 0.0, peak_mw) / max(self.constants.ext_grids, 1),
             "sgen.near_mvar": self._near_mvar(state["load.q_mvar"]),
         }
         if len(own.heat_pump):  # The networks take them for loads.

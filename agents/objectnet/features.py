@@ -161,7 +161,7 @@ def partial_sums(xp: ModuleType, own: Elements, graph: ObjectGraph, signals: Map
         "lift_pu": signals["trafo.tap_pos"] * graph.tap_weight,
         **{name: signals[name] for name in FLEET},
     }
-    sums = _columns(xp, [parts[name].sum(-1) for name in SUMS + FLEET])
+    sums = flexibility.sums_of(xp, [parts[name] for name in SUMS + FLEET])
     return xp.concatenate([sums, flexibility.partial_totals(xp, own, signals)], -1)
 
 
@@ -231,7 +231,8 @@ def feeder(
         xp.tanh(4 * total["uncovered_mvar"] / (total["free_mvar"] + TINY)),
         xp.tanh((plan["values"][..., 1:, 0] - stored) * 4),
     ]
-    for table, (energy, size) in stored_and_size_mwh(constants, total).items():
+    fleets = stored_and_size_mwh(constants, total)
+    for table, (energy, size) in fleets.items():
         # A fleet that only consumes has levels in the last two regimes.
         first = 0 if table == "storage" else 2
         lacking = (plan[table][..., first:, :] - energy[..., None]) / size[..., None]
@@ -241,7 +242,7 @@ def feeder(
             columns.append(xp.tanh(lacking[..., 2] / step))
         else:
             columns += [xp.tanh(size / total["capacity_mwh"]), xp.tanh(total[table][..., -1:] / supply * 4)]
-    columns += [xp.tanh(total["heat_mwh"] / stored_and_size_mwh(constants, total)["heat_pump"][1]), plan["cop"] / 4]
+    columns += [xp.tanh(total["heat_mwh"] / fleets["heat_pump"][1]), plan["cop"] / 4]
     return xp.concatenate(columns, -1)
 
 

@@ -25,6 +25,7 @@ BUILDINGS = ("band_mwh", "setpoint_mwh", "mwh_per_k", "mw_per_k", "heat_mw", "ra
 """Constant sums over the controllable heat pumps. `heat_mw` holds the bottom of the band at 0 °C outdoors, and the last
 two are the supply temperature and the Carnot share, times the rating."""
 _TINY = 1e-9
+_RATES_PER_H = 1 / np.array(DURATIONS_H)
 
 
 def offers_mw(xp: ModuleType, own: Elements, signals: Mapping[str, Array], hours: float) -> dict[str, Array]:
@@ -45,7 +46,7 @@ def offers_mw(xp: ModuleType, own: Elements, signals: Mapping[str, Array], hours
         offers["heat_pump"] = least + (most - least) * (places - 2 * warmth[..., None]).clip(0, 1)
     if len(own.storage):
         charge, discharge, stored = (signals[name][..., None] for name in ("charge_mw", "discharge_mw", "stored_mwh"))
-        rates = xp.asarray(1 / np.array(DURATIONS_H), dtype=stored.dtype)
+        rates = xp.asarray(_RATES_PER_H, dtype=stored.dtype)
         giving = xp.minimum(stored * rates, discharge)
         taking = xp.minimum((signals["capacity_mwh"][..., None] - stored).clip(min=0) * rates, charge)
         offers["storage"] = xp.concatenate([-discharge, -giving, 0 * charge, taking[..., [2, 1, 0]], charge], -1)
@@ -104,16 +105,17 @@ class Converters:
         self._buses, self._charging_mvar = len(own.bus), convert(charging[grid.bus.rows(own.bus.index)])
         self._load_at = convert(own.bus.rows(own.load.bus))
         self._at = convert(own.bus.rows(np.append(own.sgen.bus, own.storage.bus)))
+        self._sgen_mvar, self._storage_mvar = (
+            convert(np.minimum(table.max_q_mvar, -table.min_q_mvar).clip(min=0) * table.controllable)
+            for table in (own.sgen, own.storage)
+        )
 
     def __call__(self, xp: ModuleType, own: Elements, signals: Mapping[str, Array]) -> dict[str, Array]:
         """Each converter's range `free_mvar` and its `local_mvar`, and each bus's `needed_mvar`. Positive injects."""
-        sgen, storage = own.sgen, own.storage
-        spare = (sgen.sn_mva**2 - signals["sgen.p_available_mw"] ** 2).clip(min=_TINY**2) ** 0.5
+        spare = (own.sgen.sn_mva**2 - signals["sgen.p_available_mw"] ** 2).clip(min=_TINY**2) ** 0.5
         ranges = [
-            xp.minimum(xp.minimum(sgen.max_q_mvar, -sgen.min_q_mvar).clip(min=0), spare)
-            * (sgen.controllable * signals["sgen.in_service"]),
-            xp.minimum(storage.max_q_mvar, -storage.min_q_mvar).clip(min=0)
-            * (storage.controllable * signals["storage.in_service"]),
+            xp.minimum(self._sgen_mvar, spare) * signals["sgen.in_service"],
+            self._storage_mvar * signals["storage.in_service"],
         ]
         free = xp.concatenate(ranges, -1)
         needed = self._at_buses(xp, signals["load.q_mvar"], self._load_at) - self._charging_mvar
@@ -126,21 +128,30 @@ class Converters:
         return values.new_zeros((*values.shape[:-1], self._buses)).index_add(-1, at, values)
 
 
+def sums_of(xp: ModuleType, parts: list[Array]) -> Array:
+    """(..., parts): each part's sum over its elements. Without a batch, `np.stack` would take longer than the sums."""
+    if xp is np:
+        return np.array([np.add.reduce(part, -1) for part in parts]).T
+    return xp.stack([part.sum(-1) for part in parts], -1)
+
+
 def partial_totals(xp: ModuleType, own: Elements, signals: Mapping[str, Array]) -> Array:
     """This area's part of the feeder-wide sums: TOTALS, then the offers of each of FLEETS."""
     pumps, storage = own.heat_pump, own.storage
-    flexible = pumps.controllable & pumps.in_service
-    above_k = signals["heat_pump.temperature_c"] - pumps.min_temperature_c
+    heat_mwh = signals["heat_pump.temperature_c"]
+    if len(pumps):
+        mwh_per_k = pumps.loss_mw_per_k * pumps.time_constant_h * (pumps.controllable & pumps.in_service)
+        heat_mwh = (heat_mwh - pumps.min_temperature_c) * mwh_per_k
     parts = {
         "thermostat_mw": signals["heat_pump.thermostat_p_mw"],
-        "heat_mwh": above_k * (pumps.loss_mw_per_k * pumps.time_constant_h * flexible),
+        "heat_mwh": heat_mwh,
         "need_mwh": signals["charger.need_mwh"] * (signals["charger.plug_mw"] > 0),
         "other_mw": signals["storage.in_service"] * (storage.p_mw * ~storage.controllable),
         "peak_mw": signals["peak_mw"],
         "uncovered_mvar": xp.concatenate([signals["needed_mvar"], -signals["local_mvar"]], -1),
         "free_mvar": signals["free_mvar"],
     }
-    totals = xp.stack([parts[name].sum(-1) for name in TOTALS], -1)
+    totals = sums_of(xp, [parts[name] for name in TOTALS])
     none = xp.zeros((*totals.shape[:-1], max(OFFERS.values())), dtype=totals.dtype)
     summed = [
         signals[f"{table}.offers_mw"].sum(-2) if len(own[table]) else none[..., : OFFERS[table]] for table in FLEETS

@@ -54,7 +54,9 @@ def slot_hours(area: Area, time_s: Floats, left_h: Floats, slots: int) -> Floats
     step_s = area.forecast_step_s
     passed_s = np.minimum(time_s % step_s, max(step_s - area.period_s, 0))
     ends_h = (np.arange(1, slots + 1) * step_s - passed_s) / 3600
-    return np.diff(np.minimum(ends_h, np.maximum(left_h, area.period_s / 3600)), prepend=0.0)
+    hours = np.minimum(ends_h, np.maximum(left_h, area.period_s / 3600))
+    hours[..., 1:] = hours[..., 1:] - hours[..., :-1]
+    return hours
 
 
 def schedule(
