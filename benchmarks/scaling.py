@@ -87,7 +87,7 @@ COMMANDS = {
     "hosting": "hosting week.yaml --add pv --placements 1 --workers 1 --out hosting",
     "hil run": "hil run lab.yaml --out lab",
     "hil replay": "hil replay lab --out replay",
-    "experience add": "experience add repository week.yaml",
+    "experience add": "experience add week.yaml --controller balance --out repository",
     "train": "train week.yaml --updates 2 --out model.onnx",
 }
 NEEDS = {"report": "run", "compare": "run", "diagnose": "run", "hil replay": "hil run"}

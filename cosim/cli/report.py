@@ -12,23 +12,32 @@ def register(commands: Commands) -> None:
 
 
 def main(options: Namespace) -> int:
-    from cosim.batch.report.page import write_study_report
-    from cosim.batch.results import StudyResult
+    print(f"Report: {_write(options.folder)}")
+    return 0
+
+
+def _write(folder: Path) -> Path:
+    """Each kind of folder imports only its own code, as the others' takes longer than a report."""
     from cosim.batch.store import MARK
-    from cosim.diagnosis.diagnosis_log import FILE
-    from cosim.hosting.report import write_hosting_report
-    from cosim.hosting.results import TABLE, HostingResult
-    from cosim.report.diagnosis import write_diagnosis_report
+
+    if not (folder / "summary.json").exists():
+        from cosim.diagnosis.diagnosis_log import FILE
+        from cosim.report.diagnosis import write_diagnosis_report
+
+        if (folder / FILE).exists():
+            return write_diagnosis_report(folder)
+    if not (folder / "layout.json").exists():
+        from cosim.hosting.report import write_hosting_report
+        from cosim.hosting.results import TABLE, HostingResult
+
+        if (folder / TABLE).exists():
+            return write_hosting_report(HostingResult(folder))
+    if (folder / "study.json").exists() or (folder / MARK).exists():
+        from cosim.batch.report.page import write_study_report
+        from cosim.batch.results import StudyResult
+
+        return write_study_report(StudyResult(folder))
     from cosim.report.page import write_report
     from cosim.simulation.result import Result
 
-    folder = options.folder
-    is_study = (folder / "study.json").exists() or (folder / MARK).exists()
-    if not (folder / "summary.json").exists() and (folder / FILE).exists():
-        page = write_diagnosis_report(folder)
-    elif (folder / TABLE).exists():
-        page = write_hosting_report(HostingResult(folder))
-    else:
-        page = write_study_report(StudyResult(folder)) if is_study else write_report(Result(folder))
-    print(f"Report: {page}")
-    return 0
+    return write_report(Result(folder))
