@@ -40,7 +40,7 @@ def test_renumbering_the_grid_changes_no_action(simulate, monkeypatch):
         lookups[table] = dict(zip(net[table].index, 100 + rng.permutation(len(net[table])), strict=True))
         pp.toolbox.reindex_elements(net, table, lookup=lookups[table])
         net[table] = net[table].sort_index()
-    monkeypatch.setattr("cosim.models.steady_state.opening.open_grid", lambda name: (copy.deepcopy(net), shapes))
+    monkeypatch.setattr("cosim.models.steady_state.opening.open_grid", lambda *_: (copy.deepcopy(net), shapes))
     monkeypatch.setattr("cosim.models.steady_state.source.content_key", lambda name: None)
     monkeypatch.setattr("cosim.simulation.build._last_opened", {})
     shuffled = simulate(time=time, controller=agents(3))
