@@ -49,9 +49,7 @@ def compile_feeder(script: Path) -> None:
 def with_pv(folder: Path, name: str, scratch: Path) -> Path:
     """A script that gives the feeder PV with volt-var, and load shapes where it has none."""
     master, every, size = FEEDERS[name]
-    # A `Solve` in the feeder must not move its regulators, as gridloop starts from the taps that the file gives.
-    text = (folder / master).read_text("latin-1").splitlines()
-    lines = [f'cd "{(folder / master).resolve().parent}"', *(x for x in text if not x.strip().lower().startswith("solve"))]
+    lines = [f'Redirect "{(folder / master).resolve()}"']
     script = scratch / f"{name}.dss"
     script.write_text("\n".join(lines), "latin-1")
     compile_feeder(script)

@@ -7,7 +7,7 @@ import numpy as np
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
 from agents.grid.circuit import components
 from agents.grid.phases import DEVICE_TABLES, ELEMENT_TABLES, GROUND, NEUTRAL, PhaseNetwork
-from agents.grid.tables import Grid
+from agents.grid.tables import Grid, Transformers
 
 LEAKAGE = 1e-12
 """The admittance to ground of a node without supply, as a share of its own. It keeps the matrix regular."""
@@ -105,12 +105,15 @@ def assemble_phases(grid: Grid, topology: Signals) -> SwitchedPhases:
     )
 
 
+def tapped_turns(trafo: Transformers, tap_pos: Floats) -> Floats:
+    """The turns of each transformer's tapped winding, as a multiple of those at its neutral tap."""
+    return 1 + (tap_pos - trafo.tap_neutral) * trafo.tap_step_percent / 100
+
+
 def _element_states(grid: Grid, topology: Signals) -> tuple[Bools, Floats]:
     """For each element, whether it is in service, and the `factor` of `Admittances`."""
     phases, trafo = phases_of(grid), grid.trafo
-    turns = (
-        1 + (np.array([trafo.tap_pos, topology["trafo.tap_pos"]]) - trafo.tap_neutral) * trafo.tap_step_percent / 100
-    )
+    turns = tapped_turns(trafo, np.array([trafo.tap_pos, topology["trafo.tap_pos"]]))
     states = {
         "line": topology["line.in_service"],
         "trafo": topology["trafo.in_service"],

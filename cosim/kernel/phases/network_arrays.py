@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from agents.grid.arrays import Bools, Ints
+from agents.grid.arrays import Bools, Floats, Ints
 from agents.grid.phases import DEVICE_TABLES, NEUTRAL
 from agents.grid.signals import CLOSED_PHASES, PHASE_SIGNALS, Use, closed_phases, keys_with
 from agents.grid.tables import Grid
@@ -15,14 +14,16 @@ from agents.powerflow.flow import KEPT_TOPOLOGIES
 from agents.powerflow.load_models import load_models
 from agents.powerflow.phase_controls import control_records
 from agents.powerflow.phase_flow import PhaseFlow
-from agents.powerflow.phase_topology import conductor_phases, own_steps, phases_of
-from agents.powerflow.topology import TOPOLOGY
+from agents.powerflow.phase_topology import SwitchedPhases, conductor_phases, own_steps, phases_of
 from cosim.kernel.device_arrays import size_of
 from cosim.kernel.network_arrays import ENTRY
+from cosim.kernel.phases.factor_arrays import factor_arrays, reference_taps, tapped_parts
 from cosim.kernel.phases.results import EXT_GRID, LINE, TRAFO
 from cosim.kernel.workspace import record_type, records
 
 OUTPUTS = keys_with(Use.RECORDED, PHASE_SIGNALS)
+STATE = ("line.in_service", "trafo.in_service", "switch.closed", "line.impedance", *CLOSED_PHASES, "shunt.step")
+"""The signals of a switching state. The kernel follows the taps by itself."""
 KEPT_ENTRIES = 500_000
 """The switching states that are kept have at most about this many admittances together."""
 
@@ -54,9 +55,12 @@ CAPACITOR = record_type(
     ints="shunt_row kind first_voltage_sensor voltage_sensors voltage_selection first_current_sensor current_sensors "
     "current_selection",
 )
-CONTROLS = record_type(ints="start_ms step_ms step rounds")
-"""`start_ms` is the time of day at the start. `rounds` counts the power flows that the controls have seen in `step`."""
-_FLOATS = ("phase_state", "source_state", "capacitor.step", "phase.percent")
+CONTROLS = record_type(ints="start_ms step_ms step rounds", bools="is_reduced")
+"""`start_ms` is the time of day at the start. `rounds` counts the power flows that the controls have seen in `step`.
+
+`is_reduced` says that only the nodes of `reduced` have the last solution.
+"""
+_FLOATS = ("tap_state", "source_state", "capacitor.step", "phase.percent")
 TYPES = {
     **dict.fromkeys((*OUTPUTS, *(f"given.{key}" for key in CLOSED_PHASES), *_FLOATS), np.dtype(float)),
     **dict.fromkeys(("phase.mva", "sensor.v", "sensor.i"), np.dtype(complex)),
@@ -86,7 +90,8 @@ def run_arrays(grid: Grid, start_ms: int, step_ms: int) -> dict[str, np.ndarray]
         "controls": records(CONTROLS, 1, start_ms=start_ms, step_ms=step_ms),
         "regulator.is_free": np.zeros(len(grid.trafo), bool),
         "capacitor.step": own_steps(grid),
-        "phase_state": np.zeros(sum(size_of(grid, key) for key in CLOSED_PHASES) + len(grid.shunt)),
+        "switching_state": np.zeros(sum(size_of(grid, key) for key in STATE)),
+        "tap_state": np.zeros(len(grid.trafo)),
         "source_state": np.zeros(len(grid.ext_grid)),
         "phase.percent": np.zeros(NEUTRAL + 1),
         "phase.mva": np.zeros(NEUTRAL + 1, complex),
@@ -94,53 +99,23 @@ def run_arrays(grid: Grid, start_ms: int, step_ms: int) -> dict[str, np.ndarray]
     }
 
 
-class SwitchedNetwork(NamedTuple):
-    """The power flow of one switching state, and the kernel's arrays of it."""
-
-    flow: PhaseFlow
-    constants: dict[str, np.ndarray]
-    devices: dict[str, np.ndarray]
-    """The kernel writes their powers, so each use needs a copy."""
+def topology_of(grid: Grid, state: bytes, taps: Floats) -> dict[str, Floats]:
+    """The kernel's `switching_state` and these taps, as `PhaseFlow` takes them."""
+    cuts = np.cumsum([size_of(grid, key) for key in STATE])[:-1]
+    topology = dict(zip(STATE, np.split(np.frombuffer(state), cuts), strict=True))
+    return topology | closed_phases(topology) | {"trafo.tap_pos": taps}
 
 
-def networks_by_state(grid: Grid) -> Callable[[bytes], SwitchedNetwork]:
-    """A function from the kernel's `switching_state` and `phase_state` to their network. It caches recent states."""
-    keys = *TOPOLOGY, "line.impedance", *CLOSED_PHASES, "shunt.step"
-    cuts = np.cumsum([size_of(grid, key) for key in keys])[:-1]
+def networks_by_state(grid: Grid) -> Callable[[bytes], tuple[SwitchedPhases, dict[str, np.ndarray]]]:
+    """A function from the kernel's `switching_state` to its network and its arrays, which each use must copy."""
 
-    @lru_cache(int(np.clip(KEPT_ENTRIES // len(phases_of(grid).admittances.y), 2, KEPT_TOPOLOGIES)))
-    def network(state: bytes) -> SwitchedNetwork:
-        topology = dict(zip(keys, np.split(np.frombuffer(state), cuts), strict=True))
-        flow = PhaseFlow(grid, topology | closed_phases(topology))
-        factors, rows = _factors(flow)
-        return SwitchedNetwork(flow, factors | _sources(flow, rows) | _elements(flow), _devices(flow, rows))
+    @lru_cache(int(np.clip(KEPT_ENTRIES // len(phases_of(grid).admittances.y), 4, KEPT_TOPOLOGIES)))
+    def network(state: bytes) -> tuple[SwitchedPhases, dict[str, np.ndarray]]:
+        flow = PhaseFlow(grid, topology_of(grid, state, reference_taps(grid)))
+        factors, rows = factor_arrays(flow)
+        return flow.network, factors | _sources(flow, rows) | _elements(flow) | _devices(flow, rows)
 
     return network
-
-
-def _factors(flow: PhaseFlow) -> tuple[dict[str, np.ndarray], Ints]:
-    """The triangular factors, which are empty for a singular matrix, and the row of each node's current in them."""
-    size = flow.network.size
-    try:
-        factors = flow.factors if size else None
-    except RuntimeError:
-        factors = None
-    if factors is None:
-        entries = {f"zbus.{name}": np.zeros(0, ENTRY) for name in ("forward", "backward")}
-        return entries | {"zbus.inverse": np.zeros(0, complex)}, np.arange(size + 1)
-    node, lower, upper = np.argsort(factors.perm_c), factors.L.tocoo(), factors.U.tocoo()
-    pivots, inverse = upper.diagonal(), np.empty(size, complex)
-    inverse[node] = 1 / pivots
-
-    def off_the_diagonal(matrix: Any, values: np.ndarray) -> np.ndarray:
-        kept = (matrix.row != matrix.col) & (values != 0)
-        return records(ENTRY, kept.sum(), weight=values[kept], to=node[matrix.row[kept]], of=node[matrix.col[kept]])
-
-    return {
-        "zbus.forward": off_the_diagonal(lower, lower.data),
-        "zbus.inverse": inverse,
-        "zbus.backward": off_the_diagonal(upper, upper.data / pivots[upper.row])[::-1].copy(),
-    }, np.append(node[factors.perm_r], size)
 
 
 def _sources(flow: PhaseFlow, rows: Ints) -> dict[str, np.ndarray]:
@@ -173,6 +148,7 @@ def _elements(flow: PhaseFlow) -> dict[str, np.ndarray]:
     sensor_nodes = {name: network.node[getattr(sensors, name)] for name in ("from_node", "to_node")}
     return {
         "conductor.admittances": records(ENTRY, matrix.nnz, weight=matrix.data, of=matrix.indices),
+        "tapped.admittances": tapped_parts(flow, matrix, *places),
         "conductors": records(
             CONDUCTOR,
             len(phase),

@@ -6,30 +6,37 @@ It reads the devices' operating point and `search.trial`, and gives `node.v` and
 import math
 from typing import Any
 
-from agents.grid.arrays import Complexes
 from agents.grid.portable import assign, fill
 from agents.powerflow.load_models import admittance
-from agents.powerflow.phase_flow import MAX_ITERATIONS, TOLERANCE_PU
-from cosim.kernel.power_flow import has_switched as has_switched_whole_elements
+from agents.powerflow.phase_flow import MAX_ITERATIONS
+from cosim.kernel.phases.factors import factorise, multiply_by_z
 from cosim.kernel.power_flow import update_state
-from cosim.kernel.substitution import squared, substitute
+from cosim.kernel.substitution import squared
+
+
+TOLERANCE_PU = 2e-8
+"""On the largest change of a voltage in one iteration."""
 
 
 def has_switched(arrays: Any) -> bool:
-    """Bring `switching_state` up to date, and `phase_state`: the `CLOSED_PHASES`, and then the capacitors' steps."""
-    state = arrays["phase_state"]
-    at, changes = update_state(state, 0, 0, arrays["given.line.closed_a"])
+    """Bring `switching_state` up to date, which has the signals of `network_arrays.STATE`."""
+    state = arrays["switching_state"]
+    at, changes = update_state(state, 0, 0, arrays["given.line.in_service"])
+    at, changes = update_state(state, at, changes, arrays["given.trafo.in_service"])
+    at, changes = update_state(state, at, changes, arrays["given.switch.closed"])
+    at, changes = update_state(state, at, changes, arrays["given.worn.line.impedance"])
+    at, changes = update_state(state, at, changes, arrays["given.line.closed_a"])
     at, changes = update_state(state, at, changes, arrays["given.line.closed_b"])
     at, changes = update_state(state, at, changes, arrays["given.line.closed_c"])
     at, changes = update_state(state, at, changes, arrays["given.trafo.closed_a"])
     at, changes = update_state(state, at, changes, arrays["given.trafo.closed_b"])
     at, changes = update_state(state, at, changes, arrays["given.trafo.closed_c"])
     at, changes = update_state(state, at, changes, arrays["capacitor.step"])
-    return has_switched_whole_elements(arrays) or changes > 0
+    return changes > 0 or arrays["network"][0].is_new
 
 
 def inject(arrays: Any) -> None:
-    """The nominal power of all devices but the inverters, and the voltages without load."""
+    """The nominal power of all devices but the inverters, the factors, and the voltages without load."""
     loads, batteries = arrays["load.device"], arrays["storage.device"]
     for k in range(len(loads)):
         _draw(arrays, loads[k], complex(arrays["load.p_demand_mw"][k], arrays["given.load.q_mvar"][k]))
@@ -37,12 +44,15 @@ def inject(arrays: Any) -> None:
         _draw(arrays, batteries[k], complex(arrays["point.storage.p_mw"][k], arrays["point.storage.q_mvar"][k]))
 
     network, vm_pu = arrays["network"][0], arrays["ext_grid.vm_pu"]
-    if update_state(arrays["source_state"], 0, 0, vm_pu)[1] or network.is_new:
+    if update_state(arrays["tap_state"], 0, 0, arrays["trafo.tap_pos"])[1] or network.is_new:
+        factorise(arrays)
+        network.is_new = True
+    if (update_state(arrays["source_state"], 0, 0, vm_pu)[1] or network.is_new) and network.has_factors:
         no_load, currents = arrays["node.no_load"], arrays["source.node_currents"]
         fill(no_load, 0.0)
         for k in range(len(currents)):
             no_load[currents[k].to] += currents[k].weight * vm_pu[currents[k].of]
-        _multiply_by_z(arrays, no_load)
+        multiply_by_z(arrays, no_load)
     network.is_new = False
 
 
@@ -63,6 +73,7 @@ def solve(arrays: Any) -> bool:
     if not network.is_solved:
         assign(v[: len(no_load)], no_load)
     tolerance_pu = max(arrays["search"][0].flow_tolerance_pu, TOLERANCE_PU)
+    arrays["controls"][0].is_reduced = is_reduced = len(arrays["reduced"]) > 0
     for _ in range(MAX_ITERATIONS):
         fill(i, 0.0)
         for k in range(len(connections)):
@@ -71,13 +82,7 @@ def solve(arrays: Any) -> bool:
             current = (admittance_at(arrays, k, squared(across)) - each.base) * across
             i[each.from_row] -= current
             i[each.to_row] += current
-        _multiply_by_z(arrays, i[: len(no_load)])
-        settled = 0
-        for k in range(len(no_load)):
-            after = no_load[k] + i[k]
-            settled += squared(after - v[k]) < tolerance_pu**2
-            v[k] = after
-        network.is_solved = settled == len(no_load)
+        network.is_solved = _update_reduced(arrays, tolerance_pu) if is_reduced else _update_all(arrays, tolerance_pu)
         if network.is_solved:
             break
     return network.is_solved
@@ -101,9 +106,37 @@ def admittance_at(arrays: Any, k: int, square: float) -> complex:
     return complex(s.real * of_p, -s.imag * of_q)
 
 
-def _multiply_by_z(arrays: Any, x: Complexes) -> None:
-    """x ← Z·x. It takes currents by their rows of the factors, and gives voltages by their nodes."""
-    substitute(arrays["zbus.forward"], arrays["zbus.inverse"], arrays["zbus.backward"], x)
+def _update_all(arrays: Any, tolerance_pu: float) -> bool:
+    """The voltages of all nodes from `node.current`. Returns whether none has changed by as much as the tolerance."""
+    no_load, v, i, settled = arrays["node.no_load"], arrays["node.v"], arrays["node.current"], 0
+    multiply_by_z(arrays, i[: len(no_load)])
+    for k in range(len(no_load)):
+        after = no_load[k] + i[k]
+        settled += squared(after - v[k]) < tolerance_pu**2
+        v[k] = after
+    return settled == len(no_load)
+
+
+def _update_reduced(arrays: Any, tolerance_pu: float) -> bool:
+    """The same for only the nodes of `reduced`. It leaves `node.current` as it is."""
+    reduced, z, v, settled = arrays["reduced"], arrays["reduced.z"], arrays["node.v"], 0
+    for k in range(len(reduced)):
+        reduced[k].sum = arrays["node.no_load"][reduced[k].node]
+    for column in range(len(reduced)):
+        current, weights = arrays["node.current"][reduced[column].row], z[column * len(reduced) :]
+        for k in range(len(reduced)):
+            reduced[k].sum += weights[k] * current
+    for k in range(len(reduced)):
+        settled += squared(reduced[k].sum - v[reduced[k].node]) < tolerance_pu**2
+        v[reduced[k].node] = reduced[k].sum
+    return settled == len(reduced)
+
+
+def complete(arrays: Any) -> None:
+    """Give all nodes the voltages of the last solution, if only those of `reduced` have them."""
+    if arrays["controls"][0].is_reduced:
+        _update_all(arrays, 0.0)
+        arrays["controls"][0].is_reduced = False
 
 
 def inverter_voltages(arrays: Any) -> None:

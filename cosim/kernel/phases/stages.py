@@ -3,11 +3,11 @@
 from typing import Any
 
 from cosim.kernel import stages
-from cosim.kernel.phases import controls, network_arrays, power_flow, results
+from cosim.kernel.phases import controls, factor_arrays, network_arrays, power_flow, results
 from cosim.kernel.stages import run_stages as run_main_stages
 
 TITLE = "three-phase power flow"
-TYPES = stages.TYPES | network_arrays.TYPES
+TYPES = stages.TYPES | factor_arrays.TYPES | network_arrays.TYPES
 
 
 def run_stages(arrays: Any, stage: int) -> int:
@@ -28,6 +28,7 @@ def run_stages(arrays: Any, stage: int) -> int:
             power_flow.inverter_voltages(arrays)
             stage = stages.RESPOND
         elif stage == stages.OTHER_RESULTS:
+            power_flow.complete(arrays)
             if controls.regulate(arrays):
                 stage = stages.OTHER_PREPARE
             else:
