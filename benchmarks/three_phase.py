@@ -5,9 +5,10 @@
 FOLDER has the IEEE test feeders, as `FEEDERS` names them. OpenDSS runs these scripts itself, unchecked. All times are
 CPU time without the opening of the feeder. With fewer than 1440 steps, the sample is from 10:00 on.
 
-gridloop does a whole run, with its costs, violations and digest, and writes its tables. OpenDSS only keeps the voltages,
-currents and powers in memory. It gets the quickest of several settings that is within 1e-6 pu of its own tightly
-converged answer. The exit status is 1 if a target is missed.
+Each is timed twice. "In memory" is the simulation alone, with all voltages, currents and losses as arrays. "Stored" also
+writes them as Parquet; for gridloop that is a whole run, with its costs, violations and digest. Only gridloop keeps each
+device's power. OpenDSS gets the quickest of several settings that is within 1e-6 pu of its own tightly converged answer.
+The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -17,11 +18,17 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from dss import DSS, DSSException
 
 import cosim
+from cosim.core.step import CommandBlock
+from cosim.simulation.build import resolve_scenario
+from cosim.simulation.environment import Environment
 
 FEEDERS = {
     "ieee123": ("ieee123/IEEE123Master.dss", 3, 2.0),
@@ -31,9 +38,15 @@ FEEDERS = {
 """Each one's script, how many of its single-phase loads share one PV system, and its peak as a multiple of the load."""
 LIMIT_PU, TIMES_OPENDSS, TIMES_RUNPP, MOST_GROWTH = 1e-6, 2, 100, 1.2
 TIGHT = 1e-10, 1e-9, 0.4
-SETTINGS = [(tolerance, change, factor) for tolerance, change in ((1e-6, 1e-4), (1e-7, 1e-5), (1e-8, 1e-6)) for factor in (-1, 0.5, 0.8)]
+SETTINGS = [
+    (tolerance, change, factor)
+    for tolerance, change in ((1e-6, 1e-4), (1e-7, 1e-5), (1e-8, 1e-6))
+    for factor in (-1, 0.8, 1)
+]
 """OpenDSS's tolerance of the power flow, its InvControl's tolerance of reactive power, and its `DeltaQ_Factor`."""
-TRIAL_STEPS = 10
+TRIAL_STEPS, BATCH_NODES = 20, 250_000
+UNGROUNDED = {"ieee123": ("610",)}
+"""gridloop reports these buses line to line, so they have no counterpart among OpenDSS's nodes."""
 
 
 def command(*lines: str) -> None:
@@ -77,37 +90,69 @@ def with_pv(folder: Path, name: str, scratch: Path) -> Path:
     return script
 
 
-def run_opendss(script: Path, first: int, steps: int, settings: tuple[float, ...]) -> tuple[float, np.ndarray]:
-    """The seconds for each step, and each node's voltage in pu as (steps, nodes). It takes forever if it fails."""
+class Timing(NamedTuple):
+    """The seconds for each step, and each node's voltage in pu as (steps, nodes)."""
+
+    in_memory_s: float
+    stored_s: float
+    vm_pu: np.ndarray
+
+
+def run_opendss(script: Path, first: int, steps: int, settings: tuple[float, ...]) -> Timing:
+    """From the minute `first` on. All figures are infinite if it does not converge."""
     tolerance, change, factor = settings
     compile_feeder(script)
     command("batchedit monitor..* enabled=no", "batchedit energymeter..* enabled=no")
     command(f"edit InvControl.all varchangetolerance={change} voltagechangetolerance={change} deltaq_factor={factor}")
     command(f"set mode=yearly stepsize=1m number=1 time=({first // 60},{first % 60 * 60}) tolerance={tolerance}")
     command("set maxiterations=500 maxcontroliter=1000")
-    circuit, kept, vm_pu, seconds = DSS.ActiveCircuit, [], [], 0.0
-    for _ in range(steps):
+    circuit, kept, vm_pu, solving_s, storing_s = DSS.ActiveCircuit, [], [], 0.0, 0.0
+    for step in range(steps + 1):
         started = time.process_time()
         try:
             circuit.Solution.Solve()
         except DSSException:
-            return np.inf, np.full((steps, circuit.NumNodes), np.inf)
-        kept = [circuit.AllBusVolts, circuit.PDElements.AllCurrents, circuit.AllElementLosses, circuit.TotalPower]
-        seconds += time.process_time() - started
+            return Timing(np.inf, np.inf, np.full((steps + 1, circuit.NumNodes), np.inf))
+        kept.append((circuit.AllBusVolts, circuit.PDElements.AllCurrents, circuit.AllElementLosses))
+        solved = time.process_time()
+        if len(kept) * circuit.NumNodes > BATCH_NODES or step == steps:
+            store(kept, script.with_suffix(".parquet"))
+            kept.clear()
+        # The first step builds the matrix, and moves the controls a long way.
+        solving_s, storing_s = solving_s + (solved - started if step else 0), storing_s + time.process_time() - solved
         vm_pu.append(circuit.AllBusVmagPu)
-    assert kept
-    return seconds / steps, np.array(vm_pu)
+    return Timing(solving_s / steps, (solving_s + storing_s) / steps, np.array(vm_pu))
 
 
-def run_gridloop(script: Path, first: int, steps: int, out: Path) -> tuple[float, cosim.Result]:
-    """The seconds for each step, and the result. The time of a run of one step is taken off."""
-    seconds = []
-    for number, count in enumerate((1, 1, steps)):
+def store(steps: list[tuple[np.ndarray, ...]], path: Path) -> None:
+    """Write voltages as magnitude and angle, currents as magnitude, and active losses."""
+    v, i, losses = (np.concatenate(each).view(complex) for each in zip(*steps, strict=True))
+    for columns in ({"vm": np.abs(v), "va": np.angle(v)}, {"i": np.abs(i)}, {"loss": losses.real.copy()}):
+        pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)
+
+
+def run_gridloop(script: Path, first: int, steps: int, out: Path) -> Timing:
+    """The same. The time of a run of one step is taken off."""
+    stored_s, in_memory_s = [], []
+    for number, count in enumerate((steps + 1, 1, steps + 1)):
         when = {"start": f"2016-01-01 {first // 60:02}:{first % 60:02}", "duration": f"{count}min", "step": "1min"}
+        scenario = {"grid": str(script), "time": when}
         started = time.process_time()
-        result = cosim.run({"grid": str(script), "time": when}, out / str(number))
-        seconds.append(time.process_time() - started)
-    return (seconds[2] - seconds[1]) / (steps - 1), result
+        result = cosim.run(scenario, out / str(number), report=False)
+        stored_s.append(time.process_time() - started)
+        in_memory_s.append(simulation_seconds(scenario))
+    compile_feeder(script)
+    return Timing(*((each[2] - each[1]) / steps for each in (in_memory_s, stored_s)), node_voltages(result))
+
+
+def simulation_seconds(scenario: dict[str, object]) -> float:
+    """Of the profiles, the devices and the power flow, with every device on its local rule."""
+    resolved = resolve_scenario(cosim.load_scenario(scenario))
+    environment, physics, step = Environment(resolved), resolved.physics(), 0
+    started = time.process_time()
+    while step < resolved.clock.steps:
+        step += physics.advance_block(environment.block(step, resolved.clock.steps - step), CommandBlock({}, {})).count
+    return time.process_time() - started
 
 
 def node_voltages(result: cosim.Result) -> np.ndarray:
@@ -134,32 +179,34 @@ def runpp_3ph_seconds() -> float:
 
 def peak_memory_mb(script: Path, days: int, out: Path) -> float:
     """Of a process that does nothing but this run, in steps of 15 minutes."""
-    run = f"cosim.run({{'grid': {str(script)!r}, 'time': {{'duration': '{days}d'}}}}, {str(out)!r})"
+    run = f"cosim.run({{'grid': {str(script)!r}, 'time': {{'duration': '{days}d'}}}}, {str(out)!r}, report=False)"
     code = f"import cosim, resource; {run}; print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
     return float(subprocess.run([sys.executable, "-c", code], capture_output=True, check=True, timeout=3600).stdout)
 
 
 def compare(name: str, script: Path, steps: int, out: Path) -> bool:
-    """Print a feeder's row. Returns whether it meets its targets."""
-    first = 0 if steps == 1440 else 600
-    ours_s, result = run_gridloop(script, first, steps, out)
-    _, trial = run_opendss(script, 600, TRIAL_STEPS, TIGHT)
+    """Print a feeder's rows. Returns whether it meets its targets."""
+    first = 0 if steps >= 1440 else 600
+    trial = run_opendss(script, 600, TRIAL_STEPS, TIGHT).vm_pu
     tried = {each: run_opendss(script, 600, TRIAL_STEPS, each) for each in SETTINGS}
-    close = [each for each, (_, vm_pu) in tried.items() if np.abs(vm_pu - trial).max() <= LIMIT_PU]
-    best = min(close, key=lambda each: tried[each][0], default=TIGHT)
-    (theirs_s, theirs), (_, exact) = (run_opendss(script, first, steps, each) for each in (best, TIGHT))
-    # An ungrounded bus is reported line to line, so it has no counterpart among OpenDSS's nodes.
-    grounded = [not node.startswith("610.") for node in DSS.ActiveCircuit.AllNodeNames] if name == "ieee123" else ...
-    ours_pu, theirs_pu = (np.abs(each - exact)[:, grounded].max() for each in (node_voltages(result), theirs))
-    print(
-        f"{name:13}{1000 * ours_s:10.3f}{ours_pu:9.0e}{1000 * theirs_s:10.3f}{theirs_pu:9.0e}{theirs_s / ours_s:8.1f}  {best}"
-    )
-    passed = ours_pu <= LIMIT_PU and theirs_s >= TIMES_OPENDSS * ours_s
+    close = [each for each, timing in tried.items() if np.abs(timing.vm_pu - trial).max() <= LIMIT_PU]
+    best = min(close, key=lambda each: tried[each].in_memory_s, default=TIGHT)
+    exact, theirs = run_opendss(script, first, steps, TIGHT).vm_pu, run_opendss(script, first, steps, best)
+    ours = run_gridloop(script, first, steps, out)
+    grounded = [node.rpartition(".")[0] not in UNGROUNDED.get(name, ()) for node in DSS.ActiveCircuit.AllNodeNames]
+    ours_pu, theirs_pu = (np.abs(each.vm_pu - exact)[:, grounded].max() for each in (ours, theirs))
+    print(f"{name}: off by {ours_pu:.0e} pu, and OpenDSS by {theirs_pu:.0e} pu with the settings {best}")
+    rows = [
+        ("OpenDSS, in memory", ours[0], theirs[0], TIMES_OPENDSS),
+        ("OpenDSS, stored", ours[1], theirs[1], TIMES_OPENDSS),
+    ]
     if name == "european-lv":
-        ratio = (runpp_s := runpp_3ph_seconds()) / ours_s
-        print(f"{'  runpp_3ph':32}{1000 * runpp_s:10.3f}{'':9}{ratio:8.1f}")
-        passed &= ratio >= TIMES_RUNPP
-    return passed
+        rows.append(("runpp_3ph, in memory", ours.in_memory_s, runpp_3ph_seconds(), TIMES_RUNPP))
+    for label, ours_s, theirs_s, _ in rows:
+        print(
+            f"  {label:22}{1000 * theirs_s:8.3f} ms a step, gridloop {1000 * ours_s:6.3f}:{theirs_s / ours_s:6.1f} times"
+        )
+    return ours_pu <= LIMIT_PU and all(theirs_s >= times * ours_s for _, ours_s, theirs_s, times in rows)
 
 
 def main() -> int:
@@ -169,7 +216,6 @@ def main() -> int:
     parser.add_argument("--feeders", nargs="*", choices=FEEDERS, default=list(FEEDERS))
     parser.add_argument("--year", action="store_true", help="also compare the memory of a year with that of a month")
     options, passed = parser.parse_args(), True
-    print(f"{'ms a step':13}{'gridloop':>10}{'off, pu':>9}{'OpenDSS':>10}{'off, pu':>9}{'ratio':>8}  its settings")
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.feeders:
             passed &= compare(name, with_pv(options.folder, name, Path(scratch)), options.steps, Path(scratch, name))

@@ -43,7 +43,9 @@ class Environment:
         self._background, self._block_end = background, 0
         self._prefetched: Future[tuple[Signals, list[RunEvent]]] | None = None
         self._resolved, grid, scenario = resolved, resolved.grid, resolved.scenario
-        self.block_steps = int(np.clip(BLOCK_VALUES // (len(grid.load) + len(grid.sgen) + 1), 8, MAX_BLOCK_STEPS))
+        # A three-phase grid has so many results for each bus that they, too, limit a block.
+        elements = len(grid.load) + len(grid.sgen) + (2 * len(grid.bus) if grid.phases else 1)
+        self.block_steps = int(np.clip(BLOCK_VALUES // elements, 8, MAX_BLOCK_STEPS))
         self._schedules = schedules(scenario.disturbances, scenario.seed, resolved.grid_context)
         self._cars = OwnCars(resolved.model.cars, scenario.seed, resolved.grid_context)
         self._caps = Caps(resolved.grid_context, resolved.dims)
