@@ -104,6 +104,10 @@ def _for_one_period(
     area: Area, flow: Flow, point: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
 ) -> dict[str, Floats]:
     """The set-points `safe` of the operating `point`, changed so that they hold the limits in both extreme states."""
+    if flow.has_controls:
+        # Regulators answer the expected state. They may rest in their deadband on the way to either extreme.
+        expected = ControlVariables(area, flow, point)
+        flow = expected.settled(expected.planned).flow
     load_change = min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
     changes = _for_little_sun(area, flow, _with_loads(point, 1 + load_change))
     if (area.grid.sgen.controllable & ~area.grid.sgen.firm).any():
@@ -117,7 +121,6 @@ def _for_little_sun(area: Area, flow: Flow, point: Signals) -> dict[str, Floats]
     available_mw = point["sgen.p_available_mw"] * np.where(area.grid.sgen.firm, 1, CLOUD_SHARE)
     free = ("reactive", "battery_reactive", *_DEMAND)
     controls = SomeControls(area, flow, {**point, "sgen.p_available_mw": available_mw}, free)
-    controls = controls.settled(controls.planned)
     if _holds(controls) or (start := evaluated(Cost(controls), controls.planned)) is None:
         return {}
     setpoints = controls.setpoints(optimised(start).x)
@@ -137,8 +140,7 @@ def _for_much_sun(area: Area, flow: Flow, point: Signals, ceiling_mw: Floats | N
         """An inverter that is curtailed already keeps its cap, which may have an economic reason."""
         caps_mw = _binding_caps_mw(area, point)
         state = {**point, "sgen.p_available_mw": most_mw * point["sgen.in_service"], "sgen.p_mw": caps_mw}
-        controls = SomeControls(area, flow, state, ("reactive", "active"))
-        return controls.settled(controls.planned)
+        return SomeControls(area, flow, state, ("reactive", "active"))
 
     def caps(controls: ControlVariables, x: Floats) -> dict[str, Floats]:
         return {"sgen.p_mw": np.where(adjustable, x[controls.active], point["sgen.p_mw"])}
