@@ -14,6 +14,7 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import DROOP
 from agents.limits import ROUNDING, as_commands, hold_limits, tightened
 from agents.powerflow.interface import Flow, Flows
+from agents.powerflow.limits import VOLTAGE
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 from agents.safety.headroom import HeadroomCost, SomeControls
@@ -105,15 +106,20 @@ def _for_one_period(
 ) -> dict[str, Floats]:
     """The set-points `safe` of the operating `point`, changed so that they hold the limits in both extreme states."""
     if flow.has_controls:
-        # Regulators answer the expected state. They may rest in their deadband on the way to either extreme.
-        expected = ControlVariables(area, flow, point)
-        flow = expected.settled(expected.planned).flow
+        flow = _with_expected_taps(area, flow, point)
     load_change = min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
     changes = _for_little_sun(area, flow, _with_loads(point, 1 + load_change))
     if (area.grid.sgen.controllable & ~area.grid.sgen.firm).any():
         changes |= _for_much_sun(area, flow, _with_loads({**point, **changes}, 1 - load_change), ceiling_mw)
     # A device that was left to its local rule stays so.
     return {**safe, **{key: x + 0 * np.sign(safe.get(key, 0)) for key, x in changes.items() if key in (*safe, *DROOP)}}
+
+
+def _with_expected_taps(area: Area, flow: Flow, point: Signals) -> Flow:
+    """The grid as its regulators leave it at `point`, with a margin of one tap, as they may rest in their deadband."""
+    controls, grid, limits = ControlVariables(area, flow, point), area.grid, flow.limits
+    step_pu = np.abs(grid.trafo.lift_pu[grid.trafo.controllable & ~grid.commanded_taps]).max(initial=0)
+    return tightened(controls.settled(controls.planned).flow, step_pu / limits.unit * (limits.kind == VOLTAGE))
 
 
 def _for_little_sun(area: Area, flow: Flow, point: Signals) -> dict[str, Floats]:

@@ -42,7 +42,9 @@ class OperatingPoint:
     def converges_without_warm_start(self) -> bool:
         """Whether a cold start finds the same voltages. If not, the grid may settle at another solution."""
         v = self.controls.solve(self.x)[1]
-        return v is not None and bool(np.abs(v - self.v)[:-1].max() < 1e-4)
+        # Some of OpenDSS's load models jump at their lowest voltage, and so have two solutions close to each other.
+        same_pu = 1e-2 if self.controls.flow.grid.phases else 1e-4
+        return v is not None and bool(np.abs(v - self.v)[:-1].max() < same_pu)
 
 
 def evaluated(costs: Cost, x: Floats, start: Complexes | None = None) -> OperatingPoint | None:
