@@ -112,6 +112,7 @@ class Mpc(Controller):
         """The initial `plan` with the set-points that the last plan had for the middle of each step."""
         steps = np.searchsorted(state["plan.edges_s"][1:-1], (edges_s[1:] + edges_s[:-1]) / 2, "right")
         last = {key: state[f"plan.{key}"][steps] for key in KEPT}
-        for table, key in (("trafo", "trafo.tap_pos"), ("heat_pump", "heat_pump.p_mw")):
-            last[key] = np.where(getattr(self.area.grid, table).controllable, last[key], plan[key])
+        grid = self.area.grid
+        for key, commanded in (("trafo.tap_pos", grid.commanded_taps), ("heat_pump.p_mw", grid.heat_pump.controllable)):
+            last[key] = np.where(commanded, last[key], plan[key])
         return {**plan, **last, "sgen.p_mw": plan["sgen.p_mw"] * state["plan.share"][steps]}

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats
+from agents.grid.signals import by_phase
 from agents.grid.state import default_state
 from agents.grid.tables import TABLES
 from agents.interface.controller import Message, Observation, State
@@ -36,8 +37,9 @@ class ObservationEncoder:
         self._senders = area.neighbours if encoding.message_size else []
         self._message_size = encoding.message_size
         initial = {key: np.zeros(_count(area, key)) for key in (*encoding.measured, *encoding.named("missing."))}
+        voltages = "bus.vm_pu", *(by_phase("bus.vm_pu") if area.grid.phases else ())
         # The actions and the safety step read the state estimate, whether or not the learner observes it.
-        initial |= default_state(area.own) | {"bus.vm_pu": np.ones(len(area.own.bus))}
+        initial |= default_state(area.own) | dict.fromkeys(voltages, np.ones(len(area.own.bus)))
         self._estimate = slices(initial)
         self._initial = np.concatenate(list(initial.values()), dtype=float)
         self._none_missing = np.zeros(len(self._initial))

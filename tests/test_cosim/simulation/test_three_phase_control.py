@@ -69,7 +69,7 @@ def test_consensus_follows_the_worst_phase(simulate, grid_file):
     controller = {"kind": "consensus", "period": "1min", "params": {"gain_per_pu": 4}}
     result = simulate(grid_file, **STREET | {"time": STREET["time"] | {"step": "1min"}}, controller=controller)
     vm_pu = wide(result, "bus.vm_a_pu").max(axis=1)
-    assert vm_pu[0] > 1.06 and 1.035 < vm_pu[30:].max() < 1.05
+    assert vm_pu[0] > 1.06 and np.median(vm_pu[30:]) == pytest.approx(1.05 - 0.008, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["balance", "opf"])
@@ -91,15 +91,18 @@ def test_the_safety_step_knows_of_an_open_phase(simulate, grid_file):
 def test_the_estimator_corrects_a_wrong_model_from_each_phase(simulate, grid_file, kind):
     """Without the correction, lines with 30 % more impedance than the model's would give 1.065 pu."""
     keys = STREET | {"time": {"start": "2016-08-13 08:00", "duration": "5h"}}
-    result = simulate(grid_file, **keys, metering={"measured": "devices", "model_error": 0.3}, controller={"kind": kind})
+    result = simulate(
+        grid_file, **keys, metering={"measured": "devices", "model_error": 0.3}, controller={"kind": kind}
+    )
     assert 1.04 < wide(result, "bus.vm_a_pu")[8:].max() < MOST_PU
 
 
-@pytest.mark.parametrize("kind", ["objectnet", "oracle"])
+@pytest.mark.parametrize("kind", ["objectnet", "mpc", "oracle"])
 def test_regulators_keep_their_own_rule(simulate, kind):
     add = [{"kind": "pv", "buses": ["lake"], "p_mw": 1.6, "profile": "PV3"}]
     keys = {"time": {"start": "2016-08-13 08:00", "duration": "4h"}, "add": add, "objective": {"vm_pu": [0.93, 1.05]}}
-    assert simulate(ORCHARD_ROAD, **keys, controller={"kind": "none"}).summary["violation_share"] > 0.2
+    if kind == "objectnet":
+        assert simulate(ORCHARD_ROAD, **keys, controller={"kind": "none"}).summary["violation_share"] > 0.2
     result = simulate(ORCHARD_ROAD, **keys, controller={"kind": kind})
     assert result.summary["violation_share"] == 0
     assert np.ptp(wide(result, "trafo.tap_pos"), axis=0).max() >= 1
