@@ -2,16 +2,27 @@
 
 import numpy as np
 import pytest
-from support import LV, NOON, assert_matches_runpp, resolved, wide
+from learners import networks_for
+from support import LV, NOON, assert_matches_runpp, resolved, scenario, wide
 
+from cosim.gym import GridEnv, export_policy
 from cosim.models.steady_state.model import SteadyModel
 from cosim.models.steady_state.ports import before_the_start
 from cosim.simulation.environment import Environment
 from cosim.simulation.sensors import Sensors
 
 BRIEFLY = {"neural_mpc": {"kind": "neural_mpc", "params": {"horizon": 3, "iterations": 2}}}
-WITHOUT_A_MODEL_FILE = [kind for kind in SteadyModel.controllers if kind != "policy"]
-controllers = pytest.mark.parametrize("kind", [pytest.param(BRIEFLY.get(k, k), id=k) for k in WITHOUT_A_MODEL_FILE])
+controllers = pytest.mark.parametrize("kind", list(SteadyModel.controllers), indirect=True)
+
+
+@pytest.fixture
+def kind(request, tmp_path):
+    """A scenario's `controller`. `policy` gets a small network in which every observation bears on every action."""
+    if request.param != "policy":
+        return BRIEFLY.get(request.param, request.param)
+    env = GridEnv(scenario(time=NOON))
+    export_policy(env, networks_for(env), tmp_path / "policy.onnx")
+    return {"kind": "policy", "model": str(tmp_path / "policy.onnx")}
 
 
 def readings(faults, key="bus.vm_pu", step="15min", steps=96):
