@@ -27,6 +27,9 @@ Frame: TypeAlias = pd.DataFrame | PlainTable
 PlainNet: TypeAlias = Mapping[str, PlainTable]
 """A network's tables by name. Unlike the network itself, it needs no import of pandapower."""
 
+ADDED_AT_ZERO = "added_at_zero"
+"""The column of `load` that is 1 where `add` has asked for a power of 0. A share of that power is 0, and no error."""
+
 
 def numbers(frame: Frame, column: str, default: Any = np.nan) -> Floats:
     """A column as floats, with `default` where the column or a value is missing."""

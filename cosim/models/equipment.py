@@ -12,7 +12,7 @@ from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import Problem
 from cosim.core.random_streams import Stream
 from cosim.grids.carriers import CAR_CHARGER
-from cosim.grids.columns import numbers
+from cosim.grids.columns import ADDED_AT_ZERO, numbers
 from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.heat_pumps import create_heat_pumps, heat_pump_frame
 from cosim.grids.names import NameIndex
@@ -64,6 +64,8 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     else:
         angle = np.arccos(1.0 if entry.kind == "charger" else entry.power_factor or POWER_FACTOR)
         new = pp.create_loads(net, buses, p_mw=entry.p_mw, q_mvar=entry.p_mw * np.tan(angle), **common)
+        if entry.p_mw == 0:
+            net.load.loc[new, ADDED_AT_ZERO] = 1.0
     _set_profile(net, table, np.asarray(new), profile)
     if entry.phase is not None:
         _set_text(net, table, np.asarray(new), "phase", entry.phase)

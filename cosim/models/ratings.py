@@ -10,7 +10,7 @@ from agents.grid.arrays import Floats, Ints
 from agents.grid.tables import Grid
 from cosim.core.elements import spans
 from cosim.core.errors import Problem
-from cosim.grids.columns import PlainNet, numbers
+from cosim.grids.columns import ADDED_AT_ZERO, PlainNet, numbers
 from cosim.grids.defaults import q_range_mvar
 from cosim.scenario.equipment import DEVICE_KEYS, ElementSettings
 from cosim.timeseries.profiles import Profiles
@@ -98,14 +98,19 @@ def check_comfort_bands(grid: Grid) -> Iterator[Problem]:
 
 
 def check_profiled(
-    grid: Grid, profiles: Profiles, entries: Sequence[ElementSettings], scaled_to_zero: Mapping[str, Ints]
+    net: PlainNet,
+    grid: Grid,
+    profiles: Profiles,
+    entries: Sequence[ElementSettings],
+    scaled_to_zero: Mapping[str, Ints],
 ) -> Iterator[Problem]:
     """A problem wherever a profile multiplies a power of 0. `scaled_to_zero` is what `zero_scaled` gave."""
     for name, key in (("load", "load.p_mw"), ("sgen", "sgen.p_available_mw"), ("gen", "gen.p_mw")):
         table, scale = grid[name], np.full(len(grid[name]), np.nan)
         for binding in profiles.bindings.get(key, ()):
             scale[binding.rows] = binding.scale
-        idle = table.index[(scale == 0) & table.in_service]
+        needs_power = table.in_service & (numbers(net[name], ADDED_AT_ZERO) != 1)
+        idle = table.index[(scale == 0) & needs_power]
         if len(index := np.intersect1d(idle, scaled_to_zero.get(name, ()))):
             yield Problem(
                 ("grid",),
@@ -115,7 +120,7 @@ def check_profiled(
         elif not any(entry.target == name and entry.scaling == 0 for entry in entries):
             for number, entry in enumerate(entries):
                 given = entry.target == name and entry.profile is not None
-                if given and len(idle) and np.isin(entry.index or table.index[table.in_service], idle).all():
+                if given and len(idle) and np.isin(entry.index or table.index[needs_power], idle).all():
                     message = (
                         f"it multiplies the {name}'s own p_mw, which is 0; give the {name} its peak power in the grid"
                     )

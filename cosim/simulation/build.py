@@ -259,7 +259,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     for place, read, bound in ((("profiles",), files, profiles), (("forecast", "profiles"), forecast_files, forecasts)):
         for problem in bind_all(list(read.values()), bound, clock):
             problems.append(replace(problem, key=(*place, list(read)[int(problem.key[0])], *problem.key[1:])))
-    problems += check_profiled(grid, profiles, scenario.devices, model.zero_scaled)
+    problems += check_profiled(net, grid, profiles, scenario.devices, model.zero_scaled)
 
     grid = sized_for(net, grid, profiles, scenario.devices)
     problems += check_limit_ranges(grid, scenario.devices)

@@ -17,7 +17,7 @@ from cosim.core.elements import missing_elements, spans
 from cosim.core.errors import InputError, Problem
 from cosim.core.series import Series
 from cosim.grids.carriers import ordinary_load_rows
-from cosim.grids.columns import PlainNet, numbers, texts
+from cosim.grids.columns import ADDED_AT_ZERO, PlainNet, numbers, texts
 from cosim.timeseries.alignment import FixedShift, MovedSeries, SeasonMap
 from cosim.timeseries.coverage import coverage_problems
 from cosim.timeseries.gaps import filled
@@ -224,7 +224,8 @@ def _base_values(
     else:
         rating = numbers(frame, settings.quantity or "p_mw", 0.0)
     bases = np.where(np.isin(kinds, ["share", "irradiance"]), rating[rows], 1.0)
-    if (table.in_service[rows].any() and not bases.any()) or not np.isfinite(bases).all():
+    needs_rating = table.in_service & (numbers(frame, ADDED_AT_ZERO) != 1)
+    if (needs_rating[rows].any() and not bases.any()) or not np.isfinite(bases).all():
         message = (
             f"{settings.target} {spans(table.index[rows])} has no rating to take a share of; give it one in the grid, "
             "or, if its `scaling` is 0, set `scaling` under `devices`"

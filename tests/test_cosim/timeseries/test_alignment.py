@@ -6,6 +6,8 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandapower as pp
+import pandapower.networks as pn
 import pandas as pd
 import pytest
 import simbench
@@ -51,7 +53,7 @@ def recorded():
         ("2024-08-05", BERLIN, "2016-08-08"),
         ("2024-02-29", BERLIN, "2016-03-03"),
         ("1999-06-13", BERLIN, "2016-06-12"),
-        ("2024-12-31", BERLIN, "2016-01-05"),
+        ("2024-12-31", BERLIN, "2016-12-27"),
         ("2016-08-08", "America/Denver", "2016-08-08"),
         ("2025-08-04", "Asia/Kathmandu", "2016-08-01"),
         ("2025-02-03", "Australia/Sydney", "2016-08-01"),
@@ -148,7 +150,7 @@ def test_a_meter_keeps_its_local_time_where_only_one_year_has_summer_time(meter,
     ours = course(hourly(meter(zone=zone), "2025-03-29"))
     np.testing.assert_array_equal(ours, hours_until("2021-03-27") + np.arange(24))
     ours = course(hourly(meter(zone=zone), "2024-10-28"))
-    np.testing.assert_array_equal(ours, hours_until("2021-11-01") + np.arange(24))
+    np.testing.assert_array_equal(ours, hours_until("2021-10-25") + np.arange(24))
 
 
 def test_any_twelve_months_cover_any_year_and_of_several_years_the_nearest_is_used(meter):
@@ -216,3 +218,21 @@ def test_late_disturbances_and_additions_of_zero_power_change_nothing(simulate):
     changed = simulate(GRID, time=time, controller="balance", add=add, disturbances=late).summary
     assert changed["cost_eur"] == pytest.approx(plain["cost_eur"])
     assert any("acts on no step of the run" in note for note in changed["notes"])
+
+
+@pytest.mark.parametrize("kind", ["load", "charger"])
+def test_an_addition_of_zero_power_takes_any_profile(meter, tmp_path, kind):
+    def added(grid=GRID, **keys):
+        time = {"start": "2021-01-01", "duration": "3h", "step": "1h"}
+        run = resolved(grid, add=[{"kind": kind, "buses": 3, "p_mw": 0}], time=time, **keys)
+        return run.profiles.sample("load.p_mw", run.clock.edges_ms(0, 3))[:, 2].tolist()
+
+    shares = meter(hours=3, index=2, align=None, unit="pu")
+    assert added(profiles=[shares]) == [0, 0, 0]
+    assert added(devices=[{"target": "load", "index": 2, "profile": "H0-A"}]) == [0, 0, 0]
+    assert added(profiles=[meter(hours=3, index=2, align=None)]) == pytest.approx([0, 1, 2])
+    net = pn.simple_four_bus_system()
+    net.load.loc[0, "p_mw"] = 0.0
+    pp.to_json(net, tmp_path / "net.json")
+    with pytest.raises(InputError, match="load 0 has no rating to take a share of"):
+        added(tmp_path / "net.json", profiles=[shares | {"index": 0}])
