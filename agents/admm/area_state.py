@@ -9,15 +9,16 @@ from agents.grid.arrays import Floats, Signals
 from agents.interface.controller import Observation, last_valid
 
 MEASUREMENT_ROUNDS = 3
-"""For how many rounds an agent waits for this period's measurements, before it goes by older ones."""
+"""For how many rounds an agent waits for this period's measurements, before it uses older ones."""
 
 
 def area_state(
     area: Area, unmeasured: Signals, state: dict[str, Floats], observation: Observation
 ) -> dict[str, Floats] | None:
-    """The last valid value of each signal, or None while the agent waits for its measurements.
+    """The area's state: the last valid value of each signal, or None while the agent waits for its measurements.
 
-    It stays the same for the rest of the period, and is kept in `state`. `unmeasured` has each signal's first value.
+    The result is kept in `state`, and stays the same for the rest of the period. `unmeasured` has the value that each
+    signal is assumed to have until its first measurement.
     If the measurements are old, the batteries are taken to have followed their last set-points since.
     """
     if state.get("state_s") != observation.time_s:

@@ -11,10 +11,10 @@ from agents.robust import PERIODS_AHEAD
 
 
 def area_commands(area: Area, plan: Signals, outcome: Outcome) -> dict[str, Floats]:
-    """The set-points of the area's devices. Near a limit, those that may have to last keep the area's feed-in down.
+    """The set-points of the area's devices. They are empty if the agents have found no operating point.
 
-    Each inverter is then capped at its present power. On a lossy network the caps are a schedule, and fall by what the
-    area's batteries can no longer take when they are full.
+    If a limit is near and the set-points must hold beyond this step, each inverter is capped at its present power. On a
+    lossy network the caps are a schedule, and fall by the power that the area's batteries stop taking as they fill up.
     """
     if (point := outcome.operating_point) is None:
         return {}

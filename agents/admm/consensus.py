@@ -15,18 +15,18 @@ from agents.grid.arrays import Bools, Floats
 
 OVER_RELAXATION = 1.6
 FIRST_PENALTIES = np.array([1.0, 1.0, 1.0])
-"""For P, Q and V in the units of `scales`, and costs in that of P. They thus carry over to other feeders."""
+"""The initial ρ of P, Q and V. It suits any feeder, as values are in the units of `scales`, and costs in that of P."""
 PENALTY_RANGE = 0.02, 300.0
-"""How far the balancing may move a penalty, as factors on the first."""
+"""How far the balancing may move a penalty, as factors on its initial value."""
 IMBALANCE, PENALTY_STEP, BALANCING_EVERY = 3.0, 2.0, 3
 _KEY, _WARM = "admm.consensus", "admm.warm_start"
 
 
 class Consensus:
-    """An area's values for its ties. Each attribute is (ties, 3), in the order of the boundary values."""
+    """An area's y, g and ρ for its ties, and its neighbours' y and g. Each is (ties, 3), like the boundary values."""
 
     def __init__(self, state: dict[str, Floats]) -> None:
-        """It works on a copy, which replaces the values in `state`."""
+        """Copies the values in `state` and stores the copy there, so that the methods can change it in place."""
         state[_KEY] = self._all = state[_KEY].copy()
         self.y, self.g, self.other_y, self.other_g, self.rho = self._all
 
@@ -39,7 +39,7 @@ class Consensus:
 
     @staticmethod
     def end(state: dict[str, Floats], planned: Floats | None) -> None:
-        """Keeps the next period's warm start. `planned` is None if ADMM has not run."""
+        """Stores the next period's warm start. `planned` has the plan's boundary values, or is None without ADMM."""
         if planned is None:
             state.pop(_WARM, None)
         else:
@@ -62,7 +62,7 @@ class Consensus:
         self._all[2:4, tie] = values.reshape(2, 3)
 
     def targets(self, coupled: Bools, averages: bool) -> tuple[Floats, Floats]:
-        """The targets t, and the penalties. A tie that is not `coupled` has none."""
+        """The targets t, and the penalties ρ, which are 0 on a tie that is not `coupled`. θ < 1 if `averages`."""
         theta = OVER_RELAXATION / 2 if averages else 1.0
         own, other = self.y + self.g / self.rho, self.other_y - self.other_g / self.rho
         return own + theta * (other - own), self.rho * coupled[:, None]

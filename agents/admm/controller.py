@@ -18,7 +18,7 @@ MOST_ITERATIONS = 1000
 
 
 class Admm(Controller):
-    """The distributed AC optimal power flow of a radial grid. `iterations` is the most that ADMM may take a period."""
+    """The distributed AC optimal power flow of a radial grid. `iterations` limits ADMM in each control period."""
 
     distributed = True
     forecasts = ()

@@ -1,9 +1,10 @@
 """One agent's part of the distributed optimal power flow of a control period.
 
-The root chooses the task of each wave. All that travels is boundary values, and sums or maxima over a subtree.
+A *wave* is a request that goes down the tree of areas, and the answers that come back up. Messages hold only boundary
+values, their marginal costs, and sums or maxima over a subtree. The root gives each wave one of these tasks:
 
-FLOW      The backward/forward sweep of the plan's power flow. If no limit is near, the plan stands.
-TAPS      If a limit is near, tap changers move, and the power flow is solved again.
+FLOW      The backward/forward sweep of the plan's power flow. A plan that holds all limits may be final.
+TAPS      If a limit is exceeded, tap changers may move, and the power flow is solved again.
 ITERATE   One iteration of ADMM: each area solves its subproblem after its children have solved theirs.
 SEARCH    A sweep of the power flows that the line search needs.
 FINISH    Each area takes the set-points that the root has picked.
@@ -20,7 +21,7 @@ from agents.admm.consensus import Consensus
 from agents.admm.problem import AreaProblem, Objective, Solution
 from agents.admm.subproblem import Iterate, Subproblem, scales
 from agents.admm.taps import moved_taps
-from agents.admm.waves import PATIENCE, Waves
+from agents.admm.waves import TIMEOUT_ROUNDS, Waves
 from agents.coordination.tree import Tree
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
@@ -29,10 +30,10 @@ from agents.safety.events import KIND, NO_SOLUTION, limit_events
 
 FLOW, TAPS, ITERATE, SEARCH, FINISH = range(5)
 PLAN_STANDS, NO_SETPOINTS = -1, -2
-"""In place of a candidate of the line search."""
+"""Arguments of FINISH in place of a candidate of the line search: keep the plan, or give no set-points."""
 MAX_ITERATIONS = 150
-ITERATIONS_ALONE = 10
-"""The most for an area without a tie, whose iterations only renew its linearisation."""
+ITERATIONS_WITHOUT_TIE = 10
+"""The most iterations if no tie is coupled. They then only renew each area's linearisation."""
 MAX_SWEEPS, MAX_TAP_MOVES, SEARCH_SWEEPS = 4, 8, 3
 SWEEP_TOLERANCE_PU = 2e-5
 EXCESS_PER_PU = 15.0
@@ -42,15 +43,15 @@ TOLERANCE = 1e-3
 RELINEARISE = 5
 """After how many iterations an area linearises its power flow anew."""
 NEAR = 0.1
-"""In the unit of an excess: 0.01 pu of voltage, or 10 points of loading."""
+"""A limit is near within this distance, in the unit of its excess: 0.01 pu of voltage, or 10 percentage points."""
 CHARGING = "admm.charging_mw"
-"""In the state: the batteries' last set-points."""
+"""The key in the agent's state of the batteries' last set-points."""
 NEW_TIE = "a branch between two areas has been closed, so the devices are left to their local rule"
 T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
-    """What the period has brought for this area."""
+    """This area's result of one control period."""
 
     operating_point: dict[str, Floats] | None
     """The powers, voltages and taps of its own devices; None if the agents have found none."""
@@ -68,7 +69,7 @@ class Progress(NamedTuple):
     wake_round: int
     """For `Decision`, which is always `idle`."""
     outcome: Outcome | None
-    """Only in the round in which it is reached."""
+    """The period's result in the round in which it is reached, and None in all others."""
 
 
 class DistributedOpf:
@@ -77,14 +78,16 @@ class DistributedOpf:
     def __init__(
         self, area: Area, objective: Objective, *, always: bool, iterations: int = MAX_ITERATIONS, first_round: int = 0
     ) -> None:
-        """With `always`, ADMM also runs if no limit is near. `first_round` is the latest in which the plan is ready."""
+        """With `always`, ADMM also runs if the plan holds all limits. The plan is ready by the round `first_round`."""
         assert area.feeder is not None
         self.area, self.objective, self.always, self.iterations = area, objective, always, iterations
         self.model, self.tree = BoundaryModel(area), Tree(area.feeder.parents.tolist())
         waves = iterations + 2 * MAX_SWEEPS + SEARCH_SWEEPS + 2
-        self.rounds = min(first_round + 2 * self.tree.height * waves + 3 * PATIENCE, MAX_ROUNDS) * (area.count > 1)
+        self.rounds = min(first_round + 2 * self.tree.height * waves + 3 * TIMEOUT_ROUNDS, MAX_ROUNDS) * (
+            area.count > 1
+        )
         """The most rounds that a control period takes."""
-        self._kept: dict[str, tuple[Hashable, Any]] = {}
+        self._cache: dict[str, tuple[Hashable, Any]] = {}
 
     def step(
         self, state: dict[str, Floats], plan: Signals, observation: Observation, inbox: Sequence[Message]
@@ -111,11 +114,11 @@ class DistributedOpf:
                 break
         return Progress(waves.close(), waves.wake_round, agent.outcome)
 
-    def kept(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
-        """The result of `compute`, which is not computed again while `key` stays the same."""
-        if name not in self._kept or self._kept[name][0] != key:
-            self._kept[name] = key, compute()
-        return self._kept[name][1]
+    def cached(self, name: str, key: Hashable, compute: Callable[[], T]) -> T:
+        """The result of `compute`, cached under `name` for as long as `key` stays the same."""
+        if name not in self._cache or self._cache[name][0] != key:
+            self._cache[name] = key, compute()
+        return self._cache[name][1]
 
 
 class _Round:
@@ -145,10 +148,10 @@ class _Round:
         opf, plan = self._opf, {**self._plan, "trafo.tap_pos": self._state["admm.taps"]}
         flags = bool(self._state["admm.task"][2]), self._waves.is_root
         key = np.concatenate([*plan.values(), flags]).tobytes()
-        return opf.kept("problem", key, lambda: AreaProblem(opf.model, plan, opf.objective, *flags))
+        return opf.cached("problem", key, lambda: AreaProblem(opf.model, plan, opf.objective, *flags))
 
     def root_request(self, task: int, argument: int) -> Floats:
-        """What the root asks of itself. An area that has lost its parent goes by the voltage that it measures."""
+        """The request with which the root begins a wave. An area that has lost its parent uses its measured voltage."""
         if task == FINISH:
             return np.array([task, argument, self._state["admm.excess"] > -NEAR], float)
         vm_pu, model = 1.0, self._opf.model
@@ -177,7 +180,7 @@ class _Round:
             if children:
                 boundary = self._boundaries(self._solutions(task, boundary))
                 sent = self._problem.sent_down(boundary)
-            if task == FLOW:  # The tap of a tie is where the parent has it.
+            if task == FLOW:  # If a tie is a transformer, the child takes its tap position from the parent.
                 sent = [
                     np.append(vm_pu, state["admm.taps"][row] if row >= 0 else ())
                     for vm_pu, row in zip(sent, rows[1:], strict=True)
@@ -226,7 +229,7 @@ class _Round:
             return self.root_request(FLOW if answer[2] else ITERATE, 0)
         if task == ITERATE:
             squares, ties, step = answer[:3]
-            converged = squares <= TOLERANCE**2 * ties if ties else step < TOLERANCE or count >= ITERATIONS_ALONE
+            converged = squares <= TOLERANCE**2 * ties if ties else step < TOLERANCE or count >= ITERATIONS_WITHOUT_TIE
             if converged or count >= opf.iterations or waves_left < SEARCH_SWEEPS + 2:
                 return self.root_request(SEARCH, 0 if ties else SEARCH_SWEEPS - 1)
             return self.root_request(ITERATE, count)
@@ -238,7 +241,7 @@ class _Round:
 
     def _points(self) -> Floats:
         problem, x = self._problem, self._iterate("admm.iterate").x
-        return self._opf.kept("points", (problem, x.tobytes()), lambda: line_search.solved_points(problem, x))
+        return self._opf.cached("points", (problem, x.tobytes()), lambda: line_search.solved_points(problem, x))
 
     def _solutions(self, task: int, given: Floats) -> list[Solution]:
         problem = self._problem
@@ -286,7 +289,7 @@ class _Round:
 
     def _begin_admm(self) -> None:
         problem, boundary = self._problem, self._state["admm.boundary"]
-        self._keep("admm.iterate", Iterate.first(problem, boundary))
+        self._store_iterate("admm.iterate", Iterate.first(problem, boundary))
         Consensus.begin(self._state, boundary, scales(problem))
 
     def _answer_iteration(self, answers: Mapping[int, Floats], done: int) -> Floats:
@@ -302,14 +305,14 @@ class _Round:
             state["admm.linearised"] = state["admm.iterate"]
         at = self._iterate("admm.linearised")
         key = problem, state["admm.linearised"].tobytes(), coupled.tobytes()
-        subproblem = opf.kept("subproblem", key, lambda: Subproblem(problem, at, coupled))
+        subproblem = opf.cached("subproblem", key, lambda: Subproblem(problem, at, coupled))
         targets, penalties = consensus.targets(coupled, averages=opf.tree.depths[opf.area.number] % 2 == 0)
         if subproblem.solvable:
             after = subproblem.solve(targets, penalties)
         else:
             after = at._replace(x=(at.x + line_search.idle_point(problem, at.x)) / 2)
-            self._keep("admm.linearised", after)
-        self._keep("admm.iterate", after)
+            self._store_iterate("admm.linearised", after)
+        self._store_iterate("admm.iterate", after)
         squares = consensus.update(after.boundary, targets, penalties, scales(problem), done)
         step = np.abs((after.x - before.x) * problem.controls.injection).sum() / scales(problem)[0]
         state["admm.counts"] = np.array([state["admm.counts"][0], done + 1])
@@ -354,7 +357,7 @@ class _Round:
         signals = {"admm.iterations": float(state["admm.counts"][1])} if self._waves.is_root else {}
         return Outcome(point, events, limit_is_near, signals)
 
-    def _keep(self, key: str, iterate: Iterate) -> None:
+    def _store_iterate(self, key: str, iterate: Iterate) -> None:
         self._state[key] = np.concatenate([each.ravel() for each in iterate])
 
     def _iterate(self, key: str) -> Iterate:

@@ -2,7 +2,8 @@
 
 ADMM holds the limits only once it has converged. So all areas move their controls by the same share along one of four
 rays: back to the plan, further from the plan, towards idle devices, and towards the most feed-in. Each area adds up its
-cost and its penalties at each share, and the root picks the least sum. The result is thus never worse than the plan.
+cost and its penalties at each share (its *merit*), and the root picks the least sum over the areas. The plan is one of
+the candidates, so the result is never worse than the plan.
 """
 
 import numpy as np

@@ -23,9 +23,9 @@ def correction_cost(controls: ControlVariables) -> tuple[Cost, Tariff]:
 
 
 def step_cost(controls: ControlVariables) -> tuple[Cost, Tariff]:
-    """The cost of the step as a run books it, for a plan with idle batteries. Heat pumps move only for a limit.
+    """The run's cost of this step, for a plan with idle batteries. Heat pumps move only to hold a limit.
 
-    The safety step's cost values each MW at one price. So every other price enters by what it differs from that one.
+    The safety step's cost values each MW at one price. So every other price enters as its difference from that one.
     """
     area, plan, merit_price = controls.area, controls.plan, _merit_price(controls.area)
     objective, price = area.objective, merit_price or ENERGY_EUR_PER_MWH

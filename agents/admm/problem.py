@@ -38,18 +38,20 @@ class Solution(NamedTuple):
 
 
 class AreaProblem:
-    """The data that stay the same while the areas iterate. Most periods need only its power flow."""
+    """An area's data that stay the same while ADMM iterates. The costs are computed only when they are needed."""
 
-    def __init__(self, model: BoundaryModel, plan: Signals, objective: Objective, energised: bool, leads: bool) -> None:
-        """`energised` is whether the parent feeds the area's tie, and `leads` whether the area acts as the root."""
-        self.model, self._objective, self._leads = model, objective, leads
+    def __init__(
+        self, model: BoundaryModel, plan: Signals, objective: Objective, energised: bool, is_root: bool
+    ) -> None:
+        """`energised` says whether the parent feeds the area's tie, and `is_root` whether the area acts as the root."""
+        self.model, self._objective, self._is_root = model, objective, is_root
         self.closed = model.closed_ties(plan)
         """For each row of the boundary values, whether this area has its tie closed."""
         point = model.extended(plan, energised)
         self.flow = flow = model.flows(point)
         self.controls = ControlVariables(model.area, flow, point)
         self.closed &= model.nodes(flow) < flow.network.size
-        self.coupled = np.append(model.has_tie[0] and energised and not leads, self.closed[1:])
+        self.coupled = np.append(model.has_tie[0] and energised and not is_root, self.closed[1:])
         """The rows of the boundary values on which the area must agree with a neighbour."""
 
     @cached_property
@@ -66,7 +68,7 @@ class AreaProblem:
         grid, network = self.model.area.grid, self.flow.network
         priced = np.append(at_tariff(grid.ext_grid), at_tariff(grid.gen)) & (network.source_node < network.size)
         if self.model.source is not None:
-            priced[self.model.source] = self._leads
+            priced[self.model.source] = self._is_root
         return np.flatnonzero(priced)
 
     @cached_property

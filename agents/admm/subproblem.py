@@ -24,8 +24,9 @@ from agents.safety.sqp import PROXIMAL, Rows, first_rating_multipliers, quadrati
 VOLTAGE_SCALE_PU = 0.03
 """The voltage drop that an area's share of the supply typically causes."""
 SCREENING_DISTANCE = 0.3
-"""A limit has a row if it is violated, or within this distance in the unit of its excess. A source's always has."""
+"""The program includes all limits of sources, and each other limit within this distance, in the unit of its excess."""
 RADIUS = 2.0
+"""The radius of the trust region, in shares of the devices' ratings."""
 
 
 def scales(problem: AreaProblem) -> Floats:
@@ -76,7 +77,7 @@ class Subproblem:
     def solve(self, targets: Floats, penalties: Floats) -> Iterate:
         """The optimum for these targets and penalties ρ, both (ties, 3). ρ is 0 on a tie that is not coupled.
 
-        If the solver fails, it is the point of the linearisation.
+        If the solver fails, the result is the point of the linearisation.
         """
         problem, program, by_columns, rho = self._problem, self._program, self._by_columns, penalties.ravel()
         distance = np.where(rho > 0, (self._boundary - targets).ravel(), 0)

@@ -15,7 +15,7 @@ from agents.interface.controller import Message, Observation
 
 KEY = "wave"
 """The name of a wave's array in a message. The names of its arrays in the state begin with it."""
-PATIENCE = 25
+TIMEOUT_ROUNDS = 25
 """For how many rounds an agent waits for a message that is overdue."""
 REQUEST, BUSY, ANSWER = range(3)
 """The kinds of message. BUSY answers a repeated request whose answer is not ready."""
@@ -74,9 +74,12 @@ class Waves:
                 self._status[place], self._due[place] = _WAITING, self._round + 2 * self._tree.heights[child] + 2
 
     def answers(self) -> Mapping[int, Floats] | None:
-        """The present wave's answers by the child's place among the children, once, when no more are to be expected."""
+        """The present wave's answers, by each child's position among the children.
+
+        They are returned once, when every child has answered or timed out. All other calls return None.
+        """
         for place, due in enumerate(self._due):
-            if self._status[place] == _WAITING and self._round >= due + PATIENCE:
+            if self._status[place] == _WAITING and self._round >= due + TIMEOUT_ROUNDS:
                 self._status[place] = _SILENT
                 self._begun = self._round  # Later waves do not wait for it.
         if not self._gathers or _WAITING in self._status:
@@ -103,7 +106,7 @@ class Waves:
     @property
     def _orphan_round(self) -> int:
         """The round from which an agent that has had no request acts as the root."""
-        return self._begun + 2 * self._tree.depths[self._number] + PATIENCE
+        return self._begun + 2 * self._tree.depths[self._number] + TIMEOUT_ROUNDS
 
     def close(self) -> dict[int, dict[str, Floats]]:
         """Saves the progress in the state, and returns this round's messages by receiver."""

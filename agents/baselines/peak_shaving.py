@@ -12,8 +12,9 @@ def shaving_power_mw(
 ) -> float:
     """The power that the `usable` batteries should draw together for the next `hours`; negative discharges.
 
-    `demand_mw` is the import without them, and `peak_mw` the highest import so far. They cancel the exchange with the
-    energy above their reserve. They spend the reserve only on import above the peak, and refill it below the peak.
+    `demand_mw` is the import without them, and `peak_mw` the highest import so far. They use the energy above their
+    reserve to bring the exchange with the upstream grid to 0. They spend the reserve only on import above the peak, and
+    refill it while the import is below the peak.
     """
     reserve_mwh = storage.min_e_mwh + RESERVE_SHARE * (storage.max_e_mwh - storage.min_e_mwh)
     lacking_mwh = float((reserve_mwh - soc_percent / 100 * storage.max_e_mwh)[usable].sum())

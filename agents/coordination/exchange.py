@@ -1,7 +1,8 @@
-"""One agent's side of an exchange along a tree: sums go up, results come down, and parcels go from area to area.
+"""One agent's side of an exchange along a tree: sums go up (a reduction), and results come down (a broadcast).
 
-A control period has one or more *stages*. In each, every agent offers its part, the root gathers them and announces a
-result, and every agent gets it. That takes two messages for each edge of the tree, and two rounds for each level.
+A control period has one or more *stages*. In each, every agent offers its *part*, the root gathers the parts and
+announces a result, and every agent gets it. That takes two messages for each edge of the tree, and two rounds for each
+level. The same messages also carry *payloads*: vectors that go unchanged from one area to another.
 
 A child repeats its part while the answer is overdue, and the parent answers each repeat. A parent goes on without a
 child that stays silent, and a child whose parent stays silent acts as the root. With `take_over` it also asks the
@@ -9,13 +10,13 @@ agents with lower numbers, and follows the lowest that answers, until its own pa
 
     exchange = Exchange(place, state, observation, inbox)
     if exchange.wants_part:
-        exchange.offer(sums, parcels)
+        exchange.offer(sums, payloads)
     while True:
         if gathered := exchange.gathered():
-            exchange.announce(values, parcels, last=...)
+            exchange.announce(values, payloads, last=...)
         if not (result := exchange.result()) or result.last:
             break
-        exchange.offer(sums, parcels)
+        exchange.offer(sums, payloads)
     outbox = exchange.close()
     return Decision(state, outbox, idle=True, wake_round=exchange.wake_round)
 """
@@ -35,10 +36,10 @@ from agents.interface.controller import Message, Observation
 
 KEY = "tree"
 """The name of the exchange's array in a message. The names of its arrays in the state begin with it."""
-PATIENCE = 6
+TIMEOUT_ROUNDS = 6
 """For how many rounds an agent waits for a message that is overdue."""
 _NEVER = -1
-_NO_PARCELS: Mapping[int, Floats] = MappingProxyType({})
+_NO_PAYLOADS: Mapping[int, Floats] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -58,22 +59,22 @@ class Place:
 
     @cached_property
     def unpacked(self) -> dict[str, tuple[Floats, TreeMessage]]:
-        """For each key of the state, the vector last read from it and its message. It only saves unpacking again."""
+        """A cache: for each key of the agent's state, the vector last read from it, and that vector as a message."""
         return {}
 
-    def rounds(self, stages: int, patient_stages: int) -> int:
-        """The rounds to allow for a period, if the root waits for overdue parts in `patient_stages` of its `stages`."""
-        return 2 * self.tree.height * (stages + patient_stages + 1) + PATIENCE * (patient_stages + 2)
+    def rounds(self, stages: int, waiting_stages: int) -> int:
+        """The rounds to allow for a period, if the root waits for overdue parts in `waiting_stages` of its `stages`."""
+        return 2 * self.tree.height * (stages + waiting_stages + 1) + TIMEOUT_ROUNDS * (waiting_stages + 2)
 
 
 class Gathered(NamedTuple):
-    """What the root has of one stage."""
+    """The parts of one stage that have reached the root."""
 
     stage: int
     sums: Floats
     """The sum of all parts. A subtree that is missing counts with the last part that it gave in this stage."""
-    parcels: dict[int, Floats]
-    """Those addressed to ROOT in this period, by sender."""
+    payloads: dict[int, Floats]
+    """The payloads addressed to ROOT in this period, by sender."""
     areas: set[int]
     """The areas that have taken part."""
     complete: bool
@@ -85,8 +86,8 @@ class Result(NamedTuple):
 
     stage: int
     values: Floats
-    parcels: dict[int, Floats]
-    """Those addressed to this agent, by sender. The sender of the one that was announced is ROOT."""
+    payloads: dict[int, Floats]
+    """The payloads addressed to this agent, by sender. One that came from `announce` has the sender ROOT."""
     last: bool
 
 
@@ -103,12 +104,12 @@ class Exchange:
         self._answers: dict[int, int] = {}
         """For each agent that is owed an answer in this round, the stage that it is at."""
         self.late: list[tuple[int, Floats]] = []
-        """The parcels for ROOT that have just arrived from the first stage of an earlier period, with their senders."""
+        """Payloads for ROOT that have just arrived from the first stage of an earlier period, with their senders."""
         self._load()
         for message in inbox:
             if KEY in message.data:
                 self._receive(message.sender, message.data[KEY])
-        if self._sent != _NEVER and self.parent != ROOT and self._round >= max(self._heard, self._due) + PATIENCE:
+        if self._sent != _NEVER and self.parent != ROOT and self._round >= max(self._heard, self._due) + TIMEOUT_ROUNDS:
             self._become_root()
 
     def _load(self) -> None:
@@ -133,7 +134,7 @@ class Exchange:
         if message.kind <= PROBE:
             self._receive_part(sender, message, vector)
         elif message.time_s == self._time_s and sender in preferred[: preferred.index(self.parent) + 1]:
-            if self.parent == ROOT:  # Those that followed it will follow the better one too.
+            if self.parent == ROOT:  # The agents that followed this one will also switch to the preferred one.
                 self._awaited &= self._tree.subtrees[self._number]
                 self._present &= self._tree.subtrees[self._number]
             self.parent, self._heard = sender, self._round
@@ -146,7 +147,7 @@ class Exchange:
             self._keep(key, vector, message)
         if message.time_s != self._time_s:
             if message.stage == 0:
-                self.late += [(origin, parcel) for (to, origin), parcel in message.parcels.items() if to == ROOT]
+                self.late += [(origin, payload) for (to, origin), payload in message.payloads.items() if to == ROOT]
             return
         if sender not in self._senders:
             self._senders.append(sender)
@@ -170,45 +171,48 @@ class Exchange:
         """Whether the present stage still lacks this agent's own part."""
         return self._offered == _NEVER and not self.done
 
-    def offer(self, sums: Floats | None = None, parcels: Mapping[int, Floats] = _NO_PARCELS) -> None:
-        """Gives this agent's part of the present stage: its `sums`, and `parcels` by receiver, which may be ROOT.
+    def offer(self, sums: Floats | None = None, payloads: Mapping[int, Floats] = _NO_PAYLOADS) -> None:
+        """Gives this agent's part of the present stage: its `sums`, and `payloads` by receiver, which may be ROOT.
 
         `sums` has the same length in all areas. Without it, the root finds the stage not `complete`.
         """
-        addressed = {(receiver, self._number): parcel for receiver, parcel in parcels.items()}
+        addressed = {(receiver, self._number): payload for receiver, payload in payloads.items()}
         values = NOTHING if sums is None else sums
         part = TreeMessage(self._time_s, PART, self.stage, values, addressed, [self._number], sums is not None)
         self._keep(f"{KEY}.part.{self.stage}.{self._number}", part.packed())
         self._offered = self._round
 
-    def gathered(self, patient: bool = True) -> Gathered | None:
-        """At the root, the present stage once it is ready. Unless `patient`, overdue parts are not waited for."""
-        if self.parent != ROOT or self.done or not self._ready(patient):
+    def gathered(self, wait_for_overdue: bool = True) -> Gathered | None:
+        """At the root, the parts of the present stage once they are ready. Otherwise None."""
+        if self.parent != ROOT or self.done or not self._ready(wait_for_overdue):
             return None
         total = self._subtree_part(PART)
-        parcels = self.parcels_for_root(self.stage)
-        return Gathered(self.stage, total.values, parcels, set(total.areas), total.summed == self._tree.count)
+        payloads = self.payloads_for_root(self.stage)
+        return Gathered(self.stage, total.values, payloads, set(total.areas), total.summed == self._tree.count)
 
-    def parcels_for_root(self, stage: int) -> dict[int, Floats]:
-        """The parcels addressed to ROOT that have arrived for a stage of this period, by sender."""
+    def payloads_for_root(self, stage: int) -> dict[int, Floats]:
+        """The payloads addressed to ROOT that have arrived for a stage of this period, by sender."""
         parts = self._parts(stage).values()
-        return {sender: parcel for part in parts for (to, sender), parcel in part.parcels.items() if to == ROOT}
+        return {sender: payload for part in parts for (to, sender), payload in part.payloads.items() if to == ROOT}
 
-    def announce(self, values: Floats, parcels: Mapping[int, Floats] = _NO_PARCELS, *, last: bool = False) -> None:
-        """At the root, ends the present stage with `values` for all, and `parcels` by receiver."""
-        addressed = {(receiver, ROOT): parcel for receiver, parcel in parcels.items()}
+    def announce(self, values: Floats, payloads: Mapping[int, Floats] = _NO_PAYLOADS, *, last: bool = False) -> None:
+        """At the root, ends the present stage with `values` for all, and `payloads` by receiver."""
+        addressed = {(receiver, ROOT): payload for receiver, payload in payloads.items()}
         result = TreeMessage(self._time_s, LAST if last else RESULT, self.stage, values, addressed)
         self._keep(f"{KEY}.result.{self.stage}", result.packed())
 
     def result(self) -> Result | None:
-        """The result of the present stage, once. The next stage then begins. The last result may come in any stage."""
+        """The present stage's result, which also begins the next stage; None until it has arrived.
+
+        The result that ends the period may come in any stage.
+        """
         if self.done or not (message := self._stored(f"{KEY}.result.{self.stage}")):
             return None
         stage, parts = self.stage, self._parts(self.stage)
-        parcels = {
-            sender: parcel
+        payloads = {
+            sender: payload
             for each in (*parts.values(), message)
-            for (receiver, sender), parcel in each.parcels.items()
+            for (receiver, sender), payload in each.payloads.items()
             if receiver == self._number
         }
         self._answers |= dict.fromkeys([*self._tree.children[self._number], *self._senders], stage)
@@ -217,7 +221,7 @@ class Exchange:
         else:
             self._awaited = {area for part in parts.values() for area in part.areas} & self._present
             self.stage, self._offered, self._sent = stage + 1, _NEVER, _NEVER
-        return Result(stage, message.values, parcels, self.done)
+        return Result(stage, message.values, payloads, self.done)
 
     def close(self) -> dict[int, dict[str, Floats]]:
         """Saves the progress in the state, and returns this round's messages by receiver."""
@@ -255,7 +259,7 @@ class Exchange:
             return self._offered + 2 * self._tree.height
         return self._offered + self._tree.height + self._tree.depths[self._number]
 
-    def _ready(self, patient: bool) -> bool:
+    def _ready(self, wait_for_overdue: bool) -> bool:
         """Whether the parts of the present stage are there, or have been waited for long enough."""
         if self._offered == _NEVER:
             return False
@@ -269,8 +273,8 @@ class Exchange:
         # An area that was missing before is waited for no longer than a message takes.
         if areas >= self._awaited and (self.stage or waited >= height or areas >= tree.subtrees[self._number]):
             return True
-        # A child repeats after a round trip through the whole tree. Those lower down give up first.
-        return waited >= 2 * tree.height + (PATIENCE + 2 * height if patient else 0)
+        # A child repeats after a round trip through the whole tree. Agents lower in the tree time out first.
+        return waited >= 2 * tree.height + (TIMEOUT_ROUNDS + 2 * height if wait_for_overdue else 0)
 
     def _subtree_part(self, kind: int) -> TreeMessage:
         """This agent's part with those that it has received. Only children in the tree count in the sums."""
@@ -282,11 +286,13 @@ class Exchange:
             summed += parts[number].summed if number in parts else 0
         areas = {area for part in parts.values() for area in part.areas}
         below = areas | self._tree.subtrees[self._number]
-        parcels = {to: parcel for part in parts.values() for to, parcel in part.parcels.items() if to[0] not in below}
-        return TreeMessage(self._time_s, kind, self.stage, sums, parcels, sorted(areas), summed)
+        payloads = {
+            to: payload for part in parts.values() for to, payload in part.payloads.items() if to[0] not in below
+        }
+        return TreeMessage(self._time_s, kind, self.stage, sums, payloads, sorted(areas), summed)
 
     def _answer(self, receiver: int, stage: int) -> Floats:
-        """The result that an agent at this stage needs, with the parcels for its subtree."""
+        """The result that an agent at this stage needs, with the payloads for its subtree."""
         stage = self.stage if self.done else stage
         if not (result := self._stored(f"{KEY}.result.{stage}")):
             return TreeMessage(self._time_s, WAIT, stage).packed()
@@ -294,8 +300,10 @@ class Exchange:
         if first := self._stored(f"{KEY}.part.0.{receiver}"):
             below = below.union(first.areas)
         sources = [part for sender, part in self._parts(stage).items() if sender != receiver]
-        parcels = {to: parcel for each in (*sources, result) for to, parcel in each.parcels.items() if to[0] in below}
-        return result._replace(parcels=parcels).packed()
+        payloads = {
+            to: payload for each in (*sources, result) for to, payload in each.payloads.items() if to[0] in below
+        }
+        return result._replace(payloads=payloads).packed()
 
     def _parts(self, stage: int) -> dict[int, TreeMessage]:
         """This period's parts of a stage by sender, with this agent's own."""
@@ -308,7 +316,7 @@ class Exchange:
         return self._parts_by_stage[stage]
 
     def _keep(self, key: str, vector: Floats, message: TreeMessage | None = None) -> None:
-        """`message` is the vector unpacked, if that has been done."""
+        """Stores a message's vector in the state. Give `message` if the vector has been unpacked already."""
         self._state[key] = vector
         self._parts_by_stage.clear()
         if message:

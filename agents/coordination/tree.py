@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Self
 
 ROOT = -1
-"""The parent of the root. As the address of a parcel: whichever agent acts as the root."""
+"""The parent of the root. As the receiver of a payload, it means whichever agent acts as the root."""
 
 
 class Tree:
@@ -38,5 +38,5 @@ class Tree:
 
     @classmethod
     def balanced(cls, count: int, most_children: int) -> Self:
-        """The lowest tree with area 0 as its root. A parent has a lower number than its children."""
+        """The tree of least height with area 0 as its root. A parent has a lower number than its children."""
         return cls([ROOT, *((number - 1) // most_children for number in range(1, count))])

@@ -43,7 +43,7 @@ class Rules:
         s_mva = self.response(point, held, point["sgen.in_service"] * supplied)(np.where(supplied, vm_pu, 1.0))
         return s_mva.real, s_mva.imag
 
-    def wish(self, point: Signals, held: Signals) -> Floats:
+    def wanted_battery_mw(self, point: Signals, held: Signals) -> Floats:
         """The power in MW that each battery would draw if it had no limits; positive is charging."""
         available = usable_mw(self._sgen, point["sgen.p_available_mw"], point["sgen.in_service"])
         load_mw = point["load.p_mw"]
@@ -56,7 +56,7 @@ class Rules:
     def batteries(self, point: Signals, held: Signals, soc_percent: Floats, hours: float) -> Floats:
         """The batteries' expected power in a step of this length."""
         limits = battery.power_limits_mw(self._storage, soc_percent / 100 * self._storage.max_e_mwh, hours)
-        p_mw, _ = self._within_rating(battery.within_limits_mw(self.wish(point, held), *limits), held)
+        p_mw, _ = self._within_rating(battery.within_limits_mw(self.wanted_battery_mw(point, held), *limits), held)
         return p_mw * point["storage.in_service"]
 
     def _within_rating(self, p_mw: Floats, held: Signals) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Schedules of set-points: an array of shape (periods, elements) has a row for this control period and the next ones.
 
-Each row reaches the set-point hold at the start of its period, as a new set-point would, until a newer packet comes.
+Each row takes effect at the start of its period, as a new set-point would. A newer packet replaces the schedule.
 """
 
 import numpy as np
@@ -52,7 +52,7 @@ def with_droop_in_each_row(setpoints: Signals) -> Signals:
 
 
 def merged(earlier: Signals, later: Signals) -> dict[str, Floats]:
-    """Both together. An element for which `later` has a number loses its earlier set-point, schedule and droop."""
+    """The set-points of both. A number in `later` replaces its element's earlier set-point, schedule and droop."""
     if not earlier:
         return dict(later)
     earlier, later = with_droop_in_each_row(earlier), with_droop_in_each_row(later)

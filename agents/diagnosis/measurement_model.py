@@ -132,7 +132,7 @@ class MeasurementModel:
         of["sgen.p_mw"] *= 2
         # A battery on its local rule follows its bus's sensors, unless it is full, empty or at its rating.
         local = self.rules.at_batteries(point["sgen.p_available_mw"] ** 2, point["load.p_mw"] ** 2)
-        follows = (self.rules.wish(point, held) - expected["storage.p_mw"]) ** 2 < 0.01 * local
+        follows = (self.rules.wanted_battery_mw(point, held) - expected["storage.p_mw"]) ** 2 < 0.01 * local
         of["storage.p_mw"] += np.isnan(held["storage.p_mw"]) * follows * local
         of["bus.vm_pu"][:] = np.nan_to_num(expected["bus.vm_pu"] - np.abs(flow.held(point)).mean()) ** 2 / 4
         of["ext_grid.vm_pu"][:] = 0

@@ -1,7 +1,12 @@
-"""The filter's state: the causes for which the grid can differ from the forecast and from the controllers' model.
+"""The filter's state variables. Each is a *cause* of a difference between the grid and its forecast and model.
 
-In their order, they are each zone's load deviation, one deviation of all loads, one of all loads' reactive power, one
-of all generation that is not measured, and the logarithm of each zone's line impedances.
+A *zone* is a group of neighbouring loads, or of neighbouring lines; see `zones`. The causes are, in this order:
+
+1. The deviation of each zone's load from its forecast.
+2. One deviation that all loads have in common.
+3. One deviation of all loads' reactive power.
+4. One deviation of all generation that is not measured.
+5. For each zone of lines, the logarithm of the factor on their impedances.
 """
 
 from dataclasses import dataclass
@@ -23,7 +28,7 @@ if TYPE_CHECKING:
 LOAD_FLOOR, SGEN_FLOOR = 0.05, 0.02
 """A deviation is a share of the forecast plus this share of the rating, so that a forecast of 0 can be wrong too."""
 COMMON_IMPEDANCE_STD, OWN_IMPEDANCE_STD = 0.2, 0.15
-"""At the start, for the logarithm: the part that all lines share, and each zone's own."""
+"""The initial standard deviations of the logarithm of impedance: the part that all lines share, and each zone's own."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +94,7 @@ class Causes:
     def sensitivities(
         self, flow: Flow, s: Complexes, v: Complexes, effects: Effects
     ) -> "Sensitivities | PhaseSensitivities":
-        """To each cause. `effects` may have further columns after those of the filter's state."""
+        """The power flow's sensitivities to each cause. `effects` may have more columns than the filter has states."""
         injected = np.zeros((flow.ports, effects.load_mva.shape[1]), complex)
         for table, mva in (("load", -effects.load_mva), ("sgen", effects.sgen_mw)):
             rows, columns = np.nonzero(mva)

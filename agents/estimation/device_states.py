@@ -1,4 +1,4 @@
-"""Carries the late states of batteries, chargers, heat pumps and taps to the present, by the devices' own rules."""
+"""Predicts the present states of batteries, chargers, heat pumps and taps from late readings, by the device models."""
 
 import numpy as np
 

@@ -20,16 +20,19 @@ MARGIN_STDS = 3.0
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """How wrong the estimate of the present may be."""
+    """The error statistics of the estimate of the present state."""
 
     causes: Causes
     effects: Effects
-    """Of the filter's state, then of further independent causes of variance 1. The last is a fall of capped power."""
+    """The effects of the filter's states, then of further independent causes of variance 1.
+
+    The last cause is a fall of the controllable inverters' power. Their caps rule out a rise.
+    """
     offset: Floats
     """The part of the filter's mean that is not in the estimate: the grid model changes only in steps."""
     covariance: Floats
     vm_variance: float
-    """Added for every voltage, in pu²."""
+    """A further variance of every voltage, in pu², from changes of the external grids' voltage."""
 
     def of_limits(self, flow: Flow, plan: Signals) -> tuple[Floats, Floats]:
         """The mean and the standard deviation of the error of each limit's excess at `plan`."""

@@ -23,11 +23,11 @@ from agents.powerflow.interface import Flows
 from agents.powerflow.models import flows_of
 
 IMPEDANCE_DRIFT = 0.002
-"""The share of its first variance by which an impedance's variance grows in a day."""
+"""The share of its initial variance by which an impedance's variance grows in a day."""
 IMPEDANCE_STEP, IMPEDANCE_RANGE = 0.02, 1.5
-"""The grid model is renewed when the logarithm of an impedance has moved by the first, within ± the second."""
+"""The grid model is rebuilt when the logarithm of an impedance has moved by the step. It stays within ± the range."""
 SPARE_PERIODS = 4
-"""How much later than the metering's own delay a reading may be, and still be used."""
+"""A reading is used only if it is at most this many periods older than the metering's own delay."""
 
 
 class StateEstimator:
@@ -37,7 +37,7 @@ class StateEstimator:
     """
 
     def __init__(self, area: Area, always: bool = False) -> None:
-        """With `always` it works under complete metering too, as against lost packets or unreported degradation."""
+        """With `always` it also runs under complete metering, to allow for lost packets or unreported degradation."""
         self._area, self._flows, self.active = area, flows_of(area.grid), always or area.metering.partial
         self.forecasts: tuple[str, ...] = FORECASTS if self.active else ()
         """The forecasts that it reads. They must be among the controller's `forecasts`."""
@@ -79,9 +79,9 @@ class StateEstimator:
         )
 
     def recalled(self, state: State) -> Estimate:
-        """The last estimate again, from its state, as for a later round. Only if it is `active`.
+        """The last estimate, rebuilt from `state`, such as in a later round. The estimator must be `active`.
 
-        Its observation has only what a power flow needs.
+        The estimate's observation has only the signals that a power flow needs.
         """
         memory = Memory.of(state)
         return self._estimate(memory, Observation(float(memory.history.time_s[-1]), 0, {}, {}, {}))
@@ -137,7 +137,7 @@ class StateEstimator:
         running = memory.known["sgen.in_service"] > 0
         for key in FORECASTS:
             add(key, key, np.where(running, observation[key], np.nan) if key == AVAILABLE else observation[key])
-        # An inverter below its cap gives all that it has. One at its cap has at least that.
+        # Below its cap, an inverter's output is its available power. At its cap, the output is a lower bound.
         time_s, output = observation.time_s - observation.ages_s.get("sgen.p_mw", 0.0), observation["sgen.p_mw"]
         then = memory.history.at(time_s)
         best = then[AVAILABLE] * (1 + trends[AVAILABLE].best)

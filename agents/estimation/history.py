@@ -46,11 +46,11 @@ class History:
         return type(self)(self.time_s, rows)
 
     def row_at(self, time_s: float) -> int:
-        """The period that has this time, or else the first."""
+        """The row of the period that contains `time_s`, or the first row if `time_s` is before all periods."""
         return max(int(np.searchsorted(self.time_s, time_s + 1e-4)) - 1, 0)
 
     def at(self, time_s: float) -> dict[str, Floats]:
-        """The forecasts and the set-points of that period."""
+        """The forecasts and the set-points of the period that contains `time_s`."""
         row = self.row_at(time_s)
         return {key: values[row] for key, values in self.rows.items()}
 

@@ -23,7 +23,7 @@ LONGEST_TAU_S = 86400.0
 OUTLIER = 4.0
 """A residual of more standard deviations than this gets less weight, as in Huber's estimator."""
 IMPLAUSIBLE = 25.0
-"""If the squared innovations average this many times their variance, the model is wrong, as by an unreported outage."""
+"""If the squared innovations average this many times their variance, the model is wrong, such as after an outage."""
 
 
 class Group(NamedTuple):
@@ -36,7 +36,10 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Belief:
-    """All that the filter remembers. Each array of sums has a row of numerators and a row of denominators."""
+    """The filter's estimate and its covariance, with the running sums from which it learns q, ρ and r.
+
+    Each array of sums has a row of numerators and a row of denominators.
+    """
 
     mean: Floats
     covariance: Floats
@@ -70,7 +73,7 @@ class AdaptiveKalmanFilter:
         return _ratio(belief.sensor_sums, self._r, PRIOR_WEIGHT)
 
     def predicted(self, belief: Belief, seconds: float) -> Belief:
-        """The belief this much later."""
+        """The prediction step: the belief `seconds` later."""
         kept, added = self._transition(belief, seconds)
         kept = np.append(kept, np.ones(len(self._drift)))
         covariance = belief.covariance * np.outer(kept, kept)

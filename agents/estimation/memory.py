@@ -31,15 +31,15 @@ class Memory:
     read: dict[str, Floats]
     """The last readings of loads and of available power, and their `time_s`."""
     source_vm_variance: Floats
-    """Of the change of the external grids' voltage from one period to the next, in pu²."""
+    """The variance of the change of the external grids' voltage from one period to the next, in pu²."""
 
     def arrays(self) -> dict[str, Floats]:
-        """As a part of a controller's state."""
+        """The memory as named arrays, for a controller's state."""
         return _flattened(PREFIX, self)
 
     @classmethod
     def of(cls, state: State) -> Self:
-        """From a controller's state, which has the result of `arrays`."""
+        """The memory from a controller's state, which contains the result of `arrays`."""
         tree: dict[str, Any] = {}
         for key, values in state.items():
             if key.startswith(PREFIX):

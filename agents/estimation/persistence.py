@@ -1,4 +1,4 @@
-"""Carries a late measurement of a load or of an inverter's available power to the present, along its forecast.
+"""Predicts a load or an inverter's available power from a late measurement, whose deviation from forecast persists.
 
 A measurement is forecast + scale · (weight · deviation + rest). For a load the weight is 1. For generation it is
 forecast / scale, so the deviation is a share of the forecast, and the rest is what comes where none was forecast.
@@ -21,14 +21,14 @@ LEAST_WEIGHT = 0.1
 
 @dataclass(frozen=True)
 class Persistence:
-    """What is remembered of the elements of one table. `time_s` is that of each one's last reading, or -inf."""
+    """The predictor's state for the elements of one table. `time_s` is the time of each one's last reading, or -inf."""
 
     time_s: Floats
     deviation: Floats
     rest: Floats
     mean: Floats
     best: Floats
-    """The highest recent deviation. It sinks towards the mean."""
+    """The highest recent deviation. It decays towards the mean."""
     error_sums: Floats
     """(2, elements): running sums of the squared errors of the predictions, and of their weights."""
     rho_sums: Floats
@@ -43,7 +43,7 @@ class Persistence:
 
     @property
     def correlation(self) -> float:
-        """Between the prediction errors of any two elements."""
+        """The correlation between the prediction errors of any two elements."""
         return float(np.clip(self.common_sums[0] / max(self.common_sums[1], 1e-30), 0, 1))
 
     def predicted(self, time_s: float, period_s: float, weight: Floats) -> tuple[Floats, Floats]:
@@ -56,7 +56,7 @@ class Persistence:
         return expected, np.sqrt(variance * growth) * np.minimum(weight + np.abs(self.rest), 1)
 
     def with_readings(self, time_s: float, period_s: float, reading: Floats, scale: Floats, weight: Floats) -> Self:
-        """After each (measurement − forecast) / scale of this time, of which NaN and old ones are passed over."""
+        """The state after a `reading` of (measurement − forecast) / scale. NaN and old readings are skipped."""
         new = ~np.isnan(reading) & (time_s > self.time_s)
         if not new.any():
             return self

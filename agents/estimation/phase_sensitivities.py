@@ -24,16 +24,16 @@ class PhaseSensitivities:
         node, of_lines = network.conductor_node, np.flatnonzero(element[entries.to] < len(log_impedance))
         # A higher impedance takes a current from each conductor, which acts as if it were fed in at its node.
         to, terms = entries.to[of_lines], (entries.power * network.y * v[node[entries.of]])[of_lines]
-        self._held_back = csr_array((terms, (to, element[to])), (len(node), len(log_impedance))) @ csr_array(
+        self._current_drop = csr_array((terms, (to, element[to])), (len(node), len(log_impedance))) @ csr_array(
             log_impedance
         )
         into_nodes = csr_array((np.ones(len(node)), (node, np.arange(len(node)))), (flow.size + 1, len(node)))
-        self._dv = self._derivatives.voltage_changes(injected_mva, (into_nodes @ self._held_back).toarray())
+        self._dv = self._derivatives.voltage_changes(injected_mva, (into_nodes @ self._current_drop).toarray())
 
     def of_results(self) -> dict[str, Floats]:
-        """Those of `ThreePhaseFlow.results` that a meter can measure."""
+        """The sensitivities of the signals in `ThreePhaseFlow.results` that a meter can measure."""
         quantities, solver, v, dv = self._flow.quantities, self._flow.solver, self._v, self._dv
-        i, di = solver.currents(v, self._flow.parts(self._s)[1]), quantities.currents @ dv - self._held_back
+        i, di = solver.currents(v, self._flow.parts(self._s)[1]), quantities.currents @ dv - self._current_drop
         vm_pu = (along(np.nan_to_num(quantities.phasors(v)))[:, None] * (quantities.voltages @ dv)).real
         loading_pu = quantities.limited(v)[1]
         loaded, slopes = np.flatnonzero(~np.isnan(loading_pu)), np.zeros((len(loading_pu), dv.shape[1]))
@@ -46,12 +46,12 @@ class PhaseSensitivities:
         )
 
     def of_limits(self) -> Floats:
-        """Those of the excess of each of the power flow's `limits`."""
+        """The sensitivities of the excess of each of the power flow's `limits`."""
         flow, limits = self._flow, self._flow.limits
         functions = self._derivatives.of_limits(np.arange(len(limits.kind)))
         matrix = csr_array((functions.by_voltage, (functions.row, functions.node)), (functions.count, len(self._dv)))
         slopes, loadings = (matrix @ self._dv).real, np.flatnonzero(limits.kind == LOADING)
         at = flow.quantities.most_loaded(self._v, limits.place[loadings])
         factors = along((flow.quantities.currents @ self._v[:-1])[at]) * flow.solver.phases.conductors.percent[at] / 100
-        slopes[loadings] -= (factors[:, None] * self._held_back[at].toarray()).real
+        slopes[loadings] -= (factors[:, None] * self._current_drop[at].toarray()).real
         return slopes

@@ -11,7 +11,8 @@ from agents.grid.arrays import Floats
 
 AVAILABLE = "sgen.p_available_mw"
 CEILING_FACTOR, CEILING_STDS = 1.15, 3.0
-"""An inverter's ceiling is this much above its best recent ratio to the forecast, or above its expected power."""
+"""An inverter's *ceiling* is the most power that it is likely to have available. It is the larger of two values: the
+factor times the forecast with its highest recent deviation, and the expected power plus so many standard deviations."""
 
 
 def present_powers(

@@ -6,7 +6,7 @@ from agents.grid.arrays import Complexes, Floats
 from agents.powerflow.flow import PowerFlow
 
 ITERATIONS = 4
-"""Each takes in more of the response of the constant-power loads. The error falls about tenfold with each."""
+"""The fixed-point iterations for the response of constant-power loads. Each cuts the error about tenfold."""
 
 
 class Sensitivities:
@@ -22,28 +22,28 @@ class Sensitivities:
         network, lines, v = flow.network, len(log_impedance), np.nan_to_num(v)
         ends, y = network.ends, network.y
         # A higher impedance acts as a current that is fed in at the line's start and drawn at its end.
-        held_back = (-y[:lines, 0, 1] * (v[ends[:lines, 0]] - v[ends[:lines, 1]]))[:, None] * log_impedance
+        current_drop = (-y[:lines, 0, 1] * (v[ends[:lines, 0]] - v[ends[:lines, 1]]))[:, None] * log_impedance
         at, causes = np.nonzero(log_impedance)
         fed_in = np.zeros_like(injected_mva)
-        np.add.at(fed_in, (ends[at, 0], causes), held_back[at, causes])
-        np.subtract.at(fed_in, (ends[at, 1], causes), held_back[at, causes])
+        np.add.at(fed_in, (ends[at, 0], causes), current_drop[at, causes])
+        np.subtract.at(fed_in, (ends[at, 1], causes), current_drop[at, causes])
         solve = _by_jacobian if network.pv else _by_zbus
         dv = solve(flow, s, v, injected_mva + v[:, None] * fed_in.conj())
 
         at_ends = dv[ends[:, 0]], dv[ends[:, 1]]
         di = np.array([y[:, end, 0, None] * at_ends[0] + y[:, end, 1, None] * at_ends[1] for end in range(2)])
-        di[0, :lines] -= held_back
-        di[1, :lines] += held_back
+        di[0, :lines] -= current_drop
+        di[1, :lines] += current_drop
         i, branches = flow.currents(v), np.arange(len(ends))
         end = (np.abs(i) * flow.grid.circuit.percent.T).argmax(axis=0)
         along = np.exp(-1j * np.angle(i[end, branches])) * flow.grid.circuit.percent[branches, end]
 
         self.vm_pu: Floats = (np.exp(-1j * np.angle(v))[:, None] * dv).real
-        """Of each node."""
+        """The change of each node's voltage."""
         self.loading_percent: Floats = (along[:, None] * di[end, branches]).real
-        """Of each branch of `Circuit`."""
+        """The change of the loading of each branch of `Circuit`."""
         self.branch_mva: Complexes = at_ends[0] * i[0, :, None].conj() + v[ends[:, 0], None] * di[0].conj()
-        """The power into the first end of each branch."""
+        """The change of the power into the first end of each branch."""
 
         nodes = network.source_node
         drawn = network.shunt[nodes, None] * dv[nodes]
@@ -53,12 +53,12 @@ class Sensitivities:
         current = np.append(flow.node_currents(v), 0)[nodes, None]
         supplied = dv[nodes] * current.conj() + v[nodes, None] * drawn.conj() - injected_mva[nodes]
         self.source_mw: Floats = supplied.real * flow.p_share[:, None]
-        """What each source feeds in: the external grids, then the generators."""
+        """The change of what each source feeds in: the external grids, then the generators."""
         self.source_mvar: Floats = supplied.imag * flow.q_share[:, None]
         self._flow = flow
 
     def of_results(self) -> dict[str, Floats]:
-        """Those of `PowerFlow.results` that a meter can measure."""
+        """The sensitivities of the signals in `PowerFlow.results` that a meter can measure."""
         grid = self._flow.grid
         lines, trafos = slice(len(grid.line)), slice(len(grid.line), len(grid.line) + len(grid.trafo))
         outer = len(grid.ext_grid)
@@ -76,7 +76,7 @@ class Sensitivities:
         }
 
     def of_limits(self) -> Floats:
-        """Those of the excess of each of the power flow's `limits`."""
+        """The sensitivities of the excess of each of the power flow's `limits`."""
         limits = self._flow.limits
         parts = self.vm_pu, self.loading_percent / 100, self.source_mw, self.source_mvar
         rows = np.cumsum([0, *map(len, parts)])[limits.kind] + limits.place

@@ -27,13 +27,13 @@ SENSORS = (
     "trafo.q_hv_mvar",
     "trafo.loading_percent",
 )
-"""The readings that the filter compares with its power flow. Those of loads and devices go into that power flow."""
+"""The readings that the filter compares with its power flow. Readings of loads and devices are inputs to that flow."""
 BY_PHASE = ("bus.vm_pu", "ext_grid.p_mw", "ext_grid.q_mvar", "line.loading_percent", "trafo.loading_percent")
 """On a three-phase grid, each phase of these is a sensor too. Where one has a reading, the total is not used."""
 VOLTAGE_STD_PU, RATING_SHARE = 0.002, 0.01
 """The starting values of the sensors' noise: for a voltage, and for a flow as a share of its rating."""
 LEAST_LOADING_PERCENT = 5.0
-"""Below this, the direction of a current is too uncertain for its size to say anything."""
+"""Below this, the direction of a current is too uncertain for the reading of its magnitude to be used."""
 
 
 def sensors_of(grid: Grid) -> tuple[str, ...]:
@@ -62,7 +62,7 @@ class Linearised:
     expected: Signals
     slopes: Signals
     sensors: Ints
-    """Those that have a usable reading, by their place in `sensors_of`."""
+    """The sensors that have a usable reading, by their place in `sensors_of`."""
     innovation: Floats
     jacobian: Floats
 
@@ -74,7 +74,7 @@ class Linearised:
 
 
 class Snapshot:
-    """The operating point of that step. Where a power was not measured, its forecast or its set-point stands in."""
+    """The operating point at the time of the readings. A forecast or a set-point replaces each unmeasured power."""
 
     def __init__(self, area: Area, causes: Causes, before: Memory, memory: Memory, observation: Observation) -> None:
         """`memory` has this period's readings, and `before` does not."""

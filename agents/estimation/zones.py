@@ -7,7 +7,7 @@ from agents.grid.arrays import Ints
 from agents.grid.tables import Grid
 
 MAX_ZONES = 64
-"""Of loads, and again of lines. Up to this number, each element is a zone of its own."""
+"""The most zones of loads, and the most zones of lines. Up to this number, each element is a zone of its own."""
 
 
 def load_and_line_zones(grid: Grid) -> tuple[Ints, Ints]:

@@ -12,7 +12,7 @@ from agents.grid.tables import Grid
 
 
 class NotRadial(ValueError):
-    """The grid or its areas are no tree. The message has the cause and a remedy."""
+    """The grid or its areas do not form a tree. The message has the cause and a remedy."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def check_radial(grid: Grid) -> None:
 
 
 def radial_split(grid: Grid, count: int) -> Ints:
-    """As `split`, but areas meet only at single lines or transformers. Raises NotRadial if there are too few."""
+    """As `split`, but areas meet only at single lines or transformers. Raises NotRadial if too few of those exist."""
     circuit, wires = grid.circuit, len(grid.line) + len(grid.trafo)
     busbar, closed = circuit.busbars(grid.switch.closed), _closed(grid)
     parallel = Counter(map(frozenset, busbar[circuit.ends[closed]].tolist()))

@@ -1,7 +1,7 @@
 """The buses and lines at which a detailed feeder first reaches its limits.
 
 A feeder that is drawn from a map has many buses that only join two pieces of cable, and dead ends without any device.
-Their limits repeat those of their neighbours, so an optimisation takes them in last.
+Their limits repeat those of their neighbours, so an optimisation adds them last. The *skeleton* is the rest.
 """
 
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Skeleton:
     buses: Bools
     """The junctions, and the buses with anything but lines or with a band of their own."""
     branches: Bools
-    """Of `BRANCHES`: each transformer, and the weakest line of each chain."""
+    """A mask over the tables of `BRANCHES`: each transformer, and the weakest line of each chain."""
     edges: Ints
     """(n, 2): the pairs of these buses that a chain, another branch or a bus switch joins."""
 

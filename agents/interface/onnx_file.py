@@ -33,7 +33,7 @@ def open_session(content: bytes, remedy: str) -> onnxruntime.InferenceSession:
 def description(session: onnxruntime.InferenceSession, content: bytes, key: str) -> dict[str, Any]:
     """The JSON object that the file has as its metadata `key`.
 
-    Raises ModelError for another format or a wrong checksum, and KeyError if there is none.
+    Raises ModelError for another format or a wrong checksum, and KeyError if the file lacks that metadata.
     """
     metadata = session.get_modelmeta().custom_metadata_map
     about = json.loads(metadata[key])

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.coordination.exchange import PATIENCE, Exchange, Gathered, Place, Result
+from agents.coordination.exchange import TIMEOUT_ROUNDS, Exchange, Gathered, Place, Result
 from agents.coordination.messages import NOTHING
 from agents.coordination.tree import ROOT, Tree
 from agents.estimation.history import FORECASTS
@@ -59,7 +59,7 @@ class ObjectNetAgent(Controller):
         self._format: ReportFormat
         self._measured: tuple[dict[str, Floats], Observation] | None = None
         self.forecasts = self._policy.forecasts + self._element_forecasts
-        self.rounds = self._place.rounds(self._last_stage + 1, patient_stages=1) if area.count > 1 else 0
+        self.rounds = self._place.rounds(self._last_stage + 1, waiting_stages=1) if area.count > 1 else 0
         self._neighbour_agent = NeighbourAgent(area, self._policy) if safety == NEIGHBOURS else None
         if self._neighbour_agent:
             self.rounds = self._neighbour_agent.rounds
@@ -109,7 +109,7 @@ class ObjectNetAgent(Controller):
             exchange.offer(self._partial_sums(observation), {ROOT: self._report(state, observation)})
         outcome = None
         while True:
-            if gathered := exchange.gathered(patient=exchange.stage == 0):
+            if gathered := exchange.gathered(wait_for_overdue=exchange.stage == 0):
                 outcome = self._coordinate(state, observation, exchange, gathered)
             if not (result := exchange.result()) or result.last:
                 break
@@ -123,7 +123,7 @@ class ObjectNetAgent(Controller):
             events += outcome.events
             for receiver in self._deputies(observation, outcome):
                 outbox[receiver] = outbox.get(receiver, {}) | {RECORD: state[RECORD]}
-        setpoints, estimates = self._conclude(state, observation, result.values, result.parcels.get(ROOT))
+        setpoints, estimates = self._conclude(state, observation, result.values, result.payloads.get(ROOT))
         return Decision(state, outbox, setpoints, events, estimates, idle=True)
 
     def _keep_for_take_over(self, state: dict[str, Floats], inbox: Sequence[Message], exchange: Exchange) -> None:
@@ -139,7 +139,7 @@ class ObjectNetAgent(Controller):
             return observation.round >= float(state["measured_round"])
         if float(state.get("measured_s", -np.inf)) != observation.time_s:
             state["measured_s"] = np.array(observation.time_s)
-            state["measured_round"] = np.array(min(observation.round, PATIENCE))
+            state["measured_round"] = np.array(min(observation.round, TIMEOUT_ROUNDS))
         return True
 
     def _report(self, state: State, observation: Observation) -> Floats:
@@ -171,7 +171,7 @@ class ObjectNetAgent(Controller):
             own, first = self._own_state(observation)
             done = self._passes.first(state, self._policy.inputs(own, result.values, first))
         else:
-            done = self._passes.next(state, result.values, result.parcels)
+            done = self._passes.next(state, result.values, result.payloads)
         if exchange.stage < self._last_stage:
             exchange.offer(done.pooled, self._passes.borders(done))
         else:
@@ -186,13 +186,13 @@ class ObjectNetAgent(Controller):
             exchange.announce(gathered.sums)
             return None
         vectors = {number: state.pop(key) for number in range(self.area.count) if (key := f"late.{number}") in state}
-        reports = {number: self._format.read(x) for number, x in (vectors | exchange.parcels_for_root(0)).items()}
+        reports = {number: self._format.read(x) for number, x in (vectors | exchange.payloads_for_root(0)).items()}
         memory, evaluation = _newest_memory(reports), None
         if gathered.complete and gathered.stage == 0:
             exchange.announce(self._policy.feeder(gathered.sums, memory, observation))
             return None
         if gathered.complete:
-            outputs = self._coordinator.joined_outputs(gathered.parcels)
+            outputs = self._coordinator.joined_outputs(gathered.payloads)
             evaluation = Evaluation(state["feeder"], outputs, state["feeder_outputs"])
         outcome = self._coordinator.decide(state, observation, reports, memory, evaluation)
         exchange.announce(outcome.memory, outcome.commands, last=True)

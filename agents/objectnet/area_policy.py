@@ -27,7 +27,7 @@ from agents.objectnet.model import NoNetwork, ObjectNetModel
 
 PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 UNIT_EUR_PER_KWH = 0.1
-"""What an output of 1 from the critic adds to the cost of a stored kWh."""
+"""The unit of the critic's output: an output of 1 lowers the value of a stored kWh by this much."""
 PLANNED = ("charger.p_mw", "storage.p_mw")
 """The set-points whose feeder-wide sums the `plan` of a model from release 0.3.0 reads."""
 _THERMOSTAT = "heat_pump.thermostat_p_mw"
@@ -135,8 +135,8 @@ class AreaPolicy:
     def one_pass(self, inputs: Signals, field: Signals | None = None) -> Pass:
         """One pass of the network.
 
-        After the first, `field` has the pass before as float32: this area's `y`, the `y_far` of the buses
-        `graph.wire_far`, and the sum `pooled` over all areas.
+        From the second pass on, `field` has the last pass's hidden states as float32: this area's `y`, the `y_far` of
+        the buses `graph.wire_far`, and the sum `pooled` over all areas.
         """
         return Pass(*self.model.one_pass({**inputs, **self._fixed, **(field or self._no_field)}))
 
@@ -199,7 +199,7 @@ class AreaPolicy:
             "peak_mw": np.where(np.isnan(peak_mw), 0.0, peak_mw) / max(self.constants.ext_grids, 1),
             "sgen.near_mvar": self._near_mvar(state["load.q_mvar"]),
         }
-        if len(own.heat_pump):  # The networks take them for loads.
+        if len(own.heat_pump):  # The networks treat heat pumps as loads.
             signals["load.p_mw"] = with_heat_pumps_mw(own, state["load.p_mw"], state[_THERMOSTAT])
             least, _, most = planning_range_mw(own.heat_pump, state, hours)
             signals |= {"heat_pump.min_p_mw": least, "heat_pump.max_p_mw": most}

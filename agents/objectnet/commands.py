@@ -1,4 +1,4 @@
-"""The coordinator's set-points and estimates for the whole grid, cut into one vector for each area."""
+"""The coordinator's set-points and estimates for the whole grid, split into one vector for each area."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -15,14 +15,14 @@ _TABLES = [key.partition(".")[0] for key in KEYS]
 _ABSENT, _PLAIN = -1, 0
 
 
-class CommandCutter:
-    """Writes each area's vector: whether each of KEYS is absent, plain or a schedule of n rows; then the values."""
+class CommandSplitter:
+    """Writes each area's vector. A header says whether each of KEYS is absent, one row or a schedule; values follow."""
 
     def __init__(self, area: Area) -> None:
         self._grid, self._rows = area.grid, [area.rows_of(number) for number in range(area.count)]
         self._places = lru_cache(8)(self._find_places)
 
-    def cut(self, commands: Signals, areas: Iterable[int]) -> dict[int, Floats]:
+    def split(self, commands: Signals, areas: Iterable[int]) -> dict[int, Floats]:
         """The vectors of these areas."""
         given = [commands.get(key) for key in KEYS]
         periods = tuple(_ABSENT if x is None or not x.size else len(x) if x.ndim == 2 else _PLAIN for x in given)

@@ -23,11 +23,11 @@ class FeederConstants:
     pays_tariff: float
     """1 if the import and export prices apply, else 0."""
     fixed_mw: float
-    """What motors and wards draw."""
+    """The active power that motors and wards draw."""
     efficiency: float
-    """The batteries' mean."""
+    """The batteries' one-way efficiency, as a mean weighted by their capacities."""
     rated_mva: float
-    """The sum over all loads, inverters, batteries, chargers and the generators' ranges."""
+    """The sum of the ratings of all loads, inverters, batteries and chargers, and of the generators' ranges."""
     inverters_mva: float
     controllable_mvar: float
     """The reactive range of all controllable inverters."""
@@ -68,7 +68,7 @@ class FeederConstants:
 
     @classmethod
     def from_arrays(cls, arrays: Signals) -> Self:
-        """The reverse of `as_arrays`. Other keys are left alone."""
+        """The reverse of `as_arrays`. Other keys are ignored."""
         numbers = {name: float(arrays[name][0]) for name in cls.__annotations__ if name != "buildings"}
         return cls(**numbers, buildings=arrays["buildings"])
 

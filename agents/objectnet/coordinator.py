@@ -16,7 +16,7 @@ from agents.grid.signals import GRID_WIDE
 from agents.grid.state import default_state
 from agents.interface.controller import TOTAL_FORECASTS, Event, Observation
 from agents.objectnet.area_policy import AreaPolicy
-from agents.objectnet.commands import CommandCutter
+from agents.objectnet.commands import CommandSplitter
 from agents.objectnet.features import GENERATORS
 from agents.objectnet.feeder_record import FeederRecord, FeederRecords, shifted
 from agents.objectnet.model import NoNetwork, ObjectNetModel
@@ -59,13 +59,13 @@ class Outcome:
 
 
 class Coordinator:
-    """Decides for all areas that it has heard. It keeps its record and its estimator's state in `state`, in place."""
+    """Decides for all areas that have reported. It keeps its record and its estimator's state in `state`, in place."""
 
     def __init__(self, area: Area, model: ObjectNetModel | NoNetwork, report_format: ReportFormat) -> None:
         self._area, self._format = area, report_format
         whole = replace(area, number=0, owner=np.zeros_like(area.owner))
         self._policy, self._estimator = AreaPolicy(whole, model), StateEstimator(whole)
-        self._records, self._cutter = FeederRecords(area, report_format), CommandCutter(area)
+        self._records, self._splitter = FeederRecords(area, report_format), CommandSplitter(area)
         self._state_keys = list(default_state(area.grid))
         owner = np.concatenate([area.owner_of(area.grid[table].bus) for table in GENERATORS])
         self._output_rows = np.argsort(np.argsort(owner, kind="stable"))
@@ -87,7 +87,10 @@ class Coordinator:
         memory: Floats,
         evaluation: Evaluation | None,
     ) -> Outcome:
-        """`reports` has each area's newest. Without the areas' `evaluation`, it evaluates the network itself."""
+        """One period's set-points, from each area's newest report and the coordinator's `own` observation.
+
+        `evaluation` is the result of the areas' passes. Without it, the coordinator evaluates the network itself.
+        """
         area, records, time_s = self._area, self._records, own.time_s
         record = records.updated(records.unpacked(state.get(RECORD)), reports, time_s)
         estimate, record = self._estimate(state, own, record, reports)
@@ -117,7 +120,7 @@ class Coordinator:
         record = replace(record, commanded_s=commanded_s, storage_mw=now["storage.p_mw"], sgen_mvar=now["sgen.q_mvar"])
         state |= {RECORD: record.packed(), **estimate.state(now)}
         commands = setpoints | self._policy.estimates(evaluation.outputs)
-        return Outcome(self._cutter.cut(commands, np.flatnonzero(commanded).tolist()), memory, events)
+        return Outcome(self._splitter.split(commands, np.flatnonzero(commanded).tolist()), memory, events)
 
     def _estimate(
         self, state: dict[str, Floats], own: Observation, record: FeederRecord, reports: Mapping[int, Report]
@@ -143,11 +146,11 @@ class Coordinator:
         return estimate, records.with_state(record, {key: estimate.observation[key] for key in self._format.keys})
 
     def _uncertainty(self, record: FeederRecord, state: Signals) -> Uncertainty | None:
-        """Under complete metering: what the limits need margins for, if anything."""
+        """The uncertainty from lost packets or unreachable areas under complete metering, or None if there is none."""
         area, stale = self._area, record.measured_s < record.time_s
         if not area.lossy:
             return self._extrapolation_errors.out_of_contact(stale[area.owner], state) if stale.any() else None
-        # Robust set-points allow for lost packets, but only with a feeder's devices.
+        # Robust set-points allow for lost packets but do not move generators, so a grid with those needs margins.
         has_generators = any(commanded.any() for commanded in area.grid.commanded_sources.values())
         return self._extrapolation_errors.of_lost_packets(record, state) if has_generators else None
 

@@ -1,7 +1,8 @@
 """The cheapest operation of one store of energy on a feeder, by dynamic programming over the value of its energy.
 
 If a stored kWh is worth π, the store draws power in each slot until the feeder's marginal price makes that break even,
-and so gains d(t, π). The *level*, the energy at which a kWh is worth just π, then follows backwards:
+and so gains the energy d(t, π). A *slot* t is one interval of the forecast. The *level* L is the stored energy at which
+one more kWh is worth exactly π. It follows backwards in time, within the store's bounds:
 
     L(t, π) = clip(L(t+1, π) − d(t+1, π), least(t), most(t))
 
@@ -49,8 +50,8 @@ class Exchange:
         """The rise of the marginal price for each MW of import, which the losses cause."""
         return np.maximum(np.abs(price), LEAST_PRICE_EUR_PER_KWH) * (MARGINAL_LOSS / self.supply_mva)
 
-    def cancelled_at(self, price: Floats, buy: Floats, sell: Floats) -> Floats:
-        """The store's power at which the marginal price is `price`, (..., values, slots), within the limits."""
+    def power_at_price_mw(self, price: Floats, buy: Floats, sell: Floats) -> Floats:
+        """(..., values, slots): the store's power that makes the marginal price `price`, within the exchange limits."""
         buy, sell = buy[..., None, :], sell[..., None, :]
         imported = np.minimum(np.maximum((price - buy) / self.slope(buy), 0), self.import_limit_mw[..., None])
         exported = np.minimum(np.maximum((price - sell) / self.slope(sell), -self.export_limit_mw), 0)
@@ -64,7 +65,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Store:
-    """A fleet of devices as one store. What is the same in all slots has a last axis of length 1."""
+    """A fleet of devices as one equivalent store. An array that is the same in all slots has a last axis of 1."""
 
     charge_mw: Floats
     gain: Floats
@@ -84,13 +85,13 @@ class Store:
     def response(self, exchange: Exchange, values: Floats) -> tuple[Floats, Floats]:
         """The power and the gain of energy in each slot, (..., values, slots), if a stored kWh is worth `values`."""
         value, gain, wear = values[..., None], self.gain[..., None, :], self.wear_eur_per_kwh
-        p_mw = exchange.cancelled_at(
+        p_mw = exchange.power_at_price_mw(
             value * gain - wear, exchange.buy - self.rebate_eur_per_kwh, exchange.surplus_price
         )
         p_mw = np.minimum(np.maximum(p_mw, 0), self.charge_mw[..., None, :])
         gained_mw = p_mw * gain
         if self.discharge_mw is not None:
-            given_mw = exchange.cancelled_at(value / gain + wear, exchange.buy, exchange.sell)
+            given_mw = exchange.power_at_price_mw(value / gain + wear, exchange.buy, exchange.sell)
             given_mw = np.maximum(np.minimum(given_mw, 0), -self.discharge_mw[..., None, :])
             p_mw, gained_mw = p_mw + given_mw, gained_mw + given_mw / gain
         return p_mw, gained_mw * exchange.hours[..., None, :]
@@ -129,7 +130,8 @@ def levels_mwh(store: Store, exchange: Exchange, low_mw: Floats, high_mw: Floats
     tried = values[..., first:, :].reshape(*values.shape[:-2], -1)
     gained = store.response(exchange, tried)[1].cumsum(-1)
     gained -= gained[..., :1]
-    # The recursion in closed form: the largest over k of min(least(k) − S(k), the least over j ≤ k of most(j) − S(j)).
+    # The recursion in closed form is the maximum over k of min(least(k) − S(k), min over j ≤ k of most(j) − S(j)),
+    # where S(k) is the energy gained from the end of the present slot to the end of slot k.
     floor = store.least_mwh[..., None, :] - gained
     floor[..., -1] = store.last_level_mwh(tried) - gained[..., -1]
     ceiling = np.minimum.accumulate(store.most_mwh[..., None, :] - gained, -1)

@@ -172,7 +172,7 @@ class FeederRecords:
         return self.with_state(record, {key: np.where(fresh, now[key], self._possible_mw(now[key] * ratio, now))})
 
     def _load_variance(self, record: FeederRecord, expected: FeederRecord, time_s: float) -> float:
-        """The running mean, with the loads that were measured in this period and in the one before."""
+        """The updated `load_variance`, from the loads that were measured in this period and in the one before."""
         compared = (record.measured_s == time_s) & (time_s - expected.measured_s < 1.5 * self._area.period_s)
         part, loads = self._parts[POWERS["load"]], compared[self._owner["load"]]
         measured_mw, expected_mw = record.values[part][loads], expected.values[part][loads]
@@ -186,7 +186,7 @@ class FeederRecords:
         return np.minimum(available_mw, most_mw) * state["sgen.in_service"]
 
     def _with_unmeasured_areas(self, record: FeederRecord, reports: Mapping[int, Report]) -> FeederRecord:
-        """An area that was never measured has its forecast. Without one, it is like the others for its ratings."""
+        """An area that was never measured gets its forecast, or else the other areas' power per MVA of rating."""
         never, heard = np.isinf(record.measured_s), np.isin(np.arange(self._area.count), list(reports))
         per_mva = record.forecasts[heard].sum(0) / (self._rating_mva[heard].sum(0)[:, None] + TINY)
         forecasts = np.where((never & ~heard)[:, None, None], self._rating_mva[..., None] * per_mva, record.forecasts)
@@ -200,6 +200,6 @@ class FeederRecords:
 
 
 def shifted(forecast: Floats, seconds: float, step_s: float, axis: int = 0) -> Floats:
-    """The forecast as seen so much later. Past its end it starts again, as the next day is most like this one."""
+    """The forecast as seen `seconds` later. Past its end it repeats, as the next day is most like this one."""
     passed = int(seconds // step_s)
     return np.roll(forecast, -passed, axis) if passed else forecast

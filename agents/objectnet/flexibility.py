@@ -1,7 +1,8 @@
 """What an area's batteries, cars and heat pumps can do, as sums that add up over the areas.
 
-The feeder decides only each fleet's total power. Every device states a few rising powers, its *offers*. If all devices
-interpolate between their offers at the same place, their powers add up to that total with no further message.
+A *fleet* is all devices of one kind. The feeder's schedule decides only each fleet's total power. Every device states a
+few powers in ascending order, its *offers*. If all devices interpolate between their offers at the same position, their
+powers add up to that total with no further message.
 `xp` is NumPy in a run and torch in training, and values are (..., elements).
 """
 
@@ -19,8 +20,9 @@ OFFERS = {"charger": 3, "heat_pump": 7, "storage": 9}
 DURATIONS_H = (0.5, 2.0, 8.0)
 """A battery offers the powers that would fill or empty it in these times, so that all get there together."""
 TOTALS = ("thermostat_mw", "heat_mwh", "need_mwh", "other_mw", "peak_mw", "uncovered_mvar", "free_mvar")
-"""The buildings' heat above the bottom of their bands, the cars' need, the batteries that are not controllable, the
-highest import so far, the reactive power that no converter covers at its own bus, and the converters' range for it."""
+"""In this order: the thermostats' power, the buildings' heat above the bottom of their comfort bands, the energy that
+the cars need, the power of batteries that are not controllable, the highest import so far, the reactive power that no
+converter covers at its own bus, and the converters' range of reactive power."""
 BUILDINGS = ("band_mwh", "setpoint_mwh", "mwh_per_k", "mw_per_k", "heat_mw", "rated_mw", "supply_c_mw", "carnot_mw")
 """Constant sums over the controllable heat pumps. `heat_mw` holds the bottom of the band at 0 °C outdoors, and the last
 two are the supply temperature and the Carnot share, times the rating."""

@@ -9,9 +9,9 @@ import numpy as np
 from agents.grid.arrays import Bools, Floats
 
 SIZE = 4
-"""The numbers that are kept from one period to the next: the recent energy of both, as measured and as forecast."""
+"""How many numbers are kept between periods: the recent energy of load and generation, as measured and as forecast."""
 MEMORY_H = 3.0
-"""The time constant with which those are forgotten."""
+"""The time constant of the exponential average of those energies."""
 FADING_H = 0.5
 """The time constant with which the rest of an error fades."""
 LEAST_SHARE = 0.002

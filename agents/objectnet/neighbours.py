@@ -6,7 +6,7 @@ A control period begins with these stages, each one exchange along the tree in w
     the area's partial sums                       the feeder-wide inputs of the network
     after each pass but the last: the pooled sum  its total, and the field at the far end of each tie
 
-Each agent then plans its own devices, and the distributed optimal power flow corrects the plans if a limit is near.
+Each agent then plans its own devices, and the distributed optimal power flow corrects plans that exceed a limit.
 """
 
 from collections.abc import Sequence
@@ -104,7 +104,7 @@ class NeighbourAgent(Controller):
             for number in range(result.stage, passes if result.last else min(result.stage + 1, passes)):
                 if number:
                     # No message crosses an open branch, so the area's own field stands for that at its far end.
-                    done = self._passes.next(state, pooled, self._passes.mirrored(state) | result.parcels)
+                    done = self._passes.next(state, pooled, self._passes.mirrored(state) | result.payloads)
                 else:
                     done = self._passes.first(state, policy.inputs(own, feeder, observation))
                 state["outputs"], state["feeder_outputs"] = done.outputs, done.feeder_outputs

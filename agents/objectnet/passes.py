@@ -1,4 +1,7 @@
-"""The passes of the network over one area, with the values that the areas exchange between two passes."""
+"""The passes of the network over one area, with the values that the areas exchange between two passes.
+
+The *field* is the hidden states of the buses. An area's *border* is its buses that have a wire to another area.
+"""
 
 from collections.abc import Mapping
 

@@ -14,7 +14,7 @@ _HEADER = 3
 
 
 class Report(NamedTuple):
-    """A report, read. Times are seconds since 1970."""
+    """An unpacked report. Times are seconds since 1970."""
 
     sent_s: float
     measured_s: float
@@ -23,7 +23,7 @@ class Report(NamedTuple):
     """The start of the period that `memory` is for."""
     memory: Floats
     ages_s: Floats
-    """For each of `ReportFormat.keys`."""
+    """The age of the measurements of each of `ReportFormat.keys`."""
     forecasts: Floats
     """(2, slots): the area's total load and generation."""
     values: Floats
@@ -37,7 +37,7 @@ def measured_s(area: Area, observation: Observation) -> float:
 
 
 class ReportFormat:
-    """Writes and reads the reports of a run whose observations are like this one."""
+    """Writes and reads the reports of a run whose observations have the same signals as `observation`."""
 
     def __init__(self, observation: Observation, memory_size: int, element_forecasts: Sequence[str]) -> None:
         self.keys = sorted(observation.values.keys() - set(GRID_WIDE))

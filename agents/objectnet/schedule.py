@@ -17,12 +17,12 @@ from agents.objectnet.equivalent_storage import POINTS, REGIMES, Exchange, Store
 from agents.objectnet.flexibility import BUILDINGS, FLEETS
 
 TERMS = ("import_limit_mw", "hours", "cop", "beside_mw", "left_h")
-"""Of the present slot: the import that is not to be exceeded, its length, the heat pumps' COP, the demand less the
-generation of what is in none of the sums, and the time until the run ends."""
+"""The schedule's numbers for the present slot: the import limit, the slot's length, the heat pumps' COP, the net demand
+that the sums of load and generation and the fleets leave out, and the time until the run ends."""
 SIZE = len(TERMS) + (len(FLEETS) + 1) * REGIMES * POINTS
 SHORTEST_TIME_CONSTANT_H = 6.0
 """Buildings that cool faster are planned as if they did not, which keeps the numbers finite."""
-POSTPONING = 0.01
+AFTER_MIDNIGHT_REBATE = 0.01
 """Batteries count imports after midnight as cheaper by this share of the spread of prices. So they wait until the new
 day has shown how wrong its forecast is."""
 PEAK_TRIALS = 9
@@ -80,7 +80,9 @@ def schedule(
     # If the run goes on, a surplus is worth storing and stored energy worth using, but neither is worth trading.
     going_on = np.maximum(low_price + sell.mean(-1, keepdims=True), 0) / 2
     stores = {"storage": _batteries(area, constants, total, np.where(ends, objective.stored_eur_per_kwh, going_on))}
-    stores["storage"] = replace(stores["storage"], rebate_eur_per_kwh=POSTPONING * (buy - sell) * ~outlook.today)
+    stores["storage"] = replace(
+        stores["storage"], rebate_eur_per_kwh=AFTER_MIDNIGHT_REBATE * (buy - sell) * ~outlook.today
+    )
     if outlook.car_bounds_mwh.any():
         stores["charger"] = _cars(outlook, np.where(ends, objective.stored_eur_per_kwh, low_price))
     if building["rated_mw"]:
@@ -141,7 +143,8 @@ def _cars(outlook: Outlook, end_value: Floats) -> Store:
 def _heat_pumps(building: Mapping[str, float], outlook: Outlook, end_price: Floats) -> Store:
     """The energy is the heat above the bottom of the band, plus what holding that bottom takes from now on.
 
-    Stored heat leaks away. To count heat of a later time as more, by exp(t/τ), makes this a store without leakage.
+    Stored heat leaks away with the time constant τ. Weighting the heat at time t by exp(t/τ) turns the buildings into
+    an equivalent store without leakage.
     """
     rated_mw, hours = building["rated_mw"], outlook.hours
     time_constant_h = max(building["mwh_per_k"] / building["mw_per_k"], SHORTEST_TIME_CONSTANT_H)

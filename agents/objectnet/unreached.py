@@ -15,7 +15,7 @@ from agents.objectnet.feeder_record import FeederRecord
 
 _TABLES = ("sgen", "storage", "heat_pump", "gen", "ext_grid", "trafo")
 LOST_PERIODS = 2
-"""For how many periods of change in the loads a generator's set-point allows on a lossy network."""
+"""On a lossy network, the margins allow for the change of the loads over this many periods."""
 LOAD_STD, GENERATION_STD = 0.2, 0.04
 """The standard deviation of an area's powers while it is out of contact, as a share of those powers."""
 
@@ -38,7 +38,7 @@ class ExtrapolationErrors:
         return self._of(load_mva, np.zeros(len(self._grid.sgen)))
 
     def _of(self, load_mva: Complexes, sgen_mw: Floats) -> Uncertainty:
-        """The causes are the columns of `load_mva`, and one for all inverters. None is a part of the filter."""
+        """The causes are the columns of `load_mva`, and one for all inverters. None is a state of the filter."""
         count = self._causes.count
         of_loads = np.pad(load_mva, ((0, 0), (count, 2)))
         of_sgens = np.pad(sgen_mw[:, None], ((0, 0), (of_loads.shape[1] - 2, 1)))
@@ -54,8 +54,8 @@ def with_fixed_devices(
 ) -> tuple[Area, dict[str, Floats]]:
     """The area of the whole grid and the plan, in which the devices at the `unreached` buses cannot be moved.
 
-    Their batteries and reactive power keep the last set-points at the `held` buses, and elsewhere follow the local rule
-    for batteries and the grid's own value. No inverter there is expected to curtail.
+    At the `held` buses, batteries and inverters keep their last set-points. At the others, batteries follow their local
+    rule, and inverters have the reactive power of the grid file. No unreached inverter is expected to curtail.
     """
     grid = whole.grid
 

@@ -9,7 +9,7 @@ import numpy as np
 from agents.grid.arrays import Floats, Signals
 
 MEMORY_S = 3 * 3600.0
-"""The bias is the median of the ratios of measurement to forecast in this time, so a passing cloud leaves it alone."""
+"""The bias is the median of the ratios of measurement to forecast over this time, so a passing cloud has no effect."""
 FADING_H = 0.75
 """The time constant with which the rest of an error fades."""
 LEAST_SHARE = 0.01

@@ -100,7 +100,7 @@ class ActionDecoder:
         return bool(self._varying)
 
     def checked(self, action: ArrayLike) -> Floats:
-        """The action within -1 and 1. Raises ValueError for a wrong shape or a NaN."""
+        """The action, clipped to between -1 and 1. Raises ValueError for a wrong shape or a NaN."""
         shares = np.asarray(action, float)
         if shares.shape != (self.size,):
             raise ValueError(f"the action has the shape {shares.shape}, but needs {(self.size,)}")
@@ -122,6 +122,6 @@ class ActionDecoder:
         return {key: setpoints[at] for key, at in self._parts.items()}
 
     def _spans(self, key: str, estimate: Signals) -> Range:
-        """Of the elements that are acted on: the change at the action -1, the set-point at 0, and the change at 1."""
+        """For each element that is acted on: the change at the action -1, the set-point at 0, and the change at 1."""
         low, default, high = np.array(range_of(key, self._own, estimate))[:, self._rows[key]]
         return low - default, default, high - default

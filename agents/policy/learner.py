@@ -1,4 +1,4 @@
-"""All that an area's agent does around a learner's network. The environments and the controller `policy` share it."""
+"""An agent's work before and after a learner's network runs. The environments and the controller `policy` share it."""
 
 from collections.abc import Sequence
 
@@ -48,7 +48,7 @@ class LearnerAgent:
         return self.observations.encode(state, observation, inbox)
 
     def act(self, state: State, shares: Floats) -> Decision:
-        """The decision for an action that `actions.checked` has passed."""
+        """The decision for the action `shares`, which is a result of `actions.checked`."""
         estimate = self.observations.estimate(state) if self._safety or self.actions.needs_estimate else {}
         setpoints = self.actions.setpoints(shares, estimate)
         if self._safety is None:

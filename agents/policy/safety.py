@@ -51,7 +51,7 @@ class SafetyStep:
         return {_PLAN + key: values for key, values in plan.items()}
 
     def merged(self, state: State, plans: Sequence[Message]) -> State:
-        """The state with the plans among these messages in its plan of the whole grid. The newest counts."""
+        """The state, with the areas' plans from these messages copied into its plan of the whole grid, newest last."""
         merged, area = dict(state), self._area
         for message in sorted(plans, key=lambda message: -message.age_s):
             for key, values in message.data.items():

@@ -17,7 +17,7 @@ from agents.powerflow.phase_quantities import POSITIVE
 from agents.powerflow.three_phase_flow import ThreePhaseFlow
 
 MAX_ITERATIONS, TOLERANCE = 20, 1e-3
-"""Of the fixed point. The tolerance is a share of each column's largest entry."""
+"""They end the fixed-point iteration. The tolerance is a share of each column's largest entry."""
 _VOLTAGE_STEP = 1e-6
 
 
@@ -73,7 +73,7 @@ class PhaseDerivatives:
         return self._of_sources(sources, 1)
 
     def _of_sources(self, sources: Ints, factor: complex) -> Differentials:
-        """Those of Re(factor · S), where S = −Σ v·conj(i) over the conductors of an external grid."""
+        """The differentials of Re(factor · S), where S = −Σ v·conj(i) over the conductors of an external grid."""
         quantities, solver = self._flow.quantities, self._flow.solver
         function, which = np.nonzero(sources[:, None] == quantities.source_of)
         conductors, each = quantities.source_conductors[which], np.arange(len(which))

@@ -19,10 +19,11 @@ from agents.powerflow.load_models import admittance, band_side, load_models
 from agents.powerflow.phase_topology import LEAKAGE, assemble_phases, conductor_phases, phases_of
 
 TOLERANCE_PU = 1e-9
-"""On the largest change of a voltage in one iteration."""
+"""The iteration has converged when no voltage changes by more than this."""
 MAX_ITERATIONS = 100
 FREE_ITERATIONS = 40
-"""From then on, a load that still crosses a jump of its model keeps its admittance, as neither side is a solution."""
+"""After this many iterations, a load that still crosses a discontinuity of its model keeps its admittance, because
+neither side has a solution."""
 MAX_FACTORISATIONS = 8
 _BEYOND = np.array([0, complex(np.nan, np.nan)])
 
@@ -53,8 +54,8 @@ class PhaseFlow:
     def base_admittance(self) -> Complexes:
         """The admittance of each connection that is part of the factorised matrix, and is taken out of its current.
 
-        It is a load's rated one where nothing else holds its nodes: at a floating neutral, or from an ungrounded bus to
-        the ground. It is 0 elsewhere, as constant powers converge faster so.
+        It is a load's rated admittance where nothing else defines its nodes' voltages: at a floating neutral, or from
+        an ungrounded bus to the ground. It is 0 elsewhere, because loads of constant power then converge faster.
         """
         phases, network, links = self.phases, self.network, self.phases.connections
         is_held = np.isin(np.arange(network.size + 1), [*network.conductor_node, network.size])

@@ -42,7 +42,7 @@ class ConnectionImpedances:
         return ((self._between.T if transposed else self._between) @ i)[self._pair]
 
     def of_functions(self, weights: csr_array) -> Complexes:
-        """(connections, functions): how each of the sums `weights @ v` answers a current at each connection."""
+        """(connections, functions): the sensitivity of each sum in `weights @ v` to each connection's current."""
         if self._columns is None:
             return (self._incidence.T @ self._factors.solve(weights.T.toarray(), "T"))[self._pair]
         return (weights @ self._columns).T[self._pair]

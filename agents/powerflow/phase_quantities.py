@@ -34,10 +34,10 @@ class PhaseQuantities:
         at = np.flatnonzero(self.has_voltage)
         values, places = np.append(scale[at], -scale[at]) + 0j, (np.tile(at, 2), np.append(nodes[at], references[at]))
         self.voltages = csr_array((values, places), (len(nodes), width))
-        """To each phase's voltage at each bus."""
+        """The map to each phase's voltage at each bus."""
         places = entries.to, network.conductor_node[entries.of]
         self.currents = csr_array((network.y, places), (len(conductors.node), width))
-        """To each conductor's current. An external grid's lacks the part that its own voltage drives."""
+        """The map to each conductor's current. An external grid's lacks the part that its own voltage drives."""
 
         table = phases.element_table[conductors.element]
         is_source = table == ELEMENT_TABLES.index("ext_grid")
@@ -47,7 +47,7 @@ class PhaseQuantities:
         passive = ~is_source[entries.to]
         places = tuple(network.conductor_node[[entries.to[passive], entries.of[passive]]])
         self.passive_admittance = csr_array((network.y[passive], places), (width, width))
-        """To the current that branches and shunts take from each node."""
+        """The map to the current that branches and shunts take from each node."""
 
         self._branches = sum(len(self._grid[name]) for name in BRANCHES)
         place = (NEUTRAL + 1) * conductors.element + conductor_phases(phases)

@@ -10,7 +10,7 @@ from agents.grid.phases import DEVICE_TABLES, ELEMENT_TABLES, GROUND, NEUTRAL, P
 from agents.grid.tables import Grid, Transformers
 
 LEAKAGE = 1e-12
-"""The admittance to ground of a node without supply, as a share of its own. It keeps the matrix regular."""
+"""The admittance to ground of a node without supply, as a share of its own. It keeps the matrix invertible."""
 
 
 @dataclass(frozen=True)

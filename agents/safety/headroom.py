@@ -1,4 +1,4 @@
-"""The safety step for a state that may come before the next decision: only some controls may prepare for it."""
+"""The control variables and the cost with which `agents.robust` runs the safety step in its two extreme states."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -32,7 +32,9 @@ class SomeControls(ControlVariables):
 
 
 class HeadroomCost(Cost):
-    """The cost when the plan has each inverter at its ceiling, and its power above `expected_mw` may never come.
+    """The cost of a plan with each inverter at its ceiling: the most power that it may have available.
+
+    The power above `expected_mw` may never be available, so curtailing it costs less.
 
     The worth of a MW falls linearly from 1 at the expected power to `LEAST_WORTH` at the ceiling, as its probability
     does. So all inverters get a share of the headroom, and not only those with the least effect on the limits.

@@ -2,9 +2,9 @@
 
     minimise ½ x·H·x + f·x    subject to  A·x ≤ room,  lower ≤ x ≤ upper
 
-DAQP's time grows with the cube of the variables, and most of ours stay at a bound of 0: few devices leave their plan,
-and few limits need a slack variable. So these are left out until their reduced cost shows that moving them pays, and a
-row is left out until the solution breaks it. The result is the optimum of the whole program.
+DAQP's time grows with the cube of the variables, and most of the safety step's stay at a bound of 0: few devices leave
+their plan, and few limits need a slack variable. So these are left out until their reduced cost shows that moving them
+lowers the cost, and a row is left out until the solution violates it. The result is the optimum of the whole program.
 """
 
 import daqp

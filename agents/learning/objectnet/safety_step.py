@@ -17,7 +17,7 @@ SETPOINTS = ("sgen.p_mw", "sgen.q_mvar", "storage.p_mw", "storage.q_mvar", "char
 
 
 class SafetyStep:
-    """Calls `make_safe` on a grid whose state, as far as a trajectory does not change it, is `point`."""
+    """Calls `make_safe` for a trajectory. `point` has the grid's signals that the trajectory does not set."""
 
     def __init__(self, area: Area, point: Signals) -> None:
         self._area, self._point, self._flows = area, point, flows_by_topology(area.grid)

@@ -51,7 +51,7 @@ class Network:
             if gathered := exchange.gathered():
                 self.roots[number] = gathered
                 last = gathered.stage == STAGES - 1 or (place.take_over and not gathered.complete)
-                exchange.announce(gathered.sums, gathered.parcels, last=last)
+                exchange.announce(gathered.sums, gathered.payloads, last=last)
             if not (result := exchange.result()):
                 return
             self.results[number].append(result)
@@ -59,7 +59,7 @@ class Network:
     def is_exact(self):
         count = len(self.places)
         return all(
-            [(each.values.tolist(), {k: x.tolist() for k, x in each.parcels.items()}) for each in results]
+            [(each.values.tolist(), {k: x.tolist() for k, x in each.payloads.items()}) for each in results]
             == [
                 ([(2**count - 1) * (stage + 1)], {(number - 1) % count: [(number - 1) % count], ROOT: [-number]})
                 for stage in range(STAGES)
@@ -68,9 +68,9 @@ class Network:
         )
 
     def groups(self):
-        """The areas of each agent that acted as the root, after checking that each of them got its parcel."""
+        """The areas of each agent that acted as the root, after checking that each of them got its payload."""
         for gathered in self.roots.values():
-            assert all(self.results[area][-1].parcels[ROOT] == -area for area in gathered.areas)
+            assert all(self.results[area][-1].payloads[ROOT] == -area for area in gathered.areas)
         return {root: sorted(gathered.areas) for root, gathered in self.roots.items()}
 
 
