@@ -23,7 +23,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
@@ -31,6 +30,7 @@ import agents
 import cosim
 from cosim.core.atomic import write_whole
 from cosim.results.folder import flatten
+from cosim.scenario.document import read_document
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.control import Control
 from cosim.simulation.open_transport import open_transport
@@ -101,7 +101,7 @@ def week_of(grid: str, week: int, controller: Any, keys: dict[str, Any], days: i
     start = date.fromisocalendar(2016, week, 1)
     span = {"start": str(start), "duration": f"{min(days, (date(2017, 1, 1) - start).days)}d"}
     if grid in EQUIPPED:
-        equipped = yaml.safe_load((HERE / "foresight" / f"{grid}.yaml").read_text())
+        equipped = read_document(HERE / "foresight" / f"{grid}.yaml", f"{grid}.yaml").data
     else:
         equipped = {"grid": f"simbench:1-{grid}-2-sw" if grid.endswith("all") else f"simbench:1-{grid}--2-sw"}
     return equipped | {"seed": week, "time": span, "controller": controller, **keys}

@@ -5,10 +5,10 @@
 FOLDER has the IEEE test feeders, as `FEEDERS` names them. OpenDSS runs these scripts itself, unchecked. All times are
 CPU time without the opening of the feeder. With fewer than 1440 steps, the sample is from 10:00 on.
 
-Each is timed twice. "In memory" is the simulation alone, with all voltages, currents and losses as arrays. "Stored" also
-writes them as Parquet; for gridloop that is a whole run, with its costs, violations and digest. Only gridloop keeps each
-device's power. OpenDSS gets the quickest of several settings that is within 1e-6 pu of its own tightly converged answer.
-The exit status is 1 if a target is missed.
+Each is timed twice. "In memory" is the simulation alone, with all voltages, currents and losses as arrays. "Stored"
+also writes them as Parquet; for gridloop that is a whole run, with its costs, violations and digest. Only gridloop
+keeps each device's power. OpenDSS gets the quickest of several settings that is within 1e-6 pu of its own tightly
+converged answer. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -203,9 +203,8 @@ def compare(name: str, script: Path, steps: int, out: Path) -> bool:
     if name == "european-lv":
         rows.append(("runpp_3ph, in memory", ours.in_memory_s, runpp_3ph_seconds(), TIMES_RUNPP))
     for label, ours_s, theirs_s, _ in rows:
-        print(
-            f"  {label:22}{1000 * theirs_s:8.3f} ms a step, gridloop {1000 * ours_s:6.3f}:{theirs_s / ours_s:6.1f} times"
-        )
+        ratio = theirs_s / ours_s
+        print(f"  {label:22}{1000 * theirs_s:8.3f} ms a step, gridloop {1000 * ours_s:6.3f}:{ratio:6.1f} times")
     return ours_pu <= LIMIT_PU and all(theirs_s >= times * ours_s for _, ours_s, theirs_s, times in rows)
 
 

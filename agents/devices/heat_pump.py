@@ -6,6 +6,7 @@ tensors.
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -110,7 +111,7 @@ def heat_prices_eur_per_k(
     return kwh_per_k * import_eur_per_kwh.clip(0, math.inf), credit
 
 
-def missing_heat_eur(pumps: HeatPumps, temperature_c: Array, step: Signals) -> Array:
+def missing_heat_eur(pumps: HeatPumps, temperature_c: Array, step: Mapping[str, Array]) -> Array:
     """The cost of bringing all buildings from `temperature_c` to their set-points, at `step`'s prices and weather."""
     prices = step["price.import_eur_per_kwh"], step["price.export_eur_per_kwh"]
     return heat_deficit_eur(pumps, temperature_c, step["heat_pump.outdoor_c"], *prices).sum(-1)

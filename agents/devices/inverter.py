@@ -81,8 +81,8 @@ def output(
 
 
 def in_modes(
-    sgen: Inverters, modes: InverterModes, shares: Complexes, low_mw: Floats, high_mw: Floats, available_mw: Floats
-) -> Complexes:
+    sgen: Inverters, modes: InverterModes, shares: Array, low_mw: Floats, high_mw: Floats, available_mw: Floats
+) -> Array:
     """`on_curves_mva` of inverters with the `modes` of an OpenDSS feeder. `shares` is p + jq on their two curves."""
     p_mw = (shares.real * where(modes.watt_of_available, available_mw, sgen.sn_mva)).clip(low_mw, high_mw)
     headroom_mvar = np.sqrt((sgen.sn_mva**2 - p_mw**2).clip(min=0))

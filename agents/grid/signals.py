@@ -242,8 +242,10 @@ SETPOINTS = keys_with(Use.COMMANDED)
 DROOP, DROOP_SETPOINT = keys_with(Use.COMMANDED_DROOP), "sgen.q_mvar"
 """The settings of an inverter's Q(V) droop, and the set-point with which they arrive and expire."""
 PEAK = "ext_grid.peak_mw"
-BRANCH_FLOWS = ("line.p_from_mw", "line.q_from_mvar", "line.i_ka", "trafo.p_hv_mw", "trafo.q_hv_mvar")
-BRANCH_FLOWS += tuple(x.key for x in PHASE_SIGNALS if x.key.startswith(("line.", "trafo")))
+BRANCH_FLOWS = (
+    *("line.p_from_mw", "line.q_from_mvar", "line.i_ka", "trafo.p_hv_mw", "trafo.q_hv_mvar"),
+    *(signal.key for signal in PHASE_SIGNALS if signal.key.startswith(("line.", "trafo"))),
+)
 """These follow from the recorded voltages, and so are not part of a run's digest."""
 PRICES = tuple(signal.key for signal in SIGNAL_TABLE if signal.key.startswith("price."))
 """The import price and the export price. `price` is a table of one row."""

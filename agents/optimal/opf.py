@@ -48,7 +48,7 @@ class Opf(Controller):
                 planner, dispatch.row(planner.improve(plan, hours, RESOLUTIONS, repeats=REPEATS), 0)
             )
         else:
-            best = self._ac_opf.solve(planner.flow_of(point), point)
-            best = best or dispatch.row(planner.improve(plan, hours, RESOLUTIONS), 0)
+            optimum = self._ac_opf.solve(planner.flow_of(point), point)
+            best = optimum or dispatch.row(planner.improve(plan, hours, RESOLUTIONS), 0)
         setpoints = dispatch.robust_setpoints(present, best)
         return Decision(estimate | present.state(setpoints), setpoints=setpoints)

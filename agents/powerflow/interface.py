@@ -4,7 +4,7 @@
 of a balanced grid, or one device's connections to the phases of its bus. The last port has all that is not supplied.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Protocol, Self, TypeAlias
 
 from agents.grid.arrays import Bools, Complexes, Floats, Ints, Signals
@@ -13,7 +13,7 @@ from agents.powerflow.differentials import Differentials
 from agents.powerflow.limits import Limits
 
 
-class Flow(Protocol):
+class Flow(Hashable, Protocol):
     """The AC power flow of a grid in one switching state. A `point` has the signals of all devices."""
 
     grid: Grid

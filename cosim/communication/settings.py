@@ -96,9 +96,9 @@ class NetworkSettings(Settings):
     @property
     def lossy(self) -> bool:
         """Whether some link loses messages, holds them back, or delays them beyond the `window`."""
+        settings: tuple[NetworkSettings | LinkSettings, ...] = (self, *self.links)
         return any(
-            each.loss or each.reorder or (each.delay or 0) + (each.jitter or 0) > self.window
-            for each in (self, *self.links)
+            each.loss or each.reorder or (each.delay or 0) + (each.jitter or 0) > self.window for each in settings
         )
 
     def check(self, agents: int) -> Iterator[Problem]:

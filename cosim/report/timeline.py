@@ -156,7 +156,8 @@ class Timeline:
         bands = np.array(self._layout["band_pu"])
         common = [band for band, _ in Counter(map(tuple, bands.tolist())).most_common(MAX_BANDS)]
         if columns := self._reducer.phase_columns("bus", "vm_pu"):
-            return self._phase_voltages(ax, columns, common)
+            self._phase_voltages(ax, columns, common)
+            return
         groups = [(bands == band).all(axis=1) for band in common]
         labels = [
             f"{group.sum()} of {len(bands)} buses, band {a:g} to {b:g}"

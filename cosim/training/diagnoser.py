@@ -78,7 +78,8 @@ def train(
 
 def _load(source: str | Path, overrides: Mapping[str, Any]) -> ResolvedScenario:
     """The scenario at the diagnoser's step of 15 minutes, in one process. Raises InputError."""
-    fixed = {**overrides, "controller.transport": "inproc", "expect": {}, "diagnosis": None, "live": None}
+    fixed: dict[str, Any] = {**overrides, "controller.transport": "inproc", "expect": {}}
+    fixed |= {"diagnosis": None, "live": None}
     try:
         resolved = load_resolved(source, fixed | {"time.step": "15min"})
     except InputError:

@@ -290,7 +290,8 @@ class Feeder:
         uncharged_mwh = 0 * deferred_mwh
         if "charger.cap_mw" in seen:
             uncharged_mwh = (deferred * CAR_MWH + deferred_mwh - seen["charger.deferrable_mwh"] - 1e-6).clip(min=0)
-        gain_mwh, heat_eur, temperature_c = (after - before).sum(-1), 0.0, seen["heat_pump.temperature_c"]
+        gain_mwh, temperature_c = (after - before).sum(-1), seen["heat_pump.temperature_c"]
+        heat_eur = torch.zeros_like(gain_mwh)
         if len(pumps):
             temperature_c = heat_pump.temperature_after_c(
                 pumps, temperature_c, seen["heat_pump.outdoor_c"], heating, hours
