@@ -37,7 +37,7 @@ def repository(tmp_path_factory):
 def link_requirements(site, name, extras=(), done=None):
     """What a distribution declares that it needs, and nothing else, from this environment. pip would take minutes."""
     done = set() if done is None else done
-    (own,) = distributions(name=name, path=[str(site) if name == "gridloop" else sysconfig.get_path("purelib")])
+    (own,) = distributions(name=name, path=[str(site)] if name == "gridloop" else sys.path)
     for file in own.files if name != "gridloop" else ():
         if not (site / file.parts[0]).exists():
             (site / file.parts[0]).symlink_to(own.locate_file(file.parts[0]))
