@@ -27,7 +27,10 @@ THERMOSTAT_HOURS = 2.0
 
 
 def cop(supply_temperature_c: Array, carnot_share: Array, outdoor_c: Array) -> Array:
-    """The heat for each unit of electricity. The supply follows a straight heating curve up to its design value."""
+    """The coefficient of performance: the heat for each unit of electricity.
+
+    The supply temperature follows a straight heating curve up to its design value, `supply_temperature_c`.
+    """
     coldness = ((DESIGN_INDOOR_C - outdoor_c) / (DESIGN_INDOOR_C - DESIGN_OUTDOOR_C)).clip(0, 1)
     condensing_c = DESIGN_INDOOR_C + (supply_temperature_c - DESIGN_INDOOR_C) * coldness + APPROACH_K
     lift_k = (condensing_c - outdoor_c + APPROACH_K).clip(MIN_LIFT_K, math.inf)
@@ -52,9 +55,9 @@ def temperature_after_c(pumps: HeatPumps, temperature_c: Array, outdoor_c: Array
 def power_range_mw(
     pumps: HeatPumps, temperature_c: Array, outdoor_c: Array, cap_mw: Array, hours: float
 ) -> tuple[Array, Array, Array]:
-    """For this long: the least power that holds the comfort band, the thermostat's power, and the most power.
+    """For the next `hours`: the least power that holds the comfort band, the thermostat's power, and the most power.
 
-    The most is bounded by `cap_mw` and by the top of the band, and bounds the other two.
+    The most power is bounded by `cap_mw` and by the top of the band. The other two never exceed it.
     """
     kept, drift_c, k_per_mw = thermal_response(pumps, outdoor_c, hours)
     unheated_c, none = kept * temperature_c + drift_c, 0 * cap_mw

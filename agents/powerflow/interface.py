@@ -25,7 +25,7 @@ class Flow(Hashable, Protocol):
     port: dict[str, Ints]
     """For each table of devices, the port of each."""
     source_port: Ints
-    """That of each external grid, then of each generator."""
+    """The port of each external grid, then of each generator."""
     supplied: dict[str, Bools]
     supplies_all: bool
     has_controls: bool
@@ -39,13 +39,13 @@ class Flow(Hashable, Protocol):
         """The same power flow with other bounds on the same limits."""
 
     def settled(self, point: Signals) -> Self:
-        """The power flow once regulators and switched capacitors have answered `point`. It has the same `limits`."""
+        """The power flow once regulators and switched capacitors are at rest at `point`. It has the same `limits`."""
 
     def solve(self, point: Signals, start: Complexes | None = None) -> tuple[Complexes, Complexes | None]:
         """`s` and `v`, which is None if there is no solution. `start` is an earlier `v` of this switching state."""
 
     def unloaded(self, point: Signals) -> tuple[Complexes, Complexes | None]:
-        """The same with no power at any device."""
+        """As `solve`, with no power at any device."""
 
     def excess(self, s: Complexes, v: Complexes) -> Floats:
         """How far a solution is beyond each of `limits`, in that limit's `unit`; negative within the limit."""
@@ -71,16 +71,16 @@ class Derivatives(Protocol):
     """The first derivatives of a power flow at one solution. `limits` are entries of its `Limits`."""
 
     def of_limits(self, limits: Ints) -> Differentials:
-        """Those of each limit's excess."""
+        """The differentials of each limit's excess."""
 
     def across(self, limits: Ints) -> Differentials:
-        """For limits on the size of a phasor: those of its component at right angles, in the limit's `unit`."""
+        """For limits on a phasor's magnitude: the differentials of its quadrature component, in the limit's `unit`."""
 
     def of_source_mw(self, sources: Ints) -> Differentials:
-        """Those of the active power that each of these sources feeds in."""
+        """The differentials of the active power that each of these sources feeds in."""
 
     def of_losses(self) -> Differentials:
-        """That of the grid's losses in MW."""
+        """The differential of the grid's losses in MW."""
 
     def by_injections(self, functions: Differentials) -> Complexes:
         """The (ports, functions) sensitivities to the MVA that are fed in: df = Re(result·ds)."""
