@@ -8,6 +8,7 @@ from support import LV, scenario
 
 import cosim
 from cosim.kernel.machine_code import compiled_stages
+from cosim.kernel.phases import stages as phase_stages
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -17,7 +18,7 @@ gc.set_threshold(20_000, 20, 1000)
 
 def pytest_sessionstart():
     """The first compilation must not count against a test's deadline, or stand in its output."""
-    compiled_stages()
+    compiled_stages(phase_stages)
 
 
 @pytest.fixture(scope="session")

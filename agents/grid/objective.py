@@ -324,7 +324,8 @@ class StepCost:
         """`demand_mw` is what each load would draw if supplied. For the others, see `Objective.costs_eur`."""
         grid, dead = self._grid, np.isnan(step["bus.vm_pu"])
         diverged, excess = np.asarray(dead.all(-1)), Excess.of(grid, step)
-        unserved_mw = (demand_mw.clip(min=0) * dead[..., self._load_bus]).sum(-1)
+        lost = np.where(dead[..., self._load_bus], 1.0, 1 - step.get("load.supplied_share", 1.0))
+        unserved_mw = (demand_mw.clip(min=0) * lost).sum(-1)
         unserved_mw = unserved_mw + (dead * self._fixed_demand_mw).sum(-1)
         load_mw = np.abs(demand_mw).sum(-1)
         penalty = np.minimum(excess.penalty_eur_per_h(grid), penalty_cap_eur_per_h(self._ceiling, load_mw))
