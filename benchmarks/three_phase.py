@@ -7,8 +7,8 @@ CPU time without the opening of the feeder. With fewer than 1440 steps, the samp
 
 Each is timed twice. "In memory" is the simulation alone, with all voltages, currents and losses as arrays. "Stored"
 also writes them as Parquet; for gridloop that is a whole run, with its costs, violations and digest. Only gridloop
-keeps each device's power. OpenDSS gets the quickest of several settings that is within 1e-6 pu of its own tightly
-converged answer. The exit status is 1 if a target is missed.
+keeps each device's power. OpenDSS gets the quickest of several settings that, in a trial at 10:00, is within 1e-6 pu of
+its own tightly converged answer. The exit status is 1 if a target is missed.
 """
 
 import argparse

@@ -160,6 +160,8 @@ class InverterModes:
     """Whether reactive power gives way at the limit of apparent power."""
     var_needs_watts: Bools
     """Whether its reactive power is 0 while it has no active power."""
+    senses_to_ground: Bools
+    """Whether its curves see its phases' voltages to ground, as an InvControl does, and not those across it."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ It reads the devices' operating point and `search.trial`, and gives `node.v` and
 import math
 from typing import Any
 
+from agents.grid.phases import NEUTRAL
 from agents.grid.portable import assign, fill
 from agents.powerflow.load_models import admittance
 from agents.powerflow.phase_flow import MAX_ITERATIONS
@@ -140,17 +141,21 @@ def complete(arrays: Any) -> None:
 
 
 def inverter_voltages(arrays: Any) -> None:
-    """`sgen.vm_pu`: the mean voltage across each inverter's connections, in pu of their rating; 1 without supply."""
+    """`sgen.vm_pu`: the mean voltage of each inverter's connections, in pu of their rating; 1 without supply."""
     sgens, connections, v = arrays["sgen.device"], arrays["connections"], arrays["node.v"]
     for row in range(len(sgens)):
         sgen, total = sgens[row], 0.0
+        # A controller's droop always refers to the voltage across the inverter.
+        to_ground = arrays["sgen.senses_to_ground"][row] and not arrays["sgen"][row].mvar_per_pu
+        count = sgen.end_connection - sgen.first_connection
         for k in range(sgen.first_connection, sgen.end_connection):
-            total += (
-                math.sqrt(squared(v[connections[k].from_node] - v[connections[k].to_node])) / connections[k].rated_pu
-            )
-        arrays["sgen.vm_pu"][row] = (
-            total / (sgen.end_connection - sgen.first_connection) if sgen.supplied_share else 1.0
-        )
+            each = connections[k]
+            if to_ground:
+                rated_pu = each.rated_pu / 3**0.5 if count > 1 and each.to_phase != NEUTRAL else each.rated_pu
+                total += math.sqrt(squared(v[each.from_node])) / rated_pu
+            else:
+                total += math.sqrt(squared(v[each.from_node] - v[each.to_node])) / each.rated_pu
+        arrays["sgen.vm_pu"][row] = total / count if sgen.supplied_share else 1.0
 
 
 def conductor_current(arrays: Any, conductor: Any) -> complex:

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from agents.grid.arrays import Bools
+from agents.grid.phases import DEVICE_TABLES, NEUTRAL
 from agents.grid.tables import Grid
 from agents.powerflow.phase_topology import phases_of
+from cosim.core.elements import spans
 from cosim.core.errors import InputError, Problem
 from cosim.grids.three_phase.feeder import feeder_of
 from cosim.grids.three_phase.network import with_phases
@@ -27,11 +29,26 @@ def add_phases(opened: OpenedGrid, scenario: Scenario) -> OpenedGrid:
     if feeder := feeder_of(opened.net):
         entries = with_device_indices(scenario, opened.net).devices
         grid = _with_own_rules(grid, len(feeder.inverters), entries)
+        notes += _sensing_notes(grid)
         for shape in feeder.shapes:
             replaced = _set_by(entries, grid, shape.key.partition(".")[0], "profile")[shape.index]
             shapes += [] if replaced.all() else [replace(shape, index=shape.index[~replaced])]
     arrays = replace(opened.arrays, grid=grid, notes=(*opened.arrays.notes, *notes), load_shapes=tuple(shapes))
     return opened._replace(arrays=arrays)
+
+
+def _sensing_notes(grid: Grid) -> list[str]:
+    """A note on the single-phase inverters between two phases, whose InvControl sees far too low a voltage."""
+    phases = phases_of(grid)
+    links, phase = phases.connections, np.append(phases.node_phase, NEUTRAL)
+    between = (links.table == DEVICE_TABLES.index("sgen")) & (links.share == 1) & (phase[links.to_node] != NEUTRAL)
+    rows = np.intersect1d(links.row[between], np.flatnonzero(phases.inverters.senses_to_ground))
+    if not len(rows):
+        return []
+    return [
+        f"As in OpenDSS, the InvControl of sgen {spans(grid.sgen.index[rows])} compares one phase's voltage to ground "
+        "with the rating between two phases, and so sees about half; give its curve as `volt_var` under `devices`."
+    ]
 
 
 def _set_by(entries: Sequence[ElementSettings], grid: Grid, table: str, key: str) -> Bools:
@@ -56,6 +73,8 @@ def _with_own_rules(grid: Grid, count: int, entries: Sequence[ElementSettings]) 
     modes = replace(
         modes,
         volt_var=has_rule,
+        senses_to_ground=(modes.volt_var | modes.volt_watt)
+        & ~(new_var | new_watt | _set_by(entries, grid, "sgen", "phase")),
         mvar_per_mw=np.where(new_var, np.nan, modes.mvar_per_mw),
         var_of_headroom=modes.var_of_headroom & ~new_var,
         watt_of_available=modes.watt_of_available & ~new_watt,

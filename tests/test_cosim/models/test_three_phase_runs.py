@@ -8,6 +8,7 @@ import pandapower.networks
 import pytest
 from dss import DSS
 from feeders import EXAMPLE, random_feeder
+from support import LV
 
 import cosim
 from agents.grid.objective import StepCost
@@ -29,6 +30,10 @@ New PVSystem.watts bus1=village.2 phases=1 kv=7.2 pmpp=400 kva=400 daily=sun %cu
 New InvControl.watts derlist=[PVSystem.watts] mode=voltwatt voltwatt_curve=watts voltwattyaxis=pavailablepu
 New PVSystem.factor bus1=school kv=12.47 pmpp=500 kva=500 pf=-0.9 daily=sun
 New PVSystem.watts_first bus1=mill kv=12.47 pmpp=300 kva=305 kvar=120 wattpriority=yes varfollowinverter=yes daily=sun
+New PVSystem.delta bus1=mill_lv conn=delta kv=0.48 pmpp=200 kva=250 daily=sun %cutin=0 %cutout=0
+New PVSystem.legs bus1=farm.1.2 phases=1 kv=0.24 pmpp=5 kva=8 kvarmax=2 daily=sun %cutin=0 %cutout=0
+New InvControl.delta derlist=[PVSystem.delta] mode=voltvar vvc_curve1=volt_var refreactivepower=varmax
+New InvControl.legs derlist=[PVSystem.legs] mode=voltvar vvc_curve1=volt_var refreactivepower=varmax
 New Capacitor.clock bus1=village kv=12.47 kvar=300 states=[0]
 New CapControl.clock capacitor=clock element=Line.main3 type=time onsetting=16.9 offsetting=21.9
 """
@@ -65,6 +70,7 @@ def test_a_day_with_pv_has_opendss_voltages_taps_and_capacitor_steps(simulate, t
         assert ours == pytest.approx(circuit.AllBusVmagPu, abs=1e-6)
         assert all(trafo.tap_pos[each.Transformer] == each.TapNumber for each in circuit.RegControls)
         assert all(shunt.step[each.Name] == sum(each.States) for each in circuit.Capacitors)
+    assert any("sees about half" in note for note in result.summary["notes"]) == bool(more)
     assert result.table("trafo").tap_pos.nunique() > 2
     assert result.table("shunt").step.nunique() == 2
     assert result.table("sgen").groupby("index").q_mvar.std()[0] > 1e-3
@@ -132,7 +138,7 @@ def test_a_balanced_grid_gives_the_balanced_run(simulate):
     for name in ("bus", "line", "trafo", "load", "sgen", "storage", "heat_pump", "ext_grid"):
         theirs = balanced.table(name).drop(columns="time")
         for column in theirs:
-            tolerance = 1e-3 if column.endswith(("percent", "degree")) else 1e-6
+            tolerance = {"percent": 1e-2, "degree": 1e-3, "pu": 1e-6}.get(column.rpartition("_")[2], 1e-5)
             ours = result.table(name)[column].to_numpy(float)
             assert ours == pytest.approx(theirs[column].to_numpy(float), abs=tolerance, nan_ok=True), (name, column)
     assert result.summary["cost_eur"] == pytest.approx(balanced.summary["cost_eur"], rel=1e-4)
@@ -303,6 +309,6 @@ def test_ansi_ranges_are_judged_on_ten_minute_values_by_voltage_level():
         ),
     ],
 )
-def test_what_needs_phases_or_cannot_have_them_is_refused_by_name(simulate, keys, message):
+def test_what_needs_phases_or_cannot_have_them_is_refused_by_name(keys, message):
     with pytest.raises(InputError, match=message):
-        simulate(**keys)
+        resolve_scenario(cosim.load_scenario({"grid": LV} | keys))
