@@ -85,7 +85,7 @@ def test_the_example_has_its_elements_phases_and_curves():
 def test_a_day_of_shapes_has_opendss_voltages_and_taps(tmp_path):
     (tmp_path / "kw.csv").write_text("hour,kW\n" + "".join(f"{k},{100 + 30 * (k % 7)}\n" for k in range(24)))
     text = f"""Redirect {EXAMPLE}
-        Disable InvControl.pv
+        Disable InvControl.*
         New LoadShape.actual npts=24 interval=1 mult=(file=kw.csv, col=2, header=yes) useactual=yes
         New LoadShape.uneven npts=4 interval=0 hour=[0 6 15 24] mult=[0.2 0.5 1 0.2] qmult=[1 0.1 0.6 1]
         New LoadShape.supply npts=2 interval=1 mult=[1.01 0.99]
@@ -118,7 +118,7 @@ def test_a_day_of_shapes_has_opendss_voltages_and_taps(tmp_path):
 
 
 def test_an_open_phase_and_a_worn_line_are_as_in_opendss(tmp_path):
-    text = f"Redirect {EXAMPLE}\nDisable InvControl.pv\nDisable Load.hill\nSet ControlMode=off\n"
+    text = f"Redirect {EXAMPLE}\nDisable InvControl.*\nDisable Load.hill\nSet ControlMode=off\n"
     net, grid = opened(written(tmp_path, text))
     closed, factors = np.ones((len(grid.line), 3)), np.ones(len(grid.line))
     closed[row_of(net.line, "main3"), 1], factors[row_of(net.line, "farm_drop")] = 0, 3
@@ -143,7 +143,7 @@ def test_a_feeder_without_voltage_bases_gets_them_and_says_so(tmp_path):
 
 
 def test_added_devices_and_a_moved_tap_are_as_in_opendss(tmp_path):
-    text = f"Redirect {EXAMPLE}\nDisable InvControl.pv\nSet ControlMode=off\n"
+    text = f"Redirect {EXAMPLE}\nDisable InvControl.*\nSet ControlMode=off\n"
     net, _ = open_grid(str(written(tmp_path, text)), phases=3)
     pp.create_sgen(net, row_of(net.bus, "hill"), 0.2, phase="c")
     pp.create_load(net, row_of(net.bus, "farm"), 0.004, phase="ab")
