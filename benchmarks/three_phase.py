@@ -203,8 +203,7 @@ def compare(name: str, script: Path, steps: int, out: Path) -> bool:
     if name == "european-lv":
         rows.append(("runpp_3ph, in memory", ours.in_memory_s, runpp_3ph_seconds(), TIMES_RUNPP))
     for label, ours_s, theirs_s, _ in rows:
-        ratio = theirs_s / ours_s
-        print(f"  {label:22}{1000 * theirs_s:8.3f} ms a step, gridloop {1000 * ours_s:6.3f}:{ratio:6.1f} times")
+        print(f"  {label:22}{1000 * theirs_s:8.3f} ms, gridloop {1000 * ours_s:6.3f} ms:{theirs_s / ours_s:6.1f} times")
     return ours_pu <= LIMIT_PU and all(theirs_s >= times * ours_s for _, ours_s, theirs_s, times in rows)
 
 

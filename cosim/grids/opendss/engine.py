@@ -91,6 +91,10 @@ def _element(kind: str, name: str) -> Element:
         element.enabled = element.values.get("enabled", True)
     if kind in ("load", "pvsystem", "storage"):
         element.given = [key.lower() for key in json.loads(active.ToJSON())]
+    if kind == "pvsystem" and "kvar" in element.given and (element["wattpriority"] or element["varfollowinverter"]):
+        # OpenDSS tells only the kvar that these two rules leave at the present irradiance.
+        _run(f"edit pvsystem.{name} wattpriority=no varfollowinverter=no")
+        element.values["kvar"] = float(active.Properties("kvar").Val)
     if kind in (*_PASSIVE, *_DEVICES):
         at = DSS.ActiveCircuit.ActiveCktElement
         element.enabled, element.phases, element.values["normamps"] = at.Enabled, at.NumPhases, at.NormalAmps

@@ -14,7 +14,6 @@ from cosim.kernel.phases.factors import factorise, multiply_by_z
 from cosim.kernel.power_flow import update_state
 from cosim.kernel.substitution import squared
 
-
 TOLERANCE_PU = 2e-8
 """On the largest change of a voltage in one iteration."""
 

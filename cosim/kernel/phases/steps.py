@@ -1,5 +1,8 @@
 """Runs the kernel on a three-phase grid, and does the stages that it leaves to Python."""
 
+from types import ModuleType
+from typing import ClassVar
+
 import numpy as np
 
 from agents.grid.signals import CLOSED_PHASES
@@ -19,7 +22,7 @@ CURVE_TOLERANCE = 1e-5
 class CompiledPhaseSteps(CompiledSteps):
     """`CompiledSteps` of a grid with `phases`."""
 
-    kernel = phase_stages
+    kernel: ClassVar[ModuleType] = phase_stages
     given = CompiledSteps.given + CLOSED_PHASES
     results = CompiledSteps.results + network_arrays.OUTPUTS
 

@@ -226,7 +226,8 @@ def test_steps_and_blocks_give_the_same_bits_and_the_controllers_cost(broken_pha
 def test_a_step_that_the_kernel_cannot_solve_goes_on_with_other_factors_or_diverges(simulate, tmp_path, monkeypatch):
     (path := tmp_path / "Master.dss").write_text(
         "New Circuit.weak basekv=12.47\nNew Line.l bus1=sourcebus bus2=b r1=1 x1=0 r0=1 x0=0 c1=0 c0=0 length=20\n"
-        "New LoadShape.rise npts=3 interval=1 mult=[0.1 2 0.1]\nNew Load.l bus1=b kv=12.47 kw=10000 pf=1 model=2 daily=rise\n"
+        "New LoadShape.rise npts=3 interval=1 mult=[0.1 2 0.1]\n"
+        "New Load.l bus1=b kv=12.47 kw=10000 pf=1 model=2 daily=rise\n"
         "Set VoltageBases=[12.47]\nCalcVoltageBases\n"
     )
     vm_pu = simulate(str(path), time={"duration": "3h", "step": "1h"}).table("bus").vm_a_pu[1::2]
