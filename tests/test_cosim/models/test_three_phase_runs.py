@@ -71,7 +71,7 @@ def test_a_day_with_pv_has_opendss_voltages_taps_and_capacitor_steps(simulate, t
         assert all(trafo.tap_pos[each.Transformer] == each.TapNumber for each in circuit.RegControls)
         assert all(shunt.step[each.Name] == sum(each.States) for each in circuit.Capacitors)
     assert any("sees about half" in note for note in result.summary["notes"]) == bool(more)
-    assert result.table("trafo").tap_pos.nunique() > 2
+    assert result.table("trafo").groupby("index").tap_pos.nunique().max() > 1
     assert result.table("shunt").step.nunique() == 2
     assert result.table("sgen").groupby("index").q_mvar.std()[0] > 1e-3
 
@@ -132,7 +132,7 @@ def test_a_balanced_grid_gives_the_balanced_run(simulate):
         "disturbances": [{"kind": "outage", "target": "line", "index": 10, "at": "2h", "duration": "1h"}],
         "controller": "local",
     }
-    taps = [{"target": "trafo", "controllable": True}]
+    taps = [{"target": "trafo", "controllable": True, "vm_pu": 0.99, "max_loading_percent": 50}]
     balanced = simulate(**keys, devices=taps)
     result = simulate(**keys, phases=3, devices=[*taps, *({"target": x, "phase": "abc"} for x in ("load", "sgen"))])
     for name in ("bus", "line", "trafo", "load", "sgen", "storage", "heat_pump", "ext_grid"):
