@@ -8,7 +8,7 @@ from cosim.core.errors import InputError
 
 
 def check_argument(name: str, value: Any, kinds: Any, expected: str) -> None:
-    """Raises InputError unless `value` is an instance of `kinds`. `expected` says in words what is."""
+    """Raises InputError unless `value` is an instance of `kinds`. `expected` describes them in words."""
     if not isinstance(value, kinds):
         got = "None" if value is None else f"a value of type {type(value).__name__}"
         raise InputError(f"{name}: got {got}, but expected {expected}")

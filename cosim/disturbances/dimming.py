@@ -12,13 +12,13 @@ CAP = "load.cap_mw"
 
 
 class Dimming(Disturbance):
-    """A hard cap on each charger and heat pump, whatever it or a controller wants. Other demand is not capped."""
+    """A hard cap on each charger and heat pump, whatever its set-point is. Other demand is not capped."""
 
     targets = ("load",)
     whole_steps = True
 
     max_p_mw: float = Field(0.0042, ge=0, le=1e5)
-    """The most that each may draw. The default is the 4.2 kW of Germany's section 14a EnWG."""
+    """The most power that each device may draw. The default is the 4.2 kW of Germany's section 14a EnWG."""
 
     def rows(self, grid_context: GridContext) -> Ints:
         """By default all loads, also those that carry heat pumps or cars."""

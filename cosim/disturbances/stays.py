@@ -9,13 +9,16 @@ from cosim.disturbances.base import Block
 CARS = ("early_mw", "plug_mw", "deferrable_mwh", "left_mwh", "departure_h")
 """The columns that describe the cars at a charger.
 
-They are the power if each car charged at once, the rated power that is plugged in, the energy by which charging may be
-behind at the step's end, the energy that charging at once has still to deliver, and the time until the last departure.
+early_mw: the power if each car charged at its rated power from its arrival (immediate charging).
+plug_mw: the rated power that is plugged in.
+deferrable_mwh: the energy by which charging may lag behind immediate charging at the end of the step.
+left_mwh: the energy that immediate charging has still to deliver.
+departure_h: the time until the last departure.
 """
 UNCONTROLLED = "uncontrolled"
 """Under `dimming`, a block has those columns under this name for each load whose cars are not controllable.
 
-Their power joins the load's only once it is capped.
+Their power is added to the load's after the cap has been applied.
 """
 PLUGGED_SHARE = "load.plugged_share"
 """Under `dimming`, a block has the sum of the shares of the step for which a load's cars are plugged in."""

@@ -11,7 +11,7 @@ CAR_CHARGER = "car_charger"
 
 
 def ordinary_load_rows(net: PlainNet, grid: Grid) -> Ints:
-    """`Grid.ordinary_load_rows`, less what only the network shows: chargers with cars, and heat pumps of no power."""
+    """`Grid.ordinary_load_rows` without the chargers with their own cars and the heat pumps that are rated 0."""
     chargers = grid.load.index[np.array([kind == CAR_CHARGER for kind in texts(net["load"], "type")], bool)]
     heat_pumps = numbers(net["heat_pump"], "load") if "heat_pump" in net else ()
     rows = grid.ordinary_load_rows

@@ -1,4 +1,4 @@
-"""The heat pumps of a network, which has them in a table `heat_pump` of our own, and their default buildings."""
+"""The table `heat_pump`, which gridloop adds to a pandapower network, and the defaults of the buildings."""
 
 from collections.abc import Mapping
 

@@ -45,7 +45,7 @@ def standard_columns(loads: bool) -> list[str]:
 
 
 def read_standard_profiles(loads: bool, names: Iterable[str]) -> StandardProfiles | None:
-    """Those of these profiles that SimBench has for loads, or else for generation. None if it has none of them."""
+    """SimBench's load profiles, or its generation profiles, that have these names. None if it has none of them."""
     if not (columns := sorted(set(names).intersection(standard_columns(loads)))):
         return None
     return profiles_of(pd.read_csv(_standard_file(loads), sep=";", usecols=columns, engine="pyarrow"))

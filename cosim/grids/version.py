@@ -1,4 +1,4 @@
-"""Tells the versions of a grid's file apart."""
+"""Cache keys that change when a grid's file changes."""
 
 import hashlib
 from pathlib import Path
@@ -10,7 +10,7 @@ from cosim.grids.opendss.script import read_script
 
 
 def file_version(name: str) -> object:
-    """A quick key for one process: the file's identity, size and times. None for a library's grid."""
+    """A key for caches in memory: the file's identity, size and times. None for a library's grid."""
     return _feeder_digest(name) if is_feeder(name) else file_status(name)
 
 
@@ -23,7 +23,7 @@ def _feeder_digest(name: str) -> str | None:
 
 
 def content_key(name: str) -> str | None:
-    """A key for the disk: a library grid's name, or a file's format and checksum. None if the file cannot be used."""
+    """A key for the disk cache: a library grid's name, or a file's format and checksum. None if it is unusable."""
     if name.startswith(("simbench:", "pandapower:")):
         return name
     if is_feeder(name):

@@ -23,9 +23,9 @@ class PeriodCost(NamedTuple):
     """What a control period has cost."""
 
     eur: dict[str, float]
-    """By part."""
+    """The cost by part, such as `energy`."""
     violation: bool
-    """Whether any of its steps had one."""
+    """Whether a limit was violated in any step of the period."""
 
     @property
     def reward(self) -> float:

@@ -12,7 +12,7 @@ from agents.policy.model import AREA_INPUT, METADATA_KEY, PolicyDescription
 
 
 def policy_file(networks: Mapping[int, onnx.ModelProto], about: PolicyDescription) -> bytes:
-    """The content of the file with these networks, by area, and this description."""
+    """The bytes of a policy's ONNX file. `networks` has a network by area number, and `about` becomes its metadata."""
     model = onnx.ModelProto()
     model.CopyFrom(networks[0] if len(about.areas) == 1 else _joined(networks))
     _remove_notes(model.graph)

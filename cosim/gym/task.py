@@ -98,7 +98,7 @@ class LearningTask:
             areas = given.areas and [AreaSettings(buses=area.buses) for area in given.areas]
             kept |= {"kind": "consensus", "agents": given.agents, "areas": areas}
         changed: dict[str, Any] = {"controller": ControllerSettings().model_copy(update=kept)}
-        if scenario.diagnosis and not scenario.diagnosis.replace:  # It would only watch.
+        if scenario.diagnosis and not scenario.diagnosis.replace:  # It would not change the readings.
             changed["diagnosis"] = None
         if not self._uses_network:
             changed["network"] = NetworkSettings()

@@ -1,4 +1,4 @@
-"""Runs the trials of many searches side by side, on the workers of a study."""
+"""Runs the trials of many searches in parallel, on the workers of a study."""
 
 import json
 import queue
@@ -31,7 +31,7 @@ class Task(NamedTuple):
 
 
 class Dispatcher:
-    """Sends trials to workers, and their days back to the searches."""
+    """Sends each search's trials to the workers, and passes their daily results back to that search."""
 
     def __init__(self, question: Question, workers: Workers) -> None:
         self._question, self._workers = question, workers
@@ -84,7 +84,7 @@ class Dispatcher:
 
     def _job(self, task: Task, request: Request) -> Job:
         question = self._question
-        # The devices are added also with no power, as the scenario's profiles and disturbances may be meant for them.
+        # The devices are added even at a rating of 0, as the scenario's profiles and disturbances may refer to them.
         scenario = question.with_devices(task.scenario, task.placement, request.p_mw)
         trial = Trial(question.add, question.devices if request.p_mw else 0, request.days)
         return Job(

@@ -18,7 +18,7 @@ from cosim.scenario.loading import Source
 from cosim.simulation.hooks import Progress
 
 PROBE_SHARE, SMALLEST_SHARE, LARGEST_SHARE = 0.5, 1e-4, 1e3
-"""The rating of all new devices in the screening, and the range of the search, as shares of the grid's supply."""
+"""The new devices' total rating in the screening run, and the range of the search, as shares of `Grid.supply_mva`."""
 MAX_RATING_MW = 9e4
 CURVE_SHARES = (0.55, 0.7, 0.8, 0.9)
 """The shortfall of the median placement is also found at these shares of its capacity."""
@@ -61,7 +61,7 @@ def hosting_capacity(
         notes += dict.fromkeys(note for label in question.scenarios for note in dispatcher.notes[label])
         result = write_results(question, findings, notes, folder)
     finally:
-        # This file has only reserved the folder. After a failure, the same command can so be given again.
+        # This file only reserved the folder. Removing it lets the same command be repeated after a failure.
         (folder / "scenario.yaml").unlink()
     write_hosting_report(result)
     return result
@@ -79,7 +79,7 @@ def _move_earlier(folder: Path, question: Question) -> list[str]:
 def _find(question: Question, dispatcher: Dispatcher, finished: Callable[[], None]) -> dict[str, Findings]:
     scenarios, each_mw = question.scenarios, question.resolved.grid.supply_mva / question.devices
     probe_mw = min(PROBE_SHARE * each_mw, MAX_RATING_MW)
-    # A controller that holds the grid at its limits makes all stressed days look alike, so the screening has none.
+    # The screening runs without control, as a controller that holds the limits makes all stressed days look alike.
     uncontrolled = scenarios.get("none") or next(iter(scenarios.values())) | {"controller": {"kind": "none"}}
     unchanged = scenarios | {"none": uncontrolled}
     tasks = [Task(label, data, 0, _whole_period(0.0)) for label, data in unchanged.items()]
@@ -111,7 +111,7 @@ def _whole_period(p_mw: float) -> Steps[Days]:
 
 
 def _curve(capacity: Capacity, before: Days) -> Steps[Sequence[tuple[float, Days]]]:
-    """Whole periods by rating, from the capacity down to where nothing is lost."""
+    """Runs of the whole period at the capacity and at lower ratings, until the shortfall is gone. Sorted by rating."""
     points = [(capacity.p_mw, capacity.days)]
     for share in reversed(CURVE_SHARES):
         if shortfall_percent(points[-1][1], before) > 0.01:

@@ -15,8 +15,11 @@ COLD_K = 0.1
 
 @dataclass(frozen=True)
 class HostedKind:
-    """A controller that may curtail or defer without bound keeps any grid within its limits. So a capacity holds only
-    up to a stated shortfall: the service that is lost, as a share of what the new devices should give."""
+    """A kind of new device, with the definition of its shortfall.
+
+    A controller that may curtail or defer without bound keeps any grid within its limits. So a capacity holds only up
+    to a stated shortfall: the service that is lost (energy or comfort), as a share of what the new devices should give.
+    """
 
     title: str
     unit_mw: float
@@ -24,10 +27,11 @@ class HostedKind:
     shortfall: str
     """What is lost, in words."""
     max_shortfall_percent: float
-    """The default bound."""
+    """The default bound on the shortfall."""
     service: Callable[[Grid, Signals, int, float], tuple[Floats, Floats]]
-    """From (steps, elements) outcomes, the number of new devices and the step's hours: for each step, the service that
-    all devices of the kind lose, and the service that is asked of the new ones. These are the last of their table."""
+    """Takes the grid, (steps, elements) outcomes, the number of new devices and the step's length in hours. Returns
+    for each step the service that all devices of the kind lose, and the service that is asked of the new ones. The new
+    devices are the last rows of their table."""
     keys: tuple[str, ...] = ()
     """The keys of the outcomes that `service` reads, other than the powers of loads and inverters."""
     figure: str = ""

@@ -1,4 +1,4 @@
-"""What a hosting study is asked, checked whole before anything runs: its scenario, controllers and placements."""
+"""The inputs of a hosting study: its scenario, controllers and placements. All are checked before anything runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -118,7 +118,7 @@ def _kind_and_keys(add: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _whole_period(resolved: ResolvedScenario) -> ResolvedScenario:
-    """The scenario with a year as its default duration, as far as its files reach. A day would say too little."""
+    """The scenario with a default duration of one year in place of one day, or of as much as its files cover."""
     given, clock = resolved.given, resolved.clock
     if given.dynamics is not None or resolved.model.machines is not None:
         raise InputError(f"{given.grid}: is a dynamic grid; find the hosting capacity on a steady-state one")

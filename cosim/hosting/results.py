@@ -45,7 +45,7 @@ class Findings:
     before: Days
     """The whole period without new devices."""
     capacities: list[Capacity]
-    """For each placement."""
+    """The capacity of each placement."""
     curve: Sequence[tuple[float, Days]]
     """For the median placement, the whole period at some ratings up to its capacity."""
 
@@ -88,7 +88,7 @@ class HostingResult:
 
     @property
     def power_unit(self) -> tuple[str, float]:
-        """kW or MW, whichever suits the capacities, and how many of it make a MW."""
+        """kW or MW, whichever suits the capacities, and the factor from MW to that unit."""
         largest = max(each["capacity_mw"]["max"] for each in self.summary["controllers"].values())
         return ("kW", 1000.0) if largest < 5 else ("MW", 1.0)
 

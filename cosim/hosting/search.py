@@ -1,7 +1,8 @@
 """The search for the capacity of one placement under one controller. It runs nothing itself.
 
-A search is a generator: it yields the trial that it needs, and is sent the days of that trial. Ratings are taken from a
-geometric series, and a rating's number in that series is its `level`.
+A search is a generator: it yields the trial that it needs, and is sent that trial's daily results. Ratings are taken
+from a geometric series, and a rating's number in that series is its `level`. A level is first estimated on a few
+critical days. A *confirmation* is then a run of the whole period at that level.
 """
 
 import itertools
@@ -22,7 +23,7 @@ CRITICAL_DAYS = 3
 """How many days are taken for each kind of limit at first, and how many a confirmation adds."""
 SAMPLE_DAYS = 8
 ESTIMATED_ROUNDS = 4
-"""After this many confirmations, the critical days have proved a poor guide, and whole runs alone decide."""
+"""After this many confirmations, the search stops estimating on critical days, and uses only whole runs."""
 HELD_EXCESS = 0.05
 """An element that comes this near to its limit on the day of the largest shortfall is named as its cause."""
 SAME_EXCESS, ROUNDING_PERCENT = 1e-6, 1e-6
@@ -71,7 +72,7 @@ def shortfall_percent(days: Days, before: Days, weights: Mapping[int, float] | N
 
 @dataclass(frozen=True)
 class Screening:
-    """What two runs of the whole period, without new devices and with some, tell of every placement."""
+    """The starting point of all searches, from two runs of the whole period: without new devices, and with some."""
 
     critical: list[int]
     """The days on which the new devices bring the grid nearest to a limit."""
@@ -107,7 +108,7 @@ class Capacity:
     p_mw: float
     """The rating of each device."""
     binding: Limit
-    """The limit that is passed at 2 % more."""
+    """The limit that is exceeded at a 2 % higher rating."""
     days: Days
     """The whole period at `p_mw`."""
     critical: Sequence[int] = ()
@@ -123,7 +124,7 @@ class Search:
         self._critical = set(screening.critical)
         self._single: dict[int, dict[int, Day]] = {}
         self._whole: dict[int, Days] = {}
-        """This and `_single`, the days that were run on their own, are by level."""
+        """By level, the results of runs of the whole period. `_single` has those of days that were run alone."""
         self._correction = 1.0
         """The true shortfall divided by the sample's, at the last confirmation."""
 
@@ -169,7 +170,7 @@ class Search:
         return Capacity(p_mw, binding, days, sorted(self._critical), len(self._whole))
 
     def _highest_passing(self, judge: Callable[[int], Steps[Floats]], level: int, stride: int) -> Steps[int]:
-        """A level that `judge` passes, and whose next one it fails; or else the end of the range."""
+        """A level that keeps all limits by `judge`, while the next one does not; or else the end of the range."""
         found: dict[bool, tuple[int, Floats]] = {}
         widths = [math.inf, math.inf]
         while True:
@@ -198,7 +199,7 @@ class Search:
         """An estimate of `_on_whole_period`."""
         days = yield from self._days(level, sorted(self._critical))
         shortfall = shortfall_percent(days, self._before)
-        # The critical days lose the most, so the other days matter only if these pass the bound.
+        # The critical days have the largest shortfall, so the other days matter only if these exceed the bound.
         if shortfall > self._bound + ROUNDING_PERCENT:
             shortfall = self._correction * (yield from self._sampled_shortfall(level))
         return self._excess(days, shortfall)
@@ -228,12 +229,12 @@ class Search:
                 self._correction = true / sampled
 
     def _failure_above(self, level: int) -> Steps[Limit | None]:
-        """The limit that is passed at 2 % more than a confirmed level, if that is known without another whole run."""
+        """The limit that is exceeded at 2 % more than a confirmed level, if that is known without another whole run."""
         above = level + MORE_LEVELS
         if above in self._whole:
             return self._binding(self._whole[above]) if (yield from self._on_whole_period(above)).max() > 0 else None
         single = self._single.get(level, {})
-        # Single days prove a violation only where they repeat the whole run, so that nothing stored carries over.
+        # Single days prove a violation only if they reproduce the whole run, which shows that no state carries over.
         repeats = all(
             np.allclose(day.excess, self._whole[level][number].excess, rtol=0, atol=SAME_EXCESS)
             for number, day in single.items()

@@ -1,4 +1,4 @@
-"""One trial of a hosting search, on a study's worker: the ordinary run, on some days or on all, judged day by day."""
+"""One trial of a hosting search, on a study's worker: an ordinary run of some days or of all, with results by day."""
 
 import tempfile
 import time
@@ -40,13 +40,13 @@ LEAD_PERIODS = 4
 
 
 class Trial(msgspec.Struct, frozen=True):
-    """What a worker is asked, beside the scenario."""
+    """The input of a trial, besides its scenario."""
 
     kind: str
     new: int
     """The number of new devices."""
     days: list[int] | None
-    """Counted from 0. None is the whole period in one run."""
+    """The days to run, counted from 0. None means the whole period in one run."""
 
 
 class Limit(msgspec.Struct, frozen=True):
@@ -71,7 +71,7 @@ class Day(msgspec.Struct, frozen=True):
     """The limit with the largest excess."""
     lost: float
     asked: float
-    """This and `lost` are as in `HostedKind.service`."""
+    """The service that is asked of the new devices. `lost` is the service that is lost; see `HostedKind.service`."""
     curtailed_kwh: float
 
 

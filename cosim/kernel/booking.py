@@ -1,4 +1,4 @@
-"""Runs the kernel's cost stage on solved steps."""
+"""Runs the kernel's cost stage on solved steps. To *book* a step is to add its cost and energies to the totals."""
 
 import numpy as np
 

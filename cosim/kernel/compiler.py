@@ -48,7 +48,7 @@ class WorkspaceType(types.Type):
 WORKSPACE = WorkspaceType("Workspace")
 register_model(WorkspaceType)(models.OpaqueModel)
 TYPES: dict[str, np.dtype] = {}
-"""Those of the kernel that is compiled."""
+"""The element types of the workspace arrays of the kernel that is being compiled."""
 
 
 @infer

@@ -225,7 +225,7 @@ def _sources(arrays: Any) -> tuple[float, float, float, float, float, float]:
 
 
 def _inverters(arrays: Any) -> tuple[float, float, float]:
-    """Their cost, their curtailed MW, and their Mvar without sign."""
+    """The inverters' cost in EUR/h, their curtailed MW, and the sum of their absolute Mvar."""
     sgens, vm_pu, hours = arrays["sgen.terms"], arrays["booked.bus.vm_pu"], arrays["cost_terms"][0].hours
     p_mw, available_mw = arrays["booked.sgen.p_mw"], arrays["booked.sgen.p_available_mw"]
     eur_per_h = curtailed_mw = 0.0
@@ -260,9 +260,9 @@ def _tap_moves(arrays: Any) -> float:
 
 
 def _buildings(arrays: Any, buy: float, sell: float) -> tuple[float, float]:
-    """The discomfort for each hour, and this step's rise in the cost of the heat that the buildings lack.
+    """The cost of discomfort in EUR/h, and this step's rise in the cost of the heat that the buildings lack.
 
-    A run's sum of these rises depends only on its two ends.
+    The sum of these rises depends only on the start and the end of the run.
     """
     totals, pumps = arrays["totals"][0], arrays["heat_pump"]
     eur_per_h, missing_eur, before_eur = 0.0, 0.0, totals.missing_heat_eur

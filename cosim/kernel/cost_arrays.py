@@ -19,7 +19,7 @@ BOOKED = (
     *("storage.p_mw", "storage.soc_percent", "storage.e_mwh", "heat_pump.temperature_c", "heat_pump.outdoor_c"),
 )
 BOOKED_PHASES = (*by_phase("bus.vm_pu"), "bus.unbalance_percent", "load.supplied_share")
-"""These are empty on a balanced grid."""
+"""The further columns that the cost reads on a three-phase grid. On a balanced grid they are empty."""
 FIGURES = CUT_OFF + 1
 """The length of `step_figures`."""
 COST_TERMS = record_type(

@@ -1,4 +1,4 @@
-"""What the kernel's devices keep, are given and give: a record for each device, and the signals of a step."""
+"""The states, inputs and outputs of the kernel's devices: a record for each device, and the signals of a step."""
 
 import numpy as np
 
@@ -49,7 +49,7 @@ NEEDED = (
 """The conditions that every step has."""
 ACTUALS = tuple(f"actual.{key}" for key in keys_with(Use.MEASURED))
 BATTERY_RATINGS = ("min_e_mwh", "max_e_mwh", "efficiency")
-"""These fall as a battery degrades."""
+"""The ratings that change as a battery degrades."""
 UNCHARGED = "load.uncharged_mwh"
 _IF_ABSENT = {
     **dict.fromkeys(("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", UNCHARGED), 0.0),
@@ -97,7 +97,7 @@ def size_of(grid: Grid, key: str) -> int:
 
 
 def default_conditions(grid: Grid) -> dict[str, Floats]:
-    """What holds of each of `GIVEN` that a step's conditions need not have."""
+    """The default values of the keys in `GIVEN` that a step's conditions may leave out."""
     ratings = {f"storage.{column}": getattr(grid.storage, column) for column in BATTERY_RATINGS}
     return {key: np.full(size_of(grid, key), value) for key, value in _IF_ABSENT.items()} | ratings
 

@@ -18,7 +18,7 @@ from cosim.kernel.substitution import squared, substitute
 
 
 def has_switched(arrays: Any) -> bool:
-    """Bring `switching_state` up to date: the signals of `TOPOLOGY`, and then the lines' impedance factors."""
+    """Update `switching_state`, and return whether it has changed. It holds `TOPOLOGY`, then the impedance factors."""
     state = arrays["switching_state"]
     at, changes = update_state(state, 0, 0, arrays["given.line.in_service"])
     at, changes = update_state(state, at, changes, arrays["given.trafo.in_service"])
@@ -165,7 +165,10 @@ def _if_supplied(out: Floats, power: Floats, nodes: Any, size: int) -> None:
 
 
 def _branch_flow(branch: Any, v: Complexes) -> tuple[float, float, complex, float]:
-    """Its loading in percent and losses in MW, NaN without supply; the MVA into its first end and its kA, there 0."""
+    """A branch's loading in percent, its losses in MW, the MVA into its from end, and its current in kA.
+
+    Without supply, the first two are NaN and the others are 0.
+    """
     v_from, v_to = v[branch.from_node], v[branch.to_node]
     i_from, i_to = branch.y_ff * v_from + branch.y_ft * v_to, branch.y_tf * v_from + branch.y_tt * v_to
     s_from, s_to = v_from * i_from.conjugate(), v_to * i_to.conjugate()

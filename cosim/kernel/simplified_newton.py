@@ -27,7 +27,7 @@ TYPES = {
 
 
 def solve(arrays: Any) -> bool:
-    """Solve for `node.mva`, from the last solution. False if there is no Jacobian, or if it no longer serves."""
+    """Solve for `node.mva`, from the last solution. False if there is no Jacobian, or if convergence is slow."""
     network, v, held, work = arrays["network"][0], arrays["jacobian.v"], arrays["node.held"], arrays["jacobian.work"]
     if not (network.has_jacobian and network.is_solved):
         return False
@@ -47,7 +47,7 @@ def solve(arrays: Any) -> bool:
         before = mismatch
         substitute(arrays["jacobian.forward"], arrays["jacobian.inverse"], arrays["jacobian.backward"], work)
         for k in range(free):
-            # (1 + jx) / (1 - jx) turns by about 2x, and keeps the magnitude.
+            # (1 + jx) / (1 - jx) rotates the phasor by about 2x, and keeps the magnitude.
             x = work[unknown[k]] / 2
             scale = (1 + work[unknown[free + k]] if k < pq else 1.0) / (1 + x * x)
             v[k] *= complex((1 - x * x) * scale, 2 * x * scale)
@@ -55,7 +55,7 @@ def solve(arrays: Any) -> bool:
 
 
 def _mismatches(arrays: Any, pq: int, free: int) -> float:
-    """Put the power that each equation lacks into `jacobian.work`. Returns their Euclidean norm in MVA."""
+    """Put the power mismatch of each equation into `jacobian.work`. Returns their Euclidean norm in MVA."""
     v, s, work, equation = (
         arrays["jacobian.v"],
         arrays["node.mva"],

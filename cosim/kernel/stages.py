@@ -1,6 +1,6 @@
-"""The one sequence of a steady-state step, over as many steps as are asked for.
+"""The sequence of stages in a steady-state step, repeated for as many steps as are asked for.
 
-`run_stages` goes from stage to stage. At one that it cannot do itself it returns, and is later called with the next.
+`run_stages` is a state machine. It returns at a stage that needs Python, and is then called with the next stage.
 """
 
 from typing import Any
@@ -15,9 +15,9 @@ from cosim.kernel.workspace import TABLE, next_step, record_type
 TITLE = "simulation kernel"
 ACT, PREPARE, INJECT, SEARCH, SOLVE, SOLVED, RESPOND, FAILED, REGULATE, SETTLE, SETTLE_DIVERGED = range(11)
 DONE, NEW_NETWORK, NEWTON, DIVERGED, OTHER_PREPARE, OTHER_SOLVE, OTHER_RESULTS = range(11, 18)
-"""The stages at which it returns. The last three are those of a power flow other than its own."""
+"""The stages at which `run_stages` returns. The last three call an external power flow, such as `runpp`."""
 BOOK = 18
-"""The cost of solved steps. It is a call of its own, which may come much later."""
+"""The stage that adds up the cost of solved steps. It is a separate call, which may come much later."""
 
 RUN = record_type(floats="hours", ints="step end valid_steps", bools="is_instant cars_can_lack other_solver")
 TYPES = {

@@ -118,7 +118,7 @@ class CompiledSteps:
         return stages.INJECT
 
     def _solve_by_newton(self) -> int:
-        """Where the kernel's own iterations fail, or have no Jacobian yet."""
+        """Solve by full Newton-Raphson, where the kernel's own iterations fail or have no Jacobian yet."""
         arrays, state = self._arrays, self._arrays["network"][0]
         held, start = arrays["node.held"][self._flow.network.pq : -1], arrays["node.v"] if state["is_solved"] else None
         with np.errstate(all="ignore"):
@@ -165,7 +165,7 @@ class CompiledSteps:
         return stages.RESPOND
 
     def _targets(self, vm_pu: Floats) -> dict[str, Floats]:
-        """What the models would do, for real devices to follow. It is NaN without supply, so they get a safe value."""
+        """The models' powers, for real devices to follow. They are NaN without supply, which gives a safe value."""
 
         def nan_without_supply(name: str) -> Floats:
             return np.where(self._arrays[name]["lacks_a_phase"], np.nan, 0 * vm_pu[self._arrays[name]["bus"]])

@@ -11,7 +11,7 @@ from agents.grid.arrays import Floats, Signals
 ADDRESS, LENGTH, STRIDE = range(3)
 """The rows of the table, which has a column for each array. The stride is the distance in bytes to the next step."""
 SLOTS = 512
-"""The columns of the table. It is fixed, so that a kernel with more arrays can call one with fewer."""
+"""The number of columns of the table. It is fixed, so that a kernel with more arrays can call one with fewer."""
 TABLE = {"table.address": np.dtype(np.int64), "table.stride": np.dtype(np.int64)}
 
 
@@ -102,7 +102,7 @@ class Workspace:
         return self._arrays[name]
 
     def bind(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Give the kernel these very arrays, each of the shape (elements,) or (steps, elements)."""
+        """Give the kernel these arrays without copying them, each of the shape (elements,) or (steps, elements)."""
         for name, array in arrays.items():
             if array.dtype != self.types[name] or not _has_dense_rows(array):
                 raise TypeError(f"the kernel needs {name} as contiguous rows of {self.types[name]}")

@@ -1,4 +1,4 @@
-"""The profiles that a grid has of its own: constant powers, and the standard profiles that its elements name."""
+"""The profiles that come with a grid: constant powers, and the standard profiles that its elements name."""
 
 from collections.abc import Iterable
 from functools import lru_cache, partial

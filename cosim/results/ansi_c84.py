@@ -1,4 +1,4 @@
-"""ANSI C84.1's ranges of service voltage, judged for each phase on the ten-minute RMS values that EN 50160 has too.
+"""ANSI C84.1's ranges of service voltage, checked for each phase on the same ten-minute RMS values as EN 50160.
 
 On a base of 120 V, Range A is 114 to 126 V and Range B is 110 to 127 V. Above 1 kV they begin at 117 and at 114 V.
 The standard gives no number for how seldom a voltage may be outside Range A, so a run passes only if it never is.
@@ -12,11 +12,11 @@ from cosim.results.en50160 import WINDOW_MS, VoltageQuality
 
 BASE_V = 120.0
 LOWEST_V, LOWEST_ABOVE_1_KV_V, HIGHEST_V = np.array([[114.0, 110.0], [117.0, 114.0], [126.0, 127.0]])[:, :, None]
-"""Each for Range A and for Range B."""
+"""The limits in volts on the 120 V base, each for Range A and for Range B."""
 
 
 class PhaseVoltageQuality(VoltageQuality):
-    """Both standards on a three-phase grid. `add` takes the phase a of each bus, and then b and c."""
+    """EN 50160 and ANSI C84.1 on a three-phase grid. `add` takes phase a of all buses, then b, and then c."""
 
     def __init__(self, grid: Grid, step_ms: int) -> None:
         assert grid.phases is not None

@@ -1,4 +1,4 @@
-"""How the values of consecutive steps lie in one buffer, and how such steps are cut into pieces."""
+"""The layout of consecutive steps' values in one buffer, and their division into ranges that fit the CPU cache."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -39,7 +39,7 @@ class Layout:
         return buffer.data.cast("B")
 
     def unpack(self, records: Sequence[Record]) -> dict[str, Floats]:
-        """The steps of these records, as contiguous (steps, elements) arrays in which no zero has a sign."""
+        """The steps of these records, as contiguous (steps, elements) arrays in which -0.0 has become 0.0."""
         pieces: list[dict[str, Floats]] = []
         for single, group in groupby((record for record in records if record.values), lambda record: record.count == 1):
             if single:

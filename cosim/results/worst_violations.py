@@ -93,7 +93,7 @@ def _duration(seconds: float) -> str:
 
 
 def element_label(target: str, index: float | None, name: str | None) -> str:
-    """Such as "bus 4 (Farm)". Characters that cannot be printed are escaped, so that a name cannot steer a terminal."""
+    """Such as "bus 4 (Farm)". Characters that cannot be printed are escaped, so no control code reaches a terminal."""
     element = target if index is None or pd.isna(index) else f"{target} {int(index)}"
     if not isinstance(name, str):
         return element

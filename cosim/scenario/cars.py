@@ -26,19 +26,19 @@ def _pair(value: Any) -> Any:
 
 
 class Cars(Settings):
-    """One car for each charger, with at most one stay a day. Each stay is drawn evenly within these ranges.
+    """One car for each charger, with at most one stay a day. Each stay is drawn uniformly within these ranges.
 
     A single value in place of a range is the same in every stay.
     """
 
     probability: float = Field(0.5, ge=0, le=1)
-    """That the car is plugged in on a day."""
+    """The probability that the car is plugged in on a given day."""
     arrival: Annotated[tuple[TimeOfDay, TimeOfDay], BeforeValidator(_pair)] = ("16:00", "21:00")
-    """The earliest and the latest time of day."""
+    """The earliest and the latest time of arrival, in local time."""
     departure: Annotated[tuple[TimeOfDay, TimeOfDay], BeforeValidator(_pair)] = ("06:00", "08:00")
-    """The same for the departure that follows."""
+    """The earliest and the latest time of the departure that follows."""
     energy_kwh: Annotated[tuple[float, float], BeforeValidator(_pair), AfterValidator(_ordered)] = (5.0, 25.0)
-    """The least and the most that it needs. What the charger's rating cannot deliver within the stay is lacking."""
+    """The least and the most energy that the car needs. What the charger cannot deliver in the stay is uncharged."""
     unit_mw: float | None = Field(None, ge=1e-6, le=1e5)
     """The rating of one charger. With it, `p_mw` stands for `p_mw / unit_mw` chargers whose cars come and go together,
     and `energy_kwh` is multiplied by that number."""

@@ -11,7 +11,7 @@ from typing import Any
 
 
 class NoSource(ValueError):
-    """Python has not kept the source, as for code that was typed at its plain prompt."""
+    """Python has not kept the source, as for code that was typed at its interactive prompt."""
 
 
 def functions_in(member: Any) -> list[FunctionType]:

@@ -20,8 +20,8 @@ class LimitSettings(Settings):
     min_vm_pu: float | None = Field(None, gt=0, lt=2)
     """The lowest voltage that a bus may have."""
     max_vm_pu: float | None = Field(None, gt=0, lt=2)
-    """The highest."""
+    """The highest voltage that a bus may have."""
     max_loading_percent: float | None = Field(None, gt=0)
-    """The limit of a line or a transformer."""
+    """The highest loading that a line or a transformer may have."""
     min_p_mw: float | None = None
     """The least power of an external grid. It is negative for a limit on export, and 0 for no export."""

@@ -163,7 +163,7 @@ class _Module:
         home = functions[0].__globals__ if functions else getattr(sys.modules.get(value.__module__), "__dict__", {})
         scope = ChainMap(*map(closure_of, functions), home)
         name = value.__name__ if value.__name__.isidentifier() else "function"
-        # One that was defined again since leaves its name to the new one, unless nothing else is known by it yet.
+        # If the name has since been given to a newer definition, this one is renamed, unless it is the first copied.
         while name in self._values or (self._defined and scope.get(name, value) is not value):
             name += "_"
         self._values[name], self._defined[id(value)] = value, name

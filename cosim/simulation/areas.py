@@ -46,7 +46,7 @@ def feeder_constants(settings: ControllerSettings, area: Area, params: Mapping[s
 
 
 def as_given(settings: ControllerSettings, areas: Sequence[Area], params: Mapping[str, Any]) -> Sequence[Area]:
-    """The areas as their agents get them: with the whole grid, or with an area-only model. `params` are the agents'."""
+    """The areas as they are sent to their agents: with the whole grid, or with an area-only model."""
     if not is_area_only(settings):
         return areas
     first = areas[0]

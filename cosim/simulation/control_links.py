@@ -75,12 +75,16 @@ class ControlLinks:
 
     In every step, call `begin_step` first and `deliver` last. Between them, at the start of a control period, call
     `begin_period`, and then `turns` and `take_replies` for each phase from 0 on, until `period_ended`.
+    Here a *phase* is a round of messages within the control period, and not a conductor of the grid.
     """
 
     def __init__(
         self, resolved: ResolvedScenario, areas: Sequence[Area], ready: Sequence[Ready], copies: int, can_fail: bool
     ) -> None:
-        """`ready` has what each agent needs. `copies` applies if none asks. Without `can_fail`, links are perfect."""
+        """`ready` has the rounds, forecasts and copies of a packet that each agent asks for.
+
+        `copies` is the default number of copies. If `can_fail` is false, the links have no loss and no delay.
+        """
         self._clock, self._period_steps, self.areas = resolved.clock, resolved.period_steps, areas
         ports = resolved.grid_context.ports
         self._grid_wide = [key for key in ports.present if key in GRID_WIDE]
@@ -100,7 +104,7 @@ class ControlLinks:
             can_fail=can_fail,
         )
         self.setpoints: dict[int, dict[str, Floats]] = {}
-        """What each agent has given in this control period."""
+        """The set-points that each agent has given in this control period."""
         self.period_ended = True
         self._idle: set[int] = set()
         self._wake_rounds: dict[int, int] = {}
@@ -187,10 +191,10 @@ class ControlLinks:
         return not any(self.relay.arrives_by(kind, self.rounds) for kind in (MESSAGES, MEASUREMENTS))
 
     def _send_setpoints(self) -> None:
-        """They always leave in the last phase, so that an early end changes no result."""
+        """Send the set-points. They always count as sent in the last phase, so an early end changes no result."""
         self.setpoints = {number: given for number, given in self.setpoints.items() if number not in self._late}
         for state in self._area_states if self._late else ():
-            # Real silence, unlike a simulated loss, ends the schedules: set-points then expire as they do without one.
+            # A missed real-time deadline, unlike a simulated loss, ends the schedules, so the set-points expire.
             state.schedule = None
         packets, phase = [], self.rounds + 1
         for number, given in self.setpoints.items():

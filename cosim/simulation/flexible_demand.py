@@ -18,7 +18,7 @@ from cosim.grids.context import GridContext
 from cosim.scenario.cars import Cars
 
 UNCHARGED = "load.uncharged_mwh"
-"""The energy that the cars at each load lack, as far as no controller can change it."""
+"""The energy that the cars at each load will lack at departure, whatever a controller does."""
 _TYPES = r"^((car_)?charger|heat.?pump)$"
 _PROFILES = r"^(HLS|APLS|Air|Soil)_"
 """SimBench's profiles of chargers at home and at work, and of air-source and ground-source heat pumps."""
@@ -32,7 +32,7 @@ def profiled_devices(net: PlainNet) -> Bools:
 class OwnCars:
     """The cars of the chargers that were added with `cars`.
 
-    A stay depends on the seed, the charger's bus and the date. More chargers or another start leave it as it is.
+    A stay depends on the seed, the charger's bus and the date. Other chargers and the run's start do not change it.
     """
 
     def __init__(self, groups: Sequence[tuple[Cars, Ints]], seed: int, grid_context: GridContext) -> None:
@@ -93,14 +93,14 @@ class Caps:
         }
 
     def prepare(self, block: Block) -> None:
-        """Call it before the disturbances and the cars change the block."""
+        """Add the columns that `dimming` needs. Call it before the disturbances and the cars change the block."""
         if self._dims:
             block.extra(CAP, "load", np.inf)
             for key in (PLUGGED_SHARE, *(f"{UNCONTROLLED}.{column}" for column in CARS)):
                 block.extra(key, "load")
 
     def apply(self, block: Block) -> None:
-        """Call it after them. It adds `charger.cap_mw` and `heat_pump.cap_mw`."""
+        """Apply the caps, and add `charger.cap_mw` and `heat_pump.cap_mw`. Call it after disturbances and cars."""
         values = block.values
         if not self._dims:
             for table, rows in self._carrier.items():

@@ -20,7 +20,7 @@ _ALWAYS_OBSERVED = (
     *("ext_grid.p_mw", "ext_grid.q_mvar"),
     *("charger.min_p_mw", "charger.max_p_mw", "charger.need_mwh", "charger.plug_mw", "charger.departure_h"),
 )
-"""Trained learners depend on these and on their order. Another signal is a default only where it has a bearing."""
+"""The default observations. Trained learners depend on their order. Others are added only where a grid needs them."""
 _OBSERVED_BY_PHASE = (
     *(key for total in ("bus.vm_pu", "ext_grid.p_mw", "ext_grid.q_mvar") for key in by_phase(total)),
     *("bus.unbalance_percent", *CLOSED_PHASES),

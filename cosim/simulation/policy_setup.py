@@ -39,7 +39,7 @@ def trained_areas(settings: ControllerSettings) -> int | None:
 
 
 def policy_params(settings: ControllerSettings, area: Area, ports: Ports, forecast_intervals: int) -> dict[str, Any]:
-    """The arguments `GIVEN_BY_THE_RUN`."""
+    """The values of the arguments in `GIVEN_BY_THE_RUN`: the model file's content, and the encoding."""
     content = read_model(settings.model or "")
     return {"model": content, "encoding": asdict(_encoding(open_policy(content), area, ports, forecast_intervals))}
 

@@ -117,7 +117,7 @@ def _data_wall_ms(seasons: SeasonMap, wall_ms: Ints) -> tuple[Ints, Bools]:
 
 
 def _years(wall_ms: Ints) -> Ints:
-    """Counted from 1970."""
+    """The year of each local time, counted from 1970."""
     return wall_ms.astype("datetime64[ms]").astype("datetime64[Y]").astype(np.int64)
 
 
@@ -134,7 +134,7 @@ class MovedSeries:
 
     @property
     def extremes(self) -> Floats:
-        """(2, columns)."""
+        """(2, columns): the lowest and the highest value of each column."""
         return self.data.extremes
 
     def means(self, edges_ms: Ints) -> Floats:

@@ -22,7 +22,7 @@ COLDEST_DAY_C = -9.4
 _COLDEST_DAY, _COLD_SPELL_DAYS = 19.5, 2.0
 """The middle of the cold spell in days since New Year, and the standard deviation of its bell shape."""
 _SAMPLE_MS = HOUR_MS // 4
-"""The mean of a longer interval is taken over several times in it."""
+"""The mean of a longer interval is taken from samples that are at most this far apart."""
 _YEAR_DAYS = 365.25
 _MID_MONTHS = (np.arange(12) + 0.5) * _YEAR_DAYS / 12
 
@@ -33,7 +33,7 @@ def _by_month(values: tuple[float, ...], day: Floats | float) -> Floats:
 
 @dataclass(frozen=True)
 class DefaultTemperature:
-    """The same course in every year, in °C, by the local time of `zone`."""
+    """The default outdoor temperature in °C, by the local time of `zone`. It is the same in every year."""
 
     zone: ZoneInfo
 

@@ -49,7 +49,7 @@ class RepeatingSeries:
 
 
 def time_of_day_ms(clock: Clock) -> int:
-    """What the zone's clocks show when the run starts. From there on, OpenDSS's time has no daylight saving."""
+    """The local time of day at which the run starts. From there on, OpenDSS's time has no daylight saving."""
     start = to_datetime(clock.start_ms, clock.zone)
     return ((start.hour * 60 + start.minute) * 60 + start.second) * 1000 + start.microsecond // 1000
 

@@ -1,4 +1,4 @@
-"""Refuses a three-phase grid, of which the models that are trained know only a balanced approximation."""
+"""Refuses training on a three-phase grid, because the training models know only a balanced approximation of it."""
 
 from cosim.core.errors import InputError
 from cosim.simulation.build import ResolvedScenario

@@ -1,4 +1,4 @@
-"""Real runs of a model on the validation episodes. They have all that the training's own plant leaves out."""
+"""Full simulations of a model on the validation episodes, with the effects that the training's plant model omits."""
 
 import tempfile
 from collections.abc import Sequence

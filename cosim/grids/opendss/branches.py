@@ -113,7 +113,11 @@ class Branches:
         return row
 
     def _at_neutral_tap(self, trafo: Element, winding: int, y: Complexes) -> dict[int, Complexes]:
-        """Twice the tap quarters the tapped winding's own admittance, but for that of its neutral and to ground."""
+        """The admittance at the neutral tap, split into parts by their exponent of the tap ratio.
+
+        Doubling the ratio divides the tapped winding's self-admittance by 4, except for its neutral and shunt terms.
+        So the matrix at twice the ratio separates these constant terms from the rest.
+        """
         tapped: Bools = np.repeat(np.arange(len(trafo.nodes)) == winding, len(trafo.nodes[0]))
         constant = (4 * self._buses.per_unit(trafo, 1) - y) / 3 * np.outer(tapped, tapped)
         parts = tapped_parts(y, tapped, constant)

@@ -9,7 +9,7 @@ from cosim.grids.errors import GridFileError
 from cosim.grids.opendss.circuit import CompiledCircuit, Element
 
 LIVE_PU = 0.4
-"""A node above this voltage at no load is a phase."""
+"""A node whose no-load voltage is above this is a phase conductor."""
 
 
 class BusNodes:
@@ -43,7 +43,7 @@ class BusNodes:
         self.ungrounded, self.split_phase = self._grounding(circuit)
 
     def _wired(self, circuit: CompiledCircuit) -> set[tuple[str, int]]:
-        """The nodes of lines and transformers, as against the floating star point of a load or a capacitor."""
+        """The nodes of lines and transformers. The floating star point of a load or a capacitor is not one."""
         self._returns = {
             (bus, nodes[-1])
             for kind in ("transformer", "load", "pvsystem", "generator", "storage")

@@ -1,4 +1,4 @@
-"""What OpenDSS has made of a script, as it comes from the engine's process. Units are OpenDSS's: V, S, kV and kW."""
+"""The circuit that OpenDSS has compiled, as the engine's process returns it. Units are OpenDSS's: V, S, kV and kW."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from cosim.grids.errors import GridFileError
 
 
 class Element(msgspec.Struct):
-    """One object. `values` has its properties, by their names in lower case."""
+    """One OpenDSS object, such as a line. `values` has its properties, by their names in lower case."""
 
     kind: str
     name: str
@@ -48,7 +48,7 @@ class Bus(msgspec.Struct):
 
 
 class CompiledCircuit(msgspec.Struct, tag=True):
-    """The whole circuit. `options` has those of `Set` that bear on a run."""
+    """The whole circuit. `options` has the options of OpenDSS's `Set` command that affect a run."""
 
     name: str
     buses: dict[str, Bus]

@@ -17,7 +17,10 @@ _KINDS = {"current": BY_CURRENT, "voltage": BY_VOLTAGE, "kvar": BY_REACTIVE_POWE
 
 
 class Controls:
-    """`first_conductor` has the number of each element's first conductor, by its label."""
+    """Converts a circuit's RegControl and CapControl objects to arrays.
+
+    `first_conductor` has the number of each element's first conductor, by the element's label.
+    """
 
     def __init__(
         self, circuit: CompiledCircuit, buses: BusNodes, branches: Branches, first_conductor: Mapping[str, int]
@@ -51,7 +54,7 @@ class Controls:
         primitive, winding, count = self._branches.primitives[trafo.label], control["winding"] - 1, trafo.phases
         nodes, bus, ratio = primitive.nodes[winding].tolist(), self._buses.rows(trafo)[winding], control["ptratio"]
         is_delta, volt_pu = trafo["conns"][winding] == "delta", ratio / (1000 * winding_kv(trafo, winding))
-        # The volts that the compensator takes off for each pu of current and each volt of its setting.
+        # The line drop compensation in pu of voltage, for each pu of current and each volt of its R, X or Z setting.
         per_ct = 1000 / self._buses.kv[bus] / control["ctprim"] * volt_pu
         phase = control["ptphase"]
         if control["bus"]:

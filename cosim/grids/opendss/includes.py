@@ -49,7 +49,7 @@ class FeederFiles:
     def numbers(self, path: Path, form: str, columns: range, header: bool = False, is_alone: bool = False) -> Floats:
         """(rows, columns) of a file whose `form` begins with `sng`, `dbl`, or else is text.
 
-        `is_alone` says that the script names no column, so that a comma between digits may be a decimal one.
+        `is_alone` means that the script names no column, so a comma between digits could be a decimal comma.
         """
         content = self.read(path)
         if form[:3] in ("sng", "dbl"):
@@ -91,7 +91,7 @@ def _text_rows(name: str, content: bytes, columns: range, header: bool, is_alone
 def find(folder: Path, written: str, exists: Callable[[Path], bool] = Path.is_file, suffix: str = "") -> Path:
     """The file that a script in `folder` names, if need be with `suffix`.
 
-    A path from another computer's root is looked for in `folder`, by the longest end of it that is there.
+    For an absolute path from another computer, the longest trailing part that exists in `folder` is used.
     """
     text = written.strip().replace("\\", "/")
     parts = [part for part in text.split("/") if part]

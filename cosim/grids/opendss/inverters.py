@@ -19,7 +19,7 @@ def mvar_per_mw(power_factor: float) -> float:
 
 
 def available_power(pv: Element, shapes: Shapes) -> tuple[float, Points | None]:
-    """The MW that the inverter can deliver at the element's own irradiance, and the same in time if it has shapes."""
+    """The available power in MW at the PV system's own irradiance, and its time series if the system has shapes."""
     own = _delivered_mw(pv, shapes, np.ones(1), np.array([pv["temperature"]]))[0]
     sun, heat = shapes.of(pv), shapes.of(pv, "t")
     given = [shapes.points(shape, column) for shape, column in ((sun, "mult"), (heat, "temp")) if shape]
@@ -40,7 +40,7 @@ def _delivered_mw(pv: Element, shapes: Shapes, sun: Floats, temperature_c: Float
 
     panel_kw = pv["pmpp"] * pv["irradiance"] * sun * along(pv["ptcurve"], temperature_c)
     percent = 100 * panel_kw / pv["kva"]
-    # It starts at its cut-in and stops below its cut-out. Between them it stays as it was.
+    # The inverter starts at its cut-in power and stops below its cut-out power. Between them it keeps its state.
     stops = percent < pv["pctcutout"]
     decides = stops | (percent >= pv["pctcutin"]) | (np.arange(len(percent)) == 0)
     running = ~stops[np.maximum.accumulate(np.arange(len(percent)) * decides)]

@@ -1,4 +1,4 @@
-"""Reads an OpenDSS script, and writes anew the commands that describe its circuit.
+"""Reads an OpenDSS script, and rebuilds the commands that describe its circuit.
 
 No text of the file reaches OpenDSS as it stands. Each command is put together from full names of `vocabulary` and from
 plain values, and names no file: includes, variables and files of numbers are resolved here.
@@ -37,7 +37,7 @@ class Script:
     """The file and line of each command."""
     coordinates: dict[str, tuple[float, float]] = field(default_factory=dict)
     has_coordinates: bool = False
-    """Whether it names any, even if they cannot be read."""
+    """Whether the script gives any bus coordinates, even if they cannot be read."""
     shape_kind: str = "yearly"
     """Which of an element's shapes it follows first: that of the script's last time-series mode."""
     skipped: dict[str, None] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Script:
 
     @cached_property
     def digest(self) -> str:
-        """A checksum of all that the feeder's files say."""
+        """A checksum of the content that was read from the feeder's files."""
         content = self.commands, self.coordinates, self.has_coordinates, self.shape_kind, self.skipped
         return hashlib.sha256(msgspec.msgpack.encode(content)).hexdigest()
 
@@ -279,7 +279,7 @@ def _known(words: Words, word: str, what: str) -> str:
 
 
 def _named(words: Words, given: list[Argument], what: str) -> Iterator[tuple[str, Argument]]:
-    """The arguments that are used, with their full names. One without a name is that which follows the one before."""
+    """The arguments that are used, with their full names. An unnamed one takes the next name in OpenDSS's order."""
     name = ""
     for argument in given:
         if not argument.value.strip():

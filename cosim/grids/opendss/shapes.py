@@ -50,7 +50,7 @@ class Shapes:
         return self._points[key]
 
     def curve(self, name: str) -> Floats:
-        """(2, points) of an XYCurve, and two more far out, as OpenDSS extends a curve's first and last segment."""
+        """An XYCurve as (2, points). A distant point is added at each end, because OpenDSS extrapolates linearly."""
         curve = self._objects[f"xycurve.{name.lower()}"]
         x, y = (np.array(curve[f"{axis}array"] or (), float) for axis in "xy")
         if len(x) < 2 or len(y) != len(x) or (np.diff(x) <= 0).any():
@@ -60,7 +60,7 @@ class Shapes:
         return np.array([x, y])
 
     def follow(self, key: str, index: int, own: float, points: Points) -> float:
-        """Record that an element's signal has these values. Returns its own value, which is their peak if it was 0."""
+        """Record that an element's signal follows `points`. Returns its base value: `own`, or their peak if it is 0."""
         own = own or float(points.values[np.abs(points.values).argmax()])
         if own:
             # The rounding lets elements of different sizes share a shape.
@@ -69,7 +69,7 @@ class Shapes:
         return own
 
     def collected(self) -> tuple[Shape, ...]:
-        """All that `follow` has recorded."""
+        """The shapes that `follow` has recorded, each with its elements."""
         return tuple(
             Shape(key, np.array(index, np.int64), interval_ms / 1000, np.frombuffer(factors))
             for (key, interval_ms, factors), index in self._uses.items()

@@ -1,4 +1,4 @@
-"""Opens a scenario's grid with pandapower, and applies its `add:` and `devices:`. A warm start does without this."""
+"""Opens a scenario's grid with pandapower, and applies its `add:` and `devices:`. A cached grid skips this step."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -25,7 +25,7 @@ from cosim.scenario.model import Scenario
 
 
 class OpenedGrid(NamedTuple):
-    """A scenario's network, and all that is made of it."""
+    """A scenario's pandapower network, with the arrays, profiles and user-defined devices that come from it."""
 
     net: pp.pandapowerNet
     arrays: GridArrays

@@ -1,4 +1,4 @@
-"""Where a steady-state model gets its grid from: the cache if it can, and pandapower if it must."""
+"""Gives a steady-state model its grid: from the cache if it is there, and otherwise through pandapower."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -25,7 +25,7 @@ class GridSource:
     def __init__(self, scenario: Scenario) -> None:
         self._scenario, self._content = scenario, content_key(scenario.grid)
         self.problems: list[Problem] = []
-        """What opening the grid has found. Nothing is cached of a grid that has any."""
+        """The problems that were found in opening the grid. Nothing is cached of a grid that has any."""
         # The code of a user's device kind may change at any time.
         self._cacheable = self._content is not None and not any(entry.is_custom for entry in scenario.add)
         settings = scenario.add, scenario.devices, scenario.objective.vm_pu, scenario.objective.max_loading_percent
