@@ -15,6 +15,7 @@ from experience_cases import DAY, Case
 
 from agents.experience.adapted_controller import AdaptedController
 from agents.grid.objective import OVERLOAD_EUR_PER_PU, VOLTAGE_EUR_PER_PU, excess_vm_pu, overload_pu
+from agents.grid.signals import PRICES
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import State, Trajectories
@@ -22,7 +23,6 @@ from agents.learning.objectnet.export import restore
 from agents.learning.objectnet.feeder import Feeder
 from agents.learning.objectnet.policy import CostateCritic, FeederActor
 from agents.learning.objectnet.training import GAMMA
-from agents.objectnet.area_policy import PRICES
 from agents.objectnet.model import open_model, shipped_model
 from agents.objectnet.network import AreaPass
 from agents.powerflow.topology import TOPOLOGY

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from agents.experience.prices import PRICES
 from agents.experience.rollout import POWERS
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.signals import GRID_WIDE
+from agents.grid.signals import GRID_WIDE, PRICES
 from agents.interface.controller import TOTAL_FORECASTS, Observation
 
 OLDEST_FORECAST_PERIODS = 4

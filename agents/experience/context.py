@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from agents.experience.plant import ContextPlant
-from agents.experience.prices import PRICES
 from agents.grid.areas import Area, spanning_tree
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import PRICES
 from agents.grid.tables import Grid
 from agents.interface.controller import TOTAL_FORECASTS
 

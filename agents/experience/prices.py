@@ -4,9 +4,9 @@ import numpy as np
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.signals import PRICES
 from agents.interface.controller import Observation
 
-PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 DAY_S = 86400.0
 ALIKE_EUR_PER_KWH = 1e-3
 TARIFF_SHARE = 0.2

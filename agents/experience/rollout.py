@@ -17,11 +17,11 @@ from agents.devices.rules import Rules
 from agents.devices.schedule import present
 from agents.experience.adapted_controller import AdaptedController
 from agents.experience.plant import ContextPlant, forced_states, with_overrides
-from agents.experience.prices import PRICES, PriceLog
+from agents.experience.prices import PriceLog
 from agents.grid.areas import Area
 from agents.grid.arrays import Complexes, Floats, Signals
 from agents.grid.objective import BRANCHES, StepCost, peak_import_mw
-from agents.grid.signals import PEAK
+from agents.grid.signals import PEAK, PRICES
 from agents.interface.controller import Observation, State
 from agents.powerflow.equilibrium import DroopEquilibrium, InverterFlow
 from agents.powerflow.flow import flows_by_topology

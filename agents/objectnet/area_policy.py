@@ -16,7 +16,7 @@ import numpy as np
 from agents.devices.heat_pump import planning_range_mw, with_heat_pumps_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.signals import PEAK, TEMPERATURE
+from agents.grid.signals import PEAK, PRICES, TEMPERATURE
 from agents.interface.controller import TOTAL_FORECASTS, Observation
 from agents.objectnet import actions, direct_actions, features, flexibility, forecast_bias, schedule
 from agents.objectnet.constants import FeederConstants, supply_taps
@@ -25,7 +25,6 @@ from agents.objectnet.forecast_features import charging_hours
 from agents.objectnet.look_ahead import DAY_S, Forecast, look_ahead
 from agents.objectnet.model import NoNetwork, ObjectNetModel
 
-PRICES = ("price.import_eur_per_kwh", "price.export_eur_per_kwh")
 UNIT_EUR_PER_KWH = 0.1
 """The unit of the critic's output: an output of 1 lowers the value of a stored kWh by this much."""
 PLANNED = ("charger.p_mw", "storage.p_mw")

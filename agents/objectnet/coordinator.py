@@ -24,13 +24,12 @@ from agents.objectnet.passes import whole_grid_passes
 from agents.objectnet.reports import Report, ReportFormat
 from agents.objectnet.unreached import ExtrapolationErrors, still_held, with_fixed_devices
 from agents.powerflow.interface import Flow
+from agents.robust import PERIODS_AHEAD
 
 RECORD = "record"
 """The name of the packed `FeederRecord`, in an agent's state and in a message."""
 MAX_UNMEASURED_PERIODS = 8
 """After this long without a measurement, an area's devices are left to their local rule."""
-SCHEDULED_PERIODS = 2
-"""On a network that loses packets, for how many further periods the devices get set-points."""
 _NEEDS_SUPPLY = {
     "load": ("p_mw", "q_mvar"),
     "sgen": ("p_available_mw",),
@@ -180,7 +179,7 @@ class Coordinator:
     ) -> list[Signals]:
         """The expected state and the plan of each of the next periods."""
         plans = [plan]
-        for _ in range(SCHEDULED_PERIODS):
+        for _ in range(PERIODS_AHEAD):
             record = replace(record, storage_mw=plans[-1]["storage.p_mw"])
             record = self._records.extrapolated(record, record.time_s + self._area.period_s)
             observation = self._observation(own, record)

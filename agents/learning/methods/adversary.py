@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from agents.grid.signals import PRICES
 from agents.learning.methods.plant import Actor, State
 from agents.objectnet import forecast_features
-from agents.objectnet.area_policy import PRICES
 
 
 class Adversary(nn.Module):

@@ -6,7 +6,7 @@ import pytest
 from support import LV, NOON, commanding, resolved, scenario, solved_again, wide
 
 import cosim
-from agents.experience.prices import PRICES
+from agents.grid.signals import PRICES
 from cosim.gym import GridEnv
 from cosim.simulation.environment import Environment
 from cosim.simulation.forecast import Forecaster
