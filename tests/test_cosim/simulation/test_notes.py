@@ -99,7 +99,7 @@ def test_an_episode_is_logged_exactly_if_it_changes_a_step(kind):
         made = resolved(time=HOURLY, disturbances=[episode], controller="balance")
         values, events = Environment(made).next_block()
         changed = any(
-            not np.array_equal(rows, plain.get(key, np.broadcast_to(rows[0], rows.shape)))
+            not np.array_equal(rows, plain.get(key, np.broadcast_to(rows[0], rows.shape)), equal_nan=True)
             for key, rows in values.items()
         )
         assert bool(events) == changed

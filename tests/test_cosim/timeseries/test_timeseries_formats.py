@@ -315,5 +315,7 @@ def test_a_typical_epw_year_joins_its_months(csv):
 def test_measured_months_of_different_years_stay_in_their_years(csv):
     path = csv(table("kW", "2024-01-15", [1] * 48) + table("kW", "2023-10-15", [2] * 48))
     assert series(path, "2023-10-15", 1) == [2]
-    assert refusal(path, "2024-10-15", 1, fill="zero").endswith("change `time`")
+    assert refusal(path, "2024-10-15", 1, fill="zero").endswith(
+        "change `time`, or add `align: season` to move the data"
+    )
     assert refusal(path, "2023-12-15", 1, fill="zero").endswith("change `time`")
