@@ -30,7 +30,7 @@ class Primitive:
     row: int
     nodes: Ints
     y: Mapping[int, Complexes]
-    """Its admittance matrix in pu, in parts by their `power`; see `Admittances`."""
+    """Its admittance matrix in pu, in parts by their exponent (`power` in `Admittances`)."""
     percent: Floats | float = 0.0
     closed: Bools | bool = True
     emf: Complexes | float = 0.0
@@ -65,7 +65,7 @@ class Connection(NamedTuple):
 
 
 def connection_arrays(rows: Sequence[Connection]) -> Connections:
-    """These connections, sorted."""
+    """These connections as sorted arrays."""
     rows = sorted(rows, key=lambda row: row[:2])
     numbers = np.array([row[:-2] for row in rows], float).reshape(-1, len(Connection._fields) - 2).T.copy()
     models = np.array([row[-2:] for row in rows], float).reshape(-1, 2, len(LoadModel._fields))
@@ -73,20 +73,23 @@ def connection_arrays(rows: Sequence[Connection]) -> Connections:
 
 
 def line_parts(y: Complexes) -> dict[int, Complexes]:
-    """A line's admittance matrix, as its shunt part with the power 0 and its series part with the power 1."""
+    """A line's admittance matrix, as its shunt part (exponent 0) and its series part (exponent 1)."""
     size = len(y) // 2
     series = np.block([[-y[:size, size:], y[:size, size:]], [y[size:, :size], -y[size:, :size]]])
     return {0: y - series, 1: series}
 
 
 def tapped_parts(y: Complexes, tapped: Bools, constant: Complexes | float = 0.0) -> dict[int, Complexes]:
-    """A transformer's matrix in parts. `tapped` marks its tapped winding, and no tap changes its `constant` part."""
+    """A transformer's admittance matrix, in parts by their exponent of the tap ratio.
+
+    `tapped` marks the conductors of the tapped winding. No tap changes the `constant` part.
+    """
     power = tapped.astype(int)[:, None] + tapped
     return {0: np.where(power == 0, y, constant), 1: y * (power == 1), 2: (y - constant) * (power == 2)}
 
 
 def sorted_elements(primitives: Sequence[Primitive]) -> list[Primitive]:
-    """The order of `PhaseNetwork`'s elements."""
+    """The elements in the order in which `PhaseNetwork` has them."""
     return sorted(primitives, key=lambda each: (ELEMENT_TABLES.index(each.table), each.row))
 
 

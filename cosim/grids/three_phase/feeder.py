@@ -44,12 +44,12 @@ class Feeder:
     notes: tuple[str, ...]
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Feeder":
-        """It never changes, so the copies of a network share it."""
+        """A feeder never changes, so the copies of a network share it."""
         return self
 
 
 def feeder_of(net: Mapping[str, Any]) -> Feeder | None:
-    """None unless the network was read from an OpenDSS script."""
+    """The network's `Feeder`. None unless the network was read from an OpenDSS script."""
     return net.get(FEEDER)
 
 

@@ -28,9 +28,9 @@ LV_LINE_RATIO, LINE_RATIO = 4.0, 3.0
 TYPICAL_TRANSFORMER = {"mag0_percent": 10_000.0, "mag0_rx": 0.0, "si0_hv_partial": 0.9}
 TYPICAL_SOURCE = {"rx_max": 0.1, "x0x_max": 1.0, "r0x0_max": 0.1}
 SHORT_CIRCUIT_RATIO = 100.0
-"""An external grid's typical short-circuit power, over the grid's `supply_mva`."""
+"""An external grid's typical short-circuit power, as a multiple of the grid's `supply_mva`."""
 VOLTAGE_FACTOR = 1.1
-"""c of IEC 60909, with which the short-circuit power gives an impedance."""
+"""The voltage factor c of IEC 60909, with which the short-circuit power gives an impedance."""
 SOURCE_DROP_PU = 1e-8
 """The positive sequence of an external grid is stiff: this is its voltage drop at the grid's `supply_mva`."""
 ZIGZAG_FACTOR = 1.1547
@@ -155,7 +155,7 @@ def _vector_groups(net: pp.pandapowerNet, notes: list[str]) -> list[tuple[str, s
 
 
 def _transformers(net: pp.pandapowerNet, grid: Grid, notes: list[str]) -> tuple[Complexes, Bools]:
-    """Their zero-sequence matrices by the T model, and (transformers, 2) whether each winding is grounded."""
+    """The transformers' zero-sequence matrices by the T model, and whether each of their two windings is grounded."""
     trafo, groups = net.trafo, _vector_groups(net, notes)
     given = [numbers(trafo, name) for name in ("vk0_percent", "vkr0_percent", *TYPICAL_TRANSFORMER)]
     if (missing := np.isnan(given).any(axis=0)).any():
