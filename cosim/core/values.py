@@ -121,8 +121,8 @@ Names = Annotated[list[Name], Field(min_length=1), BeforeValidator(as_list, json
 
 
 def _index_or_name(value: Any, read: Callable[[Any], Any]) -> Any:
-    """Text that is no number is a name."""
-    is_name = isinstance(value, str) and re.search(r"[^\d\s.+-]", value)
+    """Text that is no number is a name. Digits stay text too, as the buses of many OpenDSS feeders are named so."""
+    is_name = isinstance(value, str) and re.search(r"[^\d\s.+-]|^\s*[0-9]{1,18}\s*$", value)
     return value.strip() if is_name else read(value)
 
 

@@ -17,6 +17,7 @@ from cosim.grids.controllers import TAP_BAND, movable_taps
 from cosim.grids.heat_pumps import create_heat_pumps, heat_pump_frame
 from cosim.grids.names import NameIndex
 from cosim.grids.standard_profiles import NO_PROFILE, StandardProfiles, profile_name
+from cosim.grids.three_phase.feeder import feeder_of
 from cosim.scenario.building import BUILDING_KEYS
 from cosim.scenario.equipment import Addition, ElementSettings
 from cosim.scenario.limits import LIMIT_KEYS
@@ -31,7 +32,7 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     """Add the elements of one `add:` entry to `net`, or yield the problems that prevent it."""
     table = _TABLES[entry.kind]
     try:
-        entry = entry.model_copy(update={"buses": entry.buses and NameIndex(net, "bus").indices(entry.buses)})
+        entry = entry.model_copy(update={"buses": entry.buses and _bus_indices(net, entry.buses)})
     except ValueError as error:
         yield Problem(("buses",), str(error))
         return
@@ -69,6 +70,13 @@ def add(net: pp.pandapowerNet, entry: Addition, grid_profiles: StandardProfiles 
     _set_profile(net, table, np.asarray(new), profile)
     if entry.phase is not None:
         _set_text(net, table, np.asarray(new), "phase", entry.phase)
+
+
+def _bus_indices(net: pp.pandapowerNet, buses: Sequence[int | str]) -> list[int]:
+    """Digits in quotes are a name in an OpenDSS feeder, and an index in any other grid."""
+    if feeder_of(net) is None:
+        buses = [int(bus) if isinstance(bus, str) and bus.isdecimal() else bus for bus in buses]
+    return NameIndex(net, "bus").indices(buses)
 
 
 def buses_for_share(net: pp.pandapowerNet, entry: Addition) -> Ints:

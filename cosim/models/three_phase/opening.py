@@ -11,6 +11,7 @@ from agents.grid.tables import Grid
 from agents.powerflow.phase_topology import phases_of
 from cosim.core.elements import spans
 from cosim.core.errors import InputError, Problem
+from cosim.grids.names import element_names
 from cosim.grids.three_phase.feeder import feeder_of
 from cosim.grids.three_phase.network import with_phases
 from cosim.models.steady_state.opening import OpenedGrid
@@ -29,12 +30,22 @@ def add_phases(opened: OpenedGrid, scenario: Scenario) -> OpenedGrid:
     if feeder := feeder_of(opened.net):
         entries = with_device_indices(scenario, opened.net).devices
         grid = _with_own_rules(grid, len(feeder.inverters), entries)
-        notes += _sensing_notes(grid)
+        notes += [*_sensing_notes(grid), *_index_notes(scenario, element_names(opened.net, "bus"))]
         for shape in feeder.shapes:
             replaced = _set_by(entries, grid, shape.key.partition(".")[0], "profile")[shape.index]
             shapes += [] if replaced.all() else [replace(shape, index=shape.index[~replaced])]
     arrays = replace(opened.arrays, grid=grid, notes=(*opened.arrays.notes, *notes), load_shapes=tuple(shapes))
     return opened._replace(arrays=arrays)
+
+
+def _index_notes(scenario: Scenario, names: dict[int, str]) -> list[str]:
+    """A note if `add` has the index of a bus which is also the name of another bus."""
+    given, taken = [bus for entry in scenario.add for bus in entry.buses or () if bus in names], set(names.values())
+    return [
+        f'In `add`, {bus} is an index, and that bus is named {names[bus]!r:.60}; for the bus named so, write "{bus}".'
+        for bus in given
+        if str(bus) in taken and names[bus] != str(bus)
+    ][:1]
 
 
 def _sensing_notes(grid: Grid) -> list[str]:

@@ -1,5 +1,6 @@
 """Three-phase runs give OpenDSS's, runpp_3ph's and the balanced model's results, and judge each phase."""
 
+import re
 import shutil
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandapower as pp
 import pandapower.networks
 import pytest
 from dss import DSS
-from feeders import EXAMPLE, random_feeder
+from feeders import EXAMPLE, ROOT, random_feeder
 from support import LV
 
 import cosim
@@ -15,6 +16,7 @@ from agents.grid.objective import StepCost
 from cosim.core.errors import InputError
 from cosim.core.step import CommandBlock, Commands
 from cosim.results.ansi_c84 import PhaseVoltageQuality
+from cosim.scenario.document import parse_document
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.environment import Environment
 from cosim.simulation.sensors import Sensors
@@ -264,6 +266,24 @@ def test_the_scenario_wins_over_the_feeders_shapes_curves_and_phases(simulate):
     assert school.p_demand_mw.eq(0.6).all() and school.p_a_mw.isna().all() and school.p_b_mw.gt(0.5).all()
     assert orchard.q_mvar.to_numpy() == pytest.approx(-0.066)
     assert regulator.tap_pos.eq(0).all()
+
+
+def test_a_bus_whose_name_is_a_number_is_picked_in_quotes(tmp_path):
+    (path := tmp_path / "Master.dss").write_text(
+        "New Circuit.c bus1=1\nNew Line.l bus1=1 bus2=0\nNew Load.l bus1=0 kv=115"
+    )
+    add = [{"kind": "pv", "buses": [bus], "p_mw": 0.1} for bus in ("0", 0)]
+    resolved = resolve_scenario(cosim.load_scenario({"grid": str(path), "add": add}))
+    assert resolved.grid.sgen.bus.tolist() == [1, 0]
+    assert any('for the bus named so, write "0"' in note for note in resolved.model.notes)
+    assert resolve_scenario(cosim.load_scenario({"grid": LV, "add": add})).grid.sgen.bus[-2:].tolist() == [0, 0]
+
+
+def test_the_example_of_the_manual_runs(simulate):
+    (text,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/three-phase.md").read_text("utf-8"), re.S)
+    result = simulate(**parse_document(text, "example").data)
+    assert result.summary["steps_cut_off"] == 4
+    assert result.table("sgen", names=True).query("name.str.startswith('pv at')").p_b_mw.isna().all()
 
 
 def test_a_long_step_gets_the_mean_of_a_shape_which_repeats():
