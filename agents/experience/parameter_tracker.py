@@ -15,6 +15,7 @@ from agents.experience.switching import LOADINGS, SwitchingRule
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import excess_vm_pu, overload_pu
+from agents.grid.tables import Grid
 from agents.interface.controller import Observation, State
 from agents.powerflow.degradation import with_impedance
 from agents.powerflow.flow import PowerFlow, flows_by_topology
@@ -108,7 +109,7 @@ class ParameterTracker:
             self._read_batteries(state, before, read, one_step)
             if not complete or np.isnan(read["bus.vm_pu"]).all():
                 return state
-            point, flows = _last_step(before, read, one_step), self._flows_with(model.impedance.tobytes())
+            point, flows = _last_step(self._grid, before, read, one_step), self._flows_with(model.impedance.tobytes())
             on, results = self._switching.explained(flows, point, read, state["switch"][:, 0] > 0.5)
             if results:
                 self._update(state, "switch", on * 1.0, np.full(len(on), 1 / STATE_NOISE))
@@ -214,14 +215,15 @@ class ParameterTracker:
         )
 
 
-def _last_step(before: Signals, read: Signals, one_step: bool) -> dict[str, Floats]:
+def _last_step(grid: Grid, before: Signals, read: Signals, one_step: bool) -> dict[str, Floats]:
     """The operating point at which the grid was measured. In a long period that is nearer to now than to `before`."""
     point = {
         **before,
         **{key: np.nan_to_num(read[key]) for key in MEASURED},
+        "storage.q_mvar": grid.storage.q_mvar * before["storage.in_service"],
         "charger.p_mw": before["charger.max_p_mw"],
     }
     point["sgen.p_mw"] = before["sgen.p_available_mw"]
-    for key in ("sgen.p_mw", "trafo.tap_pos", *(() if one_step else HELD)):
+    for key in ("sgen.p_mw", "storage.q_mvar", "trafo.tap_pos", *(() if one_step else HELD)):
         point[key] = np.where(np.isnan(read[key]), point[key], read[key])
     return point
