@@ -110,10 +110,12 @@ def test_a_real_inverter_gets_the_value_of_its_droop_and_schedule_and_a_command_
     droop = {"sgen.droop_mvar_per_pu": 0.1, "sgen.droop_vm_pu": 1.0}
     controller = commanding(write, droop | {"sgen.q_mvar": [[0.001] * 8, [0.002] * 8, [0.003] * 8]}, "n == 10")
     points = [{"send": "sgen.0.q_mvar", **LIMITS}, {"measure": "sgen.0.q_mvar"}, {"command": "sgen.1.q_mvar"}]
-    result = run(lab(battery.settings | {"points": points, "power_scale": 1}, steps=16, controller=controller))
+    # A device is sent only the newest value, so a step that catches up must not overtake the write of the one before.
+    writes = {step: lambda step=step: until(lambda: len(battery.told) >= step, 5) for step in range(1, 17)}
+    result = run(lab(battery.settings | {"points": points, "power_scale": 1}, steps=16, controller=controller), writes)
     vm_pu = wide(result, "bus.vm_pu")[10:14, net_of(result).sgen.bus[0]]
-    for expected in np.array([0.001, 0.002, 0.003, 0.003]) + 0.1 * (1 - vm_pu):
-        assert np.abs(np.array(battery.told) - expected).min() < 1e-9
+    expected = np.array([0.001, 0.002, 0.003, 0.003]) + 0.1 * (1 - vm_pu)
+    assert battery.told[10:14] == pytest.approx(expected, abs=1e-9)
     assert not wide(result, "sgen.q_mvar")[10:14, 1].any()
 
 
