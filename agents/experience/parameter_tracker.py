@@ -39,9 +39,9 @@ IMPEDANCE_PERTURBATION = 1.5
 class ParameterTracker:
     """Runs the context estimator on all batteries, lines and switches.
 
-    Its state holds a packed `ContextEstimate` for each subject, and three results of the last step: whether a reading
-    was unexpected (`surprised`), the median error of the model's voltages (`misfit_pu`), and whether the model shows a
-    violated limit (`strained`).
+    Its state holds a packed `ContextEstimate` for each subject, and four results of the last step: whether a reading
+    was unexpected (`surprised`), the median error of the model's voltages (`misfit_pu`), and whether the model
+    (`strained`) or a reading (`violated`) shows a violated limit.
     """
 
     def __init__(self, area: Area, weights: Mapping[str, Floats], method: str) -> None:
@@ -62,7 +62,7 @@ class ParameterTracker:
             "switch": connected(self._grid, estimate)[:, None] * 1.0
         }
         posteriors = {name: ContextEstimate.at(c).packed(np) for name, c in first.items()}
-        flags = dict.fromkeys(("surprised", "misfit_pu", "strained"), np.zeros(()))
+        flags = dict.fromkeys(("surprised", "misfit_pu", "strained", "violated"), np.zeros(()))
         readings = np.full((2, len(self._grid.line)), np.nan)
         return posteriors | flags | {"line_readings": readings, "battery_record": blank_record(len(self._grid.storage))}
 
@@ -119,6 +119,7 @@ class ParameterTracker:
                     np.median(errors[np.isfinite(errors)]) if np.isfinite(errors).any() else np.zeros(())
                 )
                 state["strained"] = np.array(self._breaks_a_limit(results))
+                state["violated"] = np.array(self._breaks_a_limit(read))
         return state
 
     def _breaks_a_limit(self, results: Signals) -> bool:
@@ -197,7 +198,19 @@ class ParameterTracker:
         for name, c in self._coordinates(model).items():
             posterior = self._posterior(state, name)
             gaps.append(np.abs(posterior.c - c)[self._deviating(posterior, name, c, CERTAIN_SIGMAS)].max(initial=0))
-        return float(max(gaps))
+        return float(max(*gaps, self._underestimated_wear(state, model)))
+
+    def _underestimated_wear(self, state: State, model: ContextPlant) -> float:
+        """The error of the model's worn lines, if a limit is violated and most of them likely have more impedance.
+
+        A controller runs close to the limits of its model, so an error that is too small to be certain of can
+        leave a lasting violation.
+        """
+        posterior, c = self._posterior(state, "line"), self._coordinates(model)["line"]
+        error, worn = (posterior.c - c)[:, 0], c[:, 0] != 0
+        higher = worn & (error > 0) & self._deviating(posterior, "line", c, LIKELY_SIGMAS)
+        confirmed = state["violated"] and higher.sum() >= max(MIN_CONFIRMING, worn.sum() / 2)
+        return float(np.median(error[higher])) if confirmed else 0.0
 
     def plant(self, state: State, estimate: Signals, model: ContextPlant, own_prices: bool) -> ContextPlant:
         """The best plant model, starting from `model`. An element keeps its nominal data if those fit the readings."""

@@ -130,7 +130,7 @@ def test_it_finds_the_impedance_of_lines_and_recovers_what_a_fixed_controller_lo
     blind = [{"kind": "sensor", "fault": "dropout", "target": "line", "quantity": "pl_mw"}] * (sensors != "losses")
     when = {"start": "2016-12-12 09:00", "duration": "4h", "trial_h": 1}
     ours = simulate(MV, **keys(wear, *blind, **when))
-    assert found(ours, "impedance") == pytest.approx([1.6, 1.6], rel=0.25)
+    assert found(ours, "impedance") == pytest.approx([1.6, 1.6], rel=0.25 if sensors == "losses" else 0.06)
     others = (simulate(MV, **keys(wear | {"reported": told}, **when) | {"controller": FIXED}) for told in (False, True))
     cost, fixed, told = (each.summary["cost_eur"]["total"] for each in (ours, *others))
     assert fixed > told + 10_000 and (fixed - cost) / (fixed - told) > 0.8
