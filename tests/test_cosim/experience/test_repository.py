@@ -13,7 +13,7 @@ from support import LV, NOON, wide
 
 import cosim
 from agents.objectnet.model import shipped_model
-from cosim.batch import driver, worker
+from cosim.batch import worker
 from cosim.batch.plan import plan_study
 from cosim.batch.run_case import perform
 from cosim.cli import main
@@ -62,7 +62,7 @@ def test_filling_keeps_the_best_of_each_context_and_goes_on_where_it_was(write, 
             return perform(job, root, Path(mkdtemp(dir=tmp_path)))
 
     monkeypatch.setattr(worker, "_in_own_process", in_this_process)
-    monkeypatch.setattr(driver, "write_study_report", lambda result: None)
+    monkeypatch.setattr("cosim.batch.report.page.write_study_report", lambda result: None)
     command = ["experience", "fill", str(write(EVENING)), "--out", str(folder := tmp_path / "known"), "--workers", "1"]
     command += ["--count", "2", "--controllers", "none,balance", "--capacity", "0.4", "0.6", "--impedance", "2", "2"]
     assert main(command) == 0
