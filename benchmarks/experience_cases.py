@@ -16,6 +16,7 @@ from agents.experience.plant import ContextPlant, connected
 from agents.grid.objective import COSTS
 from agents.interface.controller import FORECASTS, TOTAL_FORECASTS, Decision, Observation
 from agents.objectnet.agent import ObjectNetAgent
+from cosim.core.clock import to_datetime
 from cosim.core.step import Commands
 from cosim.disturbances.degrade import degraded_batteries, impedance_factors
 from cosim.models.steady_state.ports import before_the_start
@@ -141,7 +142,8 @@ class Case:
                 dict.fromkeys(resolved.model.ports.previous, 900.0),
             )
             seen = sensors.read(conditions.values, outcomes[-1])
-            decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0]))
+            utc_offset_s = to_datetime(time_ms, resolved.clock.zone).utcoffset().total_seconds()
+            decision = decide(Observation(time_ms / 1000, 0, seen, ages_s, forecaster.issue(time_ms)[0], utc_offset_s))
             outcomes.append(physics.advance(conditions, Commands(dict(decision.setpoints))).values)
         keys = [
             f"{table}.{name}"

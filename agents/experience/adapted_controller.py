@@ -32,12 +32,11 @@ class AdaptedController:
             forecast = self._prices.corrected(price_log, observation.time_s, forecast)
         values = with_overrides(observation.values, self._forced) if self._forced else observation.values
         forecast = {key: forecast[key] for key in self.controller.forecasts}
-        return Observation(observation.time_s, observation.round, values, observation.ages_s, forecast)
+        return replace(observation, values=values, forecast=forecast)
 
     def step(self, state: State, adapted: Observation, number: int, inbox: Sequence[Message] = ()) -> Decision:
         """Runs round `number` of the controller."""
-        observation = Observation(adapted.time_s, number, adapted.values, adapted.ages_s, adapted.forecast)
-        return self.controller.step(_arrays(state), observation, inbox)
+        return self.controller.step(_arrays(state), replace(adapted, round=number), inbox)
 
     def period(self, state: State, observation: Observation, price_log: Floats) -> Decision:
         """Runs all rounds of a period as the only agent. Each set-point has a value for each element."""

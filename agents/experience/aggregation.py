@@ -1,6 +1,7 @@
 """The areas' reports to the leading agent, and the observation of the whole grid that it builds from them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class Aggregation:
                 rows = self._rows[number][key.partition(".")[0]]
                 values[key][rows] = reports[number]["readings"][first : (first := first + len(rows))]
         values |= {key: own[key] for key in GRID_WIDE if key in own.values}
-        return Observation(own.time_s, 0, values, own.ages_s, self._forecast(own, reports)), len(received) == area.count
+        return replace(own, round=0, values=values, forecast=self._forecast(own, reports)), len(received) == area.count
 
     def _forecast(self, own: Observation, reports: Mapping[int, Signals]) -> dict[str, Floats]:
         """The forecasts that all areas have sent recently."""

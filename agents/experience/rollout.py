@@ -74,7 +74,7 @@ class Rollout:
         for step in range(self._steps):
             seen = seen | {key: values[step] for key, values in self._true.items()}
             ahead = {key: values[step : step + self._slots] for key, values in self._forecast.items()}
-            observation = Observation(now.time_s + step * self.area.period_s, 0, seen, {}, ahead)
+            observation = Observation(now.time_s + step * self.area.period_s, 0, seen, {}, ahead, now.utc_offset_s)
             decision = controller.period(state, observation, self._log)
             state = decision.state  # type: ignore[assignment]
             held = hold.update(step, present(decision.setpoints))  # type: ignore[arg-type]
