@@ -80,6 +80,7 @@ nav:
           - training.md
           - network.md
           - metering.md
+          - three-phase-control.md
           - gymnasium.md
           - policy.md
           - mosaik.md
