@@ -16,15 +16,15 @@ from typing import Any
 from foresight import print_row, summary
 from threadpoolctl import threadpool_limits
 
-CASES = {"4.6": (0.0046, 0.003), "10": (0.010, 0.005)}
-"""By the kW of a house's PV: the MW of that PV, and of a battery."""
+CASES = {"4.6": (0.0046, 0.003, (4, 16, 28, 40)), "10": (0.010, 0.005, (16,))}
+"""By the kW of a house's PV: the MW of that PV and of a battery, and the ISO weeks in which the runs begin."""
 AGENTS = {"kind": "objectnet", "agents": 1}
 CONTROLLERS = {"`none`": "none", "`opf`": "opf", "`balance`": "balance", "`objectnet`": AGENTS, "`oracle`": "oracle"}
 
 
 def scenario(case: str, week: int, days: int, controller: Any) -> dict[str, Any]:
     """The feeder's source has 1.05 pu. The band allows the rise of 3 % of VDE-AR-N 4105."""
-    pv_mw, battery_mw = CASES[case]
+    pv_mw, battery_mw, _ = CASES[case]
     return {
         "grid": "pandapower:ieee_european_lv_asymmetric",
         "phases": 3,
@@ -42,8 +42,9 @@ def scenario(case: str, week: int, days: int, controller: Any) -> dict[str, Any]
 
 def rows_of(case: str, options: argparse.Namespace) -> tuple[list[dict[str, str]], bool]:
     """The table's rows, and whether `balance` and the agents are in violation no more often than `opf`."""
+    weeks, forecast = options.weeks or CASES[case][2], {"forecast": {"error": 0}} if options.exact_forecast else {}
     runs = {
-        name: [summary(scenario(case, week, options.days, each), options.keep) for week in options.weeks]
+        name: [summary(scenario(case, week, options.days, each) | forecast, options.keep) for week in weeks]
         for name, each in CONTROLLERS.items()
     }
 
@@ -55,7 +56,7 @@ def rows_of(case: str, options: argparse.Namespace) -> tuple[list[dict[str, str]
         {
             "PV a house, kW": case,
             "Controller": name,
-            "Steps in violation, %": f"{100 * total(name, 'violation_share') / len(options.weeks):.1f}",
+            "Steps in violation, %": f"{100 * total(name, 'violation_share') / len(weeks):.1f}",
             "Highest voltage, pu": f"{max(run['vm_pu.max'] for run in runs[name]):.4f}",
             "Curtailed, kWh": f"{total(name, 'energy_kwh.curtailed'):.0f}",
             "Cost, EUR": "" if name == "`none`" else f"{total(name):.2f}",
@@ -76,8 +77,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--keep", type=Path, required=True)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--weeks", nargs="+", type=int, default=[4, 16, 28, 40])
+    parser.add_argument("--weeks", nargs="+", type=int)
     parser.add_argument("--days", type=int, default=3)
+    parser.add_argument("--exact-forecast", action="store_true")
     arguments = parser.parse_args()
     arguments.keep.mkdir(parents=True, exist_ok=True)
     all_held = True
