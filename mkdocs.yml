@@ -65,6 +65,7 @@ nav:
       - Simulating:
           - scenarios.md
           - grid-files.md
+          - three-phase.md
           - opendss.md
           - profiles.md
           - disturbances.md
