@@ -24,6 +24,9 @@ def check_diagnosis(settings: DiagnosisSettings, model: GridModel, grid_context:
     if model.machines is not None:
         yield Problem((), f"does not work on {grid_context.model_title}; remove it, or use a steady-state grid")
         return
+    if grid_context.grid.phases:
+        yield Problem((), f"does not work on {grid_context.model_title}; remove it, or use a balanced grid")
+        return
     if custom := ", ".join(grid_context.grid.custom):
         yield Problem((), f"does not know of {custom}, whose power it would take for a fault; remove one of the two")
         return

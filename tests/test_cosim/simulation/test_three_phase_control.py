@@ -148,6 +148,11 @@ def test_what_needs_a_balanced_grid_is_refused_by_name(grid_file, controller, na
         resolved(grid_file, **STREET, controller=controller)
 
 
+def test_diagnosis_is_refused(grid_file):
+    with pytest.raises(InputError, match="diagnosis: does not work on a three-phase grid"):
+        resolved(grid_file, **STREET, diagnosis=True)
+
+
 def test_training_is_refused(grid_file):
     with pytest.raises(InputError, match="training does not work on a three-phase grid"):
         require_balanced(resolved(grid_file, **STREET), "training")
