@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from argparse import _SubParsersAction
 from importlib.util import find_spec
 
 from cosim.cli import main, parser
@@ -23,7 +24,7 @@ def test_help_imports_only_the_standard_library():
 
 
 def commands(of):
-    inner = [action.choices for action in of._actions if isinstance(action.choices, dict)]
+    inner = [action.choices for action in of._actions if isinstance(action, _SubParsersAction)]
     return [each for child in inner[0].values() for each in commands(child)] if inner else [of]
 
 
