@@ -74,7 +74,6 @@ def test_times_are_read_as_people_type_them(write, time):
         ("time: {duration: 20min}", "not a whole number of steps of 15min"),
         ("time: {start: 01/02/2016}", "not one clear date and time"),
         ("time: {start: 2016-03-27 02:30}", "skipped or repeated by a clock change"),
-        ("time: {start: 2016-12-31, duration: 2d}", "time.duration: the run goes"),
         ("time: {zone: Berlin}", "Europe/Berlin"),
         ("time: {step: 1ms, duration: 300d}", "past the limit"),
         ("forecast: {error: 0,15}", "write decimals with a point"),
@@ -100,6 +99,12 @@ def test_a_wrong_value_is_named_with_its_line(write, text, words):
     (problem,) = problems(write(f"{HEAD}{text}\n"))
     assert problem.startswith((":2  ", ":3  "))
     assert words in problem
+
+
+def test_a_run_may_go_past_the_year_of_the_grids_own_profiles(simulate, write):
+    scenario = cosim.load_scenario(write(f"{HEAD}time: {{start: 2016-12-31, duration: 2d}}\ncontroller: local\n"))
+    load_mw = simulate(scenario).table("load").query("index == 0").p_mw.to_numpy()
+    assert len(load_mw) == 192 and load_mw.min() > 0 and len(set(load_mw[96:])) > 24
 
 
 @pytest.mark.parametrize(
