@@ -35,6 +35,18 @@ def test_a_lab_recording_of_format_1_replays(tmp_path):
     assert all(difference.size < 1e-6 for difference in largest_differences(stored, again))
 
 
+def test_a_lab_recording_of_release_0_3_0_replays_within_the_rounding_that_it_names(tmp_path, capsys):
+    stored = cosim.Result(unpacked("recording-0.3.0", tmp_path))
+    assert wide(stored, "storage.p_mw").any() and wide(stored, "sgen.q_mvar")[:, 1].any()
+    assert main(["hil", "replay", str(stored.folder), "--out", str(tmp_path / "again")]) == 1
+    said = " ".join(capsys.readouterr().out.split())
+    assert "of gridloop 0.3.0. Since 0.4.0, a step is solved by compiled code" in said and "under 1e-6 pu" in said
+    assert "safety step" not in said
+    again = cosim.Result(tmp_path / "again")
+    for key in ("bus.vm_pu", "storage.p_mw", "sgen.q_mvar"):
+        assert wide(again, key) == pytest.approx(wide(stored, key), abs=1e-6)
+
+
 def test_a_study_of_format_1_opens(tmp_path):
     assert main(["report", str(folder := unpacked("study-1", tmp_path))]) == 0
     assert cosim.StudyResult(folder).table().label.tolist() == ["none", "none", "local", "local"]
