@@ -37,7 +37,8 @@ def test_a_lab_recording_of_format_1_replays(tmp_path):
 
 def test_a_lab_recording_of_release_0_3_0_replays_within_the_rounding_that_it_names(tmp_path, capsys):
     stored = cosim.Result(unpacked("recording-0.3.0", tmp_path))
-    assert wide(stored, "storage.p_mw").any() and wide(stored, "sgen.q_mvar")[:, 1].any()
+    # The battery's output was measured, and a PLC held the second inverter's reactive power at 0.
+    assert wide(stored, "storage.p_mw").any() and wide(stored, "sgen.q_mvar").any(axis=0).tolist() == [True, False]
     assert main(["hil", "replay", str(stored.folder), "--out", str(tmp_path / "again")]) == 1
     said = " ".join(capsys.readouterr().out.split())
     assert "of gridloop 0.3.0. Since 0.4.0, a step is solved by compiled code" in said and "under 1e-6 pu" in said
