@@ -187,8 +187,9 @@ def peak_memory_mb(script: Path, days: int, out: Path) -> float:
 def compare(name: str, script: Path, steps: int, out: Path) -> bool:
     """Print a feeder's rows. Returns whether it meets its targets."""
     first = 0 if steps >= 1440 else 600
-    trial = run_opendss(script, 600, TRIAL_STEPS, TIGHT).vm_pu
-    tried = {each: run_opendss(script, 600, TRIAL_STEPS, each) for each in SETTINGS}
+    trial_steps = min(TRIAL_STEPS, max(steps // 10, 1))
+    trial = run_opendss(script, 600, trial_steps, TIGHT).vm_pu
+    tried = {each: run_opendss(script, 600, trial_steps, each) for each in SETTINGS}
     close = [each for each, timing in tried.items() if np.abs(timing.vm_pu - trial).max() <= LIMIT_PU]
     best = min(close, key=lambda each: tried[each].in_memory_s, default=TIGHT)
     exact, theirs = run_opendss(script, first, steps, TIGHT).vm_pu, run_opendss(script, first, steps, best)
