@@ -41,7 +41,7 @@ TIGHT = 1e-10, 1e-9, 0.4
 SETTINGS = [
     (tolerance, change, factor)
     for tolerance, change in ((1e-6, 1e-4), (1e-7, 1e-5), (1e-8, 1e-6))
-    for factor in (-1, 0.8, 1)
+    for factor in (0.5, 0.8, 1)
 ]
 """OpenDSS's tolerance of the power flow, its InvControl's tolerance of reactive power, and its `DeltaQ_Factor`."""
 TRIAL_STEPS, BATCH_NODES = 20, 250_000
