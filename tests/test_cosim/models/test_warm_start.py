@@ -40,7 +40,7 @@ def folder(tmp_path, monkeypatch):
 def start(folder, monkeypatch):
     """Resolves a scenario as a new process would. Returns it, and whether pandapower had to open the grid."""
     opened, open_grid = [], opening.open_grid
-    monkeypatch.setattr(opening, "open_grid", lambda name: opened.append(name) or open_grid(name))
+    monkeypatch.setattr(opening, "open_grid", lambda *given: opened.append(given) or open_grid(*given))
 
     def resolve(grid, **keys):
         opened.clear()
