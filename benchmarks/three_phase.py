@@ -7,8 +7,8 @@ CPU time without the opening of the feeder. With fewer than 1440 steps, the samp
 
 Each is timed twice. "In memory" is the simulation alone, with all voltages, currents and losses as arrays. "Stored"
 also writes them as Parquet; for gridloop that is a whole run, with its costs, violations and digest. Only gridloop
-keeps each device's power. OpenDSS gets the quickest of several settings that, in a trial at 10:00, is within 1e-6 pu of
-its own tightly converged answer. The exit status is 1 if a target is missed.
+keeps each device's power. OpenDSS gets the quickest of several settings that stays within 1e-6 pu of its own tightly
+converged answer. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -191,8 +191,11 @@ def compare(name: str, script: Path, steps: int, out: Path) -> bool:
     trial = run_opendss(script, 600, trial_steps, TIGHT).vm_pu
     tried = {each: run_opendss(script, 600, trial_steps, each) for each in SETTINGS}
     close = [each for each, timing in tried.items() if np.abs(timing.vm_pu - trial).max() <= LIMIT_PU]
-    best = min(close, key=lambda each: tried[each].in_memory_s, default=TIGHT)
-    exact, theirs = run_opendss(script, first, steps, TIGHT).vm_pu, run_opendss(script, first, steps, best)
+    exact = run_opendss(script, first, steps, TIGHT).vm_pu
+    for best in [*sorted(close, key=lambda each: tried[each].in_memory_s), TIGHT]:
+        theirs = run_opendss(script, first, steps, best)
+        if np.abs(theirs.vm_pu - exact).max() <= LIMIT_PU:
+            break
     ours = run_gridloop(script, first, steps, out)
     grounded = [node.rpartition(".")[0] not in UNGROUNDED.get(name, ()) for node in DSS.ActiveCircuit.AllNodeNames]
     ours_pu, theirs_pu = (np.abs(each.vm_pu - exact)[:, grounded].max() for each in (ours, theirs))
