@@ -28,7 +28,7 @@ from agents.objectnet.model import NoNetwork, ObjectNetModel
 UNIT_EUR_PER_KWH = 0.1
 """The unit of the critic's output: an output of 1 lowers the value of a stored kWh by this much."""
 PLANNED = ("charger.p_mw", "storage.p_mw")
-"""The set-points whose feeder-wide sums the `plan` of a model from release 0.3.0 reads."""
+"""The set-points whose feeder-wide sums the `plan` of a direct model reads."""
 _THERMOSTAT = "heat_pump.thermostat_p_mw"
 _SCHEDULE = slice(TOTALS, TOTALS + schedule.SIZE)
 _MEMORY = slice(_SCHEDULE.stop, _SCHEDULE.stop + MEMORY + forecast_bias.SIZE)

@@ -1,4 +1,7 @@
-"""The actions of a model from release 0.3.0, whose outputs are each device's own shares of its power range."""
+"""The actions of a direct model, whose outputs are shares of each device's power range, with no scheduling rule.
+
+Clones are direct models, and so are all that release 0.3.0 trained.
+"""
 
 from collections.abc import Mapping
 from types import ModuleType

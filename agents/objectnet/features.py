@@ -27,7 +27,7 @@ DIRECT_SIZES = {
     "generator": 9,
     "feeder": 17 + forecast_features.SIZE + forecast_features.LEVELS + MEMORY,
 }
-"""The inputs of a model from release 0.3.0. They are the first of SIZES."""
+"""The inputs of a direct model. They are the first of SIZES."""
 SIZES = DIRECT_SIZES | {"generator": 11, "feeder": DIRECT_SIZES["feeder"] + 37}
 GENERATORS = ("sgen", "storage", "charger", "gen")
 """The tables whose elements are generator objects, in their order."""

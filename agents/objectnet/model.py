@@ -30,7 +30,7 @@ class ObjectNetModel:
             self.about = about = description(self._session, content, METADATA_KEY)
             self.gives_costate = bool(about["gives_costate"])
             self.corrects_rule = bool(about.get("corrects_rule"))
-            """False for a model from release 0.3.0, whose outputs are `direct_actions`."""
+            """False for a direct model, whose outputs are `direct_actions`."""
             self.hidden, self.passes = int(about["hidden"]), int(about["passes"])
             self.recipe: dict[str, Any] = about["recipe"]
         except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError) as error:

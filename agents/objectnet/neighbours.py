@@ -48,7 +48,7 @@ class NeighbourAgent(Controller):
         self._policy, self._passes, self._unmeasured = policy, AreaPasses(policy), default_state(area.own)
         assert area.feeder is not None
         self._place = Place(Tree(area.feeder.parents.tolist()), area.number)
-        # A model of release 0.3.0 plans each kind of device from the sums of those before it, which takes more stages.
+        # A direct model plans each kind of device from the sums of those before it, which takes more stages.
         self._stages = policy.model.passes + (0 if policy.model.corrects_rule else len(PLANNED))
         planned_round = MEASUREMENT_ROUNDS + self._place.rounds(self._stages, self._stages)
         self._opf = DistributedOpf(area, correction_cost, always=False, first_round=planned_round)

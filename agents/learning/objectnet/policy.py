@@ -104,22 +104,26 @@ class ValueCritic(_OnFeeder):
 
 
 def corrects_rule(net: ObjectNet) -> bool:
-    """False for a network from release 0.3.0, whose outputs are `direct_actions`."""
+    """False for a direct network, whose outputs are `direct_actions`."""
     return net.sizes == features.SIZES
 
 
 def new_actor(passes: int = 2, direct: bool = False) -> ObjectNet:
-    """An untrained actor, which follows the scheduling rule. With `direct` it has the shape of release 0.3.0."""
+    """An untrained actor. It follows the scheduling rule, unless it is `direct`; see `direct_actions`."""
     if direct:
-        return ObjectNet(features.DIRECT_SIZES, direct_actions.OUTPUTS, actions.TAPS.stop, passes=passes)
-    net = ObjectNet(features.SIZES, actions.OUTPUTS, actions.FEEDER_OUTPUTS, passes=passes)
+        net = ObjectNet(features.DIRECT_SIZES, direct_actions.OUTPUTS, actions.TAPS.stop, passes=passes)
+        # It starts close to the balancing rule.
+        battery = [direct_actions.FOLLOW, direct_actions.MORE, direct_actions.LESS]
+        net.readout.out.bias.data[battery] = torch.tensor([1.5, -2.5, -3.5])
+    else:
+        net = ObjectNet(features.SIZES, actions.OUTPUTS, actions.FEEDER_OUTPUTS, passes=passes)
     net.whole.bias.data[actions.TAPS.start] = 1.0
     torch.nn.init.normal_(net.whole.weight[:MEMORY], std=0.3)
     return net
 
 
 def new_critic(passes: int = 1, direct: bool = False) -> ObjectNet:
-    """An untrained critic, for `CostateCritic` or `ValueCritic`. With `direct` it has the shape of release 0.3.0."""
+    """An untrained critic, for `CostateCritic` or `ValueCritic`. With `direct` it reads a direct actor's inputs."""
     if direct:
         return ObjectNet(features.DIRECT_SIZES, 1, MEMORY, passes=passes)
     return ObjectNet(features.SIZES, 1, MEMORY + FEEDER_STATES, passes=passes)

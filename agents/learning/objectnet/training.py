@@ -85,9 +85,11 @@ class Training:
         """`start` is a model to go on from. `recordings` are an expert's, for cloning."""
         torch.manual_seed(recipe.seed)
         self.recipe, self._rng = recipe, np.random.default_rng(recipe.seed)
+        # Corrections of the scheduling rule cannot express what an arbitrary expert does.
+        direct = recipe.method == "clone"
         self.actor, self.critic = (
-            new_actor(recipe.actor_passes),
-            new_critic(min(recipe.critic_passes, recipe.actor_passes)),
+            new_actor(recipe.actor_passes, direct),
+            new_critic(min(recipe.critic_passes, recipe.actor_passes), direct),
         )
         self._untrained = start is None
         self.gives_costate = recipe.method == "dhp"

@@ -38,13 +38,15 @@ def study(tmp_path_factory):
     return folder / "study.yaml"
 
 
-def cost(simulate, study, controller, keys=()):
-    return simulate(cosim.load_scenario(study, dict(keys, controller=controller))).summary["cost_eur"]["total"]
+def cost(simulate, study, controller):
+    return simulate(cosim.load_scenario(study, {"controller": controller})).summary["cost_eur"]["total"]
 
 
-def wasteful(actor):
-    """The actor, with much reactive power that only causes losses."""
-    actor.readout.out.bias.data[Q_OWN] = 8.0
+def wasteful(passes, direct):
+    """An untrained actor. One that follows the rule is already good, so it gets useless reactive power."""
+    actor = new_actor(passes, direct)
+    if not direct:
+        actor.readout.out.bias.data[Q_OWN] = 8.0
     return actor
 
 
@@ -59,11 +61,11 @@ def agents(path):
         "--method gdhp --updates 100 --actor feedforward",
         "--method hdp --updates 30",
         "--method bptt --updates 3",
-        "--method clone --updates 100 --expert-days 2",
+        "--method clone --updates 200 --expert-days 2",
     ],
 )
 def test_every_method_improves_a_wasteful_actor_and_beats_balance(study, tmp_path, simulate, monkeypatch, options):
-    monkeypatch.setattr("agents.learning.objectnet.training.new_actor", lambda passes: wasteful(new_actor(passes)))
+    monkeypatch.setattr("agents.learning.objectnet.training.new_actor", wasteful)
     out = tmp_path / "mine.onnx"
     assert main(["train", str(study), "--out", str(out), *options.split()]) == 0
     model = ObjectNetModel(out.read_bytes())
@@ -77,16 +79,14 @@ def test_every_method_improves_a_wasteful_actor_and_beats_balance(study, tmp_pat
     assert cost(simulate, study, agents(out)) < cost(simulate, study, "balance")
 
 
-def test_a_recorded_run_can_be_cloned(study, tmp_path, simulate, monkeypatch):
-    monkeypatch.setattr("agents.learning.objectnet.training.new_actor", lambda passes: wasteful(new_actor(passes)))
-    # A clone only corrects the rule. It cannot copy an expert that holds a voltage limit with the battery all night.
-    wider = {"objective.vm_pu": [0.75, 1.1]}
-    expert = simulate(cosim.load_scenario(study, wider | {"controller": "oracle"}))
+def test_a_recorded_run_can_be_cloned(study, tmp_path, simulate):
+    expert = simulate(cosim.load_scenario(study, {"controller": "oracle"}))
     trained = train([str(expert.folder)], tmp_path / "clone.onnx", Recipe("clone", updates=250))
-    assert trained.curve[-1].error < 0.9 * trained.curve[1].error
-    assert trained.improved
-    rule, clone = (cost(simulate, study, each, wider) for each in ("balance", agents(tmp_path / "clone.onnx")))
-    assert rule - clone > 0.5 * (rule - expert.summary["cost_eur"]["total"])
+    assert trained.curve[-1].error < 0.3 * trained.curve[1].error
+    rule = cost(simulate, study, "balance")
+    assert rule - cost(simulate, study, agents(tmp_path / "clone.onnx")) > 0.5 * (
+        rule - expert.summary["cost_eur"]["total"]
+    )
 
 
 def test_an_interrupted_training_resumes_from_its_checkpoint(study, tmp_path):
