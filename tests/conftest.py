@@ -1,5 +1,6 @@
 import gc
 import itertools
+import signal
 
 import pytest
 from hypothesis import settings
@@ -17,7 +18,11 @@ gc.set_threshold(20_000, 20, 1000)
 
 
 def pytest_sessionstart():
-    """The first compilation must not count against a test's deadline, or stand in its output."""
+    # In the background or under nohup these are ignored, and the processes that the tests signal would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for name in {"SIGHUP", "SIGQUIT"} & set(dir(signal)):
+        signal.signal(getattr(signal, name), signal.SIG_DFL)
+    # The first compilation must not count against a test's deadline, or stand in its output.
     compiled_stages(phase_stages)
 
 

@@ -8,9 +8,8 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
+from ports import free_port
 from support import GRIDLOOP, program
-
-from cosim.simulation.open_transport import free_port
 
 
 def until(condition, seconds=30, what="the condition"):

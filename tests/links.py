@@ -1,8 +1,8 @@
 """The settings of both ends of a link, for every driver, as the contract suite uses them."""
 
 from devices import serial_pair, settings
+from ports import free_port
 
-from cosim.simulation.open_transport import free_port
 from hil.driver import Nameplate
 from hil.points import mirrored
 

@@ -13,12 +13,12 @@ import psutil
 from devices import Slave, ask, reading, writing
 from lab import until
 from paho.mqtt.client import CallbackAPIVersion, Client
+from ports import free_port
 from sunspec2.file.client import FileClientDevice
 from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP, SunSpecModbusClientError
 from sunspec2.modbus.modbus import ModbusClientError
 
 from cosim.cli import main
-from cosim.simulation.open_transport import free_port
 
 LIVE_W, SAFE_W, RATED_W = 3000, 500, 5000
 TIMEOUT_S, POLL_S = 1.5, 0.05

@@ -4,11 +4,11 @@ import os
 import sys
 
 import pytest
+from ports import free_port
 from support import NOON, wide
 
 import cosim
 from agents.interface.registry import load_function, module_checksums
-from cosim.simulation.open_transport import free_port
 
 CONTROLLER = """
 from agents import Controller, Decision

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from lab import until
+from ports import free_port
 from scipy import signal
 from support import resolved, scenario, wide
 
@@ -24,7 +25,6 @@ from cosim.models.dynamic.linear import linearise
 from cosim.models.dynamic.system import LoadingPoint
 from cosim.simulation.build import resolve_scenario
 from cosim.simulation.notes import notes
-from cosim.simulation.open_transport import free_port
 from cosim.training.generators.cmaes_tuning import (
     WELL_DAMPED_PERCENT,
     ctrnn_control,

@@ -8,13 +8,13 @@ import numpy as np
 import pandapower as pp
 import pandapower.networks as pn
 import pytest
+from ports import free_port
 from rig import until
 from support import ROOT, resolved, wide
 
 import cosim
 from agents.runtime.protocol.frames import Request, Setup, decode
 from agents.runtime.transports.zeromq import Router
-from cosim.simulation.open_transport import free_port
 
 NOON = {"start": "2016-05-29 11:00", "duration": "1h"}
 OVERLOADED = {"devices": [{"target": "trafo", "max_loading_percent": 40}, {"target": "storage", "soc_percent": 97}]}

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from lab import call, until
+from ports import free_port
 from support import NOON, program, wide
 
 import cosim
@@ -14,7 +15,6 @@ from agents.runtime.protocol import parts
 from agents.runtime.protocol.frames import Beat, Bye, Part, Reply, Response, decode, encode
 from agents.runtime.protocol.node_session import NodeSession
 from agents.runtime.protocol.parts import Assembler, split
-from cosim.simulation.open_transport import free_port
 
 LARGE = """
 import numpy as np

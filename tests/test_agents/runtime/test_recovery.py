@@ -11,13 +11,13 @@ import psutil
 import pytest
 import zmq
 from lab import call, namespaces, until
+from ports import free_port
 from support import GRIDLOOP, LV, NOON, program, scenario
 
 import cosim
 from agents.runtime.protocol.agent_slot import SAVE_S
 from agents.runtime.protocol.frames import VERSION, Bye, Hello, encode
 from cosim.keys.keyring import make_keys
-from cosim.simulation.open_transport import free_port
 
 DAY = {
     "time": {"start": "2016-08-13 06:00", "duration": "10h"},

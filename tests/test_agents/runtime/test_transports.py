@@ -8,13 +8,13 @@ import time
 import numpy as np
 import pytest
 from lab import call, until
+from ports import free_port
 from support import GRIDLOOP, LV, NOON, ROOT, program, resolved, wide
 
 import cosim
 from agents.runtime.host import AgentHost
 from agents.runtime.protocol.agent_slot import SAVE_S
 from agents.runtime.protocol.frames import Setup
-from cosim.simulation.open_transport import free_port
 
 GOSSIP = """
 import numpy as np

@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 from devices import opened
 from lab import call, until
+from ports import free_port
 from support import LV, NOON, program
 
 import cosim
@@ -14,7 +15,6 @@ from agents.runtime.transports.mqtt import RunLink
 from cosim.cli import main
 from cosim.deploy.health_checks import _echoes
 from cosim.keys.mosquitto import configuration
-from cosim.simulation.open_transport import free_port
 
 
 def test_a_scenario_gets_its_topics_and_its_device_a_login(processes, write, tmp_path):

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 from devices import opened, settings
 from lab import call, listening, until
+from ports import free_port
 from support import program
 
-from cosim.simulation.open_transport import free_port
 from hil.driver import DeviceError, LinkLost
 from hil.runtime.bench import Bench
 from hil.runtime.device_state import DeviceWiring

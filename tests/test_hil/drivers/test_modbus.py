@@ -12,10 +12,10 @@ from contextlib import ExitStack
 import pytest
 from devices import SETTINGS, Slave, ask, driver_of, opened, reading, serial_pair, settings, writing
 from lab import until
+from ports import free_port
 from pydantic import ValidationError
 from support import program
 
-from cosim.simulation.open_transport import free_port
 from hil.driver import CannotListen, DeviceError
 
 V, P, Q = "bus.4.vm_pu", "sgen.3.p_mw", "sgen.3.q_mvar"

@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import pytest
 from devices import SETTINGS, Slave, ask, named, opened, reading, serial_pair, settings, writing
 from lab import until
+from ports import free_port
 from pydantic import ValidationError
 from sunspec2.file.client import FileClientDevice
 from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
 from sunspec2.modbus.modbus import ModbusClientException
 
-from cosim.simulation.open_transport import free_port
 from hil.driver import CannotListen, DeviceError, LinkLost, Nameplate
 from hil.runtime.bench import Bench
 from hil.runtime.device_state import DeviceWiring

@@ -7,9 +7,8 @@ import arm
 import numpy as np
 import pytest
 from lab import call, until
+from ports import free_port
 from support import ROOT, wide
-
-from cosim.simulation.open_transport import free_port
 
 TOLERANCE = 1e-7
 """In MW, Mvar and pu. The network works in float32, which leaves a set-point of 30 kW uncertain by some 1e-8 MW."""

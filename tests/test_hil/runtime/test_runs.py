@@ -15,11 +15,11 @@ import psutil
 import pytest
 from devices import Slave
 from lab import call, until
+from ports import free_port
 from support import GRIDLOOP, LV, commanding, net_of, program, scenario, wide
 
 import cosim
 from cosim.cli import main
-from cosim.simulation.open_transport import free_port
 
 LIMITS = {"min": -0.02, "safe": 0.001, "max": 0.02}
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import pytest
 from devices import settings
 from lab import until
+from ports import free_port
 from rich.console import Console
 
 from cosim.cli.hil_screen import RECENT_PERIODS, agent_section, device_section, fitted
 from cosim.hardware.deadlines import Misses
-from cosim.simulation.open_transport import free_port
 from hil.runtime.bench import Bench
 from hil.runtime.device_state import DeviceWiring
 
