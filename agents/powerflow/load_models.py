@@ -3,6 +3,7 @@
 `admittance` takes arrays with NumPy, and the numbers of one connection in the compiled kernel.
 """
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ def load_models(connections: Connections) -> tuple[np.recarray, np.recarray]:
         for part in range(2)
     )
     return active, reactive
+
+
+def stacked_models(connections: Connections) -> SimpleNamespace:
+    """The same as plain arrays, which NumPy reads much faster. `admittance` then gives a row for P and one for Q."""
+    both = {name: getattr(connections, name) for name in _BOTH}
+    return SimpleNamespace(**both, **{name: getattr(connections, name).T.copy() for name in _EACH})
 
 
 def admittance(model: Any, vm_pu: Array) -> Array:

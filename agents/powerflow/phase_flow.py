@@ -15,7 +15,7 @@ from scipy.sparse.linalg import splu
 from agents.grid.arrays import Complexes, Floats, Ints, Signals
 from agents.grid.phases import ABSENT, DEVICE_TABLES, ELEMENT_TABLES, NEUTRAL
 from agents.grid.tables import Grid
-from agents.powerflow.load_models import admittance, band_side, load_models
+from agents.powerflow.load_models import admittance, band_side, stacked_models
 from agents.powerflow.phase_topology import LEAKAGE, assemble_phases, conductor_phases, phases_of
 
 TOLERANCE_PU = 1e-9
@@ -35,7 +35,7 @@ class PhaseFlow:
         self.grid, self.phases = grid, phases_of(grid)
         self.network = network = assemble_phases(grid, topology)
         conductors, entries, links = self.phases.conductors, self.phases.admittances, self.phases.connections
-        self._models = load_models(links)
+        self._models = stacked_models(links)
         self._primitives = csr_array((network.y, (entries.to, entries.of)), shape=(len(conductors.node),) * 2)
         starts = np.cumsum([0, *(len(grid[name]) for name in DEVICE_TABLES)])
         self._device = starts[links.table] + links.row
@@ -119,8 +119,8 @@ class PhaseFlow:
 
     def admittances(self, s: Complexes, across: Complexes) -> Complexes:
         """The admittance that each connection has at the voltages `across`. Call it with NumPy's warnings off."""
-        vm_pu = np.abs(across)
-        return s.real * admittance(self._models[0], vm_pu) - 1j * s.imag * admittance(self._models[1], vm_pu)
+        per_mw, per_mvar = admittance(self._models, np.abs(across))
+        return s.real * per_mw - 1j * s.imag * per_mvar
 
     def voltages(
         self, s: Complexes, source_vm_pu: Floats, start: Complexes | None = None, tolerance_pu: float = TOLERANCE_PU
