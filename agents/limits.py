@@ -9,6 +9,7 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.tables import Grid
 from agents.interface.controller import Event
 from agents.powerflow.interface import Flow, Flows
+from agents.powerflow.limits import UNBALANCE
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 from agents.safety.events import limit_events, no_solution_events
@@ -109,8 +110,23 @@ def _with_regulators(controls: ControlVariables, flows: Flows | None) -> tuple[C
         assumed.flow = tightened(answered.flow, margins)
     if not tried:
         return found, x, excess
-    best = min(tried, key=lambda each: each.total)
+    best = min(tried, key=_total_by_worst_phase)
+    if (best.excess > controls.flow.limits.tolerance).any():
+        # The regulators may take back more than the set-points gain, so doing less can be better.
+        idle = controls.reference.copy()
+        idle[controls.reactive.start : controls.batteries.stop] = 0
+        for x in (controls.planned, controls.feasible(idle)):
+            if point := evaluated(Cost(controls.settled(x)), x):
+                best = min(best, point, key=_total_by_worst_phase)
     return best.controls, best.x, best.excess
+
+
+def _total_by_worst_phase(point: OperatingPoint) -> float:
+    """The cost and the penalty. As in a run's results, a bus or a branch counts only with its worst phase."""
+    limits, worst = point.controls.flow.limits, np.zeros((UNBALANCE + 1, len(point.excess)))
+    _, element = np.unique(limits.row, return_inverse=True)
+    np.maximum.at(worst, (limits.kind, element), point.costs.weight * point.excess)
+    return point.cost + float(worst.sum())
 
 
 def _at_one_state(controls: ControlVariables, flows: Flows | None) -> tuple[ControlVariables, Floats, Floats | None]:

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from agents.devices.battery import energy_after_mwh
+from agents.extreme_states import Extremes, RegulatedExtremes
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import DROOP
-from agents.limits import ROUNDING, as_commands, hold_limits, tightened
+from agents.limits import as_commands, hold_limits, tightened
 from agents.powerflow.interface import Flow, Flows
-from agents.powerflow.limits import VOLTAGE
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 from agents.safety.headroom import HeadroomCost, SomeControls
@@ -65,7 +65,7 @@ def make_robust(
         rows = [dict(safe)]
     else:
         now = _a_period_later(area, state, safe) if stale else state
-        rows = [_for_one_period(area, flow, now, safe, ceiling_mw, lasts_s)]
+        rows = [_for_one_period(area, flows, flow, now, safe, ceiling_mw, lasts_s)]
     if not area.lossy:
         return rows[0]
 
@@ -77,7 +77,7 @@ def make_robust(
         most_mw = None if ceiling_mw is None else ceiling_mw + (later["sgen.p_available_mw"] - available_mw).clip(min=0)
         commands = {key: held.get(key, values) for key, values in safe.items()}
         later = _operating_point(later, commands)
-        rows.append(_for_one_period(area, flow, later, commands, most_mw, lasts_s + number * area.period_s))
+        rows.append(_for_one_period(area, flows, flow, later, commands, most_mw, lasts_s + number * area.period_s))
     none = np.full(len(area.grid.sgen), np.nan)
     return {key: np.array([row.get(key, none) for row in rows]) for key in {key: 0 for row in rows for key in row}}
 
@@ -102,38 +102,34 @@ def _a_period_later(area: Area, state: Signals, setpoints: Signals) -> dict[str,
 
 
 def _for_one_period(
-    area: Area, flow: Flow, point: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
+    area: Area, flows: Flows, flow: Flow, point: Signals, safe: Signals, ceiling_mw: Floats | None, lasts_s: float
 ) -> dict[str, Floats]:
     """The set-points `safe` of the operating `point`, changed so that they hold the limits in both extreme states."""
-    if flow.has_controls:
-        flow = _with_expected_taps(area, flow, point)
+    extremes = RegulatedExtremes(area, flows, flow, point) if flow.has_controls else Extremes(flow)
     load_change = min(LOAD_CHANGE * np.sqrt(lasts_s / 900), MAX_LOAD_CHANGE)
-    changes = _for_little_sun(area, flow, _with_loads(point, 1 + load_change))
+    changes = _for_little_sun(area, extremes, _with_loads(point, 1 + load_change))
     if (area.grid.sgen.controllable & ~area.grid.sgen.firm).any():
-        changes |= _for_much_sun(area, flow, _with_loads({**point, **changes}, 1 - load_change), ceiling_mw)
+        changes |= _for_much_sun(area, extremes, _with_loads({**point, **changes}, 1 - load_change), ceiling_mw)
     # A device that was left to its local rule stays so.
     return {**safe, **{key: x + 0 * np.sign(safe.get(key, 0)) for key, x in changes.items() if key in (*safe, *DROOP)}}
 
 
-def _with_expected_taps(area: Area, flow: Flow, point: Signals) -> Flow:
-    """The grid as its regulators leave it at `point`, with a margin of one tap, as they may rest in their deadband."""
-    controls, grid, limits = ControlVariables(area, flow, point), area.grid, flow.limits
-    step_pu = np.abs(grid.trafo.lift_pu[grid.trafo.controllable & ~grid.commanded_taps]).max(initial=0)
-    return tightened(controls.settled(controls.planned).flow, step_pu / limits.unit * (limits.kind == VOLTAGE))
-
-
-def _for_little_sun(area: Area, flow: Flow, point: Signals) -> dict[str, Floats]:
+def _for_little_sun(area: Area, extremes: Extremes, point: Signals) -> dict[str, Floats]:
     """Reactive power and flexible demand that hold the limits under a cloud. Empty if those of `point` do."""
     available_mw = point["sgen.p_available_mw"] * np.where(area.grid.sgen.firm, 1, CLOUD_SHARE)
-    free = ("reactive", "battery_reactive", *_DEMAND)
-    controls = SomeControls(area, flow, {**point, "sgen.p_available_mw": available_mw}, free)
-    if _holds(controls) or (start := evaluated(Cost(controls), controls.planned)) is None:
+    free = ("reactive", "battery_reactive", *_DEMAND) if extremes.moves_reactive else _DEMAND
+    state = {**point, "sgen.p_available_mw": available_mw}
+    if (flow := extremes.to_correct(controls := SomeControls(area, extremes.flow, state, free))) is None:
         return {}
-    setpoints = controls.setpoints(optimised(start).x)
+    if (start := evaluated(Cost(SomeControls(area, flow, state, free)), controls.planned)) is None:
+        return {}
+    if not extremes.helps(controls, best := optimised(start).x):
+        return {}
+    setpoints = controls.setpoints(best)
     return {key: x for key, x in setpoints.items() if key != "sgen.p_mw" and key not in area.grid.commanded_sources}
 
 
-def _for_much_sun(area: Area, flow: Flow, point: Signals, ceiling_mw: Floats | None) -> dict[str, Floats]:
+def _for_much_sun(area: Area, extremes: Extremes, point: Signals, ceiling_mw: Floats | None) -> dict[str, Floats]:
     """The inverters' caps, and the reactive power that holds the limits when all reach them, as a droop."""
     sgen, available_mw = area.grid.sgen, point["sgen.p_available_mw"]
     rating_mw = np.maximum(np.minimum(sgen.sn_mva, sgen.max_p_mw), available_mw)
@@ -142,24 +138,29 @@ def _for_much_sun(area: Area, flow: Flow, point: Signals, ceiling_mw: Floats | N
     ceiling_mw = np.where(sgen.firm, available_mw, np.clip(ceiling_mw, available_mw, rating_mw))
     adjustable = sgen.controllable & ~sgen.firm
 
-    def with_available(most_mw: Floats) -> SomeControls:
+    def with_available(most_mw: Floats, free: Sequence[str] = (), flow: Flow = extremes.flow) -> SomeControls:
         """An inverter that is curtailed already keeps its cap, which may have an economic reason."""
         caps_mw = _binding_caps_mw(area, point)
         state = {**point, "sgen.p_available_mw": most_mw * point["sgen.in_service"], "sgen.p_mw": caps_mw}
-        return SomeControls(area, flow, state, ("reactive", "active"))
+        return SomeControls(area, flow, state, free)
 
     def caps(controls: ControlVariables, x: Floats) -> dict[str, Floats]:
         return {"sgen.p_mw": np.where(adjustable, x[controls.active], point["sgen.p_mw"])}
 
     for most_mw in (np.where(adjustable, rating_mw, ceiling_mw), ceiling_mw):
-        if _holds(controls := with_available(most_mw)):
+        if (found := extremes.to_correct(controls := with_available(most_mw))) is None:
             return caps(controls, controls.reference)
+        flow = found
     x = controls.planned.copy()
     x[controls.active] = np.where(adjustable, np.minimum(x[controls.active], available_mw), x[controls.active])
+    has_droop = extremes.needs_droop(controls, x)
+    controls = with_available(ceiling_mw, ("reactive", "active") if has_droop else ("active",), flow)
     if (start := evaluated(HeadroomCost(controls, x[controls.active]), x)) is None:
         return caps(controls, x)
     best = optimised(start)
-    q_mvar, vm_pu = best.x[controls.reactive], flow.inverter_vm_pu(best.v)
+    if not has_droop:
+        return caps(controls, best.x)
+    q_mvar, vm_pu = best.x[controls.reactive], extremes.flow.inverter_vm_pu(best.v)
     most_mvar = np.maximum(np.maximum(q_mvar, point["sgen.q_mvar"]), 0)
     droop = dict(zip(DROOP, (DROOP_PER_PU * sgen.sn_mva, vm_pu, q_mvar, most_mvar), strict=True))
     return caps(controls, best.x) | {"sgen.q_mvar": q_mvar} | droop
@@ -167,9 +168,3 @@ def _for_much_sun(area: Area, flow: Flow, point: Signals, ceiling_mw: Floats | N
 
 def _with_loads(point: Signals, factor: float) -> dict[str, Floats]:
     return {**point, "load.p_mw": factor * point["load.p_mw"], "load.q_mvar": factor * point["load.q_mvar"]}
-
-
-def _holds(controls: ControlVariables) -> bool:
-    """Whether the plan holds all limits, apart from the voltages that sources regulate."""
-    flow, (s, v) = controls.flow, controls.solve(controls.planned)
-    return v is not None and not ((flow.excess(s, v) + flow.limits.margin > ROUNDING) & ~flow.limits.regulated).any()

@@ -167,6 +167,16 @@ class AreaPolicy:
             plan["trafo.tap_pos"] = np.where(self._supply_taps, moved, plan["trafo.tap_pos"])
         return plan
 
+    def expected_mw(self, feeder: Floats, observation: Observation) -> tuple[Floats, Floats]:
+        """The (2, slots) total load and generation with today's bias, and the length of each slot in hours.
+
+        The area must be the whole grid.
+        """
+        issued_mw, hours = np.array([observation.forecast[key] for key in TOTAL_FORECASTS]), self._hours(observation)
+        today = hours.cumsum() - hours / 2 < (DAY_S - (observation.time_s + observation.utc_offset_s) % DAY_S) / 3600
+        factors = forecast_bias.bias(feeder[_MEMORY][MEMORY:], issued_mw)
+        return issued_mw * np.where(today, factors[:, None], 1.0), hours
+
     def estimates(self, outputs: Floats) -> dict[str, Floats]:
         """For `Decision.estimates`: the value of stored energy in each battery, if the model has a critic."""
         if not self.model.gives_costate:

@@ -16,6 +16,7 @@ from agents.grid.signals import GRID_WIDE
 from agents.grid.state import default_state
 from agents.interface.controller import TOTAL_FORECASTS, Event, Observation
 from agents.objectnet.area_policy import AreaPolicy
+from agents.objectnet.battery_headroom import BatteryHeadroom
 from agents.objectnet.commands import CommandSplitter
 from agents.objectnet.features import GENERATORS
 from agents.objectnet.feeder_record import FeederRecord, FeederRecords, shifted
@@ -65,6 +66,7 @@ class Coordinator:
         whole = replace(area, number=0, owner=np.zeros_like(area.owner))
         self._policy, self._estimator = AreaPolicy(whole, model), StateEstimator(whole)
         self._records, self._splitter = FeederRecords(area, report_format), CommandSplitter(area)
+        self._headroom = BatteryHeadroom(whole) if area.grid.phases else None
         self._state_keys = list(default_state(area.grid))
         owner = np.concatenate([area.owner_of(area.grid[table].bus) for table in GENERATORS])
         self._output_rows = np.argsort(np.argsort(owner, kind="stable"))
@@ -98,7 +100,7 @@ class Coordinator:
         present_state = self._supplied(observation.values, flow)
         if evaluation is None or not flow.supplies_all:
             evaluation = self._evaluate(present_state, observation, memory)
-        plan = self._policy.plan(present_state, *evaluation, observation)
+        plan = self._plan(present_state, evaluation, observation)
         memory = self._policy.next_memory(evaluation.feeder, evaluation.feeder_outputs)
 
         commanded = np.zeros(area.count, bool)
@@ -174,6 +176,12 @@ class Coordinator:
         last = whole_grid_passes(policy, policy.inputs(state, feeder, observation))
         return Evaluation(feeder, last.outputs, last.feeder_outputs)
 
+    def _plan(self, state: Signals, evaluation: Evaluation, observation: Observation) -> dict[str, Floats]:
+        plan = self._policy.plan(state, *evaluation, observation)
+        if self._headroom and self._headroom.applies:
+            plan |= self._headroom.changes(plan, *self._policy.expected_mw(evaluation.feeder, observation))
+        return plan
+
     def _ahead(
         self, own: Observation, record: FeederRecord, plan: Signals, memory: Floats, flow: Flow
     ) -> list[Signals]:
@@ -184,5 +192,5 @@ class Coordinator:
             record = self._records.extrapolated(record, record.time_s + self._area.period_s)
             observation = self._observation(own, record)
             state = self._supplied(observation.values, flow)
-            plans.append(self._policy.plan(state, *self._evaluate(state, observation, memory), observation))
+            plans.append(self._plan(state, self._evaluate(state, observation, memory), observation))
         return plans[1:]

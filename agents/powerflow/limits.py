@@ -24,6 +24,8 @@ VOLTAGE, LOADING, SOURCE_P, SOURCE_Q, UNBALANCE = range(5)
 """The kinds of limited quantity: a voltage and a loading in pu, a source's MW and Mvar, and an unbalance in pu."""
 SOURCE_UNIT = 0.01
 """The unit of a source's excess, as a share of `Grid.supply_mva`."""
+OUT_OF_REACH = 1e3
+"""A distance from a limit, in its `unit`, that no operating point covers."""
 
 
 class Ranges(NamedTuple):
@@ -109,6 +111,12 @@ class Limits:
         tight = copy.copy(self)
         tight.bound = self.bound - np.clip(margins, 0, self._room - self.margin) / self._scale
         return tight
+
+    def without(self, dropped: Bools) -> "Limits":
+        """These limits, with those in the mask `dropped` moved out of reach."""
+        loose = copy.copy(self)
+        loose.bound = self.bound + dropped * OUT_OF_REACH / self._scale
+        return loose
 
     def excess(self, *quantities: Floats) -> Floats:
         """Each limit's excess, from the quantities of each kind. Last kinds that have no limits may be left out."""

@@ -30,6 +30,8 @@ MAX_OVERLOAD_MW = 3e5
 """The penalty on an overload of 1 pu grows with the grid. Above this it only makes the programs ill-conditioned."""
 DEVIATION = 0.1
 """The cost of moving a battery, a charger, a heat pump or a generator 1 MW from its plan, in MW of lost energy."""
+BATTERY_DEVIATION = "storage.deviation"
+"""Under this key a plan may give each battery its own such cost."""
 
 
 class Cost:
@@ -51,6 +53,7 @@ class Cost:
         self._priced[controls.active] = self.by_merit & ~np.isnan(grid.sgen.cost[:, 0])
         slopes = np.full((2, len(controls.planned)), DEVIATION)
         slopes[0, controls.active] = 1
+        slopes[:, controls.batteries] = controls.plan.get(BATTERY_DEVIATION, DEVIATION)
         if len(grid.heat_pump):
             discomfort = shedding_eur_per_mwh(grid.heat_pump, controls.plan["heat_pump.outdoor_c"])
             slopes[1, controls.shedding] += discomfort / self._price

@@ -21,6 +21,20 @@ STREET = {
     "objective": {"vm_pu": [0.95, 1.05]},
 }
 MOST_PU = 1.05 + 1e-4
+WEAK_END = """
+Clear
+New Circuit.weak bus1=grid basekv=12.47 pu=1.05 mvasc3=20000 mvasc1=20000
+New Linecode.wire r1=0.3 x1=0.6 r0=0.7 x0=1.8 c1=0 c0=0
+New Line.feed bus1=grid bus2=station linecode=wire length=6
+New Transformer.regulator phases=3 buses=[station head] kvs=[12.47 12.47] kvas=[5000 5000] xhl=0.1 %loadloss=0.01
+New RegControl.regulator transformer=regulator winding=2 vreg=123 band=2 ptratio=60
+New Line.main bus1=head bus2=village linecode=wire length=6
+New Line.spur bus1=village bus2=pump linecode=wire length=20
+New Load.village bus1=village kv=12.47 kw=900 pf=0.95
+New Load.pump bus1=pump kv=12.47 kw=1100 pf=0.9 vminpu=0.7
+Set VoltageBases=[12.47]
+CalcVoltageBases
+"""
 
 
 def street():
@@ -65,6 +79,17 @@ def test_each_phase_is_held_at_its_limit(simulate, grid_file, kind):
     assert 1.0495 < highest_by_pandapower(result) < MOST_PU
 
 
+def test_the_agents_empty_the_battery_on_the_congested_phase_before_noon(simulate, grid_file):
+    add = [PV, *({"kind": "battery", "buses": [5], "p_mw": 0.01, "phase": phase} for phase in "ab")]
+    keys = STREET | {"time": {"start": "2016-08-13 06:00", "duration": "9h"}, "add": add, "forecast": {"error": 0}}
+    keys["devices"] = [{"target": "load", "scaling": 0.01}]
+    ours, plain = (simulate(grid_file, **keys, controller={"kind": kind}) for kind in ("objectnet", "balance"))
+    on_a, on_b = wide(ours, "storage.soc_percent")[:16].min(axis=0)
+    assert on_a < 15 and on_b > 40 and ours.summary["violation_share"] == 0
+    assert ours.summary["energy_kwh"]["curtailed"] < 0.6 * plain.summary["energy_kwh"]["curtailed"]
+    assert ours.summary["cost_eur"]["total"] < plain.summary["cost_eur"]["total"]
+
+
 def test_consensus_follows_the_worst_phase(simulate, grid_file):
     controller = {"kind": "consensus", "period": "1min", "params": {"gain_per_pu": 4}}
     result = simulate(grid_file, **STREET | {"time": STREET["time"] | {"step": "1min"}}, controller=controller)
@@ -106,6 +131,22 @@ def test_regulators_keep_their_own_rule(simulate, kind):
     result = simulate(ORCHARD_ROAD, **keys, controller={"kind": kind})
     assert result.summary["violation_share"] == 0
     assert np.ptp(wide(result, "trafo.tap_pos"), axis=0).max() >= 1
+
+
+@pytest.mark.parametrize("kind", ["balance", "objectnet"])
+def test_a_limit_that_cannot_be_held_is_not_made_worse_under_packet_loss(simulate, tmp_path, kind):
+    """The source is at the top of the band, and a remote pump is far below it whatever the inverters do."""
+    (feeder := tmp_path / "Master.dss").write_text(WEAK_END)
+    keys = {
+        "time": {"start": "2016-08-13 10:00", "duration": "2h"},
+        "add": [{"kind": "pv", "buses": ["village"], "p_mw": 0.6, "profile": "PV3"}],
+        "objective": {"vm_pu": [0.95, 1.05]},
+        "network": {"loss": 0.4},
+    }
+    none, ours = (simulate(feeder, **keys, controller={"kind": each}).summary for each in ("none", kind))
+    assert ours["violation_share"] == 1 and ours["network"]["setpoints"]["lost"] > 0
+    assert ours["cost_eur"]["penalty"] <= none["cost_eur"]["penalty"]
+    assert ours["energy_kwh"]["curtailed"] < 1
 
 
 @pytest.mark.parametrize("make", [GridEnv, parallel_env])
