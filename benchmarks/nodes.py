@@ -53,6 +53,7 @@ def main() -> None:
                 print(f"| {label} | {step_ms:.1f} | {stock_ms / step_ms:.1f} | {node_mb:.0f} | {digest} |", flush=True)
         finally:
             broker.kill()
+            broker.wait(10)
         if "--small" not in sys.argv:
             began = time.perf_counter()
             step_ms, node_mb, _ = measure(folder, LARGE, 1, agents=32, transport="zmq")
