@@ -242,6 +242,8 @@ SETPOINTS = keys_with(Use.COMMANDED)
 DROOP, DROOP_SETPOINT = keys_with(Use.COMMANDED_DROOP), "sgen.q_mvar"
 """The settings of an inverter's Q(V) droop, and the set-point with which they arrive and expire."""
 PEAK = "ext_grid.peak_mw"
+UNCHARGED = "load.uncharged_mwh"
+"""The energy that the cars at each load will lack at departure, whatever a controller does."""
 BRANCH_FLOWS = (
     *("line.p_from_mw", "line.q_from_mvar", "line.i_ka", "trafo.p_hv_mw", "trafo.q_hv_mvar"),
     *(signal.key for signal in PHASE_SIGNALS if signal.key.startswith(("line.", "trafo"))),

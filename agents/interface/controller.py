@@ -18,9 +18,6 @@ EVERYONE = -1
 """As a key of `Decision.outbox`: all other agents."""
 MAX_ROUNDS = 100_000
 
-SETPOINTS = keys_with(Use.COMMANDED)
-"""What a controller may command. `sgen.p_mw` is an upper limit. A user's own device kind adds `TABLE.p_mw`."""
-
 SIGNALS = keys_with(Use.COMMANDED, dynamic=True)
 """The supplementary signals of a dynamic grid, added to the references. The governor's is a share of the rating."""
 SIGNAL_LIMIT_PU = 0.1

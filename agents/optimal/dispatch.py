@@ -9,10 +9,9 @@ from agents.estimation import Estimate
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import exchange_range_mw
-from agents.grid.signals import PEAK
+from agents.grid.signals import PEAK, SETPOINTS
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
-from agents.interface.controller import SETPOINTS
 from agents.limits import as_commands, hold_limits
 from agents.optimal.dispatchable_units import battery_range_mvar
 from agents.optimal.phase_sensitivity import PhasePlanFlows

@@ -11,13 +11,12 @@ import numpy as np
 
 from agents.devices.schedule import MAX_PERIODS, with_droop_in_each_row
 from agents.grid.areas import Area
-from agents.grid.signals import DROOP, DROOP_SETPOINT, TEMPERATURE
+from agents.grid.signals import DROOP, DROOP_SETPOINT, SETPOINTS, TEMPERATURE
 from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
     FORECASTS,
     MAX_ROUNDS,
-    SETPOINTS,
     SIGNALS,
     TOTAL_FORECASTS,
     Controller,

@@ -7,8 +7,7 @@ from functools import cache
 import numpy as np
 
 from agents.devices.schedule import without_droop
-from agents.grid.signals import DROOP_SETPOINT
-from agents.interface.controller import SETPOINTS
+from agents.grid.signals import DROOP_SETPOINT, SETPOINTS
 from cosim.core.quantities import PRICES, PROFILED, TABLES, Quantity
 from cosim.simulation.run import Simulation
 

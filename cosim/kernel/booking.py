@@ -4,10 +4,11 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import Objective
+from agents.grid.signals import UNCHARGED
 from agents.grid.tables import Grid
 from cosim.kernel import stages
 from cosim.kernel.cost_arrays import BOOKED, BOOKED_PHASES, FIGURES, cost_arrays
-from cosim.kernel.device_arrays import UNCHARGED, size_of
+from cosim.kernel.device_arrays import size_of
 from cosim.kernel.machine_code import compiled_stages
 from cosim.kernel.workspace import Columns, Workspace, records
 

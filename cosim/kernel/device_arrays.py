@@ -6,7 +6,7 @@ from agents.devices import battery, generator
 from agents.devices.hold import SetpointHold
 from agents.devices.inverter import Curves
 from agents.grid.arrays import Floats
-from agents.grid.signals import DROOP, SETPOINTS, TEMPERATURE, Use, keys_with
+from agents.grid.signals import DROOP, SETPOINTS, TEMPERATURE, UNCHARGED, Use, keys_with
 from agents.grid.tables import Grid
 from cosim.kernel.workspace import record_type, records
 
@@ -50,7 +50,6 @@ NEEDED = (
 ACTUALS = tuple(f"actual.{key}" for key in keys_with(Use.MEASURED))
 BATTERY_RATINGS = ("min_e_mwh", "max_e_mwh", "efficiency")
 """The ratings that change as a battery degrades."""
-UNCHARGED = "load.uncharged_mwh"
 _IF_ABSENT = {
     **dict.fromkeys(("charger.early_mw", "charger.plug_mw", "charger.deferrable_mwh", UNCHARGED), 0.0),
     **dict.fromkeys(("charger.cap_mw", "heat_pump.cap_mw"), np.inf),

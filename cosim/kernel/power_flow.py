@@ -14,7 +14,7 @@ from agents.grid.portable import assign, fill
 from agents.powerflow.voltage_dependence import zip_factor
 from agents.powerflow.zbus import MAX_ITERATIONS, TOLERANCE_PU
 from cosim.kernel import simplified_newton
-from cosim.kernel.substitution import squared, substitute
+from cosim.kernel.substitution import multiply_by_z, squared
 
 
 def has_switched(arrays: Any) -> bool:
@@ -63,7 +63,7 @@ def inject(arrays: Any) -> None:
         fill(no_load, 0.0)
         for k in range(len(couplings)):
             no_load[couplings[k].to] -= couplings[k].weight * held[couplings[k].of]
-        _multiply_by_z(arrays, no_load)
+        multiply_by_z(arrays, no_load)
     network.is_new = False
 
 
@@ -87,7 +87,7 @@ def solve(arrays: Any) -> bool:
             i[k] = complex(product.real * scale, product.imag * scale)
         if len(arrays["node.shares"]):
             _voltage_dependent_currents(arrays)
-        _multiply_by_z(arrays, i)
+        multiply_by_z(arrays, i)
         change = 0.0
         for k in range(len(i)):
             after = no_load[k] + i[k]
@@ -110,11 +110,6 @@ def _at_voltage(s: complex, shares: Any, v: complex) -> complex:
     vm_pu = math.sqrt(squared(v))
     of_p = zip_factor(shares.const_i_p, shares.const_z_p, vm_pu)
     return complex(s.real * of_p, s.imag * zip_factor(shares.const_i_q, shares.const_z_q, vm_pu))
-
-
-def _multiply_by_z(arrays: Any, x: Complexes) -> None:
-    """x ← Z·x, by forward and backward substitution."""
-    substitute(arrays["zbus.forward"], arrays["zbus.inverse"], arrays["zbus.backward"], x)
 
 
 def inverter_voltages(arrays: Any) -> None:

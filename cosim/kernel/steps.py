@@ -9,10 +9,11 @@ import numpy as np
 
 from agents.devices.hold import SetpointHold
 from agents.grid.arrays import Bools, Complexes, Floats, Signals
+from agents.grid.signals import UNCHARGED
 from agents.grid.tables import Grid
 from agents.powerflow.equilibrium import search_arrays
 from cosim.kernel import device_arrays, network_arrays, stages
-from cosim.kernel.device_arrays import ACTUALS, GIVEN, HELD, POINT, UNCHARGED, size_of
+from cosim.kernel.device_arrays import ACTUALS, GIVEN, HELD, POINT, size_of
 from cosim.kernel.machine_code import compiled_stages
 from cosim.kernel.simplified_newton import jacobian_arrays
 from cosim.kernel.workspace import Columns, Workspace, records

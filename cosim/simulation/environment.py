@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from agents.grid.arrays import Signals
-from agents.grid.signals import CLOSED_PHASES, TEMPERATURE
+from agents.grid.signals import CLOSED_PHASES, TEMPERATURE, UNCHARGED
 from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
 from cosim.core.step import Conditions, StepBlock
@@ -14,7 +14,7 @@ from cosim.disturbances.base import Block
 from cosim.disturbances.schedule import schedules
 from cosim.disturbances.stays import CARS
 from cosim.simulation.build import ResolvedScenario
-from cosim.simulation.flexible_demand import UNCHARGED, Caps, OwnCars
+from cosim.simulation.flexible_demand import Caps, OwnCars
 
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960

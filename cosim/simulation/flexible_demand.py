@@ -8,6 +8,7 @@ import numpy as np
 from agents.devices import charger
 from agents.grid.arrays import Bools, Floats, Ints
 from agents.grid.objective import KWH_PER_MWH
+from agents.grid.signals import UNCHARGED
 from cosim.core.clock import HOUR_MS, to_datetime
 from cosim.core.random_streams import Stream
 from cosim.disturbances.base import Block
@@ -17,8 +18,6 @@ from cosim.grids.columns import PlainNet, matches
 from cosim.grids.context import GridContext
 from cosim.scenario.cars import Cars
 
-UNCHARGED = "load.uncharged_mwh"
-"""The energy that the cars at each load will lack at departure, whatever a controller does."""
 _TYPES = r"^((car_)?charger|heat.?pump)$"
 _PROFILES = r"^(HLS|APLS|Air|Soil)_"
 """SimBench's profiles of chargers at home and at work, and of air-source and ground-source heat pumps."""

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from agents.grid.arrays import Complexes
 from agents.grid.portable import fill
 from agents.powerflow.phase_topology import tapped_turns
-from cosim.kernel.substitution import squared, substitute
+from cosim.kernel.substitution import multiply_by_z, squared
 
 
 def factorise(arrays: Any) -> None:
@@ -49,8 +48,3 @@ def _reduce(arrays: Any) -> None:
         multiply_by_z(arrays, x)
         for k in range(len(reduced)):
             z[column * len(reduced) + k] = x[reduced[k].node]
-
-
-def multiply_by_z(arrays: Any, x: Complexes) -> None:
-    """x ← Z·x. It takes currents by their rows of the factors, and gives voltages by their nodes."""
-    substitute(arrays["zbus.forward"], arrays["zbus.inverse"], arrays["zbus.backward"], x)

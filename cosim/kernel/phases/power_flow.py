@@ -10,9 +10,9 @@ from agents.grid.phases import NEUTRAL
 from agents.grid.portable import assign, fill
 from agents.powerflow.load_models import admittance
 from agents.powerflow.phase_flow import MAX_ITERATIONS
-from cosim.kernel.phases.factors import factorise, multiply_by_z
+from cosim.kernel.phases.factors import factorise
 from cosim.kernel.power_flow import update_state
-from cosim.kernel.substitution import squared
+from cosim.kernel.substitution import multiply_by_z, squared
 
 TOLERANCE_PU = 2e-8
 """On the largest change of a voltage in one iteration."""
