@@ -13,6 +13,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 GROUPS = {"plain": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
 PACKAGES, FOR_USERS = ("agents", "cosim", "hil"), ("plain", "train", "dynamics", "gym")
 USED_WITHOUT_IMPORT = {
+    "bokeh": "the pages inline its JavaScript files",
     "onnxscript": "torch exports a model with it",
     "pip": "`gridloop deploy` runs it",
     "supervisor": "`gridloop deploy` installs it on the hosts",
