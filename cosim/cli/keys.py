@@ -13,6 +13,9 @@ def register(commands: Commands) -> None:
     parser.add_argument("nodes", nargs="*", metavar="NODE", help="the nodes' names")
     parser.add_argument("--broker", action="append", default=[], metavar="HOST", help="a name or address of the broker")
     parser.add_argument(
+        "--console", action="append", default=[], metavar="HOST", help="a name or address of the web console"
+    )
+    parser.add_argument(
         "--replace", action="store_true", help="give these nodes new keys, which shuts the old ones out"
     )
     parser.add_argument(
@@ -21,13 +24,15 @@ def register(commands: Commands) -> None:
 
 
 def main(options: Namespace) -> int:
-    from cosim.keys.keyring import CLUSTER, make_keys, password_path
+    from cosim.keys.keyring import CLUSTER, CONSOLE, make_console_certificate, make_keys, password_path
     from cosim.keys.mosquitto import DEVICE_SUFFIX, mqtt_devices
     from cosim.simulation.loading import load_scenario
 
     folder, scenario = options.folder, None
     try:
         made = make_keys(folder, options.nodes, options.broker, options.replace)
+        if options.console:
+            make_console_certificate(folder, options.console)
         if options.scenario:
             # It is read only now, as it may name the keys that were just made.
             scenario = load_scenario(options.scenario)
@@ -43,4 +48,6 @@ def main(options: Namespace) -> int:
         print(f"{password_path(folder, device.name)}  for the device, which logs in as {device.name}{DEVICE_SUFFIX}")
     print(f"{folder / 'broker'}  for MQTT; in that folder, start or restart: mosquitto -c mosquitto.conf")
     print(f"{folder / CLUSTER}  for a Dask cluster, and `gridloop batch --tls`")
+    if options.console:
+        print(f"{folder / CONSOLE}  for the web console's --tls; browsers trust it once they have {folder / 'ca.pem'}")
     return 0

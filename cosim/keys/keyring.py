@@ -16,7 +16,7 @@ from cosim.keys.certificates import Identity, issue, names_hosts
 from cosim.scenario.controller import ANY, OWN
 from cosim.scenario.model import Scenario
 
-CLUSTER = "cluster.pem"
+CLUSTER, CONSOLE = "cluster.pem", "console.pem"
 
 
 def check_node_name(name: str) -> str:
@@ -35,7 +35,7 @@ def make_keys(
 ) -> list[str]:
     """Creates the keys that the folder lacks. Returns the nodes that got a new key. Raises ValueError or OSError."""
     nodes = list(dict.fromkeys(map(check_node_name, nodes)))
-    hosts = [parse_endpoint(f"[{host}]:1" if host.count(":") > 1 else f"{host}:1")[0].strip("[]") for host in hosts]
+    hosts = list(map(_checked_host, hosts))
     run_path, broker = folder / f"{RUN}.key", folder / "broker"
     if not run_path.exists() and folder.exists() and any(folder.iterdir()):
         raise ValueError(f"{folder} is not empty and has no {RUN}.key; name a new folder")
@@ -75,6 +75,17 @@ def make_keys(
     if scenario is not None:
         write_secret(broker / "topics", mosquitto.with_topics_of(scenario, (broker / "topics").read_text("utf-8")))
     return made
+
+
+def make_console_certificate(folder: Path, hosts: Sequence[str]) -> None:
+    """Issues the web console a new certificate for these host names and addresses. Raises ValueError or OSError."""
+    authority = Identity((folder / "ca.pem").read_text(), (folder / "authority.pem").read_text())
+    identity = issue("console", authority, [*map(_checked_host, hosts), "localhost", "127.0.0.1"])
+    write_secret(folder / CONSOLE, identity.certificate + identity.private_key)
+
+
+def _checked_host(host: str) -> str:
+    return parse_endpoint(f"[{host}]:1" if host.count(":") > 1 else f"{host}:1")[0].strip("[]")
 
 
 def password_path(folder: Path, device: str) -> Path:
