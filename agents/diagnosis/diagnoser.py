@@ -72,7 +72,8 @@ class Diagnoser:
         isolation = self.isolation
         elapsed_s = self._step * self._step_s
         self._step += 1
-        if (snapshot := snapshots.close(readings, self.expected_setpoints.held)) is None:
+        expected = self.expected_setpoints
+        if (snapshot := snapshots.close(readings, expected.held, expected.switched)) is None:
             snapshots.prior[channels.profiled] = self.predictor.forecast_now(forecast)
         fit = isolation.fit(snapshot) if snapshot else None
         predictor_input = snapshots.trusted(fit, isolation.faulty)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from agents.devices.hold import SetpointHold
 from agents.grid.arrays import Bools, Signals
+from agents.grid.signals import SWITCHING
 from agents.grid.tables import Grid
 
 
@@ -12,6 +13,8 @@ class ExpectedSetpoints:
 
     def __init__(self, grid: Grid, period_steps: int) -> None:
         self._hold, self._step = SetpointHold.of_grid(grid, period_steps), 0
+        self.switched: Signals = {}
+        """The last step's commands to switches and breakers."""
         self.moved = False
         """Whether any set-point has ever taken the place of a different one."""
 
@@ -22,11 +25,11 @@ class ExpectedSetpoints:
 
     def give(self, setpoints: Signals, released: Mapping[str, Bools]) -> None:
         """Call it once in every step, with the set-points that reached the devices and those that were withdrawn."""
-        before = self.held
+        before, self.switched = self.held, {key: setpoints[key] for key in SWITCHING if key in setpoints}
         self._hold.release(released)
         after = self._hold.update(self._step, setpoints)
         # A comparison with NaN is false.
         self.moved = self.moved or any(
-            ((after[key] < before[key]) | (after[key] > before[key])).any() for key in setpoints
+            ((after[key] < before[key]) | (after[key] > before[key])).any() for key in after.keys() & setpoints
         )
         self._step += 1

@@ -43,8 +43,11 @@ class Snapshots:
         self._last, self._repeats = np.full(channels.size, np.nan), np.zeros(channels.size, int)
         self._present = np.zeros(channels.size, bool)
 
-    def close(self, readings: Signals, held: Signals) -> Snapshot | None:
-        """The snapshot of the step that has just been measured; None before the first."""
+    def close(self, readings: Signals, held: Signals, switched: Signals) -> Snapshot | None:
+        """The snapshot of the step that has just been measured; None before the first.
+
+        `switched` has that step's commands to switches. Those that the readings now confirm have acted in it.
+        """
         channels = self._channels
         self._reading = reading = channels.pack(readings)
         before = self._repeats
@@ -59,6 +62,12 @@ class Snapshots:
         )
         self._present = self._present | ~np.isnan(reading)
         states = self.states | {"trafo.tap_pos": readings["trafo.tap_pos"]}
+        for key, wanted in switched.items():
+            if key in states:
+                states[key] = np.where(wanted == readings[key], wanted, states[key])
+            else:
+                at, confirmed = channels.at[key], wanted == readings[key]
+                reading[at], prior[at] = (np.where(confirmed, wanted, each[at]) for each in (reading, prior))
         return Snapshot(reading, states, held, self.soc_percent, prior, prior_std, repeats, self._present)
 
     def trusted(self, fit: HypothesisFit | None, faulty: Bools) -> Floats:

@@ -30,12 +30,16 @@ class Use(Flag):
     """It is a set-point, which a controller, a hardware point or another simulator can give."""
     COMMANDED_DROOP = auto()
     """A controller can send it with `sgen.q_mvar`, to make that set-point depend on the voltage."""
+    SWITCHED = auto()
+    """It is a position that the same senders can command. It then stays so until the next command."""
     ESTIMATED = auto()
     """A controller can report its own estimate of it."""
     RECORDED = auto()
     """It is a column of the run's results."""
     RECORDED_WITH_CARS = auto()
     """It is such a column if cars can lack energy: with `dimming`, or with chargers that have their own `cars`."""
+    RECORDED_WITH_SWITCHING = auto()
+    """It is such a column if a switch can move in the run."""
     SENT = auto()
     """It can be sent to hardware, or to another simulator."""
     MEASURED = auto()
@@ -67,6 +71,7 @@ _OUTPUT = Use.RECORDED | Use.SENT
 _SCHEDULED = _NOW | _PROFILED | _COMMANDED
 _ACTUATED = _OUTPUT | _BEFORE | _COMMANDED | _MEASURED
 _METERED = _OUTPUT | Use.METERED
+_BREAKER = _OUTPUT | _NOW | Use.SWITCHED
 _IN_SERVICE = "1 in service, else 0."
 _LOADING = "Current as a share of the rating."
 
@@ -82,25 +87,26 @@ def _drawn_by(table: str, dynamic: Use = _RECORDED) -> tuple[Signal, Signal]:
 SIGNAL_TABLE = (
     Signal("bus.vm_pu", "pu", "Voltage magnitude; NaN on a bus without supply.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("bus.va_degree", "degree", "Voltage angle.", _OUTPUT, _OUTPUT),
+    Signal("bus.f_hz", "Hz", "Frequency; the rated one in a steady state. NaN without supply.", Use.SENT, Use.SENT),
     Signal("bus.short_circuit_share", "", "The share of the step that it is short-circuited.", Use.NONE, _RECORDED),
 
     Signal("line.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("line.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
-    Signal("line.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+    Signal("line.in_service", "", _IN_SERVICE, _BREAKER, _BREAKER),
     Signal("line.p_from_mw", "MW", "Active power; positive flows in at its `from_bus`.", _METERED, _OUTPUT),
     Signal("line.q_from_mvar", "Mvar", "Reactive power; positive flows in at its `from_bus`.", _METERED, _OUTPUT),
     Signal("line.i_ka", "kA", "Current, at the end where it is higher.", _OUTPUT, _OUTPUT),
 
     Signal("trafo.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT),
     Signal("trafo.pl_mw", "MW", "Losses.", _OUTPUT | _BEFORE, _OUTPUT),
-    Signal("trafo.in_service", "", _IN_SERVICE, _OUTPUT | _NOW, _OUTPUT | _NOW),
+    Signal("trafo.in_service", "", _IN_SERVICE, _BREAKER, _BREAKER),
     Signal("trafo.tap_pos", "", "Tap position.", _OUTPUT | _STATE | _COMMANDED, _OUTPUT),
     Signal("trafo.p_hv_mw", "MW", "Active power; positive flows in at its `hv_bus`.", _METERED, _OUTPUT),
     Signal("trafo.q_hv_mvar", "Mvar", "Reactive power; positive flows in at its `hv_bus`.", _METERED, _OUTPUT),
     Signal("trafo3w.loading_percent", "%", _LOADING, _OUTPUT, _OUTPUT),
     Signal("trafo3w.pl_mw", "MW", "Losses.", _OUTPUT, _OUTPUT),
     Signal("impedance.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
-    Signal("switch.closed", "", "1 closed, 0 open.", _NOW),
+    Signal("switch.closed", "", "1 closed, 0 open.", _NOW | Use.SWITCHED | Use.SENT | Use.RECORDED_WITH_SWITCHING),
 
     Signal("load.p_mw", "MW", "Active power; positive is consumption.",
            _OUTPUT | _NOW | _PROFILED, _OUTPUT | _BEFORE | _PROFILED),
@@ -239,6 +245,8 @@ def columns_by_table(keys: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command of the built-in devices on a steady-state grid."""
+SWITCHING = keys_with(Use.SWITCHED)
+"""The positions that can be commanded: 1 closes or puts in service, and 0 opens. They do not expire."""
 DROOP, DROOP_SETPOINT = keys_with(Use.COMMANDED_DROOP), "sgen.q_mvar"
 """The settings of an inverter's Q(V) droop, and the set-point with which they arrive and expire."""
 PEAK = "ext_grid.peak_mw"

@@ -31,6 +31,8 @@ BUILT_IN = {
 }
 FOR_MACHINES = ("avr", "pss", "dhp", "ctrnn")
 """The kinds that control the machines of a dynamic grid."""
+SWITCHING_KINDS: tuple[str, ...] = ()
+"""The kinds that can command switches."""
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from agents.devices.schedule import MAX_PERIODS, with_droop_in_each_row
 from agents.grid.areas import Area
-from agents.grid.signals import DROOP, DROOP_SETPOINT, SETPOINTS, TEMPERATURE
+from agents.grid.signals import DROOP, DROOP_SETPOINT, SETPOINTS, SWITCHING, TEMPERATURE, Use, keys_with
 from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
@@ -41,6 +41,7 @@ MAX_INDEX = 2**53
 """The largest whole number that stays exact in a table's column with gaps, which pandas reads as floats."""
 MAX_EVENT_CHARACTERS = 1_000_000
 _NOTHING: State = {}
+_OF_DYNAMIC_GRIDS = (*SIGNALS, *keys_with(Use.SWITCHED, dynamic=True))
 _TEXT_OR_EVENT, _BOOL, _INTEGER = (str, Event), (bool, np.bool_), (int, np.integer)
 
 
@@ -125,13 +126,16 @@ def check_answer(answer: Answer, area: Area) -> None:
 
 def _commandable(area: Area) -> tuple[str, ...]:
     if area.machines is not None:
-        return SIGNALS
-    return (*SETPOINTS, *DROOP, *(f"{table}.p_mw" for table in area.grid.custom))
+        return _OF_DYNAMIC_GRIDS
+    return (*SETPOINTS, *DROOP, *SWITCHING, *(f"{table}.p_mw" for table in area.grid.custom))
 
 
 def _setpoints(arrays: Arrays, area: Area) -> Arrays:
     """Set-points with a value for each element, or with a row of them for each period of a schedule."""
     arrays = _by_element(arrays, _commandable(area), "set-point", area, MAX_PERIODS)
+    for key in filter(arrays.__contains__, SWITCHING):
+        if len(wrong := arrays[key][(arrays[key] != 0) & (arrays[key] != 1) & ~np.isnan(arrays[key])]):
+            raise ControllerError(f"{key} must be 1 to close, 0 to open or NaN to leave it, not {wrong[0]:g}")
     if arrays.keys().isdisjoint(DROOP):
         return arrays
     if missing := [key for key in (DROOP_SETPOINT, *DROOP[:2]) if key not in arrays]:

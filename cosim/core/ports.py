@@ -20,7 +20,7 @@ class Ports:
     previous: tuple[str, ...]
     """The results of the previous step that controllers see, such as voltages."""
     setpoints: tuple[str, ...]
-    """The quantities that controllers can command."""
+    """The quantities that controllers can command, with the positions of switches and breakers."""
     readable: tuple[str, ...]
     """The quantities that can be sent to hardware or to another simulator."""
     measured: tuple[str, ...]
@@ -45,7 +45,7 @@ class Ports:
             present=tuple(key for key in keys(Use.OBSERVED_NOW) if weather or key != TEMPERATURE),
             carried=keys(Use.OBSERVED_STATE),
             previous=keys(Use.OBSERVED_BEFORE),
-            setpoints=keys(Use.COMMANDED),
+            setpoints=keys(Use.COMMANDED) + keys(Use.SWITCHED),
             readable=keys(Use.SENT),
             measured=keys(Use.MEASURED),
             profiled=keys(Use.PROFILED),

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple, Self
 
 from agents.config.suggestions import suggest
 from agents.grid.signals import PRICES as PRICES
-from agents.grid.signals import SETPOINTS, Use, columns_by_table, keys_with
+from agents.grid.signals import SETPOINTS, SWITCHING, Use, columns_by_table, keys_with
 
 POWERS = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw")
 PROFILED = keys_with(Use.PROFILED)
 """A given value takes the profile's place."""
-COMMANDED = tuple(key for key in SETPOINTS if key not in PROFILED)
+COMMANDED = tuple(key for key in SETPOINTS if key not in PROFILED) + SWITCHING
 """A given value is a set-point, which the device follows as far as it can."""
 WRITABLE = PROFILED + COMMANDED
 READABLE = keys_with(Use.SENT)

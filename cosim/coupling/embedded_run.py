@@ -10,6 +10,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from agents.config.base import show_seconds
+from agents.grid.signals import SWITCHING
 from cosim.core.errors import InputError, RunFailed, SimulatorFailed
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.quantities import COMMANDED, POWERS, TABLES, Quantity, is_number
@@ -76,7 +77,7 @@ class EmbeddedRun:
     def open(self) -> None:
         """Creates the run's folder and opens the simulation. Call it once, before the first step."""
         folder = claim_folder(self._out, self._resolved.scenario.name)
-        self._simulation = Simulation(self._resolved, folder, standard_hooks(self._resolved))
+        self._simulation = Simulation(self._resolved, folder, standard_hooks(self._resolved), operates_switches=True)
         self._simulation.notes += without_hardware(self._resolved.scenario)
         self._overrides = SimulatorOverrides(self._simulation)
         self._run_or_fail(self._simulation.open)
@@ -118,7 +119,7 @@ class EmbeddedRun:
             knows_future = declared_class(self._resolved.scenario.controller).knows_future
             if reason := NO_FUTURE if knows_future else unusable(quantity, self._resolved.grid_context):
                 raise SimulatorFailed(f"{source} cannot give {quantity}: {reason}")
-        if not is_number(value):
+        if not is_number(value) and not (isinstance(value, bool) and quantity.key in SWITCHING):
             raise SimulatorFailed(f"{source} gave {value!s:.60} for {quantity}, which is not a finite number")
         self._held.setdefault(quantity, {})[source] = value
 

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from agents.devices.schedule import without_droop
-from agents.grid.signals import DROOP_SETPOINT, SETPOINTS
+from agents.grid.signals import DROOP_SETPOINT, SETPOINTS, SWITCHING
 from cosim.core.quantities import PRICES, PROFILED, TABLES, Quantity
 from cosim.simulation.run import Simulation
 
@@ -49,7 +49,7 @@ class SimulatorOverrides:
         inverters = [self._row(quantity) for quantity in given if quantity.key == DROOP_SETPOINT]
         setpoints = {key: array.copy() for key, array in without_droop(commands.setpoints, inverters).items()}
         for quantity, value in given.items():
-            if quantity.key in SETPOINTS:
+            if quantity.key in SETPOINTS + SWITCHING:
                 array = setpoints.setdefault(quantity.key, np.full(len(self._rows(quantity.table)), np.nan))
                 # A source with no set-point follows its schedule, which is the given value.
                 array[self._row(quantity)] = np.nan if quantity.key in PROFILED else value

@@ -19,6 +19,7 @@ from mosaik.async_scenario import AsyncModelFactory, AsyncWorld, Entity
 from mosaik.exceptions import ScenarioError, SimulationError
 from mosaik.starters import PythonStarter
 
+from agents.grid.signals import SWITCHING
 from cosim.core.clock import to_datetime
 from cosim.core.errors import SimulatorFailed
 from cosim.core.quantities import Quantity
@@ -135,7 +136,8 @@ class CoupledWorld:
         world.connect_one(meters[_SYNC], grid[_SYNC], "value")
         world.connect_one(grid[_SYNC], meters[_SYNC], "value", time_shifted=self._step_ticks, initial_data=None)
         for name, _, output in self._outputs:
-            provider = self._source_entity(name, output.entity, output.attribute, output, numeric=True)
+            numeric = Quantity.parse(output.to).key not in SWITCHING  # A switch also takes true and false.
+            provider = self._source_entity(name, output.entity, output.attribute, output, numeric)
             world.connect_one(
                 provider, grid[output.to], output.attribute, "value", transform=partial(_transform, output)
             )

@@ -13,6 +13,7 @@ from pydantic import Field, ValidationInfo, field_serializer, field_validator, m
 from agents.config.base import AnyCase, Seconds, Settings
 from agents.config.suggestions import suggest
 from agents.grid.arrays import Bools, Floats, Ints
+from agents.grid.signals import SWITCHING
 from cosim.core.clock import Clock, show, to_ms
 from cosim.core.elements import missing_elements
 from cosim.core.errors import Problem
@@ -52,6 +53,8 @@ class Block:
         """Sets the signal `key` to `state` during the episode. Unless `reported`, controllers see the normal state."""
         hit = np.ix_(episode.active(self), episode.rows)
         self[key][hit] = state
+        if key in SWITCHING:  # No command may then move it.
+            self.extra(f"forced.{key}", key.split(".")[0])[hit] = 1.0
         if not reported:
             self.extra(f"hidden.{key}", key.split(".")[0])[hit] = 1.0
 

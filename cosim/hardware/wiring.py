@@ -2,6 +2,7 @@
 
 import math
 
+from agents.grid.signals import SWITCHING
 from agents.grid.tables import Batteries, CustomTable, HeatPumps, Inverters
 from cosim.core.quantities import PRICES, Quantity
 from cosim.grids.context import GridContext
@@ -50,6 +51,8 @@ def _plausible_range(quantity: Quantity, grid_context: GridContext) -> tuple[flo
         return -LARGEST_CUSTOM_STATE, LARGEST_CUSTOM_STATE
     if column.endswith("_c"):
         return PLAUSIBLE_TEMPERATURE_C
+    if quantity.key in SWITCHING:
+        return 0.0, 1.0
     if quantity.key in PRICES:
         return -100.0, 100.0
     return {"vm_pu": (0.5, 1.5), "soc_percent": (0.0, 100.0), "tap_pos": (-100.0, 100.0)}.get(column, (-1e4, 1e4))

@@ -35,8 +35,8 @@ class _AreaState:
         rows = {key: area.rows[key.split(".")[0]] for key in measured}
         self.measured = self._unmeasured = {key: np.full(len(at), np.nan) for key, at in rows.items()}
         self._rows = [(key, at) for key, at in rows.items() if len(at)]
-        # A transformer between two areas obeys the area of its high-voltage side.
-        self._other_trafos = np.flatnonzero(area.owner_of(area.own.trafo.bus) != area.number)
+        # A branch between two areas obeys the area of its first bus, which is a transformer's high-voltage side.
+        self._of_others = {x: np.flatnonzero(area.owner_of(area.own[x].bus) != area.number) for x in ("line", "trafo")}
         self.size = size_of(self.measured)
         self.measured_step, self.measured_phase = -1, 0
         self.lost_state = False
@@ -57,9 +57,9 @@ class _AreaState:
         for key, values in area_values.items():
             table = key.partition(".")[0]
             rows = area.rows[table]
-            if table == "trafo" and len(self._other_trafos):
+            if len(of_others := self._of_others.get(table, ())):
                 values = values.copy()
-                values[self._other_trafos] = np.nan
+                values[of_others] = np.nan
             if (whole := grid_values.get(key)) is not None:
                 given = ~np.isnan(values)
                 whole[rows[given]] = values[given]

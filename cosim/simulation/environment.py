@@ -29,7 +29,7 @@ STATES = (
     "gen.in_service",
     "gen.vm_pu",
 )
-_IN_SOME_BLOCKS = ("hidden.", "sensor.", "actuator.", "agent.", "worn.", "tariff.")
+_IN_SOME_BLOCKS = ("hidden.", "forced.", "sensor.", "actuator.", "agent.", "worn.", "tariff.")
 
 
 class Environment:

@@ -80,6 +80,9 @@ class RunHook(StepHook):
     points: Sequence[tuple[str, str, str, int]] = ()
     """The hardware points that its table `points` holds, as the journal's header describes them."""
 
+    operates_switches = False
+    """Whether it may move a switch. The run then records the table `switch`."""
+
     def attach(self, run: Run) -> None:
         """The run is made, and nothing is opened."""
         self.run = run

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agents.config.suggestions import suggest
 from agents.grid.areas import Area
-from agents.grid.signals import CLOSED_PHASES, PEAK, PRICES, TEMPERATURE, by_phase
+from agents.grid.signals import CLOSED_PHASES, PEAK, PRICES, SWITCHING, TEMPERATURE, by_phase
 from agents.interface.controller import TOTAL_FORECASTS
 from agents.policy.actions import RANGES
 from agents.policy.encoding import Encoding
@@ -48,8 +48,9 @@ def encoding_for(
     signals = ports.present + ports.carried + ports.previous
     totals, times = TOTAL_FORECASTS + PRICES, ("time.day", "time.week")
     forecasts = [f"forecast.{key}" for key in (*totals, TEMPERATURE)]
+    setpoints = [key for key in ports.setpoints if key not in SWITCHING]
     if actions is None:
-        actions = [key for key in dict.fromkeys((*RANGES, *ports.setpoints)) if key not in _ON_REQUEST]
+        actions = [key for key in dict.fromkeys((*RANGES, *setpoints)) if key not in _ON_REQUEST]
     if observations is None:
         tables = {*area.grid.custom, "heat_pump"}
         measured = [*_ALWAYS_OBSERVED, *(key for key in signals if key.partition(".")[0] in tables or key == PEAK)]
@@ -60,7 +61,7 @@ def encoding_for(
         observations = [*measured, *missing, *forecast, *times, *(["measurement.age"] if delayed else [])]
     known = [*signals, *(f"missing.{key}" for key in signals), *forecasts, *times, "measurement.age"]
     return Encoding(
-        _chosen("observations", observations, known), _chosen("actions", actions, ports.setpoints), forecast_intervals
+        _chosen("observations", observations, known), _chosen("actions", actions, setpoints), forecast_intervals
     )
 
 

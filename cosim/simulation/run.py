@@ -9,6 +9,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from agents.grid.signals import Use, columns_by_table, keys_with
+from agents.interface.registry import BUILT_IN, SWITCHING_KINDS
 from agents.runtime.transports import Transport, TransportError
 from agents.runtime.transports.inproc import InProcessTransport
 from cosim.communication.traffic import Traffic
@@ -18,12 +20,14 @@ from cosim.core.errors import RunStopped, full_disk_advice
 from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, StepBlock
+from cosim.disturbances import KINDS
 from cosim.grids.layout import layout
 from cosim.results import journal, setpoints, signal_table
 from cosim.results.summary import about_run, summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import Writer
 from cosim.scenario.loading import dump_scenario
+from cosim.scenario.model import Scenario
 from cosim.simulation.areas import owners
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.control import AgentFailed, Control, network_events
@@ -39,6 +43,16 @@ def connect_agents(resolved: ResolvedScenario) -> Transport:
     """The scenario's transport. Agents in this process get the controller's timeout."""
     transport = open_transport(resolved)
     return watched(transport, resolved.scenario.controller) if isinstance(transport, InProcessTransport) else transport
+
+
+def _switches_can_move(scenario: Scenario) -> bool:
+    """Whether the scenario has anything that may move a switch. Recording them would slow all other runs."""
+    kind = scenario.controller.kind
+    return (
+        bool(scenario.hardware or scenario.simulators)
+        or (kind not in BUILT_IN or kind in SWITCHING_KINDS)
+        or any(each.target == "switch" or each.kind not in KINDS for each in scenario.disturbances)
+    )
 
 
 class Simulation:
@@ -59,12 +73,14 @@ class Simulation:
         background: Executor | None = None,
         tables: bool = True,
         standalone: bool = True,
+        operates_switches: bool = False,
     ) -> None:
         """`hooks` begins with those that the scenario asks for, from `cosim.hooks.standard`.
 
         With `background`, which has one thread, the tables and the environment's next block are made there.
         Without `tables`, only the summary and the events are written. A folder with tables that is `standalone`,
         as a study's runs are not, also gets a journal and copies of the input files.
+        `operates_switches` says that the caller may add commands of its own to switches.
         """
         self.tables, self._standalone = tables, tables and standalone
         self.resolved, self.folder, self._hooks, self._connect = resolved, folder, hooks, connect
@@ -84,7 +100,10 @@ class Simulation:
             about_run(resolved.scenario, []),
             {name: len(table) for name, table in resolved.grid.custom.items()},
         )
-        self._header = journal.Header(resolved.recorded_columns(), list(self._queues), about, points, custom)
+        columns = resolved.recorded_columns()
+        if operates_switches or any(hook.operates_switches for hook in hooks) or _switches_can_move(resolved.scenario):
+            columns |= columns_by_table(keys_with(Use.RECORDED_WITH_SWITCHING)) if len(resolved.grid.switch) else {}
+        self._header = journal.Header(columns, list(self._queues), about, points, custom)
         self._recorder = recorder_for(resolved.grid_context, resolved.metrics(), self._header, only_events=not tables)
         self._writer = Writer(self._recorder, folder, self._queues, self._journal, background)
         for hook in hooks:
@@ -166,7 +185,7 @@ class Simulation:
         first, end = conditions.first, conditions.first + conditions.count
         outcomes = self._stepper.advance_block(conditions, commands)
         if not self._control.is_constant:
-            self._stepper.read_within(conditions, outcomes)
+            self._stepper.read_within(outcomes)
         if self.tables:
             self._queues[setpoints.TABLE].extend(setpoints.rows_of(first, commands))
             self._queues[signal_table.TABLE].extend(signal_table.rows_of(first, Commands(logged=commands.logged)))

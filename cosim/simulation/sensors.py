@@ -54,6 +54,7 @@ class Sensors:
         for table, column in hidden:
             key = f"{table}.{column}"
             normal = 1.0 if key in CLOSED_PHASES else getattr(self._grid[table], column)
+            normal = conditions.get(f"commanded.{key}", normal)
             readings[key] = np.where(conditions[f"hidden.{key}"], normal, readings[key])
         readings["sgen.p_available_mw"] = readings["sgen.p_available_mw"] * readings["sgen.in_service"]
         for key in faulty:

@@ -12,6 +12,7 @@ from cosim.simulation.environment import Environment
 from cosim.simulation.hooks import StepHook
 from cosim.simulation.meters import Meters
 from cosim.simulation.sensors import Sensors
+from cosim.simulation.switchgear import Switchgear
 
 Decide = Callable[[Conditions, Readings], Commands]
 """The control of one step, such as `Control.decide`."""
@@ -34,15 +35,19 @@ class Stepper:
         self._environment, self._physics = Environment(resolved, background), resolved.physics()
         self._sensors = Sensors(resolved.grid, resolved.clock.step_h, resolved.grid_context.ports)
         self._meters = Meters(resolved.metering, resolved.grid_context) if resolved.metering.partial else None
+        self._switchgear = Switchgear(resolved.grid, resolved.clock)
         self.notes = self._physics.notes
         self.takes_blocks = self._physics.takes_blocks and not any(hook.needs_each_step for hook in hooks)
 
     def conditions(self, step: int) -> Conditions:
-        """What the profiles and the disturbances give in that step. Steps must be asked for in order."""
+        """What the profiles and the disturbances give in that step, with the switches as earlier commands left them.
+
+        Steps must be asked for in order.
+        """
         conditions = self._environment.conditions(step)
         for hook in self._hooks:
             conditions = hook.conditions(conditions)
-        return conditions
+        return self._switchgear.before(conditions)
 
     def read(self, conditions: Conditions, previous: Outcome) -> Readings:
         """What the sensors show of this step's conditions and of the outcome of the step before."""
@@ -60,7 +65,8 @@ class Stepper:
         return commands
 
     def advance(self, conditions: Conditions, commands: Commands) -> Outcome:
-        """Let the devices act, and solve the grid."""
+        """Let the switches and the devices act, and solve the grid."""
+        conditions = self._switchgear.operate(conditions, commands)
         outcome = self._physics.advance(conditions, commands)
         for hook in self._hooks:
             hook.solved(conditions, commands, outcome)
@@ -68,14 +74,16 @@ class Stepper:
 
     def conditions_block(self, first: int, most: int) -> StepBlock:
         """The conditions of 1 to `most` steps from `first` on."""
-        return self._environment.block(first, most)
+        return self._switchgear.before_block(self._environment.block(first, most))
 
     def advance_block(self, conditions: StepBlock, commands: CommandBlock) -> StepBlock:
         """`advance` for each step of a block."""
+        self._before_commands, conditions = self._switchgear.operate_block(conditions, commands)
         return cast(BlockPhysics, self._physics).advance_block(conditions, commands)
 
-    def read_within(self, conditions: StepBlock, outcomes: StepBlock) -> None:
-        """Let the sensors catch up with a solved block, so that later readings are those of a run step by step."""
+    def read_within(self, outcomes: StepBlock) -> None:
+        """Let the sensors catch up with the last block, so that later readings are those of a run step by step."""
+        conditions = self._before_commands
         steps = range(conditions.first + 1, conditions.first + conditions.count)
         # Only these remember more than the step before.
         remembers = self._meters is not None or PEAK in self._resolved.grid_context.ports.carried

@@ -107,6 +107,7 @@ class DynamicPlant:
         self.solver.put(self._initial)
         self._find_islands()
         self._discontinuity = False
+        self._slip_hz = np.zeros(self.system.Bus.n)
 
     def set_references(self, exciter_pu: Floats, governor_mw: Floats) -> None:
         """Sets what is added to each machine's steady-state voltage reference and power reference."""
@@ -179,6 +180,10 @@ class DynamicPlant:
             "gen.p_mw": values[self.p] * self.base_mva * here,
             "gen.q_mvar": values[self.q] * self.base_mva * here,
         }
+
+    def frequency_hz(self) -> Floats:
+        """Each bus's frequency, from its angle's change in the last solver step, without the jump at a switching."""
+        return np.where(self.dead | self.ended, np.nan, self.f_hz + self._slip_hz)
 
     def powers_mva(self) -> tuple[Complexes, Complexes]:
         """The complex power into the ends of the branches, as (2, branches), and into each load."""
@@ -269,7 +274,9 @@ class DynamicPlant:
             steps_s[0], self._discontinuity = steps_s[0] - jump_s, False
         for h_s in steps_s:
             if h_s > 1e-9:
+                before = self.solver.values[self.solver.angle]
                 self._step(h_s)
+                self._slip_hz = (self.solver.values[self.solver.angle] - before) / (2 * np.pi * h_s)
 
     def _step(self, h_s: float) -> None:
         while not self.ended.all() and not self.solver.step(h_s):

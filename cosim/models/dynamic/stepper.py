@@ -90,6 +90,7 @@ class DynamicStepper:
         values = self._absent | dict(conditions.values) | measured | self._flows(measured)
         values["load.p_demand_mw"], values["gen.in_service"] = conditions.values["load.p_mw"], plant.running * 1.0
         values["gen.out_of_step"] = plant.out_of_step[plant.machine_bus] * 1.0
+        values["bus.f_hz"] = plant.frequency_hz()
         events = [] if had_ended else self._events(clock.start_ms + step * clock.step_ms)
         return Outcome(values, conditions.events + commands.events + events)
 

@@ -15,7 +15,10 @@ from cosim.results.columns import OTHER_TABLES
 from cosim.scenario.equipment import Addition
 from cosim.scenario.loading import explain
 
-_KEY_PREFIXES = ("actual", "target", "hidden", "sensor", "actuator", "agent", "worn", "tariff", "forecast", "missing")
+_KEY_PREFIXES = (
+    *("actual", "target", "hidden", "forced", "commanded", "sensor", "actuator"),
+    *("agent", "worn", "tariff", "forecast", "missing"),
+)
 _TAKEN_NAMES = {*(x.key.partition(".")[0] for x in SIGNAL_TABLE), *OTHER_TABLES, *_KEY_PREFIXES}
 _TAKEN_NAMES |= {"time", "inputs", "journal"}
 

@@ -21,4 +21,5 @@ class GridArrays:
     """The indices of the chargers of each entry of `add` that has `cars`."""
     unusable_costs: tuple[str, ...]
     """A message for each kind of cost term in the network that a run cannot count."""
+    f_hz: float
     load_shapes: tuple[Shape, ...] = ()

@@ -34,6 +34,8 @@ class SteadyModel(GridModel):
     source: GridSource
     unusable_costs: tuple[str, ...]
     """A message for each kind of cost term in the network that a run cannot count."""
+    f_hz: float
+    """The rated frequency."""
     has_peak_charge: bool = False
     """Whether controllers observe the highest import so far."""
 
@@ -62,6 +64,7 @@ class SteadyModel(GridModel):
             load_shapes=arrays.load_shapes,
             source=source,
             unusable_costs=arrays.unusable_costs,
+            f_hz=arrays.f_hz,
             has_peak_charge=scenario.objective.peak_eur_per_kw > 0,
         )
 
@@ -108,7 +111,7 @@ class SteadyModel(GridModel):
 
             solver = RunppSolver(self.net, self.grid, self.why_runpp)
         kernel = CompiledSteps(self.grid, setup.clock.step_h, setup.period_steps, setup.is_instant, solver)
-        return SteadyStateStepper(self.grid, setup, kernel, solver, self.custom)
+        return SteadyStateStepper(self.grid, self.f_hz, setup, kernel, solver, self.custom)
 
     def metrics(self, objective: Objective, clock: Clock) -> Metrics:
         return Metrics(self.grid, objective, clock.step_h)

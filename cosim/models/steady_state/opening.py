@@ -77,5 +77,6 @@ def open_with_pandapower(scenario: Scenario, problems: list[Problem]) -> OpenedG
         problems.append(Problem(("devices",), message))
     problems += check_comfort_bands(grid)
     grid = replace(grid, custom=custom_tables(custom))
-    arrays = GridArrays(plain, grid, shapes is not None, tuple(notes), scaled_to_zero, cars, tuple(unusable_costs(net)))
+    unusable = tuple(unusable_costs(net))
+    arrays = GridArrays(plain, grid, shapes is not None, tuple(notes), scaled_to_zero, cars, unusable, float(net.f_hz))
     return OpenedGrid(net, arrays, shapes, tuple(custom))

@@ -27,6 +27,7 @@ class SteadyStateStepper:
     def __init__(
         self,
         grid: Grid,
+        f_hz: float,
         setup: PhysicsSetup,
         kernel: CompiledSteps,
         solver: "RunppSolver | None" = None,
@@ -34,7 +35,7 @@ class SteadyStateStepper:
     ) -> None:
         """If the kernel has a `solver`, pandapower solves the grid, and the notes say why."""
         self._clock, self._storage, self._degrades = setup.clock, grid.storage, setup.degrades
-        self._kernel = kernel
+        self._kernel, self._f_hz = kernel, f_hz
         self._custom = CustomDevices(grid, custom, setup.clock.step_h, setup.period_steps) if custom else None
         # Users' devices act in Python in every step. A block of runpp's steps would take too long to be interrupted.
         self.takes_blocks = not (custom or solver)
@@ -53,6 +54,7 @@ class SteadyStateStepper:
         values = self._kernel.step(step, self._with_ratings(given), commands.setpoints)
         self._estimates |= commands.estimates
         values |= self._estimates
+        values["bus.f_hz"] = self._f_hz + 0 * values["bus.vm_pu"]
         if self._custom is not None:
             values |= self._custom.settle(given, values["bus.vm_pu"], values.get("load.supplied_share"))
         events = conditions.events + commands.events + self._supply_events(step, self._without_supply(values))
@@ -64,6 +66,7 @@ class SteadyStateStepper:
         values = self._kernel.block(first, count, self._with_ratings(conditions.values), commands.setpoints)
         self._estimates |= commands.estimates
         values |= {key: np.broadcast_to(row, (count, len(row))) for key, row in self._estimates.items()}
+        values["bus.f_hz"] = self._f_hz + 0 * values["bus.vm_pu"]
         deenergised = self._without_supply(values)
         rows = 1 + np.flatnonzero((deenergised[1:] != deenergised[:-1]).any(axis=1) | deenergised[1:].all(axis=1))
         supply = {first + row: self._supply_events(first + row, deenergised[row]) for row in (0, *rows.tolist())}

@@ -52,4 +52,4 @@ class ThreePhaseModel(SteadyModel):
     def physics(self, setup: PhysicsSetup) -> ThreePhaseStepper:
         times_ms = time_of_day_ms(setup.clock), setup.clock.step_ms
         kernel = CompiledPhaseSteps(self.grid, *times_ms, setup.period_steps, setup.is_instant)
-        return ThreePhaseStepper(self.grid, setup, kernel, self.custom)
+        return ThreePhaseStepper(self.grid, self.f_hz, setup, kernel, self.custom)

@@ -20,9 +20,14 @@ class ThreePhaseStepper(SteadyStateStepper):
     """The `Physics` of a three-phase grid."""
 
     def __init__(
-        self, grid: Grid, setup: PhysicsSetup, kernel: CompiledPhaseSteps, custom: Sequence[DeviceGroup] = ()
+        self,
+        grid: Grid,
+        f_hz: float,
+        setup: PhysicsSetup,
+        kernel: CompiledPhaseSteps,
+        custom: Sequence[DeviceGroup] = (),
     ) -> None:
-        super().__init__(grid, setup, kernel, custom=custom)
+        super().__init__(grid, f_hz, setup, kernel, custom=custom)
         self._deenergised = (self._deenergised | (phases_of(grid).bus_nodes < 0).T).ravel()
 
     def _without_supply(self, values: Signals) -> Bools:

@@ -337,8 +337,8 @@ def test_simulators_are_checked_against_each_other_and_the_oracle(puppet):
     assert all(message in problem for message, problem in zip(expected, problems, strict=True))
 
 
-def test_every_readable_quantity_is_a_recorded_one():
-    recorded = STEADY_PORTS.recorded
+def test_every_readable_quantity_is_a_recorded_one_or_the_frequency():
+    recorded = {**STEADY_PORTS.recorded, "switch": ("closed",), "bus": (*STEADY_PORTS.recorded["bus"], "f_hz")}
     assert set(READABLE) <= {f"{table}.{column}" for table in recorded for column in recorded[table]} | set(PRICES)
 
 
