@@ -12,6 +12,21 @@ Readings: TypeAlias = Mapping[Point, float | None]
 """Raw numbers by point, as on the wire. NaN is an invalid value that the device sent. None withdraws a command."""
 
 
+class BadQuality(float):
+    """A NaN that stands for a value with a protocol's quality flag. Compare it with `is`."""
+
+    flag: str
+
+    def __new__(cls, flag: str) -> "BadQuality":
+        made = super().__new__(cls, math.nan)
+        made.flag = flag
+        return made
+
+
+STALE, INVALID = BadQuality("stale"), BadQuality("invalid")
+"""A driver reads these for a value that the device flags. A server is given STALE while the run has stalled."""
+
+
 class DeviceError(Exception):
     """A fault of the device or its link, in words that a user can act on. OSError counts as one too.
 
@@ -72,7 +87,7 @@ class Driver(Generic[S]):
         warn: Callable[[str], None],
         simulated: Nameplate | None = None,
     ) -> None:
-        """Call `heard` with readings that the device sends by itself, and `warn` with why a message was dropped.
+        """Call `heard` with readings that the device sends by itself, and `warn` for each message that is dropped.
 
         Any thread may call both. `simulated` has the ratings of the element that the device stands for, with powers
         divided by `power_scale`.
@@ -80,6 +95,11 @@ class Driver(Generic[S]):
         self.settings, self.heard, self.warn, self.simulated = settings, heard, warn, simulated
         self.incoming = [point for point in settings.wired if point.role != "send"]
         self.outgoing = [point for point in settings.wired if point.role == "send"]
+
+    def first_values(self) -> dict[Point, float]:
+        """What a server gives before the first `write`: the safe values and the constants. The rest is invalid."""
+        given = {point: point.value if point.safe is None else point.safe for point in self.outgoing}
+        return {point: point.raw_of(value) for point, value in given.items() if value is not None}
 
     def open(self) -> None:
         """Connect, or begin to listen. It must write nothing."""
@@ -89,7 +109,7 @@ class Driver(Generic[S]):
         return {}
 
     def write(self, values: Mapping[Point, float]) -> None:
-        """Write, or serve, all outgoing points but `startup` points. Only a served value can be NaN.
+        """Write, or serve, all outgoing points but `startup` points. Only a served value can be NaN, or STALE.
 
         Where the settings say `sends_all`, `startup` points are among them.
         """

@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -138,12 +138,15 @@ class Point(Settings):
 class DeviceSettings(Settings):
     """The keys that a device has with every protocol."""
 
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """The top-level modules of the optional extra that the driver needs. The extra has the protocol's name."""
+
     name: Annotated[str, AfterValidator(check_name)]
     """Names it in messages and in the run folder."""
     protocol: str
-    """`modbus`, `sunspec`, `mqtt`, `udp`, or your own driver as `file.py:Class` or `module:Class`."""
+    """One that `gridloop list protocols` shows, or your own driver as `file.py:Class` or `module:Class`."""
     period: Seconds | None = Field(None, gt=0)
-    """The least time between two writes, on the wall clock. Default: 1 s as a Modbus or SunSpec client, else a step."""
+    """The least time between two writes, on the wall clock. Default: 1 s as the client of a device, else a step."""
     timeout: Seconds | None = Field(None, gt=0)
     """An older reading is stale. Default: three periods, and at least 1 s."""
     power_scale: float = Field(1.0, gt=0)
@@ -151,6 +154,11 @@ class DeviceSettings(Settings):
     emulate: bool = False
     """Start a process that plays the device, on loopback."""
     points: Sequence[Point] = ()
+
+    @property
+    def driver(self) -> str:
+        """Its driver, as `module:Class`."""
+        return self.protocol
 
     @property
     def wired(self) -> Sequence[Point]:

@@ -10,6 +10,8 @@ OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
 CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own"]
 SERVERS = ["tcp server", "rtu server", "sunspec served"]
+NUMBERED = []
+"""The protocols whose cases are "PROTOCOL client" and "PROTOCOL server", and whose points take an `address`."""
 WITH_POINTS = [case for case in CLIENTS + SERVERS if "sunspec" not in case]
 OWN = """
 from pathlib import Path
@@ -67,6 +69,9 @@ def both_ends(case, request, points, **keys):
         topic = f"lab/{request.getfixturevalue('tmp_path').name}"
         keys["points"] = placed(lambda number: {"topic": f"{topic}/{number}"})
         ours = settings("mqtt", broker=request.getfixturevalue("broker").address, **keys)
+    elif (protocol := case.split()[0]) in NUMBERED:
+        keys["points"] = placed(lambda number: {"address": number + 1})
+        ours = settings(protocol, **{"listen" if case in SERVERS else "connect": loopback()}, **keys)
     elif case == "udp":
         ours = settings("udp", listen=loopback(), connect=loopback(), points=points, **keys)
     else:

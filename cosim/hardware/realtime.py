@@ -227,6 +227,7 @@ class RealTime(RunHook):
             "armed": self.bench.armed,
             "trips": sum(device.state.trips for device in devices),
             "errors": sum(device.errors for device in devices),
+            "dropped": sum(device.dropped for device in devices),
             "stale_share": self._stale_steps / max(steps, 1),
             "devices": [],
         }
@@ -236,7 +237,7 @@ class RealTime(RunHook):
         figures["timing"]["late_ms"] = self.pacer.late_ms.summary()
         figures["hardware"]["devices"] = [
             {"name": d.name, "trips": d.state.trips, "errors": d.errors, "round_trip_ms": d.round_trip_ms.summary()}
-            | {"withheld": d.withheld}
+            | {"dropped": d.dropped, "withheld": d.withheld}
             for d in self.bench.devices
         ]
 

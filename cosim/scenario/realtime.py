@@ -12,6 +12,7 @@ NUMBERS = (
     "timing.agents_missed",
     "hardware.trips",
     "hardware.errors",
+    "hardware.dropped",
     "hardware.stale_share",
 )
 """The numbers that only the summary of a run in real time has."""

@@ -39,6 +39,7 @@ from cosim.simulation.areas import owners
 from cosim.simulation.controller_setup import declared_class
 from cosim.simulation.meters import metering_of
 from cosim.simulation.period import clock_and_span
+from cosim.simulation.point_lists.expansion import with_all_points
 from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
 from cosim.simulation.validation.areas import check_area_only
@@ -276,6 +277,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         for number, entry in enumerate(getattr(scenario, key)):
             if not any(problem.key == (key, number, "kind") for problem in problems):
                 problems += within((key, number), entry.check(grid_context))
+    scenario = with_all_points(scenario, grid_context, problems)
     problems += check_hardware(scenario, grid_context)
     if scenario.diagnosis:
         from cosim.simulation.validation.diagnosis import check_diagnosis  # The diagnoser is slow to import.

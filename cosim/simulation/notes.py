@@ -21,6 +21,7 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 from cosim.simulation.flexible_demand import profiled_devices
 from cosim.simulation.policy_setup import POLICY
+from hil.drivers import missing_extra
 
 
 def notes(resolved: ResolvedScenario) -> Iterator[str]:
@@ -109,6 +110,8 @@ def _network_notes(resolved: ResolvedScenario) -> Iterator[str]:
 
 
 def without_hardware(scenario: Scenario) -> list[str]:
-    """A note that the scenario's hardware is not used, if it has any."""
+    """A note that the scenario's hardware is not used, if it has any, and one for each extra that it lacks."""
     names = ", ".join(device.name for device in scenario.hardware)
-    return [f"The hardware ({names}) is not used; only `gridloop hil run` opens it."] if names else []
+    missing = dict.fromkeys(missing_extra(device.protocol, type(device)) for device in scenario.hardware)
+    unused = f"The hardware ({names}) is not used; only `gridloop hil run` opens it."
+    return [unused, *(f"The protocol {each}" for each in missing if each)] if names else []

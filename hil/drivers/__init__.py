@@ -1,17 +1,19 @@
-"""The protocols. A new one has a settings model, a driver, and an entry in `PROTOCOLS` and `driver_class`."""
+"""The protocols. A new one has a driver, a settings model that names the driver, and an entry in `PROTOCOLS`."""
 
+from importlib.util import find_spec
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationError, ValidationInfo
 
 from agents.config.suggestions import suggest
 from agents.interface.registry import load_class
-from hil.driver import Driver
+from hil.driver import DeviceError, Driver
 from hil.drivers.custom import OwnSettings
 from hil.drivers.modbus.settings import ModbusSettings
-from hil.drivers.mqtt import Mqtt, MqttSettings
+from hil.drivers.mqtt import MqttSettings
 from hil.drivers.sunspec.settings import SunSpecSettings
-from hil.drivers.udp import EmulatedUdp, EmulatedUdpSettings, Udp, UdpSettings
+from hil.drivers.udp import UdpSettings
 from hil.points import DeviceSettings
 
 PROTOCOLS: dict[str, type[DeviceSettings]] = {
@@ -22,26 +24,20 @@ PROTOCOLS: dict[str, type[DeviceSettings]] = {
 }
 
 
+def missing_extra(protocol: str, settings: type[DeviceSettings]) -> str:
+    """What must be installed for a protocol, with the command. Empty if nothing is missing."""
+    if all(find_spec(library) for library in settings.libraries):
+        return ""
+    return f"{protocol} needs an optional extra; in gridloop's folder, run: pip install '.[{protocol}]'"
+
+
 def driver_class(settings: DeviceSettings) -> type[Driver]:
-    """The driver for a device. The Modbus and SunSpec libraries are slow to import, so that waits until now."""
-    match settings:
-        case ModbusSettings():
-            from hil.drivers.modbus.client import ModbusClient
-            from hil.drivers.modbus.server import ModbusServer
-
-            return ModbusServer if settings.serves else ModbusClient
-        case SunSpecSettings():
-            from hil.drivers.sunspec.client import SunSpecClient
-            from hil.drivers.sunspec.server import ServedSunSpec
-
-            return ServedSunSpec if settings.serves else SunSpecClient
-        case MqttSettings():
-            return Mqtt
-        case EmulatedUdpSettings():
-            return EmulatedUdp
-        case UdpSettings():
-            return Udp
-    return load_class(settings.protocol, Driver)
+    """The driver for a device. Only now are its libraries imported. Raises DeviceError if they are not installed."""
+    if isinstance(settings, OwnSettings):
+        return load_class(settings.protocol, Driver)
+    if missing := missing_extra(settings.protocol, type(settings)):
+        raise DeviceError(missing)
+    return resolve_name(settings.driver)
 
 
 def _of_its_protocol(value: Any, info: ValidationInfo) -> DeviceSettings:

@@ -54,6 +54,10 @@ class MqttSettings(DeviceSettings):
     points: list[MqttPoint] = Field(min_length=1)
 
     @property
+    def driver(self) -> str:
+        return f"{__name__}:Mqtt"
+
+    @property
     def holds(self) -> Sequence[str]:
         host, port, _ = parse_broker(self.broker.address, self.broker.plain)
         place = place_of(f"{bracketed(host)}:{port}")

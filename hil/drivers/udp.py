@@ -51,6 +51,10 @@ class UdpSettings(DeviceSettings):
     points: list[UdpPoint] = Field(min_length=1, max_length=MAX_BYTES // 8 - 1)
 
     @property
+    def driver(self) -> str:
+        return f"{__name__}:Udp"
+
+    @property
     def sends_all(self) -> bool:
         return True
 
@@ -199,6 +203,10 @@ class Udp(Driver[UdpSettings]):
 
 class EmulatedUdpSettings(UdpSettings):
     """The settings of the device's end of a UDP link, for the emulator."""
+
+    @property
+    def driver(self) -> str:
+        return f"{__name__}:EmulatedUdp"
 
 
 class EmulatedUdp(Udp):

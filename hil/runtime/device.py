@@ -46,6 +46,8 @@ class Device:
         self.driver.lost, self.driver.stop_source_lost = self._client_lost, self._stop_source_lost
         self._writer, self._written = DeviceWriter(self.driver, self._wrote, self._is_permitted), dict[Point, float]()
         self.round_trip_ms, self.errors = LatencyHistogram(), 0
+        self.dropped = 0
+        """How many frames and requests its driver has dropped or refused."""
         self.withheld: dict[str, tuple[float, float, float]] = {}
         """In an unarmed run: the least, the greatest and the last value that each point would have been given."""
         self.last_error = "it has not answered yet"
@@ -134,6 +136,7 @@ class Device:
         return not (self._ending or self.state.tripped or any(stop.trip_cause(now_s) for stop in self.state.stops))
 
     def _warn(self, message: str) -> None:
+        self.dropped += 1
         self._journal.note("dropped", self.name, message, "")
 
     def _numbered(self, raws: Readings) -> dict[int, float | None]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hil.driver import Nameplate, Readings
+from hil.driver import STALE, BadQuality, Nameplate, Readings
 from hil.drivers.codec import span_of
 from hil.points import ESTOP, HEARTBEAT, RESET, SIGNALS, STARTUP, TRIPPED, DeviceSettings, Point
 from hil.runtime.journal import ExchangeLog
@@ -121,6 +121,7 @@ class DeviceState:
                 continue
             before = channel.reading[0]
             if wrong := channel.receive(value, at_s):
+                wrong = f"is flagged as {raw.flag} by the device" if isinstance(raw, BadQuality) else wrong
                 self._journal.note("rejected", self.name, f"{point.title} {wrong}", point.name)
             if point.name == ESTOP and value != 0:
                 self._trip_all(self.own_stops[point].trip_cause(at_s) or self.own_stops[point].name)
@@ -193,7 +194,8 @@ class DeviceState:
                 channel.rest(now_s)
             elif wrong := channel.pass_on(value, now_s):
                 self._journal.note("limited", self.name, f"{point.title} {wrong}", point.name)
-        return {point: point.raw_of(channel.value) for point, channel in self.output_channels.items()}
+        raws = {point: point.raw_of(channel.value) for point, channel in self.output_channels.items()}
+        return {point: STALE if math.isnan(raw) else raw for point, raw in raws.items()} if stalled else raws
 
     def safe_raws(self) -> dict[Point, float]:
         """The raw safe value of each point that has one."""

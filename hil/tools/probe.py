@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from hil.driver import Driver, Nameplate, Readings
+from hil.driver import BadQuality, DeviceError, Driver, Nameplate, Readings
 from hil.drivers import driver_class
 from hil.points import Point
 from hil.runtime.device import describe_error
@@ -55,7 +55,10 @@ def probe(wiring: DeviceWiring, wait_s: float) -> DeviceProbe:
         if message not in result.problems and len(result.problems) < 5:
             result.problems.append(message)
 
-    driver = driver_class(settings)(settings, receive, warn, wiring.simulated)
+    try:
+        driver = driver_class(settings)(settings, receive, warn, wiring.simulated)
+    except DeviceError as error:
+        return DeviceProbe(settings.name, problems=[str(error)])
     try:
         driver.open()
         state.apply_nameplate(driver.nameplate, driver.limits)
@@ -100,6 +103,8 @@ def _check_point(driver: Driver, point: Point, received: Readings, plausible: Ca
         wire, hint = driver.inspect(point, plausible)
     if (raw := received.get(point)) is None:
         verdict = "" if point.send or point in received else "nothing came"
+    elif isinstance(raw, BadQuality):
+        verdict = f"flagged as {raw.flag}"
     else:
         verdict = "" if plausible(raw) else "not a number" if math.isnan(raw) else "implausible"
     return PointProbe(point, wire, raw, "; ".join(filter(None, [verdict, hint])))

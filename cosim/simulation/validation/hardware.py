@@ -10,6 +10,7 @@ from cosim.core.quantities import Quantity
 from cosim.grids.context import GridContext
 from cosim.scenario.model import Scenario
 from cosim.scenario.simulators import unusable
+from hil.drivers.point_list import PointListSettings
 from hil.points import SIGNALS, Point
 
 AT_BUS = ("sgen.vm_pu", "storage.vm_pu", "load.vm_pu")
@@ -27,8 +28,8 @@ def quantity_of(point: Point, ports: Ports) -> Quantity | None:
     if "." not in point.name:
         remedy = suggest(point.name, SIGNALS[point.role])
         raise ValueError(f"{point.name!r:.60} is neither a quantity, such as bus.4.vm_pu, nor a signal; {remedy}")
-    known = (key for each in (ports, STEADY_PORTS, DYNAMIC_PORTS) for key in _wired_keys(each, point.role))
-    return Quantity.parse(point.name, tuple(known))
+    own, steady, dynamic = (_wired_keys(each, point.role) for each in (ports, STEADY_PORTS, DYNAMIC_PORTS))
+    return Quantity.parse(point.name, own + steady + dynamic)
 
 
 def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
@@ -39,6 +40,8 @@ def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Pr
         here: Key = ("hardware", number)
         if device.name in (other.name for other in scenario.hardware[:number]):
             yield Problem((*here, "name"), f"{device.name} is taken; give each device its own name")
+        if isinstance(device, PointListSettings) and not device.is_complete:
+            continue  # Its own problems are reported.
         if not device.wired:
             yield Problem(here, "has no points; add some")
         if device.emulate:
@@ -46,10 +49,9 @@ def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Pr
                 device.counterpart()
             except ValueError as error:
                 yield Problem((*here, "emulate"), str(error))
-        reported = set()
+        reported, places = set(), {} if device.simulated else {point: at for at, point in enumerate(device.points)}
         for point in device.wired:
-            listed = not device.simulated and point in device.points
-            key = (*here, "points", device.points.index(point), point.role) if listed else (*here, "element")
+            key = (*here, "points", places[point], point.role) if point in places else (*here, "element")
             if (message := _point_problem(point, grid_context, sources, device.name)) and (
                 key,
                 message,

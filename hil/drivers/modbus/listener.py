@@ -14,13 +14,13 @@ import serial
 from pymodbus.framer import FramerRTU, FramerSocket
 from pymodbus.pdu import DecodePDU
 
-from agents.runtime.transports.credentials import parse_endpoint
 from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.pollers import Pollers, StopSource
 from hil.drivers.modbus.requests import RegisterStore, execute_request
 from hil.drivers.modbus.settings import ModbusLinkSettings
+from hil.drivers.tcp import listening_socket
 from hil.points import Point, peer_allowed
 
 MAX_CONNECTIONS = 32
@@ -38,7 +38,7 @@ class ModbusListener:
         self._decoder = DecodePDU(is_server=True)
         self._closing = threading.Event()
         self._failure: Exception | None = None
-        end = frames.open_line(settings, CannotListen) if settings.serial else self._bind(settings.listen or "")
+        end = frames.open_line(settings, CannotListen) if settings.serial else listening_socket(settings.listen or "")
         self._thread = threading.Thread(target=self._run, args=(end,), name=f"{settings.name} server", daemon=True)
         self._thread.start()
 
@@ -52,15 +52,6 @@ class ModbusListener:
     def close(self) -> None:
         self._closing.set()
         self._thread.join(self._settings.timeout_s + 1.0)
-
-    @staticmethod
-    def _bind(listen: str) -> socket.socket:
-        host, port = parse_endpoint(listen)
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            return socket.create_server((host.strip("[]"), port), family=family)
-        except OSError as error:
-            raise CannotListen(f"cannot listen on {listen}: {str(error.strerror).partition(' (while')[0]}") from error
 
     def _run(self, end: socket.socket | serial.Serial) -> None:
         try:
@@ -179,11 +170,6 @@ class ServingDriver(Driver[S], RegisterStore):
     def sent_in(self, unit: int, table: str, address: int, count: int) -> Sequence[Point]:
         """The outgoing points that a read of these addresses gets."""
         return self.outgoing
-
-    def first_values(self) -> dict[Point, float]:
-        """What is served before the first step: the safe values and the constants."""
-        given = {point: point.value if point.safe is None else point.safe for point in self.outgoing}
-        return {point: point.raw_of(value) for point, value in given.items() if value is not None}
 
     def values_in(self, unit: int, table: str, address: int, count: int) -> dict[Point, float]:
         """The raw values that a read of these addresses gets."""

@@ -11,13 +11,13 @@ from pydantic import BeforeValidator, Field, model_validator
 from agents.config.base import AnyCase, lowered
 from agents.runtime.transports.credentials import is_loopback, parse_endpoint
 from hil.drivers.codec import check_fits, size_of
+from hil.drivers.tcp import CLIENT_PERIOD_S
 from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, mirrored
 from hil.safety.locks import place_of
 
 ADDRESSES = 65_536
 BIT_TABLES, READ_ONLY_TABLES = ("coil", "discrete"), ("input", "discrete")
 NOUNS = {"holding": "holding register", "input": "input register", "coil": "coil", "discrete": "discrete input"}
-CLIENT_PERIOD_S = 1.0
 EMULATED_PERIOD_S = 0.1
 
 
@@ -148,6 +148,10 @@ class ModbusSettings(ModbusLinkSettings):
     rewrite: bool = False
     """A client writes every period, also what has not changed, for a device with a watchdog on its set-points."""
     points: list[ModbusPoint] = Field(min_length=1)
+
+    @property
+    def driver(self) -> str:
+        return f"{__package__}.server:ModbusServer" if self.serves else f"{__package__}.client:ModbusClient"
 
     @property
     def units(self) -> set[int]:

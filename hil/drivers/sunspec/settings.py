@@ -74,6 +74,10 @@ class SunSpecSettings(ModbusLinkSettings):
     """Changes to the limits or the scale of the element's points."""
 
     @property
+    def driver(self) -> str:
+        return f"{__package__}.server:ServedSunSpec" if self.serves else f"{__package__}.client:SunSpecClient"
+
+    @property
     def table(self) -> str:
         return self.element.partition(".")[0]
 

@@ -1,0 +1,62 @@
+"""The commands that a server holds for a master which sends each of them once, as a control centre does."""
+
+import math
+import threading
+from collections.abc import Hashable
+
+from hil.driver import Driver, Readings
+from hil.drivers.point_list import ListedPoint
+from hil.points import ESTOP, RESET, Point
+
+
+class HeldCommands:
+    """A set-point holds while the connection that gave it lasts. A switch or a tap changer stays where it was put.
+
+    A measurement, a heartbeat and an emergency stop are not held: their source must repeat them. Any thread may call.
+    """
+
+    def __init__(self, driver: Driver) -> None:
+        self._driver, self._lock = driver, threading.Lock()
+        self._held: dict[Point, float | None] = {p: None for p in driver.incoming if p.command and "." in p.name}
+        self._sources: dict[Point, Hashable] = {}
+
+    @staticmethod
+    def refusal(point: Point, raw: float) -> str:
+        """Why a command must get a negative answer. Empty if it is valid."""
+        value = point.value_of(raw)
+        low, high = (-math.inf if point.min is None else point.min), (math.inf if point.max is None else point.max)
+        if point.name == ESTOP or (math.isfinite(value) and low <= value <= high):
+            return ""
+        cause = f"outside {low:.6g} to {high:.6g}" if math.isfinite(value) else "which is not a number"
+        return f"{point.title} is {value:.6g}, {cause}"
+
+    def take(self, point: Point, raw: float, source: Hashable) -> None:
+        """Carries out a command that came on the connection `source`."""
+        with self._lock:
+            if point in self._held and math.isfinite(raw):
+                self._held[point] = raw
+            self._sources[point] = source
+        if point.name == RESET and raw:
+            # A reset is a change from 0, and a control centre sends only the pulse.
+            self._driver.heard({point: point.raw_of(0.0)})
+        self._driver.heard({point: raw})
+
+    def source_lost(self, source: Hashable) -> None:
+        """Withdraws the set-points of a connection that has ended, and the emergency stop if it gave that."""
+        with self._lock:
+            given = [point for point, own in self._sources.items() if own == source]
+            for point in given:
+                del self._sources[point]
+                if point in self._held and not _is_position(point):
+                    self._held[point] = None
+        if any(point.name == ESTOP for point in given):
+            self._driver.stop_source_lost()
+
+    def readings(self) -> Readings:
+        """For the driver's `read`: each command that holds, and None for one that is not given."""
+        with self._lock:
+            return dict(self._held)
+
+
+def _is_position(point: Point) -> bool:
+    return isinstance(point, ListedPoint) and (point.is_binary or point.is_tap)
