@@ -32,18 +32,19 @@ def element_names(net: Mapping[str, object], table: str) -> dict[int, str]:
     return {int(index): text for index, name in zip(frame.index, frame["name"], strict=True) if (text := _text(name))}
 
 
-def stored_names(document: Mapping[str, Any], table: str) -> dict[int, str]:
-    """`element_names` from a run's `grid.json`, given as plain data, so that nothing in it is imported."""
-    stored = document["_object"].get(NAMED_AS.get(table, table))
+def stored_table(document: Mapping[str, Any], table: str) -> pd.DataFrame:
+    """A table of a run's `grid.json`, given as plain data, so that nothing in it is imported. Empty if it has none."""
+    stored = document["_object"].get(table)
     if not isinstance(stored, dict) or stored.get("_class") != "DataFrame":
-        return {}
+        return pd.DataFrame()
     frame = json.loads(stored["_object"])
-    if "name" not in frame["columns"]:
-        return {}
-    column = frame["columns"].index("name")
-    return {
-        index: text for index, row in zip(frame["index"], frame["data"], strict=True) if (text := _text(row[column]))
-    }
+    return pd.DataFrame(frame["data"], frame["index"], frame["columns"], dtype=object)
+
+
+def stored_names(document: Mapping[str, Any], table: str) -> dict[int, str]:
+    """`element_names` from a run's `grid.json`."""
+    table = NAMED_AS.get(table, table)
+    return element_names({table: stored_table(document, table)}, table)
 
 
 def _folded(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -87,14 +88,20 @@ class RunFolder:
         except (KeyError, TypeError, AttributeError, json.JSONDecodeError) as error:
             raise InputError(f"{self.folder / 'grid.json'}: is damaged ({error}); run the scenario again") from error
 
-    def parts(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """A table piece by piece, in order of time, for runs too long to hold in memory."""
+    def parts(
+        self, name: str, columns: list[str] | None = None, span_ms: tuple[int, int] | None = None
+    ) -> Iterator[pa.Table]:
+        """A table piece by piece, in order of time, for runs too long to hold in memory.
+
+        With `span_ms`, a start and an end in milliseconds since 1970, pieces outside that span may be left out.
+        """
         check_argument("name", name, str, 'the name of a table, such as "bus"')
         if name not in (tables := self.tables):
             raise InputError(f"{self.folder}: has no table {name!r}; {suggest(name, tables)}")
         recovered = self._recovered
         for path in part_paths(self.folder, name):
-            if recovered is None or part_number(path) < recovered.batch:
+            is_complete = recovered is None or part_number(path) < recovered.batch
+            if is_complete and (span_ms is None or part_overlaps(path, span_ms)):
                 yield read_part(path, columns)
         if recovered is not None and (last := recovered.tables.get(name)) is not None:
             yield last if columns is None else last.select(columns)
@@ -120,8 +127,25 @@ def part_number(path: Path) -> int:
 
 
 def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
+    with _opened_part(path) as file:
+        return file.read(columns, use_threads=False)
+
+
+def part_overlaps(path: Path, span_ms: tuple[int, int]) -> bool:
+    """Whether a part may have rows in that span, by the statistics of its first column, `time`."""
+    with _opened_part(path) as file:
+        times = [file.metadata.row_group(number).column(0).statistics for number in range(file.num_row_groups)]
+    start_ns, end_ns = (1_000_000 * int(edge) for edge in span_ms)
+    return any(
+        not each or not each.has_min_max or (each.max_raw >= start_ns and each.min_raw < end_ns) for each in times
+    )
+
+
+@contextmanager
+def _opened_part(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        return pq.ParquetFile(path).read(columns, use_threads=False)
+        with pq.ParquetFile(path) as file:
+            yield file
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: is damaged ({error}); run the scenario again") from error
 
