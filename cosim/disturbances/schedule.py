@@ -64,6 +64,16 @@ class Schedule:
         twin._coming = itertools.islice(self.episodes(), self._taken, None)
         return twin
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether it changes no block after the last that it was applied to."""
+        return self._next is None and not self._running
+
+    @property
+    def ends_by_itself(self) -> bool:
+        """As `Disturbance.ends_by_itself`."""
+        return self._disturbance.ends_by_itself
+
     def apply(self, block: Block) -> list[RunEvent]:
         """Changes the block. Returns the events of the episodes that begin in it and act on a step of the run."""
         events = []

@@ -14,12 +14,15 @@ from cosim.core.errors import InputError, RunStopped
 from cosim.core.events import RunEvent
 from cosim.core.interrupts import Interrupts, Stopped
 from cosim.core.step import Commands, Conditions, Outcome
+from cosim.hardware.console_timing import RealTimeTiming
 from cosim.hardware.deadlines import DeadlineTransport
 from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.recording import Recording
 from cosim.hardware.supervisor import Supervisor
 from cosim.hardware.wiring import wiring_of
 from cosim.hooks.standard import standard_hooks
+from cosim.operation.link import Console
+from cosim.operation.operator_hook import with_operator
 from cosim.results.folder import claim_folder
 from cosim.running.runner import execute
 from cosim.scenario.controller import OWN
@@ -66,8 +69,13 @@ def run_resolved_hardware(
     progress: Progress | None = None,
     watch: Callable[["RealTime"], AbstractContextManager[Any]] = nullcontext,
     began: float | None = None,
+    console: Console | None = None,
+    paused: bool = False,
 ) -> Result:
-    """As `run_hardware`, for a scenario that is already resolved. `began` is as for `execute`, and by default now."""
+    """As `run_hardware`, for a scenario that is already resolved. `began` is as for `execute`, and by default now.
+
+    With a `console`, an operator can act on the run, which may start `paused`.
+    """
     began, scenario = began or time.perf_counter(), resolved.scenario
     if (step_s := resolved.clock.step_ms / 1000 / scenario.realtime.speed) < SHORTEST_STEP_S:
         raise InputError(f"realtime.speed: makes a step of {1000 * step_s:.3g} ms, which is too short; lower it")
@@ -78,12 +86,16 @@ def run_resolved_hardware(
             bench.open()
         except DeviceError as error:
             raise InputError(str(error)) from error
-        folder, real_time = claim_folder(out, scenario.name), RealTime(resolved, bench, step_s, watch)
+        real_time = RealTime(resolved, bench, step_s, watch)
+        # Hooks are stopped in reverse order, and the devices must be made safe first.
+        hooks = [*standard_hooks(resolved, progress), real_time]
+        if console is not None:
+            timing = RealTimeTiming(bench, real_time.pacer, lambda: real_time.deadlines)
+            hooks = with_operator(hooks, resolved, console, timing, paused)
         simulation = Simulation(
             resolved,
-            folder,
-            # The last hook is the first to be stopped, and it makes the devices safe.
-            [*standard_hooks(resolved, progress), real_time],
+            claim_folder(out, scenario.name),
+            hooks,
             interrupts=Interrupts(every_signal=True),
             connect=real_time.connect,
             background=ThreadPoolExecutor(1, "background"),

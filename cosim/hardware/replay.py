@@ -1,4 +1,4 @@
-"""Repeats a run in real time from its folder, with no hardware and at full speed."""
+"""Repeats a run in real time, or one that had a console, from its folder, with no hardware and at full speed."""
 
 import itertools
 import time
@@ -16,6 +16,8 @@ from cosim.hardware.overrides import HardwareOverrides
 from cosim.hardware.realtime import outside_agents
 from cosim.hardware.recording import recorded_entries, recorded_inputs
 from cosim.hooks.standard import standard_hooks
+from cosim.operation.actions import SOURCE
+from cosim.operation.repetition import with_recorded_actions
 from cosim.results.folder import claim_folder
 from cosim.results.summary import versions
 from cosim.running.runner import execute
@@ -32,13 +34,15 @@ from cosim.simulation.run import Simulation
 def replay(
     folder: str | Path, out: str | Path | None = None, *, report: bool = True, progress: Progress | None = None
 ) -> Result:
-    """Repeat a hardware run from its recording, with no devices, into the new folder `out`.
+    """Repeat a hardware run or an operated one from its recording, with no devices, into the new folder `out`.
 
     If the digest differs from the recorded one, the notes say what can have caused that.
     """
     began, recorded = time.perf_counter(), Result(folder)
-    if "hardware" not in recorded.summary:
-        raise InputError(f"{folder}: is not a run of `gridloop hil run`; to repeat it, run its scenario.yaml")
+    if not recorded.summary.keys() & {"hardware", SOURCE}:
+        raise InputError(
+            f"{folder}: is not a run of `gridloop hil run`, nor one with --view; to repeat it, run its scenario.yaml"
+        )
     path = recorded.folder / "scenario.yaml"
     try:
         resolved = load_resolved(path, {"live": None, **_without_keys(path)})
@@ -48,8 +52,9 @@ def replay(
         why = f"The recording is of gridloop {release}. If that accepted this input, install it for the replay."
         raise InputError([*error.problems, Problem((), why)]) from error
     hook = _Replay(resolved, recorded)
+    hooks = with_recorded_actions([*standard_hooks(resolved, progress), hook], resolved, recorded)
     target = claim_folder(out, f"{resolved.scenario.name}-replay")
-    simulation = Simulation(resolved, target, [*standard_hooks(resolved, progress), hook], connect=hook.connect)
+    simulation = Simulation(resolved, target, hooks, connect=hook.connect)
     return execute(simulation, began, report)
 
 
@@ -68,23 +73,28 @@ class _Replay(RunHook):
     """Gives each step what the devices and the agents in other processes sent in the recorded run."""
 
     def __init__(self, resolved: ResolvedScenario, recorded: Result) -> None:
-        self._original, self._overrides = recorded, HardwareOverrides(resolved.scenario.hardware, resolved.grid_context)
-        count = sum(not point.send for device in resolved.scenario.hardware for point in device.wired)
+        self._original, self._in_real_time = recorded, "hardware" in recorded.summary
+        devices = resolved.scenario.hardware if self._in_real_time else []
+        self._overrides = HardwareOverrides(devices, resolved.grid_context)
+        count = sum(not point.send for device in devices for point in device.wired)
         self._recorded_inputs = recorded_inputs(recorded, count) if count else itertools.repeat([])
 
     def attach(self, run: Run) -> None:
         super().attach(run)
         summary = self._original.summary
-        run.notes.append(f"A replay of {self._original.folder}, from what its devices sent.")
+        sources = {"hardware": "what its devices sent", SOURCE: "its operator's actions"}
+        used = " and ".join(words for key, words in sources.items() if key in summary)
+        run.notes.append(f"A replay of {self._original.folder}, from {used}.")
         if summary["status"] == "unfinished":
             run.notes.append(f"That run did not end; its {summary['steps']:,} finished steps are repeated.")
 
     def connect(self, resolved: ResolvedScenario) -> Transport:
         scenario = resolved.scenario
         agents = InProcessTransport(scenario.controller.agents or 1, scenario.controller.kind)
-        return ReplayTransport(
-            watched(agents, scenario.controller), outside_agents(scenario), recorded_entries(self._original)
-        )
+        transport = watched(agents, scenario.controller)
+        if not self._in_real_time:
+            return transport
+        return ReplayTransport(transport, outside_agents(scenario), recorded_entries(self._original))
 
     def conditions(self, conditions: Conditions) -> Conditions:
         if conditions.step == self._original.summary["steps"]:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
@@ -21,6 +22,9 @@ from cosim.simulation.loading import load_resolved
 from cosim.simulation.notes import without_hardware
 from cosim.simulation.result import Result
 from cosim.simulation.run import Simulation, connect_agents
+
+if TYPE_CHECKING:
+    from cosim.operation.link import Console
 
 
 def run(
@@ -55,17 +59,24 @@ def run_resolved(
     progress: Progress | None = None,
     began: float | None = None,
     notes: Sequence[str] = (),
+    console: "Console | None" = None,
+    paused: bool = False,
 ) -> Result:
     """As `run`, for a scenario that is already resolved, and into a folder that must be new or empty.
 
     `began` is as for `execute`, and by default now. `notes` are added to the summary's.
+    With a `console`, an operator can act on the run, which is slowed to be watched, and may start `paused`.
     """
     began, scenario = began or time.perf_counter(), resolved.scenario
     debugging = debugging_notes(scenario.controller)
     connect = connect_in_process if debugging else connect_agents
-    simulation = Simulation(
-        resolved, claim_folder(out, scenario.name), standard_hooks(resolved, progress), connect=connect
-    )
+    hooks = standard_hooks(resolved, progress)
+    if console is not None:
+        from cosim.operation.operator_hook import with_operator
+        from cosim.operation.timing import watchable
+
+        hooks = with_operator(hooks, resolved, console, watchable(resolved), paused)
+    simulation = Simulation(resolved, claim_folder(out, scenario.name), hooks, connect=connect)
     simulation.notes += [*without_hardware(scenario), *debugging, *notes]
     return execute(simulation, began, report)
 

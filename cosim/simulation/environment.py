@@ -32,6 +32,16 @@ STATES = (
 _IN_SOME_BLOCKS = ("hidden.", "forced.", "sensor.", "actuator.", "agent.", "worn.", "tariff.")
 
 
+def bound_conditions(block: Block) -> None:
+    """After the disturbances: keeps generation within its rating, and the export price at or below the import price."""
+    values, grid = block.values, block.grid_context.grid
+    buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
+    np.minimum(sell, buy, out=sell)
+    available_mw = block["sgen.p_available_mw"]
+    np.minimum(available_mw, grid.sgen.max_p_mw, out=available_mw)
+    values["gen.p_mw"] = np.minimum(values["gen.p_mw"], np.maximum(grid.gen.max_p_mw, grid.gen.p_mw))
+
+
 class Environment:
     """Computes the conditions of a run, a block of steps at a time.
 
@@ -79,13 +89,7 @@ class Environment:
         events = [event for schedule in self._schedules for event in schedule.apply(block)]
         self._cars.apply(block)
         self._caps.apply(block)
-        buy, sell = (values[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
-        np.minimum(sell, buy, out=sell)
-        available_mw = block["sgen.p_available_mw"]
-        np.minimum(available_mw, resolved.grid.sgen.max_p_mw, out=available_mw)
-        values["gen.p_mw"] = np.minimum(
-            values["gen.p_mw"], np.maximum(resolved.grid.gen.max_p_mw, resolved.grid.gen.p_mw)
-        )
+        bound_conditions(block)
         for array in values.values():
             array.flags.writeable = False
         return values, sorted(events, key=lambda event: event.time_ms)

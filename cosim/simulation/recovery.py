@@ -60,10 +60,8 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
         header, batch, records = journal.read(folder)
     except (OSError, ValueError) as error:
         raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
-    recorder = _recorder(folder, header)
     try:
-        for number in range(batch):
-            recorder.book(_stored_steps(folder, number, recorder))
+        recorder = recorder_at(folder, header, batch)
         tables = recorder.tables(records, last=True)
     except ValueError as error:
         raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
@@ -73,6 +71,14 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
     note = f"The run {state}. These are its {steps:,} finished steps."
     about = header.about | {"notes": [note, *header.about["notes"]]}
     return Recovered(summary_of({"status": "unfinished"}, about, recorder, records[-1].figures, {}), batch, tables)
+
+
+def recorder_at(folder: Path, header: journal.Header, batch: int) -> Recorder:
+    """A recorder that has booked all steps before this batch. Raises ValueError if they do not fit the grid."""
+    recorder = _recorder(folder, header)
+    for number in range(batch):
+        recorder.book(_stored_steps(folder, number, recorder))
+    return recorder
 
 
 def _recorder(folder: Path, header: journal.Header) -> Recorder:

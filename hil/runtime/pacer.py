@@ -55,6 +55,11 @@ class Pacer:
             pass
         return 1000 * (now_s - due_s)
 
+    def postpone(self, step: int) -> None:
+        """If this step is overdue, moves it to now, and all later ones with it."""
+        if self._zero_s is not None:
+            self._zero_s = max(self._zero_s, time.perf_counter() - step * self.step_s)
+
     def done(self, step: int, late_ms: float) -> bool:
         """Notes the end of a step, and returns whether it has run into the next step's time."""
         if self._zero_s is None:
