@@ -9,10 +9,15 @@ from hil.drivers.point_list import ListedPoint
 from hil.points import ESTOP, RESET, Point
 
 
-class HeldCommands:
-    """A set-point holds while the connection that gave it lasts. A switch or a tap changer stays where it was put.
+class SingleShot(float):
+    """A command that exactly one step gets, however long the steps are."""
 
-    A measurement, a heartbeat and an emergency stop are not held: their source must repeat them. Any thread may call.
+
+class HeldCommands:
+    """A set-point holds while the connection that gave it lasts, and a tap changer's for the rest of the run.
+
+    A command to a switch is given once: the switch latches, and others may operate it afterwards. A measurement, a
+    heartbeat and an emergency stop are not held: their source must repeat them. Any thread may call.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -25,6 +30,8 @@ class HeldCommands:
         """Why a command must get a negative answer. Empty if it is valid."""
         value = point.value_of(raw)
         low, high = (-math.inf if point.min is None else point.min), (math.inf if point.max is None else point.max)
+        if _is_switch(point) and value not in (0, 1):
+            return f"{point.title} is {value:.6g}, but must be 1 to close or 0 to open"
         if point.name == ESTOP or (math.isfinite(value) and low <= value <= high):
             return ""
         cause = f"outside {low:.6g} to {high:.6g}" if math.isfinite(value) else "which is not a number"
@@ -33,13 +40,13 @@ class HeldCommands:
     def take(self, point: Point, raw: float, source: Hashable) -> None:
         """Carries out a command that came on the connection `source`."""
         with self._lock:
-            if point in self._held and math.isfinite(raw):
+            if point in self._held and math.isfinite(raw) and not _is_switch(point):
                 self._held[point] = raw
             self._sources[point] = source
         if point.name == RESET and raw:
             # A reset is a change from 0, and a control centre sends only the pulse.
             self._driver.heard({point: point.raw_of(0.0)})
-        self._driver.heard({point: raw})
+        self._driver.heard({point: SingleShot(raw) if _is_switch(point) and math.isfinite(raw) else raw})
 
     def source_lost(self, source: Hashable) -> None:
         """Withdraws the set-points of a connection that has ended, and the emergency stop if it gave that."""
@@ -47,7 +54,7 @@ class HeldCommands:
             given = [point for point, own in self._sources.items() if own == source]
             for point in given:
                 del self._sources[point]
-                if point in self._held and not _is_position(point):
+                if point in self._held and not (isinstance(point, ListedPoint) and point.is_tap):
                     self._held[point] = None
         if any(point.name == ESTOP for point in given):
             self._driver.stop_source_lost()
@@ -58,5 +65,5 @@ class HeldCommands:
             return dict(self._held)
 
 
-def _is_position(point: Point) -> bool:
-    return isinstance(point, ListedPoint) and (point.is_binary or point.is_tap)
+def _is_switch(point: Point) -> bool:
+    return isinstance(point, ListedPoint) and bool(point.command) and point.is_switch

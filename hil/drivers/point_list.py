@@ -36,7 +36,12 @@ class ListedPoint(Point):
     @property
     def is_binary(self) -> bool:
         """Whether its value is 0 or 1, as that of a breaker."""
-        return self.name in (TRIPPED, ESTOP, RESET) or self.name.endswith((".in_service", ".closed"))
+        return self.name in (TRIPPED, ESTOP, RESET) or self.is_switch
+
+    @property
+    def is_switch(self) -> bool:
+        """Whether it is the position of a switch or a breaker."""
+        return self.name.endswith((".in_service", ".closed"))
 
     @property
     def is_tap(self) -> bool:
@@ -126,7 +131,9 @@ class PointListSettings(DeviceSettings):
                 # The model is frozen, and its other validators must see the addresses.
                 self.__dict__["points"] = _with_addresses(numbered)
                 return self
-        _taken_addresses(numbered)
+        # Some devices use one number for a value and for the command that sets it.
+        for points in [numbered] if self.serves else ([p for p in numbered if bool(p.send) == way] for way in (0, 1)):
+            _taken_addresses(points)
         return self
 
 

@@ -1,16 +1,20 @@
 """The state of one device: its readings, its set-points, and when it must trip. It does no I/O and reads no clock."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hil.driver import STALE, BadQuality, Nameplate, Readings
 from hil.drivers.codec import span_of
+from hil.drivers.commands import SingleShot
 from hil.points import ESTOP, HEARTBEAT, RESET, SIGNALS, STARTUP, TRIPPED, DeviceSettings, Point
 from hil.runtime.journal import ExchangeLog
 from hil.safety.estop import EmergencyStop
 from hil.safety.interlock import InputChannel, OutputChannel, PointLimits
 
+MOST_SINGLE_SHOTS = 100
+"""Of one point. If more commands wait, the oldest are left out."""
 RATING_TOLERANCE = 1.05
 """The greatest ratio of the simulated rated power to the real device's, after `power_scale`."""
 
@@ -69,6 +73,8 @@ class DeviceState:
         self.fault = ""
         """The first error in the code of its driver or of gridloop. Its trip cannot be reset."""
         self._beats = 0
+        self._single_shots: dict[Point, deque[float]] = {}
+        """The commands that no step has got yet, by point."""
 
     def apply_nameplate(
         self, nameplate: Nameplate | None, limits: Callable[[Point], tuple[float, float, float] | None]
@@ -113,16 +119,21 @@ class DeviceState:
         """
         wants_reset = False
         for point, raw in readings.items():
-            value = None if raw is None else point.value_of(float(raw))
+            value = None if raw is None or isinstance(raw, SingleShot) else point.value_of(float(raw))
             if (channel := self.input_channels.get(point)) is None:
                 compare = driven and not self.tripped and value is not None
                 if compare and self.output_channels[point].read_back(value or 0.0, at_s) > self.timeout_s:
                     self.trip(f"{point.title} reads back as {value:.6g}, not as it was written")
                 continue
-            before = channel.reading[0]
+            before, before_s = channel.reading
+            # A message may arrive while the device is polled, and is newer than the answer to that poll.
+            if at_s < before_s and point.name != ESTOP:
+                continue
             if wrong := channel.receive(value, at_s):
                 wrong = f"is flagged as {raw.flag} by the device" if isinstance(raw, BadQuality) else wrong
                 self._journal.note("rejected", self.name, f"{point.title} {wrong}", point.name)
+            elif isinstance(raw, SingleShot):
+                self._single_shots.setdefault(point, deque(maxlen=MOST_SINGLE_SHOTS)).append(point.value_of(raw))
             if point.name == ESTOP and value != 0:
                 self._trip_all(self.own_stops[point].trip_cause(at_s) or self.own_stops[point].name)
             elif point.name == RESET and value and not wrong and before == 0:
@@ -138,6 +149,9 @@ class DeviceState:
     def latch(self, now_s: float) -> list[tuple[float, float]]:
         """For each incoming point, its value (NaN if stale) and its age in seconds."""
         latched = [channel.latch(now_s) for channel in self.input_channels.values()]
+        if any(self._single_shots.copy().values()):
+            shots = map(self._single_shots.get, self.input_channels)
+            latched = [(due.popleft(), own[1]) if due else own for own, due in zip(latched, shots, strict=True)]
         if self._heartbeats and any(beat.is_stale(now_s) for beat in self._heartbeats):
             return [(math.nan, age_s) for _, age_s in latched]
         return latched

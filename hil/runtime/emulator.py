@@ -1,7 +1,7 @@
 """An emulated device, as a process of its own at the other end of the link.
 
 Each `measure` point follows the `send` point of the same name, with a first-order lag. A reactive power `command`
-comes from a volt-var droop on the highest voltage that is sent.
+comes from a volt-var droop on the highest voltage that is sent. No breaker is opened.
 """
 
 import json
@@ -16,6 +16,7 @@ from pathlib import Path
 from agents.runtime.processes import ChildProcess, end_with_parent, stop
 from hil.driver import CannotListen, DeviceError, Readings
 from hil.drivers import driver_class
+from hil.drivers.point_list import ListedPoint
 from hil.points import HEARTBEAT
 from hil.runtime.device_state import DeviceWiring
 from hil.runtime.packing import pack_wiring, unpack_wiring
@@ -57,7 +58,13 @@ class EmulatedDevice:
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
         settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})
         self.driver = driver_class(settings)(settings, self.receive, lambda message: None, wiring.simulated)
-        self._values = {point.name: self._target(point.name) for point in self.driver.outgoing}
+        # A control centre leaves the switches as they are.
+        self._sent = [
+            point
+            for point in self.driver.outgoing
+            if not (isinstance(point, ListedPoint) and point.is_switch and point.name in self._commanded)
+        ]
+        self._values = {point.name: self._target(point.name) for point in self._sent}
 
     def receive(self, readings: Readings) -> None:
         for point, raw in readings.items():
@@ -76,7 +83,7 @@ class EmulatedDevice:
             else:
                 values[name] += (self._target(name) - value) * CYCLE_S / LAG_S
         if values:
-            self.driver.write({point: point.raw_of(values[point.name]) for point in self.driver.outgoing})
+            self.driver.write({point: point.raw_of(values[point.name]) for point in self._sent})
 
     def _target(self, name: str) -> float:
         (table, column), highest = (
@@ -88,7 +95,7 @@ class EmulatedDevice:
         if column == "q_mvar":
             vm_pu = max((value for key, value in self._received.copy().items() if key.endswith(".vm_pu")), default=0.0)
             return -Q_OF_RANGE * highest * min(max((vm_pu - DROOP_PU[0]) / (DROOP_PU[1] - DROOP_PU[0]), 0), 1)
-        return 1.0 if column == "vm_pu" else highest / 1.5 if table == "sgen" else 0.0
+        return 1.0 if column in ("vm_pu", "in_service", "closed") else highest / 1.5 if table == "sgen" else 0.0
 
 
 def main() -> None:

@@ -62,22 +62,42 @@ def test_addresses_and_ends_that_cannot_work_are_refused(points, keys, message):
         rack(*points, **keys)
 
 
-def test_a_set_point_ends_with_its_connection_and_a_breaker_stays():
-    names = ["sgen.0.q_mvar", "switch.0.closed", "estop"]
+def test_a_set_point_ends_with_its_connection_and_a_tap_stays():
+    names = ["sgen.0.q_mvar", "trafo.0.tap_pos", "estop"]
     made, heard, stops = rack(*({"command": name, "max": 2} for name in names), {"measure": "load.0.p_mw"}), [], []
     driver = Driver(made, heard.append, pytest.fail)
     driver.stop_source_lost = lambda: stops.append("lost")
-    held, (setpoint, breaker, *_) = HeldCommands(driver), made.points
-    assert held.readings() == {setpoint: None, breaker: None}
+    held, (setpoint, tap, *_) = HeldCommands(driver), made.points
+    assert held.readings() == {setpoint: None, tap: None}
     assert "outside -inf to 2" in held.refusal(setpoint, 3) and "not a number" in held.refusal(setpoint, math.inf)
     for point in made.points:
         assert not held.refusal(point, 0.0)
         held.take(point, 0.0, "first")
     assert heard == [{point: 0.0} for point in made.points]
     held.source_lost("second")
-    assert held.readings() == {setpoint: 0.0, breaker: 0.0} and not stops
+    assert held.readings() == {setpoint: 0.0, tap: 0.0} and not stops
     held.source_lost("first")
-    assert held.readings() == {setpoint: None, breaker: 0.0} and stops
+    assert held.readings() == {setpoint: None, tap: 0.0} and stops
+
+
+def test_each_command_to_a_breaker_reaches_exactly_one_step():
+    made = rack({"command": "switch.0.closed"})
+    state, (breaker,) = DeviceState(DeviceWiring(made), ExchangeLog(), 60), made.points
+    held = HeldCommands(Driver(made, lambda readings: state.receive(readings, 1.0), pytest.fail))
+    assert "must be 1 to close or 0 to open" in held.refusal(breaker, 0.5)
+    for raw in (0.0, 1.0):
+        held.take(breaker, raw, "master")
+    held.source_lost("master")
+    state.receive(held.readings(), 60.0)
+    assert [str(state.latch(60.0)[0][0]) for _ in range(3)] == ["0.0", "1.0", "nan"]
+
+
+def test_the_answer_to_a_poll_does_not_replace_a_message_that_came_meanwhile():
+    made = rack({"command": "sgen.0.q_mvar"})
+    state = DeviceState(DeviceWiring(made), ExchangeLog(), 0.1)
+    state.receive({made.points[0]: 2.0}, 10.1)
+    state.receive({made.points[0]: 1.0}, 10.0)
+    assert state.latch(10.1) == [(2.0, 0.0)]
 
 
 def test_a_flagged_reading_is_not_taken_and_a_stalled_run_serves_stale_values():
