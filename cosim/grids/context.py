@@ -25,6 +25,8 @@ class GridContext:
     ports: Ports
     model_title: str
     """The kind of grid model, such as "a steady-state grid", for messages."""
+    f_hz: float
+    """The rated frequency."""
 
     def table(self, target: str) -> Table:
         """The table that `target` names. `price` is a table of one row, and `agent` has one row for each agent."""

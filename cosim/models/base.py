@@ -69,6 +69,8 @@ class GridModel(ABC):
 
     plain_net: PlainNet
     grid: Grid
+    f_hz: float = field(kw_only=True)
+    """The rated frequency."""
     shapes: StandardProfiles | None = None
     """The SimBench profiles that come with the grid, if any."""
     machines: Machines | None = None

@@ -270,7 +270,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
     ports = model.ports.with_meters() if scenario.metering.partial else model.ports
-    grid_context = GridContext(net, grid, clock, agents, ports, model.title)
+    grid_context = GridContext(net, grid, clock, agents, ports, model.title, model.f_hz)
     metering = metering_of(scenario.metering, grid_context, problems)
     problems += model.check(scenario, grid_context)
     for key in ("disturbances", "simulators"):

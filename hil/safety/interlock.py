@@ -66,7 +66,7 @@ class InputChannel:
             return "is not a number"
         elif not limits.min <= value <= limits.max:
             return f"is {value:.6g}, outside {limits.min:.6g} to {limits.max:.6g}"
-        elif self.point.measure and abs(value - last) > limits.rate * (at_s - last_s):
+        elif self.point.measure and abs(value - last) > limits.rate * abs(at_s - last_s):
             return f"jumped from {last:.6g} to {value:.6g}, faster than its rate"
         elif self.point.name != HEARTBEAT or value != last:
             if self.is_stale(at_s):
@@ -153,3 +153,9 @@ def read_back_tolerance(point: Point, limits: PointLimits) -> float:
     # Where the type is not given, a range of less than one raw step shows that the numbers are not whole.
     is_whole = not (getattr(point, "type", None) or "").startswith("float") and step <= span
     return READ_BACK_SHARE * span + (0.51 * step if is_whole else 0.0)
+
+
+def reads_back_as(point: Point, held: float, wanted: float) -> bool:
+    """Whether the raw number that a device holds is the wanted one, but for its rounding."""
+    limits = PointLimits.of(point, PointLimits(point.value_of(wanted), point.value_of(wanted)))
+    return abs((held - wanted) * point.scale) <= read_back_tolerance(point, limits)

@@ -83,7 +83,17 @@ class DynamicModel(GridModel):
         # The docs say what the grids of the library hold.
         notes = () if scenario.grid.startswith(LIBRARY) else tuple(case_notes(case, plant, settings.events))
         machines = machines_of(plant, grid.bus.index)
-        return cls(plain_net(net), grid, None, machines, notes=notes, case=case, case_net=net, passive_loads=replaced)
+        return cls(
+            plain_net(net),
+            grid,
+            None,
+            machines,
+            f_hz=float(net.f_hz),
+            notes=notes,
+            case=case,
+            case_net=net,
+            passive_loads=replaced,
+        )
 
     def opened_net(self) -> pandapowerNet:
         return self.case_net

@@ -34,8 +34,6 @@ class SteadyModel(GridModel):
     source: GridSource
     unusable_costs: tuple[str, ...]
     """A message for each kind of cost term in the network that a run cannot count."""
-    f_hz: float
-    """The rated frequency."""
     has_peak_charge: bool = False
     """Whether controllers observe the highest import so far."""
 

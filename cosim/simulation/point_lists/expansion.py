@@ -9,7 +9,9 @@ from cosim.grids.context import GridContext
 from cosim.grids.names import element_names
 from cosim.scenario.loading import explain
 from cosim.scenario.model import Scenario
+from cosim.simulation.point_lists.phasors import timing_of, with_phasors
 from cosim.simulation.point_lists.tables import quantities_of
+from hil.drivers.c37118.settings import C37118Settings
 from hil.drivers.point_list import ListedPoint, PointListSettings
 
 
@@ -21,7 +23,9 @@ def with_all_points(scenario: Scenario, grid_context: GridContext, problems: lis
             others = {point.name for other in devices for point in other.wired if point.command}
             others |= {output.to for simulator in scenario.simulators for output in simulator.outputs}
             try:
-                devices[number] = _completed(device, grid_context, others)
+                devices[number] = device = _completed(device, grid_context, others)
+                if isinstance(device, C37118Settings):
+                    devices[number] = device.timed(timing_of(scenario, grid_context))
             except InputError as error:
                 problems += within(("hardware", number), error.problems)
     return scenario.model_copy(update={"hardware": devices})
@@ -42,6 +46,8 @@ def _completed(device: PointListSettings, grid_context: GridContext, commanded: 
                 problems.append(Problem((key, place), str(error)))
     if problems:
         raise InputError(problems)
+    if isinstance(device, C37118Settings):
+        points = with_phasors(device, points, grid_context)
     try:
         return device.with_points(_with_element_names(points, grid_context))
     except ValidationError as error:

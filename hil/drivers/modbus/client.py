@@ -11,7 +11,7 @@ from hil.drivers.modbus.link import MAX_READ_REGISTERS, MAX_WRITE_REGISTERS, Mod
 from hil.drivers.modbus.registers import decode, encode, to_hex
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
 from hil.points import Point
-from hil.safety.interlock import PointLimits, read_back_tolerance
+from hil.safety.interlock import reads_back_as
 
 CONFIRM_PAUSE_S = 0.05
 
@@ -53,7 +53,7 @@ class ModbusClient(Driver[ModbusSettings]):
 
         def differing() -> dict[Point, float]:
             held = self._read(self._requests(points, MAX_READ_REGISTERS))
-            return {point: raw for point, raw in held.items() if not _agrees(point, raw, safe[point])}
+            return {point: raw for point, raw in held.items() if not reads_back_as(point, raw, safe[point])}
 
         self._write_due(safe, overwrite=True)
         if not differing():
@@ -148,9 +148,3 @@ class ModbusClient(Driver[ModbusSettings]):
             requests[-1].append(point)
             following = unit, table, start + point.count
         return requests
-
-
-def _agrees(point: Point, held: float, wanted: float) -> bool:
-    """Whether the raw number that a device holds is the wanted one, but for its rounding."""
-    limits = PointLimits.of(point, PointLimits(point.value_of(wanted), point.value_of(wanted)))
-    return abs((held - wanted) * point.scale) <= read_back_tolerance(point, limits)
