@@ -1,0 +1,103 @@
+"""A charger while it is connected to our central system: our answers to it, and what it has reported."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from websockets.asyncio.server import ServerConnection
+
+from hil.drivers.ocpp import messages
+from hil.drivers.ocpp.connection import Connection
+from hil.drivers.ocpp.messages import Payload
+
+HEARTBEAT_S = 60
+BOOT_WAIT_S = 1.0
+"""A charger takes no request before it has booted. One that only connects again sends no BootNotification."""
+_ACCEPTED = {"status": "Accepted"}
+_NOTICES = ("FirmwareStatusNotification", "LogStatusNotification", "SecurityEventNotification", "StatusNotification")
+_FIXED_ANSWERS: dict[str, dict[str, Payload]] = {
+    "1.6": {
+        **{action: {} for action in (*_NOTICES, "MeterValues", "DiagnosticsStatusNotification", "StopTransaction")},
+        **{action: {"idTagInfo": _ACCEPTED} for action in ("Authorize", "StartTransaction")},
+    },
+    "2.0.1": {
+        **{action: {} for action in (*_NOTICES, "MeterValues", "TransactionEvent", "ReservationStatusUpdate")},
+        **{action: {} for action in ("NotifyEvent", "NotifyReport", "NotifyChargingLimit", "ClearedChargingLimit")},
+        "Authorize": {"idTokenInfo": _ACCEPTED},
+        "NotifyEVChargingNeeds": {"status": "Rejected"},
+        "NotifyEVChargingSchedule": _ACCEPTED,
+    },
+}
+_BOTH: dict[str, Payload] = {"BootNotification": {}, "Heartbeat": {}, "DataTransfer": {"status": "UnknownVendorId"}}
+_transaction_ids = itertools.count(int(time.time()) % 2**30)
+"""They differ from those of an earlier run, which a charger may still hold."""
+
+
+class Station:
+    """One connection of a charger. It accepts every boot, every card and every transaction."""
+
+    def __init__(
+        self, websocket: ServerConnection, report: Callable[[int, Payload], None], warn: Callable[[str], None]
+    ) -> None:
+        """`report` gets the connector and the payload of each message with meter values."""
+        self._answers = _FIXED_ANSWERS[str(websocket.subprotocol).removeprefix("ocpp")] | _BOTH
+        self.connection = Connection(websocket, self._answers, self._answer, warn)
+        self.version, self._report = self.connection.version, report
+        self.is_ready = self.is_closed = False
+        """Whether it takes requests, and whether its connection has ended."""
+        self.restarts = 0
+        """How often it has booted since it was ready."""
+        self.model = ""
+        """Its vendor and model, if it has booted on this connection."""
+        self.idle_since_s: dict[int, float] = {}
+        """For each connector that is known to deliver no power, since when, in monotonic seconds."""
+        self._connectors: dict[object, int] = {}
+        """The connector of each transaction."""
+        self._has_spoken = asyncio.Event()
+
+    async def wait_until_ready(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._has_spoken.wait(), BOOT_WAIT_S)
+        self.is_ready = True
+
+    def _answer(self, action: str, payload: Payload) -> Payload:
+        self._has_spoken.set()
+        answer, now = self._answers[action], messages.timestamp(datetime.now(UTC))
+        match action:
+            case "BootNotification":
+                self._note_boot(payload)
+                return {**_ACCEPTED, "currentTime": now, "interval": HEARTBEAT_S}
+            case "Heartbeat":
+                return {"currentTime": now}
+            case "StartTransaction":
+                answer = {**answer, "transactionId": next(_transaction_ids)}
+            case "TransactionEvent" if "idToken" in payload:
+                answer = {"idTokenInfo": _ACCEPTED}
+        if (connector := self._connector_of({**payload, **answer})) is not None:
+            if "meterValue" in payload:
+                self._report(connector, payload)
+            if idle := messages.is_idle(action, payload):
+                self.idle_since_s[connector] = time.monotonic()
+            elif idle is not None:
+                self.idle_since_s.pop(connector, None)
+        return answer
+
+    def _note_boot(self, payload: Payload) -> None:
+        about = payload.get("chargingStation", payload)
+        names = (about.get(key) for key in ("chargePointVendor", "chargePointModel", "vendorName", "model"))
+        self.model, self.idle_since_s = " ".join(filter(None, names)), {}
+        self.restarts += self.is_ready
+
+    def _connector_of(self, payload: Payload) -> int | None:
+        """Only the first message of a transaction must name its connector. None if that is not known."""
+        transaction = payload.get("transactionInfo", payload).get("transactionId")
+        connector = payload.get("evse", {}).get("id", payload.get("evseId", payload.get("connectorId")))
+        if connector is None:
+            connector = self._connectors.get(transaction)
+        if transaction is not None and connector is not None:
+            self._connectors = {each: known for each, known in self._connectors.items() if known != connector}
+            self._connectors[transaction] = connector
+        return connector
