@@ -62,7 +62,7 @@ class Driver(Generic[S]):
 
     All methods are called from one thread, which is the device's own, so they may block, but not for ever.
 
-    After any exception, `close` is called, and a little later `open` again. Numbers are raw, as on the wire:
+    After any exception, `recover` closes it, and a little later `open` is called. Numbers are raw, as on the wire:
     gridloop does the scaling, limits, timeouts and arming. A driver never connects again by itself: it raises LinkLost.
     """
 
@@ -146,6 +146,10 @@ class Driver(Generic[S]):
 
         It is called after `open`, in a new process that knows only the scenario and the device.
         """
+
+    def recover(self) -> None:
+        """Get ready for the next `open`, after an exception. A driver that must go on listening overrides it."""
+        self.close()
 
     def close(self) -> None:
         """Disconnect, or stop listening. It must also work twice, and after an `open` that failed."""

@@ -160,7 +160,7 @@ SIGNAL_TABLE = (
     Signal("dcline.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
 
     Signal("charger.p_mw", "MW", "Active power; positive is charging. It is part of its load's.",
-           _METERED | _COMMANDED, _OUTPUT),
+           _METERED | _COMMANDED | _MEASURED, _OUTPUT),
     Signal("charger.deferred_mwh", "MWh", "The energy by which it is behind charging at once.", _OUTPUT, _OUTPUT),
     Signal("charger.uncharged_mwh", "MWh", "The same as its load's.", Use.RECORDED_WITH_CARS),
     Signal("charger.min_p_mw", "MW", "The least power that charges every car in time, within dimming.", _STATE),

@@ -75,4 +75,6 @@ def _nameplate(device: DeviceSettings, grid_context: GridContext) -> Nameplate |
             most_mvar = max(grid.storage.max_q_mvar[row], -grid.storage.min_q_mvar[row])
             var, va = per_mega * float(most_mvar), per_mega * float(grid.storage.rating_mva[row])
         return Nameplate(watts, var, va, per_mega * float(grid.storage.max_e_mwh[row]), volts)
+    if element.table == "charger":
+        return Nameplate(per_mega * float(grid.charger.sn_mva[row]), voltage_v=volts)
     return Nameplate(voltage_v=volts)

@@ -29,7 +29,7 @@ STORAGE = record_type(
     nodes="bus",
     bools="lacks_a_phase",
 )
-CHARGER = record_type(floats="deferred_mwh optional_mw", nodes="bus load", bools="lacks_a_phase")
+CHARGER = record_type(floats="sn_mva deferred_mwh optional_mw limit_mw", nodes="bus load", bools="lacks_a_phase")
 HEAT_PUMP = record_type(
     floats="sn_mva in_service supply_temperature_c carnot_share loss_mw_per_k time_constant_h gains_mw setpoint_c "
     "min_temperature_c max_temperature_c discomfort_eur_per_k_h temperature_c target_mw",
@@ -113,7 +113,7 @@ def device_arrays(grid: Grid, hold: SetpointHold) -> dict[str, np.ndarray]:
         "sgen": records(SGEN, len(sgen), sgen, bus=bus(sgen.bus), first_point=first, last_point=last, **modes),
         "curves": points,
         "storage": records(STORAGE, len(storage), storage, bus=bus(storage.bus), share=share, e_mwh=e_mwh),
-        "charger": records(CHARGER, len(chargers), bus=bus(chargers.bus), load=grid.load.rows(chargers.index)),
+        "charger": records(CHARGER, len(chargers), chargers, bus=bus(chargers.bus), load=grid.load.rows(chargers.index)),
         "heat_pump": heat_pump_records(grid),
         "trafo": records(TRAFO, len(grid.trafo), grid.trafo, to_bus=bus(grid.trafo.to_bus)),
         **{

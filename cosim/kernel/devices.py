@@ -94,10 +94,13 @@ def _set_chargers(arrays: Any) -> None:
         plug_mw, cap_mw = arrays["given.charger.plug_mw"][k], arrays["given.charger.cap_mw"][k]
         deferrable_mwh = arrays["given.charger.deferrable_mwh"][k]
         least, most = charger.power_range_mw(early_mw, plug_mw, deferrable_mwh, cap_mw, each.deferred_mwh, run.hours)
-        arrays["charger.p_mw"][k] = p_mw = charger.charging_mw(arrays["held.charger.p_mw"][k], least, most)
+        setpoint_mw, measured_mw = arrays["held.charger.p_mw"][k], arrays["given.actual.charger.p_mw"][k]
+        arrays["charger.p_mw"][k] = p_mw = unless_measured(charger.charging_mw(setpoint_mw, least, most), measured_mw)
+        # A real car keeps to what it can take by itself, so its limit does not depend on the simulated one being there.
+        each.limit_mw = charger.charging_mw(setpoint_mw, least, min(max(each.sn_mva, plug_mw), cap_mw))
         arrays["load.p_demand_mw"][each.load] += p_mw
         each.deferred_mwh = charger.deferred_after_mwh(each.deferred_mwh, early_mw, p_mw, run.hours)
-        each.optional_mw = p_mw - least
+        each.optional_mw = max(p_mw - least, 0.0)
         if run.cars_can_lack:
             lacking_mwh = charger.uncharged_mwh(each.deferred_mwh, deferrable_mwh)
             each.deferred_mwh -= lacking_mwh

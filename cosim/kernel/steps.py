@@ -172,6 +172,7 @@ class CompiledSteps:
             return np.where(self._arrays[name]["lacks_a_phase"], np.nan, 0 * vm_pu[self._arrays[name]["bus"]])
 
         targets = {"target.heat_pump.p_mw": self._arrays["heat_pump"]["target_mw"] + nan_without_supply("heat_pump")}
+        targets["target.charger.p_mw"] = self._arrays["charger"]["limit_mw"] + nan_without_supply("charger")
         for name in ("sgen", "storage"):
             s_mva, dead = self._arrays[name]["target_mva"], nan_without_supply(name)
             targets |= {f"target.{name}.p_mw": s_mva.real + dead, f"target.{name}.q_mvar": s_mva.imag + dead}

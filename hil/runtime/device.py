@@ -281,7 +281,7 @@ class Device:
         except Exception as second:
             self._note_fault(second)
         with suppress(Exception):
-            self.driver.close()
+            self.driver.recover()
 
     def _shut_down(self) -> None:
         driven = self.state.offered is not None and self.state.can_trip and (self.writes or self._settings.serves)

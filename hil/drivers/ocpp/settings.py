@@ -1,20 +1,23 @@
 """An OCPP charger, as a scenario gives it."""
 
 import re
+import ssl
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from agents.config.base import AnyCase, FilePath, Seconds, written
+from agents.config.base import AnyCase, FilePath, Seconds, Settings, written
 from agents.runtime.transports.credentials import is_loopback, parse_endpoint
+from hil.drivers.tls import TlsSettings
 from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, mirrored
 from hil.safety.locks import place_of
 
 PERIOD_S, TIMEOUT_S = 2.0, 30.0
 """The defaults. A car takes seconds to follow a limit, and a charger as long to connect again."""
 MW_PER_W = 1e-6
+MAX_CONNECTOR = 999
 Version = Literal["1.6", "2.0.1"]
 
 
@@ -30,6 +33,25 @@ def _wired(element: str | None, given: tuple[Point, ...]) -> tuple[Point, ...]:
     return tuple(each.model_copy(update={"scale": MW_PER_W}) if each.scale == 1 else each for each in points.values())
 
 
+class OcppTlsSettings(Settings):
+    """TLS 1.2 or later. The files are PEM."""
+
+    certificate: FilePath
+    """Ours."""
+    key: FilePath
+    """Its private key, without a password."""
+    ca: FilePath | None = None
+    """With it, a charger must show a certificate that this one has signed."""
+
+    def server_context(self) -> ssl.SSLContext:
+        """Raises CannotListen."""
+        mutual = TlsSettings(certificate=self.certificate, key=self.key, ca=self.ca or self.certificate)
+        context = mutual.context(server=True)
+        if self.ca is None:
+            context.verify_mode = ssl.CERT_NONE
+        return context
+
+
 class OcppSettings(DeviceSettings):
     """One connector of a charger, which connects to `ws://LISTEN/STATION`. Several entries may share one `listen`."""
 
@@ -38,7 +60,7 @@ class OcppSettings(DeviceSettings):
     listen: Endpoint
     station: str
     """The charger's identity, which ends the URL that it connects to."""
-    connector: int = Field(1, ge=1, le=999)
+    connector: int = Field(1, ge=1, le=MAX_CONNECTOR)
     """The connector, or in OCPP 2.0.1 the EVSE."""
     element: Annotated[str, AnyCase] | None = None
     """What it stands for: `charger.N`, which is limited and measured, or `load.N`, which is only measured."""
@@ -56,12 +78,10 @@ class OcppSettings(DeviceSettings):
     """How long the charger keeps a limit that is not renewed, before it takes the safe one by itself."""
     password_file: FilePath | None = None
     """A file with the password that the charger must give, by HTTP basic authentication."""
-    certificate: FilePath | None = None
-    """Our TLS certificate, as PEM. The charger then connects to `wss://`."""
-    private_key: FilePath | None = None
-    """Its key, as PEM, if that is not in the same file."""
+    tls: OcppTlsSettings | None = None
+    """With it, the charger connects to `wss://`."""
     peers: Peers = Field(default_factory=list)
-    """The addresses or networks that may connect. Needed off loopback, unless there is a `password_file`."""
+    """The addresses or networks that may connect. Needed to listen off loopback without authentication."""
     points: list[Point] = Field(default_factory=list)
     """At most one `send`, the limit, and one `measure`, the power. They take the place of the element's."""
 
@@ -90,15 +110,20 @@ class OcppSettings(DeviceSettings):
         return self.timeout or max(3 * self.period_s, TIMEOUT_S)
 
     @property
+    def authenticated(self) -> bool:
+        """Whether the charger must prove who it is, so that no `peers` are needed."""
+        return bool(self.password_file or (self.tls and self.tls.ca))
+
+    @property
     def url(self) -> str:
         """Where the charger must connect."""
-        return f"{'wss' if self.certificate else 'ws'}://{self.listen}/{self.station}"
+        return f"{'wss' if self.tls else 'ws'}://{self.listen}/{self.station}"
 
     def counterpart(self) -> "EmulatedChargerSettings":
         if not is_loopback(parse_endpoint(self.listen)[0]):
             raise ValueError("an emulated device is on loopback; use 127.0.0.1")
-        if self.certificate or self.connector != 1:
-            raise ValueError("an emulated charger has one connector and no TLS; remove `connector` and `certificate`")
+        if self.tls or self.connector != 1:
+            raise ValueError("an emulated charger has one connector and no TLS; remove `connector` and `tls`")
         keys: dict[str, Any] = dict(self) | {"points": list(map(mirrored, self.wired))}
         return EmulatedChargerSettings.model_construct(**keys)
 
@@ -120,10 +145,8 @@ class OcppSettings(DeviceSettings):
 
     @model_validator(mode="after")
     def _fits_a_charger(self) -> Self:
-        if not self.password_file:
+        if not self.authenticated:
             check_listening(self.listen, self.peers)
-        if self.private_key and not self.certificate:
-            raise ValueError("has a `private_key` but no `certificate`; add it")
         if not self.wired:
             raise ValueError("needs the `element` that it stands for, such as charger.7")
         roles = [point.role for point in self.points]

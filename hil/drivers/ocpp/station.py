@@ -12,6 +12,7 @@ from websockets.asyncio.server import ServerConnection
 from hil.drivers.ocpp import messages
 from hil.drivers.ocpp.connection import Connection
 from hil.drivers.ocpp.messages import Payload
+from hil.drivers.ocpp.settings import MAX_CONNECTOR
 
 HEARTBEAT_S = 60
 BOOT_WAIT_S = 1.0
@@ -40,23 +41,28 @@ class Station:
     """One connection of a charger. It accepts every boot, every card and every transaction."""
 
     def __init__(
-        self, websocket: ServerConnection, report: Callable[[int, Payload], None], warn: Callable[[str], None]
+        self,
+        websocket: ServerConnection,
+        transactions: dict[int, object],
+        report: Callable[[int | None, Payload], None],
+        warn: Callable[[str], None],
     ) -> None:
-        """`report` gets the connector and the payload of each message with meter values."""
+        """`report` gets the connector and the payload of each message with meter values.
+
+        `transactions` has each connector's last transaction. It is kept from one connection to the next.
+        """
         self._answers = _FIXED_ANSWERS[str(websocket.subprotocol).removeprefix("ocpp")] | _BOTH
         self.connection = Connection(websocket, self._answers, self._answer, warn)
         self.version, self._report = self.connection.version, report
-        self.is_ready = self.is_closed = False
-        """Whether it takes requests, and whether its connection has ended."""
+        self.is_ready = False
+        """Whether it takes requests."""
         self.restarts = 0
         """How often it has booted since it was ready."""
         self.model = ""
         """Its vendor and model, if it has booted on this connection."""
         self.idle_since_s: dict[int, float] = {}
         """For each connector that is known to deliver no power, since when, in monotonic seconds."""
-        self._connectors: dict[object, int] = {}
-        """The connector of each transaction."""
-        self._has_spoken = asyncio.Event()
+        self._transactions, self._has_spoken = transactions, asyncio.Event()
 
     async def wait_until_ready(self) -> None:
         with suppress(TimeoutError):
@@ -76,9 +82,10 @@ class Station:
                 answer = {**answer, "transactionId": next(_transaction_ids)}
             case "TransactionEvent" if "idToken" in payload:
                 answer = {"idTokenInfo": _ACCEPTED}
-        if (connector := self._connector_of({**payload, **answer})) is not None:
-            if "meterValue" in payload:
-                self._report(connector, payload)
+        connector = self._connector_of({**payload, **answer})
+        if "meterValue" in payload:
+            self._report(connector, payload)
+        if connector is not None:
             if idle := messages.is_idle(action, payload):
                 self.idle_since_s[connector] = time.monotonic()
             elif idle is not None:
@@ -96,8 +103,9 @@ class Station:
         transaction = payload.get("transactionInfo", payload).get("transactionId")
         connector = payload.get("evse", {}).get("id", payload.get("evseId", payload.get("connectorId")))
         if connector is None:
-            connector = self._connectors.get(transaction)
-        if transaction is not None and connector is not None:
-            self._connectors = {each: known for each, known in self._connectors.items() if known != connector}
-            self._connectors[transaction] = connector
+            return next((number for number, known in self._transactions.items() if known == transaction), None)
+        if not 0 <= connector <= MAX_CONNECTOR:
+            return None
+        if transaction is not None:
+            self._transactions[connector] = transaction
         return connector
