@@ -218,4 +218,5 @@ def protocols() -> dict[str, str]:
         "sunspec": "a SunSpec inverter, battery or meter, real or emulated",
         "mqtt": "your own topics on an MQTT broker",
         "udp": "packed numbers in UDP datagrams",
+        "ocpp": "a car charger over OCPP 1.6 or 2.0.1, as its central system",
     }

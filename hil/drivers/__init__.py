@@ -12,6 +12,7 @@ from hil.driver import DeviceError, Driver
 from hil.drivers.custom import OwnSettings
 from hil.drivers.modbus.settings import ModbusSettings
 from hil.drivers.mqtt import MqttSettings
+from hil.drivers.ocpp.settings import OcppSettings
 from hil.drivers.sunspec.settings import SunSpecSettings
 from hil.drivers.udp import UdpSettings
 from hil.points import DeviceSettings
@@ -21,6 +22,7 @@ PROTOCOLS: dict[str, type[DeviceSettings]] = {
     "sunspec": SunSpecSettings,
     "mqtt": MqttSettings,
     "udp": UdpSettings,
+    "ocpp": OcppSettings,
 }
 
 

@@ -65,6 +65,7 @@ class CentralSystem:
             if not self._connectors:
                 del self._open[connector.settings.listen]
                 self.loop.close()
+                self._socket.close()
             elif not self._of(connector.settings.station) and (left := self.stations.get(connector.settings.station)):
                 self.loop.call(left.connection.websocket.transport.abort)
 
@@ -181,6 +182,7 @@ class CentralSystem:
                 self._failure.set_exception(error)
         finally:
             greeting.cancel()
+            websocket.transport.close()
             if self.stations.get(identity) is station:
                 del self.stations[identity]
 
