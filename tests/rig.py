@@ -6,23 +6,19 @@ import os
 import socket
 import struct
 import sys
-import threading
 from contextlib import ExitStack, closing, suppress
 
 import psutil
 from devices import Slave, ask, reading, writing
 from lab import until
 from paho.mqtt.client import CallbackAPIVersion, Client
-from ports import free_port
+from rig_device import LIVE_W, POINT, POLL_S, RATED_W, SAFE_W, TIMEOUT_S, Device
+from rig_ocpp import Charger
 from sunspec2.file.client import FileClientDevice
-from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP, SunSpecModbusClientError
-from sunspec2.modbus.modbus import ModbusClientError
+from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
 
 from cosim.cli import main
 
-LIVE_W, SAFE_W, RATED_W = 3000, 500, 5000
-TIMEOUT_S, POLL_S = 1.5, 0.05
-POINT = {"send": "sgen.0.p_mw", "scale": 1e-6, "min": 0, "safe": SAFE_W / 1e6, "max": RATED_W / 1e6}
 CONTROLLER = """
 import os
 from agents import Controller, Decision
@@ -55,43 +51,6 @@ class Lines(Driver):
         if self.link:
             self.link.close()
 """
-
-
-class Device:
-    """`history` has each set-point that it has held, in W. None is its own control, as after power-up."""
-
-    def __init__(self):
-        self.history, self.port, self._on = [None], free_port(), ExitStack()
-        self.address = f"127.0.0.1:{self.port}"
-
-    @property
-    def held(self):
-        return self.history[-1]
-
-    def hold(self, watts):
-        if watts != self.held:
-            self.history.append(watts)
-
-    def connect(self):
-        raise NotImplementedError
-
-    def disconnect(self):
-        self._on.close()
-
-    def forget(self):
-        self.hold(None)
-
-    def _repeat(self, work):
-        """`work(stop)` is called in a thread until `disconnect`, and again after each failure of its link."""
-        stop = threading.Event()
-
-        def run():
-            while not stop.wait(POLL_S):
-                with suppress(OSError, struct.error, ModbusClientError, SunSpecModbusClientError):
-                    work(stop)
-
-        (thread := threading.Thread(target=run, daemon=True)).start()
-        self._on.callback(lambda: (stop.set(), thread.join(10)))
 
 
 class ModbusDevice(Device):
@@ -274,6 +233,7 @@ class Rig(ExitStack):
             "mqtt": MqttDevice(broker),
             "udp": UdpDevice(),
             "own": OwnDevice(folder),
+            "ocpp": Charger(),
         }
         self.estop = EmergencyStop()
         for device in (*self.devices.values(), self.estop):

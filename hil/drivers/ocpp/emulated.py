@@ -27,10 +27,10 @@ class EmulatedCharger(Driver[EmulatedChargerSettings]):
 
     _loop: EventLoop | None = None
     _connection: Connection | None = None
-    _limit: Readings = {}
 
     def open(self) -> None:
-        self._loop, self._limit = EventLoop(self.settings.name), {}
+        self._loop = EventLoop(self.settings.name)
+        self._limit: Readings = {}
         self._connection = self._loop.run(self._connect(), CONNECT_S, "the central system")
         self._loop.spawn(self._connection.serve())
         boot: Payload = {"chargePointVendor": "gridloop", "chargePointModel": "emulated"}

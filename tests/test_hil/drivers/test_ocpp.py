@@ -225,7 +225,10 @@ def test_only_the_known_charger_with_its_password_or_among_the_peers_may_connect
     with opened(made := wallbox(peers="127.0.0.2")):
         assert (status(made), status(made, source="127.0.0.2")) == (403, 101)
         assert status(made, "Origin: https://example.org", source="127.0.0.2") == 403
-    with pytest.raises(CannotListen, match="must hold the password alone"), opened(wallbox(password_file=str(write("")))):
+    with (
+        pytest.raises(CannotListen, match="must hold the password alone"),
+        opened(wallbox(password_file=str(write("")))),
+    ):
         pass
 
 
@@ -304,7 +307,7 @@ def test_the_set_point_limits_a_real_car_whose_power_enters_the_power_flow(
 
 def test_an_emulated_charger_is_probed_and_an_absent_one_is_named(garage, write, capsys):
     entry = {"name": "wallbox", "protocol": "ocpp", "listen": loopback(), "station": "CP1", "element": "charger.0"}
-    assert main(["hil", "probe", str(write(json.dumps(garage | {"hardware": [entry]}))), "--wait", "0.1s"]) == 1
+    assert main(["hil", "probe", str(write(json.dumps(garage | {"hardware": [entry]}))), "--wait", "0.1"]) == 1
     assert "no charger is connected" in " ".join(capsys.readouterr().out.split())
     path = write(json.dumps(garage | {"hardware": [entry | {"emulate": True}]}))
-    assert main(["hil", "probe", str(path), "--wait", "30s"]) == 0
+    assert main(["hil", "probe", str(path), "--wait", "30"]) == 0

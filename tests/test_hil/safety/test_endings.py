@@ -10,7 +10,8 @@ import pandapower as pp
 import psutil
 import pytest
 from lab import Processes
-from rig import LIVE_W, RATED_W, SAFE_W, TIMEOUT_S, OwnDevice, Rig, is_alive
+from rig import OwnDevice, Rig, is_alive
+from rig_device import LIVE_W, RATED_W, SAFE_W, TIMEOUT_S
 
 import cosim
 from cosim.cli import main
@@ -199,7 +200,7 @@ def test_after_a_power_cut_hil_safe_and_hil_release_need_only_the_scenario_and_a
     assert hil("safe", rig.out / "scenario.yaml", "--arm") == 0
     assert rig.held == rig.all_at(SAFE_W)
     assert hil("release", rig.scenario, "--arm") == 0
-    released = {"modbus-client": RATED_W, "sunspec-100": None, "sunspec-700": None, "mqtt": None}
+    released = {"modbus-client": RATED_W, "sunspec-100": None, "sunspec-700": None, "mqtt": None, "ocpp": None}
     rig.wait(lambda: rig.held == rig.all_at(SAFE_W) | released, "the release")
     assert "has a `release` value: modbus-server, sunspec-served, udp, own." in capsys.readouterr().out
 
