@@ -280,8 +280,8 @@ def garage(tmp_path, write):
     pp.create_ext_grid(net, source)
     pp.create_line(net, source, house, 0.1, "NAYY 4x50 SE")
     pp.to_json(net, str(tmp_path / "grid.json"))
-    code = "import numpy as np\nfrom agents import Controller, Decision\n\nclass Five(Controller):\n"
-    code += "    def step(self, *_):\n        return Decision({'charger.p_mw': np.array([0.005])})\n"
+    code = "from agents import Controller, Decision\n\nclass Five(Controller):\n"
+    code += "    def step(self, *_):\n        return Decision(setpoints={'charger.p_mw': 0.005})\n"
     return {
         "grid": str(tmp_path / "grid.json"),
         "time": {"start": "2016-06-01 12:00", "step": "100ms", "duration": "3s"},
@@ -296,9 +296,9 @@ def test_the_set_point_limits_a_real_car_whose_power_enters_the_power_flow(
 ):
     entry = {"name": "wallbox", "protocol": "ocpp", "listen": loopback(), "station": "CP1", "element": "charger.0"}
     keys = garage | {"hardware": [entry | {"period": "100ms"}]} | ({} if controlled else {"controller": "none"})
-    theirs = charger(processes, made := (whole := scenario(**keys)).hardware[0], carW=9000)
+    theirs = charger(processes, (whole := scenario(**keys)).hardware[0], carW=9000)
     result = cosim.run_hardware(whole, tmp_path / "run", arm=True, report=False)
-    assert result.summary["status"] == "ok" and result.summary["hardware"]["trips"] == 0, made
+    assert result.summary["status"] == "ok" and result.summary["hardware"]["trips"] == 0
     assert result.table("charger").p_mw.iloc[-1] == pytest.approx(drawn_w / 1e6)
     assert result.table("ext_grid").p_mw.iloc[-1] == pytest.approx(drawn_w / 1e6, rel=0.01)
     assert theirs.ask("limit") == 0
