@@ -8,11 +8,11 @@ from hil.points import mirrored
 
 OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
-CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own"]
+CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp"]
 SERVERS = ["tcp server", "rtu server", "sunspec served"]
 NUMBERED = []
 """The protocols whose cases are "PROTOCOL client" and "PROTOCOL server", and whose points take an `address`."""
-WITH_POINTS = [case for case in CLIENTS + SERVERS if "sunspec" not in case]
+WITH_POINTS = [case for case in CLIENTS + SERVERS if "sunspec" not in case and case != "ocpp"]
 OWN = """
 from pathlib import Path
 
@@ -72,6 +72,8 @@ def both_ends(case, request, points, **keys):
     elif (protocol := case.split()[0]) in NUMBERED:
         keys["points"] = placed(lambda number: {"address": number + 1})
         ours = settings(protocol, **{"listen" if case in SERVERS else "connect": loopback()}, **keys)
+    elif case == "ocpp":
+        ours = settings("ocpp", listen=loopback(), station="CP1", points=points, **keys)
     elif case == "udp":
         ours = settings("udp", listen=loopback(), connect=loopback(), points=points, **keys)
     else:

@@ -30,7 +30,7 @@ class OcppDriver(Driver[OcppSettings]):
     _station: Station | None = None
     """The connection that this driver has begun to use. Another one, or a restart, is a lost link."""
     _was_connected = False
-    _restarts = 0
+    _restarts, _safe_w = 0, 0.0
     _format: ProfileFormat | None = None
     _accepted: tuple[float, float] | None = None
     """The limit and the safe limit of the profile that the charger holds, in its unit."""

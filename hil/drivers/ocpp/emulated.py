@@ -19,7 +19,7 @@ from hil.drivers.passwords import read_password
 from hil.points import Point
 
 CONNECT_S = 5.0
-_ACTIONS = ("SetChargingProfile", "ClearChargingProfile")
+_ACTIONS = ("SetChargingProfile", "ClearChargingProfile", "TriggerMessage", "GetConfiguration", "GetVariables")
 
 
 class EmulatedCharger(Driver[EmulatedChargerSettings]):
@@ -73,6 +73,13 @@ class EmulatedCharger(Driver[EmulatedChargerSettings]):
         return Connection(websocket, _ACTIONS, self._answer, self.warn)
 
     def _answer(self, action: str, payload: Payload) -> Payload:
+        if action == "TriggerMessage":
+            return {"status": "NotImplemented"}
+        if action == "GetConfiguration":
+            return {"unknownKey": payload.get("key", [])}
+        if action == "GetVariables":
+            unknown = {"attributeStatus": "UnknownVariable"}
+            return {"getVariableResult": [each | unknown for each in payload["getVariableData"]]}
         if action == "SetChargingProfile":
             old = payload.get("csChargingProfiles")
             schedule = old["chargingSchedule"] if old else payload["chargingProfile"]["chargingSchedule"][0]

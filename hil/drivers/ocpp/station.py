@@ -70,11 +70,13 @@ class Station:
         self.is_ready = True
 
     def _answer(self, action: str, payload: Payload) -> Payload:
+        was_ready, self.is_ready = self.is_ready, True
         self._has_spoken.set()
         answer, now = self._answers[action], messages.timestamp(datetime.now(UTC))
         match action:
             case "BootNotification":
                 self._note_boot(payload)
+                self.restarts += was_ready
                 return {**_ACCEPTED, "currentTime": now, "interval": HEARTBEAT_S}
             case "Heartbeat":
                 return {"currentTime": now}
@@ -96,7 +98,6 @@ class Station:
         about = payload.get("chargingStation", payload)
         names = (about.get(key) for key in ("chargePointVendor", "chargePointModel", "vendorName", "model"))
         self.model, self.idle_since_s = " ".join(filter(None, names)), {}
-        self.restarts += self.is_ready
 
     def _connector_of(self, payload: Payload) -> int | None:
         """Only the first message of a transaction must name its connector. None if that is not known."""

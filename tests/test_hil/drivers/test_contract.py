@@ -17,6 +17,7 @@ from links import CLIENTS, IN, OUT, PLATE, SERVERS, both_ends, loopback
 from support import program
 
 from hil.driver import DeviceError
+from hil.drivers.ocpp.driver import OcppDriver
 
 TIMEOUT_S = 0.3
 NOISE = random.Random(1).randbytes(41)
@@ -35,6 +36,10 @@ def broker(tmp_path_factory):
 def numbers(driver, name):
     """Asks once, and gives all that has come for that incoming point."""
     driver.news.append(driver.read())
+    return heard(driver, name)
+
+
+def heard(driver, name):
     raws = [raw for news in list(driver.news) for point, raw in news.items() if point.name == name and not point.send]
     return [raw for raw in raws if raw is not None and not math.isnan(raw)]
 
@@ -51,7 +56,7 @@ def passes(sender, receiver, name, raw):
 def reopen(*drivers):
     for driver in drivers:
         driver.close()
-    for driver in sorted(drivers, key=lambda each: not each.settings.serves):
+    for driver in sorted(drivers, key=lambda each: not (each.settings.serves or type(each) is OcppDriver)):
         driver.open()
 
 
@@ -71,8 +76,9 @@ def test_values_go_both_ways(link):
     ours, theirs = link
     if not ours.settings.serves:
         ours.arm(dict.fromkeys(ours.outgoing, 0))
+    sign = 1 if ours.case == "ocpp" else -1  # A charger's limit is never negative.
     for raw in (1200, 0, 4000):
-        assert passes(ours, theirs, OUT, -raw) and passes(theirs, ours, IN, raw)
+        assert passes(ours, theirs, OUT, sign * raw) and passes(theirs, ours, IN, raw)
     assert not ours.warnings and not theirs.warnings
 
 
@@ -100,7 +106,8 @@ def test_rest_leaves_the_safe_values(link):
     assert passes(ours, theirs, OUT, 1200)
     ours.rest(safe)
     ours.close()
-    until(lambda: numbers(theirs, OUT)[-1] == 50, 5)
+    # A charger cannot be asked once its central system is gone.
+    until(lambda: (heard if ours.case == "ocpp" else numbers)(theirs, OUT)[-1] == 50, 5)
 
 
 def test_a_peer_that_goes_away_holds_nothing_up_and_is_heard_when_it_returns(link):
@@ -136,7 +143,7 @@ def test_garbage_never_becomes_a_number(link, request):
         elif ours.case == "udp":
             stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).sendto(NOISE, port_of(made.listen))
             until(lambda: ours.warnings, 5)
-        elif made.serial:
+        elif getattr(made, "serial", None):
             stack.callback(os.close, line := os.open(theirs.settings.serial, os.O_RDWR | os.O_NOCTTY))
             # Frames that are sound but for their CRC: a write, and the answer to a read.
             noise = bytes.fromhex("01 10 000a 0001 02 04b0 0000  01 03 02 04b0 0000") + NOISE
@@ -152,7 +159,7 @@ def test_garbage_never_becomes_a_number(link, request):
         else:
             listener = stack.enter_context(socket.create_server(port_of(made.connect)))
             stack.enter_context(babbling(listener, NOISE))
-        if made.serves or ours.case in ("mqtt", "udp"):
+        if made.serves or ours.case in ("mqtt", "udp", "ocpp"):
             assert not numbers(ours, IN)
         else:
             with pytest.raises(DeviceError):

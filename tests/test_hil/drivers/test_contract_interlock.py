@@ -79,7 +79,7 @@ class Rig(ExitStack):
         self._request, self._wirings, self._running = request, [], threading.Event()
 
     def add(self, case, *points, sends=True, **says):
-        scale = 1e-6 if "sunspec" in case else 1
+        scale = 1e-6 if "sunspec" in case or case == "ocpp" else 1
         limited = {"send": OUT, "min": 0, "safe": SAFE * scale, "max": 4000 * scale}
         keys = {"name": f"device{len(self._wirings)}", "timeout": "800ms", "period": f"{CYCLE_S}s"}
         ours, theirs = both_ends(case, self._request, [*[limited] * sends, *points], **keys)
