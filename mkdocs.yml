@@ -92,6 +92,7 @@ nav:
           - hardware.md
           - protocols.md
           - sunspec.md
+          - ocpp.md
           - recovery.md
   - Methods:
       - objectnet.md
