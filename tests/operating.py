@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from multiprocessing import Pipe
 
 from lab import until
-from support import resolved
+from support import scenario
 
 import cosim
 from cosim.hardware.realtime import run_resolved_hardware
 from cosim.operation.link import RunClient
 from cosim.running.runner import run_resolved
+from cosim.simulation.build import resolve_scenario
 
 
 class Desk(RunClient):
@@ -63,7 +64,14 @@ def operated(folder, script, keys, real_time=False, paused=True, **options):
     acting, run = [], run_resolved_hardware if real_time else run_resolved
     with ThreadPoolExecutor(1) as pool:
         try:
-            result = run(resolved(**keys), folder / "run", report=False, console=console, paused=paused, **options)
+            result = run(
+                resolve_scenario(scenario(**keys), real_time),
+                folder / "run",
+                report=False,
+                console=console,
+                paused=paused,
+                **options,
+            )
         except KeyboardInterrupt as interrupt:
             (result,) = interrupt.args
         acting[0].result(30)

@@ -39,11 +39,12 @@ def main(options: Namespace) -> int:
         for t in ("bus", "line", "trafo", "load", "heat_pump", "sgen", "storage", "gen")
         if len(grid[t])
     )
-    span = f"{show(clock.start_ms, clock.zone)} to {show(clock.end_ms, clock.zone)} ({clock.zone})"
+    end, steps = ("forever", "steps of") if clock.endless else (show(clock.end_ms, clock.zone), f"{clock.steps:,} ×")
+    span = f"{show(clock.start_ms, clock.zone)} to {end} ({clock.zone})"
     controller = scenario.controller
     print(f"{options.scenario}: no problems")
     print(f"  grid          {scenario.grid}: {counts}{', in three phases' if grid.phases else ''}")
-    print(f"  time          {span}, {clock.steps:,} × {show_seconds(scenario.time.step)}")
+    print(f"  time          {span}, {steps} {show_seconds(scenario.time.step)}")
     for file in resolved.files:
         print(f"  profile       {file.description}")
     for file in resolved.forecast_files:

@@ -59,9 +59,10 @@ def _log(real_time: RealTime, ended: threading.Event) -> None:
 def _status(real_time: RealTime) -> str:
     run = real_time.run
     clock, late = run.resolved.clock, real_time.pacer.late_ms.summary()
+    total = "" if clock.endless else f" of {clock.steps:,}"
     agents = f"  agents' missed deadlines: {real_time.deadlines.missed}" if real_time.deadlines else ""
     return (
-        f"{to_datetime(run.time_ms, clock.zone):%Y-%m-%d %H:%M:%S}  step {run.step + 1:,} of {clock.steps:,}, "
+        f"{to_datetime(run.time_ms, clock.zone):%Y-%m-%d %H:%M:%S}  step {run.step + 1:,}{total}, "
         f"each {1000 * real_time.pacer.step_s:g} ms  late: p99 {late['p99'] or 0:g} ms, max {late['max'] or 0:g} ms  "
         f"missed: {real_time.pacer.missed}{agents}"
     )

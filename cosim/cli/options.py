@@ -6,6 +6,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -68,13 +69,14 @@ def chosen_scenario(options: Namespace, to_run: bool = True) -> Iterator[Resolve
     """The scenario with its overrides. With `--inventory` its agents are the lab's, which `to_run` reserves."""
     from cosim.simulation.loading import load_resolved
 
+    real_time = options.command in ("hil", "check")
     if options.inventory is None:
-        yield load_resolved(options.scenario, overrides(options))
+        yield load_resolved(options.scenario, overrides(options), real_time=real_time)
         return
     from cosim.deploy.lab import Lab
     from cosim.deploy.lab_runs import lab_scenario, using
 
     lab = Lab(options.inventory)
-    resolved = lab_scenario(options.scenario, lab, overrides(options), lambda note: print(note, file=sys.stderr))
+    resolved = lab_scenario(options.scenario, lab, overrides(options), partial(print, file=sys.stderr), real_time)
     with using(lab, resolved.given) if to_run else nullcontext():
         yield resolved

@@ -1,6 +1,6 @@
 """Simulated time: whole milliseconds since 1970, UTC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -11,6 +11,8 @@ from agents.grid.arrays import Ints
 
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
+ENDLESS_MS = 36_500 * DAY_MS
+"""The length of the clock of a run without an end."""
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -22,6 +24,13 @@ class Clock:
     step_ms: int
     steps: int
     zone: ZoneInfo
+    endless: bool = False
+    """Whether the run goes on until it is stopped. `steps` is then too large to make anything for each."""
+
+    @property
+    def surveyed(self) -> "Clock":
+        """The time that checks and means before a run cover: all of it, or an endless run's first 53 weeks."""
+        return replace(self, steps=-(-371 * DAY_MS // self.step_ms), endless=False) if self.endless else self
 
     @property
     def end_ms(self) -> int:

@@ -1,11 +1,12 @@
 """The kinds of value that a scenario holds, read as people type them."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import date, datetime
 from difflib import get_close_matches
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from zoneinfo import available_timezones
 
 from dateutil import parser as dates
@@ -19,7 +20,9 @@ from pydantic import (
     WrapValidator,
 )
 
-from agents.config.base import as_text, parse_seconds, show_seconds
+from agents.config.base import as_text, lowered, parse_seconds, show_seconds
+
+NOW, FOREVER = "now", "forever"
 
 
 def _parse_rate(value: Any) -> float:
@@ -59,6 +62,12 @@ def time_of_day(value: Any) -> str:
     if not match or int(match[1]) > 23 or int(match[2] or 0) > 59:
         raise ValueError(f'{value!r:.60} is not a time of day; write it like "06:00", and midnight as "00:00"')
     return f"{int(match[1]):02}:{int(match[2] or 0):02}"
+
+
+def _parse_duration(value: Any) -> float:
+    if not (seconds := math.inf if lowered(value) == FOREVER else parse_seconds(value)):
+        raise ValueError(f"got {value!r:.60}, but it should be greater than 0")
+    return seconds
 
 
 def _parse_moment(value: Any) -> float | datetime:
@@ -105,6 +114,19 @@ Timestamp = Annotated[
     PlainSerializer(show_timestamp),
     as_text("time", "2016-08-08 00:00"),
 ]
+Start = Annotated[
+    datetime | Literal["now"],
+    PlainValidator(lambda value: NOW if lowered(value) == NOW else parse_timestamp(value)),
+    PlainSerializer(lambda start: start if start == NOW else show_timestamp(start)),
+    as_text("time, or now", "2016-08-08 00:00"),
+]
+Duration = Annotated[
+    float,
+    PlainValidator(_parse_duration),
+    PlainSerializer(lambda seconds: FOREVER if math.isinf(seconds) else show_seconds(seconds)),
+    as_text("duration, or forever", "7d"),
+]
+"""In seconds, and infinite for `forever`."""
 Moment = Annotated[
     float | datetime,
     PlainValidator(_parse_moment),

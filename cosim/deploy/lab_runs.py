@@ -20,7 +20,11 @@ PORT_WAIT_S = 10.0
 
 
 def lab_scenario(
-    source: str | Path, lab: Lab, overrides: Mapping[str, Any] | None = None, say: Callable[[str], None] = print
+    source: str | Path,
+    lab: Lab,
+    overrides: Mapping[str, Any] | None = None,
+    say: Callable[[str], None] = print,
+    real_time: bool = False,
 ) -> ResolvedScenario:
     """The scenario with its agents on the lab's hosts. Its areas, and so its results, stay as they are."""
     changes, hosts = dict(overrides or {}), [host.name for host in lab.deployed("agent")]
@@ -43,7 +47,7 @@ def lab_scenario(
         changes |= given(transport=transport, listen=f"{lab.listen}:{lab.port('run')}")
     changes |= given(key=str(lab.run_key), nodes=ANY)
 
-    scenario = load_resolved(source, changes).scenario
+    scenario = load_resolved(source, changes, real_time=real_time).scenario
     controller = scenario.controller
     areas = [area.model_dump() for area in controller.areas or ()] or [{} for _ in range(controller.agents or 1)]
     named = [area["node"] for area in areas if area.get("node") not in (None, OWN)]
@@ -59,7 +63,7 @@ def lab_scenario(
         say(f"Note: {', '.join(absent)} did not come up, and takes no part; run: {lab.up}")
     if short:
         say(f"Note: the lab has no host left for {short} of the {len(areas)} areas, which this machine runs itself.")
-    return load_resolved(source, changes | given(areas=areas, nodes=None))
+    return load_resolved(source, changes | given(areas=areas, nodes=None), real_time=real_time)
 
 
 def _transport(source: str | Path, changes: Mapping[str, Any]) -> Any:

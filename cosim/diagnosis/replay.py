@@ -10,6 +10,7 @@ from agents.grid.arrays import Floats, Signals
 from agents.grid.signals import BRANCH_FLOWS
 from cosim.core.errors import InputError
 from cosim.core.step import Commands, Conditions
+from cosim.results.retention import read_kept
 from cosim.results.setpoints import recorded_commands
 from cosim.scenario.loading import open_document
 from cosim.simulation.build import ResolvedScenario
@@ -32,11 +33,15 @@ class RecordedStep(NamedTuple):
 
 def scenario_of_run(result: Result, overrides: Mapping[str, Any]) -> ResolvedScenario:
     """A finished run's scenario, without its controller, hardware and other simulators, which are not loaded."""
+    if read_kept(result.folder) is not None:
+        raise InputError(f"{result.folder}: its first steps were deleted; use the folder of its `gridloop hil replay`")
+    if "operator" in result.summary and result.table("events").kind.isin(["trip", "disturb"]).any():
+        raise InputError(f"{result.folder}: an operator has disturbed it; diagnose such a run with `diagnosis: true`")
     path = result.folder / "scenario.yaml"
     data = open_document(path)[0].data
     controller = data.get("controller", {}) if isinstance(data, dict) else {}
     alone = {"controller": {"kind": "local", "period": controller.get("period")}, "live": None, "expect": {}}
-    return load_resolved(path, {**alone, "hardware": [], "simulators": [], **overrides})
+    return load_resolved(path, {**alone, "hardware": [], "simulators": [], **overrides}, real_time=True)
 
 
 def recorded_steps(result: Result, resolved: ResolvedScenario) -> Iterator[RecordedStep]:

@@ -24,6 +24,7 @@ from cosim.grids.carriers import ordinary_load_rows
 from cosim.grids.context import GridContext
 
 MAX_EPISODES = 1_000_000
+_LONGEST_BLOCK_STEPS = 1000
 EVERY_ELEMENT = -1
 """In place of an element's index, for a random draw that all elements share."""
 
@@ -192,7 +193,8 @@ class Disturbance(Settings):
         rate = max(self.rate.arguments) if isinstance(self.rate, Distribution) else self.rate or 0
         if self.each_element:
             rate *= len(self.index or table)
-        if rate * clock.steps * clock.step_h / 24 > MAX_EPISODES:
+        # An endless run draws its episodes as it goes.
+        if rate * (_LONGEST_BLOCK_STEPS if clock.endless else clock.steps) * clock.step_h / 24 > MAX_EPISODES:
             yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
 
     def start_ms(self, grid_context: GridContext) -> int:

@@ -6,11 +6,12 @@ import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agents.config.base import show_seconds
 from agents.grid.arrays import Ints
-from cosim.core.clock import show
+from cosim.core.clock import DAY_MS, show
 from cosim.core.events import RunEvent
 from cosim.core.random_streams import Stream
 from cosim.disturbances.base import EVERY_ELEMENT, Block, Disturbance, Episode
@@ -19,6 +20,8 @@ from cosim.grids.context import GridContext
 FOREVER_MS = 2**52
 MAX_EXAMINED = 2000
 """`Schedule.notes` examines at most this many episodes."""
+_DRAWN_AT_A_TIME = 64
+"""An endless run draws about this many start times of an element's episodes at a time."""
 _TIMING = {"kind", "name", "target", "index", "at", "rate", "duration"}
 
 
@@ -91,6 +94,14 @@ class Schedule:
         ]
         return events
 
+    def in_force(self, time_ms: int) -> list[tuple[Disturbance, Episode]]:
+        """In place of `apply`: the episodes that have begun and not ended at this time. Times must come in order."""
+        while self._next is not None and self._next[1].start_ms <= time_ms:
+            self._running.append(self._next)
+            self._next, self._taken = next(self._coming, None), self._taken + 1
+        self._running = [pair for pair in self._running if time_ms < pair[1].end_ms]
+        return self._running
+
     def episodes(self) -> Iterator[tuple[Disturbance, Episode]]:
         """Each episode with its drawn numbers, in the order in which they begin."""
         rows = self._disturbance.rows(self._grid_context)
@@ -131,16 +142,19 @@ class Schedule:
     def _is_short(self, duration_s: float | None) -> bool:
         return duration_s is not None and round(duration_s * 1000) < self._grid_context.clock.step_ms
 
+    def _arrivals(self, element: int) -> Iterator[int]:
+        clock, per_day = self._grid_context.clock, self._disturbance.rate
+        if not per_day:
+            return
+        span = int(_DRAWN_AT_A_TIME * DAY_MS / clock.step_ms / max(per_day, 1e-6)) + 1 if clock.endless else clock.steps
+        for first in range(0, clock.steps, span):
+            start_ms, steps = clock.start_ms + first * clock.step_ms, min(span, clock.steps - first)
+            part = replace(self._grid_context, clock=replace(clock, start_ms=start_ms, steps=steps))
+            yield from self._disturbance.arrivals(self._stream, element, per_day, part).tolist()
+
     def _episodes_of(self, rows: Ints, element: int) -> Iterator[tuple[Disturbance, Episode]]:
         disturbance, stream, grid_context = self._disturbance, self._stream, self._grid_context
-        if disturbance.rate is None:
-            starts = [disturbance.start_ms(grid_context)]
-        else:
-            starts = (
-                disturbance.arrivals(stream, element, disturbance.rate, grid_context).tolist()
-                if disturbance.rate
-                else []
-            )
+        starts = [disturbance.start_ms(grid_context)] if disturbance.rate is None else self._arrivals(element)
         index, end_ms = grid_context.table(disturbance.target).index, -FOREVER_MS
         for start_ms in starts:
             if disturbance.on_or_off and start_ms < end_ms:

@@ -1,5 +1,6 @@
 """The disturbance `tariff`: new prices come into force during a run."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,7 @@ class NewTariff(Disturbance):
 
     def prices(self, clock: Clock, edges_ms: Ints) -> dict[str, Floats]:
         """The new prices in EUR/kWh by signal, each as (intervals, 1): the mean between consecutive edges."""
+        clock = replace(clock, start_ms=int(edges_ms[0]))
         return {
             f"price.{key}": tariff_series(tariff, clock, int(edges_ms[-1])).means(edges_ms)
             for key in ("import_eur_per_kwh", "export_eur_per_kwh")

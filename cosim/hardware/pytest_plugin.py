@@ -29,7 +29,7 @@ def hil_run(request: pytest.FixtureRequest, tmp_path: Path) -> Callable[..., "Re
     def run(scenario: str | Path, overrides: Mapping[str, Any] | None = None) -> "Result":
         beside = request.path.parent / scenario
         try:
-            resolved = load_resolved(beside if beside.is_file() else scenario, overrides)
+            resolved = load_resolved(beside if beside.is_file() else scenario, overrides, real_time=True)
             result = run_resolved_hardware(
                 resolved, tmp_path / f"run-{next(numbers)}", arm=request.config.option.hil_arm
             )

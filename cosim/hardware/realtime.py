@@ -56,7 +56,7 @@ def run_hardware(
 ) -> Result:
     """As `run`, in real time and with the scenario's hardware. Nothing is written to a device without `arm`."""
     began = time.perf_counter()
-    resolved = resolve_scenario(scenario)
+    resolved = resolve_scenario(scenario, real_time=True)
     return run_resolved_hardware(resolved, out, arm=arm, report=report, progress=progress, watch=watch, began=began)
 
 
@@ -99,6 +99,7 @@ def run_resolved_hardware(
             interrupts=Interrupts(every_signal=True),
             connect=real_time.connect,
             background=ThreadPoolExecutor(1, "background"),
+            limits_disk=True,
         )
         stack.pop_all()
     return execute(simulation, began, report)
@@ -211,6 +212,8 @@ class RealTime(RunHook):
 
     def stop(self, error: BaseException | None) -> BaseException | None:
         unsafe = self.bench.close()
+        if isinstance(error, Stopped) and self.run.resolved.clock.endless and self.run.finished_steps:
+            error = None  # That is how such a run ends.
         if self._watchdog is not None:
             self._watchdog.dismiss()
         if self._supervisor is not None:

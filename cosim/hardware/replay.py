@@ -3,7 +3,7 @@
 import itertools
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agents.runtime.transports import Transport
 from agents.runtime.transports.inproc import InProcessTransport
@@ -19,6 +19,7 @@ from cosim.hooks.standard import standard_hooks
 from cosim.operation.actions import SOURCE
 from cosim.operation.repetition import with_recorded_actions
 from cosim.results.folder import claim_folder
+from cosim.results.retention import read_kept
 from cosim.results.summary import versions
 from cosim.running.runner import execute
 from cosim.scenario.controller import ANY, OWN
@@ -29,6 +30,20 @@ from cosim.simulation.hooks import Progress, Run, RunHook
 from cosim.simulation.loading import load_resolved
 from cosim.simulation.result import Result
 from cosim.simulation.run import Simulation
+
+
+class Extent(NamedTuple):
+    """The steps of a recording that can be replayed, counted from the first, and the digest after them."""
+
+    steps: int
+    digest: str
+
+
+def extent_of(recorded: Result) -> Extent:
+    """All steps, unless an endless run has deleted some of what its devices sent."""
+    if (kept := read_kept(recorded.folder)) is not None and not kept.is_replayable:
+        return Extent(kept.spared_steps, kept.spared_digest)
+    return Extent(recorded.summary["steps"], recorded.summary["digest"])
 
 
 def replay(
@@ -45,14 +60,15 @@ def replay(
         )
     path = recorded.folder / "scenario.yaml"
     try:
-        resolved = load_resolved(path, {"live": None, **_without_keys(path)})
+        resolved = load_resolved(path, {"live": None, **_without_keys(path)}, real_time=True)
     except InputError as error:
         if (release := recorded.summary["versions"]["gridloop"]) == versions()["gridloop"]:
             raise
         why = f"The recording is of gridloop {release}. If that accepted this input, install it for the replay."
         raise InputError([*error.problems, Problem((), why)]) from error
     hook = _Replay(resolved, recorded)
-    hooks = with_recorded_actions([*standard_hooks(resolved, progress), hook], resolved, recorded)
+    show = progress and (lambda steps, _: progress(steps, hook.extent.steps))
+    hooks = with_recorded_actions([*standard_hooks(resolved, show), hook], resolved, recorded)
     target = claim_folder(out, f"{resolved.scenario.name}-replay")
     simulation = Simulation(resolved, target, hooks, connect=hook.connect)
     return execute(simulation, began, report)
@@ -74,6 +90,7 @@ class _Replay(RunHook):
 
     def __init__(self, resolved: ResolvedScenario, recorded: Result) -> None:
         self._original, self._in_real_time = recorded, "hardware" in recorded.summary
+        self.extent = extent_of(recorded)
         devices = resolved.scenario.hardware if self._in_real_time else []
         self._overrides = HardwareOverrides(devices, resolved.grid_context)
         count = sum(not point.send for device in devices for point in device.wired)
@@ -85,7 +102,9 @@ class _Replay(RunHook):
         sources = {"hardware": "what its devices sent", SOURCE: "its operator's actions"}
         used = " and ".join(words for key, words in sources.items() if key in summary)
         run.notes.append(f"A replay of {self._original.folder}, from {used}.")
-        if summary["status"] == "unfinished":
+        if self.extent.steps < summary["steps"]:
+            run.notes.append(f"Of its {summary['steps']:,} steps, it has kept enough to repeat {self.extent.steps:,}.")
+        elif summary["status"] == "unfinished":
             run.notes.append(f"That run did not end; its {summary['steps']:,} finished steps are repeated.")
 
     def connect(self, resolved: ResolvedScenario) -> Transport:
@@ -97,7 +116,7 @@ class _Replay(RunHook):
         return ReplayTransport(transport, outside_agents(scenario), recorded_entries(self._original))
 
     def conditions(self, conditions: Conditions) -> Conditions:
-        if conditions.step == self._original.summary["steps"]:
+        if conditions.step == self.extent.steps:
             raise Stopped
         if (inputs := next(self._recorded_inputs, None)) is None:
             raise InputError(f"the table `points` of {self._original.folder} ends early")
@@ -107,7 +126,11 @@ class _Replay(RunHook):
     def commands(self, commands: Commands) -> Commands:
         return self._overrides.commands(commands, self._inputs)
 
+    def stop(self, error: BaseException | None) -> BaseException | None:
+        is_complete = self.run.resolved.clock.endless and self.run.finished_steps == self.extent.steps
+        return None if is_complete and isinstance(error, Stopped) else error
+
     def finish(self, figures: dict[str, Any]) -> None:
         run, summary = self.run, self._original.summary
-        if run.finished_steps == summary["steps"] and run.digest != summary["digest"]:
+        if run.finished_steps == self.extent.steps and run.digest != self.extent.digest:
             run.notes += why_it_differs(summary, run.resolved)

@@ -19,6 +19,8 @@ class CompiledCost:
     `arrays` has the sums: `totals`, `summed_figures`, and each inverter's energies in `sgen.terms`.
     """
 
+    ACCUMULATED = ("_kept",)
+
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         compiled_stages(stages)
         self.arrays, self._figures = Workspace(stages.TYPES), np.zeros(0)
@@ -28,7 +30,8 @@ class CompiledCost:
         self._defaults |= {UNCHARGED: np.zeros(len(grid.load)), "storage.e_mwh": np.full(len(grid.storage), np.nan)}
         self._filled = [key for key, size in self._booked.sizes.items() if size]
         self._run = records(stages.RUN, 1)
-        self.arrays.bind(cost_arrays(grid, objective, hours) | {"run": self._run})
+        self._kept = cost_arrays(grid, objective, hours) | {"run": self._run}
+        self.arrays.bind(self._kept)
 
     def step(self, values: Signals) -> Floats:
         """Add one step. Returns its costs, in the order of `COSTS`, and then its flags; see `cost.VIOLATION`."""

@@ -186,7 +186,7 @@ class Operator(RunHook):
         return Status(
             phase="ended" if self._has_ended else "paused" if self._is_paused else "running",
             steps=steps,
-            total_steps=clock.steps,
+            total_steps=None if clock.endless else clock.steps,
             time_ms=clock.start_ms + max(steps - 1, 0) * clock.step_ms,
             step_ms=clock.step_ms,
             steps_per_s=timing.steps_per_s,

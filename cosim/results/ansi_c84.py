@@ -18,6 +18,8 @@ LOWEST_V, LOWEST_ABOVE_1_KV_V, HIGHEST_V = np.array([[114.0, 110.0], [117.0, 114
 class PhaseVoltageQuality(VoltageQuality):
     """EN 50160 and ANSI C84.1 on a three-phase grid. `add` takes phase a of all buses, then b, and then c."""
 
+    ACCUMULATED = (*VoltageQuality.ACCUMULATED, "_windows", "_outside")
+
     def __init__(self, grid: Grid, step_ms: int) -> None:
         assert grid.phases is not None
         super().__init__(np.where(grid.phases.bus_nodes.T >= 0, grid.bus.vn_kv, np.nan).ravel(), step_ms)

@@ -23,6 +23,8 @@ _CUSTOMERS = {"load": 1.0, "motor": 1.0, "storage": 1.0, "sgen": -1.0}
 class Bills:
     """One meter at each bus that has customers. It nets their powers in each step, and reads 0 in a diverged step."""
 
+    ACCUMULATED = ("_sums",)
+
     def __init__(self, grid: Grid, net: Mapping[str, object], hours: float) -> None:
         """`net` is the pandapower network, for the buses' names. `hours` is the length of a step."""
         buses = np.concatenate([grid[name].bus for name in _CUSTOMERS])

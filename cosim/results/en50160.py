@@ -19,6 +19,17 @@ LONGEST_STEP_MS = 3_600_000
 class VoltageQuality:
     """Accumulates the EN 50160 statistics of each bus up to 36 kV, as the steps come in."""
 
+    ACCUMULATED: tuple[str, ...] = (
+        "_elapsed_ms",
+        "_unjudged_ms",
+        "_diverged",
+        "_partial_window",
+        "_week",
+        "_extremes",
+        "_worst_share",
+        "_weeks_pass",
+    )
+
     def __init__(self, vn_kv: Floats, step_ms: int) -> None:
         self._rows = np.flatnonzero((vn_kv <= 36) & (step_ms <= LONGEST_STEP_MS))
         self._low_voltage, self._step_ms = vn_kv[self._rows] <= 1, step_ms

@@ -3,6 +3,7 @@
 It is the folder `unfinished` in the run folder, and is deleted once the summary is written. It holds a header, and a
 file of records for each batch of steps. Batch N becomes part N of every table, and only then is its file deleted.
 So the parts before the journal's first batch are complete, whenever the process was killed.
+An endless run deletes old parts, and so also keeps a checkpoint of its sums here.
 """
 
 import json
@@ -116,6 +117,11 @@ class Journal:
         """Delete the file of a batch, once that batch is in the tables."""
         self._path(batch).unlink(missing_ok=True)
 
+    def save_sums(self, batch: int, content: bytes) -> None:
+        """Keep the checkpoint of all steps before this batch. The last one stays too, for those who are reading."""
+        write_whole(_checkpoint_path(self._run_folder, batch), content)
+        _checkpoint_path(self._run_folder, batch - 2).unlink(missing_ok=True)
+
     def stop(self) -> None:
         """Take no more records, and give back the reserved space."""
         if self._file is not None:
@@ -132,6 +138,17 @@ class Journal:
 def lock_of(run_folder: Path) -> BaseFileLock:
     """The journal's file lock, which a run holds for as long as its process lives."""
     return FileLock(run_folder / FOLDER / "lock", timeout=0, thread_local=False)
+
+
+def _checkpoint_path(run_folder: Path, batch: int) -> Path:
+    return run_folder / FOLDER / f"{batch:07}.sums"
+
+
+def read_sums(run_folder: Path, batch: int) -> bytes | None:
+    """The checkpoint of all steps before this batch. Only an endless run has one."""
+    with suppress(FileNotFoundError):
+        return _checkpoint_path(run_folder, batch).read_bytes()
+    return None
 
 
 def exists(run_folder: Path) -> bool:

@@ -20,6 +20,8 @@ class Metrics:
     Sums are taken step by step in a fixed order, so that they do not depend on how steps are grouped.
     """
 
+    ACCUMULATED: tuple[str, ...] = ("_cost", "_quality")
+
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         self._grid, self._cost = grid, CompiledCost(grid, objective, hours)
         step_ms = round(hours * 3_600_000)

@@ -37,6 +37,9 @@ _EVENTS = pa.schema(
 class Recorder:
     """Turns batches of steps, in their order, into tables, metrics and the digest. It writes no file."""
 
+    ACCUMULATED = ("metrics", "_violations", "_bills", "_chained")
+    """For `cosim.results.checkpoint`. They are all that an endless run needs."""
+
     def __init__(
         self,
         grid_context: GridContext,
@@ -56,6 +59,8 @@ class Recorder:
         keys = [f"{table}.{name}" for table, names in {**columns, "price": PRICES}.items() for name in names]
         self.layout = Layout({key: len(grid_context.table(key.split(".")[0])) for key in keys})
         self._hash = hashlib.sha256()
+        self._chained = self._hash.digest() if grid_context.clock.endless else None
+        """In an endless run, each step's hash includes that of the step before. Unlike `_hash`, it can be saved."""
         # These follow from what is hashed. Leaving them out keeps the digests of earlier recordings.
         not_hashed = set() if grid_context.grid.storage.q_mvar.any() else {"storage.q_mvar"}
         not_hashed |= {*signals.BRANCH_FLOWS, "switch.closed"}
@@ -66,7 +71,7 @@ class Recorder:
     @property
     def digest(self) -> str:
         """The SHA-256 of all values recorded so far."""
-        return self._hash.hexdigest()
+        return (self._chained or self._hash.digest()).hex()
 
     def book(self, steps: Signals, last: bool = False) -> tuple[Signals, dict[str, pa.Table]]:
         """Add steps, as `Layout.unpack` gives them, to the digest and the metrics. `last` says that no more follow.
@@ -78,7 +83,11 @@ class Recorder:
             rows = np.concatenate([steps[key][part] for key in self._hashed], axis=1)
             # Equal values must hash alike, so NaN loses its sign and payload.
             np.putmask(rows, np.isnan(rows), np.nan)
-            self._hash.update(np.ascontiguousarray(rows).data)
+            if self._chained is None:
+                self._hash.update(np.ascontiguousarray(rows).data)
+            else:
+                for row in rows:
+                    self._chained = hashlib.sha256(self._chained + row.tobytes()).digest()
         no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
         costs = self.metrics.book(steps) if count else no_costs
         if self._only_events:

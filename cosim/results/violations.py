@@ -90,6 +90,8 @@ class ViolationLog:
     Episodes come out in the order of their ends, so the table does not depend on how the steps are batched.
     """
 
+    ACCUMULATED = ("_steps", "_since", "_worst")
+
     def __init__(self, grid: Grid, net: Mapping[str, object], clock: Clock) -> None:
         """`net` is the pandapower network, for the elements' names."""
         self._grid, self._clock, self._bounds = grid, clock, _bounds(grid)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, Future
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +15,16 @@ import pyarrow.parquet as pq
 from cosim.core.atomic import replacing
 from cosim.core.events import RunEvent
 from cosim.core.step import Outcome, StepBlock
+from cosim.results.checkpoint import dump_sums
 from cosim.results.folder import part_path
 from cosim.results.journal import Journal, Record
 from cosim.results.recorder import Recorder
+from cosim.results.retention import Retention, marked
 from hil.runtime.journal import drain
 
 FLUSH_S = 3.0
+ENDLESS_FLUSH_STEPS, ENDLESS_FLUSH_S = 100, 300.0
+"""An endless run waits for this many steps, but not longer than this, since each small file wastes disk space."""
 FLUSH_VALUES = 500_000
 FLUSH_STEPS = 960
 MOST_PENDING = 50
@@ -30,6 +34,14 @@ _PARQUET = {
     "write_statistics": ["time"],
     "write_batch_size": 16_384,
 }
+
+
+class Endless(NamedTuple):
+    """How a run without an end is written."""
+
+    wall_step_s: float
+    retention: Retention | None
+    """Without it, nothing is deleted."""
 
 
 class Writer:
@@ -42,6 +54,7 @@ class Writer:
         queues: Mapping[str, deque[Any]],
         journal: Journal | None,
         background: Executor | None,
+        endless: Endless | None = None,
     ) -> None:
         """`queues` has the new rows of each further table. With `background`, tables are made and written there."""
         self._recorder, self._folder, self._queues = recorder, folder, queues
@@ -51,13 +64,16 @@ class Writer:
         self._records: list[Record] = []
         self._events: list[RunEvent] = []
         self._pending: deque[Future[None]] = deque()
-        self._unwritten: dict[int, dict[str, pa.Table]] = {}
-        """By batch. One stays here if it could not be written, and `close` tries again."""
-        self._due = time.monotonic() + FLUSH_S
+        self._endless, self._flush_s = endless, FLUSH_S
+        if endless is not None:
+            self._flush_s = max(FLUSH_S, min(ENDLESS_FLUSH_STEPS * endless.wall_step_s, ENDLESS_FLUSH_S))
+        self._unwritten: dict[int, tuple[dict[str, pa.Table], bytes]] = {}
+        """Tables and checkpoint, by batch. One stays here if it could not be written, and `close` tries again."""
+        self._due = time.monotonic() + self._flush_s
 
     def begin(self, figures: dict[str, Any]) -> None:
         """Start the journal's file of the present batch."""
-        self._due = time.monotonic() + FLUSH_S
+        self._due = time.monotonic() + self._flush_s
         if self._journal is not None:
             self._journal.begin(self._batch)
             self._journal.append(Record(self.steps, figures))
@@ -143,17 +159,26 @@ class Writer:
                 self._pending.popleft().result(WRITE_DEADLINE_S)
 
     def _store(self, batch: int, records: list[Record], last: bool = False) -> None:
-        self._unwritten[batch] = self._recorder.tables(records, last)
+        recorder, sums = self._recorder, b""
+        tables = recorder.tables(records, last)
+        if self._endless is not None:
+            tables, sums = marked(tables, recorder.metrics.steps, recorder.digest), dump_sums(recorder)
+        self._unwritten[batch] = tables, sums
         while records:  # Freeing all in one call would hold up the thread of a run in real time.
             records.pop()
         self._write()
 
     def _write(self) -> None:
         for batch in list(self._unwritten):
-            write_parts(self._folder, batch, self._unwritten[batch])
-            del self._unwritten[batch]
+            tables, sums = self._unwritten[batch]
+            write_parts(self._folder, batch, tables)
             if self._journal is not None and batch < self._batch:
+                if sums:
+                    self._journal.save_sums(batch + 1, sums)
                 self._journal.drop(batch)
+            del self._unwritten[batch]
+            if self._endless is not None and self._endless.retention is not None and batch < self._batch:
+                self._endless.retention.add(batch, tables)
 
 
 def write_parts(folder: Path, batch: int, tables: Mapping[str, pa.Table]) -> None:

@@ -96,7 +96,8 @@ def execute(simulation: Simulation, began: float, report: bool) -> Result:
         result = simulation.finish(cause, setup_s)
     if report:
         _write_report(result, simulation.error)
-    if interrupts.requested or isinstance(cause, KeyboardInterrupt):
+    has_ended_well = simulation.resolved.clock.endless and simulation.error is None
+    if (interrupts.requested and not has_ended_well) or isinstance(cause, KeyboardInterrupt):
         raise KeyboardInterrupt(result)
     if result.summary["status"] == "failed":
         raise RunFailed(result) from simulation.error

@@ -18,7 +18,7 @@ from agents.config.base import Seconds, Settings, resolve_path, written
 from agents.config.suggestions import suggest
 from agents.runtime.transports.broker_settings import BrokerSettings
 from cosim.communication.settings import NetworkSettings
-from cosim.core.values import Tariff, Timestamp, Zone
+from cosim.core.values import Duration, Start, Tariff, Zone
 from cosim.disturbances import AnyDisturbance
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.diagnosis import DiagnosisSettings
@@ -39,10 +39,11 @@ STORED_EUR_PER_KWH = 0.20
 
 
 class Time(Settings):
-    start: Timestamp | None = None
-    """The start of the first step. Default: where the profiles begin."""
-    duration: Seconds | None = Field(None, gt=0)
-    """Elapsed time, a whole number of steps. Default: one day with profiles, else one step; 10s on a dynamic grid."""
+    start: Start | None = None
+    """The start of the first step; in `hil run` also `now`. Default: where the profiles begin."""
+    duration: Duration | None = None
+    """Elapsed time, a whole number of steps; in `hil run` also [`forever`](operating.md#runs-without-an-end).
+    Default: one day with profiles, else one step; 10s on a dynamic grid."""
     step: Seconds = Field(written("15min"), gt=0)
     """The length of a step. On a dynamic grid, the default is 20ms."""
     zone: Zone = "Europe/Berlin"

@@ -27,3 +27,6 @@ class RealtimeSettings(Settings):
     """What follows when a step runs into the next one's time."""
     deadline: Seconds | None = Field(None, gt=0)
     """How long the agents on nodes have for a decision. Default: 0.7 of a step on the wall clock, up to 10 s."""
+    max_disk_gb: float | None = Field(None, gt=0, le=1e6)
+    """With `duration: forever`, the oldest steps are deleted once the tables take more than this. Default: 10, or half
+    of the disk's free space at the start if that is less."""

@@ -1,6 +1,7 @@
 """Resolves a scenario: opens its grid, reads its profiles, sets its clock, and checks them against each other."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -38,7 +39,7 @@ from cosim.scenario.model import Scenario
 from cosim.simulation.areas import owners
 from cosim.simulation.controller_setup import declared_class
 from cosim.simulation.meters import metering_of
-from cosim.simulation.period import clock_and_span
+from cosim.simulation.period import clock_and_span, only_in_real_time
 from cosim.simulation.point_lists.expansion import with_all_points
 from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
@@ -211,8 +212,13 @@ class ResolvedScenario:
         return [Area(k, owner, *known, step_s=step_s, lossy=lossy, metering=metering) for k in range(owner.max() + 1)]
 
 
-def resolve_scenario(scenario: Scenario) -> ResolvedScenario:
-    """Open the scenario's grid, read its profiles and fill in its defaults. Raises InputError with every problem."""
+def resolve_scenario(scenario: Scenario, real_time: bool = False) -> ResolvedScenario:
+    """Open the scenario's grid, read its profiles and fill in its defaults. Raises InputError with every problem.
+
+    Only with `real_time`, for a run that keeps to the wall clock, may it start `now` or last `forever`.
+    """
+    if not real_time and (problems := list(only_in_real_time(scenario.time))):
+        raise InputError([scenario._document.locate(problem) for problem in problems])
     given, kind = scenario, model_class(scenario.grid, scenario.phases)
     scenario = kind.with_defaults(scenario)
     if scenario.controller.kind == "none":
@@ -288,7 +294,8 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     start = to_datetime(clock.start_ms, clock.zone)
     # A single power flow keeps its blank duration where that matters, so that its stored scenario repeats it.
     single = is_snapshot and (grid.storage.p_mw.any() or bool(model.load_shapes))
-    time = {"start": start, "duration": None if single else clock.steps * clock.step_ms / 1000}
+    duration_s = math.inf if clock.endless else clock.steps * clock.step_ms / 1000
+    time = {"start": start, "duration": None if single else duration_s}
     filled = {"time": scenario.time.model_copy(update=time), "controller": controller, "objective": objective}
     return ResolvedScenario(
         scenario.model_copy(update=filled),

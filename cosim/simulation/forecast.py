@@ -70,11 +70,8 @@ class Forecaster:
         self._issues = min(max(BLOCK_VALUES // elements, LEAST_ISSUES), MOST_ISSUES)
         self._is_read, self._step_ms = any(keys), resolved.forecast_step_ms
         scenario = resolved.scenario
-        reported = schedules(
+        self._tariffs = schedules(
             scenario.disturbances, scenario.seed, resolved.grid_context, lambda x: x.kind == "tariff" and x.reported
-        )
-        self._tariffs = sorted(
-            (pair for each in reported for pair in each.episodes()), key=lambda pair: pair[1].start_ms
         )
         self._in_force: list[tuple[Any, Episode]] = []
 
@@ -83,7 +80,8 @@ class Forecaster:
         if not self._is_read:
             return [{} for _ in self._areas]
         block, first = divmod((time_ms - self._resolved.clock.start_ms) // self._step_ms, self._issues)
-        in_force = self._tariffs and [pair for pair in self._tariffs if pair[1].start_ms <= time_ms < pair[1].end_ms]
+        in_force = [pair for each in self._tariffs for pair in each.in_force(time_ms)]
+        in_force.sort(key=lambda pair: pair[1].start_ms)
         if block != self._block or (self._tariffs and list(map(id, in_force)) != list(map(id, self._in_force))):
             self._in_force = in_force
             self._compute_block(block)

@@ -16,15 +16,19 @@ def load_scenario(source: Source, overrides: Mapping[str, Any] | None = None) ->
     They are copied as they are now. `overrides` are values by dotted key, as with `--set`. Raises InputError with
     every problem.
     """
-    return load_resolved(source, overrides).given
+    return load_resolved(source, overrides, real_time=True).given
 
 
 def load_resolved(
-    source: Source, overrides: Mapping[str, Any] | None = None, adapt: Callable[[Scenario], Scenario] | None = None
+    source: Source,
+    overrides: Mapping[str, Any] | None = None,
+    adapt: Callable[[Scenario], Scenario] | None = None,
+    real_time: bool = False,
 ) -> ResolvedScenario:
     """As `load_scenario`, with the grid, the profiles and the clock that the check has made, for a run to use.
 
     `adapt` returns a changed copy of the file's scenario, which is checked and resolved in its place.
+    `real_time` is as for `resolve_scenario`.
     """
     draft = read_draft(source, overrides)
     if (scenario := draft.scenario) is None:
@@ -32,7 +36,7 @@ def load_resolved(
     if adapt is not None:
         scenario = adapt(scenario)
     try:
-        resolved = resolve_scenario(scenario)
+        resolved = resolve_scenario(scenario, real_time)
     except InputError as error:
         raise draft.error(error.problems) from None
     if draft.problems:

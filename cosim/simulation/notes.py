@@ -39,6 +39,8 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     sgen = resolved.grid.sgen
     if (clipped := resolved.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():
         yield f"The profile of sgen {spans(sgen.index[clipped])} passes its rating, which cuts it off; see `devices`."
+    if resolved.scenario.realtime.max_disk_gb and not clock.endless:
+        yield "The run has an end, so all its steps are kept, whatever `realtime.max_disk_gb` says."
     yield from label_notes(resolved.scenario)
     for schedule in schedules(disturbances, resolved.scenario.seed, resolved.grid_context):
         yield from schedule.notes()
@@ -55,7 +57,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:
         recipe = recipe_of(settings)
-        days = np.append(np.arange(clock.start_ms, clock.end_ms, DAY_MS), clock.end_ms - 1)
+        days = np.append(np.arange(clock.start_ms, end_ms := clock.surveyed.end_ms, DAY_MS), end_ms - 1)
         weeks = clock.weeks(resolved.profiles.data_times(days))
         if training_weeks := sorted(weeks.intersection(recipe.get("weeks", ()))):
             named = ", ".join(training_weeks[:4]) + (

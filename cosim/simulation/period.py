@@ -1,13 +1,15 @@
 """A run's clock, from the scenario's `time` and, where that leaves something out, from its profiles."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from agents.config.base import show_seconds
-from cosim.core.clock import DAY_MS, Clock, to_datetime, to_ms
+from cosim.core.clock import DAY_MS, ENDLESS_MS, Clock, to_datetime, to_ms
 from cosim.core.errors import InputError, Problem
+from cosim.core.values import FOREVER, NOW
 from cosim.scenario.model import Time
 from cosim.timeseries.binding import Profile
 
@@ -15,6 +17,14 @@ MAX_STEPS = 100_000_000
 _NO_PROFILES_START = datetime(2016, 1, 1)
 Span = tuple[int, int]
 """A start and an end, in milliseconds since 1970 in UTC."""
+
+
+def only_in_real_time(time: Time) -> Iterator[Problem]:
+    """The problems of these settings in a run that does not keep to the wall clock."""
+    if time.start == NOW:
+        yield Problem(("time", "start"), f"`{NOW}` is only for `gridloop hil run`; give a date and time")
+    if time.duration == math.inf:
+        yield Problem(("time", "duration"), f"`{FOREVER}` is only for `gridloop hil run`; give a length, such as 1d")
 
 
 def clock_and_span(
@@ -29,7 +39,8 @@ def clock_and_span(
     start_ms = span[0] if span else _first_aligned_ms(files) or to_ms(_NO_PROFILES_START, zone)
     if time.start is not None:
         try:
-            start_ms = to_ms(time.start, zone)
+            start = time.start if isinstance(time.start, datetime) else datetime.now(UTC).replace(microsecond=0)
+            start_ms = to_ms(start, zone)
         except ValueError as error:
             problems.append(Problem(("time", "start"), str(error)))
     for file in files:
@@ -38,7 +49,9 @@ def clock_and_span(
                 moved = file.span_ms[0] + start_ms - aligned_ms, file.span_ms[1] + start_ms - aligned_ms
                 span = span if span and file.fills else _overlap([span or moved, moved]) or moved
 
-    if time.duration is not None:
+    if endless := time.duration == math.inf:
+        steps = ENDLESS_MS // step_ms
+    elif time.duration is not None:
         steps, rest = divmod(round(time.duration * 1000), step_ms)
         if rest:
             message = f"is not a whole number of steps of {show_seconds(time.step)}; change one of the two"
@@ -47,13 +60,13 @@ def clock_and_span(
         steps = (min(DAY_MS, span[1] - start_ms) if start_ms < span[1] else DAY_MS) // step_ms
     else:
         steps = 1
-    if steps > MAX_STEPS:
+    if steps > MAX_STEPS and not endless:
         message = f"makes {steps:,} steps, past the limit of {MAX_STEPS:,}; shorten it or lengthen the step"
         raise InputError([Problem(("time", "duration"), message)])
     if span and span == standard and not span[0] <= start_ms < span[1]:
         year = to_datetime(start_ms, zone).year
         span = to_ms(datetime(year, 1, 1), zone), to_ms(datetime(year + 1, 1, 1), zone)
-    return Clock(start_ms, step_ms, max(steps, 1), zone), span
+    return Clock(start_ms, step_ms, max(steps, 1), zone, endless), span
 
 
 def _span(standard: Span | None, files: Sequence[Profile]) -> Span | None:

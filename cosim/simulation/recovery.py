@@ -11,8 +11,10 @@ from agents.grid.arrays import Signals
 from agents.grid.tables import CustomTable
 from cosim.core.errors import InputError
 from cosim.results import journal
+from cosim.results.checkpoint import load_sums
 from cosim.results.folder import Recovered, part_number, part_path, part_paths, read_part
 from cosim.results.recorder import Recorder
+from cosim.results.retention import deletion_notes
 from cosim.results.summary import summary_of, write_summary
 from cosim.results.tables import recorder_for
 from cosim.results.writer import write_parts
@@ -69,13 +71,16 @@ def _rebuild(folder: Path, under_way: bool) -> Recovered:
         raise InputError(f"{folder}: has {steps:,} of its {records[-1].steps:,} steps; run the scenario again")
     state = "is still under way" if under_way else "did not end: its process was killed, or could not write its folder"
     note = f"The run {state}. These are its {steps:,} finished steps."
-    about = header.about | {"notes": [note, *header.about["notes"]]}
+    about = header.about | {"notes": [note, *header.about["notes"], *deletion_notes(folder)]}
     return Recovered(summary_of({"status": "unfinished"}, about, recorder, records[-1].figures, {}), batch, tables)
 
 
 def recorder_at(folder: Path, header: journal.Header, batch: int) -> Recorder:
     """A recorder that has booked all steps before this batch. Raises ValueError if they do not fit the grid."""
     recorder = _recorder(folder, header)
+    if (sums := journal.read_sums(folder, batch)) is not None:
+        load_sums(recorder, sums)
+        return recorder
     for number in range(batch):
         recorder.book(_stored_steps(folder, number, recorder))
     return recorder
@@ -88,7 +93,7 @@ def _recorder(folder: Path, header: journal.Header) -> Recorder:
         raise draft.error()
     add = [entry.as_loads() if entry.is_custom else entry for entry in draft.scenario.add]
     try:
-        resolved = resolve_scenario(draft.scenario.model_copy(update={"add": add}))
+        resolved = resolve_scenario(draft.scenario.model_copy(update={"add": add}), real_time=True)
     except InputError as error:
         raise draft.error(error.problems) from None
     custom = {name: CustomTable(np.arange(count), *np.zeros((4, count))) for name, count in header.custom.items()}

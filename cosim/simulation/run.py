@@ -23,9 +23,10 @@ from cosim.core.step import CommandBlock, Commands, Conditions, Outcome, StepBlo
 from cosim.disturbances import KINDS
 from cosim.grids.layout import layout
 from cosim.results import journal, setpoints, signal_table
+from cosim.results.retention import Retention, deletion_notes
 from cosim.results.summary import about_run, summary_of, write_summary
 from cosim.results.tables import recorder_for
-from cosim.results.writer import Writer
+from cosim.results.writer import Endless, Writer
 from cosim.scenario.loading import dump_scenario
 from cosim.scenario.model import Scenario
 from cosim.simulation.areas import owners
@@ -74,6 +75,7 @@ class Simulation:
         tables: bool = True,
         standalone: bool = True,
         operates_switches: bool = False,
+        limits_disk: bool = False,
     ) -> None:
         """`hooks` begins with those that the scenario asks for, from `cosim.hooks.standard`.
 
@@ -81,6 +83,7 @@ class Simulation:
         Without `tables`, only the summary and the events are written. A folder with tables that is `standalone`,
         as a study's runs are not, also gets a journal and copies of the input files.
         `operates_switches` says that the caller may add commands of its own to switches.
+        With `limits_disk`, an endless run deletes its oldest steps, as `realtime.max_disk_gb` says.
         """
         self.tables, self._standalone = tables, tables and standalone
         self.resolved, self.folder, self._hooks, self._connect = resolved, folder, hooks, connect
@@ -105,7 +108,11 @@ class Simulation:
             columns |= columns_by_table(keys_with(Use.RECORDED_WITH_SWITCHING)) if len(resolved.grid.switch) else {}
         self._header = journal.Header(columns, list(self._queues), about, points, custom)
         self._recorder = recorder_for(resolved.grid_context, resolved.metrics(), self._header, only_events=not tables)
-        self._writer = Writer(self._recorder, folder, self._queues, self._journal, background)
+        endless, realtime = None, resolved.scenario.realtime
+        if resolved.clock.endless:
+            retention = Retention(folder, realtime.max_disk_gb) if limits_disk else None
+            endless = Endless(resolved.clock.step_ms / 1000 / realtime.speed, retention)
+        self._writer = Writer(self._recorder, folder, self._queues, self._journal, background, endless)
         for hook in hooks:
             hook.attach(self)
 
@@ -266,7 +273,7 @@ class Simulation:
         scenario = self.resolved.scenario
         for hook in self._hooks:
             hook.finish(figures)
-        about = about_run(scenario, self.notes)
+        about = about_run(scenario, self.notes + deletion_notes(self.folder))
         write_summary(self.folder, summary_of(self._ending(), about, self._recorder, figures, scenario.expect))
 
     def _write_header(self, into: journal.Journal) -> None:

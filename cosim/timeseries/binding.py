@@ -100,7 +100,11 @@ class Profile:
             times = self._time_map(clock) or FixedShift(0)
         except ValueError as error:
             return [Problem(("align",), str(error))]
-        for start_ms, end_ms, shift_ms, covered in times.stretches(clock.start_ms, clock.end_ms):
+        if clock.endless and not self.fills:
+            remedy = "add `align: season` to repeat a year of data, or `fill: hold` to keep its last value"
+            message = f"{Path(self.settings.file).name} ends at {show(self.span_ms[1], clock.zone)}"
+            return [Problem(("file",), f"{message}, and the run has no end; {remedy}")]
+        for start_ms, end_ms, shift_ms, covered in times.stretches(clock.start_ms, clock.surveyed.end_ms):
             if not covered:
                 first, last = (show(edge, clock.zone) for edge in self.span_ms)
                 message = (

@@ -31,6 +31,12 @@ def frequency_deviation_hz(speed_pu: Floats, f_hz: float) -> Floats:
 class DynamicMetrics(Metrics):
     """The `Metrics` of a dynamic run, which add the section `dynamics` to the summary."""
 
+    ACCUMULATED = (
+        *Metrics.ACCUMULATED,
+        *("_squares", "_lowest_pu", "_spread_degree", "_lost_step"),
+        *("_switched", "_unsettled", "_status", "_ringdown"),
+    )
+
     def __init__(self, grid: Grid, machines: Machines, objective: Objective, step_s: float) -> None:
         # The power flow's slack is a machine like the others here, and buys nothing at the tariff.
         priced = replace(grid, gen=replace(grid.gen, slack=np.zeros(len(grid.gen), bool)))

@@ -46,7 +46,7 @@ def with_prices(
     credit = STORED_EUR_PER_KWH
     if not pays_tariff(grid):
         profiles = MarginalPrices(profiles.constant, profiles.bindings, grid=grid, merit_order=_merit_order(grid))
-        credit = float(f"{profiles.prices(np.array([clock.start_ms, clock.end_ms]))[PRICES[0]].item():.6g}")
+        credit = float(f"{profiles.prices(np.array([clock.start_ms, clock.surveyed.end_ms]))[PRICES[0]].item():.6g}")
     if given.stored_eur_per_kwh is None:
         given = given.model_copy(update={"stored_eur_per_kwh": credit})
     return profiles, given

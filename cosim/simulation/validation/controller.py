@@ -1,6 +1,7 @@
 """Checks the scenario's `controller:` against the class that it names, and fills in its defaults."""
 
 import inspect
+import math
 from collections.abc import Iterator
 from importlib.util import find_spec
 
@@ -53,6 +54,9 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
         yield from _check_repository(settings)
     if settings.kind == POLICY:
         accepted = {name: parameter for name, parameter in accepted.items() if name not in GIVEN_BY_THE_RUN}
+    if kind.knows_future and scenario.time.duration == math.inf:
+        cause = f"{settings.kind.rpartition(':')[2]} plans the whole run ahead, and this one lasts forever"
+        yield Problem(("controller", "kind"), f"{cause}; use mpc, or give `time.duration` a length")
     if kind.needs_complete_metering and scenario.metering.partial:
         remedy = "remove `metering`, or use balance, mpc or objectnet"
         yield Problem(("metering",), f"{kind.__name__} needs timely measurements of every load; {remedy}")
