@@ -93,6 +93,7 @@ nav:
           - protocols.md
           - sunspec.md
           - ocpp.md
+          - operating.md
           - recovery.md
   - Methods:
       - objectnet.md

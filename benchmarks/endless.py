@@ -15,8 +15,8 @@ import cosim
 from cosim.core.interrupts import Stopped
 from cosim.simulation.open_transport import free_port
 
-CASES = ("local=350400", "consensus=70080", "objectnet=35040", "mpc=10000")
-LIMIT_GB, SAMPLES = 0.05, 50
+CASES = ("local=175200", "consensus=35040", "objectnet=17520", "mpc=5000")
+LIMIT_GB, SAMPLES = 0.01, 50
 DISTURBANCES = [
     {"kind": "load_noise"},
     {"kind": "clouds", "rate": "6/d", "duration": "30min"},

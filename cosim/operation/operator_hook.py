@@ -43,7 +43,7 @@ class Operator(RunHook):
 
     def __init__(self, interventions: Interventions, console: Console, timing: Timing, paused: bool) -> None:
         self._interventions, self._console, self._timing = interventions, console, timing
-        self._is_paused, self._has_ended = paused, False
+        self._is_paused, self._has_ended, self._has_intervened = paused, False, False
         self._accepted: deque[tuple[Action, Checked | None]] = deque()
         self._held: set[str] = set()
         """The quantities that are overridden and the branches that are tripped, once the queue is empty."""
@@ -71,6 +71,7 @@ class Operator(RunHook):
             self._log(action)
             if change is not None:
                 self._interventions.take(change, conditions.step)
+                self._has_intervened = True
         conditions = self._interventions.disturbed(conditions)
         crashed = conditions.values.get("agent.crashed")
         self._crashed = [] if crashed is None else np.flatnonzero(crashed).tolist()
@@ -92,7 +93,7 @@ class Operator(RunHook):
             self._log(action)
         if late := sum(change is not None for _, change in left):
             self.run.notes.append(f"{late} of the operator's actions came after the last step, and had no effect.")
-        if self._taken:
+        if self._has_intervened:
             self.run.notes.append("An operator acted on this run; see `events`. `gridloop hil replay` repeats it.")
         return error
 
