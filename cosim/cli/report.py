@@ -9,11 +9,23 @@ from cosim.cli.command import Commands, add_command
 def register(commands: Commands) -> None:
     parser = add_command(commands, "report", "write a run's or a study's page again", main, ["cosim.report.page"])
     parser.add_argument("folder", type=Path, metavar="DIR", help="the folder with the results")
+    parser.add_argument("--figures", action="store_true", help="also write a run's plots as PDF and PNG, for a paper")
 
 
 def main(options: Namespace) -> int:
     print(f"Report: {_write(options.folder)}")
+    if options.figures:
+        print(f"Figures: {_figures(options.folder)}")
     return 0
+
+
+def _figures(folder: Path) -> Path:
+    """The report of a study or of a hosting capacity has written its figures already."""
+    from cosim.report.run_plots import RunPlots
+    from cosim.simulation.result import Result
+
+    is_run = (folder / "layout.json").exists() or not (folder / "figures").exists()
+    return RunPlots(Result(folder)).write() if is_run else folder / "figures"
 
 
 def _write(folder: Path) -> Path:

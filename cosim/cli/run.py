@@ -50,6 +50,10 @@ def main(options: Namespace) -> int:
         baselines = _baselines(options)
         results = [_run(resolved, options.out)]
     results += [_run(baseline, results[0].folder / "against" / _label(baseline.given)) for baseline in baselines]
+    if baselines:
+        from cosim.report.page import write_report
+
+        write_report(results[0])  # Now the others can be overlaid on it.
     return show_results([each.given for each in (resolved, *baselines)], results)
 
 

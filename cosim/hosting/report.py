@@ -1,23 +1,24 @@
-"""A hosting folder's `report.html`."""
+"""A hosting folder's `report.html`, and its figure for a paper."""
 
 from pathlib import Path
 
 import pandas as pd
-from markupsafe import Markup
 
-from cosim.hosting.figures import draw_hosting
+from cosim.hosting.charts import hosting_charts, row_id
 from cosim.hosting.kinds import KINDS
 from cosim.hosting.results import HostingResult
-from cosim.report.style import TEMPLATES, styled, to_svg
+from cosim.report.chart_figure import draw_charts
+from cosim.report.pages import render_page, write_page
+from cosim.report.style import save_figure, styled
 
-MOST_LISTED = 200
+MOST_LISTED = 1000
 
 
 def write_hosting_report(result: HostingResult) -> Path:
-    """Writes `report.html` into the folder, and returns its path."""
+    """Writes `report.html` and `figures/` into the folder, and returns the page's path."""
     summary, rows, (unit, per_mw) = result.summary, result.table(), result.power_unit
     placements = {}
-    for label in summary["controllers"]:
+    for number, label in enumerate(summary["controllers"]):
         own = rows[rows.controller == label].sort_values("capacity_mw", kind="stable").head(MOST_LISTED)
         columns = {
             "placement": own.placement,
@@ -27,11 +28,11 @@ def write_hosting_report(result: HostingResult) -> Path:
             "curtailed, kWh": own.curtailed_kwh.map("{:,.0f}".format),
             "without new devices" if summary["controllers"][label]["violated_before"] else "at 2 % more": own.binding,
         }
-        placements[label] = pd.DataFrame(columns)
+        placements[label] = pd.DataFrame(columns).set_axis([row_id(number, each) for each in own.placement])
+    charts = hosting_charts(summary, rows, unit, per_mw)
     with styled():
-        figure = Markup(to_svg(draw_hosting(result.summary, result.table(), *result.power_unit)))
-    page = TEMPLATES.get_template("hosting.html").render(
-        summary=summary, kind=KINDS[summary["add"]], overview=result.overview, figure=figure, placements=placements
-    )
-    (result.folder / "report.html").write_text(page, "utf-8")
-    return result.folder / "report.html"
+        save_figure(draw_charts(charts), result.folder / "figures", "hosting")
+    values = {"summary": summary, "added": KINDS[summary["add"]], "overview": result.overview, "placements": placements}
+    values |= {"unit": unit, "per_mw": per_mw}
+    page = render_page("hosting.html", "gridloop/tables.js", {"charts": {"hosting": charts}}, **values)
+    return write_page(result.folder, page)

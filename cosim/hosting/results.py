@@ -16,11 +16,13 @@ from cosim.core.clock import show, to_datetime
 from cosim.core.errors import InputError
 from cosim.core.names import safe_name
 from cosim.grids.names import element_names
-from cosim.hosting.figures import draw_hosting
+from cosim.hosting.charts import hosting_charts
 from cosim.hosting.question import Question
 from cosim.hosting.search import Capacity, Days, excess_of, shortfall_percent
 from cosim.hosting.trial import Limit, day_steps
+from cosim.report.chart_figure import draw_charts
 from cosim.report.notebook import shown_once
+from cosim.report.style import styled
 from cosim.results.summary import versions, write_summary
 from cosim.results.violations import DIVERGED, UNSERVED
 from cosim.scenario.inputs import store_inputs
@@ -94,7 +96,9 @@ class HostingResult:
 
     def plot(self) -> Figure:
         """A Matplotlib figure of the spread over the placements, and of the capacity against the shortfall."""
-        return shown_once(draw_hosting(self.summary, self.table(), *self.power_unit))
+        with styled():
+            figure = draw_charts(hosting_charts(self.summary, self.table(), *self.power_unit))
+        return shown_once(figure)
 
     def _repr_html_(self) -> str:
         limits = [each["binding"]["text"] for each in self.summary["controllers"].values()]

@@ -1,1 +1,1 @@
-"""The HTML reports of runs, studies and diagnoses, and their plots."""
+"""The pages of runs, studies and diagnoses, and the figures for papers. `static/` has the pages' JavaScript."""

@@ -1,82 +1,60 @@
-"""A run's tables reduced to what a plot can show, in memory that does not grow with the run."""
+"""Downsampling that keeps extremes: time is cut into *buckets* of steps, each with its lowest and highest value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
 from agents.grid.arrays import Floats, Ints
-from agents.grid.signals import by_phase
-from cosim.results.folder import RunFolder
+from cosim.core.clock import DAY_MS
 
 BUCKETS = 1000
+"""About as many as a plot has pixels."""
+
+
+def bucket_edges(first: int, end: int, step_ms: int, most: int = BUCKETS, single: Iterable[int] = ()) -> Ints:
+    """The first step of each bucket, and then `end`. Besides `most` equal buckets, each step of `single` has its own.
+
+    Where possible, a bucket is whole days or an even part of a day, so that daily cycles do not alias.
+    """
+    least = max(-(-(end - first) // most), 1)
+    even = (
+        n
+        for n in range(least, min(2 * least, least + 5000))
+        if max(n * step_ms, DAY_MS) % min(n * step_ms, DAY_MS) == 0
+    )
+    width, own = next(even, least), np.fromiter(single, int)
+    edges = np.concatenate([np.arange(first - first % width, end, width), own, own + 1, [first, end]])
+    return np.unique(edges.clip(first, max(first, end)))
 
 
 class Envelope:
-    """The minimum, the mean and the maximum of one quantity in each bucket of time."""
+    """The lowest and the highest value of each row in each bucket, both as (buckets, rows). NaN is ignored."""
 
-    def __init__(self, buckets: int) -> None:
-        self.low, self.high = np.full((2, buckets), np.nan)
-        self.sum, self._count = np.zeros((2, buckets))
+    def __init__(self, edges: Ints, rows: int, with_mean: bool = False) -> None:
+        self.edges = edges
+        self.low, self.high = np.full((2, len(edges) - 1, rows), np.nan)
+        self._sums = np.zeros((2, *self.low.shape)) if with_mean else None
 
-    def add(self, bucket: Ints, values: Floats) -> None:
-        """Adds `values`, of shape (steps, elements), to the `bucket` of each step. NaN is ignored."""
-        np.fmin.at(self.low, bucket, np.fmin.reduce(values, axis=1, initial=np.nan))
-        np.fmax.at(self.high, bucket, np.fmax.reduce(values, axis=1, initial=np.nan))
-        np.add.at(self.sum, bucket, np.nansum(values, axis=1))
-        np.add.at(self._count, bucket, (~np.isnan(values)).sum(axis=1))
+    def add(self, first: int, low: Floats, high: Floats | None = None, mean: Floats | None = None) -> None:
+        """Add the (steps, rows) values from the step `first` on. For ranges, give their ends and their means."""
+        if not len(low):
+            return
+        buckets = slice(np.searchsorted(self.edges, first, "right") - 1, np.searchsorted(self.edges, first + len(low)))
+        starts = (self.edges[buckets] - first).clip(min=0)
+        for extreme, kept, values in ((np.fmin, self.low, low), (np.fmax, self.high, low if high is None else high)):
+            reduced = values if len(starts) == len(values) else extreme.reduceat(values, starts)
+            extreme(kept[buckets], reduced, out=kept[buckets])
+        if self._sums is not None:
+            known = ~np.isnan(mean := low if mean is None else mean)
+            self._sums[0, buckets] += np.add.reduceat(np.where(known, mean, 0), starts)
+            self._sums[1, buckets] += np.add.reduceat(known, starts, dtype=float)
 
     @property
-    def mean(self) -> Floats:
-        return self.sum / np.where(self._count > 0, self._count, np.nan)
+    def mean(self) -> Floats | None:
+        """None unless it was made `with_mean`."""
+        return None if self._sums is None else self._sums[0] / np.where(self._sums[1] > 0, self._sums[1], np.nan)
 
     @property
     def exists(self) -> bool:
         """Whether any value other than NaN was added."""
-        return bool(self._count.any())
-
-
-class Reducer:
-    """Reads a run's tables part by part, and reduces them to at most `BUCKETS` equal spans of time (buckets)."""
-
-    def __init__(self, result: RunFolder, start_ms: int, step_ms: int) -> None:
-        self._result, steps = result, result.summary["steps"]
-        self.tables = result.tables
-        self.steps_per_bucket = max(-(-steps // BUCKETS), 1)
-        firsts = np.append(np.arange(0, steps, self.steps_per_bucket), steps)
-        self.edges_ms = start_ms + firsts * step_ms
-
-    def blocks(self, table: str, column: str) -> Iterator[tuple[Ints, Floats]]:
-        """For each stored part of a table: the bucket of each step, and the column as (steps, elements)."""
-        if table not in self.tables:  # A run of an earlier release lacks the newer tables.
-            return
-        first = 0
-        for part in self._result.parts(table, ["time", column]):
-            if part.num_rows:
-                times = part["time"].to_numpy()
-                values = part[column].to_numpy().astype(float).reshape(-1, int((times == times[0]).sum()))
-                yield np.arange(first, first + len(values)) // self.steps_per_bucket, values
-                first += len(values)
-
-    def columns(self, table: str) -> list[str]:
-        """The names of a table's columns."""
-        return next((part.column_names for part in self._result.parts(table)), [])
-
-    def phase_columns(self, table: str, column: str) -> list[str]:
-        """The columns of a quantity's three phases. It is empty in a balanced run."""
-        present = self.columns(table) if table in self.tables else []
-        return [name for key in by_phase(f"{table}.{column}") if (name := key.partition(".")[2]) in present]
-
-    def new(self) -> Envelope:
-        """An empty envelope with this run's buckets."""
-        return Envelope(len(self.edges_ms) - 1)
-
-    def over(self, table: str, column: str, of: Callable[[Floats], Floats] = lambda values: values) -> Envelope:
-        """The envelope of a column over all elements, after `of` is applied to its (steps, elements) values."""
-        envelope = self.new()
-        for bucket, values in self.blocks(table, column):
-            envelope.add(bucket, of(values))
-        return envelope
-
-    def total(self, table: str, column: str) -> Envelope:
-        """The envelope of a column's sum over the table's elements."""
-        return self.over(table, column, lambda values: values.sum(axis=1, keepdims=True))
+        return not np.isnan(self.low).all()

@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from agents.grid.arrays import Bools, Floats
-from cosim.report.downsample import Reducer
+from agents.grid.signals import by_phase
+from cosim.report.run_data import RunData
 from cosim.report.style import GREY, PALETTE
 
 LABELLED_BUSES = 40
@@ -18,13 +19,17 @@ RASTER_BUSES = 600
 FULL_SCALE_PU = 0.3
 
 
-def worst_voltages(reducer: Reducer, bands: Floats) -> Floats:
-    """Each bus's voltage in pu that came nearest to a limit, or went furthest past it. `bands` is (buses, 2)."""
-    low, high = np.full((2, len(bands)), np.nan)
-    for column in reducer.phase_columns("bus", "vm_pu") or ["vm_pu"]:
-        for _, vm in reducer.blocks("bus", column):
-            low, high = np.fmin(low, np.fmin.reduce(vm)), np.fmax(high, np.fmax.reduce(vm))
-    return np.choose(high - bands[:, 1] > bands[:, 0] - low, [low, high])
+def worst_voltages(run: RunData) -> tuple[Floats, Bools]:
+    """Each bus's voltage in pu that came nearest to a limit or went furthest past it, and whether it was ever dead."""
+    bands, recorded = np.array(run.layout["band_pu"]), run.recorded
+    keys = [key for key in by_phase("bus.vm_pu") if recorded.width(key)] or ["bus.vm_pu"]
+    (low, high), cut_off = np.full((2, len(bands)), np.nan), np.zeros(len(bands), bool)
+    for _, block in recorded.blocks(["bus.vm_pu", *keys], 0, run.steps):
+        for key in keys:
+            low, high = np.fmin(low, np.fmin.reduce(block[key])), np.fmax(high, np.fmax.reduce(block[key]))
+        dead = np.isnan(block["bus.vm_pu"])
+        cut_off |= dead[~dead.all(axis=1)].any(axis=0)
+    return np.choose(high - bands[:, 1] > bands[:, 0] - low, [low, high]), cut_off
 
 
 def _labelled_height(xy: Floats) -> float:

@@ -7,13 +7,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from cosim.core.arguments import check_argument
-from cosim.core.errors import InputError
+from cosim.report.pages import TEMPLATES
 from cosim.report.run_plots import RunPlots
-from cosim.report.series_plots import MAX_PANELS, logged_names
-from cosim.report.style import TEMPLATES, styled
+from cosim.report.style import styled
 from cosim.results.compare import headlines
 from cosim.results.folder import RunFolder
-from cosim.results.signal_table import TABLE
 
 MAX_NOTES = 10
 
@@ -42,14 +40,8 @@ def plot_run(result: RunFolder, names: Sequence[str]) -> Figure:
     """The figure of `Result.plot`."""
     for name in names:
         check_argument("plot", name, str, 'names, such as "bus.vm_pu"')
-    plots, logged = RunPlots(result), logged_names(result)[:MAX_PANELS] if TABLE in names else []
-    if not result.summary["steps"]:
-        raise InputError(f"{result.folder}: has no finished step to plot")
-    if TABLE in names and not logged:
-        raise InputError(f"{result.folder}: its controller has logged no signal; return some in Decision.estimates")
     with styled():
-        chosen = [each for name in names for each in (logged if name == TABLE else [name])]
-        figure = plots.series(chosen) if chosen else plots.timeline()
+        figure = RunPlots(result).series(names) if names else RunPlots(result).timeline()
     return shown_once(figure)
 
 

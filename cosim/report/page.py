@@ -1,20 +1,19 @@
-"""Writes a run's `report.html`, a single file that needs no network connection."""
+"""A run's page: the explorer and the summary. As `report.html` it is one file that needs no network connection."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable, Sequence
 from pathlib import Path
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import pandas as pd
-from markupsafe import Markup
 
 from cosim.core.clock import show
 from cosim.report.diagnosis import diagnosis_section
-from cosim.report.realtime import draw_realtime
-from cosim.report.run_plots import RunPlots
-from cosim.report.series_plots import MAX_PANELS, logged_names
-from cosim.report.style import TEMPLATES, styled, to_svg
+from cosim.report.embedding import embedded_runs
+from cosim.report.findings import findings
+from cosim.report.pages import render_page, write_page
+from cosim.report.run_data import RunData
 from cosim.results.compare import headlines
+from cosim.results.folder import RunFolder
 from cosim.results.worst_violations import HEADER, element_label, worst_violations
 from cosim.simulation.result import Result
 
@@ -22,42 +21,80 @@ LISTED_EVENTS = LISTED_BILLS = 200
 LISTED_VIOLATIONS = 25
 
 
-def write_report(result: Result) -> Path:
-    """Writes `report.html` into the run's folder, and returns its path."""
-    plots, figures = RunPlots(result), {}
-    scenario, time, zone, reducer = plots.scenario, plots.time, plots.zone, plots.reducer
-    events, logged = result.table("events", names=True), logged_names(result)
-    if result.summary["steps"]:
-        with styled():
-            figures["grid"] = Markup(to_svg(plots.grid()))
-            figures["timeline"] = Markup(to_svg(plots.timeline()))
-            if logged:
-                figures["signals"] = Markup(to_svg(plots.series(logged[:MAX_PANELS])))
-            if "pace" in reducer.tables:
-                figures["realtime"] = Markup(to_svg(draw_realtime(result, reducer)))
+def write_report(result: RunFolder) -> Path:
+    """Writes `report.html` into the run's folder, and returns its path. It also has the runs in `against/`."""
+    return write_page(result.folder, run_page(runs_of(result), "gridloop/report.js", embed=True))
+
+
+def runs_of(result: RunFolder) -> list[RunData]:
+    """The run, and the runs that `--against` has finished beside it."""
+    others = sorted(result.folder.glob("against/*/summary.json"))
+    return [RunData(each) for each in (result, *(Result(path.parent) for path in others))]
+
+
+def run_page(
+    runs: Sequence[RunData], main: str, modules: Sequence[Path] = (), styles: Sequence[Path] = (), embed: bool = False
+) -> str:
+    """The page of the first run, on which the others can be overlaid. The arguments are as for `render_page`.
+
+    Without `embed` it has no values, and `main` must fetch them.
+    """
+    run, found = runs[0], [findings(each) for each in runs]
+    about = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished"}
+    about["runs"] = [each.about_run() | {"findings": own} for each, own in zip(runs, found, strict=True)]
+    data: dict[str, Any] = {"about": about}
+    if embed:
+        data["values"] = embedded_runs(runs, found)
+        for described, values in zip(about["runs"], data["values"], strict=True):
+            _keep_what_has_values(described, values["packs"])
+    diagnosis = diagnosis_section(run.diagnosis, run.recorded) if run.diagnosis else None
+    data["charts"] = diagnosis["charts"] if diagnosis else {}
+    steps = run.recorded.first, run.steps
+    return render_page(
+        "run.html",
+        main,
+        data,
+        modules,
+        styles,
+        runs=runs,
+        summary=run.result.summary,
+        scenario=run.scenario,
+        span=[show(run.clock.start_ms + step * run.clock.step_ms, run.clock.zone) for step in steps],
+        diagnosis=diagnosis,
+        **_summary(runs),
+    )
+
+
+def _keep_what_has_values(described: dict[str, Any], packs: Container[str]) -> None:
+    for view in described["views"]:
+        for panel in view["panels"]:
+            panel["curves"] = [curve for curve in panel["curves"] if curve["key"] in packs]
+        view["panels"] = [panel for panel in view["panels"] if panel["curves"]]
+
+
+def _summary(runs: Sequence[RunData]) -> dict[str, Any]:
+    """What `summary.html` shows."""
+    run, result = runs[0], runs[0].result
+    events = result.table("events")
     bills = result.table("bill") if "bill" in result.tables else pd.DataFrame()
     said = events[events.source == "agent"]
-    page = TEMPLATES.get_template("run.html").render(
-        summary=result.summary,
-        scenario=scenario,
-        scenario_text=(result.folder / "scenario.yaml").read_text("utf-8"),
-        span=[show(edge, zone) for edge in reducer.edges_ms[[0, -1]]],
-        steps_per_bucket=reducer.steps_per_bucket,
-        headlines=headlines([result]),
-        figures=figures,
-        violations=worst_violations(result, LISTED_VIOLATIONS),
-        violations_header=HEADER,
-        bills=_highest_bills(bills),
-        bill_count=len(bills),
-        signals_not_shown=len(logged[MAX_PANELS:]),
-        diagnosis=diagnosis_section(result.folder) if "diagnosis" in result.summary else None,
-        events=_listed(events, zone, time.step),
-        event_count=len(events),
-        said=_listed(said, zone, time.step),
-        said_count=len(said),
-    )
-    (result.folder / "report.html").write_text(page, "utf-8")
-    return result.folder / "report.html"
+    names = {target: result.names(target) for target in pd.concat(map(_head, (events, said))).target.dropna().unique()}
+    return {
+        "scenario_text": (result.folder / "scenario.yaml").read_text("utf-8"),
+        "headlines": headlines([each.result for each in runs]),
+        "violations": worst_violations(result, LISTED_VIOLATIONS),
+        "violations_header": HEADER,
+        "bills": _highest_bills(bills),
+        "bill_count": len(bills),
+        "events": _listed(events, names, run),
+        "event_count": len(events),
+        "said": _listed(said, names, run),
+        "said_count": len(said),
+    }
+
+
+def _head(events: pd.DataFrame) -> pd.DataFrame:
+    return events.head(LISTED_EVENTS)
 
 
 def _highest_bills(bills: pd.DataFrame) -> list[list[str]]:
@@ -70,12 +107,13 @@ def _highest_bills(bills: pd.DataFrame) -> list[list[str]]:
     ]
 
 
-def _listed(events: pd.DataFrame, zone: ZoneInfo, step_s: float) -> list[dict[Hashable, Any]]:
-    listed = events.head(LISTED_EVENTS)
+def _listed(events: pd.DataFrame, names: dict[str, dict[int, str]], run: RunData) -> list[dict[Hashable, Any]]:
+    listed, digits = _head(events), -3 if run.clock.step_ms < 1000 else -7
     listed = listed.assign(
-        time=listed.time.dt.tz_convert(zone).dt.strftime("%Y-%m-%d %H:%M:%S.%f").str[: -3 if step_s < 1 else -7],
+        time=listed.time.dt.tz_convert(run.clock.zone).dt.strftime("%Y-%m-%d %H:%M:%S.%f").str[:digits],
         element=[
-            element_label(*each) for each in zip(listed.target.fillna(""), listed["index"], listed["name"], strict=True)
+            element_label(target, index, names.get(target, {}).get(index))
+            for target, index in zip(listed.target.fillna(""), listed["index"], strict=True)
         ],
     )
     return listed.astype(object).where(listed.notna(), "").to_dict("records")

@@ -1,19 +1,17 @@
-"""The colours, Matplotlib settings and HTML templates that all reports share."""
+"""The colours and Matplotlib settings that all figures share."""
 
-import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import jinja2
 import matplotlib
 import matplotlib.dates as mdates
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("cosim.report", "."), autoescape=True)
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
     "#0072b2",
@@ -26,6 +24,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, SKY, YELLOW = (
 )
 GREY = "#5b6570"
 PALETTE = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, YELLOW)
+COLOURS = {"blue": BLUE, "orange": ORANGE, "green": GREEN, "purple": PURPLE, "sky": SKY, "red": RED, "grey": GREY}
+COLOURS |= {"brown": "saddlebrown", "black": "black"}
 
 
 @contextmanager
@@ -60,9 +60,10 @@ def time_axis(ax: Axes, days: Any, zone: ZoneInfo) -> None:
     ax.set(xlim=days, xlabel=f"time in {zone}")
 
 
-def to_svg(figure: Figure) -> str:
-    """The figure as an SVG element for a page, with no reference to anything outside it."""
-    text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    svg = text.getvalue()
-    return re.sub(r' xmlns(:\w+)?="[^"]+"', "", svg[svg.index("<svg") :])
+def save_figure(figure: Figure, folder: Path, name: str) -> None:
+    """Writes a figure as PDF and PNG into `folder`, which is made if it is missing."""
+    folder.mkdir(exist_ok=True)
+    stem = re.sub(r"[^\w-]+", "-", name)
+    figure.savefig(folder / f"{stem}.pdf", dpi=150)
+    figure.set_layout_engine("none")  # The other format keeps that layout, which took longer than drawing.
+    figure.savefig(folder / f"{stem}.png", dpi=150)

@@ -3,10 +3,11 @@
 from matplotlib.figure import Figure
 
 from agents.config.suggestions import suggest
-from cosim.batch.report.figures import draw_study
+from cosim.batch.report.charts import study_charts
 from cosim.batch.results import StudyResult
 from cosim.batch.tables import Tables
 from cosim.core.errors import InputError
+from cosim.report.chart_figure import draw_charts
 from cosim.report.notebook import overview, shown_once
 from cosim.report.style import styled
 
@@ -28,11 +29,14 @@ def plot_study(result: StudyResult, key: str | None) -> Figure:
     """The figure of `StudyResult.plot`."""
     about = result.about
     with styled():
-        figures = dict(draw_study(Tables(result), [each for each in about["plotted"] if each == key], about["sampled"]))
+        figures = dict(
+            study_charts(Tables(result), [each for each in about["plotted"] if each == key], about["sampled"])
+        )
         if not figures:
             raise InputError(f"{result.folder}: has no finished run to plot")
         if (name := "controllers" if key is None else str(key)) not in figures:
             others = [each for each in about["plotted"] if each != key]
             remedy = suggest(key, others) if others else "leave the key out"
             raise InputError(f"{result.folder}: the study does not vary {key!r:.60}; {remedy}")
-    return shown_once(figures[name])
+        figure = draw_charts(figures[name])
+    return shown_once(figure)

@@ -1,18 +1,22 @@
 """A study's `report.html`, and its figures and tables as files for a paper."""
 
-import re
 from pathlib import Path
 
 import pandas as pd
-from markupsafe import Markup
 
 from cosim.batch.expectations import runs_that_missed
-from cosim.batch.report.figures import draw_study
+from cosim.batch.report.charts import representatives, study_charts
 from cosim.batch.results import StudyResult, as_text
 from cosim.batch.tables import COST, EXTREMES, VIOLATIONS, Tables, interval
-from cosim.report.style import TEMPLATES, styled, to_svg
+from cosim.report.chart_figure import draw_charts
+from cosim.report.page import write_report
+from cosim.report.pages import TEMPLATES, render_page, write_page
+from cosim.report.style import save_figure, styled
+from cosim.simulation.result import Result
 
-WORST, MOST_LISTED, MOST_NOTES = 10, 50, 1000
+WORST, MOST_LISTED, MOST_NOTES = 500, 50, 1000
+MOST_PAGES = 30
+"""So many of the worst runs get their own page, if the study kept their tables."""
 
 
 def write_study_report(result: StudyResult) -> Path:
@@ -26,34 +30,41 @@ def write_study_report(result: StudyResult) -> Path:
     for name, frame in (("overview", overview), ("extremes", extremes := tables.extremes_overview())):
         (folder / "tables" / f"{name}.tex").write_text(_latex(frame), "utf-8")
 
-    figures = {}
+    charts = dict(study_charts(tables, about["plotted"], about["sampled"]))
     with styled():
-        for name, drawn in draw_study(tables, about["plotted"], about["sampled"]):
-            figures[name] = Markup(to_svg(drawn))
-            drawn.set_layout_engine("none")  # The other formats keep that layout, which took longer than drawing.
-            stem = re.sub(r"[^\w-]+", "-", name)
-            for suffix in ("pdf", "png"):
-                drawn.savefig(folder / "figures" / f"{stem}.{suffix}", dpi=150)
+        for name, own in charts.items():
+            save_figure(draw_charts(own), folder / "figures", name)
 
     rows, keys = tables.rows, ["label", *about["plotted"], "seed"]
     good, failed = rows[rows.status == "ok"], rows[rows.status == "failed"]
     metric = tables.primary.metric
     shown = list(dict.fromkeys([*keys, metric, tables.primary.risk, "run"]))
-    worst = good.nlargest(WORST, metric)[shown] if metric in good else good.head(0)
+    worst = good.head(0)
+    if metric in good:
+        dots = [representatives(own, metric) for own in tables.groups.values()]
+        worst = pd.concat([good.nlargest(WORST, metric), *dots]).drop_duplicates("run")[shown]
+        worst = worst.sort_values(metric, ascending=False, kind="stable")
+    for run in worst.run.head(MOST_PAGES):
+        if _has_tables(result, run) and not (folder / "runs" / run / "report.html").exists():
+            write_report(Result(folder / "runs" / run))
     diverged = rows[rows.steps_diverged > 0] if "steps_diverged" in rows else rows.head(0)
     lists = (
         ("Failed runs", failed, "error"),
         ("Runs with steps that diverged", diverged, "steps_diverged"),
         ("Runs that missed their scenario's expect", runs_that_missed(rows), "missed"),
     )
-    page = TEMPLATES.get_template("study.html").render(
+    page = render_page(
+        "study.html",
+        "gridloop/tables.js",
+        {"charts": charts},
         about=about,
         counts=rows.status.value_counts().to_dict(),
         runs=len(rows),
         seeds=rows.seed.nunique(),
         verdicts=result.verdicts,
         overview=overview,
-        figures=figures,
+        charts=list(charts),
+        has_tables=any(_has_tables(result, run) for run in worst.run.head(1)),
         notes=result.notes[:MOST_NOTES],
         more_notes=len(result.notes[MOST_NOTES:]),
         diverged=len(diverged),
@@ -67,8 +78,11 @@ def write_study_report(result: StudyResult) -> Path:
             if len(chosen)
         ],
     )
-    (folder / "report.html").write_text(page, "utf-8")
-    return folder / "report.html"
+    return write_page(folder, page)
+
+
+def _has_tables(result: StudyResult, run: str) -> bool:
+    return (result.folder / "runs" / run / "bus").is_dir()
 
 
 def _latex(frame: pd.DataFrame) -> str:
@@ -86,6 +100,13 @@ def _by_controller(estimates: pd.DataFrame, tables: Tables) -> pd.DataFrame:
 
 
 def _listed(rows: pd.DataFrame, result: StudyResult) -> pd.DataFrame:
-    shown = rows.map(lambda value: f"{value:.5g}" if isinstance(value, float) else value)
-    names = {"label": "controller", "run": "to run it alone", COST: "cost, EUR", VIOLATIONS: "share in violation"}
-    return shown.assign(run=rows.run.map(result.command)).rename(columns=names)
+    shown = rows.map(lambda value: f"{value:.6g}" if isinstance(value, float) else value)
+    names = {"label": "controller", COST: "cost, EUR", VIOLATIONS: "share in violation"}
+    way_to = TEMPLATES.get_template("table.html").module.way_to  # type: ignore[attr-defined]
+    ways = [
+        way_to(
+            run, (result.folder / "runs" / run / "report.html").exists(), _has_tables(result, run), result.command(run)
+        )
+        for run in rows.run
+    ]
+    return shown.assign(run=pd.Series(ways, rows.index, object)).rename(columns=names).set_axis(rows.run.tolist())

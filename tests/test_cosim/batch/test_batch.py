@@ -139,7 +139,7 @@ def test_the_statistics_gate_the_study_and_reach_the_report_and_the_tables(done)
     assert csv["cost_eur.total"].tolist() == rows["cost_eur.total"].tolist()
     (out / "report.html").unlink()
     assert main(["report", str(out)]) == 0
-    assert (out / "report.html").read_text().count("<svg") == 2
+    assert (out / "report.html").read_text().count("<div data-charts=") == 2
     assert {path.name for path in (out / "figures").iterdir()} >= {"controllers.pdf", "network-loss.png"}
     assert sorted(path.name for path in (out / "runs" / rows.run[0]).iterdir()) == [
         "events",

@@ -54,7 +54,7 @@ def test_every_transport_gives_the_same_table(result, transport, tmp_path):
 
 def test_the_report_plots_them_and_their_names_stay_text(result):
     page = (result.folder / "report.html").read_text()
-    assert "The controller's signals" in page and "load.seen_kw" in page and ODD_NAME not in page
+    assert '"title":"Controller"' in page and "load.seen_kw" in page and ODD_NAME not in page
 
 
 @pytest.mark.parametrize(("signals", "words"), [({"z": 1j}, "z is complex"), ({"": 1}, "name"), ({"a": "x"}, "'a'")])
@@ -74,7 +74,7 @@ def test_a_logged_value_is_drawn_until_the_next_decision(tmp_path):
     keys = {"grid": LV, "time": NOON, "controller": {"kind": Logs, "period": "45min", "agents": 1}}
     run = cosim.run(keys, tmp_path, report=False)
     assert len(run.table("signal").query("name == 'round'")) == 3
-    assert list(run.plot("round").axes[0].patches[0].get_data().values) == [1] * 8
+    assert list(run.plot("round").axes[0].lines[0].get_ydata()[:-1]) == [1] * 8
 
 
 def test_a_result_shows_its_main_figures_as_text_and_as_html(result):
@@ -87,8 +87,8 @@ def test_plot_draws_the_run_or_the_chosen_series(result):
     assert "Voltage, lowest to highest" in [ax.get_title("left") for ax in result.plot().axes]
     figure = result.plot("ext_grid.p_mw", "signal")
     assert [ax.get_title("left") for ax in figure.axes] == ["ext_grid.p_mw", ODD_NAME, "load.seen_kw", "round"]
-    np.testing.assert_allclose(figure.axes[0].patches[0].get_data().values, wide(result, "ext_grid.p_mw")[:, 0])
-    np.testing.assert_allclose(figure.axes[2].patches[0].get_data().values, 1000 * wide(result, "load.p_mw").mean(1))
+    np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata()[:-1], wide(result, "ext_grid.p_mw")[:, 0])
+    np.testing.assert_allclose(figure.axes[2].lines[0].get_ydata()[:-1], 1000 * wide(result, "load.p_mw").mean(1))
     assert pyplot.gcf() is figure
     for name, words in (("bus.vm", 'did you mean "bus.vm_pu"'), (["round"], "type list")):
         with pytest.raises(cosim.InputError, match=words):

@@ -9,7 +9,8 @@ import time
 import pandas as pd
 import psutil
 import pytest
-from support import GRIDLOOP, LV, NOON, ROOT, gridloop, program
+from browser import chromium, settled, visit
+from support import GRIDLOOP, LV, NOON, ROOT, gridloop
 
 import cosim
 from agents import Controller, Decision
@@ -49,18 +50,15 @@ def test_the_stored_scenario_gives_the_same_digest_however_steps_are_flushed(exa
         assert again.summary[key] == example.summary[key]
 
 
-def test_the_report_opens_in_a_browser_with_nothing_else_and_names_stay_text(example, tmp_path):
-    page = (example.folder / "report.html").read_text()
-    assert not re.search(r"https?://|<script", page)
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-quic"]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path}"]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    command = [program("chromium"), *flags, "--dump-dom", (example.folder / "report.html").as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert dom.count("<svg") == 2
-    assert "<img" not in dom
+def test_the_report_opens_in_a_browser_with_nothing_else_and_names_stay_text(example):
+    with chromium() as browser, visit(browser, example.folder / "report.html") as page:
+        settled(page)
+        page.click("text=Areas")
+        assert page.inner_text("h1") == example.summary["name"]
+        assert page.locator("#diagram canvas").count() and not page.locator("img").count()
+        dom = page.inner_text("body")
     assert f"{example.summary['cost_eur']['total']:,.2f} EUR" in dom
-    for words in ("area 2", "Voltage, lowest to highest", "Highest loading", "Battery charge", "Cost so far", "clouds"):
+    for words in ("Voltage, lowest to highest", "Highest loading", "Battery charge", "Cost so far", "clouds"):
         assert words in dom
 
 

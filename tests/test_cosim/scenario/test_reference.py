@@ -31,7 +31,7 @@ def test_each_example_fits_the_schema_runs_and_marks_its_disturbances(simulate, 
     assert result.summary["steps_diverged"] == 0
     assert set(result.table("events").query("source == 'disturbance'").kind) == kinds
     page = (result.folder / "report.html").read_text()
-    assert all(f"<!-- {kind} -->" in page for kind in kinds)
+    assert all(f'"{kind.replace("_", " ")}":[[' in page for kind in kinds)
 
 
 @pytest.mark.parametrize(

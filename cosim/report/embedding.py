@@ -1,0 +1,104 @@
+"""Packs a run's values into its page, within a bounded size. `static/embedded.js` unpacks them.
+
+A run that is too large is downsampled. The steps around its worst violations keep their full resolution.
+"""
+
+import base64
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from agents.grid.arrays import Ints
+from cosim.report.downsample import Envelope, bucket_edges
+from cosim.report.findings import VIOLATION
+from cosim.report.panels import curves_of
+from cosim.report.recorded import SETPOINT, table_of
+from cosim.report.run_data import RunData
+
+MOST_VALUES = 4_500_000
+"""Of one run. Each takes at most 2.7 bytes of the page."""
+MOST_STEPS = 6000
+"""Of a run that is not downsampled."""
+FEWEST_BUCKETS = 8
+AROUND_STEPS = 48
+"""How many steps on either side of a worst violation keep their full resolution, if there is room."""
+_DETAILS = ("_degree", ".pl_mw", ".i_ka")
+"""The quantities that a page leaves out before it downsamples. A machine's rotor angle stays."""
+_NO_VALUE = 2**16 - 1
+
+
+def embedded_runs(runs: Sequence[RunData], found: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """For each run, what `embedded` gives. `found` has each run's findings."""
+    packed = []
+    for run in runs:
+        keys, first, end = run.keys, run.recorded.first, run.steps
+        if (end - first) * _values_a_step(run, keys) > MOST_VALUES:
+            keys = [key for key in keys if key.startswith("gen.") or not key.endswith(_DETAILS)]
+        room = min(MOST_VALUES // max(_values_a_step(run, keys), 1), MOST_STEPS)
+        single = [] if end - first <= room else _important_steps(found, room // 3)
+        # A bucket of several steps holds two values, and a single step cuts one such bucket in two.
+        buckets = end - first if end - first <= room else max((room - _cost(single)) // 2, FEWEST_BUCKETS)
+        edges = bucket_edges(first, end, run.clock.step_ms, max(buckets, 1), single)
+        curves = curves_of(panel for view in run.views for panel in view.panels)
+        packed.append(embedded(edges, run.reduce(edges, [*keys, *curves]) if first < end else {}))
+    return packed
+
+
+def embedded(edges: Ints, envelopes: Mapping[str, Envelope]) -> dict[str, Any]:
+    """The buckets' `edges`, and by key the `packs` of those envelopes that have values."""
+    return {"edges": edges.tolist(), "packs": {key: _packed(each) for key, each in envelopes.items() if each.exists}}
+
+
+def _values_a_step(run: RunData, keys: Sequence[str]) -> int:
+    """States take almost no room, and neither do the set-points of a run that has none."""
+    stored = run.result
+    has_setpoints = SETPOINT in stored.tables and any(part.num_rows for part in stored.parts(SETPOINT, ["index"]))
+    counted = (key for key in keys if not key.endswith((".in_service", ".closed")))
+    return sum(run.recorded.width(key) for key in counted if has_setpoints or table_of(key) != SETPOINT)
+
+
+def _cost(single: Sequence[int]) -> int:
+    return len(single) + 2 * int((np.diff(sorted(single), prepend=-2) > 1).sum())
+
+
+def _important_steps(found: Sequence[Mapping[str, Any]], room: int) -> list[int]:
+    """The steps that are worth a bucket of their own, as many as fit into `room` values of each quantity."""
+    single: set[int] = set()
+    for wanted in _wanted_steps(found, min(AROUND_STEPS, room // 8)):
+        if not single.issuperset(wanted):
+            if _cost([*single.union(wanted)]) > room:
+                break
+            single.update(wanted)
+    return sorted(single)
+
+
+def _wanted_steps(found: Sequence[Mapping[str, Any]], around: int) -> Iterator[range]:
+    """The most important first: the time around each run's worst violation, then each limit's worst step, then more."""
+    worst = [[item["step"] for item in each["items"] if item.get("episodes")] for each in found]
+    yield from (range(steps[0] - around, steps[0] + around + 1) for steps in worst if steps)
+    yield from (range(step, step + 1) for steps in worst for step in steps[:50])
+    events = [item["step"] for item in found[0]["items"] if item["group"] in ("alarm", "action")]
+    yield from (range(step, step + 1) for step in events[:20])
+    yield from (range(step - around, step + around + 1) for steps in worst for step in steps[1:4])
+    yield from (range(item["step"], item["step"] + 1) for item in found[0]["items"] if item["group"] == VIOLATION)
+
+
+def _packed(envelope: Envelope) -> dict[str, Any]:
+    """Each row's lowest and highest value as 32-bit floats, and then its values as 16-bit shares of that range.
+
+    A row has `low` for each bucket, and then `high` and any `mean` for the buckets of several steps, or for all
+    buckets if they are `ranges`. The shares are stored as differences, with all high bytes first, and compressed.
+    """
+    ranges = not np.array_equal(*(each[np.diff(envelope.edges) == 1] for each in (envelope.low, envelope.high)), True)
+    wide = (np.diff(envelope.edges) > 1) | ranges
+    more = [each[wide] for each in (envelope.high, envelope.mean) if each is not None]
+    values = np.concatenate([envelope.low, *more]).clip(-1e30, 1e30).T
+    ends = np.nan_to_num([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)]).astype("<f4")
+    low, span = ends[0, :, None], (ends[1].astype(float) - ends[0])[:, None]
+    shares = ((values - low) * ((_NO_VALUE - 1) / np.where(span > 0, span, np.inf))).round().clip(0, _NO_VALUE - 1)
+    changes = np.diff(np.nan_to_num(shares, nan=_NO_VALUE).astype("<u2"), prepend=np.uint16(0)).ravel()
+    content = ends.tobytes() + changes.view(np.uint8).reshape(-1, 2).T[::-1].tobytes()
+    text = base64.b64encode(zlib.compress(content, 1)).decode()
+    return {"rows": len(values), "ranges": ranges, "mean": len(more) > 1, "text": text}

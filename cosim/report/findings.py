@@ -1,0 +1,145 @@
+"""The page's list of violations, alarms, disturbances and actions, and the lanes that show them over time."""
+
+import json
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from agents.grid.arrays import Floats
+from agents.grid.phases import PHASES
+from agents.grid.signals import by_phase
+from cosim.report.recorded import steps_of
+from cosim.report.run_data import RunData
+from cosim.results.violations import DIVERGED, TABLE, UNBALANCE, UNSERVED
+
+MOST_LISTED = 2000
+"""Of each group."""
+MOST_LANES, LANE_SLICES = 16, 2000
+VIOLATION, NO_SOLUTION, CUT_OFF = "violation", "no solution", "load cut off"
+_ENDS = {"clear": "alarm", "warning_over": "warning", "restored": "cut_off", "resumed": "fallback"}
+"""The kinds of event that end an earlier one on the same element."""
+_GROUPS = {"disturbance": "disturbance", "operator": "action", "agent": "action"}
+_NOT_ALARMS = ("opened", "closed", "calibrated", "recalibrated")
+_SEVERITY_PER_UNIT = {"vm_pu": 10.0, "loading_percent": 0.01, UNBALANCE: 0.1}
+"""So 0.01 pu beyond a limit ranks with 10 points of overload, as in the safety step."""
+
+
+def findings(run: RunData) -> dict[str, Any]:
+    """`items` for the list, their `totals` by group, and `lanes`: by name, spans of steps.
+
+    An item has its `group` and `kind`, its element as `target` and `index`, its steps from `first` up to `end`, and
+    the `step` at which it was worst. Violations come first, from the worst on.
+    """
+    episodes, events = _episodes(run), _events(run)
+    events["rank"] = events.groupby(["group", "kind"]).cumcount(ascending=run.result.summary["status"] != "unfinished")
+    listed = events.sort_values("rank", kind="stable").groupby("group").head(MOST_LISTED).sort_index()
+    # Each limit's worst episode is listed before any limit's second.
+    worst = episodes.sort_values("episodes", key=lambda count: count == 0, kind="stable").head(MOST_LISTED).sort_index()
+    items = _records(worst.assign(group=VIOLATION, step=_worst_steps(run, worst)))
+    items += _records(listed.drop(columns="rank").assign(step=listed["first"], detail=listed.detail.map(_in_words)))
+    totals = {VIOLATION: len(episodes) if TABLE in run.result.tables else None, **events.group.value_counts().to_dict()}
+    return {"items": items, "totals": totals, "lanes": _lanes(run, episodes, events)}
+
+
+def _records(frame: pd.DataFrame) -> list[Any]:
+    return frame.astype({"index": "Int64"}).astype(object).where(frame.notna(), None).to_dict("records")
+
+
+def _episodes(run: RunData) -> pd.DataFrame:
+    """The violations, from the worst on. `episodes` counts those of a limit in its worst, and is 0 in the others."""
+    columns = ["target", "index", "quantity", "phase", "limit", "worst", "first", "end"]
+    if TABLE not in run.result.tables or not len(table := run.result.table(TABLE)):
+        return pd.DataFrame(columns=[*columns, "episodes"])
+    table = table.assign(first=steps_of(table.start, run.clock), end=steps_of(table.end, run.clock))
+    table = table[table.end > run.recorded.first].reindex(columns=columns)
+    excess = (table.worst - table.limit).abs().fillna(0)
+    severity = excess * table.quantity.map(_SEVERITY_PER_UNIT).fillna(1 / table[["worst", "limit"]].abs().max(axis=1))
+    rank = table.quantity.map({DIVERGED: 0, UNSERVED: 1}).fillna(2)
+    table = table.iloc[np.lexsort((-severity.where(rank == 2, excess), rank))].reset_index(drop=True)
+    same_limit = table.groupby(columns[:5], dropna=False)["first"]
+    return table.assign(episodes=same_limit.transform("size").where(same_limit.cumcount() == 0, 0))
+
+
+def _worst_steps(run: RunData, episodes: pd.DataFrame) -> Any:
+    """The step in which each episode had its worst value. For one without a recorded quantity, that is its first."""
+    steps = episodes["first"].to_numpy(int, copy=True)
+    keys = [_key(*each) for each in zip(episodes.target, episodes.quantity, episodes.phase, strict=True)]
+    for key, chosen in episodes.groupby(keys).indices.items() if keys else ():
+        if not run.recorded.width(key := str(key)):
+            continue
+        own = episodes.iloc[chosen]
+        rows = pd.Index(run.recorded.index[key.partition(".")[0]]).get_indexer(own["index"])
+        firsts, ends, signs = own["first"].to_numpy(), own.end.to_numpy(), np.sign(own.worst - own.limit).to_numpy()
+        best: Floats = np.full(len(own), -np.inf)
+        for start, block in run.recorded.blocks([key], firsts.min(), ends.max()):
+            for each in np.flatnonzero((firsts < start + len(block[key])) & (ends > start)):
+                skipped = max(firsts[each] - start, 0)
+                values = signs[each] * block[key][skipped : ends[each] - start, rows[each]]
+                if values[at := values.argmax()] > best[each]:
+                    best[each], steps[chosen[each]] = values[at], start + skipped + at
+    return steps
+
+
+def _key(target: str, quantity: str, phase: object) -> str:
+    key = f"{target}.{quantity}"
+    return dict(zip(PHASES, by_phase(key), strict=True)).get(str(phase), key)
+
+
+def _events(run: RunData) -> pd.DataFrame:
+    """The events with their group and their steps. One that ends another is merged into it."""
+    table = run.result.table("events")
+    first = steps_of(table.time, run.clock).clip(0, max(run.steps - 1, 0))
+    end, merged, began = first + 1, np.zeros(len(table), bool), {}
+    columns = (table[name].tolist() for name in ("source", "kind", "target", "detail"))
+    for row, (source, kind, target, detail, index) in enumerate(zip(*columns, table["index"].fillna(-1), strict=True)):
+        if source == "disturbance":
+            lasts_s = json.loads(detail).get("duration_s")
+            end[row] = run.steps if lasts_s is None else first[row] + max(-(-1000 * lasts_s // run.clock.step_ms), 1)
+        elif (earlier := began.pop((source, _ENDS.get(kind), target, index), None)) is not None:
+            end[earlier], merged[row] = max(first[row], first[earlier] + 1), True
+        elif kind in _ENDS.values() and source != "agent":
+            began[source, kind, target, index] = row
+            end[row] = end[row] if source == "grid" else run.steps
+    group = table.source.map(lambda source: _GROUPS.get(source, "alarm")).mask(table.kind.isin(_NOT_ALARMS), "action")
+    table = table.assign(group=group, first=first, end=end.clip(max=max(run.steps, 1)))
+    return table[~merged & (end > run.recorded.first)].drop(columns="time")
+
+
+def _in_words(detail: str) -> str:
+    """A detail that is JSON, as `depth 0.7, direction 270`. What the list shows anyway is left out."""
+    try:
+        values = dict(json.loads(detail)) if detail.startswith("{") else None
+    except ValueError:
+        values = None
+    if values is None:
+        return detail[:300]
+    words = (
+        key if value is True else f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
+        for key, value in values.items()
+        if key not in ("name", "duration_s", "action", "target", "index") and value not in (None, [], "")
+    )
+    return ", ".join(words).replace(" False", ": no")[:300]
+
+
+def _lanes(run: RunData, episodes: pd.DataFrame, events: pd.DataFrame) -> dict[str, list[list[int]]]:
+    spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    for kind, first, end in zip(events.kind, events["first"], events.end, strict=True):
+        if kind not in ("cut_off", "diverged") or not len(episodes):
+            spans[kind.rpartition(":")[2][:24].replace("_", " ")].append((first, end))
+    if len(spans) > MOST_LANES:
+        others = [spans.pop(kind) for kind in list(spans)[MOST_LANES - 1 :]]
+        spans[f"{len(others)} other kinds"] = [span for own in others for span in own]
+    names = episodes.quantity.map(lambda quantity: {DIVERGED: NO_SOLUTION, UNSERVED: CUT_OFF}.get(quantity, VIOLATION))
+    lanes = {str(name): own[["first", "end"]].to_numpy(int) for name, own in episodes.groupby(names)}
+    gap = (run.steps - run.recorded.first) // LANE_SLICES
+    return {name: _merged(np.array(own, int), gap) for name, own in (spans | lanes).items()}
+
+
+def _merged(spans: Any, gap: int) -> list[list[int]]:
+    """Joins (spans, 2) that overlap, or that are at most `gap` steps apart."""
+    firsts, ends = spans[np.argsort(spans[:, 0])].T
+    ends = np.maximum.accumulate(ends)
+    apart = firsts[1:] > ends[:-1] + gap
+    return np.column_stack([firsts[np.append(True, apart)], ends[np.append(apart, True)]]).tolist()

@@ -1,0 +1,1 @@
+"""The views of a run over time. Each file says which panels one view has."""
