@@ -8,9 +8,9 @@ from hil.points import mirrored
 
 OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
-CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp"]
-SERVERS = ["tcp server", "rtu server", "sunspec served"]
-NUMBERED = []
+CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp", "iec104 client"]
+SERVERS = ["tcp server", "rtu server", "sunspec served", "iec104 server"]
+NUMBERED = ["iec104"]
 """The protocols whose cases are "PROTOCOL client" and "PROTOCOL server", and whose points take an `address`."""
 WITH_POINTS = [case for case in CLIENTS + SERVERS if "sunspec" not in case and case != "ocpp"]
 OWN = """

@@ -13,6 +13,7 @@ from devices import Slave, ask, reading, writing
 from lab import until
 from paho.mqtt.client import CallbackAPIVersion, Client
 from rig_device import LIVE_W, POINT, POLL_S, RATED_W, SAFE_W, TIMEOUT_S, Device
+from rig_iec104 import ControlCentre, RemoteTerminalUnit
 from rig_ocpp import Charger
 from sunspec2.file.client import FileClientDevice
 from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
@@ -234,6 +235,8 @@ class Rig(ExitStack):
             "udp": UdpDevice(),
             "own": OwnDevice(folder),
             "ocpp": Charger(),
+            "iec104-outstation": ControlCentre(),
+            "iec104-master": RemoteTerminalUnit(),
         }
         self.estop = EmergencyStop()
         for device in (*self.devices.values(), self.estop):

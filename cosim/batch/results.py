@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import subprocess
 from collections.abc import Iterator
@@ -24,12 +23,12 @@ from cosim.batch.store import Store
 from cosim.batch.study import VERSION, Expectation
 from cosim.core.arguments import check_folder
 from cosim.core.errors import InputError
+from cosim.core.spreadsheets import FORMULA
 from cosim.results.folder import flatten
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_FORMULA = re.compile(r"^([=+@\t\r]|-(?![\d.]+$))")
 CHUNK = 500
 OUTPUTS = ("study.json", "results.parquet", "results.csv", "report.html", "figures", "tables")
 _FIRST = {"label": "", "seed": 0, "status": "", "error": ""}
@@ -127,8 +126,8 @@ def _schema(plan: Plan, store: Store) -> pa.Schema:
 def as_text(frame: pd.DataFrame) -> pd.DataFrame:
     """The table for CSV, with an apostrophe before any text that a spreadsheet would take for a formula."""
     cells = set(frame.select_dtypes(["object", "string"]).to_numpy(object).ravel().tolist())
-    has_formula = any(isinstance(cell, str) and _FORMULA.match(cell) for cell in cells)
-    return frame.replace(_FORMULA, r"'\1", regex=True) if has_formula else frame
+    has_formula = any(isinstance(cell, str) and FORMULA.match(cell) for cell in cells)
+    return frame.replace(FORMULA, r"'\1", regex=True) if has_formula else frame
 
 
 def write_results(plan: Plan, store: Store) -> StudyResult:

@@ -212,11 +212,17 @@ def disturbances() -> dict[str, str]:
 
 
 def protocols() -> dict[str, str]:
-    """The built-in values of a hardware device's `protocol`."""
-    return {
+    """The built-in values of a hardware device's `protocol`. One whose extra is missing has the install command."""
+    from hil.drivers import PROTOCOLS, missing_extra
+
+    described = {
         "modbus": "Modbus registers and coils, over TCP or RTU, as a client or a server",
         "sunspec": "a SunSpec inverter, battery or meter, real or emulated",
         "mqtt": "your own topics on an MQTT broker",
         "udp": "packed numbers in UDP datagrams",
+        "iec104": "IEC 60870-5-104, as an outstation for a control centre or as a master",
         "ocpp": "a car charger over OCPP 1.6 or 2.0.1, as its central system",
+    }
+    return {
+        name: "; ".join(filter(None, [what, missing_extra(name, PROTOCOLS[name])])) for name, what in described.items()
     }

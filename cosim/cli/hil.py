@@ -31,6 +31,11 @@ def register(commands: Commands) -> None:
         "--wait", type=at_least(float, 0), default=5, metavar="S", help="for devices that send by themselves"
     )
 
+    points = add_command(actions, "points", "write a device's point list as CSV, for the other side", _points)
+    add_scenario(points, lab=False)
+    points.add_argument("--device", metavar="NAME", help="which one, if the scenario has several")
+    points.add_argument("--out", type=Path, metavar="FILE", help="a new file; default: the standard output")
+
     replay = add_command(actions, "replay", "repeat a run from its folder, without the hardware", _replay, preload)
     replay.add_argument("folder", type=Path, metavar="DIR", help="the recorded run's folder")
     add_run_folder(replay)
@@ -92,6 +97,20 @@ def _probe(options: Namespace) -> int:
         if each.findings:
             print_table(["point", "on the wire", "raw", "value", ""], list(map(_row, each.findings)))
     return 0 if all(each.passed for each in probes) else FAILED
+
+
+def _points(options: Namespace) -> int:
+    from cosim.hardware.point_export import export_points, points_of
+    from cosim.simulation.loading import load_resolved
+    from cosim.simulation.point_lists.files import point_list_text
+
+    points = points_of(load_resolved(options.scenario, overrides(options)).scenario, options.device)
+    if options.out is None:
+        print(point_list_text(points), end="")
+    else:
+        export_points(points, options.out)
+        say(f"{len(points):,} points: {options.out}")
+    return 0
 
 
 def _row(finding: PointProbe) -> list[str]:

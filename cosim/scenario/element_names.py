@@ -1,6 +1,6 @@
 """Turns the names of elements in a scenario into their indices, once its grid is known."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from cosim.scenario.model import Scenario
 from hil.points import DeviceSettings, Point
 
 Entry = TypeVar("Entry", bound=Settings)
+AnyPoint = TypeVar("AnyPoint", bound=Point)
 MISSPELT = 0.85
 """A disturbance's `name` that is at least this similar to an element's, from 0 to 1, is taken for a misspelling."""
 
@@ -21,6 +22,7 @@ class _Resolver:
 
     def __init__(self, net: Mapping[str, object]) -> None:
         self._of = cache(partial(NameIndex, net))
+        self._indexed = point_indexer(net)
         self.problems: list[Problem] = []
 
     def entries(self, entries: Sequence[Entry], *key: str) -> list[Entry]:
@@ -54,14 +56,24 @@ class _Resolver:
         return device.model_copy(update={"points": points})
 
     def _point(self, point: Point, key: Key) -> Point:
-        if not (name := _element_name(point)):
-            return point
-        table, *_, column = point.name.split(".")
         try:
-            return point.model_copy(update={point.role: f"{table}.{self._of(table).index_of(name)}.{column}"})
+            return self._indexed(point)
         except ValueError as error:
             self.problems.append(Problem((*key, point.role), str(error)))
             return point
+
+
+def point_indexer(net: Mapping[str, object]) -> Callable[[AnyPoint], AnyPoint]:
+    """A function that gives a point its element's index in place of its name. That raises ValueError."""
+    names_in = cache(partial(NameIndex, net))
+
+    def indexed(point: AnyPoint) -> AnyPoint:
+        if not (name := _element_name(point)):
+            return point
+        table, *_, column = point.name.split(".")
+        return point.model_copy(update={point.role: f"{table}.{names_in(table).index_of(name)}.{column}"})
+
+    return indexed
 
 
 def _element_name(point: Point) -> str:

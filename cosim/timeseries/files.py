@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
@@ -26,7 +26,7 @@ from cosim.timeseries.wide import row_of_dates, stack_daily_rows, transposed
 
 MAX_BYTES = 256 * 2**20
 """The limit on a file's size, before and after decompression."""
-_SEPARATORS = "\t;|,"
+SEPARATORS = "\t;|,"
 _SPECIAL_LAYOUTS = (
     (nem12_start, read_nem12),
     (epw_start, read_epw),
@@ -44,22 +44,37 @@ def read_table(path: Path, sheet: str | None) -> CellTable:
 def _as_stored(path: Path, sheet: str | None) -> CellTable:
     """The file's table in its own layout. The content decides the format, since exports are often misnamed."""
     _check_bytes(path, path.stat().st_size, "is")
+    if is_excel(path):
+        return _excel(path, sheet)
+    if sheet:
+        raise input_error("sheet", f"{path.name} is not an Excel file, so it has no sheets; remove the key")
+    if _magic(path) != b"PAR1":
+        return _csv(path)
+    with _reading(path, "Parquet"):
+        return _parquet(path)
+
+
+def _magic(path: Path) -> bytes:
     with path.open("rb") as file:
-        magic = file.read(4)
-    if not magic:
+        return file.read(4)
+
+
+def is_excel(path: Path) -> bool:
+    """Whether the content is that of an .xlsx file. Raises InputError if it is empty, or an old Excel file."""
+    if not (magic := _magic(path)):
         raise input_error("file", f"{path.name} is empty; export it again")
     if magic == b"\xd0\xcf\x11\xe0":
         raise input_error("file", f"{path.name} is an old or protected Excel file; save it as .xlsx with no password")
-    if sheet and magic != b"PK\x03\x04":
-        raise input_error("sheet", f"{path.name} is not an Excel file, so it has no sheets; remove the key")
-    if magic not in (b"PK\x03\x04", b"PAR1"):
-        return _csv(path)
+    return magic == b"PK\x03\x04"
+
+
+@contextmanager
+def _reading(path: Path, kind: str) -> Iterator[None]:
     try:
-        return _parquet(path) if magic == b"PAR1" else _excel(path, sheet)
+        yield
     except InputError:
         raise
     except Exception as error:  # The libraries raise almost anything on a damaged file.
-        kind = "Parquet" if magic == b"PAR1" else "Excel (.xlsx)"
         raise input_error(
             "file", f"{path.name} is not a valid {kind} file ({error!s:.150}); export it again"
         ) from error
@@ -83,11 +98,16 @@ def _sheet(name: str, numbered: Rows, separator: str = "") -> CellTable:
     return table_of(name, rows, separator)
 
 
-def _csv(path: Path) -> CellTable:
+def csv_text(path: Path) -> str:
+    """The text of a CSV file."""
     from bs4 import UnicodeDammit
 
     # The encodings are tried in order. Statistical detectors misjudge files that are nearly all digits.
-    data = (UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or "").encode()
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+def _csv(path: Path) -> CellTable:
+    data = csv_text(path).encode()
 
     def rows(separator: str, size: int | None = None) -> Iterator[tuple[int, list[str]]]:
         lines = io.TextIOWrapper(io.BytesIO(data[:size]), "utf-8", "ignore")
@@ -109,41 +129,50 @@ def _csv(path: Path) -> CellTable:
                 head.append(row)
         return len(timed_rows(head)[1])
 
-    separator = max(_SEPARATORS, key=fit)
+    separator = max(SEPARATORS, key=fit)
     check_size(path.name, max(data.count(b"\n"), data.count(b"\r")), 0, data.count(separator.encode()))
     return _sheet(path.name, rows(separator), separator)
 
 
-def _excel(path: Path, wanted: str | None) -> CellTable:
+@contextmanager
+def worksheets(path: Path) -> Iterator[list[Any]]:
+    """The sheets of an .xlsx file, for `rows_of`. Raises InputError if it is damaged or too large."""
     import openpyxl
 
-    with zipfile.ZipFile(path) as archive:
-        _check_bytes(path, sum(member.file_size for member in archive.infolist()))
-        if "[Content_Types].xml" not in archive.namelist():
-            raise input_error(
-                "file", f"{path.name} is a ZIP archive and not an Excel (.xlsx) file; unpack it, or save it as .xlsx"
-            )
-    with (
-        warnings.catch_warnings(action="ignore"),
-        path.open("rb") as file,
-        closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
-    ):
-        sheets = [sheet for sheet in book.worksheets if not wanted or normalised(sheet.title) == normalised(wanted)]
+    with _reading(path, "Excel (.xlsx)"):
+        with zipfile.ZipFile(path) as archive:
+            _check_bytes(path, sum(member.file_size for member in archive.infolist()))
+            if "[Content_Types].xml" not in archive.namelist():
+                cause = f"{path.name} is a ZIP archive and not an Excel (.xlsx) file"
+                raise input_error("file", f"{cause}; unpack it, or save it as .xlsx")
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as file,
+            closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book,
+        ):
+            yield book.worksheets
+
+
+def _excel(path: Path, wanted: str | None) -> CellTable:
+    with worksheets(path) as every:
+        sheets = [sheet for sheet in every if not wanted or normalised(sheet.title) == normalised(wanted)]
         if not sheets:
-            raise input_error("sheet", f'{path.name} has no sheet "{wanted}"; use one of {quoted(book.sheetnames)}')
-        timed = [sheet for sheet in sheets if _has_times([row for _, row in islice(_rows(sheet), SAMPLE)])]
+            titles = quoted([sheet.title for sheet in every])
+            raise input_error("sheet", f'{path.name} has no sheet "{wanted}"; use one of {titles}')
+        timed = [sheet for sheet in sheets if _has_times([row for _, row in islice(rows_of(sheet), SAMPLE)])]
         if len(timed) > 1:
             titles = quoted([sheet.title for sheet in timed])
             raise input_error("sheet", f"{path.name} has several sheets with times; add `sheet` with one of {titles}")
         sheet = (timed or sheets)[0]
-        return _sheet(f'{path.name}, sheet "{sheet.title}"', _rows(sheet))
+        return _sheet(f'{path.name}, sheet "{sheet.title}"', rows_of(sheet))
 
 
 def _has_times(head: list[list[str]]) -> bool:
     return len(timed_rows(head)[1]) > 1 or row_of_dates(head) is not None
 
 
-def _rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+def rows_of(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """The number of each row of a sheet, and its cells as text."""
     # The size that a sheet states for itself is often wrong.
     sheet.reset_dimensions()
     for line, row in enumerate(sheet.iter_rows(), 1):

@@ -10,6 +10,7 @@ from agents.config.suggestions import suggest
 from agents.interface.registry import load_class
 from hil.driver import DeviceError, Driver
 from hil.drivers.custom import OwnSettings
+from hil.drivers.iec104.settings import Iec104Settings
 from hil.drivers.modbus.settings import ModbusSettings
 from hil.drivers.mqtt import MqttSettings
 from hil.drivers.ocpp.settings import OcppSettings
@@ -22,6 +23,7 @@ PROTOCOLS: dict[str, type[DeviceSettings]] = {
     "sunspec": SunSpecSettings,
     "mqtt": MqttSettings,
     "udp": UdpSettings,
+    "iec104": Iec104Settings,
     "ocpp": OcppSettings,
 }
 

@@ -1,6 +1,7 @@
 """Gives each device of a scenario all its points, once the grid is known."""
 
 from functools import cache, partial
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -34,6 +35,13 @@ def with_all_points(scenario: Scenario, grid_context: GridContext, problems: lis
 def _completed(device: PointListSettings, grid_context: GridContext, commanded: set[str]) -> PointListSettings:
     """`commanded` has the set-points that have a source already. Raises InputError."""
     points, problems, kind = list(device.points), [], device.point_class()
+    if device.point_list:
+        from cosim.simulation.point_lists.files import read_point_list  # Its readers are slow to import.
+
+        try:
+            points += read_point_list(Path(device.point_list), kind, grid_context)
+        except InputError as error:
+            raise InputError([Problem(("point_list",), problem.message) for problem in error.problems]) from error
     for key, role, taken in (("publish", "send", set[str]()), ("accept", "command", commanded)):
         taken.update(point.name for point in points if point.role == role)
         for place, entry in enumerate(getattr(device, key)):

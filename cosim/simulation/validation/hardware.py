@@ -52,7 +52,7 @@ def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Pr
         reported, places = set(), {} if device.simulated else {point: at for at, point in enumerate(device.points)}
         for point in device.wired:
             key = (*here, "points", places[point], point.role) if point in places else (*here, "element")
-            if (message := _point_problem(point, grid_context, sources, device.name)) and (
+            if (message := point_problem(point, grid_context, sources, device.name)) and (
                 key,
                 message,
             ) not in reported:
@@ -60,9 +60,10 @@ def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Pr
                 yield Problem(key, message)
 
 
-def _point_problem(
+def point_problem(
     point: Point, grid_context: GridContext, sources: dict[tuple[str, str], str], device: str
 ) -> str | None:
+    """Why the grid cannot have this point. `sources` has who gives each value so far; `device` is added."""
     try:
         if (quantity := quantity_of(point, grid_context.ports)) is None:
             return None

@@ -202,7 +202,10 @@ def test_after_a_power_cut_hil_safe_and_hil_release_need_only_the_scenario_and_a
     assert hil("release", rig.scenario, "--arm") == 0
     released = {"modbus-client": RATED_W, "sunspec-100": None, "sunspec-700": None, "mqtt": None, "ocpp": None}
     rig.wait(lambda: rig.held == rig.all_at(SAFE_W) | released, "the release")
-    assert "has a `release` value: modbus-server, sunspec-served, udp, own." in capsys.readouterr().out
+    assert (
+        "has a `release` value: modbus-server, sunspec-served, udp, own, iec104-outstation, iec104-master"
+        in capsys.readouterr().out
+    )
 
 
 def test_the_watchdog_keeps_other_runs_out_while_it_waits_for_a_device(rig, capsys):
