@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
@@ -95,6 +96,8 @@ class RunClient:
         self._connection, self._sending, self._news = connection, threading.Lock(), threading.Condition()
         self._numbers, self._waiting = itertools.count(), dict[int, Future[Reply]]()
         self.state: State | None = None
+        self.heard_s = time.monotonic()
+        """When that state came, on the monotonic clock."""
         self.operable: Operable | None = None
         """It is there before the first `state`."""
         self.connected = True
@@ -134,7 +137,7 @@ class RunClient:
                         self.operable = message
                     case State():
                         with self._news:
-                            self.state = message
+                            self.state, self.heard_s = message, time.monotonic()
                             self._news.notify_all()
                     case _Answer() if answered := self._waiting.pop(message.number, None):
                         answered.set_result(message.reply)

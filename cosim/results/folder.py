@@ -1,6 +1,7 @@
 """Reads a run folder's summary and tables, and reserves a new folder."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
@@ -19,6 +20,7 @@ from cosim.core.names import safe_name
 from cosim.grids.names import stored_names
 
 VERSION = 1
+NO_ROWS = (-math.inf, -math.inf)
 
 
 class Recovered(NamedTuple):
@@ -131,14 +133,23 @@ def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
         return file.read(columns, use_threads=False)
 
 
-def part_overlaps(path: Path, span_ms: tuple[int, int]) -> bool:
-    """Whether a part may have rows in that span, by the statistics of its first column, `time`."""
+def part_span_ns(path: Path) -> tuple[float, float]:
+    """A part's earliest and latest time, by the statistics of its first column, `time`.
+
+    It is `NO_ROWS` if it has no rows, and the span has no bounds if it has no statistics.
+    """
     with _opened_part(path) as file:
-        times = [file.metadata.row_group(number).column(0).statistics for number in range(file.num_row_groups)]
-    start_ns, end_ns = (1_000_000 * int(edge) for edge in span_ms)
-    return any(
-        not each or not each.has_min_max or (each.max_raw >= start_ns and each.min_raw < end_ns) for each in times
-    )
+        groups = (file.metadata.row_group(number) for number in range(file.num_row_groups))
+        times = [group.column(0).statistics for group in groups if group.num_rows]
+    if not all(each and each.has_min_max for each in times):
+        return -math.inf, math.inf
+    return (min(each.min_raw for each in times), max(each.max_raw for each in times)) if times else NO_ROWS
+
+
+def part_overlaps(path: Path, span_ms: tuple[int, int]) -> bool:
+    """Whether a part may have rows in that span."""
+    earliest_ns, latest_ns = part_span_ns(path)
+    return latest_ns >= 1_000_000 * int(span_ms[0]) and earliest_ns < 1_000_000 * int(span_ms[1])
 
 
 @contextmanager

@@ -155,6 +155,26 @@ def exists(run_folder: Path) -> bool:
     return (run_folder / FOLDER / _HEADER).is_file()
 
 
+def is_in_use(run_folder: Path) -> bool:
+    """Whether a run may still add to its journal. Who cannot write the folder cannot tell that its run was killed."""
+    if not exists(run_folder) or (run_folder / "summary.json").exists():
+        return False
+    try:
+        with lock_of(run_folder):
+            return False
+    except OSError:
+        return True
+
+
+def sizes(run_folder: Path) -> dict[str, int]:
+    """The bytes in each batch's file, which change with every record."""
+    found = {}
+    for path in (run_folder / FOLDER).glob("*.steps"):
+        with suppress(FileNotFoundError):
+            found[path.name] = path.stat().st_size
+    return found
+
+
 def free_reserve(run_folder: Path) -> None:
     for path in (run_folder / FOLDER).glob("*.reserve"):
         path.unlink()

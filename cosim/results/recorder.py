@@ -1,8 +1,9 @@
 """The recorder turns finished steps into tables, adds them to the metrics, and hashes their values."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from cosim.core.events import RunEvent
 from cosim.grids.context import GridContext
 from cosim.results import bill, violations
 from cosim.results.batches import Layout, slices
+from cosim.results.checkpoint import dump_sums, load_sums
 from cosim.results.journal import Record
 from cosim.results.metrics import Metrics
 
@@ -72,6 +74,16 @@ class Recorder:
     def digest(self) -> str:
         """The SHA-256 of all values recorded so far."""
         return (self._chained or self._hash.digest()).hex()
+
+    @contextmanager
+    def provisionally(self) -> Iterator[Self]:
+        """The steps that are added in this context are forgotten after it."""
+        sums, hashed = dump_sums(self), self._hash.copy()
+        try:
+            yield self
+        finally:
+            load_sums(self, sums)
+            self._hash = hashed
 
     def book(self, steps: Signals, last: bool = False) -> tuple[Signals, dict[str, pa.Table]]:
         """Add steps, as `Layout.unpack` gives them, to the digest and the metrics. `last` says that no more follow.

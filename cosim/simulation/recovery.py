@@ -46,7 +46,7 @@ def recover(folder: Path) -> Recovered | None:
             locked = bool(stack.enter_context(journal.lock_of(folder)))
         except OSError as error:
             under_way = isinstance(error, TimeoutError)
-        recovered = _rebuild(folder, under_way)
+        recovered = JournalReader(folder).read(under_way)
         if not locked:
             return recovered
         try:
@@ -57,33 +57,46 @@ def recover(folder: Path) -> Recovered | None:
     return recovered
 
 
-def _rebuild(folder: Path, under_way: bool) -> Recovered:
-    try:
-        header, batch, records = journal.read(folder)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
-    try:
-        recorder = recorder_at(folder, header, batch)
-        tables = recorder.tables(records, last=True)
-    except ValueError as error:
-        raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
-    if (steps := recorder.metrics.steps) != records[-1].steps:
-        raise InputError(f"{folder}: has {steps:,} of its {records[-1].steps:,} steps; run the scenario again")
-    state = "is still under way" if under_way else "did not end: its process was killed, or could not write its folder"
-    note = f"The run {state}. These are its {steps:,} finished steps."
-    about = header.about | {"notes": [note, *header.about["notes"], *deletion_notes(folder)]}
-    return Recovered(summary_of({"status": "unfinished"}, about, recorder, records[-1].figures, {}), batch, tables)
+class JournalReader:
+    """Reads an unfinished run, also again and again while it goes on. Each complete batch is booked only once."""
 
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._batch = folder, 0
+        self._recorder: Recorder | None = None
+        """It has booked all steps before `_batch`."""
 
-def recorder_at(folder: Path, header: journal.Header, batch: int) -> Recorder:
-    """A recorder that has booked all steps before this batch. Raises ValueError if they do not fit the grid."""
-    recorder = _recorder(folder, header)
-    if (sums := journal.read_sums(folder, batch)) is not None:
-        load_sums(recorder, sums)
+    def read(self, under_way: bool) -> Recovered:
+        """The summary and the last rows, as they are now. Raises InputError."""
+        folder = self._folder
+        try:
+            header, batch, records = journal.read(folder)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{folder / journal.FOLDER}: is damaged ({error}); run the scenario again") from error
+        count = records[-1].steps
+        state = (
+            "is still under way" if under_way else "did not end: its process was killed, or could not write its folder"
+        )
+        note = f"The run {state}. These are its {count:,} finished steps."
+        about = header.about | {"notes": [note, *header.about["notes"], *deletion_notes(folder)]}
+        try:
+            with self._recorder_at(header, batch).provisionally() as recorder:
+                tables, steps = recorder.tables(records, last=True), recorder.metrics.steps
+                summary = summary_of({"status": "unfinished"}, about, recorder, records[-1].figures, {})
+        except ValueError as error:
+            raise InputError(f"{folder}: its steps do not fit its grid, which has changed since the run") from error
+        if steps != count:
+            raise InputError(f"{folder}: has {steps:,} of its {count:,} steps; run the scenario again")
+        return Recovered(summary, batch, tables)
+
+    def _recorder_at(self, header: journal.Header, batch: int) -> Recorder:
+        recorder = self._recorder = self._recorder or _recorder(self._folder, header)
+        if batch > self._batch and (sums := journal.read_sums(self._folder, batch)) is not None:
+            load_sums(recorder, sums)
+            self._batch = batch
+        while self._batch < batch:
+            recorder.book(_stored_steps(self._folder, self._batch, recorder))
+            self._batch += 1
         return recorder
-    for number in range(batch):
-        recorder.book(_stored_steps(folder, number, recorder))
-    return recorder
 
 
 def _recorder(folder: Path, header: journal.Header) -> Recorder:
