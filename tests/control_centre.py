@@ -48,18 +48,19 @@ class C104Master(ExitStack):
     def command(self, address, kind, value, mode=c104.CommandMode.DIRECT):
         self.station.remove_point(address)
         (point := self.station.add_point(address, kind, command_mode=mode)).value = value
+        frames = 1 if mode == c104.CommandMode.DIRECT else 2
         while True:
             before = len(self._requests)
-            is_positive = self.confirms(lambda: point.transmit(c104.Cot.ACTIVATION))
-            if not is_positive or mode == c104.CommandMode.DIRECT or len(self._requests) == before + 2:
+            is_positive = self.confirms(lambda: point.transmit(c104.Cot.ACTIVATION), frames)
+            if not is_positive or len(self._requests) == before + frames:
                 return is_positive
 
     def interrogate(self):
         return self.confirms(lambda: self.link.interrogation(1))
 
-    def confirms(self, request):
+    def confirms(self, request, frames=1):
         """Whether the last answer is positive. c104 itself sometimes misses an answer that comes at once."""
-        before = len(self._requests)
-        request()
-        until(lambda: before < len(self._requests) == len(self._confirmations), 20, "the confirmation")
+        least = len(self._requests)
+        least += frames if request() else 1
+        until(lambda: least <= len(self._requests) == len(self._confirmations), 20, "the confirmation")
         return self._confirmations[-1]
