@@ -92,6 +92,8 @@ nav:
           - hardware.md
           - protocols.md
           - sunspec.md
+          - point-lists.md
+          - iec104.md
           - ocpp.md
           - operating.md
           - recovery.md
