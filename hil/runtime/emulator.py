@@ -4,9 +4,8 @@ Each `measure` point follows the `send` point of the same name, with a first-ord
 comes from a volt-var droop on the highest voltage that is sent. No breaker is opened.
 """
 
-import json
 import math
-import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -21,7 +20,6 @@ from hil.points import HEARTBEAT
 from hil.runtime.device_state import DeviceWiring
 from hil.runtime.packing import pack_wiring, unpack_wiring
 
-VARIABLE = "GRIDLOOP_EMULATE"
 CYCLE_S, LAG_S, START_S = 0.05, 0.3, 60.0
 DROOP_PU = (1.0, 1.04)
 """The voltages at which the droop begins to absorb reactive power, and at which it absorbs the most."""
@@ -36,8 +34,9 @@ def emulating(wirings: Sequence[DeviceWiring]) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         try:
             for number, wiring in enumerate(wirings):
-                job = {"wiring": pack_wiring(wiring), "status_file": f"{folder}/{number}"}
-                children.append(ChildProcess.python(__name__, environment={VARIABLE: json.dumps(job)}))
+                # A point list can be too long for a command line or the environment. Only we can read the folder.
+                Path(folder, f"{number}.wiring").write_text(pack_wiring(wiring), "ascii")
+                children.append(ChildProcess.python(__name__, str(Path(folder, str(number)))))
             deadline_s = time.monotonic() + START_S
             for number, (wiring, child) in enumerate(zip(wirings, children, strict=True)):
                 status_file = Path(folder, str(number))
@@ -55,6 +54,8 @@ class EmulatedDevice:
 
     def __init__(self, wiring: DeviceWiring) -> None:
         self._wiring, self._received = wiring, dict[str, float]()
+        self._vm_pu = 0.0
+        """The highest voltage that it is sent."""
         self._commanded = {point.name for point in wiring.settings.wired if point.command}
         settings = wiring.settings.counterpart().model_copy(update={"period": CYCLE_S})
         self.driver = driver_class(settings)(settings, self.receive, lambda message: None, wiring.simulated)
@@ -73,6 +74,7 @@ class EmulatedDevice:
 
     def cycle(self) -> None:
         self.receive(self.driver.read())
+        self._vm_pu = max((pu for name, pu in self._received.copy().items() if name.endswith(".vm_pu")), default=0.0)
         values, plate = self._values, self._wiring.simulated
         for name, value in values.items():
             if name == HEARTBEAT:
@@ -93,16 +95,15 @@ class EmulatedDevice:
         if name not in self._commanded:
             return self._received.get(name, {"soc_percent": 50.0, "vm_pu": 1.0}.get(column, 0.0))
         if column == "q_mvar":
-            vm_pu = max((value for key, value in self._received.copy().items() if key.endswith(".vm_pu")), default=0.0)
-            return -Q_OF_RANGE * highest * min(max((vm_pu - DROOP_PU[0]) / (DROOP_PU[1] - DROOP_PU[0]), 0), 1)
+            return -Q_OF_RANGE * highest * min(max((self._vm_pu - DROOP_PU[0]) / (DROOP_PU[1] - DROOP_PU[0]), 0), 1)
         return 1.0 if column in ("vm_pu", "in_service", "closed") else highest / 1.5 if table == "sgen" else 0.0
 
 
 def main() -> None:
     end_with_parent()
-    job = json.loads(os.environ[VARIABLE])
-    device = EmulatedDevice(unpack_wiring(job["wiring"]))
-    status_file = Path(job["status_file"])
+    status_file = Path(sys.argv[1])
+    device = EmulatedDevice(unpack_wiring((wiring_file := status_file.with_suffix(".wiring")).read_text("ascii")))
+    wiring_file.unlink()
     while True:
         failure = ""
         try:

@@ -205,6 +205,7 @@ def test_a_control_centre_works_the_feeder_and_the_replay_repeats_it(grid, tmp_p
 
 def test_an_emulator_plays_a_control_centre_and_an_outstation(grid, tmp_path, capsys):
     centre = STATION | {"listen": f"127.0.0.1:{free_port()}", "publish": "all", "accept": ["switch", "sgen.q_mvar"]}
+    centre["points"] = [{"send": "constant", "value": k} for k in range(2000)]  # More than an environment holds.
     unit = {
         "name": "rtu",
         "protocol": "iec104",
