@@ -53,6 +53,11 @@ def _numbers(table: CellTable, columns: list[int]) -> Mapping[str, list[str | fl
     for column, unit in zip(columns, units, strict=True):
         if unit is not None:
             raise InputError(f'{table.name}: the cells of "{table.headers[column]}" have a unit; write plain numbers')
+    # A failed look-up, such as #N/A, must not become the default scale or an automatic address.
+    for row, at in np.argwhere(np.isnan(values)):
+        if (cell := table.cell(columns[at], row)).strip("-–—"):
+            cause = f'"{cell:.60}" in "{table.headers[columns[at]]}" is not a number'
+            raise InputError(f"{table.places}{table.lines[row]}: {cause}; give one, or leave the cell empty")
     cells = np.where(np.isnan(values), "", values.astype(object))
     return {table.headers[column]: cells[:, at].tolist() for at, column in enumerate(columns)}
 

@@ -130,6 +130,7 @@ def test_a_point_list_is_read_as_users_save_it(grid, tmp_path, content):
         ("send,address\nbus.0.vm_pu,1\nbus.9.vm_pu,2", "points.csv, line 3: the grid has no bus 9"),
         ("send,address\nbus.0.vm_pu,1.5", "line 2: address: "),
         ("send,address\nbus.0.vm_pu,one", 'line 2: "one" in "address" is not a number'),
+        ("send,scale\nbus.0.vm_pu,#N/A", 'line 2: "#N/A" in "scale" is not a number'),
         ("send;scale\nbus.0.vm_pu;1,025", "may have a decimal or a thousands mark"),
         ("send,scale\nbus.0.vm_pu,0,5", "line 2: column 3 has no header"),
         ("send,max\nload.0.p_mw,5 kW", "have a unit"),
