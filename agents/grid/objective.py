@@ -43,6 +43,8 @@ class Objective:
     tap_eur_per_move: float
     peak_eur_per_kw: float = 0.0
     """On the run's highest import. Each step is charged for what it adds to that peak."""
+    switch_eur_per_operation: float = 0.0
+    """On each move of a switch or a breaker by a command. The run's metrics add it to the parts of `COSTS`."""
 
     def costs_eur(
         self,

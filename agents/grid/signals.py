@@ -26,6 +26,8 @@ class Use(Flag):
     """Controllers see the result of the step before."""
     METERED = auto()
     """They see that too, but only under a scenario's `metering`."""
+    LOCK = auto()
+    """A controller with `observes_locks` sees this step's value."""
     COMMANDED = auto()
     """It is a set-point, which a controller, a hardware point or another simulator can give."""
     COMMANDED_DROOP = auto()
@@ -39,7 +41,7 @@ class Use(Flag):
     RECORDED_WITH_CARS = auto()
     """It is such a column if cars can lack energy: with `dimming`, or with chargers that have their own `cars`."""
     RECORDED_WITH_SWITCHING = auto()
-    """It is such a column if a switch can move in the run."""
+    """It is such a column if a switch or a breaker can be commanded or moved in the run."""
     SENT = auto()
     """It can be sent to hardware, or to another simulator."""
     MEASURED = auto()
@@ -76,6 +78,14 @@ _IN_SERVICE = "1 in service, else 0."
 _LOADING = "Current as a share of the rating."
 
 
+def _of_switchgear(table: str, dynamic: bool = True) -> list[Signal]:
+    rows = (
+        ("locked", "1 while a reported disturbance holds its position, else 0.", Use.LOCK),
+        ("operated", "1 if a command has moved it in this step, else 0.", Use.RECORDED_WITH_SWITCHING),
+    )
+    return [Signal(f"{table}.{name}", "", meaning, use, use if dynamic else Use.NONE) for name, meaning, use in rows]
+
+
 def _drawn_by(table: str, dynamic: Use = _RECORDED) -> tuple[Signal, Signal]:
     return (
         Signal(f"{table}.p_mw", "MW", "Active power; positive is consumption.", _RECORDED, dynamic),
@@ -107,6 +117,9 @@ SIGNAL_TABLE = (
     Signal("trafo3w.pl_mw", "MW", "Losses.", _OUTPUT, _OUTPUT),
     Signal("impedance.pl_mw", "MW", "Losses.", _RECORDED, _RECORDED),
     Signal("switch.closed", "", "1 closed, 0 open.", _NOW | Use.SWITCHED | Use.SENT | Use.RECORDED_WITH_SWITCHING),
+    *_of_switchgear("line"),
+    *_of_switchgear("trafo"),
+    *_of_switchgear("switch", dynamic=False),
 
     Signal("load.p_mw", "MW", "Active power; positive is consumption.",
            _OUTPUT | _NOW | _PROFILED, _OUTPUT | _BEFORE | _PROFILED),
@@ -247,6 +260,8 @@ SETPOINTS = keys_with(Use.COMMANDED)
 """What a controller may command of the built-in devices on a steady-state grid."""
 SWITCHING = keys_with(Use.SWITCHED)
 """The positions that can be commanded: 1 closes or puts in service, and 0 opens. They do not expire."""
+LOCKS, OPERATED = (tuple(f"{key.partition('.')[0]}.{name}" for key in SWITCHING) for name in ("locked", "operated"))
+"""For each of `SWITCHING`: whether it is held, and whether a command has moved it in a step."""
 DROOP, DROOP_SETPOINT = keys_with(Use.COMMANDED_DROOP), "sgen.q_mvar"
 """The settings of an inverter's Q(V) droop, and the set-point with which they arrive and expire."""
 PEAK = "ext_grid.peak_mw"

@@ -131,6 +131,8 @@ class Controller(ABC):
     """Whether `__init__` takes the keyword argument `future`: a perfect forecast of the whole run."""
     needs_complete_metering: ClassVar[bool] = False
     """Whether it works only with timely measurements of everything. A scenario with `metering` is then refused."""
+    observes_locks: ClassVar[bool] = False
+    """Whether it also observes `line.locked`, `trafo.locked` and `switch.locked`, which are 1 during an outage."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 

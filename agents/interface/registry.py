@@ -24,6 +24,7 @@ BUILT_IN = {
     "objectnet": "agents.objectnet.agent:ObjectNetAgent",
     "policy": "agents.policy.controller:Policy",
     "experience": "agents.experience.agent:Experience",
+    "reconfigure": "agents.reconfigure.controller:Reconfigure",
     "avr": "agents.baselines.passive:Local",
     "pss": "agents.generators.pss:Pss",
     "dhp": "agents.generators.dhp:Dhp",
@@ -31,7 +32,7 @@ BUILT_IN = {
 }
 FOR_MACHINES = ("avr", "pss", "dhp", "ctrnn")
 """The kinds that control the machines of a dynamic grid."""
-SWITCHING_KINDS: tuple[str, ...] = ()
+SWITCHING_KINDS = ("reconfigure",)
 """The kinds that can command switches."""
 
 T = TypeVar("T")

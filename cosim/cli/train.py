@@ -14,13 +14,13 @@ EXPERT_DAYS = 16
 
 
 def register(commands: Commands) -> None:
-    summary = "train ObjectNet agents, a generator controller, a model of the plant, or the diagnoser"
+    summary = "train ObjectNet agents, a generator controller, a model of the plant, the diagnoser, or reconfigure"
     _add_arguments(add_command(commands, "train", summary, main))
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or a run folder, to clone or identify")
-    methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn", "diagnosis"]
+    methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn", "diagnosis", "reconfigure"]
     parser.add_argument(
         "--method",
         choices=methods,
@@ -67,6 +67,8 @@ def main(options: Namespace) -> int:
 
     if options.method == "diagnosis":
         return _diagnoser(options)
+    if options.method == "reconfigure":
+        return _proposals(options)
     if options.expert_days != EXPERT_DAYS and options.method != "clone":
         raise InputError("--expert-days: is for --method clone; remove it")
     forms = {net: form for net in ("actor", "critic") if (form := getattr(options, net))}
@@ -107,19 +109,37 @@ def main(options: Namespace) -> int:
     return FAILED if trained.diverged else 0
 
 
+def _only(options: Namespace, *taken: str) -> None:
+    """Raises InputError if any option is given that the method does not take."""
+    _add_arguments(parser := ArgumentParser())
+    given, plain = vars(options), vars(parser.parse_args(["-", "--out", "-"]))
+    for name in plain.keys() - {"scenarios", "method", "out", "set", "seed", *taken}:
+        if given[name] != plain[name]:
+            option, own = "from" if name == "start" else name.replace("_", "-"), ", --".join(taken)
+            raise InputError(f"--{option}: {options.method} takes only --{own}, --seed and --set; remove it")
+
+
+def _proposals(options: Namespace) -> int:
+    from cosim.training.driver import require
+
+    _only(options, "updates")
+    require("torch", "onnx", "onnxscript")
+    from cosim.training.reconfigure import train
+
+    with progress_bar(options.method) as show:
+        train(options.scenarios, options.out, settings(options.set), options.seed, options.updates, show)
+    say(f"Model: {options.out}\nUse it with: --set controller.kind=reconfigure --set controller.model={options.out}")
+    return 0
+
+
 def _diagnoser(options: Namespace) -> int:
     from cosim.training.driver import require
 
-    _add_arguments(parser := ArgumentParser())
-    given, plain = vars(options), vars(parser.parse_args(["-", "--out", "-"]))
-    for name in plain.keys() - {"scenarios", "method", "out", "set", "seed", "episodes", "updates"}:
-        if given[name] != plain[name]:
-            option = "from" if name == "start" else name.replace("_", "-")
-            raise InputError(f"--{option}: diagnosis takes only --episodes, --updates, --seed and --set; remove it")
+    _only(options, "episodes", "updates")
     require("torch")
     from cosim.training.diagnoser import train
 
-    sizes = {name: given[name] for name in ("episodes", "updates") if given[name]}
+    sizes = {name: getattr(options, name) for name in ("episodes", "updates") if getattr(options, name)}
     with progress_bar("diagnosis") as show:
         train(options.scenarios, options.out, settings(options.set), options.seed, **sizes, show=show)
     say(f"Model: {options.out}\nUse it with: --set diagnosis.model={options.out}")

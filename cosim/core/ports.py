@@ -29,6 +29,10 @@ class Ports:
     """The profiles that a measurement, or another simulator's value, can take the place of."""
     metered: tuple[str, ...] = ()
     """Results that follow from what controllers see under complete metering, and so are measured only without it."""
+    locks: tuple[str, ...] = ()
+    """The further conditions that a controller sees if it has `observes_locks`."""
+    with_switching: tuple[str, ...] = ()
+    """The further columns of a run in which a switch can move."""
 
     @classmethod
     def of(cls, signals: Sequence[Signal] = SIGNAL_TABLE, dynamic: bool = False, weather: bool = False) -> Self:
@@ -50,11 +54,17 @@ class Ports:
             measured=keys(Use.MEASURED),
             profiled=keys(Use.PROFILED),
             metered=keys(Use.METERED),
+            locks=keys(Use.LOCK),
+            with_switching=keys(Use.RECORDED_WITH_SWITCHING),
         )
 
     def with_meters(self) -> Self:
         """With the further results that controllers see under a scenario's `metering`."""
         return replace(self, previous=self.previous + self.metered)
+
+    def with_locks(self) -> Self:
+        """With the `locks` among what controllers see."""
+        return replace(self, present=self.present + self.locks)
 
     @property
     def givable(self) -> tuple[str, ...]:

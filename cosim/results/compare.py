@@ -18,6 +18,7 @@ HEADLINES = {
     "cost_eur.generation": ("  generation", "{:,.2f}"),
     "cost_eur.wear": ("  battery wear", "{:,.2f}"),
     "cost_eur.taps": ("  tap moves", "{:,.2f}"),
+    "cost_eur.switching": ("  switching", "{:,.2f}"),
     "cost_eur.stored": ("  stored energy", "{:,.2f}"),
     "cost_eur.comfort": ("  discomfort", "{:,.2f}"),
     "cost_eur.unserved": ("  unserved energy", "{:,.2f}"),
@@ -41,6 +42,7 @@ HEADLINES = {
     "network.bytes": ("  bytes", "{:,}"),
     "network.fallback_share": ("Steps with a fallback", "{:.2%}"),
     "network.dropped_frames": ("Malformed frames", "{:,}"),
+    "switch_operations": ("Switching operations", "{:,}"),
     "steps": ("Steps", "{:,}"),
     "steps_diverged": ("Steps diverged", "{:,}"),
     "steps_cut_off": ("Steps with load cut off", "{:,}"),
@@ -78,7 +80,7 @@ DIAGNOSIS_HEADLINES = {
 _OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "violation.", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
 _ONLY_IF_ANY += ("cost_eur.peak", "dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
-_ONLY_IF_ANY += ("cost_eur.comfort", "energy_kwh.uncharged")
+_ONLY_IF_ANY += ("cost_eur.comfort", "cost_eur.switching", "switch_operations", "energy_kwh.uncharged")
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 

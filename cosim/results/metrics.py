@@ -6,6 +6,7 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import COSTS, PHASE_VOLTAGES, Objective
+from agents.grid.signals import OPERATED
 from agents.grid.tables import Grid
 from cosim.kernel.booking import CompiledCost
 from cosim.kernel.cost import CUT_OFF, DIVERGED, VIOLATION
@@ -24,6 +25,7 @@ class Metrics:
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         self._grid, self._cost = grid, CompiledCost(grid, objective, hours)
+        self._operations, self._eur_per_operation = 0, objective.switch_eur_per_operation
         step_ms = round(hours * 3_600_000)
         self._quality = PhaseVoltageQuality(grid, step_ms) if grid.phases else VoltageQuality(grid.bus.vn_kv, step_ms)
 
@@ -42,7 +44,10 @@ class Metrics:
         figures = self._cost.block(steps).T.copy()
         vm_pu = np.hstack([steps[key] for key in PHASE_VOLTAGES]) if self._grid.phases else steps["bus.vm_pu"]
         self._quality.add(vm_pu, figures[DIVERGED] > 0, figures[CUT_OFF] > 0)
-        return {f"{part}_eur": figures[k] for k, part in enumerate(COSTS)} | {"violation": figures[VIOLATION] > 0}
+        operations = sum((steps[key].sum(axis=1) for key in OPERATED if key in steps), np.zeros(len(vm_pu)))
+        self._operations += int(operations.sum())
+        costs = {f"{part}_eur": figures[k] for k, part in enumerate(COSTS)}
+        return costs | {"switching_eur": operations * self._eur_per_operation, "violation": figures[VIOLATION] > 0}
 
     def book_step(self, outcome: Signals) -> tuple[dict[str, float], bool]:
         """Add one step to the cost, the energies and the violations, but to no other figure of the summary.
@@ -60,6 +65,7 @@ class Metrics:
             return None if self.has_diverged or math.isinf(totals[name]) else float(totals[name]) * factor
 
         costs = {part: summed[k] + 0.0 for k, part in enumerate(COSTS)}
+        costs["switching"] = self._operations * self._eur_per_operation
         of_phases, violation = {}, {}
         if isinstance(self._quality, PhaseVoltageQuality) and self._grid.phases:
             unbalance, limit = worst("max_unbalance_percent"), self._grid.phases.max_unbalance_percent
@@ -69,6 +75,7 @@ class Metrics:
             "steps": self.steps,
             "steps_diverged": int(summed[DIVERGED]),
             "steps_cut_off": int(summed[CUT_OFF]),
+            "switch_operations": self._operations,
             "cost_eur": costs | {"total": sum(costs.values())},
             "energy_kwh": {part: float(totals[f"{part}_kwh"]) for part in ENERGIES},
             "vm_pu": {"min": worst("min_vm_pu"), "max": worst("max_vm_pu")},

@@ -65,7 +65,7 @@ class Recorder:
         """In an endless run, each step's hash includes that of the step before. Unlike `_hash`, it can be saved."""
         # These follow from what is hashed. Leaving them out keeps the digests of earlier recordings.
         not_hashed = set() if grid_context.grid.storage.q_mvar.any() else {"storage.q_mvar"}
-        not_hashed |= {*signals.BRANCH_FLOWS, "switch.closed"}
+        not_hashed |= {*signals.BRANCH_FLOWS, *signals.OPERATED, "switch.closed"}
         self._hashed = {key: size for key, size in self.layout.sizes.items() if size and key not in not_hashed}
         self._violations = violations.ViolationLog(grid_context.grid, grid_context.net, grid_context.clock)
         self._bills = bill.Bills(grid_context.grid, grid_context.net, grid_context.clock.step_h)
@@ -100,7 +100,7 @@ class Recorder:
             else:
                 for row in rows:
                     self._chained = hashlib.sha256(self._chained + row.tobytes()).digest()
-        no_costs = {f"{part}_eur": np.zeros(0) for part in COSTS} | {"violation": np.zeros(0, bool)}
+        no_costs = {f"{part}_eur": np.zeros(0) for part in (*COSTS, "switching")} | {"violation": np.zeros(0, bool)}
         costs = self.metrics.book(steps) if count else no_costs
         if self._only_events:
             return costs, {}
@@ -133,7 +133,7 @@ class Recorder:
         columns = {"index": np.tile(index, len(time_ns))}
         for column in self._columns[table]:
             values = steps[f"{table}.{column}"].ravel()
-            columns[column] = values > 0 if column in ("in_service", "closed", "out_of_step") else values
+            columns[column] = values > 0 if column in ("in_service", "closed", "operated", "out_of_step") else values
         if table == "storage" and "q_mvar" not in columns:
             columns["q_mvar"] = 0.0 * columns["p_mw"] + 0.0
         return _wide(np.repeat(time_ns, len(index)), columns)

@@ -61,8 +61,8 @@ class ControllerSettings(Settings):
     transport: Annotated[Literal["inproc", "zmq", "mqtt"], AnyCase] = "inproc"
     """Agents in the run's own process, or in one process each over ZeroMQ or MQTT."""
     model: FilePath | None = None
-    """The file of `objectnet`, `neural_mpc`, `policy`, `pss`, `dhp` or `ctrnn`, or the discerning networks of
-    `experience`. Default: the shipped model. `policy` has none."""
+    """The file of `objectnet`, `neural_mpc`, `policy`, `reconfigure`, `pss`, `dhp` or `ctrnn`, or the discerning
+    networks of `experience`. Default: the shipped model. `policy` has none."""
     repository: (
         Annotated[
             list[Annotated[str, AfterValidator(_repository)]],

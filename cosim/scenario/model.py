@@ -115,6 +115,8 @@ class ObjectiveSettings(Settings):
     """On the highest import through the external grids in any step. It is charged once, however long the run is."""
     tap_eur_per_move: float = Field(0.5, ge=0)
     """For each step that a tap changer moves."""
+    switch_eur_per_operation: float = Field(0.5, ge=0, le=1e9)
+    """For each switch, line or transformer that a command opens or closes."""
     vm_pu: Band = "grid"
     """The voltage band. `grid` is each bus's own limits, else [0.95, 1.05]."""
     max_loading_percent: Loading = "grid"

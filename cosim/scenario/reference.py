@@ -24,6 +24,7 @@ _USES = {
     Use.OBSERVED_STATE: ("state", "controllers see its value at the start of this step."),
     Use.OBSERVED_BEFORE: ("delayed", "controllers see its value in the step before."),
     Use.METERED: ("metered", "the same, but only under `metering`."),
+    Use.LOCK: ("lock", "a controller with `observes_locks` sees its value in this step."),
     Use.COMMANDED: ("commanded", "it is a set-point."),
     Use.COMMANDED_DROOP: ("droop", "a controller can send it with `sgen.q_mvar`, which then depends on the voltage."),
     Use.SWITCHED: ("switched", "it is a position that can be commanded, and then stays."),

@@ -276,6 +276,8 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     model = replace(model, grid=grid)
     controller, agents = filled_controller(scenario, model, problems)
     ports = model.ports.with_meters() if scenario.metering.partial else model.ports
+    if not any(problem.key[:2] == ("controller", "kind") for problem in problems):
+        ports = ports.with_locks() if declared_class(controller).observes_locks else ports
     grid_context = GridContext(net, grid, clock, agents, ports, model.title, model.f_hz)
     metering = metering_of(scenario.metering, grid_context, problems)
     problems += model.check(scenario, grid_context)

@@ -10,13 +10,14 @@ from agents.interface.controller import Controller, ControllerError
 from agents.interface.model_file import MAX_MODEL_BYTES, ModelError, open_weights
 from agents.interface.registry import BUILT_IN, NotInstalled, controller_class
 from agents.objectnet.model import open_model, shipped_model
+from agents.reconfigure import proposal
 from cosim.core.names import SHIPPED
 from cosim.experience import repository
 from cosim.scenario.array_params import read_array, with_arrays
 from cosim.scenario.controller import OWN, ControllerSettings
 
 OBJECTNETS, TUNED = ("objectnet", "neural_mpc"), ("pss", "dhp", "ctrnn")
-LEARNED = OBJECTNETS + TUNED
+LEARNED = (*OBJECTNETS, *TUNED, proposal.KIND)
 
 
 def experience_of(settings: ControllerSettings) -> repository.Contents | None:
@@ -48,6 +49,8 @@ def model_of(settings: ControllerSettings) -> bytes:
         return read_model(settings.model)
     if settings.kind in OBJECTNETS:
         return shipped_model()
+    if settings.kind == proposal.KIND:
+        return proposal.shipped_model()
     return for_machines.shipped_model("dhp-exciter" if settings.params.get("governor") is False else settings.kind)
 
 
@@ -55,6 +58,8 @@ def recipe_of(settings: ControllerSettings) -> dict[str, Any]:
     """The training recipe that is stored in the controller's model. Raises ModelError if the model cannot be run."""
     if settings.kind in OBJECTNETS:
         return open_model(model_of(settings)).recipe
+    if settings.kind == proposal.KIND:
+        return proposal.open_model(model_of(settings)).recipe
     model = open_weights(model_of(settings), settings.kind)
     model.shaped(controller_class(settings.kind).shapes, for_machines.OPTIONAL)  # type: ignore[attr-defined]
     return model.recipe

@@ -6,7 +6,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from agents.grid.arrays import Signals
-from agents.grid.signals import CLOSED_PHASES, TEMPERATURE, UNCHARGED
+from agents.grid.signals import CLOSED_PHASES, OPERATED, TEMPERATURE, UNCHARGED
 from cosim.core.errors import InputError
 from cosim.core.events import RunEvent
 from cosim.core.step import Conditions, StepBlock
@@ -78,6 +78,8 @@ class Environment:
             table, column = key.split(".")
             initial = getattr(resolved.grid[table], column).astype(float)
             values[key] = np.broadcast_to(initial, (self.block_steps, len(initial)))
+        for key in OPERATED:
+            values[key] = np.broadcast_to(0.0, (self.block_steps, len(resolved.grid[key.partition(".")[0]])))
         for key in CLOSED_PHASES if resolved.grid.phases else ():
             closed = np.ones(len(resolved.grid[key.partition(".")[0]]))
             values[key] = np.broadcast_to(closed, (self.block_steps, len(closed)))
@@ -134,7 +136,7 @@ def whole_run(resolved: ResolvedScenario) -> dict[str, np.ndarray]:
     environment = Environment(resolved)
     environment.has_weather = True
     blocks = [environment.next_block()[0] for _ in range(0, resolved.clock.steps, environment.block_steps)]
-    keys = [key for key in blocks[0] if not key.startswith(_IN_SOME_BLOCKS)]
+    keys = [key for key in blocks[0] if not key.startswith(_IN_SOME_BLOCKS) and key not in OPERATED]
     return {key: np.vstack([block[key] for block in blocks])[: resolved.clock.steps] for key in keys}
 
 

@@ -20,7 +20,7 @@ from cosim.scenario.metering import ALL, DEVICES, MeteringSettings
 
 MAX_DELAY_STEPS = 1000
 TAP = "trafo.tap_pos"
-_STATUS = ("in_service", "closed", "tap_pos", "closed_a", "closed_b", "closed_c", "step")
+_STATUS = ("in_service", "closed", "tap_pos", "closed_a", "closed_b", "closed_c", "step", "locked")
 _DEVICES = ("sgen", "storage", "charger", "heat_pump", "gen", "ext_grid")
 
 

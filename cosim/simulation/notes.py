@@ -9,7 +9,7 @@ import numpy as np
 from agents.config.base import show_seconds
 from agents.generators.gain_schedule import gain_at, loading_pu
 from agents.interface.model_file import open_weights
-from agents.interface.registry import BUILT_IN
+from agents.interface.registry import BUILT_IN, SWITCHING_KINDS
 from cosim.core.clock import DAY_MS
 from cosim.core.elements import spans
 from cosim.disturbances.dimming import Dimming
@@ -53,7 +53,9 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     knows_only_built_in = settings.kind in BUILT_IN and settings.kind != POLICY
     if declared.uses_network and knows_only_built_in and (custom := ", ".join(resolved.grid.custom)):
         yield f"{settings.kind} does not know of {custom}: it gives it no set-point, and plans without its power."
-    if declared.uses_network and not resolved.has_controls:  # Fixed settings are not meant to change anything.
+    may_switch = settings.kind not in BUILT_IN or settings.kind in SWITCHING_KINDS
+    # Fixed settings are not meant to change anything.
+    if declared.uses_network and not (resolved.has_controls or may_switch):
         yield f"The grid has nothing to control, so {settings.kind} changes nothing."
     elif settings.kind in OBJECTNETS:
         recipe = recipe_of(settings)

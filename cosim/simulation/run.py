@@ -9,7 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from agents.grid.signals import Use, columns_by_table, keys_with
+from agents.grid.signals import columns_by_table
 from agents.interface.registry import BUILT_IN, SWITCHING_KINDS
 from agents.runtime.transports import Transport, TransportError
 from agents.runtime.transports.inproc import InProcessTransport
@@ -105,7 +105,8 @@ class Simulation:
         )
         columns = resolved.recorded_columns()
         if operates_switches or any(hook.operates_switches for hook in hooks) or _switches_can_move(resolved.scenario):
-            columns |= columns_by_table(keys_with(Use.RECORDED_WITH_SWITCHING)) if len(resolved.grid.switch) else {}
+            for table, more in columns_by_table(resolved.model.ports.with_switching).items():
+                columns |= {table: columns.get(table, ()) + more} if len(resolved.grid[table]) else {}
         self._header = journal.Header(columns, list(self._queues), about, points, custom)
         self._recorder = recorder_for(resolved.grid_context, resolved.metrics(), self._header, only_events=not tables)
         endless, realtime = None, resolved.scenario.realtime

@@ -35,7 +35,7 @@ class Stepper:
         self._environment, self._physics = Environment(resolved, background), resolved.physics()
         self._sensors = Sensors(resolved.grid, resolved.clock.step_h, resolved.grid_context.ports)
         self._meters = Meters(resolved.metering, resolved.grid_context) if resolved.metering.partial else None
-        self._switchgear = Switchgear(resolved.grid, resolved.clock)
+        self._switchgear = Switchgear(resolved.grid_context)
         self.notes = self._physics.notes
         self.takes_blocks = self._physics.takes_blocks and not any(hook.needs_each_step for hook in hooks)
 

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from agents.grid.arrays import Bools, Floats, Signals
-from agents.grid.signals import SWITCHING
-from agents.grid.tables import Grid
-from cosim.core.clock import Clock
+from agents.grid.arrays import Bools, Signals
+from agents.grid.signals import LOCKS, OPERATED, SWITCHING
 from cosim.core.events import RunEvent
 from cosim.core.step import CommandBlock, Commands, Conditions, StepBlock
+from cosim.grids.context import GridContext
 
 _SWITCHING = frozenset(SWITCHING)
+_LOCKED, _OPERATED = (dict(zip(SWITCHING, keys, strict=True)) for keys in (LOCKS, OPERATED))
 
 
 class Switchgear:
@@ -23,12 +23,14 @@ class Switchgear:
 
     The conditions that it returns have `commanded.KEY` for each key of `SWITCHING` that has had a command: the
     positions without any disturbance. Their `forced.KEY` is then 1 for each element that a disturbance holds.
+    They also have the signals of `LOCKS` for those keys, and for all if the controller observes them.
     """
 
-    def __init__(self, grid: Grid, clock: Clock) -> None:
-        self._grid, self._clock = grid, clock
+    def __init__(self, grid_context: GridContext) -> None:
+        grid = self._grid = grid_context.grid
+        self._clock = grid_context.clock
         self._own = {key: getattr(grid[key.split(".")[0]], key.split(".")[1]).astype(float) for key in SWITCHING}
-        self._commanded: dict[str, Floats] = {}
+        self._commanded = {key: own for key, own in self._own.items() if _LOCKED[key] in grid_context.ports.present}
         self._refused = {key: np.zeros(len(own), bool) for key, own in self._own.items()}
         """Where the last command was refused. A sender may repeat it in every step, which makes no further event."""
 
@@ -45,7 +47,8 @@ class Switchgear:
         if _SWITCHING.isdisjoint(commands.setpoints):
             return conditions
         events = self._take(conditions.step, conditions.values, commands.setpoints)
-        return Conditions(conditions.step, self._positioned(conditions.values), conditions.events + events)
+        values = _with_operations(conditions.values, self._positioned(conditions.values))
+        return Conditions(conditions.step, values, conditions.events + events)
 
     def operate_block(self, conditions: StepBlock, commands: CommandBlock) -> tuple[StepBlock, StepBlock]:
         """For a block from `before_block`: the conditions of each step before its commands, and after them."""
@@ -65,7 +68,9 @@ class Switchgear:
             self._positioned(conditions.values, {key: rows[part] for key, rows in timeline.items()})
             for part in (slice(-1), slice(1, None))
         )
-        return replace(conditions, values=before), replace(conditions, values=after, events=events)
+        return replace(conditions, values=before), replace(
+            conditions, values=_with_operations(before, after), events=events
+        )
 
     def _forced(self, values: Signals, key: str) -> Bools:
         """Where a disturbance holds the element. A user's own kind may only have changed the signal itself."""
@@ -78,6 +83,7 @@ class Switchgear:
             forced = self._forced(values, key)
             positioned[key], positioned[f"forced.{key}"] = np.where(forced, values[key], positions), forced * 1.0
             positioned[f"commanded.{key}"] = np.broadcast_to(positions, forced.shape)
+            positioned[_LOCKED[key]] = forced * (1.0 - values.get(f"hidden.{key}", 0.0))
         return positioned
 
     def _take(self, step: int, values: Signals, setpoints: Signals) -> list[RunEvent]:
@@ -100,3 +106,8 @@ class Switchgear:
                     kind, detail = "refused", f"its command is {wanted[row]:g}, but must be 1 to close or 0 to open"
                 events.append(RunEvent(time_ms, "grid", kind, table, int(self._grid[table].index[row]), detail))
         return events
+
+
+def _with_operations(before: Signals, after: Signals) -> Signals:
+    """The conditions after a step's commands, with the signals of `OPERATED`."""
+    return {**after, **{_OPERATED[key]: np.abs(after[key] - before[key]) for key in SWITCHING}}

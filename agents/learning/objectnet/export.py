@@ -2,9 +2,6 @@
 
 import base64
 import copy
-import json
-import logging
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +10,9 @@ import torch
 from torch import nn
 from torch.nn.utils import parameters_to_vector
 
-from agents.interface.model_file import FORMAT, ModelError
-from agents.interface.onnx_file import CHECKSUM_KEY, CHECKSUM_PLACEHOLDER, with_checksum
+from agents.interface.model_file import ModelError
 from agents.learning.objectnet.policy import corrects_rule, new_actor, new_critic
+from agents.learning.onnx_export import onnx_content
 from agents.objectnet.model import METADATA_KEY, ObjectNetModel
 from agents.objectnet.network import AreaPass, ObjectNet
 
@@ -62,35 +59,8 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
         x |= inputs
         along |= dict.fromkeys(inputs, kind)
     dims = {kind: torch.export.Dim(kind) for kind in counts}
-
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
-        # Only the dynamo exporter will do: the old one silently exports index_add wrongly.
-        program = torch.onnx.export(
-            net,
-            kwargs={"x": x},
-            input_names=list(x),
-            output_names=["y_new", "pooled_part", "outputs", "whole"],
-            dynamic_shapes={"x": {name: {0: dims[along[name]]} if name in along else {} for name in x}},
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
-    model: Any = program.model_proto
-    # The exporter notes stack traces, with local file paths, on every part of the graph.
-    graph = model.graph
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.value_info,
-        *graph.input,
-        *graph.output,
-        *graph.initializer,
-    ):
-        del part.metadata_props[:]
+    shapes = {name: {0: dims[along[name]]} if name in along else {} for name in x}
     about = {
-        "format": FORMAT,
         "hidden": net.hidden,
         "passes": actor.passes,
         "critic_passes": critic.passes,
@@ -99,6 +69,4 @@ def export(actor: ObjectNet, critic: ObjectNet, gives_costate: bool, recipe: Map
         "recipe": dict(recipe),
         "weights": [base64.b64encode(weights(each).astype("<f4").tobytes()).decode() for each in (actor, critic)],
     }
-    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(about))
-    model.metadata_props.add(key=CHECKSUM_KEY, value=CHECKSUM_PLACEHOLDER.decode())
-    return with_checksum(model.SerializeToString())
+    return onnx_content(net, x, shapes, ["y_new", "pooled_part", "outputs", "whole"], METADATA_KEY, about)

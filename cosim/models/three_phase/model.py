@@ -32,7 +32,18 @@ class ThreePhaseModel(SteadyModel):
     """The `GridModel` of a grid that is solved phase by phase."""
 
     title = "a three-phase grid"
-    controllers = ("none", "local", "balance", "consensus", "opf", "mpc", "oracle", "objectnet", "policy")
+    controllers = (
+        "none",
+        "local",
+        "balance",
+        "consensus",
+        "opf",
+        "mpc",
+        "oracle",
+        "objectnet",
+        "policy",
+        "reconfigure",
+    )
     has_phases = True
     signals = SIGNAL_TABLE + PHASE_SIGNALS
     source_class = PhaseGridSource

@@ -1,0 +1,95 @@
+"""The searches for the radial state with the least cost."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from agents.grid.arrays import Bools, Floats
+from agents.reconfigure.estimate import ConstantCurrentModel
+from agents.reconfigure.problem import Problem
+from agents.reconfigure.proposal import draw, features
+from agents.reconfigure.tree import Tree
+
+Network = Callable[[dict[str, np.ndarray]], Floats]
+PROPOSALS = 8
+CHECKED = 6
+"""The most states that the power flow checks of each list that the estimate has ranked."""
+MARGIN = 0.05
+"""A state is checked only if its estimate is within this share of the cost from the best."""
+
+
+def bliss(problem: Problem, network: Network, random: np.random.Generator, proposals: int = PROPOSALS) -> Bools:
+    """Brain-like stochastic search: the network proposes states, and branch exchange on the estimate improves each.
+
+    The AC power flow judges the best of them. The estimate is then fitted to that solution, to look for a better one.
+    """
+    graph, model, starts = problem.graph, ConstantCurrentModel(problem), [problem.graph.nearest_tree()]
+    if starts[0].all():
+        return starts[0]
+    if proposals:
+        tree = Tree(graph, starts[0])
+        starts += draw(tree, graph.free, network(features(model, tree)), proposals, random)
+    optima = model.local_optima(starts)
+    best = min([starts[0], *_worth_checking(optima, optima[0][0])], key=problem.cost)
+    if np.isinf(problem.cost(best)):
+        best = min((state for _, state in optima), key=problem.cost)
+    while (results := problem.solved(best).results) is not None:
+        fitted = model.fitted(tree := Tree(graph, best), results)
+        found = fitted.exchanges(tree)
+        near = zip(found.close[:CHECKED], found.open, found.change, strict=False)
+        ranked = [(found.cost + change, tree.exchanged(close, open_)) for close, open_, change in near]
+        ranked += fitted.local_optima([best, *(state for _, state in optima[:CHECKED])])
+        others = {state.tobytes(): (cost, state) for cost, state in ranked if (state != best).any()}
+        candidates = _worth_checking(sorted(others.values(), key=lambda each: each[0]), found.cost)
+        if (better := next((each for each in candidates if problem.cost(each) < problem.cost(best)), None)) is None:
+            break
+        best = better
+    return best
+
+
+def _worth_checking(ranked: list[tuple[float, Bools]], best_cost: float) -> Iterator[Bools]:
+    return (state for cost, state in ranked[:CHECKED] if cost <= best_cost + MARGIN * abs(best_cost))
+
+
+def branch_exchange(problem: Problem) -> Bools:
+    """Closes each open edge in turn and opens the best edge of its loop, until none gains, by AC power flows."""
+    graph, best, improved = problem.graph, problem.graph.nearest_tree(), True
+    while improved:
+        improved = False
+        for close in np.flatnonzero(~best).tolist():
+            tree = Tree(graph, best)
+            loop = tree.edge[tree.loops[tree.open == close][0] != 0]
+            found = min([best, *(tree.exchanged(close, edge) for edge in loop[graph.free[loop]])], key=problem.cost)
+            improved, best = improved or found is not best, found
+    return best
+
+
+def shed(problem: Problem, state: Bools) -> Bools:
+    """Leaves parts of a radial state without supply, where that costs less than the limits that they would break.
+
+    Each move cuts off all that lies behind one edge, or supplies the path to one node again. The best move is made,
+    until none gains.
+    """
+    if not problem.solved(state).penalty_eur_per_h:
+        return state
+    tree = Tree(problem.graph, state)
+    is_free, first = problem.graph.free[tree.edge] & (tree.places > 0), tree.places.copy()
+    for place in np.flatnonzero(~is_free):  # A place behind a fixed edge shares the supply of its parent.
+        first[place] = first[tree.parent[place]]
+
+    def state_of(supplied: Bools) -> Bools:
+        opened = state.copy()
+        opened[tree.edge[~supplied & supplied[tree.parent]]] = False
+        return opened
+
+    def moved(supplied: Bools, place: int) -> Bools:
+        if supplied[place]:
+            return supplied & ((tree.places < place) | (tree.places >= tree.end[place]))
+        return (supplied | ((tree.places <= place) & (place < tree.end)))[first]
+
+    supplied = np.ones(len(first), bool)
+    while True:
+        moves = [moved(supplied, place) for place in np.flatnonzero(is_free).tolist()]
+        if (best := min([supplied, *moves], key=lambda each: problem.cost(state_of(each)))) is supplied:
+            return state_of(supplied)
+        supplied = best
