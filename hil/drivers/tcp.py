@@ -45,8 +45,8 @@ class TcpLinkSettings(DeviceSettings):
     def counterpart(self) -> Self:
         if not is_loopback(parse_endpoint(self.listen or self.connect or "")[0]):
             raise ValueError("an emulated device is on loopback; use `listen` or `connect` with 127.0.0.1")
-        ends = {"listen": self.connect, "connect": self.listen, "peers": [], "timeout": self.timeout_s}
-        return self.model_copy(update={**ends, "points": list(map(mirrored, self.points))})
+        ends = {"listen": self.connect, "connect": self.listen, "timeout": self.timeout_s}
+        return self.model_copy(update={**ends, "peers": [], "points": list(map(mirrored, self.points))})
 
     @model_validator(mode="after")
     def _one_end(self) -> Self:
