@@ -8,9 +8,11 @@ from hil.points import mirrored
 
 OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
-CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp", "iec104 client"]
-SERVERS = ["tcp server", "rtu server", "sunspec served", "iec104 server"]
-NUMBERED = ["iec104"]
+CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp", "iec104 client", "dnp3 client"]
+SERVERS = ["tcp server", "rtu server", "sunspec served", "iec104 server", "dnp3 server"]
+STREAMS = ["c37118"]
+"""Servers that only send."""
+NUMBERED = ["iec104", "dnp3"]
 """The protocols whose cases are "PROTOCOL client" and "PROTOCOL server", and whose points take an `address`."""
 WITH_POINTS = [case for case in CLIENTS + SERVERS if "sunspec" not in case and case != "ocpp"]
 OWN = """
@@ -72,6 +74,9 @@ def both_ends(case, request, points, **keys):
     elif (protocol := case.split()[0]) in NUMBERED:
         keys["points"] = placed(lambda number: {"address": number + 1})
         ours = settings(protocol, **{"listen" if case in SERVERS else "connect": loopback()}, **keys)
+    elif case in STREAMS:
+        keys.pop("period", None)
+        ours = settings(case, listen=loopback(), points=points, **keys)
     elif case == "ocpp":
         ours = settings("ocpp", listen=loopback(), station="CP1", points=points, **keys)
     elif case == "udp":

@@ -12,7 +12,9 @@ import psutil
 from devices import Slave, ask, reading, writing
 from lab import until
 from paho.mqtt.client import CallbackAPIVersion, Client
+from rig_c37118 import Concentrator
 from rig_device import LIVE_W, POINT, POLL_S, RATED_W, SAFE_W, TIMEOUT_S, Device
+from rig_dnp3 import Dnp3ControlCentre, Dnp3Unit
 from rig_iec104 import ControlCentre, RemoteTerminalUnit
 from rig_ocpp import Charger
 from sunspec2.file.client import FileClientDevice
@@ -237,6 +239,9 @@ class Rig(ExitStack):
             "ocpp": Charger(),
             "iec104-outstation": ControlCentre(),
             "iec104-master": RemoteTerminalUnit(),
+            "dnp3-outstation": Dnp3ControlCentre(),
+            "dnp3-master": Dnp3Unit(),
+            "c37118": Concentrator(),
         }
         self.estop = EmergencyStop()
         for device in (*self.devices.values(), self.estop):

@@ -98,6 +98,8 @@ SIGNAL_TABLE = (
     Signal("bus.vm_pu", "pu", "Voltage magnitude; NaN on a bus without supply.", _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),
     Signal("bus.va_degree", "degree", "Voltage angle.", _OUTPUT, _OUTPUT),
     Signal("bus.f_hz", "Hz", "Frequency; the rated one in a steady state. NaN without supply.", Use.SENT, Use.SENT),
+    Signal("bus.va_synchronous_degree", "degree", "Voltage angle against the rated frequency, as a PMU measures it.",
+           Use.NONE, Use.SENT),
     Signal("bus.short_circuit_share", "", "The share of the step that it is short-circuited.", Use.NONE, _RECORDED),
 
     Signal("line.loading_percent", "%", _LOADING, _OUTPUT | _BEFORE, _OUTPUT | _BEFORE),

@@ -221,6 +221,8 @@ def protocols() -> dict[str, str]:
         "mqtt": "your own topics on an MQTT broker",
         "udp": "packed numbers in UDP datagrams",
         "iec104": "IEC 60870-5-104, as an outstation for a control centre or as a master",
+        "dnp3": "DNP3 (IEEE 1815), as an outstation for a control centre or as a master",
+        "c37118": "IEEE C37.118.2 synchrophasors, for a phasor data concentrator",
         "ocpp": "a car charger over OCPP 1.6 or 2.0.1, as its central system",
     }
     return {

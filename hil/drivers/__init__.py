@@ -9,7 +9,9 @@ from pydantic import PlainValidator, SerializeAsAny, ValidationError, Validation
 from agents.config.suggestions import suggest
 from agents.interface.registry import load_class
 from hil.driver import DeviceError, Driver
+from hil.drivers.c37118.settings import C37118Settings
 from hil.drivers.custom import OwnSettings
+from hil.drivers.dnp3.settings import Dnp3Settings
 from hil.drivers.iec104.settings import Iec104Settings
 from hil.drivers.modbus.settings import ModbusSettings
 from hil.drivers.mqtt import MqttSettings
@@ -24,6 +26,8 @@ PROTOCOLS: dict[str, type[DeviceSettings]] = {
     "mqtt": MqttSettings,
     "udp": UdpSettings,
     "iec104": Iec104Settings,
+    "dnp3": Dnp3Settings,
+    "c37118": C37118Settings,
     "ocpp": OcppSettings,
 }
 

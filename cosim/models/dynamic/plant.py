@@ -185,6 +185,11 @@ class DynamicPlant:
         """Each bus's frequency, from its angle's change in the last solver step, without the jump at a switching."""
         return np.where(self.dead | self.ended, np.nan, self.f_hz + self._slip_hz)
 
+    def synchronous_angle_degree(self) -> Floats:
+        """Each bus's voltage angle against a reference that turns at the rated frequency, from −180 to 180."""
+        angles = np.degrees(self.solver.values[self.solver.angle])
+        return np.where(self.dead | self.ended, np.nan, (angles + 180) % 360 - 180)
+
     def powers_mva(self) -> tuple[Complexes, Complexes]:
         """The complex power into the ends of the branches, as (2, branches), and into each load."""
         line, pq = self.system.Line, self.system.PQ

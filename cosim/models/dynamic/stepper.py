@@ -91,6 +91,7 @@ class DynamicStepper:
         values["load.p_demand_mw"], values["gen.in_service"] = conditions.values["load.p_mw"], plant.running * 1.0
         values["gen.out_of_step"] = plant.out_of_step[plant.machine_bus] * 1.0
         values["bus.f_hz"] = plant.frequency_hz()
+        values["bus.va_synchronous_degree"] = plant.synchronous_angle_degree()
         events = [] if had_ended else self._events(clock.start_ms + step * clock.step_ms)
         return Outcome(values, conditions.events + commands.events + events)
 

@@ -4,10 +4,11 @@ import math
 
 from cosim.core.elements import missing_elements
 from cosim.core.errors import InputError, Problem
+from cosim.core.quantities import columns_of
 from cosim.grids.context import GridContext
 from cosim.grids.names import NameIndex
 from cosim.scenario.model import Scenario
-from hil.drivers.c37118.settings import FREQUENCY, PHASORS, C37118Settings, Timing, blocks_of
+from hil.drivers.c37118.settings import FREQUENCY, C37118Settings, Timing, blocks_of, phasors_among
 from hil.drivers.point_list import ListedPoint
 from hil.points import Point
 
@@ -22,8 +23,7 @@ def timing_of(scenario: Scenario, grid_context: GridContext) -> Timing:
 
 def with_phasors(device: C37118Settings, points: list[ListedPoint], grid_context: GridContext) -> list[ListedPoint]:
     """Those of the device's `buses`, and then the other `points`. Raises InputError."""
-    by_phase = [PHASORS[name] for name in ("VA", "VB", "VC")]
-    pairs = by_phase if f"bus.{by_phase[0][0]}" in grid_context.ports.readable else [PHASORS["V1"]]
+    pairs = phasors_among(columns_of("bus", grid_context.ports.readable)).values()
     columns, given = [*(column for pair in pairs for column in pair), FREQUENCY], {point.title for point in points}
     names = (f"bus.{index}.{column}" for index in _indices(device, grid_context) for column in columns)
     points = [*(ListedPoint(send=name) for name in names if name not in given), *points]

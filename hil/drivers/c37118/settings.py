@@ -1,7 +1,7 @@
 """A source of synchrophasors, as a scenario gives it, and the place of each of its points in a frame."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
@@ -12,11 +12,12 @@ from hil.drivers.point_list import ListedPoint, PointListSettings
 from hil.drivers.tcp import TcpLinkSettings
 from hil.points import TIME, Point
 
-PHASORS = {
-    "V1": ("vm_pu", "va_degree"),
-    **{f"V{phase.upper()}": (f"vm_{phase}_pu", f"va_{phase}_degree") for phase in "abc"},
-}
-"""The columns of a bus that make each phasor."""
+_PHASORS = (
+    {f"V{phase.upper()}": (f"vm_{phase}_pu", f"va_{phase}_degree") for phase in "abc"},
+    {"V1": ("vm_pu", "va_synchronous_degree")},
+    {"V1": ("vm_pu", "va_degree")},
+)
+"""Those of a bus on a three-phase, a dynamic and a steady-state grid, each with the two columns that make it."""
 FREQUENCY, LAST_IDCODE = "f_hz", 65_534
 CLOCK = ListedPoint(send=TIME, label="of the phasors")
 """Tells the driver which step its values are of. It is in no frame."""
@@ -44,6 +45,12 @@ class Block(NamedTuple):
         return frames.Channels(self.station, list(self.phasors), list(self.analogs))
 
 
+def phasors_among(columns: Collection[str]) -> dict[str, tuple[str, str]]:
+    """The phasors that these columns of a bus make, by name, each with its magnitude's and its angle's column."""
+    found = ({name: pair for name, pair in each.items() if set(pair) <= set(columns)} for each in _PHASORS)
+    return next(filter(None, found), {})
+
+
 def blocks_of(points: Sequence[Point]) -> list[Block]:
     """A block for each element, such as `bus.4`, and one named `run` for signals such as the heartbeat."""
     elements, blocks = defaultdict[str, dict[str, Point]](dict), []
@@ -52,10 +59,7 @@ def blocks_of(points: Sequence[Point]) -> list[Block]:
         if elements[element or "run"].setdefault(point.label or column, point) is not point:
             raise ValueError(f"{point.title} is there twice; keep one, or give each its own `label`")
     for station, own in elements.items():
-        is_bus = station.startswith("bus.")
-        pairs = {name: pair for name, pair in PHASORS.items() if is_bus and own.keys() >= set(pair)}
-        if len(pairs) > 1:  # On a three-phase grid, `vm_pu` is a mean, and no phasor's magnitude.
-            pairs.pop("V1", None)
+        pairs = phasors_among(own) if station.startswith("bus.") else {}
         phasors = {name: (own.pop(magnitude), own.pop(angle)) for name, (magnitude, angle) in pairs.items()}
         blocks.append(Block(station, phasors, own.pop(FREQUENCY, None), own))
     return blocks

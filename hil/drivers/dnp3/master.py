@@ -1,5 +1,6 @@
 """The DNP3 master, which polls an outstation and operates its outputs."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -22,7 +23,6 @@ HEADERS = 32
 CONFIRM_PAUSE_S = 0.05
 _EVENT_POLL = b"".join(bytes([CLASS_DATA, variation, ALL]) for variation in (2, 3, 4))
 _CLEAR_RESTART = bytes([objects.INDICATIONS, 1, 0x00, 7, 7, 0])
-_ERRORS = IIN.NO_FUNC_CODE_SUPPORT | IIN.OBJECT_UNKNOWN | IIN.PARAMETER_ERROR
 
 
 class Dnp3Master(Driver[Dnp3Settings]):
@@ -42,17 +42,20 @@ class Dnp3Master(Driver[Dnp3Settings]):
         self._channel = Channel(self.settings, self._take_events, self.warn)
 
     def read(self) -> Readings:
-        readings, errors = dict[Point, float](), IIN(0)
+        readings, indications = dict[Point, float](), IIN(0)
         for body in self._polls():
             for response in self._ask(FunctionCode.READ, body):
                 self._take_events(response)
                 readings |= self._values(response, events=False)
-                errors |= response.header.iin & _ERRORS
+                indications |= response.header.iin
+        if self._has_polled and indications & IIN.EVENT_BUFFER_OVERFLOW:
+            self.warn("the outstation has lost events, as its buffer was full; shorten `period`")
         self._has_polled = True
         if missing := next((point for point in self._points.values() if point not in readings), None):
             self.heard({point: raw for point, raw in readings.items() if not point.send})
-            raise DeviceError(self._describe_missing(missing, errors))
-        return readings
+            raise DeviceError(self._describe_missing(missing, indications))
+        # An output that nobody has operated has no valid status, and that is no fault.
+        return {p: raw for p, raw in readings.items() if not (p.send and math.isnan(raw) and p not in self._sent)}
 
     def arm(self, safe: Mapping[Point, float]) -> None:
         self._sent.clear()
@@ -111,8 +114,8 @@ class Dnp3Master(Driver[Dnp3Settings]):
     def _name(self, point: Dnp3Point) -> str:
         return f"{objects.NAMES[self._group(point)]} {point.address}"
 
-    def _describe_missing(self, point: Dnp3Point, errors: IIN) -> str:
-        if errors & IIN.OBJECT_UNKNOWN and point.point_kind == "analog" and not point.is_whole:
+    def _describe_missing(self, point: Dnp3Point, indications: IIN) -> str:
+        if indications & IIN.OBJECT_UNKNOWN and point.point_kind == "analog" and not point.is_whole:
             remedy = "if it has only whole numbers, give `type: int32` and a `scale`"
         else:
             remedy = "check its `address` and `kind`"

@@ -43,6 +43,8 @@ class Outstation:
         """`drop` is told of each request that is refused."""
         self._settings, self._database, self._drop = settings, database, drop
         self._has_restarted, self._unsolicited_sequence = True, 0
+        self._enabled: set[int] = set()
+        """The classes that are reported unsolicited. A master need not enable them again when it reconnects."""
         self.commands: list[tuple[Dnp3Point, float]] = []
         """Those that were accepted, with their raw numbers, until the caller takes them out."""
         self.connected()
@@ -51,7 +53,6 @@ class Outstation:
         """Begins anew with a master that has just connected."""
         self._unconfirmed: _Unconfirmed | None = None
         self._deferred_read: bytes | None = None
-        self._enabled: set[int] = set()
         self._must_announce = self._settings.unsolicited is not False
         self._selection: tuple[int, bytes, float] | None = None
         """The sequence number and the objects that the operate must have, and its deadline."""

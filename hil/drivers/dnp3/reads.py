@@ -46,8 +46,8 @@ class Part(NamedTuple):
     has_events: bool
 
 
-def as_events(values: Iterable[Value], variation: int = 0) -> list[Choice]:
-    return [_choice(value, EVENT_GROUPS[value.entry.group], variation) for value in values]
+def as_events(values: Iterable[Value], variation: int = 0) -> Iterator[Choice]:
+    return (_choice(value, EVENT_GROUPS[value.entry.group], variation) for value in values)
 
 
 def chosen_by(blocks: Iterable[ObjectBlock], database: Database) -> list[Choice]:
@@ -107,7 +107,7 @@ def _entries(block: ObjectBlock, database: Database) -> Iterable[Entry]:
     return map(entries.__getitem__, addresses)
 
 
-def _events(block: ObjectBlock, variation: int, database: Database) -> list[Choice]:
+def _events(block: ObjectBlock, variation: int, database: Database) -> Iterator[Choice]:
     if block.header.qualifier not in (ALL, *objects.COUNTS):
         raise Refused(IIN.PARAMETER_ERROR, "a read of events by their indices")
     most = None if block.header.qualifier == ALL else int.from_bytes(block.data, "little")

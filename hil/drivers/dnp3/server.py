@@ -75,6 +75,9 @@ class Dnp3Server(Driver[Dnp3Settings]):
         link = Link(settings.outstation_address, settings.master_address, False, writer.write, self._drop)
         own = _Connection(link, writer, time.monotonic())
         try:
+            if self._master is None:  # A master may wait for the first unsolicited response.
+                self._adopt(own)
+                self._send_unasked()
             while True:
                 async with asyncio.timeout(own.heard_s + max(DEAD_S, settings.timeout_s) - time.monotonic()):
                     await writer.drain()
@@ -91,10 +94,7 @@ class Dnp3Server(Driver[Dnp3Settings]):
         if own.link.frames == frames:
             return
         if own is not self._master:
-            if self._master is not None:
-                self._end(self._master)
-            self._master = own
-            self._outstation.connected()
+            self._adopt(own)
         own.heard_s = self._heard_s = time.monotonic()
         for request in requests:
             with self._lock:
@@ -106,6 +106,12 @@ class Dnp3Server(Driver[Dnp3Settings]):
             if response:
                 own.link.send(response)
         self._send_unasked()
+
+    def _adopt(self, connection: _Connection) -> None:
+        if self._master is not None:
+            self._end(self._master)
+        self._master = connection
+        self._outstation.connected()
 
     def _send_unasked(self) -> None:
         if self._master is not None and not self._master.writer.is_closing():

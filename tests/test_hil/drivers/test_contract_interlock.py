@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 from devices import driver_of
 from lab import Processes, until
-from links import CLIENTS, IN, OUT, PLATE, SERVERS, WITH_POINTS, both_ends
+from links import CLIENTS, IN, OUT, PLATE, SERVERS, STREAMS, WITH_POINTS, both_ends
 
 from hil.driver import DeviceError
 from hil.runtime.bench import Bench
@@ -167,7 +167,7 @@ def test_a_stop_must_report_clear_and_trips_when_it_is_pressed_or_silent(rig, ca
     assert "no reset" in bench.reset() and device.gets_only(SAFE)
 
 
-@pytest.mark.parametrize("case", CLIENTS + SERVERS)
+@pytest.mark.parametrize("case", CLIENTS + SERVERS + STREAMS)
 def test_a_device_whose_link_was_lost_gets_its_safe_value_until_a_reset(rig, case, tmp_path):
     # Through a broker, only a device's own messages show that it is there.
     device = rig.add(case, {"measure": IN}, **{IN: 1}) if case == "mqtt" else rig.add(case)
@@ -195,7 +195,7 @@ def test_a_device_whose_link_was_lost_gets_its_safe_value_until_a_reset(rig, cas
     assert [point.raw_of(value) for point, value in rig.bench.devices[0].delivered.items()] == pytest.approx([SAFE])
 
 
-@pytest.mark.parametrize("case", CLIENTS + SERVERS)
+@pytest.mark.parametrize("case", CLIENTS + SERVERS + STREAMS)
 def test_an_error_in_a_driver_trips_for_good_and_is_no_lost_link(rig, case):
     device = rig.add(case)
     bench = rig.run()
@@ -213,7 +213,7 @@ def test_an_error_in_a_driver_trips_for_good_and_is_no_lost_link(rig, case):
     assert "disconnected" not in [notice.kind for notice in bench.journal.notices]
 
 
-@pytest.mark.parametrize("case", SERVERS)
+@pytest.mark.parametrize("case", SERVERS + STREAMS)
 def test_an_unarmed_server_serves_the_safe_value_from_its_first_answer(rig, case):
     device = rig.add(case)
     bench = rig.open(armed=False)
@@ -236,15 +236,15 @@ def test_every_point_works_with_only_its_required_keys(rig, case):
     assert not bench.tripped and not bench.fault and bench.devices[0].errors == 0
 
 
-@pytest.mark.parametrize("case", WITH_POINTS)
+@pytest.mark.parametrize("case", WITH_POINTS + STREAMS)
 def test_a_start_up_point_follows_arming_trips_the_end_and_the_release(rig, case):
     device = rig.add(case, MODE)
     bench = rig.run()
     assert device.holds(LIVE) and device.holds(7, "startup")
-    if case not in (*SERVERS, "own"):  # These read when they like.
+    if case not in (*SERVERS, *STREAMS, "own"):  # These read when they like.
         order = [each for each in device.order if each != ("startup", 2)]
         assert order == [(OUT, SAFE), ("startup", 7), (OUT, LIVE)]
-    if case not in (*SERVERS, "own", "udp"):
+    if case not in (*SERVERS, *STREAMS, "own", "udp"):
         until(lambda: sum(each.kind == "written" for each in list(bench.journal.exchanges)) > 5)
         assert device.got["startup"] == [7]
     bench.trip_all("a test")
@@ -255,7 +255,7 @@ def test_a_start_up_point_follows_arming_trips_the_end_and_the_release(rig, case
     assert rig.new_bench().release() == [] and device.holds(1, "startup")
 
 
-@pytest.mark.parametrize("case", CLIENTS + SERVERS)
+@pytest.mark.parametrize("case", CLIENTS + SERVERS + STREAMS)
 def test_a_device_is_made_safe_without_a_run(rig, case):
     device = rig.add(case)
     assert rig.new_bench().make_safe() == [] and device.holds(SAFE)
