@@ -30,6 +30,7 @@ from cosim.cli import (
     run,
     schema,
     train,
+    view,
 )
 from cosim.cli.command import BAD_INPUT, FAILED, INTERRUPTED
 from cosim.core.errors import InputError, full_disk_advice
@@ -47,6 +48,7 @@ COMMANDS = (
     listing,
     schema,
     report,
+    view,
     diagnose,
     compare,
     train,

@@ -11,10 +11,12 @@ from cosim.cli.command import FAILED, Commands, add_actions, add_command, at_lea
 from cosim.cli.options import add_run_folder, add_scenario, chosen_scenario, overrides
 from cosim.cli.run import reported, show_results
 from cosim.cli.terminal import print_table, progress_bar, say, warn
+from cosim.cli.view import add_view, console_of
 from cosim.core.errors import InputError
 
 if TYPE_CHECKING:
     from cosim.hardware.orders import OrderReply
+    from cosim.simulation.result import Result
     from hil.tools.probe import PointProbe
 
 
@@ -24,6 +26,7 @@ def register(commands: Commands) -> None:
     run = add_command(actions, "run", "simulate a scenario in real time, with its hardware", _run, preload)
     add_scenario(run)
     add_run_folder(run)
+    add_view(run)
 
     probe = add_command(actions, "probe", "read every point once, and write nothing", _probe, preload)
     add_scenario(probe, lab=False)
@@ -64,21 +67,28 @@ def _run(options: Namespace) -> int:
     from cosim.cli.hil_view import viewing
     from cosim.hardware.realtime import run_resolved_hardware
 
-    with chosen_scenario(options) as resolved:
-        result = run_resolved_hardware(resolved, options.out, arm=options.arm, watch=viewing)
+    with console_of(options) as console:
+        with chosen_scenario(options) as resolved:
+            result = run_resolved_hardware(
+                resolved, options.out, arm=options.arm, watch=viewing, console=console, paused=options.paused
+            )
+        _show_withheld(result)
+        return show_results([resolved.given], [result])
+
+
+def _show_withheld(result: Result) -> None:
     devices = result.summary["hardware"]["devices"]
     rows = [[d["name"], name, *(f"{x:.6g}" for x in span)] for d in devices for name, span in d["withheld"].items()]
     if rows:
         say("With --arm, these would have been written:")
         print_table(["device", "point", "least", "most", "last"], rows)
-    return show_results([resolved.given], [result])
 
 
 def _recover(options: Namespace) -> int:
     from cosim.hardware.recovery import make_safe, release
     from cosim.simulation.loading import load_resolved
 
-    resolved = load_resolved(options.scenario, overrides(options))
+    resolved = load_resolved(options.scenario, overrides(options), real_time=True)
     if not options.arm:
         raise InputError(f"Nothing was written. `hil {options.action}` writes to the devices, so it needs --arm.")
     return _show_reply({"safe": make_safe, "release": release}[options.action](resolved))
@@ -88,7 +98,7 @@ def _probe(options: Namespace) -> int:
     from cosim.hardware.probe import probe_devices
     from cosim.simulation.loading import load_resolved
 
-    probes = probe_devices(load_resolved(options.scenario, overrides(options)), options.wait)
+    probes = probe_devices(load_resolved(options.scenario, overrides(options), real_time=True), options.wait)
     for each in probes:
         plate = {name: value for name, value in vars(each.nameplate).items() if value > 0} if each.nameplate else {}
         say(each.name + "".join(f"  {name} {value:g}" for name, value in plate.items()))
@@ -104,7 +114,7 @@ def _points(options: Namespace) -> int:
     from cosim.simulation.loading import load_resolved
     from cosim.simulation.point_lists.files import point_list_text
 
-    points = points_of(load_resolved(options.scenario, overrides(options)).scenario, options.device)
+    points = points_of(load_resolved(options.scenario, overrides(options), real_time=True).scenario, options.device)
     if options.out is None:
         print(point_list_text(points), end="")
     else:
@@ -121,21 +131,21 @@ def _row(finding: PointProbe) -> list[str]:
 
 @reported
 def _replay(options: Namespace) -> int:
-    from cosim.hardware.replay import replay
+    from cosim.hardware.replay import extent_of, replay
     from cosim.simulation.result import Result
 
     with progress_bar("replay") as show:
         again = replay(options.folder, options.out, progress=show)
-    recorded = Result(options.folder).summary
+    recorded = extent_of(Result(options.folder))
     for note in again.summary["notes"]:
         say(f"Note: {note}")
     say(f"Report: {again.folder / 'report.html'}")
-    if again.summary["digest"] != recorded["digest"]:
+    if again.summary["digest"] != recorded.digest:
         warn(
             f"The digest differs from the recorded one. To see where: gridloop compare {options.folder} {again.folder}"
         )
         return FAILED
-    say(f"{recorded['steps']:,} steps, with the same digest: {recorded['digest']}")
+    say(f"{recorded.steps:,} steps, with the same digest: {recorded.digest}")
     return 0
 
 

@@ -13,7 +13,7 @@ def register(commands: Commands) -> None:
 
 
 def main(options: Namespace) -> int:
-    print(f"Report: {_write(options.folder)}")
+    print(f"Report: {write_page_of(options.folder)}")
     if options.figures:
         print(f"Figures: {_figures(options.folder)}")
     return 0
@@ -28,8 +28,8 @@ def _figures(folder: Path) -> Path:
     return RunPlots(Result(folder)).write() if is_run else folder / "figures"
 
 
-def _write(folder: Path) -> Path:
-    """Each kind of folder imports only its own code, as the others' takes longer than a report."""
+def write_page_of(folder: Path) -> Path:
+    """Writes `report.html`. Each kind of folder imports only its own code, as the others' takes longer than that."""
     from cosim.batch.store import MARK
 
     if not (folder / "summary.json").exists():

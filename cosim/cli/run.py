@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from cosim.cli.command import FAILED, Commands, add_command
 from cosim.cli.options import add_run_folder, add_scenario, chosen_scenario, overrides
 from cosim.cli.terminal import print_table, progress_bar, say, warn
+from cosim.cli.view import add_view, console_of
 from cosim.core.errors import RunFailed
 
 if TYPE_CHECKING:
+    from cosim.operation.link import Console
     from cosim.scenario.model import Scenario
     from cosim.simulation.build import ResolvedScenario
     from cosim.simulation.result import Result
@@ -25,6 +27,7 @@ def register(commands: Commands) -> None:
     add_scenario(parser)
     add_run_folder(parser)
     parser.add_argument("--against", default="", metavar="KIND,...", help="also run these controllers, and compare")
+    add_view(parser)
 
 
 def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
@@ -46,15 +49,16 @@ def reported(command: Callable[[Namespace], int]) -> Callable[[Namespace], int]:
 
 @reported
 def main(options: Namespace) -> int:
-    with chosen_scenario(options) as resolved:
-        baselines = _baselines(options)
-        results = [_run(resolved, options.out)]
-    results += [_run(baseline, results[0].folder / "against" / _label(baseline.given)) for baseline in baselines]
-    if baselines:
-        from cosim.report.page import write_report
+    with console_of(options) as console:
+        with chosen_scenario(options) as resolved:
+            baselines = _baselines(options)
+            results = [_run(resolved, options.out, console=console, paused=options.paused)]
+        results += [_run(baseline, results[0].folder / "against" / _label(baseline.given)) for baseline in baselines]
+        if baselines:
+            from cosim.report.page import write_report
 
-        write_report(results[0])  # Now the others can be overlaid on it.
-    return show_results([each.given for each in (resolved, *baselines)], results)
+            write_report(results[0])  # Now the others can be overlaid on it.
+        return show_results([each.given for each in (resolved, *baselines)], results)
 
 
 def _baselines(options: Namespace) -> list[ResolvedScenario]:
@@ -107,14 +111,16 @@ def _label(scenario: Scenario) -> str:
     return scenario.controller.kind.rpartition(":")[2]
 
 
-def _run(resolved: ResolvedScenario, folder: Path | None) -> Result:
+def _run(
+    resolved: ResolvedScenario, folder: Path | None, console: Console | None = None, paused: bool = False
+) -> Result:
     from cosim.running.runner import run_resolved
     from cosim.simulation.breakpoints import breakpoint_in
 
     if breakpoint_in(resolved.scenario.controller):  # A progress bar would hide the debugger's prompt.
-        return run_resolved(resolved, folder)
+        return run_resolved(resolved, folder, console=console, paused=paused)
     with progress_bar(_label(resolved.given)) as show:
-        return run_resolved(resolved, folder, progress=show)
+        return run_resolved(resolved, folder, progress=show, console=console, paused=paused)
 
 
 def _kept(result: Result) -> str:

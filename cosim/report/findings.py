@@ -24,20 +24,23 @@ _GROUPS = {"disturbance": "disturbance", "operator": "action", "agent": "action"
 _NOT_ALARMS = ("opened", "closed", "calibrated", "recalibrated")
 _SEVERITY_PER_UNIT = {"vm_pu": 10.0, "loading_percent": 0.01, UNBALANCE: 0.1}
 """So 0.01 pu beyond a limit ranks with 10 points of overload, as in the safety step."""
+WorstSteps = dict[str, int]
+"""By episode, the step of its worst value."""
 
 
-def findings(run: RunData) -> dict[str, Any]:
+def findings(run: RunData, known: WorstSteps | None = None) -> dict[str, Any]:
     """`items` for the list, their `totals` by group, and `lanes`: by name, spans of steps.
 
     An item has its `group` and `kind`, its element as `target` and `index`, its steps from `first` up to `end`, and
-    the `step` at which it was worst. Violations come first, from the worst on.
+    the `step` at which it was worst. Violations come first, from the worst on. `known` is kept between calls on a
+    run that grows, so that its earlier steps are not read again.
     """
     episodes, events = _episodes(run), _events(run)
     events["rank"] = events.groupby(["group", "kind"]).cumcount(ascending=run.result.summary["status"] != "unfinished")
     listed = events.sort_values("rank", kind="stable").groupby("group").head(MOST_LISTED).sort_index()
     # Each limit's worst episode is listed before any limit's second.
     worst = episodes.sort_values("episodes", key=lambda count: count == 0, kind="stable").head(MOST_LISTED).sort_index()
-    items = _records(worst.assign(group=VIOLATION, step=_worst_steps(run, worst)))
+    items = _records(worst.assign(group=VIOLATION, step=_remembered_steps(run, worst, {} if known is None else known)))
     items += _records(listed.drop(columns="rank").assign(step=listed["first"], detail=listed.detail.map(_in_words)))
     totals = {VIOLATION: len(episodes) if TABLE in run.result.tables else None, **events.group.value_counts().to_dict()}
     return {"items": items, "totals": totals, "lanes": _lanes(run, episodes, events)}
@@ -60,6 +63,17 @@ def _episodes(run: RunData) -> pd.DataFrame:
     table = table.iloc[np.lexsort((-severity.where(rank == 2, excess), rank))].reset_index(drop=True)
     same_limit = table.groupby(columns[:5], dropna=False)["first"]
     return table.assign(episodes=same_limit.transform("size").where(same_limit.cumcount() == 0, 0))
+
+
+def _remembered_steps(run: RunData, episodes: pd.DataFrame, known: WorstSteps) -> list[int]:
+    """`_worst_steps`. An episode's step stays the same for as long as its worst value does."""
+    columns = ["target", "index", "quantity", "phase", "first", "worst"]
+    names = [str(row) for row in episodes[columns].itertuples(index=False, name=None)]
+    new = [row for row, name in enumerate(names) if name not in known]
+    steps = known | dict(zip((names[row] for row in new), _worst_steps(run, episodes.iloc[new]).tolist(), strict=True))
+    known.clear()
+    known.update({name: steps[name] for name in names})
+    return [known[name] for name in names]
 
 
 def _worst_steps(run: RunData, episodes: pd.DataFrame) -> Any:

@@ -91,9 +91,10 @@ class Explorer {
     this.select(this.grid.find(item.target, item.index), true);
   }
 
-  /** Tells of a live run's new `steps`, its `first` stored step, or its new `findings`. */
+  /** Tells of a live run's new `steps`, its `first` stored step, or its new `findings`, `keys` or `views`. */
   advance(news) {
     Object.assign(this.about.runs[0], news, { isLive: true });
+    if (news.views) this.#showViews();
     this.#follow();
     this.state.set({ revision: this.state.revision + 1 });
   }

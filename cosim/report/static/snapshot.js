@@ -5,7 +5,7 @@ import { quantity } from "gridloop/format.js";
 export const PHASES = ["a", "b", "c"];
 const VOLTAGE_TOLERANCE_PU = 1e-4;
 const LOADING_TOLERANCE_PERCENT = 0.1;
-const SHOWN = /^(bus\.vm_([abc]_)?pu|\w+\.(loading_([abc]_)?percent|in_service|closed|p_mw|p_from_mw|p_hv_mw))$/;
+const SHOWN = /^(bus\.vm_([abc]_)?pu|\w+\.(loading_([abc]_)?percent|in_service|closed|tap_pos|p_mw|p_from_mw|p_hv_mw))$/;
 
 /** `bus.vm_a_pu` for `bus.vm_pu` and "a". */
 export const ofPhase = (key, phase) => key.replace(/(\.[a-z]+)/, `$1_${phase}`);

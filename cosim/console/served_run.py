@@ -1,0 +1,105 @@
+"""A run's page and the answers to its questions, at full resolution and as far as the run has come."""
+
+import copy
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from cosim.console.growing_folder import GrowingFolder
+from cosim.core.errors import InputError
+from cosim.report.findings import WorstSteps, findings
+from cosim.report.page import run_page, runs_of
+from cosim.report.pages import TEMPLATES
+from cosim.report.run_data import RunData
+from cosim.results.retention import read_kept
+
+STATIC = Path(__file__).with_name("static")
+LEAST_PAUSE_S, PAUSE_FACTOR = 0.1, 3.0
+"""However many pages ask, work is repeated only after this many times as long as it took."""
+DESCRIBED_STEPS = 4096
+"""Up to this step, the run's quantities are listed anew each time that its length has doubled."""
+
+
+class Throttle:
+    """Says when some work may be done again."""
+
+    def __init__(self) -> None:
+        self._due_s = 0.0
+
+    def do(self, work: Callable[[], None]) -> None:
+        if (began_s := time.monotonic()) >= self._due_s:
+            work()
+            self._due_s = (now_s := time.monotonic()) + max(LEAST_PAUSE_S, PAUSE_FACTOR * (now_s - began_s))
+
+
+class ServedRun:
+    """Only one thread may use it, but another may run its `findings_task`. Raises InputError."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = GrowingFolder(folder)
+        self._refreshing, self._finding = Throttle(), Throttle()
+        self._findings: dict[str, Any] = {}
+        self._worst_steps: WorstSteps = {}
+        self._describe()
+
+    def page(self) -> str:
+        """The HTML of the run's page, which has no values in it."""
+        self._refresh()
+        self._describe()
+        modules, styles = (sorted(STATIC.glob(pattern)) for pattern in ("*.js", "*.css"))
+        return run_page(self._runs, "gridloop/served.js", modules, styles)
+
+    def run(self, number: int) -> RunData:
+        """The run itself for 0, or else one of those that `--against` has made."""
+        if number >= len(self._runs):
+            raise InputError(f"this page has no run {number}")
+        return self._runs[number]
+
+    def progress(self) -> dict[str, Any]:
+        """What the run has recorded by now, and how it has ended if it has."""
+        self._refreshing.do(self._refresh)
+        summary, run = self._folder.summary, self._runs[0]
+        ending = None if self._folder.is_under_way else {key: summary.get(key) for key in ("status", "error", "missed")}
+        return {
+            **self._description,
+            "first": run.recorded.first,
+            "steps": run.steps,
+            "armed": summary.get("hardware", {}).get("armed"),
+            "ending": ending,
+        }
+
+    def findings_task(self) -> Callable[[], dict[str, Any]]:
+        """A function that gives the `findings` of the present steps, and the HTML of the summary's `cards`."""
+        folder = copy.copy(self._folder)
+
+        def find() -> None:
+            cards = TEMPLATES.get_template("figures.html").module.cards(folder.summary)  # type: ignore[attr-defined]
+            found = findings(RunData(folder), self._worst_steps)
+            self._findings = {"steps": folder.summary["steps"], "findings": found, "cards": str(cards)}
+
+        def task() -> dict[str, Any]:
+            if not folder.is_under_way:
+                find()
+            elif self._findings.get("steps") != folder.summary["steps"]:
+                self._finding.do(find)
+            return self._findings
+
+        return task
+
+    def _refresh(self) -> None:
+        if not (folder := self._folder).is_under_way:
+            return
+        folder.refresh()
+        has_doubled = 2 * self._described_steps < folder.summary["steps"] and self._described_steps < DESCRIBED_STEPS
+        if has_doubled or not folder.is_under_way or folder.tables != self._described_tables:
+            self._describe()
+        elif kept := read_kept(folder.folder):
+            self._runs[0].recorded.first = kept.first_step
+
+    def _describe(self) -> None:
+        """A controller may begin to log a signal at any step, and a table's elements show with its first."""
+        self._runs = runs_of(self._folder)
+        run, about = self._runs[0], self._runs[0].about_run()
+        self._described_steps, self._described_tables = run.steps, self._folder.tables
+        self._description = {"keys": about["keys"], "views": about["views"]}

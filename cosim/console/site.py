@@ -1,0 +1,152 @@
+"""What one server shows, and its threads. Status and actions never wait behind the reading of results."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tornado.web import HTTPError
+
+from cosim.console.access import Access, Role
+from cosim.console.process import LINGER_S
+from cosim.operation.actions import Reply
+from cosim.operation.link import RunClient
+
+if TYPE_CHECKING:
+    from cosim.console.served_run import ServedRun
+
+T = TypeVar("T")
+OPEN_RUNS = 4
+"""Of a study, this many of the runs that were last looked at stay open."""
+MOST_WAITING = 32
+START_S = 50.0
+"""A browser that comes before its run has begun waits for this long."""
+QUIET_S = 1.5
+"""A page that follows a run asks more often than this."""
+
+
+class Workers:
+    """Threads with a bounded queue."""
+
+    def __init__(self, count: int = 1) -> None:
+        self.pool, self._waiting = ThreadPoolExecutor(count), 0
+        self._finished_s = -float("inf")
+
+    @property
+    def is_quiet(self) -> bool:
+        return not self._waiting and time.monotonic() - self._finished_s > QUIET_S
+
+    async def do(self, work: Callable[[], T]) -> T:
+        if self._waiting >= MOST_WAITING:
+            raise HTTPError(503, "The server is busy. Try again.")
+        self._waiting += 1
+        try:
+            return await asyncio.wrap_future(self.pool.submit(work))
+        finally:
+            self._waiting, self._finished_s = self._waiting - 1, time.monotonic()
+
+
+class Site:
+    """A folder of results, and the link to its run if that was started with `--view`."""
+
+    def __init__(self, access: Access) -> None:
+        self.access, self.port = access, 0
+        self._id, self._opened = secrets.token_hex(8), asyncio.Event()
+        self._client: RunClient | None = None
+        self._values, self._findings, self._actions = Workers(), Workers(), Workers(MOST_WAITING)
+        self._served = lru_cache(OPEN_RUNS)(_served_run)
+
+    def load_libraries(self) -> None:
+        """Imports them while the run gets ready."""
+        self._values.pool.submit(import_module, "cosim.console.served_run")
+
+    def open(self, folder: Path, connection: Connection | None) -> None:
+        """`connection` leads to the folder's run."""
+        self._folder, self._client = folder.resolve(), connection and RunClient(connection)
+        self._opened.set()
+
+    async def page(self, place: str) -> str | bytes:
+        """A run's page is made anew. That of a study or a hosting capacity is the folder's `report.html`."""
+        folder = await self._find(place)
+        if (folder / "layout.json").is_file():
+            return await self.ask(place, lambda run: run.page())
+        if not (page := (folder / "report.html").resolve()).is_file() or not page.is_relative_to(self._folder):
+            raise HTTPError(404)
+        return await self._values.do(page.read_bytes)
+
+    async def ask(self, place: str, question: Callable[[ServedRun], T]) -> T:
+        """Puts a question to the run at this place in the folder."""
+        folder = await self._find(place)
+        return await self._values.do(lambda: question(self._served(folder)))
+
+    async def findings(self, place: str) -> dict[str, Any]:
+        """The list of violations and events, which on a long run takes too long to hold up the diagram."""
+        return await self._findings.do(await self.ask(place, lambda run: run.findings_task()))
+
+    async def session(self, place: str, role: Role) -> dict[str, Any]:
+        """What a page may do. It stays the same for as long as the server runs."""
+        await self._find(place)
+        client = None if place else self._client
+        if client is not None:
+            await self._actions.do(lambda: client.wait(None, START_S))
+        return {
+            "id": self._id,
+            "controls": await self._values.do(lambda: _controls(client)) if role is Role.OPERATOR else None,
+            "folder": str(self._folder / place),
+            "read_only_path": f"/{self.access.tokens[Role.READER]}/{place}",
+            "outlasts_run": role is Role.READER and self.access.tls is not None,
+        }
+
+    def status(self, place: str) -> dict[str, Any]:
+        """The run's last report, and for how long it has been silent. A run without `--view` sends none."""
+        if place or self._client is None or self._client.state is None:
+            return {"id": self._id, "status": None}
+        silent_s = time.monotonic() - self._client.heard_s
+        return {"id": self._id, "status": self._client.state.status, "silent_s": silent_s}
+
+    async def act(self, action: bytes) -> Reply:
+        """Passes an operator's action to the run, which checks it."""
+        if (client := self._client) is None:
+            return Reply(False, "This run cannot be operated; start it with --view.")
+        return await self._actions.do(lambda: client.act(action))
+
+    async def linger(self) -> None:
+        """Returns once the open pages have fetched the run's last steps, or after `LINGER_S`."""
+        deadline_s = time.monotonic() + LINGER_S
+        while (
+            self._client and not (self._values.is_quiet and self._findings.is_quiet) and time.monotonic() < deadline_s
+        ):
+            await asyncio.sleep(0.1)
+
+    async def _find(self, place: str) -> Path:
+        try:
+            await asyncio.wait_for(self._opened.wait(), START_S)
+        except TimeoutError:
+            raise HTTPError(503, "The run has not begun yet. Reload this page in a moment.") from None
+        try:
+            folder = (self._folder / place).resolve(strict=True)
+        except (OSError, ValueError, RuntimeError):
+            raise HTTPError(404) from None
+        if not folder.is_relative_to(self._folder):
+            raise HTTPError(404)
+        return folder
+
+
+def _controls(client: RunClient | None) -> dict[str, Any] | None:
+    from cosim.console.forms import controls
+
+    return controls(client.operable) if client and client.operable else None
+
+
+def _served_run(folder: Path) -> ServedRun:
+    from cosim.console.served_run import ServedRun
+
+    return ServedRun(folder)
