@@ -94,6 +94,8 @@ nav:
           - sunspec.md
           - point-lists.md
           - iec104.md
+          - dnp3.md
+          - synchrophasors.md
           - ocpp.md
           - operating.md
           - recovery.md

@@ -174,8 +174,8 @@ class Dnp3Master(Driver[Dnp3Settings]):
 
     def _operate(self, command: bytes) -> str:
         """Returns why the outstation has refused the command, or an empty string."""
-        is_direct = self.settings.select is False
-        for function in (FunctionCode.DIRECT_OPERATE,) if is_direct else (FunctionCode.SELECT, FunctionCode.OPERATE):
+        select = self.settings.select
+        for function in (FunctionCode.SELECT, FunctionCode.OPERATE) if select else (FunctionCode.DIRECT_OPERATE,):
             response = self._ask(function, command)[-1]
             echo = b"".join(block.to_bytes() for block in response.objects)
             if echo[:-1] != command[:-1]:

@@ -70,8 +70,8 @@ class Dnp3Settings(TcpLinkSettings, PointListSettings):
     outstation_address: int = Field(10, ge=0, le=LAST_LINK_ADDRESS)
     """Its link address."""
     master_address: int = Field(1, ge=0, le=LAST_LINK_ADDRESS)
-    select: bool | None = None
-    """Select before operate. A master does so by default. An outstation demands it only if this is true."""
+    select: bool = False
+    """An outstation demands select before operate, and a master uses it."""
     unsolicited: bool | None = None
     """Whether an outstation lets its master enable unsolicited responses. Default: true."""
     rewrite: bool = False
@@ -94,7 +94,7 @@ class Dnp3Settings(TcpLinkSettings, PointListSettings):
 
     def counterpart(self) -> Self:
         # Our outstation holds no measurement and no emergency stop, so their source must repeat them.
-        return super().counterpart().model_copy(update={"rewrite": self.serves, "select": None})
+        return super().counterpart().model_copy(update={"rewrite": self.serves})
 
     @model_validator(mode="after")
     def _suits_its_end(self) -> Self:

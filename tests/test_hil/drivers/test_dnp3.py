@@ -166,7 +166,7 @@ def test_our_master_reads_floats_flags_and_events_and_operates_only_on_a_change(
     points = [{"measure": f"load.{k}.p_mw", "address": k} for k in indices]
     points += [{"command": "estop", "address": 2}, {"command": "switch.0.closed", "address": 1, "kind": "double_bit"}]
     points += [{"send": SETPOINT, "address": 3}, {"send": BREAKER, "address": 3, "control": "trip_close"}]
-    ours = polling(stack, tap.port, points)
+    ours = polling(stack, tap.port, points, select=True)
     first = named(ours.read())
     assert [first[f"measure load.{k}.p_mw"] for k in indices] == [k + 0.25 for k in indices]
     assert (first["command estop"], first["command switch.0.closed"]) == (0, 1)
