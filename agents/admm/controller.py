@@ -10,7 +10,7 @@ from agents.admm.commands import area_commands
 from agents.admm.distributed_opf import MAX_ITERATIONS, DistributedOpf
 from agents.admm.objectives import cost_constants, step_cost
 from agents.grid.areas import Area
-from agents.grid.signals import PEAK, PRICES
+from agents.grid.signals import PEAK, PRICES, SCHEDULE
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Message, Observation, State
 
@@ -22,6 +22,7 @@ class Admm(Controller):
 
     distributed = True
     forecasts = ()
+    follows_schedule = True
 
     def __init__(self, area: Area, iterations: int = MAX_ITERATIONS) -> None:
         super().__init__(area)
@@ -30,6 +31,8 @@ class Admm(Controller):
         self._unmeasured = default_state(area.own) | {key: np.zeros(1) for key in PRICES}
         if area.objective.peak_eur_per_kw:
             self._unmeasured[PEAK] = np.zeros(len(area.own.ext_grid))
+        if area.objective.deviation_eur_per_kwh:
+            self._unmeasured |= {key: np.zeros(1) for key in SCHEDULE}
 
     @classmethod
     def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -5,7 +5,7 @@ import numpy as np
 from agents.admm.problem import Tariff
 from agents.grid.areas import Area
 from agents.grid.objective import KWH_PER_MWH, pays_tariff
-from agents.grid.signals import PEAK, PRICES
+from agents.grid.signals import PEAK, PRICES, SCHEDULE
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import DEVIATION, ENERGY_EUR_PER_MWH, Cost, marginal_price
 
@@ -42,6 +42,11 @@ def step_cost(controls: ControlVariables) -> tuple[Cost, Tariff]:
     kinks = [(0.0, buy - sell)]
     if len(plan.get(PEAK, ())):
         kinks.append((plan[PEAK].max(), objective.peak_eur_per_kw * per_eur_per_kwh * 3600 / area.period_s))
+    if SCHEDULE[0] in plan:
+        scheduled_mw, above, below = (float(plan[key][0]) for key in SCHEDULE)
+        deviation = objective.deviation_eur_per_kwh * per_eur_per_kwh
+        kinks.append((scheduled_mw, (above + below) * deviation))
+        sell -= below * deviation
     kinks_mw, rises = np.array([kink for kink in kinks if kink[1] > 0]).reshape(-1, 2).T
     return costs, Tariff(sell - 1, kinks_mw, rises)
 

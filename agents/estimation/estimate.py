@@ -93,10 +93,20 @@ class Estimate:
         )
 
     def safe_setpoints(
-        self, plan: Signals, events: list[Event] | None = None, ahead: Sequence[Signals] = (), current: bool = False
+        self,
+        plan: Signals,
+        events: list[Event] | None = None,
+        ahead: Sequence[Signals] = (),
+        current: bool = False,
+        least_margins: Floats | None = None,
     ) -> dict[str, Floats]:
-        """The safety step with tightened limits, and its result as robust set-points for the whole grid."""
+        """The safety step with tightened limits, and its result as robust set-points for the whole grid.
+
+        `least_margins` are the controller's own, in the form of `margins`.
+        """
         margins = self.margins(plan)
+        if least_margins is not None:
+            margins = least_margins if margins is None else np.maximum(margins, least_margins)
         safe = make_safe(self.area, self.flows, plan, events, margins)
         commands = make_robust(self.area, self.flows, plan, safe, margins, self.ceiling_mw, ahead, current)
         if self.area.metering.delay_s:

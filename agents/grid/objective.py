@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from agents.grid.arrays import Array, Bools, Floats, Signals
-from agents.grid.signals import by_phase
+from agents.grid.signals import SCHEDULE, by_phase
 from agents.grid.tables import Grid, HeatPumps, Inverters, Sources
 
 KWH_PER_MWH = 1000.0
@@ -23,7 +23,7 @@ VOLTAGE_TOLERANCE_PU = 1e-4
 LOADING_TOLERANCE_PU = 1e-3
 UNBALANCE_TOLERANCE_PU = VOLTAGE_TOLERANCE_PU
 """A smaller excess has its penalty, but is no violation."""
-COSTS = ("energy", "peak", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
+COSTS = ("energy", "peak", "deviation", "generation", "wear", "taps", "stored", "comfort", "unserved", "penalty")
 """The parts of a step's cost. `stored` is the credit for a gain of stored energy."""
 BRANCHES = ("line", "trafo", "trafo3w")
 PHASE_VOLTAGES = by_phase("bus.vm_pu")
@@ -43,6 +43,8 @@ class Objective:
     tap_eur_per_move: float
     peak_eur_per_kw: float = 0.0
     """On the run's highest import. Each step is charged for what it adds to that peak."""
+    deviation_eur_per_kwh: float = 0.0
+    """On the deviation from the schedule at the substation. It is 0 in a run without a schedule."""
     switch_eur_per_operation: float = 0.0
     """On each move of a switch or a breaker by a command. The run's metrics add it to the parts of `COSTS`."""
 
@@ -59,6 +61,7 @@ class Objective:
         unserved_mw: Array,
         discomfort_eur_per_h: Array = 0.0,
         peak_rise_mw: Array = 0.0,
+        deviation_mw: Array = 0.0,
     ) -> dict[str, Array]:
         """The cost of a step of `hours`, for each part of `COSTS`. It takes NumPy arrays or torch tensors.
 
@@ -67,7 +70,7 @@ class Objective:
         charging that cars have deferred; a gain is a negative cost. `peak_rise_mw` is the rise of `peak_import_mw`.
         """
         rates, moves = (energy_eur_per_h, generation_eur_per_h, penalty_eur_per_h), abs(tap_moves).sum(-1)
-        others = stored_gain_mwh, unserved_mw, discomfort_eur_per_h, peak_rise_mw
+        others = stored_gain_mwh, unserved_mw, discomfort_eur_per_h, peak_rise_mw, deviation_mw
         parts = cost_parts_eur(self, hours, *rates, abs(storage_p_mw).sum(-1), moves, *others, 0.0)
         return dict(zip(COSTS, parts, strict=True))
 
@@ -84,12 +87,14 @@ def cost_parts_eur(
     unserved_mw: Array,
     discomfort_eur_per_h: Array,
     peak_rise_mw: Array,
+    deviation_mw: Array,
     heat_lost_eur: Array,
 ) -> tuple[Array, ...]:
     """`Objective.costs_eur` in the order of `COSTS`, with the batteries' power and the tap moves already summed."""
     return (
         energy_eur_per_h * hours,
         peak_rise_mw * (KWH_PER_MWH * objective.peak_eur_per_kw),
+        deviation_mw * (KWH_PER_MWH * objective.deviation_eur_per_kwh) * hours,
         generation_eur_per_h * hours,
         storage_mw * (KWH_PER_MWH * objective.wear_eur_per_kwh) * hours,
         tap_moves * objective.tap_eur_per_move,
@@ -108,6 +113,12 @@ def exchange_eur_per_h(p_mw: Array, import_eur_per_kwh: Array, export_eur_per_kw
 def peak_import_mw(before_mw: Floats | float, ext_grid_p_mw: Floats) -> Floats:
     """The highest import so far, after a step with these (..., external grids) powers. A diverged step keeps it."""
     return np.fmax(before_mw, ext_grid_p_mw.sum(-1))
+
+
+def schedule_deviation_mw(exchange_mw: Array, scheduled_mw: Array, counts_above: Array, counts_below: Array) -> Array:
+    """How far the external grids' power is from the schedule, without sign, on the sides on which that counts."""
+    error_mw = exchange_mw - scheduled_mw
+    return error_mw.clip(min=0) * counts_above - error_mw.clip(max=0) * counts_below
 
 
 def discomfort_eur_per_h(pumps: HeatPumps, temperature_c: Array) -> Array:
@@ -267,7 +278,7 @@ class Ceiling:
         offsets = sum(np.abs(table.cost_kinks.prod(-1)).sum() for table in tables)
         self.constant = terms[:, 0].sum() + offsets + taps
         self.linear = (terms[:, 1] + rises).max() + KWH_PER_MWH * (objective.wear_eur_per_kwh + stored)
-        self.linear += KWH_PER_MWH * objective.peak_eur_per_kw / hours
+        self.linear += KWH_PER_MWH * (objective.peak_eur_per_kw / hours + objective.deviation_eur_per_kwh)
         self.quadratic = terms[:, 2].max()
 
 
@@ -280,7 +291,7 @@ def penalty_cap_eur_per_h(ceiling: Ceiling, load_mw: Array) -> Array:
 
 
 def diverged_eur_per_h(ceiling: Ceiling, load_mw: Array, import_eur_per_kwh: Array, export_eur_per_kwh: Array) -> Array:
-    """A diverged step's penalty: that cap, and the most that all power, the peak and the taps can cost."""
+    """A diverged step's penalty: that cap, and the most that all power, peak, deviation and taps can cost."""
     tariff = KWH_PER_MWH * np.maximum(abs(import_eur_per_kwh), abs(export_eur_per_kwh))
     p_mw = POWER_BOUND * (ceiling.rated_mva + load_mw)
     most = polynomial_eur_per_h(ceiling.constant, ceiling.linear + tariff, ceiling.quadratic, p_mw)
@@ -337,6 +348,10 @@ class StepCost:
         pumps, discomfort = grid.heat_pump, np.zeros(diverged.shape)
         if len(pumps):
             discomfort = discomfort_eur_per_h(pumps, step["heat_pump.temperature_c"])
+        deviation_mw = 0.0
+        if SCHEDULE[0] in step:
+            schedule = (step[key][..., 0] for key in SCHEDULE)
+            deviation_mw = schedule_deviation_mw(np.nansum(step["ext_grid.p_mw"], -1), *schedule)
         eur = self._objective.costs_eur(
             self._hours,
             energy_eur_per_h=energy,
@@ -348,5 +363,6 @@ class StepCost:
             unserved_mw=unserved_mw + uncharged_mwh(step) / self._hours,
             discomfort_eur_per_h=discomfort,
             peak_rise_mw=peak_rise_mw,
+            deviation_mw=deviation_mw,
         )
         return CostedStep(eur, excess, unserved_mw, diverged)

@@ -197,6 +197,11 @@ SIGNAL_TABLE = (
     Signal("price.export_eur_per_kwh", "EUR/kWh", "Earned for exported energy.", _OUTPUT | _NOW | _PROFILED, _OUTPUT),
 
     Signal("weather.temperature_c", "°C", "The outdoor temperature. It is observed on a grid with heat pumps.", _NOW),
+
+    Signal("schedule.p_mw", "MW", "The scheduled power of all external grids together; positive is import.",
+           _NOW | _RECORDED),
+    Signal("schedule.counts_above", "", "1 while a higher power counts as a deviation, else 0.", _NOW | _RECORDED),
+    Signal("schedule.counts_below", "", "1 while a lower power counts as a deviation, else 0.", _NOW | _RECORDED),
 )
 
 
@@ -278,7 +283,9 @@ PRICES = tuple(signal.key for signal in SIGNAL_TABLE if signal.key.startswith("p
 """The import price and the export price. `price` is a table of one row."""
 TEMPERATURE = "weather.temperature_c"
 """The outdoor temperature. `weather` is a table of one row."""
-GRID_WIDE = (*PRICES, TEMPERATURE)
+SCHEDULE = ("schedule.p_mw", "schedule.counts_above", "schedule.counts_below")
+"""The schedule at the substation, a table of one row. Only a run with a price for deviations has it."""
+GRID_WIDE = (*PRICES, TEMPERATURE, *SCHEDULE)
 """The signals that belong to no element. Every agent knows them without a packet."""
 CLOSED_PHASES = (*by_phase("line.closed"), *by_phase("trafo.closed"))
 

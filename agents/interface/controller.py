@@ -133,6 +133,8 @@ class Controller(ABC):
     """Whether it works only with timely measurements of everything. A scenario with `metering` is then refused."""
     observes_locks: ClassVar[bool] = False
     """Whether it also observes `line.locked`, `trafo.locked` and `switch.locked`, which are 1 during an outage."""
+    follows_schedule: ClassVar[bool] = False
+    """Whether it reads the schedule at the substation. Under a schedule, a built-in kind that does not gets a note."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 

@@ -19,6 +19,7 @@ BUILT_IN = {
     "opf": "agents.optimal.opf:Opf",
     "admm": "agents.admm.controller:Admm",
     "mpc": "agents.optimal.mpc:Mpc",
+    "tracking": "agents.tracking.controller:Tracking",
     "oracle": "agents.optimal.oracle:Oracle",
     "neural_mpc": "agents.learning.objectnet.neural_mpc:NeuralMpc",
     "objectnet": "agents.objectnet.agent:ObjectNetAgent",

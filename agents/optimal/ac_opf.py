@@ -13,7 +13,7 @@ from agents.devices.heat_pump import heat_prices_eur_per_k, thermal_response
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
 from agents.grid.objective import KWH_PER_MWH, OVERLOAD_EUR_PER_PU, SOURCE_EUR_PER_MVAH, VOLTAGE_EUR_PER_PU, at_tariff
-from agents.grid.signals import PRICES
+from agents.grid.signals import PRICES, SCHEDULE
 from agents.optimal.dispatchable_units import battery_range_mvar, dispatchable_units_of
 from agents.optimal.horizon import peak_so_far_mw
 from agents.powerflow.flow import PowerFlow
@@ -63,6 +63,7 @@ class _Program:
             "kink": len(convex),
             "storage_q": len(grid.storage),
             "peak_rise": int(objective.peak_eur_per_kw > 0),
+            "deviation": int(objective.deviation_eur_per_kwh > 0),
             **dict.fromkeys(HEATING, len(grid.heat_pump)),
         }
         sizes |= {f"{name}_{side}": sources for name in "pq" for side in ("over", "under")}
@@ -118,6 +119,10 @@ class _Program:
             # One step cannot weigh a lasting peak against a lasting cold, so comfort is never given up for the peak.
             imported = ca.sum1(source_p[: len(grid.ext_grid), 0]) - ca.sum1(x["to_band"])
             constraints.append((imported - x["peak_rise"] - peak, -np.inf, 0))
+        schedule = ca.SX.sym("schedule", len(SCHEDULE) * sizes["deviation"])
+        if sizes["deviation"]:
+            error = ca.sum1(source_p[: len(grid.ext_grid), 0]) - schedule[0] / unit
+            constraints.append((x["deviation"] - ca.vertcat(error * schedule[1], -error * schedule[2]), 0, np.inf))
         for end in range(2):
             y = network.y[rated, end] * grid.circuit.percent[rated, end, None] / 100
             re, im = current(np.arange(len(rated)).repeat(2), network.ends[rated].ravel(), y.ravel(), len(rated))
@@ -135,8 +140,9 @@ class _Program:
         total += 10 * (VOLTAGE_EUR_PER_PU * ca.sum1(x["excess"]) + OVERLOAD_EUR_PER_PU * ca.sum1(x["overload"]))
         total += SOURCE_EUR_PER_MVAH * ca.sum1(x["p_over"] + x["p_under"] + x["q_over"] + x["q_under"])
         total += KWH_PER_MWH * objective.peak_eur_per_kw * 3600 / area.period_s * ca.sum1(x["peak_rise"])
+        total += KWH_PER_MWH * objective.deviation_eur_per_kwh * ca.sum1(x["deviation"])
         total -= ca.dot(heat_values, ca.vertcat(*(x[name] for name in HEATING)))
-        parameters = ca.vertcat(fixed_p, fixed_q, prices, peak, heat_values)
+        parameters = ca.vertcat(fixed_p, fixed_q, prices, peak, heat_values, schedule)
         problem = {"x": ca.vertcat(*x.values()), "p": parameters, "f": total}
         problem["g"] = ca.densify(ca.vertcat(*(g for g, _, _ in constraints)))
         self._solver = ca.nlpsol("opf", "ipopt", problem, {"ipopt": OPTIONS, "print_time": False})
@@ -152,7 +158,8 @@ class _Program:
         bounds |= {name: (low, high) for name, (low, high) in zip(HEATING, heating_mw / unit, strict=True)}
         planned_mw = np.nan_to_num(point.get("expected.peak_mw", 0.0), posinf=0.0)
         peak = (max(peak_so_far_mw(point), float(planned_mw)) - heating_mw[0, 1].sum()) / unit
-        parameters = np.concatenate([fixed.real, fixed.imag, *prices, [peak], *heat_values])
+        schedule = [point[key] for key in SCHEDULE if self._sizes["deviation"]]
+        parameters = np.concatenate([fixed.real, fixed.imag, *prices, [peak], *heat_values, *schedule])
         # Starting from the angles of a solved power flow, IPOPT need not find the transformers' phase shifts.
         empty = {key: np.zeros_like(values) for key, values in point.items() if key.endswith(("p_mw", "q_mvar"))}
         v = self._flow.solve(point)[1]
@@ -247,7 +254,7 @@ class _Program:
         vm[:, network.pq :] = np.where(commanded[network.pq : -1], np.c_[list(VM_RANGE_PU)], np.abs(held))
         va[:, slacks:] = np.angle(held[network.pv :])
         others = {"vm": vm, "va": va, "bill": (-np.inf, np.inf)} | dict.fromkeys(
-            ("excess", "overload", "kink", "peak_rise"), (0, np.inf)
+            ("excess", "overload", "kink", "peak_rise", "deviation"), (0, np.inf)
         )
         # A limit that cannot be held may be violated, at the penalty of the run's cost.
         for name, soft, limits in (("p", running & sources("slack"), p), ("q", gives_q, q)):

@@ -9,7 +9,7 @@ from agents.estimation import Estimate
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import exchange_range_mw
-from agents.grid.signals import PEAK, SETPOINTS
+from agents.grid.signals import PEAK, SCHEDULE, SETPOINTS
 from agents.grid.state import default_state
 from agents.grid.tables import Grid
 from agents.limits import as_commands, hold_limits
@@ -25,10 +25,11 @@ FINE_RESOLUTIONS = (0.01, 0.003, 0.001, 0.001)
 
 
 def default_state_with_prices(area: Area) -> dict[str, Floats]:
-    """The state estimate before any measurement: the grid's own data, and prices and a peak of zero."""
+    """The state estimate before any measurement: the grid's own data, no schedule, and prices and a peak of 0."""
     prices = {f"price.{side}_eur_per_kwh": np.zeros(1) for side in ("import", "export")}
     peak = {PEAK: np.zeros(len(area.grid.ext_grid))} if area.objective.peak_eur_per_kw else {}
-    return default_state(area.grid) | prices | peak
+    schedule = {key: np.zeros(1) for key in SCHEDULE if area.objective.deviation_eur_per_kwh}
+    return default_state(area.grid) | prices | peak | schedule
 
 
 def has_dispatch(area: Area) -> bool:
@@ -79,7 +80,8 @@ def as_plan(point: Signals) -> dict[str, Floats]:
 def deviations(planner: Planner, plan: Signals, flows: PlanFlows | PhasePlanFlows) -> tuple[Floats, Bools]:
     """For each step, the import in MW that should be cancelled, and whether it has an unplanned violation.
 
-    An exchange should be cancelled where none was planned, and where it is beyond the planned peak or a cap.
+    An exchange should be cancelled where none was planned, where it is beyond the planned peak or a cap, and
+    where it misses a schedule that the plan meets.
     """
     grid, expected_mw = planner.area.grid, plan["expected.exchange_mw"]
     none_mw, (least_mw, most_mw) = TOLERANCE * grid.supply_mva, exchange_range_mw(grid)
@@ -87,6 +89,10 @@ def deviations(planner: Planner, plan: Signals, flows: PlanFlows | PhasePlanFlow
     wanted_mw = np.where(
         np.abs(expected_mw) < none_mw, 0, flows.exchange_mw.clip(np.fmin(least_mw, expected_mw), most_mw)
     )
+    if SCHEDULE[0] in plan:
+        scheduled_mw, above, below = (plan[key][:, 0] for key in SCHEDULE)
+        counts = np.where(wanted_mw > scheduled_mw, above, below) > 0
+        wanted_mw = np.where(counts & (np.abs(expected_mw - scheduled_mw) < none_mw), scheduled_mw, wanted_mw)
     error_mw = flows.exchange_mw - wanted_mw
     violated = flows.excess_pu.max(axis=1) > 1.1 * plan["expected.excess_pu"] + TOLERANCE
     return np.where(np.abs(error_mw) > none_mw, error_mw, 0), violated

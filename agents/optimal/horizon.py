@@ -5,13 +5,15 @@ import numpy as np
 from agents.devices.heat_pump import power_range_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
-from agents.grid.signals import PEAK, PRICES, TEMPERATURE
+from agents.grid.signals import PEAK, PRICES, SCHEDULE, TEMPERATURE
 
 STEP_LENGTHS_S = ((0.0, 900.0), (3600.0, 1800.0), (4 * 3600.0, 3600.0))
 """From each lead time on, the forecast's intervals are joined into steps of this length."""
 DIMMING_H = 2.0
 """How long a dimming is expected to last from the present."""
 LONGEST_PEAK_PERIOD_H = 8760.0
+LATER_DEVIATION = 0.9
+"""The weight of a deviation after a plan's first step. It is less certain, so the present schedule comes first."""
 
 
 def step_starts(edges_s: Floats) -> Ints:
@@ -24,6 +26,12 @@ def step_starts(edges_s: Floats) -> Ints:
     length_s = lengths[np.searchsorted(leads, starts_s[1:] - starts_s[0], "right") - 1]
     begins = (starts_s[1:] // length_s > starts_s[:-1] // length_s) | (length_s == lengths[0])
     return np.flatnonzero(np.append(True, begins))
+
+
+def schedule_changes(forecast: Signals, intervals: int) -> Ints:
+    """Those of the forecast's first `intervals` at which a schedule begins or ends."""
+    counts = np.array([forecast[key][:intervals] for key in SCHEDULE[1:] if key in forecast]).reshape(-1, intervals)
+    return 1 + np.flatnonzero(np.diff(counts).any(axis=0))
 
 
 def step_means(values: Floats, hours: Floats, starts: Ints) -> Floats:
@@ -61,6 +69,8 @@ def predicted_steps(area: Area, estimate: Signals, forecast: Signals, hours: Flo
     for key, values in forecast.items():
         rows["heat_pump.outdoor_c" if key == TEMPERATURE else key][1:] = values[1:]
     rows["sgen.p_available_mw"] *= rows["sgen.in_service"]
+    for key in rows.keys() & SCHEDULE[1:]:
+        rows[key][1:] *= LATER_DEVIATION
     buy, sell = rows["price.import_eur_per_kwh"], rows["price.export_eur_per_kwh"]
     np.minimum(sell, buy, out=sell)
     return rows | _cars(estimate, hours) | _caps(area, estimate, hours)

@@ -4,7 +4,7 @@ Each change is cut into segments whose cost rises outwards, which stands for the
 square of power, and keeps the solution where the linearisation is valid.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,6 +13,7 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Complexes, Floats, Ints
 from agents.grid.objective import (
+    KWH_PER_MWH,
     OVERLOAD_EUR_PER_PU,
     SOURCE_EUR_PER_MVAH,
     VOLTAGE_EUR_PER_PU,
@@ -80,8 +81,13 @@ class LinearProgram:
         program.add(self._limits, self._violation, -1)
         self._units: list[tuple[Ints, Floats, Floats]] = []
 
-    def add_exchange(self, buy: Floats, sell: Floats, stiffness: float, size_mw: float) -> None:
-        """Adds the exchange at (steps, 1) prices in EUR/MWh, or at the cost of the first slack that has its own."""
+    def add_exchange(
+        self, buy: Floats, sell: Floats, stiffness: float, size_mw: float, schedule: Sequence[Floats] = ()
+    ) -> None:
+        """Adds the exchange at (steps, 1) prices in EUR/MWh, or at the cost of the first slack that has its own.
+
+        `schedule` has the signals of `SCHEDULE`, each as (steps, 1), if the run has one.
+        """
         grid, at = self._area.grid, self._linearisation.exchange_mw[:, None]
         priced = [
             table.take(np.array([row]))
@@ -91,9 +97,14 @@ class LinearProgram:
         far = np.abs(at) + 1e3 * grid.supply_mva
         least, most = exchange_range_mw(grid) + np.array([1, -1]) * SLACK_MARGIN * source_tolerance_mva(grid)
         kinks = np.clip([0, least, most, *(priced[0].cost_kinks[0, :, 0] if priced else ())], -far, far)
+        kinks = np.hstack([kinks, schedule[0].clip(-far, far)]) if schedule else kinks
         low, high, middle = _segments(np.hstack([at + CUTS[1:-1] * self._resolution * size_mw, kinks, -far, far]), at)
         slope = marginal_eur_per_mwh(priced[0], middle) if priced else np.where(middle > 0, buy, sell)
         slope += np.sign(middle - middle.clip(least, most)) * SOURCE_EUR_PER_MVAH
+        if schedule:
+            scheduled_mw, above, below = schedule
+            eur_per_mwh = KWH_PER_MWH * self._area.objective.deviation_eur_per_kwh
+            slope += np.where(middle > scheduled_mw, above, -below) * eur_per_mwh
         change = (middle - at).clip(-size_mw, size_mw)
         self._exchange = self._program.columns(slope * self._hours + 2 * self._loss_eur * stiffness * change, low, high)
         self._program.add(self._balance[:, None], self._exchange, 1)
@@ -146,6 +157,7 @@ class LinearProgram:
         low = np.where(heats, -np.inf, (units.low_mwh - e_mwh).clip(max=0) @ members)
         energy = program.columns(credit, low, (units.high_mwh - e_mwh).clip(min=0) @ members)
         rows = program.rows(0 * credit, 0)
+        self._energy, self._energy_rows = energy, rows
         program.add(rows, energy, 1)
         program.add(rows[1:], energy[:-1], -units.kept[1:] @ groups.weights)
         program.add(rows[..., None], self._storage, -mwh_per_mw)
@@ -163,6 +175,17 @@ class LinearProgram:
             energy[:, heats], (units.low_mwh - e_mwh) @ members[:, heats], discomfort
         )
         shortfall(energy[-1, heats], -e_mwh[-1] @ members[:, heats], (below - above).clip(min=0)[heats])
+
+    def add_end_value(self, groups: Bools, at_mwh: float, usable_mwh: float, eur_per_mwh: Floats) -> None:
+        """Adds a further credit for the energy that these groups hold at the end, which the plan has as `at_mwh`.
+
+        `eur_per_mwh` is that of each equal part of `usable_mwh`, from empty to full. It must not rise.
+        """
+        cuts = np.linspace(0, usable_mwh, len(eur_per_mwh) + 1)
+        at = np.clip(at_mwh, cuts[:-1], cuts[1:])
+        row = self._program.rows([0.0], 0)
+        self._program.add(row, self._energy[-1, groups], 1)
+        self._program.add(row, self._program.columns(-eur_per_mwh, cuts[:-1] - at, cuts[1:] - at), -1)
 
     def add_dispatchable_units(
         self, units: DispatchableUnits, groups: Groups, share: Floats, q_mvar: Floats, steps: Bools
@@ -249,6 +272,7 @@ class LinearProgram:
             exchange_mw=self._linearisation.exchange_mw + x[self._exchange].sum(axis=-1),
             excess_pu=np.bincount(self._linearisation.step, x[self._violation] / self._scale, steps),
             price=prices[self._balance] / self._hours[:, 0],
+            stored_eur_per_mwh=-prices[self._energy_rows],
         )
 
 
@@ -264,6 +288,8 @@ class LpSolution:
     exchange_mw: Floats
     excess_pu: Floats
     price: Floats
+    stored_eur_per_mwh: Floats
+    """For each storage group, what one more MWh in it would save."""
 
 
 def _segments(cuts: Floats, at: Floats) -> tuple[Floats, Floats, Floats]:

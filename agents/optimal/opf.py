@@ -23,6 +23,8 @@ class Opf(Controller):
     IPOPT solves it on a balanced grid, and successive linear programs do on a three-phase one.
     """
 
+    follows_schedule = True
+
     def __init__(self, area: Area, branch_limit: str = "current", groups: int = 24) -> None:
         super().__init__(area)
         self._groups, self._branch_limit = groups, branch_limit

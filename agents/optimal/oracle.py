@@ -28,7 +28,7 @@ WINDOW_STEPS, OVERLAP_STEPS = 672, 288
 class Oracle(Controller):
     """Plans the whole run before it starts, and reads no sensor. `future` has a row for each control period."""
 
-    knows_future = True
+    knows_future = follows_schedule = True
     forecasts = ()
 
     def __init__(self, area: Area, future: Signals, groups: int = 12) -> None:

@@ -2,6 +2,7 @@
 
 A plan holds the signals of the whole grid with its prices and set-points, each as (steps, elements). Two prices are its
 own: `price.stored_eur_per_kwh` values the energy after its last step, and `price.peak_eur_per_kw` its highest import.
+If it has `price.stored_parts_eur_per_kwh`, that values each equal part of the batteries' energy, from empty to full.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from agents.devices.battery import power_limits_mw
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.objective import KWH_PER_MWH, exchange_range_mw
+from agents.grid.signals import SCHEDULE
 from agents.grid.tables import Batteries
 from agents.optimal.dispatchable_units import DispatchableUnits, battery_range_mvar, by_table, dispatchable_units_of
 from agents.optimal.groups import DAMPING, dispatchable_groups, shared_resistance, storage_groups
@@ -37,6 +39,7 @@ NEW_LIMITS_PER_ITERATION = 12
 REPEAT_FACTOR = 10
 """An iteration is repeated after an unplanned excess above this many monitoring distances times the resolution."""
 CURTAILED_TRIES = 4
+STORED_PARTS = "price.stored_parts_eur_per_kwh"
 
 
 class Planner:
@@ -110,7 +113,7 @@ class Planner:
     def improve(
         self, plan: Signals, hours: Floats, resolutions: Sequence[float], storage_fixed: bool = False, repeats: int = 0
     ) -> dict[str, Floats]:
-        """The plan after one iteration for each resolution, with the `expected` exchange and excess of each step.
+        """The plan after one iteration for each resolution, with what is `expected` of each step.
 
         `hours` is the length of each step. An iteration that causes an unplanned violation is repeated, up to `repeats`
         times in all. With `storage_fixed`, batteries, chargers and heat pumps keep their planned active powers.
@@ -124,16 +127,21 @@ class Planner:
         batteries, reactive = slice(len(grid.storage)), slice(count - len(grid.storage), count)
         peak_mw, peak_eur_per_mw = peak_so_far_mw(plan), KWH_PER_MWH * plan["price.peak_eur_per_kw"][0, 0]
         buy, sell = (KWH_PER_MWH * plan[f"price.{side}_eur_per_kwh"] for side in ("import", "export"))
-        # With no limit near, moving a unit pays only if it has a cost, power has none, or the slack has limits.
+        # With no limit near, moving a unit pays only if it has a cost, power has none, or the exchange is bounded.
         priced = (sell[:, 0] <= 0) | self._units_always_move
+        if schedule := [plan[key] for key in SCHEDULE if key in plan]:
+            priced = priced | (schedule[2][:, 0] > 0)
         monitored, supplied, solution = np.zeros((len(hours), len(self._is_voltage)), bool), None, None
         expected = np.array([np.nan * hours, 0 * hours])
+        usable_mwh = (grid.storage.max_e_mwh - grid.storage.min_e_mwh) * grid.storage.controllable
+        group_mwh, stored_eur_per_kwh = usable_mwh @ groups.members[batteries], np.nan * hours
 
         def planned() -> dict[str, Floats]:
             inverters, generators, _ = by_table(grid, units.p_mw(share, q))
             drawn = {f"{table}.p_mw": part for table, part in zip(TABLES, np.hsplit(p, self._table_ends), strict=True)}
             powers = {"sgen.p_mw": inverters, "sgen.q_mvar": q[:, : len(grid.sgen)], "gen.p_mw": generators}
             expectations = {"expected.exchange_mw": expected[0], "expected.excess_pu": expected[1]}
+            expectations["expected.stored_eur_per_kwh"] = stored_eur_per_kwh
             highest_mw = np.fmax.reduce(expected[0], initial=peak_mw) if peak_eur_per_mw else np.inf
             expectations["expected.peak_mw"] = np.full(len(hours), highest_mw)
             return plan | powers | expectations | drawn | {"storage.q_mvar": -q[:, reactive]}
@@ -194,12 +202,17 @@ class Planner:
             linearisation = Linearisation(exchange, exchange_gradient, step, *limits, excess, excess_gradient)
 
             program = LinearProgram(self.area, linearisation, hours, price, resolution)
-            program.add_exchange(buy, sell, DAMPING * self._common, groups.size.sum() or self._units.size.sum())
+            size_mw = groups.size.sum() or self._units.size.sum()
+            program.add_exchange(buy, sell, DAMPING * self._common, size_mw, schedule)
             if peak_eur_per_mw:
                 program.add_peak_charge(peak_mw, peak_eur_per_mw)
             wanted = _wanted_mvar(units, q, linearisation)[:, reactive]
             forced_mvar = partial(_within_circle, grid.storage, wanted, running)
             program.add_storage_units(storage_units, groups, p, e, forced_mvar)
+            if STORED_PARTS in plan and not storage_fixed:
+                at_mwh = (e[-1, batteries] - grid.storage.min_e_mwh) @ grid.storage.controllable
+                further = KWH_PER_MWH * (plan[STORED_PARTS][-1] - plan["price.stored_eur_per_kwh"][-1])
+                program.add_end_value(group_mwh > 0, at_mwh, usable_mwh.sum(), further)
             program.add_dispatchable_units(
                 units, self._units, share, q, priced | monitored.any(axis=1) | (share < 1).any(axis=1)
             )
@@ -210,6 +223,7 @@ class Planner:
             share, q = (share + solution.share).clip(0, 1), (q + solution.q_mvar).clip(units.low_mvar, units.high_mvar)
             share[share > 1 - 1e-9] = 1
             expected = np.array([solution.exchange_mw, solution.excess_pu])
+            stored_eur_per_kwh = solution.stored_eur_per_mwh @ group_mwh / (KWH_PER_MWH * group_mwh.sum() + 1e-12)
         return planned()
 
     def _limits_to_monitor(self, excess_pu: Floats, monitored: Bools) -> Bools:

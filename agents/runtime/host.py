@@ -11,7 +11,7 @@ import numpy as np
 
 from agents.devices.schedule import MAX_PERIODS, with_droop_in_each_row
 from agents.grid.areas import Area
-from agents.grid.signals import DROOP, DROOP_SETPOINT, SETPOINTS, SWITCHING, TEMPERATURE, Use, keys_with
+from agents.grid.signals import DROOP, DROOP_SETPOINT, SCHEDULE, SETPOINTS, SWITCHING, TEMPERATURE, Use, keys_with
 from agents.interface.controller import (
     ESTIMATES,
     EVERYONE,
@@ -110,8 +110,8 @@ class AgentHost:
 def check_answer(answer: Answer, area: Area) -> None:
     """Raises ControllerError if an answer does not fit the area. A node in another language has had no other check."""
     if isinstance(answer, Ready):
-        if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS, TEMPERATURE}:
-            known = ", ".join((*FORECASTS, *TOTAL_FORECASTS, TEMPERATURE))
+        if unknown := set(answer.forecasts) - {*FORECASTS, *TOTAL_FORECASTS, TEMPERATURE, *SCHEDULE}:
+            known = ", ".join((*FORECASTS, *TOTAL_FORECASTS, TEMPERATURE, *SCHEDULE))
             raise ControllerError(f"there is no forecast of {', '.join(sorted(unknown))}; there are {known}")
         if not 0 <= answer.rounds <= MAX_ROUNDS:
             raise ControllerError(f"it asks for {answer.rounds} rounds, but they must be 0 to {MAX_ROUNDS:,}")

@@ -21,6 +21,8 @@ TABLES = ("gen", "ext_grid", "gen", "sgen", "storage", "storage", "charger", "he
 VM_SIZE_PU = 0.05
 NEGLIGIBLE = 1e-6
 """A smaller change, as a share of the rating, is a solver's rounding. It must not put a cap on an inverter."""
+BATTERY_ROOM = "storage.room_mw"
+"""Under this key a plan may give the (2, batteries) most charging and discharging that slow batteries can reach."""
 
 
 class ControlVariables:
@@ -48,6 +50,8 @@ class ControlVariables:
         self._free_batteries = storage.controllable & (connected > 0)
         stored_mwh = plan["storage.soc_percent"] / 100 * storage.max_e_mwh
         self._room = battery.power_limits_mw(storage, stored_mwh, area.period_s / 3600)
+        if BATTERY_ROOM in plan:
+            self._room = plan[BATTERY_ROOM][0], plan[BATTERY_ROOM][1]
         drawn = np.where(storage.controllable, plan["storage.p_mw"], storage.p_mw) * connected
         drawn, drawn_mvar = battery.within_limits_mw(drawn, *self._room), storage.q_mvar
         if "storage.q_mvar" in plan:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from agents.grid.signals import PRICES, SIGNAL_TABLE, TEMPERATURE, Signal, Use, columns_by_table, keys_with
+from agents.grid.signals import PRICES, SCHEDULE, SIGNAL_TABLE, TEMPERATURE, Signal, Use, columns_by_table, keys_with
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,26 @@ class Ports:
     """The further columns of a run in which a switch can move."""
 
     @classmethod
-    def of(cls, signals: Sequence[Signal] = SIGNAL_TABLE, dynamic: bool = False, weather: bool = False) -> Self:
+    def of(
+        cls,
+        signals: Sequence[Signal] = SIGNAL_TABLE,
+        dynamic: bool = False,
+        weather: bool = False,
+        schedule: bool = False,
+    ) -> Self:
         """The ports of a steady-state grid with these signals, or of a `dynamic` one.
 
-        The outdoor temperature is observed only with `weather`.
+        The outdoor temperature is observed only with `weather`, and the schedule only with `schedule`.
         """
+
+        absent = {*(() if weather else (TEMPERATURE,)), *(() if schedule else SCHEDULE)}
 
         def keys(use: Use) -> tuple[str, ...]:
             return keys_with(use, signals, dynamic)
 
         return cls(
-            recorded=columns_by_table(key for key in keys(Use.RECORDED) if key not in PRICES),
-            present=tuple(key for key in keys(Use.OBSERVED_NOW) if weather or key != TEMPERATURE),
+            recorded=columns_by_table(key for key in keys(Use.RECORDED) if key not in PRICES + SCHEDULE),
+            present=tuple(key for key in keys(Use.OBSERVED_NOW) if key not in absent),
             carried=keys(Use.OBSERVED_STATE),
             previous=keys(Use.OBSERVED_BEFORE),
             setpoints=keys(Use.COMMANDED) + keys(Use.SWITCHED),

@@ -19,6 +19,7 @@ from cosim.disturbances.load_noise import LoadNoise
 from cosim.disturbances.outage import Outage
 from cosim.disturbances.partition import Partition
 from cosim.disturbances.price_spike import PriceSpike
+from cosim.disturbances.redispatch import Redispatch
 from cosim.disturbances.sensor import Sensor
 from cosim.disturbances.short_circuit import ShortCircuit
 from cosim.disturbances.step import Step
@@ -40,6 +41,7 @@ KINDS: dict[str, type[Disturbance]] = {
     "dimming": Dimming,
     "price_spike": PriceSpike,
     "tariff": NewTariff,
+    "redispatch": Redispatch,
     "voltage_sag": VoltageSag,
     "sensor": Sensor,
     "actuator": Actuator,

@@ -4,7 +4,7 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Signals
 from agents.grid.objective import Objective
-from agents.grid.signals import UNCHARGED
+from agents.grid.signals import SCHEDULE, UNCHARGED
 from agents.grid.tables import Grid
 from cosim.kernel import stages
 from cosim.kernel.cost_arrays import BOOKED, BOOKED_PHASES, FIGURES, cost_arrays
@@ -25,7 +25,8 @@ class CompiledCost:
         compiled_stages(stages)
         self.arrays, self._figures = Workspace(stages.TYPES), np.zeros(0)
         keys = BOOKED + BOOKED_PHASES if grid.phases else BOOKED
-        self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in keys}, "booked.")
+        schedule = dict.fromkeys(SCHEDULE, 1) if objective.deviation_eur_per_kwh else {}
+        self._booked = Columns(stages.TYPES, {key: size_of(grid, key) for key in keys} | schedule, "booked.")
         self._defaults = {key: np.zeros(0) for key, size in self._booked.sizes.items() if not size}
         self._defaults |= {UNCHARGED: np.zeros(len(grid.load)), "storage.e_mwh": np.full(len(grid.storage), np.nan)}
         self._filled = [key for key, size in self._booked.sizes.items() if size]

@@ -55,6 +55,7 @@ def book(arrays: Any) -> None:
         objective.peak_import_mw(totals.peak_mw, _total(arrays["booked.ext_grid.p_mw"])),
     )
     discomfort_eur_per_h, heat_lost_eur = _buildings(arrays, buy, sell)
+    deviation_mw = _deviation_mw(arrays)
     costs = objective.cost_parts_eur(
         terms,
         hours,
@@ -67,6 +68,7 @@ def book(arrays: Any) -> None:
         unserved_mw + uncharged_mw,
         discomfort_eur_per_h,
         peak_mw - totals.peak_mw,
+        deviation_mw,
         heat_lost_eur,
     )
     for k in range(VIOLATION):
@@ -84,6 +86,7 @@ def book(arrays: Any) -> None:
     totals.curtailed_kwh += curtailed_mw * hours * KWH_PER_MWH
     totals.unserved_kwh += unserved_mw * hours * KWH_PER_MWH
     totals.uncharged_kwh += uncharged_mw * hours * KWH_PER_MWH
+    totals.deviation_kwh += deviation_mw * hours * KWH_PER_MWH
     totals.reactive_kvarh += reactive_mvar * hours * KWH_PER_MWH
     totals.pu_hours += voltage_pu * hours
     totals.depth_pu, totals.overload_pu = max(totals.depth_pu, deepest_pu), max(totals.overload_pu, overload_peak_pu)
@@ -106,6 +109,14 @@ def _total_size(values: Floats) -> float:
     for k in range(len(values)):
         total += abs(_number(values[k]))
     return total
+
+
+def _deviation_mw(arrays: Any) -> float:
+    if not len(arrays["booked.schedule.p_mw"]):
+        return 0.0
+    above, below = arrays["booked.schedule.counts_above"][0], arrays["booked.schedule.counts_below"][0]
+    exchange_mw = _total(arrays["booked.ext_grid.p_mw"])
+    return objective.schedule_deviation_mw(exchange_mw, arrays["booked.schedule.p_mw"][0], above, below)
 
 
 def _losses_mw(arrays: Any) -> float:

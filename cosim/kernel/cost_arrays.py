@@ -4,7 +4,7 @@ import numpy as np
 
 from agents.devices.battery import initial_energy_mwh
 from agents.grid.objective import BRANCHES, Ceiling, Objective, at_tariff, source_tolerance_mva
-from agents.grid.signals import PRICES, by_phase
+from agents.grid.signals import PRICES, SCHEDULE, by_phase
 from agents.grid.tables import Grid
 from cosim.kernel.cost import CUT_OFF
 from cosim.kernel.device_arrays import heat_pump_records
@@ -24,13 +24,13 @@ FIGURES = CUT_OFF + 1
 """The length of `step_figures`."""
 COST_TERMS = record_type(
     floats="wear_eur_per_kwh stored_eur_per_kwh unserved_eur_per_kwh tap_eur_per_move peak_eur_per_kw hours "
-    "supply_mva source_tolerance_mva max_unbalance_percent"
+    "deviation_eur_per_kwh supply_mva source_tolerance_mva max_unbalance_percent"
 )
 CEILING = record_type(floats="rated_mva buses constant linear quadratic")
 TOTALS = record_type(
     floats="import_kwh export_kwh losses_kwh curtailed_kwh unserved_kwh uncharged_kwh reactive_kvarh pu_hours "
     "min_vm_pu max_vm_pu max_loading_percent depth_pu overload_pu source_mva stored_mwh peak_mw missing_heat_eur "
-    "max_unbalance_percent",
+    "max_unbalance_percent deviation_kwh",
     ints="steps",
 )
 BUS = record_type(floats="min_vm_pu max_vm_pu fixed_demand_mw phases")
@@ -49,7 +49,7 @@ SGEN = record_type(
 )
 _FLOATS = ("step_figures", "summed_figures", "storage.rated_mwh", "trafo.tap_before")
 TYPES = {
-    **dict.fromkeys((*(f"booked.{key}" for key in BOOKED + BOOKED_PHASES), *_FLOATS), np.dtype(float)),
+    **dict.fromkeys((*(f"booked.{key}" for key in BOOKED + BOOKED_PHASES + SCHEDULE), *_FLOATS), np.dtype(float)),
     **{f"{table}.max_loading_percent": np.dtype(float) for table in BRANCHES},
     "cost_terms": COST_TERMS,
     "ceiling": CEILING,

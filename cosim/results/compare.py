@@ -15,6 +15,7 @@ HEADLINES = {
     "cost_eur.total": ("Total cost, EUR", "{:,.2f}"),
     "cost_eur.energy": ("  energy", "{:,.2f}"),
     "cost_eur.peak": ("  peak import", "{:,.2f}"),
+    "cost_eur.deviation": ("  deviation from the schedule", "{:,.2f}"),
     "cost_eur.generation": ("  generation", "{:,.2f}"),
     "cost_eur.wear": ("  battery wear", "{:,.2f}"),
     "cost_eur.taps": ("  tap moves", "{:,.2f}"),
@@ -36,6 +37,7 @@ HEADLINES = {
     "energy_kwh.losses": ("Losses, kWh", "{:,.1f}"),
     "energy_kwh.curtailed": ("Curtailed, kWh", "{:,.1f}"),
     "energy_kwh.uncharged": ("Lacking in cars, kWh", "{:,.1f}"),
+    "energy_kwh.deviation": ("Off the schedule, kWh", "{:,.2f}"),
     "network.sent": ("Messages sent", "{:,}"),
     "network.lost": ("  lost", "{:,}"),
     "network.late": ("  late", "{:,}"),
@@ -80,7 +82,14 @@ DIAGNOSIS_HEADLINES = {
 _OF_STEADY_STATES = ("cost_eur.", "energy_kwh.", "en50160.", "violation_share", "violation.", "loading_percent.")
 _ONLY_IF_ANY: tuple[str, ...] = ("cost_eur.generation", "cost_eur.taps", "cost_eur.unserved", "steps_diverged")
 _ONLY_IF_ANY += ("cost_eur.peak", "dynamics.lost_at_s", "violation.source_mva", "steps_cut_off")
-_ONLY_IF_ANY += ("cost_eur.comfort", "cost_eur.switching", "switch_operations", "energy_kwh.uncharged")
+_ONLY_IF_ANY += (
+    "cost_eur.comfort",
+    "cost_eur.switching",
+    "switch_operations",
+    "energy_kwh.uncharged",
+    "cost_eur.deviation",
+    "energy_kwh.deviation",
+)
 _ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
 
 

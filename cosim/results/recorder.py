@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from agents.grid import signals
 from agents.grid.arrays import Ints, Signals
-from agents.grid.objective import COSTS
+from agents.grid.objective import COSTS, schedule_deviation_mw
 from agents.grid.signals import columns_by_table
 from cosim.communication import counts
 from cosim.core.events import RunEvent
@@ -117,7 +117,9 @@ class Recorder:
         if self._only_events:
             return tables
         for table in self._columns:
-            if not first or len(self._grid_context.grid[table]):
+            if table == "schedule":
+                tables[table] = _schedule_table(time_ns, steps)
+            elif not first or len(self._grid_context.grid[table]):
                 tables[table] = self._long(table, time_ns, steps)
         tables["price"] = _wide(time_ns, {column: steps[f"price.{column}"][:, 0] for column in PRICES})
         tables["cost"] = _wide(time_ns, costs)
@@ -144,6 +146,12 @@ def _wide(time_ns: Ints, columns: Mapping[str, np.ndarray]) -> pa.Table:
     # Parquet is quicker with columns that cannot have gaps. A missing value is NaN.
     schema = pa.schema([pa.field(name, array.type, nullable=False) for name, array in arrays.items()])
     return pa.Table.from_arrays(list(arrays.values()), schema=schema)
+
+
+def _schedule_table(time_ns: Ints, steps: Signals) -> pa.Table:
+    schedule = {key.partition(".")[2]: steps[key][:, 0] for key in signals.SCHEDULE}
+    deviation_mw = schedule_deviation_mw(np.nansum(steps["ext_grid.p_mw"], axis=1), *schedule.values())
+    return _wide(time_ns, schedule | {"deviation_mw": deviation_mw})
 
 
 def rows_table(schema: pa.Schema, rows: Sequence[Sequence[object]]) -> pa.Table:

@@ -4,7 +4,7 @@ from agents.grid.objective import COSTS
 from cosim.communication import counts
 from cosim.scenario import diagnosis, dynamics, realtime
 
-ENERGIES = ("import", "export", "losses", "curtailed", "unserved", "uncharged")
+ENERGIES = ("import", "export", "losses", "curtailed", "unserved", "uncharged", "deviation")
 THREE_PHASE_NUMBERS = (
     "unbalance_percent.max",
     "violation.unbalance_percent",

@@ -29,6 +29,7 @@ from cosim.scenario.figures import NUMBERS
 from cosim.scenario.metering import MeteringSettings
 from cosim.scenario.realtime import RealtimeSettings
 from cosim.scenario.simulators import SimulatorSettings
+from cosim.timeseries.schedule import DailySchedule
 from cosim.timeseries.settings import ProfileSettings
 from hil.drivers import AnyDevice
 
@@ -62,7 +63,7 @@ class Forecast(Settings):
     @classmethod
     def _forecast_targets(cls, entries: list[ProfileSettings]) -> list[ProfileSettings]:
         for entry in entries:
-            if entry.target in ("gen", "ext_grid"):
+            if entry.target in ("gen", "ext_grid", "schedule"):
                 raise ValueError(f"{entry.target} has no forecast; use load, sgen, price or weather")
         return entries
 
@@ -113,6 +114,11 @@ class ObjectiveSettings(Settings):
     """On load that is cut off, and on all load of a step that diverges."""
     peak_eur_per_kw: float = Field(0.0, ge=0, le=1e6)
     """On the highest import through the external grids in any step. It is charged once, however long the run is."""
+    schedule_mw: DailySchedule | None = None
+    """The [schedule](tracking.md) of the power through the external grids; positive is import. One power, or the power
+    from each time of day on, with `free` where there is none."""
+    deviation_eur_per_kwh: float = Field(0.0, ge=0, le=1e3)
+    """On each kWh off the schedule, or off a `redispatch` order. Either needs it."""
     tap_eur_per_move: float = Field(0.5, ge=0)
     """For each step that a tap changer moves."""
     switch_eur_per_operation: float = Field(0.5, ge=0, le=1e9)

@@ -13,7 +13,7 @@ import numpy as np
 from agents.grid.areas import Area
 from agents.grid.metering import Metering
 from agents.grid.objective import Objective
-from agents.grid.signals import TEMPERATURE, Use, keys_with
+from agents.grid.signals import SCHEDULE, TEMPERATURE, Use, columns_by_table, keys_with
 from agents.grid.tables import Grid
 from agents.interface.registry import BUILT_IN
 from agents.powerflow.degradation import with_impedance
@@ -47,12 +47,14 @@ from cosim.simulation.validation.areas import check_area_only
 from cosim.simulation.validation.controller import check_controller, filled_controller
 from cosim.simulation.validation.hardware import check_hardware
 from cosim.simulation.validation.phases import check_phases
+from cosim.simulation.validation.schedule import check_schedule
 from cosim.simulation.validation.simulators import check_simulators
 from cosim.timeseries.alignment import standard_series, standard_span_ms
 from cosim.timeseries.binding import Profile, bind_all, read_profile
 from cosim.timeseries.climate import DefaultTemperature
 from cosim.timeseries.load_shapes import bind_load_shapes
 from cosim.timeseries.profiles import Binding, Profiles, tariff_series
+from cosim.timeseries.schedule import bind_schedule
 from cosim.timeseries.settings import ProfileSettings
 
 if TYPE_CHECKING:
@@ -168,7 +170,12 @@ class ResolvedScenario:
         for key in keys_with(Use.RECORDED_WITH_CARS) if self.cars_can_lack else ():
             table, column = key.split(".")
             columns[table] += (column,)
-        return columns
+        return columns | (columns_by_table(SCHEDULE) if self.has_schedule else {})
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether a deviation from a schedule at the substation has a price."""
+        return self.scenario.objective.deviation_eur_per_kwh > 0
 
     @property
     def dims(self) -> bool:
@@ -266,6 +273,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
     for place, read, bound in ((("profiles",), files, profiles), (("forecast", "profiles"), forecast_files, forecasts)):
         for problem in bind_all(list(read.values()), bound, clock):
             problems.append(replace(problem, key=(*place, list(read)[int(problem.key[0])], *problem.key[1:])))
+    bind_schedule(profiles, scenario.objective.schedule_mw, clock, until_ms)
     problems += check_profiled(net, grid, profiles, scenario.devices, model.zero_scaled)
 
     grid = sized_for(net, grid, profiles, scenario.devices)
@@ -280,7 +288,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         ports = ports.with_locks() if declared_class(controller).observes_locks else ports
     grid_context = GridContext(net, grid, clock, agents, ports, model.title, model.f_hz)
     metering = metering_of(scenario.metering, grid_context, problems)
-    problems += model.check(scenario, grid_context)
+    problems += [*model.check(scenario, grid_context), *check_schedule(scenario, grid_context)]
     for key in ("disturbances", "simulators"):
         for number, entry in enumerate(getattr(scenario, key)):
             if not any(problem.key == (key, number, "kind") for problem in problems):
@@ -318,7 +326,9 @@ def _open_model(kind: type[GridModel], scenario: Scenario, problems: list[Proble
     file_versions = [
         file_version(name) for name in (scenario.grid, scenario.dynamics and scenario.dynamics.dyr) if name
     ]
-    limits = scenario.objective.vm_pu, scenario.objective.max_loading_percent, scenario.objective.peak_eur_per_kw > 0
+    objective = scenario.objective
+    priced = objective.peak_eur_per_kw > 0, objective.deviation_eur_per_kwh > 0
+    limits = objective.vm_pu, objective.max_loading_percent, priced
     phases = scenario.phases, scenario.phase_seed, scenario.objective.max_unbalance_percent
     key = repr((scenario.grid, file_versions, scenario.dynamics, scenario.add, scenario.devices, limits, phases))
     # The file of a user's device kind may have changed.

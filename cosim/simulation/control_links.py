@@ -9,7 +9,7 @@ from agents.devices.hold import VALID_PERIODS
 from agents.devices.schedule import Schedule, merged
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
-from agents.grid.signals import GRID_WIDE
+from agents.grid.signals import GRID_WIDE, SCHEDULE
 from agents.interface.controller import ESTIMATES, EVERYONE, Message, Observation
 from agents.runtime.logged_signals import signal_index
 from agents.runtime.protocol.frames import Ready, Reply, Turn
@@ -23,6 +23,7 @@ from cosim.core.step import Commands, Conditions
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.forecast import Forecaster
 from cosim.simulation.meters import reading_ages_s
+from cosim.simulation.schedule_forecast import ScheduleForecaster
 
 _SENDER = attrgetter("sender")
 
@@ -90,7 +91,10 @@ class ControlLinks:
         self._grid_wide = [key for key in ports.present if key in GRID_WIDE]
         self._measured = [key for key in ports.present + ports.carried + ports.previous if key not in self._grid_wide]
         self.rounds = max(answer.rounds for answer in ready)
-        self._forecaster = Forecaster(resolved, areas, [answer.forecasts for answer in ready])
+        of_profiles = [[key for key in answer.forecasts if key not in SCHEDULE] for answer in ready]
+        self._forecaster = Forecaster(resolved, areas, of_profiles)
+        self._schedule_readers = [k for k, answer in enumerate(ready) if set(SCHEDULE) & set(answer.forecasts)]
+        self._schedule_forecaster = ScheduleForecaster(resolved)
         self._area_states = [_AreaState(area, self._measured) for area in areas]
         self._fresh_ages_s = reading_ages_s(areas[0].metering, ports, resolved.clock.step_ms / 1000)
         self.relay = PacketRouter(
@@ -136,6 +140,8 @@ class ControlLinks:
         ]
         self.relay.send(MEASUREMENTS, packets, 0)
         self._readings, self._forecasts = readings, self._forecaster.issue(self.time_ms)
+        for number in self._schedule_readers:
+            self._forecasts[number] |= self._schedule_forecaster.issue(self.time_ms)
         offset = to_datetime(self.time_ms, self._clock.zone).utcoffset()
         self._utc_offset_s = offset.total_seconds() if offset else 0.0
         self.setpoints = {number: {} for number, down in enumerate(self.relay.down) if not down}

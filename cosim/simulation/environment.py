@@ -15,6 +15,7 @@ from cosim.disturbances.schedule import schedules
 from cosim.disturbances.stays import CARS
 from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.flexible_demand import Caps, OwnCars
+from cosim.timeseries.schedule import scheduled
 
 BLOCK_VALUES = 200_000
 MAX_BLOCK_STEPS = 960
@@ -74,6 +75,8 @@ class Environment:
         values[TEMPERATURE] = np.full((self.block_steps, 1), np.nan)
         if self.has_weather:
             values[TEMPERATURE] = resolved.profiles.sample(TEMPERATURE, edges)
+        if resolved.has_schedule:
+            values |= scheduled(resolved.profiles, edges)
         for key in STATES:
             table, column = key.split(".")
             initial = getattr(resolved.grid[table], column).astype(float)

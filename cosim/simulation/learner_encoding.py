@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agents.config.suggestions import suggest
 from agents.grid.areas import Area
-from agents.grid.signals import CLOSED_PHASES, PEAK, PRICES, SWITCHING, TEMPERATURE, by_phase
+from agents.grid.signals import CLOSED_PHASES, PEAK, PRICES, SCHEDULE, SWITCHING, TEMPERATURE, by_phase
 from agents.interface.controller import TOTAL_FORECASTS
 from agents.policy.actions import RANGES
 from agents.policy.encoding import Encoding
@@ -49,6 +49,7 @@ def encoding_for(
     totals, times = TOTAL_FORECASTS + PRICES, ("time.day", "time.week")
     forecasts = [f"forecast.{key}" for key in (*totals, TEMPERATURE)]
     setpoints = [key for key in ports.setpoints if key not in SWITCHING]
+    schedule = [prefix + key for prefix in ("", "forecast.") for key in SCHEDULE if key in signals]
     if actions is None:
         actions = [key for key in dict.fromkeys((*RANGES, *setpoints)) if key not in _ON_REQUEST]
     if observations is None:
@@ -58,8 +59,9 @@ def encoding_for(
         measured += [key for key in _ON_REQUEST if key in actions]
         missing = [f"missing.{key}" for key in measured if key in _SENSOR_FAULT_KEYS or key in ports.previous]
         forecast = forecasts if len(area.grid.heat_pump) else forecasts[: len(totals)]
-        observations = [*measured, *missing, *forecast, *times, *(["measurement.age"] if delayed else [])]
+        observations = [*measured, *missing, *forecast, *times, *(["measurement.age"] if delayed else []), *schedule]
     known = [*signals, *(f"missing.{key}" for key in signals), *forecasts, *times, "measurement.age"]
+    known += [key for key in schedule if key not in signals]
     return Encoding(
         _chosen("observations", observations, known), _chosen("actions", actions, setpoints), forecast_intervals
     )

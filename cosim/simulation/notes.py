@@ -45,6 +45,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     for schedule in schedules(disturbances, resolved.scenario.seed, resolved.grid_context):
         yield from schedule.notes()
     yield from _dimming_notes(resolved)
+    yield from _schedule_notes(resolved)
     yield from _network_notes(resolved)
     if contents := experience_of(settings):
         yield from contents.notes
@@ -97,6 +98,20 @@ def _dimming_notes(resolved: ResolvedScenario) -> Iterator[str]:
                 f'The disturbance "{name}" has no effect, as none of its loads is a charger or a heat pump; '
                 'add some, or give such loads the `type` "charger" or "heat_pump" in the grid.'
             )
+
+
+def _schedule_notes(resolved: ResolvedScenario) -> Iterator[str]:
+    if not resolved.has_schedule:
+        return
+    scenario, settings = resolved.scenario, resolved.scenario.controller
+    declared, targets = (
+        declared_class(settings),
+        [entry.target for entry in (*scenario.profiles, *scenario.disturbances)],
+    )
+    if not scenario.objective.schedule_mw and "schedule" not in targets:
+        yield "The scenario has no schedule and no redispatch order, so `deviation_eur_per_kwh` is charged on nothing."
+    elif settings.kind in BUILT_IN.keys() - {POLICY} and not declared.follows_schedule:
+        yield f"{settings.kind} does not read the schedule, but pays for its deviations."
 
 
 def _network_notes(resolved: ResolvedScenario) -> Iterator[str]:

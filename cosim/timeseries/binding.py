@@ -131,7 +131,8 @@ class Profile:
             clock = replace(clock, start_ms=clock.start_ms + times.shift_ms)
         data = self._during(clock)
         edges_ms, values = filled(data.edges_ms, data.values, data.step_ms, self.settings.fill, clock)
-        own = Series(edges_ms, values.clip(min=0) if target == "sgen" else values, smooth=target != "price")
+        jumps = target in ("price", "schedule")
+        own = Series(edges_ms, values.clip(min=0) if target == "sgen" else values, smooth=not jumps)
         series = MovedSeries(own, times) if times else own
         profiles.bind(self.settings.signal, Binding(series, self.rows, self.columns, self.scale))
         if self.q_per_p is not None:

@@ -15,7 +15,7 @@ from pydantic import (
 
 from agents.config.base import AnyCase, FilePath, Seconds, Settings, lowered
 from agents.config.suggestions import suggest
-from agents.grid.signals import TEMPERATURE
+from agents.grid.signals import SCHEDULE, TEMPERATURE
 from cosim.core.values import Indices, Names, as_text, parse_timestamp, show_timestamp
 from cosim.timeseries.units import UNITS, Kind, unit_named
 from cosim.timeseries.zones import zone_named
@@ -27,6 +27,7 @@ SIGNALS: dict[str, dict[str, tuple[str, tuple[Kind, ...]]]] = {
     "ext_grid": {"vm_pu": ("ext_grid.vm_pu", ("share", "voltage"))},
     "price": {side: (f"price.{side}_eur_per_kwh", ("price",)) for side in ("import", "export")},
     "weather": {"temperature": (TEMPERATURE, ("temperature",))},
+    "schedule": {"p_mw": (SCHEDULE[0], ("power",))},
 }
 """For each target and quantity, the signal's key and the kinds of unit that fit. The first quantity is the default."""
 
@@ -73,8 +74,8 @@ Texts = Annotated[list[Text], Field(min_length=1), _ONE_OR_MORE]
 class ProfileSettings(Settings):
     """A time series from a file of your own."""
 
-    target: Annotated[Literal["load", "sgen", "gen", "ext_grid", "price", "weather"], AnyCase]
-    """The table whose elements follow the series, or the price."""
+    target: Annotated[Literal["load", "sgen", "gen", "ext_grid", "price", "weather", "schedule"], AnyCase]
+    """The table whose elements follow the series, or the price, the weather or the schedule at the substation."""
     index: Indices | None = None
     """Which elements. Default: all, or with a column for each element, those that have one."""
     name: Names | None = None
@@ -135,7 +136,7 @@ class ProfileSettings(Settings):
     @property
     def is_grid_wide(self) -> bool:
         """Whether the series belongs to no element."""
-        return self.target in ("price", "weather")
+        return self.target in ("price", "weather", "schedule")
 
     @property
     def units(self) -> list[str]:
@@ -156,9 +157,8 @@ class ProfileSettings(Settings):
             cause = f"the unit {self.unit} does not fit {self.signal}, which is in {', '.join(self.units)}"
             raise ValueError(f"{cause}; check `target`, `quantity` and `column`")
         if self.is_grid_wide and (self.index or self.name):
-            raise ValueError(
-                f"{'a price' if self.target == 'price' else 'the weather'} has no `index` or `name`; remove it"
-            )
+            what = "a price" if self.target == "price" else f"the {self.target}"
+            raise ValueError(f"{what} has no `index` or `name`; remove it")
         if self.target in ("ext_grid", "weather") and self.fill == "zero":
             what = "a voltage" if self.target == "ext_grid" else "a temperature"
             raise ValueError(f"{what} cannot be filled with zero; use `fill: hold` or `fill: interpolate`")

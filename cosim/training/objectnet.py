@@ -79,6 +79,9 @@ def train(
         of_runs = [scenario_of(folder) for folder in folders]
         for resolved in (*loaded, *of_runs):
             require_balanced(resolved, "training")
+            if resolved.has_schedule:
+                cause = "the agents do not read a schedule, so training cannot count deviations from it"
+                raise InputError(f"{resolved.scenario.name}: {cause}; remove the schedule and its price")
         resolved_scenarios = [whole_span(resolved) for resolved in loaded]
         histories = [history_of(resolved) for resolved in resolved_scenarios]
         recordings = [recorded(*pair) for pair in zip(folders, of_runs, strict=True)]

@@ -36,6 +36,8 @@ class SteadyModel(GridModel):
     """A message for each kind of cost term in the network that a run cannot count."""
     has_peak_charge: bool = False
     """Whether controllers observe the highest import so far."""
+    has_schedule: bool = False
+    """Whether they observe a schedule at the substation."""
 
     title = "a steady-state grid"
     controllers = tuple(kind for kind in BUILT_IN if kind not in FOR_MACHINES)
@@ -64,6 +66,7 @@ class SteadyModel(GridModel):
             unusable_costs=arrays.unusable_costs,
             f_hz=arrays.f_hz,
             has_peak_charge=scenario.objective.peak_eur_per_kw > 0,
+            has_schedule=scenario.objective.deviation_eur_per_kwh > 0,
         )
 
     def opened_net(self) -> "pandapowerNet":
@@ -77,7 +80,7 @@ class SteadyModel(GridModel):
         kinds = dict.fromkeys(type(group.kind) for group in self.custom)
         signals = [*self.signals, *(signal for kind in kinds for signal in kind.signals())]
         signals = [signal for signal in signals if signal.key != PEAK or self.has_peak_charge]
-        return Ports.of(signals, weather=len(self.grid.heat_pump) > 0)
+        return Ports.of(signals, weather=len(self.grid.heat_pump) > 0, schedule=self.has_schedule)
 
     def check(self, scenario: Scenario, grid_context: GridContext) -> Iterator[Problem]:
         yield from (Problem(("grid",), message) for message in self.unusable_costs)
