@@ -8,7 +8,7 @@ from cosim.core.quantities import columns_of
 from cosim.grids.context import GridContext
 from cosim.grids.names import NameIndex
 from cosim.scenario.model import Scenario
-from hil.drivers.c37118.settings import FREQUENCY, C37118Settings, Timing, blocks_of, phasors_among
+from hil.drivers.c37118.settings import CLOCK, FREQUENCY, C37118Settings, Timing, blocks_of, phasors_among
 from hil.drivers.point_list import ListedPoint
 from hil.points import Point
 
@@ -26,7 +26,8 @@ def with_phasors(device: C37118Settings, points: list[ListedPoint], grid_context
     pairs = phasors_among(columns_of("bus", grid_context.ports.readable)).values()
     columns, given = [*(column for pair in pairs for column in pair), FREQUENCY], {point.title for point in points}
     names = (f"bus.{index}.{column}" for index in _indices(device, grid_context) for column in columns)
-    points = [*(ListedPoint(send=name) for name in names if name not in given), *points]
+    # An exported point list has the clock, which the device adds by itself.
+    points = [*(ListedPoint(send=name) for name in names if name not in given), *(p for p in points if p != CLOCK)]
 
     buses, scales = grid_context.grid.bus, dict[Point, float]()
     volts = {f"bus.{index}": 1000 * kv / math.sqrt(3) for index, kv in zip(buses.index, buses.vn_kv, strict=True)}

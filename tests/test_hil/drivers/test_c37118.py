@@ -243,3 +243,11 @@ def test_it_is_probed_and_run_with_an_emulated_concentrator(tmp_path):
     result = cosim.run_hardware(cosim.load_scenario(path), tmp_path / "run", arm=True, report=False)
     assert result.summary["status"] == "ok" and result.summary["hardware"]["dropped"] == 0
     assert cosim.load_scenario(result.folder / "scenario.yaml").hardware[0].buses == [5]
+
+
+def test_its_exported_point_list_gives_the_same_stream(tmp_path):
+    keys = {"grid": LV, "hardware": [pmu(buses=[5, 2], publish="trafo.p_hv_mw")]}
+    (path := tmp_path / "pmu.yaml").write_text(json.dumps(keys))
+    assert main(["hil", "points", str(path), "--out", str(tmp_path / "points.csv")]) == 0
+    (again,) = resolved(LV, hardware=[pmu(point_list=str(tmp_path / "points.csv"))]).scenario.hardware
+    assert again.wired == resolved(**keys).scenario.hardware[0].wired
