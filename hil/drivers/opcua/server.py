@@ -1,0 +1,186 @@
+"""The OPC UA server, whose clients browse the grid, subscribe to its values and write set-points."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+from asyncua import Server, ua
+from asyncua.crypto.permission_rules import User, UserRole
+from asyncua.server.internal_server import InternalServer
+from asyncua.server.user_managers import UserManager
+
+from hil.driver import Driver, Readings
+from hil.drivers.commands import HeldCommands
+from hil.drivers.event_loop import EventLoop
+from hil.drivers.modbus.pollers import Pollers
+from hil.drivers.opcua.certificates import Certificates
+from hil.drivers.opcua.channel import Channel
+from hil.drivers.opcua.nodes import GridNodes
+from hil.drivers.opcua.session import Session
+from hil.drivers.opcua.settings import OpcUaPoint, OpcUaSettings
+from hil.drivers.opcua.values import describe
+from hil.drivers.passwords import read_password
+from hil.drivers.streams import serve
+from hil.drivers.tcp import listening_socket
+from hil.points import Point
+
+START_S, CHECK_S = 120.0, 0.05
+MAX_MESSAGE_BYTES = 2**23
+_SECURE = [
+    ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt,
+    ua.SecurityPolicyType.Aes128Sha256RsaOaep_SignAndEncrypt,
+    ua.SecurityPolicyType.Aes256Sha256RsaPss_SignAndEncrypt,
+]
+
+
+class _OneUser(UserManager):
+    """Admits the scenario's user or, if it has none, anyone. Nobody is an administrator."""
+
+    def __init__(self, username: str | None, password: str | None) -> None:
+        self._username, self._password = username, (password or "").encode()
+
+    def get_user(self, iserver: Any, username: Any = None, password: Any = None, certificate: Any = None) -> User | None:
+        given = password if isinstance(password, bytes) else (password or "").encode()
+        is_known = username == self._username and hmac.compare_digest(given, self._password)
+        return User(UserRole.User, username) if is_known else None
+
+
+class _Services(InternalServer):
+    """The library's services with our sessions, none of which another connection can take over."""
+
+    def __init__(self, users: UserManager, owner: "OpcUaServer") -> None:
+        super().__init__(users)
+        self._owner = owner
+
+    def create_session(self, name: Any, user: Any = None, external: bool = False) -> Session:
+        self._owner.sessions.add(session := Session(self, name, self._owner))
+        return session
+
+    def lookup_external_session(self, auth_token: ua.NodeId) -> None:
+        return None
+
+
+class OpcUaServer(Driver[OpcUaSettings]):
+    """The driver for a device that is an OPC UA client. Each request is answered from one step."""
+
+    _loop: EventLoop | None = None
+    _fault = ""
+    nodes: GridNodes
+    followed: Mapping[ua.NodeId, OpcUaPoint]
+
+    def open(self) -> None:
+        settings = self.settings
+        self._certificates = Certificates.read(settings.security) if settings.security else None
+        users = _OneUser(settings.username, read_password(settings.password_file))
+        self.commands, self.sessions = HeldCommands(self), set[Session]()
+        self._pollers = Pollers(settings.timeout_s, lambda why: self.lost(why))
+        self._latest: tuple[Mapping[Point, float], datetime] = self.first_values(), datetime.now(UTC)
+        self._shown: object = None
+        self._written, self._listener = asyncio.Event(), listening_socket(settings.listen or "")
+        self._loop = EventLoop(settings.name)
+        self._loop.run(self._start(users), START_S, "our OPC UA server")
+        self._loop.spawn(serve(self._listener, settings, self._serve, self.refused))
+        self._loop.spawn(self._notify())
+        if self.followed:
+            self._loop.spawn(self._watch_clients())
+
+    def read(self) -> Readings:
+        assert self._loop is not None
+        self._loop.check()
+        return self.commands.readings()
+
+    def write(self, values: Mapping[Point, float]) -> None:
+        self._latest = dict(values), datetime.now(UTC)
+        if loop := self._loop:
+            loop.call(self._written.set)
+
+    def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
+        assert isinstance(point, OpcUaPoint)
+        if point.send:
+            return point.node_id, ""
+        value = self.nodes.value_of(point)
+        if value.Value is None or value.Value.Value is None:
+            return point.node_id, self._fault
+        return f"{point.node_id}: {describe(value)}", ""
+
+    def close(self) -> None:
+        loop, self._loop = self._loop, None
+        if loop is not None:
+            loop.close()
+            self._listener.close()
+
+    def got(self, session: Session, raws: Mapping[Point, float], request: object) -> None:
+        """Notes values that a client has read, or holds by a subscription."""
+        if guarded := {point: raw for point, raw in raws.items() if point.safe is not None}:
+            self._pollers.polled(session, session.host, request, guarded, time.monotonic())
+        if raws:
+            self.fetched = {**self.fetched, **raws, **self._pollers.oldest_values()}
+
+    def refused(self, why: str) -> None:
+        self._fault = why
+        self.warn(why)
+
+    async def ended(self, session: Session) -> None:
+        """A session's set-points end with it."""
+        self.sessions.discard(session)
+        before = self.commands.readings()
+        self.commands.source_lost(session)
+        self._pollers.closed(session, session.host)
+        for point, raw in self.commands.readings().items():
+            if raw is None and before[point] is not None:
+                await self.nodes.clear(point)
+
+    async def _start(self, users: UserManager) -> None:
+        settings, certificates = self.settings, self._certificates
+        self._server = server = Server(_Services(users, self))
+        server.name, server.manufacturer_name, server.product_uri = f"gridloop {settings.name}", "", "urn:gridloop"
+        server.application_type, server.limits.max_message_size = ua.ApplicationType.Server, MAX_MESSAGE_BYTES
+        await server.init()
+        await server.set_build_info(server.product_uri, "", "gridloop", version("gridloop"), "", datetime.now(UTC))
+        await server.set_application_uri(certificates.application_uri if certificates else "urn:gridloop:server")
+        if certificates:
+            await server.load_certificate(certificates.own, "der")
+            await server.load_private_key(certificates.key, None, "der")
+        server.set_endpoint(settings.url)
+        server.set_security_policy(_SECURE if certificates else [ua.SecurityPolicyType.NoSecurity])
+        server.set_identity_tokens([ua.UserNameIdentityToken if settings.username else ua.AnonymousIdentityToken])
+        self.nodes = GridNodes(server)
+        await self.nodes.add(settings.points)
+        sent = ((node, point) for node, point in self.nodes.points.items() if point.send)
+        self.followed = {node: point for node, point in sent if (point.safe, point.release) != (None, None)}
+        # This is `Server.start` without its socket, which would admit any peer and frames of any size.
+        await server._setup_server_nodes()
+        await server.iserver.start()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
+        def warn(what: str) -> None:
+            self.refused(f"{host} {what}")
+
+        await Channel(self._server, writer, self._certificates, self._show_latest, warn).serve(reader)
+
+    async def _show_latest(self) -> None:
+        if (latest := self._latest) is not self._shown:
+            self._shown = latest
+            await self.nodes.show(*latest)
+
+    async def _notify(self) -> None:
+        """Values become variables only when a client can see them: at its request, or while any has a subscription."""
+        while await self._written.wait():
+            self._written.clear()
+            if self._server.iserver.subscription_service.subscriptions:
+                await self._show_latest()
+
+    async def _watch_clients(self) -> None:
+        """A subscriber counts as reading all the time, but not while a safe value has yet to reach it."""
+        while True:
+            await asyncio.sleep(CHECK_S)
+            latest = self._latest[0]
+            for session in list(self.sessions):
+                held = session.subscribed_values()
+                if not any(raw != latest.get(point) == point.raw_limits.get("safe", "") for point, raw in held.items()):
+                    self.got(session, held, "subscription")
+            self._pollers.check(time.monotonic())
