@@ -16,6 +16,7 @@ from hil.drivers.iec104.settings import Iec104Settings
 from hil.drivers.modbus.settings import ModbusSettings
 from hil.drivers.mqtt import MqttSettings
 from hil.drivers.ocpp.settings import OcppSettings
+from hil.drivers.opcua.settings import OpcUaSettings
 from hil.drivers.sunspec.settings import SunSpecSettings
 from hil.drivers.udp import UdpSettings
 from hil.points import DeviceSettings
@@ -28,6 +29,7 @@ PROTOCOLS: dict[str, type[DeviceSettings]] = {
     "iec104": Iec104Settings,
     "dnp3": Dnp3Settings,
     "c37118": C37118Settings,
+    "opcua": OpcUaSettings,
     "ocpp": OcppSettings,
 }
 

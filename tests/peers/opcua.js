@@ -1,5 +1,6 @@
 // An OPC UA server and clients, built on node-opcua. Each line [command, ...arguments] on its input gets a line
 // ["answer", result], or ["answer", "error: ..."]. Notifications, and what the server is written, have lines too.
+const net = require("net");
 const ua = require("node-opcua");
 
 const { folder } = JSON.parse(process.argv[2]);
@@ -9,7 +10,7 @@ const pki = (name, accepts) =>
 const clientPki = pki("client", true);
 const shown = (each) => [each.value.value, ua.DataType[each.value.dataType], each.statusCode.name];
 const variant = (value, type) => ({ dataType: ua.DataType[type], arrayType: ua.VariantArrayType.Scalar, value });
-const clients = {};
+const clients = {}, cables = {};
 let server;
 
 const commands = {
@@ -82,11 +83,17 @@ const commands = {
   set(name, value, type, status = "Good") {
     server.engine.addressSpace.findNode(`ns=2;s=${name}`).setValueFromSource(variant(value, type), ua.StatusCodes[status]);
   },
-  async unplug() {
-    await server.suspendEndPoints();
-    server.endpoints.forEach((each) => each.killClientSockets(() => {}));
+  // A cable from another port to the server, which can be pulled.
+  plug(port) {
+    const ends = [];
+    const relay = net.createServer({ noDelay: true }, (near) => {
+      const far = net.connect({ port: server.endpoints[0].port, host: "127.0.0.1", noDelay: true });
+      for (const [one, other] of [[near, far], [far, near]]) ends.push(one.on("error", () => other.destroy())), one.pipe(other);
+    });
+    cables[port] = () => (relay.close(), ends.forEach((each) => each.destroy()));
+    return new Promise((done) => relay.listen(port, "127.0.0.1", done));
   },
-  plug: () => server.resumeEndPoints(),
+  unplug: (port) => void cables[port](),
 };
 
 require("readline").createInterface({ input: process.stdin }).on("close", process.exit).on("line", async (line) => {

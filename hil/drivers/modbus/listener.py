@@ -17,9 +17,9 @@ from pymodbus.pdu import DecodePDU
 from hil.driver import CannotListen, Driver, LinkLost, Readings, S
 from hil.drivers.modbus import frames
 from hil.drivers.modbus.frames import Refused
-from hil.drivers.modbus.pollers import Pollers, StopSource
 from hil.drivers.modbus.requests import RegisterStore, execute_request
 from hil.drivers.modbus.settings import ModbusLinkSettings
+from hil.drivers.pollers import Pollers, StopSource
 from hil.drivers.tcp import listening_socket
 from hil.points import Point, peer_allowed
 

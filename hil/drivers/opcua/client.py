@@ -89,7 +89,9 @@ class OpcUaClient(Driver[OpcUaSettings]):
         deadline_s = time.monotonic() + self.settings.timeout_s
         while True:
             held = dict(zip(expected, self._read([self._nodes[point] for point in expected]), strict=True))
-            wrong = [point for point, raw in expected.items() if not math.isclose(raw_in(held[point]), raw, rel_tol=1e-6)]
+            wrong = [
+                point for point, raw in expected.items() if not math.isclose(raw_in(held[point]), raw, rel_tol=1e-6)
+            ]
             if not wrong:
                 return
             if time.monotonic() > deadline_s:

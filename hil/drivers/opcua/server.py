@@ -16,7 +16,6 @@ from asyncua.server.user_managers import UserManager
 from hil.driver import Driver, Readings
 from hil.drivers.commands import HeldCommands
 from hil.drivers.event_loop import EventLoop
-from hil.drivers.modbus.pollers import Pollers
 from hil.drivers.opcua.certificates import Certificates
 from hil.drivers.opcua.channel import Channel
 from hil.drivers.opcua.nodes import GridNodes
@@ -24,6 +23,7 @@ from hil.drivers.opcua.session import Session
 from hil.drivers.opcua.settings import OpcUaPoint, OpcUaSettings
 from hil.drivers.opcua.values import describe
 from hil.drivers.passwords import read_password
+from hil.drivers.pollers import Pollers
 from hil.drivers.streams import serve
 from hil.drivers.tcp import listening_socket
 from hil.points import Point
@@ -43,7 +43,9 @@ class _OneUser(UserManager):
     def __init__(self, username: str | None, password: str | None) -> None:
         self._username, self._password = username, (password or "").encode()
 
-    def get_user(self, iserver: Any, username: Any = None, password: Any = None, certificate: Any = None) -> User | None:
+    def get_user(
+        self, iserver: Any, username: Any = None, password: Any = None, certificate: Any = None
+    ) -> User | None:
         given = password if isinstance(password, bytes) else (password or "").encode()
         is_known = username == self._username and hmac.compare_digest(given, self._password)
         return User(UserRole.User, username) if is_known else None
@@ -179,8 +181,9 @@ class OpcUaServer(Driver[OpcUaSettings]):
         while True:
             await asyncio.sleep(CHECK_S)
             latest = self._latest[0]
+            safe = {p: raw for p in self.followed.values() if (raw := latest.get(p)) == p.raw_limits.get("safe")}
             for session in list(self.sessions):
                 held = session.subscribed_values()
-                if not any(raw != latest.get(point) == point.raw_limits.get("safe", "") for point, raw in held.items()):
+                if all(safe.get(point) in (raw, None) for point, raw in held.items()):
                     self.got(session, held, "subscription")
             self._pollers.check(time.monotonic())

@@ -240,7 +240,8 @@ def plc(other, identities, tmp_path_factory):
     variables |= {"text": ["x", "String"], "fixed": [0, "Double", "CurrentRead"]}
     options = as_options(identities["theirs"]) | {"secure": True, "user": USER}
     options["serverInfo"] = {"applicationUri": "urn:lab-pc:theirs"}
-    assert other.ask("serve", port := free_port(), variables, options) is None
+    port = free_port()
+    assert other.ask("serve", port, variables, options) is None
     (password := tmp_path_factory.mktemp("plc") / "password").write_text(USER["password"], "utf-8")
     keys = {"connect": f"opc.tcp://127.0.0.1:{port}/plc", "username": USER["userName"], "password_file": str(password)}
     return keys | {"security": identities["ours"] | {"trusted": identities["theirs"]["certificate"]}, "timeout": "30s"}
@@ -250,7 +251,8 @@ def test_the_client_writes_each_variable_in_its_own_type_and_reads_quality(other
     points = [{"send": "bus.1.vm_pu", "node": "ns=2;s=a;b", "safe": 0.1}, {"send": "heartbeat", "node": "ns=2;s=beat"}]
     points += [{"send": "sgen.0.p_mw", "node": "nsu=urn:plc;s=whole", "safe": 0}]
     points += [{"measure": "load.0.p_mw", "node": "ns=2;s=meter"}]
-    with opened(settings("opcua", points=points, **plc)) as ours:
+    other.ask("plug", port := free_port())
+    with opened(settings("opcua", points=points, **plc | {"connect": f"127.0.0.1:{port}"})) as ours:
         assert list(ours.read().values()) == [0, 0, 0, 7.5] and not other.printed("whole")
         ours.write(dict(zip(ours.outgoing, (1.5, 7, -40_000.0), strict=True)))
         written = [other.printed(name)[-1][:2] for name in ("a;b", "beat", "whole")]
@@ -260,10 +262,9 @@ def test_the_client_writes_each_variable_in_its_own_type_and_reads_quality(other
         for status, flag in (("UncertainLastUsableValue", STALE), ("BadSensorFailure", INVALID)):
             other.ask("set", "meter", 8, "Double", status)
             assert ours.read()[ours.incoming[0]] is flag and status in ours.inspect(ours.incoming[0], bool)[0]
-        other.ask("unplug")
+        other.ask("unplug", port)
         with pytest.raises(LinkLost):
             ours.read()
-        other.ask("plug")
 
 
 @pytest.mark.parametrize(

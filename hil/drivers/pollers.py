@@ -1,4 +1,4 @@
-"""Tracks the clients of our Modbus server: which values each one holds, and when one is gone.
+"""Tracks the clients of one of our servers: which values each one holds, and when one is gone.
 
 A client is a persistent connection or, as some connect anew for each request, a host. Times are monotonic seconds.
 """
