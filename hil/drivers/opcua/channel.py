@@ -3,7 +3,7 @@
 import asyncio
 import struct
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from asyncua import Server, ua
@@ -41,12 +41,11 @@ class Channel(UaProcessor):
         server: Server,
         writer: asyncio.StreamWriter,
         certificates: Certificates | None,
-        before_request: Callable[[], Awaitable[None]],
         warn: Callable[[str], None],
     ) -> None:
         super().__init__(server.iserver, writer.transport, server.limits)
         self.set_policies(server._policies)
-        self._writer, self._certificates, self._before_request, self._warn = writer, certificates, before_request, warn
+        self._writer, self._certificates, self._warn = writer, certificates, warn
         self._max_frame_bytes = server.limits.max_recv_buffer
 
     async def serve(self, reader: asyncio.StreamReader) -> None:
@@ -83,7 +82,6 @@ class Channel(UaProcessor):
             self._warn(f"sent a frame of {size} bytes, where the limit is {self._max_frame_bytes}")
             return False
         frame = Buffer(head + await reader.readexactly(size - _HEAD.size))
-        await self._before_request()
         try:
             goes_on = await self.process(header_from_binary(frame), frame)
         except Exception as error:  # The library raises all kinds for a frame that it cannot read.

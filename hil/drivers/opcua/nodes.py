@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from asyncua import Server, ua
@@ -15,6 +16,19 @@ from hil.points import Point
 SIGNALS_FOLDER = "signals"
 
 
+@dataclass(frozen=True)
+class StepValues:
+    """Raw numbers that belong together. For one that is STALE, `last_fresh` has the number before it."""
+
+    raws: Mapping[Point, float]
+    last_fresh: Mapping[Point, float] = field(default_factory=dict)
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def followed_by(self, raws: Mapping[Point, float]) -> "StepValues":
+        was_stale = any(raw is STALE for raw in self.raws.values())
+        return StepValues(raws, self.last_fresh if was_stale else self.raws)
+
+
 class GridNodes:
     """The variables of the points. All methods run in the server's event loop."""
 
@@ -23,6 +37,7 @@ class GridNodes:
         self.points: dict[ua.NodeId, OpcUaPoint] = {}
         self._variables: dict[Point, tuple[ua.NodeId, ua.VariantType]] = {}
         self._shown: dict[Point, float] = {}
+        self._subscribers: list[tuple[Point, Sized]] = []
 
     async def add(self, points: Sequence[OpcUaPoint]) -> None:
         """Each variable waits for its first value. Raises CannotListen if a node id is taken."""
@@ -38,27 +53,26 @@ class GridNodes:
             self._add_variable(parents[owner], node, point, point.variable_name.removeprefix(f"{element}."))
             await self.clear(point)
 
-    async def show(self, raws: Mapping[Point, float], at: datetime) -> None:
-        """Sets the variables whose values have changed, and so notifies their subscribers. `at` is when they were made.
-
-        STALE keeps the last number, as uncertain. Any other NaN is bad.
-        """
-        for point, raw in raws.items():
-            shown = self._shown.get(point)
-            if raw == shown:
+    async def show(self, step: StepValues, points: Iterable[Point]) -> None:
+        """Sets those of these variables whose values have changed, and so notifies their subscribers."""
+        for point in points:
+            raw, shown = step.raws.get(point), self._shown.get(point)
+            if raw is None or raw is shown or raw == shown:
                 continue
             node, kind = self._variables[point]
-            if math.isfinite(raw):
-                variant, status = variant_of(point, raw, kind), ua.StatusCodes.Good
-            elif shown is not None and math.isnan(shown) and (raw is STALE) == (shown is STALE):
-                continue
-            elif raw is STALE and shown is not None and math.isfinite(shown):
-                variant, status = variant_of(point, shown, kind), ua.StatusCodes.UncertainLastUsableValue
+            number = step.last_fresh.get(point, math.nan) if raw is STALE else raw
+            if math.isfinite(number):
+                variant = variant_of(point, number, kind)
+                status = ua.StatusCodes.UncertainLastUsableValue if raw is STALE else ua.StatusCodes.Good
             else:
                 variant, status = ua.Variant(), ua.StatusCodes.BadNoData
             self._shown[point] = raw
-            value = ua.DataValue(variant, ua.StatusCode(status), at, at)
+            value = ua.DataValue(variant, ua.StatusCode(status), step.at, step.at)
             await self._space.write_attribute_value(node, ua.AttributeIds.Value, value)
+
+    def monitored(self) -> list[Point]:
+        """The outgoing points that any client has subscribed to."""
+        return [point for point, subscribers in self._subscribers if subscribers]
 
     async def clear(self, point: Point) -> None:
         """Leaves the variable without a value."""
@@ -104,6 +118,8 @@ class GridNodes:
         definition = ua.ObjectIds.BaseDataVariableType
         self._add_node(parent, ua.ObjectIds.HasComponent, node, name, ua.NodeClass.Variable, definition, attributes)
         self.points[node], self._variables[point] = point, (node, kind)
+        if point.send:
+            self._subscribers.append((point, self._space[node].attributes[ua.AttributeIds.Value].datachange_callbacks))
 
     def _add_node(
         self,

@@ -18,7 +18,7 @@ from hil.drivers.commands import HeldCommands
 from hil.drivers.event_loop import EventLoop
 from hil.drivers.opcua.certificates import Certificates
 from hil.drivers.opcua.channel import Channel
-from hil.drivers.opcua.nodes import GridNodes
+from hil.drivers.opcua.nodes import GridNodes, StepValues
 from hil.drivers.opcua.session import Session
 from hil.drivers.opcua.settings import OpcUaPoint, OpcUaSettings
 from hil.drivers.opcua.values import describe
@@ -80,8 +80,7 @@ class OpcUaServer(Driver[OpcUaSettings]):
         users = _OneUser(settings.username, read_password(settings.password_file))
         self.commands, self.sessions = HeldCommands(self), set[Session]()
         self._pollers = Pollers(settings.timeout_s, lambda why: self.lost(why))
-        self._latest: tuple[Mapping[Point, float], datetime] = self.first_values(), datetime.now(UTC)
-        self._shown: object = None
+        self.latest = StepValues(self.first_values())
         self._written, self._listener = asyncio.Event(), listening_socket(settings.listen or "")
         self._loop = EventLoop(settings.name)
         self._loop.run(self._start(users), START_S, "our OPC UA server")
@@ -96,7 +95,7 @@ class OpcUaServer(Driver[OpcUaSettings]):
         return self.commands.readings()
 
     def write(self, values: Mapping[Point, float]) -> None:
-        self._latest = dict(values), datetime.now(UTC)
+        self.latest = self.latest.followed_by(dict(values))
         if loop := self._loop:
             loop.call(self._written.set)
 
@@ -162,25 +161,19 @@ class OpcUaServer(Driver[OpcUaSettings]):
         def warn(what: str) -> None:
             self.refused(f"{host} {what}")
 
-        await Channel(self._server, writer, self._certificates, self._show_latest, warn).serve(reader)
-
-    async def _show_latest(self) -> None:
-        if (latest := self._latest) is not self._shown:
-            self._shown = latest
-            await self.nodes.show(*latest)
+        await Channel(self._server, writer, self._certificates, warn).serve(reader)
 
     async def _notify(self) -> None:
-        """Values become variables only when a client can see them: at its request, or while any has a subscription."""
+        """Only monitored variables are kept up to date. A session brings others up to date as it reads them."""
         while await self._written.wait():
             self._written.clear()
-            if self._server.iserver.subscription_service.subscriptions:
-                await self._show_latest()
+            await self.nodes.show(self.latest, self.nodes.monitored())
 
     async def _watch_clients(self) -> None:
         """A subscriber counts as reading all the time, but not while a safe value has yet to reach it."""
         while True:
             await asyncio.sleep(CHECK_S)
-            latest = self._latest[0]
+            latest = self.latest.raws
             safe = {p: raw for p in self.followed.values() if (raw := latest.get(p)) == p.raw_limits.get("safe")}
             for session in list(self.sessions):
                 held = session.subscribed_values()

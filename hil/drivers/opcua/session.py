@@ -1,8 +1,7 @@
 """One client's session on our server: what it writes, and which of our values it holds."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 from asyncua import ua
@@ -10,7 +9,7 @@ from asyncua.server.internal_server import InternalServer
 from asyncua.server.internal_session import InternalSession, SessionState
 
 from hil.drivers.commands import HeldCommands
-from hil.drivers.opcua.nodes import GridNodes
+from hil.drivers.opcua.nodes import GridNodes, StepValues
 from hil.drivers.opcua.settings import OpcUaPoint
 from hil.drivers.opcua.values import is_scalar, raw_in
 from hil.points import Point
@@ -22,6 +21,7 @@ class SessionOwner(Protocol):
     """What a session needs of the server."""
 
     nodes: GridNodes
+    latest: StepValues
     commands: HeldCommands
     followed: Mapping[ua.NodeId, OpcUaPoint]
     """The points of which it matters whether a client has got their value."""
@@ -41,6 +41,7 @@ class Session(InternalSession):
         self._notified: dict[Point, float] = {}
 
     async def read(self, params: ua.ReadParameters) -> list[ua.DataValue]:
+        await self._bring_up_to_date(item.NodeId for item in params.NodesToRead)
         values = await super().read(params)
         if followed := self._owner.followed:
             raws: dict[Point, float] = {
@@ -60,7 +61,7 @@ class Session(InternalSession):
             else:
                 point, raw = self._owner.nodes.points[item.NodeId], raw_in(item.Value)
                 self._owner.commands.take(point, raw, self)
-                await self._owner.nodes.show({point: raw}, datetime.now(UTC))
+                await self._owner.nodes.show(StepValues({point: raw}), [point])
             statuses.append(ua.StatusCode(status))
         return statuses
 
@@ -72,6 +73,12 @@ class Session(InternalSession):
     ) -> ua.CreateSubscriptionResult:
         params.RequestedPublishingInterval = max(LEAST_PUBLISHING_MS, params.RequestedPublishingInterval)
         return await super().create_subscription(params, callback, request_callback)
+
+    async def create_monitored_items(
+        self, params: ua.CreateMonitoredItemsParameters
+    ) -> list[ua.MonitoredItemCreateResult]:
+        await self._bring_up_to_date(item.ItemToMonitor.NodeId for item in params.ItemsToCreate)
+        return await super().create_monitored_items(params)
 
     def modify_subscription(self, params: ua.ModifySubscriptionParameters) -> ua.ModifySubscriptionResult:
         params.RequestedPublishingInterval = max(LEAST_PUBLISHING_MS, params.RequestedPublishingInterval)
@@ -99,6 +106,9 @@ class Session(InternalSession):
         silent_s = time.monotonic() - self._last_activity
         points = (point for _, _, point, keep_alive_s in self._monitored() if silent_s <= keep_alive_s)
         return {point: self._notified[point] for point in points if point in self._notified}
+
+    async def _bring_up_to_date(self, nodes: Iterable[ua.NodeId]) -> None:
+        await self._owner.nodes.show(self._owner.latest, filter(None, map(self._owner.nodes.points.get, nodes)))
 
     def _monitored(self) -> Iterator[tuple[int, int | None, OpcUaPoint, float]]:
         """For each followed point that it monitors: the subscription, the handle, and the keep-alive interval in s."""
