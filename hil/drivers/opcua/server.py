@@ -30,6 +30,8 @@ from hil.points import Point
 
 START_S, CHECK_S = 120.0, 0.05
 MAX_MESSAGE_BYTES = 2**23
+MAX_QUEUED = 100
+"""The values of one variable, and the notifications, that are kept for a subscriber which has fallen behind."""
 _SECURE = [
     ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt,
     ua.SecurityPolicyType.Aes128Sha256RsaOaep_SignAndEncrypt,
@@ -57,6 +59,7 @@ class _Services(InternalServer):
     def __init__(self, users: UserManager, owner: "OpcUaServer") -> None:
         super().__init__(users)
         self._owner = owner
+        self.max_monitored_item_queue_size = self.max_unacked_messages_per_subscription = MAX_QUEUED
 
     def create_session(self, name: Any, user: Any = None, external: bool = False) -> Session:
         self._owner.sessions.add(session := Session(self, name, self._owner))
@@ -151,6 +154,8 @@ class OpcUaServer(Driver[OpcUaSettings]):
         server.set_identity_tokens([ua.UserNameIdentityToken if settings.username else ua.AnonymousIdentityToken])
         self.nodes = GridNodes(server)
         await self.nodes.add(settings.points)
+        if settings.plays_device:
+            await self.nodes.show(StepValues(dict.fromkeys(self.incoming, 0.0)), self.incoming)
         sent = ((node, point) for node, point in self.nodes.points.items() if point.send)
         self.followed = {node: point for node, point in sent if (point.safe, point.release) != (None, None)}
         # This is `Server.start` without its socket, which would admit any peer and frames of any size.

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from agents.config.base import FilePath, Settings
 from agents.runtime.transports.credentials import is_loopback, parse_endpoint
@@ -86,6 +86,12 @@ class OpcUaSettings(TcpLinkSettings, PointListSettings):
     password_file: FilePath | None = None
     """A file with that user's password."""
     points: list[OpcUaPoint] = Field(default_factory=list)
+    _plays_device: bool = PrivateAttr(False)
+
+    @property
+    def plays_device(self) -> bool:
+        """Whether these are the emulator's settings. A device's variables hold 0 until they are written."""
+        return self._plays_device
 
     @property
     def driver(self) -> str:
@@ -107,7 +113,9 @@ class OpcUaSettings(TcpLinkSettings, PointListSettings):
         if self.security:
             raise ValueError("an emulated device has no certificate; remove `security` or `emulate`")
         points = [mirrored(point.model_copy(update={"node": point.node_id})) for point in self.points]
-        return super().counterpart().model_copy(update={"points": points})
+        other = super().counterpart().model_copy(update={"points": points})
+        other._plays_device = True
+        return other
 
     @model_validator(mode="before")
     @classmethod

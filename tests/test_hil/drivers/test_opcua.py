@@ -24,6 +24,9 @@ from tshark import Tap, decoded
 
 import cosim
 from hil.driver import INVALID, STALE, CannotListen, DeviceError, LinkLost
+from hil.runtime.device_state import DeviceWiring
+from hil.runtime.emulator import emulating
+from hil.tools.probe import probe
 
 VOLTAGE, SETPOINT = "ns=2;s=bus.1.vm_pu", "ns=2;s=sgen.0.q_mvar.command"
 POINTS = [{"send": "bus.1.vm_pu"}, {"command": "sgen.0.q_mvar", "min": -5, "max": 5}, {"measure": "load.0.p_mw"}]
@@ -295,6 +298,14 @@ def test_the_client_names_what_is_wrong_with_its_security(plc, identities, write
         made = settings("opcua", points=[{"measure": "load.0.p_mw", "node": "ns=2;s=meter"}], **plc | keys)
         with pytest.raises(kind, match=message), opened(made):
             pass
+
+
+def test_an_emulated_server_has_the_nodes_of_the_scenario_and_passes_the_probe():
+    points = [{"measure": "sgen.0.p_mw", "node": "ns=4;i=7"}, {"send": "sgen.0.p_mw", "node": "nsu=urn:plc;s=P"}]
+    wiring = DeviceWiring(settings("opcua", connect=loopback(), points=points, timeout="30s"))
+    with emulating([wiring]):
+        found = probe(wiring, 1.0)
+    assert found.passed and [each.wire for each in found.findings] == ["Double 0.0"] * 2
 
 
 @pytest.mark.parametrize(
