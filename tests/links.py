@@ -8,8 +8,8 @@ from hil.points import mirrored
 
 OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
-CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp", "iec104 client", "dnp3 client"]
-SERVERS = ["tcp server", "rtu server", "sunspec served", "iec104 server", "dnp3 server"]
+CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp", "iec104 client", "dnp3 client", "opcua client"]
+SERVERS = ["tcp server", "rtu server", "sunspec served", "iec104 server", "dnp3 server", "opcua server"]
 STREAMS = ["c37118"]
 """Servers that only send."""
 NUMBERED = ["iec104", "dnp3"]
@@ -77,6 +77,9 @@ def both_ends(case, request, points, **keys):
     elif case in STREAMS:
         keys.pop("period", None)
         ours = settings(case, listen=loopback(), points=points, **keys)
+    elif case.startswith("opcua"):
+        keys["points"] = points if case in SERVERS else placed(lambda number: {"node": f"ns=3;i={number + 1}"})
+        ours = settings("opcua", **{"listen" if case in SERVERS else "connect": loopback()}, **keys)
     elif case == "ocpp":
         ours = settings("ocpp", listen=loopback(), station="CP1", points=points, **keys)
     elif case == "udp":

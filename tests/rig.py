@@ -248,6 +248,11 @@ class Rig(ExitStack):
             device.connect()
             self.callback(device.disconnect)
 
+    def add(self, name, device):
+        self.devices[name] = device
+        device.connect()
+        self.callback(device.disconnect)
+
     def start(self, *options, duration="10min", step="100ms"):
         (controller := self.folder / "obedient.py").write_text(CONTROLLER)
         devices = self.devices | {"estop": self.estop}

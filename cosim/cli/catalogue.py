@@ -225,6 +225,7 @@ def protocols() -> dict[str, str]:
         "iec104": "IEC 60870-5-104, as an outstation for a control centre or as a master",
         "dnp3": "DNP3 (IEEE 1815), as an outstation for a control centre or as a master",
         "c37118": "IEEE C37.118.2 synchrophasors, for a phasor data concentrator",
+        "opcua": "OPC UA, as a server that is browsed by element names or as a client",
         "ocpp": "a car charger over OCPP 1.6 or 2.0.1, as its central system",
     }
     return {

@@ -10,8 +10,10 @@ import pandapower as pp
 import psutil
 import pytest
 from lab import Processes
+from node_peers import NodePeer
 from rig import OwnDevice, Rig, is_alive
 from rig_device import LIVE_W, RATED_W, SAFE_W, TIMEOUT_S
+from rig_opcua import Controller, Subscriber, serve
 
 import cosim
 from cosim.cli import main
@@ -27,6 +29,12 @@ def shared(tmp_path_factory):
     pp.to_json(net, str(folder / "grid.json"))
     with Processes(folder) as processes:
         yield folder / "grid.json", processes.mosquitto()
+
+
+@pytest.fixture(scope="module")
+def node_opcua(tmp_path_factory):
+    with Processes(folder := tmp_path_factory.mktemp("node-opcua")) as processes:
+        yield serve(NodePeer(processes, "opcua.js", folder=str(folder)))
 
 
 @pytest.fixture
@@ -112,7 +120,11 @@ ENDINGS = {
 
 
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
-def test_every_device_holds_its_safe_value_after_every_ending(rig, ending):
+def test_every_device_holds_its_safe_value_after_every_ending(rig, node_opcua, ending):
+    # An OPC UA server takes a second to start, so it is spared the signals that act just as SIGINT and SIGTERM do.
+    if ending not in map(ENDINGS.get, TERMINAL_SIGNALS[1:] + OTHER_SIGNALS[1:]):
+        rig.add("opcua-server", Subscriber(node_opcua))
+        rig.add("opcua-client", Controller(node_opcua))
     rig.drive(duration=ending.duration)
     if ending.status != "ok":
         time.sleep(0.3)  # A server tells a lasting connection by its third request.
