@@ -96,6 +96,7 @@ nav:
           - iec104.md
           - dnp3.md
           - synchrophasors.md
+          - opcua.md
           - ocpp.md
           - operating.md
           - recovery.md

@@ -8,7 +8,18 @@ from hil.points import mirrored
 
 OUT, IN = "sgen.1.q_mvar", "sgen.1.p_mw"
 PLATE = Nameplate(max_w=10_000, max_var=5_000)
-CLIENTS = ["tcp client", "rtu client", "sunspec client", "mqtt", "udp", "own", "ocpp", "iec104 client", "dnp3 client", "opcua client"]
+CLIENTS = [
+    "tcp client",
+    "rtu client",
+    "sunspec client",
+    "mqtt",
+    "udp",
+    "own",
+    "ocpp",
+    "iec104 client",
+    "dnp3 client",
+    "opcua client",
+]
 SERVERS = ["tcp server", "rtu server", "sunspec served", "iec104 server", "dnp3 server", "opcua server"]
 STREAMS = ["c37118"]
 """Servers that only send."""

@@ -11,7 +11,10 @@ from support import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 GROUPS = {"plain": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
-PACKAGES, FOR_USERS = ("agents", "cosim", "hil"), ("plain", "train", "dynamics", "dnp3", "iec104", "ocpp", "gym")
+PACKAGES, FOR_USERS = (
+    ("agents", "cosim", "hil"),
+    ("plain", "train", "dynamics", "dnp3", "iec104", "ocpp", "opcua", "gym"),
+)
 USED_WITHOUT_IMPORT = {
     "bokeh": "the pages inline its JavaScript files",
     "onnxscript": "torch exports a model with it",
