@@ -16,7 +16,7 @@ from cosim.console.site import Site
 from cosim.console.web import listen
 from cosim.core.errors import InputError
 
-NICENESS = 10
+NICENESS = 5
 """On a busy computer, the run goes first."""
 
 

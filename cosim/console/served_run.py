@@ -16,7 +16,7 @@ from cosim.results.retention import read_kept
 
 STATIC = Path(__file__).with_name("static")
 LEAST_PAUSE_S, PAUSE_FACTOR = 0.1, 3.0
-"""However many pages ask, work is repeated only after this many times as long as it took."""
+"""However many pages ask, work is repeated only after this many times the CPU time that it took."""
 DESCRIBED_STEPS = 4096
 """Up to this step, the run's quantities are listed anew each time that its length has doubled."""
 
@@ -28,9 +28,10 @@ class Throttle:
         self._due_s = 0.0
 
     def do(self, work: Callable[[], None]) -> None:
-        if (began_s := time.monotonic()) >= self._due_s:
+        if time.monotonic() >= self._due_s:
+            began_s = time.thread_time()
             work()
-            self._due_s = (now_s := time.monotonic()) + max(LEAST_PAUSE_S, PAUSE_FACTOR * (now_s - began_s))
+            self._due_s = time.monotonic() + max(LEAST_PAUSE_S, PAUSE_FACTOR * (time.thread_time() - began_s))
 
 
 class ServedRun:

@@ -29,7 +29,7 @@ export function openElementControls({ live, explorer, session: { controls } }, o
     return changing.at(-1)[0];
   };
   const held = (name, element) =>
-    following(({ overrides }) => name in overrides && [make("b", {}, overrideWords(name, overrides[name])), button("Release", `Release ${label(element)}`, { action: "release", quantity: name })]);
+    following(({ overrides }) => name in overrides && [make("b", {}, overrideWords(name, overrides[name]).replace(/.*(?=held)/, "")), button("Release", `Release ${label(element)}`, { action: "release", quantity: name })]);
   const row = (title, ...content) => [make("dt", {}, title), make("dd", {}, ...content)];
 
   function tripRow(element) {
@@ -67,7 +67,7 @@ export function openElementControls({ live, explorer, session: { controls } }, o
     const input = make("input", { type: "number", step: "any", required: "", title: meaning, "aria-label": `${title}, ${unit}` });
     const override = () => operator.change(`Hold ${title.toLowerCase()} of ${label(element)} at ${input.value} ${unit}`.trim(), { action: "override", quantity: name, value: input.valueAsNumber / factor });
     const button = make("button", { "aria-label": `Override ${title.toLowerCase()}` }, "Override");
-    return row(title, form(override, input, make("span", { class: "unit" }, unit), button), held(name, element), meaning && make("small", { class: "meaning" }, meaning));
+    return row(title, form(override, input, make("span", { class: "unit" }, unit), button), held(name, element), make("small", {}, meaning?.replace(/^\w+ power; /, "")));
   }
 
   function rowsOf(element) {
@@ -80,7 +80,7 @@ export function openElementControls({ live, explorer, session: { controls } }, o
       controls.trips[table]?.includes(index) && tripRow(element),
       ...switches.filter((each) => takes("switch.closed", each)).map((each) => switchRow(each, each === element)),
       table === "trafo" && index in controls.taps && tapRow(element),
-      hasIdleTap && row("Tap", make("small", {}, "It is fixed. To move it, give the transformer controllable: true under devices.")),
+      hasIdleTap && row("Tap", make("small", {}, "It is fixed, unless the scenario makes it controllable.")),
       ...typed.map((key) => setpointRow(element, key)),
     ].filter(Boolean);
   }

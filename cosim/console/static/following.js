@@ -36,12 +36,12 @@ export function follow(page, progress) {
     advancedAt = performance.now();
   }
 
-  let listed = null;
+  let listed = -1;
   async function list() {
     const { steps, findings, cards } = await source.read("findings");
     listed = steps;
     document.querySelector("#figures .bar > [data-run='0']").innerHTML = cards; // The server's template, with only numbers in it.
-    if (JSON.stringify(findings) !== JSON.stringify(run.findings)) explorer.advance({ findings });
+    explorer.advance({ findings: { ...findings, steps } });
   }
 
   async function takeValues() {
@@ -74,7 +74,7 @@ export function follow(page, progress) {
   state.set({ following: true });
   advance(progress);
   repeat(VALUES_MS, () => live.ending ?? (!live.lostAt && takeValues()));
-  repeat(FINDINGS_MS, async () => live.ending || (!live.lostAt && listed !== run.steps && (await list())));
+  repeat(FINDINGS_MS, () => live.ending ?? (!live.lostAt && listed < run.steps && list()));
   if (isWall) state.on(["following"], () => state.set({ following: true }));
 
   const earlier = make("div", { id: "earlier-time" });

@@ -21,29 +21,28 @@ function runLamp({ status, ending }, steps) {
 function armingLamp({ status, armed }) {
   const hasDevices = status ? status.realtime?.devices.length : armed !== null;
   if (!hasDevices) return lamp("Arming", "plain", "Simulation", "no real devices", "○");
-  return (status ? status.realtime.armed : armed) ? lamp("Arming", "armed", "ARMED", "devices follow the run") : lamp("Arming", "plain", "Not armed", "nothing is written", "○");
+  return (status ? status.realtime.armed : armed) ? lamp("Arming", "armed", "ARMED", "writes to devices") : lamp("Arming", "plain", "Not armed", "nothing is written", "○");
 }
 
 function deviceLamps(devices) {
   const having = (key) => devices.filter((device) => device[key].length).map(({ name }) => name);
-  const troubles = [["tripped", "bad", "tripped"], ["error", "warning", "with an error"], ["waiting", "warning", "waiting"]];
+  const troubles = [["tripped", "bad", "Device tripped"], ["error", "warning", "Device error"], ["waiting", "warning", "Device waits"]];
   const [key, level, words] = troubles.find(([own]) => having(own).length) ?? [];
   const stale = devices.flatMap((device) => device.stale).length;
   return [
-    key ? lamp("Devices", level, `${count(having(key).length, "device")} ${words}`, someOf(having(key), 2)) : lamp("Devices", "good", "No device tripped", count(devices.length, "device")),
-    stale ? lamp("Points", "warning", count(stale, "stale point"), someOf(having("stale"), 2)) : lamp("Points", "good", "No stale point"),
+    key ? lamp("Devices", level, words, someOf(having(key), 2)) : lamp("Devices", "good", "Devices OK", "none tripped"),
+    stale ? lamp("Points", "warning", count(stale, "stale point"), someOf(having("stale"), 2)) : lamp("Points", "good", "Points fresh", "none stale"),
   ];
 }
 
 function agentLamp({ lost_agents: lost, realtime }) {
   const late = realtime?.agents_missed ? count(realtime.agents_missed, "late answer") : "";
-  return lost.length ? lamp("Agents", "bad", `${count(lost.length, "agent")} lost`, `agent ${someOf(lost)}`) : lamp("Agents", "good", "No agent lost", late);
+  return lost.length ? lamp("Agents", "bad", `${count(lost.length, "agent")} lost`, `agent ${someOf(lost)}`) : lamp("Agents", "good", "Agents OK", late || "none lost");
 }
 
-function deadlineLamp({ missed, late_p99_ms, wall_step_ms }, isRecent) {
-  const lateness = missed && !isRecent ? `${number(missed, 0)} missed earlier` : late_p99_ms !== null && `p99 ${number(late_p99_ms, 1)} ms late`;
-  const detail = [`${number(wall_step_ms)} ms step`, lateness].filter(Boolean).join(" · ");
-  return lamp("Deadlines", isRecent ? "warning" : "good", isRecent ? `${count(missed, "deadline")} missed` : "On time", detail);
+function deadlineLamp({ missed, wall_step_ms }, isRecent) {
+  const detail = `${number(wall_step_ms)} ms step, ${number(missed, 0)} missed`;
+  return lamp("Deadlines", isRecent ? "warning" : "good", isRecent ? "Steps late" : "On time", detail);
 }
 
 export function openLamps({ live, explorer, session, isWall }) {

@@ -41,7 +41,7 @@ export function openNotices({ live, source, explorer, session, wasUnderWay }) {
 
   function outage() {
     const { ending, lostAt, silentS, status, armed } = live;
-    const stop = (status?.realtime?.armed ?? armed) && make("p", {}, "Devices may still be driven. To stop them, use the wired emergency stop, or: ", command(`gridloop hil estop ${session.folder}`));
+    const stop = (status?.realtime?.armed ?? armed) && make("p", {}, "Devices may still be driven. To stop them, use a wired emergency stop, or: ", command(`gridloop hil estop ${session.folder}`));
     if (ending) return null;
     if (lostAt) return [make("h2", {}, "✕ Connection lost"), make("p", {}, `This page shows the state at ${timeOfDay(lostAt)}. It keeps trying to connect.`), stop];
     return silentS > SILENT_S ? [make("h2", {}, "✕ The run does not answer"), make("p", {}, `It has been silent for ${number(silentS, 0)} s. This page shows its last state.`), stop] : null;
