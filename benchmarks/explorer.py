@@ -1,0 +1,74 @@
+"""The size of a run's page, the time to write it, and the time until it is usable. Prints Markdown.
+
+pip install '.[dev]' && python benchmarks/explorer.py [--keep DIR]       It needs chromium on the PATH.
+"""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from playwright.sync_api import Browser, sync_playwright
+
+import cosim
+from cosim.report.page import write_report
+
+MOST_MB, MOST_S, LOADS = 15, 3, 3
+YEAR = {"grid": "simbench:1-MV-rural--2-sw", "time": {"start": "2016-01-01", "duration": "366d"}}
+DAY = {"grid": "simbench:1-MVLV-rural-all-0-sw", "time": {"start": "2016-06-06", "duration": "1d"}}
+# Noise does not compress, and `balance` adds set-points.
+NOISY = {
+    "controller": "balance",
+    "disturbances": [{"kind": "load_noise"}, {"kind": "clouds", "rate": "6/d", "duration": "30min"}],
+}
+CASES = {
+    "A year of 99 buses": YEAR | {"controller": "local"},
+    "The same with noise, under `balance`": YEAR | NOISY,
+    "A day of 5,479 buses": DAY | {"controller": "local"},
+    "That day with noise, under `balance`": DAY | NOISY,
+}
+DRAWN = "body[aria-busy=false]"
+
+
+def load_s(browser: Browser, path: Path) -> tuple[float, float]:
+    """The seconds until the list, the diagram and the traces are drawn, and then those to show an element."""
+    with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
+        page, began = context.new_page(), time.perf_counter()
+        page.goto(path.as_uri())
+        page.wait_for_selector(DRAWN)
+        usable = time.perf_counter()
+        page.fill("#search", "trafo 0")
+        page.press("#search", "Enter")
+        page.wait_for_selector(DRAWN)
+        return usable - began, time.perf_counter() - usable
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs in this folder, and reuse them")
+    keep = parser.parse_args().keep
+    print(
+        f"| Run | Page, at most {MOST_MB} MB | Written in, CPU | Usable after, at most {MOST_S} s | An element after |"
+    )
+    print("|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        for number, (name, scenario) in enumerate(CASES.items()):
+            folder = Path(keep or scratch, str(number)).absolute()
+            result = cosim.Result(folder) if folder.exists() else cosim.run(scenario, folder, report=False)
+            began = time.process_time()
+            path = write_report(result)
+            written_s = time.process_time() - began
+            usable_s, element_s = map(
+                statistics.median, zip(*(load_s(browser, path) for _ in range(LOADS)), strict=True)
+            )
+            size_mb = path.stat().st_size / 1e6
+            print(
+                f"| {name} | {size_mb:.1f} MB | {written_s:.1f} s | {usable_s:.1f} s | {element_s:.1f} s |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()
