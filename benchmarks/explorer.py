@@ -32,17 +32,26 @@ CASES = {
 DRAWN = "body[aria-busy=false]"
 
 
-def load_s(browser: Browser, path: Path) -> tuple[float, float]:
-    """The seconds until the list, the diagram and the traces are drawn, and then those to show an element."""
+def load_s(browser: Browser, path: Path) -> tuple[float, float, float]:
+    """The seconds until the list, the diagram and the traces are drawn, the browser's CPU seconds in all its processes
+    until then, and the seconds to show an element."""
+
+    def cpu_s() -> float:
+        return sum(each["cpuTime"] for each in session.send("SystemInfo.getProcessInfo")["processInfo"])
+
+    session = browser.new_browser_cdp_session()
     with browser.new_context(viewport={"width": 1366, "height": 768}) as context:
-        page, began = context.new_page(), time.perf_counter()
+        page = context.new_page()
+        page.wait_for_timeout(2000)  # Until the new tab has started.
+        used_s, began = cpu_s(), time.perf_counter()
         page.goto(path.as_uri())
         page.wait_for_selector(DRAWN)
-        usable = time.perf_counter()
+        usable_s, used_s = time.perf_counter() - began, cpu_s() - used_s
         page.fill("#search", "trafo 0")
+        began = time.perf_counter()
         page.press("#search", "Enter")
         page.wait_for_selector(DRAWN)
-        return usable - began, time.perf_counter() - usable
+        return usable_s, used_s, time.perf_counter() - began
 
 
 def main() -> None:
@@ -61,13 +70,9 @@ def main() -> None:
             began = time.process_time()
             path = write_report(result)
             written_s = time.process_time() - began
-            usable_s, element_s = map(
-                statistics.median, zip(*(load_s(browser, path) for _ in range(LOADS)), strict=True)
-            )
-            size_mb = path.stat().st_size / 1e6
-            print(
-                f"| {name} | {size_mb:.1f} MB | {written_s:.1f} s | {usable_s:.1f} s | {element_s:.1f} s |", flush=True
-            )
+            loads_s = map(statistics.median, zip(*(load_s(browser, path) for _ in range(LOADS)), strict=True))
+            times = " | ".join(f"{seconds:.1f} s" for seconds in (written_s, *loads_s))
+            print(f"| {name} | {path.stat().st_size / 1e6:.1f} MB | {times} |", flush=True)
 
 
 if __name__ == "__main__":

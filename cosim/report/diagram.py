@@ -32,7 +32,7 @@ _FACTS = {
     "ext_grid": _SOURCE_LIMITS,
     "heat_pump": ("sn_mva", "min_temperature_c", "max_temperature_c"),
 }
-_LONGEST_NAME = 80
+_LONGEST_NAME, _SMALL_GRID = 80, 200
 
 
 def elements(document: Mapping[str, Any], layout: Mapping[str, Any], recorded: Mapping[str, Ints]) -> dict[str, Any]:
@@ -79,6 +79,7 @@ def arrangements(document: Mapping[str, Any], layout: Mapping[str, Any]) -> dict
         return {"Tree": tree}
     has_tree = not np.array_equal(tree, xy)  # The layout of a meshed grid holds its own coordinates.
     xy = _spread(_flattened(_completed(xy, edges)), edges)
+    xy = _pushed_apart(xy) if len(xy) <= _SMALL_GRID else xy
     places = {"Map": (1e4 * (xy - xy.min(axis=0)) / np.ptp(xy, axis=0).max()).round(2)}
     return places | ({"Tree": tree} if has_tree else {})
 
@@ -114,3 +115,13 @@ def _spread(xy: Floats, edges: Ints) -> Floats:
     number = pd.DataFrame(xy).groupby([0, 1]).cumcount().to_numpy()
     angle = 2.4 * number  # The golden angle, in radians.
     return xy + (apart * np.sqrt(number) * np.array([np.cos(angle), np.sin(angle)])).T
+
+
+def _pushed_apart(xy: Floats) -> Floats:
+    """Moves buses that would cover each other when the whole grid is shown, as the two sides of a transformer do."""
+    least = 0.22 * np.ptp(xy, axis=0).max() / np.sqrt(len(xy))
+    for _ in range(30):
+        apart = xy[:, None] - xy
+        distance = np.hypot(*apart.T)[..., None].clip(min=1e-9 * least)
+        xy = xy + 0.3 * (apart / distance * (least - distance).clip(min=0)).sum(axis=1)
+    return xy

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from agents.grid.arrays import Floats
 from agents.grid.phases import PHASES
@@ -16,6 +18,8 @@ from cosim.results.violations import DIVERGED, TABLE, UNBALANCE, UNSERVED
 
 MOST_LISTED = 2000
 """Of each group."""
+MOST_APART = 4
+"""Up to so many elements of one disturbance are listed one by one."""
 MOST_LANES, LANE_SLICES = 16, 2000
 VIOLATION, NO_SOLUTION, CUT_OFF = "violation", "no solution", "load cut off"
 _ENDS = {"clear": "alarm", "warning_over": "warning", "restored": "cut_off", "resumed": "fallback"}
@@ -103,7 +107,7 @@ def _key(target: str, quantity: str, phase: object) -> str:
 
 def _events(run: RunData) -> pd.DataFrame:
     """The events with their group and their steps. One that ends another is merged into it."""
-    table = run.result.table("events")
+    table = _joined(pa.concat_tables(run.result.parts("events")))
     first = steps_of(table.time, run.clock).clip(0, max(run.steps - 1, 0))
     end, merged, began = first + 1, np.zeros(len(table), bool), {}
     columns = (table[name].tolist() for name in ("source", "kind", "target", "detail"))
@@ -119,6 +123,18 @@ def _events(run: RunData) -> pd.DataFrame:
     group = table.source.map(lambda source: _GROUPS.get(source, "alarm")).mask(table.kind.isin(_NOT_ALARMS), "action")
     table = table.assign(group=group, first=first, end=end.clip(max=max(run.steps, 1)))
     return table[~merged & (end > run.recorded.first)].drop(columns="time")
+
+
+def _joined(events: pa.Table) -> pd.DataFrame:
+    """A disturbance that hits many elements at once becomes one row, with their `count` and no index."""
+    events, same = events.append_column("row", [np.arange(len(events))]), ["time", "source", "kind", "target", "detail"]
+    groups = events.group_by(same, use_threads=False).aggregate([("row", "list"), ("row", "min"), ("row", "count")])
+    is_joined = pc.and_(pc.equal(groups["source"], "disturbance"), pc.greater(groups["row_count"], MOST_APART))
+    joined, apart = groups.filter(is_joined), groups.filter(pc.invert(is_joined))
+    rows = np.concatenate([joined["row_min"].to_numpy(), pc.list_flatten(apart["row_list"]).to_numpy()])
+    counts = np.concatenate([joined["row_count"].to_numpy(), np.ones(len(rows) - len(joined), int)])
+    frame = events.take(rows).to_pandas().assign(count=counts).sort_values("row", ignore_index=True)
+    return frame.assign(index=frame["index"].where(frame["count"] == 1)).drop(columns="row")
 
 
 def _in_words(detail: str) -> str:

@@ -11,6 +11,7 @@ from cosim.report.diagnosis import diagnosis_section
 from cosim.report.embedding import embedded_runs
 from cosim.report.findings import findings
 from cosim.report.pages import render_page, write_page
+from cosim.report.round_trips import round_trip_charts
 from cosim.report.run_data import RunData
 from cosim.results.compare import headlines
 from cosim.results.folder import RunFolder
@@ -48,7 +49,7 @@ def run_page(
         for described, values in zip(about["runs"], data["values"], strict=True):
             _keep_what_has_values(described, values["packs"])
     diagnosis = diagnosis_section(run.diagnosis, run.recorded) if run.diagnosis else None
-    data["charts"] = diagnosis["charts"] if diagnosis else {}
+    data["charts"] = {"round_trips": round_trip_charts(run.result)} | (diagnosis["charts"] if diagnosis else {})
     steps = run.recorded.first, run.steps
     return render_page(
         "run.html",

@@ -1,9 +1,8 @@
 // Plots that are not over time, as charts.py describes them. A mark can lead to a row of a table.
 
 import { byId, colour, make, onTap, pageData, rem, showTip } from "gridloop/dom.js";
-import { addMarks, DASHES, LIMIT_DASH, lineKey, newFigure, setTicks, showFigure, useFixedTicks } from "gridloop/plotting.js";
+import { addMarks, DASHES, extent, LIMIT_DASH, lineKey, newFigure, roundValues, setTicks, showFigure, useFixedTicks } from "gridloop/plotting.js";
 import { whileBusy } from "gridloop/state.js";
-import { extent, roundValues } from "gridloop/time_plot.js";
 
 const COLOURS = ["grey", "blue", "orange", "green", "purple", "sky", "red", "black", "brown"];
 const MARKERS = [["circle", "●"], ["square", "■"], ["diamond", "◆"], ["triangle", "▲"], ["inverted_triangle", "▼"], ["plus", "✚"], ["star", "★"]];

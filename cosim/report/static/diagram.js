@@ -4,10 +4,9 @@ import { areaSegments, marksOf, middleOf, piecesOf, placeOf, segment } from "gri
 import { labelsOf } from "gridloop/diagram_labels.js";
 import { byId, choice, colour, fill, make, onTap, rem, showTip } from "gridloop/dom.js";
 import { identifier, isTransformer, label } from "gridloop/grid.js";
-import { addMarks, newFigure, showFigure } from "gridloop/plotting.js";
+import { addMarks, extent, newFigure, showFigure } from "gridloop/plotting.js";
 import { PHASES } from "gridloop/snapshot.js";
 import { oneAtATime } from "gridloop/state.js";
-import { extent } from "gridloop/time_plot.js";
 
 const SEGMENT = ["x0", "y0", "x1", "y1", "line_color", "line_width", "line_dash"];
 const MARKER = ["x", "y", "marker", "size", "fill_color", "line_color", "line_width"];
@@ -53,8 +52,11 @@ export class Diagram {
   goTo(element) {
     if (element.buses.some((bus) => bus < 0)) return;
     if (this.grid.buses.length <= LARGE_GRID) return this.#inSight([element]).length || this.fit(this.grid.buses);
-    const near = [...this.grid.walk(element.buses, () => true, NEIGHBOURS).keys()].slice(0, NEIGHBOURS);
-    this.fit(near.map((bus) => this.grid.buses[bus]));
+    const [x, y] = placeOf(element, this.xy);
+    const distance = (bus) => Math.hypot(this.xy[bus][0] - x, this.xy[bus][1] - y);
+    const connected = [...this.grid.walk(element.buses, () => true, NEIGHBOURS).keys()].slice(0, 5 * NEIGHBOURS);
+    const near = connected.sort((a, b) => distance(a) - distance(b)).slice(0, NEIGHBOURS);
+    this.fit([...element.buses, ...near].map((bus) => this.grid.buses[bus]));
   }
 
   /** Shows these buses as large as they fit. A map keeps its proportions. */

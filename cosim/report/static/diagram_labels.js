@@ -12,6 +12,8 @@ const DEVICES = { sgen: "inv.", storage: "bat.", gen: "gen." };
 
 /** `view` has the diagram's `width` and `height`, and `pixelOf` an element. Gives marks in pixels. */
 export function labelsOf(grid, snapshot, { selected, areas, view, size, unit }) {
+  // A device is marked at its bus.
+  if (selected && !selected.isBranch && !selected.branch) selected = grid.buses[selected.buses[0]];
   const isInside = ([x, y]) => x > 0 && y > 0 && x < view.width && y < view.height;
   const visible = (elements) => elements.filter((element) => isInside(view.pixelOf(element)));
   const stateOf = (element) => (element.table === "bus" ? snapshot.voltages[element.row] : element.isBranch ? snapshot.loading(element) : {});
@@ -22,7 +24,7 @@ export function labelsOf(grid, snapshot, { selected, areas, view, size, unit }) 
   const sources = grid.sources.map((source) => grid.buses[source.buses[0]]).filter(Boolean);
   const isLarge = (element) => element === selected || isUrgent(element) || element.isBranch || sources.includes(element);
   const wanted = new Set([
-    ...visible(selected ? [selected.isBranch || selected.branch ? selected : grid.buses[selected.buses[0]]] : []),
+    ...visible(selected ? [selected] : []),
     ...worst(branches),
     ...worst(buses),
     ...visible(sources).slice(0, MOST_URGENT),
@@ -70,5 +72,5 @@ function valueOf(element, grid, snapshot, areas) {
   const { value } = snapshot.voltages[element.row];
   const devices = new Set(grid.at[element.row].map(({ table }) => DEVICES[table]).filter(Boolean));
   const remark = areas ? `area ${areas[element.row]}` : [...devices].join(" ");
-  return [Number.isNaN(value) ? snapshot.words(element) : quantity(value, "pu"), remark].filter(Boolean).join(" · ");
+  return [Number.isNaN(value) ? snapshot.isSolved && snapshot.words(element) : quantity(value, "pu"), remark].filter(Boolean).join(" · ");
 }

@@ -17,21 +17,23 @@ const VIOLATIONS = {
   diverged: ["", "✕ No solution"],
 };
 
-/** An item's `title`, its `value` if it is a violation, and its `detail`. */
+/** An item's `title`, its `phase` and `value` if it is a violation, and its `detail`. */
 export function wordsOf(item) {
   if (item.group !== "violation") return { title: item.kind.replaceAll("_", " ").replace(/^./, (letter) => letter.toUpperCase()), detail: item.detail };
   const [unit, above, below] = VIOLATIONS[item.quantity] ?? ["", item.quantity];
   const phase = item.phase ? (item.phase === "n" ? ", neutral" : `, phase ${item.phase}`) : "";
   const hasLimit = !["unserved_mw", "diverged"].includes(item.quantity);
   return {
-    title: ((item.worst < item.limit && below) || above) + phase,
+    title: (item.worst < item.limit && below) || above,
+    phase,
     value: item.worst === null ? "" : quantity(item.worst, unit),
     detail: hasLimit ? `limit ${unit === "%" ? `${number(item.limit)} %` : quantity(item.limit, unit)}` : "",
   };
 }
 
 /** Such as "trafo 0 (Substation)", or "every sgen". */
-export function subjectOf({ target, index }, grid) {
+export function subjectOf({ target, index, count: elements }, grid) {
+  if (elements > 1) return `${number(elements, 0)} × ${target}`;
   if (index === null) return !target || target === "grid" ? "" : target in grid.elements ? `every ${target}` : target;
   return fullLabel(grid.find(target, index) ?? { table: target, index });
 }
@@ -47,7 +49,7 @@ export function openFindings(state, clock, grid, runs, goTo) {
   const same = (a, b) => a && ["group", "kind", "quantity", "phase", "target", "index", "first"].every((key) => a[key] === b[key]);
 
   function entry(item, inOrder) {
-    const { title, value, detail } = wordsOf(item);
+    const { title, phase = "", value, detail } = wordsOf(item);
     const lasts = item.end - item.first > 1 || item.group === "violation" ? `for ${clock.duration(item.end - item.first)}` : "";
     const others = !inOrder && item.episodes > 1 && `worst of ${count(item.episodes, "episode")}`;
     // A live list is replaced often, and a click whose press and release meet different buttons would be lost.
@@ -56,9 +58,9 @@ export function openFindings(state, clock, grid, runs, goTo) {
       "button",
       { class: `item ${item.group}`, "aria-current": Boolean(same(state.finding, item)), ...events },
       make("b", {}, make("span", {}, title), value && make("span", {}, value)),
-      make("span", {}, subjectOf(item, grid)),
+      make("span", {}, subjectOf(item, grid) + phase),
       make("small", {}, [clock.time(item.step, false), lasts].filter(Boolean).join(" · ")),
-      make("small", {}, [detail, others].filter(Boolean).join(" · ")),
+      make("small", { class: "detail" }, [detail, others].filter(Boolean).join(" · ")),
     );
   }
 
@@ -71,7 +73,7 @@ export function openFindings(state, clock, grid, runs, goTo) {
     const listed = !isViolation ? all : chosen.inOrder ? all.toSorted((a, b) => a.first - b.first) : all.toSorted((a, b) => !a.episodes - !b.episodes);
     if (runs[state.run].isLive && (!isViolation || chosen.inOrder)) listed.reverse();
     shown = listed.slice(0, chosen.most);
-    const tabs = Object.entries(GROUPS).map(([name, title]) => [name, [title, make("small", {}, totals[name] === null ? "?" : number(totals[name] ?? 0, 0))]]);
+    const tabs = Object.entries(GROUPS).map(([name, title]) => [name, [title, make("small", {}, totals[name] === null ? "?" : (totals[name] ?? 0).toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 0 }))]]);
     fill(byId("groups"), choice(tabs, group, (name) => change({ group: name })));
     const orders = [[false, "Worst first"], [true, "By time"]];
     fill(byId("order"), isViolation && all.length > 0 && choice(orders, chosen.inOrder, (inOrder) => change({ inOrder })));

@@ -1,6 +1,7 @@
 // What all plots share: a bare Bokeh figure in the page's style, and the keys of legends.
 
 import { colour, make, rem } from "gridloop/dom.js";
+import { number } from "gridloop/format.js";
 
 export const DASHES = [[], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [12, 3], [1, 3]];
 export const LIMIT_DASH = [5, 4];
@@ -73,4 +74,21 @@ function svg(tag, attributes, ...children) {
 export function lineKey(stroke, dash, ...words) {
   const line = svg("line", { x2: 24, y1: 4, y2: 4, stroke, "stroke-width": 2, "stroke-dasharray": dash.join(" ") });
   return make("span", { class: "key" }, svg("svg", { viewBox: "0 0 24 8", "aria-hidden": true }, line), ...words);
+}
+
+/** The lowest and the highest finite value in some lists. */
+export function extent(lists) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const values of lists) for (const value of values) if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  return low > high ? [0, 0] : [low, high];
+}
+
+/** About four round values between two, as a Map to their labels. */
+export function roundValues(low, high, most = 4.5) {
+  const power = 10 ** Math.floor(Math.log10((high - low) / most));
+  const apart = power * [1, 2, 5, 10].find((each) => each * power >= (high - low) / most);
+  const [decimals, labels] = [Math.min(Math.max(-Math.floor(Math.log10(apart) + 1e-9), 0), 20), new Map()];
+  const text = (value) => (value && Math.max(-low, high) < 0.01 ? value.toExponential(1).replace(".0", "") : Math.abs(value) < 1e5 ? number(value, decimals) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 4 }));
+  for (let n = Math.ceil(low / apart); n * apart <= high && labels.size < 20; n++) labels.set(n * apart, text(n * apart));
+  return labels;
 }

@@ -1,14 +1,16 @@
 // One plot over time. Dragging zooms all of them, and a click moves the time cursor.
 
+import { shapesOf } from "gridloop/curves.js";
 import { colour, fill, make, onTap, rem } from "gridloop/dom.js";
-import { bucketAt } from "gridloop/embedded.js";
 import { fittingUnit, inUnit, number } from "gridloop/format.js";
-import { addMarks, LIMIT_DASH, lineKey, newFigure, setTicks, showFigure, useFixedTicks } from "gridloop/plotting.js";
+import { addMarks, extent, LIMIT_DASH, lineKey, newFigure, roundValues, setTicks, showFigure, useFixedTicks } from "gridloop/plotting.js";
 import { oneAtATime } from "gridloop/state.js";
 
-const LEFT_REM = 3.6;
+const LEFT_REM = 4;
 const RIGHT_REM = 1.9;
 const LANE_REM = 1.25;
+/** Of the vertical axis, as a share of the values. On a narrower one, rounding errors would look like changes. */
+const LEAST_SPAN = 1e-3;
 const ALERTS = /violation|no solution|cut off|false alarm/;
 
 export class TimePlot {
@@ -37,14 +39,14 @@ export class TimePlot {
   /** `curves` have a label, a stroke, a dash, what to `show`, and the `series` to show it of. */
   showPanel(panel, curves) {
     const [first, end] = this.state.window;
-    const shapes = curves.map((curve) => shapesOf(curve, first, end, this.clock.relative));
+    const shapes = curves.map((curve) => shapesOf(curve, first, end, this.clock, this.element.parentNode.clientWidth));
     let [low, high] = extent(shapes.flatMap(({ lines, band }) => [...lines, ...band].map(({ ys }) => ys)));
     const reach = Math.max(Math.abs(low), Math.abs(high));
     const [unit, factor] = fittingUnit(panel.unit, reach);
     // A limit far from every curve would flatten them all. It is still named in the legend.
     const near = panel.limits.filter((limit) => Math.abs(limit) <= (unit.startsWith("%") ? 1000 : 2.5 * reach));
     [low, high] = extent([[low, high], near, panel.from_zero ? [0] : []]);
-    const lacking = Math.max(Math.max(panel.least_span ?? 0, 1e-3 * reach || 1e-3 / factor) - (high - low), 0);
+    const lacking = Math.max(Math.max(panel.least_span ?? 0, reach > 1e-9 ? LEAST_SPAN * reach : 2 / factor) - (high - low), 0);
     [low, high] = panel.from_zero ? [low, high + lacking] : [low - lacking / 2, high + lacking / 2];
     const scaled = ({ xs, ys }) => ({ xs, ys: ys.map((y) => y * factor) });
     const width = rem() / 10;
@@ -58,7 +60,7 @@ export class TimePlot {
     };
     const text = (value) => inUnit(value * factor, unit, reach * factor);
     this.readouts = curves.map((curve, n) => [make("b"), (step) => shapes[n].valuesAt(step).map(text)]);
-    const limits = panel.limits.map((limit) => number(limit * factor)).join(", ");
+    const limits = [...new Set(panel.limits)].map((limit) => number(limit * factor)).join(", ");
     this.#show(panel.title, unit, null, [
       curves.map((curve, n) => lineKey(curve.stroke, curve.dash, curve.label, this.readouts[n][0])),
       limits && lineKey(colour("alert"), LIMIT_DASH, `limit${panel.limits.length > 1 ? "s" : ""} ${limits}`),
@@ -133,47 +135,4 @@ export class TimePlot {
     this.drawLines = addMarks(figure, "multi_line", ["xs", "ys", "line_color", "line_dash", "line_width"], { line_join: "round" });
     figure.x_range.change.connect(() => this.isSettingRange || this.zoom(figure.x_range.start, figure.x_range.end));
   }
-}
-
-/** The lowest and the highest finite value in some lists. */
-export function extent(lists) {
-  let [low, high] = [Infinity, -Infinity];
-  for (const values of lists) for (const value of values) if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
-  return low > high ? [0, 0] : [low, high];
-}
-
-/** About four round values between two, as a Map to their labels. */
-export function roundValues(low, high, most = 4.5) {
-  const power = 10 ** Math.floor(Math.log10((high - low) / most));
-  const apart = power * [1, 2, 5, 10].find((each) => each * power >= (high - low) / most);
-  const [decimals, labels] = [Math.min(Math.max(-Math.floor(Math.log10(apart) + 1e-9), 0), 20), new Map()];
-  const text = (value) => (Math.abs(value) < 1e5 ? number(value, decimals) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 4 }));
-  for (let n = Math.ceil(low / apart); n * apart <= high && labels.size < 20; n++) labels.set(n * apart, text(n * apart));
-  return labels;
-}
-
-/** A curve's lines and its band between two steps, and the values that it has at a step. */
-function shapesOf({ show, series }, first, end, isSmooth) {
-  const { edges } = series;
-  const [low, high, mean] = [series.low, series.high, series.mean ?? series.high].map((values) => Array.from(values, (value) => value ?? NaN));
-  const [from, to] = [bucketAt(edges, first), bucketAt(edges, end) + 1];
-  const buckets = Array.from({ length: to - from }, (_, n) => from + n);
-  const at = (...parts) => (step) => parts.map((values) => (step >= edges[0] && step < edges.at(-1) ? values[bucketAt(edges, step)] : NaN));
-  if (show === "sum") {
-    let sum = 0;
-    const sums = mean.map((value, bucket) => (sum += (value || 0) * (edges[bucket + 1] - edges[bucket])));
-    return { lines: [{ xs: edges.slice(from, to + 1), ys: [0, ...sums].slice(from, to + 1) }], band: [], valuesAt: at(sums) };
-  }
-  const path = (values, own = buckets) =>
-    isSmooth && own.length > 1
-      ? { xs: own.map((bucket) => (edges[bucket] + edges[bucket + 1]) / 2), ys: own.map((bucket) => values[bucket]) }
-      : { xs: own.flatMap((bucket) => [edges[bucket], edges[bucket + 1]]), ys: own.flatMap((bucket) => [values[bucket], values[bucket]]) };
-  if (show === "high" || !buckets.some((bucket) => low[bucket] < high[bucket])) return { lines: [path(high)], band: [], valuesAt: at(high) };
-  const pieces = [[]];
-  for (const bucket of buckets) Number.isNaN(low[bucket]) ? pieces.push([]) : pieces.at(-1).push(bucket);
-  const band = pieces.filter((own) => own.length).map((own) => {
-    const [top, bottom] = [path(high, own), path(low, own)];
-    return { xs: [...top.xs, ...bottom.xs.reverse()], ys: [...top.ys, ...bottom.ys.reverse()] };
-  });
-  return show === "mean" ? { lines: [path(mean)], band, valuesAt: at(mean) } : { lines: [path(high), path(low)], band, valuesAt: at(low, high) };
 }

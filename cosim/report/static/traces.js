@@ -1,9 +1,9 @@
 // The column of plots over time. They share one window of time, and other runs can be overlaid on them.
 
 import { byId, colour, make } from "gridloop/dom.js";
-import { DASHES } from "gridloop/plotting.js";
+import { DASHES, extent } from "gridloop/plotting.js";
 import { oneAtATime } from "gridloop/state.js";
-import { extent, TimePlot } from "gridloop/time_plot.js";
+import { TimePlot } from "gridloop/time_plot.js";
 
 const FEWEST_STEPS = 4;
 const RUN_COLOURS = ["blue", "orange", "green", "purple", "sky", "brown", "black"];

@@ -1,32 +1,33 @@
 """The overview of a steady-state run: voltages, loading, power, batteries, prices and cost."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from agents.grid.arrays import Floats
+from agents.grid.arrays import Bools, Floats
 from agents.grid.objective import COSTS
 from agents.grid.signals import by_phase
 from cosim.communication.counts import KINDS
-from cosim.report.panels import COLOURS, Curve, Panel, Term, View, chosen, total
+from cosim.report.panels import Curve, Panel, Term, View, chosen, total
 from cosim.report.recorded import Recorded
 
 MOST_BANDS, MOST_LIMITS = 3, 4
 BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}
-VOLTAGE = "Voltage, lowest to highest"
 _COST_COLOURS = {"energy": "blue", "generation": "purple", "wear": "orange", "stored": "green", "penalty": "red"}
 _COST_COLOURS |= {"comfort": "brown", "unserved": "sky"}
 
 
 def overview(recorded: Recorded, layout: Mapping[str, Any]) -> View:
     """`layout` is the run's `layout.json`."""
+    most_buses, *other_buses = _voltages(recorded, np.array(layout["band_pu"]))
     panels = [
-        _voltages(recorded, np.array(layout["band_pu"])),
+        most_buses,
         _loading(layout["max_loading_percent"]),
         _power(layout.get("exchange_limits_mw", ())),
+        *other_buses,
         _charge(np.array(layout["max_e_mwh"])),
         _indoors(),
         _network(),
@@ -36,22 +37,21 @@ def overview(recorded: Recorded, layout: Mapping[str, Any]) -> View:
     return View("Overview", panels)
 
 
-def _voltages(recorded: Recorded, bands: Floats) -> Panel:
-    """A curve for the buses of each voltage band. On a three-phase grid it covers all their phases."""
+def _voltages(recorded: Recorded, bands: Floats) -> Iterator[Panel]:
+    """A panel for the buses of each voltage band, the most common first. It covers all their phases."""
     keys = [key for key in by_phase("bus.vm_pu") if recorded.width(key)] or ["bus.vm_pu"]
-    common = [band for band, _ in Counter(map(tuple, bands.tolist())).most_common(MOST_BANDS)]
-    groups = {}
-    for low, high in common:
-        group = (bands == (low, high)).all(axis=1)
-        count = f"{group.sum():,} bus{'es' if group.sum() > 1 else ''}"
-        groups["all buses" if group.all() else f"{count} with limits {low:g} and {high:g}"] = group
-    if (rest := ~np.any(list(groups.values()), axis=0)).any():
-        groups["other buses"] = rest
-    curves = [
-        Curve(label, [chosen(key, group) for key in keys], colour, "range")
-        for (label, group), colour in zip(groups.items(), COLOURS, strict=False)
-    ]
-    return Panel(VOLTAGE, "pu", curves, np.unique(common).tolist())
+    rest = np.ones(len(bands), bool)
+
+    def panel(title: str, group: Bools, limits: tuple[float, ...]) -> Panel:
+        label = "all buses" if group.all() else f"{group.sum():,} of {len(bands):,} buses"
+        return Panel(title, "pu", [Curve(label, [chosen(key, group) for key in keys], show="range")], limits)
+
+    for band, _ in Counter(map(tuple, bands.tolist())).most_common(MOST_BANDS):
+        title = "Voltage, lowest to highest" if rest.all() else "Voltage in the band {:g} to {:g}".format(*band)
+        yield panel(title, group := (bands == band).all(axis=1), band)
+        rest = rest & ~group
+    if rest.any():
+        yield panel("Voltage in other bands", rest, ())
 
 
 def _loading(limits_of: Mapping[str, list[float]]) -> Panel:
