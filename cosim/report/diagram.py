@@ -19,7 +19,6 @@ BUS_COLUMNS = {
     "trafo3w": ("hv_bus", "mv_bus", "lv_bus"),
 }
 """Of the branches. Every other element has one `bus`."""
-NOT_ELEMENTS = ("price", "cost", "network", "diagnosis", "pace", "points")
 _SWITCHED = {"b": "bus", "l": "line", "t": "trafo", "t3": "trafo3w"}
 _SOURCE_LIMITS = ("min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar")
 _FACTS = {
@@ -38,7 +37,7 @@ _LONGEST_NAME, _SMALL_GRID = 80, 200
 def elements(document: Mapping[str, Any], layout: Mapping[str, Any], recorded: Mapping[str, Ints]) -> dict[str, Any]:
     """By table, lists with a value for each element: `index`, `name`, `buses` as rows, and some ratings and limits.
 
-    `document` is the run's `grid.json`, and `recorded` has the indices of each recorded table.
+    `document` is the run's `grid.json`, and `recorded` has the indices of each recorded table of elements.
     """
     bus_rows, found = pd.Index(layout["index"]), {}
     for table in dict.fromkeys(["bus", *BUS_COLUMNS, "switch", *recorded]):
@@ -46,7 +45,7 @@ def elements(document: Mapping[str, Any], layout: Mapping[str, Any], recorded: M
         index = recorded.get(table, [])
         if not len(index) and table not in NAMED_AS:
             index = bus_rows if table == "bus" else frame.index
-        if table in NOT_ELEMENTS or not len(index):
+        if not len(index):
             continue
         names = element_names({NAMED_AS.get(table, table): frame}, table)
         frame = frame.reindex(index)

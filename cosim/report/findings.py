@@ -1,31 +1,23 @@
 """The page's list of violations, alarms, disturbances and actions, and the lanes that show them over time."""
 
-import json
 from collections import defaultdict
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from agents.grid.arrays import Floats
 from agents.grid.phases import PHASES
 from agents.grid.signals import by_phase
+from cosim.report.event_spans import OPERATOR, event_spans, in_words
 from cosim.report.recorded import steps_of
 from cosim.report.run_data import RunData
 from cosim.results.violations import DIVERGED, TABLE, UNBALANCE, UNSERVED
 
 MOST_LISTED = 2000
 """Of each group."""
-MOST_APART = 4
-"""Up to so many elements of one disturbance are listed one by one."""
 MOST_LANES, LANE_SLICES = 16, 2000
 VIOLATION, NO_SOLUTION, CUT_OFF = "violation", "no solution", "load cut off"
-_ENDS = {"clear": "alarm", "warning_over": "warning", "restored": "cut_off", "resumed": "fallback"}
-"""The kinds of event that end an earlier one on the same element."""
-_GROUPS = {"disturbance": "disturbance", "operator": "action", "agent": "action"}
-_NOT_ALARMS = ("opened", "closed", "calibrated", "recalibrated")
 _SEVERITY_PER_UNIT = {"vm_pu": 10.0, "loading_percent": 0.01, UNBALANCE: 0.1}
 """So 0.01 pu beyond a limit ranks with 10 points of overload, as in the safety step."""
 WorstSteps = dict[str, int]
@@ -39,13 +31,13 @@ def findings(run: RunData, known: WorstSteps | None = None) -> dict[str, Any]:
     the `step` at which it was worst. Violations come first, from the worst on. `known` is kept between calls on a
     run that grows, so that its earlier steps are not read again.
     """
-    episodes, events = _episodes(run), _events(run)
+    episodes, events = _episodes(run), event_spans(run)
     events["rank"] = events.groupby(["group", "kind"]).cumcount(ascending=run.result.summary["status"] != "unfinished")
     listed = events.sort_values("rank", kind="stable").groupby("group").head(MOST_LISTED).sort_index()
     # Each limit's worst episode is listed before any limit's second.
     worst = episodes.sort_values("episodes", key=lambda count: count == 0, kind="stable").head(MOST_LISTED).sort_index()
     items = _records(worst.assign(group=VIOLATION, step=_remembered_steps(run, worst, {} if known is None else known)))
-    items += _records(listed.drop(columns="rank").assign(step=listed["first"], detail=listed.detail.map(_in_words)))
+    items += _records(listed.drop(columns="rank").assign(step=listed["first"], detail=listed.detail.map(in_words)))
     totals = {VIOLATION: len(episodes) if TABLE in run.result.tables else None, **events.group.value_counts().to_dict()}
     return {"items": items, "totals": totals, "lanes": _lanes(run, episodes, events)}
 
@@ -105,58 +97,12 @@ def _key(target: str, quantity: str, phase: object) -> str:
     return dict(zip(PHASES, by_phase(key), strict=True)).get(str(phase), key)
 
 
-def _events(run: RunData) -> pd.DataFrame:
-    """The events with their group and their steps. One that ends another is merged into it."""
-    table = _joined(pa.concat_tables(run.result.parts("events")))
-    first = steps_of(table.time, run.clock).clip(0, max(run.steps - 1, 0))
-    end, merged, began = first + 1, np.zeros(len(table), bool), {}
-    columns = (table[name].tolist() for name in ("source", "kind", "target", "detail"))
-    for row, (source, kind, target, detail, index) in enumerate(zip(*columns, table["index"].fillna(-1), strict=True)):
-        if source == "disturbance":
-            lasts_s = json.loads(detail).get("duration_s")
-            end[row] = run.steps if lasts_s is None else first[row] + max(-(-1000 * lasts_s // run.clock.step_ms), 1)
-        elif (earlier := began.pop((source, _ENDS.get(kind), target, index), None)) is not None:
-            end[earlier], merged[row] = max(first[row], first[earlier] + 1), True
-        elif kind in _ENDS.values() and source != "agent":
-            began[source, kind, target, index] = row
-            end[row] = end[row] if source == "grid" else run.steps
-    group = table.source.map(lambda source: _GROUPS.get(source, "alarm")).mask(table.kind.isin(_NOT_ALARMS), "action")
-    table = table.assign(group=group, first=first, end=end.clip(max=max(run.steps, 1)))
-    return table[~merged & (end > run.recorded.first)].drop(columns="time")
-
-
-def _joined(events: pa.Table) -> pd.DataFrame:
-    """A disturbance that hits many elements at once becomes one row, with their `count` and no index."""
-    events, same = events.append_column("row", [np.arange(len(events))]), ["time", "source", "kind", "target", "detail"]
-    groups = events.group_by(same, use_threads=False).aggregate([("row", "list"), ("row", "min"), ("row", "count")])
-    is_joined = pc.and_(pc.equal(groups["source"], "disturbance"), pc.greater(groups["row_count"], MOST_APART))
-    joined, apart = groups.filter(is_joined), groups.filter(pc.invert(is_joined))
-    rows = np.concatenate([joined["row_min"].to_numpy(), pc.list_flatten(apart["row_list"]).to_numpy()])
-    counts = np.concatenate([joined["row_count"].to_numpy(), np.ones(len(rows) - len(joined), int)])
-    frame = events.take(rows).to_pandas().assign(count=counts).sort_values("row", ignore_index=True)
-    return frame.assign(index=frame["index"].where(frame["count"] == 1)).drop(columns="row")
-
-
-def _in_words(detail: str) -> str:
-    """A detail that is JSON, as `depth 0.7, direction 270`. What the list shows anyway is left out."""
-    try:
-        values = dict(json.loads(detail)) if detail.startswith("{") else None
-    except ValueError:
-        values = None
-    if values is None:
-        return detail[:300]
-    words = (
-        key if value is True else f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in values.items()
-        if key not in ("name", "duration_s", "action", "target", "index") and value not in (None, [], "")
-    )
-    return ", ".join(words).replace(" False", ": no")[:300]
-
-
 def _lanes(run: RunData, episodes: pd.DataFrame, events: pd.DataFrame) -> dict[str, list[list[int]]]:
     spans: dict[str, list[tuple[int, int]]] = defaultdict(list)
-    for kind, first, end in zip(events.kind, events["first"], events.end, strict=True):
-        if kind not in ("cut_off", "diverged") or not len(episodes):
+    for source, kind, first, end in zip(events.source, events.kind, events["first"], events.end, strict=True):
+        if source == OPERATOR:
+            spans[OPERATOR].append((first, end))
+        elif kind not in ("cut_off", "diverged") or not len(episodes):
             spans[kind.rpartition(":")[2][:24].replace("_", " ")].append((first, end))
     if len(spans) > MOST_LANES:
         others = [spans.pop(kind) for kind in list(spans)[MOST_LANES - 1 :]]

@@ -43,6 +43,8 @@ class Curve:
     """The mean within its range, the range alone, the highest value, or the sum over time."""
     compared: bool = True
     """Whether it is drawn when runs are overlaid."""
+    reference: bool = False
+    """The other curves are meant to follow it, so it is drawn beside each when runs are overlaid."""
     optional: bool = False
     """It is left out if it is 0 throughout."""
     agent: int | None = None
@@ -66,7 +68,7 @@ class Panel:
     def described(self) -> dict[str, Any]:
         """As the page needs it."""
         curves = [{**vars(curve), "terms": None, "key": self.key(curve), "row": 0} for curve in self.curves]
-        return {**vars(self), "curves": curves, "limits": [float(limit) for limit in self.limits]}
+        return {**vars(self), "curves": curves, "limits": [float(limit) for limit in self.limits if np.isfinite(limit)]}
 
 
 @dataclass(frozen=True)

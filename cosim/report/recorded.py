@@ -56,6 +56,8 @@ class Recorded:
         self.index: dict[str, Ints] = {}
         """By table, its elements' indices. A table without elements, such as `price`, has one row."""
         self.columns: dict[str, list[str]] = {}
+        self.of_elements: list[str] = []
+        """The tables whose rows are elements of the grid."""
         self.first = 0
         """The first step that is stored. A run without an end deletes its oldest steps."""
         self._tables = stored.tables
@@ -64,6 +66,7 @@ class Recorded:
                 numeric = (field.name for field in head.schema if not pa.types.is_string(field.type))
                 self.columns[table] = [name for name in numeric if name not in ("time", "index")]
                 self.index[table] = head["index"].to_numpy() if "index" in head.column_names else np.zeros(1, int)
+                self.of_elements += [table] if "index" in head.column_names and table != "points" else []
                 if table == "bus" and head.num_rows:
                     self.first = int(steps_of(head["time"], clock)[0])
 

@@ -1,6 +1,7 @@
 """A run as the page sees it. `series` and `frame` answer the page's two questions, at any resolution."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -45,7 +46,7 @@ class RunData:
             time = Time.model_validate(self.scenario["time"])
         except (OSError, KeyError, TypeError, ValidationError) as error:
             raise InputError(f"{path}: is missing, or not as the run wrote it; run the scenario again") from error
-        assert time.start is not None
+        assert isinstance(time.start, datetime)
         zone = ZoneInfo(time.zone)
         self.clock = Clock(to_ms(time.start, zone), round(time.step * 1000), self.steps, zone)
         period_s = parse_seconds(self.scenario["controller"].get("period", self.scenario["time"]["step"]))
@@ -85,8 +86,7 @@ class RunData:
     def keys(self) -> list[str]:
         """The quantities that have a value for each element of a table."""
         recorded = self.recorded
-        tables = {table: own for table, own in recorded.columns.items() if table not in diagram.NOT_ELEMENTS}
-        columns = [f"{table}.{column}" for table, own in tables.items() for column in own]
+        columns = [f"{table}.{column}" for table in recorded.of_elements for column in recorded.columns[table]]
         setpoints = [f"{SETPOINT}:{key}" for key in columns if _may_be_commanded(key)]
         logged = [key for name in recorded.signals if recorded.elements_of(key := f"{SIGNAL}:{name}")]
         return [key for key in (*columns, *setpoints, *logged) if recorded.width(key) or not self.steps]
@@ -94,8 +94,9 @@ class RunData:
     def about_grid(self) -> dict[str, Any]:
         """The page's description of the grid and the clock, which all runs of a page share."""
         document, clock = self.result.read_json("grid.json"), self.clock
+        indices = {table: self.recorded.index[table] for table in self.recorded.of_elements}
         try:
-            elements = diagram.elements(document, self.layout, self.recorded.index)
+            elements = diagram.elements(document, self.layout, indices)
             arrangements = diagram.arrangements(document, self.layout)
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             path = self.result.folder / "grid.json"

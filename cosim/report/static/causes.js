@@ -22,7 +22,8 @@ export function causesOf(element, grid, snapshot, findings, link) {
   } else if (snapshot.isSolved && (element.table === "bus" || (element.isBranch && snapshot.isClosed(element)))) {
     rows.push(...powers(...regionOf(element, grid, snapshot), grid, snapshot, link));
   }
-  const underWay = findings.items.filter((item) => item.group !== "violation" && item.kind !== "cut_off" && item.first < snapshot.end && item.end > snapshot.first);
+  const since = Math.min(snapshot.first, (findings.steps ?? Infinity) - 1); // A live run's findings may be a step behind.
+  const underWay = findings.items.filter((item) => item.group !== "violation" && !["cut_off", "opened", "closed"].includes(item.kind) && item.first < snapshot.end && item.end > since);
   // The latest and those on this element come first. Noise that lasts for the whole run explains the least.
   const isOwn = (item) => item.target === element.table && item.index === element.index;
   underWay.sort((a, b) => isOwn(b) - isOwn(a) || b.first - a.first);

@@ -127,8 +127,8 @@ export class Diagram {
       const what = states === branches ? (amount > 1 ? "branches" : "branch") : amount > 1 ? "buses" : "bus";
       return amount ? [`${sign} ${amount.toLocaleString("en-US")} ${what} ${words}`] : [];
     });
-    const texts = snapshot.isSolved ? counts : [this.about.runs[this.state.run].steps ? "✕ No solution at this time" : "No step has finished"];
-    fill(byId("counts"), texts.map((text) => make("span", {}, text)));
+    const alerts = (snapshot.isSolved ? counts : ["✕ No solution at this time"]).map((text) => make("span", {}, text));
+    fill(byId("counts"), this.about.runs[this.state.run].steps ? alerts : make("small", {}, "No step has finished yet."));
   }
 
   #elementAt({ clientX, clientY }) {

@@ -68,7 +68,7 @@ export function labelsOf(grid, snapshot, { selected, areas, view, size, unit }) 
 const along = ([x0, y0], [x1, y1]) => Array.from({ length: 16 }, (_, n) => [x0 + ((x1 - x0) * n) / 15, y0 + ((y1 - y0) * n) / 15]);
 
 function valueOf(element, grid, snapshot, areas) {
-  if (element.table !== "bus") return snapshot.words(element).replace("loading ", "");
+  if (element.table !== "bus") return snapshot.words(element).replace(/^(loading |in service|no values)/, "");
   const { value } = snapshot.voltages[element.row];
   const devices = new Set(grid.at[element.row].map(({ table }) => DEVICES[table]).filter(Boolean));
   const remark = areas ? `area ${areas[element.row]}` : [...devices].join(" ");

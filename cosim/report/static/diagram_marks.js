@@ -4,7 +4,7 @@ import { colour } from "gridloop/dom.js";
 import { isTransformer } from "gridloop/grid.js";
 
 const AREA_COLOURS = ["blue", "orange", "green", "purple", "sky", "brown"];
-const BUS_MARKERS = { normal: "circle", over: "triangle", under: "inverted_triangle", dead: "x", absent: "circle" };
+const BUS_MARKERS = { normal: "circle", over: "triangle", under: "inverted_triangle", dead: "x", absent: "circle", unknown: "circle" };
 const SHADES = 20;
 
 /** A function from 0...1 to the colours between those of the style sheet. */
@@ -64,6 +64,7 @@ export function marksOf(grid, snapshot, xy, size, unit) {
   snapshot.voltages.forEach(({ state, share }, bus) => {
     const shape = BUS_MARKERS[state];
     if (state === "normal") markers.push(marker(xy[bus], shape, size, ofVoltage((share + 1) / 2), size > 5 ? ink : null, size / 16));
+    else if (state === "unknown") markers.push(marker(xy[bus], shape, size, paper, dead));
     else if (state === "absent") markers.push(marker(xy[bus], shape, size / 3, dead, null));
     else if (state === "dead") urgent.push(marker(xy[bus], shape, 1.1 * Math.max(size, 5), ink, ink, Math.max(size / 5, 1)));
     else urgent.push(marker(xy[bus], shape, 1.35 * Math.max(size, 0.4 * unit), state === "over" ? alert : colour("voltage-under")));

@@ -40,7 +40,7 @@ export function subjectOf({ target, index, count: elements }, grid) {
 
 export function openFindings(state, clock, grid, runs, goTo) {
   const present = () => Object.keys(GROUPS).filter((name) => runs[state.run].findings.totals[name]);
-  let chosen = { group: null, inOrder: false, most: PAGE };
+  let chosen = { group: null, inOrder: null, most: PAGE };
   const change = (values) => {
     chosen = { ...chosen, most: PAGE, ...values };
     show();
@@ -69,19 +69,20 @@ export function openFindings(state, clock, grid, runs, goTo) {
     const { items, totals } = runs[state.run].findings;
     const group = chosen.group ?? present()[0] ?? "violation";
     const isViolation = group === "violation";
+    const inOrder = chosen.inOrder ?? Boolean(runs[state.run].isLive);
     const all = items.filter((item) => item.group === group);
-    const listed = !isViolation ? all : chosen.inOrder ? all.toSorted((a, b) => a.first - b.first) : all.toSorted((a, b) => !a.episodes - !b.episodes);
-    if (runs[state.run].isLive && (!isViolation || chosen.inOrder)) listed.reverse();
+    const listed = !isViolation ? all : inOrder ? all.toSorted((a, b) => a.first - b.first) : all.toSorted((a, b) => !a.episodes - !b.episodes);
+    if (runs[state.run].isLive && (!isViolation || inOrder)) listed.reverse();
     shown = listed.slice(0, chosen.most);
     const tabs = Object.entries(GROUPS).map(([name, title]) => [name, [title, make("small", {}, totals[name] === null ? "?" : (totals[name] ?? 0).toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 0 }))]]);
     fill(byId("groups"), choice(tabs, group, (name) => change({ group: name })));
     const orders = [[false, "Worst first"], [true, "By time"]];
-    fill(byId("order"), isViolation && all.length > 0 && choice(orders, chosen.inOrder, (inOrder) => change({ inOrder })));
+    fill(byId("order"), isViolation && all.length > 0 && choice(orders, inOrder, (value) => change({ inOrder: value })));
     const none = totals[group] === null ? "This run has no table of violations. Run its scenario.yaml again to list them." : `No ${GROUPS[group].toLowerCase()}.`;
     const table = isViolation ? "violations" : "events";
     fill(
       byId("items"),
-      shown.map((item) => entry(item, chosen.inOrder)),
+      shown.map((item) => entry(item, inOrder)),
       listed.length > chosen.most && make("button", { class: "more", onclick: () => change({ most: chosen.most + 5 * PAGE }) }, "Show more"),
       !all.length && make("p", {}, none),
       all.length < totals[group] && make("p", {}, `The page has ${number(all.length, 0)} of ${number(totals[group], 0)}. The table "${table}" has all.`),

@@ -20,14 +20,15 @@ export class Snapshot {
     const phases = phase ? [phase] : "bus.vm_a_pu" in values ? PHASES : [];
     this.voltageKeys = phases.length ? phases.map((each) => ofPhase("bus.vm_pu", each)) : ["bus.vm_pu"];
     this.voltages = grid.buses.map((bus) => this.#voltage(bus));
-    this.isSolved = this.voltages.some(({ value }) => Number.isFinite(value));
+    this.isSolved = this.voltages.some(({ value }) => Number.isFinite(value)) || Boolean(values["bus.vm_pu"]?.low.some(Number.isFinite));
+    if (!this.isSolved) this.voltages.fill({ value: NaN, state: "unknown" });
   }
 
   low = (key, row) => this.values[key]?.low[row] ?? NaN;
   high = (key, row) => this.values[key]?.high[row] ?? NaN;
   value = ({ table, row }, column) => this.low(`${table}.${column}`, row);
 
-  /** `share` is -1 at the lower limit and 1 at the upper. `state` is dead, absent, under, over or normal. */
+  /** `share` is -1 at the lower limit and 1 at the upper. `state` is unknown, dead, absent, under, over or normal. */
   #voltage(bus) {
     const [least, most] = ["min_vm_pu", "max_vm_pu"].map((column) => this.grid.fact(bus, column));
     const finite = (part) => this.voltageKeys.map((key) => part(key, bus.row)).filter(Number.isFinite);

@@ -59,6 +59,7 @@ export class TimePlot {
       ],
     };
     const text = (value) => inUnit(value * factor, unit, reach * factor);
+    this.lastStep = Math.min(...curves.map(({ series }) => series.edges.at(-1))) - 1;
     this.readouts = curves.map((curve, n) => [make("b"), (step) => shapes[n].valuesAt(step).map(text)]);
     const limits = [...new Set(panel.limits)].map((limit) => number(limit * factor)).join(", ");
     this.#show(panel.title, unit, null, [
@@ -104,7 +105,9 @@ export class TimePlot {
     const share = (step + 0.5 - first) / (end - first);
     this.cursor.hidden = share < 0 || share > 1;
     this.cursor.style.left = `calc(${LEFT_REM}rem + ${share} * (100% - ${LEFT_REM + RIGHT_REM}rem))`;
-    for (const [element, texts] of this.readouts) element.textContent = [...new Set(texts(step))].join(" to ");
+    // In a live page, the cursor moves on before the next values have been loaded.
+    const read = this.state.following ? Math.min(step, this.lastStep) : step;
+    for (const [element, texts] of this.readouts) element.textContent = [...new Set(texts(read))].join(" to ");
   }
 
   async #draw() {

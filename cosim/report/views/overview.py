@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from agents.grid.arrays import Bools, Floats
-from agents.grid.objective import COSTS
-from agents.grid.signals import by_phase
+from agents.grid.signals import SCHEDULE, by_phase
 from cosim.communication.counts import KINDS
 from cosim.report.panels import Curve, Panel, Term, View, chosen, total
 from cosim.report.recorded import Recorded
@@ -27,6 +26,7 @@ def overview(recorded: Recorded, layout: Mapping[str, Any]) -> View:
         most_buses,
         _loading(layout["max_loading_percent"]),
         _power(layout.get("exchange_limits_mw", ())),
+        *([_schedule()] if "schedule" in recorded.columns else []),
         *other_buses,
         _charge(np.array(layout["max_e_mwh"])),
         _indoors(),
@@ -85,6 +85,15 @@ def _power(exchange_limits_mw: list[float]) -> Panel:
     return Panel("Power", "MW", curves, exchange_limits_mw)
 
 
+def _schedule() -> Panel:
+    binding = Term(SCHEDULE, lambda p_mw, above, below: np.where((above > 0) | (below > 0), p_mw, np.nan))
+    curves = [
+        Curve("import", [total("ext_grid.p_mw")], "blue"),
+        Curve("schedule", [binding], "orange", compared=False, reference=True),
+    ]
+    return Panel("Exchange and its schedule", "MW", curves)
+
+
 def _charge(sizes_mwh: Floats) -> Panel:
     together = Term(("storage.soc_percent",), lambda soc: (soc @ sizes_mwh / sizes_mwh.sum())[:, None])
     curves = [
@@ -122,7 +131,7 @@ def _prices() -> Panel:
 
 
 def _cost(recorded: Recorded) -> Panel:
-    keys = {part: key for part in COSTS if recorded.width(key := f"cost.{part}_eur")}
+    keys = {name.removesuffix("_eur"): f"cost.{name}" for name in recorded.columns.get("cost", ()) if "_eur" in name}
     curves = [Curve("total", [Term(tuple(keys.values()), lambda *parts: np.sum(parts, axis=0))], "black", "sum")]
     curves += [
         Curve(part, [Term((key,))], _COST_COLOURS.get(part, "grey"), "sum", compared=False, optional=True)

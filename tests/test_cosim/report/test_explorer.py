@@ -273,10 +273,12 @@ def test_a_dot_of_a_study_leads_to_its_row_and_the_row_to_its_run(browser, tmp_p
     assert main(["batch", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "out"), "--workers", "1"]) == 0
     rows = pd.read_parquet(tmp_path / "out/results.parquet").set_index("label")
     with visit(browser, tmp_path / "out/report.html") as page:
-        page.wait_for_selector("[data-charts] canvas", state="attached")
+        page.locator("figure").first.locator("canvas").first.wait_for(state="attached")
         settled(page)
         place = """() => {
-            const [view, [chart]] = [[...Bokeh.index][0], JSON.parse(document.getElementById("data-charts").textContent).controllers];
+            const [chart] = JSON.parse(document.getElementById("data-charts").textContent).controllers;
+            const figure = document.querySelector("figure");
+            const view = [...Bokeh.index].find(({ el, frame }) => frame && figure.contains(el));
             const [box, { x, y }] = [view.el.getBoundingClientRect(), chart.marks[1]];
             return [box.left + view.frame.x_scale.compute(x[0]), box.top + view.frame.y_scale.compute(y[0])];
         }"""
