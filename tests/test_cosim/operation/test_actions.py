@@ -9,6 +9,7 @@ from multiprocessing import Pipe
 
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -282,3 +283,18 @@ def test_a_console_that_reads_nothing_or_has_gone_holds_no_run_up(tmp_path, cons
     )
     assert (result.summary["status"], result.summary["steps"]) == ("ok", 8)
     assert any("during a pause" in note for note in result.summary["notes"]) == (console_is == "gone")
+
+
+def test_an_agent_whose_process_is_killed_is_shown_as_lost_until_it_is_back(tmp_path):
+    def script(desk):
+        until(lambda: desk.status.steps > 3 and not desk.status.lost_agents, 100)
+        (node,) = [each for each in psutil.Process().children() if each not in others]
+        node.kill()
+        until(lambda: desk.status.lost_agents == [0])
+        until(lambda: not desk.status.lost_agents, 100)
+        assert desk.status.realtime.agents_missed > 0
+        desk.do("stop")
+
+    others, controller = psutil.Process().children(), {"kind": "consensus", "transport": "zmq", "agents": 1}
+    keys = {"time": MINUTES | {"duration": "forever"}, "realtime": {"speed": 300}, "controller": controller}
+    assert "lost" in set(operated(tmp_path, script, keys, real_time=True, paused=False).table("events").kind)
