@@ -51,8 +51,8 @@ class Database:
             entry = Entry(point, group, address, default if point.event_class is None else point.event_class)
             self._entries[point] = self.groups.setdefault(group, {})[address] = entry
         self.withdraw(point for point in settings.points if not point.send)
-        for point, raw in first.items():
-            entry = self._entries[point]
+        for known, raw in first.items():
+            entry = self._entries[known]
             entry.raw, entry.reported, entry.flags = raw, raw, ONLINE
         self._latest: dict[Entry, Value] = {}
         self._history: dict[int, Value] = {}

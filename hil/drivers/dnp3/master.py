@@ -9,7 +9,7 @@ from dnp3.core.enums import CommandStatus, FunctionCode
 from dnp3.core.flags import IIN
 from dnp3.objects.layout import LAYOUTS, ValueCodec
 
-from hil.driver import DeviceError, Driver, LinkLost, Readings
+from hil.driver import DeviceError, Driver, LinkLost
 from hil.drivers.codec import pack
 from hil.drivers.dnp3 import objects
 from hil.drivers.dnp3.channel import Channel
@@ -41,7 +41,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
         self._has_polled, self._is_running = False, False
         self._channel = Channel(self.settings, self._take_events, self.warn)
 
-    def read(self) -> Readings:
+    def read(self) -> dict[Point, float]:
         readings, indications = dict[Point, float](), IIN(0)
         for body in self._polls():
             for response in self._ask(FunctionCode.READ, body):
@@ -162,7 +162,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
 
     def _differing(self, safe: Mapping[Point, float]) -> dict[Point, float]:
         held = {point: raw for point, raw in self.read().items() if point in safe and point.safe is not None}
-        return {point: raw for point, raw in held.items() if raw is None or not reads_back_as(point, raw, safe[point])}
+        return {point: raw for point, raw in held.items() if not reads_back_as(point, raw, safe[point])}
 
     def _command(self, point: Dnp3Point, raw: float) -> bytes:
         if point.point_kind == "analog":

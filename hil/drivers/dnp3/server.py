@@ -42,7 +42,7 @@ class Dnp3Server(Driver[Dnp3Settings]):
         self._outstation = Outstation(settings, self._database, self._drop)
         self._master: _Connection | None = None
         self._heard_s, self._fault = math.inf, ""
-        tls = settings.tls and settings.tls.context(server=True)
+        tls = settings.tls.context(server=True) if settings.tls else None
         listener, self._loop = listening_socket(settings.listen or ""), EventLoop(settings.name)
         self._loop.spawn(serve(listener, settings, self._converse, self._drop, tls))
 

@@ -231,7 +231,7 @@ def test_tls_admits_only_a_master_with_a_certificate_of_the_authority(stack, tmp
 def test_a_control_centre_opens_a_line_of_a_published_feeder_and_the_run_replays(stack, tmp_path):
     port = free_port()
     device = {"name": "scada", "protocol": "dnp3", "listen": f"127.0.0.1:{port}", "publish": "bus.vm_pu"}
-    device |= {"points": [{"command": BREAKER}]}
+    device |= {"points": [{"command": BREAKER}, {"send": "time_s", "address": 99}]}
     span = {"start": "2016-08-13 12:00", "step": "1min", "duration": "8min"}
     master = stack.enter_context(Master(port))
     seen = {}
@@ -241,8 +241,8 @@ def test_a_control_centre_opens_a_line_of_a_published_feeder_and_the_run_replays
             until(lambda: master.last(ANALOG, 0))
             assert master.operate(TRIP, 0) == "SUCCESS"
         if step == 8:
-            until(lambda: any(row[3] == 0 for row in master.got))
-            time.sleep(0.3)
+            until(lambda: master.last(ANALOG, 99)[0] == 7 * 60)
+            master.operate(TRIP, 0)  # Its answer follows the rest of that step's events.
             seen.update({k: master.last(ANALOG, k) for k in range(15)})
 
     made = scenario(time=span, realtime={"speed": 600}, hardware=[device | {"timeout": "30s"}])
