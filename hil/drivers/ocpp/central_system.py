@@ -29,7 +29,7 @@ from hil.points import peer_allowed
 
 HANDSHAKE_S = (2.0, 10.0)
 """A new connection has the device's `timeout` to send its request, but within these bounds."""
-CLOSE_S = 0.5
+CLOSE_S, LEAST_GREETING_S = 0.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +48,17 @@ class CentralSystem:
 
     _open: ClassVar[dict[str, "CentralSystem"]] = {}
     _lock = threading.Lock()
+
+    def __init__(self, first: Connector) -> None:
+        self._settings, self._connectors = first.settings, [first]
+        self.stations: dict[str, Station] = {}
+        """The chargers that are connected, by identity."""
+        self.last_refusal = ""
+        self._transactions = defaultdict[str, dict[int, object]](dict)
+        self._tls = first.settings.tls.server_context() if first.settings.tls else None
+        self._socket = listening_socket(first.settings.listen)
+        self.loop = EventLoop(first.settings.name)
+        self.loop.spawn(self._serve())
 
     @classmethod
     def join(cls, connector: Connector) -> "CentralSystem":
@@ -68,17 +79,6 @@ class CentralSystem:
                 self._socket.close()
             elif not self._of(connector.settings.station) and (left := self.stations.get(connector.settings.station)):
                 self.loop.call(left.connection.websocket.transport.abort)
-
-    def __init__(self, first: Connector) -> None:
-        self._settings, self._connectors = first.settings, [first]
-        self.stations: dict[str, Station] = {}
-        """The chargers that are connected, by identity."""
-        self.last_refusal = ""
-        self._transactions = defaultdict[str, dict[int, object]](dict)
-        self._tls = first.settings.tls.server_context() if first.settings.tls else None
-        self._socket = listening_socket(first.settings.listen)
-        self.loop = EventLoop(first.settings.name)
-        self.loop.spawn(self._serve())
 
     def _add(self, new: Connector) -> None:
         for other in self._connectors:
@@ -190,10 +190,11 @@ class CentralSystem:
         """Asks for what a charger that only connects again does not send by itself."""
         await station.wait_until_ready()
         for connector in self._of(identity):
+            wait_s = max(connector.settings.timeout_s / 3, LEAST_GREETING_S)
             for message in ("StatusNotification", "MeterValues"):
                 request = messages.trigger(station.version, connector.settings.connector, message)
                 with suppress(DeviceError, TimeoutError):
-                    await asyncio.wait_for(station.connection.call(*request), connector.settings.timeout_s / 3)
+                    await asyncio.wait_for(station.connection.call(*request), wait_s)
 
 
 def _identity(request: Request) -> str:

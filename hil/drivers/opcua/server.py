@@ -179,9 +179,10 @@ class OpcUaServer(Driver[OpcUaSettings]):
         while True:
             await asyncio.sleep(CHECK_S)
             latest = self.latest.raws
-            safe = {p: raw for p in self.followed.values() if (raw := latest.get(p)) == p.raw_limits.get("safe")}
+            safe: dict[Point, float | None] = {p: p.raw_limits.get("safe") for p in self.followed.values()}
+            due = {point: raw for point, raw in safe.items() if raw is not None and raw == latest.get(point)}
             for session in list(self.sessions):
                 held = session.subscribed_values()
-                if all(safe.get(point) in (raw, None) for point, raw in held.items()):
+                if all(point not in due or due[point] == raw for point, raw in held.items()):
                     self.got(session, held, "subscription")
             self._pollers.check(time.monotonic())

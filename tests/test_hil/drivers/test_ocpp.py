@@ -290,12 +290,15 @@ def garage(tmp_path, write):
     }
 
 
-@pytest.mark.parametrize(("controlled", "drawn_w"), [(True, 5000), (False, 9000)])
+@pytest.mark.parametrize(
+    ("changes", "drawn_w"),
+    [({}, 5000), ({"controller": "none"}, 9000), ({"disturbances": [{"kind": "dimming", "max_p_mw": 0.0042}]}, 4200)],
+)
 def test_the_set_point_limits_a_real_car_whose_power_enters_the_power_flow(
-    processes, garage, tmp_path, controlled, drawn_w
+    processes, garage, tmp_path, changes, drawn_w
 ):
     entry = {"name": "wallbox", "protocol": "ocpp", "listen": loopback(), "station": "CP1", "element": "charger.0"}
-    keys = garage | {"hardware": [entry | {"period": "100ms"}]} | ({} if controlled else {"controller": "none"})
+    keys = garage | {"hardware": [entry | {"period": "100ms"}]} | changes
     theirs = charger(processes, (whole := scenario(**keys)).hardware[0], carW=9000)
     result = cosim.run_hardware(whole, tmp_path / "run", arm=True, report=False)
     assert result.summary["status"] == "ok" and result.summary["hardware"]["trips"] == 0

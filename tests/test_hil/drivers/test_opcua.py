@@ -123,8 +123,11 @@ def test_a_client_browses_a_running_grid_by_name_and_its_writes_act_and_are_repl
 def test_quality_goes_both_ways_and_writes_are_checked_and_end_with_their_session(other):
     with opened(made := served()) as ours, Tap(address_of(made)[1]) as tap:
         assert other.ask("connect", "quality", f"opc.tcp://127.0.0.1:{tap.port}") is None
-        other.ask("subscribe", "quality", VOLTAGE)
         assert other.ask("read", "quality", VOLTAGE)[2] == "BadWaitingForInitialData"
+        for raw in (0.97, 0.98, STALE, STALE):
+            send(ours, raw)
+        assert other.ask("read", "quality", VOLTAGE) == [0.98, "Double", "UncertainLastUsableValue"]
+        other.ask("subscribe", "quality", VOLTAGE)
         expected = [[1.03, "Double", "Good"], [1.03, "Double", "UncertainLastUsableValue"], [None, "Null", "BadNoData"]]
         for raw, value in [*zip((1.03, STALE, math.nan), expected, strict=True), (1.03, expected[0])]:
             send(ours, raw)
