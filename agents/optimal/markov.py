@@ -4,8 +4,8 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Ints
 
-DOUBLINGS = 10
-"""They look 1,024 periods ahead."""
+DOUBLINGS = 14
+"""They look 16,384 periods ahead."""
 MAX_ROUNDS = 30
 
 

@@ -17,8 +17,8 @@ HOURS = 24
 LEVELS, WEATHERS = 11, 4
 POWER_SHARES = np.array([-1, -0.5, -0.2, 0, 0.2, 0.5, 1])
 """The batteries' actions, as shares of what they can charge or discharge. One more action cancels the exchange."""
-DISCOUNT = 1 - 1 / (30 * HOURS)
-"""For each hour."""
+DISCOUNT = 1 - 1 / (365 * HOURS)
+"""For each hour. A stronger one would count as interest on stored energy, and make the batteries sell too soon."""
 REMEMBERED_HOURS, LEAST_HOURS = 28 * HOURS, 3 * HOURS
 NEAR_END_HOURS = 7 * HOURS
 """Once the run ends this soon after the horizon, the chain ends there too, with the credit for stored energy."""

@@ -71,6 +71,11 @@ def bands(area: Area, reference: Signals, present: Signals) -> Bands:
     def band(eur_per_kwh: float) -> Band:
         lows = [at for at in rising if at <= planned_mw + tolerance_mw and price(at - 1e-9) < eur_per_kwh]
         highs = [at for at in rising if at >= planned_mw - tolerance_mw and price(at + 1e-9) > eur_per_kwh]
+        # Where a rating or a limit, and not the value of energy, keeps the plan from the schedule, it is still the aim.
+        if below and price(scheduled_mw - 1e-9) < eur_per_kwh - below * deviation / 2:
+            lows.append(scheduled_mw)
+        if above and price(scheduled_mw + 1e-9) > eur_per_kwh + above * deviation / 2:
+            highs.append(scheduled_mw)
         return Band(max(lows, default=-np.inf), min(highs, default=np.inf))
 
     return Bands(band(float(reference["reference.batteries_eur_per_kwh"])), band(0.0))

@@ -39,6 +39,7 @@ class ThreePhaseModel(SteadyModel):
         "consensus",
         "opf",
         "mpc",
+        "tracking",
         "oracle",
         "objectnet",
         "policy",
