@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo check test lint docs reference model diagnoser experience generator-models
+.PHONY: demo check test lint docs reference model diagnoser experience generator-models reconfigure-model
 
 demo: .venv/.plain
 	$(BIN)/gridloop run rural-feeder --against local,balance
@@ -47,6 +47,12 @@ diagnoser: | .venv/.dev
 	rm -f build/diagnosis.json
 	$(BIN)/gridloop train $(sort $(wildcard benchmarks/diagnosis-training/*.yaml)) --method diagnosis --seed $(SEED) --out build/diagnosis.json
 	cp build/diagnosis.json agents/diagnosis
+
+# The recipe of the shipped network that proposes switching states.
+reconfigure-model: | .venv/.dev
+	rm -f build/reconfigure.onnx
+	$(BIN)/gridloop train $(sort $(wildcard benchmarks/reconfigure/*.yaml)) --method reconfigure --seed $(SEED) --out build/reconfigure.onnx
+	cp build/reconfigure.onnx agents/reconfigure
 
 # The recipes of the shipped discerner and repository.
 experience: | .venv/.dev

@@ -7,12 +7,15 @@ from numpy.typing import ArrayLike
 
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Ints, Signals
+from agents.grid.signals import SWITCHING
 from agents.grid.tables import Elements
 from agents.policy.encoding import Encoding, slices
 from agents.policy.observations import MESSAGE
 
 VM_SPAN_PU = 0.05
 """How far a full action moves a source's voltage from its schedule."""
+SWITCHING_ACTION = 0.5
+"""From this action on a switch closes, and from its negative on it opens. Between them it stays."""
 
 Range = tuple[Floats, Floats, Floats]
 """Each element's set-point at the actions -1, 0 and 1."""
@@ -55,6 +58,9 @@ def range_of(key: str, own: Elements, estimate: Signals) -> Range:
     """The range of the set-point `key`. That of a user's own device kind is its rated power, either way."""
     if key in RANGES:
         return RANGES[key](own, estimate)
+    if key in SWITCHING:
+        ones = np.ones(len(own[key.partition(".")[0]]))
+        return 0 * ones, ones / 2, ones
     rated_mw = own.custom[key.partition(".")[0]].sn_mva
     return -rated_mw, 0 * rated_mw, rated_mw
 
@@ -62,6 +68,8 @@ def range_of(key: str, own: Elements, estimate: Signals) -> Range:
 def obeying_rows(area: Area, key: str) -> Ints:
     """The rows, among the area's own elements, of those that obey its set-point `key`."""
     table = area.own[key.partition(".")[0]]
+    if key in SWITCHING:
+        return np.flatnonzero(area.owner_of(table.bus) == area.number)
     # A transformer between two areas obeys the area of its high-voltage side.
     obeys = table.in_service & getattr(table, "controllable", True) & (area.owner_of(table.bus) == area.number)
     if key == "trafo.tap_pos":
@@ -117,6 +125,8 @@ class ActionDecoder:
         given = spans[1] + np.abs(shares) * np.where(shares < 0, spans[0], spans[2])
         if at := self.slices.get("charger.p_mw"):  # A car may arrive later in the period.
             given[at][shares[at] >= 0] = np.inf
+        for at in (self.slices[key] for key in SWITCHING if key in self.slices):
+            given[at] = np.where(np.abs(shares[at]) < SWITCHING_ACTION, np.nan, shares[at] > 0)
         setpoints = self._unset.copy()
         setpoints[self._places] = given
         return {key: setpoints[at] for key, at in self._parts.items()}

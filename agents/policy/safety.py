@@ -8,6 +8,7 @@ from agents.devices.tap_changer import commanded_position
 from agents.estimation import StateEstimator
 from agents.grid.areas import Area
 from agents.grid.arrays import Floats, Signals
+from agents.grid.signals import SWITCHING
 from agents.grid.state import default_state
 from agents.interface.controller import Event, Message, Observation, State
 from agents.limits import make_safe
@@ -48,6 +49,8 @@ class SafetyStep:
                 plan[key] = commanded_position(own.trafo, estimate[key], given)
             else:
                 plan[key] = np.where(np.isnan(given), plan.get(key, at_action(own, estimate)[1]), given)
+        for key in setpoints.keys() & SWITCHING:
+            plan[key] = np.where(np.isnan(setpoints[key]), plan[key], setpoints[key])
         return {_PLAN + key: values for key, values in plan.items()}
 
     def merged(self, state: State, plans: Sequence[Message]) -> State:
@@ -69,7 +72,8 @@ class SafetyStep:
         plan = {key.removeprefix(_PLAN): values for key, values in state.items() if key.startswith(_PLAN)}
         if self.estimator.active:
             estimate = self.estimator.recalled(state)
-            plan |= {key: values for key, values in estimate.observation.values.items() if key not in RANGES}
+            planned = (*RANGES, *SWITCHING)
+            plan |= {key: values for key, values in estimate.observation.values.items() if key not in planned}
             safe = estimate.safe_setpoints(plan, events)
             return {**state, **estimate.state(safe)}, safe
         safe = make_safe(area, self._flows, plan, events if area.number == 0 else None)

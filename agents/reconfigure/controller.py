@@ -107,7 +107,7 @@ class Reconfigure(Controller):
             return Decision(kept, estimates=logged)
         # With every position in it, a packet gives a radial state by itself, even if it is late or others are lost.
         # It also keeps a line open after its repair, which might otherwise close a loop.
-        event = Event("reconfiguring", detail=f"{(positions != locks.seen).sum()} operations")
+        event = Event("reconfiguring", detail=_reason(problem))
         return Decision(kept, setpoints=self._elements.signals(positions), events=[event], estimates=logged)
 
     def _without_flows(self, observation: Observation, locks: Locks) -> Observation:
@@ -151,3 +151,13 @@ class Reconfigure(Controller):
 
     def _running(self, flows: Flows, point: dict[str, Floats], positions: Bools) -> float:
         return solve(flows, point | self._elements.signals(positions), self._prices(point)).running_eur_per_h
+
+
+def _reason(problem: Problem) -> str:
+    """Why the present state is left."""
+    graph = problem.graph
+    if (graph.positions(graph.closed) != graph.present).any() or not graph.is_radial(graph.closed):
+        return "to open a loop, or to take repaired equipment back into service"
+    if graph.closed.sum() < graph.size - 1:
+        return "to restore supply"
+    return "to relieve a limit" if problem.solved(graph.closed).penalty_eur_per_h else "to cut the losses"

@@ -182,6 +182,7 @@ def controllers() -> dict[str, str]:
         "neural_mpc": "the agents' plan, refined online through the model",
         "experience": "agents that notice a change of plant or tariff, and choose their controller by context",
         "policy": "your own learner's exported network, given as `model`",
+        "reconfigure": "central: switches a feeder to restore supply, relieve limits and cut losses",
         "avr": "dynamic grid: the machines' own voltage regulators and governors alone",
         "pss": "dynamic grid: a conventional power system stabiliser",
         "dhp": "dynamic grid: an adaptive critic (dual heuristic programming)",

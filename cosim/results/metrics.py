@@ -21,7 +21,7 @@ class Metrics:
     Sums are taken step by step in a fixed order, so that they do not depend on how steps are grouped.
     """
 
-    ACCUMULATED: tuple[str, ...] = ("_cost", "_quality")
+    ACCUMULATED: tuple[str, ...] = ("_cost", "_quality", "_operations")
 
     def __init__(self, grid: Grid, objective: Objective, hours: float) -> None:
         self._grid, self._cost = grid, CompiledCost(grid, objective, hours)
@@ -52,10 +52,12 @@ class Metrics:
     def book_step(self, outcome: Signals) -> tuple[dict[str, float], bool]:
         """Add one step to the cost, the energies and the violations, but to no other figure of the summary.
 
-        Returns its cost for each of `COSTS`, and whether it was in violation.
+        Returns its cost by part, and whether it was in violation.
         """
         figures = self._cost.step(outcome).tolist()
-        return dict(zip(COSTS, figures, strict=False)), figures[VIOLATION] > 0
+        self._operations += (operations := sum(np.count_nonzero(outcome.get(key, 0)) for key in OPERATED))
+        switching = {"switching": operations * self._eur_per_operation}
+        return dict(zip(COSTS, figures, strict=False)) | switching, figures[VIOLATION] > 0
 
     def summary(self) -> dict[str, object]:
         """The summary's figures so far. Once a step has diverged, the worst voltages and loadings are None."""

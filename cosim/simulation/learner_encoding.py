@@ -48,10 +48,9 @@ def encoding_for(
     signals = ports.present + ports.carried + ports.previous
     totals, times = TOTAL_FORECASTS + PRICES, ("time.day", "time.week")
     forecasts = [f"forecast.{key}" for key in (*totals, TEMPERATURE)]
-    setpoints = [key for key in ports.setpoints if key not in SWITCHING]
     schedule = [prefix + key for prefix in ("", "forecast.") for key in SCHEDULE if key in signals]
     if actions is None:
-        actions = [key for key in dict.fromkeys((*RANGES, *setpoints)) if key not in _ON_REQUEST]
+        actions = [key for key in dict.fromkeys((*RANGES, *ports.setpoints)) if key not in (*_ON_REQUEST, *SWITCHING)]
     if observations is None:
         tables = {*area.grid.custom, "heat_pump"}
         measured = [*_ALWAYS_OBSERVED, *(key for key in signals if key.partition(".")[0] in tables or key == PEAK)]
@@ -63,7 +62,7 @@ def encoding_for(
     known = [*signals, *(f"missing.{key}" for key in signals), *forecasts, *times, "measurement.age"]
     known += [key for key in schedule if key not in signals]
     return Encoding(
-        _chosen("observations", observations, known), _chosen("actions", actions, setpoints), forecast_intervals
+        _chosen("observations", observations, known), _chosen("actions", actions, ports.setpoints), forecast_intervals
     )
 
 

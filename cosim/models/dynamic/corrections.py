@@ -21,7 +21,11 @@ _CORRECTIONS: dict[str, dict[str, tuple[str, str]]] = {
     "EXAC2": _AC_TRANSDUCER,
 }
 """By model and variable: a term of its equation, and what takes its place."""
-_INITIAL_VALUES = {"EXAC2": {"vref": ("VFE * KL", "VFE * KH")}}
+_INITIAL_VALUES = {
+    "EXAC2": {"vref": ("VFE * KL", "VFE * KH")},
+    # A line that starts out of service would have no admittance when it is closed.
+    "Line": {"yhk": ("u/", "1/")},
+}
 """The same, for the expression of a variable's initial value."""
 _REGULATOR_LIMITS = {"ESDC1A": ("VRL", "VRU"), "EXAC2": ("VAMIN", "VAMAX")}
 """The lower and upper limits of these exciters' regulators. ANDES keeps those of the model that each derives from."""

@@ -193,6 +193,13 @@ def test_a_triggered_controller_commands_one_battery_and_the_agents_the_other(ho
     assert json.loads((home / "seen.json").read_text()) == [[900 * k, soc] for k, soc in enumerate(charge)]
 
 
+def test_a_relay_works_a_breaker_with_true_and_false_and_reads_the_frequency(home, coupled, puppet):
+    inputs = [{"attribute": "x", "from": "bus.2.f_hz", "default": -1}]
+    relay = puppet("t != 900", "line.1.in_service", params={"log": str(home / "f_hz")}, inputs=inputs)
+    assert wide(coupled(relay), "line.in_service")[:, 1].tolist() == [1, 0, 1, 1]
+    assert [x for _, x in json.loads((home / "f_hz").read_text())] == [-1, 50, -1, 50]
+
+
 def test_a_value_that_does_not_exist_is_not_sent(home, coupled, puppet):
     outage = {"kind": "outage", "target": "line", "index": 1, "at": "15min", "duration": "15min"}
     watcher = puppet(to=None, params={"log": "seen.json"}, inputs=[{"attribute": "x", "from": "bus.2.vm_pu"}])

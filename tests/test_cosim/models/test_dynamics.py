@@ -7,7 +7,7 @@ import andes
 import numpy as np
 import pytest
 from scipy.interpolate import CubicSpline
-from support import commanding, resolved, scenario, wide
+from support import ROOT, commanding, resolved, scenario, wide
 
 import cosim
 from cosim.disturbances import KINDS
@@ -156,6 +156,17 @@ def test_psse_files_give_the_same_machines(simulate, tmp_path):
         file.write("\n1 'NOSUCH' 1 0.5 /\n")
     with pytest.raises(cosim.InputError, match="ANDES has no model NOSUCH"):
         resolved(tmp_path / "mine.raw")
+
+
+def test_a_line_that_the_case_has_out_of_service_carries_power_once_it_is_closed(simulate, changed):
+    def with_a_spare(tables):
+        tables["Line"].append(tables["Line"][4] | {"idx": "spare", "name": "spare", "u": 0})
+
+    script = {"kind": f"{ROOT}/tests/switching_script.py:Script", "agents": 1}
+    script["params"] = {"commands": [[2, "line.in_service", 15, 1]]}
+    result = simulate(changed(with_a_spare), time={"duration": "0.1s"}, controller=script)
+    p_mw = wide(result, "line.p_from_mw")
+    assert p_mw[1, -1] == 0 < p_mw[-1, -1] == pytest.approx(p_mw[-1, 4])
 
 
 def test_a_slack_without_a_machine_is_an_infinite_bus(simulate, changed):

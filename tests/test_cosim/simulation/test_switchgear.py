@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, net_of, resolved, wide
 
 from cosim.core.step import Commands
+from cosim.gym import GridEnv
 from cosim.simulation.stepper import Stepper
 
 FEEDER, CIGRE = "pandapower:case33bw", "pandapower:create_cigre_network_mv"
@@ -169,3 +170,15 @@ def test_on_a_dynamic_grid_a_command_acts_like_an_outage_and_the_frequency_follo
     speed_hz, f_hz = 60 * speed_hz, f_hz[:, made.grid.bus.rows(made.grid.gen.bus)]
     np.testing.assert_allclose(f_hz[:5], 60, atol=1e-4)
     assert np.abs((f_hz - speed_hz).mean(axis=1)).max() < 0.2 * np.abs(speed_hz - 60).max()
+
+
+@pytest.mark.parametrize("safety", [False, True])
+def test_a_learner_can_switch_on_request_and_pays_for_it(safety):
+    env = GridEnv({"grid": FEEDER, "time": hours(3)}, actions=["line.in_service"], safety=safety)
+    env.reset(seed=0)
+    action = np.zeros(37, np.float32)
+    before = env.step(action + 0.4)[-1]["cost_eur"]
+    action[[7, TIE]] = -1, 1
+    changed, kept = (env.step(each)[-1]["cost_eur"] for each in (action, 0 * action))
+    assert [cost["switching"] for cost in (before, changed, kept)] == [0, 1, 0]
+    assert kept["energy"] == pytest.approx(changed["energy"]) and changed["energy"] < before["energy"] - 5
