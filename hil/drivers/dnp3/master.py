@@ -1,7 +1,6 @@
 """The DNP3 master, which polls an outstation and operates its outputs."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from dnp3.application.fragment import ResponseFragment
@@ -15,12 +14,12 @@ from hil.drivers.dnp3 import objects
 from hil.drivers.dnp3.channel import Channel
 from hil.drivers.dnp3.objects import ALL, CLASS_DATA, STATIC_GROUPS, Encoded
 from hil.drivers.dnp3.settings import Dnp3Point, Dnp3Settings
+from hil.drivers.read_back import wait_until_safe
 from hil.points import Point
 from hil.safety.interlock import reads_back_as
 
 HEADERS = 32
 """The most ranges in one read, so that it fits the smallest fragment that an outstation may take."""
-CONFIRM_PAUSE_S = 0.05
 _EVENT_POLL = b"".join(bytes([CLASS_DATA, variation, ALL]) for variation in (2, 3, 4))
 _CLEAR_RESTART = bytes([objects.INDICATIONS, 1, 0x00, 7, 7, 0])
 
@@ -90,12 +89,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
         for point in wrong:
             del self._sent[point]
         self.write({point: safe[point] for point in wrong})
-        deadline_s = time.monotonic() + self.settings.timeout_s
-        while wrong := self._differing(safe):
-            if time.monotonic() > deadline_s:
-                point, raw = wrong.popitem()
-                raise DeviceError(f"{point.title} reads back as {point.value_of(raw):.6g}, not as its safe value")
-            time.sleep(CONFIRM_PAUSE_S)
+        wait_until_safe(lambda: self._differing(safe), self.settings.timeout_s)
 
     def rest_one(self, point: Point, raw: float) -> None:
         self.rest({point: raw})

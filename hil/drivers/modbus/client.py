@@ -1,6 +1,5 @@
 """The Modbus client, which reads and writes a device's registers."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 
@@ -10,10 +9,9 @@ from hil.drivers.modbus.frames import Refused
 from hil.drivers.modbus.link import MAX_READ_REGISTERS, MAX_WRITE_REGISTERS, ModbusLink
 from hil.drivers.modbus.registers import decode, encode, to_hex
 from hil.drivers.modbus.settings import ModbusPoint, ModbusSettings
+from hil.drivers.read_back import wait_until_safe
 from hil.points import Point
 from hil.safety.interlock import reads_back_as
-
-CONFIRM_PAUSE_S = 0.05
 
 
 class ModbusClient(Driver[ModbusSettings]):
@@ -60,12 +58,7 @@ class ModbusClient(Driver[ModbusSettings]):
             return
         # A value was left out if the device held it at the last read, and it may have changed since.
         self._write_due(safe, overwrite=True)
-        deadline_s = time.monotonic() + self.settings.timeout_s
-        while wrong := differing():
-            if time.monotonic() > deadline_s:
-                point, raw = wrong.popitem()
-                raise DeviceError(f"{point.title} reads back as {point.value_of(raw):.6g}, not as its safe value")
-            time.sleep(CONFIRM_PAUSE_S)
+        wait_until_safe(differing, self.settings.timeout_s)
 
     def rest_one(self, point: Point, raw: float) -> None:
         self.rest({point: raw})
