@@ -17,8 +17,8 @@ import { runStyle, Traces } from "gridloop/traces.js";
 
 /** How many steps are shown on either side of a finding, at least. */
 const AROUND_STEPS = 32;
-/** The longest window of a live page. */
-const FOLLOWED_STEPS = 1500;
+/** The longest window of a live page. It is read anew with each step, and so is shorter on a large grid. */
+const followedSteps = (buses) => Math.min(Math.max(Math.round(500_000 / buses), 60), 1500);
 
 export const openExplorer = (source) => whileBusy(() => new Explorer(source).drawn);
 
@@ -101,7 +101,7 @@ class Explorer {
 
   #follow() {
     const { steps } = this.about.runs[0];
-    if (this.state.following) this.state.set({ run: 0, step: Math.max(steps - 1, 0), window: this.traces.fitted(steps - FOLLOWED_STEPS, steps) });
+    if (this.state.following) this.state.set({ run: 0, step: Math.max(steps - 1, 0), window: this.traces.fitted(steps - followedSteps(this.grid.buses.length), steps) });
   }
 
   #contents() {
