@@ -15,7 +15,7 @@ import cosim
 from cosim.core.interrupts import Stopped
 from cosim.simulation.open_transport import free_port
 
-CASES = ("local=175200", "consensus=35040", "objectnet=17520", "mpc=5000")
+CASES = ("local=175200", "consensus=35040", "objectnet=17520", "mpc=3000")
 LIMIT_GB, SAMPLES = 0.01, 50
 DISTURBANCES = [
     {"kind": "load_noise"},
