@@ -75,6 +75,7 @@ nav:
           - limits.md
           - dynamics.md
           - results.md
+          - explorer.md
           - studies.md
       - Controlling:
           - controllers.md

@@ -51,6 +51,7 @@ def layout(net: PlainNet, grid: Grid, owner: Ints, machines: Machines | None = N
         "exchange_limits_mw": _exchange_limits_mw(grid),
         "edges": edges.tolist(),
         **{name: grid.bus.rows(grid[name].bus).tolist() for name in ("ext_grid", "sgen", "storage")},
+        "own_kinds": {name: grid.bus.rows(table.bus).tolist() for name, table in grid.custom.items()},
         "max_e_mwh": grid.storage.max_e_mwh.tolist(),
         **(
             {"max_unbalance_percent": limit}

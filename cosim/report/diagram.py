@@ -57,6 +57,8 @@ def elements(document: Mapping[str, Any], layout: Mapping[str, Any], recorded: M
             "in_service": numbers(frame, "closed" if table == "switch" else "in_service", 1).astype(int),
             **{column: numbers(frame, column) for column in _FACTS.get(table, ()) if column in frame},
         }
+        if table in layout.get("own_kinds", ()):  # The network has only the loads that carry these devices.
+            found[table]["buses"] = [[row] for row in layout["own_kinds"][table]]
         if table == "switch":
             found[table]["at"] = [_SWITCHED.get(kind) for kind in texts(frame, "et")]
             found[table]["element"] = numbers(frame, "element", -1).astype(int)

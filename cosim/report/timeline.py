@@ -30,7 +30,7 @@ def draw_timeline(run: RunData, panels: Sequence[Panel], lanes: Lanes | None = N
     shown = [(panel, curves) for panel, curves in shown if curves] or shown[:1]
     heights = [*([] if lanes is None else [0.35 + 0.2 * max(len(lanes), 1)]), *[1.6] * len(shown)]
     figure = Figure(figsize=(11.5, height := sum(heights) + 0.42 * len(heights) + 0.5))
-    margins = {"left": 0.115, "right": 0.985, "top": 1 - 0.3 / height, "bottom": 0.6 / height, "hspace": 0.33}
+    margins = {"left": 0.115, "right": 0.97, "top": 1 - 0.3 / height, "bottom": 0.6 / height, "hspace": 0.33}
     axes = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights, gridspec_kw=margins)[:, 0]
     times = _times(run, edges)
     if lanes is not None:

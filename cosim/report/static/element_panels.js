@@ -75,7 +75,7 @@ export function elementPanels(element, grid, about, run) {
     const key = `${table}.${column}`;
     const [name, text = "actual"] = COLUMNS[column] ?? [column];
     const title = name === ACTIVE && table in SIGNS ? `${name}, ${SIGNS[table]}` : name;
-    const [unit, limits] = [about.units[key] ?? "", limitsOf(element, column)];
+    const [unit, limits] = [about.units[key] ?? { p_mw: "MW", q_mvar: "Mvar" }[column] ?? "", limitsOf(element, column)];
     const style = REFERENCES.includes(column) ? { colour: "grey", compared: false, reference: true } : {};
     add(title, unit, limits, { key, label: text, changing: STATES.includes(column), ...style });
     if (keys.has(`setpoint:${key}`)) {

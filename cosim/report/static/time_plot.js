@@ -50,12 +50,13 @@ export class TimePlot {
     [low, high] = panel.from_zero ? [low, high + lacking] : [low - lacking / 2, high + lacking / 2];
     const scaled = ({ xs, ys }) => ({ xs, ys: ys.map((y) => y * factor) });
     const width = rem() / 10;
+    const dashed = (dash) => dash.map((length) => Math.round(0.77 * width * length));
     this.content = {
       span: [low - 0.07 * (high - low), high + 0.07 * (high - low)].map((y) => y * factor),
       bands: shapes.flatMap(({ band }, n) => band.map((each) => ({ ...scaled(each), fill_color: curves[n].stroke, fill_alpha: 0.16 }))),
       lines: [
-        ...near.map((y) => ({ ...scaled({ xs: [first, end], ys: [y, y] }), line_color: colour("alert"), line_dash: LIMIT_DASH, line_width: 0.8 * width })),
-        ...shapes.flatMap(({ lines }, n) => lines.map((each) => ({ ...scaled(each), line_color: curves[n].stroke, line_dash: curves[n].dash, line_width: width }))),
+        ...near.map((y) => ({ ...scaled({ xs: [first, end], ys: [y, y] }), line_color: colour("alert"), line_dash: dashed(LIMIT_DASH), line_width: 0.8 * width })),
+        ...shapes.flatMap(({ lines }, n) => lines.map((each) => ({ ...scaled(each), line_color: curves[n].stroke, line_dash: dashed(curves[n].dash), line_width: width }))),
       ],
     };
     const text = (value) => inUnit(value * factor, unit, reach * factor);
