@@ -8,26 +8,48 @@ import { isTransformer } from "gridloop/grid.js";
 const MOST_NAMED = 3;
 const NEAR_BRANCHES = 2;
 /** By table: 1 if its positive power is generation, and what its sum is called. */
-const DEVICES = { sgen: [1, "inverters"], gen: [1, "generators"], load: [-1, "load"], storage: [-1, "batteries charging"] };
+const DEVICES = {
+  sgen: [1, "inverters"],
+  gen: [1, "generators"],
+  load: [-1, "load"],
+  storage: [-1, "batteries charging"],
+};
 
 /** Rows of a heading and its content. `link` makes a button that goes to an element. */
 export function causesOf(element, grid, snapshot, findings, link) {
   const rows = [];
   const bus = element.buses[0];
-  if (snapshot.end - snapshot.first > 1) rows.push(["Downsampled", "This time has only ranges here. The command \"gridloop view\" shows each step."]);
+  if (snapshot.end - snapshot.first > 1)
+    rows.push(["Downsampled", 'This time has only ranges here. The command "gridloop view" shows each step.']);
   else if (snapshot.isSolved && element.buses.every((each) => snapshot.voltages[each]?.state === "dead")) {
     const island = grid.walk([bus], snapshot.isClosed);
-    const open = new Set([...island.keys()].flatMap((each) => grid.at[each]).filter((each) => each.isBranch && !snapshot.isClosed(each)));
-    if (open.size) rows.push(["Cut off by", [...open].slice(0, 2 * MOST_NAMED).map((branch) => link(branch, snapshot.words(branch)))]);
+    const open = new Set(
+      [...island.keys()].flatMap((each) => grid.at[each]).filter((each) => each.isBranch && !snapshot.isClosed(each)),
+    );
+    if (open.size)
+      rows.push([
+        "Cut off by",
+        [...open].slice(0, 2 * MOST_NAMED).map((branch) => link(branch, snapshot.words(branch))),
+      ]);
   } else if (snapshot.isSolved && (element.table === "bus" || (element.isBranch && snapshot.isClosed(element)))) {
     rows.push(...powers(...regionOf(element, grid, snapshot), grid, snapshot, link));
   }
   const since = Math.min(snapshot.first, (findings.steps ?? Infinity) - 1); // A live run's findings may be a step behind.
-  const underWay = findings.items.filter((item) => item.group !== "violation" && !["cut_off", "opened", "closed"].includes(item.kind) && item.first < snapshot.end && item.end > since);
+  const underWay = findings.items.filter(
+    (item) =>
+      item.group !== "violation" &&
+      !["cut_off", "opened", "closed"].includes(item.kind) &&
+      item.first < snapshot.end &&
+      item.end > since,
+  );
   // The latest and those on this element come first. Noise that lasts for the whole run explains the least.
   const isOwn = (item) => item.target === element.table && item.index === element.index;
   underWay.sort((a, b) => isOwn(b) - isOwn(a) || b.first - a.first);
-  const words = [...new Set(underWay.map((item) => [wordsOf(item).title.toLowerCase(), subjectOf(item, grid)].filter(Boolean).join(" at ")))];
+  const words = [
+    ...new Set(
+      underWay.map((item) => [wordsOf(item).title.toLowerCase(), subjectOf(item, grid)].filter(Boolean).join(" at ")),
+    ),
+  ];
   const more = words.length > MOST_NAMED ? `; and ${words.length - MOST_NAMED} more` : "";
   if (words.length) rows.push(["Under way", words.slice(0, MOST_NAMED).join("; ") + more]);
   return rows;
@@ -50,7 +72,14 @@ function regionOf(element, grid, snapshot) {
   let buses = head ? behind(head) : [];
   if (buses.length) return [element.isBranch ? "Behind it" : "On its feeder", buses];
   if (head && isTransformer(head)) {
-    buses = [...grid.walk(head.buses.slice(1), (each, from) => snapshot.isClosed(each) && (!isTransformer(each) || from === each.buses[0])).keys()];
+    buses = [
+      ...grid
+        .walk(
+          head.buses.slice(1),
+          (each, from) => snapshot.isClosed(each) && (!isTransformer(each) || from === each.buses[0]),
+        )
+        .keys(),
+    ];
     if (!buses.includes(head.buses[0])) return ["In the grid below", buses];
   }
   return ["Nearby", [...grid.walk(element.buses, snapshot.isClosed, NEAR_BRANCHES).keys()]];
@@ -63,14 +92,29 @@ function powers(heading, buses, grid, snapshot, link) {
   const sum = (own, of) => own.reduce((total, device) => total + of(device), 0);
   const net = sum(devices, fed);
   const parts = Object.entries(DEVICES).flatMap(([table, [, name]]) => {
-    const total = sum(devices.filter((device) => device.table === table), power);
-    const words = table === "storage" && total < 0 ? `batteries discharging ${quantity(-total, "MW")}` : `${name} ${quantity(total, "MW")}`;
+    const total = sum(
+      devices.filter((device) => device.table === table),
+      power,
+    );
+    const words =
+      table === "storage" && total < 0
+        ? `batteries discharging ${quantity(-total, "MW")}`
+        : `${name} ${quantity(total, "MW")}`;
     return Math.abs(total) > 1e-6 ? [words] : [];
   });
   if (!parts.length) return [];
-  const largest = devices.filter((device) => fed(device) * net > 0).sort((a, b) => Math.abs(fed(b)) - Math.abs(fed(a))).slice(0, MOST_NAMED);
+  const largest = devices
+    .filter((device) => fed(device) * net > 0)
+    .sort((a, b) => Math.abs(fed(b)) - Math.abs(fed(a)))
+    .slice(0, MOST_NAMED);
   return [
-    [heading, [make("b", {}, `Net ${net > 0 ? "generation" : "consumption"} ${quantity(Math.abs(net), "MW")}`), `: ${parts.join(", ")}`]],
+    [
+      heading,
+      [
+        make("b", {}, `Net ${net > 0 ? "generation" : "consumption"} ${quantity(Math.abs(net), "MW")}`),
+        `: ${parts.join(", ")}`,
+      ],
+    ],
     ["Largest", largest.map((device) => link(device, quantity(Math.abs(fed(device)), "MW")))],
   ];
 }

@@ -31,7 +31,12 @@ export class Clock {
   duration(steps) {
     const ms = steps * this.stepMs;
     if (ms < MINUTE) return `${number(ms / SECOND)} s`;
-    const units = [[ms / DAY, "d"], [(ms % DAY) / HOUR, "h"], [(ms % HOUR) / MINUTE, "min"], [(ms % MINUTE) / SECOND, "s"]];
+    const units = [
+      [ms / DAY, "d"],
+      [(ms % DAY) / HOUR, "h"],
+      [(ms % HOUR) / MINUTE, "min"],
+      [(ms % MINUTE) / SECOND, "s"],
+    ];
     const words = units.filter(([amount]) => amount >= 1).map(([amount, unit]) => `${Math.floor(amount)} ${unit}`);
     return words.slice(0, 2).join(" ");
   }
@@ -68,4 +73,5 @@ export class Clock {
   }
 }
 
-const months = (leastMs) => [1, 2, 3, 6].find((each) => each * 31 * DAY >= leastMs) ?? 12 * Math.ceil(leastMs / (366 * DAY));
+const months = (leastMs) =>
+  [1, 2, 3, 6].find((each) => each * 31 * DAY >= leastMs) ?? 12 * Math.ceil(leastMs / (366 * DAY));

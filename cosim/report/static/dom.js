@@ -47,7 +47,8 @@ export function showTip(event, ...content) {
 export function onTap(element, clicked) {
   let down = null;
   element.addEventListener("pointerdown", (event) => (down = event), true);
-  const up = (event) => down && Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) < 5 && clicked(event);
+  const up = (event) =>
+    down && Math.hypot(event.clientX - down.clientX, event.clientY - down.clientY) < 5 && clicked(event);
   element.addEventListener("pointerup", up, true);
 }
 
@@ -60,7 +61,8 @@ export function openTabs() {
       byId(tab.dataset.page).hidden = tab.dataset.page !== id;
     }
   }
-  for (const link of document.querySelectorAll("[data-page]")) link.addEventListener("click", () => open(link.dataset.page));
+  for (const link of document.querySelectorAll("[data-page]"))
+    link.addEventListener("click", () => open(link.dataset.page));
   open(tabs[0].dataset.page);
   return open;
 }

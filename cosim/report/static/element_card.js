@@ -21,14 +21,21 @@ function ratings(element, grid) {
 }
 
 function connected(element, grid) {
-  if (element.table === "bus") return grid.at[element.row].filter((each) => !each.branch).sort((a, b) => Boolean(a.isBranch) - Boolean(b.isBranch));
+  if (element.table === "bus")
+    return grid.at[element.row]
+      .filter((each) => !each.branch)
+      .sort((a, b) => Boolean(a.isBranch) - Boolean(b.isBranch));
   return [...element.buses.map((bus) => grid.buses[bus]), element.branch, ...(element.switches ?? [])].filter(Boolean);
 }
 
 export function openElementCard(state, clock, grid, runs, goTo) {
   const link = (element, remark) => {
     const events = { onpointerdown: () => goTo(element), onclick: (event) => event.detail || goTo(element) };
-    return make("button", { class: "link", title: label(element), ...events }, remark ? `${label(element)}: ${remark}` : identifier(element));
+    return make(
+      "button",
+      { class: "link", title: label(element), ...events },
+      remark ? `${label(element)}: ${remark}` : identifier(element),
+    );
   };
   const row = ([heading, content]) => [make("dt", {}, heading), make("dd", {}, content)];
 
@@ -37,7 +44,11 @@ export function openElementCard(state, clock, grid, runs, goTo) {
     byId("card").hidden = !element || state.view !== null;
     if (!element) return;
     const kind = noun(element.table) === element.table ? [] : [noun(element.table)];
-    fill(byId("element"), make("h2", {}, label(element)), make("small", {}, [identifier(element), ...kind, ...ratings(element, grid)].join(" · ")));
+    fill(
+      byId("element"),
+      make("h2", {}, label(element)),
+      make("small", {}, [identifier(element), ...kind, ...ratings(element, grid)].join(" · ")),
+    );
     showState();
   }
   function showState() {
@@ -48,7 +59,12 @@ export function openElementCard(state, clock, grid, runs, goTo) {
     const rows = [
       [clock.time(snapshot.first, false), make("b", { class: isBad ? "bad" : null }, words)],
       ...causesOf(element, grid, snapshot, runs[run].findings, link),
-      ["Connected to", connected(element, grid).slice(0, MOST_CONNECTED).map((each) => link(each))],
+      [
+        "Connected to",
+        connected(element, grid)
+          .slice(0, MOST_CONNECTED)
+          .map((each) => link(each)),
+      ],
     ];
     fill(byId("causes"), rows.map(row));
   }

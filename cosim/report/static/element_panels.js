@@ -46,8 +46,10 @@ const SIGNS = { load: "consumption", sgen: "generation", gen: "generation", stor
 export function elementPanels(element, grid, about, run) {
   const { table, row } = element;
   const keys = new Set(run.keys);
-  const phasesOf = (key) => PHASES.map((phase) => [ofPhase(key, phase), `phase ${phase}`]).filter(([own]) => keys.has(own));
-  const limitsOf = (each, column) => ["min", "max"].map((side) => grid.fact(each, `${side}_${column}`)).filter((limit) => Math.abs(limit ?? 1e9) < 1e6);
+  const phasesOf = (key) =>
+    PHASES.map((phase) => [ofPhase(key, phase), `phase ${phase}`]).filter(([own]) => keys.has(own));
+  const limitsOf = (each, column) =>
+    ["min", "max"].map((side) => grid.fact(each, `${side}_${column}`)).filter((limit) => Math.abs(limit ?? 1e9) < 1e6);
   const own = run.keys.filter((key) => key.startsWith(`${table}.`));
   const ofPhases = new Set(own.flatMap(phasesOf).map(([key]) => key));
   const columns = own.filter((key) => !ofPhases.has(key)).map((key) => key.slice(table.length + 1));
@@ -55,7 +57,14 @@ export function elementPanels(element, grid, about, run) {
   function add(title, unit, limits, ...curves) {
     if (!panels.has(title)) panels.set(title, { title, unit, limits, curves: [], from_zero: title === "Loading" });
     const panel = panels.get(title);
-    for (const curve of curves) panel.curves.push({ row, show: "range", compared: true, colour: COLOURS[panel.curves.length % COLOURS.length], ...curve });
+    for (const curve of curves)
+      panel.curves.push({
+        row,
+        show: "range",
+        compared: true,
+        colour: COLOURS[panel.curves.length % COLOURS.length],
+        ...curve,
+      });
   }
 
   const voltage = () => {
@@ -63,7 +72,9 @@ export function elementPanels(element, grid, about, run) {
       const name = label(bus);
       const phases = element.buses.length > 1 ? [] : phasesOf("bus.vm_pu");
       const curves = phases.length ? phases : [["bus.vm_pu", table === "bus" ? "actual" : name]];
-      const limits = [...new Set(element.buses.flatMap((each) => (each < 0 ? [] : limitsOf(grid.buses[each], "vm_pu"))))].sort();
+      const limits = [
+        ...new Set(element.buses.flatMap((each) => (each < 0 ? [] : limitsOf(grid.buses[each], "vm_pu")))),
+      ].sort();
       const title = table === "bus" ? "Voltage" : `Voltage at its ${element.buses.length > 1 ? "ends" : "bus"}`;
       add(title, "pu", limits, ...curves.map(([key, text]) => ({ key, row: bus.row, label: text })));
     }
@@ -75,27 +86,56 @@ export function elementPanels(element, grid, about, run) {
     const key = `${table}.${column}`;
     const [name, text = "actual"] = COLUMNS[column] ?? [column];
     const title = name === ACTIVE && table in SIGNS ? `${name}, ${SIGNS[table]}` : name;
-    const [unit, limits] = [about.units[key] ?? { p_mw: "MW", q_mvar: "Mvar" }[column] ?? "", limitsOf(element, column)];
+    const [unit, limits] = [
+      about.units[key] ?? { p_mw: "MW", q_mvar: "Mvar" }[column] ?? "",
+      limitsOf(element, column),
+    ];
     const style = REFERENCES.includes(column) ? { colour: "grey", compared: false, reference: true } : {};
     add(title, unit, limits, { key, label: text, changing: STATES.includes(column), ...style });
     if (keys.has(`setpoint:${key}`)) {
       const words = key === "sgen.p_mw" ? "set-point (upper limit)" : "set-point";
-      add(title, unit, limits, { key: `setpoint:${key}`, label: words, colour: "orange", compared: false, reference: true });
+      add(title, unit, limits, {
+        key: `setpoint:${key}`,
+        label: words,
+        colour: "orange",
+        compared: false,
+        reference: true,
+      });
     }
-    add(`${name} of each phase`, unit, column === "loading_percent" ? limits : [], ...phasesOf(key).map(([each, words]) => ({ key: each, label: words })));
+    add(
+      `${name} of each phase`,
+      unit,
+      column === "loading_percent" ? limits : [],
+      ...phasesOf(key).map(([each, words]) => ({ key: each, label: words })),
+    );
   }
-  for (const key of run.keys.filter((each) => each.startsWith(`signal:${table}.`))) add(key.slice("signal:".length), "", [], { key, label: "logged by its controller" });
-  return [...panels.values(), ...(element.isBranch || table === "bus" ? [] : agentPanels(run, run.areas[element.buses[0]]))];
+  for (const key of run.keys.filter((each) => each.startsWith(`signal:${table}.`)))
+    add(key.slice("signal:".length), "", [], { key, label: "logged by its controller" });
+  return [
+    ...panels.values(),
+    ...(element.isBranch || table === "bus" ? [] : agentPanels(run, run.areas[element.buses[0]])),
+  ];
 }
 
 /** The power of the first devices at a bus. */
 function addDevices(add, elements, keys) {
-  for (const { table, row, index } of elements.filter((each) => each.table in SIGNS && keys.has(`${each.table}.p_mw`)).slice(0, COLOURS.length))
-    add("Active power of its devices", "MW", [], { key: `${table}.p_mw`, row, label: `${table} ${index}, ${SIGNS[table]}`, compared: table !== "load" });
+  for (const { table, row, index } of elements
+    .filter((each) => each.table in SIGNS && keys.has(`${each.table}.p_mw`))
+    .slice(0, COLOURS.length))
+    add("Active power of its devices", "MW", [], {
+      key: `${table}.p_mw`,
+      row,
+      label: `${table} ${index}, ${SIGNS[table]}`,
+      compared: table !== "load",
+    });
 }
 
 /** The signals that an agent has logged for its whole area. */
 function agentPanels(run, agent) {
   const panels = run.views.find((view) => view.title === "Controller")?.panels ?? [];
-  return panels.map((panel) => ({ ...panel, title: `${panel.title}, of agent ${agent}`, curves: panel.curves.filter((curve) => curve.agent === agent) }));
+  return panels.map((panel) => ({
+    ...panel,
+    title: `${panel.title}, of agent ${agent}`,
+    curves: panel.curves.filter((curve) => curve.agent === agent),
+  }));
 }

@@ -22,7 +22,9 @@ class Pack {
     const letters = atob(text);
     const packed = new Uint8Array(letters.length);
     for (let i = 0; i < letters.length; i++) packed[i] = letters.charCodeAt(i);
-    const content = await new Response(new Response(packed).body.pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+    const content = await new Response(
+      new Response(packed).body.pipeThrough(new DecompressionStream("deflate")),
+    ).arrayBuffer();
     return new Pack(content, rows, ranges, mean, edges);
   }
 
@@ -33,12 +35,14 @@ class Pack {
     const bytes = new Uint8Array(content, 8 * rows);
     const shares = (this.shares = new Uint16Array(bytes.length / 2));
     const length = (this.length = shares.length / rows);
-    for (let i = 0; i < shares.length; i++) shares[i] = (i % length ? shares[i - 1] : 0) + 256 * bytes[i] + bytes[shares.length + i];
+    for (let i = 0; i < shares.length; i++)
+      shares[i] = (i % length ? shares[i - 1] : 0) + 256 * bytes[i] + bytes[shares.length + i];
   }
 
   /** `part` is 0 for the bucket's lowest value, 1 for its highest and 2 for its mean. */
   value(row, bucket, part) {
-    const place = part && this.wide[bucket] >= 0 ? this.buckets + (part - 1) * this.wideCount + this.wide[bucket] : bucket;
+    const place =
+      part && this.wide[bucket] >= 0 ? this.buckets + (part - 1) * this.wideCount + this.wide[bucket] : bucket;
     const share = this.shares[row * this.length + place];
     if (share === NO_VALUE) return NaN;
     return this.ends[row] + ((this.ends[this.rows + row] - this.ends[row]) * share) / (NO_VALUE - 1);
@@ -55,7 +59,8 @@ export class EmbeddedSource {
       wanted.map(async ([key, row]) => {
         const pack = await this.#pack(run, key);
         if (!pack) return null;
-        const part = (number) => Float64Array.from({ length: pack.buckets }, (_, bucket) => pack.value(row, bucket, number));
+        const part = (number) =>
+          Float64Array.from({ length: pack.buckets }, (_, bucket) => pack.value(row, bucket, number));
         return { edges: this.runs[run].edges, low: part(0), high: part(1), mean: pack.hasMean ? part(2) : null };
       }),
     );

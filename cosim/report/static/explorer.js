@@ -49,7 +49,8 @@ class Explorer {
     openSearch(grid, (element) => this.select(element, true));
     openElementCard(state, clock, grid, runs, (element) => this.select(element, true));
     openCharts();
-    for (const link of document.querySelectorAll("[data-finding]")) link.addEventListener("click", () => this.goTo(JSON.parse(link.dataset.finding)));
+    for (const link of document.querySelectorAll("[data-finding]"))
+      link.addEventListener("click", () => this.goTo(JSON.parse(link.dataset.finding)));
     const takeSnapshot = oneAtATime(async () => {
       const frame = await source.frame(state.run, snapshotKeys(runs[state.run].keys), state.step);
       state.set({ snapshot: new Snapshot(grid, frame, state.phase) });
@@ -68,15 +69,24 @@ class Explorer {
     const [{ first, steps, findings, views }] = this.about.runs;
     const curves = views[0].panels.find(({ title }) => title === "Highest loading")?.curves;
     if (findings.totals.violation || !curves || !this.about.ended) return;
-    const answers = await this.source.series(0, curves.map(({ key }) => [key, 0]), first, steps);
+    const answers = await this.source.series(
+      0,
+      curves.map(({ key }) => [key, 0]),
+      first,
+      steps,
+    );
     let [peak, step] = [0, first];
-    for (const { edges, high } of answers.filter(Boolean)) high.forEach((value, bucket) => value > peak && ([peak, step] = [value, edges[bucket]]));
+    for (const { edges, high } of answers.filter(Boolean))
+      high.forEach((value, bucket) => value > peak && ([peak, step] = [value, edges[bucket]]));
     this.state.set({ step });
   }
 
   /** Shows an element's traces, or the overview if it is null. */
   select(element, bringIntoSight = false) {
-    this.state.set({ element, view: element ? null : (this.state.view ?? this.about.runs[this.state.run].views[0].title) });
+    this.state.set({
+      element,
+      view: element ? null : (this.state.view ?? this.about.runs[this.state.run].views[0].title),
+    });
     byId("scrolled").scrollTop = 0;
     if (element && bringIntoSight) this.diagram.goTo(element);
   }
@@ -101,13 +111,21 @@ class Explorer {
 
   #follow() {
     const { steps } = this.about.runs[0];
-    if (this.state.following) this.state.set({ run: 0, step: Math.max(steps - 1, 0), window: this.traces.fitted(steps - followedSteps(this.grid.buses.length), steps) });
+    if (this.state.following)
+      this.state.set({
+        run: 0,
+        step: Math.max(steps - 1, 0),
+        window: this.traces.fitted(steps - followedSteps(this.grid.buses.length), steps),
+      });
   }
 
   #contents() {
     const { element, view: title } = this.state;
     const run = this.about.runs[this.state.run];
-    const view = title === null ? { panels: elementPanels(element, this.grid, this.about, run), lanes: {} } : (run.views.find((each) => each.title === title) ?? run.views[0]);
+    const view =
+      title === null
+        ? { panels: elementPanels(element, this.grid, this.about, run), lanes: {} }
+        : (run.views.find((each) => each.title === title) ?? run.views[0]);
     const lanes = Object.entries(Object.keys(view.lanes).length ? view.lanes : run.findings.lanes);
     return { panels: view.panels, lanes };
   }
@@ -115,20 +133,46 @@ class Explorer {
   #showViews() {
     const { state } = this;
     const views = this.about.runs[state.run].views.map(({ title }) => [title, title]);
-    fill(byId("views"), choice([...views, ...(state.element ? [[null, identifier(state.element)]] : [])], state.view, (view) => state.set({ view })));
+    fill(
+      byId("views"),
+      choice([...views, ...(state.element ? [[null, identifier(state.element)]] : [])], state.view, (view) =>
+        state.set({ view }),
+      ),
+    );
   }
 
   #showRuns() {
     const [{ state }, { runs }] = [this, this.about];
     for (const cards of document.querySelectorAll("[data-run]")) cards.hidden = Number(cards.dataset.run) !== state.run;
     if (runs.length < 2) return;
-    const toggle = (number) => state.set({ overlaid: state.overlaid.includes(number) ? state.overlaid.filter((each) => each !== number) : [...state.overlaid, number] });
+    const toggle = (number) =>
+      state.set({
+        overlaid: state.overlaid.includes(number)
+          ? state.overlaid.filter((each) => each !== number)
+          : [...state.overlaid, number],
+      });
     const overlay = ({ label }, number) => {
       const { stroke, dash } = runStyle(number);
-      const box = make("input", { type: "checkbox", checked: state.overlaid.includes(number) ? "" : null, onchange: () => toggle(number) });
+      const box = make("input", {
+        type: "checkbox",
+        checked: state.overlaid.includes(number) ? "" : null,
+        onchange: () => toggle(number),
+      });
       return number !== state.run && make("label", {}, box, lineKey(stroke, dash, label));
     };
-    fill(byId("runs"), "Controller", make("div", { class: "choice" }, choice(runs.map(({ label }, number) => [number, label]), state.run, (run) => state.set({ run, finding: null }))));
+    fill(
+      byId("runs"),
+      "Controller",
+      make(
+        "div",
+        { class: "choice" },
+        choice(
+          runs.map(({ label }, number) => [number, label]),
+          state.run,
+          (run) => state.set({ run, finding: null }),
+        ),
+      ),
+    );
     fill(byId("overlay"), "Overlay", runs.map(overlay));
   }
 }

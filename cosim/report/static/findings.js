@@ -19,7 +19,11 @@ const VIOLATIONS = {
 
 /** An item's `title`, its `phase` and `value` if it is a violation, and its `detail`. */
 export function wordsOf(item) {
-  if (item.group !== "violation") return { title: item.kind.replaceAll("_", " ").replace(/^./, (letter) => letter.toUpperCase()), detail: item.detail };
+  if (item.group !== "violation")
+    return {
+      title: item.kind.replaceAll("_", " ").replace(/^./, (letter) => letter.toUpperCase()),
+      detail: item.detail,
+    };
   const [unit, above, below] = VIOLATIONS[item.quantity] ?? ["", item.quantity];
   const phase = item.phase ? (item.phase === "n" ? ", neutral" : `, phase ${item.phase}`) : "";
   const hasLimit = !["unserved_mw", "diverged"].includes(item.quantity);
@@ -46,11 +50,13 @@ export function openFindings(state, clock, grid, runs, goTo) {
     show();
     if (!values.most) byId("items").scrollTop = 0;
   };
-  const same = (a, b) => a && ["group", "kind", "quantity", "phase", "target", "index", "first"].every((key) => a[key] === b[key]);
+  const same = (a, b) =>
+    a && ["group", "kind", "quantity", "phase", "target", "index", "first"].every((key) => a[key] === b[key]);
 
   function entry(item, inOrder) {
     const { title, phase = "", value, detail } = wordsOf(item);
-    const lasts = item.end - item.first > 1 || item.group === "violation" ? `for ${clock.duration(item.end - item.first)}` : "";
+    const lasts =
+      item.end - item.first > 1 || item.group === "violation" ? `for ${clock.duration(item.end - item.first)}` : "";
     const others = !inOrder && item.episodes > 1 && `worst of ${count(item.episodes, "episode")}`;
     // A live list is replaced often, and a click whose press and release meet different buttons would be lost.
     const events = { onpointerdown: () => goTo(item), onclick: (event) => event.detail || goTo(item) };
@@ -71,24 +77,62 @@ export function openFindings(state, clock, grid, runs, goTo) {
     const isViolation = group === "violation";
     const inOrder = chosen.inOrder ?? Boolean(runs[state.run].isLive);
     const all = items.filter((item) => item.group === group);
-    const listed = !isViolation ? all : inOrder ? all.toSorted((a, b) => a.first - b.first) : all.toSorted((a, b) => !a.episodes - !b.episodes);
+    const listed = !isViolation
+      ? all
+      : inOrder
+        ? all.toSorted((a, b) => a.first - b.first)
+        : all.toSorted((a, b) => !a.episodes - !b.episodes);
     if (runs[state.run].isLive && (!isViolation || inOrder)) listed.reverse();
     shown = listed.slice(0, chosen.most);
-    const tabs = Object.entries(GROUPS).map(([name, title]) => [name, [title, make("small", {}, totals[name] === null ? "?" : (totals[name] ?? 0).toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 0 }))]]);
-    fill(byId("groups"), choice(tabs, group, (name) => change({ group: name })));
-    const orders = [[false, "Worst first"], [true, "By time"]];
-    fill(byId("order"), isViolation && all.length > 0 && choice(orders, inOrder, (value) => change({ inOrder: value })));
-    const none = totals[group] === null ? "This run has no table of violations. Run its scenario.yaml again to list them." : `No ${GROUPS[group].toLowerCase()}.`;
+    const tabs = Object.entries(GROUPS).map(([name, title]) => [
+      name,
+      [
+        title,
+        make(
+          "small",
+          {},
+          totals[name] === null
+            ? "?"
+            : (totals[name] ?? 0).toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 0 }),
+        ),
+      ],
+    ]);
+    fill(
+      byId("groups"),
+      choice(tabs, group, (name) => change({ group: name })),
+    );
+    const orders = [
+      [false, "Worst first"],
+      [true, "By time"],
+    ];
+    fill(
+      byId("order"),
+      isViolation && all.length > 0 && choice(orders, inOrder, (value) => change({ inOrder: value })),
+    );
+    const none =
+      totals[group] === null
+        ? "This run has no table of violations. Run its scenario.yaml again to list them."
+        : `No ${GROUPS[group].toLowerCase()}.`;
     const table = isViolation ? "violations" : "events";
     fill(
       byId("items"),
       shown.map((item) => entry(item, inOrder)),
-      listed.length > chosen.most && make("button", { class: "more", onclick: () => change({ most: chosen.most + 5 * PAGE }) }, "Show more"),
+      listed.length > chosen.most &&
+        make("button", { class: "more", onclick: () => change({ most: chosen.most + 5 * PAGE }) }, "Show more"),
       !all.length && make("p", {}, none),
-      all.length < totals[group] && make("p", {}, `The page has ${number(all.length, 0)} of ${number(totals[group], 0)}. The table "${table}" has all.`),
+      all.length < totals[group] &&
+        make(
+          "p",
+          {},
+          `The page has ${number(all.length, 0)} of ${number(totals[group], 0)}. The table "${table}" has all.`,
+        ),
     );
   }
   state.on(["run", "revision"], show);
-  state.on(["finding"], () => shown.forEach((item, n) => byId("items").children[n].setAttribute("aria-current", Boolean(same(state.finding, item)))));
+  state.on(["finding"], () =>
+    shown.forEach((item, n) =>
+      byId("items").children[n].setAttribute("aria-current", Boolean(same(state.finding, item))),
+    ),
+  );
   show();
 }

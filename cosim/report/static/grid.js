@@ -17,7 +17,8 @@ export const identifier = ({ table, index }) => `${table} ${index}`;
 /** Its name. A name that is only a number needs the table and the index beside it. */
 export const label = (element) => (/\D/.test(element.name) ? element.name : fullLabel(element));
 /** Such as "bus 4 (Farm)", as on the command line. */
-export const fullLabel = (element) => identifier(element) + (element.name && element.name !== `${element.index}` ? ` (${element.name})` : "");
+export const fullLabel = (element) =>
+  identifier(element) + (element.name && element.name !== `${element.index}` ? ` (${element.name})` : "");
 export const noun = (table) => NOUNS[table] ?? table;
 export const isTransformer = ({ table }) => table.startsWith("trafo");
 
@@ -65,7 +66,8 @@ export class Grid {
     for (const [bus, { depth }] of reached)
       for (const branch of depth < mostBranches ? (this.at[bus] ?? []) : [])
         if (branch.isBranch && passes(branch, bus))
-          for (const next of branch.buses) if (!reached.has(next)) reached.set(next, { branch, from: bus, depth: depth + 1 });
+          for (const next of branch.buses)
+            if (!reached.has(next)) reached.set(next, { branch, from: bus, depth: depth + 1 });
     return reached;
   }
 }

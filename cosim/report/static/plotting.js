@@ -79,7 +79,8 @@ export function lineKey(stroke, dash, ...words) {
 /** The lowest and the highest finite value in some lists. */
 export function extent(lists) {
   let [low, high] = [Infinity, -Infinity];
-  for (const values of lists) for (const value of values) if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  for (const values of lists)
+    for (const value of values) if (Number.isFinite(value)) [low, high] = [Math.min(low, value), Math.max(high, value)];
   return low > high ? [0, 0] : [low, high];
 }
 
@@ -88,7 +89,13 @@ export function roundValues(low, high, most = 4.5) {
   const power = 10 ** Math.floor(Math.log10((high - low) / most));
   const apart = power * [1, 2, 5, 10].find((each) => each * power >= (high - low) / most);
   const [decimals, labels] = [Math.min(Math.max(-Math.floor(Math.log10(apart) + 1e-9), 0), 20), new Map()];
-  const text = (value) => (Math.max(-low, high) < 0.01 ? value.toExponential(1).replace(/\.0|e\+0/g, "") : Math.abs(value) < 1e5 ? number(value, decimals) : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 4 }));
-  for (let n = Math.ceil(low / apart); n * apart <= high && labels.size < 20; n++) labels.set(n * apart, text(n * apart));
+  const text = (value) =>
+    Math.max(-low, high) < 0.01
+      ? value.toExponential(1).replace(/\.0|e\+0/g, "")
+      : Math.abs(value) < 1e5
+        ? number(value, decimals)
+        : value.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 4 });
+  for (let n = Math.ceil(low / apart); n * apart <= high && labels.size < 20; n++)
+    labels.set(n * apart, text(n * apart));
   return labels;
 }

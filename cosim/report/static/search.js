@@ -17,16 +17,32 @@ export function openSearch(grid, goTo) {
     });
     const wanted = folded(input.value);
     const words = wanted.split(" ");
-    const rank = ({ names, text }) => (names.includes(wanted) ? 0 : names.some((name) => name.endsWith(` ${wanted}`)) ? 1 : text.includes(wanted) ? 2 : 3);
+    const rank = ({ names, text }) =>
+      names.includes(wanted)
+        ? 0
+        : names.some((name) => name.endsWith(` ${wanted}`))
+          ? 1
+          : text.includes(wanted)
+            ? 2
+            : 3;
     const matches = wanted ? entries.filter(({ text }) => words.every((word) => text.includes(word))) : [];
-    found = matches.map((entry) => [rank(entry), entry.element]).sort((a, b) => a[0] - b[0]).slice(0, MOST_FOUND).map(([, element]) => element);
+    found = matches
+      .map((entry) => [rank(entry), entry.element])
+      .sort((a, b) => a[0] - b[0])
+      .slice(0, MOST_FOUND)
+      .map(([, element]) => element);
     active = 0;
     show();
   }
   function show() {
     list.hidden = !input.value.trim();
     const option = (element, n) =>
-      make("li", { role: "option", "aria-selected": n === active, onpointerdown: () => choose(element) }, label(element), make("small", {}, identifier(element)));
+      make(
+        "li",
+        { role: "option", "aria-selected": n === active, onpointerdown: () => choose(element) },
+        label(element),
+        make("small", {}, identifier(element)),
+      );
     fill(list, found.length ? found.map(option) : make("li", {}, "No element has that name."));
   }
   function choose(element) {

@@ -5,7 +5,8 @@ import { quantity } from "gridloop/format.js";
 export const PHASES = ["a", "b", "c"];
 const VOLTAGE_TOLERANCE_PU = 1e-4;
 const LOADING_TOLERANCE_PERCENT = 0.1;
-const SHOWN = /^(bus\.vm_([abc]_)?pu|\w+\.(loading_([abc]_)?percent|in_service|closed|tap_pos|p_mw|p_from_mw|p_hv_mw))$/;
+const SHOWN =
+  /^(bus\.vm_([abc]_)?pu|\w+\.(loading_([abc]_)?percent|in_service|closed|tap_pos|p_mw|p_from_mw|p_hv_mw))$/;
 
 /** `bus.vm_a_pu` for `bus.vm_pu` and "a". */
 export const ofPhase = (key, phase) => key.replace(/(\.[a-z]+)/, `$1_${phase}`);
@@ -20,7 +21,9 @@ export class Snapshot {
     const phases = phase ? [phase] : "bus.vm_a_pu" in values ? PHASES : [];
     this.voltageKeys = phases.length ? phases.map((each) => ofPhase("bus.vm_pu", each)) : ["bus.vm_pu"];
     this.voltages = grid.buses.map((bus) => this.#voltage(bus));
-    this.isSolved = this.voltages.some(({ value }) => Number.isFinite(value)) || Boolean(values["bus.vm_pu"]?.low.some(Number.isFinite));
+    this.isSolved =
+      this.voltages.some(({ value }) => Number.isFinite(value)) ||
+      Boolean(values["bus.vm_pu"]?.low.some(Number.isFinite));
     if (!this.isSolved) this.voltages.fill({ value: NaN, state: "unknown" });
   }
 
@@ -35,7 +38,8 @@ export class Snapshot {
     const [low, high] = [Math.min(...finite(this.low)), Math.max(...finite(this.high))];
     if (low > high) return { value: NaN, state: Number.isFinite(this.low("bus.vm_pu", bus.row)) ? "absent" : "dead" };
     const value = high - most > least - low ? high : low;
-    const state = value > most + VOLTAGE_TOLERANCE_PU ? "over" : value < least - VOLTAGE_TOLERANCE_PU ? "under" : "normal";
+    const state =
+      value > most + VOLTAGE_TOLERANCE_PU ? "over" : value < least - VOLTAGE_TOLERANCE_PU ? "under" : "normal";
     return { value, low, high, state, share: (2 * value - least - most) / (most - least) || 0 };
   }
 
@@ -55,7 +59,11 @@ export class Snapshot {
     const limit = this.grid.fact(branch, "max_loading_percent") ?? Infinity;
     const isDead = branch.buses.every((bus) => this.voltages[bus].state === "dead");
     const isOver = value > limit + LOADING_TOLERANCE_PERCENT;
-    return { value, share: value / limit || 0, state: isOver ? "over" : !this.isClosed(branch) ? "open" : isDead ? "dead" : "normal" };
+    return {
+      value,
+      share: value / limit || 0,
+      state: isOver ? "over" : !this.isClosed(branch) ? "open" : isDead ? "dead" : "normal",
+    };
   }
 
   /** An element's state in a few words. */
@@ -71,7 +79,9 @@ export class Snapshot {
     }
     if (!element.isBranch) return quantity(this.low(`${table}.p_mw`, row), "MW", this.high(`${table}.p_mw`, row));
     const { value, state } = this.loading(element);
-    const loading = Number.isNaN(value) ? "in service" : `loading ${quantity(value, "%")}${state === "over" ? ", overload" : ""}`;
+    const loading = Number.isNaN(value)
+      ? "in service"
+      : `loading ${quantity(value, "%")}${state === "over" ? ", overload" : ""}`;
     return { open: "open", dead: "no supply" }[state] ?? loading;
   }
 }

@@ -15,7 +15,9 @@ export function openTimeBar(state, clock, runs) {
   let playing = null;
   function play(wanted) {
     clearInterval(playing);
-    playing = wanted ? setInterval(() => (state.snapshot.end < runs[state.run].steps ? next() : play(false)), PLAY_MS) : null;
+    playing = wanted
+      ? setInterval(() => (state.snapshot.end < runs[state.run].steps ? next() : play(false)), PLAY_MS)
+      : null;
     byId("play").textContent = wanted ? "Stop" : "Play";
   }
   slider.addEventListener("input", () => go(slider.valueAsNumber));
@@ -28,12 +30,19 @@ export function openTimeBar(state, clock, runs) {
     Object.assign(slider, { min: first, max: Math.max(steps - 1, first), value: state.step });
     const percent = (count) => `${(100 * count) / (steps - first)}%`;
     const spans = MARKED.flatMap((name) => findings.lanes[name] ?? []).map(([from, to]) => [Math.max(from, first), to]);
-    fill(byId("marks"), spans.map(([from, to]) => make("i", { style: `left: ${percent(from - first)}; width: ${percent(to - from)}` })));
+    fill(
+      byId("marks"),
+      spans.map(([from, to]) => make("i", { style: `left: ${percent(from - first)}; width: ${percent(to - from)}` })),
+    );
   }
   function showTime() {
     const { first, end } = state.snapshot;
     const isBucket = end - first > 1;
-    const note = isBucket ? `worst values of ${clock.duration(end - first)}` : clock.relative ? "from the start" : clock.zone;
+    const note = isBucket
+      ? `worst values of ${clock.duration(end - first)}`
+      : clock.relative
+        ? "from the start"
+        : clock.zone;
     fill(byId("time"), make("b", {}, clock.time(first)), make("small", {}, note));
     slider.setAttribute("aria-valuetext", clock.time(first));
   }

@@ -3,7 +3,17 @@
 import { shapesOf } from "gridloop/curves.js";
 import { colour, fill, make, onTap, rem } from "gridloop/dom.js";
 import { fittingUnit, inUnit, number } from "gridloop/format.js";
-import { addMarks, extent, LIMIT_DASH, lineKey, newFigure, roundValues, setTicks, showFigure, useFixedTicks } from "gridloop/plotting.js";
+import {
+  addMarks,
+  extent,
+  LIMIT_DASH,
+  lineKey,
+  newFigure,
+  roundValues,
+  setTicks,
+  showFigure,
+  useFixedTicks,
+} from "gridloop/plotting.js";
 import { oneAtATime } from "gridloop/state.js";
 
 const LEFT_REM = 4;
@@ -46,17 +56,34 @@ export class TimePlot {
     // A limit far from every curve would flatten them all. It is still named in the legend.
     const near = panel.limits.filter((limit) => Math.abs(limit) <= (unit.startsWith("%") ? 1000 : 2.5 * reach));
     [low, high] = extent([[low, high], near, panel.from_zero ? [0] : []]);
-    const lacking = Math.max(Math.max(panel.least_span ?? 0, reach > 1e-9 ? LEAST_SPAN * reach : 2 / factor) - (high - low), 0);
+    const lacking = Math.max(
+      Math.max(panel.least_span ?? 0, reach > 1e-9 ? LEAST_SPAN * reach : 2 / factor) - (high - low),
+      0,
+    );
     [low, high] = panel.from_zero ? [low, high + lacking] : [low - lacking / 2, high + lacking / 2];
     const scaled = ({ xs, ys }) => ({ xs, ys: ys.map((y) => y * factor) });
     const width = rem() / 10;
     const dashed = (dash) => dash.map((length) => Math.round(0.77 * width * length));
     this.content = {
       span: [low - 0.07 * (high - low), high + 0.07 * (high - low)].map((y) => y * factor),
-      bands: shapes.flatMap(({ band }, n) => band.map((each) => ({ ...scaled(each), fill_color: curves[n].stroke, fill_alpha: 0.16 }))),
+      bands: shapes.flatMap(({ band }, n) =>
+        band.map((each) => ({ ...scaled(each), fill_color: curves[n].stroke, fill_alpha: 0.16 })),
+      ),
       lines: [
-        ...near.map((y) => ({ ...scaled({ xs: [first, end], ys: [y, y] }), line_color: colour("alert"), line_dash: dashed(LIMIT_DASH), line_width: 0.8 * width })),
-        ...shapes.flatMap(({ lines }, n) => lines.map((each) => ({ ...scaled(each), line_color: curves[n].stroke, line_dash: dashed(curves[n].dash), line_width: width }))),
+        ...near.map((y) => ({
+          ...scaled({ xs: [first, end], ys: [y, y] }),
+          line_color: colour("alert"),
+          line_dash: dashed(LIMIT_DASH),
+          line_width: 0.8 * width,
+        })),
+        ...shapes.flatMap(({ lines }, n) =>
+          lines.map((each) => ({
+            ...scaled(each),
+            line_color: curves[n].stroke,
+            line_dash: dashed(curves[n].dash),
+            line_width: width,
+          })),
+        ),
       ],
     };
     const text = (value) => inUnit(value * factor, unit, reach * factor);
@@ -78,18 +105,30 @@ export class TimePlot {
       return spans
         .filter(([from, to]) => to > first && from < end)
         .map(([from, to]) => [from, Math.max(to, from + least)])
-        .map(([from, to]) => ({ xs: [from, to, to, from], ys: [-row - 0.1, -row - 0.1, -row - 0.9, -row - 0.9], ...style }));
+        .map(([from, to]) => ({
+          xs: [from, to, to, from],
+          ys: [-row - 0.1, -row - 0.1, -row - 0.9, -row - 0.9],
+          ...style,
+        }));
     });
     this.content = { span: [-lanes.length, 0], bands, lines: [], isLanes: true };
     this.readouts = [];
-    this.#show("Events", "", lanes.map(([name]) => name), []);
+    this.#show(
+      "Events",
+      "",
+      lanes.map(([name]) => name),
+      [],
+    );
   }
 
   #show(title, unit, laneNames, keys) {
     this.element.hidden = false;
     fill(this.heading, title, unit && make("small", {}, unit));
     fill(this.legend, keys);
-    fill(this.names, laneNames?.map((name) => make("div", {}, name)));
+    fill(
+      this.names,
+      laneNames?.map((name) => make("div", {}, name)),
+    );
     this.area.style.height = laneNames ? `${LANE_REM * laneNames.length + 1.8}rem` : "";
     this.#showCursor();
     this.draw();
@@ -114,15 +153,27 @@ export class TimePlot {
   async #draw() {
     if (!this.isVisible || !this.content) return;
     if (!this.figure) this.#create();
-    const [{ span, bands, lines, isLanes }, [first, end], figure, size] = [this.content, this.state.window, this.figure, rem()];
+    const [{ span, bands, lines, isLanes }, [first, end], figure, size] = [
+      this.content,
+      this.state.window,
+      this.figure,
+      rem(),
+    ];
     this.content = null;
     this.isSettingRange = true;
     figure.x_range.setv({ start: first, end });
     this.isSettingRange = false;
     figure.y_range.setv({ start: span[0], end: span[1] });
-    figure.setv({ min_border_left: Math.round(LEFT_REM * size), min_border_right: Math.round(RIGHT_REM * size), min_border_bottom: Math.round(1.8 * size) });
+    figure.setv({
+      min_border_left: Math.round(LEFT_REM * size),
+      min_border_right: Math.round(RIGHT_REM * size),
+      min_border_bottom: Math.round(1.8 * size),
+    });
     figure.axes.forEach((axis) => (axis.major_label_text_font_size = `${0.8 * size}px`));
-    setTicks(figure.xaxes[0], this.clock.ticks(first, end, this.area.clientWidth / size / (this.clock.stepMs < 1000 ? 7 : 4.6)));
+    setTicks(
+      figure.xaxes[0],
+      this.clock.ticks(first, end, this.area.clientWidth / size / (this.clock.stepMs < 1000 ? 7 : 4.6)),
+    );
     setTicks(figure.yaxes[0], isLanes ? new Map() : roundValues(...span));
     this.drawBands(bands);
     this.drawLines(lines);
@@ -133,10 +184,17 @@ export class TimePlot {
   #create() {
     const drag = new Bokeh.BoxZoomTool({ dimensions: "width" });
     const wheel = new Bokeh.WheelZoomTool({ dimensions: "width", modifiers: { ctrl: true }, zoom_on_axis: false });
-    const figure = (this.figure = newFigure({ tools: [drag, wheel], active_drag: drag, active_scroll: wheel, min_border_top: 0 }));
+    const figure = (this.figure = newFigure({
+      tools: [drag, wheel],
+      active_drag: drag,
+      active_scroll: wheel,
+      min_border_top: 0,
+    }));
     for (const dimension of [0, 1]) useFixedTicks(figure, dimension);
     this.drawBands = addMarks(figure, "patches", ["xs", "ys", "fill_color", "fill_alpha"], { line_color: null });
-    this.drawLines = addMarks(figure, "multi_line", ["xs", "ys", "line_color", "line_dash", "line_width"], { line_join: "round" });
+    this.drawLines = addMarks(figure, "multi_line", ["xs", "ys", "line_color", "line_dash", "line_width"], {
+      line_join: "round",
+    });
     figure.x_range.change.connect(() => this.isSettingRange || this.zoom(figure.x_range.start, figure.x_range.end));
   }
 }

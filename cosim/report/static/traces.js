@@ -9,7 +9,10 @@ const FEWEST_STEPS = 4;
 const RUN_COLOURS = ["blue", "orange", "green", "purple", "sky", "brown", "black"];
 
 /** How a run is drawn when runs are overlaid. */
-export const runStyle = (run) => ({ stroke: colour(RUN_COLOURS[run % RUN_COLOURS.length]), dash: DASHES[run % DASHES.length] });
+export const runStyle = (run) => ({
+  stroke: colour(RUN_COLOURS[run % RUN_COLOURS.length]),
+  dash: DASHES[run % DASHES.length],
+});
 
 export class Traces {
   /** `contents` gives the `panels` and the `lanes` to show now. */
@@ -47,7 +50,11 @@ export class Traces {
   }
 
   #keepCursorInWindow() {
-    const { step, window: [first, end], following } = this.state;
+    const {
+      step,
+      window: [first, end],
+      following,
+    } = this.state;
     if (!following && (step + 1 <= first || step >= end)) this.zoom(step - (end - first) / 2, step + (end - first) / 2);
   }
 
@@ -58,8 +65,14 @@ export class Traces {
     // A sum needs the whole run, which would take ever longer in a live page.
     const curves = panels.flatMap((panel) => panel.curves).filter((curve) => !(following && curve.show === "sum"));
     const loaded = await Promise.all(numbers.map((number) => this.#load(number, curves)));
-    const shown = panels.flatMap((panel) => (numbers.length > 1 ? this.#overlaid(panel, numbers, loaded) : alone(panel, loaded[0])));
-    const draws = shown.map(([panel, own]) => (plot) => plot.showPanel(panel, own));
+    const shown = panels.flatMap((panel) =>
+      numbers.length > 1 ? this.#overlaid(panel, numbers, loaded) : alone(panel, loaded[0]),
+    );
+    const draws = shown.map(
+      ([panel, own]) =>
+        (plot) =>
+          plot.showPanel(panel, own),
+    );
     const [first, end] = this.state.window;
     const active = lanes.filter(([, spans]) => spans.some(([from, to]) => from < end && to > first));
     if (active.length) draws.splice(this.state.view === null ? 1 : 0, 0, (plot) => plot.showLanes(active));
@@ -77,7 +90,11 @@ export class Traces {
       const own = curves.filter((curve) => (curve.show === "sum") === isSum);
       if (!own.length) continue;
       const span = isSum ? [first, steps] : [Math.floor(from), Math.ceil(to)];
-      const answers = await this.source.series(run, own.map(({ key, row }) => [key, row]), ...span);
+      const answers = await this.source.series(
+        run,
+        own.map(({ key, row }) => [key, row]),
+        ...span,
+      );
       own.forEach((curve, n) => answers[n]?.low.some(Number.isFinite) && found.set(curve, answers[n]));
     }
     return found;
@@ -85,14 +102,29 @@ export class Traces {
 
   /** Each curve that is compared gets its own panel, with a line for each run. */
   #overlaid(panel, numbers, loaded) {
-    const compared = panel.curves.filter((curve) => curve.compared && loaded.some((each) => says(curve, each.get(curve))));
+    const compared = panel.curves.filter(
+      (curve) => curve.compared && loaded.some((each) => says(curve, each.get(curve))),
+    );
     if (!compared.length) return alone(panel, loaded[numbers.indexOf(this.state.run)]);
     return compared.map((curve) => {
-      const lines = numbers.map((run, n) => ({ ...curve, ...runStyle(run), label: this.runs[run].label, series: loaded[n].get(curve) }));
+      const lines = numbers.map((run, n) => ({
+        ...curve,
+        ...runStyle(run),
+        label: this.runs[run].label,
+        series: loaded[n].get(curve),
+      }));
       const series = (each) => loaded[numbers.indexOf(this.state.run)].get(each);
-      const references = panel.curves.filter((each) => each.reference).map((each, n) => {
-        return { ...each, label: `${each.label}, ${this.runs[this.state.run].label}`, stroke: colour("grey"), dash: DASHES.at(-1 - n), series: series(each) };
-      });
+      const references = panel.curves
+        .filter((each) => each.reference)
+        .map((each, n) => {
+          return {
+            ...each,
+            label: `${each.label}, ${this.runs[this.state.run].label}`,
+            stroke: colour("grey"),
+            dash: DASHES.at(-1 - n),
+            series: series(each),
+          };
+        });
       const title = curve.label === "actual" ? panel.title : `${panel.title}: ${curve.label}`;
       return [{ ...panel, title }, [...lines, ...references].filter((each) => each.series)];
     });
@@ -108,6 +140,11 @@ function says(curve, series) {
 
 function alone(panel, loaded) {
   const curves = panel.curves.filter((curve) => says(curve, loaded.get(curve)));
-  const drawn = curves.map((curve, n) => ({ ...curve, stroke: colour(curve.colour), dash: DASHES[n % DASHES.length], series: loaded.get(curve) }));
+  const drawn = curves.map((curve, n) => ({
+    ...curve,
+    stroke: colour(curve.colour),
+    dash: DASHES[n % DASHES.length],
+    series: loaded.get(curve),
+  }));
   return drawn.length ? [[panel, drawn]] : [];
 }
