@@ -58,10 +58,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs in this folder, and reuse them")
     keep = parser.parse_args().keep
-    print(
-        f"| Run | Page, at most {MOST_MB} MB | Written in, CPU | Usable after, at most {MOST_S} s | An element after |"
-    )
-    print("|---|---|---|---|---|")
+    print(f"The limits are {MOST_MB} MB and {MOST_S} s.\n")
+    print("| Run | Page | Written in, CPU | Usable after | The browser's CPU until then | An element after |")
+    print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
         for number, (name, scenario) in enumerate(CASES.items()):
