@@ -18,7 +18,8 @@ STATIC = Path(__file__).with_name("static")
 LEAST_PAUSE_S, PAUSE_FACTOR = 0.1, 3.0
 """However many pages ask, work is repeated only after this many times the CPU time that it took."""
 DESCRIBED_STEPS = 4096
-"""Up to this step, the run's quantities are listed anew each time that its length has doubled."""
+"""Up to this step, the run's quantities are listed anew each time that its length has doubled. The names of
+logged signals come from this many of the latest steps."""
 
 
 class Throttle:
@@ -47,9 +48,9 @@ class ServedRun:
     def page(self) -> str:
         """The HTML of the run's page, which has no values in it."""
         self._refresh()
-        self._describe()
+        self._describe(only_latest=self._folder.is_under_way)
         modules, styles = (sorted(STATIC.glob(pattern)) for pattern in ("*.js", "*.css"))
-        return run_page(self._runs, "gridloop/served.js", modules, styles)
+        return run_page(self._runs, "gridloop/served.js", modules, styles, live=self._folder.is_under_way)
 
     def run(self, number: int) -> RunData:
         """The run itself for 0, or else one of those that `--against` has made."""
@@ -98,9 +99,13 @@ class ServedRun:
         elif kept := read_kept(folder.folder):
             self._runs[0].recorded.first = kept.first_step
 
-    def _describe(self) -> None:
+    def _describe(self, only_latest: bool = True) -> None:
         """A controller may begin to log a signal at any step, and a table's elements show with its first."""
         self._runs = runs_of(self._folder)
-        run, about = self._runs[0], self._runs[0].about_run()
+        run = self._runs[0]
+        if only_latest:
+            end_ms = run.clock.start_ms + run.steps * run.clock.step_ms
+            run.recorded.signal_span_ms = end_ms - DESCRIBED_STEPS * run.clock.step_ms, end_ms
+        about = run.about_run()
         self._described_steps, self._described_tables = run.steps, self._folder.tables
         self._description = {"keys": about["keys"], "views": about["views"]}

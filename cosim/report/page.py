@@ -34,14 +34,20 @@ def runs_of(result: RunFolder) -> list[RunData]:
 
 
 def run_page(
-    runs: Sequence[RunData], main: str, modules: Sequence[Path] = (), styles: Sequence[Path] = (), embed: bool = False
+    runs: Sequence[RunData],
+    main: str,
+    modules: Sequence[Path] = (),
+    styles: Sequence[Path] = (),
+    embed: bool = False,
+    live: bool = False,
 ) -> str:
     """The page of the first run, on which the others can be overlaid. The arguments are as for `render_page`.
 
-    Without `embed` it has no values, and `main` must fetch them.
+    Without `embed` it has no values, and `main` must fetch them. A `live` page opens at the last step, and `main`
+    must fetch its findings too.
     """
-    run, found = runs[0], [findings(each) for each in runs]
-    about = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished"}
+    run, found = runs[0], [{"items": [], "totals": {}, "lanes": {}} if live else findings(each) for each in runs]
+    about = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished", "live": live}
     about["runs"] = [each.about_run() | {"findings": own} for each, own in zip(runs, found, strict=True)]
     data: dict[str, Any] = {"about": about}
     if embed:

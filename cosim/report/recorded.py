@@ -60,6 +60,8 @@ class Recorded:
         """The tables whose rows are elements of the grid."""
         self.first = 0
         """The first step that is stored. A run without an end deletes its oldest steps."""
+        self.signal_span_ms: tuple[int, int] | None = None
+        """If set before `signals` is first used, they are only looked for in this span."""
         self._tables = stored.tables
         for table in (table for table in self._tables if table not in _NOT_BY_STEP):
             if (head := self.first_rows(table)) is not None and "time" in head.column_names:
@@ -82,7 +84,7 @@ class Recorded:
     def signals(self) -> dict[str, pd.MultiIndex]:
         """By the name of each logged signal, the agent and the index of each of its rows."""
         columns, seen = ["name", "agent", "index"], pd.DataFrame()
-        for part in self.stored.parts(SIGNAL, columns) if SIGNAL in self._tables else ():
+        for part in self.stored.parts(SIGNAL, columns, self.signal_span_ms) if SIGNAL in self._tables else ():
             if part.num_rows:
                 new = part.group_by(columns, use_threads=False).aggregate([]).to_pandas()
                 seen = pd.concat([seen, new]).drop_duplicates().groupby("name").head(MOST_SIGNAL_ROWS)

@@ -71,7 +71,6 @@ export function follow(page, progress) {
 
   if (wasUnderWay || session.outlasts_run) repeat(STATUS_MS, takeStatus);
   if (!wasUnderWay) return;
-  state.set({ following: true });
   advance(progress);
   repeat(VALUES_MS, () => live.ending ?? (!live.lostAt && takeValues()));
   repeat(FINDINGS_MS, () => live.ending ?? (!live.lostAt && listed < run.steps && list()));

@@ -26,11 +26,11 @@ const live = new State({
 const source = new ServerSource((failure) => live.set({ failure }));
 byId("banner").append(...["desk", "notices", "in-force"].map((id) => make("div", { id })));
 const [session, progress] = await Promise.all([source.read("session"), source.read("progress")]);
-live.set({ armed: progress.armed, ending: progress.ending });
 
 // It is global, so that the browser's console can reach it.
 const explorer = (window.explorer = await openExplorer(source));
-const page = { live, source, session, explorer, isWall, wasUnderWay: !progress.ending };
+live.set({ armed: progress.armed, ending: explorer.about.live ? null : progress.ending });
+const page = { live, source, session, explorer, isWall, wasUnderWay: explorer.about.live };
 openNotices(page);
 if (page.wasUnderWay) {
   document.body.classList.add("console");

@@ -33,7 +33,7 @@ class Explorer {
       step: findings.items.find((item) => item.group === "violation")?.step ?? first,
       pointed: null, // The step under the pointer.
       window: [first, Math.max(steps, first + 1)],
-      following: false,
+      following: about.live,
       element: null,
       view: views[0].title, // Null for the element's own traces.
       finding: null,
@@ -61,6 +61,7 @@ class Explorer {
     state.on(["run", "overlaid"], () => this.#showRuns());
     this.#showViews();
     this.#showRuns();
+    this.#follow();
     this.drawn = Promise.all([takeSnapshot(), this.traces.update(), this.#goToPeak()]).then(() => this);
   }
 
