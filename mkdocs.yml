@@ -83,6 +83,7 @@ nav:
           - network.md
           - metering.md
           - three-phase-control.md
+          - switching.md
           - gymnasium.md
           - policy.md
           - mosaik.md

@@ -63,12 +63,12 @@ class Exhaustive:
         opened = np.array(list(itertools.combinations(range(37), 5)))
         closed = np.ones((len(opened), 37), bool)
         np.put_along_axis(closed, opened, False, axis=1)
-        supplied = np.tile(np.arange(33) == 0, (len(closed), 1))
-        for _, (line, (a, b)) in itertools.product(range(12), enumerate(ends)):
-            supplied[closed[:, line] & (supplied[:, a] | supplied[:, b]), np.array([[a], [b]])] = True
-        self.closed = closed[supplied.all(axis=1)]
+        reached, by_line = np.tile(np.arange(33)[:, None] == 0, len(closed)), closed.T.copy()
+        for _, (line, (a, b)) in itertools.product(range(32), enumerate(ends)):
+            reached[[a, b]] |= by_line[line] & (reached[a] | reached[b])
+        self.closed = closed[reached.all(axis=0)]
         # For each state, its lines in an order in which each one starts at a bus that is already supplied.
-        rows, supplied, order = np.arange(len(self.closed)), supplied[supplied.all(axis=1)] & (np.arange(33) == 0), []
+        rows, supplied, order = np.arange(len(self.closed)), np.tile(np.arange(33) == 0, (len(self.closed), 1)), []
         for _ in range(32):
             line = (self.closed & (supplied[:, ends[:, 0]] != supplied[:, ends[:, 1]])).argmax(axis=1)
             forward = supplied[rows, ends[line, 0]]
