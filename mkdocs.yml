@@ -76,6 +76,7 @@ nav:
           - dynamics.md
           - results.md
           - explorer.md
+          - console.md
           - studies.md
       - Controlling:
           - controllers.md
