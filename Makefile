@@ -90,5 +90,5 @@ generator-models: $(addprefix $(MADE)/,pss.json ctrnn.json dhp.json dhp-exciter.
 
 .venv/.dev: pyproject.toml constraints.txt | .venv/pyvenv.cfg
 	@echo "Installing gridloop with its training and test tools into .venv; this takes a few minutes."
-	@$(INSTALL) '.[train,dynamics,dnp3,iec104,ocpp,opcua,dev,docs]' --no-compile
+	@$(INSTALL) '.[train,dynamics,dnp3,iec104,ocpp,opcua,fmi,helics,dev,docs]' --no-compile
 	@touch $@ .venv/.plain

@@ -13,7 +13,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 GROUPS = {"plain": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
 PACKAGES, FOR_USERS = (
     ("agents", "cosim", "hil"),
-    ("plain", "train", "dynamics", "dnp3", "iec104", "ocpp", "opcua", "gym"),
+    ("plain", "train", "dynamics", "dnp3", "iec104", "ocpp", "opcua", "gym", "fmi", "helics"),
 )
 USED_WITHOUT_IMPORT = {
     "bokeh": "the pages inline its JavaScript files",

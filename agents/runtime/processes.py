@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -90,11 +90,14 @@ def refuse_breakpoints(remedy: str) -> None:
         sys.breakpointhook = refuse
 
 
-def end_with_parent() -> None:
-    """Exit when standard input closes, which the system sees to even if the parent is killed."""
+def end_with_parent(before: Callable[[], None] = lambda: None) -> None:
+    """Call `before` and exit when standard input closes, which the system sees to even if the parent is killed."""
 
     def watch() -> None:
         os.read(sys.stdin.fileno(), 1)
-        os._exit(0)
+        try:
+            before()
+        finally:
+            os._exit(0)
 
     threading.Thread(target=watch, daemon=True).start()

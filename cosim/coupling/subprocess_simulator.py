@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import IO
 
 from agents.runtime.processes import ChildProcess
 from cosim.coupling.peer import PeerError, Timeout
@@ -49,21 +50,19 @@ class SubprocessSimulator(RemoteSimulator):
                     raise self._lost()
 
     def _start(self, address: str) -> ChildProcess:
+        try:
+            with self._log.open("wb") as log:
+                return self._launch(address, log)
+        except OSError as error:
+            raise PeerError(f"could not be started ({error})") from error
+
+    def _launch(self, address: str, log: IO[bytes]) -> ChildProcess:
         settings = self._settings
         words = [
             word.replace("%(addr)s", address).replace("%(python)s", sys.executable) for word in settings.command or ()
         ]
-        try:
-            with self._log.open("wb") as log:
-                return ChildProcess(
-                    [settings.program() or words[0], *words[1:]],
-                    cwd=settings.folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                )
-        except OSError as error:
-            raise PeerError(f"could not be started ({error})") from error
+        command = [settings.program() or words[0], *words[1:]]
+        return ChildProcess(command, cwd=settings.folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def _lost(self) -> PeerError:
         assert self._child is not None

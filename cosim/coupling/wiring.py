@@ -23,6 +23,7 @@ from agents.grid.signals import SWITCHING
 from cosim.core.clock import to_datetime
 from cosim.core.errors import SimulatorFailed
 from cosim.core.quantities import Quantity
+from cosim.coupling.adapter_process import AdapterProcess, adapted
 from cosim.coupling.entities import Entities
 from cosim.coupling.inprocess import InProcessSimulator
 from cosim.coupling.overrides import SimulatorOverrides, override_note
@@ -62,7 +63,8 @@ class CoupledWorld:
 
     def __init__(self, simulation: Simulation) -> None:
         self._simulation, self._overrides = simulation, SimulatorOverrides(simulation)
-        self._settings, clock = simulation.resolved.scenario.simulators, simulation.resolved.clock
+        given, clock = simulation.resolved.scenario.simulators, simulation.resolved.clock
+        self._settings = [adapted(each, given, clock) for each in given]
         spans_s = [each.time_resolution for each in self._settings]
         spans_s += [wire.delay for each in self._settings for wire in each.inputs if wire.delay]
         self._tick_ms = math.gcd(clock.step_ms, *(round(span_s * 1000) for span_s in spans_s))
@@ -88,6 +90,7 @@ class CoupledWorld:
                     await self._connect()
                 until = self._simulation.resolved.clock.steps * self._step_ticks
                 await world.run(until=until, print_progress=False, lazy_stepping=True)
+                await self._publish_last_step()
             except (ScenarioError, SimulationError) as error:
                 raise SimulatorFailed(f"mosaik cannot run these simulators together: {error}") from error
             finally:
@@ -95,8 +98,9 @@ class CoupledWorld:
 
     def _peer(self, settings: SimulatorSettings) -> Peer:
         timeout = Timeout(settings.timeout, self._simulation.interrupts)
-        if settings.command:
-            return SubprocessSimulator(settings, timeout, self._simulation.folder / f"simulator-{settings.name}.log")
+        if settings.command or settings.fmu or settings.helics:
+            log = self._simulation.folder / f"simulator-{settings.name}.log"
+            return (SubprocessSimulator if settings.command else AdapterProcess)(settings, timeout, log)
         return (InProcessSimulator if settings.python else RemoteSimulator)(settings, timeout)
 
     async def _start_simulator(self, proxy: SimulatorProxy) -> Entities:
@@ -170,7 +174,7 @@ class CoupledWorld:
             provider, attribute = meters[str(wire.quantity)], "value"
         else:
             name, attribute = wire.source
-            provider = self._source_entity(name, wire.from_entity, attribute, wire, numeric=wire.scale != 1)
+            provider = self._source_entity(name, wire.from_entity, attribute, wire, numeric=_converts(wire))
         ticks = round((wire.delay or 0) * 1000) // self._tick_ms
         self._world.connect_one(
             provider,
@@ -182,8 +186,19 @@ class CoupledWorld:
             transform=partial(_transform, wire),
         )
 
+    async def _publish_last_step(self) -> None:
+        """A federation runs on to the end of the last step, so it needs that step's results too."""
+        values = self._results()
+        for settings in (each for each in self._settings if each.helics):
+            last = {w.attribute: _transform(w, values.get(str(w.quantity))) for w in settings.inputs if w.quantity}
+            known = {key: value for key, value in last.items() if value is not None}
+            await self._entities[settings.name].proxy.send(("finish", (known,), {}))
+
     def _begin(self, given: dict[str, Any]) -> dict[str, float]:
         self._overrides.begin()
+        return self._results()
+
+    def _results(self) -> dict[str, float]:
         values = {name: self._overrides.read(quantity) for name, quantity in self._metered.items()}
         # JSON has no NaN, so a value that does not exist is not sent.
         return {name: value for name, value in values.items() if not math.isnan(value)}
@@ -199,10 +214,14 @@ class CoupledWorld:
         self._overrides.complete(self._held)
 
 
+def _converts(wire: Wire) -> bool:
+    return wire.scale != 1 or wire.offset != 0
+
+
 def _transform(wire: Wire, value: Any) -> Any:
     if value is None:
         return wire.default
-    return value if wire.scale == 1 else float(value) * wire.scale
+    return float(value) * wire.scale + wire.offset if _converts(wire) else value
 
 
 def _close(proxy: SimulatorProxy, kind: object, earlier: BaseException | None, traceback: object) -> None:

@@ -23,7 +23,7 @@ FOLDER, LIST = "inputs", "inputs.json"
 _RUN_FILES = ("layout.json", "summary.json")
 """A run folder has at least one of these."""
 MAX_COPY_BYTES = 256 * 2**20
-_FILE_KEYS = ("grid", "dyr", "file", "point_list", "model", "repository", "kind", "python", "protocol")
+_FILE_KEYS = ("grid", "dyr", "file", "point_list", "model", "repository", "kind", "python", "fmu", "protocol")
 _CLASS_KEYS = ("kind", "python")
 _FREE_FORM_KEYS = {"params", "entity", "command"}
 """Gridloop does not know what a file under one of these is for."""

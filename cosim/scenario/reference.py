@@ -67,7 +67,7 @@ def json_schema() -> dict[str, Any]:
     devices = [{"$ref": f"#/$defs/{model.__name__}"} for model in _DEVICES.values()]
     root["properties"]["hardware"]["items"] = {"anyOf": devices}
     root["properties"]["controller"] = {"anyOf": [root["properties"]["controller"], {"type": "string"}]}
-    parts["BrokerSettings"]["type"] = ["object", "string"]
+    parts["BrokerSettings"]["type"] = parts["HelicsSettings"]["type"] = ["object", "string"]
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": parts}
 
 

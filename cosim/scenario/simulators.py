@@ -4,18 +4,19 @@ import json
 import os
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import mosaik_api_v3
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
-from agents.config.base import FilePath, Seconds, Settings, resolve_class, written
+from agents.config.base import AnyCase, FilePath, Seconds, Settings, resolve_class, written
 from agents.interface.registry import load_class
 from agents.runtime.transports.credentials import check_bare, is_loopback
 from cosim.core.elements import missing_elements
-from cosim.core.errors import Problem
+from cosim.core.errors import Key, Problem
 from cosim.core.quantities import COMMANDED, READABLE, TABLES, WRITABLE, Quantity
 from cosim.core.values import Index
 from cosim.grids.context import GridContext
@@ -65,6 +66,8 @@ class Wire(Settings):
     """An entity's id, or its place among those created, from 0. Default: the only one that has the attribute."""
     scale: float = 1.0
     """The value is multiplied by this on its way."""
+    offset: float = 0.0
+    """Is then added, such as 273.15 from °C to K."""
     default: float | None = None
     """Stands in, unscaled, while there is no value yet."""
 
@@ -125,8 +128,30 @@ class Input(_From):
         return Quantity.parse(getattr(self, "from")) if self.source[0] in TABLES else None
 
 
+class HelicsSettings(Settings):
+    """gridloop's federate in a [HELICS federation](helics.md). The broker's address alone is enough."""
+
+    broker: str
+    """The broker's `HOST:PORT`."""
+    core: Annotated[Literal["zmq", "zmq_ss", "tcp", "tcp_ss"], AnyCase] = "zmq"
+    """The federation's core type."""
+    federate: str = Field(OWN_NAME, min_length=1)
+    """gridloop's name in the federation."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _address_alone(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | cls) else {"broker": data}
+
+    @field_validator("broker")
+    @classmethod
+    def _is_an_address(cls, broker: str) -> str:
+        host_and_port(broker := broker.removeprefix("tcp://"))
+        return broker
+
+
 class SimulatorSettings(Settings):
-    """Another mosaik simulator. Give one of `python`, `command` and `connect`. See [mosaik](mosaik.md)."""
+    """Another simulator: [mosaik's](mosaik.md) by `python`, `command` or `connect`, or an `fmu`, or `helics`."""
 
     name: str
     """Names it in messages, and in other simulators' `inputs`."""
@@ -136,18 +161,26 @@ class SimulatorSettings(Settings):
     """Starts it, without a shell. `%(addr)s` is where it must connect, and `%(python)s` is gridloop's Python."""
     connect: str | None = None
     """The `HOST:PORT` at which it waits."""
+    fmu: FilePath | None = None
+    """An [FMU](fmi.md) for co-simulation, of FMI 2 or 3. It is native code, which the run executes."""
+    helics: HelicsSettings | None = None
+    """A [HELICS federation](helics.md) to join."""
     plain: bool = False
-    """Allows `connect` off loopback, although mosaik's protocol has no authentication and no encryption."""
+    """Allows `connect` and `helics` off loopback, although they have no authentication and no encryption."""
     folder: FilePath = "."
-    """Its working folder, with `python` and `command`."""
+    """Its working folder, with `python`, `command` and `fmu`."""
     params: Annotated[dict[str, Any], BeforeValidator(_as_json)] = Field(default_factory=dict)
-    """For its `init`. Here and in `entity`, `%(start)s` is the run's start, such as `2016-08-08 00:00:00`."""
+    """For its `init`, or an FMU's start values. Here and in `entity`, `%(start)s` is the run's start, as text."""
     model: str | None = None
     """The model to create. Default: its only public one."""
     entity: Annotated[dict[str, Any] | list[dict[str, Any]], BeforeValidator(_as_json)] = Field(default_factory=dict)
     """For its `create`, or a list for several calls. Each may have its own `model`, and a `num`."""
     time_resolution: Seconds = Field(written("1s"), gt=0)
     """What one unit of its mosaik time stands for."""
+    step: Seconds | None = Field(None, gt=0)
+    """An FMU's communication step. Default: the run's step, unless the FMU has a fixed one."""
+    start_time: Seconds | None = None
+    """An FMU's own time at the run's start. Default: that of its default experiment, or 0."""
     timeout: Seconds = Field(written("60s"), gt=0, le=7 * 86400)
     """On the wall clock, for its start and for each answer."""
     outputs: list[Output] = Field(default_factory=list)
@@ -194,12 +227,31 @@ class SimulatorSettings(Settings):
 
     @model_validator(mode="after")
     def _one_way_to_start(self) -> Self:
-        if sum(way is not None for way in (self.python, self.command, self.connect)) != 1:
-            raise ValueError("give exactly one of `python`, `command` and `connect`")
+        if sum(way is not None for way in (self.python, self.command, self.connect, self.fmu, self.helics)) != 1:
+            raise ValueError("give exactly one of `python`, `command` and `connect`, or else `fmu` or `helics`")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_apply(self) -> Self:
+        if self.fmu is None and (self.step is not None or self.start_time is not None):
+            raise ValueError("`step` and `start_time` are for an `fmu`; remove them")
+        if self.fmu is None and self.helics is None:
+            return self
+        given = {
+            "params": self.helics and self.params,
+            "model": self.model,
+            "entity": self.entity or any(wire.entity is not None for wire in (*self.inputs, *self.outputs)),
+            "time_resolution": self.time_resolution != 1,
+        }
+        if key := next((key for key, value in given.items() if value), None):
+            raise ValueError(f"`{key}` has no meaning with `{'fmu' if self.fmu else 'helics'}`; remove it")
+        attributes = [wire.attribute for wire in self.inputs]
+        if twice := next((each for k, each in enumerate(attributes) if each in attributes[:k]), None):
+            raise ValueError(f"{twice!r:.60} is given by two `inputs`; keep one")
         return self
 
     def check(self, grid_context: GridContext) -> Iterator[Problem]:
-        """The problems that show without starting the simulator. Only the run checks its models and attributes."""
+        """The problems that show without starting the simulator. Only the run checks a mosaik model's attributes."""
         yield from self._check_start()
         for key, wires, end in (("outputs", self.outputs, "to"), ("inputs", self.inputs, "from")):
             for number, quantity in enumerate(wire.quantity for wire in wires):
@@ -212,6 +264,12 @@ class SimulatorSettings(Settings):
                     yield Problem((key, number, end), reason)
 
     def _check_start(self) -> Iterator[Problem]:
+        for key, extra, library in (("fmu", "fmi", "fmpy"), ("helics", "helics", "helics")):
+            if getattr(self, key) is not None and not find_spec(library):
+                yield Problem((key,), f"needs an optional extra; in gridloop's folder, run: pip install '.[{extra}]'")
+        if self.helics and not self.plain and not is_loopback(host_and_port(self.helics.broker)[0]):
+            cause = "is off loopback, and HELICS has no authentication or encryption here"
+            yield Problem(("helics",), f"{cause}; on a network that you trust, set `plain: true`")
         if self.connect is not None:
             if not self.plain and not is_loopback(host_and_port(self.connect)[0]):
                 cause = "is off loopback, and mosaik's protocol has no authentication or encryption"
@@ -244,3 +302,13 @@ class SimulatorSettings(Settings):
         """The command's executable: on the PATH, or relative to `folder`."""
         name = (self.command or [""])[0]
         return shutil.which(os.path.join(self.folder, name) if os.path.dirname(name) else name)
+
+
+def wired_outputs(name: str, simulators: Sequence[SimulatorSettings]) -> Iterator[tuple[Key, str, Input | Output]]:
+    """Each wire that reads the simulator `name`: its key in the scenario, the attribute that it reads, and itself."""
+    for number, simulator in enumerate(simulators):
+        for place, output in enumerate(simulator.outputs if simulator.name == name else ()):
+            yield ("simulators", number, "outputs", place, "attribute"), output.attribute, output
+        for place, wire in enumerate(simulator.inputs):
+            if wire.source[0] == name:
+                yield ("simulators", number, "inputs", place, "from"), wire.source[1], wire

@@ -45,6 +45,7 @@ from cosim.simulation.policy_setup import POLICY, check_policy_fits
 from cosim.simulation.validation.access import check_access
 from cosim.simulation.validation.areas import check_area_only
 from cosim.simulation.validation.controller import check_controller, filled_controller
+from cosim.simulation.validation.fmu import check_fmus
 from cosim.simulation.validation.hardware import check_hardware
 from cosim.simulation.validation.phases import check_phases
 from cosim.simulation.validation.schedule import check_schedule
@@ -293,6 +294,7 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         for number, entry in enumerate(getattr(scenario, key)):
             if not any(problem.key == (key, number, "kind") for problem in problems):
                 problems += within((key, number), entry.check(grid_context))
+    problems += check_fmus(scenario, clock.step_ms)
     scenario = with_all_points(scenario, grid_context, problems)
     problems += check_hardware(scenario, grid_context)
     if scenario.diagnosis:

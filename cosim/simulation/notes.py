@@ -21,6 +21,7 @@ from cosim.simulation.build import ResolvedScenario
 from cosim.simulation.controller_setup import OBJECTNETS, TUNED, declared_class, experience_of, model_of, recipe_of
 from cosim.simulation.flexible_demand import profiled_devices
 from cosim.simulation.policy_setup import POLICY
+from cosim.simulation.validation.fmu import fmu_notes
 from hil.drivers import missing_extra
 
 
@@ -47,6 +48,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     yield from _dimming_notes(resolved)
     yield from _schedule_notes(resolved)
     yield from _network_notes(resolved)
+    yield from fmu_notes(resolved.scenario, clock.step_ms)
     if contents := experience_of(settings):
         yield from contents.notes
     if declared.knows_future and any(x.kind == "degrade" and not x.reported for x in disturbances):

@@ -1,0 +1,100 @@
+"""A running FMU, with one set of calls for FMI 2 and 3. It loads native code, so give it a process of its own."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import fmpy
+
+from cosim.fmi.archive import FmuError
+from cosim.fmi.description import Description
+from cosim.fmi.variables import Variable
+
+_STATUSES = ("ok", "warning", "discard", "error", "fatal", "pending")
+_PROBLEMS = ("logStatusWarning", "logStatusDiscard", "logStatusError", "logStatusFatal")
+
+
+class Instance:
+    """One instance of the FMU that is unpacked in `folder`. Each method may raise FmuError."""
+
+    def __init__(self, description: Description, folder: Path) -> None:
+        self._description, self._complaint = description, ""
+        self._arrays: dict[int, list[Any]] = {}
+        """The values of each array that has been set, as it can only be set whole."""
+        self._running = False
+        with self._explained():
+            self._fmu = fmpy.instantiate_fmu(
+                str(folder.resolve()), description.parsed, "CoSimulation", logger=self._log
+            )
+            # Some FMUs are silent even on errors, unless they are asked.
+            if wanted := [each.name for each in description.parsed.logCategories if each.name in _PROBLEMS]:
+                self._fmu.setDebugLogging(True, wanted)
+
+    @contextmanager
+    def initialization(self, start_s: float, stop_s: float | None) -> Iterator[None]:
+        """FMI's initialization mode, in which the first inputs are set."""
+        experiment = {"tolerance": self._description.tolerance, "startTime": start_s, "stopTime": stop_s}
+        with self._explained():
+            if self._description.version == 2:
+                self._fmu.setupExperiment(**experiment)
+                self._fmu.enterInitializationMode()
+            else:
+                self._fmu.enterInitializationMode(**experiment)
+            yield
+            self._fmu.exitInitializationMode()
+        self._running = True
+
+    def get(self, variable: Variable) -> Any:
+        return self._read(variable)[variable.element or 0]
+
+    def set(self, variable: Variable, values: list[Any]) -> None:
+        """`values` has one entry, or for a whole array all of them."""
+        if variable.element is not None:
+            whole = self._arrays.get(variable.reference) or self._read(variable)
+            (whole[variable.element],), values = values, whole
+        if variable.shape:
+            self._arrays[variable.reference] = values
+        with self._explained():
+            getattr(self._fmu, f"set{variable.type}")([variable.reference], values)
+
+    def advance(self, from_s: float, span_s: float, steps: int) -> None:
+        """Simulates `span_s` in equal communication steps."""
+        with self._explained():
+            for number in range(steps):
+                answer = self._fmu.doStep(time_s := from_s + number * span_s / steps, span_s / steps)
+                if answer and answer[1]:
+                    raise FmuError(f"the FMU ended its simulation in the step from {time_s:g} s")
+
+    def close(self) -> None:
+        """Lets the FMU finish its own files. One that has failed may not be called again."""
+        if self._running:
+            with self._explained():
+                self._fmu.terminate()
+                # FMPy's `freeInstance` also unloads the library, which crashes FMUs that have started threads.
+                getattr(self._fmu, f"fmi{self._description.version}FreeInstance")(self._fmu.component)
+
+    def _read(self, variable: Variable) -> list[Any]:
+        count = (math.prod(variable.shape),) if variable.shape else ()
+        with self._explained():
+            return getattr(self._fmu, f"get{variable.type}")([variable.reference], *count)
+
+    def _log(self, *arguments: Any) -> None:
+        """The FMU's logger. In both versions its last arguments are the status, the category and the message."""
+        status, _, message = arguments[-3:]
+        text = (message or b"").decode(errors="replace").strip()
+        print(f"[{_STATUSES[status] if status in range(len(_STATUSES)) else status}] {text}")
+        if status > 1:
+            self._complaint = text
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except FmuError:
+            raise
+        except Exception as error:  # FMPy raises a plain Exception for a library that does not load.
+            self._running = False
+            said = f"; the FMU says: {self._complaint:.500}" if self._complaint else ""
+            raise FmuError(f"{str(error).rstrip('.')}{said}") from error
