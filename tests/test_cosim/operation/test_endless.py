@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
-import tracemalloc
+import uuid
 
 import numpy as np
 import pandas as pd
@@ -61,8 +61,9 @@ def run_for(steps, folder, keys, each=lambda step: None, report=False):
 
 @pytest.fixture
 def meter(write):
-    points = [{"measure": "load.0.p_mw"}]
-    return [{"name": "meter", "protocol": f"{write(METER, 'meter.py')}:Meter", "period": "10ms", "points": points}]
+    """Its file has a name of its own, as two runs on one machine cannot hold the same device."""
+    points, path = [{"measure": "load.0.p_mw"}], write(METER, f"meter_{uuid.uuid4().hex}.py")
+    return [{"name": "meter", "protocol": f"{path}:Meter", "period": "10ms", "points": points}]
 
 
 @pytest.fixture
@@ -203,22 +204,17 @@ def test_the_command_ends_well_on_a_stop_and_its_folder_replays_after_that_or_a_
 
 
 def test_an_endless_run_keeps_no_object_for_a_step(tmp_path, meter, monkeypatch):
-    def sample(step):
-        if step == 960:
-            tracemalloc.start()
-        if step in (2 * 960 + 20, 4 * 960 + 20):
-            until(lambda: len(list((tmp_path / "run" / "unfinished").glob("*.steps"))) == 1)
-            time.sleep(0.3)
+    def count(step):
+        if step in (first, last):
+            until(lambda: len(list((tmp_path / "run" / "unfinished").glob("*.steps"))) == 1, 100)
             gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
+            objects.append(sys.getallocatedblocks())
 
     monkeypatch.setattr(writer, "FLUSH_S", 1e6)
-    sizes, keys = [], {"time": NEW_YEAR, "hardware": meter, "disturbances": DISTURBANCES}
-    try:
-        run_for(4 * 960 + 20, tmp_path / "run", endless(keys, max_disk_gb=0.002), sample)
-    finally:
-        tracemalloc.stop()
-    assert (sizes[1] - sizes[0]) / 1920 < 100
+    objects, first, last = [], 2 * writer.FLUSH_STEPS + 20, 9 * writer.FLUSH_STEPS + 20
+    keys = {"time": NEW_YEAR, "hardware": [meter[0] | {"period": "1s"}], "disturbances": DISTURBANCES[::2]}
+    run_for(last, tmp_path / "run", endless(keys, max_disk_gb=0.002), count)
+    assert objects[1] - objects[0] < 0.8 * (last - first), objects
 
 
 def test_old_parts_may_be_moved_away_while_the_run_goes_on(tmp_path, small_batches):
