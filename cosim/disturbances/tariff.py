@@ -1,6 +1,5 @@
 """The disturbance `tariff`: new prices come into force during a run."""
 
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,7 +9,7 @@ from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import Clock
 from cosim.core.values import Tariff
 from cosim.disturbances.base import Block, Disturbance, Episode
-from cosim.timeseries.profiles import tariff_series
+from cosim.timeseries.profiles import DailyTariff
 
 
 class NewTariff(Disturbance):
@@ -34,9 +33,8 @@ class NewTariff(Disturbance):
 
     def prices(self, clock: Clock, edges_ms: Ints) -> dict[str, Floats]:
         """The new prices in EUR/kWh by signal, each as (intervals, 1): the mean between consecutive edges."""
-        clock = replace(clock, start_ms=int(edges_ms[0]))
         return {
-            f"price.{key}": tariff_series(tariff, clock, int(edges_ms[-1])).means(edges_ms)
+            f"price.{key}": DailyTariff(tariff, clock).means(edges_ms)
             for key in ("import_eur_per_kwh", "export_eur_per_kwh")
             if (tariff := getattr(self, key)) is not None
         }

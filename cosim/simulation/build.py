@@ -54,7 +54,7 @@ from cosim.timeseries.alignment import standard_series, standard_span_ms
 from cosim.timeseries.binding import Profile, bind_all, read_profile
 from cosim.timeseries.climate import DefaultTemperature
 from cosim.timeseries.load_shapes import bind_load_shapes
-from cosim.timeseries.profiles import Binding, Profiles, tariff_series
+from cosim.timeseries.profiles import Binding, DailyTariff, Profiles, Source, tariff_series
 from cosim.timeseries.schedule import bind_schedule
 from cosim.timeseries.settings import ProfileSettings
 
@@ -267,7 +267,8 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
 
     until_ms = clock.end_ms + round(scenario.forecast.horizon * 1000)
     for side in ("import", "export"):
-        series = tariff_series(getattr(scenario.objective, f"{side}_eur_per_kwh"), clock, until_ms)
+        tariff = getattr(scenario.objective, f"{side}_eur_per_kwh")
+        series: Source = DailyTariff(tariff, clock) if clock.endless else tariff_series(tariff, clock, until_ms)
         profiles.bind(f"price.{side}_eur_per_kwh", Binding.grid_wide(series))
 
     forecasts = Profiles({key: np.zeros_like(values) for key, values in profiles.constant.items()})

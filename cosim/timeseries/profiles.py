@@ -1,6 +1,6 @@
 """The time series of loads, generation, prices and weather, before any disturbance."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -97,6 +97,24 @@ class Profiles:
         buy = self.sample("price.import_eur_per_kwh", edges_ms)
         sell = np.minimum(self.sample("price.export_eur_per_kwh", edges_ms), buy)
         return {"price.import_eur_per_kwh": buy, "price.export_eur_per_kwh": sell}
+
+
+@dataclass(frozen=True)
+class DailyTariff:
+    """Prices by the local time of day of the clock's zone, at any time. `tariff_series` is quicker for a known span."""
+
+    tariff: dict[str, float]
+    clock: Clock
+
+    @property
+    def extremes(self) -> Floats:
+        """(2, 1): the lowest and the highest price."""
+        return np.array([[min(self.tariff.values())], [max(self.tariff.values())]])
+
+    def means(self, edges_ms: Ints) -> Floats:
+        """The mean over each of these intervals, as (intervals, 1)."""
+        clock = replace(self.clock, start_ms=int(edges_ms[0]))
+        return tariff_series(self.tariff, clock, int(edges_ms[-1])).means(edges_ms)
 
 
 def tariff_series(tariff: dict[str, float], clock: Clock, until_ms: int) -> Series:
