@@ -54,7 +54,7 @@ class GrowingFolder(RunFolder):
         paths, recovered = self._stored.get(name, []), self._recovered
         if span_ms is not None:
             start_ns, end_ns = (1_000_000 * int(edge) for edge in span_ms)
-            later = paths[bisect_left(paths, start_ns, key=lambda path: self._span_ns(path)[1]) :]
+            later = paths[bisect_left(paths, True, key=lambda path: self._span_ns(path)[1] >= start_ns) :]
             paths = list(takewhile(lambda path: self._span_ns(path)[0] < end_ns, later))
         for path in paths:
             try:

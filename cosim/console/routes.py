@@ -48,15 +48,13 @@ class _WithoutSlash(_Handler):
 class _Series(_Handler):
     async def post(self, place: str) -> None:
         query = msgspec.json.decode(self.request.body, type=SeriesQuery)
-        self.answer(
-            await self.site.ask(place, lambda page: page.run(query.run).series(query.wanted, query.first, query.end))
-        )
+        self.answer(await self.site.series(place, query.run, query.wanted, query.first, query.end))
 
 
 class _Frame(_Handler):
     async def post(self, place: str) -> None:
         query = msgspec.json.decode(self.request.body, type=FrameQuery)
-        self.answer(await self.site.ask(place, lambda page: page.run(query.run).frame(query.keys, query.step)))
+        self.answer(await self.site.ask(place, lambda page: page.snapshot(query.run).frame(query.keys, query.step)))
 
 
 class _Progress(_Handler):

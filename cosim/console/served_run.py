@@ -36,7 +36,7 @@ class Throttle:
 
 
 class ServedRun:
-    """Only one thread may use it, but another may run its `findings_task`. Raises InputError."""
+    """Only one thread may use it, but others may use a `snapshot` or a `findings_task`. Raises InputError."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = GrowingFolder(folder)
@@ -52,11 +52,14 @@ class ServedRun:
         modules, styles = (sorted(STATIC.glob(pattern)) for pattern in ("*.js", "*.css"))
         return run_page(self._runs, "gridloop/served.js", modules, styles, live=self._folder.is_under_way)
 
-    def run(self, number: int) -> RunData:
-        """The run itself for 0, or else one of those that `--against` has made."""
+    def snapshot(self, number: int) -> RunData:
+        """The run itself for 0, or else one of those that `--against` has made. It does not grow with the run."""
         if number >= len(self._runs):
             raise InputError(f"this page has no run {number}")
-        return self._runs[number]
+        run = copy.copy(self._runs[number])
+        run.result, run.recorded = copy.copy(run.result), copy.copy(run.recorded)
+        run.recorded.stored = run.result
+        return run
 
     def progress(self) -> dict[str, Any]:
         """What the run has recorded by now, and how it has ended if it has."""

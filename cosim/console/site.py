@@ -61,7 +61,8 @@ class Site:
         self.access, self.port = access, 0
         self._id, self._opened = secrets.token_hex(8), asyncio.Event()
         self._client: RunClient | None = None
-        self._values, self._findings, self._actions = Workers(), Workers(), Workers(MOST_WAITING)
+        self._values, self._series, self._findings = Workers(), Workers(2), Workers()
+        self._actions = Workers(MOST_WAITING)
         self._served = lru_cache(OPEN_RUNS)(_served_run)
 
     def load_libraries(self) -> None:
@@ -70,7 +71,7 @@ class Site:
 
     def open(self, folder: Path, connection: Connection | None) -> None:
         """`connection` leads to the folder's run."""
-        self._folder, self._client = folder.resolve(), connection and RunClient(connection)
+        self._folder, self._client = folder.resolve(), None if connection is None else RunClient(connection)
         self._opened.set()
 
     async def page(self, place: str) -> str | bytes:
@@ -86,6 +87,11 @@ class Site:
         """Puts a question to the run at this place in the folder."""
         folder = await self._find(place)
         return await self._values.do(lambda: question(self._served(folder)))
+
+    async def series(self, place: str, number: int, wanted: list[tuple[str, int]], first: int, end: int) -> list[Any]:
+        """`RunData.series`. A long span of time holds up neither the diagram nor the traces of a second page."""
+        run = await self.ask(place, lambda served: served.snapshot(number))
+        return await self._series.do(lambda: run.series(wanted, first, end))
 
     async def findings(self, place: str) -> dict[str, Any]:
         """The list of violations and events, which on a long run takes too long to hold up the diagram."""
@@ -120,10 +126,8 @@ class Site:
 
     async def linger(self) -> None:
         """Returns once the open pages have fetched the run's last steps, or after `LINGER_S`."""
-        deadline_s = time.monotonic() + LINGER_S
-        while (
-            self._client and not (self._values.is_quiet and self._findings.is_quiet) and time.monotonic() < deadline_s
-        ):
+        deadline_s, readers = time.monotonic() + LINGER_S, (self._values, self._series, self._findings)
+        while self._client and not all(each.is_quiet for each in readers) and time.monotonic() < deadline_s:
             await asyncio.sleep(0.1)
 
     async def _find(self, place: str) -> Path:

@@ -47,7 +47,7 @@ def run_page(
     must fetch its findings too.
     """
     run, found = runs[0], [{"items": [], "totals": {}, "lanes": {}} if live else findings(each) for each in runs]
-    about = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished", "live": live}
+    about: dict[str, Any] = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished", "live": live}
     about["runs"] = [each.about_run() | {"findings": own} for each, own in zip(runs, found, strict=True)]
     data: dict[str, Any] = {"about": about}
     if embed:
