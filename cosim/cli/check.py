@@ -63,6 +63,8 @@ def main(options: Namespace) -> int:
     print(f"  controller    {controller.kind}, {controller.agents} × {controller.transport}")
     if outside := [name for name in controller.placement if name != OWN and controller.transport != "inproc"]:
         print(f"  waits for     {', '.join(outside)}")
+    for simulator in (each for each in scenario.simulators if each.fmu):
+        print(f"  FMU           {simulator.name}: {simulator.fmu}, native code that only a run loads")
     if not scenario.network.perfect:
         given = scenario.network.model_dump(mode="json", exclude_defaults=True, exclude_unset=True)
         print(f"  network       {', '.join(f'{key} {value}' for key, value in given.items())}")

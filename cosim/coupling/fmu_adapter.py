@@ -27,10 +27,10 @@ class FmuAdapter(Adapter):
         unpack(own["fmu"], Path(own["folder"]))
         self._instance, variables = Instance(description, Path(own["folder"])), description.variables
         self._inputs = {name: variables.input(name) for name in self.plan.inputs}
-        self._wanted = {name: variables.output(name) for name in self.plan.outputs}
+        self._wanted = [variables.output(name) for name in self.plan.outputs]
         for name, value in own["params"].items():
             variable = variables.parameter(name)
-            self._instance.set(variable, variable.start_values(value))
+            self._instance.set([(variable, variable.start_values(value))])
 
     def exchange(self, time_ms: int, inputs: dict[str, Any]) -> dict[str, Any]:
         assert self._instance is not None
@@ -42,15 +42,14 @@ class FmuAdapter(Adapter):
             self._set(instance, inputs)
             instance.advance(start_s + (time_ms - plan.period_ms) / 1000, plan.period_ms / 1000, plan.own["steps"])
         # Times 1 makes a number of a Boolean.
-        return {name: instance.get(variable) * 1 for name, variable in self._wanted.items()}
+        return {name: value * 1 for name, value in instance.get(self._wanted).items()}
 
     def finalize(self) -> None:
         if self._instance is not None:
             self._instance.close()
 
     def _set(self, instance: Instance, inputs: dict[str, Any]) -> None:
-        for name, value in inputs.items():
-            instance.set(self._inputs[name], [self._inputs[name].converted(value)])
+        instance.set((self._inputs[name], [self._inputs[name].converted(value)]) for name, value in inputs.items())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """A running FMU, with one set of calls for FMI 2 and 3. It loads native code, so give it a process of its own."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -46,18 +47,33 @@ class Instance:
             self._fmu.exitInitializationMode()
         self._running = True
 
-    def get(self, variable: Variable) -> Any:
-        return self._read(variable)[variable.element or 0]
+    def get(self, variables: Iterable[Variable]) -> dict[str, Any]:
+        """The value of each scalar or element, by its name."""
+        values, scalars = {}, defaultdict[str, list[Variable]](list)
+        for variable in variables:
+            if variable.element is None:
+                scalars[variable.type].append(variable)
+            else:
+                values[variable.name] = self._array(variable)[variable.element]
+        for kind, same in scalars.items():
+            found = self._call(f"get{kind}", [variable.reference for variable in same])
+            values.update(zip((variable.name for variable in same), found, strict=True))
+        return values
 
-    def set(self, variable: Variable, values: list[Any]) -> None:
-        """`values` has one entry, or for a whole array all of them."""
-        if variable.element is not None:
-            whole = self._arrays.get(variable.reference) or self._read(variable)
-            (whole[variable.element],), values = values, whole
-        if variable.shape:
+    def set(self, given: Iterable[tuple[Variable, list[Any]]]) -> None:
+        """Each variable comes with one value, or a whole array with all of its values."""
+        scalars = defaultdict[str, dict[int, Any]](dict)
+        for variable, values in given:
+            if not variable.shape:
+                (scalars[variable.type][variable.reference],) = values
+                continue
+            if variable.element is not None:
+                whole = self._arrays.get(variable.reference) or self._array(variable)
+                (whole[variable.element],), values = values, whole
             self._arrays[variable.reference] = values
-        with self._explained():
-            getattr(self._fmu, f"set{variable.type}")([variable.reference], values)
+            self._call(f"set{variable.type}", [variable.reference], values)
+        for kind, by_reference in scalars.items():
+            self._call(f"set{kind}", list(by_reference), list(by_reference.values()))
 
     def advance(self, from_s: float, span_s: float, steps: int) -> None:
         """Simulates `span_s` in equal communication steps."""
@@ -75,10 +91,12 @@ class Instance:
                 # FMPy's `freeInstance` also unloads the library, which crashes FMUs that have started threads.
                 getattr(self._fmu, f"fmi{self._description.version}FreeInstance")(self._fmu.component)
 
-    def _read(self, variable: Variable) -> list[Any]:
-        count = (math.prod(variable.shape),) if variable.shape else ()
+    def _array(self, variable: Variable) -> list[Any]:
+        return self._call(f"get{variable.type}", [variable.reference], math.prod(variable.shape))
+
+    def _call(self, function: str, *arguments: Any) -> Any:
         with self._explained():
-            return getattr(self._fmu, f"get{variable.type}")([variable.reference], *count)
+            return getattr(self._fmu, function)(*arguments)
 
     def _log(self, *arguments: Any) -> None:
         """The FMU's logger. In both versions its last arguments are the status, the category and the message."""
