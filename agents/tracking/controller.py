@@ -68,7 +68,7 @@ class Tracking(Mpc):
         area, follower, present = self.area, self._follower, self._estimator.update(state, observation)
         estimate = last_valid({key: state[key] for key in self._known}, present.observation)
         kept, logged, exchange_mw = {**state, **estimate}, {}, None
-        if self._plan_is_due(state, estimate, observation.time_s):
+        if self._plan_is_due(state, estimate, present.observation):
             exchange_mw = self._plan(kept, present)
             value = np.full(len(area.grid.storage), kept["reference.stored_eur_per_kwh"])
             logged = follower.logged(state) | {"storage.value_eur_per_kwh": value}
@@ -93,8 +93,10 @@ class Tracking(Mpc):
         commands["sgen.q_mvar"] = commands["sgen.q_mvar"] + lead_mvar
         return Decision(kept | present.state(commands), setpoints=commands, events=events, estimates=logged)
 
-    def _plan_is_due(self, state: State, estimate: Signals, now_s: float) -> bool:
-        if "slot_s" not in state or now_s - state["slot_s"] > self.area.forecast_step_s - 1e-3:
+    def _plan_is_due(self, state: State, estimate: Signals, observation: Observation) -> bool:
+        if "slot_s" not in state or observation.time_s - state["slot_s"] > self.area.forecast_step_s - 1e-3:
+            return True
+        if not state["plan_was_measured"] and _is_measured(observation):
             return True
         return any(estimate[key] != state[key] for key in SCHEDULE[1:] if key in estimate)
 
@@ -105,6 +107,7 @@ class Tracking(Mpc):
         setpoints = dispatch.setpoints(self.area.grid, planned.point)
         state |= planned.state | handed_down(self.area, planned, exchange_mw)
         state |= {f"planned.{key}": setpoints[key] for key in SETPOINTS if key in setpoints}
+        state["plan_was_measured"] = np.array(float(_is_measured(present.observation)))
         return exchange_mw
 
     def _planned_point(self, state: dict[str, Floats], estimate: Signals) -> dict[str, Floats]:
@@ -136,7 +139,8 @@ class Tracking(Mpc):
         """
         storage = self.area.grid.storage
         fed_mw, caps_mw = np.split(powers_mw, [len(storage)])
-        lead_mw = np.where(safe["sgen.p_mw"] < safe["sgen.p_available_mw"], caps_mw - safe["sgen.p_mw"], 0.0)
+        curtailed = (safe["sgen.p_mw"] < safe["sgen.p_available_mw"]) & ~self.area.grid.sgen.firm
+        lead_mw = np.where(curtailed, caps_mw - safe["sgen.p_mw"], 0.0)
         changed = {"storage.p_mw": commands["storage.p_mw"] - fed_mw - safe["storage.p_mw"]}
         changed["sgen.p_mw"] = (commands["sgen.p_mw"] + lead_mw).clip(min=0)
         if len(storage) and np.array_equal(safe["storage.q_mvar"], wanted["storage.q_mvar"]):
@@ -144,6 +148,10 @@ class Tracking(Mpc):
             least, most = battery_range_mvar(storage, fed_mw, safe["storage.in_service"])
             changed["storage.q_mvar"] = commands["storage.q_mvar"].clip(-most, -least)
         return changed
+
+
+def _is_measured(observation: Observation) -> bool:
+    return bool(observation.valid("load.p_mw").any() or observation.valid("sgen.p_available_mw").any())
 
 
 def _operating_point(point: Signals, commands: Signals) -> dict[str, Floats]:

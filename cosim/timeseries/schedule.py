@@ -9,7 +9,7 @@ from agents.grid.arrays import Floats, Ints
 from agents.grid.signals import SCHEDULE
 from cosim.core.clock import Clock
 from cosim.core.values import time_of_day
-from cosim.timeseries.profiles import Binding, Profiles, tariff_series
+from cosim.timeseries.profiles import Binding, DailyTariff, Profiles, Source, tariff_series
 
 FREE = "free"
 NO_PRICE = "a deviation from it has no price; add one, as in `objective: {deviation_eur_per_kwh: 1}`"
@@ -45,7 +45,8 @@ def bind_schedule(profiles: Profiles, daily: dict[str, float | str] | None, cloc
     powers = {hour: 0.0 if power == FREE else float(power) for hour, power in daily.items()}
     in_force = {hour: float(power != FREE) for hour, power in daily.items()}
     for key, values in ((POWER, powers), (IN_FORCE, in_force)):
-        profiles.bind(key, Binding.grid_wide(tariff_series(values, clock, until_ms)))
+        series: Source = DailyTariff(values, clock) if clock.endless else tariff_series(values, clock, until_ms)
+        profiles.bind(key, Binding.grid_wide(series))
 
 
 def scheduled(profiles: Profiles, edges_ms: Ints) -> dict[str, Floats]:

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from support import LV, resolved, wide
+from support import LV, resolved, scenario, wide
 
 from agents.grid.objective import StepCost
 from agents.grid.signals import SCHEDULE
 from cosim.core.errors import InputError
 from cosim.core.step import Commands
 from cosim.gym import GridEnv
+from cosim.simulation.build import resolve_scenario
 from cosim.simulation.environment import whole_run
 from cosim.simulation.schedule_forecast import ScheduleForecaster
 from cosim.simulation.stepper import Stepper
@@ -108,3 +109,13 @@ def test_a_schedule_from_a_file_holds_for_each_whole_interval(write):
 def test_a_schedule_that_cannot_be_scored_is_refused(grid, keys, message):
     with pytest.raises((InputError, ValueError), match=message):
         resolved(grid, **keys)
+
+
+def test_a_run_without_an_end_has_its_schedule_and_its_orders_years_later():
+    orders = {"kind": "redispatch", "p_mw": 0.05, "rate": "2/h", "duration": "15min", "notice": "1d"}
+    keys = {"time": TIME | {"duration": "forever"}, "objective": OBJECTIVE}
+    made = resolve_scenario(scenario(**keys), real_time=True)
+    later = ScheduleForecaster(made).issue(made.clock.start_ms + 3652 * 86_400_000)
+    assert later["schedule.p_mw"][:12].tolist() == [0] * 2 + [-0.06] * 6 + [0] * 2 + [0.01] * 2
+    made = resolve_scenario(scenario(**keys, disturbances=[orders]), real_time=True)
+    assert np.isclose(ScheduleForecaster(made).issue(made.clock.start_ms)["schedule.p_mw"], 0.05).sum() > 20
