@@ -83,6 +83,7 @@ nav:
           - training.md
           - network.md
           - metering.md
+          - tracking.md
           - three-phase-control.md
           - switching.md
           - gymnasium.md
