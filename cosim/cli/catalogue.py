@@ -196,6 +196,7 @@ def disturbances() -> dict[str, str]:
         "load_noise": "loads vary at random around their profiles",
         "clouds": "clouds reduce the available PV power",
         "wind": "the wind speed varies at random around its profile",
+        "learned": "loads, PV or the temperature vary as in your own data",
         "outage": "an element is out of service",
         "short_circuit": "a three-phase fault on a dynamic grid",
         "switch": "a switch changes its position, and returns afterwards",

@@ -1,10 +1,10 @@
-"""`gridloop train`: trains ObjectNet agents, a generator controller, a learned plant or the diagnoser."""
+"""`gridloop train`: trains ObjectNet agents, a generator controller, a plant, the diagnoser or a disturbance."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from cosim.cli import train_dynamics
+from cosim.cli import train_disturbances, train_dynamics
 from cosim.cli.command import FAILED, Commands, add_command, at_least
 from cosim.cli.options import add_set, settings
 from cosim.cli.terminal import print_table, progress_bar, say, warn
@@ -14,13 +14,21 @@ EXPERT_DAYS = 16
 
 
 def register(commands: Commands) -> None:
-    summary = "train ObjectNet agents, a generator controller, a model of the plant, the diagnoser, or reconfigure"
+    summary = (
+        "train ObjectNet agents, a generator controller, a plant model, the diagnoser, reconfigure or disturbances"
+    )
     _add_arguments(add_command(commands, "train", summary, main))
 
 
 def _add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("scenarios", nargs="+", metavar="SCENARIO", help="or a run folder, to clone or identify")
+    parser.add_argument(
+        "scenarios",
+        nargs="+",
+        metavar="SCENARIO",
+        help="or a run folder, to clone or identify; or data files, for disturbances",
+    )
     methods = ["dhp", "hdp", "gdhp", "bptt", "clone", "identify", "pss", "ctrnn", "diagnosis", "reconfigure"]
+    methods += ["disturbances"]
     parser.add_argument(
         "--method",
         choices=methods,
@@ -69,6 +77,9 @@ def main(options: Namespace) -> int:
         return _diagnoser(options)
     if options.method == "reconfigure":
         return _proposals(options)
+    if options.method == "disturbances":
+        _only(options, "updates")
+        return train_disturbances.main(options)
     if options.expert_days != EXPERT_DAYS and options.method != "clone":
         raise InputError("--expert-days: is for --method clone; remove it")
     forms = {net: form for net in ("actor", "critic") if (form := getattr(options, net))}

@@ -58,7 +58,7 @@ class Clock:
         return local_ms(time_ms, self.zone) // DAY_MS
 
 
-def local_ms(time_ms: Ints, zone: ZoneInfo) -> Ints:
+def local_ms(time_ms: Ints, zone: tzinfo) -> Ints:
     """What the clocks of `zone` show at these times, in milliseconds since they showed the start of 1970."""
     if len(time_ms):
         # No zone changes its offset and changes it back within a day.
@@ -84,7 +84,7 @@ def to_ms(moment: datetime, zone: tzinfo) -> int:
     return (moment - _EPOCH) // timedelta(milliseconds=1)
 
 
-def to_datetime(time_ms: int, zone: ZoneInfo) -> datetime:
+def to_datetime(time_ms: int, zone: tzinfo) -> datetime:
     """Milliseconds since 1970 as a date and time in `zone`."""
     return (_EPOCH + timedelta(milliseconds=int(time_ms))).astimezone(zone)
 

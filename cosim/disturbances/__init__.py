@@ -15,6 +15,7 @@ from cosim.disturbances.crash import Crash
 from cosim.disturbances.degrade import Degrade
 from cosim.disturbances.dimming import Dimming
 from cosim.disturbances.ev_charging import EvCharging
+from cosim.disturbances.learned import Learned
 from cosim.disturbances.load_noise import LoadNoise
 from cosim.disturbances.outage import Outage
 from cosim.disturbances.partition import Partition
@@ -32,6 +33,7 @@ KINDS: dict[str, type[Disturbance]] = {
     "load_noise": LoadNoise,
     "clouds": Clouds,
     "wind": Wind,
+    "learned": Learned,
     "outage": Outage,
     "short_circuit": ShortCircuit,
     "switch": Switch,

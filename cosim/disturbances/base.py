@@ -22,6 +22,7 @@ from cosim.core.values import Indices, Moment, Name, PerDay
 from cosim.disturbances.distributions import Distribution
 from cosim.grids.carriers import ordinary_load_rows
 from cosim.grids.context import GridContext
+from cosim.timeseries.profiles import Profiles
 
 MAX_EPISODES = 1_000_000
 _LONGEST_BLOCK_STEPS = 1000
@@ -196,6 +197,13 @@ class Disturbance(Settings):
         # An endless run draws its episodes as it goes.
         if rate * (_LONGEST_BLOCK_STEPS if clock.endless else clock.steps) * clock.step_h / 24 > MAX_EPISODES:
             yield Problem(("rate",), f"makes more than the limit of {MAX_EPISODES:,} episodes; lower it")
+
+    def notes(self, grid_context: GridContext) -> Iterator[str]:
+        """Notes for the user. Each continues a sentence whose subject is the disturbance."""
+        yield from ()
+
+    def bind(self, profiles: Profiles, grid_context: GridContext) -> None:
+        """Changes the run's profiles before it starts, and so its forecasts too. By default, it does not."""
 
     def start_ms(self, grid_context: GridContext) -> int:
         """The time of `at`, or else the start of the run, in milliseconds since 1970."""

@@ -121,6 +121,7 @@ class Schedule:
         if not len(disturbance.rows(self._grid_context)):
             yield f"{subject} has no effect, as the grid has no {disturbance.target}."
             return
+        yield from (f"{subject} {note}" for note in disturbance.notes(self._grid_context))
         once, may_be_short = disturbance.rate is None, not isinstance(disturbance.duration, float)
         if not once and not (disturbance.needs_step_start and (may_be_short or self._is_short(disturbance.duration))):
             return

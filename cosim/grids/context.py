@@ -29,8 +29,8 @@ class GridContext:
     """The rated frequency."""
 
     def table(self, target: str) -> Table:
-        """The table that `target` names. `price` and `schedule` have one row, and `agent` has one for each agent."""
-        if (rows := {"price": 1, "schedule": 1, "agent": self.agents}.get(target)) is None:
+        """The table that `target` names. `price`, `schedule` and `weather` have one row, `agent` one an agent."""
+        if (rows := {"price": 1, "schedule": 1, "weather": 1, "agent": self.agents}.get(target)) is None:
             return self.grid[target]
         return Table(np.arange(rows), np.zeros(rows, int), np.ones(rows, bool))
 

@@ -113,7 +113,9 @@ def device_arrays(grid: Grid, hold: SetpointHold) -> dict[str, np.ndarray]:
         "sgen": records(SGEN, len(sgen), sgen, bus=bus(sgen.bus), first_point=first, last_point=last, **modes),
         "curves": points,
         "storage": records(STORAGE, len(storage), storage, bus=bus(storage.bus), share=share, e_mwh=e_mwh),
-        "charger": records(CHARGER, len(chargers), chargers, bus=bus(chargers.bus), load=grid.load.rows(chargers.index)),
+        "charger": records(
+            CHARGER, len(chargers), chargers, bus=bus(chargers.bus), load=grid.load.rows(chargers.index)
+        ),
         "heat_pump": heat_pump_records(grid),
         "trafo": records(TRAFO, len(grid.trafo), grid.trafo, to_bus=bus(grid.trafo.to_bus)),
         **{

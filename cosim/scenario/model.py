@@ -14,11 +14,11 @@ from pydantic import (
     model_validator,
 )
 
-from agents.config.base import Seconds, Settings, resolve_path, written
+from agents.config.base import FilePath, Seconds, Settings, resolve_path, written
 from agents.config.suggestions import suggest
 from agents.runtime.transports.broker_settings import BrokerSettings
 from cosim.communication.settings import NetworkSettings
-from cosim.core.values import Duration, Start, Tariff, Zone
+from cosim.core.values import Duration, Start, Tariff, Zone, as_list
 from cosim.disturbances import AnyDisturbance
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.diagnosis import DiagnosisSettings
@@ -56,6 +56,9 @@ class Forecast(Settings):
     """How far ahead it reaches."""
     error: float = Field(0.15, ge=0, le=2)
     """The standard deviation of its error in a day's energy, as a share."""
+    model: Annotated[list[FilePath], BeforeValidator(as_list, json_schema_input_type=str | list[str])] | None = None
+    """A learned disturbance's model of loads, of generation, or both. Its errors, which vary within a day, take the
+    place of `error`."""
     profiles: list[ProfileSettings] = Field(default_factory=list)
     """Your own forecasts, written like `profiles`. Controllers get them as they are, without `error`."""
 

@@ -38,6 +38,7 @@ from cosim.scenario.element_names import with_indices
 from cosim.scenario.model import Scenario
 from cosim.simulation.areas import owners
 from cosim.simulation.controller_setup import declared_class
+from cosim.simulation.learned_errors import check_error_models
 from cosim.simulation.meters import metering_of
 from cosim.simulation.period import clock_and_span, only_in_real_time
 from cosim.simulation.point_lists.expansion import with_all_points
@@ -295,6 +296,9 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         for number, entry in enumerate(getattr(scenario, key)):
             if not any(problem.key == (key, number, "kind") for problem in problems):
                 problems += within((key, number), entry.check(grid_context))
+    problems += check_error_models(scenario.forecast)
+    for each in () if problems else scenario.disturbances:
+        each.bind(profiles, grid_context)
     problems += check_fmus(scenario, clock.step_ms)
     scenario = with_all_points(scenario, grid_context, problems)
     problems += check_hardware(scenario, grid_context)

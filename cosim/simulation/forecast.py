@@ -1,6 +1,7 @@
 """The forecast: the undisturbed profiles, with a seeded error in each day's load and generation.
 
 A calendar day has one error for all loads and one for all generation. It drifts from one issue to the next.
+With `forecast.model`, a learned error that varies within the day takes its place.
 Prices are known exactly, and those of a new tariff from when it is in force.
 A load or an inverter without a meter also has an error of its own, which changes from hour to hour.
 What has a forecast from a file, under `forecast.profiles`, gets that as it is.
@@ -18,8 +19,10 @@ from cosim.core.clock import DAY_MS, HOUR_MS
 from cosim.core.quantities import PRICES
 from cosim.core.random_streams import Stream, factor
 from cosim.disturbances.base import Episode
+from cosim.disturbances.learned_model import LearnedModel, open_learned
 from cosim.disturbances.schedule import schedules
 from cosim.simulation.build import ResolvedScenario
+from cosim.simulation.learned_errors import learned_error
 
 REVISION_MS = 24 * HOUR_MS
 """In this time, an error turns into an independent one."""
@@ -43,6 +46,16 @@ def error_factors(resolved: ResolvedScenario, issue_ms: Ints) -> Floats:
     )
     z = np.cos(angle) * stream.normal(kind, day, knot) + np.sin(angle) * stream.normal(kind, day, knot + 1)
     return factor(z, resolved.scenario.forecast.error)
+
+
+def learned_factors(resolved: ResolvedScenario, model: LearnedModel, edges_ms: Ints, issues: int, slots: int) -> Floats:
+    """(issues, slots): a model's factors on the forecasts that are issued at the first of `edges_ms`."""
+    knot, part = np.divmod(edges_ms[:issues, None], REVISION_MS)
+    stream, angle = Stream(resolved.scenario.seed, f"forecast/{model.about.target}"), part / REVISION_MS * np.pi / 2
+    streams = (stream.child(f"learned {each}") for each in range(knot.min(), knot.max() + 2))
+    errors = np.array([learned_error(model, each, edges_ms, resolved.clock.zone) for each in streams])
+    row, interval = knot - knot.min(), np.arange(issues)[:, None] + np.arange(slots)
+    return (1 + np.cos(angle) * errors[row, interval] + np.sin(angle) * errors[row + 1, interval]).clip(min=0)
 
 
 def unmetered_factors(resolved: ResolvedScenario, key: str, times_ms: Ints) -> Floats:
@@ -70,6 +83,7 @@ class Forecaster:
         self._issues = min(max(BLOCK_VALUES // elements, LEAST_ISSUES), MOST_ISSUES)
         self._is_read, self._step_ms = any(keys), resolved.forecast_step_ms
         scenario = resolved.scenario
+        self._models = [open_learned(path) for path in scenario.forecast.model or ()]
         self._tariffs = schedules(
             scenario.disturbances, scenario.seed, resolved.grid_context, lambda x: x.kind == "tariff" and x.reported
         )
@@ -107,6 +121,9 @@ class Forecaster:
         days_ahead = day[issues + np.arange(self._slots)] - day[issues]
         self._factors = np.take_along_axis(error_factors(resolved, edges[: self._issues]), days_ahead[:, None], axis=2)
         """(issues, 2, intervals): the factors on load and on generation."""
+        for model in self._models:
+            learned = learned_factors(resolved, model, edges, self._issues, self._slots)
+            self._factors[:, _ERRORS[model.about.target]] = learned
         given = resolved.forecasts
         prices = resolved.profiles.prices(edges)
         prices |= {key: given.sample(key, edges) for key in PRICES if key in given.bindings}

@@ -14,6 +14,7 @@ from cosim.core.clock import DAY_MS
 from cosim.core.elements import spans
 from cosim.disturbances.dimming import Dimming
 from cosim.disturbances.ev_charging import EvCharging
+from cosim.disturbances.learned_model import open_learned
 from cosim.disturbances.schedule import names, schedules
 from cosim.scenario.element_names import label_notes
 from cosim.scenario.model import Scenario
@@ -35,7 +36,10 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
         yield "This is one power flow at the feeder's own powers; with a `time.duration`, its load shapes apply."
     for file in resolved.files + resolved.forecast_files:
         yield from file.notes
-    if not len(resolved.grid.heat_pump) and any(entry.target == "weather" for entry in resolved.scenario.profiles):
+    for path in resolved.scenario.forecast.model or ():
+        yield from (f"The forecast's model {Path(path).name} {note}" for note in open_learned(path).season_notes(clock))
+    entries = *resolved.scenario.profiles, *disturbances
+    if not len(resolved.grid.heat_pump) and any(entry.target == "weather" for entry in entries):
         yield "The grid has no heat pump, so the outdoor temperature changes nothing."
     sgen = resolved.grid.sgen
     if (clipped := resolved.profiles.peak("sgen.p_available_mw") > 1.01 * sgen.sn_mva + 1e-12).any():

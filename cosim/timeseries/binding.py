@@ -165,7 +165,7 @@ def read_profile(settings: ProfileSettings, net: PlainNet, grid: Grid, zone: Zon
         read_for = partial(read, settings, zone, ("",), None)
         data, one = read_for(None), np.zeros(1, np.int64)
         if settings.target == "weather":
-            _check_temperatures(data)
+            check_temperatures(data)
         description = f"{settings.signal} {_source(settings, data, zone)}"
         return Profile(settings, data, read_for, one, one, one, np.ones(1), description, zone)
     table, frame = grid[settings.target], net[settings.target]
@@ -262,11 +262,12 @@ def _extremes(data: FileSeries) -> str:
     )
 
 
-def _check_temperatures(data: FileSeries) -> None:
+def check_temperatures(data: FileSeries) -> None:
+    """Raises InputError if a value is no outdoor temperature."""
     if (wrong := (data.values < PLAUSIBLE_C[0]) | (data.values > PLAUSIBLE_C[1])).any():
-        at = wrong.argmax()
+        at, column = np.argwhere(wrong)[0]
         message = (
-            f"{data.places}{data.lines[at]}: {data.values[at, 0]:.5g} °C is no outdoor temperature; check `column` "
-            "and `unit`, or list the value in `missing` if it means no reading"
+            f"{data.places}{data.lines[at]}: {data.values[at, column]:.5g} °C is no outdoor temperature; check "
+            "`column` and `unit`, or list the value in `missing` if it means no reading"
         )
         raise input_error("unit", message)

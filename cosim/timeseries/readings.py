@@ -83,6 +83,16 @@ def read(
         raise input_error("file", f"{path} cannot be read: {error.strerror}; check the path") from error
 
 
+def labels_in(settings: ProfileSettings, header: str, key: str) -> list[str]:
+    """The different cells of a column, in the entry's rows. Raises OSError, or InputError about `key`."""
+    about = Path(settings.file).stat()
+    table = chosen_rows(_table(settings.file, (about.st_size, about.st_mtime_ns), settings.sheet), settings.where)
+    cells = table.text(table.find(header, key)).to_pylist()
+    if "" in cells:
+        raise table.error(key, f'"{header}" is empty; fill it in, or remove the row', cells.index(""))
+    return list(dict.fromkeys(cells))
+
+
 @lru_cache(maxsize=2)
 def _table(path: str, version: tuple[int, int], sheet: str | None) -> CellTable:
     return read_table(Path(path), sheet)

@@ -44,7 +44,10 @@ def chosen_columns(
     wanted: Sequence[int] | None,
     indices: Sequence[int],
 ) -> tuple[list[int], dict[int, int]]:
-    """The columns to read, and for each element's row its place among them. `taken` columns hold no values."""
+    """The columns to read, and for each element's row its place among them. `taken` columns hold no values.
+
+    With no `names`, each column of numbers is read, and belongs to no element.
+    """
     rows = range(len(names)) if wanted is None else wanted
     if settings.column:
         columns = [table.find(name, "column") for name in settings.column]
@@ -64,6 +67,8 @@ def chosen_columns(
         return filled, dict.fromkeys(rows, 0)
     if settings.target == "weather" and len(outdoor := [at for at in filled if _is_outdoor(table.headers[at])]) == 1:
         return outdoor, dict.fromkeys(rows, 0)
+    if not names and filled:
+        return filled, {}
     if not any(owners.values()) and (by_index := _columns_by_index(table, numeric, indices, wanted)):
         return list(by_index.values()), {row: place for place, row in enumerate(by_index)}
     if not any(owners.values()):

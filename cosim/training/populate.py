@@ -149,7 +149,7 @@ def _entry(
         own.own_prices,
     )
     exact = {
-        "forecast": resolved.scenario.forecast.model_copy(update={"error": 0.0}),
+        "forecast": resolved.scenario.forecast.model_copy(update={"error": 0.0, "model": None}),
         "controller": settings.model_copy(update={"agents": 1, "areas": None}),
     }
     with_exact_forecast = replace(resolved, scenario=resolved.scenario.model_copy(update=exact))

@@ -50,7 +50,7 @@ class DynamicModel(GridModel):
     title = "a dynamic grid"
     controllers = (*FOR_MACHINES, "local")
     lacks = (
-        *("clouds", "wind", "switch", "degrade", "ev_charging", "dimming"),
+        *("clouds", "wind", "learned", "switch", "degrade", "ev_charging", "dimming"),
         *("price_spike", "tariff", "voltage_sag", "actuator"),
     )
 

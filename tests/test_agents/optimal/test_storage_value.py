@@ -46,7 +46,10 @@ def test_with_the_chain_mpc_buys_at_night_for_an_evening_that_its_forecast_does_
         "profiles": [{"target": "load", "index": 0, "file": str(tmp_path / "load.csv")}],
         "add": [{"kind": "battery", "buses": [2], "p_mw": 0.04, "e_mwh": 0.12}],
         "forecast": {"horizon": "3h", "error": 0},
-        "objective": {"vm_pu": [0.8, 1.2], "import_eur_per_kwh": {"00:00": 0.1, "06:00": 0.2, "18:00": 0.6, "21:00": 0.2}},
+        "objective": {
+            "vm_pu": [0.8, 1.2],
+            "import_eur_per_kwh": {"00:00": 0.1, "06:00": 0.2, "18:00": 0.6, "21:00": 0.2},
+        },
     }
     plain, chain, oracle = (
         simulate(**keys, controller=each)

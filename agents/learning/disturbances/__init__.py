@@ -1,0 +1,1 @@
+"""The stochastic encoder-decoder of the disturbance `learned`."""
