@@ -42,7 +42,7 @@ def elements(document: Mapping[str, Any], layout: Mapping[str, Any], recorded: M
     bus_rows, found = pd.Index(layout["index"]), {}
     for table in dict.fromkeys(["bus", *BUS_COLUMNS, "switch", *recorded]):
         frame = stored_table(document, NAMED_AS.get(table, table))
-        index = recorded.get(table, [])
+        index: Any = recorded.get(table, [])
         if not len(index) and table not in NAMED_AS:
             index = bus_rows if table == "bus" else frame.index
         if not len(index):

@@ -91,8 +91,9 @@ def _packed(envelope: Envelope) -> dict[str, Any]:
     A row has `low` for each bucket, and then `high` and any `mean` for the buckets of several steps, or for all
     buckets if they are `ranges`. The shares are stored as differences, with all high bytes first, and compressed.
     """
-    ranges = not np.array_equal(*(each[np.diff(envelope.edges) == 1] for each in (envelope.low, envelope.high)), True)
-    wide = (np.diff(envelope.edges) > 1) | ranges
+    is_single = np.diff(envelope.edges) == 1
+    ranges = bool((envelope.low[is_single] < envelope.high[is_single]).any())
+    wide = ~is_single | ranges
     more = [each[wide] for each in (envelope.high, envelope.mean) if each is not None]
     values = np.concatenate([envelope.low, *more]).clip(-1e30, 1e30).T
     ends = np.nan_to_num([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)]).astype("<f4")

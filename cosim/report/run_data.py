@@ -144,7 +144,7 @@ class RunData:
         """The `values` of all elements in one step, by key. Each has `low` and `high`, which are the same here."""
         if len(keys) > MOST_SERIES or not all(isinstance(key, str) for key in keys):
             raise InputError(f"frame: give at most {MOST_SERIES} keys")
-        step, values = min(self._within(step), max(self.steps - 1, 0)), {}
+        step, values = min(self._within(step), max(self.steps - 1, 0)), dict[str, Any]()
         for _, block in self.recorded.blocks(keys, step, step + 1):
             values |= {key: dict.fromkeys(("low", "high"), _listed(own[0])) for key, own in block.items()}
         return {"first": step, "end": step + 1, "values": values}

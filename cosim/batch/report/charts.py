@@ -62,7 +62,7 @@ def _cost_title(tables: Tables) -> str:
 
 
 def _controllers(tables: Tables, keys: Sequence[str]) -> list[Chart]:
-    primary, each, paired, risk = tables.primary, [], [], []
+    primary, each, paired, risk = tables.primary, list[Marks](), list[Marks](), list[Marks]()
     for row, (label, rows) in enumerate(tables.groups.items()):
         dots = representatives(rows, primary.metric)
         texts = [

@@ -11,10 +11,13 @@ from support import wide
 
 import cosim
 from cosim.cli import main
+from cosim.operation import actions
 from cosim.report import embedding
 from cosim.report.downsample import Envelope, bucket_edges
 from cosim.report.findings import findings
 from cosim.report.run_data import RunData
+from cosim.results.recorder import events_table
+from cosim.results.writer import write_parts
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +66,24 @@ def test_each_violation_has_the_step_of_its_worst_value_and_a_disturbance_is_lis
     assert [loading[each["step"]] for each in violations] == sorted(result.table("violations").worst, reverse=True)
     assert [each["episodes"] for each in violations[:2]] == [len(violations), 0]
     assert [disturbance[key] for key in ("kind", "first", "end", "count", "index")] == ["step", 4, 12, 6, None]
+
+
+def test_an_operators_action_lasts_until_it_is_undone(simulate):
+    run = RunData(simulate(time={"duration": "2h"}))
+    done = [
+        actions.Trip("line", 3),
+        actions.Override("sgen.2.q_mvar", 0.01),
+        actions.Override("sgen.2.p_mw", 0.0),
+        actions.Restore("line", 3),
+        actions.Release("sgen.2.q_mvar"),
+    ]
+    events = [
+        actions.event_of(each, time_ms) for each, time_ms in zip(done, run.clock.edges_ms(1, 4).tolist(), strict=True)
+    ]
+    write_parts(run.result.folder, 0, {"events": events_table(events)})
+    found = findings(run)
+    assert [(each["first"], each["end"]) for each in found["items"]] == [(1, 4), (2, 5), (3, 8), (4, 5), (5, 6)]
+    assert found["lanes"] == {"operator": [[1, 8]]}
 
 
 def test_the_values_of_a_page_stay_within_their_bound(result, monkeypatch):
