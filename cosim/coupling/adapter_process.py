@@ -29,6 +29,7 @@ def adapted(settings: SimulatorSettings, every: Sequence[SimulatorSettings], clo
         period_ms, (host, port) = clock.step_ms, host_and_port(settings.helics.broker)
         from_grid = [wire.attribute for wire in settings.inputs if wire.quantity]
         own = settings.helics.model_dump() | {"host": host, "port": port, "from_grid": from_grid}
+        own["timeout_ms"] = round(settings.timeout * 1000)
     else:
         return settings
     inputs = [wire.attribute for wire in settings.inputs]
@@ -55,6 +56,8 @@ class AdapterProcess(SubprocessSimulator):
             if (helics := self._settings.helics) and method == "create" and self._busy:
                 needs = f"a broker of the core type {helics.core} at {helics.broker}, and all its other federates"
                 raise PeerError(f"{error}; it needs {needs}") from error
+            if not self._busy and self._log.stat().st_size:
+                raise PeerError(f"{error}; see {self._log.name}") from error
             raise
 
     def close(self) -> None:

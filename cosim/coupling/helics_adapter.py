@@ -37,6 +37,8 @@ class HelicsAdapter(Adapter):
             "core_type": own["core"],
             "broker_address": own["host"],
             "broker_port": own["port"],
+            # By itself, HELICS would wait only some seconds for its broker.
+            "core_init_string": f"--networktimeout={own['timeout_ms']}ms",
             "uninterruptible": True,
             "log_level": "warning",
         }
