@@ -1,13 +1,16 @@
 """pyproject.toml declares what is imported and nothing else, and constraints.txt pins it."""
 
 import ast
+import re
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from importlib.metadata import metadata, packages_distributions, requires
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from support import ROOT
+
+from hil.drivers import PROTOCOLS
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 GROUPS = {"plain": PROJECT["dependencies"], **PROJECT["optional-dependencies"]}
@@ -47,6 +50,37 @@ def imported(*folders):
 def undeclared(folders, groups):
     names = declared(*groups).keys()
     return {module for module, providers in imported(*folders).items() if not providers & names}
+
+
+def installed_with(*groups):
+    """The distributions that pip installs for these groups on this platform, with all that they need."""
+    waiting, seen = [(line, "") for group in groups for line in GROUPS[group]], set()
+    while waiting:
+        line, parents_extra = waiting.pop()
+        if (each := Requirement(line)).marker is None or each.marker.evaluate({"extra": parents_extra}):
+            new = {(canonicalize_name(each.name), extra) for extra in ("", *each.extras)} - seen
+            seen |= new
+            waiting += [(needed, extra) for name, extra in new for needed in requires(name) or ()]
+    return {name for name, _ in seen}
+
+
+def is_under_the_gpl(name):
+    """The Lesser GPL does not count. A licence's full text may name others, so only its title is read."""
+    about = metadata(name)
+    claims = [about.get("License-Expression", ""), about.get("License", "")[:60], *about.get_all("Classifier", [])]
+    return any(re.search(r"(?i)\bA?GPL|GNU (Affero )?General Public", claim) for claim in claims)
+
+
+def test_only_the_tests_and_the_dynamics_extra_install_a_library_under_the_gpl():
+    assert set(filter(is_under_the_gpl, installed_with(*FOR_USERS))) == {"andes", "kvxopt"}
+    assert not {"andes", "kvxopt"} & installed_with(*set(FOR_USERS) - {"dynamics"})
+    assert is_under_the_gpl("c104")
+
+
+def test_the_extra_that_is_named_as_a_protocol_has_its_libraries():
+    for protocol, settings in PROTOCOLS.items():
+        for library in settings.libraries:
+            assert set(map(canonicalize_name, DISTRIBUTIONS[library.partition(".")[0]])) & declared(protocol).keys()
 
 
 def test_all_that_the_packages_import_is_declared_for_users():

@@ -13,6 +13,7 @@ import mosaik_api_v3
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, field_validator, model_validator
 
 from agents.config.base import AnyCase, FilePath, Seconds, Settings, resolve_class, written
+from agents.config.extras import how_to_install
 from agents.interface.registry import load_class
 from agents.runtime.transports.credentials import check_bare, is_loopback
 from cosim.core.elements import missing_elements
@@ -266,7 +267,7 @@ class SimulatorSettings(Settings):
     def _check_start(self) -> Iterator[Problem]:
         for key, extra, library in (("fmu", "fmi", "fmpy"), ("helics", "helics", "helics")):
             if getattr(self, key) is not None and not find_spec(library):
-                yield Problem((key,), f"needs an optional extra; in gridloop's folder, run: pip install '.[{extra}]'")
+                yield Problem((key,), f"needs an optional extra; {how_to_install(extra)}")
         if self.helics and not self.plain and not is_loopback(host_and_port(self.helics.broker)[0]):
             cause = "is off loopback, and HELICS has no authentication or encryption here"
             yield Problem(("helics",), f"{cause}; on a network that you trust, set `plain: true`")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from agents.config.extras import how_to_install
 from cosim.core.atomic import write_whole
 from cosim.core.errors import InputError
 
@@ -16,7 +17,7 @@ def require(*libraries: str) -> None:
     """Raises InputError, with the command that installs them, if any of these optional libraries is missing."""
     if missing := [name for name in libraries if find_spec(name) is None]:
         extra = "dynamics" if missing == ["cmaes"] else "train"
-        raise InputError(f"training needs {', '.join(missing)}; in gridloop's folder, run: pip install '.[{extra}]'")
+        raise InputError(f"training needs {', '.join(missing)}; {how_to_install(extra)}")
 
 
 @contextmanager

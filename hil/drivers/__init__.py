@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import PlainValidator, SerializeAsAny, ValidationError, ValidationInfo
 
+from agents.config.extras import how_to_install
 from agents.config.suggestions import suggest
 from agents.interface.registry import load_class
 from hil.driver import DeviceError, Driver
@@ -38,7 +39,7 @@ def missing_extra(protocol: str, settings: type[DeviceSettings]) -> str:
     """What must be installed for a protocol, with the command. Empty if nothing is missing."""
     if all(find_spec(library) for library in settings.libraries):
         return ""
-    return f"{protocol} needs an optional extra; in gridloop's folder, run: pip install '.[{protocol}]'"
+    return f"{protocol} needs an optional extra; {how_to_install(protocol)}"
 
 
 def driver_class(settings: DeviceSettings) -> type[Driver]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 
+from agents.config.extras import how_to_install
 from agents.config.suggestions import suggest
 from cosim.grids.errors import GridFileError, limit_size, shown, wrap_errors
 from cosim.models.dynamic.detection import LIBRARY
@@ -47,7 +48,7 @@ class DynamicCase:
 def read_case(grid: str, dyr: str | None = None) -> DynamicCase:
     """The case of a library name (`andes:kundur`) or a file. A .raw file needs its `dyr`. Raises GridFileError."""
     if find_spec("andes") is None:
-        raise GridFileError("needs ANDES, which is under the GPL; in gridloop's folder, run: pip install '.[dynamics]'")
+        raise GridFileError(f"needs ANDES, which is under the GPL; {how_to_install('dynamics')}")
     path = _bundled(grid.removeprefix(LIBRARY)) if grid.startswith(LIBRARY) else Path(grid)
     if (suffix := path.suffix.lower()) == ".dyr":
         raise GridFileError("a .dyr file has no network; give the .raw file here, and this one as `dynamics.dyr`")

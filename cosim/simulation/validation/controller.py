@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 
 from agents.config.base import show_seconds
+from agents.config.extras import how_to_install
 from agents.config.suggestions import suggest
 from agents.experience.agent import Experience
 from agents.interface.controller import ControllerError
@@ -38,7 +39,7 @@ def check_controller(scenario: Scenario) -> Iterator[Problem]:
     if only_on_nodes(settings):
         return
     if settings.kind == "neural_mpc" and find_spec("torch") is None:
-        yield Problem(("controller", "kind"), "needs torch; in gridloop's folder, run: pip install '.[train]'")
+        yield Problem(("controller", "kind"), f"needs torch; {how_to_install('train')}")
         return
     try:
         kind = controller_class(settings.kind)
