@@ -54,6 +54,8 @@ HEADLINES = {
     "timing.missed": ("Steps overrun", "{:,}"),
     "timing.agents_missed": ("Decisions missed", "{:,}"),
     "hardware.stale_share": ("Steps with a stale point", "{:.2%}"),
+    "hardware.errors": ("Link errors", "{:,}"),
+    "hardware.dropped": ("Frames dropped or refused", "{:,}"),
     "hardware.trips": ("Trips", "{:,}"),
     "digest": ("Digest", "{:.12}"),
 }

@@ -1,7 +1,6 @@
 """One client's connection to our server: its frames, and which requests it may make before it is trusted."""
 
 import asyncio
-import struct
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +11,10 @@ from asyncua.server.uaprocessor import UaProcessor
 from asyncua.ua.ua_binary import header_from_binary
 
 from hil.drivers.opcua.certificates import Certificates, thumbprint
+from hil.drivers.opcua.frames import HEAD, TO_SERVER, fault_in
 
 LOGIN_S = 30.0
 """How long a connection may be open without a session."""
-_FRAME_TYPES = (b"HEL", b"OPN", b"MSG", b"CLO")
-_HEAD = struct.Struct("<3scI")
 _DISCOVERY = {
     ua.ObjectIds.FindServersRequest_Encoding_DefaultBinary,
     ua.ObjectIds.GetEndpointsRequest_Encoding_DefaultBinary,
@@ -74,14 +72,11 @@ class Channel(UaProcessor):
 
     async def _handle_frame(self, reader: asyncio.StreamReader) -> bool:
         """Returns whether the connection goes on."""
-        kind, _, size = _HEAD.unpack(head := await reader.readexactly(_HEAD.size))
-        if kind not in _FRAME_TYPES:
-            self._warn(f"sent a frame that is not OPC UA: {head.hex(' ')}")
+        kind, _, size = HEAD.unpack(head := await reader.readexactly(HEAD.size))
+        if fault := fault_in(head, TO_SERVER, self._max_frame_bytes):
+            self._warn(f"sent {fault}")
             return False
-        if not _HEAD.size < size <= self._max_frame_bytes:
-            self._warn(f"sent a frame of {size} bytes, where the limit is {self._max_frame_bytes}")
-            return False
-        frame = Buffer(head + await reader.readexactly(size - _HEAD.size))
+        frame = Buffer(head + await reader.readexactly(size - HEAD.size))
         try:
             goes_on = await self.process(header_from_binary(frame), frame)
         except Exception as error:  # The library raises all kinds for a frame that it cannot read.

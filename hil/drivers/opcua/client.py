@@ -13,6 +13,7 @@ from hil.driver import DeviceError, Driver, LinkLost, Readings
 from hil.drivers.codec import check_fits
 from hil.drivers.event_loop import EventLoop
 from hil.drivers.opcua.certificates import Certificates, thumbprint
+from hil.drivers.opcua.frames import ServerFrames
 from hil.drivers.opcua.settings import OpcUaPoint, OpcUaSettings, split_node_id
 from hil.drivers.opcua.values import NUMBER_TYPES, SCALAR_TYPES, describe, is_scalar, node_id, raw_in, variant_of
 from hil.drivers.passwords import read_password
@@ -51,7 +52,7 @@ class OpcUaClient(Driver[OpcUaSettings]):
         settings = self.settings
         self._last: dict[Point, ua.DataValue] = {}
         self._polled = [point for point in settings.points if point.read_back or not point.send]
-        self._at_once = MAX_NODES_A_REQUEST
+        self._at_once, self._bad_frame = MAX_NODES_A_REQUEST, ""
         certificates = Certificates.read(settings.security) if settings.security else None
         password, self._loop = read_password(settings.password_file), EventLoop(settings.name)
         self._run(self._connect(certificates, password), max(settings.timeout_s, LEAST_CONNECT_S))
@@ -120,24 +121,34 @@ class OpcUaClient(Driver[OpcUaSettings]):
     def _run(self, coroutine: Coroutine[Any, Any, T], timeout_s: float | None = None) -> T:
         """The library raises all kinds of exceptions for what a server sends, so each counts as the device's fault."""
         assert self._loop is not None
-        url = self.settings.url
         try:
-            return self._loop.run(coroutine, timeout_s or self.settings.timeout_s, url)
+            return self._loop.run(coroutine, timeout_s or self.settings.timeout_s, self.settings.url)
         except DeviceError:
             raise
-        except ua.UaStatusCodeError as error:
-            name = ua.StatusCode(error.code).name
-            kind = LinkLost if name.startswith(("BadSession", "BadSecureChannel", "BadShutdown")) else DeviceError
-            raise kind("; ".join(filter(None, [f"{url} answered {name}", _REMEDIES.get(name)]))) from error
-        except ConnectionRefusedError as error:
-            raise LinkLost(f"cannot connect to {url}: nothing listens there") from error
-        except TimeoutError as error:
-            raise DeviceError(f"{url} gave no answer in time") from error
-        except OSError as error:
-            raise LinkLost(f"no connection to {url}: {error.strerror or error}") from error
         except Exception as error:
-            self.warn(message := f"{url} sent what is not valid OPC UA: {error!r:.120}")
-            raise DeviceError(message) from error
+            raise self._as_device_error(error) from error
+
+    def _as_device_error(self, error: Exception) -> DeviceError:
+        url = self.settings.url
+        match error:
+            case _ if self._bad_frame:
+                return LinkLost(self._bad_frame)
+            case ua.UaStatusCodeError():
+                name = ua.StatusCode(error.code).name
+                kind = LinkLost if name.startswith(("BadSession", "BadSecureChannel", "BadShutdown")) else DeviceError
+                return kind("; ".join(filter(None, [f"{url} answered {name}", _REMEDIES.get(name)])))
+            case ConnectionRefusedError():
+                return LinkLost(f"cannot connect to {url}: nothing listens there")
+            case TimeoutError():
+                return DeviceError(f"{url} gave no answer in time")
+            case OSError():
+                return LinkLost(f"no connection to {url}: {error.strerror or error}")
+        self.warn(message := f"{url} sent what is not valid OPC UA: {error!r:.120}")
+        return DeviceError(message)
+
+    def _drop(self, frame: str) -> None:
+        self._bad_frame = f"{self.settings.url} sent {frame}"
+        self.warn(self._bad_frame)
 
     async def _connect(self, certificates: Certificates | None, password: str | None) -> None:
         settings = self.settings
@@ -147,6 +158,8 @@ class OpcUaClient(Driver[OpcUaSettings]):
         client.application_uri = certificates.application_uri if certificates else "urn:gridloop:client"
         client.session_timeout = int(1000 * max(3 * settings.timeout_s, LEAST_SESSION_S))
         client.max_messagesize, self._client = MAX_MESSAGE_BYTES, client
+        unchecked = client.uaclient._make_protocol
+        client.uaclient._make_protocol = lambda: ServerFrames(unchecked(), MAX_MESSAGE_BYTES, self._drop)
         endpoints = await client.connect_and_get_server_endpoints()
         if certificates is not None:
             await self._secure(client, certificates, endpoints)

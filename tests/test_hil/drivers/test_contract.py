@@ -165,6 +165,8 @@ def test_garbage_never_becomes_a_number(link, request):
             with pytest.raises(DeviceError):
                 reopen(ours)
                 ours.read()
+            if ours.case in ("iec104 client", "dnp3 client", "opcua client"):
+                assert ours.warnings, "it is counted as dropped"
     reopen(theirs, *[ours] * (not made.serves))
     assert passes(theirs, ours, IN, 700)
 

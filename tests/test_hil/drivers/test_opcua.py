@@ -8,12 +8,12 @@ import socket
 import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pandapower as pp
 import pytest
 from asyncua import Client, ua
-from devices import named, opened, settings
+from devices import babbling, driver_of, named, opened, settings
 from lab import Processes, call, until
 from links import loopback
 from node_peers import NodePeer
@@ -23,6 +23,7 @@ from support import ROOT, program, scenario
 from tshark import Tap, decoded
 
 import cosim
+from cosim.results.compare import headlines
 from hil.driver import INVALID, STALE, CannotListen, DeviceError, LinkLost
 from hil.runtime.device_state import DeviceWiring
 from hil.runtime.emulator import emulating
@@ -115,7 +116,7 @@ def test_a_client_browses_a_running_grid_by_name_and_its_writes_act_and_are_repl
     pp.runpp(net, numba=False)
     assert seen["vm_pu"] == pytest.approx(net.res_bus.vm_pu[1], abs=1e-7)
     result = cosim.Result(tmp_path / "run")
-    assert result.summary["hardware"]["dropped"] == 0
+    assert result.summary["hardware"]["dropped"] == 0 and ["Frames dropped or refused", "0"] in headlines([result])
     again = cosim.replay(tmp_path / "run", tmp_path / "again")
     assert again.table("bus").equals(result.table("bus")) and again.table("sgen").q_mvar.min() == pytest.approx(-0.002)
 
@@ -208,6 +209,28 @@ def test_malformed_and_oversized_frames_are_dropped_and_counted(other):
         assert other.ask("connect", "after", made.url) is None and other.ask("read", "after", VOLTAGE)[0] == 1.01
         assert named(ours.read()) == {"command sgen.0.q_mvar": None}
         other.ask("disconnect", "after")
+
+
+@pytest.mark.parametrize(
+    ("answer", "fault"),
+    [
+        (b"HTTP/1.1 400 Bad Request\r\n", "a frame that is not OPC UA: 48 54"),
+        (b"ACKF\xff\xff\xff\x7f", "a frame of 2147483647 bytes, where the limit is 4194304"),
+        (b"MSGF\0\0\0\0", "a frame of 0 bytes"),
+        (frame(b"ACK", b"\0"), "a frame that is not valid"),
+        (frame(b"MSG", b"\0"), "a frame that is not valid"),
+        (frame(b"OPN", bytes(range(60))), "a frame that is not valid"),
+        (frame(b"ERR", struct.pack("<Ii", ua.StatusCodes.BadTcpServerTooBusy, -1)), None),
+    ],
+    ids=range(7),
+)
+def test_the_client_counts_a_bad_frame_once_and_a_refusal_not_at_all(answer, fault):
+    with socket.create_server(("127.0.0.1", 0)) as listener, babbling(listener, answer):
+        keys = {"connect": f"127.0.0.1:{listener.getsockname()[1]}", "timeout": "30s"}
+        with closing(driver_of(settings("opcua", points=[{"measure": "load.0.p_mw", "node": "i=1"}], **keys))) as ours:
+            with pytest.raises(DeviceError, match=fault or "answered BadTcpServerTooBusy") as raised:
+                ours.open()
+            assert ours.warnings == ([str(raised.value)] if fault else [])
 
 
 def test_a_secure_server_admits_only_a_trusted_certificate_with_the_password(other, identities, write):
