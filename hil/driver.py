@@ -8,6 +8,8 @@ from typing import Generic, TypeAlias, TypeVar
 from hil.points import DeviceSettings, Point
 
 S = TypeVar("S", bound=DeviceSettings)
+SERVER_START_S = 120.0
+"""How long the `open` of a driver that serves may take."""
 Readings: TypeAlias = Mapping[Point, float | None]
 """Raw numbers by point, as on the wire. NaN is an invalid value that the device sent. None withdraws a command."""
 

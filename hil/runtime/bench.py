@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from hil.driver import DeviceError, Driver
+from hil.driver import SERVER_START_S, DeviceError, Driver
 from hil.points import HEARTBEAT, Point
 from hil.runtime.device import ATTEMPTS, CONNECT_S, Device, Ending, describe_error
 from hil.runtime.device_state import DeviceState, DeviceWiring
@@ -64,6 +64,7 @@ class Bench:
         for state in self.states:
             self._held.enter_context(locking(state.name, state.settings.holds))
         self._held.enter_context(emulating([state.wiring for state in self.states if state.settings.emulate]))
+        self._start_servers()
         for device in self.devices:
             device.start()
         began_s = time.monotonic()
@@ -169,6 +170,15 @@ class Bench:
         self._end([], "nothing")
         self.released = [device for device, outcome in outcomes.items() if outcome == ""]
         return failures + [_failure(each, "released", cause) for each, cause in outcomes.items() if cause != ""]
+
+    def _start_servers(self) -> None:
+        """A server may compute for seconds before it listens. That must not count against any device's timeout."""
+        servers = [device for device in self.devices if device.state.settings.serves]
+        for device in servers:
+            device.start()
+        deadline_s = time.monotonic() + SERVER_START_S
+        while time.monotonic() < deadline_s and not all(each.opened.is_set() or each.errors for each in servers):
+            time.sleep(0.01)
 
     def _release_while_permitted(self, devices: Sequence[Device]) -> str:
         """Returns when all are done, or at once with the cause if an emergency stop is pressed or silent."""

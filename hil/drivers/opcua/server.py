@@ -1,6 +1,7 @@
 """The OPC UA server, whose clients browse the grid, subscribe to its values and write set-points."""
 
 import asyncio
+import gc
 import hmac
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from asyncua.crypto.permission_rules import User, UserRole
 from asyncua.server.internal_server import InternalServer
 from asyncua.server.user_managers import UserManager
 
-from hil.driver import Driver, Readings
+from hil.driver import SERVER_START_S, Driver, Readings
 from hil.drivers.commands import HeldCommands
 from hil.drivers.event_loop import EventLoop
 from hil.drivers.opcua.certificates import Certificates
@@ -28,7 +29,7 @@ from hil.drivers.streams import serve
 from hil.drivers.tcp import listening_socket
 from hil.points import Point
 
-START_S, CHECK_S = 120.0, 0.05
+CHECK_S = 0.05
 MAX_MESSAGE_BYTES = 2**23
 MAX_QUEUED = 100
 """The values of one variable, and the notifications, that are kept for a subscriber which has fallen behind."""
@@ -86,7 +87,11 @@ class OpcUaServer(Driver[OpcUaSettings]):
         self.latest = StepValues(self.first_values())
         self._written, self._listener = asyncio.Event(), listening_socket(settings.listen or "")
         self._loop = EventLoop(settings.name)
-        self._loop.run(self._start(users), START_S, "our OPC UA server")
+        gc.disable()  # Scanning the new nodes again and again would more than double the time.
+        try:
+            self._loop.run(self._start(users), SERVER_START_S, "our OPC UA server")
+        finally:
+            gc.enable()
         self._loop.spawn(serve(self._listener, settings, self._serve, self.refused))
         self._loop.spawn(self._notify())
         if self.followed:

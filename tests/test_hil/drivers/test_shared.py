@@ -2,10 +2,14 @@
 
 import asyncio
 import math
+import shlex
 import socket
+import sys
 import time
+from contextlib import closing
 
 import pytest
+from devices import settings
 from lab import until
 from links import loopback
 from pydantic import ValidationError
@@ -17,6 +21,7 @@ from hil.drivers.event_loop import EventLoop
 from hil.drivers.point_list import NumberedPoint, PointListSettings
 from hil.drivers.streams import serve
 from hil.drivers.tcp import TcpLinkSettings, listening_socket
+from hil.runtime.bench import Bench
 from hil.runtime.device_state import DeviceState, DeviceWiring
 from hil.runtime.journal import ExchangeLog
 
@@ -37,8 +42,22 @@ def rack(*points, **keys):
 
 
 def test_a_missing_extra_is_named_with_its_install_command():
-    with pytest.raises(DeviceError, match=r"rack needs an optional extra.*pip install '\.\[rack\]'"):
+    with pytest.raises(DeviceError, match=r"rack needs an optional extra.*pip install '\.\[rack\]'") as raised:
         driver_class(rack())
+    assert shlex.split(str(raised.value).partition("run: ")[2]) == [sys.executable, "-m", "pip", "install", ".[rack]"]
+
+
+def test_a_slow_server_is_waited_for_before_any_other_device_is_opened(monkeypatch):
+    monkeypatch.setattr("hil.runtime.bench.CONNECT_S", 0.0)
+    keys, opened = {"timeout": "100ms", "points": [{"send": "time_s", "register": 0}]}, []
+    devices = [settings(name=end, **{end: loopback()}, **keys) for end in ("connect", "listen")]
+    with closing(Bench(list(map(DeviceWiring, devices)), 1.0, armed=False)) as bench:
+        client, server = (device.driver for device in bench.devices)
+        client.open, client.read = lambda: opened.append("client"), dict
+        server.open, server.read = lambda: (time.sleep(0.5), opened.append("server")), dict
+        bench.open()
+        assert until(lambda: opened[1:] and opened) == ["server", "client"]
+        assert not [note for note in bench.notes if note.startswith("listen")]
 
 
 def test_missing_addresses_are_the_next_free_ones_of_their_kind():

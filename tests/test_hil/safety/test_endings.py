@@ -121,10 +121,8 @@ ENDINGS = {
 
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 def test_every_device_holds_its_safe_value_after_every_ending(rig, node_opcua, ending):
-    # An OPC UA server takes a second to start, so it is spared the signals that act just as SIGINT and SIGTERM do.
-    if ending not in map(ENDINGS.get, TERMINAL_SIGNALS[1:] + OTHER_SIGNALS[1:]):
-        rig.add("opcua-server", Subscriber(node_opcua))
-        rig.add("opcua-client", Controller(node_opcua))
+    rig.add("opcua-server", Subscriber(node_opcua))
+    rig.add("opcua-client", Controller(node_opcua))
     rig.drive(duration=ending.duration)
     if ending.status != "ok":
         time.sleep(0.3)  # A server tells a lasting connection by its third request.
