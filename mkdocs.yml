@@ -61,6 +61,7 @@ nav:
       - how-to/train-agents.md
       - how-to/run-on-machines.md
       - how-to/connect-a-device.md
+      - how-to/build-a-lab.md
   - Manual:
       - Simulating:
           - scenarios.md
@@ -89,6 +90,8 @@ nav:
           - gymnasium.md
           - policy.md
           - mosaik.md
+          - fmi.md
+          - helics.md
       - Several machines:
           - nodes.md
           - deployment.md
