@@ -153,7 +153,7 @@ def against_exhaustive(source: RandomProblems, methods: dict[str, Callable], ran
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--problems", type=int, default=100)
+    parser.add_argument("--problems", type=int, default=60)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
@@ -177,7 +177,7 @@ def main() -> None:
     print("best: the share of problems in which no method is cheaper. excess: the mean cost above the cheapest, each")
     print("counted up to 100 %. better, worse and ratio: against branch exchange. flows, ms (CPU): for one problem.")
     for name, resolved in grids.items():
-        source, random = RandomProblems(resolved), np.random.default_rng(2024)
+        source, random = RandomProblems(resolved), np.random.default_rng(2025)
         compare(name, [source(random) for _ in range(options.problems)], methods)
         if name == "case33bw":
             against_exhaustive(source, methods, random)

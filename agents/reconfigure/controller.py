@@ -134,7 +134,8 @@ class Reconfigure(Controller):
         if not graph.is_radial(present) or (present.sum() < graph.size - 1 and not sheds):
             return graph.positions(best)
         gain_eur_per_h = problem.cost(present) - problem.cost(best)
-        is_urgent = problem.solved(present).penalty_eur_per_h > 0 or problem.solved(present).unserved_mw > 0
+        now, then = problem.solved(present), problem.solved(best)
+        is_urgent = now.penalty_eur_per_h > then.penalty_eur_per_h or now.unserved_mw > then.unserved_mw
         changes = gain_eur_per_h > 0 and (is_urgent or self._pays(problem, best, observation.forecast))
         return graph.positions(best if changes else present)
 

@@ -21,8 +21,6 @@ KIND, METADATA_KEY = "reconfigure", "gridloop.reconfigure"
 SIZES = {"bus": 3, "wire": 10, "load": 2, "generator": 2, "feeder": 4}
 """The number of inputs of each type of object."""
 MAX_SCORE = 9.0
-LEAST_SHARPNESS = 0.3
-"""The scores are multiplied by 1 for the first proposal and by this for the last, so that the proposals differ."""
 TINY = 1e-12
 
 
@@ -76,9 +74,12 @@ def _parts(values: np.ndarray) -> tuple[Floats, Floats]:
     return np.arcsinh(values.real), np.arcsinh(values.imag)
 
 
-def draw(tree: Tree, free: Bools, scores: Floats, count: int, random: np.random.Generator) -> list[Bools]:
-    """`count` radial states. The first opens the most probable edge each time, and the others are drawn."""
-    weights = np.exp(np.linspace(1, LEAST_SHARPNESS, count)[:, None] * scores / 2)
+def draw(tree: Tree, free: Bools, scores: Floats, sharpness: Floats, random: np.random.Generator) -> list[Bools]:
+    """A radial state for each `sharpness`, a factor on the scores. With 0, all states are equally likely.
+
+    The first state opens the most probable edge each time, and the others are drawn.
+    """
+    count, weights = len(sharpness), np.exp(sharpness[:, None] * scores / 2)
     basis = np.linalg.qr((loop_matrix(tree) * free).T * weights[..., None])[0]
     states, rows = np.ones((count, len(free)), bool), np.arange(count)
     for _ in tree.open:

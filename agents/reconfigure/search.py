@@ -11,7 +11,7 @@ from agents.reconfigure.proposal import draw, features
 from agents.reconfigure.tree import Tree
 
 Network = Callable[[dict[str, np.ndarray]], Floats]
-PROPOSALS = 8
+PROPOSALS = 10
 CHECKED = 6
 """The most states that the power flow checks of each list that the estimate has ranked."""
 MARGIN = 0.05
@@ -28,7 +28,9 @@ def bliss(problem: Problem, network: Network, random: np.random.Generator, propo
         return starts[0]
     if proposals:
         tree = Tree(graph, starts[0])
-        starts += draw(tree, graph.free, network(features(model, tree)), proposals, random)
+        # The last proposals hardly follow the network, which may be wrong on a grid that it has not seen.
+        sharpness = np.linspace(1, 0, proposals) ** 2
+        starts += draw(tree, graph.free, network(features(model, tree)), sharpness, random)
     optima = model.local_optima(starts)
     best = min([starts[0], *_worth_checking(optima, optima[0][0])], key=problem.cost)
     if np.isinf(problem.cost(best)):

@@ -19,6 +19,7 @@ from cosim.simulation.loading import load_resolved
 from cosim.simulation.meters import Meters
 from cosim.simulation.result import Result
 from cosim.simulation.sensors import Sensors
+from cosim.simulation.switchgear import Switchgear
 
 
 class RecordedStep(NamedTuple):
@@ -59,15 +60,17 @@ def recorded_steps(result: Result, resolved: ResolvedScenario) -> Iterator[Recor
         f"{name}.{column}": np.zeros(0) for name, columns in resolved.model.ports.recorded.items() for column in columns
     }
     commands = recorded_commands(result, resolved.grid_context)
+    switchgear = Switchgear(resolved.grid_context)
     for step in range(result.summary["steps"]):
         rows = [next(table, None) for table in tables]
         if None in rows:
             raise InputError(f"{result.folder}: its tables end at step {step}, before its summary says; run it again")
         outcome = nothing | {key: values for row in rows for key, values in (row or {}).items()}
-        conditions = environment.conditions(step)
+        conditions = switchgear.before(environment.conditions(step))
         conditions = replace(conditions, values=_as_recorded(resolved, conditions.values, outcome))
         seen = meters.read(sensors.read(conditions.values, previous))
-        yield RecordedStep(conditions, previous, seen, next(commands), outcome)
+        given = next(commands)
+        yield RecordedStep(switchgear.operate(conditions, given), previous, seen, given, outcome)
         previous = outcome
 
 

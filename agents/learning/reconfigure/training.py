@@ -18,7 +18,9 @@ from agents.reconfigure.problem import Problem
 from agents.reconfigure.proposal import MAX_SCORE, METADATA_KEY, SIZES, draw, features, loop_matrix
 from agents.reconfigure.tree import Tree
 
-UPDATES, BATCH, PROPOSALS, RATE = 3000, 4, 6, 5e-3
+UPDATES, BATCH, RATE = 3000, 4, 5e-3
+SHARPNESS = np.linspace(1, 0.3, 6)
+"""Of each proposal for a problem; see `draw`."""
 HIDDEN, PASSES = 12, 3
 
 
@@ -69,7 +71,7 @@ def train(
             model = ConstantCurrentModel(problems[number % len(problems)](random))
             graph, tree = model.graph, Tree(model.graph, model.graph.nearest_tree())
             scores = scorer({key: torch.tensor(values) for key, values in features(model, tree).items()}).double()
-            proposed = draw(tree, graph.free, scores.detach().numpy(), PROPOSALS, random)
+            proposed = draw(tree, graph.free, scores.detach().numpy(), SHARPNESS, random)
             _, best = model.local_optima([tree.state, *proposed])[0]
             loops = torch.tensor(loop_matrix(tree) * graph.free)
             (surprise(scores, loops, torch.tensor(~best)) / len(loops)).backward()

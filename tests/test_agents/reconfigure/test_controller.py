@@ -158,6 +158,12 @@ def test_it_works_with_few_late_meters_and_in_another_process(simulate):
     assert remote.summary["digest"] == result.summary["digest"]
 
 
+def test_it_waits_out_an_outage_that_no_tie_can_bypass(simulate):
+    result = simulate(FEEDER, time=hours(3), disturbances=[outage(0, 0, 2)], controller=reconfigure())
+    assert np.isnan(wide(result, "bus.vm_pu")).sum(axis=1).tolist() == [32, 32, 0]
+    assert open_lines(result) == [[0, *TIES], [0, *TIES], OPTIMUM]
+
+
 def test_only_the_given_lines_and_the_ties_are_switched(simulate):
     (opened,) = open_lines(simulate(FEEDER, controller=reconfigure(lines=[6, 7, 10])))
     assert opened != TIES

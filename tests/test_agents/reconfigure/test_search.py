@@ -68,11 +68,10 @@ def test_the_estimate_of_an_exchange_is_the_models_cost_of_the_state_that_it_lea
         np.testing.assert_allclose(found.cost + found.change, costs, rtol=1e-6)
 
 
-def test_states_are_drawn_in_proportion_to_the_exponential_of_their_scores(small, monkeypatch):
-    monkeypatch.setattr("agents.reconfigure.proposal.LEAST_SHARPNESS", 1.0)
+def test_states_are_drawn_in_proportion_to_the_exponential_of_their_scores(small):
     graph, random = small[0].graph, np.random.default_rng(0)
     scores, states = random.normal(0, 1.5, len(graph.ends)), list(radial_states(graph))
-    drawn = Counter(map(np.ndarray.tobytes, draw(Tree(graph, states[0]), graph.free, scores, 20_000, random)))
+    drawn = Counter(map(np.ndarray.tobytes, draw(Tree(graph, states[0]), graph.free, scores, np.ones(20_000), random)))
     counts, weights = np.array([drawn[state.tobytes()] for state in states]), np.exp(~np.array(states) @ scores)
     assert counts.sum() == 20_000
     np.testing.assert_allclose(counts / 20_000, weights / weights.sum(), atol=0.01)
@@ -83,7 +82,9 @@ def first_proposal_excess(network, problems):
     ratios = []
     for problem in problems:
         model, tree = ConstantCurrentModel(problem), Tree(problem.graph, problem.graph.nearest_tree())
-        states = draw(tree, problem.graph.free, network(features(model, tree)), 8, np.random.default_rng(0))
+        states = draw(
+            tree, problem.graph.free, network(features(model, tree)), np.linspace(1, 0, 8), np.random.default_rng(0)
+        )
         ratios.append(model.exchanges(Tree(problem.graph, states[0])).cost / model.local_optima(states)[0][0])
     return np.median(ratios) - 1
 

@@ -6,6 +6,7 @@ import pandapower.networks as pn
 import pytest
 from support import ROOT, net_of, resolved, wide
 
+import cosim
 from cosim.core.step import Commands
 from cosim.gym import GridEnv
 from cosim.simulation.stepper import Stepper
@@ -135,6 +136,7 @@ def test_the_diagnoser_expects_what_was_commanded(simulate):
     result = simulate(CIGRE, controller=script(*commands), **keys)
     assert len(operations(result)) == 2
     assert result.table("events").query("source == 'diagnosis'").kind.tolist() == ["calibrated"]
+    assert cosim.diagnose(result.folder, report=False)["false_alarms"] == 0
 
 
 def commanded(made, by_step):
