@@ -22,6 +22,11 @@ from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
 
 from cosim.cli import main
 
+PRELOADED = [
+    *("cosim.cli.hil_view", "cosim.simulation.recovery", "cosim.report.page", "pandapower", "pyarrow.dataset"),
+    *(f"hil.drivers.{name}" for name in ("dnp3.server", "iec104.outstation", "ocpp.driver", "opcua.server")),
+    *("hil.drivers.sunspec.client", "asyncua.server.standard_address_space.standard_address_space"),
+]
 CONTROLLER = """
 import os
 from agents import Controller, Decision
@@ -261,7 +266,7 @@ class Rig(ExitStack):
         self.scenario.write_text(json.dumps(keys | {"time": {"step": step, "duration": duration}}))
         # Forked from a process that has the libraries loaded, which saves seconds on each run.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["cosim.cli.hil_view", "cosim.simulation.recovery", "pandapower"])
+        context.set_forkserver_preload(PRELOADED)
         arguments = ["hil", "run", str(self.scenario), "--out", str(self.out), *options]
         self.run = context.Process(target=_command, args=(arguments, self.folder / "terminal.log"))
         self.run.start()

@@ -1,4 +1,4 @@
-"""The frames of OPC UA over TCP. The library would wait for a frame of any size, and only logs one that is not valid."""
+"""The frames of OPC UA over TCP. The library would wait for one of any size, and only logs one that is not valid."""
 
 import asyncio
 import struct
