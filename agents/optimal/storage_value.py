@@ -14,7 +14,9 @@ from agents.grid.signals import PRICES
 from agents.optimal.markov import cost_to_end, optimal_cost_to_go
 
 HOURS = 24
-LEVELS, WEATHERS = 11, 4
+WEATHER_QUANTILES = (0.4, 0.7, 0.87, 0.96)
+"""The bounds between weathers. They are closer at a high net load, as its rare hours give stored energy its value."""
+LEVELS, WEATHERS = 11, len(WEATHER_QUANTILES) + 1
 POWER_SHARES = np.array([-1, -0.5, -0.2, 0, 0.2, 0.5, 1])
 """The batteries' actions, as shares of what they can charge or discharge. One more action cancels the exchange."""
 DISCOUNT = 1 - 1 / (365 * HOURS)
@@ -92,7 +94,7 @@ def fitted_weather(series: Floats, hour: Ints) -> tuple[Ints, Floats, Floats, Fl
     """
     means = np.array([series[hour == each].mean(axis=0) for each in range(HOURS)])
     departure_mw = series[:, 0] - means[hour, 0]
-    weather = departure_mw.argsort(kind="stable").argsort() * WEATHERS // len(hour)
+    weather = np.digitize(departure_mw.argsort(kind="stable").argsort() / len(hour), WEATHER_QUANTILES)
     counts = PRIOR_HOURS * (PRIOR_PERSISTENCE * np.eye(WEATHERS) + (1 - PRIOR_PERSISTENCE) / WEATHERS)
     np.add.at(counts, (weather[:-1], weather[1:]), 1)
     # A weather's mean departure counts as one more sample at each hour of day.

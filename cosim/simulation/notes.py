@@ -110,10 +110,8 @@ def _schedule_notes(resolved: ResolvedScenario) -> Iterator[str]:
     if not resolved.has_schedule:
         return
     scenario, settings = resolved.scenario, resolved.scenario.controller
-    declared, targets = (
-        declared_class(settings),
-        [entry.target for entry in (*scenario.profiles, *scenario.disturbances)],
-    )
+    declared = declared_class(settings)
+    targets = [entry.target for entry in scenario.profiles] + [each.target for each in scenario.disturbances]
     if not scenario.objective.schedule_mw and "schedule" not in targets:
         yield "The scenario has no schedule and no redispatch order, so `deviation_eur_per_kwh` is charged on nothing."
     elif settings.kind in BUILT_IN.keys() - {POLICY} and not declared.follows_schedule:

@@ -40,16 +40,14 @@ def test_the_batteries_cost_to_go_equals_value_iteration_on_the_same_chain():
 def test_with_the_chain_mpc_buys_at_night_for_an_evening_that_its_forecast_does_not_reach(simulate, tmp_path):
     times = pd.date_range("2016-01-04", periods=24 * 8, freq="1h")
     pd.DataFrame({"time": times, "p_kw": 40}).to_csv(tmp_path / "load.csv", index=False)
+    tariff = {"00:00": 0.1, "06:00": 0.2, "18:00": 0.6, "21:00": 0.2}
     keys = {
         "grid": "pandapower:simple_four_bus_system",
         "time": {"start": "2016-01-04", "duration": "6d", "step": "1h"},
         "profiles": [{"target": "load", "index": 0, "file": str(tmp_path / "load.csv")}],
         "add": [{"kind": "battery", "buses": [2], "p_mw": 0.04, "e_mwh": 0.12}],
         "forecast": {"horizon": "3h", "error": 0},
-        "objective": {
-            "vm_pu": [0.8, 1.2],
-            "import_eur_per_kwh": {"00:00": 0.1, "06:00": 0.2, "18:00": 0.6, "21:00": 0.2},
-        },
+        "objective": {"vm_pu": [0.8, 1.2], "import_eur_per_kwh": tariff},
     }
     plain, chain, oracle = (
         simulate(**keys, controller=each)
