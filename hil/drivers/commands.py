@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from hil.driver import Driver, Readings
 from hil.drivers.point_list import ListedPoint
 from hil.points import ESTOP, RESET, Point
+from hil.safety.interlock import PointLimits
 
 
 class SingleShot(float):
@@ -29,13 +30,10 @@ class HeldCommands:
     def refusal(point: Point, raw: float) -> str:
         """Why a command must get a negative answer. Empty if it is valid."""
         value = point.value_of(raw)
-        low, high = (-math.inf if point.min is None else point.min), (math.inf if point.max is None else point.max)
         if _is_switch(point) and value not in (0, 1):
             return f"{point.title} is {value:.6g}, but must be 1 to close or 0 to open"
-        if point.name == ESTOP or (math.isfinite(value) and low <= value <= high):
-            return ""
-        cause = f"outside {low:.6g} to {high:.6g}" if math.isfinite(value) else "which is not a number"
-        return f"{point.title} is {value:.6g}, {cause}"
+        why = "" if point.name == ESTOP else PointLimits.of(point, PointLimits()).refusal(value, point.offset)
+        return why and f"{point.title} {why}"
 
     def take(self, point: Point, raw: float, source: Hashable) -> None:
         """Carries out a command that came on the connection `source`."""

@@ -8,6 +8,7 @@ from hil.points import ESTOP, HEARTBEAT, Point
 
 READ_BACK_SHARE = 0.02
 """How far a read-back may differ from the written value, as a share of the point's range."""
+FLOAT32_ROUNDING = 2.0**-23
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,17 @@ class PointLimits:
     def clip(self, value: float) -> float:
         """The value, held to the range."""
         return min(max(value, self.min), self.max)
+
+    def refusal(self, value: float, offset: float) -> str:
+        """Why an incoming value is not taken. Empty if it is in the range, but for the rounding of its raw number.
+
+        A limit such as 0.1 is a little larger as a 32-bit float. `offset` is the point's.
+        """
+        if not math.isfinite(value):
+            return "is not a number"
+        if abs(value - self.clip(value)) > FLOAT32_ROUNDING * abs(value - offset):
+            return f"is {value:.6g}, outside {self.min:.6g} to {self.max:.6g}"
+        return ""
 
     def slewed(self, last: float, value: float, elapsed_s: float) -> float:
         """The value, held to what the rate allows in `elapsed_s` after the value `last`."""
@@ -62,13 +74,11 @@ class InputChannel:
         elif self.point.name == ESTOP:
             # A value that is not taken would leave the last 0 standing.
             self.reading = value, at_s
-        elif not math.isfinite(value):
-            return "is not a number"
-        elif not limits.min <= value <= limits.max:
-            return f"is {value:.6g}, outside {limits.min:.6g} to {limits.max:.6g}"
+        elif why := limits.refusal(value, self.point.offset):
+            return why
         elif self.point.measure and abs(value - last) > limits.rate * abs(at_s - last_s):
             return f"jumped from {last:.6g} to {value:.6g}, faster than its rate"
-        elif self.point.name != HEARTBEAT or value != last:
+        elif (value := limits.clip(value)) != last or self.point.name != HEARTBEAT:
             if self.is_stale(at_s):
                 self.fresh_since_s = at_s
             self.reading, self.taken = (value, at_s), self.taken + 1

@@ -8,6 +8,7 @@ import sys
 import time
 from contextlib import closing
 
+import numpy as np
 import pytest
 from devices import settings
 from lab import until
@@ -97,6 +98,19 @@ def test_a_set_point_ends_with_its_connection_and_a_tap_stays():
     assert held.readings() == {setpoint: 0.0, tap: 0.0} and not stops
     held.source_lost("first")
     assert held.readings() == {setpoint: None, tap: 0.0} and stops
+
+
+@pytest.mark.parametrize(
+    ("keys", "raw"),
+    [({}, np.float32(0.1)), ({}, np.float32(-0.1)), ({"scale": 0.001, "max": 0.009}, 9)],
+)
+def test_a_command_at_its_limit_is_taken_however_the_wire_rounds_it(keys, raw):
+    made = rack({"command": "sgen.0.q_mvar", "min": -0.1, "max": 0.1} | keys)
+    (point,), state = made.points, DeviceState(DeviceWiring(made), ExchangeLog(), 1.0)
+    assert abs(point.value_of(raw := float(raw))) > point.max and not HeldCommands.refusal(point, raw)
+    assert "outside" in HeldCommands.refusal(point, raw * 1.000001)
+    state.receive({point: raw}, 0.0)
+    assert state.latch(0.0) == [(math.copysign(point.max, raw), 0.0)]
 
 
 def test_each_command_to_a_breaker_reaches_exactly_one_step():
