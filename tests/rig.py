@@ -1,5 +1,6 @@
 """A device for each driver, all in one armed run. None shares code with gridloop, and each keeps what it has held."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ from sunspec2.file.client import FileClientDevice
 from sunspec2.modbus.client import SunSpecModbusClientDeviceTCP
 
 from cosim.cli import main
+from hil.runtime import bench
 
 PRELOADED = [
     *("cosim.cli.hil_view", "cosim.simulation.recovery", "cosim.report.page", "pandapower", "pyarrow.dataset"),
@@ -221,6 +223,8 @@ class OwnDevice(Device):
 def _command(arguments, log):
     """As a shell starts it: in a process group of its own."""
     os.setpgid(0, 0)
+    gc.freeze()  # As the command does after its imports.
+    bench.CONNECT_S = 30.0  # The start waits for all devices, also on a loaded machine.
     for output in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), output)
     sys.exit(main(arguments))
