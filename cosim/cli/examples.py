@@ -17,8 +17,9 @@ def main(options: Namespace) -> int:
 
     known = examples()
     if options.name is None:
+        width = max(map(len, known)) + 2
         for name, path in known.items():
-            print(f"{name:<18}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}")
+            print(f"{name:<{width}}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}")
     elif options.name in known:
         print(known[options.name].read_text("utf-8"), end="")
     else:
