@@ -54,41 +54,44 @@ nav:
       - glossary.md
   - How-to guides:
       - how-to/own-grid.md
-      - how-to/compare-controllers.md
-      - how-to/hosting-capacity.md
       - how-to/python.md
+      - how-to/compare-controllers.md
       - how-to/test-failures.md
+      - how-to/hosting-capacity.md
       - how-to/train-agents.md
       - how-to/run-on-machines.md
-      - how-to/connect-a-device.md
       - how-to/build-a-lab.md
+      - how-to/connect-a-device.md
   - Manual:
       - Simulating:
           - scenarios.md
           - grid-files.md
-          - three-phase.md
-          - opendss.md
           - profiles.md
           - disturbances.md
           - model.md
+          - limits.md
           - heat-pumps.md
           - cars.md
-          - limits.md
+          - three-phase.md
+          - opendss.md
           - dynamics.md
+      - Results:
           - results.md
           - explorer.md
           - console.md
+          - operating.md
           - studies.md
       - Controlling:
           - controllers.md
-          - training.md
           - network.md
           - metering.md
           - tracking.md
-          - three-phase-control.md
           - switching.md
+          - three-phase-control.md
+          - training.md
           - gymnasium.md
           - policy.md
+      - Other simulators:
           - mosaik.md
           - fmi.md
           - helics.md
@@ -97,16 +100,15 @@ nav:
           - deployment.md
       - Hardware:
           - hardware.md
+          - recovery.md
           - protocols.md
-          - sunspec.md
           - point-lists.md
+          - sunspec.md
           - iec104.md
           - dnp3.md
           - synchrophasors.md
           - opcua.md
           - ocpp.md
-          - operating.md
-          - recovery.md
   - Methods:
       - objectnet.md
       - methods/scheduling-rule.md
