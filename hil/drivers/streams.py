@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from agents.runtime.transports.credentials import parse_endpoint
 from hil.driver import LinkLost
@@ -27,9 +27,11 @@ async def serve(
 
     A connection is closed when `handle` returns, or raises OSError or EOFError. Any other exception is raised here.
     """
-    failure, connections = asyncio.get_running_loop().create_future(), set[asyncio.StreamWriter]()
+    failure = asyncio.get_running_loop().create_future()
+    connections: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
 
     async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host = (writer.get_extra_info("peername") or ["0.0.0.0"])[0]
         if (settings.peers or not settings.authenticated) and not peer_allowed(settings.peers, host):
             return warn(f"refused a connection from {host}, which is not among the `peers`")
@@ -42,18 +44,19 @@ async def serve(
                 return warn(f"refused a connection from {host}, as TLS failed: {_cause(error)}")
         return await handle(reader, writer, host)
 
-    async def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        connections.add(writer)
-        try:
-            # asyncio's server would log a cancellation as an error.
-            with closing(writer), suppress(OSError, EOFError, asyncio.CancelledError):
-                writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await admit(reader, writer)
-        except Exception as error:
-            if not failure.done():
-                failure.set_exception(error)
-        finally:
-            connections.discard(writer)
+    def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """The task is our own, as asyncio's server logs one that is cancelled as an error."""
+        if failure.done():
+            writer.close()
+        else:
+            connections[task := asyncio.create_task(admit(reader, writer))] = writer
+            task.add_done_callback(ended)
+
+    def ended(task: asyncio.Task[None]) -> None:
+        connections.pop(task).close()
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not isinstance(error, OSError | EOFError) and not failure.done():
+            failure.set_exception(error)
 
     with closing(listener), closing(await asyncio.start_server(connected, sock=listener)):
         await failure

@@ -107,7 +107,8 @@ def test_a_set_point_ends_with_its_connection_and_a_tap_stays():
 def test_a_command_at_its_limit_is_taken_however_the_wire_rounds_it(keys, raw):
     made = rack({"command": "sgen.0.q_mvar", "min": -0.1, "max": 0.1} | keys)
     (point,), state = made.points, DeviceState(DeviceWiring(made), ExchangeLog(), 1.0)
-    assert abs(point.value_of(raw := float(raw))) > point.max and not HeldCommands.refusal(point, raw)
+    raw = float(raw)
+    assert abs(point.value_of(raw)) > point.max and not HeldCommands.refusal(point, raw)
     assert "outside" in HeldCommands.refusal(point, raw * 1.000001)
     state.receive({point: raw}, 0.0)
     assert state.latch(0.0) == [(math.copysign(point.max, raw), 0.0)]
@@ -181,3 +182,21 @@ def test_a_server_admits_only_its_peers_and_frees_its_port():
         loop.close()
         assert peer.recv(20) == b""
     listening_socket(made.listen).close()
+
+
+@pytest.mark.parametrize("turns", range(7))
+def test_a_server_that_closes_while_a_client_connects_logs_nothing(turns, caplog):
+    made, loop = rack(listen=loopback()), EventLoop("test")
+    loop.spawn(serve(listening_socket(made.listen), made, lambda reader, *_: reader.read(), pytest.fail))
+    loop.run(asyncio.sleep(0.01), 5)
+
+    async def connect_and_close():
+        client = socket.create_connection(("127.0.0.1", int(made.listen.rpartition(":")[2])), 5)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        loop._closing.set()
+        return client
+
+    with loop.run(connect_and_close(), 5):
+        loop.close()
+    assert not caplog.records
