@@ -21,7 +21,7 @@ def with_all_points(scenario: Scenario, grid_context: GridContext, problems: lis
     devices = list(scenario.hardware)
     for number, device in enumerate(devices):
         if isinstance(device, PointListSettings):
-            others = {point.name for other in devices for point in other.wired if point.command}
+            others = {p.name for other in devices if other is not device for p in other.wired if p.command}
             others |= {output.to for simulator in scenario.simulators for output in simulator.outputs}
             try:
                 devices[number] = device = _completed(device, grid_context, others)
@@ -33,7 +33,7 @@ def with_all_points(scenario: Scenario, grid_context: GridContext, problems: lis
 
 
 def _completed(device: PointListSettings, grid_context: GridContext, commanded: set[str]) -> PointListSettings:
-    """`commanded` has the set-points that have a source already. Raises InputError."""
+    """`commanded` has the set-points that have another source. Raises InputError."""
     points, problems, kind = list(device.points), [], device.point_class()
     if device.point_list:
         from cosim.simulation.point_lists.files import read_point_list  # Its readers are slow to import.
@@ -42,12 +42,14 @@ def _completed(device: PointListSettings, grid_context: GridContext, commanded: 
             points += read_point_list(Path(device.point_list), kind, grid_context)
         except InputError as error:
             raise InputError([Problem(("point_list",), problem.message) for problem in error.problems]) from error
-    for key, role, taken in (("publish", "send", set[str]()), ("accept", "command", commanded)):
-        taken.update(point.name for point in points if point.role == role)
+    for key, role, elsewhere in (("publish", "send", set[str]()), ("accept", "command", commanded)):
+        taken = {point.name for point in points if point.role == role}
         for place, entry in enumerate(getattr(device, key)):
             try:
-                taken.update(names := quantities_of(entry, role, grid_context, taken))
-                points += [kind.model_validate({role: name}) for name in names]
+                if not (free := [name for name in quantities_of(entry, role, grid_context) if name not in elsewhere]):
+                    raise ValueError(f"another device or a simulator already gives all of {entry!r}; keep one source")
+                points += [kind.model_validate({role: name}) for name in free if name not in taken]
+                taken.update(free)
             except ValidationError as error:
                 problems.append(Problem((key, place), explain(error.errors()[0])))
             except ValueError as error:

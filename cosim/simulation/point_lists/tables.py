@@ -1,6 +1,6 @@
 """The points that a server's `publish` and `accept` stand for."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from agents.config.suggestions import suggest
 from agents.grid.signals import columns_by_table
@@ -11,8 +11,8 @@ from cosim.scenario.simulators import unusable
 ALL = "all"
 
 
-def quantities_of(entry: str, role: str, grid_context: GridContext, taken: Container[str]) -> list[str]:
-    """What an entry such as `bus` or `line.i_ka` stands for, without those in `taken`. Raises ValueError.
+def quantities_of(entry: str, role: str, grid_context: GridContext) -> list[str]:
+    """What an entry such as `bus` or `line.i_ka` stands for. Raises ValueError.
 
     `role` is `send` or `command`. They come column by column, so that a column's addresses are consecutive.
     """
@@ -32,7 +32,7 @@ def quantities_of(entry: str, role: str, grid_context: GridContext, taken: Conta
         if all(causes):
             raise ValueError(causes[0])
         quantities = [quantity for quantity, cause in zip(quantities, causes, strict=True) if not cause]
-    return [name for name in map(str, quantities) if name not in taken]
+    return list(map(str, quantities))
 
 
 def _of_every_element(key: str, grid_context: GridContext) -> Iterator[Quantity]:

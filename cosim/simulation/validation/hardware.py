@@ -43,7 +43,8 @@ def check_hardware(scenario: Scenario, grid_context: GridContext) -> Iterator[Pr
         if isinstance(device, PointListSettings) and not device.is_complete:
             continue  # Its own problems are reported.
         if not device.wired:
-            yield Problem(here, "has no points; add some")
+            has_tables = isinstance(device, PointListSettings) and device.serves
+            yield Problem(here, f"has no points; add some{', or `publish: all`' if has_tables else ''}")
         if device.emulate:
             try:
                 device.counterpart()

@@ -96,6 +96,10 @@ class C37118Settings(TcpLinkSettings, PointListSettings):
         return made
 
     @property
+    def is_complete(self) -> bool:
+        return super().is_complete and bool(self.points)
+
+    @property
     def driver(self) -> str:
         return "hil.drivers.c37118." + ("source:PhasorSource" if self.serves else "concentrator:Concentrator")
 

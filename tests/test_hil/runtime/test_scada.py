@@ -75,6 +75,21 @@ def test_a_table_that_cannot_be_published_is_refused(grid, keys, message):
         points_of(grid, **keys)
 
 
+def test_a_second_device_accepts_only_what_the_first_leaves(grid):
+    first, second = STATION | {"accept": "switch"}, STATION | {"name": "backup", "listen": "127.0.0.1:2405"}
+    devices = resolved(grid, hardware=[first, second | {"accept": "all"}]).scenario.hardware
+    names = [point.name for point in devices[1].points]
+    assert "switch.0.closed" not in names and "sgen.0.p_mw" in names
+    with pytest.raises(cosim.InputError, match=r"hardware\[1\].accept\[0\]: another device .* all of 'switch'"):
+        resolved(grid, hardware=[first, second | {"accept": "switch", "publish": "bus"}])
+
+
+def test_a_wrong_bus_of_a_phasor_source_is_its_only_problem(grid):
+    with pytest.raises(cosim.InputError, match="no bus 5") as raised:
+        resolved(grid, hardware=[STATION | {"protocol": "c37118", "buses": 5}])
+    assert len(raised.value.problems) == 1
+
+
 def test_an_exported_point_list_is_read_back_as_the_same_points(grid, tmp_path, capsys):
     given = [{"send": "line.0.i_ka", "type": "scaled", "scale": 0.001, "offset": -1.025}, {"command": "reset"}]
     path = scenario_file(tmp_path, grid, STATION | {"publish": "all", "accept": "all", "points": given})
