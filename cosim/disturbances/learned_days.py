@@ -9,7 +9,8 @@ from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import DAY_MS, local_ms
 
 YEAR_DAYS = 365.2425
-CALENDAR_INPUTS = 6
+SEASON_HARMONICS = 4
+CALENDAR_INPUTS = 2 * SEASON_HARMONICS + 2
 
 
 @dataclass(frozen=True)
@@ -47,5 +48,5 @@ def days_apart(day: Ints, other: Ints) -> Floats:
 def calendar_inputs(day: Ints, season_of: Ints, weekly: bool) -> Floats:
     """(days, CALENDAR_INPUTS): the time of year of the days `season_of`, and if `weekly`, Saturdays and Sundays."""
     angle = 2 * np.pi * season_of / YEAR_DAYS
-    season = np.sin(angle), np.cos(angle), np.sin(2 * angle) / 2, np.cos(2 * angle) / 2
+    season = (wave(k * angle) / k for k in range(1, SEASON_HARMONICS + 1) for wave in (np.sin, np.cos))
     return np.column_stack([*season, *((weekday(day) == which) * weekly / 2 for which in (5, 6))])

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-CODE, EMBEDDING, HIDDEN, HARMONICS = 8, 8, 64, 8
+CODE, EMBEDDING, HIDDEN, HARMONICS = 12, 16, 64, 8
 """How many numbers describe a day, and a series; the width of a layer; and the harmonics of the time of day."""
 LEAST_LOG_STD = -3.0
 
@@ -76,31 +76,49 @@ class EncoderDecoder(nn.Module):
 
 
 class Generator(nn.Module):
-    """From white noise to a day's normal scores, and the quantiles that turn these into values."""
+    """From white noise to a day's places among the quantiles, and those quantiles."""
 
     to_codes: Tensor
     to_residuals: Tensor
     code_mean: Tensor
     score_mean: Tensor
     score_std: Tensor
+    score_levels: Tensor
 
     def __init__(
-        self, quantiles: Quantiles, coder: EncoderDecoder, to_codes: Tensor, code_mean: Tensor, to_residuals: Tensor
+        self, quantiles: Quantiles, coder: EncoderDecoder, filters: tuple[Tensor, Tensor, Tensor], tail: float
     ) -> None:
-        """The filters `to_codes` and `to_residuals` take a row's shared noise, followed by its own."""
+        """`filters` are `to_codes`, `code_mean` and `to_residuals`. They take a row's shared noise, then its own.
+
+        The own noise z of the residuals becomes sinh(`tail` z), whose changes are rarer and larger, as an appliance's.
+        """
         super().__init__()
-        self.quantiles, self.coder, slots = quantiles, coder, to_residuals.shape[1]
-        buffers = {"to_codes": to_codes, "code_mean": code_mean, "to_residuals": to_residuals}
-        for name, values in (buffers | {"score_mean": torch.zeros(slots), "score_std": torch.ones(slots)}).items():
+        self.quantiles, self.coder, self.tail = quantiles, coder, tail
+        for name, values in zip(("to_codes", "code_mean", "to_residuals"), filters, strict=True):
             self.register_buffer(name, values)
+        for name in ("score_mean", "score_std", "score_levels"):
+            self.register_buffer(name, None)
 
     def scores(self, series: Tensor, calendar: Tensor, day_noise: Tensor, slot_noise: Tensor) -> Tensor:
-        """(rows, slots)."""
+        """(rows, slots), about standard normal."""
         mean, log_std = self.coder.decode(self.code_mean + day_noise @ self.to_codes, series, calendar)
-        return (mean + log_std.exp() * (slot_noise @ self.to_residuals) - self.score_mean) / self.score_std
+        shared, own = slot_noise.chunk(2, -1)
+        own = (self.tail * own).sinh() / math.sqrt(math.expm1(2 * self.tail**2) / 2)
+        return mean + log_std.exp() * (torch.cat([shared, own], -1) @ self.to_residuals)
+
+    def calibrate(self, scores: Tensor, shares: Tensor) -> None:
+        """Makes `places` put these `shares` of such `scores` below the quantiles. NaN does not count."""
+        self.score_mean = scores.nanmean(0).nan_to_num()
+        self.score_std = ((scores - self.score_mean) ** 2).nanmean(0).sqrt().nan_to_num(1.0).clamp(min=0.1)
+        self.score_levels = ((scores - self.score_mean) / self.score_std).nanquantile(shares)
+
+    def places(self, scores: Tensor) -> Tensor:
+        """Where the scores lie among the quantiles: 0 at the first, 1 at the second, and so on."""
+        above = ((scores - self.score_mean) / self.score_std)[..., None] - self.score_levels[:-1]
+        return (above / (self.score_levels[1:] - self.score_levels[:-1])).clamp(0, 1).sum(-1)
 
     def forward(self, x: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
-        """The scores of each row of `series`, and the quantiles of each of the `distinct` series."""
+        """The places of each row of `series`, and the quantiles of each of the `distinct` series."""
         calendar = x["calendar"].expand(x["series"].shape[0], -1)
         scores = self.scores(x["series"], calendar, x["day_noise"], x["slot_noise"])
-        return scores, self.quantiles.of_day(x["distinct"], x["calendar"]).relu()
+        return self.places(scores), self.quantiles.of_day(x["distinct"], x["calendar"]).relu()

@@ -20,11 +20,13 @@ from agents.learning.disturbances.filters import code_filter, covariances, resid
 from agents.learning.disturbances.networks import EncoderDecoder, Generator, Quantiles
 from agents.learning.onnx_export import onnx_content
 
-UPDATES = 2000
-RATE, WEIGHT_DECAY = 6e-3, 0.05
+UPDATES = 4000
+"""Of the quantiles. The encoder-decoder gets half as many."""
+RATE, WEIGHT_DECAY = 1e-2, 0.05
 VALUES_A_BATCH, DAYS_A_BATCH = 768, 96
 VALIDATED_VALUES, VALIDATED_DAYS, VALIDATIONS = 16_000, 1500, 20
-CALIBRATION_DAYS = 20_000
+CALIBRATION_VALUES = 400_000
+TAILS = (0.01, 0.4, 0.7, 1.0, 1.3)
 
 
 def train(
@@ -43,9 +45,10 @@ def train(
     the evenly spaced normal scores of the quantiles. For `alone_shared`, see `covariances`.
     """
     torch.manual_seed(seed)
+    total = updates + (updates + 1) // 2
     inputs, checked = torch.tensor(calendar, dtype=torch.float32), torch.tensor(validation)
     known = torch.tensor(values, dtype=torch.float32)
-    quantiles = _fit_quantiles(known, inputs, checked, levels, updates, lambda done: progress(done, 2 * updates))
+    quantiles = _fit_quantiles(known, inputs, checked, levels, updates, lambda done: progress(done, total))
     with torch.no_grad():
         series = torch.arange(values.shape[1])
         scores = [
@@ -53,9 +56,10 @@ def train(
             for day, x in zip(values, inputs, strict=True)
         ]
     known = torch.tensor(np.array(scores), dtype=torch.float32)
-    coder = _fit_coder(known, inputs, checked, updates, lambda done: progress(updates + done, 2 * updates))
+    coder = _fit_coder(known, inputs, checked, total - updates, lambda done: progress(updates + done, total))
     with torch.no_grad():
-        return _generator(quantiles, coder, known, inputs, alone_shared)
+        filters = _filters(coder, known, inputs, alone_shared)
+        return _calibrated([Generator(quantiles, coder, filters, tail) for tail in TAILS], known, inputs, levels)
 
 
 def normal_scores(values: Floats, quantiles: Floats, levels: Floats) -> Floats:
@@ -65,7 +69,7 @@ def normal_scores(values: Floats, quantiles: Floats, levels: Floats) -> Floats:
     scores = levels[below[..., 0]] + (values - low) / (high - low + 1e-9) * (levels[1] - levels[0])
     # All zeros of a time share the middle of their ranks.
     zero_share = ndtr(scores)
-    scores = np.where(values > 0, scores, np.where(zero_share < 0.8, ndtri(zero_share / 2), np.nan))
+    scores = np.where(values > 0, scores, np.where(zero_share < 0.9, ndtri(zero_share / 2), np.nan))
     return scores.clip(levels[0], levels[-1])
 
 
@@ -73,7 +77,7 @@ def _descend(
     net: nn.Module,
     loss: Callable[[Tensor], Tensor],
     cases: Tensor,
-    validation: Bools | Tensor,
+    validation: Tensor,
     sizes: tuple[int, int],
     updates: int,
     progress: Callable[[int], None],
@@ -83,7 +87,7 @@ def _descend(
     `sizes` is the number of cases in a batch, and in a validation.
     """
     cases = cases[torch.randperm(len(cases))]
-    validates = torch.as_tensor(validation)[cases[:, 0]]
+    validates = validation[cases[:, 0]]
     fitted, validated = cases[~validates], cases[validates][: sizes[1]]
     optimiser = torch.optim.AdamW(net.parameters(), RATE, weight_decay=WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, updates)
@@ -146,9 +150,9 @@ def _with_neighbours(day: Tensor, days: int) -> Tensor:
     return (day[:, None] + torch.arange(-1, 2)).clamp(0, days - 1)
 
 
-def _generator(
-    quantiles: Quantiles, coder: EncoderDecoder, scores: Tensor, calendar: Tensor, alone_shared: bool
-) -> Generator:
+def _filters(
+    coder: EncoderDecoder, scores: Tensor, calendar: Tensor, alone_shared: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     days, count, _ = scores.shape
     series, inputs = torch.arange(count).expand(days, -1), calendar[:, None].expand(-1, count, -1)
     mean, log_std = coder.encode(scores, series, inputs)
@@ -162,14 +166,25 @@ def _generator(
     residuals, centre = (scores - mean) / log_std.exp(), codes[known].mean(0)
     to_codes = code_filter((codes - centre).where(known[..., None], torch.nan).double().numpy(), alone_shared)
     to_residuals = residual_filter(residuals.double().numpy(), alone_shared)
-    filters = torch.tensor(to_codes).float(), centre.repeat(3), torch.tensor(to_residuals).float()
-    generator = Generator(quantiles, coder, *filters)
+    return torch.tensor(to_codes).float(), centre.repeat(3), torch.tensor(to_residuals).float()
 
-    # Scores of mean 0 and variance 1 give the values the distribution that the quantiles describe.
-    day, which = known.nonzero()[torch.randint(int(known.sum()), (CALIBRATION_DAYS,))].T
-    white = (torch.randn(CALIBRATION_DAYS, len(each)) for each in (to_codes, to_residuals))
-    generator.score_std, generator.score_mean = torch.std_mean(generator.scores(which, calendar[day], *white), 0)
-    return generator
+
+def _calibrated(generators: list[Generator], scores: Tensor, calendar: Tensor, levels: Floats) -> Generator:
+    """Calibrates each generator, and returns the one whose changes from slot to slot are most like the `scores`'."""
+    cases = scores.isfinite().any(-1).nonzero()
+    day, series = cases[torch.randint(len(cases), (CALIBRATION_VALUES // scores.shape[2],))].T
+    real = scores[day, series]
+    noise = [torch.randn(len(day), len(each)) for each in (generators[0].to_codes, generators[0].to_residuals)]
+
+    def changes(values: Tensor) -> Floats:
+        return np.sort(values.diff().abs()[real.diff().isfinite()].numpy())
+
+    def mismatch(generator: Generator) -> float:
+        drawn = generator.scores(series, calendar[day], *noise)
+        generator.calibrate(drawn.where(real.isfinite(), torch.nan), torch.tensor(ndtr(levels)).float())
+        return np.abs(changes(generator.places(drawn) * (levels[1] - levels[0])) - changes(real)).sum()
+
+    return min(generators, key=mismatch)
 
 
 def export(generator: Generator, calendar: int, key: str, about: Mapping[str, Any]) -> bytes:
@@ -179,4 +194,4 @@ def export(generator: Generator, calendar: int, key: str, about: Mapping[str, An
     shapes: dict[str, Any] = dict.fromkeys(x, {0: torch.export.Dim("rows")})  # noqa: RUF024
     x |= {"distinct": torch.zeros(2, dtype=torch.long), "calendar": torch.zeros(calendar)}
     shapes |= {"distinct": {0: torch.export.Dim("distinct_series")}, "calendar": {}}
-    return onnx_content(generator.eval(), x, shapes, ["scores", "quantiles"], key, about)
+    return onnx_content(generator.eval(), x, shapes, ["places", "quantiles"], key, about)

@@ -71,6 +71,7 @@ def verdict(comparison: Comparison) -> Iterator[str]:
         keys = f"sigma: {plain.sigma:.2f}, tau: {tau_min}min, correlation: {plain.correlation:.2f}"
         yield f"The fitted noise is {{kind: load_noise, {keys}}}, on each customer's mean day."
     if comparison.gain(NOISE)[0] <= 0:
-        yield "The model does not beat the fitted noise on these data. Prefer the noise, or train on more data."
+        instead = "that noise" if records.target == "load" else "the data themselves, under `profiles`"
+        yield f"The model does not beat the fitted noise on these data. Prefer {instead}, or train on more data."
     if comparison.figures[LEARNED].copies > comparison.figures[HELD_OUT].copies + MOST_EXTRA_COPIES:
         yield "The model repeats days that it was trained on. Train it on more data, and do not pass it on."

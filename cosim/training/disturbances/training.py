@@ -67,7 +67,7 @@ def fit(
     calendar, updates = calendar_inputs(records.days, records.days, target == "load"), updates or training.UPDATES
     generator = training.train(shares, calendar, validation, LEVELS, target != "load", seed, updates, progress)
     # A plant's rating is not in its export, so its peak stands in for it.
-    ratings = np.fmax.reduce(values, axis=(0, 2)) if target == "sgen" and records.is_power else 1.0
+    ratings = np.fmax.reduce(values, axis=(0, 2), initial=1e-9) if target == "sgen" and records.is_power else 1.0
     about = About(
         target=target,  # type: ignore[arg-type]
         step_ms=DAY_MS // values.shape[2],  # type: ignore[arg-type]
@@ -75,7 +75,7 @@ def fit(
         code=networks.CODE,
         days=records.days[records.whole.any(axis=1)].tolist(),
         zone=records.zone,
-        unit=float(np.nanmean(means / ratings)),
+        unit=float(np.mean(means / ratings)),
         zero=zero,
         daily_peak=float(np.nanmean(shares.max(axis=2))),
         recipe={"method": METHOD, "seed": seed, "updates": updates},
