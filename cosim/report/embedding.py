@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from agents.grid.arrays import Ints
@@ -21,7 +22,7 @@ MOST_VALUES = 4_500_000
 """Of one run. Each takes at most 2.7 bytes of the page."""
 MOST_STEPS = 6000
 """Of a run that is not downsampled."""
-FEWEST_BUCKETS = 8
+FEWEST_BUCKETS, ATTEMPTS = 8, 5
 AROUND_STEPS = 48
 """How many steps on either side of a worst violation keep their full resolution, if there is room."""
 _DETAILS = ("_degree", ".pl_mw", ".i_ka")
@@ -29,21 +30,34 @@ _DETAILS = ("_degree", ".pl_mw", ".i_ka")
 _NO_VALUE = 2**16 - 1
 
 
-def embedded_runs(runs: Sequence[RunData], found: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """For each run, what `embedded` gives. `found` has each run's findings."""
-    packed = []
-    for run in runs:
-        keys, first, end = run.keys, run.recorded.first, run.steps
-        if (end - first) * _values_a_step(run, keys) > MOST_VALUES:
-            keys = [key for key in keys if key.startswith("gen.") or not key.endswith(_DETAILS)]
-        room = min(MOST_VALUES // max(_values_a_step(run, keys), 1), MOST_STEPS)
-        single = [] if end - first <= room else _important_steps(found, room // 3)
-        # A bucket of several steps holds two values, and a single step cuts one such bucket in two.
-        buckets = end - first if end - first <= room else max((room - _cost(single)) // 2, FEWEST_BUCKETS)
-        edges = bucket_edges(first, end, run.clock.step_ms, max(buckets, 1), single)
-        curves = curves_of(panel for view in run.views for panel in view.panels)
-        packed.append(embedded(edges, run.reduce(edges, [*keys, *curves]) if first < end else {}))
+def embedded_runs(runs: Sequence[RunData], found: Sequence[Mapping[str, Any]], most_bytes: int) -> list[dict[str, Any]]:
+    """For each run, what `embedded` gives. `found` has each run's findings.
+
+    The runs share `most_bytes` equally, and are downsampled further until they fit.
+    """
+    most_values, fewest_buckets = MOST_VALUES, max(FEWEST_BUCKETS // len(runs), 1)
+    for _ in range(ATTEMPTS):
+        packed = [_embedded_run(run, found, most_values, fewest_buckets) for run in runs]
+        if (size := len(msgspec.json.encode(packed))) <= most_bytes:
+            break
+        held = max(min(run.steps, MOST_STEPS) * _values_a_step(run, run.keys) for run in runs)
+        most_values = int(0.85 * min(most_values, held) * max(most_bytes, 0) / size)
     return packed
+
+
+def _embedded_run(
+    run: RunData, found: Sequence[Mapping[str, Any]], most_values: int, fewest_buckets: int
+) -> dict[str, Any]:
+    keys, first, end = run.keys, run.recorded.first, run.steps
+    if (end - first) * _values_a_step(run, keys) > most_values:
+        keys = [key for key in keys if key.startswith("gen.") or not key.endswith(_DETAILS)]
+    room = min(most_values // max(_values_a_step(run, keys), 1), MOST_STEPS)
+    single = [] if end - first <= room else _important_steps(found, room // 3)
+    # A bucket of several steps holds two values, and a single step cuts one such bucket in two.
+    buckets = end - first if end - first <= room else max((room - _cost(single)) // 2, fewest_buckets)
+    edges = bucket_edges(first, end, run.clock.step_ms, max(buckets, 1), single)
+    curves = curves_of(panel for view in run.views for panel in view.panels)
+    return embedded(edges, run.reduce(edges, [*keys, *curves]) if first < end else {})
 
 
 def embedded(edges: Ints, envelopes: Mapping[str, Envelope]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from agents.grid.arrays import Floats
 from agents.grid.phases import PHASES
@@ -12,7 +13,7 @@ from agents.grid.signals import by_phase
 from cosim.report.event_spans import OPERATOR, event_spans, in_words
 from cosim.report.recorded import steps_of
 from cosim.report.run_data import RunData
-from cosim.results.violations import DIVERGED, TABLE, UNBALANCE, UNSERVED
+from cosim.results.violations import DIVERGED, UNBALANCE, UNSERVED
 
 MOST_LISTED = 2000
 """Of each group."""
@@ -24,21 +25,21 @@ WorstSteps = dict[str, int]
 """By episode, the step of its worst value."""
 
 
-def findings(run: RunData, known: WorstSteps | None = None) -> dict[str, Any]:
+def findings(run: RunData, known: WorstSteps | None = None, most: int = MOST_LISTED) -> dict[str, Any]:
     """`items` for the list, their `totals` by group, and `lanes`: by name, spans of steps.
 
     An item has its `group` and `kind`, its element as `target` and `index`, its steps from `first` up to `end`, and
     the `step` at which it was worst. Violations come first, from the worst on. `known` is kept between calls on a
-    run that grows, so that its earlier steps are not read again.
+    run that grows, so that its earlier steps are not read again. A group has at `most` so many items.
     """
     episodes, events = _episodes(run), event_spans(run)
     events["rank"] = events.groupby(["group", "kind"]).cumcount(ascending=run.result.summary["status"] != "unfinished")
-    listed = events.sort_values("rank", kind="stable").groupby("group").head(MOST_LISTED).sort_index()
+    listed = events.sort_values("rank", kind="stable").groupby("group").head(most).sort_index()
     # Each limit's worst episode is listed before any limit's second.
-    worst = episodes.sort_values("episodes", key=lambda count: count == 0, kind="stable").head(MOST_LISTED).sort_index()
+    worst = episodes.sort_values("episodes", key=lambda count: count == 0, kind="stable").head(most).sort_index()
     items = _records(worst.assign(group=VIOLATION, step=_remembered_steps(run, worst, {} if known is None else known)))
     items += _records(listed.drop(columns="rank").assign(step=listed["first"], detail=listed.detail.map(in_words)))
-    totals = {VIOLATION: len(episodes) if TABLE in run.result.tables else None, **events.group.value_counts().to_dict()}
+    totals = {VIOLATION: len(episodes), **events.group.value_counts().to_dict()}
     return {"items": items, "totals": totals, "lanes": _lanes(run, episodes, events)}
 
 
@@ -49,14 +50,17 @@ def _records(frame: pd.DataFrame) -> list[Any]:
 def _episodes(run: RunData) -> pd.DataFrame:
     """The violations, from the worst on. `episodes` counts those of a limit in its worst, and is 0 in the others."""
     columns = ["target", "index", "quantity", "phase", "limit", "worst", "first", "end"]
-    if TABLE not in run.result.tables or not len(table := run.result.table(TABLE)):
+    if not (parts := run.violations()) or not len(table := pa.concat_tables(parts).to_pandas()):
         return pd.DataFrame(columns=[*columns, "episodes"])
     table = table.assign(first=steps_of(table.start, run.clock), end=steps_of(table.end, run.clock))
     table = table[table.end > run.recorded.first].reindex(columns=columns)
     excess = (table.worst - table.limit).abs().fillna(0)
     severity = excess * table.quantity.map(_SEVERITY_PER_UNIT).fillna(1 / table[["worst", "limit"]].abs().max(axis=1))
     rank = table.quantity.map({DIVERGED: 0, UNSERVED: 1}).fillna(2)
-    table = table.iloc[np.lexsort((-severity.where(rank == 2, excess), rank))].reset_index(drop=True)
+    table = table.iloc[np.lexsort((-severity.where(rank == 2, excess), rank))]
+    # The worst of each kind comes first, so that one outage of many buses hides no overload.
+    is_repeat = table.assign(is_above=table.worst > table.limit).duplicated(["target", "quantity", "is_above"])
+    table = table.iloc[np.argsort(is_repeat, kind="stable")].reset_index(drop=True)
     same_limit = table.groupby(columns[:5], dropna=False)["first"]
     return table.assign(episodes=same_limit.transform("size").where(same_limit.cumcount() == 0, 0))
 

@@ -9,8 +9,8 @@ import pandas as pd
 from cosim.core.clock import show
 from cosim.report.diagnosis import diagnosis_section
 from cosim.report.embedding import embedded_runs
-from cosim.report.findings import findings
-from cosim.report.pages import render_page, write_page
+from cosim.report.findings import MOST_LISTED, findings
+from cosim.report.pages import in_script, render_page, write_page
 from cosim.report.round_trips import round_trip_charts
 from cosim.report.run_data import RunData
 from cosim.results.compare import headlines
@@ -20,6 +20,8 @@ from cosim.simulation.result import Result
 
 LISTED_EVENTS = LISTED_BILLS = 200
 LISTED_VIOLATIONS = 25
+MOST_DATA_BYTES = 12_800_000
+"""Of all runs of a page. With its scripts and its summary, the page then stays under 15 MB."""
 
 
 def write_report(result: RunFolder) -> Path:
@@ -46,12 +48,13 @@ def run_page(
     Without `embed` it has no values, and `main` must fetch them. A `live` page opens at the last step, and `main`
     must fetch its findings too.
     """
-    run, found = runs[0], [{"items": [], "totals": {}, "lanes": {}} if live else findings(each) for each in runs]
+    run, most = runs[0], 2 * MOST_LISTED // max(len(runs), 2)
+    found = [{"items": [], "totals": {}, "lanes": {}} if live else findings(each, most=most) for each in runs]
     about: dict[str, Any] = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished", "live": live}
     about["runs"] = [each.about_run() | {"findings": own} for each, own in zip(runs, found, strict=True)]
     data: dict[str, Any] = {"about": about}
     if embed:
-        data["values"] = embedded_runs(runs, found)
+        data["values"] = embedded_runs(runs, found, MOST_DATA_BYTES - len(in_script(about)))
         for described, values in zip(about["runs"], data["values"], strict=True):
             _keep_what_has_values(described, values["packs"])
     diagnosis = diagnosis_section(run.diagnosis, run.recorded) if run.diagnosis else None
@@ -89,7 +92,7 @@ def _summary(runs: Sequence[RunData]) -> dict[str, Any]:
     return {
         "scenario_text": (result.folder / "scenario.yaml").read_text("utf-8"),
         "headlines": headlines([each.result for each in runs]),
-        "violations": worst_violations(result, LISTED_VIOLATIONS),
+        "violations": worst_violations(result, LISTED_VIOLATIONS, run.violations()),
         "violations_header": HEADER,
         "bills": _highest_bills(bills),
         "bill_count": len(bills),

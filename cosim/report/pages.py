@@ -38,9 +38,9 @@ def render_page(
     return TEMPLATES.get_template(template).render(
         css=Markup("\n".join(path.read_text("utf-8") for path in (*sorted(STATIC.glob("*.css")), *styles))),
         libraries=[Markup(path.read_text("utf-8")) for path in _bokeh_paths()],
-        import_map=_in_script({"imports": imports}),
-        main=_in_script(main),
-        page_data={name: _in_script(content) for name, content in data.items()},
+        import_map=in_script({"imports": imports}),
+        main=in_script(main),
+        page_data={name: in_script(content) for name, content in data.items()},
         **values,
     )
 
@@ -51,7 +51,7 @@ def write_page(folder: Path, page: str) -> Path:
     return folder / "report.html"
 
 
-def _in_script(content: Any) -> Markup:
+def in_script(content: Any) -> Markup:
     """JSON, with null for NaN, that no name in it can break out of."""
     return Markup(_encoder.encode(content).replace(b"<", rb"\u003c").decode())
 

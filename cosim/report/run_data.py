@@ -1,12 +1,14 @@
 """A run as the page sees it. `series` and `frame` answer the page's two questions, at any resolution."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pyarrow as pa
 from pydantic import ValidationError
 
 from agents.config.base import parse_seconds
@@ -15,6 +17,7 @@ from agents.grid.signals import PHASE_SIGNALS, SIGNAL_TABLE, Use
 from cosim.core.clock import Clock, to_ms
 from cosim.core.errors import InputError
 from cosim.report import diagram
+from cosim.report.derived_violations import derived_violations
 from cosim.report.diagnosis_file import read_diagnosis
 from cosim.report.downsample import Envelope, bucket_edges
 from cosim.report.panels import View, curves_of, reduce
@@ -26,6 +29,7 @@ from cosim.report.views.phases import phases
 from cosim.report.views.realtime import realtime
 from cosim.report.views.signals import signals
 from cosim.results.folder import RunFolder
+from cosim.results.violations import TABLE
 from cosim.scenario.document import parse_document
 from cosim.scenario.model import Time
 
@@ -93,21 +97,37 @@ class RunData:
 
     def about_grid(self) -> dict[str, Any]:
         """The page's description of the grid and the clock, which all runs of a page share."""
-        document, clock = self.result.read_json("grid.json"), self.clock
-        indices = {table: self.recorded.index[table] for table in self.recorded.of_elements}
+        with self._grid() as document:
+            return {
+                "clock": about_clock(self.clock, relative=self.is_dynamic),
+                "elements": self._elements(document),
+                "arrangements": diagram.arrangements(document, self.layout),
+                "f_hz": self.layout.get("f_hz"),
+                "units": {key: signal.unit for key, signal in _SIGNALS.items()},
+            }
+
+    def violations(self) -> list[pa.Table]:
+        """The parts of the table `violations`. For a folder without one, they are derived from the other tables."""
+        return list(self.result.parts(TABLE)) if TABLE in self.result.tables else self._derived_violations
+
+    @cached_property
+    def _derived_violations(self) -> list[pa.Table]:
+        with self._grid() as document:
+            elements = self._elements(document)
+        return list(derived_violations(self.recorded, elements, self.steps)) if self.recorded.width("bus.vm_pu") else []
+
+    @contextmanager
+    def _grid(self) -> Iterator[dict[str, Any]]:
+        document = self.result.read_json("grid.json")
         try:
-            elements = diagram.elements(document, self.layout, indices)
-            arrangements = diagram.arrangements(document, self.layout)
+            yield document
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             path = self.result.folder / "grid.json"
             raise InputError(f"{path}: is damaged ({error}); run the scenario again") from error
-        return {
-            "clock": about_clock(clock, relative=self.is_dynamic),
-            "elements": elements,
-            "arrangements": arrangements,
-            "f_hz": self.layout.get("f_hz"),
-            "units": {key: signal.unit for key, signal in _SIGNALS.items()},
-        }
+
+    def _elements(self, document: dict[str, Any]) -> dict[str, Any]:
+        indices = {table: self.recorded.index[table] for table in self.recorded.of_elements}
+        return diagram.elements(document, self.layout, indices)
 
     def about_run(self) -> dict[str, Any]:
         """The page's description of this run."""

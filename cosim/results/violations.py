@@ -4,13 +4,13 @@ An *episode* is a run of consecutive steps in which one element is beyond one of
 the steps that `violation_share` counts. On a three-phase grid, each phase of an element has its own episodes.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.grid.objective import (
     BRANCHES,
     LOADING_TOLERANCE_PU,
@@ -45,9 +45,12 @@ UNBALANCE, PHASE = "unbalance_percent", pa.field("phase", pa.string())
 """A three-phase run has this quantity too, and this last column: a, b, c, n for the neutral, or blank."""
 _OF_PHASES = {"vm_pu": (1.0, VOLTAGE_TOLERANCE_PU), "loading_percent": (100.0, LOADING_TOLERANCE_PU)}
 """The quantities that are judged for each phase, with their value at 1 pu, and their tolerance."""
+Elements = Sequence[tuple[int | None, str | None]]
+"""The index and the name of each element of a table."""
+WHOLE_GRID: dict[str, Elements] = {"grid": [(None, None)]}
 
 
-class _Bound(NamedTuple):
+class Bound(NamedTuple):
     """One side of the limits on a quantity, for all elements of a table."""
 
     target: str
@@ -64,27 +67,27 @@ class _Bound(NamedTuple):
         return dict(zip(PHASES, by_phase(key), strict=True)).get(self.phase or "", key)
 
 
-def _bounds(grid: Grid) -> list[_Bound]:
-    def both(target: str, quantity: str) -> list[_Bound]:
+def _bounds(grid: Grid) -> list[Bound]:
+    def both(target: str, quantity: str) -> list[Bound]:
         sides = (1, "max"), (-1, "min")
-        return [_Bound(target, quantity, sign, getattr(grid[target], f"{side}_{quantity}")) for sign, side in sides]
+        return [Bound(target, quantity, sign, getattr(grid[target], f"{side}_{quantity}")) for sign, side in sides]
 
     voltages = both("bus", "vm_pu")
-    loadings = [_Bound(name, "loading_percent", 1, getattr(grid, name).max_loading_percent) for name in BRANCHES]
+    loadings = [Bound(name, "loading_percent", 1, getattr(grid, name).max_loading_percent) for name in BRANCHES]
     if grid.phases is not None:
         voltages = [bound._replace(phase=phase) for bound in voltages for phase in PHASES]
-        voltages.append(_Bound("bus", UNBALANCE, 1, np.full(len(grid.bus), grid.phases.max_unbalance_percent)))
+        voltages.append(Bound("bus", UNBALANCE, 1, np.full(len(grid.bus), grid.phases.max_unbalance_percent)))
         loadings = [bound._replace(phase=phase) for bound in loadings for phase in f"{PHASES}n"]
     return [
         *voltages,
         *loadings,
         *(bound for name in ("ext_grid", "gen") for quantity in ("p_mw", "q_mvar") for bound in both(name, quantity)),
-        _Bound("bus", UNSERVED, 1, np.zeros(len(grid.bus))),
-        _Bound("grid", DIVERGED, 1, np.full(1, np.nan)),
+        Bound("bus", UNSERVED, 1, np.zeros(len(grid.bus))),
+        Bound("grid", DIVERGED, 1, np.full(1, np.nan)),
     ]
 
 
-class ViolationLog:
+class EpisodeLog:
     """Finds the episodes in batches of consecutive steps. It keeps only those that have not ended.
 
     Episodes come out in the order of their ends, so the table does not depend on how the steps are batched.
@@ -92,40 +95,33 @@ class ViolationLog:
 
     ACCUMULATED = ("_steps", "_since", "_worst")
 
-    def __init__(self, grid: Grid, net: Mapping[str, object], clock: Clock) -> None:
-        """`net` is the pandapower network, for the elements' names."""
-        self._grid, self._clock, self._bounds = grid, clock, _bounds(grid)
-        self._load_bus, self._steps = grid.bus.rows(grid.load.bus), 0
-        self._keys = {*(bound.key for bound in self._bounds[:-2]), "bus.vm_pu", "gen.in_service", "load.p_demand_mw"}
-        self._keys |= {"load.supplied_share"} if grid.phases else set()
-        self._schema = SCHEMA.append(PHASE) if grid.phases else SCHEMA
-        self._phase = pa.array([bound.phase for bound in self._bounds for _ in bound.limit], PHASE.type)
-        names: dict[str, dict[Any, str]] = {bound.target: element_names(net, bound.target) for bound in self._bounds}
+    def __init__(self, bounds: Sequence[Bound], elements: Mapping[str, Elements], clock: Clock) -> None:
+        """`elements` has those of each bound's target."""
+        self._clock, self._steps = clock, 0
+        self._schema = SCHEMA.append(PHASE) if any(bound.phase for bound in bounds) else SCHEMA
         limits = [
-            (bound.target, index, names[bound.target].get(index), bound.quantity, limit)
-            for bound in self._bounds
-            for index, limit in zip(
-                [None] if bound.target == "grid" else grid[bound.target].index.tolist(), bound.limit, strict=True
-            )
+            (bound.target, index, name, bound.quantity, limit, bound.phase)
+            for bound in bounds
+            for (index, name), limit in zip(elements[bound.target], bound.limit, strict=True)
         ]
-        self._limits = pa.table(list(zip(*limits, strict=True)), schema=pa.schema(list(SCHEMA)[:5]))
-        self._sign = np.concatenate([np.full(len(bound.limit), bound.sign) for bound in self._bounds])
+        self._limits = pa.table(list(zip(*limits, strict=True)), schema=pa.schema([*list(SCHEMA)[:5], PHASE]))
+        self._sign = np.concatenate([np.full(len(bound.limit), bound.sign) for bound in bounds])
         self._since = np.full(len(limits), -1)
         """For each limit, the first step of its open episode; -1 if it has none."""
         self._worst = np.full(len(limits), -np.inf)
         """The worst value of that episode so far, times the limit's sign."""
 
-    def add(self, steps: Signals, violating: Bools, last: bool = False) -> pa.Table:
+    def add(self, judge: Callable[[Ints], tuple[Floats, Bools]], violating: Bools, last: bool = False) -> pa.Table:
         """The episodes that have ended with these steps, or all that are left if they are the run's `last`.
 
-        Each signal of `steps` is (steps, elements). `violating` is true for each step in which any limit is broken.
+        `violating` is true for each step in which any limit is broken. For the places of these steps, `judge` gives
+        each limited quantity, and whether it is beyond its limit, both as (steps, limits).
         """
         first_step, count = self._steps, len(violating)
         self._steps += count
         if not violating.any() and (self._since < 0).all():
             return self._schema.empty_table()
-        rows = np.flatnonzero(violating)
-        values, broken = self._judge({key: steps[key][rows] for key in self._keys})
+        values, broken = judge(rows := np.flatnonzero(violating))
         limit = np.flatnonzero(broken.any(axis=0) | (self._since >= 0))
         # For each such limit: its open episode as one step, then these steps, then a step within the limit.
         beyond, signed = np.zeros((len(limit), count + 2), bool), np.full((len(limit), count + 2), -np.inf)
@@ -142,9 +138,32 @@ class ViolationLog:
         ended = np.flatnonzero(~is_open)
         ended = ended[np.lexsort((limit[ended], start[ended], end[ended]))]
         times_ns = ((self._clock.start_ms + step[ended] * self._clock.step_ms) * 1_000_000 for step in (start, end))
-        columns = [*self._limits.take(limit[ended]).columns, (worst * self._sign[limit])[ended], *times_ns]
-        columns += [self._phase.take(limit[ended])] if self._grid.phases else []
-        return pa.table(columns, schema=self._schema)
+        *described, phase = self._limits.take(limit[ended]).columns
+        columns = [*described, (worst * self._sign[limit])[ended], *times_ns, phase]
+        return pa.table(columns[: len(self._schema)], schema=self._schema)
+
+
+class ViolationLog:
+    """The episodes of a run's grid, as the run goes."""
+
+    ACCUMULATED = ("_episodes",)
+
+    def __init__(self, grid: Grid, net: Mapping[str, object], clock: Clock) -> None:
+        """`net` is the pandapower network, for the elements' names."""
+        self._grid, self._bounds, self._load_bus = grid, _bounds(grid), grid.bus.rows(grid.load.bus)
+        self._keys = {*(bound.key for bound in self._bounds[:-2]), "bus.vm_pu", "gen.in_service", "load.p_demand_mw"}
+        self._keys |= {"load.supplied_share"} if grid.phases else set()
+        names = {bound.target: element_names(net, bound.target) for bound in self._bounds[:-1]}
+        elements = {
+            target: [(each, own.get(each)) for each in grid[target].index.tolist()] for target, own in names.items()
+        }
+        self._episodes = EpisodeLog(self._bounds, {**elements, **WHOLE_GRID}, clock)
+
+    def add(self, steps: Signals, violating: Bools, last: bool = False) -> pa.Table:
+        """As `EpisodeLog.add`. Each signal of `steps` is (steps, elements)."""
+        return self._episodes.add(
+            lambda rows: self._judge({key: steps[key][rows] for key in self._keys}), violating, last
+        )
 
     def _judge(self, steps: Signals) -> tuple[Floats, Bools]:
         """Each limited quantity, and whether it is beyond its limit, both as (steps, limits)."""

@@ -1,11 +1,13 @@
 """A run's broken limits as rows of text, for the terminal and the report."""
 
+from collections.abc import Iterable
 from datetime import tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from agents.config.base import show_seconds
 from cosim.results.folder import RunFolder
@@ -39,10 +41,13 @@ class WorstViolations(NamedTuple):
         return f"Limits broken ({listed}). The table `{TABLE}` has every episode."
 
 
-def worst_violations(result: RunFolder, most: int) -> WorstViolations:
-    """A row for each of at most `most` broken limits. Every kind of limit gets a row before any gets a second."""
+def worst_violations(result: RunFolder, most: int, parts: Iterable[pa.Table] | None = None) -> WorstViolations:
+    """A row for each of at most `most` broken limits. Every kind of limit gets a row before any gets a second.
+
+    `parts` stands in for the folder's own table.
+    """
     limits = None
-    for part in result.parts(TABLE) if TABLE in result.tables else ():
+    for part in parts or (result.parts(TABLE) if TABLE in result.tables else ()):
         if len(episodes := part.to_pandas()):
             excess = (episodes.worst - episodes.limit).abs().fillna(0)
             episodes = episodes.assign(excess=excess, episodes=1, duration=episodes.end - episodes.start)

@@ -7,6 +7,7 @@ import pandas as pd
 from cosim.batch.expectations import runs_that_missed
 from cosim.batch.report.charts import representatives, study_charts
 from cosim.batch.results import StudyResult, as_text
+from cosim.batch.store import Store
 from cosim.batch.tables import COST, EXTREMES, VIOLATIONS, Tables, interval
 from cosim.report.chart_figure import draw_charts
 from cosim.report.page import write_report
@@ -71,9 +72,9 @@ def write_study_report(result: StudyResult) -> Path:
         extremes=extremes,
         means=_by_controller(means[~means.metric.isin(EXTREMES)], tables),
         differences=_by_controller(differences, tables),
-        worst=_listed(worst, result),
+        worst=_listed(worst, result, "worst"),
         lists=[
-            (title, len(chosen), _listed(chosen.head(MOST_LISTED)[[*keys, column, "run"]], result))
+            (title, len(chosen), _listed(chosen.head(MOST_LISTED)[[*keys, column, "run"]], result, column))
             for title, chosen, column in lists
             if len(chosen)
         ],
@@ -99,14 +100,21 @@ def _by_controller(estimates: pd.DataFrame, tables: Tables) -> pd.DataFrame:
     return pd.DataFrame(cells).reset_index(names="")
 
 
-def _listed(rows: pd.DataFrame, result: StudyResult) -> pd.DataFrame:
+def _listed(rows: pd.DataFrame, result: StudyResult, name: str) -> pd.DataFrame:
+    """`name` is different for each table of the page."""
+    store = Store(result.folder)
     shown = rows.map(lambda value: f"{value:.6g}" if isinstance(value, float) else value)
     names = {"label": "controller", COST: "cost, EUR", VIOLATIONS: "share in violation"}
     way_to = TEMPLATES.get_template("table.html").module.way_to  # type: ignore[attr-defined]
     ways = [
         way_to(
-            run, (result.folder / "runs" / run / "report.html").exists(), _has_tables(result, run), result.command(run)
+            run,
+            (store.runs / run / "report.html").exists(),
+            _has_tables(result, run),
+            result.command(run),
+            store.summary(run) or {},
+            f"{name}-{number}",
         )
-        for run in rows.run
+        for number, run in enumerate(rows.run)
     ]
     return shown.assign(run=pd.Series(ways, rows.index, object)).rename(columns=names).set_axis(rows.run.tolist())

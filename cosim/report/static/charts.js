@@ -3,6 +3,7 @@
 import { byId, colour, make, onTap, pageData, rem, showTip } from "gridloop/dom.js";
 import {
   addMarks,
+  dashed,
   DASHES,
   extent,
   LIMIT_DASH,
@@ -114,7 +115,7 @@ async function draw(chart, canvas) {
       text: marks.texts[n],
       link: marks.links[n],
     }));
-    const line = { line_color: stroke, line_width: unit / 9, line_dash: { value: dash } };
+    const line = { line_color: stroke, line_width: unit / 9, line_dash: { value: dashed(dash) } };
     const bars = own
       .flatMap((point, n) => [
         marks.x_range && { x0: marks.x_range[0][n] ?? NaN, x1: marks.x_range[1][n] ?? NaN, y0: point.y, y1: point.y },
@@ -138,7 +139,7 @@ async function draw(chart, canvas) {
         addMarks(figure, "line", ["x", "y"], {
           ...line,
           line_color: colour("alert"),
-          line_dash: { value: LIMIT_DASH },
+          line_dash: { value: dashed(LIMIT_DASH) },
         })(spanOf(chart, "x").map((at) => ({ x: at, y: y[0] }))),
       cells: () =>
         addMarks(figure, "rect", ["x", "y", "fill_alpha"], {

@@ -2,6 +2,7 @@
 
 import { colour } from "gridloop/dom.js";
 import { isTransformer } from "gridloop/grid.js";
+import { dashed } from "gridloop/plotting.js";
 
 const AREA_COLOURS = ["blue", "orange", "green", "purple", "sky", "brown"];
 const BUS_MARKERS = {
@@ -74,6 +75,7 @@ export function marksOf(grid, snapshot, xy, size, unit) {
   ) => {
     return { x, y, marker: shape, size: diameter, fill_color, line_color, line_width };
   };
+  const [openDash, deadDash] = [dashed([4, 4], unit), dashed([1, 3], unit)];
   const large = Math.max(size, 0.6 * unit);
   for (const branch of grid.branches) {
     const { state, share } = snapshot.loading(branch);
@@ -81,8 +83,8 @@ export function marksOf(grid, snapshot, xy, size, unit) {
     const style = {
       normal: [ofLoading(share), thin * (1 + 1.8 * Math.min(share, 1))],
       over: [alert, Math.max(thin * 4, 0.22 * unit)],
-      open: [ink, thin, [4, 4]],
-      dead: [dead, thin, [1, 3]],
+      open: [ink, thin, openDash],
+      dead: [dead, thin, deadDash],
     }[state];
     for (const piece of piecesOf(branch, xy)) segments.push(segment(piece, ...style));
     const middle = middleOf(branch.buses, xy);

@@ -88,13 +88,7 @@ export function openFindings(state, clock, grid, runs, goTo) {
       name,
       [
         title,
-        make(
-          "small",
-          {},
-          totals[name] === null
-            ? "?"
-            : (totals[name] ?? 0).toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 0 }),
-        ),
+        make("small", {}, (totals[name] ?? 0).toLocaleString("en-US", { notation: "compact", maximumFractionDigits: 0 })),
       ],
     ]);
     fill(
@@ -109,17 +103,13 @@ export function openFindings(state, clock, grid, runs, goTo) {
       byId("order"),
       isViolation && all.length > 0 && choice(orders, inOrder, (value) => change({ inOrder: value })),
     );
-    const none =
-      totals[group] === null
-        ? "This run has no table of violations. Run its scenario.yaml again to list them."
-        : `No ${GROUPS[group].toLowerCase()}.`;
     const table = isViolation ? "violations" : "events";
     fill(
       byId("items"),
       shown.map((item) => entry(item, inOrder)),
       listed.length > chosen.most &&
         make("button", { class: "more", onclick: () => change({ most: chosen.most + 5 * PAGE }) }, "Show more"),
-      !all.length && make("p", {}, none),
+      !all.length && make("p", {}, `No ${GROUPS[group].toLowerCase()}.`),
       all.length < totals[group] &&
         make(
           "p",

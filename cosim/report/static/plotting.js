@@ -5,6 +5,8 @@ import { number } from "gridloop/format.js";
 
 export const DASHES = [[], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [12, 3], [1, 3]];
 export const LIMIT_DASH = [5, 4];
+/** A dash pattern in pixels, which grows with the screen as the lines do. */
+export const dashed = (dash, unit = rem()) => dash.map((length) => Math.round((unit / 13) * length));
 
 /** A figure that fills its element, with no toolbar. Its ranges are set by hand. */
 export function newFigure(options = {}) {

@@ -30,7 +30,7 @@ whileBusy(() => {
   // A server makes the page of any run that kept its tables.
   for (const link of location.protocol === "file:" ? [] : document.querySelectorAll("[data-served]")) {
     link.hidden = false;
-    link.nextElementSibling.remove();
+    link.parentElement.replaceChildren(link);
   }
   openCharts();
 });

@@ -5,6 +5,7 @@ import { colour, fill, make, onTap, rem } from "gridloop/dom.js";
 import { fittingUnit, inUnit, number } from "gridloop/format.js";
 import {
   addMarks,
+  dashed,
   extent,
   LIMIT_DASH,
   lineKey,
@@ -63,7 +64,6 @@ export class TimePlot {
     [low, high] = panel.from_zero ? [low, high + lacking] : [low - lacking / 2, high + lacking / 2];
     const scaled = ({ xs, ys }) => ({ xs, ys: ys.map((y) => y * factor) });
     const width = rem() / 10;
-    const dashed = (dash) => dash.map((length) => Math.round(0.77 * width * length));
     this.content = {
       span: [low - 0.07 * (high - low), high + 0.07 * (high - low)].map((y) => y * factor),
       bands: shapes.flatMap(({ band }, n) =>

@@ -125,7 +125,7 @@ export class Traces {
             series: series(each),
           };
         });
-      const title = curve.label === "actual" ? panel.title : `${panel.title}: ${curve.label}`;
+      const title = ["actual", "value"].includes(curve.label) ? panel.title : `${panel.title}: ${curve.label}`;
       return [{ ...panel, title }, [...lines, ...references].filter((each) => each.series)];
     });
   }

@@ -1,6 +1,8 @@
 """report.html in Chromium. What it shows is checked against the run's tables."""
 
 import json
+import re
+import shlex
 import shutil
 
 import numpy as np
@@ -15,7 +17,9 @@ import cosim
 from agents import Controller, Decision
 from cosim.cli import main
 from cosim.report import embedding
+from cosim.report.findings import findings
 from cosim.report.page import write_report
+from cosim.report.run_data import RunData
 
 ZONE = "Europe/Berlin"
 ODD_NAME = '</script><img src=x onerror="alert(1)"> $$x^$$'
@@ -191,6 +195,54 @@ def test_a_downsampled_page_keeps_every_extreme_and_the_steps_of_the_worst_viola
         assert "worst values of" in page.inner_text("#time")
 
 
+def test_the_runs_of_a_page_share_its_size_and_keep_their_peaks(browser, overloaded, monkeypatch, tmp_path):
+    folder = shutil.copytree(overloaded.folder, tmp_path / "run")
+    for copy in "abc":
+        shutil.copytree(folder / "against/balance", folder / "against" / copy)
+
+    def data_bytes():
+        text = write_report(cosim.Result(folder)).read_text("utf-8")
+        return sum(map(len, re.findall(r'id="data-(?:about|values)">(.*?)</script>', text)))
+
+    most = data_bytes() // 2
+    monkeypatch.setattr("cosim.report.page.MOST_DATA_BYTES", most)
+    assert most / 2 < data_bytes() <= most
+    with visit(browser, folder / "report.html") as page:
+        settled(page)
+        click(page, ".item")
+        peak = overloaded.table("trafo").loading_percent.max()
+        assert readouts(page, "Loading") == {"actual": f"{peak:.1f}"}
+
+
+def test_a_folder_without_the_table_lists_the_same_violations_and_each_kind_comes_first(tmp_path):
+    keys = {
+        "grid": LV,
+        "time": {"start": "2016-08-03 12:00", "duration": "23d"},
+        "controller": "none",
+        "objective": {"vm_pu": [0.995, 1.03]},
+        "disturbances": [
+            {"kind": "outage", "target": "line", "index": 4, "at": "5h", "duration": "2h"},
+            {"kind": "step", "target": "load", "scale": 200, "at": "20h", "duration": "1h"},
+        ],
+    }
+    result = cosim.run(keys, tmp_path / "run", report=False)
+    table, found = result.table("violations"), findings(RunData(result))
+    assert [(item["quantity"], item["target"]) for item in found["items"][:2]] == [
+        ("diverged", "grid"),
+        ("unserved_mw", "bus"),
+    ]
+    assert sorted(item["quantity"] for item in found["items"][2:5]) == ["loading_percent", "vm_pu", "vm_pu"]
+
+    shutil.rmtree(result.folder / "violations")
+    parts = RunData(result).violations()
+    assert len(parts) > 1
+    pd.testing.assert_frame_equal(pd.concat([part.to_pandas() for part in parts], ignore_index=True), table)
+    assert findings(RunData(result)) == found
+    assert f"Limits broken ({len(table.drop_duplicates(['target', 'index', 'quantity', 'limit']))})" in write_report(
+        result
+    ).read_text("utf-8")
+
+
 class Logs(Controller):
     def step(self, state, observation, inbox):
         return Decision(estimates={ODD_NAME: 7.0, "load.seen_mw": observation["load.p_mw"]})
@@ -288,3 +340,16 @@ def test_a_dot_of_a_study_leads_to_its_row_and_the_row_to_its_run(browser, tmp_p
         page.wait_for_selector("#explorer")
         settled(page)
         assert f"{rows['cost_eur.total']['balance']:,.2f} EUR" in page.inner_text("#figures")
+
+
+def test_the_row_of_a_study_without_tables_has_its_runs_figures_and_a_command_that_repeats_it(browser, tmp_path):
+    (tmp_path / "feeder.yaml").write_text(FEEDER.replace("2d", "2h").replace("08-12", "08-13 12:00"))
+    (tmp_path / "study.yaml").write_text(json.dumps({"scenario": "feeder.yaml", "seeds": 2}))
+    assert main(["batch", str(tmp_path / "study.yaml"), "--out", str(tmp_path / "o ut"), "--workers", "1"]) == 0
+    row = pd.read_parquet(tmp_path / "o ut/results.parquet").iloc[1]
+    with visit(browser, tmp_path / "o ut/report.html") as page:
+        click(page, f"[id='{row.run}'] >> text=Show")
+        assert f"{row['loading_percent.max']:.1f} %" in page.inner_text(":popover-open .cards")
+        command = shlex.split(page.inner_text(":popover-open code"))
+    assert main([*command[1:], "--out", str(tmp_path / "again")]) == 0
+    assert cosim.Result(tmp_path / "again").summary["digest"] == row.digest

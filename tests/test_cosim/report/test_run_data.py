@@ -90,7 +90,7 @@ def test_the_values_of_a_page_stay_within_their_bound(result, monkeypatch):
     monkeypatch.setattr(embedding, "MOST_VALUES", 40_000)
     run = RunData(result)
     found = findings(run)
-    [packed] = embedding.embedded_runs([run], [found])
+    [packed] = embedding.embedded_runs([run], [found], most_bytes=10**9)
     of_elements = {key: pack for key, pack in packed["packs"].items() if not key.startswith("curve:")}
     assert 20_000 < len(json.dumps(of_elements)) < 2.7 * 40_000
     worst = found["items"][0]["step"]
