@@ -1,16 +1,21 @@
 """Whether the 10 ms step of `realtime.py` holds with the console open. It needs Chromium, and an idle machine.
 
-python benchmarks/console.py [SECONDS]
+python benchmarks/console.py [SECONDS] [--priority]
+
+On a busy machine, --priority gives the run's own threads a real-time priority. That needs Linux, and root.
 """
 
 import itertools
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -50,12 +55,23 @@ def operate(run: subprocess.Popen[str], links: list[str], seconds: float) -> str
     return f"{load:.0f} | {statistics.median(waits_s):.1f} |"
 
 
-def measure(pages: int, seconds: float) -> str:
+def keep_priority(run: subprocess.Popen[str], folder: Path) -> None:
+    """From the run's first step to its last. The server and the emulator have started before, and keep theirs."""
+    while run.poll() is None and not (folder / "summary.json").exists():
+        with suppress(ProcessLookupError, psutil.Error):
+            for thread in psutil.Process(run.pid).threads() if (folder / "unfinished/header.json").exists() else ():
+                os.sched_setscheduler(thread.id, os.SCHED_RR, os.sched_param(1))
+        time.sleep(0.2)
+
+
+def measure(pages: int, seconds: float, priority: bool) -> str:
     with tempfile.TemporaryDirectory() as name:
         (scenario := Path(name, "scenario.yaml")).write_text(json.dumps(scenario_keys(STEP_MS, seconds)))
         command = [sys.executable, "-m", "cosim", "hil", "run", str(scenario), "--out", f"{name}/run"]
         command += ["--view", "--no-browser", "--paused"] if pages else []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
+            if priority:
+                threading.Thread(target=keep_priority, args=(run, Path(name, "run")), daemon=True).start()
             try:
                 links = [run.stdout.readline().split()[-1] for _ in range(pages)]
                 more = operate(run, links, seconds) if pages else "– | – |"
@@ -66,6 +82,7 @@ def measure(pages: int, seconds: float) -> str:
 
 
 if __name__ == "__main__":
+    seconds = next((float(each) for each in sys.argv[1:] if each != "--priority"), SECONDS)
     print(f"| Console {HEADER} Server, % of a core | Click to diagram, s |\n" + "|---" * 10 + "|")
     for title, pages in PAGES.items():
-        print(f"| {title} {measure(pages, float(sys.argv[1]) if sys.argv[1:] else SECONDS)}", flush=True)
+        print(f"| {title} {measure(pages, seconds, '--priority' in sys.argv)}", flush=True)
