@@ -90,6 +90,7 @@ class OpcUaServer(Driver[OpcUaSettings]):
         gc.disable()  # Scanning the new nodes again and again would more than double the time.
         try:
             self._loop.run(self._start(users), SERVER_START_S, "our OPC UA server")
+            gc.collect(1)  # Now, as it would later hold up the threads of other devices.
         finally:
             gc.enable()
         self._loop.spawn(serve(self._listener, settings, self._serve, self.refused))
