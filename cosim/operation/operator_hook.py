@@ -167,7 +167,8 @@ class Operator(RunHook):
         match action:
             case actions.Estop():
                 self._timing.emergency_stop()
-                return f"All devices are tripped. To reset them: gridloop hil reset {self.run.folder}"
+                tripped = "Each device that is written to, or is served a safe value, is tripped."
+                return f"{tripped} To reset them: gridloop hil reset {self.run.folder}"
             case actions.Stop():
                 self._timing.halt()
                 self.run.interrupts.request()

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from agents.grid.arrays import Ints
-from cosim.report.downsample import Envelope, bucket_edges
+from cosim.report.downsample import BUCKETS, Envelope, bucket_edges
 from cosim.report.findings import VIOLATION
 from cosim.report.panels import curves_of
 from cosim.report.recorded import SETPOINT, table_of
@@ -57,7 +57,12 @@ def _embedded_run(
     buckets = end - first if end - first <= room else max((room - _cost(single)) // 2, fewest_buckets)
     edges = bucket_edges(first, end, run.clock.step_ms, max(buckets, 1), single)
     curves = curves_of(panel for view in run.views for panel in view.panels)
-    return embedded(edges, run.reduce(edges, [*keys, *curves]) if first < end else {})
+    if buckets >= min(end - first, BUCKETS // 2):
+        return embedded(edges, run.reduce(edges, [*keys, *curves]) if first < end else {})
+    # The curves of the whole grid take little room, however many elements it has.
+    finer = bucket_edges(first, end, run.clock.step_ms, BUCKETS, single)
+    of_elements, of_grid = embedded(edges, run.reduce(edges, keys)), embedded(finer, run.reduce(finer, curves))
+    return of_elements | {"packs": of_elements["packs"] | of_grid["packs"], "curve_edges": of_grid["edges"]}
 
 
 def embedded(edges: Ints, envelopes: Mapping[str, Envelope]) -> dict[str, Any]:

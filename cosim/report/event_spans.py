@@ -14,6 +14,7 @@ MOST_APART = 4
 """Up to so many elements of one disturbance are listed one by one."""
 OPERATOR = "operator"
 _ENDS = {"clear": "alarm", "warning_over": "warning", "restored": "cut_off", "resumed": "fallback"}
+_ENDS |= {"reset": "tripped", "connected": "disconnected", "fresh": "stale"}
 """The kinds of event that end an earlier one on the same element."""
 _LASTING = {"trip": "trip", "override": "set", "switch": "set", "tap": "set"}
 _UNDOING = {"restore": "trip", "release": "set"}
@@ -29,6 +30,8 @@ def event_spans(run: RunData) -> pd.DataFrame:
     end, merged, began = first + 1, np.zeros(len(table), bool), dict[tuple[object, ...], int]()
     columns = (table[name].tolist() for name in ("source", "kind", "target", "detail"))
     for row, (source, kind, target, detail, index) in enumerate(zip(*columns, table["index"].fillna(-1), strict=True)):
+        if kind in ("stale", "fresh"):  # The target is the device, and the detail begins with its point.
+            index = detail.partition(" is ")[0]
         if source == "disturbance":
             lasts_s = json.loads(detail).get("duration_s")
             end[row] = run.steps if lasts_s is None else first[row] + max(-(-1000 * lasts_s // run.clock.step_ms), 1)

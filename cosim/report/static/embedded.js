@@ -29,7 +29,7 @@ class Pack {
   }
 
   constructor(content, rows, ranges, hasMean, edges) {
-    Object.assign(this, { rows, hasMean, buckets: edges.length - 1, wideCount: 0 });
+    Object.assign(this, { rows, hasMean, edges, buckets: edges.length - 1, wideCount: 0 });
     this.wide = edges.slice(1).map((end, bucket) => (ranges || end - edges[bucket] > 1 ? this.wideCount++ : -1));
     this.ends = new Float32Array(content, 0, 2 * rows);
     const bytes = new Uint8Array(content, 8 * rows);
@@ -51,7 +51,7 @@ class Pack {
 
 export class EmbeddedSource {
   constructor(runs) {
-    this.runs = runs.map(({ edges, packs }) => ({ edges, packs: new Map(Object.entries(packs)), opened: new Map() }));
+    this.runs = runs.map((run) => ({ ...run, packs: new Map(Object.entries(run.packs)), opened: new Map() }));
   }
 
   series(run, wanted) {
@@ -61,7 +61,7 @@ export class EmbeddedSource {
         if (!pack) return null;
         const part = (number) =>
           Float64Array.from({ length: pack.buckets }, (_, bucket) => pack.value(row, bucket, number));
-        return { edges: this.runs[run].edges, low: part(0), high: part(1), mean: pack.hasMean ? part(2) : null };
+        return { edges: pack.edges, low: part(0), high: part(1), mean: pack.hasMean ? part(2) : null };
       }),
     );
   }
@@ -78,7 +78,8 @@ export class EmbeddedSource {
 
   /** A pack is only unpacked when a view first asks for it. */
   #pack(run, key) {
-    const { edges, packs, opened } = this.runs[run];
+    const { packs, opened, curve_edges } = this.runs[run];
+    const edges = (key.startsWith("curve:") && curve_edges) || this.runs[run].edges;
     if (packs.has(key) && !opened.has(key)) opened.set(key, Pack.open(packs.get(key), edges));
     return opened.get(key);
   }

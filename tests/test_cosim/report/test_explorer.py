@@ -204,11 +204,13 @@ def test_the_runs_of_a_page_share_its_size_and_keep_their_peaks(browser, overloa
         text = write_report(cosim.Result(folder)).read_text("utf-8")
         return sum(map(len, re.findall(r'id="data-(?:about|values)">(.*?)</script>', text)))
 
-    most = data_bytes() // 2
+    most = data_bytes() * 2 // 3
     monkeypatch.setattr("cosim.report.page.MOST_DATA_BYTES", most)
     assert most / 2 < data_bytes() <= most
     with visit(browser, folder / "report.html") as page:
         settled(page)
+        edges = "async (key) => (await explorer.source.series(0, [[key, 0]]))[0].edges.length"
+        assert page.evaluate(edges, "bus.vm_pu") < page.evaluate(edges, "curve:Highest loading/transformers") == 193
         click(page, ".item")
         peak = overloaded.table("trafo").loading_percent.max()
         assert readouts(page, "Loading") == {"actual": f"{peak:.1f}"}

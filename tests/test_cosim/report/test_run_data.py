@@ -11,6 +11,7 @@ from support import wide
 
 import cosim
 from cosim.cli import main
+from cosim.core.events import RunEvent
 from cosim.operation import actions
 from cosim.report import embedding
 from cosim.report.downsample import Envelope, bucket_edges
@@ -84,6 +85,30 @@ def test_an_operators_action_lasts_until_it_is_undone(simulate):
     found = findings(run)
     assert [(each["first"], each["end"]) for each in found["items"]] == [(1, 4), (2, 5), (3, 8), (4, 5), (5, 6)]
     assert found["lanes"] == {"operator": [[1, 8]]}
+
+
+def test_a_devices_alarm_lasts_until_its_cause_is_over(simulate):
+    run = RunData(simulate(time={"duration": "2h"}))
+    noted = [
+        ("stale", "load.0.p_mw is stale; the model stands in"),
+        ("stale", "load.1.p_mw is stale; the model stands in"),
+        ("tripped", "the emergency stop"),
+        ("fresh", "load.0.p_mw is fresh"),
+        ("disconnected", "no answer"),
+        ("reset", "it follows the run again"),
+        ("connected", "it answers again"),
+    ]
+    times_ms = run.clock.edges_ms(0, 6).tolist()
+    events = [
+        RunEvent(at, "hardware", kind, "plc", None, text) for at, (kind, text) in zip(times_ms, noted, strict=True)
+    ]
+    write_parts(run.result.folder, 0, {"events": events_table(events)})
+    assert [(each["kind"], each["first"], each["end"]) for each in findings(run)["items"]] == [
+        ("stale", 0, 3),
+        ("stale", 1, 8),
+        ("tripped", 2, 5),
+        ("disconnected", 4, 6),
+    ]
 
 
 def test_the_values_of_a_page_stay_within_their_bound(result, monkeypatch):
