@@ -23,6 +23,8 @@ NEGLIGIBLE = 1e-6
 """A smaller change, as a share of the rating, is a solver's rounding. It must not put a cap on an inverter."""
 BATTERY_ROOM = "storage.room_mw"
 """Under this key a plan may give the (2, batteries) most charging and discharging that slow batteries can reach."""
+REACTIVE_ROOM = "room_mvar"
+"""Under this key it may give the (2, batteries + inverters) least and most that slow devices can feed in."""
 
 
 class ControlVariables:
@@ -138,8 +140,14 @@ class ControlVariables:
         grid, plan, free, (charge, discharge) = self._grid, self.plan, self.free_inverters, self._room
         dispatched = grid.gen.dispatchable
         vm = np.ones(len(self._free_voltage))
-        low = grid.gen.min_p_mw, VM_RANGE_PU[0] * vm, grid.sgen.min_q_mvar, -grid.storage.max_q_mvar, -charge
-        high = grid.gen.max_p_mw, VM_RANGE_PU[1] * vm, grid.sgen.max_q_mvar, -grid.storage.min_q_mvar, discharge
+        least_q, most_q = (
+            (grid.sgen.min_q_mvar, -grid.storage.max_q_mvar),
+            (grid.sgen.max_q_mvar, -grid.storage.min_q_mvar),
+        )
+        if REACTIVE_ROOM in plan:
+            least_q, most_q = ((end[len(charge) :], end[: len(charge)]) for end in plan[REACTIVE_ROOM])
+        low = grid.gen.min_p_mw, VM_RANGE_PU[0] * vm, *least_q, -charge
+        high = grid.gen.max_p_mw, VM_RANGE_PU[1] * vm, *most_q, discharge
         cars, pumps = np.ones(len(grid.charger), bool), grid.heat_pump.controllable
         comfort, most = self._heating_range
         batteries = self._free_batteries

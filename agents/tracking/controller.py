@@ -13,11 +13,12 @@ from agents.interface.controller import Decision, Event, Message, Observation, S
 from agents.optimal import dispatch
 from agents.optimal.dispatchable_units import battery_range_mvar
 from agents.optimal.mpc import Mpc
-from agents.safety.controls import BATTERY_ROOM
+from agents.safety.controls import BATTERY_ROOM, REACTIVE_ROOM
 from agents.safety.cost import BATTERY_DEVIATION
 from agents.tracking.flexibility import Flexibility
 from agents.tracking.followers import Adaptive, Follower, ProportionalIntegral
 from agents.tracking.margins import Margins
+from agents.tracking.reactive import ReactivePower
 from agents.tracking.reference import bands, handed_down
 from agents.tracking.response import kept_periods, periods_ago
 
@@ -48,7 +49,7 @@ class Tracking(Mpc):
         super().__init__(area, groups, horizon_value)
         gains = kp, 0.5 / area.period_s if ki_per_s is None else ki_per_s, feed_forward
         self._follower: Follower = ProportionalIntegral(area, *gains) if follower == "pi" else Adaptive(area)
-        self._margins = Margins(area, kept_periods(area))
+        self._margins, self._reactive = Margins(area, kept_periods(area)), ReactivePower(area)
 
     @classmethod
     def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -62,7 +63,8 @@ class Tracking(Mpc):
                 yield name, f"must be a number from 0 to {MOST_GAIN:,g}, not {params[name]!r:.40}"
 
     def initial_state(self) -> dict[str, Floats]:
-        return super().initial_state() | self._follower.initial_state() | self._margins.initial_state()
+        own = self._follower.initial_state() | self._margins.initial_state() | self._reactive.initial_state()
+        return super().initial_state() | own
 
     def step(self, state: State, observation: Observation, inbox: Sequence[Message]) -> Decision:
         area, follower, present = self.area, self._follower, self._estimator.update(state, observation)
@@ -81,7 +83,8 @@ class Tracking(Mpc):
 
         if (row := periods_ago(area, observation.ages_s.get("bus.vm_pu", 0.0))) is not None:
             kept |= self._margins.updated(kept, observation.values, row)
-        point, events = self._with_powers(point, wanted, reachable), list[Event]()
+        kept |= self._reactive.updated(kept, observation)
+        point, events = self._with_powers(point, wanted, reachable, self._reactive.room_mvar(kept, flow)), list[Event]()
         margins = self._margins.of(kept, flow)
         commands = present.safe_setpoints(point, events, current=present.is_current, least_margins=margins)
         safe = _operating_point(point, commands)
@@ -89,8 +92,7 @@ class Tracking(Mpc):
 
         powers = follower.setpoints(kept, devices, wanted, np.append(-safe["storage.p_mw"], safe["sgen.p_mw"]))
         commands |= self._leading_to(safe, point, commands, powers)
-        lead_mvar = follower.reactive_setpoints(kept, safe["sgen.q_mvar"]) - safe["sgen.q_mvar"]
-        commands["sgen.q_mvar"] = commands["sgen.q_mvar"] + lead_mvar
+        commands |= self._reactive.leading_to(kept, flow, _operating_point(safe, commands), commands)
         return Decision(kept | present.state(commands), setpoints=commands, events=events, estimates=logged)
 
     def _plan_is_due(self, state: State, estimate: Signals, observation: Observation) -> bool:
@@ -121,16 +123,21 @@ class Tracking(Mpc):
         point["heat_pump.p_mw"] = np.minimum(point["heat_pump.p_mw"], point["heat_pump.max_p_mw"])
         return point
 
-    def _with_powers(self, point: Signals, powers_mw: Floats, reachable: Flexibility) -> dict[str, Floats]:
+    def _with_powers(
+        self, point: Signals, powers_mw: Floats, reachable: Flexibility, room_mvar: Floats
+    ) -> dict[str, Floats]:
         """The point as the devices can reach it in this period, with the powers of a `Flexibility`."""
         storage = self.area.grid.storage
         fed_mw, output_mw = np.split(powers_mw, [len(storage)])
         least, most = battery_range_mvar(storage, fed_mw, point["storage.in_service"])
         reachable_mw = np.where(self.area.grid.sgen.firm, point["sgen.p_available_mw"], reachable.high[len(storage) :])
-        batteries = {"storage.p_mw": -fed_mw, "storage.q_mvar": point["storage.q_mvar"].clip(-most, -least)}
+        planned_mvar = np.append(np.clip(-point["storage.q_mvar"], least, most), point["sgen.q_mvar"])
+        fed_mvar, output_mvar = np.split(planned_mvar.clip(*room_mvar), [len(storage)])
+        inverters = {"sgen.p_mw": output_mw, "sgen.q_mvar": output_mvar, "sgen.p_available_mw": reachable_mw}
+        batteries = {"storage.p_mw": -fed_mw, "storage.q_mvar": -fed_mvar}
         batteries[BATTERY_ROOM] = np.array([-reachable.low, reachable.high])[:, : len(storage)]
         batteries[BATTERY_DEVIATION] = np.full(len(storage), DEVIATION)
-        return {**point, **batteries, "sgen.p_mw": output_mw, "sgen.p_available_mw": reachable_mw}
+        return {**point, **batteries, **inverters, REACTIVE_ROOM: room_mvar}
 
     def _leading_to(self, safe: Signals, wanted: Signals, commands: Signals, powers_mw: Floats) -> dict[str, Floats]:
         """Those of the `commands` that change if these set-points of a `Flexibility` are to lead to the point `safe`.

@@ -37,10 +37,6 @@ class Follower(ABC):
         """The set-points that lead to the powers `safe`, which the safety step has made of `wanted`."""
         return safe
 
-    def reactive_setpoints(self, state: dict[str, Floats], safe_mvar: Floats) -> Floats:
-        """The set-points that lead to these reactive powers of the inverters."""
-        return safe_mvar
-
     def logged(self, state: Signals) -> dict[str, Floats]:
         """What to log with each plan."""
         return {}
@@ -53,11 +49,11 @@ class Adaptive(Follower):
     """
 
     def __init__(self, area: Area) -> None:
-        self._area, self._models = area, ResponseModels(area, len(area.grid.storage) + len(area.grid.sgen))
+        self._area = area
+        self._models = ResponseModels(area, len(area.grid.storage) + len(area.grid.sgen), "response")
 
     def initial_state(self) -> dict[str, Floats]:
         own = dict.fromkeys(("losses_mw", "bias_mw", "withheld_mw"), np.array(0.0))
-        own["reactive_mvar"] = np.zeros(len(self._area.grid.sgen))
         return self._models.initial_state() | own | {"demands_mw": np.full(kept_periods(self._area), np.nan)}
 
     def restart(self, state: dict[str, Floats], devices: Flexibility, exchange_mw: float) -> None:
@@ -89,14 +85,6 @@ class Adaptive(Follower):
         state |= self._models.advanced(state, aim, devices.low, devices.high)
         state["demands_mw"] = np.append(devices.demand_mw + state["losses_mw"], state["demands_mw"][:-1])
         state["withheld_mw"] = np.array((wanted - safe).sum())
-        return aim
-
-    def reactive_setpoints(self, state: dict[str, Floats], safe_mvar: Floats) -> Floats:
-        # An inverter's reactive power is taken to lag as its active power does.
-        grid, q_mvar = self._area.grid, state["reactive_mvar"]
-        share = self._models.response(state)[1][len(grid.storage) :]
-        aim = (q_mvar + (safe_mvar - q_mvar) / share).clip(grid.sgen.min_q_mvar, grid.sgen.max_q_mvar)
-        state["reactive_mvar"] = lagged(q_mvar, aim, share)
         return aim
 
     def logged(self, state: Signals) -> dict[str, Floats]:

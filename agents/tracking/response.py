@@ -33,9 +33,10 @@ def periods_ago(area: Area, age_s: float) -> int | None:
 
 
 class ResponseModels:
-    """The banks of `count` devices. Their state has keys that begin with `response.`, and powers are in MW."""
+    """The banks of `count` devices. Their state has keys that begin with `name`, and powers are in MW or Mvar."""
 
-    def __init__(self, area: Area, count: int) -> None:
+    def __init__(self, area: Area, count: int, name: str) -> None:
+        self._power, self._predicted, self._errors = (f"{name}.{key}" for key in ("power", "predicted", "errors"))
         step_s = min(area.step_s, area.period_s)
         self._count, self._devices = count, np.arange(count)
         self._periods = kept_periods(area)
@@ -48,39 +49,39 @@ class ResponseModels:
     def initial_state(self) -> dict[str, Floats]:
         shape = len(TIME_CONSTANTS), self._count
         return {
-            "response.power": np.zeros(shape),
-            "response.predicted": np.full((self._periods + DEAD_TIMES, *shape), np.nan),
-            "response.errors": np.zeros((DEAD_TIMES, *shape)),
+            self._power: np.zeros(shape),
+            self._predicted: np.full((self._periods + DEAD_TIMES, *shape), np.nan),
+            self._errors: np.zeros((DEAD_TIMES, *shape)),
         }
 
     def updated(self, state: Signals, measured_mw: Floats, row: int) -> dict[str, Floats]:
         """The state after these measurements, which may be NaN. `row` is as from `periods_ago`."""
         error = np.nan_to_num(measured_mw - self._delayed(state, row), posinf=0.0, neginf=0.0)
-        errors = FORGETTING * state["response.errors"] + error**2
+        errors = FORGETTING * state[self._errors] + error**2
         at_best_dead_time = np.take_along_axis(error, errors.argmin(axis=0)[None], axis=0)[0]
         correction = CORRECTION * (1 - self._end_share) * at_best_dead_time
-        corrected = {key: state[key] + correction for key in ("response.power", "response.predicted")}
-        return corrected | {"response.errors": errors}
+        corrected = {key: state[key] + correction for key in (self._power, self._predicted)}
+        return corrected | {self._errors: errors}
 
     def advanced(self, state: Signals, aim_mw: Floats, low_mw: Floats, high_mw: Floats) -> dict[str, Floats]:
         """The state after a period in which the devices aim at `aim_mw`, and stay within these limits."""
-        power = state["response.power"]
+        power = state[self._power]
         predicted = lagged(power, aim_mw, self._measured_share).clip(low_mw, high_mw)
         return {
-            "response.power": lagged(power, aim_mw, self._end_share),
-            "response.predicted": np.concatenate([predicted[None], state["response.predicted"][:-1]]),
+            self._power: lagged(power, aim_mw, self._end_share),
+            self._predicted: np.concatenate([predicted[None], state[self._predicted][:-1]]),
         }
 
     def best(self, state: Signals) -> tuple[Ints, Ints]:
         """Each device's dead time, and the number of its time constant."""
-        errors = state["response.errors"].reshape(DEAD_TIMES * len(TIME_CONSTANTS), self._count)
+        errors = state[self._errors].reshape(DEAD_TIMES * len(TIME_CONSTANTS), self._count)
         dead_time, number = np.divmod(errors.argmin(axis=0), len(TIME_CONSTANTS))
         return dead_time, number
 
     def response(self, state: Signals) -> tuple[Floats, Floats]:
         """Each device's present power, and the share of the way to its set-point that it makes in a period."""
         number = self.best(state)[1]
-        return state["response.power"][number, self._devices], self._end_share[number, 0]
+        return state[self._power][number, self._devices], self._end_share[number, 0]
 
     def predicted_mw(self, state: Signals, row: int) -> Floats:
         """What each device's model gives for the measurement of that row. NaN before the first period."""
@@ -88,6 +89,6 @@ class ResponseModels:
         return self._delayed(state, row)[dead_time, number, self._devices]
 
     def _delayed(self, state: Signals, row: int) -> Floats:
-        predicted = state["response.predicted"][row : row + DEAD_TIMES]
+        predicted = state[self._predicted][row : row + DEAD_TIMES]
         # Before its first set-point arrives, a device that was running is taken to feed in nothing.
         return np.where(np.isnan(predicted), 0 * predicted[0], predicted)

@@ -90,13 +90,23 @@ def test_a_schedule_beyond_the_transformers_limit_gives_way_to_it_and_wastes_no_
     assert np.minimum(curtailed_mw, -wide(run, "storage.p_mw").sum(axis=1)).max() < 1e-4
 
 
-def test_it_holds_the_voltage_band_on_lines_that_it_has_wrong(simulate):
+def highest_vm_pu(simulate, schedule_mw, disturbances):
+    """In each step of a sunny noon on Baran and Wu's feeder, whose lines have more impedance than its model."""
     keys = cosim.load_scenario("ieee33-solar").model_dump(mode="json", include={"grid", "add", "devices"})
     keys |= {"time": {"start": "2016-05-04 11:30", "duration": "90s", "step": "1s"}}
-    keys |= {"objective": {"vm_pu": [0.95, 1.05], "schedule_mw": -3.3, "deviation_eur_per_kwh": 1}}
-    keys |= {"disturbances": [WEATHER[-1], {"kind": "degrade", "target": "line", "impedance": 1.15}]}
-    vm_pu = wide(simulate(**keys, controller="tracking"), "bus.vm_pu").max(axis=1)
+    keys |= {"objective": {"vm_pu": [0.95, 1.05], "schedule_mw": schedule_mw, "deviation_eur_per_kwh": 1}}
+    keys |= {"disturbances": [*disturbances, WEATHER[-1], {"kind": "degrade", "target": "line", "impedance": 1.15}]}
+    return wide(simulate(**keys, controller="tracking"), "bus.vm_pu").max(axis=1)
+
+
+def test_it_holds_the_voltage_band_on_lines_that_it_has_wrong(simulate):
+    vm_pu = highest_vm_pu(simulate, -3.3, [])
     assert vm_pu[0] > 1.053 and 1.048 < vm_pu[5:].max() < 1.0501
+
+
+def test_it_holds_the_voltage_band_with_reactive_power_that_is_slow(simulate):
+    cloud = {"kind": "clouds", "at": "30s", "duration": "40s", "depth": 0.5, "crossing": "30s"}
+    assert 1.04 < highest_vm_pu(simulate, -2.7, [*SLOW, cloud]).max() < 1.05
 
 
 def test_without_a_schedule_it_does_not_spend_stored_energy_to_keep_up_an_export(simulate):
