@@ -68,6 +68,7 @@ nav:
           - grid-files.md
           - profiles.md
           - disturbances.md
+          - learned.md
           - model.md
           - limits.md
           - heat-pumps.md
