@@ -27,6 +27,8 @@ from cosim.training.disturbances.records import read_records
 from cosim.training.disturbances.training import BOOTSTRAP, NOISE, compare, fit, held_out_days, train
 
 SETS = ("homes", "roofs", "simbench", "irradiance", "temperature")
+STEADY_CLOCK = "America/Phoenix"
+"""CityLearn's local times have no clock changes, and neither has this region."""
 
 
 def package_file(package: str, name: str) -> Path:
@@ -61,9 +63,9 @@ def export(name: str, folder: Path, wheel: Path | None) -> tuple[str, dict[str, 
         raise SystemExit(f"{name} needs --citylearn")
     if name == "homes":
         citylearn(wheel, "Equipment Electric Power [kWh]").to_csv(path, float_format="%.4f")
-        return str(path), {"unit": "kWh", "zone": "UTC-8"}
+        return str(path), {"unit": "kWh", "zone": STEADY_CLOCK}
     (citylearn(wheel, "Solar Generation [W/kW]") / 1000).to_csv(path, float_format="%.4f")
-    return str(path), {"target": "sgen", "unit": "pu", "zone": "UTC-8"}
+    return str(path), {"target": "sgen", "unit": "pu", "zone": STEADY_CLOCK}
 
 
 def developed(path: str, keys: dict[str, Any], seed: int) -> Any:

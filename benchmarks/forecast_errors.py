@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, required=True, help="the folder of finished runs")
     parser.add_argument("--grids", nargs="+", default=["LV-rural1", "LV-semiurb4"])
     parser.add_argument("--weeks", nargs="+", type=int, default=[4, 16, 28, 40])
-    parser.add_argument("--days", type=int, default=3)
+    parser.add_argument("--days", type=int, default=7)
     options = parser.parse_args()
     options.keep.mkdir(parents=True, exist_ok=True)
     models = [str(path.resolve()) for path in options.models]

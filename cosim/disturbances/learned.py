@@ -36,7 +36,7 @@ class Learned(Disturbance):
     model: FilePath
     """An .onnx file from `gridloop train DATA --method disturbances`. It also gives the `target`."""
     customers: float | None = Field(None, ge=1)
-    """How many of the data's customers one load stands for. Default: its `p_mw` over their mean daily peak."""
+    """How many of the data's customers one load stands for. Default: so many that their peak is its `p_mw`."""
     profile: Annotated[Literal["keep", "replace"], AnyCase] = "keep"
     """`keep` varies each element around its own profile. `replace` also gives it the data's mean day and season."""
 
@@ -71,7 +71,7 @@ class Learned(Disturbance):
             yield Problem(("profile",), "`replace` holds for the whole run; remove `at`, `rate` and `duration`")
 
     def notes(self, grid_context: GridContext) -> Iterator[str]:
-        yield from open_learned(self.model).season_notes(grid_context.clock)
+        yield from open_learned(self.model).notes(grid_context.clock)
 
     def bind(self, profiles: Profiles, grid_context: GridContext) -> None:
         if self.profile == "keep" or not len(rows := self.rows(grid_context)):
@@ -113,7 +113,7 @@ class Learned(Disturbance):
     def _customers(self, model: LearnedModel, grid_context: GridContext, rows: Ints) -> Floats:
         if self.customers is not None or self.target != "load":
             return np.full(len(rows), self.customers or 1.0)
-        return numbers(grid_context.net["load"], "p_mw", 0.0)[rows] / (model.about.daily_peak * model.about.unit)
+        return model.customers(numbers(grid_context.net["load"], "p_mw", 0.0)[rows])
 
     def _days(
         self, model: LearnedModel, grid_context: GridContext, rows: Ints, stream: Stream

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
@@ -12,7 +12,7 @@ import numpy as np
 
 from agents.grid.arrays import Floats, Ints
 from agents.interface.model_file import MAX_MODEL_BYTES, ModelError
-from cosim.core.clock import Clock
+from cosim.core.clock import HOUR_MS, Clock, local_ms
 from cosim.core.random_streams import Stream
 from cosim.core.series import Series
 from cosim.disturbances.learned_days import Slots, calendar_inputs, days_apart
@@ -28,7 +28,6 @@ FLOOR = 0.02
 SEASON_DAYS = 14
 """A day counts as inside the data's season if the data have a day this near to it in the year."""
 _REMEDY = f"make one with `gridloop train DATA --method {METHOD}`"
-_Positive = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class About(msgspec.Struct, frozen=True):
@@ -44,12 +43,10 @@ class About(msgspec.Struct, frozen=True):
     """The days that have data, since 1970."""
     zone: str | None
     """The zone of the model's clock. None: the scenario's."""
-    unit: _Positive
+    unit: Annotated[float, msgspec.Meta(gt=0)]
     """What the value 1 stands for: a customer's mean MW, a mean share of the rating, or kelvins."""
     zero: float
     """What the value 0 stands for, in °C."""
-    daily_peak: _Positive
-    """The mean of the daily peaks, as a value."""
     recipe: dict[str, Any]
 
 
@@ -84,8 +81,14 @@ class LearnedModel:
         apart = days_apart(self._days, np.array(day))
         return day if apart.min() <= SEASON_DAYS else int(self._days[apart.argmin()])
 
-    def season_notes(self, clock: Clock) -> Iterator[str]:
-        """A note for the user if the run has days outside the data's season."""
+    def notes(self, clock: Clock) -> Iterator[str]:
+        """Notes for the user if the run is in another part of the world than the data, or in another season."""
+        start = np.array([clock.start_ms])
+        if abs(hours := (local_ms(start, self.slots(clock.zone).zone) - local_ms(start, clock.zone))[0] / HOUR_MS) > 2:
+            yield (
+                f"keeps to the clock of {self.about.zone}, which is {abs(hours):g} h from the scenario's. To follow "
+                "the scenario's, train it with the data's region as `zone`."
+            )
         first, last = clock.local_day(np.array([clock.start_ms, clock.surveyed.end_ms - 1])).tolist()
         if outside := [day for day in range(first, min(last, first + 365) + 1) if self.season_of(day) != day]:
             day, used = (
@@ -117,10 +120,29 @@ class LearnedModel:
         low, high = (quantiles[place[:, None], np.arange(slots), below + k] for k in (0, 1))
         return np.stack([(low + (position - below) * (high - low)).T, (quantiles @ self._weights)[place].T])
 
-    def group_day(self, stream: Stream, day: int, size: int = GROUP) -> Floats:
-        """(2, slots, 1): as `day`, for the mean of a group of the data's series."""
-        members = np.arange(size)
-        return self.day(stream, day, members * self.about.series // size, -1 - members).mean(axis=2, keepdims=True)
+    def group_day(self, stream: Stream, day: int) -> Floats:
+        """(2, slots, 1): as `day`, for the mean of a large group of the data's series."""
+        return self._members(stream, day).mean(axis=2, keepdims=True)
+
+    def _members(self, stream: Stream, day: int) -> Floats:
+        return self.day(stream, day, np.arange(GROUP) * self.about.series // GROUP, -1 - np.arange(GROUP))
+
+    def customers(self, peak_mw: Floats) -> Floats:
+        """How many of the data's customers together have these peaks. Below 1, it is a share of one customer.
+
+        By Velander's formula, n customers have the peak a n + b √n.
+        """
+        one, many = self._peaks_mw
+        b, size = one - many, np.abs(peak_mw)
+        root = (np.sqrt(b**2 + 4 * many * size) - b) / (2 * many)
+        return np.sign(peak_mw) * np.where(size < one, size / one, root**2)
+
+    @cached_property
+    def _peaks_mw(self) -> tuple[float, float]:
+        """The usual peak of one customer, and that of the mean of many, in about 90 days from all of the data's."""
+        days = self.about.days[:: max(len(self.about.days) // 90, 1)]
+        drawn = np.vstack([self._members(Stream(0, "peaks"), day)[0] for day in days]) * self.about.unit
+        return drawn.max(axis=0).mean(), drawn.mean(axis=1).max()
 
     def over(self, edges_ms: Ints, zone: ZoneInfo, of_day: Callable[[int], Floats]) -> Floats:
         """(intervals, columns): the means between `edges_ms` of the (slots, columns) values that each day has."""

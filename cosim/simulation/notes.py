@@ -37,7 +37,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     for file in resolved.files + resolved.forecast_files:
         yield from file.notes
     for path in resolved.scenario.forecast.model or ():
-        yield from (f"The forecast's model {Path(path).name} {note}" for note in open_learned(path).season_notes(clock))
+        yield from (f"The forecast's model {Path(path).name} {note}" for note in open_learned(path).notes(clock))
     entries = *resolved.scenario.profiles, *disturbances
     if not len(resolved.grid.heat_pump) and any(entry.target == "weather" for entry in entries):
         yield "The grid has no heat pump, so the outdoor temperature changes nothing."

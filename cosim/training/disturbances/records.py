@@ -90,7 +90,9 @@ def read_records(paths: Sequence[str], keys: Mapping[str, Any]) -> Records:
         notes.append(f"The files show no local clock, so the model keeps to that of {pinned} in any scenario.")
     slots = [Slots(step_ms, pinned or zone or _DEFAULT_ZONE, target == "load") for zone in zones]
     first_day, names, values = _on_days(parts, slots)
-    return _usable(Records(target, values, first_day, kinds == {"power"}, pinned and str(pinned), notes), names)
+    return _usable(
+        Records(target, values, first_day, kinds == {"power"}, str(pinned) if pinned else None, notes), names
+    )
 
 
 def _settings(path: str, keys: Mapping[str, Any]) -> ProfileSettings:
@@ -123,6 +125,8 @@ def _parts(settings: ProfileSettings, by: Any) -> Iterator[tuple[str, FileSeries
     except InputError as error:
         keys = {problem.key for problem in error.problems} - {(), ("file",)}
         hints = [Problem((), "Give such keys as --set KEY=VALUE.")] if keys else []
+        if ("unit",) in keys and not settings.column:
+            hints.append(Problem((), "Each column of numbers is read, unless `column` or `ignore` says otherwise."))
         if by is None and keys & {("combine",), ("where",)}:
             hints.append(Problem((), "If a column names each row's customer, add --set by=COLUMN."))
         raise InputError([*(replace(problem, key=()) for problem in error.problems), *hints]) from error
@@ -186,6 +190,7 @@ def _usable(records: Records, names: list[str]) -> Records:
             f"{LEAST_DAYS_IN_ALL}; export a longer period, or more customers"
         )
     values = records.values[:, kept]
+    notes.insert(1, f"Each of these is one customer or site: {quoted(named[kept].tolist(), 6)}.")
     if records.target != "weather":
         if (negative := kept & (low < -NEGLIGIBLE * peak)).any():
             raise InputError(

@@ -77,7 +77,6 @@ def fit(
         zone=records.zone,
         unit=float(np.mean(means / ratings)),
         zero=zero,
-        daily_peak=float(np.nanmean(shares.max(axis=2))),
         recipe={"method": METHOD, "seed": seed, "updates": updates},
     )
     return training.export(generator, CALENDAR_INPUTS, METADATA_KEY, msgspec.to_builtins(about))

@@ -145,6 +145,12 @@ def test_replace_gives_loads_the_datas_day_and_the_forecast_knows_it(homes, stre
     np.testing.assert_allclose(1000 * forecast / 31, real_kw, rtol=0.25)
 
 
+def test_with_replace_a_loads_peak_is_about_its_power_in_the_grid(homes, street):
+    peak_mw = course(street, homes[0], profile="replace")["load.p_mw"].max(axis=0)
+    assert peak_mw[:30].mean() == pytest.approx(0.002, rel=0.2)
+    assert peak_mw[30] == pytest.approx(0.3, rel=0.35)
+
+
 def test_a_model_of_irradiance_is_dark_at_night_follows_the_sun_and_keeps_the_rating(sun, street):
     available = course(street, sun[0], profile="replace")["sgen.p_available_mw"]
     np.testing.assert_allclose(available[:, 0], available[:, 1], atol=1e-9)
@@ -158,7 +164,9 @@ def test_a_model_of_irradiance_is_dark_at_night_follows_the_sun_and_keeps_the_ra
 
 def test_a_model_of_the_temperature_adds_its_deviations(tmp_path, street):
     swing = 3 * wandering(np.random.default_rng(2), len(TIMES), 0.9)
-    model, _ = trained(tmp_path, swing - 5, 200, target="weather", unit="°C")
+    model, _ = trained(tmp_path, swing - 5, 200, target="weather", unit="°C", zone="UTC")
+    far = resolved(street, time=SUMMER | {"zone": "Asia/Tokyo"}, disturbances=[{"kind": "learned", "model": model}])
+    assert any("keeps to the clock of UTC, which is 9 h from" in note for note in notes(far))
     key, calm = "weather.temperature_c", whole_run(resolved(street, time=SUMMER))
     added, replaced = course(street, model)[key] - calm[key], course(street, model, profile="replace")[key]
     assert (added.mean(), added.std()) == pytest.approx((0, 3), abs=0.8)
