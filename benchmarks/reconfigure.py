@@ -119,12 +119,13 @@ def compare(name: str, problems: list[Problem], methods: dict[str, Callable[[Pro
     solvable = np.isfinite(costs).any(axis=0)
     found, least = costs[:, solvable], costs.min(axis=0)[solvable]
     print(f"\n{name}: {len(problems)} problems, of which {(~solvable).sum()} have no state with a solution")
-    print(f"{'':34}{'best':>7}{'excess':>9}{'better':>8}{'worse':>7}{'flows':>7}{'ratio':>7}{'ms':>7}")
+    print(f"{'':34}{'best':>7}{'excess':>9}{'better':>8}{'worse':>7}{'at most':>9}{'flows':>7}{'ratio':>7}{'ms':>7}")
     for row, method in enumerate(methods):
         best, excess = (found[row] <= least * (1 + EQUAL)).mean(), (found[row] / least - 1).clip(max=1).mean()
         better, worse = (found[row] < found[0] * (1 - EQUAL)).sum(), (found[row] > found[0] * (1 + EQUAL)).sum()
+        behind = np.fmax(found[row] / found[0] - 1, 0).max()
         effort = f"{flows[row].mean():7.1f}{flows[row].sum() / flows[0].sum():7.3f}{ms[row].mean():7.1f}"
-        print(f"{method:34}{best:7.1%}{excess:9.3%}{better:8}{worse:7}{effort}")
+        print(f"{method:34}{best:7.1%}{excess:9.3%}{better:8}{worse:7}{behind:9.2%}{effort}")
 
 
 def against_exhaustive(source: RandomProblems, methods: dict[str, Callable], random: np.random.Generator) -> None:
@@ -168,16 +169,16 @@ def main() -> None:
         "  with equally likely proposals": lambda problem: bliss(
             problem, lambda x: np.zeros(len(x["wire"]) // 2), draws
         ),
-        "  with no proposals": lambda problem: bliss(problem, network, draws, proposals=0),
+        "  with no proposals": lambda problem: bliss(problem, network, draws, sharpness=()),
     }
     if options.validation:
         grids = {path.stem: load_resolved(path) for path in sorted(Path(__file__).with_suffix("").glob("*.yaml"))}
     else:
         grids = {name: resolve_scenario(cosim.Scenario(**keys)) for name, keys in GRIDS.items()}
     print("best: the share of problems in which no method is cheaper. excess: the mean cost above the cheapest, each")
-    print("counted up to 100 %. better, worse and ratio: against branch exchange. flows, ms (CPU): for one problem.")
+    print("counted up to 100 %. better to ratio: against branch exchange. flows, ms (CPU): for one problem.")
     for name, resolved in grids.items():
-        source, random = RandomProblems(resolved), np.random.default_rng(2025)
+        source, random = RandomProblems(resolved), np.random.default_rng(2026)
         compare(name, [source(random) for _ in range(options.problems)], methods)
         if name == "case33bw":
             against_exhaustive(source, methods, random)

@@ -20,8 +20,6 @@ from agents.reconfigure.operating_point import slacks
 from agents.reconfigure.problem import Problem
 from agents.reconfigure.tree import Tree
 
-NEARLY_AS_GOOD = 8
-"""In a state within its limits, so many exchanges that save nothing are estimated as well."""
 HIGH_LOADING = 0.5
 LEAST_GAIN = 1e-9
 """As a share of the cost. A smaller one may be rounding."""
@@ -45,7 +43,7 @@ class ConstantCurrentModel:
         self.loss_eur_per_mwh = KWH_PER_MWH * problem.prices.loss_eur_per_kwh
         self.closing_eur_per_h = problem.prices.operation_eur_per_h * graph.closing_operations
 
-        def at_nodes(rows: Ints, values: np.ndarray) -> Complexes:
+        def at_nodes(rows: Ints, values: np.ndarray | complex) -> Complexes:
             total = np.zeros(graph.size + 1, complex)
             np.add.at(total, graph.node[rows], values)
             return total[:-1]
@@ -73,7 +71,7 @@ class ConstantCurrentModel:
         np.fmax.at(low, self._bus_node, grid.bus.min_vm_pu)
         np.fmin.at(high, self._bus_node, grid.bus.max_vm_pu)
         self.min_vm_pu, self.max_vm_pu = low[:-1], high[:-1]
-        self._voltage_eur = VOLTAGE_EUR_PER_PU * grid.supply_mva * at_nodes(nodes[: len(grid.bus)], np.array(1)).real
+        self._voltage_eur = VOLTAGE_EUR_PER_PU * grid.supply_mva * at_nodes(nodes[: len(grid.bus)], 1).real
         self._overload_eur = OVERLOAD_EUR_PER_PU * grid.supply_mva
 
     def fitted(self, tree: Tree, results: Signals) -> Self:
@@ -100,8 +98,8 @@ class ConstantCurrentModel:
         drop = (self.graph.z_pu[tree.edge] * current).real
         return current, tree.above(tree.direction * self.rise_pu[tree.edge] - drop)
 
-    def exchanges(self, tree: Tree) -> Exchanges:
-        """The cost of the state, and the exchanges that may lower it."""
+    def exchanges(self, tree: Tree, more: int = 8) -> Exchanges:
+        """The cost of the state, and the exchanges that may lower it, and so many `more` that save nothing."""
         graph, (current, vm_pu) = self.graph, self.flow(tree)
         z_pu, tie_z_pu = graph.z_pu[tree.edge], graph.z_pu[tree.open]
         penalty = float(self._penalty(tree, current, vm_pu))
@@ -117,7 +115,7 @@ class ConstantCurrentModel:
         change = self.loss_eur_per_mwh * more_mw + operations
 
         # No exchange can gain more on the limits than the whole present penalty.
-        promising = np.argsort(change, kind="stable")[: np.count_nonzero(change < penalty) + NEARLY_AS_GOOD]
+        promising = np.argsort(change, kind="stable")[: np.count_nonzero(change < penalty) + more]
         loop, place, side, added, change = (each[promising] for each in (loop, place, side, added, change))
         tie, rows, (first, second) = tree.open[loop], np.arange(len(loop)), tree.open_ends[loop].T
         after_pu = vm_pu - (added[:, None] * tree.above(z_pu * tree.loops)[loop]).real

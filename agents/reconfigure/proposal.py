@@ -53,7 +53,7 @@ def features(model: ConstantCurrentModel, tree: Tree) -> dict[str, np.ndarray]:
     typical = np.sqrt((size[may_open] ** 2).mean()) + TINY
     loading = size / graph.rating_pu / graph.limit
 
-    shared = may_open, graph.closed, np.log(added + 1e-5) / 5, np.arcsinh(200 * operation) / 2
+    shared = [may_open, graph.closed, np.log(added + 1e-5) / 5, np.arcsinh(200 * operation) / 2]
     shared += np.arcsinh(200 * total) / 3, r_pu * conductance * 5, loading.clip(max=3), np.arcsinh(size / typical)
     wire = [np.column_stack([*shared, *_parts(way * current / typical)]) for way in (1, -1)]
     margins = np.tanh(20 * np.column_stack([vm_pu - model.min_vm_pu, model.max_vm_pu - vm_pu]))

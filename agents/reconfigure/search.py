@@ -1,6 +1,6 @@
 """The searches for the radial state with the least cost."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -11,14 +11,20 @@ from agents.reconfigure.proposal import draw, features
 from agents.reconfigure.tree import Tree
 
 Network = Callable[[dict[str, np.ndarray]], Floats]
-PROPOSALS = 10
+SHARPNESS = (1.0, 1.0, 0.6, 0.3, *[0.0] * 12)
+"""Of each proposal; see `draw`. Most do not follow the network, which may be wrong on a grid that it has not seen."""
 CHECKED = 6
-"""The most states that the power flow checks of each list that the estimate has ranked."""
+"""The most local optima of the estimate that the power flow checks at first."""
+CHECKED_SHARE, MOST_CHECKED = 0.15, 30
+"""The share of the best state's exchanges that it checks, and their limit. Both are doubled if that state breaks a
+limit, as the estimate is then least exact."""
 MARGIN = 0.05
 """A state is checked only if its estimate is within this share of the cost from the best."""
 
 
-def bliss(problem: Problem, network: Network, random: np.random.Generator, proposals: int = PROPOSALS) -> Bools:
+def bliss(
+    problem: Problem, network: Network, random: np.random.Generator, sharpness: Sequence[float] = SHARPNESS
+) -> Bools:
     """Brain-like stochastic search: the network proposes states, and branch exchange on the estimate improves each.
 
     The AC power flow judges the best of them. The estimate is then fitted to that solution, to look for a better one.
@@ -26,31 +32,33 @@ def bliss(problem: Problem, network: Network, random: np.random.Generator, propo
     graph, model, starts = problem.graph, ConstantCurrentModel(problem), [problem.graph.nearest_tree()]
     if starts[0].all():
         return starts[0]
-    if proposals:
+    if sharpness:
         tree = Tree(graph, starts[0])
-        # The last proposals hardly follow the network, which may be wrong on a grid that it has not seen.
-        sharpness = np.linspace(1, 0, proposals) ** 2
-        starts += draw(tree, graph.free, network(features(model, tree)), sharpness, random)
+        starts += draw(tree, graph.free, network(features(model, tree)), np.array(sharpness), random)
     optima = model.local_optima(starts)
-    best = min([starts[0], *_worth_checking(optima, optima[0][0])], key=problem.cost)
+    best = min([starts[0], *_worth_checking(optima, optima[0][0], CHECKED)], key=problem.cost)
     if np.isinf(problem.cost(best)):
         best = min((state for _, state in optima), key=problem.cost)
     while (results := problem.solved(best).results) is not None:
         fitted = model.fitted(tree := Tree(graph, best), results)
-        found = fitted.exchanges(tree)
-        near = zip(found.close[:CHECKED], found.open, found.change, strict=False)
+        count = int(
+            np.clip(CHECKED_SHARE * np.count_nonzero(tree.loops * graph.free[tree.edge]), CHECKED, MOST_CHECKED)
+        )
+        count *= 2 if problem.solved(best).penalty_eur_per_h else 1
+        found = fitted.exchanges(tree, count)
+        near = zip(found.close[:count], found.open, found.change, strict=False)
         ranked = [(found.cost + change, tree.exchanged(close, open_)) for close, open_, change in near]
-        ranked += fitted.local_optima([best, *(state for _, state in optima[:CHECKED])])
+        ranked += fitted.local_optima([best, *(state for _, state in optima)])
         others = {state.tobytes(): (cost, state) for cost, state in ranked if (state != best).any()}
-        candidates = _worth_checking(sorted(others.values(), key=lambda each: each[0]), found.cost)
+        candidates = _worth_checking(sorted(others.values(), key=lambda each: each[0]), found.cost, count)
         if (better := next((each for each in candidates if problem.cost(each) < problem.cost(best)), None)) is None:
             break
         best = better
     return best
 
 
-def _worth_checking(ranked: list[tuple[float, Bools]], best_cost: float) -> Iterator[Bools]:
-    return (state for cost, state in ranked[:CHECKED] if cost <= best_cost + MARGIN * abs(best_cost))
+def _worth_checking(ranked: list[tuple[float, Bools]], best_cost: float, count: int) -> Iterator[Bools]:
+    return (state for cost, state in ranked[:count] if cost <= best_cost + MARGIN * abs(best_cost))
 
 
 def branch_exchange(problem: Problem) -> Bools:

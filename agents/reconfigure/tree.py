@@ -14,7 +14,7 @@ class Tree:
     """
 
     def __init__(self, graph: SwitchingGraph, state: Bools) -> None:
-        closed, visits, stack = state.tolist(), [], [(0, -1, 0)]
+        closed, visits, stack = state.tolist(), list[tuple[int, int, int]](), [(0, -1, 0)]
         while stack:
             node, fed_by, _ = visit = stack.pop()
             for edge, other in graph.neighbours[node]:

@@ -55,7 +55,7 @@ class Metrics:
         Returns its cost by part, and whether it was in violation.
         """
         figures = self._cost.step(outcome).tolist()
-        self._operations += (operations := sum(np.count_nonzero(outcome.get(key, 0)) for key in OPERATED))
+        self._operations += (operations := sum(int(np.count_nonzero(outcome.get(key, 0))) for key in OPERATED))
         switching = {"switching": operations * self._eur_per_operation}
         return dict(zip(COSTS, figures, strict=False)) | switching, figures[VIOLATION] > 0
 
