@@ -1,4 +1,4 @@
-"""A cold store. `pythonfmu build -f cold_store.py` makes ColdStore.fmu of it."""
+"""A cold store. `pythonfmu build -f cold_store.py` builds ColdStore.fmu from this file."""
 
 import math
 
@@ -8,7 +8,7 @@ AMBIENT_C, TARGET_C, BAND_K = 20.0, 4.0, 2.0
 FULL_COOLING_K = 40.0
 """How far below the ambient temperature the rated power would hold the room."""
 TIME_CONSTANT_S = 120.0
-"""Far shorter than a real one, so that an outage of some seconds shows."""
+"""The room's thermal time constant. It is far shorter than a real one, so that an outage of a few seconds shows."""
 
 
 class ColdStore(Fmi2Slave):

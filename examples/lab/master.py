@@ -25,7 +25,7 @@ class Master:
         await self.link.send([iec104.CommandMsg(False, 0, 1, address, command, False, None, cause)])
 
     async def wait_for(self, title, condition):
-        """Takes the outstation's values until they meet the condition, and prints them. An invalid one is NaN."""
+        """Receives the outstation's values until they meet the condition, and prints them. An invalid value is NaN."""
         async with asyncio.timeout(60):
             while not condition(self.values):
                 for message in await self.link.receive():

@@ -11,14 +11,15 @@ from hil.safety.interlock import PointLimits
 
 
 class SingleShot(float):
-    """A command that exactly one step gets, however long the steps are."""
+    """A command that is applied in exactly one step, however long the steps are."""
 
 
 class HeldCommands:
-    """A set-point holds while the connection that gave it lasts, and a tap changer's for the rest of the run.
+    """The commands that are in force at a server. Any thread may call its methods.
 
-    A command to a switch is given once: the switch latches, and others may operate it afterwards. A measurement, a
-    heartbeat and an emergency stop are not held: their source must repeat them. Any thread may call.
+    A set-point holds while the connection that gave it lasts, and a tap position holds for the rest of the run.
+    A command to a switch is applied once: the switch latches, and others may operate it afterwards. Measurements, the
+    heartbeat and the emergency stop are not held, so their source must repeat them.
     """
 
     def __init__(self, driver: Driver) -> None:

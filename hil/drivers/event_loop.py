@@ -15,7 +15,10 @@ CLOSE_S = 3.0
 
 
 class EventLoop:
-    """Runs from when it is made until `close`. Any thread may use it, but its own must not call `run` or `close`."""
+    """An event loop that runs from its creation until `close`.
+
+    Any thread may use it, but the loop's own thread must not call `run` or `close`.
+    """
 
     def __init__(self, name: str) -> None:
         self._loop, self._closing = asyncio.new_event_loop(), asyncio.Event()
@@ -52,7 +55,7 @@ class EventLoop:
             raise self._failure
 
     def close(self) -> None:
-        """Cancels all tasks, and waits for them to end. It also works twice."""
+        """Cancels all tasks, and waits for them to end. It is safe to call more than once."""
         with suppress(RuntimeError):  # The loop is closed already.
             self._loop.call_soon_threadsafe(self._closing.set)
         self._thread.join(CLOSE_S)

@@ -31,7 +31,7 @@ class ListedPoint(Point):
     """A row of a point list."""
 
     element_name: str | None = Field(None, max_length=500)
-    """For the other side to read. Default: the element's name in the grid."""
+    """A name for the other end of the link to display. Default: the element's name in the grid."""
 
     @property
     def is_binary(self) -> bool:
@@ -63,11 +63,11 @@ class NumberedPoint(ListedPoint):
     """A point whose address is a number."""
 
     address: int | None = Field(None, ge=0)
-    """Default, where we are the server: the next free one."""
+    """The point's address. Default, where gridloop is the server: the next free one."""
 
     @property
     def address_space(self) -> tuple[str, range]:
-        """What its address is called, and the valid ones. Points for which the names differ may share a number."""
+        """The name of its address space, and the valid addresses. Points in different spaces may share a number."""
         raise NotImplementedError
 
     @property
@@ -84,7 +84,7 @@ class NumberedPoint(ListedPoint):
 
 
 class PointListSettings(DeviceSettings):
-    """Beside its `points`, such a device has those of a file and of whole tables. Resolving a scenario adds them."""
+    """A device whose points may also come from a file or from whole tables. Resolving a scenario adds those."""
 
     point_list: FilePath | None = None
     """A CSV or Excel file with a row for each point, and a column for each of their keys."""
@@ -114,7 +114,7 @@ class PointListSettings(DeviceSettings):
 
     @model_serializer(mode="wrap")
     def _as_given(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
-        """A stored scenario keeps the short form, as thousands of points would pass its limit of size."""
+        """A stored scenario keeps the short form, as thousands of points would exceed its size limit."""
         return dump(self._given if self._given and info.mode_is_json() else self)
 
     @model_validator(mode="after")

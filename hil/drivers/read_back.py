@@ -10,7 +10,11 @@ PAUSE_S = 0.05
 
 
 def wait_until_safe(differing: Callable[[], dict[Point, float]], timeout_s: float) -> None:
-    """`differing` reads the raw numbers that are not the safe ones. Raises DeviceError if one is left at the end."""
+    """Polls the device until it holds all its safe values.
+
+    `differing` reads the raw numbers that differ from the safe ones. Raises DeviceError if any still differs after
+    `timeout_s`.
+    """
     deadline_s = time.monotonic() + timeout_s
     while wrong := differing():
         if time.monotonic() > deadline_s:

@@ -45,7 +45,7 @@ async def serve(
         return await handle(reader, writer, host)
 
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """The task is our own, as asyncio's server logs one that is cancelled as an error."""
+        """Starts the connection's task. If asyncio's server started it, cancelling it would be logged as an error."""
         if failure.done():
             writer.close()
         else:

@@ -18,9 +18,9 @@ class TcpLinkSettings(DeviceSettings):
     """A device at the other end of a TCP connection. Give one of `listen` and `connect`."""
 
     listen: Endpoint | None = None
-    """We are the server, on this HOST:PORT."""
+    """gridloop is the server, on this HOST:PORT."""
     connect: Endpoint | None = None
-    """We are the client of this HOST:PORT."""
+    """gridloop is the client of this HOST:PORT."""
     peers: Peers = Field(default_factory=list)
     """The addresses or networks that may connect. Needed to listen off loopback without authentication."""
 
@@ -39,7 +39,7 @@ class TcpLinkSettings(DeviceSettings):
 
     @property
     def holds(self) -> Sequence[str]:
-        # A port that we listen on is its own lock.
+        # A listening port needs no lock, as no second process can bind it.
         return [f"{self.protocol} at {place_of(self.connect)}"] if self.connect else []
 
     def counterpart(self) -> Self:

@@ -10,14 +10,14 @@ class TlsSettings(Settings):
     """TLS 1.2 or later. Each end must show a certificate. The files are PEM."""
 
     certificate: FilePath
-    """Ours."""
+    """gridloop's own certificate."""
     key: FilePath
     """Its private key, without a password."""
     ca: FilePath
-    """The certificate that signed the other end's. A server's must name the host of `connect`."""
+    """The authority that signed the other end's certificate. A server's certificate must name the host of `connect`."""
 
     def context(self, server: bool) -> ssl.SSLContext:
-        """Raises DeviceError, which for a `server` is CannotListen."""
+        """The TLS context of a server or a client. Raises CannotListen for a server, and DeviceError for a client."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version, context.verify_mode, files = ssl.TLSVersion.TLSv1_2, ssl.CERT_REQUIRED, self.ca
         try:

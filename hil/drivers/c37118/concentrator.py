@@ -1,4 +1,4 @@
-"""The other end of a stream of synchrophasors, for the emulator."""
+"""A minimal phasor data concentrator, with which the emulator reads gridloop's synchrophasors."""
 
 import socket
 

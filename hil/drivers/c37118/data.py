@@ -12,7 +12,10 @@ from hil.points import Point
 
 
 class DataLayout:
-    """Where each point's raw number stands in a data frame. Arrays have a value for each of `points`, in that order."""
+    """The position of each point's raw number in a data frame.
+
+    Arrays have a value for each of `points`, in that order.
+    """
 
     def __init__(self, points: Sequence[Point], nominal_hz: float) -> None:
         blocks, place, count = blocks_of(points), {point: k for k, point in enumerate(points)}, len(points)
@@ -31,11 +34,11 @@ class DataLayout:
         self._sources, self._starts = np.array(sources), np.array(starts)
         self._is_value = self._sources < count
         self._is_status = np.zeros(2 * len(sources) + len(blocks), bool)
-        """For each 16-bit word of the body."""
+        """Whether each 16-bit word of the body is a STAT word."""
         self._is_status[2 * self._starts + np.arange(len(blocks))] = True
 
     def pack(self, values: Floats, slopes: Floats, flag: Status) -> bytes:
-        """A block that has only NaN gets the status `flag`."""
+        """The body of a data frame. A PMU's block whose values are all NaN gets the status `flag`."""
         floats = np.concatenate([np.where(self.angles, wrapped(values), values), slopes, self._fixed])[self._sources]
         is_good = np.logical_or.reduceat(np.isfinite(floats) & self._is_value, self._starts)
         words = np.empty(len(self._is_status), ">u2")

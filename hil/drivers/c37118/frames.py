@@ -71,7 +71,7 @@ def configuration(blocks: Sequence[Channels], idcode: int, nominal_hz: float, ra
     for number, (station, phasors, analogs) in enumerate(blocks):
         parts += [_name(station), struct.pack(">5H", idcode + number, POLAR_FLOATS, len(phasors), len(analogs), 0)]
         parts += map(_name, (*phasors, *analogs))
-        # Floats need no conversion factors. Some concentrators apply them all the same, so each stands for 1.
+        # Floats need no conversion factors. Some concentrators apply them anyway, so each stands for 1.
         parts += [(100_000).to_bytes(4) * len(phasors), (1).to_bytes(4) * len(analogs)]
         parts.append(struct.pack(">HH", nominal_hz == 50, 0))
     return b"".join(parts) + rate.to_bytes(2)
@@ -90,7 +90,7 @@ class FrameReader:
     """Finds the frames in a stream of bytes. After a bad frame it goes on at the next byte that can begin one."""
 
     def __init__(self, most_bytes: int, drop: Callable[[str], None]) -> None:
-        """`drop` is told what was discarded, once for each stretch of bad bytes."""
+        """`drop` is called with a description of what was discarded, once for each stretch of bad bytes."""
         self._most_bytes, self._drop = most_bytes, drop
         self._buffer, self._is_searching = b"", False
 

@@ -13,20 +13,20 @@ import numpy as np
 from agents.grid.arrays import Bools, Floats
 
 TOLERANCE = 1e-3
-"""In reports: times that are closer than this are the same instant."""
+"""Two times that differ by less than this many reporting intervals count as the same instant."""
 
 
 class Report(NamedTuple):
     number: int
     values: Floats | None
-    """None if the run has given no values for that instant in time."""
+    """None if the run's values for that instant did not arrive within the maximum wait."""
     slopes: Floats | None
     """The change of each value in a second of simulated time."""
 
 
 class _Step(NamedTuple):
     end: float
-    """In reports since the start of the run."""
+    """The end of the step, in reporting intervals since the start of the run."""
     values: Floats
 
 
@@ -49,7 +49,7 @@ class Reporter:
         self._next: int | None = None
 
     def add(self, time_s: float, values: Floats, now_s: float) -> None:
-        """Takes the step that begins `time_s` after the start of the run. `now_s` is in seconds since 1970."""
+        """Adds the step that begins `time_s` after the start of the run. `now_s` is in seconds since 1970."""
         end = (time_s + self._step_s) * self._per_s
         if self._steps and end <= self._steps[-1].end:
             return
@@ -62,7 +62,7 @@ class Reporter:
         self._steps.append(_Step(end, values))
 
     def due(self, now_s: float) -> Iterator[Report]:
-        """The reports that can go out at `now_s`, in order. Each is given once."""
+        """The reports that can be sent at `now_s`, in order. Each is yielded only once."""
         now = now_s * self._rate
         if self._next is None or abs(now - self._next) > 2 * self._patience + self._rate:
             self._next = math.floor(now)

@@ -17,10 +17,10 @@ _PHASORS = (
     {"V1": ("vm_pu", "va_synchronous_degree")},
     {"V1": ("vm_pu", "va_degree")},
 )
-"""Those of a bus on a three-phase, a dynamic and a steady-state grid, each with the two columns that make it."""
+"""A bus's phasors on a three-phase, a dynamic and a steady-state grid, each with its magnitude and angle columns."""
 FREQUENCY, LAST_IDCODE = "f_hz", 65_534
 CLOCK = ListedPoint(send=TIME, label="of the phasors")
-"""Tells the driver which step its values are of. It is in no frame."""
+"""The point that tells the driver the simulated time of its values. It is not sent in any frame."""
 
 
 class Timing(NamedTuple):
@@ -76,13 +76,13 @@ class C37118Settings(TcpLinkSettings, PointListSettings):
         Literal["all"] | list[int | str],
         BeforeValidator(_listed, json_schema_input_type=int | str | list[int | str]),
     ] = Field(default_factory=list)
-    """Those whose voltage phasors and frequency are sent, by index or by name, or `all`."""
+    """The buses whose voltage phasors and frequency are sent, by index or by name, or `all`."""
     rate: int | None = Field(None, ge=10, le=240)
     """Frames in a second of the wall clock. Default: the grid's rated frequency."""
     idcode: int = Field(1, ge=1, le=LAST_IDCODE)
-    """Of the stream and of its first PMU. The others have the following ones."""
+    """The ID code of the stream and of its first PMU. Further PMUs are numbered consecutively."""
     points: list[ListedPoint] = Field(default_factory=list)
-    """Further values, which go as analog channels."""
+    """Further values, which are sent as analog channels."""
     _timing: Timing = PrivateAttr(Timing())
 
     @property

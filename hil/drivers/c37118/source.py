@@ -20,16 +20,20 @@ from hil.drivers.tcp import listening_socket
 from hil.points import Point
 
 COMMAND_BYTES = 256
-"""The longest frame that is taken. Each command that we know has 18 bytes."""
+"""The size of the longest frame that is accepted. Each supported command has 18 bytes."""
 BACKLOG_BYTES = 2**20
-"""A connection is closed when this much waits for it, beyond the system's own buffer."""
+"""A connection is closed when this many bytes wait to be sent on it, beyond the operating system's buffer."""
 IDLE_S = 60.0
 """A connection on which data is off is closed after this long without a command."""
 HEADER = b"Simulated by gridloop. Voltages are RMS values from phase to neutral, in volts."
 
 
 class PhasorSource(Driver[C37118Settings]):
-    """A quantity is reported for the frame's own instant. A signal, or a point with a `safe` value, is as it is now."""
+    """The driver that acts as a PMU.
+
+    A grid quantity is reported for the time stamp of its frame. A signal such as the heartbeat, and a point with a
+    `safe` value, always has its latest value.
+    """
 
     _loop: EventLoop | None = None
 
@@ -116,7 +120,7 @@ class PhasorSource(Driver[C37118Settings]):
             self._stop_stream(writer)
 
     def _obey(self, frame: Frame, writer: asyncio.StreamWriter) -> str:
-        """Returns what is wrong with the frame, or an empty string."""
+        """Carries out a command frame. Returns what is wrong with the frame, or an empty string."""
         idcode, now_us = self.settings.idcode, time.time_ns() // 1000
         if frame.kind != Kind.COMMAND or len(frame.body) < 2:
             return "a frame that is not a command"

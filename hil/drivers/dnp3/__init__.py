@@ -1,5 +1,5 @@
 """DNP3 (IEEE 1815) over TCP, as an outstation and as a master.
 
-dnp3py does the link frames, the transport segments and the parsing of requests and responses. Its own outstation
-sends analog inputs as whole numbers only, and events without time tags, so the application layer is here.
+dnp3py handles the link frames, the transport segments and the parsing of requests and responses. Its own outstation
+sends analog inputs as integers only, and events without time tags, so the application layer is here.
 """

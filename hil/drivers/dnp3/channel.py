@@ -19,16 +19,17 @@ from hil.drivers.dnp3.objects import CONFIRM, FINAL, FIRST, SEQUENCE, UNSOLICITE
 from hil.drivers.dnp3.settings import Dnp3Settings
 
 MOST_FRAGMENTS = 2000
-"""In one response. That is more than 65,536 points of each type take."""
+"""The most fragments in one response. This is enough for 65,536 points of each type."""
 
 
 class Channel:
-    """Connected from when it is made until `close`. It confirms every response that asks for that."""
+    """A connection that is open from its creation until `close`. It confirms each response that requests it."""
 
     def __init__(
         self, settings: Dnp3Settings, unsolicited: Callable[[ResponseFragment], None], drop: Callable[[str], None]
     ) -> None:
-        """`unsolicited` gets the responses that nobody has asked for, and `drop` is told what is discarded."""
+        """XX
+        """
         self._settings, self._unsolicited, self._drop = settings, unsolicited, drop
         self._link = Link(settings.master_address, settings.outstation_address, True, self._send, drop)
         self._sequence, self._fragments = 0, deque[bytes]()
@@ -42,7 +43,7 @@ class Channel:
             raise LinkLost(f"cannot connect to {settings.connect}: {error.strerror or error}") from error
 
     def ask(self, function: FunctionCode, body: bytes) -> list[ResponseFragment]:
-        """Sends a request, and returns the fragments of its response. Each has `timeout` to come."""
+        """Sends a request, and returns the fragments of its response. Each must arrive within `timeout`."""
         self._sequence = self._sequence + 1 & SEQUENCE
         self._link.send(bytes([FIRST | FINAL | self._sequence, function]) + body)
         responses = [self._response(FIRST | self._sequence)]

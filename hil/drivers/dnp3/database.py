@@ -12,7 +12,7 @@ from hil.drivers.dnp3.settings import Dnp3Point, Dnp3Settings
 from hil.points import Point
 
 MOST_EVENTS = 10_000
-"""Of binary inputs. With one more, the oldest is lost."""
+"""The size of the event buffer for binary inputs. When it overflows, the oldest event is lost."""
 
 
 @dataclass(eq=False, slots=True)
@@ -39,7 +39,10 @@ class Value(NamedTuple):
 
 
 class Database:
-    """A binary input keeps all its events. An analog one, or one with a `safe` value, keeps only its latest."""
+    """An outstation's points and events.
+
+    A binary input keeps all its events. An analog input, or an input with a `safe` value, keeps only its latest.
+    """
 
     def __init__(self, settings: Dnp3Settings, first: Mapping[Point, float]) -> None:
         self._entries: dict[Point, Entry] = {}
@@ -59,12 +62,15 @@ class Database:
         self._serials = count()
         self.overflowed = False
         self.fetched: dict[Point, float] = {}
-        """The raw number of each input that the master has got last."""
+        """For each input, the last raw number that the master has received."""
         self._guarded: dict[Entry, float] = {}
-        """Of the points with a `safe` value that the master has got: since when it lacks a change, else infinity."""
+        """The points with a `safe` value that the master has received.
+
+        Each has the time of its oldest change that the master has not yet received, or infinity if there is none.
+        """
 
     def update(self, values: Mapping[Point, float], time_ms: int, now_s: float) -> None:
-        """Takes new raw numbers. A NaN leaves the last number, and flags it. `now_s` is monotonic."""
+        """Stores new raw numbers. For NaN, the last number is kept and flagged. `now_s` is monotonic."""
         for point, raw in values.items():
             entry, flags = self._entries[point], ONLINE
             if raw != raw:
@@ -90,13 +96,13 @@ class Database:
         return sorted((each for each in waiting if each.entry.event_class in classes), key=lambda each: each.time_ms)
 
     def waiting_classes(self, sent: Iterable[Value] = ()) -> set[int]:
-        """The classes that have events beside those `sent`."""
+        """The classes that have events other than those in `sent`."""
         known = set(map(id, sent))
         waiting = (*self._history.values(), *self._latest.values())
         return {each.entry.event_class for each in waiting if id(each) not in known}
 
     def deliver(self, values: Collection[Value], now_s: float) -> None:
-        """Notes that the master has these static values and events, and discards the events."""
+        """Records that the master has received these static values and events, and discards the events."""
         if self._history:
             known = set(map(id, values))
             self._history = {serial: each for serial, each in self._history.items() if id(each) not in known}
@@ -114,12 +120,12 @@ class Database:
 
     @property
     def is_guarded(self) -> bool:
-        """Whether the master has got a point with a `safe` value."""
+        """Whether the master has received a point with a `safe` value."""
         return bool(self._guarded)
 
     @property
     def behind_s(self) -> float:
-        """Since when the master lacks a change of such a point. Infinite if it lacks none."""
+        """The time of the oldest undelivered change of a point with a `safe` value, or infinity if there is none."""
         return min(self._guarded.values(), default=math.inf)
 
     def _add(self, event: Value) -> None:

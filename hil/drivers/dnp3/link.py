@@ -12,11 +12,15 @@ from dnp3.transport.segment import TransportSegment
 from dnp3.transport.segmenter import Segmenter
 
 FRAGMENT_BYTES = 2048
-"""The largest application fragment that is sent or taken."""
+"""The largest application fragment that is sent or accepted."""
 
 
 class Link:
-    """It sends without link-layer confirmation, as IEEE 1815 asks over TCP, and confirms what the other end wants."""
+    """One end of a DNP3 link.
+
+    It sends without link-layer confirmation, as IEEE 1815 specifies for TCP. It confirms a frame if the other end
+    requests that.
+    """
 
     def __init__(
         self, own: int, other: int, is_master: bool, send: Callable[[bytes], None], drop: Callable[[str], None]
@@ -25,9 +29,9 @@ class Link:
         self._route, self._send, self._drop = (other, own, is_master), send, drop
         self._parser, self._segmenter, self._reassembler = FrameParser(), Segmenter(), Reassembler(FRAGMENT_BYTES)
         self._frame_count_bit: bool | None = None
-        """That of the next confirmed frame. None until the other end has reset the link."""
+        """The frame count bit (FCB) of the next confirmed frame. None until the other end has reset the link."""
         self.frames = 0
-        """How many sound frames have come from the other end."""
+        """How many valid frames have come from the other end."""
 
     def send(self, fragment: bytes) -> None:
         segments = self._segmenter.segment(fragment)
@@ -57,7 +61,7 @@ class Link:
                 yield fragment
 
     def _has_new_data(self, frame: DataLinkFrame) -> bool:
-        """Gives the answer that the link layer owes."""
+        """Sends the link layer's answer to a frame, if one is due. Returns whether the frame has new user data."""
         control = frame.header.control
         match control.function_code:
             case Function.PRI_UNCONFIRMED_USER_DATA:
@@ -89,5 +93,5 @@ class Link:
 
 
 def _size(frame: DataLinkFrame) -> int:
-    """On the wire, with a checksum after each block."""
+    """A frame's size on the wire in bytes, with a checksum after each block."""
     return HEADER_SIZE + len(frame.user_data) + 2 * math.ceil(len(frame.user_data) / DATA_BLOCK_SIZE)

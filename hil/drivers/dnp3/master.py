@@ -19,7 +19,7 @@ from hil.points import Point
 from hil.safety.interlock import reads_back_as
 
 HEADERS = 32
-"""The most ranges in one read, so that it fits the smallest fragment that an outstation may take."""
+"""The most ranges in one read, so that it fits the smallest fragment size that an outstation may have."""
 _EVENT_POLL = b"".join(bytes([CLASS_DATA, variation, ALL]) for variation in (2, 3, 4))
 _CLEAR_RESTART = bytes([objects.INDICATIONS, 1, 0x00, 7, 7, 0])
 
@@ -62,7 +62,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
             self._ask(FunctionCode.WRITE, _CLEAR_RESTART)
 
     def write(self, values: Mapping[Point, float]) -> None:
-        """A command that is refused does not keep the others from the outstation."""
+        """Operates the outputs. If one command is refused, the others are still sent."""
         refusals = []
         for point, raw in values.items():
             assert isinstance(point, Dnp3Point)
@@ -77,7 +77,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
             raise DeviceError(refusals[0])
 
     def write_one(self, point: Point, raw: float) -> None:
-        # In its former mode, the device may have confirmed set-points and dropped them.
+        # In its previous operating mode, the device may have confirmed set-points and ignored them, so all are resent.
         self._sent.clear()
         self.write({point: raw})
 
@@ -138,7 +138,10 @@ class Dnp3Master(Driver[Dnp3Settings]):
         return responses
 
     def _take_events(self, response: ResponseFragment) -> None:
-        """Those from before the first poll are of unknown age, and an old reset or set-point must not act."""
+        """Passes on a response's events.
+
+        Events from before the first poll are ignored: their age is unknown, and an old reset or set-point must not act.
+        """
         for point, raw in self._values(response, events=True) if self._has_polled else ():
             self.heard({point: raw})
 
@@ -149,7 +152,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
                 continue
             for address, data in objects.objects_in(block):
                 point = self._points.get((STATIC_GROUPS.get(group, group), address))
-                # A whole number in place of a float has lost its decimals.
+                # An integer in place of a float has lost its decimals.
                 if point is not None and (layout.codec is not ValueCodec.INT or point.is_whole):
                     self._wire[point] = f"g{group}v{block.header.variation} {data.hex(' ')}"
                     yield point, objects.decode(layout, data)
@@ -167,7 +170,7 @@ class Dnp3Master(Driver[Dnp3Settings]):
         return objects.block_of([Encoded(*kind, point.address or 0, data)], indexed=True)
 
     def _operate(self, command: bytes) -> str:
-        """Returns why the outstation has refused the command, or an empty string."""
+        """Sends a command. Returns why the outstation has refused it, or an empty string."""
         select = self.settings.select
         for function in (FunctionCode.SELECT, FunctionCode.OPERATE) if select else (FunctionCode.DIRECT_OPERATE,):
             response = self._ask(function, command)[-1]

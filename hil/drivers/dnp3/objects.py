@@ -15,7 +15,7 @@ from hil.drivers.codec import pack, span_of, unpack
 FIRST, FINAL, CONFIRM, UNSOLICITED, SEQUENCE = 0x80, 0x40, 0x20, 0x10, 0x0F
 """The parts of a fragment's first byte."""
 ONLINE, RESTART, COMMUNICATION_LOST, OVER_RANGE, REFERENCE_ERROR = 0x01, 0x02, 0x04, 0x20, 0x40
-"""Quality flags. The last two are those of analog values only."""
+"""Quality flags. The last two apply only to analog values."""
 RANGE_16, ALL, INDEXED_16 = 0x01, 0x06, 0x28
 """Qualifiers, which say how a header names its points."""
 RANGES, COUNTS, INDEXED = (0x00, 0x01, 0x02), (0x07, 0x08, 0x09), (0x17, 0x28, 0x39)
@@ -34,7 +34,7 @@ BINARY_COMMAND, ANALOG_COMMAND, CLASS_DATA, INDICATIONS = 12, 41, 60, 80
 EVENT_GROUPS = {BINARY_INPUT: 2, DOUBLE_BIT_INPUT: 4, ANALOG_INPUT: 32}
 STATIC_GROUPS = {event: static for static, event in EVENT_GROUPS.items()}
 OUTPUT_TYPES = {1: "int32", 2: "int16", 3: "float32", 4: "float64"}
-"""By the variation of an analog output's status or command."""
+"""The number type for each variation of an analog output's status or command."""
 _VARIATIONS = {
     ANALOG_INPUT: {"int32": 1, "int16": 2, "float32": 5, "float64": 6},
     EVENT_GROUPS[ANALOG_INPUT]: {"int32": 3, "int16": 4, "float32": 7, "float64": 8},
@@ -71,7 +71,7 @@ def variation_of(group: int, number_type: str) -> int:
 
 
 def number_type_of(layout: WireLayout) -> str:
-    """Such as `int16`, of an analog object."""
+    """The number type of an analog object, such as `int16`."""
     return f"{'int' if layout.codec is ValueCodec.INT else 'float'}{8 * layout.value_width}"
 
 
@@ -84,7 +84,7 @@ def encode(group: int, variation: int, raw: float, flags: int, time_ms: int = 0)
         data = bytes([flags | (0x80 if raw >= 0.5 else 0)])
     else:
         low, high = span_of(number_type := number_type_of(layout))
-        # `pack` keeps the least whole number for NaN.
+        # `pack` reserves the lowest integer for NaN.
         fits = low + 0.5 <= raw <= high + 0.5
         data = bytes([flags if fits else flags | OVER_RANGE]) + pack(number_type, raw, "<")
     return data + time_ms.to_bytes(6, "little") if layout.time is TimeKind.ABSOLUTE else data

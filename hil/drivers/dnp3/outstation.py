@@ -18,7 +18,7 @@ from hil.drivers.dnp3.settings import Dnp3Point, Dnp3Settings
 from hil.points import RESET
 
 CONFIRM_S, SELECT_S = 5.0, 10.0
-"""How long the confirmation of a response, and the operate after a select, are waited for."""
+"""The timeouts for the confirmation of a response, and for the operate after a select."""
 _UNANSWERED = (6, 8, 10, 12, 33)
 """The functions that ask for no response."""
 _CONTROLS = (FunctionCode.SELECT, FunctionCode.OPERATE, FunctionCode.DIRECT_OPERATE, FunctionCode.DIRECT_OPERATE_NO_ACK)
@@ -40,17 +40,17 @@ class Outstation:
     """Answers requests from `database`. An event is kept until the master has confirmed it."""
 
     def __init__(self, settings: Dnp3Settings, database: Database, drop: Callable[[str], None]) -> None:
-        """`drop` is told of each request that is refused."""
+        """`drop` is called with the reason for each request that is refused."""
         self._settings, self._database, self._drop = settings, database, drop
         self._has_restarted, self._unsolicited_sequence = True, 0
         self._enabled: set[int] = set()
         """The classes that are reported unsolicited. A master need not enable them again when it reconnects."""
         self.commands: list[tuple[Dnp3Point, float]] = []
-        """Those that were accepted, with their raw numbers, until the caller takes them out."""
+        """The accepted commands with their raw numbers, until the caller removes them."""
         self.connected()
 
     def connected(self) -> None:
-        """Begins anew with a master that has just connected."""
+        """Resets the state of the connection for a master that has just connected."""
         self._unconfirmed: _Unconfirmed | None = None
         self._deferred_read: bytes | None = None
         self._must_announce = self._settings.unsolicited is not False
@@ -72,7 +72,7 @@ class Outstation:
         if self._unconfirmed and not self._unconfirmed.control & UNSOLICITED:
             self._unconfirmed = None
         elif self._unconfirmed and self._unconfirmed.values and request[1] == FunctionCode.READ:
-            # It would get the events that are on their way a second time.
+            # The read is deferred, as it would repeat the events of the unconfirmed unsolicited response.
             self._deferred_read, self._selection = request, None
             return b""
         try:
@@ -178,7 +178,7 @@ class Outstation:
         return self._response(FIRST | FINAL | request.sequence, bytes(echo))
 
     def _check(self, command: Encoded, accepted: list[tuple[Dnp3Point, float]]) -> CommandStatus:
-        """A valid command is added to `accepted`."""
+        """Returns the status of one command, and adds a valid command to `accepted`."""
         group = _OUTPUTS[command.group]
         if (entry := self._database.groups.get(group, {}).get(command.address)) is None:
             self._drop(f"a command for {objects.NAMES[group]} {command.address}, which we do not have")

@@ -16,9 +16,9 @@ from hil.drivers.dnp3.objects import ALL, CLASS_DATA, EVENT_GROUPS, STATIC_GROUP
 EVENT_CLASSES = (1, 2, 3)
 _STATIC = (*EVENT_GROUPS, objects.BINARY_OUTPUT, objects.ANALOG_OUTPUT)
 _WITHOUT_POINTS = (11, 20, 21, 22, 23, 42)
-"""Counters, and the events of outputs."""
+"""The groups in which the outstation has no points: counters, and the events of outputs."""
 _SUBSTITUTES = {(1, 1): 2, (3, 1): 2, (10, 1): 2, (30, 3): 1, (30, 4): 2, (2, 3): 2, (4, 3): 2}
-"""A variation without flags, or with a relative time, is answered with the one that has flags or the whole time."""
+"""A variation without flags, or with a relative time, is answered with the one that has flags or an absolute time."""
 _RESPONSE_HEADER_BYTES, _OBJECT_HEADER_BYTES = 4, 7
 
 
@@ -122,7 +122,7 @@ def _static(entry: Entry, variation: int) -> Choice:
 
 
 def _choice(value: Value, group: int, variation: int) -> Choice:
-    """In the variation that the master asks for, or with 0 in the point's own."""
+    """The value in the variation that the master asks for. Variation 0 selects the point's own."""
     point = value.entry.point
     if variation and LAYOUTS[group, variation].codec is ValueCodec.INT and not point.is_whole:
         raise Refused(

@@ -19,7 +19,7 @@ from hil.drivers.tcp import listening_socket
 from hil.points import Point
 
 KEEP_ALIVE_S, DEAD_S = 10.0, 30.0
-"""A connection that is silent is asked for its link status after the first, and closed after the second."""
+"""A silent connection is asked for its link status after `KEEP_ALIVE_S`, and closed after `DEAD_S`."""
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class _Connection:
 
 
 class Dnp3Server(Driver[Dnp3Settings]):
-    """It has one master. A new connection takes the old one's place when its first sound frame has come."""
+    """An outstation for one master. A new connection replaces the old one once its first valid frame arrives."""
 
     _loop: EventLoop | None = None
 
@@ -134,7 +134,11 @@ class Dnp3Server(Driver[Dnp3Settings]):
             self.lost("the master has closed the connection")
 
     def _supervise(self) -> None:
-        """A master that holds a point with a `safe` value must show within `timeout` that it is there and reads."""
+        """Sends keep-alive messages, and detects a lost master.
+
+        A master that has received a point with a `safe` value must answer, and read each change of that point, within
+        `timeout`.
+        """
         now_s, timeout_s, master = time.monotonic(), self.settings.timeout_s, self._master
         with self._lock:
             is_guarded, behind_s = self._database.is_guarded, self._database.behind_s

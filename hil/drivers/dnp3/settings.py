@@ -15,14 +15,14 @@ _OF_OUTSTATIONS, _OF_MASTERS = ("event_class", "deadband"), ("read_back", "contr
 
 
 class Dnp3Point(NumberedPoint):
-    """Its `address` is its index. What goes to the master is an input, and what goes to the outstation an output."""
+    """A DNP3 point, whose `address` is its index. Inputs go to the master, and outputs go to the outstation."""
 
     kind: Annotated[Literal["analog", "binary", "double_bit"], AnyCase] | None = None
     """Default: `binary` for a state such as a breaker's, else `analog`. Only an input can be `double_bit`."""
     type: Annotated[Literal["float32", "float64", "int32", "int16"], AnyCase] = "float32"
-    """Of an analog value."""
+    """The number type of an analog value."""
     event_class: int | None = Field(None, ge=0, le=3)
-    """Of an outstation's input. Default: 2 for an analog one, else 1. With 0 it has no events."""
+    """The event class of an outstation's input. Default: 2 for an analog one, else 1. With 0 it has no events."""
     deadband: float | None = Field(None, ge=0)
     """An outstation's analog input has an event when it has changed by more than this, in its unit. Default: 0."""
     control: Annotated[Literal["latch", "trip_close"], AnyCase] | None = None
@@ -36,7 +36,7 @@ class Dnp3Point(NumberedPoint):
 
     @property
     def is_whole(self) -> bool:
-        """Whether its raw number has no decimals to lose."""
+        """Whether its raw number is always an integer."""
         return self.type.startswith("int") or ((self.is_tap or self.is_binary) and (self.scale, self.offset) == (1, 0))
 
     @property
@@ -68,14 +68,14 @@ class Dnp3Settings(TcpLinkSettings, PointListSettings):
     libraries: ClassVar = ("dnp3",)
 
     outstation_address: int = Field(10, ge=0, le=LAST_LINK_ADDRESS)
-    """Its link address."""
+    """The outstation's link address."""
     master_address: int = Field(1, ge=0, le=LAST_LINK_ADDRESS)
     select: bool = False
     """An outstation demands select before operate, and a master uses it."""
     unsolicited: bool | None = None
     """Whether an outstation lets its master enable unsolicited responses. Default: true."""
     rewrite: bool = False
-    """A master writes every period, also what has not changed, for a device with a watchdog on its set-points."""
+    """A master repeats unchanged commands in every period, for a device with a watchdog on its set-points."""
     tls: TlsSettings | None = None
     """Encrypts the link, and authenticates both ends."""
     points: list[Dnp3Point] = Field(default_factory=list)

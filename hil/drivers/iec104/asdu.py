@@ -49,7 +49,7 @@ class Format(NamedTuple):
     commanded: tuple[int, int]
     codes: str
     size: int
-    """Of a monitored value with its quality, in bytes."""
+    """The size of a monitored value with its quality, in bytes."""
     span: tuple[float, float]
 
 
@@ -85,7 +85,7 @@ _SIZES = {
 
 
 class Asdu(NamedTuple):
-    """A decoded ASDU. `objects` has the address and the bytes of each. It is empty for a type that we do not know."""
+    """A decoded ASDU. `objects` has the address and the bytes of each. It is empty for an unsupported type."""
 
     type: int
     cause: int
@@ -138,7 +138,7 @@ def address_bytes(address: int | None) -> bytes:
 
 
 def time_tag(time: datetime) -> bytes:
-    """CP56Time2a."""
+    """The time in the seven-byte format CP56Time2a."""
     ms, day = 1000 * time.second + time.microsecond // 1000, time.day | time.isoweekday() << 5
     return struct.pack("<HBBBBB", ms, time.minute, time.hour, day, time.month, time.year % 100)
 
@@ -174,13 +174,16 @@ def unpack_value(kind: str, data: bytes) -> float:
 
 
 def pack_command(kind: str, raw: float, select: bool) -> bytes:
-    """A command other than a step. The raw number saturates."""
+    """Encodes a command other than a step command. The raw number saturates at the limits of its format."""
     data = pack_value(kind, raw)
     return data[:-1] + bytes([(data[0] if len(data) == 1 else 0) | (SELECT if select else 0)])
 
 
 def unpack_command(kind: str, data: bytes) -> tuple[float, bool]:
-    """The raw number, and whether it only selects. A step is 1 for higher or -1 for lower. A forbidden state is NaN."""
+    """A command's raw number, and whether it is a select.
+
+    A step command is 1 for higher or -1 for lower. A forbidden state is NaN.
+    """
     if kind == "step":
         return {1: -1.0, 2: 1.0}.get(data[0] & 3, INVALID), bool(data[0] & SELECT)
     return _number(kind, data), bool(data[FORMATS[kind].size - 1] & SELECT)

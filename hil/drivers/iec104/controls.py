@@ -12,7 +12,7 @@ from hil.points import Point
 SELECTION_S = 30.0
 """How long a selection waits for its execution."""
 WRITES_TO_MOVE = 2
-"""The step in progress has not seen a command, so it shows in the second write after it."""
+"""A command does not affect the step in progress, so its effect first shows in the second write after it."""
 
 
 class Refused(Exception):
@@ -50,7 +50,7 @@ class Controls:
         """The last command that was executed, by point."""
 
     def note_write(self, values: Mapping[Point, float]) -> None:
-        """`values` are served from now on."""
+        """Records the values that the outstation serves from now on."""
         self._served, self._writes = values, self._writes + 1
 
     def answer(self, request: Asdu, master: Hashable, now_s: float) -> list[Cause]:
@@ -109,7 +109,7 @@ class Controls:
 
 
 def _kinds_for(point: Iec104Point) -> tuple[str, ...]:
-    """Formats stand in for each other only where the number means the same in both."""
+    """The command formats that a point accepts: its own, and those in which the number means the same."""
     if point.kind in ("single", "double"):
         return "single", "double"
     return ("step", "scaled", "float") if point.kind == "step" else (point.kind,)

@@ -14,11 +14,11 @@ from hil.drivers.iec104 import asdu
 from hil.drivers.iec104.settings import T1_S
 
 T2_S, SEND_WINDOW, RECEIVE_WINDOW = 1.0, 12, 8
-"""t2, k and w. t2 is short, so that it is below any t1 of the other end."""
+"""The standard's parameters t2, k and w. t2 is short, so that it is below any t1 of the other end."""
 NEVER_S = 1e9
 _U = common.ApduFunction
 
-# What it would log with a traceback is counted as a dropped frame.
+# What hat-drivers would log with a traceback is counted as a dropped frame.
 logging.getLogger("hat.drivers.iec60870.apci").setLevel(logging.ERROR)
 
 
@@ -61,7 +61,7 @@ class _Frames:
             raise ConnectionError from error
 
     async def drain(self) -> None:
-        """`write` has waited already."""
+        """Does nothing, as `write` has already waited for the buffer to drain."""
 
 
 class Link:
@@ -70,7 +70,7 @@ class Link:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, is_master: bool, drop: Callable[[str], None]
     ) -> None:
-        """`drop` is told what was wrong with each frame that is dropped."""
+        """`drop` is called with what was wrong with each frame that is dropped."""
         self._frames, self._writer, self._drop = _Frames(reader, writer), writer, drop
         # t3 is off, as `test` is called far more often. The short queue keeps old values from piling up.
         timers, windows = (T1_S, T2_S, NEVER_S), (SEND_WINDOW, RECEIVE_WINDOW)
@@ -91,7 +91,7 @@ class Link:
         await self._ask(_U.TESTFR_ACT, _U.TESTFR_CON)
 
     async def send(self, asdus: Iterable[bytes]) -> None:
-        """Returns when all are on their way."""
+        """Sends ASDUs, and returns when all have been written to the connection."""
         for data in asdus:
             await self._connection.send(data)
         await self._connection.drain()

@@ -24,7 +24,10 @@ _REFUSALS: dict[int, str] = {
 
 
 class Master(Driver[Iec104Settings]):
-    """The driver for an outstation. That sends a value only when it changes, so values are fresh while it answers."""
+    """The driver that is the master of a real outstation.
+
+    An outstation sends a value only when it changes, so its values count as fresh as long as it answers test frames.
+    """
 
     _loop: EventLoop | None = None
 
@@ -47,7 +50,7 @@ class Master(Driver[Iec104Settings]):
         return self._values.copy()
 
     def write(self, values: Mapping[Point, float]) -> None:
-        """A command that is refused does not keep the later ones from the outstation."""
+        """Sends the commands. If one is refused, the later ones are still sent."""
         refusals = []
         for point, raw in values.items():
             assert isinstance(point, Iec104Point)
@@ -88,7 +91,7 @@ class Master(Driver[Iec104Settings]):
         self._interrogated_s = time.monotonic()
 
     def _command(self, point: Iec104Point, raw: float) -> str:
-        """Gives a command, unless the outstation has it already. Returns why it was refused, or an empty string."""
+        """Sends a command, unless it is unchanged. Returns why it was refused, or an empty string."""
         kind, selects = "float" if point.kind == "step" else point.kind, self.settings.selects(point)
         data = asdu.pack_command(kind, raw, select=False)
         if self._commanded.pop(point, None) != data or self.settings.rewrite:
@@ -100,7 +103,11 @@ class Master(Driver[Iec104Settings]):
         return ""
 
     def _request(self, number: int, address: int, data: bytes, guess: str) -> str:
-        """Waits for the confirmation. Returns why it is negative, with `guess` if the answer does not say."""
+        """Sends a request, and waits for its confirmation.
+
+        Returns the cause of a negative confirmation, or `guess` if that names no cause. Returns an empty string for a
+        positive one.
+        """
 
         async def ask() -> Asdu:
             self._awaited = (number, address), asyncio.get_running_loop().create_future()
@@ -130,7 +137,7 @@ class Master(Driver[Iec104Settings]):
             task.cancel()
 
     async def _listen(self) -> str:
-        """Takes what the outstation sends. Returns why that has ended."""
+        """Handles the outstation's ASDUs until the connection ends. Returns why it has ended."""
         try:
             while True:
                 self._take(await self._link.receive())

@@ -20,7 +20,7 @@ from hil.points import Point
 
 
 class Outstation(Driver[Iec104Settings]):
-    """The driver for a device that is a master. Each of its connections is a `Session`."""
+    """The driver that serves values to masters, and takes their commands. Each connection is a `Session`."""
 
     _loop: EventLoop | None = None
     _fault = ""
@@ -68,15 +68,18 @@ class Outstation(Driver[Iec104Settings]):
             return self._image.present(points)
 
     def confirmed(self, session: Session, raws: dict[Point, float]) -> None:
-        """Notes values that a master has got. One master's confirmation never counts for another."""
+        """Records values that a master has received. One master's confirmation never counts for another."""
         if session not in self._at_masters:
             self._at_masters[session] = self._at_masters.pop(session.host, {})
         self._at_masters[session] = self._at_masters.pop(session) | raws
-        # The master that has confirmed last comes last, and so gives way to all others.
+        # Where masters hold different values, that of the master with the oldest confirmation counts.
         self.fetched = {point: raw for held in reversed(self._at_masters.values()) for point, raw in held.items()}
 
     def stopped(self, session: Session, why: str) -> None:
-        """A master has left, or has stopped the data transfer. It keeps its values until its host connects again."""
+        """Handles a master that has disconnected, or has stopped the data transfer.
+
+        It is assumed to hold its last values of the points with a `safe` value until its host connects again.
+        """
         held = self._at_masters.pop(session, {})
         if guarded := {point: raw for point, raw in held.items() if point.safe is not None}:
             self._at_masters = {session.host: guarded | self._at_masters.pop(session.host, {}), **self._at_masters}

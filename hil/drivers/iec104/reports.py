@@ -48,7 +48,7 @@ class ProcessImage:
                 data, own.number = own.address + asdu.pack_value(own.kind, raw), raw
             old = own.reported
             own.present = Report(old.point, own.kind, raw, data, time)
-            # The last byte has the quality. A safe value is reported however near it is.
+            # The last byte has the quality. A safe value is reported even within the deadband.
             is_near = data[-1] == old.data[-1] and abs(raw - old.raw) <= own.deadband and not _is_safe(point, raw)
             if (data != old.data or (raw != old.raw and _is_safe(point, raw))) and not is_near:
                 own.reported = own.present

@@ -33,7 +33,7 @@ class Station(Protocol):
 
 
 class Session:
-    """One master. It runs in the outstation's event loop."""
+    """The connection to one master. It runs in the outstation's event loop."""
 
     def __init__(self, station: Station, link: Link, host: str, refuse: Callable[[str], None]) -> None:
         self.host, self._station, self._link, self._refuse = host, station, link, refuse
@@ -101,7 +101,10 @@ class Session:
                 self._test_due.set()
 
     async def _test(self) -> None:
-        """A master acknowledges values up to t2 late, but answers a test frame at once."""
+        """Sends test frames, to learn which values the master has received.
+
+        A master may acknowledge values as late as t2, but answers a test frame at once.
+        """
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(self._timeout_s / 3, LONGEST_TEST_PERIOD_S)):
@@ -147,7 +150,7 @@ class Session:
                 await self._link.send([request.mirrored(Cause.ACTIVATION_TERMINATION, common_address=station)])
 
     def _check(self, request: Asdu) -> None:
-        """Raises Refused unless it is a request that we know, for our station."""
+        """Raises Refused unless the request is supported, and addressed to this station."""
         station = self._settings.common_address
         if not self._link.is_started:
             raise Refused("a request before the start of the data transfer")

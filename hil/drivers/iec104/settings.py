@@ -38,7 +38,7 @@ class Iec104Point(NumberedPoint):
     deadband: float | None = Field(None, ge=0)
     """An outstation reports a value when it has changed by more than this, in its unit. Default: on any change."""
     select: bool | None = None
-    """Whether this command takes select before operate. Default: as the device's `select`."""
+    """Whether this command uses select before operate. Default: as the device's `select`."""
 
     @property
     def kind(self) -> str:
@@ -72,11 +72,14 @@ class Iec104Settings(TcpLinkSettings, PointListSettings):
     libraries = ("hat",)
 
     common_address: int = Field(1, ge=1, le=65_534)
-    """The station's address."""
+    """The common address of the station."""
     select: bool = False
     """An outstation demands select before operate, and a master uses it."""
     time_tags: Annotated[Literal["changes", "always", "never"], AnyCase] = "changes"
-    """Which of an outstation's values have time tags. The others are for a master that takes one type an address."""
+    """Which of an outstation's values have time tags.
+
+    Use `always` or `never` if a master needs one type per address.
+    """
     rewrite: bool = False
     """A master sends its commands every period, and not only when they change."""
     interrogation: Seconds | None = Field(None, gt=0)
@@ -99,12 +102,12 @@ class Iec104Settings(TcpLinkSettings, PointListSettings):
 
     @property
     def timeout_s(self) -> float:
-        """An outstation on which no safety depends is as patient as the standard."""
+        """The timeout. For an outstation without safety-related points, it is at least the standard's t1."""
         urgent = (p.safe is not None or p.measure or p.command in (ESTOP, HEARTBEAT) for p in self.points)
         return super().timeout_s if self.timeout or not self.serves or any(urgent) else max(super().timeout_s, T1_S)
 
     def selects(self, point: Iec104Point) -> bool:
-        """Whether a command takes select before operate."""
+        """Whether a command uses select before operate."""
         return self.select if point.select is None else point.select
 
     def counterpart(self) -> Self:
@@ -113,7 +116,11 @@ class Iec104Settings(TcpLinkSettings, PointListSettings):
         return super().counterpart().model_copy(update={"rewrite": self.serves})
 
     def with_points(self, points: Sequence[ListedPoint]) -> Self:
-        """A tap changer whose position we do not send cannot be moved by steps, so its default is a set-point."""
+        """The device with these points.
+
+        Step commands need the tap position, so a tap changer whose position is not sent gets the type `float` by
+        default.
+        """
         sent = {point.send for point in points}
         return super().with_points(
             [

@@ -39,12 +39,15 @@ class Connector:
     settings: OcppSettings
     password: str | None
     report: Callable[[Payload], None]
-    """Gets each message with its meter values."""
+    """Is called with each message that has meter values for this connector."""
     warn: Callable[[str], None]
 
 
 class CentralSystem:
-    """Listens from the first `join` until the last `leave`. Any thread may call these two, and read `stations`."""
+    """A server that listens from the first `join` until the last `leave`.
+
+    Any thread may call these two methods, and read `stations`.
+    """
 
     _open: ClassVar[dict[str, "CentralSystem"]] = {}
     _lock = threading.Lock()
@@ -187,7 +190,7 @@ class CentralSystem:
                 del self.stations[identity]
 
     async def _greet(self, station: Station, identity: str) -> None:
-        """Asks for what a charger that only connects again does not send by itself."""
+        """Requests the status and the meter values, which a charger that merely reconnects does not send by itself."""
         await station.wait_until_ready()
         for connector in self._of(identity):
             wait_s = max(connector.settings.timeout_s / 3, LEAST_GREETING_S)
@@ -202,13 +205,20 @@ def _identity(request: Request) -> str:
 
 
 def _is_from_another_site(request: Request) -> bool:
-    """Any web page can have its browser connect to loopback. Some chargers name our own host as their origin."""
+    """Whether a web page of another site has opened the connection.
+
+    Any page can make a browser connect to loopback. An `Origin` header alone does not prove that, as some chargers send
+    the server's own host in it.
+    """
     origins = (origin.partition("://") for origin in request.headers.get_all("Origin"))
     return any(scheme != "file" and host not in request.headers.get_all("Host") for scheme, _, host in origins)
 
 
 def _gives_password(request: Request, identity: str, password: str) -> bool:
-    """A charger of OCPP 1.6 is given its password as hexadecimal digits, and may send their bytes."""
+    """Whether the request has the charger's password.
+
+    An OCPP 1.6 charger is configured with its password as hexadecimal digits, and may send the bytes that they encode.
+    """
     secrets = [password.encode()]
     with suppress(ValueError):
         secrets.append(bytes.fromhex(password))

@@ -18,9 +18,9 @@ from hil.drivers.ocpp.messages import Payload
 MAX_MESSAGE_BYTES = 2**17
 """A longer message is dropped."""
 MAX_FRAME_BYTES = 2**23
-"""A longer one is not received, and ends its connection."""
+"""A longer WebSocket message is not received, and ends its connection."""
 SILENT_LOGGER = logging.Logger("websockets", logging.CRITICAL + 1)
-"""For the library, whose errors become the device's warnings instead."""
+"""Silences the `websockets` library, whose errors become the device's warnings instead."""
 _BAD_FRAMES = (CloseCode.PROTOCOL_ERROR, CloseCode.INVALID_DATA, CloseCode.MESSAGE_TOO_BIG)
 
 

@@ -24,11 +24,15 @@ LEAST_WAIT_S = 1.0
 
 
 class OcppDriver(Driver[OcppSettings]):
-    """It listens, but it writes as a client does: nothing without arming, and each limit is confirmed."""
+    """The driver for one connector of a charger.
+
+    It listens as a server, but writes by the rules of a client: it sends no limit unless the run is armed, and the
+    charger must confirm each limit.
+    """
 
     _central: CentralSystem | None = None
     _station: Station | None = None
-    """The connection that this driver has begun to use. Another one, or a restart, is a lost link."""
+    """The connection that this driver has begun to use. A new connection or a restart counts as a lost link."""
     _was_connected = False
     _restarts, _safe_w = 0, 0.0
     _format: ProfileFormat | None = None
@@ -97,7 +101,10 @@ class OcppDriver(Driver[OcppSettings]):
         return f"{', '.join(measurands):.100}", f"its meter values lack {POWER}; an armed run asks for it"
 
     def recover(self) -> None:
-        """The server goes on listening, as a charger may wait for minutes before it connects again."""
+        """Forgets the lost connection.
+
+        The server keeps listening, as a charger may wait for minutes before it reconnects.
+        """
         self._station = None
 
     def close(self) -> None:
@@ -119,7 +126,11 @@ class OcppDriver(Driver[OcppSettings]):
         return f"no charger is connected to {self.settings.url}{refusal}"
 
     def _connected(self, wait: bool = False) -> Station:
-        """Raises LinkLost. With `wait`, a charger has a third of `timeout` to connect, as three attempts are made."""
+        """The connected charger.
+
+        Raises LinkLost if there is none. With `wait`, a charger has a third of `timeout` to connect, as three attempts
+        are made.
+        """
         if self._station is not None:
             if self._station is not self._ready_station():
                 raise LinkLost("the charger's connection has ended")
@@ -142,7 +153,7 @@ class OcppDriver(Driver[OcppSettings]):
         return self._central.loop.run(call, self.settings.timeout_s, f"asked for {action}, the charger")
 
     def _poll(self, station: Station) -> None:
-        """Asks for a meter value. A charger that cannot be asked must show that it is there."""
+        """Asks for a meter value. A charger that does not support that request is pinged instead."""
         assert self._central is not None
         if self._can_trigger:
             try:
@@ -160,7 +171,10 @@ class OcppDriver(Driver[OcppSettings]):
         self._connected()
 
     def _take_meter_values(self, payload: Payload) -> None:
-        """Of several, the newest counts. A charger that was offline sends those that it has queued."""
+        """Passes on the newest power in a message.
+
+        A charger that was offline sends all the values that it has queued.
+        """
         self._metered, now = payload, datetime.now(UTC)
         if not self.incoming or not (powers := list(messages.powers_in(payload))):
             return
@@ -182,7 +196,10 @@ class OcppDriver(Driver[OcppSettings]):
         return None
 
     def _request_power_samples(self) -> None:
-        """Has the charger report its power, often enough. If it refuses, the reading goes stale, and it trips."""
+        """Configures the charger to report its power often enough.
+
+        If it refuses, the reading goes stale, and the device trips.
+        """
         if self._has_requested_samples or not self.incoming:
             return
         assert self._station is not None
@@ -198,7 +215,10 @@ class OcppDriver(Driver[OcppSettings]):
         self._has_requested_samples = True
 
     def _profile_format(self, station: Station) -> ProfileFormat:
-        """The profile takes the highest stack level, so that none that another system has left overrides it."""
+        """The format of this charger's profiles.
+
+        They use the highest stack level, so that no profile that another system has left overrides them.
+        """
         settings = self.settings
         takes_power = settings.unit == "w"
         if settings.unit is None:
@@ -209,7 +229,7 @@ class OcppDriver(Driver[OcppSettings]):
         return ProfileFormat(station.version, settings.connector, level, watts_per_ampere, settings.phases)
 
     def _set_limit(self, station: Station, watts: float, safe_w: float) -> None:
-        """A profile goes out only if it changes or must be renewed, as a charger may keep it in flash memory."""
+        """Sends a profile, but only if it has changed or must be renewed, as a charger may store it in flash memory."""
         self._format = form = self._format or self._profile_format(station)
         limits, now_s, revert_s = (form.limit(watts), form.limit(safe_w)), time.monotonic(), self.settings.revert
         if limits == self._accepted and (limits[0] == limits[1] or now_s - self._accepted_s < revert_s / 3):
@@ -226,5 +246,5 @@ class OcppDriver(Driver[OcppSettings]):
 
 
 def _whole_number(text: str) -> int:
-    """0 if the text is none."""
+    """The integer in the text, or 0 if it holds none."""
     return int(text) if text.strip().isdecimal() and len(text) < 10 else 0

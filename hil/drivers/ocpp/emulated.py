@@ -23,7 +23,7 @@ _ACTIONS = ("SetChargingProfile", "ClearChargingProfile", "TriggerMessage", "Get
 
 
 class EmulatedCharger(Driver[EmulatedChargerSettings]):
-    """It hears the first limit of each charging profile, and sends its power as meter values."""
+    """An emulated charger. It reads the first limit of each charging profile, and sends its power as meter values."""
 
     _loop: EventLoop | None = None
     _connection: Connection | None = None

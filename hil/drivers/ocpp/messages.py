@@ -1,4 +1,7 @@
-"""What OCPP's messages say, in both versions. It does no I/O. Payloads have OCPP's own keys, and powers are in W."""
+"""Builds and reads the messages of OCPP 1.6 and 2.0.1.
+
+It does no I/O. Payloads have OCPP's own keys, and powers are in W.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -9,7 +12,10 @@ from typing import Any, NamedTuple
 Payload = dict[str, Any]
 POWER = "Power.Active.Import"
 FIRST_PROFILE_ID = 7700
-"""With the connector's number added, the id of our profile. A new profile with the same id replaces the old one."""
+"""The id of gridloop's profile is this plus the connector's number.
+
+A new profile with the same id replaces the old one.
+"""
 BACKDATED = timedelta(days=1)
 """A schedule starts this long ago, so that it is in force also on a charger whose clock is behind."""
 _WATTS_PER_UNIT = {"W": 1.0, "kW": 1000.0}
@@ -71,7 +77,7 @@ def trigger(version: str, connector: int, message: str) -> tuple[str, Payload]:
 
 @dataclass(frozen=True)
 class ProfileFormat:
-    """How one connector takes its charging profile."""
+    """The format in which one connector accepts its charging profile."""
 
     version: str
     connector: int

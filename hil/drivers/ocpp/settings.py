@@ -15,7 +15,7 @@ from hil.points import DeviceSettings, Endpoint, Peers, Point, check_listening, 
 from hil.safety.locks import place_of
 
 PERIOD_S, TIMEOUT_S = 2.0, 30.0
-"""The defaults. A car takes seconds to follow a limit, and a charger as long to connect again."""
+"""The defaults. A car takes seconds to follow a limit, and a charger takes seconds to reconnect."""
 MW_PER_W = 1e-6
 MAX_CONNECTOR = 999
 Version = Literal["1.6", "2.0.1"]
@@ -37,14 +37,14 @@ class OcppTlsSettings(Settings):
     """TLS 1.2 or later. The files are PEM."""
 
     certificate: FilePath
-    """Ours."""
+    """gridloop's own certificate."""
     key: FilePath
     """Its private key, without a password."""
     ca: FilePath | None = None
-    """With it, a charger must show a certificate that this one has signed."""
+    """The certificate of an authority. If it is given, a charger must present a certificate that it has signed."""
 
     def server_context(self) -> ssl.SSLContext:
-        """Raises CannotListen."""
+        """The TLS context of the server. Raises CannotListen."""
         mutual = TlsSettings(certificate=self.certificate, key=self.key, ca=self.ca or self.certificate)
         context = mutual.context(server=True)
         if self.ca is None:
@@ -69,9 +69,9 @@ class OcppSettings(DeviceSettings):
     ] = Field(["2.0.1", "1.6"], min_length=1)
     """The versions that it may speak, the preferred one first."""
     unit: Annotated[Literal["w", "a"], AnyCase] | None = None
-    """Whether a limit goes as power or as current. Default: `w`, unless the charger says that it takes only `a`."""
+    """Whether a limit is sent as power or as current. Default: `w`, unless the charger says that it takes only `a`."""
     voltage_v: float = Field(230.0, gt=0)
-    """Line to neutral, for a limit as current."""
+    """The line-to-neutral voltage, with which a limit is converted to a current."""
     phases: Literal[1, 2, 3] = 3
     """The number of phases that the car charges on, for a limit as current."""
     revert: Seconds = written("60s")
@@ -83,7 +83,7 @@ class OcppSettings(DeviceSettings):
     peers: Peers = Field(default_factory=list)
     """The addresses or networks that may connect. Needed to listen off loopback without authentication."""
     points: list[Point] = Field(default_factory=list)
-    """At most one `send`, the limit, and one `measure`, the power. They take the place of the element's."""
+    """At most one `send`, the limit, and one `measure`, the power. They replace the element's default points."""
 
     @property
     def driver(self) -> str:

@@ -16,7 +16,10 @@ from hil.drivers.ocpp.settings import MAX_CONNECTOR
 
 HEARTBEAT_S = 60
 BOOT_WAIT_S = 1.0
-"""A charger takes no request before it has booted. One that only connects again sends no BootNotification."""
+"""How long to wait for a BootNotification.
+
+A charger accepts no request before it has booted, but one that merely reconnects sends no BootNotification.
+"""
 _ACCEPTED = {"status": "Accepted"}
 _NOTICES = ("FirmwareStatusNotification", "LogStatusNotification", "SecurityEventNotification", "StatusNotification")
 _FIXED_ANSWERS: dict[str, dict[str, Payload]] = {
@@ -34,7 +37,7 @@ _FIXED_ANSWERS: dict[str, dict[str, Payload]] = {
 }
 _BOTH: dict[str, Payload] = {"BootNotification": {}, "Heartbeat": {}, "DataTransfer": {"status": "UnknownVendorId"}}
 _transaction_ids = itertools.count(int(time.time()) % 2**30)
-"""They differ from those of an earlier run, which a charger may still hold."""
+"""Transaction ids differ from those of an earlier run, which a charger may still hold."""
 
 
 class Station:
@@ -55,7 +58,7 @@ class Station:
         self.connection = Connection(websocket, self._answers, self._answer, warn)
         self.version, self._report = self.connection.version, report
         self.is_ready = False
-        """Whether it takes requests."""
+        """Whether the charger accepts requests."""
         self.restarts = 0
         """How often it has booted since it was ready."""
         self.model = ""
@@ -100,7 +103,10 @@ class Station:
         self.model, self.idle_since_s = " ".join(filter(None, names)), {}
 
     def _connector_of(self, payload: Payload) -> int | None:
-        """Only the first message of a transaction must name its connector. None if that is not known."""
+        """The connector that a message is about, or None if that is unknown.
+
+        Only the first message of a transaction must name its connector.
+        """
         transaction = payload.get("transactionInfo", payload).get("transactionId")
         connector = payload.get("evse", {}).get("id", payload.get("evseId", payload.get("connectorId")))
         if connector is None:

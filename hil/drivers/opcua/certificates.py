@@ -28,7 +28,7 @@ class Certificates:
 
     @classmethod
     def read(cls, security: OpcUaSecurity) -> Self:
-        """Raises CannotListen, so that no run starts."""
+        """Reads the files that `security` names. Raises CannotListen, so that no run starts with unusable files."""
         own, key = _certificate(security.certificate), _private_key(security.key)
         if not isinstance(key, rsa.RSAPrivateKey) or key.public_key() != own.public_key():
             raise CannotListen(f"{security.key} is not the RSA key of {security.certificate}; give the pair")
@@ -45,7 +45,7 @@ class Certificates:
 
 
 def thumbprint(certificate: bytes | None) -> str:
-    """How OPC UA's tools name a certificate."""
+    """The SHA-1 thumbprint, by which OPC UA's tools identify a certificate."""
     return hashlib.sha1(certificate or b"", usedforsecurity=False).hexdigest().upper()
 
 

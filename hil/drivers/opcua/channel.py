@@ -25,7 +25,7 @@ _REGISTRATION = {
     ua.ObjectIds.RegisterServer2Request_Encoding_DefaultBinary,
 }
 _ROUTINE = {ua.StatusCodes.BadNoSubscription, ua.StatusCodes.BadSessionIdInvalid, ua.StatusCodes.BadMessageNotAvailable}
-"""What a sound client gets as it leaves, or as it connects again."""
+"""The errors that a correct client gets as it disconnects or reconnects. They cause no warning."""
 
 
 class Channel(UaProcessor):

@@ -27,7 +27,7 @@ _POLICIES = (
     security_policies.SecurityPolicyAes128Sha256RsaOaep,
     security_policies.SecurityPolicyBasic256Sha256,
 )
-"""The strongest first."""
+"""The supported security policies, the strongest first."""
 _STATE = ua.NodeId(ua.ObjectIds.Server_ServerStatus_State)
 _LIMITS = (
     ua.NodeId(ua.ObjectIds.Server_ServerCapabilities_OperationLimits_MaxNodesPerRead),
@@ -69,7 +69,7 @@ class OpcUaClient(Driver[OpcUaSettings]):
         return {point: raw_in(value) for point, value in self._last.items()}
 
     def write(self, values: Mapping[Point, float]) -> None:
-        """A variable that is refused does not keep the others from being written."""
+        """Writes the variables. If one write is refused, the others are still made."""
         assert self._client is not None
         refused = []
         for points in self._batches(list(values)):
@@ -119,7 +119,10 @@ class OpcUaClient(Driver[OpcUaSettings]):
             loop.close()
 
     def _run(self, coroutine: Coroutine[Any, Any, T], timeout_s: float | None = None) -> T:
-        """The library raises all kinds of exceptions for what a server sends, so each counts as the device's fault."""
+        """Runs a request in the event loop.
+
+        The library raises many kinds of exception for what a server sends, so each becomes a DeviceError.
+        """
         assert self._loop is not None
         try:
             return self._loop.run(coroutine, timeout_s or self.settings.timeout_s, self.settings.url)
@@ -192,7 +195,7 @@ class OpcUaClient(Driver[OpcUaSettings]):
         return nodes
 
     def _find_types(self) -> dict[Point, ua.VariantType]:
-        """The type of each outgoing point. That of an enumeration or another derived type shows only in its value."""
+        """The type of each outgoing point. For an enumeration or another derived type, it is taken from the value."""
         nodes, types = list(self._nodes.values()), dict[Point, ua.VariantType]()
         declared_types = {ua.NodeId(kind.value): kind for kind in SCALAR_TYPES}
         found = zip(self._nodes, self._read(nodes, ua.AttributeIds.DataType), self._read(nodes), strict=True)

@@ -18,7 +18,7 @@ SIGNALS_FOLDER = "signals"
 
 @dataclass(frozen=True)
 class StepValues:
-    """Raw numbers that belong together. For one that is STALE, `last_fresh` has the number before it."""
+    """The raw numbers of one step. For one that is STALE, `last_fresh` has the number before it."""
 
     raws: Mapping[Point, float]
     last_fresh: Mapping[Point, float] = field(default_factory=dict)
@@ -40,7 +40,7 @@ class GridNodes:
         self._subscribers: list[tuple[Point, Sized]] = []
 
     async def add(self, points: Sequence[OpcUaPoint]) -> None:
-        """Each variable waits for its first value. Raises CannotListen if a node id is taken."""
+        """Adds a variable for each point, as yet without a value. Raises CannotListen if a node id is taken."""
         parents, names = dict[str, ua.NodeId](), _element_names(points)
         for point, node in zip(points, await self._node_ids(points), strict=True):
             element = point.name.rpartition(".")[0]
@@ -85,12 +85,12 @@ class GridNodes:
         return self._space.read_attribute_value(self._variables[point][0], ua.AttributeIds.Value)
 
     def raw_behind(self, point: Point, value: ua.DataValue) -> float:
-        """The raw number that a client has got with this value. That of a Boolean need not be exactly 0 or 1."""
+        """The raw number from which a served value was made. For a Boolean, it need not be exactly 0 or 1."""
         raw = raw_in(value)
         return self._shown.get(point, raw) if raw == raw_in(self.value_of(point)) else raw
 
     async def _node_ids(self, points: Sequence[OpcUaPoint]) -> list[ua.NodeId]:
-        """A point's own `node` may be in any namespace, so that we can stand in for another server."""
+        """The points' node ids. A `node` may be in any namespace, so that gridloop can stand in for another server."""
         parts = [split_node_id(point.node_id) for point in points]
         await self._server.register_namespace(NAMESPACE)
         for index in range(NAMESPACE_INDEX, max((n for n, _ in parts if isinstance(n, int)), default=0)):

@@ -32,7 +32,7 @@ from hil.points import Point
 CHECK_S = 0.05
 MAX_MESSAGE_BYTES = 2**23
 MAX_QUEUED = 100
-"""The values of one variable, and the notifications, that are kept for a subscriber which has fallen behind."""
+"""How many values of one variable, and how many notifications, are queued for a slow subscriber."""
 _SECURE = [
     ua.SecurityPolicyType.Basic256Sha256_SignAndEncrypt,
     ua.SecurityPolicyType.Aes128Sha256RsaOaep_SignAndEncrypt,
@@ -71,7 +71,7 @@ class _Services(InternalServer):
 
 
 class OpcUaServer(Driver[OpcUaSettings]):
-    """The driver for a device that is an OPC UA client. Each request is answered from one step."""
+    """The driver that serves OPC UA clients. All values in one response are from the same step."""
 
     _loop: EventLoop | None = None
     _fault = ""
@@ -87,7 +87,7 @@ class OpcUaServer(Driver[OpcUaSettings]):
         self.latest = StepValues(self.first_values())
         self._written, self._listener = asyncio.Event(), listening_socket(settings.listen or "")
         self._loop = EventLoop(settings.name)
-        gc.disable()  # Scanning the new nodes again and again would more than double the time.
+        gc.disable()  # Repeated garbage collections over the new nodes would more than double the start-up time.
         try:
             self._loop.run(self._start(users), SERVER_START_S, "our OPC UA server")
             gc.collect(1)  # Now, as it would later hold up the threads of other devices.
@@ -124,7 +124,7 @@ class OpcUaServer(Driver[OpcUaSettings]):
             self._listener.close()
 
     def got(self, session: Session, raws: Mapping[Point, float], request: object) -> None:
-        """Notes values that a client has read, or holds by a subscription."""
+        """Records values that a client has read, or holds by a subscription."""
         if guarded := {point: raw for point, raw in raws.items() if point.safe is not None}:
             self._pollers.polled(session, session.host, request, guarded, time.monotonic())
         if raws:
@@ -135,7 +135,7 @@ class OpcUaServer(Driver[OpcUaSettings]):
         self.warn(why)
 
     async def ended(self, session: Session) -> None:
-        """A session's set-points end with it."""
+        """Withdraws the set-points of a session that has ended."""
         self.sessions.discard(session)
         before = self.commands.readings()
         self.commands.source_lost(session)
@@ -175,13 +175,16 @@ class OpcUaServer(Driver[OpcUaSettings]):
         await Channel(self._server, writer, self._certificates, warn).serve(reader)
 
     async def _notify(self) -> None:
-        """Only monitored variables are kept up to date. A session brings others up to date as it reads them."""
+        """Updates the monitored variables after each write. A session updates any other variable when it reads it."""
         while await self._written.wait():
             self._written.clear()
             await self.nodes.show(self.latest, self.nodes.monitored())
 
     async def _watch_clients(self) -> None:
-        """A subscriber counts as reading all the time, but not while a safe value has yet to reach it."""
+        """Detects clients that have stopped reading.
+
+        A subscriber counts as reading continuously, except while a safe value has not yet reached it.
+        """
         while True:
             await asyncio.sleep(CHECK_S)
             latest = self.latest.raws

@@ -24,7 +24,7 @@ class SessionOwner(Protocol):
     latest: StepValues
     commands: HeldCommands
     followed: Mapping[ua.NodeId, OpcUaPoint]
-    """The points of which it matters whether a client has got their value."""
+    """The points with a `safe` or a `release` value, whose delivery to each client is tracked."""
 
     def got(self, session: "Session", raws: Mapping[Point, float], request: object) -> None: ...
     def refused(self, why: str) -> None: ...
@@ -32,7 +32,7 @@ class SessionOwner(Protocol):
 
 
 class Session(InternalSession):
-    """It can write the variables of incoming points, and nothing else."""
+    """A client's session. It can write the variables of incoming points, and nothing else."""
 
     def __init__(self, server: InternalServer, peer: Any, owner: SessionOwner) -> None:
         """`peer` is the client's socket address."""
@@ -102,7 +102,10 @@ class Session(InternalSession):
                     self._notified[point] = self._owner.nodes.raw_behind(point, item.Value)
 
     def subscribed_values(self) -> dict[Point, float]:
-        """What it was last notified of. Empty if it has been silent for longer than its keep-alive interval."""
+        """The values last sent to the client's subscriptions.
+
+        Empty if the client has been silent for longer than its keep-alive interval.
+        """
         silent_s = time.monotonic() - self._last_activity
         points = (point for _, _, point, keep_alive_s in self._monitored() if silent_s <= keep_alive_s)
         return {point: self._notified[point] for point in points if point in self._notified}
@@ -123,7 +126,10 @@ class Session(InternalSession):
                         yield number, item.client_handle, point, keep_alive_s
 
     def _refusal(self, item: ua.WriteValue) -> tuple[int, str]:
-        """The status of a write, and why it is refused. A value that its client flags is not refused, but not taken."""
+        """The status of a write, and why it is refused.
+
+        A value whose status is not good is not refused, but it is not used either.
+        """
         point, status = self._owner.nodes.points.get(item.NodeId), item.Value.StatusCode or ua.StatusCode()
         if item.NodeId not in self.aspace:
             return ua.StatusCodes.BadNodeIdUnknown, "there is no such node"

@@ -62,7 +62,7 @@ class OpcUaSecurity(Settings):
     """Messages are signed and encrypted. The files are PEM or DER."""
 
     certificate: FilePath
-    """Our application's. It has an RSA key, and a URI among its alternative names."""
+    """gridloop's own application certificate. It has an RSA key, and a URI among its alternative names."""
     key: FilePath
     """Its private key, without a password."""
     trusted: Annotated[
@@ -82,7 +82,7 @@ class OpcUaSettings(TcpLinkSettings, PointListSettings):
     security: OpcUaSecurity | None = None
     """Default: none, so that anyone on the network can read and change the messages."""
     username: str | None = Field(None, min_length=1)
-    """Who logs in: we as the client, or the clients of our server. Default: anonymous."""
+    """The user name with which gridloop logs in as a client, or with which clients log in to it. Default: anonymous."""
     password_file: FilePath | None = None
     """A file with that user's password."""
     points: list[OpcUaPoint] = Field(default_factory=list)
