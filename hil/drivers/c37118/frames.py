@@ -12,7 +12,7 @@ TIME_BASE = 1_000_000
 MAX_BYTES, NAME_BYTES = 65_535, 16
 POLAR_FLOATS = 0b1111
 _HEAD = struct.Struct(">BBHHII")
-_LEAST_BYTES = _HEAD.size + 2
+_MIN_BYTES = _HEAD.size + 2
 
 
 class Kind(IntEnum):
@@ -61,7 +61,7 @@ class Channels(NamedTuple):
 def encode(kind: Kind, idcode: int, time_us: int, body: bytes) -> bytes:
     """A whole frame, with its checksum. `time_us` is in microseconds since 1970, UTC."""
     second, fraction = divmod(time_us, TIME_BASE)
-    frame = _HEAD.pack(SYNC, kind << 4 | VERSION, _LEAST_BYTES + len(body), idcode, second, fraction) + body
+    frame = _HEAD.pack(SYNC, kind << 4 | VERSION, _MIN_BYTES + len(body), idcode, second, fraction) + body
     return frame + crc_hqx(frame, 0xFFFF).to_bytes(2)
 
 
@@ -79,7 +79,7 @@ def configuration(blocks: Sequence[Channels], idcode: int, nominal_hz: float, ra
 
 def configuration_bytes(blocks: Sequence[Channels]) -> int:
     """The size of the configuration frame, which is the largest frame of a stream."""
-    return _LEAST_BYTES + 8 + sum(30 + 20 * (len(block.phasors) + len(block.analogs)) for block in blocks)
+    return _MIN_BYTES + 8 + sum(30 + 20 * (len(block.phasors) + len(block.analogs)) for block in blocks)
 
 
 def _name(text: str) -> bytes:
@@ -101,8 +101,8 @@ class FrameReader:
             size = int.from_bytes(self._buffer[2:4])
             if self._buffer[0] != SYNC:
                 self._skip("bytes that are not a C37.118 frame")
-            elif not _LEAST_BYTES <= size <= self._most_bytes:
-                self._skip(f"a frame of {size} bytes, where {_LEAST_BYTES} to {self._most_bytes} are possible")
+            elif not _MIN_BYTES <= size <= self._most_bytes:
+                self._skip(f"a frame of {size} bytes, where {_MIN_BYTES} to {self._most_bytes} are possible")
             elif len(self._buffer) < size:
                 return
             elif crc_hqx(self._buffer[:size], 0xFFFF):

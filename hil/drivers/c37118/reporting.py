@@ -36,13 +36,13 @@ class Reporter:
     A dynamic step has the state at its end, and the values between two of them are interpolated.
     """
 
-    def __init__(self, rate: int, step_s: float, speed: float, patience_s: float, angles: Bools | None) -> None:
+    def __init__(self, rate: int, step_s: float, speed: float, max_wait_s: float, angles: Bools | None) -> None:
         """`step_s` is in simulated time, which runs `speed` times as fast as the wall clock.
 
-        A report waits for its step up to `patience_s`. `angles` marks the values in radians, in a dynamic run only.
+        A report waits for its step up to `max_wait_s`. `angles` marks the values in radians, in a dynamic run only.
         """
         self._rate, self._step_s, self._per_s = rate, step_s, rate / speed
-        self._patience, self._angles = patience_s * rate + 1, angles
+        self._max_wait, self._angles = max_wait_s * rate + 1, angles
         self._steps: deque[_Step] = deque()
         self._start = 0
         """The number of the report at which the run's time is 0."""
@@ -54,7 +54,7 @@ class Reporter:
         if self._steps and end <= self._steps[-1].end:
             return
         begin, now = time_s * self._per_s, now_s * self._rate
-        if not self._steps or abs(now - self._start - begin) > self._patience:
+        if not self._steps or abs(now - self._start - begin) > self._max_wait:
             # The run has begun, was paused or has fallen behind, or the clock was set.
             self._steps.clear()
             self._start = math.floor(now - begin)
@@ -64,7 +64,7 @@ class Reporter:
     def due(self, now_s: float) -> Iterator[Report]:
         """The reports that can be sent at `now_s`, in order. Each is yielded only once."""
         now = now_s * self._rate
-        if self._next is None or abs(now - self._next) > 2 * self._patience + self._rate:
+        if self._next is None or abs(now - self._next) > 2 * self._max_wait + self._rate:
             self._next = math.floor(now)
         while self._next <= now:
             place = self._next - self._start
@@ -72,7 +72,7 @@ class Reporter:
                 self._steps.popleft()
             if self._steps and place <= self._steps[-1].end + TOLERANCE:
                 report = Report(self._next, *self._at(place))
-            elif not self._steps or now - self._start - self._steps[-1].end > self._patience:
+            elif not self._steps or now - self._start - self._steps[-1].end > self._max_wait:
                 report = Report(self._next, None, None)
             else:
                 return

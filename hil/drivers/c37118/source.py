@@ -50,8 +50,8 @@ class PhasorSource(Driver[C37118Settings]):
         self._latest = np.array([first.get(point, math.nan) for point in points])
         self._lock, self._streams, self._streamed_s = threading.Lock(), set[asyncio.StreamWriter](), math.inf
         listener, self._loop = listening_socket(settings.listen or ""), EventLoop(settings.name)
-        self._loop.spawn(serve(listener, settings, self._converse, self.warn))
-        self._loop.spawn(self._keep_time())
+        self._loop.spawn(serve(listener, settings, self._serve_connection, self.warn))
+        self._loop.spawn(self._send_periodically())
 
     def read(self) -> Readings:
         assert self._loop is not None
@@ -74,7 +74,7 @@ class PhasorSource(Driver[C37118Settings]):
         if loop is not None:
             loop.close()
 
-    async def _keep_time(self) -> None:
+    async def _send_periodically(self) -> None:
         while True:
             await asyncio.sleep((1 - time.time() * self._rate % 1) / self._rate)
             self._send_due()
@@ -104,7 +104,7 @@ class PhasorSource(Driver[C37118Settings]):
         time_us = (2 * report.number * TIME_BASE + self._rate) // (2 * self._rate)
         return frames.encode(Kind.DATA, self.settings.idcode, time_us, body)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
+    async def _serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
         incoming = FrameReader(COMMAND_BYTES, lambda what: self.warn(f"{host} sent {what}"))
         try:
             while True:
@@ -113,13 +113,13 @@ class PhasorSource(Driver[C37118Settings]):
                 if not chunk:
                     return
                 for frame in incoming.feed(chunk):
-                    if problem := self._obey(frame, writer):
+                    if problem := self._handle_command(frame, writer):
                         self.warn(f"{host} sent {problem}")
                     await asyncio.wait_for(writer.drain(), IDLE_S)
         finally:
             self._stop_stream(writer)
 
-    def _obey(self, frame: Frame, writer: asyncio.StreamWriter) -> str:
+    def _handle_command(self, frame: Frame, writer: asyncio.StreamWriter) -> str:
         """Carries out a command frame. Returns what is wrong with the frame, or an empty string."""
         idcode, now_us = self.settings.idcode, time.time_ns() // 1000
         if frame.kind != Kind.COMMAND or len(frame.body) < 2:

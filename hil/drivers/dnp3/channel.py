@@ -18,7 +18,7 @@ from hil.drivers.dnp3.link import Link
 from hil.drivers.dnp3.objects import CONFIRM, FINAL, FIRST, SEQUENCE, UNSOLICITED
 from hil.drivers.dnp3.settings import Dnp3Settings
 
-MOST_FRAGMENTS = 2000
+MAX_FRAGMENTS = 2000
 """The most fragments in one response. This is enough for 65,536 points of each type."""
 
 
@@ -28,8 +28,7 @@ class Channel:
     def __init__(
         self, settings: Dnp3Settings, unsolicited: Callable[[ResponseFragment], None], drop: Callable[[str], None]
     ) -> None:
-        """XX
-        """
+        """`unsolicited` is called with each unsolicited response, and `drop` for each discarded message."""
         self._settings, self._unsolicited, self._drop = settings, unsolicited, drop
         self._link = Link(settings.master_address, settings.outstation_address, True, self._send, drop)
         self._sequence, self._fragments = 0, deque[bytes]()
@@ -48,7 +47,7 @@ class Channel:
         self._link.send(bytes([FIRST | FINAL | self._sequence, function]) + body)
         responses = [self._response(FIRST | self._sequence)]
         while not responses[-1].is_final:
-            if len(responses) >= MOST_FRAGMENTS:
+            if len(responses) >= MAX_FRAGMENTS:
                 raise DeviceError(f"{self._settings.connect} sends a response that does not end")
             responses.append(self._response(responses[-1].sequence + 1 & SEQUENCE))
         return responses

@@ -11,7 +11,7 @@ from hil.drivers.dnp3.objects import COMMUNICATION_LOST, ONLINE, RESTART, group_
 from hil.drivers.dnp3.settings import Dnp3Point, Dnp3Settings
 from hil.points import Point
 
-MOST_EVENTS = 10_000
+MAX_EVENTS = 10_000
 """The size of the event buffer for binary inputs. When it overflows, the oldest event is lost."""
 
 
@@ -106,7 +106,7 @@ class Database:
         if self._history:
             known = set(map(id, values))
             self._history = {serial: each for serial, each in self._history.items() if id(each) not in known}
-        self.overflowed &= len(self._history) >= MOST_EVENTS
+        self.overflowed &= len(self._history) >= MAX_EVENTS
         inputs = [value for value in values if value.entry.point.send]
         for value in inputs:
             if self._latest.get(entry := value.entry) is value:
@@ -134,6 +134,6 @@ class Database:
             self._latest[event.entry] = event
             return
         self._history[next(self._serials)] = event
-        if len(self._history) > MOST_EVENTS:
+        if len(self._history) > MAX_EVENTS:
             del self._history[next(iter(self._history))]
             self.overflowed = True

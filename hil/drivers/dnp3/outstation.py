@@ -86,7 +86,7 @@ class Outstation:
             self._last_control = request, response
         return response
 
-    def unasked(self, now_s: float) -> bytes:
+    def pending_response(self, now_s: float) -> bytes:
         """An unsolicited response, or the answer to a read that has waited for one. Empty if none is due."""
         if self._unconfirmed and now_s < self._unconfirmed.deadline_s:
             return b""

@@ -44,7 +44,7 @@ class Dnp3Server(Driver[Dnp3Settings]):
         self._heard_s, self._fault = math.inf, ""
         tls = settings.tls.context(server=True) if settings.tls else None
         listener, self._loop = listening_socket(settings.listen or ""), EventLoop(settings.name)
-        self._loop.spawn(serve(listener, settings, self._converse, self._drop, tls))
+        self._loop.spawn(serve(listener, settings, self._serve_connection, self._drop, tls))
 
     def read(self) -> Readings:
         assert self._loop is not None
@@ -56,7 +56,7 @@ class Dnp3Server(Driver[Dnp3Settings]):
         with self._lock:
             self._database.update(values, time.time_ns() // 1_000_000, time.monotonic())
         if loop := self._loop:
-            loop.call(self._send_unasked)
+            loop.call(self._send_pending)
 
     def close(self) -> None:
         loop, self._loop = self._loop, None
@@ -70,14 +70,14 @@ class Dnp3Server(Driver[Dnp3Settings]):
         self._fault = why
         self.warn(why)
 
-    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
+    async def _serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, host: str) -> None:
         settings = self.settings
         link = Link(settings.outstation_address, settings.master_address, False, writer.write, self._drop)
         own = _Connection(link, writer, time.monotonic())
         try:
             if self._master is None:  # A master may wait for the first unsolicited response.
                 self._adopt(own)
-                self._send_unasked()
+                self._send_pending()
             while True:
                 async with asyncio.timeout(own.heard_s + max(DEAD_S, settings.timeout_s) - time.monotonic()):
                     await writer.drain()
@@ -105,7 +105,7 @@ class Dnp3Server(Driver[Dnp3Settings]):
                 self._held.take(point, raw, own)
             if response:
                 own.link.send(response)
-        self._send_unasked()
+        self._send_pending()
 
     def _adopt(self, connection: _Connection) -> None:
         if self._master is not None:
@@ -113,10 +113,10 @@ class Dnp3Server(Driver[Dnp3Settings]):
         self._master = connection
         self._outstation.connected()
 
-    def _send_unasked(self) -> None:
+    def _send_pending(self) -> None:
         if self._master is not None and not self._master.writer.is_closing():
             with self._lock:
-                response = self._outstation.unasked(time.monotonic())
+                response = self._outstation.pending_response(time.monotonic())
             self.fetched = self._database.fetched
             if response:
                 self._master.link.send(response)
@@ -148,4 +148,4 @@ class Dnp3Server(Driver[Dnp3Settings]):
             master.link.request_status()
         if is_guarded and now_s - min(self._heard_s, behind_s) > timeout_s:
             self.lost(f"its master has not read the values within the `timeout` of {timeout_s:g} s")
-        self._send_unasked()
+        self._send_pending()

@@ -14,7 +14,7 @@ from hil.driver import INVALID, STALE
 from hil.drivers.codec import span_of
 
 ADDRESSES, EVERY_STATION = range(1, 2**24), 0xFFFF
-LONGEST, MOST_OBJECTS, TIME_BYTES = 249, 127, 7
+LONGEST, MAX_OBJECTS, TIME_BYTES = 249, 127, 7
 OVERFLOW, BLOCKED, NOT_TOPICAL, NOT_VALID = 0x01, 0x10, 0x40, 0x80
 """The quality flags OV, BL, NT and IV."""
 SELECT, NEGATIVE, TEST = 0x80, 0x40, 0x80
@@ -108,9 +108,9 @@ def decode(data: bytes) -> Asdu:
     if len(data) < _HEAD.size:
         raise ValueError(f"an ASDU of only {len(data)} bytes")
     number, structure, cause, originator, common_address = _HEAD.unpack_from(data)
-    body, count, objects = data[_HEAD.size :], structure & MOST_OBJECTS, []
+    body, count, objects = data[_HEAD.size :], structure & MAX_OBJECTS, []
     if (size := _SIZES.get(number)) is not None:
-        is_sequence = structure > MOST_OBJECTS
+        is_sequence = structure > MAX_OBJECTS
         if not count or len(body) != (3 + count * size if is_sequence else count * (3 + size)):
             raise ValueError(f"an ASDU of type {number} with {len(body)} bytes for {count} objects")
         if is_sequence:
@@ -127,7 +127,7 @@ def encode(
     number: int, cause: Cause, common_address: int, objects: Sequence[bytes], originator: int = 0
 ) -> Iterator[bytes]:
     """The fewest ASDUs of the type `number` that hold the objects, each of which begins with its address."""
-    most = min(MOST_OBJECTS, (LONGEST - _HEAD.size) // (3 + _SIZES[number]))
+    most = min(MAX_OBJECTS, (LONGEST - _HEAD.size) // (3 + _SIZES[number]))
     for start in range(0, len(objects), most):
         part = objects[start : start + most]
         yield _HEAD.pack(number, len(part), cause, originator, common_address) + b"".join(part)

@@ -15,7 +15,7 @@ from hil.drivers.iec104.settings import Iec104Settings
 from hil.points import Point
 
 LONGEST_TEST_PERIOD_S = 1.0
-MOST_WAITING_EVENTS = 10_000
+MAX_WAITING_EVENTS = 10_000
 """A master that is this many changes of switches and taps behind is disconnected."""
 _BROADCASTS = (asdu.INTERROGATION, asdu.CLOCK_SYNCHRONISATION)
 _MEASURED = ("float", "scaled", "normalized")
@@ -116,7 +116,7 @@ class Session:
                     await self._link.test()
             except TimeoutError:
                 raise ConnectionError(f"has not answered within the `timeout` of {self._timeout_s:g} s") from None
-            if self._events > MOST_WAITING_EVENTS + len(self._sent_points):
+            if self._events > MAX_WAITING_EVENTS + len(self._sent_points):
                 raise ConnectionError("cannot keep up with the changes")
             if newest := {report.point.address: report for report in sent}:
                 self._station.confirmed(self, {report.point: report.raw for report in newest.values()})

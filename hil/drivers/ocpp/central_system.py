@@ -29,7 +29,7 @@ from hil.points import peer_allowed
 
 HANDSHAKE_S = (2.0, 10.0)
 """A new connection has the device's `timeout` to send its request, but within these bounds."""
-CLOSE_S, LEAST_GREETING_S = 0.5, 2.0
+CLOSE_S, MIN_REQUEST_WAIT_S = 0.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,23 +177,23 @@ class CentralSystem:
         if old := self.stations.get(identity):
             old.connection.websocket.transport.abort()
         self.stations[identity] = station
-        greeting = asyncio.create_task(self._greet(station, identity))
+        requesting = asyncio.create_task(self._request_state(station, identity))
         try:
             await station.connection.serve()
         except Exception as error:
             if not self._failure.done():
                 self._failure.set_exception(error)
         finally:
-            greeting.cancel()
+            requesting.cancel()
             websocket.transport.close()
             if self.stations.get(identity) is station:
                 del self.stations[identity]
 
-    async def _greet(self, station: Station, identity: str) -> None:
+    async def _request_state(self, station: Station, identity: str) -> None:
         """Requests the status and the meter values, which a charger that merely reconnects does not send by itself."""
         await station.wait_until_ready()
         for connector in self._of(identity):
-            wait_s = max(connector.settings.timeout_s / 3, LEAST_GREETING_S)
+            wait_s = max(connector.settings.timeout_s / 3, MIN_REQUEST_WAIT_S)
             for message in ("StatusNotification", "MeterValues"):
                 request = messages.trigger(station.version, connector.settings.connector, message)
                 with suppress(DeviceError, TimeoutError):

@@ -20,7 +20,7 @@ from hil.points import Point
 
 CLOCK_TOLERANCE_S = 5.0
 """A meter value is stale if its time stamp is older than the device's `timeout` plus this."""
-LEAST_WAIT_S = 1.0
+MIN_WAIT_S = 1.0
 
 
 class OcppDriver(Driver[OcppSettings]):
@@ -90,7 +90,7 @@ class OcppDriver(Driver[OcppSettings]):
 
     def inspect(self, point: Point, plausible: Callable[[float], bool]) -> tuple[str, str]:
         if (station := self._ready_station()) is None:
-            return "", self._absence()
+            return "", self._not_connected_message()
         if point.send:
             return f"OCPP {station.version} {station.model!r:.60}" if station.model else f"OCPP {station.version}", ""
         measurands = messages.measurands_in(self._metered or {})
@@ -121,7 +121,7 @@ class OcppDriver(Driver[OcppSettings]):
         station = self._central.stations.get(self.settings.station) if self._central else None
         return station if station and station.is_ready else None
 
-    def _absence(self) -> str:
+    def _not_connected_message(self) -> str:
         refusal = f"; gridloop {self._central.last_refusal}" if self._central and self._central.last_refusal else ""
         return f"no charger is connected to {self.settings.url}{refusal}"
 
@@ -137,10 +137,10 @@ class OcppDriver(Driver[OcppSettings]):
             if self._station.restarts != self._restarts:
                 raise LinkLost("the charger has restarted")
             return self._station
-        deadline_s = time.monotonic() + (max(self.settings.timeout_s / 3, LEAST_WAIT_S) if wait else 0.0)
+        deadline_s = time.monotonic() + (max(self.settings.timeout_s / 3, MIN_WAIT_S) if wait else 0.0)
         while (station := self._ready_station()) is None:
             if time.monotonic() >= deadline_s:
-                raise LinkLost(self._absence())
+                raise LinkLost(self._not_connected_message())
             time.sleep(0.02)
         self._station, self._restarts, self._was_connected = station, station.restarts, True
         self._format = self._accepted = None

@@ -65,16 +65,16 @@ class Station:
         """Its vendor and model, if it has booted on this connection."""
         self.idle_since_s: dict[int, float] = {}
         """For each connector that is known to deliver no power, since when, in monotonic seconds."""
-        self._transactions, self._has_spoken = transactions, asyncio.Event()
+        self._transactions, self._got_message = transactions, asyncio.Event()
 
     async def wait_until_ready(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._has_spoken.wait(), BOOT_WAIT_S)
+            await asyncio.wait_for(self._got_message.wait(), BOOT_WAIT_S)
         self.is_ready = True
 
     def _answer(self, action: str, payload: Payload) -> Payload:
         was_ready, self.is_ready = self.is_ready, True
-        self._has_spoken.set()
+        self._got_message.set()
         answer, now = self._answers[action], messages.timestamp(datetime.now(UTC))
         match action:
             case "BootNotification":

@@ -91,7 +91,7 @@ class Channel(UaProcessor):
         try:
             if request in _REGISTRATION:
                 raise ServiceError(ua.StatusCodes.BadServiceUnsupported)
-            if request not in _DISCOVERY and (why := self._distrust()):
+            if request not in _DISCOVERY and (why := self._security_refusal()):
                 raise ServiceError(ua.StatusCodes.BadSecurityChecksFailed)
             if request == ua.ObjectIds.CreateSessionRequest_Encoding_DefaultBinary and self.session is not None:
                 await self.session.close_session()
@@ -105,7 +105,7 @@ class Channel(UaProcessor):
             self._warn(f"sent a request that is not valid: {error!r:.120}")
             raise ServiceError(ua.StatusCodes.BadDecodingError) from error
 
-    def _distrust(self) -> str:
+    def _security_refusal(self) -> str:
         """Why this channel may have no session. Empty if it may."""
         if self._certificates is None:
             return ""

@@ -20,8 +20,8 @@ from hil.drivers.passwords import read_password
 from hil.points import Point
 
 T = TypeVar("T")
-LEAST_CONNECT_S, LEAST_SESSION_S, RETRY_S = 3.0, 30.0, 0.05
-MAX_NODES_A_REQUEST, MAX_MESSAGE_BYTES = 1000, 2**22
+MIN_CONNECT_S, MIN_SESSION_S, RETRY_S = 3.0, 30.0, 0.05
+MAX_NODES_PER_REQUEST, MAX_MESSAGE_BYTES = 1000, 2**22
 _POLICIES = (
     security_policies.SecurityPolicyAes256Sha256RsaPss,
     security_policies.SecurityPolicyAes128Sha256RsaOaep,
@@ -52,12 +52,12 @@ class OpcUaClient(Driver[OpcUaSettings]):
         settings = self.settings
         self._last: dict[Point, ua.DataValue] = {}
         self._polled = [point for point in settings.points if point.read_back or not point.send]
-        self._at_once, self._bad_frame = MAX_NODES_A_REQUEST, ""
+        self._batch_size, self._bad_frame = MAX_NODES_PER_REQUEST, ""
         certificates = Certificates.read(settings.security) if settings.security else None
         password, self._loop = read_password(settings.password_file), EventLoop(settings.name)
-        self._run(self._connect(certificates, password), max(settings.timeout_s, LEAST_CONNECT_S))
+        self._run(self._connect(certificates, password), max(settings.timeout_s, MIN_CONNECT_S))
         limits = [raw_in(value) for value in self._read(_LIMITS)]
-        self._at_once = int(min([MAX_NODES_A_REQUEST, *(limit for limit in limits if limit >= 1)]))
+        self._batch_size = int(min([MAX_NODES_PER_REQUEST, *(limit for limit in limits if limit >= 1)]))
         self._nodes = self._find_nodes()
         self._types = self._find_types()
 
@@ -156,10 +156,10 @@ class OpcUaClient(Driver[OpcUaSettings]):
     async def _connect(self, certificates: Certificates | None, password: str | None) -> None:
         settings = self.settings
         # Our own polls watch the link, with their own deadline.
-        client = Client(settings.url, timeout=max(settings.timeout_s, LEAST_CONNECT_S), watchdog_intervall=3600)
+        client = Client(settings.url, timeout=max(settings.timeout_s, MIN_CONNECT_S), watchdog_intervall=3600)
         client.name = client.description = "gridloop"
         client.application_uri = certificates.application_uri if certificates else "urn:gridloop:client"
-        client.session_timeout = int(1000 * max(3 * settings.timeout_s, LEAST_SESSION_S))
+        client.session_timeout = int(1000 * max(3 * settings.timeout_s, MIN_SESSION_S))
         client.max_messagesize, self._client = MAX_MESSAGE_BYTES, client
         unchecked = client.uaclient._make_protocol
         client.uaclient._make_protocol = lambda: ServerFrames(unchecked(), MAX_MESSAGE_BYTES, self._drop)
@@ -233,7 +233,7 @@ class OpcUaClient(Driver[OpcUaSettings]):
         return results
 
     def _batches(self, items: Sequence[T]) -> Iterator[Sequence[T]]:
-        return (items[first : first + self._at_once] for first in range(0, len(items), self._at_once))
+        return (items[first : first + self._batch_size] for first in range(0, len(items), self._batch_size))
 
 
 def _place(point: Point) -> str:

@@ -14,7 +14,7 @@ from hil.drivers.opcua.settings import OpcUaPoint
 from hil.drivers.opcua.values import is_scalar, raw_in
 from hil.points import Point
 
-LEAST_PUBLISHING_MS = 10.0
+MIN_PUBLISHING_MS = 10.0
 
 
 class SessionOwner(Protocol):
@@ -71,7 +71,7 @@ class Session(InternalSession):
         callback: Callable[..., Any],
         request_callback: Callable[..., Any] | None = None,
     ) -> ua.CreateSubscriptionResult:
-        params.RequestedPublishingInterval = max(LEAST_PUBLISHING_MS, params.RequestedPublishingInterval)
+        params.RequestedPublishingInterval = max(MIN_PUBLISHING_MS, params.RequestedPublishingInterval)
         return await super().create_subscription(params, callback, request_callback)
 
     async def create_monitored_items(
@@ -81,7 +81,7 @@ class Session(InternalSession):
         return await super().create_monitored_items(params)
 
     def modify_subscription(self, params: ua.ModifySubscriptionParameters) -> ua.ModifySubscriptionResult:
-        params.RequestedPublishingInterval = max(LEAST_PUBLISHING_MS, params.RequestedPublishingInterval)
+        params.RequestedPublishingInterval = max(MIN_PUBLISHING_MS, params.RequestedPublishingInterval)
         return super().modify_subscription(params)
 
     async def close_session(self, delete_subs: bool = True) -> None:

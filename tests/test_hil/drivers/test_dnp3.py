@@ -286,7 +286,7 @@ def test_an_operate_needs_its_own_select_just_before_and_acts_once():
 
 
 def test_an_event_stays_until_it_is_confirmed_and_an_overflow_is_indicated(monkeypatch):
-    monkeypatch.setattr(database, "MOST_EVENTS", 2)
+    monkeypatch.setattr(database, "MAX_EVENTS", 2)
     station, event = Station({"send": BREAKER}), "02 02 28 01 00 00 00 81 05 00 00 00 00 00"
     station.set(1)
     assert station.ask("c1 01 3c 02 06") == f"e1 81 80 00 {event}"
@@ -302,13 +302,15 @@ def test_an_event_stays_until_it_is_confirmed_and_an_overflow_is_indicated(monke
 
 def test_a_read_waits_for_an_unsolicited_response_so_that_no_event_comes_twice():
     station = Station({"send": BREAKER})
-    assert station.application.unasked(0.0).hex(" ") == "f0 82 80 00"
+    assert station.application.pending_response(0.0).hex(" ") == "f0 82 80 00"
     station.ask("d0 00")
     station.ask("c0 14 3c 02 06")
     station.set(1)
-    assert station.application.unasked(0.0).startswith(b"\xf1\x82") and not station.application.unasked(1.0)
+    assert station.application.pending_response(0.0).startswith(
+        b"\xf1\x82"
+    ) and not station.application.pending_response(1.0)
     assert station.ask("c1 01 3c 02 06") == station.ask("d1 00") == ""
-    assert station.application.unasked(1.0).hex(" ") == "c1 81 80 00"
+    assert station.application.pending_response(1.0).hex(" ") == "c1 81 80 00"
 
 
 def mutated(rng, samples):
@@ -327,7 +329,7 @@ def test_no_request_breaks_the_outstation_or_gives_a_command_out_of_range():
     for number in range(20_000):
         station.set(rng.random(), number % 2)
         responses.append(station.application.answer(mutated(rng, samples), number))
-        station.application.unasked(number)
+        station.application.pending_response(number)
         if number % 20 == 0:
             station.database.deliver(station.database.events([1]), 0.0)
     assert all(len(each) <= 2048 for each in responses) and len(station.dropped) > 5000
