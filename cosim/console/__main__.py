@@ -17,7 +17,7 @@ from cosim.console.web import listen
 from cosim.core.errors import InputError
 
 NICENESS = 5
-"""On a busy computer, the run goes first."""
+"""Lowers the server's priority, so that a busy computer gives the run its CPU time first."""
 
 
 async def serve() -> None:

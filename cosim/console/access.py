@@ -47,7 +47,7 @@ class Access:
         self._names: list[str] = []
         if address.tls:
             self.tls, self._names, content = _read_certificate(Path(address.tls))
-            # It outlasts the run, so that a wall screen finds the next one by itself.
+            # This token stays the same from run to run, so that a wall screen finds the next run by itself.
             self.tokens[Role.READER] = hmac.digest(content, b"read-only link", "sha256")[:16].hex()
         elif not is_loopback(address.host):
             raise InputError(
@@ -79,7 +79,10 @@ class Access:
         return roles[0]
 
     def _is_own(self, host: str) -> bool:
-        """Another site can point its own name at this address. The port is free, as an SSH tunnel changes it."""
+        """Whether a `Host` header names this server, which prevents DNS rebinding.
+
+        The port is not checked, as an SSH tunnel changes it.
+        """
         try:
             parts = urlsplit(f"//{host}")
         except ValueError:

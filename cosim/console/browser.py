@@ -16,7 +16,7 @@ FORWARDING_S = 60.0
 
 @contextmanager
 def in_browser(link: str) -> Iterator[None]:
-    """The browser gets a private file that leads to the link, as other users can read a process's arguments.
+    """Opens the link through a private file that redirects to it, as other users can read a process's arguments.
 
     The file is in the home folder for a minute, since a sandboxed browser cannot read the temporary folder.
     """

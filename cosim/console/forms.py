@@ -8,7 +8,10 @@ from cosim.disturbances import KINDS
 from cosim.operation.status import Operable
 
 _NOT_ASKED = ("kind", "name", "target", "index", "at", "rate", "between")
-"""The page gives the first four itself, and the others say when a scenario's disturbance begins."""
+"""The keys without a field in the form.
+
+The page sets the first four itself. The others say when a scenario's disturbance begins.
+"""
 
 
 def controls(operable: Operable) -> dict[str, Any]:
@@ -23,7 +26,7 @@ def controls(operable: Operable) -> dict[str, Any]:
 
 
 def _form(kind: str) -> dict[str, Any]:
-    """From the same schema as the reference of scenario keys."""
+    """The form for a kind of disturbance, made from the same schema as the reference of scenario keys."""
     schema = KINDS[kind].model_json_schema()
     names = sorted((name for name in schema["properties"] if name not in _NOT_ASKED), key="duration".__eq__)
     fields = [_field(name, schema["properties"][name], name in schema.get("required", ())) for name in names]

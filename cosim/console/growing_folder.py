@@ -1,4 +1,4 @@
-"""A run's folder that is read again and again, perhaps while its run writes to it."""
+"""A run's folder that is read repeatedly, perhaps while its run writes to it."""
 
 import math
 import os
@@ -18,13 +18,14 @@ from cosim.simulation.recovery import JournalReader
 from cosim.simulation.result import Result
 
 ATTEMPTS = 5
-"""To read the journal, from which the run may just be moving a batch into its tables."""
+"""How often reading the journal is tried. It can fail while the run moves a batch of steps into its tables."""
 
 
 class GrowingFolder(RunFolder):
-    """Has the steps that were finished at the last `refresh`, including those that are only in the journal.
+    """A run folder with the steps finished at the last `refresh`, including those that are only in the journal.
 
-    Neither a refresh nor a short span of time costs more in a long run. A shallow copy stays as it is.
+    The cost of a refresh, or of reading a short span of time, does not grow with the run. A shallow copy is not
+    affected by later refreshes.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -36,7 +37,7 @@ class GrowingFolder(RunFolder):
         self.refresh()
 
     def refresh(self) -> None:
-        """Takes in the new steps. The folder of a run that was killed is completed, as by any other reader."""
+        """Reads the new steps. The folder of a run that was killed is completed, as by any other reader."""
         for _ in range(ATTEMPTS - 1):
             with suppress(InputError):
                 return self._refresh()
@@ -88,7 +89,7 @@ class GrowingFolder(RunFolder):
 
 
 def _span_ns(path: Path) -> tuple[float, float]:
-    """Only a table's oldest parts can be empty or deleted, so these come before all time."""
+    """The time span of a part. An empty or deleted part sorts first, as only the oldest parts can be such."""
     try:
         return part_span_ns(path)
     except InputError:

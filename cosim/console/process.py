@@ -1,4 +1,4 @@
-"""The server's process, as the command that starts it sees it. No browser can hold up the process of a run."""
+"""Starts and stops the console's server. It is a separate process, so that no browser can delay a run."""
 
 import os
 import subprocess
@@ -16,7 +16,7 @@ from cosim.core.errors import InputError
 
 START_DEADLINE_S = 60.0
 LINGER_S = 8.0
-"""The longest time for which the server outlasts its run."""
+"""The longest time for which the server keeps running after its run has ended."""
 
 
 class Start(msgspec.Struct):
@@ -24,11 +24,11 @@ class Start(msgspec.Struct):
 
     address: Address
     pipe_key: bytes
-    """Proves to each end of the pipe between a run and its console who the other is."""
+    """The key with which the run and its console authenticate each other on their pipe."""
 
 
 class Ready(msgspec.Struct):
-    """The one line of the server's standard output. It has either `error` or all else."""
+    """The one line of the server's standard output. It has either `error` or all the other fields."""
 
     error: str = ""
     link: str = ""
@@ -46,7 +46,7 @@ class Folder(msgspec.Struct):
 
 
 class ServerProcess:
-    """A server that listens once this is made, and has content after `show` or `attach`. Raises InputError."""
+    """A server that listens from its creation, and has content after `show` or `attach`. Raises InputError."""
 
     def __init__(self, address: Address) -> None:
         self._start = Start(address, os.urandom(32))

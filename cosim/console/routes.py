@@ -1,4 +1,4 @@
-"""The server's addresses. Each begins with a token, which a run's place within the served folder may follow."""
+"""The server's URLs. Each begins with a token. A `place` may follow, which is a run's path within the served folder."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""A run's page and the answers to its questions, at full resolution and as far as the run has come."""
+"""Serves a run's page and the values that it requests, at full resolution and up to the run's latest step."""
 
 import copy
 import time
@@ -16,14 +16,14 @@ from cosim.results.retention import read_kept
 
 STATIC = Path(__file__).with_name("static")
 LEAST_PAUSE_S, PAUSE_FACTOR = 0.1, 3.0
-"""However many pages ask, work is repeated only after this many times the CPU time that it took."""
+"""However many pages ask, work is repeated only after a pause of `PAUSE_FACTOR` times the CPU time that it took."""
 DESCRIBED_STEPS = 4096
 """Up to this step, the run's quantities are listed anew each time that its length has doubled. The names of
 logged signals come from this many of the latest steps."""
 
 
 class Throttle:
-    """Says when some work may be done again."""
+    """Limits how often expensive work is repeated. `do` skips the work if it is called too soon."""
 
     def __init__(self) -> None:
         self._due_s = 0.0
@@ -36,7 +36,10 @@ class Throttle:
 
 
 class ServedRun:
-    """Only one thread may use it, but others may use a `snapshot` or a `findings_task`. Raises InputError."""
+    """One run, as the server reads it.
+
+    Raises InputError. Only one thread may use it, but other threads may use a `snapshot` or a `findings_task`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = GrowingFolder(folder)
@@ -53,7 +56,10 @@ class ServedRun:
         return run_page(self._runs, "gridloop/served.js", modules, styles, live=self._folder.is_under_way)
 
     def snapshot(self, number: int) -> RunData:
-        """The run itself for 0, or else one of those that `--against` has made. It does not grow with the run."""
+        """A copy of a run's data that later steps do not change.
+
+        `number` is 0 for the run itself, and higher for the runs of `--against`.
+        """
         if number >= len(self._runs):
             raise InputError(f"this page has no run {number}")
         run = copy.copy(self._runs[number])
@@ -103,7 +109,11 @@ class ServedRun:
             self._runs[0].recorded.first = kept.first_step
 
     def _describe(self, only_latest: bool = True) -> None:
-        """A controller may begin to log a signal at any step, and a table's elements show with its first."""
+        """Lists the run's quantities and views anew.
+
+        They can change, as a controller may begin to log a signal at any step, and a table's elements are known only
+        from its first step on.
+        """
         self._runs = runs_of(self._folder)
         run = self._runs[0]
         if only_latest:

@@ -25,12 +25,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 OPEN_RUNS = 4
-"""Of a study, this many of the runs that were last looked at stay open."""
+"""How many of a study's runs are kept open. The most recently viewed ones stay."""
 MOST_WAITING = 32
 START_S = 50.0
-"""A browser that comes before its run has begun waits for this long."""
+"""How long a request waits for the run to begin."""
 QUIET_S = 1.5
-"""A page that follows a run asks more often than this."""
+"""After this long without a request, no page counts as following the run."""
 
 
 class Workers:
@@ -66,16 +66,16 @@ class Site:
         self._served = lru_cache(OPEN_RUNS)(_served_run)
 
     def load_libraries(self) -> None:
-        """Imports them while the run gets ready."""
+        """Imports the libraries that read results in the background, while the run starts."""
         self._values.pool.submit(import_module, "cosim.console.served_run")
 
     def open(self, folder: Path, connection: Connection | None) -> None:
-        """`connection` leads to the folder's run."""
+        """Starts to serve a folder. `connection` is the pipe to its run, if that can be operated."""
         self._folder, self._client = folder.resolve(), None if connection is None else RunClient(connection)
         self._opened.set()
 
     async def page(self, place: str) -> str | bytes:
-        """A run's page is made anew. That of a study or a hosting capacity is the folder's `report.html`."""
+        """The HTML of a page. A run's is rendered anew, and that of a study or a hosting capacity is `report.html`."""
         folder = await self._find(place)
         if (folder / "layout.json").is_file():
             return await self.ask(place, lambda run: run.page())
@@ -84,17 +84,18 @@ class Site:
         return await self._values.do(page.read_bytes)
 
     async def ask(self, place: str, question: Callable[[ServedRun], T]) -> T:
-        """Puts a question to the run at this place in the folder."""
+        """Calls `question` in a worker thread, with the run at the path `place` within the served folder."""
         folder = await self._find(place)
         return await self._values.do(lambda: question(self._served(folder)))
 
     async def series(self, place: str, number: int, wanted: list[tuple[str, int]], first: int, end: int) -> list[Any]:
-        """`RunData.series`. A long span of time holds up neither the diagram nor the traces of a second page."""
+        """Calls `RunData.series` in separate threads, so that a long span delays neither the diagram nor another page.
+        """
         run = await self.ask(place, lambda served: served.snapshot(number))
         return await self._series.do(lambda: run.series(wanted, first, end))
 
     async def findings(self, place: str) -> dict[str, Any]:
-        """The list of violations and events, which on a long run takes too long to hold up the diagram."""
+        """The list of violations and events. It has its own thread, as on a long run it would delay the diagram."""
         return await self._findings.do(await self.ask(place, lambda run: run.findings_task()))
 
     async def session(self, place: str, role: Role) -> dict[str, Any]:

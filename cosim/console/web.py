@@ -18,7 +18,7 @@ LOG = logging.getLogger(__name__)
 MOST_BODY_BYTES, MOST_HEADER_BYTES = 2**16, 2**15
 MOST_CONNECTIONS, MOST_CONNECTIONS_A_PEER = 200, 50
 REQUEST_DEADLINE_S = 10.0
-"""For a request's head, which includes the time for which a connection may stay idle, and again for its body."""
+"""The time allowed for a request's headers, including any idle time before them, and again for its body."""
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "frame-ancestors 'none'",

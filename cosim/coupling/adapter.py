@@ -12,7 +12,7 @@ class Plan(msgspec.Struct):
     name: str
     inputs: list[str]
     outputs: list[str]
-    """Those that the grid or another simulator reads."""
+    """The attributes that the grid or another simulator reads."""
     period_ms: int
     """The time between two exchanges of values."""
     duration_ms: int | None
@@ -31,7 +31,7 @@ class Adapter(mosaik_api_v3.Simulator):
         raise NotImplementedError
 
     def exchange(self, time_ms: int, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Advances to a time since the run's start, and returns the outputs. What has no value is left out of both."""
+        """Advances to a time since the run's start, and returns the outputs. Attributes without a value are absent."""
         raise NotImplementedError
 
     def init(self, sid: str, time_resolution: float = 1.0, **params: Any) -> Any:

@@ -16,7 +16,10 @@ from cosim.scenario.simulators import SimulatorSettings, host_and_port, wired_ou
 
 
 def adapted(settings: SimulatorSettings, every: Sequence[SimulatorSettings], clock: Clock) -> SimulatorSettings:
-    """An entry with `fmu` or `helics` as a mosaik simulator, whose `params` are the adapter's plan. Others stay."""
+    """Turns an entry with `fmu` or `helics` into a mosaik simulator, whose `params` are the adapter's plan.
+
+    Any other entry is returned unchanged.
+    """
     own: dict[str, Any]
     if settings.fmu is not None:
         from cosim.fmi.description import describe  # It needs an optional extra.
@@ -41,7 +44,7 @@ def adapted(settings: SimulatorSettings, every: Sequence[SimulatorSettings], clo
 
 
 class AdapterProcess(SubprocessSimulator):
-    """The `Peer` for one of gridloop's adapters. It has a temporary folder, which is removed however it ends."""
+    """The `Peer` for one of gridloop's adapters. It has a temporary folder, which is always removed at the end."""
 
     def __init__(self, settings: SimulatorSettings, timeout: Timeout, log: Path) -> None:
         super().__init__(settings, timeout, log)

@@ -14,9 +14,10 @@ from cosim.fmi.instance import Instance
 
 
 class FmuAdapter(Adapter):
-    """The inputs that arrive at a time hold over the period that ends then, as the grid's results are of that period.
+    """A mosaik simulator that steps an FMU.
 
-    In FMI's terms this is a Gauss-Seidel co-simulation, in which the FMU steps after those that feed it.
+    The inputs that arrive at a time apply to the period that ends then, as the grid's results describe that period.
+    In FMI's terms this is a Gauss-Seidel co-simulation, in which the FMU steps after the simulators that feed it.
     """
 
     _instance: Instance | None = None
@@ -41,7 +42,7 @@ class FmuAdapter(Adapter):
         else:
             self._set(instance, inputs)
             instance.advance(start_s + (time_ms - plan.period_ms) / 1000, plan.period_ms / 1000, plan.own["steps"])
-        # Times 1 makes a number of a Boolean.
+        # Multiplying by 1 turns a Boolean into a number.
         return {name: value * 1 for name, value in instance.get(self._wanted).items()}
 
     def finalize(self) -> None:

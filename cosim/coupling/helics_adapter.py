@@ -12,7 +12,7 @@ from agents.runtime.processes import end_with_parent
 from cosim.coupling.adapter import Adapter
 
 OFFSET_S = 1e-6
-"""HELICS hands a value only to a later time than its own. So each step asks for a time this much after its start."""
+"""HELICS delivers a value only after its publication time. So each step requests a time this much after its start."""
 _PART = re.compile(r"(.+)\[(real|imag|\d{1,9})\]")
 _NUMBERS = ("double", "complex", "int", "int64", "integer", "bool", "boolean")
 
@@ -59,7 +59,7 @@ class HelicsAdapter(Adapter):
                 raise FederationError(f"no federate publishes {key}; write a key that is not global as FEDERATE/KEY")
 
     def exchange(self, time_ms: int, inputs: dict[str, Any]) -> dict[str, Any]:
-        # The grid's values are those of the step before, whose time the federate still has.
+        # The grid's values belong to the previous step, so they are published before the federate's time advances.
         earlier = {key: value for key, value in inputs.items() if key in self.plan.own["from_grid"]}
         self._publish(earlier)
         if time_ms == 0:
@@ -97,7 +97,10 @@ class HelicsAdapter(Adapter):
 
 
 def _read(subscription: Any, key: str, part: str) -> float:
-    """One number of a value. HELICS's own conversions make a magnitude of a vector, and a number of any text."""
+    """One number of a value.
+
+    HELICS's own conversion is avoided, as it turns a vector into its magnitude, and any text into a number.
+    """
     kind = helics.helicsInputGetPublicationType(subscription)
     if kind in ("double_vector", "vector"):
         vector = helics.helicsInputGetVector(subscription)

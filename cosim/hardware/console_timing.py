@@ -1,4 +1,4 @@
-"""What the console of a run in real time does to its clock and its devices, and what it shows of them."""
+"""Connects the console to a real-time run: pausing its clock, stopping its devices, and reporting their status."""
 
 import time
 from collections.abc import Callable

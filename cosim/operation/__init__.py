@@ -1,1 +1,1 @@
-"""What lies behind the console: an operator's actions on a run under way, and the run's status."""
+"""The run's side of the console: an operator's actions on a run in progress, and the run's status."""

@@ -76,7 +76,7 @@ class Estop(_Action, frozen=True):
 
 
 class Pause(_Action, frozen=True):
-    """Holds a run that has no armed device before its next step."""
+    """Pauses a run before its next step. A run with armed devices cannot be paused."""
 
 
 class Resume(_Action, frozen=True):

@@ -24,7 +24,7 @@ INJECTABLE = (
     *("load_noise", "clouds", "wind", "outage", "short_circuit", "switch", "step", "ev_charging", "price_spike"),
     *("voltage_sag", "sensor", "actuator", "partition", "crash"),
 )
-"""The kinds that need nothing to be set up before the run, and that name no file and no code."""
+"""The kinds of disturbance that need no preparation before the run, and that name no file and no code."""
 VOLTAGE_RANGE_PU = (0.5, 1.5)
 
 
@@ -90,7 +90,7 @@ def _controllable(key: str, resolved: ResolvedScenario) -> np.ndarray:
 
 
 def _wired(resolved: ResolvedScenario) -> dict[Quantity, str]:
-    """The quantities that other simulators give, which they do after the operator."""
+    """The quantities that come from other simulators, with their names. Their values would replace an override."""
     return {wire.quantity: each.name for each in resolved.scenario.simulators for wire in each.outputs}
 
 

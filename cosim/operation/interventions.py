@@ -22,7 +22,8 @@ from cosim.simulation.hooks import RunHook
 class Interventions(RunHook):
     """The overrides, trips and injected disturbances that are in force.
 
-    As a hook it gives the set-points, and so comes last. Call `disturbed` before hardware replaces any condition.
+    As a hook it overrides set-points, so it must be the last hook. Call `disturbed` before hardware replaces any
+    condition.
     """
 
     operates_switches = True
@@ -31,9 +32,9 @@ class Interventions(RunHook):
         self._context, self._seed = resolved.grid_context, resolved.scenario.seed
         self.overrides: dict[Quantity, float] = {}
         self.trips: dict[str, Schedule] = {}
-        """By the branch, such as `line.3`."""
+        """The outage of each tripped branch, by a name such as `line.3`."""
         self.disturbances: dict[str, Schedule] = {}
-        """By their names."""
+        """The injected disturbances, by name."""
         self._released: list[Quantity] = []
         self._injected = 0
 

@@ -99,13 +99,13 @@ class RunClient:
         self.heard_s = time.monotonic()
         """When that state came, on the monotonic clock."""
         self.operable: Operable | None = None
-        """It is there before the first `state`."""
+        """What the operator can act on. It arrives before the first `state`."""
         self.connected = True
         """False once the run has ended, or its process has gone."""
         threading.Thread(target=self._read, daemon=True, name="run").start()
 
     def wait(self, after: State | None, timeout_s: float) -> State | None:
-        """The latest state, as soon as it is another than `after`, or the link ends, or the time is over."""
+        """Waits for a state other than `after`, the end of the link or the timeout, and returns the latest state."""
         with self._news:
             self._news.wait_for(lambda: self.state is not after or not self.connected, timeout_s)
         return self.state

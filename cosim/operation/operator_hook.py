@@ -25,7 +25,7 @@ from hil.runtime.journal import drain
 MAX_PENDING, MAX_DISTURBANCES = 100, 20
 """These bound the time that actions add to a step."""
 _LOSSES = {"lost": ("restored",), "silent": ("back", "restored"), "fallback": ("resumed",)}
-"""The kinds of event with which an agent is lost, and those with which it is there again."""
+"""The kinds of event with which an agent is lost, each with the kinds that end that loss."""
 
 
 def with_operator(
@@ -39,7 +39,7 @@ def with_operator(
 
 
 class Operator(RunHook):
-    """The link's thread checks each action and queues it. A step only empties that queue."""
+    """Applies an operator's actions. The link's thread checks and queues each, and a step only empties the queue."""
 
     def __init__(self, interventions: Interventions, console: Console, timing: Timing, paused: bool) -> None:
         self._interventions, self._console, self._timing = interventions, console, timing
@@ -114,12 +114,12 @@ class Operator(RunHook):
             return Reply(False, str(error))
         except Exception as error:  # The link must stay up for an emergency stop.
             return Reply(False, f"the action cannot be carried out ({type(error).__name__}: {error!s:.200})")
-        # First, so that the action is an event of the step that it sets going.
+        # The action is queued before it is carried out, so that it is an event of the step that it starts.
         self._accepted.append((action, None))
         return Reply(True, self._carry_out(action))
 
     def _admit(self, change: Checked) -> Checked:
-        """Raises InputError if the change does not fit those before it."""
+        """Returns the change. Raises InputError if it conflicts with earlier changes, or exceeds a limit."""
         running = self._interventions.disturbances
         waiting = [each for _, each in self._accepted.copy() if each is not None]
         if len(waiting) >= MAX_PENDING:
@@ -151,7 +151,7 @@ class Operator(RunHook):
         self._held.remove(name)
 
     def _permit(self, action: Action) -> None:
-        """Raises InputError if the run cannot take an action on its own course."""
+        """Raises InputError if this run does not allow the emergency stop, pause, single step or change of speed."""
         match action:
             case actions.Estop() if not self._timing.can_estop:
                 raise InputError("this run drives no real device, so there is nothing to stop")

@@ -1,4 +1,4 @@
-"""What a run under way tells its console."""
+"""What a run in progress tells its console."""
 
 from typing import Literal
 
@@ -25,11 +25,11 @@ class RealtimeStatus(msgspec.Struct):
     armed: bool
     wall_step_ms: float
     missed: int
-    """The steps that ran into the next one's time."""
+    """The number of steps that missed their deadline."""
     late_p99_ms: float | None
     late_max_ms: float | None
     agents_missed: int
-    """The answers of agents that came too late."""
+    """The number of agents' answers that came too late."""
     devices: list[DeviceStatus]
 
 
@@ -51,13 +51,13 @@ class Status(msgspec.Struct):
     pending: int
     """The number of accepted actions that wait for the next step."""
     overrides: dict[str, float]
-    """By quantity, such as `sgen.2.q_mvar`."""
+    """The value of each override, by a quantity such as `sgen.2.q_mvar`."""
     tripped: list[str]
     """The branches that the operator has tripped, such as `line.3`."""
     disturbances: list[str]
     """The names of the injected disturbances that have not ended."""
     lost_agents: list[int]
-    """Those that have crashed, cannot be reached, or have missed their last deadline."""
+    """The agents that have crashed, cannot be reached, or have missed their last deadline."""
     realtime: RealtimeStatus | None
 
 

@@ -1,4 +1,4 @@
-"""When the steps of a run with a console are made."""
+"""Paces the steps of a run that has a console."""
 
 import time
 
@@ -10,7 +10,7 @@ POLL_S = 0.05
 
 
 class Timing:
-    """That of a run without hardware: slow enough to be watched. A run in real time has a subclass."""
+    """The timing of a run without hardware, slow enough to be watched. A real-time run uses a subclass."""
 
     can_pause, can_pace, can_estop = True, True, False
     steps_per_s: float | None = None
@@ -23,17 +23,17 @@ class Timing:
         self._began_s = time.monotonic()
 
     def hold(self, step: int) -> None:
-        """Called again and again while the run is paused before this step."""
+        """Is called repeatedly while the run is paused before this step."""
         self._began_s = time.monotonic()
 
     def emergency_stop(self) -> None:
-        """Trips all real devices. It is called from another thread than the steps'."""
+        """Trips all real devices. It is not called from the thread that runs the steps."""
 
     def halt(self) -> None:
-        """The same as the run ends, so that no reset is taken any more."""
+        """Trips all real devices as the run ends. No reset is accepted afterwards."""
 
     def late_agents(self) -> set[int]:
-        """Those that have missed their last deadline."""
+        """The agents that have missed their last deadline."""
         return set()
 
     def status(self) -> RealtimeStatus | None:

@@ -16,7 +16,7 @@ _LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def draw_charts(charts: Sequence[Chart]) -> Figure:
-    """The charts share their legend, and their `y_names` if they have any."""
+    """Draws charts side by side. They share their legend, and their `y_names` if they have any."""
     rows = len(charts[0].y_names)
     figure = Figure(figsize=(11.5, 1.2 + 0.36 * rows if rows else 3.6), layout="constrained")
     keys: dict[str, Any] = {}

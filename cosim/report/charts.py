@@ -1,4 +1,4 @@
-"""What a plot that is not over time shows, as data. `static/charts.js` draws it."""
+"""Describes a chart, which is any plot whose horizontal axis is not the run's time. `static/charts.js` draws it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,9 +14,9 @@ class Marks:
     y: Any
     style: int = 0
     label: str = ""
-    """For the legend."""
+    """The text in the legend."""
     texts: Sequence[str] = ()
-    """For each mark, shown on hover."""
+    """For each mark, the text that is shown when the pointer is on it."""
     links: Sequence[str] = ()
     """For each mark, the `id` of the table row that a click leads to."""
     x_range: Any = None

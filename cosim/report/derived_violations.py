@@ -16,7 +16,11 @@ _DEMAND = "load.p_demand_mw"
 
 
 def derived_violations(recorded: Recorded, elements: Mapping[str, Any], steps: int) -> Iterator[pa.Table]:
-    """The table, part by part. `elements` is as from `diagram.elements`. Such a run had no limits on its sources."""
+    """Yields the table `violations`, part by part.
+
+    `elements` comes from `diagram.elements`. Sources are not checked, as a run without that table had no limits on
+    them.
+    """
     buses = elements["bus"]
     limited = [Bound("bus", "vm_pu", 1, buses["max_vm_pu"]), Bound("bus", "vm_pu", -1, buses["min_vm_pu"])]
     limited += [

@@ -9,7 +9,7 @@ from cosim.diagnosis.diagnosis_log import FILE, VERSION
 
 
 def read_diagnosis(folder: Path) -> dict[str, Any]:
-    """Raises InputError if the file is missing, damaged, or of another version."""
+    """A folder's diagnosis. Raises InputError if the file is missing, damaged, or of another version."""
     try:
         about = json.loads((folder / FILE).read_bytes())
         if about["version"] != VERSION:

@@ -18,7 +18,7 @@ BUS_COLUMNS = {
     "trafo": ("hv_bus", "lv_bus"),
     "trafo3w": ("hv_bus", "mv_bus", "lv_bus"),
 }
-"""Of the branches. Every other element has one `bus`."""
+"""The columns with the buses of each table of branches. Every other element has one `bus`."""
 _SWITCHED = {"b": "bus", "l": "line", "t": "trafo", "t3": "trafo3w"}
 _SOURCE_LIMITS = ("min_p_mw", "max_p_mw", "min_q_mvar", "max_q_mvar")
 _FACTS = {
@@ -72,7 +72,7 @@ def elements(document: Mapping[str, Any], layout: Mapping[str, Any], recorded: M
 
 
 def arrangements(document: Mapping[str, Any], layout: Mapping[str, Any]) -> dict[str, Floats]:
-    """The buses' places as (buses, 2): `Map`, on the grid's own coordinates if it has any, and `Tree`."""
+    """The buses' drawing coordinates as (buses, 2): `Map`, on the grid's own coordinates if it has any, and `Tree`."""
     tree, edges = np.array(layout["xy"], float), np.array(layout["edges"], int).reshape(-1, 2)
     xy = np.array([_point(text) for text in texts(stored_table(document, "bus").reindex(layout["index"]), "geo")])
     known = np.isfinite(xy).all(axis=1)
@@ -104,7 +104,10 @@ def _completed(xy: Floats, edges: Ints) -> Floats:
 
 
 def _flattened(xy: Floats) -> Floats:
-    """Longitudes shrink with the latitude. Coordinates count as degrees if they are in range and close together."""
+    """Scales longitudes by the cosine of the latitude, so that a map keeps its proportions.
+
+    Coordinates count as degrees if they are in the range of degrees, and close together.
+    """
     in_degrees = (np.abs(xy) <= (180, 90)).all() and np.ptp(xy, axis=0).max() < 3
     return xy * (np.cos(np.radians(xy[:, 1].mean())), 1) if in_degrees else xy
 

@@ -1,6 +1,7 @@
 """Packs a run's values into its page, within a bounded size. `static/embedded.js` unpacks them.
 
-A run that is too large is downsampled. The steps around its worst violations keep their full resolution.
+A run that is too large is downsampled into *buckets*: spans of steps, of which the lowest and the highest value are
+kept. An `Envelope` holds these values. The steps around its worst violations keep their full resolution.
 """
 
 import base64
@@ -19,9 +20,9 @@ from cosim.report.recorded import SETPOINT, table_of
 from cosim.report.run_data import RunData
 
 MOST_VALUES = 4_500_000
-"""Of one run. Each takes at most 2.7 bytes of the page."""
+"""The most values that a page holds of one run. Each takes at most 2.7 bytes of the page."""
 MOST_STEPS = 6000
-"""Of a run that is not downsampled."""
+"""The most steps that a run may have without being downsampled."""
 FEWEST_BUCKETS, ATTEMPTS = 8, 5
 AROUND_STEPS = 48
 """How many steps on either side of a worst violation keep their full resolution, if there is room."""
@@ -71,7 +72,11 @@ def embedded(edges: Ints, envelopes: Mapping[str, Envelope]) -> dict[str, Any]:
 
 
 def _values_a_step(run: RunData, keys: Sequence[str]) -> int:
-    """States take almost no room, and neither do the set-points of a run that has none."""
+    """How many values of one step count towards the page's size.
+
+    Switch states are not counted, as they compress to almost nothing. Neither are the set-points of a run that has
+    none.
+    """
     stored = run.result
     has_setpoints = SETPOINT in stored.tables and any(part.num_rows for part in stored.parts(SETPOINT, ["index"]))
     counted = (key for key in keys if not key.endswith((".in_service", ".closed")))
@@ -83,7 +88,7 @@ def _cost(single: Sequence[int]) -> int:
 
 
 def _important_steps(found: Sequence[Mapping[str, Any]], room: int) -> list[int]:
-    """The steps that are worth a bucket of their own, as many as fit into `room` values of each quantity."""
+    """The steps that keep their full resolution, as many as fit into `room` values of each quantity."""
     single: set[int] = set()
     for wanted in _wanted_steps(found, min(AROUND_STEPS, room // 8)):
         if not single.issuperset(wanted):

@@ -11,7 +11,7 @@ from cosim.report.recorded import steps_of
 from cosim.report.run_data import RunData
 
 MOST_APART = 4
-"""Up to so many elements of one disturbance are listed one by one."""
+"""A disturbance that affects up to this many elements has an entry for each. A larger one has a single entry."""
 OPERATOR = "operator"
 _ENDS = {"clear": "alarm", "warning_over": "warning", "restored": "cut_off", "resumed": "fallback"}
 _ENDS |= {"reset": "tripped", "connected": "disconnected", "fresh": "stale"}

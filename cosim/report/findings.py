@@ -16,7 +16,7 @@ from cosim.report.run_data import RunData
 from cosim.results.violations import DIVERGED, UNBALANCE, UNSERVED
 
 MOST_LISTED = 2000
-"""Of each group."""
+"""The most entries that the list has in each group."""
 MOST_LANES, LANE_SLICES = 16, 2000
 VIOLATION, NO_SOLUTION, CUT_OFF = "violation", "no solution", "load cut off"
 _SEVERITY_PER_UNIT = {"vm_pu": 10.0, "loading_percent": 0.01, UNBALANCE: 0.1}
@@ -30,7 +30,7 @@ def findings(run: RunData, known: WorstSteps | None = None, most: int = MOST_LIS
 
     An item has its `group` and `kind`, its element as `target` and `index`, its steps from `first` up to `end`, and
     the `step` at which it was worst. Violations come first, from the worst on. `known` is kept between calls on a
-    run that grows, so that its earlier steps are not read again. A group has at `most` so many items.
+    run that grows, so that its earlier steps are not read again. A group has at most `most` items.
     """
     episodes, events = _episodes(run), event_spans(run)
     events["rank"] = events.groupby(["group", "kind"]).cumcount(ascending=run.result.summary["status"] != "unfinished")
@@ -48,7 +48,11 @@ def _records(frame: pd.DataFrame) -> list[Any]:
 
 
 def _episodes(run: RunData) -> pd.DataFrame:
-    """The violations, from the worst on. `episodes` counts those of a limit in its worst, and is 0 in the others."""
+    """The episodes of violation, the worst first.
+
+    In the worst episode of each limit, the column `episodes` has the number of that limit's episodes. In the others it
+    is 0.
+    """
     columns = ["target", "index", "quantity", "phase", "limit", "worst", "first", "end"]
     if not (parts := run.violations()) or not len(table := pa.concat_tables(parts).to_pandas()):
         return pd.DataFrame(columns=[*columns, "episodes"])
@@ -66,7 +70,7 @@ def _episodes(run: RunData) -> pd.DataFrame:
 
 
 def _remembered_steps(run: RunData, episodes: pd.DataFrame, known: WorstSteps) -> list[int]:
-    """`_worst_steps`. An episode's step stays the same for as long as its worst value does."""
+    """`_worst_steps`, cached in `known`. An episode's worst step changes only when its worst value does."""
     columns = ["target", "index", "quantity", "phase", "first", "worst"]
     names = [str(row) for row in episodes[columns].itertuples(index=False, name=None)]
     new = [row for row, name in enumerate(names) if name not in known]

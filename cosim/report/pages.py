@@ -52,12 +52,12 @@ def write_page(folder: Path, page: str) -> Path:
 
 
 def in_script(content: Any) -> Markup:
-    """JSON, with null for NaN, that no name in it can break out of."""
+    """JSON that is safe inside a `<script>` element, whatever names it holds. NaN becomes null."""
     return Markup(_encoder.encode(content).replace(b"<", rb"\u003c").decode())
 
 
 def _bokeh_paths() -> list[Path]:
-    """The files are found without importing Bokeh, which takes a second."""
+    """The paths of BokehJS. They are found without importing Bokeh, which would take a second."""
     spec = find_spec("bokeh")
     assert spec is not None and spec.origin is not None
     return [Path(spec.origin).parent / "server" / "static" / "js" / name for name in _BOKEH_FILES]

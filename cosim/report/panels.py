@@ -18,7 +18,7 @@ class Term(NamedTuple):
     """Values for a curve: `of` gets an array of (steps, elements) for each key, and returns one of (steps, any)."""
 
     keys: tuple[str, ...]
-    """All of one table."""
+    """The quantities that `of` gets. All must belong to one table."""
     of: Callable[..., Floats] = np.asarray
 
 
@@ -44,9 +44,9 @@ class Curve:
     compared: bool = True
     """Whether it is drawn when runs are overlaid."""
     reference: bool = False
-    """The other curves are meant to follow it, so it is drawn beside each when runs are overlaid."""
+    """Whether the other curves are meant to follow it. It is then drawn beside each when runs are overlaid."""
     optional: bool = False
-    """It is left out if it is 0 throughout."""
+    """Whether it is left out if it is 0 throughout."""
     agent: int | None = None
 
 
@@ -60,13 +60,13 @@ class Panel:
     limits: Sequence[float] = ()
     from_zero: bool = False
     least_span: float = 0.0
-    """Of the vertical axis. On a narrower one, rounding errors would look like changes."""
+    """The minimum span of the vertical axis. On a narrower one, rounding errors would look like changes."""
 
     def key(self, curve: Curve) -> str:
         return f"curve:{self.title}/{curve.label}"
 
     def described(self) -> dict[str, Any]:
-        """As the page needs it."""
+        """The panel as plain data for the page."""
         curves = [{**vars(curve), "terms": None, "key": self.key(curve), "row": 0} for curve in self.curves]
         return {**vars(self), "curves": curves, "limits": [float(limit) for limit in self.limits if np.isfinite(limit)]}
 

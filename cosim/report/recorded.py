@@ -27,7 +27,7 @@ Block = tuple[int, dict[str, Floats]]
 
 
 class Tables(Protocol):
-    """What is read of a `RunFolder`."""
+    """The part of a `RunFolder`'s interface that is needed here."""
 
     @property
     def tables(self) -> list[str]: ...
@@ -135,7 +135,7 @@ class Recorded:
                 yield int(steps_of(part["time"][:1], self.clock)[0]), dict(zip(keys, arrays, strict=True))
 
     def _decisions(self, table: str, keys: Collection[str], span_ms: tuple[int, int]) -> Iterator[Block]:
-        """The tables `setpoint` and `signal` have rows only where there is a value."""
+        """Reads the table `setpoint` or `signal`, which has rows only where there is a value."""
         for part in self.stored.parts(table, None, span_ms):
             if not part.num_rows:
                 continue

@@ -1,4 +1,4 @@
-"""A run as the page sees it. `series` and `frame` answer the page's two questions, at any resolution."""
+"""A run's data for its page. `series` gives values over time, and `frame` those of all elements in one step."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -56,7 +56,7 @@ class RunData:
         period_s = parse_seconds(self.scenario["controller"].get("period", self.scenario["time"]["step"]))
         self.recorded = Recorded(result, self.clock, max(round(period_s / time.step), 1))
         self.layout = result.read_json("layout.json")
-        if "max_loading_percent" not in self.layout:  # In such a folder, the scenario's one limit applies.
+        if "max_loading_percent" not in self.layout:  # The scenario's single limit then applies.
             limit, index = self.scenario["objective"]["max_loading_percent"], self.recorded.index
             self.layout["max_loading_percent"] = {table: [limit] * len(index.get(table, ())) for table in BRANCHES}
         self.is_dynamic = "machines" in self.layout
@@ -185,7 +185,7 @@ def about_views(views: Iterable[View]) -> list[dict[str, Any]]:
 
 
 def _may_be_commanded(key: str) -> bool:
-    """A key that is not in the signal table belongs to a user's own kind of device."""
+    """Whether a key can have a set-point. One that is not in the signal table belongs to a user's own device."""
     return key not in _SIGNALS or Use.COMMANDED in _SIGNALS[key].steady | _SIGNALS[key].dynamic
 
 

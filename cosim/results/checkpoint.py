@@ -1,4 +1,4 @@
-"""The sums of a recorder as plain data, so that an endless run's summary needs none of the parts that were deleted.
+"""Saves and restores a recorder's running totals, so that an endless run's summary needs none of the deleted parts.
 
 A class lists in `ACCUMULATED` the attributes that change with the steps. Each is an array, a number, None, text, a
 list of arrays, a dict of arrays, or an object that has such a list itself.
@@ -32,7 +32,7 @@ def _plain(value: Any) -> Any:
 
 
 def _restored(value: Any, plain: Any) -> Any:
-    """Arrays are filled in place, as the kernel has their addresses."""
+    """Restores `value` from its plain form. Arrays are filled in place, as the compiled kernel has their addresses."""
     if names := getattr(value, "ACCUMULATED", None):
         for name in names:
             setattr(value, name, _restored(getattr(value, name), plain[name]))

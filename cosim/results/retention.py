@@ -1,7 +1,7 @@
 """The rule that keeps an endless run's tables within a limit of disk space: the oldest parts are deleted.
 
-What a replay needs, and the lists of events and violations, are spared from the first step on, until they take half of
-the limit. So the beginning of a run can always be replayed, and its latest steps can always be read.
+The tables that a replay needs, and the tables of events and violations, are kept from the first step on, until they
+take half of the limit. So the beginning of a run can always be replayed, and its latest steps can always be read.
 """
 
 import os
@@ -37,7 +37,7 @@ class Kept(msgspec.Struct):
     spared_steps: int = 0
     """The `SPARED` tables also have this many steps from the start."""
     spared_digest: str = ""
-    """The run's digest after those."""
+    """The run's digest after the first `spared_steps` steps."""
 
     @property
     def is_replayable(self) -> bool:
@@ -46,7 +46,7 @@ class Kept(msgspec.Struct):
 
     @property
     def note(self) -> str:
-        """For the run's summary."""
+        """The note on the deleted steps, for the run's summary."""
         replayed = "all steps" if self.is_replayable else f"the first {self.spared_steps:,} steps"
         return (
             f"To stay within {self.limit_gb:.3g} GB, the first {self.first_step:,} steps were deleted from the tables. "
@@ -56,7 +56,7 @@ class Kept(msgspec.Struct):
 
 
 def read_kept(folder: Path) -> Kept | None:
-    """None if nothing was deleted from that run. Raises InputError."""
+    """The run's `kept.json`, or None if nothing was deleted from the run. Raises InputError."""
     try:
         return msgspec.json.decode((folder / FILE).read_bytes(), type=Kept)
     except FileNotFoundError:
@@ -85,7 +85,10 @@ class Retention:
         self._oldest = self._used_bytes = self._spared_bytes = 0
 
     def add(self, batch: int, tables: Iterable[str]) -> None:
-        """The `marked` parts of this batch are written. `tables` are the names of all tables."""
+        """Counts a batch whose parts were just written, and deletes old batches if the limit is exceeded.
+
+        `tables` are the names of all tables.
+        """
         names = set(tables)
         self._used_bytes += self._size(batch, names)
         while self._used_bytes > 1e9 * self._kept.limit_gb and self._oldest <= batch - LEAST_BATCHES:
@@ -103,7 +106,7 @@ class Retention:
             self._spared_bytes, names = spared_bytes, names.difference(SPARED)
             kept.spared_steps, kept.spared_digest = int(mark[b"steps"]), mark[b"digest"].decode()
         kept.first_step = int(mark[b"steps"])
-        # First, so that it is true whenever the process is killed.
+        # The file is written before the parts are deleted, so that it is right even if the process is killed.
         write_whole(self._folder / FILE, msgspec.json.encode(kept))
         self._used_bytes -= self._size(batch, names)
         for name in names:

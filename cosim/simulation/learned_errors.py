@@ -29,6 +29,6 @@ def check_error_models(forecast: Forecast) -> Iterator[Problem]:
 
 
 def learned_error(model: LearnedModel, stream: Stream, edges_ms: Ints, zone: ZoneInfo) -> Floats:
-    """(intervals,): by what share a large group of the model's series differs from its expected value."""
+    """The relative deviation of a large group of the model's series from its expected value, as (intervals,)."""
     both = model.over(edges_ms, zone, lambda day: np.hstack(list(model.group_day(stream, day))))
     return ratio(both[:, 0], both[:, 1]) - 1

@@ -16,14 +16,20 @@ Order = tuple[Redispatch, Episode]
 
 
 class _Orders:
-    """The episodes of one `redispatch`. They are drawn only as they come near, since a run may have no end."""
+    """The episodes of one `redispatch`.
+
+    They are drawn only as they enter the forecast horizon, since a run may have no end.
+    """
 
     def __init__(self, schedule: Schedule) -> None:
         self._coming, self._near = cast(Iterator[Order], schedule.episodes()), list[Order]()
         self._next = next(self._coming, None)
 
     def announced(self, time_ms: int, until_ms: int) -> list[Order]:
-        """Those that are known at `time_ms`, and apply between then and `until_ms`. Times must not go back."""
+        """The orders that are known at `time_ms`, and apply between then and `until_ms`.
+
+        `time_ms` must not decrease from one call to the next.
+        """
         while self._next is not None and self._next[1].start_ms < until_ms:
             self._near.append(self._next)
             self._next = next(self._coming, None)

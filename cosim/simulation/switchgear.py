@@ -1,6 +1,6 @@
 """The switches and the breakers of lines and transformers, as commands operate them on any grid model.
 
-A command latches: the element stays in that position until the next command, whatever becomes of its sender. While a
+A command latches: the element stays in that position until the next command, even if its sender is lost. While a
 disturbance holds an element, it is where the disturbance puts it, and a command to the contrary is refused.
 """
 
@@ -87,7 +87,7 @@ class Switchgear:
         return positioned
 
     def _take(self, step: int, values: Signals, setpoints: Signals) -> list[RunEvent]:
-        """Latch one step's commands. Returns an event for each element that moves, and for each new refusal."""
+        """Latches one step's commands. Returns an event for each element that moves, and for each new refusal."""
         events, time_ms = [], self._clock.start_ms + step * self._clock.step_ms
         for key in filter(setpoints.__contains__, SWITCHING):
             wanted, last, forced = setpoints[key], self._commanded.get(key, self._own[key]), self._forced(values, key)

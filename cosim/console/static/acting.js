@@ -49,7 +49,7 @@ export class Operator {
     return reply;
   }
 
-  /** The same, but with armed devices it asks first. */
+  /** Sends an action that changes the grid. With armed devices, it asks for confirmation first. */
   async change(words, action) {
     if (!this.isArmed || (await this.confirms(words, "Real devices are armed, and will follow."))) await this.send(words, action);
   }
@@ -63,7 +63,7 @@ export class Operator {
     });
   }
 
-  /** A refusal stays until it is closed. */
+  /** Shows the run's reply. A refusal stays visible until the operator closes it. */
   #show(words, { done, text }) {
     const hide = () => (this.#reply.hidden = true);
     const message = make("span", {}, make("b", {}, done ? `✓ ${words}. ` : `✕ Not done: ${words}. `), text.replace(/^\w+(?![\w.])/, (word) => word[0].toUpperCase() + word.slice(1)));

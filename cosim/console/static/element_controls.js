@@ -1,4 +1,4 @@
-// What an operator can do to the chosen element: trip it, work its switches, move its tap, or override a set-point.
+// What an operator can do to the chosen element: trip it, operate its switches, move its tap, or override a set-point.
 
 import { byId, fill, make } from "gridloop/dom.js";
 import { fittingUnit, number, quantity } from "gridloop/format.js";
@@ -6,7 +6,7 @@ import { identifier, label } from "gridloop/grid.js";
 import { renew } from "gridloop/renewing.js";
 
 const NAMES = { p_mw: ["Active power", "MW"], q_mvar: ["Reactive power", "Mvar"], vm_pu: ["Voltage", "pu"] };
-/** These have controls of their own. A branch is tripped, and not switched. */
+/** These set-points have controls of their own, and so get no field for a typed value. */
 const NOT_TYPED = /\.(in_service|closed|tap_pos)$/;
 
 /** What an override such as `sgen.2.q_mvar` holds, in words. */

@@ -30,7 +30,7 @@ export function follow(page, progress) {
   let [advancedAt, valuesAt] = [0, performance.now()];
 
   function advance({ steps, first, keys, views }) {
-    // The page of a run without a step does not know its heat pumps, or a user's own devices.
+    // A page that was loaded before the first step lacks the heat pumps and users' own devices, so it is reloaded.
     if (!run.steps && steps && keys.some((key) => !key.includes(":") && !(key.split(".")[0] in explorer.about.elements))) location.reload();
     explorer.advance({ steps, first, keys, ...(JSON.stringify(views) === JSON.stringify(run.views) ? {} : { views }) });
     advancedAt = performance.now();

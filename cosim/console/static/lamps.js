@@ -64,7 +64,7 @@ export function openLamps({ live, explorer, session, isWall }) {
       status && agentLamp(status),
       realtime && deadlineLamp(realtime, performance.now() - missedAt < RECENT_MS),
     ].filter(Boolean);
-    // What was true a moment ago must not look as if it still were.
+    // Without a connection, the lamps must not show their last state as if it were current.
     const isUnknown = !ending && (lostAt || silentS > SILENT_S);
     const shown = isUnknown ? all.map(({ name, value }) => lamp(name, "unknown", name, `was: ${value}`)) : all.slice(0, ending ? 1 : Infinity);
     const drawn = ({ name, level, value, detail, sign }) =>

@@ -1,4 +1,4 @@
-// The bands across the page: a lost connection, the end of the run, and what is wrong with each device.
+// The banners across the page: a lost connection, the end of the run, and what is wrong with each device.
 
 import { byId, make } from "gridloop/dom.js";
 import { count, number } from "gridloop/format.js";

@@ -2,7 +2,7 @@
 
 import { fill, make } from "gridloop/dom.js";
 
-/** As `fill`, but an element stays if nothing in it would change, so that no click and no focus is lost. */
+/** Like `fill`, but unchanged content is not replaced, so that no click and no focus is lost. */
 export function renew(element, ...children) {
   const fresh = make("div", {}, ...children);
   if (fresh.innerHTML !== element.innerHTML) fill(element, ...fresh.childNodes);

@@ -20,7 +20,7 @@ const live = new State({
   lostAt: null, // When the server last answered, once it no longer does.
   silentS: 0,
   behindS: 0,
-  failure: null, // Of the last request for values.
+  failure: null, // The error of the last request for values.
   heardAt: new Date(),
 });
 const source = new ServerSource((failure) => live.set({ failure }));

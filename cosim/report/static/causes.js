@@ -42,7 +42,7 @@ export function causesOf(element, grid, snapshot, findings, link) {
       item.first < snapshot.end &&
       item.end > since,
   );
-  // The latest and those on this element come first. Noise that lasts for the whole run explains the least.
+  // The latest and those on this element come first. Noise that lasts for the whole run comes last.
   const isOwn = (item) => item.target === element.table && item.index === element.index;
   underWay.sort((a, b) => isOwn(b) - isOwn(a) || b.first - a.first);
   const words = [

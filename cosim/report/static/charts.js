@@ -1,4 +1,4 @@
-// Plots that are not over time, as charts.py describes them. A mark can lead to a row of a table.
+// Draws the charts that charts.py describes. A mark can lead to a row of a table.
 
 import { byId, colour, make, onTap, pageData, rem, showTip } from "gridloop/dom.js";
 import {

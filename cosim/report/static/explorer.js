@@ -39,7 +39,7 @@ class Explorer {
       finding: null,
       phase: null,
       snapshot: null,
-      revision: 0, // It grows with a live run.
+      revision: 0, // It is incremented whenever a live run has new data.
     });
     Object.assign(this, { source, grid, clock, state, openPage: openTabs() });
     this.diagram = new Diagram(state, grid, about, (element) => this.select(element));

@@ -1,4 +1,4 @@
-// Finds elements by their name, their table and their index.
+// The search field, which finds elements by their name, their table and their index.
 
 import { byId, fill, make } from "gridloop/dom.js";
 import { identifier, label, noun } from "gridloop/grid.js";

@@ -1,4 +1,4 @@
-// The state of the grid at one time. In a bucket of several steps, each element has its worst value.
+// The state of the grid at one time. In a downsampled span of steps (a bucket), each element has its worst value.
 
 import { quantity } from "gridloop/format.js";
 

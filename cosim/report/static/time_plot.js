@@ -20,7 +20,7 @@ import { oneAtATime } from "gridloop/state.js";
 const LEFT_REM = 4;
 const RIGHT_REM = 1.9;
 const LANE_REM = 1.25;
-/** Of the vertical axis, as a share of the values. On a narrower one, rounding errors would look like changes. */
+/** The minimum span of the vertical axis, relative to the values. On less, rounding errors would look like changes. */
 const LEAST_SPAN = 1e-3;
 const ALERTS = /violation|no solution|cut off|false alarm/;
 

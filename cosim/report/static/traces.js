@@ -131,7 +131,7 @@ export class Traces {
   }
 }
 
-/** Whether a curve's values are worth a place. */
+/** False for a curve without values, an `optional` one that is always 0, and a `changing` one that is constant. */
 function says(curve, series) {
   if (!series) return false;
   const [low, high] = extent([series.low, series.high]);

@@ -8,11 +8,11 @@ from agents.diagnosis.residuals import ALARM_SIGMAS
 from cosim.report.panels import Curve, Panel, Term, View
 
 MOST_ELEMENTS = 7
-"""With more, the elements of a table share their lanes."""
+"""With more elements than this, all elements of a table share their lanes, the rows of the plot of events."""
 
 
 def diagnosis(about: Mapping[str, Any] | None, steps: int) -> View:
-    """`about` is `diagnosis.json`, which a run has only once it has ended."""
+    """The view Diagnosis. `about` is `diagnosis.json`, which a run has only once it has ended."""
 
     def panel(title: str, unit: str, column: str, colour: str, limit: float) -> Panel:
         return Panel(title, unit, [Curve("value", [Term((f"diagnosis.{column}",))], colour, "high")], [limit])

@@ -11,7 +11,10 @@ from cosim.report.panels import COLOURS, Curve, Panel, Term, View
 
 
 def dynamics(layout: Mapping[str, Any]) -> View:
-    """With more machines than colours, their mean and their range are shown. `layout` is the run's `layout.json`."""
+    """The view Dynamics, from the run's `layout.json`.
+
+    With more machines than colours, their mean and their range are shown.
+    """
     machines, f_hz = layout["machines"], layout["f_hz"]
 
     def panel(title: str, unit: str, column: str, of: Callable[[Floats], Floats] = np.asarray) -> Panel:

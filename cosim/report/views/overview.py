@@ -20,7 +20,7 @@ _COST_COLOURS |= {"comfort": "brown", "unserved": "sky"}
 
 
 def overview(recorded: Recorded, layout: Mapping[str, Any]) -> View:
-    """`layout` is the run's `layout.json`."""
+    """The view Overview. `layout` is the run's `layout.json`."""
     most_buses, *other_buses = _voltages(recorded, np.array(layout["band_pu"]))
     panels = [
         most_buses,

@@ -12,7 +12,7 @@ from cosim.report.views.overview import BRANCHES
 
 
 def phases(layout: Mapping[str, Any]) -> View:
-    """`layout` is the run's `layout.json`."""
+    """The view Phases. `layout` is the run's `layout.json`."""
     voltages, loadings, imports = [], [], []
     for number, (phase, colour) in enumerate(zip(PHASES, COLOURS, strict=False)):
         label, of_branches = f"phase {phase}", [by_phase(f"{table}.loading_percent")[number] for table in BRANCHES]

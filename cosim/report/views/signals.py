@@ -4,7 +4,7 @@ from cosim.report.panels import COLOURS, Curve, Panel, Term, View, chosen
 from cosim.report.recorded import SIGNAL, Recorded
 
 MOST_PANELS = 16
-"""Of logged signals, unless they are chosen by name."""
+"""The most logged signals that are plotted, unless they are chosen by name."""
 MOST_CURVES = 6
 """A panel with more rows shows their mean and their range."""
 

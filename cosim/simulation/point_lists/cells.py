@@ -102,7 +102,7 @@ def _excel(path: Path, keys: Collection[str]) -> CellTable:
 
 
 def _table(name: str, numbered: Rows, keys: Collection[str], separator: str, place: str) -> CellTable:
-    """Rows above the header are a title. Columns of comments are left out."""
+    """The cells of a file by column. Rows above the header are skipped as a title. Columns of comments are left out."""
     filled = ((line, [cell.strip() for cell in row]) for line, row in numbered if "".join(row).strip())
     header = next((row for _, row in islice(filled, SAMPLE) if _is_header(row)), None)
     if header is None:

@@ -33,7 +33,7 @@ def with_all_points(scenario: Scenario, grid_context: GridContext, problems: lis
 
 
 def _completed(device: PointListSettings, grid_context: GridContext, commanded: set[str]) -> PointListSettings:
-    """`commanded` has the set-points that have another source. Raises InputError."""
+    """The device with all its points. `commanded` has the set-points that have another source. Raises InputError."""
     points, problems, kind = list(device.points), [], device.point_class()
     if device.point_list:
         from cosim.simulation.point_lists.files import read_point_list  # Its readers are slow to import.

@@ -1,4 +1,4 @@
-"""The points that the `buses` of a phasor source stand for, and the factors that make them volts and radians."""
+"""The points that the `buses` of a phasor source stand for, and the factors that convert them to volts and radians."""
 
 import math
 
@@ -14,7 +14,7 @@ from hil.points import Point
 
 
 def timing_of(scenario: Scenario, grid_context: GridContext) -> Timing:
-    """Raises InputError if the grid's rated frequency is one that the protocol lacks."""
+    """The run's timing for a phasor source. Raises InputError unless the rated frequency is 50 or 60 Hz."""
     if grid_context.f_hz not in (50, 60):
         raise InputError([Problem((), f"C37.118 knows grids of 50 and 60 Hz, and this has {grid_context.f_hz:g} Hz")])
     step_s, is_dynamic = grid_context.clock.step_ms / 1000, scenario.dynamics is not None
@@ -22,7 +22,7 @@ def timing_of(scenario: Scenario, grid_context: GridContext) -> Timing:
 
 
 def with_phasors(device: C37118Settings, points: list[ListedPoint], grid_context: GridContext) -> list[ListedPoint]:
-    """Those of the device's `buses`, and then the other `points`. Raises InputError."""
+    """The points of the device's `buses`, and then the other `points`. Raises InputError."""
     pairs = phasors_among(columns_of("bus", grid_context.ports.readable)).values()
     columns, given = [*(column for pair in pairs for column in pair), FREQUENCY], {point.title for point in points}
     names = (f"bus.{index}.{column}" for index in _indices(device, grid_context) for column in columns)
