@@ -26,10 +26,12 @@ async def serve() -> None:
         site = Site(access := Access(start.address))
         site.port = listen(application(site), access)
     except InputError as error:
-        _say(Ready(str(error)))
+        _send_ready(Ready(str(error)))
         return
     with Listener(authkey=start.pipe_key) as listener:
-        _say(Ready("", access.link(Role.OPERATOR, site.port), access.link(Role.READER, site.port), listener.address))
+        _send_ready(
+            Ready("", access.link(Role.OPERATOR, site.port), access.link(Role.READER, site.port), listener.address)
+        )
         site.load_libraries()
         if not (line := await asyncio.to_thread(sys.stdin.buffer.readline)):
             return
@@ -39,7 +41,7 @@ async def serve() -> None:
     await site.linger()
 
 
-def _say(ready: Ready) -> None:
+def _send_ready(ready: Ready) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(ready) + b"\n")
     sys.stdout.buffer.flush()
 

@@ -15,7 +15,7 @@ from cosim.report.run_data import RunData
 from cosim.results.retention import read_kept
 
 STATIC = Path(__file__).with_name("static")
-LEAST_PAUSE_S, PAUSE_FACTOR = 0.1, 3.0
+MIN_PAUSE_S, PAUSE_FACTOR = 0.1, 3.0
 """However many pages ask, work is repeated only after a pause of `PAUSE_FACTOR` times the CPU time that it took."""
 DESCRIBED_STEPS = 4096
 """Up to this step, the run's quantities are listed anew each time that its length has doubled. The names of
@@ -32,7 +32,7 @@ class Throttle:
         if time.monotonic() >= self._due_s:
             began_s = time.thread_time()
             work()
-            self._due_s = time.monotonic() + max(LEAST_PAUSE_S, PAUSE_FACTOR * (time.thread_time() - began_s))
+            self._due_s = time.monotonic() + max(MIN_PAUSE_S, PAUSE_FACTOR * (time.thread_time() - began_s))
 
 
 class ServedRun:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 OPEN_RUNS = 4
 """How many of a study's runs are kept open. The most recently viewed ones stay."""
-MOST_WAITING = 32
+MAX_WAITING = 32
 START_S = 50.0
 """How long a request waits for the run to begin."""
 QUIET_S = 1.5
@@ -45,7 +45,7 @@ class Workers:
         return not self._waiting and time.monotonic() - self._finished_s > QUIET_S
 
     async def do(self, work: Callable[[], T]) -> T:
-        if self._waiting >= MOST_WAITING:
+        if self._waiting >= MAX_WAITING:
             raise HTTPError(503, "The server is busy. Try again.")
         self._waiting += 1
         try:
@@ -62,7 +62,7 @@ class Site:
         self._id, self._opened = secrets.token_hex(8), asyncio.Event()
         self._client: RunClient | None = None
         self._values, self._series, self._findings = Workers(), Workers(2), Workers()
-        self._actions = Workers(MOST_WAITING)
+        self._actions = Workers(MAX_WAITING)
         self._served = lru_cache(OPEN_RUNS)(_served_run)
 
     def load_libraries(self) -> None:
@@ -89,8 +89,7 @@ class Site:
         return await self._values.do(lambda: question(self._served(folder)))
 
     async def series(self, place: str, number: int, wanted: list[tuple[str, int]], first: int, end: int) -> list[Any]:
-        """Calls `RunData.series` in separate threads, so that a long span delays neither the diagram nor another page.
-        """
+        """Calls `RunData.series` in its own threads, so that a long span delays no other request."""
         run = await self.ask(place, lambda served: served.snapshot(number))
         return await self._series.do(lambda: run.series(wanted, first, end))
 

@@ -15,8 +15,8 @@ from cosim.console.access import Access, Refused, Role
 from cosim.core.errors import InputError
 
 LOG = logging.getLogger(__name__)
-MOST_BODY_BYTES, MOST_HEADER_BYTES = 2**16, 2**15
-MOST_CONNECTIONS, MOST_CONNECTIONS_A_PEER = 200, 50
+MAX_BODY_BYTES, MAX_HEADER_BYTES = 2**16, 2**15
+MAX_CONNECTIONS, MAX_CONNECTIONS_PER_PEER = 200, 50
 REQUEST_DEADLINE_S = 10.0
 """The time allowed for a request's headers, including any idle time before them, and again for its body."""
 _HEADERS = {
@@ -38,7 +38,7 @@ class BoundedServer(HTTPServer):
 
     def handle_stream(self, stream: IOStream, address: tuple[Any, ...]) -> None:
         self._peers = {other: peer for other, peer in self._peers.items() if not other.closed()}
-        if len(self._peers) >= MOST_CONNECTIONS or Counter(self._peers.values())[address[0]] >= MOST_CONNECTIONS_A_PEER:
+        if len(self._peers) >= MAX_CONNECTIONS or Counter(self._peers.values())[address[0]] >= MAX_CONNECTIONS_PER_PEER:
             stream.close()
         else:
             self._peers[stream] = address[0]
@@ -57,9 +57,9 @@ def listen(application: Application, access: Access) -> int:
     server = BoundedServer(
         application,
         ssl_options=access.tls,
-        max_header_size=MOST_HEADER_BYTES,
-        max_body_size=MOST_BODY_BYTES,
-        max_buffer_size=MOST_HEADER_BYTES + 2 * MOST_BODY_BYTES,
+        max_header_size=MAX_HEADER_BYTES,
+        max_body_size=MAX_BODY_BYTES,
+        max_buffer_size=MAX_HEADER_BYTES + 2 * MAX_BODY_BYTES,
         idle_connection_timeout=REQUEST_DEADLINE_S,
         body_timeout=REQUEST_DEADLINE_S,
     )

@@ -126,13 +126,13 @@ class Operator(RunHook):
             raise InputError(f"{MAX_PENDING} actions already wait for the next step; try again after it")
         match change:
             case Setpoint(quantity, None):
-                self._give_up(str(quantity), "overridden")
+                self._remove_held(str(quantity), "overridden")
             case Setpoint(quantity):
                 self._held.add(str(quantity))
             case actions.Trip(target, index):
                 self._held.add(f"{target}.{index}")
             case actions.Restore(target, index):
-                self._give_up(f"{target}.{index}", "tripped by the operator")
+                self._remove_held(f"{target}.{index}", "tripped by the operator")
             case actions.Clear(name):
                 if (schedule := running.get(name)) is None:
                     raise InputError(f"no injected disturbance is named {name!r:.100}; it may have ended")
@@ -145,7 +145,7 @@ class Operator(RunHook):
                     self._interventions.try_out(change, self._conditions)
         return change
 
-    def _give_up(self, name: str, state: str) -> None:
+    def _remove_held(self, name: str, state: str) -> None:
         if name not in self._held:
             raise InputError(f"{name} is not {state}")
         self._held.remove(name)

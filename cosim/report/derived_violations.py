@@ -37,12 +37,14 @@ def derived_violations(recorded: Recorded, elements: Mapping[str, Any], steps: i
     keys = [key for key in dict.fromkeys([*(bound.key for bound in limited), _DEMAND]) if recorded.width(key)]
     # All tables are cut into parts at the same steps.
     for parts in zip(*(recorded.blocks([key], 0, steps) for key in keys), strict=False):
-        values, broken = _judged({key: own[key] for key, (_, own) in zip(keys, parts, strict=True)}, limited, elements)
+        values, broken = _compared_with_limits(
+            {key: own[key] for key, (_, own) in zip(keys, parts, strict=True)}, limited, elements
+        )
         done += len(values)
         yield log.add(lambda rows, v=values, b=broken: (v[rows], b[rows]), broken.any(axis=1), done >= steps)  # type: ignore[misc]
 
 
-def _judged(steps: Signals, limited: list[Bound], elements: Mapping[str, Any]) -> tuple[Floats, Bools]:
+def _compared_with_limits(steps: Signals, limited: list[Bound], elements: Mapping[str, Any]) -> tuple[Floats, Bools]:
     """Each limited quantity, and whether it is beyond its limit, both as (steps, limits)."""
     dead = np.isnan(steps["bus.vm_pu"])
     diverged, demand_mw = np.asarray(dead.all(axis=1, keepdims=True)), np.zeros(dead.shape)

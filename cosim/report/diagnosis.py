@@ -14,7 +14,7 @@ from cosim.diagnosis.score import IN_TIME_STEPS
 from cosim.report.charts import Chart, Marks
 from cosim.report.diagnosis_file import read_diagnosis
 from cosim.report.downsample import bucket_edges
-from cosim.report.embedding import MOST_STEPS, embedded
+from cosim.report.embedding import MAX_STEPS, embedded
 from cosim.report.pages import render_page, write_page
 from cosim.report.panels import curves_of, reduce
 from cosim.report.recorded import Recorded
@@ -45,7 +45,7 @@ def write_diagnosis_report(folder: Path) -> Path:
     steps = sum(part.num_rows for part in stored.parts(TABLE, ["time"]))
     clock = Clock(about["clock"]["start_ms"], about["clock"]["step_ms"], steps, ZoneInfo(about["clock"]["zone"]))
     recorded, view = Recorded(stored, clock), diagnosis(about, steps)
-    edges, section = bucket_edges(0, steps, clock.step_ms, MOST_STEPS), diagnosis_section(about, recorded)
+    edges, section = bucket_edges(0, steps, clock.step_ms, MAX_STEPS), diagnosis_section(about, recorded)
     run = {"label": "", "first": 0, "steps": steps, "views": about_views([view])}
     data = {
         "about": {"clock": about_clock(clock), "runs": [run]},

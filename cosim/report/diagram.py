@@ -79,7 +79,7 @@ def arrangements(document: Mapping[str, Any], layout: Mapping[str, Any]) -> dict
     if known.mean() < 0.5 or not np.ptp(xy[known], axis=0).any():
         return {"Tree": tree}
     has_tree = not np.array_equal(tree, xy)  # The layout of a meshed grid holds its own coordinates.
-    xy = _spread(_flattened(_completed(xy, edges)), edges)
+    xy = _spread(_projected(_with_missing_filled(xy, edges)), edges)
     xy = _pushed_apart(xy) if len(xy) <= _SMALL_GRID else xy
     places = {"Map": (1e4 * (xy - xy.min(axis=0)) / np.ptp(xy, axis=0).max()).round(2)}
     return places | ({"Tree": tree} if has_tree else {})
@@ -93,7 +93,7 @@ def _point(geojson: str) -> list[float]:
         return [np.nan, np.nan]
 
 
-def _completed(xy: Floats, edges: Ints) -> Floats:
+def _with_missing_filled(xy: Floats, edges: Ints) -> Floats:
     """A bus without coordinates gets those of a neighbour."""
     xy, (source, target) = xy.copy(), np.concatenate([edges, edges[:, ::-1]]).T
     while True:
@@ -103,7 +103,7 @@ def _completed(xy: Floats, edges: Ints) -> Floats:
         xy[target[reached]] = xy[source[reached]]
 
 
-def _flattened(xy: Floats) -> Floats:
+def _projected(xy: Floats) -> Floats:
     """Scales longitudes by the cosine of the latitude, so that a map keeps its proportions.
 
     Coordinates count as degrees if they are in the range of degrees, and close together.

@@ -19,11 +19,11 @@ from cosim.report.panels import curves_of
 from cosim.report.recorded import SETPOINT, table_of
 from cosim.report.run_data import RunData
 
-MOST_VALUES = 4_500_000
+MAX_VALUES = 4_500_000
 """The most values that a page holds of one run. Each takes at most 2.7 bytes of the page."""
-MOST_STEPS = 6000
+MAX_STEPS = 6000
 """The most steps that a run may have without being downsampled."""
-FEWEST_BUCKETS, ATTEMPTS = 8, 5
+MIN_BUCKETS, ATTEMPTS = 8, 5
 AROUND_STEPS = 48
 """How many steps on either side of a worst violation keep their full resolution, if there is room."""
 _DETAILS = ("_degree", ".pl_mw", ".i_ka")
@@ -36,12 +36,12 @@ def embedded_runs(runs: Sequence[RunData], found: Sequence[Mapping[str, Any]], m
 
     The runs share `most_bytes` equally, and are downsampled further until they fit.
     """
-    most_values, fewest_buckets = MOST_VALUES, max(FEWEST_BUCKETS // len(runs), 1)
+    most_values, fewest_buckets = MAX_VALUES, max(MIN_BUCKETS // len(runs), 1)
     for _ in range(ATTEMPTS):
         packed = [_embedded_run(run, found, most_values, fewest_buckets) for run in runs]
         if (size := len(msgspec.json.encode(packed))) <= most_bytes:
             break
-        held = max(min(run.steps, MOST_STEPS) * _values_a_step(run, run.keys) for run in runs)
+        held = max(min(run.steps, MAX_STEPS) * _values_per_step(run, run.keys) for run in runs)
         most_values = int(0.85 * min(most_values, held) * max(most_bytes, 0) / size)
     return packed
 
@@ -50,9 +50,9 @@ def _embedded_run(
     run: RunData, found: Sequence[Mapping[str, Any]], most_values: int, fewest_buckets: int
 ) -> dict[str, Any]:
     keys, first, end = run.keys, run.recorded.first, run.steps
-    if (end - first) * _values_a_step(run, keys) > most_values:
+    if (end - first) * _values_per_step(run, keys) > most_values:
         keys = [key for key in keys if key.startswith("gen.") or not key.endswith(_DETAILS)]
-    room = min(most_values // max(_values_a_step(run, keys), 1), MOST_STEPS)
+    room = min(most_values // max(_values_per_step(run, keys), 1), MAX_STEPS)
     single = [] if end - first <= room else _important_steps(found, room // 3)
     # A bucket of several steps holds two values, and a single step cuts one such bucket in two.
     buckets = end - first if end - first <= room else max((room - _cost(single)) // 2, fewest_buckets)
@@ -71,7 +71,7 @@ def embedded(edges: Ints, envelopes: Mapping[str, Envelope]) -> dict[str, Any]:
     return {"edges": edges.tolist(), "packs": {key: _packed(each) for key, each in envelopes.items() if each.exists}}
 
 
-def _values_a_step(run: RunData, keys: Sequence[str]) -> int:
+def _values_per_step(run: RunData, keys: Sequence[str]) -> int:
     """How many values of one step count towards the page's size.
 
     Switch states are not counted, as they compress to almost nothing. Neither are the set-points of a run that has

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from cosim.report.recorded import steps_of
 from cosim.report.run_data import RunData
 
-MOST_APART = 4
+MAX_LISTED_SINGLY = 4
 """A disturbance that affects up to this many elements has an entry for each. A larger one has a single entry."""
 OPERATOR = "operator"
 _ENDS = {"clear": "alarm", "warning_over": "warning", "restored": "cut_off", "resumed": "fallback"}
@@ -59,7 +59,7 @@ def _joined(events: pa.Table) -> pd.DataFrame:
     """A disturbance that hits many elements at once becomes one row, with their `count` and no index."""
     events, same = events.append_column("row", [np.arange(len(events))]), ["time", "source", "kind", "target", "detail"]
     groups = events.group_by(same, use_threads=False).aggregate([("row", "list"), ("row", "min"), ("row", "count")])
-    is_joined = pc.and_(pc.equal(groups["source"], "disturbance"), pc.greater(groups["row_count"], MOST_APART))
+    is_joined = pc.and_(pc.equal(groups["source"], "disturbance"), pc.greater(groups["row_count"], MAX_LISTED_SINGLY))
     joined, apart = groups.filter(is_joined), groups.filter(pc.invert(is_joined))
     rows = np.concatenate([joined["row_min"].to_numpy(), pc.list_flatten(apart["row_list"]).to_numpy()])
     counts = np.concatenate([joined["row_count"].to_numpy(), np.ones(len(rows) - len(joined), int)])

@@ -15,9 +15,9 @@ from cosim.report.recorded import steps_of
 from cosim.report.run_data import RunData
 from cosim.results.violations import DIVERGED, UNBALANCE, UNSERVED
 
-MOST_LISTED = 2000
+MAX_LISTED = 2000
 """The most entries that the list has in each group."""
-MOST_LANES, LANE_SLICES = 16, 2000
+MAX_LANES, LANE_SLICES = 16, 2000
 VIOLATION, NO_SOLUTION, CUT_OFF = "violation", "no solution", "load cut off"
 _SEVERITY_PER_UNIT = {"vm_pu": 10.0, "loading_percent": 0.01, UNBALANCE: 0.1}
 """So 0.01 pu beyond a limit ranks with 10 points of overload, as in the safety step."""
@@ -25,7 +25,7 @@ WorstSteps = dict[str, int]
 """By episode, the step of its worst value."""
 
 
-def findings(run: RunData, known: WorstSteps | None = None, most: int = MOST_LISTED) -> dict[str, Any]:
+def findings(run: RunData, known: WorstSteps | None = None, most: int = MAX_LISTED) -> dict[str, Any]:
     """`items` for the list, their `totals` by group, and `lanes`: by name, spans of steps.
 
     An item has its `group` and `kind`, its element as `target` and `index`, its steps from `first` up to `end`, and
@@ -112,8 +112,8 @@ def _lanes(run: RunData, episodes: pd.DataFrame, events: pd.DataFrame) -> dict[s
             spans[OPERATOR].append((first, end))
         elif kind not in ("cut_off", "diverged") or not len(episodes):
             spans[kind.rpartition(":")[2][:24].replace("_", " ")].append((first, end))
-    if len(spans) > MOST_LANES:
-        others = [spans.pop(kind) for kind in list(spans)[MOST_LANES - 1 :]]
+    if len(spans) > MAX_LANES:
+        others = [spans.pop(kind) for kind in list(spans)[MAX_LANES - 1 :]]
         spans[f"{len(others)} other kinds"] = [span for own in others for span in own]
     names = episodes.quantity.map(lambda quantity: {DIVERGED: NO_SOLUTION, UNSERVED: CUT_OFF}.get(quantity, VIOLATION))
     lanes = {str(name): own[["first", "end"]].to_numpy(int) for name, own in episodes.groupby(names)}

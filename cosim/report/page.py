@@ -9,7 +9,7 @@ import pandas as pd
 from cosim.core.clock import show
 from cosim.report.diagnosis import diagnosis_section
 from cosim.report.embedding import embedded_runs
-from cosim.report.findings import MOST_LISTED, findings
+from cosim.report.findings import MAX_LISTED, findings
 from cosim.report.pages import in_script, render_page, write_page
 from cosim.report.round_trips import round_trip_charts
 from cosim.report.run_data import RunData
@@ -48,7 +48,7 @@ def run_page(
     Without `embed` it has no values, and `main` must fetch them. A `live` page opens at the last step, and `main`
     must fetch its findings too.
     """
-    run, most = runs[0], 2 * MOST_LISTED // max(len(runs), 2)
+    run, most = runs[0], 2 * MAX_LISTED // max(len(runs), 2)
     found = [{"items": [], "totals": {}, "lanes": {}} if live else findings(each, most=most) for each in runs]
     about: dict[str, Any] = run.about_grid() | {"ended": run.result.summary["status"] != "unfinished", "live": live}
     about["runs"] = [each.about_run() | {"findings": own} for each, own in zip(runs, found, strict=True)]

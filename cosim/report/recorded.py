@@ -18,7 +18,7 @@ from agents.grid.arrays import Floats, Ints
 from cosim.core.clock import Clock
 
 SETPOINT, SIGNAL = "setpoint", "signal"
-MOST_SIGNALS, MOST_SIGNAL_ROWS = 64, 20_000
+MAX_SIGNALS, MAX_SIGNAL_ROWS = 64, 20_000
 """Further names of logged signals, and further values of one signal in a step, are not plotted."""
 _NOT_BY_STEP = (SETPOINT, SIGNAL, "events", "violations", "bill", "agents", "exchanges")
 _NAME_COLUMN = {SETPOINT: "point", SIGNAL: "name"}
@@ -87,8 +87,8 @@ class Recorded:
         for part in self.stored.parts(SIGNAL, columns, self.signal_span_ms) if SIGNAL in self._tables else ():
             if part.num_rows:
                 new = part.group_by(columns, use_threads=False).aggregate([]).to_pandas()
-                seen = pd.concat([seen, new]).drop_duplicates().groupby("name").head(MOST_SIGNAL_ROWS)
-        groups = list(seen.sort_values(columns).groupby("name"))[:MOST_SIGNALS] if len(seen) else []
+                seen = pd.concat([seen, new]).drop_duplicates().groupby("name").head(MAX_SIGNAL_ROWS)
+        groups = list(seen.sort_values(columns).groupby("name"))[:MAX_SIGNALS] if len(seen) else []
         return {str(name): pd.MultiIndex.from_frame(rows[columns[1:]]) for name, rows in groups}
 
     def elements_of(self, key: str) -> str | None:

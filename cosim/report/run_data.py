@@ -33,7 +33,7 @@ from cosim.results.violations import TABLE
 from cosim.scenario.document import parse_document
 from cosim.scenario.model import Time
 
-MOST_SERIES = 500
+MAX_SERIES = 500
 _SIGNALS = {signal.key: signal for signal in (*SIGNAL_TABLE, *PHASE_SIGNALS)}
 
 
@@ -145,8 +145,8 @@ class RunData:
 
         The answer is None for what the run does not have.
         """
-        if len(wanted) > MOST_SERIES or not all(isinstance(key, str) and type(row) is int for key, row in wanted):
-            raise InputError(f"series: give at most {MOST_SERIES} pairs of a key and a row")
+        if len(wanted) > MAX_SERIES or not all(isinstance(key, str) and type(row) is int for key, row in wanted):
+            raise InputError(f"series: give at most {MAX_SERIES} pairs of a key and a row")
         first, end = self._within(first), self._within(end)
         edges = bucket_edges(first, end, self.clock.step_ms)
         envelopes = self.reduce(edges, (key for key, _ in wanted)) if first < end else {}
@@ -162,8 +162,8 @@ class RunData:
 
     def frame(self, keys: Sequence[str], step: int) -> dict[str, Any]:
         """The `values` of all elements in one step, by key. Each has `low` and `high`, which are the same here."""
-        if len(keys) > MOST_SERIES or not all(isinstance(key, str) for key in keys):
-            raise InputError(f"frame: give at most {MOST_SERIES} keys")
+        if len(keys) > MAX_SERIES or not all(isinstance(key, str) for key in keys):
+            raise InputError(f"frame: give at most {MAX_SERIES} keys")
         step, values = min(self._within(step), max(self.steps - 1, 0)), dict[str, Any]()
         for _, block in self.recorded.blocks(keys, step, step + 1):
             values |= {key: dict.fromkeys(("low", "high"), _listed(own[0])) for key, own in block.items()}

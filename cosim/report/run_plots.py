@@ -13,7 +13,7 @@ from cosim.report.recorded import SIGNAL
 from cosim.report.run_data import RunData
 from cosim.report.style import save_figure, styled
 from cosim.report.timeline import draw_timeline
-from cosim.report.views.signals import MOST_PANELS, panel_of
+from cosim.report.views.signals import MAX_PANELS, panel_of
 from cosim.results.folder import RunFolder
 
 
@@ -44,9 +44,7 @@ class RunPlots:
             raise InputError(f"{folder}: its controller has logged no signal; return some in Decision.estimates")
         keys = {f"{table}.{name}": f"{table}.{name}" for table, own in recorded.columns.items() for name in own}
         keys |= {name: f"{SIGNAL}:{name}" for name in recorded.signals}
-        names = [
-            each for name in names for each in (list(recorded.signals)[:MOST_PANELS] if name == SIGNAL else [name])
-        ]
+        names = [each for name in names for each in (list(recorded.signals)[:MAX_PANELS] if name == SIGNAL else [name])]
         for name in (name for name in names if name not in keys):
             raise InputError(f"{folder}: has no {name!r:.60} to plot; {suggest(name, list(keys))}")
         return draw_timeline(self._run, [panel_of(recorded, keys[name]) for name in names])

@@ -21,7 +21,7 @@ from cosim.results.folder import part_number, part_path, part_paths
 FILE = "kept.json"
 DEFAULT_LIMIT_GB = 10.0
 SPARED = ("events", "violations", "points", "agents")
-LEAST_BATCHES = 2
+MIN_KEPT_BATCHES = 2
 """This many of the latest batches stay, whatever the limit is."""
 _BLOCK_BYTES = 4096
 _MARKED = "price"
@@ -91,7 +91,7 @@ class Retention:
         """
         names = set(tables)
         self._used_bytes += self._size(batch, names)
-        while self._used_bytes > 1e9 * self._kept.limit_gb and self._oldest <= batch - LEAST_BATCHES:
+        while self._used_bytes > 1e9 * self._kept.limit_gb and self._oldest <= batch - MIN_KEPT_BATCHES:
             if part_path(self._folder, _MARKED, self._oldest).exists():
                 self._delete(self._oldest, names)
                 self._oldest += 1

@@ -1,7 +1,7 @@
 // Requests to the server. Each address is relative, and so begins with the page's token.
 
 /** A browser opens six connections to a server. The others stay free for the status and the emergency stop. */
-const MOST_READING = 3;
+const MAX_PARALLEL_READS = 3;
 const READING_MS = 300_000;
 
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -41,7 +41,7 @@ export class ServerSource {
   frame = (run, keys, step) => this.read("frame", { run, keys, step });
 
   async read(address, body) {
-    while (this.#reading >= MOST_READING) await new Promise((resolve) => this.#waiting.push(resolve));
+    while (this.#reading >= MAX_PARALLEL_READS) await new Promise((resolve) => this.#waiting.push(resolve));
     this.#reading++;
     try {
       return await ask(address, READING_MS, body);

@@ -6,7 +6,7 @@ import { SILENT_S } from "gridloop/lamps.js";
 import { renew, someOf, timeOfDay } from "gridloop/renewing.js";
 
 const BEHIND_S = 5;
-const MOST_DEVICE_BANDS = 3;
+const MAX_DEVICE_BANDS = 3;
 
 const band = (level, title, ...words) => make("p", { class: `band ${level}` }, make("b", {}, title), " ", ...words);
 const command = (text) => make("code", {}, text);
@@ -20,8 +20,8 @@ function deviceBands(devices, folder) {
     stale.length > 0 && band("warning", `▲ ${name} has stale points:`, someOf(stale, 6)),
   ]);
   const bands = [...[...causes].map(tripped), ...others].filter(Boolean);
-  const hidden = bands.length - MOST_DEVICE_BANDS;
-  return [...bands.slice(0, MOST_DEVICE_BANDS), hidden > 0 && band("warning", `▲ ${count(hidden, "more notice")}.`, "The list of alarms has them.")];
+  const hidden = bands.length - MAX_DEVICE_BANDS;
+  return [...bands.slice(0, MAX_DEVICE_BANDS), hidden > 0 && band("warning", `▲ ${count(hidden, "more notice")}.`, "The list of alarms has them.")];
 }
 
 function endBand({ status, error, missed }, steps, isGone, folder, reload) {

@@ -5,7 +5,7 @@ import { subjectOf, wordsOf } from "gridloop/findings.js";
 import { quantity } from "gridloop/format.js";
 import { isTransformer } from "gridloop/grid.js";
 
-const MOST_NAMED = 3;
+const MAX_NAMED = 3;
 const NEAR_BRANCHES = 2;
 /** By table: 1 if its positive power is generation, and what its sum is called. */
 const DEVICES = {
@@ -29,7 +29,7 @@ export function causesOf(element, grid, snapshot, findings, link) {
     if (open.size)
       rows.push([
         "Cut off by",
-        [...open].slice(0, 2 * MOST_NAMED).map((branch) => link(branch, snapshot.words(branch))),
+        [...open].slice(0, 2 * MAX_NAMED).map((branch) => link(branch, snapshot.words(branch))),
       ]);
   } else if (snapshot.isSolved && (element.table === "bus" || (element.isBranch && snapshot.isClosed(element)))) {
     rows.push(...powers(...regionOf(element, grid, snapshot), grid, snapshot, link));
@@ -50,8 +50,8 @@ export function causesOf(element, grid, snapshot, findings, link) {
       underWay.map((item) => [wordsOf(item).title.toLowerCase(), subjectOf(item, grid)].filter(Boolean).join(" at ")),
     ),
   ];
-  const more = words.length > MOST_NAMED ? `; and ${words.length - MOST_NAMED} more` : "";
-  if (words.length) rows.push(["Under way", words.slice(0, MOST_NAMED).join("; ") + more]);
+  const more = words.length > MAX_NAMED ? `; and ${words.length - MAX_NAMED} more` : "";
+  if (words.length) rows.push(["Under way", words.slice(0, MAX_NAMED).join("; ") + more]);
   return rows;
 }
 
@@ -106,7 +106,7 @@ function powers(heading, buses, grid, snapshot, link) {
   const largest = devices
     .filter((device) => fed(device) * net > 0)
     .sort((a, b) => Math.abs(fed(b)) - Math.abs(fed(a)))
-    .slice(0, MOST_NAMED);
+    .slice(0, MAX_NAMED);
   return [
     [
       heading,

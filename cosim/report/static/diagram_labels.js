@@ -4,9 +4,9 @@ import { colour } from "gridloop/dom.js";
 import { quantity } from "gridloop/format.js";
 import { isTransformer, label } from "gridloop/grid.js";
 
-const MOST_URGENT = 12;
+const MAX_URGENT = 12;
 /** With more buses in sight, those in a normal state have no label. */
-const MOST_BUSES = 70;
+const MAX_BUSES = 70;
 const LONGEST_NAME = 26;
 const DEVICES = { sgen: "inv.", storage: "bat.", gen: "gen." };
 
@@ -23,9 +23,9 @@ export function labelsOf(grid, snapshot, { selected, areas, view, size, unit }) 
     elements
       .filter(isUrgent)
       .sort((a, b) => Math.abs(stateOf(b).share) - Math.abs(stateOf(a).share))
-      .slice(0, MOST_URGENT / 2);
+      .slice(0, MAX_URGENT / 2);
   const [buses, branches] = [visible(grid.buses), visible(grid.branches)];
-  const isSparse = buses.length <= MOST_BUSES;
+  const isSparse = buses.length <= MAX_BUSES;
   const sources = grid.sources.map((source) => grid.buses[source.buses[0]]).filter(Boolean);
   const isLarge = (element) =>
     element === selected || isUrgent(element) || element.isBranch || sources.includes(element);
@@ -33,7 +33,7 @@ export function labelsOf(grid, snapshot, { selected, areas, view, size, unit }) 
     ...visible(selected ? [selected] : []),
     ...worst(branches),
     ...worst(buses),
-    ...visible(sources).slice(0, MOST_URGENT),
+    ...visible(sources).slice(0, MAX_URGENT),
     ...(isSparse ? [...branches.filter(isTransformer), ...buses] : []),
   ]);
 

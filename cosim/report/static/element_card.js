@@ -5,7 +5,7 @@ import { byId, fill, make } from "gridloop/dom.js";
 import { number, quantity } from "gridloop/format.js";
 import { identifier, label, noun } from "gridloop/grid.js";
 
-const MOST_CONNECTED = 14;
+const MAX_CONNECTED = 14;
 
 function ratings(element, grid) {
   const fact = (column) => grid.fact(element, column);
@@ -62,7 +62,7 @@ export function openElementCard(state, clock, grid, runs, goTo) {
       [
         "Connected to",
         connected(element, grid)
-          .slice(0, MOST_CONNECTED)
+          .slice(0, MAX_CONNECTED)
           .map((each) => link(each)),
       ],
     ];

@@ -3,7 +3,7 @@
 import { byId, fill, make } from "gridloop/dom.js";
 import { identifier, label, noun } from "gridloop/grid.js";
 
-const MOST_FOUND = 12;
+const MAX_FOUND = 12;
 const folded = (text) => text.toLowerCase().split(/\s+/).filter(Boolean).join(" ");
 
 export function openSearch(grid, goTo) {
@@ -29,7 +29,7 @@ export function openSearch(grid, goTo) {
     found = matches
       .map((entry) => [rank(entry), entry.element])
       .sort((a, b) => a[0] - b[0])
-      .slice(0, MOST_FOUND)
+      .slice(0, MAX_FOUND)
       .map(([, element]) => element);
     active = 0;
     show();

@@ -21,7 +21,7 @@ const LEFT_REM = 4;
 const RIGHT_REM = 1.9;
 const LANE_REM = 1.25;
 /** The minimum span of the vertical axis, relative to the values. On less, rounding errors would look like changes. */
-const LEAST_SPAN = 1e-3;
+const MIN_SPAN = 1e-3;
 const ALERTS = /violation|no solution|cut off|false alarm/;
 
 export class TimePlot {
@@ -58,7 +58,7 @@ export class TimePlot {
     const near = panel.limits.filter((limit) => Math.abs(limit) <= (unit.startsWith("%") ? 1000 : 2.5 * reach));
     [low, high] = extent([[low, high], near, panel.from_zero ? [0] : []]);
     const lacking = Math.max(
-      Math.max(panel.least_span ?? 0, reach > 1e-9 ? LEAST_SPAN * reach : 2 / factor) - (high - low),
+      Math.max(panel.least_span ?? 0, reach > 1e-9 ? MIN_SPAN * reach : 2 / factor) - (high - low),
       0,
     );
     [low, high] = panel.from_zero ? [low, high + lacking] : [low - lacking / 2, high + lacking / 2];

@@ -5,7 +5,7 @@ import { DASHES, extent } from "gridloop/plotting.js";
 import { oneAtATime } from "gridloop/state.js";
 import { TimePlot } from "gridloop/time_plot.js";
 
-const FEWEST_STEPS = 4;
+const MIN_STEPS = 4;
 const RUN_COLOURS = ["blue", "orange", "green", "purple", "sky", "brown", "black"];
 
 /** How a run is drawn when runs are overlaid. */
@@ -38,7 +38,7 @@ export class Traces {
   /** The window of that length that lies within the run. */
   fitted(from, to) {
     const { first, steps } = this.runs[this.state.run];
-    const length = Math.max(Math.min(Math.max(to - from, FEWEST_STEPS), steps - first), 1);
+    const length = Math.max(Math.min(Math.max(to - from, MIN_STEPS), steps - first), 1);
     const start = Math.max(Math.min(from, steps - length), first);
     return [start, start + length];
   }
@@ -103,7 +103,7 @@ export class Traces {
   /** Each curve that is compared gets its own panel, with a line for each run. */
   #overlaid(panel, numbers, loaded) {
     const compared = panel.curves.filter(
-      (curve) => curve.compared && loaded.some((each) => says(curve, each.get(curve))),
+      (curve) => curve.compared && loaded.some((each) => isWorthDrawing(curve, each.get(curve))),
     );
     if (!compared.length) return alone(panel, loaded[numbers.indexOf(this.state.run)]);
     return compared.map((curve) => {
@@ -132,14 +132,14 @@ export class Traces {
 }
 
 /** False for a curve without values, an `optional` one that is always 0, and a `changing` one that is constant. */
-function says(curve, series) {
+function isWorthDrawing(curve, series) {
   if (!series) return false;
   const [low, high] = extent([series.low, series.high]);
   return !(curve.optional && Math.max(-low, high) < 1e-9) && !(curve.changing && low === high);
 }
 
 function alone(panel, loaded) {
-  const curves = panel.curves.filter((curve) => says(curve, loaded.get(curve)));
+  const curves = panel.curves.filter((curve) => isWorthDrawing(curve, loaded.get(curve)));
   const drawn = curves.map((curve, n) => ({
     ...curve,
     stroke: colour(curve.colour),

@@ -7,7 +7,7 @@ from typing import Any
 from agents.diagnosis.residuals import ALARM_SIGMAS
 from cosim.report.panels import Curve, Panel, Term, View
 
-MOST_ELEMENTS = 7
+MAX_ELEMENTS = 7
 """With more elements than this, all elements of a table share their lanes, the rows of the plot of events."""
 
 
@@ -31,7 +31,7 @@ def _lanes(about: Mapping[str, Any], steps: int) -> dict[str, list[list[int]]]:
     elements = list(dict.fromkeys((each["target"], each["index"]) for each, _ in marks))
     spans = defaultdict(list, calibrating=[(0, about["calibrated_at"])])
     for each, kind in sorted(marks, key=lambda mark: elements.index((mark[0]["target"], mark[0]["index"]))):
-        element = each["target"] if len(elements) > MOST_ELEMENTS else f"{each['target']} {each['index']}"
+        element = each["target"] if len(elements) > MAX_ELEMENTS else f"{each['target']} {each['index']}"
         spans[f"{element}: {kind}"].append((each["start"], each["end"]))
     spans |= {"warning": about["warnings"], "violation": about["violations"]}
     return {name: [[first, steps if end is None else end] for first, end in own] for name, own in spans.items() if own}

@@ -13,7 +13,7 @@ from cosim.communication.counts import KINDS
 from cosim.report.panels import Curve, Panel, Term, View, chosen, total
 from cosim.report.recorded import Recorded
 
-MOST_BANDS, MOST_LIMITS = 3, 4
+MAX_BANDS, MAX_LIMITS = 3, 4
 BRANCHES = {"trafo": "transformers", "trafo3w": "three-winding", "line": "lines"}
 _COST_COLOURS = {"energy": "blue", "generation": "purple", "wear": "orange", "stored": "green", "penalty": "red"}
 _COST_COLOURS |= {"comfort": "brown", "unserved": "sky"}
@@ -46,7 +46,7 @@ def _voltages(recorded: Recorded, bands: Floats) -> Iterator[Panel]:
         label = "all buses" if group.all() else f"{group.sum():,} of {len(bands):,} buses"
         return Panel(title, "pu", [Curve(label, [chosen(key, group) for key in keys], show="range")], limits)
 
-    for band, _ in Counter(map(tuple, bands.tolist())).most_common(MOST_BANDS):
+    for band, _ in Counter(map(tuple, bands.tolist())).most_common(MAX_BANDS):
         title = "Voltage, lowest to highest" if rest.all() else "Voltage in the band {:g} to {:g}".format(*band)
         yield panel(title, group := (bands == band).all(axis=1), band)
         rest = rest & ~group
@@ -58,7 +58,7 @@ def _loading(limits_of: Mapping[str, list[float]]) -> Panel:
     """The highest loading for each table of branches and each limit. With many limits, it is relative to each."""
     limits = {table: np.array(limits_of.get(table, ()), float) for table in BRANCHES}
     groups = [(table, limit) for table, own in limits.items() for limit in np.unique(own).tolist()]
-    if relative := len(groups) > MOST_LIMITS:
+    if relative := len(groups) > MAX_LIMITS:
         groups = [(table, 100.0) for table, own in limits.items() if len(own)]
     shared, curves = sorted({limit for _, limit in groups}), []
     for (table, limit), colour in zip(groups, ("purple", "blue", "green", "orange"), strict=False):

@@ -7,7 +7,7 @@ from typing import Any
 from cosim.report.panels import Curve, Panel, Term, View, chosen
 from cosim.report.recorded import Recorded
 
-MOST_POINTS = 24
+MAX_POINTS = 24
 _ROLES = {"send": ("sent to", "grey"), "command": ("commanded by", "orange"), "measure": ("measured by", "blue")}
 
 
@@ -26,4 +26,4 @@ def realtime(recorded: Recorded, summary: Mapping[str, Any]) -> View:
     for row, point in sorted(points, key=lambda each: each[1]["role"] == "send"):
         words, colour = _ROLES.get(point["role"], (point["role"], "green"))
         by_point[point["point"]].append(Curve(f"{words} {point['device']}", [chosen("points.value", [row])], colour))
-    return View("Real time", [*panels, *(Panel(name, "", own) for name, own in list(by_point.items())[:MOST_POINTS])])
+    return View("Real time", [*panels, *(Panel(name, "", own) for name, own in list(by_point.items())[:MAX_POINTS])])

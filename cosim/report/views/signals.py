@@ -3,21 +3,21 @@
 from cosim.report.panels import COLOURS, Curve, Panel, Term, View, chosen
 from cosim.report.recorded import SIGNAL, Recorded
 
-MOST_PANELS = 16
+MAX_PANELS = 16
 """The most logged signals that are plotted, unless they are chosen by name."""
-MOST_CURVES = 6
+MAX_CURVES = 6
 """A panel with more rows shows their mean and their range."""
 
 
 def signals(recorded: Recorded) -> View:
-    names = list(recorded.signals)[:MOST_PANELS]
+    names = list(recorded.signals)[:MAX_PANELS]
     return View("Controller", [panel_of(recorded, f"{SIGNAL}:{name}") for name in names])
 
 
 def panel_of(recorded: Recorded, key: str) -> Panel:
     """A panel with all rows of a logged signal or a column."""
     title, width = key.removeprefix(f"{SIGNAL}:"), recorded.width(key)
-    if width > MOST_CURVES:
+    if width > MAX_CURVES:
         return Panel(title, "", [Curve(f"mean and range of {width:,} values", [Term((key,))])])
     if table := recorded.elements_of(key):
         labels = [f"{table} {index}" if width > 1 else "value" for index in recorded.index[table]]

@@ -20,7 +20,7 @@ from cosim.simulation.validation.hardware import point_problem
 from hil.drivers.point_list import ListedPoint
 from hil.points import ROLES, Point
 
-MOST_PROBLEMS = 20
+MAX_PROBLEMS = 20
 _FIRST_COLUMNS = ("address", "type", ROLE, QUANTITY, "element_name", UNIT)
 
 
@@ -44,7 +44,7 @@ def read_point_list(path: Path, kind: type[ListedPoint], grid_context: GridConte
             problems.append(Problem((), ": ".join([place, *map(str, first["loc"][:1]), explain(first)])))
         except ValueError as error:
             problems.append(Problem((), f"{place}: {error}"))
-        if len(problems) == MOST_PROBLEMS:
+        if len(problems) == MAX_PROBLEMS:
             break
     if problems:
         raise InputError(problems)

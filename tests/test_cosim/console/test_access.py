@@ -129,11 +129,11 @@ def test_requests_and_connections_are_bounded(live):
         return b""
 
     head = f"GET {parts.path}status HTTP/1.1\r\nHost: {parts.netloc}\r\n"
-    for too_long in (f"X: {'x' * web.MOST_HEADER_BYTES}", f"Content-Length: {web.MOST_BODY_BYTES + 1}"):
+    for too_long in (f"X: {'x' * web.MAX_HEADER_BYTES}", f"Content-Length: {web.MAX_BODY_BYTES + 1}"):
         with connect() as connection:
             assert answer(connection, f"{head}{too_long}\r\n\r\n") in (b"", b"HTTP/1.1 400")
     with ExitStack() as stack:
-        *_, last, extra = (stack.enter_context(connect("127.0.0.2")) for _ in range(web.MOST_CONNECTIONS_A_PEER + 1))
+        *_, last, extra = (stack.enter_context(connect("127.0.0.2")) for _ in range(web.MAX_CONNECTIONS_PER_PEER + 1))
         assert (answer(last, f"{head}\r\n"), answer(extra, f"{head}\r\n")) == (b"HTTP/1.1 200", b"")
         assert live.status["phase"] == "paused"
 

@@ -173,7 +173,7 @@ def test_the_diagram_names_what_is_pointed_at_and_all_plots_zoom_together(browse
 def test_a_downsampled_page_keeps_every_extreme_and_the_steps_of_the_worst_violation(
     browser, overloaded, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(embedding, "MOST_STEPS", 60)
+    monkeypatch.setattr(embedding, "MAX_STEPS", 60)
     monkeypatch.setattr(
         "cosim.report.page.write_page", lambda _, text: (tmp_path / "page.html").write_text(text, "utf-8")
     )

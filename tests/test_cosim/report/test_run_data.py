@@ -112,7 +112,7 @@ def test_a_devices_alarm_lasts_until_its_cause_is_over(simulate):
 
 
 def test_the_values_of_a_page_stay_within_their_bound(result, monkeypatch):
-    monkeypatch.setattr(embedding, "MOST_VALUES", 40_000)
+    monkeypatch.setattr(embedding, "MAX_VALUES", 40_000)
     run = RunData(result)
     found = findings(run)
     [packed] = embedding.embedded_runs([run], [found], most_bytes=10**9)
