@@ -12,6 +12,7 @@ METHODS = ("identify", "pss", "ctrnn")
 _ONLY_FOR = {
     "plant": ("dhp",),
     "one_step": ("identify",),
+    "optimiser": ("identify",),
     "exciter_only": ("dhp", "ctrnn"),
     "voltage_weight": ("dhp",),
     "delayed_share": ("dhp",),
@@ -24,6 +25,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Adds the options that only a training on a dynamic grid takes."""
     machines = parser.add_argument_group("on a dynamic grid, whose models are .json files")
     machines.add_argument("--plant", metavar="MODEL", help="the learned plant for dhp, from `--method identify`")
+    machines.add_argument(
+        "--optimiser",
+        choices=["error-critic", "adam", "rprop", "dekf"],
+        help="how identify changes the weights (default: error-critic, or adam on a large grid)",
+    )
     for name in ("loadings", "inertias"):
         machines.add_argument(
             f"--{name}", type=at_least(float, 0.01), nargs="+", metavar="X", help="the episodes take these in turn"
@@ -82,6 +88,7 @@ def main(options: Namespace) -> int:
         "loadings",
         "inertias",
         "one_step",
+        "optimiser",
         "voltage_weight",
         "delayed_share",
     )
@@ -94,6 +101,7 @@ def main(options: Namespace) -> int:
     if options.method == "identify":
         error, steps, still = found["error_ahead"], found["steps_ahead"], found["error_of_no_change"]
         say(f"Error {steps} steps ahead, on held-out data: {error:.3f} of the spread (with no model: {still:.3f})")
+        say(f"Optimiser: {found['optimiser']}")
     elif options.method == "dhp":
         for stage in found["curve"]:
             say(

@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from agents.generators.agent import UNITS
 from agents.grid.arrays import Floats
+from agents.identification.tlrn import STILL
 from agents.interface.controller import SIGNAL_LIMIT_PU
 from agents.learning.generators.multi_agent_actor import MultiAgentActor
-from agents.learning.generators.tlrn import STILL, Tlrn
+from agents.learning.identification.torch_tlrn import TorchTlrn
 from agents.learning.methods.plant import State
 
 STRETCH, COMPONENTS = 70, 32
@@ -55,7 +56,7 @@ class Swing:
     """The machines' swing as a `Plant`. Its action is the actor itself, which it runs for `STRETCH` periods."""
 
     def __init__(
-        self, plant: Tlrn, agents: MultiAgentActor, faults: Faults, voltage_weight: float, delayed_share: float
+        self, plant: TorchTlrn, agents: MultiAgentActor, faults: Faults, voltage_weight: float, delayed_share: float
     ) -> None:
         self._plant, self._agents, self._faults, self._delayed_share = plant, agents, faults, delayed_share
         self._machines = count = faults.sn_mva.shape[1]

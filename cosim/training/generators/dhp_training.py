@@ -10,11 +10,13 @@ from agents.generators.actor import nameplates
 from agents.generators.agent import readings
 from agents.generators.gain_schedule import loading_pu, scheduled_gain
 from agents.grid.arrays import Bools, Floats, Ints, Signals
+from agents.identification.columns import MEASURED, exogenous_inputs
+from agents.identification.tlrn import STILL
 from agents.interface.controller import SIGNAL_LIMIT_PU, SIGNALS
 from agents.interface.model_file import ModelError, WeightsFile, open_weights
 from agents.learning.generators.dhp_problem import Critic, Faults, Swing
 from agents.learning.generators.multi_agent_actor import MultiAgentActor
-from agents.learning.generators.tlrn import STILL, Tlrn, without_subnormals
+from agents.learning.identification.torch_tlrn import TorchTlrn, without_subnormals
 from agents.learning.methods.dhp import dhp
 from agents.learning.methods.learner import Learner, LearnerSettings, TrainingDiverged, TrainingStream
 from agents.learning.methods.plant import Trajectories
@@ -25,7 +27,6 @@ from cosim.simulation.controller_setup import read_model
 from cosim.training.generators.cmaes_tuning import TrainedWeights, Watch, uncontrolled_cost
 from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.gain_scheduling import measure_schedule
-from cosim.training.generators.identification import MEASURED, exogenous_inputs
 from cosim.training.generators.recipe import GeneratorRecipe
 
 SETTINGS = LearnerSettings(gamma=0.9, actor_rate=1e-2, critic_rate=1e-2, critic_first=0)
@@ -45,7 +46,7 @@ def train_dhp(
     """Trains the agents through the learned plant in the file `path`, and measures their gain schedule."""
     torch.manual_seed(recipe.seed)
     learned, updates = _plant(path, resolved, recipe.governor), recipe.updates or 0
-    plant = Tlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
+    plant = TorchTlrn({name: torch.tensor(values, dtype=torch.float32) for name, values in learned.weights.items()})
     agents, trial = MultiAgentActor(resolved.clock.step_ms / 1000, recipe.governor), Ensemble(resolved, validation)
     swing = Swing(plant, agents, _faults(resolved, episodes, learned), recipe.voltage_weight, recipe.delayed_share)
     critic, without = Critic(), uncontrolled_cost(trial)

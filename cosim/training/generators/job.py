@@ -35,11 +35,12 @@ def train(
         raise InputError("--plant: `--method dhp` needs it, and no other takes it; make one with `--method identify`")
     recipe = replace(recipe, updates=recipe.updates or UPDATES[method], episodes=recipe.episodes or EPISODES[method])
     about: dict[str, Any] = asdict(recipe) | {"sources": [Path(source).name for source in sources]}
+    del about["optimiser"]  # `found` names the one that was used.
     with training_into(out, library, ".json") as save:
         if all(Path(source).is_dir() for source in sources) and method == "identify":
-            from cosim.training.generators.identification import from_folders
+            from cosim.training.generators.identification import fit, from_folders
 
-            weights, found = from_folders(sources, recipe, watch)
+            weights, found = fit(from_folders(sources), recipe, watch)
             about["episodes"] = None
         else:
             resolved = _resolved(sources, overrides, recipe)
@@ -56,9 +57,9 @@ def train(
 def _on_episodes(resolved: ResolvedScenario, recipe: GeneratorRecipe, plant: str | Path | None, watch: Any) -> Any:
     episodes, updates = episodes_of(resolved, recipe), recipe.updates or 0
     if recipe.method == "identify":
-        from cosim.training.generators.identification import from_probing
+        from cosim.training.generators.identification import fit, from_probing
 
-        return from_probing(resolved, episodes, recipe, watch)
+        return fit(from_probing(resolved, episodes, recipe.seed, watch), recipe, watch)
     if plant is not None:
         from cosim.training.generators.dhp_training import train_dhp
 

@@ -26,6 +26,7 @@ class GeneratorRecipe:
     """The episodes take each pair of these in turn. Default: the scenario's own."""
     governor: bool = True
     one_step: bool = False
+    optimiser: str | None = None
     voltage_weight: float = 0.02
     delayed_share: float = 0.4
 

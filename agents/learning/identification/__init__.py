@@ -1,0 +1,1 @@
+"""Neuro-identification: fitting the learned plant model to recordings."""
