@@ -71,7 +71,7 @@ $(MADE)/pss.json: | .venv/.dev
 $(MADE)/ctrnn.json: | .venv/.dev
 	$(ON_FAULTS) --method ctrnn --inertias 0.75 1 1.25 $(QUICKLY)
 $(MADE)/plant.json: | .venv/.dev
-	$(ON_FAULTS) --method identify
+	$(ON_FAULTS) --method identify --optimiser adam
 $(MADE)/dhp.json: $(MADE)/plant.json
 	$(ON_FAULTS) --method dhp --plant $< --updates 360 --voltage-weight 0.05
 $(MADE)/dhp-exciter.json: $(MADE)/plant.json

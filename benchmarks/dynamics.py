@@ -207,7 +207,7 @@ def identification() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for one_step, times in ((False, 1), (True, 1), (True, 3)):
             recipe = GeneratorRecipe(
-                "identify", loadings=LOADINGS, one_step=one_step, updates=times * UPDATES["identify"]
+                "identify", loadings=LOADINGS, optimiser="adam", one_step=one_step, updates=times * UPDATES["identify"]
             )
             found = train([TRAINING], Path(folder, f"{one_step}-{times}.json"), recipe).recipe["found"]
             errors = (f"{found[key]:.4f}" for key in ("error_ahead", "error_on_the_way"))

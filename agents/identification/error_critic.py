@@ -20,7 +20,7 @@ from agents.identification.derivatives import DifferentiableTlrn, Drive, gradien
 CRITIC_RATE_A_STREAM, LARGEST_CRITIC = 1 / 128, 1e6
 MOMENTUM, MEMORY = 0.9, 0.99
 SMALL_ERROR_SQUARED = 1e-5
-"""Above it, a stream's error counts by its size and not by its square, so that a fault's first steps do not dominate."""
+"""Above it, an error counts by its size and not by its square, so that a fault's first steps do not dominate."""
 
 
 class ErrorCritic:

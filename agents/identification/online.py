@@ -41,7 +41,7 @@ class OnlineLearner:
         return float(np.sqrt(self._squares / self.steps)) if self.steps else None
 
     def weights(self) -> dict[str, Floats]:
-        """The weights for a model file. They are a moving average, as the present ones fit the last moments too well."""
+        """The weights for a model file: a moving average, as the present ones fit the last moments too closely."""
         return self._network.plain_weights(self._mean)
 
     def step(self, y: Floats, u: Floats, x: Floats) -> None:

@@ -21,7 +21,7 @@ from agents.grid.arrays import Floats
 from agents.learning.generators.evolution import evolve
 
 PAIRS, SENSORS = 3, 3
-"""The neurons are pairs of mirror images. The sensors see the light to the left, the light to the right and the floor."""
+"""The neurons are pairs of mirror images. The sensors see light to the left and to the right, and the target."""
 GENES = PAIRS * (2 * PAIRS + SENSORS + 2)
 PERIOD_S, TRIAL_PERIODS, SPEED_PER_S, END = 0.2, (25, 36), 1.0, 0.8
 """Sensors and motor are sampled with the period. An end of the corridor is all beyond ±END."""

@@ -1,1 +1,1 @@
-"""What a scenario adds to each step of a run: diagnosis and live values."""
+"""What a scenario adds to each step of a run: diagnosis, online identification and live values."""

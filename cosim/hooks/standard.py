@@ -14,6 +14,10 @@ def standard_hooks(resolved: ResolvedScenario, progress: Progress | None = None)
         from cosim.hooks.diagnosis import DiagnosisHook
 
         hooks.append(DiagnosisHook(DiagnosisLog(resolved, resolved.scenario.diagnosis)))
+    if resolved.scenario.identification is not None:
+        from cosim.hooks.identification import IdentificationHook
+
+        hooks.append(IdentificationHook(resolved, resolved.scenario.identification))
     if resolved.scenario.live is not None:
         hooks.append(LiveHook())
     if progress is not None:

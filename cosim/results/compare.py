@@ -45,6 +45,8 @@ HEADLINES = {
     "network.fallback_share": ("Steps with a fallback", "{:.2%}"),
     "network.dropped_frames": ("Malformed frames", "{:,}"),
     "switch_operations": ("Switching operations", "{:,}"),
+    "identification.error": ("Error of the learned plant", "{:.4f}"),
+    "identification.error_without_learning": ("  without learning", "{:.4f}"),
     "steps": ("Steps", "{:,}"),
     "steps_diverged": ("Steps diverged", "{:,}"),
     "steps_cut_off": ("Steps with load cut off", "{:,}"),
@@ -92,7 +94,7 @@ _ONLY_IF_ANY += (
     "cost_eur.deviation",
     "energy_kwh.deviation",
 )
-_ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith("network."))
+_ONLY_IF_ANY += tuple(key for key in HEADLINES if key.startswith(("network.", "identification.")))
 
 
 def shown(form: str, value: object) -> str:

@@ -2,7 +2,7 @@
 
 from agents.grid.objective import COSTS
 from cosim.communication import counts
-from cosim.scenario import diagnosis, dynamics, realtime
+from cosim.scenario import diagnosis, dynamics, identification, realtime
 
 ENERGIES = ("import", "export", "losses", "curtailed", "unserved", "uncharged", "deviation")
 THREE_PHASE_NUMBERS = (
@@ -39,6 +39,7 @@ NUMBERS = (
     *realtime.NUMBERS,
     *dynamics.NUMBERS,
     *diagnosis.NUMBERS,
+    *identification.NUMBERS,
     "timing.setup_s",
     "timing.step_ms",
 )

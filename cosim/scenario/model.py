@@ -22,6 +22,7 @@ from cosim.core.values import Duration, Start, Tariff, Zone, as_list
 from cosim.disturbances import AnyDisturbance
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.diagnosis import DiagnosisSettings
+from cosim.scenario.identification import IdentificationSettings
 from cosim.scenario.document import Document
 from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.equipment import Addition, ElementSettings
@@ -210,6 +211,7 @@ class Scenario(Settings):
     diagnosis: Annotated[
         DiagnosisSettings | None, BeforeValidator(_on_or_off, json_schema_input_type=DiagnosisSettings | bool)
     ] = None
+    identification: IdentificationSettings | None = None
     live: Annotated[LiveSettings | None, BeforeValidator(_on_or_off, json_schema_input_type=LiveSettings | bool)] = None
     realtime: RealtimeSettings = Field(default_factory=RealtimeSettings)
     hardware: list[AnyDevice] = Field(default_factory=list)

@@ -306,6 +306,10 @@ def _build(model: GridModel, scenario: Scenario, given: Scenario, problems: list
         from cosim.simulation.validation.diagnosis import check_diagnosis  # The diagnoser is slow to import.
 
         problems += within(("diagnosis",), check_diagnosis(scenario.diagnosis, model, grid_context))
+    if scenario.identification:
+        from cosim.simulation.validation.identification import check_identification
+
+        problems += within(("identification",), check_identification(scenario.identification, model, grid_context))
     problems += within(("network",), scenario.network.check(agents))
 
     start = to_datetime(clock.start_ms, clock.zone)

@@ -28,6 +28,7 @@ _WITHOUT_USER_CODE: dict[str, Any] = {
     "hardware": [],
     "network": {},
     "diagnosis": None,
+    "identification": None,
     "live": None,
 }
 """The metrics need none of these, and opening a folder must not import the classes that its scenario names."""

@@ -24,7 +24,7 @@ Watch = Callable[[float, str], None]
 
 
 class TrainingSet(NamedTuple):
-    """Recordings, ready to learn from. `varies` says which of the exogenous inputs they have, as the rest is constant."""
+    """Recordings, ready to learn from. They have only the exogenous inputs for which `varies` is true."""
 
     recordings: list[ProbingRecord]
     layout: Layout
