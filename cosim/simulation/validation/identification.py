@@ -43,6 +43,7 @@ def check_identification(
         if "whitening" not in plant.weights:
             raise ModelError("it is from release 0.3.0 or older, and cannot learn online; identify it again")
     except ModelError as error:
+        # `open_weights` takes the name of the method to be that of the model's kind.
         yield Problem(("model",), f"{settings.model}: {error}".replace("--method plant", "--method identify"))
     except (KeyError, TypeError):
         yield Problem(
