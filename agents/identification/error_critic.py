@@ -18,7 +18,7 @@ from agents.grid.arrays import Floats
 from agents.identification.derivatives import DifferentiableTlrn, Drive, gradients
 
 CRITIC_RATE_A_STREAM, LARGEST_CRITIC = 1 / 128, 1e6
-MOMENTUM, MEMORY = 0.9, 0.99
+MEMORY = 0.99
 SMALL_ERROR_SQUARED = 1e-5
 """Above it, an error counts by its size and not by its square, so that a fault's first steps do not dominate."""
 
@@ -26,13 +26,15 @@ SMALL_ERROR_SQUARED = 1e-5
 class ErrorCritic:
     """Trains `network` in place on several streams, each of which starts in its row of `state`."""
 
-    def __init__(self, network: DifferentiableTlrn, state: Floats, small_gradient: float = 1e-8) -> None:
+    def __init__(
+        self, network: DifferentiableTlrn, state: Floats, momentum: float = 0.9, small_gradient: float = 1e-8
+    ) -> None:
         """A gradient below `small_gradient` changes a weight in proportion, and a larger one by the whole rate."""
         self.network, self._state, self._deviation = network, state.copy(), np.zeros_like(state)
         self.critic = np.zeros((state.shape[1], state.shape[1]), state.dtype)
         self._variance = np.zeros(state.shape[1], state.dtype)
         self._moments = {name: np.zeros((2, *values.shape), state.dtype) for name, values in network.learned.items()}
-        self._small_gradient, self._steps = small_gradient, 0
+        self._momentum, self._small_gradient, self._steps = momentum, small_gradient, 0
 
     def linearise(self, rest: Floats, share: float) -> None:
         """Sets the critic to what is exact near the steady state `rest`, unless the network is unstable there.
@@ -88,7 +90,7 @@ class ErrorCritic:
         """One step of Adam, which a run has to make without torch."""
         self._steps += 1
         for name, (mean, square) in self._moments.items():
-            mean += (1 - MOMENTUM) * (gradient[name][0] - mean)
+            mean += (1 - self._momentum) * (gradient[name][0] - mean)
             square += (1 - MEMORY) * (gradient[name][0] ** 2 - square)
             spread = np.sqrt(square / (1 - MEMORY**self._steps)) + self._small_gradient
-            self.network.learned[name] -= rate / (1 - MOMENTUM**self._steps) * mean / spread
+            self.network.learned[name] -= rate / (1 - self._momentum**self._steps) * mean / spread

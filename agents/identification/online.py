@@ -9,7 +9,7 @@ from agents.identification.derivatives import DifferentiableTlrn, Drive, joined
 from agents.identification.error_critic import ErrorCritic
 from agents.identification.tlrn import STILL
 
-RATE, SMALL_GRADIENT = 1e-4, 1e-3
+RATE, SMALL_GRADIENT = 3e-5, 1e-3
 """Near rest the gradient is below the second, so that noise does not wear the weights away."""
 AVERAGED_HORIZONS = 5
 
@@ -28,7 +28,8 @@ class OnlineLearner:
         self._per_y, self._per_u = ((w[unit] >= STILL) / w[unit] for unit in ("y_unit", "u_unit"))
         self._point = np.where(self._per_y > 0, rest, w["usual"])[None]
         self._memory = np.zeros((1, len(w["shares"]), sum(w["errors"].shape)))
-        self._critic = ErrorCritic(network, joined(0 * self._point, self._memory), SMALL_GRADIENT)
+        # With one stream, the delay that momentum adds makes the weights oscillate.
+        self._critic = ErrorCritic(network, joined(0 * self._point, self._memory), 0.0, SMALL_GRADIENT)
         self._critic.linearise(self._point, self._share)
         self._mean = {name: values.copy() for name, values in network.learned.items()}
         self._interrupted, self._squares = False, 0.0

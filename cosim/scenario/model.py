@@ -22,11 +22,11 @@ from cosim.core.values import Duration, Start, Tariff, Zone, as_list
 from cosim.disturbances import AnyDisturbance
 from cosim.scenario.controller import ControllerSettings
 from cosim.scenario.diagnosis import DiagnosisSettings
-from cosim.scenario.identification import IdentificationSettings
 from cosim.scenario.document import Document
 from cosim.scenario.dynamics import DynamicsSettings
 from cosim.scenario.equipment import Addition, ElementSettings
 from cosim.scenario.figures import NUMBERS
+from cosim.scenario.identification import IdentificationSettings
 from cosim.scenario.metering import MeteringSettings
 from cosim.scenario.realtime import RealtimeSettings
 from cosim.scenario.simulators import SimulatorSettings

@@ -157,7 +157,7 @@ def test_online_it_learns_a_stiffer_pendulum_through_gaps_and_keeps_its_weights_
     record.y[200:210, 1] = np.nan
     learner, unseen = follow(weights, record, rate=1), pendulum(101, steps=300, stiffness=1.3)
     assert learner.steps == 1500 - 11
-    assert follow(learner.weights(), unseen, rate=0).error < 0.6 * follow(weights, unseen, rate=0).error
+    assert follow(learner.weights(), unseen, rate=0).error < 0.5 * follow(weights, unseen, rate=0).error
 
     still = follow(
         weights, ProbingRecord(np.tile(record.rest, (50, 1)), 0 * record.u[:50], 0 * record.x[:50], record.rest), 1
