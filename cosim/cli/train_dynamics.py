@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     machines.add_argument(
         "--optimiser",
         choices=["error-critic", "adam", "rprop", "dekf"],
-        help="how identify changes the weights (default: error-critic, or adam on a large grid)",
+        help="how identify changes the weights (default: error-critic, or adam on a steady-state or large grid)",
     )
     for name in ("loadings", "inertias"):
         machines.add_argument(

@@ -68,8 +68,10 @@ def from_folders(folders: Sequence[str | Path]) -> TrainingSet:
 
 def fit(given: TrainingSet, recipe: GeneratorRecipe, watch: Watch) -> tuple[dict[str, Floats], dict[str, Any]]:
     """Identifies the plant. Returns its weights and error figures."""
+    # A steady-state grid has almost no dynamics of its own, and there the error critic is less accurate.
+    optimiser = recipe.optimiser or (None if given.columns is DYNAMIC else "adam")
     try:
-        schedule, how = by_updates(recipe.updates or 0), (recipe.seed, recipe.optimiser, recipe.one_step)
+        schedule, how = by_updates(recipe.updates or 0), (recipe.seed, optimiser, recipe.one_step)
         weights, found = identify(given.recordings, given.layout, given.horizon, schedule, *how, watch)
     except TooManyInputs as error:
         raise InputError(f"--optimiser: {error}") from error

@@ -39,10 +39,10 @@ def feeder_model(feeder_run, tmp_path_factory):
     return out
 
 
-def test_the_error_critic_is_the_default_and_each_optimiser_gives_its_own_repeatable_model(
+def test_adam_is_the_default_on_a_feeder_and_each_optimiser_gives_its_own_repeatable_model(
     feeder_run, feeder_model, tmp_path, capsys
 ):
-    assert plant(feeder_model).recipe["found"]["optimiser"] == "error-critic"
+    assert plant(feeder_model).recipe["found"]["optimiser"] == "adam"
     contents = set()
     for name in ("adam", "rprop", "dekf", "error-critic"):
         for out in (tmp_path / f"{name}-1.json", tmp_path / f"{name}-2.json"):
@@ -59,6 +59,7 @@ def test_a_model_learns_a_changed_inertia_during_a_run_as_it_would_from_the_runs
     keys = {"time": {"step": "50ms", "duration": "4s"}, "dynamics": {"solver_step": "25ms"}, "disturbances": [fault]}
     source, model = write(cosim.Scenario(grid=KUNDUR, **keys).model_dump_json(exclude_unset=True)), tmp_path / "m.json"
     assert train(source, model, "--episodes", 20, "--updates", 60) == 0
+    assert plant(model).recipe["found"]["optimiser"] == "error-critic"
     before = model.read_bytes()
     keys |= {"time": {"step": "50ms", "duration": "20s"}, "dynamics": {"solver_step": "25ms", "inertia": 1.4}}
     keys |= {"disturbances": [fault | {"at": f"{1 + 4 * k}s"} for k in range(5)], "controller": "pss"}
