@@ -118,6 +118,7 @@ nav:
       - optimal.md
       - admm.md
       - methods/generator-control.md
+      - identification.md
       - diagnosis.md
       - experience.md
   - Reference:
