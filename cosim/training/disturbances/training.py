@@ -48,7 +48,7 @@ class Comparison:
 def held_out_days(records: Records) -> Bools:
     """The days with data in the third of every four weeks that have some, from Monday to Sunday."""
     given = records.whole.any(axis=1)
-    held_out = np.zeros(len(given), bool)
+    held_out = np.zeros(len(records.values), bool)
     held_out[given] = np.unique((records.days[given] + 3) // 7, return_inverse=True)[1] % 4 == 2
     return held_out
 
@@ -70,7 +70,7 @@ def fit(
     ratings = np.fmax.reduce(values, axis=(0, 2), initial=1e-9) if target == "sgen" and records.is_power else 1.0
     about = About(
         target=target,  # type: ignore[arg-type]
-        step_ms=DAY_MS // values.shape[2],  # type: ignore[arg-type]
+        step_ms=DAY_MS // values.shape[2],
         series=values.shape[1],
         code=networks.CODE,
         days=records.days[records.whole.any(axis=1)].tolist(),
