@@ -102,6 +102,11 @@ class Point(Settings):
         return self.name.endswith(POWERS)
 
     @property
+    def is_switch(self) -> bool:
+        """Whether it is the position of a switch or a breaker."""
+        return self.name.endswith((".in_service", ".closed"))
+
+    @property
     def raw_limits(self) -> dict[str, float]:
         """Those of `min`, `safe`, `max`, `value` and `release` that are given, as raw numbers by key."""
         return {name: self.raw_of(value) for name in _NUMBERS if (value := getattr(self, name)) is not None}

@@ -282,8 +282,9 @@ class RealTime(RunHook):
         }
         for number in sorted(stale ^ self._stale):
             state, point = incoming[number]
-            instead = "the local rule" if point.command else "the model"
-            kind, message = ("stale", f"is stale; {instead} stands in") if number in stale else ("fresh", "is fresh")
+            instead = "the local rule stands in" if point.command else "the model stands in"
+            instead = "the position stays" if point.command and point.is_switch else instead
+            kind, message = ("stale", f"is stale; {instead}") if number in stale else ("fresh", "is fresh")
             self.bench.journal.note(kind, state.name, f"{point.name} {message}")
         self._stale, self._stale_steps = stale, self._stale_steps + bool(stale)
 

@@ -65,4 +65,4 @@ class HeldCommands:
 
 
 def _is_switch(point: Point) -> bool:
-    return isinstance(point, ListedPoint) and bool(point.command) and point.is_switch
+    return bool(point.command) and point.is_switch

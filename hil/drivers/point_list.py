@@ -39,11 +39,6 @@ class ListedPoint(Point):
         return self.name in (TRIPPED, ESTOP, RESET) or self.is_switch
 
     @property
-    def is_switch(self) -> bool:
-        """Whether it is the position of a switch or a breaker."""
-        return self.name.endswith((".in_service", ".closed"))
-
-    @property
     def is_tap(self) -> bool:
         """Whether it is a tap changer's position."""
         return self.name.endswith(".tap_pos")

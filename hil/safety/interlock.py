@@ -63,7 +63,7 @@ class InputChannel:
         """The value and its time, as one object, as another thread reads it."""
         self.taken, self.fresh_since_s = 0, math.inf
         """How many readings were taken, and since when it has not been stale."""
-        self._ramp = math.nan, 0.0
+        self._ramp, self._latched = (math.nan, 0.0), self.reading
 
     def receive(self, value: float | None, at_s: float) -> str:
         """Stores a reading if it passes the checks. Returns what is wrong with it, or an empty string."""
@@ -89,9 +89,14 @@ class InputChannel:
         return now_s - self.reading[1] > self._timeout_s
 
     def latch(self, now_s: float) -> tuple[float, float]:
-        """The value, which is NaN if it is stale, and its age. A command ramps at its `rate`."""
-        value, at_s = self.reading
-        if now_s - at_s > self._timeout_s:
+        """The value, which is NaN if it is stale, and its age. A command ramps at its `rate`.
+
+        A relay may give its command to a breaker only once, so that reaches the next step however long the steps are.
+        """
+        earlier, self._latched = self._latched, self.reading
+        value, at_s = self._latched
+        is_due = self.point.command and self.point.is_switch and self._latched is not earlier
+        if now_s - at_s > self._timeout_s and not is_due:
             value = math.nan
         if self.point.command and self.limits.rate < math.inf:
             last, last_s = self._ramp

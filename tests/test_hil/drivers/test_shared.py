@@ -126,6 +126,15 @@ def test_each_command_to_a_breaker_reaches_exactly_one_step():
     assert [str(state.latch(60.0)[0][0]) for _ in range(3)] == ["0.0", "1.0", "nan"]
 
 
+def test_a_relays_one_write_to_a_breaker_outlasts_a_long_step_but_a_set_point_does_not():
+    points = [{"command": "line.3.in_service", "register": 0}, {"command": "sgen.0.q_mvar", "register": 1}]
+    made = settings(listen="127.0.0.1:1", points=points)
+    state = DeviceState(DeviceWiring(made), ExchangeLog(), 60)
+    state.receive(dict.fromkeys(made.points, 0.0), 1.0)
+    steps = [[str(value) for value, _ in state.latch(now_s)] for now_s in (60.0, 120.0)]
+    assert steps == [["0.0", "nan"], ["nan", "nan"]]
+
+
 def test_the_answer_to_a_poll_does_not_replace_a_message_that_came_meanwhile():
     made = rack({"command": "sgen.0.q_mvar"})
     state = DeviceState(DeviceWiring(made), ExchangeLog(), 0.1)
