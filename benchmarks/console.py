@@ -56,7 +56,7 @@ def operate(run: subprocess.Popen[str], links: list[str], seconds: float) -> str
 
 
 def keep_priority(run: subprocess.Popen[str], folder: Path) -> None:
-    """From the run's first step to its last. The server and the emulator have started before, and keep theirs."""
+    """Gives the run's threads a real-time priority while it makes steps. The server and the emulator keep theirs."""
     while run.poll() is None and not (folder / "summary.json").exists():
         with suppress(ProcessLookupError, psutil.Error):
             for thread in psutil.Process(run.pid).threads() if (folder / "unfinished/header.json").exists() else ():

@@ -68,7 +68,7 @@ def export(name: str, folder: Path, wheel: Path | None) -> tuple[str, dict[str, 
     return str(path), {"target": "sgen", "unit": "pu", "zone": STEADY_CLOCK}
 
 
-def developed(path: str, keys: dict[str, Any], seed: int) -> Any:
+def development_comparison(path: str, keys: dict[str, Any], seed: int) -> Any:
     """The comparison on the first of every four weeks, without the held-out third."""
     records = read_records([path], keys)
     held_out = held_out_days(records)
@@ -90,7 +90,7 @@ def main() -> None:
         for name in options.sets:
             (path, keys), began = export(name, folder, options.citylearn), time.process_time()
             if options.develop:
-                comparison = developed(path, keys, options.seed)
+                comparison = development_comparison(path, keys, options.seed)
             else:
                 comparison = train([path], folder / f"{name}.onnx", keys, options.seed)
             print(f"\n{name}: {time.process_time() - began:.0f} s of CPU", *summary.data_lines(comparison), sep="\n")

@@ -28,6 +28,8 @@ LOADINGS = (0.92, 0.95, 0.98, 1.02)
 
 
 def compare(given: TrainingSet, seconds: float) -> None:
+    """Prints a table of each optimiser's error after `seconds` of CPU time."""
+
     def row(label: str, optimiser: str) -> None:
         updates = 0
 

@@ -50,7 +50,7 @@ DEVICES: dict[str, list[dict[str, Any]]] = {
     ],
     "ideal": [],
 }
-"""No controller is told of any of this."""
+"""The devices' lags, their wear and the sensors' noise. No controller is told of them."""
 GAINS = {"PI": {"kp": 6.6, "ki_per_s": 1.2}, "PI, feed-forward": {"kp": 8.2, "ki_per_s": 0.5, "feed_forward": 0.78}}
 """What `--tune` has found on `lv`. The other grids have the same lags, and the loop's gain does not depend on size."""
 

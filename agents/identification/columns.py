@@ -22,7 +22,7 @@ STATES = ("gen.speed_pu", "gen.delta_degree", "storage.soc_percent")
 
 
 def recorded_keys(columns: Columns) -> list[str]:
-    """What is needed of a run. `bus.faulted` follows from the rest."""
+    """The keys that a run must have recorded. `bus.faulted` is computed from the others."""
     return [key for keys in columns.values() for key in keys if key != "bus.faulted"]
 
 

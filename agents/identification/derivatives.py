@@ -10,7 +10,7 @@ from agents.identification.tlrn import LARGEST_Y, LEARNED, Layers, Tlrn
 
 
 class Drive(NamedTuple):
-    """What drives one step of several streams, (streams, columns) each. `rest` is Y in the steady state."""
+    """The inputs of one step, (streams, columns) each. A stream is one trajectory. `rest` is Y in the steady state."""
 
     u: Floats
     x: Floats
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 class Deltas(NamedTuple):
     """The derivatives of a cost by each layer's summed inputs and by its bias, (streams, neurons) each.
 
-    The two differ because a layer subtracts what it gives at rest.
+    The two differ because a layer subtracts its output in the steady state.
     """
 
     first: Floats
@@ -48,7 +48,7 @@ class DifferentiableTlrn(Tlrn):
         whitened = np.linalg.solve(np.asarray(weights["whitening"], float), weights["first"])
         super().__init__({k: np.array(v, weights["first"].dtype) for k, v in {**weights, "first": whitened}.items()})
         self.learned = {name: self.weights[name] for name in LEARNED}
-        """To be changed in place."""
+        """The weights that training changes in place."""
         self.outputs = len(weights["y_unit"])
 
     def plain_weights(self, learned: Mapping[str, Floats] | None = None) -> dict[str, Floats]:
@@ -67,7 +67,7 @@ class DifferentiableTlrn(Tlrn):
         return Step(state, layers, drive.u, self.operating_point(drive.rest), bias[1])
 
     def backward(self, step: Step, costate: Floats) -> tuple[Floats, Deltas]:
-        """From a cost's derivative by the state after the step, those by the state before it and by the layers."""
+        """A cost's derivatives by the state before the step and by the layers. `costate` is that by the next state."""
         w, (by_y, by_memory), y = self.weights, self.split(costate), step.state[:, : self.outputs]
         by_kept, both = w["shares"][:, 0] @ by_memory, len(w["errors"])
         by_excess = by_kept[:, both:] * (self.remembered(y, step.u)[:, both:] > 0)
@@ -91,7 +91,7 @@ class DifferentiableTlrn(Tlrn):
 
 
 def joined(y: Floats, memory: Floats) -> Floats:
-    """The state of Y and R."""
+    """Y and R joined into one state vector."""
     return np.concatenate([y, memory.reshape(len(y), -1)], 1)
 
 

@@ -17,7 +17,7 @@ from scipy.linalg import solve_discrete_lyapunov
 from agents.grid.arrays import Floats
 from agents.identification.derivatives import DifferentiableTlrn, Drive, gradients
 
-CRITIC_RATE_A_STREAM, LARGEST_CRITIC = 1 / 128, 1e6
+CRITIC_RATE_PER_STREAM, LARGEST_CRITIC = 1 / 128, 1e6
 MEMORY = 0.99
 SMALL_ERROR_SQUARED = 1e-5
 """Above it, an error counts by its size and not by its square, so that a fault's first steps do not dominate."""
@@ -39,19 +39,18 @@ class ErrorCritic:
     def linearise(self, rest: Floats, share: float) -> None:
         """Sets the critic to what is exact near the steady state `rest`, unless the network is unstable there.
 
-        From one stream, the critic would take longer to learn that than most runs last.
+        With one stream, most runs would end before the critic had learned this.
         """
         size, w = len(self.critic), self.network.weights
         drive = Drive(np.zeros((size, len(w["u_unit"]))), np.zeros((size, len(w["x_unit"]))), np.tile(rest, (size, 1)))
-        transition = (1 - share) * self.network.backward(self.network.forward(0 * self.critic, drive), np.eye(size))[
-            0
-        ].T
+        jacobian, _ = self.network.backward(self.network.forward(0 * self.critic, drive), np.eye(size))
+        transition = (1 - share) * jacobian.T
         if np.abs(np.linalg.eigvals(transition)).max() < 1:
             errors = np.diag(1.0 * (np.arange(size) < self.network.outputs))
             self.critic[:] = solve_discrete_lyapunov(transition, errors) - errors
 
     def restart(self, streams: np.ndarray | slice, state: Floats) -> None:
-        """These streams go on from a measured state."""
+        """Restarts these streams from a measured state."""
         self._state[streams], self._deviation[streams] = state, 0.0
 
     def step(self, drive: Drive, measured: Floats, share: float, rate: float, unit: Floats | float = 1.0) -> Floats:
@@ -73,21 +72,21 @@ class ErrorCritic:
         return errors.copy()
 
     def _fit_critic(self, target: Floats, later: Floats) -> None:
-        """One step of normalised least mean squares, with each column of d scaled by its spread.
+        """One step of normalised least mean squares, with each column of d scaled by its variance.
 
-        The norm includes the `later` deviation, on which the target rests. At a fault it is far larger than d.
+        The norm includes the `later` deviation, from which the target is computed. At a fault it is far larger than d.
         """
         deviation, squares = self._deviation, np.sum(self._deviation**2 + later**2, axis=0) / 2
         self._variance += (1 - MEMORY) * (squares / len(later) - self._variance)
         scale = 1 / (self._variance + 1e-2 * self._variance.mean() + 1e-12)
-        rate = min(CRITIC_RATE_A_STREAM * len(later), 1.0) / (squares @ scale + len(later))
+        rate = min(CRITIC_RATE_PER_STREAM * len(later), 1.0) / (squares @ scale + len(later))
         self.critic += (deviation * scale).T @ (rate * (target - deviation @ self.critic))
         # While the network is unstable, its later errors have no finite sum for the critic to converge to.
         if not np.abs(self.critic).max() < LARGEST_CRITIC:
             self.critic[:] = 0.0
 
     def _descend(self, gradient: Mapping[str, Floats], rate: float) -> None:
-        """One step of Adam, which a run has to make without torch."""
+        """One step of Adam. It is written out here because a run has no torch."""
         self._steps += 1
         for name, (mean, square) in self._moments.items():
             mean += (1 - self._momentum) * (gradient[name][0] - mean)

@@ -10,7 +10,7 @@ from agents.identification.error_critic import ErrorCritic
 from agents.identification.tlrn import STILL
 
 RATE, SMALL_GRADIENT = 3e-5, 1e-3
-"""Near rest the gradient is below the second, so that noise does not wear the weights away."""
+"""Near the steady state the gradient is below `SMALL_GRADIENT`, so noise does not make the weights drift."""
 AVERAGED_HORIZONS = 5
 
 
@@ -38,7 +38,7 @@ class OnlineLearner:
 
     @property
     def error(self) -> float | None:
-        """The root-mean-square error of all predictions so far, as a share of the spread in training."""
+        """The root-mean-square error of all predictions so far, relative to the RMS of the training data."""
         return float(np.sqrt(self._squares / self.steps)) if self.steps else None
 
     def weights(self) -> dict[str, Floats]:

@@ -15,7 +15,7 @@ LEARNED = ("first", "context", "first_bias", "second", "second_bias", "last")
 """The weights that training changes. The others are units and constants."""
 LARGEST_Y = 50
 MOST_INPUTS = 512
-"""Of a network that learns by the error critic or the Kalman filter, whose work grows with the square of this."""
+"""The most inputs for the error critic and the Kalman filter, whose work grows with the square of their number."""
 STILL = 1e-9
 """A column whose root mean square is below this is constant."""
 
@@ -30,9 +30,9 @@ class Layers(NamedTuple):
 
 
 class Tlrn:
-    """The network's equations. Y and u are deviations from rest, scaled by their spread, and R is (..., lags, columns).
+    """The network's equations. Y and u are deviations from *rest*, the steady state, divided by their RMS value.
 
-    The same equations run on NumPy and, in a subclass, on torch.
+    R is (..., lags, columns). The same equations run on NumPy and, in a subclass, on torch.
     """
 
     xp: ClassVar[Any] = np

@@ -5,7 +5,7 @@ import numpy as np
 from agents.grid.arrays import Floats, Ints
 
 DOUBLINGS = 14
-"""They look 16,384 periods ahead."""
+"""With 14 doublings, the cost-to-go covers 16,384 periods."""
 MAX_ROUNDS = 30
 
 

@@ -15,17 +15,17 @@ from agents.optimal.markov import cost_to_end, optimal_cost_to_go
 
 HOURS = 24
 WEATHER_QUANTILES = (0.4, 0.7, 0.87, 0.96)
-"""The bounds between weathers. They are closer at a high net load, as its rare hours give stored energy its value."""
+"""The bounds of the weather classes. They are closer at a high net load, which gives stored energy its value."""
 LEVELS, WEATHERS = 11, len(WEATHER_QUANTILES) + 1
 POWER_SHARES = np.array([-1, -0.5, -0.2, 0, 0.2, 0.5, 1])
 """The batteries' actions, as shares of what they can charge or discharge. One more action cancels the exchange."""
 DISCOUNT = 1 - 1 / (365 * HOURS)
-"""For each hour. A stronger one would count as interest on stored energy, and make the batteries sell too soon."""
+"""The factor for one hour. A lower one would act as interest on stored energy, so batteries would sell too soon."""
 REMEMBERED_HOURS, LEAST_HOURS = 28 * HOURS, 3 * HOURS
 NEAR_END_HOURS = 7 * HOURS
 """Once the run ends this soon after the horizon, the chain ends there too, with the credit for stored energy."""
 PRIOR_HOURS, PRIOR_PERSISTENCE = 5.0, 0.9
-"""Before any data, each weather counts as seen for this many hours, in this share of which it stayed."""
+"""The prior of the weather's transitions: its weight in hours of data, and the share in which the weather stays."""
 
 
 class StorageValue:

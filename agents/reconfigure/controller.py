@@ -34,7 +34,7 @@ from agents.reconfigure.proposal import open_model, shipped_model
 METHODS = ("bliss", "branch_exchange")
 PAYBACK_H = 24.0
 FORECAST_POINTS = 8
-"""At so many times of the forecast, a change must pay for its operations."""
+"""The number of forecast times over which the savings of a change are averaged."""
 TIMEOUT_PERIODS, LEAST_TIMEOUT_S = 3, 60.0
 
 
@@ -123,7 +123,7 @@ class Reconfigure(Controller):
         return Prices(loss_eur_per_kwh(self.area.grid, point), objective.unserved_eur_per_kwh, operation_eur_per_h)
 
     def _choose(self, problem: Problem, observation: Observation) -> Bools:
-        """The positions to take."""
+        """The positions to command. They are the present ones if no change pays."""
         graph, present = problem.graph, problem.graph.closed
         if self._network is None:
             best = search.branch_exchange(problem)
@@ -146,11 +146,11 @@ class Reconfigure(Controller):
         gains = []
         for slot in np.unique(((np.arange(FORECAST_POINTS) + 0.5) * slots / FORECAST_POINTS).astype(int)):
             point = operating_point({**problem.point, **{key: np.atleast_1d(forecast[key][slot]) for key in FORECASTS}})
-            before, after = (self._running(problem.flows, point, graph.positions(x)) for x in (graph.closed, state))
+            before, after = (self._hourly_eur(problem.flows, point, graph.positions(x)) for x in (graph.closed, state))
             gains.append(before - after)
         return bool(sum(gains) / len(gains) > problem.prices.operation_eur_per_h * problem.operations(state))
 
-    def _running(self, flows: Flows, point: dict[str, Floats], positions: Bools) -> float:
+    def _hourly_eur(self, flows: Flows, point: dict[str, Floats], positions: Bools) -> float:
         return solve(flows, point | self._elements.signals(positions), self._prices(point)).running_eur_per_h
 
 

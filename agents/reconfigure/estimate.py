@@ -22,7 +22,7 @@ from agents.reconfigure.tree import Tree
 
 HIGH_LOADING = 0.5
 LEAST_GAIN = 1e-9
-"""As a share of the cost. A smaller one may be rounding."""
+"""The least saving that counts, as a share of the cost. A smaller one may be a rounding error."""
 
 
 class Exchanges(NamedTuple):
@@ -93,13 +93,13 @@ class ConstantCurrentModel:
         return model
 
     def flow(self, tree: Tree) -> tuple[Complexes, Floats]:
-        """By place: the current towards it, and its voltage."""
+        """The current into each place of the tree, and its voltage."""
         current = tree.below(self.drawn[tree.node]) * (tree.places > 0)
         drop = (self.graph.z_pu[tree.edge] * current).real
         return current, tree.above(tree.direction * self.rise_pu[tree.edge] - drop)
 
     def exchanges(self, tree: Tree, more: int = 8) -> Exchanges:
-        """The cost of the state, and the exchanges that may lower it, and so many `more` that save nothing."""
+        """The cost of the state, the exchanges that may lower it, and the next `more` exchanges in the ranking."""
         graph, (current, vm_pu) = self.graph, self.flow(tree)
         z_pu, tie_z_pu = graph.z_pu[tree.edge], graph.z_pu[tree.open]
         penalty = float(self._penalty(tree, current, vm_pu))
@@ -114,7 +114,7 @@ class ConstantCurrentModel:
         operations = self.closing_eur_per_h[tree.open[loop]] - self.closing_eur_per_h[tree.edge[place]]
         change = self.loss_eur_per_mwh * more_mw + operations
 
-        # No exchange can gain more on the limits than the whole present penalty.
+        # An exchange cannot save more in penalties than the whole present penalty.
         promising = np.argsort(change, kind="stable")[: np.count_nonzero(change < penalty) + more]
         loop, place, side, added, change = (each[promising] for each in (loop, place, side, added, change))
         tie, rows, (first, second) = tree.open[loop], np.arange(len(loop)), tree.open_ends[loop].T
@@ -134,7 +134,7 @@ class ConstantCurrentModel:
         return self._overload_eur * overload + excess @ self._voltage_eur[node]
 
     def descend(self, state: Bools, visited: set[bytes]) -> tuple[float, Bools] | None:
-        """The local optimum that the best exchanges lead to, with its cost. None if the way there was `visited`."""
+        """The local optimum that the best exchanges lead to, with its cost. None if it meets a `visited` state."""
         while state.tobytes() not in visited:
             visited.add(state.tobytes())
             found = self.exchanges(tree := Tree(self.graph, state))

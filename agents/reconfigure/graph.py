@@ -28,8 +28,8 @@ def positions_of(signals: Signals) -> Bools:
 class Elements:
     """A grid's elements, and which of them may be opened and closed.
 
-    Those are the ties, which the grid's own data have open, and the `lines`: "switched" for those with a switch, or
-    all of them on a grid without line switches; "all"; or their indices. Transformers are never among them.
+    The controller may operate the ties, which the grid file has open, and the `lines`, but never a transformer.
+    `lines` is a list of indices, "all", or "switched": the lines with a switch, or all if no line has one.
     """
 
     def __init__(self, grid: Grid, lines: Lines = "switched") -> None:
@@ -67,7 +67,7 @@ class Elements:
         self.limit = np.append(grid.max_loading_percent / 100, np.full(len(couplers), np.inf))
 
     def count(self, positions: Bools) -> Floats:
-        """For each element, how many of these positions are its own."""
+        """For each element, the number of its positions that are True in this mask."""
         return np.bincount(self.of_position, positions, len(self.ends))
 
     def signals(self, positions: Bools) -> dict[str, Floats]:
@@ -76,7 +76,7 @@ class Elements:
 
 
 class SwitchingGraph:
-    """The choices that are left from the `present` positions, of which the `locked` ones cannot be moved.
+    """The graph of the states that can be reached from the `present` positions without moving a `locked` one.
 
     Node 0 feeds all slacks. The other nodes are the busbars that any choice can supply. The *fixed* edges come first
     and are always closed; parallel ones are merged, and no others form a loop. The `free` edges may open or close. A

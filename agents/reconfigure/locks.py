@@ -9,7 +9,7 @@ from agents.grid.arrays import Bools, Floats
 from agents.interface.controller import State
 
 RETRY_TIMEOUTS = 4
-"""A command that has had no effect is tried again after so many timeouts."""
+"""The number of timeouts after which a command that had no effect is tried again."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Locks:
     asked: Bools
     """The controller has commanded it to move, and has not yet seen it move."""
     waiting_since_s: Floats
-    """From when on it has been commanded to move in every period; NaN if it is not."""
+    """The time since which it has been commanded to move in every period; NaN if it is not commanded."""
     stuck_until_s: Floats
     sent_s: Floats
     """(2, positions): when a packet last had it open, and when closed. Such a packet may still be on its way."""
@@ -47,10 +47,10 @@ class Locks:
         return self.reported | self.manual | (self.stuck_until_s > time_s)
 
     def observed(self, positions: Bools, reported: Bools, time_s: float, timeout_s: float) -> Self:
-        """After readings that were taken at `time_s`.
+        """The memory after readings that were taken at `time_s`.
 
-        A position is stuck, as a line is in an outage that nobody has reported, if it has not followed its command
-        within the timeout. So it is at once if others have followed, as one packet has the commands of all.
+        A position is stuck if it has not followed its command within the timeout, as in an unreported outage. It is
+        stuck at once if other positions have followed, because one packet carries all commands.
         """
         moved, waiting = positions != self.seen, ~np.isnan(self.waiting_since_s)
         recent = np.where(positions, *self.sent_s[::-1]) > time_s - RETRY_TIMEOUTS * timeout_s
@@ -68,7 +68,7 @@ class Locks:
         )
 
     def commanded(self, positions: Bools, time_s: float) -> Self:
-        """After the controller has decided on these positions."""
+        """The memory after the controller has decided on these positions."""
         moving = positions != self.seen
         since_s = np.where(moving, np.fmin(self.waiting_since_s, time_s), np.nan)
         sent_s = np.where(np.array([~positions, positions]) & moving.any(), time_s, self.sent_s)

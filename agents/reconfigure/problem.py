@@ -22,10 +22,10 @@ class Prices:
 
 
 class Solved(NamedTuple):
-    """A switching state by the AC power flow. Its costs are infinite if that has no solution."""
+    """The AC power flow of a switching state. The costs are infinite if it has no solution."""
 
     running_eur_per_h: float
-    """Of the losses, the broken limits and the unserved load."""
+    """The cost of the losses, the broken limits and the unserved load."""
     penalty_eur_per_h: float
     unserved_mw: float
     results: Signals | None
@@ -45,7 +45,7 @@ def solve(flows: Flows, point: Signals, prices: Prices) -> Solved:
 
 
 class Problem:
-    """Gives the cost of each state of `graph` at the operating point `point`, and counts the power flows for it."""
+    """Gives the cost of each state of `graph` at the operating point `point`, and counts the power flows."""
 
     def __init__(self, graph: SwitchingGraph, flows: Flows, point: Signals, prices: Prices) -> None:
         self.graph, self.flows, self.point, self.prices = graph, flows, point, prices

@@ -35,7 +35,7 @@ def loop_matrix(tree: Tree) -> Floats:
 def features(model: ConstantCurrentModel, tree: Tree) -> dict[str, np.ndarray]:
     """The network's inputs, which are the same for any `tree`. They are ratios, and so mean the same on every grid.
 
-    They rest on the currents that would give the least losses if all edges were closed.
+    They are computed from the currents that would give the least losses if all edges were closed.
     """
     graph, loops = model.graph, loop_matrix(tree)
     r_pu, current = graph.z_pu.real.clip(min=TINY), np.zeros(len(graph.ends), complex)
@@ -85,7 +85,7 @@ def draw(tree: Tree, free: Bools, scores: Floats, sharpness: Floats, random: np.
     for _ in tree.open:
         chances = (basis**2).sum(-1)
         chances[chances < TINY] = 0.0
-        # The winner of a race of exponential times is a draw in proportion to the chances.
+        # The largest ratio of chance to an exponential random number is a draw in proportion to the chances.
         times = np.vstack([np.ones(len(free)), random.exponential(size=(count - 1, len(free)))])
         opened = (chances / times).argmax(-1)
         states[rows, opened] = False

@@ -12,14 +12,14 @@ from agents.reconfigure.tree import Tree
 
 Network = Callable[[dict[str, np.ndarray]], Floats]
 SHARPNESS = (1.0, 1.0, 0.6, 0.3, *[0.0] * 12)
-"""Of each proposal; see `draw`. Most do not follow the network, which may be wrong on a grid that it has not seen."""
+"""Each proposal's factor on the scores. Most ignore the network, which may be wrong on a grid that it has not seen."""
 CHECKED = 6
-"""The most local optima of the estimate that the power flow checks at first."""
+"""The greatest number of the estimate's local optima that the power flow checks at first."""
 CHECKED_SHARE, MOST_CHECKED = 0.15, 30
-"""The share of the best state's exchanges that it checks, and their limit. Both are doubled if that state breaks a
-limit, as the estimate is then least exact."""
+"""The share of the best state's exchanges that the power flow checks, and their greatest number. Both are doubled if
+that state breaks a limit, as the estimate is then least exact."""
 MARGIN = 0.05
-"""A state is checked only if its estimate is within this share of the cost from the best."""
+"""A state is checked only if its estimated cost exceeds the best one by at most this share."""
 
 
 def bliss(
@@ -62,7 +62,7 @@ def _worth_checking(ranked: list[tuple[float, Bools]], best_cost: float, count: 
 
 
 def branch_exchange(problem: Problem) -> Bools:
-    """Closes each open edge in turn and opens the best edge of its loop, until none gains, by AC power flows."""
+    """Closes each open edge in turn and opens the best edge of its loop, by AC power flows, until none saves."""
     graph, best, improved = problem.graph, problem.graph.nearest_tree(), True
     while improved:
         improved = False
@@ -78,7 +78,7 @@ def shed(problem: Problem, state: Bools) -> Bools:
     """Leaves parts of a radial state without supply, where that costs less than the limits that they would break.
 
     Each move cuts off all that lies behind one edge, or supplies the path to one node again. The best move is made,
-    until none gains.
+    until none lowers the cost.
     """
     if not problem.solved(state).penalty_eur_per_h:
         return state

@@ -29,7 +29,7 @@ class Tree:
         self.state, self.end, self.places = state, np.array(end), np.arange(len(end))
         self.place: Ints = np.argsort(self.node)
         self.direction = np.where(graph.ends[self.edge, 1] == self.node, 1.0, -1.0) * (self.places > 0)
-        """1 where the edge feeds the place from its first end, and -1 where from its second."""
+        """1 where the place is the second end of the edge that feeds it, and -1 where it is the first."""
         self.open: Ints = np.flatnonzero(~state)
         self.open_ends: Ints = self.place[graph.ends[self.open]]
         at = self.open_ends[..., None]

@@ -20,7 +20,7 @@ class Slots:
     step_ms: int
     zone: tzinfo
     summer_time: bool
-    """People follow the clock changes. The sun and the weather do not."""
+    """Whether the slots follow daylight saving time. Loads do, and the sun and the weather do not."""
 
     @property
     def a_day(self) -> int:

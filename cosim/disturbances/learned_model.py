@@ -22,16 +22,16 @@ METHOD, METADATA_KEY = "disturbances", "gridloop.disturbances"
 LEVELS = np.linspace(-3, 3, 13)
 """The normal scores of the quantiles that a model gives. No draw goes beyond them."""
 GROUP = 48
-"""A large group of customers is drawn as this many."""
+"""The number of customers that are drawn to represent a large group."""
 FLOOR = 0.02
-"""Is added to a value and to its expectation before they are divided, so that their ratio is 1 where both are 0."""
+"""A constant that is added to a value and to its expectation, so that their ratio is 1 where both are 0."""
 SEASON_DAYS = 14
 """A day counts as inside the data's season if the data have a day this near to it in the year."""
 _REMEDY = f"make one with `gridloop train DATA --method {METHOD}`"
 
 
 class About(msgspec.Struct, frozen=True):
-    """What a model's file says of it."""
+    """The metadata in a model's file."""
 
     target: Literal["load", "sgen", "weather"]
     step_ms: Literal[900_000, 1_800_000, 3_600_000]
@@ -40,7 +40,7 @@ class About(msgspec.Struct, frozen=True):
     code: Annotated[int, msgspec.Meta(ge=1)]
     """The number of values in a day's code."""
     days: Annotated[list[int], msgspec.Meta(min_length=1)]
-    """The days that have data, since 1970."""
+    """The days that have data, counted from the start of 1970."""
     zone: str | None
     """The zone of the model's clock. None: the scenario's."""
     unit: Annotated[float, msgspec.Meta(gt=0)]
@@ -139,7 +139,7 @@ class LearnedModel:
 
     @cached_property
     def _peaks_mw(self) -> tuple[float, float]:
-        """The usual peak of one customer, and that of the mean of many, in about 90 days from all of the data's."""
+        """The usual peak of one customer, and that of the mean of many, over about 90 of the data's days."""
         days = self.about.days[:: max(len(self.about.days) // 90, 1)]
         drawn = np.vstack([self._members(Stream(0, "peaks"), day)[0] for day in days]) * self.about.unit
         return drawn.max(axis=0).mean(), drawn.mean(axis=1).max()

@@ -40,13 +40,13 @@ class Description:
         elif step_s is None:
             varies = self.parsed.coSimulation.canHandleVariableCommunicationStepSize
             step_s = run_step_s if varies else self.preferred_step_s or run_step_s
-        if internal_s and not _times(step_s, internal_s):
+        if internal_s and not _whole_ratio(step_s, internal_s):
             raise FmuError(
                 f"{step_s:g} s is no multiple of the FMU's fixed step of {internal_s:g} s; change `step` or `time.step`"
             )
-        if steps := _times(run_step_s, step_s):
+        if steps := _whole_ratio(run_step_s, step_s):
             return Timing(run_step_ms, steps)
-        if run_steps := _times(step_s, run_step_s):
+        if run_steps := _whole_ratio(step_s, run_step_s):
             return Timing(run_steps * run_step_ms, 1)
         raise FmuError(
             f"the FMU's step of {step_s:g} s must divide the run's step of {run_step_s:g} s, or be a multiple of it; "
@@ -103,7 +103,7 @@ def _number(element: Any, key: str) -> float | None:
     return value or None
 
 
-def _times(long_s: float, short_s: float) -> int:
+def _whole_ratio(long_s: float, short_s: float) -> int:
     """How often `short_s` fits into `long_s`, or 0 if that is not a whole number from 1 on."""
     ratio = long_s / short_s
     return round(ratio) if 0.5 < ratio < 1e15 and math.isclose(ratio, round(ratio), rel_tol=1e-9) else 0

@@ -21,7 +21,7 @@ class Instance:
     """One instance of the FMU that is unpacked in `folder`. Each method may raise FmuError."""
 
     def __init__(self, description: Description, folder: Path) -> None:
-        self._description, self._complaint = description, ""
+        self._description, self._last_error = description, ""
         self._arrays: dict[int, list[Any]] = {}
         """The values of each array that has been set, as it can only be set whole."""
         self._running = False
@@ -104,7 +104,7 @@ class Instance:
         text = (message or b"").decode(errors="replace").strip()
         print(f"[{_STATUSES[status] if status in range(len(_STATUSES)) else status}] {text}")
         if status > 1:
-            self._complaint = text
+            self._last_error = text
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -114,5 +114,5 @@ class Instance:
             raise
         except Exception as error:  # FMPy raises a plain Exception for a library that does not load.
             self._running = False
-            said = f"; the FMU says: {self._complaint:.500}" if self._complaint else ""
+            said = f"; the FMU says: {self._last_error:.500}" if self._last_error else ""
             raise FmuError(f"{str(error).rstrip('.')}{said}") from error

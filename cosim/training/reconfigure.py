@@ -26,7 +26,7 @@ PROFILED = ("load.p_mw", "load.q_mvar", "sgen.p_available_mw", "gen.p_mw", *PRIC
 SCALING = 0.6, 1.3
 """The range of a factor on all loads, and of another on all inverters."""
 SPREAD = 0.35
-"""The standard deviation of the logarithm of each one's own factor."""
+"""The standard deviation of the logarithm of each element's own factor."""
 OUTAGES = 0.5, 0.4, 0.1
 """The probabilities that 0, 1 and 2 lines have failed."""
 

@@ -30,7 +30,7 @@ def covariances(values: Floats, lag: int, alone_shared: bool) -> tuple[Floats, F
 
 
 def code_filter(codes: Floats, alone_shared: bool) -> Floats:
-    """From the shared and the own noise of `MEMORY_DAYS` + 2 days to the codes of the last three.
+    """The matrix from the shared and the own noise of `MEMORY_DAYS` + 2 days to the codes of the last three days.
 
     The predictor of a code from that of the day before is linear, and fitted by the Yule-Walker equations.
     """
@@ -53,7 +53,7 @@ def code_filter(codes: Floats, alone_shared: bool) -> Floats:
 
 
 def residual_filter(residuals: Floats, alone_shared: bool) -> Floats:
-    """From the shared and the own noise of two days, noon to noon, to the residuals of the day in their middle.
+    """The matrix from the shared and the own noise of 48 hours to the residuals of the day in their middle.
 
     `residuals` is (days, series, slots). The filter is the square root of their spectrum.
     """

@@ -49,7 +49,7 @@ class Quantiles(nn.Module):
 
 
 class EncoderDecoder(nn.Module):
-    """Between a day of normal scores and its code of a few numbers."""
+    """A variational autoencoder between a day of normal scores and its *code*, a latent vector of a few numbers."""
 
     def __init__(self, series: int, slots: int, calendar: int) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class EncoderDecoder(nn.Module):
 
 
 class Generator(nn.Module):
-    """From white noise to a day's places among the quantiles, and those quantiles."""
+    """Turns white noise into a day: it gives the quantiles, and the fractional index of each value among them."""
 
     to_codes: Tensor
     to_residuals: Tensor
@@ -90,7 +90,7 @@ class Generator(nn.Module):
     ) -> None:
         """`filters` are `to_codes`, `code_mean` and `to_residuals`. They take a row's shared noise, then its own.
 
-        The own noise z of the residuals becomes sinh(`tail` z), whose changes are rarer and larger, as an appliance's.
+        The own noise z of the residuals becomes sinh(`tail` z), which has heavy tails, as switching appliances have.
         """
         super().__init__()
         self.quantiles, self.coder, self.tail = quantiles, coder, tail
@@ -107,7 +107,7 @@ class Generator(nn.Module):
         return mean + log_std.exp() * (torch.cat([shared, own], -1) @ self.to_residuals)
 
     def calibrate(self, scores: Tensor, shares: Tensor) -> None:
-        """Makes `places` put these `shares` of such `scores` below the quantiles. NaN does not count."""
+        """Calibrates `places` so that these `shares` of the `scores` lie below the quantiles. NaN is ignored."""
         self.score_mean = scores.nanmean(0).nan_to_num()
         self.score_std = ((scores - self.score_mean) ** 2).nanmean(0).sqrt().nan_to_num(1.0).clamp(min=0.1)
         self.score_levels = ((scores - self.score_mean) / self.score_std).nanquantile(shares)

@@ -2,7 +2,7 @@
 
 1. Quantile regression gives each value's distribution, and so its normal score.
 2. A stochastic encoder-decoder describes a day of scores by a noisy code. It minimises the negative log-likelihood of
-   the scores plus the information in the code.
+   the scores plus the information in the code (its Kullback-Leibler divergence from a standard normal).
 3. Linear filters give the codes, and what they leave unexplained, their correlation in time and between series.
 """
 
@@ -21,9 +21,9 @@ from agents.learning.disturbances.networks import EncoderDecoder, Generator, Qua
 from agents.learning.onnx_export import onnx_content
 
 UPDATES = 4000
-"""Of the quantiles. The encoder-decoder gets half as many."""
+"""The default number of updates of the quantile network. The encoder-decoder gets half as many."""
 RATE, WEIGHT_DECAY = 1e-2, 0.05
-VALUES_A_BATCH, DAYS_A_BATCH = 768, 96
+VALUES_PER_BATCH, DAYS_PER_BATCH = 768, 96
 VALIDATED_VALUES, VALIDATED_DAYS, VALIDATIONS = 16_000, 1500, 20
 CALIBRATION_VALUES = 400_000
 TAILS = (0.01, 0.4, 0.7, 1.0, 1.3)
@@ -39,7 +39,7 @@ def train(
     updates: int,
     progress: Callable[[int, int], None],
 ) -> Generator:
-    """`values` is (days, series, slots) for consecutive days, at least 0, and NaN where unknown or held out.
+    """Fits all three. `values` is (days, series, slots) of consecutive days, at least 0, NaN if unknown or held out.
 
     `calendar` has each day's inputs. The `validation` days only choose the update whose weights are kept. `levels` are
     the evenly spaced normal scores of the quantiles. For `alone_shared`, see `covariances`.
@@ -120,7 +120,7 @@ def _fit_quantiles(
         error = value - torch.where(value > 0, quantiles, quantiles.relu())
         return (weight * torch.maximum(share * error, (share - 1) * error)).mean()
 
-    sizes = VALUES_A_BATCH, VALIDATED_VALUES
+    sizes = VALUES_PER_BATCH, VALIDATED_VALUES
     _descend(net, pinball_loss, values.isfinite().nonzero(), validation, sizes, updates, progress)
     return net
 
@@ -138,11 +138,11 @@ def _fit_coder(
         codes = mean + log_std.exp() * torch.randn_like(mean)
         mean, log_std = net.decode(codes.flatten(1), series, calendar[day])
         target = scores[day, series]
-        surprise = ((target.nan_to_num() - mean) / log_std.exp()) ** 2 / 2 + log_std
-        return ((surprise * target.isfinite()).sum() + information) / target.numel()
+        negative_log_likelihood = ((target.nan_to_num() - mean) / log_std.exp()) ** 2 / 2 + log_std
+        return ((negative_log_likelihood * target.isfinite()).sum() + information) / target.numel()
 
     cases = scores.isfinite().any(-1).nonzero()
-    _descend(net, loss, cases, validation, (DAYS_A_BATCH, VALIDATED_DAYS), updates, progress)
+    _descend(net, loss, cases, validation, (DAYS_PER_BATCH, VALIDATED_DAYS), updates, progress)
     return net
 
 
@@ -188,7 +188,7 @@ def _calibrated(generators: list[Generator], scores: Tensor, calendar: Tensor, l
 
 
 def export(generator: Generator, calendar: int, key: str, about: Mapping[str, Any]) -> bytes:
-    """The content of the ONNX file, for so many `calendar` inputs, with `about` as its metadata `key`."""
+    """The content of the ONNX file, with `about` as its metadata `key`. `calendar` is a number of inputs."""
     noise = {"day_noise": generator.to_codes, "slot_noise": generator.to_residuals}
     x = {"series": torch.zeros(3, dtype=torch.long)} | {name: torch.zeros(3, len(to)) for name, to in noise.items()}
     shapes: dict[str, Any] = dict.fromkeys(x, {0: torch.export.Dim("rows")})  # noqa: RUF024

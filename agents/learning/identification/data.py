@@ -79,7 +79,7 @@ class Data:
         return torch.cat([states, self.memory[rows].flatten(1), self.u[rows], self.x[rows]], -1)
 
     def errors(self, network: TorchTlrn, starts: Ints, steps: int, free: bool) -> Tensor:
-        """(steps, starts, columns). These are the prediction errors. A `free` run is fed its own predictions."""
+        """The prediction errors, as (steps, starts, columns). A `free` run is fed its own predictions."""
         rows, bias = torch.as_tensor(starts + np.arange(steps)[:, None]), network.bias(self.rest[starts])
         u, x = self.u[rows], self.x[rows]
         if not free:
@@ -115,7 +115,7 @@ class Split:
 
 
 def split_rows(data: Data, horizon: int) -> Split:
-    """Of many recordings, every fifth is held out. Of a few, the last fifth of each."""
+    """Holds out every fifth recording if there are at least ten, and otherwise the last fifth of each."""
     parts: tuple[list[Ints], ...] = [], [], [], []
     for number, (first, length) in enumerate(zip(data.firsts, data.lengths, strict=True)):
         cut = first + (length * (number % 5 != 4) if len(data.firsts) >= 10 else int(0.8 * length))

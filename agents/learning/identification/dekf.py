@@ -25,15 +25,15 @@ class DecoupledKalmanFilter:
 
         `noise` is r and `drift` is q. Nothing changes if S is not positive definite, as after a run that diverged.
         """
-        spreads = [h @ p for h, p in zip(derivatives, self.covariances, strict=True)]
-        total = sum((hp @ h.mT).sum(0) for hp, h in zip(spreads, derivatives, strict=True))
+        products = [h @ p for h, p in zip(derivatives, self.covariances, strict=True)]
+        total = sum((hp @ h.mT).sum(0) for hp, h in zip(products, derivatives, strict=True))
         identity = torch.eye(len(innovations), dtype=innovations.dtype)
         root, failed = torch.linalg.cholesky_ex(total + noise * identity)
         if failed or not root.isfinite().all():
             return [torch.zeros_like(h[:, 0]) for h in derivatives]
         # With S = L Lᵀ and G = L⁻¹ Hᵀ P, the covariance falls by Gᵀ G, which keeps it symmetric.
         inverse = torch.linalg.solve_triangular(root, identity, upper=False)
-        gains = [inverse @ hp for hp in spreads]
+        gains = [inverse @ hp for hp in products]
         for covariance, gain in zip(self.covariances, gains, strict=True):
             covariance.baddbmm_(gain.mT, gain, alpha=-1).diagonal(dim1=1, dim2=2).add_(drift)
         return [(inverse @ innovations) @ gain for gain in gains]

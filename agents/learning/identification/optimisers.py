@@ -144,7 +144,7 @@ class ByErrorCritic(_OnNumpy):
     """The error critic on `STREAMS` windows at once. The weights change in every step, and no window is stored."""
 
     STREAMS, RATE, HORIZONS_AN_UPDATE = 128, 1e-3, 20
-    """With that much data, an update takes about as long as one of Adam."""
+    """With `HORIZONS_AN_UPDATE` horizons of data, an update takes about as long as one of Adam."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)

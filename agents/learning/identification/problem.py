@@ -1,4 +1,4 @@
-"""What the optimisers of a plant model share: the data, the first weights, and the stage of the training."""
+"""What the optimisers of a plant model share: the data, the initial weights, and the stage of the training."""
 
 import math
 from dataclasses import dataclass
@@ -14,11 +14,11 @@ from agents.learning.identification.data import Data, Split
 from agents.learning.identification.torch_tlrn import TorchTlrn
 
 HORIZONS_AN_UPDATE = 32
-"""An update sees this much data, so the shorter its windows are, the more it has."""
+"""The data of one update, in horizons. With shorter windows, an update has more of them."""
 
 
 class Stage(NamedTuple):
-    """Where a training is. Its windows have `steps` steps, and if `free`, the network is fed its own predictions."""
+    """A training's stage. Its windows have `steps` steps, and if `free`, the network is fed its own predictions."""
 
     update: int
     progress: float
@@ -33,7 +33,7 @@ class Stage(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """What every optimiser is given. `parameters` are the first weights, whose first layer reads whitened inputs."""
+    """What every optimiser is given. `parameters` are the initial weights, for whitened inputs."""
 
     data: Data
     split: Split

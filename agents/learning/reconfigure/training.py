@@ -20,7 +20,7 @@ from agents.reconfigure.tree import Tree
 
 UPDATES, BATCH, RATE = 3000, 4, 5e-3
 SHARPNESS = np.linspace(1, 0.3, 6)
-"""Of each proposal for a problem; see `draw`."""
+"""Each proposal's factor on the scores; see `draw`."""
 HIDDEN, PASSES = 12, 3
 
 
@@ -49,7 +49,7 @@ class Scores(torch.nn.Module):
         return MAX_SCORE * torch.tanh(at_ends.reshape(2, -1).sum(0) / MAX_SCORE)
 
 
-def surprise(scores: Tensor, loops: Tensor, opened: Tensor) -> Tensor:
+def negative_log_probability(scores: Tensor, loops: Tensor, opened: Tensor) -> Tensor:
     """The negative logarithm of a state's probability, by the matrix-tree theorem. `loops` is 0 on fixed edges."""
     return torch.logdet((loops * scores.exp()) @ loops.T) - scores[opened].sum()
 
@@ -60,7 +60,7 @@ def train(
     updates: int,
     progress: Callable[[int, int], None],
 ) -> Scores:
-    """`problems` has a function for each grid, which draws a problem that has a choice."""
+    """The trained network. `problems` has a function for each grid, which draws a problem with several states."""
     torch.manual_seed(seed)
     scorer, random = Scores(), np.random.default_rng(seed)
     optimiser = torch.optim.Adam(scorer.parameters(), RATE)
@@ -74,7 +74,7 @@ def train(
             proposed = draw(tree, graph.free, scores.detach().numpy(), SHARPNESS, random)
             _, best = model.local_optima([tree.state, *proposed])[0]
             loops = torch.tensor(loop_matrix(tree) * graph.free)
-            (surprise(scores, loops, torch.tensor(~best)) / len(loops)).backward()
+            (negative_log_probability(scores, loops, torch.tensor(~best)) / len(loops)).backward()
         torch.nn.utils.clip_grad_norm_(scorer.parameters(), 1.0)
         optimiser.step()
         schedule.step()

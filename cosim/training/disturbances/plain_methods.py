@@ -12,8 +12,8 @@ WINDOWS_DAYS = (14, 21, 35, 56, 183)
 class PlainMethods:
     """Both methods, fitted to (days, series, slots) values that are NaN where they are unknown or held out.
 
-    Both rest on a day's similar days: those of other weeks that are near in the year, and perhaps also a weekday or
-    not. The choice is the one whose mean, the profile, predicts the given days best.
+    Both use each day's *similar days*: those of other weeks within a window of the year, optionally with weekdays and
+    weekends apart. The window and that option are chosen so that the mean of those days, the profile, fits best.
     """
 
     def __init__(self, values: Floats, days: Ints, additive: bool) -> None:
@@ -48,7 +48,7 @@ class PlainMethods:
 
 
 def _similar(days: Ints, given: Bools, window_days: int, weekly: bool) -> Bools:
-    """(days, days). A day that has no similar day gets all that are given."""
+    """The (days, days) mask of similar days. A day that has none gets all days with data."""
     week, weekend = (days + 3) // 7, weekly & (weekday(days) >= 5)
     similar = given & (days_apart(days[:, None], days) <= window_days)
     similar &= (week[:, None] != week) & (weekend[:, None] == weekend)

@@ -45,7 +45,7 @@ class Records:
     values: Floats
     """(days, series, slots) in MW, shares of a rating or °C. NaN where there is no value."""
     first_day: int
-    """Since 1970."""
+    """The first day, counted from the start of 1970."""
     is_power: bool
     """Whether the values are in MW."""
     zone: str | None
@@ -63,7 +63,7 @@ class Records:
 
 
 def read_records(paths: Sequence[str], keys: Mapping[str, Any]) -> Records:
-    """The series in these files. Raises InputError, also if they are too little to learn from.
+    """The series in these files. Raises InputError, also if there is too little data to learn from.
 
     `keys` are those of an entry of `profiles`, and `by`: the column that names the customer of each row.
     """
@@ -171,7 +171,7 @@ def _on_days(parts: Sequence[tuple[str, FileSeries]], clocks: Sequence[Slots]) -
 
 
 def _usable(records: Records, names: list[str]) -> Records:
-    """Without the series that show too little. Raises InputError if the rest is too little."""
+    """The records without series that are too short or constant. Raises InputError if too little is left."""
     whole_days, named = records.whole.sum(axis=0), np.array(names)
     if whole_days.max() < LEAST_DAYS:
         raise InputError(

@@ -16,13 +16,13 @@ _LEVELS = (np.arange(1000) + 0.5) / 1000
 
 @dataclass(frozen=True)
 class Figures:
-    """Of the days that a method draws, or of the held-out days themselves. Values are in the data's unit."""
+    """Statistics of the days that a method draws, or of the held-out days themselves, in the data's unit."""
 
     daily_peaks: Floats
     ramps: Floats
     """Quantiles, at `_LEVELS`, of a series' daily peak, and of the size of its change from one slot to the next."""
     autocorrelation: Floats
-    """Of the deviations from the profile, at each lag from 0 to half a day."""
+    """The autocorrelation of the deviations from the profile, at each lag from 0 to half a day."""
     coincidence: float
     """The mean over days of the peak of the series' sum, over the sum of their peaks."""
     nearest: float
@@ -49,7 +49,7 @@ def figures(
 ) -> Figures:
     """`draw` gives (members, series, slots) for each row `held_out` of the (days, series, slots) `values`.
 
-    A series counts on the days that it has whole. `usual` is the `nearest` of the held-out days.
+    A series counts only on days without a gap. `usual` is the `nearest` of the held-out days.
     """
     whole, slots = ~np.isnan(values).any(axis=2), values.shape[2]
     trained = [np.delete(values[:, k], held_out, 0) for k in range(values.shape[1])]

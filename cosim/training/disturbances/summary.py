@@ -9,7 +9,7 @@ from cosim.training.disturbances.scores import Figures
 from cosim.training.disturbances.training import BOOTSTRAP, HELD_OUT, LEARNED, NOISE, Comparison
 
 MOST_EXTRA_COPIES = 0.05
-"""The model replays its data if it has this much more of copies than the held-out days have."""
+"""The model counts as copying its data if its share of copies exceeds that of the held-out days by this."""
 
 
 def data_lines(comparison: Comparison) -> Iterator[str]:

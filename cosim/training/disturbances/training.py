@@ -21,7 +21,7 @@ from cosim.training.driver import training_into
 MEMBERS, MOST_COMPARED = 32, 40
 """Each method draws each held-out day this many times, for at most this many of the series."""
 VALIDATION_EVERY = 8
-"""Of the training days, one in so many chooses the weights. It is not 7, so that these fall on all weekdays."""
+"""Every eighth training day is a validation day. It is not every seventh, so that these fall on all weekdays."""
 HELD_OUT, LEARNED, NOISE, BOOTSTRAP = "held-out days", "learned", "fitted noise", "bootstrap"
 
 
@@ -31,10 +31,10 @@ class Comparison:
 
     records: Records
     held_out: Bools
-    """For each day."""
+    """For each day, whether it was held out."""
     plain: PlainMethods
     figures: dict[str, Figures]
-    """Of `HELD_OUT`, `LEARNED`, `NOISE` and `BOOTSTRAP`."""
+    """The figures of `HELD_OUT`, `LEARNED`, `NOISE` and `BOOTSTRAP`."""
 
     def gain(self, over: str, of_sum: bool = False) -> tuple[float, float]:
         """By what share the model's energy score is below another method's, and its standard error over the weeks."""
