@@ -114,8 +114,9 @@ def parse_seconds(value: Any) -> float:
 
 
 def show_seconds(seconds: float) -> str:
-    """A duration as text, in the largest unit that gives a whole number."""
-    ms = round(seconds * 1000)
+    """A duration as text, in the largest unit that gives a whole number. Zero is `0s`."""
+    if not (ms := round(seconds * 1000)):
+        return "0s"
     unit = next(unit for unit, size in _UNITS_S.items() if ms % round(size * 1000) == 0)
     return f"{ms // round(_UNITS_S[unit] * 1000)}{unit}"
 

@@ -177,7 +177,7 @@ def controllers() -> dict[str, str]:
         "opf": "the optimal power flow of each step",
         "mpc": "model predictive control over the forecast",
         "tracking": "a plan every 15 minutes, followed at the substation in each control period",
-        "oracle": "the optimum with the true future known, as a bound for the others",
+        "oracle": "the optimum with the true future known, as a reference for the others",
         "objectnet": "distributed ObjectNet agents, then the safety step",
         "neural_mpc": "the agents' plan, refined online through the model",
         "experience": "agents that notice a change of plant or tariff, and choose their controller by context",

@@ -90,5 +90,6 @@ def to_datetime(time_ms: int, zone: tzinfo) -> datetime:
 
 
 def show(time_ms: int, zone: ZoneInfo) -> str:
-    """A time as text for messages, such as `2016-08-08 06:00`."""
-    return f"{to_datetime(time_ms, zone):%Y-%m-%d %H:%M}"
+    """A time as text for messages, such as `2016-08-08 06:00`. Seconds and milliseconds are shown unless zero."""
+    precision = "milliseconds" if time_ms % 1000 else "seconds" if time_ms % 60_000 else "minutes"
+    return to_datetime(time_ms, zone).replace(tzinfo=None).isoformat(" ", precision)

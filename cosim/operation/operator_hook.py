@@ -59,6 +59,7 @@ class Operator(RunHook):
 
     def conditions(self, conditions: Conditions) -> Conditions:
         self._conditions, during = conditions, self.run.interrupts.during
+        began_s = time.perf_counter()
         during(self._timing.wait, conditions.step)
         while self._is_paused and self._steps_used == self._steps_granted:
             during(time.sleep, POLL_S)
@@ -66,6 +67,7 @@ class Operator(RunHook):
             if self._link.is_lost:
                 self._is_paused = False
                 self.run.notes.append("The console's process ended during a pause, so the run went on.")
+        self.run.exclude_wait(time.perf_counter() - began_s)
         self._steps_used += self._steps_used < self._steps_granted
         for action, change in drain(self._accepted):
             self._log(action)

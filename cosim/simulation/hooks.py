@@ -68,6 +68,9 @@ class Run(Protocol):
     def add_events(self, events: Sequence[RunEvent]) -> None:
         """Add rows to the table `events`."""
 
+    def exclude_wait(self, wait_s: float) -> None:
+        """Leave a wait that has just ended, such as a pause, out of the summary's wall time of a step."""
+
 
 class RunHook(StepHook):
     """Also takes part in the start and the end of a run that has a folder.

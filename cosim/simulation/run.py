@@ -91,7 +91,7 @@ class Simulation:
         self.notes = [*resolved.scenario._document.notes, *notes(resolved)]
         self._traffic, self._opened, self._background = Traffic(resolved.has_imperfect_network), ExitStack(), background
         self.created_at = self._started = self._ended = time.perf_counter()
-        self.step = 0
+        self.step, self._waited_s = 0, 0.0
         self.error: BaseException | None = None
         """What ended the run early. `finish` sets it."""
         self._queues: dict[str, deque[Any]] = {setpoints.TABLE: deque(), signal_table.TABLE: deque()}
@@ -245,6 +245,11 @@ class Simulation:
     def add_events(self, events: Sequence[RunEvent]) -> None:
         self._writer.note(events)
 
+    def exclude_wait(self, wait_s: float) -> None:
+        self._waited_s += wait_s
+        # If this step is not finished, all time after `_ended` is left out too. The wait must not be left out twice.
+        self._ended += wait_s
+
     def _begin(self, step: int) -> None:
         if step == 0:
             self._started = self._ended = time.perf_counter()
@@ -256,7 +261,7 @@ class Simulation:
 
     def _running_figures(self, steps: int) -> dict[str, Any]:
         """The summary's figures after these steps, other than the metrics, as far as they are quick to compute."""
-        step_ms = 1000 * (time.perf_counter() - self._started) / steps if steps else 0.0
+        step_ms = 1000 * (time.perf_counter() - self._started - self._waited_s) / steps if steps else 0.0
         figures = {"network": self._traffic.summary(), "timing": {"step_ms": step_ms}}
         for hook in self._hooks:
             figures |= hook.running_figures(steps)
