@@ -135,6 +135,8 @@ class Controller(ABC):
     """Whether it also observes `line.locked`, `trafo.locked` and `switch.locked`, which are 1 during an outage."""
     follows_schedule: ClassVar[bool] = False
     """Whether it reads the schedule at the substation. Under a schedule, a built-in kind that does not gets a note."""
+    needs_each_setpoint: ClassVar[bool] = False
+    """Whether it counts on each set-point being sent. A real device that is written to less often gets a note."""
     forecasts: tuple[str, ...] = FORECASTS
     """The forecasts that it reads. Name fewer, and the run is faster."""
 

@@ -36,6 +36,8 @@ class Tracking(Mpc):
     unless `ki_per_s` is given.
     """
 
+    needs_each_setpoint = True
+
     def __init__(
         self,
         area: Area,

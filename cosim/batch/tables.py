@@ -9,7 +9,7 @@ import pandas as pd
 from cosim.batch import statistics
 from cosim.batch.results import StudyResult
 
-COST, VIOLATIONS = "cost_eur.total", "violation_share"
+COST, VIOLATIONS, DEVIATION = "cost_eur.total", "violation_share", "energy_kwh.deviation"
 METRICS = {
     COST: "Total cost, EUR",
     VIOLATIONS: "Share of steps in violation",
@@ -22,6 +22,7 @@ METRICS = {
     "steps_cut_off": "Steps with load cut off",
     "energy_kwh.losses": "Losses, kWh",
     "energy_kwh.curtailed": "Curtailed, kWh",
+    DEVIATION: "Off the schedule, kWh",
     "curtailment_fairness": "Fairness of curtailment",
     "reactive_kvarh": "Reactive energy, kvarh",
 }
@@ -79,6 +80,8 @@ class Tables:
         self.primary, known = (DYNAMIC, DYNAMIC_METRICS) if DYNAMIC.risk in result.columns else (STEADY, METRICS)
         self.metrics = {name: title for name, title in known.items() if name in result.columns} | own
         self.rows, self.baseline = result.rows(*self.metrics), result.about["baseline"]
+        if DEVIATION in self.metrics and not self.rows[DEVIATION].any():
+            del self.metrics[DEVIATION]
         self.groups = dict(iter(self.rows.groupby("label", sort=False)))
         self.extreme_metrics = [name for name in self.metrics if name in EXTREMES]
 

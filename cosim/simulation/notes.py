@@ -52,6 +52,7 @@ def notes(resolved: ResolvedScenario) -> Iterator[str]:
     yield from _dimming_notes(resolved)
     yield from _schedule_notes(resolved)
     yield from _network_notes(resolved)
+    yield from _write_period_notes(resolved.scenario)
     yield from fmu_notes(resolved.scenario, clock.step_ms)
     if contents := experience_of(settings):
         yield from contents.notes
@@ -130,6 +131,19 @@ def _network_notes(resolved: ResolvedScenario) -> Iterator[str]:
     if declared.copies > 1 and network.copies is None and not network.perfect:
         remedy = "set `network.copies` to compare them on equal terms"
         yield f"{name} sends {declared.copies} copies of each packet, and the built-in controllers one; {remedy}."
+
+
+def _write_period_notes(scenario: Scenario) -> Iterator[str]:
+    """A note for each real device that would miss set-points on which the controller counts."""
+    settings = scenario.controller
+    period_s = (settings.period or 0) / scenario.realtime.speed
+    for device in scenario.hardware if declared_class(settings).needs_each_setpoint else ():
+        if device.period_s > 1.001 * period_s and any(point.send and point.is_power for point in device.wired):
+            yield (
+                f"{settings.kind} decides every {period_s:.3g} s of the wall clock, but {device.name} is written to "
+                f"only every {device.period_s:.3g} s, so its power may oscillate; shorten the device's `period`, or "
+                "lengthen `controller.period`."
+            )
 
 
 def without_hardware(scenario: Scenario) -> list[str]:

@@ -5,7 +5,9 @@ import pytest
 from support import resolved, wide
 
 import cosim
+from cosim.batch.tables import Tables
 from cosim.core.errors import InputError
+from cosim.simulation.notes import notes
 
 CLOUDS = [{"kind": "clouds", "at": f"{at}s", "duration": "40s", "depth": 0.6, "crossing": "20s"} for at in (30, 130)]
 WEATHER = [*CLOUDS, {"kind": "load_noise", "sigma": 0.1, "tau": "2min"}]
@@ -121,6 +123,22 @@ def test_without_a_schedule_it_does_not_spend_stored_energy_to_keep_up_an_export
 def test_it_gives_the_same_digest_in_another_process(simulate, tracked):
     run = simulate(**KEYS | {"controller": {"kind": "tracking", "transport": "zmq", "timeout": "5min"}})
     assert run.summary["digest"] == tracked.summary["digest"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "speed", "noted"), [("tracking", 1, False), ("tracking", 4, True), ("balance", 4, False)]
+)
+def test_a_real_device_that_would_miss_its_setpoints_gets_a_note(kind, speed, noted):
+    battery = {"name": "battery", "protocol": "sunspec", "connect": "127.0.0.1:502", "element": "storage.0"}
+    found = notes(resolved(**KEYS | {"controller": kind, "realtime": {"speed": speed}, "hardware": [battery]}))
+    assert any("battery is written to only every 1 s" in note for note in found) == noted
+
+
+def test_a_study_shows_the_deviation_only_if_there_is_one(tmp_path):
+    keys = {"grid": "pandapower:case33bw", "time": {"duration": "1h"}, "controller": "local"}
+    for name, objective in (("with", KEYS["objective"]), ("without", {})):
+        study = cosim.run_study({"scenario": keys | {"objective": objective}}, tmp_path / name, workers=1)
+        assert ("Off the schedule, kWh" in Tables(study).metrics.values()) == (name == "with")
 
 
 @pytest.mark.parametrize(
