@@ -19,21 +19,21 @@ from agents.tracking.flexibility import Flexibility
 from agents.tracking.followers import Adaptive, Follower, ProportionalIntegral
 from agents.tracking.margins import Margins
 from agents.tracking.reactive import ReactivePower
-from agents.tracking.reference import bands, handed_down
+from agents.tracking.reference import bands, reference_of
 from agents.tracking.response import kept_periods, periods_ago
 
 FOLLOWERS = ("adaptive", "pi")
 PI_GAINS = ("kp", "ki_per_s", "feed_forward")
 MOST_GAIN = 1000.0
-DEVIATION = 0.8
-"""What the safety step counts for moving a battery. It is less than for curtailment, but more than any losses saved."""
+BATTERY_WEIGHT = 0.8
+"""The safety step's weight on a change of a battery's power: below that of curtailment, but above any losses saved."""
 
 
 class Tracking(Mpc):
     """Plans in each interval of the forecast, and when a schedule begins or ends. In between, it follows that plan.
 
-    `follower` is `adaptive` or `pi`. The gains are those of `pi`, whose integral takes half the error in a period
-    unless `ki_per_s` is given.
+    `follower` is `adaptive` or `pi`. The gains are those of `pi`, whose integral adds half the error in each
+    period unless `ki_per_s` is given.
     """
 
     needs_each_setpoint = True
@@ -93,8 +93,8 @@ class Tracking(Mpc):
         kept |= self._margins.predicted(kept, present.flows(safe), safe)
 
         powers = follower.setpoints(kept, devices, wanted, np.append(-safe["storage.p_mw"], safe["sgen.p_mw"]))
-        commands |= self._leading_to(safe, point, commands, powers)
-        commands |= self._reactive.leading_to(kept, flow, _operating_point(safe, commands), commands)
+        commands |= self._lag_compensated(safe, point, commands, powers)
+        commands |= self._reactive.lag_compensated(kept, flow, _operating_point(safe, commands), commands)
         return Decision(kept | present.state(commands), setpoints=commands, events=events, estimates=logged)
 
     def _plan_is_due(self, state: State, estimate: Signals, observation: Observation) -> bool:
@@ -109,7 +109,7 @@ class Tracking(Mpc):
         planned = self.planned(state, present)
         exchange_mw = float(self._planner.flows(dispatch.as_plan(planned.point)).exchange_mw[0])
         setpoints = dispatch.setpoints(self.area.grid, planned.point)
-        state |= planned.state | handed_down(self.area, planned, exchange_mw)
+        state |= planned.state | reference_of(self.area, planned, exchange_mw)
         state |= {f"planned.{key}": setpoints[key] for key in SETPOINTS if key in setpoints}
         state["plan_was_measured"] = np.array(float(_is_measured(present.observation)))
         return exchange_mw
@@ -138,11 +138,13 @@ class Tracking(Mpc):
         inverters = {"sgen.p_mw": output_mw, "sgen.q_mvar": output_mvar, "sgen.p_available_mw": reachable_mw}
         batteries = {"storage.p_mw": -fed_mw, "storage.q_mvar": -fed_mvar}
         batteries[BATTERY_ROOM] = np.array([-reachable.low, reachable.high])[:, : len(storage)]
-        batteries[BATTERY_DEVIATION] = np.full(len(storage), DEVIATION)
+        batteries[BATTERY_DEVIATION] = np.full(len(storage), BATTERY_WEIGHT)
         return {**point, **batteries, **inverters, REACTIVE_ROOM: room_mvar}
 
-    def _leading_to(self, safe: Signals, wanted: Signals, commands: Signals, powers_mw: Floats) -> dict[str, Floats]:
-        """Those of the `commands` that change if these set-points of a `Flexibility` are to lead to the point `safe`.
+    def _lag_compensated(
+        self, safe: Signals, wanted: Signals, commands: Signals, powers_mw: Floats
+    ) -> dict[str, Floats]:
+        """The `commands` that must change so that slow devices reach `safe`. `powers_mw` are the follower's set-points.
 
         On a lossy network each command has further rows, which change with the first.
         """

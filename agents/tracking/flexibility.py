@@ -25,11 +25,11 @@ class Flexibility:
     demand_mw: float
     """The exchange without these devices and without losses."""
     age_s: float
-    """How old the readings are on which that rests."""
+    """The age of the measurements from which `demand_mw` is computed."""
 
     @classmethod
     def of(cls, area: Area, flow: Flow, point: Signals, age_s: float) -> Self:
-        """`point` is the present state with the planned set-points."""
+        """The devices' planned powers and ranges. `point` is the present state with the planned set-points."""
         grid, supplied, available_mw = area.grid, flow.supplied, point["sgen.p_available_mw"]
         charge_mw, discharge_mw = battery_room_mw(grid, point, area.period_s / 3600)
         own_mw = -point["storage.p_mw"] * ~grid.storage.controllable
@@ -51,8 +51,8 @@ class Flexibility:
     def within(self, bands: Bands, exchange_mw: float) -> Floats:
         """The powers that bring the exchange from `exchange_mw`, which it has under the plan, into the bands.
 
-        Against import, curtailment ends before batteries discharge. Against export, batteries charge before inverters
-        are curtailed. Devices of one kind share a change in proportion to how far they can move.
+        To lower the import, curtailment ends before batteries discharge. To lower the export, batteries charge before
+        inverters are curtailed. Devices of one kind share a change in proportion to how far they can move.
         """
         powers, batteries, inverters = self.planned.copy(), slice(self.batteries), slice(self.batteries, None)
         for part, end, edge_mw, sign in (

@@ -14,11 +14,11 @@ from agents.tracking.reference import Band, Bands
 from agents.tracking.response import TIME_CONSTANTS, ResponseModels, kept_periods, periods_ago
 
 BIAS_GAIN = 0.4
-"""The share of the exchange's unexplained part that the bias takes in one period."""
+"""The share of the exchange's prediction error that is added to the bias in each period."""
 
 
 class Follower(ABC):
-    """Its methods change `state`, the controller's next one. Powers are as in `Flexibility`."""
+    """The fast loop. Its methods change `state`, the controller's next state. Powers are as in `Flexibility`."""
 
     @abstractmethod
     def initial_state(self) -> dict[str, Floats]: ...
@@ -34,7 +34,7 @@ class Follower(ABC):
         """The powers that the devices should reach in this period, and the range that they can reach."""
 
     def setpoints(self, state: dict[str, Floats], devices: Flexibility, wanted: Floats, safe: Floats) -> Floats:
-        """The set-points that lead to the powers `safe`, which the safety step has made of `wanted`."""
+        """The set-points that lead to the powers `safe`, which are `wanted` after the safety step."""
         return safe
 
     def logged(self, state: Signals) -> dict[str, Floats]:
@@ -72,7 +72,7 @@ class Adaptive(Follower):
         power, share = models.response(state)
         low, high = (lagged(power, end, share).clip(devices.low, devices.high) for end in (devices.low, devices.high))
         reachable = replace(devices, planned=devices.planned.clip(low, high), low=low, high=high)
-        # What the safety step has withheld from some devices, the others make up for.
+        # The other devices make up for the power that the safety step took from some in the period before.
         exchange_mw = reachable.net_demand_mw + float(state["losses_mw"] + state["bias_mw"] + state["withheld_mw"])
         return reachable.within(bands, exchange_mw), reachable
 
@@ -94,7 +94,7 @@ class Adaptive(Follower):
 
 
 class ProportionalIntegral(Follower):
-    """A PI controller on the measured exchange. Its integral stops where the devices are at their limits.
+    """A PI controller on the measured exchange. Its integral stops at the devices' limits (anti-windup).
 
     `feed_forward` is the share of the measured change in load and generation that it adds to its output.
     """
@@ -106,14 +106,14 @@ class ProportionalIntegral(Follower):
         return {"integral_mw": np.array(0.0), "planned_demand_mw": np.array(np.nan)}
 
     def restart(self, state: dict[str, Floats], devices: Flexibility, exchange_mw: float) -> None:
-        # The plan has allowed for all that the integral stood for.
+        # The new plan already includes the correction that the integral held.
         state["integral_mw"], state["planned_demand_mw"] = np.array(0.0), np.array(devices.net_demand_mw)
 
     def wanted(
         self, state: dict[str, Floats], devices: Flexibility, bands: Bands, measured: Observation
     ) -> tuple[Floats, Flexibility]:
         low_mw, high_mw = max(band.low_mw for band in bands), min(band.high_mw for band in bands)
-        # The output is the MW that the devices feed in beyond their plan. Those without such an edge do not move.
+        # The output is the MW that the devices feed in beyond their plan. They do not move where their band is open.
         edges = (Band(0.0 if low > -np.inf else low, 0.0 if high < np.inf else high) for low, high in bands)
         movable = Bands(*edges)
         least_mw, most_mw = ((devices.within(movable, far) - devices.planned).sum() for far in (-1e9, 1e9))

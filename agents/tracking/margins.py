@@ -1,6 +1,6 @@
 """Margins from the grid's limits, from how far the measured voltages and loadings have been from the predicted ones.
 
-They allow for a wrong model of the lines, for devices that answer late, and for noise in the measured powers.
+They allow for a wrong model of the lines, for devices that respond late, and for noise in the measured powers.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ MOST_PU = {VOLTAGE: 0.02, LOADING: 0.2}
 
 
 class Margins:
-    """The errors' statistics, in a controller's state under keys that begin with `margins.`. They are in pu."""
+    """The mean and the variance of the prediction errors, in pu. Their keys in the state begin with `margins.`."""
 
     def __init__(self, area: Area, periods: int) -> None:
         """A measurement may be up to `periods` control periods old."""
@@ -33,7 +33,7 @@ class Margins:
         return {"margins.predicted": predicted, "margins.moments": np.zeros((3, self._ends[1]))}
 
     def updated(self, state: Signals, measured: Signals, row: int) -> dict[str, Floats]:
-        """The state after the measurements of the period that is `row` before the last."""
+        """The state after the measurements that were taken `row` periods before the last one."""
         error = (self._quantities(measured) - state["margins.predicted"][row]).clip(-self._most, self._most)
         moments = np.nan_to_num([~np.isnan(error), error, error**2])
         return {"margins.moments": state["margins.moments"] * (1 - 1 / MEMORY_PERIODS) + moments}

@@ -16,7 +16,7 @@ class ReactivePower:
     """Models of the batteries, then the inverters. Reactive power is in Mvar, and positive when feeding in.
 
     Their state has keys that begin with `reactive.`. An inverter on a droop follows the voltage and not its set-point,
-    so it is left out until its measurements are free of that.
+    so its model learns nothing until the measurements from that time have passed.
     """
 
     def __init__(self, area: Area) -> None:
@@ -40,8 +40,10 @@ class ReactivePower:
         ends = self._range_mvar(flow, share, state["reactive.batteries_mw"])
         return lagged(q_mvar, ends, share).clip(*self._range_mvar(flow, share, np.zeros(len(self._storage))))
 
-    def leading_to(self, state: dict[str, Floats], flow: Flow, safe: Signals, commands: Signals) -> dict[str, Floats]:
-        """The commands of reactive power that lead to the point `safe`. It advances the models in `state`."""
+    def lag_compensated(
+        self, state: dict[str, Floats], flow: Flow, safe: Signals, commands: Signals
+    ) -> dict[str, Floats]:
+        """The reactive set-points with which slow devices reach the point `safe`. It advances the models in `state`."""
         batteries, (q_mvar, share), safe_mvar = len(self._storage), self._response(state), _fed_mvar(safe)
         droop = np.atleast_2d(commands.get(DROOP[0], np.zeros(len(self._sgen))))[0]
         on_droop = np.append(np.zeros(batteries), droop) > 0

@@ -1,7 +1,7 @@
-"""What a plan hands down to the control periods: the range in which the power at the substation is to stay.
+"""The reference that a plan gives the fast loop: the band in which the exchange at the substation is to stay.
 
-The price of one more imported MWh rises in steps: at zero, at the schedule, at the peak so far and at the caps. Devices
-leave their plan only to keep the exchange from crossing a step that is dearer than their own move.
+The price of one more imported MWh jumps up at zero exchange, at the schedule, at the peak so far and at the caps.
+Devices leave their plan only to keep the exchange from crossing a jump beyond which it costs more than their own move.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from agents.optimal.mpc import Planned
 
 
 class Band(NamedTuple):
-    """The least and the most exchange in MW that one kind of device defends. Positive is import."""
+    """The range of the exchange in MW that one kind of device holds. Positive is import."""
 
     low_mw: float
     high_mw: float
@@ -27,7 +27,7 @@ class Bands(NamedTuple):
     inverters: Band
 
 
-def handed_down(area: Area, planned: Planned, exchange_mw: float) -> dict[str, Floats]:
+def reference_of(area: Area, planned: Planned, exchange_mw: float) -> dict[str, Floats]:
     """The planned exchange and peak, the value of stored energy, and the price at which the batteries would move.
 
     `exchange_mw` is that of the plan's first step on the AC model.
@@ -52,13 +52,13 @@ def handed_down(area: Area, planned: Planned, exchange_mw: float) -> dict[str, F
 
 
 def bands(area: Area, reference: Signals, present: Signals) -> Bands:
-    """The bands at the `present` prices and schedule. `reference` is what `handed_down` has returned."""
+    """The bands at the `present` prices and schedule. `reference` is what `reference_of` has returned."""
     tolerance_mw, peak_mw = source_tolerance_mva(area.grid), float(reference["reference.peak_mw"])
     least_mw, most_mw = exchange_range_mw(area.grid) + np.array([0.5, -0.5]) * tolerance_mw
     scheduled_mw, above, below = (float(present[key][0]) if key in present else 0.0 for key in SCHEDULE)
     buy, sell = (float(present[key][0]) for key in PRICES)
     deviation, beyond_cap = area.objective.deviation_eur_per_kwh, SOURCE_EUR_PER_MVAH / KWH_PER_MWH
-    # Each step of the price: where it is, and what it adds below and above.
+    # Each jump of the price: the exchange at which it lies, and its part of the price below and above that.
     steps = [(0.0, sell, buy), (scheduled_mw, -below * deviation, above * deviation)]
     steps += [(least_mw, -beyond_cap, 0.0), (most_mw, 0.0, beyond_cap), (peak_mw, 0.0, beyond_cap)]
     rising = [at_mw for at_mw, under, over in steps if over > under and abs(at_mw) < np.inf]
@@ -71,7 +71,7 @@ def bands(area: Area, reference: Signals, present: Signals) -> Bands:
     def band(eur_per_kwh: float) -> Band:
         lows = [at for at in rising if at <= planned_mw + tolerance_mw and price(at - 1e-9) < eur_per_kwh]
         highs = [at for at in rising if at >= planned_mw - tolerance_mw and price(at + 1e-9) > eur_per_kwh]
-        # Where a rating or a limit, and not the value of energy, keeps the plan from the schedule, it is still the aim.
+        # The schedule stays the target if the plan misses it because of a rating or a limit, and not to save energy.
         if below and price(scheduled_mw - 1e-9) < eur_per_kwh - below * deviation / 2:
             lows.append(scheduled_mw)
         if above and price(scheduled_mw + 1e-9) > eur_per_kwh + above * deviation / 2:

@@ -1,7 +1,7 @@
-"""Identifies, during a run, how each device answers its set-point: a first-order lag after a dead time.
+"""Identifies, during a run, how each device responds to its set-point: a first-order lag after a dead time.
 
-A bank of models with different time constants runs beside each device. The one that has best predicted its measured
-power of late, at the best dead time, is its model.
+A bank of models with different time constants runs beside each device. The time constant and the dead time with
+the least recent prediction error are taken as its model.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ from agents.grid.arrays import Floats, Ints, Signals
 TIME_CONSTANTS = np.append(0, np.geomspace(0.3, 300, 31))
 """In control periods. The first holds until the data favour another, and the last stands for a stuck device."""
 DEAD_TIMES = 4
-"""From 0 control periods on."""
+"""The number of dead times that are tried: 0, 1, 2 and 3 control periods."""
 SPARE_PERIODS = 4
 FORGETTING = 0.97
 """The factor on the past squared errors in each period."""
@@ -33,7 +33,7 @@ def periods_ago(area: Area, age_s: float) -> int | None:
 
 
 class ResponseModels:
-    """The banks of `count` devices. Their state has keys that begin with `name`, and powers are in MW or Mvar."""
+    """A bank of models for each of `count` devices, in MW or Mvar. Their keys in the state begin with `name`."""
 
     def __init__(self, area: Area, count: int, name: str) -> None:
         self._power, self._predicted, self._errors = (f"{name}.{key}" for key in ("power", "predicted", "errors"))
@@ -79,7 +79,7 @@ class ResponseModels:
         return dead_time, number
 
     def response(self, state: Signals) -> tuple[Floats, Floats]:
-        """Each device's present power, and the share of the way to its set-point that it makes in a period."""
+        """Each device's present power, and the share of the distance to its set-point that it covers in a period."""
         number = self.best(state)[1]
         return state[self._power][number, self._devices], self._end_share[number, 0]
 
