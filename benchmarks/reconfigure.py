@@ -3,7 +3,7 @@
     python benchmarks/reconfigure.py [--problems N] [--model FILE] [--validation]
 
 None of the three grids is among those of the shipped network's training. `--validation` takes the training's grids in
-their place, with other problems; the search's settings were chosen on those.
+their place, with other problems.
 """
 
 import argparse
