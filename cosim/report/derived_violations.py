@@ -1,12 +1,13 @@
 """The episodes of a run folder that has no table `violations`, found in its voltages and loadings."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from agents.grid.arrays import Bools, Floats, Signals
+from agents.grid.arrays import Bools, Floats, Ints, Signals
 from agents.grid.objective import BRANCHES, LOADING_TOLERANCE_PU, VOLTAGE_TOLERANCE_PU
 from cosim.report.recorded import Recorded
 from cosim.results.violations import DIVERGED, UNSERVED, WHOLE_GRID, Bound, EpisodeLog
@@ -41,7 +42,11 @@ def derived_violations(recorded: Recorded, elements: Mapping[str, Any], steps: i
             {key: own[key] for key, (_, own) in zip(keys, parts, strict=True)}, limited, elements
         )
         done += len(values)
-        yield log.add(lambda rows, v=values, b=broken: (v[rows], b[rows]), broken.any(axis=1), done >= steps)  # type: ignore[misc]
+        yield log.add(partial(_of_steps, values, broken), np.asarray(broken.any(axis=1)), done >= steps)
+
+
+def _of_steps(values: Floats, broken: Bools, steps: Ints) -> tuple[Floats, Bools]:
+    return values[steps], broken[steps]
 
 
 def _compared_with_limits(steps: Signals, limited: list[Bound], elements: Mapping[str, Any]) -> tuple[Floats, Bools]:
