@@ -24,21 +24,28 @@ COLUMNS = ("bus.{}.vm_pu", "line.{}.p_from_mw", "line.{}.i_ka", "load.{}.p_mw")
 
 
 def master(port: int, pipe: Connection) -> None:
-    """Once the outstation has gone, it sends back how many values came, and the last one of each point."""
-    client, count = c104.Client(), 0
+    """Once the outstation has gone, it sends back how many changes came, and the last value of each point.
+
+    It interrogates on each connection, as it would else never get a value that has stopped changing.
+    """
+    client, count, is_interrogated = c104.Client(), 0, False
     link = client.add_connection("127.0.0.1", port, c104.Init.MUTED)
     station = link.add_station(1)
     points = [station.add_point(address, c104.Type.M_ME_TF_1) for address in range(1, POINTS + 1)]
 
     def received(connection: c104.Connection, data: bytes) -> None:
         nonlocal count
-        count += data[7] if data[6:7] == bytes([c104.Type.M_ME_TF_1.value]) else 0
+        if data[6:] and data[8] == c104.Cot.SPONTANEOUS.value:
+            count += data[7]
 
     link.on_receive_raw(received)
     client.start()
     while not pipe.poll(0.01):
         if link.state == c104.ConnectionState.OPEN_MUTED:
             link.unmute()
+            is_interrogated = False
+        elif link.state == c104.ConnectionState.OPEN and not is_interrogated:
+            is_interrogated = link.interrogation(1, wait_for_response=False)
     client.stop()
     pipe.send((count, [point.value for point in points]))
 
@@ -57,6 +64,7 @@ def measure(seconds: int) -> None:
         for index in grid[column.partition(".")[0]].index[-POINTS // len(COLUMNS) :]
     ]
     station = {"name": "scada", "protocol": "iec104", "listen": f"127.0.0.1:{port}", "points": points}
+    station["time_tags"] = "always"  # c104 takes only one type for each address.
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.get_context("spawn").Process(target=master, args=(port, theirs), daemon=True).start()
     memory_mb, cpu_s, process = [], [], psutil.Process()

@@ -3,9 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 
-from hil.driver import Driver, Readings
+from hil.driver import DeviceError, Driver, Readings
 from hil.drivers.commands import HeldCommands
 from hil.drivers.event_loop import EventLoop
 from hil.drivers.iec104.asdu import TYPE_NAMES, time_tag
@@ -17,6 +18,9 @@ from hil.drivers.iec104.settings import Iec104Point, Iec104Settings
 from hil.drivers.streams import serve
 from hil.drivers.tcp import listening_socket
 from hil.points import Point
+
+DELIVERY_S = 1.0
+"""How long the masters have to take the last values before their connections are closed."""
 
 
 class Outstation(Driver[Iec104Settings]):
@@ -60,6 +64,8 @@ class Outstation(Driver[Iec104Settings]):
     def close(self) -> None:
         loop, self._loop = self._loop, None
         if loop is not None:
+            with suppress(DeviceError):
+                loop.run(self._deliver(), DELIVERY_S)
             loop.close()
 
     def present(self, points: Iterable[Point] | None = None) -> list[Report]:
@@ -94,6 +100,9 @@ class Outstation(Driver[Iec104Settings]):
             await session.run()
         finally:
             self._sessions.discard(session)
+
+    async def _deliver(self) -> None:
+        await asyncio.gather(*(session.deliver() for session in self._sessions))
 
     def _report(self, changes: list[Report]) -> None:
         for session in self._sessions:

@@ -14,7 +14,7 @@ from hil.drivers.iec104.reports import Report, asdus_of
 from hil.drivers.iec104.settings import Iec104Settings
 from hil.points import Point
 
-LONGEST_TEST_PERIOD_S = 1.0
+LONGEST_TEST_PERIOD_S, DELIVERY_POLL_S = 1.0, 0.01
 MAX_WAITING_EVENTS = 10_000
 """A master that is this many changes of switches and taps behind is disconnected."""
 _BROADCASTS = (asdu.INTERROGATION, asdu.CLOCK_SYNCHRONISATION)
@@ -45,7 +45,7 @@ class Session:
         """Whether the master was sent a point with a safe value since it started the data transfer."""
         self._waiting: dict[Hashable, Report] = {}
         self._unconfirmed: list[Report] = []
-        self._events = 0
+        self._events, self._has_ended = 0, False
         self._report_due, self._test_due = asyncio.Event(), asyncio.Event()
         # Values are picked and sent under this lock, so that an older one never follows a newer one.
         self._in_order = asyncio.Lock()
@@ -60,6 +60,7 @@ class Session:
         except ConnectionError as error:
             self._station.stopped(self, f"the master at {self.host} {str(error) or 'has closed the connection'}")
         finally:
+            self._has_ended = True
             for task in tasks:
                 task.cancel()
             await self._link.close()
@@ -75,6 +76,14 @@ class Session:
                     self._events += 1
                     self._waiting[change.point.address, self._events] = change
             self._report_due.set()
+
+    async def deliver(self) -> None:
+        """Returns when the master has confirmed all values, or takes none. The caller sets the deadline."""
+        while self._link.is_started and (self._waiting or self._in_order.locked() or self._unconfirmed):
+            if self._has_ended:
+                return
+            self._test_due.set()
+            await asyncio.sleep(DELIVERY_POLL_S)
 
     def _start_or_stop(self, is_started: bool) -> None:
         if is_started:
@@ -110,12 +119,13 @@ class Session:
                 async with asyncio.timeout(min(self._timeout_s / 3, LONGEST_TEST_PERIOD_S)):
                     await self._test_due.wait()
             self._test_due.clear()
-            sent, self._unconfirmed = self._unconfirmed, []
+            sent = self._unconfirmed.copy()
             try:
                 async with asyncio.timeout(self._timeout_s):
                     await self._link.test()
             except TimeoutError:
                 raise ConnectionError(f"has not answered within the `timeout` of {self._timeout_s:g} s") from None
+            del self._unconfirmed[: len(sent)]
             if self._events > MAX_WAITING_EVENTS + len(self._sent_points):
                 raise ConnectionError("cannot keep up with the changes")
             if newest := {report.point.address: report for report in sent}:
