@@ -20,6 +20,8 @@ from hil.points import ESTOP, RESET, TIME, TRIPPED, DeviceSettings, Point
 
 MAX_POINTS = 50_000
 _UNITS = {signal.key: signal.unit for signal in (*SIGNAL_TABLE, *PHASE_SIGNALS)}
+_FINE_SCALES = {"pu": 0.0001, "kA": 0.001, "Hz": 0.01, "EUR/kWh": 0.0001}
+"""The units in which a whole number says next to nothing, each with a scale that suits it."""
 
 Tables = Annotated[
     list[Annotated[str, AnyCase]],
@@ -48,6 +50,20 @@ class ListedPoint(Point):
         """The unit of its value, such as `MW`. Empty if it has none."""
         key = f"{self.name.partition('.')[0]}.{self.name.rpartition('.')[2]}"
         return "s" if self.name == TIME else _UNITS.get(key, "")
+
+    def check_whole_numbers(self, kind: str) -> None:
+        """Raises ValueError if the type `kind`, which holds only whole numbers, would lose the value.
+
+        Whole megawatts suit a transmission grid, so a power may have a `scale` of 1 if that is spelt out.
+        """
+        unit = self.value_unit
+        if unit in _FINE_SCALES and abs(self.scale) >= 1:
+            remedy = f"give a `scale` such as {_FINE_SCALES[unit]}"
+        elif self.is_power and "scale" not in self.model_fields_set:
+            remedy = f"give a `scale`, such as 0.001 for k{unit[1:]}, or 1 if whole {unit} are meant"
+        else:
+            return
+        raise ValueError(f"the type {kind} would round {self.title} to whole {unit}; {remedy}")
 
     def listed(self) -> dict[str, Any]:
         """Its row of an exported point list, by key. A default that depends on the quantity is spelt out."""

@@ -49,6 +49,8 @@ class Dnp3Point(NumberedPoint):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
+        if self.point_kind != "analog" or self.is_whole:
+            self.check_whole_numbers(self.type if self.point_kind == "analog" else self.point_kind)
         if self.point_kind == "analog":
             check_fits(self.type, self.raw_limits)
             if self.control:

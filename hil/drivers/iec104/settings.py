@@ -58,6 +58,8 @@ class Iec104Point(NumberedPoint):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
+        if self.kind not in ("float", "normalized"):
+            self.check_whole_numbers(self.kind)
         low, high = FORMATS[self.kind].span
         for key, raw in self.raw_limits.items():
             if not low <= raw <= (1 if self.kind == "normalized" else high):

@@ -198,7 +198,7 @@ class OpcUaClient(Driver[OpcUaSettings]):
         """The type of each outgoing point. For an enumeration or another derived type, it is taken from the value."""
         nodes, types = list(self._nodes.values()), dict[Point, ua.VariantType]()
         declared_types = {ua.NodeId(kind.value): kind for kind in SCALAR_TYPES}
-        found = zip(self._nodes, self._read(nodes, ua.AttributeIds.DataType), self._read(nodes), strict=True)
+        found = zip(self.settings.points, self._read(nodes, ua.AttributeIds.DataType), self._read(nodes), strict=True)
         for point, declared, value in found:
             if declared.Value is None or not isinstance(declared.Value.Value, ua.NodeId):
                 raise DeviceError(f"the server has no variable {_place(point)}: {describe(declared)}; check its `node`")
@@ -208,6 +208,8 @@ class OpcUaClient(Driver[OpcUaSettings]):
                     raise DeviceError(f"{_place(point)} holds no single number; check its `node`")
                 try:
                     check_fits(NUMBER_TYPES.get(kind, "float64"), point.raw_limits)
+                    if kind not in (ua.VariantType.Float, ua.VariantType.Double):
+                        point.check_whole_numbers(kind.name)
                 except ValueError as error:
                     raise DeviceError(f"{_place(point)}: {str(error).replace('`type` or ', '')}") from error
                 types[point] = kind

@@ -389,6 +389,8 @@ def test_a_master_that_is_connected_but_does_not_read_a_guarded_change_is_lost(s
     [
         ({"listen": "0.0.0.0:20000"}, "list the allowed `peers`"),
         ({"master_address": 10}, "are the same"),
+        ({"points": [{"send": VOLTAGE, "type": "int32"}]}, "int32 would round .* to whole pu; give a `scale`"),
+        ({"points": [{"send": VOLTAGE, "kind": "binary"}]}, "binary would round .* to whole pu"),
         ({"points": [{"command": BREAKER, "kind": "double_bit"}]}, "cannot be `double_bit`"),
         ({"points": [{"send": BREAKER, "control": "latch"}]}, "only a point that we send as a master has `control`"),
         ({"points": [{"send": BREAKER, "deadband": 1}]}, "only an analog point"),

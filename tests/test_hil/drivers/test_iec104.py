@@ -172,7 +172,8 @@ def test_the_master_names_a_wrong_common_address_and_a_wrong_type():
     with outstation() as station:
         with pytest.raises(DeviceError, match="another `common_address`"), opened(master(station.settings.listen)):
             pass
-        points = [{"measure": "load.0.p_mw", "address": 1, "type": "scaled"}, {"send": Q, "address": 99}]
+        points = [{"measure": "load.0.p_mw", "address": 1, "type": "scaled", "scale": 1}]
+        points.append({"send": Q, "address": 99})
         with opened(master(station.settings.listen, common_address=1, points=points)) as ours:
             assert "came as M_ME_NC, and not as scaled; give it `type: float`" in until(lambda: ours.warnings)[0]
             with pytest.raises(DeviceError, match="no such `address`"):
@@ -316,6 +317,19 @@ def test_a_slow_master_gets_every_change_of_a_breaker_and_the_newest_measurement
         assert states == [count % 2 for count in range(500)] and voltages == sorted(voltages) and len(voltages) < 100
 
 
+def test_the_last_values_reach_a_master_before_the_outstation_closes(monkeypatch):
+    monkeypatch.setattr("hil.drivers.iec104.outstation.DELIVERY_S", 30)
+    values = []
+    with outstation([{"send": f"bus.{k}.vm_pu"} for k in range(2000)]) as ours, ByHand(ours) as hand:
+        serve(ours, *range(2000))
+        (closing := threading.Thread(target=ours.close)).start()
+        with pytest.raises(ConnectionError):
+            while True:
+                values += [asdu.unpack_value("float", data) for _, data in asdu.decode(hand.next()).objects]
+        closing.join(10)
+    assert values == list(range(2000)) and not closing.is_alive()
+
+
 def test_a_silent_master_loses_its_set_point_and_only_one_with_values_trips():
     with outstation([{"send": VOLTAGE, "safe": 1}, POINTS[6]], timeout="1s") as ours:
         ours.lost = (losses := []).append
@@ -409,6 +423,9 @@ def test_the_master_outlasts_fuzzed_answers():
     [
         ({"points": [{"send": VOLTAGE, "address": 2**24}]}, "use 1 to 16777215"),
         ({"points": [{"send": VOLTAGE, "type": "normalized", "max": 1.1}]}, "past what the type normalized holds"),
+        ({"points": [{"send": VOLTAGE, "type": "scaled"}]}, "to whole pu; give a `scale` such as 0.0001"),
+        ({"points": [{"send": "line.0.i_ka", "type": "step", "scale": 1}]}, "to whole kA; give a `scale`"),
+        ({"points": [{"command": Q, "type": "scaled"}]}, "0.001 for kvar, or 1 if whole Mvar are meant"),
         ({"points": [{"command": TAP, "type": "step"}]}, f"also send {TAP}, or give it `type: float`"),
         ({"points": [{"command": Q, "deadband": 1}]}, "remove its `deadband`"),
         ({"points": [{"send": Q, "select": True}]}, "remove its `select`"),

@@ -278,7 +278,7 @@ def plc(other, identities, tmp_path_factory):
 
 def test_the_client_writes_each_variable_in_its_own_type_and_reads_quality(other, plc):
     points = [{"send": "bus.1.vm_pu", "node": "ns=2;s=a;b", "safe": 0.1}, {"send": "heartbeat", "node": "ns=2;s=beat"}]
-    points += [{"send": "sgen.0.p_mw", "node": "nsu=urn:plc;s=whole", "safe": 0}]
+    points += [{"send": "sgen.0.p_mw", "node": "nsu=urn:plc;s=whole", "scale": 1, "safe": 0}]
     points += [{"measure": "load.0.p_mw", "node": "ns=2;s=meter"}]
     other.ask("plug", port := free_port())
     with opened(settings("opcua", points=points, **plc | {"connect": f"127.0.0.1:{port}"})) as ours:
@@ -303,6 +303,7 @@ def test_the_client_writes_each_variable_in_its_own_type_and_reads_quality(other
         ({"node": "nsu=urn:none;i=1"}, "no namespace urn:none; it has .*urn:plc"),
         ({"node": "ns=2;s=text"}, "holds no single number"),
         ({"node": "ns=2;s=whole", "scale": 1e-6, "max": 1}, "past what int16 holds; change `scale`"),
+        ({"node": "ns=2;s=whole"}, "Int16 would round bus.1.vm_pu to whole pu; give a `scale`"),
         ({"node": "ns=2;s=fixed"}, "refused a write of ns=2;s=fixed .*BadNotWritable"),
     ],
 )
