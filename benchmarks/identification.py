@@ -80,17 +80,15 @@ def online(seconds: float, folder: Path) -> None:
         scenario |= {"identification": {"model": str(model), "rate": rate}}
         return cosim.run(scenario, tempfile.mkdtemp(dir=folder), report=False)
 
-    print(
-        "\n| Inertia | In the run: fixed | learning | Afterwards: the first model | the saved one |\n"
-        + "|---" * 5
-        + "|"
-    )
+    print("\n| Inertia | Rate | In the run: fixed | learning | Afterwards: first model | saved model |")
+    print("|---" * 6 + "|")
     for inertia in (0.7, 1.0, 1.4):
-        learned = run(folder / "plant.json", inertia, 1, [100, 85, 115, 90, 110, 95])
-        errors = [learned.summary["identification"][name] for name in ("error_without_learning", "error")]
-        for model in (folder / "plant.json", learned.folder / "plant.json"):
-            errors.append(run(model, inertia, 0, [118, 82]).summary["identification"]["error"])
-        print(f"| × {inertia} | {' | '.join(f'{error:.3f}' for error in errors)} |", flush=True)
+        first = run(folder / "plant.json", inertia, 0, [118, 82]).summary["identification"]["error"]
+        for rate in (1, 10):
+            learned = run(folder / "plant.json", inertia, rate, [100, 85, 115, 90, 110, 95])
+            errors = [learned.summary["identification"][name] for name in ("error_without_learning", "error")]
+            saved = run(learned.folder / "plant.json", inertia, 0, [118, 82]).summary["identification"]["error"]
+            print(f"| × {inertia} | {rate} |", *(f"{each:.3f} |" for each in (*errors, first, saved)), flush=True)
 
 
 if __name__ == "__main__":

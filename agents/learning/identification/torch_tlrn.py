@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from agents.identification.tlrn import Tlrn
 class TorchTlrn(Tlrn):
     """`Tlrn` with tensors for its weights and its inputs."""
 
-    xp = torch
+    xp: ClassVar[Any] = torch
 
     def lagged(self, memory: Tensor, y: Tensor, u: Tensor) -> Tensor:
         return torch.lerp(memory, self.remembered(y, u)[..., None, :], self.weights["shares"])
