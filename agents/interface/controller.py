@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.signals import Use, keys_with
+from agents.grid.tables import Grid
 
 State: TypeAlias = Mapping[str, np.ndarray]
 
@@ -146,6 +147,11 @@ class Controller(ABC):
     @classmethod
     def invalid_params(cls, params: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
         """The name of each of the scenario's `params` whose value is wrong, with the cause and a remedy."""
+        return ()
+
+    @classmethod
+    def invalid_params_on(cls, grid: Grid, params: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
+        """The same for `params` that `invalid_params` has passed, but that do not fit the whole `grid`."""
         return ()
 
     @classmethod

@@ -12,10 +12,10 @@ from agents.grid.areas import Area
 from agents.grid.arrays import Bools, Floats, Signals
 from agents.grid.signals import LOCKS, PRICES
 from agents.grid.state import default_state
+from agents.grid.tables import Grid
 from agents.interface.controller import (
     FORECASTS,
     Controller,
-    ControllerError,
     Decision,
     Event,
     Message,
@@ -59,8 +59,6 @@ class Reconfigure(Controller):
         """
         super().__init__(area)
         grid = area.grid
-        if not isinstance(lines, str) and len(missing := np.setdiff1d(lines, grid.line.index)):
-            raise ControllerError(f"`lines` has {missing[0]}, but the grid has no such line; remove it")
         self._elements, self._estimator = Elements(grid, lines), StateEstimator(area)
         self._network = open_model(model or shipped_model()) if method == "bliss" else None
         self._payback_h, self._shed = payback_h, shed
@@ -79,6 +77,12 @@ class Reconfigure(Controller):
             yield "payback_h", "must be a number of hours above 0, such as 24"
         if not isinstance(params.get("shed", False), bool):
             yield "shed", "must be true or false"
+
+    @classmethod
+    def invalid_params_on(cls, grid: Grid, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+        lines = params.get("lines")
+        if isinstance(lines, list) and (missing := sorted(set(lines) - set(grid.line.index.tolist()))):
+            yield "lines", f"the grid has no line {missing[0]}; remove it"
 
     def initial_state(self) -> dict[str, np.ndarray]:
         return self._unmeasured | Locks.initial(self._elements.own).arrays() | self._estimator.initial_state()

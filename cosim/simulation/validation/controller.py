@@ -124,6 +124,9 @@ def filled_controller(scenario: Scenario, model: GridModel, problems: list[Probl
     if any(problem.key[:2] == ("controller", "kind") for problem in problems):
         return settings, MAX_AGENTS
     problems += check_areas(settings, grid)
+    if not only_on_nodes(settings) and not any(problem.key[:2] == ("controller", "params") for problem in problems):
+        unfit = controller_class(settings.kind).invalid_params_on(grid, settings.params)
+        problems += [Problem(("controller", "params", name), message) for name, message in unfit]
     if len(grid.heat_pump) and not only_on_nodes(settings) and issubclass(controller_class(settings.kind), Experience):
         message = f"{settings.kind} has no model of a heat_pump; use objectnet, or remove the heat pumps from `add`"
         problems.append(Problem(("controller", "kind"), message))

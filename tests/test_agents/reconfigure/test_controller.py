@@ -175,6 +175,7 @@ def test_only_the_given_lines_and_the_ties_are_switched(simulate):
     [
         ({"method": "best"}, "must be bliss or branch_exchange"),
         ({"lines": "some"}, "must be switched, all, or a list"),
+        ({"lines": [3, 99]}, "params.lines: the grid has no line 99"),
         ({"payback_h": "1d"}, "must be a number of hours above 0"),
         ({"shed": "no"}, "must be true or false"),
     ],
