@@ -15,7 +15,7 @@ from playwright.sync_api import Browser, sync_playwright
 import cosim
 from cosim.report.page import write_report
 
-MOST_MB, MOST_S, LOADS = 15, 3, 3
+MAX_MB, MAX_S, LOADS = 15, 3, 3
 YEAR = {"grid": "simbench:1-MV-rural--2-sw", "time": {"start": "2016-01-01", "duration": "366d"}}
 DAY = {"grid": "simbench:1-MVLV-rural-all-0-sw", "time": {"start": "2016-06-06", "duration": "1d"}}
 # Noise does not compress, and `balance` adds set-points.
@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the runs in this folder, and reuse them")
     keep = parser.parse_args().keep
-    print(f"The limits are {MOST_MB} MB and {MOST_S} s.\n")
+    print(f"The limits are {MAX_MB} MB and {MAX_S} s.\n")
     print("| Run | Page | Written in, CPU | Usable after | The browser's CPU until then | An element after |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 import cosim
 
 AREAS = (3, 8)
-MOST_POINTS_LOST = 1.0
+MAX_POINTS_LOST = 1.0
 SUNNY_DAY = {"start": "2016-05-29 08:00", "duration": "8h"}
 
 
@@ -77,4 +77,4 @@ if __name__ == "__main__":
         print()
         for number, name in enumerate(options.grids if options.only != "gap" else ()):
             print_row(opf_row(name), number == 0)
-    sys.exit(f"safety: neighbours loses {lost:.1f} points of the gap" if lost > MOST_POINTS_LOST else 0)
+    sys.exit(f"safety: neighbours loses {lost:.1f} points of the gap" if lost > MAX_POINTS_LOST else 0)

@@ -36,7 +36,7 @@ FEEDERS = {
     "ieee8500": ("ieee8500/Master-unbal.dss", 10, 3.0),
 }
 """Each one's script, how many of its single-phase loads share one PV system, and its peak as a multiple of the load."""
-LIMIT_PU, TIMES_OPENDSS, TIMES_RUNPP, MOST_GROWTH = 1e-6, 2, 100, 1.2
+LIMIT_PU, TIMES_OPENDSS, TIMES_RUNPP, MAX_GROWTH = 1e-6, 2, 100, 1.2
 TIGHT = 1e-10, 1e-9, 0.4
 SETTINGS = [
     (tolerance, change, factor)
@@ -225,7 +225,7 @@ def main() -> int:
             script = with_pv(options.folder, "ieee123", Path(scratch))
             _, month, year = (peak_memory_mb(script, days, Path(scratch, f"{days}d")) for days in (1, 30, 365))
             print(f"peak memory on ieee123: {month:.0f} MB for a month, {year:.0f} MB for a year")
-            passed &= year <= MOST_GROWTH * month
+            passed &= year <= MAX_GROWTH * month
     return int(not passed)
 
 

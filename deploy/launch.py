@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-MOST_LOG_BYTES = 10 * 2**20
+MAX_LOG_BYTES = 10 * 2**20
 
 
 def main() -> None:
@@ -13,7 +13,7 @@ def main() -> None:
     service = json.loads((folder / "service.json").read_bytes())
     log = root / "logs" / f"{service['name']}.log"
     os.umask(0o077)
-    if log.exists() and log.stat().st_size > MOST_LOG_BYTES:
+    if log.exists() and log.stat().st_size > MAX_LOG_BYTES:
         log.replace(log.with_suffix(".old"))
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     for stream in (sys.stdout, sys.stderr):

@@ -20,7 +20,7 @@ SIGNALS = {
 }
 """What a point can carry beside the grid's quantities."""
 POWERS = ("_mw", "_mvar", "_mwh")
-LEAST_TIMEOUT_S = 1.0
+MIN_TIMEOUT_S = 1.0
 
 Endpoint = Annotated[str, AfterValidator(lambda address: "{}:{}".format(*parse_endpoint(address)))]
 """`HOST:PORT`."""
@@ -198,7 +198,7 @@ class DeviceSettings(Settings):
     @property
     def timeout_s(self) -> float:
         """The age, in seconds of the wall clock, at which a reading is stale."""
-        return self.timeout or max(3 * self.period_s, LEAST_TIMEOUT_S)
+        return self.timeout or max(3 * self.period_s, MIN_TIMEOUT_S)
 
     def counterpart(self) -> "DeviceSettings":
         """The other end of the link, for the emulator. Its `wired` are these in the same order, with `send`

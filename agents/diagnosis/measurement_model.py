@@ -20,7 +20,7 @@ VM_STD_PU, CHARGE_STD_PERCENT = 0.002, 2.0
 """The standard deviations between the voltage and the charge that a device acts on, and those in this model."""
 CHARGE_CHANGE_STD = 0.03
 """The standard deviation of a step's change of charge, as a share of that change."""
-LEAST_BUSES = 3
+MIN_BUSES = 3
 """The number of voltage readings that is needed to remove their common offset."""
 
 
@@ -82,7 +82,7 @@ class MeasurementModel:
         # The noise of the source's voltage sensor moves all buses alike, and their median takes it out.
         vm = expected["bus.vm_pu"]
         off = np.sort(point["bus.vm_pu"] - vm)
-        if (count := np.count_nonzero(~np.isnan(off))) >= LEAST_BUSES:
+        if (count := np.count_nonzero(~np.isnan(off))) >= MIN_BUSES:
             shift = (off[count // 2] + off[(count - 1) // 2]) / 2
             vm += shift
             expected["ext_grid.vm_pu"] += shift

@@ -15,7 +15,7 @@ from agents.grid.arrays import Floats
 
 MEAN_MEMORY_S, BEST_MEMORY_S, ERROR_MEMORY = 3 * 3600.0, 12 * 3600.0, 96
 PRIOR_RHO, PRIOR_STD = 0.8, 0.2
-LEAST_WEIGHT = 0.1
+MIN_WEIGHT = 0.1
 """Around this weight, as for PV at dawn, a measurement stops saying anything about the deviation."""
 
 
@@ -62,7 +62,7 @@ class Persistence:
             return self
         expected, std = self.predicted(time_s, period_s, weight)
         gap_s, reading = time_s - self.time_s, np.where(new, reading, expected)
-        gain = weight / (weight**2 + LEAST_WEIGHT**2 * (1 - weight))
+        gain = weight / (weight**2 + MIN_WEIGHT**2 * (1 - weight))
         deviation = self.mean + gain * (reading - weight * self.mean)
         deviation = np.where(weight < 1, deviation.clip(-1, 1), deviation)
 

@@ -32,7 +32,7 @@ BY_PHASE = ("bus.vm_pu", "ext_grid.p_mw", "ext_grid.q_mvar", "line.loading_perce
 """On a three-phase grid, each phase of these is a sensor too. Where one has a reading, the total is not used."""
 VOLTAGE_STD_PU, RATING_SHARE = 0.002, 0.01
 """The starting values of the sensors' noise: for a voltage, and for a flow as a share of its rating."""
-LEAST_LOADING_PERCENT = 5.0
+MIN_LOADING_PERCENT = 5.0
 """Below this, the direction of a current is too uncertain for the reading of its magnitude to be used."""
 
 
@@ -145,9 +145,9 @@ class Snapshot:
         for total in BY_PHASE if flow.grid.phases else ():
             errors[total][~np.isnan([errors[key] for key in by_phase(total)]).all(axis=0)] = np.nan
             for key in by_phase(total) if total.endswith("percent") else ():
-                errors[key][~(expected[key] > LEAST_LOADING_PERCENT)] = np.nan
+                errors[key][~(expected[key] > MIN_LOADING_PERCENT)] = np.nan
         for key, power in (("line.loading_percent", "line.p_from_mw"), ("trafo.loading_percent", "trafo.p_hv_mw")):
-            errors[key][~np.isnan(errors[power]) | ~(expected[key] > LEAST_LOADING_PERCENT)] = np.nan
+            errors[key][~np.isnan(errors[power]) | ~(expected[key] > MIN_LOADING_PERCENT)] = np.nan
         innovation = np.concatenate(list(errors.values()))
         jacobian = np.concatenate([slopes[key][~np.isnan(errors[key])] for key in errors])
         sensors = np.flatnonzero(~np.isnan(innovation))

@@ -14,7 +14,7 @@ import numpy as np
 from agents.experience.measurement_models import EFFICIENCY_SCALE
 from agents.grid.arrays import Floats
 
-LEAST_CHANGE = 0.003
+MIN_CHANGE = 0.003
 """A smaller change of charge, as a share of the capacity, is not recorded."""
 
 
@@ -29,7 +29,7 @@ def recorded(record: Floats, c: Floats, predicted: Floats) -> Floats:
     `c` holds the coordinates after the readings, and `predicted` the changes of charge that the nominal data predict,
     as shares of the capacity.
     """
-    record, charges, discharges = record.copy(), predicted > LEAST_CHANGE, predicted < -LEAST_CHANGE
+    record, charges, discharges = record.copy(), predicted > MIN_CHANGE, predicted < -MIN_CHANGE
     gain = np.sign(predicted) * c[:, 1] / EFFICIENCY_SCALE - c[:, 0]
     record[charges, 0], record[discharges, 1], record[charges, 2] = gain[charges], gain[discharges], c[charges, 1]
     record[charges, 3], record[discharges, 3] = 1, -1

@@ -10,7 +10,7 @@ from agents.grid.tables import Inverters, Sources
 
 UNLIMITED_FACTOR = 10
 """A unit's power limits are clipped to this many times `Grid.supply_mva`, so that they are finite."""
-LEAST_RISE_EUR_PER_MWH = 2e-3
+MIN_RISE_EUR_PER_MWH = 2e-3
 """A constant marginal cost is taken to rise by this much over its segment, so that equal units share the load."""
 BISECTIONS = 40
 
@@ -30,7 +30,7 @@ class MeritOrder:
             )
             edges = np.sort(np.vstack([low, own.cost_kinks[..., 0].T, high]).clip(low, high), axis=0)
             width = np.diff(edges, axis=0)
-            rise = np.fmax(2 * own.cost[:, 2] * width, LEAST_RISE_EUR_PER_MWH)
+            rise = np.fmax(2 * own.cost[:, 2] * width, MIN_RISE_EUR_PER_MWH)
             start = marginal_eur_per_mwh(own, edges[:-1] + width / 2) - rise / 2
             lows.append(low)
             segments.append(np.array([width, start, rise]).transpose(0, 2, 1).reshape(3, -1))

@@ -14,7 +14,7 @@ from agents.grid.arrays import Array
 LEARNED = ("first", "context", "first_bias", "second", "second_bias", "last")
 """The weights that training changes. The others are units and constants."""
 LARGEST_Y = 50
-MOST_INPUTS = 512
+MAX_INPUTS = 512
 """The most inputs for the error critic and the Kalman filter, whose work grows with the square of their number."""
 STILL = 1e-9
 """A column whose root mean square is below this is constant."""

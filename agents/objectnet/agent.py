@@ -34,7 +34,7 @@ from agents.objectnet.passes import AreaPasses
 from agents.objectnet.reports import Report, ReportFormat, measured_s
 
 SAFETY = COORDINATOR, NEIGHBOURS = "coordinator", "neighbours"
-MOST_CHILDREN = 16
+MAX_CHILDREN = 16
 """Each level of the tree adds two rounds to a stage, so the tree is kept low."""
 
 
@@ -53,7 +53,7 @@ class ObjectNetAgent(Controller):
         opened = open_model(shipped_model() if model is None else model) if network else NO_NETWORK
         self._policy = AreaPolicy(area, opened)
         self._passes, self._last_stage = AreaPasses(self._policy), self._policy.model.passes
-        self._place = Place(Tree.balanced(area.count, MOST_CHILDREN), area.number, take_over=True)
+        self._place = Place(Tree.balanced(area.count, MAX_CHILDREN), area.number, take_over=True)
         self._element_forecasts = FORECASTS if area.metering.partial else ()
         self._state_keys = list(default_state(area.own))
         self._format: ReportFormat

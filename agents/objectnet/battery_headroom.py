@@ -20,7 +20,7 @@ from agents.safety.cost import BATTERY_DEVIATION, DEVIATION, ENERGY_EUR_PER_MWH
 
 LEVEL = 0.05
 """The step between two levels of generation or of load, as a share of the ratings."""
-MOST_DEVIATION = 0.9
+MAX_DEVIATION = 0.9
 """However dear its wear, the safety step still charges a battery before it curtails the inverter beside it."""
 
 
@@ -32,7 +32,7 @@ class BatteryHeadroom:
         half_full = 50 * (storage.min_e_mwh + storage.max_e_mwh) / storage.max_e_mwh
         # Room for a kWh is made by exporting a stored one, which wears the battery twice and loses energy.
         wear = 2 * area.objective.wear_eur_per_kwh * KWH_PER_MWH / ENERGY_EUR_PER_MWH
-        self._deviation = (wear + 1 - storage.efficiency**2).clip(DEVIATION, MOST_DEVIATION)
+        self._deviation = (wear + 1 - storage.efficiency**2).clip(DEVIATION, MAX_DEVIATION)
         self._state = default_state(area.grid) | {"storage.soc_percent": half_full, BATTERY_DEVIATION: self._deviation}
         self._flow = flows_of(area.grid)(self._state)
         self._needed_mw: Callable[[int, int], Floats] = lru_cache(None)(self._find_needed_mw)

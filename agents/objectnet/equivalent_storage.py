@@ -22,7 +22,7 @@ POINTS = 5
 """In each regime, the level is worked out for this many powers of the present slot."""
 MARGINAL_LOSS = 0.05
 """The assumed marginal losses at the supply's rating. They spread power evenly over slots of equal price."""
-LEAST_PRICE_EUR_PER_KWH = 0.02
+MIN_PRICE_EUR_PER_KWH = 0.02
 """Losses have at least this price, so that power is also spread where energy is free."""
 PATH_VALUES, PATH_BLOCK = 12, 4
 """`planned_path_mw` tries this many values of energy, and advances by this many slots at a time."""
@@ -48,7 +48,7 @@ class Exchange:
 
     def slope(self, price: Floats) -> Floats:
         """The rise of the marginal price for each MW of import, which the losses cause."""
-        return np.maximum(np.abs(price), LEAST_PRICE_EUR_PER_KWH) * (MARGINAL_LOSS / self.supply_mva)
+        return np.maximum(np.abs(price), MIN_PRICE_EUR_PER_KWH) * (MARGINAL_LOSS / self.supply_mva)
 
     def power_at_price_mw(self, price: Floats, buy: Floats, sell: Floats) -> Floats:
         """(..., values, slots): the store's power that makes the marginal price `price`, within the exchange limits."""

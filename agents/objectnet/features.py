@@ -38,7 +38,7 @@ FLEET = ("charge_mw", "discharge_mw", "stored_mwh", "capacity_mwh", "power_mw")
 TOTALS = len(SUMS + FLEET) + flexibility.SIZE
 CAR_MWH = 0.02
 """The scale of the feature for the energy that a charger's cars still need."""
-LEAST_NEED_H = 0.01
+MIN_NEED_H = 0.01
 """The scale of the cars' need is at least the feeder's ratings for this long, so that derivatives stay small."""
 TINY = 1e-9
 
@@ -180,7 +180,7 @@ def stored_and_size_mwh(constants: FeederConstants, total: Mapping[str, Array]) 
     """For each of `flexibility.FLEETS`, its energy as the schedule counts it, and the scale of that energy."""
     band_mwh = float(constants.buildings[flexibility.BUILDINGS.index("band_mwh")])
     return {
-        "charger": (-total["need_mwh"], total["need_mwh"] + LEAST_NEED_H * constants.rated_mva + TINY),
+        "charger": (-total["need_mwh"], total["need_mwh"] + MIN_NEED_H * constants.rated_mva + TINY),
         "heat_pump": (total["heat_mwh"], band_mwh + TINY + 0 * total["heat_mwh"]),
         "storage": (total["stored_mwh"], total["capacity_mwh"]),
     }

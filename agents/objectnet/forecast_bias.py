@@ -14,7 +14,7 @@ MEMORY_H = 3.0
 """The time constant of the exponential average of those energies."""
 FADING_H = 0.5
 """The time constant with which the rest of an error fades."""
-LEAST_SHARE = 0.002
+MIN_SHARE = 0.002
 """An hour below this share of the forecast's highest power, such as PV at dawn, says little about the bias."""
 BIAS_RANGE = (0.25, 4.0)
 
@@ -27,7 +27,7 @@ def with_measurement(recent_mwh: Floats, now_mw: Floats, forecast_mw: Floats, ho
 
 def bias(recent_mwh: Floats, forecast_mw: Floats) -> Floats:
     """(..., 2): the factors on today's forecasts."""
-    prior = LEAST_SHARE * np.abs(forecast_mw).max(-1) + 1e-12
+    prior = MIN_SHARE * np.abs(forecast_mw).max(-1) + 1e-12
     return ((np.abs(recent_mwh[..., :2]) + prior) / (np.abs(recent_mwh[..., 2:]) + prior)).clip(*BIAS_RANGE)
 
 

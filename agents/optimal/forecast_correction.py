@@ -12,7 +12,7 @@ MEMORY_S = 3 * 3600.0
 """The bias is the median of the ratios of measurement to forecast over this time, so a passing cloud has no effect."""
 FADING_H = 0.75
 """The time constant with which the rest of an error fades."""
-LEAST_SHARE = 0.01
+MIN_SHARE = 0.01
 """A total below this share of the horizon's highest, such as PV at dawn, says nothing about the bias."""
 BIAS_RANGE = (0.25, 4.0)
 _KEYS = (("load.p_mw", "load.q_mvar"), ("sgen.p_available_mw",))
@@ -45,7 +45,7 @@ def with_measurement(
             continue
         counts = estimate["sgen.in_service"] if key == "sgen.p_available_mw" else 1.0
         counted = (forecast[key] * counts).sum(axis=1)
-        if counted[0] > LEAST_SHARE * np.abs(counted).max():
+        if counted[0] > MIN_SHARE * np.abs(counted).max():
             ratios[0, column] = (estimate[key] * counts).sum() / counted[0]
     return {"bias.ratios": ratios, "bias.totals": totals, "bias.day": np.array(day)}
 

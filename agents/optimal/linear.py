@@ -30,7 +30,7 @@ CUTS = np.array([-15, -3, -1, 0, 1, 3, 15])
 """The segments' ends, as distances from the plan in multiples of the resolution."""
 SHARE_CUTS = np.array([-1e4, -3, -1, 0, 1, 3, 1e4])
 """The same for the units' active power. Curtailment has its whole range in every iteration, as the last resort."""
-LEAST_EUR_PER_MWH = 5.0
+MIN_EUR_PER_MWH = 5.0
 """The lowest price of losses. At zero, nothing would limit the size of a change."""
 SLACK_MARGIN = 0.02
 """How far a plan stays inside the slack's limits, as a share of their tolerance."""
@@ -65,7 +65,7 @@ class LinearProgram:
         self, area: Area, linearisation: Linearisation, hours: Floats, price: Floats, resolution: float
     ) -> None:
         self._area, self._linearisation, self._hours, self._resolution = area, linearisation, hours[:, None], resolution
-        self._loss_eur = (np.maximum(np.abs(price), LEAST_EUR_PER_MWH) * hours)[:, None]
+        self._loss_eur = (np.maximum(np.abs(price), MIN_EUR_PER_MWH) * hours)[:, None]
         self._price, supply = price[:, None], area.grid.supply_mva
         self._program = program = LpBuilder(unit=supply / 100)
         self._balance = program.rows(0 * hours, 0)

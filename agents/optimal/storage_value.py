@@ -21,7 +21,7 @@ POWER_SHARES = np.array([-1, -0.5, -0.2, 0, 0.2, 0.5, 1])
 """The batteries' actions, as shares of what they can charge or discharge. One more action cancels the exchange."""
 DISCOUNT = 1 - 1 / (365 * HOURS)
 """The factor for one hour. A lower one would act as interest on stored energy, so batteries would sell too soon."""
-REMEMBERED_HOURS, LEAST_HOURS = 28 * HOURS, 3 * HOURS
+REMEMBERED_HOURS, MIN_HOURS = 28 * HOURS, 3 * HOURS
 NEAR_END_HOURS = 7 * HOURS
 """Once the run ends this soon after the horizon, the chain ends there too, with the credit for stored energy."""
 PRIOR_HOURS, PRIOR_PERSISTENCE = 5.0, 0.9
@@ -58,7 +58,7 @@ class StorageValue:
             # An hour without a decision has the values of the one before it.
             seen = seen[np.maximum.accumulate(np.arange(len(seen)) * (seen[:, 0] > 0))]
             series = np.vstack([seen[:, 1:] / seen[:, :1], coming[rows]])
-            if len(series) >= LEAST_HOURS:
+            if len(series) >= MIN_HOURS:
                 hours = (int(hour) - len(seen) + np.arange(len(series))) % HOURS
                 value = self._value(series, hours, (left_s - (local_s[-1] - local_s[0])) / 3600)
         return {"chain.sums": sums, "chain.hour": np.array(hour), "chain.value": value}

@@ -35,7 +35,7 @@ METHODS = ("bliss", "branch_exchange")
 PAYBACK_H = 24.0
 FORECAST_POINTS = 8
 """The number of forecast times over which the savings of a change are averaged."""
-TIMEOUT_PERIODS, LEAST_TIMEOUT_S = 3, 60.0
+TIMEOUT_PERIODS, MIN_TIMEOUT_S = 3, 60.0
 
 
 class Reconfigure(Controller):
@@ -96,7 +96,7 @@ class Reconfigure(Controller):
             return Decision(kept | locks.arrays())
         reported = np.concatenate([known[key] for key in LOCKS]) > 0
         read_s = time_s - observation.ages_s.get("line.in_service", 0.0)
-        timeout_s = max(TIMEOUT_PERIODS * area.period_s, LEAST_TIMEOUT_S)
+        timeout_s = max(TIMEOUT_PERIODS * area.period_s, MIN_TIMEOUT_S)
         locks = locks.observed(positions_of(known), reported, read_s, timeout_s)
         if read_s <= locks.sent_s.max():  # The readings are older than the last command.
             return Decision(kept | locks.arrays())

@@ -21,7 +21,7 @@ from agents.reconfigure.problem import Problem
 from agents.reconfigure.tree import Tree
 
 HIGH_LOADING = 0.5
-LEAST_GAIN = 1e-9
+MIN_GAIN = 1e-9
 """The least saving that counts, as a share of the cost. A smaller one may be a rounding error."""
 
 
@@ -138,7 +138,7 @@ class ConstantCurrentModel:
         while state.tobytes() not in visited:
             visited.add(state.tobytes())
             found = self.exchanges(tree := Tree(self.graph, state))
-            if not len(found.change) or found.change[0] >= -LEAST_GAIN * abs(found.cost):
+            if not len(found.change) or found.change[0] >= -MIN_GAIN * abs(found.cost):
                 return found.cost, state
             state = tree.exchanged(found.close[0], found.open[0])
         return None

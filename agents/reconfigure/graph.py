@@ -16,7 +16,7 @@ from agents.grid.tables import Grid
 from agents.powerflow.topology import own_topology
 
 Lines = Literal["switched", "all"] | Sequence[int]
-LEAST_PU = 1e-9
+MIN_PU = 1e-9
 """The impedance of a closed switch, and of a source."""
 
 
@@ -60,7 +60,7 @@ class Elements:
         self.operable: Bools = self.usable & (chosen | is_tie)
 
         y = circuit.y
-        self.z_pu = np.append(1 / y[:, 1, 1], np.full(len(couplers), LEAST_PU))
+        self.z_pu = np.append(1 / y[:, 1, 1], np.full(len(couplers), MIN_PU))
         self.rise_pu = np.append(np.abs(y[:, 1, 0] / y[:, 1, 1]) - 1, np.zeros(len(couplers))) * ~self.is_line
         """The voltage at its second end above that at its first, at no load and at the grid's own taps."""
         self.rating_pu = np.append(1 / circuit.percent.max(axis=1).clip(min=1e-12), np.full(len(couplers), 1e12)) * 100
@@ -110,7 +110,7 @@ class SwitchingGraph:
         self.ends: Ints = number[np.vstack([sources, ends[fixed], ends[self._free]])]
         self.source: Ints = np.arange(len(self.element))
         """For the edge of a source, its place in `slack_bus`."""
-        self.z_pu = np.append(elements.z_pu, LEAST_PU)[self.element]
+        self.z_pu = np.append(elements.z_pu, MIN_PU)[self.element]
         self.rating_pu = np.append(elements.rating_pu, 1e12)[self.element]
         self._merge_fixed(len(sources) + len(fixed))
         self.limit = np.append(elements.limit, np.inf)[self.element]

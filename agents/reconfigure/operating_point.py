@@ -7,7 +7,7 @@ from agents.grid.objective import KWH_PER_MWH, marginal_eur_per_mwh, pays_tariff
 from agents.grid.signals import PRICES
 from agents.grid.tables import Grid
 
-LEAST_EUR_PER_KWH = 0.01
+MIN_EUR_PER_KWH = 0.01
 """Losses are never free, whatever the price of energy."""
 
 
@@ -36,8 +36,8 @@ def loss_eur_per_kwh(grid: Grid, point: Signals) -> float:
     import_mw = sum(point[f"{table}.p_mw"].sum() for table in ("load", "charger", "heat_pump", "storage"))
     import_mw -= point["sgen.p_mw"].sum() + point["gen.p_mw"] @ ~grid.gen.slack
     if pays_tariff(grid):
-        return max(float(point[PRICES[int(import_mw < 0)]][0]), LEAST_EUR_PER_KWH)
+        return max(float(point[PRICES[int(import_mw < 0)]][0]), MIN_EUR_PER_KWH)
     costs = [
         marginal_eur_per_mwh(x, np.full(len(x), import_mw))[x.slack & x.in_service] for x in (grid.ext_grid, grid.gen)
     ]
-    return max(float(np.concatenate(costs).mean()) / KWH_PER_MWH, LEAST_EUR_PER_KWH)
+    return max(float(np.concatenate(costs).mean()) / KWH_PER_MWH, MIN_EUR_PER_KWH)

@@ -15,7 +15,7 @@ SHARPNESS = (1.0, 1.0, 0.6, 0.3, *[0.0] * 12)
 """Each proposal's factor on the scores. Most ignore the network, which may be wrong on a grid that it has not seen."""
 CHECKED = 6
 """The greatest number of the estimate's local optima that the power flow checks at first."""
-CHECKED_SHARE, MOST_CHECKED = 0.15, 30
+CHECKED_SHARE, MAX_CHECKED = 0.15, 30
 """The share of the best state's exchanges that the power flow checks, and their greatest number. Both are doubled if
 that state breaks a limit, as the estimate is then least exact."""
 MARGIN = 0.05
@@ -41,9 +41,7 @@ def bliss(
         best = min((state for _, state in optima), key=problem.cost)
     while (results := problem.solved(best).results) is not None:
         fitted = model.fitted(tree := Tree(graph, best), results)
-        count = int(
-            np.clip(CHECKED_SHARE * np.count_nonzero(tree.loops * graph.free[tree.edge]), CHECKED, MOST_CHECKED)
-        )
+        count = int(np.clip(CHECKED_SHARE * np.count_nonzero(tree.loops * graph.free[tree.edge]), CHECKED, MAX_CHECKED))
         count *= 2 if problem.solved(best).penalty_eur_per_h else 1
         found = fitted.exchanges(tree, count)
         near = zip(found.close[:count], found.open, found.change, strict=False)

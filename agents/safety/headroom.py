@@ -11,7 +11,7 @@ from agents.powerflow.interface import Flow
 from agents.safety.controls import ControlVariables
 from agents.safety.cost import Cost
 
-LEAST_WORTH = 0.1
+MIN_WORTH = 0.1
 """The worth of an inverter's last MW below its ceiling. A MW that it is expected to have is worth 1."""
 
 
@@ -36,7 +36,7 @@ class HeadroomCost(Cost):
 
     The power above `expected_mw` may never be available, so curtailing it costs less.
 
-    The worth of a MW falls linearly from 1 at the expected power to `LEAST_WORTH` at the ceiling, as its probability
+    The worth of a MW falls linearly from 1 at the expected power to `MIN_WORTH` at the ceiling, as its probability
     does. So all inverters get a share of the headroom, and not only those with the least effect on the limits.
     """
 
@@ -45,7 +45,7 @@ class HeadroomCost(Cost):
         headroom_mw = controls.reference[controls.active] - expected_mw
         uncertain = headroom_mw > 1e-3 * controls.area.grid.sgen.sn_mva
         self._expected_mw = expected_mw
-        self._curvature = np.divide(1 - LEAST_WORTH, headroom_mw, out=np.zeros(len(expected_mw)), where=uncertain)
+        self._curvature = np.divide(1 - MIN_WORTH, headroom_mw, out=np.zeros(len(expected_mw)), where=uncertain)
 
     def of(self, x: Floats, s: Complexes, v: Complexes) -> float:
         above_mw = (x[self.controls.active] - self._expected_mw).clip(min=0)

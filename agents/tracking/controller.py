@@ -24,7 +24,7 @@ from agents.tracking.response import kept_periods, periods_ago
 
 FOLLOWERS = ("adaptive", "pi")
 PI_GAINS = ("kp", "ki_per_s", "feed_forward")
-MOST_GAIN = 1000.0
+MAX_GAIN = 1000.0
 BATTERY_WEIGHT = 0.8
 """The safety step's weight on a change of a battery's power: below that of curtailment, but above any losses saved."""
 
@@ -61,8 +61,8 @@ class Tracking(Mpc):
         for name in filter(params.__contains__, PI_GAINS):
             if follower != "pi":
                 yield name, "is a gain of the PI controller; remove it, or add `follower: pi`"
-            elif type(params[name]) not in (int, float) or not 0 <= params[name] <= MOST_GAIN:
-                yield name, f"must be a number from 0 to {MOST_GAIN:,g}, not {params[name]!r:.40}"
+            elif type(params[name]) not in (int, float) or not 0 <= params[name] <= MAX_GAIN:
+                yield name, f"must be a number from 0 to {MAX_GAIN:,g}, not {params[name]!r:.40}"
 
     def initial_state(self) -> dict[str, Floats]:
         own = self._follower.initial_state() | self._margins.initial_state() | self._reactive.initial_state()

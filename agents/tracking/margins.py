@@ -14,7 +14,7 @@ from agents.powerflow.limits import LOADING, VOLTAGE
 MEMORY_PERIODS = 200
 STDS = 4.0
 """A margin is the mean error plus this many of its standard deviations."""
-MOST_PU = {VOLTAGE: 0.02, LOADING: 0.2}
+MAX_PU = {VOLTAGE: 0.02, LOADING: 0.2}
 """A larger error counts as this, so that a faulty sensor has a bounded effect."""
 
 
@@ -26,7 +26,7 @@ class Margins:
         grid, self._periods = area.grid, periods
         self._voltages = PHASE_VOLTAGES if grid.phases else ("bus.vm_pu",)
         self._ends = np.cumsum([len(self._voltages) * len(grid.bus), len(grid.line) + len(grid.trafo)])
-        self._most = np.repeat(list(MOST_PU.values()), np.diff(self._ends, prepend=0))
+        self._most = np.repeat(list(MAX_PU.values()), np.diff(self._ends, prepend=0))
 
     def initial_state(self) -> dict[str, Floats]:
         predicted = np.full((self._periods, self._ends[1]), np.nan)

@@ -17,7 +17,7 @@ from agents.learning.generators.evolution import evolve
 NODES = 6
 GENES = NODES * (NODES + 2)
 PERIODS_S = (2.0, 4.0)
-LEAST_RATIO = 1.2
+MIN_RATIO = 1.2
 """Between two periods that count as different."""
 LESSON_S, TEST_S, SAMPLE_S, AMPLITUDE = 24.0, 12.0, 0.25, 5.0
 
@@ -38,7 +38,7 @@ def correlations(genes: Floats, trials: int, seed: int, tolerance: float = 1e-5,
     """
     rng, neurons = np.random.default_rng(seed), network(genes)
     pairs = rng.uniform(*PERIODS_S, (20 * trials, 2))
-    pairs = pairs[pairs.max(axis=1) > LEAST_RATIO * pairs.min(axis=1)][:trials]
+    pairs = pairs[pairs.max(axis=1) > MIN_RATIO * pairs.min(axis=1)][:trials]
     rates = np.zeros((2 * trials, NODES))
     rates[:, :2] = 2 * np.pi / np.vstack([pairs[:, [0, 0]], pairs])
     y = rng.uniform(-1, 1, (2 * trials, NODES)) - neurons.bias

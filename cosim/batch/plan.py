@@ -22,7 +22,7 @@ from cosim.scenario.paths import files_of, with_paths
 from cosim.simulation.hooks import Progress
 from cosim.simulation.loading import load_resolved
 
-MOST_PROBLEMS = 20
+MAX_PROBLEMS = 20
 SEEDS_IN_A_ROW = 16
 """A worker keeps a case's set-up between its seeds, and an unfinished study still has some of every case."""
 ON_THIS_MACHINE: dict[str, Any] = {"live": None, "hardware": []} | {
@@ -88,7 +88,7 @@ def plan_study(study: Study, progress: Progress | None = None) -> Plan:
             plan.cases.append(_case(plan, unchecked))
         except InputError as error:
             problems += [problem for problem in error.problems if problem not in problems]
-        if len(problems) >= MOST_PROBLEMS:
+        if len(problems) >= MAX_PROBLEMS:
             break
         if progress is not None:
             progress(number + 1, len(every))

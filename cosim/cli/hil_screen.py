@@ -17,7 +17,7 @@ from hil.runtime.device import Device
 
 RECENT_PERIODS = 20
 """An agent is shown as in trouble for this many control periods after a missed deadline."""
-MOST_STATE_LINES = 3
+MAX_STATE_LINES = 3
 POINT_WIDTH = 30
 
 
@@ -148,7 +148,7 @@ def fitted(sections: Sequence[Section], console: Console, room: int) -> list[Tex
     sections = sorted(sections, key=lambda section: not section.head.trouble)
     entries = []
     for place, (kind, head, points) in enumerate(sections):
-        lines = list(head.text.wrap(console, console.width))[:MOST_STATE_LINES]
+        lines = list(head.text.wrap(console, console.width))[:MAX_STATE_LINES]
         entries.append(_ScreenItem(not head.trouble, 0, place, kind, lines))
         entries += [
             _ScreenItem(not row.trouble, line, place, "point", [row.text]) for line, row in enumerate(points, 1)

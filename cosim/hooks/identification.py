@@ -17,7 +17,7 @@ from cosim.simulation.hooks import RunHook
 from cosim.simulation.validation.identification import column_keys, columns_of, plant_of
 
 FILE = "plant.json"
-_LEAST_MOVE = 1e-6
+_MIN_MOVE = 1e-6
 
 
 class IdentificationHook(RunHook):
@@ -69,6 +69,6 @@ class IdentificationHook(RunHook):
         if not self._learners:
             horizon = self._plant.recipe["found"]["steps_ahead"]
             self._learners = [OnlineLearner(self._plant.weights, y[0], horizon, rate) for rate in (self._rate, 0.0)]
-        self._moved |= np.abs(np.concatenate([y[1] - y[0], u[1], x[1]])) > _LEAST_MOVE
+        self._moved |= np.abs(np.concatenate([y[1] - y[0], u[1], x[1]])) > _MIN_MOVE
         for learner in self._learners:
             learner.step(y[1], u[1], x[1])

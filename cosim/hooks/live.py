@@ -15,7 +15,7 @@ from cosim.results.recorder import PRICES
 from cosim.simulation.hooks import RunHook
 from cosim.simulation.validation.access import live_broker
 
-MOST_NUMBERS = 40_000
+MAX_NUMBERS = 40_000
 """In one message. With its index, each takes under 48 bytes, so that it fits mosquitto's limit of 2 MB."""
 
 
@@ -47,7 +47,7 @@ class LiveHook(RunHook):
         )
         stamp = {"time": datetime.fromtimestamp((clock.start_ms + step * clock.step_ms) / 1000, UTC), "step": step}
         for table, columns in self._resolved.model.ports.recorded.items():
-            most = MOST_NUMBERS // max(len(columns), 1)
+            most = MAX_NUMBERS // max(len(columns), 1)
             for rows in (slice(first, first + most) for first in range(0, len(grid[table].index), most)):
                 index = grid[table].index[rows].tolist()
                 by_index = {

@@ -18,7 +18,7 @@ from cosim.hosting.search import Request, Steps
 from cosim.hosting.trial import ANSWER, TASK, Answer, Trial
 from cosim.scenario.paths import files_of
 
-LEAST_TIME_LIMIT_S, TIME_LIMIT_S_PER_STEP = 3600.0, 2.0
+MIN_TIME_LIMIT_S, TIME_LIMIT_S_PER_STEP = 3600.0, 2.0
 
 
 class Task(NamedTuple):
@@ -40,7 +40,7 @@ class Dispatcher:
             raise InputError(f"the scenario's files pass the limit of {MAX_BYTES >> 30} GiB")
         self._contents, self._folder = {path: Path(path).read_bytes() for path in paths}, str(Path.cwd())
         self._bundle_id = digest_of([self._folder, *paths, *self._contents.values()])[:16]
-        self._limit_s = max(LEAST_TIME_LIMIT_S, TIME_LIMIT_S_PER_STEP * question.resolved.clock.steps)
+        self._limit_s = max(MIN_TIME_LIMIT_S, TIME_LIMIT_S_PER_STEP * question.resolved.clock.steps)
         self.notes: dict[str, list[str]] = {}
         """For each controller, the notes of the last whole run of its first placement."""
 

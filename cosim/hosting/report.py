@@ -11,7 +11,7 @@ from cosim.report.chart_figure import draw_charts
 from cosim.report.pages import render_page, write_page
 from cosim.report.style import save_figure, styled
 
-MOST_LISTED = 1000
+MAX_LISTED = 1000
 
 
 def write_hosting_report(result: HostingResult) -> Path:
@@ -19,7 +19,7 @@ def write_hosting_report(result: HostingResult) -> Path:
     summary, rows, (unit, per_mw) = result.summary, result.table(), result.power_unit
     placements = {}
     for number, label in enumerate(summary["controllers"]):
-        own = rows[rows.controller == label].sort_values("capacity_mw", kind="stable").head(MOST_LISTED)
+        own = rows[rows.controller == label].sort_values("capacity_mw", kind="stable").head(MAX_LISTED)
         columns = {
             "placement": own.placement,
             f"capacity, {unit}": (per_mw * own.capacity_mw).map("{:,.1f}".format if unit == "kW" else "{:,.3f}".format),

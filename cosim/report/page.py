@@ -20,7 +20,7 @@ from cosim.simulation.result import Result
 
 LISTED_EVENTS = LISTED_BILLS = 200
 LISTED_VIOLATIONS = 25
-MOST_DATA_BYTES = 12_800_000
+MAX_DATA_BYTES = 12_800_000
 """Of all runs of a page. With its scripts and its summary, the page then stays under 15 MB."""
 
 
@@ -54,7 +54,7 @@ def run_page(
     about["runs"] = [each.about_run() | {"findings": own} for each, own in zip(runs, found, strict=True)]
     data: dict[str, Any] = {"about": about}
     if embed:
-        data["values"] = embedded_runs(runs, found, MOST_DATA_BYTES - len(in_script(about)))
+        data["values"] = embedded_runs(runs, found, MAX_DATA_BYTES - len(in_script(about)))
         for described, values in zip(about["runs"], data["values"], strict=True):
             _keep_what_has_values(described, values["packs"])
     diagnosis = diagnosis_section(run.diagnosis, run.recorded) if run.diagnosis else None

@@ -27,7 +27,7 @@ ENDLESS_FLUSH_STEPS, ENDLESS_FLUSH_S = 100, 300.0
 """An endless run waits for this many steps, but not longer than this, since each small file wastes disk space."""
 FLUSH_VALUES = 500_000
 FLUSH_STEPS = 960
-MOST_PENDING = 50
+MAX_PENDING = 50
 WRITE_DEADLINE_S = 120.0
 _PARQUET = {
     "use_dictionary": ["device", "role", "point", "kind"],
@@ -155,7 +155,7 @@ class Writer:
             self._store(batch, records)
         else:
             self._pending.append(self._background.submit(self._store, batch, records))
-            while self._pending and (self._pending[0].done() or len(self._pending) > MOST_PENDING):
+            while self._pending and (self._pending[0].done() or len(self._pending) > MAX_PENDING):
                 self._pending.popleft().result(WRITE_DEADLINE_S)
 
     def _store(self, batch: int, records: list[Record], last: bool = False) -> None:

@@ -26,7 +26,7 @@ from cosim.simulation.learned_errors import learned_error
 
 REVISION_MS = 24 * HOUR_MS
 """In this time, an error turns into an independent one."""
-BLOCK_VALUES, LEAST_ISSUES, MOST_ISSUES = 100_000, 96, 480
+BLOCK_VALUES, MIN_ISSUES, MAX_ISSUES = 100_000, 96, 480
 """Forecasts are prepared for as many issues at a time as have about that many values."""
 _ERRORS = {"load": 0, "sgen": 1}
 """The row of `error_factors` for each table whose forecast has an error."""
@@ -80,7 +80,7 @@ class Forecaster:
         self._resolved, self._areas, self._keys = resolved, areas, keys
         self._slots, self._block = resolved.forecast_intervals, -1
         elements = len(resolved.grid.load) + len(resolved.grid.sgen) + 1
-        self._issues = min(max(BLOCK_VALUES // elements, LEAST_ISSUES), MOST_ISSUES)
+        self._issues = min(max(BLOCK_VALUES // elements, MIN_ISSUES), MAX_ISSUES)
         self._is_read, self._step_ms = any(keys), resolved.forecast_step_ms
         scenario = resolved.scenario
         self._models = [open_learned(path) for path in scenario.forecast.model or ()]

@@ -18,7 +18,7 @@ from hil.points import CONSTANT, HEARTBEAT, STARTUP, TIME, TRIPPED, DeviceSettin
 from hil.safety.locks import place_of
 
 MAX_PAYLOAD_BYTES = 2**20
-LEAST_CONNECT_S, POLL_S = 2.0, 0.02
+MIN_CONNECT_S, POLL_S = 2.0, 0.02
 _OFFLINE = (b"offline", b"false", b"0")
 _WORDS = {"true": 1.0, "on": 1.0, "false": 0.0, "off": 0.0}
 
@@ -241,7 +241,7 @@ class Mqtt(Driver[MqttSettings]):
         return client
 
     def _wait_for_connections(self) -> None:
-        deadline_s = time.monotonic() + max(self.settings.timeout_s, LEAST_CONNECT_S)
+        deadline_s = time.monotonic() + max(self.settings.timeout_s, MIN_CONNECT_S)
         for client in self._clients:
             client.tried.wait(deadline_s - time.monotonic())
         self._check_connections()

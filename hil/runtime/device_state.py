@@ -13,7 +13,7 @@ from hil.runtime.journal import ExchangeLog
 from hil.safety.estop import EmergencyStop
 from hil.safety.interlock import InputChannel, OutputChannel, PointLimits
 
-MOST_SINGLE_SHOTS = 100
+MAX_SINGLE_SHOTS = 100
 """Of one point. If more commands wait, the oldest are left out."""
 RATING_TOLERANCE = 1.05
 """The greatest ratio of the simulated rated power to the real device's, after `power_scale`."""
@@ -133,7 +133,7 @@ class DeviceState:
                 wrong = f"is flagged as {raw.flag} by the device" if isinstance(raw, BadQuality) else wrong
                 self._journal.note("rejected", self.name, f"{point.title} {wrong}", point.name)
             elif isinstance(raw, SingleShot):
-                self._single_shots.setdefault(point, deque(maxlen=MOST_SINGLE_SHOTS)).append(point.value_of(raw))
+                self._single_shots.setdefault(point, deque(maxlen=MAX_SINGLE_SHOTS)).append(point.value_of(raw))
             if point.name == ESTOP and value != 0:
                 self._trip_all(self.own_stops[point].trip_cause(at_s) or self.own_stops[point].name)
             elif point.name == RESET and value and not wrong and before == 0:

@@ -9,7 +9,7 @@ import numpy as np
 from agents.grid.arrays import Floats
 
 MEMORY_DAYS = 21
-MOST_PERSISTENCE = 0.88
+MAX_PERSISTENCE = 0.88
 """The largest correlation of a code with that of the next day. `MEMORY_DAYS` then hold 99.5 % of its variance."""
 
 
@@ -41,7 +41,7 @@ def code_filter(codes: Floats, alone_shared: bool) -> Floats:
         # The floor keeps directions with hardly any variance from getting a predictor that is all sampling error.
         whiten = axes / np.sqrt(spread.clip(min=0.02))
         left, persistence, right = np.linalg.svd(whiten.T @ lagged @ whiten)
-        persistence = persistence.clip(max=MOST_PERSISTENCE)
+        persistence = persistence.clip(max=MAX_PERSISTENCE)
         predictor, response = left * persistence @ right, left * np.sqrt(1 - persistence**2)
         part = np.zeros((MEMORY_DAYS + 2, size, 3, size))
         for age in range(MEMORY_DAYS):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 CODE, EMBEDDING, HIDDEN, HARMONICS = 12, 16, 64, 8
 """How many numbers describe a day, and a series; the width of a layer; and the harmonics of the time of day."""
-LEAST_LOG_STD = -3.0
+MIN_LOG_STD = -3.0
 
 
 def _layers(inputs: int, outputs: int) -> nn.Sequential:
@@ -71,7 +71,7 @@ class EncoderDecoder(nn.Module):
         `codes` has those of the day before, the day itself and the day after, so that no step appears at midnight.
         """
         mean, raw = self.decoder(torch.cat([codes, self.series(series), calendar], -1)).chunk(2, -1)
-        log_std = LEAST_LOG_STD + (0.5 - LEAST_LOG_STD) * (raw + 1).sigmoid()
+        log_std = MIN_LOG_STD + (0.5 - MIN_LOG_STD) * (raw + 1).sigmoid()
         return mean + self.linear_decoder(codes), log_std
 
 

@@ -7,7 +7,7 @@ from cmaes import CMA
 
 from agents.grid.arrays import Floats
 
-MOST_DRAWS = 200
+MAX_DRAWS = 200
 
 
 def evolve(
@@ -28,7 +28,7 @@ def evolve(
     best, least = start, np.inf
 
     def draw() -> Floats:
-        return next(filter(admit, (search.ask() for _ in range(MOST_DRAWS))), best)
+        return next(filter(admit, (search.ask() for _ in range(MAX_DRAWS))), best)
 
     for generation in range(generations):
         genes = np.array([draw() for _ in range(population)])

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from agents.grid.arrays import Floats, Ints
-from agents.identification.tlrn import MOST_INPUTS
+from agents.identification.tlrn import MAX_INPUTS
 from agents.learning.identification.data import Data, Layout, ProbingRecord, split_rows
 from agents.learning.identification.optimisers import OPTIMISERS
 from agents.learning.identification.problem import Problem, Stage
@@ -52,9 +52,9 @@ def identify(
     torch.manual_seed(seed)
     rng, data = np.random.default_rng(seed), Data(recordings, layout)
     split, inputs = split_rows(data, horizon), data.inputs(np.arange(1)).shape[1]
-    optimiser = optimiser or ("error-critic" if inputs <= MOST_INPUTS else "adam")
-    if inputs > MOST_INPUTS and optimiser in ("dekf", "error-critic"):
-        raise TooManyInputs(f"{optimiser} takes up to {MOST_INPUTS} inputs, and this plant has {inputs}; use adam")
+    optimiser = optimiser or ("error-critic" if inputs <= MAX_INPUTS else "adam")
+    if inputs > MAX_INPUTS and optimiser in ("dekf", "error-critic"):
+        raise TooManyInputs(f"{optimiser} takes up to {MAX_INPUTS} inputs, and this plant has {inputs}; use adam")
     held_out = rng.permutation(split.held_out)[:400]
     whitening, parameters = _first_guess(data, rng.permutation(split.learned)[:40_000])
     learner, tenths = OPTIMISERS[optimiser](Problem(data, split, horizon, rng, whitening, parameters)), 0
@@ -75,7 +75,7 @@ def identify(
     found = {"error_ahead": errors[-1], "error_on_the_way": errors, "error_of_no_change": still}
     watch(1.0, f"error {float(errors[-1].square().mean().sqrt()):.3f}")
     weights = {name: values.detach().numpy() for name, values in learner.weights().items()}
-    if inputs > MOST_INPUTS:  # It is only for learning online, and would be most of the file.
+    if inputs > MAX_INPUTS:  # It is only for learning online, and would be most of the file.
         del weights["whitening"]
     figures = {name: round(float(each.square().mean().sqrt()), 4) for name, each in found.items()}
     return weights, {"optimiser": optimiser, "steps_ahead": horizon} | figures

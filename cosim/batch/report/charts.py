@@ -10,7 +10,7 @@ from cosim.batch import statistics
 from cosim.batch.tables import Tables, figure
 from cosim.report.charts import Chart, Marks
 
-MOST_LEVELS, BINS, MOST_DOTS = 12, 6, 400
+MAX_LEVELS, BINS, MAX_DOTS = 12, 6, 400
 
 
 def study_charts(tables: Tables, keys: Sequence[str], sampled: Sequence[str]) -> Iterator[tuple[str, list[Chart]]]:
@@ -26,7 +26,7 @@ def study_charts(tables: Tables, keys: Sequence[str], sampled: Sequence[str]) ->
 def representatives(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
     """The runs that get a dot. Evenly spaced ranks stand for all runs that ended well, the extremes among them."""
     ranked = rows[(rows.status == "ok") & rows[metric].notna()].sort_values(metric)
-    return ranked.iloc[np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_DOTS)).round().astype(int)]
+    return ranked.iloc[np.linspace(0, len(ranked) - 1, min(len(ranked), MAX_DOTS)).round().astype(int)]
 
 
 def _name(tables: Tables, label: str) -> str:
@@ -88,9 +88,9 @@ def _by_key(tables: Tables, key: str, is_sampled: bool) -> list[Chart]:
     numeric = pd.api.types.is_numeric_dtype(rows[key]) and not pd.api.types.is_bool_dtype(rows[key])
     numeric = numeric and rows[key].notna().all()
     levels = rows[key] if numeric else rows[key].astype(str)
-    if numeric and levels.nunique() > (BINS if is_sampled else MOST_LEVELS):
+    if numeric and levels.nunique() > (BINS if is_sampled else MAX_LEVELS):
         levels = levels.groupby(pd.qcut(levels, BINS, duplicates="drop"), observed=True).transform("mean")
-    parts = list(rows.groupby(levels, sort=numeric))[: 3 * MOST_LEVELS]
+    parts = list(rows.groupby(levels, sort=numeric))[: 3 * MAX_LEVELS]
     shown = f" (the first {len(parts)} of {levels.nunique()} values)" if len(parts) < levels.nunique() else ""
     places = np.array([level for level, _ in parts] if numeric else range(len(parts)), float)
     width = 0.6 * np.diff(places).min(initial=np.ptp(places) or 1) / (4 if numeric else 1)

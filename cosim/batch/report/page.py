@@ -15,8 +15,8 @@ from cosim.report.pages import TEMPLATES, render_page, write_page
 from cosim.report.style import save_figure, styled
 from cosim.simulation.result import Result
 
-WORST, MOST_LISTED, MOST_NOTES = 500, 50, 1000
-MOST_PAGES = 30
+WORST, MAX_LISTED, MAX_NOTES = 500, 50, 1000
+MAX_PAGES = 30
 """So many of the worst runs get their own page, if the study kept their tables."""
 
 
@@ -45,7 +45,7 @@ def write_study_report(result: StudyResult) -> Path:
         dots = [representatives(own, metric) for own in tables.groups.values()]
         worst = pd.concat([good.nlargest(WORST, metric), *dots]).drop_duplicates("run")[shown]
         worst = worst.sort_values(metric, ascending=False, kind="stable")
-    for run in worst.run.head(MOST_PAGES):
+    for run in worst.run.head(MAX_PAGES):
         if _has_tables(result, run) and not (folder / "runs" / run / "report.html").exists():
             write_report(Result(folder / "runs" / run))
     diverged = rows[rows.steps_diverged > 0] if "steps_diverged" in rows else rows.head(0)
@@ -66,15 +66,15 @@ def write_study_report(result: StudyResult) -> Path:
         overview=overview,
         charts=list(charts),
         has_tables=any(_has_tables(result, run) for run in worst.run.head(1)),
-        notes=result.notes[:MOST_NOTES],
-        more_notes=len(result.notes[MOST_NOTES:]),
+        notes=result.notes[:MAX_NOTES],
+        more_notes=len(result.notes[MAX_NOTES:]),
         diverged=len(diverged),
         extremes=extremes,
         means=_by_controller(means[~means.metric.isin(EXTREMES)], tables),
         differences=_by_controller(differences, tables),
         worst=_listed(worst, result, "worst"),
         lists=[
-            (title, len(chosen), _listed(chosen.head(MOST_LISTED)[[*keys, column, "run"]], result, column))
+            (title, len(chosen), _listed(chosen.head(MAX_LISTED)[[*keys, column, "run"]], result, column))
             for title, chosen, column in lists
             if len(chosen)
         ],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agents.identification.columns import DYNAMIC, STEADY, Columns
-from agents.identification.tlrn import MOST_INPUTS
+from agents.identification.tlrn import MAX_INPUTS
 from agents.interface.model_file import ModelError, WeightsFile, open_weights
 from cosim.core.errors import Problem
 from cosim.grids.context import GridContext
@@ -38,8 +38,8 @@ def check_identification(
             raise ModelError("it was learned on another grid, or with other devices; identify it on this one")
         if abs(found["step_s"] * 1000 - grid_context.clock.step_ms) > 0.01:
             raise ModelError(f"it was learned at a step of {found['step_s']:g} s; give the scenario that `time.step`")
-        if (inputs := len(plant.weights["first"])) > MOST_INPUTS:
-            raise ModelError(f"it has {inputs} inputs, and at most {MOST_INPUTS} can learn online; use a smaller grid")
+        if (inputs := len(plant.weights["first"])) > MAX_INPUTS:
+            raise ModelError(f"it has {inputs} inputs, and at most {MAX_INPUTS} can learn online; use a smaller grid")
         if "whitening" not in plant.weights:
             raise ModelError("it is from release 0.3.0 or older, and cannot learn online; identify it again")
     except ModelError as error:

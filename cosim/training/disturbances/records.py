@@ -28,7 +28,7 @@ from cosim.timeseries.zones import zone_named
 
 TARGETS = ("load", "sgen", "weather")
 STEPS_MS = (900_000, 1_800_000, 3_600_000)
-LEAST_DAYS, LEAST_DAYS_IN_ALL = 28, 90
+MIN_DAYS, MIN_DAYS_IN_ALL = 28, 90
 """The fewest whole days of one series, and of all series together."""
 MAX_VALUES = 20_000_000
 NEGLIGIBLE = 0.02
@@ -173,21 +173,21 @@ def _on_days(parts: Sequence[tuple[str, FileSeries]], clocks: Sequence[Slots]) -
 def _usable(records: Records, names: list[str]) -> Records:
     """The records without series that are too short or constant. Raises InputError if too little is left."""
     whole_days, named = records.whole.sum(axis=0), np.array(names)
-    if whole_days.max() < LEAST_DAYS:
+    if whole_days.max() < MIN_DAYS:
         raise InputError(
-            f"too little data: no series has more than {whole_days.max()} whole days, and training needs {LEAST_DAYS}; "
+            f"too little data: no series has more than {whole_days.max()} whole days, and training needs {MIN_DAYS}; "
             "export a longer period, or use `profiles` with `load_noise` or `clouds`"
         )
     low, peak = (pick.reduce(records.values, axis=(0, 2)) for pick in (np.fmin, np.fmax))
-    short, constant = whole_days < LEAST_DAYS, ~(peak - low > 1e-6 * np.abs(peak))
+    short, constant = whole_days < MIN_DAYS, ~(peak - low > 1e-6 * np.abs(peak))
     kept, notes = ~short & ~constant, list(records.notes)
-    for cause, left in ((f"fewer than {LEAST_DAYS} whole days", short), ("a constant value", constant & ~short)):
+    for cause, left in ((f"fewer than {MIN_DAYS} whole days", short), ("a constant value", constant & ~short)):
         if left.any():
             notes.append(f"Left out for {cause}: {quoted(named[left].tolist())}.")
-    if (total := whole_days[kept].sum()) < LEAST_DAYS_IN_ALL:
+    if (total := whole_days[kept].sum()) < MIN_DAYS_IN_ALL:
         raise InputError(
             f"too little data: the series that vary have {total} whole days together, and training needs "
-            f"{LEAST_DAYS_IN_ALL}; export a longer period, or more customers"
+            f"{MIN_DAYS_IN_ALL}; export a longer period, or more customers"
         )
     values = records.values[:, kept]
     notes.insert(1, f"Each of these is one customer or site: {quoted(named[kept].tolist(), 6)}.")

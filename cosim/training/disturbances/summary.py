@@ -8,7 +8,7 @@ from agents.config.base import show_seconds
 from cosim.training.disturbances.scores import Figures
 from cosim.training.disturbances.training import BOOTSTRAP, HELD_OUT, LEARNED, NOISE, Comparison
 
-MOST_EXTRA_COPIES = 0.05
+MAX_EXTRA_COPIES = 0.05
 """The model counts as copying its data if its share of copies exceeds that of the held-out days by this."""
 
 
@@ -73,5 +73,5 @@ def verdict(comparison: Comparison) -> Iterator[str]:
     if comparison.gain(NOISE)[0] <= 0:
         instead = "that noise" if records.target == "load" else "the data themselves, under `profiles`"
         yield f"The model does not beat the fitted noise on these data. Prefer {instead}, or train on more data."
-    if comparison.figures[LEARNED].copies > comparison.figures[HELD_OUT].copies + MOST_EXTRA_COPIES:
+    if comparison.figures[LEARNED].copies > comparison.figures[HELD_OUT].copies + MAX_EXTRA_COPIES:
         yield "The model repeats days that it was trained on. Train it on more data, and do not pass it on."

@@ -18,7 +18,7 @@ from cosim.training.disturbances.records import Records, read_records
 from cosim.training.disturbances.scores import Figures, figures
 from cosim.training.driver import training_into
 
-MEMBERS, MOST_COMPARED = 32, 40
+MEMBERS, MAX_COMPARED = 32, 40
 """Each method draws each held-out day this many times, for at most this many of the series."""
 VALIDATION_EVERY = 8
 """Every eighth training day is a validation day. It is not every seventh, so that these fall on all weekdays."""
@@ -94,7 +94,7 @@ def _zero_and_means(records: Records, held_out: Bools) -> tuple[float, Floats]:
 def compare(records: Records, held_out: Bools, model: LearnedModel, seed: int) -> Comparison:
     """The figures of the model and of the plain methods, all fitted to the same days, on the `held_out` days."""
     # The series with the most days, so that a large set of data does not take long.
-    series = np.sort(np.argsort(-records.whole[held_out].sum(axis=0), kind="stable")[:MOST_COMPARED])
+    series = np.sort(np.argsort(-records.whole[held_out].sum(axis=0), kind="stable")[:MAX_COMPARED])
     values, (zero, means) = records.values[:, series], _zero_and_means(records, held_out)
     plain = PlainMethods(np.where(held_out[:, None, None], np.nan, values), records.days, records.target == "weather")
     held_out = held_out & records.whole[:, series].any(axis=1)

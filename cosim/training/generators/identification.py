@@ -19,7 +19,7 @@ from cosim.simulation.result import Result
 from cosim.training.generators.ensemble import Control, Ensemble, FaultEpisode
 from cosim.training.generators.recipe import GeneratorRecipe
 
-AHEAD_S, STEADY_STEPS_AHEAD, AT_ONCE, MOST_COLUMNS = 2.0, 8, 128, 600
+AHEAD_S, STEADY_STEPS_AHEAD, AT_ONCE, MAX_COLUMNS = 2.0, 8, 128, 600
 Watch = Callable[[float, str], None]
 
 
@@ -94,8 +94,8 @@ def _prepared(runs: Sequence[Signals], kind: Columns, step_s: float) -> Training
         recordings = [each for each in recordings if len(each.y) >= 5 * horizon + 5]
     if not recordings:
         raise InputError(f"too little to learn from; give a run of {5 * horizon + 5} steps, or ten of {horizon}")
-    if len(names["y"]) + len(names["u"]) > MOST_COLUMNS:
-        raise InputError(f"the grid has more than {MOST_COLUMNS} values to learn; use a part of it")
+    if len(names["y"]) + len(names["u"]) > MAX_COLUMNS:
+        raise InputError(f"the grid has more than {MAX_COLUMNS} values to learn; use a part of it")
     if not any(np.abs(each.y - each.rest).max() > 1e-5 for each in recordings):
         raise InputError("nothing moves, so there is nothing to learn; add a disturbance")
     varies = np.any([each.x.any(axis=0) for each in recordings], axis=0)

@@ -15,7 +15,7 @@ from cosim.training.driver import training_into
 from cosim.training.generators.recipe import EPISODES, UPDATES, GeneratorRecipe, episodes_of
 
 _NEEDS = {"identify": "torch", "dhp": "torch", "pss": "cmaes", "ctrnn": "cmaes"}
-MOST_VALUES = 40_000_000
+MAX_VALUES = 40_000_000
 
 
 def train(
@@ -84,6 +84,6 @@ def _resolved(
         raise InputError(f"{sources[0]}: {recipe.method} cannot work on {resolved.model.title}; {hint}")
     if resolved.scenario.simulators or (resolved.scenario.dynamics and resolved.scenario.dynamics.events):
         raise InputError(f"{sources[0]}: training knows no `simulators` or `dynamics.events`; use `disturbances`")
-    if max(recipe.episodes or 0, 200) * resolved.clock.steps * len(resolved.grid.bus) > MOST_VALUES:
+    if max(recipe.episodes or 0, 200) * resolved.clock.steps * len(resolved.grid.bus) > MAX_VALUES:
         raise InputError(f"{sources[0]}: is too long or too large to train on; shorten it, or take fewer --episodes")
     return resolved

@@ -99,7 +99,7 @@ def test_the_first_part_engages_a_node():
 
 
 def test_a_large_live_table_comes_in_several_messages(simulate, processes, monkeypatch):
-    monkeypatch.setattr("cosim.hooks.live.MOST_NUMBERS", 12)
+    monkeypatch.setattr("cosim.hooks.live.MAX_NUMBERS", 12)
     broker = limited(processes)
     call(program("mosquitto_pub"), "-p", broker.port, "-t", "gridloop/live/x/bus", "-m", '{"vm_pu": {}}', "-r")
     log = processes.start(program("mosquitto_sub"), "-p", broker.port, "-t", "gridloop/live/x/bus").log

@@ -205,7 +205,7 @@ def test_the_runs_of_a_page_share_its_size_and_keep_their_peaks(browser, overloa
         return sum(map(len, re.findall(r'id="data-(?:about|values)">(.*?)</script>', text)))
 
     most = data_bytes() * 2 // 3
-    monkeypatch.setattr("cosim.report.page.MOST_DATA_BYTES", most)
+    monkeypatch.setattr("cosim.report.page.MAX_DATA_BYTES", most)
     assert most / 2 < data_bytes() <= most
     with visit(browser, folder / "report.html") as page:
         settled(page)

@@ -20,7 +20,7 @@ STREET = {
     "add": [PV, {"kind": "battery", "buses": [4], "p_mw": 0.003, "phase": "a"}],
     "objective": {"vm_pu": [0.95, 1.05]},
 }
-MOST_PU = 1.05 + 1e-4
+MAX_PU = 1.05 + 1e-4
 WEAK_END = """
 Clear
 New Circuit.weak bus1=grid basekv=12.47 pu=1.05 mvasc3=20000 mvasc1=20000
@@ -76,7 +76,7 @@ def test_one_phase_leaves_the_band_while_the_mean_stays_in_it(simulate, grid_fil
 def test_each_phase_is_held_at_its_limit(simulate, grid_file, kind):
     result = simulate(grid_file, **STREET, controller={"kind": kind})
     assert result.summary["violation_share"] == 0
-    assert 1.0495 < highest_by_pandapower(result) < MOST_PU
+    assert 1.0495 < highest_by_pandapower(result) < MAX_PU
 
 
 def test_the_agents_empty_the_battery_on_the_congested_phase_before_noon(simulate, grid_file):
@@ -119,7 +119,7 @@ def test_the_estimator_corrects_a_wrong_model_from_each_phase(simulate, grid_fil
     result = simulate(
         grid_file, **keys, metering={"measured": "devices", "model_error": 0.3}, controller={"kind": kind}
     )
-    assert 1.04 < wide(result, "bus.vm_a_pu")[8:].max() < MOST_PU
+    assert 1.04 < wide(result, "bus.vm_a_pu")[8:].max() < MAX_PU
 
 
 @pytest.mark.parametrize("kind", ["objectnet", "mpc", "oracle"])
@@ -154,7 +154,7 @@ def test_a_learner_sees_each_phase_and_its_exported_policy_is_safe(simulate, gri
     env = make(scenario(grid_file, **STREET), safety=True)
     export_policy(env, networks_for(env), tmp_path / "policy.onnx")
     result = simulate(grid_file, **STREET, controller={"kind": "policy", "model": str(tmp_path / "policy.onnx")})
-    assert result.summary["violation_share"] == 0 and highest_by_pandapower(result) < MOST_PU
+    assert result.summary["violation_share"] == 0 and highest_by_pandapower(result) < MAX_PU
     if make is GridEnv:
         env.reset(seed=0)
         observation = env.step(np.zeros(env.action_space.shape, np.float32))[0]
@@ -170,7 +170,7 @@ def test_one_phase_hosts_much_less_than_three(grid_file, tmp_path):
     single, three = found(phase="b"), found()
     assert 3 < three.summary["capacity_mw"]["min"] / single.summary["capacity_mw"]["min"] < 7
     limit = cosim.run(tmp_path / "1" / "limit.yaml", tmp_path / "limit", report=False)
-    assert 1.048 < wide(limit, "bus.vm_b_pu").max() < MOST_PU
+    assert 1.048 < wide(limit, "bus.vm_b_pu").max() < MAX_PU
     assert "voltage of phase b" in (tmp_path / "1" / "report.html").read_text()
 
 
