@@ -14,7 +14,7 @@ from agents.grid.signals import PEAK, PRICES, SCHEDULE
 from agents.grid.state import default_state
 from agents.interface.controller import Controller, Decision, Message, Observation, State
 
-MAX_ITERATIONS = 1000
+ITERATIONS_LIMIT = 1000
 
 
 class Admm(Controller):
@@ -37,8 +37,8 @@ class Admm(Controller):
     @classmethod
     def invalid_params(cls, params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         iterations = params.get("iterations", MAX_ITERATIONS)
-        if type(iterations) is not int or not 1 <= iterations <= MAX_ITERATIONS:
-            yield "iterations", f"must be a whole number from 1 to {MAX_ITERATIONS:,}, not {iterations!r:.40}"
+        if type(iterations) is not int or not 1 <= iterations <= ITERATIONS_LIMIT:
+            yield "iterations", f"must be a whole number from 1 to {ITERATIONS_LIMIT:,}, not {iterations!r:.40}"
 
     @classmethod
     def area_only(cls, params: Mapping[str, Any]) -> bool:

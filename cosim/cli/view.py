@@ -65,9 +65,9 @@ def main(options: Namespace) -> int:
 def console_of(options: Namespace) -> Iterator[Console | None]:
     """The console that `--view` asks for. In a terminal, it stays open after the run until Ctrl-C."""
     if not options.view:
-        for name in ("paused", "port", "host", "tls"):
+        for name in ("paused", "port", "host", "tls", "no_browser"):
             if (value := getattr(options, name)) is not None and value is not False:
-                raise InputError(f"--{name}: is an option of the web console; add --view")
+                raise InputError(f"--{name.replace('_', '-')}: is an option of the web console; add --view")
         yield None
         return
     from cosim.console.browser import in_browser
