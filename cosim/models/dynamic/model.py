@@ -51,7 +51,7 @@ class DynamicModel(GridModel):
     controllers = (*FOR_MACHINES, "local")
     lacks = (
         *("clouds", "wind", "learned", "switch", "degrade", "ev_charging", "dimming"),
-        *("price_spike", "tariff", "voltage_sag", "actuator"),
+        *("price_spike", "tariff", "redispatch", "voltage_sag", "actuator"),
     )
 
     @property

@@ -12,6 +12,7 @@ from cosim.simulation.environment import Environment
 from cosim.simulation.sensors import Sensors
 
 BRIEFLY = {"neural_mpc": {"kind": "neural_mpc", "params": {"horizon": 3, "iterations": 2}}}
+COLLAPSE = {"kind": "step", "target": "load", "p_mw": 5, "index": 0, "at": "30min", "duration": "15min"}
 controllers = pytest.mark.parametrize("kind", list(SteadyModel.controllers), indirect=True)
 
 
@@ -117,8 +118,9 @@ def test_a_stuck_actuator_keeps_its_power_within_its_limits(simulate, write):
 
 @controllers
 def test_a_step_that_diverges_is_nan_counted_charged_and_logged_and_the_next_is_right(simulate, kind):
-    collapse = {"kind": "step", "target": "load", "p_mw": 5, "index": 0, "at": "30min", "duration": "15min"}
-    result = simulate(time=NOON, disturbances=[collapse], controller=kind)
+    # `reconfigure` would shed the load if it saw it. With this period, it decides just after the step that diverges.
+    controller = {"kind": kind, "period": "45min"} if kind == "reconfigure" else kind
+    result = simulate(time=NOON, disturbances=[COLLAPSE], controller=controller)
     summary, events = result.summary, result.table("events")
     for key in ("bus.vm_pu", "line.loading_percent", "load.p_mw", "sgen.p_mw", "ext_grid.p_mw"):
         assert np.isnan(wide(result, key)).all(axis=1).tolist() == [step == 2 for step in range(8)]
@@ -128,6 +130,13 @@ def test_a_step_that_diverges_is_nan_counted_charged_and_logged_and_the_next_is_
     assert events[events.kind == "diverged"].time.tolist() == [result.table("price").time[2]]
     assert np.array_equal(*wide(result, "storage.soc_percent")[1:3])
     assert_matches_runpp(result, 3)
+
+
+def test_reconfigure_sheds_a_load_with_which_the_step_would_diverge_and_restores_it_afterwards(simulate):
+    result = simulate(time=NOON, disturbances=[COLLAPSE], controller="reconfigure")
+    assert result.summary["steps_diverged"] == 0
+    assert np.isnan(wide(result, "bus.vm_pu")).sum(axis=1).tolist() == [0, 0, 3, 0, 0, 0, 0, 0]
+    assert (wide(result, "load.p_mw")[:, 0] == 0).tolist() == [step == 2 for step in range(8)]
 
 
 @controllers
