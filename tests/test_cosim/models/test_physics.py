@@ -41,6 +41,8 @@ def test_the_cost_follows_from_the_tables(day):
         "generation": 0,
         "taps": 0,
         "peak": 0,
+        "deviation": 0,
+        "switching": 0,
         "comfort": 0,
         "wear": 0.02 * 1000 * hours * np.abs(wide(day, "storage.p_mw")).sum(),
         "stored": -200 * (wide(day, "storage.soc_percent")[-1] / 100 - 0.5) @ net.storage.max_e_mwh,
