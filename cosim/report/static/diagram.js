@@ -4,7 +4,7 @@ import { areaSegments, marksOf, middleOf, piecesOf, placeOf, segment } from "gri
 import { labelsOf } from "gridloop/diagram_labels.js";
 import { byId, choice, colour, fill, make, onTap, rem, showTip } from "gridloop/dom.js";
 import { identifier, isTransformer, label } from "gridloop/grid.js";
-import { addMarks, extent, newFigure, showFigure } from "gridloop/plotting.js";
+import { addMarks, extent, newFigure, painted, showFigure } from "gridloop/plotting.js";
 import { PHASES } from "gridloop/snapshot.js";
 import { oneAtATime } from "gridloop/state.js";
 
@@ -163,7 +163,7 @@ export class Diagram {
     this.drawLabels(labels.map((mark) => ({ ...mark, x: left + mark.pixel[0] / perX, y: top + mark.pixel[1] / perY })));
     this.#showCounts(snapshot);
     this.view ??= await showFigure(this.figure, this.element);
-    await this.view.ready;
+    await painted(this.view);
   }
 
   /** Says in words what the diagram shows as abnormal. */

@@ -5,6 +5,7 @@ import { number } from "gridloop/format.js";
 
 export const DASHES = [[], [7, 3], [2, 2], [9, 3, 2, 3], [4, 4], [12, 3], [1, 3]];
 export const LIMIT_DASH = [5, 4];
+const PAINT_MS = 100;
 /** A dash pattern in pixels, which grows with the screen as the lines do. */
 export const dashed = (dash, unit = rem()) => dash.map((length) => Math.round((unit / 13) * length));
 
@@ -49,9 +50,15 @@ export function addMarks(figure, glyph, fields, style = {}) {
 /** Puts a figure into an element. Gives its view once it is drawn. */
 export async function showFigure(figure, element) {
   const view = await Bokeh.Plotting.show(figure, element);
-  await view.ready;
+  await painted(view);
   return view;
 }
+
+/**
+ * Waits until a view is drawn, but at most `PAINT_MS`. If BokehJS replaces a delayed paint by an immediate one, the
+ * view's `ready` never resolves again, although the view goes on painting.
+ */
+export const painted = (view) => Promise.race([view.ready, new Promise((resolve) => setTimeout(resolve, PAINT_MS))]);
 
 /** Labels an axis at the keys of a Map. The labels are plain text, and never read as mathematics. */
 export function setTicks(axis, labels) {

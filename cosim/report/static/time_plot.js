@@ -10,6 +10,7 @@ import {
   LIMIT_DASH,
   lineKey,
   newFigure,
+  painted,
   roundValues,
   setTicks,
   showFigure,
@@ -178,7 +179,7 @@ export class TimePlot {
     this.drawBands(bands);
     this.drawLines(lines);
     this.view ??= await showFigure(figure, this.canvas);
-    await this.view.ready;
+    await painted(this.view);
   }
 
   #create() {

@@ -112,6 +112,22 @@ def test_one_click_finds_the_worst_violations_element_time_and_cause(browser, ov
         )
 
 
+def test_the_views_go_on_if_bokeh_never_reports_a_paint(browser, overloaded):
+    with visit(browser, overloaded.folder / "report.html") as page:
+        settled(page)
+        assert "overloaded" in page.inner_text("#counts")
+        page.evaluate("""() => {
+            const shown = [explorer.diagram, ...explorer.traces.plots].filter(({ view }) => view);
+            for (const { view } of shown) view._ready = new Promise(() => {});
+        }""")
+        worst = page.evaluate("explorer.state.step")
+        for step, overloaded_then in [(0, False), (worst, True), (0, False)]:
+            page.evaluate("(step) => explorer.state.set({step, window: [step, step + 8]})", step)
+            settled(page)
+            assert ("overloaded" in page.inner_text("#counts")) == overloaded_then
+            assert {start for start, _ in windows(page)} == {step}
+
+
 def test_two_controllers_are_overlaid_and_a_set_point_stands_beside_what_was_done(browser, overloaded):
     worst, other = (
         overloaded.table("trafo").nlargest(1, "loading_percent").iloc[0],
