@@ -2,20 +2,17 @@
 
 python benchmarks/console.py [SECONDS] [--priority]
 
-On a busy machine, --priority gives the run's own threads a real-time priority. That needs Linux, and root.
+With --priority, the run is started by `chrt` at a real-time priority. That needs Linux, and root.
 """
 
 import itertools
 import json
-import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -25,6 +22,7 @@ from realtime import HEADER, SECONDS, row, scenario_keys
 import cosim
 
 STEP_MS, ACTION_S = 10, 5.0
+REAL_TIME_PRIORITY = ["chrt", "--reset-on-fork", "--rr", "1"]
 PAGES = {"None": 0, "One page": 1, "One page and a wall screen": 2}
 
 
@@ -55,23 +53,13 @@ def operate(run: subprocess.Popen[str], links: list[str], seconds: float) -> str
     return f"{load:.0f} | {statistics.median(waits_s):.1f} |"
 
 
-def keep_priority(run: subprocess.Popen[str], folder: Path) -> None:
-    """Gives the run's threads a real-time priority while it makes steps. The server and the emulator keep theirs."""
-    while run.poll() is None and not (folder / "summary.json").exists():
-        with suppress(ProcessLookupError, psutil.Error):
-            for thread in psutil.Process(run.pid).threads() if (folder / "unfinished/header.json").exists() else ():
-                os.sched_setscheduler(thread.id, os.SCHED_RR, os.sched_param(1))
-        time.sleep(0.2)
-
-
 def measure(pages: int, seconds: float, priority: bool) -> str:
     with tempfile.TemporaryDirectory() as name:
         (scenario := Path(name, "scenario.yaml")).write_text(json.dumps(scenario_keys(STEP_MS, seconds)))
-        command = [sys.executable, "-m", "cosim", "hil", "run", str(scenario), "--out", f"{name}/run"]
+        command = REAL_TIME_PRIORITY.copy() if priority else []
+        command += [sys.executable, "-m", "cosim", "hil", "run", str(scenario), "--out", f"{name}/run"]
         command += ["--view", "--no-browser", "--paused"] if pages else []
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as run:
-            if priority:
-                threading.Thread(target=keep_priority, args=(run, Path(name, "run")), daemon=True).start()
             try:
                 links = [run.stdout.readline().split()[-1] for _ in range(pages)]
                 more = operate(run, links, seconds) if pages else "– | – |"
