@@ -14,7 +14,7 @@ from devices import Slave, ask, reading, writing
 from lab import until
 from paho.mqtt.client import CallbackAPIVersion, Client
 from rig_c37118 import Concentrator
-from rig_device import LIVE_W, POINT, POLL_S, RATED_W, SAFE_W, TIMEOUT_S, Device
+from rig_device import LIVE_W, POINT, POLL_S, RATED_W, SAFE_W, TIMEOUT_S, Device, TcpDevice
 from rig_dnp3 import Dnp3ControlCentre, Dnp3Unit
 from rig_iec104 import ControlCentre, RemoteTerminalUnit
 from rig_ocpp import Charger
@@ -195,7 +195,7 @@ class UdpDevice(Device):
         self.hold(round(*struct.unpack("<d", end.recv(8))))
 
 
-class OwnDevice(Device):
+class OwnDevice(TcpDevice):
     PASSWORD = "not-for-other-users"
 
     def __init__(self, folder):
@@ -203,11 +203,6 @@ class OwnDevice(Device):
         (path := folder / "lines.py").write_text(DRIVER)
         params = {"port": self.port, "password": self.PASSWORD}
         self.entry = {"protocol": f"{path}:Lines", "params": params, "points": [POINT]}
-
-    def connect(self):
-        listener = self._on.enter_context(socket.create_server(("127.0.0.1", self.port)))
-        listener.settimeout(POLL_S)
-        self._repeat(lambda stop: self._serve(listener.accept()[0], stop))
 
     def _serve(self, link, stop):
         with link:

@@ -1,5 +1,6 @@
 """What the devices of the table of endings have in common."""
 
+import socket
 import struct
 import threading
 from contextlib import ExitStack, suppress
@@ -48,3 +49,12 @@ class Device:
 
         (thread := threading.Thread(target=run, daemon=True)).start()
         self._on.callback(lambda: (stop.set(), thread.join(10)))
+
+
+class TcpDevice(Device):
+    """It listens on its port, and gives one connection at a time to its `_serve(link, stop)`."""
+
+    def connect(self):
+        listener = self._on.enter_context(socket.create_server(("127.0.0.1", self.port)))
+        listener.settimeout(POLL_S)
+        self._repeat(lambda stop: self._serve(listener.accept()[0], stop))

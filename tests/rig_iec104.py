@@ -4,7 +4,7 @@ import socket
 import struct
 from contextlib import suppress
 
-from rig_device import POINT, POLL_S, Device
+from rig_device import POINT, POLL_S, Device, TcpDevice
 
 STARTDT, TESTFR = 0x07, 0x43
 CONFIRMATION = {STARTDT: 0x0B, TESTFR: 0x83}
@@ -75,18 +75,13 @@ class ControlCentre(Device):
                     self.hold(round(*struct.unpack_from("<f", data, 9)))
 
 
-class RemoteTerminalUnit(Device):
+class RemoteTerminalUnit(TcpDevice):
     """It confirms each request, and holds its set-point."""
 
     def __init__(self):
         super().__init__()
         self.entry = {"protocol": "iec104", "connect": self.address, "period": "100ms"}
         self.entry["points"] = [POINT | {"address": 1}]
-
-    def connect(self):
-        listener = self._on.enter_context(socket.create_server(("127.0.0.1", self.port)))
-        listener.settimeout(POLL_S)
-        self._repeat(lambda stop: self._serve(listener.accept()[0], stop))
 
     def _serve(self, link, stop):
         with link:
